@@ -13,6 +13,8 @@ from pawl.domain.errors import PawlError
 from pawl.domain.values import utc_now
 from pawl.gateway.access import Access
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity import Identities
+from pawl.gateway.quotas import Quotas
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
 from pawl.storage.schema import open_database
@@ -37,7 +39,9 @@ class System:
         self.database = open_database(url.get_secret_value() if url else None, self.state / "pawl.db")
         self.journal = Journal(self.database, clock)
         self.access = Access(self.settings.roles)
-        self.gateway = Gateway(self.journal, self.access, announcing=declares_webhooks(self.root))
+        identities = Identities(self.journal, self.access, self.settings.oidc, self.root)
+        quotas = Quotas(self.settings.quotas, clock)
+        self.gateway = Gateway(self.journal, self.access, identities, quotas, announcing=declares_webhooks(self.root))
 
     def __enter__(self) -> Self:
         return self

@@ -4,9 +4,10 @@ from fastapi import APIRouter
 
 from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
-from pawl.domain.views import KeyView, NewKey, Page
+from pawl.domain.views import Page
 from pawl.operations import keys
 from pawl.operations.inputs import DEFAULT_PAGE
+from pawl.operations.keys import KeyView, NewKey
 
 router = APIRouter(prefix="/keys", tags=["Keys"], responses=documented(403))
 

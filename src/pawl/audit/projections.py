@@ -31,6 +31,7 @@ def run_row(run: Run) -> Row:
         "user_id": run.user.id,
         "agent": run.created.agent,
         "model": run.model,
+        "classification": run.classification,
         "tools": spaced([name for name in Footprint.of(run).tools if NAME.fullmatch(name)]),
         "status": run.status,
         "reason": run.ending and run.ending.reason,

@@ -7,6 +7,7 @@ may never change, and a new field needs one.
 from datetime import datetime
 from typing import Any, ClassVar, Literal, TypeAlias
 
+from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import User
@@ -20,6 +21,7 @@ Reason: TypeAlias = Literal[
     "taken_over",
     "step_limit",
     "token_limit",
+    "token_budget",
     "time_limit",
     "repeated_steps",
     "unusable_replies",
@@ -56,6 +58,7 @@ class RunCreated(Event):
     input: str
     context: tuple[str, ...] = ()
     conversation: str | None = None
+    classification: Classification = "internal"
     today: str
     """The date that the model is told."""
     idempotency_key: str | None = None

@@ -14,7 +14,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
 
 
 def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
-    return Run(run_id, event, created_at=time, updated_at=time, model=event.model)
+    return Run(run_id, event, time, time, event.model, event.classification)
 
 
 def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:

@@ -75,6 +75,8 @@ class Prompt:
     answer_schema: JsonObject | None = None
     examples: tuple[Message, ...] = ()
     """Worked tasks, shown as earlier turns to a model that has no native tool calling."""
+    cache_salt: str | None = None
+    """A secret of the tenant's, so that a shared prefix cache tells nobody what another has asked."""
 
 
 ModelFailure: TypeAlias = Literal[

@@ -15,6 +15,7 @@ from datetime import datetime
 from typing import Literal, TypeAlias
 
 from pawl.domain.approvals import Approval
+from pawl.domain.classification import Classification
 from pawl.domain.events import (
     CallEvaluated,
     CallStarted,
@@ -110,6 +111,8 @@ class Run:
     created_at: datetime
     updated_at: datetime
     model: str
+    classification: Classification
+    """The highest that it has seen."""
     model_version: str | None = None
     seq: int = 1
 

@@ -247,18 +247,3 @@ class AgentView(Frozen):
     version: str
     tools: list[str]
     """Those that the caller's roles permit."""
-
-
-class KeyView(Frozen):
-    id: str
-    user: str
-    tenant: str
-    roles: list[str]
-    attributes: dict[str, str]
-    created_at: datetime
-    revoked_at: datetime | None
-
-
-class NewKey(KeyView):
-    key: str
-    """The secret. Only its hash is kept, so it is shown this once."""

@@ -8,9 +8,10 @@ from pawl.audit.journal import Journal, RunLog
 from pawl.domain.events import Event, RunCreated
 from pawl.domain.users import User
 from pawl.gateway.access import Access
-from pawl.gateway.identity import authenticate
+from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.notices import calls_needing_operator, queue_notices
+from pawl.gateway.quotas import Quotas
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot
@@ -23,14 +24,17 @@ _ADMISSION = "admission"
 class Gateway:
     """Locks are taken in one order: admission, then runs by id, then a tenant's administrative stream."""
 
-    def __init__(self, journal: Journal, access: Access, *, announcing: bool = False) -> None:
+    def __init__(
+        self, journal: Journal, access: Access, identities: Identities, quotas: Quotas, *, announcing: bool = False
+    ) -> None:
         self.journal = journal
         self.access = access
+        self.identities = identities
+        self.quotas = quotas
         self._announcing = announcing
 
     def authenticate(self, secret: str) -> User:
-        with self.journal.database.read() as connection:
-            return authenticate(connection, self.access, secret)
+        return self.identities.authenticate(secret)
 
     def record(self, run_id: str, work: Callable[[Ledger], T], known: Ledger | None = None) -> Future[T]:
         """Do `work` on a run and commit what it appends. `known` is used up, even if this fails."""
@@ -46,6 +50,7 @@ class Gateway:
 
     def create(self, transaction: Transaction, run_id: str, event: RunCreated, work: Callable[[Ledger], T]) -> T:
         self.join_admissions(transaction)
+        self.quotas.admit_run(transaction, event.user, event.agent)
         return self._through(transaction, self.journal.create_run(transaction, run_id, event), work)
 
     def administer(self, transaction: Transaction, user: User, event: Event) -> None:
@@ -68,7 +73,7 @@ class Gateway:
             transaction.upsert(tables.definitions, row, replace=False)
 
     def _through(self, transaction: Transaction, log: RunLog, work: Callable[[Ledger], T]) -> T:
-        ledger, doubted = Ledger(transaction, log, self.access), calls_needing_operator(log.run)
+        ledger, doubted = Ledger(transaction, log, self.access, self.quotas), calls_needing_operator(log.run)
         result = work(ledger)
         self.journal.save_run(transaction, log)
         if self._announcing:

@@ -1,15 +1,19 @@
 """Who a key belongs to, and which roles a user holds now."""
 
 import secrets
+from datetime import datetime
+from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import digest, new_id, storable
 from pawl.gateway.access import Access
 from pawl.storage import tables
 from pawl.storage.database import Transaction
+from pawl.workspace.oidc import Oidc
 
 LOCAL_ROLES = ("admin",)
 
@@ -42,7 +46,17 @@ def known_tenants(connection: sa.Connection) -> set[str]:
     return {DEFAULT_TENANT, *connection.scalars(sa.select(_users.tenant).distinct())}
 
 
-def authenticate(connection: sa.Connection, access: Access, secret: str) -> User:
+class Identities:
+    def __init__(self, journal: Journal, access: Access, oidc: Oidc | None, root: Path) -> None:
+        self._journal = journal
+        self._access = access
+
+    def authenticate(self, secret: str) -> User:
+        with self._journal.database.read() as connection:
+            return _authenticate(connection, self._access, secret)
+
+
+def _authenticate(connection: sa.Connection, access: Access, secret: str) -> User:
     query = sa.select(_keys.holder, _keys.revoked_at).where(_keys.digest == digest(storable(secret.strip())))
     key = connection.execute(query).first()
     if key is None or key.revoked_at:
@@ -51,7 +65,9 @@ def authenticate(connection: sa.Connection, access: Access, secret: str) -> User
     return user.model_copy(update={"roles": access.expand(user.tenant, user.roles)})
 
 
-def roles_held(connection: sa.Connection, access: Access, tenant: str, actor: str, user_id: str) -> tuple[str, ...]:
+def roles_held(
+    connection: sa.Connection, access: Access, tenant: str, actor: str, user_id: str, now: datetime
+) -> tuple[str, ...]:
     """Those of all the user's unrevoked keys."""
     if user_id.startswith(LOCAL_PREFIX):
         return access.expand(tenant, LOCAL_ROLES)

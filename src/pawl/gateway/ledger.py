@@ -9,13 +9,14 @@ from pydantic_core import PydanticSerializationError
 
 from pawl.audit.journal import RunLog
 from pawl.domain.errors import PawlError
-from pawl.domain.events import Event
+from pawl.domain.events import Event, StepThought
 from pawl.domain.run import Run
 from pawl.domain.switches import Switch
 from pawl.domain.users import KERNEL
 from pawl.domain.values import digest, storable
 from pawl.gateway.access import Access
 from pawl.gateway.identity import roles_held
+from pawl.gateway.quotas import Quotas
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 
@@ -29,11 +30,12 @@ def active_switches(connection: sa.Connection) -> list[Switch]:
 class Ledger:
     """What is read here cannot change before what is appended here is committed."""
 
-    def __init__(self, transaction: Transaction, log: RunLog, access: Access) -> None:
+    def __init__(self, transaction: Transaction, log: RunLog, access: Access, quotas: Quotas) -> None:
         self.transaction = transaction
         self.log = log
         self.appended: list[Event] = []
         self._access = access
+        self._quotas = quotas
 
     @property
     def run(self) -> Run:
@@ -58,6 +60,12 @@ class Ledger:
             event = event.model_validate(storable(event.model_dump()))
             self.log.append(event, actor)
         self.appended.append(event)
+        if isinstance(event, StepThought):
+            self._quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
+
+    def over_budget(self) -> str | None:
+        """Why the run may not ask its model again, if a token budget forbids it."""
+        return self._quotas.exhausted(self.transaction, self.run)
 
     @cached_property
     def switches(self) -> list[Switch]:
@@ -65,7 +73,7 @@ class Ledger:
 
     def still_held(self, actor: str, user_id: str, roles: Iterable[str]) -> tuple[str, ...]:
         """Those of `roles` that the user has not lost since."""
-        held = roles_held(self.transaction.connection, self._access, self.run.tenant, actor, user_id)
+        held = roles_held(self.transaction.connection, self._access, self.run.tenant, actor, user_id, self.now)
         return tuple(role for role in roles if role in held)
 
     def definition(self, version: str) -> str:

@@ -51,6 +51,8 @@ class Kernel:
                     return wait
                 case Admit(call):
                     self.gate.admit(ledger, agent, call)
+                case StepObserved() if spent := ledger.over_budget():
+                    ledger.append(react.fail("token_budget", spent))
                 case StepObserved(model=model) as step if self._snapshots[model].version != ledger.run.model_version:
                     ledger.append(step.model_copy(update={"model_version": self._snapshots[model].version}))
                 case event:

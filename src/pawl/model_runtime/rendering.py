@@ -22,6 +22,8 @@ _NO_THOUGHT = "I know what to do."
 
 def render(prompt: Prompt, model: Model, style: Style) -> JsonObject:
     request = {**_sampling(model), "messages": _messages(prompt, style)}
+    if prompt.cache_salt and model.cache_salt:
+        request["cache_salt"] = prompt.cache_salt
     if style == "json":
         schema = reply_schema(prompt, thinks_aloud=_thinks_aloud(prompt))
         request["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}

@@ -3,6 +3,7 @@
 import getpass
 import os
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,8 +11,8 @@ import sqlalchemy as sa
 from pawl.domain.admin_events import KeyCreated, KeyRevoked
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
-from pawl.domain.values import digest, new_id
-from pawl.domain.views import KeyView, NewKey, Page
+from pawl.domain.values import Frozen, digest, new_id
+from pawl.domain.views import Page
 from pawl.gateway.identity import LOCAL_ROLES, actor_for, find_actor, known_tenants, new_secret
 from pawl.operations import inputs
 from pawl.storage import tables
@@ -19,6 +20,21 @@ from pawl.storage.database import Transaction
 from pawl.system import System
 
 _keys = tables.keys.c
+
+
+class KeyView(Frozen):
+    id: str
+    user: str
+    tenant: str
+    roles: list[str]
+    attributes: dict[str, str]
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(KeyView):
+    key: str
+    """The secret. Only its hash is kept, so it is shown this once."""
 
 
 def local_user(system: System, tenant: str = DEFAULT_TENANT) -> User:

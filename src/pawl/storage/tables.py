@@ -101,6 +101,7 @@ class RunRow(_Row, table=True):
     user_id: str = _column(Key)
     agent: str = _column(Key)
     model: str = _column(Key)
+    classification: str = _column(Key)
     tools: str = _column(Key)
     """Those of its open calls, each between spaces."""
     status: str = _column(Key)
@@ -210,6 +211,27 @@ class OutboxRow(_Row, table=True):
     error: str | None = _column(Text)
 
 
+class VaultRow(_Row, table=True):
+    """The value behind one token of one run. Unlike the rest, it cannot be derived from the events."""
+
+    __tablename__ = "vault"
+    __table_args__ = (
+        Index("vault_by_fingerprint", "fingerprint"),
+        Index("vault_by_conversation", "conversation", "kind", "number"),
+    )
+
+    run_id: str = _column(Key, primary_key=True)
+    kind: str = _column(Key, primary_key=True)
+    number: int = _column(Integer, primary_key=True)
+    tenant: str = _column(Key)
+    conversation: str | None = _column(Key)
+    fingerprint: bytes | None = _column(LargeBinary)
+    """With `conversation`: keyed digests, by which its later runs give a value the same number."""
+    key: str | None = _column(Key)
+    sealed: bytes | None = _column(LargeBinary)
+    """With `key` and `fingerprint`: None once erased. The row stays, so that its number is not used again."""
+
+
 events: Table = metadata.tables["events"]
 definitions: Table = metadata.tables["definitions"]
 runs: Table = metadata.tables["runs"]
@@ -221,3 +243,4 @@ tree: Table = metadata.tables["tree"]
 checkpoints: Table = metadata.tables["checkpoints"]
 holds: Table = metadata.tables["holds"]
 outbox: Table = metadata.tables["outbox"]
+vault: Table = metadata.tables["vault"]

@@ -17,7 +17,8 @@ from pawl.tools.excerpts import excerpt
 from pawl.tools.http_request import secrets_of
 from pawl.tools.http_response import accepted, rejected
 from pawl.tools.results import MAX_BYTES, TOO_LARGE, unusable
-from pawl.workspace.tools import Http, Tool
+from pawl.workspace.http import Http
+from pawl.workspace.tools import Tool
 
 _REUSED = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=2)
 # A service may close an idle connection just as a request sets out on it. That looks the same as the service

@@ -8,7 +8,8 @@ import httpx2
 
 from pawl.domain.values import Json, JsonObject, to_json, to_text
 from pawl.tools.attempt import CannotSend
-from pawl.workspace.tools import PLACEHOLDER, Http, Tool
+from pawl.workspace.http import PLACEHOLDER, Http
+from pawl.workspace.tools import Tool
 
 _DEFAULT_HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "pawl"}
 _HEADER_LINE = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)

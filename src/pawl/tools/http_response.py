@@ -13,7 +13,8 @@ from pawl.tools.attempt import doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.http_request import secrets_of
 from pawl.tools.results import succeeded, unusable
-from pawl.workspace.tools import Http, Tool
+from pawl.workspace.http import Http
+from pawl.workspace.tools import Tool
 
 _MAY_PASS = {408, 425, 429, 500, 502, 503, 504}
 _GATEWAY_GAVE_UP = {502, 504}

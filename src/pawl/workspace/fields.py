@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
+from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
 from pawl.domain.expressions import Expression
 from pawl.domain.schemas import KEYWORDS, Schema, SchemaError, unknown_keywords
@@ -60,6 +61,12 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_kind(kind: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", kind):
+        raise ValueError(f"'{kind}' cannot be a kind of data. Use up to 32 letters, digits and '_', like staff_id.")
+    return kind
+
+
 def _check_schema(document: JsonObject) -> JsonObject:
     try:
         Schema(document)
@@ -92,6 +99,9 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 
 Name = Annotated[str, AfterValidator(_check_name)]
 Names = Annotated[tuple[Name, ...], OneOrMany]
+Strings = Annotated[tuple[str, ...], OneOrMany]
+Kind = Annotated[str, Lower, AfterValidator(_check_kind)]
+Class = Annotated[Classification, Lower]
 Url = Annotated[str, AfterValidator(_check_url)]
 JsonSchema = Annotated[JsonObject, AfterValidator(_check_schema)]
 Count = Annotated[int, Field(ge=1)]

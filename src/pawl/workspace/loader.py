@@ -47,11 +47,12 @@ def load_workspace(root: Path) -> Workspace:
     )
 
 
-def load_settings(root: Path) -> Settings:
+def load_settings(root: Path, *needed: str) -> Settings:
     """The sound parts of pawl.yaml.
 
     An operator must be able to stop a run from a shell that lacks the model's key, or while a file is half
-    edited. So a faulty section is left at its default here, unless it says which database to use.
+    edited. So a faulty section is left at its default here, unless it says which database to use, or is
+    among the `needed`.
     """
     faults: list[Fault] = []
     source = _settings_source(root, faults)
@@ -66,7 +67,8 @@ def load_settings(root: Path) -> Settings:
         for key, value in written.items()
         if key not in unset and Source(Document("", {key: value}), ()).parse(Settings, [])
     }
-    if any(key in ("database", "version") or key not in Settings.model_fields for key in written.keys() - sound):
+    vital = ("database", "version", *needed)
+    if any(key in vital or key not in Settings.model_fields for key in written.keys() - sound):
         raise WorkspaceError(faults)
     return Settings.model_validate(sound)
 

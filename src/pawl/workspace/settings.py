@@ -8,7 +8,22 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from pawl.domain.errors import suggest
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
-from pawl.workspace.fields import Count, Definition, Duration, Lower, Misplaced, Name, Names, Url
+from pawl.workspace.fields import (
+    Class,
+    Count,
+    Definition,
+    Duration,
+    Kind,
+    Lower,
+    Misplaced,
+    Name,
+    Names,
+    OneOrMany,
+    Url,
+)
+from pawl.workspace.masking import Masking
+from pawl.workspace.oidc import Oidc
+from pawl.workspace.quotas import Quota
 from pawl.workspace.webhooks import Webhook
 
 
@@ -53,6 +68,10 @@ class Model(Definition):
     """Further attempts after a timeout, a 429, a 5xx or a lost connection."""
     fallback: Name | None = None
     """The model that takes over a run when this one fails."""
+    ceiling: Class = "internal"
+    """The highest class of data that it may be shown."""
+    cache_salt: bool = True
+    """Keeps tenants apart in vLLM's prefix cache. Turn it off for a server that refuses unknown fields."""
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
@@ -64,11 +83,15 @@ class Model(Definition):
 
 
 class Role(Definition):
-    """A role that brings other roles with it."""
+    """What a role brings with it: other roles, and the data that its holders may see."""
 
     inherits: Names = ()
     tenants: Names | None = None
     """The tenants in which it does so. By default, all."""
+    clearance: Class | None = None
+    """The highest class of run that it may read. By default internal, and for an auditor restricted."""
+    reveals: Annotated[tuple[Kind, ...], OneOrMany] = ()
+    """The kinds of masked value that it may see, or `all`."""
 
 
 class Settings(Definition):
@@ -81,6 +104,9 @@ class Settings(Definition):
     """A postgresql:// URL. By default, SQLite in .pawl/pawl.db."""
     models: dict[Name, Model] = {}
     roles: dict[Name, Role] = {}
+    oidc: Oidc | None = None
+    quotas: tuple[Quota, ...] = ()
+    masking: Masking = Masking()
     audit: Auditing = Auditing()
     retention: Duration | None = None
     """How long after a run has ended its payloads are erased. By default, never."""

@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -23,13 +23,11 @@ from pawl.workspace.fields import (
     Misplaced,
     Name,
     Names,
-    OneOrMany,
-    Upper,
-    Url,
+    Strings,
     cel_over,
 )
+from pawl.workspace.http import PLACEHOLDER, Http
 
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
 SQL_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # SQLAlchemy's own rule
 SQL_NOT_CODE = re.compile(
     r"""--[^\n]*|/\*.*?\*/|\bE'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$(?:[a-z_]\w*)?\$).*?\1""", re.DOTALL | re.IGNORECASE
@@ -39,28 +37,11 @@ LOOKUP_VARIABLES = ("args", "idempotency_key")
 
 _COMPOSING_KEYWORDS = {"allOf", "anyOf", "oneOf", "if", "dependentSchemas", "$ref"}
 
-Strings = Annotated[tuple[str, ...], OneOrMany]
-
 
 def _check_binding(path: str) -> str:
     if not re.fullmatch(r"user\.(id|tenant|attributes\.[\w.-]+)", path):
         raise ValueError(f"cannot bind to '{path}'. Use user.id, user.tenant or user.attributes.NAME.")
     return path
-
-
-class Http(Definition):
-    """An HTTP request. Arguments fill the URL's {placeholders}; the rest are the JSON body or, for GET, the query."""
-
-    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper] | None = None
-    """By default GET for a read and POST for anything else."""
-    url: Url
-    query: Strings = ()
-    """Arguments that go in the query string whatever the method."""
-    headers: dict[str, str] = {}
-    ca_file: str | None = None
-    """A PEM file with the private CA that signed the service's certificate."""
-    refusals: tuple[Annotated[int, Field(ge=400, le=599)], ...] | None = None
-    """Statuses by which the service says that it changed nothing. By default, every 4xx but 408."""
 
 
 class Sql(Definition):

@@ -35,6 +35,7 @@ def upgrade() -> None:
         "runs",
         sa.Column("id", KEY, primary_key=True),
         *required(KEY, "tenant", "actor", "user_id", "agent", "model", "tools", "status", "created_at", "updated_at"),
+        *required(KEY, "classification"),
         *required(sa.Integer, "cut_short", "doubts", "steps", "seq", "epoch"),
         *required(sa.BigInteger, "tokens"),
         *optional(KEY, "reason", "switch", "idempotency_key", "wake_at"),
@@ -107,3 +108,14 @@ def upgrade() -> None:
     )
     op.create_index("outbox_by_due_at", "outbox", ["due_at"])
     op.create_index("outbox_by_run", "outbox", ["run_id"])
+    op.create_table(
+        "vault",
+        sa.Column("run_id", KEY, primary_key=True),
+        sa.Column("kind", KEY, primary_key=True),
+        sa.Column("number", sa.Integer, primary_key=True),
+        *required(KEY, "tenant"),
+        *optional(KEY, "conversation", "key"),
+        *optional(sa.LargeBinary, "fingerprint", "sealed"),
+    )
+    op.create_index("vault_by_fingerprint", "vault", ["fingerprint"])
+    op.create_index("vault_by_conversation", "vault", ["conversation", "kind", "number"])

@@ -1,0 +1,15 @@
+"""The contract with a detector: a text goes in, and the personal data and secrets in it come out."""
+
+from typing import NamedTuple
+
+BUILT_IN_KINDS = ("email", "phone", "resident_id", "card", "iban", "ssn", "secret")
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    """With `start`: `text[start:end]` is the value as it was typed."""
+    kind: str
+    """Lower case. In upper case it names the value's token."""
+    normal: str
+    """The same for every way of typing one value, and fit to hand to a service: +8613800138000."""

@@ -1,0 +1,1 @@
+"""Which addresses a connection may be opened to."""
