@@ -1,12 +1,26 @@
 """Every recogniser, behind one method."""
 
 import re
+from bisect import bisect_right
+from collections.abc import Iterator
 from pathlib import Path
 
+from pawl.detection.credentials import find_credentials
+from pawl.detection.cues import words_of
+from pawl.detection.emails import find_emails
+from pawl.detection.ibans import find_ibans
+from pawl.detection.numbers import find_numbers
+from pawl.detection.own import Patterns, Words
+from pawl.detection.passwords import find_passwords, is_secret_field, secrecy
+from pawl.detection.plain import Plain, lower
+from pawl.detection.presidio import Presidio
 from pawl.domain.findings import Finding
 from pawl.workspace.masking import Masking
 
-_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}", re.ASCII)
+_MAX_LABEL = 64
+# Most keys and many values of a JSON document. No built-in kind is this short or this plain.
+_HARMLESS = re.compile(r"[A-Za-z_]{0,15}|[A-Za-z ]{0,11}|[0-9.-]{0,6}")
+_TWO_DIGITS = re.compile(r"[0-9][^0-9]{0,3}[0-9]")
 
 
 class Detector:
@@ -14,7 +28,87 @@ class Detector:
 
     def __init__(self, settings: Masking, root: Path) -> None:
         """Raises `PawlError` if a word list or an extra is missing."""
+        self._regions = settings.regions
+        self._patterns = Patterns(settings.patterns) if settings.patterns else None
+        self._words = Words(settings.words, root) if settings.words else None
+        self._presidio = Presidio(settings.presidio, root) if settings.presidio else None
+        self._built_in_only = not (self._patterns or self._words or self._presidio)
+        # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
+        self._token = re.compile(
+            rf"\[(?:~*+(?:(?:{'|'.join(settings.kinds).upper()})(?:_[0-9]{{1,6}}| blocked)?"
+            r"|(?:[A-Z_][0-9]{0,2}){1,32}(?:_[0-9]{1,4}| blocked))|hidden)\]"
+        )
 
     def find(self, text: str, label: str = "") -> list[Finding]:
         """In order, and without overlaps. `label` is the name of the field that holds the text, if it has one."""
-        return [Finding(*match.span(), "email", match[0].lower()) for match in _EMAIL.finditer(text)]
+        label = words_of(label[-_MAX_LABEL:])
+        if self._built_in_only and not secrecy(label) and _HARMLESS.fullmatch(text):
+            return []
+        tokens = [match.span() for match in self._token.finditer(text)] if "[" in text else []
+        blanked = self._token.sub(lambda match: "\0" * len(match[0]), text) if tokens else text
+        plain = Plain(blanked)
+        found = []
+        for finding in self._recognise(plain.text, label):
+            start, end = plain.typed_span(finding.start, finding.end)
+            # A secret is handed back exactly as it came: its escapes and odd characters may be its own.
+            found.append(
+                Finding(start, end, finding.kind, text[start:end] if finding.kind == "secret" else finding.normal)
+            )
+        if self._patterns and plain.text != blanked:  # a pattern may itself be written with full-width signs
+            found += self._patterns.find(blanked)
+        if tokens:
+            found = [piece for finding in found for piece in _around(tokens, finding, text)]
+        return _disjoint(found, text) if len(found) > 1 else found
+
+    def _recognise(self, text: str, label: str) -> list[Finding]:
+        """Of two findings with the same span, the earlier one stands."""
+        lowered = lower(text)
+        found = [*find_credentials(text), *find_passwords(text, lowered)]
+        if is_secret_field(text, label):
+            found.append(Finding(len(text) - len(text.lstrip()), len(text.rstrip()), "secret", ""))
+        if self._patterns:
+            found += self._patterns.find(text)
+        if self._words:
+            found += self._words.find(lowered)
+        if "@" in text:
+            found += find_emails(text)
+        if _TWO_DIGITS.search(text):
+            found += find_ibans(lowered)
+            found += find_numbers(lowered, label, self._regions)
+        if self._presidio:
+            found += self._presidio.find(text)
+        return found
+
+
+def _around(tokens: list[tuple[int, int]], finding: Finding, text: str) -> Iterator[Finding]:
+    """What is left of a finding without the tokens in it."""
+    index = bisect_right(tokens, finding.start, key=lambda token: token[1])
+    if index == len(tokens) or tokens[index][0] >= finding.end:
+        yield finding
+        return
+    start = finding.start
+    while index < len(tokens) and tokens[index][0] < finding.end:
+        yield from _piece(text, start, tokens[index][0], finding.kind)
+        start = tokens[index][1]
+        index += 1
+    yield from _piece(text, start, finding.end, finding.kind)
+
+
+def _disjoint(found: list[Finding], text: str) -> list[Finding]:
+    """The first and longest wins. What sticks out from under it is still masked."""
+    kept: list[Finding] = []
+    floor = 0
+    for finding in sorted(found, key=lambda finding: (finding.start, -finding.end)):
+        if finding.start >= floor:
+            kept.append(finding)
+        elif finding.end > floor:
+            kept += _piece(text, floor, finding.end, finding.kind)
+        floor = max(floor, finding.end)
+    return kept
+
+
+def _piece(text: str, start: int, end: int, kind: str) -> Iterator[Finding]:
+    rest = text[start:end].lstrip()
+    value = rest.rstrip()
+    if any(map(str.isalnum, value)) and value.lower() not in ("bearer", "basic"):
+        yield Finding(end - len(rest), end - len(rest) + len(value), kind, value)

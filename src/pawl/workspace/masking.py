@@ -1,13 +1,119 @@
 """The `masking` section of pawl.yaml: what is detected beside the built-in kinds."""
 
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
 from pawl.domain.findings import BUILT_IN_KINDS
-from pawl.workspace.fields import Definition
+from pawl.workspace.fields import Definition, Kind, Lower, Misplaced, OneOrMany, Upper
+
+
+def compile_pattern(pattern: str) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
+        raise ValueError(
+            f"not an RE2 pattern: {reason}. RE2 has no lookarounds or backreferences; to mask a part, set 'group'."
+        ) from None
+
+
+def _check_pattern(pattern: str) -> str:
+    compiled = compile_pattern(pattern)
+    # The second text is for the likes of \b, which need a neighbour to match nothing.
+    if any(not match[0] for text in ("", "a 1") for match in compiled.finditer(text)):
+        raise ValueError("this pattern matches the empty string. Make it need a character, with + in place of *.")
+    return pattern
+
+
+def _check_region(region: str) -> str:
+    from phonenumbers import SUPPORTED_REGIONS
+
+    if region not in SUPPORTED_REGIONS:
+        raise ValueError(f"'{region}' is not a region. Use a two-letter ISO 3166 code, like GB, DE or HK.")
+    return region
+
+
+def _check_file(name: str) -> str:
+    if not name or "\0" in name or PurePath(name).is_absolute() or ".." in PurePath(name).parts:
+        raise ValueError("this is not a file in the workspace. Give its path from pawl.yaml, like words/clients.txt.")
+    return name
+
+
+_Word = Annotated[str, BeforeValidator(lambda word: str(word) if type(word) is int else word)]
+
+
+class OwnPattern(Definition):
+    """Values that have a shape, such as staff numbers."""
+
+    kind: Kind
+    pattern: Annotated[str, AfterValidator(_check_pattern)]
+    """In RE2's syntax."""
+    group: int | str = 0
+    """The number or name of the group to mask. By default, the whole match."""
+
+    @property
+    def group_number(self) -> int:
+        if isinstance(self.group, int):
+            return self.group
+        return int(compile_pattern(self.pattern).groupindex.get(self.group, -1))
+
+    @model_validator(mode="after")
+    def _has_the_group(self) -> Self:
+        if not 0 <= self.group_number <= compile_pattern(self.pattern).groups:
+            raise Misplaced(f"the pattern has no group {self.group!r}. Put the part to mask in brackets.", "group")
+        return self
+
+
+class WordList(Definition):
+    """Values that can be listed, such as clients or projects."""
+
+    kind: Kind
+    words: Annotated[tuple[_Word, ...], OneOrMany] = ()
+    file: Annotated[str, AfterValidator(_check_file)] | None = None
+    """A text file in the workspace, with a word or phrase on each line."""
+
+    @model_validator(mode="after")
+    def _lists_something(self) -> Self:
+        if not self.words and not self.file:
+            raise ValueError("this list is empty. Give it 'words' or a 'file'.")
+        return self
+
+
+class PresidioSettings(Definition):
+    """Names and addresses, found by a language model. Needs the extra `presidio`."""
+
+    model: Annotated[str, Field(min_length=1)] = "en_core_web_sm"
+    """An installed spaCy model, or the folder of one. It is never downloaded."""
+    kinds: Annotated[tuple[Annotated[Literal["name", "address"], Lower], ...], OneOrMany, Field(min_length=1)] = (
+        "name",
+        "address",
+    )
 
 
 class Masking(Definition):
     """What is detected beside the built-in kinds."""
 
+    regions: Annotated[tuple[Annotated[str, Upper, AfterValidator(_check_region)], ...], OneOrMany] = ()
+    """Whose phone numbers are found without a country code, beside mainland China's and North America's."""
+    patterns: tuple[OwnPattern, ...] = ()
+    words: tuple[WordList, ...] = ()
+    presidio: Annotated[
+        PresidioSettings | None,
+        BeforeValidator(
+            lambda value: ({} if value else None) if isinstance(value, bool) else value,
+            json_schema_input_type=PresidioSettings | bool | None,
+        ),
+    ] = None
+    """Set it to true for the defaults."""
+
     @property
     def kinds(self) -> tuple[str, ...]:
         """Every kind that a detector with these settings can report."""
-        return BUILT_IN_KINDS
+        own = [entry.kind for entries in (self.patterns, self.words) for entry in entries]
+        return tuple(dict.fromkeys((*BUILT_IN_KINDS, *own, *(self.presidio.kinds if self.presidio else ()))))

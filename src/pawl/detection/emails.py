@@ -1,0 +1,34 @@
+"""Email addresses, read outwards from each @."""
+
+import re
+from collections.abc import Iterator
+
+from pawl.domain.findings import Finding
+
+_REACH = 128
+_LETTER = "A-Za-z0-9À-ÖØ-öø-ž"
+_DOMAIN = re.compile(rf"@( ?)((?:[{_LETTER}][{_LETTER}-]{{0,62}}+\.){{1,8}}(?:xn--[a-z0-9]{{2,24}}|[A-Za-z]{{2,24}}))")
+# Read backwards. An apostrophe belongs to O'Brien, and an ellipsis to the sentence.
+_LOCAL = re.compile(rf"( ?)((?:[{_LETTER}_+-]|\.(?!\.)|'(?=[A-Za-z](?![A-Za-z])))++)")
+_IN_URL_PASSWORD = re.compile(r"://[^\s/:]*+:[^\s/]*+\Z")
+_NEXT_SENTENCE = re.compile(r"[a-z0-9.-]+\.(?:com|net|org|edu|gov|cn|uk|de|io)(\.[A-Z][a-z]+|[A-Z][A-Za-z]*)")
+_FILE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".js", ".css", ".service")
+
+
+def find_emails(text: str) -> Iterator[Finding]:
+    floor = 0
+    for match in _DOMAIN.finditer(text):
+        at = match.start()
+        before = text[max(floor, at - _REACH) : at]
+        backwards = _LOCAL.match(before[::-1])
+        if not backwards or ("://" in before and _IN_URL_PASSWORD.search(before)):
+            continue
+        local, domain = backwards[2][::-1].lstrip(".+-'"), match[2]
+        if glued := _NEXT_SENTENCE.fullmatch(domain):
+            domain = domain[: glued.start(1)]
+        if not local or local == "git" or domain.endswith(_FILE_TYPES):
+            continue
+        if (match[1] or backwards[1]) and (local.isalpha() or local.endswith(".")):  # 'sales are up @ acme.com'
+            continue
+        floor = match.start(2) + len(domain)
+        yield Finding(at - len(backwards[1]) - len(local), floor, "email", f"{local}@{domain}".lower())

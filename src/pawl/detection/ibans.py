@@ -1,0 +1,37 @@
+"""IBANs. Each country has one length, which is how the end of one is told from the next word."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from pawl.domain.findings import Finding
+
+_GAP = r"[ \xa0.-]{0,2}+"
+# Looks for the check digits, as a text has far fewer digits than letters.
+_CHECK_DIGITS = re.compile(
+    r"[0-9](?:(?<=[a-z]{2}.)(?:(?<![a-z0-9].{3})|(?<=iban.{3}))|(?<=[a-z]{2}[ -].)(?<![a-z0-9].{4}))"
+    rf"[0-9](?=(?:{_GAP}[a-z0-9]){{11}})"
+)
+_GAPS = re.compile(r"[^a-z0-9]")
+
+
+def find_ibans(lowered: str) -> Iterator[Finding]:
+    for digits in _CHECK_DIGITS.finditer(lowered):
+        start = digits.start() - (2 if lowered[digits.start() - 1].isalpha() else 3)
+        shape = _account_shape(lowered[start : start + 2])
+        if shape and (account := shape.match(lowered, digits.end())):
+            from stdnum import iban
+
+            normal = _GAPS.sub("", lowered[start : account.end()]).upper()
+            if iban.is_valid(normal, check_country=False):
+                yield Finding(start, account.end(), "iban", normal)
+
+
+@cache
+def _account_shape(country: str) -> re.Pattern[str] | None:
+    from stdnum import numdb
+
+    structure = numdb.get("iban").info(country.upper())[0][1].get("bban", "")
+    classes = {"n": "[0-9]", "a": "[a-z]", "c": "[a-z0-9]"}
+    parts = [f"(?:{_GAP}{classes[sort]}){{{count}}}" for count, sort in re.findall(r"(\d+)!([nac])", structure)]
+    return re.compile("".join(parts) + "(?![a-z0-9])") if parts else None

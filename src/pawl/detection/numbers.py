@@ -1,0 +1,69 @@
+"""One pass over the numbers in a text, which offers each to the readers that could take it.
+
+No reader looks more than a few dozen characters from where it starts, so the pass is linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+from pawl.detection import identifiers, phones
+from pawl.detection.cues import NO_CUE, Cue, cue_before
+from pawl.detection.shapes import digits_of
+from pawl.domain.findings import Finding
+
+_START = re.compile(
+    r"[0-9+(](?<![0-9]{2})"
+    r"(?!(?<=[12])[09][0-9]{2}[-/.][01][0-9][-/.][0-3][0-9](?![0-9]))"  # a date
+    r"(?=((?:[ \xa0.()/+-]{0,3}+[0-9]){6,19}+))"
+)
+_LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
+_LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
+_CURRENCY_SIGNS = frozenset("$¥￥€£")
+_UNIT = re.compile(r" ?(?:元(?![旦月])|美元|(?:usd|cny|rmb|eur|dollars|yuan|bytes|ms)(?![a-z]))")
+
+
+def find_numbers(lowered: str, label: str, regions: tuple[str, ...]) -> Iterator[Finding]:
+    position = 0
+    last_end, last_cue = -2, NO_CUE
+    while match := _START.search(lowered, position):
+        start = match.start()
+        position = start + 1
+        listed = 0 <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start)
+        cue = last_cue if listed else cue_before(lowered, start, label)
+        count = len(digits_of(match[1])) + 1
+        if count >= 9 or regions or cue.topic == "phone":
+            found = _read(lowered, start, count, cue, regions)
+            if found and (start == last_end + 1 or _stands_alone(lowered, found, cue)):
+                yield found
+                position, last_end, last_cue = found.end, found.end, cue
+
+
+def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
+    """`count` is at least the number of digits that follow, up to 20."""
+    found = None
+    if count >= 13:
+        found = identifiers.read_resident_id(text, start, cue) or identifiers.read_card(text, start, cue)
+    if not found and count >= 10:
+        found = phones.read_chinese(text, start, cue)
+    if not found and text[start] in "+(0":
+        found = phones.read_international(text, start, cue)
+    return (
+        found
+        or phones.read_north_american(text, start, cue)
+        or identifiers.read_ssn(text, start, cue)
+        or phones.read_national(text, start, cue, regions)
+    )
+
+
+def _stands_alone(text: str, found: Finding, cue: Cue) -> bool:
+    """Not an amount, a fraction, or the tail of a longer code."""
+    start, end = found.start, found.end
+    if text[start] in "+(" or cue == (found.kind, True) or found.kind == "resident_id":
+        return True
+    before = text[start - 1 : start]
+    if "a" <= before <= "z" or before in _CURRENCY_SIGNS or _UNIT.match(text, end):
+        return False
+    if before in (".", "-") and start > 1 and text[start - 2].isdigit():
+        mobile = found.normal.startswith("+861") and end - start == 11
+        return mobile and (before == "-" or bool(_LIST_NUMBER.search(text, max(0, start - 2), start)))
+    return True

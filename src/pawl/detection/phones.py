@@ -1,0 +1,133 @@
+"""Phone numbers. Each reader says whether one begins at `start`."""
+
+import re
+from collections.abc import Iterator
+
+from pawl.detection.cues import OTHER, Cue
+from pawl.detection.shapes import END, digits_of, shape
+from pawl.domain.findings import Finding
+
+_ANNOUNCED = Cue("phone", direct=True)
+_EXTENSION_OR_END = r"(?:(?![0-9a-z])|(?=(?:x|ext)\.?\s?\d))"
+_CHINA = r"(?:(?:\((?:\+|00)?86\)|(?:\+|00)?86) ?)?"
+# A spreadsheet leaves .0 behind a number. Other decimals are amounts.
+_MOBILE = shape(
+    rf"{_CHINA}(1[3-9](?:\d{{9}}|\d(?!\.\d{{8}}) \d{{4}} ?\d{{4}}|\d{{5}}[\s-]\d{{4}}|\d\d \d{{3}} \d{{4}}"
+    r"|\d\d \d{4} \d{3}|\d \d{3} \d{5}|(?: \d){9}))(?![0-9a-z]|\.(?!0(?!\d))\d{1,4}(?!\d))"
+)
+_MOBILE_IN_ANY_GROUPS = shape(rf"{_CHINA}0?(1 ?[3-9](?: ?\d){{9}})(?!\d)")
+_LANDLINE = shape(rf"(?:86 (?=.{{3,4}}\D)0?|\(?0)(10|2\d|[3-9]\d\d)\)? ?(\d{{3,4}} ?\d{{4}}){_EXTENSION_OR_END}")
+_NORTH_AMERICAN = shape(
+    rf"(?:1 ?)?(\([2-9]\d\d\) ?|[2-9]\d\d ?)(\d{{3}})( ?)(\d{{4}})(?![.-]\d{{1,2}}(?!\d)){_EXTENSION_OR_END}"
+)
+_GROUP = shape(r"(?:\) ?| ?\(|[/+]| |\s?/\s?)?\+?\d{1,17}+")
+_PREFIX = re.compile(r"\(?(?:\+[ \xa0]?\(?|00[ -]?)(?=[1-9])")
+_CLOSED = re.compile(_EXTENSION_OR_END + r"(?!:\d\d(?!\d)|,\d{3}(?!\d)|%)")
+_AMOUNT = re.compile(r"\d+\.\d{1,2}|\d{1,3}(?:\.\d{3})+|\d{1,3}(?: \d{3})* 000|\d+00000")
+_NOT_A_PHONE = shape(
+    rf"(?:(?:19|20)\d\d ?[01]\d ?[0-3]\d|\d\d?[./-]\d\d?[./-](?:19|20)\d\d|\d+\.\d\d?|\d{{1,3}}(?:\.\d{{1,3}}){{3}}){END}"
+)
+_MAX_DIGITS = 16
+
+
+def read_chinese(text: str, start: int, cue: Cue) -> Finding | None:
+    match = _MOBILE.match(text, start)
+    if not match and cue.topic == "phone":
+        match = _MOBILE_IN_ANY_GROUPS.match(text, start)
+    if match:
+        if cue.topic == OTHER and match[0].isdigit():
+            return None
+        return Finding(start, match.end(), "phone", "+86" + digits_of(match[1]))
+    if cue.topic != OTHER and (match := _LANDLINE.match(text, start)) and _balanced(match[0]):
+        number = "+86" + match[1] + digits_of(match[2])
+        # The shape of 010-12345678 says enough. Digits alone must be a number that could be in service.
+        if text[match.end(1)] in "-)" or cue == _ANNOUNCED or _parse(number)[1]:
+            return Finding(start, match.end(), "phone", number)
+    return None
+
+
+def read_north_american(text: str, start: int, cue: Cue) -> Finding | None:
+    match = _NORTH_AMERICAN.match(text, start)
+    if not match or cue.topic == OTHER:
+        return None
+    area, exchange, gap, line = match.groups()
+    number = f"+1{digits_of(area)}{exchange}{line}"
+    if area[0] == "(" or (gap in ("-", ".") and area[3:] == gap):
+        found = True
+    else:
+        found = (cue.topic == "phone" or (len(area) > 3 and "." not in area + gap)) and _parse(number)[1]
+    return Finding(start, match.end(), "phone", number) if found else None
+
+
+def read_international(text: str, start: int, cue: Cue) -> Finding | None:
+    prefix = _PREFIX.match(text, start)
+    if not prefix:
+        return None
+    plus = "+" in prefix[0]
+    # After a letter or a digit, a plus is more often a sum or a version's build.
+    trusted = cue == _ANNOUNCED or (plus and not text[start - 1 : start].encode().isalnum() and cue.topic != OTHER)
+    fallback = None
+    for end in _ends(text, prefix.end()):
+        written = text[prefix.end() : end]
+        if not _balanced(text[start:end]) or (not plus and cue.topic == OTHER):
+            continue
+        if cue.topic != "phone" and _AMOUNT.fullmatch(written) and (len(written) < 11 or not written.isdigit()):
+            continue
+        number, valid = _parse("+" + digits_of(written.replace("(0)", "")))
+        if valid and (plus or cue.topic == "phone" or len(number) > 11):
+            return Finding(start, end, "phone", number)
+        if number and trusted and not fallback and len(number) > 10:
+            fallback = Finding(start, end, "phone", number)
+    return fallback
+
+
+def read_national(text: str, start: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
+    """A number of one of the regions, or any digits that are announced as a phone number."""
+    if cue.topic == OTHER or not (regions or cue == _ANNOUNCED) or _NOT_A_PHONE.match(text, start):
+        return None
+    ends = [end for end in _ends(text, start) if _balanced(text[start:end])]
+    for end in ends:
+        written = text[start:end]
+        if cue.topic == "phone" or written[0] == "0" or not (written.isdigit() or _AMOUNT.fullmatch(written)):
+            for region in regions:
+                number, valid = _parse(digits_of(written), region, as_dialled=cue.topic != "phone")
+                if valid:
+                    return Finding(start, end, "phone", number)
+    if ends and cue == _ANNOUNCED:
+        written = text[start : ends[0]]
+        return Finding(start, ends[0], "phone", "+" * ("+" in written) + digits_of(written))
+    return None
+
+
+def _ends(text: str, position: int) -> Iterator[int]:
+    """Where a number of seven digits or more could end, the longest first."""
+    ends: list[int] = []
+    count = 0
+    while (group := _GROUP.match(text, position)) and not (count and "+" in group[0]):
+        size = len(digits_of(group[0]))
+        if count + size > _MAX_DIGITS or (count >= 9 and _NOT_A_PHONE.match(text, group.end() - size) and size == 4):
+            break
+        count, position = count + size, group.end()
+        if count >= 7 and _CLOSED.match(text, position):
+            ends.append(position)
+    return reversed(ends)
+
+
+def _balanced(written: str) -> bool:
+    return written.count("(") == written.count(")")
+
+
+def _parse(digits: str, region: str | None = None, *, as_dialled: bool = False) -> tuple[str, bool]:
+    """The number in E.164, or nothing if its length is impossible, and whether its range is in service."""
+    import phonenumbers
+
+    try:
+        number = phonenumbers.parse(digits, region)
+    except phonenumbers.NumberParseException:
+        return "", False
+    if phonenumbers.is_possible_number_with_reason(number) != phonenumbers.ValidationResult.IS_POSSIBLE:
+        return "", False
+    valid = phonenumbers.is_valid_number(number)
+    if valid and as_dialled:
+        valid = digits == digits_of(phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL))
+    return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164), valid
