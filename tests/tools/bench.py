@@ -7,6 +7,7 @@ from typing import Any
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
+from pawl.egress.transport import Wire
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.functions import Function, load_function
 from pawl.workspace.tools import Tool
@@ -15,11 +16,11 @@ PATIENCE = 60
 
 
 class Bench:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, wire: Wire | None = None) -> None:
         self.root = root
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, Function] = {}
-        self.toolbox = Toolbox(self._tools, self._functions, root)
+        self.toolbox = Toolbox(self._tools, self._functions, root, wire)
         self.context = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
         self.stop = asyncio.Event()
         self.late: list[Outcome] = []

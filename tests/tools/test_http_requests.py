@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 import threading
+from urllib.parse import quote
 
 import pytest
 import trustme
@@ -39,10 +40,46 @@ async def test_credentials_in_the_url_become_basic_authentication(bench, service
     assert service.requests[0].headers["Authorization"] == "Basic YW5uOnBAc3M="
 
 
-@pytest.mark.parametrize("value", ["", ".", "..", "/", "../admin", "a/../../b", "..\\b", None, ["a"]])
-async def test_an_argument_cannot_leave_its_place_in_the_path(bench, service, value):
-    outcome = await bench.start("delete", {"id": value}, http={"url": service.url + "/orders/{id}"})
+CLIMBS = ["", ".", "..", "/", "../admin", "a/../../b", "..\\b", "..;", "..;x=1/b", ".. ", "..?", "．．／b", None, ["a"]]
+ENCODED = [
+    "%2e%2e",
+    "%2E./b",
+    "%252e%252e%252fb",
+    "a%5c..%5cb",
+    "%2525252525252e",
+    "a\r\nHost: b",
+    ".\t.",
+    "a\0",
+    "a%00",
+]
+
+
+@pytest.mark.parametrize(
+    ("path", "arguments"),
+    [
+        *(("{a}", {"a": value}) for value in CLIMBS + ENCODED),
+        ("{a}{b}", {"a": ".", "b": "."}),
+        ("{a}{b}", {"a": "%2e%2", "b": "e"}),
+        (".{a}", {"a": "%2e"}),
+        (".{a}", {"a": "/b"}),
+        ("{a}.{b}", {"a": "x/", "b": ";"}),
+    ],
+)
+async def test_an_argument_cannot_leave_its_place_in_the_path(bench, service, path, arguments):
+    outcome = await bench.start("delete", arguments, http={"url": f"{service.url}/orders/{path}"})
     assert (outcome.status, outcome.retryable, service.requests) == ("failed", False, [])
+
+
+@pytest.mark.parametrize("value", ["v1.2", "a..b", ".env", "100%", "报告 2026.pdf", "@localhost:1", "//localhost:1/a"])
+async def test_any_other_value_stays_one_step_of_the_path(bench, service, value):
+    await bench.start("read", {"a": value}, http={"url": service.url + "/{a}"})
+    assert [request.path for request in service.requests] == ["/" + quote(value, safe="")]
+
+
+@pytest.mark.parametrize("authority", ["{a}", "localhost{a}", "localhost:{a}", "{a}@localhost", "{a}.localhost"])
+async def test_a_placeholder_cannot_stand_before_the_path(bench, authority):
+    with pytest.raises(ValueError, match="cannot choose the host"):
+        bench.start("read", {"a": "1"}, http={"url": f"http://{authority}/orders"})
 
 
 async def test_an_argument_cannot_overrule_the_urls_own_query(bench, service):
@@ -57,13 +94,13 @@ async def test_a_header_that_cannot_be_sent_is_no_cause_for_doubt(bench, service
     assert "hunter2" not in outcome.error
 
 
-async def test_redirects_cookies_and_proxies_are_not_used(bench, service, monkeypatch):
+async def test_cookies_and_proxies_are_not_used(bench, service, monkeypatch):
     with ToolServer() as elsewhere:
         monkeypatch.setenv("http_proxy", elsewhere.url)
         monkeypatch.setenv("no_proxy", "")
-        service.on("/", reply({}, 307, {"Location": elsewhere.url, "Set-Cookie": "session=ann"}))
+        service.on("/", reply({}, 200, {"Set-Cookie": "session=ann"}))
         for _ in range(2):
-            assert "redirects are not followed" in (await bench.start("read", http={"url": service.url})).error
+            assert (await bench.start("read", http={"url": service.url})).status == "ok"
     assert elsewhere.requests == []
     assert "Cookie" not in service.requests[1].headers
 

@@ -1,19 +1,23 @@
-"""HTTP tools: one request, and an exact account of how far it got.
+"""HTTP tools: one request, with a read's redirects, and an exact account of how far it got.
 
-Requests go straight to a transport. A client would add what must not happen here: redirects, proxies from the
-environment, cookies carried from one caller to the next, and the URL in a log.
+Requests go straight to a transport. A client would add what must not happen here: unchecked redirects, proxies from
+the environment, cookies carried from one caller to the next, and the URL in a log.
 """
 
 import asyncio
 import contextlib
 import ssl
+from functools import cache
 from pathlib import Path
 
 import httpx2
 
 from pawl.domain.tools import Outcome
+from pawl.egress.addresses import Reach, Refused
+from pawl.egress.transport import GuardedTransport, Wire
 from pawl.tools.attempt import CannotSend, doubtful, failed
 from pawl.tools.excerpts import excerpt
+from pawl.tools.http_redirects import MAX_REDIRECTS, redirected
 from pawl.tools.http_request import secrets_of
 from pawl.tools.http_response import accepted, rejected
 from pawl.tools.results import MAX_BYTES, TOO_LARGE, unusable
@@ -27,26 +31,33 @@ _FRESH = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
 
 
 class Transports:
-    """Connection pools, made on first use."""
+    """Connection pools, made on first use. Tools share one only if they may reach exactly the same places."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, wire: Wire) -> None:
         self._root = root
-        self._pools: dict[tuple[bool, bool, str | None], httpx2.AsyncHTTPTransport] = {}
+        self._wire = wire
+        self._pools: dict[tuple[bool, bool, str | None, Reach], GuardedTransport] = {}
+        self._trust = cache(self._load_trust)
 
-    def get(self, tool: Tool, http: Http) -> httpx2.AsyncHTTPTransport:
+    def get(self, tool: Tool, http: Http) -> GuardedTransport:
         """Raises `CannotSend`."""
-        key = is_read, is_secure, ca_file = tool.effect == "read", http.url.lower().startswith("https"), http.ca_file
+        try:
+            reach = Reach.of(http.url, http.hosts, http.networks)
+        except httpx2.InvalidURL:
+            raise CannotSend("One of the tool's hosts is malformed. Correct http.url or http.hosts.") from None
+        is_read, may_use_tls = tool.effect == "read", http.url.lower().startswith("https") or bool(http.hosts)
+        key = is_read, may_use_tls, http.ca_file, reach
         if key not in self._pools:
             # Loading the system's certificates is slow, so plain HTTP gets a context that trusts nobody.
-            trust = self._trust(ca_file) if is_secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            self._pools[key] = httpx2.AsyncHTTPTransport(verify=trust, limits=_REUSED if is_read else _FRESH)
+            trust = self._trust(http.ca_file) if may_use_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            self._pools[key] = GuardedTransport(reach, trust, _REUSED if is_read else _FRESH, self._wire)
         return self._pools[key]
 
     async def close(self) -> None:
         while self._pools:
             await self._pools.popitem()[1].aclose()
 
-    def _trust(self, ca_file: str | None) -> ssl.SSLContext:
+    def _load_trust(self, ca_file: str | None) -> ssl.SSLContext:
         try:
             return ssl.create_default_context(cafile=self._root / ca_file if ca_file else None)
         except OSError:
@@ -54,7 +65,7 @@ class Transports:
 
 
 class HttpAttempt:
-    def __init__(self, tool: Tool, http: Http, request: httpx2.Request, transport: httpx2.AsyncHTTPTransport) -> None:
+    def __init__(self, tool: Tool, http: Http, request: httpx2.Request, transport: GuardedTransport) -> None:
         self._tool = tool
         self._http = http
         self._request = request
@@ -64,7 +75,6 @@ class HttpAttempt:
         self._response: httpx2.Response | None = None
 
     def start(self) -> asyncio.Future[Outcome]:
-        self._request.extensions["trace"] = self._trace
         self._task = asyncio.create_task(self._exchange())
         return self._task
 
@@ -87,7 +97,10 @@ class HttpAttempt:
 
     async def _exchange(self) -> Outcome:
         try:
-            self._response = response = await self._transport.handle_async_request(self._request)
+            self._response = response = await self._follow(self._request)
+        except Refused as error:
+            opening = "The service's redirect was not followed." if self._sent else "The request was not sent."
+            return failed(f"{opening} {excerpt(str(error), self._http.credentials)}")
         except Exception as error:
             return self._broke(error)
         try:
@@ -101,6 +114,17 @@ class HttpAttempt:
         if response.is_success:
             return accepted(self._tool, response, body)
         return rejected(self._tool, self._http, response, body)
+
+    async def _follow(self, request: httpx2.Request) -> httpx2.Response:
+        """An effect is sent once, wherever the answer points, so only a read can be refused after sending."""
+        for _ in range(MAX_REDIRECTS + 1):
+            request.extensions["trace"] = self._trace
+            response = await self._transport.handle_async_request(request)
+            if self._tool.effect != "read" or not response.has_redirect_location:
+                return response
+            await response.aclose()
+            request = redirected(self._http, request, response)
+        raise Refused(f"There were more than {MAX_REDIRECTS} in a row. Set http.url to the final address.")
 
     def _without_body(self, response: httpx2.Response, reason: str, *, retryable: bool = False) -> Outcome:
         """The status alone says whether an effect happened."""

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import unicodedata
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
 
 import httpx2
@@ -11,9 +12,12 @@ from pawl.tools.attempt import CannotSend
 from pawl.workspace.http import PLACEHOLDER, Http
 from pawl.workspace.tools import Tool
 
-_DEFAULT_HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "pawl"}
+DEFAULT_HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "pawl"}
 _HEADER_LINE = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 _TOKEN_LENGTH = 20
+_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\s*\.[.\s]*(?:$|[/\\;?#])")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_MAX_DECODINGS = 4
 
 
 def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key: str) -> httpx2.Request:
@@ -25,7 +29,7 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
     query = {name: value for name, value in arguments.items() if name in (rest if method == "GET" else http.query)}
     body = {name: value for name, value in rest.items() if name not in query}
 
-    url = PLACEHOLDER.sub(lambda match: _path_part(match[1], arguments.get(match[1])), address)
+    url = "/".join(_segment(written, arguments) for written in address.split("/"))
     if pairs := _fixed_pairs(fixed_query, arguments) + _added_pairs(query, fixed_query):
         url += "?" + "&".join(pairs)
     headers = _headers(http, idempotency_key)
@@ -40,9 +44,9 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
 
 
 def secrets_of(http: Http) -> set[str]:
-    """Everything in the definition that may be a credential. Which parts really are is not written down."""
+    """Everything in the definition that may be a credential. Hiding too much does an error no harm."""
     url = urlsplit(http.url)
-    secrets = {unquote(url.username or ""), unquote(url.password or ""), _basic_credentials(http)}
+    secrets = {unquote(url.username or ""), unquote(url.password or ""), *http.credentials}
     secrets |= {value for _, value in parse_qsl(url.query)}
     secrets |= {pair.partition("=")[2] for pair in url.query.split("&")}
     secrets |= {part for part in url.path.split("/") if len(part) >= _TOKEN_LENGTH}  # as in a webhook's address
@@ -52,14 +56,35 @@ def secrets_of(http: Http) -> set[str]:
     return secrets
 
 
+def _segment(written: str, arguments: JsonObject) -> str:
+    """Judged once it is filled in, since neighbouring placeholders and the text around them can spell '..' together."""
+    filled = PLACEHOLDER.sub(lambda match: _path_part(match[1], arguments.get(match[1])), written)
+    if (placed := PLACEHOLDER.search(written)) and _may_climb(filled):
+        raise CannotSend(
+            f"The argument '{placed[1]}' is part of the address, so it cannot hold '.' or '..' as a step, "
+            "or a control character, however they are encoded."
+        )
+    return filled
+
+
 def _path_part(name: str, value: Json) -> str:
     if value is None or isinstance(value, list | dict):
         raise CannotSend(f"The argument '{name}' is part of the address. Give it as a string or a number.")
-    text = to_text(value)
-    # Encoding is not enough: some servers decode %2F first and resolve the dots afterwards.
-    if not text.strip("/\\") or {".", ".."} & set(re.split(r"[/\\]", text)):
-        raise CannotSend(f"The argument '{name}' is part of the address, so it cannot be empty or hold '.' or '..'.")
-    return quote(text, safe="")
+    if not to_text(value).strip("/\\"):
+        raise CannotSend(f"The argument '{name}' is part of the address, so it cannot be empty.")
+    return _encode(value)
+
+
+def _may_climb(segment: str) -> bool:
+    """Encoding is not enough: each proxy on the way may decode once more, and resolve the dots afterwards."""
+    for _ in range(_MAX_DECODINGS):
+        decoded = unicodedata.normalize("NFKC", unquote(segment))
+        if _DOT_SEGMENT.search(decoded) or _CONTROL.search(decoded):
+            return True
+        if decoded == segment:
+            return False
+        segment = decoded
+    return True
 
 
 def _fixed_pairs(query: str, arguments: JsonObject) -> list[str]:
@@ -89,7 +114,7 @@ def _encode(value: Json) -> str:
 
 
 def _headers(http: Http, idempotency_key: str) -> httpx2.Headers:
-    headers = httpx2.Headers(_DEFAULT_HEADERS)
+    headers = httpx2.Headers(DEFAULT_HEADERS)
     if credentials := _basic_credentials(http):
         headers["Authorization"] = f"Basic {credentials}"
     for name, value in http.headers.items():

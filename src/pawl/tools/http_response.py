@@ -41,8 +41,8 @@ def rejected(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> 
     """The outcome of any other status."""
     status = response.status_code
     error = f"The service answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
-    if 300 <= status < 400:
-        error += ", and redirects are not followed"
+    if 300 <= status < 400 and tool.effect != "read":
+        error += ", and an effect's redirect is not followed"
     quoted = excerpt(body.decode(errors="replace"), secrets_of(http))
     error += f": {quoted}" if quoted else "."
     refused = 400 <= status < 500 and status != 408 if http.refusals is None else status in http.refusals

@@ -12,9 +12,10 @@ import pydantic
 from pawl.domain.tools import Outcome, ToolContext, ToolError
 from pawl.domain.values import JsonObject
 from pawl.tools.attempt import CannotSend, doubtful, failed
-from pawl.tools.excerpts import HIDDEN, excerpt
+from pawl.tools.excerpts import excerpt
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread
+from pawl.workspace.credentials import HIDDEN
 from pawl.workspace.functions import Function
 from pawl.workspace.tools import Tool
 

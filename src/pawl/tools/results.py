@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+import re
 from collections.abc import Mapping, Set
 from decimal import Decimal
 from enum import Enum
@@ -14,10 +15,15 @@ import pydantic_core
 from pawl.domain.tools import Outcome
 from pawl.domain.values import MAX_DEPTH, Json, NotJson, storable, to_json
 from pawl.tools.attempt import failed
+from pawl.workspace.credentials import HIDDEN, pattern_for
+from pawl.workspace.exposure import credentials_of
 from pawl.workspace.tools import Tool
 
 MAX_BYTES = 1024 * 1024
 TOO_LARGE = "it is larger than 1 MiB"
+
+_SHORTEST_HIDDEN = 6
+"""Hiding a shorter credential, like the cookie `lang=en`, would spoil results."""
 
 
 def succeeded(tool: Tool, value: Any) -> Outcome:
@@ -27,7 +33,10 @@ def succeeded(tool: Tool, value: Any) -> Outcome:
         return unusable(tool, str(error))
     if len(encoded) > MAX_BYTES:
         return unusable(tool, TOO_LARGE)
-    return Outcome(status="ok", result=json.loads(encoded))
+    result = json.loads(encoded)
+    if credentials := [secret for secret in credentials_of(tool) if len(secret) >= _SHORTEST_HIDDEN]:
+        result = _hide(result, pattern_for(credentials))
+    return Outcome(status="ok", result=result)
 
 
 def unusable(tool: Tool, reason: str, *, retryable: bool = False) -> Outcome:
@@ -45,6 +54,19 @@ def encode(value: Any) -> bytes:
         raise
     except Exception as error:  # a model's serialisers are the tool's own code
         raise NotJson(f"converting it to JSON raised {type(error).__name__}") from None
+
+
+def _hide(value: Json, credentials: re.Pattern[str]) -> Json:
+    match value:
+        case str():
+            return credentials.sub(HIDDEN, value)
+        case int():
+            return HIDDEN if credentials.fullmatch(str(value)) else value
+        case list():
+            return [_hide(item, credentials) for item in value]
+        case dict():
+            return {_hide(key, credentials): _hide(item, credentials) for key, item in value.items()}
+    return value
 
 
 def _plain(value: Any, depth: int) -> Json:

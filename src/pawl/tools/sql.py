@@ -24,6 +24,7 @@ from pawl.tools.sql_databases import Database, Databases
 from pawl.tools.sql_rows import WrongShape, collect
 from pawl.tools.sql_statement import bind, is_query
 from pawl.tools.threads import in_thread, spawn
+from pawl.workspace.exposure import credentials_of
 from pawl.workspace.tools import Sql, Tool
 
 _LOCK_POLL_SECONDS = 0.01
@@ -154,4 +155,5 @@ class SqlAttempt:
         if isinstance(error, StatementError) and error.orig:
             error = error.orig
         first_line = str(error).strip().partition("\n")[0] or type(error).__name__
-        return excerpt(first_line, self._database.secrets if self._database else (self._sql.url,))
+        known = self._database.secrets if self._database else ()
+        return excerpt(first_line, {self._sql.url, *credentials_of(self._tool), *known})

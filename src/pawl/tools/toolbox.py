@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
+from pawl.egress.transport import Wire
 from pawl.tools.attempt import KILLED, Attempt, CannotSend, failed, supervise
 from pawl.tools.http import HttpAttempt, Transports
 from pawl.tools.http_request import build_request
@@ -19,11 +20,13 @@ from pawl.workspace.tools import Tool
 class Toolbox:
     """Implements `pawl.domain.tools.Tools`. Nothing is opened until a call needs it."""
 
-    def __init__(self, tools: Mapping[str, Tool], functions: Mapping[str, Function], root: Path) -> None:
+    def __init__(
+        self, tools: Mapping[str, Tool], functions: Mapping[str, Function], root: Path, wire: Wire | None = None
+    ) -> None:
         """`functions` holds each Python tool's function, under the tool's name. Relative paths start at `root`."""
         self._tools = tools
         self._functions = functions
-        self._transports = Transports(root)
+        self._transports = Transports(root, wire or Wire())
         self._databases = Databases(root)
 
     async def attempt(

@@ -1,7 +1,6 @@
 """Reading a YAML file into JSON values, remembering the line that each one came from."""
 
 import math
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,14 +9,16 @@ from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pawl.domain.values import MAX_DEPTH, Json, storable
+from pawl.workspace.credentials import pattern_for
 from pawl.workspace.fields import KeyPath
+from pawl.workspace.variables import VARIABLE, Supplied, Unset, decode, supply
 
 MAX_BYTES = 2 * 2**20
 MAX_VALUES = 200_000
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _STRAY_SPACE = re.compile(r"^ *(?:- )?\w+:\xa0", re.MULTILINE)
 _TAG = "tag:yaml.org,2002:"
+_TOO_SHORT_TO_HIDE = 3
 
 
 @dataclass(frozen=True, order=True)
@@ -36,15 +37,20 @@ class Fault:
 class Document:
     file: str
     value: Json = None
-    """With `${NAME}` replaced from the environment."""
+    """With `${NAME}` and `${file:PATH}` filled in."""
     written: Json = None
-    """With `${NAME}` left in place, and so fit to be kept in the journal."""
+    """With those left in place."""
     lines: dict[KeyPath, int] = field(default_factory=dict)
     unset: dict[KeyPath, str] = field(default_factory=dict)
-    """The values that need a variable which the environment lacks."""
+    """The values that need a variable or a file which is missing, each with what to say of it."""
+    supplied: list[tuple[KeyPath, Supplied]] = field(default_factory=list)
 
     def fault(self, path: KeyPath, message: str) -> Fault:
-        """A fault at `path`, or at the nearest thing around it that is in the file."""
+        """A fault at `path`, or at the nearest thing around it that is in the file. It shows no supplied value."""
+        for place, supplied in self.supplied:
+            related = place[: len(path)] == path[: len(place)]
+            if related and len(value := supplied.value.strip()) > _TOO_SHORT_TO_HIDE:
+                message = supplied.reference.join(pattern_for([value], re.IGNORECASE).split(message))
         while path and path not in self.lines:
             path = path[:-1]
         return Fault(self.file, self.lines.get(path, 1), message)
@@ -80,7 +86,7 @@ def read_documents(root: Path, path: Path) -> list[Document]:
     for node in nodes:
         document = Document(path.relative_to(root).as_posix())
         document.written = _Converter(yaml, document).convert(node, ())
-        document.value = _expand(document.written, (), document)
+        document.value = _expand(document.written, (), document, root)
         if document.value is not None:
             documents.append(document)
     return documents
@@ -88,7 +94,7 @@ def read_documents(root: Path, path: Path) -> list[Document]:
 
 def _decode(data: bytes) -> str:
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode(data)
     except UnicodeDecodeError as error:
         raise Unreadable(data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8.") from None
 
@@ -97,6 +103,8 @@ def _explain(error: MarkedYAMLError) -> str:
     problem = str(error.problem)
     if "\\t" in problem:
         return "not valid YAML: a tab is used for indentation. Use spaces."
+    if "undefined alias" in problem:  # it would quote the value, which may be a password
+        problem = "what starts with '*' is read as an alias, and this one has no anchor"
     opened = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return f"not valid YAML: {problem}{opened}. Check the indentation, and quote text that holds : # {{ or [."
 
@@ -114,7 +122,7 @@ class _Converter:
             raise Unreadable(line, f"the file exceeds {MAX_DEPTH} levels or {MAX_VALUES:,} values. Split it.")
         self.document.lines.setdefault(path, line)
         if not str(node.tag).startswith(_TAG):
-            raise Unreadable(line, f"YAML reads '{node.tag}' as a tag. Put the whole value in quotes.")
+            raise Unreadable(line, "YAML reads what starts with '!' as a tag. Put the whole value in quotes.")
         if isinstance(node, MappingNode):
             return self._mapping(node, path)
         if isinstance(node, SequenceNode):
@@ -151,22 +159,23 @@ class _Converter:
         return merged | own
 
 
-def _expand(value: Json, path: KeyPath, document: Document) -> Json:
+def _expand(value: Json, path: KeyPath, document: Document, root: Path) -> Json:
     if isinstance(value, dict):
-        return {key: _expand(item, (*path, key), document) for key, item in value.items()}
+        return {key: _expand(item, (*path, key), document, root) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, (*path, index), document) for index, item in enumerate(value)]
+        return [_expand(item, (*path, index), document, root) for index, item in enumerate(value)]
     if not isinstance(value, str):
         return value
 
-    def replace(match: re.Match[str]) -> str:
-        escaped, name, default = match.groups()
-        if escaped:
-            return match[0][1:]
-        if default is not None:
-            return os.environ.get(name) or default
-        if name not in os.environ:
-            document.unset[path] = name
-        return os.environ.get(name, "")
+    def replace(variable: re.Match[str]) -> str:
+        if variable["escaped"]:
+            return variable[0][1:]
+        try:
+            supplied = supply(variable, root)
+        except Unset as error:
+            document.unset[path] = str(error)
+            return ""
+        document.supplied.append((path, supplied))
+        return supplied.value
 
-    return _VARIABLE.sub(replace, value)
+    return VARIABLE.sub(replace, value)

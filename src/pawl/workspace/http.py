@@ -1,13 +1,31 @@
 """The `http` section of a tool's file."""
 
 import re
-from typing import Annotated, Literal
+from ipaddress import ip_network
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, PrivateAttr
 
-from pawl.workspace.fields import Definition, Strings, Upper, Url
+from pawl.workspace import credentials
+from pawl.workspace.fields import Definition, OneOrMany, Strings, Upper, Url
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+_HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
+
+
+def _check_host(host: str) -> str:
+    match = _HOST.fullmatch(host)
+    if not match or not 0 < int(match[1] or 1) < 2**16:
+        raise ValueError("this is not a host. Write it like files.example.com or 10.0.0.7:8443, with no path or '*'.")
+    return host
+
+
+def _check_network(network: str) -> str:
+    try:
+        return str(ip_network(network))
+    except ValueError:
+        raise ValueError(f"'{network}' is not a network. Write it like 10.20.0.0/16, or give one address.") from None
 
 
 class Http(Definition):
@@ -19,7 +37,21 @@ class Http(Definition):
     query: Strings = ()
     """Arguments that go in the query string whatever the method."""
     headers: dict[str, str] = {}
+    hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany] = ()
+    """Other hosts to which a read may be redirected, as `host` or `host:port`."""
+    networks: Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany] = ()
+    """Where the tool's host names must resolve to. By default, anywhere but loopback, link-local and the like."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the service's certificate."""
     refusals: tuple[Annotated[int, Field(ge=400, le=599)], ...] | None = None
     """Statuses by which the service says that it changed nothing. By default, every 4xx but 408."""
+
+    _supplied: frozenset[str] = PrivateAttr(frozenset())
+
+    def model_post_init(self, context: Any) -> None:
+        """The loader passes the credentials that it filled in, which may be under any header or part of the URL."""
+        self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
+
+    @property
+    def credentials(self) -> set[str]:
+        return credentials.in_url(self.url) | credentials.in_headers(self.headers) | self._supplied

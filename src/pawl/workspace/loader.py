@@ -6,6 +6,7 @@ from pathlib import Path
 from pawl.domain.errors import NotFound
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.exposure import check_exposure, warn_of_credentials, without_credentials
 from pawl.workspace.functions import Function, FunctionError, load_function
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.references import Found, check_references, find_warnings
@@ -33,6 +34,8 @@ def load_workspace(root: Path) -> Workspace:
     for entry in _rule_entries(root, rules, faults):
         rules.add(entry, entry.parse(Rule, faults), faults)
     faults += check_references(root, source, settings, agents, tools, rules)
+    definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
+    faults += check_exposure(definitions, settings, tools.sound.values())
     if faults or settings is None:
         raise WorkspaceError(faults)
     return Workspace(
@@ -43,7 +46,7 @@ def load_workspace(root: Path) -> Workspace:
         functions=functions,
         rules=tuple(rules.sound.values()),
         tool_snapshots={name: _snapshot(tools.sources[name], functions.get(name)) for name in tools.sound},
-        warnings=tuple(find_warnings(agents, tools, rules)),
+        warnings=(*find_warnings(agents, tools, rules), *warn_of_credentials(tools.sources.values())),
     )
 
 
@@ -160,4 +163,4 @@ def _parse_tool(root: Path, source: Source, functions: dict[str, Function], faul
 
 def _snapshot(source: Source, function: Function | None) -> Snapshot:
     code = {"parameters": function.parameters, "source_digest": function.source_digest} if function else {}
-    return Snapshot.of("tool", {**source.written, **code})
+    return Snapshot.of("tool", {**without_credentials(source), **code})

@@ -49,7 +49,7 @@ class Workspace:
     functions: dict[str, Function]
     rules: tuple[Rule, ...]
     tool_snapshots: dict[str, Snapshot]
-    """As written, with `${NAME}` in place of the secrets that they read from the environment."""
+    """As written, with `${NAME}` and `${file:PATH}` left in place, and without any credential that is written out."""
     warnings: tuple[Fault, ...] = ()
 
     @cached_property

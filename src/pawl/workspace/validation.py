@@ -11,6 +11,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.values import Json
 from pawl.workspace.documents import Document, Fault
 from pawl.workspace.fields import Definition, KeyPath
+from pawl.workspace.variables import Supplied
 
 D = TypeVar("D", bound=Definition)
 
@@ -39,6 +40,11 @@ class Source:
     def written(self) -> Json:
         return _descend(self.document.written, self.path)
 
+    @property
+    def supplied(self) -> list[tuple[KeyPath, Supplied]]:
+        depth = len(self.path)
+        return [(path[depth:], supplied) for path, supplied in self.document.supplied if path[:depth] == self.path]
+
     def at(self, *path: str | int) -> "Source":
         return Source(self.document, (*self.path, *path))
 
@@ -49,12 +55,11 @@ class Source:
     def parse(self, kind: type[D], faults: list[Fault], value: Json = None) -> D | None:
         """The definition, or None after adding every reason to `faults`."""
         depth = len(self.path)
-        unset = {path[depth:]: name for path, name in self.document.unset.items() if path[:depth] == self.path}
-        for path, name in unset.items():
-            advice = f"Set it, or give a default like ${{{name}:-value}}."
-            faults.append(self.fault(f"the environment variable {name} is not set. {advice}", *path))
+        unset = {path[depth:]: why for path, why in self.document.unset.items() if path[:depth] == self.path}
+        faults += [self.fault(why, *path) for path, why in unset.items()]
+        credentials = [supplied.value for _, supplied in self.supplied if supplied.is_credential]
         try:
-            definition = kind.model_validate(self.value if value is None else value)
+            definition = kind.model_validate(self.value if value is None else value, context=credentials)
         except ValidationError as error:
             details = [detail for detail in error.errors() if detail["loc"] not in unset]
             faults += [self._explain(kind, detail) for detail in details if not _follows_from_another(detail, details)]

@@ -1,0 +1,106 @@
+"""Which hosts may be asked, and which addresses a name may stand for. No I/O."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from typing import TypeAlias
+
+import httpx2
+
+Address: TypeAlias = IPv4Address | IPv6Address
+Network: TypeAlias = IPv4Network | IPv6Network
+
+_RESERVED = {
+    ip_network(network): kind
+    for kind, networks in {
+        "loopback": ("127.0.0.0/8", "::1"),
+        "unspecified": ("0.0.0.0/8", "::"),
+        "link-local": ("169.254.0.0/16", "fe80::/10"),
+        "multicast": ("224.0.0.0/4", "255.255.255.255", "ff00::/8"),
+        # Those that are not link-local: Alibaba, Azure, Oracle, AWS and Google.
+        "cloud metadata": ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::/32", "fd20:ce::254"),
+    }.items()
+    for network in networks
+}
+_ENDING_IN_IPV4 = tuple(map(IPv6Network, ("::/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/96")))
+_ENDS_IN_A_NUMBER = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]*)$")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Refused(Exception):
+    """No connection was opened. The message says what to declare."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Where one tool may connect."""
+
+    hosts: frozenset[tuple[str, int | None]]
+    """Each with its port. None stands for the scheme's own."""
+    networks: tuple[Network, ...] = ()
+    """If there are any, a name must resolve within them."""
+
+    @classmethod
+    def of(cls, url: str, hosts: tuple[str, ...] = (), networks: tuple[str, ...] = ()) -> "Reach":
+        """The host of `url`, and others written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
+        _, host, port = origin(httpx2.URL(url))
+        others = [httpx2.URL(f"//{entry}") for entry in hosts]
+        declared = {(host, port), *((_plain(other.raw_host.decode()), other.port) for other in others)}
+        return cls(frozenset(declared), tuple(map(ip_network, networks)))
+
+    def check_url(self, url: httpx2.URL) -> None:
+        """Raises `Refused`."""
+        scheme, host, port = origin(url)
+        if scheme not in _DEFAULT_PORTS or not host:
+            raise Refused("Only http and https addresses can be reached.")
+        if (host, port) not in self.hosts and not (port == _DEFAULT_PORTS[scheme] and (host, None) in self.hosts):
+            named = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            raise Refused(f"{named} is not among the tool's hosts. If it should be, add it to http.hosts.")
+
+    def check_address(self, name: str, address: Address) -> None:
+        """That a name may stand for this address. Raises `Refused`."""
+        address = getattr(address, "ipv4_mapped", None) or address
+        listed = [network for network in self.networks if address in network]
+        advice = f"If that is meant, add {address} to http.networks."
+        for reserved, kind in _RESERVED.items():
+            if any(meant in reserved for meant in _meanings(address)):
+                # A wide network, listed for the sake of other addresses, does not open the reserved ones within it.
+                widest = reserved.num_addresses if address in reserved else 1
+                if not any(network.num_addresses <= widest for network in listed):
+                    raise Refused(f"{name} resolves to the {kind} address {address}. {advice}")
+        if self.networks and not listed:
+            raise Refused(f"{name} resolves to {address}, which is outside the tool's networks. {advice}")
+
+
+def origin(url: httpx2.URL) -> tuple[str, str, int | None]:
+    port = _DEFAULT_PORTS.get(url.scheme) if url.port is None else url.port
+    return url.scheme, _plain(url.raw_host.decode()), port
+
+
+def literal_addresses(host: str) -> list[Address]:
+    """What a host means without a lookup, or nothing if it is a name. Raises `Refused`."""
+    host = _plain(host)
+    if host == "localhost":
+        return [IPv4Address("127.0.0.1"), IPv6Address("::1")]
+    with suppress(ValueError):
+        return [ip_address(host)]
+    if _ENDS_IN_A_NUMBER.search(host):  # resolvers read 0x7f.1 and 2130706433 as addresses, and people do not
+        raise Refused(f"{host} is an unusual way to write an address. Write four decimal numbers, like 10.0.0.7.")
+    return []
+
+
+def _plain(host: str) -> str:
+    with suppress(ValueError):
+        return str(ip_address(host))
+    return host.lower().removesuffix(".")
+
+
+def _meanings(address: Address) -> Iterator[Address]:
+    """The address, and any IPv4 address to which a translator or a tunnel would take it."""
+    yield address
+    if isinstance(address, IPv6Address) and int(address) > 1:
+        yield from filter(None, (address.sixtofour, *(address.teredo or ())))
+        if any(address in network for network in _ENDING_IN_IPV4):
+            yield IPv4Address(address.packed[-4:])

@@ -1,0 +1,69 @@
+"""Telling which values of a definition are credentials, and hiding them in text. No I/O."""
+
+import base64
+import html
+import json
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
+
+HIDDEN = "[hidden]"
+
+_SHORT = 8
+_WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
+_CREDENTIAL_NAME = re.compile(
+    r"(authorization|authentication|token|secret|passw(or)?d|passphrase|credentials?|cookie|signature|apikey|accesskey"
+    r"|appkey|appcode|odbc connect|\b(auth|key|pass|pwd|pat|sig|jwt|session))( \d+)?$"
+)
+_HARMLESS_NAME = re.compile(
+    r"\b((sort|order|group|partition|routing|cache|idempotency|project|issue|space|row|object|public) key"
+    r"|(page|next|continuation) token)$"
+)
+_HOOK_PATH = re.compile(r"(?:hook|/bot)[^?#]*", re.IGNORECASE)
+_OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w:=-]{20,}", re.ASCII)
+
+
+def names_a_credential(name: str) -> bool:
+    """For a header, a query parameter or a variable: X-Api-Key and DB_PASSWORD do, and sort_key does not."""
+    words = " ".join(_WORD_BREAK.split(name)).strip().lower()
+    return bool(_CREDENTIAL_NAME.search(words)) and not _HARMLESS_NAME.search(words)
+
+
+def in_headers(headers: Mapping[str, str]) -> set[str]:
+    found = set()
+    for value in (value.strip() for name, value in headers.items() if names_a_credential(name)):
+        # A service may repeat only the token of "Bearer TOKEN", or only one of several cookies.
+        found |= {value, value.partition(" ")[2].strip(), *re.findall(r'=\s*"?([^\s;,"=][^\s;,"]*)', value)}
+    return found - {""}
+
+
+def in_url(url: str) -> set[str]:
+    """As written and as decoded. `url` may be a database's, or only part of one."""
+    is_web = url.lower().startswith("http")
+    found = {value for name, value in re.findall(r"[?&;]([\w.-]+)=([^&;#]*)", url) if names_a_credential(name)}
+    if login := re.search(r"://([^/:?#]*)(?::([^/?#]*))?@" if is_web else r"://([^/:]*):(.*)@", url):
+        user, password = login.groups("")
+        found.add(password or (user if is_web else ""))
+        if is_web:
+            found.add(base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode())
+    if hook := _HOOK_PATH.search(url):
+        found |= {part for part in hook[0].split("/")[1:] if _OPAQUE.fullmatch(part)}
+    found = {value for value in found if not re.fullmatch(r"\{\w+\}", value)}
+    return {*found, *map(unquote, found), *map(unquote_plus, found)} - {""}
+
+
+def pattern_for(secrets: Iterable[str], flags: int = 0) -> re.Pattern[str]:
+    """Matches any of them, also as JSON, a URL or HTML would escape it."""
+    spellings = {spelling for secret in secrets if secret for spelling in _spellings(secret)}
+    return re.compile("|".join(map(_pattern, sorted(spellings, key=len, reverse=True))) or "(?!)", flags)
+
+
+def _spellings(secret: str) -> set[str]:
+    in_json, raw = json.dumps(secret)[1:-1], secret.encode(errors="replace")
+    in_address = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    return {secret, repr(secret)[1:-1], in_json, in_json.replace("/", r"\/"), html.escape(secret), *in_address}
+
+
+def _pattern(secret: str) -> str:
+    """A short value, like the 2 of `?version=2`, is hidden only where it stands alone."""
+    return re.escape(secret) if len(secret) >= _SHORT else rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])"

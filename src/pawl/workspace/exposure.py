@@ -1,0 +1,74 @@
+"""Keeping credentials out of what is shown to a model or kept in the journal."""
+
+import copy
+from collections.abc import Iterable, Iterator
+
+from pawl.domain.values import JsonObject
+from pawl.workspace import credentials
+from pawl.workspace.documents import Fault
+from pawl.workspace.fields import KeyPath
+from pawl.workspace.settings import Settings
+from pawl.workspace.tools import Tool
+from pawl.workspace.validation import Source
+from pawl.workspace.variables import VARIABLE
+
+_CARRIERS = (("http", "url"), ("http", "headers"), ("sql", "url"))
+_FILLED_IN = "\0"
+_TOO_SHORT_TO_TELL = 7
+
+
+def check_exposure(sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]) -> Iterator[Fault]:
+    """A fault for each credential that is filled into a tool, an agent or a rule anywhere but where it is sent."""
+    models = settings.models.values() if settings else ()
+    known = {model.api_key.get_secret_value() for model in models if model.api_key}
+    known = known.union(*map(credentials_of, tools))
+    used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)
+    for source in sources:
+        for path, supplied in source.supplied:
+            if path[:2] not in _CARRIERS and (supplied.is_credential or used.search(supplied.value)):
+                yield source.fault(
+                    f"{supplied.reference} is taken for a credential, and this text may reach a model or the journal. "
+                    "Use it only in http.url, http.headers or sql.url. If it is no secret, write it out, or read it "
+                    "from a variable whose name does not say so.",
+                    *path,
+                )
+
+
+def credentials_of(tool: Tool) -> set[str]:
+    if tool.http:
+        return tool.http.credentials
+    return credentials.in_url(tool.sql.url) if tool.sql else set()
+
+
+def without_credentials(source: Source) -> JsonObject:
+    """A tool as it is written, less any credential that is written out in it."""
+    written: JsonObject = copy.deepcopy(source.written)
+    for (*parents, key), found in _written_out(source):
+        section = written
+        for parent in parents:
+            section = section[str(parent)]
+        section[str(key)] = credentials.pattern_for(found).sub(credentials.HIDDEN, section[str(key)])
+    return written
+
+
+def warn_of_credentials(sources: Iterable[Source]) -> Iterator[Fault]:
+    advice = "a credential is written out here, where git would keep it. Read it with ${NAME} or ${file:PATH}."
+    return (source.fault(advice, *path) for source in sources for path, _ in _written_out(source))
+
+
+def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:
+    places: dict[KeyPath, set[str]] = {}
+    for kind in ("http", "sql"):
+        if section := source.written.get(kind):
+            places[kind, "url"] = credentials.in_url(_with_defaults(section["url"]))
+            for name, value in section.get("headers", {}).items():
+                places[kind, "headers", name] = credentials.in_headers({name: _with_defaults(value)})
+    for path, found in places.items():
+        text = source.at(*path).written
+        if literal := {secret for secret in found if secret in text}:
+            yield path, literal
+
+
+def _with_defaults(text: str) -> str:
+    """A default is written in the file, whether or not it is used today."""
+    return VARIABLE.sub(lambda variable: variable["default"] or _FILLED_IN, text)

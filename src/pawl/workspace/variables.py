@@ -1,0 +1,60 @@
+"""`${NAME}` and `${file:PATH}`: values that come from outside a workspace's files."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pawl.workspace.credentials import names_a_credential
+
+VARIABLE = re.compile(
+    r"\$(?P<escaped>\$?)\{(?:file:(?!-)(?P<file>[^}]*)|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?)\}"
+)
+MAX_FILE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """A value that was filled in."""
+
+    reference: str
+    """How to speak of it without showing it."""
+    value: str = field(repr=False)
+    is_credential: bool
+
+
+class Unset(Exception):
+    """The message names what is missing, and the remedy."""
+
+
+def supply(variable: re.Match[str], root: Path) -> Supplied:
+    """Raises `Unset`."""
+    if variable["file"] is not None:
+        return Supplied(variable[0], _read(root, variable["file"].strip()), is_credential=True)
+    name, default = variable["name"], variable["default"]
+    if default is None and name not in os.environ:
+        raise Unset(f"the environment variable {name} is not set. Set it, or give a default like ${{{name}:-value}}.")
+    return Supplied(f"${{{name}}}", os.environ.get(name) or default or "", names_a_credential(name))
+
+
+def decode(data: bytes) -> str:
+    """As editors and shells save text. Raises `UnicodeDecodeError`."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def _read(root: Path, name: str) -> str:
+    try:
+        if not (root / name).is_file():  # opening a pipe would block
+            raise Unset(f"there is no file {name}. Create it. Paths start at the workspace.")
+        with (root / name).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise Unset(f"the file {name} is larger than {MAX_FILE_BYTES // 1024} KiB. Put only the credential in it.")
+        text = decode(data).rstrip("\r\n")
+    except OSError as error:
+        raise Unset(f"the file {name} cannot be read: {error.strerror}. Check its permissions.") from None
+    except UnicodeDecodeError:
+        raise Unset(f"the file {name} is not text. Save it as UTF-8.") from None
+    if not text:
+        raise Unset(f"the file {name} is empty. Put the credential in it.")
+    return text
