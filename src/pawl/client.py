@@ -21,10 +21,12 @@ _RECONNECTS = 20
 class ApiError(Exception):
     """The server refused the request, or could not be reached, in which case `status` is None."""
 
-    def __init__(self, status: int | None, detail: str) -> None:
+    def __init__(self, status: int | None, detail: str, retry_after: int | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.detail = detail
+        self.retry_after = retry_after
+        """The seconds that the server asked to be given, with a 429 or a 503."""
 
 
 class Client:
@@ -79,7 +81,13 @@ class Client:
         """Until the run ends or, unless `for_people`, needs a person. Raises `TimeoutError`."""
         deadline, pause = time.monotonic() + timeout, 0.02
         while True:
-            run = self.get_run(run_id)
+            try:
+                run = self.get_run(run_id)
+            except ApiError as error:
+                if error.status != 429 or not error.retry_after or time.monotonic() + error.retry_after > deadline:
+                    raise
+                time.sleep(error.retry_after)
+                continue
             if run.status in ENDED or not (for_people or run.status in ("queued", "running")):
                 return run
             if time.monotonic() >= deadline:
@@ -120,6 +128,12 @@ class Client:
 
     def reply(self, run_id: str, text: str) -> RunView:
         return RunView(**self._send("POST", _path("runs", run_id, "reply"), json={"text": text}))
+
+    def reveal(self, run_id: str, tokens: Sequence[str] | None = None, reason: str = "") -> dict[str, Any]:
+        """The values behind a run's tokens, by default all that the caller may see. It is recorded in the audit log."""
+        body = {"tokens": tokens, "reason": reason}
+        values: dict[str, Any] = self._send("POST", _path("runs", run_id, "reveal"), json=body)["values"]
+        return values
 
     def approvals(
         self, *, status: ApprovalStatus | None = "pending", run_id: str | None = None
@@ -174,4 +188,6 @@ def _check(response: httpx2.Response) -> None:
     if not response.is_success:
         response.read()
         is_problem = response.headers.get("content-type") == "application/problem+json"
-        raise ApiError(response.status_code, response.json()["detail"] if is_problem else response.reason_phrase)
+        detail = response.json()["detail"] if is_problem else response.reason_phrase
+        wait = response.headers.get("retry-after", "")
+        raise ApiError(response.status_code, detail, int(wait) if wait.isdecimal() else None)

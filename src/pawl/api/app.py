@@ -10,13 +10,29 @@ from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
 import pawl
-from pawl.api import approvals, audit, control, events, keys, problems, retention, runs, search, switches, webhooks
+from pawl.api import (
+    approvals,
+    audit,
+    control,
+    events,
+    keys,
+    problems,
+    quotas,
+    retention,
+    runs,
+    search,
+    switches,
+    users,
+    webhooks,
+)
+from pawl.api.bodies import BodyLimits
 from pawl.api.dependencies import Served
+from pawl.api.door import Door, is_stop
 from pawl.domain.errors import Unavailable
 from pawl.operations.serving import check_ready
 from pawl.system import System
 
-_ROUTERS = (runs, events, control, approvals, switches, audit, search, retention, webhooks, keys)
+_ROUTERS = (runs, events, control, approvals, switches, audit, search, retention, webhooks, keys, users, quotas)
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
 _open = APIRouter(tags=["Health"])
@@ -35,8 +51,12 @@ def create_app(system: System) -> FastAPI:
     app.state.system = system
     app.state.draining = app.state.closing = False
     problems.install(app)
+    app.add_middleware(BodyLimits)
+    app.add_middleware(Door)  # the last to be added is the first to be asked
     for module in _ROUTERS:
-        app.include_router(module.router, prefix="/v1", responses=problems.documented(401, 422, 503))
+        app.include_router(
+            module.router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503)
+        )
     app.include_router(_open)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
     generate = app.openapi
@@ -45,6 +65,9 @@ def create_app(system: System) -> FastAPI:
     def openapi() -> dict[str, Any]:
         document = generate()
         document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        for path, operations in document["paths"].items():
+            for method in (method for method in operations if is_stop(method, path)):
+                del operations[method]["responses"]["429"]
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]

@@ -3,15 +3,13 @@
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPAuthorizationCredentials
 from pydantic import BaseModel, ConfigDict
 
-from pawl.domain.errors import Unauthenticated
+from pawl.api.door import admit, bearer, secret_of
 from pawl.domain.users import User
 from pawl.operations.inputs import MAX_PAGE
 from pawl.system import System
-
-_bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`.")
 
 
 class Body(BaseModel):
@@ -25,18 +23,17 @@ async def _system(request: Request) -> System:
     return system
 
 
-async def _secret(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
-    if credentials is None:
-        raise Unauthenticated("Send the header Authorization: Bearer KEY. `pawl keys create` makes a key.")
-    return credentials.credentials
+async def _secret(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> str:
+    return secret_of(credentials)
 
 
 Served = Annotated[System, Depends(_system)]
 Secret = Annotated[str, Depends(_secret)]
 
 
-def _caller(system: Served, secret: Secret) -> User:
-    return system.gateway.authenticate(secret)
+async def _caller(request: Request, _: Secret) -> User:
+    """The secret is asked for so that OpenAPI says that the route needs one."""
+    return await admit(request)
 
 
 Caller = Annotated[User, Depends(_caller)]

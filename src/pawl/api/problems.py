@@ -1,5 +1,6 @@
 """Every error leaves as an RFC 9457 problem document."""
 
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -10,8 +11,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.domain import errors
 from pawl.domain.values import storable
@@ -38,14 +37,20 @@ _DETAILS = {
     413: f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB. Send less.",
 }
 _MEANINGS = {
-    401: "No key, or one that is unknown or revoked",
+    400: "The body is not UTF-8, or is nested too deeply",
+    401: "No key or token, or one that is unknown, expired or revoked",
     403: "The key's roles do not permit this",
     404: "No such thing, or none that this key may see",
     409: "The thing is no longer in the state that the request assumes",
     410: "It has been erased",
+    413: "The body is too large",
     422: "The request is malformed or over a limit",
-    503: "The database is unavailable, and nothing was acknowledged",
+    429: "A quota is used up, and nothing was done",
+    503: "The database or the identity provider is unavailable, and nothing was acknowledged",
 }
+_RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait before trying again.", "schema": {"type": "integer"}}}
+_CREDENTIAL = re.compile(r"pawl_[0-9a-f]{16,}|eyJ[\w.-]{16,}")
+"""A key or a token that was sent in the wrong field, and that a message would quote into the caller's logs."""
 
 
 class Problem(BaseModel):
@@ -58,45 +63,29 @@ class Problem(BaseModel):
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+    headers = {status: {"headers": _RETRY_AFTER} for status in (429, 503)}
+    return {
+        status: {"description": _MEANINGS[status], "content": content, **headers.get(status, {})} for status in statuses
+    }
 
 
 def install(app: FastAPI) -> None:
-    app.add_middleware(_BodyLimit)
     for kind in (errors.PawlError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, handle)
 
 
-class _BodyLimit:
-    """Starlette's limit, which would answer in plain text, past every exception handler."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        replaced = False
-
-        async def replace(message: Message) -> None:
-            nonlocal replaced
-            if message.get("status") == 413:
-                replaced = True
-                await _problem(413, _DETAILS[413])(scope, receive, send)
-            elif not replaced:
-                await send(message)
-
-        await self._app(scope, receive, replace)
-
-
-def _handle(request: Request, error: Exception) -> JSONResponse:
+def handle(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
-        return _problem(422, _explain(request, error))
+        return problem(422, _explain(request, error))
     if isinstance(error, HTTPException):
-        return _problem(error.status_code, _DETAILS.get(error.status_code, error.detail), error.headers)
+        return problem(error.status_code, _DETAILS.get(error.status_code, error.detail), error.headers)
+    if isinstance(error, errors.OverQuota):
+        return problem(429, str(error), {"Retry-After": str(error.retry_after)})
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
     if status >= 500:
         log.error("request failed", path=request.url.path, error=type(error).__name__)
     expected = isinstance(error, errors.PawlError)
-    return _problem(status, str(error) if expected else "Pawl failed. The server's log says why.", _HEADERS.get(status))
+    return problem(status, str(error) if expected else "Pawl failed. The server's log says why.", _HEADERS.get(status))
 
 
 def _explain(request: Request, error: RequestValidationError) -> str:
@@ -110,6 +99,8 @@ def _explain(request: Request, error: RequestValidationError) -> str:
     return f"{'; '.join(described)}. See /docs."
 
 
-def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=storable(detail))
-    return JSONResponse(problem.model_dump(), status, headers, MEDIA_TYPE)
+def problem(status: int, detail: str | None = None, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    detail = _CREDENTIAL.sub("…", storable(detail or _DETAILS.get(status, "")))
+    return JSONResponse(
+        Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump(), status, headers, MEDIA_TYPE
+    )

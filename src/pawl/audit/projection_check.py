@@ -9,7 +9,7 @@ from pawl.audit.chain import Entry
 from pawl.audit.findings import LAST, Findings, shown
 from pawl.audit.projections import Row, admin_change, approval_row, run_row, search_terms
 from pawl.audit.verification import Chain
-from pawl.domain.admin_events import KeyCreated, admin_stream
+from pawl.domain.admin_events import KeyCreated, UserLinked, admin_stream
 from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import Run
@@ -69,7 +69,7 @@ class ProjectionCheck:
                 events.type == RunCreated.type,
             )
             self._compare(table, (table.c.tenant == self._tenant) & ~created, {})
-        for table in (tables.keys, tables.switches, tables.holds):
+        for table in (tables.keys, tables.subjects, tables.sign_ins, tables.switches, tables.holds):
             self._compare(table, table.c.tenant == self._tenant, self._admin[table])
         self._compare(tables.users, tables.users.c.tenant == self._tenant, self._admin[tables.users])
 
@@ -81,7 +81,7 @@ class ProjectionCheck:
             return None
         event = entry.event()
         if chain.stream == self._admin_stream:
-            if isinstance(event, KeyCreated):
+            if isinstance(event, KeyCreated | UserLinked):
                 self._meet(event.user)
             if change := admin_change(entry, event):
                 rows, row_id = self._admin[change.table], change.row["id"]

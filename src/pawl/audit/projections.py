@@ -80,9 +80,22 @@ def admin_change(entry: Entry, event: Event) -> Change | None:
         case admin.KeyCreated():
             row: Row = {"id": event.key, "digest": event.key_digest, "tenant": entry.tenant, "actor": event.user.actor}
             row |= {"holder": event.user.model_dump_json(), "created_at": entry.time, "revoked_at": None}
-            return Change(tables.keys, row, new=True)
+            return Change(tables.keys, row | {"expires_at": event.expires_at and stamp(event.expires_at)}, new=True)
         case admin.KeyRevoked():
             return Change(tables.keys, {"id": event.key, "revoked_at": entry.time}, new=False)
+        case admin.UserLinked():
+            row = {"id": event.subject, "tenant": entry.tenant, "actor": event.user.actor}
+            return Change(tables.subjects, row, new=True)
+        case admin.UserSeen():
+            row = {"id": event.user.actor, "roles": spaced(list(event.user.roles)), "until": stamp(event.until)}
+            row |= {"tenant": entry.tenant, "blocked_at": None} if event.first else {}
+            return Change(tables.sign_ins, row, new=event.first)
+        case admin.UserForgotten():
+            return Change(tables.sign_ins, {"id": event.actor, "roles": spaced([]), "until": entry.time}, new=False)
+        case admin.UserBlocked():
+            return Change(tables.sign_ins, {"id": event.actor, "blocked_at": entry.time}, new=False)
+        case admin.UserUnblocked():
+            return Change(tables.sign_ins, {"id": event.actor, "blocked_at": None}, new=False)
         case admin.SwitchSet():
             row = {"id": event.switch, "tenant": entry.tenant, "scope": event.scope, "target": event.target}
             row |= {"mode": event.mode, "reason": event.reason, "set_by": event.by, "set_at": entry.time}

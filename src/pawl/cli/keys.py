@@ -17,6 +17,7 @@ def create(
     user: str,
     role: Annotated[list[str], typer.Option(help="user, approver, operator, auditor, admin, or one of your own.")],
     attribute: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For policy and bindings.")] = None,
+    expires: Annotated[str | None, typer.Option(help="Such as 12h, 1y or never. By default, 90d.")] = None,
     workspace: Folder = HERE,
     tenant: Tenant = None,
     as_json: AsJson = False,
@@ -25,18 +26,20 @@ def create(
     from pawl.cli import output
     from pawl.domain.errors import PawlError, suggest
     from pawl.gateway.access import BUILT_IN_ROLES
-    from pawl.operations.keys import create_key
+    from pawl.operations.keys import DEFAULT_LIFE, create_key
 
     if any("=" not in pair for pair in attribute or ()):
         raise typer.BadParameter("write it like department=finance.", param_hint="--attribute")
     attributes = dict(pair.split("=", 1) for pair in attribute or ())
     with acting(workspace, None, tenant, founding=True) as (system, admin):
-        key = create_key(system, admin, user, role, attributes)
+        key = create_key(system, admin, user, role, attributes, DEFAULT_LIFE if expires is None else expires)
         if as_json:
             output.emit(key)
         else:
             print(key.key, flush=True)
-            output.say(f"Made {key.id} for {key.user}. Keep the key: it cannot be shown again.", "dim", stderr=True)
+            life = f"until {key.expires_at:%Y-%m-%d %H:%M}Z" if key.expires_at else "until it is revoked"
+            made = f"Made {key.id} for {key.user}, good {life}"
+            output.say(f"{made}. Keep the key: it cannot be shown again.", "dim", stderr=True)
         with suppress(PawlError):
             for name in set(role).difference(BUILT_IN_ROLES):
                 if name not in system.workspace.roles:
@@ -56,8 +59,12 @@ def list_all(
         page = list_keys(system, admin, cursor, limit)
     if as_json:
         return output.emit(page)
-    rows = [(key.id, key.user, ", ".join(key.roles), key.created_at, key.revoked_at) for key in page.items]
-    return output.table(("key", "user", "roles", "made", "revoked"), rows, empty="No keys.", cursor=page.next)
+    rows = [
+        (key.id, key.user, ", ".join(key.roles), key.created_at, key.expires_at or "never", key.revoked_at)
+        for key in page.items
+    ]
+    headers = ("key", "user", "roles", "made", "expires", "revoked")
+    return output.table(headers, rows, empty="No keys.", cursor=page.next)
 
 
 @app.command()

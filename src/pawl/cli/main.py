@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 import pawl
-from pawl.cli import approvals, audit, backup, control, keys, retention, runs, search, stopping, webhooks, workspace
+from pawl.cli import (
+    approvals,
+    audit,
+    backup,
+    control,
+    keys,
+    quotas,
+    retention,
+    runs,
+    search,
+    stopping,
+    users,
+    webhooks,
+    workspace,
+)
 from pawl.domain.errors import PawlError
 
 app = typer.Typer(
@@ -50,10 +64,11 @@ def demo(
     raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes)) else 1)
 
 
-for commands in (workspace, runs, approvals, stopping, control, webhooks, backup):
+for commands in (workspace, runs, approvals, stopping, control, quotas, webhooks, backup):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(keys.app, name="keys")
+app.add_typer(users.app, name="users")
 audit.app.add_typer(search.app)
 audit.app.add_typer(retention.app)
 app.add_typer(audit.app, name="audit")

@@ -18,11 +18,52 @@ class KeyCreated(Event):
     key_digest: str
     user: User
     by: str
+    expires_at: datetime | None = None
 
 
 class KeyRevoked(Event):
     type = "key.revoked"
     key: str
+    by: str
+
+
+class UserLinked(Event):
+    """The identity provider's subject is this user from now on, whatever it is later called."""
+
+    type = "user.linked"
+    subject: str
+    """A digest."""
+    user: User
+
+
+class UserSeen(Event):
+    """The roles that a token brought: for the first time, changed, or due to lapse."""
+
+    type = "user.seen"
+    user: User
+    until: datetime
+    first: bool = False
+
+
+class UserForgotten(Event):
+    """The roles that their tokens brought no longer count."""
+
+    type = "user.forgotten"
+    actor: str
+    by: str
+
+
+class UserBlocked(Event):
+    type = "user.blocked"
+    actor: str
+    user: str
+    by: str
+
+
+class UserUnblocked(Event):
+    type = "user.unblocked"
+    actor: str
+    user: str
     by: str
 
 

@@ -13,7 +13,7 @@ class InvalidRequest(PawlError):
 
 
 class Unauthenticated(PawlError):
-    """No key, or one that is unknown or revoked."""
+    """No key or token, or one that is unknown, expired or revoked."""
 
 
 class Forbidden(PawlError):
@@ -32,8 +32,17 @@ class Conflict(PawlError):
     """The thing is no longer in the state that the request assumes."""
 
 
+class OverQuota(PawlError):
+    """A quota is used up. Nothing was done."""
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """In seconds."""
+
+
 class Unavailable(PawlError):
-    """The database cannot be read or written. Nothing was acknowledged; try again."""
+    """The database or the identity provider cannot be used. Nothing was acknowledged; try again."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,9 @@
 """Who is acting."""
 
+import re
+import unicodedata
+
+from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import Frozen
 
 DEFAULT_TENANT = "default"
@@ -9,6 +13,19 @@ LOCAL_PREFIX = "local:"
 
 KERNEL = "kernel"
 """The actor of the events that no person caused."""
+
+
+def person_id(name: str) -> str:
+    """The one form of a name, whether it comes with a key or a token.
+
+    One person must not become two, and approve their own run, by a change of case. Nor may two become one,
+    as they would if the Kelvin sign were lowered to a k.
+    """
+    if not (re.fullmatch(r"\S{1,128}", name) and name.isprintable() and unicodedata.is_normalized("NFC", name)):
+        raise InvalidRequest(f"{name[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.")
+    if name.lower().startswith(LOCAL_PREFIX):
+        raise InvalidRequest(f"Names that start with '{LOCAL_PREFIX}' are for users of the CLI. Choose another.")
+    return name.lower()
 
 
 class User(Frozen):

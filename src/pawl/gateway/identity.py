@@ -1,75 +1,109 @@
-"""Who a key belongs to, and which roles a user holds now."""
+"""Who a key or a token belongs to, and which roles a user holds now."""
 
 import secrets
+import threading
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
-from pawl.domain.values import digest, new_id, storable
+from pawl.domain.values import JsonObject, digest, stamp, storable
 from pawl.gateway.access import Access
+from pawl.gateway.actors import actor_for as actor_for
+from pawl.gateway.actors import find_actor as find_actor
+from pawl.gateway.claims import read_claims
+from pawl.gateway.sign_ins import sign_in
 from pawl.storage import tables
-from pawl.storage.database import Transaction
 from pawl.workspace.oidc import Oidc
 
-LOCAL_ROLES = ("admin",)
+if TYPE_CHECKING:
+    from pawl.gateway.provider import Provider
 
-_keys, _users = tables.keys.c, tables.users.c
-_ACTIVE = sa.select(_keys.holder).where(_keys.actor == sa.bindparam("actor"), _keys.revoked_at.is_(None))
+LOCAL_ROLES = ("admin",)
+KEY_PREFIX = "pawl_"
+
+_keys, _sign_ins = tables.keys.c, tables.sign_ins.c
+_ACTOR, _NOW = sa.bindparam("actor", type_=sa.Text), sa.bindparam("now", type_=sa.Text)
+_HELD = sa.union_all(
+    sa.select(_keys.holder, sa.null()).where(
+        _keys.actor == _ACTOR, _keys.revoked_at.is_(None), _keys.expires_at.is_(None) | (_keys.expires_at > _NOW)
+    ),
+    sa.select(sa.null(), _sign_ins.roles).where(
+        _sign_ins.id == _ACTOR, _sign_ins.blocked_at.is_(None), _sign_ins.until > _NOW
+    ),
+)
 
 
 def new_secret() -> str:
     """256 random bits, so that a fast hash is enough to keep it safe."""
-    return "pawl_" + secrets.token_hex(32)
-
-
-def actor_for(transaction: Transaction, tenant: str, user_id: str) -> str:
-    """The one opaque id of a user, however many keys they hold."""
-    transaction.upsert(tables.users, {"actor": new_id("usr"), "tenant": tenant, "user_id": user_id}, replace=False)
-    actor = find_actor(transaction.connection, tenant, user_id)
-    assert actor
-    return actor
-
-
-def find_actor(connection: sa.Connection, tenant: str, user_id: str) -> str | None:
-    actor: str | None = connection.scalar(
-        sa.select(_users.actor).where(_users.tenant == tenant, _users.user_id == user_id)
-    )
-    return actor
+    return KEY_PREFIX + secrets.token_hex(32)
 
 
 def known_tenants(connection: sa.Connection) -> set[str]:
     """The default one, and each that has a user."""
-    return {DEFAULT_TENANT, *connection.scalars(sa.select(_users.tenant).distinct())}
+    return {DEFAULT_TENANT, *connection.scalars(sa.select(tables.users.c.tenant).distinct())}
 
 
 class Identities:
     def __init__(self, journal: Journal, access: Access, oidc: Oidc | None, root: Path) -> None:
         self._journal = journal
         self._access = access
+        self._oidc = oidc
+        self._root = root
+        self._provider: Provider | None = None
+        self._building = threading.Lock()
+
+    @property
+    def provider(self) -> "Provider":
+        """Raises `Unauthenticated` without an `oidc` section, which is also how a faulty one arrives here."""
+        if self._oidc is None:
+            problem = "This is not a key, and pawl.yaml has no sound 'oidc' section for tokens"
+            raise Unauthenticated(f"{problem}. Ask an admin to run `pawl keys create`, or `pawl check`.")
+        with self._building:
+            if self._provider is None:
+                from pawl.gateway.provider import Provider
+
+                self._provider = Provider(self._oidc, self._root, self._journal.clock)
+            return self._provider
 
     def authenticate(self, secret: str) -> User:
+        """It may write, so it is never called inside a transaction."""
+        secret = storable(secret.strip())
+        if secret.startswith(KEY_PREFIX):
+            return self._expanded(self._holder(secret))
+        return self.user_for(self.provider.verify(secret, self.provider.settings.audience))
+
+    def user_for(self, claims: JsonObject) -> User:
+        """The user behind claims that `provider` has verified."""
+        return self._expanded(sign_in(self._journal, read_claims(self.provider.settings, claims)))
+
+    def _holder(self, secret: str) -> User:
+        query = sa.select(_keys.holder, _keys.expires_at, _keys.revoked_at).where(_keys.digest == digest(secret))
         with self._journal.database.read() as connection:
-            return _authenticate(connection, self._access, secret)
+            key = connection.execute(query).first()
+        if key is None or key.revoked_at:
+            raise Unauthenticated("This key is unknown or revoked. Ask an admin to run `pawl keys create`.")
+        if key.expires_at and key.expires_at <= stamp(self._journal.clock()):
+            raise Unauthenticated(
+                f"This key expired at {key.expires_at[:19]}Z. Ask an admin to run `pawl keys create`."
+            )
+        return User.model_validate_json(key.holder)
 
-
-def _authenticate(connection: sa.Connection, access: Access, secret: str) -> User:
-    query = sa.select(_keys.holder, _keys.revoked_at).where(_keys.digest == digest(storable(secret.strip())))
-    key = connection.execute(query).first()
-    if key is None or key.revoked_at:
-        raise Unauthenticated("This key is unknown or revoked. Ask an admin to run `pawl keys create`.")
-    user = User.model_validate_json(key.holder)
-    return user.model_copy(update={"roles": access.expand(user.tenant, user.roles)})
+    def _expanded(self, user: User) -> User:
+        return user.model_copy(update={"roles": self._access.expand(user.tenant, user.roles)})
 
 
 def roles_held(
     connection: sa.Connection, access: Access, tenant: str, actor: str, user_id: str, now: datetime
 ) -> tuple[str, ...]:
-    """Those of all the user's unrevoked keys."""
+    """Those of all the user's keys that are in force, and those that their newest token brought."""
     if user_id.startswith(LOCAL_PREFIX):
         return access.expand(tenant, LOCAL_ROLES)
-    holders = connection.scalars(_ACTIVE, {"actor": actor})
-    return access.expand(tenant, [role for holder in holders for role in User.model_validate_json(holder).roles])
+    roles: list[str] = []
+    for holder, recorded in connection.execute(_HELD, {"actor": actor, "now": stamp(now)}):
+        roles += User.model_validate_json(holder).roles if holder else recorded.split()
+    return access.expand(tenant, roles)

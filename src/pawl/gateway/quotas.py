@@ -1,25 +1,103 @@
 """Rate limits, concurrency and token budgets."""
 
+import math
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
+import sqlalchemy as sa
+
+from pawl.domain.errors import OverQuota
 from pawl.domain.run import Run
 from pawl.domain.users import User
+from pawl.gateway import meters
+from pawl.gateway.meters import Limit, Reading
 from pawl.storage.database import Transaction
-from pawl.workspace.quotas import Quota
+from pawl.workspace.quotas import MEASURES, Measure, Per, Quota, Rate
+
+DEFAULT_REQUESTS = Rate(30_000, 60)
+"""For each user, unless a quota says otherwise. It stops a runaway loop, and nothing that people do."""
+
+_NOUNS = {"requests": "requests", "runs": "new runs", "concurrent_runs": "unfinished runs", "tokens": "tokens"}
 
 
 class Quotas:
+    """Their locks come after admission's. Those for tokens come after the run's too; the others have no run yet."""
+
     def __init__(self, quotas: Sequence[Quota], clock: Callable[[], datetime]) -> None:
-        self._quotas = quotas
+        self._quotas = {measure: [quota for quota in quotas if getattr(quota, measure)] for measure in MEASURES}
         self._clock = clock
+        self._requests = meters.Requests()
+
+    def admit_request(self, user: User) -> None:
+        """Raises `OverQuota`. A request that is refused is not counted."""
+        if full := self._requests.take(self._limits_on(user, None, "requests"), self._clock().timestamp()):
+            raise _refusal(full)
 
     def admit_run(self, transaction: Transaction, user: User, agent: str) -> None:
-        """Called before a run is created, in its transaction."""
+        """Called before a run is created, in its transaction. Raises `OverQuota`."""
+        rates = self._limits_on(user, agent, "runs")
+        exact = rates + self._limits_on(user, agent, "concurrent_runs")
+        meters.lock(transaction, exact)
+        if full := self._full(transaction, exact + self._limits_on(user, agent, "tokens")):
+            raise _refusal(full)
+        for limit in rates:
+            meters.add(transaction, limit, 1, self._clock())
 
     def charge(self, transaction: Transaction, run: Run, tokens: int) -> None:
         """Called in the transaction that records a model's turn."""
+        budgets = self._limits_on(run.user, run.created.agent, "tokens") if tokens > 0 else []
+        meters.lock(transaction, budgets)
+        for limit in budgets:
+            meters.add(transaction, limit, tokens, self._clock())
 
     def exhausted(self, transaction: Transaction, run: Run) -> str | None:
         """Asked before each request to a model. Words here end the run."""
-        return None
+        full = self._full(transaction, self._limits_on(run.user, run.created.agent, "tokens"))
+        return str(_refusal(full)) if full else None
+
+    def limits(self, tenant: str, per: Per, name: str, subject: str, measure: Measure) -> list[Limit]:
+        """Those of the narrowest entries, and of these the lowest for each window."""
+        covering = [quota for quota in self._quotas[measure] if quota.per == per and quota.covers(tenant, name)]
+        narrowest = max((quota.narrowness for quota in covering), default=None)
+        values = [getattr(quota, measure) for quota in covering if quota.narrowness == narrowest]
+        if (per, measure) == ("user", "requests"):
+            values = values or [DEFAULT_REQUESTS]
+        rates = sorted((value if isinstance(value, Rate) else Rate(value, 0) for value in values), reverse=True)
+        limits = (Limit(tenant, per, name, subject, measure, *rate) for rate in rates)
+        return list({limit.meter: limit for limit in limits}.values())
+
+    def read(self, connection: sa.Connection, limit: Limit) -> Reading:
+        if limit.measure == "requests":
+            return self._requests.read(limit, self._clock().timestamp())
+        return meters.read(connection, limit, self._clock())
+
+    def _limits_on(self, user: User, agent: str | None, measure: Measure) -> list[Limit]:
+        if not self._quotas[measure] and measure != "requests":
+            return []
+        tenant = user.tenant
+        return [
+            *self.limits(tenant, "user", user.id, user.actor, measure),
+            *(self.limits(tenant, "agent", agent, agent, measure) if agent else ()),
+            *self.limits(tenant, "tenant", tenant, tenant, measure),
+        ]
+
+    def _full(self, transaction: Transaction, limits: Sequence[Limit]) -> list[Reading]:
+        return [reading for limit in limits if (reading := self.read(transaction.connection, limit)).is_full]
+
+
+def window(seconds: float) -> str:
+    """As it would be written in pawl.yaml."""
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds % size == 0:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds:g}s"
+
+
+def _refusal(full: Sequence[Reading]) -> OverQuota:
+    """For the one that stays full longest, since an earlier retry would only meet that one."""
+    reading = max(full, key=lambda reading: reading.wait)
+    limit, wait = reading.limit, max(math.ceil(reading.wait), 1)
+    quota = f"The {limit.per} {limit.name} has reached the quota of {limit.amount:,} {_NOUNS[limit.measure]}"
+    if limit.measure == "concurrent_runs":
+        return OverQuota(f"{quota}. Try again when one has ended, or kill one.", wait)
+    return OverQuota(f"{quota} in {window(limit.seconds)}. Try again in {wait:,} s.", wait)

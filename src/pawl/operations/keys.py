@@ -2,22 +2,28 @@
 
 import getpass
 import os
+import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 from pawl.domain.admin_events import KeyCreated, KeyRevoked
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
-from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
+from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, digest, new_id
 from pawl.domain.views import Page
-from pawl.gateway.identity import LOCAL_ROLES, actor_for, find_actor, known_tenants, new_secret
+from pawl.gateway.actors import actor_for, find_actor
+from pawl.gateway.identity import KEY_PREFIX, LOCAL_ROLES, known_tenants, new_secret
 from pawl.operations import inputs
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System
+from pawl.workspace.fields import parse_duration
+
+DEFAULT_LIFE = "90d"
 
 _keys = tables.keys.c
 
@@ -29,6 +35,7 @@ class KeyView(Frozen):
     roles: list[str]
     attributes: dict[str, str]
     created_at: datetime
+    expires_at: datetime | None
     revoked_at: datetime | None
 
 
@@ -59,14 +66,16 @@ def require_tenant(system: System, tenant: str) -> None:
 
 
 def create_key(
-    system: System, caller: User, user_id: str, roles: Sequence[str], attributes: Mapping[str, str] | None = None
+    system: System,
+    caller: User,
+    user_id: str,
+    roles: Sequence[str],
+    attributes: Mapping[str, str] | None = None,
+    expires: str = DEFAULT_LIFE,
 ) -> NewKey:
     """A key in the caller's own tenant."""
     system.access.require(caller, "manage keys")
-    # One person must not become two, and approve their own run, by a change of case.
-    user_id = inputs.user_id(user_id).lower()
-    if user_id.startswith(LOCAL_PREFIX):
-        raise InvalidRequest(f"Names that start with '{LOCAL_PREFIX}' are for users of the CLI. Choose another.")
+    user_id, life = person_id(user_id), _life(expires)
     if not roles:
         raise InvalidRequest("A key needs at least one role, such as user.")
     checked_roles = tuple(sorted({inputs.name("role", role) for role in roles}))
@@ -76,11 +85,24 @@ def create_key(
     def create(transaction: Transaction) -> KeyView:
         actor = actor_for(transaction, caller.tenant, user_id)
         user = User(id=user_id, actor=actor, tenant=caller.tenant, roles=checked_roles, attributes=checked)
-        event = KeyCreated(key=key_id, key_digest=digest(secret), user=user, by=caller.id)
+        expires_at = system.journal.clock() + life if life else None
+        event = KeyCreated(key=key_id, key_digest=digest(secret), user=user, by=caller.id, expires_at=expires_at)
         system.gateway.administer(transaction, caller, event)
         return _find(transaction.connection, caller, key_id)
 
     return NewKey(**system.database.write(create).model_dump(), key=secret)
+
+
+def _life(expires: str) -> timedelta | None:
+    text = expires.strip().lower()
+    if text == "never":
+        return None
+    if years := re.fullmatch(r"([0-9]{1,2})\s*y", text):
+        text = f"{int(years[1]) * 365}d"
+    with suppress(ValueError):
+        if len(text) < 40 and text[-1:].isalpha():  # a bare 90 would be seconds
+            return timedelta(seconds=parse_duration(text))
+    raise InvalidRequest("That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never.")
 
 
 def revoke_key(system: System, caller: User, key_id: str) -> KeyView:
@@ -107,7 +129,7 @@ def list_keys(
 
 
 def _find(connection: sa.Connection, caller: User, key_id: str) -> KeyView:
-    if key_id.startswith("pawl_"):
+    if key_id.startswith(KEY_PREFIX):
         raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.")
     query = sa.select(tables.keys).where(_keys.id == inputs.known_id("key", key_id), _keys.tenant == caller.tenant)
     row = connection.execute(query).first()
@@ -125,5 +147,6 @@ def _view(row: Any) -> KeyView:
         roles=list(user.roles),
         attributes=user.attributes,
         created_at=row.created_at,
+        expires_at=row.expires_at,
         revoked_at=row.revoked_at,
     )

@@ -156,7 +156,44 @@ class KeyRow(_Row, table=True):
     holder: str = _column(Text)
     """The user as JSON, with the roles and attributes that this key carries."""
     created_at: str = _column(Key)
+    expires_at: str | None = _column(Key)
     revoked_at: str | None = _column(Key)
+
+
+class SubjectRow(_Row, table=True):
+    """Which user one of the identity provider's subjects is."""
+
+    __tablename__ = "subjects"
+
+    id: str = _column(Key, primary_key=True)
+    tenant: str = _column(Key)
+    actor: str = _column(Key)
+
+
+class SignInRow(_Row, table=True):
+    """What the identity provider last said of a user."""
+
+    __tablename__ = "sign_ins"
+
+    id: str = _column(Key, primary_key=True)
+    """The user's actor."""
+    tenant: str = _column(Key)
+    roles: str = _column(Key)
+    """Each between spaces."""
+    until: str = _column(Key)
+    blocked_at: str | None = _column(Key)
+    newest_token: str | None = _column(Key)
+    """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
+
+
+class UsageRow(_Row, table=True):
+    """Runs or tokens that count against a quota until the same moment. It outlives the erasure of those runs."""
+
+    __tablename__ = "usage"
+
+    meter: str = _column(Key, primary_key=True)
+    until: str = _column(Key, primary_key=True)
+    amount: int = _column(BigInteger)
 
 
 class SwitchRow(_Row, table=True):
@@ -238,6 +275,9 @@ runs: Table = metadata.tables["runs"]
 approvals: Table = metadata.tables["approvals"]
 users: Table = metadata.tables["users"]
 keys: Table = metadata.tables["keys"]
+subjects: Table = metadata.tables["subjects"]
+sign_ins: Table = metadata.tables["sign_ins"]
+usage: Table = metadata.tables["usage"]
 switches: Table = metadata.tables["switches"]
 tree: Table = metadata.tables["tree"]
 checkpoints: Table = metadata.tables["checkpoints"]

@@ -1,7 +1,71 @@
 """The `quotas` section of pawl.yaml."""
 
-from pawl.workspace.fields import Definition
+import re
+from contextlib import suppress
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+
+from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+
+from pawl.workspace.fields import Count, Definition, Lower, Misplaced, Names, Strings, parse_duration
+
+Per: TypeAlias = Literal["user", "agent", "tenant"]
+Measure: TypeAlias = Literal["requests", "runs", "concurrent_runs", "tokens"]
+
+MEASURES: tuple[Measure, ...] = ("requests", "runs", "concurrent_runs", "tokens")
+
+_UNITS = {"second": "s", "sec": "s", "minute": "m", "min": "m", "hour": "h", "day": "d"}
+
+
+class Rate(NamedTuple):
+    amount: int
+    seconds: float
+
+
+def parse_rate(value: Any) -> Rate:
+    """From `600/m`, `100/hour` or `5_000_000/30d`."""
+    if found := re.fullmatch(r"(\d[\d_,]{0,17})\s*/\s*(\S.*)", str(value).strip().lower()):
+        window = _UNITS.get(found[2], found[2])
+        with suppress(ValueError):
+            rate = Rate(int(re.sub("[_,]", "", found[1])), parse_duration("1" * window.isalpha() + window))
+            if rate.amount >= 1 and rate.seconds >= 1 and window[-1].isalpha():
+                return rate
+    raise ValueError(f"'{value}' is not a rate. Write it like 600/m, 100/h or 5000000/30d, from 1 and from 1s up.")
+
+
+PerWindow = Annotated[
+    Rate, PlainValidator(parse_rate), WithJsonSchema({"type": "string", "examples": ["600/m", "5000000/30d"]})
+]
 
 
 class Quota(Definition):
-    """A limit on how much is used."""
+    """Limits that each user, agent or tenant has to itself. For each measure, the narrowest entries apply."""
+
+    per: Annotated[Per, Lower]
+    names: Annotated[Strings, Field(min_length=1)] | None = None
+    """The users, agents or tenants that it is for. By default, all."""
+    tenants: Annotated[Names, Field(min_length=1)] | None = None
+    """The tenants in which it applies. By default, all."""
+    requests: PerWindow | None = None
+    """Requests to the HTTP API, other than those that stop something."""
+    runs: PerWindow | None = None
+    """Runs started."""
+    concurrent_runs: Count | None = None
+    """Runs that have not ended, those that wait for people included."""
+    tokens: PerWindow | None = None
+    """Models' input and output, summed."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if all(getattr(self, measure) is None for measure in MEASURES):
+            raise ValueError(f"this quota limits nothing. Add one of: {', '.join(MEASURES)}.")
+        if self.per == "agent" and self.requests:
+            raise Misplaced("the only requests made to an agent start runs. Limit those with 'runs'.", "requests")
+        return self
+
+    def covers(self, tenant: str, name: str) -> bool:
+        names = self.names and [each.lower() if self.per == "user" else each for each in self.names]
+        return (not names or name in names) and (not self.tenants or tenant in self.tenants)
+
+    @property
+    def narrowness(self) -> tuple[bool, bool]:
+        return bool(self.names), bool(self.tenants)

@@ -64,10 +64,23 @@ def upgrade() -> None:
         sa.Column("id", KEY, primary_key=True),
         *required(KEY, "digest", "tenant", "actor", "created_at"),
         *required(sa.Text, "holder"),
-        *optional(KEY, "revoked_at"),
+        *optional(KEY, "expires_at", "revoked_at"),
         sa.UniqueConstraint("digest", name="keys_digest"),
     )
     op.create_index("keys_by_actor", "keys", ["actor"])
+    op.create_table("subjects", sa.Column("id", KEY, primary_key=True), *required(KEY, "tenant", "actor"))
+    op.create_table(
+        "sign_ins",
+        sa.Column("id", KEY, primary_key=True),
+        *required(KEY, "tenant", "roles", "until"),
+        *optional(KEY, "blocked_at", "newest_token"),
+    )
+    op.create_table(
+        "usage",
+        sa.Column("meter", KEY, primary_key=True),
+        sa.Column("until", KEY, primary_key=True),
+        *required(sa.BigInteger, "amount"),
+    )
     op.create_table(
         "switches",
         sa.Column("id", KEY, primary_key=True),

@@ -1,0 +1,76 @@
+"""Limits on a body's size, depth and numbers, which hold before any parser sees it."""
+
+import math
+import re
+from array import array
+from itertools import accumulate
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from pawl.api.problems import MAX_BODY_BYTES, problem
+from pawl.domain.values import MAX_DEPTH
+
+_MAX_DIGITS = 20
+"""Enough for any 64-bit integer."""
+_INLINE_BYTES = 2**16
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+_LONG_NUMBER = re.compile(rb"(?<![\d.])\d{%d}" % (_MAX_DIGITS + 1))
+_LARGE_EXPONENT = re.compile(rb"(?<![\d.])\d++(?:\.\d++)?[eE]\+?\d{3,}")
+
+
+class BodyLimits:
+    """Starlette's limit on size would answer in plain text, past every exception handler."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._limited = RequestBodyLimitMiddleware(self._check, MAX_BODY_BYTES)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        replaced = False
+
+        async def replace(message: Message) -> None:
+            nonlocal replaced
+            if message.get("status") == 413:
+                replaced = True
+                await problem(413)(scope, receive, send)
+            elif not replaced:
+                await send(message)
+
+        await self._limited(scope, receive, replace)
+
+    async def _check(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or "json" not in Request(scope).headers.get("content-type", "").lower():
+            return await self._app(scope, receive, send)
+        try:
+            body = await Request(scope, receive).body()
+        except ClientDisconnect:
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        refusal = _refusal(body) if len(body) < _INLINE_BYTES else await run_in_threadpool(_refusal, body)
+        return await (refusal or self._app)(scope, replay, send)
+
+
+def _refusal(body: bytes) -> JSONResponse | None:
+    """In linear time. What is merely malformed is left for the parser to explain."""
+    outside_strings = b" ".join(body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    depths = accumulate(array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS)))
+    if b"\0" in body or MAX_DEPTH + 1 in depths:  # NULs mean UTF-16 or UTF-32, which would parse, unchecked
+        return problem(400)
+    if (
+        b"NaN" in outside_strings
+        or b"Infinity" in outside_strings
+        or _LONG_NUMBER.search(outside_strings)
+        or any(math.isinf(float(number)) for number in _LARGE_EXPONENT.findall(outside_strings))
+    ):
+        return problem(422, f"A number is not finite, or has more than {_MAX_DIGITS} digits. Send it as a string.")
+    return None

@@ -1,0 +1,61 @@
+"""Who is calling, and whether they may just now. Both are settled before a byte of the body is read."""
+
+import re
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from pawl.api import problems
+from pawl.domain.errors import PawlError, Unauthenticated
+from pawl.domain.users import User
+
+bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")
+
+_STOPS = re.compile(r"POST /v1/(runs/[^/]+/(pause|kill)|switches|users/block)|DELETE /v1/keys/[^/]+")
+
+
+def is_stop(method: str, path: str) -> bool:
+    """Stopping is never rate limited: it is needed most when something is running away."""
+    return bool(_STOPS.fullmatch(f"{method.upper()} {path}"))
+
+
+def secret_of(credentials: HTTPAuthorizationCredentials | None) -> str:
+    if credentials is None:
+        raise Unauthenticated("Send the header Authorization: Bearer KEY. `pawl keys create` makes a key.")
+    return credentials.credentials
+
+
+async def admit(request: Request) -> User:
+    """A request is authenticated and counted once, however often this is called."""
+    if not hasattr(request.state, "caller"):
+        gateway = request.app.state.system.gateway
+        user = await run_in_threadpool(gateway.authenticate, secret_of(await bearer(request)))
+        if not is_stop(request.method, _path(request.scope)):
+            gateway.quotas.admit_request(user)
+        request.state.caller = user
+    caller: User = request.state.caller
+    return caller
+
+
+class Door:
+    """FastAPI parses a body before it runs a route's dependencies, so those would come too late."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope["type"] == "http" and _path(scope).startswith("/v1/"):
+            request = Request(scope)
+            try:
+                await admit(request)
+            except PawlError as error:
+                answer = problems.handle(request, error)
+        await answer(scope, receive, send)
+
+
+def _path(scope: Scope) -> str:
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    return path

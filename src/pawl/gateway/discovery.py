@@ -1,0 +1,99 @@
+"""Fetching what an identity provider publishes: its endpoints and its signing keys.
+
+Requests go straight to a transport. A client would add redirects and proxies from the environment.
+"""
+
+import asyncio
+import json
+import ssl
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+from joserfc.errors import JoseError
+from joserfc.jwk import JWKRegistry, Key, RSAKey
+
+from pawl.domain.errors import Unavailable
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.oidc import Oidc, is_protected
+
+FETCH_SECONDS = 5.0
+
+_MAX_BYTES = 2**19
+_MAX_KEYS = 64
+_MIN_RSA_BITS = 2048
+_HEADERS = {"accept": "application/json", "accept-encoding": "identity", "user-agent": "Pawl"}
+
+
+@dataclass(frozen=True)
+class Published:
+    metadata: JsonObject
+    keys: tuple[Key, ...]
+
+
+def unusable(cause: str) -> Unavailable:
+    """Anyone may be shown this, so it quotes neither an address nor an answer."""
+    return Unavailable(f"Tokens cannot be checked now, though keys still work. The identity provider {cause}")
+
+
+async def discover(settings: Oidc, root: Path) -> Published:
+    """Raises `Unavailable`."""
+    try:
+        trust = trust_for(settings, root)
+        async with asyncio.timeout(FETCH_SECONDS), httpx2.AsyncHTTPTransport(verify=trust) as transport:
+            metadata = await _get(transport, settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
+            if metadata.get("issuer") != settings.issuer:
+                raise unusable("calls itself by another name. Copy oidc.issuer exactly, with any final slash.")
+            listed = (await _get(transport, endpoint(settings, metadata, "jwks_uri"))).get("keys")
+    except TimeoutError:
+        raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise unusable("has a certificate that is not trusted. A private CA goes in oidc.ca_file.") from None
+        raise unusable(f"cannot be reached ({type(error).__name__}). Check that it is up, and oidc.issuer.") from None
+    if not isinstance(listed, list):
+        raise unusable("lists no keys at its jwks_uri. Check its configuration.")
+    return Published(metadata, tuple(key for key in map(_signing_key, listed[:_MAX_KEYS]) if key))
+
+
+def endpoint(settings: Oidc, metadata: JsonObject, name: str) -> str:
+    """An address from discovery, if the workspace allows it. The provider alone cannot choose where Pawl connects."""
+    with suppress(TypeError, ValueError, httpx2.InvalidURL):
+        url = httpx2.URL(metadata.get(name, ""))
+        allowed = [httpx2.URL(settings.issuer), *(httpx2.URL(f"{url.scheme}://{host}") for host in settings.hosts)]
+        is_listed = any((url.scheme, url.netloc) == (other.scheme, other.netloc) for other in allowed)
+        if is_listed and url.scheme in ("http", "https") and is_protected(str(url)) and not url.userinfo:
+            return str(url)
+    raise unusable(f"has no {name} on its own origin. If it is on another host, with https, add that to oidc.hosts.")
+
+
+def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=root / settings.ca_file if settings.ca_file else None)
+    except OSError:
+        raise unusable("cannot be trusted without its CA. Point oidc.ca_file at a PEM file.") from None
+
+
+async def _get(transport: httpx2.AsyncHTTPTransport, url: str) -> JsonObject:
+    response, body = await transport.handle_async_request(httpx2.Request("GET", url, headers=_HEADERS)), b""
+    async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
+        if response.status_code != 200:
+            raise unusable(f"answered {response.status_code}. Check it, and oidc.issuer; no redirect is followed.")
+        async for piece in pieces:
+            body += piece
+            if len(body) > _MAX_BYTES:
+                raise unusable(f"sent more than {_MAX_BYTES // 1024} KiB. Check oidc.issuer.")
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(body), dict):
+            return document
+    raise unusable("did not answer with a JSON object. Check oidc.issuer.")
+
+
+def _signing_key(listed: Json) -> Key | None:
+    """One key that is odd must not cost the others. One whose secret is published proves nothing."""
+    if isinstance(listed, dict) and listed.get("use", "sig") == "sig" and not listed.keys() & {"k", "d"}:
+        with suppress(JoseError, ValueError, TypeError, KeyError):
+            key = JWKRegistry.import_key(listed)
+            return None if isinstance(key, RSAKey) and key.public_key.key_size < _MIN_RSA_BITS else key
+    return None

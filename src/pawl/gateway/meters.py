@@ -1,0 +1,121 @@
+"""Counting against one limit: requests in memory, runs and tokens in the database."""
+
+import math
+import threading
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import get_args
+
+import sqlalchemy as sa
+
+from pawl.domain.run import ENDED, Status
+from pawl.domain.values import stamp
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.workspace.quotas import Measure, Per
+
+POLL_SECONDS = 5.0
+"""Nobody knows when a run will end, so this is only when to ask again."""
+
+_SLICES = 60
+"""Use is kept in this many rows to a window, so it may count for a sixtieth longer, and never for less."""
+_SWEEP_SECONDS = 60
+_UNFINISHED = [status for status in get_args(Status) if status not in ENDED]
+
+_usage, _runs = tables.usage.c, tables.runs.c
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One measure of one user, agent or tenant."""
+
+    tenant: str
+    per: Per
+    name: str
+    subject: str
+    """The name or, for a user, the actor."""
+    measure: Measure
+    amount: int
+    seconds: float = 0
+
+    @property
+    def meter(self) -> str:
+        return f"{self.tenant} {self.per} {self.subject} {self.measure} {self.seconds:.0f}"
+
+
+@dataclass(frozen=True)
+class Reading:
+    limit: Limit
+    used: int
+    wait: float = 0
+    """Seconds until there is room, if nothing more is used."""
+
+    @property
+    def is_full(self) -> bool:
+        return self.used >= self.limit.amount
+
+
+def read(connection: sa.Connection, limit: Limit, now: datetime) -> Reading:
+    if limit.measure == "concurrent_runs":
+        whose = {"user": _runs.actor, "agent": _runs.agent, "tenant": _runs.tenant}[limit.per] == limit.subject
+        unfinished = sa.select(sa.func.count()).where(
+            _runs.tenant == limit.tenant, _runs.status.in_(_UNFINISHED), whose
+        )
+        return Reading(limit, connection.scalar(unfinished) or 0, POLL_SECONDS)
+    counting = sa.select(_usage.until, _usage.amount).where(_usage.meter == limit.meter, _usage.until > stamp(now))
+    slices = connection.execute(counting.order_by(_usage.until)).all()
+    used = left = sum(amount for _, amount in slices)
+    free_at = now
+    for until, amount in slices:
+        if left >= limit.amount:
+            left, free_at = left - amount, datetime.fromisoformat(until)
+    return Reading(limit, used, (free_at - now).total_seconds())
+
+
+def lock(transaction: Transaction, limits: Sequence[Limit]) -> None:
+    for meter in sorted(limit.meter for limit in limits):
+        transaction.lock(meter)
+
+
+def add(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> None:
+    """The caller holds the limit's lock."""
+    connection, width = transaction.connection, limit.seconds / _SLICES
+    until = stamp(datetime.fromtimestamp(math.ceil(now.timestamp() / width) * width + limit.seconds, UTC))
+    raised = sa.update(tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
+    if not connection.execute(raised).rowcount:
+        connection.execute(sa.delete(tables.usage).where(_usage.meter == limit.meter, _usage.until <= stamp(now)))
+        connection.execute(sa.insert(tables.usage).values(meter=limit.meter, until=until, amount=amount))
+
+
+class Requests:
+    """This process's recent requests. A commit for each would cost more than most of them do."""
+
+    def __init__(self) -> None:
+        self._counting: dict[str, deque[float]] = defaultdict(deque)
+        """For each meter, the moments at which its requests stop counting."""
+        self._swept_at = 0.0
+        self._lock = threading.Lock()
+
+    def take(self, limits: Sequence[Limit], now: float) -> list[Reading]:
+        """Count a request against all of `limits`, or else against none and return the full ones."""
+        with self._lock:
+            if abs(now - self._swept_at) > _SWEEP_SECONDS:
+                self._swept_at = now
+                for meter in [meter for meter, ends in self._counting.items() if not ends or ends[-1] <= now]:
+                    del self._counting[meter]
+            full = [reading for limit in limits if (reading := self._read(limit, now)).is_full]
+            for limit in () if full else limits:
+                self._counting[limit.meter].append(now + limit.seconds)
+            return full
+
+    def read(self, limit: Limit, now: float) -> Reading:
+        with self._lock:
+            return self._read(limit, now)
+
+    def _read(self, limit: Limit, now: float) -> Reading:
+        ends = self._counting[limit.meter]
+        while ends and ends[0] <= now:
+            ends.popleft()
+        return Reading(limit, len(ends), ends[0] - now if ends else 0)
