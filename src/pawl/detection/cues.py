@@ -18,7 +18,7 @@ _WORDS = {
     "ssn": "ssn|ss#|social security|社会安全|社安",
     OTHER: "order|ord|orderid|orderno|invoice|inv|po|sku|ref|reference|tracking|waybill|shipment|ticket|transaction"
     "|txn|trade|serial|s/n|part|batch|isbn|imei|ean|barcode|amount|total|balance|price|revenue|count|size|bytes"
-    "|timestamp|ts|time|created|updated|version|build|订单|訂單|单号|單號|运单|快递|发票|發票|流水|编号|序列号"
+    "|timestamp|ts|version|build|订单|訂單|单号|單號|运单|快递|发票|發票|流水|编号|序列号"
     "|货号|批次|工单|交易|合同|金额|总额|合计|余额|时间戳|版本",
 }
 _TOPICS = {word: topic for topic, words in _WORDS.items() for word in words.split("|")}

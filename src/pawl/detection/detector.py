@@ -19,7 +19,7 @@ from pawl.workspace.masking import Masking
 
 _MAX_LABEL = 64
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.
-_HARMLESS = re.compile(r"[A-Za-z_]{0,15}|[A-Za-z ]{0,11}|[0-9.-]{0,6}")
+_HARMLESS = re.compile(r"[A-Za-z_]{0,15}|[A-Za-z ]{0,11}|[0-9.-]{0,6}|20[0-9]{2}-[0-9]{2}-[0-9]{2}")
 _TWO_DIGITS = re.compile(r"[0-9][^0-9]{0,3}[0-9]")
 
 

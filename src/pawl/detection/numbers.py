@@ -18,6 +18,7 @@ _START = re.compile(
 )
 _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
+_USPS_TRACKING = re.compile(r"9[2-5][0-9]{2}(?: [0-9]{4}){4} [0-9]{2}(?![0-9/])")
 _CURRENCY_SIGNS = frozenset("$¥￥€£")
 _UNIT = re.compile(r" ?(?:元(?![旦月])|美元|(?:usd|cny|rmb|eur|dollars|yuan|bytes|ms)(?![a-z]))")
 
@@ -28,6 +29,9 @@ def find_numbers(lowered: str, label: str, regions: tuple[str, ...]) -> Iterator
     while match := _START.search(lowered, position):
         start = match.start()
         position = start + 1
+        if lowered[start] == "9" and (tracking := _USPS_TRACKING.match(lowered, start)):
+            position = tracking.end()
+            continue
         listed = 0 <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start)
         cue = last_cue if listed else cue_before(lowered, start, label)
         count = len(digits_of(match[1])) + 1
@@ -35,7 +39,8 @@ def find_numbers(lowered: str, label: str, regions: tuple[str, ...]) -> Iterator
             found = _read(lowered, start, count, cue, regions)
             if found and (start == last_end + 1 or _stands_alone(lowered, found, cue)):
                 yield found
-                position, last_end, last_cue = found.end, found.end, cue
+                position = last_end = found.end
+                last_cue = cue if cue.topic == found.kind else NO_CUE
 
 
 def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
@@ -44,14 +49,16 @@ def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...])
     if count >= 13:
         found = identifiers.read_resident_id(text, start, cue) or identifiers.read_card(text, start, cue)
     if not found and count >= 10:
-        found = phones.read_chinese(text, start, cue)
+        found = phones.read_mobile(text, start, cue)
     if not found and text[start] in "+(0":
         found = phones.read_international(text, start, cue)
     return (
         found
-        or phones.read_north_american(text, start, cue)
         or identifiers.read_ssn(text, start, cue)
-        or phones.read_national(text, start, cue, regions)
+        or phones.read_regional(text, start, cue, regions)
+        or phones.read_landline(text, start, cue)
+        or phones.read_north_american(text, start, cue)
+        or phones.read_announced(text, start, cue)
     )
 
 

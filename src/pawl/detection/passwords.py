@@ -26,16 +26,18 @@ _CURSOR = re.compile(r"(?:page|next|prev|previous|continuation|pagination|cursor
 _NAME_BACKWARDS = re.compile(r"[A-Za-z0-9_. -]*+")
 
 _ASSIGNMENT = re.compile(
-    r"""["'*\]]{0,2}[ \t]{0,8}+(?:(?P<sign>:=|=>|=(?!=)|:|>(?=[^<\s]{1,128}</))|(?<= )(?:is|was|to)[ :]"""
+    r"(?: (?:for|of|on) (?:[\w.@-]{1,40}+ ?){1,4}?(?=(?<= )is |:))?"  # 'password for the wiki is'
+    r"""["'*\]]{0,2}[ \t]{0,8}+(?:(?P<sign>:=|=>|=(?!=)|:|>(?=[^<\s]{1,128}</))|(?<= )(?:(?P<verb>is|was)|to)[ :]"""
     r"|(?P<chinese>(?:已经?)?(?:修?改|重置|设置?|更新)?[是为為成]:?|就是))?(?:\*\*(?= ))?[ \t]{0,8}+",
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r""""([^"\n]{0,512}+)"|'([^'\n]{0,512}+)'|[`“‘「]([^`”’」\n]{0,512}+)[`”’」]""")
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
 # Ends at the next parameter of a URL or a connection string, at a closing tag, or with the JSON string it is in.
-_BARE = re.compile(r"""(?:(?![&;,][\w.-]{1,32}=|</|"[,}\]:])[!-~\xa0À-ž])++""")
+_BARE = re.compile(r"""(?:(?![&;,][\w.-]{1,32}=|</|"[,}\]:])[!-~\0\xa0À-ž])++""")
+_COOKIES = re.compile(r"[\w.-]{1,64}+=[!#-&(-:<-~]*+(?:; ?[\w.-]{1,64}+=[!#-&(-:<-~]*+)*+")
 _PLACEHOLDER = re.compile(
-    r"[*x•.#_?\0-]*|\$\{.*|\$[A-Z_]+|\{\{.*|\{\w*\}|<[\w -]*>?|%s|(?:os\.|process\.env|self\.)\S*|[\w.]+\(\)?"
+    r"[*•.#_?\0-]*|x{3,}|\$\{.*|\$[A-Z_]+|\{\{.*|\{\w*\}|<[\w -]*>?|%s|(?:os\.|process\.env|self\.)\S*|[\w.]+\(\)"
     r"|(?i:null|none|nil|true|false|undefined|n/a|\[?redacted\]?|your[_-][a-z_-]+)|[{\[|>]-?|\[\]|\{\}"
 )
 _PROSE = re.compile(
@@ -47,6 +49,7 @@ _PROSE = re.compile(
     r"|case-sensitive|[0-9]{1,3}(?:-[0-9]{1,3})?"
 )
 _WORD = re.compile(r"[A-Za-z][a-z]*(?:[-'/][a-z]+)*|[A-Z]+")
+_CLAUSE_END = re.compile(r"(?! [A-Za-z])| (?:and|but|so) ")
 _MIXED = re.compile(r"[0-9]|[a-z][A-Z].{0,40}[a-z][A-Z]")
 
 
@@ -86,7 +89,7 @@ def find_passwords(text: str, lowered: str) -> Iterator[Finding]:
             position, value = quoted.start() + 1, quoted[0][1:-1]
             if scheme := _SCHEME.match(value):
                 position, value = position + scheme.end(), value[scheme.end() :]
-        elif bare := _BARE.match(text, position):
+        elif bare := (_COOKIES if name.endswith("cookie") else _BARE).match(text, position):
             value = _without_punctuation(bare[0])
         else:
             continue
@@ -109,7 +112,7 @@ def _is_opaque(value: str, name: str) -> bool:
 
 
 def _reads_as_secret(value: str, link: re.Match[str], *, quoted: bool) -> bool:
-    spoken = link["sign"] or link["chinese"] or link[0].strip().lower().startswith(("is", "was"))
+    spoken = link["sign"] or link["chinese"] or link["verb"]
     if not spoken:  # 'password hunter2', and not 'password reset' or 'password to continue'
         return len(value) >= 6 and " " not in value and bool(_MIXED.search(value)) and value[0] not in "(,:"
     if quoted or link["sign"] not in (None, ":"):
@@ -118,8 +121,7 @@ def _reads_as_secret(value: str, link: re.Match[str], *, quoted: bool) -> bool:
         return False
     if link["sign"] or link["chinese"] or not _WORD.fullmatch(value):
         return True
-    after = link.end() + len(value)
-    return len(value) >= 5 and not link.string[after + 1 : after + 2].isalpha()  # a word only if it ends the clause
+    return len(value) >= 5 and bool(_CLAUSE_END.match(link.string, link.end() + len(value)))
 
 
 def _without_punctuation(value: str) -> str:

@@ -1,7 +1,6 @@
 """Phone numbers. Each reader says whether one begins at `start`."""
 
 import re
-from collections.abc import Iterator
 
 from pawl.detection.cues import OTHER, Cue
 from pawl.detection.shapes import END, digits_of, shape
@@ -13,24 +12,29 @@ _CHINA = r"(?:(?:\((?:\+|00)?86\)|(?:\+|00)?86) ?)?"
 # A spreadsheet leaves .0 behind a number. Other decimals are amounts.
 _MOBILE = shape(
     rf"{_CHINA}(1[3-9](?:\d{{9}}|\d(?!\.\d{{8}}) \d{{4}} ?\d{{4}}|\d{{5}}[\s-]\d{{4}}|\d\d \d{{3}} \d{{4}}"
-    r"|\d\d \d{4} \d{3}|\d \d{3} \d{5}|(?: \d){9}))(?![0-9a-z]|\.(?!0(?!\d))\d{1,4}(?!\d))"
+    r"|\d\d \d{4} \d{3}|\d \d{3} \d{5}|\d(?:\s\d\d){4}|(?: \d){9}))(?![0-9a-z]|\.(?!0(?!\d))\d{1,4}(?!\d))"
 )
 _MOBILE_IN_ANY_GROUPS = shape(rf"{_CHINA}0?(1 ?[3-9](?: ?\d){{9}})(?!\d)")
 _LANDLINE = shape(rf"(?:86 (?=.{{3,4}}\D)0?|\(?0)(10|2\d|[3-9]\d\d)\)? ?(\d{{3,4}} ?\d{{4}}){_EXTENSION_OR_END}")
-_NORTH_AMERICAN = shape(
-    rf"(?:1 ?)?(\([2-9]\d\d\) ?|[2-9]\d\d ?)(\d{{3}})( ?)(\d{{4}})(?![.-]\d{{1,2}}(?!\d)){_EXTENSION_OR_END}"
+_NORTH_AMERICAN = shape(rf"(?:1 ?)?(\([2-9]\d\d\) ?|[2-9]\d\d ?)(\d{{3}})( ?)(\d{{4}})(?![.-]\d){_EXTENSION_OR_END}")
+_GROUP = shape(r"(?:\) ?| ?\(|[/+]| |\s?/\s?)?\+?(\d{1,17}+)")
+_NEIGHBOUR = re.compile(
+    r"(?<=[ (\xa0])(?:\d{4}-\d\d-\d\d|\d\d?/\d\d?/\d{4}"  # a date, or another phone number
+    r"|(?:1[-.])?\d{3}(?:\) ?|[-. ])\d{3}[-. ]\d{4}|0\d{2,3}(?:-|\) ?)\d{3,4}[- ]?\d{4})(?!\d)"
 )
-_GROUP = shape(r"(?:\) ?| ?\(|[/+]| |\s?/\s?)?\+?\d{1,17}+")
 _PREFIX = re.compile(r"\(?(?:\+[ \xa0]?\(?|00[ -]?)(?=[1-9])")
-_CLOSED = re.compile(_EXTENSION_OR_END + r"(?!:\d\d(?!\d)|,\d{3}(?!\d)|%)")
+_CLOSED = re.compile(_EXTENSION_OR_END + r"(?!:\d\d(?!\d)|,\d{3}(?!\d)|\.\d|%)")
+_VERSION = re.compile(r"(?<![0-9.])\d\d?\.\d\d?\.\d+\Z")
 _AMOUNT = re.compile(r"\d+\.\d{1,2}|\d{1,3}(?:\.\d{3})+|\d{1,3}(?: \d{3})* 000|\d+00000")
 _NOT_A_PHONE = shape(
-    rf"(?:(?:19|20)\d\d ?[01]\d ?[0-3]\d|\d\d?[./-]\d\d?[./-](?:19|20)\d\d|\d+\.\d\d?|\d{{1,3}}(?:\.\d{{1,3}}){{3}}){END}"
+    r"(?:(?:19|20)\d\d ?[01]\d ?[0-3]\d|\d\d?[./-]\d\d?[./-](?:19|20)\d\d"  # dates
+    rf"|\d+\.\d\d?|\d{{1,3}}(?:\.\d{{1,3}}){{3}}){END}"  # amounts and IP addresses
 )
-_MAX_DIGITS = 16
+_FEW_GROUPS = re.compile(r"(?:\D*+\d++){1,5}")
+_MIN_DIGITS, _MAX_DIGITS = 7, 16
 
 
-def read_chinese(text: str, start: int, cue: Cue) -> Finding | None:
+def read_mobile(text: str, start: int, cue: Cue) -> Finding | None:
     match = _MOBILE.match(text, start)
     if not match and cue.topic == "phone":
         match = _MOBILE_IN_ANY_GROUPS.match(text, start)
@@ -38,6 +42,10 @@ def read_chinese(text: str, start: int, cue: Cue) -> Finding | None:
         if cue.topic == OTHER and match[0].isdigit():
             return None
         return Finding(start, match.end(), "phone", "+86" + digits_of(match[1]))
+    return None
+
+
+def read_landline(text: str, start: int, cue: Cue) -> Finding | None:
     if cue.topic != OTHER and (match := _LANDLINE.match(text, start)) and _balanced(match[0]):
         number = "+86" + match[1] + digits_of(match[2])
         # The shape of 010-12345678 says enough. Digits alone must be a number that could be in service.
@@ -48,29 +56,29 @@ def read_chinese(text: str, start: int, cue: Cue) -> Finding | None:
 
 def read_north_american(text: str, start: int, cue: Cue) -> Finding | None:
     match = _NORTH_AMERICAN.match(text, start)
-    if not match or cue.topic == OTHER:
+    if not match or (cue.topic == OTHER and "(" not in match[0]):
         return None
     area, exchange, gap, line = match.groups()
     number = f"+1{digits_of(area)}{exchange}{line}"
     if area[0] == "(" or (gap in ("-", ".") and area[3:] == gap):
         found = True
     else:
-        found = (cue.topic == "phone" or (len(area) > 3 and "." not in area + gap)) and _parse(number)[1]
+        found = (cue.topic == "phone" or (len(area) > 3 and gap.isspace())) and _parse(number)[1]
     return Finding(start, match.end(), "phone", number) if found else None
 
 
 def read_international(text: str, start: int, cue: Cue) -> Finding | None:
     prefix = _PREFIX.match(text, start)
-    if not prefix:
+    if not prefix or _VERSION.search(text, max(0, start - 12), start):
         return None
     plus = "+" in prefix[0]
-    # After a letter or a digit, a plus is more often a sum or a version's build.
+    if not plus and cue.topic == OTHER:
+        return None
+    # After a letter or a digit, a plus is more often a sum.
     trusted = cue == _ANNOUNCED or (plus and not text[start - 1 : start].encode().isalnum() and cue.topic != OTHER)
     fallback = None
-    for end in _ends(text, prefix.end()):
+    for end in _ends(text, start, prefix.end()):
         written = text[prefix.end() : end]
-        if not _balanced(text[start:end]) or (not plus and cue.topic == OTHER):
-            continue
         if cue.topic != "phone" and _AMOUNT.fullmatch(written) and (len(written) < 11 or not written.isdigit()):
             continue
         number, valid = _parse("+" + digits_of(written.replace("(0)", "")))
@@ -81,36 +89,45 @@ def read_international(text: str, start: int, cue: Cue) -> Finding | None:
     return fallback
 
 
-def read_national(text: str, start: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
-    """A number of one of the regions, or any digits that are announced as a phone number."""
-    if cue.topic == OTHER or not (regions or cue == _ANNOUNCED) or _NOT_A_PHONE.match(text, start):
+def read_regional(text: str, start: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
+    if not regions or cue.topic == OTHER or _NOT_A_PHONE.match(text, start):
         return None
-    ends = [end for end in _ends(text, start) if _balanced(text[start:end])]
-    for end in ends:
+    for end in _ends(text, start, start):
         written = text[start:end]
+        if not _FEW_GROUPS.fullmatch(written):  # spares a table of small numbers the cost of parsing
+            continue
         if cue.topic == "phone" or written[0] == "0" or not (written.isdigit() or _AMOUNT.fullmatch(written)):
             for region in regions:
                 number, valid = _parse(digits_of(written), region, as_dialled=cue.topic != "phone")
                 if valid:
                     return Finding(start, end, "phone", number)
-    if ends and cue == _ANNOUNCED:
+    return None
+
+
+def read_announced(text: str, start: int, cue: Cue) -> Finding | None:
+    """Any digits that are said to be a phone number. Their country is unknown."""
+    if cue == _ANNOUNCED and not _NOT_A_PHONE.match(text, start) and (ends := _ends(text, start, start)):
         written = text[start : ends[0]]
         return Finding(start, ends[0], "phone", "+" * ("+" in written) + digits_of(written))
     return None
 
 
-def _ends(text: str, position: int) -> Iterator[int]:
-    """Where a number of seven digits or more could end, the longest first."""
+def _ends(text: str, start: int, position: int) -> list[int]:
+    """Where a number whose digits begin at `position` could end, the longest first."""
     ends: list[int] = []
     count = 0
     while (group := _GROUP.match(text, position)) and not (count and "+" in group[0]):
-        size = len(digits_of(group[0]))
-        if count + size > _MAX_DIGITS or (count >= 9 and _NOT_A_PHONE.match(text, group.end() - size) and size == 4):
+        count += len(group[1])
+        if count > _MAX_DIGITS or (ends and _begins_something_else(text, group.start(1))):
             break
-        count, position = count + size, group.end()
-        if count >= 7 and _CLOSED.match(text, position):
+        position = group.end()
+        if count >= _MIN_DIGITS and _CLOSED.match(text, position) and _balanced(text[start:position]):
             ends.append(position)
-    return reversed(ends)
+    return ends[::-1]
+
+
+def _begins_something_else(text: str, position: int) -> bool:
+    return bool(_NEIGHBOUR.match(text, position) or _MOBILE.match(text, position))
 
 
 def _balanced(written: str) -> bool:

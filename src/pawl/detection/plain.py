@@ -69,10 +69,7 @@ def _plainly(odd: str) -> str:
     if odd == "%20":
         return URL_SPACE
     if len(odd) > 1:
-        if odd[0] == "%":
-            decoded = unquote(odd)[0]
-        else:
-            decoded = chr(int(odd[2:], 16)) if odd[1] == "u" else _ESCAPES[odd[-1]]
+        decoded = _decode(odd)
         return _plainly(decoded) if _ODD.match(decoded) else decoded
     if odd.isdecimal():
         return str(int(odd))
@@ -80,3 +77,9 @@ def _plainly(odd: str) -> str:
         return "." if odd == "。" else "-"
     by_category = {"Cf": "", "Mn": "", "Zs": " ", "Pd": "-", "Cs": "\ufffd"}
     return by_category.get(unicodedata.category(odd), unicodedata.normalize("NFKC", odd))
+
+
+def _decode(escape: str) -> str:
+    if escape[0] == "%":
+        return unquote(escape)[0]
+    return chr(int(escape[2:], 16)) if escape[1] == "u" else _ESCAPES[escape[-1]]

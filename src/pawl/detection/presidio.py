@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 
 from pawl.domain.errors import PawlError
@@ -20,7 +21,7 @@ class Presidio:
 
     def __init__(self, settings: PresidioSettings, root: Path) -> None:
         try:
-            import spacy
+            spacy = import_module("spacy")
             from presidio_analyzer.nlp_engine import NerModelConfiguration, SpacyNlpEngine
             from presidio_analyzer.predefined_recognizers import SpacyRecognizer
         except ImportError as error:
