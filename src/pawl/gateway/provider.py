@@ -138,7 +138,7 @@ def _check_claims(claims: JsonObject, audiences: Collection[str], now: float) ->
     named = claims.get("aud")
     if not any(audience in (named if isinstance(named, list) else [named]) for audience in audiences):
         raise Unauthenticated(f"The token is for another audience. Get one for {' or '.join(audiences)}.")
-    times = claims.get("exp"), claims.get("iat"), claims.get("nbf", 0)
+    times = claims.get("exp", -1), claims.get("iat", -1), claims.get("nbf", 0)
     is_timed = all(type(time) in (int, float) and 0 <= time < _LAST_SECOND for time in times)
     if not (is_timed and isinstance(claims.get("sub"), str) and claims["sub"]):
         raise Unauthenticated("The token lacks a sound 'sub', 'iat' or 'exp'. Have the provider add them.")

@@ -1,0 +1,97 @@
+"""What is settled before a route runs: who is calling, their rate, and the shape of the body."""
+
+import json
+
+import pytest
+
+from pawl import ApiError
+from tests.support.model_server import call
+from tests.support.oidc_provider import DISCOVERY, Issuer, oidc_settings
+from tests.support.tool_server import reply
+
+TASK = {"agent": "support", "input": "Refund order 7."}
+JSON = {"Content-Type": "application/json"}
+
+
+def test_a_token_is_taken_like_a_key_until_its_user_is_blocked(api):
+    with Issuer() as issuer:
+        api.bench.settings["oidc"] = oidc_settings(issuer.url)
+        ann, root = {"Authorization": f"Bearer {issuer.token()}"}, api.headers("root", "admin")
+        issuer.on(DISCOVERY, reply({}, 502))
+        assert [api.send("GET", "/v1/me", by=by).status_code for by in (ann, root)] == [503, 200]
+        issuer.describe()
+        api.bench.pass_time(seconds=11)
+
+        assert api.send("GET", "/v1/me", by=ann).json()["id"] == "ann@corp.test"
+        assert [user["roles"] for user in api.send("GET", "/v1/users", by=root).json()["items"]] == [["user"]]
+        for verb, status in (("block", 401), ("unblock", 200)):
+            api.send("POST", f"/v1/users/{verb}", by=root, json={"user": "ann@corp.test"})
+            assert api.send("GET", "/v1/me", by=ann).status_code == status
+
+
+def test_over_the_rate_only_stopping_works_until_retry_after(api):
+    api.bench.settings["quotas"] = [{"per": "user", "requests": "2/h"}]
+    run, root = api.bench.run(call("refund", amount=500)), api.client("root", "admin")
+    headers = api.headers("root")
+    root.get_run(run.id)
+    assert api.send("GET", "/v1/quotas", by=headers).json()["items"][0]["used"] == 2
+    with pytest.raises(ApiError, match="2 requests in 1h") as refused:
+        root.wait(run.id)
+
+    assert (refused.value.status, api.send("GET", "/v1/me").status_code) == (429, 200)
+    assert [root.pause(run.id).status, root.kill(run.id).status] == ["paused", "killed"]
+    assert root.set_switch("tenant", "pause", "Incident.").mode == "pause"
+    assert api.send("DELETE", f"/v1/keys/{api.bench.key('ann').id}", by=headers).status_code == 200
+    api.bench.pass_time(seconds=refused.value.retry_after - 60)
+    assert api.send("GET", "/v1/me", by=headers).headers["content-type"] == "application/problem+json"
+    api.bench.pass_time(seconds=60)
+    assert root.get_run(run.id).status == "killed"
+
+
+def test_waiting_rides_out_a_rate_limit(api):
+    api.bench.settings["quotas"] = [{"per": "tenant", "requests": "1/s"}]
+    run, ann = api.bench.run(call("refund", amount=500)), api.client("ann")
+    ann.get_run(run.id)
+
+    assert ann.wait(run.id).status == "waiting_approval"
+
+
+def test_a_start_over_a_quota_is_429_as_openapi_says(api):
+    api.bench.settings["quotas"] = [{"per": "user", "concurrent_runs": 1}]
+    api.bench.run(call("refund", amount=500))
+    response = api.send("POST", "/v1/runs", json=TASK)
+    paths = api.send("GET", "/openapi.json").json()["paths"]
+    operations = [each for path in paths for each in paths[path].values() if path.startswith("/v1/")]
+
+    assert (response.status_code, response.headers["retry-after"]) == (429, "5")
+    assert "Retry-After" in paths["/v1/runs"]["post"]["responses"]["429"]["headers"]
+    unlimited = {each["operationId"] for each in operations if "429" not in each["responses"]}
+    assert unlimited == {"pause_run", "kill_run", "set_switch", "revoke_key", "block_user"}
+
+
+def test_a_stranger_learns_nothing_about_their_body(api):
+    for content in ("{", "[" * 999, "NaN", b"\xff", " " * (2**22 + 1)):
+        for by in ({}, {"Authorization": "Bearer wrong"}):
+            assert api.send("POST", "/v1/runs", by=by, content=content, headers=JSON).status_code == 401
+
+
+def test_depth_and_numbers_are_limited_but_not_inside_strings(api):
+    olga = api.headers("olga", "operator")
+
+    def status(output, encoding="utf-8"):
+        content = f'{{"output": {output}}}'.encode(encoding)
+        return api.send("POST", "/v1/runs/none/answer", by=olga, content=content, headers=JSON).status_code
+
+    text = json.dumps(['\\"' + "[" * 99 + "\\", "NaN 1e999 " + "9" * 99])
+    assert {status(fine) for fine in ("[" * 63 + "]" * 63, text, "9" * 20, "0." + "3" * 40, "1e308", "1e-999")} == {404}
+    assert {status("[" * 64 + "]" * 64), status('{"a":' * 99_999), status("NaN", "utf-16")} == {400}
+    assert {status(odd) for odd in ("NaN", "-Infinity", "1e999", "[-1.5E+400]", "9" * 21, "9" * 10**6)} == {422}
+    assert api.send("POST", "/v1/runs", content=iter([b" " * 2**20] * 5), headers=JSON).status_code == 413
+
+
+def test_a_refusal_does_not_repeat_a_key(api):
+    root, key = api.headers("root", "admin"), api.bench.key("ann").key
+    sound = {"user": "cy", "roles": ["user"]}
+    for change in ({"roles": key}, {"roles": [key]}, {key: 1}, {"attributes": {key: 1}}, {"expires": key}):
+        response = api.send("POST", "/v1/keys", by=root, json=sound | change)
+        assert (response.status_code, key[5:21] in response.text) == (422, False)
