@@ -73,7 +73,7 @@ def growth(detector: Detector) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2026)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--mistakes", action="store_true", help="list every miss and false alarm, and time nothing")
     options = parser.parse_args()
     detector = Detector(Masking(), Path())

@@ -49,6 +49,7 @@ DE88370400440532013000 DE893704004405320130001
 «ssn 536-90-4399», «ssn 536 90 4399». SSN: «ssn 536904399» social security number is «ssn 536904398»
 514-3098497-2277802 v7.18.8003+49954620 +955874604.34 9400 5201 9172 7944 5036 23
 any time «phone 13800138000», reference: «phone (415) 555-2671» «phone +49 30 901820» «phone 415-555-2671»
+8fd4e87b-0313-4074-8851-46199e2160d5 8fd4e87b-0313-4074-885a-075581234567
 000-12-3456 666-12-3456 536-00-4399 ORD-1-536-90-4399 536-90-4399-1
 key «secret pawl_{"ab12" * 16}». «secret whsec_{"Ab1+" * 8}» 用«secret sk-{"a1" * 16}»吧 «secret AKIA{"A2" * 8}»
 «secret eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2lnbmF0dXJl». task-management-for-large-teams sk-learn-is-a-library-here

@@ -19,6 +19,7 @@ _START = re.compile(
 _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
 _USPS_TRACKING = re.compile(r"9[2-5][0-9]{2}(?: [0-9]{4}){4} [0-9]{2}(?![0-9/])")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CURRENCY_SIGNS = frozenset("$¥￥€£")
 _UNIT = re.compile(r" ?(?:元(?![旦月])|美元|(?:usd|cny|rmb|eur|dollars|yuan|bytes|ms)(?![a-z]))")
 
@@ -69,6 +70,8 @@ def _stands_alone(text: str, found: Finding, cue: Cue) -> bool:
         return True
     before = text[start - 1 : start]
     if "a" <= before <= "z" or before in _CURRENCY_SIGNS or _UNIT.match(text, end):
+        return False
+    if before == "-" and _UUID.search(text, max(0, start - 24), start + 27):
         return False
     if before in (".", "-") and start > 1 and text[start - 2].isdigit():
         mobile = found.normal.startswith("+861") and end - start == 11
