@@ -92,7 +92,7 @@ def test_no_request_is_a_server_error(api):
                 for case, response in fuzz(api, session, operation, mode, things):
                     statuses.setdefault(operation.label, []).append(response.status_code)
                     if response.status_code >= 500:
-                        errors[operation.label] = ascii((case.path_parameters, case.query, case.headers, case.body))
+                        errors[operation.label] = ascii((case.path_parameters, case.query, case.body, response.text))
             if operation.method.upper() != "GET":
                 for switch in switches.list_switches(bench.system, bench.admin, limit=200).items:
                     switches.lift_switch(bench.system, bench.admin, switch.id)
