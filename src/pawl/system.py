@@ -14,7 +14,10 @@ from pawl.domain.values import utc_now
 from pawl.gateway.access import Access
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import Identities
+from pawl.gateway.ledger import Guards
 from pawl.gateway.quotas import Quotas
+from pawl.gateway.scanning import Scanner
+from pawl.gateway.vault_keys import KeyFile
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
 from pawl.storage.schema import open_database
@@ -40,8 +43,9 @@ class System:
         self.journal = Journal(self.database, clock)
         self.access = Access(self.settings.roles)
         identities = Identities(self.journal, self.access, self.settings.oidc, self.root)
-        quotas = Quotas(self.settings.quotas, clock)
-        self.gateway = Gateway(self.journal, self.access, identities, quotas, announcing=declares_webhooks(self.root))
+        scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
+        guards = Guards(self.access, Quotas(self.settings.quotas, clock), scanner, KeyFile(self.state / "keys"))
+        self.gateway = Gateway(self.journal, identities, guards, announcing=declares_webhooks(self.root))
 
     def __enter__(self) -> Self:
         return self
@@ -71,8 +75,10 @@ class System:
         from pawl.tools.toolbox import Toolbox
 
         workspace, kernel = self.workspace, self.kernel
+        scanner, keys = self.gateway.scanner, self.gateway.vault_keys()
+        scanner.detector()  # a missing word list has to stop the start, and not the first run
         models = ModelRuntime(workspace.settings.models, self.root)
-        outside = Outside(models, Toolbox(workspace.tools, workspace.functions, self.root))
+        outside = Outside(models, Toolbox(workspace.tools, workspace.functions, self.root), scanner, keys)
         dispatcher = Dispatcher(
             self.journal,
             lambda run_id: Driver(run_id, kernel, self.gateway, outside),

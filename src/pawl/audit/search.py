@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.domain.admin_events import AuditRead
+from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
@@ -56,6 +57,7 @@ class Criteria:
     """An event must meet all that are given."""
 
     tenant: str
+    clearance: Classification
     since: datetime | None = None
     until: datetime | None = None
     user: str | None = None
@@ -82,6 +84,7 @@ def find(database: Database, criteria: Criteria, before: Position | None = None)
 
 def _conditions(criteria: Criteria) -> Iterator[sa.ColumnElement[bool]]:
     yield _events.tenant == criteria.tenant
+    yield _runs.classification.is_(None) | _runs.classification.in_(up_to(criteria.clearance))
     if criteria.since:
         yield _events.time >= stamp(criteria.since)
     if criteria.until:

@@ -14,7 +14,7 @@ _RETIRED_KEY = "The signing key was rotated after this backup. Rotate it again, 
 
 @app.command()
 def backup(file: Path, workspace: Folder = HERE, as_json: AsJson = False) -> None:
-    """Copy the database and the signing key to one file."""
+    """Copy the database and its keys to one file."""
     from pawl.cli import output
     from pawl.operations.backup import make_backup
 
@@ -22,7 +22,7 @@ def backup(file: Path, workspace: Folder = HERE, as_json: AsJson = False) -> Non
         made = make_backup(system, file.absolute())
     if as_json:
         return output.emit(made)
-    return output.say(f"Wrote {made.bytes:,} bytes to {made.path}. It holds the signing key and is not encrypted.")
+    return output.say(f"Wrote {made.bytes:,} bytes to {made.path}. It holds the keys, and is not encrypted.")
 
 
 @app.command()

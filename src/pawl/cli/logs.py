@@ -2,22 +2,31 @@
 
 import logging
 import sys
+from collections.abc import Callable
 
 import structlog
 
 
-def configure_logs(level: str) -> None:
+def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
+    """Pawl logs no content. `redact` is for exceptions and for other people's code, which may quote some."""
+
+    def redacted(_logger: object, _method: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
+        plain = {name: value if isinstance(value, int | float | None) else str(value) for name, value in entry.items()}
+        return {name: redact(value) if isinstance(value, str) else value for name, value in plain.items()}
+
     stamps: list[structlog.typing.Processor] = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
     structlog.configure(
         processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
     # Plain tracebacks: the pretty ones print local variables, which hold keys and customers' data.
-    renderers: list[structlog.typing.Processor] = (
-        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
+    renderers: list[structlog.typing.Processor] = [
+        structlog.processors.format_exc_info,
+        redacted,
+        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
         if sys.stderr.isatty()
-        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    )
+        else structlog.processors.JSONRenderer(),
+    ]
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(

@@ -54,8 +54,8 @@ def acting(
     from pawl.operations.keys import local_user, require_tenant
     from pawl.system import System
 
-    configure_logs("WARNING")
     with System(workspace) as system:
+        configure_logs("WARNING", system.gateway.scanner.redact)
         if tenant is not None and not (key or founding):
             require_tenant(system, tenant)
         user = system.gateway.authenticate(key) if key else local_user(system, tenant or DEFAULT_TENANT)
@@ -69,6 +69,13 @@ def parse_json(text: str, option: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise typer.BadParameter(f"not JSON: {error}. Write it like '{{\"amount\": 80}}'.", param_hint=option) from None
+
+
+def decode_text(data: bytes, source: str, option: str) -> str:
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise typer.BadParameter(f"{source} is not UTF-8 text. Save it as UTF-8.", param_hint=option) from None
 
 
 def write_out(chunks: Iterable[bytes], path: Path | None) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, acting, decode_text
 
 if TYPE_CHECKING:
     from pawl.domain.users import User
@@ -42,7 +42,7 @@ def run(
     """
     from pawl.operations.runs import start_run
 
-    documents = [_read(path) for path in context or ()]
+    documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
     with acting(workspace, key, tenant) as (system, user):
         _watch(system, user, start_run(system, user, agent, task, context=documents, tools=tool).id, wait, as_json)
 
@@ -110,14 +110,6 @@ def agents(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_
         return output.emit(page)
     rows = [(agent.name, ", ".join(agent.tools), agent.description) for agent in page.items]
     return output.table(("agent", "tools", "description"), rows, empty="No agent is open to your roles.")
-
-
-def _read(path: Path) -> str:
-    data = path.read_bytes()
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise typer.BadParameter(f"{path} is not UTF-8 text. Save it as UTF-8.", param_hint="--context") from None
 
 
 def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: bool) -> None:

@@ -10,6 +10,7 @@ from pawl.domain.values import to_text
 from pawl.domain.views import ApprovalView, EventView, InFlight, RunView
 
 _MAX_CHARS = 400
+_NOT_CLEARED = "the run is {}, and none of your roles is cleared for that"
 _DECISIONS = {"allow": ("allowed", "green"), "approve": ("needs approval", "yellow"), "deny": ("denied", "red")}
 
 Line = tuple[str, str, str]
@@ -63,6 +64,12 @@ def _loop_lines(event: e.Event) -> list[Line]:
             return [("  evaluate", "; ".join(event.problems), "red")]
         case e.CallEvaluated():
             return [("  evaluate", "the call failed" if event.verdict == "error" else "done; it has no checks", "dim")]
+        case e.RunClassified():
+            return [("  policy", f"the run is now {event.classification}", "yellow")]
+        case e.ValuesRevealed():
+            return [("  reveal", f"{', '.join(event.tokens)} to {event.by or 'the tool'}. {event.reason}", "dim")]
+        case e.ValuesErased():
+            return [("erased", f"{', '.join(event.tokens)}, by {event.by}. {event.reason}", "dim")]
         case e.CallDoubted():
             return [("  evaluate", f"nobody knows whether {event.call} took effect", "red")]
     return []
@@ -105,6 +112,7 @@ def show_run(run: RunView) -> None:
         ("status", run.status),
         ("reason", None if run.reason in ("answered", "killed") else run.reason),
         ("why", run.detail),
+        ("withheld", _NOT_CLEARED.format(run.classification) if run.withheld else None),
         *(("so far", f"{call.tool}: {to_text(call.result)[:_MAX_CHARS]}") for call in results),
         *(("waiting", f"{call.call}: {call.tool} {to_text(call.arguments)}") for call in run.waiting_calls),
         *(("in flight", describe_request(request)) for request in run.in_flight),
@@ -138,6 +146,7 @@ def show_approval(approval: ApprovalView) -> None:
         ("asked by", f"{approval.requester}, through the agent {approval.agent}"),
         ("task", approval.input[:_MAX_CHARS]),
         ("call", f"{approval.tool} {to_text(approval.arguments)}"),
+        ("withheld", _NOT_CLEARED.format(approval.classification) if approval.withheld else None),
         ("why", approval.reason),
         *(("needs", need) for need in needs),
         *(("vote", f"{vote.by}: {vote.decision}. {vote.comment}") for vote in approval.votes),

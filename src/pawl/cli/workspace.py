@@ -105,6 +105,6 @@ def serve(
     from pawl.cli.logs import configure_logs
     from pawl.system import System
 
-    configure_logs("INFO")
     with System(workspace) as system:
+        configure_logs("INFO", system.gateway.scanner.redact)
         asyncio.run(server.serve(system, host, port))

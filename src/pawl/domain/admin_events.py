@@ -116,6 +116,25 @@ class SigningKeyRotated(Event):
     by: str
 
 
+class VaultKeyRotated(Event):
+    type = "vault.rotated"
+    current: str
+    by: str
+
+
+class VaultErased(Event):
+    """A person's values were looked for and destroyed. Each run that held some says which of its tokens they were."""
+
+    type = "vault.erased"
+    supplier: str | None = None
+    """Absent when they were chosen by value."""
+    values: int
+    runs: int
+    held: int
+    reason: str
+    by: str
+
+
 class BackupMade(Event):
     type = "backup.made"
     backup: str

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
+from pawl.domain.tokens import ALL_KINDS, Treatment
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, Json, JsonObject
@@ -27,6 +28,7 @@ Reason: TypeAlias = Literal[
     "unusable_replies",
     "model_error",
     "context_overflow",
+    "above_ceiling",
     "internal_error",
     "killed",
 ]
@@ -58,12 +60,18 @@ class RunCreated(Event):
     input: str
     context: tuple[str, ...] = ()
     conversation: str | None = None
+    conversation_key: str | None = None
+    """A keyed digest of the caller and the conversation's name, which may itself have been masked."""
     classification: Classification = "internal"
+    masking: dict[str, Treatment] = {}
     today: str
     """The date that the model is told."""
     idempotency_key: str | None = None
     """A digest of the caller's key, scoped to the caller."""
-    request_digest: str
+    request_digest: str | None = None
+
+    def treatment(self, kind: str) -> Treatment:
+        return self.masking.get(kind) or self.masking.get(ALL_KINDS, "mask")
 
 
 class RunPaused(Event):
@@ -97,6 +105,14 @@ class RunGuided(Event):
     text: str
 
 
+class RunClassified(Event):
+    """The run is about to see data of a higher class than before."""
+
+    type = "run.classified"
+    classification: Classification
+    call: str
+
+
 class RunEnded(Event):
     type = "run.ended"
     status: Literal["succeeded", "failed", "killed"]
@@ -112,6 +128,30 @@ class RunErased(Event):
 
     type = "run.erased"
     through: int
+    reason: str
+
+
+# Masked values
+
+
+class ValuesRevealed(Event):
+    """Recorded before the values are handed over."""
+
+    type = "values.revealed"
+    tokens: tuple[str, ...]
+    to: Literal["tool", "caller", "approver", "reader"]
+    call: str | None = None
+    by: str | None = None
+    """The person who saw them."""
+    reason: str = ""
+
+
+class ValuesErased(Event):
+    """These tokens restore nothing any more."""
+
+    type = "values.erased"
+    tokens: tuple[str, ...]
+    by: str
     reason: str
 
 
@@ -136,6 +176,8 @@ class StepThought(Event):
     turn: Turn
     calls: tuple[str, ...] = ()
     """Our ids for the turn's calls. A model's own ids repeat, so they are never used."""
+    written: tuple[str, ...] = ()
+    """The tokens of values that the model spelt out itself."""
     seconds: float
 
 
@@ -159,7 +201,7 @@ class StepCorrected(Event):
 
 
 class ModelReplaced(Event):
-    """The run's model has failed, and its fallback takes over."""
+    """The run's model has failed, or may not see what the run now holds, and a fallback takes over."""
 
     type = "model.replaced"
     model: str
@@ -202,6 +244,8 @@ class CallDecided(Event):
     tool_version: str | None = None
     arguments: JsonObject | None = None
     """As judged, where defaults or bindings made them differ from those last recorded."""
+    reveal: tuple[str, ...] = ()
+    """The arguments in which the tool would get real values for tokens."""
 
 
 class CallStarted(Event):

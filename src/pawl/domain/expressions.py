@@ -26,7 +26,7 @@ _TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "st
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|filter|map)\s*\(\s*(\w+)\s*,")
 _ZONED = re.compile(r"\.get(?:Date|Day\w+|FullYear|Hours|Minutes|Month|Seconds)\(\s*[^\s)]")
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
-_FIELDS = {"user": ("id", "tenant", "roles", "attributes"), "run": ("id", "steps", "tokens", "calls")}
+_FIELDS = {"user": ("id", "tenant", "roles", "attributes"), "run": ("id", "steps", "tokens", "calls", "classification")}
 _FIXED_FIELD = re.compile(rf"(?<![\w.])({'|'.join(_FIELDS)})\.(\w+)\b(?!\()")
 
 Scope: TypeAlias = cel.Context

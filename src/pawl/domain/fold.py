@@ -7,21 +7,31 @@ from typing import Any, TypeVar, get_type_hints
 from pawl.domain import events as e
 from pawl.domain.approvals import Approval
 from pawl.domain.run import Call, Run, Step, Verdict
+from pawl.domain.tokens import tokens_in
 from pawl.domain.tools import Outcome
+from pawl.domain.values import Json
 
 _Handler = TypeVar("_Handler", bound=Callable[[Run, Any, str], None])
 _HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
 
 
 def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
-    return Run(run_id, event, time, time, event.model, event.classification)
+    run = Run(run_id, event, time, time, event.model, event.classification)
+    _supply(run, event.user.actor, event.input, event.context, event.conversation)
+    return run
 
 
 def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     """Advance `run` by its next event, in place."""
     run.seq += 1
-    run.updated_at = time
-    _HANDLERS[type(event)](run, event, actor)
+    # Being read, or losing a value, is no activity of the run's, and must not put off its retention.
+    if isinstance(event, e.ValuesRevealed):
+        run.revealed |= {(actor, token): time for token in event.tokens}
+    elif isinstance(event, e.ValuesErased):
+        run.erased.update(event.tokens)
+    else:
+        run.updated_at = time
+        _HANDLERS[type(event)](run, event, actor)
 
 
 def _on(handler: _Handler) -> _Handler:
@@ -60,6 +70,12 @@ def _charge(run: Run, seconds: float) -> None:
     run.charged_until = run.updated_at
 
 
+def _supply(run: Run, actor: str, *content: Json) -> None:
+    """What a person types is escaped, so each token in it stands for a value that they gave."""
+    if tokens := tokens_in(content):
+        run.supplied.setdefault(actor, set()).update(tokens)
+
+
 def _approval(run: Run, approval_id: str) -> Approval:
     approval = run.approvals[approval_id]
     approval.changed = run.seq
@@ -92,11 +108,20 @@ def _released(run: Run, event: e.RunReleased, actor: str) -> None:
 @_on
 def _guided(run: Run, event: e.RunGuided, actor: str) -> None:
     run.notes.append(f"Guidance from an operator: {event.text}")
+    _supply(run, actor, event.text)
+
+
+@_on
+def _classified(run: Run, event: e.RunClassified, actor: str) -> None:
+    run.classification = event.classification
 
 
 @_on
 def _ended(run: Run, event: e.RunEnded, actor: str) -> None:
     run.ending = event
+    if event.reason == "taken_over":
+        _supply(run, actor, event.output)
+        run.written |= tokens_in(event.output)
     run.ended_thinking, run.ended_calling = run.thinking, tuple(run.calls_at("running"))
     for call in run.calls_at("ready", "approval", "question"):
         _settle(run, call, "abandoned")
@@ -118,6 +143,7 @@ def _observed(run: Run, event: e.StepObserved, actor: str) -> None:
 def _thought(run: Run, event: e.StepThought, actor: str) -> None:
     step, turn = run.steps[-1], event.turn
     step.turn = turn
+    run.written.update(event.written)
     step.calls = [
         _open(run, Call(call_id, step.number, proposal.tool, proposal.arguments, proposal.arguments))
         for call_id, proposal in zip(event.calls, turn.calls, strict=True)
@@ -176,6 +202,7 @@ def _added(run: Run, event: e.CallAdded, actor: str) -> None:
 @_on
 def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
+    call.reveal = event.reveal
     if event.arguments is not None:
         call.arguments = event.arguments
     if event.decision == "deny":
@@ -230,6 +257,7 @@ def _doubted(run: Run, event: e.CallDoubted, actor: str) -> None:
 @_on
 def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
     call = run.calls[event.call]
+    _supply(run, actor, event.comment, event.result)
     if event.resolution == "retry":
         call.stage, call.not_before = "ready", None  # still unsure, unless the new attempt succeeds
         return
@@ -246,6 +274,7 @@ def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
 def _supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.outcome = "finished", Outcome(status="ok", result=event.result)
+    _supply(run, actor, event.result)
     call.remark = "An operator supplied this result; the tool was not called."
     _lapse(run, call)
 
@@ -260,6 +289,7 @@ def _asked(run: Run, event: e.QuestionAsked, actor: str) -> None:
 def _answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
     call = run.calls[event.call]
     call.outcome = Outcome(status="ok", result=event.text)
+    _supply(run, actor, event.text)
     _settle(run, call, "ok")
 
 
@@ -284,12 +314,14 @@ def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
 @_on
 def _edited(run: Run, event: e.ApprovalEdited, actor: str) -> None:
     call = run.calls[_approval(run, event.approval).call]
+    _supply(run, actor, sorted(tokens_in(event.arguments) - tokens_in(call.arguments)))
     call.requested, call.edited = event.arguments, True
 
 
 @_on
 def _voted(run: Run, event: e.ApprovalVoted, actor: str) -> None:
     _approval(run, event.approval).votes[actor] = event
+    _supply(run, actor, event.comment)
 
 
 @_on

@@ -27,6 +27,7 @@ from pawl.domain.events import (
     StepFailed,
 )
 from pawl.domain.models import Turn
+from pawl.domain.tokens import Value, Values, parse_token, restore
 from pawl.domain.tools import Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -49,6 +50,7 @@ class Call:
     """The arguments from the model, or from the approver who edited them."""
     arguments: JsonObject
     """As they are sent: with defaults and bound arguments."""
+    reveal: tuple[str, ...] = ()
     stage: Stage = "ready"
     edited: bool = False
     approval: Approval | None = None
@@ -133,6 +135,14 @@ class Run:
     """Each tool's latest good result."""
     approvals: dict[str, Approval] = field(default_factory=dict)
 
+    supplied: dict[str, set[str]] = field(default_factory=dict)
+    """By actor: the tokens of the values that they typed."""
+    written: set[str] = field(default_factory=set)
+    """Those of the values that the model, or an operator answering in its place, spelt out."""
+    revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
+    """When each actor was last shown each token's value."""
+    erased: set[str] = field(default_factory=set)
+
     tokens: int = 0
     seconds: float = 0
     """Spent on models and tools."""
@@ -158,6 +168,29 @@ class Run:
     def halted(self) -> bool:
         """Nothing new may start."""
         return bool(self.ending or self.paused or self.held)
+
+    def is_open(self, token: str) -> bool:
+        """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
+        return token in self.written or self._passes(token)
+
+    def open_values(self, values: Values) -> Values:
+        return self.passed_values(values) | {token: values[token] for token in self.written if token in values}
+
+    def passed_values(self, values: Values) -> dict[str, Value]:
+        if "pass" not in self.created.masking.values():
+            return {}
+        return {token: value for token, value in values.items() if self._passes(token)}
+
+    def _passes(self, token: str) -> bool:
+        return self.created.treatment(parse_token(token)[0]) == "pass"
+
+    def shown_to_approver(self, approval: Approval, values: Values) -> JsonObject:
+        """A value wherever the tool would get one, and a token wherever it would get that."""
+        reveal, open_values = self.calls[approval.call].reveal, self.open_values(values)
+        return {
+            name: restore(argument, values if name in reveal else open_values)
+            for name, argument in approval.arguments.items()
+        }
 
     def calls_at(self, *stages: Stage) -> list[Call]:
         return [call for call in self.open_calls.values() if call.stage in stages]

@@ -52,6 +52,17 @@ class Schema:
         )
         return [describe(error) for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS)]
 
+    def masked_problems(self, real: Json, masked: Json) -> list[str]:
+        """Those of `real`, in words that repeat nothing but what `masked` shows."""
+        problems = self.problems(real)
+        if not problems or real == masked:
+            return problems
+        safe = self.problems(masked)
+        return [
+            problem if problem in safe else vague
+            for problem, vague in zip(problems, self.problems(real, quote=False), strict=True)
+        ]
+
 
 def unknown_keywords(schema: Json, path: tuple[str | int, ...] = ()) -> Iterator[tuple[str | int, ...]]:
     """The standard ignores them, so a misspelt `maximum` would silently admit any amount."""

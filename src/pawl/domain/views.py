@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from typing import Generic, Literal, Self, TypeVar
 
 from pawl.domain.approvals import Approval, ApprovalStatus, roles_asked
+from pawl.domain.classification import Classification
 from pawl.domain.events import Reason
 from pawl.domain.run import Call, Run, Status
 from pawl.domain.switches import Switch
@@ -95,6 +96,7 @@ class RunSummary(Frozen):
     """Why it ended."""
     agent: str
     user: str
+    classification: Classification
     steps: int
     tokens: int
     created_at: datetime
@@ -117,6 +119,8 @@ class RunView(RunSummary):
     waiting_calls: list[WaitingCall]
     doubts: list[Doubt]
     in_flight: list[InFlight]
+    withheld: bool = False
+    """The reader is not cleared for its class, so all that anyone wrote in it is left out."""
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -127,6 +131,7 @@ class RunView(RunSummary):
             reason=ending and ending.reason,
             agent=run.created.agent,
             user=run.user.id,
+            classification=run.classification,
             steps=len(run.steps),
             tokens=run.tokens,
             created_at=run.created_at,
@@ -146,6 +151,13 @@ class RunView(RunSummary):
             doubts=[Doubt.of(run, call) for call in run.calls_at("in_doubt")],
             in_flight=InFlight.all_of(run),
         )
+
+    def withhold(self) -> Self:
+        """Enough remains to stop the run."""
+        blank = dict.fromkeys(("conversation", "output", "progress", "question"))
+        doubts = [doubt.model_copy(update={"arguments": {}, "error": None}) for doubt in self.doubts]
+        rest = {"input": "", "detail": "", "waiting_calls": [], "doubts": doubts, "withheld": True}
+        return self.model_copy(update=blank | rest)
 
 
 def _progress(run: Run) -> Progress:
@@ -182,13 +194,16 @@ class ApprovalView(Frozen):
     input: str
     tool: str
     arguments: JsonObject
-    """Exactly what will be sent."""
+    """What will be sent. Only those who may decide see the values behind its tokens."""
     edited: bool
     reason: str
     requirements: list[RequirementView]
     votes: list[VoteView]
     created_at: datetime
     expires_at: datetime | None
+    classification: Classification
+    withheld: bool = False
+    """The reader is not cleared for the run's class, and so can neither read the call nor decide it."""
 
     @classmethod
     def of(cls, run: Run, approval: Approval) -> Self:
@@ -221,7 +236,12 @@ class ApprovalView(Frozen):
             ],
             created_at=approval.created_at,
             expires_at=approval.expires_at,
+            classification=run.classification,
         )
+
+    def withhold(self) -> Self:
+        votes = [vote.model_copy(update={"comment": ""}) for vote in self.votes]
+        return self.model_copy(update={"input": "", "arguments": {}, "votes": votes, "withheld": True})
 
 
 class EventView(Frozen):

@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias
 
 import casbin
 
+from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import Forbidden
+from pawl.domain.tokens import ALL_KINDS
 from pawl.domain.users import User
 from pawl.workspace.settings import Role
 
@@ -24,6 +26,9 @@ _GRANTS: dict[str, tuple[Permission, ...]] = {
 }
 # Not approver: whoever hands out keys should not be a vote by default.
 _ADMIN_INHERITS = ("user", "operator", "auditor")
+
+_PLAIN_ROLE = Role()
+_CLEARANCES: dict[str, Classification] = {"auditor": "restricted"}
 
 _MODEL = """
 [request_definition]
@@ -62,6 +67,30 @@ class Access:
         if not self.permits(user, permission):
             roles = " or ".join(role for role, granted in _GRANTS.items() if permission in granted)
             raise Forbidden(f"{user.id} may not {permission}. That takes the role {roles}.")
+
+    def clearance(self, user: User) -> Classification:
+        """The highest class that any of the user's roles may read."""
+        return highest(
+            self._definition(role, user.tenant).clearance or _CLEARANCES.get(role, "internal") for role in user.roles
+        )
+
+    def clears(self, user: User, classification: Classification) -> bool:
+        return not exceeds(classification, self.clearance(user))
+
+    def require_clearance(self, user: User, classification: Classification, subject: str) -> None:
+        if not self.clears(user, classification):
+            raise Forbidden(
+                f"{subject} is {classification}, and {user.id} is cleared for {self.clearance(user)} data only. "
+                "That takes a role with a higher 'clearance'."
+            )
+
+    def reveals(self, user: User, kind: str) -> bool:
+        """Whether a role of the user's is cleared to see masked values of this kind."""
+        return any({kind, ALL_KINDS}.intersection(self._definition(role, user.tenant).reveals) for role in user.roles)
+
+    def _definition(self, role: str, tenant: str) -> Role:
+        defined = self._roles.get(role)
+        return defined if defined and (defined.tenants is None or tenant in defined.tenants) else _PLAIN_ROLE
 
     def _ask_implied(self, role: str, tenant: str) -> list[str]:
         with _CASBIN:

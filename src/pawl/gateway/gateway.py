@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from pawl.audit.journal import Journal, RunLog
+from pawl.audit.journal import Journal
 from pawl.domain.events import Event, RunCreated
+from pawl.domain.tokens import map_texts
 from pawl.domain.users import User
-from pawl.gateway.access import Access
 from pawl.gateway.identity import Identities
-from pawl.gateway.ledger import Ledger
+from pawl.gateway.ledger import Guards, Ledger
+from pawl.gateway.masking import Masker
 from pawl.gateway.notices import calls_needing_operator, queue_notices
-from pawl.gateway.quotas import Quotas
+from pawl.gateway.vault import Vault
+from pawl.gateway.vault_keys import Keys
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot
@@ -22,15 +24,14 @@ _ADMISSION = "admission"
 
 
 class Gateway:
-    """Locks are taken in one order: admission, then runs by id, then a tenant's administrative stream."""
+    """Locks are taken in one order: admission, runs by id, a conversation, quotas, a tenant's own stream."""
 
-    def __init__(
-        self, journal: Journal, access: Access, identities: Identities, quotas: Quotas, *, announcing: bool = False
-    ) -> None:
+    def __init__(self, journal: Journal, identities: Identities, guards: Guards, *, announcing: bool = False) -> None:
         self.journal = journal
-        self.access = access
         self.identities = identities
-        self.quotas = quotas
+        self.access, self.quotas = guards.access, guards.quotas
+        self.scanner, self.key_file = guards.scanner, guards.key_file
+        self._guards = guards
         self._announcing = announcing
 
     def authenticate(self, secret: str) -> User:
@@ -45,17 +46,30 @@ class Gateway:
     ) -> T:
         """The same, as part of a larger transaction."""
         self.join_admissions(transaction)
+        seq = known and known.run.seq
         log = self.journal.open_run(transaction, run_id, known.log if known else None)
-        return self._through(transaction, log, work)
+        undisturbed = known and log.run is known.run and log.run.seq == seq
+        return self._through(
+            Ledger(transaction, log, self._guards, known.masker if known and undisturbed else None), work
+        )
 
     def create(self, transaction: Transaction, run_id: str, event: RunCreated, work: Callable[[Ledger], T]) -> T:
         self.join_admissions(transaction)
+        masker = Masker(self.scanner, Vault(transaction.connection, self.key_file, run_id), event)
+        masked = masker.mask_event(transaction, event, by_person=True)
         self.quotas.admit_run(transaction, event.user, event.agent)
-        return self._through(transaction, self.journal.create_run(transaction, run_id, event), work)
+        log = self.journal.create_run(transaction, run_id, masked)
+        return self._through(Ledger(transaction, log, self._guards), work)
 
     def administer(self, transaction: Transaction, user: User, event: Event) -> None:
-        """Record an administrative act, in the user's tenant."""
+        """Record an administrative act, in the user's tenant. What they typed with it is redacted."""
+        typed = {name: value for name, value in event if name in ("reason", "query")}
+        event = event.model_copy(update=map_texts(typed, self.scanner.redact))
         self.journal.append_admin(transaction, user.tenant, event, user.actor)
+
+    def vault_keys(self) -> Keys:
+        with self.journal.database.read() as connection:
+            return self.key_file.load(connection)
 
     @staticmethod
     def join_admissions(transaction: Transaction) -> None:
@@ -72,10 +86,10 @@ class Gateway:
             row = {"version": snapshot.version, "kind": snapshot.kind, "body": snapshot.body}
             transaction.upsert(tables.definitions, row, replace=False)
 
-    def _through(self, transaction: Transaction, log: RunLog, work: Callable[[Ledger], T]) -> T:
-        ledger, doubted = Ledger(transaction, log, self.access, self.quotas), calls_needing_operator(log.run)
+    def _through(self, ledger: Ledger, work: Callable[[Ledger], T]) -> T:
+        doubted = calls_needing_operator(ledger.run)
         result = work(ledger)
-        self.journal.save_run(transaction, log)
+        self.journal.save_run(ledger.transaction, ledger.log)
         if self._announcing:
             queue_notices(ledger, doubted)
         return result

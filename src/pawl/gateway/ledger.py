@@ -1,6 +1,7 @@
 """One run inside one transaction: the only way in which anything enters its stream."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
@@ -12,11 +13,17 @@ from pawl.domain.errors import PawlError
 from pawl.domain.events import Event, StepThought
 from pawl.domain.run import Run
 from pawl.domain.switches import Switch
+from pawl.domain.tokens import Values, restore, tokens_in
 from pawl.domain.users import KERNEL
-from pawl.domain.values import digest, storable
+from pawl.domain.values import Json, JsonObject, digest, storable
 from pawl.gateway.access import Access
+from pawl.gateway.entrances import content_of, with_redacted_reason
 from pawl.gateway.identity import roles_held
+from pawl.gateway.masking import Masker
 from pawl.gateway.quotas import Quotas
+from pawl.gateway.scanning import Scanner
+from pawl.gateway.vault import Vault
+from pawl.gateway.vault_keys import KeyFile
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 
@@ -27,15 +34,27 @@ def active_switches(connection: sa.Connection) -> list[Switch]:
     return [Switch(**row) for row in connection.execute(_ACTIVE_SWITCHES).mappings()]
 
 
+@dataclass(frozen=True)
+class Guards:
+    """What every ledger of a workspace shares."""
+
+    access: Access
+    quotas: Quotas
+    scanner: Scanner
+    key_file: KeyFile
+
+
 class Ledger:
     """What is read here cannot change before what is appended here is committed."""
 
-    def __init__(self, transaction: Transaction, log: RunLog, access: Access, quotas: Quotas) -> None:
+    def __init__(self, transaction: Transaction, log: RunLog, guards: Guards, masker: Masker | None = None) -> None:
+        """`masker` spares reading the vault again, and is only good while nobody else has written to the run."""
         self.transaction = transaction
         self.log = log
         self.appended: list[Event] = []
-        self._access = access
-        self._quotas = quotas
+        self.access = guards.access
+        self.masker = masker
+        self._guards = guards
 
     @property
     def run(self) -> Run:
@@ -54,6 +73,10 @@ class Ledger:
         self.log.epoch += 1
 
     def append(self, event: Event, actor: str = KERNEL) -> None:
+        """Masked. Raises `InvalidRequest` if a person gives a kind of value that the agent blocks."""
+        event = with_redacted_reason(event, self._guards.scanner.redact)
+        if content_of(event):
+            event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         try:
             self.log.append(event, actor)
         except PydanticSerializationError:  # broken Unicode must not cost the record of what happened
@@ -61,11 +84,28 @@ class Ledger:
             self.log.append(event, actor)
         self.appended.append(event)
         if isinstance(event, StepThought):
-            self._quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
+            self._guards.quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
+
+    @property
+    def values(self) -> Values:
+        return self._masker().values
+
+    def real(self, masked: Json) -> Json:
+        """For policy and checks. What they make of it goes through `mask` before it is recorded."""
+        return restore(masked, self.values if tokens_in(masked) else {})
+
+    def mask(self, text: str) -> str:
+        masked: str = text and self._masker().mask(self.transaction, text)
+        return masked
+
+    def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
+        scanned = self._guards.scanner.scan_arguments(arguments)
+        masked: JsonObject = self._masker().mask(self.transaction, scanned, by_person=by_person)
+        return masked
 
     def over_budget(self) -> str | None:
         """Why the run may not ask its model again, if a token budget forbids it."""
-        return self._quotas.exhausted(self.transaction, self.run)
+        return self._guards.quotas.exhausted(self.transaction, self.run)
 
     @cached_property
     def switches(self) -> list[Switch]:
@@ -73,7 +113,7 @@ class Ledger:
 
     def still_held(self, actor: str, user_id: str, roles: Iterable[str]) -> tuple[str, ...]:
         """Those of `roles` that the user has not lost since."""
-        held = roles_held(self.transaction.connection, self._access, self.run.tenant, actor, user_id, self.now)
+        held = roles_held(self.transaction.connection, self.access, self.run.tenant, actor, user_id, self.now)
         return tuple(role for role in roles if role in held)
 
     def definition(self, version: str) -> str:
@@ -83,3 +123,9 @@ class Ledger:
         if body is None or digest(body) != version:
             raise PawlError(f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.")
         return body
+
+    def _masker(self) -> Masker:
+        if self.masker is None:
+            vault = Vault(self.transaction.connection, self._guards.key_file, self.run.id)
+            self.masker = Masker(self._guards.scanner, vault, self.run.created)
+        return self.masker

@@ -4,23 +4,52 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import structlog
 
-from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepThought
-from pawl.domain.models import ModelError, Models, Prompt
+from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepObserved, StepThought
+from pawl.domain.models import Message, ModelError, ModelMessage, Models, Observation, Prompt, Turn, UserMessage
+from pawl.domain.tokens import Values, disown, fill, map_texts, tokens_in
 from pawl.domain.tools import Outcome, ToolContext, Tools
-from pawl.domain.values import JsonObject
+from pawl.domain.values import Json, JsonObject
+from pawl.gateway.entrances import content_of, with_content
+from pawl.gateway.scanning import Scanner
+from pawl.gateway.vault_keys import Keys
+from pawl.workspace.tools import Tool
 
 log = structlog.get_logger()
 
 
 class Outside:
-    def __init__(self, models: Models, tools: Tools) -> None:
+    """What it returns has been scanned, off the event loop, so that the commit that masks it stays short."""
+
+    def __init__(self, models: Models, tools: Tools, scanner: Scanner, keys: Keys) -> None:
         self._models = models
         self._tools = tools
+        self._scanner = scanner
+        self._keys = keys
 
-    async def think(self, step: int, model: str, prompt: Prompt, stop: asyncio.Event) -> StepThought | StepFailed:
+    async def think(
+        self, step: StepObserved, tenant: str, prompt: Prompt, passed: Values, stop: asyncio.Event
+    ) -> StepThought | StepFailed:
+        """`passed` are the values that the model may see as they are."""
+        messages = [_rewritten(message, lambda text: fill(text, passed)) for message in prompt.messages if passed]
+        salt = self._keys.digest("cache salt", tenant)
+        sent = replace(prompt, messages=tuple(messages) or prompt.messages, cache_salt=salt)
+        fact = await self._ask(step.step, step.model, sent, stop)
+        if isinstance(fact, StepFailed):
+            return fact
+        return await asyncio.to_thread(self._scan_thought, fact, prompt)
+
+    def _scan_thought(self, thought: StepThought, prompt: Prompt) -> StepThought:
+        content = content_of(thought)
+        if tokens_in(content):
+            shown = tokens_in([_texts_of(message) for message in prompt.messages])
+            thought = with_content(thought, map_texts(content, lambda text: disown(text, shown)))
+        return self._scanner.scan_event(thought)
+
+    async def _ask(self, step: int, model: str, prompt: Prompt, stop: asyncio.Event) -> StepThought | StepFailed:
         began = time.monotonic()
         request = asyncio.ensure_future(self._models.complete(model, prompt))
         stopping = asyncio.ensure_future(stop.wait())
@@ -46,7 +75,7 @@ class Outside:
     async def act(
         self,
         intent: CallStarted,
-        tool: str,
+        tool: Tool,
         arguments: JsonObject,
         context: ToolContext,
         stop: asyncio.Event,
@@ -55,13 +84,34 @@ class Outside:
         began = time.monotonic()
 
         def finished(outcome: Outcome) -> CallFinished:
-            return CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
+            fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
+            return self._scanner.scan_event(fact, tool.result.mask)
 
-        return finished(await self._tools.attempt(tool, arguments, context, stop, lambda late: on_late(finished(late))))
+        outcome = await self._tools.attempt(tool.name, arguments, context, stop, lambda late: on_late(finished(late)))
+        return await asyncio.to_thread(finished, outcome)
 
     async def close(self) -> None:
         await self._tools.close()
         await self._models.close()
+
+
+def _texts_of(message: Message) -> list[Json]:
+    if isinstance(message, UserMessage):
+        return [message.text]
+    turn = message.turn
+    return [
+        turn.thought,
+        turn.answer,
+        [call.arguments for call in turn.calls],
+        [each.text for each in message.observations],
+    ]
+
+
+def _rewritten(message: Message, change: Callable[[str], str]) -> Message:
+    if isinstance(message, UserMessage):
+        return UserMessage(change(message.text))
+    turn = Turn.model_validate(map_texts(message.turn.model_dump(), change))
+    return ModelMessage(turn, tuple(Observation(each.call_id, change(each.text)) for each in message.observations))
 
 
 def _since(began: float) -> float:

@@ -1,10 +1,11 @@
-"""The next move for a run's open calls. It is pure, and the same whatever proposed them."""
+"""The next move for a run's open calls. It is the same whatever proposed them."""
 
 from collections.abc import Mapping
 from datetime import datetime
 
 from pawl.domain.events import CallAdded, CallPostponed, Event
 from pawl.domain.run import Call, Run
+from pawl.gateway.ledger import Ledger
 from pawl.kernel import approvals, doubts
 from pawl.kernel.evaluation import evaluate
 from pawl.kernel.moves import Admit, Wait, backoff
@@ -15,38 +16,38 @@ MAX_ATTEMPTS = 12
 """Attempts that a crash cut short are not failures, but a call that causes the crash must not loop."""
 
 
-def bookkeeping(run: Run, tools: Mapping[str, Tool], now: datetime) -> Event | None:
+def bookkeeping(ledger: Ledger, tools: Mapping[str, Tool]) -> Event | None:
     """What follows from things that have already happened. It goes on while a run is paused or ended."""
-    for call in run.open_calls.values():
+    for call in ledger.run.open_calls.values():
         event = None
         if call.stage == "finished":
-            event = _conclude(run, call, tools.get(call.tool))
+            event = _conclude(ledger, call, tools.get(call.tool))
         elif call.stage == "in_doubt":
-            event = doubts.read_lookup(run, call, tools.get(call.tool))
+            event = doubts.read_lookup(ledger, call, tools.get(call.tool))
         elif call.stage == "approval" and call.approval:
-            event = approvals.expire(call.approval, now)
+            event = approvals.expire(call.approval, ledger.now)
         if event:
             return event
     return None
 
 
-def _conclude(run: Run, call: Call, tool: Tool | None) -> Event:
-    outcome, started = call.outcome, call.started
+def _conclude(ledger: Ledger, call: Call, tool: Tool | None) -> Event:
+    run, outcome, started = ledger.run, call.outcome, call.started
     assert outcome
     if outcome.status == "ok":
-        return evaluate(call, tool)
+        return evaluate(call, tool, ledger.real)
     assert started
     repeatable = started.repeatable and tool is not None and tool.repeatable and not run.ending
     if repeatable and outcome.retryable and call.failures <= RETRIES and call.attempts < MAX_ATTEMPTS:
         return CallPostponed(call=call.id, delay=backoff(call.failures, outcome.retry_after))
     if call.unsure:
-        return doubts.raise_doubt(run, call, tool)
+        return doubts.raise_doubt(ledger, call, tool)
     if tool and tool.fallback and not run.ending:
         [fallback] = run.next_call_ids(1)
         return CallAdded(
             call=fallback, tool=tool.fallback, arguments=call.requested, serves=call.id, purpose="fallback"
         )
-    return evaluate(call, tool)
+    return evaluate(call, tool, ledger.real)
 
 
 def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit | Wait:

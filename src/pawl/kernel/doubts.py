@@ -4,24 +4,27 @@ from contextlib import suppress
 
 from pawl.domain.events import CallAdded, CallDoubted, CallResolved
 from pawl.domain.expressions import Expression, ExpressionError, scope
-from pawl.domain.run import Call, Run
+from pawl.domain.run import Call
+from pawl.domain.tokens import tokens_in
 from pawl.domain.values import JsonObject, NotJson, storable
+from pawl.gateway.ledger import Ledger
+from pawl.kernel.arguments import as_sent
 from pawl.workspace.tools import Tool
 
 
-def raise_doubt(run: Run, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
-    if tool and tool.lookup and not run.ending:
-        variables = _variables(run, call)
+def raise_doubt(ledger: Ledger, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
+    if tool and tool.lookup and not ledger.run.ending:
+        variables = _variables(ledger, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
             arguments = {
                 name: storable(Expression(source, variables).value(scope(variables)))
                 for name, source in tool.lookup.arguments.items()
             }
-            [lookup] = run.next_call_ids(1)
+            [lookup] = ledger.run.next_call_ids(1)
             return CallAdded(
                 call=lookup,
                 tool=tool.lookup.tool,
-                arguments=arguments,
+                arguments=ledger.mask_arguments(arguments),
                 serves=call.id,
                 purpose="lookup",
                 delay=tool.lookup.after,
@@ -29,12 +32,12 @@ def raise_doubt(run: Run, call: Call, tool: Tool | None) -> CallAdded | CallDoub
     return CallDoubted(call=call.id)
 
 
-def read_lookup(run: Run, call: Call, tool: Tool | None) -> CallResolved | None:
+def read_lookup(ledger: Ledger, call: Call, tool: Tool | None) -> CallResolved | None:
     """The resolution that a finished lookup proves, if it proves exactly one."""
     lookup = call.helper and call.helper.substitute
-    if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
+    if not (tool and tool.lookup and lookup and lookup.verdict == "ok") or _lost_a_value(ledger, call):
         return None
-    variables = _variables(run, call) | {"result": lookup.result}
+    variables = _variables(ledger, call, tool) | {"result": ledger.real(lookup.result)}
     try:
         happened, not_happened = (
             Expression(source or "false", variables).holds(scope(variables))
@@ -49,5 +52,11 @@ def read_lookup(run: Run, call: Call, tool: Tool | None) -> CallResolved | None:
     return CallResolved(call=call.id, resolution="happened" if happened else "not_happened")
 
 
-def _variables(run: Run, call: Call) -> JsonObject:
-    return {"args": call.arguments, "idempotency_key": run.idempotency_key(call)}
+def _lost_a_value(ledger: Ledger, call: Call) -> bool:
+    """Once a value is erased, a comparison with it proves nothing."""
+    return not tokens_in(call.arguments) <= ledger.values.keys()
+
+
+def _variables(ledger: Ledger, call: Call, tool: Tool) -> JsonObject:
+    sent = as_sent(ledger.run, tool, call.arguments, ledger.values)
+    return {"args": sent, "idempotency_key": ledger.run.idempotency_key(call)}

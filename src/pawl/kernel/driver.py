@@ -7,7 +7,7 @@ driver did not start belongs to a process that is gone, and is never taken to ha
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeAlias
@@ -25,10 +25,12 @@ from pawl.domain.events import (
     StepThought,
 )
 from pawl.domain.switches import Footprint
+from pawl.domain.tokens import Values
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
+from pawl.kernel.arguments import as_sent
 from pawl.kernel.kernel import Briefing, Kernel
 from pawl.kernel.moves import backoff
 from pawl.kernel.react import fail
@@ -54,6 +56,7 @@ class _Committed:
     briefing: Briefing | None = None
     """None when this driver may start nothing."""
     until: datetime | None = None
+    values: Values = field(default_factory=dict)
 
 
 class Driver:
@@ -103,7 +106,7 @@ class Driver:
                 committed = await self._commit()
                 run, until = committed.ledger.run, committed.until
                 if committed.briefing:
-                    self._start(committed.ledger, committed.briefing)
+                    self._start(committed.ledger, committed.briefing, committed.values)
                 if run.ending:
                     self.stop_work()
                 if self._news > self.seq or self._signal.is_set():
@@ -172,20 +175,23 @@ class Driver:
             _give_up(ledger)
             return _Committed(ledger)
         wait = self._kernel.advance(ledger, may_start=not self._draining)
-        return _Committed(ledger, self._kernel.briefing(ledger), wait.until)
+        return _Committed(ledger, self._kernel.briefing(ledger), wait.until, ledger.values)
 
-    def _start(self, ledger: Ledger, briefing: Briefing) -> None:
+    def _start(self, ledger: Ledger, briefing: Briefing, values: Values) -> None:
         run = ledger.run
         time_left = briefing.agent.limits.timeout - run.seconds
         for event in ledger.appended:
             stop = asyncio.Event()
             if isinstance(event, StepObserved):
                 prompt = build_prompt(run, briefing.agent, briefing.offers)
-                self._launch(_MODEL, self._outside.think(event.step, event.model, prompt, stop), stop, time_left)
+                thinking = self._outside.think(event, run.tenant, prompt, run.passed_values(values), stop)
+                self._launch(_MODEL, thinking, stop, time_left)
             elif isinstance(event, CallStarted):
                 call = run.calls[event.call]
                 context = ToolContext(run.id, run.user.id, run.tenant, run.idempotency_key(call))
-                attempt = self._outside.act(event, call.tool, call.arguments, context, stop, self._record_late)
+                tool = self._kernel.tools[call.tool]
+                arguments = as_sent(run, tool, call.arguments, values)
+                attempt = self._outside.act(event, tool, arguments, context, stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
                 self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)
 

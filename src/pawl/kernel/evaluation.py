@@ -1,22 +1,23 @@
 """Evaluate: judging a result by its tool's checks, and choosing what the model sees of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pawl.domain.events import CallEvaluated
 from pawl.domain.expressions import ExpressionError, scope
 from pawl.domain.run import Call
-from pawl.domain.values import Json, to_text
+from pawl.domain.values import Json, JsonObject, to_text
 from pawl.workspace.tools import Check, Result, Tool
 
 
-def evaluate(call: Call, tool: Tool | None) -> CallEvaluated:
+def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> CallEvaluated:
+    """Checks see real values, and the model sees tokens."""
     assert call.outcome
     if call.outcome.status != "ok":
         return CallEvaluated(call=call.id, verdict="error")
     if tool is None:  # its `select` went with it, and may have hidden something
         return CallEvaluated(call=call.id, verdict="unchecked", shown="Done. The tool has since been removed.")
     rules = tool.result
-    problems = _problems(call, rules)
+    problems = _problems(call, rules, real) if rules.validator or rules.checks else []
     whole = to_text(call.result)
     shown = whole if rules.select is None else to_text(select(call.result, [p.split(".") for p in rules.select]))
     shown = clip(shown, rules.max_chars)
@@ -28,16 +29,19 @@ def evaluate(call: Call, tool: Tool | None) -> CallEvaluated:
     )
 
 
-def _problems(call: Call, rules: Result) -> list[str]:
-    # A schema's complaint quotes the value, which `select` may be there to keep from the model.
-    problems = rules.validator.problems(call.result, quote=rules.select is None) if rules.validator else []
-    failed = (check for check in rules.checks if not _holds(check, call))
+def _problems(call: Call, rules: Result, real: Callable[[Json], Json]) -> list[str]:
+    variables, problems = real({"args": call.arguments, "result": call.result}), []
+    if rules.validator and rules.select is None:
+        problems = rules.validator.masked_problems(variables["result"], call.result)
+    elif rules.validator:  # a schema's complaint quotes the value, which `select` may be there to keep from the model
+        problems = rules.validator.problems(variables["result"], quote=False)
+    failed = (check for check in rules.checks if not _holds(check, variables))
     return problems + [check.message or f"`{check.that}` does not hold" for check in failed]
 
 
-def _holds(check: Check, call: Call) -> bool:
+def _holds(check: Check, variables: JsonObject) -> bool:
     try:
-        return check.expression.holds(scope({"args": call.arguments, "result": call.result}))
+        return check.expression.holds(scope(variables))
     except ExpressionError:
         return False
 

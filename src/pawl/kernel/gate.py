@@ -5,23 +5,24 @@ from datetime import datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
-from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, QuestionAsked
+from pawl.domain.classification import exceeds
+from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, QuestionAsked, RunClassified, ValuesRevealed
 from pawl.domain.run import Call, Run
 from pawl.domain.schemas import Schema
+from pawl.domain.tokens import tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.ledger import Ledger
 from pawl.kernel import approvals
+from pawl.kernel.arguments import Refused, as_judged, as_sent, complete, require_usable_tokens
+from pawl.kernel.ceilings import first_cleared
 from pawl.policies.policy import Policy
 from pawl.workspace.agents import ASK_USER, Agent
 from pawl.workspace.model import Workspace
+from pawl.workspace.references import kinds_of
 from pawl.workspace.tools import Tool
 
 _QUESTION = Schema(ASK_USER.parameters)
-
-
-class _Refused(Exception):
-    """The call does not get as far as policy."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Gate:
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self._workspace = workspace
         self._policy = policy
+        self._kinds = kinds_of(workspace.settings, workspace.tools.values())
         self._zone = ZoneInfo(workspace.settings.timezone)
 
     def admit(self, ledger: Ledger, agent: Agent, call: Call) -> None:
@@ -47,6 +49,10 @@ class Gate:
             ledger.append(judgement.request)
         elif judgement.decision.decision == "allow":
             tool = self._workspace.tools[call.tool]
+            if exceeds(tool.classification, ledger.run.classification):
+                ledger.append(RunClassified(classification=tool.classification, call=call.id))
+            if revealed := tokens_in([call.arguments[name] for name in call.reveal]):
+                ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
             intent = CallStarted(
                 call=call.id,
                 attempt=call.attempts + 1,
@@ -58,18 +64,20 @@ class Gate:
             ledger.append(intent)
 
     def judge(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
-        """Whitelist, roles, schema, policy and votes, as they stand now. Nothing is appended."""
+        """Whitelist, roles, class, tokens, schema, policy and votes, as they stand now. Nothing is appended."""
         started_by = ledger.run.user
         roles = ledger.still_held(started_by.actor, started_by.id, started_by.roles)
         user = started_by.model_copy(update={"roles": roles})
         try:
             tool = self._permitted_tool(ledger.run, agent, user, call)
-            arguments = _complete(tool, user, requested)
-        except _Refused as refusal:
+            self._require_cleared(ledger, user, tool)
+            arguments = complete(tool, user, requested)
+            self._require_sendable(ledger, tool, call, arguments)
+        except Refused as refusal:
             return Judgement(CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal)))
         version = self._workspace.tool_snapshots[tool.name].version
-        ruling = self._policy.judge(agent.name, tool, partial(self._variable, ledger, user, call, arguments))
-        decision, reason, request = ruling.decision, ruling.reason, None
+        ruling = self._policy.judge(agent.name, tool, partial(self._variable, ledger, user, call, tool, arguments))
+        decision, reason, request = ruling.decision, ledger.mask(ruling.reason), None
         if decision != "deny":
             needs = approvals.requirements_of(ruling.rules, ledger.now)
             request = approvals.outstanding(ledger, call, arguments, version, needs, reason if needs else "")
@@ -83,6 +91,7 @@ class Gate:
             policy_version=self._policy.version,
             tool_version=version,
             arguments=None if approvals.same_arguments(arguments, call.arguments) else arguments,
+            reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
         )
         return Judgement(decided, request)
 
@@ -94,27 +103,49 @@ class Gate:
         # A fallback or lookup is named by a tool's file, not chosen by the model, so no whitelist applies.
         if call.tool not in run.created.tools and not call.serves:
             offered = ", ".join(run.created.tools) or "none"
-            raise _Refused(f"'{call.tool[:100]}' is not one of your tools. Your tools are: {offered}.")
+            raise Refused(f"'{call.tool[:100]}' is not one of your tools. Your tools are: {offered}.")
         tool = self._workspace.tools.get(call.tool)
         if tool is None:
-            raise _Refused(f"The tool '{call.tool}' has been removed.")
+            raise Refused(f"The tool '{call.tool}' has been removed.")
         if call.serves and tool.effect != "read":
-            raise _Refused(f"The tool '{call.tool}' is no longer a read.")
+            raise Refused(f"The tool '{call.tool}' is no longer a read.")
         if not user.holds_any(agent.roles) or not tool.permits(user):
-            raise _Refused(f"The user does not hold a role that may use '{call.tool}'.")
+            raise Refused(f"The user does not hold a role that may use '{call.tool}'.")
         return tool
 
-    def _variable(self, ledger: Ledger, user: User, call: Call, arguments: JsonObject, name: str) -> Json:
-        """One of the names that a rule's condition can use."""
+    def _require_cleared(self, ledger: Ledger, user: User, tool: Tool) -> None:
+        """A result that neither the model nor the user may be shown would only cost them the run."""
+        if not exceeds(tool.classification, ledger.run.classification):
+            return
+        about = f"The results of '{tool.name}' are {tool.classification}"
+        if not ledger.access.clears(user, tool.classification):
+            raise Refused(f"{about}, and the user is not cleared for that.")
+        if not first_cleared(self._workspace.settings.models, ledger.run.model, tool.classification):
+            raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
+
+    def _require_sendable(self, ledger: Ledger, tool: Tool, call: Call, arguments: JsonObject) -> None:
+        # A lookup that was sent a token would find nothing, and so prove that the call had not happened.
+        strict = tool.effect != "read" or call.serves is not None
+        require_usable_tokens(ledger.run, tool, arguments, ledger.values, self._kinds, strict=strict)
+        if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
+            raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
+
+    def _variable(self, ledger: Ledger, user: User, call: Call, tool: Tool, arguments: JsonObject, name: str) -> Json:
+        """One of the names that a rule's condition can use, with real values for tokens."""
         run = ledger.run
         match name:
             case "user":
                 return user.model_dump(mode="json", exclude={"actor"})
+            case "args":
+                return as_judged(tool, arguments, ledger.values)
+            case "results":
+                return ledger.real(run.results)
             case "run":
-                return {"id": run.id, "steps": len(run.steps), "tokens": run.tokens, "calls": _history(run, call)}
+                counts = {"steps": len(run.steps), "tokens": run.tokens, "classification": run.classification}
+                return {"id": run.id, **counts, "calls": ledger.real(_history(run, call))}
             case "now":  # at a fixed offset, which is all that CEL can hold
                 return datetime.fromisoformat(ledger.now.astimezone(self._zone).isoformat())
-        return {"args": arguments, "tool": call.tool, "agent": run.created.agent, "results": run.results}[name]
+        return {"tool": call.tool, "agent": run.created.agent}[name]
 
 
 def _history(run: Run, present: Call) -> list[JsonObject]:
@@ -123,29 +154,6 @@ def _history(run: Run, present: Call) -> list[JsonObject]:
         for call in run.calls.values()
         if call is not present and (call.stage != "ready" or call.started or call.approval)
     ]
-
-
-def _complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
-    """The arguments as they would be sent, so that policy and approvers judge the real call."""
-    described = {name: schema for name, schema in tool.properties.items() if isinstance(schema, dict)}
-    defaults = {name: schema["default"] for name, schema in described.items() if schema.get("default") is not None}
-    arguments = requested | {name: value for name, value in defaults.items() if name not in requested}
-    for name, given in arguments.items():  # JSON Schema takes 7.0 for an integer, and a service's URL would not
-        if isinstance(given, float) and given.is_integer() and described.get(name, {}).get("type") == "integer":
-            arguments[name] = int(given)
-    for name, path in tool.bind.items():
-        identity = {"user.id": user.id, "user.tenant": user.tenant}
-        value: Json = identity.get(path) or user.attributes.get(path.removeprefix("user.attributes."))
-        if value is None:
-            raise _Refused(f"'{tool.name}' needs {path}, which this user's key does not carry.")
-        if described.get(name, {}).get("type") in ("integer", "number") and value.isascii() and value.isdigit():
-            value = int(value)
-        if requested.get(name, value) != value:
-            raise _Refused(f"'{name}' is not yours to set. Leave it out.")
-        arguments[name] = value
-    if problems := tool.validator.problems(arguments):
-        raise _Refused(f"The arguments are invalid: {'; '.join(problems)}.")
-    return arguments
 
 
 def _ask(ledger: Ledger, call: Call) -> None:

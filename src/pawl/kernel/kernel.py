@@ -27,7 +27,7 @@ class Briefing:
 class Kernel:
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self.gate = Gate(workspace, policy)
-        self._tools = workspace.tools
+        self.tools = workspace.tools
         self._models = workspace.settings.models
         self._snapshots = workspace.model_snapshots
         self._briefings: dict[tuple[str, str], Briefing] = {}
@@ -60,12 +60,12 @@ class Kernel:
 
     def _next_move(self, ledger: Ledger, agent: Agent, may_start: bool) -> Move:
         run, now = ledger.run, ledger.now
-        if event := calls.bookkeeping(run, self._tools, now):
+        if event := calls.bookkeeping(ledger, self.tools):
             return event
         if run.halted or run.thinking or not may_start:
             return Wait()
         if not run.open_calls:
-            return react.next_move(run, agent, self._models, now)
+            return react.next_move(run, agent, self._models, now, ledger.real)
         if (ending := react.out_of_time(run, agent.limits)) and not run.calls_at("in_doubt"):
             return Wait() if run.calls_at("running") else ending
-        return calls.next_admission(run, self._tools, now)
+        return calls.next_admission(run, self.tools, now)

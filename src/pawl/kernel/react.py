@@ -1,13 +1,14 @@
 """The ReAct strategy: what a run does once its calls are settled. A pure function of the run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
 from pawl.domain.events import ContextCut, ModelReplaced, Reason, RunEnded, StepCorrected, StepObserved
 from pawl.domain.models import Turn
 from pawl.domain.run import Run, Step
 from pawl.domain.values import Json, to_json
+from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.moves import Move, Wait, backoff
 from pawl.kernel.transcript import observe
 from pawl.workspace.agents import Agent, Limits
@@ -16,10 +17,10 @@ from pawl.workspace.settings import Model
 _SHORTEST_OBSERVATION = 200
 
 
-def next_move(run: Run, agent: Agent, models: Mapping[str, Model], now: datetime) -> Move:
+def next_move(run: Run, agent: Agent, models: Mapping[str, Model], now: datetime, real: Callable[[Json], Json]) -> Move:
     step = run.steps[-1] if run.steps else None
     if step and step.turn and not step.calls and not step.corrected:
-        objection = step.turn.fault or _objection(run, agent, step.turn)
+        objection = step.turn.fault or _objection(run, agent, step.turn, real)
         if objection and run.corrections >= agent.limits.max_corrections:
             hint = f" {step.turn.hint}" if step.turn.hint else ""
             return fail("unusable_replies", f"The model gave no usable reply. The last objection: {objection}{hint}")
@@ -31,8 +32,13 @@ def next_move(run: Run, agent: Agent, models: Mapping[str, Model], now: datetime
         return ending
     if run.model not in models:
         return fail("model_error", f"The model '{run.model}' is no longer in pawl.yaml.")
+    cleared = first_cleared(models, run.model, run.classification)
+    if cleared is None:
+        return fail("above_ceiling", f"The run is {run.classification}, above the ceiling of the model '{run.model}'.")
+    if cleared != run.model:
+        return ModelReplaced(model=cleared)
     if step and step.turn is None:
-        return _try_again(run, step, models[run.model], now)
+        return _try_again(run, step, models, now)
     calls = tuple(call.id for call in step.calls) if step else ()
     return _at_limit(run, agent.limits) or StepObserved(step=len(run.steps) + 1, model=run.model, calls=calls)
 
@@ -47,11 +53,11 @@ def out_of_time(run: Run, limits: Limits) -> RunEnded | None:
     return None
 
 
-def _objection(run: Run, agent: Agent, turn: Turn) -> str | None:
+def _objection(run: Run, agent: Agent, turn: Turn, real: Callable[[Json], Json]) -> str | None:
     succeeded = {call.tool for call in run.calls.values() if call.substitute.verdict == "ok"}
     if missing := [tool for tool in agent.answer.requires if tool not in succeeded]:
         return f"You may not answer yet. First call {' and '.join(missing)} successfully."
-    if agent.answer.validator and (problems := agent.answer.validator.problems(turn.answer)):
+    if agent.answer.validator and (problems := agent.answer.validator.masked_problems(real(turn.answer), turn.answer)):
         return f"Your answer does not fit its schema: {'; '.join(problems)}. Answer again."
     return None
 
@@ -87,9 +93,9 @@ def _plain(value: Json) -> Json:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _try_again(run: Run, step: Step, model: Model, now: datetime) -> Move:
+def _try_again(run: Run, step: Step, models: Mapping[str, Model], now: datetime) -> Move:
     """The step has no turn yet: its request failed or was interrupted."""
-    failure = run.model_failure
+    model, failure = models[run.model], run.model_failure
     if failure is None or run.model_failed_at is None:
         return StepObserved(step=step.number, model=run.model)
     if failure.failure == "unavailable" and run.model_failures <= model.retries:
@@ -97,8 +103,8 @@ def _try_again(run: Run, step: Step, model: Model, now: datetime) -> Move:
         return Wait(due) if due > now else StepObserved(step=step.number, model=run.model)
     if failure.failure == "overflow" and (cut := _deeper_cut(run)):
         return cut
-    if model.fallback:
-        return ModelReplaced(model=model.fallback)
+    if fallback := first_cleared(models, model.fallback, run.classification):
+        return ModelReplaced(model=fallback)
     return fail("context_overflow" if failure.failure == "overflow" else "model_error", failure.error)
 
 

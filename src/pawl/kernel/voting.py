@@ -25,8 +25,9 @@ def vote(ledger: Ledger, kernel: Kernel | None, approval: Approval, user: User, 
     if approval.status == "pending" and (expiry := expire(approval, ledger.now)):
         ledger.append(expiry)
     _require_a_say(approval, user)
+    ledger.access.require_clearance(user, ledger.run.classification, "This run")
     call = ledger.run.calls[approval.call]
-    edit = ballot.arguments
+    edit = None if ballot.arguments is None else _masked_edit(ledger, approval, ballot.arguments)
     if edit is not None and ballot.decision == "reject":
         raise InvalidRequest("Arguments can be edited only when approving. Leave them out to reject.")
     if edit is not None and (same_arguments(edit, approval.arguments) or same_arguments(edit, call.requested)):
@@ -59,6 +60,14 @@ def _require_a_say(approval: Approval, user: User) -> None:
     raise Forbidden(f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.")
 
 
+def _masked_edit(ledger: Ledger, approval: Approval, typed: JsonObject) -> JsonObject:
+    """An argument that comes back as the approver was shown it has not changed, whatever tokens it holds."""
+    shown = ledger.run.shown_to_approver(approval, ledger.values)
+    same = {name for name in typed.keys() & shown.keys() if same_arguments({name: typed[name]}, {name: shown[name]})}
+    changed = ledger.mask_arguments({name: typed[name] for name in typed if name not in same}, by_person=True)
+    return {name: argument for name, argument in approval.arguments.items() if name in same} | changed
+
+
 def _edit(ledger: Ledger, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
     call = ledger.run.calls[approval.call]
     if call.started:
@@ -83,7 +92,8 @@ def _cast(ledger: Ledger, approval: Approval, user: User, ballot: Ballot) -> Non
     )
     ledger.append(voted, user.actor)
     if ballot.decision == "reject":
-        reason = f"Their comment: {ballot.comment}" if ballot.comment else ""
+        comment = approval.votes[user.actor].comment  # masked by now
+        reason = f"Their comment: {comment}" if comment else ""
         ledger.append(ApprovalClosed(approval=approval.id, status="rejected", reason=reason))
     elif not approval.unmet(approval.requirements, approval.approvers):
         ledger.append(ApprovalClosed(approval=approval.id, status="approved"))

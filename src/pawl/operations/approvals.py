@@ -7,12 +7,14 @@ import sqlalchemy as sa
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.errors import NotFound
+from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.domain.views import ApprovalView, Page
 from pawl.gateway.ledger import Ledger
 from pawl.kernel.voting import Ballot, vote
 from pawl.operations import inputs
+from pawl.operations.reveals import show_approval
 from pawl.operations.visibility import visible_approvals
 from pawl.storage import tables
 from pawl.system import System
@@ -37,15 +39,13 @@ def list_approvals(
     with system.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _approvals.id, cursor, limit)
         runs = {stream: replay(read_entries(connection, stream)) for stream in {row.run_id for row in rows}}
-    return Page(
-        items=[ApprovalView.of(runs[row.run_id], runs[row.run_id].approvals[row.id]) for row in rows], next=more
-    )
+    return Page(items=[show_approval(system, caller, runs[row.run_id], row.id) for row in rows], next=more)
 
 
 def get_approval(system: System, caller: User, approval_id: str) -> ApprovalView:
     with system.database.read() as connection:
         run = replay(read_entries(connection, _run_of(system, connection, caller, approval_id)))
-    return ApprovalView.of(run, run.approvals[approval_id])
+    return show_approval(system, caller, run, approval_id)
 
 
 def decide(
@@ -63,12 +63,11 @@ def decide(
         run_id = _run_of(system, connection, caller, approval_id)
     kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
 
-    def record(ledger: Ledger) -> ApprovalView:
-        approval = ledger.run.approvals[approval_id]
-        vote(ledger, kernel, approval, caller, ballot)
-        return ApprovalView.of(ledger.run, approval)
+    def record(ledger: Ledger) -> Run:
+        vote(ledger, kernel, ledger.run.approvals[approval_id], caller, ballot)
+        return ledger.run
 
-    return system.gateway.record(run_id, record).result()
+    return show_approval(system, caller, system.gateway.record(run_id, record).result(), approval_id)
 
 
 def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:

@@ -27,7 +27,7 @@ class Backup(Frozen):
 
 
 def make_backup(system: System, path: Path) -> Backup:
-    """One consistent view of the database, with the signing key. A server may go on working meanwhile."""
+    """One consistent view of the database, with its keys. A server may go on working meanwhile."""
     if path.exists():
         raise Conflict(f"{path} already exists. Choose a new name: a backup never replaces another.")
     if not os.access(path.parent, os.W_OK):
@@ -46,7 +46,10 @@ def make_backup(system: System, path: Path) -> Backup:
     except Damaged as damage:  # a damaged log is evidence, and worth a copy all the more
         log.error("the backup holds a log that cannot be sealed", error=str(damage))
     key = sealing.keyring(system).path.read_text()
-    write_archive(system.database, path, Manifest(id=backup_id, made_at=system.journal.clock(), signing_key=key))
+    with system.gateway.key_file.locked():
+        vault_keys = system.gateway.vault_keys().model_dump_json()
+        manifest = Manifest(id=backup_id, made_at=system.journal.clock(), signing_key=key, vault_keys=vault_keys)
+        write_archive(system.database, path, manifest)
     return Backup(id=backup_id, path=path, bytes=path.stat().st_size)
 
 

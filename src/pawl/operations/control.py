@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from pawl.domain import events as e
+from pawl.domain.classification import exceeds
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
@@ -12,9 +13,11 @@ from pawl.domain.values import Json, stamp
 from pawl.domain.views import Doubt, RunView
 from pawl.gateway.ledger import Ledger
 from pawl.operations import inputs
+from pawl.operations.reveals import show_run
 from pawl.operations.runs import get_run
 from pawl.operations.visibility import require_run
 from pawl.system import System
+from pawl.workspace.tools import Tool
 
 CONFIRMATION_SECONDS = 1.0
 """How long a kill waits to hear that what was in flight has stopped."""
@@ -90,11 +93,16 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
     """Stand in for a tool that has not been called."""
     result = inputs.json_value("result", result)
 
+    tools = system.workspace.tools
+
     def supply(ledger: Ledger) -> e.Event:
         call = _call(_paused(ledger.run), call_id)
         if call.unsure or call.stage not in ("ready", "approval"):
             raise Conflict(f"{call_id} is not waiting to be sent, so its result cannot be supplied.")
-        return e.CallSupplied(call=call.id, by=caller.id, result=result)
+        tool = tools.get(call.tool)
+        if tool and exceeds(tool.classification, ledger.run.classification):
+            ledger.append(e.RunClassified(classification=tool.classification, call=call.id), caller.actor)
+        return _with_fields_marked(system, e.CallSupplied(call=call.id, by=caller.id, result=result), tool)
 
     return _steer(system, caller, run_id, supply)
 
@@ -129,6 +137,7 @@ def resolve_doubt(
 ) -> RunView:
     """Say what became of a call in doubt. `force` overrides the warning that it might still land."""
     result, comment = inputs.json_value("result", result), inputs.text("comment", comment)
+    tools = {} if result is None else system.workspace.tools
 
     def resolve(ledger: Ledger) -> e.Event:
         run = ledger.run
@@ -146,9 +155,10 @@ def resolve_doubt(
                 f"The request may still be on its way, and take effect, until {stamp(until)[:19]}Z. "
                 "Wait until then, or repeat this with force if you know that it cannot."
             )
-        return e.CallResolved(
+        event = e.CallResolved(
             call=call.id, resolution=resolution, by=caller.id, comment=comment, result=result, forced=risky
         )
+        return _with_fields_marked(system, event, tools.get(call.tool))
 
     return _steer(system, caller, run_id, resolve)
 
@@ -159,14 +169,19 @@ def _steer(
     with system.database.read() as connection:
         require_run(system, connection, caller, run_id)
 
-    def steer(ledger: Ledger) -> RunView:
+    def steer(ledger: Ledger) -> Run:
         if not (owner_may and ledger.run.user.actor == caller.actor):
             system.access.require(caller, "control every run")
         if event := decide(ledger):
             ledger.append(event, caller.actor)
-        return RunView.of(ledger.run)
+        return ledger.run
 
-    return system.gateway.record(run_id, steer).result()
+    return show_run(system, caller, system.gateway.record(run_id, steer).result())
+
+
+def _with_fields_marked(system: System, event: e.Event, tool: Tool | None) -> e.Event:
+    """A result that a person gives is masked like one from the tool."""
+    return system.gateway.scanner.scan_event(event, tool.result.mask) if tool else event
 
 
 def _operates(system: System, caller: User) -> bool:

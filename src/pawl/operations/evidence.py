@@ -12,6 +12,7 @@ from pawl.domain.values import Frozen, stamp
 from pawl.operations import inputs
 from pawl.operations.export import record_reading
 from pawl.operations.sealing import sealed_view, signer
+from pawl.operations.visibility import require_cleared
 from pawl.storage import tables
 from pawl.system import System
 
@@ -39,6 +40,7 @@ def gather_evidence(system: System, caller: User, run_id: str, since: int | None
     _require_event(system, caller, inputs.known_id("run", run_id), 1)
     record_reading(system, caller, "evidence", run=run_id)
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
+        require_cleared(system, connection, caller, run_id)
         return gather(connection, run_id, checkpoint, signer(system), stamp(system.journal.clock()), since)
 
 

@@ -3,10 +3,14 @@
 from collections.abc import Generator
 from typing import Literal
 
+import sqlalchemy as sa
+
 from pawl.audit.export import export_lines
 from pawl.domain.admin_events import AuditRead
+from pawl.domain.classification import highest
 from pawl.domain.users import User
 from pawl.operations.sealing import sealed_view
+from pawl.storage import tables
 from pawl.system import System
 
 _CHUNK_BYTES = 64 * 1024
@@ -16,7 +20,7 @@ def export_journal(system: System, caller: User) -> Generator[bytes, None, None]
     """JSON Lines, in chunks. Whatever can be refused is refused by the first chunk; the log records it before."""
     system.access.require(caller, "read the audit log")
     record_reading(system, caller, "export", format="jsonl")
-    return _chunks(system, caller.tenant)
+    return _chunks(system, caller)
 
 
 def record_reading(system: System, caller: User, action: Literal["export", "evidence"], **query: str) -> None:
@@ -24,8 +28,10 @@ def record_reading(system: System, caller: User, action: Literal["export", "evid
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
 
 
-def _chunks(system: System, tenant: str) -> Generator[bytes, None, None]:
-    with sealed_view(system, tenant) as (connection, checkpoint):
+def _chunks(system: System, caller: User) -> Generator[bytes, None, None]:
+    with sealed_view(system, caller.tenant) as (connection, checkpoint):
+        classes = sa.select(tables.runs.c.classification).filter_by(tenant=caller.tenant).distinct()
+        system.access.require_clearance(caller, highest(connection.scalars(classes)), "Some of the log")
         chunk = bytearray()
         for line in export_lines(connection, checkpoint):
             chunk += line

@@ -13,7 +13,7 @@ from pawl.domain.users import User
 from pawl.domain.values import stamp
 from pawl.domain.views import EventView
 from pawl.operations import inputs
-from pawl.operations.visibility import require_run
+from pawl.operations.visibility import require_readable
 from pawl.storage import tables
 from pawl.system import System
 
@@ -61,7 +61,7 @@ async def follow(
 def look(system: System, caller: User, run_id: str, after: int) -> News:
     runs = tables.runs.c
     with system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+        require_readable(system, connection, caller, run_id)
         row = connection.execute(sa.select(runs.status, runs.wake_at, runs.updated_at).where(runs.id == run_id)).one()
         entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
     busy = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))

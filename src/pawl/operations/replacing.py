@@ -14,19 +14,21 @@ from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.domain.events import Event
 from pawl.domain.values import new_id
+from pawl.gateway.vault_keys import KeyFile, Keys
 from pawl.operations import sealing
 from pawl.operations.backup import make_backup
 from pawl.operations.keys import local_user
 from pawl.operations.serving import is_served
 from pawl.storage import tables
+from pawl.storage.archive import Manifest
 from pawl.storage.database import Sqlite, Transaction
 from pawl.system import DRAIN_SECONDS, System, state_folder
 from pawl.workspace.loader import load_settings
 
 
 @contextmanager
-def making_room(root: Path, signing_key: str, replace: bool) -> Iterator[tuple[System, Path | None]]:
-    """Gives the workspace, quiet and with the backup's key, and the place where its former database is kept.
+def making_room(root: Path, manifest: Manifest, replace: bool) -> Iterator[tuple[System, Path | None]]:
+    """Gives the workspace, quiet and with the backup's keys, and the place where its former database is kept.
 
     If the block fails, the key is put back and the pause is lifted.
     """
@@ -37,12 +39,15 @@ def making_room(root: Path, signing_key: str, replace: bool) -> Iterator[tuple[S
         if occupied and not replace:
             raise Conflict(f"{system.database.label} is not empty. Add --replace; a backup of it is made first.")
         keyring = sealing.keyring(system)
-        _supply_lost_key(keyring, signing_key)
+        _supply_lost_key(keyring, manifest.signing_key)
+        vault_keys = _add_vault_keys(system.gateway.key_file, Keys.model_validate_json(manifest.vault_keys))
         if is_served(system):
             _quieten(system, undo)
         if occupied:
             kept = make_backup(system, system.state / f"{new_id('replaced')}.backup").path
-        _adopt_key(keyring, signing_key, undo)
+        _adopt_key(keyring, manifest.signing_key, undo)
+        undo.callback(system.gateway.key_file.save, system.gateway.vault_keys())
+        system.gateway.key_file.save(vault_keys)
         yield system, kept
         undo.pop_all()
 
@@ -98,6 +103,16 @@ def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
         keyring.path.replace(keyring.path.with_name(new_id("damaged")))
     keyring.path.parent.mkdir(mode=0o700, exist_ok=True)
     write_whole(keyring.path, [signing_key.encode()])
+
+
+def _add_vault_keys(key_file: KeyFile, theirs: Keys) -> Keys:
+    """What the file is to hold after the restore. The keys that are here stay, until the next rotation."""
+    with suppress(PawlError):
+        if ours := key_file.find():
+            return Keys(pepper=theirs.pepper, secrets=tuple(dict.fromkeys(ours.secrets + theirs.secrets)))
+    if key_file.path.exists():
+        key_file.path.replace(key_file.path.with_name(new_id("damaged")))
+    return key_file.save(theirs)
 
 
 def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:

@@ -72,7 +72,7 @@ def restore(
         for file, checkpoint in zip(checkpoints, held_outside, strict=True):
             if objection := trust.objection(checkpoint, checkpoint.tenant):
                 raise InvalidRequest(f"The checkpoint {file} is not of this backup's log: it {objection}.")
-        with making_room(root, manifest.signing_key, replace) as (system, replaced), archive.read() as source:
+        with making_room(root, manifest, replace) as (system, replaced), archive.read() as source:
             job = _Restore(system, local_user(system), source, manifest, keep_keys, held_outside, replaced)
             restoration = system.database.write(job.run)
     with System(root) as system, suppress(Damaged):  # if the backup's own log is damaged, verification says so

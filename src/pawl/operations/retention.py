@@ -173,7 +173,8 @@ class _Sweep:
 
 def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sweep:
     system.access.require(caller, "manage the audit log")
-    return _Sweep(system, inputs.text("reason", reason, required=not dry_run), caller.actor, dry_run)
+    reason = system.gateway.scanner.redact(inputs.text("reason", reason, required=not dry_run))
+    return _Sweep(system, reason, caller.actor, dry_run)
 
 
 def _older_than(system: System, seconds: float) -> sa.ColumnElement[bool]:

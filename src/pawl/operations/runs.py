@@ -9,14 +9,15 @@ from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import RunCreated
 from pawl.domain.models import Offer
-from pawl.domain.run import Status
+from pawl.domain.run import Run, Status
 from pawl.domain.users import User
-from pawl.domain.values import digest, new_id, to_json
+from pawl.domain.values import new_id
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.gateway.ledger import Ledger
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
-from pawl.operations.visibility import listed_runs, read_run, require_run
+from pawl.operations.reveals import show_run
+from pawl.operations.visibility import listed_runs, read_run, require_readable
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System
@@ -39,7 +40,7 @@ def list_agents(system: System, caller: User) -> Page[AgentView]:
             tools=[offer.name for offer in _offers(system, caller, agent, None)],
         )
         for agent in workspace.agents.values()
-        if caller.holds_any(agent.roles)
+        if caller.holds_any(agent.roles) and system.access.clears(caller, agent.classification)
     ]
     return Page(items=views)
 
@@ -62,13 +63,13 @@ def start_run(
     input = inputs.text("input", input, inputs.MAX_TEXT_CHARS, required=True)
     documents = tuple(inputs.text("context", document, inputs.MAX_TEXT_CHARS) for document in context)
     conversation = conversation and inputs.text("conversation", conversation, 200)
-    key = idempotency_key and digest(to_json([caller.actor, inputs.text("Idempotency-Key", idempotency_key, 255)]))
+    key = idempotency_key and inputs.text("Idempotency-Key", idempotency_key, 255)
     offers = _offers(system, caller, definition, tools)
     if missing := set(definition.answer.requires).difference(offer.name for offer in offers):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
         raise InvalidRequest(f"{problem}. Keep it in 'tools', and use a key whose roles permit it.")
     kept = system.workspace.agent_snapshots[agent], Snapshot.of("offers", [offer.model_dump() for offer in offers])
-    zone = system.workspace.settings.timezone
+    zone, keys = system.workspace.settings.timezone, system.gateway.vault_keys()
     event = RunCreated(
         user=caller,
         agent=agent,
@@ -79,19 +80,23 @@ def start_run(
         input=input,
         context=documents,
         conversation=conversation,
+        conversation_key=keys.digest("conversation", caller.actor, conversation) if conversation else None,
+        classification=definition.classification,
+        masking=definition.masking,
         today=f"{system.journal.clock().astimezone(ZoneInfo(zone)):%A, %Y-%m-%d} ({zone})",
-        idempotency_key=key or None,
-        request_digest=digest(to_json([agent, input, documents, conversation, tools])),
+        idempotency_key=keys.digest("idempotency key", caller.actor, key) if key else None,
+        request_digest=keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,
     )
+    event = system.gateway.scanner.scan_event(event)
 
-    def create(transaction: Transaction) -> RunView:
+    def create(transaction: Transaction) -> Run:
         system.gateway.join_admissions(transaction)
         if earlier := _same_request(transaction, event):
             return earlier
         system.gateway.keep(transaction, kept)
         return system.gateway.create(transaction, new_id("run"), event, _unless_killed)
 
-    return system.database.write(create)
+    return show_run(system, caller, system.database.write(create))
 
 
 def _startable(system: System, caller: User, name: str) -> Agent:
@@ -101,12 +106,14 @@ def _startable(system: System, caller: User, name: str) -> Agent:
         raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, startable)}")
     if not caller.holds_any(agents[name].roles):
         raise Forbidden(f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.")
+    system.access.require_clearance(caller, agents[name].classification, f"The agent '{name}'")
     return agents[name]
 
 
 def _offers(system: System, caller: User, agent: Agent, narrowed: Sequence[str] | None) -> list[Offer]:
     tools = [system.workspace.tools[name] for name in dict.fromkeys(agent.tools)]
-    offers = [tool.offer for tool in tools if tool.permits(caller)] + [ASK_USER] * agent.ask_user
+    usable = [tool for tool in tools if tool.permits(caller) and system.access.clears(caller, tool.classification)]
+    offers = [tool.offer for tool in usable] + [ASK_USER] * agent.ask_user
     names = [offer.name for offer in offers]
     for name in narrowed or ():
         if name not in names:
@@ -114,7 +121,7 @@ def _offers(system: System, caller: User, agent: Agent, narrowed: Sequence[str] 
     return [offer for offer in offers if narrowed is None or offer.name in narrowed]
 
 
-def _same_request(transaction: Transaction, event: RunCreated) -> RunView | None:
+def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
     if event.idempotency_key is None:
         return None
     transaction.lock(event.idempotency_key)
@@ -124,18 +131,18 @@ def _same_request(transaction: Transaction, event: RunCreated) -> RunView | None
     run = replay(read_entries(transaction.connection, run_id))
     if run.created.request_digest != event.request_digest:
         raise Conflict(f"This Idempotency-Key started {run_id} with a different request. Use a new key.")
-    return RunView.of(run)
+    return run
 
 
-def _unless_killed(ledger: Ledger) -> RunView:
+def _unless_killed(ledger: Ledger) -> Run:
     obey_switches(ledger)
     if ending := ledger.run.ending:
         raise Conflict(f"A kill switch ({ending.switch}) refuses this run: {ending.detail}. An operator can lift it.")
-    return RunView.of(ledger.run)
+    return ledger.run
 
 
 def get_run(system: System, caller: User, run_id: str) -> RunView:
-    return RunView.of(read_run(system, caller, run_id))
+    return show_run(system, caller, read_run(system, caller, run_id))
 
 
 def list_runs(
@@ -163,7 +170,7 @@ def list_events(
 ) -> Page[EventView]:
     """Oldest first, from the one after sequence number `after`."""
     with system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+        require_readable(system, connection, caller, run_id)
         entries = read_entries(connection, run_id, after, limit + 1)
     more = str(entries[limit - 1].seq) if len(entries) > limit else None
     return Page(items=[entry.view() for entry in entries[:limit]], next=more)

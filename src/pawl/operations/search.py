@@ -84,6 +84,7 @@ def _criteria(system: System, caller: User, search: Search) -> Criteria:
         raise InvalidRequest(f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, _DECISIONS)}")
     return Criteria(
         tenant=caller.tenant,
+        clearance=system.access.clearance(caller),
         since=since,
         until=until,
         user=search.user and inputs.user_id(search.user),

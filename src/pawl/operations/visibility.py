@@ -40,6 +40,17 @@ def require_run(system: System, connection: sa.Connection, caller: User, run_id:
     raise NotFound(f"There is no run {run_id} that {caller.id} may see. Check the id and the key.")
 
 
+def require_readable(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+    """For its events. An operator who may see that a run exists, and stop it, may still not be cleared for those."""
+    require_run(system, connection, caller, run_id)
+    require_cleared(system, connection, caller, run_id)
+
+
+def require_cleared(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+    if classification := connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id)):
+        system.access.require_clearance(caller, classification, "This run")
+
+
 def read_run(system: System, caller: User, run_id: str) -> Run:
     with system.database.read() as connection:
         require_run(system, connection, caller, run_id)

@@ -24,6 +24,8 @@ class Manifest(Frozen):
     made_at: datetime
     signing_key: str
     """The key file, without which the log could not be sealed any further."""
+    vault_keys: str
+    """And the one without which no masked value could be opened."""
 
 
 def write_archive(database: Database, path: Path, manifest: Manifest) -> None:

@@ -7,8 +7,9 @@ from pydantic import Field, field_validator
 
 from pawl.domain.models import Offer
 from pawl.domain.schemas import Schema
+from pawl.domain.tokens import Treatment
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.fields import Count, Definition, Duration, JsonSchema, Name, Names
+from pawl.workspace.fields import Class, Count, Definition, Duration, JsonSchema, Kind, Lower, Name, Names
 
 ASK_USER = Offer(
     name="ask_user",
@@ -79,6 +80,10 @@ class Agent(Definition):
     """Offers the model a tool of that name, which puts a question to whoever started the run."""
     delegates: Names = ()
     """Reserved: it must be empty."""
+    classification: Class = "internal"
+    """Of its instructions, and of the tasks that it is given."""
+    masking: dict[Kind, Annotated[Treatment, Lower]] = {}
+    """Whether to mask, block or pass each kind of data, or `all` that are not named. By default, mask."""
     limits: Limits = Limits()
     answer: Answer = Answer()
     examples: tuple[Example, ...] = ()

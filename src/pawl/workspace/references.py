@@ -1,11 +1,13 @@
 """Checks that span files: names that lead nowhere, and definitions that can never take effect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
+from pawl.domain.classification import exceeds
 from pawl.domain.errors import suggest
+from pawl.domain.tokens import ALL_KINDS
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.rules import Rule
@@ -71,6 +73,8 @@ def check_references(
         yield from _check_file(root, tool.http.ca_file if tool.http else None, tools.sources[name], "http", "ca_file")
     for name, model in settings.models.items() if settings else ():
         yield from _check_file(root, model.ca_file, settings_source, "models", name, "ca_file")
+    if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
+        yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
     webhooks = settings.webhooks if settings else ()
     for index, webhook in enumerate(webhooks):
         yield from _check_file(root, webhook.ca_file, settings_source, "webhooks", index, "ca_file")
@@ -78,6 +82,20 @@ def check_references(
             yield settings_source.fault(
                 f"there are two webhooks '{webhook.name}'. Rename one.", "webhooks", index, "name"
             )
+
+
+def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
+    """Every kind of data that the workspace can mask."""
+    return {*settings.masking.kinds, *(kind for tool in tools for kind in tool.result.mask.values())}
+
+
+def _check_kinds(settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]) -> Iterator[Fault]:
+    """A misspelt `crad: block` would let every card through."""
+    uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.sound.items()]
+    roles = [(settings_source, role.reveals, ("roles", name, "reveals")) for name, role in settings.roles.items()]
+    for source, named, path in (*uses, *roles):
+        for kind in sorted(set(named) - kinds - {ALL_KINDS}):
+            yield source.fault(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
 
 
 def _check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[Fault]:
@@ -89,6 +107,10 @@ def _check_agent(agent: Agent, source: Source, settings: Settings | None) -> Ite
     if settings and agent.model not in settings.models:
         advice = suggest(agent.model, settings.models) if settings.models else "Add it under models: in pawl.yaml."
         yield source.fault(f"unknown model '{agent.model}'. {advice}", "model")
+    elif settings and exceeds(agent.classification, ceiling := settings.models[agent.model].ceiling):
+        advice = "Choose another model, or raise its 'ceiling' in pawl.yaml."
+        problem = f"the model '{agent.model}' may see no more than {ceiling} data."
+        yield source.fault(f"{problem} {advice}", "classification")
     uses: list[tuple[str, Sequence[str | int]]] = [(name, ("answer", "requires")) for name in agent.answer.requires]
     for number, example in enumerate(agent.examples):
         uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]

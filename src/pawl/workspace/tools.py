@@ -12,13 +12,15 @@ from pawl.domain.models import Offer
 from pawl.domain.schemas import Schema
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
-from pawl.domain.values import JsonObject
+from pawl.domain.values import Json, JsonObject
 from pawl.workspace.agents import ASK_USER
 from pawl.workspace.fields import (
+    Class,
     Count,
     Definition,
     Duration,
     JsonSchema,
+    Kind,
     Lower,
     Misplaced,
     Name,
@@ -42,6 +44,26 @@ def _check_binding(path: str) -> str:
     if not re.fullmatch(r"user\.(id|tenant|attributes\.[\w.-]+)", path):
         raise ValueError(f"cannot bind to '{path}'. Use user.id, user.tenant or user.attributes.NAME.")
     return path
+
+
+def _taking_tokens(schema: Json) -> Json:
+    """As the model is offered it. The tool's own schema is applied once the values are back."""
+    if not isinstance(schema, dict):
+        return schema
+    note = "A masked value's token is welcome here, brackets included."
+    return _loosened(schema) | {"description": f"{schema.get('description', '')} {note}".strip()}
+
+
+def _loosened(schema: Json) -> Json:
+    if isinstance(schema, list):
+        return [_loosened(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    loose = {key: part for key, part in schema.items() if key not in ("format", "pattern", "minLength", "maxLength")}
+    loose |= {key: _loosened(loose[key]) for key in ("items", "anyOf") if key in loose}
+    if "properties" in loose:
+        loose["properties"] = {name: _loosened(part) for name, part in loose["properties"].items()}
+    return loose | {"type": [loose["type"], "string"]} if loose.get("type") in ("integer", "number") else loose
 
 
 class Sql(Definition):
@@ -84,6 +106,8 @@ class Result(Definition):
     checks: tuple[Check, ...] = ()
     select: Strings | None = None
     """The fields that the model sees, as dotted paths. A path passes through lists."""
+    mask: dict[str, Kind] = {}
+    """Fields that are masked whatever they hold, as dotted paths, each with its kind of data."""
     max_chars: Annotated[int, Field(ge=100)] = 8000
     """The model sees at most this much, and is told of the cut."""
 
@@ -132,7 +156,13 @@ class Tool(Definition):
     lookup: Lookup | None = None
     result: Result = Result()
     reveal: Strings = ()
-    """Reserved for masking. It is checked against the parameters and has no other effect."""
+    """Arguments in which tokens are replaced by the values that they stand for."""
+    normalize: Strings = ()
+    """Those under `reveal` that get a value in its normal form, such as +8613800138000, and not as it was typed."""
+    accept_tokens: Strings = ()
+    """Arguments of an effect in which a token may be sent as it is."""
+    classification: Class = "internal"
+    """Of its results."""
 
     @property
     def deadline(self) -> float:
@@ -168,8 +198,10 @@ class Tool(Definition):
     @cached_property
     def offer(self) -> Offer:
         parameters = dict(self.closed_parameters)
+        if self.bind or self.reveal:
+            shown = {k: v for k, v in self.properties.items() if k not in self.bind}
+            parameters["properties"] = {k: _taking_tokens(v) if k in self.reveal else v for k, v in shown.items()}
         if self.bind:
-            parameters["properties"] = {k: v for k, v in self.properties.items() if k not in self.bind}
             parameters["required"] = [k for k in parameters.get("required", ()) if k not in self.bind]
         return Offer(name=self.name, description=self.description, parameters=parameters)
 
@@ -189,6 +221,10 @@ class Tool(Definition):
             raise Misplaced(f"a {self.http.method} request is not a read. Use write or delete.", "effect")
         if self.http and PLACEHOLDER.search(re.split(r"[/?]", self.http.url.split("//", 1)[1])[0]):
             raise Misplaced("an argument cannot choose the host. Write the host out.", "http", "url")
+        for name in set(self.normalize).difference(self.reveal):
+            raise Misplaced(f"'{name}' gets no values to normalize. Add it to 'reveal'.", "normalize")
+        for name in set(self.accept_tokens).intersection(self.reveal):
+            raise Misplaced(f"'{name}' is under 'reveal', so it gets values. Keep it in one list.", "accept_tokens")
         if self.python and "parameters" not in self.model_fields_set:
             return self  # checked again once the signature has been read
         for name, path in self._argument_uses():
@@ -204,6 +240,7 @@ class Tool(Definition):
     def _argument_uses(self) -> list[tuple[str, tuple[str, ...]]]:
         uses: list[tuple[str, tuple[str, ...]]] = [(name, ("bind", name)) for name in self.bind]
         uses += [(name, ("reveal",)) for name in self.reveal]
+        uses += [(name, ("accept_tokens",)) for name in self.accept_tokens]
         if self.http:
             uses += [(name, ("http", "url")) for name in PLACEHOLDER.findall(self.http.url)]
             uses += [(name, ("http", "query")) for name in self.http.query]

@@ -1,0 +1,73 @@
+"""Where in each event there is text from outside. An event that is not listed here cannot enter a run."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from pawl.domain import events as e
+from pawl.domain.models import Proposal
+from pawl.domain.values import Json, JsonObject
+
+E = TypeVar("E", bound=e.Event)
+_M = TypeVar("_M", bound=BaseModel)
+
+_MASKED: dict[type[e.Event], tuple[str, ...]] = {
+    e.RunCreated: ("input", "context", "conversation"),
+    e.RunGuided: ("text",),
+    e.RunEnded: ("output",),
+    e.StepThought: tuple(f"turn.{name}" for name in ("thought", "reasoning", "calls", "answer", "fault", "raw")),
+    e.StepFailed: ("error",),
+    e.CallFinished: ("outcome.result", "outcome.error"),
+    e.CallResolved: ("comment", "result"),
+    e.CallSupplied: ("result",),
+    e.QuestionAnswered: ("text",),
+    e.ApprovalVoted: ("comment",),
+}
+# The kernel makes the rest from what is already masked. Where it works on real values, it masks what comes of them.
+_MASKED |= dict.fromkeys(
+    (
+        *(e.RunPaused, e.RunResumed, e.RunHeld, e.RunReleased, e.RunClassified, e.ValuesRevealed, e.ValuesErased),
+        *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked),
+        *(e.CallAdded, e.CallDecided, e.CallStarted, e.CallPostponed, e.CallEvaluated, e.CallDoubted),
+        *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalEscalated, e.ApprovalClosed),
+    ),
+    (),
+)
+
+_REDACTED: dict[type[e.Event], str] = {
+    e.RunPaused: "reason",
+    e.RunEnded: "detail",
+    e.ValuesRevealed: "reason",
+    e.ValuesErased: "reason",
+}
+"""Why someone stopped a run, or looked. These do without the vault, which must never stand in the way of a stop."""
+
+
+def content_of(event: e.Event) -> JsonObject:
+    """What is to be masked, by path."""
+    if isinstance(event, e.RunEnded) and event.reason != "taken_over":
+        return {}
+    content = {path: value for path in _MASKED[type(event)] if (value := attrgetter(path)(event))}
+    if calls := content.get("turn.calls"):
+        content["turn.calls"] = [[call.tool, call.arguments] for call in calls]
+    return content
+
+
+def with_content(event: E, content: JsonObject) -> E:
+    for path, value in content.items():
+        if path == "turn.calls":
+            value = tuple(Proposal.model_construct(tool=tool, arguments=arguments) for tool, arguments in value)
+        event = _replace(event, path, value)
+    return event
+
+
+def with_redacted_reason(event: E, redact: Callable[[str], str]) -> E:
+    path = _REDACTED.get(type(event))
+    return _replace(event, path, redact(getattr(event, path))) if path else event
+
+
+def _replace(model: _M, path: str, value: Json) -> _M:
+    name, _, rest = path.partition(".")
+    return model.model_copy(update={name: _replace(getattr(model, name), rest, value) if rest else value})

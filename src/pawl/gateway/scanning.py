@@ -1,0 +1,97 @@
+"""The slow half of masking: finding values. It needs no transaction, so it is done ahead wherever texts are large."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from pawl.detection.detector import Detector
+from pawl.domain.errors import PawlError
+from pawl.domain.findings import Finding
+from pawl.domain.values import Json, storable
+from pawl.gateway.entrances import E, content_of, with_content
+from pawl.workspace.masking import Masking
+
+_SMALLEST_SUSPECT_NUMBER = 10**6
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+
+
+class Scanned(str):
+    """A text that carries what was found in it."""
+
+    findings: list[Finding]
+    number: int | float | None
+    """What it was, if it was a JSON number."""
+    fixed: bool
+    """The name of a tool or an argument, which has to stay as it is."""
+
+    @classmethod
+    def of(cls, text: str, findings: list[Finding], number: int | float | None = None, *, fixed: bool = False) -> Self:
+        scanned = cls(text)
+        scanned.findings, scanned.number, scanned.fixed = findings, number, fixed
+        return scanned
+
+
+class Scanner:
+    def __init__(self, settings: Callable[[], Masking], root: Path) -> None:
+        """`settings` raises if they have a fault. Then nothing can be masked, and only redaction goes on."""
+        self._settings = settings
+        self._root = root
+        self.detector = cache(lambda: Detector(settings(), root))
+        self._quick_detector = cache(self._build_quick_detector)
+
+    def scan_event(self, event: E, fields: Mapping[str, str] | None = None) -> E:
+        """`fields` gives the kind of whatever lies at certain paths of a tool's result."""
+        content = content_of(event)
+        for path, value in content.items():
+            if path == "turn.calls":
+                content[path] = [[_name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
+            else:
+                content[path] = self.scan(value, fields=fields if path.endswith("result") else None)
+        return with_content(event, content)
+
+    def scan_arguments(self, arguments: Mapping[str, Json]) -> Json:
+        return {self.scan(_name(name)): self.scan(value, name) for name, value in arguments.items()}
+
+    def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
+        """`value`, with a `Scanned` in place of each text and of each number that could be personal."""
+        if isinstance(value, Scanned) or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict):
+            return {self.scan(key): self.scan(item, key, fields and _below(fields, key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(self.scan(item, label, fields) for item in value)
+        kind, number = fields and fields.get(""), None if isinstance(value, str) else value
+        if number is not None and not kind and (isinstance(number, float) or number < _SMALLEST_SUSPECT_NUMBER):
+            return value
+        text = storable(str(value))
+        findings = self.detector().find(text, label)
+        if kind and text.strip() and [found[:3] for found in findings] != [(0, len(text), kind)]:
+            findings = [Finding(0, len(text), kind, text)]
+        return Scanned.of(text, findings, number)
+
+    def redact(self, text: str) -> str:
+        """For text that belongs to no run. What is found in it is not kept anywhere."""
+        pieces, done = [], 0
+        for found in self._quick_detector().find(text) if text else ():
+            pieces += [text[done : found.start], f"[{found.kind.upper()}]"]
+            done = found.end
+        return "".join(pieces) + text[done:]
+
+    def _build_quick_detector(self) -> Detector:
+        """A stop must neither wait for a language model to load nor fail on a faulty file."""
+        try:
+            return Detector(self._settings().model_copy(update={"presidio": None}), self._root)
+        except PawlError:
+            return Detector(Masking(), self._root)
+
+
+def _name(name: str) -> str:
+    return Scanned.of(name, [], fixed=True) if _IDENTIFIER.fullmatch(name) else name
+
+
+def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:
+    """The paths as seen from `key`. The empty path covers all that lies below."""
+    steps = ((path.partition("."), kind) for path, kind in fields.items())
+    return {rest: kind for (first, _, rest), kind in steps if not first or first.casefold() == key.casefold()}

@@ -1,0 +1,85 @@
+"""From the arguments that a model asked for to those that a tool is sent."""
+
+from collections.abc import Container
+
+from pawl.domain.run import Run
+from pawl.domain.tokens import Values, escape, restore, stand_ins
+from pawl.domain.users import User
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.tools import Tool
+
+_NAMED = 5
+
+
+class Refused(Exception):
+    """The call does not get as far as policy. The model reads why."""
+
+
+def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
+    """With defaults and bound arguments, so that policy and approvers judge the real call. It is still masked."""
+    described = {name: schema for name, schema in tool.properties.items() if isinstance(schema, dict)}
+    defaults = {name: schema["default"] for name, schema in described.items() if schema.get("default") is not None}
+    arguments = requested | {name: value for name, value in defaults.items() if name not in requested}
+    for name, given in arguments.items():  # JSON Schema takes 7.0 for an integer, and a service's URL would not
+        if isinstance(given, float) and given.is_integer() and _type_of(tool, name) == "integer":
+            arguments[name] = int(given)
+    for name, path in tool.bind.items():
+        identity = {"user.id": user.id, "user.tenant": user.tenant}
+        held = identity.get(path) or user.attributes.get(path.removeprefix("user.attributes."))
+        if held is None:
+            raise Refused(f"'{tool.name}' needs {path}, which this user's key does not carry.")
+        value = _as_declared(tool, name, escape(held))
+        if requested.get(name, value) != value:
+            raise Refused(f"'{name}' is not yours to set. Leave it out.")
+        arguments[name] = value
+    return arguments
+
+
+def require_usable_tokens(
+    run: Run, tool: Tool, arguments: JsonObject, values: Values, kinds: Container[str], *, strict: bool
+) -> None:
+    """A customer must not be sent a mail that begins "Dear [NAME_1]". Without `strict`, a token may stay as it is."""
+    open_values = run.open_values(values)
+    for name, argument in arguments.items():
+        if name in tool.accept_tokens or not (strict or name in tool.reveal):
+            continue
+        left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else open_values))
+        if unknown := [token for token in left if token not in values]:
+            raise Refused(
+                f"In '{name}', there is no value behind {', '.join(unknown[:_NAMED])}: it was blocked or erased, or "
+                "it is not one of your tokens. Use only tokens that you were shown, exactly as you saw them."
+            )
+        if left:
+            advice = f"Only these take a token: {', '.join(tool.reveal)}." if tool.reveal else "Do without it."
+            raise Refused(f"'{name}' holds {', '.join(left[:_NAMED])}, which '{tool.name}' may not see there. {advice}")
+
+
+def as_sent(run: Run, tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
+    open_values = run.open_values(values)
+    return {
+        name: _restored(tool, name, argument, values if name in tool.reveal else open_values)
+        for name, argument in arguments.items()
+    }
+
+
+def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
+    """Policy sees every value, and each in the form in which the tool would get it."""
+    return {name: _restored(tool, name, argument, values) for name, argument in arguments.items()}
+
+
+def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
+    restored = restore(argument, values, normal=name in tool.normalize)
+    # One service keeps a phone number as a number and the next wants text, and a model cannot convert a token.
+    return _as_declared(tool, name, restored) if isinstance(argument, str) and argument in values else restored
+
+
+def _as_declared(tool: Tool, name: str, value: str | int | float) -> Json:
+    declared, text = _type_of(tool, name), str(value)
+    if declared in ("integer", "number") and text.isascii() and text.isdigit() and len(text) < 100:
+        return int(text)
+    return text if declared == "string" else value
+
+
+def _type_of(tool: Tool, name: str) -> Json:
+    schema = tool.properties.get(name)
+    return schema.get("type") if isinstance(schema, dict) else None

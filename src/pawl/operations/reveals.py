@@ -1,0 +1,133 @@
+"""Showing people the values behind tokens. Each reveal is recorded in its run before anything is shown."""
+
+from collections.abc import Sequence, Set
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+from pawl.domain.approvals import Voter
+from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
+from pawl.domain.events import ValuesRevealed
+from pawl.domain.run import Run
+from pawl.domain.tokens import TOKEN, Values, parse_token, restore, tokens_in
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, JsonObject
+from pawl.domain.views import ApprovalView, RunView
+from pawl.gateway.ledger import Ledger
+from pawl.gateway.vault import MAX_VALUES, Vault
+from pawl.operations import inputs
+from pawl.operations.visibility import require_readable
+from pawl.system import System
+
+SAME_LOOK = timedelta(minutes=15)
+"""A client that polls is shown the same values again and again. Within this time, that is one reveal."""
+
+_FOR_THE_CALLER = ("input", "conversation", "output", "question")
+
+
+class Revealed(Frozen):
+    values: JsonObject
+    """By token."""
+
+
+def show_run(system: System, caller: User, run: Run) -> RunView:
+    """Whoever started it reads the task and the answer with the values that are theirs to see. Others see tokens."""
+    view = RunView.of(run)
+    if not system.access.clears(caller, run.classification):
+        return view.withhold()
+    if caller.actor != run.user.actor:
+        return view
+    masked = {name: getattr(view, name) for name in _FOR_THE_CALLER}
+    tokens, values = {token for token in tokens_in(masked) if may_see(system, caller, run, token)}, {}
+    with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
+        values = dict(_hand_over(system, caller, run, tokens, "caller"))
+    shown = restore(masked, values)
+    return view.model_copy(update={name: _as_text(name, value) for name, value in shown.items()})
+
+
+def show_approval(system: System, caller: User, run: Run, approval_id: str) -> ApprovalView:
+    """Whoever has to decide it, or did, sees each value that the tool would get."""
+    approval = run.approvals[approval_id]
+    view = ApprovalView.of(run, approval)
+    if not system.access.clears(caller, run.classification):
+        return view.withhold()
+    deciding = approval.status == "pending" and approval.may_decide(Voter(caller.actor, caller.roles))
+    if not (deciding or caller.actor in approval.votes):
+        return view
+    revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
+    tokens = {token for token in tokens_in(approval.arguments) if token in revealed or run.is_open(token)}
+    values = _hand_over(system, caller, run, tokens, "approver")
+    shown = {"arguments": run.shown_to_approver(approval, values), "input": str(restore(view.input, values))}
+    return view.model_copy(update=shown)
+
+
+def reveal(
+    system: System, caller: User, run_id: str, tokens: Sequence[str] | None = None, reason: str = ""
+) -> Revealed:
+    """The values of these tokens or, without any, all that the caller may see. Every such request is recorded."""
+    reason, asked = inputs.text("reason", reason), None if tokens is None else _checked(tokens)
+    with system.database.read() as connection:
+        require_readable(system, connection, caller, run_id)
+
+    def record(ledger: Ledger) -> Revealed:
+        run, values = ledger.run, ledger.values
+        system.access.require_clearance(caller, run.classification, "This run")
+        for token in asked or ():
+            if not may_see(system, caller, run, token):
+                kind = parse_token(token)[0]
+                raise Forbidden(f"{caller.id} may not see {token}. That takes a role whose 'reveals' lists {kind}.")
+            if token in run.erased:
+                raise Gone(f"The value behind {token} was erased. The run's events say by whom, and why.")
+            if token not in values:
+                raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
+        shown = asked if asked is not None else [token for token in values if may_see(system, caller, run, token)]
+        if shown:
+            ledger.append(ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.id, reason=reason), caller.actor)
+        return Revealed(values={token: values[token].typed for token in shown})
+
+    return system.gateway.record(run_id, record).result()
+
+
+def may_see(system: System, caller: User, run: Run, token: str) -> bool:
+    return (
+        token in run.supplied.get(caller.actor, ())
+        or (caller.actor == run.user.actor and run.is_open(token))
+        or system.access.reveals(caller, parse_token(token)[0])
+    )
+
+
+def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]) -> Values:
+    tokens = tokens - run.erased
+    since = system.journal.clock() - SAME_LOOK
+
+    def unrecorded(run: Run) -> list[str]:
+        return sorted(token for token in tokens if run.revealed.get((caller.actor, token), since) <= since)
+
+    def record(ledger: Ledger) -> Values:
+        values = ledger.values
+        if new := [token for token in unrecorded(ledger.run) if token in values]:
+            ledger.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.id), caller.actor)
+        return values
+
+    if not tokens:
+        return {}
+    if unrecorded(run):
+        values = system.gateway.record(run.id, record).result()
+    else:
+        with system.database.read() as connection:
+            values = Vault(connection, system.gateway.key_file, run.id).values
+    return {token: values[token] for token in tokens if token in values}
+
+
+def _as_text(name: str, value: object) -> object:
+    """A text that is one token would come back as a number, if that is what its value once was."""
+    return value if name == "output" or value is None else str(value)
+
+
+def _checked(tokens: Sequence[str]) -> list[str]:
+    if len(tokens) > MAX_VALUES:
+        raise InvalidRequest(f"A run has at most {MAX_VALUES:,} tokens. Ask for fewer.")
+    checked = sorted({f"[{token.strip().strip('[]').upper()}]" for token in tokens})
+    if not all(map(TOKEN.fullmatch, checked)):
+        raise InvalidRequest("One of these is not a token. Write each like EMAIL_1 or [EMAIL_1].")
+    return checked

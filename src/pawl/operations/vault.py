@@ -1,0 +1,181 @@
+"""Looking after the vault: destroying a person's values, and rotating its key."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.admin_events import VaultErased, VaultKeyRotated
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound
+from pawl.domain.events import ValuesErased
+from pawl.domain.tokens import token_for
+from pawl.domain.users import User
+from pawl.domain.values import Frozen
+from pawl.gateway import vault
+from pawl.gateway.identity import find_actor, known_tenants
+from pawl.gateway.ledger import Ledger
+from pawl.gateway.vault_keys import Keys, new_secret
+from pawl.operations import inputs
+from pawl.operations.keys import local_user
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.system import System
+
+_BATCH = 500
+_LISTED = 100
+_MAX_VALUES = 100
+
+_vault, _runs, _events = tables.vault.c, tables.runs.c, tables.events.c
+_PLACE = (_vault.run_id, _vault.kind, _vault.number)
+
+
+class ValueErasureReport(Frozen):
+    dry_run: bool
+    values: int
+    """How many were destroyed, or in a dry run would be. A value counts once for each run that held it."""
+    runs: list[str]
+    """The first hundred of those runs."""
+    held: int
+    """Runs that keep theirs, because of a legal hold."""
+    purged: bool
+    """False if a long read or a full disk kept the encrypted values in SQLite's files. Erase again to finish."""
+
+
+class Rotation(Frozen):
+    key: str
+    resealed: int
+    unreadable: int
+    """Values that no key would open. Their tokens restore nothing."""
+
+
+def erase_values(
+    system: System,
+    caller: User,
+    reason: str,
+    *,
+    values: Sequence[str] = (),
+    supplier: str | None = None,
+    dry_run: bool = False,
+) -> ValueErasureReport:
+    """In every run of the tenant, finished or not. The journal holds only tokens, so it still verifies."""
+    system.access.require(caller, "manage the audit log")
+    if bool(values) == (supplier is not None):
+        raise InvalidRequest("Give either values, or the user who supplied them.")
+    if len(values) > _MAX_VALUES:
+        raise InvalidRequest(f"That is more than {_MAX_VALUES} values. Erase them in parts.")
+    values = [inputs.text("value", value, required=True).strip() for value in values]
+    reason = inputs.text("reason", reason, required=not dry_run)
+    for value in values:  # the reason is kept for ever, and no detector knows a name
+        reason = re.sub(re.escape(value), "[erased]", reason, flags=re.IGNORECASE)
+    supplier = supplier and inputs.user_id(supplier).lower()
+    chosen = _supplied_by(system, caller, supplier) if supplier is not None else _matching(system, caller, values)
+    destroyed, held = {}, 0
+    for run_id, tokens in sorted(chosen.items()):
+        try:
+            destroyed[run_id] = system.database.write(partial(_erase, system, caller, run_id, tokens, reason, dry_run))
+        except erasure.Held:
+            held += 1
+        except NotFound:  # the whole run has just been erased
+            continue
+    runs, count = [run_id for run_id in destroyed if destroyed[run_id]], sum(destroyed.values())
+    if not dry_run:
+        event = VaultErased(supplier=supplier, values=count, runs=len(runs), held=held, reason=reason, by=caller.id)
+        system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    purged = dry_run or erasure.purge(system.database)
+    return ValueErasureReport(dry_run=dry_run, values=count, runs=runs[:_LISTED], held=held, purged=purged)
+
+
+def _erase(
+    system: System, caller: User, run_id: str, tokens: set[str], reason: str, dry_run: bool, transaction: Transaction
+) -> int:
+    def erase(ledger: Ledger) -> int:
+        left = sorted(tokens - ledger.run.erased)
+        if left and transaction.connection.scalar(sa.select(erasure.covering_hold()).where(_runs.id == run_id)):
+            raise erasure.Held
+        if left and not dry_run:
+            vault.destroy(transaction, run_id, left)
+            ledger.append(ValuesErased(tokens=tuple(left), by=caller.id, reason=reason), caller.actor)
+        return len(left)
+
+    system.gateway.join_admissions(transaction)
+    erasure.lock_holds(transaction, caller.tenant, shared=True)
+    return system.gateway.within(transaction, run_id, erase)
+
+
+def _matching(system: System, caller: User, values: Sequence[str]) -> dict[str, set[str]]:
+    """Every value is opened. An index would be quicker, and would show which runs are about the same person."""
+    detector = system.gateway.scanner.detector()
+    normals = [found.normal for value in values for label in ("", "phone") for found in detector.find(value, label)]
+    wanted = {_bare(spelling) for spelling in (*values, *normals)}
+    chosen = defaultdict(set)
+    with system.gateway.key_file.locked():
+        keys = system.gateway.vault_keys()
+        for rows in _batches(system, _vault.tenant == caller.tenant):
+            for row in rows:
+                if (value := vault.unseal(keys, row)) and not wanted.isdisjoint(map(_bare, map(str, value))):
+                    chosen[row.run_id].add(token_for(row.kind, row.number))
+    return chosen
+
+
+def _bare(text: str) -> str:
+    """Without what people type differently from one time to the next."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"\s" if "@" in folded else r"[\s().-]", "", folded)
+
+
+def _supplied_by(system: System, caller: User, user_id: str) -> dict[str, set[str]]:
+    with system.database.read() as connection:
+        actor = find_actor(connection, caller.tenant, user_id)
+        if actor is None:
+            raise NotFound(f"There is no user '{user_id}' in this tenant. `pawl keys list` shows them.")
+        acted = sa.exists().where(_events.stream == _vault.run_id, _events.actor == actor)
+        holding = sa.select(_vault.run_id).where(_vault.tenant == caller.tenant, acted).distinct()
+        runs = (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all())
+        return {run.id: run.supplied[actor] for run in runs if actor in run.supplied}
+
+
+def rotate_key(system: System, *, lost: bool = False) -> Rotation:
+    """For every tenant, while a server goes on working. If it is cut short, no value is lost: run it again."""
+    key_file, caller = system.gateway.key_file, local_user(system)
+    with key_file.locked():
+        if lost and key_file.find():
+            raise Conflict(f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost.")
+        before = key_file.create() if lost else system.gateway.vault_keys()
+        keys = key_file.save(Keys(pepper=before.pepper, secrets=(new_secret(), *before.secrets)))
+        system.database.write(system.gateway.exclude_admissions)  # whoever writes after this has seen the new key
+        found = resealed = 0
+        for rows in _batches(system, _vault.key != keys.current.id):
+            found += len(rows)
+            resealed += system.database.write(partial(_reseal, system, keys, rows))
+
+        def record(transaction: Transaction) -> None:
+            for tenant in sorted(known_tenants(transaction.connection)):
+                by, actor = caller.seen_from(tenant)
+                system.journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
+
+        system.database.write(record)
+        key_file.save(Keys(pepper=keys.pepper, secrets=keys.secrets[:1]))
+    return Rotation(key=keys.current.id, resealed=resealed, unreadable=found - resealed)
+
+
+def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
+    system.gateway.exclude_admissions(transaction)  # it writes to the rows of many runs, and holds none of their locks
+    return vault.reseal(transaction, keys, rows)
+
+
+def _batches(system: System, which: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
+    query = sa.select(tables.vault).where(which, _vault.key.is_not(None)).order_by(*_PLACE).limit(_BATCH)
+    after: tuple[str, str, int] = ("", "", 0)
+    while True:
+        with system.database.read() as connection:
+            rows = connection.execute(query.where(sa.tuple_(*_PLACE) > after)).all()
+        if not rows:
+            return
+        yield rows
+        after = rows[-1].run_id, rows[-1].kind, rows[-1].number
