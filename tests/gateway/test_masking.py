@@ -28,7 +28,8 @@ def test_the_model_sees_tokens_and_the_tool_gets_values_nested_in_a_list(bench):
     assert prompt(bench, 0) == "请发到[EMAIL_1]谢谢"
     assert bench.sent("mail") == [{"to": [EMAIL], "text": "Hello"}]
     assert EMAIL not in json.dumps(bench.model.requests)
-    assert bench.events(run.id, "values.revealed") == [{"tokens": ["[EMAIL_1]"], "to": "tool", "call": "call00001"}]
+    reveals = [(seen["to"], seen["call"], seen["tokens"]) for seen in bench.events(run.id, "values.revealed")]
+    assert reveals == [("caller", None, ["[EMAIL_1]"]), ("tool", "call00001", ["[EMAIL_1]"])]
     assert runs.get_run(bench.system, bench.requester, run.id).output == f"Sent to {EMAIL}."
     assert run.output == "Sent to [EMAIL_1]."
 

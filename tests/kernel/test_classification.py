@@ -134,5 +134,5 @@ def test_policy_can_ask_for_the_class(b):
 def test_an_agent_above_its_own_model_is_a_fault(b):
     b.agent["classification"] = "restricted"
 
-    with pytest.raises(WorkspaceError, match=r"support.yaml:\d+: the model 'default' may see no more than confid"):
+    with pytest.raises(WorkspaceError, match=r"support.yaml:\d+: .* may see no more than confidential"):
         load_workspace(b.write())

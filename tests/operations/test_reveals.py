@@ -19,8 +19,8 @@ def answered(bench):
     return bench.run(call("lookup"), say("[EMAIL_1], [EMAIL_2], [CARD_1]"), task=f"Who is {EMAIL}?")
 
 
-def looks(bench, run):
-    return [(seen["by"], seen["to"], seen["tokens"]) for seen in bench.events(run.id, "values.revealed") if "by" in seen]
+def looks(bench, run, by):
+    return [(seen["to"], seen["tokens"]) for seen in bench.events(run.id, "values.revealed") if seen["by"] == by]
 
 
 def test_a_caller_gets_back_only_what_they_supplied_and_polling_is_one_reveal(bench):
@@ -28,10 +28,10 @@ def test_a_caller_gets_back_only_what_they_supplied_and_polling_is_one_reveal(be
     views = [runs.get_run(bench.system, bench.requester, run.id) for _ in range(3)]
 
     assert {view.output for view in views} == {f"{EMAIL}, [EMAIL_2], [CARD_1]"}
-    assert looks(bench, run) == [("ann", "caller", ["[EMAIL_1]"])]
+    assert looks(bench, run, "ann") == [("caller", ["[EMAIL_1]"])]
     bench.pass_time(minutes=16)
     assert runs.get_run(bench.system, bench.requester, run.id).updated_at == run.updated_at
-    assert (len(looks(bench, run)), verify_journal(bench.system, bench.admin).ok) == (2, True)
+    assert (len(looks(bench, run, "ann")), verify_journal(bench.system, bench.admin).ok) == (2, True)
 
 
 def test_a_cleared_caller_reads_the_answer_with_the_kinds_that_their_role_reveals(sqlite_bench):
@@ -60,7 +60,7 @@ def test_other_readers_see_tokens_until_they_ask_and_then_only_what_they_are_cle
     ]:
         with pytest.raises(error):
             reveal(bench.system, user, run.id, [token])
-    assert looks(bench, run) == [("cleo", "reader", ["[EMAIL_1]", "[EMAIL_2]"]), ("cleo", "reader", ["[EMAIL_2]"])]
+    assert looks(bench, run, "cleo") == [("reader", ["[EMAIL_1]", "[EMAIL_2]"]), ("reader", ["[EMAIL_2]"])]
 
 
 def waiting(bench):
@@ -77,7 +77,7 @@ def test_an_approver_sees_exactly_what_will_be_sent_and_nothing_more(bench):
     assert approvals.get_approval(bench.system, bench.operator, seen.id).arguments["to"] == ["[EMAIL_1]"]
     bench.decide(seen.id, arguments=seen.arguments)
     assert (bench.settle(run.id).status, bench.sent("mail")) == ("succeeded", [seen.arguments])
-    assert (looks(bench, run), bench.events(run.id, "approval.edited")) == ([("bo", "approver", ["[EMAIL_1]"])], [])
+    assert (looks(bench, run, "bo"), bench.events(run.id, "approval.edited")) == ([("approver", ["[EMAIL_1]"])], [])
 
 
 def test_an_edit_is_masked_like_any_other_text_from_a_person(sqlite_bench):

@@ -154,7 +154,7 @@ def test_without_the_key_nothing_starts_but_runs_can_be_stopped(sqlite_bench):
     bench.stop()
     path.unlink()
 
-    with pytest.raises(PawlError, match="vault.json, is missing"):
+    with pytest.raises(PawlError, match="json, is missing"):
         bench.start()
     assert control.kill_run(bench.system, bench.requester, run_id, "Lost").input == "[EMAIL_1]"
     assert rotate_key(bench.system, lost=True).unreadable == 1

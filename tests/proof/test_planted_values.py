@@ -2,6 +2,7 @@
 
 import base64
 import json
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -9,8 +10,7 @@ import pytest
 from pawl.operations.export import export_journal
 from tests.support.bench import schema, until
 from tests.support.mailing import mailing
-from tests.support.model_server import call, calls, fail, say, stream
-from tests.support.postgres import stored_bytes
+from tests.support.model_server import call, calls, fail, fragment, say, stream
 from tests.support.processes import Served
 from tests.support.tool_server import drop, reply
 
@@ -19,7 +19,7 @@ ENTRANCES = """
     result_key field tool_error exception tool_log question reply edit vote rejection pause guidance supplied resolved
     resolution answer reveal takeover kill switch lift hold release search erasure run_erasure
 """
-MARK = "planted"
+MARK = "quokka"
 PLANTED = {name: f"{MARK}.{name}@corp.test" for name in ENTRANCES.split()} | {"field": f"Alice {MARK.title()}"}
 OTHER_KINDS = ["4111111111111111", "13800138000", "11010519491231002X", "DE89370400440532013000", "536-90-4399"]
 
@@ -55,7 +55,7 @@ def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_datab
         fail(500, f"cannot take {plant('model_error')}"),
         stream({"reasoning": plant("reasoning")}, {"content": plant("unusable")}, finish="length"),
         calls(("lookup", {"who": plant("argument")}), (plant("unknown_tool"), {}), ("careless", {})),
-        stream({"content": plant("thought")}, {"tool_calls": [_LOOKUP]}, finish="tool_calls"),
+        stream({"content": plant("thought")}, fragment(0, name="lookup", arguments="{}"), finish="tool_calls"),
         call("ask_user", question=plant("question")),
         *(call("mail", to=["[EMAIL_1]"], text=str(number)) for number in range(3)),
         call("refund", amount=5),
@@ -110,7 +110,13 @@ def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_datab
         send("POST", f"{taken}/answer", output=plant("takeover"))
         send("POST", f"{killed}/kill", reason=plant("kill"))
         switch = send("POST", "/switches", scope="tenant", mode="pause", reason=plant("switch"))
-        send("POST", "/audit/erasures", run=_killed_at_once(send, start), reason=plant("run_erasure"))
+        before_erasure = stored_bytes(bench.system)  # which rewrites SQLite's file, and could hide a leak
+        send(
+            "POST",
+            "/audit/erasures",
+            run=send("POST", f"{start(input='Three')}/kill")["id"],
+            reason=plant("run_erasure"),
+        )
         send("DELETE", f"/switches/{switch['id']}", params={"reason": plant("lift")})
         hold = send("POST", "/audit/holds", scope="tenant", reason=plant("hold"))
         send("DELETE", f"/audit/holds/{hold['id']}", params={"reason": plant("release")})
@@ -122,7 +128,7 @@ def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_datab
             "log": server.log.encode(),
             "webhooks": json.dumps(bench.sent("hook")).encode(),
             "export": b"".join(export_journal(bench.system, bench.admin)),
-            "database": stored_bytes(bench.system),
+            "database": before_erasure + stored_bytes(bench.system),
         }
 
     assert (unplanted, bench.sent("mail")) == ({}, [{"to": [PLANTED["edit"]]}])
@@ -133,8 +139,12 @@ def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_datab
         assert (name, leaked) == (name, [])
 
 
-_LOOKUP = {"index": 0, "id": "c1", "type": "function", "function": {"name": "lookup", "arguments": "{}"}}
-
-
-def _killed_at_once(send, start):
-    return send("POST", f"{start(input='Three')}/kill")["id"]
+def stored_bytes(system):
+    """The database's own files, as a thief would get them."""
+    if system.database.engine.dialect.name == "sqlite":
+        return b"".join(path.read_bytes() for path in system.state.glob("pawl.db*"))
+    with system.database.read() as connection:
+        connection.exec_driver_sql("CHECKPOINT")
+        where = "SELECT current_setting('data_directory'), oid FROM pg_database WHERE datname = current_database()"
+        data, number = connection.exec_driver_sql(where).one()
+    return b"".join(path.read_bytes() for path in Path(data, "base", str(number)).iterdir())

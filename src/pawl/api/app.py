@@ -23,6 +23,7 @@ from pawl.api import (
     search,
     switches,
     users,
+    vault,
     webhooks,
 )
 from pawl.api.bodies import BodyLimits
@@ -32,7 +33,7 @@ from pawl.domain.errors import Unavailable
 from pawl.operations.serving import check_ready
 from pawl.system import System
 
-_ROUTERS = (runs, events, control, approvals, switches, audit, search, retention, webhooks, keys, users, quotas)
+_ROUTERS = (runs, events, control, approvals, switches, audit, search, retention, vault, webhooks, keys, users, quotas)
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
 _open = APIRouter(tags=["Health"])

@@ -20,6 +20,7 @@ from pawl.cli import (
     search,
     stopping,
     users,
+    vault,
     webhooks,
     workspace,
 )
@@ -69,6 +70,7 @@ for commands in (workspace, runs, approvals, stopping, control, quotas, webhooks
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")
+app.add_typer(vault.app, name="vault")
 audit.app.add_typer(search.app)
 audit.app.add_typer(retention.app)
 app.add_typer(audit.app, name="audit")

@@ -76,7 +76,7 @@ class Vault:
         for kind in {kind for kind, _ in new}:
             last = sa.select(sa.func.max(_vault.number)).filter_by(conversation=conversation, kind=kind)
             self._numbers[kind] = max(self._numbers[kind], connection.scalar(last) or 0)
-        used = set(connection.execute(sa.select(_vault.kind, _vault.number).filter_by(run_id=self._run_id)).tuples())
+        used = set(connection.execute(sa.select(_vault.kind, _vault.number).filter_by(run_id=self._run_id)))
         agreed: dict[Identity, int] = {}
         for key in keys.by_id.values():
             wanted = {key.fingerprint(conversation, *identity): identity for identity in new}
