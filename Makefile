@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm chaos bench lint pins clean
+.PHONY: install demo test test-vllm test-presidio chaos bench lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -21,10 +21,14 @@ test: install  ## Run every test
 test-vllm: install  ## Run the real-model tests and the demo's task on real vLLM, on the CPU
 	scripts/test-vllm
 
+test-presidio: install  ## Check the detection of names and places against real Presidio
+	scripts/test-presidio
+
 chaos: install  ## Kill a real server 200 times amid racing approvals and switches, and count the damage
 	$(BIN)/python -m benchmarks.chaos
 
-bench: install  ## Measure verification and the latency of a kill
+bench: install  ## Measure detection, verification and the latency of a kill
+	$(BIN)/python -m benchmarks.detection
 	$(BIN)/python -m benchmarks.verify
 	$(BIN)/python -m benchmarks.kill_latency
 

@@ -39,8 +39,9 @@ def streamed(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> I
 def stored_tenants(connection: sa.Connection) -> set[Any]:
     """Every one that any table names, since a log may have been emptied, or rows invented without one."""
     named = (tables.events, tables.checkpoints, tables.runs, tables.approvals, tables.keys, tables.switches)
+    named_too = (tables.holds, tables.sign_ins, tables.subjects)
     with _any_text(connection):
-        return set(connection.scalars(sa.union(*(sa.select(table.c.tenant) for table in (*named, tables.holds)))))
+        return set(connection.scalars(sa.union(*(sa.select(table.c.tenant) for table in named + named_too))))
 
 
 def check_database(

@@ -44,12 +44,11 @@ def check(
     It also writes their JSON Schemas to .pawl/schemas, for editors.
     """
     from pawl.cli import output
-    from pawl.operations.setup import describe, publish_schemas
-    from pawl.workspace.loader import load_workspace
+    from pawl.operations.setup import check_workspace, describe, publish_schemas
     from pawl.workspace.model import WorkspaceError
 
     try:
-        loaded, faults = load_workspace(workspace.resolve()), []
+        loaded, faults = check_workspace(workspace.resolve()), []
     except WorkspaceError as error:
         loaded, faults = None, error.faults
     warnings = loaded.warnings if loaded else ()

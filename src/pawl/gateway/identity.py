@@ -13,8 +13,6 @@ from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import JsonObject, digest, stamp, storable
 from pawl.gateway.access import Access
-from pawl.gateway.actors import actor_for as actor_for
-from pawl.gateway.actors import find_actor as find_actor
 from pawl.gateway.claims import read_claims
 from pawl.gateway.sign_ins import sign_in
 from pawl.storage import tables

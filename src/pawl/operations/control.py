@@ -11,11 +11,12 @@ from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Json, stamp
 from pawl.domain.views import Doubt, RunView
+from pawl.gateway.entrances import E
 from pawl.gateway.ledger import Ledger
 from pawl.operations import inputs
 from pawl.operations.reveals import show_run
 from pawl.operations.runs import get_run
-from pawl.operations.visibility import require_run
+from pawl.operations.visibility import read_run, require_run
 from pawl.system import System
 from pawl.workspace.tools import Tool
 
@@ -68,19 +69,21 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
 def reply(system: System, caller: User, run_id: str, text: str) -> RunView:
     """Answer the agent's question."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
+    event = _scanned(system, e.QuestionAnswered(call="", by=caller.id, text=text))
 
     def answer(ledger: Ledger) -> e.Event:
         questions = ledger.run.calls_at("question")
         if not questions:
             raise Conflict(f"This run has asked nothing; it is {ledger.run.status}.")
-        return e.QuestionAnswered(call=questions[0].id, by=caller.id, text=text)
+        return event.model_copy(update={"call": questions[0].id})
 
     return _steer(system, caller, run_id, answer, owner_may=True)
 
 
 def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     """The model reads it before its next turn."""
-    event = e.RunGuided(by=caller.id, text=inputs.text("guidance", text, inputs.MAX_TEXT_CHARS, required=True))
+    text = inputs.text("guidance", text, inputs.MAX_TEXT_CHARS, required=True)
+    event = _scanned(system, e.RunGuided(by=caller.id, text=text))
 
     def add(ledger: Ledger) -> e.Event:
         _paused(ledger.run)
@@ -91,18 +94,16 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
 
 def supply_result(system: System, caller: User, run_id: str, call_id: str, result: Json) -> RunView:
     """Stand in for a tool that has not been called."""
-    result = inputs.json_value("result", result)
-
-    tools = system.workspace.tools
+    tool = _tool_of(system, caller, run_id, call_id)
+    event = _scanned(system, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool)
 
     def supply(ledger: Ledger) -> e.Event:
         call = _call(_paused(ledger.run), call_id)
         if call.unsure or call.stage not in ("ready", "approval"):
             raise Conflict(f"{call_id} is not waiting to be sent, so its result cannot be supplied.")
-        tool = tools.get(call.tool)
         if tool and exceeds(tool.classification, ledger.run.classification):
             ledger.append(e.RunClassified(classification=tool.classification, call=call.id), caller.actor)
-        return _with_fields_marked(system, e.CallSupplied(call=call.id, by=caller.id, result=result), tool)
+        return event
 
     return _steer(system, caller, run_id, supply)
 
@@ -110,6 +111,7 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
 def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunView:
     """End the run with the operator's own answer."""
     output, kernel = inputs.json_value("answer", output), system.kernel
+    event = _scanned(system, e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id))
 
     def answer(ledger: Ledger) -> e.Event:
         run = _paused(ledger.run)
@@ -118,7 +120,7 @@ def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunV
         validator = kernel.briefing(ledger).agent.answer.validator
         if validator and (problems := validator.problems(output)):
             raise InvalidRequest(f"The answer does not fit the agent's schema: {'; '.join(problems)}.")
-        return e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id)
+        return event
 
     return _steer(system, caller, run_id, answer)
 
@@ -137,7 +139,9 @@ def resolve_doubt(
 ) -> RunView:
     """Say what became of a call in doubt. `force` overrides the warning that it might still land."""
     result, comment = inputs.json_value("result", result), inputs.text("comment", comment)
-    tools = {} if result is None else system.workspace.tools
+    tool = None if result is None else _tool_of(system, caller, run_id, call_id)
+    event = e.CallResolved(call=call_id, resolution=resolution, by=caller.id, comment=comment, result=result)
+    event = _scanned(system, event, tool)
 
     def resolve(ledger: Ledger) -> e.Event:
         run = ledger.run
@@ -155,10 +159,7 @@ def resolve_doubt(
                 f"The request may still be on its way, and take effect, until {stamp(until)[:19]}Z. "
                 "Wait until then, or repeat this with force if you know that it cannot."
             )
-        event = e.CallResolved(
-            call=call.id, resolution=resolution, by=caller.id, comment=comment, result=result, forced=risky
-        )
-        return _with_fields_marked(system, event, tools.get(call.tool))
+        return event.model_copy(update={"forced": risky})
 
     return _steer(system, caller, run_id, resolve)
 
@@ -179,9 +180,15 @@ def _steer(
     return show_run(system, caller, system.gateway.record(run_id, steer).result())
 
 
-def _with_fields_marked(system: System, event: e.Event, tool: Tool | None) -> e.Event:
-    """A result that a person gives is masked like one from the tool."""
-    return system.gateway.scanner.scan_event(event, tool.result.mask) if tool else event
+def _scanned(system: System, event: E, tool: Tool | None = None) -> E:
+    """Ahead of the transaction. A result that a person gives is masked like one from the tool."""
+    return system.gateway.scanner.scan_event(event, tool.result.mask if tool else None)
+
+
+def _tool_of(system: System, caller: User, run_id: str, call_id: str) -> Tool | None:
+    run = read_run(system, caller, run_id)
+    system.access.require(caller, "control every run")
+    return system.workspace.tools.get(_call(run, call_id).tool)
 
 
 def _operates(system: System, caller: User) -> bool:

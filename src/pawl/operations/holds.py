@@ -11,7 +11,7 @@ from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
-from pawl.gateway.identity import find_actor
+from pawl.gateway.actors import find_actor
 from pawl.operations import inputs
 from pawl.operations.visibility import require_run
 from pawl.storage import tables

@@ -21,7 +21,8 @@ from pawl.domain.events import ApprovalClosed, RunPaused
 from pawl.domain.run import ENDED
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
-from pawl.gateway.identity import actor_for
+from pawl.gateway.actors import actor_for
+from pawl.gateway.sign_ins import forget_sign_ins
 from pawl.gateway.ledger import Ledger
 from pawl.operations import sealing
 from pawl.operations.backup import all_tenants
@@ -110,6 +111,7 @@ class _Restore:
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
         gaps = [self._record(transaction, tenant, newest[tenant]) for tenant in tenants]
+        forget_sign_ins(self.system.journal, transaction, self.caller)
         if in_force:
             announce_load(self.system, transaction, in_force)
         reason = f"Restored from the backup of {self.manifest.made_at:%Y-%m-%d %H:%M} UTC."

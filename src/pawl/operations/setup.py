@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from pawl.detection.detector import Detector
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
 from pawl.domain.tools import ToolContext
 from pawl.domain.users import DEFAULT_TENANT
@@ -19,7 +20,7 @@ from pawl.operations.serving import check_ready, is_served
 from pawl.system import System, state_folder
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.editor_schemas import write_editor_schemas
-from pawl.workspace.loader import SETTINGS_FILE, load_workspace
+from pawl.workspace.loader import SETTINGS_FILE, load_workspace, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import write_starter
@@ -65,6 +66,16 @@ def publish_schemas(root: Path, folder: Path | None = None) -> Path | None:
     return None
 
 
+def check_workspace(root: Path) -> Workspace:
+    """All that a server does with the files when it starts. Raises `WorkspaceError`."""
+    workspace = load_workspace(root)
+    try:
+        Detector(workspace.settings.masking, root)
+    except PawlError as error:
+        raise WorkspaceError([settings_fault(root, str(error), "masking")]) from None
+    return workspace
+
+
 @dataclass(frozen=True)
 class Finding:
     subject: str
@@ -77,7 +88,7 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     """Each part is probed for real, and one that fails does not hide the next."""
     workspace = None
     try:
-        workspace = load_workspace(root)
+        workspace = check_workspace(root)
         yield Finding("workspace", True, describe(workspace), tuple(map(str, workspace.warnings)))
     except WorkspaceError as error:
         yield Finding("workspace", False, "It has faults.", tuple(map(str, error.faults)))
@@ -87,6 +98,7 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             check_ready(system)
             took = f"{system.database.label} took a write in {(time.monotonic() - began) * 1000:.0f} ms."
             yield Finding("database", True, took)
+            yield Finding("vault", True, f"Its key is {system.gateway.vault_keys().current.id}.")
             yield Finding("server", True, "One is running." if is_served(system) else "None is running.")
     except PawlError as error:
         yield Finding("database", False, str(error))

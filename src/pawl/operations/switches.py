@@ -17,7 +17,7 @@ from pawl.domain.switches import Mode, Scope, Switch
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import new_id
 from pawl.domain.views import InFlight, Page, SwitchView
-from pawl.gateway.identity import find_actor
+from pawl.gateway.actors import find_actor
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.control import CONFIRMATION_SECONDS

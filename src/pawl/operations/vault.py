@@ -18,7 +18,8 @@ from pawl.domain.tokens import token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.gateway import vault
-from pawl.gateway.identity import find_actor, known_tenants
+from pawl.gateway.actors import find_actor
+from pawl.gateway.identity import known_tenants
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.vault_keys import Keys, new_secret
 from pawl.operations import inputs

@@ -75,6 +75,8 @@ def check_references(
         yield from _check_file(root, model.ca_file, settings_source, "models", name, "ca_file")
     if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
+    if settings and settings.oidc:
+        yield from _check_file(root, settings.oidc.ca_file, settings_source, "oidc", "ca_file")
     webhooks = settings.webhooks if settings else ()
     for index, webhook in enumerate(webhooks):
         yield from _check_file(root, webhook.ca_file, settings_source, "webhooks", index, "ca_file")
