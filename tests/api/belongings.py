@@ -54,7 +54,7 @@ class Belongings:
         return getattr(self, name)
 
     def _run(self, word):
-        return self._bench.settle(self._bench.start(f"{word} {MARK}"))
+        return self._bench.settle(self._bench.start(f"{word} {MARK}, {MARK}@corp.test"))
 
     @cached_property
     def run_id(self):

@@ -43,6 +43,8 @@ ROUTES = {
     "POST /v1/runs/{run_id}/answer":                row("401 403 404 403 200 403 200 404", {"output": "No."}, run_id="paused"),
     "POST /v1/runs/{run_id}/calls/{call_id}/result":     row("401 403 404 403 200 403 200 404", {"result": 1}, run_id="paused"),
     "POST /v1/runs/{run_id}/calls/{call_id}/resolution": row("401 403 404 404 200 403 200 404", {"resolution": "happened"}, run_id="doubting", call_id="doubted_call"),
+    "POST /v1/runs/{run_id}/reveal":                row("401 200 404 403 403 403 403 404", {"tokens": ["[EMAIL_1]"]}),
+    "POST /v1/vault/erasures":                      row("401 403 403 403 403 403 200 200", {"values": [f"{MARK}@corp.test"]} | WHY),
     "GET /v1/approvals":                            row("401 200 200 200 200 200 200 200", query="?run_id={run_id}"),
     "GET /v1/approvals/{approval_id}":              row("401 200 404 200 200 200 200 404"),
     "POST /v1/approvals/{approval_id}/decision":    row("401 403 404 200 403 403 403 404", {"decision": "approve"}),

@@ -131,6 +131,14 @@ def test_policy_can_ask_for_the_class(b):
     assert b.sent("note") == [{"text": "1"}]
 
 
+def test_check_warns_of_approvers_who_could_not_read_what_they_are_asked(b):
+    [warning] = load_workspace(b.write()).warnings
+    b.settings["roles"]["approver"] = {"inherits": ["staff"]}
+
+    assert "can be confidential, and the role 'approver' is not cleared" in warning.message
+    assert load_workspace(b.write()).warnings == ()
+
+
 def test_an_agent_above_its_own_model_is_a_fault(b):
     b.agent["classification"] = "restricted"
 

@@ -14,7 +14,7 @@ from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 
 OUTBOX_LOCK = "outbox"
-"""Held while notices are copied, so that no copy outlives the erasure of its run."""
+"""Held while notices are copied, so that no copy outlives the erasure of its run, and while many are changed."""
 
 _PURGE_ATTEMPTS = 10
 _PURGE_PATIENCE_MS = 100

@@ -28,7 +28,6 @@ _GRANTS: dict[str, tuple[Permission, ...]] = {
 _ADMIN_INHERITS = ("user", "operator", "auditor")
 
 _PLAIN_ROLE = Role()
-_CLEARANCES: dict[str, Classification] = {"auditor": "restricted"}
 
 _MODEL = """
 [request_definition]
@@ -70,9 +69,7 @@ class Access:
 
     def clearance(self, user: User) -> Classification:
         """The highest class that any of the user's roles may read."""
-        return highest(
-            self._definition(role, user.tenant).clearance or _CLEARANCES.get(role, "internal") for role in user.roles
-        )
+        return highest(self._definition(role, user.tenant).clearance_as(role) for role in user.roles)
 
     def clears(self, user: User, classification: Classification) -> bool:
         return not exceeds(classification, self.clearance(user))

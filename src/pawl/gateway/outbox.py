@@ -47,6 +47,7 @@ def postpone(
     transaction: Transaction, webhook: Webhook, message_id: str, attempts: int, error: str, now: datetime
 ) -> None:
     """Record a failed attempt. All that is past its life goes with it, so a dead receiver's queue stays bounded."""
+    transaction.lock(OUTBOX_LOCK)
     delay = _DELAYS[min(attempts, len(_DELAYS)) - 1] * random.uniform(1, 1.2)
     failure = {"attempts": attempts, "error": error, "due_at": stamp(now + timedelta(seconds=delay))}
     transaction.connection.execute(sa.update(tables.outbox).where(_outbox.id == message_id).values(failure))
@@ -54,6 +55,12 @@ def postpone(
     its = _outbox.webhook == webhook.name
     give_up(transaction, its & (_outbox.created_at <= stamp(oldest)), error)
     transaction.connection.execute(sa.delete(tables.outbox).where(its, _outbox.created_at <= stamp(oldest - _KEPT)))
+
+
+def renew(transaction: Transaction, which: sa.ColumnElement[bool], now: datetime) -> int:
+    transaction.lock(OUTBOX_LOCK)
+    fresh = sa.update(tables.outbox).where(which).values(attempts=0, created_at=stamp(now), due_at=stamp(now))
+    return transaction.connection.execute(fresh).rowcount
 
 
 def give_up(transaction: Transaction, which: sa.ColumnElement[bool], error: str) -> None:

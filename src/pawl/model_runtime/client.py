@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import httpx2
 
 from pawl.domain.models import ModelError, ModelFailure
+from pawl.domain.shortening import shortened
 from pawl.domain.values import Json, JsonObject, storable
 from pawl.model_runtime.completion import MAX_REPLY_CHARS, Completion
 from pawl.model_runtime.failures import classify, explanation, seconds_to_wait
@@ -129,7 +130,7 @@ class Client:
             # A short placeholder key, such as "x", would otherwise blank out parts of ordinary words.
             pattern = re.escape(secret) if len(secret) >= 6 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             text = re.sub(pattern, "***", text)
-        return str(storable(" ".join(text.split())[:_MAX_QUOTE_CHARS].rstrip(".")))
+        return str(storable(shortened(" ".join(text.split()), _MAX_QUOTE_CHARS).rstrip(".")))
 
 
 def _parse(base_url: str) -> httpx2.URL:

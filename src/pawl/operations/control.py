@@ -95,7 +95,9 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
 def supply_result(system: System, caller: User, run_id: str, call_id: str, result: Json) -> RunView:
     """Stand in for a tool that has not been called."""
     tool = _tool_of(system, caller, run_id, call_id)
-    event = _scanned(system, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool)
+    event = _scanned(
+        system, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool
+    )
 
     def supply(ledger: Ledger) -> e.Event:
         call = _call(_paused(ledger.run), call_id)

@@ -22,8 +22,8 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
 from pawl.gateway.actors import actor_for
-from pawl.gateway.sign_ins import forget_sign_ins
 from pawl.gateway.ledger import Ledger
+from pawl.gateway.sign_ins import forget_sign_ins
 from pawl.operations import sealing
 from pawl.operations.backup import all_tenants
 from pawl.operations.keys import local_user

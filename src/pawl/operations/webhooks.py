@@ -7,8 +7,9 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import NotFound, suggest
 from pawl.domain.users import User
-from pawl.domain.values import Frozen, new_id, stamp
+from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
+from pawl.gateway import outbox
 from pawl.gateway.notices import Notice
 from pawl.gateway.webhook_sender import Sender
 from pawl.operations import inputs
@@ -61,10 +62,8 @@ def retry(system: System, caller: User, notice_id: str | None = None) -> Retried
     """Queue one notice afresh, or all that have failed. Each keeps its id."""
     system.access.require(caller, "control every run")
     which = _outbox.error.is_not(None) if notice_id is None else _outbox.id == inputs.known_id("notice", notice_id)
-    now = stamp(system.journal.clock())
-    renew = sa.update(tables.outbox).where(_outbox.tenant == caller.tenant, which)
-    renew = renew.values(attempts=0, created_at=now, due_at=now)
-    count = system.database.write(lambda transaction: transaction.connection.execute(renew).rowcount)
+    which &= _outbox.tenant == caller.tenant
+    count = system.database.write(lambda transaction: outbox.renew(transaction, which, system.journal.clock()))
     if notice_id and not count:
         raise NotFound(f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.")
     return Retried(notices=count)

@@ -46,7 +46,7 @@ def load_workspace(root: Path) -> Workspace:
         functions=functions,
         rules=tuple(rules.sound.values()),
         tool_snapshots={name: _snapshot(tools.sources[name], functions.get(name)) for name in tools.sound},
-        warnings=(*find_warnings(agents, tools, rules), *warn_of_credentials(tools.sources.values())),
+        warnings=(*find_warnings(settings, agents, tools, rules), *warn_of_credentials(tools.sources.values())),
     )
 
 
@@ -74,6 +74,10 @@ def load_settings(root: Path, *needed: str) -> Settings:
     if any(key in vital or key not in Settings.model_fields for key in written.keys() - sound):
         raise WorkspaceError(faults)
     return Settings.model_validate(sound)
+
+
+def settings_fault(root: Path, message: str, *path: str) -> Fault:
+    return _settings_source(root, []).fault(message, *path)
 
 
 def declares_webhooks(root: Path) -> bool:

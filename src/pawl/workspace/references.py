@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
-from pawl.domain.classification import exceeds
+from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
-from pawl.workspace.rules import Rule
-from pawl.workspace.settings import Settings
+from pawl.workspace.rules import Quorum, Rule
+from pawl.workspace.settings import Role, Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
 
@@ -136,7 +136,7 @@ def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
         yield source.fault(f"fallbacks go in a circle: {' → '.join([*chain, tool.name])}. Remove one.", "fallback")
 
 
-def find_warnings(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
     """What loads, but is unlikely to be what its author meant."""
     openers = [rule for rule in rules.sound.values() if rule.decision != "deny"]
     for agent in agents.sound.values():
@@ -144,3 +144,21 @@ def find_warnings(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) 
             if not any(rule.covers(agent.name, tools.sound[name]) for rule in openers):
                 message = f"no rule allows '{name}', so every call to it is denied. Add one under policies/."
                 yield agents.sources[agent.name].fault(message, "tools", index)
+        reach = highest([agent.classification, *(tools.sound[name].classification for name in agent.tools)])
+        for rule in openers:
+            quorum = rule.approval or Quorum()
+            asks = rule.decision == "approve" and any(
+                rule.covers(agent.name, tools.sound[name]) for name in agent.tools
+            )
+            if asks and not quorum.confirm and exceeds(reach, _clearance(settings, quorum.role)):
+                problem = (
+                    f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
+                )
+                yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
+
+
+def _clearance(settings: Settings, role: str) -> Classification:
+    held = [role]
+    for name in held:
+        held += [parent for parent in settings.roles.get(name, Role()).inherits if parent not in held]
+    return highest(settings.roles.get(name, Role()).clearance_as(name) for name in held)

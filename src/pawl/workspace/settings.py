@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
@@ -92,6 +93,9 @@ class Role(Definition):
     """The highest class of run that it may read. By default internal, and for an auditor restricted."""
     reveals: Annotated[tuple[Kind, ...], OneOrMany] = ()
     """The kinds of masked value that it may see, or `all`."""
+
+    def clearance_as(self, name: str) -> Classification:
+        return self.clearance or ("restricted" if name == "auditor" else "internal")
 
 
 class Settings(Definition):
