@@ -55,6 +55,7 @@ def approval_row(run: Run, approval: Approval) -> Row:
         "requester": approval.requester,
         "status": approval.status,
         "audience": spaced(approval.audience),
+        "expires_at": approval.expires_at and stamp(approval.expires_at),
     }
 
 

@@ -134,6 +134,7 @@ class ApprovalRow(_Row, table=True):
     status: str = _column(Key)
     audience: str = _column(Key)
     """The roles that are asked, each between spaces."""
+    expires_at: str | None = _column(Key)
 
 
 class UserRow(_Row, table=True):
@@ -184,6 +185,20 @@ class SignInRow(_Row, table=True):
     blocked_at: str | None = _column(Key)
     newest_token: str | None = _column(Key)
     """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
+
+
+class SessionRow(_Row, table=True):
+    """Someone who is signed in to the console, or a link that will sign them in once."""
+
+    __tablename__ = "sessions"
+
+    digest: str = _column(Key, primary_key=True)
+    kind: str = _column(Key)
+    tenant: str = _column(Key)
+    holder: str = _column(Text)
+    key: str | None = _column(Key)
+    """The id of the key that it stands on. Without one, it stands on a sign-in at the identity provider."""
+    expires_at: str = _column(Key)
 
 
 class UsageRow(_Row, table=True):
@@ -283,4 +298,5 @@ tree: Table = metadata.tables["tree"]
 checkpoints: Table = metadata.tables["checkpoints"]
 holds: Table = metadata.tables["holds"]
 outbox: Table = metadata.tables["outbox"]
+sessions: Table = metadata.tables["sessions"]
 vault: Table = metadata.tables["vault"]

@@ -9,6 +9,7 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
+from pawl.workspace.console import Console
 from pawl.workspace.fields import (
     Class,
     Count,
@@ -109,6 +110,7 @@ class Settings(Definition):
     models: dict[Name, Model] = {}
     roles: dict[Name, Role] = {}
     oidc: Oidc | None = None
+    console: Console = Console()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()
     audit: Auditing = Auditing()

@@ -50,6 +50,7 @@ def upgrade() -> None:
         "approvals",
         sa.Column("id", KEY, primary_key=True),
         *required(KEY, "tenant", "run_id", "requester", "status", "audience"),
+        *optional(KEY, "expires_at"),
     )
     op.create_index("approvals_by_status", "approvals", ["tenant", "status", "id"])
     op.create_index("approvals_by_run", "approvals", ["run_id"])
@@ -121,6 +122,13 @@ def upgrade() -> None:
     )
     op.create_index("outbox_by_due_at", "outbox", ["due_at"])
     op.create_index("outbox_by_run", "outbox", ["run_id"])
+    op.create_table(
+        "sessions",
+        sa.Column("digest", KEY, primary_key=True),
+        *required(KEY, "kind", "tenant", "expires_at"),
+        *required(sa.Text, "holder"),
+        *optional(KEY, "key"),
+    )
     op.create_table(
         "vault",
         sa.Column("run_id", KEY, primary_key=True),
