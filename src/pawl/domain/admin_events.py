@@ -67,6 +67,36 @@ class UserUnblocked(Event):
     by: str
 
 
+class LinkCreated(Event):
+    """A link that signs its user in to the console, once."""
+
+    type = "link.created"
+    link: str
+    key: str | None = None
+    by: str
+    expires_at: datetime
+
+
+class SessionStarted(Event):
+    """Someone signed in to the console."""
+
+    type = "session.started"
+    session: str
+    method: Literal["key", "oidc", "link"]
+    key: str | None = None
+    link: str | None = None
+    by: str
+    expires_at: datetime
+
+
+class SessionEnded(Event):
+    """They signed out. A session that expires, or whose key is revoked, ends without one."""
+
+    type = "session.ended"
+    session: str
+    by: str
+
+
 class SwitchSet(Event):
     type = "switch.set"
     switch: str

@@ -4,7 +4,7 @@ import secrets
 import threading
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
@@ -26,13 +26,14 @@ KEY_PREFIX = "pawl_"
 
 _keys, _sign_ins = tables.keys.c, tables.sign_ins.c
 _ACTOR, _NOW = sa.bindparam("actor", type_=sa.Text), sa.bindparam("now", type_=sa.Text)
+_KEY = sa.select(_keys.id, _keys.holder, _keys.expires_at, _keys.revoked_at)
+_STANDING = (_sign_ins.id == _ACTOR, _sign_ins.blocked_at.is_(None), _sign_ins.until > _NOW)
+_RECORDED = sa.select(_sign_ins.roles).where(*_STANDING)
 _HELD = sa.union_all(
     sa.select(_keys.holder, sa.null()).where(
         _keys.actor == _ACTOR, _keys.revoked_at.is_(None), _keys.expires_at.is_(None) | (_keys.expires_at > _NOW)
     ),
-    sa.select(sa.null(), _sign_ins.roles).where(
-        _sign_ins.id == _ACTOR, _sign_ins.blocked_at.is_(None), _sign_ins.until > _NOW
-    ),
+    sa.select(sa.null(), _sign_ins.roles).where(*_STANDING),
 )
 
 
@@ -72,24 +73,41 @@ class Identities:
         """It may write, so it is never called inside a transaction."""
         secret = storable(secret.strip())
         if secret.startswith(KEY_PREFIX):
-            return self._expanded(self._holder(secret))
+            return self.key_holder(secret)[1]
         return self.user_for(self.provider.verify(secret, self.provider.settings.audience))
 
     def user_for(self, claims: JsonObject) -> User:
         """The user behind claims that `provider` has verified."""
         return self._expanded(sign_in(self._journal, read_claims(self.provider.settings, claims)))
 
-    def _holder(self, secret: str) -> User:
-        query = sa.select(_keys.holder, _keys.expires_at, _keys.revoked_at).where(_keys.digest == digest(secret))
+    def key_holder(self, secret: str) -> tuple[str, User]:
+        """The id of a key that is in force, and its user."""
         with self._journal.database.read() as connection:
-            key = connection.execute(query).first()
+            key = connection.execute(_KEY.where(_keys.digest == digest(storable(secret.strip())))).first()
+        return self._in_force(key)
+
+    def as_of_now(self, connection: sa.Connection, user: User, key_id: str | None) -> User:
+        """Someone who was authenticated earlier, by this key or without one. They can only have lost roles since."""
+        if key_id:
+            return self._in_force(connection.execute(_KEY.where(_keys.id == key_id)).first())[1]
+        if user.id.startswith(LOCAL_PREFIX):
+            return self._expanded(user.model_copy(update={"roles": LOCAL_ROLES}))
+        if self._oidc is None:
+            raise Unauthenticated("pawl.yaml no longer has a sound 'oidc' section. Sign in with a key.")
+        recorded = connection.scalar(_RECORDED, {"actor": user.actor, "now": stamp(self._journal.clock())})
+        held = self._access.expand(user.tenant, (recorded or "").split())
+        if not (roles := tuple(role for role in user.roles if role in held)):
+            raise Unauthenticated(f"{user.id} is blocked, or no longer has the roles of that sign-in. Sign in again.")
+        return user.model_copy(update={"roles": roles})
+
+    def _in_force(self, key: Any) -> tuple[str, User]:
         if key is None or key.revoked_at:
             raise Unauthenticated("This key is unknown or revoked. Ask an admin to run `pawl keys create`.")
         if key.expires_at and key.expires_at <= stamp(self._journal.clock()):
             raise Unauthenticated(
                 f"This key expired at {key.expires_at[:19]}Z. Ask an admin to run `pawl keys create`."
             )
-        return User.model_validate_json(key.holder)
+        return key.id, self._expanded(User.model_validate_json(key.holder))
 
     def _expanded(self, user: User) -> User:
         return user.model_copy(update={"roles": self._access.expand(user.tenant, user.roles)})

@@ -108,6 +108,7 @@ class _Restore:
         replace_all(self.source, connection)
         connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
         connection.execute(sa.delete(tables.outbox))
+        connection.execute(sa.delete(tables.sessions))
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
         gaps = [self._record(transaction, tenant, newest[tenant]) for tenant in tenants]

@@ -5,7 +5,7 @@ import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.fields import Definition, Duration, Name, Names, OneOrMany, Url
@@ -27,6 +27,12 @@ def _check_host(host: str) -> str:
     if not re.fullmatch(r"([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d{1,5})?", host.lower()):
         raise ValueError(f"'{host}' is not a host. Write it like keys.example.com or keys.example.com:8443.")
     return host.lower()
+
+
+def _check_scope(scope: str) -> str:
+    if not re.fullmatch(r"[!#-\[\]-~]+", scope):
+        raise ValueError(f"'{scope}' is not one scope. List them like [email, groups].")
+    return scope
 
 
 def _as_mapping(names: Any) -> Any:
@@ -77,6 +83,12 @@ class Oidc(Definition):
     """Where the provider's endpoints may be, besides the issuer's own origin."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the provider's certificate."""
+    client_id: Claim | None = None
+    """The console's name at the provider. With it, the sign-in page offers the provider."""
+    client_secret: SecretStr | None = None
+    """Left out for a public client."""
+    scopes: Annotated[tuple[Annotated[str, AfterValidator(_check_scope)], ...], OneOrMany] = ("email", "profile")
+    """What the console asks for, besides openid."""
 
     @field_validator("issuer")
     @classmethod
