@@ -1,10 +1,17 @@
 """Identity providers on loopback: a real one in its own process, and one that signs whatever a test asks."""
 
+import base64
+import hashlib
+import json
+import secrets
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import httpx2
 from joserfc import jwt
@@ -12,7 +19,7 @@ from joserfc.jwk import ECKey
 
 from pawl.domain.values import utc_now
 from tests.support.bench import until
-from tests.support.tool_server import ToolServer, reply
+from tests.support.tool_server import POLL_SECONDS, ToolServer, reply
 
 DISCOVERY = "/.well-known/openid-configuration"
 GROUPS = {"staff": "user", "finance": "approver", "it": "admin"}
@@ -48,9 +55,12 @@ class RealProvider:
         self._process.kill()
         self._process.wait()
 
+    def add_user(self, subject, **claims):
+        self._http.put(f"/users/{subject}", json=claims).raise_for_status()
+
     def sign_in(self, subject, client="pawl", **claims):
         """The ID token at the end of a code flow. The redirect is read, not followed."""
-        self._http.put(f"/users/{subject}", json=claims).raise_for_status()
+        self.add_user(subject, **claims)
         back = {"redirect_uri": f"{self.url}/back"}
         asked = {"client_id": client, "response_type": "code", "scope": "openid email profile", **back}
         answer = self._http.post("/oauth2/authorize", params=asked, data={"sub": subject})
@@ -91,3 +101,58 @@ class Issuer(ToolServer):
         key = key or self.key
         header = {"alg": "ES256", "kid": key.kid, **(header or {})}
         return jwt.encode(header, self.claims(*who, **changes), key, algorithms=[header["alg"]])
+
+
+class FlowIssuer(Issuer):
+    """With a code flow that checks PKCE, which oidc-provider-mock does not. Its token endpoint is on `host`."""
+
+    def __init__(self, clock=utc_now):
+        self._tokens = HTTPServer(("127.0.0.1", 0), _TokenEndpoint)
+        self._tokens.issuer = self
+        self.host = f"127.0.0.1:{self._tokens.server_port}"
+        self._granted = {}
+        self.exchanges = []
+        """The form and the Authorization header of each request for a token."""
+        self.answer = None
+        """A status and a body, to give in place of a token."""
+        super().__init__(clock)
+
+    def __enter__(self):
+        threading.Thread(target=self._tokens.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
+        return super().__enter__()
+
+    def __exit__(self, *_):
+        self._tokens.shutdown()
+        self._tokens.server_close()
+        super().__exit__()
+
+    def describe(self, **changes):
+        flow = {"authorization_endpoint": f"{self.url}/authorize", "token_endpoint": f"http://{self.host}/token"}
+        super().describe(**flow | changes)
+
+    def authorize(self, address, *who, **changes):
+        """Someone signs in at `address`. Returns the query with which their browser is sent back."""
+        asked, code = dict(httpx2.URL(address).params), secrets.token_hex(8)
+        assert (asked["response_type"], asked["code_challenge_method"]) == ("code", "S256")
+        self._granted[code] = asked, self.token(*who, **{"aud": asked["client_id"], "nonce": asked["nonce"], **changes})
+        return {"code": code, "state": asked["state"]}
+
+    def exchange(self, form, authorization):
+        self.exchanges.append((form, authorization))
+        asked, token = self._granted.pop(form["code"], ({}, None))
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).rstrip(b"=")
+        if (challenge.decode(), form["redirect_uri"]) != (asked.get("code_challenge"), asked.get("redirect_uri")):
+            return 400, {"error": "invalid_grant"}
+        return self.answer or (200, {"id_token": token})
+
+
+class _TokenEndpoint(BaseHTTPRequestHandler):
+    def do_POST(self):
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        status, body = self.server.issuer.exchange(form, self.headers["Authorization"])
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass

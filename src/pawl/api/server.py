@@ -1,13 +1,14 @@
-"""`pawl serve`: the API and the dispatcher in one process."""
+"""`pawl serve`: the API, the console and the dispatcher in one process."""
 
 import asyncio
 import signal
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import structlog
 import uvicorn
+from fastapi import FastAPI
 
 from pawl.api.app import create_app
 from pawl.domain.errors import PawlError
@@ -26,31 +27,40 @@ class _Server(uvicorn.Server):
 
 async def serve(system: System, host: str, port: int) -> None:
     """Until SIGTERM or SIGINT, which drains. A second signal stops what is still in flight."""
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    async with serving(system) as dispatcher:
+        with listen(host, port) as listener:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+            async with answering(system, listener) as app:
+                address = f"[{host}]" if ":" in host else host
+                url = f"http://{address}:{listener.getsockname()[1]}"
+                console = f"{system.settings.console.url or url}/console"
+                log.info("serving", url=url, console=console, workspace=str(system.root))
+                await signals.get()
+                log.info("draining", seconds=DRAIN_SECONDS)
+                app.state.draining = True
+                impatience = asyncio.create_task(signals.get())
+                impatience.add_done_callback(lambda _: dispatcher.stop_work())
+                await dispatcher.drain(DRAIN_SECONDS)
+                impatience.cancel()
+    log.info("stopped")
+
+
+@asynccontextmanager
+async def answering(system: System, listener: socket.socket) -> AsyncIterator[FastAPI]:
+    """The API and the console, for as long as the block lasts. Requests under way are given time to finish."""
     app = create_app(system)
     server = _Server(
         uvicorn.Config(app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=3)
     )
-    signals: asyncio.Queue[None] = asyncio.Queue()
-    async with serving(system) as dispatcher:
-        with _listen(host, port) as listener:
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(server.serve([listener]))
-                address = f"[{host}]" if ":" in host else host
-                log.info("serving", url=f"http://{address}:{listener.getsockname()[1]}", workspace=str(system.root))
-                await signals.get()
-                log.info("draining", seconds=DRAIN_SECONDS)
-                app.state.draining = True
-                impatience = tasks.create_task(signals.get())
-                impatience.add_done_callback(lambda _: dispatcher.stop_work())
-                await dispatcher.drain(DRAIN_SECONDS)
-                impatience.cancel()
-                app.state.closing = server.should_exit = True
-    log.info("stopped")
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(server.serve([listener]))
+        yield app
+        app.state.closing = server.should_exit = True
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

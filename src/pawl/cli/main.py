@@ -12,6 +12,7 @@ from pawl.cli import (
     approvals,
     audit,
     backup,
+    console,
     control,
     keys,
     quotas,
@@ -52,20 +53,21 @@ def _options(
 
 @app.command()
 def demo(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve as a second user, without asking.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve as a second user, and exit.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's. If it is taken, a free one.")] = 8080,
     folder: Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="Made if need be.")] = Path(
         "pawl-demo"
     ),
 ) -> None:
-    """Watch a real model work through two governed tasks."""
+    """Watch a real model work through two governed tasks, and decide its approval in the console."""
     import asyncio
 
     from pawl.cli.demo import run_demo
 
-    raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes)) else 1)
+    raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes, port)) else 1)
 
 
-for commands in (workspace, runs, approvals, stopping, control, quotas, webhooks, backup):
+for commands in (workspace, console, runs, approvals, stopping, control, quotas, webhooks, backup):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(keys.app, name="keys")

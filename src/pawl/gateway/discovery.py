@@ -1,4 +1,4 @@
-"""Fetching what an identity provider publishes: its endpoints and its signing keys.
+"""Requests to an identity provider: for its endpoints, its signing keys and the token behind a code.
 
 Requests go straight to a transport. A client would add redirects and proxies from the environment.
 """
@@ -6,7 +6,8 @@ Requests go straight to a transport. A client would add redirects and proxies fr
 import asyncio
 import json
 import ssl
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,22 +40,21 @@ def unusable(cause: str) -> Unavailable:
 
 async def discover(settings: Oidc, root: Path) -> Published:
     """Raises `Unavailable`."""
-    try:
-        trust = trust_for(settings, root)
-        async with asyncio.timeout(FETCH_SECONDS), httpx2.AsyncHTTPTransport(verify=trust) as transport:
-            metadata = await _get(transport, settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
-            if metadata.get("issuer") != settings.issuer:
-                raise unusable("calls itself by another name. Copy oidc.issuer exactly, with any final slash.")
-            listed = (await _get(transport, endpoint(settings, metadata, "jwks_uri"))).get("keys")
-    except TimeoutError:
-        raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            raise unusable("has a certificate that is not trusted. A private CA goes in oidc.ca_file.") from None
-        raise unusable(f"cannot be reached ({type(error).__name__}). Check that it is up, and oidc.issuer.") from None
+    async with _connected(settings, root) as transport:
+        metadata = await _get(transport, settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
+        if metadata.get("issuer") != settings.issuer:
+            raise unusable("calls itself by another name. Copy oidc.issuer exactly, with any final slash.")
+        listed = (await _get(transport, endpoint(settings, metadata, "jwks_uri"))).get("keys")
     if not isinstance(listed, list):
         raise unusable("lists no keys at its jwks_uri. Check its configuration.")
     return Published(metadata, tuple(key for key in map(_signing_key, listed[:_MAX_KEYS]) if key))
+
+
+async def post(settings: Oidc, root: Path, url: str, form: dict[str, str], headers: dict[str, str]) -> JsonObject:
+    """The answer to a form, which may be OAuth's refusal of it. Raises `Unavailable`."""
+    async with _connected(settings, root) as transport:
+        request = httpx2.Request("POST", url, headers=_HEADERS | headers, data=form)
+        return await _ask(transport, request, (200, 400, 401, 403))
 
 
 def endpoint(settings: Oidc, metadata: JsonObject, name: str) -> str:
@@ -75,10 +75,28 @@ def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
         raise unusable("cannot be trusted without its CA. Point oidc.ca_file at a PEM file.") from None
 
 
+@asynccontextmanager
+async def _connected(settings: Oidc, root: Path) -> AsyncIterator[httpx2.AsyncHTTPTransport]:
+    try:
+        trust = trust_for(settings, root)
+        async with asyncio.timeout(FETCH_SECONDS), httpx2.AsyncHTTPTransport(verify=trust) as transport:
+            yield transport
+    except TimeoutError:
+        raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise unusable("has a certificate that is not trusted. A private CA goes in oidc.ca_file.") from None
+        raise unusable(f"cannot be reached ({type(error).__name__}). Check that it is up, and oidc.issuer.") from None
+
+
 async def _get(transport: httpx2.AsyncHTTPTransport, url: str) -> JsonObject:
-    response, body = await transport.handle_async_request(httpx2.Request("GET", url, headers=_HEADERS)), b""
+    return await _ask(transport, httpx2.Request("GET", url, headers=_HEADERS), (200,))
+
+
+async def _ask(transport: httpx2.AsyncHTTPTransport, request: httpx2.Request, statuses: tuple[int, ...]) -> JsonObject:
+    response, body = await transport.handle_async_request(request), b""
     async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
-        if response.status_code != 200:
+        if response.status_code not in statuses:
             raise unusable(f"answered {response.status_code}. Check it, and oidc.issuer; no redirect is followed.")
         async for piece in pieces:
             body += piece

@@ -14,7 +14,7 @@ from joserfc.errors import JoseError
 
 from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.values import JsonObject
-from pawl.gateway.discovery import FETCH_SECONDS, Published, discover, endpoint, unusable
+from pawl.gateway.discovery import FETCH_SECONDS, Published, discover, endpoint, post, unusable
 from pawl.workspace.oidc import Oidc
 
 log = structlog.get_logger()
@@ -58,6 +58,21 @@ class Provider:
     def endpoint(self, name: str) -> str:
         """One of the addresses in the discovery document, such as token_endpoint."""
         return endpoint(self.settings, self._current().metadata, name)
+
+    def lists(self, name: str, value: str) -> bool:
+        """Whether one of the lists in the discovery document, such as scopes_supported, has this value."""
+        listed = self._current().metadata.get(name)
+        return isinstance(listed, list) and value in listed
+
+    def exchange(self, form: dict[str, str], headers: dict[str, str]) -> JsonObject:
+        """What the token endpoint answers."""
+        url = self.endpoint("token_endpoint")
+        if not self._waiters.acquire(blocking=False):
+            raise unusable("has not answered those who came before. Try again.")
+        try:
+            return asyncio.run(post(self.settings, self._root, url, form, headers))
+        finally:
+            self._waiters.release()
 
     def verify(self, token: str, audiences: Collection[str]) -> JsonObject:
         """The claims of a token that this provider issued for one of `audiences`, and that is valid now."""

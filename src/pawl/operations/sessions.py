@@ -5,6 +5,7 @@ key, or the sign-in at the identity provider, that it stands on is still in forc
 """
 
 import secrets
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -13,7 +14,8 @@ import sqlalchemy as sa
 from pawl.domain.admin_events import LinkCreated, SessionEnded, SessionStarted
 from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, User
-from pawl.domain.values import JsonObject, digest, stamp, storable
+from pawl.domain.values import digest, stamp, storable
+from pawl.gateway.code_flow import CodeFlow
 from pawl.gateway.identity import KEY_PREFIX
 from pawl.operations.keys import local_user
 from pawl.storage import tables
@@ -32,20 +34,30 @@ _FIND = sa.select(tables.sessions).where(*_LIVE)
 _TAKE = sa.delete(tables.sessions).where(*_LIVE).returning(tables.sessions)
 
 
+def new_secret() -> str:
+    return secrets.token_urlsafe(32)
+
+
 def sign_in_with_key(system: System, key: str) -> str:
     """The new session's secret."""
     key_id, user = _key_holder(system, key)
     return system.database.write(lambda transaction: _start(system, transaction, user, "key", key_id))
 
 
-def sign_in_with_claims(system: System, claims: JsonObject) -> str:
-    """The same, for the claims of an ID token that has been verified."""
-    user = system.gateway.identities.user_for(claims)
+def provider_address(system: System, attempt: str, redirect_uri: str) -> str:
+    """Where the browser signs in. `attempt` is from `new_secret`, and only that browser may hold it."""
+    return CodeFlow(system.gateway.identities.provider, attempt, redirect_uri).address()
+
+
+def sign_in_with_provider(system: System, attempt: str, redirect_uri: str, answer: Mapping[str, str]) -> str:
+    """The new session's secret. `answer` is the query with which the provider sent the browser back."""
+    identities = system.gateway.identities
+    user = identities.user_for(CodeFlow(identities.provider, attempt, redirect_uri).claims(answer))
     return system.database.write(lambda transaction: _start(system, transaction, user, "oidc", None))
 
 
 def sign_in_with_link(system: System, secret: str) -> str:
-    """The same, for a link, which is used up. Of two who race, the one whose delete finds the row wins."""
+    """The new session's secret. Of two who race, the one whose delete finds the row wins."""
     spent = Unauthenticated("This link has been used, or has expired. `pawl console` prints a new one.")
 
     def redeem(transaction: Transaction) -> str:
@@ -120,7 +132,7 @@ def _keep(
     system: System, transaction: Transaction, kind: str, user: User, key_id: str | None, expires_at: datetime
 ) -> str:
     """Adding a row sweeps out those that have expired, so the table needs no chore of its own."""
-    secret = secrets.token_urlsafe(32)
+    secret = new_secret()
     transaction.connection.execute(
         sa.delete(tables.sessions).where(_sessions.expires_at <= stamp(system.journal.clock()))
     )
