@@ -12,7 +12,7 @@ app = typer.Typer()
 
 
 def link(server: str, secret: str) -> str:
-    return f"{server}/console/sign-in/link/{secret}"
+    return f"{server}/console/sign-in/link?secret={secret}"
 
 
 @app.command()

@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
-from pawl.domain.errors import Unauthenticated, Unavailable
+from pawl.domain.errors import Unauthenticated
 from pawl.domain.values import Json, JsonObject
+from pawl.gateway.identity import ProviderUnusable
 
 if TYPE_CHECKING:
     from pawl.gateway.provider import Provider
@@ -67,7 +68,7 @@ class CodeFlow:
         if "error" in answer:
             raise _refused(answer["error"])
         if not isinstance(token := answer.get("id_token"), str):
-            raise Unavailable("The identity provider sent no ID token. Ask an admin to allow the scope openid.")
+            raise ProviderUnusable("The identity provider sent no ID token. Ask an admin to allow the scope openid.")
         return token
 
     def _credentials(self) -> tuple[dict[str, str], dict[str, str]]:

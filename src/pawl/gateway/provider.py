@@ -15,6 +15,7 @@ from joserfc.errors import JoseError
 from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.values import JsonObject
 from pawl.gateway.discovery import FETCH_SECONDS, Published, discover, endpoint, post, unusable
+from pawl.gateway.identity import ProviderUnusable
 from pawl.workspace.oidc import Oidc
 
 log = structlog.get_logger()
@@ -124,7 +125,7 @@ class Provider:
         return abs(self._clock().timestamp() - moment)
 
     def _unavailable(self) -> Unavailable:
-        return Unavailable(self._failure) if self._failure else unusable("has not answered yet. Try again.")
+        return ProviderUnusable(self._failure) if self._failure else unusable("has not answered yet. Try again.")
 
 
 def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
