@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 import pawl
@@ -29,6 +29,8 @@ from pawl.api import (
 from pawl.api.bodies import BodyLimits
 from pawl.api.dependencies import Served
 from pawl.api.door import Door, is_stop
+from pawl.console.app import Hardened, create_console
+from pawl.console.rendering import ROOT
 from pawl.domain.errors import Unavailable
 from pawl.operations.serving import check_ready
 from pawl.system import System
@@ -60,6 +62,7 @@ def create_app(system: System) -> FastAPI:
         )
     app.include_router(_open)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
+    app.mount(ROOT, Hardened(create_console(system)))
     generate = app.openapi
 
     @cache
@@ -91,6 +94,12 @@ def readiness(system: Served, request: Request) -> dict[str, str]:
     except Unavailable:  # this route takes no key, so it does not say where the database is
         raise Unavailable("The database cannot be used. Run `pawl doctor` on the server.") from None
     return {"status": "ok"}
+
+
+@_open.get(ROOT, include_in_schema=False)
+async def console() -> RedirectResponse:
+    """The router's own redirect would name plain HTTP from behind a proxy."""
+    return RedirectResponse(f"{ROOT}/")
 
 
 @_open.get("/docs", include_in_schema=False)

@@ -21,6 +21,11 @@ class Words(Body):
     text: str
 
 
+class Reply(Words):
+    call: str | None = None
+    """The run's `question_call`, so that a late reply cannot answer a later question."""
+
+
 class SuppliedResult(Body):
     result: Json
 
@@ -59,9 +64,9 @@ def kill_run(system: Served, caller: Caller, run_id: str, body: Stop | None = No
 
 
 @router.post("/reply")
-def reply(system: Served, caller: Caller, run_id: str, body: Words) -> RunView:
+def reply(system: Served, caller: Caller, run_id: str, body: Reply) -> RunView:
     """Answer the question of a run that is `waiting_input`."""
-    return control.reply(system, caller, run_id, body.text)
+    return control.reply(system, caller, run_id, body.text, body.call)
 
 
 @router.post("/guidance")

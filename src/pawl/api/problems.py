@@ -20,15 +20,6 @@ log = structlog.get_logger()
 MEDIA_TYPE = "application/problem+json"
 MAX_BODY_BYTES = 4 * 2**20
 
-_STATUSES: dict[type[Exception], int] = {
-    errors.InvalidRequest: 422,
-    errors.Unauthenticated: 401,
-    errors.Forbidden: 403,
-    errors.Gone: 410,
-    errors.NotFound: 404,
-    errors.Conflict: 409,
-    errors.Unavailable: 503,
-}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
 _DETAILS = {
     400: "The body cannot be read as JSON. Send UTF-8, nested at most 64 levels deep.",
@@ -81,7 +72,7 @@ def handle(request: Request, error: Exception) -> JSONResponse:
         return problem(error.status_code, _DETAILS.get(error.status_code, error.detail), error.headers)
     if isinstance(error, errors.OverQuota):
         return problem(429, str(error), {"Retry-After": str(error.retry_after)})
-    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    status = error.status if isinstance(error, errors.PawlError) else 500
     if status >= 500:
         log.error("request failed", path=request.url.path, error=type(error).__name__)
     expected = isinstance(error, errors.PawlError)

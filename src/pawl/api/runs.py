@@ -52,11 +52,12 @@ def list_runs(
     caller: Caller,
     status: Status | None = None,
     agent: str | None = None,
+    user: str | None = None,
     cursor: Cursor = None,
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[RunSummary]:
     """Newest first: one's own, or the whole tenant's for operators and auditors."""
-    return runs.list_runs(system, caller, status=status, agent=agent, cursor=cursor, limit=limit)
+    return runs.list_runs(system, caller, status=status, agent=agent, user=user, cursor=cursor, limit=limit)
 
 
 @router.get("/runs/{run_id}", responses=documented(404, 410))

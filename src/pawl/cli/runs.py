@@ -66,6 +66,7 @@ def runs(
     run_id: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
     status: Status | None = None,
     agent: str | None = None,
+    started_by: Annotated[str | None, typer.Option("--user", help="Only those that this user started.")] = None,
     cursor: Cursor = None,
     limit: Limit = 20,
     workspace: Folder = HERE,
@@ -79,7 +80,7 @@ def runs(
 
     with acting(workspace, key, tenant) as (system, user):
         if run_id is None:
-            page = list_runs(system, user, status=status, agent=agent, cursor=cursor, limit=limit)
+            page = list_runs(system, user, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit)
             if as_json:
                 return output.emit(page)
             rows = [(r.id, r.status, r.reason, r.agent, r.user, r.steps, r.created_at) for r in page.items]

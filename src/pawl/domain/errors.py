@@ -7,33 +7,50 @@ from collections.abc import Iterable
 class PawlError(Exception):
     """The base of every expected failure. It is shown without a traceback."""
 
+    status = 500
+    """Over HTTP."""
+
 
 class InvalidRequest(PawlError):
     """The request is malformed, or asks for something that cannot be."""
+
+    status = 422
 
 
 class Unauthenticated(PawlError):
     """No key or token, or one that is unknown, expired or revoked."""
 
+    status = 401
+
 
 class Forbidden(PawlError):
     """The caller's roles do not permit this."""
+
+    status = 403
 
 
 class NotFound(PawlError):
     """No such thing, or none that the caller may know of."""
 
+    status = 404
+
 
 class Gone(NotFound):
     """It existed, and has been erased."""
+
+    status = 410
 
 
 class Conflict(PawlError):
     """The thing is no longer in the state that the request assumes."""
 
+    status = 409
+
 
 class OverQuota(PawlError):
     """A quota is used up. Nothing was done."""
+
+    status = 429
 
     def __init__(self, message: str, retry_after: int) -> None:
         super().__init__(message)
@@ -43,6 +60,8 @@ class OverQuota(PawlError):
 
 class Unavailable(PawlError):
     """The database or the identity provider cannot be used. Nothing was acknowledged; try again."""
+
+    status = 503
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ A call that may have had its effect (`unsure`) never settles as a failure or a d
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from pawl.domain.approvals import Approval
 from pawl.domain.classification import Classification
@@ -39,6 +39,7 @@ Stage: TypeAlias = Literal["ready", "approval", "question", "running", "finished
 Verdict: TypeAlias = Literal["ok", "failed_checks", "error", "denied", "rejected", "expired", "lapsed", "abandoned"]
 
 ENDED: tuple[Status, ...] = ("succeeded", "failed", "killed")
+UNFINISHED: tuple[Status, ...] = tuple(status for status in get_args(Status) if status not in ENDED)
 
 
 @dataclass(slots=True, eq=False)

@@ -116,6 +116,7 @@ class RunView(RunSummary):
     approvals: list[str]
     """The ids of those that are pending."""
     question: str | None
+    question_call: str | None = None
     waiting_calls: list[WaitingCall]
     doubts: list[Doubt]
     in_flight: list[InFlight]
@@ -144,6 +145,7 @@ class RunView(RunSummary):
             seconds=round(run.seconds, 3),
             approvals=[approval.id for approval in run.approvals.values() if approval.status == "pending"],
             question=next((call.question for call in run.calls_at("question")), None),
+            question_call=next((call.id for call in run.calls_at("question")), None),
             waiting_calls=[
                 WaitingCall(call=call.id, tool=call.tool, arguments=call.arguments)
                 for call in run.calls_at("ready", "approval")

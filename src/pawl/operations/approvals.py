@@ -1,15 +1,18 @@
 """Reading approvals and deciding them."""
 
+import json
 from typing import Literal
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries, replay
-from pawl.domain.approvals import ApprovalStatus
+from pawl.domain.approvals import ApprovalStatus, Voter
 from pawl.domain.errors import NotFound
+from pawl.domain.events import CallDecided
 from pawl.domain.run import Run
+from pawl.domain.tools import Effect
 from pawl.domain.users import User
-from pawl.domain.values import JsonObject
+from pawl.domain.values import Frozen, JsonObject
 from pawl.domain.views import ApprovalView, Page
 from pawl.gateway.ledger import Ledger
 from pawl.kernel.voting import Ballot, vote
@@ -20,6 +23,23 @@ from pawl.storage import tables
 from pawl.system import System
 
 _approvals = tables.approvals.c
+
+
+class Explanation(Frozen):
+    approval: ApprovalView
+    call: str
+    conditions: dict[str, str | None]
+    """Of the rules that ask, as they stood when they did."""
+    effect: Effect | None
+    """None once the tool has been removed."""
+    description: str
+    parameters: JsonObject
+    """The schema of each argument that can be edited."""
+    required: list[str]
+    bound: list[str]
+    may_decide: bool
+    may_edit: bool
+    voted: Literal["approve", "reject"] | None
 
 
 def list_approvals(
@@ -46,6 +66,35 @@ def get_approval(system: System, caller: User, approval_id: str) -> ApprovalView
     with system.database.read() as connection:
         run = replay(read_entries(connection, _run_of(system, connection, caller, approval_id)))
     return show_approval(system, caller, run, approval_id)
+
+
+def explain(system: System, caller: User, approval_id: str) -> Explanation:
+    """What an approver needs beside the call itself."""
+    with system.database.read() as connection:
+        entries = read_entries(connection, _run_of(system, connection, caller, approval_id))
+        run = replay(entries)
+        approval = run.approvals[approval_id]
+        decisions = (entry.event() for entry in reversed(entries) if entry.type == CallDecided.type)
+        asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
+        version = next(each.policy_version for each in asking if each.call == approval.call)
+        policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
+    rules = {need.rule for need in approval.requirements}
+    tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
+    return Explanation(
+        approval=show_approval(system, caller, run, approval_id),
+        call=approval.call,
+        conditions={
+            rule["id"]: rule.get("when") for rule in json.loads(policy).get("rules", ()) if rule["id"] in rules
+        },
+        effect=tool and tool.effect,
+        description=tool.description if tool else "",
+        parameters={name: schema for name, schema in tool.properties.items() if name not in tool.bind} if tool else {},
+        required=tool.parameters.get("required", []) if tool else [],
+        bound=list(tool.bind) if tool else [],
+        may_decide=approval.may_decide(Voter(caller.actor, caller.roles)),
+        may_edit=tool is not None and not run.calls[approval.call].started,
+        voted=vote and vote.decision,
+    )
 
 
 def decide(

@@ -66,8 +66,8 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
     return view
 
 
-def reply(system: System, caller: User, run_id: str, text: str) -> RunView:
-    """Answer the agent's question."""
+def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
+    """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
     event = _scanned(system, e.QuestionAnswered(call="", by=caller.id, text=text))
 
@@ -75,6 +75,8 @@ def reply(system: System, caller: User, run_id: str, text: str) -> RunView:
         questions = ledger.run.calls_at("question")
         if not questions:
             raise Conflict(f"This run has asked nothing; it is {ledger.run.status}.")
+        if call_id not in (None, questions[0].id):
+            raise Conflict("That question has been answered, and the run has asked another. Read it again.")
         return event.model_copy(update={"call": questions[0].id})
 
     return _steer(system, caller, run_id, answer, owner_may=True)

@@ -151,6 +151,7 @@ def list_runs(
     *,
     status: Status | None = None,
     agent: str | None = None,
+    user: str | None = None,
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[RunSummary]:
@@ -160,6 +161,9 @@ def list_runs(
         query = query.where(_runs.doubts > 0 if status == "in_doubt" else _runs.status == status)
     if agent:
         query = query.where(_runs.agent == inputs.name("agent", agent))
+    if user:
+        actor = sa.select(tables.users.c.actor).filter_by(tenant=caller.tenant, user_id=inputs.user_id(user).lower())
+        query = query.where(_runs.actor == actor.scalar_subquery())
     with system.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _runs.id, cursor, limit)
     return Page(items=[RunSummary(**row._mapping, user=row.user_id) for row in rows], next=more)

@@ -5,6 +5,7 @@ writes that down in each run, so that it is done even when no server is up.
 """
 
 import time
+from collections import Counter
 from functools import partial
 
 import sqlalchemy as sa
@@ -12,12 +13,14 @@ import sqlalchemy as sa
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, suggest
-from pawl.domain.run import ENDED
+from pawl.domain.run import ENDED, UNFINISHED
 from pawl.domain.switches import Mode, Scope, Switch
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import new_id
-from pawl.domain.views import InFlight, Page, SwitchView
+from pawl.domain.views import InFlight, Page, RunSummary, SwitchView
 from pawl.gateway.actors import find_actor
+from pawl.gateway.identity import known_tenants
+from pawl.gateway.ledger import active_switches
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.control import CONFIRMATION_SECONDS
@@ -107,6 +110,53 @@ def list_switches(
     return Page(items=[Switch(**row._mapping) for row in rows], next=more)
 
 
+def in_force(system: System, caller: User) -> list[Switch]:
+    """For a banner. Those who may not list switches learn that one could stop their work, but not who set it or why."""
+    with system.database.read() as connection:
+        on = [
+            switch for switch in active_switches(connection) if switch.tenant == caller.tenant or switch.scope == "all"
+        ]
+    on.sort(key=lambda switch: (switch.mode != "kill", switch.id))
+    if system.access.permits(caller, "read every run"):
+        return on
+    theirs = (switch for switch in on if switch.scope != "user" or switch.target == caller.id)
+    return [switch.model_copy(update={"reason": "", "set_by": ""}) for switch in theirs]
+
+
+def survey(system: System, caller: User) -> dict[Scope, Counter[str]]:
+    """How many unfinished runs a switch would reach now, by scope and target. The wide scopes have the target ''."""
+    system.access.require(caller, "set switches")
+    reach: dict[Scope, Counter[str]] = {"tenant": Counter({"": 0}), "user": Counter()}
+    reach |= {scope: Counter(dict.fromkeys(names, 0)) for scope, names in _defined(system).items()}
+    groups = (_runs.user_id, _runs.agent, _runs.model, _runs.tools)
+    unfinished = sa.select(sa.func.count()).where(_runs.status.in_(UNFINISHED))
+    with system.database.read() as connection:
+        ours = unfinished.add_columns(*groups).where(_runs.tenant == caller.tenant).group_by(*groups)
+        for count, user, agent, model, tools in connection.execute(ours):
+            used: dict[Scope, list[str]] = {"user": [user], "agent": [agent], "model": [model], "tool": tools.split()}
+            reach["tenant"][""] += count
+            for scope, targets in used.items():
+                reach[scope].update(dict.fromkeys(targets, count))
+        if caller.tenant == DEFAULT_TENANT and len(tenants := known_tenants(connection)) > 1:
+            reach["all"] = Counter({"": connection.scalar(unfinished.where(_runs.tenant.in_(tenants))) or 0})
+    return reach
+
+
+def stopped_by(system: System, caller: User, switch_id: str) -> list[RunSummary]:
+    """The newest of the caller's tenant's runs that it has killed, or is holding."""
+    system.access.require(caller, "read every run")
+    query = sa.select(tables.runs).filter_by(switch=inputs.known_id("switch", switch_id))
+    with system.database.read() as connection:
+        ours = query.where(_runs.tenant == caller.tenant)
+        rows, _ = inputs.newest_first(connection, ours, _runs.id, None, inputs.DEFAULT_PAGE)
+    return [RunSummary(**row._mapping, user=row.user_id) for row in rows]
+
+
+def _defined(system: System) -> dict[Scope, list[str]]:
+    workspace = system.workspace
+    return {"agent": list(workspace.agents), "tool": list(workspace.tools), "model": list(workspace.settings.models)}
+
+
 def _require_authority(system: System, caller: User, scope: Scope) -> None:
     system.access.require(caller, "set switches")
     if scope == "all" and caller.tenant != DEFAULT_TENANT:
@@ -132,10 +182,9 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
         if connection.scalar(sa.select(_runs.id).where(_in_scope(scope, caller.tenant, target)).limit(1)):
             return target
     try:
-        workspace = system.workspace
+        known = _defined(system)
     except PawlError:
         return target  # broken files must not stand in the way of a stop
-    known = {"agent": list(workspace.agents), "tool": list(workspace.tools), "model": list(workspace.settings.models)}
     if target not in known[scope]:
         raise InvalidRequest(f"There is no {scope} '{target}'. {suggest(target, known[scope])}")
     return target
@@ -150,7 +199,7 @@ def _in_scope(scope: Scope, tenant: str, target: str | None) -> sa.ColumnElement
         "tool": _runs.tools.contains(f" {target} ", autoescape=True),
     }
     tenants = sa.true() if scope == "all" else _runs.tenant == tenant
-    return sa.and_(_runs.status.not_in(ENDED), tenants, narrower.get(scope, sa.true()))
+    return sa.and_(_runs.status.in_(UNFINISHED), tenants, narrower.get(scope, sa.true()))
 
 
 def _to_stop(switch: Switch) -> sa.ColumnElement[bool]:

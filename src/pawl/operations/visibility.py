@@ -18,9 +18,13 @@ def visible_approvals(system: System, caller: User) -> sa.ColumnElement[bool]:
     """Those of their own runs, and those that ask one of their roles."""
     if system.access.permits(caller, "read every run"):
         return _approvals.tenant == caller.tenant
-    # Not LIKE, which ignores case on SQLite and would confuse two roles.
-    asked = [sa.func.replace(_approvals.audience, f" {role} ", "") != _approvals.audience for role in caller.roles]
-    return sa.and_(_approvals.tenant == caller.tenant, sa.or_(_approvals.requester == caller.actor, *asked))
+    return (_approvals.tenant == caller.tenant) & ((_approvals.requester == caller.actor) | asks_a_role_of(caller))
+
+
+def asks_a_role_of(caller: User) -> sa.ColumnElement[bool]:
+    """Not LIKE, which ignores case on SQLite and would confuse two roles."""
+    asked = (sa.func.replace(_approvals.audience, f" {role} ", "") != _approvals.audience for role in caller.roles)
+    return sa.or_(sa.false(), *asked)
 
 
 def listed_runs(system: System, caller: User) -> sa.ColumnElement[bool]:

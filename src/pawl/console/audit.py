@@ -1,0 +1,120 @@
+"""Audit review: the state of the log, searching it, and taking evidence away."""
+
+from collections.abc import Generator
+from itertools import chain
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from pawl.console.visits import Member, Visit
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.events import EVENT_TYPES
+from pawl.domain.values import JsonObject, to_json
+from pawl.operations import assurance, evidence, export, sealing, search
+from pawl.operations.search import ExportFormat, Search
+
+router = APIRouter(prefix="/audit")
+
+PATIENCE = {"brief": 0.08, "long": 5.0}
+"""Seconds. The first answer comes at once, and whoever asks to go on is willing to wait."""
+
+_TELLING = ("input", "question", "text", "comment", "answer", "thought", "output", "detail", "reason", "error", "query")
+_MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
+
+def _terms(request: Request) -> dict[str, str] | None:
+    """None unless a search is asked for. An empty form asks for every event."""
+    given = {name: value.strip() for name, value in request.query_params.items() if name in Search.model_fields}
+    return {name: value for name, value in given.items() if value} if given else None
+
+
+Terms = Annotated[dict[str, str] | None, Depends(_terms)]
+
+
+@router.get("")
+def review(visit: Visit, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief") -> Response:
+    """A search is recorded each time, so its page polls only the frame."""
+    if terms is None:
+        return _state(visit)
+    values = {"terms": terms, "types": _types(), "results": None, "problem": None, "continued": bool(cursor)}
+    try:
+        results = search.search_events(visit.system, visit.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience])
+    except InvalidRequest as error:
+        return visit.page("audit_results.html", 422, **values | {"problem": str(error)})
+    return visit.page("audit_results.html", **values | {"results": results, "gist_of": _gist})
+
+
+@router.post("/verify")
+def verify(visit: Visit) -> Response:
+    assurance.start_verification(visit.system, visit.user)
+    return visit.done("/audit")
+
+
+@router.get("/results")
+def download_results(visit: Visit, terms: Terms, format: ExportFormat) -> Response:
+    chunks = search.export_events(visit.system, visit.user, Search(**terms or {}), format)
+    return StreamingResponse(chunks, headers=_named(f"events.{format}"), media_type=_MEDIA_TYPES[format])
+
+
+@router.get("/export")
+def download_log(visit: Visit) -> Response:
+    return _WholeLog(export.export_journal(visit.system, visit.user), f"{visit.user.tenant}-log.jsonl")
+
+
+@router.get("/public-key")
+def download_public_key(visit: Visit) -> Response:
+    pem = sealing.public_keys(visit.system, visit.user).first
+    return Response(pem, headers=_named("pawl.pem"), media_type="application/x-pem-file")
+
+
+@router.get("/checkpoint")
+def download_checkpoint(visit: Visit) -> Response:
+    checkpoint = sealing.take_checkpoint(visit.system, visit.user)
+    headers = _named(f"{visit.user.tenant}-checkpoint-{checkpoint.size}.json")
+    return Response(checkpoint.model_dump_json(), headers=headers, media_type="application/json")
+
+
+@router.get("/evidence")
+@router.get("/evidence/{run_id}")
+def download_evidence(visit: Visit, run_id: str) -> Response:
+    run_id = run_id.strip()
+    bundle = evidence.gather_evidence(visit.system, visit.user, run_id)
+    return Response(bundle.model_dump_json(), headers=_named(f"{run_id}.json"), media_type="application/json")
+
+
+class _WholeLog(StreamingResponse):
+    def __init__(self, chunks: Generator[bytes, None, None], name: str) -> None:
+        """Takes the first chunk at once, while a refusal can still become a page."""
+        self._chunks = chunks
+        super().__init__(chain([next(chunks)], chunks), headers=_named(name), media_type=_MEDIA_TYPES["jsonl"])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            self._chunks.close()  # a cancelled download must not keep a view of the database open
+
+
+def _state(visit: Member) -> Response:
+    seal, last = assurance.get_seal(visit.system, visit.user), assurance.last_verification(visit.system, visit.user)
+    return visit.page("audit.html", seal=seal, verification=last, terms={}, types=_types())
+
+
+def _types() -> dict[str, list[str]]:
+    families: dict[str, list[str]] = {}
+    for kind in sorted(EVENT_TYPES):
+        families.setdefault(kind.partition(".")[0], []).append(kind)
+    return families
+
+
+def _gist(payload: JsonObject) -> str:
+    """The words that say most about an event, for its one line."""
+    fields = payload | payload.get("turn", {})
+    said = (value for name in _TELLING if (value := fields.get(name)))
+    return next((value if isinstance(value, str) else to_json(value) for value in said), "")
+
+
+def _named(file: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{file}"'}

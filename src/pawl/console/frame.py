@@ -1,0 +1,39 @@
+"""What belongs to every page: the way in, the live banner, and the choice of language and theme."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import RedirectResponse
+
+from pawl.console import cookies
+from pawl.console.language import Language
+from pawl.console.visits import LANGUAGE, THEME, Stranger, Visit, within_console
+
+router = APIRouter()
+
+_A_YEAR = 365 * 86400
+
+
+@router.get("/")
+def home(visit: Visit) -> Response:
+    return visit.done("/inbox")
+
+
+@router.get("/status")
+def status(visit: Visit) -> Response:
+    """The frame alone. Pages that have nothing live of their own poll it."""
+    return visit.page("base.html")
+
+
+@router.get("/preferences")
+def prefer(
+    caller: Stranger,
+    language: Language | None = None,
+    theme: Literal["auto", "light", "dark"] | None = None,
+    back: Annotated[str, Query(alias="next")] = "",
+) -> Response:
+    response = RedirectResponse(within_console(back), 303)
+    for name, choice in ((LANGUAGE, language), (THEME, theme)):
+        if choice:
+            cookies.put(caller.request, response, name, choice, _A_YEAR)
+    return response

@@ -1,0 +1,101 @@
+"""Keys, and the people who sign in through the identity provider."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+from pydantic import BaseModel
+
+from pawl.console.visits import Member, Visit
+from pawl.domain.errors import InvalidRequest
+from pawl.gateway.access import BUILT_IN_ROLES
+from pawl.operations import keys, users
+
+router = APIRouter()
+
+_SOON = timedelta(days=14)
+
+
+class Draft(BaseModel):
+    user: str = ""
+    roles: list[str] = []
+    other_roles: str = ""
+    attributes: str = ""
+    expires: str = keys.DEFAULT_LIFE
+
+
+@router.get("/keys")
+def list_keys(visit: Visit, cursor: str | None = None) -> Response:
+    page, now = keys.list_keys(visit.system, visit.user, cursor), visit.system.journal.clock()
+    return visit.page(
+        "keys.html",
+        rows=[(key, _state(key, now)) for key in page.items],
+        cursor=page.next,
+        has_provider=visit.system.settings.oidc is not None,
+    )
+
+
+@router.get("/keys/new")
+def new_key(visit: Visit) -> Response:
+    visit.system.access.require(visit.user, "manage keys")
+    return _form(visit, Draft(roles=["user"]))
+
+
+@router.post("/keys")
+def create_key(visit: Visit, draft: Annotated[Draft, Form()]) -> Response:
+    """The secret is in this answer and nowhere else, so there is no redirect."""
+    visit.system.access.require(visit.user, "manage keys")
+    roles = [*draft.roles, *re.findall(r"[^\s,，、]+", draft.other_roles)]  # noqa: RUF001
+    try:
+        attributes = _attributes(draft.attributes)
+        key = keys.create_key(visit.system, visit.user, draft.user.strip(), roles, attributes, draft.expires)
+    except InvalidRequest as error:
+        return _form(visit, draft, str(error))
+    return visit.page("key_made.html", 201, key=key, here="/console/keys")
+
+
+@router.post("/keys/{key_id}/revoke")
+def revoke_key(visit: Visit, key_id: str) -> Response:
+    keys.revoke_key(visit.system, visit.user, key_id)
+    return visit.done("/keys", "saved")
+
+
+@router.get("/users")
+def list_users(visit: Visit, cursor: str | None = None) -> Response:
+    page = users.list_users(visit.system, visit.user, cursor)
+    return visit.page("users.html", people=page.items, cursor=page.next, now=visit.system.journal.clock())
+
+
+@router.post("/users/block")
+def block_user(visit: Visit, user: Annotated[str, Form()]) -> Response:
+    users.block_user(visit.system, visit.user, user)
+    return visit.done("/users", "saved")
+
+
+@router.post("/users/unblock")
+def unblock_user(visit: Visit, user: Annotated[str, Form()]) -> Response:
+    users.unblock_user(visit.system, visit.user, user)
+    return visit.done("/users", "saved")
+
+
+def _form(visit: Member, draft: Draft, problem: str | None = None) -> Response:
+    own = [role for role in visit.system.settings.roles if role not in BUILT_IN_ROLES]
+    values = {"draft": draft, "own_roles": own, "problem": problem, "here": "/console/keys/new"}
+    return visit.page("key_new.html", 422 if problem else 200, **values)
+
+
+def _attributes(text: str) -> dict[str, str]:
+    lines = [line.partition("=") for line in text.splitlines() if line.strip()]
+    for name, equals, _ in lines:
+        if not equals:
+            raise InvalidRequest(f"{name[:80]!r} is not an attribute. Write each on its own line, like account=42.")
+    return {name.strip(): value.strip() for name, _, value in lines}
+
+
+def _state(key: keys.KeyView, now: datetime) -> str:
+    if key.revoked_at:
+        return "revoked"
+    if key.expires_at is None or key.expires_at > now + _SOON:
+        return "active"
+    return "expiring" if key.expires_at > now else "expired"

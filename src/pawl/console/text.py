@@ -1,0 +1,49 @@
+"""Text from people, models and tools, as inert markup in which nothing can hide."""
+
+import json
+import re
+import unicodedata
+
+from markupsafe import Markup, escape
+
+from pawl.domain.tokens import TOKEN
+from pawl.domain.values import Json
+
+_SUSPECT = re.compile(rf"{TOKEN.pattern}|[^\n\t -~\u4e00-\u9fa5]")
+_UNSEEN_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp", "Zs"}
+_UNSEEN_LETTERS = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"
+)
+"""Fillers and variation selectors, which Unicode files under letters, marks and symbols."""
+
+
+def inert(value: Json, run: str | None = None, limit: int | None = None) -> Markup:
+    """Invisible and direction-changing characters are replaced by their code points.
+
+    Tokens become chips, which can be revealed if their `run` is given. Anything but a string is shown as JSON.
+    """
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    if limit is not None and len(text) > limit:
+        text = text[:limit] + "…"
+
+    def shown(found: re.Match[str]) -> str:
+        if len(found[0]) > 1:
+            return _chip(found[0], run)
+        return f'<span class="unseen">U+{ord(found[0]):04X}</span>' if _is_unseen(found[0]) else found[0]
+
+    return Markup('<bdi class="text">{}</bdi>').format(Markup(_SUSPECT.sub(shown, escape(text.replace("\r\n", "\n")))))
+
+
+def hides_characters(value: Json) -> bool:
+    return 'class="unseen"' in inert(value)
+
+
+def _is_unseen(character: str) -> bool:
+    return unicodedata.category(character) in _UNSEEN_CATEGORIES or bool(_UNSEEN_LETTERS.match(character))
+
+
+def _chip(token: str, run: str | None) -> str:
+    if run is None:
+        return f'<span class="chip">{token[1:-1]}</span>'
+    about = f'data-run="{escape(run)}" data-token="{token}" aria-describedby="reveal-hint"'
+    return f'<button type="button" class="chip" {about}>{token[1:-1]}</button>'

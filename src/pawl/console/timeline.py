@@ -1,0 +1,102 @@
+"""A run's events, gathered into steps, and within each step into calls."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from pawl.console.visits import Member
+from pawl.domain import events as e
+from pawl.domain.values import JsonObject
+from pawl.operations import runs
+
+
+@dataclass(frozen=True)
+class Entry:
+    time: datetime
+    event: e.Event
+
+
+@dataclass
+class Call:
+    id: str
+    tool: str
+    arguments: JsonObject
+    purpose: str | None = None
+    entries: list[Entry] = field(default_factory=list)
+
+
+@dataclass
+class Step:
+    number: int
+    """0 holds what happened before the model was first asked."""
+    time: datetime
+    model: str = ""
+    thought: e.StepThought | None = None
+    thinking: bool = False
+    seconds: float = 0
+    """On the model and on tools."""
+    parts: list[Call | Entry] = field(default_factory=list)
+
+    def has(self, call_id: str) -> bool:
+        return any(isinstance(part, Call) and part.id == call_id for part in self.parts)
+
+
+@dataclass
+class Timeline:
+    created: e.RunCreated
+    steps: list[Step]
+    looks: list[Entry] = field(default_factory=list)
+    """Who has seen or erased masked values. That is about the run, and no part of what it did."""
+    _calls: dict[str, tuple[Step, Call]] = field(default_factory=dict)
+    """By the id of the call, and by that of its approval."""
+
+    def before(self, call_id: str) -> list[Step]:
+        return self.steps[: next(index for index, step in enumerate(self.steps) if step.has(call_id))]
+
+    def step_of(self, call_id: str) -> Step:
+        return self._calls[call_id][0]
+
+    def add(self, entry: Entry) -> None:
+        event, step = entry.event, self.steps[-1]
+        match event:
+            case e.StepObserved():
+                if event.step > step.number:
+                    self.steps.append(step := Step(event.step, entry.time))
+                step.model, step.thinking = event.model, True
+            case e.StepThought():
+                step.thought, step.thinking, step.seconds = event, False, step.seconds + event.seconds
+                for call_id, proposal in zip(event.calls, event.turn.calls, strict=True):
+                    self._open(step, Call(call_id, proposal.tool, proposal.arguments))
+            case e.StepFailed():
+                step.thinking, step.seconds = False, step.seconds + event.seconds
+                step.parts.append(entry)
+            case e.CallAdded():
+                self._open(step, Call(event.call, event.tool, event.arguments, event.purpose))
+            case e.ValuesErased() | e.ValuesRevealed(call=None):
+                self.looks.append(entry)
+            case _ if subject := getattr(event, "call", None) or getattr(event, "approval", None):
+                step, call = self._calls[subject]
+                call.entries.append(entry)
+                step.seconds += event.seconds if isinstance(event, e.CallFinished) else 0
+                if isinstance(event, e.ApprovalRequested):
+                    self._calls[event.approval] = step, call
+            case _:
+                step.parts.append(entry)
+
+    def _open(self, step: Step, call: Call) -> None:
+        step.parts.append(call)
+        self._calls[call.id] = step, call
+
+
+def read_timeline(visit: Member, run_id: str) -> Timeline:
+    entries: list[Entry] = []
+    after: str | None = "0"
+    while after:
+        page = runs.list_events(visit.system, visit.user, run_id, int(after))
+        entries += [Entry(view.time, e.EVENT_TYPES[view.type].model_validate(view.payload)) for view in page.items]
+        after = page.next
+    first, *rest = entries
+    assert isinstance(first.event, e.RunCreated)
+    timeline = Timeline(first.event, [Step(0, first.time)])
+    for entry in rest:
+        timeline.add(entry)
+    return timeline

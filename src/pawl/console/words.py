@@ -1,0 +1,60 @@
+"""What the console calls each state, and the tone in which it shows it."""
+
+from typing import Literal, TypeAlias
+
+from pawl.console.language import N
+
+Tone: TypeAlias = Literal["plain", "info", "good", "warn", "bad"]
+
+WORDS: dict[str, dict[str, tuple[str, Tone]]] = {
+    "status": {
+        "queued": (N("Queued"), "plain"),
+        "running": (N("Running"), "info"),
+        "waiting_approval": (N("Waiting for approval"), "warn"),
+        "waiting_input": (N("Waiting for a reply"), "warn"),
+        "paused": (N("Paused"), "warn"),
+        "in_doubt": (N("In doubt"), "bad"),
+        "succeeded": (N("Succeeded"), "good"),
+        "failed": (N("Failed"), "bad"),
+        "killed": (N("Killed"), "bad"),
+    },
+    "approval": {
+        "pending": (N("Pending"), "warn"),
+        "approved": (N("Approved"), "good"),
+        "rejected": (N("Rejected"), "bad"),
+        "expired": (N("Expired"), "plain"),
+        "lapsed": (N("Lapsed"), "plain"),
+    },
+    "decision": {
+        "allow": (N("Allowed"), "good"),
+        "approve": (N("Needs approval"), "warn"),
+        "deny": (N("Denied"), "bad"),
+    },
+    "vote": {"approve": (N("Approved"), "good"), "reject": (N("Rejected"), "bad")},
+    "effect": {
+        "read": (N("Reads"), "plain"),
+        "write": (N("Writes"), "warn"),
+        "send": (N("Sends"), "warn"),
+        "delete": (N("Deletes"), "bad"),
+    },
+    "classification": {
+        "public": (N("Public"), "plain"),
+        "internal": (N("Internal"), "plain"),
+        "confidential": (N("Confidential"), "warn"),
+        "restricted": (N("Restricted"), "bad"),
+    },
+    "resolution": {
+        "happened": (N("It happened"), "good"),
+        "not_happened": (N("It did not happen"), "plain"),
+        "retry": (N("Send it again"), "warn"),
+    },
+    "mode": {"pause": (N("Paused"), "warn"), "kill": (N("Killed"), "bad")},
+    "scope": {
+        "all": (N("Every tenant"), "plain"),
+        "tenant": (N("Tenant"), "plain"),
+        "agent": (N("Agent"), "plain"),
+        "tool": (N("Tool"), "plain"),
+        "model": (N("Model"), "plain"),
+        "user": (N("User"), "plain"),
+    },
+}

@@ -1,0 +1,126 @@
+"""Everything that waits for a person, most urgent first: calls in doubt, approvals by their expiry, then questions."""
+
+from datetime import datetime
+from typing import Literal
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.approvals import Voter
+from pawl.domain.events import ApprovalRequested, ApprovalVoted
+from pawl.domain.run import Call, Run
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, JsonObject
+from pawl.operations.visibility import asks_a_role_of, listed_runs, visible_approvals
+from pawl.storage import tables
+from pawl.system import System
+
+SHOWN = 25
+"""Of each kind, the most urgent. The rest move up as these are dealt with."""
+
+_runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
+
+
+class Item(Frozen):
+    """Masked, so that glancing at the list reveals nothing. All that people wrote is left out if it is `withheld`."""
+
+    kind: Literal["doubt", "approval", "question"]
+    id: str
+    """Of the approval, or else of the call."""
+    run_id: str
+    agent: str
+    requester: str
+    tool: str
+    arguments: JsonObject
+    about: str
+    """The rule's reason, the error or the question."""
+    since: datetime
+    expires_at: datetime | None
+    yours: bool
+    """The caller can move it on. The rest they may only watch."""
+    withheld: bool
+
+
+class Inbox(Frozen):
+    items: list[Item]
+    more: bool
+
+
+def read(system: System, caller: User) -> Inbox:
+    awaited = _awaits(caller)
+    pending = sa.select(_approvals.run_id, _approvals.id).where(_pending(system, caller))
+    pending = pending.order_by(sa.case((awaited, 0), else_=1), _approvals.expires_at, _approvals.id)
+    mine = listed_runs(system, caller)
+    doubting = sa.select(_runs.id).where(mine, _runs.doubts > 0).order_by(_runs.updated_at)
+    asking = sa.select(_runs.id).where(mine, _runs.status == "waiting_input")
+    asking = asking.order_by(_runs.actor != caller.actor, _runs.updated_at)
+    with system.database.read() as connection:
+        found = [connection.execute(query.limit(SHOWN + 1)).all() for query in (doubting, pending, asking)]
+        doubts, approvals, questions = (rows[:SHOWN] for rows in found)
+        run_ids = {row[0] for row in (*doubts, *approvals, *questions)}
+        runs = {run_id: replay(read_entries(connection, run_id)) for run_id in run_ids}
+    calls = [(runs[run_id], call) for (run_id,) in doubts for call in runs[run_id].calls_at("in_doubt")]
+    calls += [(run := runs[run_id], run.calls[run.approvals[approval].call]) for run_id, approval in approvals]
+    calls += [(runs[run_id], call) for (run_id,) in questions for call in runs[run_id].calls_at("question")]
+    items = [_item(system, caller, run, call) for run, call in calls]
+    return Inbox(items=items, more=any(len(rows) > SHOWN for rows in found))
+
+
+def count(system: System, caller: User) -> int:
+    """How many wait for the caller. It is asked for on every page, so it folds no run."""
+    counts = [
+        sa.select(sa.func.count()).where(_pending(system, caller), _awaits(caller)),
+        sa.select(sa.func.count()).where(
+            _runs.tenant == caller.tenant, _runs.status == "waiting_input", _runs.actor == caller.actor
+        ),
+    ]
+    if system.access.permits(caller, "control every run"):
+        counts.append(sa.select(sa.func.sum(_runs.doubts)).where(_runs.tenant == caller.tenant, _runs.doubts > 0))
+    with system.database.read() as connection:
+        return sum(connection.scalar(query) or 0 for query in counts)
+
+
+def _pending(system: System, caller: User) -> sa.ColumnElement[bool]:
+    return visible_approvals(system, caller) & (_approvals.status == "pending")
+
+
+def _awaits(caller: User) -> sa.ColumnElement[bool]:
+    """It asks them, and they have not voted since it was last put."""
+    own = _approvals.requester == caller.actor
+    asked = (~own & asks_a_role_of(caller)) | (own & (sa.func.trim(_approvals.audience) == ""))
+    latest = sa.select(_events.type).where(
+        _events.stream == _approvals.run_id,
+        (_events.type == ApprovalRequested.type)
+        | (_events.type == ApprovalVoted.type) & (_events.actor == caller.actor),
+        _events.payload.contains(_approvals.id),
+    )
+    return asked & (latest.order_by(_events.seq.desc()).limit(1).scalar_subquery() == ApprovalRequested.type)
+
+
+def _item(system: System, caller: User, run: Run, call: Call) -> Item:
+    cleared, approval = system.access.clears(caller, run.classification), call.approval
+    kind: Literal["doubt", "approval", "question"]
+    if call.stage == "approval" and approval:
+        kind, about, since = "approval", approval.reason, approval.created_at
+        yours = (
+            cleared and caller.actor not in approval.votes and approval.may_decide(Voter(caller.actor, caller.roles))
+        )
+    elif call.stage == "question":
+        kind, about, since, yours = "question", call.question or "", run.updated_at, caller.actor == run.user.actor
+    else:
+        kind, about, since = "doubt", (call.outcome and call.outcome.error) or "", call.started_at or run.updated_at
+        yours = system.access.permits(caller, "control every run")
+    return Item(
+        kind=kind,
+        id=approval.id if approval and kind == "approval" else call.id,
+        run_id=run.id,
+        agent=run.created.agent,
+        requester=run.user.id,
+        tool=call.tool,
+        arguments=call.arguments if cleared and kind != "question" else {},
+        about=about if cleared else "",
+        since=since,
+        expires_at=approval and approval.expires_at,
+        yours=yours,
+        withheld=not cleared,
+    )

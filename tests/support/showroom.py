@@ -1,0 +1,91 @@
+"""A bench with something of everything that the console shows. Its people and customers are made up."""
+
+from types import SimpleNamespace
+
+from pawl.operations import control, switches
+from tests.support.bench import schema
+from tests.support.model_server import call, fail, fragment, say, stream
+from tests.support.tool_server import drop, reply
+
+EVERY_ROLE = ("admin", "approver")
+
+_ORDER = {"order": 48213, "item": "Standing desk, oak", "paid": 1840, "status": "returned", "email": "mei@example.com"}
+
+
+def furnish(bench):
+    """Call it before the bench's first use."""
+    bench.agent |= {"description": "Answers customers, and refunds their orders.", "ask_user": True}
+    bench.files["agents/reports.yaml"] = {"name": "reports", "instructions": "Summarise.", "tools": ["lookup"]}
+    bench.tools["lookup"]["description"] = "Look an order up."
+    why = {"type": "string", "enum": ["returned", "damaged", "goodwill"]}
+    amount = {"type": "number", "exclusiveMinimum": 0, "description": "In euros."}
+    parameters = schema("order", "amount", order="integer", amount=amount, reason=why, notify="string", note="string")
+    bench.tools["refund"] |= {"description": "Pay money back to the customer.", "reveal": ["notify"]}
+    bench.tools["refund"]["parameters"] = parameters
+    bench.add_tool("send_email", "send", schema("to", "text", to="string", text="string"), reveal=["to"])
+    bench.rule("large").update(id="large-refunds", reason="Refunds above 100 need two approvers.")
+    bench.rule("large-refunds")["approval"] = {"count": 2, "expires": "4h"}
+    outgoing = {"reason": "A person reads every outgoing email.", "approval": {"expires": "45m"}}
+    bench.rules.append({"id": "outgoing-mail", "tools": ["send_email"], "decision": "approve", **outgoing})
+    bench.service.on("/lookup", reply(_ORDER))
+    bench.service.on("/refund", reply({"refund": "re_5521"}), drop(), reply({"refund": "re_5522"}))
+
+
+def _thinking(thought, tool, arguments):
+    return stream({"content": thought}, fragment(0, name=tool, arguments=arguments), finish="tool_calls")
+
+
+def fill(bench):
+    """Runs in each state, by name."""
+    look = _thinking("I will look the order up first.", "lookup", '{"order": 48213}')
+    large = _thinking(
+        "The desk has been returned, so the full price is due.",
+        "refund",
+        '{"order": 48213, "amount": 1840, "reason": "returned", "notify": "[EMAIL_1]"}',
+    )
+    small, mail = call("refund", order=48213, amount=40), call("send_email", to="[EMAIL_1]", text="Your desk is back.")
+    made = SimpleNamespace(
+        done=bench.run(
+            look, small, say("I refunded the 40 for delivery to [EMAIL_1]."), task="Refund delivery on 48213."
+        ),
+        doubting=bench.run(small, task="Refund 40 on order 48213."),
+        failed=bench.run(fail(401, "wrong key"), agent="reports", task="Summarise last week."),
+        asking=bench.run(call("ask_user", question="Which order do you mean: 48213 or 48377?"), task="Refund my desk."),
+        mailing=bench.run(look, mail, task="Tell the customer about order 48213.", user=bench.user("chen")),
+        paused=bench.run(look, large, task="Refund order 48213."),
+        waiting=bench.run(look, large, task="The desk from order 48213 came back. Refund it, and tell the customer."),
+    )
+    control.pause_run(bench.system, bench.operator, made.paused.id, "Checking with the warehouse.")
+    bench.decide(made.waiting.approvals[0], comment="The warehouse confirms the return.")
+    return made
+
+
+def pause_reports(bench):
+    switch = switches.set_switch(bench.system, bench.operator, "agent", "reports", "pause", "The figures are stale.")
+    bench.settle(bench.start("Summarise this week.", agent="reports"))
+    return switch
+
+
+def pages(made, switch):
+    """The address of each page, by name."""
+    approval = f"/approvals/{made.waiting.approvals[0]}"
+    runs = {f"run-{name}": f"/runs/{run.id}" for name, run in vars(made).items()}
+    fixed = (
+        "inbox",
+        "runs",
+        "runs/new",
+        "switches",
+        "switches/new",
+        "overview",
+        "audit",
+        "workspace",
+        "keys",
+        "nowhere",
+    )
+    return {
+        **{path.replace("/", "-"): f"/{path}" for path in fixed},
+        "approval": approval,
+        "approval-edit": f"{approval}/edit",
+        **runs,
+        "switch": f"/switches/{switch.id}",
+    }
