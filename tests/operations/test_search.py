@@ -67,6 +67,38 @@ def test_pages_are_stable_while_the_log_grows(bench, monkeypatch):
     assert seen == [(run.id, event.seq) for event in reversed(bench.events(run.id))]
 
 
+@pytest.mark.parametrize("few", [1, 1000])
+def test_an_impatient_search_says_how_far_it_got_and_loses_nothing(bench, monkeypatch, few):
+    first = bench.run(call("lookup", order=7), say("A needle."))
+    bench.pass_time(days=2)
+    second = bench.run(call("lookup", order=8), say("Hay."))
+    searches = [
+        {"text": "needle"},
+        {"tool": "lookup"},
+        {"agent": "support", "since": "1d"},
+        {"user": "ann", "until": "1d"},
+    ]
+    whole = [found(bench, **terms) for terms in searches]
+    assert [{hit.stream for hit in hits} for hits in whole] == [
+        {first.id},
+        {first.id, second.id},
+        {second.id},
+        {first.id},
+    ]
+    for name, value in (("FEW", few), ("STRIDE", 3), ("BATCH", 2)):
+        monkeypatch.setattr(finding, name, value)
+
+    for terms, expected in zip(searches, whole, strict=True):
+        pages = [search_events(bench.system, bench.admin, Search(**terms), patience=0)]
+        while cursor := pages[-1].next:
+            seen = [hit for page in pages for hit in page.items]
+            assert all(hit in seen for hit in expected if hit.time > pages[-1].searched_to)
+            pages.append(search_events(bench.system, bench.admin, Search(**terms), cursor=cursor, patience=0))
+        assert [hit for page in pages for hit in page.items] == expected
+        assert len(pages) > 1
+        assert pages[-1].searched_to is None
+
+
 def test_only_auditors_search_and_only_their_own_tenant(bench):
     run_id = bench.start("needle")
     stranger = bench.user("zed", "auditor", tenant="acme")

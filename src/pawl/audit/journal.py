@@ -28,6 +28,8 @@ _AFTER = (
 _POSITION = sa.select(tables.runs.c.seq, tables.runs.c.epoch).where(tables.runs.c.id == sa.bindparam("run"))
 _INSERT_EVENTS = sa.insert(tables.events)
 _UPDATE_RUN = sa.update(tables.runs).where(tables.runs.c.id == sa.bindparam("run"))
+_FIXED = frozenset({"id", "tenant", "actor", "user_id", "agent", "created_at", "idempotency_key"})
+"""Setting a column, even to the value that it has, makes SQLite rewrite its indexes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,13 +108,15 @@ class Journal:
         """Write what was appended, with the projections that follow from it."""
         run, wake_at = log.run, log.run.wake_at
         schedule = {"run": run.id, "epoch": log.epoch, "wake_at": wake_at and stamp(wake_at)}
-        transaction.connection.execute(_UPDATE_RUN, schedule | run_row(run) if log.pending else schedule)
+        changes = {name: value for name, value in run_row(run).items() if name not in _FIXED} if log.pending else {}
+        transaction.connection.execute(_UPDATE_RUN, schedule | changes)
         if not log.pending:
             return
         transaction.connection.execute(_INSERT_EVENTS, log.pending)
         for approval in run.approvals.values():
-            if approval.changed >= log.pending[0]["seq"]:
-                transaction.upsert(tables.approvals, approval_row(run, approval))
+            if (index := approval.changed - log.pending[0]["seq"]) >= 0:
+                changed_at = datetime.fromisoformat(log.pending[index]["time"])
+                transaction.upsert(tables.approvals, approval_row(run, approval, changed_at))
         self._announce(transaction, Commit(run.id, run.seq, wake_at))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: Event, actor: str) -> Entry:

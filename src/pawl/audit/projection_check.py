@@ -1,6 +1,7 @@
 """Deriving the projections anew from the journal, and comparing them with the tables."""
 
 from collections import defaultdict
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -30,6 +31,7 @@ class ProjectionCheck:
         self._admin_stream = admin_stream(tenant)
         self._admin: dict[sa.Table, dict[str, Row]] = defaultdict(dict)
         self._run: Run | None = None
+        self._times: dict[int, datetime] = {}
         self._closed: list[Chain] = []
         self._runs: dict[str, Row] = {}
         self._approvals: dict[str, Row] = {}
@@ -48,13 +50,14 @@ class ProjectionCheck:
             self._findings.event(LAST, chain.stream, entry.seq, "the tool or decision it is filed under was changed")
 
     def close(self, chain: Chain) -> None:
-        run, self._run = self._run, None
+        run, times, self._run, self._times = self._run, self._times, None, {}
         if not chain.sound or chain.stream == self._admin_stream:
             return
         self._closed.append(chain)
         if run and not chain.erased:
             self._runs[run.id] = run_row(run)
-            self._approvals |= {approval.id: approval_row(run, approval) for approval in run.approvals.values()}
+            for approval in run.approvals.values():
+                self._approvals[approval.id] = approval_row(run, approval, times[approval.changed])
         if len(self._closed) >= _RUNS_AT_ONCE:
             self._compare_runs()
 
@@ -89,6 +92,7 @@ class ProjectionCheck:
             return _NO_TERMS
         if self._run:
             fold(self._run, event, entry.moment, entry.actor)
+            self._times[self._run.seq] = self._run.updated_at
             return search_terms(self._run, event)
         if not isinstance(event, RunCreated):
             raise TypeError(entry.type)

@@ -1,6 +1,7 @@
 """The rows that are derived from events. Writing and verifying both derive them here."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from sqlalchemy import Table
@@ -47,7 +48,8 @@ def run_row(run: Run) -> Row:
     }
 
 
-def approval_row(run: Run, approval: Approval) -> Row:
+def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
+    """`changed_at` is the time of the last event that touched it."""
     return {
         "id": approval.id,
         "tenant": run.tenant,
@@ -56,6 +58,8 @@ def approval_row(run: Run, approval: Approval) -> Row:
         "status": approval.status,
         "audience": spaced(approval.audience),
         "expires_at": approval.expires_at and stamp(approval.expires_at),
+        "changed_at": stamp(changed_at),
+        "waited_ms": max(0, (changed_at - approval.created_at) // timedelta(milliseconds=1)),
     }
 
 

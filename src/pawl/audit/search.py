@@ -5,10 +5,11 @@ escaped JSON.
 """
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
@@ -21,16 +22,25 @@ from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
 from pawl.storage import tables
 from pawl.storage.database import Database
+from pawl.storage.tables import unindexed
 
 BATCH = 200
+STRIDE = 2_000
+"""How many events are sifted at once, when walking back in time."""
+FEW = 8_000
+"""Up to so many events are quickly sorted."""
+
+_Condition: TypeAlias = sa.ColumnElement[bool]
+_Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
 _ORDER = (_events.time, _events.stream, _events.seq)
-_HITS = (
+_NEWEST_FIRST = [column.desc() for column in _ORDER]
+_JOINED = (
     sa.select(*ENTRY_COLUMNS, _users.user_id, _runs.agent, _events.tool, _events.decision)
     .outerjoin_from(tables.events, tables.users, _users.actor == _events.actor)
     .outerjoin(tables.runs, _runs.id == _events.stream)
-    .order_by(*(column.desc() for column in _ORDER))
+    .order_by(*_NEWEST_FIRST)
 )
 
 
@@ -70,46 +80,135 @@ class Criteria:
 
 
 def find(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit]:
-    """Each batch is a read of its own, so that a slow consumer holds neither a connection nor a snapshot."""
-    query = _HITS.where(*_conditions(criteria)).limit(BATCH)
-    while True:
-        earlier = [_events.time <= before.time, sa.tuple_(*_ORDER) < tuple(before)] if before else []
+    return (found for found in scan(database, criteria, before) if isinstance(found, Hit))
+
+
+def scan(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit | Position]:
+    """The hits and, after each bounded piece of work that is not the last, how far back it has looked.
+
+    Each piece is a read of its own, so that a slow consumer holds neither a connection nor a snapshot.
+    """
+    conditions = [*_conditions(criteria), *_within(criteria, before, unindexed(_events.time))]
+    sieve = _JOINED.with_only_columns(_events.id, _events.payload if criteria.text else sa.null()).where(*conditions)
+    folded = (criteria.text or "").casefold()
+    escaped = to_json(folded)[1:-1]
+    for piece, reached in _pieces(database, criteria, before):
         with database.read() as connection:
-            rows = connection.execute(query.where(*earlier)).all()
-        yield from (hit for row in rows if (hit := _hit(row, criteria.text)))
-        if len(rows) < BATCH:
+            rows = connection.execute(sieve.where(piece)).all()
+        # The escaped form rules most payloads out cheaply, but it can also match JSON's own punctuation.
+        ids = [event for event, payload in rows if not folded or (payload and escaped in payload.casefold())]
+        for start in range(0, len(ids), BATCH):
+            with database.read() as connection:
+                rows = connection.execute(_JOINED.where(_events.id.in_(ids[start : start + BATCH]), *conditions)).all()
+            yield from (hit for row in rows if (hit := _hit(row, folded)))
+        if reached:
+            yield reached
+
+
+def _pieces(
+    database: Database, criteria: Criteria, before: Position | None
+) -> Iterator[tuple[_Condition, Position | None]]:
+    """If an index narrows the search to few events, those. Otherwise it walks back in time."""
+    with database.read() as connection:
+        few = _fewest(connection, criteria, before)
+    if few is not None:
+        for start in range(0, len(few), BATCH):
+            piece = few[start : start + BATCH]
+            reached = Position(*piece[-1][1:]) if start + BATCH < len(few) else None
+            yield _events.id.in_([row.id for row in piece]), reached
+        return
+    while True:
+        rest = sa.and_(_events.tenant == criteria.tenant, *_within(criteria, before, _events.time))
+        edge = sa.select(_events.time).where(rest).order_by(_events.time.desc()).offset(STRIDE).limit(1)
+        with database.read() as connection:
+            floor = connection.scalar(edge)
+        if floor is None:
+            yield rest, None
             return
-        before = Position(rows[-1].time, rows[-1].stream, rows[-1].seq)
+        # Only one bound on each side may be open to the index, or the planner might take the looser.
+        piece_of_time = _within(replace(criteria, since=None), before, _events.time)
+        before = Position(floor, "", 0)
+        yield sa.and_(_events.tenant == criteria.tenant, _events.time >= floor, *piece_of_time), before
 
 
-def _conditions(criteria: Criteria) -> Iterator[sa.ColumnElement[bool]]:
-    yield _events.tenant == criteria.tenant
-    yield _runs.classification.is_(None) | _runs.classification.in_(up_to(criteria.clearance))
-    if criteria.since:
-        yield _events.time >= stamp(criteria.since)
-    if criteria.until:
-        yield _events.time < stamp(criteria.until)
+def _fewest(connection: sa.Connection, criteria: Criteria, before: Position | None) -> Sequence[_Row] | None:
+    """The ids and positions that the narrowest index leaves, newest first. None if each leaves too many."""
+    counted = [
+        (connection.scalar(sa.select(sa.func.count()).select_from(lead.limit(FEW).subquery())) or 0, lead)
+        for lead in _leads(criteria, before)
+    ]
+    count, lead = min(counted, key=itemgetter(0), default=(FEW, None))
+    if lead is None or count >= FEW:
+        return None
+    remaining = sa.select(_events.id, *_ORDER).where(
+        _events.id.in_(lead), *_within(criteria, before, unindexed(_events.time))
+    )
+    return connection.execute(remaining.order_by(*_NEWEST_FIRST)).all()
+
+
+def _leads(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[Any] | sa.CompoundSelect[Any]]:
+    """Each is the ids that one index gives, among which all the hits are."""
+    ids = sa.select(_events.id)
+    timely = ids.where(*_within(criteria, before, _events.time))
+    ours = timely.where(_events.tenant == criteria.tenant)
+    if criteria.run:
+        yield ids.where(_events.stream == criteria.run)
+    if criteria.tool:
+        yield ours.where(_events.tool == criteria.tool)
+    if criteria.decision and criteria.decision != "allow":
+        yield ours.where(_events.decision == criteria.decision, tables.NOT_ALLOWED)
+    if criteria.types and not any(f"'{kind}'" in tables.UNCOMMON_TYPE.text for kind in criteria.types):
+        yield sa.union_all(*(ours.where(_events.type == kind, tables.UNCOMMON_TYPE) for kind in criteria.types))
+    of_runs = ids.join_from(tables.runs, tables.events, _events.stream == _runs.id).where(
+        _runs.tenant == criteria.tenant
+    )
+    if criteria.agent:
+        yield of_runs.where(_runs.agent == criteria.agent)
     if criteria.user:
-        spellings = (criteria.user, criteria.user.lower())
-        yield _users.user_id.in_(spellings) | _runs.user_id.in_(spellings)
+        names = _spellings(criteria.user)
+        actors = sa.select(_users.actor).where(_users.tenant == criteria.tenant, _users.user_id.in_(names))
+        acts = timely.where(_events.actor.in_(actors), tables.BY_PERSON)
+        yield sa.union_all(acts, *(of_runs.where(_runs.user_id == name) for name in names))
+
+
+def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[str]) -> Iterator[_Condition]:
+    if criteria.since:
+        yield time >= stamp(criteria.since)
+    until = criteria.until and Position(stamp(criteria.until), "", 0)
+    if end := min(filter(None, (before, until)), default=None):
+        yield time <= end.time
+        yield sa.tuple_(unindexed(_events.time), _events.stream, _events.seq) < tuple(end)
+
+
+def _conditions(criteria: Criteria) -> Iterator[_Condition]:
+    """They only sift. Which rows are read is up to `_pieces`."""
+    yield unindexed(_events.tenant) == criteria.tenant
+    yield _runs.classification.is_(None) | _runs.classification.in_(up_to(criteria.clearance))
+    if criteria.user:
+        names = _spellings(criteria.user)
+        yield unindexed(_users.user_id).in_(names) | unindexed(_runs.user_id).in_(names)
     exact = (
         (_runs.agent, criteria.agent),
         (_events.tool, criteria.tool),
         (_events.decision, criteria.decision),
         (_events.stream, criteria.run),
     )
-    yield from (column == value for column, value in exact if value)
+    yield from (unindexed(column) == value for column, value in exact if value)
     if criteria.types:
-        yield _events.type.in_(criteria.types)
+        yield unindexed(_events.type).in_(criteria.types)
     elif criteria.text:
         yield _events.type != AuditRead.type  # or every search would find the record of itself
 
 
-def _hit(row: sa.Row[*tuple[Any, ...]], text: str | None) -> Hit | None:
+def _spellings(user: str) -> list[str]:
+    return sorted({user, user.lower()})
+
+
+def _hit(row: _Row, folded: str) -> Hit | None:
     *stored, user, agent, tool, decision = row
     entry = Entry(*stored)
     try:
-        if text and not _mentions(entry.payload, text.casefold()):
+        if folded and not _mentions(entry.payload, folded):
             return None
         return Hit(**dict(entry.view()), user=user, agent=agent, tool=tool, decision=decision)
     except ValueError:
@@ -117,10 +216,7 @@ def _hit(row: sa.Row[*tuple[Any, ...]], text: str | None) -> Hit | None:
 
 
 def _mentions(payload: str | None, folded: str) -> bool:
-    """The escaped form rules most payloads out cheaply, but it can also match JSON's own punctuation."""
-    if payload is None or to_json(folded)[1:-1] not in payload.casefold():
-        return False
-    fields = json.loads(payload, parse_int=str, parse_float=str)
+    fields = json.loads(payload or "{}", parse_int=str, parse_float=str)
     return any(folded in text.casefold() for text in _texts(list(fields.values())))
 
 

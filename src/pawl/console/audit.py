@@ -34,13 +34,17 @@ Terms = Annotated[dict[str, str] | None, Depends(_terms)]
 
 
 @router.get("")
-def review(visit: Visit, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief") -> Response:
+def review(
+    visit: Visit, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief"
+) -> Response:
     """A search is recorded each time, so its page polls only the frame."""
     if terms is None:
         return _state(visit)
     values = {"terms": terms, "types": _types(), "results": None, "problem": None, "continued": bool(cursor)}
     try:
-        results = search.search_events(visit.system, visit.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience])
+        results = search.search_events(
+            visit.system, visit.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience]
+        )
     except InvalidRequest as error:
         return visit.page("audit_results.html", 422, **values | {"problem": str(error)})
     return visit.page("audit_results.html", **values | {"results": results, "gist_of": _gist})

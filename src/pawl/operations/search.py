@@ -2,15 +2,17 @@
 
 import csv
 import io
+import math
 import re
+import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from datetime import datetime
 from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict
 
-from pawl.audit.search import Criteria, Hit, Position, find
+from pawl.audit.search import Criteria, Hit, Position, find, scan
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import EVENT_TYPES
@@ -23,10 +25,10 @@ from pawl.system import System
 
 ExportFormat: TypeAlias = Literal["csv", "jsonl"]
 
-_DECISIONS = ("allow", "approve", "deny", "reject")
+DECISIONS = ("allow", "approve", "deny", "reject")
 _COLUMNS = ("time", "stream", "seq", "type", "actor", "user", "agent", "tool", "decision", "payload", "hash")
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-_CURSOR = re.compile(r"([0-9T:.-]{26}Z)~([A-Za-z0-9_.:-]{1,80})~([0-9]{1,9})")
+_CURSOR = re.compile(r"([0-9T:.-]{26}Z)~([A-Za-z0-9_.:-]{0,80})~([0-9]{1,9})")
 _CHUNK_BYTES = 65_536
 
 
@@ -52,17 +54,36 @@ class Search(Frozen):
     """Literal, in any case."""
 
 
+class Results(Page[Hit]):
+    searched_to: datetime | None = None
+    """Set if time ran out before the page was full. Nothing older has been looked at, and `next` goes on from there."""
+
+
 def search_events(
-    system: System, caller: User, search: Search, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
-) -> Page[Hit]:
-    """Newest first. New events do not shift the pages that follow."""
+    system: System,
+    caller: User,
+    search: Search,
+    *,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+    patience: float = math.inf,
+) -> Results:
+    """Newest first, for about `patience` seconds. New events do not shift the pages that follow."""
+    deadline = time.monotonic() + patience
     criteria = _criteria(system, caller, search)
     if not 1 <= limit <= inputs.MAX_PAGE:
         raise InvalidRequest(f"The limit must be from 1 to {inputs.MAX_PAGE}.")
     before = _position(cursor) if cursor else None
     _record(system, caller, "search", search, cursor=cursor)
-    hits = list(islice(find(system.database, criteria, before), limit + 1))
-    return Page(items=hits[:limit], next="~".join(map(str, hits[limit - 1].position)) if len(hits) > limit else None)
+    hits: list[Hit] = []
+    for found in scan(system.database, criteria, before):
+        if isinstance(found, Hit):
+            if len(hits) == limit:
+                return Results(items=hits, next=_cursor(hits[-1].position))
+            hits.append(found)
+        elif time.monotonic() >= deadline:
+            return Results(items=hits, next=_cursor(found), searched_to=datetime.fromisoformat(found.time))
+    return Results(items=hits)
 
 
 def export_events(system: System, caller: User, search: Search, form: ExportFormat) -> Iterator[bytes]:
@@ -80,8 +101,8 @@ def _criteria(system: System, caller: User, search: Search) -> Criteria:
     until = parse_moment(search.until, now, zone, end=True) if search.until else None
     if since and until and since >= until:
         raise InvalidRequest(f"The range from {stamp(since)} until {stamp(until)} is empty. Swap or widen its ends.")
-    if search.decision and search.decision not in _DECISIONS:
-        raise InvalidRequest(f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, _DECISIONS)}")
+    if search.decision and search.decision not in DECISIONS:
+        raise InvalidRequest(f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}")
     return Criteria(
         tenant=caller.tenant,
         clearance=system.access.clearance(caller),
@@ -101,6 +122,10 @@ def _types(name: str) -> tuple[str, ...]:
     if types := tuple(kind for kind in EVENT_TYPES if name in (kind, kind.partition(".")[0])):
         return types
     raise InvalidRequest(f"There is no event type {name[:80]!r}. {suggest(name, EVENT_TYPES)}")
+
+
+def _cursor(position: Position) -> str:
+    return "~".join(map(str, position))
 
 
 def _position(cursor: str) -> Position:

@@ -6,7 +6,19 @@ Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Index, Integer, LargeBinary, MetaData, Table, Text, UniqueConstraint, text
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TextClause,
+    UniqueConstraint,
+    text,
+)
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
@@ -16,7 +28,23 @@ metadata = MetaData()
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 Serial = BigInteger().with_variant(Integer(), "sqlite")
 
-_UNSEALED = text("leaf IS NULL")
+# The conditions of partial indexes. A query must repeat one word for word to use its index. They leave out what
+# every step writes, so that a step pays for few of them.
+UNCOMMON_TYPE = text(
+    "type NOT IN ('step.observed', 'step.thought', 'call.decided', 'call.started', 'call.finished', 'call.evaluated')"
+)
+NOT_ALLOWED = text("decision <> 'allow'")
+BY_PERSON = text("actor <> 'kernel'")
+FINISHED = text("reason IS NOT NULL")
+
+
+def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
+    """The same text, in a form that keeps the planner off its indexes. SQLite has no statistics to choose by."""
+    return column.concat("")
+
+
+def _partial(name: str, condition: TextClause, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
 
 
 def _column(kind: Any, **options: Any) -> Any:
@@ -32,7 +60,11 @@ class EventRow(_Row, table=True):
     __table_args__ = (
         UniqueConstraint("stream", "seq", name="events_stream_seq"),
         Index("events_by_time", "tenant", "time"),
-        Index("events_unsealed", "tenant", "id", sqlite_where=_UNSEALED, postgresql_where=_UNSEALED),
+        _partial("events_unsealed", text("leaf IS NULL"), "tenant", "id"),
+        _partial("events_by_type", UNCOMMON_TYPE, "tenant", "type", "time"),
+        _partial("events_by_tool", text("tool IS NOT NULL"), "tenant", "tool", "time"),
+        _partial("events_by_decision", NOT_ALLOWED, "tenant", "decision", "time", "stream"),
+        _partial("events_by_actor", BY_PERSON, "actor", "time"),
     )
 
     id: int = _column(Serial, primary_key=True)
@@ -90,6 +122,10 @@ class RunRow(_Row, table=True):
         Index("runs_by_tenant", "tenant", "id"),
         Index("runs_by_actor", "actor", "id"),
         Index("runs_by_status", "tenant", "status", "id"),
+        Index("runs_by_agent", "tenant", "agent", "id"),
+        Index("runs_by_user", "tenant", "user_id", "id"),
+        _partial("runs_in_doubt", text("doubts > 0"), "tenant", "id"),
+        _partial("runs_finished", FINISHED, "tenant", "updated_at", "actor", "status", "tokens", "reason"),
         Index("runs_by_switch", "switch"),
         Index("runs_by_wake_at", "wake_at"),
         UniqueConstraint("idempotency_key", name="runs_idempotency_key"),
@@ -125,7 +161,11 @@ class RunRow(_Row, table=True):
 
 class ApprovalRow(_Row, table=True):
     __tablename__ = "approvals"
-    __table_args__ = (Index("approvals_by_status", "tenant", "status", "id"), Index("approvals_by_run", "run_id"))
+    __table_args__ = (
+        Index("approvals_by_status", "tenant", "status", "id"),
+        Index("approvals_by_run", "run_id"),
+        Index("approvals_by_change", "tenant", "changed_at", "requester", "status", "waited_ms"),
+    )
 
     id: str = _column(Key, primary_key=True)
     tenant: str = _column(Key)
@@ -135,6 +175,9 @@ class ApprovalRow(_Row, table=True):
     audience: str = _column(Key)
     """The roles that are asked, each between spaces."""
     expires_at: str | None = _column(Key)
+    changed_at: str = _column(Key)
+    waited_ms: int = _column(BigInteger)
+    """From when it was first asked until `changed_at`."""
 
 
 class UserRow(_Row, table=True):

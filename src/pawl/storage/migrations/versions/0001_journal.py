@@ -9,6 +9,10 @@ revision = "0001"
 down_revision = None
 
 
+def _partial_index(name: str, table: str, columns: list[str], condition: str) -> None:
+    op.create_index(name, table, columns, sqlite_where=sa.text(condition), postgresql_where=sa.text(condition))
+
+
 def upgrade() -> None:
     op.create_table(
         "events",
@@ -22,9 +26,13 @@ def upgrade() -> None:
         *optional(KEY, "tool", "decision"),
         sa.UniqueConstraint("stream", "seq", name="events_stream_seq"),
     )
-    unsealed = sa.text("leaf IS NULL")
     op.create_index("events_by_time", "events", ["tenant", "time"])
-    op.create_index("events_unsealed", "events", ["tenant", "id"], sqlite_where=unsealed, postgresql_where=unsealed)
+    common = "'step.observed', 'step.thought', 'call.decided', 'call.started', 'call.finished', 'call.evaluated'"
+    _partial_index("events_unsealed", "events", ["tenant", "id"], "leaf IS NULL")
+    _partial_index("events_by_type", "events", ["tenant", "type", "time"], f"type NOT IN ({common})")
+    _partial_index("events_by_tool", "events", ["tenant", "tool", "time"], "tool IS NOT NULL")
+    _partial_index("events_by_decision", "events", ["tenant", "decision", "time", "stream"], "decision <> 'allow'")
+    _partial_index("events_by_actor", "events", ["actor", "time"], "actor <> 'kernel'")
     op.create_table(
         "definitions",
         sa.Column("version", KEY, primary_key=True),
@@ -44,16 +52,23 @@ def upgrade() -> None:
     op.create_index("runs_by_tenant", "runs", ["tenant", "id"])
     op.create_index("runs_by_actor", "runs", ["actor", "id"])
     op.create_index("runs_by_status", "runs", ["tenant", "status", "id"])
+    op.create_index("runs_by_agent", "runs", ["tenant", "agent", "id"])
+    op.create_index("runs_by_user", "runs", ["tenant", "user_id", "id"])
+    _partial_index("runs_in_doubt", "runs", ["tenant", "id"], "doubts > 0")
+    figures = ["tenant", "updated_at", "actor", "status", "tokens", "reason"]
+    _partial_index("runs_finished", "runs", figures, "reason IS NOT NULL")
     op.create_index("runs_by_switch", "runs", ["switch"])
     op.create_index("runs_by_wake_at", "runs", ["wake_at"])
     op.create_table(
         "approvals",
         sa.Column("id", KEY, primary_key=True),
-        *required(KEY, "tenant", "run_id", "requester", "status", "audience"),
+        *required(KEY, "tenant", "run_id", "requester", "status", "audience", "changed_at"),
+        *required(sa.BigInteger, "waited_ms"),
         *optional(KEY, "expires_at"),
     )
     op.create_index("approvals_by_status", "approvals", ["tenant", "status", "id"])
     op.create_index("approvals_by_run", "approvals", ["run_id"])
+    op.create_index("approvals_by_change", "approvals", ["tenant", "changed_at", "requester", "status", "waited_ms"])
     op.create_table(
         "users",
         sa.Column("actor", KEY, primary_key=True),

@@ -1,0 +1,81 @@
+"""The geometry of a chart. Places are percentages, so that it fits any width while its text keeps its size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+_GRID_LINES = 4
+_BAR_WIDTH = 0.68
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200)
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Mark:
+    series: int
+    interval: int
+    value: float
+    x: float
+    y: float
+    """From the top."""
+    height: float = 0
+
+
+@dataclass(frozen=True)
+class Chart:
+    ticks: list[tuple[int, float]]
+    """Each value on the axis, with its place."""
+    centres: list[float]
+    bar_width: float
+    marks: list[Mark]
+
+    @property
+    def links(self) -> list[tuple[Mark, Mark]]:
+        """Neighbours in a series. An interval without a value is a gap, and not a zero."""
+        placed = {(mark.series, mark.interval): mark for mark in self.marks}
+        return [(mark, then) for mark in self.marks if (then := placed.get((mark.series, mark.interval + 1)))]
+
+
+def bars(rows: Sequence[Sequence[int]]) -> Chart:
+    """A stack for each row, with its first series at the bottom."""
+    highest = max(map(sum, rows))
+    chart = _frame(len(rows), highest, _round_step(highest))
+    top = chart.ticks[-1][0]
+    for interval, row in enumerate(rows):
+        left = round(chart.centres[interval] - chart.bar_width / 2, 2)
+        for series, value in enumerate(row):
+            if value:
+                y, height = _place(sum(row[: series + 1]), top), round(100 * value / top, 2)
+                chart.marks.append(Mark(series, interval, value, left, y, height))
+    return chart
+
+
+def durations(rows: Sequence[Sequence[float | None]]) -> Chart:
+    """A point for each number of seconds."""
+    highest = max(value or 0 for row in rows for value in row)
+    step = next((step for step in _TIME_STEPS if step * _GRID_LINES >= highest), None)
+    chart = _frame(len(rows), highest, step or _round_step(highest / _DAY) * _DAY)
+    chart.marks.extend(
+        Mark(series, interval, value, chart.centres[interval], _place(value, chart.ticks[-1][0]))
+        for interval, row in enumerate(rows)
+        for series, value in enumerate(row)
+        if value is not None
+    )
+    return chart
+
+
+def _frame(intervals: int, highest: float, step: int) -> Chart:
+    top = max(1, math.ceil(highest / step)) * step
+    ticks = [(value, _place(value, top)) for value in range(0, top + 1, step)]
+    centres = [round(100 * (interval + 0.5) / intervals, 2) for interval in range(intervals)]
+    return Chart(ticks, centres, round(100 * _BAR_WIDTH / intervals, 2), [])
+
+
+def _round_step(highest: float) -> int:
+    steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
+    return int(next(step for step in steps if step * _GRID_LINES >= highest))
+
+
+def _place(value: float, top: int) -> float:
+    return round(100 - 100 * value / top, 2)

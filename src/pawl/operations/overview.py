@@ -1,0 +1,163 @@
+"""What is under way now, and what happened over time. It reads only projections, so erased runs are not counted."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from datetime import UTC, datetime, time, timedelta
+from itertools import pairwise
+from typing import Literal, TypeAlias, get_args
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.domain.run import ENDED, Status
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, stamp
+from pawl.storage import tables
+from pawl.storage.tables import unindexed
+from pawl.system import System
+
+Period: TypeAlias = Literal["24h", "7d", "30d"]
+
+_DAYS = {"7d": 7, "30d": 30}
+_UNFINISHED = [status for status in get_args(Status) if status not in ENDED]
+
+_runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
+_START, _END = sa.bindparam("start", type_=tables.Key), sa.bindparam("end", type_=tables.Key)
+
+
+class Present(Frozen):
+    """How many runs have each status."""
+
+    queued: int = 0
+    running: int = 0
+    waiting_approval: int = 0
+    waiting_input: int = 0
+    paused: int = 0
+    in_doubt: int = 0
+    """With killed runs that left a call in doubt."""
+
+
+class Figures(Frozen):
+    start: datetime
+    end: datetime
+    succeeded: int
+    failed: int
+    killed: int
+    tokens: int
+    """A run's outcome, and all its tokens, count at the time of its last activity."""
+    denied: int
+    """Calls that the gate denied."""
+    approved: int
+    rejected: int
+    expired: int
+    """Approvals count when they were closed."""
+    median_wait: float | None
+    p95_wait: float | None
+    """Seconds from the first request until it was approved or rejected, by nearest rank. Null if none was."""
+
+
+class Overview(Frozen):
+    scope: Literal["tenant", "own"]
+    period: Period
+    timezone: str
+    now: Present
+    total: Figures
+    intervals: list[Figures]
+    """Hours for 24h, and otherwise days. The last one is not over yet."""
+
+
+def get_overview(system: System, caller: User, period: Period = "24h") -> Overview:
+    """Of the tenant for those who may read every run, and otherwise of the caller's own runs."""
+    only = _only(system, caller)
+    edges = _edges(period, system.journal.clock(), ZoneInfo(system.settings.timezone))
+    with system.database.read() as connection:
+        tally = _Tally(connection, caller.tenant, only)
+        present, parts = tally.present(), tally.between([stamp(edge) for edge in edges])
+    counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
+    return Overview(
+        scope="own" if only else "tenant",
+        period=period,
+        timezone=system.settings.timezone,
+        now=present,
+        total=_figures(edges[0], edges[-1], counts, waits),
+        intervals=[_figures(*span, *part) for span, part in zip(pairwise(edges), parts, strict=True)],
+    )
+
+
+def get_present(system: System, caller: User) -> Present:
+    with system.database.read() as connection:
+        return _Tally(connection, caller.tenant, _only(system, caller)).present()
+
+
+def _only(system: System, caller: User) -> str | None:
+    """The actor to whose runs the figures are confined."""
+    return None if system.access.permits(caller, "read every run") else caller.actor
+
+
+def _edges(period: Period, now: datetime, zone: ZoneInfo) -> list[datetime]:
+    """A day runs from midnight to midnight, however long a change of the clocks makes it."""
+    local = now.astimezone(zone)
+    if period == "24h":
+        hour = local.replace(minute=0, second=0, microsecond=0).astimezone(UTC)
+        return [hour + timedelta(hours=offset) for offset in range(-23, 2)]
+    days = (local.date() + timedelta(days=offset) for offset in range(1 - _DAYS[period], 2))
+    return [datetime.combine(day, time.min, zone).astimezone(UTC) for day in days]
+
+
+def _figures(start: datetime, end: datetime, counts: Counter[str], waits: list[int]) -> Figures:
+    ranked = sorted(waits)
+    median, high = (ranked[math.ceil(len(ranked) * rank / 100) - 1] / 1000 if ranked else None for rank in (50, 95))
+    named = {name: counts[name] for name in (*ENDED, "tokens", "denied", "approved", "rejected", "expired")}
+    return Figures(start=start, end=end, median_wait=median, p95_wait=high, **named)
+
+
+class _Tally:
+    """Each query for an interval is one range of one index."""
+
+    def __init__(self, connection: sa.Connection, tenant: str, actor: str | None) -> None:
+        def own(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+            return sa.true() if actor is None else unindexed(column) == actor
+
+        self._connection = connection
+        self._runs = (_runs.tenant == tenant) & own(_runs.actor)
+        self._approvals = (_approvals.tenant == tenant) & own(_approvals.requester)
+        self._events = _events.tenant == tenant
+        if actor:
+            self._events &= sa.exists().where(_runs.id == _events.stream, own(_runs.actor))
+
+    def present(self) -> Present:
+        counts = {status: self._count(_runs.status == status) for status in _UNFINISHED}
+        return Present(**counts | {"in_doubt": self._count(_runs.doubts > sa.literal_column("0"))})
+
+    def between(self, edges: list[str]) -> list[tuple[Counter[str], list[int]]]:
+        """For each interval: its counts, and its waits in milliseconds."""
+        outcomes = [sa.func.count().filter(_runs.status == status).label(status) for status in ENDED]
+        finished = sa.select(*outcomes, sa.func.sum(_runs.tokens).label("tokens"))
+        finished = finished.where(self._runs, tables.FINISHED, _during(_runs.updated_at))
+        denied = sa.select(sa.func.count()).select_from(tables.events)
+        denied = denied.where(self._events, _events.decision == "deny", tables.NOT_ALLOWED, _during(_events.time))
+        closed = sa.select(_approvals.status, _approvals.waited_ms)
+        closed = closed.where(self._approvals, _during(_approvals.changed_at))
+        parts = []
+        for start, end in pairwise(edges):
+            span = {"start": start, "end": end}
+            approvals = self._connection.execute(closed, span).all()
+            counts = Counter[str](status for status, _ in approvals)
+            totals = self._connection.execute(finished, span).mappings().one()
+            counts.update({name: int(total or 0) for name, total in totals.items()})
+            counts["denied"] = self._connection.scalar(denied, span) or 0
+            parts.append((counts, [ms for status, ms in approvals if status in ("approved", "rejected")]))
+        unfinished = sa.select(_runs.updated_at, _runs.tokens).where(self._runs, _runs.status == sa.bindparam("status"))
+        for status in _UNFINISHED:
+            for updated_at, tokens in self._connection.execute(unfinished, {"status": status}).all():
+                if edges[0] <= updated_at < edges[-1]:
+                    parts[bisect_right(edges, updated_at) - 1][0]["tokens"] += tokens
+        return parts
+
+    def _count(self, which: sa.ColumnElement[bool]) -> int:
+        return self._connection.scalar(sa.select(sa.func.count()).where(self._runs, which)) or 0
+
+
+def _during(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    return (column >= _START) & (column < _END)
