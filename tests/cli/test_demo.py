@@ -18,7 +18,7 @@ from tests.support.model_server import ModelServer, call, say
 from tests.support.processes import PAWL, environment, pawl, pawl_json
 from tests.support.real_model import real_model
 
-LINK = r"http://127\.0\.0\.1:\d+/console/sign-in/link\S{51}"
+LINK = r"http://127\.0\.0\.1:\d+/console/sign-in/link\?secret=\w{48}"
 
 
 def notices(root):
@@ -40,7 +40,8 @@ class Demo:
         """Returns all that was shown."""
         self.process.send_signal(signal.SIGINT)
         assert self.process.wait() == 0, self._screen.read_text()
-        assert "Traceback" not in (shown := self._screen.read_text())
+        shown = self._screen.read_text()
+        assert "Traceback" not in shown
         return shown
 
 

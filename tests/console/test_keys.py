@@ -23,7 +23,7 @@ def test_an_auditor_sees_how_each_key_of_the_tenant_stands_and_changes_nothing(s
     page = site.get("/keys", by=(auditor := site.member("ida", "auditor")))
 
     ended = {"old": "Expired", "gone": "Revoked"}
-    assert standing(page) == {"soon": "Expiring soon", "ever": "In force", "ida": "In force", **ended}
+    assert standing(page) == {"soon": "Expiring soon", "ever": "Active", "ida": "Active", **ended}
     assert not re.search("/revoke|/keys/new", page.text)
     refusals = (
         site.get("/keys/new", by=auditor),
@@ -64,7 +64,7 @@ def test_an_admin_blocks_and_unblocks_someone_from_the_provider(site):
         with pytest.raises(Unauthenticated):
             authenticate(token)
         site.post("/users/unblock", by=admin, user="ann@corp.test")
-        assert standing(site.get("/users", by=admin)) == {authenticate(token).id: "In force"}
+        assert standing(site.get("/users", by=admin)) == {authenticate(token).id: "Active"}
 
 
 def test_in_chromium_a_key_is_created_and_revoked_only_once_that_is_confirmed(site, visit):

@@ -114,7 +114,7 @@ class _Demo:
             if self._asked:
                 output.say(f"\nThe console stays open at {server}/console", "bold")
             else:
-                output.say("\nThe model proposed no notice that policy would put to a person, so no approval waits.")
+                output.say("\nThe model proposed no notice that needs a person, so no approval waits.")
                 output.say("The runs and the audit log are in the console:")
                 self._give_link(server)
             output.say("Enter prints a new sign-in link. Ctrl-C stops the demo.", "dim")

@@ -46,7 +46,7 @@ def new_key(visit: Visit) -> Response:
 def create_key(visit: Visit, draft: Annotated[Draft, Form()]) -> Response:
     """The secret is in this answer and nowhere else, so there is no redirect."""
     visit.system.access.require(visit.user, "manage keys")
-    roles = [*draft.roles, *re.findall(r"[^\s,，、]+", draft.other_roles)]  # noqa: RUF001
+    roles = [*draft.roles, *re.findall(r"[^\s,，、]+", draft.other_roles)]
     try:
         attributes = _attributes(draft.attributes)
         key = keys.create_key(visit.system, visit.user, draft.user.strip(), roles, attributes, draft.expires)

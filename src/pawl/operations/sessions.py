@@ -35,7 +35,8 @@ _TAKE = sa.delete(tables.sessions).where(*_LIVE).returning(tables.sessions)
 
 
 def new_secret() -> str:
-    return secrets.token_urlsafe(32)
+    """In hex, because a terminal leaves a final '-' out of a link."""
+    return secrets.token_hex(24)
 
 
 def sign_in_with_key(system: System, key: str) -> str:
