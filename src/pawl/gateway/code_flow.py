@@ -8,16 +8,28 @@ import base64
 import hashlib
 import hmac
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
 
-from pawl.domain.errors import Unauthenticated
+from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.values import Json, JsonObject
-from pawl.gateway.identity import ProviderUnusable
 
 if TYPE_CHECKING:
     from pawl.gateway.provider import Provider
+
+
+class ProviderUnusable(Unavailable):
+    """It is the identity provider that cannot be used, and not the database. Anyone may be shown why."""
+
+
+@contextmanager
+def _asking_the_provider() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise ProviderUnusable(str(error)) from None
 
 
 class CodeFlow:
@@ -31,6 +43,7 @@ class CodeFlow:
             _encoded(hmac.digest(attempt.encode(), use, "sha256")) for use in (b"state", b"nonce", b"verifier")
         )
 
+    @_asking_the_provider()
     def address(self) -> str:
         query = {
             "response_type": "code",
@@ -45,6 +58,7 @@ class CodeFlow:
         endpoint = self._provider.endpoint("authorization_endpoint")
         return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query, quote_via=quote)}"
 
+    @_asking_the_provider()
     def claims(self, answer: Mapping[str, str]) -> JsonObject:
         """Those of the ID token that the code in the provider's answer stands for."""
         if answer.get("error") == "access_denied":
@@ -68,7 +82,7 @@ class CodeFlow:
         if "error" in answer:
             raise _refused(answer["error"])
         if not isinstance(token := answer.get("id_token"), str):
-            raise ProviderUnusable("The identity provider sent no ID token. Ask an admin to allow the scope openid.")
+            raise Unavailable("The identity provider sent no ID token. Ask an admin to allow the scope openid.")
         return token
 
     def _credentials(self) -> tuple[dict[str, str], dict[str, str]]:

@@ -17,7 +17,6 @@ from joserfc.jwk import JWKRegistry, Key, RSAKey
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import Json, JsonObject
-from pawl.gateway.identity import ProviderUnusable
 from pawl.workspace.oidc import Oidc, is_protected
 
 FETCH_SECONDS = 5.0
@@ -36,7 +35,7 @@ class Published:
 
 def unusable(cause: str) -> Unavailable:
     """Anyone may be shown this, so it quotes neither an address nor an answer."""
-    return ProviderUnusable(f"Tokens cannot be checked now, though keys still work. The identity provider {cause}")
+    return Unavailable(f"Tokens cannot be checked now, though keys still work. The identity provider {cause}")
 
 
 async def discover(settings: Oidc, root: Path) -> Published:

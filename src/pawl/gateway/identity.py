@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
-from pawl.domain.errors import Unauthenticated, Unavailable
+from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import JsonObject, digest, stamp, storable
 from pawl.gateway.access import Access
@@ -35,10 +35,6 @@ _HELD = sa.union_all(
     ),
     sa.select(sa.null(), _sign_ins.roles).where(*_STANDING),
 )
-
-
-class ProviderUnusable(Unavailable):
-    """It is the identity provider that cannot be used, and not the database. Anyone may be shown why."""
 
 
 def new_secret() -> str:

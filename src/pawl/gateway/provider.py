@@ -15,7 +15,6 @@ from joserfc.errors import JoseError
 from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.values import JsonObject
 from pawl.gateway.discovery import FETCH_SECONDS, Published, discover, endpoint, post, unusable
-from pawl.gateway.identity import ProviderUnusable
 from pawl.workspace.oidc import Oidc
 
 log = structlog.get_logger()
@@ -125,7 +124,7 @@ class Provider:
         return abs(self._clock().timestamp() - moment)
 
     def _unavailable(self) -> Unavailable:
-        return ProviderUnusable(self._failure) if self._failure else unusable("has not answered yet. Try again.")
+        return Unavailable(self._failure) if self._failure else unusable("has not answered yet. Try again.")
 
 
 def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
