@@ -99,8 +99,8 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
         ids = [event for event, payload in rows if not folded or (payload and escaped in payload.casefold())]
         for start in range(0, len(ids), BATCH):
             with database.read() as connection:
-                rows = connection.execute(_JOINED.where(_events.id.in_(ids[start : start + BATCH]), *conditions)).all()
-            yield from (hit for row in rows if (hit := _hit(row, folded)))
+                whole = connection.execute(_JOINED.where(_events.id.in_(ids[start : start + BATCH]), *conditions)).all()
+            yield from (hit for row in whole if (hit := _hit(row, folded)))
         if reached:
             yield reached
 
@@ -159,22 +159,20 @@ def _leads(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[An
         yield ours.where(_events.decision == criteria.decision, tables.NOT_ALLOWED)
     if criteria.types and not any(f"'{kind}'" in tables.UNCOMMON_TYPE.text for kind in criteria.types):
         yield sa.union_all(*(ours.where(_events.type == kind, tables.UNCOMMON_TYPE) for kind in criteria.types))
-    of_runs = ids.join_from(tables.runs, tables.events, _events.stream == _runs.id).where(
-        _runs.tenant == criteria.tenant
-    )
+    of_runs = ids.join_from(tables.runs, tables.events, _events.stream == _runs.id)
     if criteria.agent:
-        yield of_runs.where(_runs.agent == criteria.agent)
+        yield of_runs.where(_runs.tenant == criteria.tenant, _runs.agent == criteria.agent)
     if criteria.user:
-        names = _spellings(criteria.user)
-        actors = sa.select(_users.actor).where(_users.tenant == criteria.tenant, _users.user_id.in_(names))
+        named = _users.user_id.in_(_spellings(criteria.user))
+        actors = sa.select(_users.actor).where(_users.tenant == criteria.tenant, named)
         acts = timely.where(_events.actor.in_(actors), tables.BY_PERSON)
-        yield sa.union_all(acts, *(of_runs.where(_runs.user_id == name) for name in names))
+        yield sa.union_all(acts, of_runs.where(_runs.actor.in_(actors)))
 
 
 def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[str]) -> Iterator[_Condition]:
     if criteria.since:
         yield time >= stamp(criteria.since)
-    until = criteria.until and Position(stamp(criteria.until), "", 0)
+    until = Position(stamp(criteria.until), "", 0) if criteria.until else None
     if end := min(filter(None, (before, until)), default=None):
         yield time <= end.time
         yield sa.tuple_(unindexed(_events.time), _events.stream, _events.seq) < tuple(end)

@@ -5,12 +5,12 @@ from bisect import bisect_right
 from collections import Counter
 from datetime import UTC, datetime, time, timedelta
 from itertools import pairwise
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.domain.run import ENDED, Status
+from pawl.domain.run import ENDED, UNFINISHED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
 from pawl.storage import tables
@@ -20,10 +20,26 @@ from pawl.system import System
 Period: TypeAlias = Literal["24h", "7d", "30d"]
 
 _DAYS = {"7d": 7, "30d": 30}
-_UNFINISHED = [status for status in get_args(Status) if status not in ENDED]
+_CLOSINGS = ("approved", "rejected", "expired")
 
 _runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
 _START, _END = sa.bindparam("start", type_=tables.Key), sa.bindparam("end", type_=tables.Key)
+_FINISHED = (
+    sa.select(_runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
+    .where(_runs.status.in_(ENDED), tables.FINISHED, _runs.updated_at >= _START, _runs.updated_at < _END)
+    .group_by(_runs.status)
+)
+# The waits come as one text, because fetching a row for each would take most of the time.
+_CLOSED = (
+    sa.select(
+        _approvals.status, sa.func.count(), sa.func.aggregate_strings(sa.cast(_approvals.waited_ms, sa.Text), " ")
+    )
+    .where(_approvals.status.in_(_CLOSINGS), _approvals.changed_at >= _START, _approvals.changed_at < _END)
+    .group_by(_approvals.status)
+)
+_DENIED = sa.select(sa.func.count()).where(
+    _events.decision == "deny", tables.NOT_ALLOWED, _events.time >= _START, _events.time < _END
+)
 
 
 class Present(Frozen):
@@ -108,12 +124,12 @@ def _edges(period: Period, now: datetime, zone: ZoneInfo) -> list[datetime]:
 def _figures(start: datetime, end: datetime, counts: Counter[str], waits: list[int]) -> Figures:
     ranked = sorted(waits)
     median, high = (ranked[math.ceil(len(ranked) * rank / 100) - 1] / 1000 if ranked else None for rank in (50, 95))
-    named = {name: counts[name] for name in (*ENDED, "tokens", "denied", "approved", "rejected", "expired")}
+    named = {name: counts[name] for name in (*ENDED, "tokens", "denied", *_CLOSINGS)}
     return Figures(start=start, end=end, median_wait=median, p95_wait=high, **named)
 
 
 class _Tally:
-    """Each query for an interval is one range of one index."""
+    """Each query for an interval reads only ranges of one index."""
 
     def __init__(self, connection: sa.Connection, tenant: str, actor: str | None) -> None:
         def own(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
@@ -121,43 +137,35 @@ class _Tally:
 
         self._connection = connection
         self._runs = (_runs.tenant == tenant) & own(_runs.actor)
-        self._approvals = (_approvals.tenant == tenant) & own(_approvals.requester)
-        self._events = _events.tenant == tenant
+        self._finished = _FINISHED.where(self._runs)
+        self._closed = _CLOSED.where(_approvals.tenant == tenant, own(_approvals.requester))
+        self._denied = _DENIED.where(_events.tenant == tenant)
         if actor:
-            self._events &= sa.exists().where(_runs.id == _events.stream, own(_runs.actor))
+            self._denied = self._denied.where(sa.exists().where(_runs.id == _events.stream, own(_runs.actor)))
 
     def present(self) -> Present:
-        counts = {status: self._count(_runs.status == status) for status in _UNFINISHED}
+        counts = {status: self._count(_runs.status == status) for status in UNFINISHED}
         return Present(**counts | {"in_doubt": self._count(_runs.doubts > sa.literal_column("0"))})
 
     def between(self, edges: list[str]) -> list[tuple[Counter[str], list[int]]]:
         """For each interval: its counts, and its waits in milliseconds."""
-        outcomes = [sa.func.count().filter(_runs.status == status).label(status) for status in ENDED]
-        finished = sa.select(*outcomes, sa.func.sum(_runs.tokens).label("tokens"))
-        finished = finished.where(self._runs, tables.FINISHED, _during(_runs.updated_at))
-        denied = sa.select(sa.func.count()).select_from(tables.events)
-        denied = denied.where(self._events, _events.decision == "deny", tables.NOT_ALLOWED, _during(_events.time))
-        closed = sa.select(_approvals.status, _approvals.waited_ms)
-        closed = closed.where(self._approvals, _during(_approvals.changed_at))
-        parts = []
-        for start, end in pairwise(edges):
-            span = {"start": start, "end": end}
-            approvals = self._connection.execute(closed, span).all()
-            counts = Counter[str](status for status, _ in approvals)
-            totals = self._connection.execute(finished, span).mappings().one()
-            counts.update({name: int(total or 0) for name, total in totals.items()})
-            counts["denied"] = self._connection.scalar(denied, span) or 0
-            parts.append((counts, [ms for status, ms in approvals if status in ("approved", "rejected")]))
+        parts = [self._interval({"start": start, "end": end}) for start, end in pairwise(edges)]
         unfinished = sa.select(_runs.updated_at, _runs.tokens).where(self._runs, _runs.status == sa.bindparam("status"))
-        for status in _UNFINISHED:
+        for status in UNFINISHED:
             for updated_at, tokens in self._connection.execute(unfinished, {"status": status}).all():
                 if edges[0] <= updated_at < edges[-1]:
                     parts[bisect_right(edges, updated_at) - 1][0]["tokens"] += tokens
         return parts
 
+    def _interval(self, span: dict[str, str]) -> tuple[Counter[str], list[int]]:
+        counts, waits = Counter(denied=self._connection.scalar(self._denied, span) or 0), list[int]()
+        for status, count, tokens in self._connection.execute(self._finished, span).all():
+            counts.update({status: count, "tokens": int(tokens)})
+        for status, count, waited in self._connection.execute(self._closed, span).all():
+            counts[status] = count
+            if status != "expired":
+                waits += map(int, waited.split())
+        return counts, waits
+
     def _count(self, which: sa.ColumnElement[bool]) -> int:
         return self._connection.scalar(sa.select(sa.func.count()).where(self._runs, which)) or 0
-
-
-def _during(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-    return (column >= _START) & (column < _END)

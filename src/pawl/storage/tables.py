@@ -123,9 +123,8 @@ class RunRow(_Row, table=True):
         Index("runs_by_actor", "actor", "id"),
         Index("runs_by_status", "tenant", "status", "id"),
         Index("runs_by_agent", "tenant", "agent", "id"),
-        Index("runs_by_user", "tenant", "user_id", "id"),
         _partial("runs_in_doubt", text("doubts > 0"), "tenant", "id"),
-        _partial("runs_finished", FINISHED, "tenant", "updated_at", "actor", "status", "tokens", "reason"),
+        _partial("runs_finished", FINISHED, "tenant", "status", "updated_at", "actor", "tokens", "reason"),
         Index("runs_by_switch", "switch"),
         Index("runs_by_wake_at", "wake_at"),
         UniqueConstraint("idempotency_key", name="runs_idempotency_key"),
@@ -164,7 +163,7 @@ class ApprovalRow(_Row, table=True):
     __table_args__ = (
         Index("approvals_by_status", "tenant", "status", "id"),
         Index("approvals_by_run", "run_id"),
-        Index("approvals_by_change", "tenant", "changed_at", "requester", "status", "waited_ms"),
+        Index("approvals_by_change", "tenant", "status", "changed_at", "requester", "waited_ms"),
     )
 
     id: str = _column(Key, primary_key=True)

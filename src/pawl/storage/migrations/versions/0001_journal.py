@@ -53,9 +53,8 @@ def upgrade() -> None:
     op.create_index("runs_by_actor", "runs", ["actor", "id"])
     op.create_index("runs_by_status", "runs", ["tenant", "status", "id"])
     op.create_index("runs_by_agent", "runs", ["tenant", "agent", "id"])
-    op.create_index("runs_by_user", "runs", ["tenant", "user_id", "id"])
     _partial_index("runs_in_doubt", "runs", ["tenant", "id"], "doubts > 0")
-    figures = ["tenant", "updated_at", "actor", "status", "tokens", "reason"]
+    figures = ["tenant", "status", "updated_at", "actor", "tokens", "reason"]
     _partial_index("runs_finished", "runs", figures, "reason IS NOT NULL")
     op.create_index("runs_by_switch", "runs", ["switch"])
     op.create_index("runs_by_wake_at", "runs", ["wake_at"])
@@ -68,7 +67,7 @@ def upgrade() -> None:
     )
     op.create_index("approvals_by_status", "approvals", ["tenant", "status", "id"])
     op.create_index("approvals_by_run", "approvals", ["run_id"])
-    op.create_index("approvals_by_change", "approvals", ["tenant", "changed_at", "requester", "status", "waited_ms"])
+    op.create_index("approvals_by_change", "approvals", ["tenant", "status", "changed_at", "requester", "waited_ms"])
     op.create_table(
         "users",
         sa.Column("actor", KEY, primary_key=True),
