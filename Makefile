@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm test-presidio chaos bench lint pins clean
+.PHONY: install demo test test-vllm test-presidio chaos bench screenshot lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -27,10 +27,14 @@ test-presidio: install  ## Check the detection of names and places against real 
 chaos: install  ## Kill a real server 200 times amid racing approvals and switches, and count the damage
 	$(BIN)/python -m benchmarks.chaos
 
-bench: install  ## Measure detection, verification and the latency of a kill
+bench: install  ## Measure detection, verification, the latency of a kill and the console
 	$(BIN)/python -m benchmarks.detection
 	$(BIN)/python -m benchmarks.verify
 	$(BIN)/python -m benchmarks.kill_latency
+	$(BIN)/python -m benchmarks.console
+
+screenshot: install  ## Take the README's picture of the console
+	$(BIN)/python scripts/screenshots
 
 lint: install  ## Check style, types and the import layers
 	$(BIN)/ruff check

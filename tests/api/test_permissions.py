@@ -29,6 +29,7 @@ ROUTES = {
     "GET /readyz":                                  row("200 200 200 200 200 200 200 200"),
     "GET /docs":                                    row("200 200 200 200 200 200 200 200"),
     "GET /docs/assets":                             row("200 200 200 200 200 200 200 200", query="/swagger-ui.css"),
+    "GET /console":                                 row("307 307 307 307 307 307 307 307"),  # its pages have tests of their own
     "GET /openapi.json":                            row("200 200 200 200 200 200 200 200"),
     "GET /v1/agents":                               row("401 200 200 200 200 200 200 200"),
     "POST /v1/runs":                                row("401 202 202 403 403 403 202 202", {"agent": "support", "input": "Hello."}),

@@ -1,5 +1,6 @@
 """Every failure becomes a page, or a few words for the script to show in place."""
 
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import structlog
@@ -9,7 +10,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from pawl.console.language import N, catalog
-from pawl.console.visits import Caller
+from pawl.console.visits import Caller, member_of
 from pawl.domain import errors
 from pawl.domain.values import storable
 
@@ -43,8 +44,10 @@ def _handle(request: Request, error: Exception) -> Response:
         return JSONResponse({"title": words.get(title, title), "detail": words.get(detail, detail)}, status)
     if status == 401:
         return stranger.done(f"/sign-in?{urlencode({'next': stranger.here})}")
-    # The frame of a signed-in page needs the database, which may be what has failed.
-    caller: Caller = getattr(request.state, "member", stranger) if status < 500 else stranger
+    caller = stranger
+    if status < 500:  # the frame of a signed-in page needs the database, which may be what has failed
+        with suppress(errors.PawlError):
+            caller = member_of(request)
     detail = catalog(caller.language).get(detail, detail)
     return caller.page("error.html", status, status=status, title=title, detail=detail)
 

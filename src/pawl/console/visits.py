@@ -121,17 +121,21 @@ async def _stranger(request: Request) -> Caller:
 Stranger = Annotated[Caller, Depends(_stranger)]
 
 
-async def _visit(request: Request, caller: Stranger) -> Member:
+def member_of(request: Request) -> Member:
     if not (secret := cookies.read(request, cookies.SESSION)):
         raise Unauthenticated("Sign in first.")
-    user = await run_in_threadpool(sessions.user_of, caller.system, secret)
-    member = request.state.member = Member(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
+    user = sessions.user_of(Caller(request).system, secret)
+    return Member(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
+
+
+async def _visit(request: Request, caller: Stranger) -> Member:
+    member = await run_in_threadpool(member_of, request)
     if request.method != "GET":
         given = (await request.form()).get("csrf")
         if not (isinstance(given, str) and given.isascii() and hmac.compare_digest(given, member.csrf)):
             raise Forbidden("This form is from an earlier sign-in. Reload the page, and try again.")
     if not _STOPS.search(request.url.path):
-        caller.system.gateway.quotas.admit_request(user)
+        caller.system.gateway.quotas.admit_request(member.user)
     return member
 
 

@@ -77,6 +77,11 @@ def check_references(
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
     if settings and settings.oidc:
         yield from _check_file(root, settings.oidc.ca_file, settings_source, "oidc", "ca_file")
+        if settings.oidc.client_id and not settings.console.url:
+            advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
+            yield settings_source.fault(
+                f"the provider has nowhere to send people back to. {advice}", "oidc", "client_id"
+            )
     webhooks = settings.webhooks if settings else ()
     for index, webhook in enumerate(webhooks):
         yield from _check_file(root, webhook.ca_file, settings_source, "webhooks", index, "ca_file")

@@ -113,12 +113,15 @@ addEventListener("click", ({ target }) => {
 
 // Forms
 
+const closeQuestion = () => document.querySelector(":popover-open")?.hidePopover();
+
+addEventListener("invalid", closeQuestion, true);
+
 addEventListener("submit", async (event) => {
   const { target: form, submitter: button } = event;
-  const question = button?.dataset.confirm ?? form.dataset.confirm;
-  if (form.dataset.sending || (question && !confirm(question))) return event.preventDefault();
   if (!("inPlace" in form.dataset)) return;
   event.preventDefault();
+  if (form.dataset.sending) return;
   const fields = new URLSearchParams(new FormData(form, button));
   form.dataset.sending = "yes";
   button?.setAttribute("aria-busy", "true");
@@ -126,6 +129,7 @@ addEventListener("submit", async (event) => {
   const response = await ask(form.getAttribute("action"), { method: "POST", body: fields }).catch(() => null);
   if (response?.ok) return location.assign(response.headers.get("Location"));
   delete form.dataset.sending;
+  closeQuestion();
   button?.removeAttribute("aria-busy");
   const { title, detail } = await refusal(response);
   const problem = Object.assign(document.createElement("p"), { className: "callout bad problem", role: "alert" });
@@ -143,7 +147,7 @@ const useShortcuts = document.getElementById("use-shortcuts");
 addEventListener("keydown", (event) => {
   if (event.key === "Enter" && event.repeat) return event.preventDefault();
   if (!useShortcuts?.checked || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (event.target.closest("input, textarea, select, dialog")) return;
+  if (event.target.closest("input, textarea, select, dialog, [popover]")) return;
   const step = { j: 1, k: -1 }[event.key];
   const rows = all("[data-row]");
   const target = step
