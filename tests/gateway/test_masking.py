@@ -115,12 +115,13 @@ def test_policy_schemas_and_checks_see_real_values_and_their_complaints_do_not(b
 
 
 def test_a_value_takes_the_type_and_the_form_that_the_tool_asks_for(b):
-    b.add_tool("sms", "read", schema(number="integer", text="string", e164="string"))
+    texts = {"type": "array", "items": {"type": ["string", "null"]}}
+    b.add_tool("sms", "read", schema(number="integer", text=texts, e164="string"))
     b.tools["sms"] |= {"reveal": ["number", "text", "e164"], "normalize": ["e164"]}
     b.service.on("/lookup", reply({"mobile": 13800138000}))
-    b.run(call("lookup"), call("sms", number="[PHONE_1]", text="[PHONE_1]", e164="[PHONE_1]"), say("Done."))
+    b.run(call("lookup"), call("sms", number="[PHONE_1]", text=["[PHONE_1]"], e164="[PHONE_1]"), say("Done."))
 
-    assert b.sent("sms") == [{"number": 13800138000, "text": "13800138000", "e164": "+8613800138000"}]
+    assert b.sent("sms") == [{"number": 13800138000, "text": ["13800138000"], "e164": "+8613800138000"}]
 
 
 def test_a_named_field_is_masked_there_and_wherever_its_value_comes_up(b):
@@ -141,9 +142,10 @@ def test_a_named_field_is_masked_there_and_wherever_its_value_comes_up(b):
 
 def test_keys_are_masked_and_none_is_lost(b):
     b.service.on("/lookup", reply({EMAIL: 1, EMAIL.upper(): 2}))
-    b.run(call("lookup"), say("Done."))
+    run = b.run(call("lookup"), say("Done."))
 
-    assert json.loads(b.told()[0]) == {"[EMAIL_1]": 1, "[EMAIL_1] (2)": 2}
+    assert json.loads(b.told()[0]) == {"[EMAIL_1]": 2}
+    assert b.events(run.id, "call.finished")[0]["outcome"]["result"] == {"[EMAIL_1]": 1, "[EMAIL_1.2]": 2}
 
 
 def test_a_blocked_kind_is_refused_from_people_and_dropped_from_tools(b):
@@ -179,6 +181,72 @@ def test_a_lookup_is_never_sent_a_token_in_place_of_a_value(b, reveal, status):
     assert (run.status, b.sent("find")) == (status, [{"to": EMAIL}] * len(reveal))
     assert [resolved["resolution"] for resolved in b.events(run.id, "call.resolved")] == ["happened"] * len(reveal)
     assert EMAIL not in str(b.events(run.id))
+
+
+def test_the_callers_spelling_does_not_replace_a_tools_in_what_rules_see(b):
+    b.rules.append(
+        {"id": "fraud", "tools": ["refund"], "decision": "deny", "when": "results.lookup.owner == 'a@x.test'"}
+    )
+    b.rule("mail")["when"] = "args.to[0] == results.lookup.owner"
+    b.service.on("/lookup", reply({"owner": "a@x.test"}))
+    b.run(call("lookup"), call("refund", amount=5), call("mail", to=["[EMAIL_1]"]), say("No."), task="For A@X.test")
+
+    assert (b.sent("refund"), b.sent("mail"), b.told()[0]) == ([], [{"to": ["a@x.test"]}], '{"owner": "[EMAIL_1]"}')
+
+
+def test_two_spellings_from_the_model_are_both_sent_as_written(b):
+    text = "Dial 138 0013 8000 at home, or +86 138 0013 8000 from abroad."
+    b.run(call("mail", text=text), say("Done."))
+
+    assert b.sent("mail") == [{"text": text}]
+
+
+def test_a_lookup_compares_the_values_that_were_really_sent_and_found(b):
+    b.add_tool("find", "read", schema(to="string"), listed=False, reveal=["to"])
+    settling = {"happened": "args.to in result", "not_happened": "!(args.to in result)", "after": "1ms"}
+    b.tools["refund"] |= {"reveal": ["to"], "normalize": ["to"]}
+    b.tools["refund"]["lookup"] = {"tool": "find", "arguments": {"to": "args.to"}, **settling}
+    b.service.on("/refund", drop())
+    b.service.on("/find", reply(["+8613800138000"]))
+    b.run(call("refund", amount=5, to="[PHONE_1]"), say("Done."), task="Pay 138 0013 8000")
+
+    assert (b.sent("find"), "took effect" in b.told()[0]) == ([{"to": "+8613800138000"}], True)
+
+
+def test_a_short_value_leaks_through_neither_a_lookup_nor_a_rules_error(b):
+    b.tools["lookup"]["result"] = {"mask": {"account": "account"}}
+    b.add_tool("find", "read", schema(to="string"), listed=False, reveal=["to"])
+    b.tools["refund"]["reveal"] = ["to"]
+    b.tools["refund"]["lookup"] = {"tool": "find", "arguments": {"to": "args.to"}, "happened": "true", "after": "1ms"}
+    b.rule("notes")["when"] = "{'1': true}[results.lookup.account]"
+    b.service.on("/lookup", reply({"account": "q7x"}))
+    b.service.on("/refund", drop())
+    run = b.run(call("lookup"), call("note"), call("refund", amount=5, to="[ACCOUNT_1]"), say("Done."))
+
+    assert (b.sent("find"), "could not be evaluated" in b.told()[1]) == ([{"to": "q7x"}], True)
+    assert "q7x" not in str(b.events(run.id))
+
+
+def test_a_rule_that_names_a_blocked_field_denies_and_others_are_not_affected(b):
+    b.agent["masking"] = {"card": "block"}
+    b.rules.append(
+        {"id": "visa", "tools": ["refund"], "decision": "deny", "when": "results.lookup.card.startsWith('4')"}
+    )
+    b.rule("notes")["when"] = "results.lookup.paid > 0"
+    b.service.on("/lookup", reply({"card": CARD, "paid": 9}))
+    b.run(call("lookup"), call("refund", amount=5), call("note"), say("No."))
+
+    assert (b.sent("refund"), b.sent("note"), "'card' was blocked or erased" in b.told()[1]) == ([], [{}], True)
+
+
+def test_named_fields_cover_errors_and_keys_that_are_data_and_rename_no_field(b):
+    b.tools["lookup"]["result"] = {"mask": {"customer.name": "name", "contacts": "name"}}
+    contacts = {"contacts": {"Bob Wu": {"prefers": "email"}}, "email": None, "mobile": 13800138000.0}
+    b.service.on("/lookup", reply({"customer": {"name": "Ann Lee"}}, 409), reply(contacts))
+    b.run(call("lookup", order=1), call("lookup"), say("Done."))
+
+    assert '{"name": "[NAME_1]"}' in b.told()[0]
+    assert b.told()[1] == '{"contacts": {"[NAME_2]": {"prefers": "[NAME_3]"}}, "email": null, "mobile": "[PHONE_1]"}'
 
 
 def test_past_the_limit_a_task_is_refused_and_a_result_loses_the_rest(b):

@@ -17,8 +17,29 @@ from pawl.gateway.vault_keys import KeyFile
 from pawl.storage.schema import open_database
 from pawl.workspace.masking import Masking
 
-PRIVATE = ["ops@corp.test", "boss@corp.test", "4111 1111 1111 1111", "+44 20 7946 0958", "11010519491231002X"]
-TRICKY = ["[EMAIL_1]", "[~EMAIL_1]", "[~~CARD_1]", "[EMAIL_", "1]", "[", "]", "~", "[CARD blocked]", '"', "\\", "订单"]
+PRIVATE = [
+    "ops@corp.test",
+    "Ops@Corp.test",
+    "boss@corp.test",
+    "4111 1111 1111 1111",
+    "+44 20 7946 0958",
+    "11010519491231002X",
+]
+TRICKY = [
+    "[EMAIL_1]",
+    "[~EMAIL_1]",
+    "[~~CARD_1]",
+    "[EMAIL_1.2]",
+    "[EMAIL_",
+    "1]",
+    "[",
+    "]",
+    "~",
+    "[CARD blocked]",
+    '"',
+    "\\",
+    "订单",
+]
 
 pieces = st.sampled_from([f"（{value}）" for value in PRIVATE] + TRICKY) | st.text("ab _中\n", max_size=3)
 texts = st.lists(pieces, max_size=8).map("".join)

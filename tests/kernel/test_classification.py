@@ -105,6 +105,7 @@ def test_readers_who_are_not_cleared_learn_nothing_but_can_still_stop_it(b):
         lambda: evidence.gather_evidence(system, auditor, run.id),
         lambda: next(export.export_journal(system, auditor)),
         lambda: b.decide(run.approvals[0]),
+        lambda: control.guide(system, b.operator, run.id, "Go on."),
     ):
         with pytest.raises(Forbidden, match="is confidential"):
             refused()

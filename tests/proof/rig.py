@@ -146,11 +146,11 @@ class Rig:
 
     # The outside
 
-    async def think(self, step, model, prompt, stop):
-        return await self._hold(Thought(step, self._loop.create_future()))
+    async def think(self, step, run, prompt, values, stop):
+        return await self._hold(Thought(step.step, self._loop.create_future()))
 
     async def act(self, intent, tool, arguments, context, stop, on_late):
-        return await self._hold(Attempt(intent, tool, arguments, on_late, self._loop.create_future()))
+        return await self._hold(Attempt(intent, tool.name, arguments, on_late, self._loop.create_future()))
 
     def _hold(self, request):
         self.requests.append(request)

@@ -1,7 +1,7 @@
 """CEL, the language of policy conditions and result checks."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 import cel
@@ -70,14 +70,24 @@ class Expression:
                 raise ExpressionError(f"'{owner}' has no field '{name}'. {suggest(name, _FIELDS[owner])}")
 
     def value(self, variables: Scope) -> Json:
+        """Its errors repeat nothing of the variables, which hold real values."""
         try:
             return self._program.execute(variables)
         except KeyError as error:
-            raise ExpressionError(f"there is no field {error}") from None
+            is_named = str(error).strip("'\"") in self.source
+            raise ExpressionError(f"there is no field {error}" if is_named else "a key is not in its map") from None
         except TypeError:
             raise ExpressionError("it mixes values of different types") from None
-        except Exception as error:
-            raise ExpressionError(str(error)) from None
+        except ArithmeticError:
+            raise ExpressionError("it divides by zero, or a number overflows") from None
+        except IndexError:
+            raise ExpressionError("an index is past the end of its list") from None
+        except Exception:
+            raise ExpressionError("a function is given a value that it cannot take") from None
+
+    def names(self, fields: Iterable[str]) -> list[str]:
+        """Those of `fields` that its text mentions."""
+        return sorted(field for field in fields if re.search(rf"(?<!\w){re.escape(field)}(?!\w)", self.source))
 
     def holds(self, variables: Scope) -> bool:
         value = self.value(variables)

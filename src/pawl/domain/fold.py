@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_type_hints
 from pawl.domain import events as e
 from pawl.domain.approvals import Approval
 from pawl.domain.run import Call, Run, Step, Verdict
-from pawl.domain.tokens import tokens_in
+from pawl.domain.tokens import plain_token, tokens_in
 from pawl.domain.tools import Outcome
 from pawl.domain.values import Json
 
@@ -73,7 +73,7 @@ def _charge(run: Run, seconds: float) -> None:
 def _supply(run: Run, actor: str, *content: Json) -> None:
     """What a person types is escaped, so each token in it stands for a value that they gave."""
     if tokens := tokens_in(content):
-        run.supplied.setdefault(actor, set()).update(tokens)
+        run.supplied.setdefault(actor, set()).update(map(plain_token, tokens))
 
 
 def _approval(run: Run, approval_id: str) -> Approval:
@@ -121,7 +121,7 @@ def _ended(run: Run, event: e.RunEnded, actor: str) -> None:
     run.ending = event
     if event.reason == "taken_over":
         _supply(run, actor, event.output)
-        run.written |= tokens_in(event.output)
+        run.written.update(map(plain_token, tokens_in(event.output)))
     run.ended_thinking, run.ended_calling = run.thinking, tuple(run.calls_at("running"))
     for call in run.calls_at("ready", "approval", "question"):
         _settle(run, call, "abandoned")
@@ -143,7 +143,7 @@ def _observed(run: Run, event: e.StepObserved, actor: str) -> None:
 def _thought(run: Run, event: e.StepThought, actor: str) -> None:
     step, turn = run.steps[-1], event.turn
     step.turn = turn
-    run.written.update(event.written)
+    run.written.update(map(plain_token, event.written))
     step.calls = [
         _open(run, Call(call_id, step.number, proposal.tool, proposal.arguments, proposal.arguments))
         for call_id, proposal in zip(event.calls, turn.calls, strict=True)

@@ -27,7 +27,7 @@ from pawl.domain.events import (
     StepFailed,
 )
 from pawl.domain.models import Turn
-from pawl.domain.tokens import Value, Values, parse_token, restore
+from pawl.domain.tokens import Value, Values, parse_token, plain_token, restore
 from pawl.domain.tools import Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -137,7 +137,7 @@ class Run:
     approvals: dict[str, Approval] = field(default_factory=dict)
 
     supplied: dict[str, set[str]] = field(default_factory=dict)
-    """By actor: the tokens of the values that they typed."""
+    """By actor: the plain tokens of the values that they typed."""
     written: set[str] = field(default_factory=set)
     """Those of the values that the model, or an operator answering in its place, spelt out."""
     revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
@@ -172,10 +172,12 @@ class Run:
 
     def is_open(self, token: str) -> bool:
         """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
-        return token in self.written or self._passes(token)
+        return plain_token(token) in self.written or self._passes(token)
 
     def open_values(self, values: Values) -> Values:
-        return self.passed_values(values) | {token: values[token] for token in self.written if token in values}
+        if not self.written:
+            return self.passed_values(values)
+        return {token: value for token, value in values.items() if self.is_open(token)}
 
     def passed_values(self, values: Values) -> dict[str, Value]:
         if "pass" not in self.created.masking.values():
@@ -183,7 +185,7 @@ class Run:
         return {token: value for token, value in values.items() if self._passes(token)}
 
     def _passes(self, token: str) -> bool:
-        return self.created.treatment(parse_token(token)[0]) == "pass"
+        return self.created.treatment(parse_token(token).kind) == "pass"
 
     def shown_to_approver(self, approval: Approval, values: Values) -> JsonObject:
         """A value wherever the tool would get one, and a token wherever it would get that."""

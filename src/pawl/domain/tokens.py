@@ -2,6 +2,9 @@
 
 Text that only looks like a token is escaped with a tilde, as in [~EMAIL_1], and loses it again on its way out.
 So within a run every token is one that the gateway made.
+
+A value that comes again in another spelling is [EMAIL_1.2], so that every text can be restored exactly. A model is
+shown only the plain token, and so knows that the two are the same.
 """
 
 import re
@@ -14,16 +17,25 @@ Treatment: TypeAlias = Literal["mask", "block", "pass"]
 
 ALL_KINDS = "all"
 
-TOKEN = re.compile(r"\[[A-Z][A-Z0-9_]{0,31}_[0-9]{1,9}\]")
-_SHAPED = re.compile(r"\[~*[A-Z][A-Z0-9_]{0,31}_[0-9]{1,9}\]")
-_STAND_IN = re.compile(r"\[~*([A-Z][A-Z0-9_]{0,31})(?:_[0-9]{1,9}| blocked)\]")
+_KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
+TOKEN = re.compile(rf"\[{_KIND}{_NUMBER}\]")
+_SHAPED = re.compile(rf"\[~*{_KIND}{_NUMBER}\]")
+_STAND_IN = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}| blocked)\]")
+_BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
+
+
+class Place(NamedTuple):
+    """What a token is made of."""
+
+    kind: str
+    number: int
+    spelling: int = 1
 
 
 class Value(NamedTuple):
     """What a token stands for."""
 
     typed: str | int | float
-    """As the run first met it."""
     normal: str
 
 
@@ -31,13 +43,18 @@ Values: TypeAlias = Mapping[str, Value]
 """By token."""
 
 
-def token_for(kind: str, number: int) -> str:
-    return f"[{kind.upper()}_{number}]"
+def token_for(kind: str, number: int, spelling: int = 1) -> str:
+    return f"[{kind.upper()}_{number}]" if spelling == 1 else f"[{kind.upper()}_{number}.{spelling}]"
 
 
-def parse_token(token: str) -> tuple[str, int]:
-    kind, _, number = token[1:-1].rpartition("_")
-    return kind.lower(), int(number)
+def parse_token(token: str) -> Place:
+    kind, _, numbers = token[1:-1].rpartition("_")
+    return Place(kind.lower(), *map(int, numbers.split(".")))
+
+
+def plain_token(token: str) -> str:
+    """The same for every spelling of one value."""
+    return f"{token.partition('.')[0]}]" if "." in token else token
 
 
 def blocked(kind: str) -> str:
@@ -71,14 +88,26 @@ def escape(text: str) -> str:
     return _SHAPED.sub(lambda found: f"[~{found[0][1:]}", text)
 
 
-def disown(text: str, shown: Container[str]) -> str:
+def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
+    """The names of the fields in which a value was blocked or has been erased."""
+    if isinstance(value, dict):
+        below = (lost_fields(item, values, key) for key, item in value.items())
+        return lost_fields(list(value), values, name).union(*below)
+    if isinstance(value, list | tuple):
+        return set().union(*(lost_fields(item, values, name) for item in value))
+    if not (isinstance(value, str) and "[" in value):
+        return set()
+    return {name} if _BLOCKED.search(value) or not tokens_in(value) <= values.keys() else set()
+
+
+def adopt(text: str, shown: Mapping[str, str]) -> str:
     """For a model's text. A token that it was never shown is its own invention, whether or not it exists."""
-    return TOKEN.sub(lambda found: found[0] if found[0] in shown else f"[~{found[0][1:]}", text)
+    return TOKEN.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text)
 
 
-def fill(text: str, values: Values) -> str:
+def fill(text: str, replacements: Mapping[str, str]) -> str:
     """For text that stays inside, so that escapes stay too."""
-    return TOKEN.sub(lambda found: str(values[found[0]].typed) if found[0] in values else found[0], text)
+    return TOKEN.sub(lambda found: replacements.get(found[0], found[0]), text)
 
 
 def restore(value: Json, values: Values, *, normal: bool = False) -> Json:

@@ -99,8 +99,10 @@ class Ledger:
         return masked
 
     def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
-        scanned = self._guards.scanner.scan_arguments(arguments)
-        masked: JsonObject = self._masker().mask(self.transaction, scanned, by_person=by_person)
+        """Those that no person typed were computed from real values."""
+        masker = self._masker()
+        scanned = self._guards.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
+        masked: JsonObject = masker.mask(self.transaction, scanned, by_person=by_person)
         return masked
 
     def over_budget(self) -> str | None:

@@ -1,18 +1,18 @@
 """Putting tokens in place of values, for one run."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from ahocorasick_rs import AhoCorasick, MatchKind
+from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunCreated, StepThought
-from pawl.domain.tokens import TOKEN, Value, Values, blocked, escape, map_texts, texts_in, tokens_in
+from pawl.domain.findings import Finding
+from pawl.domain.tokens import TOKEN, Value, Values, blocked, escape, map_texts, parse_token, texts_in, tokens_in
 from pawl.domain.values import Json
 from pawl.gateway.entrances import E, content_of, with_content
 from pawl.gateway.scanning import Scanned, Scanner
-from pawl.gateway.vault import MAX_VALUES, Identity, Vault
+from pawl.gateway.vault import MAX_VALUES, Vault
 from pawl.storage.database import Transaction
 
 _WORD = re.compile(r"[A-Za-z0-9]{2}")
@@ -24,20 +24,24 @@ _SHORTEST_NUMERIC_ECHO = 7
 class _Span(NamedTuple):
     start: int
     end: int
-    token: str
-    echo: bool = False
+    kind: str
+    value: Value
+    is_echo: bool
 
 
 class Masker:
-    """A value that the run has met is masked wherever it comes up again, even where no detector would know it."""
+    """A value that the run has met is masked wherever it echoes, even where no detector would know it."""
 
     def __init__(self, scanner: Scanner, vault: Vault, run: RunCreated) -> None:
         self._scanner = scanner
         self._vault = vault
         self._run = run
-        self._spellings: dict[str, str] = {}
+        self._met: dict[str, tuple[str, str]] = {}
+        """The kind and the normal form behind each spelling."""
         self._echoes: AhoCorasick | None = None
         self._indexed = 0
+        for token, value in vault.values.items():
+            self._meet(parse_token(token).kind, str(value.typed), value.normal)
 
     @property
     def values(self) -> Values:
@@ -45,87 +49,91 @@ class Masker:
 
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
         content = content_of(self._scanner.scan_event(event))
-        if not isinstance(event, StepThought):
-            return with_content(event, self._mask(transaction, content, by_person=by_person))
-        written: set[str] = set()
-        masked = with_content(event, self._mask(transaction, content, written=written))
-        return masked.model_copy(update={"written": tuple(sorted(written))})
+        written: set[str] | None = set() if isinstance(event, StepThought) else None
+        masked = self._mask(transaction, list(content.values()), by_person, written)
+        event = with_content(event, dict(zip(content, masked, strict=True)))
+        return event if written is None else event.model_copy(update={"written": tuple(sorted(written))})
 
-    def mask(self, transaction: Transaction, value: Json, label: str = "", *, by_person: bool = False) -> Json:
-        return self._mask(transaction, {"": self._scanner.scan(value, label)}, by_person=by_person)[""]
+    def mask(self, transaction: Transaction, value: Json, *, by_person: bool = False) -> Json:
+        return self._mask(transaction, self._scanner.scan(value), by_person, None)
 
-    def _mask(
-        self, transaction: Transaction, content: Json, *, by_person: bool = False, written: set[str] | None = None
-    ) -> Json:
+    def recognise(self, value: Json) -> Json:
+        """For what was computed from real values: each that is one of them is marked as such, however short it is."""
+        if isinstance(value, dict):
+            return {key: self.recognise(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.recognise(item) for item in value]
+        if (text := str(value)) in self._met and not isinstance(value, bool | None):
+            return Scanned.of(
+                text, [Finding(0, len(text), *self._met[text])], None if isinstance(value, str) else value
+            )
+        return value
+
+    def _mask(self, transaction: Transaction, scanned: Json, by_person: bool, written: set[str] | None) -> Json:
         """With `written`, it is a model's: its tokens stay, and those of the values that it spelt out are added."""
-        content = {path: self._scanner.scan(value) for path, value in content.items()}
-        found: dict[Identity, Value] = {}
-        for identity, value in _found_in(list(content.values()), spare_tokens=written is not None):
-            if self._run.treatment(identity[0]) != "block":
-                found.setdefault(identity, value)
-            elif by_person:
-                raise InvalidRequest(f"The agent '{self._run.agent}' takes no {identity[0]}. Remove it from the text.")
-        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, found)
+        texts = [text for text in texts_in(scanned) if isinstance(text, Scanned)]
+        for text in texts:
+            for start, end, kind, normal in text.findings:
+                self._meet(kind, text[start:end], normal)
+        self._index()
+        spans = {id(text): self._spans(text, spare_tokens=written is not None) for text in texts}
+        found = dict.fromkeys((span.kind, span.value) for each in spans.values() for span in each)
+        refused = {kind for kind, _ in found if self._run.treatment(kind) == "block"}
+        if refused and by_person:
+            raise InvalidRequest(f"The agent '{self._run.agent}' takes no {min(refused)}. Remove it from the text.")
+        kept = [each for each in found if each[0] not in refused]
+        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, kept)
         if by_person and not found.keys() <= self._vault.tokens.keys():
             raise InvalidRequest(f"A run can hold {MAX_VALUES:,} masked values, and this has more. Split the task.")
-        self._index()
-        return {path: map_texts(value, lambda text: self._replace(text, written)) for path, value in content.items()}
+        return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
 
-    def _replace(self, text: str, written: set[str] | None) -> Json:
-        assert isinstance(text, Scanned)
-        spans = [] if text.fixed else self._spans(text, spare_tokens=written is not None)
-        if text.number is not None and [span[:2] for span in spans] != [(0, len(text))]:
+    def _replace(self, text: str, spans: list[_Span], written: set[str] | None) -> Json:
+        if not spans and isinstance(text, Scanned) and text.number is not None:
             return text.number
         plain = escape if written is None else str
         pieces, done = [], 0
-        for span in spans:
-            pieces += [plain(text[done : span.start]), span.token]
-            done = span.end
+        for start, end, kind, value, _ in spans:
+            pieces += [plain(text[done:start]), self._vault.tokens.get((kind, value)) or blocked(kind)]
+            done = end
         if written is not None:
-            written |= tokens_in([span.token for span in spans])
+            written |= tokens_in(pieces[1::2])
         return "".join([*pieces, plain(text[done:])])
 
     def _spans(self, text: Scanned, *, spare_tokens: bool) -> list[_Span]:
-        tokens = self._vault.tokens
-        spans = [
-            _Span(start, end, tokens.get((kind, normal)) or blocked(kind)) for start, end, kind, normal in text.findings
-        ]
-        for _, start, end in self._echoes.find_matches_as_indexes(str(text)) if self._echoes else ():
+        places = [(*finding, False) for finding in text.findings]
+        for _, start, end in self._echoes.find_matches_as_indexes(text) if self._echoes and not text.is_name else ():
             if not (start and _WORD.match(text, start - 1)) and not _WORD.match(text, end - 1):
-                spans.append(_Span(start, end, self._spellings[text[start:end]], echo=True))
-        if spare_tokens and spans:
-            taken = _within_tokens(text)
-            spans = [span for span in spans if taken.isdisjoint(range(span.start, span.end))]
+                places.append((start, end, *self._met[text[start:end]], True))
+        if not places:
+            return []
+        taken = {at for token in TOKEN.finditer(text) for at in range(*token.span())} if spare_tokens else None
         kept: list[_Span] = []
-        for span in sorted(spans, key=lambda span: (span.start, -span.end, span.echo)):
-            if not kept or span.start >= kept[-1].end:
+        for start, end, kind, normal, is_echo in sorted(places, key=lambda place: (place[0], -place[1], place[4])):
+            if (text.number is not None and end - start < len(text)) or (taken and taken & set(range(start, end))):
+                continue
+            span = _Span(
+                start, end, kind, Value(text[start:end] if text.number is None else text.number, normal), is_echo
+            )
+            if not kept or start >= kept[-1].end:
                 kept.append(span)
-            elif span.end > kept[-1].end and kept[-1].echo:  # half of an address must not be left bare
+            elif end > kept[-1].end and kept[-1].is_echo:  # half of an address must not be left bare
                 kept[-1] = span
         return kept
 
+    def _meet(self, kind: str, spelling: str, normal: str) -> None:
+        if len(self._met) < 2 * MAX_VALUES:
+            self._met.setdefault(spelling, (kind, normal))
+            self._met.setdefault(normal, (kind, normal))
+
     def _index(self) -> None:
-        if len(self.values) == self._indexed:
-            return
-        self._indexed = len(self.values)
-        self._spellings = {
-            spelling: token
-            for token, value in self.values.items()
-            for spelling in (value.normal, str(value.typed))
-            if len(spelling.encode()) >= (_SHORTEST_NUMERIC_ECHO if spelling.isdigit() else _SHORTEST_ECHO)
-        }
-        self._echoes = AhoCorasick(self._spellings, MatchKind.LeftmostLongest) if self._spellings else None
-
-
-def _found_in(content: Json, *, spare_tokens: bool) -> Iterator[tuple[Identity, Value]]:
-    for text in texts_in(content):
-        assert isinstance(text, Scanned)
-        taken = _within_tokens(text) if spare_tokens and text.findings else set()
-        for start, end, kind, normal in text.findings:
-            whole = end - start == len(text)
-            if (text.number is None or whole) and not (taken and not taken.isdisjoint(range(start, end))):
-                yield (kind, normal), Value(text[start:end] if text.number is None else text.number, normal)
-
-
-def _within_tokens(text: str) -> set[int]:
-    return {position for token in TOKEN.finditer(text) for position in range(*token.span())}
+        if len(self._met) > self._indexed:
+            self._indexed = len(self._met)
+            long_enough = [
+                spelling
+                for spelling in self._met
+                if len(spelling.encode()) >= (_SHORTEST_NUMERIC_ECHO if spelling.isdigit() else _SHORTEST_ECHO)
+            ]
+            # The default automaton takes quadratic time to build from a long value that repeats itself.
+            self._echoes = AhoCorasick(
+                long_enough, MatchKind.LeftmostLongest, implementation=Implementation.ContiguousNFA
+            )

@@ -3,14 +3,16 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from typing import Any
 
 import structlog
 
 from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepObserved, StepThought
 from pawl.domain.models import Message, ModelError, ModelMessage, Models, Observation, Prompt, Turn, UserMessage
-from pawl.domain.tokens import Values, disown, fill, map_texts, tokens_in
+from pawl.domain.run import Run
+from pawl.domain.tokens import TOKEN, Values, adopt, fill, map_texts, plain_token, texts_in, tokens_in
 from pawl.domain.tools import Outcome, ToolContext, Tools
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.entrances import content_of, with_content
@@ -30,23 +32,29 @@ class Outside:
         self._scanner = scanner
         self._keys = keys
 
-    async def think(
-        self, step: StepObserved, tenant: str, prompt: Prompt, passed: Values, stop: asyncio.Event
-    ) -> StepThought | StepFailed:
-        """`passed` are the values that the model may see as they are."""
-        messages = [_rewritten(message, lambda text: fill(text, passed)) for message in prompt.messages if passed]
-        salt = self._keys.digest("cache salt", tenant)
+    def think(
+        self, step: StepObserved, run: Run, prompt: Prompt, values: Values, stop: asyncio.Event
+    ) -> Coroutine[Any, Any, StepThought | StepFailed]:
+        """The run is read at once, because the next commit changes it on another thread."""
+        seen_as = {token: plain_token(token) for token in values if "." in token}
+        seen_as |= {token: str(value.typed) for token, value in run.passed_values(values).items()}
+        messages = [_rewritten(message, lambda text: fill(text, seen_as)) for message in prompt.messages if seen_as]
+        salt = self._keys.digest("cache salt", run.tenant)
         sent = replace(prompt, messages=tuple(messages) or prompt.messages, cache_salt=salt)
-        fact = await self._ask(step.step, step.model, sent, stop)
-        if isinstance(fact, StepFailed):
-            return fact
-        return await asyncio.to_thread(self._scan_thought, fact, prompt)
+
+        async def think() -> StepThought | StepFailed:
+            fact = await self._ask(step.step, step.model, sent, stop)
+            return fact if isinstance(fact, StepFailed) else await asyncio.to_thread(self._scan_thought, fact, prompt)
+
+        return think()
 
     def _scan_thought(self, thought: StepThought, prompt: Prompt) -> StepThought:
+        """A token stands for the spelling that the model was shown last, which tends to be a system of record's."""
         content = content_of(thought)
         if tokens_in(content):
-            shown = tokens_in([_texts_of(message) for message in prompt.messages])
-            thought = with_content(thought, map_texts(content, lambda text: disown(text, shown)))
+            texts = texts_in([_texts_of(message) for message in prompt.messages])
+            shown = {plain_token(token): token for text in texts for token in TOKEN.findall(text)}
+            thought = with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
         return self._scanner.scan_event(thought)
 
     async def _ask(self, step: int, model: str, prompt: Prompt, stop: asyncio.Event) -> StepThought | StepFailed:

@@ -15,6 +15,8 @@ from pawl.workspace.masking import Masking
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+_FIELD_NAME = re.compile(r"[a-z_][A-Za-z0-9_]{0,63}")
+_JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0-9][0-9.]*))""")
 
 
 class Scanned(str):
@@ -23,13 +25,15 @@ class Scanned(str):
     findings: list[Finding]
     number: int | float | None
     """What it was, if it was a JSON number."""
-    fixed: bool
-    """The name of a tool or an argument, which has to stay as it is."""
+    is_name: bool
+    """Of a field or a tool. A value that happens to be the same word must not rename it."""
 
     @classmethod
-    def of(cls, text: str, findings: list[Finding], number: int | float | None = None, *, fixed: bool = False) -> Self:
+    def of(
+        cls, text: str, findings: list[Finding], number: int | float | None = None, *, is_name: bool = False
+    ) -> Self:
         scanned = cls(text)
-        scanned.findings, scanned.number, scanned.fixed = findings, number, fixed
+        scanned.findings, scanned.number, scanned.is_name = findings, number, is_name
         return scanned
 
 
@@ -46,26 +50,31 @@ class Scanner:
         content = content_of(event)
         for path, value in content.items():
             if path == "turn.calls":
-                content[path] = [[_name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
+                content[path] = [[self._name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
+            elif path == "outcome.error" and fields:
+                content[path] = self._scan_error(value, fields)
             else:
                 content[path] = self.scan(value, fields=fields if path.endswith("result") else None)
         return with_content(event, content)
 
     def scan_arguments(self, arguments: Mapping[str, Json]) -> Json:
-        return {self.scan(_name(name)): self.scan(value, name) for name, value in arguments.items()}
+        return {self._name(name): self.scan(value, name) for name, value in arguments.items()}
 
     def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
         """`value`, with a `Scanned` in place of each text and of each number that could be personal."""
         if isinstance(value, Scanned) or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self.scan(key): self.scan(item, key, fields and _below(fields, key)) for key, item in value.items()}
+            return {
+                self._key(key, fields): self.scan(item, key, fields and _below(fields, key))
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return type(value)(self.scan(item, label, fields) for item in value)
         kind, number = fields and fields.get(""), None if isinstance(value, str) else value
-        if number is not None and not kind and (isinstance(number, float) or number < _SMALLEST_SUSPECT_NUMBER):
+        if number is not None and not kind and (number % 1 or number < _SMALLEST_SUSPECT_NUMBER):
             return value
-        text = storable(str(value))
+        text = storable(str(value if number is None or number % 1 else int(number)))  # spreadsheets export 1.38e10
         findings = self.detector().find(text, label)
         if kind and text.strip() and [found[:3] for found in findings] != [(0, len(text), kind)]:
             findings = [Finding(0, len(text), kind, text)]
@@ -79,16 +88,32 @@ class Scanner:
             done = found.end
         return "".join(pieces) + text[done:]
 
+    def _name(self, name: str) -> Json:
+        """Of a tool or of one of its arguments, which the gate has to recognise."""
+        return Scanned.of(name, [], is_name=True) if _IDENTIFIER.fullmatch(name) else self.scan(name)
+
+    def _key(self, key: str, fields: Mapping[str, str] | None) -> Json:
+        """Below a masked path, a key that is not shaped like a field's name is taken to be data."""
+        if isinstance(key, Scanned) or not _FIELD_NAME.fullmatch(key):
+            return self.scan(key, fields=fields)
+        return Scanned.of(key, self.detector().find(key), is_name=True)
+
+    def _scan_error(self, error: str, fields: Mapping[str, str]) -> Scanned:
+        """An error quotes the beginning of a body, which no longer parses. So fields are known by their last name."""
+        kinds, text = {path.rpartition(".")[2].casefold(): kind for path, kind in fields.items()}, storable(error)
+        named = [
+            Finding(*member.span(member.lastindex or 0), kinds[member[1].casefold()], member[member.lastindex or 0])
+            for member in _JSON_MEMBER.finditer(text)
+            if member[1].casefold() in kinds
+        ]
+        return Scanned.of(text, [*named, *self.detector().find(text)])
+
     def _build_quick_detector(self) -> Detector:
         """A stop must neither wait for a language model to load nor fail on a faulty file."""
         try:
             return Detector(self._settings().model_copy(update={"presidio": None}), self._root)
         except PawlError:
             return Detector(Masking(), self._root)
-
-
-def _name(name: str) -> str:
-    return Scanned.of(name, [], fixed=True) if _IDENTIFIER.fullmatch(name) else name
 
 
 def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:

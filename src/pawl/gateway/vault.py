@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 import structlog
 
-from pawl.domain.tokens import Value, parse_token, token_for
+from pawl.domain.tokens import Place, Value, parse_token, token_for
 from pawl.domain.values import to_json
 from pawl.gateway.vault_keys import KeyFile, Keys
 from pawl.storage import tables
@@ -32,6 +32,7 @@ _AT = sa.update(tables.vault).where(
     _vault.run_id == sa.bindparam("at_run"),
     _vault.kind == sa.bindparam("at_kind"),
     _vault.number == sa.bindparam("at_number"),
+    _vault.spelling == sa.bindparam("at_spelling"),
     _vault.key.is_not(None),  # a rotation must not bring back what was erased meanwhile
 )
 
@@ -41,55 +42,62 @@ class Vault:
 
     def __init__(self, connection: sa.Connection, key_file: KeyFile, run_id: str) -> None:
         self.values: dict[str, Value] = {}
-        self.tokens: dict[Identity, str] = {}
+        self.tokens: dict[tuple[str, Value], str] = {}
+        """By kind and value."""
         self._key_file = key_file
         self._run_id = run_id
-        self._numbers: Counter[str] = Counter()
+        self._numbers: dict[Identity, int] = {}
+        self._last_number: Counter[str] = Counter()
+        self._last_spelling: Counter[tuple[str, int]] = Counter()
         rows = connection.execute(_OF_RUN, {"run": run_id}).all()
         keys = key_file.load(connection) if any(row.key for row in rows) else None
         for row in rows:
-            self._remember(row.kind, row.number, unseal(keys, row) if keys else None)
+            self._remember(place_of(row._mapping), unseal(keys, row) if keys else None)
 
     def keep(
-        self, transaction: Transaction, tenant: str, conversation: str | None, found: Mapping[Identity, Value]
+        self, transaction: Transaction, tenant: str, conversation: str | None, found: Iterable[tuple[str, Value]]
     ) -> None:
         """Give a token to each that has none, for as long as there is room."""
-        new = [identity for identity in found if identity not in self.tokens][: MAX_VALUES - len(self.values)]
+        new = [each for each in found if each not in self.tokens][: MAX_VALUES - len(self.values)]
         if not new:
             return
         keys = self._key_file.load(transaction.connection)
-        agreed = self._agree(transaction, keys, conversation, new) if conversation else {}
+        if conversation:
+            self._agree(transaction, keys, conversation, {(kind, value.normal) for kind, value in new})
         rows = []
-        for kind, normal in new:
-            number, value = agreed.get((kind, normal)) or self._numbers[kind] + 1, found[kind, normal]
-            self._remember(kind, number, value)
-            place = {"run_id": self._run_id, "kind": kind, "number": number, "conversation": conversation}
-            rows.append({**place, "tenant": tenant, **_seal(keys, place, value)})
+        for kind, value in new:
+            number = self._numbers.get((kind, value.normal)) or self._last_number[kind] + 1
+            place = Place(kind, number, self._last_spelling[kind, number] + 1)
+            self._remember(place, value)
+            row = {"run_id": self._run_id, **place._asdict(), "conversation": conversation, "tenant": tenant}
+            rows.append(row | _seal(keys, row, value))
         transaction.connection.execute(sa.insert(tables.vault), rows)
 
-    def _agree(
-        self, transaction: Transaction, keys: Keys, conversation: str, new: list[Identity]
-    ) -> dict[Identity, int]:
-        """The numbers that other runs of the conversation have given. None of them is given to another value."""
+    def _agree(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
+        """Take up the numbers that other runs of the conversation have given, and give none of them again."""
         transaction.lock(f"conversation:{conversation}")
         connection = transaction.connection
         for kind in {kind for kind, _ in new}:
             last = sa.select(sa.func.max(_vault.number)).filter_by(conversation=conversation, kind=kind)
-            self._numbers[kind] = max(self._numbers[kind], connection.scalar(last) or 0)
-        used = set(connection.execute(sa.select(_vault.kind, _vault.number).filter_by(run_id=self._run_id)))
-        agreed: dict[Identity, int] = {}
+            self._last_number[kind] = max(self._last_number[kind], connection.scalar(last) or 0)
         for key in keys.by_id.values():
             wanted = {key.fingerprint(conversation, *identity): identity for identity in new}
             given = sa.select(_vault.fingerprint, _vault.kind, _vault.number).where(_vault.fingerprint.in_(wanted))
-            rows = connection.execute(given.distinct())
-            agreed |= {wanted[mark]: number for mark, kind, number in rows if (kind, number) not in used}
-        return agreed
+            for fingerprint, kind, number in connection.execute(given.distinct()):
+                if not self._last_spelling[kind, number]:
+                    self._numbers.setdefault(wanted[fingerprint], number)
 
-    def _remember(self, kind: str, number: int, value: Value | None) -> None:
-        self._numbers[kind] = max(self._numbers[kind], number)
+    def _remember(self, place: Place, value: Value | None) -> None:
+        kind, number, spelling = place
+        self._last_number[kind] = max(self._last_number[kind], number)
+        self._last_spelling[kind, number] = max(self._last_spelling[kind, number], spelling)
         if value:
-            token = self.tokens[kind, value.normal] = token_for(kind, number)
-            self.values[token] = value
+            token = self.tokens[kind, value] = token_for(*place)
+            self.values[token], self._numbers[kind, value.normal] = value, number
+
+
+def place_of(row: Mapping[Any, Any]) -> Place:
+    return Place(row["kind"], row["number"], row["spelling"])
 
 
 def unseal(keys: Keys, row: Any) -> Value | None:
@@ -107,7 +115,7 @@ def unseal(keys: Keys, row: Any) -> Value | None:
 def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
     """Move rows to the current key, and say how many could be opened."""
     changes = [
-        _at(row.run_id, row.kind, row.number) | _seal(keys, row._mapping, value)
+        _at(row.run_id, place_of(row._mapping)) | _seal(keys, row._mapping, value)
         for row in rows
         if (value := unseal(keys, row))
     ]
@@ -118,15 +126,15 @@ def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
 
 def destroy(transaction: Transaction, run_id: str, tokens: Iterable[str]) -> None:
     nothing = {"key": None, "sealed": None, "fingerprint": None}
-    transaction.connection.execute(_AT, [_at(run_id, *parse_token(token)) | nothing for token in tokens])
+    transaction.connection.execute(_AT, [_at(run_id, parse_token(token)) | nothing for token in tokens])
 
 
-def _at(run_id: str, kind: str, number: int) -> dict[str, Any]:
-    return {"at_run": run_id, "at_kind": kind, "at_number": number}
+def _at(run_id: str, place: Place) -> dict[str, Any]:
+    return {"at_run": run_id, "at_kind": place.kind, "at_number": place.number, "at_spelling": place.spelling}
 
 
 def _place(row: Mapping[str, Any]) -> str:
-    return f"{row['run_id']} {token_for(row['kind'], row['number'])}"
+    return f"{row['run_id']} {token_for(*place_of(row))}"
 
 
 def _seal(keys: Keys, row: Mapping[str, Any], value: Value) -> dict[str, Any]:

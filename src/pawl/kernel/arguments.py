@@ -1,5 +1,6 @@
 """From the arguments that a model asked for to those that a tool is sent."""
 
+import re
 from collections.abc import Container
 
 from pawl.domain.run import Run
@@ -9,6 +10,8 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace.tools import Tool
 
 _NAMED = 5
+_NUMERIC = {"integer", "number"}
+_DIGITS = re.compile(r"[0-9]{1,100}")
 
 
 class Refused(Exception):
@@ -21,14 +24,14 @@ def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
     defaults = {name: schema["default"] for name, schema in described.items() if schema.get("default") is not None}
     arguments = requested | {name: value for name, value in defaults.items() if name not in requested}
     for name, given in arguments.items():  # JSON Schema takes 7.0 for an integer, and a service's URL would not
-        if isinstance(given, float) and given.is_integer() and _type_of(tool, name) == "integer":
+        if isinstance(given, float) and given.is_integer() and described.get(name, {}).get("type") == "integer":
             arguments[name] = int(given)
     for name, path in tool.bind.items():
         identity = {"user.id": user.id, "user.tenant": user.tenant}
         held = identity.get(path) or user.attributes.get(path.removeprefix("user.attributes."))
         if held is None:
             raise Refused(f"'{tool.name}' needs {path}, which this user's key does not carry.")
-        value = _as_declared(tool, name, escape(held))
+        value = _as_declared(escape(held), described.get(name))
         if requested.get(name, value) != value:
             raise Refused(f"'{name}' is not yours to set. Leave it out.")
         arguments[name] = value
@@ -68,18 +71,40 @@ def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
 
 
 def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
-    restored = restore(argument, values, normal=name in tool.normalize)
-    # One service keeps a phone number as a number and the next wants text, and a model cannot convert a token.
-    return _as_declared(tool, name, restored) if isinstance(argument, str) and argument in values else restored
+    """One service keeps a phone number as a number and the next wants text, and a model cannot convert a token."""
+
+    def fitted(masked: Json, schema: Json) -> Json:
+        if isinstance(masked, list):
+            return [fitted(item, _part(schema, "items")) for item in masked]
+        restored = restore(masked, values, normal=name in tool.normalize)
+        if isinstance(masked, dict):
+            members = _part(schema, "properties")
+            return {key: fitted(item, members.get(key)) for key, item in zip(restored, masked.values(), strict=True)}
+        return _as_declared(restored, schema) if isinstance(masked, str) and masked in values else restored
+
+    return fitted(argument, tool.properties.get(name))
 
 
-def _as_declared(tool: Tool, name: str, value: str | int | float) -> Json:
-    declared, text = _type_of(tool, name), str(value)
-    if declared in ("integer", "number") and text.isascii() and text.isdigit() and len(text) < 100:
+def _as_declared(value: str | int | float, schema: Json) -> Json:
+    types, text = _types(schema), str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, str) and "string" not in types and types & _NUMERIC and _DIGITS.fullmatch(text):
         return int(text)
-    return text if declared == "string" else value
+    return text if "string" in types and not types & _NUMERIC else value
 
 
-def _type_of(tool: Tool, name: str) -> Json:
-    schema = tool.properties.get(name)
-    return schema.get("type") if isinstance(schema, dict) else None
+def _branches(schema: Json) -> list[JsonObject]:
+    if not isinstance(schema, dict):
+        return []
+    return [
+        schema,
+        *(branch for key in ("anyOf", "oneOf") for each in schema.get(key, ()) for branch in _branches(each)),
+    ]
+
+
+def _types(schema: Json) -> set[str]:
+    declared = (branch.get("type", []) for branch in _branches(schema))
+    return {name for each in declared for name in ([each] if isinstance(each, str) else each)}
+
+
+def _part(schema: Json, keyword: str) -> JsonObject:
+    return next((branch[keyword] for branch in _branches(schema) if isinstance(branch.get(keyword), dict)), {})

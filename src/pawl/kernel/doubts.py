@@ -5,7 +5,7 @@ from contextlib import suppress
 from pawl.domain.events import CallAdded, CallDoubted, CallResolved
 from pawl.domain.expressions import Expression, ExpressionError, scope
 from pawl.domain.run import Call
-from pawl.domain.tokens import tokens_in
+from pawl.domain.tokens import lost_fields
 from pawl.domain.values import JsonObject, NotJson, storable
 from pawl.gateway.ledger import Ledger
 from pawl.kernel.arguments import as_sent
@@ -13,7 +13,7 @@ from pawl.workspace.tools import Tool
 
 
 def raise_doubt(ledger: Ledger, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
-    if tool and tool.lookup and not ledger.run.ending:
+    if tool and tool.lookup and not ledger.run.ending and not lost_fields(call.arguments, ledger.values):
         variables = _variables(ledger, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
             arguments = {
@@ -35,14 +35,17 @@ def raise_doubt(ledger: Ledger, call: Call, tool: Tool | None) -> CallAdded | Ca
 def read_lookup(ledger: Ledger, call: Call, tool: Tool | None) -> CallResolved | None:
     """The resolution that a finished lookup proves, if it proves exactly one."""
     lookup = call.helper and call.helper.substitute
-    if not (tool and tool.lookup and lookup and lookup.verdict == "ok") or _lost_a_value(ledger, call):
+    if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
         return None
+    lost = lost_fields({"args": call.arguments, "result": lookup.result}, ledger.values)
     variables = _variables(ledger, call, tool) | {"result": ledger.real(lookup.result)}
     try:
-        happened, not_happened = (
-            Expression(source or "false", variables).holds(scope(variables))
-            for source in (tool.lookup.happened, tool.lookup.not_happened)
-        )
+        tests = [
+            Expression(source or "false", variables) for source in (tool.lookup.happened, tool.lookup.not_happened)
+        ]
+        if any(test.names(lost) for test in tests):  # a comparison with a value that is gone proves nothing
+            return None
+        happened, not_happened = (test.holds(scope(variables)) for test in tests)
     except ExpressionError:
         return None
     # An abandoned thread of our own can still make the call, whatever the service says now.
@@ -50,11 +53,6 @@ def read_lookup(ledger: Ledger, call: Call, tool: Tool | None) -> CallResolved |
     if happened == not_happened or (not_happened and sender_alive):
         return None
     return CallResolved(call=call.id, resolution="happened" if happened else "not_happened")
-
-
-def _lost_a_value(ledger: Ledger, call: Call) -> bool:
-    """Once a value is erased, a comparison with it proves nothing."""
-    return not tokens_in(call.arguments) <= ledger.values.keys()
 
 
 def _variables(ledger: Ledger, call: Call, tool: Tool) -> JsonObject:

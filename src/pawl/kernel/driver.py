@@ -184,8 +184,7 @@ class Driver:
             stop = asyncio.Event()
             if isinstance(event, StepObserved):
                 prompt = build_prompt(run, briefing.agent, briefing.offers)
-                thinking = self._outside.think(event, run.tenant, prompt, run.passed_values(values), stop)
-                self._launch(_MODEL, thinking, stop, time_left)
+                self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
             elif isinstance(event, CallStarted):
                 call = run.calls[event.call]
                 context = ToolContext(run.id, run.user.id, run.tenant, run.idempotency_key(call))

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, QuestionAsked, RunClassified, ValuesRevealed
 from pawl.domain.run import Call, Run
 from pawl.domain.schemas import Schema
-from pawl.domain.tokens import tokens_in
+from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.ledger import Ledger
@@ -76,7 +75,16 @@ class Gate:
         except Refused as refusal:
             return Judgement(CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal)))
         version = self._workspace.tool_snapshots[tool.name].version
-        ruling = self._policy.judge(agent.name, tool, partial(self._variable, ledger, user, call, tool, arguments))
+        lost: set[str] = set()
+
+        def variable(name: str) -> Json:
+            masked = self._variable(ledger, user, call, arguments, name)
+            lost.update(lost_fields(masked, ledger.values, name))
+            if name == "args":
+                return as_judged(tool, arguments, ledger.values)
+            return ledger.real(masked) if name in ("results", "run") else masked
+
+        ruling = self._policy.judge(agent.name, tool, variable, lost)
         decision, reason, request = ruling.decision, ledger.mask(ruling.reason), None
         if decision != "deny":
             needs = approvals.requirements_of(ruling.rules, ledger.now)
@@ -130,22 +138,18 @@ class Gate:
         if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
             raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
-    def _variable(self, ledger: Ledger, user: User, call: Call, tool: Tool, arguments: JsonObject, name: str) -> Json:
-        """One of the names that a rule's condition can use, with real values for tokens."""
+    def _variable(self, ledger: Ledger, user: User, call: Call, arguments: JsonObject, name: str) -> Json:
+        """One of the names that a rule's condition can use, still masked."""
         run = ledger.run
         match name:
             case "user":
                 return user.model_dump(mode="json", exclude={"actor"})
-            case "args":
-                return as_judged(tool, arguments, ledger.values)
-            case "results":
-                return ledger.real(run.results)
             case "run":
                 counts = {"steps": len(run.steps), "tokens": run.tokens, "classification": run.classification}
-                return {"id": run.id, **counts, "calls": ledger.real(_history(run, call))}
+                return {"id": run.id, **counts, "calls": _history(run, call)}
             case "now":  # at a fixed offset, which is all that CEL can hold
                 return datetime.fromisoformat(ledger.now.astimezone(self._zone).isoformat())
-        return {"tool": call.tool, "agent": run.created.agent}[name]
+        return {"args": arguments, "tool": call.tool, "agent": run.created.agent, "results": run.results}[name]
 
 
 def _history(run: Run, present: Call) -> list[JsonObject]:

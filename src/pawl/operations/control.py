@@ -33,7 +33,7 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
         # An operator's pause replaces the requester's, who could otherwise undo it. Never the reverse.
         return None if run.paused and (run.paused_by == caller.actor or not _operates(system, caller)) else event
 
-    return _steer(system, caller, run_id, pause, owner_may=True)
+    return _steer(system, caller, run_id, pause, owner_may=True, blind=True)
 
 
 def resume_run(system: System, caller: User, run_id: str) -> RunView:
@@ -45,7 +45,7 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
             raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
         return e.RunResumed(by=caller.id) if run.paused else None
 
-    return _steer(system, caller, run_id, resume, owner_may=True)
+    return _steer(system, caller, run_id, resume, owner_may=True, blind=True)
 
 
 def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
@@ -58,7 +58,7 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
         _unfinished(ledger.run)
         return event
 
-    view = _steer(system, caller, run_id, kill, owner_may=True)
+    view = _steer(system, caller, run_id, kill, owner_may=True, blind=True)
     deadline = time.monotonic() + CONFIRMATION_SECONDS
     while sum(not request.stopped for request in view.in_flight) > len(view.doubts) and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -169,14 +169,23 @@ def resolve_doubt(
 
 
 def _steer(
-    system: System, caller: User, run_id: str, decide: Callable[[Ledger], e.Event | None], *, owner_may: bool = False
+    system: System,
+    caller: User,
+    run_id: str,
+    decide: Callable[[Ledger], e.Event | None],
+    *,
+    owner_may: bool = False,
+    blind: bool = False,
 ) -> RunView:
+    """`blind` is for what may be done without being cleared to read the run."""
     with system.database.read() as connection:
         require_run(system, connection, caller, run_id)
 
     def steer(ledger: Ledger) -> Run:
         if not (owner_may and ledger.run.user.actor == caller.actor):
             system.access.require(caller, "control every run")
+        if not blind:
+            system.access.require_clearance(caller, ledger.run.classification, "This run")
         if event := decide(ledger):
             ledger.append(event, caller.actor)
         return ledger.run

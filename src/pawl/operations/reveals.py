@@ -9,7 +9,7 @@ from pawl.domain.approvals import Voter
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
 from pawl.domain.events import ValuesRevealed
 from pawl.domain.run import Run
-from pawl.domain.tokens import TOKEN, Values, parse_token, restore, tokens_in
+from pawl.domain.tokens import TOKEN, Values, parse_token, plain_token, restore, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.domain.views import ApprovalView, RunView
@@ -56,7 +56,12 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
         return view
     revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
     tokens = {token for token in tokens_in(approval.arguments) if token in revealed or run.is_open(token)}
-    values = _hand_over(system, caller, run, tokens, "approver")
+    try:
+        values = _hand_over(system, caller, run, tokens, "approver")
+    except PawlError:
+        if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
+            raise
+        return view
     shown = {"arguments": run.shown_to_approver(approval, values), "input": str(restore(view.input, values))}
     return view.model_copy(update=shown)
 
@@ -74,7 +79,7 @@ def reveal(
         system.access.require_clearance(caller, run.classification, "This run")
         for token in asked or ():
             if not may_see(system, caller, run, token):
-                kind = parse_token(token)[0]
+                kind = parse_token(token).kind
                 raise Forbidden(f"{caller.id} may not see {token}. That takes a role whose 'reveals' lists {kind}.")
             if token in run.erased:
                 raise Gone(f"The value behind {token} was erased. The run's events say by whom, and why.")
@@ -90,9 +95,9 @@ def reveal(
 
 def may_see(system: System, caller: User, run: Run, token: str) -> bool:
     return (
-        token in run.supplied.get(caller.actor, ())
+        plain_token(token) in run.supplied.get(caller.actor, ())
         or (caller.actor == run.user.actor and run.is_open(token))
-        or system.access.reveals(caller, parse_token(token)[0])
+        or system.access.reveals(caller, parse_token(token).kind)
     )
 
 

@@ -14,7 +14,7 @@ from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import VaultErased, VaultKeyRotated
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.events import ValuesErased
-from pawl.domain.tokens import token_for
+from pawl.domain.tokens import plain_token, token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.gateway import vault
@@ -33,7 +33,7 @@ _LISTED = 100
 _MAX_VALUES = 100
 
 _vault, _runs, _events = tables.vault.c, tables.runs.c, tables.events.c
-_PLACE = (_vault.run_id, _vault.kind, _vault.number)
+_PLACE = (_vault.run_id, _vault.kind, _vault.number, _vault.spelling)
 
 
 class ValueErasureReport(Frozen):
@@ -96,13 +96,13 @@ def _erase(
     system: System, caller: User, run_id: str, tokens: set[str], reason: str, dry_run: bool, transaction: Transaction
 ) -> int:
     def erase(ledger: Ledger) -> int:
-        left = sorted(tokens - ledger.run.erased)
+        left = sorted(token for token in ledger.values if plain_token(token) in tokens)
         if left and transaction.connection.scalar(sa.select(erasure.covering_hold()).where(_runs.id == run_id)):
             raise erasure.Held
         if left and not dry_run:
             vault.destroy(transaction, run_id, left)
             ledger.append(ValuesErased(tokens=tuple(left), by=caller.id, reason=reason), caller.actor)
-        return len(left)
+        return len(set(map(plain_token, left)))
 
     system.gateway.join_admissions(transaction)
     erasure.lock_holds(transaction, caller.tenant, shared=True)
@@ -172,11 +172,11 @@ def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transa
 
 def _batches(system: System, which: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:
     query = sa.select(tables.vault).where(which, _vault.key.is_not(None)).order_by(*_PLACE).limit(_BATCH)
-    after: tuple[str, str, int] = ("", "", 0)
+    after: tuple[str, str, int, int] = ("", "", 0, 0)
     while True:
         with system.database.read() as connection:
             rows = connection.execute(query.where(sa.tuple_(*_PLACE) > after)).all()
         if not rows:
             return
         yield rows
-        after = rows[-1].run_id, rows[-1].kind, rows[-1].number
+        after = rows[-1].run_id, *vault.place_of(rows[-1]._mapping)

@@ -1,6 +1,6 @@
 """Judging one call by the workspace's rules."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from pawl.domain.events import Decision
@@ -27,8 +27,11 @@ class Policy:
         self._conditions = {rule.id: Expression(rule.when, RULE_VARIABLES) for rule in self._rules if rule.when}
         self._covering: dict[tuple[str, str], list[Rule]] = {}
 
-    def judge(self, agent: str, tool: Tool, variable: Callable[[str], Json]) -> Ruling:
-        """`variable` is asked only for what the conditions use: a run's history is costly to convert."""
+    def judge(self, agent: str, tool: Tool, variable: Callable[[str], Json], lost: Collection[str] = ()) -> Ruling:
+        """`variable` is asked only for what the conditions use: a run's history is costly to convert.
+
+        By then `lost` holds the fields whose values are gone. A rule that names one would be judging a placeholder.
+        """
         if (agent, tool.name) not in self._covering:
             self._covering[agent, tool.name] = [rule for rule in self._rules if rule.covers(agent, tool)]
         rules = self._covering[agent, tool.name]
@@ -41,6 +44,8 @@ class Policy:
         matched = []
         for rule in rules:
             try:
+                if rule.when and (missing := conditions[rule.id].names(lost)):
+                    raise ExpressionError(f"a value in '{missing[0]}' was blocked or erased")
                 if not rule.when or conditions[rule.id].holds(variables):
                     matched.append(rule)
             except ExpressionError as error:

@@ -317,6 +317,7 @@ class VaultRow(_Row, table=True):
     run_id: str = _column(Key, primary_key=True)
     kind: str = _column(Key, primary_key=True)
     number: int = _column(Integer, primary_key=True)
+    spelling: int = _column(Integer, primary_key=True)
     tenant: str = _column(Key)
     conversation: str | None = _column(Key)
     fingerprint: bytes | None = _column(LargeBinary)

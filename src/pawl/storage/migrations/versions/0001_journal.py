@@ -148,6 +148,7 @@ def upgrade() -> None:
         sa.Column("run_id", KEY, primary_key=True),
         sa.Column("kind", KEY, primary_key=True),
         sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("spelling", sa.Integer, primary_key=True),
         *required(KEY, "tenant"),
         *optional(KEY, "conversation", "key"),
         *optional(sa.LargeBinary, "fingerprint", "sealed"),
