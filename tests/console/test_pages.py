@@ -20,8 +20,13 @@ OPEN = re.compile(r"/(sign-in|preferences|static)")
 WCAG_AA = {"runOnly": ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"], "resultTypes": ["violations"]}
 FORM = {
     **dict.fromkeys(("text", "reason", "comment", "task"), "Words."),
-    **{"decision": "approve", "revision": "1", "mode": "kill", "resolution": "happened", "attempt": "1"},
-    **{"token": "[EMAIL_1]", "what": "tenant:"},
+    "decision": "approve",
+    "revision": "1",
+    "mode": "kill",
+    "resolution": "happened",
+    "attempt": "1",
+    "token": "[EMAIL_1]",
+    "what": "tenant:",
 }
 
 

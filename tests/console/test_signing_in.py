@@ -249,6 +249,7 @@ def test_in_chromium_a_real_provider_on_another_site_refuses_and_then_signs_in(b
     with RealProvider() as provider, closing((page := watched_page(browser, faults := [])).context):
         provider.add_user("ida", email="ida@corp.test", groups=["it"])
         bench.settings["oidc"] = oidc_settings(provider.url, client_id="console", client_secret="secret")
+        bench.settings["console"] = {"url": "http://localhost"}
         url = site.url.replace("127.0.0.1", "localhost")  # its port is known only now
         bench.system.settings = bench.system.settings.model_copy(update={"console": Console(url=url)})
         page.route(lambda address: not address.startswith((f"{url}/", f"{provider.url}/")), lambda route: route.abort())

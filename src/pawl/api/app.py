@@ -16,6 +16,7 @@ from pawl.api import (
     control,
     events,
     keys,
+    overview,
     problems,
     quotas,
     retention,
@@ -35,7 +36,22 @@ from pawl.domain.errors import Unavailable
 from pawl.operations.serving import check_ready
 from pawl.system import System
 
-_ROUTERS = (runs, events, control, approvals, switches, audit, search, retention, vault, webhooks, keys, users, quotas)
+_ROUTERS = (
+    runs,
+    events,
+    control,
+    approvals,
+    switches,
+    audit,
+    search,
+    retention,
+    vault,
+    webhooks,
+    keys,
+    users,
+    quotas,
+    overview,
+)
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
 _open = APIRouter(tags=["Health"])

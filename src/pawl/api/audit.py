@@ -1,18 +1,15 @@
 """Routes for auditors: verifying, exporting, and proofs."""
 
-from collections.abc import Generator
-from itertools import chain
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from pawl.api.dependencies import Body, Caller, Served
 from pawl.api.problems import documented
 from pawl.audit.evidence import Bundle
 from pawl.audit.findings import Report
 from pawl.audit.statements import Checkpoint
+from pawl.console.downloads import JsonLines
 from pawl.operations import evidence, export, sealing, verification
 
 router = APIRouter(prefix="/audit", tags=["Audit"], responses=documented(403))
@@ -23,21 +20,6 @@ _SINCE = Query(ge=0, description="The size of an earlier checkpoint.")
 class Verification(Body):
     checkpoint: Checkpoint | None = None
     """One that the auditor kept from earlier."""
-
-
-class JsonLines(StreamingResponse):
-    media_type = "application/jsonl"
-
-    def __init__(self, chunks: Generator[bytes, None, None], status_code: int = 200) -> None:
-        """Takes the first chunk at once, while a failure can still become a problem document."""
-        self._chunks = chunks
-        super().__init__(chain([next(chunks)], chunks), status_code)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            self._chunks.close()  # a client that leaves must not keep a view of the database open
 
 
 @router.post("/verify")

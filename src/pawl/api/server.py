@@ -1,6 +1,7 @@
 """`pawl serve`: the API, the console and the dispatcher in one process."""
 
 import asyncio
+import gc
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -36,6 +37,7 @@ async def serve(system: System, host: str, port: int) -> None:
                 address = f"[{host}]" if ":" in host else host
                 url = f"http://{address}:{listener.getsockname()[1]}"
                 console = f"{system.settings.console.url or url}/console"
+                gc.freeze()  # or each full collection would walk every imported module, and stall a request
                 log.info("serving", url=url, console=console, workspace=str(system.root))
                 await signals.get()
                 log.info("draining", seconds=DRAIN_SECONDS)

@@ -15,6 +15,7 @@ from pawl.cli import (
     console,
     control,
     keys,
+    overview,
     quotas,
     retention,
     runs,
@@ -67,7 +68,7 @@ def demo(
     raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes, port)) else 1)
 
 
-for commands in (workspace, console, runs, approvals, stopping, control, quotas, webhooks, backup):
+for commands in (workspace, console, runs, approvals, stopping, control, overview, quotas, webhooks, backup):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(keys.app, name="keys")

@@ -1,13 +1,11 @@
 """Audit review: the state of the log, searching it, and taking evidence away."""
 
-from collections.abc import Generator
-from itertools import chain
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
 
+from pawl.console.downloads import JsonLines
 from pawl.console.visits import Member, Visit
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import EVENT_TYPES
@@ -64,7 +62,7 @@ def download_results(visit: Visit, terms: Terms, format: ExportFormat) -> Respon
 
 @router.get("/export")
 def download_log(visit: Visit) -> Response:
-    return _WholeLog(export.export_journal(visit.system, visit.user), f"{visit.user.tenant}-log.jsonl")
+    return JsonLines(export.export_journal(visit.system, visit.user), headers=_named(f"{visit.user.tenant}-log.jsonl"))
 
 
 @router.get("/public-key")
@@ -86,19 +84,6 @@ def download_evidence(visit: Visit, run_id: str) -> Response:
     run_id = run_id.strip()
     bundle = evidence.gather_evidence(visit.system, visit.user, run_id)
     return Response(bundle.model_dump_json(), headers=_named(f"{run_id}.json"), media_type="application/json")
-
-
-class _WholeLog(StreamingResponse):
-    def __init__(self, chunks: Generator[bytes, None, None], name: str) -> None:
-        """Takes the first chunk at once, while a refusal can still become a page."""
-        self._chunks = chunks
-        super().__init__(chain([next(chunks)], chunks), headers=_named(name), media_type=_MEDIA_TYPES["jsonl"])
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await super().__call__(scope, receive, send)
-        finally:
-            self._chunks.close()  # a cancelled download must not keep a view of the database open
 
 
 def _state(visit: Member) -> Response:

@@ -11,7 +11,7 @@ from pawl.domain.events import ApprovalRequested, ApprovalVoted
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
-from pawl.operations.visibility import asks_a_role_of, listed_runs, visible_approvals
+from pawl.operations.visibility import asks_a_role_of, visible_approvals
 from pawl.storage import tables
 from pawl.system import System
 
@@ -50,7 +50,9 @@ def read(system: System, caller: User) -> Inbox:
     awaited = _awaits(caller)
     pending = sa.select(_approvals.run_id, _approvals.id).where(_pending(system, caller))
     pending = pending.order_by(sa.case((awaited, 0), else_=1), _approvals.expires_at, _approvals.id)
-    mine = listed_runs(system, caller)
+    mine = _runs.tenant == caller.tenant
+    if not system.access.permits(caller, "read every run"):  # few runs wait, and one user may have very many
+        mine &= tables.unindexed(_runs.actor) == caller.actor
     doubting = sa.select(_runs.id).where(mine, _runs.doubts > 0).order_by(_runs.updated_at)
     asking = sa.select(_runs.id).where(mine, _runs.status == "waiting_input")
     asking = asking.order_by(_runs.actor != caller.actor, _runs.updated_at)
@@ -71,7 +73,9 @@ def count(system: System, caller: User) -> int:
     counts = [
         sa.select(sa.func.count()).where(_pending(system, caller), _awaits(caller)),
         sa.select(sa.func.count()).where(
-            _runs.tenant == caller.tenant, _runs.status == "waiting_input", _runs.actor == caller.actor
+            _runs.tenant == caller.tenant,
+            _runs.status == "waiting_input",
+            tables.unindexed(_runs.actor) == caller.actor,
         ),
     ]
     if system.access.permits(caller, "control every run"):
