@@ -3,16 +3,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.domain.expressions import Expression, ExpressionError
+from pawl.policies.given import GivenFacts
 from pawl.policies.policy import Policy
 from pawl.workspace.rules import Rule
-from pawl.workspace.tools import Tool
-
-REFUND = Tool(name="refund", effect="write", http={"url": "http://127.0.0.1/refund"})
 
 
 def judge(rules, args=None):
     policy = Policy([Rule(**{"id": f"r{n}", **rule}) for n, rule in enumerate(rules)], "v")
-    return policy.judge("support", REFUND, {"args": args or {}}.__getitem__)
+    return policy.judge(GivenFacts("support", "refund", "write", {"args": args or {}}))
 
 
 @settings(derandomize=True, deadline=None)

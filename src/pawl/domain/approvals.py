@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from pawl.domain.events import ApprovalVoted, Requirement
+from pawl.domain.events import ApprovalVoted, Origin, Requirement
 from pawl.domain.values import JsonObject
 
 ApprovalStatus: TypeAlias = Literal["pending", "approved", "rejected", "expired", "lapsed"]
@@ -31,6 +31,7 @@ class Approval:
     tool_version: str = ""
     requirements: tuple[Requirement, ...] = ()
     reason: str = ""
+    origins: tuple[Origin, ...] = ()
     votes: dict[str, ApprovalVoted] = field(default_factory=dict)
     """On this revision, by actor, so that nobody counts twice."""
     spent: bool = False

@@ -64,6 +64,7 @@ class RunCreated(Event):
     """A keyed digest of the caller and the conversation's name, which may itself have been masked."""
     classification: Classification = "internal"
     masking: dict[str, Treatment] = {}
+    trusted_input: bool = False
     today: str
     """The date that the model is told."""
     idempotency_key: str | None = None
@@ -246,6 +247,14 @@ class CallDecided(Event):
     """As judged, where defaults or bindings made them differ from those last recorded."""
     reveal: tuple[str, ...] = ()
     """The arguments in which the tool would get real values for tokens."""
+    roles: tuple[str, ...] | None = None
+    """The user's, if they have lost some since the run began."""
+    totals: dict[str, float] = {}
+    """By rule: what each total that the call counts towards would come to."""
+    shadow_rules: tuple[str, ...] = ()
+    """Those that matched, or could not be evaluated."""
+    shadow_decision: Decision | None = None
+    """What the rules would have decided with those enforced, where that differs."""
 
 
 class CallStarted(Event):
@@ -258,6 +267,8 @@ class CallStarted(Event):
     repeatable: bool
     timeout: float
     approval: str | None = None
+    reserved: bool = False
+    """It counts towards a rule's total."""
 
 
 class CallFinished(Event):
@@ -285,6 +296,10 @@ class CallEvaluated(Event):
     problems: tuple[str, ...] = ()
     shown: str | None = None
     """The result as the model sees it, where that is not the whole of it."""
+    trusted: tuple[str, ...] = ()
+    """The paths of the result's trusted fields."""
+    clean: bool = False
+    """The model is shown nothing but those."""
 
 
 class CallDoubted(Event):
@@ -346,6 +361,17 @@ class Requirement(Frozen):
     escalated: bool = False
 
 
+class Origin(Frozen):
+    """Where one value among a call's arguments came from."""
+
+    path: tuple[str | int, ...]
+    source: Literal["input", "reply", "context", "result", "model", "edit", "workspace"]
+    """`model` and `edit` mean that it appears nowhere before. `workspace` is a default or a bound argument."""
+    trusted: bool = False
+    tool: str | None = None
+    step: int | None = None
+
+
 class ApprovalRequested(Event):
     """Opens an approval, or restates it. A new revision voids every vote."""
 
@@ -356,6 +382,7 @@ class ApprovalRequested(Event):
     tool_version: str
     requirements: tuple[Requirement, ...]
     reason: str
+    origins: tuple[Origin, ...] = ()
     lapsed_votes: tuple[str, ...] = ()
     """Actors whose votes on this revision no longer count."""
 

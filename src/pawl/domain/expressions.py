@@ -1,7 +1,7 @@
 """CEL, the language of policy conditions and result checks."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
 import cel
@@ -26,7 +26,10 @@ _TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "st
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|filter|map)\s*\(\s*(\w+)\s*,")
 _ZONED = re.compile(r"\.get(?:Date|Day\w+|FullYear|Hours|Minutes|Month|Seconds)\(\s*[^\s)]")
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
-_FIELDS = {"user": ("id", "tenant", "roles", "attributes"), "run": ("id", "steps", "tokens", "calls", "classification")}
+_FIELDS = {
+    "user": ("id", "tenant", "roles", "attributes"),
+    "run": ("id", "steps", "tokens", "calls", "classification", "tainted"),
+}
 _FIXED_FIELD = re.compile(rf"(?<![\w.])({'|'.join(_FIELDS)})\.(\w+)\b(?!\()")
 
 Scope: TypeAlias = cel.Context
@@ -36,10 +39,10 @@ class ExpressionError(ValueError):
     """An expression that cannot be compiled, or cannot be evaluated on these values."""
 
 
-def scope(variables: JsonObject) -> Scope:
+def scope(variables: JsonObject, **functions: Callable[[Json], Json]) -> Scope:
     """Convert the variables once, for any number of expressions."""
     try:
-        return cel.Context(variables, _EXTENSIONS)
+        return cel.Context(variables, _EXTENSIONS | functions)
     except (ValueError, OverflowError):
         raise ExpressionError("it is given a value that CEL cannot hold, such as a huge number") from None
 
@@ -47,7 +50,7 @@ def scope(variables: JsonObject) -> Scope:
 class Expression:
     """A compiled expression. Misspelt names fail here, not on the day that the rule first matters."""
 
-    def __init__(self, source: str, variables: Collection[str]) -> None:
+    def __init__(self, source: str, variables: Collection[str], functions: Collection[str] = ()) -> None:
         _check_size(source)
         try:
             self._program = cel.compile(source)
@@ -56,12 +59,12 @@ class Expression:
             cause = f"{detail[2]}, at character {detail[1]}" if detail else "it cannot be parsed"
             raise ExpressionError(f"not valid CEL: {cause}. Write it like: args.amount <= 100") from None
         self.source = source
-        self.variables = set(self._program.variables()) - _TYPE_NAMES - set(_LOOP_VARIABLE.findall(source))
+        self.variables = frozenset(self._program.variables()) - _TYPE_NAMES - set(_LOOP_VARIABLE.findall(source))
         for name in sorted(self.variables.difference(variables)):
             raise ExpressionError(f"unknown name '{name}'; text needs quotes. {suggest(name, variables)}")
         for name in self._program.functions():
-            if name[0].isalpha() and name not in _FUNCTIONS:
-                raise ExpressionError(f"unknown function '{name}'. {suggest(name, _FUNCTIONS)}")
+            if name[0].isalpha() and name not in (known := {*_FUNCTIONS, *functions}):
+                raise ExpressionError(f"unknown function '{name}'. {suggest(name, known)}")
 
         if _ZONED.search(source):
             raise ExpressionError("a time zone cannot be passed here. Leave it out: `now` is in the workspace's zone.")

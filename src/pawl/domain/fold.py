@@ -17,6 +17,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
 
 def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
     run = Run(run_id, event, time, time, event.model, event.classification)
+    run.tainted = bool(event.context) or not event.trusted_input
     _supply(run, event.user.actor, event.input, event.context, event.conversation)
     return run
 
@@ -40,6 +41,7 @@ def _on(handler: _Handler) -> _Handler:
 
 
 def _open(run: Run, call: Call) -> Call:
+    call.proposed = call.requested
     run.calls[call.id] = run.open_calls[call.id] = call
     return call
 
@@ -246,6 +248,7 @@ def _postponed(run: Run, event: e.CallPostponed, actor: str) -> None:
 def _evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
     call = run.calls[event.call]
     call.evaluation = event
+    run.tainted |= not event.clean
     _settle(run, call, "error" if event.verdict == "error" else "failed_checks" if event.verdict == "failed" else "ok")
 
 
@@ -263,6 +266,7 @@ def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
         return
     witness = "An operator" if event.by else "A lookup"
     call.unsure = False
+    run.tainted |= event.result is not None
     if event.resolution == "happened":
         call.outcome = Outcome(status="ok", result=event.result)
         _settle(run, call, "ok", f"{witness} confirmed that this call took effect. {event.comment}".strip())
@@ -308,7 +312,7 @@ def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
     approval.votes = {voter: vote for voter, vote in approval.votes.items() if voter not in lapsed}
     approval.revision, approval.arguments, approval.tool_version = event.revision, call.arguments, event.tool_version
     approval.status, approval.requirements, approval.reason = "pending", event.requirements, event.reason
-    approval.spent, call.stage = False, "approval"
+    approval.origins, approval.spent, call.stage = event.origins, False, "approval"
 
 
 @_on

@@ -51,6 +51,8 @@ class Call:
     """The arguments from the model, or from the approver who edited them."""
     arguments: JsonObject
     """As they are sent: with defaults and bound arguments."""
+    proposed: JsonObject = field(default_factory=dict)
+    """The first that were requested, before any edit."""
     reveal: tuple[str, ...] = ()
     stage: Stage = "ready"
     edited: bool = False
@@ -116,6 +118,8 @@ class Run:
     model: str
     classification: Classification
     """The highest that it has seen."""
+    tainted: bool = False
+    """It has read something untrusted."""
     model_version: str | None = None
     seq: int = 1
 

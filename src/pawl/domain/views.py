@@ -5,7 +5,7 @@ from typing import Generic, Literal, Self, TypeVar
 
 from pawl.domain.approvals import Approval, ApprovalStatus, roles_asked
 from pawl.domain.classification import Classification
-from pawl.domain.events import Reason
+from pawl.domain.events import Origin, Reason
 from pawl.domain.run import Call, Run, Status
 from pawl.domain.switches import Switch
 from pawl.domain.values import Frozen, Json, JsonObject
@@ -104,6 +104,8 @@ class RunSummary(Frozen):
 
 
 class RunView(RunSummary):
+    tainted: bool = False
+    """The model has read something untrusted."""
     input: str
     conversation: str | None
     output: Json
@@ -137,6 +139,7 @@ class RunView(RunSummary):
             tokens=run.tokens,
             created_at=run.created_at,
             updated_at=run.updated_at,
+            tainted=run.tainted,
             input=run.created.input,
             conversation=run.created.conversation,
             output=ending and ending.output,
@@ -197,6 +200,7 @@ class ApprovalView(Frozen):
     tool: str
     arguments: JsonObject
     """What will be sent. Only those who may decide see the values behind its tokens."""
+    origins: list[Origin]
     edited: bool
     reason: str
     requirements: list[RequirementView]
@@ -230,6 +234,7 @@ class ApprovalView(Frozen):
             input=run.created.input,
             tool=call.tool,
             arguments=approval.arguments,
+            origins=list(approval.origins),
             edited=call.edited,
             reason=approval.reason,
             requirements=requirements,
@@ -243,7 +248,7 @@ class ApprovalView(Frozen):
 
     def withhold(self) -> Self:
         votes = [vote.model_copy(update={"comment": ""}) for vote in self.votes]
-        return self.model_copy(update={"input": "", "arguments": {}, "votes": votes, "withheld": True})
+        return self.model_copy(update={"input": "", "arguments": {}, "origins": [], "votes": votes, "withheld": True})
 
 
 class EventView(Frozen):

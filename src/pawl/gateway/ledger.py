@@ -22,6 +22,7 @@ from pawl.gateway.identity import roles_held
 from pawl.gateway.masking import Masker
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
+from pawl.gateway.totals import Totals
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import KeyFile
 from pawl.storage import tables
@@ -85,6 +86,13 @@ class Ledger:
         self.appended.append(event)
         if isinstance(event, StepThought):
             self._guards.quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
+        call = self.run.calls.get(getattr(event, "call", None) or "")
+        if call and call.started and call.started.reserved and call.verdict in ("error", "denied"):
+            self.totals.release(call.id)
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self.transaction, self._guards.key_file, self.run, self.now)
 
     @property
     def values(self) -> Values:

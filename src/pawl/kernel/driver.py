@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -31,17 +30,18 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
 from pawl.kernel.arguments import as_sent
+from pawl.kernel.consulting import Opinion
 from pawl.kernel.kernel import Briefing, Kernel
-from pawl.kernel.moves import backoff
+from pawl.kernel.moves import Wait, backoff
 from pawl.kernel.react import fail
 from pawl.kernel.stopping import obey_switches
 from pawl.kernel.transcript import build_prompt
 
 log = structlog.get_logger()
 
-Fact: TypeAlias = StepThought | StepFailed | CallFinished
+Fact: TypeAlias = StepThought | StepFailed | CallFinished | Opinion
 
-_MODEL = "model"
+_MODEL, _POLICY = "model", "policy"
 
 
 @dataclass
@@ -55,7 +55,7 @@ class _Committed:
     ledger: Ledger
     briefing: Briefing | None = None
     """None when this driver may start nothing."""
-    until: datetime | None = None
+    wait: Wait = field(default_factory=Wait)
     values: Values = field(default_factory=dict)
 
 
@@ -69,7 +69,7 @@ class Driver:
         self._ledger: Ledger | None = None
         self._epoch: int | None = None
         self._work: dict[str, _Work] = {}
-        """By call id, or `_MODEL`, from its start until its fact is committed."""
+        """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
         self._signal = asyncio.Event()
         self._news = 0
         self._draining = False
@@ -104,9 +104,11 @@ class Driver:
             while True:
                 self._signal.clear()
                 committed = await self._commit()
-                run, until = committed.ledger.run, committed.until
+                run, until = committed.ledger.run, committed.wait.until
                 if committed.briefing:
                     self._start(committed.ledger, committed.briefing, committed.values)
+                if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
+                    self._launch(_POLICY, inquiry.make(), asyncio.Event(), None)
                 if run.ending:
                     self.stop_work()
                 if self._news > self.seq or self._signal.is_set():
@@ -170,12 +172,14 @@ class Driver:
             return _Committed(ledger)
         obey_switches(ledger)
         for fact in [*facts, *_orphans(ledger, mine)]:
-            _record(ledger, fact)
+            if not isinstance(fact, Opinion):
+                _record(ledger, fact)
         if broken:
             _give_up(ledger)
             return _Committed(ledger)
-        wait = self._kernel.advance(ledger, may_start=not self._draining)
-        return _Committed(ledger, self._kernel.briefing(ledger), wait.until, ledger.values)
+        opinion = next((fact for fact in facts if isinstance(fact, Opinion)), None)
+        wait = self._kernel.advance(ledger, may_start=not self._draining, opinion=opinion)
+        return _Committed(ledger, self._kernel.briefing(ledger), wait, ledger.values)
 
     def _start(self, ledger: Ledger, briefing: Briefing, values: Values) -> None:
         run = ledger.run
@@ -208,7 +212,7 @@ class Driver:
             self._gateway.record(self.run_id, lambda ledger: ledger.append(fact))
 
 
-def _record(ledger: Ledger, fact: Fact) -> None:
+def _record(ledger: Ledger, fact: StepThought | StepFailed | CallFinished) -> None:
     """Unless a commit that seemed to fail has recorded it already."""
     run = ledger.run
     if isinstance(fact, CallFinished):

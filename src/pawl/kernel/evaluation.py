@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from pawl.domain.events import CallEvaluated
 from pawl.domain.expressions import ExpressionError, scope
+from pawl.domain.paths import cover_all, parse_paths
 from pawl.domain.run import Call
 from pawl.domain.values import Json, JsonObject, to_text
 from pawl.workspace.tools import Check, Result, Tool
@@ -19,13 +20,15 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
     rules = tool.result
     problems = _problems(call, rules, real) if rules.validator or rules.checks else []
     whole = to_text(call.result)
-    shown = whole if rules.select is None else to_text(select(call.result, [p.split(".") for p in rules.select]))
-    shown = clip(shown, rules.max_chars)
+    selected = call.result if rules.select is None else select(call.result, [p.split(".") for p in rules.select])
+    shown = clip(whole if rules.select is None else to_text(selected), rules.max_chars)
     return CallEvaluated(
         call=call.id,
         verdict="failed" if problems else "passed" if rules.validator or rules.checks else "unchecked",
         problems=tuple(problems),
         shown=None if shown == whole else shown,
+        trusted=rules.trusted,
+        clean=cover_all(selected, parse_paths(rules.trusted)),
     )
 
 

@@ -1,21 +1,24 @@
 """The one gate. Every attempt at every call passes it, in the transaction that records its intent."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, QuestionAsked, RunClassified, ValuesRevealed
 from pawl.domain.run import Call, Run
 from pawl.domain.schemas import Schema
-from pawl.domain.tokens import lost_fields, tokens_in
+from pawl.domain.tokens import tokens_in
 from pawl.domain.users import User
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import JsonObject
 from pawl.gateway.ledger import Ledger
 from pawl.kernel import approvals
-from pawl.kernel.arguments import Refused, as_judged, as_sent, complete, require_usable_tokens
+from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
-from pawl.policies.policy import Policy
+from pawl.kernel.consulting import Inquiry, Opinion
+from pawl.kernel.facts import CallFacts
+from pawl.policies.facts import Charge, document
+from pawl.policies.policy import Policy, Ruling
 from pawl.workspace.agents import ASK_USER, Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.references import kinds_of
@@ -28,42 +31,49 @@ _QUESTION = Schema(ASK_USER.parameters)
 class Judgement:
     decision: CallDecided
     request: ApprovalRequested | None = None
+    charges: tuple[Charge, ...] = ()
 
 
 class Gate:
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
+        self.policy = policy
+        """A reload replaces it. Each judgement reads it once, and so is of one version."""
         self._workspace = workspace
-        self._policy = policy
         self._kinds = kinds_of(workspace.settings, workspace.tools.values())
         self._zone = ZoneInfo(workspace.settings.timezone)
 
-    def admit(self, ledger: Ledger, agent: Agent, call: Call) -> None:
-        """Deny the call, put it to people, or record the intent to send it."""
+    def admit(self, ledger: Ledger, agent: Agent, call: Call, opinion: Opinion | None = None) -> Inquiry | None:
+        """Deny the call, put it to people, or record the intent to send it. Or say what has to be asked first."""
         if call.tool == ASK_USER.name and call.tool in ledger.run.created.tools:
             _ask(ledger, call)
-            return
-        judgement = self.judge(ledger, agent, call, call.requested)
+            return None
+        facts, policy = self._facts(ledger, agent, call, call.requested), self.policy
+        if isinstance(facts, CallDecided):
+            ledger.append(facts)
+            return None
+        ruling = policy.judge(facts)
+        if policy.consultant and ruling.decision != "deny":
+            inquiry = Inquiry(call.id, policy.consultant, document(facts), ledger.now)
+            if not (opinion and opinion.answers(inquiry)):
+                return inquiry
+            ruling = ruling.with_opinion(opinion.answer, call.tool)
+        judgement = self._conclude(ledger, facts, call.requested, ruling, policy.version)
         ledger.append(judgement.decision)
         if judgement.request:
             ledger.append(judgement.request)
         elif judgement.decision.decision == "allow":
-            tool = self._workspace.tools[call.tool]
-            if exceeds(tool.classification, ledger.run.classification):
-                ledger.append(RunClassified(classification=tool.classification, call=call.id))
-            if revealed := tokens_in([call.arguments[name] for name in call.reveal]):
-                ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
-            intent = CallStarted(
-                call=call.id,
-                attempt=call.attempts + 1,
-                effect=tool.effect,
-                repeatable=tool.repeatable,
-                timeout=tool.deadline,
-                approval=call.approval and call.approval.id,
-            )
-            ledger.append(intent)
+            _start(ledger, call, facts.definition, judgement.charges)
+        return None
 
-    def judge(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
-        """Whitelist, roles, class, tokens, schema, policy and votes, as they stand now. Nothing is appended."""
+    def judge_edit(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
+        """Nothing is appended. A consultant has its say when the edited call is admitted."""
+        facts, policy = self._facts(ledger, agent, call, requested), self.policy
+        if isinstance(facts, CallDecided):
+            return Judgement(facts)
+        return self._conclude(ledger, facts, requested, policy.judge(facts), policy.version)
+
+    def _facts(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> CallFacts | CallDecided:
+        """Or the denial of a call that whitelist, roles, class, tokens or schema keep from getting to policy."""
         started_by = ledger.run.user
         roles = ledger.still_held(started_by.actor, started_by.id, started_by.roles)
         user = started_by.model_copy(update={"roles": roles})
@@ -73,35 +83,43 @@ class Gate:
             arguments = complete(tool, user, requested)
             self._require_sendable(ledger, tool, call, arguments)
         except Refused as refusal:
-            return Judgement(CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal)))
+            return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal))
+        spent = partial(ledger.totals.spent, call.id)
+        return CallFacts(
+            ledger.run, call, tool, arguments, user, ledger.values, ledger.now.astimezone(self._zone), spent
+        )
+
+    def _conclude(
+        self, ledger: Ledger, facts: CallFacts, requested: JsonObject, ruling: Ruling, policy_version: str
+    ) -> Judgement:
+        """From what policy asks for, and the votes as they stand now."""
+        call, arguments, tool = facts.call, facts.arguments, facts.definition
         version = self._workspace.tool_snapshots[tool.name].version
-        lost: set[str] = set()
-
-        def variable(name: str) -> Json:
-            masked = self._variable(ledger, user, call, arguments, name)
-            lost.update(lost_fields(masked, ledger.values, name))
-            if name == "args":
-                return as_judged(tool, arguments, ledger.values)
-            return ledger.real(masked) if name in ("results", "run") else masked
-
-        ruling = self._policy.judge(agent.name, tool, variable, lost)
         decision, reason, request = ruling.decision, ledger.mask(ruling.reason), None
         if decision != "deny":
             needs = approvals.requirements_of(ruling.rules, ledger.now)
             request = approvals.outstanding(ledger, call, arguments, version, needs, reason if needs else "")
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
+        if request:
+            origins = facts.provenance.origins(call, requested, arguments, facts.variable("args"))
+            request = request.model_copy(update={"origins": origins})
+        shadowed = ruling.if_enforced(tool.name) if ruling.shadows else ruling.decision
         decided = CallDecided(
             call=call.id,
             tool=tool.name,
             decision=decision,
             reason=reason,
             rules=tuple(rule.id for rule in ruling.rules),
-            policy_version=self._policy.version,
+            policy_version=policy_version,
             tool_version=version,
             arguments=None if approvals.same_arguments(arguments, call.arguments) else arguments,
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
+            roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
+            totals={trial.rule.id: float(trial.total) for trial in ruling.trials if trial.total is not None},
+            shadow_rules=tuple(trial.rule.id for trial in ruling.shadows),
+            shadow_decision=None if shadowed == ruling.decision else shadowed,
         )
-        return Judgement(decided, request)
+        return Judgement(decided, request, tuple(trial.charge for trial in ruling.trials if trial.charge))
 
     def without_bound(self, call: Call, arguments: JsonObject) -> JsonObject:
         """What of a permitted call's arguments the model may see."""
@@ -138,26 +156,23 @@ class Gate:
         if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
             raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
-    def _variable(self, ledger: Ledger, user: User, call: Call, arguments: JsonObject, name: str) -> Json:
-        """One of the names that a rule's condition can use, still masked."""
-        run = ledger.run
-        match name:
-            case "user":
-                return user.model_dump(mode="json", exclude={"actor"})
-            case "run":
-                counts = {"steps": len(run.steps), "tokens": run.tokens, "classification": run.classification}
-                return {"id": run.id, **counts, "calls": _history(run, call)}
-            case "now":  # at a fixed offset, which is all that CEL can hold
-                return datetime.fromisoformat(ledger.now.astimezone(self._zone).isoformat())
-        return {"args": arguments, "tool": call.tool, "agent": run.created.agent, "results": run.results}[name]
 
-
-def _history(run: Run, present: Call) -> list[JsonObject]:
-    return [
-        {"tool": call.tool, "args": call.arguments, "status": call.verdict or "pending", "result": call.result}
-        for call in run.calls.values()
-        if call is not present and (call.stage != "ready" or call.started or call.approval)
-    ]
+def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...]) -> None:
+    if exceeds(tool.classification, ledger.run.classification):
+        ledger.append(RunClassified(classification=tool.classification, call=call.id))
+    if revealed := tokens_in([call.arguments[name] for name in call.reveal]):
+        ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
+    ledger.totals.reserve(call.id, charges)
+    intent = CallStarted(
+        call=call.id,
+        attempt=call.attempts + 1,
+        effect=tool.effect,
+        repeatable=tool.repeatable,
+        timeout=tool.deadline,
+        approval=call.approval and call.approval.id,
+        reserved=bool(charges),
+    )
+    ledger.append(intent)
 
 
 def _ask(ledger: Ledger, call: Call) -> None:

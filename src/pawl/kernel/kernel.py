@@ -8,6 +8,7 @@ from pawl.domain.events import StepObserved
 from pawl.domain.models import Offer
 from pawl.gateway.ledger import Ledger
 from pawl.kernel import calls, react
+from pawl.kernel.consulting import Opinion
 from pawl.kernel.gate import Gate
 from pawl.kernel.moves import Admit, Move, Wait
 from pawl.kernel.stopping import obey_switches
@@ -41,7 +42,7 @@ class Kernel:
             )
         return self._briefings[versions]
 
-    def advance(self, ledger: Ledger, *, may_start: bool = True) -> Wait:
+    def advance(self, ledger: Ledger, *, may_start: bool = True, opinion: Opinion | None = None) -> Wait:
         """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""
         agent = self.briefing(ledger).agent
         while True:
@@ -50,7 +51,8 @@ class Kernel:
                 case Wait() as wait:
                     return wait
                 case Admit(call):
-                    self.gate.admit(ledger, agent, call)
+                    if inquiry := self.gate.admit(ledger, agent, call, opinion):
+                        return Wait(inquiry=inquiry)
                 case StepObserved() if spent := ledger.over_budget():
                     ledger.append(react.fail("token_budget", spent))
                 case StepObserved(model=model) as step if self._snapshots[model].version != ledger.run.model_version:

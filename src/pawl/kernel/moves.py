@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from pawl.domain.events import Event
 from pawl.domain.run import Call
+from pawl.kernel.consulting import Inquiry
 
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 30.0
@@ -18,9 +19,10 @@ class Admit:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """For work in flight, for a person, or until a backoff is over."""
+    """For work in flight, for a person, until a backoff is over, or for the answer to an inquiry."""
 
     until: datetime | None = None
+    inquiry: Inquiry | None = None
 
 
 Move: TypeAlias = Event | Admit | Wait

@@ -72,7 +72,7 @@ def _edit(ledger: Ledger, kernel: Kernel, approval: Approval, user: User, argume
     call = ledger.run.calls[approval.call]
     if call.started:
         raise Conflict("This call has been sent before with these arguments, so they cannot change. Reject it instead.")
-    judgement = kernel.gate.judge(ledger, kernel.briefing(ledger).agent, call, arguments)
+    judgement = kernel.gate.judge_edit(ledger, kernel.briefing(ledger).agent, call, arguments)
     if judgement.request is None:
         raise InvalidRequest(f"The edit is refused, and the approval is unchanged. {judgement.decision.reason}")
     edited = ApprovalEdited(approval=approval.id, by=user.id, arguments=kernel.gate.without_bound(call, arguments))

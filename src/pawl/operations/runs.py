@@ -83,6 +83,7 @@ def start_run(
         conversation_key=keys.digest("conversation", caller.actor, conversation) if conversation else None,
         classification=definition.classification,
         masking=definition.masking,
+        trusted_input=not definition.public,
         today=f"{system.journal.clock().astimezone(ZoneInfo(zone)):%A, %Y-%m-%d} ({zone})",
         idempotency_key=keys.digest("idempotency key", caller.actor, key) if key else None,
         request_digest=keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
+    Double,
     Index,
     Integer,
     LargeBinary,
@@ -229,6 +230,19 @@ class SignInRow(_Row, table=True):
     """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
 
 
+class TotalRow(_Row, table=True):
+    """What one call has added to a rule's total. It outlives the erasure of its run, which must not lift a limit."""
+
+    __tablename__ = "totals"
+    __table_args__ = (Index("totals_by_meter", "meter", "time"),)
+
+    run_id: str = _column(Key, primary_key=True)
+    call: str = _column(Key, primary_key=True)
+    meter: str = _column(Key, primary_key=True)
+    time: str = _column(Key)
+    amount: float = _column(Double)
+
+
 class SessionRow(_Row, table=True):
     """Someone who is signed in to the console, or a link that will sign them in once."""
 
@@ -342,4 +356,5 @@ checkpoints: Table = metadata.tables["checkpoints"]
 holds: Table = metadata.tables["holds"]
 outbox: Table = metadata.tables["outbox"]
 sessions: Table = metadata.tables["sessions"]
+totals: Table = metadata.tables["totals"]
 vault: Table = metadata.tables["vault"]

@@ -82,6 +82,8 @@ class Agent(Definition):
     """Reserved: it must be empty."""
     classification: Class = "internal"
     """Of its instructions, and of the tasks that it is given."""
+    public: bool = False
+    """Its tasks come from people outside, so its input is as untrusted as a tool's result."""
     masking: dict[Kind, Annotated[Treatment, Lower]] = {}
     """Whether to mask, block or pass each kind of data, or `all` that are not named. By default, mask."""
     limits: Limits = Limits()

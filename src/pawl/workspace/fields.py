@@ -87,9 +87,9 @@ def _check_url(url: str) -> str:
     return url
 
 
-def cel_over(*variables: str) -> AfterValidator:
+def cel_over(*variables: str, functions: tuple[str, ...] = ()) -> AfterValidator:
     """Marks a string as CEL that may use these variables."""
-    return AfterValidator(lambda source: Expression(source, variables).source)
+    return AfterValidator(lambda source: Expression(source, variables, functions).source)
 
 
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)

@@ -16,6 +16,7 @@ from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
 
 SETTINGS_FILE = "pawl.yaml"
+TEST_SUFFIXES = (".test.yaml", ".test.yml")
 
 
 def load_workspace(root: Path) -> Workspace:
@@ -118,6 +119,8 @@ def _entries(root: Path, folder: str, found: Found[D], faults: list[Fault]) -> I
     for top in (path for path in sorted(root.iterdir()) if path.name.lower() == folder and path.is_dir()):
         for path in _files(top):
             name = path.relative_to(root).as_posix()
+            if folder == "policies" and path.name.lower().endswith(TEST_SUFFIXES):
+                continue
             if path.suffix.lower() in (".yaml", ".yml"):
                 documents = _read(root, path, faults)
                 found.complete &= documents is not None

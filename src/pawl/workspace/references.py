@@ -143,17 +143,17 @@ def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
 
 def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
     """What loads, but is unlikely to be what its author meant."""
-    openers = [rule for rule in rules.sound.values() if rule.decision != "deny"]
+    openers = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
     for agent in agents.sound.values():
         for index, name in enumerate(agent.tools):
-            if not any(rule.covers(agent.name, tools.sound[name]) for rule in openers):
+            if not any(rule.covers(agent.name, name, tools.sound[name].effect) for rule in openers if not rule.total):
                 message = f"no rule allows '{name}', so every call to it is denied. Add one under policies/."
                 yield agents.sources[agent.name].fault(message, "tools", index)
         reach = highest([agent.classification, *(tools.sound[name].classification for name in agent.tools)])
         for rule in openers:
             quorum = rule.approval or Quorum()
             asks = rule.decision == "approve" and any(
-                rule.covers(agent.name, tools.sound[name]) for name in agent.tools
+                rule.covers(agent.name, name, tools.sound[name].effect) for name in agent.tools
             )
             if asks and not quorum.confirm and exceeds(reach, _clearance(settings, quorum.role)):
                 problem = (

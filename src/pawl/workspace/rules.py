@@ -1,14 +1,20 @@
 """policies/*.yaml: rules that allow a call, deny it or ask a person."""
 
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from pawl.domain.expressions import Expression
 from pawl.domain.tools import Effect
 from pawl.workspace.fields import Count, Definition, Duration, Literally, Lower, Misplaced, Name, OneOrMany, cel_over
-from pawl.workspace.tools import Tool
 
 RULE_VARIABLES = ("args", "tool", "agent", "user", "run", "results", "now")
+RULE_FUNCTIONS = ("trusted",)
+
+RuleCel = Annotated[str, Literally, cel_over(*RULE_VARIABLES, functions=RULE_FUNCTIONS)]
+
+_PARTIES = {"run": "run.id", "user": "user.id"}
 
 # An empty list is refused: it could mean "every call" or "no call", and a wrong guess opens the gate.
 Filter = Annotated[tuple[Name, ...], Field(min_length=1), OneOrMany]
@@ -40,8 +46,39 @@ class Quorum(Definition):
         return self
 
 
+class Total(Definition):
+    """A limit on a sum or a count, over all the calls that pass the rule's filters and its condition."""
+
+    sum: Annotated[RuleCel, BeforeValidator(str)] = "1"
+    """CEL for what each call adds, such as args.amount. By default, calls are counted."""
+    per: Annotated[tuple[RuleCel, ...], OneOrMany] = ()
+    """`run`, `user`, `agent`, or CEL such as args.payee: a total is kept for each. By default, one for the tenant."""
+    within: Duration | None = None
+    """The window, which moves with the clock. A total per run needs none."""
+    above: Annotated[float, Field(ge=0)]
+    """The rule matches a call that would bring the total above this."""
+
+    @cached_property
+    def amount(self) -> Expression:
+        return _compile(self.sum)
+
+    @cached_property
+    def parties(self) -> list[Expression]:
+        return [_compile(_PARTIES.get(party.strip(), party)) for party in self.per]
+
+    @model_validator(mode="after")
+    def _ends(self) -> Self:
+        if self.within is None and "run" not in self.per:
+            raise ValueError("this total would grow for ever. Add a window, like within: 24h, or per: run.")
+        return self
+
+
+def _compile(source: str) -> Expression:
+    return Expression(source, RULE_VARIABLES, RULE_FUNCTIONS)
+
+
 class Rule(Definition):
-    """A rule matches a call that passes all of its filters and its condition."""
+    """A rule matches a call that passes all of its filters, its condition and its total."""
 
     id: Name
     decision: Annotated[Literal["allow", "approve", "deny"], Lower]
@@ -49,23 +86,34 @@ class Rule(Definition):
     tools: Filter | None = None
     agents: Filter | None = None
     effects: Annotated[tuple[Annotated[Effect, Lower], ...], Field(min_length=1), OneOrMany] | None = None
-    when: Annotated[str, Literally, cel_over(*RULE_VARIABLES)] | None = None
-    """A CEL condition over args, tool, agent, user, run, results and now."""
+    when: RuleCel | None = None
+    """A CEL condition over args, tool, agent, user, run, results and now, with trusted(value)."""
+    total: Total | None = None
     approval: Quorum | None = None
     """By default, one approver within a day."""
     reason: str | None = None
     """Shown to the model, the approver and the auditor."""
+    shadow: bool = False
+    """It is tried and recorded, and decides nothing."""
 
-    def covers(self, agent: str, tool: Tool) -> bool:
+    @cached_property
+    def condition(self) -> Expression | None:
+        return _compile(self.when) if self.when else None
+
+    def covers(self, agent: str, tool: str, effect: Effect) -> bool:
         """Whether its filters let this agent's calls to this tool through to its condition."""
-        filters = ((self.agents, agent), (self.tools, tool.name), (self.effects, tool.effect))
+        filters = ((self.agents, agent), (self.tools, tool), (self.effects, effect))
         return all(allowed is None or value in allowed for allowed, value in filters)
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
         if self.approval and self.decision != "approve":
             raise Misplaced("nobody is asked unless the decision is 'approve'. Change one of them.", "approval")
-        for key in ("tools", "agents", "effects", "when"):
+        if self.total and self.decision == "allow":
+            raise Misplaced(
+                "a total says what happens above it. Use 'approve' or 'deny', beside a rule that allows.", "total"
+            )
+        for key in ("tools", "agents", "effects", "when", "total"):
             if key in self.model_fields_set and getattr(self, key) is None:
                 raise Misplaced("this is blank. Fill it in, or remove the key to match every call.", key)
         return self

@@ -106,6 +106,8 @@ class Result(Definition):
     checks: tuple[Check, ...] = ()
     select: Strings | None = None
     """The fields that the model sees, as dotted paths. A path passes through lists."""
+    trusted: Strings = ()
+    """Fields that no outsider can write, as dotted paths. `*` is any key or, alone, the whole result."""
     mask: dict[str, Kind] = {}
     """Fields that are masked whatever they hold, as dotted paths, each with its kind of data."""
     max_chars: Annotated[int, Field(ge=100)] = 8000

@@ -137,6 +137,15 @@ def upgrade() -> None:
     op.create_index("outbox_by_due_at", "outbox", ["due_at"])
     op.create_index("outbox_by_run", "outbox", ["run_id"])
     op.create_table(
+        "totals",
+        sa.Column("run_id", KEY, primary_key=True),
+        sa.Column("call", KEY, primary_key=True),
+        sa.Column("meter", KEY, primary_key=True),
+        *required(KEY, "time"),
+        *required(sa.Double, "amount"),
+    )
+    op.create_index("totals_by_meter", "totals", ["meter", "time"])
+    op.create_table(
         "sessions",
         sa.Column("digest", KEY, primary_key=True),
         *required(KEY, "kind", "tenant", "expires_at"),

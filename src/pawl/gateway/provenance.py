@@ -1,0 +1,141 @@
+"""Where the values in a run came from.
+
+The labels are in the journal: whether the input is trusted, and which fields of each result are. Nothing that a
+model wrote is looked at here, so it cannot vouch for a value by repeating it.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from pawl.domain.events import Origin
+from pawl.domain.paths import covered, parse_paths
+from pawl.domain.run import Call, Run
+from pawl.domain.tokens import Values, restore, texts_in, tokens_in
+from pawl.domain.values import Json, JsonObject, to_json
+from pawl.gateway.delimiting import Prose
+
+MAX_ORIGINS = 40
+
+_SHORTEST_TRACED = 3
+"""Shorter values turn up everywhere by chance, so only a whole one is traced."""
+
+
+class _Source(NamedTuple):
+    kind: Literal["input", "reply", "context", "result"]
+    masked: Json
+    call: Call | None = None
+
+
+class Trust:
+    """What `trusted(value)` asks."""
+
+    def __init__(self, texts: Iterable[Prose], fields: Iterable[Json]) -> None:
+        self._texts = list(texts)
+        self._fields = {key for field in fields if field not in (None, "") for key in _keys(field)}
+
+    def __call__(self, value: Json) -> bool:
+        """A list is trusted if all its items are. A map never is, because a model can choose its keys."""
+        if isinstance(value, list):
+            return all(map(self, value))
+        if not isinstance(value, str | int | float):
+            return False
+        is_field = (isinstance(value, bool), value) in self._fields
+        return is_field or (not isinstance(value, bool) and any(text.holds(value) for text in self._texts))
+
+
+def _keys(field: Json) -> list[tuple[bool, Json]]:
+    """One service gives an id as 7, and the next takes it as "7". To Python, though, true is 1."""
+    if isinstance(field, str) and field.isascii() and field.isdigit() and len(field) < 20 and field == str(int(field)):
+        return [(False, field), (False, int(field))]
+    return [(False, field), (False, str(field))] if type(field) is int else [(isinstance(field, bool), field)]
+
+
+class Provenance:
+    """Of one run, as it stands."""
+
+    def __init__(self, run: Run, values: Values) -> None:
+        self._run = run
+        self._values = values
+
+    def trusted(self, value: Json) -> bool:
+        if isinstance(value, list):
+            return all(map(self.trusted, value))
+        return any(trust(value) for _, trust in self._trusted_sources)
+
+    def origins(self, call: Call, requested: JsonObject, masked: JsonObject, real: JsonObject) -> tuple[Origin, ...]:
+        """For each value among the arguments: the source that vouches for it, or else where it first appeared."""
+        found = []
+        for path, token, value in islice(_leaves((), masked, real), MAX_ORIGINS):
+            source = next((source for source, trust in self._trusted_sources if trust(value)), None)
+            trusted, name = source is not None, str(path[0])
+            if source := source or self._first_mention(token, value):
+                tool, step = (source.call.tool, source.call.step) if source.call else (None, None)
+                found.append(Origin(path=path, source=source.kind, trusted=trusted, tool=tool, step=step))
+            elif name not in requested:
+                found.append(Origin(path=path, source="workspace"))
+            else:
+                found.append(
+                    Origin(path=path, source="model" if requested[name] == call.proposed.get(name) else "edit")
+                )
+        return tuple(found)
+
+    @cached_property
+    def _sources(self) -> list[_Source]:
+        created = self._run.created
+        sources = [_Source("input", created.input), *(_Source("context", text) for text in created.context)]
+        for call in self._run.calls.values():
+            if call.outcome:
+                said = call.result if call.outcome.status == "ok" else call.outcome.error
+                sources.append(_Source("reply" if call.question else "result", said, call))
+        return sources
+
+    @cached_property
+    def _trusted_sources(self) -> list[tuple[_Source, Trust]]:
+        trusted = []
+        for source in self._sources:
+            evaluation = source.call and source.call.verdict == "ok" and source.call.evaluation
+            if source.kind in ("input", "reply") and self._run.created.trusted_input:
+                trusted.append((source, Trust([Prose(str(source.masked), self._values)], ())))
+            elif evaluation and evaluation.trusted:
+                trusted.append((source, Trust((), self._fields(source.masked, evaluation.trusted))))
+        return trusted
+
+    def _fields(self, result: Json, paths: Iterable[str]) -> Iterator[Json]:
+        for field in covered(result, parse_paths(paths)):
+            if isinstance(field, str) and field in self._values:
+                yield from self._values[field]  # as it was typed, and in its normal form
+            elif tokens_in(field) <= self._values.keys():
+                yield restore(field, self._values)
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        real = (restore(source.masked, self._values) for source in self._sources)
+        return ["\n".join([*texts_in(each), "" if isinstance(each, str) else to_json(each)]) for each in real]
+
+    def _first_mention(self, token: Json, value: Json) -> _Source | None:
+        if value is None or isinstance(value, bool):
+            return None
+        spellings = {str(value), str(restore(token, self._values))}
+        for source, text in zip(self._sources, self._texts, strict=True):
+            if isinstance(value, str) and len(value) >= _SHORTEST_TRACED:
+                if any(spelling in text for spelling in spellings):
+                    return source
+            elif Prose(text.replace(":", ": "), {}).holds(value):
+                return source
+        return None
+
+
+def _leaves(
+    path: tuple[str | int, ...], masked: Json, real: Json
+) -> Iterator[tuple[tuple[str | int, ...], Json, Json]]:
+    """The path is that of the masked arguments, because it is recorded."""
+    if isinstance(masked, dict):
+        for (key, item), real_item in zip(masked.items(), real.values(), strict=True):
+            yield from _leaves((*path, key), item, real_item)
+    elif isinstance(masked, list):
+        for index, (item, real_item) in enumerate(zip(masked, real, strict=True)):
+            yield from _leaves((*path, index), item, real_item)
+    else:
+        yield path, masked, real

@@ -1,0 +1,95 @@
+"""What policy is told about a call of a run. It needs only the run's state, so a replay can tell it again."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+
+from pawl.domain.run import Call, Run
+from pawl.domain.tokens import Values, lost_fields, restore
+from pawl.domain.tools import Effect
+from pawl.domain.users import User
+from pawl.domain.values import Json, JsonObject
+from pawl.gateway.provenance import Provenance
+from pawl.kernel.arguments import as_judged
+from pawl.policies.facts import Charge
+from pawl.workspace.tools import Tool
+
+_MASKED = ("args", "results", "run")
+
+
+@dataclass
+class CallFacts:
+    """Implements `Facts`, for as long as the run does not change."""
+
+    run: Run
+    call: Call
+    definition: Tool
+    arguments: JsonObject
+    """Complete, and masked."""
+    user: User
+    """With the roles that they still hold."""
+    values: Values
+    now: datetime
+    """In the workspace's zone."""
+    spent: Callable[[Charge], Decimal]
+    _variables: JsonObject = field(default_factory=dict)
+    _lost: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def agent(self) -> str:
+        return self.run.created.agent
+
+    @property
+    def tool(self) -> str:
+        return self.call.tool
+
+    @property
+    def effect(self) -> Effect:
+        return self.definition.effect
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        return Provenance(self.run, self.values)
+
+    def variable(self, name: str) -> Json:
+        if name not in self._variables:
+            value = self._as_recorded(name)
+            if name in _MASKED:
+                self._lost[name] = lost_fields(value, self.values, name)
+                value = (
+                    as_judged(self.definition, value, self.values) if name == "args" else restore(value, self.values)
+                )
+            self._variables[name] = value
+        return self._variables[name]
+
+    def lost(self, name: str) -> Collection[str]:
+        self.variable(name)
+        return self._lost.get(name, ())
+
+    @property
+    def trusted(self) -> Callable[[Json], bool]:
+        return self.provenance.trusted
+
+    def normal(self, text: str) -> str:
+        return next((value.normal for value in self.values.values() if str(value.typed) == text), text)
+
+    def _as_recorded(self, name: str) -> Json:
+        run = self.run
+        match name:
+            case "user":
+                return self.user.model_dump(mode="json", exclude={"actor"})
+            case "run":
+                labels = {"classification": run.classification, "tainted": run.tainted}
+                return {"id": run.id, "steps": len(run.steps), "tokens": run.tokens, **labels, "calls": self._history()}
+            case "now":  # at a fixed offset, which is all that CEL can hold
+                return datetime.fromisoformat(self.now.isoformat())
+        return {"args": self.arguments, "tool": self.tool, "agent": self.agent, "results": run.results}[name]
+
+    def _history(self) -> list[JsonObject]:
+        return [
+            {"tool": call.tool, "args": call.arguments, "status": call.verdict or "pending", "result": call.result}
+            for call in self.run.calls.values()
+            if call is not self.call and (call.stage != "ready" or call.started or call.approval)
+        ]

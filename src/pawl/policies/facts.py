@@ -1,0 +1,58 @@
+"""What policy is told about one call. The gate, a replay and a test case each tell it in their own way."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Protocol
+
+from pawl.domain.tools import Effect
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.rules import RULE_VARIABLES
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """What a call adds to one rule's total."""
+
+    rule: str
+    meter: tuple[str, ...]
+    """Calls of one tenant with the same meter share a total."""
+    amount: Decimal
+    within: float | None
+
+
+class Facts(Protocol):
+    @property
+    def agent(self) -> str: ...
+
+    @property
+    def tool(self) -> str: ...
+
+    @property
+    def effect(self) -> Effect: ...
+
+    def variable(self, name: str) -> Json:
+        """One of `RULE_VARIABLES`, with real values. Only those that are used are asked for."""
+
+    def lost(self, name: str) -> Collection[str]:
+        """The fields of that variable whose values were blocked or have been erased."""
+
+    @property
+    def trusted(self) -> Callable[[Json], bool]: ...
+
+    def normal(self, text: str) -> str:
+        """The same for every spelling of a value that the gateway knows. Otherwise `text` itself."""
+
+    def spent(self, charge: Charge) -> Decimal:
+        """The total so far, without this call."""
+
+
+def document(facts: Facts) -> JsonObject:
+    """The same facts as plain JSON, for a policy that is not CEL."""
+    variables = {name: facts.variable(name) for name in RULE_VARIABLES}
+    return variables | {
+        "now": variables["now"].isoformat(),
+        "effect": facts.effect,
+        "trusted": {name: facts.trusted(value) for name, value in variables["args"].items()},
+        "lost": sorted({field for name in RULE_VARIABLES for field in facts.lost(name)}),
+    }
