@@ -1,7 +1,7 @@
 """The composition root. Each part is built when first used, so stopping a run needs only the database."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -65,6 +65,9 @@ class System:
         self.database.write(lambda transaction: self.gateway.keep(transaction, workspace.snapshots))
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version))
 
+    def opening_policy(self, workspace: Workspace) -> AbstractAsyncContextManager[Policy]:
+        return opening_policy(workspace)
+
     @asynccontextmanager
     async def dispatching(self, only: str | None = None, grace: float = DRAIN_SECONDS) -> AsyncIterator["Dispatcher"]:
         """Advance runs in the background, and drain on the way out. The caller holds the lease."""
@@ -94,6 +97,19 @@ class System:
                     await dispatcher.drain(grace)
         finally:
             await outside.close()
+
+
+@asynccontextmanager
+async def opening_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator[Policy]:
+    """Ready to judge, with OPA behind it if there is Rego. Raises what `opa.consulting` does."""
+    version = workspace.policy_snapshot.version
+    if not workspace.rego:
+        yield Policy(workspace.rules, version)
+        return
+    from pawl.policies.opa import consulting
+
+    async with consulting(workspace, may_be_down=may_be_down) as consultant:
+        yield Policy(workspace.rules, version, consultant)
 
 
 def state_folder(root: Path) -> Path:

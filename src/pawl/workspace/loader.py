@@ -1,6 +1,8 @@
 """Loading a workspace: every file is read, and every fault is reported at once."""
 
+import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pawl.domain.errors import NotFound
@@ -9,14 +11,18 @@ from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
 from pawl.workspace.exposure import check_exposure, warn_of_credentials, without_credentials
 from pawl.workspace.functions import Function, FunctionError, load_function
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
-from pawl.workspace.references import Found, check_references, find_warnings
+from pawl.workspace.opa import Rego, read_rego
+from pawl.workspace.references import Found, check_references, check_rules, find_warnings
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
 
 SETTINGS_FILE = "pawl.yaml"
+POLICIES = "policies"
 TEST_SUFFIXES = (".test.yaml", ".test.yml")
+
+_YAML = (".yaml", ".yml")
 
 
 def load_workspace(root: Path) -> Workspace:
@@ -26,14 +32,12 @@ def load_workspace(root: Path) -> Workspace:
     settings = None if faults else source.parse(Settings, faults)
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
-    rules: Found[Rule] = Found("rule", "id")
     functions: dict[str, Function] = {}
     for entry in _entries(root, "tools", tools, faults):
         tools.add(entry, _parse_tool(root, entry, functions, faults), faults)
     for entry in _entries(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
-    for entry in _rule_entries(root, rules, faults):
-        rules.add(entry, entry.parse(Rule, faults), faults)
+    rules, rego = _read_policy(root, policy_folders(root), faults)
     faults += check_references(root, source, settings, agents, tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
     faults += check_exposure(definitions, settings, tools.sound.values())
@@ -48,7 +52,41 @@ def load_workspace(root: Path) -> Workspace:
         rules=tuple(rules.sound.values()),
         tool_snapshots={name: _snapshot(tools.sources[name], functions.get(name)) for name in tools.sound},
         warnings=(*find_warnings(settings, agents, tools, rules), *warn_of_credentials(tools.sources.values())),
+        rego=rego,
+        agent_sources=agents.sources,
+        tool_sources=tools.sources,
     )
+
+
+def load_policy(workspace: Workspace, folder: Path) -> Workspace:
+    """The workspace with the policy in `folder`: its own policies/, or a candidate. Raises `WorkspaceError`."""
+    root, folder = workspace.root.absolute(), Path(os.path.abspath(folder))
+    folders = (policy_folders(root) if folder == root / POLICIES and root.is_dir() else []) or [folder]
+    base = root if folder.is_relative_to(root) else folder.parent
+    faults: list[Fault] = []
+    try:
+        rules, rego = _read_policy(base, folders, faults)
+    except OSError as error:
+        problem = f"this folder cannot be read: {error.strerror}. Put it back, or check its name and permissions."
+        raise WorkspaceError([Fault(folder.relative_to(base).as_posix(), 1, problem)]) from None
+    agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
+    tools = Found("tool", "name", workspace.tool_sources, workspace.tools)
+    faults += check_rules(agents, tools, rules)
+    definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
+    faults += check_exposure(definitions, workspace.settings, tools.sound.values())
+    if faults:
+        raise WorkspaceError(faults)
+    warnings = (*find_warnings(workspace.settings, agents, tools, rules), *warn_of_credentials(tools.sources.values()))
+    return replace(workspace, rules=tuple(rules.sound.values()), rego=rego, warnings=warnings)
+
+
+def policy_folders(root: Path) -> list[Path]:
+    return _folders(root, POLICIES)
+
+
+def policy_files(folder: Path) -> Iterator[Path]:
+    """All but tests and notes."""
+    return (path for path in _files(folder) if not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md")))
 
 
 def load_settings(root: Path, *needed: str) -> Settings:
@@ -114,33 +152,55 @@ def _files(folder: Path) -> Iterator[Path]:
             yield path
 
 
+def _folders(root: Path, name: str) -> list[Path]:
+    return [path for path in sorted(root.iterdir()) if path.name.lower() == name and path.is_dir()]
+
+
 def _entries(root: Path, folder: str, found: Found[D], faults: list[Fault]) -> Iterator[Source]:
-    """Each definition in a folder's files. A file holds one, or a list of them."""
-    for top in (path for path in sorted(root.iterdir()) if path.name.lower() == folder and path.is_dir()):
+    for top in _folders(root, folder):
         for path in _files(top):
-            name = path.relative_to(root).as_posix()
-            if folder == "policies" and path.name.lower().endswith(TEST_SUFFIXES):
-                continue
-            if path.suffix.lower() in (".yaml", ".yml"):
+            if path.suffix.lower() in _YAML:
                 documents = _read(root, path, faults)
                 found.complete &= documents is not None
-                if folder == "policies" and documents == []:
-                    faults.append(Fault(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
-                for document in documents or ():
-                    source = Source(document, ())
-                    yield from _items(source) if isinstance(source.value, list) else [source]
-            elif folder == "policies" and path.suffix.lower() != ".md":
-                # Passing over a misnamed file would silently drop its deny rules.
-                faults.append(Fault(name, 1, "this file is not read as policy. Rename it to .yaml, or move it out."))
+                yield from _definitions(documents or [])
+
+
+def _definitions(documents: list[Document]) -> Iterator[Source]:
+    """A file holds one, or a list of them."""
+    for document in documents:
+        source = Source(document, ())
+        yield from _items(source) if isinstance(source.value, list) else [source]
+
+
+def _read_policy(root: Path, folders: list[Path], faults: list[Fault]) -> tuple[Found[Rule], tuple[Rego, ...]]:
+    rules: Found[Rule] = Found("rule", "id")
+    rego = []
+    for folder, path in ((folder, path) for folder in folders for path in policy_files(folder)):
+        name = path.relative_to(root).as_posix()
+        if path.suffix.lower() in _YAML:
+            documents = _read(root, path, faults)
+            if documents == []:
+                faults.append(Fault(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
+            for entry in _rule_entries(documents or [], faults):
+                rules.add(entry, entry.parse(Rule, faults), faults)
+        elif path.suffix.lower() == ".rego":
+            try:
+                rego.append(read_rego(root, folder, path))
+            except Unreadable as error:
+                faults.append(Fault(name, error.line, str(error)))
+        else:
+            # Passing over a misnamed file would silently drop its deny rules.
+            faults.append(Fault(name, 1, "this file is not read as policy. Rename it to .yaml, or move it out."))
+    return rules, tuple(rego)
 
 
 def _items(source: Source) -> Iterator[Source]:
     return (source.at(index) for index, item in enumerate(source.value) if item is not None)
 
 
-def _rule_entries(root: Path, rules: Found[Rule], faults: list[Fault]) -> Iterator[Source]:
+def _rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Source]:
     """Rules are parsed one by one, so that a faulty one hides nothing about its neighbours."""
-    for entry in _entries(root, "policies", rules, faults):
+    for entry in _definitions(documents):
         value = entry.value
         if isinstance(value, dict) and "rules" not in value and value.keys() & Rule.model_fields.keys():
             yield entry

@@ -1,7 +1,7 @@
 """A loaded workspace, and the versions by which the journal refers to its definitions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
@@ -11,9 +11,11 @@ from pawl.domain.values import Json, digest, to_json
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.functions import Function
+from pawl.workspace.opa import Rego
 from pawl.workspace.rules import Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
+from pawl.workspace.validation import Source
 
 Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model"]
 
@@ -51,6 +53,10 @@ class Workspace:
     tool_snapshots: dict[str, Snapshot]
     """As written, with `${NAME}` and `${file:PATH}` left in place, and without any credential that is written out."""
     warnings: tuple[Fault, ...] = ()
+    rego: tuple[Rego, ...] = ()
+    agent_sources: dict[str, Source] = field(default_factory=dict, repr=False)
+    tool_sources: dict[str, Source] = field(default_factory=dict, repr=False)
+    """With `agent_sources`, what another policy is checked against."""
 
     @cached_property
     def agent_snapshots(self) -> dict[str, Snapshot]:
@@ -66,7 +72,9 @@ class Workspace:
     @cached_property
     def policy_snapshot(self) -> Snapshot:
         rules = sorted(self.rules, key=lambda rule: rule.id)
-        return Snapshot.of("policy", {"rules": [rule.model_dump(mode="json", exclude_none=True) for rule in rules]})
+        written = [rule.model_dump(mode="json", exclude_none=True) for rule in rules]
+        rego = {"rego": {file.name: file.text for file in self.rego}} if self.rego else {}
+        return Snapshot.of("policy", {"rules": written, **rego})
 
     @property
     def snapshots(self) -> list[Snapshot]:

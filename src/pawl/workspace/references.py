@@ -10,6 +10,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
+from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Quorum, Rule
 from pawl.workspace.settings import Role, Settings
 from pawl.workspace.tools import Tool
@@ -58,9 +59,7 @@ def check_references(
     tools: Found[Tool],
     rules: Found[Rule],
 ) -> Iterator[Fault]:
-    for source in rules.sources.values():
-        yield from tools.check(source, "tools")
-        yield from agents.check(source, "agents")
+    yield from check_rules(agents, tools, rules)
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
     for source in tools.sources.values():
@@ -75,6 +74,8 @@ def check_references(
         yield from _check_file(root, model.ca_file, settings_source, "models", name, "ca_file")
     if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
+    if settings:
+        yield from _check_file(root, settings.opa.ca_file, settings_source, "opa", "ca_file")
     if settings and settings.oidc:
         yield from _check_file(root, settings.oidc.ca_file, settings_source, "oidc", "ca_file")
         if settings.oidc.client_id and not settings.console.url:
@@ -89,6 +90,14 @@ def check_references(
             yield settings_source.fault(
                 f"there are two webhooks '{webhook.name}'. Rename one.", "webhooks", index, "name"
             )
+
+
+def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+    for name, source in rules.sources.items():
+        yield from tools.check(source, "tools")
+        yield from agents.check(source, "agents")
+        if name == OPA_RULE:
+            yield source.fault(f"the id '{name}' is kept for Open Policy Agent's answers. Choose another.", "id")
 
 
 def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:

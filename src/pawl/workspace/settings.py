@@ -25,6 +25,7 @@ from pawl.workspace.fields import (
 )
 from pawl.workspace.masking import Masking
 from pawl.workspace.oidc import Oidc
+from pawl.workspace.opa import Opa
 from pawl.workspace.quotas import Quota
 from pawl.workspace.webhooks import Webhook
 
@@ -110,6 +111,7 @@ class Settings(Definition):
     models: dict[Name, Model] = {}
     roles: dict[Name, Role] = {}
     oidc: Oidc | None = None
+    opa: Opa = Opa()
     console: Console = Console()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()

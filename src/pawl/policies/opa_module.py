@@ -1,0 +1,91 @@
+"""A policy's Rego files as the one module that OPA is given.
+
+OPA compiles after each upload, so files sent one by one could not refer to each other, and a server that held
+only some of them would answer without the others' denials. One module is there whole, or not at all.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+
+from pawl.domain.values import Json
+from pawl.workspace.documents import Fault
+from pawl.workspace.opa import Rego
+
+ANSWER = "pawl_answer"
+"""A list: empty if `decision` is undefined. If it is undefined itself, the module is not loaded."""
+PRESENCE = "pawl_loaded"
+
+_IMPORT = re.compile(r"import[ \t]+[\w.]+(?:[ \t]+as[ \t]+\w+)?(?=[ \t]*(?:#|$))")
+_REFUSED = {
+    "http.send": "reaches the network",
+    "net.lookup_ip_addr": "reaches the network",
+    "json.match_schema": "fetches what a schema's $ref names",
+    "json.verify_schema": "fetches what a schema's $ref names",
+    "opa.runtime": "reads the server's environment",
+}
+
+
+class Module:
+    def __init__(self, files: Sequence[Rego]) -> None:
+        self.package = f"pawl_{secrets.token_hex(12)}"
+        """Its own, so that no other workspace or version on the same server can answer for it or remove it."""
+        self._files = files
+        self._lines = list(_joined(files))
+        ours = [f"{PRESENCE} := true", f"{ANSWER} := [pawl_each | pawl_each := decision]"]
+        self.text = "\n".join([f"package {self.package}", *(text for _, _, text in self._lines), *ours, ""])
+
+    def place(self, error: Json) -> tuple[str, int] | None:
+        """The file and the line of one of OPA's errors, unless it lies in none of the files."""
+        match error:
+            case {"location": {"file": self.package, "row": int(row)}} if 0 <= row - 2 < len(self._lines):
+                return self._lines[row - 2][:2]
+        return None
+
+    def fault(self, error: Json) -> Fault:
+        """From an error in compiling, which has seen no call's values."""
+        message = " ".join(str(error.get("message")).replace(f"data.{self.package}.", "").split())
+        if place := self.place(error):
+            return Fault(*place, f"OPA refuses this: {message.replace(self.package, 'pawl')}.")
+        if "var decision is unsafe" in message or "pawl_each" in message:
+            return Fault(self._files[0].file, 1, "no Rego file has a rule 'decision'. Add one.")
+        return Fault(*self._lines[-1][:2], f"OPA refuses this: {message}. Look for a bracket that is left open.")
+
+    def refusals(self, tree: Json, *, has_data: bool) -> Iterator[Fault]:
+        """From OPA's own syntax tree, in which every spelling of a name is the same."""
+        for path in set(_references(tree)):
+            name = ".".join(path[:2])
+            if why := _REFUSED.get(name):
+                yield self._at(name, f"{name} {why}, so Pawl refuses it. Have a tool fetch what the rule needs.")
+            elif name == "data.pawl":
+                yield self._at(name, "the package has another name in OPA. Name its rules without 'data.pawl.'.")
+            elif path[0] == "data" and path[1:2] != (self.package,) and not has_data:
+                yield self._at(name, f"{name} is never defined in the OPA that Pawl starts. Put the data in a rule.")
+
+    def _at(self, name: str, message: str) -> Fault:
+        """The tree has no line numbers."""
+        written = re.compile(r"[^#]*\b" + r"\W+".join(map(re.escape, name.split("."))))
+        file, line, _ = next((each for each in self._lines if written.match(each[2])), self._lines[0])
+        return Fault(file, line, message)
+
+
+def _joined(files: Sequence[Rego]) -> Iterator[tuple[str, int, str]]:
+    """Each line with its file and number. OPA refuses an import that is repeated."""
+    imported: set[tuple[str, ...]] = set()
+    for rego in files:
+        earlier = imported.copy()
+        for number, line in enumerate(rego.body.rstrip().split("\n"), 1):
+            words = tuple(found[0].split()) if (found := _IMPORT.match(line)) else None
+            if words:
+                imported.add(words)
+            yield rego.file, number, "" if words in earlier else line
+
+
+def _references(node: Json) -> Iterator[tuple[str, ...]]:
+    match node:
+        case {"type": "ref", "value": [{"type": "var", "value": str(head)}, {"type": "string", "value": str(key)}, *_]}:
+            yield head, key
+        case {"type": "ref", "value": [{"type": "var", "value": str(head)}, *_]}:
+            yield (head,)
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _references(child)
