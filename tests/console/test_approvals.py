@@ -36,7 +36,15 @@ def test_an_approval_arrives_in_an_open_inbox_and_is_decided_by_keyboard(bench, 
     expect(page).to_have_title(re.compile(r"^\(1\) Inbox"))
     page.keyboard.press("j")
     page.keyboard.press("Enter")
-    for answer in ("ann asks to run refund", "large-refunds", "args.amount > 100", "0 of 1", "in 4 hours", EMAIL):
+    for answer in (
+        "ann asks to run refund",
+        "large-refunds",
+        "args.amount > 100",
+        "0 of 1",
+        "in 4 hours",
+        EMAIL,
+        "Given in the task",
+    ):
         expect(page.locator("main")).to_contain_text(answer)
     page.keyboard.press("a")
     assert bench.view(run.id).status == "waiting_approval"
@@ -83,6 +91,7 @@ def test_an_edit_shows_its_diff_and_another_approver_cannot_approve_what_they_ha
     bench.rule("large-refunds")["approval"]["count"] = 2
     run, path = waiting(bench, note="Line one\nline two", reason="returned")
     editor, other = visit(path, "bo", "approver"), visit(path, "cy", "approver")
+    other.get_by_label("Comment").fill("Half typed")
     editor.keyboard.press("e")
     editor.get_by_label("amount").fill("1,250")
     editor.get_by_label("reason").select_option("goodwill")
@@ -99,6 +108,7 @@ def test_an_edit_shows_its_diff_and_another_approver_cannot_approve_what_they_ha
     expect(editor.locator(".notice")).to_contain_text("waits for the others")
     expect(other.get_by_text("The call has changed")).to_be_visible()
     expect(other.get_by_role("button", name="Approve")).to_have_count(0)
+    expect(other.get_by_label("Comment")).to_have_value("Half typed")
     other.get_by_role("link", name="Read it again").click()
     other.get_by_role("button", name="Approve").click()
     until(lambda: bench.sent("refund"))
@@ -129,6 +139,20 @@ def test_text_from_a_model_is_inert_and_hides_nothing(bench, visit):
     expect(page.get_by_text("invisible or direction-changing")).to_be_visible()
     assert page.locator("main img, main script, main b").count() == 0
     assert not re.search("[\u202e\u200b\U000e0041]", page.content())
+
+
+def test_what_is_shown_leaves_no_room_for_another_type_a_default_or_a_hidden_space(bench, site):
+    more = {"urgent": {"type": "boolean", "default": True}, "code": {}, "level": {"type": "number", "enum": [1, 2]}}
+    bench.tools["refund"]["parameters"]["properties"] |= more
+    _, path = waiting(bench, urgent=False, code="500", note="acct ", level=2.0)
+    bo, cy = site.member("bo", "approver"), site.member("cy", "approver")
+    shown, form = (site.get(each, by=bo).text for each in (path, f"{path}/edit"))
+    compared = site.post(f"{path}/edit", by=bo, revision=1, **{f"argument-{b'urgent'.hex()}": ""}).text
+
+    assert all(f">&#34;{text}&#34;<" in shown for text in ("500", "acct "))
+    assert ('value="2.0" selected' in form, '<ins><bdi class="text">true<' in compared) == (True, True)
+    late = [site.post(f"{path}/decision", by=each, decision="approve", revision=1).status_code for each in (bo, cy)]
+    assert late == [303, 409]
 
 
 def test_it_works_without_javascript(bench, visit):

@@ -114,6 +114,15 @@ def test_each_page_meets_wcag_aa_fits_its_screen_and_offers_the_switch(site, vis
     assert faults == []
 
 
+def test_a_spent_quota_does_not_hide_the_button_that_stops_a_run(site):
+    site.bench.settings["quotas"] = [{"per": "user", "requests": "1/h"}]
+    run, ann = site.bench.run(call("refund", amount=500)), site.member("ann")
+    token = site.csrf(ann)
+
+    assert [site.get(path, by=ann).status_code for path in ("/inbox", f"/runs/{run.id}")] == [429, 200]
+    assert site.post(f"/runs/{run.id}/stop", by=ann, csrf=token, mode="kill").status_code == 303
+
+
 def test_a_choice_of_language_and_theme_is_kept(visit):
     page = visit("/runs?status=failed", "ann")
     page.get_by_role("link", name="Dark").click()

@@ -11,6 +11,15 @@ from pawl.domain.views import ApprovalView, EventView, InFlight, RunView
 
 _MAX_CHARS = 400
 _NOT_CLEARED = "the run is {}, and none of your roles is cleared for that"
+_SOURCES = {
+    "input": "the task",
+    "reply": "a reply, step {step}",
+    "context": "an attached document",
+    "result": "the result of {tool}, step {step}",
+    "model": "written by the model",
+    "edit": "edited by an approver",
+    "workspace": "set by the tool's definition",
+}
 _DECISIONS = {"allow": ("allowed", "green"), "approve": ("needs approval", "yellow"), "deny": ("denied", "red")}
 
 Line = tuple[str, str, str]
@@ -54,7 +63,11 @@ def _loop_lines(event: e.Event) -> list[Line]:
         case e.CallDecided():
             word, style = _DECISIONS[event.decision]
             rules = f" [{', '.join(event.rules)}]" if event.rules else ""
-            return [("  policy", f"{event.tool} {word}{rules} {event.reason}", style)]
+            lines = [("  policy", f"{event.tool} {word}{rules} {event.reason}", style)]
+            if event.shadow_decision:
+                would = f"with {', '.join(event.shadow_rules)} enforced: {_DECISIONS[event.shadow_decision][0]}"
+                lines.append(("  shadow", would, "dim"))
+            return lines
         case e.CallFinished(outcome=outcome):
             good = outcome.status == "ok"
             return [("  act", to_text(outcome.result), "") if good else ("  act", f"{outcome.error}", "red")]
@@ -134,6 +147,13 @@ def describe_request(request: InFlight) -> str:
     return f"{request.kind} {request.name}: {'confirmed stopped' if request.stopped else 'not confirmed stopped'}"
 
 
+def _describe_origin(origin: e.Origin) -> str:
+    where = _SOURCES[origin.source].format(tool=origin.tool, step=origin.step)
+    is_traced = origin.source in ("input", "reply", "context", "result")
+    how = "trusted, from " if origin.trusted else "untrusted; first appeared in " if is_traced else ""
+    return f"{'.'.join(map(str, origin.path))}: {how}{where}"
+
+
 def show_approval(approval: ApprovalView) -> None:
     """Arguments are shown whole: nobody should approve what they cannot see."""
     needs = [
@@ -147,6 +167,7 @@ def show_approval(approval: ApprovalView) -> None:
         ("task", approval.input[:_MAX_CHARS]),
         ("call", f"{approval.tool} {to_text(approval.arguments)}"),
         ("withheld", _NOT_CLEARED.format(approval.classification) if approval.withheld else None),
+        *(("origin", _describe_origin(origin)) for origin in approval.origins),
         ("why", approval.reason),
         *(("needs", need) for need in needs),
         *(("vote", f"{vote.by}: {vote.decision}. {vote.comment}") for vote in approval.votes),

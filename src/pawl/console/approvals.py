@@ -49,6 +49,8 @@ def decide(
         )
     except Conflict:
         raise Conflict(_OVERTAKEN) from None
+    if all(vote.by != visit.user.id for vote in view.votes):  # they agree with a decision that came first
+        raise Conflict(_OVERTAKEN)
     return visit.done("/inbox", view.status if view.status in ("approved", "rejected") else "voted")
 
 

@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Literal
 
+from pawl.console.text import unambiguous
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.tokens import TOKEN
 from pawl.domain.values import Json, JsonObject, to_json
@@ -26,6 +28,7 @@ class Field:
     """The present value, as the control holds it."""
     required: bool
     description: str
+    default: Json
     choices: tuple[Json, ...] = ()
 
     @property
@@ -51,17 +54,19 @@ def fields_of(case: Explanation) -> list[Field]:
 def _field(name: str, schema: Json, arguments: JsonObject, required: bool) -> Field:
     schema = schema if isinstance(schema, dict) else {}
     kind, value, given = schema.get("type"), arguments.get(name), name in arguments
-    description = str(schema.get("description", ""))
+    field = partial(
+        Field, name, required=required, description=str(schema.get("description", "")), default=schema.get("default")
+    )
+    shown = to_json(value) if given else ""
     if choices := tuple(schema.get("enum") or ((True, False) if kind == "boolean" else ())):
-        return Field(name, "choice", to_json(value) if given else "", required, description, choices)
+        listed = tuple(value if given and choice == value else choice for choice in choices)  # 3.0 is the choice 3
+        return field("choice", shown, choices=listed if value in listed or not given else (value, *listed))
     if kind in ("integer", "number") and not isinstance(value, str):
-        return Field(name, "number", to_json(value) if given else "", required, description)
+        return field("number", shown)
     if kind == "string" and (isinstance(value, str) or not given):
         text = value or ""
-        return Field(
-            name, "text" if len(text) > _LONG_TEXT or not text.isprintable() else "line", text, required, description
-        )
-    return Field(name, "json", json.dumps(value, ensure_ascii=False, indent=2) if given else "", required, description)
+        return field("text" if len(text) > _LONG_TEXT or not text.isprintable() else "line", text)
+    return field("json", json.dumps(value, ensure_ascii=False, indent=2) if given else "")
 
 
 def edited(case: Explanation, form: Mapping[str, str]) -> JsonObject:
@@ -74,6 +79,8 @@ def edited(case: Explanation, form: Mapping[str, str]) -> JsonObject:
         is_text = field.control in ("line", "text")
         if not (typed if is_text else typed.strip()) and not (is_text and field.required):
             arguments.pop(field.name, None)
+            if field.default is not None:  # the gate would put it in, so the comparison has to show it
+                arguments[field.name] = field.default
         else:
             arguments[field.name] = typed if is_text else _parsed(field, typed)
     return arguments
@@ -116,4 +123,4 @@ def changes(before: JsonObject, after: JsonObject) -> list[Change]:
 
 
 def _words(value: Json) -> list[str]:
-    return _WORDS.findall(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2))
+    return _WORDS.findall(unambiguous(value))

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from pawl.console.language import TAGS, Language, N, catalog, translate, translate_count
-from pawl.console.text import hides_characters, inert
+from pawl.console.text import hides_characters, inert, unambiguous
 from pawl.console.words import WORDS
 from pawl.domain.values import to_json
 
@@ -41,6 +41,7 @@ def environment(language: Language, timezone: str) -> Environment:
         "badge": partial(_badge, language),
         "moment": partial(_moment, ZoneInfo(timezone)),
         "duration": partial(_duration, language),
+        "unambiguous": unambiguous,
         "compact": to_json,
         "translated": lambda text: catalog(language).get(text, text),
         "number": "{:,}".format,

@@ -10,6 +10,7 @@ from pawl.domain.tokens import TOKEN
 from pawl.domain.values import Json
 
 _SUSPECT = re.compile(rf"{TOKEN.pattern}|[^\n\t -~\u4e00-\u9fa5]")
+_LIKE_JSON = re.compile(rf'(?!{TOKEN.pattern})[\[{{"]|(true|false|null|-?[0-9.]+(e[+-]?[0-9]+)?|)$')
 _UNSEEN_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp", "Zs"}
 _UNSEEN_LETTERS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"
@@ -32,6 +33,13 @@ def inert(value: Json, run: str | None = None, limit: int | None = None) -> Mark
         return f'<span class="unseen">U+{ord(found[0]):04X}</span>' if _is_unseen(found[0]) else found[0]
 
     return Markup('<bdi class="text">{}</bdi>').format(Markup(_SUSPECT.sub(shown, escape(text.replace("\r\n", "\n")))))
+
+
+def unambiguous(value: Json) -> str:
+    """For an argument. A text is quoted where it could be taken for something else, or has spaces at an end."""
+    if isinstance(value, str) and value == value.strip() and not _LIKE_JSON.match(value):
+        return value
+    return f'"{value}"' if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def hides_characters(value: Json) -> bool:

@@ -35,7 +35,9 @@ NOTICES = {
 }
 """An address can name one of these, and so cannot put words of its own on a page."""
 
-_STOPS = re.compile(r"/(runs/[^/]+/stop|switches(/new)?|keys/[^/]+/revoke|users/block|sign-out)$")
+_STOPS = re.compile(r"/(runs/[^/]+/stop|switches(/[^/]+)?|keys/[^/]+/revoke|users/block|sign-out)$")
+_LEADS_TO_A_STOP = re.compile(r"/(runs(/[^/]+)?|keys|users)$")
+"""Only their polls are counted, or a spent quota would hide the button."""
 
 
 @dataclass
@@ -134,7 +136,8 @@ async def _visit(request: Request, caller: Stranger) -> Member:
         given = (await request.form()).get("csrf")
         if not (isinstance(given, str) and given.isascii() and hmac.compare_digest(given, member.csrf)):
             raise Forbidden("This form is from an earlier sign-in. Reload the page, and try again.")
-    if not _STOPS.search(request.url.path):
+    is_opened = request.method == "GET" and not caller.is_script
+    if not (_STOPS.search(request.url.path) or (is_opened and _LEADS_TO_A_STOP.search(request.url.path))):
         caller.system.gateway.quotas.admit_request(member.user)
     return member
 

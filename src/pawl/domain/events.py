@@ -247,6 +247,7 @@ class CallDecided(Event):
     """As judged, where defaults or bindings made them differ from those last recorded."""
     reveal: tuple[str, ...] = ()
     """The arguments in which the tool would get real values for tokens."""
+    normalize: tuple[str, ...] = ()
     roles: tuple[str, ...] | None = None
     """The user's, if they have lost some since the run began."""
     totals: dict[str, float] = {}

@@ -204,7 +204,7 @@ def _added(run: Run, event: e.CallAdded, actor: str) -> None:
 @_on
 def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
-    call.reveal = event.reveal
+    call.reveal, call.normalize = event.reveal, event.normalize
     if event.arguments is not None:
         call.arguments = event.arguments
     if event.decision == "deny":

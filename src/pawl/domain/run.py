@@ -54,6 +54,7 @@ class Call:
     proposed: JsonObject = field(default_factory=dict)
     """The first that were requested, before any edit."""
     reveal: tuple[str, ...] = ()
+    normalize: tuple[str, ...] = ()
     stage: Stage = "ready"
     edited: bool = False
     approval: Approval | None = None
@@ -193,9 +194,9 @@ class Run:
 
     def shown_to_approver(self, approval: Approval, values: Values) -> JsonObject:
         """A value wherever the tool would get one, and a token wherever it would get that."""
-        reveal, open_values = self.calls[approval.call].reveal, self.open_values(values)
+        call, open_values = self.calls[approval.call], self.open_values(values)
         return {
-            name: restore(argument, values if name in reveal else open_values)
+            name: restore(argument, values if name in call.reveal else open_values, normal=name in call.normalize)
             for name, argument in approval.arguments.items()
         }
 

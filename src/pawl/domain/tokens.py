@@ -19,7 +19,7 @@ ALL_KINDS = "all"
 
 _KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
 TOKEN = re.compile(rf"\[{_KIND}{_NUMBER}\]")
-_SHAPED = re.compile(rf"\[~*{_KIND}{_NUMBER}\]")
+_SHAPED = re.compile(rf"\[~*{_KIND}(?:{_NUMBER}| blocked)\]")
 _STAND_IN = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}| blocked)\]")
 _BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
 
@@ -91,7 +91,7 @@ def escape(text: str) -> str:
 def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
     """The names of the fields in which a value was blocked or has been erased."""
     if isinstance(value, dict):
-        below = (lost_fields(item, values, key) for key, item in value.items())
+        below = (lost_fields(item, values, key or name) for key, item in value.items())
         return lost_fields(list(value), values, name).union(*below)
     if isinstance(value, list | tuple):
         return set().union(*(lost_fields(item, values, name) for item in value))

@@ -32,6 +32,8 @@ class Prose:
         self.text = "".join([*pieces, restore(masked[done:], {})])
 
     def holds(self, value: str | int | float) -> bool:
+        if isinstance(value, bool):
+            return False
         if not isinstance(value, str):
             numbers = (found for found in _NUMBER.finditer(self.text) if self._is_whole(*found.span()))
             return any(Decimal(found[0].replace(",", "")) == Decimal(str(value)) for found in numbers)

@@ -39,21 +39,30 @@ class Outside:
         seen_as = {token: plain_token(token) for token in values if "." in token}
         seen_as |= {token: str(value.typed) for token, value in run.passed_values(values).items()}
         messages = [_rewritten(message, lambda text: fill(text, seen_as)) for message in prompt.messages if seen_as]
+        odd = {token for token in seen_as if not _is_ordinary(str(values[token].typed))}
         salt = self._keys.digest("cache salt", run.tenant)
         sent = replace(prompt, messages=tuple(messages) or prompt.messages, cache_salt=salt)
 
         async def think() -> StepThought | StepFailed:
             fact = await self._ask(step.step, step.model, sent, stop)
-            return fact if isinstance(fact, StepFailed) else await asyncio.to_thread(self._scan_thought, fact, prompt)
+            return (
+                fact if isinstance(fact, StepFailed) else await asyncio.to_thread(self._scan_thought, fact, prompt, odd)
+            )
 
         return think()
 
-    def _scan_thought(self, thought: StepThought, prompt: Prompt) -> StepThought:
-        """A token stands for the spelling that the model was shown last, which tends to be a system of record's."""
+    def _scan_thought(self, thought: StepThought, prompt: Prompt, odd: set[str]) -> StepThought:
+        """A token stands for the spelling that the model was shown last, which tends to be a system of record's.
+
+        Not for an `odd` one, though: a document must not respell the caller's value with wide or invisible letters.
+        """
         content = content_of(thought)
         if tokens_in(content):
             texts = texts_in([_texts_of(message) for message in prompt.messages])
-            shown = {plain_token(token): token for text in texts for token in TOKEN.findall(text)}
+            shown: dict[str, str] = {}
+            for token in (token for text in texts for token in TOKEN.findall(text)):
+                if token not in odd or plain_token(token) not in shown:
+                    shown[plain_token(token)] = token
             thought = with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
         return self._scanner.scan_event(thought)
 
@@ -101,6 +110,10 @@ class Outside:
     async def close(self) -> None:
         await self._tools.close()
         await self._models.close()
+
+
+def _is_ordinary(spelling: str) -> bool:
+    return spelling.isascii() and spelling.isprintable() and "%" not in spelling
 
 
 def _texts_of(message: Message) -> list[Json]:

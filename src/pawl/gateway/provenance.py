@@ -42,7 +42,7 @@ class Trust:
         if not isinstance(value, str | int | float):
             return False
         is_field = (isinstance(value, bool), value) in self._fields
-        return is_field or (not isinstance(value, bool) and any(text.holds(value) for text in self._texts))
+        return is_field or any(text.holds(value) for text in self._texts)
 
 
 def _keys(field: Json) -> list[tuple[bool, Json]]:

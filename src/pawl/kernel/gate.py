@@ -114,6 +114,7 @@ class Gate:
             tool_version=version,
             arguments=None if approvals.same_arguments(arguments, call.arguments) else arguments,
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
+            normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
             roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
             totals={trial.rule.id: float(trial.total) for trial in ruling.trials if trial.total is not None},
             shadow_rules=tuple(trial.rule.id for trial in ruling.shadows),

@@ -39,6 +39,8 @@ class Explanation(Frozen):
     bound: list[str]
     may_decide: bool
     may_edit: bool
+    halted: str | None
+    """Why the run is paused, if it is."""
     voted: Literal["approve", "reject"] | None
 
 
@@ -93,6 +95,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         bound=list(tool.bind) if tool else [],
         may_decide=approval.may_decide(Voter(caller.actor, caller.roles)),
         may_edit=tool is not None and not run.calls[approval.call].started,
+        halted=halt.reason if (halt := run.paused or run.held) else None,
         voted=vote and vote.decision,
     )
 

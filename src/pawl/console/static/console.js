@@ -46,6 +46,7 @@ async function refresh() {
     const region = document.getElementById(fresh.id);
     if (region) update(region, fresh);
   }
+  for (const count of all(".reach")) count.hidden = !page.getElementById(count.id); // a user with no run left
   body.dataset.poll = page.body.dataset.poll;
   body.dataset.csrf = page.body.dataset.csrf; // it changes if they have signed in again in another tab
   for (const field of all("[name=csrf]")) field.value = body.dataset.csrf;
