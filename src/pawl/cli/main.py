@@ -16,6 +16,7 @@ from pawl.cli import (
     control,
     keys,
     overview,
+    policy,
     quotas,
     retention,
     runs,
@@ -71,6 +72,7 @@ def demo(
 for commands in (workspace, console, runs, approvals, stopping, control, overview, quotas, webhooks, backup):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
+app.add_typer(policy.app, name="policy")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")
 app.add_typer(vault.app, name="vault")

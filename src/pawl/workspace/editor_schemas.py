@@ -10,6 +10,7 @@ from pydantic_core import core_schema
 
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
+from pawl.workspace.cases import CaseFile
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
@@ -19,6 +20,7 @@ _FILES: dict[str, Any] = {
     "tool": Tool | list[Tool],
     "agent": Agent | list[Agent],
     "policy": PolicyFile | Rule | list[Rule],
+    "policy-test": CaseFile,
 }
 
 

@@ -1,0 +1,141 @@
+"""policies/*.test.yaml: calls, each with the decision that policy has to reach."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
+
+from pawl.domain.errors import suggest
+from pawl.domain.events import Decision
+from pawl.domain.tools import Effect
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.documents import Fault, Unreadable, read_documents
+from pawl.workspace.fields import Class, Definition, KeyPath, Lower, Name, Names, Strings
+from pawl.workspace.loader import TEST_SUFFIXES, _files, policy_folders
+from pawl.workspace.model import Workspace
+from pawl.workspace.opa import OPA_RULE
+from pawl.workspace.validation import Source
+
+
+def _check_moment(text: str) -> str:
+    try:
+        is_sound = 1970 <= datetime.fromisoformat(text).year < 2200
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        raise ValueError(f"{text[:40]!r} is not a time. Write it like 2026-03-02 14:30, or 2026-03-02T14:30:00Z.")
+    return text
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+class Person(Definition):
+    """Who started the run."""
+
+    id: str = "someone"
+    roles: Names = ("user",)
+    """Those that they inherit are added."""
+    attributes: dict[str, Annotated[str, BeforeValidator(_number_as_text)]] = {}
+
+
+class Situation(Definition):
+    """A call, and the state of the run in which it is made."""
+
+    tool: Name
+    args: JsonObject = {}
+    effect: Annotated[Effect, Lower] | None = None
+    """For a tool that the workspace lacks."""
+    agent: Name | None = None
+    """By default the first, by name, that lists the tool."""
+    user: Person = Person()
+    input: str = ""
+    """The task. Whole values in it are trusted, unless the agent is public."""
+    context: Strings = ()
+    """Pasted documents. They taint the run."""
+    results: dict[Name, Json] = {}
+    """By tool, in the order of the calls. The fields that its file trusts are trusted, and the rest taints the run."""
+    trusted: tuple[Json, ...] = ()
+    """More values for which trusted() holds."""
+    tainted: bool | None = None
+    """By default it follows from the agent, the context and the results."""
+    classification: Class | None = None
+    """By default the highest of the agent's and the results'."""
+    now: Annotated[str, AfterValidator(_check_moment)] | None = None
+    """Without an offset, in the workspace's time zone."""
+    totals: dict[Name, float] = {}
+    """By rule: its total so far, without this call."""
+
+    def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
+        """What it says that the workspace contradicts, each with where it says so."""
+        tool = workspace.tools.get(self.tool)
+        if tool and self.effect not in (None, tool.effect):
+            yield f"the effect of '{tool.name}' is {tool.effect}. Remove this key.", ("effect",)
+        if self.effect is None:
+            named = {("tool",): self.tool} | {("results", name): name for name in self.results}
+            for path, name in ((path, name) for path, name in named.items() if name not in workspace.tools):
+                advice = "For tools that the workspace lacks, give the call's 'effect'."
+                yield f"unknown tool '{name}'. {suggest(name, workspace.tools)} {advice}", path
+        if self.agent and self.agent not in workspace.agents:
+            yield f"unknown agent '{self.agent}'. {suggest(self.agent, workspace.agents)}", ("agent",)
+        counting = [rule.id for rule in workspace.rules if rule.total]
+        for name in (name for name in self.totals if name not in counting):
+            yield f"no rule '{name}' has a total. {suggest(name, counting)}", ("totals", name)
+
+
+class Case(Situation):
+    """A call, and what policy has to decide."""
+
+    name: str
+    expect: Annotated[Decision, Lower]
+    rules: Strings | None = None
+    """Exactly the rules that match. A shadow rule, or `opa`, is compared only if it is named."""
+
+    def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
+        yield from super().misfits(workspace)
+        known = [rule.id for rule in workspace.rules] + [OPA_RULE] * bool(workspace.rego)
+        for index, name in enumerate(self.rules or ()):
+            if name not in known:
+                yield f"unknown rule '{name}'. {suggest(name, known)}", ("rules", index)
+
+
+class CaseFile(Definition):
+    """A file of test cases."""
+
+    cases: tuple[Case, ...]
+
+
+def load_cases(workspace: Workspace, faults: list[Fault]) -> list[tuple[Case, Source]]:
+    """The sound ones. They are parsed one by one, so that a faulty one hides nothing about its neighbours."""
+    cases = []
+    for file in _case_files(workspace, faults):
+        if not (isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)):
+            file.parse(CaseFile, faults)
+            continue
+        file.parse(CaseFile, faults, {**file.value, "cases": []})
+        for source in (file.at("cases", index) for index in range(len(file.value["cases"]))):
+            if case := source.parse(Case, faults):
+                misfits = [source.fault(message, *path) for message, path in case.misfits(workspace)]
+                faults += misfits
+                cases += [] if misfits else [(case, source)]
+    return cases
+
+
+def _case_files(workspace: Workspace, faults: list[Fault]) -> Iterator[Source]:
+    """As they are written: a `${NAME}` in a case is text, as it would be in an attacker's mail."""
+    root = workspace.root
+    files = (path for folder in policy_folders(root) for path in _files(folder))
+    for path in (path for path in files if path.name.lower().endswith(TEST_SUFFIXES)):
+        name = path.relative_to(root).as_posix()
+        try:
+            documents = read_documents(root, path)
+        except Unreadable as error:
+            faults.append(Fault(name, error.line, str(error)))
+            continue
+        if not documents:
+            faults.append(Fault(name, 1, "this file is empty. Write 'cases:' in it, or remove it."))
+        for document in documents:
+            yield Source(replace(document, value=document.written, unset={}, supplied=[]), ())

@@ -1,0 +1,45 @@
+"""Definitions as policy sees them. Nothing is called, so no model's key and no service's credential is needed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pawl.domain.values import JsonObject
+from pawl.workspace.agents import Agent
+from pawl.workspace.documents import Fault
+from pawl.workspace.loader import POLICIES, _entries, _parse_tool, load_policy, load_settings
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.references import Found
+from pawl.workspace.tools import Tool
+from pawl.workspace.validation import Source
+
+_WAYS_OUT = ("http", "sql", "python")
+
+
+def unreachable(tool: JsonObject) -> JsonObject:
+    """A tool's definition without its way out, which is where addresses and credentials are."""
+    kept = {key: value for key, value in tool.items() if key not in _WAYS_OUT}
+    return {"parameters": Tool.model_fields["parameters"].default, **kept, "python": "unreachable"}
+
+
+def load_offline(root: Path) -> Workspace:
+    """Raises `WorkspaceError`."""
+    faults: list[Fault] = []
+    settings = load_settings(root, "timezone", "roles", "opa")
+    tools: Found[Tool] = Found("tool", "name")
+    agents: Found[Agent] = Found("agent", "name")
+    for entry in _entries(root, "tools", tools, faults):
+        tools.add(entry, _offline_tool(root, entry, faults), faults)
+    for entry in _entries(root, "agents", agents, faults):
+        agents.add(entry, entry.parse(Agent, faults), faults)
+    if faults:
+        raise WorkspaceError(faults)
+    bare = Workspace(root, settings, agents.sound, tools.sound, functions={}, rules=(), tool_snapshots={})
+    return load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
+
+
+def _offline_tool(root: Path, entry: Source, faults: list[Fault]) -> Tool | None:
+    if not isinstance(entry.value, dict) or "python" in entry.value:  # its parameters come from its signature
+        return _parse_tool(root, entry, {}, faults)
+    ways_out = [(*entry.path, key) for key in _WAYS_OUT]
+    unset = {path: why for path, why in entry.document.unset.items() if path[: len(entry.path) + 1] not in ways_out}
+    return Source(replace(entry.document, unset=unset), entry.path).parse(Tool, faults, unreachable(entry.value))
