@@ -149,5 +149,5 @@ def _combine(trials: Sequence[Trial], tool: str) -> Ruling:
 
 
 def _reason(rule: Rule, does: str) -> str:
-    because = f", which would bring its total above {rule.total.above:g}" if rule.total else ""
+    because = f", which would bring its total above {rule.total.above:.15g}" if rule.total else ""
     return rule.reason or (does and f"Rule '{rule.id}' {does}{because}.")

@@ -1,0 +1,80 @@
+"""What the rules could let through for one tool, whatever its arguments are.
+
+Each part of a condition is taken to be free to be true or false, unless the few things that are known settle it.
+That can find an opening that no real call fits, and cannot miss one.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+
+from pawl.domain.classification import Classification
+from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.policies import logic
+from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
+
+MAX_FREE_PARTS = 12
+"""Each doubles the work. Past this, the conditions of the rules that forbid or ask are not credited."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Of a run that has read something untrusted."""
+
+    agent: str
+    tool: str
+    classifications: Sequence[Classification]
+    """Those that it may have."""
+
+
+@dataclass(frozen=True)
+class Opening:
+    unattended: bool
+    """Some call could start with no person involved. Otherwise each needs an approval."""
+    rules: tuple[str, ...]
+    """Those that could let it through."""
+    only_if: tuple[str, ...]
+    """What holds for every such call."""
+
+
+def find_opening(rules: Sequence[Rule], situation: Situation) -> Opening | None:
+    """`rules` are those whose filters cover the call. None if every call is denied."""
+    certain = [rule for rule in rules if not rule.shadow and not rule.total]  # a total may not have been reached
+    formulas = {rule.id: logic.parse(rule.when or "true") for rule in certain}
+    parts = list(dict.fromkeys(part for formula in formulas.values() for part in logic.parts(formula)))
+    settled = [_settle(parts, situation, level) for level in situation.classifications]
+    free = [part for part in parts if any(part not in truths for truths in settled)]
+    if len(free) > MAX_FREE_PARTS:
+        allowing = tuple(rule.id for rule in certain if rule.decision == "allow")
+        asking = tuple(rule.id for rule in certain if rule.decision == "approve")
+        return Opening(bool(allowing), allowing or asking, ()) if allowing or asking else None
+    worlds: dict[str, list[dict[str, bool]]] = {"allow": [], "approve": []}
+    for truths, choice in product(settled, product((True, False), repeat=len(free))):
+        world = dict(zip(free, choice, strict=True)) | truths
+        decisions = {rule.decision for rule in certain if logic.holds(formulas[rule.id], world)}
+        if decisions and "deny" not in decisions:
+            worlds["approve" if "approve" in decisions else "allow"].append(world)
+    for decision, found in worlds.items():
+        if found:
+            deciding = (rule.id for rule in certain if rule.decision == decision)
+            used = tuple(rule for rule in deciding if any(logic.holds(formulas[rule], world) for world in found))
+            fixed = (part for part in free if len({world[part] for world in found}) == 1)
+            only_if = tuple(part if found[0][part] else logic.negated(part) for part in fixed)
+            return Opening(decision == "allow", used, only_if)
+    return None
+
+
+def _settle(parts: list[str], situation: Situation, classification: Classification) -> dict[str, bool]:
+    """Those that evaluate on what is known. One that asks whether a field exists would be misled."""
+    run = {"tainted": True, "classification": classification}
+    known, truths = scope({"agent": situation.agent, "tool": situation.tool, "run": run}), {}
+    for part in parts:
+        with suppress(ExpressionError):
+            expression = Expression(part, RULE_VARIABLES, RULE_FUNCTIONS)
+            rest = part.replace("run.tainted", "").replace("run.classification", "")
+            if expression.variables <= {"agent", "tool", "run"} and not (
+                "run" in expression.variables and "run" in rest
+            ):
+                truths[part] = expression.holds(known)
+    return truths
