@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from pawl.audit.journal import Journal
 from pawl.dispatch.background import in_background
 from pawl.domain.errors import PawlError
-from pawl.domain.values import utc_now
+from pawl.domain.values import JsonObject, utc_now
 from pawl.gateway.access import Access
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import Identities
@@ -23,6 +23,8 @@ from pawl.policies.policy import Policy
 from pawl.storage.schema import open_database
 from pawl.workspace.loader import declares_webhooks, load_settings, load_workspace
 from pawl.workspace.model import Workspace
+from pawl.workspace.opa import OPA_RULE
+from pawl.workspace.rules import Rule
 
 if TYPE_CHECKING:
     from pawl.dispatch.dispatcher import Dispatcher
@@ -63,7 +65,13 @@ class System:
         """Every version that its decisions can name is kept before it makes one."""
         workspace = self.workspace
         self.database.write(lambda transaction: self.gateway.keep(transaction, workspace.snapshots))
-        return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version))
+        consultant = _Unopened() if workspace.rego else None
+        return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
+
+    def enforce(self, workspace: Workspace, policy: Policy) -> None:
+        """From the next call on. The workspace differs only in its policy, whose load the caller has recorded."""
+        self.workspace = workspace
+        self.kernel.gate.policy = policy
 
     def opening_policy(self, workspace: Workspace) -> AbstractAsyncContextManager[Policy]:
         return opening_policy(workspace)
@@ -97,6 +105,13 @@ class System:
                     await dispatcher.drain(grace)
         finally:
             await outside.close()
+
+
+class _Unopened:
+    """Stands for the Rego in a process that has not opened the policy, so that no call gets past it there."""
+
+    async def ask(self, document: JsonObject) -> Rule:
+        return Rule(id=OPA_RULE, decision="deny", reason="Open Policy Agent has not been started.")
 
 
 @asynccontextmanager

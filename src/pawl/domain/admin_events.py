@@ -134,7 +134,7 @@ class AuditRead(Event):
     """Someone searched the audit log, or took a copy of some of it."""
 
     type = "audit.read"
-    action: Literal["search", "export", "evidence"]
+    action: Literal["search", "export", "evidence", "replay"]
     query: dict[str, str] = {}
     by: str
 
@@ -192,3 +192,32 @@ class WorkspaceLoaded(Event):
     policy: str
     agents: dict[str, str]
     tools: dict[str, str]
+
+
+class PolicyRefused(Event):
+    """A server found faults in policies/, and kept the last good policy in force. Only in the default tenant."""
+
+    type = "policy.refused"
+    policy: str
+    """The version that stays in force."""
+    faults: tuple[str, ...]
+
+
+class PolicyMended(Event):
+    """The faults are gone: what policies/ holds is in force."""
+
+    type = "policy.mended"
+    policy: str
+
+
+class ReloadRequested(Event):
+    type = "reload.requested"
+    by: str
+
+
+class ReloadAnswered(Event):
+    """The server has read policies/, and recorded what came of it before this."""
+
+    type = "reload.answered"
+    request: int
+    """The `seq` of the newest request that it answers."""

@@ -5,6 +5,7 @@ import json
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
+from pawl.operations.reloading import PolicyStatus, policy_status
 from pawl.system import System
 from pawl.workspace.agents import Agent
 from pawl.workspace.rules import Rule
@@ -23,7 +24,10 @@ class Catalog(Frozen):
     tools: list[tuple[Loaded, Effect]]
     models: list[Loaded]
     rules: list[Rule]
+    rego: dict[str, str]
+    """Each file's text."""
     policy_version: str
+    policy_status: PolicyStatus
     warnings: list[str]
 
 
@@ -47,6 +51,8 @@ def read_catalog(system: System, caller: User) -> Catalog:
         tools=[(tool, workspace.tools[tool.name].effect) for tool in tools],
         models=models,
         rules=sorted(workspace.rules, key=lambda rule: rule.id),
+        rego={file.name: file.text for file in workspace.rego},
         policy_version=workspace.policy_snapshot.version,
+        policy_status=policy_status(system, caller),
         warnings=[str(warning) for warning in workspace.warnings],
     )

@@ -11,6 +11,7 @@ from pawl.dispatch.lease import LeaseTaken, is_taken, lease
 from pawl.domain.admin_events import WorkspaceLoaded, admin_stream
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.gateway.identity import known_tenants
+from pawl.operations.enforcing import enforcing
 from pawl.operations.retention import retain_continuously
 from pawl.operations.sealing import seal_continuously
 from pawl.operations.webhooks import deliver_continuously
@@ -18,14 +19,14 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.schema import rewrite_revision
 from pawl.system import System
+from pawl.workspace.model import Workspace
 
 _STAND_IN_GRACE = 10.0
 
 
 @asynccontextmanager
 async def serving(system: System) -> AsyncIterator[Dispatcher]:
-    async with lease(system.state, system.database, "pawl serve"):
-        _record_load(system)
+    async with lease(system.state, system.database, "pawl serve"), enforcing(system, _record_load):
         # The chores outlast the drain, so that its last events are sealed.
         chores = in_background(seal_continuously(system), deliver_continuously(system), retain_continuously(system))
         async with chores, system.dispatching() as dispatcher:
@@ -45,7 +46,7 @@ class StandIn(AsyncExitStack):
         if not is_served(system):
             with suppress(LeaseTaken):
                 await self.enter_async_context(lease(system.state, system.database, "pawl run"))
-                _record_load(system)
+                await self.enter_async_context(enforcing(system, _record_load))
                 await self.enter_async_context(in_background(seal_continuously(system)))
                 await self.enter_async_context(system.dispatching(self._only, _STAND_IN_GRACE))
 
@@ -63,19 +64,14 @@ def check_ready(system: System) -> None:
     system.database.write(rewrite_revision)
 
 
-def _record_load(system: System) -> None:
-    workspace = system.workspace
+def _record_load(system: System, transaction: Transaction, workspace: Workspace) -> None:
     loaded = WorkspaceLoaded(
         policy=workspace.policy_snapshot.version,
         agents={name: snapshot.version for name, snapshot in workspace.agent_snapshots.items()},
         tools={name: snapshot.version for name, snapshot in workspace.tool_snapshots.items()},
     )
-
-    def record(transaction: Transaction) -> None:
-        system.gateway.keep(transaction, workspace.snapshots)
-        announce_load(system, transaction, loaded)
-
-    system.database.write(record)
+    system.gateway.keep(transaction, workspace.snapshots)
+    announce_load(system, transaction, loaded)
 
 
 def announce_load(system: System, transaction: Transaction, loaded: WorkspaceLoaded) -> None:

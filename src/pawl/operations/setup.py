@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -17,8 +17,9 @@ from pawl.domain.values import utc_now
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.operations.serving import check_ready, is_served
-from pawl.system import System, state_folder
+from pawl.system import System, opening_policy, state_folder
 from pawl.tools.toolbox import Toolbox
+from pawl.workspace.documents import Fault
 from pawl.workspace.editor_schemas import write_editor_schemas
 from pawl.workspace.loader import SETTINGS_FILE, load_workspace, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
@@ -68,6 +69,24 @@ def publish_schemas(root: Path, folder: Path | None = None) -> Path | None:
 
 def check_workspace(root: Path) -> Workspace:
     """All that a server does with the files when it starts. Raises `WorkspaceError`."""
+    workspace = _check_files(root)
+    try:
+        if workspace.rego:
+            asyncio.run(_compile_rego(workspace))
+    except WorkspaceError:
+        raise
+    except PawlError as error:
+        unchecked = Fault(workspace.rego[0].file, 1, f"the Rego was not checked. {error}")
+        return replace(workspace, warnings=(*workspace.warnings, unchecked))
+    return workspace
+
+
+async def _compile_rego(workspace: Workspace) -> None:
+    async with opening_policy(workspace):
+        pass
+
+
+def _check_files(root: Path) -> Workspace:
     workspace = load_workspace(root)
     try:
         Detector(workspace.settings.masking, root)
@@ -88,7 +107,7 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     """Each part is probed for real, and one that fails does not hide the next."""
     workspace = None
     try:
-        workspace = check_workspace(root)
+        workspace = _check_files(root)
         yield Finding("workspace", True, describe(workspace), tuple(map(str, workspace.warnings)))
     except WorkspaceError as error:
         yield Finding("workspace", False, "It has faults.", tuple(map(str, error.faults)))
@@ -102,6 +121,8 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             yield Finding("server", True, "One is running." if is_served(system) else "None is running.")
     except PawlError as error:
         yield Finding("database", False, str(error))
+    if workspace and workspace.rego:
+        yield await _probe_opa(workspace)
     if workspace:
         async for finding in _probe_sql_tools(workspace):
             yield finding
@@ -111,7 +132,19 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
 
 def describe(workspace: Workspace) -> str:
     counts = {"agent": len(workspace.agents), "tool": len(workspace.tools), "rule": len(workspace.rules)}
+    counts |= {"Rego file": len(workspace.rego)} if workspace.rego else {}
     return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()) + "."
+
+
+async def _probe_opa(workspace: Workspace) -> Finding:
+    try:
+        await _compile_rego(workspace)
+    except WorkspaceError as error:
+        return Finding("opa", False, "The Rego has faults.", tuple(map(str, error.faults)))
+    except PawlError as error:
+        return Finding("opa", False, str(error))
+    url = workspace.settings.opa.url
+    return Finding("opa", True, f"{f'The server at {url}' if url else 'The `opa` on the PATH'} loads the Rego.")
 
 
 async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:

@@ -1,10 +1,10 @@
 """Asking Open Policy Agent about a call. Whatever goes wrong, the answer is to deny."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+import structlog
 from pydantic import ValidationError
 
 from pawl.domain.errors import PawlError, Unavailable
@@ -20,7 +20,7 @@ try:
 except ModuleNotFoundError:
     raise NoOpa("policies/ holds Rego, which needs the extra 'opa'. Install Pawl with [opa] after its name.") from None
 
-log = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 _LOAD_SECONDS = 10.0
 _CHECK_SECONDS = 1.0
@@ -61,6 +61,7 @@ class OpaConsultant:
         self._process: OpaProcess | None = None
         self._client = None if self._program else Client(self._settings, self._root)
         self._is_vetted = False
+        """Nothing is asked of a module that might reach the network."""
         self._trouble: PawlError | None = None
 
     async def ask(self, document: JsonObject) -> Rule:
@@ -107,9 +108,9 @@ class OpaConsultant:
 
     def report(self, trouble: PawlError | None) -> None:
         if trouble and str(trouble) != str(self._trouble):
-            log.error("Every call is denied until this is mended: %s", trouble)
+            log.error("opa unusable; every call is denied", error=str(trouble))
         elif self._trouble and not trouble:
-            log.info("Open Policy Agent has the policy again.")
+            log.info("opa usable again")
         self._trouble = trouble
 
     async def close(self) -> None:
@@ -127,11 +128,13 @@ class OpaConsultant:
     async def _running(self) -> Client:
         if self._program and not (self._process and self._process.is_alive):
             if self._process:
-                log.warning("Open Policy Agent has died, and is started again.")
+                log.warning("opa died; starting it again")
             await self.close()
             process = self._process = OpaProcess(self._program)
             self._client = Client(self._settings, self._root, process.socket)
-            while process.is_alive and not await self._client.check_health(diagnostic_url="http://opa/health"):
+            while process.is_alive:
+                if await self._client.check_health(diagnostic_url="http://opa/health"):
+                    break
                 await asyncio.sleep(0.01)
         if self._client is None:
             raise ConnectionError

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
-from opa_client import AsyncOpaClient
+from opa_client import AsyncOpaClient  # type: ignore[import-untyped]
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Json

@@ -49,7 +49,8 @@ class Module:
             return Fault(*place, f"OPA refuses this: {message.replace(self.package, 'pawl')}.")
         if "var decision is unsafe" in message or "pawl_each" in message:
             return Fault(self._files[0].file, 1, "no Rego file has a rule 'decision'. Add one.")
-        return Fault(*self._lines[-1][:2], f"OPA refuses this: {message}. Look for a bracket that is left open.")
+        advice = " Look for a bracket that is left open." if error.get("code") == "rego_parse_error" else ""
+        return Fault(*self._lines[-1][:2], f"OPA refuses this: {message}.{advice}")
 
     def refusals(self, tree: Json, *, has_data: bool) -> Iterator[Fault]:
         """From OPA's own syntax tree, in which every spelling of a name is the same."""

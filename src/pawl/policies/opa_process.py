@@ -21,7 +21,7 @@ class NoOpa(PawlError):
 
 def find_opa() -> str:
     if program := shutil.which("opa"):
-        return os.path.abspath(program)
+        return str(Path(program).absolute())
     raise NoOpa("policies/ holds Rego, but `opa` is not on the PATH. Install it, or set opa: {url: ...} in pawl.yaml.")
 
 

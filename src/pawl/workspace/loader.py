@@ -1,6 +1,5 @@
 """Loading a workspace: every file is read, and every fault is reported at once."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -60,9 +59,9 @@ def load_workspace(root: Path) -> Workspace:
 
 def load_policy(workspace: Workspace, folder: Path) -> Workspace:
     """The workspace with the policy in `folder`: its own policies/, or a candidate. Raises `WorkspaceError`."""
-    root, folder = workspace.root.absolute(), Path(os.path.abspath(folder))
+    root, folder = workspace.root.absolute(), folder.absolute()
     folders = (policy_folders(root) if folder == root / POLICIES and root.is_dir() else []) or [folder]
-    base = root if folder.is_relative_to(root) else folder.parent
+    base = root if folder.is_relative_to(root) and folder != root else folder.parent
     faults: list[Fault] = []
     try:
         rules, rego = _read_policy(base, folders, faults)
@@ -175,7 +174,7 @@ def _definitions(documents: list[Document]) -> Iterator[Source]:
 def _read_policy(root: Path, folders: list[Path], faults: list[Fault]) -> tuple[Found[Rule], tuple[Rego, ...]]:
     rules: Found[Rule] = Found("rule", "id")
     rego = []
-    for folder, path in ((folder, path) for folder in folders for path in policy_files(folder)):
+    for folder, path in [(top, file) for top in folders for file in policy_files(top)]:
         name = path.relative_to(root).as_posix()
         if path.suffix.lower() in _YAML:
             documents = _read(root, path, faults)

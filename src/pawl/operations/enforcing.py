@@ -1,0 +1,188 @@
+"""Keeping what policies/ holds in force, for whoever holds the lease.
+
+A version is made ready, then recorded, and only then handed to the gate, as one object. Until that moment the last
+good one decides, so a failure at any step changes nothing.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.dispatch.background import in_background
+from pawl.domain.admin_events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested, admin_stream
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.events import Event
+from pawl.domain.users import DEFAULT_TENANT, KERNEL
+from pawl.domain.values import storable
+from pawl.operations.reloading import newest, standing_faults
+from pawl.policies.policy import Policy
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.system import System, opening_policy
+from pawl.workspace.loader import POLICIES, load_policy, policy_files, policy_folders
+from pawl.workspace.model import Workspace, WorkspaceError
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 0.5
+SETTLE_SECONDS = 1.0
+RETRY_SECONDS = 5.0
+
+_MAX_FAULTS = 50
+
+Recorder: TypeAlias = Callable[[System, Transaction, Workspace], None]
+_Look: TypeAlias = tuple[tuple[object, ...], ...]
+
+
+@asynccontextmanager
+async def enforcing(system: System, record_load: Recorder) -> AsyncIterator[None]:
+    enforcer = _Enforcer(system, record_load)
+    try:
+        await enforcer.start()
+        async with in_background(enforcer.watch()):
+            yield
+    finally:
+        await enforcer.close()
+
+
+class _Enforcer:
+    def __init__(self, system: System, record_load: Recorder) -> None:
+        self._system, self._record_load = system, record_load
+        self._opened = AsyncExitStack()
+        """What the policy in force needs."""
+        self._tried: _Look | None = None
+        self._retry_at: float | None = None
+        self._read_to = 0
+        """No request up to this `seq` is still to be answered."""
+
+    async def start(self) -> None:
+        """A process that stands in a second time loaded its workspace long ago, so the policy is read anew."""
+        system = self._system
+        look, workspace = _look(system.root), system.workspace
+        with suppress(WorkspaceError):  # `watch` reports it
+            workspace, self._tried = self._read(), look
+        # OPA being down must not keep the API from serving those who would stop a run.
+        policy = await self._opened.enter_async_context(opening_policy(workspace, may_be_down=True))
+        system.database.write(lambda transaction: self._record(transaction, workspace))
+        system.enforce(workspace, policy)
+
+    async def close(self) -> None:
+        await self._opened.aclose()
+
+    async def watch(self) -> None:
+        seen, seen_at = self._tried, time.monotonic()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            look, now = await asyncio.to_thread(_look, self._system.root), time.monotonic()
+            if look != seen:
+                seen, seen_at = look, now
+            is_due = look != self._tried or (self._retry_at is not None and now >= self._retry_at)
+            with suppress(Unavailable):  # without the journal nothing changes, and the next round tries again
+                request = await asyncio.to_thread(self._request)
+                if request and await self._reload(look):
+                    await self._write(partial(self._append, event=ReloadAnswered(request=request)))
+                    self._read_to = request
+                elif not request and is_due and now - seen_at >= SETTLE_SECONDS:
+                    await self._reload(look)
+
+    async def _reload(self, look: _Look) -> bool:
+        """False if the files changed meanwhile: what was read may be part old and part new."""
+        system, retry_at = self._system, None
+        async with AsyncExitStack() as opened:
+            try:
+                workspace = await asyncio.to_thread(self._read)
+                policy = await self._open(workspace, opened)
+                faults: tuple[str, ...] = ()
+            except Exception as error:
+                faults = _faults(error)
+                retry_at = time.monotonic() + RETRY_SECONDS if isinstance(error, Unavailable) else None
+            if await asyncio.to_thread(_look, system.root) != look:
+                return False
+            if faults:
+                await self._write(lambda transaction: self._refuse(transaction, faults))
+            else:
+                await self._write(lambda transaction: self._record(transaction, workspace))
+                replaced = system.kernel.gate.policy
+                system.enforce(workspace, policy)
+                if policy.version != replaced.version:
+                    log.info("policy reloaded", version=policy.version)
+                if policy.consultant is not replaced.consultant:
+                    self._opened, unneeded = opened.pop_all(), self._opened
+                    opened.push_async_exit(unneeded)
+        self._tried, self._retry_at = look, retry_at
+        return True
+
+    def _read(self) -> Workspace:
+        workspace = self._system.workspace
+        if not (workspace.rules or workspace.rego or policy_folders(workspace.root)):
+            return workspace
+        return load_policy(workspace, workspace.root / POLICIES)
+
+    async def _open(self, workspace: Workspace, opened: AsyncExitStack) -> Policy:
+        if workspace.rego == self._system.workspace.rego:  # so that rules can be changed while OPA is down
+            return Policy(
+                workspace.rules, workspace.policy_snapshot.version, self._system.kernel.gate.policy.consultant
+            )
+        return await opened.enter_async_context(opening_policy(workspace))
+
+    def _request(self) -> int | None:
+        """The newest that is unanswered. Only events that are new since the last round are searched."""
+        events = tables.events.c
+        with self._system.database.read() as connection:
+            head = connection.scalar(sa.select(sa.func.max(events.seq)).filter_by(stream=admin_stream(DEFAULT_TENANT)))
+            kinds = (ReloadRequested,) if self._read_to else (ReloadRequested, ReloadAnswered)
+            last = connection.execute(newest(*kinds, after=self._read_to).limit(1)).first()
+        if last and last.type == ReloadRequested.type:
+            return int(last.seq)
+        self._read_to = max(self._read_to, head or 0)
+        return None
+
+    def _record(self, transaction: Transaction, workspace: Workspace) -> None:
+        self._record_load(self._system, transaction, workspace)
+        if standing_faults(transaction.connection)[0]:
+            self._append(transaction, PolicyMended(policy=workspace.policy_snapshot.version))
+
+    def _refuse(self, transaction: Transaction, faults: tuple[str, ...]) -> None:
+        if standing_faults(transaction.connection)[0] != faults:
+            version = self._system.workspace.policy_snapshot.version
+            self._append(transaction, PolicyRefused(policy=version, faults=faults))
+            log.error("policy refused; the last good one stays in force", version=version, faults="\n".join(faults))
+
+    def _append(self, transaction: Transaction, event: Event) -> None:
+        self._system.journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
+
+    async def _write(self, work: Callable[[Transaction], None]) -> None:
+        await asyncio.to_thread(self._system.database.write, work)
+
+
+def _faults(error: Exception) -> tuple[str, ...]:
+    if isinstance(error, WorkspaceError):
+        return tuple(storable(str(fault)) for fault in error.faults[:_MAX_FAULTS])
+    if isinstance(error, PawlError):
+        return (str(error),)
+    log.error("policy unreadable", exc_info=error)
+    return (f"{POLICIES}/ could not be loaded: {type(error).__name__}. See the server's log.",)
+
+
+def _look(root: Path) -> _Look:
+    """It differs after any change to the policy's files, and reads none of them."""
+    try:
+        folders = tuple(policy_folders(root))
+        return folders, *(_stamp(path) for folder in folders for path in policy_files(folder))
+    except OSError as error:
+        return ((error.errno,),)
+
+
+def _stamp(path: Path) -> tuple[object, ...]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        return path, error.errno
+    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,101 @@
+"""Which policy is in force, and asking the server to read policies/ again.
+
+Both go through the journal, which is all that the CLI and a server are sure to share.
+"""
+
+import json
+import time
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from pawl.dispatch.lease import is_taken
+from pawl.domain.admin_events import (
+    PolicyMended,
+    PolicyRefused,
+    ReloadAnswered,
+    ReloadRequested,
+    WorkspaceLoaded,
+    admin_stream,
+)
+from pawl.domain.errors import Conflict, Forbidden, Unavailable
+from pawl.domain.events import Event
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen
+from pawl.storage import tables
+from pawl.system import System
+
+_PATIENCE = 30.0
+
+
+class PolicyStatus(Frozen):
+    version: str | None
+    """In force, or last in force if nothing is `served`. Absent if no server has ever run."""
+    since: datetime | None
+    served: bool
+    faults: tuple[str, ...] = ()
+    """Why what policies/ holds is not in force."""
+    refused_at: datetime | None = None
+
+
+class Reload(PolicyStatus):
+    changed: bool
+    """Whether another version is in force than when it was asked for."""
+
+
+def policy_status(system: System, caller: User) -> PolicyStatus:
+    """All tenants share one policy."""
+    system.access.require(caller, "read every run")
+    return _status(system)
+
+
+def reload_policy(system: System, caller: User) -> Reload:
+    """Returns once the server has done it, or has found faults."""
+    if caller.tenant != DEFAULT_TENANT or "admin" not in system.access.expand(caller.tenant, caller.roles):
+        raise Forbidden(f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'.")
+    before = _status(system)
+    if not before.served:
+        raise Conflict("No server is running. The next one loads the files as they are; `pawl check` tries them.")
+    event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _PATIENCE
+    request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
+    while not _is_answered(system, request):
+        if time.monotonic() > deadline:
+            raise Unavailable(
+                "The server has not answered. See its log, and `pawl policy status` for what is in force."
+            )
+        time.sleep(0.05)
+    after = _status(system)
+    return Reload(**dict(after), changed=after.version != before.version)
+
+
+def standing_faults(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
+    last = connection.execute(newest(PolicyRefused, PolicyMended).limit(1)).first()
+    if last is None or last.type == PolicyMended.type:
+        return (), None
+    return PolicyRefused.model_validate_json(last.payload).faults, datetime.fromisoformat(last.time)
+
+
+def newest(*kinds: type[Event], after: int = 0) -> sa.Select[tuple[int, str, str, str]]:
+    """Of the default tenant's administrative events."""
+    events = tables.events.c
+    wanted = (events.stream == admin_stream(DEFAULT_TENANT), events.type.in_([kind.type for kind in kinds]))
+    found = sa.select(events.seq, events.type, events.time, events.payload).where(*wanted, events.seq > after)
+    return found.order_by(events.seq.desc())
+
+
+def _status(system: System) -> PolicyStatus:
+    version, since = None, None
+    with system.database.read() as connection:
+        faults, refused_at = standing_faults(connection)
+        for load in connection.execute(newest(WorkspaceLoaded)).all():
+            if version not in (None, policy := json.loads(load.payload)["policy"]):
+                break
+            version, since = policy, load.time
+    served = is_taken(system.state, system.database)
+    return PolicyStatus(version=version, since=since, served=served, faults=faults, refused_at=refused_at)
+
+
+def _is_answered(system: System, request: int) -> bool:
+    with system.database.read() as connection:
+        last = connection.execute(newest(ReloadAnswered, after=request).limit(1)).first()
+    return last is not None and ReloadAnswered.model_validate_json(last.payload).request >= request

@@ -1,0 +1,213 @@
+"""Changing policies/ under a server that is running."""
+
+import json
+import os
+import shutil
+
+import pytest
+import sqlalchemy as sa
+
+from pawl.domain.errors import Conflict, Forbidden
+from pawl.operations import enforcing
+from pawl.operations.reloading import policy_status, reload_policy
+from pawl.storage import tables
+from tests.console.conftest import site  # noqa: F401
+from tests.support.bench import until
+from tests.support.model_server import call, say
+from tests.support.opa import OpaServer, need_opa, own_opas, rego
+from tests.support.processes import pawl, pawl_json
+
+STOP = {"id": "stop", "tools": ["refund"], "decision": "deny"}
+
+
+@pytest.fixture(autouse=True)
+def quickly(monkeypatch):
+    for name in ("POLL_SECONDS", "SETTLE_SECONDS", "RETRY_SECONDS"):
+        monkeypatch.setattr(enforcing, name, 0.02)
+
+
+@pytest.fixture
+def on_request_only(quickly, monkeypatch):
+    monkeypatch.setattr(enforcing, "SETTLE_SECONDS", 600)
+
+
+def save(bench, name, content):
+    draft = bench.root / "draft"
+    draft.write_text(content if isinstance(content, str) else json.dumps(content))
+    draft.replace(bench.root / "policies" / name)
+
+
+def status(bench):
+    return policy_status(bench.system, bench.admin)
+
+
+def reload(bench):
+    return reload_policy(bench.system, bench.admin)
+
+
+def refund(bench):
+    return bench.events(bench.run(call("refund", amount=50), say("Done.")).id, "call.decided")[-1]
+
+
+def recorded(bench, *types):
+    events = tables.events.c
+    with bench.system.database.read() as connection:
+        rows = connection.execute(sa.select(events.type, events.payload).order_by(events.id))
+        return [(row.type, json.loads(row.payload)) for row in rows if row.type in types]
+
+
+def test_a_change_is_noticed_and_recorded_before_it_decides(bench):
+    old = refund(bench)["policy_version"]
+    before = status(bench)
+    save(bench, "stop.yaml", STOP)
+    until(lambda: refund(bench)["decision"] == "deny")
+    after = status(bench)
+    assert before.version == old != after.version == bench.system.workspace.policy_snapshot.version
+    assert after.since > before.since
+    loaded = set()
+    for kind, payload in recorded(bench, "workspace.loaded", "call.decided"):
+        if kind == "workspace.loaded":
+            loaded.add(payload["policy"])
+        else:
+            assert payload["policy_version"] in loaded
+            assert (payload["decision"] == "deny") == (payload["policy_version"] == after.version)
+    with bench.system.database.read() as connection:
+        assert '"stop"' in connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=after.version))
+
+
+def test_a_run_under_way_meets_the_new_policy(bench, on_request_only):
+    run = bench.run(call("refund", amount=500), say("Done."))
+    save(bench, "stop.yaml", STOP)
+    assert reload(bench).changed
+    bench.decide(bench.events(run.id, "approval.requested")[0]["approval"])
+    until(lambda: bench.view(run.id).status == "succeeded")
+    assert bench.sent("refund") == []
+    assert not reload(bench).changed
+
+
+def test_a_broken_file_keeps_the_last_good_policy_and_says_so_once(sqlite_bench):
+    bench = sqlite_bench.serve()
+    good = status(bench)
+    save(bench, "stop.yaml", STOP | {"tools": ["refnud"]})
+    (fault,) = until(lambda: status(bench).faults)
+    assert fault.startswith("policies/stop.yaml:1: tools: unknown tool 'refnud'")
+    assert (reload(bench).faults, reload(bench).changed) == ((fault,), False)
+    assert refund(bench)["policy_version"] == good.version
+    assert len(recorded(bench, "policy.refused")) == 1
+    save(bench, "stop.yaml", "")
+    until(lambda: len(recorded(bench, "policy.refused")) == 2)
+    (bench.root / "policies/stop.yaml").unlink()
+    until(lambda: status(bench) == good)
+
+
+def test_a_vanished_folder_is_a_fault(sqlite_bench):
+    bench = sqlite_bench.serve()
+    (bench.root / "policies").rename(bench.root / "gone")
+    assert "this folder cannot be read" in until(lambda: status(bench).faults)[0]
+    assert refund(bench)["decision"] == "allow"
+    assert not status(bench.restart()).faults
+
+
+def test_a_workspace_may_start_without_the_folder(sqlite_bench):
+    bench = sqlite_bench
+    bench.rules = []
+    shutil.rmtree(bench.system.root / "policies")
+    assert not reload(bench.serve()).faults
+
+
+def test_files_that_have_not_settled_are_not_loaded(sqlite_bench, on_request_only, monkeypatch):
+    bench, looks, look = sqlite_bench.serve(), [], enforcing._look
+    save(bench, "stop.yaml", STOP)
+    monkeypatch.setattr(enforcing, "_look", lambda root: looks.append(1) or look(root))
+    until(lambda: len(looks) > 5)
+    assert refund(bench)["decision"] == "allow"
+
+
+def test_what_changed_while_it_was_read_is_read_again(sqlite_bench, on_request_only, monkeypatch):
+    bench, load = sqlite_bench.serve(), enforcing.load_policy
+    save(bench, "half.yaml", STOP | {"id": "half"})
+
+    def load_amid_a_checkout(workspace, folder):
+        loaded = load(workspace, folder)
+        if not (folder / "stop.yaml").exists():
+            save(bench, "stop.yaml", STOP)
+        return loaded
+
+    monkeypatch.setattr(enforcing, "load_policy", load_amid_a_checkout)
+    reload(bench)
+    assert {"half", "stop"} <= set(refund(bench)["rules"])
+    assert len(recorded(bench, "workspace.loaded")) == 2
+
+
+def test_only_policies_are_reloaded(sqlite_bench):
+    bench = sqlite_bench.serve()
+    (bench.root / "tools/all.yaml").write_text("{")
+    save(bench, "stop.yaml", STOP)
+    assert not reload(bench).faults
+    assert refund(bench)["rules"] == ["small", "stop"]
+
+
+def test_rules_and_rego_switch_together(sqlite_bench, on_request_only):
+    need_opa()
+    bench = sqlite_bench
+    bench.files["policies/main.rego"] = rego('decision := "allow"')
+    bench.serve()
+    save(bench, "also.yaml", {"id": "also", "decision": "allow"})
+    save(bench, "main.rego", rego("decision := nowhere"))
+    assert reload(bench).faults[0].startswith("policies/main.rego:2:")
+    assert refund(bench)["rules"] == ["small", "opa"]
+    save(bench, "main.rego", rego('decision := "deny"'))
+    version = reload(bench).version
+    decided = refund(bench)
+    assert (decided["decision"], decided["rules"]) == ("deny", ["also", "small", "opa"])
+    assert decided["policy_version"] == version
+    assert len(own_opas(os.getpid())) == 1
+    (bench.root / "policies/main.rego").unlink()
+    reload(bench)
+    assert refund(bench)["rules"] == ["also", "small"]
+    assert not own_opas(os.getpid())
+
+
+def test_rego_that_met_a_server_that_was_down_is_tried_again(sqlite_bench):
+    bench = sqlite_bench
+    with OpaServer() as server:
+        bench.settings["opa"] = {"url": server.url}
+        bench.serve()
+        server.stop()
+        save(bench, "main.rego", rego('decision := "deny"'))
+        assert "cannot be reached" in until(lambda: status(bench).faults)[0]
+        server.start()
+        until(lambda: refund(bench)["decision"] == "deny")
+        bench.stop()
+
+
+def test_it_takes_the_default_tenants_admin_and_a_server(sqlite_bench):
+    bench = sqlite_bench
+    for user in (bench.operator, bench.user("zed", "admin", tenant="other")):
+        with pytest.raises(Forbidden):
+            reload_policy(bench.system, user)
+    with pytest.raises(Conflict, match="No server is running"):
+        reload(bench)
+    assert recorded(bench, "reload.requested") == []
+
+
+def test_the_commands_report_what_the_server_did(sqlite_bench, on_request_only):
+    bench = sqlite_bench.serve()
+    save(bench, "stop.yaml", STOP)
+    assert "loaded a new policy" in pawl(bench.root, "policy", "reload").stdout
+    save(bench, "stop.yaml", "{")
+    assert "policies/stop.yaml:1: not valid YAML" in pawl(bench.root, "policy", "reload", exits=1).stdout
+    assert pawl_json(bench.root, "policy", "status", exits=1)["version"] == refund(bench)["policy_version"]
+
+
+def test_the_api_and_the_console_show_faults_and_shadows(site):  # noqa: F811
+    bench, admin = site.bench, site.headers("root", "admin")
+    bench.serve()
+    save(bench, "stop.yaml", STOP | {"shadow": True})
+    assert site.send("POST", "/v1/policy/reload", by=admin).json()["faults"] == []
+    save(bench, "broken.yaml", {"id": "broken", "decision": "<b>"})
+    (fault,) = site.send("POST", "/v1/policy/reload", by=admin).json()["faults"]
+    assert site.send("GET", "/v1/policy", by=admin).json()["faults"] == [fault]
+    page = site.get("/workspace", by=site.member("olga", "operator")).text
+    assert "policies/broken.yaml:1" in page
+    assert page.count(">Shadow<") == 1
