@@ -1,7 +1,7 @@
 """The composition root. Each part is built when first used, so stopping a run needs only the database."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -72,9 +72,6 @@ class System:
         """From the next call on. The workspace differs only in its policy, whose load the caller has recorded."""
         self.workspace = workspace
         self.kernel.gate.policy = policy
-
-    def opening_policy(self, workspace: Workspace) -> AbstractAsyncContextManager[Policy]:
-        return opening_policy(workspace)
 
     @asynccontextmanager
     async def dispatching(self, only: str | None = None, grace: float = DRAIN_SECONDS) -> AsyncIterator["Dispatcher"]:
