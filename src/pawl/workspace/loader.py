@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pawl.domain.errors import NotFound
 from pawl.workspace.agents import Agent
+from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
-from pawl.workspace.exposure import check_exposure, warn_of_credentials, without_credentials
 from pawl.workspace.functions import Function, FunctionError, load_function
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.opa import Rego, read_rego
@@ -39,7 +39,7 @@ def load_workspace(root: Path) -> Workspace:
     rules, rego = _read_policy(root, policy_folders(root), faults)
     faults += check_references(root, source, settings, agents, tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
-    faults += check_exposure(definitions, settings, tools.sound.values())
+    faults += check_credentials(definitions, settings, tools.sound.values())
     if faults or settings is None:
         raise WorkspaceError(faults)
     return Workspace(
@@ -72,7 +72,7 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
     tools = Found("tool", "name", workspace.tool_sources, workspace.tools)
     faults += check_rules(agents, tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
-    faults += check_exposure(definitions, workspace.settings, tools.sound.values())
+    faults += check_credentials(definitions, workspace.settings, tools.sound.values())
     if faults:
         raise WorkspaceError(faults)
     warnings = (*find_warnings(workspace.settings, agents, tools, rules), *warn_of_credentials(tools.sources.values()))

@@ -17,12 +17,14 @@ _FILLED_IN = "\0"
 _TOO_SHORT_TO_TELL = 7
 
 
-def check_exposure(sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]) -> Iterator[Fault]:
+def check_credentials(sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]) -> Iterator[Fault]:
     """A fault for each credential that is filled into a tool, an agent or a rule anywhere but where it is sent."""
     models = settings.models.values() if settings else ()
     known = {model.api_key.get_secret_value() for model in models if model.api_key}
     if settings and settings.oidc and settings.oidc.client_secret:
         known.add(settings.oidc.client_secret.get_secret_value())
+    if settings and settings.opa.token:
+        known.add(settings.opa.token.get_secret_value())
     known = known.union(*map(credentials_of, tools))
     used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)
     for source in sources:
