@@ -15,8 +15,8 @@ import pydantic_core
 from pawl.domain.tools import Outcome
 from pawl.domain.values import MAX_DEPTH, Json, NotJson, storable, to_json
 from pawl.tools.attempt import failed
+from pawl.workspace.credential_checks import credentials_of
 from pawl.workspace.credentials import HIDDEN, pattern_for
-from pawl.workspace.exposure import credentials_of
 from pawl.workspace.tools import Tool
 
 MAX_BYTES = 1024 * 1024

@@ -24,7 +24,7 @@ from pawl.tools.sql_databases import Database, Databases
 from pawl.tools.sql_rows import WrongShape, collect
 from pawl.tools.sql_statement import bind, is_query
 from pawl.tools.threads import in_thread, spawn
-from pawl.workspace.exposure import credentials_of
+from pawl.workspace.credential_checks import credentials_of
 from pawl.workspace.tools import Sql, Tool
 
 _LOCK_POLL_SECONDS = 0.01
