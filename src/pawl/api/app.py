@@ -17,6 +17,7 @@ from pawl.api import (
     events,
     keys,
     overview,
+    policy,
     problems,
     quotas,
     retention,
@@ -51,6 +52,7 @@ _ROUTERS = (
     users,
     quotas,
     overview,
+    policy,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 

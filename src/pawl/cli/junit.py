@@ -2,7 +2,7 @@
 
 import re
 from itertools import groupby
-from xml.etree import ElementTree as xml
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pawl.operations.policy_tests import CaseReport
 
@@ -11,7 +11,7 @@ _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 def junit(report: CaseReport, problems: list[str]) -> bytes:
     """Faults and `problems` are errors, so that a report is never green when the command fails."""
-    suites = xml.Element("testsuites", name="pawl policy test")
+    suites = Element("testsuites", name="pawl policy test")
     for file, cases in groupby(report.cases, lambda case: case.file):
         suite = _add(suites, "testsuite", name=file)
         for case in cases:
@@ -27,13 +27,13 @@ def junit(report: CaseReport, problems: list[str]) -> bytes:
     for element in (suites, *suites):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
-    xml.indent(suites)
-    document: bytes = xml.tostring(suites, "utf-8", xml_declaration=True)
+    indent(suites)
+    document: bytes = tostring(suites, "utf-8", xml_declaration=True)
     return document + b"\n"
 
 
-def _add(parent: xml.Element, tag: str, text: str = "", /, **attributes: str) -> xml.Element:
-    element = xml.SubElement(parent, tag, {name: _legal(value) for name, value in attributes.items()})
+def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
+    element = SubElement(parent, tag, {name: _legal(value) for name, value in attributes.items()})
     element.text = _legal(text) or None
     return element
 

@@ -7,12 +7,25 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pawl.console import approvals, audit, control, errors, frame, inbox, keys, overview, runs, signing_in, switches
+from pawl.console import (
+    approvals,
+    audit,
+    control,
+    errors,
+    frame,
+    inbox,
+    keys,
+    overview,
+    policy,
+    runs,
+    signing_in,
+    switches,
+)
 from pawl.console import workspace as workspace_page
 from pawl.console.rendering import ROOT
 from pawl.system import System
 
-_PAGES = (frame, signing_in, inbox, approvals, runs, control, switches, overview, audit, workspace_page, keys)
+_PAGES = (frame, signing_in, inbox, approvals, runs, control, switches, overview, audit, policy, workspace_page, keys)
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from pawl.domain.events import Decision
 from pawl.policies.facts import Facts, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.system import opening_policy
 from pawl.workspace.model import Workspace
+
+STRICTNESS: dict[Decision, int] = {"allow": 0, "approve": 1, "deny": 2}
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
         "id": "run_0",
         "steps": len(results) + 1,
         "tokens": 0,
-        "classification": situation.classification or highest(each.classification for each in (agent, *read)),
+        "classification": situation.classification
+        or highest([agent.classification, *(t.classification for t in read)]),
         "tainted": tainted if situation.tainted is None else situation.tainted,
         "calls": [{"tool": name, "args": {}, "status": "ok", "result": got} for name, got in situation.results.items()],
     }

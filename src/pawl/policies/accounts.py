@@ -1,0 +1,105 @@
+"""How each rule fared with one call, and why. An account holds truths and totals, and none of the call's values."""
+
+import re
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import ValidationError
+
+from pawl.domain.events import Decision
+from pawl.domain.values import Frozen
+from pawl.policies.facts import Facts
+from pawl.policies.policy import Policy, Ruling, Trial
+from pawl.workspace.rules import Rule
+
+_PIECE = re.compile(
+    r"""//[^\n]*|\b[bB]?[rR](?:'''.*?'''|\"\"\".*?\"\"\"|'[^']*'|"[^"]*")"""
+    r"""|'''.*?'''|\"\"\".*?\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|&&|\|\||[()\[\]{}?]""",
+    re.DOTALL,
+)
+
+
+class Part(Frozen):
+    source: str
+    holds: bool | None
+    """Absent if it cannot be evaluated on its own, which an earlier part may well guard against."""
+
+
+class RuleAccount(Frozen):
+    rule: str
+    decision: Decision
+    shadow: bool
+    outcome: Literal["matched", "unmatched", "error", "erased", "filtered"]
+    """With `erased`, it needs a value that has been erased since. With `filtered`, its condition was never tried."""
+    stopped_by: dict[str, tuple[str, ...]] = {}
+    """The filters that keep the call out."""
+    when: str | None = None
+    holds: bool | None = None
+    joined_by: Literal["&&", "||"] | None = None
+    parts: list[Part] = []
+    error: str | None = None
+    total: float | None = None
+    """With this call. Absent if the call does not count, or if it would give a masked value away."""
+    limit: float | None = None
+
+
+def account_for(
+    policy: Policy, facts: Facts, ruling: Ruling, blinded: Collection[str] = (), secret_totals: Collection[str] = ()
+) -> list[RuleAccount]:
+    """Those that had a say come first."""
+    tried = [_tried(trial, facts, blinded, secret_totals) for trial in ruling.trials]
+    others = [rule for rule in policy.rules if not rule.covers(facts.agent, facts.tool, facts.effect)]
+    return sorted(tried, key=lambda each: each.outcome == "unmatched") + [_filtered(rule, facts) for rule in others]
+
+
+def _filtered(rule: Rule, facts: Facts) -> RuleAccount:
+    filters = {
+        "agents": (rule.agents, facts.agent),
+        "tools": (rule.tools, facts.tool),
+        "effects": (rule.effects, facts.effect),
+    }
+    stopped_by = {name: allowed for name, (allowed, value) in filters.items() if allowed and value not in allowed}
+    return RuleAccount(
+        rule=rule.id, decision=rule.decision, shadow=rule.shadow, outcome="filtered", stopped_by=stopped_by
+    )
+
+
+def _tried(trial: Trial, facts: Facts, blinded: Collection[str], secret_totals: Collection[str]) -> RuleAccount:
+    rule, is_blind = trial.rule, trial.rule.id in blinded
+    joined_by, parts = split(rule.when or "")
+    return RuleAccount(
+        rule=rule.id,
+        decision=rule.decision,
+        shadow=rule.shadow,
+        outcome="erased" if is_blind else "error" if trial.error else "matched" if trial.matched else "unmatched",
+        when=rule.when,
+        holds=_truth(rule.when, facts) if rule.when else None,
+        joined_by=joined_by,
+        parts=[Part(source=part, holds=_truth(part, facts)) for part in parts],
+        error=trial.error,
+        total=None if trial.total is None or rule.id in secret_totals else float(trial.total),
+        limit=rule.total.above if rule.total else None,
+    )
+
+
+def _truth(condition: str, facts: Facts) -> bool | None:
+    try:
+        [trial] = Policy([Rule(id="part", decision="allow", when=condition)], "").judge(facts).trials
+    except ValidationError:
+        return None
+    return None if trial.error else trial.matched
+
+
+def split(condition: str) -> tuple[Literal["&&", "||"] | None, list[str]]:
+    """At its outermost operator. One that is `?:`, or neither of these two, leaves it whole."""
+    depth, outer = 0, []
+    for piece in _PIECE.finditer(condition):
+        depth += (piece[0] in ("(", "[", "{")) - (piece[0] in (")", "]", "}"))
+        if depth == 0 and piece[0] in ("&&", "||", "?"):
+            outer.append(piece)
+    operators = {piece[0] for piece in outer}
+    if not operators or "?" in operators:
+        return None, []
+    operator: Literal["&&", "||"] = "||" if "||" in operators else "&&"
+    edges = [0, *(edge for piece in outer if piece[0] == operator for edge in piece.span()), len(condition)]
+    return operator, [condition[start:end].strip() for start, end in zip(edges[::2], edges[1::2], strict=True)]

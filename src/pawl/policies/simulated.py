@@ -1,0 +1,56 @@
+"""Totals in memory, counted as the gateway counts them, for calls that are judged again."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import ROUND_CEILING, Decimal
+from typing import TypeAlias
+
+from pawl.policies.facts import Charge
+
+CallKey: TypeAlias = tuple[str, str]
+"""A run's id and a call's."""
+
+_PARTS = 10**6
+
+
+@dataclass(slots=True)
+class _Meter:
+    shares: OrderedDict[CallKey, tuple[datetime, int]] = field(default_factory=OrderedDict)
+    """The oldest first."""
+    parts: int = 0
+
+    def remove(self, call: CallKey) -> None:
+        if share := self.shares.pop(call, None):
+            self.parts -= share[1]
+
+
+class SimulatedTotals:
+    """It has to be told of calls in the order of their admission."""
+
+    def __init__(self) -> None:
+        self._meters: defaultdict[tuple[str, ...], _Meter] = defaultdict(_Meter)
+
+    def spent(self, call: CallKey, now: datetime, charge: Charge) -> Decimal:
+        """By every call but this one."""
+        if (meter := self._meters.get(charge.meter)) is None:
+            return Decimal(0)
+        if charge.within:
+            start = now - timedelta(seconds=charge.within)
+            while meter.shares and meter.shares[oldest := next(iter(meter.shares))][0] <= start:
+                meter.remove(oldest)
+        own = meter.shares.get(call)
+        return Decimal(meter.parts - (own[1] if own else 0)) / _PARTS
+
+    def reserve(self, call: CallKey, now: datetime, charges: Iterable[Charge]) -> None:
+        """Another attempt at the same call replaces its reservation."""
+        for charge in charges:
+            meter, parts = self._meters[charge.meter], int((charge.amount * _PARTS).to_integral_value(ROUND_CEILING))
+            meter.remove(call)
+            meter.shares[call] = now, parts
+            meter.parts += parts
+
+    def release(self, call: CallKey, charges: Iterable[Charge]) -> None:
+        for charge in charges:
+            self._meters[charge.meter].remove(call)

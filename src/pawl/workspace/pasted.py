@@ -1,0 +1,68 @@
+"""A policy that is sent as text. Nothing in it is filled in: its sender may not read the server's files."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from pawl.domain.values import Json
+from pawl.workspace.documents import Document, Fault, Unreadable, _Converter, _explain
+from pawl.workspace.loader import _rule_entries
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.references import Found, check_rules
+from pawl.workspace.rules import Rule
+
+_FILE = "candidate"
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
+    """They take the place of all its rules, and its Rego stays. Raises `WorkspaceError`."""
+    try:
+        documents = _documents(text)
+    except Unreadable as error:
+        raise WorkspaceError([Fault(_FILE, error.line, str(error))]) from None
+    faults = [] if documents else [Fault(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
+    rules: Found[Rule] = Found("rule", "id")
+    for entry in _rule_entries(documents, faults):
+        rules.add(entry, entry.parse(Rule, faults), faults)
+    agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
+    faults += check_rules(agents, Found("tool", "name", workspace.tool_sources, workspace.tools), rules)
+    if faults:
+        raise WorkspaceError(faults)
+    return replace(workspace, rules=tuple(rules.sound.values()))
+
+
+def as_yaml(rules: Iterable[Rule]) -> str:
+    """Something to start a candidate from."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output, yaml.width = False, 4096  # type: ignore[assignment]
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump({"rules": [_as_typed(rule.model_dump(mode="json", exclude_defaults=True)) for rule in rules]}, text)
+    return text.getvalue()
+
+
+def _as_typed(value: Json, key: str = "") -> Json:
+    if isinstance(value, dict):
+        return {name: _as_typed(item, name) for name, item in value.items()}
+    if not (isinstance(value, float) and value.is_integer()):
+        return value
+    if key not in ("within", "expires"):
+        return int(value)
+    return next(f"{int(value) // size}{unit}" for unit, size in _UNITS.items() if value % size == 0)
+
+
+def _documents(text: str) -> list[Document]:
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        nodes = list(yaml.compose_all(text))
+    except MarkedYAMLError as error:
+        raise Unreadable(error.problem_mark.line + 1, _explain(error)) from None
+    except (YAMLError, RecursionError, AssertionError, ValueError):
+        raise Unreadable(1, "this cannot be read as YAML. Look for a control character, or deep nesting.") from None
+    documents = [Document(_FILE) for _ in nodes]
+    for document, node in zip(documents, nodes, strict=True):
+        document.value = document.written = _Converter(yaml, document).convert(node, ())
+    return [document for document in documents if document.value is not None]
