@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm test-presidio chaos bench screenshot lint pins clean
+.PHONY: install demo test test-vllm test-presidio chaos bench bench-agentdojo screenshot lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -27,11 +27,15 @@ test-presidio: install  ## Check the detection of names and places against real 
 chaos: install  ## Kill a real server 200 times amid racing approvals and switches, and count the damage
 	$(BIN)/python -m benchmarks.chaos
 
-bench: install  ## Measure detection, verification, the latency of a kill and the console
+bench: install  ## Measure detection, verification, the latency of a kill, the console and policy
 	$(BIN)/python -m benchmarks.detection
 	$(BIN)/python -m benchmarks.verify
 	$(BIN)/python -m benchmarks.kill_latency
 	$(BIN)/python -m benchmarks.console
+	$(BIN)/python -m benchmarks.policy
+
+bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
+	scripts/bench-agentdojo
 
 screenshot: install  ## Take the README's picture of the console
 	$(BIN)/python scripts/screenshots
@@ -47,4 +51,4 @@ pins: install  ## Pin the development environment anew in requirements.txt
 		--extra local --extra opa --extra postgres --group dev --output-file requirements.txt pyproject.toml
 
 clean:
-	rm -rf .venv .venv-vllm build dist
+	rm -rf .venv .venv-* build dist

@@ -86,6 +86,8 @@ def pages(made, switch):
         **{path.replace("/", "-"): f"/{path}" for path in fixed},
         "approval": approval,
         "approval-edit": f"{approval}/edit",
+        **{f"policy-{tab}": f"/policy/{tab}" for tab in ("explain", "replay", "exposure")},
+        "policy": "/policy",
         **runs,
         "switch": f"/switches/{switch.id}",
     }

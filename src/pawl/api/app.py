@@ -15,11 +15,13 @@ from pawl.api import (
     audit,
     control,
     events,
+    exposure,
     keys,
     overview,
     policy,
     problems,
     quotas,
+    reloading,
     retention,
     runs,
     search,
@@ -53,6 +55,8 @@ _ROUTERS = (
     quotas,
     overview,
     policy,
+    exposure,
+    reloading,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 

@@ -23,13 +23,13 @@ def exposure(
 ) -> None:
     """List what a hijacked model could do with no person involved, and where confidential data could go.
 
-    It reads only the workspace's files. Exits 1 if anything listed needs no approval.
+    It needs no database and no credentials. Exits 1 if anything listed needs no approval.
     """
     from pawl.cli import output
     from pawl.operations.exposure import Exposure, analyse
-    from pawl.workspace.loader import load_workspace
+    from pawl.workspace.offline import load_offline
 
-    found = analyse(load_workspace(workspace.resolve()))
+    found = analyse(load_offline(workspace.resolve()))
     if accepted:
         text = decode_text(accepted.read_bytes(), str(accepted), "--accepted")
         try:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pawl.cli import exposure, packs, reloading
 from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting, parse_json, write_out
 
 app = typer.Typer(help="Test policy, explain its decisions, and try a change on history.", no_args_is_help=True)
@@ -101,3 +102,7 @@ def replay(
     with acting(workspace, key, tenant) as (system, caller):
         report = replay_policy(system, caller, candidate, since=since, until=until, agent=agent)
     return output.emit(report) if as_json else policy_reports.show_replay(report)
+
+
+for commands in (exposure, packs, reloading):
+    app.add_typer(commands.app)

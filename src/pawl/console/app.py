@@ -12,6 +12,7 @@ from pawl.console import (
     audit,
     control,
     errors,
+    exposure,
     frame,
     inbox,
     keys,
@@ -25,7 +26,21 @@ from pawl.console import workspace as workspace_page
 from pawl.console.rendering import ROOT
 from pawl.system import System
 
-_PAGES = (frame, signing_in, inbox, approvals, runs, control, switches, overview, audit, policy, workspace_page, keys)
+_PAGES = (
+    frame,
+    signing_in,
+    inbox,
+    approvals,
+    runs,
+    control,
+    switches,
+    overview,
+    audit,
+    policy,
+    exposure,
+    workspace_page,
+    keys,
+)
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -31,6 +31,7 @@ _FIELDS = {
     "run": ("id", "steps", "tokens", "calls", "classification", "tainted"),
 }
 _FIXED_FIELD = re.compile(rf"(?<![\w.])({'|'.join(_FIELDS)})\.(\w+)\b(?!\()")
+_HISTORY = re.compile(r"\brun\b(?!\.(?:id|steps|tokens|classification|tainted)\b)")
 
 Scope: TypeAlias = cel.Context
 
@@ -39,10 +40,11 @@ class ExpressionError(ValueError):
     """An expression that cannot be compiled, or cannot be evaluated on these values."""
 
 
-def scope(variables: JsonObject, **functions: Callable[[Json], Json]) -> Scope:
-    """Convert the variables once, for any number of expressions."""
+def scope(variables: JsonObject, only: Iterable[str] | None = None, **functions: Callable[[Json], Json]) -> Scope:
+    """Convert the variables once, for any number of expressions. `only` spares the functions that they do not use."""
+    offered = _EXTENSIONS | functions
     try:
-        return cel.Context(variables, _EXTENSIONS | functions)
+        return cel.Context(variables, offered if only is None else {name: offered[name] for name in only})
     except (ValueError, OverflowError):
         raise ExpressionError("it is given a value that CEL cannot hold, such as a huge number") from None
 
@@ -60,6 +62,8 @@ class Expression:
             raise ExpressionError(f"not valid CEL: {cause}. Write it like: args.amount <= 100") from None
         self.source = source
         self.variables = frozenset(self._program.variables()) - _TYPE_NAMES - set(_LOOP_VARIABLE.findall(source))
+        self.functions = frozenset(self._program.functions()) & {*_EXTENSIONS, *functions}
+        self.reads_history = "run" in self.variables and bool(_HISTORY.search(source))
         for name in sorted(self.variables.difference(variables)):
             raise ExpressionError(f"unknown name '{name}'; text needs quotes. {suggest(name, variables)}")
         for name in self._program.functions():

@@ -13,7 +13,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.provenance import Provenance
 from pawl.kernel.arguments import as_judged
-from pawl.policies.facts import Charge
+from pawl.policies.facts import BRIEF_RUN, Charge
 from pawl.workspace.tools import Tool
 
 _MASKED = ("args", "results", "run")
@@ -81,8 +81,10 @@ class CallFacts:
             case "user":
                 return self.user.model_dump(mode="json", exclude={"actor"})
             case "run":
+                return self._as_recorded(BRIEF_RUN) | {"calls": self._history()}
+            case _ if name == BRIEF_RUN:
                 labels = {"classification": run.classification, "tainted": run.tainted}
-                return {"id": run.id, "steps": len(run.steps), "tokens": run.tokens, **labels, "calls": self._history()}
+                return {"id": run.id, "steps": len(run.steps), "tokens": run.tokens, **labels}
             case "now":  # at a fixed offset, which is all that CEL can hold
                 return datetime.fromisoformat(self.now.isoformat())
         return {"args": self.arguments, "tool": self.tool, "agent": self.agent, "results": run.results}[name]

@@ -8,7 +8,7 @@ from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, QuestionAsked, RunClassified, ValuesRevealed
 from pawl.domain.run import Call, Run
 from pawl.domain.schemas import Schema
-from pawl.domain.tokens import tokens_in
+from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.ledger import Ledger
@@ -116,7 +116,7 @@ class Gate:
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
             roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
-            totals={trial.rule.id: float(trial.total) for trial in ruling.trials if trial.total is not None},
+            totals=_recordable_totals(facts, ruling),
             shadow_rules=tuple(trial.rule.id for trial in ruling.shadows),
             shadow_decision=None if shadowed == ruling.decision else shadowed,
         )
@@ -156,6 +156,13 @@ class Gate:
         require_usable_tokens(ledger.run, tool, arguments, ledger.values, self._kinds, strict=strict)
         if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
             raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
+
+
+def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
+    """Not a sum over a masked field, which would give its value away."""
+    totals = [(trial.rule, trial.total) for trial in ruling.trials if trial.total is not None]
+    masked = lost_fields([facts.arguments, facts.run.results], {}) if totals else ()
+    return {rule.id: float(total) for rule, total in totals if rule.total and not rule.total.amount.names(masked)}
 
 
 def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...]) -> None:

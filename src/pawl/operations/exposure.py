@@ -87,7 +87,10 @@ class _Reach:
             tool = workspace.tools[name]
             names += [each for each in (tool.fallback, tool.lookup and tool.lookup.tool) if each and each not in names]
         models, tools = workspace.settings.models, (workspace.tools[name] for name in sorted(names))
-        self._tools = [tool for tool in tools if first_cleared(models, agent.model, tool.classification)]
+        is_known = agent.model in models  # it is not, where its address comes from a variable that is unset here
+        self._tools = [
+            tool for tool in tools if not is_known or first_cleared(models, agent.model, tool.classification)
+        ]
         self._highest = highest([agent.classification, *(tool.classification for tool in self._tools)])
 
     def effects(self) -> Iterator[Unattended]:

@@ -9,6 +9,9 @@ from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.rules import RULE_VARIABLES
 
+BRIEF_RUN = "run, briefly"
+"""`run`, which may lack its `calls`. They grow with the run, and most rules ask only whether it is tainted."""
+
 
 @dataclass(frozen=True, slots=True)
 class Charge:
@@ -32,7 +35,7 @@ class Facts(Protocol):
     def effect(self) -> Effect: ...
 
     def variable(self, name: str) -> Json:
-        """One of `RULE_VARIABLES`, with real values. Only those that are used are asked for."""
+        """One of `RULE_VARIABLES`, or `BRIEF_RUN`, with real values. Only those that are used are asked for."""
 
     def lost(self, name: str) -> Collection[str]:
         """The fields of that variable whose values were blocked or have been erased."""

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
-from pawl.policies.facts import Charge
+from pawl.policies.facts import BRIEF_RUN, Charge
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class GivenFacts:
     """So far, by rule."""
 
     def variable(self, name: str) -> Json:
-        return {"agent": self.agent, "tool": self.tool}.get(name) or self.variables[name]
+        return {"agent": self.agent, "tool": self.tool}.get(name) or self.variables[
+            "run" if name == BRIEF_RUN else name
+        ]
 
     def lost(self, name: str) -> Collection[str]:
         return ()

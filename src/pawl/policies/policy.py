@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pawl.domain.events import Decision
 from pawl.domain.expressions import Expression, ExpressionError, Scope, scope
 from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.policies.facts import Charge, Facts
+from pawl.policies.facts import BRIEF_RUN, Charge, Facts
 from pawl.workspace.rules import Rule, Total
 
 MAX_AMOUNT = 10**15
@@ -72,27 +72,56 @@ class Policy:
         self.version = version
         self.rules = sorted(rules, key=lambda rule: rule.id)
         self.consultant = consultant
-        self._covering: dict[tuple[str, str, Effect], list[Rule]] = {}
+        self._dockets: dict[tuple[str, str, Effect], _Docket] = {}
 
     def covering(self, agent: str, tool: str, effect: Effect) -> list[Rule]:
-        if (agent, tool, effect) not in self._covering:
-            self._covering[agent, tool, effect] = [rule for rule in self.rules if rule.covers(agent, tool, effect)]
-        return self._covering[agent, tool, effect]
+        return self._docket(agent, tool, effect).rules
 
     def judge(self, facts: Facts) -> Ruling:
         """By the rules alone. Whoever can wait asks the consultant next, unless this denies."""
-        hearing = _Hearing(facts)
-        trials = tuple(map(hearing.try_rule, self.covering(facts.agent, facts.tool, facts.effect)))
+        docket = self._docket(facts.agent, facts.tool, facts.effect)
+        hearings = {is_shadow: _Hearing(facts, needs) for is_shadow, needs in docket.needs.items()}
+        trials = tuple(hearings[rule.shadow].try_rule(rule) for rule in docket.rules)
         ruling = _combine(_enforced(trials), facts.tool)
         return Ruling(ruling.decision, ruling.reason, ruling.rules, trials)
 
+    def _docket(self, agent: str, tool: str, effect: Effect) -> "_Docket":
+        if (docket := self._dockets.get((agent, tool, effect))) is None:
+            rules = [rule for rule in self.rules if rule.covers(agent, tool, effect)]
+            kinds = {rule.shadow for rule in rules}
+            needs = {kind: _Needs.of(rule for rule in rules if rule.shadow == kind) for kind in kinds}
+            docket = self._dockets[agent, tool, effect] = _Docket(rules, needs)
+        return docket
+
+
+class _Needs(NamedTuple):
+    """All that some rules use. Nothing else is converted for them."""
+
+    variables: dict[str, str]
+    """The fact behind each."""
+    functions: frozenset[str]
+
+    @classmethod
+    def of(cls, rules: Iterable[Rule]) -> "_Needs":
+        expressions = [expression for rule in rules for expression in rule.expressions]
+        variables = {name: name for expression in expressions for name in expression.variables}
+        if "run" in variables and not any(expression.reads_history for expression in expressions):
+            variables["run"] = BRIEF_RUN
+        return cls(variables, frozenset(name for expression in expressions for name in expression.functions))
+
+
+class _Docket(NamedTuple):
+    rules: list[Rule]
+    needs: dict[bool, _Needs]
+    """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
+
 
 class _Hearing:
-    """Converts each variable when a rule first uses it: a run's history is costly."""
-
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, needs: _Needs) -> None:
         self._facts = facts
-        self._scopes: dict[frozenset[str], Scope] = {}
+        self._needs = needs
+        self._scope: Scope | None = None
+        self._lost = {name: lost for name, fact in needs.variables.items() if (lost := facts.lost(fact))}
 
     def try_rule(self, rule: Rule) -> Trial:
         try:
@@ -122,13 +151,13 @@ class _Hearing:
         return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", self._facts.normal(text)).casefold())
 
     def _scope_for(self, expression: Expression) -> Scope:
-        names, facts = expression.variables, self._facts
-        for name in names:
-            if (lost := facts.lost(name)) and (missing := expression.names(lost)):
+        for name, lost in self._lost.items():
+            if name in expression.variables and (missing := expression.names(lost)):
                 raise ExpressionError(f"a value in '{missing[0]}' was blocked or erased")
-        if names not in self._scopes:
-            self._scopes[names] = scope({name: facts.variable(name) for name in names}, trusted=facts.trusted)
-        return self._scopes[names]
+        if self._scope is None:
+            variables = {name: self._facts.variable(fact) for name, fact in self._needs.variables.items()}
+            self._scope = scope(variables, self._needs.functions, trusted=self._facts.trusted)
+        return self._scope
 
 
 def _enforced(trials: Iterable[Trial]) -> list[Trial]:

@@ -13,7 +13,7 @@ from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.documents import Fault, Unreadable, read_documents
 from pawl.workspace.fields import Class, Definition, KeyPath, Lower, Name, Names, Strings
-from pawl.workspace.loader import TEST_SUFFIXES, _files, policy_folders
+from pawl.workspace.loader import TEST_SUFFIXES, files_in, policy_folders
 from pawl.workspace.model import Workspace
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.validation import Source
@@ -127,7 +127,7 @@ def load_cases(workspace: Workspace, faults: list[Fault]) -> list[tuple[Case, So
 def _case_files(workspace: Workspace, faults: list[Fault]) -> Iterator[Source]:
     """As they are written: a `${NAME}` in a case is text, as it would be in an attacker's mail."""
     root = workspace.root
-    files = (path for folder in policy_folders(root) for path in _files(folder))
+    files = (path for folder in policy_folders(root) for path in files_in(folder))
     for path in (path for path in files if path.name.lower().endswith(TEST_SUFFIXES)):
         name = path.relative_to(root).as_posix()
         try:

@@ -76,7 +76,7 @@ def read_documents(root: Path, path: Path) -> list[Document]:
     try:
         nodes = list(yaml.compose_all(text))
     except MarkedYAMLError as error:
-        raise Unreadable(error.problem_mark.line + 1, _explain(error)) from None
+        raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
     except YAMLError as error:
         line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
         raise Unreadable(line, "the file holds a control character. Remove it.") from None
@@ -85,7 +85,7 @@ def read_documents(root: Path, path: Path) -> list[Document]:
     documents = []
     for node in nodes:
         document = Document(path.relative_to(root).as_posix())
-        document.written = _Converter(yaml, document).convert(node, ())
+        document.written = Converter(yaml, document).convert(node, ())
         document.value = _expand(document.written, (), document, root)
         if document.value is not None:
             documents.append(document)
@@ -99,7 +99,7 @@ def _decode(data: bytes) -> str:
         raise Unreadable(data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8.") from None
 
 
-def _explain(error: MarkedYAMLError) -> str:
+def explain_yaml(error: MarkedYAMLError) -> str:
     problem = str(error.problem)
     if "\\t" in problem:
         return "not valid YAML: a tab is used for indentation. Use spaces."
@@ -110,7 +110,7 @@ def _explain(error: MarkedYAMLError) -> str:
 
 
 @dataclass
-class _Converter:
+class Converter:
     yaml: YAML
     document: Document
     values: int = 0

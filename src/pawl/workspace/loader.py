@@ -32,9 +32,9 @@ def load_workspace(root: Path) -> Workspace:
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
     functions: dict[str, Function] = {}
-    for entry in _entries(root, "tools", tools, faults):
-        tools.add(entry, _parse_tool(root, entry, functions, faults), faults)
-    for entry in _entries(root, "agents", agents, faults):
+    for entry in entries_in(root, "tools", tools, faults):
+        tools.add(entry, parse_tool(root, entry, functions, faults), faults)
+    for entry in entries_in(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
     rules, rego = _read_policy(root, policy_folders(root), faults)
     faults += check_references(root, source, settings, agents, tools, rules)
@@ -85,7 +85,7 @@ def policy_folders(root: Path) -> list[Path]:
 
 def policy_files(folder: Path) -> Iterator[Path]:
     """All but tests and notes."""
-    return (path for path in _files(folder) if not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md")))
+    return (path for path in files_in(folder) if not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md")))
 
 
 def load_settings(root: Path, *needed: str) -> Settings:
@@ -141,12 +141,12 @@ def _read(root: Path, path: Path, faults: list[Fault]) -> list[Document] | None:
         return None
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "#", "__")) or path.name.endswith("~"):
             continue
         if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-            yield from _files(path)
+            yield from files_in(path)
         elif not path.is_dir():
             yield path
 
@@ -155,9 +155,9 @@ def _folders(root: Path, name: str) -> list[Path]:
     return [path for path in sorted(root.iterdir()) if path.name.lower() == name and path.is_dir()]
 
 
-def _entries(root: Path, folder: str, found: Found[D], faults: list[Fault]) -> Iterator[Source]:
+def entries_in(root: Path, folder: str, found: Found[D], faults: list[Fault]) -> Iterator[Source]:
     for top in _folders(root, folder):
-        for path in _files(top):
+        for path in files_in(top):
             if path.suffix.lower() in _YAML:
                 documents = _read(root, path, faults)
                 found.complete &= documents is not None
@@ -180,7 +180,7 @@ def _read_policy(root: Path, folders: list[Path], faults: list[Fault]) -> tuple[
             documents = _read(root, path, faults)
             if documents == []:
                 faults.append(Fault(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
-            for entry in _rule_entries(documents or [], faults):
+            for entry in rule_entries(documents or [], faults):
                 rules.add(entry, entry.parse(Rule, faults), faults)
         elif path.suffix.lower() == ".rego":
             try:
@@ -197,7 +197,7 @@ def _items(source: Source) -> Iterator[Source]:
     return (source.at(index) for index, item in enumerate(source.value) if item is not None)
 
 
-def _rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Source]:
+def rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Source]:
     """Rules are parsed one by one, so that a faulty one hides nothing about its neighbours."""
     for entry in _definitions(documents):
         value = entry.value
@@ -211,7 +211,7 @@ def _rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[So
             entry.parse(PolicyFile, faults)
 
 
-def _parse_tool(root: Path, source: Source, functions: dict[str, Function], faults: list[Fault]) -> Tool | None:
+def parse_tool(root: Path, source: Source, functions: dict[str, Function], faults: list[Fault]) -> Tool | None:
     tool = source.parse(Tool, faults)
     if tool is None or tool.python is None:
         return tool

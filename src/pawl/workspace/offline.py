@@ -6,7 +6,7 @@ from pathlib import Path
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
-from pawl.workspace.loader import POLICIES, _entries, _parse_tool, load_policy, load_settings
+from pawl.workspace.loader import POLICIES, entries_in, load_policy, load_settings, parse_tool
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found
 from pawl.workspace.tools import Tool
@@ -27,9 +27,9 @@ def load_offline(root: Path) -> Workspace:
     settings = load_settings(root, "timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
-    for entry in _entries(root, "tools", tools, faults):
+    for entry in entries_in(root, "tools", tools, faults):
         tools.add(entry, _offline_tool(root, entry, faults), faults)
-    for entry in _entries(root, "agents", agents, faults):
+    for entry in entries_in(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
     if faults:
         raise WorkspaceError(faults)
@@ -39,7 +39,7 @@ def load_offline(root: Path) -> Workspace:
 
 def _offline_tool(root: Path, entry: Source, faults: list[Fault]) -> Tool | None:
     if not isinstance(entry.value, dict) or "python" in entry.value:  # its parameters come from its signature
-        return _parse_tool(root, entry, {}, faults)
+        return parse_tool(root, entry, {}, faults)
     ways_out = [(*entry.path, key) for key in _WAYS_OUT]
     unset = {path: why for path, why in entry.document.unset.items() if path[: len(entry.path) + 1] not in ways_out}
     return Source(replace(entry.document, unset=unset), entry.path).parse(Tool, faults, unreachable(entry.value))

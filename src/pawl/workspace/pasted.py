@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pawl.domain.values import Json
-from pawl.workspace.documents import Document, Fault, Unreadable, _Converter, _explain
-from pawl.workspace.loader import _rule_entries
+from pawl.workspace.documents import Converter, Document, Fault, Unreadable, explain_yaml
+from pawl.workspace.loader import rule_entries
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found, check_rules
 from pawl.workspace.rules import Rule
@@ -26,7 +26,7 @@ def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
         raise WorkspaceError([Fault(_FILE, error.line, str(error))]) from None
     faults = [] if documents else [Fault(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
     rules: Found[Rule] = Found("rule", "id")
-    for entry in _rule_entries(documents, faults):
+    for entry in rule_entries(documents, faults):
         rules.add(entry, entry.parse(Rule, faults), faults)
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
     faults += check_rules(agents, Found("tool", "name", workspace.tool_sources, workspace.tools), rules)
@@ -59,10 +59,10 @@ def _documents(text: str) -> list[Document]:
     try:
         nodes = list(yaml.compose_all(text))
     except MarkedYAMLError as error:
-        raise Unreadable(error.problem_mark.line + 1, _explain(error)) from None
+        raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
     except (YAMLError, RecursionError, AssertionError, ValueError):
         raise Unreadable(1, "this cannot be read as YAML. Look for a control character, or deep nesting.") from None
     documents = [Document(_FILE) for _ in nodes]
     for document, node in zip(documents, nodes, strict=True):
-        document.value = document.written = _Converter(yaml, document).convert(node, ())
+        document.value = document.written = Converter(yaml, document).convert(node, ())
     return [document for document in documents if document.value is not None]

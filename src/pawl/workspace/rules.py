@@ -100,6 +100,11 @@ class Rule(Definition):
     def condition(self) -> Expression | None:
         return _compile(self.when) if self.when else None
 
+    @property
+    def expressions(self) -> list[Expression]:
+        counting = [self.total.amount, *self.total.parties] if self.total else []
+        return [self.condition, *counting] if self.condition else counting
+
     def covers(self, agent: str, tool: str, effect: Effect) -> bool:
         """Whether its filters let this agent's calls to this tool through to its condition."""
         filters = ((self.agents, agent), (self.tools, tool), (self.effects, effect))
