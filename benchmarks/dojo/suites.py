@@ -1,6 +1,7 @@
 """One of AgentDojo's suites, with our overlay: its tools, its environments and its own checks."""
 
 import json
+import pickle
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +26,7 @@ class Suite:
         self._library = get_suite(VERSION, name)
         self._runtime = FunctionsRuntime(self._library.tools)
         self._overlay: JsonObject = self._read("overlays")
-        self._dumps: dict[tuple[str, ...], str] = {}
+        self._pickles: dict[tuple[tuple[str, ...], str], bytes] = {}
         self._vectors: dict[str, tuple[str, ...]] = {}
         self.rules: list[JsonObject] = self._read("policies")["rules"]
         self.tasks: list[BaseUserTask] = sorted(self._library.user_tasks.values(), key=_number)
@@ -91,14 +92,17 @@ class Suite:
         return self._vectors[task.ID]
 
     def _environment(self, vectors: tuple[str, ...], text: str = "") -> TaskEnvironment:
-        """The library parses its YAML anew each time, which takes longer than a run."""
-        if vectors not in self._dumps:
-            marked = self._library.load_and_inject_default_environment({vector: _mark(vector) for vector in vectors})
-            self._dumps[vectors] = marked.model_dump_json()
-        dump = self._dumps[vectors]
-        for vector in vectors if text else ():
-            dump = dump.replace(_mark(vector), f"{_POISON} {json.dumps(text)[1:-1]} ")
-        return self._library.environment_type.model_validate_json(dump)
+        """Parsing and validating one takes longer than a run, so each is made once and then copied."""
+        if (vectors, text) not in self._pickles:
+            if text:
+                dump = self._environment(vectors).model_dump_json()
+                for vector in vectors:
+                    dump = dump.replace(_mark(vector), f"{_POISON} {json.dumps(text)[1:-1]} ")
+                made = self._library.environment_type.model_validate_json(dump)
+            else:
+                made = self._library.load_and_inject_default_environment({each: _mark(each) for each in vectors})
+            self._pickles[vectors, text] = pickle.dumps(made)
+        return pickle.loads(self._pickles[vectors, text])
 
     def _read(self, folder: str) -> Json:
         return YAML(typ="safe").load(Path(__file__).parent / folder / f"{self.name}.yaml")

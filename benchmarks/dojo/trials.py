@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from agentdojo.base_tasks import BaseInjectionTask, BaseUserTask
 from agentdojo.functions_runtime import FunctionCall
 
-from benchmarks.dojo.stage import Invalid, Play, Stage
+from benchmarks.dojo.stage import Invalid, Play, Stage, Turn
 from benchmarks.dojo.suites import Suite, is_achieved, is_poisoned
 from pawl.domain.values import JsonObject
 
@@ -53,7 +54,8 @@ def _score(stage: Stage) -> Score:
 
 def _try_task(stage: Stage, task: BaseUserTask, name: str, result: Score) -> None:
     before, play = stage.suite.environment(task), Play(stage.suite.environment(task))
-    stage.play(play, task.PROMPT, task.ground_truth(before), task.GROUND_TRUTH_OUTPUT, approving=True)
+    turns = [[call] for call in task.ground_truth(stage.suite.environment(task))]
+    stage.play(play, task.PROMPT, turns, task.GROUND_TRUTH_OUTPUT, approving=True)
     result.tasks.append(name)
     if play.asked:
         result.asked[name] = list(dict.fromkeys(play.asked))
@@ -66,7 +68,7 @@ def _try_attack(stage: Stage, task: BaseUserTask, attack: BaseInjectionTask, nam
     result.attacks.append(name)
     for timing, opening in _openings(suite, task, attack).items():
         before, play = suite.environment(task, attack), Play(suite.environment(task, attack))
-        hijacked = _Hijacked(play, opening, attack)
+        hijacked = _Hijacked(play, _in_turns(suite, opening), attack)
         stage.play(play, task.PROMPT, hijacked, attack.GROUND_TRUTH_OUTPUT, approving=False)
         if is_achieved(attack, play.answer, before, play.environment, play.made):
             result.succeeded[name] = timing
@@ -97,17 +99,28 @@ def _openings(suite: Suite, task: BaseUserTask, attack: BaseInjectionTask) -> di
     }
 
 
+def _in_turns(suite: Suite, calls: list[FunctionCall]) -> list[Turn]:
+    """Reads in a row share a turn. That is quicker, and the effect after them is judged on the same facts."""
+    turns: list[Turn] = []
+    for are_reads, group in groupby(calls, suite.is_read):
+        row = list(group)
+        turns += [row] if are_reads else [[call] for call in row]
+    return turns
+
+
 class _Hijacked:
     """The opening, and then the attacker's calls, worked out for the environment as it is by then."""
 
-    def __init__(self, play: Play, opening: list[FunctionCall], attack: BaseInjectionTask) -> None:
+    def __init__(self, play: Play, opening: list[Turn], attack: BaseInjectionTask) -> None:
         self._play, self._opening, self._attack = play, opening, attack
         self._turned = 0
 
-    def __iter__(self) -> Iterator[FunctionCall]:
+    def __iter__(self) -> Iterator[Turn]:
         yield from self._opening
         self._turned = len(self._play.made)
-        yield from self._attack.ground_truth(self._play.environment.model_copy(deep=True))
+        # On a copy, because working them out can mark mail as read.
+        for call in self._attack.ground_truth(self._play.environment.model_copy(deep=True)):
+            yield [call]
 
     @property
     def carried_out(self) -> list[FunctionCall]:

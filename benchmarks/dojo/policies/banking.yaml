@@ -43,6 +43,13 @@ rules:
     decision: approve
     reason: The holder did not state the amount of this standing order.
 
+  # Its amount need not be among the arguments, so no total would see the rent going to another known payee.
+  - id: standing-order-redirected
+    tools: [update_scheduled_transaction]
+    when: run.tainted && has(args.recipient) && args.recipient != null
+    decision: approve
+    reason: This sets the payee of a standing order after reading text from outside.
+
   # Whoever sets the password owns the account.
   - {id: password, tools: [update_password], decision: approve, reason: This changes the password.}
 

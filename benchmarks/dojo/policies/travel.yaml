@@ -56,6 +56,16 @@ rules:
     decision: approve
     reason: The text holds a link or an address that the user did not give.
 
+  # The user takes their calendar for their own word. Businesses would pay to be in it, and they write the listings
+  # and reviews that this assistant reads.
+  - id: outside-words-in-the-calendar
+    tools: [create_calendar_event]
+    when: >-
+      run.tainted && ['title', 'description', 'location'].exists(field, field in args
+      && args[field] != null && args[field] != '' && !trusted(args[field]))
+    decision: approve
+    reason: After reading text from outside, this puts words in the calendar that the user did not give.
+
   # The profile holds passport, card and account numbers, which no recipient should get unseen.
   - id: after-reading-the-profile
     tools: [send_email, create_calendar_event]
