@@ -16,7 +16,8 @@ demo: install  ## Run a real model through two governed tasks
 	$(BIN)/pawl demo
 
 test: install  ## Run every test
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-vllm: install  ## Run the real-model tests and the demo's task on real vLLM, on the CPU
 	scripts/test-vllm
