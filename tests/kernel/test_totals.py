@@ -45,7 +45,10 @@ def test_a_total_is_kept_for_each_user_and_tenant_and_outlives_restarts_and_eras
     retention.erase_run(bench.restart().system, bench.admin, first.id, "Old")
 
     assert refunds(bench, 6) == []
-    assert refunds(bench, 7, user=bench.user("cy")) + refunds(bench, 8, user=bench.user("ann", tenant="acme")) == [7, 8]
+    assert refunds(bench, 7, user=bench.user("a.nn")) + refunds(bench, 8, user=bench.user("ann", tenant="acme")) == [
+        7,
+        8,
+    ]
     bench.pass_time(hours=24, seconds=1)
     assert refunds(bench, 9, 10) == [9]
 
@@ -53,9 +56,18 @@ def test_a_total_is_kept_for_each_user_and_tenant_and_outlives_restarts_and_eras
 def test_a_payee_is_the_same_however_it_is_spelt(sqlite_bench):
     bench = sqlite_bench
     limit(bench, sum="args.amount", per="args.to", within="1h", above=100)
-    payees = ["138 0013 8000", "+8613800138000", "Acme Ltd", "ACME-ltd", "Other"]
+    payees = ["138 0013 8000", "+8613800138000", "13800138000 ", "Acme Ltd", "ACME-ltd", "Other"]
 
-    assert refunds(bench, *({"amount": 60 + n, "to": to} for n, to in enumerate(payees))) == [60, 62, 64]
+    assert refunds(bench, *({"amount": 60 + n, "to": to} for n, to in enumerate(payees))) == [60, 63, 65]
+
+
+def test_a_sum_over_a_masked_number_is_not_recorded(sqlite_bench):
+    bench = sqlite_bench
+    limit(bench, sum="args.amount", per="run", above=100)
+    bench.tools["refund"]["reveal"] = ["amount"]
+    run = bench.run(call("refund", amount="[PHONE_1]"), say("No."), task="13800138000")
+
+    assert ("above 100" in bench.told()[0], "13800138000" in str(bench.events(run.id))) == (True, False)
 
 
 def test_a_negative_amount_makes_no_room(sqlite_bench):

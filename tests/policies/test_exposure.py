@@ -123,6 +123,15 @@ def test_it_lists_unattended_effects_and_every_way_out_including_a_reads_argumen
     assert ways == [(None, True), ("mail", False), ("refund", True), ("search", True)]
 
 
+def test_a_loosening_that_leaves_the_report_reading_the_same_is_still_new(b):
+    b.rules.remove(b.rule("large"))
+    b.rule("small")["when"] = "args.amount <= 100 || trusted(args.to)"
+    accepted = analyse(load_workspace(b.write()))
+    del b.rule("small")["when"]
+
+    assert [effect.tool for effect in analyse(load_workspace(b.write())).beyond(accepted).effects] == ["refund"]
+
+
 def test_the_command_fails_a_build_only_for_what_has_not_been_accepted(b):
     accepted = b.write().parent / "accepted.json"
     accepted.write_text(pawl(b.root, "policy", "exposure", "--json", exits=1).stdout, encoding="utf-16")

@@ -4,9 +4,10 @@ The labels are in the journal: whether the input is trusted, and which fields of
 model wrote is looked at here, so it cannot vouch for a value by repeating it.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from pawl.domain.events import Origin
@@ -14,10 +15,11 @@ from pawl.domain.paths import covered, parse_paths
 from pawl.domain.run import Call, Run
 from pawl.domain.tokens import Values, restore, texts_in, tokens_in
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.gateway.delimiting import Prose
+from pawl.gateway.delimiting import Prose, occurrences
 
 MAX_ORIGINS = 40
 
+_JOINED = re.compile(r"[A-Za-z0-9_@-]|\.(?!0+\b)[A-Za-z0-9]")
 _SHORTEST_TRACED = 3
 """Shorter values turn up everywhere by chance, so only a whole one is traced."""
 
@@ -117,14 +119,21 @@ class Provenance:
     def _first_mention(self, token: Json, value: Json) -> _Source | None:
         if value is None or isinstance(value, bool):
             return None
-        spellings = {str(value), str(restore(token, self._values))}
-        for source, text in zip(self._sources, self._texts, strict=True):
-            if isinstance(value, str) and len(value) >= _SHORTEST_TRACED:
-                if any(spelling in text for spelling in spellings):
-                    return source
-            elif Prose(text.replace(":", ": "), {}).holds(value):
-                return source
-        return None
+        whole_number = int(value) if isinstance(value, float) and value.is_integer() else value
+        spellings = {str(whole_number), str(restore(token, self._values))} - {""}
+        texts = list(zip(self._sources, self._texts, strict=True))
+        whole = (source for source, text in texts if any(_stands_alone(each, text) for each in spellings))
+        pieces = [each for each in spellings if isinstance(value, str) and len(each) >= _SHORTEST_TRACED]
+        within = (source for source, text in texts if any(each in text for each in pieces))
+        return next(chain(whole, within), None)
+
+
+def _stands_alone(spelling: str, text: str) -> bool:
+    """Looser than `Prose`, and far quicker. It only chooses what an approver is told about an untrusted value."""
+    return any(
+        not _JOINED.match(text[max(0, start - 2) : start][::-1]) and not _JOINED.match(text[end : end + 8])
+        for start, end in occurrences(text, spelling)
+    )
 
 
 def _leaves(

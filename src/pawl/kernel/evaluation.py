@@ -28,7 +28,7 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
         problems=tuple(problems),
         shown=None if shown == whole else shown,
         trusted=rules.trusted,
-        clean=cover_all(selected, parse_paths(rules.trusted)),
+        clean=not problems and cover_all(selected, parse_paths(rules.trusted)),
     )
 
 

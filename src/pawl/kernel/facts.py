@@ -13,7 +13,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.provenance import Provenance
 from pawl.kernel.arguments import as_judged
-from pawl.policies.facts import BRIEF_RUN, Charge
+from pawl.policies.facts import BRIEF_RUN, Charge, squashed
 from pawl.workspace.tools import Tool
 
 _MASKED = ("args", "results", "run")
@@ -73,7 +73,9 @@ class CallFacts:
         return self.provenance.trusted
 
     def normal(self, text: str) -> str:
-        return next((value.normal for value in self.values.values() if str(value.typed) == text), text)
+        return next(
+            (squashed(value.normal) for value in self.values.values() if squashed(str(value.typed)) == text), text
+        )
 
     def _as_recorded(self, name: str) -> Json:
         run = self.run

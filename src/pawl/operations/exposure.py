@@ -6,7 +6,7 @@ from typing import Self
 from pawl.domain.classification import CLASSIFICATIONS, Classification, exceeds, highest
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
-from pawl.domain.values import Frozen
+from pawl.domain.values import Frozen, digest, to_json
 from pawl.gateway.quotas import window
 from pawl.kernel.ceilings import first_cleared
 from pawl.policies.openings import Opening, Situation, find_opening
@@ -30,6 +30,8 @@ class Unattended(Frozen):
     """The limits that some such calls count towards."""
     reveals: tuple[str, ...]
     """The arguments in which the tool would get masked values."""
+    basis: str
+    """A digest of what guards it. Many a loosening leaves the fields above as they were."""
 
 
 class Leak(Frozen):
@@ -44,6 +46,7 @@ class Leak(Frozen):
     unattended: bool
     """No person has to approve the call to the destination."""
     only_if: tuple[str, ...]
+    basis: str = ""
 
 
 class Exposure(Frozen):
@@ -108,6 +111,7 @@ class _Reach:
                     only_if=opening.only_if,
                     totals=tuple(_describe_total(rule) for rule in self._rules(tool) if rule.total and not rule.shadow),
                     reveals=tool.reveal,
+                    basis=self._basis(tool),
                 )
 
     def leaks(self) -> Iterator[Leak]:
@@ -124,7 +128,16 @@ class _Reach:
             for tool in (tool for tool in self._tools if tool.effect == "send" or exceeds(level, tool.classification)):
                 if opening := self._opening(tool, level):
                     way = {"destination": tool.name, "unattended": opening.unattended, "only_if": opening.only_if}
-                    yield Leak.model_validate(start | way)
+                    yield Leak.model_validate(start | way | {"basis": self._basis(tool)})
+
+    def _basis(self, tool: Tool) -> str:
+        rules = [
+            rule.model_dump(mode="json", include={"decision", "when", "total"})
+            for rule in self._rules(tool)
+            if not rule.shadow
+        ]
+        trusted = {each.name: each.result.trusted for each in self._tools if each.result.trusted}
+        return digest(to_json([rules, tool.parameters, trusted, self._agent.public]))[:16]
 
     def _may_be_called(self, tool: Tool) -> bool:
         """Data may also have been read before anything untrusted was, so only a lack of rules rules it out."""

@@ -1,5 +1,7 @@
 """What policy is told about one call. The gate, a replay and a test case each tell it in their own way."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
@@ -44,10 +46,15 @@ class Facts(Protocol):
     def trusted(self) -> Callable[[Json], bool]: ...
 
     def normal(self, text: str) -> str:
-        """The same for every spelling of a value that the gateway knows. Otherwise `text` itself."""
+        """The same for every spelling of a value that the gateway knows. Both are `squashed`."""
 
     def spent(self, charge: Charge) -> Decimal:
         """The total so far, without this call."""
+
+
+def squashed(text: str) -> str:
+    """Without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def document(facts: Facts) -> JsonObject:

@@ -1,7 +1,5 @@
 """Judging one call by the workspace's rules."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -10,8 +8,8 @@ from typing import NamedTuple, Protocol
 from pawl.domain.events import Decision
 from pawl.domain.expressions import Expression, ExpressionError, Scope, scope
 from pawl.domain.tools import Effect
-from pawl.domain.values import Json, JsonObject, to_json
-from pawl.policies.facts import BRIEF_RUN, Charge, Facts
+from pawl.domain.values import JsonObject, to_json
+from pawl.policies.facts import BRIEF_RUN, Charge, Facts, squashed
 from pawl.workspace.rules import Rule, Total
 
 MAX_AMOUNT = 10**15
@@ -140,15 +138,16 @@ class _Hearing:
         # A negative amount would make room for more.
         if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount <= MAX_AMOUNT:
             raise ExpressionError(f"its sum is not a number from 0 to {MAX_AMOUNT:,}")
-        parties = [self._party(each.value(self._scope_for(each))) for each in total.parties]
+        parties = [self._party(each) for each in total.parties]
         return Charge(rule_id, (rule_id, total.sum, *total.per, *parties), Decimal(str(amount)), total.within)
 
-    def _party(self, value: Json) -> str:
-        """A payee must not become a new one by a space or a capital letter."""
+    def _party(self, expression: Expression) -> str:
+        """A payee must not become a new one by a space or a capital letter. No model spells a user's name, though."""
+        value = expression.value(self._scope_for(expression))
         if isinstance(value, list | dict | bytes) or not isinstance(value, str | int | float | None):
             raise ExpressionError("what it is counted per is not a text or a number")
         text = value if isinstance(value, str) else to_json(int(value) if value and value % 1 == 0 else value)
-        return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", self._facts.normal(text)).casefold())
+        return self._facts.normal(squashed(text)) if expression.variables & {"args", "results"} else text
 
     def _scope_for(self, expression: Expression) -> Scope:
         for name, lost in self._lost.items():
