@@ -1,9 +1,25 @@
+import functools
+import gc
+from pathlib import Path
+
 import pytest
 
+from pawl.storage.schema import open_database
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer
 from tests.support.postgres import shared_postgres
 from tests.support.tool_server import ToolServer
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the modules and all the tests
+
+
+@functools.cache
+def _migrated_postgres():
+    url = shared_postgres().new_database()
+    open_database(url, Path()).close()
+    return url
 
 
 def _bench(root, database):
@@ -16,7 +32,8 @@ def _bench(root, database):
 @pytest.fixture(params=["sqlite", "postgres"])
 def bench(request, tmp_path):
     """A test that takes this runs once on each store."""
-    yield from _bench(tmp_path, shared_postgres().new_database() if request.param == "postgres" else None)
+    database = shared_postgres().new_database(_migrated_postgres()) if request.param == "postgres" else None
+    yield from _bench(tmp_path, database)
 
 
 @pytest.fixture

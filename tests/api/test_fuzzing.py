@@ -87,6 +87,7 @@ def test_no_request_is_a_server_error(api):
     bench, things, errors, statuses = api.bench, Belongings(api.bench), {}, {}
     with requests.Session() as session:
         session.trust_env = False
+        session.headers["Connection"] = "close"  # drawing a request can take as long as the server keeps one open
         for operation in (result.ok() for result in document.get_all_operations()):
             for mode in GenerationMode:
                 for case, response in fuzz(api, session, operation, mode, things):

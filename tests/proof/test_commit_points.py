@@ -1,7 +1,6 @@
 """SIGKILL just before and just after each commit of a run, then restart, finish the run and verify."""
 
 import json
-import multiprocessing
 import signal
 
 import pytest
@@ -11,6 +10,7 @@ from pawl.operations.control import resolve_doubt
 from pawl.operations.runs import list_runs
 from pawl.operations.verification import verify_journal
 from tests.proof import victim
+from tests.support.processes import FORKS
 
 COMMITS = (
     "created",
@@ -63,10 +63,8 @@ def crash(bench, task, commit, side):
     people = bench.requester, bench.approver
     bench.stop()
     bench.service.requests.clear()
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(victim.PRELOAD)
-    heard, told = context.Pipe(duplex=False)
-    process = context.Process(target=victim.live, args=(bench.root, task, *people, commit, side, told), daemon=True)
+    heard, told = FORKS.Pipe(duplex=False)
+    process = FORKS.Process(target=victim.live, args=(bench.root, task, *people, commit, side, told), daemon=True)
     process.start()
     process.join()
     acknowledged = []

@@ -9,9 +9,6 @@ from pawl.operations import approvals, runs
 from pawl.operations.serving import serving
 from pawl.system import System
 
-PRELOAD = ["pytest", __name__, "pawl.tools.toolbox", "pawl.model_runtime.runtime", "psycopg"]
-"""What a fork server imports once, so that each victim need not."""
-
 
 def live(root, task, requester, approver, commit, side, acknowledge):
     with System(root) as system:

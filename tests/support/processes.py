@@ -1,6 +1,7 @@
 """The real `pawl` command, as a child process."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -9,9 +10,13 @@ import tempfile
 from pathlib import Path
 
 from pawl import Client
+from tests.support import forked
 from tests.support.bench import until
 
 PAWL = str(Path(sys.executable).with_name("pawl"))
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(forked.PRELOADED)
 
 
 def environment(**more):
@@ -20,11 +25,31 @@ def environment(**more):
 
 def pawl(root, *arguments, exits=0, env=None, stdin=""):
     """Run a command in the workspace. No command may ever show a traceback."""
-    command = [PAWL, *map(str, arguments)]
-    done = subprocess.run(command, cwd=root, env=environment(**env or {}), input=stdin, capture_output=True, text=True)
+    words = list(map(str, arguments))
+    if env:  # some variables count only when an interpreter starts
+        done = subprocess.run(
+            [PAWL, *words], cwd=root, env=environment(**env), input=stdin, capture_output=True, text=True
+        )
+    else:
+        done = _fork(words, root, stdin)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == exits, done.stdout + done.stderr
     return done
+
+
+def _fork(arguments, root, stdin):
+    """A process of its own, spared the second that imports take. `Served` and the README's test start from nothing."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("in", "out", "err")]
+        for path, text in zip(streams, (stdin, "", ""), strict=True):
+            path.write_bytes(text.encode())
+        process = FORKS.Process(target=forked.run, args=(arguments, root, environment(), streams))
+        process.start()
+        try:
+            process.join()
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, process.exitcode, *(path.read_text() for path in streams[1:]))
 
 
 def pawl_json(root, *arguments, **options):
