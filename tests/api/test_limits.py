@@ -13,6 +13,12 @@ TASK = {"agent": "support", "input": "Refund order 7."}
 JSON = {"Content-Type": "application/json"}
 
 
+def test_half_a_surrogate_pair_in_a_name_is_the_callers_mistake(api):
+    headers = api.headers("olga", "operator") | {"Content-Type": "application/json"}
+
+    assert api.send("POST", "/v1/policy/explanation", by=headers, content=rb'{"tool": "\ud800"}').status_code == 422
+
+
 def test_a_token_is_taken_like_a_key_until_its_user_is_blocked(api):
     with Issuer() as issuer:
         api.bench.settings["oidc"] = oidc_settings(issuer.url)

@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import ConfigDict
+from pydantic import ConfigDict, model_validator
 
 from pawl.api.dependencies import Body, Caller, Served
 from pawl.api.problems import documented
+from pawl.domain.values import Json, storable
 from pawl.operations import explaining, policy_tests, replaying
 from pawl.operations.explaining import Explanation
 from pawl.operations.policy_tests import CaseReport
@@ -20,6 +21,12 @@ class DescribedCall(Situation):
     """A call, and the state of the run in which it is made."""
 
     model_config = ConfigDict(defer_build=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mend_unicode(cls, body: Json) -> Json:
+        """A fault quotes the value, and pydantic cannot carry half of a surrogate pair."""
+        return storable(body)
 
 
 class ReplayRequest(Body):
