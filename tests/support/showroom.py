@@ -17,6 +17,7 @@ def furnish(bench):
     bench.agent |= {"description": "Answers customers, and refunds their orders.", "ask_user": True}
     bench.files["agents/reports.yaml"] = {"name": "reports", "instructions": "Summarise.", "tools": ["lookup"]}
     bench.tools["lookup"]["description"] = "Look an order up."
+    bench.tools["lookup"]["result"] = {"trusted": ["order", "paid", "status"]}
     why = {"type": "string", "enum": ["returned", "damaged", "goodwill"]}
     amount = {"type": "number", "exclusiveMinimum": 0, "description": "In euros."}
     parameters = schema("order", "amount", order="integer", amount=amount, reason=why, notify="string", note="string")

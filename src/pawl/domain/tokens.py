@@ -90,14 +90,18 @@ def escape(text: str) -> str:
 
 def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
     """The names of the fields in which a value was blocked or has been erased."""
-    if isinstance(value, dict):
-        below = (lost_fields(item, values, key or name) for key, item in value.items())
-        return lost_fields(list(value), values, name).union(*below)
-    if isinstance(value, list | tuple):
-        return set().union(*(lost_fields(item, values, name) for item in value))
-    if not (isinstance(value, str) and "[" in value):
-        return set()
-    return {name} if _BLOCKED.search(value) or not tokens_in(value) <= values.keys() else set()
+    lost, unread = set(), [(name, value)]
+    while unread:
+        field, item = unread.pop()
+        if isinstance(item, str):
+            if "[" in item and (_BLOCKED.search(item) or not values.keys() >= set(TOKEN.findall(item))):
+                lost.add(field)
+        elif isinstance(item, dict):
+            unread += [(key or field, each) for key, each in item.items()]
+            unread += [(field, key) for key in item if "[" in key]
+        elif isinstance(item, (list, tuple)):
+            unread += [(field, each) for each in item]
+    return lost
 
 
 def adopt(text: str, shown: Mapping[str, str]) -> str:
@@ -112,6 +116,8 @@ def fill(text: str, replacements: Mapping[str, str]) -> str:
 
 def restore(value: Json, values: Values, *, normal: bool = False) -> Json:
     """For what goes out. A token that is not among `values` stays, and one that stood for a number is one again."""
+    if not isinstance(value, (str, dict, list, tuple)) or (isinstance(value, str) and "[" not in value):
+        return value
 
     def within(found: re.Match[str]) -> str:
         if known := values.get(found[0]):

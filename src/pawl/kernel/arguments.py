@@ -72,6 +72,8 @@ def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
 
 def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
     """One service keeps a phone number as a number and the next wants text, and a model cannot convert a token."""
+    if isinstance(argument, (int, float)):
+        return argument
 
     def fitted(masked: Json, schema: Json) -> Json:
         if isinstance(masked, list):

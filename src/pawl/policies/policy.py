@@ -1,7 +1,6 @@
 """Judging one call by the workspace's rules."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import NamedTuple, Protocol
 
@@ -17,8 +16,7 @@ MAX_AMOUNT = 10**15
 _WORDING: dict[Decision, str] = {"deny": "forbids this call", "approve": "asks for approval", "allow": ""}
 
 
-@dataclass(frozen=True, slots=True)
-class Trial:
+class Trial(NamedTuple):
     """How one rule whose filters let a call through fared with it."""
 
     rule: Rule
@@ -30,8 +28,7 @@ class Trial:
     """With this call."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
+class Ruling(NamedTuple):
     decision: Decision
     reason: str
     rules: tuple[Rule, ...] = ()
@@ -44,7 +41,7 @@ class Ruling:
         if self.decision == "deny":
             return self
         trials = (*self.trials, Trial(opinion, True))
-        return replace(_combine(_enforced(trials), tool), trials=trials)
+        return _combine(_enforced(trials), tool, trials)
 
     @property
     def shadows(self) -> list[Trial]:
@@ -53,7 +50,7 @@ class Ruling:
 
     def if_enforced(self, tool: str) -> Decision:
         """What the rules would decide if none were a shadow."""
-        return _combine(self.trials, tool).decision
+        return _combine(self.trials, tool, ()).decision
 
 
 class Consultant(Protocol):
@@ -78,17 +75,18 @@ class Policy:
     def judge(self, facts: Facts) -> Ruling:
         """By the rules alone. Whoever can wait asks the consultant next, unless this denies."""
         docket = self._docket(facts.agent, facts.tool, facts.effect)
+        if docket.foregone:
+            return docket.foregone
         hearings = {is_shadow: _Hearing(facts, needs) for is_shadow, needs in docket.needs.items()}
         trials = tuple(hearings[rule.shadow].try_rule(rule) for rule in docket.rules)
-        ruling = _combine(_enforced(trials), facts.tool)
-        return Ruling(ruling.decision, ruling.reason, ruling.rules, trials)
+        return _combine(_enforced(trials), facts.tool, trials)
 
     def _docket(self, agent: str, tool: str, effect: Effect) -> "_Docket":
         if (docket := self._dockets.get((agent, tool, effect))) is None:
             rules = [rule for rule in self.rules if rule.covers(agent, tool, effect)]
             kinds = {rule.shadow for rule in rules}
             needs = {kind: _Needs.of(rule for rule in rules if rule.shadow == kind) for kind in kinds}
-            docket = self._dockets[agent, tool, effect] = _Docket(rules, needs)
+            docket = self._dockets[agent, tool, effect] = _Docket(rules, needs, _foregone(rules, tool))
         return docket
 
 
@@ -112,6 +110,13 @@ class _Docket(NamedTuple):
     rules: list[Rule]
     needs: dict[bool, _Needs]
     """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
+    foregone: Ruling | None
+
+
+def _foregone(rules: list[Rule], tool: str) -> Ruling | None:
+    """The ruling for every call, where no rule looks at any."""
+    trials = tuple(Trial(rule, True) for rule in rules)
+    return None if any(rule.expressions for rule in rules) else _combine(_enforced(trials), tool, trials)
 
 
 class _Hearing:
@@ -163,17 +168,21 @@ def _enforced(trials: Iterable[Trial]) -> list[Trial]:
     return [trial for trial in trials if not trial.rule.shadow]
 
 
-def _combine(trials: Sequence[Trial], tool: str) -> Ruling:
-    for trial in trials:
-        if trial.error:
-            return Ruling("deny", f"Rule '{trial.rule.id}' could not be evaluated: {trial.error}.", (trial.rule,))
-    matched = tuple(trial.rule for trial in trials if trial.matched)
-    # A total only ever tightens. Passing a limit must not open a call that nothing else permits to an approver.
-    is_open = any(rule.decision != "deny" and rule.total is None for rule in matched)
-    for decision, does in _WORDING.items():
-        if (deciding := [rule for rule in matched if rule.decision == decision]) and (is_open or decision == "deny"):
-            return Ruling(decision, " ".join(filter(None, (_reason(rule, does) for rule in deciding))), matched)
-    return Ruling("deny", f"No rule allows this call to '{tool}'.")
+def _combine(counted: Sequence[Trial], tool: str, trials: tuple[Trial, ...]) -> Ruling:
+    matched, decisions, is_open = [], set(), False
+    for rule, is_match, error, _, _ in counted:
+        if error:
+            return Ruling("deny", f"Rule '{rule.id}' could not be evaluated: {error}.", (rule,), trials)
+        if is_match:
+            matched.append(rule)
+            decisions.add(rule.decision)
+            # A total only ever tightens. Passing a limit must not open to an approver what nothing else permits.
+            is_open = is_open or rule.total is None
+    if not (is_open or "deny" in decisions):
+        return Ruling("deny", f"No rule allows this call to '{tool}'.", (), trials)
+    decision: Decision = "deny" if "deny" in decisions else "approve" if "approve" in decisions else "allow"
+    reasons = [_reason(rule, _WORDING[decision]) for rule in matched if rule.decision == decision]
+    return Ruling(decision, " ".join(filter(None, reasons)), tuple(matched), trials)
 
 
 def _reason(rule: Rule, does: str) -> str:
