@@ -54,6 +54,7 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
             f"{root} has tools of your own, and the demo must not approve their calls. Use a new --workspace."
         )
     with System(root) as system:
+        configure_logs("WARNING", system.gateway.scanner.redact)
         admin = keys.local_user(system)
         made = [keys.create_key(system, admin, name, roles) for name, roles in _ROLES.items()]
         demo = _Demo(system, *(key.key for key in made))
