@@ -2,19 +2,16 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from decimal import ROUND_CEILING, Decimal
+from decimal import Decimal
 
 import sqlalchemy as sa
 
 from pawl.domain.run import Run
 from pawl.domain.values import stamp
 from pawl.gateway.vault_keys import KeyFile
-from pawl.policies.facts import Charge
+from pawl.policies.facts import PARTS, Charge
 from pawl.storage import tables
 from pawl.storage.database import Transaction
-
-_PARTS = 10**6
-"""Amounts are kept as whole millionths, so that three times 0.1 is not above 0.3."""
 
 _totals = tables.totals.c
 
@@ -33,16 +30,16 @@ class Totals:
         query = sa.select(sa.func.sum(_totals.amount)).where(
             _totals.meter == self._meter(charge), _totals.time > self._start_of(charge), others
         )
-        return Decimal(self._transaction.connection.scalar(query) or 0) / _PARTS
+        return Decimal(self._transaction.connection.scalar(query) or 0) / PARTS
 
     def reserve(self, call_id: str, charges: Iterable[Charge]) -> None:
         """Another attempt at the same call replaces its reservation."""
         for charge in charges:
-            meter, parts = self._meter(charge), (charge.amount * _PARTS).to_integral_value(ROUND_CEILING)
+            meter = self._meter(charge)
             past = sa.delete(tables.totals).where(_totals.meter == meter, _totals.time <= self._start_of(charge))
             self._transaction.connection.execute(past)
             row = {"run_id": self._run.id, "call": call_id, "meter": meter}
-            self._transaction.upsert(tables.totals, row | {"time": stamp(self._now), "amount": float(parts)})
+            self._transaction.upsert(tables.totals, row | {"time": stamp(self._now), "amount": float(charge.parts)})
 
     def release(self, call_id: str) -> None:
         """For a call that is known to have had no effect."""

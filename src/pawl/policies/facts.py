@@ -4,12 +4,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_CEILING, Decimal
 from typing import Protocol
 
 from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.rules import RULE_VARIABLES
+
+PARTS = 10**6
+"""Amounts are kept as whole millionths, so that three times 0.1 is not above 0.3."""
 
 BRIEF_RUN = "run, briefly"
 """`run`, which may lack its `calls`. They grow with the run, and most rules ask only whether it is tainted."""
@@ -24,6 +27,10 @@ class Charge:
     """Calls of one tenant with the same meter share a total."""
     amount: Decimal
     within: float | None
+
+    @property
+    def parts(self) -> int:
+        return int((self.amount * PARTS).to_integral_value(ROUND_CEILING))
 
 
 class Facts(Protocol):

@@ -4,15 +4,13 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from decimal import ROUND_CEILING, Decimal
+from decimal import Decimal
 from typing import TypeAlias
 
-from pawl.policies.facts import Charge
+from pawl.policies.facts import PARTS, Charge
 
 CallKey: TypeAlias = tuple[str, str]
 """A run's id and a call's."""
-
-_PARTS = 10**6
 
 
 @dataclass(slots=True)
@@ -41,12 +39,12 @@ class SimulatedTotals:
             while meter.shares and meter.shares[oldest := next(iter(meter.shares))][0] <= start:
                 meter.remove(oldest)
         own = meter.shares.get(call)
-        return Decimal(meter.parts - (own[1] if own else 0)) / _PARTS
+        return Decimal(meter.parts - (own[1] if own else 0)) / PARTS
 
     def reserve(self, call: CallKey, now: datetime, charges: Iterable[Charge]) -> None:
         """Another attempt at the same call replaces its reservation."""
         for charge in charges:
-            meter, parts = self._meters[charge.meter], int((charge.amount * _PARTS).to_integral_value(ROUND_CEILING))
+            meter, parts = self._meters[charge.meter], charge.parts
             meter.remove(call)
             meter.shares[call] = now, parts
             meter.parts += parts
