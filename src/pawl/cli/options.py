@@ -72,8 +72,10 @@ def parse_json(text: str, option: str) -> Any:
 
 
 def decode_text(data: bytes, source: str, option: str) -> str:
+    from pawl.workspace.variables import decode
+
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode(data)
     except UnicodeDecodeError:
         raise typer.BadParameter(f"{source} is not UTF-8 text. Save it as UTF-8.", param_hint=option) from None
 

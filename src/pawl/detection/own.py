@@ -1,6 +1,5 @@
 """A workspace's own patterns and word lists."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from pawl.detection.plain import Plain, lower
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
 from pawl.workspace.masking import OwnPattern, WordList, compile_pattern
+from pawl.workspace.variables import decode
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WITHIN_WORD = re.compile(r"(?<=[a-z0-9])[a-z0-9]")
@@ -55,7 +55,7 @@ def _rows(root: Path, name: str) -> list[str]:
             f"The word list {name} cannot be read: {error.strerror}. Correct masking.words in pawl.yaml."
         ) from None
     try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        text = decode(data)
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:  # a guess at the encoding would quietly leave the words unmasked
