@@ -69,24 +69,27 @@ class System:
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
 
     def enforce(self, workspace: Workspace, policy: Policy) -> None:
-        """From the next call on. The workspace differs only in its policy, whose load the caller has recorded."""
-        self.workspace = workspace
+        """From the next call on. The workspace differs only in its policy or pins, and the caller has recorded that."""
+        self.workspace = self.kernel.gate.workspace = workspace
         self.kernel.gate.policy = policy
 
     @asynccontextmanager
     async def dispatching(self, only: str | None = None, grace: float = DRAIN_SECONDS) -> AsyncIterator["Dispatcher"]:
         """Advance runs in the background, and drain on the way out. The caller holds the lease."""
         from pawl.dispatch.dispatcher import Dispatcher
+        from pawl.gateway.knowledge import KnowledgeBackend
         from pawl.gateway.outside import Outside
         from pawl.kernel.driver import Driver
         from pawl.model_runtime.runtime import ModelRuntime
         from pawl.tools.toolbox import Toolbox
 
         workspace, kernel = self.workspace, self.kernel
-        scanner, keys = self.gateway.scanner, self.gateway.vault_keys()
-        scanner.detector()  # a missing word list has to stop the start, and not the first run
+        keys = self.gateway.vault_keys()
+        self.gateway.scanner.detector()  # a missing word list has to stop the start, and not the first run
         models = ModelRuntime(workspace.settings.models, self.root)
-        outside = Outside(models, Toolbox(workspace.tools, workspace.functions, self.root), scanner, keys)
+        knowledge = KnowledgeBackend(self.gateway, workspace.settings, self.root, self.state)
+        toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge)
+        outside = Outside(models, toolbox, self.gateway, keys)
         dispatcher = Dispatcher(
             self.journal,
             lambda run_id: Driver(run_id, kernel, self.gateway, outside),

@@ -20,7 +20,7 @@ class Bench:
         self.root = root
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, Function] = {}
-        self.toolbox = Toolbox(self._tools, self._functions, root, wire)
+        self.toolbox = Toolbox(self._functions, root, wire)
         self.context = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
         self.stop = asyncio.Event()
         self.late: list[Outcome] = []
@@ -35,7 +35,7 @@ class Bench:
         tool = self._tools[name] = Tool.model_validate(definition)
         if tool.python:
             self._functions[name] = load_function(self.root, tool.python)
-        attempt = self.toolbox.attempt(name, arguments or {}, self.context, self.stop, self.late.append)
+        attempt = self.toolbox.attempt(tool, arguments or {}, self.context, self.stop, self.late.append)
         return asyncio.create_task(attempt)
 
     async def kill(self, call: asyncio.Task[Outcome]) -> Outcome:

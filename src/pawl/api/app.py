@@ -12,12 +12,15 @@ from fastapi.staticfiles import StaticFiles
 import pawl
 from pawl.api import (
     approvals,
+    artifacts,
     audit,
     control,
     events,
     exposure,
     keys,
+    knowledge,
     overview,
+    pins,
     policy,
     problems,
     quotas,
@@ -57,6 +60,9 @@ _ROUTERS = (
     policy,
     exposure,
     reloading,
+    artifacts,
+    pins,
+    knowledge,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 

@@ -10,12 +10,16 @@ import typer
 import pawl
 from pawl.cli import (
     approvals,
+    artifacts,
     audit,
     backup,
     console,
     control,
+    importing,
     keys,
+    knowledge,
     overview,
+    pins,
     policy,
     quotas,
     retention,
@@ -69,10 +73,13 @@ def demo(
     raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes, port)) else 1)
 
 
-for commands in (workspace, console, runs, approvals, stopping, control, overview, quotas, webhooks, backup):
+for commands in (workspace, console, runs, artifacts, approvals, stopping, control, overview, quotas, webhooks, backup):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(policy.app, name="policy")
+pins.app.add_typer(importing.app)
+app.add_typer(pins.app, name="tools")
+app.add_typer(knowledge.app, name="knowledge")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")
 app.add_typer(vault.app, name="vault")

@@ -16,6 +16,7 @@ def init(
     model_url: Annotated[str | None, typer.Option(help="Use this OpenAI-compatible server, such as vLLM.")] = None,
     model: Annotated[str | None, typer.Option(help="The model's name on that server.")] = None,
     small: Annotated[bool, typer.Option("--small", help="Embed the small model, without asking the hub.")] = False,
+    example: Annotated[str, typer.Option(metavar="NAME", help="Which example to start from.")] = "sales",
     workspace: Folder = HERE,
     as_json: AsJson = False,
 ) -> None:
@@ -23,11 +24,13 @@ def init(
     from pawl.cli import output
     from pawl.operations.setup import init_workspace
 
-    note = init_workspace(workspace, url=model_url, name=model, small=small)
+    note = init_workspace(workspace, url=model_url, name=model, small=small, example=example)
     if as_json:
         return output.emit({"workspace": str(workspace.resolve()), "model": note})
     output.say(f"Made a workspace in {workspace.resolve()}.", "green")
     output.say(f"{note} That is written in pawl.yaml.")
+    if example.lower() != "sales":
+        return output.say("\nIts README.md says what to try.")
     return output.say(
         '\nIn that folder, try:\n  pawl doctor\n  pawl run sales "Check the west region\'s sales for 2026-10."'
     )

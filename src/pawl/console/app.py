@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.console import (
     approvals,
+    artifacts,
     audit,
     control,
     errors,
@@ -16,7 +17,9 @@ from pawl.console import (
     frame,
     inbox,
     keys,
+    knowledge,
     overview,
+    pins,
     policy,
     runs,
     signing_in,
@@ -40,6 +43,9 @@ _PAGES = (
     exposure,
     workspace_page,
     keys,
+    artifacts,
+    pins,
+    knowledge,
 )
 
 _HEADERS = {

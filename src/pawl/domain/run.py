@@ -55,6 +55,8 @@ class Call:
     """The first that were requested, before any edit."""
     reveal: tuple[str, ...] = ()
     normalize: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
+    """Those that the user still held when it was last judged."""
     stage: Stage = "ready"
     edited: bool = False
     approval: Approval | None = None

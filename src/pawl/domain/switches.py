@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Literal, TypeAlias
 
 from pawl.domain.run import Run
+from pawl.domain.tools import names_of
 from pawl.domain.values import Frozen
 
 Scope: TypeAlias = Literal["all", "tenant", "agent", "tool", "model", "user"]
@@ -24,7 +25,9 @@ class Footprint:
 
     @classmethod
     def of(cls, run: Run) -> "Footprint":
-        tools = frozenset(call.tool for call in run.open_calls.values() if call.stage != "finished")
+        tools = frozenset(
+            name for call in run.open_calls.values() if call.stage != "finished" for name in names_of(call.tool)
+        )
         return cls(run.tenant, run.user.id, run.created.agent, run.model, tools)
 
 

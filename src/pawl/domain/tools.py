@@ -1,14 +1,31 @@
 """The contract with a tool: one attempt goes out, and one outcome comes back."""
 
-import asyncio
+import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from datetime import datetime
+from typing import Literal, Self, TypeAlias
 
-from pawl.domain.values import Frozen, Json, JsonObject
+from pydantic import Field
+
+from pawl.domain.values import Frozen, Json
 
 Effect: TypeAlias = Literal["read", "write", "send", "delete"]
+
+MAX_ARTIFACTS = 20
+MAX_ARTIFACT_BYTES = 20 * 1024 * 1024
+"""With `MAX_ARTIFACTS`: for all that one call produces."""
+
+
+def member_name(family: str, member: str) -> str:
+    """An MCP server or a browser is a family of tools."""
+    return f"{family}__{member}"
+
+
+def names_of(tool: str) -> set[str]:
+    """Whatever names a family, be it a whitelist, a rule or a switch, names each of its members."""
+    return {tool, tool.partition("__")[0]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +39,9 @@ class ToolContext:
     """The same for every attempt at one call, across restarts."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set on a timeout or a kill. A thread cannot be interrupted, so long work should check it."""
+    roles: tuple[str, ...] = ()
+    inputs: Mapping[str, Json] = field(default_factory=dict)
+    """For a sandbox: the latest results of the tools that its file names, masked and selected as for the model."""
 
 
 class ToolError(Exception):
@@ -33,6 +53,37 @@ class ToolError(Exception):
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
         self.retryable = retryable
+
+
+class Artifact(Frozen):
+    """A file that a call produced."""
+
+    name: str
+    media_type: str
+    size: int
+    digest: str
+    """The SHA-256 of the content."""
+    unmasked: bool = False
+    """It may show real values where the journal has tokens, so whoever opens it is being revealed to."""
+    content: bytes = Field(b"", exclude=True, repr=False)
+    """Only on its way from the tool to the ledger."""
+
+    @classmethod
+    def of(cls, name: str, media_type: str, content: bytes, *, unmasked: bool = False) -> Self:
+        digest = hashlib.sha256(content).hexdigest()
+        return cls(
+            name=name, media_type=media_type, size=len(content), digest=digest, unmasked=unmasked, content=content
+        )
+
+
+class Copy(Frozen):
+    """The earlier call whose result is given again."""
+
+    run: str
+    call: str
+    time: datetime
+    because: str | None = None
+    """Why the source could not answer. Absent if the copy was fresh enough not to ask."""
 
 
 class Outcome(Frozen):
@@ -47,22 +98,5 @@ class Outcome(Frozen):
     retry_after: float | None = None
     stopped: bool = True
     """False when the attempt was abandoned and its work may still be going on."""
-
-
-class Tools(Protocol):
-    """The workspace's tools, by name."""
-
-    async def attempt(
-        self,
-        name: str,
-        arguments: JsonObject,
-        context: ToolContext,
-        stop: asyncio.Event,
-        on_late: Callable[[Outcome], None],
-    ) -> Outcome:
-        """Send the call once. Every failure is an outcome, and it comes by the timeout or soon after `stop`.
-
-        If an abandoned attempt ends after all, `on_late` is called with its outcome, on the event loop.
-        """
-
-    async def close(self) -> None: ...
+    artifacts: tuple[Artifact, ...] = ()
+    copy_of: Copy | None = None

@@ -27,6 +27,7 @@ from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import KeyFile
 from pawl.storage import tables
 from pawl.storage.database import Transaction
+from pawl.workspace.tools import Tool
 
 _ACTIVE_SWITCHES = sa.select(tables.switches).where(tables.switches.c.lifted_at.is_(None))
 
@@ -53,6 +54,8 @@ class Ledger:
         self.transaction = transaction
         self.log = log
         self.appended: list[Event] = []
+        self.admitted: dict[str, Tool] = {}
+        """By call: the definition under which each intent among those was judged."""
         self.access = guards.access
         self.masker = masker
         self._guards = guards

@@ -13,11 +13,12 @@ from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepObserv
 from pawl.domain.models import Message, ModelError, ModelMessage, Models, Observation, Prompt, Turn, UserMessage
 from pawl.domain.run import Run
 from pawl.domain.tokens import TOKEN, Values, adopt, fill, map_texts, plain_token, texts_in, tokens_in
-from pawl.domain.tools import Outcome, ToolContext, Tools
+from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.entrances import content_of, with_content
-from pawl.gateway.scanning import Scanner
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.vault_keys import Keys
+from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 
 log = structlog.get_logger()
@@ -26,10 +27,10 @@ log = structlog.get_logger()
 class Outside:
     """What it returns has been scanned, off the event loop, so that the commit that masks it stays short."""
 
-    def __init__(self, models: Models, tools: Tools, scanner: Scanner, keys: Keys) -> None:
+    def __init__(self, models: Models, tools: Toolbox, gateway: Gateway, keys: Keys) -> None:
         self._models = models
         self._tools = tools
-        self._scanner = scanner
+        self._scanner = gateway.scanner
         self._keys = keys
 
     def think(
@@ -104,8 +105,11 @@ class Outside:
             fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
             return self._scanner.scan_event(fact, tool.result.mask)
 
-        outcome = await self._tools.attempt(tool.name, arguments, context, stop, lambda late: on_late(finished(late)))
+        outcome = await self._tools.attempt(tool, arguments, context, stop, lambda late: on_late(finished(late)))
         return await asyncio.to_thread(finished, outcome)
+
+    def release(self, run_id: str) -> None:
+        self._tools.release(run_id)
 
     async def close(self) -> None:
         await self._tools.close()

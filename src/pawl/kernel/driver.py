@@ -31,6 +31,7 @@ from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
 from pawl.kernel.arguments import as_sent
 from pawl.kernel.consulting import Opinion
+from pawl.kernel.evaluation import sandbox_inputs
 from pawl.kernel.kernel import Briefing, Kernel
 from pawl.kernel.moves import Wait, backoff
 from pawl.kernel.react import fail
@@ -114,6 +115,8 @@ class Driver:
                 if self._news > self.seq or self._signal.is_set():
                     continue
                 if not self._work and until is None:
+                    if run.ending:
+                        self._outside.release(run.id)
                     return
                 delay = until and (until - committed.ledger.now).total_seconds()
                 timer = asyncio.get_running_loop().call_later(delay, self.wake) if delay else None
@@ -191,8 +194,10 @@ class Driver:
                 self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
             elif isinstance(event, CallStarted):
                 call = run.calls[event.call]
-                context = ToolContext(run.id, run.user.id, run.tenant, run.idempotency_key(call))
-                tool = self._kernel.tools[call.tool]
+                tool = ledger.admitted[call.id]
+                inputs = sandbox_inputs(run, tool, self._kernel.tools)
+                key = run.idempotency_key(call)
+                context = ToolContext(run.id, run.user.id, run.tenant, key, roles=call.roles, inputs=inputs)
                 arguments = as_sent(run, tool, call.arguments, values)
                 attempt = self._outside.act(event, tool, arguments, context, stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.

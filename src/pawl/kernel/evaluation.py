@@ -1,11 +1,12 @@
 """Evaluate: judging a result by its tool's checks, and choosing what the model sees of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pawl.domain.events import CallEvaluated
 from pawl.domain.expressions import ExpressionError, scope
 from pawl.domain.paths import cover_all, parse_paths
-from pawl.domain.run import Call
+from pawl.domain.run import Call, Run
+from pawl.domain.tools import names_of
 from pawl.domain.values import Json, JsonObject, to_text
 from pawl.workspace.tools import Check, Result, Tool
 
@@ -20,7 +21,7 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
     rules = tool.result
     problems = _problems(call, rules, real) if rules.validator or rules.checks else []
     whole = to_text(call.result)
-    selected = call.result if rules.select is None else select(call.result, [p.split(".") for p in rules.select])
+    selected = _selected(call.result, rules)
     shown = clip(whole if rules.select is None else to_text(selected), rules.max_chars)
     return CallEvaluated(
         call=call.id,
@@ -30,6 +31,17 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
         trusted=rules.trusted,
         clean=not problems and cover_all(selected, parse_paths(rules.trusted)),
     )
+
+
+def sandbox_inputs(run: Run, tool: Tool, tools: Mapping[str, Tool]) -> JsonObject:
+    """Unclipped, but no field that the model is not shown: its code could print that."""
+    wanted = tool.sandbox.inputs if tool.sandbox else ()
+    names = [name for name in run.results if name in tools and not names_of(name).isdisjoint(wanted)]
+    return {name: _selected(run.results[name], tools[name].result) for name in names}
+
+
+def _selected(result: Json, rules: Result) -> Json:
+    return result if rules.select is None else select(result, [path.split(".") for path in rules.select])
 
 
 def _problems(call: Call, rules: Result, real: Callable[[Json], Json]) -> list[str]:

@@ -17,11 +17,11 @@ from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tok
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.consulting import Inquiry, Opinion
 from pawl.kernel.facts import CallFacts
+from pawl.kernel.grounding import grounded
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.workspace.agents import ASK_USER, Agent
 from pawl.workspace.model import Workspace
-from pawl.workspace.references import kinds_of
 from pawl.workspace.tools import Tool
 
 _QUESTION = Schema(ASK_USER.parameters)
@@ -37,9 +37,8 @@ class Judgement:
 class Gate:
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self.policy = policy
-        """A reload replaces it. Each judgement reads it once, and so is of one version."""
-        self._workspace = workspace
-        self._kinds = kinds_of(workspace.settings, workspace.tools.values())
+        self.workspace = workspace
+        """A reload replaces `policy`, and a pin this. A judgement reads each once, and so is of one version."""
         self._zone = ZoneInfo(workspace.settings.timezone)
 
     def admit(self, ledger: Ledger, agent: Agent, call: Call, opinion: Opinion | None = None) -> Inquiry | None:
@@ -47,7 +46,8 @@ class Gate:
         if call.tool == ASK_USER.name and call.tool in ledger.run.created.tools:
             _ask(ledger, call)
             return None
-        facts, policy = self._facts(ledger, agent, call, call.requested), self.policy
+        workspace, policy = self.workspace, self.policy
+        facts = self._facts(workspace, ledger, agent, call, call.requested)
         if isinstance(facts, CallDecided):
             ledger.append(facts)
             return None
@@ -57,7 +57,7 @@ class Gate:
             if not (opinion and opinion.answers(inquiry)):
                 return inquiry
             ruling = ruling.with_opinion(opinion.answer, call.tool)
-        judgement = self._conclude(ledger, facts, call.requested, ruling, policy.version)
+        judgement = self._conclude(workspace, ledger, facts, call.requested, ruling, policy.version)
         ledger.append(judgement.decision)
         if judgement.request:
             ledger.append(judgement.request)
@@ -67,21 +67,24 @@ class Gate:
 
     def judge_edit(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
         """Nothing is appended. A consultant has its say when the edited call is admitted."""
-        facts, policy = self._facts(ledger, agent, call, requested), self.policy
+        workspace, policy = self.workspace, self.policy
+        facts = self._facts(workspace, ledger, agent, call, requested)
         if isinstance(facts, CallDecided):
             return Judgement(facts)
-        return self._conclude(ledger, facts, requested, policy.judge(facts), policy.version)
+        return self._conclude(workspace, ledger, facts, requested, policy.judge(facts), policy.version)
 
-    def _facts(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> CallFacts | CallDecided:
+    def _facts(
+        self, workspace: Workspace, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject
+    ) -> CallFacts | CallDecided:
         """Or the denial of a call that whitelist, roles, class, tokens or schema keep from getting to policy."""
         started_by = ledger.run.user
         roles = ledger.still_held(started_by.actor, started_by.id, started_by.roles)
         user = started_by.model_copy(update={"roles": roles})
         try:
-            tool = self._permitted_tool(ledger.run, agent, user, call)
-            self._require_cleared(ledger, user, tool)
-            arguments = complete(tool, user, requested)
-            self._require_sendable(ledger, tool, call, arguments)
+            tool = _permitted_tool(workspace, ledger.run, agent, user, call)
+            _require_cleared(workspace, ledger, user, tool)
+            arguments = grounded(ledger.run, call, tool, complete(tool, user, requested))
+            _require_sendable(workspace, ledger, tool, call, arguments)
         except Refused as refusal:
             return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal))
         spent = partial(ledger.totals.spent, call.id)
@@ -90,11 +93,17 @@ class Gate:
         )
 
     def _conclude(
-        self, ledger: Ledger, facts: CallFacts, requested: JsonObject, ruling: Ruling, policy_version: str
+        self,
+        workspace: Workspace,
+        ledger: Ledger,
+        facts: CallFacts,
+        requested: JsonObject,
+        ruling: Ruling,
+        policy_version: str,
     ) -> Judgement:
         """From what policy asks for, and the votes as they stand now."""
         call, arguments, tool = facts.call, facts.arguments, facts.definition
-        version = self._workspace.tool_snapshots[tool.name].version
+        version = workspace.tool_snapshots[tool.name].version
         decision, reason, request = ruling.decision, ledger.mask(ruling.reason), None
         if decision != "deny":
             needs = approvals.requirements_of(ruling.rules, ledger.now)
@@ -124,38 +133,42 @@ class Gate:
 
     def without_bound(self, call: Call, arguments: JsonObject) -> JsonObject:
         """What of a permitted call's arguments the model may see."""
-        return {name: value for name, value in arguments.items() if name not in self._workspace.tools[call.tool].bind}
+        return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].bind}
 
-    def _permitted_tool(self, run: Run, agent: Agent, user: User, call: Call) -> Tool:
-        # A fallback or lookup is named by a tool's file, not chosen by the model, so no whitelist applies.
-        if call.tool not in run.created.tools and not call.serves:
-            offered = ", ".join(run.created.tools) or "none"
-            raise Refused(f"'{call.tool[:100]}' is not one of your tools. Your tools are: {offered}.")
-        tool = self._workspace.tools.get(call.tool)
-        if tool is None:
-            raise Refused(f"The tool '{call.tool}' has been removed.")
-        if call.serves and tool.effect != "read":
-            raise Refused(f"The tool '{call.tool}' is no longer a read.")
-        if not user.holds_any(agent.roles) or not tool.permits(user):
-            raise Refused(f"The user does not hold a role that may use '{call.tool}'.")
-        return tool
 
-    def _require_cleared(self, ledger: Ledger, user: User, tool: Tool) -> None:
-        """A result that neither the model nor the user may be shown would only cost them the run."""
-        if not exceeds(tool.classification, ledger.run.classification):
-            return
-        about = f"The results of '{tool.name}' are {tool.classification}"
-        if not ledger.access.clears(user, tool.classification):
-            raise Refused(f"{about}, and the user is not cleared for that.")
-        if not first_cleared(self._workspace.settings.models, ledger.run.model, tool.classification):
-            raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
+def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, call: Call) -> Tool:
+    # A fallback or lookup is named by a tool's file, not chosen by the model, so no whitelist applies.
+    if call.tool not in run.created.tools and not call.serves:
+        offered = ", ".join(run.created.tools) or "none"
+        raise Refused(f"'{call.tool[:100]}' is not one of your tools. Your tools are: {offered}.")
+    tool = workspace.tools.get(call.tool)
+    if tool is None:
+        why = workspace.held.get(call.tool)
+        raise Refused(f"The tool '{call.tool}' is held. {why}" if why else f"The tool '{call.tool}' has been removed.")
+    if call.serves and tool.effect != "read":
+        raise Refused(f"The tool '{call.tool}' is no longer a read.")
+    if not user.holds_any(agent.roles) or not tool.permits(user):
+        raise Refused(f"The user does not hold a role that may use '{call.tool}'.")
+    return tool
 
-    def _require_sendable(self, ledger: Ledger, tool: Tool, call: Call, arguments: JsonObject) -> None:
-        # A lookup that was sent a token would find nothing, and so prove that the call had not happened.
-        strict = tool.effect != "read" or call.serves is not None
-        require_usable_tokens(ledger.run, tool, arguments, ledger.values, self._kinds, strict=strict)
-        if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
-            raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
+
+def _require_cleared(workspace: Workspace, ledger: Ledger, user: User, tool: Tool) -> None:
+    """A result that neither the model nor the user may be shown would only cost them the run."""
+    if not exceeds(tool.classification, ledger.run.classification):
+        return
+    about = f"The results of '{tool.name}' are {tool.classification}"
+    if not ledger.access.clears(user, tool.classification):
+        raise Refused(f"{about}, and the user is not cleared for that.")
+    if not first_cleared(workspace.settings.models, ledger.run.model, tool.classification):
+        raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
+
+
+def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, call: Call, arguments: JsonObject) -> None:
+    # A lookup that was sent a token would find nothing, and so prove that the call had not happened.
+    strict = tool.effect != "read" or call.serves is not None
+    require_usable_tokens(ledger.run, tool, arguments, ledger.values, workspace.kinds, strict=strict)
+    if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
+        raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
 
 def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
@@ -181,6 +194,7 @@ def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...]) 
         reserved=bool(charges),
     )
     ledger.append(intent)
+    ledger.admitted[call.id] = tool
 
 
 def _ask(ledger: Ledger, call: Call) -> None:

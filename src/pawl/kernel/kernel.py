@@ -1,5 +1,6 @@
 """Advancing a run as far as it can go without I/O. This is the loop; the driver only feeds it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -15,6 +16,7 @@ from pawl.kernel.stopping import obey_switches
 from pawl.policies.policy import Policy
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
+from pawl.workspace.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,13 @@ class Briefing:
 class Kernel:
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self.gate = Gate(workspace, policy)
-        self.tools = workspace.tools
         self._models = workspace.settings.models
         self._snapshots = workspace.model_snapshots
         self._briefings: dict[tuple[str, str], Briefing] = {}
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self.gate.workspace.tools
 
     def briefing(self, ledger: Ledger) -> Briefing:
         versions = ledger.run.created.agent_version, ledger.run.created.offers_version

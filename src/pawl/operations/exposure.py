@@ -85,7 +85,7 @@ class _Reach:
     def __init__(self, workspace: Workspace, agent: Agent) -> None:
         self._workspace = workspace
         self._agent = agent
-        names = list(dict.fromkeys(agent.tools))
+        names = [tool.name for tool in workspace.named(agent.tools)]
         for name in names:  # it grows: a fallback or a lookup needs no place on the whitelist
             tool = workspace.tools[name]
             names += [each for each in (tool.fallback, tool.lookup and tool.lookup.tool) if each and each not in names]

@@ -112,7 +112,7 @@ def _startable(system: System, caller: User, name: str) -> Agent:
 
 
 def _offers(system: System, caller: User, agent: Agent, narrowed: Sequence[str] | None) -> list[Offer]:
-    tools = [system.workspace.tools[name] for name in dict.fromkeys(agent.tools)]
+    tools = system.workspace.named(agent.tools)
     usable = [tool for tool in tools if tool.permits(caller) and system.access.clears(caller, tool.classification)]
     offers = [tool.offer for tool in usable] + [ASK_USER] * agent.ask_user
     names = [offer.name for offer in offers]

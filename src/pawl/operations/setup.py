@@ -24,16 +24,19 @@ from pawl.workspace.editor_schemas import write_editor_schemas
 from pawl.workspace.loader import SETTINGS_FILE, load_workspace, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.settings import Model
-from pawl.workspace.starter import write_starter
+from pawl.workspace.starter import starter_folder, write_starter
 from pawl.workspace.tools import Sql, Tool
 
 
-def init_workspace(root: Path, *, url: str | None = None, name: str | None = None, small: bool = False) -> str:
-    """Write the starter workspace, and say which model it uses and why."""
+def init_workspace(
+    root: Path, *, url: str | None = None, name: str | None = None, small: bool = False, example: str = "sales"
+) -> str:
+    """Write a starter workspace, and say which model it uses and why."""
     if (root / SETTINGS_FILE).exists():
         raise Conflict(f"{root} is already a workspace. Edit its files, or choose another folder with --workspace.")
+    starter = starter_folder(example)
     model, note = _choose_model(url, name, small)
-    write_starter(root, model, note, utc_now().date())
+    write_starter(root, model, note, utc_now().date(), starter)
     publish_schemas(root)
     return note
 
@@ -154,10 +157,10 @@ async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
         for name, tool in workspace.tools.items()
         if tool.sql
     }
-    toolbox, context = Toolbox(probes, {}, workspace.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
+    toolbox, context = Toolbox({}, workspace.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
     try:
-        for name in probes:
-            outcome = await toolbox.attempt(name, {}, context, asyncio.Event(), lambda _: None)
+        for name, probe in probes.items():
+            outcome = await toolbox.attempt(probe, {}, context, asyncio.Event(), lambda _: None)
             yield Finding(f"tool {name}", outcome.status == "ok", outcome.error or "Its database answers.")
     finally:
         await toolbox.close()

@@ -154,7 +154,11 @@ def stopped_by(system: System, caller: User, switch_id: str) -> list[RunSummary]
 
 def _defined(system: System) -> dict[Scope, list[str]]:
     workspace = system.workspace
-    return {"agent": list(workspace.agents), "tool": list(workspace.tools), "model": list(workspace.settings.models)}
+    return {
+        "agent": list(workspace.agents),
+        "tool": [*workspace.families, *workspace.tools],
+        "model": list(workspace.settings.models),
+    }
 
 
 def _require_authority(system: System, caller: User, scope: Scope) -> None:

@@ -53,12 +53,7 @@ def account_for(
 
 
 def _filtered(rule: Rule, facts: Facts) -> RuleAccount:
-    filters = {
-        "agents": (rule.agents, facts.agent),
-        "tools": (rule.tools, facts.tool),
-        "effects": (rule.effects, facts.effect),
-    }
-    stopped_by = {name: allowed for name, (allowed, value) in filters.items() if allowed and value not in allowed}
+    stopped_by = rule.stopped_by(facts.agent, facts.tool, facts.effect)
     return RuleAccount(
         rule=rule.id, decision=rule.decision, shadow=rule.shadow, outcome="filtered", stopped_by=stopped_by
     )

@@ -1,10 +1,12 @@
 """What every kind of tool has in common: an attempt that can be started, interrupted and given up on."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol
 
-from pawl.domain.tools import Outcome
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.values import JsonObject
 from pawl.workspace.tools import Tool
 
 GRACE_SECONDS = 0.08
@@ -26,6 +28,20 @@ class Attempt(Protocol):
 
     def cut_short(self, why: str) -> Outcome:
         """What is known when the work has given no outcome of its own."""
+
+
+class Backend(ABC):
+    """What sends the calls of one kind of tool, and holds its connections."""
+
+    @abstractmethod
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
+        """Without blocking. Raises `CannotSend`."""
+
+    def release(self, run_id: str) -> None:  # noqa: B027 (most keep nothing)
+        """The run has ended. Let go of what was kept for it, without blocking."""
+
+    async def close(self) -> None:  # noqa: B027
+        pass
 
 
 def failed(error: str, *, retryable: bool = False) -> Outcome:

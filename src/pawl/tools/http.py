@@ -12,13 +12,14 @@ from pathlib import Path
 
 import httpx2
 
-from pawl.domain.tools import Outcome
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.values import JsonObject
 from pawl.egress.addresses import Reach, Refused
 from pawl.egress.transport import GuardedTransport, Wire
-from pawl.tools.attempt import CannotSend, doubtful, failed
+from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.http_redirects import MAX_REDIRECTS, redirected
-from pawl.tools.http_request import secrets_of
+from pawl.tools.http_request import build_request, secrets_of
 from pawl.tools.http_response import accepted, rejected
 from pawl.tools.results import MAX_BYTES, TOO_LARGE, unusable
 from pawl.workspace.http import Http
@@ -30,8 +31,8 @@ _REUSED = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keep
 _FRESH = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
 
 
-class Transports:
-    """Connection pools, made on first use. Tools share one only if they may reach exactly the same places."""
+class HttpBackend(Backend):
+    """Connection pools are made on first use. Tools share one only if they may reach exactly the same places."""
 
     def __init__(self, root: Path, wire: Wire) -> None:
         self._root = root
@@ -39,8 +40,12 @@ class Transports:
         self._pools: dict[tuple[bool, bool, str | None, Reach], GuardedTransport] = {}
         self._trust = cache(self._load_trust)
 
-    def get(self, tool: Tool, http: Http) -> GuardedTransport:
-        """Raises `CannotSend`."""
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "HttpAttempt":
+        assert tool.http
+        request = build_request(tool, tool.http, arguments, context.idempotency_key)
+        return HttpAttempt(tool, tool.http, request, self._transport(tool, tool.http))
+
+    def _transport(self, tool: Tool, http: Http) -> GuardedTransport:
         try:
             reach = Reach.of(http.url, http.hosts, http.networks)
         except httpx2.InvalidURL:

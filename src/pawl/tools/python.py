@@ -5,13 +5,14 @@ import dataclasses
 import inspect
 import re
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 import pydantic
 
 from pawl.domain.tools import Outcome, ToolContext, ToolError
 from pawl.domain.values import JsonObject
-from pawl.tools.attempt import CannotSend, doubtful, failed
+from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread
@@ -20,6 +21,14 @@ from pawl.workspace.functions import Function
 from pawl.workspace.tools import Tool
 
 _URL = re.compile(r"""[\w+]{1,40}://[^\s'"]+|(?<=url: )/\S+""")
+
+
+class PythonBackend(Backend):
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        self._functions = functions
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "PythonAttempt":
+        return PythonAttempt(tool, self._functions[tool.name], arguments, context)
 
 
 class PythonAttempt:

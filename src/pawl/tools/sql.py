@@ -10,14 +10,15 @@ import threading
 import time
 from collections.abc import Iterator
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, StatementError
 
-from pawl.domain.tools import Outcome
+from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.tools.attempt import CannotSend, doubtful, failed
+from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.results import succeeded
 from pawl.tools.sql_databases import Database, Databases
@@ -39,6 +40,18 @@ class _Stage(Enum):
 
 class _Interrupted(Exception):
     pass
+
+
+class SqlBackend(Backend):
+    def __init__(self, root: Path) -> None:
+        self._databases = Databases(root)
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SqlAttempt":
+        assert tool.sql
+        return SqlAttempt(tool, tool.sql, arguments, self._databases)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._databases.close)
 
 
 class SqlAttempt:

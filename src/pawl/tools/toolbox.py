@@ -7,43 +7,55 @@ from pathlib import Path
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.egress.transport import Wire
-from pawl.tools.attempt import KILLED, Attempt, CannotSend, failed, supervise
-from pawl.tools.http import HttpAttempt, Transports
-from pawl.tools.http_request import build_request
-from pawl.tools.python import PythonAttempt
-from pawl.tools.sql import SqlAttempt
-from pawl.tools.sql_databases import Databases
+from pawl.tools.attempt import KILLED, Backend, CannotSend, failed, supervise
+from pawl.tools.browser import Browsers
+from pawl.tools.http import HttpBackend
+from pawl.tools.python import PythonBackend
+from pawl.tools.query import QueryBackend
+from pawl.tools.sandbox import Sandboxes
+from pawl.tools.sql import SqlBackend
 from pawl.workspace.functions import Function
 from pawl.workspace.tools import Tool
 
 
 class Toolbox:
-    """Implements `pawl.domain.tools.Tools`. Nothing is opened until a call needs it."""
+    """Nothing is opened, and nothing heavy imported, until a call needs it."""
 
     def __init__(
-        self, tools: Mapping[str, Tool], functions: Mapping[str, Function], root: Path, wire: Wire | None = None
+        self, functions: Mapping[str, Function], root: Path, wire: Wire | None = None, **more: Backend
     ) -> None:
-        """`functions` holds each Python tool's function, under the tool's name. Relative paths start at `root`."""
-        self._tools = tools
-        self._functions = functions
-        self._transports = Transports(root, wire or Wire())
-        self._databases = Databases(root)
+        """`functions` holds each Python tool's function, under the tool's name. Relative paths start at `root`.
+
+        `more` is for the kinds that need the journal, which lies beyond this layer.
+        """
+        wire = wire or Wire()
+        self._backends: dict[str, Backend] = {
+            "http": HttpBackend(root, wire),
+            "sql": SqlBackend(root),
+            "python": PythonBackend(functions),
+            "query": QueryBackend(root),
+            "sandbox": Sandboxes(root),
+            "browser": Browsers(root, wire),
+            **more,
+        }
 
     async def attempt(
         self,
-        name: str,
+        tool: Tool,
         arguments: JsonObject,
         context: ToolContext,
         stop: asyncio.Event,
         on_late: Callable[[Outcome], None],
     ) -> Outcome:
-        """An outcome speaks for this attempt alone: `failed` does not clear the doubt left by an earlier one."""
+        """Send the call once. Every failure is an outcome, and it comes by the timeout or soon after `stop`.
+
+        An outcome speaks for this attempt alone: `failed` does not clear the doubt left by an earlier one.
+        If an abandoned attempt ends after all, `on_late` is called with its outcome, on the event loop.
+        """
         if stop.is_set():
             return failed(f"{KILLED} It had not started.")
-        if (tool := self._tools.get(name)) is None:
-            return failed(f"The workspace has no tool '{name}'.")
         try:
-            attempt = self._prepare(tool, arguments, context)
+            attempt = self._backends[tool.kind].prepare(tool, arguments, context)
         except CannotSend as error:
             return failed(str(error))
         except ValueError:  # its message may quote the tool's address
@@ -51,14 +63,9 @@ class Toolbox:
         outcome = await supervise(attempt, tool.deadline, stop, on_late)
         return outcome.model_copy(update={"retryable": False, "retry_after": None}) if stop.is_set() else outcome
 
-    async def close(self) -> None:
-        await self._transports.close()
-        await asyncio.to_thread(self._databases.close)
+    def release(self, run_id: str) -> None:
+        for backend in self._backends.values():
+            backend.release(run_id)
 
-    def _prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
-        if tool.http:
-            request = build_request(tool, tool.http, arguments, context.idempotency_key)
-            return HttpAttempt(tool, tool.http, request, self._transports.get(tool, tool.http))
-        if tool.sql:
-            return SqlAttempt(tool, tool.sql, arguments, self._databases)
-        return PythonAttempt(tool, self._functions[tool.name], arguments, context)
+    async def close(self) -> None:
+        await asyncio.gather(*(backend.close() for backend in self._backends.values()))

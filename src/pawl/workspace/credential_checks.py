@@ -12,7 +12,7 @@ from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
 from pawl.workspace.variables import VARIABLE
 
-_CARRIERS = (("http", "url"), ("http", "headers"), ("sql", "url"))
+_CARRIERS = (("http", "url"), ("http", "headers"), ("sql", "url"), ("query", "url"))
 _FILLED_IN = "\0"
 _TOO_SHORT_TO_TELL = 7
 
@@ -41,7 +41,8 @@ def check_credentials(sources: Iterable[Source], settings: Settings | None, tool
 def credentials_of(tool: Tool) -> set[str]:
     if tool.http:
         return tool.http.credentials
-    return credentials.in_url(tool.sql.url) if tool.sql else set()
+    database = tool.sql or tool.query
+    return credentials.in_url(database.url) if database else set()
 
 
 def without_credentials(source: Source) -> JsonObject:
@@ -62,7 +63,7 @@ def warn_of_credentials(sources: Iterable[Source]) -> Iterator[Fault]:
 
 def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:
     places: dict[KeyPath, set[str]] = {}
-    for kind in ("http", "sql"):
+    for kind in ("http", "sql", "query"):
         if section := source.written.get(kind):
             places[kind, "url"] = credentials.in_url(_with_defaults(section["url"]))
             for name, value in section.get("headers", {}).items():

@@ -5,13 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from pawl.domain.errors import NotFound
+from pawl.workspace.advice import find_warnings
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.families import browser_members
 from pawl.workspace.functions import Function, FunctionError, load_function
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.opa import Rego, read_rego
-from pawl.workspace.references import Found, check_references, check_rules, find_warnings
+from pawl.workspace.references import Found, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
@@ -34,6 +36,7 @@ def load_workspace(root: Path) -> Workspace:
     functions: dict[str, Function] = {}
     for entry in entries_in(root, "tools", tools, faults):
         tools.add(entry, parse_tool(root, entry, functions, faults), faults)
+    members = add_members(tools, faults)
     for entry in entries_in(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
     rules, rego = _read_policy(root, policy_folders(root), faults)
@@ -42,19 +45,43 @@ def load_workspace(root: Path) -> Workspace:
     faults += check_credentials(definitions, settings, tools.sound.values())
     if faults or settings is None:
         raise WorkspaceError(faults)
+    callable_tools, families = split_families(tools)
     return Workspace(
         root=root,
         settings=settings,
         agents=agents.sound,
-        tools=tools.sound,
+        tools=callable_tools,
+        families=families,
         functions=functions,
         rules=tuple(rules.sound.values()),
-        tool_snapshots={name: _snapshot(tools.sources[name], functions.get(name)) for name in tools.sound},
+        tool_snapshots={
+            name: members.get(name) or _snapshot(tool, tools.sources[name], functions.get(name))
+            for name, tool in callable_tools.items()
+        },
         warnings=(*find_warnings(settings, agents, tools, rules), *warn_of_credentials(tools.sources.values())),
         rego=rego,
         agent_sources=agents.sources,
         tool_sources=tools.sources,
     )
+
+
+def add_members(tools: Found[Tool], faults: list[Fault]) -> dict[str, Snapshot]:
+    """A browser's. Those of an MCP server are known only once it has been asked."""
+    for name, source in tools.sources.items():
+        if (prefix := name.partition("__")[0]) != name and prefix in tools.sources:
+            faults.append(source.fault(f"this would be taken for one of the tools of '{prefix}'. Rename it.", "name"))
+    snapshots = {}
+    for family in list(tools.sound.values()):
+        source = tools.sources[family.name]
+        for tool, snapshot in browser_members(family, source, faults):
+            tools.sources[tool.name], tools.sound[tool.name], snapshots[tool.name] = source, tool, snapshot
+    return snapshots
+
+
+def split_families(tools: Found[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
+    """Those that can be called, and those that stand for several."""
+    families = {name: tool for name, tool in tools.sound.items() if tool.is_family}
+    return {name: tool for name, tool in tools.sound.items() if name not in families}, families
 
 
 def load_policy(workspace: Workspace, folder: Path) -> Workspace:
@@ -69,7 +96,7 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
         problem = f"this folder cannot be read: {error.strerror}. Put it back, or check its name and permissions."
         raise WorkspaceError([Fault(folder.relative_to(base).as_posix(), 1, problem)]) from None
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
-    tools = Found("tool", "name", workspace.tool_sources, workspace.tools)
+    tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
     faults += check_rules(agents, tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
     faults += check_credentials(definitions, workspace.settings, tools.sound.values())
@@ -213,6 +240,9 @@ def rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Sou
 
 def parse_tool(root: Path, source: Source, functions: dict[str, Function], faults: list[Fault]) -> Tool | None:
     tool = source.parse(Tool, faults)
+    if tool and tool.member is not None:
+        faults.append(source.fault("unknown key. Remove it.", "member"))
+        return None
     if tool is None or tool.python is None:
         return tool
     try:
@@ -227,6 +257,7 @@ def parse_tool(root: Path, source: Source, functions: dict[str, Function], fault
     return source.parse(Tool, faults, described)
 
 
-def _snapshot(source: Source, function: Function | None) -> Snapshot:
+def _snapshot(tool: Tool, source: Source, function: Function | None) -> Snapshot:
     code = {"parameters": function.parameters, "source_digest": function.source_digest} if function else {}
+    code |= {"parameters": tool.built_in.parameters} if tool.built_in else {}
     return Snapshot.of("tool", {**without_credentials(source), **code})

@@ -1,17 +1,19 @@
 """A loaded workspace, and the versions by which the journal refers to its definitions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from pawl.domain.errors import PawlError
+from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.functions import Function
 from pawl.workspace.opa import Rego
+from pawl.workspace.references import kinds_of
 from pawl.workspace.rules import Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
@@ -57,6 +59,19 @@ class Workspace:
     agent_sources: dict[str, Source] = field(default_factory=dict, repr=False)
     tool_sources: dict[str, Source] = field(default_factory=dict, repr=False)
     """With `agent_sources`, what another policy is checked against."""
+    families: dict[str, Tool] = field(default_factory=dict)
+    """MCP servers and browsers. Their members are among `tools`, a server's once they have been pinned."""
+    held: dict[str, str] = field(default_factory=dict)
+    """Members that are not among `tools` for now, each with the reason."""
+
+    @cached_property
+    def kinds(self) -> set[str]:
+        return kinds_of(self.settings, self.tools.values())
+
+    def named(self, names: Iterable[str]) -> list[Tool]:
+        """The tools that a list names, in its order."""
+        found = (tool for name in names for tool in self.tools.values() if name in names_of(tool.name))
+        return list({tool.name: tool for tool in found}.values())
 
     @cached_property
     def agent_snapshots(self) -> dict[str, Snapshot]:
@@ -92,7 +107,7 @@ class Workspace:
         return {
             *self.settings.roles,
             *(role for agent in self.agents.values() for role in agent.roles),
-            *(role for tool in self.tools.values() for role in tool.roles or ()),
+            *(role for tool in (self.families | self.tools).values() for role in tool.roles or ()),
             *(quorum.role for quorum in quorums),
             *(quorum.escalate.role for quorum in quorums if quorum.escalate),
         }

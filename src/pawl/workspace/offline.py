@@ -6,17 +6,29 @@ from pathlib import Path
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
-from pawl.workspace.loader import POLICIES, entries_in, load_policy, load_settings, parse_tool
+from pawl.workspace.loader import (
+    POLICIES,
+    add_members,
+    entries_in,
+    load_policy,
+    load_settings,
+    parse_tool,
+    split_families,
+)
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import KINDS, Tool
 from pawl.workspace.validation import Source
 
-_WAYS_OUT = ("http", "sql", "python")
+_WAYS_OUT = ("http", "sql", "python", "query")
 
 
 def unreachable(tool: JsonObject) -> JsonObject:
     """A tool's definition without its way out, which is where addresses and credentials are."""
+    if isinstance(tool.get("query"), dict):
+        return tool | {"query": tool["query"] | {"url": "sqlite:///unreachable"}}
+    if tool.keys().isdisjoint(_WAYS_OUT) and not tool.keys().isdisjoint(KINDS):
+        return tool
     kept = {key: value for key, value in tool.items() if key not in _WAYS_OUT}
     return {"parameters": Tool.model_fields["parameters"].default, **kept, "python": "unreachable"}
 
@@ -29,11 +41,13 @@ def load_offline(root: Path) -> Workspace:
     agents: Found[Agent] = Found("agent", "name")
     for entry in entries_in(root, "tools", tools, faults):
         tools.add(entry, _offline_tool(root, entry, faults), faults)
+    add_members(tools, faults)
     for entry in entries_in(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
     if faults:
         raise WorkspaceError(faults)
-    bare = Workspace(root, settings, agents.sound, tools.sound, functions={}, rules=(), tool_snapshots={})
+    callable_tools, families = split_families(tools)
+    bare = Workspace(root, settings, agents.sound, callable_tools, {}, rules=(), tool_snapshots={}, families=families)
     return load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
 
 

@@ -1,18 +1,19 @@
-"""Checks that span files: names that lead nowhere, and definitions that can never take effect."""
+"""Checks that span files: names that lead nowhere."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
-from pawl.domain.classification import Classification, exceeds, highest
+from pawl.domain.classification import exceeds
 from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
+from pawl.domain.tools import names_of
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.opa import OPA_RULE
-from pawl.workspace.rules import Quorum, Rule
-from pawl.workspace.settings import Role, Settings
+from pawl.workspace.rules import Rule
+from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
 
@@ -47,8 +48,12 @@ class Found(Generic[D]):
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
         for index, name in enumerate(value if isinstance(value, list) else [value]):
-            if isinstance(name, str) and name not in self.sources and self.complete:
+            if isinstance(name, str) and not self._may_exist(name):
                 yield source.fault(f"unknown {self.kind} '{name}'. {suggest(name, self.sources)}", *path, index)
+
+    def _may_exist(self, name: str) -> bool:
+        family = self.sources.get(name.partition("__")[0]) if self.kind == "tool" else None
+        return name in self.sources or not self.complete or (family is not None and "mcp" in family.value)
 
 
 def check_references(
@@ -65,11 +70,13 @@ def check_references(
     for source in tools.sources.values():
         yield from tools.check(source, "fallback")
         yield from tools.check(source, "lookup", "tool")
+        yield from tools.check(source, "sandbox", "inputs")
     for name, agent in agents.sound.items():
         yield from _check_agent(agent, agents.sources[name], settings)
     for name, tool in tools.sound.items():
         yield from _check_helpers(tool, tools)
-        yield from _check_file(root, tool.http.ca_file if tool.http else None, tools.sources[name], "http", "ca_file")
+        ca_file = getattr(getattr(tool, tool.kind), "ca_file", None)
+        yield from _check_file(root, ca_file, tools.sources[name], tool.kind, "ca_file")
     for name, model in settings.models.items() if settings else ():
         yield from _check_file(root, model.ca_file, settings_source, "models", name, "ca_file")
     if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
@@ -131,7 +138,7 @@ def _check_agent(agent: Agent, source: Source, settings: Settings | None) -> Ite
     for number, example in enumerate(agent.examples):
         uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]
     for name, path in uses:
-        if name not in agent.tools:
+        if names_of(name).isdisjoint(agent.tools):
             yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.tools)}", *path)
 
 
@@ -140,7 +147,7 @@ def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
     fallback = tools.sound.get(tool.fallback or "")
     lookup = tools.sound.get(tool.lookup.tool) if tool.lookup else None
     for helper, path in ((fallback, ("fallback",)), (lookup, ("lookup", "tool"))):
-        if helper and helper.effect != "read":
+        if helper and (helper.effect != "read" or helper.is_family):
             yield source.fault(f"'{helper.name}' is not a read. Name a tool whose effect is read.", *path)
     chain = [tool.name]
     while fallback and fallback.name not in chain:
@@ -148,31 +155,3 @@ def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
         fallback = tools.sound.get(fallback.fallback or "")
     if fallback is tool:
         yield source.fault(f"fallbacks go in a circle: {' → '.join([*chain, tool.name])}. Remove one.", "fallback")
-
-
-def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
-    """What loads, but is unlikely to be what its author meant."""
-    openers = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
-    for agent in agents.sound.values():
-        for index, name in enumerate(agent.tools):
-            if not any(rule.covers(agent.name, name, tools.sound[name].effect) for rule in openers if not rule.total):
-                message = f"no rule allows '{name}', so every call to it is denied. Add one under policies/."
-                yield agents.sources[agent.name].fault(message, "tools", index)
-        reach = highest([agent.classification, *(tools.sound[name].classification for name in agent.tools)])
-        for rule in openers:
-            quorum = rule.approval or Quorum()
-            asks = rule.decision == "approve" and any(
-                rule.covers(agent.name, name, tools.sound[name].effect) for name in agent.tools
-            )
-            if asks and not quorum.confirm and exceeds(reach, _clearance(settings, quorum.role)):
-                problem = (
-                    f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
-                )
-                yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
-
-
-def _clearance(settings: Settings, role: str) -> Classification:
-    held = [role]
-    for name in held:
-        held += [parent for parent in settings.roles.get(name, Role()).inherits if parent not in held]
-    return highest(settings.roles.get(name, Role()).clearance_as(name) for name in held)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from pawl.domain.expressions import Expression
-from pawl.domain.tools import Effect
+from pawl.domain.tools import Effect, names_of
 from pawl.workspace.fields import Count, Definition, Duration, Literally, Lower, Misplaced, Name, OneOrMany, cel_over
 
 RULE_VARIABLES = ("args", "tool", "agent", "user", "run", "results", "now")
@@ -107,8 +107,16 @@ class Rule(Definition):
 
     def covers(self, agent: str, tool: str, effect: Effect) -> bool:
         """Whether its filters let this agent's calls to this tool through to its condition."""
-        filters = ((self.agents, agent), (self.tools, tool), (self.effects, effect))
-        return all(allowed is None or value in allowed for allowed, value in filters)
+        return not self.stopped_by(agent, tool, effect)
+
+    def stopped_by(self, agent: str, tool: str, effect: Effect) -> dict[str, tuple[str, ...]]:
+        """The filters that do not."""
+        filters = (
+            ("agents", self.agents, {agent}),
+            ("tools", self.tools, names_of(tool)),
+            ("effects", self.effects, {effect}),
+        )
+        return {key: allowed for key, allowed, names in filters if allowed is not None and names.isdisjoint(allowed)}
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:

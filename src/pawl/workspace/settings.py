@@ -23,6 +23,7 @@ from pawl.workspace.fields import (
     OneOrMany,
     Url,
 )
+from pawl.workspace.knowledge import Knowledge
 from pawl.workspace.masking import Masking
 from pawl.workspace.oidc import Oidc
 from pawl.workspace.opa import Opa
@@ -115,6 +116,7 @@ class Settings(Definition):
     console: Console = Console()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()
+    knowledge: Knowledge = Knowledge()
     audit: Auditing = Auditing()
     retention: Duration | None = None
     """How long after a run has ended its payloads are erased. By default, never."""

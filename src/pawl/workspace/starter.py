@@ -1,4 +1,4 @@
-"""The starter workspace: a sales agent with its tools, policy and a made-up database."""
+"""The starter workspaces. The default is a sales agent with its tools, policy and a made-up database."""
 
 import json
 import random
@@ -9,11 +9,14 @@ from contextlib import closing
 from datetime import date
 from pathlib import Path
 
-from pawl.domain.errors import Conflict, PawlError
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError, suggest
 from pawl.workspace.loader import SETTINGS_FILE
 from pawl.workspace.settings import Model
 
-_STARTER = Path(__file__).parent / "starters" / "sales"
+_STARTERS = Path(__file__).parent / "starters"
+_STARTER = _STARTERS / "sales"
+_MORE_SETTINGS = "settings.yaml"
+"""What a starter adds to pawl.yaml."""
 _REGIONS = ("north", "south", "east", "west")
 _DEMO_MONTHS = {("north", "2026-11"): (500, 36), ("south", "2026-11"): (420, 13)}
 """Orders and returns: one month above 5%, and one below."""
@@ -31,9 +34,17 @@ models:
 """
 
 
-def write_starter(root: Path, model: Model, note: str, today: date) -> None:
+def starter_folder(example: str) -> Path:
+    known = {path.name: path for path in _STARTERS.iterdir() if (path / "agents").is_dir()}
+    if example.lower() not in known:
+        raise InvalidRequest(f"There is no example {example[:80]!r}. {suggest(example, known)}")
+    return known[example.lower()]
+
+
+def write_starter(root: Path, model: Model, note: str, today: date, starter: Path = _STARTER) -> None:
     """Nothing that exists is overwritten."""
-    files = _files()
+    files = _files(starter)
+    more = (starter / _MORE_SETTINGS).read_text(encoding="utf-8") if (starter / _MORE_SETTINGS).exists() else ""
     for name in (Path(SETTINGS_FILE), Path("sales.db"), *files):
         if (root / name).exists():
             raise Conflict(f"{root / name} already exists. Choose an empty folder with --workspace.")
@@ -43,25 +54,27 @@ def write_starter(root: Path, model: Model, note: str, today: date) -> None:
     try:
         for name in files:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(_STARTER / name, root / name)
-        _write_sales(root / "sales.db", today)
+            shutil.copyfile(starter / name, root / name)
+        if any(b"sales.db" in (starter / name).read_bytes() for name in files if name.parts[0] == "tools"):
+            _write_sales(root / "sales.db", today)
         with (root / ".gitignore").open("a") as ignored:
             ignored.write("\n.pawl/\noutbox/\n")
-        (root / SETTINGS_FILE).write_text(_SETTINGS.format(note=note, model=lines), encoding="utf-8")
+        (root / SETTINGS_FILE).write_text(_SETTINGS.format(note=note, model=lines) + more, encoding="utf-8")
     except OSError as error:
         raise PawlError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from None
 
 
 def has_starter_tools(root: Path) -> bool:
     """Whether the starter's tools are still the harmless ones that it came with."""
-    tools = [name for name in _files() if name.parts[0] == "tools"]
+    tools = [name for name in _files(_STARTER) if name.parts[0] == "tools"]
     return all(
         (root / name).is_file() and (root / name).read_bytes() == (_STARTER / name).read_bytes() for name in tools
     )
 
 
-def _files() -> list[Path]:
-    return [path.relative_to(_STARTER) for path in sorted(_STARTER.glob("*/*")) if path.is_file()]
+def _files(starter: Path) -> list[Path]:
+    files = (path.relative_to(starter) for path in sorted(starter.rglob("*")) if path.is_file())
+    return [name for name in files if "__pycache__" not in name.parts and name != Path(_MORE_SETTINGS)]
 
 
 def _write_sales(path: Path, today: date) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from pawl.domain.errors import suggest
 from pawl.domain.expressions import Expression
@@ -14,6 +15,8 @@ from pawl.domain.tools import Effect
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.agents import ASK_USER
+from pawl.workspace.browser import Browser
+from pawl.workspace.built_in import BuiltIn
 from pawl.workspace.fields import (
     Class,
     Count,
@@ -29,11 +32,16 @@ from pawl.workspace.fields import (
     cel_over,
 )
 from pawl.workspace.http import PLACEHOLDER, Http
+from pawl.workspace.knowledge import Search
+from pawl.workspace.mcp import Mcp
+from pawl.workspace.query import Query
+from pawl.workspace.sandbox import Sandbox
 
 SQL_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # SQLAlchemy's own rule
 SQL_NOT_CODE = re.compile(
     r"""--[^\n]*|/\*.*?\*/|\bE'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$(?:[a-z_]\w*)?\$).*?\1""", re.DOTALL | re.IGNORECASE
 )
+KINDS = ("http", "sql", "python", "query", "sandbox", "knowledge", "mcp", "browser")
 CHECK_VARIABLES = ("args", "result")
 LOOKUP_VARIABLES = ("args", "idempotency_key")
 
@@ -132,25 +140,36 @@ class Lookup(Definition):
     """How long to wait before looking."""
 
 
-class Tool(Definition):
-    """A tool."""
+class Cache(Definition):
+    """Giving a user the result of their own earlier call with the same arguments."""
 
-    name: Name
+    fresh: Duration | None = None
+    """How long it is given without asking the source."""
+    stale: Duration | None = None
+    """How long it is given, with its date, when the source is down."""
+
+
+class Rest(Definition):
+    """Sparing a source that is down."""
+
+    after: Count = 5
+    """Attempts in a row that timed out, found nobody there or met a server's error."""
+    duration: Duration = Field(30.0, alias="for")
+
+
+class Member(Definition):
+    """What any tool may say, and so what may differ among the tools of a family."""
+
     description: str = ""
-    """When to use it. A Python tool's docstring is the default."""
-    effect: Annotated[Effect, Lower]
-    parameters: JsonSchema = {"type": "object", "properties": {}}
-    """The arguments, as JSON Schema. A Python tool's come from its signature."""
-    http: Http | None = None
-    sql: Sql | None = None
-    python: str | None = None
-    """A typed function: `file.py:function`, relative to the workspace, or `package.module:function`."""
+    """When to use it. By default, a Python tool's docstring or what an MCP server says."""
+    effect: Annotated[Effect, Lower] = "write"
+    """Only `mcp` and `browser` may leave it out."""
     roles: Names | None = None
     """Who may use it. By default, anyone who may start an agent that lists it."""
     bind: dict[str, Annotated[str, AfterValidator(_check_binding)]] = {}
     """Arguments taken from the caller's identity and hidden from the model."""
     timeout: Duration | None = None
-    """For one attempt. By default 5s for a read, 30s for a read computed in Python, and 10s for an effect."""
+    """For one attempt. By default 5s for a read and 10s for an effect, but more for kinds that compute."""
     idempotent: bool = False
     """True if sending a call again with the same Idempotency-Key cannot repeat its effect."""
     fallback: Name | None = None
@@ -165,10 +184,47 @@ class Tool(Definition):
     """Arguments of an effect in which a token may be sent as it is."""
     classification: Class = "internal"
     """Of its results."""
+    cache: Cache | None = None
+    rest: Rest = Rest()
+
+
+class Tool(Member):
+    """A tool."""
+
+    name: Name
+    parameters: JsonSchema = {"type": "object", "properties": {}}
+    """The arguments, as JSON Schema. A Python tool's come from its signature."""
+    http: Http | None = None
+    sql: Sql | None = None
+    python: str | None = None
+    """A typed function: `file.py:function`, relative to the workspace, or `package.module:function`."""
+    query: Query | None = None
+    sandbox: Sandbox | None = None
+    knowledge: Search | None = None
+    mcp: Mcp | None = None
+    browser: Browser | None = None
+    tools: dict[str, Member] = {}
+    """For `mcp` and `browser`: what differs for one of its tools, under the name that the tool has there."""
+    member: SkipJsonSchema[str | None] = None
+    """Which of its family's tools this is. No file sets it."""
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+
+    @property
+    def is_family(self) -> bool:
+        return self.member is None and bool(self.mcp or self.browser)
+
+    @property
+    def built_in(self) -> BuiltIn | None:
+        return self.query or self.sandbox or self.knowledge
 
     @property
     def deadline(self) -> float:
         """Seconds allowed for one attempt."""
+        if self.built_in or self.member:
+            return self.timeout or (self.built_in.seconds if self.built_in else 30.0)
         return self.timeout or (10.0 if self.effect != "read" else 30.0 if self.python else 5.0)
 
     @property
@@ -180,13 +236,14 @@ class Tool(Definition):
 
     @property
     def properties(self) -> JsonObject:
-        properties: JsonObject = self.parameters.get("properties", {})
+        properties: JsonObject = self.closed_parameters.get("properties", {})
         return properties
 
     @cached_property
     def closed_parameters(self) -> JsonObject:
         """The schema in force: an argument that the file does not list is refused, not passed on."""
-        schema, keywords = {"type": "object", **self.parameters}, self.parameters.keys()
+        parameters = self.built_in.parameters if self.built_in else self.parameters
+        schema, keywords = {"type": "object", **parameters}, parameters.keys()
         if keywords & {"additionalProperties", "unevaluatedProperties"}:
             return schema
         if keywords & _COMPOSING_KEYWORDS:  # their branches may list arguments too
@@ -205,12 +262,35 @@ class Tool(Definition):
             parameters["properties"] = {k: _taking_tokens(v) if k in self.reveal else v for k, v in shown.items()}
         if self.bind:
             parameters["required"] = [k for k in parameters.get("required", ()) if k not in self.bind]
-        return Offer(name=self.name, description=self.description, parameters=parameters)
+        usage = f"{self.description}\n{self.built_in.usage}".strip() if self.built_in else self.description
+        return Offer(name=self.name, description=usage, parameters=parameters)
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        given = self.model_fields_set
+        if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
+            raise ValueError(f"a tool needs one of {', '.join(map(repr, KINDS))}. Give exactly one.")
+        if "effect" not in given and not (self.mcp or self.browser):
+            raise Misplaced("this key is required. Add it.", "effect")
+        if "parameters" in given and (self.built_in or self.is_family):
+            raise Misplaced(f"a tool with '{self.kind}' has parameters of its own. Remove them.", "parameters")
+        if self.built_in and self.effect != "read":
+            raise Misplaced(f"a tool with '{self.kind}' changes nothing. Write read.", "effect")
+        if self.tools and not self.is_family:
+            raise Misplaced("only 'mcp' and 'browser' have tools of their own. Remove it.", "tools")
+        if self.is_family and ("__" in self.name or self.name.endswith("_")):
+            raise Misplaced("'__' joins this name to those of its tools. Choose one without.", "name")
+        for key in given.intersection(("bind", "reveal", "normalize", "accept_tokens", "fallback", "lookup")):
+            if self.is_family:
+                raise Misplaced("this differs from tool to tool. Move it under tools: {NAME: ...}.", key)
+        return self
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if sum(kind is not None for kind in (self.http, self.sql, self.python)) != 1:
-            raise ValueError("a tool needs one of 'http', 'sql' and 'python'. Give exactly one.")
+        if self.cache and (self.effect != "read" or self.browser or self.sandbox):
+            raise Misplaced(
+                "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
+            )
         if self.parameters.get("type", "object") != "object":
             raise Misplaced("arguments are always an object. Write type: object.", "parameters", "type")
         if self.fallback and self.effect != "read":

@@ -1,0 +1,5 @@
+"""The files that calls have produced."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

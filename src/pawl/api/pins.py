@@ -1,0 +1,5 @@
+"""The pinned definitions of MCP tools."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

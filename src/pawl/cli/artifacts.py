@@ -1,0 +1,5 @@
+"""`pawl artifacts`."""
+
+import typer
+
+app = typer.Typer()

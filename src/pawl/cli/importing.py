@@ -1,0 +1,5 @@
+"""`pawl tools import`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Company knowledge."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,304 @@
+"""The journal with its seals and projections, and what the gateway keeps about people."""
+
+from sqlalchemy import BigInteger, ColumnElement, Double, Index, Integer, LargeBinary, Text, UniqueConstraint, text
+
+from pawl.storage.tables.columns import Key, Row, Serial, column, partial_index
+
+# The conditions of partial indexes. A query must repeat one word for word to use its index. They leave out what
+# every step writes, so that a step pays for few of them.
+UNCOMMON_TYPE = text(
+    "type NOT IN ('step.observed', 'step.thought', 'call.decided', 'call.started', 'call.finished', 'call.evaluated')"
+)
+NOT_ALLOWED = text("decision <> 'allow'")
+BY_PERSON = text("actor <> 'kernel'")
+FINISHED = text("reason IS NOT NULL")
+
+
+def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
+    """The same text, in a form that keeps the planner off its indexes. SQLite has no statistics to choose by."""
+    return column.concat("")
+
+
+class EventRow(Row, table=True):
+    __tablename__ = "events"
+    __table_args__ = (
+        UniqueConstraint("stream", "seq", name="events_stream_seq"),
+        Index("events_by_time", "tenant", "time"),
+        partial_index("events_unsealed", text("leaf IS NULL"), "tenant", "id"),
+        partial_index("events_by_type", UNCOMMON_TYPE, "tenant", "type", "time"),
+        partial_index("events_by_tool", text("tool IS NOT NULL"), "tenant", "tool", "time"),
+        partial_index("events_by_decision", NOT_ALLOWED, "tenant", "decision", "time", "stream"),
+        partial_index("events_by_actor", BY_PERSON, "actor", "time"),
+    )
+
+    id: int = column(Serial, primary_key=True)
+    v: int
+    tenant: str = column(Key)
+    stream: str = column(Key)
+    seq: int
+    time: str = column(Key)
+    actor: str = column(Key)
+    type: str = column(Key)
+    payload_hash: bytes = column(LargeBinary)
+    prev: bytes = column(LargeBinary)
+    hash: bytes = column(LargeBinary)
+    salt: bytes | None = column(LargeBinary)
+    payload: str | None = column(Text)
+    leaf: int | None = column(BigInteger)
+    """Its position in the tenant's Merkle log, once it is sealed."""
+    tool: str | None = column(Key)
+    decision: str | None = column(Key)
+    """With `tool`: what a search can ask for. They are erased with the payload."""
+
+
+class NodeRow(Row, table=True):
+    """The root of a complete subtree of a tenant's Merkle log. Level 0 holds the leaves' hashes."""
+
+    __tablename__ = "tree"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    tenant: str = column(Key, primary_key=True)
+    level: int = column(Integer, primary_key=True)
+    position: int = column(BigInteger, primary_key=True)
+    hash: bytes = column(LargeBinary)
+
+
+class CheckpointRow(Row, table=True):
+    __tablename__ = "checkpoints"
+
+    tenant: str = column(Key, primary_key=True)
+    size: int = column(BigInteger, primary_key=True)
+    body: str = column(Text)
+    """The signed checkpoint, as JSON."""
+
+
+class DefinitionRow(Row, table=True):
+    __tablename__ = "definitions"
+
+    version: str = column(Key, primary_key=True)
+    kind: str = column(Key)
+    body: str = column(Text)
+
+
+class RunRow(Row, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (
+        Index("runs_by_tenant", "tenant", "id"),
+        Index("runs_by_actor", "actor", "id"),
+        Index("runs_by_status", "tenant", "status", "id"),
+        Index("runs_by_agent", "tenant", "agent", "id"),
+        partial_index("runs_in_doubt", text("doubts > 0"), "tenant", "id"),
+        partial_index("runs_finished", FINISHED, "tenant", "status", "updated_at", "actor", "tokens", "reason"),
+        Index("runs_by_switch", "switch"),
+        Index("runs_by_wake_at", "wake_at"),
+        UniqueConstraint("idempotency_key", name="runs_idempotency_key"),
+    )
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    actor: str = column(Key)
+    user_id: str = column(Key)
+    agent: str = column(Key)
+    model: str = column(Key)
+    classification: str = column(Key)
+    tools: str = column(Key)
+    """Those of its open calls, each between spaces."""
+    status: str = column(Key)
+    reason: str | None = column(Key)
+    switch: str | None = column(Key)
+    """The one that holds it, or killed it."""
+    cut_short: int
+    """How many requests were in flight when it was killed."""
+    doubts: int
+    steps: int
+    tokens: int = column(BigInteger)
+    seq: int
+    created_at: str = column(Key)
+    updated_at: str = column(Key)
+    idempotency_key: str | None = column(Key)
+    wake_at: str | None = column(Key)
+    """When the kernel should look at the run. Scheduling, not history: a switch may bring it forward."""
+    epoch: int
+    """Raised by each driver that takes the run over, which fences the one before."""
+
+
+class ApprovalRow(Row, table=True):
+    __tablename__ = "approvals"
+    __table_args__ = (
+        Index("approvals_by_status", "tenant", "status", "id"),
+        Index("approvals_by_run", "run_id"),
+        Index("approvals_by_change", "tenant", "status", "changed_at", "requester", "waited_ms"),
+    )
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    run_id: str = column(Key)
+    requester: str = column(Key)
+    status: str = column(Key)
+    audience: str = column(Key)
+    """The roles that are asked, each between spaces."""
+    expires_at: str | None = column(Key)
+    changed_at: str = column(Key)
+    waited_ms: int = column(BigInteger)
+    """From when it was first asked until `changed_at`."""
+
+
+class UserRow(Row, table=True):
+    __tablename__ = "users"
+    __table_args__ = (UniqueConstraint("tenant", "user_id", name="users_tenant_user_id"),)
+
+    actor: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    user_id: str = column(Key)
+
+
+class KeyRow(Row, table=True):
+    __tablename__ = "keys"
+    __table_args__ = (UniqueConstraint("digest", name="keys_digest"), Index("keys_by_actor", "actor"))
+
+    id: str = column(Key, primary_key=True)
+    digest: str = column(Key)
+    tenant: str = column(Key)
+    actor: str = column(Key)
+    holder: str = column(Text)
+    """The user as JSON, with the roles and attributes that this key carries."""
+    created_at: str = column(Key)
+    expires_at: str | None = column(Key)
+    revoked_at: str | None = column(Key)
+
+
+class SubjectRow(Row, table=True):
+    """Which user one of the identity provider's subjects is."""
+
+    __tablename__ = "subjects"
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    actor: str = column(Key)
+
+
+class SignInRow(Row, table=True):
+    """What the identity provider last said of a user."""
+
+    __tablename__ = "sign_ins"
+
+    id: str = column(Key, primary_key=True)
+    """The user's actor."""
+    tenant: str = column(Key)
+    roles: str = column(Key)
+    """Each between spaces."""
+    until: str = column(Key)
+    blocked_at: str | None = column(Key)
+    newest_token: str | None = column(Key)
+    """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
+
+
+class TotalRow(Row, table=True):
+    """What one call has added to a rule's total. It outlives the erasure of its run, which must not lift a limit."""
+
+    __tablename__ = "totals"
+    __table_args__ = (Index("totals_by_meter", "meter", "time"),)
+
+    run_id: str = column(Key, primary_key=True)
+    call: str = column(Key, primary_key=True)
+    meter: str = column(Key, primary_key=True)
+    time: str = column(Key)
+    amount: float = column(Double)
+
+
+class SessionRow(Row, table=True):
+    """Someone who is signed in to the console, or a link that will sign them in once."""
+
+    __tablename__ = "sessions"
+
+    digest: str = column(Key, primary_key=True)
+    kind: str = column(Key)
+    tenant: str = column(Key)
+    holder: str = column(Text)
+    key: str | None = column(Key)
+    """The id of the key that it stands on. Without one, it stands on a sign-in at the identity provider."""
+    expires_at: str = column(Key)
+
+
+class UsageRow(Row, table=True):
+    """Runs or tokens that count against a quota until the same moment. It outlives the erasure of those runs."""
+
+    __tablename__ = "usage"
+
+    meter: str = column(Key, primary_key=True)
+    until: str = column(Key, primary_key=True)
+    amount: int = column(BigInteger)
+
+
+class SwitchRow(Row, table=True):
+    __tablename__ = "switches"
+    __table_args__ = (Index("switches_by_lifted_at", "lifted_at"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    scope: str = column(Key)
+    target: str | None = column(Key)
+    mode: str = column(Key)
+    reason: str = column(Text)
+    set_by: str = column(Key)
+    set_at: str = column(Key)
+    lifted_by: str | None = column(Key)
+    lifted_at: str | None = column(Key)
+
+
+class HoldRow(Row, table=True):
+    """A legal hold: what it covers is not erased."""
+
+    __tablename__ = "holds"
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    scope: str = column(Key)
+    target: str | None = column(Key)
+    reason: str = column(Text)
+    placed_by: str = column(Key)
+    placed_at: str = column(Key)
+    released_by: str | None = column(Key)
+    released_at: str | None = column(Key)
+
+
+class OutboxRow(Row, table=True):
+    """A notice on its way to a webhook. It is queued in the transaction of the event that it announces."""
+
+    __tablename__ = "outbox"
+    __table_args__ = (Index("outbox_by_due_at", "due_at"), Index("outbox_by_run", "run_id"))
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    run_id: str = column(Key)
+    type: str = column(Key)
+    body: str = column(Text)
+    webhook: str | None = column(Key)
+    """None until the server, which knows the webhooks, has made a copy for each."""
+    attempts: int
+    created_at: str = column(Key)
+    due_at: str | None = column(Key)
+    """None once it has been given up."""
+    error: str | None = column(Text)
+
+
+class VaultRow(Row, table=True):
+    """The value behind one token of one run. Unlike the rest, it cannot be derived from the events."""
+
+    __tablename__ = "vault"
+    __table_args__ = (
+        Index("vault_by_fingerprint", "fingerprint"),
+        Index("vault_by_conversation", "conversation", "kind", "number"),
+    )
+
+    run_id: str = column(Key, primary_key=True)
+    kind: str = column(Key, primary_key=True)
+    number: int = column(Integer, primary_key=True)
+    spelling: int = column(Integer, primary_key=True)
+    tenant: str = column(Key)
+    conversation: str | None = column(Key)
+    fingerprint: bytes | None = column(LargeBinary)
+    """With `conversation`: keyed digests, by which its later runs give a value the same number."""
+    key: str | None = column(Key)
+    sealed: bytes | None = column(LargeBinary)
+    """With `key` and `fingerprint`: None once erased. The row stays, so that its number is not used again."""

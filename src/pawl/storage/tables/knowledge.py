@@ -1,0 +1,1 @@
+"""Company knowledge. The vector index is built from these."""
