@@ -44,7 +44,7 @@ def require_usable_tokens(
     """A customer must not be sent a mail that begins "Dear [NAME_1]". Without `strict`, a token may stay as it is."""
     open_values = run.open_values(values)
     for name, argument in arguments.items():
-        if name in tool.accept_tokens or not (strict or name in tool.reveal):
+        if name in (*tool.accept_tokens, *tool.supplied) or not (strict or name in tool.reveal):
             continue
         left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else open_values))
         if unknown := [token for token in left if token not in values]:

@@ -133,7 +133,7 @@ class Gate:
 
     def without_bound(self, call: Call, arguments: JsonObject) -> JsonObject:
         """What of a permitted call's arguments the model may see."""
-        return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].bind}
+        return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].hidden}
 
 
 def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, call: Call) -> Tool:

@@ -15,7 +15,7 @@ from pawl.domain.tools import Effect
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.agents import ASK_USER
-from pawl.workspace.browser import Browser
+from pawl.workspace.browser import GROUNDS, Browser
 from pawl.workspace.built_in import BuiltIn
 from pawl.workspace.fields import (
     Class,
@@ -239,6 +239,16 @@ class Tool(Member):
         properties: JsonObject = self.closed_parameters.get("properties", {})
         return properties
 
+    @property
+    def supplied(self) -> tuple[str, ...]:
+        """The arguments that Pawl takes from what the run has seen. They are never required of a caller."""
+        return tuple(name for name in GROUNDS if name in self.properties) if self.browser else ()
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The arguments that neither a model nor an approver sets."""
+        return (*self.bind, *self.supplied)
+
     @cached_property
     def closed_parameters(self) -> JsonObject:
         """The schema in force: an argument that the file does not list is refused, not passed on."""
@@ -257,8 +267,8 @@ class Tool(Member):
     @cached_property
     def offer(self) -> Offer:
         parameters = dict(self.closed_parameters)
-        if self.bind or self.reveal:
-            shown = {k: v for k, v in self.properties.items() if k not in self.bind}
+        if self.hidden or self.reveal:
+            shown = {k: v for k, v in self.properties.items() if k not in self.hidden}
             parameters["properties"] = {k: _taking_tokens(v) if k in self.reveal else v for k, v in shown.items()}
         if self.bind:
             parameters["required"] = [k for k in parameters.get("required", ()) if k not in self.bind]
