@@ -135,6 +135,10 @@ class Client:
         values: dict[str, Any] = self._send("POST", _path("runs", run_id, "reveal"), json=body)["values"]
         return values
 
+    def artifact(self, run_id: str, artifact_id: str) -> bytes:
+        """The content of one of a run's `artifacts`."""
+        return self._request("GET", _path("runs", run_id, "artifacts", artifact_id)).content
+
     def approvals(
         self, *, status: ApprovalStatus | None = "pending", run_id: str | None = None
     ) -> Iterator[ApprovalView]:
@@ -168,13 +172,16 @@ class Client:
             filters["cursor"] = page["next"]
 
     def _send(self, method: str, path: str, **options: Any) -> JsonObject:
+        body: JsonObject = self._request(method, path, **options).json()
+        return body
+
+    def _request(self, method: str, path: str, **options: Any) -> httpx2.Response:
         try:
             response = self._http.request(method, path, **options)
         except httpx2.TransportError as error:
             raise self._unreachable(error) from error
         _check(response)
-        body: JsonObject = response.json()
-        return body
+        return response
 
     def _unreachable(self, error: Exception) -> ApiError:
         return ApiError(None, f"Pawl did not answer at {self._http.base_url}: {error}. Is `pawl serve` running?")

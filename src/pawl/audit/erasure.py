@@ -70,8 +70,8 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
     connection.execute(
         sa.update(tables.events).where(covered).values(salt=None, payload=None, tool=None, decision=None)
     )
-    connection.execute(sa.delete(tables.approvals).where(tables.approvals.c.run_id == run_id))
-    connection.execute(sa.delete(tables.vault).where(tables.vault.c.run_id == run_id))
+    for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache):
+        connection.execute(sa.delete(table).where(table.c.run_id == run_id))
     connection.execute(sa.delete(tables.runs).where(_runs.id == run_id))
     transaction.lock(OUTBOX_LOCK)
     connection.execute(sa.delete(tables.outbox).where(tables.outbox.c.run_id == run_id))

@@ -6,7 +6,7 @@ from rich.text import Text
 from pawl.cli import output
 from pawl.domain import events as e
 from pawl.domain.approvals import roles_asked
-from pawl.domain.values import to_text
+from pawl.domain.values import stamp, to_text
 from pawl.domain.views import ApprovalView, EventView, InFlight, RunView
 
 _MAX_CHARS = 400
@@ -69,8 +69,11 @@ def _loop_lines(event: e.Event) -> list[Line]:
                 lines.append(("  shadow", would, "dim"))
             return lines
         case e.CallFinished(outcome=outcome):
-            good = outcome.status == "ok"
-            return [("  act", to_text(outcome.result), "") if good else ("  act", f"{outcome.error}", "red")]
+            good, copy = outcome.status == "ok", outcome.copy_of
+            dated = [("  act", f"a copy from {stamp(copy.time)[:19]}Z. {copy.because or ''}", "yellow")] if copy else []
+            return [*dated, ("  act", to_text(outcome.result), "") if good else ("  act", f"{outcome.error}", "red")]
+        case e.GroupChosen():
+            return [("  act", f"now offered: {', '.join(event.tools)}", "dim")]
         case e.CallEvaluated(verdict="passed"):
             return [("  evaluate", "the result passed its checks", "green")]
         case e.CallEvaluated(verdict="failed"):
@@ -80,7 +83,13 @@ def _loop_lines(event: e.Event) -> list[Line]:
         case e.RunClassified():
             return [("  policy", f"the run is now {event.classification}", "yellow")]
         case e.ValuesRevealed():
-            return [("  reveal", f"{', '.join(event.tokens)} to {event.by or 'the tool'}. {event.reason}", "dim")]
+            return [
+                (
+                    "  reveal",
+                    f"{event.artifact or ', '.join(event.tokens)} to {event.by or 'the tool'}. {event.reason}",
+                    "dim",
+                )
+            ]
         case e.ValuesErased():
             return [("erased", f"{', '.join(event.tokens)}, by {event.by}. {event.reason}", "dim")]
         case e.CallDoubted():
@@ -135,6 +144,7 @@ def show_run(run: RunView) -> None:
         ),
         *(("next", f"pawl resolve {run.id} {doubt.call} happened|not_happened|retry") for doubt in run.doubts),
         *(("next", f"pawl approve {approval} --key APPROVER_KEY") for approval in run.approvals),
+        *(("file", f"{each.name}: pawl artifacts {run.id} {each.id}") for each in run.artifacts if not each.unmasked),
         ("question", run.question),
         ("next", run.question and f"pawl reply {run.id} TEXT"),
         ("used", f"{run.steps} steps, {run.tokens:,} tokens, {run.seconds:.1f} s"),

@@ -1,13 +1,33 @@
-"""A response for an export, which holds a view of the database open for as long as it is being sent."""
+"""Responses that are files."""
 
 from collections.abc import Generator, Mapping
 from itertools import chain
+from urllib.parse import quote
 
-from fastapi.responses import StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
+
+from pawl.domain.tools import Artifact
+
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+"""Not SVG, which can hold a script."""
+
+
+def download(artifact: Artifact) -> Response:
+    """A model's code or a stranger's server wrote it, so no browser may run it as one of Pawl's own pages."""
+    is_picture = artifact.media_type in PICTURES
+    headers = {
+        "Content-Disposition": f"{'inline' if is_picture else 'attachment'}; filename*=UTF-8''{quote(artifact.name)}",
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
+    return Response(artifact.content, 200, headers, artifact.media_type if is_picture else "application/octet-stream")
 
 
 class JsonLines(StreamingResponse):
+    """An export, which holds a view of the database open for as long as it is being sent."""
+
     media_type = "application/jsonl"
 
     def __init__(

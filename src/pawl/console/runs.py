@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 from fastapi import APIRouter, Form, Response
 from fastapi.responses import HTMLResponse
 
+from pawl.console.downloads import PICTURES
 from pawl.console.text import inert
 from pawl.console.timeline import read_timeline
 from pawl.console.visits import Visit
@@ -61,6 +62,7 @@ def show_run(visit: Visit, run_id: str) -> Response:
         "run.html",
         run=run,
         timeline=None if run.withheld else read_timeline(visit, run_id),
+        pictures=PICTURES,
         ended=run.status in ENDED,
         own=run.user == visit.user.id,
         operates=visit.may("control every run"),

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from pawl.console.visits import Member
 from pawl.domain import events as e
+from pawl.domain.tools import Artifact, artifact_id
 from pawl.domain.values import JsonObject
 from pawl.operations import runs
 
@@ -13,6 +14,7 @@ from pawl.operations import runs
 class Entry:
     time: datetime
     event: e.Event
+    artifacts: dict[str, Artifact] = field(default_factory=dict)
 
 
 @dataclass
@@ -22,6 +24,7 @@ class Call:
     arguments: JsonObject
     purpose: str | None = None
     entries: list[Entry] = field(default_factory=list)
+    artifacts: int = 0
 
 
 @dataclass
@@ -76,7 +79,11 @@ class Timeline:
             case _ if subject := getattr(event, "call", None) or getattr(event, "approval", None):
                 step, call = self._calls[subject]
                 call.entries.append(entry)
-                step.seconds += event.seconds if isinstance(event, e.CallFinished) else 0
+                if isinstance(event, e.CallFinished):
+                    step.seconds += event.seconds
+                    for artifact in event.outcome.artifacts:
+                        call.artifacts += 1
+                        entry.artifacts[artifact_id(call.id, call.artifacts)] = artifact
                 if isinstance(event, e.ApprovalRequested):
                     self._calls[event.approval] = step, call
             case _:

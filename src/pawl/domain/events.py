@@ -145,6 +145,8 @@ class ValuesRevealed(Event):
     by: str | None = None
     """The person who saw them."""
     reason: str = ""
+    artifact: str | None = None
+    """An unmasked file, which may show values that have no token."""
 
 
 class ValuesErased(Event):
@@ -329,6 +331,15 @@ class CallSupplied(Event):
     call: str
     by: str
     result: Json = None
+
+
+class GroupChosen(Event):
+    """From here on the model is offered this group's tools, in place of any other group's."""
+
+    type = "group.chosen"
+    call: str
+    group: str
+    tools: tuple[str, ...]
 
 
 class QuestionAsked(Event):

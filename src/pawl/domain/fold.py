@@ -8,7 +8,7 @@ from pawl.domain import events as e
 from pawl.domain.approvals import Approval
 from pawl.domain.run import Call, Run, Step, Verdict
 from pawl.domain.tokens import plain_token, tokens_in
-from pawl.domain.tools import Outcome
+from pawl.domain.tools import Outcome, artifact_id
 from pawl.domain.values import Json
 
 _Handler = TypeVar("_Handler", bound=Callable[[Run, Any, str], None])
@@ -27,7 +27,7 @@ def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     run.seq += 1
     # Being read, or losing a value, is no activity of the run's, and must not put off its retention.
     if isinstance(event, e.ValuesRevealed):
-        run.revealed |= {(actor, token): time for token in event.tokens}
+        run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
     elif isinstance(event, e.ValuesErased):
         run.erased.update(event.tokens)
     else:
@@ -224,11 +224,16 @@ def _started(run: Run, event: e.CallStarted, actor: str) -> None:
 @_on
 def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
     call, outcome = run.calls[event.call], event.outcome
+    for artifact in outcome.artifacts:
+        call.artifacts.append(artifact_id(call.id, len(call.artifacts) + 1))
+        run.artifacts[call.artifacts[-1]] = artifact
     if call.stage == "running" and event.attempt == call.attempts:
         call.stage, call.outcome = "finished", outcome
         call.unsure = outcome.status == "unknown" or (call.unsure and outcome.status == "failed")
         call.failures += outcome.status != "ok" and not event.interrupted
         _charge(run, event.seconds)
+        if call.started and call.started.effect != "read":
+            run.acted_at = run.updated_at
     elif call.unsure and call.stage in ("in_doubt", "ready", "approval"):
         # A late word from an attempt that was given up on. One failure speaks for one attempt only.
         if outcome.status == "ok" or (outcome.status == "failed" and call.attempts == 1):
@@ -282,6 +287,13 @@ def _supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
     _supply(run, actor, event.result)
     call.remark = "An operator supplied this result; the tool was not called."
     _lapse(run, call)
+
+
+@_on
+def _chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
+    call = run.calls[event.call]
+    run.group, call.outcome = event, Outcome(status="ok", result=f"You can now call: {', '.join(event.tools)}.")
+    _settle(run, call, "ok")
 
 
 @_on

@@ -20,6 +20,7 @@ from pawl.domain.events import (
     CallEvaluated,
     CallStarted,
     ContextCut,
+    GroupChosen,
     RunCreated,
     RunEnded,
     RunHeld,
@@ -28,7 +29,7 @@ from pawl.domain.events import (
 )
 from pawl.domain.models import Turn
 from pawl.domain.tokens import Value, Values, parse_token, plain_token, restore
-from pawl.domain.tools import Outcome
+from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
 
@@ -73,6 +74,7 @@ class Call:
     failures: int = 0
     outcome: Outcome | None = None
     unsure: bool = False
+    artifacts: list[str] = field(default_factory=list)
 
     verdict: Verdict | None = None
     evaluation: CallEvaluated | None = None
@@ -91,6 +93,11 @@ class Call:
     def origin(self) -> "Call":
         """The model's own call that this one is, or serves."""
         return self.serves.origin if self.serves else self
+
+    @property
+    def is_lookup(self) -> bool:
+        """Or the fallback of one."""
+        return self.purpose == "lookup" or (self.serves is not None and self.serves.is_lookup)
 
     @property
     def substitute(self) -> "Call":
@@ -142,13 +149,17 @@ class Run:
     results: dict[str, Json] = field(default_factory=dict)
     """Each tool's latest good result."""
     approvals: dict[str, Approval] = field(default_factory=dict)
+    artifacts: dict[str, Artifact] = field(default_factory=dict)
+    acted_at: datetime | None = None
+    """When its last effect ended. What was read before that may no longer be true."""
+    group: GroupChosen | None = None
 
     supplied: dict[str, set[str]] = field(default_factory=dict)
     """By actor: the plain tokens of the values that they typed."""
     written: set[str] = field(default_factory=set)
     """Those of the values that the model, or an operator answering in its place, spelt out."""
     revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
-    """When each actor was last shown each token's value."""
+    """When each actor was last shown each token's value, or each unmasked artifact."""
     erased: set[str] = field(default_factory=set)
 
     tokens: int = 0

@@ -76,6 +76,10 @@ class Artifact(Frozen):
         )
 
 
+def artifact_id(call: str, number: int) -> str:
+    return f"{call}-{number}"
+
+
 class Copy(Frozen):
     """The earlier call whose result is given again."""
 

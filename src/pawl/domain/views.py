@@ -89,6 +89,25 @@ class InFlight(Frozen):
         return requests
 
 
+class ArtifactView(Frozen):
+    """A file that a call produced."""
+
+    id: str
+    call: str
+    name: str
+    media_type: str
+    size: int
+    digest: str
+    """The SHA-256 of its content."""
+    unmasked: bool
+    """It may show real values, so opening it is a reveal."""
+
+    @classmethod
+    def all_of(cls, run: Run) -> list[Self]:
+        made = ((name, call) for call in run.calls.values() for name in call.artifacts)
+        return [cls(id=name, call=call.id, **run.artifacts[name].model_dump()) for name, call in made]
+
+
 class RunSummary(Frozen):
     id: str
     status: Status
@@ -122,6 +141,7 @@ class RunView(RunSummary):
     waiting_calls: list[WaitingCall]
     doubts: list[Doubt]
     in_flight: list[InFlight]
+    artifacts: list[ArtifactView] = []
     withheld: bool = False
     """The reader is not cleared for its class, so all that anyone wrote in it is left out."""
 
@@ -155,13 +175,14 @@ class RunView(RunSummary):
             ],
             doubts=[Doubt.of(run, call) for call in run.calls_at("in_doubt")],
             in_flight=InFlight.all_of(run),
+            artifacts=ArtifactView.all_of(run),
         )
 
     def withhold(self) -> Self:
         """Enough remains to stop the run."""
         blank = dict.fromkeys(("conversation", "output", "progress", "question"))
         doubts = [doubt.model_copy(update={"arguments": {}, "error": None}) for doubt in self.doubts]
-        rest = {"input": "", "detail": "", "waiting_calls": [], "doubts": doubts, "withheld": True}
+        rest = {"input": "", "detail": "", "waiting_calls": [], "artifacts": [], "doubts": doubts, "withheld": True}
         return self.model_copy(update=blank | rest)
 
 

@@ -1,7 +1,6 @@
 """Where in each event there is text from outside. An event that is not listed here cannot enter a run."""
 
 from collections.abc import Callable
-from operator import attrgetter
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -19,7 +18,7 @@ _MASKED: dict[type[e.Event], tuple[str, ...]] = {
     e.RunEnded: ("output",),
     e.StepThought: tuple(f"turn.{name}" for name in ("thought", "reasoning", "calls", "answer", "fault", "raw")),
     e.StepFailed: ("error",),
-    e.CallFinished: ("outcome.result", "outcome.error"),
+    e.CallFinished: ("outcome.result", "outcome.error", "outcome.copy_of.because"),
     e.CallResolved: ("comment", "result"),
     e.CallSupplied: ("result",),
     e.QuestionAnswered: ("text",),
@@ -29,7 +28,7 @@ _MASKED: dict[type[e.Event], tuple[str, ...]] = {
 _MASKED |= dict.fromkeys(
     (
         *(e.RunPaused, e.RunResumed, e.RunHeld, e.RunReleased, e.RunClassified, e.ValuesRevealed, e.ValuesErased),
-        *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked),
+        *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked, e.GroupChosen),
         *(e.CallAdded, e.CallDecided, e.CallStarted, e.CallPostponed, e.CallEvaluated, e.CallDoubted),
         *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalEscalated, e.ApprovalClosed),
     ),
@@ -49,7 +48,7 @@ def content_of(event: e.Event) -> JsonObject:
     """What is to be masked, by path."""
     if isinstance(event, e.RunEnded) and event.reason != "taken_over":
         return {}
-    content = {path: value for path in _MASKED[type(event)] if (value := attrgetter(path)(event))}
+    content = {path: value for path in _MASKED[type(event)] if (value := _at(event, path))}
     if calls := content.get("turn.calls"):
         content["turn.calls"] = [[call.tool, call.arguments] for call in calls]
     return content
@@ -66,6 +65,12 @@ def with_content(event: E, content: JsonObject) -> E:
 def with_redacted_reason(event: E, redact: Callable[[str], str]) -> E:
     path = _REDACTED.get(type(event))
     return _replace(event, path, redact(getattr(event, path))) if path else event
+
+
+def _at(value: Json, path: str) -> Json:
+    for name in path.split("."):
+        value = value and getattr(value, name)
+    return value
 
 
 def _replace(model: _M, path: str, value: Json) -> _M:

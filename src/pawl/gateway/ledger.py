@@ -10,12 +10,13 @@ from pydantic_core import PydanticSerializationError
 
 from pawl.audit.journal import RunLog
 from pawl.domain.errors import PawlError
-from pawl.domain.events import Event, StepThought
+from pawl.domain.events import CallFinished, Event, StepThought
 from pawl.domain.run import Run
 from pawl.domain.switches import Switch
 from pawl.domain.tokens import Values, restore, tokens_in
 from pawl.domain.users import KERNEL
 from pawl.domain.values import Json, JsonObject, digest, storable
+from pawl.gateway import artifacts
 from pawl.gateway.access import Access
 from pawl.gateway.entrances import content_of, with_redacted_reason
 from pawl.gateway.identity import roles_held
@@ -81,6 +82,11 @@ class Ledger:
         event = with_redacted_reason(event, self._guards.scanner.redact)
         if content_of(event):
             event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
+        if isinstance(event, CallFinished) and event.outcome.artifacts:
+            keys = self._guards.key_file.load(self.transaction.connection)
+            event = event.model_copy(
+                update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, event.outcome)}
+            )
         try:
             self.log.append(event, actor)
         except PydanticSerializationError:  # broken Unicode must not cost the record of what happened

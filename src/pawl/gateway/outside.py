@@ -9,17 +9,18 @@ from typing import Any
 
 import structlog
 
-from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepObserved, StepThought
+from pawl.domain.events import CallFinished, StepFailed, StepObserved, StepThought
 from pawl.domain.models import Message, ModelError, ModelMessage, Models, Observation, Prompt, Turn, UserMessage
 from pawl.domain.run import Run
 from pawl.domain.tokens import TOKEN, Values, adopt, fill, map_texts, plain_token, texts_in, tokens_in
-from pawl.domain.tools import Outcome, ToolContext
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.tools import Outcome
+from pawl.domain.values import Json
+from pawl.gateway.artifacts import vetted
 from pawl.gateway.entrances import content_of, with_content
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.sending import Errand, Sending
 from pawl.gateway.vault_keys import Keys
 from pawl.tools.toolbox import Toolbox
-from pawl.workspace.tools import Tool
 
 log = structlog.get_logger()
 
@@ -30,6 +31,7 @@ class Outside:
     def __init__(self, models: Models, tools: Toolbox, gateway: Gateway, keys: Keys) -> None:
         self._models = models
         self._tools = tools
+        self._sending = Sending(tools, gateway, keys)
         self._scanner = gateway.scanner
         self._keys = keys
 
@@ -90,22 +92,15 @@ class Outside:
             log.warning("model needs attention", model=model, hint=turn.hint)
         return StepThought(step=step, turn=turn, seconds=seconds)
 
-    async def act(
-        self,
-        intent: CallStarted,
-        tool: Tool,
-        arguments: JsonObject,
-        context: ToolContext,
-        stop: asyncio.Event,
-        on_late: Callable[[CallFinished], None],
-    ) -> CallFinished:
-        began = time.monotonic()
+    async def act(self, errand: Errand, stop: asyncio.Event, on_late: Callable[[CallFinished], None]) -> CallFinished:
+        intent, began = errand.intent, time.monotonic()
 
         def finished(outcome: Outcome) -> CallFinished:
+            outcome = vetted(outcome, self._scanner.redact)
             fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
-            return self._scanner.scan_event(fact, tool.result.mask)
+            return self._scanner.scan_event(fact, errand.tool.result.mask)
 
-        outcome = await self._tools.attempt(tool, arguments, context, stop, lambda late: on_late(finished(late)))
+        outcome = await self._sending.send(errand, stop, lambda late: on_late(finished(late)))
         return await asyncio.to_thread(finished, outcome)
 
     def release(self, run_id: str) -> None:

@@ -51,7 +51,7 @@ class Scanner:
         for path, value in content.items():
             if path == "turn.calls":
                 content[path] = [[self._name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
-            elif path == "outcome.error" and fields:
+            elif path.endswith(("error", "because")) and fields:
                 content[path] = self._scan_error(value, fields)
             else:
                 content[path] = self.scan(value, fields=fields if path.endswith("result") else None)

@@ -29,7 +29,9 @@ from pawl.domain.tools import Outcome, ToolContext
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
+from pawl.gateway.sending import Errand
 from pawl.kernel.arguments import as_sent
+from pawl.kernel.calls import RETRIES
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.evaluation import sandbox_inputs
 from pawl.kernel.kernel import Briefing, Kernel
@@ -194,14 +196,22 @@ class Driver:
                 self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
             elif isinstance(event, CallStarted):
                 call = run.calls[event.call]
-                tool = ledger.admitted[call.id]
-                inputs = sandbox_inputs(run, tool, self._kernel.tools)
-                key = run.idempotency_key(call)
-                context = ToolContext(run.id, run.user.id, run.tenant, key, roles=call.roles, inputs=inputs)
-                arguments = as_sent(run, tool, call.arguments, values)
-                attempt = self._outside.act(event, tool, arguments, context, stop, self._record_late)
+                attempt = self._outside.act(self._errand(ledger, event, values), stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
                 self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)
+
+    def _errand(self, ledger: Ledger, intent: CallStarted, values: Values) -> Errand:
+        run, call, tool = ledger.run, ledger.run.calls[intent.call], ledger.admitted[intent.call]
+        inputs = sandbox_inputs(run, tool, self._kernel.tools)
+        return Errand(
+            intent,
+            tool,
+            as_sent(run, tool, call.arguments, values),
+            ToolContext(run.id, run.user.id, run.tenant, run.idempotency_key(call), roles=call.roles, inputs=inputs),
+            takes_copy=not call.is_lookup,
+            acted_at=run.acted_at,
+            is_last=call.failures >= RETRIES,
+        )
 
     def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: asyncio.Event, limit: float | None) -> None:
         task = asyncio.create_task(work)

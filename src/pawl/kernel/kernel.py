@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import TypeAdapter
 
 from pawl.domain.events import StepObserved
 from pawl.domain.models import Offer
 from pawl.gateway.ledger import Ledger
-from pawl.kernel import calls, react
+from pawl.kernel import calls, own_tools, react
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.gate import Gate
 from pawl.kernel.moves import Admit, Move, Wait
 from pawl.kernel.stopping import obey_switches
 from pawl.policies.policy import Policy
-from pawl.workspace.agents import Agent
+from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
 
@@ -25,6 +26,10 @@ class Briefing:
 
     agent: Agent
     offers: tuple[Offer, ...]
+
+    @cached_property
+    def own_tools(self) -> dict[str, Offer]:
+        return {offer.name: offer for offer in self.offers if offer.name in OWN_TOOLS}
 
 
 class Kernel:
@@ -49,12 +54,15 @@ class Kernel:
 
     def advance(self, ledger: Ledger, *, may_start: bool = True, opinion: Opinion | None = None) -> Wait:
         """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""
-        agent = self.briefing(ledger).agent
+        briefing = self.briefing(ledger)
+        agent = briefing.agent
         while True:
             obey_switches(ledger)  # before every move: the last one may have brought the run into a scope
             match self._next_move(ledger, agent, may_start):
                 case Wait() as wait:
                     return wait
+                case Admit(call) if call.tool in briefing.own_tools:
+                    ledger.append(own_tools.answer(ledger.run, agent, briefing.own_tools[call.tool], call))
                 case Admit(call):
                     if inquiry := self.gate.admit(ledger, agent, call, opinion):
                         return Wait(inquiry=inquiry)

@@ -7,6 +7,7 @@ from pawl.domain.models import Message, ModelMessage, Observation, Offer, Prompt
 from pawl.domain.run import Call, Run, Step
 from pawl.domain.values import to_text
 from pawl.kernel.evaluation import clip
+from pawl.kernel.groups import on_offer
 from pawl.workspace.agents import Agent, Example
 
 _RECALLED_CALLS = 12
@@ -23,7 +24,7 @@ def build_prompt(run: Run, agent: Agent, offers: tuple[Offer, ...]) -> Prompt:
     return Prompt(
         instructions=f"{agent.instructions.strip()}\n\nToday is {run.created.today}.",
         messages=tuple(_messages(run)),
-        offers=offers,
+        offers=on_offer(run, agent, offers),
         answer_schema=agent.answer.json_schema,
         examples=tuple(_examples(agent.examples, run.created.tools)),
     )
@@ -48,13 +49,20 @@ def _report(call: Call) -> str:
     evaluation = call.evaluation
     if evaluation is None:  # settled by a person or a lookup, not by the tool
         return "\n".join(filter(None, [call.remark, "" if call.result is None else to_text(call.result)]))
-    lines = [call.remark, to_text(call.result) if evaluation.shown is None else evaluation.shown]
+    lines = [call.remark, _dating(call), to_text(call.result) if evaluation.shown is None else evaluation.shown]
     if evaluation.verdict == "passed":
         lines.append("[The result passed its checks.]")
     if evaluation.verdict == "failed":
         done = " The call itself was made." if call.started and call.started.effect != "read" else ""
         lines.append(f"[The result failed its checks: {'; '.join(evaluation.problems)}.{done}]")
     return "\n".join(filter(None, lines))
+
+
+def _dating(call: Call) -> str:
+    if not (copy := call.outcome and call.outcome.copy_of):
+        return ""
+    when = f"{copy.time:%Y-%m-%d %H:%M} UTC"
+    return f"[The source is down. This is a copy from {when}: say so.]" if copy.because else f"[As of {when}.]"
 
 
 def _messages(run: Run) -> Iterator[Message]:

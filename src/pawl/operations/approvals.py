@@ -17,6 +17,7 @@ from pawl.domain.views import ApprovalView, Page
 from pawl.gateway.ledger import Ledger
 from pawl.kernel.voting import Ballot, vote
 from pawl.operations import inputs
+from pawl.operations.artifacts import may_open, screenshot_for
 from pawl.operations.reveals import show_approval
 from pawl.operations.visibility import visible_approvals
 from pawl.storage import tables
@@ -42,6 +43,8 @@ class Explanation(Frozen):
     halted: str | None
     """Why the run is paused, if it is."""
     voted: Literal["approve", "reject"] | None
+    screenshot: str | None
+    """The artifact that shows the page which the call would act on, if the caller may open it."""
 
 
 def list_approvals(
@@ -82,6 +85,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
     rules = {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
+    screenshot = screenshot_for(run, approval.call)
     return Explanation(
         approval=show_approval(system, caller, run, approval_id),
         call=approval.call,
@@ -97,6 +101,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         may_edit=tool is not None and not run.calls[approval.call].started,
         halted=halt.reason if (halt := run.paused or run.held) else None,
         voted=vote and vote.decision,
+        screenshot=screenshot if screenshot and may_open(system, caller, run, screenshot) else None,
     )
 
 

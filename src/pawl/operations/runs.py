@@ -10,10 +10,12 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, su
 from pawl.domain.events import RunCreated
 from pawl.domain.models import Offer
 from pawl.domain.run import Run, Status
+from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import new_id
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.gateway.ledger import Ledger
+from pawl.kernel.groups import group_offer
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.reveals import show_run
@@ -21,7 +23,7 @@ from pawl.operations.visibility import listed_runs, read_run, require_readable
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System
-from pawl.workspace.agents import ASK_USER, Agent
+from pawl.workspace.agents import ASK_USER, USE_GROUP, Agent
 from pawl.workspace.model import Snapshot
 
 MAX_DOCUMENTS = 100
@@ -37,7 +39,7 @@ def list_agents(system: System, caller: User) -> Page[AgentView]:
             name=agent.name,
             description=agent.description,
             version=workspace.agent_snapshots[agent.name].version,
-            tools=[offer.name for offer in _offers(system, caller, agent, None)],
+            tools=[offer.name for offer in _offers(system, caller, agent, None) if offer.name != USE_GROUP],
         )
         for agent in workspace.agents.values()
         if caller.holds_any(agent.roles) and system.access.clears(caller, agent.classification)
@@ -115,11 +117,12 @@ def _offers(system: System, caller: User, agent: Agent, narrowed: Sequence[str] 
     tools = system.workspace.named(agent.tools)
     usable = [tool for tool in tools if tool.permits(caller) and system.access.clears(caller, tool.classification)]
     offers = [tool.offer for tool in usable] + [ASK_USER] * agent.ask_user
-    names = [offer.name for offer in offers]
+    names = {name for offer in offers for name in names_of(offer.name)}
     for name in narrowed or ():
         if name not in names:
             raise InvalidRequest(f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}")
-    return [offer for offer in offers if narrowed is None or offer.name in narrowed]
+    offers = [offer for offer in offers if narrowed is None or not names_of(offer.name).isdisjoint(narrowed)]
+    return offers + group_offer(agent, [offer.name for offer in offers])
 
 
 def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:

@@ -17,7 +17,7 @@ from pawl.domain.events import ValuesErased
 from pawl.domain.tokens import plain_token, token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
-from pawl.gateway import vault
+from pawl.gateway import artifacts, vault
 from pawl.gateway.actors import find_actor
 from pawl.gateway.identity import known_tenants
 from pawl.gateway.ledger import Ledger
@@ -101,6 +101,8 @@ def _erase(
             raise erasure.Held
         if left and not dry_run:
             vault.destroy(transaction, run_id, left)
+            # Nobody can tell which values a picture shows.
+            artifacts.destroy(transaction, run_id, (each for each in ledger.run.artifacts.values() if each.unmasked))
             ledger.append(ValuesErased(tokens=tuple(left), by=caller.id, reason=reason), caller.actor)
         return len(set(map(plain_token, left)))
 
@@ -154,6 +156,7 @@ def rotate_key(system: System, *, lost: bool = False) -> Rotation:
         for rows in _batches(system, _vault.key != keys.current.id):
             found += len(rows)
             resealed += system.database.write(partial(_reseal, system, keys, rows))
+        _reseal_artifacts(system, keys)
 
         def record(transaction: Transaction) -> None:
             for tenant in sorted(known_tenants(transaction.connection)):
@@ -168,6 +171,15 @@ def rotate_key(system: System, *, lost: bool = False) -> Rotation:
 def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
     system.gateway.exclude_admissions(transaction)  # it writes to the rows of many runs, and holds none of their locks
     return vault.reseal(transaction, keys, rows)
+
+
+def _reseal_artifacts(system: System, keys: Keys) -> None:
+    """One to a commit, because they can be large."""
+    kept = tables.artifacts.c
+    with system.database.read() as connection:
+        places = connection.execute(sa.select(kept.run_id, kept.digest).where(kept.key != keys.current.id)).all()
+    for run_id, digest in places:
+        system.database.write(partial(artifacts.reseal, keys=keys, run_id=run_id, digest=digest))
 
 
 def _batches(system: System, which: sa.ColumnElement[bool]) -> Iterator[Sequence[Any]]:

@@ -21,6 +21,9 @@ ASK_USER = Offer(
         "additionalProperties": False,
     },
 )
+USE_GROUP = "use_group"
+OWN_TOOLS = (ASK_USER.name, USE_GROUP)
+"""The kernel answers these itself. They reach nothing outside the run, so policy is not asked."""
 
 
 class Limits(Definition):
@@ -65,6 +68,14 @@ class Example(Definition):
     answer: Json
 
 
+class Group(Definition):
+    """Tools that the model is shown only once it has picked them."""
+
+    description: str
+    """What they are for. The model picks by this."""
+    tools: Annotated[Names, Field(min_length=1)]
+
+
 class Agent(Definition):
     """An agent."""
 
@@ -76,6 +87,8 @@ class Agent(Definition):
     """Who may start it."""
     tools: Names = ()
     """The whitelist."""
+    groups: dict[Name, Group] = {}
+    """Parts of the whitelist. A tool in none of them is always shown."""
     ask_user: bool = False
     """Offers the model a tool of that name, which puts a question to whoever started the run."""
     delegates: Names = ()

@@ -9,7 +9,7 @@ from pawl.domain.classification import exceeds
 from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
 from pawl.domain.tools import names_of
-from pawl.workspace.agents import Agent
+from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Rule
@@ -67,6 +67,11 @@ def check_references(
     yield from check_rules(agents, tools, rules)
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
+    for name, agent in agents.sound.items():
+        for group in agent.groups:
+            yield from tools.check(agents.sources[name], "groups", group, "tools")
+    for name in tools.sources.keys() & set(OWN_TOOLS):
+        yield tools.sources[name].fault("this name belongs to a built-in tool. Choose another.", "name")
     for source in tools.sources.values():
         yield from tools.check(source, "fallback")
         yield from tools.check(source, "lookup", "tool")
@@ -137,6 +142,7 @@ def _check_agent(agent: Agent, source: Source, settings: Settings | None) -> Ite
     uses: list[tuple[str, Sequence[str | int]]] = [(name, ("answer", "requires")) for name in agent.answer.requires]
     for number, example in enumerate(agent.examples):
         uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]
+    uses += [(name, ("groups", key, "tools")) for key, group in agent.groups.items() for name in group.tools]
     for name, path in uses:
         if names_of(name).isdisjoint(agent.tools):
             yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.tools)}", *path)

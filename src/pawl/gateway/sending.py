@@ -1,0 +1,64 @@
+"""From an admitted call to its outcome: the tool's own, a copy of an earlier one, or word that the tool is resting."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from pawl.domain.events import CallStarted
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.values import JsonObject
+from pawl.gateway.caching import Copies
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.resting import Rests
+from pawl.gateway.vault_keys import Keys
+from pawl.tools.toolbox import Toolbox
+from pawl.workspace.tools import Tool
+
+
+@dataclass(frozen=True)
+class Errand:
+    intent: CallStarted
+    tool: Tool
+    arguments: JsonObject
+    """As they are sent."""
+    context: ToolContext
+    takes_copy: bool
+    """A lookup does not: an old answer would prove that a call had not happened."""
+    acted_at: datetime | None
+    """The run's last effect, which no copy may predate."""
+    is_last: bool
+    """If this attempt fails, no other follows."""
+
+
+class Sending:
+    def __init__(self, toolbox: Toolbox, gateway: Gateway, keys: Keys) -> None:
+        self._toolbox, self._gateway, self._keys = toolbox, gateway, keys
+        self._rests = Rests(gateway.journal.clock)
+
+    async def send(self, errand: Errand, stop: asyncio.Event, on_late: Callable[[Outcome], None]) -> Outcome:
+        cache = errand.tool.cache
+        if not (cache and errand.takes_copy):
+            return (await self._attempt(errand, stop, on_late))[0]
+        copies = Copies(self._gateway, self._keys, errand.tool, errand.arguments, errand.context)
+        if cache.fresh and (copy := await asyncio.to_thread(copies.find, cache.fresh, errand.acted_at)):
+            return copy
+        asked_at = self._gateway.journal.clock()
+        outcome, is_down = await self._attempt(errand, stop, on_late)
+        if outcome.status == "ok" and not outcome.artifacts:
+            copies.note(errand.intent.call, asked_at)
+        elif is_down and cache.stale:
+            return await asyncio.to_thread(copies.find, cache.stale, errand.acted_at, outcome.error) or outcome
+        return outcome
+
+    async def _attempt(
+        self, errand: Errand, stop: asyncio.Event, on_late: Callable[[Outcome], None]
+    ) -> tuple[Outcome, bool]:
+        """With whether the source is down, as far as this call will find out."""
+        tool, context = errand.tool, errand.context
+        if refusal := self._rests.refusal(tool, context):
+            return refusal, True
+        outcome = await self._toolbox.attempt(tool, errand.arguments, context, stop, on_late)
+        if not stop.is_set():
+            self._rests.observe(tool, context, outcome)
+        return outcome, outcome.retryable and errand.is_last

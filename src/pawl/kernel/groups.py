@@ -1,0 +1,38 @@
+"""Showing a model few tools at a time. A group is a convenience and no boundary: the whitelist is."""
+
+from collections.abc import Iterable, Sequence
+
+from pawl.domain.events import GroupChosen
+from pawl.domain.models import Offer
+from pawl.domain.run import Call, Run
+from pawl.domain.tools import names_of
+from pawl.workspace.agents import USE_GROUP, Agent
+
+
+def group_offer(agent: Agent, tools: Sequence[str]) -> list[Offer]:
+    """The tool that picks among the groups in which this user has any of `tools`."""
+    groups = {name: group for name, group in agent.groups.items() if _among(tools, group.tools)}
+    lines = (f"{name}: {group.description}" for name, group in groups.items())
+    description = "\n".join(["Get the tools of one group, in place of those of the group before. Groups:", *lines])
+    choice = {"group": {"type": "string", "enum": list(groups)}}
+    parameters = {"type": "object", "properties": choice, "required": ["group"], "additionalProperties": False}
+    return [Offer(name=USE_GROUP, description=description, parameters=parameters)] if groups else []
+
+
+def choose(run: Run, agent: Agent, call: Call) -> GroupChosen:
+    name = call.requested["group"]
+    return GroupChosen(call=call.id, group=name, tools=_among(run.created.tools, agent.groups[name].tools))
+
+
+def on_offer(run: Run, agent: Agent, offers: tuple[Offer, ...]) -> tuple[Offer, ...]:
+    """Those of no group, then those of the chosen one."""
+    if not agent.groups:
+        return offers
+    grouped = _among(run.created.tools, (name for group in agent.groups.values() for name in group.tools))
+    chosen = run.group.tools if run.group else ()
+    return (*(each for each in offers if each.name not in grouped), *(each for each in offers if each.name in chosen))
+
+
+def _among(tools: Sequence[str], named: Iterable[str]) -> tuple[str, ...]:
+    names = set(named)
+    return tuple(tool for tool in tools if names & names_of(tool))

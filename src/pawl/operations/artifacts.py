@@ -1,0 +1,52 @@
+"""Opening the files that a run's calls have produced."""
+
+from pawl.domain.approvals import Voter
+from pawl.domain.errors import Forbidden, Gone, NotFound, suggest
+from pawl.domain.events import ValuesRevealed
+from pawl.domain.run import Run
+from pawl.domain.tokens import ALL_KINDS
+from pawl.domain.tools import Artifact
+from pawl.domain.users import User
+from pawl.gateway.artifacts import content_of
+from pawl.kernel.grounding import shown_by
+from pawl.operations.reveals import SAME_LOOK
+from pawl.operations.visibility import read_run
+from pawl.system import System
+
+
+def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -> Artifact:
+    """With its content. Opening an unmasked one is recorded before it is handed over."""
+    run = read_run(system, caller, run_id)
+    system.access.require_clearance(caller, run.classification, "This run")
+    if (artifact := run.artifacts.get(artifact_id)) is None:
+        raise NotFound(f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}")
+    if not may_open(system, caller, run, artifact_id):
+        raise Forbidden(f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists all.")
+    with system.database.read() as connection:
+        content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
+    if content is None:
+        cause = "It was erased with the run's masked values" if run.erased else "It is damaged, or its key is lost"
+        raise Gone(f"{artifact.name} cannot be opened. {cause}. A backup may still have it.")
+    since = system.journal.clock() - SAME_LOOK
+    if artifact.unmasked and run.revealed.get((caller.actor, artifact_id), since) <= since:
+        event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.id)
+        system.gateway.record(run.id, lambda ledger: ledger.append(event, caller.actor)).result()
+    return artifact.model_copy(update={"content": content})
+
+
+def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
+    """For one who may read the run. An approver also sees the page that they are, or were, asked to let it act on."""
+    if not run.artifacts[artifact_id].unmasked or system.access.reveals(caller, ALL_KINDS):
+        return True
+    voter = Voter(caller.actor, caller.roles)
+    return any(
+        artifact_id == screenshot_for(run, approval.call)
+        for approval in run.approvals.values()
+        if caller.actor in approval.votes or (approval.status == "pending" and approval.may_decide(voter))
+    )
+
+
+def screenshot_for(run: Run, call_id: str) -> str | None:
+    """Of the page that a browser's call would act on."""
+    shown = shown_by(run, run.calls[call_id])
+    return shown.artifacts[-1] if shown and shown.artifacts else None

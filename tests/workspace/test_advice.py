@@ -1,0 +1,46 @@
+"""`pawl check` warns of what makes models choose badly."""
+
+import pytest
+
+from pawl.workspace.loader import load_workspace
+from pawl.workspace.model import WorkspaceError
+
+
+def warnings(bench, descriptions):
+    bench.tools, bench.agent["tools"], bench.rules = {}, [], bench.rules[:1]
+    for number, description in enumerate(descriptions):
+        bench.add_tool(f"t{number}", "read", description=description)
+    return [warning.message for warning in load_workspace(bench.write()).warnings]
+
+
+def distinct(count):
+    return [f"Topic{number} only." for number in range(count)]
+
+
+def test_more_than_fifteen_tools_at_once(sqlite_bench):
+    assert warnings(sqlite_bench, distinct(15)) == []
+    [warning] = warnings(sqlite_bench, distinct(16))
+    assert "shown up to 16 tools at once" in warning
+
+    sqlite_bench.agent["groups"] = {name: {"description": name, "tools": [name]} for name in ("t0", "t1")}
+    assert warnings(sqlite_bench, distinct(16)) == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "warned"),
+    [
+        ("Look up an order by its number.", "Look up an order by its ID number", "are nearly the same"),
+        ("根据订单号查询订单的状态", "根据订单号查询订单状态", "are nearly the same"),
+        ("Look up an order.", " ", "'t1' has no description"),
+        ("Look up an order.", "Look up a customer.", None),
+    ],
+)
+def test_descriptions(sqlite_bench, one, other, warned):
+    assert [warned in warning for warning in warnings(sqlite_bench, [one, other])] == [True] * bool(warned)
+
+
+def test_a_group_cannot_add_to_the_whitelist(sqlite_bench):
+    sqlite_bench.agent |= {"tools": ["lookup"], "groups": {"money": {"description": "Money.", "tools": ["refund"]}}}
+
+    with pytest.raises(WorkspaceError, match="'refund' is not among the agent's tools"):
+        load_workspace(sqlite_bench.write())
