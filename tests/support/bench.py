@@ -10,26 +10,37 @@ before `bench.restart()`.
 """
 
 import asyncio
+import functools
 import json
+import tempfile
 import threading
 import time
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
 
 from pawl.domain.values import utc_now
 from pawl.operations import approvals, keys, runs
 from pawl.operations.following import look
 from pawl.operations.serving import serving
-from pawl.system import System
+from pawl.storage.schema import open_database
+from pawl.system import System, state_folder
 
 
 def until(condition, patience=30):
     """Poll until `condition` gives something true, and return that."""
-    deadline = time.monotonic() + patience
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
+        assert (waited := time.monotonic() - began) < patience, "it never happened"
+        time.sleep(min(0.005 + waited / 8, 0.05))
     return value
+
+
+@functools.cache
+def _migrated_sqlite():
+    with tempfile.TemporaryDirectory() as folder:
+        open_database(None, path := Path(folder, "pawl.db")).close()
+        return path.read_bytes()
 
 
 def schema(*required, **properties):
@@ -97,7 +108,10 @@ class Bench:
     def system(self):
         """Opened on first use. Runs do not advance until `serve`."""
         if self._system is None:
-            self._system = self._open.enter_context(System(self.write(), lambda: utc_now() + self.ahead))
+            database = state_folder(self.write()) / "pawl.db"
+            if "database" not in self.settings and not database.exists():
+                database.write_bytes(_migrated_sqlite())
+            self._system = self._open.enter_context(System(self.root, lambda: utc_now() + self.ahead))
         return self._system
 
     def serve(self):
