@@ -41,29 +41,41 @@ class Reach:
     """Each with its port. None stands for the scheme's own."""
     networks: tuple[Network, ...] = ()
     """If there are any, a name must resolve within them."""
+    section: str = "http"
+    """Of the tool's file, for a refusal to point to."""
+
+    @classmethod
+    def listing(cls, section: str, hosts: tuple[str, ...], networks: tuple[str, ...] = ()) -> "Reach":
+        """Only these, written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
+        return cls(frozenset(map(_declared, hosts)), tuple(map(ip_network, networks)), section)
 
     @classmethod
     def of(cls, url: str, hosts: tuple[str, ...] = (), networks: tuple[str, ...] = ()) -> "Reach":
         """The host of `url`, and others written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
         _, host, port = origin(httpx2.URL(url))
-        others = [httpx2.URL(f"//{entry}") for entry in hosts]
-        declared = {(host, port), *((_plain(other.raw_host.decode()), other.port) for other in others)}
-        return cls(frozenset(declared), tuple(map(ip_network, networks)))
+        return cls(frozenset({(host, port), *map(_declared, hosts)}), tuple(map(ip_network, networks)))
 
     def check_url(self, url: httpx2.URL) -> None:
         """Raises `Refused`."""
         scheme, host, port = origin(url)
         if scheme not in _DEFAULT_PORTS or not host:
             raise Refused("Only http and https addresses can be reached.")
-        if (host, port) not in self.hosts and not (port == _DEFAULT_PORTS[scheme] and (host, None) in self.hosts):
+        self._check_host(host, port, usual=port == _DEFAULT_PORTS[scheme])
+
+    def check_endpoint(self, host: str, port: int) -> None:
+        """For a connection whose scheme is not known. Raises `Refused`."""
+        self._check_host(_plain(host), port, usual=port in _DEFAULT_PORTS.values())
+
+    def _check_host(self, host: str, port: int | None, *, usual: bool) -> None:
+        if (host, port) not in self.hosts and not (usual and (host, None) in self.hosts):
             named = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            raise Refused(f"{named} is not among the tool's hosts. If it should be, add it to http.hosts.")
+            raise Refused(f"{named} is not among the tool's hosts. If it should be, add it to {self.section}.hosts.")
 
     def check_address(self, name: str, address: Address) -> None:
         """That a name may stand for this address. Raises `Refused`."""
         address = getattr(address, "ipv4_mapped", None) or address
         listed = [network for network in self.networks if address in network]
-        advice = f"If that is meant, add {address} to http.networks."
+        advice = f"If that is meant, add {address} to {self.section}.networks."
         for reserved, kind in _RESERVED.items():
             if any(meant in reserved for meant in _meanings(address)):
                 # A wide network, listed for the sake of other addresses, does not open the reserved ones within it.
@@ -89,6 +101,11 @@ def literal_addresses(host: str) -> list[Address]:
     if _ENDS_IN_A_NUMBER.search(host):  # resolvers read 0x7f.1 and 2130706433 as addresses, and people do not
         raise Refused(f"{host} is an unusual way to write an address. Write four decimal numbers, like 10.0.0.7.")
     return []
+
+
+def _declared(entry: str) -> tuple[str, int | None]:
+    url = httpx2.URL(f"//{entry}")
+    return _plain(url.raw_host.decode()), url.port
 
 
 def _plain(host: str) -> str:

@@ -61,7 +61,7 @@ class GuardedTransport(httpx2.AsyncHTTPTransport):
             max_connections=limits.max_connections,
             max_keepalive_connections=limits.max_keepalive_connections,
             keepalive_expiry=limits.keepalive_expiry,
-            network_backend=_GuardedBackend(reach, wire),
+            network_backend=GuardedBackend(reach, wire),
         )
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -69,7 +69,7 @@ class GuardedTransport(httpx2.AsyncHTTPTransport):
         return await super().handle_async_request(request)
 
 
-class _GuardedBackend(httpcore2.AsyncNetworkBackend):
+class GuardedBackend(httpcore2.AsyncNetworkBackend):
     def __init__(self, reach: Reach, wire: Wire) -> None:
         self._reach = reach
         self._wire = wire

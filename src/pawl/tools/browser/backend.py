@@ -1,0 +1,178 @@
+"""One call to a browser, with an exact account of how far it got."""
+
+import asyncio
+from pathlib import Path
+from typing import Literal
+
+import httpx2
+
+from pawl.domain.tools import Artifact, Outcome, ToolContext
+from pawl.domain.values import JsonObject
+from pawl.egress.addresses import Reach, Refused
+from pawl.egress.transport import Wire
+from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
+from pawl.tools.browser.chromium import NoContext, reason_for
+from pawl.tools.browser.page import Page, Shown
+from pawl.tools.browser.pages import Crowded, Owner, Pages
+from pawl.tools.results import succeeded
+from pawl.workspace.browser import Browser
+from pawl.workspace.tools import Tool
+
+_CHANGED = "The page has changed since you saw it, so nothing was done. Read it again."
+_GONE = "No page is open, so nothing was done. One closes when it hangs, lies idle or Pawl restarts. Open it again."
+
+
+class Browsers(Backend):
+    def __init__(self, root: Path, wire: Wire) -> None:
+        self._pages = Pages(root, wire)
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "BrowserAttempt":
+        assert tool.browser
+        owner = Owner(context.run_id, tool.name.partition("__")[0])
+        return BrowserAttempt(tool, tool.browser, arguments, self._pages, owner)
+
+    def release(self, run_id: str) -> None:
+        self._pages.release(run_id)
+
+    async def close(self) -> None:
+        await self._pages.close()
+
+
+class BrowserAttempt:
+    def __init__(self, tool: Tool, settings: Browser, arguments: JsonObject, pages: Pages, owner: Owner) -> None:
+        self._tool = tool
+        self._settings = settings
+        self._arguments = arguments
+        self._pages = pages
+        self._owner = owner
+        self._page: Page | None = None
+        self._stage: Literal["unsent", "sent", "done"] = "unsent"
+
+    def start(self) -> asyncio.Future[Outcome]:
+        self._task = asyncio.create_task(self._attempt())
+        return self._task
+
+    def interrupt(self) -> None:
+        """The page goes too. It may be hung, and what it was told to do must not happen later."""
+        self._task.cancel()
+        self._discard()
+
+    def cut_short(self, why: str) -> Outcome:
+        return self._broke(f"{why} The page was closed.")
+
+    async def _attempt(self) -> Outcome:
+        try:
+            try:
+                return await self._on_its_page()
+            except NoContext:  # this is how a Chromium that died while idle may be found out, and it is now replaced
+                self._discard()
+                return await self._on_its_page()
+        except CannotSend as error:
+            return self._broke(str(error), retryable=False)
+        except Crowded:
+            return failed("All of the browser's pages are in use. Try later, or raise max_pages.", retryable=True)
+        except Exception as error:
+            self._discard()
+            return self._broke(f"The browser failed, and the page was closed: {reason_for(error)}")
+        finally:
+            if self._page:
+                self._pages.used(self._owner, self._page)
+
+    async def _on_its_page(self) -> Outcome:
+        page = self._page = self._find_page()
+        async with page.lock:
+            await page.ready()
+            return await self._use(page)
+
+    def _find_page(self) -> Page:
+        reach = _reach_for(self._settings, self._arguments["url"]) if self._tool.member == "open" else None
+        if page := self._pages.find(self._owner):
+            return page
+        if reach is None:
+            raise CannotSend(_GONE)
+        return self._pages.add(self._owner, self._settings, reach)
+
+    async def _use(self, page: Page) -> Outcome:
+        if self._tool.member == "read":
+            return self._showing(await page.show(self._arguments.get("part", 1), self._arguments.get("element")))
+        acted_in = await (self._open(page) if self._tool.member == "open" else self._act(page))
+        traffic = page.traffic
+        await traffic.settle()
+        if page.gone:
+            return self._broke("The page crashed or closed itself.")
+        if traffic.doubt:
+            return self._broke(traffic.doubt)
+        if traffic.unsent and self._tool.member == "open" and traffic.status is None:
+            return _unopened(page.refusal, traffic.unsent)
+        self._stage = "done"
+        if traffic.unsent:
+            page.notice(f"One of the page's requests could not be sent: {traffic.unsent}.")
+        if traffic.status and traffic.status >= 400:
+            page.notice(f"The site answered {traffic.status}.")
+        return self._showing(await page.show(element=self._arguments.get("element"), acted_in=acted_in))
+
+    async def _open(self, page: Page) -> str:
+        self._send(page)
+        await page.navigate(self._arguments["url"])
+        return ""
+
+    async def _act(self, page: Page) -> str:
+        """Returns the document that it was done in."""
+        world, outline = await page.survey()
+        if page.fingerprint(outline) != self._arguments.get("view"):
+            raise CannotSend(_CHANGED)
+        number, value = self._arguments["element"], self._arguments.get("text", self._arguments.get("option"))
+        self._send(page)
+        action = self._settings.ticking, outline.state, self._tool.member, number, value
+        if refusal := await world.call("act", *action, gesture=True):
+            self._stage = "unsent"
+            objection = refusal.get("objection")
+            raise CannotSend(f"Element {number} {objection}. Nothing was done." if objection else _CHANGED)
+        return outline.document
+
+    def _send(self, page: Page) -> None:
+        if page.gone:  # even if a cancellation was lost on the way, "not sent" must stay true
+            raise CannotSend(_GONE)
+        page.traffic.begin()
+        self._stage = "sent"
+
+    def _showing(self, shown: Shown) -> Outcome:
+        pictures = [Artifact.of("page.jpg", "image/jpeg", shown.screenshot, unmasked=True)] if shown.screenshot else []
+        return succeeded(self._tool, shown.result).model_copy(update={"artifacts": tuple(pictures)})
+
+    def _broke(self, error: str, *, retryable: bool = True) -> Outcome:
+        if self._stage == "done":
+            return succeeded(self._tool, {"notices": [f"It was done, but the page cannot be shown. {error}"]})
+        if self._stage == "sent":  # closing a page does not stop a site from finishing what it was asked
+            return doubtful(self._tool, error, retryable=retryable, stopped=self._tool.effect == "read")
+        return failed(error, retryable=retryable)
+
+    def _discard(self) -> None:
+        if self._page:
+            self._pages.discard(self._owner, self._page)
+
+
+def _reach_for(settings: Browser, address: str) -> Reach:
+    """The proxy has the last word. This spares a refused address a browser, and refuses what never meets a proxy."""
+    try:
+        reach = Reach.listing("browser", settings.hosts, settings.networks)
+    except httpx2.InvalidURL:
+        raise CannotSend("One of the browser's hosts is malformed. Correct browser.hosts.") from None
+    try:
+        url = httpx2.URL(address)
+        reach.check_url(url)
+    except (httpx2.InvalidURL, UnicodeError):
+        raise CannotSend("This is not a web address. Write it like https://example.com/path.") from None
+    except Refused as refusal:
+        raise CannotSend(f"The address was not opened. {refusal}") from None
+    if url.userinfo or "\\" in address:  # a person, or a rule, could take it for another host's
+        raise CannotSend("The address was not opened. Write it without a user's name or a backslash.")
+    return reach
+
+
+def _unopened(refusal: str | None, failure: str) -> Outcome:
+    if failure.startswith("net::ERR_CERT_"):
+        return failed(f"The site's certificate is not trusted: {failure}.")
+    if failure == "net::ERR_UNSAFE_PORT" or refusal:
+        return failed(f"The address was not opened. {refusal or 'Chromium does not use that port.'}")
+    return failed("The site could not be reached.", retryable=True)

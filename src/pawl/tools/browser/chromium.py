@@ -1,0 +1,122 @@
+"""The Chromium process that runs share. It starts on first use, and again after it has died."""
+
+import asyncio
+import importlib
+import os
+import shutil
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pawl.egress.addresses import Reach
+from pawl.egress.proxy import Proxy
+from pawl.egress.transport import Wire
+from pawl.tools.attempt import CannotSend
+from pawl.tools.excerpts import excerpt
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser, BrowserContext, ProxySettings, ViewportSize
+
+VIEWPORT: "ViewportSize" = {"width": 1280, "height": 1600}
+"""Tall, so that most pages fit in one screenshot."""
+
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+_INHERITED = ("PATH", "HOME", "TMPDIR", "LANG", "TZ")
+_SECONDS_TO_ANSWER = 20
+_SWITCHES = (
+    # What a proxy cannot carry must not go round it: names are not resolved, and there is no UDP.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-quic",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # the same, to older versions
+    "--disable-auto-reload",  # or an error page would send its request again
+    "--js-flags=--max-old-space-size=512",
+)
+
+
+class NoContext(Exception):
+    """Chromium gave none, and now counts as dead."""
+
+
+def find_program(root: Path, named: str | None) -> str:
+    """Raises `CannotSend`."""
+    candidates = (str(root / named) if "/" in named else named,) if named else _PROGRAMS
+    if program := next(filter(None, map(shutil.which, candidates)), None):
+        return program
+    missing = f"There is no program {named}." if named else "Chromium is not on the PATH."
+    raise CannotSend(f"{missing} Install Chromium, or give its path in browser.chromium.")
+
+
+class Chromium:
+    """One process. Once it is `dead`, another takes its place."""
+
+    def __init__(self, program: str, wire: Wire) -> None:
+        self._parts = AsyncExitStack()
+        self._launch = asyncio.create_task(self._start(program, wire))
+        self._silent = False
+
+    @property
+    def dead(self) -> bool:
+        if not self._launch.done():
+            return False
+        return self._silent or self._launch.exception() is not None or not self._launch.result().is_connected()
+
+    async def new_context(self, proxy: str) -> "BrowserContext":
+        """It shares no cookies, storage or cache with any other. Raises `CannotSend` and `NoContext`."""
+        browser = await asyncio.shield(self._launch)
+        try:
+            async with asyncio.timeout(_SECONDS_TO_ANSWER):
+                return await browser.new_context(
+                    proxy=_through(proxy), viewport=VIEWPORT, accept_downloads=False, service_workers="block"
+                )
+        except Exception as error:
+            self._silent = True
+            raise NoContext("Chromium does not answer") from error
+
+    async def close_context(self, context: "BrowserContext") -> None:
+        """This ends a hung page too. If it hangs itself, the fault is not the page's."""
+        try:
+            await asyncio.wait_for(context.close(), _SECONDS_TO_ANSWER)
+        except Exception:
+            self._silent = True
+
+    async def close(self) -> None:
+        await asyncio.wait([self._launch])
+        with suppress(Exception):
+            await self._parts.aclose()
+
+    async def _start(self, program: str, wire: Wire) -> "Browser":
+        try:
+            api = await asyncio.to_thread(importlib.import_module, "playwright.async_api")
+        except ImportError:
+            raise CannotSend("A browser needs Playwright. Install it with: pip install 'pawl-os[browser]'") from None
+        nowhere = Proxy(Reach(frozenset()), wire)  # for Chromium's own traffic
+        self._parts.push_async_callback(nowhere.close)
+        playwright = await self._parts.enter_async_context(api.async_playwright())  # leaving it ends Chromium
+        try:
+            browser: Browser = await playwright.chromium.launch(
+                executable_path=program,
+                args=_SWITCHES,
+                proxy=_through(await nowhere.start()),
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                chromium_sandbox=os.geteuid() != 0,  # it refuses to sandbox root
+                handle_sigint=False,  # a signal drains the server first, and that closes the browser
+                handle_sigterm=False,
+                timeout=3000 * _SECONDS_TO_ANSWER,
+            )
+        except api.Error as error:
+            if "sandboxing failed" in error.message:
+                advice = "Allow user namespaces, or install chromium-sandbox."
+                raise CannotSend(f"Chromium's sandbox does not work on this host. {advice}") from None
+            raise CannotSend(f"Chromium did not start: {reason_for(error)}") from None
+        return browser
+
+
+def reason_for(error: Exception) -> str:
+    """Playwright puts its own method's name before the reason, and its log after."""
+    first = str(error).partition("\n")[0]
+    return excerpt(first.partition(": ")[2] or first) or type(error).__name__
+
+
+def _through(proxy: str) -> "ProxySettings":
+    return {"server": proxy, "bypass": "<-loopback>"}  # loopback and link-local addresses get no exception
