@@ -1,18 +1,118 @@
 """The crossing to company knowledge."""
 
+import asyncio
+import threading
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
-from pawl.domain.tools import ToolContext
+import sqlalchemy as sa
+import structlog
+
+from pawl.domain.classification import CLASSIFICATIONS
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.knowledge import Reader, Stopped
+from pawl.domain.models import ModelError
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.gateway import Gateway
-from pawl.tools.attempt import Attempt, Backend
+from pawl.storage import tables
+from pawl.tools.attempt import Attempt, Backend, failed
+from pawl.tools.results import succeeded
+from pawl.tools.threads import in_thread
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
+
+if TYPE_CHECKING:
+    from pawl.memory.library import Library
+
+log = structlog.get_logger()
+
+_EXTRA = ("bs4", "docx", "huggingface_hub", "lxml", "onnxruntime", "pypdf", "qdrant_client", "tokenizers")
+_NOTHING = "Nothing relevant was found. Try other words once, or say that the documents do not cover it."
+
+
+class Knowledge:
+    """The parts that are costly to have twice, so that the tool, the API and the console share them."""
+
+    _shared: "WeakKeyDictionary[Gateway, Knowledge]" = WeakKeyDictionary()
+    _opening = threading.RLock()
+
+    def __init__(self, gateway: Gateway, settings: Settings, root: Path) -> None:
+        if missing := [module for module in _EXTRA if find_spec(module) is None]:
+            raise PawlError(f"Knowledge needs {missing[0]}, from Pawl's extra 'knowledge'. Install pawl-os[knowledge].")
+        from pawl.gateway.embedding import GatedEmbedder
+
+        self.settings = settings
+        self.embedder: GatedEmbedder = GatedEmbedder(settings.embeddings, root, gateway.scanner.redact)
+        self._database, self._root = gateway.journal.database, root
+        self._library: Library | None = None
+
+    @classmethod
+    def of(cls, gateway: Gateway, settings: Callable[[], Settings], root: Path) -> "Knowledge":
+        with cls._opening:
+            if gateway not in cls._shared:
+                cls._shared[gateway] = cls(gateway, settings(), root)
+            return cls._shared[gateway]
+
+    @property
+    def library(self) -> "Library":
+        """Importing Qdrant takes over a second, which adding a document is spared."""
+        from pawl.memory.library import Library
+
+        with self._opening:
+            self._library = self._library or Library(self._database, self.embedder, self.settings, self._root)
+            return self._library
 
 
 class KnowledgeBackend(Backend):
     def __init__(self, gateway: Gateway, settings: Settings, root: Path, state: Path) -> None:
         self._gateway = gateway
+        self._knowledge = partial(Knowledge.of, gateway, lambda: settings, root)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
-        raise NotImplementedError
+        return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)
+
+    def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:
+        assert tool.knowledge
+        user = User(id=context.user, actor="", tenant=context.tenant, roles=context.roles)
+        clearance = min(self._gateway.access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
+        reader = Reader(user.tenant, user.roles, clearance, tool.knowledge.collections)
+        with self._gateway.journal.database.read() as connection:  # a query may quote whatever its run has read
+            of_run = connection.scalar(sa.select(tables.runs.c.classification).filter_by(id=context.run_id))
+        library = self._knowledge().library
+        found = library.search(reader, query, of_run or "restricted", tool.knowledge.passages, context.cancelled)
+        passages = [passage.model_dump(exclude={"document"}, exclude_none=True) for passage in found]
+        return succeeded(tool, {"passages": passages} if passages else {"passages": [], "note": _NOTHING})
+
+
+class _SearchAttempt:
+    def __init__(self, search: Callable[[], Outcome], name: str, stop: threading.Event) -> None:
+        self._search, self._name, self._stop = search, name, stop
+
+    def start(self) -> asyncio.Future[Outcome]:
+        return in_thread(self._run, self._name)
+
+    def interrupt(self) -> None:
+        self._stop.set()
+
+    def cut_short(self, why: str) -> Outcome:
+        return failed(why)
+
+    def _run(self) -> Outcome:
+        try:
+            return self._search()
+        except Stopped:
+            return failed("The search had not finished.")
+        except PawlError as error:
+            is_down = (
+                error.failure == "unavailable" if isinstance(error, ModelError) else isinstance(error, Unavailable)
+            )
+            return failed(str(error), retryable=is_down)
+        except Exception as error:
+            log.exception("a search failed", tool=self._name)
+            return failed(f"The search failed with {type(error).__name__}. The server's log has more.")

@@ -1,1 +1,1 @@
-"""What agents can look up: company knowledge, with SQL as the truth and Qdrant as the index."""
+"""What agents look things up in. SQL holds the truth, and every index can be built again from it."""

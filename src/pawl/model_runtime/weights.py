@@ -19,7 +19,7 @@ SMALL = Embedded(source="HuggingFaceTB/SmolLM2-135M-Instruct")
 """Good only for trying Pawl out."""
 CAPABLE = Embedded(source="Qwen/Qwen3-4B-GGUF", file="Qwen3-4B-Q4_K_M.gguf")
 
-_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)")
+REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.gguf)")
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
 _CONVERTIBLE = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 _CONVERSION = 1  # raise it when the converter's output changes, so that cached files are made anew
@@ -34,7 +34,7 @@ def fetch(embedded: Embedded, root: Path) -> Path:
             return local
         if local.is_dir():
             return _from_folder(local, embedded)
-        if _REPOSITORY.fullmatch(embedded.source):
+        if REPOSITORY.fullmatch(embedded.source):
             return _from_folder(_cached(embedded) or _download(embedded), embedded)
     except OSError as error:
         raise PawlError(f"Cannot prepare {embedded.source}: {error}. Check permissions and free space.") from None
@@ -48,7 +48,7 @@ def hub_serves(embedded: Embedded) -> bool:
     def ask() -> None:
         with suppress(Exception):  # whatever went wrong, the answer is no
             if not _cached(embedded):
-                hub = _hub()
+                hub = open_hub()
                 file = embedded.file or _needed(hub.list_repo_files(embedded.source), embedded)[-1]
                 hub.get_hf_file_metadata(hub.hf_hub_url(embedded.source, file), timeout=_HUB_PATIENCE_SECONDS)
             served.set()
@@ -124,7 +124,7 @@ def _converted(folder: Path) -> Path:
     return target
 
 
-def _hub() -> Any:
+def open_hub() -> Any:
     require_extra("huggingface_hub")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     import huggingface_hub
@@ -136,7 +136,7 @@ def _hub() -> Any:
 
 def _cached(embedded: Embedded) -> Path | None:
     """The hub cache's copy of the repository, if it holds the whole model."""
-    repository = Path(_hub().constants.HF_HUB_CACHE) / f"models--{embedded.source.replace('/', '--')}"
+    repository = Path(open_hub().constants.HF_HUB_CACHE) / f"models--{embedded.source.replace('/', '--')}"
     with suppress(OSError, PawlError):
         folder = repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
         files = _files_in(folder)
@@ -146,7 +146,7 @@ def _cached(embedded: Embedded) -> Path | None:
 
 
 def _download(embedded: Embedded) -> Path:
-    hub = _hub()
+    hub = open_hub()
     try:
         for name in _needed(hub.list_repo_files(embedded.source), embedded):
             if name == _CONVERTIBLE[-1]:
@@ -166,4 +166,4 @@ def _check_convertible(embedded: Embedded) -> None:
     require_extra("gguf", "ml_dtypes", "safetensors")
     from pawl.model_runtime.conversion import describe
 
-    describe(Path(_hub().hf_hub_download(embedded.source, _CONVERTIBLE[0], local_files_only=True)).parent)
+    describe(Path(open_hub().hf_hub_download(embedded.source, _CONVERTIBLE[0], local_files_only=True)).parent)

@@ -10,6 +10,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
 from pawl.workspace.console import Console
+from pawl.workspace.embeddings import Embeddings, Qdrant
 from pawl.workspace.fields import (
     Class,
     Count,
@@ -116,6 +117,9 @@ class Settings(Definition):
     console: Console = Console()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()
+    embeddings: Embeddings = Embeddings()
+    qdrant: Qdrant | None = None
+    """By default Qdrant runs embedded, in memory."""
     knowledge: Knowledge = Knowledge()
     audit: Auditing = Auditing()
     retention: Duration | None = None

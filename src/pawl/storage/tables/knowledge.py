@@ -1,1 +1,62 @@
 """Company knowledge. The vector index is built from these."""
+
+from sqlalchemy import Index, LargeBinary, Text, UniqueConstraint
+
+import pawl.domain.knowledge_events  # noqa: F401 (so that whoever can read the journal knows these events)
+from pawl.storage.tables.columns import Key, Row, column
+
+
+class LibraryRow(Row, table=True):
+    """What holds for all of a tenant's documents."""
+
+    __tablename__ = "libraries"
+
+    tenant: str = column(Key, primary_key=True)
+    revision: str = column(Key)
+    """New with every change. It is no counter, which a restore would wind back to a number that an index has seen."""
+    generation: str = column(Key)
+    """New with every change of embedding model."""
+    model: str = column(Text)
+    probe: bytes = column(LargeBinary)
+
+
+class DocumentRow(Row, table=True):
+    __tablename__ = "documents"
+    __table_args__ = (
+        UniqueConstraint("tenant", "origin", name="documents_by_origin"),
+        Index("documents_by_labels", "tenant", "collection", "roles", "classification", "generation"),
+    )
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    origin: str = column(Key)
+    """The file's path, from the workspace if it lies there, or `upload:NAME`."""
+    name: str = column(Text)
+    """What readers are told."""
+    collection: str = column(Key)
+    roles: str = column(Key)
+    """Each with a space on both sides."""
+    classification: str = column(Key)
+    digest: str = column(Key)
+    generation: str = column(Key)
+    passage_size: int
+    passages: int
+    added_at: str = column(Key)
+
+
+class PassageRow(Row, table=True):
+    """Never changed: another text or another vector gets another id."""
+
+    __tablename__ = "passages"
+    __table_args__ = (Index("passages_by_document", "document", "position", "id"),)
+
+    id: str = column(Key, primary_key=True)
+    document: str = column(Key)
+    position: int
+    page: int | None
+    heading: str = column(Text)
+    text: str = column(Text)
+    vector: bytes = column(LargeBinary)
+
+
+libraries, documents, passages = (Row.metadata.tables[name] for name in ("libraries", "documents", "passages"))

@@ -1,0 +1,1 @@
+"""Hit rate and speed of company knowledge."""

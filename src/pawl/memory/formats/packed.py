@@ -1,0 +1,99 @@
+"""PDF and DOCX, as a program: the file comes in on standard input, and its blocks or a refusal go out as JSON."""
+
+import io
+import json
+import re
+import resource
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pawl.memory.formats.outline import Outline, Unreadable
+
+MAX_MEMORY = 2 * 2**30
+MAX_UNPACKED = 200 * 2**20
+MAX_PAGES = 5000
+
+_WRAPPED_HAN = re.compile("(?<=[\u3400-\u9fff])\n(?=[\u3400-\u9fff])")
+_OLE = b"\xd0\xcf\x11\xe0"
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_MARKS = {f"{_W}tab": " ", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}p": "\n", f"{_W}noBreakHyphen": "-"}
+_UNSEEN = ".//w:del | .//w:moveFrom | .//w:r[w:rPr/w:vanish[not(@w:val='0' or @w:val='false')]]"
+_SECOND_COPY = ".//*[local-name()='Fallback']"
+
+
+def _read_pdf(content: bytes, outline: Outline) -> None:
+    from pypdf import PdfReader
+
+    reader = PdfReader(io.BytesIO(content))
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise Unreadable("It is encrypted. Save a copy without the password.")
+    if len(reader.pages) > MAX_PAGES:
+        raise Unreadable(f"It has more than {MAX_PAGES:,} pages. Split it.")
+    for number, page in enumerate(reader.pages, 1):
+        outline.text(_WRAPPED_HAN.sub("", page.extract_text()), number)
+
+
+def _read_docx(content: bytes, outline: Outline) -> None:
+    import docx
+    from docx.text.paragraph import Paragraph
+
+    if content.startswith(_OLE):
+        raise Unreadable("It is encrypted, or in Word's old format. Save it as .docx, without a password.")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
+            raise Unreadable(f"It would unpack to more than {MAX_UNPACKED // 2**20} MiB. Split it.")
+    document = docx.Document(io.BytesIO(content))
+    for element in document.element.xpath(f"{_UNSEEN} | {_SECOND_COPY}"):
+        element.clear()
+    for element in _within(document.element.body, "p", "tbl"):
+        if element.tag == f"{_W}tbl":
+            rows = [[_words(cell) for cell in _within(row, "tc")] for row in _within(element, "tr")]
+            is_marked = element.find(f"{_W}tr/{_W}trPr/{_W}tblHeader") is not None
+            outline.table(rows, has_header=is_marked or max(map(len, rows), default=0) > 2)
+        elif (level := _level(Paragraph(element, document).style)) is not None:
+            outline.heading(level, _words(element))
+        else:
+            outline.text(_words(element))
+
+
+def _within(parent: Any, *names: str) -> Iterator[Any]:
+    """The outermost such elements. python-docx's own lists leave out what is in content controls."""
+    for child in parent:
+        if child.tag in [_W + name for name in names]:
+            yield child
+        else:
+            yield from _within(child, *names)
+
+
+def _words(element: Any) -> str:
+    """With tracked insertions and text boxes, which python-docx's `text` leaves out."""
+    return "".join(each.text or "" if each.tag == f"{_W}t" else _MARKS.get(each.tag, "") for each in element.iter())
+
+
+def _level(style: Any) -> int | None:
+    for each in (style, style and style.base_style):
+        if each and (named := re.fullmatch(r"heading (\d)|title", (each.name or "").lower())):
+            return int(named[1] or 0)
+    return None
+
+
+def _answer(suffix: str, content: bytes) -> object:
+    outline = Outline()
+    try:
+        (_read_pdf if suffix == ".pdf" else _read_docx)(content, outline)
+        return outline.finish()
+    except Unreadable as refusal:
+        return str(refusal)
+    except MemoryError:
+        return f"Reading it takes more than {MAX_MEMORY // 2**30} GiB of memory. Split it, or export it again."
+    except Exception as error:  # on a damaged file, parsers raise anything
+        return f"It is damaged, or is not a {suffix[1:].upper()} file ({type(error).__name__}). Export it again."
+
+
+if __name__ == "__main__":
+    with suppress(ValueError, OSError):  # there is a lower limit already
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    json.dump(_answer(sys.argv[1], sys.stdin.buffer.read()), sys.stdout)

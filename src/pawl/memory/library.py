@@ -1,0 +1,106 @@
+"""Searching a tenant's documents."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pawl.domain.classification import Classification
+from pawl.domain.errors import Conflict
+from pawl.domain.knowledge import Embedder, Reader, Signature
+from pawl.memory.documents import (
+    JOINED,
+    PARTITION,
+    Passage,
+    in_context,
+    outdated,
+    read_passages,
+    readable,
+    require_like,
+    signature_of,
+)
+from pawl.memory.index import Entry, Index, Query
+from pawl.memory.vectors import LocalVectors, ServerVectors
+from pawl.storage.database import Database
+from pawl.storage.tables.knowledge import documents, libraries, passages
+from pawl.workspace.settings import Settings
+
+_FLOAT_BYTES = 4
+
+
+class Library:
+    """Any thread may use it. A tenant's index is built by the first search there."""
+
+    def __init__(self, database: Database, embedder: Embedder, settings: Settings, root: Path) -> None:
+        self._database = database
+        self._embedder = embedder
+        self._settings = settings
+        self._root = root
+        self._indexes: dict[str, tuple[Signature, Index]] = {}
+        self._lock = threading.Lock()
+
+    def search(
+        self, reader: Reader, query: str, classification: Classification, limit: int, stop: threading.Event
+    ) -> list[Passage]:
+        """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
+        with self._database.read() as connection:
+            partitions = set(connection.scalars(sa.select(PARTITION).where(readable(reader)).distinct()))
+            signature = signature_of(connection, reader.tenant)
+            if partitions and connection.scalar(outdated(reader.tenant).limit(1)):
+                raise Conflict("A change of embedding model is half done. Let `pawl knowledge rebuild` finish.")
+        if not (partitions and signature and query.strip()):
+            return []
+        vector = None
+        if self._embedder.accepts(classification):
+            [vector], present = self._embedder.embed_query(query, classification, stop)
+            require_like(signature, present)
+        ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
+        with self._database.read() as connection:
+            found = read_passages(connection, reader, ids)
+        distinct: dict[tuple[str | None, str], Passage] = {}
+        for passage in found:  # copies of a file must not crowd out the rest
+            distinct.setdefault((passage.heading, passage.text), passage)
+        return list(distinct.values())[:limit]
+
+    def catch_up(self, tenant: str, *, afresh: bool = False) -> None:
+        with self._database.read() as connection:
+            signature = signature_of(connection, tenant)
+        if signature:
+            self._index(tenant, signature).catch_up(afresh=afresh)
+
+    def _index(self, tenant: str, signature: Signature) -> Index:
+        with self._lock:
+            if tenant not in self._indexes or self._indexes[tenant][0] != signature:
+                server, size = self._settings.qdrant, len(signature.probe) // _FLOAT_BYTES
+                vectors = ServerVectors(server, self._root, "knowledge", tenant, size) if server else LocalVectors(size)
+                truth = _Passages(self._database, tenant, signature)
+                self._indexes[tenant] = signature, Index(truth, vectors, self._settings.embeddings.min_similarity)
+            return self._indexes[tenant][1]
+
+
+@dataclass(frozen=True)
+class _Passages:
+    """Implements `Truth`, for those of a tenant's passages that one model has embedded."""
+
+    database: Database
+    tenant: str
+    signature: Signature
+
+    def revision(self) -> str:
+        with self.database.read() as connection:
+            return connection.scalar(sa.select(libraries.c.revision).filter_by(tenant=self.tenant)) or ""
+
+    def partitions(self) -> Mapping[str, str]:
+        generation = sa.select(libraries.c.generation).filter_by(tenant=self.tenant, probe=self.signature.probe)
+        current = (documents.c.tenant == self.tenant) & (documents.c.generation == generation.scalar_subquery())
+        with self.database.read() as connection:
+            rows = connection.execute(sa.select(passages.c.id, PARTITION).select_from(JOINED).where(current))
+            return {passage: partition for passage, partition in rows}  # noqa: C416 (a result is no mapping)
+
+    def entries(self, ids: Sequence[str]) -> Iterable[Entry]:
+        columns = passages.c.id, passages.c.vector, documents.c.name, passages.c.heading, passages.c.text
+        with self.database.read() as connection:
+            rows = connection.execute(sa.select(*columns).select_from(JOINED).where(passages.c.id.in_(ids)))
+            return [Entry(row.id, in_context(row.name, row.heading, row.text), row.vector) for row in rows]

@@ -1,0 +1,138 @@
+"""Listing, searching and removing company documents."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import partial
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError
+from pawl.domain.knowledge import Labels, Reader
+from pawl.domain.knowledge_events import DocumentRemoved
+from pawl.domain.users import User
+from pawl.domain.views import Page
+from pawl.gateway.knowledge import Knowledge
+from pawl.memory import documents
+from pawl.memory.documents import Changes, Document, Passage
+from pawl.operations import inputs
+from pawl.storage.database import Transaction
+from pawl.storage.tables.knowledge import documents as table
+from pawl.system import System
+from pawl.workspace.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
+from pawl.workspace.loader import load_settings
+
+log = structlog.get_logger()
+
+DEFAULT_RESULTS = 5
+
+
+class DocumentView(Labels):
+    id: str
+    name: str
+    digest: str
+    """The SHA-256 of the file."""
+    passages: int
+    added_at: datetime
+
+
+def list_documents(
+    system: System,
+    caller: User,
+    collection: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[DocumentView]:
+    """Those that the caller may read. An auditor also sees that there are documents for other roles."""
+    reader = _reader(system, caller, collection)
+    if system.access.permits(caller, "read the audit log"):
+        reader = reader._replace(roles=None)
+    with system.database.read() as connection:
+        query = sa.select(table).where(documents.readable(reader))
+        rows, more = inputs.newest_first(connection, query, table.c.id, cursor, limit)
+    return Page(items=[view(system, Document.of(row)) for row in rows], next=more)
+
+
+def search(
+    system: System, caller: User, query: str, collection: str | None = None, limit: int = DEFAULT_RESULTS
+) -> list[Passage]:
+    """Detected values are redacted: seeing one takes a reveal, and that takes a run."""
+    query = inputs.text("query", query, MAX_QUERY_CHARS, required=True)
+    if not 1 <= limit <= MAX_RESULTS:
+        raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.")
+    reader, redact = _reader(system, caller, collection), system.gateway.scanner.redact
+    with system.database.read() as connection:
+        if not connection.scalar(sa.select(table.c.id).where(documents.readable(reader)).limit(1)):
+            return []
+    found = knowledge_of(system).library.search(reader, query, "internal", limit, threading.Event())
+    return [
+        each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
+        for each in found
+    ]
+
+
+def as_roles(system: System, caller: User, roles: Sequence[str]) -> User:
+    """For an admin to see what others would find."""
+    require_admin(caller)
+    held = system.access.expand(caller.tenant, [inputs.name("role", role) for role in roles])
+    return caller.model_copy(update={"roles": held})
+
+
+def remove_document(system: System, caller: User, document_id: str) -> DocumentView:
+    """Once this returns, no search that begins returns any of it."""
+    require_admin(caller)
+    with system.database.read() as connection:
+        found = documents.find(connection, caller.tenant, id=inputs.known_id("document", document_id))
+    if not (removed := remove_all(system, caller, found)):
+        raise NotFound(f"There is no document {document_id}. `pawl knowledge list` shows them.")
+    return removed[0]
+
+
+def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> list[DocumentView]:
+    """Each in a commit of its own, so that runs and switches get their turns in between."""
+
+    def commit(transaction: Transaction, document: Document) -> list[DocumentView]:
+        changes, shown = Changes(transaction, caller.tenant), view(system, document)
+        if not documents.find(transaction.connection, caller.tenant, id=document.id):
+            return []
+        changes.remove(document)
+        system.gateway.administer(
+            transaction, caller, DocumentRemoved(document=shown.id, name=shown.name, by=caller.id)
+        )
+        return [shown]
+
+    removed = [each for document in unwanted for each in system.database.write(partial(commit, document=document))]
+    if removed:
+        publish(system, caller.tenant)
+    return removed
+
+
+def publish(system: System, tenant: str) -> None:
+    """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
+    if system.settings.qdrant:
+        try:
+            knowledge_of(system).library.catch_up(tenant)
+        except PawlError as error:
+            log.warning("the change is saved, and Qdrant will get it with the next search", error=str(error))
+
+
+def knowledge_of(system: System) -> Knowledge:
+    """A faulty section must not be left at its default here: that would be another model."""
+    sections = ("embeddings", "qdrant", "knowledge", "masking")
+    return Knowledge.of(system.gateway, lambda: load_settings(system.root, *sections), system.root)
+
+
+def require_admin(caller: User) -> None:
+    if "admin" not in caller.roles:
+        raise Forbidden(f"{caller.id} may not manage knowledge. That takes the role admin.")
+
+
+def view(system: System, document: Document) -> DocumentView:
+    shown = document.model_dump(include=set(DocumentView.model_fields))
+    return DocumentView(**shown | {"name": system.gateway.scanner.redact(document.name)})
+
+
+def _reader(system: System, caller: User, collection: str | None) -> Reader:
+    collections = (inputs.name("collection", collection),) if collection else ()
+    return Reader(caller.tenant, caller.roles, system.access.clearance(caller), collections)

@@ -1,0 +1,163 @@
+"""Keeping documents in step with files and folders. It is for the workspace's own shell, and has no route."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pawl.domain.errors import InvalidRequest, NotFound
+from pawl.domain.knowledge import Labels
+from pawl.domain.users import User
+from pawl.memory import documents
+from pawl.memory.documents import Document
+from pawl.memory.formats import SUFFIXES, Unreadable
+from pawl.operations.knowledge import DocumentView, knowledge_of, publish, remove_all, require_admin
+from pawl.operations.knowledge_adding import UPLOAD, Progress, Relabelling, Report, Submission, take_in
+from pawl.system import System
+
+_MAX_PATH_BYTES = 2000
+"""PostgreSQL indexes nothing much longer."""
+
+
+class _File(NamedTuple):
+    path: Path
+    name: str
+
+
+def add_files(
+    system: System,
+    caller: User,
+    paths: Sequence[Path],
+    asked: Relabelling = Relabelling(),  # noqa: B008 (a tuple)
+    *,
+    prune: bool = False,
+    progress: Progress = lambda *_: None,
+) -> Iterator[Report]:
+    """With `prune`, documents from these folders whose files are gone are removed."""
+    require_admin(caller)
+    asked.over(Labels())
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
+            raise NotFound(f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it.")
+    paths = [path.resolve() for path in paths]
+    known = _by_path(system, caller)
+    neighbours = defaultdict(set)
+    for path, document in known.items():
+        neighbours[path.parent].add(document.labels)
+    found = [each for path in paths for each in _walk(system.root, path)]
+    yield from (each for each in found if isinstance(each, Report))
+    files = list({each.path: each for each in found if isinstance(each, _File)}.values())
+    if prune:
+        gone = [document for path, document in known.items() if _is_within(path, paths) and _is_gone(path)]
+        yield from (
+            Report(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)
+        )
+    if files:
+        knowledge_of(system).embedder.download()
+    for done, (path, name) in enumerate(files):
+        progress(done, len(files), name)
+        try:
+            origin, before = _origin(system.root, path), known.get(path)
+            labels = asked.over(before) if before else _labels_of_new(path, asked, neighbours)
+            yield take_in(system, caller, Submission(origin, name, _read(system, path), labels), before)
+        except InvalidRequest as fault:
+            kept = " Its earlier version stays." if path in known else ""
+            yield Report(name=_printable(name), status="failed", note=f"{fault}{kept}")
+    publish(system, caller.tenant)
+
+
+def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
+    """Each is a document's id or name, or the file or folder that documents came from, even if that is gone."""
+    require_admin(caller)
+    with system.database.read() as connection:
+        everything = documents.find(connection, caller.tenant)
+    by_path, unwanted = _by_path(system, caller), []
+    for name in names:
+        place = [Path(os.path.realpath(name))] if name else []
+        matches = [document for path, document in by_path.items() if _is_within(path, place)]
+        if not matches and len(matches := [each for each in everything if name in (each.id, each.name)]) > 1:
+            raise InvalidRequest(f"{len(matches)} documents are called {name}. Give an id or a path.")
+        if not matches:
+            raise NotFound(
+                f"There is no document {name[:200]!r}, and none from there. `pawl knowledge list` shows them."
+            )
+        unwanted += matches
+    return remove_all(system, caller, unwanted)
+
+
+def _by_path(system: System, caller: User) -> dict[Path, Document]:
+    with system.database.read() as connection:
+        found = documents.find(connection, caller.tenant)
+    return {system.root / each.origin: each for each in found if not each.origin.startswith(UPLOAD)}
+
+
+def _labels_of_new(path: Path, asked: Relabelling, neighbours: dict[Path, set[Labels]]) -> Labels:
+    """Like the documents in the nearest folder that has some: a new file among restricted ones is not for everyone."""
+    near = next((neighbours[folder] for folder in path.parents if folder in neighbours), {Labels()})
+    if len(choices := {asked.over(labels) for labels in near}) > 1:
+        raise InvalidRequest(
+            "The documents beside it differ in their labels. "
+            "Add it by itself, with --collection, --classification, and --role or --everyone."
+        )
+    return choices.pop()
+
+
+def _walk(root: Path, top: Path) -> Iterator[_File | Report]:
+    base = root if top.is_relative_to(root) else top.parent
+    if not top.is_dir():
+        yield _File(top, top.relative_to(base).as_posix())
+        return
+    faults: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=faults.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        for path in (Path(folder, name) for name in sorted(names + links) if not name.startswith((".", "~$"))):
+            name = path.relative_to(base).as_posix()
+            if path.is_symlink():
+                yield Report(name=_printable(name), status="skipped", note="It is a link. Add its target by name.")
+            elif path.suffix.lower() not in SUFFIXES:
+                yield Report(
+                    name=_printable(name), status="skipped", note="It is not Markdown, text, HTML, PDF or DOCX."
+                )
+            else:
+                yield _File(path, name)
+    for fault in faults:
+        yield Report(name=_printable(fault.filename), status="failed", note=f"It cannot be read: {fault.strerror}.")
+
+
+def _origin(root: Path, path: Path) -> str:
+    """From the workspace if it lies there, so that the two can move together."""
+    origin = f"./{path.relative_to(root)}" if path.is_relative_to(root) else str(path)
+    if origin != _printable(origin) or len(origin.encode()) > _MAX_PATH_BYTES:
+        raise Unreadable(f"Its path is not UTF-8, or is longer than {_MAX_PATH_BYTES:,} bytes. Rename it.")
+    return origin
+
+
+def _read(system: System, path: Path) -> bytes:
+    limit = knowledge_of(system).settings.knowledge.max_file_mib
+    try:
+        if not path.is_file():  # opening a pipe would block
+            raise Unreadable("It is not an ordinary file. Save its content in one.")
+        if path.stat().st_size > limit * 2**20:
+            raise Unreadable(f"It is larger than {limit} MiB. Split it, or raise 'max_file_mib' under 'knowledge'.")
+        return path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"It cannot be read: {error.strerror}. Check its permissions.") from None
+
+
+def _is_gone(path: Path) -> bool:
+    """Not merely out of reach."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
+def _is_within(path: Path, places: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(place) for place in places)
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="replace").decode()
