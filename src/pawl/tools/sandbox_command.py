@@ -1,0 +1,130 @@
+"""The bubblewrap command: what a sandbox sees of the host, and as whom it runs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pawl.tools.attempt import CannotSend
+from pawl.workspace.sandbox import Sandbox
+
+FOLDER = "/sandbox"
+MIB = 2**20
+
+_NOBODY = "65534"
+_SYSTEM = (
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
+    *("/usr/share/fonts", "/usr/share/zoneinfo"),
+)
+_ENVIRONMENT = {
+    "HOME": f"{FOLDER}/.tmp",
+    "TMPDIR": f"{FOLDER}/.tmp",
+    "LANG": "C.UTF-8",
+    "MPLBACKEND": "Agg",
+    # Left alone, these reserve address space for each of the host's cores.
+    "MALLOC_ARENA_MAX": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+# Not sys.path, to which an editable install adds a project's whole folder, nor all of a prefix, which may be a home.
+_ASK_FOR_PATHS = """
+import json, os, site, sys, sysconfig
+libraries = [os.path.join(sys.base_prefix, name) for name in ("lib", "lib64")]
+own = [sysconfig.get_path("stdlib"), *site.getsitepackages(), os.path.join(sys.prefix, "pyvenv.cfg")]
+print(json.dumps([sys.executable, libraries + own]))
+"""
+
+
+class Interpreter(NamedTuple):
+    executable: Path
+    libraries: tuple[Path, ...]
+
+
+def command(root: Path, sandbox: Sandbox, inputs: Mapping[str, int], call_filter: int) -> list[str]:
+    """Up to the interpreter's own arguments. The numbers are open files. Blocks, and raises `CannotSend`."""
+    bwrap = _program("bwrap", "bubblewrap")
+    python = _interpreter(root / sandbox.python if sandbox.python else Path(sys.executable))
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (never raises)
+    view = _view(python, hidden=(root, root / ".pawl", home))
+    return [
+        *(_as_nobody(bwrap, view) if os.getuid() == 0 else ()),
+        *(bwrap, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+        *("--uid", _NOBODY, "--gid", _NOBODY, "--hostname", "sandbox", "--new-session", "--die-with-parent"),
+        *("--seccomp", str(call_filter), "--clearenv"),
+        *(word for name, value in _ENVIRONMENT.items() for word in ("--setenv", name, value)),
+        *view,
+        *(word for device in ("/dev/null", "/dev/urandom") for word in ("--dev-bind", device, device)),
+        *("--proc", "/proc", "--remount-ro", "/proc"),
+        *("--size", str(sandbox.disk_mib * MIB), "--tmpfs", FOLDER, "--chdir", FOLDER),
+        *(word for name, file in inputs.items() for word in ("--ro-bind-data", str(file), f"{FOLDER}/{name}")),
+        *("--remount-ro", "/", "--", str(python.executable)),
+    ]
+
+
+def _as_nobody(bwrap: str, view: list[str]) -> list[str]:
+    """The limit on threads does not bind root, even in a namespace, so root becomes nobody first.
+
+    It does so in an outer sandbox, where nobody can reach an interpreter that is kept under /root. The kernel lets
+    the inner one mount a /proc only if a whole one is in sight.
+    """
+    setpriv = _program("setpriv", "util-linux")
+    return [
+        *(bwrap, "--unshare-pid", "--die-with-parent", *view),
+        *(word for program in (bwrap, setpriv) for word in (*_way_to(Path(program)), "--ro-bind", program, program)),
+        *("--dir", "/tmp", "--dev", "/dev", "--proc", "/proc", "--bind", "/proc", "/.proc"),
+        *("--", setpriv, "--reuid", _NOBODY, "--regid", _NOBODY, "--clear-groups"),
+    ]
+
+
+def _view(python: Interpreter, hidden: tuple[Path, ...]) -> list[str]:
+    """Libraries, read-only. Whatever is to be hidden and lies among them is covered with an empty folder."""
+    binary = python.executable.resolve()
+    wanted = (*map(Path, _SYSTEM), *python.libraries, *(path.resolve() for path in python.libraries), binary)
+    shown = {path for path in wanted if path.exists()}
+    covered = {
+        path / secret.relative_to(path.resolve())
+        for path in shown
+        for secret in (folder.resolve() for folder in hidden if os.path.isdir(folder))  # noqa: PTH112 (never raises)
+        if secret.is_relative_to(path.resolve())
+    }
+    words: list[str] = []
+    last: list[str] = []
+    for path in sorted(shown | covered):  # parents first
+        around = max((parent for parent in path.parents if parent in shown | covered), default=None)
+        in_sight = around is not None and around not in covered
+        if path in covered and in_sight:
+            words += ["--tmpfs", str(path)]
+            last += ["--remount-ro", str(path)]
+        elif path not in covered and not in_sight:
+            words += [*_way_to(path), "--ro-bind", str(path), str(path)]
+    if python.executable != binary and shown.isdisjoint(python.executable.parents):
+        words += [*_way_to(python.executable), "--symlink", str(binary), str(python.executable)]
+    return words + last
+
+
+def _way_to(path: Path) -> tuple[str, str]:
+    """The folders that bubblewrap makes unasked are for their owner alone."""
+    return "--dir", str(path.parent)
+
+
+@cache
+def _interpreter(python: Path) -> Interpreter:
+    try:
+        asked = subprocess.run(
+            [python, "-I", "-c", _ASK_FOR_PATHS], env={}, input=b"", capture_output=True, check=True, timeout=20
+        )
+        executable, libraries = json.loads(asked.stdout)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        raise CannotSend(f"{python} does not run as Python. Give sandbox.python an interpreter's path.") from None
+    return Interpreter(Path(executable), tuple(map(Path, libraries)))
+
+
+def _program(name: str, package: str) -> str:
+    if found := shutil.which(name):
+        return found
+    raise CannotSend(f"{name} is not on the PATH. Install it, as with `apt-get install {package}`. It needs Linux.")
