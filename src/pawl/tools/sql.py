@@ -1,128 +1,35 @@
-"""SQL tools: one statement in one transaction, in a thread.
-
-An attempt that has been interrupted never begins its commit. So, on a database that rolls back, the only outcome
-that can be unknown is that of a commit already on its way.
-"""
-
-import asyncio
-import contextlib
-import threading
-import time
-from collections.abc import Iterator
-from enum import Enum, auto
-from pathlib import Path
-from typing import Any
-
-from sqlalchemy import Connection
-from sqlalchemy.exc import DBAPIError, StatementError
+"""Tools with `sql`: the statement is the file's, and only its values are the model's."""
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
-from pawl.tools.excerpts import excerpt
 from pawl.tools.results import succeeded
 from pawl.tools.sql_databases import Database, Databases
 from pawl.tools.sql_rows import WrongShape, collect
 from pawl.tools.sql_statement import bind, is_query
-from pawl.tools.threads import in_thread, spawn
-from pawl.workspace.credential_checks import credentials_of
+from pawl.tools.sql_transaction import DatabaseBackend, Stage, Transaction
 from pawl.workspace.tools import Sql, Tool
 
-_LOCK_POLL_SECONDS = 0.01
-_CANCEL_PAUSES = (0.02, 0.05, 0.2, 1, 5, 0)
 
-
-class _Stage(Enum):
-    UNSENT = auto()
-    EXECUTING = auto()
-    COMMITTING = auto()
-
-
-class _Interrupted(Exception):
-    pass
-
-
-class SqlBackend(Backend):
-    def __init__(self, root: Path) -> None:
-        self._databases = Databases(root)
-
+class SqlBackend(DatabaseBackend):
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SqlAttempt":
         assert tool.sql
         return SqlAttempt(tool, tool.sql, arguments, self._databases)
 
-    async def close(self) -> None:
-        await asyncio.to_thread(self._databases.close)
 
-
-class SqlAttempt:
+class SqlAttempt(Transaction):
     def __init__(self, tool: Tool, sql: Sql, arguments: JsonObject, databases: Databases) -> None:
-        self._tool = tool
+        super().__init__(tool, sql.url, databases)
         self._sql = sql
         self._arguments = arguments
-        self._databases = databases
-        self._read_only = tool.effect == "read"
-        self._database: Database | None = None
-        self._stage = _Stage.UNSENT
-        self._interrupted = threading.Event()
-        self._stage_lock = threading.Lock()
-        self._driver_connection: Any = None
-        self._cancel_lock = threading.Lock()  # held during I/O, so never taken on the event loop
-
-    def start(self) -> asyncio.Future[Outcome]:
-        return in_thread(self._run, self._tool.name)
-
-    def interrupt(self) -> None:
-        with self._stage_lock:
-            self._interrupted.set()
-        spawn(self._cancel, self._tool.name)
-
-    def cut_short(self, why: str) -> Outcome:
-        return self._ended(why)
-
-    def _ended(self, error: str, *, retryable: bool = False) -> Outcome:
-        """The outcome of stopping at the present stage."""
-        rolls_back = self._database is not None and self._database.dialect.rolls_back
-        if self._stage is _Stage.UNSENT or (self._stage is _Stage.EXECUTING and rolls_back):
-            return failed(error, retryable=retryable)
-        return doubtful(self._tool, error, retryable=retryable)
-
-    def _advance(self, stage: _Stage) -> None:
-        with self._stage_lock:
-            if self._interrupted.is_set():
-                raise _Interrupted("Nothing was committed.")
-            self._stage = stage
-
-    def _run(self) -> Outcome:
-        try:
-            self._database = self._databases.get(self._sql.url, read_only=self._read_only)
-            self._database.dialect.check(self._sql.statement)
-            return self._transact_when_unlocked(self._database)
-        except (CannotSend, WrongShape, _Interrupted) as error:
-            return self._ended(str(error))
-        except Exception as error:
-            return self._ended(f"The statement could not be run: {self._quote(error)}")
-
-    def _transact_when_unlocked(self, database: Database) -> Outcome:
-        dialect = database.dialect
-        while True:
-            try:
-                return self._transact(database)
-            except DBAPIError as error:
-                if self._stage is _Stage.COMMITTING and dialect.refused_commit(error):
-                    self._stage = _Stage.EXECUTING
-                if dialect.should_wait(error) and not self._interrupted.wait(_LOCK_POLL_SECONDS):
-                    continue
-                opening = "The commit was not confirmed" if self._stage is _Stage.COMMITTING else "The database said"
-                message = f"{opening}: {self._quote(error).rstrip('.')}. {dialect.remedy(error)}"
-                return self._ended(message.rstrip(), retryable=dialect.may_pass(error))
 
     def _transact(self, database: Database) -> Outcome:
+        database.dialect.check(self._sql.statement)
         statement, values = bind(self._sql.statement, self._arguments, database.engine.name)
         # Without a server-side cursor, the driver would load every row before any limit could apply.
         options = {"stream_results": self._read_only and is_query(self._sql.statement), "max_row_buffer": 100}
         with self._connect(database) as connection:
             database.dialect.begin(connection, read_only=self._read_only)
-            self._advance(_Stage.EXECUTING)
+            self._advance(Stage.EXECUTING)
             with connection.execute(statement, values, execution_options=options) as result:
                 if result.returns_rows:
                     outcome = collect(self._tool, self._sql, result)
@@ -131,42 +38,6 @@ class SqlAttempt:
                 else:
                     outcome = succeeded(self._tool, {"rows_changed": database.dialect.rows_changed(connection, result)})
             if not self._read_only:
-                self._advance(_Stage.COMMITTING)
+                self._advance(Stage.COMMITTING)
                 connection.commit()
             return outcome
-
-    @contextlib.contextmanager
-    def _connect(self, database: Database) -> Iterator[Connection]:
-        """A connection that `_cancel` can reach. Whatever is not committed on it is rolled back."""
-        connection = database.engine.connect()
-        self._driver_connection = connection.connection.driver_connection
-        clean = False
-        try:
-            yield connection
-            clean = True
-        finally:
-            with self._cancel_lock:
-                self._driver_connection = None
-            with contextlib.suppress(Exception):  # a failure to tidy up must not hide a commit
-                # A cancellation that is still on its way would hit the connection's next user.
-                if not clean or self._interrupted.is_set():
-                    connection.invalidate()
-                connection.close()
-
-    def _cancel(self) -> None:
-        """More than once, because a cancellation that arrives just before its statement is ignored."""
-        for pause in _CANCEL_PAUSES:
-            with self._cancel_lock:
-                if self._database is None or self._driver_connection is None:
-                    return
-                with contextlib.suppress(Exception):  # the attempt is then reported as not stopped
-                    self._database.dialect.cancel(self._driver_connection)
-            time.sleep(pause)
-
-    def _quote(self, error: BaseException) -> str:
-        """The driver's first line. The rest, and SQLAlchemy's wrapping, show the statement and other rows' values."""
-        if isinstance(error, StatementError) and error.orig:
-            error = error.orig
-        first_line = str(error).strip().partition("\n")[0] or type(error).__name__
-        known = self._database.secrets if self._database else ()
-        return excerpt(first_line, {self._sql.url, *credentials_of(self._tool), *known})

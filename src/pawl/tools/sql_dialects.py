@@ -86,20 +86,20 @@ class Sqlite(Dialect):
         return int(connection.exec_driver_sql("SELECT changes()").scalar_one())
 
     def should_wait(self, error: DBAPIError) -> bool:
-        return self._code(error) == sqlite3.SQLITE_BUSY
+        return self.code(error) == sqlite3.SQLITE_BUSY
 
     def may_pass(self, error: DBAPIError) -> bool:
-        return self._code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        return self.code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
     def refused_commit(self, error: DBAPIError) -> bool:
-        return self._code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT)
+        return self.code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CONSTRAINT)
 
     def remedy(self, error: DBAPIError) -> str:
-        missing = self._code(error) == sqlite3.SQLITE_CANTOPEN
+        missing = self.code(error) == sqlite3.SQLITE_CANTOPEN
         return "The file must exist, and a relative path starts at the workspace." if missing else ""
 
     @staticmethod
-    def _code(error: DBAPIError) -> int:
+    def code(error: DBAPIError) -> int:
         return int(getattr(error.orig, "sqlite_errorcode", 0)) & 0xFF
 
 
@@ -112,21 +112,21 @@ class Postgres(Dialect):
 
     def may_pass(self, error: DBAPIError) -> bool:
         # Lost connections, conflicts, exhausted resources, cancellations and shutdowns, and locks.
-        state = self._state(error)
+        state = self.state(error)
         return state.startswith(("08", "40", "53", "57", "55P03")) if state else super().may_pass(error)
 
     def refused_commit(self, error: DBAPIError) -> bool:
-        state = self._state(error)
+        state = self.state(error)
         answered = bool(state) and not error.connection_invalidated
         # These come from a server or a pooler that is going down, or that says it does not know.
         return answered and not state.startswith(("08", "57P", "58", "XX", "40003"))
 
     def remedy(self, error: DBAPIError) -> str:
-        untyped = self._state(error) in ("42P08", "42P18")
+        untyped = self.state(error) in ("42P08", "42P18")
         return "The tool's statement must give the type, like CAST(:name AS text)." if untyped else ""
 
     @staticmethod
-    def _state(error: DBAPIError) -> str:
+    def state(error: DBAPIError) -> str:
         return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None) or ""
 
 

@@ -16,11 +16,14 @@ class WrongShape(Exception):
 
 
 def collect(tool: Tool, sql: Sql, result: CursorResult[Any]) -> Outcome:
+    return _one(tool, named(result)) if sql.single else _all(tool, named(result), sql.max_rows)
+
+
+def named(result: CursorResult[Any]) -> Iterator[JsonObject]:
     columns = list(result.keys())
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise WrongShape(f"The statement returns two columns named '{repeated[0]}'. Rename one with AS.")
-    found = (dict(zip(columns, values, strict=True)) for values in result)
-    return _one(tool, found) if sql.single else _all(tool, found, sql.max_rows)
+    return (dict(zip(columns, values, strict=True)) for values in result)
 
 
 def _one(tool: Tool, found: Iterator[JsonObject]) -> Outcome:
