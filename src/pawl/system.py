@@ -1,5 +1,6 @@
 """The composition root. Each part is built when first used, so stopping a run needs only the database."""
 
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -10,11 +11,13 @@ from typing import TYPE_CHECKING, Self
 from pawl.audit.journal import Journal
 from pawl.dispatch.background import in_background
 from pawl.domain.errors import PawlError
+from pawl.domain.pins import Listing
 from pawl.domain.values import JsonObject, utc_now
 from pawl.gateway.access import Access
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Guards
+from pawl.gateway.pins import Pins, count_pins, read_pins, record_listing
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
 from pawl.gateway.vault_keys import KeyFile
@@ -24,10 +27,12 @@ from pawl.storage.schema import open_database
 from pawl.workspace.loader import declares_webhooks, load_settings, load_workspace
 from pawl.workspace.model import Workspace
 from pawl.workspace.opa import OPA_RULE
+from pawl.workspace.pinning import servers_of, with_pins, with_tools_of
 from pawl.workspace.rules import Rule
 
 if TYPE_CHECKING:
     from pawl.dispatch.dispatcher import Dispatcher
+    from pawl.tools.mcp import McpBackend
 
 DRAIN_SECONDS = 25.0
 """Under the 30 seconds that process managers usually wait after SIGTERM."""
@@ -48,6 +53,8 @@ class System:
         scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
         guards = Guards(self.access, Quotas(self.settings.quotas, clock), scanner, KeyFile(self.state / "keys"))
         self.gateway = Gateway(self.journal, identities, guards, announcing=declares_webhooks(self.root))
+        self._adopted: tuple[int, int] | None = None
+        self._adopting, self._swapping = threading.Lock(), threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -57,8 +64,13 @@ class System:
 
     @cached_property
     def workspace(self) -> Workspace:
-        """Raises `WorkspaceError` if any file has a fault."""
-        return load_workspace(self.root)
+        """With the pinned tools of its MCP servers. Raises `WorkspaceError` if any file has a fault."""
+        workspace = load_workspace(self.root)
+        if not servers_of(workspace):
+            return workspace
+        pins = self.pins()
+        self._adopted = pins.count
+        return with_pins(workspace, pins.by_server)
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -69,12 +81,45 @@ class System:
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
 
     def enforce(self, workspace: Workspace, policy: Policy) -> None:
-        """From the next call on. The workspace differs only in its policy or pins, and the caller has recorded that."""
-        self.workspace = self.kernel.gate.workspace = workspace
-        self.kernel.gate.policy = policy
+        """From the next call on. The workspace differs only in its policy, and the caller has recorded that."""
+        gate = self.kernel.gate
+        with self._swapping:  # pins may have been adopted since the caller read the workspace
+            self.workspace = gate.workspace = with_tools_of(workspace, self.workspace)
+            gate.policy = policy
+
+    def pins(self) -> Pins:
+        with self.database.read() as connection:
+            return read_pins(connection)
+
+    def adopt_pins(self) -> None:
+        """Put in force what any process has recorded of them, from the next call on. It blocks."""
+        if not servers_of(self.workspace):
+            return
+        with self._adopting:
+            with self.database.read() as connection:
+                if count_pins(connection) == self._adopted:
+                    return
+                pins = read_pins(connection)
+            gate, pinned = self.kernel.gate, with_pins(self.workspace, pins.by_server)
+            self.database.write(lambda transaction: self.gateway.keep(transaction, pinned.tool_snapshots.values()))
+            with self._swapping:
+                self.workspace = gate.workspace = with_tools_of(self.workspace, pinned)
+            self._adopted = pins.count
+
+    def mcp_backend(self) -> "McpBackend":
+        """One that records whatever its servers list. The caller closes it."""
+        from pawl.tools.mcp import McpBackend
+
+        def witness(server: str, listing: Listing) -> None:
+            record_listing(self.journal, server, listing)
+            self.adopt_pins()
+
+        return McpBackend(self.root, witness)
 
     @asynccontextmanager
-    async def dispatching(self, only: str | None = None, grace: float = DRAIN_SECONDS) -> AsyncIterator["Dispatcher"]:
+    async def dispatching(
+        self, only: str | None = None, grace: float = DRAIN_SECONDS, mcp: "McpBackend | None" = None
+    ) -> AsyncIterator["Dispatcher"]:
         """Advance runs in the background, and drain on the way out. The caller holds the lease."""
         from pawl.dispatch.dispatcher import Dispatcher
         from pawl.gateway.knowledge import KnowledgeBackend
@@ -88,7 +133,7 @@ class System:
         self.gateway.scanner.detector()  # a missing word list has to stop the start, and not the first run
         models = ModelRuntime(workspace.settings.models, self.root)
         knowledge = KnowledgeBackend(self.gateway, workspace.settings, self.root, self.state)
-        toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge)
+        toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge, mcp=mcp or self.mcp_backend())
         outside = Outside(models, toolbox, self.gateway, keys)
         dispatcher = Dispatcher(
             self.journal,

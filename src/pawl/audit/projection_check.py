@@ -14,8 +14,9 @@ from pawl.domain.admin_events import KeyCreated, UserLinked, admin_stream
 from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import Run
-from pawl.domain.users import LOCAL_PREFIX, User
+from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.storage import tables
+from pawl.storage.tables.pins import pins, servers
 
 _RUNS_AT_ONCE = 200
 _NO_TERMS = (None, None)
@@ -75,6 +76,8 @@ class ProjectionCheck:
         for table in (tables.keys, tables.subjects, tables.sign_ins, tables.switches, tables.holds):
             self._compare(table, table.c.tenant == self._tenant, self._admin[table])
         self._compare(tables.users, tables.users.c.tenant == self._tenant, self._admin[tables.users])
+        for table in (servers, pins) if self._tenant == DEFAULT_TENANT else ():
+            self._compare(table, sa.true(), self._admin[table])  # they are in force whatever tenant they name
 
     def _apply(self, chain: Chain, entry: Entry) -> tuple[str | None, str | None] | None:
         """Returns the entry's search terms, or None if they cannot be known."""

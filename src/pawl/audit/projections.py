@@ -12,8 +12,9 @@ from pawl.domain.approvals import Approval
 from pawl.domain.events import Event
 from pawl.domain.run import Run
 from pawl.domain.switches import Footprint
-from pawl.domain.values import stamp
+from pawl.domain.values import stamp, to_json
 from pawl.storage import tables
+from pawl.storage.tables.pins import pins, servers
 from pawl.workspace.fields import NAME
 
 Row: TypeAlias = dict[str, Any]
@@ -116,4 +117,19 @@ def admin_change(entry: Entry, event: Event) -> Change | None:
         case admin.HoldReleased():
             row = {"id": event.hold, "released_by": event.by, "released_at": entry.time}
             return Change(tables.holds, row, new=False)
+        case admin.ServerMet():
+            return Change(servers, {"id": event.server, "tenant": entry.tenant}, new=True)
+        case admin.ToolPinned() | admin.ToolOffered():
+            return _pin_change(entry, event)
     return None
+
+
+def _pin_change(entry: Entry, event: admin.ToolPinned | admin.ToolOffered) -> Change:
+    text = None if event.definition is None else to_json(event.definition)
+    row: Row = {"id": f"{event.server}/{event.tool}", "seq": entry.seq}
+    row |= {"offered": text, "offered_version": event.version}
+    if isinstance(event, admin.ToolPinned):
+        row |= {"pinned": text, "pinned_version": event.version}
+    new = event.by is None if isinstance(event, admin.ToolPinned) else event.first
+    fresh = {"tenant": entry.tenant, "server": event.server, "tool": event.tool, "pinned": None, "pinned_version": None}
+    return Change(pins, fresh | row if new else row, new)

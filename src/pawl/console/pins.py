@@ -1,5 +1,22 @@
-"""The pinned definitions of MCP tools."""
+"""The tools, and the changes to them that wait for an admin."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-router = APIRouter()
+from fastapi import APIRouter, Form, Response
+
+from pawl.console.visits import Visit
+from pawl.operations import pins
+
+router = APIRouter(prefix="/tools")
+
+
+@router.get("")
+def list_tools(visit: Visit) -> Response:
+    tools = pins.list_tools(visit.system, visit.user)
+    return visit.page("tools.html", tools=tools, may_accept=pins.may_accept(visit.system, visit.user))
+
+
+@router.post("/accept")
+def accept_change(visit: Visit, tool: Annotated[str, Form()], revision: Annotated[str, Form()]) -> Response:
+    pins.accept(visit.system, visit.user, tool, revision)
+    return visit.done("/tools", "saved")

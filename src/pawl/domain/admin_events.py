@@ -6,6 +6,7 @@ from typing import Literal
 from pawl.domain.events import Event
 from pawl.domain.switches import Mode, Scope
 from pawl.domain.users import User
+from pawl.domain.values import JsonObject
 
 
 def admin_stream(tenant: str) -> str:
@@ -221,3 +222,31 @@ class ReloadAnswered(Event):
     type = "reload.answered"
     request: int
     """The `seq` of the newest request that it answers."""
+
+
+class ServerMet(Event):
+    """An MCP server listed its tools for the first time. This and the two below are only in the default tenant."""
+
+    type = "server.met"
+    server: str
+
+
+class ToolPinned(Event):
+    type = "tool.pinned"
+    server: str
+    tool: str
+    version: str
+    definition: JsonObject
+    by: str | None = None
+    """The admin who accepted it. Absent at first sight of the server."""
+
+
+class ToolOffered(Event):
+    """A server says something else of a tool than it last did. Without a definition, it no longer offers it."""
+
+    type = "tool.offered"
+    server: str
+    tool: str
+    version: str | None = None
+    definition: JsonObject | None = None
+    first: bool = False

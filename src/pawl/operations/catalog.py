@@ -8,6 +8,7 @@ from pawl.domain.values import Frozen, JsonObject
 from pawl.operations.reloading import PolicyStatus, policy_status
 from pawl.system import System
 from pawl.workspace.agents import Agent
+from pawl.workspace.pinning import unoffered
 from pawl.workspace.rules import Rule
 
 
@@ -54,5 +55,5 @@ def read_catalog(system: System, caller: User) -> Catalog:
         rego={file.name: file.text for file in workspace.rego},
         policy_version=workspace.policy_snapshot.version,
         policy_status=policy_status(system, caller),
-        warnings=[str(warning) for warning in workspace.warnings],
+        warnings=[str(warning) for warning in (*workspace.warnings, *unoffered(workspace, system.pins().by_server))],
     )

@@ -1,4 +1,4 @@
-"""Keeping what policies/ holds in force, for whoever holds the lease.
+"""Keeping what policies/ holds in force, and the pins of MCP tools, for whoever holds the lease.
 
 A version is made ready, then recorded, and only then handed to the gate, as one object. Until that moment the last
 good one decides, so a failure at any step changes nothing.
@@ -27,7 +27,7 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System, opening_policy
 from pawl.workspace.loader import POLICIES, load_policy, policy_files, policy_folders
-from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 
 log = structlog.get_logger()
 
@@ -61,10 +61,13 @@ class _Enforcer:
         self._retry_at: float | None = None
         self._read_to = 0
         """No request up to this `seq` is still to be answered."""
+        self._recorded: dict[str, Snapshot] = {}
+        """The tools in the last load that was recorded."""
 
     async def start(self) -> None:
         """A process that stands in a second time loaded its workspace long ago, so the policy is read anew."""
         system = self._system
+        system.adopt_pins()
         look, workspace = _look(system.root), system.workspace
         with suppress(WorkspaceError):  # `watch` reports it
             workspace, self._tried = self._read(), look
@@ -85,7 +88,7 @@ class _Enforcer:
                 seen, seen_at = look, now
             is_due = look != self._tried or (self._retry_at is not None and now >= self._retry_at)
             with suppress(Unavailable):  # without the journal nothing changes, and the next round tries again
-                request = await asyncio.to_thread(self._request)
+                request = await asyncio.to_thread(self._catch_up)
                 if request and await self._reload(look):
                     await self._write(partial(self._append, event=ReloadAnswered(request=request)))
                     self._read_to = request
@@ -132,6 +135,15 @@ class _Enforcer:
             )
         return await opened.enter_async_context(opening_policy(workspace))
 
+    def _catch_up(self) -> int | None:
+        """With pins that another process recorded, and then with requests to reload."""
+        system = self._system
+        system.adopt_pins()
+        if (workspace := system.workspace).tool_snapshots is not self._recorded:
+            system.database.write(lambda transaction: self._record_load(system, transaction, workspace))
+            self._recorded = workspace.tool_snapshots
+        return self._request()
+
     def _request(self) -> int | None:
         """The newest that is unanswered. Only events that are new since the last round are searched."""
         events = tables.events.c
@@ -146,6 +158,7 @@ class _Enforcer:
 
     def _record(self, transaction: Transaction, workspace: Workspace) -> None:
         self._record_load(self._system, transaction, workspace)
+        self._recorded = workspace.tool_snapshots
         if standing_faults(transaction.connection)[0]:
             self._append(transaction, PolicyMended(policy=workspace.policy_snapshot.version))
 

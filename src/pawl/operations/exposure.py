@@ -1,10 +1,12 @@
 """What a hijacked model could do, worked out from the workspace's files. It errs on the side of listing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Self
 
 from pawl.domain.classification import CLASSIFICATIONS, Classification, exceeds, highest
-from pawl.domain.tools import Effect
+from pawl.domain.expressions import Expression
+from pawl.domain.tools import Effect, member_name
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, to_json
 from pawl.gateway.quotas import window
@@ -12,9 +14,13 @@ from pawl.kernel.ceilings import first_cleared
 from pawl.policies.openings import Opening, Situation, find_opening
 from pawl.system import System
 from pawl.workspace.agents import Agent
+from pawl.workspace.fields import NAME
 from pawl.workspace.model import Workspace
-from pawl.workspace.rules import Rule
+from pawl.workspace.pinning import mentions, presume, servers_of
+from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
 from pawl.workspace.tools import Tool
+
+_ANY = "*"
 
 
 class Unattended(Frozen):
@@ -72,11 +78,24 @@ def read_exposure(system: System, caller: User) -> Exposure:
 
 
 def analyse(workspace: Workspace) -> Exposure:
+    workspace = _with_unseen_tools(workspace)
     reaches = [_Reach(workspace, agent) for _, agent in sorted(workspace.agents.items())]
     return Exposure(
         effects=[effect for reach in reaches for effect in reach.effects()],
         leaks=[leak for reach in reaches for leak in reach.leaks()],
     )
+
+
+def _with_unseen_tools(workspace: Workspace) -> Workspace:
+    """Held tools may come back. For a server without pins there are those that the files name, and `SERVER__*`."""
+    servers = servers_of(workspace)
+    seen = {name.partition("__")[0] for name in (*workspace.tools, *workspace.held)}
+    unseen = servers.keys() - seen
+    named = [name for name, *_ in mentions(workspace)] + [name for rule in workspace.rules for name in rule.tools or ()]
+    names = [name for name in named if "__" in name and name.partition("__")[0] in unseen]
+    names += [*filter(NAME.fullmatch, workspace.held), *(member_name(server, _ANY) for server in unseen)]
+    presumed = {name: presume(servers[name.partition("__")[0]], name) for name in names}
+    return replace(workspace, tools=workspace.tools | presumed)
 
 
 class _Reach:
@@ -88,7 +107,8 @@ class _Reach:
         names = [tool.name for tool in workspace.named(agent.tools)]
         for name in names:  # it grows: a fallback or a lookup needs no place on the whitelist
             tool = workspace.tools[name]
-            names += [each for each in (tool.fallback, tool.lookup and tool.lookup.tool) if each and each not in names]
+            helpers = (tool.fallback, tool.lookup and tool.lookup.tool)
+            names += [each for each in helpers if each and each in workspace.tools and each not in names]
         models, tools = workspace.settings.models, (workspace.tools[name] for name in sorted(names))
         is_known = agent.model in models  # it is not, where its address comes from a variable that is unset here
         self._tools = [
@@ -151,7 +171,16 @@ class _Reach:
 
     def _rules(self, tool: Tool) -> list[Rule]:
         covering = (rule for rule in self._workspace.rules if rule.covers(self._agent.name, tool.name, tool.effect))
-        return sorted(covering, key=lambda rule: rule.id)
+        return sorted(_for_any_name(covering) if tool.member == _ANY else covering, key=lambda rule: rule.id)
+
+
+def _for_any_name(rules: Iterable[Rule]) -> Iterator[Rule]:
+    """A condition on the name of a tool that has none yet may let it through, and cannot be relied on to stop it."""
+    for rule in rules:
+        if not rule.when or "tool" not in Expression(rule.when, RULE_VARIABLES, RULE_FUNCTIONS).variables:
+            yield rule
+        elif rule.decision == "allow":
+            yield rule.model_copy(update={"when": None})
 
 
 def _describe_total(rule: Rule) -> str:

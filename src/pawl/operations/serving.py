@@ -14,6 +14,7 @@ from pawl.gateway.identity import known_tenants
 from pawl.operations.enforcing import enforcing
 from pawl.operations.retention import retain_continuously
 from pawl.operations.sealing import seal_continuously
+from pawl.operations.surveying import surveying
 from pawl.operations.webhooks import deliver_continuously
 from pawl.storage import tables
 from pawl.storage.database import Transaction
@@ -29,7 +30,7 @@ async def serving(system: System) -> AsyncIterator[Dispatcher]:
     async with lease(system.state, system.database, "pawl serve"), enforcing(system, _record_load):
         # The chores outlast the drain, so that its last events are sealed.
         chores = in_background(seal_continuously(system), deliver_continuously(system), retain_continuously(system))
-        async with chores, system.dispatching() as dispatcher:
+        async with chores, surveying(system) as mcp, system.dispatching(mcp=mcp) as dispatcher:
             yield dispatcher
 
 

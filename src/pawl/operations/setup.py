@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from pawl.detection.detector import Detector
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
+from pawl.domain.pins import Listing, Pin
 from pawl.domain.tools import ToolContext
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import utc_now
@@ -18,11 +19,13 @@ from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.operations.serving import check_ready, is_served
 from pawl.system import System, opening_policy, state_folder
+from pawl.tools.mcp import McpBackend
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.documents import Fault
 from pawl.workspace.editor_schemas import write_editor_schemas
-from pawl.workspace.loader import SETTINGS_FILE, load_workspace, settings_fault
+from pawl.workspace.loader import POLICIES, SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.pinning import servers_of, unoffered, with_pins
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
 from pawl.workspace.tools import Sql, Tool
@@ -72,7 +75,7 @@ def publish_schemas(root: Path, folder: Path | None = None) -> Path | None:
 
 def check_workspace(root: Path) -> Workspace:
     """All that a server does with the files when it starts. Raises `WorkspaceError`."""
-    workspace = _check_files(root)
+    workspace = _as_pinned(_check_files(root))
     try:
         if workspace.rego:
             asyncio.run(_compile_rego(workspace))
@@ -82,6 +85,25 @@ def check_workspace(root: Path) -> Workspace:
         unchecked = Fault(workspace.rego[0].file, 1, f"the Rego was not checked. {error}")
         return replace(workspace, warnings=(*workspace.warnings, unchecked))
     return workspace
+
+
+def _as_pinned(workspace: Workspace) -> Workspace:
+    """With its servers' tools, and the warnings that follow from them, if there are pins to be read."""
+    pins = _pins(workspace)
+    if not pins:
+        return workspace
+    workspace = with_pins(workspace, pins)
+    if policy_folders(workspace.root):
+        workspace = load_policy(workspace, workspace.root / POLICIES)
+    return replace(workspace, warnings=(*workspace.warnings, *unoffered(workspace, pins)))
+
+
+def _pins(workspace: Workspace) -> dict[str, list[Pin]]:
+    """Checking files makes no database, and needs none."""
+    if servers_of(workspace) and (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
+        with suppress(PawlError), System(workspace.root) as system:
+            return system.pins().by_server
+    return {}
 
 
 async def _compile_rego(workspace: Workspace) -> None:
@@ -110,7 +132,7 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     """Each part is probed for real, and one that fails does not hide the next."""
     workspace = None
     try:
-        workspace = _check_files(root)
+        workspace = _as_pinned(_check_files(root))
         yield Finding("workspace", True, describe(workspace), tuple(map(str, workspace.warnings)))
     except WorkspaceError as error:
         yield Finding("workspace", False, "It has faults.", tuple(map(str, error.faults)))
@@ -129,12 +151,15 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     if workspace:
         async for finding in _probe_sql_tools(workspace):
             yield finding
+        for finding in await _probe_servers(workspace):
+            yield finding
         async for finding in _probe_models(workspace):
             yield finding
 
 
 def describe(workspace: Workspace) -> str:
     counts = {"agent": len(workspace.agents), "tool": len(workspace.tools), "rule": len(workspace.rules)}
+    counts |= {"MCP server": len(servers)} if (servers := servers_of(workspace)) else {}
     counts |= {"Rego file": len(workspace.rego)} if workspace.rego else {}
     return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()) + "."
 
@@ -164,6 +189,32 @@ async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
             yield Finding(f"tool {name}", outcome.status == "ok", outcome.error or "Its database answers.")
     finally:
         await toolbox.close()
+
+
+async def _probe_servers(workspace: Workspace) -> list[Finding]:
+    """Each lists its tools. Nothing is pinned or recorded."""
+    listings: dict[str, Listing] = {}
+    servers, pins, mcp = servers_of(workspace), _pins(workspace), McpBackend(workspace.root, listings.__setitem__)
+    try:
+        problems = await asyncio.gather(*map(mcp.survey, servers.values()))
+    finally:
+        await mcp.close()
+    return [
+        Finding(f"mcp {name}", False, problem) if problem else _compare(workspace, name, listings[name], pins.get(name))
+        for name, problem in zip(servers, problems, strict=True)
+    ]
+
+
+def _compare(workspace: Workspace, server: str, listing: Listing, pins: list[Pin] | None) -> Finding:
+    pinned = listing if pins is None else {pin.tool: pin.pinned for pin in pins}
+    now = {server: [Pin(server, tool, pinned.get(tool), offered) for tool, offered in listing.items()]}
+    held = with_pins(workspace, now).held
+    advice = [f"'{pin.name}' is held. {held[pin.name]}" for pin in now[server] if pin.name in held]
+    advice += [str(fault) for fault in unoffered(workspace, now) if fault not in workspace.warnings]
+    waiting = sum(bool(pin.revision) for pin in now[server])
+    state = "Nothing is pinned yet." if pins is None else "See `pawl tools diff`." if waiting else "None has changed."
+    detail = f"It offers {len(listing)} tool{'s' * (len(listing) != 1)}. {state}"
+    return Finding(f"mcp {server}", not waiting, detail, tuple(advice))
 
 
 async def _probe_models(workspace: Workspace) -> AsyncIterator[Finding]:

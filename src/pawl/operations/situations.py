@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 from pawl.domain.classification import highest
 from pawl.domain.paths import cover_all, covered, parse_paths
 from pawl.domain.tokens import escape, map_texts
+from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.access import Access
@@ -57,7 +58,8 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
 def _agent(situation: Situation, workspace: Workspace) -> Agent:
     if situation.agent:
         return workspace.agents[situation.agent]
-    return next((agent for _, agent in sorted(workspace.agents.items()) if situation.tool in agent.tools), _NO_AGENT)
+    agents = (agent for _, agent in sorted(workspace.agents.items()))
+    return next((agent for agent in agents if names_of(situation.tool).intersection(agent.tools)), _NO_AGENT)
 
 
 def _is_clean(result: Json, rules: Result) -> bool:

@@ -3,16 +3,18 @@
 import copy
 from collections.abc import Iterable, Iterator
 
-from pawl.domain.values import JsonObject
+from pawl.domain.values import Json, JsonObject
 from pawl.workspace import credentials
 from pawl.workspace.documents import Fault
 from pawl.workspace.fields import KeyPath
+from pawl.workspace.mcp import in_command, in_environment
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
 from pawl.workspace.variables import VARIABLE
 
-_CARRIERS = (("http", "url"), ("http", "headers"), ("sql", "url"), ("query", "url"))
+_CARRIERS = {("http", "url"), ("http", "headers"), ("sql", "url"), ("query", "url")}
+_CARRIERS |= {("mcp", "url"), ("mcp", "headers"), ("mcp", "env"), ("mcp", "command")}
 _FILLED_IN = "\0"
 _TOO_SHORT_TO_TELL = 7
 
@@ -32,8 +34,8 @@ def check_credentials(sources: Iterable[Source], settings: Settings | None, tool
             if path[:2] not in _CARRIERS and (supplied.is_credential or used.search(supplied.value)):
                 yield source.fault(
                     f"{supplied.reference} is taken for a credential, and this text may reach a model or the journal. "
-                    "Use it only in http.url, http.headers or sql.url. If it is no secret, write it out, or read it "
-                    "from a variable whose name does not say so.",
+                    "Use it only in http.url, http.headers or sql.url, or where it reaches an MCP server. If it is no "
+                    "secret, write it out, or read it from a variable whose name does not say so.",
                     *path,
                 )
 
@@ -41,6 +43,8 @@ def check_credentials(sources: Iterable[Source], settings: Settings | None, tool
 def credentials_of(tool: Tool) -> set[str]:
     if tool.http:
         return tool.http.credentials
+    if tool.mcp:
+        return tool.mcp.credentials
     database = tool.sql or tool.query
     return credentials.in_url(database.url) if database else set()
 
@@ -49,25 +53,32 @@ def without_credentials(source: Source) -> JsonObject:
     """A tool as it is written, less any credential that is written out in it."""
     written: JsonObject = copy.deepcopy(source.written)
     for (*parents, key), found in _written_out(source):
-        section = written
+        section: Json = written
         for parent in parents:
-            section = section[str(parent)]
-        section[str(key)] = credentials.pattern_for(found).sub(credentials.HIDDEN, section[str(key)])
+            section = section[parent]
+        section[key] = credentials.pattern_for(found).sub(credentials.HIDDEN, section[key])
     return written
 
 
 def warn_of_credentials(sources: Iterable[Source]) -> Iterator[Fault]:
     advice = "a credential is written out here, where git would keep it. Read it with ${NAME} or ${file:PATH}."
-    return (source.fault(advice, *path) for source in sources for path, _ in _written_out(source))
+    faults = (source.fault(advice, *path) for source in sources for path, _ in _written_out(source))
+    return iter(dict.fromkeys(faults))  # a family's members share its source
 
 
 def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:
     places: dict[KeyPath, set[str]] = {}
-    for kind in ("http", "sql", "query"):
-        if section := source.written.get(kind):
+    for kind in ("http", "sql", "query", "mcp"):
+        if (section := source.written.get(kind)) and section.get("url"):
             places[kind, "url"] = credentials.in_url(_with_defaults(section["url"]))
             for name, value in section.get("headers", {}).items():
                 places[kind, "headers", name] = credentials.in_headers({name: _with_defaults(value)})
+    server = source.written.get("mcp") or {}
+    for name, value in server.get("env", {}).items():
+        places["mcp", "env", name] = in_environment({name: _with_defaults(value)})
+    if isinstance(command := server.get("command"), list):
+        found = in_command(map(_with_defaults, command))
+        places |= {("mcp", "command", index): found for index in range(len(command))}
     for path, found in places.items():
         text = source.at(*path).written
         if literal := {secret for secret in found if secret in text}:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pawl.domain.errors import suggest
+from pawl.domain.pins import qualified
 from pawl.domain.tools import member_name
 from pawl.domain.values import JsonObject
 from pawl.workspace.credential_checks import without_credentials
@@ -22,11 +23,17 @@ class Made(NamedTuple):
 def make_member(source: Source, member: str, described: JsonObject, faults: list[Fault]) -> Made | None:
     """What the file says of this tool outranks how it is `described`, and that outranks what it says of them all."""
 
+    said = source.value | described | source.value.get("tools", {}).get(member, {})
+    is_read = str(said.get("effect")).strip().lower() == "read"
+
     def keys(family: JsonObject) -> JsonObject:
-        own = {"name": member_name(family["name"], member.replace("/", "_")), "member": member}
+        own = {"name": qualified(family["name"], member), "member": member}
         shared = {key: value for key, value in family.items() if key != "tools"}
-        merged: JsonObject = {"effect": "write"} | shared | described | family.get("tools", {}).get(member, {}) | own
-        if "cache" in shared and str(merged["effect"]).lower() != "read":
+        written = family.get("tools", {}).get(member, {})
+        merged: JsonObject = {"effect": "write"} | shared | described | written | own
+        if "mcp" in described:
+            merged["mcp"] = shared["mcp"] | described["mcp"]
+        if "cache" in shared and "cache" not in written and not is_read:
             del merged["cache"]
         return merged
 
@@ -51,12 +58,15 @@ def with_members(
     prefix, source = member_name(family, ""), workspace.tool_sources[family]
     tools = {name: tool for name, tool in workspace.tools.items() if not name.startswith(prefix)}
     snapshots = {name: workspace.tool_snapshots[name] for name in tools}
+    sources = {name: each for name, each in workspace.tool_sources.items() if not name.startswith(prefix)}
     reasons = {name: reason for name, reason in workspace.held.items() if not name.startswith(prefix)}
-    reasons |= {member_name(family, member): reason for member, reason in held.items()}
+    reasons |= {qualified(family, member): reason for member, reason in held.items()}
     for member in (member for member in described if member not in held):
         faults: list[Fault] = []
         if made := make_member(source, member, described[member], faults):
             tools[made.tool.name], snapshots[made.tool.name] = made
+            sources[made.tool.name] = source
+            reasons.pop(made.tool.name, None)
         else:
-            reasons[member_name(family, member)] = f"It does not fit its definition: {faults[0]}"
-    return replace(workspace, tools=tools, tool_snapshots=snapshots, held=reasons)
+            reasons[qualified(family, member)] = f"It does not fit its definition: {faults[0]}"
+    return replace(workspace, tools=tools, tool_snapshots=snapshots, tool_sources=sources, held=reasons)

@@ -1,9 +1,80 @@
 """The section `mcp` of a tool."""
 
-from pawl.workspace.fields import Definition, Strings
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, PrivateAttr, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from pawl.workspace import credentials
+from pawl.workspace.fields import Definition, Duration, Misplaced, OneOrMany, Strings, Url
+from pawl.workspace.http import Http, _check_network
+
+_OPTION = re.compile(r"--?([\w-]+)(?:=(.*))?", re.DOTALL)
+_VARIABLE_NAME = re.compile(r"[^=\0]+")
+
+
+def in_command(command: Iterable[str]) -> set[str]:
+    """The credentials in `--token X`, `--token=X` and any address."""
+    words, found = list(command), set()
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if (option := _OPTION.fullmatch(word)) and credentials.names_a_credential(option[1]):
+            found.add(option[2] or ("" if following.startswith("-") else following))
+        found |= credentials.in_url(word) if "://" in word else set()
+    return found - {""}
+
+
+def in_environment(env: Mapping[str, str]) -> set[str]:
+    return credentials.in_headers(env).union(*(credentials.in_url(value) for value in env.values() if "://" in value))
 
 
 class Mcp(Definition):
-    """An MCP server."""
+    """An MCP server: a program to start, or an address that speaks streamable HTTP."""
 
     command: Strings | None = None
+    """The program and its arguments. A bare name is looked for on the PATH, and then beside Pawl's Python."""
+    env: dict[str, str] = {}
+    """The program gets these, and of Pawl's own only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    cwd: str | None = None
+    """Where the program starts. By default, the workspace."""
+    url: Url | None = None
+    headers: dict[str, str] = {}
+    networks: Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany] = ()
+    """Where the host name must resolve to. By default, anywhere but loopback, link-local and the like."""
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate."""
+    startup: Duration = 30.0
+    """How long the server may take to start and list its tools."""
+    refusals: Strings = ()
+    """The tools, or `*` for all, that have changed nothing whenever they answer with an error."""
+    pin: SkipJsonSchema[str | None] = None
+    """For one of its tools, the version of the pinned definition. No file sets it."""
+
+    _supplied: frozenset[str] = PrivateAttr(frozenset())
+
+    def model_post_init(self, context: Any) -> None:
+        """The loader passes the credentials that it filled in, under whatever name."""
+        self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
+
+    @property
+    def http(self) -> Http | None:
+        if self.url is None:
+            return None
+        return Http(url=self.url, headers=self.headers, networks=self.networks, ca_file=self.ca_file)
+
+    @property
+    def credentials(self) -> set[str]:
+        sent = credentials.in_url(self.url or "") | credentials.in_headers(self.headers)
+        return sent | in_command(self.command or ()) | in_environment(self.env) | self._supplied
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("a server needs 'command' or 'url'. Give exactly one.")
+        way, foreign = ("url", ("env", "cwd")) if self.url else ("command", ("headers", "networks", "ca_file"))
+        for key in self.model_fields_set.intersection(foreign):
+            raise Misplaced(f"a server with '{way}' has no use for this. Remove it.", key)
+        for name in (name for name in self.env if not _VARIABLE_NAME.fullmatch(name)):
+            raise Misplaced("this cannot be a variable's name. Write it like API_TOKEN.", "env", name)
+        return self

@@ -16,17 +16,20 @@ from pawl.workspace.loader import (
     split_families,
 )
 from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.pinning import Presuming
 from pawl.workspace.references import Found
 from pawl.workspace.tools import KINDS, Tool
 from pawl.workspace.validation import Source
 
-_WAYS_OUT = ("http", "sql", "python", "query")
+_WAYS_OUT = ("http", "sql", "python", "query", "mcp")
 
 
 def unreachable(tool: JsonObject) -> JsonObject:
     """A tool's definition without its way out, which is where addresses and credentials are."""
     if isinstance(tool.get("query"), dict):
         return tool | {"query": tool["query"] | {"url": "sqlite:///unreachable"}}
+    if isinstance(tool.get("mcp"), dict):
+        return tool | {"mcp": {"command": "unreachable"}}
     if tool.keys().isdisjoint(_WAYS_OUT) and not tool.keys().isdisjoint(KINDS):
         return tool
     kept = {key: value for key, value in tool.items() if key not in _WAYS_OUT}
@@ -34,7 +37,7 @@ def unreachable(tool: JsonObject) -> JsonObject:
 
 
 def load_offline(root: Path) -> Workspace:
-    """Raises `WorkspaceError`."""
+    """No pins are read, so that it is the same on every machine. Raises `WorkspaceError`."""
     faults: list[Fault] = []
     settings = load_settings(root, "timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")
@@ -48,7 +51,8 @@ def load_offline(root: Path) -> Workspace:
         raise WorkspaceError(faults)
     callable_tools, families = split_families(tools)
     bare = Workspace(root, settings, agents.sound, callable_tools, {}, rules=(), tool_snapshots={}, families=families)
-    return load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
+    workspace = load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
+    return replace(workspace, tools=Presuming(workspace))
 
 
 def _offline_tool(root: Path, entry: Source, faults: list[Fault]) -> Tool | None:

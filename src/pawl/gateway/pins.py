@@ -1,0 +1,73 @@
+"""Pins in the journal. All tenants share the servers, so their events are in the default tenant's stream."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import Journal
+from pawl.domain.admin_events import ServerMet, ToolOffered, ToolPinned, admin_stream
+from pawl.domain.events import Event
+from pawl.domain.pins import Described, Listing, Pin
+from pawl.domain.users import DEFAULT_TENANT, KERNEL
+from pawl.storage.database import Transaction
+from pawl.storage.tables.pins import pins, servers
+
+
+@dataclass(frozen=True)
+class Pins:
+    by_server: dict[str, list[Pin]]
+    """Every server that has been seen."""
+    count: tuple[int, int]
+    """What `count_pins` gave."""
+
+
+def count_pins(connection: sa.Connection) -> tuple[int, int]:
+    """It differs after any change, and is cheap enough to poll."""
+    met = connection.scalar(sa.select(sa.func.count()).select_from(servers))
+    return met or 0, connection.scalar(sa.select(sa.func.max(pins.c.seq))) or 0
+
+
+def read_pins(connection: sa.Connection) -> Pins:
+    by_server: dict[str, list[Pin]] = {server: [] for server in connection.scalars(sa.select(servers.c.id))}
+    for row in connection.execute(sa.select(pins).order_by(pins.c.id)):
+        sides = (row.pinned, row.pinned_version), (row.offered, row.offered_version)
+        pinned, offered = (Described(json.loads(text), version) if text else None for text, version in sides)
+        if pinned or offered:
+            by_server.setdefault(row.server, []).append(Pin(row.server, row.tool, pinned, offered))
+    return Pins(by_server, count_pins(connection))
+
+
+def lock_pins(transaction: Transaction) -> None:
+    transaction.lock(admin_stream(DEFAULT_TENANT))
+
+
+def record_listing(journal: Journal, server: str, listing: Listing) -> None:
+    """Pin it if the server has never been seen, and else record where it differs from the last."""
+
+    def record(transaction: Transaction) -> None:
+        lock_pins(transaction)
+        for event in list(_news(transaction.connection, server, listing)):
+            journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
+
+    with journal.database.read() as connection:
+        is_news = next(_news(connection, server, listing), None) is not None
+    if is_news:
+        journal.database.write(record)
+
+
+def _news(connection: sa.Connection, server: str, listing: Listing) -> Iterator[Event]:
+    if connection.scalar(sa.select(servers.c.id).filter_by(id=server)) is None:
+        yield ServerMet(server=server)
+        for tool, now in listing.items():
+            yield ToolPinned(server=server, tool=tool, version=now.version, definition=now.definition)
+        return
+    rows = connection.execute(sa.select(pins.c.tool, pins.c.offered_version).filter_by(server=server)).all()
+    last = {row.tool: row.offered_version for row in rows}
+    for tool, now in listing.items():
+        if now.version != last.get(tool):
+            yield ToolOffered(
+                server=server, tool=tool, version=now.version, definition=now.definition, first=tool not in last
+            )
+    yield from (ToolOffered(server=server, tool=tool) for tool in last if last[tool] and tool not in listing)

@@ -1,0 +1,89 @@
+"""MCP tools: one call, sent only if the server still says of the tool what was pinned."""
+
+import asyncio
+from pathlib import Path
+
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.values import JsonObject
+from pawl.egress.transport import Wire
+from pawl.tools.attempt import Backend, doubtful, failed
+from pawl.tools.mcp_exchange import OVERSIZED, Exchange, ServerError
+from pawl.tools.mcp_reading import read_result
+from pawl.tools.mcp_server import Server, Witness
+from pawl.workspace.tools import Tool
+
+
+class McpBackend(Backend):
+    """A server is started, or connected to, when it is first asked something."""
+
+    def __init__(self, root: Path, witness: Witness, wire: Wire | None = None) -> None:
+        self._root, self._witness, self._wire = root, witness, wire or Wire()
+        self._servers: dict[str, Server] = {}
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "McpAttempt":
+        return McpAttempt(self._server(tool), tool, arguments, context.idempotency_key)
+
+    async def survey(self, family: Tool) -> str | None:
+        """Have the server list its tools for the witness. Returns why it did not."""
+        server = self._server(family)
+        try:
+            await server.ask()
+        except ServerError as error:
+            return server.explain(error)
+        return None
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self._servers.values()))
+
+    def _server(self, tool: Tool) -> Server:
+        assert tool.mcp
+        name = tool.name.partition("__")[0]
+        if name not in self._servers:
+            self._servers[name] = Server(name, tool.mcp, self._root, self._wire, self._witness)
+        return self._servers[name]
+
+
+class McpAttempt:
+    def __init__(self, server: Server, tool: Tool, arguments: JsonObject, key: str) -> None:
+        self._server, self._tool, self._arguments, self._key = server, tool, arguments, key
+        self._exchange = Exchange()
+
+    def start(self) -> asyncio.Future[Outcome]:
+        self._task = asyncio.create_task(self._call())
+        return self._task
+
+    def interrupt(self) -> None:
+        self._exchange.withdrawn = True
+        if self._exchange.answer is None:  # or it is only being read, and is worth more than a doubt
+            self._task.cancel()
+
+    def cut_short(self, why: str) -> Outcome:
+        server = self._tool.name.partition("__")[0]
+        if not self._exchange.sent:
+            return failed(f"{why} The server '{server}' was not ready, so the call had not been sent.")
+        error = f"{why} The server '{server}' was asked to cancel it."
+        return doubtful(self._tool, error, retryable=True, stopped=self._tool.effect == "read")
+
+    async def _call(self) -> Outcome:
+        tool, server = self._tool, self._server
+        assert tool.mcp and tool.member  # noqa: PT018
+        try:
+            session, listing = await server.ask()
+            if tool.member not in listing:
+                return failed("The call was not sent: the server no longer offers this tool.")
+            if listing[tool.member].version != tool.mcp.pin:
+                return failed("The call was not sent: the server has changed this tool, so it is held for an admin.")
+            with server.calling(session):
+                answer = await session.call_tool(self._exchange, tool.member, self._arguments, self._key)
+        except ServerError as error:
+            return self._broke(error)
+        return await asyncio.to_thread(read_result, tool, answer, server.quote)
+
+    def _broke(self, error: ServerError) -> Outcome:
+        explained = self._server.explain(error)
+        if not self._exchange.sent:
+            return failed(f"{explained} The call was not sent.", retryable=error.retryable)
+        if error.refused:
+            return failed(explained, retryable=error.retryable)
+        stopped = error.answered or str(error) == OVERSIZED or self._tool.effect == "read"
+        return doubtful(self._tool, explained, retryable=error.retryable, stopped=stopped)

@@ -1,0 +1,41 @@
+"""One request to an MCP server, and how far it got. The SDK lies between an attempt and the wire, and does not say."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from pawl.domain.values import JsonObject
+
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+OVERSIZED = "its answer is larger than 8 MiB"
+
+
+class ServerError(Exception):
+    """The message completes "The server 'NAME' failed:". It may quote the server, and so a credential."""
+
+    def __init__(self, message: str, *, retryable: bool = False, answered: bool = False, refused: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.answered = answered
+        """The server is done with the request."""
+        self.refused = refused
+        """It was turned away before it could reach a tool."""
+
+
+@dataclass
+class Exchange:
+    sent: bool = False
+    """Some of it has left this process."""
+    withdrawn: bool = False
+    """If it has not been sent by now, it must never be."""
+    answer: JsonObject | None = None
+    error: ServerError | None = None
+    """What the transport saw go wrong, of which the SDK passes on less."""
+
+    def depart(self) -> bool:
+        """Called by a transport just before it writes. False if it may not."""
+        self.sent |= not self.withdrawn
+        return self.sent
+
+
+current: ContextVar[Exchange] = ContextVar("exchange")
+"""The SDK writes each message in the context of the task that asked."""

@@ -1,0 +1,148 @@
+"""A workspace with its MCP servers' tools: as they are pinned, or as far as the files tell. No server is asked."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from pawl.domain.errors import suggest
+from pawl.domain.pins import UNUSABLE, Described, Pin, qualified
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.documents import Fault, Unreadable, read_documents
+from pawl.workspace.families import with_members
+from pawl.workspace.fields import NAME, KeyPath
+from pawl.workspace.loader import policy_files, policy_folders, rule_entries
+from pawl.workspace.mcp_schemas import OddSchema, parameters_from
+from pawl.workspace.model import Workspace
+from pawl.workspace.tools import Member, Tool
+from pawl.workspace.validation import Source
+
+_HELD = {
+    "changed": "Its server has changed its definition, and an admin has yet to accept that.",
+    "new": "It is new on its server, and an admin has yet to accept it.",
+    "withdrawn": "Its server no longer offers it.",
+}
+
+
+def servers_of(workspace: Workspace) -> dict[str, Tool]:
+    return {name: family for name, family in workspace.families.items() if family.mcp}
+
+
+def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Workspace:
+    for server in (server for server in servers_of(workspace) if server in pins):
+        described, held = {}, {}
+        named = Counter(pin.name for pin in pins[server] if pin.state == "pinned")
+        for pin in pins[server]:
+            if pin.state != "pinned" or pin.pinned is None:
+                held[pin.tool] = _HELD[pin.state]
+            elif not NAME.fullmatch(pin.name):
+                held[pin.tool] = "Its name, with its server's, must be up to 64 letters, digits, '_', '-' and '.'."
+            elif named[pin.name] > 1:
+                held[pin.tool] = "Two of its server's tools would go by this name."
+            elif UNUSABLE in pin.pinned.definition:
+                held[pin.tool] = f"Its definition cannot be used: {pin.pinned.definition[UNUSABLE]}."
+            else:
+                try:
+                    described[pin.tool] = _keys(pin.pinned)
+                except OddSchema as error:
+                    held[pin.tool] = f"Its schema cannot be used: {error}."
+        workspace = with_members(workspace, server, described, held)
+    return workspace
+
+
+def _keys(pinned: Described) -> JsonObject:
+    """All that a server has a say in."""
+    description = pinned.definition.get("description") or pinned.definition.get("title")
+    keys = {"parameters": parameters_from(pinned.definition.get("inputSchema")), "mcp": {"pin": pinned.version}}
+    return keys | ({"description": description} if description else {})
+
+
+def presume(family: Tool, name: str) -> Tool:
+    """For judging only: one of a server's tools as its file describes it, taking any arguments."""
+    own = next((keys for tool, keys in family.tools.items() if qualified(family.name, tool) == name), Member())
+    keys: JsonObject = {key: getattr(family, key) for key in Tool.model_fields}
+    keys |= {key: getattr(own, key) for key in own.model_fields_set}
+    keys |= {"name": name, "member": name.partition("__")[2], "tools": {}, "parameters": {"type": "object"}}
+    return Tool.model_construct(**keys)
+
+
+class Presuming(dict[str, Tool]):
+    """A workspace's tools where no pins are at hand. Any name that a server's tool could have is taken to be one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace.tools)
+        self._servers = servers_of(workspace)
+
+    def __missing__(self, name: str) -> Tool:
+        server, _, tool = name.partition("__")
+        if not (tool and server in self._servers):
+            raise KeyError(name)
+        return presume(self._servers[server], name)
+
+    def get(self, name: str, default: Json = None, /) -> Json:
+        with suppress(KeyError):
+            return self[name]
+        return default
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name)) is not None
+
+
+def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
+    """Each name of a server's tool that an agent or a tool gives, and where."""
+    servers = servers_of(workspace)
+    found: list[tuple[str | None, Source, KeyPath]] = []
+    for name, agent in workspace.agents.items():
+        found += [(tool, workspace.agent_sources[name], ("tools", index)) for index, tool in enumerate(agent.tools)]
+    for name, tool in (workspace.families | workspace.tools).items():
+        source = workspace.tool_sources[name]
+        parts: dict[KeyPath, Member] = {("tools", member): keys for member, keys in tool.tools.items()}
+        for path, keys in (parts | ({} if tool.member else {(): tool})).items():
+            found += [(keys.fallback, source, (*path, "fallback"))]
+            found += [(keys.lookup.tool if keys.lookup else None, source, (*path, "lookup"))]
+        if name in servers and tool.mcp:
+            found += [(qualified(name, member), source, ("tools", member)) for member in tool.tools]
+            found += [(qualified(name, each), source, ("mcp", "refusals")) for each in tool.mcp.refusals if each != "*"]
+    for named, source, path in found:
+        if named and "__" in named and named.partition("__")[0] in servers:
+            yield named, source, path
+
+
+def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[Fault]:
+    """A misspelt name leaves a rule with nothing to deny, or a tool with the effect of the rest."""
+    offered = {name: [pin.name for pin in pins[name] if pin.offered] for name in servers_of(workspace) if name in pins}
+
+    def is_missing(name: str) -> bool:
+        server, _, tool = name.partition("__")
+        return bool(tool) and server in offered and name not in offered[server]
+
+    places = list(mentions(workspace))
+    ruled = {rule.id: rule.tools or () for rule in workspace.rules if any(map(is_missing, rule.tools or ()))}
+    for source in _rule_sources(workspace) if ruled else ():
+        places += [(name, source, ("tools", i)) for i, name in enumerate(ruled.get(str(source.value.get("id")), ()))]
+    faults = set()
+    for name, source, path in places:
+        if is_missing(name):
+            server = name.partition("__")[0]
+            advice = suggest(name, filter(NAME.fullmatch, offered[server]))
+            faults.add(source.fault(f"the server '{server}' does not offer '{name}'. {advice}", *path))
+    return sorted(faults)
+
+
+def _rule_sources(workspace: Workspace) -> Iterator[Source]:
+    """A workspace keeps its rules, but not where they are written."""
+    for path in (path for folder in policy_folders(workspace.root) for path in policy_files(folder)):
+        if path.suffix.lower() != ".rego":
+            with suppress(Unreadable):
+                entries = rule_entries(read_documents(workspace.root, path), [])
+                yield from (entry for entry in entries if isinstance(entry.value, dict))
+
+
+def with_tools_of(workspace: Workspace, other: Workspace) -> Workspace:
+    return replace(
+        workspace,
+        tools=other.tools,
+        tool_snapshots=other.tool_snapshots,
+        tool_sources=other.tool_sources,
+        held=other.held,
+    )
