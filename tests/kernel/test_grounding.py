@@ -69,8 +69,12 @@ def test_policy_and_the_approver_judge_the_element_and_nobody_can_forge_it(bench
     offers = {tool["function"]["name"]: tool["function"]["parameters"] for tool in bench.model.requests[0]["tools"]}
     assert list(offers["web__click"]["properties"]) == ["element"]
     assert approval.arguments | {"view": ""} == {
-        "element": 2, "role": "button", "label": "Refund [EMAIL_2]", "view": "",
-        "page": f"{site.url}/", "target": f"{site.url}/refund",
+        "element": 2,
+        "role": "button",
+        "label": "Refund [EMAIL_2]",
+        "view": "",
+        "page": f"{site.url}/",
+        "target": f"{site.url}/refund",
     }
 
     for edit, objection in [({"label": "Cancel"}, "not yours to set"), ({"element": 3}, "no-delete")]:

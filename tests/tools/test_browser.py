@@ -150,6 +150,7 @@ async def test_a_form_is_filled_in_and_sent_and_its_password_is_never_shown(web,
     await web.act("type", "day", text="2026-12-31")
     await web.act("select", "size", option="Large")
     assert "hunter2" not in to_text(web.page)
+    assert web.notices == ""  # Chromium asks Google about forms. That is blocked, and is none of the page's doing
     await web.act("click", "Pay")
     assert site.posted == [
         ("/pay", {"note": "茶 <b>", "heard": "茶 <b>", "pin": "hunter2", "day": "2026-12-31", "size": "l"})
@@ -229,7 +230,9 @@ async def test_a_pages_scripts_cannot_forge_the_outline(web, site):
 
 async def test_a_long_page_comes_in_parts_and_any_element_can_be_brought_into_the_picture(web):
     rows = "".join(f"<p style='height:90px'><a href=/{n}>Order {n}</a> {'word ' * 30}" for n in range(60))
-    await web.open(f"{rows}<p>{'Long text. ' * 40_000}")
+    dialog = "<dialog id=sure><button>Yes</button></dialog>"
+    archive = "<button onclick=sure.showModal()>Archive</button>"
+    await web.open(f"{dialog}{rows}{archive}<p>{'Long text. ' * 40_000}")
     assert "leaves some of it out" in web.notices
     assert (web["Order 0"].get("out_of_sight"), web["Order 17"].get("out_of_sight")) == (None, True)
     outcome = await web.call("read", element=50)
@@ -239,6 +242,9 @@ async def test_a_long_page_comes_in_parts_and_any_element_can_be_brought_into_th
     await web.call("read", part=10)
     assert len(to_text(web.page)) < Result().max_chars
     assert f"Its last is {web.page['parts']}" in (await web.call("read", part=999)).error
+    await web.call("read", element=61)
+    await web.act("click", "Archive")
+    assert "out_of_sight" not in web["Yes"]
 
 
 async def test_nothing_that_a_page_does_reaches_an_unlisted_host(web, site):
@@ -335,10 +341,12 @@ async def test_a_form_that_was_sent_and_got_no_good_answer_is_unknown(web, site,
     assert (outcome.status, outcome.stopped, len(site.posted)) == ("unknown", False, 1)
 
 
-async def test_a_request_that_the_page_itself_abandons_is_not_waited_for(web, site):
+async def test_tracking_that_is_blocked_or_abandoned_puts_no_click_in_doubt(web, site):
     site.pages["/track"] = "hang"
-    await web.open("<a href=/next onclick=\"fetch('/track', {method: 'POST'})\">Next</a>")
-    web.timeout = 20
+    with Site() as other:
+        await web.open(f"""<button onclick="fetch('{other.url}', {{method: 'PUT'}})">Like</button>
+            <a href=/next onclick="fetch('/track', {{method: 'POST'}})">Next</a>""")
+        assert (await web.act("click", "Like")).status == "ok"
     assert (await web.act("click", "Next")).result["outline"] == ["Thank you."]
 
 
@@ -362,19 +370,33 @@ async def test_a_hung_page_costs_only_its_own_call(web, toolbox, site):
     assert [path for path, _ in site.posted] == ["/hanging"]
 
 
-@pytest.mark.parametrize("victim", ["chromium", "driver"])
-async def test_a_crashed_browser_is_started_again(web, site, tmp_path, victim):
-    program = tmp_path / "chromium"
-    program.write_text(f'#!/bin/sh\necho $$ $PPID > {tmp_path}/ids\nenv > {tmp_path}/env\nexec {need_chromium()} "$@"')
-    program.chmod(0o755)
-    web.settings["chromium"] = str(program)
-    await web.open(FORM)
+async def test_chromium_gets_no_secrets_starts_no_programs_and_is_started_again(site, tmp_path, monkeypatch):
+    scripts = {
+        "xdg-email": f"touch {tmp_path}/mailed",
+        "wrapper": f'echo $$ $PPID > {tmp_path}/ids; env > {tmp_path}/env; exec {need_chromium()} "$@"',
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+    async def browse():
+        web = Web(Toolbox({}, tmp_path), site, chromium="./wrapper")
+        try:
+            await web.open(f"""{FORM}<button onclick="location = 'mailto:a@b.example'">Mail</button>""")
+            await web.act("click", "Mail")
+            for chromium_or_driver in (0, 1):
+                os.kill(int((tmp_path / "ids").read_text().split()[chromium_or_driver]), signal.SIGKILL)
+                assert (await web.act("click", "Refund")).status == "failed"
+                await web.open(FORM)
+        finally:
+            await web.toolbox.close()
+
+    # On a loop of its own: a dead driver leaves one of Playwright's futures unread, which would fail a later test.
+    await asyncio.to_thread(asyncio.run, browse())
+    assert not (tmp_path / "mailed").exists()
     assert "PYTEST" not in (tmp_path / "env").read_text()
-    os.kill(int((tmp_path / "ids").read_text().split()[victim == "driver"]), signal.SIGKILL)
-    assert (await web.act("click", "Refund")).status == "failed"
-    await web.open(FORM)
-    assert (await web.act("click", "Refund")).status == "ok"
-    assert len(site.posted) == 1
+    assert site.posted == []
 
 
 async def test_what_is_missing_or_wrong_in_the_setup_is_named(web, toolbox, site, monkeypatch):

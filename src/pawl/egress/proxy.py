@@ -22,7 +22,8 @@ _BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException
 
 
 class Proxy:
-    def __init__(self, reach: Reach, wire: Wire, on_refusal: Callable[[Refused], None] = lambda _: None) -> None:
+    def __init__(self, reach: Reach, wire: Wire, on_refusal: Callable[[str, Refused], None] | None = None) -> None:
+        """`on_refusal` is given the host too."""
         self._reach = reach
         self._backend = GuardedBackend(reach, wire)
         self._on_refusal = on_refusal
@@ -63,7 +64,8 @@ class Proxy:
                 self._reach.check_endpoint(host, port)
                 far = await self._backend.connect_tcp(host, port)
         except Refused as refusal:
-            self._on_refusal(refusal)
+            if self._on_refusal:
+                self._on_refusal(host, refusal)
             writer.write(_reply(_NOT_ALLOWED))
             return
         except (*_BROKEN, ValueError):

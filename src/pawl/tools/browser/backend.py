@@ -103,12 +103,12 @@ class BrowserAttempt:
         if traffic.doubt:
             return self._broke(traffic.doubt)
         if traffic.unsent and self._tool.member == "open" and traffic.status is None:
-            return _unopened(page.refusal, traffic.unsent)
+            return _unopened(" ".join(page.notices.take_refusals()), traffic.unsent)
         self._stage = "done"
         if traffic.unsent:
-            page.notice(f"One of the page's requests could not be sent: {traffic.unsent}.")
+            page.notices.add(f"One of the page's requests could not be sent: {traffic.unsent}.")
         if traffic.status and traffic.status >= 400:
-            page.notice(f"The site answered {traffic.status}.")
+            page.notices.add(f"The site answered {traffic.status}.")
         return self._showing(await page.show(element=self._arguments.get("element"), acted_in=acted_in))
 
     async def _open(self, page: Page) -> str:
@@ -133,7 +133,7 @@ class BrowserAttempt:
     def _send(self, page: Page) -> None:
         if page.gone:  # even if a cancellation was lost on the way, "not sent" must stay true
             raise CannotSend(_GONE)
-        page.traffic.begin()
+        page.traffic.begin(acting=self._tool.member != "open")
         self._stage = "sent"
 
     def _showing(self, shown: Shown) -> Outcome:
@@ -170,9 +170,9 @@ def _reach_for(settings: Browser, address: str) -> Reach:
     return reach
 
 
-def _unopened(refusal: str | None, failure: str) -> Outcome:
+def _unopened(refusal: str, failure: str) -> Outcome:
     if failure.startswith("net::ERR_CERT_"):
         return failed(f"The site's certificate is not trusted: {failure}.")
-    if failure == "net::ERR_UNSAFE_PORT" or refusal:
-        return failed(f"The address was not opened. {refusal or 'Chromium does not use that port.'}")
+    if refusal or not failure.startswith("net::ERR_SOCKS_"):
+        return failed(f"The address was not opened. {refusal or f'Chromium says {failure}.'}")
     return failed("The site could not be reached.", retryable=True)

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import os
 import shutil
+import tempfile
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ VIEWPORT: "ViewportSize" = {"width": 1280, "height": 1600}
 """Tall, so that most pages fit in one screenshot."""
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
-_INHERITED = ("PATH", "HOME", "TMPDIR", "LANG", "TZ")
+_INHERITED = ("HOME", "TMPDIR", "LANG", "TZ")
 _SECONDS_TO_ANSWER = 20
 _SWITCHES = (
     # What a proxy cannot carry must not go round it: names are not resolved, and there is no UDP.
@@ -92,13 +93,14 @@ class Chromium:
             raise CannotSend("A browser needs Playwright. Install it with: pip install 'pawl-os[browser]'") from None
         nowhere = Proxy(Reach(frozenset()), wire)  # for Chromium's own traffic
         self._parts.push_async_callback(nowhere.close)
+        stand_ins = self._parts.enter_context(tempfile.TemporaryDirectory(prefix="pawl-browser-"))
         playwright = await self._parts.enter_async_context(api.async_playwright())  # leaving it ends Chromium
         try:
             browser: Browser = await playwright.chromium.launch(
                 executable_path=program,
                 args=_SWITCHES,
                 proxy=_through(await nowhere.start()),
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ},
+                env=_environment(Path(stand_ins)),
                 chromium_sandbox=os.geteuid() != 0,  # it refuses to sandbox root
                 handle_sigint=False,  # a signal drains the server first, and that closes the browser
                 handle_sigterm=False,
@@ -116,6 +118,14 @@ def reason_for(error: Exception) -> str:
     """Playwright puts its own method's name before the reason, and its log after."""
     first = str(error).partition("\n")[0]
     return excerpt(first.partition(": ")[2] or first) or type(error).__name__
+
+
+def _environment(stand_ins: Path) -> dict[str, str | float | bool]:
+    """None of Pawl's secrets, and no way to the host's programs: Chromium hands mailto: to one without asking."""
+    for opener in ("xdg-open", "xdg-email"):
+        (stand_ins / opener).symlink_to(shutil.which("true", path=os.defpath) or "/bin/true")
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return {**inherited, "PATH": os.pathsep.join([str(stand_ins), *os.get_exec_path()])}
 
 
 def _through(proxy: str) -> "ProxySettings":

@@ -3,7 +3,7 @@
 globalThis.pawl ??= (() => {
   const MAX_NODES = 100_000, MAX_CHARS = 300_000, MAX_DEPTH = 400;
   const MAX_TEXT = 1500, MAX_LABEL = 200, MAX_ADDRESS = 1000, MAX_OPTIONS = 1500;
-  const CONTROLS = "a[href], button, input, select, textarea, summary, [onclick], [contenteditable]";
+  const CONTROLS = "a[href], button, input, select, textarea, summary, [onclick], [contenteditable], [role]";
   const ROLES = new Set(["button", "link", "checkbox", "radio", "switch", "tab", "option", "combobox", "treeitem",
     "menuitem", "menuitemcheckbox", "menuitemradio"]);
   const TAG_ROLES = new Map([["button", "button"], ["summary", "button"], ["select", "select"], ["textarea", "textbox"]]);
@@ -52,6 +52,7 @@ globalThis.pawl ??= (() => {
     }
     if (name === "select" || name === "textarea") return TAG_ROLES.get(name);
     if (own(node, "isContentEditable") && attribute(node, "contenteditable") !== null) return "textbox";
+    if (name === "button" && declared === "link") return "button"; // styled as one, it may still submit a form
     if (ROLES.has(declared)) return declared;
     if (name === "a" && attribute(node, "href") !== null) return "link";
     const pointed = style.cursor === "pointer" && parentStyle?.cursor !== "pointer";
@@ -63,7 +64,8 @@ globalThis.pawl ??= (() => {
     const isField = ["input", "select", "textarea"].includes(tag(node)) || role === "textbox";
     const root = invoke(node, "getRootNode"), labelledBy = attribute(node, "aria-labelledby")?.split(" ") ?? [];
     const host = invoke(node, "querySelector", "slot") ? root.host : null;
-    const wording = (label) => [...label.childNodes].filter((each) => !invoke(each, "contains", node))
+    const wording = (label) => [...label.childNodes]
+      .filter((each) => own(each, "nodeType") !== Node.COMMENT_NODE && !invoke(each, "contains", node))
       .map((each) => own(each, "innerText") ?? own(each, "textContent")).join(" ");
     const candidates = [
       isField ? (role === "button" ? node.value : "") : own(node, "innerText") || host?.innerText,
@@ -230,6 +232,12 @@ globalThis.pawl ??= (() => {
     return { boxes, height: Math.min(innerHeight, Math.ceil(bottom) + 40) };
   }
 
+  // That item if it is still in sight, or else the first element that is: a dialog may have opened over the page.
+  function focal(index) {
+    if (nodes[index] && sighting(nodes[index])) return index;
+    return Math.max(0, nodes.findIndex((node) => numbers.has(node) && sighting(node)));
+  }
+
   async function annotate(jpeg, { boxes, height }) {
     const picture = await createImageBitmap(new Blob([Uint8Array.from(atob(jpeg), (byte) => byte.charCodeAt(0))]));
     const canvas = document.createElementNS("http://www.w3.org/1999/xhtml", "canvas");
@@ -306,5 +314,5 @@ globalThis.pawl ??= (() => {
     return selectors.find((selector) => !CSS.supports(`selector(:is(${selector}))`));
   }
 
-  return { survey, scroll, sight, annotate, act, malformed };
+  return { survey, scroll, sight, focal, annotate, act, malformed };
 })();

@@ -8,22 +8,21 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from pawl.domain.values import JsonObject
-from pawl.egress.addresses import Reach, Refused
+from pawl.egress.addresses import Reach
 from pawl.egress.proxy import Proxy
 from pawl.egress.transport import Wire
 from pawl.tools.attempt import CannotSend
 from pawl.tools.browser.chromium import Chromium
+from pawl.tools.browser.notices import Notices
 from pawl.tools.browser.outline import Outline, number_of
 from pawl.tools.browser.traffic import Traffic
 from pawl.tools.browser.world import World
-from pawl.tools.excerpts import excerpt
 from pawl.workspace.browser import Browser
 
 if TYPE_CHECKING:
     from playwright.async_api import Dialog
     from playwright.async_api import Page as Window
 
-_MAX_NOTICES = 5
 _LOOKS = 3
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 """Masking might take a fingerprint with digits for a secret."""
@@ -43,12 +42,11 @@ class Page:
     def __init__(self, settings: Browser, reach: Reach, chromium: Chromium, wire: Wire) -> None:
         self.settings = settings
         self.lock = asyncio.Lock()
-        self.refusal: str | None = None
-        """The proxy's latest."""
+        self.notices = Notices()
         self._chromium = chromium
-        self._proxy = Proxy(reach, wire, self._refused)
+        self._reach = reach
+        self._proxy = Proxy(reach, wire, self.notices.refused)
         self._key = secrets.token_bytes(32)
-        self._notices: dict[str, None] = {}
         self._gone = False
         self._parts = AsyncExitStack()
         self._opening = asyncio.create_task(self._open())
@@ -72,7 +70,7 @@ class Page:
 
     async def navigate(self, url: str) -> None:
         """`traffic` says how it went."""
-        self.refusal = None
+        self.notices.take_refusals()  # they were the last page's
         await self._session.send("Page.navigate", {"url": url})
 
     async def survey(self) -> tuple[World, Outline]:
@@ -94,10 +92,10 @@ class Page:
 
         The page is surveyed again after the screenshot, so that a fingerprint speaks for picture and outline alike.
         """
-        for _ in range(_LOOKS):
+        for look in range(1, _LOOKS + 1):
             world, outline = await self.survey()
             if outline.address.startswith("chrome-error:"):
-                return Shown({"notices": [*self._take_notices(), "The page could not be loaded."]}, None)
+                return Shown({"notices": [*self.notices.take(), "The page could not be loaded."]}, None)
             number = await _turn_to(world, outline, part, element, acted_in)
             shown = outline.parts[number - 1]
             try:
@@ -107,16 +105,16 @@ class Page:
                 steady = (await world.call("survey", self.settings.ticking))["state"] == outline.state
             except Exception:
                 screenshot, steady = None, False
-            if steady:
+            if look == _LOOKS or (steady and outline.items and (look > 1 or self.traffic.quiet)):
                 break
-            await self.traffic.settle()
+            await self.traffic.settle()  # a script may still be filling the page in
         if screenshot is None:
             raise CannotSend("The page could not be pictured. Read it again.")
         in_sight = {None, *(seen for seen, _ in sight["boxes"])}
         items = outline.items[shown.start : shown.stop]
         result: JsonObject = {"address": outline.address, "title": outline.title}
         notices = [
-            *self._take_notices(),
+            *self.notices.take(),
             *["The page is too large, and the outline leaves some of it out."] * outline.cut,
             *[_RESTLESS] * (not steady),
         ]
@@ -127,14 +125,6 @@ class Page:
             for item in items
         ]
         return Shown(result | {"view": self.fingerprint(outline) if steady else "none"}, screenshot)
-
-    def notice(self, text: str) -> None:
-        """For the next result. A page can cause any number, so only the latest are kept."""
-        self._notices = dict.fromkeys([*self._notices, excerpt(text)][-_MAX_NOTICES:])
-
-    def _take_notices(self) -> list[str]:
-        notices, self._notices = list(self._notices), {}
-        return notices
 
     async def _survey(self) -> tuple[World, Outline]:
         world, ticking = await World.enter(self._session, self._frame), self.settings.ticking
@@ -147,22 +137,21 @@ class Page:
         context = await self._chromium.new_context(await self._proxy.start())
         self._parts.push_async_callback(self._chromium.close_context, context)
         window = await context.new_page()
-        self.traffic = Traffic(window)
+        self.traffic = Traffic(window, self._reach)
         context.on("page", self._popped_up)
         context.on("dialog", self._dismiss)
-        window.on("download", lambda _: self.notice("A download was refused. This browser keeps no files."))
+        context.on("request", lambda request: self.notices.asked(request.url))
+        window.on("websocket", lambda socket: self.notices.asked(socket.url))
+        window.on("download", lambda _: self.notices.add("A download was refused. This browser keeps no files."))
+        window.on("filechooser", lambda _: self.notices.add("The page asked for a file. This browser uploads none."))
         window.on("crash", lambda _: self.cut_off())
         window.on("close", lambda _: self.cut_off())
         self._session = await context.new_cdp_session(window)
         self._frame = (await self._session.send("Page.getFrameTree"))["frameTree"]["frame"]["id"]
 
-    def _refused(self, refusal: Refused) -> None:
-        self.refusal = str(refusal)
-        self.notice(f"A request was blocked. {refusal}")
-
     async def _popped_up(self, window: "Window") -> None:
         if window.url.startswith("http"):
-            self.notice(f"A second window was closed. Open its address if you need it: {window.url}")
+            self.notices.add(f"A second window was closed. Open its address if you need it: {window.url}")
         with suppress(Exception):
             await window.close()
 
@@ -170,7 +159,7 @@ class Page:
         """Nobody has approved a yes. Leaving a page is the exception, because that is what was approved."""
         leaving = dialog.type == "beforeunload"
         if not leaving:
-            self.notice(f"A dialog ({dialog.type}) was dismissed. It said: {dialog.message}")
+            self.notices.add(f"A dialog ({dialog.type}) was dismissed. It said: {dialog.message}")
         with suppress(Exception):
             await (dialog.accept() if leaving else dialog.dismiss())
 
@@ -179,7 +168,7 @@ async def _turn_to(world: World, outline: Outline, part: int, element: int | Non
     """Returns the number of the part."""
     index = outline.index_of(element)
     if acted_in:
-        return outline.part_with(index or 0) if acted_in == outline.document else 1
+        return outline.part_with(await world.call("focal", index)) if acted_in == outline.document else 1
     if element:
         if index is None:
             raise CannotSend(f"The page has no element {element}. Read it without one.")

@@ -31,7 +31,8 @@ def order_page(number: str) -> str:
     if order["status"] == "Paid":
         options = "".join(f"<option>{reason}" for reason in REASONS)
         body += f"""<form method="post" action="/orders/{number}/refund">
-            <select name="reason" aria-label="Reason">{options}</select><button>Refund {order["total"]}</button></form>"""
+            <select name="reason" aria-label="Reason">{options}</select>
+            <button>Refund {order["total"]}</button></form>"""
     return PAGE.format(title=f"Order {number}", body=f'{body}<p><a href="/">All orders</a>')
 
 
