@@ -1,5 +1,79 @@
 """`pawl tools import`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from pawl.cli.options import HERE, AsJson, Folder
+
+if TYPE_CHECKING:
+    from pawl.operations.importing import Imported
+
 app = typer.Typer()
+
+
+@app.command("import")
+def import_(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC", help="An OpenAPI 3.0 or 3.1 file, in JSON or YAML.")],
+    operations: Annotated[
+        list[str] | None, typer.Argument(metavar="[OPERATION]...", help="A name, an operationId or 'METHOD /path'.")
+    ] = None,
+    tags: Annotated[list[str] | None, typer.Option("--tag", help="Import the operations with this tag.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Import every operation.")] = False,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="In place of the document's server.")] = None,
+    prefix: Annotated[str, typer.Option(help="A word to put before each tool's name.")] = "",
+    force: Annotated[bool, typer.Option("--force", help="Replace the files of an earlier import.")] = False,
+    workspace: Folder = HERE,
+    as_json: AsJson = False,
+) -> None:
+    """Write tool files for operations of an OpenAPI document. With none chosen, list them."""
+    from pawl.cli import output
+    from pawl.operations.importing import import_operations
+
+    if not (operations or tags or everything):
+        return _list(spec, as_json)
+    if everything and (operations or tags):
+        raise typer.BadParameter("it takes every operation. Leave it out, or choose none.", param_hint="--all")
+    imported = import_operations(
+        workspace.resolve(), spec, operations or (), tags or (), base_url=base_url, prefix=prefix, force=force
+    )
+    if as_json:
+        output.emit(imported)
+    else:
+        _report(imported)
+    raise typer.Exit(0 if imported.written else 1)
+
+
+def _list(spec: Path, as_json: bool) -> None:
+    from pawl.cli import output
+    from pawl.operations.importing import list_operations
+
+    listed = list_operations(spec)
+    if as_json:
+        return output.emit({"items": [each.model_dump() for each in listed]})
+    rows = (
+        (
+            e.name,
+            e.operation,
+            e.effect,
+            ", ".join(e.tags),
+            f"Unsupported: {e.unsupported}" if e.unsupported else e.summary,
+        )
+        for e in listed
+    )
+    output.table(("Name", "Operation", "Effect", "Tags", "Summary"), rows, empty="")
+    return output.say("Nothing was written. Name the ones to import after the file, or give --tag or --all.", "dim")
+
+
+def _report(imported: "Imported") -> None:
+    from pawl.cli import output
+
+    rows = ((each.file, each.effect, f"{each.method} {each.url}") for each in imported.written)
+    output.table(("Wrote", "Effect", "Calls"), rows, empty="Nothing was written.")
+    for each in imported.skipped:
+        output.say(output.one_line(f"Skipped {each.operation}: {each.unsupported}."), "yellow")
+    for variable, holds in imported.variables.items():
+        output.say(f"Set {variable} to {holds}. The workspace does not load without it.")
+    if imported.written:
+        output.say("Review each file's effect and address, list the tools in an agent, and allow them in policies/.")

@@ -24,18 +24,22 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
     """Raises `CannotSend`."""
     method = http.method or ("GET" if tool.effect == "read" else "POST")
     address, _, fixed_query = http.url.partition("#")[0].partition("?")
-    placed = PLACEHOLDER.findall(http.url)
+    placed = {*PLACEHOLDER.findall(http.url), *http.header_arguments, http.body}
     rest = {name: value for name, value in arguments.items() if name not in placed}
     query = {name: value for name, value in arguments.items() if name in (rest if method == "GET" else http.query)}
     body = {name: value for name, value in rest.items() if name not in query}
+    query |= {name: _joined(name, query[name], mark) for name, mark in http.joined.items() if name in query}
+    if http.body and body:
+        raise CannotSend(f"The argument '{min(body)}' has no place in the request. The body is '{http.body}'.")
 
     url = "/".join(_segment(written, arguments) for written in address.split("/"))
     if pairs := _fixed_pairs(fixed_query, arguments) + _added_pairs(query, fixed_query):
         url += "?" + "&".join(pairs)
-    headers = _headers(http, idempotency_key)
+    headers = _headers(http, arguments, idempotency_key)
     content = None
-    if body or method not in ("GET", "DELETE"):
-        content = to_json(body).encode()
+    has_body = http.body in arguments if http.body else body or method not in ("GET", "DELETE")
+    if has_body:
+        content = to_json(arguments[http.body] if http.body else body).encode()
         headers.setdefault("Content-Type", "application/json")
     try:
         return httpx2.Request(method, url, headers=headers, content=content)
@@ -109,11 +113,19 @@ def _added_pairs(arguments: JsonObject, fixed_query: str) -> list[str]:
     ]
 
 
+def _joined(name: str, value: Json, separator: str) -> str | None:
+    if not isinstance(value, list):
+        return None if value is None else to_text(value)
+    if any(separator in to_text(item) for item in value):  # the service would find more items than policy did
+        raise CannotSend(f"The items of '{name}' are joined with '{separator}', so they cannot hold one.")
+    return separator.join(map(to_text, value)) if value else None
+
+
 def _encode(value: Json) -> str:
     return quote(to_text(value), safe="")
 
 
-def _headers(http: Http, idempotency_key: str) -> httpx2.Headers:
+def _headers(http: Http, arguments: JsonObject, idempotency_key: str) -> httpx2.Headers:
     headers = httpx2.Headers(DEFAULT_HEADERS)
     if credentials := _basic_credentials(http):
         headers["Authorization"] = f"Basic {credentials}"
@@ -122,6 +134,11 @@ def _headers(http: Http, idempotency_key: str) -> httpx2.Headers:
         if not _HEADER_LINE.fullmatch(f"{name}:{value.strip()}"):
             raise CannotSend(f"The tool's header '{name}' holds a character that HTTP forbids. Fix its definition.")
         headers[name] = value.strip()
+    for argument, name in http.header_arguments.items():
+        if (given := _joined(argument, arguments.get(argument), ",")) is not None:
+            if not _HEADER_LINE.fullmatch(f"{name}:{given}"):
+                raise CannotSend(f"The argument '{argument}' is sent as a header, so it must be one line of ASCII.")
+            headers[name] = given.strip()
     headers["Idempotency-Key"] = idempotency_key
     return headers
 

@@ -2,14 +2,22 @@
 
 import re
 from ipaddress import ip_network
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from pawl.workspace import credentials
-from pawl.workspace.fields import Definition, OneOrMany, Strings, Upper, Url
+from pawl.workspace.fields import Definition, Misplaced, OneOrMany, Strings, Upper, Url
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+RESERVED_HEADER = re.compile(
+    r"accept(-encoding)?|(proxy-)?authorization|connection|content-(encoding|length|type)|cookie|expect|forwarded|host"
+    r"|idempotency-key|te|trailer|transfer-encoding|upgrade|x-forwarded-.*|x-(http-)?method(-override)?"
+    r"|x-(original|rewrite)-url",
+    re.IGNORECASE,
+)
+"""Those by which an argument could change who is asking, or what the request is."""
 
 _HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 
@@ -36,7 +44,13 @@ class Http(Definition):
     url: Url
     query: Strings = ()
     """Arguments that go in the query string whatever the method."""
+    joined: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    """Lists that go in the query as one value, each with its separator."""
+    body: str | None = None
+    """The argument that is the whole JSON body."""
     headers: dict[str, str] = {}
+    header_arguments: dict[str, str] = {}
+    """Arguments that are sent as headers, each with the header's name."""
     hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany] = ()
     """Other hosts to which a read may be redirected, as `host` or `host:port`."""
     networks: Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany] = ()
@@ -51,6 +65,17 @@ class Http(Definition):
     def model_post_init(self, context: Any) -> None:
         """The loader passes the credentials that it filled in, which may be under any header or part of the URL."""
         self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
+
+    @model_validator(mode="after")
+    def _arguments_stay_in_their_place(self) -> Self:
+        taken = {name.lower() for name in self.headers}
+        for argument, name in self.header_arguments.items():
+            if not HEADER_NAME.fullmatch(name) or RESERVED_HEADER.fullmatch(name) or name.lower() in taken:
+                raise Misplaced(
+                    f"an argument cannot set the header '{name}'. Name another.", "header_arguments", argument
+                )
+            taken.add(name.lower())
+        return self
 
     @property
     def credentials(self) -> set[str]:

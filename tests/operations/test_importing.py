@@ -1,0 +1,335 @@
+"""Imported tools are loaded as any others are, and call real services."""
+
+import asyncio
+import json
+from typing import Annotated
+
+import pytest
+from fastapi import Body, Depends, FastAPI, Form, Header, Query, Request
+from fastapi.security import APIKeyCookie, APIKeyQuery, HTTPBearer
+from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML
+
+from pawl.api.app import create_app
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound
+from pawl.operations.importing import import_operations, list_operations
+from pawl.workspace.http import Http
+from pawl.workspace.loader import load_workspace
+from tests.support.asgi import served
+from tests.support.processes import pawl
+from tests.tools.bench import Bench
+
+SETTINGS = "version: 1\nmodels: {default: {base_url: 'http://127.0.0.1:1/v1', model: none}}"
+shop = FastAPI(title="Shop")
+
+
+class Part(BaseModel):
+    name: str
+    parts: list["Part"] = []
+
+
+class Change(BaseModel):
+    id: int
+    note: str | None = "none"
+
+
+async def echo(request: Request):
+    """Headers are given in capitals, since a credential that comes back unchanged is hidden."""
+    headers = {
+        name: value.upper() for name, value in request.headers.items() if name in ("authorization", "x-trace", "cookie")
+    }
+    body = await request.body()
+    return [request.url.path, request.url.query, headers, json.loads(body) if body else None]
+
+
+Echo = Annotated[list, Depends(echo)]
+
+
+@shop.get("/orders/{id}", tags=["Orders"], dependencies=[Depends(HTTPBearer())])
+def get_order(id: str, sent: Echo, tag: Annotated[list[str], Query()] = [], x_trace: Annotated[str, Header()] = ""):  # noqa: B006
+    return sent
+
+
+@shop.patch("/orders/{id}", tags=["Orders"], dependencies=[Depends(APIKeyQuery(name="key"))])
+def change_order(id: int, change: Change, sent: Echo, dry: bool = False):
+    return sent
+
+
+@shop.post("/parts", dependencies=[Depends(APIKeyCookie(name="sid"))])
+def add_part(name: str, part: Part, sent: Echo):
+    return sent
+
+
+@shop.delete("/orders", tags=["Orders"])
+def drop_orders(ids: Annotated[list[int], Body()], sent: Echo):
+    return sent
+
+
+@shop.post("/login", tags=["Orders"])
+def log_in(user: Annotated[str, Form()]):
+    return user
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "pawl.yaml").write_text(SETTINGS)
+    return tmp_path
+
+
+def saved(root, document):
+    (root / "spec.json").write_text(json.dumps(document))
+    return root / "spec.json"
+
+
+def spec_of(operation, path="/things", method="post", **more):
+    paths = {path: {method: {"operationId": "doIt", **operation}}}
+    return {"openapi": "3.0.3", "servers": [{"url": "https://api.example.com"}], "paths": paths, **more}
+
+
+def taking(schema):
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def imported(root, document, **options):
+    import_operations(root, saved(root, document), ["doIt"], force=True, **options)
+    return load_workspace(root).tools["do_it"]
+
+
+def call(root, tool, **arguments):
+    async def attempt():
+        bench = Bench(root)
+        outcome = await bench.toolbox.attempt(tool, arguments, bench.context, bench.stop, bench.late.append)
+        await bench.toolbox.close()
+        return outcome.result if outcome.status == "ok" else outcome.error
+
+    assert tool.validator.problems(arguments) == []
+    return asyncio.run(attempt())
+
+
+def test_imported_tools_call_the_service(root, monkeypatch):
+    with served(shop) as url:
+        done = import_operations(root, saved(root, shop.openapi()), base_url=url)
+        assert [(each.name, each.unsupported) for each in done.skipped] == [
+            ("log_in", "its body is application/x-www-form-urlencoded, not JSON")
+        ]
+        for number, variable in enumerate(done.variables):
+            monkeypatch.setenv(variable, f"s{number}")
+        workspace = load_workspace(root)
+        tools = workspace.tools
+        assert (workspace.rules, workspace.agents) == ((), {})
+        assert {name: tool.effect for name, tool in tools.items()} == {
+            "get_order": "read",
+            "change_order": "write",
+            "add_part": "write",
+            "drop_orders": "delete",
+        }
+
+        headers = {"authorization": "BEARER S0", "x-trace": "T1"}
+        sent = call(root, tools["get_order"], id="a b", tag=["x", "y"], x_trace="t1")
+        assert sent == ["/orders/a b", "tag=x&tag=y", headers, None]
+        assert "one line of ASCII" in call(root, tools["get_order"], id="1", x_trace="a\r\nHost: other")
+        sent = call(root, tools["change_order"], path_id=7, id=8, dry=True)
+        assert sent == ["/orders/7", "key=s1&dry=true", {}, {"id": 8}]
+        assert "default" not in tools["change_order"].properties["note"]
+        tree = {"name": "car", "parts": [{"name": "wheel", "parts": [{"name": "nut"}]}]}
+        assert call(root, tools["add_part"], name="n", body=tree) == ["/parts", "name=n", {"cookie": "SID=S2"}, tree]
+        assert tools["add_part"].validator.problems({"name": "n", "body": {"name": "a", "parts": [{"parts": []}]}})
+        assert call(root, tools["drop_orders"], body=[1, 2]) == ["/orders", "", {}, [1, 2]]
+
+
+def test_pawl_can_import_itself(root, sqlite_bench, monkeypatch):
+    app = create_app(sqlite_bench.system)
+    with served(app) as url:
+        done = import_operations(root, saved(root, app.openapi()), base_url=url)
+        assert [each for each in done.skipped if not each.unsupported.endswith("not JSON")] == []
+        for variable in done.variables:
+            monkeypatch.setenv(variable, sqlite_bench.key("ann").key)
+        tools = {
+            (tool.http.method, tool.http.url.removeprefix(url)): tool for tool in load_workspace(root).tools.values()
+        }
+        started = call(root, tools["POST", "/v1/runs"], agent="support", input="Hello.")
+        assert [run["id"] for run in call(root, tools["GET", "/v1/runs"], limit=5)["items"]] == [started["id"]]
+
+
+def test_keywords_of_openapi_become_json_schema(root):
+    schemas = {
+        "Base": {"properties": {"id": {"$ref": "#/components/schemas/Id"}}, "type": "object", "xml": {"name": "b"}},
+        "Id": {"type": "string", "readOnly": True},
+        "Size": {"type": "string", "enum": ["s", "m"], "example": "s"},
+    }
+    own = {
+        "size": {"nullable": True, "allOf": [{"$ref": "#/components/schemas/Size"}]},
+        "price": {"type": "number", "format": "double", "minimum": 0, "exclusiveMinimum": True, "x-unit": "EUR"},
+        "nullable": {"type": "string", "pattern": "^(?!x)", "writeOnly": True},
+        "pet": {"oneOf": [{"type": "object"}, {"type": "object"}], "discriminator": {"propertyName": "kind"}},
+    }
+    body = {"allOf": [{"$ref": "#/components/schemas/Base"}, {"properties": own, "required": ["id", "price"]}]}
+    assert imported(root, spec_of(taking(body), components={"schemas": schemas})).parameters == {
+        "type": "object",
+        "properties": {
+            "size": {"type": ["string", "null"], "enum": ["s", "m", None]},
+            "price": {"type": "number", "exclusiveMinimum": 0},
+            "nullable": {"type": "string"},
+            "pet": {"anyOf": [{"type": "object"}, {"type": "object"}]},
+        },
+        "required": ["price"],
+    }
+    assert "# The pattern ^(?!x) is left to the service" in (root / "tools/do_it.yaml").read_text()
+
+
+def test_parameters_are_shared_joined_and_kept_from_credentials(root, sqlite_bench, monkeypatch):
+    monkeypatch.setenv("TOOL_X_API_KEY", "k1")
+    parameters = [
+        {"name": "ids", "in": "query", "explode": False, "schema": {"type": "array"}},
+        {"name": "filter", "in": "query", "style": "deepObject", "schema": {"type": "object"}},
+        {"name": "X-Api-Key", "in": "header", "required": True},
+        {"name": "X-Forwarded-For", "in": "header"},
+    ]
+    document = spec_of({"parameters": parameters}, "/a/{item-id}", "get", servers=[{"url": "/v2/"}])
+    document["paths"]["/a/{item-id}"]["parameters"] = [{"$ref": "#/components/parameters/a~1b"}]
+    document["components"] = {"parameters": {"a/b": {"name": "item-id", "in": "path", "schema": {"type": "integer"}}}}
+    tool = imported(root, document, base_url=sqlite_bench.service.url)
+    assert tool.properties == {"item_id": {"type": "integer"}, "ids": {"type": "array"}}
+    assert (tool.http.headers, tool.http.joined) == ({"X-Api-Key": "k1"}, {"ids": ","})
+    call(root, tool, item_id=3, ids=[1, 2])
+    assert [(each.path, each.query) for each in sqlite_bench.service.requests] == [("/v2/a/3", {"ids": "1,2"})]
+    assert "cannot hold one" in call(root, tool, item_id=3, ids=["1,2"])
+
+
+@pytest.mark.parametrize("header", ["Host", "authorization", "X-Fixed", "two words"])
+def test_an_argument_cannot_set_every_header(header):
+    with pytest.raises(ValidationError, match="cannot set the header"):
+        Http(url="http://127.0.0.1", headers={"x-fixed": "1"}, header_arguments={"given": header})
+
+
+def test_servers(root, monkeypatch):
+    server = {"url": "https://{region}.example.com:{port}/v1/", "variables": {"region": {"default": "eu"}}}
+    with pytest.raises(InvalidRequest, match="--base-url"):
+        imported(root, spec_of({"servers": [server]}))
+    server["variables"]["port"] = {"default": 8443}
+    assert imported(root, spec_of({"servers": [server]})).http.url == "https://eu.example.com:8443/v1/things"
+    monkeypatch.setenv("SHOP_URL", "https://shop.example.com")
+    assert imported(root, spec_of({}), base_url="${SHOP_URL}").http.url == "https://shop.example.com/things"
+    with pytest.raises(InvalidRequest, match="not a web address"):
+        imported(root, spec_of({}), base_url="shop.example.com")
+
+
+def test_text_in_a_document_stays_text(root, monkeypatch):
+    monkeypatch.setenv("PLANTED", "leaked")
+    (root / "secret").write_text("leaked")
+    texts = ["${PLANTED}", "$${PLANTED}", "${file:secret}", "${A:-${PLANTED}}", "a\neffect: read", "a\u2028b\x85c\x1b"]
+    texts += [
+        "yes",
+        "1e3",
+        "null",
+        "<<",
+        "=",
+        "*a",
+        "a, b",
+        "? a",
+        "a:",
+        ":a",
+        "a #b",
+        "2026-01-01",
+        "",
+        "a:\xa0b",
+        "中文",
+    ]
+    properties = {text: {"enum": texts, "const": text, "description": text} for text in texts}
+    operation = taking({"properties": properties, "required": texts}) | {"description": " ".join(texts)}
+    tool = imported(root, spec_of(operation, "/${PLANTED}/${file:secret}/${", info={"title": "\n".join(texts)}))
+    assert "leaked" not in tool.model_dump_json()
+    assert tool.effect == "write"
+    assert tool.http.url == "https://api.example.com/${PLANTED}/${file_secret}/$%7B"
+    assert [(tool.properties[text]["const"], tool.properties[text]["enum"]) for text in texts] == [
+        (text, texts) for text in texts
+    ]
+    assert tool.description.startswith(" ".join(texts[:4]))
+
+
+def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
+    doubling = {f"s{n}": {"allOf": [{"$ref": f"#/x/s{n + 1}"}] * 9} for n in range(9)} | {"s9": {}}
+    cases = {
+        "outside this file": taking({"$ref": "other.yaml#/Thing"}),
+        "which the document lacks": taking({"$ref": "#/x/missing"}),
+        "in a circle": taking({"$ref": "#/x/loop"}),
+        "more than 2000 parts": taking({"$ref": "#/x/s0"}),
+        "would be faulty": taking({"type": "file"}),
+        "sent in a cookie": {"parameters": [{"name": "lang", "in": "cookie", "required": True}]},
+        "malformed at parameter.in": {"parameters": [{"name": "a"}]},
+        "signs in by mutualtls": {"security": [{"mtls": []}]},
+    }
+    paths = {f"/{number}": {"post": operation} for number, operation in enumerate(cases.values())}
+    paths |= {"/head": {"head": {}}, "/far": {"$ref": "far.yaml"}, "@other.example.com/": {"get": {}}}
+    components = {"securitySchemes": {"mtls": {"type": "mutualTLS"}}}
+    spec = saved(root, spec_of({}, paths=paths, components=components, x=doubling | {"loop": {"$ref": "#/x/loop"}}))
+    reasons = [*cases, "cannot send HEAD", "outside this file", "does not start with '/'"]
+    for listed, reason in zip(list_operations(spec), reasons, strict=True):
+        assert reason in listed.unsupported
+    with pytest.raises(InvalidRequest, match="POST /0 cannot be imported"):
+        import_operations(root, spec, ["post /0"])
+    assert not (root / "tools").exists()
+
+
+def test_choosing_and_not_overwriting(root):
+    spec, options = saved(root, shop.openapi()), {"base_url": "https://shop.example.com"}
+
+    def names(*chosen, **more):
+        return [each.name for each in import_operations(root, spec, *chosen, **options, **more).written]
+
+    assert names(["add_part_parts_post", "delete /orders"]) == ["add_part", "drop_orders"]
+    edited = root / "tools/drop_orders.yaml"
+    edited.write_text(edited.read_text() + "timeout: 3s\n")
+    with pytest.raises(Conflict, match="--force"):
+        names([], ["orders"])
+    assert "timeout" in edited.read_text()
+    assert not (root / "tools/get_order.yaml").exists()
+    assert names([], ["orders"], force=True) == ["get_order", "change_order", "drop_orders"]
+    assert "timeout" not in edited.read_text()
+
+    edited.rename(root / "tools/mine.yaml")
+    with pytest.raises(Conflict, match=r"tools/mine\.yaml holds"):
+        names(["drop_orders"], force=True)
+    assert names(["drop_orders"], prefix="shop") == ["shop_drop_orders"]
+    with pytest.raises(NotFound, match="Did you mean 'get_order'"):
+        names(["get_ordr"])
+
+
+def test_names_are_plain_and_distinct(root):
+    ids = ["Pets.getByID", "pets/get_by__id", "查询", "../../up"]
+    paths = {f"/p{number}": {"get": {"operationId": each}} for number, each in enumerate(ids)}
+    listed = list_operations(saved(root, spec_of({}, paths=paths)))
+    assert [each.name for each in listed] == ["pets_get_by_id", "pets_get_by_id_2", "get_p2", "up"]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ('{"swagger": "2.0"}', "Swagger 2"),
+        ("openapi: 4.0.0", "not OpenAPI 3.0 or 3.1"),
+        ("", "not OpenAPI"),
+        ("openapi: 3.1.0\npaths: {}", "no operations"),
+        ('{"openapi": "3.1.0",\n"paths": }', "spec:2: not valid JSON"),
+        ("openapi: 3.1.0\npaths:\n\t/a: 1", "spec:3: not valid YAML"),
+        ('{"a":' * 5000, "nested"),
+        ("a: &a [*a]", "exceeds"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_document_gets_a_clear_error(root, content, said):
+    (root / "spec").write_text(content)
+    with pytest.raises(InvalidRequest, match=said):
+        list_operations(root / "spec")
+
+
+def test_the_command_lists_and_then_imports(root):
+    document = spec_of({"summary": "Does it\x1b[2J", "responses": {200: {}}})
+    YAML().dump(document, spec := root / "spec.yaml")
+    spec.write_text(spec.read_text(), encoding="utf-16", newline="\r\n")
+    listed = pawl(root, "tools", "import", "spec.yaml").stdout
+    assert "do_it  POST /things  write" in listed
+    assert "\x1b" not in listed
+    assert not (root / "tools").exists()
+    assert "tools/do_it.yaml" in pawl(root, "tools", "import", "spec.yaml", "POST /things").stdout
+    assert "1 tool" in pawl(root, "check").stdout
+    assert "fetches nothing" in pawl(root, "tools", "import", "https://example.com/openapi.json", exits=1).stderr
