@@ -9,9 +9,8 @@ import logging
 import re
 from typing import NamedTuple
 
-from sqlglot import Dialect, exp
+from sqlglot import Dialect, Token, exp
 from sqlglot.errors import ParseError, TokenError
-from sqlglot.tokens import Token
 
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt

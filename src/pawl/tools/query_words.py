@@ -5,7 +5,7 @@ from collections.abc import Container
 from itertools import pairwise
 from typing import TypeAlias
 
-from sqlglot.tokens import Token, TokenType
+from sqlglot import Token, TokenType
 
 from pawl.domain.errors import suggest
 from pawl.tools.attempt import CannotSend

@@ -9,6 +9,7 @@ import socket
 import sys
 import traceback
 import types
+from typing import cast
 
 NAME = "code.py"
 
@@ -33,10 +34,10 @@ def run(code: str) -> None:
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     sys.argv = [NAME]
     try:
-        tree = compile(code, NAME, "exec", ast.PyCF_ONLY_AST)
+        tree = cast(ast.Module, compile(code, NAME, "exec", ast.PyCF_ONLY_AST))  # ast.parse would show in a traceback
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         exec(compile(tree, NAME, "exec"), vars(module))
-        if last:
+        if isinstance(last, ast.Expr):
             sys.displayhook(eval(compile(ast.Expression(last.value), NAME, "eval"), vars(module)))
     except Exception as error:
         traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)

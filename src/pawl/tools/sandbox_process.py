@@ -41,6 +41,10 @@ class Ending:
     stopped: str = ""
     """Why Pawl ended it, if it did."""
 
+    def close(self) -> None:
+        if self.folder is not None:
+            os.close(self.folder)
+
 
 @contextlib.contextmanager
 def run(
@@ -72,7 +76,7 @@ def run(
         )
         theirs.close()
         ending = Ending()
-        opened.callback(lambda: ending.folder is None or os.close(ending.folder))
+        opened.callback(ending.close)
         with process:
             try:
                 _watch(process, ours, ending, sandbox, until, stop)

@@ -1,0 +1,109 @@
+"""Free-form SQL, the sandbox and imported tools through the kernel, mostly in their example workspaces."""
+
+import json
+import runpy
+import sqlite3
+from contextlib import closing
+from datetime import date
+
+from pawl.operations import approvals, control
+from pawl.operations.artifacts import open_artifact
+from pawl.operations.importing import import_operations
+from pawl.workspace.settings import Model
+from pawl.workspace.starter import starter_folder, write_starter
+from tests.support.asgi import served
+from tests.support.bench import until
+from tests.support.model_server import call, say
+from tests.support.sandbox import need_bubblewrap
+
+REVENUE = "SELECT region, SUM({}) AS revenue FROM orders WHERE placed_on LIKE '2026-11%' GROUP BY 1 ORDER BY 2 DESC"
+CHART = """
+import json, matplotlib.pyplot as plt
+rows = json.load(open('query_sales.json'))['rows']
+plt.bar([row['region'] for row in rows], [row['revenue'] for row in rows])
+plt.savefig('chart.png')
+"""
+
+
+def use_example(bench, name):
+    write_starter(bench.root, Model(**bench.model_at(bench.model)), "", date(2026, 12, 1), starter_folder(name))
+    bench.write = lambda: bench.root
+    return bench
+
+
+def with_customers(bench, **sandbox):
+    bench.root.mkdir()
+    with closing(sqlite3.connect(bench.root / "crm.db")) as database, database:
+        database.execute("CREATE TABLE customers AS SELECT 'Ada Byron' AS name, 'ada@corp.test' AS email")
+    query = {"url": "sqlite:///crm.db", "tables": {"customers": "all"}}
+    bench.tools["ask"] = {"name": "ask", "effect": "read", "query": query, "result": {"mask": {"rows.name": "person"}}}
+    bench.tools["python"] = {"name": "python", "effect": "read", "sandbox": {"inputs": ["ask"]}, **sandbox}
+    bench.agent["tools"] += ["ask", "python"]
+    return bench
+
+
+def test_the_sql_example_lets_the_model_correct_itself(sqlite_bench):
+    bench = use_example(sqlite_bench, "sql")
+    attempts = (call("query_sales", sql=REVENUE.format(column)) for column in ("total", "amount"))
+    run = bench.run(*attempts, say("The north."), agent="analyst")
+    assert run.status == "succeeded"
+    mistake, figures = bench.told()
+    assert "orders has the columns id, region, placed_on, amount, returned" in mistake
+    assert '"region": "north"' in figures
+    assert len(bench.events(run.id, "call.started")) == 2
+
+
+def test_the_sandbox_example_draws_a_chart(sqlite_bench):
+    need_bubblewrap()
+    bench = use_example(sqlite_bench, "sandbox")
+    draw, look = call("run_python", code=CHART), call("query_sales", sql=REVENUE.format("amount"))
+    run = bench.run(draw, look, draw, say("See chart.png."), agent="analyst")
+    assert run.status == "succeeded"
+    assert "First get all the figures" in bench.told()[0]
+    [listed] = run.artifacts
+    chart = open_artifact(bench.system, bench.requester, run.id, listed.id)
+    assert (chart.name, chart.content[:4]) == ("chart.png", b"\x89PNG")
+
+
+def test_rows_reach_the_model_and_its_code_only_masked(sqlite_bench):
+    need_bubblewrap()
+    bench = with_customers(sqlite_bench)
+    backwards = "print(open('ask.json').read()[::-1])"
+    bench.run(call("ask", sql="SELECT * FROM customers"), call("python", code=backwards), say("Done."))
+    rows, printed = bench.told()
+    for seen in (rows, printed[::-1]):
+        assert "EMAIL_1" in seen
+        assert "PERSON_1" in seen
+        assert "ada" not in seen.lower()
+
+
+def test_code_waits_for_approval_and_ends_with_a_kill(sqlite_bench):
+    need_bubblewrap()
+    bench = with_customers(sqlite_bench, timeout="10m")
+    bench.rules.append({"id": "code", "tools": ["python"], "decision": "approve"})
+    run = bench.run(call("python", code="import time; time.sleep(500)"))
+    assert (run.status, bench.events(run.id, "call.started")) == ("waiting_approval", [])
+    [asked] = approvals.list_approvals(bench.system, bench.approver).items
+    bench.decide(asked.id)
+    until(lambda: bench.events(run.id, "call.started"))
+    control.kill_run(bench.system, bench.operator, run.id, "Enough.")
+    assert "stopped" in json.dumps(until(lambda: bench.events(run.id, "call.finished")))
+
+
+def test_the_openapi_example_is_what_an_import_writes(sqlite_bench):
+    bench = use_example(sqlite_bench, "openapi")
+    helpdesk = runpy.run_path(str(bench.root / "helpdesk.py"))
+    spec, chosen = bench.root / "openapi.json", ["list_tickets", "close_ticket"]
+    spec.write_text(json.dumps(helpdesk["app"].openapi()))
+    for each in import_operations(bench.root, spec, chosen, force=True).written:
+        assert (bench.root / each.file).read_text() == (starter_folder("openapi") / each.file).read_text()
+
+    with served(helpdesk["app"]) as url:
+        import_operations(bench.root, spec, chosen, base_url=url, force=True)
+        close = call("close_ticket", ticket=1, reason="It prints.")
+        run = bench.run(call("list_tickets"), close, say("Closed."), agent="helpdesk")
+        assert helpdesk["tickets"][1]["status"] == "open"
+        bench.decide(approvals.list_approvals(bench.system, bench.approver).items[0].id)
+        assert bench.settle(run.id).status == "succeeded"
+    assert "printer" in bench.told()[0]
+    assert helpdesk["tickets"][1]["reason"] == "It prints."
