@@ -150,7 +150,7 @@ async def test_a_form_is_filled_in_and_sent_and_its_password_is_never_shown(web,
     await web.act("type", "day", text="2026-12-31")
     await web.act("select", "size", option="Large")
     assert "hunter2" not in to_text(web.page)
-    assert web.notices == ""  # Chromium asks Google about forms. That is blocked, and is none of the page's doing
+    assert web.notices == ""  # Chromium's own requests are blocked too, but are none of the page's doing
     await web.act("click", "Pay")
     assert site.posted == [
         ("/pay", {"note": "茶 <b>", "heard": "茶 <b>", "pin": "hunter2", "day": "2026-12-31", "size": "l"})

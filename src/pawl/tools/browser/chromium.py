@@ -24,7 +24,18 @@ VIEWPORT: "ViewportSize" = {"width": 1280, "height": 1600}
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _INHERITED = ("HOME", "TMPDIR", "LANG", "TZ")
 _SECONDS_TO_ANSWER = 20
+_DISABLED = (
+    # These would look for devices on the network, or ask Google.
+    *("MediaRouter", "AutofillServerCommunication", "OptimizationHints", "NetworkTimeServiceQuerying"),
+    *("AimEnabled", "PreconnectToSearch", "LensOverlay"),
+    # These would open another address than the one that policy judged, or picture the page before.
+    *("HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PaintHolding"),
+    # These cost each page processes that it never uses, and nearly half of the work of opening it.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "SpareRendererForSitePerProcess"),
+    *("DestroyProfileOnBrowserClose", "AvoidUnnecessaryBeforeUnloadCheckSync"),  # Playwright relies on this
+)
 _SWITCHES = (
+    f"--disable-features={','.join(_DISABLED)}",  # in place of Playwright's list
     # What a proxy cannot carry must not go round it: names are not resolved, and there is no UDP.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-quic",
