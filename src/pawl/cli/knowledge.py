@@ -1,8 +1,7 @@
 """`pawl knowledge`."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
 
 if TYPE_CHECKING:
-    from pawl.operations.knowledge_adding import Progress, Report
+    from pawl.operations.knowledge_adding import Report
     from pawl.system import System
 
 app = typer.Typer(help="Index and search company documents.", no_args_is_help=True)
@@ -44,12 +43,13 @@ def add(
     if role and everyone:
         raise typer.BadParameter("it contradicts --role. Give one of them.", param_hint="--everyone")
     asked, reports = Relabelling(collection, () if everyone else role or None, classification), []
-    with acting(workspace, key, tenant) as (system, caller), _progress() as progress:
-        for report in add_files(system, caller, paths, asked, prune=prune, progress=progress):
+    bar = _Bar(as_json)
+    with acting(workspace, key, tenant) as (system, caller), bar.shown:
+        for report in add_files(system, caller, paths, asked, prune=prune, progress=bar.advance):
             reports.append(report)
             if report.status != "unchanged" and not as_json:
-                output.say(_line(report), "red" if report.status == "failed" else "yellow" if report.note else "")
-        _warn_of_unknown(system, role or [])
+                bar.tell(report)
+    _warn_of_unknown(system, role or [])
     counts = Counter(report.status for report in reports)
     if as_json:
         output.emit({"items": [report.model_dump(mode="json") for report in reports]})
@@ -136,25 +136,36 @@ def rebuild(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as
     from pawl.cli import output
     from pawl.operations import knowledge_adding
 
-    with acting(workspace, key, tenant) as (system, caller), _progress() as progress:
-        embedded = knowledge_adding.rebuild(system, caller, progress)
+    bar = _Bar(as_json)
+    with acting(workspace, key, tenant) as (system, caller), bar.shown:
+        embedded = knowledge_adding.rebuild(system, caller, bar.advance)
     said = f"The index is rebuilt. Documents that needed new vectors: {embedded}."
     return output.emit({"embedded": embedded}) if as_json else output.say(said)
 
 
-@contextmanager
-def _progress() -> Iterator["Progress"]:
-    """A bar, if there is a terminal to draw it on."""
-    from rich import progress
+class _Bar:
+    """Drawn only on a terminal."""
 
-    from pawl.cli import output
+    def __init__(self, as_json: bool) -> None:
+        from rich import progress
 
-    screen, name_column = output.console(stderr=True), progress.TextColumn("{task.description}", markup=False)
-    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), name_column
-    shown = screen.is_terminal and output.console().is_terminal
-    with progress.Progress(*columns, console=screen, transient=True, disable=not shown) as bar:
-        task = bar.add_task("Preparing the embedding model", total=None)
-        yield lambda done, total, name: bar.update(task, completed=done, total=total, description=output.one_line(name))
+        from pawl.cli.output import console
+
+        name, screen = progress.TextColumn("{task.description}", markup=False), console()
+        columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn(), name
+        self.shown = progress.Progress(
+            *columns, console=screen, transient=True, disable=as_json or not screen.is_terminal
+        )
+        self._task = self.shown.add_task("Preparing the embedding model", total=None)
+
+    def advance(self, done: int, total: int, name: str) -> None:
+        from pawl.cli.output import one_line
+
+        self.shown.update(self._task, completed=done, total=total, description=one_line(name))
+
+    def tell(self, report: "Report") -> None:
+        style = "red" if report.status == "failed" else "yellow" if report.note else None
+        self.shown.console.print(_line(report), style=style, soft_wrap=True)
 
 
 def _line(report: "Report") -> str:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, ClassVar
 
 import sqlalchemy as sa
 import structlog
@@ -39,7 +38,7 @@ _NOTHING = "Nothing relevant was found. Try other words once, or say that the do
 class Knowledge:
     """The parts that are costly to have twice, so that the tool, the API and the console share them."""
 
-    _shared: "WeakKeyDictionary[Gateway, Knowledge]" = WeakKeyDictionary()
+    _shared: ClassVar[dict[Gateway, "Knowledge"]] = {}
     _opening = threading.RLock()
 
     def __init__(self, gateway: Gateway, settings: Settings, root: Path) -> None:
@@ -59,6 +58,10 @@ class Knowledge:
                 cls._shared[gateway] = cls(gateway, settings(), root)
             return cls._shared[gateway]
 
+    @classmethod
+    def forget(cls, gateway: Gateway) -> None:
+        cls._shared.pop(gateway, None)
+
     @property
     def library(self) -> "Library":
         """Importing Qdrant takes over a second, which adding a document is spared."""
@@ -76,6 +79,9 @@ class KnowledgeBackend(Backend):
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
         return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)
+
+    async def close(self) -> None:
+        Knowledge.forget(self._gateway)
 
     def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:
         assert tool.knowledge

@@ -62,7 +62,9 @@ class Index:
         farthest = min(near.values(), default=0.0)
         relevant = {found for found, cosine in near.items() if cosine >= self._min_similarity}
         relevant |= {found for found, score in worded.items() if score >= _ENOUGH_WORDS}
-        return sorted(relevant, key=lambda found: (-near.get(found, farthest) - worded.get(found, 0.0), found))
+        # Squared, so that one chance word in common counts for little, and all of the query's words for much.
+        scores = {found: near.get(found, farthest) + worded.get(found, 0.0) ** 2 / 2 for found in relevant}
+        return sorted(scores, key=lambda found: (-scores[found], found))
 
     def catch_up(self, *, afresh: bool = False) -> None:
         with self._turn(threading.Event()):

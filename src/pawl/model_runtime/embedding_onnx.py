@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.knowledge import Stopped, Vector
 from pawl.model_runtime.embedding import unit_vectors
 from pawl.model_runtime.weights import REPOSITORY, open_hub
@@ -73,7 +73,7 @@ class OnnxModel:
     def _load(self) -> tuple[Any, Any]:
         words, weights = self._find(_TOKENIZER), self._find(self._settings.file)
         if not (words and weights):
-            raise PawlError(f"{self.name} is not on this machine. `pawl knowledge rebuild` downloads it.")
+            raise Conflict(f"{self.name} is not on this machine. `pawl knowledge rebuild` downloads it.")
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at import
         import onnxruntime
         from tokenizers import Tokenizer, Truncation

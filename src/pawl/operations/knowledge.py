@@ -1,16 +1,18 @@
 """Listing, searching and removing company documents."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 
 import sqlalchemy as sa
 import structlog
 
-from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError
+from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.knowledge import Labels, Reader
 from pawl.domain.knowledge_events import DocumentRemoved
+from pawl.domain.models import ModelError
 from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.gateway.knowledge import Knowledge
@@ -26,6 +28,9 @@ from pawl.workspace.loader import load_settings
 log = structlog.get_logger()
 
 DEFAULT_RESULTS = 5
+MAX_AT_ONCE = 12
+
+_turns = threading.BoundedSemaphore(MAX_AT_ONCE)
 
 
 class DocumentView(Labels):
@@ -65,7 +70,8 @@ def search(
     with system.database.read() as connection:
         if not connection.scalar(sa.select(table.c.id).where(documents.readable(reader)).limit(1)):
             return []
-    found = knowledge_of(system).library.search(reader, query, "internal", limit, threading.Event())
+    with taking_a_turn():
+        found = knowledge_of(system).library.search(reader, query, "internal", limit, threading.Event())
     return [
         each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
         for each in found
@@ -115,6 +121,19 @@ def publish(system: System, tenant: str) -> None:
             knowledge_of(system).library.catch_up(tenant)
         except PawlError as error:
             log.warning("the change is saved, and Qdrant will get it with the next search", error=str(error))
+
+
+@contextmanager
+def taking_a_turn() -> Iterator[None]:
+    """Requests that wait for a hung model or a hung Qdrant must not use up the threads that a kill is served on."""
+    if not _turns.acquire(blocking=False):
+        raise Unavailable(f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.")
+    try:
+        yield
+    except ModelError as error:
+        raise Unavailable(str(error)) from None
+    finally:
+        _turns.release()
 
 
 def knowledge_of(system: System) -> Knowledge:

@@ -15,7 +15,7 @@ from pawl.memory.documents import Changes, Document
 from pawl.memory.formats import Block, Unreadable
 from pawl.memory.passages import cut
 from pawl.operations import inputs
-from pawl.operations.knowledge import DocumentView, knowledge_of, publish, require_admin, view
+from pawl.operations.knowledge import DocumentView, knowledge_of, publish, require_admin, taking_a_turn, view
 from pawl.storage.database import Transaction
 from pawl.system import System
 
@@ -66,8 +66,9 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Relab
     origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
     with system.database.read() as connection:
         known = next(iter(documents.find(connection, caller.tenant, origin=origin)), None)
-    report = take_in(system, caller, Submission(origin, name, content, asked.over(known or Labels())), known)
-    publish(system, caller.tenant)
+    with taking_a_turn():
+        report = take_in(system, caller, Submission(origin, name, content, asked.over(known or Labels())), known)
+        publish(system, caller.tenant)
     return report
 
 

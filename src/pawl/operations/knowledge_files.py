@@ -1,5 +1,6 @@
 """Keeping documents in step with files and folders. It is for the workspace's own shell, and has no route."""
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,9 +43,7 @@ def add_files(
             raise NotFound(f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it.")
     paths = [path.resolve() for path in paths]
     known = _by_path(system, caller)
-    neighbours = defaultdict(set)
-    for path, document in known.items():
-        neighbours[path.parent].add(document.labels)
+    precedents = _Precedents(known)
     found = [each for path in paths for each in _walk(system.root, path)]
     yield from (each for each in found if isinstance(each, Report))
     files = list({each.path: each for each in found if isinstance(each, _File)}.values())
@@ -58,9 +57,9 @@ def add_files(
     for done, (path, name) in enumerate(files):
         progress(done, len(files), name)
         try:
-            origin, before = _origin(system.root, path), known.get(path)
-            labels = asked.over(before) if before else _labels_of_new(path, asked, neighbours)
-            yield take_in(system, caller, Submission(origin, name, _read(system, path), labels), before)
+            origin, content, before = _origin(system.root, path), _read(system, path), known.get(path)
+            labels = asked.over(before) if before else precedents.labels(path, content, asked)
+            yield take_in(system, caller, Submission(origin, name, content, labels), before)
         except InvalidRequest as fault:
             kept = " Its earlier version stays." if path in known else ""
             yield Report(name=_printable(name), status="failed", note=f"{fault}{kept}")
@@ -92,15 +91,28 @@ def _by_path(system: System, caller: User) -> dict[Path, Document]:
     return {system.root / each.origin: each for each in found if not each.origin.startswith(UPLOAD)}
 
 
-def _labels_of_new(path: Path, asked: Relabelling, neighbours: dict[Path, set[Labels]]) -> Labels:
-    """Like the documents in the nearest folder that has some: a new file among restricted ones is not for everyone."""
-    near = next((neighbours[folder] for folder in path.parents if folder in neighbours), {Labels()})
-    if len(choices := {asked.over(labels) for labels in near}) > 1:
-        raise InvalidRequest(
-            "The documents beside it differ in their labels. "
-            "Add it by itself, with --collection, --classification, and --role or --everyone."
-        )
-    return choices.pop()
+class _Precedents:
+    """A new file is labelled like its twins and its neighbours, or else like the nearest documents above it.
+
+    So neither moving a restricted file nor putting another beside it makes a document for everyone.
+    """
+
+    def __init__(self, known: dict[Path, Document]) -> None:
+        self._labels: defaultdict[Path | str, set[Labels]] = defaultdict(set)
+        for path, document in known.items():
+            self._labels[path.parent].add(document.labels)
+            self._labels[document.digest].add(document.labels)
+
+    def labels(self, path: Path, content: bytes, asked: Relabelling) -> Labels:
+        twins = self._labels.get(hashlib.sha256(content).hexdigest(), set())
+        beside = self._labels.get(path.parent, set())
+        above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {Labels()})
+        if len(choices := {asked.over(labels) for labels in twins | beside or above}) > 1:
+            raise InvalidRequest(
+                "The documents beside it, or with the same content, differ in their labels. "
+                "Add it by itself, with --collection, --classification, and --role or --everyone."
+            )
+        return choices.pop()
 
 
 def _walk(root: Path, top: Path) -> Iterator[_File | Report]:

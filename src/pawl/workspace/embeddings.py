@@ -37,7 +37,7 @@ class Embeddings(Definition):
     query_prefix: str = ""
     passage_prefix: str = ""
     """With `query_prefix`: what the model's card says to put before each text."""
-    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.4
+    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.3
     """The cosine below which a text is not relevant, unless it has the query's words. It depends on the model."""
     ceiling: Class | None = None
     """The highest class of data that it may be shown. By default internal for a server, and any when embedded."""

@@ -10,7 +10,7 @@ MAX_CHARS = 4_000_000
 TOO_LONG = f"It holds more than {MAX_CHARS:,} characters. Split it."
 
 _MAX_HEADING_CHARS = 100
-_JUNK = re.compile("[\x00-\x08\x0e-\x1f\x7f\xad\u200b\ufeff\ud800-\udfff]")
+_JUNK = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\xad\u200b\ufeff\ud800-\udfff]")
 
 
 class Unreadable(InvalidRequest):
@@ -33,7 +33,7 @@ class Outline:
 
     def heading(self, level: int, text: str) -> None:
         if not (text := " ".join(_JUNK.sub("", text).split())):
-            return None
+            return
         if len(text) > _MAX_HEADING_CHARS:  # a paragraph in a heading's style
             self.text(text)
             return

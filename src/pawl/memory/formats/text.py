@@ -50,9 +50,9 @@ def _decoded(content: bytes, is_html: bool) -> str:
             line = content.count(b"\n", 0, error.start) + 1
             raise Unreadable(f"Line {line} is neither UTF-8 nor GB18030. Save the file as UTF-8.") from None
         text = legacy
-    if "\0" in text.rstrip("\0"):
+    if text.rstrip("\0").count("\0") > len(text) // 50 + 1:  # exports leave a stray one here and there
         raise Unreadable("It is not text, or it is UTF-16 without a byte order mark. Save it as UTF-8.")
-    return text
+    return text.replace("\0", "")
 
 
 def _legacy(content: bytes, is_html: bool) -> str | None:
