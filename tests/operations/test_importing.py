@@ -254,7 +254,7 @@ def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
         "which the document lacks": taking({"$ref": "#/x/missing"}),
         "in a circle": taking({"$ref": "#/x/loop"}),
         "more than 2000 parts": taking({"$ref": "#/x/s0"}),
-        "would be faulty": taking({"type": "file"}),
+        "faulty at parameters.properties.body.type": taking({"type": "file"}),
         "sent in a cookie": {"parameters": [{"name": "lang", "in": "cookie", "required": True}]},
         "malformed at parameter.in": {"parameters": [{"name": "a"}]},
         "signs in by mutualtls": {"security": [{"mtls": []}]},

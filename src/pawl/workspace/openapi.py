@@ -110,7 +110,7 @@ def read_spec(path: Path) -> Spec:
     with path.open("rb") as file:
         data = file.read(MAX_JSON_MIB * 2**20 + 1)
     try:
-        document = _parse(data)
+        document = _parse(data, path.suffix.lower())
     except Unreadable as error:
         raise InvalidRequest(f"{path}:{error.line}: {error}") from None
     if isinstance(document, dict) and "swagger" in document:
@@ -133,13 +133,13 @@ def _name(operation_id: str, method: str, path: str) -> str:
     return name[:_MAX_NAME_CHARS].rstrip("_")
 
 
-def _parse(data: bytes) -> Json:
+def _parse(data: bytes, suffix: str) -> Json:
     too_large = f"the limit is {MAX_JSON_MIB} MiB of JSON or {MAX_YAML_MIB} MiB of YAML. Cut it to the paths you need."
     if len(data) > MAX_JSON_MIB * 2**20:
         raise Unreadable(1, too_large)
     try:
         text = decode(data)
-        if text.lstrip().startswith("{"):
+        if suffix == ".json" or text.lstrip().startswith("{"):
             return storable(json.loads(text))
         if len(data) > MAX_YAML_MIB * 2**20:
             raise Unreadable(1, too_large)

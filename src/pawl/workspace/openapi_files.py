@@ -122,5 +122,6 @@ def _check(definition: JsonObject) -> None:
         Tool.model_validate(_replacing(definition, lambda found: found[0][1:] if found["escaped"] else "set"))
     except ValidationError as error:
         first = error.errors()[0]
-        problem = str(first.get("ctx", {}).get("error", first["msg"])).rstrip(".")
-        raise Unsupported(f"its tool would be faulty: {problem}") from None
+        problem = first.get("ctx", {}).get("error", first["msg"])
+        where = ".".join(map(str, (*first["loc"], *getattr(problem, "path", ())))) or "name"
+        raise Unsupported(f"its tool would be faulty at {where}: {str(problem).rstrip('.')}") from None
