@@ -98,7 +98,9 @@ def outdated(tenant: str) -> sa.Select[str]:
 
 def require_like(stored: Signature, present: Signature) -> None:
     if not stored.is_like(present):
-        change = "gives other vectors than it did" if stored.name == present.name else f"was {stored.name}"
+        change = (
+            "gives other vectors than it did" if stored.name == present.name else f"is not {stored.name}, as it was"
+        )
         raise Conflict(
             f"The embedding model, {present.name}, {change} when the documents were added. "
             "Run `pawl knowledge rebuild`, or change it back. A server has to be restarted to use another."
