@@ -28,12 +28,13 @@ test-presidio: install  ## Check the detection of names and places against real 
 chaos: install  ## Kill a real server 200 times amid racing approvals and switches, and count the damage
 	$(BIN)/python -m benchmarks.chaos
 
-bench: install  ## Measure detection, verification, the latency of a kill, the console and policy
+bench: install  ## Measure detection, verification, the latency of a kill, the console, policy and search
 	$(BIN)/python -m benchmarks.detection
 	$(BIN)/python -m benchmarks.verify
 	$(BIN)/python -m benchmarks.kill_latency
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.policy
+	$(BIN)/python -m benchmarks.knowledge
 
 bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
 	scripts/bench-agentdojo

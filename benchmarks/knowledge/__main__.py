@@ -54,7 +54,7 @@ def hit_rates(system: System, admin: User) -> None:
     matrix = np.stack([np.frombuffer(row.vector, np.float32) for row in rows])
 
     def by_vectors(question: str) -> list[str | None]:
-        [vector], _ = knowledge.knowledge_of(system).embedder.embed_query(question, "public", threading.Event())
+        [vector], _ = system.knowledge.embedder.embed_query(question, "public", threading.Event())
         return [rows[n].heading for n in np.argsort(-matrix @ np.frombuffer(vector, np.float32))[:TOP]]
 
     def hybrid(question: str) -> list[str | None]:

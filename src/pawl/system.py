@@ -32,6 +32,7 @@ from pawl.workspace.rules import Rule
 
 if TYPE_CHECKING:
     from pawl.dispatch.dispatcher import Dispatcher
+    from pawl.gateway.knowledge import Knowledge
     from pawl.tools.mcp import McpBackend
 
 DRAIN_SECONDS = 25.0
@@ -54,7 +55,8 @@ class System:
         guards = Guards(self.access, Quotas(self.settings.quotas, clock), scanner, KeyFile(self.state / "keys"))
         self.gateway = Gateway(self.journal, identities, guards, announcing=declares_webhooks(self.root))
         self._adopted: tuple[int, int] | None = None
-        self._adopting, self._swapping = threading.Lock(), threading.Lock()
+        self._adopting, self._swapping, self._opening = threading.Lock(), threading.Lock(), threading.Lock()
+        self._knowledge: Knowledge | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -79,6 +81,17 @@ class System:
         self.database.write(lambda transaction: self.gateway.keep(transaction, workspace.snapshots))
         consultant = _Unopened() if workspace.rego else None
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
+
+    @property
+    def knowledge(self) -> "Knowledge":
+        """A faulty section is not left at its default here: that would be another embedding model."""
+        from pawl.gateway.knowledge import Knowledge
+
+        with self._opening:
+            if self._knowledge is None:
+                settings = load_settings(self.root, "embeddings", "qdrant", "knowledge", "masking")
+                self._knowledge = Knowledge(self.gateway, settings, self.root)
+            return self._knowledge
 
     def enforce(self, workspace: Workspace, policy: Policy) -> None:
         """From the next call on. The workspace differs only in its policy, and the caller has recorded that."""
@@ -132,7 +145,7 @@ class System:
         keys = self.gateway.vault_keys()
         self.gateway.scanner.detector()  # a missing word list has to stop the start, and not the first run
         models = ModelRuntime(workspace.settings.models, self.root)
-        knowledge = KnowledgeBackend(self.gateway, workspace.settings, self.root, self.state)
+        knowledge = KnowledgeBackend(self.gateway, lambda: self.knowledge)
         toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge, mcp=mcp or self.mcp_backend())
         outside = Outside(models, toolbox, self.gateway, keys)
         dispatcher = Dispatcher(

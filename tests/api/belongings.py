@@ -5,6 +5,8 @@ import itertools
 from functools import cached_property
 
 from pawl.domain.admin_events import UserSeen
+from pawl.domain.events import CallFinished
+from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import utc_now
 from pawl.operations import control, holds, switches, webhooks
 from tests.support.bench import until
@@ -28,7 +30,7 @@ def furnish(bench):
     bench.settings |= {"webhooks": [hook | {"give_up_after": "1ms"}], "audit": {"checkpoint_every": "1d"}}
     bench.agent["ask_user"] = True
     bench.files["agents/spare.yaml"] = {"name": "spare", "instructions": "Wait."}
-    bench.add_tool("flaky", "write")
+    bench.add_tool("flaky", "write", rest={"after": 1000})
     bench.rules.append({"id": "flaky", "tools": ["flaky"], "decision": "allow"})
     for path in ("/flaky", "/hook"):
         bench.service.on(path, reply({}, 500))
@@ -72,6 +74,14 @@ class Belongings:
     @cached_property
     def call_id(self):
         return self._bench.view(self.run_id).waiting_calls[0].call
+
+    @cached_property
+    def artifact_id(self):
+        """Put straight into the run, so that these tests need no sandbox."""
+        outcome = Outcome(status="failed", artifacts=[Artifact.of(f"{MARK}.txt", "text/plain", MARK.encode())])
+        late = CallFinished(call=self.call_id, attempt=0, outcome=outcome)
+        self._bench.system.gateway.record(self.run_id, lambda ledger: ledger.append(late)).result()
+        return self._bench.view(self.run_id).artifacts[0].id
 
     @cached_property
     def asking(self):

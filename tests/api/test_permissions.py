@@ -81,6 +81,13 @@ ROUTES = {
     "POST /v1/keys":                                row("401 403 403 403 403 403 201 201", {"user": "new", "roles": ["user"]}),
     "GET /v1/keys":                                 row("401 403 403 403 403 200 200 200"),
     "DELETE /v1/keys/{key_id}":                     row("401 403 403 403 403 403 200 404"),
+    "GET /v1/runs/{run_id}/artifacts/{artifact_id}": row("401 200 404 200 200 200 200 404"),
+    "GET /v1/tools":                                row("401 403 403 403 200 200 200 200"),
+    "POST /v1/tools/accept":                        row("401 403 403 403 403 403 404 403", {"tool": "x", "revision": "y"}),
+    "GET /v1/knowledge/documents":                  row("401 200 200 200 200 200 200 200"),
+    "POST /v1/knowledge/search":                    row("401 200 200 200 200 200 200 200", {"query": "leave"}),
+    "PUT /v1/knowledge/documents":                  row("401 403 403 403 403 403 422 422", query="?name=a.exe"),
+    "DELETE /v1/knowledge/documents/{document_id}": row("401 403 403 403 403 403 404 404", document_id="run_id"),
     "GET /v1/overview":                             row("401 200 200 200 200 200 200 200"),
     "GET /v1/me":                                   row("401 200 200 200 200 200 200 200"),
     "GET /v1/quotas":                               row("401 200 200 200 200 200 200 200"),
@@ -146,8 +153,9 @@ def test_each_caller_gets_what_the_table_says(api):
 
 def test_outsiders_and_refused_requests_see_nothing_and_change_nothing(api):
     things = Belongings(api.bench)
-    ids = [things[name] for name in vars(Belongings) if name.endswith("_id") and name != "call_id"]
+    ids = [things[name] for name in vars(Belongings) if name.endswith("_id") and name not in ("call_id", "artifact_id")]
     ids += [things.paused, things.asking, things.doubting, things.finished, things.signed_in]
+    assert MARK in attempt(api, "GET /v1/runs/{run_id}/artifacts/{artifact_id}", "owner", things).text
     for caller in CALLERS:
         headers(api, caller)
     assert MARK in attempt(api, "GET /v1/audit/export", "auditor", things).text

@@ -26,6 +26,7 @@ FORM = {
     "resolution": "happened",
     "attempt": "1",
     "token": "[EMAIL_1]",
+    "tool": "x",
     "what": "tenant:",
 }
 

@@ -31,7 +31,8 @@ def until(condition, patience=30):
     """Poll until `condition` gives something true, and return that."""
     began = time.monotonic()
     while not (value := condition()):
-        assert (waited := time.monotonic() - began) < patience, "it never happened"
+        waited = time.monotonic() - began
+        assert waited < patience, "it never happened"
         time.sleep(min(0.005 + waited / 8, 0.05))
     return value
 

@@ -80,6 +80,8 @@ def pages(made, switch):
         "overview",
         "audit",
         "workspace",
+        "tools",
+        "knowledge",
         "keys",
         "nowhere",
     )

@@ -54,7 +54,7 @@ async def upload_document(
     system: Served, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
 ) -> Report:
     """Index the file that is the body, in place of an earlier upload of the same name."""
-    knowledge.require_admin(caller)
+    system.access.require(caller, "manage knowledge")
     if upload.role and upload.everyone:
         raise InvalidRequest("'everyone' contradicts 'role'. Give one of them.")
     asked = Relabelling(upload.collection, () if upload.everyone else upload.role or None, upload.classification)

@@ -40,10 +40,14 @@ def run(
 
     With no server up, it runs in this process. Exits 0 on an answer, 1 on failure, 3 if it waits for a person.
     """
+    from pawl.cli import output
     from pawl.operations.runs import start_run
+    from pawl.operations.surveying import meet_servers
 
     documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
     with acting(workspace, key, tenant) as (system, user):
+        for problem in meet_servers(system, agent):
+            output.say(output.one_line(problem), "yellow", stderr=True)
         _watch(system, user, start_run(system, user, agent, task, context=documents, tools=tool).id, wait, as_json)
 
 

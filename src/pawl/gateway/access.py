@@ -14,7 +14,13 @@ from pawl.domain.users import User
 from pawl.workspace.settings import Role
 
 Permission: TypeAlias = Literal[
-    "read every run", "control every run", "set switches", "read the audit log", "manage the audit log", "manage keys"
+    "read every run",
+    "control every run",
+    "set switches",
+    "read the audit log",
+    "manage the audit log",
+    "manage keys",
+    "manage knowledge",
 ]
 
 BUILT_IN_ROLES = ("user", "approver", "operator", "auditor", "admin")
@@ -22,7 +28,7 @@ BUILT_IN_ROLES = ("user", "approver", "operator", "auditor", "admin")
 _GRANTS: dict[str, tuple[Permission, ...]] = {
     "operator": ("read every run", "control every run", "set switches"),
     "auditor": ("read every run", "read the audit log"),
-    "admin": ("manage the audit log", "manage keys"),
+    "admin": ("manage the audit log", "manage keys", "manage knowledge"),
 }
 # Not approver: whoever hands out keys should not be a vote by default.
 _ADMIN_INHERITS = ("user", "operator", "auditor")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 import structlog
@@ -38,9 +38,6 @@ _NOTHING = "Nothing relevant was found. Try other words once, or say that the do
 class Knowledge:
     """The parts that are costly to have twice, so that the tool, the API and the console share them."""
 
-    _shared: ClassVar[dict[Gateway, "Knowledge"]] = {}
-    _opening = threading.RLock()
-
     def __init__(self, gateway: Gateway, settings: Settings, root: Path) -> None:
         if missing := [module for module in _EXTRA if find_spec(module) is None]:
             raise PawlError(f"Knowledge needs {missing[0]}, from Pawl's extra 'knowledge'. Install pawl-os[knowledge].")
@@ -49,18 +46,8 @@ class Knowledge:
         self.settings = settings
         self.embedder: GatedEmbedder = GatedEmbedder(settings.embeddings, root, gateway.scanner.redact)
         self._database, self._root = gateway.journal.database, root
+        self._opening = threading.Lock()
         self._library: Library | None = None
-
-    @classmethod
-    def of(cls, gateway: Gateway, settings: Callable[[], Settings], root: Path) -> "Knowledge":
-        with cls._opening:
-            if gateway not in cls._shared:
-                cls._shared[gateway] = cls(gateway, settings(), root)
-            return cls._shared[gateway]
-
-    @classmethod
-    def forget(cls, gateway: Gateway) -> None:
-        cls._shared.pop(gateway, None)
 
     @property
     def library(self) -> "Library":
@@ -73,15 +60,12 @@ class Knowledge:
 
 
 class KnowledgeBackend(Backend):
-    def __init__(self, gateway: Gateway, settings: Settings, root: Path, state: Path) -> None:
+    def __init__(self, gateway: Gateway, knowledge: Callable[[], Knowledge]) -> None:
         self._gateway = gateway
-        self._knowledge = partial(Knowledge.of, gateway, lambda: settings, root)
+        self._knowledge = knowledge
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
         return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)
-
-    async def close(self) -> None:
-        Knowledge.forget(self._gateway)
 
     def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:
         assert tool.knowledge

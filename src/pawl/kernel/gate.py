@@ -5,9 +5,8 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
-from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, QuestionAsked, RunClassified, ValuesRevealed
+from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, RunClassified, ValuesRevealed
 from pawl.domain.run import Call, Run
-from pawl.domain.schemas import Schema
 from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
@@ -20,11 +19,9 @@ from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
-from pawl.workspace.agents import ASK_USER, Agent
+from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
-
-_QUESTION = Schema(ASK_USER.parameters)
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,6 @@ class Gate:
 
     def admit(self, ledger: Ledger, agent: Agent, call: Call, opinion: Opinion | None = None) -> Inquiry | None:
         """Deny the call, put it to people, or record the intent to send it. Or say what has to be asked first."""
-        if call.tool == ASK_USER.name and call.tool in ledger.run.created.tools:
-            _ask(ledger, call)
-            return None
         workspace, policy = self.workspace, self.policy
         facts = self._facts(workspace, ledger, agent, call, call.requested)
         if isinstance(facts, CallDecided):
@@ -195,11 +189,3 @@ def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...]) 
     )
     ledger.append(intent)
     ledger.admitted[call.id] = tool
-
-
-def _ask(ledger: Ledger, call: Call) -> None:
-    if problems := _QUESTION.problems(call.requested):
-        reason = f"The arguments are invalid: {'; '.join(problems)}."
-        ledger.append(CallDecided(call=call.id, tool=call.tool, decision="deny", reason=reason))
-    else:
-        ledger.append(QuestionAsked(call=call.id, question=call.requested["question"]))

@@ -94,9 +94,11 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         },
         effect=tool and tool.effect,
         description=tool.description if tool else "",
-        parameters={name: schema for name, schema in tool.properties.items() if name not in tool.bind} if tool else {},
+        parameters={name: schema for name, schema in tool.properties.items() if name not in tool.hidden}
+        if tool
+        else {},
         required=tool.parameters.get("required", []) if tool else [],
-        bound=list(tool.bind) if tool else [],
+        bound=list(tool.hidden) if tool else [],
         may_decide=approval.may_decide(Voter(caller.actor, caller.roles)),
         may_edit=tool is not None and not run.calls[approval.call].started,
         halted=halt.reason if (halt := run.paused or run.held) else None,

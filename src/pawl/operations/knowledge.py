@@ -9,13 +9,12 @@ from functools import partial
 import sqlalchemy as sa
 import structlog
 
-from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
+from pawl.domain.admin_events import DocumentRemoved
+from pawl.domain.errors import InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.knowledge import Labels, Reader
-from pawl.domain.knowledge_events import DocumentRemoved
 from pawl.domain.models import ModelError
 from pawl.domain.users import User
 from pawl.domain.views import Page
-from pawl.gateway.knowledge import Knowledge
 from pawl.memory import documents
 from pawl.memory.documents import Changes, Document, Passage
 from pawl.operations import inputs
@@ -23,7 +22,6 @@ from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import documents as table
 from pawl.system import System
 from pawl.workspace.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
-from pawl.workspace.loader import load_settings
 
 log = structlog.get_logger()
 
@@ -71,7 +69,7 @@ def search(
         if not connection.scalar(sa.select(table.c.id).where(documents.readable(reader)).limit(1)):
             return []
     with taking_a_turn():
-        found = knowledge_of(system).library.search(reader, query, "internal", limit, threading.Event())
+        found = system.knowledge.library.search(reader, query, "internal", limit, threading.Event())
     return [
         each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
         for each in found
@@ -80,14 +78,14 @@ def search(
 
 def as_roles(system: System, caller: User, roles: Sequence[str]) -> User:
     """For an admin to see what others would find."""
-    require_admin(caller)
+    system.access.require(caller, "manage knowledge")
     held = system.access.expand(caller.tenant, [inputs.name("role", role) for role in roles])
     return caller.model_copy(update={"roles": held})
 
 
 def remove_document(system: System, caller: User, document_id: str) -> DocumentView:
     """Once this returns, no search that begins returns any of it."""
-    require_admin(caller)
+    system.access.require(caller, "manage knowledge")
     with system.database.read() as connection:
         found = documents.find(connection, caller.tenant, id=inputs.known_id("document", document_id))
     if not (removed := remove_all(system, caller, found)):
@@ -118,7 +116,7 @@ def publish(system: System, tenant: str) -> None:
     """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
     if system.settings.qdrant:
         try:
-            knowledge_of(system).library.catch_up(tenant)
+            system.knowledge.library.catch_up(tenant)
         except PawlError as error:
             log.warning("the change is saved, and Qdrant will get it with the next search", error=str(error))
 
@@ -134,17 +132,6 @@ def taking_a_turn() -> Iterator[None]:
         raise Unavailable(str(error)) from None
     finally:
         _turns.release()
-
-
-def knowledge_of(system: System) -> Knowledge:
-    """A faulty section must not be left at its default here: that would be another model."""
-    sections = ("embeddings", "qdrant", "knowledge", "masking")
-    return Knowledge.of(system.gateway, lambda: load_settings(system.root, *sections), system.root)
-
-
-def require_admin(caller: User) -> None:
-    if "admin" not in caller.roles:
-        raise Forbidden(f"{caller.id} may not manage knowledge. That takes the role admin.")
 
 
 def view(system: System, document: Document) -> DocumentView:

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from pawl.domain.admin_events import DocumentAdded, KnowledgeRebuilt
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import Conflict, InvalidRequest, suggest
 from pawl.domain.knowledge import Embedding, Labels
-from pawl.domain.knowledge_events import DocumentAdded, KnowledgeRebuilt
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.memory import documents, formats
@@ -15,7 +15,7 @@ from pawl.memory.documents import Changes, Document
 from pawl.memory.formats import Block, Unreadable
 from pawl.memory.passages import cut
 from pawl.operations import inputs
-from pawl.operations.knowledge import DocumentView, knowledge_of, publish, require_admin, taking_a_turn, view
+from pawl.operations.knowledge import DocumentView, publish, taking_a_turn, view
 from pawl.storage.database import Transaction
 from pawl.system import System
 
@@ -62,7 +62,7 @@ class Submission(NamedTuple):
 
 def upload(system: System, caller: User, name: str, content: bytes, asked: Relabelling) -> Report:
     """It replaces an earlier upload of the same name."""
-    require_admin(caller)
+    system.access.require(caller, "manage knowledge")
     origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
     with system.database.read() as connection:
         known = next(iter(documents.find(connection, caller.tenant, origin=origin)), None)
@@ -74,7 +74,7 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Relab
 
 def take_in(system: System, caller: User, given: Submission, known: Document | None) -> Report:
     """Raises `InvalidRequest` for a fault of this document's. Any other error would meet the next one too."""
-    size, digest = knowledge_of(system).settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
+    size, digest = system.knowledge.settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
     status: Status = "unchanged"
     if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
         known, status = _relabel(system, caller, known, given.labels), "relabelled"
@@ -105,8 +105,8 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
 
 def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) -> int:
     """Fill the index afresh, with new vectors if the model is another. Returns how many documents got those."""
-    require_admin(caller)
-    knowledge = knowledge_of(system)
+    system.access.require(caller, "manage knowledge")
+    knowledge = system.knowledge
     knowledge.embedder.download()
     signature = knowledge.embedder.embed_passages([], "public").signature
 
@@ -142,7 +142,7 @@ def _embed_again(system: System, caller: User, document: Document) -> None:
 
 def _embed(system: System, document: Document, passages: Sequence[Block]) -> Embedding:
     texts = [documents.in_context(document.name, each.heading, each.text) for each in passages]
-    return knowledge_of(system).embedder.embed_passages(texts, document.classification)
+    return system.knowledge.embedder.embed_passages(texts, document.classification)
 
 
 def _relabel(system: System, caller: User, known: Document, labels: Labels) -> Document:

@@ -13,7 +13,7 @@ from pawl.domain.users import User
 from pawl.memory import documents
 from pawl.memory.documents import Document
 from pawl.memory.formats import SUFFIXES, Unreadable
-from pawl.operations.knowledge import DocumentView, knowledge_of, publish, remove_all, require_admin
+from pawl.operations.knowledge import DocumentView, publish, remove_all
 from pawl.operations.knowledge_adding import UPLOAD, Progress, Relabelling, Report, Submission, take_in
 from pawl.system import System
 
@@ -36,7 +36,7 @@ def add_files(
     progress: Progress = lambda *_: None,
 ) -> Iterator[Report]:
     """With `prune`, documents from these folders whose files are gone are removed."""
-    require_admin(caller)
+    system.access.require(caller, "manage knowledge")
     asked.over(Labels())
     for path in paths:
         if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
@@ -53,7 +53,7 @@ def add_files(
             Report(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)
         )
     if files:
-        knowledge_of(system).embedder.download()
+        system.knowledge.embedder.download()
     for done, (path, name) in enumerate(files):
         progress(done, len(files), name)
         try:
@@ -68,7 +68,7 @@ def add_files(
 
 def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
     """Each is a document's id or name, or the file or folder that documents came from, even if that is gone."""
-    require_admin(caller)
+    system.access.require(caller, "manage knowledge")
     with system.database.read() as connection:
         everything = documents.find(connection, caller.tenant)
     by_path, unwanted = _by_path(system, caller), []
@@ -147,7 +147,7 @@ def _origin(root: Path, path: Path) -> str:
 
 
 def _read(system: System, path: Path) -> bytes:
-    limit = knowledge_of(system).settings.knowledge.max_file_mib
+    limit = system.knowledge.settings.knowledge.max_file_mib
     try:
         if not path.is_file():  # opening a pipe would block
             raise Unreadable("It is not an ordinary file. Save its content in one.")

@@ -20,6 +20,7 @@ from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.operations.serving import check_ready, is_served
 from pawl.system import System, opening_policy, state_folder
 from pawl.tools.mcp import McpBackend
+from pawl.tools.sandbox import probe as probe_sandbox
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.documents import Fault
 from pawl.workspace.editor_schemas import write_editor_schemas
@@ -151,6 +152,10 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     if workspace:
         async for finding in _probe_sql_tools(workspace):
             yield finding
+        for name, tool in workspace.tools.items():
+            if tool.sandbox:
+                problem = await asyncio.to_thread(probe_sandbox, workspace.root, tool.sandbox)
+                yield Finding(f"tool {name}", not problem, problem or "Its sandbox runs Python.")
         for finding in await _probe_servers(workspace):
             yield finding
         async for finding in _probe_models(workspace):
@@ -178,9 +183,9 @@ async def _probe_opa(workspace: Workspace) -> Finding:
 async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
     """Each one's database is sent a query of no consequence. HTTP and Python tools have no harmless probe."""
     probes = {
-        name: Tool(name=name, effect="read", sql=Sql(url=tool.sql.url, statement="SELECT 1"))
+        name: Tool(name=name, effect="read", sql=Sql(url=database.url, statement="SELECT 1"))
         for name, tool in workspace.tools.items()
-        if tool.sql
+        if (database := tool.sql or tool.query)
     }
     toolbox, context = Toolbox({}, workspace.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
     try:

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from pawl.domain.values import JsonObject
 from pawl.workspace.fields import Count, Definition, Duration, Misplaced, OneOrMany, Strings
-from pawl.workspace.http import _check_host, _check_network
+from pawl.workspace.http import check_host, check_network
 
 GROUNDS = {
     "page": "The address of the page.",
@@ -35,9 +35,9 @@ def _action(effect: str, description: str, **properties: JsonObject) -> JsonObje
 class Browser(Definition):
     """Chromium, with one page for each run."""
 
-    hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany]
+    hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany]
     """All that a page may reach, as `host` (ports 80 and 443) or `host:port`."""
-    networks: Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany] = ()
+    networks: Annotated[tuple[Annotated[str, AfterValidator(check_network)], ...], OneOrMany] = ()
     """Where those names must resolve to. By default, anywhere but loopback, link-local and the like."""
     ticking: Strings = ()
     """CSS selectors for text, such as a clock's, that may change without the page counting as changed."""

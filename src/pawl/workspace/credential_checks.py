@@ -27,6 +27,8 @@ def check_credentials(sources: Iterable[Source], settings: Settings | None, tool
         known.add(settings.oidc.client_secret.get_secret_value())
     if settings and settings.opa.token:
         known.add(settings.opa.token.get_secret_value())
+    services = (settings.embeddings, settings.qdrant) if settings else ()
+    known |= {service.api_key.get_secret_value() for service in services if service and service.api_key}
     known = known.union(*map(credentials_of, tools))
     used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)
     for source in sources:

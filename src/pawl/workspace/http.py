@@ -22,14 +22,14 @@ RESERVED_HEADER = re.compile(
 _HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 
 
-def _check_host(host: str) -> str:
+def check_host(host: str) -> str:
     match = _HOST.fullmatch(host)
     if not match or not 0 < int(match[1] or 1) < 2**16:
         raise ValueError("this is not a host. Write it like files.example.com or 10.0.0.7:8443, with no path or '*'.")
     return host
 
 
-def _check_network(network: str) -> str:
+def check_network(network: str) -> str:
     try:
         return str(ip_network(network))
     except ValueError:
@@ -51,9 +51,9 @@ class Http(Definition):
     headers: dict[str, str] = {}
     header_arguments: dict[str, str] = {}
     """Arguments that are sent as headers, each with the header's name."""
-    hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany] = ()
+    hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany] = ()
     """Other hosts to which a read may be redirected, as `host` or `host:port`."""
-    networks: Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany] = ()
+    networks: Annotated[tuple[Annotated[str, AfterValidator(check_network)], ...], OneOrMany] = ()
     """Where the tool's host names must resolve to. By default, anywhere but loopback, link-local and the like."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the service's certificate."""

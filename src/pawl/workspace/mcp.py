@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from pawl.workspace import credentials
 from pawl.workspace.fields import Definition, Duration, Misplaced, OneOrMany, Strings, Url
-from pawl.workspace.http import Http, _check_network
+from pawl.workspace.http import Http, check_network
 
 _OPTION = re.compile(r"--?([\w-]+)(?:=(.*))?", re.DOTALL)
 _VARIABLE_NAME = re.compile(r"[^=\0]+")
@@ -40,7 +40,7 @@ class Mcp(Definition):
     """Where the program starts. By default, the workspace."""
     url: Url | None = None
     headers: dict[str, str] = {}
-    networks: Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany] = ()
+    networks: Annotated[tuple[Annotated[str, AfterValidator(check_network)], ...], OneOrMany] = ()
     """Where the host name must resolve to. By default, anywhere but loopback, link-local and the like."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""

@@ -301,6 +301,8 @@ class Tool(Member):
             raise Misplaced(
                 "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
             )
+        if self.cache and self.knowledge:
+            raise Misplaced("a copy could hold passages that have since been removed. Remove it.", "cache")
         if self.parameters.get("type", "object") != "object":
             raise Misplaced("arguments are always an object. Write type: object.", "parameters", "type")
         if self.fallback and self.effect != "read":
@@ -336,6 +338,9 @@ class Tool(Member):
         if self.http:
             uses += [(name, ("http", "url")) for name in PLACEHOLDER.findall(self.http.url)]
             uses += [(name, ("http", "query")) for name in self.http.query]
+            keys = ("joined", "header_arguments")
+            uses += [(name, ("http", key, name)) for key in keys for name in getattr(self.http, key)]
+            uses += [(self.http.body, ("http", "body"))] if self.http.body else []
         if self.sql:
             uses += [(name, ("sql", "statement")) for name in SQL_PARAMETER.findall(self.sql.statement)]
         if "properties" in self.parameters and not self.parameters.keys() & _COMPOSING_KEYWORDS:

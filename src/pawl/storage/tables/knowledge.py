@@ -2,7 +2,6 @@
 
 from sqlalchemy import Index, LargeBinary, Text, UniqueConstraint
 
-import pawl.domain.knowledge_events  # noqa: F401 (so that whoever can read the journal knows these events)
 from pawl.storage.tables.columns import Key, Row, column
 
 
