@@ -149,8 +149,12 @@ class Rig:
     async def think(self, step, run, prompt, values, stop):
         return await self._hold(Thought(step.step, self._loop.create_future()))
 
-    async def act(self, intent, tool, arguments, context, stop, on_late):
-        return await self._hold(Attempt(intent, tool.name, arguments, on_late, self._loop.create_future()))
+    async def act(self, errand, stop, on_late):
+        reply = self._loop.create_future()
+        return await self._hold(Attempt(errand.intent, errand.tool.name, errand.arguments, on_late, reply))
+
+    def release(self, run_id):
+        pass
 
     def _hold(self, request):
         self.requests.append(request)
