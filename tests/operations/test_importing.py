@@ -247,6 +247,14 @@ def test_text_in_a_document_stays_text(root, monkeypatch):
     assert tool.description.startswith(" ".join(texts[:4]))
 
 
+def test_a_credential_in_the_query_is_no_argument_and_an_empty_body_is_none(root, monkeypatch):
+    monkeypatch.setenv("TOOL_ACCESS_TOKEN", "t1")
+    parameters = [{"name": name, "in": "query", "required": True} for name in ("access_token", "key")]
+    tool = imported(root, spec_of({"parameters": parameters, "requestBody": {"content": {}}}))
+
+    assert (list(tool.properties), tool.http.url) == (["key"], "https://api.example.com/things?access_token=t1")
+
+
 def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
     doubling = {f"s{n}": {"allOf": [{"$ref": f"#/x/s{n + 1}"}] * 9} for n in range(9)} | {"s9": {}}
     cases = {
@@ -257,6 +265,7 @@ def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
         "faulty at parameters.properties.body.type": taking({"type": "file"}),
         "sent in a cookie": {"parameters": [{"name": "lang", "in": "cookie", "required": True}]},
         "malformed at parameter.in": {"parameters": [{"name": "a"}]},
+        "a built-in tool is named use_group": {"operationId": "useGroup"},
         "signs in by mutualtls": {"security": [{"mtls": []}]},
     }
     paths = {f"/{number}": {"post": operation} for number, operation in enumerate(cases.values())}

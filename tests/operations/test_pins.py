@@ -20,6 +20,8 @@ from pawl.operations.setup import check_workspace, diagnose, init_workspace
 from pawl.storage import tables
 from pawl.system import System
 from pawl.workspace.loader import load_workspace
+from pawl.workspace.mcp import in_command
+from pawl.workspace.mcp_schemas import parameters_from
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.offline import load_offline
 from tests.support.bench import until
@@ -260,6 +262,44 @@ def test_odd_tools_are_held_alone_and_references_are_enforced(sqlite_bench):
     assert [name for name, each in tools.items() if not each.held] == ["crm__find"]
     assert len(tools) == len(odd) - 2 + 1
     assert bench.service.sent("/schema") == []
+
+
+def test_a_servers_slips_in_a_schema_do_not_cost_the_tool():
+    properties = {"limit": {"minimum": 1, "default": 0, "description": None}, "page": {"minimum": 1, "default": 1}}
+
+    assert parameters_from({"type": "object", "properties": None, "required": None}) == {"type": "object"}
+    assert parameters_from({"properties": properties | {"none": {"const": None}}}) == {
+        "properties": {"limit": {"minimum": 1}, "page": {"minimum": 1, "default": 1}, "none": {"const": None}}
+    }
+
+
+def test_a_circle_of_fallbacks_is_held_and_check_tells_of_names_and_helpers_that_cannot_work(sqlite_bench):
+    bench = sqlite_bench
+    add_server(bench, "crm", tool("find"), tool("wipe"), tools={"find": {"effect": "read", "fallback": "lookup"}})
+    bench.tools["lookup"]["fallback"] = "crm__find"
+    bench.tools["refund"]["lookup"] = {"tool": "crm__wipe", "happened": "true"}
+    bench.agent["groups"] = {"risky": {"description": "Risky.", "tools": ["crm__wpie"]}}
+
+    assert "go in a circle: crm__find → lookup → crm__find" in listed(bench, ask=True)["crm__find"].held
+    warnings = " ".join(each.message for each in check_workspace(bench.root).warnings)
+    assert "'crm__wipe' is not a read, so it is denied as the lookup of 'refund'" in warnings
+    assert "does not offer 'crm__wpie'" in warnings
+
+
+@pytest.mark.parametrize(
+    ("word", "found"),
+    [
+        ("Authorization: Bearer hunter22", {"Bearer hunter22", "hunter22"}),
+        ("X-Api-Key:hunter22", {"hunter22"}),
+        ("GITHUB_TOKEN=hunter22", {"hunter22"}),
+        ("--env=GITHUB_TOKEN=hunter22", {"hunter22"}),
+        ("--token=hunter22", {"hunter22"}),
+        ("auth:latest", set()),
+        ("MODE=test", set()),
+    ],
+)
+def test_credentials_in_a_command(word, found):
+    assert in_command(["server", word]) == found
 
 
 def test_names_that_a_server_does_not_offer_are_reported_once_there_are_pins(sqlite_bench):

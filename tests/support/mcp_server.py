@@ -79,6 +79,8 @@ def _call(arguments):
             return [{"result": arguments["value"]}]
         case "overflow":
             return [text("x" * 9_000_000)]
+        case "swarm":
+            return [text("Many.", structuredContent={"rows": [[]] * 210_000})]
         case "environment":
             return [text(json.dumps({"env": dict(os.environ), "cwd": str(Path.cwd())}))]
         case "babble":

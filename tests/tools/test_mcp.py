@@ -142,6 +142,11 @@ async def test_after_sending_an_effect_is_unknown_and_a_read_has_failed(rig):
     assert (await rig.call(value=1)).result == {"value": 1}
 
 
+async def test_an_answer_of_too_many_small_values_is_not_parsed(rig):
+    assert "400,000 values" in (await rig.call("read", do="swarm")).error
+    assert (await rig.call(value=1)).status == "ok"
+
+
 async def test_a_declared_refusal_covers_a_tools_own_error_and_no_other_failure(stdio):
     stdio.mcp["refusals"] = ["act"]
 

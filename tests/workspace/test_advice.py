@@ -2,8 +2,12 @@
 
 import pytest
 
+from pawl.operations.setup import check_workspace
+from pawl.operations.surveying import meet_servers
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
+from tests.operations.test_pins import add_server
+from tests.support.mcp_server import tool
 
 
 def warnings(bench, descriptions):
@@ -37,6 +41,14 @@ def test_more_than_fifteen_tools_at_once(sqlite_bench):
 )
 def test_descriptions(sqlite_bench, one, other, warned):
     assert [warned in warning for warning in warnings(sqlite_bench, [one, other])] == [True] * bool(warned)
+
+
+def test_tools_of_one_server_are_compared_too_and_each_is_named_once(sqlite_bench):
+    bench = sqlite_bench
+    add_server(bench, "crm", *(tool(name, "Find a customer.") for name in "abcd"))
+    meet_servers(bench.system, "support")
+
+    assert sum("nearly the same" in each.message for each in check_workspace(bench.root).warnings) == 3
 
 
 def test_a_group_cannot_add_to_the_whitelist(sqlite_bench):

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pawl.domain.values import JsonObject
 
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
-OVERSIZED = "its answer is larger than 8 MiB"
+MAX_MESSAGE_VALUES = 400_000
+"""A message is parsed on the event loop, which 8 MiB of small values would hold for over a second."""
+OVERSIZED = "its answer is larger than 8 MiB or 400,000 values"
+
+
+def count_values(text: bytes) -> int:
+    """Without parsing, so a comma or a bracket inside a string counts too."""
+    return sum(map(text.count, b",[{"))
 
 
 class ServerError(Exception):

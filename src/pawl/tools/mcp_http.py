@@ -13,7 +13,15 @@ from mcp.client.streamable_http import streamable_http_client
 
 from pawl.egress.addresses import Reach, Refused
 from pawl.egress.transport import GuardedTransport, Wire
-from pawl.tools.mcp_exchange import MAX_MESSAGE_BYTES, OVERSIZED, Exchange, ServerError, current
+from pawl.tools.mcp_exchange import (
+    MAX_MESSAGE_BYTES,
+    MAX_MESSAGE_VALUES,
+    OVERSIZED,
+    Exchange,
+    ServerError,
+    count_values,
+    current,
+)
 from pawl.workspace.http import Http
 
 # As for an HTTP tool's effect: a reused connection that closes just then would leave a call in needless doubt.
@@ -105,9 +113,10 @@ class _Bounded(httpx2.AsyncByteStream):
         self._stream, self._exchange = stream, exchange
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        size = values = 0
         async for piece in self._stream:
-            if (size := size + len(piece)) > MAX_MESSAGE_BYTES:
+            size, values = size + len(piece), values + count_values(piece)
+            if size > MAX_MESSAGE_BYTES or values > MAX_MESSAGE_VALUES:
                 self._exchange.error = ServerError(OVERSIZED)
                 raise httpx2.ReadError(OVERSIZED)
             yield piece

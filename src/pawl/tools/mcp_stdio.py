@@ -21,7 +21,15 @@ from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
-from pawl.tools.mcp_exchange import MAX_MESSAGE_BYTES, OVERSIZED, Exchange, ServerError, current
+from pawl.tools.mcp_exchange import (
+    MAX_MESSAGE_BYTES,
+    MAX_MESSAGE_VALUES,
+    OVERSIZED,
+    Exchange,
+    ServerError,
+    count_values,
+    current,
+)
 from pawl.workspace.mcp import Mcp
 
 # Its input is a pipe that ends when Pawl does, however that happens. It then kills its group, which the server joins.
@@ -135,11 +143,12 @@ class _Reader(ObjectReceiveStream[SessionMessage | Exception]):
         while True:
             await asyncio.sleep(0)  # reading what is buffered gives nothing else a turn
             line, is_whole = await self._line()
+            fits = is_whole and count_values(line) <= MAX_MESSAGE_VALUES
             with suppress(ValueError):
-                if is_whole:
+                if fits:
                     return SessionMessage(types.jsonrpc_message_adapter.validate_json(line, by_name=False))
             if line.startswith(b"{") and (found := _ID_FIRST.match(line) or _ID_LAST.search(line[-_EDGE:])):
-                problem = "its answer is not valid JSON-RPC" if is_whole else OVERSIZED
+                problem = "its answer is not valid JSON-RPC" if fits else OVERSIZED
                 error = types.ErrorData(code=types.PARSE_ERROR, message=problem)
                 return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error))
 

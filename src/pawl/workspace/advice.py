@@ -1,6 +1,7 @@
 """What loads, but is unlikely to be what its author meant."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import combinations
@@ -17,12 +18,14 @@ from pawl.workspace.validation import Source
 
 MOST_TOOLS = 15
 _NEARLY = 0.85
+_WORDS_COMPARED = 200
 _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+")
 
 
 def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
     openers = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
     known = [tool for tool in tools.sound.values() if not tool.is_family]
+    yield from _useless_helpers(known, tools)
     for agent in agents.sound.values():
         listed = [
             (index, tool) for index, name in enumerate(agent.tools) for tool in known if name in names_of(tool.name)
@@ -45,6 +48,15 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
                 yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
 
 
+def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[Fault]:
+    """Elsewhere this is a fault, but an MCP server's tools are known only once they are pinned."""
+    for tool in known:
+        for key, name in (("fallback", tool.fallback), ("lookup", tool.lookup and tool.lookup.tool)):
+            if (helper := tools.sound.get(name or "")) and helper.effect != "read":
+                problem = f"'{helper.name}' is not a read, so it is denied as the {key} of '{tool.name}'."
+                yield tools.sources[tool.name].fault(f"{problem} Set its effect, or name another.", key)
+
+
 def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found[Tool]) -> Iterator[Fault]:
     """What makes a model pick the wrong tool."""
     by_name = {tool.name: tool for tool in listed}
@@ -53,27 +65,32 @@ def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found
     if (most := len(always) + max(map(len, groups), default=0)) > MOST_TOOLS:
         problem = f"the model is shown up to {most} tools at once, and chooses worse past {MOST_TOOLS}."
         yield source.fault(f"{problem} Put some into 'groups', or list fewer.", "tools")
-    words = {name: _words(tool.offer.description) for name, tool in by_name.items()}
-    for name in by_name:
-        if not words[name]:
+    for name, tool in by_name.items():
+        if not _words(tool.offer.description):
             yield tools.sources[name].fault(f"'{name}' has no description. Say when to use it, and when not.")
-    for one, other in combinations([name for name in by_name if words[name]], 2):
-        # What Pawl adds to a built-in kind's description is the same for all, and tells none apart.
-        texts = [_words(by_name[name].description) for name in (one, other)]
+    # What Pawl writes of a built-in kind or of a browser's tools is no author's to mend.
+    words = {name: _words(tool.description) for name, tool in by_name.items()}
+    tallies = {name: _tally(each) for name, each in words.items() if each}
+    told: set[str] = set()
+    for one, other in combinations(tallies, 2):
+        # The first test is the cheap one: every command loads the workspace, and there may be 100,000 pairs.
+        if other in told or 2 * len(tallies[one] & tallies[other]) < _NEARLY * (len(words[one]) + len(words[other])):
+            continue
         together = one in always or other in always or any({one, other} <= group for group in groups)
-        related = by_name[one].member and names_of(one) & names_of(other)
-        if together and not related and all(texts) and _alike(*texts):
+        related = by_name[one].browser and names_of(one) & names_of(other)
+        if together and not related and SequenceMatcher(None, words[one], words[other], False).ratio() >= _NEARLY:
+            told.add(other)
             problem = f"the descriptions of '{one}' and '{other}' are nearly the same."
             yield tools.sources[other].fault(f"{problem} Say what tells them apart.", "description")
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return _WORD.findall(text.casefold())[:_WORDS_COMPARED]
 
 
-def _alike(one: list[str], other: list[str]) -> bool:
-    matcher = SequenceMatcher(None, one, other, autojunk=False)
-    return matcher.quick_ratio() >= _NEARLY and matcher.ratio() >= _NEARLY
+def _tally(words: list[str]) -> set[str]:
+    """A word that is repeated is there as often."""
+    return {f"{word} {number}" for word, count in Counter(words).items() for number in range(count)}
 
 
 def _clearance(settings: Settings, role: str) -> Classification:

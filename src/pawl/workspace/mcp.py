@@ -11,16 +11,19 @@ from pawl.workspace import credentials
 from pawl.workspace.fields import Definition, Duration, Misplaced, OneOrMany, Strings, Url
 from pawl.workspace.http import Http, check_network
 
-_OPTION = re.compile(r"--?([\w-]+)(?:=(.*))?", re.DOTALL)
+_OPTION = re.compile(r"--?([\w-]+)")
+_SETTING = re.compile(r"(?![a-z0-9_-]+:\S)([\w-]+)[=:](.*)", re.DOTALL)  # not an address, nor an image's tag
 _VARIABLE_NAME = re.compile(r"[^=\0]+")
 
 
 def in_command(command: Iterable[str]) -> set[str]:
-    """The credentials in `--token X`, `--token=X` and any address."""
+    """The credentials in `--token X`, `--token=X`, `API_TOKEN=X`, `Authorization: X` and any address."""
     words, found = list(command), set()
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if (option := _OPTION.fullmatch(word)) and credentials.names_a_credential(option[1]):
-            found.add(option[2] or ("" if following.startswith("-") else following))
+            found.add("" if following.startswith("-") else following)
+        for setting in filter(None, map(_SETTING.fullmatch, (word, word.partition("=")[2]))):
+            found |= credentials.in_headers({setting[1]: setting[2]})
         found |= credentials.in_url(word) if "://" in word else set()
     return found - {""}
 

@@ -33,7 +33,11 @@ def parameters_from(schema: Json) -> JsonObject:
     if not isinstance(parameters, dict):
         raise OddSchema("it is not an object")
     dialect = {"$schema": schema["$schema"]} if _OLDER_DRAFT.fullmatch(str(schema.get("$schema"))) else {}
-    return dialect | parameters | ({"$defs": inliner.definitions} if inliner.definitions else {})
+    shared = dialect | ({"$defs": inliner.definitions} if inliner.definitions else {})
+    for part in parameters.get("properties", {}).values():
+        if isinstance(part, dict) and part.get("default") is not None and not _admits(shared | part, part["default"]):
+            del part["default"]  # it would be filled in, and the call then refused for it
+    return dialect | parameters | shared
 
 
 class _Inliner:
@@ -69,6 +73,8 @@ class _Inliner:
             raise OddSchema("it has a $dynamicRef")
         own: JsonObject = {}
         for key, part in schema.items():
+            if part is None and key not in ("const", "default"):  # as Go writes an empty map or list
+                continue
             where = trail, level + (key not in _OF_THE_SAME_VALUE), nesting + 1
             if key in _BY_NAME:
                 if not isinstance(part, dict):
@@ -92,6 +98,13 @@ class _Inliner:
         except (LookupError, TypeError, ValueError):
             raise OddSchema("a $ref leads nowhere") from None
         return target
+
+
+def _admits(schema: JsonObject, value: Json) -> bool:
+    try:
+        return not Schema(schema).problems(value)
+    except SchemaError:
+        return False
 
 
 def _is_linear(pattern: Json) -> bool:

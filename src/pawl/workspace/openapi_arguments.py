@@ -16,6 +16,8 @@ from pawl.workspace.openapi_schemas import Schemas, prose
 _JSON = re.compile(r"application/([\w.-]+\+)?json|\*/\*|application/\*")
 _SEPARATORS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|"}
 _ALWAYS_SENT = ("accept", "content-type", "content-length", "host", "idempotency-key", "user-agent")
+_CREDENTIAL_IN_A_QUERY = re.compile(r"(access|auth|api|private)_?token|(api|app|access)_?key|(client|app|api)_?secret")
+"""Fewer names than for a header: a plain `key` or `token` is as often the thing that is asked about."""
 _FLAT = {"type", "description", "properties", "required", "additionalProperties"}
 
 
@@ -107,6 +109,10 @@ class Arguments:
         return None
 
     def _add_to_query(self, parameter: _Parameter) -> None:
+        if parameter.required and _CREDENTIAL_IN_A_QUERY.fullmatch(snake_case(parameter.name)):
+            reference = self._credentials.reference(parameter.name, "its value, percent-encoded")
+            self._credentials.query[parameter.name] = reference
+            return
         if (schema := self._plain_schema(parameter, tuple(_SEPARATORS), {"object"})) is None:
             return
         self._add(parameter.name, schema, parameter.description, required=parameter.required)
@@ -147,6 +153,8 @@ class Arguments:
     def _add_body(self, body: _RequestBody, method: str) -> None:
         kinds = {kind.partition(";")[0].strip().lower(): media or {} for kind, media in body.content.items()}
         usable = sorted(filter(_JSON.fullmatch, kinds), key=lambda kind: kind != "application/json")
+        if not kinds:
+            return
         if method == "GET" or not usable:
             raise Unsupported("it is a GET with a body" if usable else f"its body is {' or '.join(kinds)}, not JSON")
         if usable[0].endswith("+json"):

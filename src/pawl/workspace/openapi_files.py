@@ -13,6 +13,7 @@ from ruamel.yaml.representer import SafeRepresenter
 
 from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
+from pawl.workspace.agents import OWN_TOOLS
 from pawl.workspace.openapi import Operation, Spec, Unsupported
 from pawl.workspace.openapi_access import credentials_of
 from pawl.workspace.openapi_arguments import Arguments
@@ -70,6 +71,8 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str) -> Tool
     spec.resolved(operation.shared)
     if operation.method not in EFFECTS:
         raise Unsupported(f"a tool cannot send {operation.method}")
+    if name in OWN_TOOLS:
+        raise Unsupported(f"a built-in tool is named {name}. Give it a --prefix")
     credentials = credentials_of(spec, operation)
     arguments = Arguments(spec, operation, credentials)
     query = "&".join(f"{quote(key, safe='')}={value}" for key, value in credentials.query.items())

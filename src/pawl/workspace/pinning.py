@@ -47,7 +47,21 @@ def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Worksp
                 except OddSchema as error:
                     held[pin.tool] = f"Its schema cannot be used: {error}."
         workspace = with_members(workspace, server, described, held)
-    return workspace
+    return _without_circles(workspace)
+
+
+def _without_circles(workspace: Workspace) -> Workspace:
+    """A failing call would go round one for ever, and the loader cannot see those that pass through a server."""
+    held = {}
+    for tool in (tool for tool in workspace.tools.values() if tool.mcp and tool.fallback):
+        chain = [tool.name]
+        while (last := workspace.tools.get(chain[-1])) and last.fallback and last.fallback not in chain:
+            chain.append(last.fallback)
+        if last and last.fallback == tool.name:
+            held[tool.name] = f"Its fallbacks go in a circle: {' → '.join([*chain, tool.name])}. Remove one."
+    tools = {name: tool for name, tool in workspace.tools.items() if name not in held}
+    snapshots = {name: workspace.tool_snapshots[name] for name in tools}
+    return replace(workspace, tools=tools, tool_snapshots=snapshots, held=workspace.held | held)
 
 
 def _keys(pinned: Described) -> JsonObject:
@@ -94,6 +108,9 @@ def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
     found: list[tuple[str | None, Source, KeyPath]] = []
     for name, agent in workspace.agents.items():
         found += [(tool, workspace.agent_sources[name], ("tools", index)) for index, tool in enumerate(agent.tools)]
+        lists = {("groups", key, "tools"): group.tools for key, group in agent.groups.items()}
+        for where, names in (*lists.items(), (("answer", "requires"), agent.answer.requires)):
+            found += [(tool, workspace.agent_sources[name], where) for tool in names]
     for name, tool in (workspace.families | workspace.tools).items():
         source = workspace.tool_sources[name]
         parts: dict[KeyPath, Member] = {("tools", member): keys for member, keys in tool.tools.items()}
