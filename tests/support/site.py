@@ -31,6 +31,8 @@ class Site(ThreadingHTTPServer):
         self.url = f"http://{self.host}"
         self.pages = {}
         """By path: HTML, or (status, headers, body), or "hang" or "drop". Any other path says "Thank you."."""
+        self.keeps_alive = False
+        """As most real sites do."""
         self.connections = 0
         self.visits = []
         """Each request's path and headers."""
@@ -61,6 +63,10 @@ class Site(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    @property
+    def protocol_version(self):
+        return "HTTP/1.1" if self.server.keeps_alive else "HTTP/1.0"
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         self.server.posted.append((self.path, dict(parse_qsl(body))))
@@ -74,7 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._stream_scripts()
         elif page == "hang":
             site.closing.wait()
-        elif page != "drop":
+        elif page == "drop":
+            self.close_connection = True
+        else:
             self._answer(*((200, {}, f"<!doctype html>{page}") if isinstance(page, str) else page))
         if path == "/ran":
             site.ran.release()
@@ -83,6 +91,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in ({"Content-Type": "text/html; charset=utf-8"} | headers).items():
             self.send_header(name, value)
+        if self.server.keeps_alive and body:
+            self.send_header("Content-Length", len(body.encode()))
         self.end_headers()
         self.wfile.write(body.encode())
 

@@ -106,7 +106,7 @@ async def test_the_outline_holds_what_a_person_would_see_and_the_screenshot_its_
     site.pages["/inner"] = "<a href=/deep>In a frame</a>"
     outcome = await web.open("""<title>Shop</title><h1>订单 <b>7</b></h1>
         <p hidden>a</p><p style="opacity:0">b</p><p style="visibility:hidden">c</p>
-        <table><tr><th>Item<th>Price<tr><td>Tea<td>5</table>
+        <table><tr><th>Item<th>Price<tr><td>Tea<td>5<tr><td>PIN:<td>1234</table>
         <details><summary>More</summary>d</details>
         <form action=/pay><input name=action type=hidden><input name=childNodes type=hidden>
           <label>Name <input value=Ann></label><input type=password value=hunter2 placeholder=Password>
@@ -118,7 +118,7 @@ async def test_the_outline_holds_what_a_person_would_see_and_the_screenshot_its_
         <div style="cursor:pointer;position:absolute;left:600px;top:500px">Card</div>""")
     pay = {"target": f"{site.url}/pay"}
     assert web.page["outline"] == [
-        *("订单 7", "Item | Price", "Tea | 5"),
+        *("订单 7", "Item | Price", "Tea | 5", "PIN: 1234"),
         {"element": 1, "role": "button", "label": "More"},
         "Name",
         {"element": 2, "role": "textbox", "label": "Name", "value": "Ann", **pay},
@@ -142,11 +142,13 @@ async def test_the_outline_holds_what_a_person_would_see_and_the_screenshot_its_
 
 async def test_a_form_is_filled_in_and_sent_and_its_password_is_never_shown(web, site):
     await web.open("""<form method=post action=/pay><input name=note value=old oninput="heard.value = value">
-        <input name=heard id=heard type=hidden><input name=pin id=pin type=password><input name=day type=date>
+        <input name=heard id=heard type=hidden><input name=pin id=pin type=password><input name=day type=date required>
         <select name=size onchange="pin.type = 'text'"><option value=s>Small<option value=l>Large</select>
         <button>Pay</button></form>""")
     await web.act("type", "note", text="茶 <b>")
     await web.act("type", "pin", text="hunter2")
+    await web.act("click", "Pay")
+    assert "The form does not accept element 3: " in web.notices
     await web.act("type", "day", text="2026-12-31")
     await web.act("select", "size", option="Large")
     assert "hunter2" not in to_text(web.page)
@@ -331,8 +333,8 @@ async def test_pages_are_limited_in_number_and_expire(web, toolbox, site):
 
 @pytest.mark.parametrize("answer", [(500, {}, "Oops"), "drop", "hang"])
 async def test_a_form_that_was_sent_and_got_no_good_answer_is_unknown(web, site, answer):
-    site.pages["/refund"] = answer
-    await web.open(FORM)
+    site.pages["/refund"], site.keeps_alive = answer, True  # on a connection that it had kept, Chromium would try again
+    await web.open(f"<link rel=preconnect href=/>{FORM}")
     click = asyncio.create_task(web.act("click", "Refund"))
     if answer == "hang":
         await until(lambda: site.posted)

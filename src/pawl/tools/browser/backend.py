@@ -124,10 +124,12 @@ class BrowserAttempt:
         number, value = self._arguments["element"], self._arguments.get("text", self._arguments.get("option"))
         self._send(page)
         action = self._settings.ticking, outline.state, self._tool.member, number, value
-        if refusal := await world.call("act", *action, gesture=True):
+        answer = await world.call("act", *action, gesture=True)
+        if (objection := answer.get("objection")) or answer.get("changed"):
             self._stage = "unsent"
-            objection = refusal.get("objection")
             raise CannotSend(f"Element {number} {objection}. Nothing was done." if objection else _CHANGED)
+        for field, complaint in answer["invalid"]:
+            page.notices.add(f"The form does not accept {f'element {field}' if field else 'a field'}: {complaint}")
         return outline.document
 
     def _send(self, page: Page) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import json
 import os
 import shutil
 import tempfile
@@ -24,6 +25,10 @@ VIEWPORT: "ViewportSize" = {"width": 1280, "height": 1600}
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _INHERITED = ("HOME", "TMPDIR", "LANG", "TZ")
 _SECONDS_TO_ANSWER = 20
+_ONE_REQUEST_A_CONNECTION = {"Connection": "close"}
+"""If a reused connection breaks, Chromium sends its request again, even a POST that the site has taken."""
+_NO_CONNECTING_AHEAD = {"net": {"network_prediction_options": 2}}
+"""It does the same if the connection was opened ahead of need. There is no switch for this."""
 _DISABLED = (
     # These would look for devices on the network, or ask Google.
     *("MediaRouter", "AutofillServerCommunication", "OptimizationHints", "NetworkTimeServiceQuerying"),
@@ -41,6 +46,7 @@ _SWITCHES = (
     "--disable-quic",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # the same, to older versions
+    "--disable-http2",  # see _ONE_REQUEST_A_CONNECTION
     "--disable-auto-reload",  # or an error page would send its request again
     "--js-flags=--max-old-space-size=512",
 )
@@ -79,7 +85,11 @@ class Chromium:
         try:
             async with asyncio.timeout(_SECONDS_TO_ANSWER):
                 return await browser.new_context(
-                    proxy=_through(proxy), viewport=VIEWPORT, accept_downloads=False, service_workers="block"
+                    proxy=_through(proxy),
+                    viewport=VIEWPORT,
+                    accept_downloads=False,
+                    service_workers="block",
+                    extra_http_headers=_ONE_REQUEST_A_CONNECTION,
                 )
         except Exception as error:
             self._silent = True
@@ -107,7 +117,8 @@ class Chromium:
         stand_ins = self._parts.enter_context(tempfile.TemporaryDirectory(prefix="pawl-browser-"))
         playwright = await self._parts.enter_async_context(api.async_playwright())  # leaving it ends Chromium
         try:
-            browser: Browser = await playwright.chromium.launch(
+            profile = await playwright.chromium.launch_persistent_context(
+                _profile(Path(stand_ins)),
                 executable_path=program,
                 args=_SWITCHES,
                 proxy=_through(await nowhere.start()),
@@ -122,6 +133,7 @@ class Chromium:
                 advice = "Allow user namespaces, or install chromium-sandbox."
                 raise CannotSend(f"Chromium's sandbox does not work on this host. {advice}") from None
             raise CannotSend(f"Chromium did not start: {reason_for(error)}") from None
+        browser: Browser = profile.browser
         return browser
 
 
@@ -129,6 +141,13 @@ def reason_for(error: Exception) -> str:
     """Playwright puts its own method's name before the reason, and its log after."""
     first = str(error).partition("\n")[0]
     return excerpt(first.partition(": ")[2] or first) or type(error).__name__
+
+
+def _profile(within: Path) -> Path:
+    """No page uses it, but each context inherits its preferences."""
+    (folder := within / "profile" / "Default").mkdir(parents=True)
+    (folder / "Preferences").write_text(json.dumps(_NO_CONNECTING_AHEAD))
+    return folder.parent
 
 
 def _environment(stand_ins: Path) -> dict[str, str | float | bool]:

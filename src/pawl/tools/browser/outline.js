@@ -180,7 +180,7 @@ globalThis.pawl ??= (() => {
       if (own(node, "shadowRoot")) noteFields(own(node, "shadowRoot"));
       for (const child of childrenOf(node)) visit(child, node, style, ticks, depth + 1);
       if (breaks) endLine();
-      else if (isCell) line += " | ";
+      else if (isCell) line += /[:：]\s*$/.test(line.slice(-100)) ? " " : " | "; // masking goes by "Password: …"
     }
 
     function visitDocument(document, ticks, depth) {
@@ -307,7 +307,14 @@ globalThis.pawl ??= (() => {
     if (isDisabled(node)) return { objection: "is disabled" };
     if (!sighting(node)) scroll(index, "center");
     const box = sighting(node);
-    return { objection: box ? actions[action](node, now.items[index], value, box) : "is covered by something else" };
+    if (!box) return { objection: "is covered by something else" };
+    // The browser's own complaint about a form is a bubble, which is in neither the document nor a screenshot.
+    const root = invoke(node, "getRootNode"), invalid = [];
+    const note = ({ target }) => invalid.push([numbers.get(target), target.validationMessage]);
+    invoke(root, "addEventListener", "invalid", note, true);
+    const objection = actions[action](node, now.items[index], value, box);
+    invoke(root, "removeEventListener", "invalid", note, true);
+    return objection ? { objection } : { invalid };
   }
 
   function malformed(selectors) {
