@@ -130,6 +130,20 @@ def test_adding_again_never_opens_a_document_or_its_folder_to_more_readers(libra
     assert "differ in their labels" in library.add("hr/d.md", SALARY).note
 
 
+def test_moving_and_pruning_never_opens_a_restricted_document(library):
+    library.add("hr/a.md", SALARY, roles=["hr"])
+    library.add("open/leave.md", LEAVE)
+    (library.folder / "hr").rename(library.folder / "people")
+    library.write("people/a.md", f"{SALARY} Edited.")
+    library.write("people/2027/b.md", f"{SALARY} New.")
+    assert library.sync(prune=True)["people/2027/b.md"] == "failed"
+    assert library.sync(prune=True)["hr/a.md"] == "removed"
+
+    (library.folder / "people/a.md").rename(library.folder / "open/c.md")
+    assert [library.sync(prune=True)["open/c.md"] for _ in range(2)] == ["failed", "failed"]
+    assert library.sources("salary") == []
+
+
 def test_a_stale_index_returns_nothing_that_is_removed_or_forbidden(library, monkeypatch):
     gone = library.add("a.md", SALARY).document
     library.add("b.md", f"{SALARY} B.")

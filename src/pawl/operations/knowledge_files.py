@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pawl.domain.classification import exceeds
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.knowledge import Labels
 from pawl.domain.users import User
@@ -19,6 +20,11 @@ from pawl.system import System
 
 _MAX_PATH_BYTES = 2000
 """PostgreSQL indexes nothing much longer."""
+_KEPT = "Its file is gone, but may be one that failed. It stays until those are added, or `pawl knowledge remove`."
+
+
+class _Undecided(InvalidRequest):
+    """A new file could have several sets of labels."""
 
 
 class _File(NamedTuple):
@@ -47,11 +53,9 @@ def add_files(
     found = [each for path in paths for each in _walk(system.root, path)]
     yield from (each for each in found if isinstance(each, Report))
     files = list({each.path: each for each in found if isinstance(each, _File)}.values())
-    if prune:
-        gone = [document for path, document in known.items() if _is_within(path, paths) and _is_gone(path)]
-        yield from (
-            Report(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)
-        )
+    gone = [document for path, document in known.items() if prune and _is_within(path, paths) and _is_gone(path)]
+    yield from _prune(system, caller, (each for each in gone if not _is_guarded(each)))
+    undecided = False
     if files:
         system.knowledge.embedder.download()
     for done, (path, name) in enumerate(files):
@@ -61,9 +65,20 @@ def add_files(
             labels = asked.over(before) if before else precedents.labels(path, content, asked)
             yield take_in(system, caller, Submission(origin, name, content, labels), before)
         except InvalidRequest as fault:
+            undecided |= isinstance(fault, _Undecided)
             kept = " Its earlier version stays." if path in known else ""
             yield Report(name=_printable(name), status="failed", note=f"{fault}{kept}")
+    # Last, because a file that has moved and is not yet in gets its labels from these on the next try.
+    guarded = filter(_is_guarded, gone)
+    if undecided:
+        yield from (Report(name=each.name, status="skipped", note=_KEPT) for each in guarded)
+    else:
+        yield from _prune(system, caller, guarded)
     publish(system, caller.tenant)
+
+
+def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Report]:
+    return [Report(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)]
 
 
 def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
@@ -94,22 +109,29 @@ def _by_path(system: System, caller: User) -> dict[Path, Document]:
 class _Precedents:
     """A new file is labelled like its twins and its neighbours, or else like the nearest documents above it.
 
-    So neither moving a restricted file nor putting another beside it makes a document for everyone.
+    So neither moving a restricted file nor putting another beside it makes a document for everyone. A restricted
+    file that has gone may have been edited too, so its name makes a twin, and any new folder may be where it went.
     """
 
     def __init__(self, known: dict[Path, Document]) -> None:
         self._labels: defaultdict[Path | str, set[Labels]] = defaultdict(set)
+        self._missing: defaultdict[str, set[Labels]] = defaultdict(set)
         for path, document in known.items():
             self._labels[path.parent].add(document.labels)
             self._labels[document.digest].add(document.labels)
+            if _is_guarded(document) and _is_gone(path):
+                self._missing[path.name].add(document.labels)
 
     def labels(self, path: Path, content: bytes, asked: Relabelling) -> Labels:
-        twins = self._labels.get(hashlib.sha256(content).hexdigest(), set())
+        twins = self._labels.get(hashlib.sha256(content).hexdigest()) or self._missing.get(path.name, set())
         beside = self._labels.get(path.parent, set())
         above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {Labels()})
-        if len(choices := {asked.over(labels) for labels in twins | beside or above}) > 1:
-            raise InvalidRequest(
-                "The documents beside it, or with the same content, differ in their labels. "
+        if (
+            len(choices := {asked.over(labels) for labels in twins | beside or above.union(*self._missing.values())})
+            > 1
+        ):
+            raise _Undecided(
+                "The documents beside it, and those that it may be a copy of, differ in their labels. "
                 "Add it by itself, with --collection, --classification, and --role or --everyone."
             )
         return choices.pop()
@@ -156,6 +178,10 @@ def _read(system: System, path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise Unreadable(f"It cannot be read: {error.strerror}. Check its permissions.") from None
+
+
+def _is_guarded(document: Document) -> bool:
+    return bool(document.roles) or exceeds(document.classification, Labels().classification)
 
 
 def _is_gone(path: Path) -> bool:
