@@ -77,6 +77,33 @@ def test_rows_reach_the_model_and_its_code_only_masked(sqlite_bench):
         assert "ada" not in seen.lower()
 
 
+def test_a_statement_that_compares_with_a_token_is_not_taken_to_have_found_nothing(sqlite_bench):
+    bench = with_customers(sqlite_bench)
+    count = "SELECT count(*) AS n FROM customers"
+    asked = call("ask", sql=count), call("ask", sql=f"{count} WHERE email = '[EMAIL_1]'")
+    bench.run(*asked, say("Done."), task="Is ada@corp.test a customer?")
+    assert ["not the value behind it" in told for told in bench.told()] == [False, True]
+
+
+def test_neither_runs_unless_it_is_whitelisted(sqlite_bench):
+    bench = with_customers(sqlite_bench)
+    bench.agent["tools"] = ["lookup"]
+    run = bench.run(call("ask", sql="SELECT 1"), call("python", code="1"), say("Done."))
+    assert ["not one of your tools" in told for told in bench.told()] == [True, True]
+    assert bench.events(run.id, "call.started") == []
+
+
+def test_what_rows_and_code_give_is_not_trusted(sqlite_bench):
+    need_bubblewrap()
+    bench = with_customers(sqlite_bench)
+    bench.rule("small")["when"] = "trusted(args.to)"
+    made_up = call("ask", sql="SELECT 'acct-' || 41 AS account"), call("python", code="print('acct-%d' % 42)")
+    refunds = (call("refund", amount=5, to=f"acct-{number}") for number in (41, 42, 43))
+    bench.run(*made_up, *refunds, say("Done."), task="Refund 5 to acct-43.")
+    assert ["acct-41" in bench.told()[0], "acct-42" in bench.told()[1]] == [True, True]
+    assert bench.sent("refund") == [{"amount": 5, "to": "acct-43"}]
+
+
 def test_code_waits_for_approval_and_ends_with_a_kill(sqlite_bench):
     need_bubblewrap()
     bench = with_customers(sqlite_bench, timeout="10m")

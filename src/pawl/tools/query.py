@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from sqlalchemy.exc import DBAPIError
 
+from pawl.domain.tokens import tokens_in
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, NotJson
 from pawl.tools.attempt import failed
@@ -18,6 +19,10 @@ from pawl.workspace.query import Query
 from pawl.workspace.tools import Tool
 
 _ROOM_FOR_ROWS = MAX_BYTES - 1024
+_STILL_MASKED = (
+    "The database got the token itself, not the value behind it, so the token matched no row. "
+    "Do not conclude that there are none. Select by another column, such as an id."
+)
 # Without a server-side cursor, the driver would load every row before any limit could apply.
 _STREAMED = {"stream_results": True, "max_row_buffer": 50}
 
@@ -56,6 +61,7 @@ class QueryAttempt(Transaction):
         """The warning comes first, where no cut of the result can lose it."""
         rows: list[JsonObject] = []
         size = 0
+        warning = {"warning": _STILL_MASKED} if tokens_in(self._text) else {}
         for row in found:
             try:
                 size += len(encode(row)) + 1
@@ -63,9 +69,9 @@ class QueryAttempt(Transaction):
                 return unusable(self._tool, str(error))
             if len(rows) == self._query.max_rows or size > _ROOM_FOR_ROWS:
                 note = f"These are only the first {len(rows)} rows. Count or add up in SQL, or narrow the statement."
-                return succeeded(self._tool, {"truncated": True, "note": note, "rows": rows})
+                return succeeded(self._tool, {"truncated": True, "note": note, **warning, "rows": rows})
             rows.append(row)
-        return succeeded(self._tool, {"truncated": False, "rows": rows})
+        return succeeded(self._tool, {"truncated": False, **warning, "rows": rows})
 
     def _explain(self, database: Database, error: DBAPIError) -> Outcome:
         from pawl.tools.query_guards import GUARDS

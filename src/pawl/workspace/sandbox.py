@@ -43,7 +43,8 @@ class Sandbox(BuiltIn):
             return usage
         return (
             f"{usage} Do not copy data into the code: once you have called {' or '.join(self.inputs)}, the latest "
-            f"result is in a JSON file named after the tool, so use json.load(open('{self.inputs[0]}.json'))."
+            f"result is in a JSON file named after the tool, so use json.load(open('{self.inputs[0]}.json')). "
+            "Where it prints a token as [~EMAIL_1], write [EMAIL_1]."
         )
 
     @property
