@@ -315,3 +315,10 @@ def test_every_event_of_a_run_says_where_its_outside_text_is():
     of_runs = {kind for kind in EVENT_TYPES.values() if kind.__module__ == "pawl.domain.events"}
 
     assert of_runs - entrances._MASKED.keys() == {EVENT_TYPES["run.erased"]}
+
+
+def test_a_fields_label_says_what_its_value_is(sqlite_bench):
+    sqlite_bench.service.on("/lookup", reply([{"label": "Password", "value": "hunter2-blue"}]))
+    sqlite_bench.run(call("lookup"), say("Done."))
+
+    assert "hunter2" not in sqlite_bench.told()[0]

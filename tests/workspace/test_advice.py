@@ -51,6 +51,13 @@ def test_tools_of_one_server_are_compared_too_and_each_is_named_once(sqlite_benc
     assert sum("nearly the same" in each.message for each in check_workspace(bench.root).warnings) == 3
 
 
+def test_an_example_may_pick_a_group(sqlite_bench):
+    example = {"task": "Pay.", "steps": [{"tool": "use_group", "arguments": {"group": "money"}}], "answer": "Done."}
+    sqlite_bench.agent |= {"examples": [example], "groups": {"money": {"description": "Money.", "tools": ["refund"]}}}
+
+    assert load_workspace(sqlite_bench.write()).agents["support"].examples[0].steps[0].tool == "use_group"
+
+
 def test_a_group_cannot_add_to_the_whitelist(sqlite_bench):
     sqlite_bench.agent |= {"tools": ["lookup"], "groups": {"money": {"description": "Money.", "tools": ["refund"]}}}
 

@@ -66,7 +66,7 @@ class Scanner:
             return value
         if isinstance(value, dict):
             return {
-                self._key(key, fields): self.scan(item, key, fields and _below(fields, key))
+                self._key(key, fields): self.scan(item, _label(value, key), fields and _below(fields, key))
                 for key, item in value.items()
             }
         if isinstance(value, list | tuple):
@@ -114,6 +114,12 @@ class Scanner:
             return Detector(self._settings().model_copy(update={"presidio": None}), self._root)
         except PawlError:
             return Detector(Masking(), self._root)
+
+
+def _label(record: Mapping[str, Json], key: str) -> str:
+    """A form's field says in its `label` what its `value` is."""
+    label = record.get("label") if key == "value" else None
+    return label if isinstance(label, str) else key
 
 
 def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:

@@ -105,6 +105,7 @@ class Gate:
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
         if request:
             origins = facts.provenance.origins(call, requested, arguments, facts.variable("args"))
+            origins = tuple(origin for origin in origins if origin.path[0] not in tool.supplied)
             request = request.model_copy(update={"origins": origins})
         shadowed = ruling.if_enforced(tool.name) if ruling.shadows else ruling.decision
         decided = CallDecided(

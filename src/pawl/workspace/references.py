@@ -9,7 +9,7 @@ from pawl.domain.classification import exceeds
 from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
 from pawl.domain.tools import names_of
-from pawl.workspace.agents import OWN_TOOLS, Agent
+from pawl.workspace.agents import OWN_TOOLS, USE_GROUP, Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Rule
@@ -144,7 +144,7 @@ def _check_agent(agent: Agent, source: Source, settings: Settings | None) -> Ite
         uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]
     uses += [(name, ("groups", key, "tools")) for key, group in agent.groups.items() for name in group.tools]
     for name, path in uses:
-        if names_of(name).isdisjoint(agent.tools):
+        if names_of(name).isdisjoint(agent.tools) and not (name == USE_GROUP and agent.groups):
             yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.tools)}", *path)
 
 

@@ -297,7 +297,7 @@ class Tool(Member):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if self.cache and (self.effect != "read" or self.browser or self.sandbox):
+        if self.cache and ((self.effect != "read" and not self.is_family) or self.browser or self.sandbox):
             raise Misplaced(
                 "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
             )
