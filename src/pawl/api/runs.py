@@ -21,7 +21,7 @@ class NewRun(Body):
     context: list[str] = []
     """Texts that are data, not instructions."""
     conversation: str | None = None
-    """A label of the caller's own, recorded with the run."""
+    """A name of the caller's own. The agent is shown their earlier runs with the same one."""
     tools: list[str] | None = None
     """Narrows the agent's whitelist."""
 

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict
 from pawl.domain.events import RunErased
-from pawl.domain.run import Run
+from pawl.domain.run import UNFINISHED, Run
+from pawl.domain.trees import parent_of
 from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 
@@ -32,14 +33,17 @@ def lock_holds(transaction: Transaction, tenant: str, *, shared: bool = False) -
 
 
 def covering_hold() -> sa.ScalarSelect[str]:
-    """For a query over `runs`: a hold on each. One on a user covers every run that they started or acted in."""
+    """For a query over `runs`: a hold on each. One on a user covers every run that they started or acted in,
+    and one on a run covers its children.
+    """
     acted = sa.exists().where(
         _events.stream == _runs.id, _events.actor == _users.actor, _users.user_id == _holds.target
     )
+    is_below = sa.func.substr(_runs.id, 1, sa.func.length(_holds.target) + 1) == _holds.target.concat(".")
     covers = sa.or_(
         _holds.scope == "tenant",
-        (_holds.scope == "run") & (_holds.target == _runs.id),
-        (_holds.scope == "user") & acted.correlate(tables.runs, tables.holds),
+        (_holds.scope == "run") & ((_holds.target == _runs.id) | is_below),
+        (_holds.scope == "user") & ((_holds.target == _runs.user_id) | acted.correlate(tables.runs, tables.holds)),
     )
     holds = sa.select(_holds.id).where(_holds.tenant == _runs.tenant, _holds.released_at.is_(None), covers)
     return holds.correlate(tables.runs).order_by(_holds.id).limit(1).scalar_subquery()
@@ -49,9 +53,12 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
     """Raises `Conflict`."""
     if hold := connection.scalar(sa.select(covering_hold()).where(_runs.id == run.id)):
         raise Held(f"The legal hold {hold} covers {run.id}. It can be erased after `pawl audit release {hold}`.")
+    parent = sa.select(_runs.id).where(_runs.id == parent_of(run.id), _runs.status.in_(UNFINISHED))
+    if run.created.parent and connection.scalar(parent):  # its tokens still count against that run's limit
+        raise Conflict(f"The run that delegated to {run.id} has not finished. Wait, or kill it.")
     if not run.ending:
         raise Conflict(f"The run {run.id} is {run.status}, and only finished runs are erased. Wait, or kill it.")
-    if run.thinking or run.calls_at("running", "finished"):
+    if run.thinking or run.calls_at("running", "delegated", "finished"):
         raise Conflict(f"The run {run.id} still has a request in flight. Wait for a server to record its outcome.")
     if any(call.unsure or call.stage == "in_doubt" for call in run.open_calls.values()):
         raise Conflict(f"The run {run.id} has a call in doubt. Have an operator resolve it first.")

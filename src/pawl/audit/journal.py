@@ -14,6 +14,8 @@ from pawl.domain.errors import NotFound
 from pawl.domain.events import Event, RunCreated
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import Run
+from pawl.domain.trees import root_of
+from pawl.domain.users import KERNEL
 from pawl.domain.values import stamp, utc_now
 from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
@@ -28,7 +30,7 @@ _AFTER = (
 _POSITION = sa.select(tables.runs.c.seq, tables.runs.c.epoch).where(tables.runs.c.id == sa.bindparam("run"))
 _INSERT_EVENTS = sa.insert(tables.events)
 _UPDATE_RUN = sa.update(tables.runs).where(tables.runs.c.id == sa.bindparam("run"))
-_FIXED = frozenset({"id", "tenant", "actor", "user_id", "agent", "created_at", "idempotency_key"})
+_FIXED = frozenset({"id", "tenant", "actor", "user_id", "agent", "created_at", "idempotency_key", "conversation"})
 """Setting a column, even to the value that it has, makes SQLite rewrite its indexes."""
 
 
@@ -85,14 +87,19 @@ class Journal:
 
     def create_run(self, transaction: Transaction, run_id: str, event: RunCreated) -> RunLog:
         now = self.clock()
-        entry = link(event.user.tenant, run_id, 1, GENESIS, stamp(now), event.user.actor, event)
+        entry = link(
+            event.user.tenant, run_id, 1, GENESIS, stamp(now), KERNEL if event.parent else event.user.actor, event
+        )
         run = begin(run_id, event, now)
         transaction.connection.execute(sa.insert(tables.runs), {**run_row(run), "epoch": 0})
         return RunLog(run, entry.hash, 0, now, [{**entry._asdict(), "tool": None, "decision": None}])
 
     def open_run(self, transaction: Transaction, run_id: str, known: RunLog | None = None) -> RunLog:
-        """Lock the stream and fold it. Given the log from an earlier commit, only what is new is read."""
-        transaction.lock(run_id)
+        """Lock the stream and fold it. Given the log from an earlier commit, only what is new is read.
+
+        The runs of a tree share one lock, so that a transaction can go from any of them to any other.
+        """
+        transaction.lock(root_of(run_id))
         position = transaction.connection.execute(_POSITION, {"run": run_id}).first()
         if position is None:
             raise NotFound(f"There is no run {run_id}.")

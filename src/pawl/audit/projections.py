@@ -32,7 +32,7 @@ def run_row(run: Run) -> Row:
         "actor": run.user.actor,
         "user_id": run.user.id,
         "agent": run.created.agent,
-        "model": run.model,
+        "model": run.asked_model,
         "classification": run.classification,
         "tools": spaced([name for name in Footprint.of(run).tools if NAME.fullmatch(name)]),
         "status": run.status,
@@ -46,6 +46,7 @@ def run_row(run: Run) -> Row:
         "created_at": stamp(run.created_at),
         "updated_at": stamp(run.updated_at),
         "idempotency_key": run.created.idempotency_key,
+        "conversation": run.created.conversation_key if run.created.conversation else None,
     }
 
 

@@ -30,6 +30,9 @@ def run(
         list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A text file to hand over as data.")
     ] = None,
     tool: Annotated[list[str] | None, typer.Option(help="Offer only these of the agent's tools.")] = None,
+    conversation: Annotated[
+        str | None, typer.Option(help="A name of your own. Runs with the same one continue.")
+    ] = None,
     wait: Wait = False,
     workspace: Folder = HERE,
     key: Key = None,
@@ -48,7 +51,13 @@ def run(
     with acting(workspace, key, tenant) as (system, user):
         for problem in meet_servers(system, agent):
             output.say(output.one_line(problem), "yellow", stderr=True)
-        _watch(system, user, start_run(system, user, agent, task, context=documents, tools=tool).id, wait, as_json)
+        _watch(
+            system,
+            user,
+            start_run(system, user, agent, task, context=documents, conversation=conversation, tools=tool).id,
+            wait,
+            as_json,
+        )
 
 
 @app.command()

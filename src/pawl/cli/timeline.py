@@ -5,6 +5,7 @@ from rich.text import Text
 
 from pawl.cli import output
 from pawl.domain import events as e
+from pawl.domain import work_events as w
 from pawl.domain.approvals import roles_asked
 from pawl.domain.values import stamp, to_text
 from pawl.domain.views import ApprovalView, EventView, InFlight, RunView
@@ -30,7 +31,7 @@ def show_event(view: EventView) -> None:
     if view.payload is None:
         return
     event = e.EVENT_TYPES[view.type].model_validate(view.payload)
-    for label, text, style in _loop_lines(event) or _people_lines(event):
+    for label, text, style in _loop_lines(event) or _people_lines(event) or _work_lines(event):
         grid = Table.grid(padding=(0, 1))
         grid.add_column(width=11, style="dim")
         grid.add_column(overflow="fold")
@@ -43,6 +44,10 @@ def _loop_lines(event: e.Event) -> list[Line]:
     match event:
         case e.RunCreated():
             return [("task", event.input, "bold")]
+        case e.StepObserved(aside=True):
+            return []
+        case e.StepThought(aside=True, turn=turn):
+            return [("  think", turn.fault or to_text(turn.answer), "cyan")]
         case e.StepObserved():
             news = f"{len(event.calls)} new result{'s' * (len(event.calls) != 1)}" if event.calls else "the task"
             return [(f"{event.step} observe", news, "dim")]
@@ -57,7 +62,8 @@ def _loop_lines(event: e.Event) -> list[Line]:
         case e.ModelReplaced():
             return [("  think", f"the model '{event.model}' takes over", "yellow")]
         case e.ContextCut():
-            return [("  observe", f"the context overflowed; {event.dropped_steps} steps are dropped", "yellow")]
+            fate = "summarised" if event.summary else "dropped"
+            return [("  observe", f"the context is full; {event.dropped_steps} steps are {fate}", "yellow")]
         case e.CallAdded():
             return [("  act", f"{event.purpose}: {event.tool} {to_text(event.arguments)}", "cyan")]
         case e.CallDecided():
@@ -126,12 +132,61 @@ def _people_lines(event: e.Event) -> list[Line]:
     return []
 
 
+def _work_lines(event: e.Event) -> list[Line]:
+    match event:
+        case w.StepBegan():
+            return [
+                (
+                    f"{event.step} step",
+                    f"{event.name}{' is skipped' * event.skipped}",
+                    "dim" if event.skipped else "bold",
+                )
+            ]
+        case w.CallProposed():
+            return [(f"  {event.purpose}", f"{event.tool} {to_text(event.arguments)}", "cyan")]
+        case w.AsideOpened():
+            return [("  aside", f"the model '{event.model}' is asked for a {event.topic}", "dim")]
+        case w.TextSummarised(outcome="failed"):
+            return [("  aside", "the text could not be summarised", "yellow")]
+        case w.ResultJudged() | w.AnswerReviewed():
+            return [
+                (
+                    "  evaluate",
+                    f"{event.verdict}. {event.reason}",
+                    "green" if event.verdict in ("good", "accept") else "red",
+                )
+            ]
+        case w.PlanAdvanced():
+            return [("plan", event.note, "bold")]
+        case w.PlanDropped():
+            return [("plan", f"dropped. {event.reason}", "yellow")]
+        case e.CallStarted(child=str()):
+            return [("  act", f"delegated to {event.child}", "dim")]
+        case w.ChildChanged(status="waiting_approval" | "waiting_input" | "paused" | "in_doubt"):
+            return [("  child", f"{event.status}. {event.question or ''}", "yellow")]
+        case w.ParentPaused() | w.ParentResumed():
+            return [("paused" if isinstance(event, w.ParentPaused) else "resumed", "with its parent", "yellow")]
+        case w.MessageSent():
+            return [
+                (
+                    f"  {event.intent}",
+                    f"{event.sender} → {event.recipient} ({event.task}): {to_text(event.content)}",
+                    "",
+                )
+            ]
+        case w.BoardPosted():
+            return [("  board", f"{event.key} = {event.value} ({event.author})", "")]
+    return []
+
+
 def show_run(run: RunView) -> None:
     """How it stands, and the command that moves it on."""
     results = run.progress.results if run.progress else []
     output.fields(
         ("run", run.id),
         ("status", run.status),
+        ("parent", run.parent),
+        *(("child", f"{child.id}: {child.agent}, {child.status}") for child in run.children),
         ("reason", None if run.reason in ("answered", "killed") else run.reason),
         ("why", run.detail),
         ("withheld", _NOT_CLEARED.format(run.classification) if run.withheld else None),
@@ -173,8 +228,8 @@ def show_approval(approval: ApprovalView) -> None:
     output.fields(
         ("approval", f"{approval.id}, revision {approval.revision}"),
         ("status", approval.status),
-        ("asked by", f"{approval.requester}, through the agent {approval.agent}"),
-        ("task", approval.input[:_MAX_CHARS]),
+        ("asked by", f"{approval.requester}, through the agent {' → '.join([*approval.callers, approval.agent])}"),
+        ("delegated" if approval.callers else "task", approval.input[:_MAX_CHARS]),
         ("call", f"{approval.tool} {to_text(approval.arguments)}"),
         ("withheld", _NOT_CLEARED.format(approval.classification) if approval.withheld else None),
         *(("origin", _describe_origin(origin)) for origin in approval.origins),

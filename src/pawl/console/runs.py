@@ -47,11 +47,20 @@ def start_run(
     once: Annotated[str, Form()],
     task: Annotated[str, Form()] = "",
     context: Annotated[str, Form()] = "",
+    conversation: Annotated[str, Form()] = "",
 ) -> Response:
     """`once` makes a form that is sent twice start one run."""
     documents = [context.replace("\r\n", "\n")] if context.strip() else []
     task = task.replace("\r\n", "\n")
-    run = runs.start_run(visit.system, visit.user, agent, task, context=documents, idempotency_key=once)
+    run = runs.start_run(
+        visit.system,
+        visit.user,
+        agent,
+        task,
+        context=documents,
+        conversation=conversation.strip() or None,
+        idempotency_key=once,
+    )
     return visit.done(f"/runs/{run.id}")
 
 

@@ -5,9 +5,13 @@ from datetime import datetime
 
 from pawl.console.visits import Member
 from pawl.domain import events as e
+from pawl.domain import work_events as w
+from pawl.domain.models import Turn
 from pawl.domain.tools import Artifact, artifact_id
 from pawl.domain.values import JsonObject
 from pawl.operations import runs
+
+_CLOSING_AN_ASIDE = (w.TextSummarised, w.ResultJudged, w.AnswerReviewed, w.ValueFilled, w.PlanDrafted)
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,17 @@ class Entry:
     time: datetime
     event: e.Event
     artifacts: dict[str, Artifact] = field(default_factory=dict)
+
+
+@dataclass
+class Aside:
+    topic: w.Topic
+    time: datetime
+    model: str
+    turn: Turn | None = None
+    tokens: int = 0
+    entries: list[Entry] = field(default_factory=list)
+    """What went wrong on the way."""
 
 
 @dataclass
@@ -33,11 +48,13 @@ class Step:
     """0 holds what happened before the model was first asked."""
     time: datetime
     model: str = ""
+    began: w.StepBegan | None = None
+    """For one that a flow or a team took."""
     thought: e.StepThought | None = None
     thinking: bool = False
     seconds: float = 0
     """On the model and on tools."""
-    parts: list[Call | Entry] = field(default_factory=list)
+    parts: list[Call | Aside | Entry] = field(default_factory=list)
 
     def has(self, call_id: str) -> bool:
         return any(isinstance(part, Call) and part.id == call_id for part in self.parts)
@@ -51,6 +68,7 @@ class Timeline:
     """Who has seen or erased masked values. That is about the run, and no part of what it did."""
     _calls: dict[str, tuple[Step, Call]] = field(default_factory=dict)
     """By the id of the call, and by that of its approval."""
+    _aside: Aside | None = None
 
     def before(self, call_id: str) -> list[Step]:
         return self.steps[: next(index for index, step in enumerate(self.steps) if step.has(call_id))]
@@ -60,7 +78,22 @@ class Timeline:
 
     def add(self, entry: Entry) -> None:
         event, step = entry.event, self.steps[-1]
+        if isinstance(event, _CLOSING_AN_ASIDE):
+            self._aside = None
         match event:
+            case w.AsideOpened():
+                self._aside = Aside(event.topic, entry.time, event.model)
+                step.parts.append(self._aside)
+            case e.StepObserved() if self._aside:
+                self._aside.model, step.thinking = event.model, True
+            case e.StepThought(turn=turn) if self._aside:
+                self._aside.turn, step.thinking, step.seconds = turn, False, step.seconds + event.seconds
+                self._aside.tokens += turn.input_tokens + turn.output_tokens
+            case e.StepFailed() | e.StepCorrected() | e.ModelReplaced() if self._aside:
+                self._aside.entries.append(entry)
+                step.thinking = False
+            case w.StepBegan():
+                self.steps.append(Step(event.step, entry.time, began=event))
             case e.StepObserved():
                 if event.step > step.number:
                     self.steps.append(step := Step(event.step, entry.time))
@@ -72,7 +105,7 @@ class Timeline:
             case e.StepFailed():
                 step.thinking, step.seconds = False, step.seconds + event.seconds
                 step.parts.append(entry)
-            case e.CallAdded():
+            case e.CallAdded() | w.CallProposed():
                 self._open(step, Call(event.call, event.tool, event.arguments, event.purpose))
             case e.ValuesErased() | e.ValuesRevealed(call=None):
                 self.looks.append(entry)

@@ -48,6 +48,28 @@ WORDS: dict[str, dict[str, tuple[str, Tone]]] = {
         "not_happened": (N("It did not happen"), "plain"),
         "retry": (N("Send it again"), "warn"),
     },
+    "topic": {
+        "summary": (N("Summary"), "plain"),
+        "judgement": (N("Second opinion"), "plain"),
+        "review": (N("Review of the answer"), "plain"),
+        "plan": (N("Plan"), "plain"),
+        "value": (N("Filled in by the model"), "plain"),
+    },
+    "purpose": {
+        "fallback": (N("Fallback"), "plain"),
+        "lookup": (N("Lookup"), "plain"),
+        "flow": (N("From the flow"), "plain"),
+        "approval": (N("From the agent's file"), "plain"),
+        "turn": (N("A turn in the team"), "plain"),
+        "escalation": (N("Escalated"), "warn"),
+        "recall": (N("Before the first step"), "plain"),
+        "history": (N("After the last step"), "plain"),
+    },
+    "intent": {
+        "request": (N("Request"), "info"),
+        "inform": (N("For information"), "plain"),
+        "reply": (N("Reply"), "good"),
+    },
     "mode": {"pause": (N("Paused"), "warn"), "kill": (N("Killed"), "bad")},
     "scope": {
         "all": (N("Every tenant"), "plain"),

@@ -16,6 +16,7 @@ import structlog
 from pawl.audit.journal import Commit, Journal
 from pawl.domain.errors import Unavailable
 from pawl.domain.switches import Switch, strongest
+from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.gateway.ledger import active_switches
 from pawl.kernel.driver import Driver
@@ -38,7 +39,7 @@ class Dispatcher:
     def __init__(
         self, journal: Journal, new_driver: Callable[[str], Driver], capacity: int, only: str | None = None
     ) -> None:
-        """With `only`, it advances that one run and leaves the others for a server."""
+        """With `only`, it advances that one run's tree and leaves the others for a server."""
         self._journal = journal
         self._new_driver = new_driver
         self._capacity = capacity
@@ -119,7 +120,9 @@ class Dispatcher:
 
     def _read(self) -> tuple[list[Switch], list[tuple[str, int]]]:
         runs = tables.runs.c
-        mine = sa.select(runs.id, runs.seq).where(runs.id == self._only if self._only else sa.true())
+        mine = sa.select(runs.id, runs.seq).where(
+            tables.within(runs.id, root_of(self._only)) if self._only else sa.true()
+        )
         due = mine.where(runs.wake_at <= stamp(self._journal.clock()))
         with self._journal.database.read() as connection:
             room = self._capacity + len(self._resting)
@@ -139,7 +142,11 @@ class Dispatcher:
                 driver.wake()
 
     def _start(self, run_id: str) -> None:
-        if self._draining or len(self._drivers) >= self._capacity or self._only not in (None, run_id):
+        if (
+            self._draining
+            or len(self._drivers) >= self._capacity
+            or (self._only and root_of(self._only) != root_of(run_id))
+        ):
             return
         if self._resting.get(run_id, 0) > time.monotonic():
             return

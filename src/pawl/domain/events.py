@@ -29,6 +29,10 @@ Reason: TypeAlias = Literal[
     "model_error",
     "context_overflow",
     "above_ceiling",
+    "flow_failed",
+    "plan_rejected",
+    "vetoed",
+    "child_failed",
     "internal_error",
     "killed",
 ]
@@ -45,6 +49,22 @@ class Event(Frozen):
 
 
 # The run
+
+
+class Parent(Frozen):
+    """What a child takes over from the run that delegated to it."""
+
+    call: str
+    callers: tuple[str, ...]
+    """The agents above it, from the top."""
+    tainted: bool
+    budgets: dict[str, int]
+    """By run above it: the tokens that it and all below it may use."""
+    seconds: float
+    depth: int
+    """How many more levels may follow below it."""
+    peer: bool = False
+    """It takes a turn in a team."""
 
 
 class RunCreated(Event):
@@ -70,6 +90,12 @@ class RunCreated(Event):
     idempotency_key: str | None = None
     """A digest of the caller's key, scoped to the caller."""
     request_digest: str | None = None
+    parent: Parent | None = None
+    history: tuple[tuple[str, str], ...] = ()
+    """What was asked and answered earlier in the conversation."""
+    earlier: tuple[str, ...] = ()
+    """The runs that those come from."""
+    tainted_history: bool = False
 
     def treatment(self, kind: str) -> Treatment:
         return self.masking.get(kind) or self.masking.get(ALL_KINDS, "mask")
@@ -162,7 +188,7 @@ class ValuesErased(Event):
 
 
 class StepObserved(Event):
-    """The model is about to be shown everything before this event."""
+    """The model is about to be shown everything before this event or, during an aside, what that is about."""
 
     type = "step.observed"
     step: int
@@ -171,6 +197,7 @@ class StepObserved(Event):
     """Of the model's settings, where they are not those of the step before."""
     calls: tuple[str, ...] = ()
     """The calls whose results are new to the model."""
+    aside: bool = False
 
 
 class StepThought(Event):
@@ -181,6 +208,7 @@ class StepThought(Event):
     """Our ids for the turn's calls. A model's own ids repeat, so they are never used."""
     written: tuple[str, ...] = ()
     """The tokens of values that the model spelt out itself."""
+    aside: bool = False
     seconds: float
 
 
@@ -211,12 +239,14 @@ class ModelReplaced(Event):
 
 
 class ContextCut(Event):
-    """The prompt overflowed. From here on the model sees less of the run."""
+    """The prompt has overflowed, or is about to. From here on the model sees less of the run."""
 
     type = "context.cut"
     dropped_steps: int
     max_chars: int | None = None
     """Of each observation that remains."""
+    summary: str = ""
+    """Of the dropped steps."""
 
 
 # Act and evaluate
@@ -272,6 +302,8 @@ class CallStarted(Event):
     approval: str | None = None
     reserved: bool = False
     """It counts towards a rule's total."""
+    child: str | None = None
+    """The run that it starts, in the same commit."""
 
 
 class CallFinished(Event):

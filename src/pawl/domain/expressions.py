@@ -28,10 +28,10 @@ _ZONED = re.compile(r"\.get(?:Date|Day\w+|FullYear|Hours|Minutes|Month|Seconds)\
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 _FIELDS = {
     "user": ("id", "tenant", "roles", "attributes"),
-    "run": ("id", "steps", "tokens", "calls", "classification", "tainted"),
+    "run": ("id", "steps", "tokens", "calls", "classification", "tainted", "callers"),
 }
 _FIXED_FIELD = re.compile(rf"(?<![\w.])({'|'.join(_FIELDS)})\.(\w+)\b(?!\()")
-_HISTORY = re.compile(r"\brun\b(?!\.(?:id|steps|tokens|classification|tainted)\b)")
+_HISTORY = re.compile(r"\brun\b(?!\.(?:id|steps|tokens|classification|tainted|callers)\b)")
 
 Scope: TypeAlias = cel.Context
 

@@ -41,6 +41,8 @@ class Turn(Frozen):
     """The model's name according to its server."""
     input_tokens: int = 0
     output_tokens: int = 0
+    context: int | None = None
+    """The model's context length, if the prompt asked and the server tells."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,12 @@ class Prompt:
     """Worked tasks, shown as earlier turns to a model that has no native tool calling."""
     cache_salt: str | None = None
     """A secret of the tenant's, so that a shared prefix cache tells nobody what another has asked."""
+    asks_context: bool = False
+
+
+def estimate_tokens(text: str) -> int:
+    """A count for when no server has given one. It errs high on prose, so that limits still bind."""
+    return len(text.encode(errors="replace")) // 3 + 1
 
 
 ModelFailure: TypeAlias = Literal[

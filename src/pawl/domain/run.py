@@ -3,6 +3,7 @@
 A call moves through these stages:
 
     ready ⇄ approval        ready → question → settled
+    ready → delegated → finished
     ready → running → finished → settled
                       finished → ready            a retry
                       finished → in_doubt → settled, or ready at an operator's word
@@ -32,15 +33,19 @@ from pawl.domain.tokens import Value, Values, parse_token, plain_token, restore
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
+from pawl.domain.work import Aside, FlowStep, Plan, Summary, Task
+from pawl.domain.work_events import AnswerReviewed, BoardPosted, ChildChanged, MessageSent, Purpose, ResultJudged
+from pawl.domain.work_events import Status as Status
 
-Status: TypeAlias = Literal[
-    "queued", "running", "waiting_approval", "waiting_input", "paused", "in_doubt", "succeeded", "failed", "killed"
-]
-Stage: TypeAlias = Literal["ready", "approval", "question", "running", "finished", "in_doubt", "settled"]
+Stage: TypeAlias = Literal["ready", "approval", "question", "delegated", "running", "finished", "in_doubt", "settled"]
 Verdict: TypeAlias = Literal["ok", "failed_checks", "error", "denied", "rejected", "expired", "lapsed", "abandoned"]
 
 ENDED: tuple[Status, ...] = ("succeeded", "failed", "killed")
 UNFINISHED: tuple[Status, ...] = tuple(status for status in get_args(Status) if status not in ENDED)
+
+_WAITING = {"approval", "question", "delegated"}
+_WAITS: tuple[Status, ...] = ("running", "waiting_approval", "waiting_input", "paused")
+"""What a run that only waits is said to be, by precedence."""
 
 
 @dataclass(slots=True, eq=False)
@@ -64,7 +69,10 @@ class Call:
     question: str | None = None
 
     serves: "Call | None" = None
-    purpose: Literal["fallback", "lookup"] | None = None
+    purpose: Literal["fallback", "lookup"] | Purpose | None = None
+    """Absent for a call that the model chose."""
+    subject: str = ""
+    literal: tuple[str, ...] = ()
     helper: "Call | None" = None
     """The fallback or the lookup that serves this call."""
 
@@ -75,9 +83,12 @@ class Call:
     outcome: Outcome | None = None
     unsure: bool = False
     artifacts: list[str] = field(default_factory=list)
+    news: ChildChanged | None = None
+    """The last from its child."""
 
     verdict: Verdict | None = None
     evaluation: CallEvaluated | None = None
+    judgement: ResultJudged | None = None
     remark: str = ""
     """Why it was denied, or who stepped in and what they said."""
 
@@ -88,6 +99,22 @@ class Call:
     @property
     def result(self) -> Json:
         return self.outcome.result if self.outcome else None
+
+    @property
+    def child(self) -> str | None:
+        return self.started.child if self.started else None
+
+    @property
+    def waits_for(self) -> Status:
+        if self.stage == "delegated" and self.news:
+            return self.news.status
+        return (
+            "waiting_approval"
+            if self.stage == "approval"
+            else "waiting_input"
+            if self.stage == "question"
+            else "running"
+        )
 
     @property
     def origin(self) -> "Call":
@@ -117,6 +144,9 @@ class Step:
     turn: Turn | None = None
     calls: list[Call] = field(default_factory=list)
     corrected: bool = False
+    superseded: bool = False
+    """Its answer was only that of one step of a plan."""
+    review: AnswerReviewed | None = None
 
 
 @dataclass(slots=True)
@@ -142,6 +172,24 @@ class Run:
     model_failures: int = 0
     corrections: int = 0
     cut: ContextCut | None = None
+    cut_before: int = 0
+    """The first step that was taken after it."""
+
+    aside: Aside | None = None
+    contexts: dict[str, int] = field(default_factory=dict)
+    """The context length of each model that has told it."""
+    summaries: dict[str, Summary] = field(default_factory=dict)
+    vetoes: int = 0
+    plan: Plan | None = None
+    flow: dict[str, FlowStep] = field(default_factory=dict)
+    tasks: dict[str, Task] = field(default_factory=dict)
+    messages: list[MessageSent] = field(default_factory=list)
+    board: dict[str, BoardPosted] = field(default_factory=dict)
+    may_branch: bool = False
+    """In a flow or a team: something has changed that may let a branch go on, while others wait."""
+    children: list[Call] = field(default_factory=list)
+    chores: dict[str, Call] = field(default_factory=dict)
+    """Its calls to memory that no model chose, by purpose."""
 
     calls: dict[str, Call] = field(default_factory=dict)
     open_calls: dict[str, Call] = field(default_factory=dict)
@@ -170,6 +218,7 @@ class Run:
     paused: RunPaused | None = None
     paused_by: str | None = None
     held: RunHeld | None = None
+    parent_paused: bool = False
     ending: RunEnded | None = None
     ended_thinking: bool = False
     ended_calling: tuple[Call, ...] = ()
@@ -186,7 +235,32 @@ class Run:
     @property
     def halted(self) -> bool:
         """Nothing new may start."""
-        return bool(self.ending or self.paused or self.held)
+        return bool(self.ending or self.paused or self.held or self.parent_paused)
+
+    @property
+    def callers(self) -> tuple[str, ...]:
+        return self.created.parent.callers if self.created.parent else ()
+
+    @property
+    def asked_model(self) -> str:
+        return self.aside.model if self.aside else self.model
+
+    @property
+    def is_busy(self) -> bool:
+        """Ending it now would cut work short."""
+        return any(call.waits_for == "running" for call in self.calls_at("running", "delegated"))
+
+    @property
+    def pending_approvals(self) -> tuple[str, ...]:
+        """Its own, then those below it."""
+        below = (approval for call in self.calls_at("delegated") if call.news for approval in call.news.approvals)
+        return (*(call.approval.id for call in self.calls_at("approval") if call.approval), *below)
+
+    @property
+    def asking(self) -> Call | None:
+        """The call whose question is answered next: its own, or one that a child has passed up."""
+        below = (call for call in self.calls_at("delegated") if call.question)
+        return next(iter(self.calls_at("question")), None) or next(below, None)
 
     def is_open(self, token: str) -> bool:
         """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
@@ -234,21 +308,33 @@ class Run:
     def status(self) -> Status:
         if self.ending:
             return self.ending.status
-        if any(call.needs_operator for call in self.open_calls.values()):
+        waits = {call.waits_for for call in self.live_calls()}
+        if self._needs_operator or "in_doubt" in waits:
             return "in_doubt"
         if self.halted:
             return "paused"
-        if not self.steps:
+        if not (self.steps or self.calls or self.aside or self.plan):
             return "queued"
+        if self._has_work:
+            return "running"
+        return next(status for status in _WAITS if status in waits)
+
+    @property
+    def _needs_operator(self) -> bool:
+        return any(call.needs_operator for call in self.open_calls.values())
+
+    @property
+    def _has_work(self) -> bool:
+        """Of its own, if nothing stops it."""
         stages = {call.stage for call in self.live_calls()}
-        if stages and stages <= {"approval", "question"}:
-            return "waiting_approval" if "approval" in stages else "waiting_input"
-        return "running"
+        return self.may_branch or self.aside is not None or not (stages and stages <= _WAITING)
 
     @property
     def wake_at(self) -> datetime | None:
-        """When the kernel next has work to do here. None if only a person can move the run."""
-        if self.thinking or self.calls_at("running", "finished") or self.status in ("queued", "running"):
+        """When the kernel next has work to do here. None if only a person, or a child, can move the run."""
+        if self.thinking or self.calls_at("running", "finished"):
+            return self.updated_at
+        if not (self.halted or self._needs_operator) and self._has_work:
             return self.updated_at
         expiries = (call.approval.expires_at for call in self.calls_at("approval") if call.approval)
         return min(filter(None, expiries), default=None)

@@ -22,13 +22,15 @@ class Footprint:
     agent: str
     model: str
     tools: frozenset[str] = frozenset()
+    callers: tuple[str, ...] = ()
+    """A switch on an agent also reaches all that it has delegated."""
 
     @classmethod
     def of(cls, run: Run) -> "Footprint":
         tools = frozenset(
             name for call in run.open_calls.values() if call.stage != "finished" for name in names_of(call.tool)
         )
-        return cls(run.tenant, run.user.id, run.created.agent, run.model, tools)
+        return cls(run.tenant, run.user.id, run.created.agent, run.asked_model, tools, run.callers)
 
 
 class Switch(Frozen):
@@ -48,7 +50,7 @@ class Switch(Frozen):
             return True
         if self.tenant != run.tenant:
             return False
-        names = {"user": [run.user], "agent": [run.agent], "model": [run.model], "tool": run.tools}
+        names = {"user": [run.user], "agent": [run.agent, *run.callers], "model": [run.model], "tool": run.tools}
         return self.scope == "tenant" or self.target in names[self.scope]
 
 

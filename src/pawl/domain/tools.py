@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import Field
 
+from pawl.domain.classification import Classification
 from pawl.domain.values import Frozen, Json
 
 Effect: TypeAlias = Literal["read", "write", "send", "delete"]
@@ -90,6 +91,23 @@ class Copy(Frozen):
     """Why the source could not answer. Absent if the copy was fresh enough not to ask."""
 
 
+class Labels(Frozen):
+    """What a run had seen when it wrote a text. They go with the text into any other run."""
+
+    tainted: bool
+    classification: Classification
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunContext(ToolContext):
+    """With what memory needs to know. It is no part of the public surface."""
+
+    actor: str
+    agent: str
+    call: str
+    labels: Labels
+
+
 class Outcome(Frozen):
     """How one attempt ended."""
 
@@ -104,3 +122,5 @@ class Outcome(Frozen):
     """False when the attempt was abandoned and its work may still be going on."""
     artifacts: tuple[Artifact, ...] = ()
     copy_of: Copy | None = None
+    labels: Labels | None = None
+    """For a result that another run wrote."""

@@ -3,17 +3,22 @@
 from datetime import datetime, timedelta
 from typing import Generic, Literal, Self, TypeVar
 
+from pydantic import computed_field
+
 from pawl.domain.approvals import Approval, ApprovalStatus, roles_asked
 from pawl.domain.classification import Classification
 from pawl.domain.events import Origin, Reason
 from pawl.domain.run import Call, Run, Status
 from pawl.domain.switches import Switch
+from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, Json, JsonObject
 
 T = TypeVar("T")
 
 LANDING_GRACE = timedelta(seconds=60)
 """How long past its timeout a request that was given up on is taken to be possibly alive."""
+
+_ABOVE = "The run that delegated to this one is paused."
 
 
 class Page(Frozen, Generic[T]):
@@ -82,7 +87,9 @@ class InFlight(Frozen):
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
         thinking = run.ended_thinking if run.ending else run.thinking
-        requests = [cls(run_id=run.id, kind="model", name=run.model, stopped=not run.thinking)] if thinking else []
+        requests = (
+            [cls(run_id=run.id, kind="model", name=run.asked_model, stopped=not run.thinking)] if thinking else []
+        )
         for call in run.ended_calling if run.ending else run.calls_at("running"):
             stopped = call.stage != "running" and call.outcome is not None and call.outcome.stopped
             requests.append(cls(run_id=run.id, kind="tool", name=call.tool, call=call.id, stopped=stopped))
@@ -108,6 +115,15 @@ class ArtifactView(Frozen):
         return [cls(id=name, call=call.id, **run.artifacts[name].model_dump()) for name, call in made]
 
 
+class ChildView(Frozen):
+    """A run that this one has delegated to."""
+
+    id: str
+    call: str
+    agent: str
+    status: Status
+
+
 class RunSummary(Frozen):
     id: str
     status: Status
@@ -120,6 +136,12 @@ class RunSummary(Frozen):
     tokens: int
     created_at: datetime
     updated_at: datetime
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def parent(self) -> str | None:
+        """The run that delegated to it."""
+        return parent_of(self.id)
 
 
 class RunView(RunSummary):
@@ -135,13 +157,14 @@ class RunView(RunSummary):
     seconds: float
     """Spent on models and tools."""
     approvals: list[str]
-    """The ids of those that are pending."""
+    """The ids of those that are pending, in it or below it."""
     question: str | None
     question_call: str | None = None
     waiting_calls: list[WaitingCall]
     doubts: list[Doubt]
     in_flight: list[InFlight]
     artifacts: list[ArtifactView] = []
+    children: list[ChildView] = []
     withheld: bool = False
     """The reader is not cleared for its class, so all that anyone wrote in it is left out."""
 
@@ -163,12 +186,12 @@ class RunView(RunSummary):
             input=run.created.input,
             conversation=run.created.conversation,
             output=ending and ending.output,
-            detail=ending.detail if ending else halt.reason if halt else "",
+            detail=ending.detail if ending else halt.reason if halt else _ABOVE * run.parent_paused,
             progress=_progress(run) if ending and ending.status != "succeeded" else None,
             seconds=round(run.seconds, 3),
-            approvals=[approval.id for approval in run.approvals.values() if approval.status == "pending"],
-            question=next((call.question for call in run.calls_at("question")), None),
-            question_call=next((call.id for call in run.calls_at("question")), None),
+            approvals=list(run.pending_approvals),
+            question=run.asking and run.asking.question,
+            question_call=run.asking and run.asking.id,
             waiting_calls=[
                 WaitingCall(call=call.id, tool=call.tool, arguments=call.arguments)
                 for call in run.calls_at("ready", "approval")
@@ -176,6 +199,12 @@ class RunView(RunSummary):
             doubts=[Doubt.of(run, call) for call in run.calls_at("in_doubt")],
             in_flight=InFlight.all_of(run),
             artifacts=ArtifactView.all_of(run),
+            children=[
+                ChildView(
+                    id=call.child, call=call.id, agent=call.tool, status=call.news.status if call.news else "running"
+                )
+                for call in run.children
+            ],
         )
 
     def withhold(self) -> Self:
@@ -218,6 +247,8 @@ class ApprovalView(Frozen):
     agent: str
     requester: str
     input: str
+    callers: list[str] = []
+    """The agents that delegated, from the top. If there are any, the last one wrote `input`."""
     tool: str
     arguments: JsonObject
     """What will be sent. Only those who may decide see the values behind its tokens."""
@@ -253,6 +284,7 @@ class ApprovalView(Frozen):
             agent=run.created.agent,
             requester=run.user.id,
             input=run.created.input,
+            callers=list(run.callers),
             tool=call.tool,
             arguments=approval.arguments,
             origins=list(approval.origins),

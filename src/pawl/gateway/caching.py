@@ -11,9 +11,10 @@ import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import PawlError
-from pawl.domain.tokens import lost_fields, restore
+from pawl.domain.tokens import lost_fields
 from pawl.domain.tools import Copy, Outcome, ToolContext
 from pawl.domain.values import JsonObject, stamp
+from pawl.gateway.carrying import carry
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import Keys
@@ -41,7 +42,7 @@ class Copies:
                 is_good = call and call.verdict == "ok" and call.started and not call.remark
                 if call and is_good and not lost_fields(call.result, values):
                     copy = Copy(run=row.run_id, call=row.call, time=row.time, because=because)
-                    return Outcome(status="ok", result=restore(call.result, values), copy_of=copy)
+                    return Outcome(status="ok", result=carry(call.result, values), copy_of=copy)
         return None
 
     def note(self, call_id: str, asked_at: datetime) -> None:

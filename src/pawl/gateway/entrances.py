@@ -6,6 +6,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from pawl.domain import events as e
+from pawl.domain import work_events as w
 from pawl.domain.models import Proposal
 from pawl.domain.values import Json, JsonObject
 
@@ -13,7 +14,7 @@ E = TypeVar("E", bound=e.Event)
 _M = TypeVar("_M", bound=BaseModel)
 
 _MASKED: dict[type[e.Event], tuple[str, ...]] = {
-    e.RunCreated: ("input", "context", "conversation"),
+    e.RunCreated: ("input", "context", "conversation", "history"),
     e.RunGuided: ("text",),
     e.RunEnded: ("output",),
     e.StepThought: tuple(f"turn.{name}" for name in ("thought", "reasoning", "calls", "answer", "fault", "raw")),
@@ -23,6 +24,7 @@ _MASKED: dict[type[e.Event], tuple[str, ...]] = {
     e.CallSupplied: ("result",),
     e.QuestionAnswered: ("text",),
     e.ApprovalVoted: ("comment",),
+    w.ChildChanged: ("question",),
 }
 # The kernel makes the rest from what is already masked. Where it works on real values, it masks what comes of them.
 _MASKED |= dict.fromkeys(
@@ -31,6 +33,9 @@ _MASKED |= dict.fromkeys(
         *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked, e.GroupChosen),
         *(e.CallAdded, e.CallDecided, e.CallStarted, e.CallPostponed, e.CallEvaluated, e.CallDoubted),
         *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalEscalated, e.ApprovalClosed),
+        *(w.AsideOpened, w.TextSummarised, w.ResultJudged, w.AnswerReviewed, w.ValueFilled),
+        *(w.PlanDrafted, w.PlanAdvanced, w.PlanDropped, w.StepBegan, w.CallProposed, w.CallNoted, w.RunWaiting),
+        *(w.ParentPaused, w.ParentResumed, w.MessageSent, w.BoardPosted, w.TurnClosed),
     ),
     (),
 )

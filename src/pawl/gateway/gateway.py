@@ -12,6 +12,7 @@ from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Guards, Ledger
 from pawl.gateway.masking import Masker
 from pawl.gateway.notices import calls_needing_operator, queue_notices
+from pawl.gateway.trees import Stance, consequences
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import Keys
 from pawl.storage import tables
@@ -24,7 +25,11 @@ _ADMISSION = "admission"
 
 
 class Gateway:
-    """Locks are taken in one order: admission, runs by id, a conversation, quotas, a tenant's own stream."""
+    """Locks are taken in one order: admission, trees of runs by id, a conversation, totals, quotas, a tenant's stream.
+
+    Where one transaction makes several moves it may come back to an earlier lock. PostgreSQL then breaks the rare
+    deadlock, and the driver commits again.
+    """
 
     def __init__(self, journal: Journal, identities: Identities, guards: Guards, *, announcing: bool = False) -> None:
         self.journal = journal
@@ -56,8 +61,9 @@ class Gateway:
     def create(self, transaction: Transaction, run_id: str, event: RunCreated, work: Callable[[Ledger], T]) -> T:
         self.join_admissions(transaction)
         masker = Masker(self.scanner, Vault(transaction.connection, self.key_file, run_id), event)
-        masked = masker.mask_event(transaction, event, by_person=True)
-        self.quotas.admit_run(transaction, event.user, event.agent)
+        masked = masker.mask_event(transaction, event, by_person=event.parent is None)
+        if event.parent is None:
+            self.quotas.admit_run(transaction, event.user, event.agent)
         log = self.journal.create_run(transaction, run_id, masked)
         return self._through(Ledger(transaction, log, self._guards), work)
 
@@ -87,9 +93,13 @@ class Gateway:
             transaction.upsert(tables.definitions, row, replace=False)
 
     def _through(self, ledger: Ledger, work: Callable[[Ledger], T]) -> T:
-        doubted = calls_needing_operator(ledger.run)
+        transaction, doubted, before = ledger.transaction, calls_needing_operator(ledger.run), Stance.of(ledger.run)
         result = work(ledger)
-        self.journal.save_run(ledger.transaction, ledger.log)
+        self.journal.save_run(transaction, ledger.log)
         if self._announcing:
             queue_notices(ledger, doubted)
+        for child, event in ledger.spawned:
+            self.create(transaction, child, event, lambda _: None)
+        for run_id, consequence in consequences(ledger, before):
+            self.within(transaction, run_id, consequence)
         return result

@@ -9,15 +9,19 @@ import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
 
 from pawl.audit.journal import RunLog
+from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
-from pawl.domain.events import CallFinished, Event, StepThought
+from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepThought
 from pawl.domain.run import Run
 from pawl.domain.switches import Switch
 from pawl.domain.tokens import Values, restore, tokens_in
+from pawl.domain.tools import Artifact
+from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import Json, JsonObject, digest, storable
 from pawl.gateway import artifacts
 from pawl.gateway.access import Access
+from pawl.gateway.carrying import carry
 from pawl.gateway.entrances import content_of, with_redacted_reason
 from pawl.gateway.identity import roles_held
 from pawl.gateway.masking import Masker
@@ -57,6 +61,8 @@ class Ledger:
         self.appended: list[Event] = []
         self.admitted: dict[str, Tool] = {}
         """By call: the definition under which each intent among those was judged."""
+        self.spawned: list[tuple[str, RunCreated]] = []
+        """Children, which are created once this run has been saved."""
         self.access = guards.access
         self.masker = masker
         self._guards = guards
@@ -79,6 +85,8 @@ class Ledger:
 
     def append(self, event: Event, actor: str = KERNEL) -> None:
         """Masked. Raises `InvalidRequest` if a person gives a kind of value that the agent blocks."""
+        if isinstance(event, CallFinished) and event.outcome.labels:
+            self.classify(event.outcome.labels.classification, event.call)
         event = with_redacted_reason(event, self._guards.scanner.redact)
         if content_of(event):
             event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
@@ -99,6 +107,11 @@ class Ledger:
         if call and call.started and call.started.reserved and call.verdict in ("error", "denied"):
             self.totals.release(call.id)
 
+    def classify(self, classification: Classification, call_id: str) -> None:
+        """Before the run sees data of this class."""
+        if exceeds(classification, self.run.classification):
+            self.append(RunClassified(classification=classification, call=call_id))
+
     @property
     def totals(self) -> Totals:
         return Totals(self.transaction, self._guards.key_file, self.run, self.now)
@@ -110,6 +123,22 @@ class Ledger:
     def real(self, masked: Json) -> Json:
         """For policy and checks. What they make of it goes through `mask` before it is recorded."""
         return restore(masked, self.values if tokens_in(masked) else {})
+
+    def carry(self, masked: Json) -> Json:
+        """For another run."""
+        return carry(masked, self.values if tokens_in(masked) else {})
+
+    def with_content(self, artifact: Artifact) -> Artifact | None:
+        connection = self.transaction.connection
+        content = artifacts.content_of(connection, self._guards.key_file.load(connection), self.run.id, artifact)
+        return None if content is None else artifact.model_copy(update={"content": content})
+
+    def tokens_in_tree(self) -> dict[str, int]:
+        """By run, from the top one down."""
+        runs = tables.runs.c
+        query = sa.select(runs.id, runs.tokens).where(tables.within(runs.id, root_of(self.run.id)))
+        used = dict(self.transaction.connection.execute(query).all()) | {self.run.id: self.run.tokens}
+        return used | {child: 0 for child, _ in self.spawned}
 
     def mask(self, text: str) -> str:
         masked: str = text and self._masker().mask(self.transaction, text)

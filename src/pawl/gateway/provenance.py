@@ -75,7 +75,7 @@ class Provenance:
             if source := source or self._first_mention(token, value):
                 tool, step = (source.call.tool, source.call.step) if source.call else (None, None)
                 found.append(Origin(path=path, source=source.kind, trusted=trusted, tool=tool, step=step))
-            elif name not in requested:
+            elif name not in requested or (name in call.literal and not call.edited):
                 found.append(Origin(path=path, source="workspace"))
             else:
                 found.append(
@@ -87,6 +87,7 @@ class Provenance:
     def _sources(self) -> list[_Source]:
         created = self._run.created
         sources = [_Source("input", created.input), *(_Source("context", text) for text in created.context)]
+        sources += [_Source("input", asked) for asked, _ in created.history]
         for call in self._run.calls.values():
             if call.outcome:
                 said = call.result if call.outcome.status == "ok" else call.outcome.error

@@ -45,14 +45,14 @@ class Quotas:
 
     def charge(self, transaction: Transaction, run: Run, tokens: int) -> None:
         """Called in the transaction that records a model's turn."""
-        budgets = self._limits_on(run.user, run.created.agent, "tokens") if tokens > 0 else []
+        budgets = self._budgets(run) if tokens > 0 else []
         meters.lock(transaction, budgets)
         for limit in budgets:
             meters.add(transaction, limit, tokens, self._clock())
 
     def exhausted(self, transaction: Transaction, run: Run) -> str | None:
         """Asked before each request to a model. Words here end the run."""
-        full = self._full(transaction, self._limits_on(run.user, run.created.agent, "tokens"))
+        full = self._full(transaction, self._budgets(run))
         return str(_refusal(full)) if full else None
 
     def limits(self, tenant: str, per: Per, name: str, subject: str, measure: Measure) -> list[Limit]:
@@ -70,6 +70,13 @@ class Quotas:
         if limit.measure == "requests":
             return self._requests.read(limit, self._clock().timestamp())
         return meters.read(connection, limit, self._clock())
+
+    def _budgets(self, run: Run) -> list[Limit]:
+        """A child also spends from those of the agents that delegated to it."""
+        limits = (
+            limit for agent in (*run.callers, run.created.agent) for limit in self._limits_on(run.user, agent, "tokens")
+        )
+        return list({limit.meter: limit for limit in limits}.values())
 
     def _limits_on(self, user: User, agent: str | None, measure: Measure) -> list[Limit]:
         if not self._quotas[measure] and measure != "requests":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pawl.domain.events import CallStarted
-from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.tools import Outcome, RunContext
 from pawl.domain.values import JsonObject
 from pawl.gateway.caching import Copies
 from pawl.gateway.gateway import Gateway
@@ -22,7 +22,7 @@ class Errand:
     tool: Tool
     arguments: JsonObject
     """As they are sent."""
-    context: ToolContext
+    context: RunContext
     takes_copy: bool
     """A lookup does not: an old answer would prove that a call had not happened."""
     acted_at: datetime | None

@@ -25,20 +25,18 @@ from pawl.domain.events import (
 )
 from pawl.domain.switches import Footprint
 from pawl.domain.tokens import Values
-from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.tools import Outcome
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
-from pawl.gateway.sending import Errand
-from pawl.kernel.arguments import as_sent
-from pawl.kernel.calls import RETRIES
 from pawl.kernel.consulting import Opinion
-from pawl.kernel.evaluation import sandbox_inputs
+from pawl.kernel.errands import errand_for
 from pawl.kernel.kernel import Briefing, Kernel
+from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.moves import Wait, backoff
-from pawl.kernel.react import fail
+from pawl.kernel.scene import Scene, fail
 from pawl.kernel.stopping import obey_switches
-from pawl.kernel.transcript import build_prompt
+from pawl.kernel.strategies import prompt_for
 
 log = structlog.get_logger()
 
@@ -60,6 +58,7 @@ class _Committed:
     """None when this driver may start nothing."""
     wait: Wait = field(default_factory=Wait)
     values: Values = field(default_factory=dict)
+    scene: Scene | None = None
 
 
 class Driver:
@@ -108,8 +107,8 @@ class Driver:
                 self._signal.clear()
                 committed = await self._commit()
                 run, until = committed.ledger.run, committed.wait.until
-                if committed.briefing:
-                    self._start(committed.ledger, committed.briefing, committed.values)
+                if committed.briefing and committed.scene:
+                    self._start(committed.ledger, committed.briefing, committed.scene, committed.values)
                 if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
                     self._launch(_POLICY, inquiry.make(), asyncio.Event(), None)
                 if run.ending:
@@ -184,34 +183,22 @@ class Driver:
             return _Committed(ledger)
         opinion = next((fact for fact in facts if isinstance(fact, Opinion)), None)
         wait = self._kernel.advance(ledger, may_start=not self._draining, opinion=opinion)
-        return _Committed(ledger, self._kernel.briefing(ledger), wait, ledger.values)
+        return _Committed(ledger, self._kernel.briefing(ledger), wait, ledger.values, self._kernel.scene(ledger))
 
-    def _start(self, ledger: Ledger, briefing: Briefing, values: Values) -> None:
+    def _start(self, ledger: Ledger, briefing: Briefing, scene: Scene, values: Values) -> None:
         run = ledger.run
-        time_left = briefing.agent.limits.timeout - run.seconds
+        time_left = seconds_allowed(run, scene.agent.limits) - run.seconds
         for event in ledger.appended:
             stop = asyncio.Event()
             if isinstance(event, StepObserved):
-                prompt = build_prompt(run, briefing.agent, briefing.offers)
+                prompt = prompt_for(scene, briefing.offers)
                 self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
-            elif isinstance(event, CallStarted):
+            elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]
-                attempt = self._outside.act(self._errand(ledger, event, values), stop, self._record_late)
+                errand = errand_for(scene, event, ledger.admitted[call.id], values)
+                attempt = self._outside.act(errand, stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
                 self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)
-
-    def _errand(self, ledger: Ledger, intent: CallStarted, values: Values) -> Errand:
-        run, call, tool = ledger.run, ledger.run.calls[intent.call], ledger.admitted[intent.call]
-        inputs = sandbox_inputs(run, tool, self._kernel.tools)
-        return Errand(
-            intent,
-            tool,
-            as_sent(run, tool, call.arguments, values),
-            ToolContext(run.id, run.user.id, run.tenant, run.idempotency_key(call), roles=call.roles, inputs=inputs),
-            takes_copy=not call.is_lookup,
-            acted_at=run.acted_at,
-            is_last=call.failures >= RETRIES,
-        )
 
     def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: asyncio.Event, limit: float | None) -> None:
         task = asyncio.create_task(work)
@@ -235,8 +222,10 @@ def _record(ledger: Ledger, fact: StepThought | StepFailed | CallFinished) -> No
         if call.stage == "running" and call.attempts == fact.attempt:
             ledger.append(fact)
     elif run.thinking and fact.step == len(run.steps):
-        ids = {"calls": run.next_call_ids(len(fact.turn.calls))} if isinstance(fact, StepThought) else {}
-        ledger.append(fact.model_copy(update=ids))
+        if isinstance(fact, StepThought):
+            place = {"aside": True} if run.aside else {"calls": run.next_call_ids(len(fact.turn.calls))}
+            fact = fact.model_copy(update=place)
+        ledger.append(fact)
 
 
 def _give_up(ledger: Ledger) -> None:

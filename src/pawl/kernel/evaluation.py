@@ -21,15 +21,15 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
     rules = tool.result
     problems = _problems(call, rules, real) if rules.validator or rules.checks else []
     whole = to_text(call.result)
-    selected = _selected(call.result, rules)
-    shown = clip(whole if rules.select is None else to_text(selected), rules.max_chars)
+    chosen, labels = selected(call.result, rules), call.outcome.labels
+    shown = clip(whole if rules.select is None else to_text(chosen), rules.max_chars)
     return CallEvaluated(
         call=call.id,
         verdict="failed" if problems else "passed" if rules.validator or rules.checks else "unchecked",
         problems=tuple(problems),
         shown=None if shown == whole else shown,
-        trusted=rules.trusted,
-        clean=not problems and cover_all(selected, parse_paths(rules.trusted)),
+        trusted=() if labels else rules.trusted,  # a model wrote it
+        clean=not problems and (not labels.tainted if labels else cover_all(chosen, parse_paths(rules.trusted))),
     )
 
 
@@ -37,10 +37,10 @@ def sandbox_inputs(run: Run, tool: Tool, tools: Mapping[str, Tool]) -> JsonObjec
     """Unclipped, but no field that the model is not shown: its code could print that."""
     wanted = tool.sandbox.inputs if tool.sandbox else ()
     names = [name for name in run.results if name in tools and not names_of(name).isdisjoint(wanted)]
-    return {name: _selected(run.results[name], tools[name].result) for name in names}
+    return {name: selected(run.results[name], tools[name].result) for name in names}
 
 
-def _selected(result: Json, rules: Result) -> Json:
+def selected(result: Json, rules: Result) -> Json:
     return result if rules.select is None else select(result, [path.split(".") for path in rules.select])
 
 

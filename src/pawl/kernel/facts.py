@@ -9,6 +9,7 @@ from functools import cached_property
 from pawl.domain.run import Call, Run
 from pawl.domain.tokens import Values, lost_fields, restore
 from pawl.domain.tools import Effect
+from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.provenance import Provenance
@@ -40,6 +41,10 @@ class CallFacts:
     @property
     def agent(self) -> str:
         return self.run.created.agent
+
+    @property
+    def callers(self) -> tuple[str, ...]:
+        return self.run.callers
 
     @property
     def tool(self) -> str:
@@ -85,8 +90,9 @@ class CallFacts:
             case "run":
                 return self._as_recorded(BRIEF_RUN) | {"calls": self._history()}
             case _ if name == BRIEF_RUN:
-                labels = {"classification": run.classification, "tainted": run.tainted}
-                return {"id": run.id, "steps": len(run.steps), "tokens": run.tokens, **labels}
+                labels = {"classification": run.classification, "tainted": run.tainted, "callers": list(run.callers)}
+                # The top run's id, or each child would get a total per run of its own.
+                return {"id": root_of(run.id), "steps": len(run.steps), "tokens": run.tokens, **labels}
             case "now":  # at a fixed offset, which is all that CEL can hold
                 return datetime.fromisoformat(self.now.isoformat())
         return {"args": self.arguments, "tool": self.tool, "agent": self.agent, "results": run.results}[name]

@@ -5,13 +5,13 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
-from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, RunClassified, ValuesRevealed
+from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, ValuesRevealed
 from pawl.domain.run import Call, Run
 from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.ledger import Ledger
-from pawl.kernel import approvals
+from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.consulting import Inquiry, Opinion
@@ -56,7 +56,8 @@ class Gate:
         if judgement.request:
             ledger.append(judgement.request)
         elif judgement.decision.decision == "allow":
-            _start(ledger, call, facts.definition, judgement.charges)
+            child = delegation.spawn(workspace, ledger, agent, facts.user, call) if facts.definition.agent else None
+            _start(ledger, call, facts.definition, judgement.charges, child)
         return None
 
     def judge_edit(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
@@ -77,6 +78,8 @@ class Gate:
         try:
             tool = _permitted_tool(workspace, ledger.run, agent, user, call)
             _require_cleared(workspace, ledger, user, tool)
+            if tool.agent:
+                delegation.require_room(workspace, ledger, agent, call)
             arguments = grounded(ledger.run, call, tool, complete(tool, user, requested))
             _require_sendable(workspace, ledger, tool, call, arguments)
         except Refused as refusal:
@@ -173,9 +176,8 @@ def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
     return {rule.id: float(total) for rule, total in totals if rule.total and not rule.total.amount.names(masked)}
 
 
-def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...]) -> None:
-    if exceeds(tool.classification, ledger.run.classification):
-        ledger.append(RunClassified(classification=tool.classification, call=call.id))
+def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...], child: str | None) -> None:
+    ledger.classify(tool.classification, call.id)
     if revealed := tokens_in([call.arguments[name] for name in call.reveal]):
         ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
     ledger.totals.reserve(call.id, charges)
@@ -183,10 +185,11 @@ def _start(ledger: Ledger, call: Call, tool: Tool, charges: tuple[Charge, ...]) 
         call=call.id,
         attempt=call.attempts + 1,
         effect=tool.effect,
-        repeatable=tool.repeatable,
+        repeatable=tool.repeatable and not child,
         timeout=tool.deadline,
         approval=call.approval and call.approval.id,
         reserved=bool(charges),
+        child=child,
     )
     ledger.append(intent)
     ledger.admitted[call.id] = tool

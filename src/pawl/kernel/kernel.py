@@ -9,10 +9,12 @@ from pydantic import TypeAdapter
 from pawl.domain.events import StepObserved
 from pawl.domain.models import Offer
 from pawl.gateway.ledger import Ledger
-from pawl.kernel import calls, own_tools, react
+from pawl.kernel import calls, own_tools, strategies
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.gate import Gate
+from pawl.kernel.limits import out_of_time, out_of_tokens
 from pawl.kernel.moves import Admit, Move, Wait
+from pawl.kernel.scene import Scene
 from pawl.kernel.stopping import obey_switches
 from pawl.policies.policy import Policy
 from pawl.workspace.agents import OWN_TOOLS, Agent
@@ -52,35 +54,47 @@ class Kernel:
             )
         return self._briefings[versions]
 
+    def scene(self, ledger: Ledger) -> Scene:
+        return Scene(ledger.run, self.briefing(ledger).agent, self._models, self.tools, ledger.now, ledger.real)
+
     def advance(self, ledger: Ledger, *, may_start: bool = True, opinion: Opinion | None = None) -> Wait:
         """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""
-        briefing = self.briefing(ledger)
-        agent = briefing.agent
+        scene, own = self.scene(ledger), self.briefing(ledger).own_tools
         while True:
             obey_switches(ledger)  # before every move: the last one may have brought the run into a scope
-            match self._next_move(ledger, agent, may_start):
+            match self._next_move(ledger, scene, may_start):
                 case Wait() as wait:
                     return wait
-                case Admit(call) if call.tool in briefing.own_tools:
-                    ledger.append(own_tools.answer(ledger.run, agent, briefing.own_tools[call.tool], call))
+                case Admit(call) if own_tools.is_own(call, own):
+                    ledger.append(own_tools.answer(ledger, scene, own, call))
                 case Admit(call):
-                    if inquiry := self.gate.admit(ledger, agent, call, opinion):
+                    if inquiry := self.gate.admit(ledger, scene.agent, call, opinion):
                         return Wait(inquiry=inquiry)
-                case StepObserved() if spent := ledger.over_budget():
-                    ledger.append(react.fail("token_budget", spent))
+                case StepObserved() if ending := out_of_tokens(ledger, scene.agent.limits):
+                    if ledger.run.calls_at("running"):
+                        return Wait()
+                    ledger.append(ending)
                 case StepObserved(model=model) as step if self._snapshots[model].version != ledger.run.model_version:
                     ledger.append(step.model_copy(update={"model_version": self._snapshots[model].version}))
+                case list() as events:
+                    for event in events:
+                        ledger.append(event)
                 case event:
                     ledger.append(event)
 
-    def _next_move(self, ledger: Ledger, agent: Agent, may_start: bool) -> Move:
-        run, now = ledger.run, ledger.now
-        if event := calls.bookkeeping(ledger, self.tools):
+    def _next_move(self, ledger: Ledger, scene: Scene, may_start: bool) -> Move:
+        run, agent = scene.run, scene.agent
+        if event := calls.bookkeeping(ledger, scene.tools):
             return event
         if run.halted or run.thinking or not may_start:
             return Wait()
         if not run.open_calls:
-            return react.next_move(run, agent, self._models, now, ledger.real)
-        if (ending := react.out_of_time(run, agent.limits)) and not run.calls_at("in_doubt"):
+            return strategies.next_move(scene)
+        is_in_doubt = bool(run.calls_at("in_doubt"))
+        if (ending := out_of_time(run, agent.limits)) and not is_in_doubt:
             return Wait() if run.calls_at("running") else ending
-        return calls.next_admission(run, self.tools, now)
+        admission = calls.next_admission(run, scene.tools, scene.now)
+        if isinstance(admission, Admit) or is_in_doubt or not (run.may_branch or run.aside):
+            return admission
+        move = strategies.next_move(scene)
+        return Wait(min(filter(None, (move.until, admission.until)), default=None)) if isinstance(move, Wait) else move

@@ -25,7 +25,7 @@ class Wait:
     inquiry: Inquiry | None = None
 
 
-Move: TypeAlias = Event | Admit | Wait
+Move: TypeAlias = Event | list[Event] | Admit | Wait
 
 
 def backoff(failures: int, retry_after: float | None) -> float:

@@ -70,6 +70,8 @@ def _masked_edit(ledger: Ledger, approval: Approval, typed: JsonObject) -> JsonO
 
 def _edit(ledger: Ledger, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
     call = ledger.run.calls[approval.call]
+    if call.purpose == "approval":
+        raise InvalidRequest("This approval has nothing to edit. Reject it, and say in the comment what should change.")
     if call.started:
         raise Conflict("This call has been sent before with these arguments, so they cannot change. Reject it instead.")
     judgement = kernel.gate.judge_edit(ledger, kernel.briefing(ledger).agent, call, arguments)

@@ -77,11 +77,6 @@ class Completion:
         self.size += len(name) + len(arguments)
 
 
-def estimate_tokens(text: str) -> int:
-    """A count for servers that report none. It errs high, so that token limits still bind."""
-    return len(text.encode(errors="replace")) // 3 + 1
-
-
 def _text(value: Json) -> str:
     if isinstance(value, list):
         return "".join(_text(part.get("text")) for part in value)

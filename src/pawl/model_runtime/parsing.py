@@ -1,8 +1,8 @@
 """A completion as a turn. What has one clear meaning is recovered; anything else makes the whole turn a fault."""
 
-from pawl.domain.models import Prompt, Proposal, Turn
+from pawl.domain.models import Prompt, Proposal, Turn, estimate_tokens
 from pawl.domain.values import Json, JsonObject, storable, to_json, to_text
-from pawl.model_runtime.completion import Completion, RawCall, estimate_tokens
+from pawl.model_runtime.completion import Completion, RawCall
 from pawl.model_runtime.decoding import Unusable, as_arguments, decode, decode_all, retype, unquote_value
 from pawl.model_runtime.grammar import FINISH
 from pawl.model_runtime.markup import as_call, flatten, recover_bare, recover_marked, split_thinking

@@ -59,6 +59,8 @@ async def find_style(client: Client, model: Model) -> Finding:
 
 
 def context_length(model: Model, listing: list[JsonObject]) -> int | None:
+    if model.context:
+        return model.context
     for entry in listing:
         if entry.get("id") == model.model or len(listing) == 1:
             meta = entry.get("meta")

@@ -30,6 +30,7 @@ class ModelRuntime:
             model.embedded: EmbeddedServer(model.embedded, root) for model in models.values() if model.embedded
         }
         self._styles: dict[str, Style] = {name: m.calling for name, m in models.items() if m.calling != "auto"}
+        self._contexts: dict[str, int] = {}
         self._finding_style = {name: asyncio.Lock() for name in models}
 
     async def start(self) -> None:
@@ -43,8 +44,9 @@ class ModelRuntime:
         async with _deadline(name, model):
             client = await self._client(name)
             request = render(prompt, model, await self._style(name, client))
+            context = await self._context(name, client) if prompt.asks_context else None
             completion = await client.chat(request)
-        return parse(completion, prompt, request)
+        return parse(completion, prompt, request).model_copy(update={"context": context})
 
     async def probe(self, name: str) -> Probe:
         """Find out afresh what the model's server can do, or raise `ModelError`."""
@@ -79,6 +81,11 @@ class ModelRuntime:
             ca_file = self._root / model.ca_file if model.ca_file else None
             self._clients[name] = Client(model.base_url or "", key, ca_file)
         return self._clients[name]
+
+    async def _context(self, name: str, client: Client) -> int | None:
+        if name not in self._contexts and (length := context_length(self._models[name], await client.listing())):
+            self._contexts[name] = length
+        return self._contexts.get(name)
 
     async def _style(self, name: str, client: Client) -> Style:
         async with self._finding_style[name]:

@@ -60,7 +60,7 @@ def list_approvals(
     if status:
         query = query.where(_approvals.status == status)
     if run_id:
-        query = query.where(_approvals.run_id == inputs.name("run", run_id))
+        query = query.where(tables.within(_approvals.run_id, inputs.name("run", run_id)))
     with system.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _approvals.id, cursor, limit)
         runs = {stream: replay(read_entries(connection, stream)) for stream in {row.run_id for row in rows}}
@@ -81,7 +81,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         approval = run.approvals[approval_id]
         decisions = (entry.event() for entry in reversed(entries) if entry.type == CallDecided.type)
         asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
-        version = next(each.policy_version for each in asking if each.call == approval.call)
+        version = next((each.policy_version for each in asking if each.call == approval.call), None)
         policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
     rules = {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)

@@ -35,7 +35,7 @@ class Catalog(Frozen):
 def read_catalog(system: System, caller: User) -> Catalog:
     """An agent's instructions have its class, so one above the caller's clearance is listed without them."""
     system.access.require(caller, "read every run")
-    workspace, unread = system.workspace, {"instructions": "", "examples": ()}
+    workspace, unread = system.workspace, {"instructions": "", "examples": (), "flow": None, "review": None}
     agents = [
         agent if system.access.clears(caller, agent.classification) else agent.model_copy(update=unread)
         for agent in workspace.agents.values()

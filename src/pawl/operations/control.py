@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Literal
 
 from pawl.domain import events as e
-from pawl.domain.classification import exceeds
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.run import Call, Run
+from pawl.domain.trees import parent_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, stamp
 from pawl.domain.views import Doubt, RunView
@@ -41,6 +41,8 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
         run = _unfinished(ledger.run)
         if run.paused is None and run.held:
             raise Conflict(f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.")
+        if run.paused is None and run.parent_paused:
+            raise Conflict(f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.")
         if run.paused and run.paused_by != caller.actor and not _operates(system, caller):
             raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
         return e.RunResumed(by=caller.id) if run.paused else None
@@ -69,6 +71,10 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
 def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
     """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
+    asking = read_run(system, caller, run_id).asking
+    if asking and asking.child and call_id in (None, asking.id):
+        reply(system, caller, asking.child, text)
+        return get_run(system, caller, run_id)
     event = _scanned(system, e.QuestionAnswered(call="", by=caller.id, text=text))
 
     def answer(ledger: Ledger) -> e.Event:
@@ -105,8 +111,10 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
         call = _call(_paused(ledger.run), call_id)
         if call.unsure or call.stage not in ("ready", "approval"):
             raise Conflict(f"{call_id} is not waiting to be sent, so its result cannot be supplied.")
-        if tool and exceeds(tool.classification, ledger.run.classification):
-            ledger.append(e.RunClassified(classification=tool.classification, call=call.id), caller.actor)
+        if call.purpose == "approval":
+            raise Conflict(f"{call_id} asks for an approval, which only an approver can give.")
+        if tool:
+            ledger.classify(tool.classification, call.id)
         return event
 
     return _steer(system, caller, run_id, supply)
@@ -119,7 +127,7 @@ def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunV
 
     def answer(ledger: Ledger) -> e.Event:
         run = _paused(ledger.run)
-        if run.calls_at("running") or any(call.unsure for call in run.open_calls.values()):
+        if run.is_busy or any(call.unsure or call.waits_for == "in_doubt" for call in run.open_calls.values()):
             raise Conflict("A call is in flight or in doubt. Wait for it, or resolve it, before answering.")
         validator = kernel.briefing(ledger).agent.answer.validator
         if validator and (problems := validator.problems(output)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import permutations
 from typing import Self
 
 from pawl.domain.classification import CLASSIFICATIONS, Classification, exceeds, highest
@@ -45,7 +46,7 @@ class Leak(Frozen):
 
     agent: str
     source: str | None
-    """A tool, or None for the agent's own instructions and tasks."""
+    """A tool, another agent of its tree, or None for the agent's own instructions and tasks."""
     classification: Classification
     destination: str | None
     """A tool, or None for the answer of an agent that faces the public."""
@@ -79,7 +80,12 @@ def read_exposure(system: System, caller: User) -> Exposure:
 
 def analyse(workspace: Workspace) -> Exposure:
     workspace = _with_unseen_tools(workspace)
-    reaches = [_Reach(workspace, agent) for _, agent in sorted(workspace.agents.items())]
+    by_name = {name: _Reach(workspace, agent) for name, agent in sorted(workspace.agents.items())}
+    for name in by_name:  # tasks go down a tree and answers come up, so each of its agents may see what any has read
+        tree = [by_name[agent.name] for agent in workspace.tree_of(name)]
+        for reach, other in permutations(tree, 2):
+            reach.hears(other)
+    reaches = by_name.values()
     return Exposure(
         effects=[effect for reach in reaches for effect in reach.effects()],
         leaks=[leak for reach in reaches for leak in reach.leaks()],
@@ -115,6 +121,13 @@ class _Reach:
             tool for tool in tools if not is_known or first_cleared(models, agent.model, tool.classification)
         ]
         self._highest = highest([agent.classification, *(tool.classification for tool in self._tools)])
+        self._own: dict[str | None, Classification] = {None: agent.classification}
+        self._own |= {tool.name: tool.classification for tool in self._tools if self._may_be_called(tool)}
+        self._heard: dict[str | None, Classification] = {}
+
+    def hears(self, other: Self) -> None:
+        self._heard |= {source or other._agent.name: level for source, level in other._own.items()}
+        self._highest = highest([self._highest, *other._own.values()])
 
     def effects(self) -> Iterator[Unattended]:
         for tool in self._tools:
@@ -136,9 +149,7 @@ class _Reach:
 
     def leaks(self) -> Iterator[Leak]:
         agent = self._agent
-        sources: dict[str | None, Classification] = {None: agent.classification}
-        sources |= {tool.name: tool.classification for tool in self._tools if self._may_be_called(tool)}
-        for source, level in sources.items():
+        for source, level in (self._own | self._heard).items():
             if not exceeds(level, "internal"):
                 continue
             start = {"agent": agent.name, "source": source, "classification": level}

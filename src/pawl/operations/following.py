@@ -64,5 +64,6 @@ def look(system: System, caller: User, run_id: str, after: int) -> News:
         require_readable(system, connection, caller, run_id)
         row = connection.execute(sa.select(runs.status, runs.wake_at, runs.updated_at).where(runs.id == run_id)).one()
         entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
-    busy = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
+    is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
+    busy = is_due or row.status == "running"  # in a child, if not here
     return News([entry.view() for entry in entries], row.status, not busy and len(entries) < inputs.MAX_PAGE)

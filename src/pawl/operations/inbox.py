@@ -14,11 +14,14 @@ from pawl.domain.values import Frozen, JsonObject
 from pawl.operations.visibility import asks_a_role_of, visible_approvals
 from pawl.storage import tables
 from pawl.system import System
+from pawl.workspace.agents import ASK_USER
 
 SHOWN = 25
 """Of each kind, the most urgent. The rest move up as these are dealt with."""
 
 _runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
+_ASKING = (_runs.status == "waiting_input") & _runs.tools.contains(f" {ASK_USER.name} ", autoescape=True)
+"""Not a run that only passes on the question of its child."""
 
 
 class Item(Frozen):
@@ -54,7 +57,7 @@ def read(system: System, caller: User) -> Inbox:
     if not system.access.permits(caller, "read every run"):  # few runs wait, and one user may have very many
         mine &= tables.unindexed(_runs.actor) == caller.actor
     doubting = sa.select(_runs.id).where(mine, _runs.doubts > 0).order_by(_runs.updated_at)
-    asking = sa.select(_runs.id).where(mine, _runs.status == "waiting_input")
+    asking = sa.select(_runs.id).where(mine, _ASKING)
     asking = asking.order_by(_runs.actor != caller.actor, _runs.updated_at)
     with system.database.read() as connection:
         found = [connection.execute(query.limit(SHOWN + 1)).all() for query in (doubting, pending, asking)]
@@ -74,7 +77,7 @@ def count(system: System, caller: User) -> int:
         sa.select(sa.func.count()).where(_pending(system, caller), _awaits(caller)),
         sa.select(sa.func.count()).where(
             _runs.tenant == caller.tenant,
-            _runs.status == "waiting_input",
+            _ASKING,
             tables.unindexed(_runs.actor) == caller.actor,
         ),
     ]

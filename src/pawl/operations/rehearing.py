@@ -74,9 +74,6 @@ class Past:
         """Today's workspace with that policy."""
         try:
             kept = json.loads(self._body(version))
-            for rule in kept["rules"]:
-                if rule.get("approval", {}).get("confirm"):  # defaults are kept too, and a file may not give these
-                    del rule["approval"]["role"], rule["approval"]["count"]
             rules = tuple(map(Rule.model_validate, kept["rules"]))
         except ValueError:
             raise Gone(f"The policy {version[:12]} is missing or cannot be read. Run `pawl audit verify`.") from None

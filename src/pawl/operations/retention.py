@@ -50,12 +50,18 @@ class ErasureReport(Frozen):
 
 
 def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
-    """Raises `Conflict` if it is held or not at rest. Erasing it twice is harmless."""
+    """With its children. Raises `Conflict` if it is held or not at rest. Erasing it twice is harmless."""
     sweep = _authorised(system, caller, reason, dry_run)
     with suppress(Gone):
         with system.database.read() as connection:
             require_run(system, connection, caller, run_id)
-        sweep.erase(caller.tenant, run_id)
+            tree = connection.scalars(
+                sa.select(_runs.id).where(tables.within(_runs.id, run_id)).order_by(_runs.id)
+            ).all()
+            for each in tree[1:] and tree:  # so that a tree is not left half erased
+                erasure.require_erasable(connection, replay(read_entries(connection, each)))
+        for each in reversed(tree):
+            sweep.erase(caller.tenant, each)
     return sweep.finish()
 
 

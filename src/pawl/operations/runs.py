@@ -8,23 +8,22 @@ import sqlalchemy as sa
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import RunCreated
-from pawl.domain.models import Offer
 from pawl.domain.run import Run, Status
-from pawl.domain.tools import names_of
 from pawl.domain.users import User
-from pawl.domain.values import new_id
+from pawl.domain.values import JsonObject, new_id
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.gateway.ledger import Ledger
-from pawl.kernel.groups import group_offer
+from pawl.kernel.opening import opening, usable_offers
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
+from pawl.operations.conversations import continuing
 from pawl.operations.reveals import show_run
 from pawl.operations.visibility import listed_runs, read_run, require_readable
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System
-from pawl.workspace.agents import ASK_USER, USE_GROUP, Agent
-from pawl.workspace.model import Snapshot
+from pawl.workspace.agents import Agent
+from pawl.workspace.flows import walk
 
 MAX_DOCUMENTS = 100
 
@@ -39,7 +38,7 @@ def list_agents(system: System, caller: User) -> Page[AgentView]:
             name=agent.name,
             description=agent.description,
             version=workspace.agent_snapshots[agent.name].version,
-            tools=[offer.name for offer in _offers(system, caller, agent, None) if offer.name != USE_GROUP],
+            tools=[offer.name for offer in usable_offers(workspace, system.access, caller, agent)],
         )
         for agent in workspace.agents.values()
         if caller.holds_any(agent.roles) and system.access.clears(caller, agent.classification)
@@ -66,30 +65,28 @@ def start_run(
     documents = tuple(inputs.text("context", document, inputs.MAX_TEXT_CHARS) for document in context)
     conversation = conversation and inputs.text("conversation", conversation, 200)
     key = idempotency_key and inputs.text("Idempotency-Key", idempotency_key, 255)
-    offers = _offers(system, caller, definition, tools)
-    if missing := set(definition.answer.requires).difference(offer.name for offer in offers):
+    workspace, run_id = system.workspace, new_id("run")
+    offers = usable_offers(workspace, system.access, caller, definition, tools)
+    called = (step.tool or step.agent for step, _ in walk(definition.flow or ()) if not (step.optional or step.when))
+    if missing := {*definition.answer.requires, *filter(None, called)}.difference(offer.name for offer in offers):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
         raise InvalidRequest(f"{problem}. Keep it in 'tools', and use a key whose roles permit it.")
-    kept = system.workspace.agent_snapshots[agent], Snapshot.of("offers", [offer.model_dump() for offer in offers])
-    zone, keys = system.workspace.settings.timezone, system.gateway.vault_keys()
-    event = RunCreated(
-        user=caller,
-        agent=agent,
-        agent_version=kept[0].version,
-        offers_version=kept[1].version,
-        tools=tuple(offer.name for offer in offers),
-        model=definition.model,
-        input=input,
-        context=documents,
-        conversation=conversation,
-        conversation_key=keys.digest("conversation", caller.actor, conversation) if conversation else None,
-        classification=definition.classification,
-        masking=definition.masking,
-        trusted_input=not definition.public,
-        today=f"{system.journal.clock().astimezone(ZoneInfo(zone)):%A, %Y-%m-%d} ({zone})",
-        idempotency_key=keys.digest("idempotency key", caller.actor, key) if key else None,
-        request_digest=keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,
-    )
+    zone, keys = workspace.settings.timezone, system.gateway.vault_keys()
+    today = f"{system.journal.clock().astimezone(ZoneInfo(zone)):%A, %Y-%m-%d} ({zone})"
+    event, kept = opening(workspace, caller, definition, offers, today)
+    given: JsonObject = {
+        "input": input,
+        "context": documents,
+        "trusted_input": not definition.public,
+        "idempotency_key": keys.digest("idempotency key", caller.actor, key) if key else None,
+        "request_digest": keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,
+    }
+    if conversation:
+        given |= continuing(system, caller, definition, keys.digest("conversation", caller.actor, conversation))
+        given |= {"conversation": conversation}
+    elif definition.delegates:  # so that the runs of its tree agree on their tokens
+        given |= {"conversation_key": keys.digest("tree", run_id)}
+    event = event.model_copy(update=given)
     event = system.gateway.scanner.scan_event(event)
 
     def create(transaction: Transaction) -> Run:
@@ -97,7 +94,7 @@ def start_run(
         if earlier := _same_request(transaction, event):
             return earlier
         system.gateway.keep(transaction, kept)
-        return system.gateway.create(transaction, new_id("run"), event, _unless_killed)
+        return system.gateway.create(transaction, run_id, event, _unless_killed)
 
     return show_run(system, caller, system.database.write(create))
 
@@ -111,18 +108,6 @@ def _startable(system: System, caller: User, name: str) -> Agent:
         raise Forbidden(f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.")
     system.access.require_clearance(caller, agents[name].classification, f"The agent '{name}'")
     return agents[name]
-
-
-def _offers(system: System, caller: User, agent: Agent, narrowed: Sequence[str] | None) -> list[Offer]:
-    tools = system.workspace.named(agent.tools)
-    usable = [tool for tool in tools if tool.permits(caller) and system.access.clears(caller, tool.classification)]
-    offers = [tool.offer for tool in usable] + [ASK_USER] * agent.ask_user
-    names = {name for offer in offers for name in names_of(offer.name)}
-    for name in narrowed or ():
-        if name not in names:
-            raise InvalidRequest(f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}")
-    offers = [offer for offer in offers if narrowed is None or not names_of(offer.name).isdisjoint(narrowed)]
-    return offers + group_offer(agent, [offer.name for offer in offers])
 
 
 def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:

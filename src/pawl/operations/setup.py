@@ -163,7 +163,11 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
 
 
 def describe(workspace: Workspace) -> str:
-    counts = {"agent": len(workspace.agents), "tool": len(workspace.tools), "rule": len(workspace.rules)}
+    counts = {
+        "agent": len(workspace.agents),
+        "tool": sum(not tool.agent for tool in workspace.tools.values()),
+        "rule": len(workspace.rules),
+    }
     counts |= {"MCP server": len(servers)} if (servers := servers_of(workspace)) else {}
     counts |= {"Rego file": len(workspace.rego)} if workspace.rego else {}
     return ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items()) + "."

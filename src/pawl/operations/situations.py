@@ -37,6 +37,7 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
         "id": "run_0",
         "steps": len(results) + 1,
         "tokens": 0,
+        "callers": list(situation.callers),
         "classification": situation.classification
         or highest([agent.classification, *(t.classification for t in read)]),
         "tainted": tainted if situation.tainted is None else situation.tainted,
@@ -52,14 +53,14 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
     texts = [] if agent.public else [Prose(escape(situation.input), {})]
     trust = Trust(texts, [*fields, *covered(list(situation.trusted), [()])])
     effect = situation.effect or workspace.tools[situation.tool].effect
-    return GivenFacts(agent.name, situation.tool, effect, variables, trust, situation.totals)
+    return GivenFacts(agent.name, situation.tool, effect, variables, trust, situation.totals, situation.callers)
 
 
 def _agent(situation: Situation, workspace: Workspace) -> Agent:
     if situation.agent:
         return workspace.agents[situation.agent]
     agents = (agent for _, agent in sorted(workspace.agents.items()))
-    return next((agent for agent in agents if names_of(situation.tool).intersection(agent.tools)), _NO_AGENT)
+    return next((agent for agent in agents if names_of(situation.tool).intersection(agent.whitelist)), _NO_AGENT)
 
 
 def _is_clean(result: Json, rules: Result) -> bool:

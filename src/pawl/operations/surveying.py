@@ -80,6 +80,6 @@ def survey(system: System, names: Collection[str]) -> dict[str, str]:
 def meet_servers(system: System, agent: str) -> list[str]:
     """Before a run is started where no server may be up: pin what the agent needs, and say what it will lack."""
     workspace = system.workspace
-    listed = workspace.agents[agent].tools if agent in workspace.agents else ()
+    listed = [name for each in workspace.tree_of(agent) for name in each.tools] if agent in workspace.agents else ()
     wanted = servers_of(workspace).keys() & {name.partition("__")[0] for name in listed}
     return list(survey(system, sorted(wanted - system.pins().by_server.keys())).values())

@@ -140,7 +140,13 @@ def _supplied_by(system: System, caller: User, user_id: str) -> dict[str, set[st
         acted = sa.exists().where(_events.stream == _vault.run_id, _events.actor == actor)
         holding = sa.select(_vault.run_id).where(_vault.tenant == caller.tenant, acted).distinct()
         runs = (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all())
-        return {run.id: run.supplied[actor] for run in runs if actor in run.supplied}
+        chosen: defaultdict[str, set[str]] = defaultdict(set)
+        for run in (run for run in runs if actor in run.supplied):
+            key = run.created.conversation_key  # its children and later runs may hold copies, under the same tokens
+            sharing = connection.scalars(sa.select(_vault.run_id).filter_by(conversation=key).distinct()) if key else ()
+            for run_id in {run.id, *sharing}:
+                chosen[run_id] |= run.supplied[actor]
+        return chosen
 
 
 def rotate_key(system: System, *, lost: bool = False) -> Rotation:

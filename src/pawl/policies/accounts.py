@@ -48,7 +48,8 @@ def account_for(
 ) -> list[RuleAccount]:
     """Those that had a say come first."""
     tried = [_tried(trial, facts, blinded, secret_totals) for trial in ruling.trials]
-    others = [rule for rule in policy.rules if not rule.covers(facts.agent, facts.tool, facts.effect)]
+    heard = {trial.rule.id for trial in ruling.trials}
+    others = [rule for rule in policy.rules if rule.id not in heard]
     return sorted(tried, key=lambda each: each.outcome == "unmatched") + [_filtered(rule, facts) for rule in others]
 
 

@@ -38,6 +38,10 @@ class Facts(Protocol):
     def agent(self) -> str: ...
 
     @property
+    def callers(self) -> tuple[str, ...]:
+        """The agents that delegated to it."""
+
+    @property
     def tool(self) -> str: ...
 
     @property

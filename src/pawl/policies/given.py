@@ -21,6 +21,7 @@ class GivenFacts:
     trusted: Callable[[Json], bool] = lambda _: False
     totals: Mapping[str, float] = field(default_factory=dict)
     """So far, by rule."""
+    callers: tuple[str, ...] = ()
 
     def variable(self, name: str) -> Json:
         return {"agent": self.agent, "tool": self.tool}.get(name) or self.variables[

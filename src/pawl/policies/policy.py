@@ -26,6 +26,8 @@ class Trial(NamedTuple):
     """Present if the rule has a total and its condition holds."""
     total: Decimal | None = None
     """With this call."""
+    inherited: bool = False
+    """It is about an agent that delegated, and not about the one that calls."""
 
 
 class Ruling(NamedTuple):
@@ -67,26 +69,33 @@ class Policy:
         self.version = version
         self.rules = sorted(rules, key=lambda rule: rule.id)
         self.consultant = consultant
-        self._dockets: dict[tuple[str, str, Effect], _Docket] = {}
+        self._dockets: dict[tuple[str, str, Effect, tuple[str, ...]], _Docket] = {}
 
     def covering(self, agent: str, tool: str, effect: Effect) -> list[Rule]:
         return self._docket(agent, tool, effect).rules
 
     def judge(self, facts: Facts) -> Ruling:
         """By the rules alone. Whoever can wait asks the consultant next, unless this denies."""
-        docket = self._docket(facts.agent, facts.tool, facts.effect)
+        docket = self._docket(facts.agent, facts.tool, facts.effect, facts.callers)
         if docket.foregone:
             return docket.foregone
         hearings = {is_shadow: _Hearing(facts, needs) for is_shadow, needs in docket.needs.items()}
         trials = tuple(hearings[rule.shadow].try_rule(rule) for rule in docket.rules)
+        if docket.inherited:
+            trials = tuple(trial._replace(inherited=trial.rule.id in docket.inherited) for trial in trials)
         return _combine(_enforced(trials), facts.tool, trials)
 
-    def _docket(self, agent: str, tool: str, effect: Effect) -> "_Docket":
-        if (docket := self._dockets.get((agent, tool, effect))) is None:
-            rules = [rule for rule in self.rules if rule.covers(agent, tool, effect)]
+    def _docket(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Docket":
+        """What holds an agent back also holds back those that it delegates to."""
+        if (docket := self._dockets.get((agent, tool, effect, callers))) is None:
+            own = {rule.id for rule in self.rules if rule.covers(agent, tool, effect)}
+            limiting = (rule for rule in self.rules if rule.decision != "allow" and rule.id not in own)
+            inherited = {rule.id for rule in limiting if any(rule.covers(each, tool, effect) for each in callers)}
+            rules = [rule for rule in self.rules if rule.id in own or rule.id in inherited]
             kinds = {rule.shadow for rule in rules}
             needs = {kind: _Needs.of(rule for rule in rules if rule.shadow == kind) for kind in kinds}
-            docket = self._dockets[agent, tool, effect] = _Docket(rules, needs, _foregone(rules, tool))
+            foregone = None if inherited else _foregone(rules, tool)
+            docket = self._dockets[agent, tool, effect, callers] = _Docket(rules, needs, foregone, inherited)
         return docket
 
 
@@ -111,6 +120,7 @@ class _Docket(NamedTuple):
     needs: dict[bool, _Needs]
     """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
     foregone: Ruling | None
+    inherited: set[str]
 
 
 def _foregone(rules: list[Rule], tool: str) -> Ruling | None:
@@ -170,14 +180,14 @@ def _enforced(trials: Iterable[Trial]) -> list[Trial]:
 
 def _combine(counted: Sequence[Trial], tool: str, trials: tuple[Trial, ...]) -> Ruling:
     matched, decisions, is_open = [], set(), False
-    for rule, is_match, error, _, _ in counted:
+    for rule, is_match, error, _, _, inherited in counted:
         if error:
             return Ruling("deny", f"Rule '{rule.id}' could not be evaluated: {error}.", (rule,), trials)
         if is_match:
             matched.append(rule)
             decisions.add(rule.decision)
-            # A total only ever tightens. Passing a limit must not open to an approver what nothing else permits.
-            is_open = is_open or rule.total is None
+            # A total, or a caller's rule, only tightens. It must not open to an approver what nothing else permits.
+            is_open = is_open or (rule.total is None and not inherited)
     if not (is_open or "deny" in decisions):
         return Ruling("deny", f"No rule allows this call to '{tool}'.", (), trials)
     decision: Decision = "deny" if "deny" in decisions else "approve" if "approve" in decisions else "allow"

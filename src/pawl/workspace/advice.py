@@ -28,13 +28,15 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
     yield from _useless_helpers(known, tools)
     for agent in agents.sound.values():
         listed = [
-            (index, tool) for index, name in enumerate(agent.tools) for tool in known if name in names_of(tool.name)
+            (index, tool) for index, name in enumerate(agent.whitelist) for tool in known if name in names_of(tool.name)
         ]
         for index, tool in listed:
             if not any(rule.covers(agent.name, tool.name, tool.effect) for rule in openers if not rule.total):
                 message = f"no rule allows '{tool.name}', so every call to it is denied. Add one under policies/."
-                yield agents.sources[agent.name].fault(message, "tools", index)
-        yield from _hard_choices(agent, agents.sources[agent.name], [tool for _, tool in listed], tools)
+                place = ("delegates", index - len(agent.tools)) if tool.agent else ("tools", index)
+                yield agents.sources[agent.name].fault(message, *place)
+        if not (agent.flow or agent.team):
+            yield from _hard_choices(agent, agents.sources[agent.name], [tool for _, tool in listed], tools)
         reach = highest([agent.classification, *(tool.classification for _, tool in listed)])
         for rule in openers:
             quorum = rule.approval or Quorum()

@@ -1,15 +1,30 @@
 """agents/*.yaml: instructions, a whitelist of tools, and limits."""
 
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, model_validator
 
 from pawl.domain.models import Offer
 from pawl.domain.schemas import Schema
 from pawl.domain.tokens import Treatment
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.fields import Class, Count, Definition, Duration, JsonSchema, Kind, Lower, Name, Names
+from pawl.workspace.fields import (
+    Class,
+    Count,
+    Definition,
+    Duration,
+    JsonSchema,
+    Kind,
+    Lower,
+    Misplaced,
+    Name,
+    Names,
+    OnOrOff,
+)
+from pawl.workspace.flows import Step, check_flow
+from pawl.workspace.strategies import Judge, Planning, Reviewer, Summaries, Team
+from pawl.workspace.templates import Template
 
 ASK_USER = Offer(
     name="ask_user",
@@ -21,8 +36,8 @@ ASK_USER = Offer(
         "additionalProperties": False,
     },
 )
-USE_GROUP = "use_group"
-OWN_TOOLS = (ASK_USER.name, USE_GROUP)
+USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE = "use_group", "replan", "approval", "post_to_board", "send_message"
+OWN_TOOLS = (ASK_USER.name, USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE)
 """The kernel answers these itself. They reach nothing outside the run, so policy is not asked."""
 
 
@@ -39,6 +54,10 @@ class Limits(Definition):
     """Near-identical steps in a row."""
     max_corrections: Annotated[int, Field(ge=0)] = 2
     """Unusable replies in a row that are sent back to the model."""
+    max_children: Annotated[Count, Field(le=100)] = 10
+    """Runs that the model delegates to."""
+    max_depth: Annotated[Count, Field(le=6)] = 3
+    """Levels of children below it."""
 
 
 class Answer(Definition):
@@ -47,6 +66,10 @@ class Answer(Definition):
     json_schema: JsonSchema | None = Field(None, alias="schema")
     requires: Names = ()
     """Tools that must have succeeded first."""
+    tolerates: Names = ()
+    """Delegates whose failure does not fail the run."""
+    value: Template = None
+    """A flow's answer. By default, the value of the last step that has one."""
 
     @cached_property
     def validator(self) -> Schema | None:
@@ -65,7 +88,7 @@ class Example(Definition):
 
     task: str
     steps: tuple[ExampleStep, ...] = ()
-    answer: Json
+    answer: Json = None
 
 
 class Group(Definition):
@@ -92,7 +115,16 @@ class Agent(Definition):
     ask_user: bool = False
     """Offers the model a tool of that name, which puts a question to whoever started the run."""
     delegates: Names = ()
-    """Reserved: it must be empty."""
+    """Other agents, offered as tools that take a task."""
+    flow: Annotated[tuple[Step, ...], Field(min_length=1)] | None = None
+    """A fixed process, in place of the loop."""
+    team: Annotated[Team | None, OnOrOff] = None
+    plan: Annotated[Planning | None, OnOrOff] = None
+    judge: Annotated[Judge | None, OnOrOff] = None
+    review: Annotated[Reviewer | None, OnOrOff] = None
+    summaries: Annotated[Summaries | None, OnOrOff] = None
+    history: Annotated[int, Field(ge=0, le=50)] = 10
+    """How many earlier runs of a conversation it is shown."""
     classification: Class = "internal"
     """Of its instructions, and of the tasks that it is given."""
     public: bool = False
@@ -103,9 +135,24 @@ class Agent(Definition):
     answer: Answer = Answer()
     examples: tuple[Example, ...] = ()
 
-    @field_validator("delegates")
-    @classmethod
-    def _no_delegates(cls, delegates: tuple[str, ...]) -> tuple[str, ...]:
-        if delegates:
-            raise ValueError("this version of Pawl cannot delegate to other agents. Leave the list empty.")
-        return delegates
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return tuple(name for name in self.delegates if self.team and name != self.team.supervisor)
+
+    @property
+    def whitelist(self) -> tuple[str, ...]:
+        return (*self.tools, *self.delegates)
+
+    @model_validator(mode="after")
+    def _has_one_strategy(self) -> Self:
+        fixed = "flow" if self.flow else "team" if self.team else None
+        for key in ("team", "plan", "judge", "review", "summaries", "groups", "ask_user", "examples"):
+            if fixed not in (None, key) and getattr(self, key):
+                raise Misplaced(f"this is for the loop, and an agent with a {fixed} has none. Remove it.", key)
+        if self.answer.value is not None and not self.flow:
+            raise Misplaced("only a flow's answer comes from its file. Remove it.", "answer", "value")
+        if self.flow:
+            check_flow(self.flow, self.answer.value)
+        if self.team and (self.tools or not self.peers):
+            raise Misplaced("a team's members are its 'delegates', and it has no 'tools' of its own.", "team")
+        return self

@@ -60,6 +60,8 @@ class Situation(Definition):
     """By tool, in the order of the calls. The fields that its file trusts are trusted, and the rest taints the run."""
     trusted: tuple[Json, ...] = ()
     """More values for which trusted() holds."""
+    callers: Names = ()
+    """The agents that delegated to it, from the top."""
     tainted: bool | None = None
     """By default it follows from the agent, the context and the results."""
     classification: Class | None = None

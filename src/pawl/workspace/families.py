@@ -1,4 +1,4 @@
-"""The tools that one definition stands for: an MCP server's, or a browser's."""
+"""The tools that one definition stands for: an MCP server's, a browser's or a memory's."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -41,10 +41,12 @@ def make_member(source: Source, member: str, described: JsonObject, faults: list
     return Made(tool, Snapshot.of("tool", keys(without_credentials(source)))) if tool else None
 
 
-def browser_members(family: Tool, source: Source, faults: list[Fault]) -> list[Made]:
-    members = family.browser.members if family.browser else {}
+def fixed_members(family: Tool, source: Source, faults: list[Fault]) -> list[Made]:
+    """Of a family whose tools are Pawl's own."""
+    section = family.browser or family.memory
+    members = section.members if section else {}
     for name in family.tools.keys() - members.keys() if members else ():
-        faults.append(source.fault(f"a browser has no such tool. {suggest(name, members)}", "tools", name))
+        faults.append(source.fault(f"a {family.kind} has no such tool. {suggest(name, members)}", "tools", name))
     return [made for name, keys in members.items() if (made := make_member(source, name, keys, faults))]
 
 

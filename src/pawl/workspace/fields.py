@@ -95,6 +95,7 @@ def cel_over(*variables: str, functions: tuple[str, ...] = ()) -> AfterValidator
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
 Literally = BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)
+OnOrOff = BeforeValidator(lambda value: ({} if value else None) if isinstance(value, bool) else value)
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 Name = Annotated[str, AfterValidator(_check_name)]

@@ -8,8 +8,9 @@ from pawl.domain.errors import NotFound
 from pawl.workspace.advice import find_warnings
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
+from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
-from pawl.workspace.families import browser_members
+from pawl.workspace.families import fixed_members
 from pawl.workspace.functions import Function, FunctionError, load_function
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.opa import Rego, read_rego
@@ -39,6 +40,7 @@ def load_workspace(root: Path) -> Workspace:
     members = add_members(tools, faults)
     for entry in entries_in(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
+    members |= add_delegates(agents, tools, faults)
     rules, rego = _read_policy(root, policy_folders(root), faults)
     faults += check_references(root, source, settings, agents, tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
@@ -66,14 +68,14 @@ def load_workspace(root: Path) -> Workspace:
 
 
 def add_members(tools: Found[Tool], faults: list[Fault]) -> dict[str, Snapshot]:
-    """A browser's. Those of an MCP server are known only once it has been asked."""
+    """Those of an MCP server are known only once it has been asked."""
     for name, source in tools.sources.items():
         if (prefix := name.partition("__")[0]) != name and prefix in tools.sources:
             faults.append(source.fault(f"this would be taken for one of the tools of '{prefix}'. Rename it.", "name"))
     snapshots = {}
     for family in list(tools.sound.values()):
         source = tools.sources[family.name]
-        for tool, snapshot in browser_members(family, source, faults):
+        for tool, snapshot in fixed_members(family, source, faults):
             tools.sources[tool.name], tools.sound[tool.name], snapshots[tool.name] = source, tool, snapshot
     return snapshots
 
@@ -240,8 +242,8 @@ def rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Sou
 
 def parse_tool(root: Path, source: Source, functions: dict[str, Function], faults: list[Fault]) -> Tool | None:
     tool = source.parse(Tool, faults)
-    if tool and tool.member is not None:
-        faults.append(source.fault("unknown key. Remove it.", "member"))
+    if tool and (keys := tool.model_fields_set & {"member", "agent"}):
+        faults.append(source.fault("unknown key. Remove it.", min(keys)))
         return None
     if tool is None or tool.python is None:
         return tool

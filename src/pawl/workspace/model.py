@@ -11,6 +11,7 @@ from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
+from pawl.workspace.flows import walk
 from pawl.workspace.functions import Function
 from pawl.workspace.opa import Rego
 from pawl.workspace.references import kinds_of
@@ -68,6 +69,13 @@ class Workspace:
     def kinds(self) -> set[str]:
         return kinds_of(self.settings, self.tools.values())
 
+    def tree_of(self, agent: str) -> list[Agent]:
+        """It, and all that it can delegate to, however indirectly."""
+        names = [agent]
+        for name in names:
+            names += [each for each in self.agents[name].delegates if each not in names]
+        return [self.agents[name] for name in names]
+
     def named(self, names: Iterable[str]) -> list[Tool]:
         """The tools that a list names, in its order."""
         found = (tool for name in names for tool in self.tools.values() if name in names_of(tool.name))
@@ -75,7 +83,10 @@ class Workspace:
 
     @cached_property
     def agent_snapshots(self) -> dict[str, Snapshot]:
-        return {name: Snapshot.of("agent", agent.model_dump(mode="json")) for name, agent in self.agents.items()}
+        return {
+            name: Snapshot.of("agent", agent.model_dump(mode="json", exclude_none=True))
+            for name, agent in self.agents.items()
+        }
 
     @cached_property
     def model_snapshots(self) -> dict[str, Snapshot]:
@@ -103,7 +114,10 @@ class Workspace:
     @property
     def roles(self) -> set[str]:
         """The roles that its files name."""
+        agents = self.agents.values()
         quorums = [rule.approval for rule in self.rules if rule.approval]
+        quorums += [agent.plan.approval for agent in agents if agent.plan and agent.plan.approval]
+        quorums += [step.approval for agent in agents for step, _ in walk(agent.flow or ()) if step.approval]
         return {
             *self.settings.roles,
             *(role for agent in self.agents.values() for role in agent.roles),

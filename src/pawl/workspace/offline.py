@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
+from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import Fault
 from pawl.workspace.loader import (
     POLICIES,
@@ -47,6 +48,7 @@ def load_offline(root: Path) -> Workspace:
     add_members(tools, faults)
     for entry in entries_in(root, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
+    add_delegates(agents, tools, faults)
     if faults:
         raise WorkspaceError(faults)
     callable_tools, families = split_families(tools)

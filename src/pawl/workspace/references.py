@@ -11,11 +11,14 @@ from pawl.domain.tokens import ALL_KINDS
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import OWN_TOOLS, USE_GROUP, Agent
 from pawl.workspace.documents import Fault
+from pawl.workspace.flows import Step, walk
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
+
+_ASKING = ("plan", "judge", "review", "summaries")
 
 
 @dataclass
@@ -48,10 +51,10 @@ class Found(Generic[D]):
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
         for index, name in enumerate(value if isinstance(value, list) else [value]):
-            if isinstance(name, str) and not self._may_exist(name):
+            if isinstance(name, str) and not self.may_exist(name):
                 yield source.fault(f"unknown {self.kind} '{name}'. {suggest(name, self.sources)}", *path, index)
 
-    def _may_exist(self, name: str) -> bool:
+    def may_exist(self, name: str) -> bool:
         family = self.sources.get(name.partition("__")[0]) if self.kind == "tool" else None
         return name in self.sources or not self.complete or (family is not None and "mcp" in family.value)
 
@@ -68,6 +71,14 @@ def check_references(
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
     for name, agent in agents.sound.items():
+        yield from tools.check(agents.sources[name], "judge", "tools")
+        for index, tool_name in enumerate(agent.tools):
+            if tool_name in tools.sound and tools.sound[tool_name].agent:
+                yield agents.sources[name].fault(
+                    f"'{tool_name}' is an agent. List it under 'delegates'.", "tools", index
+                )
+        for step, path in walk(agent.flow or ()):
+            yield from _check_step(step, tools, agents.sources[name], path)
         for group in agent.groups:
             yield from tools.check(agents.sources[name], "groups", group, "tools")
     for name in tools.sources.keys() & set(OWN_TOOLS):
@@ -143,9 +154,45 @@ def _check_agent(agent: Agent, source: Source, settings: Settings | None) -> Ite
     for number, example in enumerate(agent.examples):
         uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]
     uses += [(name, ("groups", key, "tools")) for key, group in agent.groups.items() for name in group.tools]
+    steps = list(walk(agent.flow or ()))
+    uses += [(step.tool, (*path, "tool")) for step, path in steps if step.tool]
     for name, path in uses:
-        if names_of(name).isdisjoint(agent.tools) and not (name == USE_GROUP and agent.groups):
-            yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.tools)}", *path)
+        if names_of(name).isdisjoint(agent.whitelist) and not (name == USE_GROUP and agent.groups):
+            yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.whitelist)}", *path)
+    called: list[tuple[str | None, Sequence[str | int]]] = [(step.agent, (*path, "agent")) for step, path in steps]
+    called += [(name, ("answer", "tolerates")) for name in agent.answer.tolerates]
+    called += [(getattr(agent.team, key, None), ("team", key)) for key in ("lead", "supervisor")]
+    for delegate, path in called:
+        if delegate and delegate not in agent.delegates:
+            yield source.fault(
+                f"'{delegate}' is not among its 'delegates'. {suggest(delegate, agent.delegates)}", *path
+            )
+    asked: list[tuple[str | None, Sequence[str | int]]] = [
+        (step.model.name, (*path, "model", "name")) for step, path in steps if step.model
+    ]
+    asked += [(getattr(getattr(agent, key), "model", None), (key, "model")) for key in _ASKING]
+    for model, path in asked:
+        if settings and model and model not in settings.models:
+            yield source.fault(f"unknown model '{model}'. {suggest(model, settings.models)}", *path)
+
+
+def _check_step(step: Step, tools: Found[Tool], source: Source, path: Sequence[str | int]) -> Iterator[Fault]:
+    """What can be told before there are values."""
+    if step.tool and not tools.may_exist(step.tool):
+        yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
+    if (tool := tools.sound.get(step.tool or "")) is None:
+        return
+    if tool.is_family:
+        yield source.fault(f"'{tool.name}' has several tools. Name one, like {tool.name}__NAME.", *path, "tool")
+        return
+    offered = tool.offer.parameters
+    for name in step.arguments.keys() - offered.get("properties", {}).keys():
+        if offered.get("additionalProperties") is False:
+            advice = suggest(name, offered.get("properties", {}))
+            yield source.fault(f"'{tool.name}' takes no such argument. {advice}", *path, "arguments", name)
+    for name in set(offered.get("required", ())) - step.arguments.keys():
+        if "default" not in tool.properties.get(name, {}):
+            yield source.fault(f"'{tool.name}' needs '{name}'. Add it under 'arguments'.", *path, "tool")
 
 
 def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
@@ -153,7 +200,7 @@ def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
     fallback = tools.sound.get(tool.fallback or "")
     lookup = tools.sound.get(tool.lookup.tool) if tool.lookup else None
     for helper, path in ((fallback, ("fallback",)), (lookup, ("lookup", "tool"))):
-        if helper and (helper.effect != "read" or helper.is_family):
+        if helper and (helper.effect != "read" or helper.is_family or helper.agent):
             yield source.fault(f"'{helper.name}' is not a read. Name a tool whose effect is read.", *path)
     chain = [tool.name]
     while fallback and fallback.name not in chain:

@@ -3,10 +3,11 @@
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from pawl.domain.expressions import Expression
 from pawl.domain.tools import Effect, names_of
+from pawl.domain.values import JsonObject
 from pawl.workspace.fields import Count, Definition, Duration, Literally, Lower, Misplaced, Name, OneOrMany, cel_over
 
 RULE_VARIABLES = ("args", "tool", "agent", "user", "run", "results", "now")
@@ -44,6 +45,10 @@ class Quorum(Definition):
         if self.confirm and (self.model_fields_set & {"role", "count"}):
             raise ValueError("'confirm' asks the requester alone. To ask a role too, write a second rule.")
         return self
+
+    @model_serializer(mode="wrap")
+    def _as_a_file_may_say_it(self, serialize: SerializerFunctionWrapHandler) -> JsonObject:
+        return {key: value for key, value in serialize(self).items() if not (self.confirm and key in ("role", "count"))}
 
 
 class Total(Definition):

@@ -63,6 +63,8 @@ class Model(Definition):
     seed: int | None = None
     max_output_tokens: Count = 1024
     """The cap on one reply, thinking included."""
+    context: Annotated[int, Field(ge=256)] | None = None
+    """Its context length in tokens, for a server that does not tell, or to keep within less."""
     thinking: bool | None = None
     """Turns a reasoning model's thinking on or off. Unset leaves the server's default."""
     extra_body: JsonObject = {}

@@ -14,7 +14,6 @@ from pawl.domain.schemas import Schema
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.agents import ASK_USER
 from pawl.workspace.browser import GROUNDS, Browser
 from pawl.workspace.built_in import BuiltIn
 from pawl.workspace.fields import (
@@ -28,12 +27,14 @@ from pawl.workspace.fields import (
     Misplaced,
     Name,
     Names,
+    OnOrOff,
     Strings,
     cel_over,
 )
 from pawl.workspace.http import PLACEHOLDER, Http
 from pawl.workspace.knowledge import Search
 from pawl.workspace.mcp import Mcp
+from pawl.workspace.memory import Memory
 from pawl.workspace.query import Query
 from pawl.workspace.sandbox import Sandbox
 
@@ -41,7 +42,7 @@ SQL_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # SQLAlchemy's own r
 SQL_NOT_CODE = re.compile(
     r"""--[^\n]*|/\*.*?\*/|\bE'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$(?:[a-z_]\w*)?\$).*?\1""", re.DOTALL | re.IGNORECASE
 )
-KINDS = ("http", "sql", "python", "query", "sandbox", "knowledge", "mcp", "browser")
+KINDS = ("http", "sql", "python", "query", "sandbox", "knowledge", "mcp", "browser", "memory")
 CHECK_VARIABLES = ("args", "result")
 LOOKUP_VARIABLES = ("args", "idempotency_key")
 
@@ -163,7 +164,7 @@ class Member(Definition):
     description: str = ""
     """When to use it. By default, a Python tool's docstring or what an MCP server says."""
     effect: Annotated[Effect, Lower] = "write"
-    """Only `mcp` and `browser` may leave it out."""
+    """Only a family may leave it out."""
     roles: Names | None = None
     """Who may use it. By default, anyone who may start an agent that lists it."""
     bind: dict[str, Annotated[str, AfterValidator(_check_binding)]] = {}
@@ -203,18 +204,21 @@ class Tool(Member):
     knowledge: Search | None = None
     mcp: Mcp | None = None
     browser: Browser | None = None
+    memory: Annotated[Memory | None, OnOrOff] = None
     tools: dict[str, Member] = {}
-    """For `mcp` and `browser`: what differs for one of its tools, under the name that the tool has there."""
+    """For a family: what differs for one of its tools, under the name that the tool has there."""
     member: SkipJsonSchema[str | None] = None
     """Which of its family's tools this is. No file sets it."""
+    agent: SkipJsonSchema[str | None] = None
+    """The delegate that it stands for. No file sets it."""
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+        return next((kind for kind in KINDS if getattr(self, kind) is not None), "agent")
 
     @property
     def is_family(self) -> bool:
-        return self.member is None and bool(self.mcp or self.browser)
+        return self.member is None and bool(self.mcp or self.browser or self.memory)
 
     @property
     def built_in(self) -> BuiltIn | None:
@@ -278,16 +282,16 @@ class Tool(Member):
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
         given = self.model_fields_set
-        if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
+        if sum(getattr(self, kind) is not None for kind in (*KINDS, "agent")) != 1:
             raise ValueError(f"a tool needs one of {', '.join(map(repr, KINDS))}. Give exactly one.")
-        if "effect" not in given and not (self.mcp or self.browser):
+        if "effect" not in given and not self.is_family:
             raise Misplaced("this key is required. Add it.", "effect")
         if "parameters" in given and (self.built_in or self.is_family):
             raise Misplaced(f"a tool with '{self.kind}' has parameters of its own. Remove them.", "parameters")
         if self.built_in and self.effect != "read":
             raise Misplaced(f"a tool with '{self.kind}' changes nothing. Write read.", "effect")
         if self.tools and not self.is_family:
-            raise Misplaced("only 'mcp' and 'browser' have tools of their own. Remove it.", "tools")
+            raise Misplaced("only 'mcp', 'browser' and 'memory' have tools of their own. Remove it.", "tools")
         if self.is_family and ("__" in self.name or self.name.endswith("_")):
             raise Misplaced("'__' joins this name to those of its tools. Choose one without.", "name")
         for key in given.intersection(("bind", "reveal", "normalize", "accept_tokens", "fallback", "lookup")):
@@ -297,7 +301,7 @@ class Tool(Member):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if self.cache and ((self.effect != "read" and not self.is_family) or self.browser or self.sandbox):
+        if self.cache and ((self.effect != "read" and not self.is_family) or self.browser or self.sandbox or self.memory):
             raise Misplaced(
                 "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
             )
@@ -309,8 +313,6 @@ class Tool(Member):
             raise Misplaced("only a read may have a fallback: an effect could happen twice. Remove it.", "fallback")
         if self.lookup and self.effect == "read":
             raise Misplaced("a read is never in doubt, so it needs no lookup. Remove it.", "lookup")
-        if self.name == ASK_USER.name:
-            raise Misplaced("this name belongs to the built-in tool. Choose another.", "name")
         if self.http and self.effect == "read" and self.http.method in ("PUT", "PATCH", "DELETE"):
             raise Misplaced(f"a {self.http.method} request is not a read. Use write or delete.", "effect")
         if self.http and PLACEHOLDER.search(re.split(r"[/?]", self.http.url.split("//", 1)[1])[0]):

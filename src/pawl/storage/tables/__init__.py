@@ -8,7 +8,7 @@ from sqlalchemy import Table
 
 from pawl.storage.tables import core, knowledge, pins, results
 from pawl.storage.tables.columns import Key, metadata
-from pawl.storage.tables.core import BY_PERSON, FINISHED, NOT_ALLOWED, UNCOMMON_TYPE, unindexed
+from pawl.storage.tables.core import BY_PERSON, FINISHED, NOT_ALLOWED, UNCOMMON_TYPE, unindexed, within
 
 __all__ = [
     "BY_PERSON",
@@ -22,6 +22,7 @@ __all__ = [
     "pins",
     "results",
     "unindexed",
+    "within",
 ]
 
 events: Table = metadata.tables["events"]

@@ -14,6 +14,11 @@ BY_PERSON = text("actor <> 'kernel'")
 FINISHED = text("reason IS NOT NULL")
 
 
+def within(column: ColumnElement[str], top: str) -> ColumnElement[bool]:
+    """A run and all below it. '/' is the character after '.', so an index can answer this."""
+    return (column == top) | ((column > f"{top}.") & (column < f"{top}/"))
+
+
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
     """The same text, in a form that keeps the planner off its indexes. SQLite has no statistics to choose by."""
     return column.concat("")
@@ -89,6 +94,7 @@ class RunRow(Row, table=True):
         Index("runs_by_agent", "tenant", "agent", "id"),
         partial_index("runs_in_doubt", text("doubts > 0"), "tenant", "id"),
         partial_index("runs_finished", FINISHED, "tenant", "status", "updated_at", "actor", "tokens", "reason"),
+        partial_index("runs_by_conversation", text("conversation IS NOT NULL"), "conversation", "id"),
         Index("runs_by_switch", "switch"),
         Index("runs_by_wake_at", "wake_at"),
         UniqueConstraint("idempotency_key", name="runs_idempotency_key"),
@@ -116,6 +122,8 @@ class RunRow(Row, table=True):
     created_at: str = column(Key)
     updated_at: str = column(Key)
     idempotency_key: str | None = column(Key)
+    conversation: str | None = column(Key)
+    """Its key, for a run that a person started in one."""
     wake_at: str | None = column(Key)
     """When the kernel should look at the run. Scheduling, not history: a switch may bring it forward."""
     epoch: int

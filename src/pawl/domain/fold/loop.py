@@ -1,81 +1,13 @@
-"""How each event changes a run. The same events always give the same state."""
+"""The events of the loop itself."""
 
-from collections.abc import Callable
-from datetime import datetime, timedelta
-from typing import Any, TypeVar, get_type_hints
+from datetime import timedelta
 
 from pawl.domain import events as e
 from pawl.domain.approvals import Approval
-from pawl.domain.run import Call, Run, Step, Verdict
+from pawl.domain.fold.base import charge, lapse, on, open_call, settle, supply
+from pawl.domain.run import Call, Run, Step
 from pawl.domain.tokens import plain_token, tokens_in
 from pawl.domain.tools import Outcome, artifact_id
-from pawl.domain.values import Json
-
-_Handler = TypeVar("_Handler", bound=Callable[[Run, Any, str], None])
-_HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
-
-
-def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
-    run = Run(run_id, event, time, time, event.model, event.classification)
-    run.tainted = bool(event.context) or not event.trusted_input
-    _supply(run, event.user.actor, event.input, event.context, event.conversation)
-    return run
-
-
-def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
-    """Advance `run` by its next event, in place."""
-    run.seq += 1
-    # Being read, or losing a value, is no activity of the run's, and must not put off its retention.
-    if isinstance(event, e.ValuesRevealed):
-        run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
-    elif isinstance(event, e.ValuesErased):
-        run.erased.update(event.tokens)
-    else:
-        run.updated_at = time
-        _HANDLERS[type(event)](run, event, actor)
-
-
-def _on(handler: _Handler) -> _Handler:
-    _HANDLERS[get_type_hints(handler)["event"]] = handler
-    return handler
-
-
-def _open(run: Run, call: Call) -> Call:
-    call.proposed = call.requested
-    run.calls[call.id] = run.open_calls[call.id] = call
-    return call
-
-
-def _lapse(run: Run, call: Call) -> None:
-    """The call will not be sent, so no vote may make it ready again."""
-    approval = call.approval
-    if approval and (approval.status == "pending" or (approval.status == "approved" and not call.started)):
-        approval.status, approval.changed = "lapsed", run.seq
-
-
-def _settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
-    _lapse(run, call)
-    if call.unsure:
-        call.stage = "in_doubt"
-        return
-    call.stage, call.verdict, call.remark = "settled", verdict, remark or call.remark
-    del run.open_calls[call.id]
-    if verdict == "ok":
-        run.results[call.tool] = call.result
-
-
-def _charge(run: Run, seconds: float) -> None:
-    """Count work that ends now, without counting twice the time in which reads overlapped."""
-    if run.charged_until:
-        seconds = min(seconds, max(0, (run.updated_at - run.charged_until).total_seconds()))
-    run.seconds += seconds
-    run.charged_until = run.updated_at
-
-
-def _supply(run: Run, actor: str, *content: Json) -> None:
-    """What a person types is escaped, so each token in it stands for a value that they gave."""
-    if tokens := tokens_in(content):
-        run.supplied.setdefault(actor, set()).update(map(plain_token, tokens))
 
 
 def _approval(run: Run, approval_id: str) -> Approval:
@@ -87,121 +19,139 @@ def _approval(run: Run, approval_id: str) -> Approval:
 # The run
 
 
-@_on
+@on
 def _paused(run: Run, event: e.RunPaused, actor: str) -> None:
     run.paused, run.paused_by = event, actor
 
 
-@_on
+@on
 def _resumed(run: Run, event: e.RunResumed, actor: str) -> None:
     run.paused = run.paused_by = None
 
 
-@_on
+@on
 def _held(run: Run, event: e.RunHeld, actor: str) -> None:
     run.held = event
 
 
-@_on
+@on
 def _released(run: Run, event: e.RunReleased, actor: str) -> None:
     run.held = None
 
 
-@_on
+@on
 def _guided(run: Run, event: e.RunGuided, actor: str) -> None:
     run.notes.append(f"Guidance from an operator: {event.text}")
-    _supply(run, actor, event.text)
+    supply(run, actor, event.text)
 
 
-@_on
+@on
 def _classified(run: Run, event: e.RunClassified, actor: str) -> None:
     run.classification = event.classification
 
 
-@_on
+@on
 def _ended(run: Run, event: e.RunEnded, actor: str) -> None:
     run.ending = event
     if event.reason == "taken_over":
-        _supply(run, actor, event.output)
+        supply(run, actor, event.output)
         run.written.update(map(plain_token, tokens_in(event.output)))
     run.ended_thinking, run.ended_calling = run.thinking, tuple(run.calls_at("running"))
     for call in run.calls_at("ready", "approval", "question"):
-        _settle(run, call, "abandoned")
+        settle(run, call, "abandoned")
 
 
 # Observe and think
 
 
-@_on
+@on
 def _observed(run: Run, event: e.StepObserved, actor: str) -> None:
+    run.model_version = event.model_version or run.model_version
+    run.thinking, run.model_failure = True, None
+    if run.aside:
+        return
     if event.step > len(run.steps):
         run.steps.append(Step(event.step))
-    run.model_version = event.model_version or run.model_version
     run.steps[-1].notes += run.notes
-    run.notes, run.thinking, run.model_failure = [], True, None
+    run.notes = []
 
 
-@_on
+@on
 def _thought(run: Run, event: e.StepThought, actor: str) -> None:
-    step, turn = run.steps[-1], event.turn
-    step.turn = turn
+    turn = event.turn
     run.written.update(map(plain_token, event.written))
-    step.calls = [
-        _open(run, Call(call_id, step.number, proposal.tool, proposal.arguments, proposal.arguments))
-        for call_id, proposal in zip(event.calls, turn.calls, strict=True)
-    ]
     run.thinking, run.model_failures = False, 0
     run.tokens += turn.input_tokens + turn.output_tokens
-    _charge(run, event.seconds)
+    charge(run, event.seconds)
+    if turn.context:
+        run.contexts[run.asked_model] = turn.context
+    if run.aside:
+        run.aside.turn = turn
+        return
+    step = run.steps[-1]
+    step.turn = turn
+    step.calls = [
+        open_call(run, Call(call_id, step.number, proposal.tool, proposal.arguments, proposal.arguments))
+        for call_id, proposal in zip(event.calls, turn.calls, strict=True)
+    ]
     if turn.calls:
         run.corrections = 0
     if run.ending:
         for call in step.calls:
-            _settle(run, call, "abandoned")
+            settle(run, call, "abandoned")
 
 
-@_on
+@on
 def _step_failed(run: Run, event: e.StepFailed, actor: str) -> None:
     run.thinking = False
-    _charge(run, event.seconds)
+    charge(run, event.seconds)
     if event.failure != "interrupted":
         run.model_failure, run.model_failed_at = event, run.updated_at
         run.model_failures += 1
 
 
-@_on
+@on
 def _corrected(run: Run, event: e.StepCorrected, actor: str) -> None:
+    if run.aside and run.aside.turn:
+        run.aside.corrections.append((run.aside.turn, event.message))
+        run.aside.turn = None
+        return
     run.steps[-1].corrected = True
     run.corrections += 1
     run.notes.append(event.message)
 
 
-@_on
+@on
 def _replaced(run: Run, event: e.ModelReplaced, actor: str) -> None:
-    run.model, run.model_failure, run.model_failures = event.model, None, 0
+    run.model_failure, run.model_failures = None, 0
+    if run.aside:
+        run.aside.model = event.model
+    else:
+        run.model = event.model
 
 
-@_on
+@on
 def _cut(run: Run, event: e.ContextCut, actor: str) -> None:
     run.cut, run.model_failure, run.model_failures = event, None, 0
+    run.cut_before = len(run.steps) + bool(run.steps and run.steps[-1].turn)
 
 
 # Act and evaluate
 
 
-@_on
+@on
 def _added(run: Run, event: e.CallAdded, actor: str) -> None:
     served = run.calls[event.serves]
-    call = _open(run, Call(event.call, served.step, event.tool, event.arguments, event.arguments))
+    call = open_call(run, Call(event.call, served.step, event.tool, event.arguments, event.arguments))
     call.serves, call.purpose, served.helper = served, event.purpose, call
     call.not_before = run.updated_at + timedelta(seconds=event.delay)
     if event.purpose == "fallback":
-        _settle(run, served, "error")
+        settle(run, served, "error")
     else:
         served.stage = "in_doubt"
 
 
-@_on
+@on
 def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
     call.reveal, call.normalize = event.reveal, event.normalize
@@ -209,64 +159,67 @@ def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
     if event.arguments is not None:
         call.arguments = event.arguments
     if event.decision == "deny":
-        _settle(run, call, "denied", event.reason)
+        settle(run, call, "denied", event.reason)
 
 
-@_on
+@on
 def _started(run: Run, event: e.CallStarted, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.started, call.started_at = "running", event, run.updated_at
     call.not_before = call.helper = None
+    if event.child:
+        call.stage = "delegated"
+        run.children.append(call)
     if call.approval:
         call.approval.spent = not event.repeatable
 
 
-@_on
+@on
 def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
     call, outcome = run.calls[event.call], event.outcome
     for artifact in outcome.artifacts:
         call.artifacts.append(artifact_id(call.id, len(call.artifacts) + 1))
         run.artifacts[call.artifacts[-1]] = artifact
-    if call.stage == "running" and event.attempt == call.attempts:
+    if call.stage in ("running", "delegated") and event.attempt == call.attempts:
         call.stage, call.outcome = "finished", outcome
         call.unsure = outcome.status == "unknown" or (call.unsure and outcome.status == "failed")
         call.failures += outcome.status != "ok" and not event.interrupted
-        _charge(run, event.seconds)
-        if call.started and call.started.effect != "read":
+        charge(run, event.seconds)
+        if call.child or (call.started and call.started.effect != "read"):
             run.acted_at = run.updated_at
     elif call.unsure and call.stage in ("in_doubt", "ready", "approval"):
         # A late word from an attempt that was given up on. One failure speaks for one attempt only.
         if outcome.status == "ok" or (outcome.status == "failed" and call.attempts == 1):
             call.stage, call.outcome, call.unsure = "finished", outcome, False
-            _lapse(run, call)
+            lapse(run, call)
         elif event.attempt == call.attempts:
             call.outcome = outcome
 
 
-@_on
+@on
 def _postponed(run: Run, event: e.CallPostponed, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.not_before = "ready", run.updated_at + timedelta(seconds=event.delay)
     run.seconds += event.delay
 
 
-@_on
+@on
 def _evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
     call = run.calls[event.call]
     call.evaluation = event
     run.tainted |= not event.clean
-    _settle(run, call, "error" if event.verdict == "error" else "failed_checks" if event.verdict == "failed" else "ok")
+    settle(run, call, "error" if event.verdict == "error" else "failed_checks" if event.verdict == "failed" else "ok")
 
 
-@_on
+@on
 def _doubted(run: Run, event: e.CallDoubted, actor: str) -> None:
     run.calls[event.call].stage = "in_doubt"
 
 
-@_on
+@on
 def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
     call = run.calls[event.call]
-    _supply(run, actor, event.comment, event.result)
+    supply(run, actor, event.comment, event.result)
     if event.resolution == "retry":
         call.stage, call.not_before = "ready", None  # still unsure, unless the new attempt succeeds
         return
@@ -275,45 +228,45 @@ def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
     run.tainted |= event.result is not None
     if event.resolution == "happened":
         call.outcome = Outcome(status="ok", result=event.result)
-        _settle(run, call, "ok", f"{witness} confirmed that this call took effect. {event.comment}".strip())
+        settle(run, call, "ok", f"{witness} confirmed that this call took effect. {event.comment}".strip())
     else:
-        _settle(run, call, "error", f"{witness} confirmed that this call had no effect. {event.comment}".strip())
+        settle(run, call, "error", f"{witness} confirmed that this call had no effect. {event.comment}".strip())
 
 
-@_on
+@on
 def _supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.outcome = "finished", Outcome(status="ok", result=event.result)
-    _supply(run, actor, event.result)
+    supply(run, actor, event.result)
     call.remark = "An operator supplied this result; the tool was not called."
-    _lapse(run, call)
+    lapse(run, call)
 
 
-@_on
+@on
 def _chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
     call = run.calls[event.call]
     run.group, call.outcome = event, Outcome(status="ok", result=f"You can now call: {', '.join(event.tools)}.")
-    _settle(run, call, "ok")
+    settle(run, call, "ok")
 
 
-@_on
+@on
 def _asked(run: Run, event: e.QuestionAsked, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.question = "question", event.question
 
 
-@_on
+@on
 def _answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
     call = run.calls[event.call]
     call.outcome = Outcome(status="ok", result=event.text)
-    _supply(run, actor, event.text)
-    _settle(run, call, "ok")
+    supply(run, actor, event.text)
+    settle(run, call, "ok")
 
 
 # Approvals
 
 
-@_on
+@on
 def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
     call = run.calls[event.call]
     if call.approval is None:
@@ -328,25 +281,25 @@ def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
     approval.origins, approval.spent, call.stage = event.origins, False, "approval"
 
 
-@_on
+@on
 def _edited(run: Run, event: e.ApprovalEdited, actor: str) -> None:
     call = run.calls[_approval(run, event.approval).call]
-    _supply(run, actor, sorted(tokens_in(event.arguments) - tokens_in(call.arguments)))
+    supply(run, actor, sorted(tokens_in(event.arguments) - tokens_in(call.arguments)))
     call.requested, call.edited = event.arguments, True
 
 
-@_on
+@on
 def _voted(run: Run, event: e.ApprovalVoted, actor: str) -> None:
     _approval(run, event.approval).votes[actor] = event
-    _supply(run, actor, event.comment)
+    supply(run, actor, event.comment)
 
 
-@_on
+@on
 def _escalated(run: Run, event: e.ApprovalEscalated, actor: str) -> None:
     _approval(run, event.approval).requirements = event.requirements
 
 
-@_on
+@on
 def _closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
     approval = _approval(run, event.approval)
     approval.status = event.status
@@ -354,4 +307,4 @@ def _closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
     if event.status == "approved":
         call.stage = "ready"
     else:
-        _settle(run, call, event.status, event.reason)
+        settle(run, call, event.status, event.reason)

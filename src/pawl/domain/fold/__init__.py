@@ -1,0 +1,32 @@
+"""How each event changes a run. The same events always give the same state."""
+
+from datetime import datetime
+
+from pawl.domain import events as e
+from pawl.domain.fold import loop, work  # noqa: F401 (they fill the table)
+from pawl.domain.fold.base import HANDLERS, supply
+from pawl.domain.run import Run
+
+
+def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
+    run = Run(run_id, event, time, time, event.model, event.classification)
+    if event.parent:  # a model wrote its task, so nobody has supplied the values in that
+        run.tainted = event.parent.tainted
+    else:
+        run.tainted = bool(event.context) or not event.trusted_input or event.tainted_history
+        asked = [question for question, _ in event.history]
+        supply(run, event.user.actor, event.input, event.context, event.conversation, asked)
+    return run
+
+
+def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
+    """Advance `run` by its next event, in place."""
+    run.seq += 1
+    # Being read, or losing a value, is no activity of the run's, and must not put off its retention.
+    if isinstance(event, e.ValuesRevealed):
+        run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
+    elif isinstance(event, e.ValuesErased):
+        run.erased.update(event.tokens)
+    else:
+        run.updated_at = time
+        HANDLERS[type(event)](run, event, actor)

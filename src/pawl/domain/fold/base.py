@@ -1,0 +1,56 @@
+"""The table of handlers, and the changes that several of them make."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, get_type_hints
+
+from pawl.domain import events as e
+from pawl.domain.run import Call, Run, Verdict
+from pawl.domain.tokens import plain_token, tokens_in
+from pawl.domain.values import Json
+
+_Handler = TypeVar("_Handler", bound=Callable[[Run, Any, str], None])
+HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
+
+
+def on(handler: _Handler) -> _Handler:
+    HANDLERS[get_type_hints(handler)["event"]] = handler
+    return handler
+
+
+def open_call(run: Run, call: Call) -> Call:
+    call.proposed = call.requested
+    run.calls[call.id] = run.open_calls[call.id] = call
+    return call
+
+
+def lapse(run: Run, call: Call) -> None:
+    """The call will not be sent, so no vote may make it ready again."""
+    approval = call.approval
+    if approval and (approval.status == "pending" or (approval.status == "approved" and not call.started)):
+        approval.status, approval.changed = "lapsed", run.seq
+
+
+def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
+    lapse(run, call)
+    if call.unsure:
+        call.stage = "in_doubt"
+        return
+    call.stage, call.verdict, call.remark = "settled", verdict, remark or call.remark
+    del run.open_calls[call.id]
+    run.may_branch = bool(run.flow or run.tasks)
+    if verdict == "ok":
+        run.results[call.tool] = call.result
+
+
+def charge(run: Run, seconds: float) -> None:
+    """Count work that ends now, without counting twice the time in which reads overlapped."""
+    if run.charged_until:
+        seconds = min(seconds, max(0, (run.updated_at - run.charged_until).total_seconds()))
+    run.seconds += seconds
+    run.charged_until = run.updated_at
+
+
+def supply(run: Run, actor: str, *content: Json) -> None:
+    """What a person types is escaped, so each token in it stands for a value that they gave."""
+    if tokens := tokens_in(content):
+        run.supplied.setdefault(actor, set()).update(map(plain_token, tokens))

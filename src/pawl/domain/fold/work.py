@@ -1,0 +1,157 @@
+"""The events of asides, plans, flows, children and teams."""
+
+from pawl.domain import work_events as e
+from pawl.domain.fold.base import on, open_call, settle
+from pawl.domain.run import Call, Run, Step
+from pawl.domain.tools import Outcome
+from pawl.domain.values import Json, to_text
+from pawl.domain.work import Aside, FlowStep, Plan, Summary, Task
+
+
+def _close(run: Run) -> Json:
+    """The aside, and give its answer."""
+    aside, run.aside = run.aside, None
+    run.model_failure, run.model_failures = None, 0
+    run.may_branch = bool(run.flow)
+    return aside.turn.answer if aside and aside.turn else None
+
+
+def _done(run: Run, call: Call, result: str) -> None:
+    approval, call.approval = call.approval, None  # it has been used, and so does not lapse
+    call.outcome = Outcome(status="ok", result=result)
+    settle(run, call, "ok")
+    call.approval = approval
+
+
+@on
+def _opened(run: Run, event: e.AsideOpened, actor: str) -> None:
+    run.aside = Aside(event.topic, event.model, event.subject)
+    run.model_failure, run.model_failures = None, 0
+
+
+@on
+def _summarised(run: Run, event: e.TextSummarised, actor: str) -> None:
+    summary, answer = run.summaries.setdefault(event.subject, Summary()), _close(run)
+    summary.through, summary.length = event.through, event.length
+    if event.outcome == "answered":
+        summary.text, summary.pieces = to_text(answer)[: event.kept], summary.pieces + 1
+    summary.overflows += event.outcome == "overflowed"
+    summary.failed = event.outcome == "failed"
+
+
+@on
+def _judged(run: Run, event: e.ResultJudged, actor: str) -> None:
+    _close(run)
+    run.calls[event.call].judgement = event
+
+
+@on
+def _reviewed(run: Run, event: e.AnswerReviewed, actor: str) -> None:
+    _close(run)
+    run.steps[-1].review = event
+    run.vetoes += event.verdict == "veto"
+    run.corrections = 0
+
+
+@on
+def _filled(run: Run, event: e.ValueFilled, actor: str) -> None:
+    step = run.flow[event.name]
+    step.filled, step.value = True, _close(run)
+
+
+@on
+def _drafted(run: Run, event: e.PlanDrafted, actor: str) -> None:
+    _close(run)
+    run.plan = Plan(event.steps, run.plan.draft + 1 if run.plan else 1)
+
+
+@on
+def _advanced(run: Run, event: e.PlanAdvanced, actor: str) -> None:
+    assert run.plan
+    run.plan.at, run.corrections = event.to, 0
+    run.notes.append(event.note)
+    if event.to > 1:
+        run.steps[-1].superseded = True
+
+
+@on
+def _dropped(run: Run, event: e.PlanDropped, actor: str) -> None:
+    assert run.plan
+    run.plan.dropped = event.reason
+    if event.call:
+        _done(run, run.calls[event.call], "The plan is dropped. A new one follows.")
+
+
+@on
+def _began(run: Run, event: e.StepBegan, actor: str) -> None:
+    run.steps.append(Step(event.step))
+    run.may_branch = True
+    if not run.tasks:
+        run.flow[event.name] = FlowStep(event.skipped)
+
+
+@on
+def _proposed(run: Run, event: e.CallProposed, actor: str) -> None:
+    call = open_call(run, Call(event.call, len(run.steps), event.tool, event.arguments, event.arguments))
+    call.purpose, call.subject, call.literal = event.purpose, event.subject, event.literal
+    if event.purpose in ("recall", "history"):
+        run.chores[event.purpose] = call
+    elif run.plan:
+        run.plan.call = call.id
+    elif run.tasks:
+        run.tasks[event.subject].call = call.id
+    else:
+        run.flow[event.subject].call = call.id
+
+
+@on
+def _noted(run: Run, event: e.CallNoted, actor: str) -> None:
+    call = run.calls[event.call]
+    _done(run, call, "Approved." if call.approval else "Noted.")
+
+
+@on
+def _waiting(run: Run, event: e.RunWaiting, actor: str) -> None:
+    run.may_branch = False
+
+
+@on
+def _changed(run: Run, event: e.ChildChanged, actor: str) -> None:
+    call = run.calls[event.call]
+    call.news, call.question = event, event.question
+    run.may_branch = bool(run.flow or run.tasks)
+
+
+@on
+def _parent_paused(run: Run, event: e.ParentPaused, actor: str) -> None:
+    run.parent_paused = True
+
+
+@on
+def _parent_resumed(run: Run, event: e.ParentResumed, actor: str) -> None:
+    run.parent_paused = False
+
+
+@on
+def _sent(run: Run, event: e.MessageSent, actor: str) -> None:
+    run.messages.append(event)
+    run.may_branch = True
+    if event.intent == "request":
+        run.tasks[event.task] = Task(event)
+        if event.within:
+            run.tasks[event.within].awaiting.add(event.task)
+    elif event.intent == "reply":
+        task = run.tasks[event.task]
+        task.reply = event
+        if task.request.within:
+            run.tasks[task.request.within].awaiting.discard(event.task)
+
+
+@on
+def _posted(run: Run, event: e.BoardPosted, actor: str) -> None:
+    run.board[event.key] = event
+
+
+@on
+def _turn_closed(run: Run, event: e.TurnClosed, actor: str) -> None:
+    run.tasks[event.task].call = None

@@ -1,0 +1,112 @@
+"""Keeping the runs of a tree in step: a stop goes down, and news goes up, in the transaction that causes it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from pawl.domain.events import CallFinished, RunEnded
+from pawl.domain.run import ENDED, Run, Status
+from pawl.domain.tools import Labels, Outcome
+from pawl.domain.trees import parent_of
+from pawl.domain.values import Json
+from pawl.domain.work_events import ChildChanged, ParentPaused, ParentResumed
+from pawl.gateway.artifacts import vetted
+from pawl.gateway.ledger import Ledger
+from pawl.workspace.agents import POST, SEND_MESSAGE
+
+Consequence: TypeAlias = tuple[str, Callable[[Ledger], None]]
+"""A run, and what to do in it."""
+
+_EFFECTS_TOLD = 12
+
+
+class Stance(NamedTuple):
+    """All of a run that its parent and its children go by."""
+
+    status: Status
+    approvals: tuple[str, ...]
+    question: str | None
+    ended: bool
+    halted: bool
+
+    @classmethod
+    def of(cls, run: Run) -> "Stance":
+        """A child has not ended for its parent while an effect may be under way, or the parent could ask again."""
+        status: Status = "running" if run.status == "queued" else run.status
+        if run.ending and run.open_calls:
+            waits = (call.waits_for if call.stage != "in_doubt" else "in_doubt" for call in run.open_calls.values())
+            status = "in_doubt" if "in_doubt" in waits else "running"
+        return cls(
+            status, run.pending_approvals, run.asking.question if run.asking else None, bool(run.ending), run.halted
+        )
+
+
+def consequences(ledger: Ledger, before: Stance) -> Iterator[Consequence]:
+    """Of what `ledger` has appended. News goes up first, because what the children do about it may overtake it."""
+    run, now = ledger.run, Stance.of(ledger.run)
+    if (parent := parent_of(run.id)) and now[:3] != before[:3] and before.status not in ENDED:
+        yield parent, partial(_report, ledger, now)
+    if (now.ended, now.halted) != (before.ended, before.halted):
+        for call in run.calls_at("delegated"):
+            yield call.child or "", partial(_follow, run)
+
+
+def _follow(parent: Run, ledger: Ledger) -> None:
+    child = ledger.run
+    if child.ending:
+        return
+    if ending := parent.ending:
+        detail = f"The run that delegated to it ended as {ending.status}. {ending.detail}".strip()
+        ledger.append(RunEnded(status="killed", reason="killed", detail=detail, by=ending.by, switch=ending.switch))
+    elif parent.halted != child.parent_paused:
+        ledger.append(ParentPaused() if parent.halted else ParentResumed())
+
+
+def _report(below: Ledger, stance: Stance, ledger: Ledger) -> None:
+    child = below.run
+    assert child.created.parent
+    call = ledger.run.calls[child.created.parent.call]
+    if call.stage != "delegated":
+        return
+    if stance.question:
+        ledger.classify(child.classification, call.id)
+    news = ChildChanged(call=call.id, status=stance.status, approvals=stance.approvals)
+    ledger.append(news.model_copy(update={"question": below.carry(stance.question)}))
+    if stance.status in ENDED:
+        ledger.append(CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds))
+
+
+def _outcome(below: Ledger) -> Outcome:
+    child, ending = below.run, below.run.ending
+    assert ending
+    labelled = Outcome(status="failed", labels=Labels(tainted=child.tainted, classification=child.classification))
+    if ending.status == "killed":
+        return labelled.model_copy(update={"error": f"'{child.created.agent}' was stopped.{_effects(child)}"})
+    if ending.status == "failed":
+        error = f"'{child.created.agent}' failed ({ending.reason}): {ending.detail}{_effects(child)}"
+        return labelled.model_copy(update={"error": below.carry(error)})
+    files = (below.with_content(each) for each in child.artifacts.values() if not each.unmasked)
+    answered = {"status": "ok", "result": below.carry(_answer(child)), "artifacts": tuple(filter(None, files))}
+    return vetted(labelled.model_copy(update=answered), str)
+
+
+def _answer(child: Run) -> Json:
+    assert child.ending
+    if not (child.created.parent and child.created.parent.peer):
+        return child.ending.output
+    done = [call for call in child.calls.values() if call.verdict == "ok" and not call.started]
+    return {
+        "answer": child.ending.output,
+        "posts": [call.requested for call in done if call.tool == POST],
+        "messages": [call.requested for call in done if call.tool == SEND_MESSAGE],
+    }
+
+
+def _effects(child: Run) -> str:
+    """So that they are not asked for again."""
+    done = [
+        call.tool
+        for call in child.calls.values()
+        if call.started and (call.child or (call.started.effect != "read" and call.verdict in ("ok", "failed_checks")))
+    ]
+    return f" Before that it had called: {', '.join(done[-_EFFECTS_TOLD:])}." if done else ""

@@ -1,0 +1,37 @@
+"""What the gateway is handed with an admitted call."""
+
+from pawl.domain.events import CallStarted
+from pawl.domain.tokens import Values
+from pawl.domain.tools import Labels, RunContext
+from pawl.gateway.carrying import carry
+from pawl.gateway.sending import Errand
+from pawl.kernel.arguments import as_sent
+from pawl.kernel.calls import RETRIES
+from pawl.kernel.evaluation import sandbox_inputs
+from pawl.kernel.scene import Scene
+from pawl.workspace.tools import Tool
+
+
+def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values) -> Errand:
+    run, call = scene.run, scene.run.calls[intent.call]
+    context = RunContext(
+        run.id,
+        run.user.id,
+        run.tenant,
+        run.idempotency_key(call),
+        roles=call.roles,
+        inputs=sandbox_inputs(run, tool, scene.tools),
+        actor=run.user.actor,
+        agent=run.created.agent,
+        call=call.id,
+        labels=Labels(tainted=run.tainted, classification=run.classification),
+    )
+    return Errand(
+        intent,
+        tool,
+        carry(call.arguments, values) if tool.memory else as_sent(run, tool, call.arguments, values),
+        context,
+        takes_copy=not call.is_lookup,
+        acted_at=run.acted_at,
+        is_last=call.failures >= RETRIES,
+    )

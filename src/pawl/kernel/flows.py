@@ -1,0 +1,136 @@
+"""The flow strategy: the agent's file decides the order, and a model only fills in values."""
+
+from collections.abc import Sequence
+
+from pawl.domain.events import Event, RunEnded
+from pawl.domain.expressions import ExpressionError, scope
+from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
+from pawl.domain.run import Call
+from pawl.domain.tokens import lost_fields
+from pawl.domain.values import Json, JsonObject, to_text
+from pawl.domain.work import Aside
+from pawl.domain.work_events import StepBegan, ValueFilled
+from pawl.kernel.asides import Question, open_aside
+from pawl.kernel.evaluation import selected
+from pawl.kernel.moves import Wait
+from pawl.kernel.scene import Scene, fail, succeed
+from pawl.kernel.transcript import instructions_for, observe
+from pawl.workspace.agents import APPROVAL
+from pawl.workspace.flows import Step, walk
+from pawl.workspace.templates import compiled, expressions_in, fill_in
+
+
+def next_move(scene: Scene) -> Event | Wait:
+    return _through(scene, scene.agent.flow or ()) or _answer(scene)
+
+
+def step_named(scene: Scene, name: str) -> Step:
+    return next(step for step, _ in walk(scene.agent.flow or ()) if step.id == name)
+
+
+def question(scene: Scene, aside: Aside) -> Question:
+    filling = step_named(scene, aside.subject).model
+    assert filling
+    examples: list[Message] = []
+    for sample in filling.examples:
+        examples += [UserMessage(sample.prompt), ModelMessage(Turn(answer=sample.answer))]
+    prompt = Prompt(
+        instructions_for(scene.run, filling.instructions or scene.agent.instructions),
+        (UserMessage(to_text(_filled(scene, filling.prompt))),),
+        answer_schema=filling.json_schema,
+        examples=tuple(examples),
+    )
+    return Question(
+        prompt,
+        lambda _: ValueFilled(name=aside.subject),
+        lambda why: fail(why.reason, f"The step '{aside.subject}' failed. {why.detail}"),
+    )
+
+
+def _through(scene: Scene, steps: Sequence[Step]) -> Event | Wait | None:
+    """None once they have all ended."""
+    for step in steps:
+        try:
+            if move := _take(scene, step):
+                return move
+        except ExpressionError as error:
+            return fail("flow_failed", f"The step '{step.id}' could not be evaluated: {error}.")
+    return None
+
+
+def _take(scene: Scene, step: Step) -> Event | Wait | None:
+    run, state = scene.run, scene.run.flow.get(step.id)
+    if state is None:
+        return StepBegan(step=len(run.steps) + 1, name=step.id, skipped=not _holds(scene, step.when))
+    if state.skipped or state.filled:
+        return None
+    if step.parallel:
+        moves = [move for branch in step.parallel if (move := _through(scene, branch))]
+        return min(moves, key=lambda move: (not isinstance(move, RunEnded), isinstance(move, Wait)), default=None)
+    if step.model:
+        _filled(scene, step.model.prompt)  # so that a fault in it ends the flow here
+        return open_aside(scene, "value", step.model.name, step.id)
+    if state.call is None:
+        literal = tuple(name for name, value in step.arguments.items() if not any(expressions_in(value)))
+        tool, arguments = step.tool or step.agent or APPROVAL, _filled(scene, step.arguments)
+        return scene.propose(tool, arguments, "approval" if step.approval else "flow", step.id, literal)
+    call = run.calls[state.call]
+    if call.substitute.verdict is None:
+        return Wait()
+    return None if call.substitute.verdict == "ok" or step.optional else fail("flow_failed", _failure(scene, call))
+
+
+def _answer(scene: Scene) -> RunEnded:
+    run, answer = scene.run, scene.agent.answer
+    try:
+        values = _variables(scene, whole=False)["steps"]
+        named = [step.id for step, _ in walk(scene.agent.flow or ()) if step.id in values]
+        output = _filled(scene, answer.value) if answer.value is not None else values[named[-1]] if named else None
+    except ExpressionError as error:
+        return fail("flow_failed", f"The answer could not be evaluated: {error}.")
+    if answer.validator and (problems := answer.validator.masked_problems(scene.real(output), output)):
+        return fail("flow_failed", f"The answer does not fit its schema: {'; '.join(problems)}.")
+    calls = [run.calls[state.call] for state in run.flow.values() if state.call]
+    if missing := set(answer.requires).difference(call.tool for call in calls if call.substitute.verdict == "ok"):
+        return fail("flow_failed", f"The answer requires {', '.join(sorted(missing))}, which did not succeed.")
+    return succeed(output, " ".join(_failure(scene, call) for call in calls if call.substitute.verdict != "ok"))
+
+
+def _failure(scene: Scene, call: Call) -> str:
+    why = "; ".join(call.evaluation.problems) + "." if call.evaluation and call.evaluation.problems else None
+    return f"The step '{call.subject}' did not succeed. {why or observe(scene.run, call)}"
+
+
+def _holds(scene: Scene, when: str | None) -> bool:
+    """On whole results and real values, like a rule."""
+    if when is None:
+        return True
+    condition = compiled(when)
+    variables = scene.real(_variables(scene, whole=True))
+    if lost := condition.names(lost_fields(variables, {})):
+        raise ExpressionError(f"a value in '{lost[0]}' was blocked or erased")
+    return condition.holds(scope(variables))
+
+
+def _filled(scene: Scene, template: Json) -> Json:
+    """On what a model may be shown: tokens, and selected fields. So no expression can spell a masked value out."""
+    return fill_in(template, scope(_variables(scene, whole=False)))
+
+
+def _variables(scene: Scene, *, whole: bool) -> JsonObject:
+    run, steps = scene.run, {}
+    for name, state in run.flow.items():
+        call = run.calls[state.call].substitute if state.call else None
+        if state.filled:
+            steps[name] = state.value
+        elif call and call.verdict == "ok" and call.purpose == "approval":
+            steps[name] = True
+        elif call and call.verdict == "ok" and (tool := scene.tools.get(call.tool)):
+            steps[name] = call.result if whole else selected(call.result, tool.result)
+    return {
+        "input": run.created.input,
+        "context": list(run.created.context),
+        "steps": steps,
+        "user": run.user.model_dump(mode="json", exclude={"actor"}),
+        "today": run.created.today.split()[1],
+    }

@@ -1,0 +1,65 @@
+"""What ends a run that finds no answer."""
+
+import re
+
+from pawl.domain.events import RunEnded
+from pawl.domain.run import Run, Step
+from pawl.domain.trees import is_within
+from pawl.domain.values import Json, to_json
+from pawl.gateway.ledger import Ledger
+from pawl.kernel.scene import fail
+from pawl.workspace.agents import Limits
+
+
+def seconds_allowed(run: Run, limits: Limits) -> float:
+    return min(limits.timeout, run.created.parent.seconds) if run.created.parent else limits.timeout
+
+
+def out_of_time(run: Run, limits: Limits) -> RunEnded | None:
+    if run.seconds >= (allowed := seconds_allowed(run, limits)):
+        return fail("time_limit", f"The run used up its {allowed:g} seconds.")
+    return None
+
+
+def budgets_of(run: Run, limits: Limits) -> dict[str, int]:
+    return (run.created.parent.budgets if run.created.parent else {}) | {run.id: limits.max_tokens}
+
+
+def out_of_tokens(ledger: Ledger, limits: Limits) -> RunEnded | None:
+    """Asked before each request to a model. A run's limit covers all below it, so children share what is left."""
+    run = ledger.run
+    by_run = ledger.tokens_in_tree() if run.created.parent or run.children else {run.id: run.tokens}
+    for top, limit in budgets_of(run, limits).items():
+        if (used := sum(tokens for each, tokens in by_run.items() if is_within(each, top))) >= limit:
+            who = "The run" if len(by_run) == 1 else f"With its children, {top}"
+            return fail("token_limit", f"{who} used {used} tokens, and its limit is {limit}.")
+    return fail("token_budget", spent) if (spent := ledger.over_budget()) else None
+
+
+def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
+    recent = run.steps[-limits.max_repeats :]
+    if len(recent) == limits.max_repeats and recent[0].calls and len({_gist(step) for step in recent}) == 1:
+        tools = ", ".join(dict.fromkeys(call.tool for call in recent[0].calls))
+        return fail("repeated_steps", f"The model made the same calls {len(recent)} times in a row: {tools}.")
+    if len(run.steps) >= limits.max_steps:
+        return fail("step_limit", f"The run used up its {limits.max_steps} steps.")
+    return None
+
+
+def _gist(step: Step) -> frozenset[str]:
+    """A step's calls without regard to order, case, spacing or punctuation. Any other word or number differs."""
+    return (
+        frozenset(to_json([call.tool, _plain(call.arguments)]) for call in step.turn.calls)
+        if step.turn
+        else frozenset()
+    )
+
+
+def _plain(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _plain(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, str):
+        return re.findall(r"[^\s.,;:!?'\"`。，；：！？、]+", value.casefold())
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,50 @@
+"""The first event of a run, whether a person starts it or another run does."""
+
+from collections.abc import Sequence
+
+from pawl.domain.errors import InvalidRequest, suggest
+from pawl.domain.events import RunCreated
+from pawl.domain.models import Offer
+from pawl.domain.tools import names_of
+from pawl.domain.users import User
+from pawl.gateway.access import Access
+from pawl.kernel.groups import group_offer
+from pawl.kernel.plans import REPLAN_OFFER
+from pawl.workspace.agents import ASK_USER, Agent
+from pawl.workspace.model import Snapshot, Workspace
+
+
+def usable_offers(
+    workspace: Workspace, access: Access, user: User, agent: Agent, narrowed: Sequence[str] | None = None
+) -> list[Offer]:
+    """The whitelist, narrowed by the user's roles and by their request."""
+    tools = workspace.named(agent.whitelist)
+    usable = [tool for tool in tools if tool.permits(user) and access.clears(user, tool.classification)]
+    offers = [tool.offer for tool in usable] + [ASK_USER] * agent.ask_user
+    names = {name for offer in offers for name in names_of(offer.name)}
+    for name in narrowed or ():
+        if name not in names:
+            raise InvalidRequest(f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}")
+    return [offer for offer in offers if narrowed is None or not names_of(offer.name).isdisjoint(narrowed)]
+
+
+def opening(
+    workspace: Workspace, user: User, agent: Agent, offers: list[Offer], today: str
+) -> tuple[RunCreated, tuple[Snapshot, Snapshot]]:
+    """Without its task, and with the definitions that have to be kept for it."""
+    offers = offers + group_offer(agent, [offer.name for offer in offers])
+    offers += [REPLAN_OFFER] * bool(agent.plan and agent.plan.replans)
+    kept = workspace.agent_snapshots[agent.name], Snapshot.of("offers", [offer.model_dump() for offer in offers])
+    event = RunCreated(
+        user=user,
+        agent=agent.name,
+        agent_version=kept[0].version,
+        offers_version=kept[1].version,
+        tools=tuple(offer.name for offer in offers),
+        model=agent.model,
+        input="",
+        classification=agent.classification,
+        masking=agent.masking,
+        today=today,
+    )
+    return event, kept

@@ -1,0 +1,56 @@
+"""The calls to long-term memory that no model chooses: a recall before the first step, and a note at the end."""
+
+from pawl.domain.events import RunEnded
+from pawl.domain.values import to_text
+from pawl.domain.work_events import CallProposed
+from pawl.kernel.scene import Scene
+from pawl.workspace.tools import Tool
+
+_QUERY_CHARS, _ASKED_CHARS, _OUTCOME_CHARS = 1000, 300, 500
+_EFFECTS_NOTED = 5
+
+
+def recall_first(scene: Scene) -> CallProposed | None:
+    run = scene.run
+    if run.steps or run.plan or "recall" in run.chores or scene.agent.flow:
+        return None
+    tool = _member(scene, "recall")
+    if not (tool and tool.memory and tool.memory.recall_first):
+        return None
+    return scene.propose(tool.name, {"query": _opening(run.created.input, _QUERY_CHARS)}, "recall")
+
+
+def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
+    """The answer is the model's own summary, so none is asked for. What was done comes from the journal."""
+    run, tool = scene.run, _member(scene, "remember")
+    if not (tool and tool.memory and tool.memory.history) or "history" in run.chores or run.created.parent:
+        return None
+    done = [
+        f"{call.tool} {_opening(to_text(call.requested), 120)}"
+        for call in run.calls.values()
+        if call.verdict == "ok" and call.started and call.started.effect != "read" and _is_outward(scene, call.tool)
+    ]
+    outcome = to_text(ending.output) if ending.status == "succeeded" else f"It failed. {ending.detail}"
+    lines = [
+        f"Asked: {_opening(run.created.input, _ASKED_CHARS)}",
+        *(f"Did: {effect}" for effect in done[-_EFFECTS_NOTED:]),
+        f"Outcome: {_opening(outcome, _OUTCOME_CHARS)}",
+    ]
+    return scene.propose(tool.name, {"kind": "task", "text": "\n".join(lines)}, "history")
+
+
+def _member(scene: Scene, member: str) -> Tool | None:
+    tools = (scene.tools.get(name) for name in scene.run.created.tools)
+    return next((tool for tool in tools if tool and tool.memory and tool.member == member), None)
+
+
+def _is_outward(scene: Scene, name: str) -> bool:
+    return name not in scene.tools or not scene.tools[name].memory
+
+
+def _opening(text: str, limit: int) -> str:
+    """Never half of a token."""
+    if len(text) <= limit:
+        return text
+    head = text[:limit]
+    return f"{head[: head.rfind('[')] if head.rfind('[') > max(head.rfind(']'), limit - 50) else head}…"

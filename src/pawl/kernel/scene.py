@@ -1,0 +1,40 @@
+"""All that a strategy goes by. Given the same, it makes the same move."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from pawl.domain.events import Reason, RunEnded
+from pawl.domain.run import Run
+from pawl.domain.values import Json, JsonObject
+from pawl.domain.work_events import CallProposed, Purpose
+from pawl.workspace.agents import Agent
+from pawl.workspace.settings import Model
+from pawl.workspace.tools import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    run: Run
+    agent: Agent
+    models: Mapping[str, Model]
+    tools: Mapping[str, Tool]
+    now: datetime
+    real: Callable[[Json], Json]
+    """Puts values in place of tokens, for conditions and checks. Nothing that comes of it is recorded."""
+
+    def propose(
+        self, tool: str, arguments: JsonObject, purpose: Purpose, subject: str = "", literal: tuple[str, ...] = ()
+    ) -> CallProposed:
+        [call] = self.run.next_call_ids(1)
+        return CallProposed(
+            call=call, tool=tool, arguments=arguments, purpose=purpose, subject=subject, literal=literal
+        )
+
+
+def fail(reason: Reason, detail: str) -> RunEnded:
+    return RunEnded(status="failed", reason=reason, detail=detail)
+
+
+def succeed(output: Json, detail: str = "") -> RunEnded:
+    return RunEnded(status="succeeded", reason="answered", output=output, detail=detail)

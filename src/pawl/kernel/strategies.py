@@ -1,0 +1,50 @@
+"""Who chooses the next move: an open aside, or else the agent's flow, its team or the loop."""
+
+from collections.abc import Callable
+
+from pawl.domain.events import RunEnded
+from pawl.domain.models import Offer, Prompt
+from pawl.domain.work import Aside
+from pawl.domain.work_events import RunWaiting, Topic
+from pawl.kernel import asides, feedback, flows, plans, react, remembering, summaries, teams
+from pawl.kernel.limits import out_of_time
+from pawl.kernel.moves import Move, Wait
+from pawl.kernel.scene import Scene
+from pawl.kernel.transcript import build_prompt
+
+_QUESTIONS: dict[Topic, Callable[[Scene, Aside], asides.Question]] = {
+    "summary": summaries.question,
+    "judgement": feedback.judge_question,
+    "review": feedback.review_question,
+    "plan": plans.question,
+    "value": flows.question,
+}
+
+
+def next_move(scene: Scene) -> Move:
+    """The loop is asked only when no call is open. A flow or a team has branches, and is asked while some are."""
+    run = scene.run
+    if "history" in run.chores and run.chores["history"].verdict is None:
+        move: Move = Wait()
+    elif isinstance(move := _choose(scene), RunEnded):
+        move = Wait() if run.is_busy else remembering.note_history(scene, move) or move
+    only_waits = move == Wait() and not run.calls_at("running", "ready")
+    return RunWaiting() if only_waits and run.may_branch else move
+
+
+def prompt_for(scene: Scene, offers: tuple[Offer, ...]) -> Prompt:
+    if aside := scene.run.aside:
+        return asides.prompt_of(aside, _QUESTIONS[aside.topic](scene, aside))
+    return build_prompt(scene.run, scene.agent, offers)
+
+
+def _choose(scene: Scene) -> Move:
+    run, agent = scene.run, scene.agent
+    if aside := run.aside:
+        ending = None if aside.turn else out_of_time(run, agent.limits)
+        return ending or asides.next_move(scene, aside, _QUESTIONS[aside.topic](scene, aside))
+    if agent.flow:
+        return flows.next_move(scene)
+    if agent.team:
+        return teams.next_move(scene)
+    return remembering.recall_first(scene) or react.next_move(scene)

@@ -1,0 +1,117 @@
+"""An agent's `flow`: a fixed process, in which a model only fills in values."""
+
+import re
+from collections.abc import Iterator, Sequence, Set
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from pawl.domain.errors import suggest
+from pawl.domain.expressions import Expression
+from pawl.domain.values import Json
+from pawl.workspace.fields import Definition, JsonSchema, KeyPath, Literally, Misplaced, Name, cel_over
+from pawl.workspace.rules import Quorum
+from pawl.workspace.templates import FLOW_VARIABLES, Template, TextTemplate, compiled, expressions_in
+
+MAX_STEPS = 200
+
+_KINDS = ("tool", "model", "agent", "approval", "parallel")
+_ID = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_USE = re.compile(r"(?<![\w.])steps\.(\w+)\b(?!\()")
+
+
+class Sample(Definition):
+    prompt: str
+    answer: Json = None
+
+
+class Filling(Definition):
+    """A value that a model gives."""
+
+    prompt: TextTemplate
+    """All that the model is shown of the run."""
+    instructions: str | None = None
+    """In place of the agent's."""
+    json_schema: JsonSchema | None = Field(None, alias="schema")
+    """Without one, the value is text."""
+    examples: tuple[Sample, ...] = ()
+    name: Name | None = None
+    """Which model. By default, the agent's."""
+
+
+class Step(Definition):
+    id: str
+    """Later steps read its value as steps.ID."""
+    when: Annotated[str, Literally, cel_over(*FLOW_VARIABLES)] | None = None
+    """CEL. If it does not hold, the step is skipped and has no value."""
+    tool: Name | None = None
+    agent: Name | None = None
+    model: Filling | None = None
+    approval: Quorum | None = None
+    parallel: Annotated[tuple[tuple["Step", ...], ...], Field(min_length=1)] | None = None
+    """Branches, each a list of steps. The flow goes on when all have ended."""
+    arguments: dict[str, Template] = {}
+    """A tool's. An agent takes `task`. For an approval, whatever the approver is to see."""
+    optional: bool = False
+    """If it fails, is denied or is rejected, the flow goes on without its value."""
+
+    @property
+    def expressions(self) -> Iterator[tuple[Expression, str]]:
+        """Each with the key that it stands under."""
+        if self.when:
+            yield compiled(self.when), "when"
+        yield from ((each, "arguments") for each in expressions_in(self.arguments))
+        yield from ((each, "model") for each in expressions_in(self.model.prompt if self.model else None))
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if not _ID.fullmatch(self.id):
+            raise Misplaced("CEL could not name this. Use letters, digits and '_', like check_stock.", "id")
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
+            raise ValueError(f"a step needs one of {', '.join(map(repr, _KINDS))}. Give exactly one.")
+        if "when" in self.model_fields_set and self.when is None:
+            raise Misplaced("this is blank. Fill it in, or remove the key to take the step always.", "when")
+        if (self.model or self.parallel) and (self.arguments or self.optional):
+            key = "arguments" if self.arguments else "optional"
+            raise Misplaced("only a tool, an agent or an approval has this. Remove it.", key)
+        if self.agent and self.arguments.keys() != {"task"}:
+            raise Misplaced("an agent takes a task and nothing else. Write arguments: {task: ...}.", "arguments")
+        return self
+
+
+def walk(steps: Sequence[Step], path: KeyPath = ("flow",)) -> Iterator[tuple[Step, KeyPath]]:
+    for index, step in enumerate(steps):
+        yield step, (*path, index)
+        for number, branch in enumerate(step.parallel or ()):
+            yield from walk(branch, (*path, index, "parallel", number))
+
+
+def check_flow(steps: Sequence[Step], answer: Json) -> None:
+    """Raises `Misplaced` for a name that is taken twice, or that is used where it cannot have a value yet."""
+    seen: set[str] = set()
+    for step, path in walk(steps):
+        if step.id in seen:
+            raise Misplaced(f"there are two steps '{step.id}'. Rename one.", *path, "id")
+        seen.add(step.id)
+    if len(seen) > MAX_STEPS:
+        raise Misplaced(f"it has more than {MAX_STEPS} steps. Move some into agents of their own.", "flow")
+    known = _check_uses(steps, set(), ("flow",))
+    for expression in expressions_in(answer):
+        _require_known(expression, known, ("answer", "value"))
+
+
+def _check_uses(steps: Sequence[Step], before: Set[str], path: KeyPath) -> set[str]:
+    known = set(before)
+    for index, step in enumerate(steps):
+        for expression, key in step.expressions:
+            _require_known(expression, known, (*path, index, key))
+        branches = enumerate(step.parallel or ())
+        known = known.union(*[_check_uses(each, known, (*path, index, "parallel", n)) for n, each in branches])
+        known |= set() if step.parallel else {step.id}
+    return known
+
+
+def _require_known(expression: Expression, known: Set[str], path: KeyPath) -> None:
+    for name in _USE.findall(expression.source):
+        if name not in known:
+            raise Misplaced(f"no step '{name}' is sure to have ended by here. {suggest(name, known)}", *path)
