@@ -1,0 +1,15 @@
+# yaml-language-server: $schema=../.pawl/schemas/policy-test.json
+# Run these with `pawl policy test`.
+cases:
+  - name: The supervisor may delegate
+    agent: supervisor
+    tool: researcher
+    args: {task: Find the revenue for 2026-11.}
+    expect: allow
+
+  - name: No code runs before a query
+    agent: illustrator
+    callers: [supervisor]
+    tool: run_python
+    args: {code: print(1)}
+    expect: deny
