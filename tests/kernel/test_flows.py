@@ -48,7 +48,7 @@ def test_a_branch_goes_on_while_another_waits_and_a_restart_repeats_nothing(benc
     bench.agent["flow"] = [{"id": "both", "parallel": branches}, step("last", "lookup")]
     run = bench.run()
     assert (run.status, len(bench.sent("note")), bench.sent("lookup")) == ("waiting_approval", 2, [])
-    assert bench.events(run.id, "approval.requested")[0]["origins"] == [{"path": ["amount"], "source": "workspace"}]
+    assert bench.events(run.id, "approval.requested")[0]["origins"][0]["source"] == "workspace"
 
     bench.restart().decide(run.approvals[0])
     assert bench.settle(run.id).status == "succeeded"

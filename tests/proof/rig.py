@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Unavailable
 from pawl.domain.events import CallFinished, CallStarted, StepFailed, StepThought
-from pawl.domain.models import Proposal, Turn
+from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.domain.run import Call
 from pawl.domain.tools import Outcome
 from pawl.domain.values import utc_now
@@ -29,11 +29,14 @@ _TURNS_OF_THE_LOOP = 40
 class Thought:
     step: int
     reply: asyncio.Future
+    prompt: Prompt
+
+    def say(self, turn):
+        self.reply.set_result(StepThought(step=self.step, turn=turn, seconds=0))
 
     def propose(self, *calls):
         proposals = tuple(Proposal(tool=tool, arguments=arguments) for tool, arguments in calls)
-        turn = Turn(calls=proposals) if calls else Turn(answer="Done.")
-        self.reply.set_result(StepThought(step=self.step, turn=turn, seconds=0))
+        self.say(Turn(calls=proposals) if calls else Turn(answer="Done."))
 
     def fail(self):
         self.reply.set_result(StepFailed(step=self.step, failure="unavailable", error="down"))
@@ -104,14 +107,15 @@ class Rig:
         """Start another driver, whether or not one is at work."""
         driver = Driver(run_id, self.system.kernel, self.system.gateway, self)
         self._drivers.append((driver, self._loop.create_task(driver.drive())))
-        self._spin()
+        self.spin()
 
     def dispatch(self, run_id):
         """What the dispatcher does: wake the run's driver, or start one if the run is due."""
-        if self._drivers and not self._drivers[-1][1].done():
-            self._drivers[-1][0].wake()
-        self._spin()
-        if not self._drivers or self._drivers[-1][1].done():
+        driver, task = next((each for each in reversed(self._drivers) if each[0].run_id == run_id), (None, None))
+        if task and not task.done():
+            driver.wake()
+        self.spin()
+        if not task or task.done():
             wake_at = self.replay(run_id).wake_at
             if wake_at and wake_at <= self.now():
                 self.take_over(run_id)
@@ -121,9 +125,9 @@ class Rig:
         self._drivers.clear()
         for task in tasks:
             task.cancel()
-        self._spin()
+        self.spin()
 
-    def _spin(self):
+    def spin(self):
         async def turn():
             for _ in range(_TURNS_OF_THE_LOOP):
                 await asyncio.sleep(0)
@@ -147,7 +151,7 @@ class Rig:
     # The outside
 
     async def think(self, step, run, prompt, values, stop):
-        return await self._hold(Thought(step.step, self._loop.create_future()))
+        return await self._hold(Thought(step.step, self._loop.create_future(), prompt))
 
     async def act(self, errand, stop, on_late):
         reply = self._loop.create_future()

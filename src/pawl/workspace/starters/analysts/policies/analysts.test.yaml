@@ -13,3 +13,10 @@ cases:
     tool: run_python
     args: {code: print(1)}
     expect: deny
+
+  - name: Code may run on the figures
+    agent: illustrator
+    tool: run_python
+    args: {code: print(1)}
+    results: {revenue_by_region: [{region: north, revenue: 64244}]}
+    expect: allow
