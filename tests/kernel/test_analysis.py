@@ -4,13 +4,11 @@ import json
 import runpy
 import sqlite3
 from contextlib import closing
-from datetime import date
 
 from pawl.operations import approvals, control
 from pawl.operations.artifacts import open_artifact
 from pawl.operations.importing import import_operations
-from pawl.workspace.settings import Model
-from pawl.workspace.starter import starter_folder, write_starter
+from pawl.workspace.starter import starter_folder
 from tests.support.asgi import served
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -25,12 +23,6 @@ plt.savefig('chart.png')
 """
 
 
-def use_example(bench, name):
-    write_starter(bench.root, Model(**bench.model_at(bench.model)), "", date(2026, 12, 1), starter_folder(name))
-    bench.write = lambda: bench.root
-    return bench
-
-
 def with_customers(bench, **sandbox):
     bench.root.mkdir()
     with closing(sqlite3.connect(bench.root / "crm.db")) as database, database:
@@ -43,7 +35,7 @@ def with_customers(bench, **sandbox):
 
 
 def test_the_sql_example_lets_the_model_correct_itself(sqlite_bench):
-    bench = use_example(sqlite_bench, "sql")
+    bench = sqlite_bench.use_example("sql")
     attempts = (call("query_sales", sql=REVENUE.format(column)) for column in ("total", "amount"))
     run = bench.run(*attempts, say("The north."), agent="analyst")
     assert run.status == "succeeded"
@@ -55,7 +47,7 @@ def test_the_sql_example_lets_the_model_correct_itself(sqlite_bench):
 
 def test_the_sandbox_example_draws_a_chart(sqlite_bench):
     need_bubblewrap()
-    bench = use_example(sqlite_bench, "sandbox")
+    bench = sqlite_bench.use_example("sandbox")
     draw, look = call("run_python", code=CHART), call("query_sales", sql=REVENUE.format("amount"))
     run = bench.run(draw, look, draw, say("See chart.png."), agent="analyst")
     assert run.status == "succeeded"
@@ -118,7 +110,7 @@ def test_code_waits_for_approval_and_ends_with_a_kill(sqlite_bench):
 
 
 def test_the_openapi_example_is_what_an_import_writes(sqlite_bench):
-    bench = use_example(sqlite_bench, "openapi")
+    bench = sqlite_bench.use_example("openapi")
     helpdesk = runpy.run_path(str(bench.root / "helpdesk.py"))
     spec, chosen = bench.root / "openapi.json", ["list_tickets", "close_ticket"]
     spec.write_text(json.dumps(helpdesk["app"].openapi()))

@@ -1,11 +1,12 @@
 """A child is a run of its own, with no more authority than its parent."""
 
+import json
 import threading
 
 import pytest
 
 from pawl.domain.errors import Conflict
-from pawl.operations import approvals, control, inbox, retention, reveals, runs, switches, vault
+from pawl.operations import approvals, control, exposure, inbox, retention, reveals, runs, switches, vault
 from pawl.operations.verification import verify_journal
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -13,6 +14,7 @@ from tests.support.bench import until
 from tests.support.cast import Cast
 from tests.support.mailing import EMAIL, OTHER, mailing
 from tests.support.model_server import call, calls, fail, hang, say
+from tests.support.processes import pawl
 from tests.support.tool_server import drop, hold, reply
 
 
@@ -249,3 +251,18 @@ def test_a_circle_is_a_fault_and_one_that_a_change_of_files_closes_is_refused(ca
     bench.files["agents/other.yaml"] = {"name": "other", "instructions": "other", "delegates": ["clerk"]}
     bench.settle(run_id)
     assert "cannot be given it back" in cast.saw("clerk")
+
+
+def test_replay_and_exposure_know_of_children(cast):
+    bench = delegating(cast, call("refund", amount=5), say("Paid."))
+    bench.tools["lookup"]["classification"] = bench.settings["models"]["default"]["ceiling"] = "confidential"
+    bench.agent |= {"tools": [], "public": True}
+    bench.run()
+    candidate = bench.root.parent / "candidate"
+    candidate.mkdir()
+    denial = {"id": "no-money", "agents": ["support"], "tools": ["refund"], "decision": "deny"}
+    (candidate / "rules.yaml").write_text(json.dumps({"rules": [*bench.rules, denial]}))
+
+    assert "no-money" in pawl(bench.root, "policy", "replay", "--candidate", candidate).stdout
+    leaks = exposure.analyse(bench.system.workspace).leaks
+    assert ("support", "lookup", None) in [(leak.agent, leak.source, leak.destination) for leak in leaks]

@@ -38,7 +38,8 @@ def turn_for(prompt):
         return Turn(answer={"verdict": wanted["verdict"]["enum"][0], "reason": ""})
     asked = "" if isinstance(last, ModelMessage) else last.text
     calls = {
-        "planner": [("lookup", {})] * ("no more: lookup" in asked) + [("refund", {"amount": 500})] * ("no more: refund" in asked),
+        "planner": [("lookup", {})] * ("no more: lookup" in asked)
+        + [("refund", {"amount": 500})] * ("no more: refund" in asked),
         "lead": [("send_message", {"to": "clerk", "intent": "request", "content": "Pay."})] * ("(reply" not in asked),
         "clerk": [("refund", {"amount": 7})],
     }.get(who, [])

@@ -16,7 +16,7 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 from pawl.domain.values import utc_now
@@ -25,6 +25,8 @@ from pawl.operations.following import look
 from pawl.operations.serving import serving
 from pawl.storage.schema import open_database
 from pawl.system import System, state_folder
+from pawl.workspace.settings import Model
+from pawl.workspace.starter import starter_folder, write_starter
 
 
 def until(condition, patience=30):
@@ -87,6 +89,14 @@ class Bench:
         self.tools[name] = {"name": name, "effect": effect, "parameters": parameters or schema(), "http": http, **more}
         if listed:
             self.agent["tools"].append(name)
+
+    def use_example(self, name):
+        """In place of the default workspace."""
+        write_starter(
+            self.root, Model(**self.settings["models"]["default"]), "", date(2026, 12, 1), starter_folder(name)
+        )
+        self.write = lambda: self.root
+        return self
 
     def rule(self, rule_id):
         return next(rule for rule in self.rules if rule["id"] == rule_id)

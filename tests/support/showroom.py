@@ -1,5 +1,6 @@
 """A bench with something of everything that the console shows. Its people and customers are made up."""
 
+import json
 from types import SimpleNamespace
 
 from pawl.operations import control, switches
@@ -28,6 +29,22 @@ def furnish(bench):
     bench.rule("large-refunds")["approval"] = {"count": 2, "expires": "4h"}
     outgoing = {"reason": "A person reads every outgoing email.", "approval": {"expires": "45m"}}
     bench.rules.append({"id": "outgoing-mail", "tools": ["send_email"], "decision": "approve", **outgoing})
+    planning = {"plan": {"approval": {}}, "judge": True, "review": True, "delegates": ["reports"]}
+    bench.files["agents/closing.yaml"] = {"name": "closing", "instructions": "Close the month.", **planning}
+    flow = [
+        {"id": "order", "tool": "lookup"},
+        {"id": "late", "when": "steps.order.paid == 0", "tool": "lookup"},
+        {"id": "wording", "model": {"prompt": "{{ input }}"}},
+        {"id": "check", "approval": {}, "arguments": {"wording": "{{ steps.wording }}"}},
+    ]
+    bench.files["agents/returns.yaml"] = {
+        "name": "returns",
+        "instructions": "Be brief.",
+        "tools": ["lookup"],
+        "flow": flow,
+    }
+    crew = {"delegates": ["reports", "support"], "team": True}
+    bench.files["agents/crew.yaml"] = {"name": "crew", "instructions": "Work together.", **crew}
     bench.service.on("/lookup", reply(_ORDER))
     bench.service.on("/refund", reply({"refund": "re_5521"}), drop(), reply({"refund": "re_5522"}))
 
@@ -56,9 +73,30 @@ def fill(bench):
         paused=bench.run(look, large, task="Refund order 48213."),
         waiting=bench.run(look, large, task="The desk from order 48213 came back. Refund it, and tell the customer."),
     )
+    made.planned, made.shared = _planned(bench), _shared(bench)
+    made.flowing = bench.run(say("We have your desk back."), agent="returns", task="Confirm the return of 48213.")
     control.pause_run(bench.system, bench.operator, made.paused.id, "Checking with the warehouse.")
     bench.decide(made.waiting.approvals[0], comment="The warehouse confirms the return.")
     return made
+
+
+def _planned(bench):
+    plan = say(json.dumps({"steps": ["Get the figures.", "Check them.", "Report."]}))
+    run = bench.run(plan, agent="closing", task="Close November.")
+    bench.model.script(call("reports", task="Sum up November."), say("Returns were 3%."))
+    bench.model.script(
+        say('{"verdict": "good", "reason": "It is about November."}'), say("I have them."), say("They hold.")
+    )
+    bench.model.script(say("November closed with 3% returns."), say('{"verdict": "accept", "reason": "It matches."}'))
+    bench.decide(run.approvals[0])
+    return bench.settle(run.id)
+
+
+def _shared(bench):
+    asking = call("send_message", to="support", intent="request", content="Was 48213 returned?")
+    posting = call("post_to_board", key="48213", value="Returned on the 3rd.")
+    replies = asking, say("I have asked."), posting, say("Yes."), say("It was returned on the 3rd.")
+    return bench.run(*replies, agent="crew", task="What became of order 48213?")
 
 
 def pause_reports(bench):
@@ -88,6 +126,7 @@ def pages(made, switch):
     return {
         **{path.replace("/", "-"): f"/{path}" for path in fixed},
         "approval": approval,
+        "approval-step": f"/approvals/{made.flowing.approvals[0]}",
         "approval-edit": f"{approval}/edit",
         **{f"policy-{tab}": f"/policy/{tab}" for tab in ("explain", "replay", "exposure")},
         "policy": "/policy",

@@ -29,7 +29,7 @@ class Aside:
     turn: Turn | None = None
     tokens: int = 0
     entries: list[Entry] = field(default_factory=list)
-    """What went wrong on the way."""
+    """What went wrong on the way, and what came of it."""
 
 
 @dataclass
@@ -78,9 +78,10 @@ class Timeline:
 
     def add(self, entry: Entry) -> None:
         event, step = entry.event, self.steps[-1]
-        if isinstance(event, _CLOSING_AN_ASIDE):
-            self._aside = None
         match event:
+            case _ if self._aside and isinstance(event, _CLOSING_AN_ASIDE):
+                self._aside.entries.append(entry)
+                self._aside = None
             case w.AsideOpened():
                 self._aside = Aside(event.topic, entry.time, event.model)
                 step.parts.append(self._aside)

@@ -327,7 +327,7 @@ class Run:
     def _has_work(self) -> bool:
         """Of its own, if nothing stops it."""
         stages = {call.stage for call in self.live_calls()}
-        return self.may_branch or self.aside is not None or not (stages and stages <= _WAITING)
+        return self.may_branch or not (stages and stages <= _WAITING)
 
     @property
     def wake_at(self) -> datetime | None:

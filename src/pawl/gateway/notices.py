@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from pawl.domain.approvals import Approval
 from pawl.domain.events import ApprovalEscalated, ApprovalRequested, QuestionAsked, RunEnded
 from pawl.domain.run import Run
+from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
 from pawl.gateway.ledger import Ledger
 from pawl.storage import tables
@@ -35,6 +36,7 @@ def queue_notices(ledger: Ledger, doubted_before: Set[str]) -> None:
     run = ledger.run
     for topic, details in _news(ledger, doubted_before):
         data = {"tenant": run.tenant, "run_id": run.id, "agent": run.created.agent, "status": run.status} | details
+        data |= {"parent": parent_of(run.id)} if run.created.parent else {}
         body = Notice(type=topic, timestamp=ledger.now, data=data).model_dump_json()
         row = {"id": new_id("msg"), "tenant": run.tenant, "run_id": run.id, "type": topic, "body": body}
         schedule = {"attempts": 0, "created_at": stamp(ledger.now), "due_at": stamp(ledger.now)}

@@ -13,7 +13,7 @@ from pawl.kernel import calls, own_tools, strategies
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.gate import Gate
 from pawl.kernel.limits import out_of_time, out_of_tokens
-from pawl.kernel.moves import Admit, Move, Wait
+from pawl.kernel.moves import Admit, Move, Wait, once_idle
 from pawl.kernel.scene import Scene
 from pawl.kernel.stopping import obey_switches
 from pawl.policies.policy import Policy
@@ -62,7 +62,10 @@ class Kernel:
         scene, own = self.scene(ledger), self.briefing(ledger).own_tools
         while True:
             obey_switches(ledger)  # before every move: the last one may have brought the run into a scope
-            match self._next_move(ledger, scene, may_start):
+            move = self._next_move(ledger, scene, may_start)
+            if isinstance(move, StepObserved) and (ending := out_of_tokens(ledger, scene.agent.limits)):
+                move = once_idle(ledger.run, ending)
+            match move:
                 case Wait() as wait:
                     return wait
                 case Admit(call) if own_tools.is_own(call, own):
@@ -70,10 +73,6 @@ class Kernel:
                 case Admit(call):
                     if inquiry := self.gate.admit(ledger, scene.agent, call, opinion):
                         return Wait(inquiry=inquiry)
-                case StepObserved() if ending := out_of_tokens(ledger, scene.agent.limits):
-                    if ledger.run.calls_at("running"):
-                        return Wait()
-                    ledger.append(ending)
                 case StepObserved(model=model) as step if self._snapshots[model].version != ledger.run.model_version:
                     ledger.append(step.model_copy(update={"model_version": self._snapshots[model].version}))
                 case list() as events:
@@ -92,9 +91,9 @@ class Kernel:
             return strategies.next_move(scene)
         is_in_doubt = bool(run.calls_at("in_doubt"))
         if (ending := out_of_time(run, agent.limits)) and not is_in_doubt:
-            return Wait() if run.calls_at("running") else ending
+            return once_idle(run, ending)
         admission = calls.next_admission(run, scene.tools, scene.now)
-        if isinstance(admission, Admit) or is_in_doubt or not (run.may_branch or run.aside):
+        if isinstance(admission, Admit) or is_in_doubt or not run.may_branch:
             return admission
         move = strategies.next_move(scene)
         return Wait(min(filter(None, (move.until, admission.until)), default=None)) if isinstance(move, Wait) else move

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
-from pawl.domain.events import Event
-from pawl.domain.run import Call
+from pawl.domain.events import Event, RunEnded
+from pawl.domain.run import Call, Run
+from pawl.domain.work_events import RunWaiting
 from pawl.kernel.consulting import Inquiry
 
 _FIRST_BACKOFF = 0.25
@@ -26,6 +27,16 @@ class Wait:
 
 
 Move: TypeAlias = Event | list[Event] | Admit | Wait
+
+
+def waiting(run: Run) -> RunWaiting | Wait:
+    """A run with branches says that they all wait, or it would be looked at again and again."""
+    return RunWaiting() if run.may_branch and not run.calls_at("running", "ready") else Wait()
+
+
+def once_idle(run: Run, ending: RunEnded) -> Move:
+    """Cutting a call or a child short could put an effect in doubt."""
+    return waiting(run) if run.is_busy else ending
 
 
 def backoff(failures: int, retry_after: float | None) -> float:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pawl.domain.events import RunEnded
 from pawl.domain.models import Offer, Prompt
 from pawl.domain.work import Aside
-from pawl.domain.work_events import RunWaiting, Topic
+from pawl.domain.work_events import Topic
 from pawl.kernel import asides, feedback, flows, plans, react, remembering, summaries, teams
 from pawl.kernel.limits import out_of_time
-from pawl.kernel.moves import Move, Wait
+from pawl.kernel.moves import Move, Wait, waiting
 from pawl.kernel.scene import Scene
 from pawl.kernel.transcript import build_prompt
 
@@ -25,11 +25,11 @@ def next_move(scene: Scene) -> Move:
     """The loop is asked only when no call is open. A flow or a team has branches, and is asked while some are."""
     run = scene.run
     if "history" in run.chores and run.chores["history"].verdict is None:
-        move: Move = Wait()
-    elif isinstance(move := _choose(scene), RunEnded):
-        move = Wait() if run.is_busy else remembering.note_history(scene, move) or move
-    only_waits = move == Wait() and not run.calls_at("running", "ready")
-    return RunWaiting() if only_waits and run.may_branch else move
+        return waiting(run)
+    move = _choose(scene)
+    if isinstance(move, RunEnded):
+        return waiting(run) if run.is_busy else remembering.note_history(scene, move) or move
+    return waiting(run) if move == Wait() else move
 
 
 def prompt_for(scene: Scene, offers: tuple[Offer, ...]) -> Prompt:

@@ -94,7 +94,8 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     event = _scanned(system, e.RunGuided(by=caller.id, text=text))
 
     def add(ledger: Ledger) -> e.Event:
-        _paused(ledger.run)
+        if _paused(ledger.run).flow or ledger.run.tasks:
+            raise Conflict("No model steers a flow or a team, so none would read this. Guide one of its children.")
         return event
 
     return _steer(system, caller, run_id, add)

@@ -301,7 +301,9 @@ class Tool(Member):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if self.cache and ((self.effect != "read" and not self.is_family) or self.browser or self.sandbox or self.memory):
+        if self.cache and (
+            (self.effect != "read" and not self.is_family) or self.browser or self.sandbox or self.memory
+        ):
             raise Misplaced(
                 "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
             )
