@@ -162,7 +162,7 @@ def _rehear(
     spent = partial(history.totals.spent, (run.id, decided.call), at.time) if history else partial(_spent, decided)
     if (facts := past.facts(run, decided, at.time, values, spent)) is None:
         return {"caveats": ["no_tool"]}
-    counting = [rule for rule in policy.covering(facts.agent, facts.tool, facts.effect) if rule.total]
+    counting = [rule for rule in policy.covering(facts.agent, facts.tool, facts.effect, facts.callers) if rule.total]
     if history and counting:
         history.count_up_to(run.id, at.seq, at.time)
     ruling = policy.judge(facts) if is_edit else _without_regos_reason(judge, facts)

@@ -71,16 +71,16 @@ class Policy:
         self.consultant = consultant
         self._dockets: dict[tuple[str, str, Effect, tuple[str, ...]], _Docket] = {}
 
-    def covering(self, agent: str, tool: str, effect: Effect) -> list[Rule]:
-        return self._docket(agent, tool, effect).rules
+    def covering(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> list[Rule]:
+        return self._docket(agent, tool, effect, callers).rules
 
     def judge(self, facts: Facts) -> Ruling:
         """By the rules alone. Whoever can wait asks the consultant next, unless this denies."""
         docket = self._docket(facts.agent, facts.tool, facts.effect, facts.callers)
         if docket.foregone:
             return docket.foregone
-        hearings = {is_shadow: _Hearing(facts, needs) for is_shadow, needs in docket.needs.items()}
-        trials = tuple(hearings[rule.shadow].try_rule(rule) for rule in docket.rules)
+        hearings = {key: _Hearing(facts, needs, key[1]) for key, needs in docket.needs.items()}
+        trials = tuple(hearings[rule.shadow, docket.inherited.get(rule.id)].try_rule(rule) for rule in docket.rules)
         if docket.inherited:
             trials = tuple(trial._replace(inherited=trial.rule.id in docket.inherited) for trial in trials)
         return _combine(_enforced(trials), facts.tool, trials)
@@ -90,10 +90,10 @@ class Policy:
         if (docket := self._dockets.get((agent, tool, effect, callers))) is None:
             own = {rule.id for rule in self.rules if rule.covers(agent, tool, effect)}
             limiting = (rule for rule in self.rules if rule.decision != "allow" and rule.id not in own)
-            inherited = {rule.id for rule in limiting if any(rule.covers(each, tool, effect) for each in callers)}
+            inherited = {rule.id: each for rule in limiting for each in callers if rule.covers(each, tool, effect)}
             rules = [rule for rule in self.rules if rule.id in own or rule.id in inherited]
-            kinds = {rule.shadow for rule in rules}
-            needs = {kind: _Needs.of(rule for rule in rules if rule.shadow == kind) for kind in kinds}
+            kinds = {rule.id: (rule.shadow, inherited.get(rule.id)) for rule in rules}
+            needs = {kind: _Needs.of(rule for rule in rules if kinds[rule.id] == kind) for kind in set(kinds.values())}
             foregone = None if inherited else _foregone(rules, tool)
             docket = self._dockets[agent, tool, effect, callers] = _Docket(rules, needs, foregone, inherited)
         return docket
@@ -117,10 +117,11 @@ class _Needs(NamedTuple):
 
 class _Docket(NamedTuple):
     rules: list[Rule]
-    needs: dict[bool, _Needs]
+    needs: dict[tuple[bool, str | None], _Needs]
     """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
     foregone: Ruling | None
-    inherited: set[str]
+    inherited: dict[str, str]
+    """By rule: the nearest caller that it is about."""
 
 
 def _foregone(rules: list[Rule], tool: str) -> Ruling | None:
@@ -130,8 +131,10 @@ def _foregone(rules: list[Rule], tool: str) -> Ruling | None:
 
 
 class _Hearing:
-    def __init__(self, facts: Facts, needs: _Needs) -> None:
+    def __init__(self, facts: Facts, needs: _Needs, caller: str | None) -> None:
+        """A caller's rule takes that for `agent`, or each delegate would get a total per agent of its own."""
         self._facts = facts
+        self._caller = caller
         self._needs = needs
         self._scope: Scope | None = None
         self._lost = {name: lost for name, fact in needs.variables.items() if (lost := facts.lost(fact))}
@@ -170,6 +173,7 @@ class _Hearing:
                 raise ExpressionError(f"a value in '{missing[0]}' was blocked or erased")
         if self._scope is None:
             variables = {name: self._facts.variable(fact) for name, fact in self._needs.variables.items()}
+            variables |= {"agent": self._caller} if self._caller else {}
             self._scope = scope(variables, self._needs.functions, trusted=self._facts.trusted)
         return self._scope
 
