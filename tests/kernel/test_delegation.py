@@ -266,3 +266,81 @@ def test_replay_and_exposure_know_of_children(cast):
     assert "no-money" in pawl(bench.root, "policy", "replay", "--candidate", candidate).stdout
     leaks = exposure.analyse(bench.system.workspace).leaks
     assert ("support", "lookup", None) in [(leak.agent, leak.source, leak.destination) for leak in leaks]
+
+
+def test_a_total_per_agent_counts_a_childs_calls_for_the_agent_that_the_rule_names(cast):
+    bench = delegating(cast, call("refund", amount=60), say("I cannot."))
+    total = {"sum": "args.amount", "per": "agent", "within": "1d", "above": 100}
+    bench.rules.append({"id": "cap", "agents": ["support"], "tools": ["refund"], "total": total, "decision": "deny"})
+    bench.run(call("refund", amount=60))
+
+    assert bench.sent("refund") == [{"amount": 60}]
+
+
+def test_a_tree_can_be_stopped_without_the_vaults_key(cast):
+    bench = three_deep(cast, call("ask_user", question=f"Is it {OTHER}?"))
+    bench.files["agents/junior.yaml"]["ask_user"] = True
+    run = bench.run(task=f"I am {EMAIL}.")
+    key = bench.system.gateway.key_file.path
+    bench.stop()
+    key.unlink()
+
+    assert control.pause_run(bench.system, bench.admin, run.id).question == "Is it [EMAIL_2]?"
+    control.kill_run(bench.system, bench.admin, run.id)
+    assert [bench.view(run.id + below).status for below in ("", ".1", ".1.1")] == ["killed"] * 3
+
+
+def test_a_pause_of_a_delegate_as_a_tool_holds_what_waits_below_it(cast):
+    bench = three_deep(cast, call("refund", amount=500), say("Paid."))
+    run = bench.run()
+    switch = switches.set_switch(bench.system, bench.operator, "tool", "clerk", "pause", "Wait.")
+    bench.decide(run.approvals[0])
+    assert (bench.settle(run.id).status, bench.sent("refund")) == ("paused", [])
+
+    switches.lift_switch(bench.system, bench.operator, switch.id)
+    assert (bench.settle(run.id).status, len(bench.sent("refund"))) == ("succeeded", 1)
+
+
+def test_a_childs_effect_in_flight_bars_a_takeover_and_is_named_by_a_kill(cast):
+    bench, release = delegating(cast, call("refund", amount=5)), threading.Event()
+    bench.service.on("/refund", hold(release))
+    run_id = bench.serve().start()
+    until(lambda: bench.sent("refund"))
+    control.pause_run(bench.system, bench.operator, run_id)
+    with pytest.raises(Conflict, match="in flight"):
+        control.give_answer(bench.system, bench.operator, run_id, "Nothing was paid.")
+
+    killed = control.kill_run(bench.system, bench.operator, run_id)
+    release.set()
+    assert [(each.run_id, each.name) for each in killed.in_flight] == [(f"{run_id}.1", "refund")]
+
+
+def test_a_late_reply_is_not_taken_for_one_to_a_childs_next_question(cast):
+    questions = (call("ask_user", question=text) for text in ("Is it order 7?", "Shall I refund it?"))
+    bench = delegating(cast, *questions, ask_user=True)
+    run = bench.run()
+    control.reply(bench.system, bench.requester, run.id, "Yes.", run.question_call)
+    bench.settle(run.id)
+
+    with pytest.raises(Conflict, match="has been answered"):
+        control.reply(bench.system, bench.requester, run.id, "Yes.", run.question_call)
+
+
+def test_a_parent_says_which_child_is_paused(cast):
+    bench = delegating(cast, call("refund", amount=500))
+    run = bench.run()
+    control.pause_run(bench.system, bench.operator, f"{run.id}.1")
+
+    assert f"{run.id}.1" in bench.view(run.id).detail
+    with pytest.raises(Conflict, match=rf"{run.id}\.1"):
+        control.resume_run(bench.system, bench.operator, run.id)
+
+
+def test_a_child_is_not_told_what_its_parent_failed_on(cast):
+    bench = delegating(cast, call("refund", amount=500))
+    bench.service.on("/lookup", reply({"error": "The merger is off."}, 404))
+    branches = [[{"id": "a", "agent": "clerk", "arguments": {"task": "Pay."}}], [{"id": "b", "tool": "lookup"}]]
+    bench.agent["flow"] = [{"id": "both", "parallel": branches}]
+    run = bench.run()
+
+    assert ["merger" in each.detail for each in (run, bench.view(f"{run.id}.1"))] == [True, False]

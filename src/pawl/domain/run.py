@@ -262,6 +262,16 @@ class Run:
         below = (call for call in self.calls_at("delegated") if call.question)
         return next(iter(self.calls_at("question")), None) or next(below, None)
 
+    @property
+    def question_call(self) -> str | None:
+        """Names one question: the call that asks it, after those of the delegations that lead there."""
+        call = self.asking
+        return call and (f"{call.id}.{call.news.question_call}" if call.news else call.id)
+
+    @property
+    def paused_children(self) -> list[str]:
+        return [call.child for call in self.calls_at("delegated") if call.child and call.waits_for == "paused"]
+
     def is_open(self, token: str) -> bool:
         """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
         return plain_token(token) in self.written or self._passes(token)
@@ -327,7 +337,7 @@ class Run:
     def _has_work(self) -> bool:
         """Of its own, if nothing stops it."""
         stages = {call.stage for call in self.live_calls()}
-        return self.may_branch or not (stages and stages <= _WAITING)
+        return (self.may_branch and not self.calls_at("in_doubt")) or not (stages and stages <= _WAITING)
 
     @property
     def wake_at(self) -> datetime | None:

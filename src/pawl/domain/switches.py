@@ -30,7 +30,8 @@ class Footprint:
         tools = frozenset(
             name for call in run.open_calls.values() if call.stage != "finished" for name in names_of(call.tool)
         )
-        return cls(run.tenant, run.user.id, run.created.agent, run.asked_model, tools, run.callers)
+        delegated = (*run.callers, run.created.agent)[1:]  # its work is part of those calls
+        return cls(run.tenant, run.user.id, run.created.agent, run.asked_model, tools.union(delegated), run.callers)
 
 
 class Switch(Frozen):

@@ -18,8 +18,6 @@ T = TypeVar("T")
 LANDING_GRACE = timedelta(seconds=60)
 """How long past its timeout a request that was given up on is taken to be possibly alive."""
 
-_ABOVE = "The run that delegated to this one is paused."
-
 
 class Page(Frozen, Generic[T]):
     items: list[T]
@@ -186,12 +184,12 @@ class RunView(RunSummary):
             input=run.created.input,
             conversation=run.created.conversation,
             output=ending and ending.output,
-            detail=ending.detail if ending else halt.reason if halt else _ABOVE * run.parent_paused,
+            detail=ending.detail if ending else halt.reason if halt else _paused_elsewhere(run),
             progress=_progress(run) if ending and ending.status != "succeeded" else None,
             seconds=round(run.seconds, 3),
             approvals=list(run.pending_approvals),
             question=run.asking and run.asking.question,
-            question_call=run.asking and run.asking.id,
+            question_call=run.question_call,
             waiting_calls=[
                 WaitingCall(call=call.id, tool=call.tool, arguments=call.arguments)
                 for call in run.calls_at("ready", "approval")
@@ -213,6 +211,12 @@ class RunView(RunSummary):
         doubts = [doubt.model_copy(update={"arguments": {}, "error": None}) for doubt in self.doubts]
         rest = {"input": "", "detail": "", "waiting_calls": [], "artifacts": [], "doubts": doubts, "withheld": True}
         return self.model_copy(update=blank | rest)
+
+
+def _paused_elsewhere(run: Run) -> str:
+    if run.parent_paused:
+        return "The run that delegated to this one is paused."
+    return " ".join(f"Its child {child} is paused." for child in run.paused_children)
 
 
 def _progress(run: Run) -> Progress:

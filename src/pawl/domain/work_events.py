@@ -129,7 +129,9 @@ class ChildChanged(Event):
     status: Status
     approvals: tuple[str, ...] = ()
     """Those pending in it, or below it."""
+    question_call: str | None = None
     question: str | None = None
+    """Left out while `question_call` stays the same."""
 
 
 class ParentPaused(Event):

@@ -83,12 +83,15 @@ class Ledger:
         """Take the run over. Whoever drove it before can admit nothing more."""
         self.log.epoch += 1
 
-    def append(self, event: Event, actor: str = KERNEL) -> None:
-        """Masked. Raises `InvalidRequest` if a person gives a kind of value that the agent blocks."""
+    def append(self, event: Event, actor: str = KERNEL, *, only_names: bool = False) -> None:
+        """Masked. Raises `InvalidRequest` if a person gives a kind of value that the agent blocks.
+
+        With `only_names` its text holds nothing but the workspace's own. So a stop can do without the vault.
+        """
         if isinstance(event, CallFinished) and event.outcome.labels:
             self.classify(event.outcome.labels.classification, event.call)
         event = with_redacted_reason(event, self._guards.scanner.redact)
-        if content_of(event):
+        if content_of(event) and not only_names:
             event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         if isinstance(event, CallFinished) and event.outcome.artifacts:
             keys = self._guards.key_file.load(self.transaction.connection)

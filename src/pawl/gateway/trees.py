@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from pawl.domain.events import CallFinished, RunEnded
-from pawl.domain.run import ENDED, Run, Status
+from pawl.domain.run import ENDED, Call, Run, Status
 from pawl.domain.tools import Labels, Outcome
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Json
@@ -25,19 +25,21 @@ class Stance(NamedTuple):
 
     status: Status
     approvals: tuple[str, ...]
-    question: str | None
+    question_call: str | None
     ended: bool
     halted: bool
 
     @classmethod
     def of(cls, run: Run) -> "Stance":
         """A child has not ended for its parent while an effect may be under way, or the parent could ask again."""
-        status: Status = "running" if run.status == "queued" else run.status
+        status: Status = run.status
+        if status == "queued" or (status == "paused" and run.is_busy):
+            status = "running"
         if run.ending and run.open_calls:
             waits = (call.waits_for if call.stage != "in_doubt" else "in_doubt" for call in run.open_calls.values())
             status = "in_doubt" if "in_doubt" in waits else "running"
         return cls(
-            status, run.pending_approvals, run.asking.question if run.asking else None, bool(run.ending), run.halted
+            status, run.pending_approvals, None if run.ending else run.question_call, bool(run.ending), run.halted
         )
 
 
@@ -46,7 +48,7 @@ def consequences(ledger: Ledger, before: Stance) -> Iterator[Consequence]:
     run, now = ledger.run, Stance.of(ledger.run)
     if (parent := parent_of(run.id)) and now[:3] != before[:3] and before.status not in ENDED:
         yield parent, partial(_report, ledger, now)
-    if (now.ended, now.halted) != (before.ended, before.halted):
+    if (now.ended, now.halted) != (before.ended, before.halted) or (now.halted and ledger.spawned):
         for call in run.calls_at("delegated"):
             yield call.child or "", partial(_follow, run)
 
@@ -56,7 +58,8 @@ def _follow(parent: Run, ledger: Ledger) -> None:
     if child.ending:
         return
     if ending := parent.ending:
-        detail = f"The run that delegated to it ended as {ending.status}. {ending.detail}".strip()
+        why = ending.detail if ending.by else ""  # a failure can quote results, of a class that the child lacks
+        detail = f"The run that delegated to it ended as {ending.status}. {why}".strip()
         ledger.append(RunEnded(status="killed", reason="killed", detail=detail, by=ending.by, switch=ending.switch))
     elif parent.halted != child.parent_paused:
         ledger.append(ParentPaused() if parent.halted else ParentResumed())
@@ -68,12 +71,16 @@ def _report(below: Ledger, stance: Stance, ledger: Ledger) -> None:
     call = ledger.run.calls[child.created.parent.call]
     if call.stage != "delegated":
         return
-    if stance.question:
+    news = ChildChanged(
+        call=call.id, status=stance.status, approvals=stance.approvals, question_call=stance.question_call
+    )
+    if child.asking and stance.question_call not in (None, call.news and call.news.question_call):
         ledger.classify(child.classification, call.id)
-    news = ChildChanged(call=call.id, status=stance.status, approvals=stance.approvals)
-    ledger.append(news.model_copy(update={"question": below.carry(stance.question)}))
+        news = news.model_copy(update={"question": below.carry(child.asking.question)})
+    ledger.append(news)
     if stance.status in ENDED:
-        ledger.append(CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds))
+        finished = CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds)
+        ledger.append(finished, only_names=stance.status == "killed")
 
 
 def _outcome(below: Ledger) -> Outcome:
@@ -99,14 +106,20 @@ def _answer(child: Run) -> Json:
         "answer": child.ending.output,
         "posts": [call.requested for call in done if call.tool == POST],
         "messages": [call.requested for call in done if call.tool == SEND_MESSAGE],
+        "effects": [[call.tool, call.requested] for call in _acts(child)],
     }
 
 
 def _effects(child: Run) -> str:
+    called = ", ".join(call.tool for call in _acts(child))
+    return called and f" Before that it had called: {called}."
+
+
+def _acts(child: Run) -> list[Call]:
     """So that they are not asked for again."""
     done = [
-        call.tool
+        call
         for call in child.calls.values()
         if call.started and (call.child or (call.started.effect != "read" and call.verdict in ("ok", "failed_checks")))
     ]
-    return f" Before that it had called: {', '.join(done[-_EFFECTS_TOLD:])}." if done else ""
+    return done[-_EFFECTS_TOLD:]

@@ -4,24 +4,30 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
 from pawl.domain import events as e
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.run import Call, Run
 from pawl.domain.trees import parent_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, stamp
-from pawl.domain.views import Doubt, RunView
+from pawl.domain.views import Doubt, InFlight, RunView
 from pawl.gateway.entrances import E
 from pawl.gateway.ledger import Ledger
 from pawl.operations import inputs
 from pawl.operations.reveals import show_run
 from pawl.operations.runs import get_run
 from pawl.operations.visibility import read_run, require_run
+from pawl.storage import tables
 from pawl.system import System
 from pawl.workspace.tools import Tool
 
 CONFIRMATION_SECONDS = 1.0
 """How long a kill waits to hear that what was in flight has stopped."""
+
+_ANOTHER_QUESTION = "That question has been answered, and the run has asked another. Read it again."
 
 
 def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
@@ -43,6 +49,8 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
             raise Conflict(f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.")
         if run.paused is None and run.parent_paused:
             raise Conflict(f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.")
+        if run.paused is None and run.paused_children:
+            raise Conflict(f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.")
         if run.paused and run.paused_by != caller.actor and not _operates(system, caller):
             raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
         return e.RunResumed(by=caller.id) if run.paused else None
@@ -51,7 +59,7 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
 
 
 def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
-    """No call starts after this. `in_flight` says what was under way, and whether it is confirmed stopped."""
+    """No call starts after this. `in_flight` says what was under way, in it or below, and whether that has stopped."""
     event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.id)
 
     def kill(ledger: Ledger) -> e.Event | None:
@@ -62,18 +70,32 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
 
     view = _steer(system, caller, run_id, kill, owner_may=True, blind=True)
     deadline = time.monotonic() + CONFIRMATION_SECONDS
-    while sum(not request.stopped for request in view.in_flight) > len(view.doubts) and time.monotonic() < deadline:
+    while True:
+        below = _cut_short_below(system, run_id)
+        in_flight = [*view.in_flight, *(request for run in below for request in InFlight.all_of(run))]
+        doubts = len(view.doubts) + sum(len(run.calls_at("in_doubt")) for run in below)
+        if sum(not request.stopped for request in in_flight) <= doubts or time.monotonic() >= deadline:
+            return view.model_copy(update={"in_flight": in_flight})
         time.sleep(0.02)
         view = get_run(system, caller, run_id)
-    return view
+
+
+def _cut_short_below(system: System, run_id: str) -> list[Run]:
+    runs = tables.runs.c
+    query = sa.select(runs.id).where(tables.within(runs.id, run_id), runs.id != run_id, runs.cut_short > 0)
+    with system.database.read() as connection:
+        return [replay(read_entries(connection, each)) for each in connection.scalars(query.order_by(runs.id)).all()]
 
 
 def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
     """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
     asking = read_run(system, caller, run_id).asking
-    if asking and asking.child and call_id in (None, asking.id):
-        reply(system, caller, asking.child, text)
+    if asking and asking.child:
+        here, _, below = (call_id or "").partition(".")
+        if call_id and not (here == asking.id and below):
+            raise Conflict(_ANOTHER_QUESTION)
+        reply(system, caller, asking.child, text, below or None)
         return get_run(system, caller, run_id)
     event = _scanned(system, e.QuestionAnswered(call="", by=caller.id, text=text))
 
@@ -82,7 +104,7 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
         if not questions:
             raise Conflict(f"This run has asked nothing; it is {ledger.run.status}.")
         if call_id not in (None, questions[0].id):
-            raise Conflict("That question has been answered, and the run has asked another. Read it again.")
+            raise Conflict(_ANOTHER_QUESTION)
         return event.model_copy(update={"call": questions[0].id})
 
     return _steer(system, caller, run_id, answer, owner_may=True)

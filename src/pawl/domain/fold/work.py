@@ -118,7 +118,7 @@ def _waiting(run: Run, event: e.RunWaiting, actor: str) -> None:
 @on
 def _changed(run: Run, event: e.ChildChanged, actor: str) -> None:
     call = run.calls[event.call]
-    call.news, call.question = event, event.question
+    call.news, call.question = event, event.question or (event.question_call and call.question)
     run.may_branch = bool(run.flow or run.tasks)
 
 
