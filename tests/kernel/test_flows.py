@@ -170,3 +170,55 @@ def test_faults_in_a_flow_are_found_before_it_runs(sqlite_bench, flow, fault):
 
     with pytest.raises(WorkspaceError, match=rf"agents/support.yaml:\d+: .*{fault}"):
         load_workspace(sqlite_bench.write())
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_no_effect_starts_once_a_step_has_failed(cast, is_busy):
+    bench, release = cast.bench, threading.Event()
+    cast.agent("clerk", call("lookup"), say("Found."), tools=["lookup"])
+    child = [[{"id": "child", "agent": "clerk", "arguments": {"task": "Look."}}]] * is_busy
+    branches = [*child, [step("tell", "note")], [step("pay", "refund", amount=5)]]
+    bench.agent |= {"delegates": ["clerk"], "flow": [{"id": "both", "parallel": branches}]}
+    bench.service.on("/lookup", hold(release))
+    bench.service.on("/note", reply({}, 404))
+    run_id = bench.serve().start()
+    until(lambda: len(bench.events(run_id, "call.evaluated")))
+    release.set()
+    run = bench.settle(run_id)
+
+    assert (run.reason, bench.sent("refund")) == ("flow_failed", [])
+    assert run.detail.startswith("The step 'tell' did not succeed")
+
+
+def test_a_failed_step_does_not_put_another_branchs_retry_in_doubt(sqlite_bench):
+    bench = sqlite_bench
+    branches = [[step("tell", "note")], [ASK, LOOK | {"when": "steps.asked.missing"}]]
+    bench.agent["flow"] = [{"id": "both", "parallel": branches}]
+    bench.service.on("/note", drop(), reply({}))
+    run = bench.run(answer(order=7))
+
+    assert (run.reason, run.doubts, len(bench.sent("note"))) == ("flow_failed", [], 2)
+
+
+def test_a_flow_rests_while_the_lookup_of_its_doubt_waits_for_a_person(sqlite_bench):
+    bench = sqlite_bench
+    bench.tools["refund"]["lookup"] = {"tool": "lookup", "happened": "result.paid", "after": "0.01s"}
+    bench.rules.append({"id": "asks", "tools": ["lookup"], "decision": "approve"})
+    bench.agent["flow"] = [step("pay", "refund", amount=5)]
+    bench.service.on("/refund", drop())
+
+    assert bench.run().status == "waiting_approval"
+
+
+def test_an_agent_step_is_given_any_value_as_text(cast):
+    cast.agent("clerk", say("Seen."))
+    passed = {"id": "passed", "agent": "clerk", "arguments": {"task": "{{ steps.asked }}"}}
+    cast.bench.agent |= {"delegates": ["clerk"], "flow": [ASK, passed]}
+
+    assert (cast.bench.run(answer(order=7)).output, '{"order": 7}' in cast.saw("clerk")) == ("Seen.", True)
+
+
+def test_a_condition_can_read_text_that_only_looks_like_a_token(sqlite_bench):
+    sqlite_bench.agent["flow"] = [step("tell", "note") | {"when": "input.contains('急')"}]
+
+    assert (sqlite_bench.run(task="[TICKET_7] 急").status, len(sqlite_bench.sent("note"))) == ("succeeded", 1)

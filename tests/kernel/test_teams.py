@@ -71,3 +71,14 @@ def test_a_turn_that_times_out_goes_to_the_supervisor(cast):
     assert "time_limit" in cast.saw("boss")
     assert "boss to lead (reply, task2): Treat it as lost." in cast.saw("lead")
     assert "boss" not in str(cast.requests["lead"][0]["tools"])
+
+
+def test_a_member_is_told_of_the_effects_of_its_earlier_turns(cast):
+    members = {
+        "lead": [call("refund", amount=42), calls(request("clerk", "Check it.")), say("Waiting."), say("Done.")],
+        "clerk": [say("Fine.")],
+    }
+    team(cast, members).run()
+
+    assert "refund" not in cast.saw("clerk")
+    assert 'refund {\\"amount\\": 42}' in cast.saw("lead")

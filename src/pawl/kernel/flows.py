@@ -6,7 +6,7 @@ from pawl.domain.events import Event, RunEnded
 from pawl.domain.expressions import ExpressionError, scope
 from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
 from pawl.domain.run import Call
-from pawl.domain.tokens import lost_fields
+from pawl.domain.tokens import Value, lost_fields, tokens_in
 from pawl.domain.values import Json, JsonObject, to_text
 from pawl.domain.work import Aside
 from pawl.domain.work_events import StepBegan, ValueFilled
@@ -18,6 +18,8 @@ from pawl.kernel.transcript import instructions_for, observe
 from pawl.workspace.agents import APPROVAL
 from pawl.workspace.flows import Step, walk
 from pawl.workspace.templates import compiled, expressions_in, fill_in
+
+CALLED_OFF = "The flow had already failed. "
 
 
 def next_move(scene: Scene) -> Event | Wait:
@@ -73,6 +75,8 @@ def _take(scene: Scene, step: Step) -> Event | Wait | None:
     if state.call is None:
         literal = tuple(name for name, value in step.arguments.items() if not any(expressions_in(value)))
         tool, arguments = step.tool or step.agent or APPROVAL, _filled(scene, step.arguments)
+        if step.agent:
+            arguments = {"task": to_text(arguments["task"])}
         return scene.propose(tool, arguments, "approval" if step.approval else "flow", step.id, literal)
     call = run.calls[state.call]
     if call.substitute.verdict is None:
@@ -97,6 +101,8 @@ def _answer(scene: Scene) -> RunEnded:
 
 
 def _failure(scene: Scene, call: Call) -> str:
+    if call.remark.startswith(CALLED_OFF):
+        return call.remark.removeprefix(CALLED_OFF)
     why = "; ".join(call.evaluation.problems) + "." if call.evaluation and call.evaluation.problems else None
     return f"The step '{call.subject}' did not succeed. {why or observe(scene.run, call)}"
 
@@ -106,10 +112,11 @@ def _holds(scene: Scene, when: str | None) -> bool:
     if when is None:
         return True
     condition = compiled(when)
-    variables = scene.real(_variables(scene, whole=True))
-    if lost := condition.names(lost_fields(variables, {})):
+    masked = _variables(scene, whole=True)
+    kept = {token: Value(token, token) for token in tokens_in(masked) if scene.real(token) != token}
+    if lost := condition.names(lost_fields(masked, kept)):
         raise ExpressionError(f"a value in '{lost[0]}' was blocked or erased")
-    return condition.holds(scope(variables))
+    return condition.holds(scope(scene.real(masked)))
 
 
 def _filled(scene: Scene, template: Json) -> Json:

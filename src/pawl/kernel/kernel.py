@@ -93,7 +93,9 @@ class Kernel:
         if (ending := out_of_time(run, agent.limits)) and not is_in_doubt:
             return once_idle(run, ending)
         admission = calls.next_admission(run, scene.tools, scene.now)
-        if isinstance(admission, Admit) or is_in_doubt or not run.may_branch:
+        if isinstance(admission, Admit):
+            return strategies.call_off(scene, admission.call) or admission
+        if is_in_doubt or not run.may_branch:
             return admission
         move = strategies.next_move(scene)
         return Wait(min(filter(None, (move.until, admission.until)), default=None)) if isinstance(move, Wait) else move

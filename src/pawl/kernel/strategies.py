@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from pawl.domain.events import RunEnded
+from pawl.domain.events import CallDecided, RunEnded
 from pawl.domain.models import Offer, Prompt
+from pawl.domain.run import Call
 from pawl.domain.work import Aside
 from pawl.domain.work_events import Topic
 from pawl.kernel import asides, feedback, flows, plans, react, remembering, summaries, teams
@@ -28,8 +29,16 @@ def next_move(scene: Scene) -> Move:
         return waiting(run)
     move = _choose(scene)
     if isinstance(move, RunEnded):
-        return waiting(run) if run.is_busy else remembering.note_history(scene, move) or move
+        is_retrying = any(call.unsure for call in run.open_calls.values())  # ending would put that in doubt
+        return waiting(run) if run.is_busy or is_retrying else remembering.note_history(scene, move) or move
     return waiting(run) if move == Wait() else move
+
+
+def call_off(scene: Scene, call: Call) -> CallDecided | None:
+    """A step's call may have waited its turn while another branch failed."""
+    if scene.agent.flow and call.subject and not call.started and isinstance(ending := _choose(scene), RunEnded):
+        return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=flows.CALLED_OFF + ending.detail)
+    return None
 
 
 def prompt_for(scene: Scene, offers: tuple[Offer, ...]) -> Prompt:

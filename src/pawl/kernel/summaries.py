@@ -24,6 +24,7 @@ _ASSUMED_CONTEXT = 4096
 _MAX_OVERFLOWS = 3
 _SHORTEST_OBSERVATION = 200
 _TASK_CHARS = 600
+_UNFINISHED = " (The last of those steps could not be summarised.)"
 
 _INSTRUCTIONS = (
     "You keep notes for an agent that is working on a task. Write one new summary, of at most {words} words, from "
@@ -101,8 +102,9 @@ def _cut(scene: Scene, dropped: int) -> Event:
     if scene.agent.summaries and (aside := _read_on(scene, str(dropped))):
         return aside
     cut = run.cut or ContextCut(dropped_steps=0)
-    summary = run.summaries.get(str(dropped), Summary()).text
-    return cut.model_copy(update={"dropped_steps": dropped} | ({"summary": summary} if summary else {}))
+    read = run.summaries.get(str(dropped), Summary())
+    summary = read.text + _UNFINISHED * (read.through < read.length)
+    return cut.model_copy(update={"dropped_steps": dropped} | ({"summary": summary} if read.text else {}))
 
 
 def _read_on(scene: Scene, subject: str) -> Event | None:

@@ -22,7 +22,7 @@ USER = "(user)"
 """Not a name that an agent could have."""
 
 _FIRST = "task1"
-_ENTRY_CHARS = 4000
+_ENTRY_CHARS, _EFFECT_CHARS = 4000, 300
 _TEXT = {"type": "string", "minLength": 1, "maxLength": _ENTRY_CHARS}
 _CLOSED = {"additionalProperties": False}
 
@@ -84,12 +84,21 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
         for each in run.messages
         if is_seen(each)
     ]
+    # Each turn starts afresh, and would do its task's effects again.
+    turns = (each for each in run.children if each.purpose == "turn" and each.verdict == "ok")
+    effects = [
+        f"{turn.tool} ({turn.subject}): {tool} {clip(to_text(arguments), _EFFECT_CHARS)}"
+        for turn in turns
+        if call.purpose == "escalation" or turn.subject == call.subject
+        for tool, arguments in turn.result["effects"]
+    ]
     asker = run.tasks[call.subject].request.sender
     parts = {
         "The team": [team.instructions.strip(), f"You are asked by {asker}."],
         "The team's task": [] if call.subject == _FIRST and call.purpose == "turn" else [run.created.input],
         "The board": [f"{post.key} (by {post.author}): {post.value}" for post in run.board.values()],
         "Messages": messages,
+        "Already called in earlier turns": effects,
     }
     return [*run.created.context, *("\n".join([f"{title}:", *lines]) for title, lines in parts.items() if lines)]
 
