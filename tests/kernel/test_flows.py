@@ -160,6 +160,10 @@ def test_a_condition_that_cannot_be_evaluated_ends_the_flow(sqlite_bench):
         ([step("a", "lookup", ordr=1)], "Did you mean 'order'"),
         ([step("a", "lookup", order="{{ inpt }}")], "Did you mean 'input'"),
         ([step("a", "lookup", order="{{ input")], "never closed"),
+        ([step("a", "lookup") | {"when": "{{ true }}"}], "Leave the braces out"),
+        ([{"id": "a", "model": "Say {{ input }}"}], "write model: {prompt"),
+        ([{"id": "a", "agent": "other", "task": "Go."}], "this is an argument"),
+        ([{"id": "both", "parallel": [ASK]}], "each branch is a list"),
         ([step("a-b", "lookup")], "CEL could not name this"),
         ([step("a", "lookup") | {"when": None}], "this is blank"),
         ([{"id": "a", "agent": "other", "arguments": {"task": "Go."}}], "not among its 'delegates'"),
@@ -169,6 +173,13 @@ def test_faults_in_a_flow_are_found_before_it_runs(sqlite_bench, flow, fault):
     sqlite_bench.agent["flow"] = flow
 
     with pytest.raises(WorkspaceError, match=rf"agents/support.yaml:\d+: .*{fault}"):
+        load_workspace(sqlite_bench.write())
+
+
+def test_an_unquoted_template_is_explained(sqlite_bench):
+    sqlite_bench.files["agents/bare.yaml"] = "name: bare\nflow:\n  - model:\n      prompt: {{ input }}\n"
+
+    with pytest.raises(WorkspaceError, match=r"bare.yaml:4: YAML reads a bare {{ as a mapping"):
         load_workspace(sqlite_bench.write())
 
 

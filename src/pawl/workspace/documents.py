@@ -142,6 +142,8 @@ class Converter:
         merged: dict[str, Json] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
+            if isinstance(key, MappingNode) and key.flow_style and node.flow_style:
+                raise Unreadable(line, """YAML reads a bare {{ as a mapping. Put the value in quotes: "{{ ... }}".""")
             if not isinstance(key.value, str):
                 raise Unreadable(line, "a key must be plain text. If this is a value, put it in quotes.")
             if key.tag == _TAG + "merge":

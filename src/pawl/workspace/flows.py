@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from pawl.domain.errors import suggest
 from pawl.domain.expressions import Expression
 from pawl.domain.values import Json
-from pawl.workspace.fields import Definition, JsonSchema, KeyPath, Literally, Misplaced, Name, cel_over
+from pawl.workspace.fields import Definition, JsonSchema, KeyPath, Literally, Misplaced, Name, OnOrOff, cel_over
 from pawl.workspace.rules import Quorum
 from pawl.workspace.templates import FLOW_VARIABLES, Template, TextTemplate, compiled, expressions_in
 
@@ -17,7 +17,7 @@ MAX_STEPS = 200
 
 _KINDS = ("tool", "model", "agent", "approval", "parallel")
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_USE = re.compile(r"(?<![\w.])steps\.(\w+)\b(?!\()")
+_USE = re.compile(r"(?<![\w.'\"])steps\.(\w+)\b(?!\()")
 
 
 class Sample(Definition):
@@ -47,7 +47,7 @@ class Step(Definition):
     tool: Name | None = None
     agent: Name | None = None
     model: Filling | None = None
-    approval: Quorum | None = None
+    approval: Annotated[Quorum | None, OnOrOff] = None
     parallel: Annotated[tuple[tuple["Step", ...], ...], Field(min_length=1)] | None = None
     """Branches, each a list of steps. The flow goes on when all have ended."""
     arguments: dict[str, Template] = {}
@@ -62,6 +62,20 @@ class Step(Definition):
             yield compiled(self.when), "when"
         yield from ((each, "arguments") for each in expressions_in(self.arguments))
         yield from ((each, "model") for each in expressions_in(self.model.prompt if self.model else None))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _explain_usual_slips(cls, keys: Json) -> Json:
+        given = keys if isinstance(keys, dict) else {}
+        if isinstance(when := given.get("when"), str) and when.lstrip().startswith("{{"):
+            raise Misplaced("this is CEL already. Leave the braces out.", "when")
+        if isinstance(given.get("model"), str):
+            raise Misplaced("write model: {prompt: ...}, and add name: ... to choose the model.", "model")
+        if "task" in given:
+            raise Misplaced("this is an argument. Write arguments: {task: ...}.", "task")
+        if isinstance(branches := given.get("parallel"), list) and any(isinstance(each, dict) for each in branches):
+            raise Misplaced("each branch is a list of steps, even of one. Write - [{id: ...}].", "parallel")
+        return keys
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

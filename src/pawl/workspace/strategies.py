@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from pawl.workspace.fields import Count, Definition, Duration, Name, Names
+from pawl.workspace.fields import Count, Definition, Duration, Name, Names, OnOrOff
 from pawl.workspace.rules import Quorum
 
 
@@ -14,7 +14,7 @@ class Planning(Definition):
     model: Name | None = None
     replans: Annotated[int, Field(ge=0, le=10)] = 2
     """How often a plan may be drafted anew, because the model gave it up or an approver rejected it."""
-    approval: Quorum | None = None
+    approval: Annotated[Quorum | None, OnOrOff] = None
     """Who must agree to each plan before work on it starts."""
 
 
