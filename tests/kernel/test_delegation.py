@@ -326,6 +326,13 @@ def test_a_late_reply_is_not_taken_for_one_to_a_childs_next_question(cast):
         control.reply(bench.system, bench.requester, run.id, "Yes.", run.question_call)
 
 
+def test_a_kill_answers_with_the_children_as_it_has_left_them(cast):
+    bench = delegating(cast, call("refund", amount=500))
+    killed = control.kill_run(bench.system, bench.operator, bench.run().id)
+
+    assert (killed.approvals, killed.children[0].status) == ([], "killed")
+
+
 def test_a_parent_says_which_child_is_paused(cast):
     bench = delegating(cast, call("refund", amount=500))
     run = bench.run()

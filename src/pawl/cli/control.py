@@ -115,7 +115,9 @@ def steer(
 
 def mention_missing_server(system: "System", run_id: str) -> None:
     from pawl.cli import output
+    from pawl.domain.trees import root_of
     from pawl.operations.serving import is_served
 
     if not is_served(system):
-        output.say(f"No server is up. The run goes on with `pawl serve` or `pawl follow {run_id}`.", "dim", stderr=True)
+        top = root_of(run_id)  # following a child would stop at its end, and cut the rest short
+        output.say(f"No server is up. The run goes on with `pawl serve` or `pawl follow {top}`.", "dim", stderr=True)

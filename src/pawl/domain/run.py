@@ -265,8 +265,9 @@ class Run:
     @property
     def question_call(self) -> str | None:
         """Names one question: the call that asks it, after those of the delegations that lead there."""
-        call = self.asking
-        return call and (f"{call.id}.{call.news.question_call}" if call.news else call.id)
+        if (call := self.asking) is None:
+            return None
+        return f"{call.id}.{call.news.question_call}" if call.news else call.id
 
     @property
     def paused_children(self) -> list[str]:

@@ -221,7 +221,9 @@ def _steer(
             ledger.append(event, caller.actor)
         return ledger.run
 
-    return show_run(system, caller, system.gateway.record(run_id, steer).result())
+    run = system.gateway.record(run_id, steer).result()
+    # What its children made of this was recorded after the ledger had been saved.
+    return get_run(system, caller, run_id) if run.calls_at("delegated") else show_run(system, caller, run)
 
 
 def _scanned(system: System, event: E, tool: Tool | None = None) -> E:
