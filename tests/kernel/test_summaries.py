@@ -79,3 +79,14 @@ def test_without_its_summariser_a_run_goes_on_with_a_clipped_result(cast):
 
     assert cast.bench.run().status == "succeeded"
     assert cast.bench.told()[0].endswith("characters are shown.]")
+
+
+def test_a_summary_that_stops_short_of_the_cut_says_so(cast):
+    bench = cast.bench
+    bench.agent["summaries"] = {"model": "small"}
+    bench.service.on("/lookup", reply("word " * 200))
+    cast.model("small", say("It began well."), fail(401), context=1024)
+    cast.script("support", call("lookup", order=1), call("lookup", order=2), overflow(), say("Done."))
+    bench.run()
+
+    assert "It began well. (The last of those steps could not be summarised.)" in cast.saw("support")
