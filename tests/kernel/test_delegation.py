@@ -290,6 +290,29 @@ def test_a_tree_can_be_stopped_without_the_vaults_key(cast):
     assert [bench.view(run.id + below).status for below in ("", ".1", ".1.1")] == ["killed"] * 3
 
 
+def test_a_kill_that_brings_up_another_question_needs_no_key_either(cast):
+    cast.agent("junior", *[call("ask_user", question=f"Is it {OTHER}?")] * 2, ask_user=True)
+    bench = delegating(cast, calls(("junior", {"task": "One."}), ("junior", {"task": "Two."})), delegates=["junior"])
+    run = bench.run()
+    asker = f"{run.id}.1.{run.question_call.split('.')[1][-1]}"
+    key = bench.system.gateway.key_file.path
+    bench.stop()
+    key.unlink()
+
+    assert control.kill_run(bench.system, bench.admin, asker).status == "killed"
+    assert bench.view(run.id).question == f"Read the question in {run.id}.1."
+
+
+def test_a_runs_own_question_is_in_the_inbox_while_its_child_works(cast):
+    bench = delegating(cast, hang())
+    bench.agent["ask_user"] = True
+    bench.model.script(calls(("clerk", {"task": "Go."}), ("ask_user", {"question": "Why?"})))
+    bench.serve().start()
+    until(bench.model.hanging.is_set)
+
+    assert [item.about for item in inbox.read(bench.system, bench.requester).items] == ["Why?"]
+
+
 def test_a_pause_of_a_delegate_as_a_tool_holds_what_waits_below_it(cast):
     bench = three_deep(cast, call("refund", amount=500), say("Paid."))
     run = bench.run()

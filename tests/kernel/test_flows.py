@@ -164,6 +164,7 @@ def test_a_condition_that_cannot_be_evaluated_ends_the_flow(sqlite_bench):
         ([{"id": "a", "model": "Say {{ input }}"}], "write model: {prompt"),
         ([{"id": "a", "agent": "other", "task": "Go."}], "this is an argument"),
         ([{"id": "both", "parallel": [ASK]}], "each branch is a list"),
+        ([step("a", "note", text="{{ user.id }}")], "'user' is not masked"),
         ([step("a-b", "lookup")], "CEL could not name this"),
         ([step("a", "lookup") | {"when": None}], "this is blank"),
         ([{"id": "a", "agent": "other", "arguments": {"task": "Go."}}], "not among its 'delegates'"),

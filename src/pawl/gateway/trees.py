@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from pawl.domain.errors import PawlError
 from pawl.domain.events import CallFinished, RunEnded
 from pawl.domain.run import ENDED, Call, Run, Status
 from pawl.domain.tools import Labels, Outcome
@@ -76,8 +77,12 @@ def _report(below: Ledger, stance: Stance, ledger: Ledger) -> None:
     )
     if child.asking and stance.question_call not in (None, call.news and call.news.question_call):
         ledger.classify(child.classification, call.id)
-        news = news.model_copy(update={"question": below.carry(child.asking.question)})
-    ledger.append(news)
+        try:
+            ledger.append(news.model_copy(update={"question": below.carry(child.asking.question)}))
+        except PawlError:  # killing one child brings up another's question, and a stop must not need the vault
+            ledger.append(news.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
+    else:
+        ledger.append(news)
     if stance.status in ENDED:
         finished = CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds)
         ledger.append(finished, only_names=stance.status == "killed")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pydantic import TypeAdapter
 
-from pawl.domain.events import StepObserved
+from pawl.domain.events import CallDecided, StepObserved
 from pawl.domain.models import Offer
 from pawl.gateway.ledger import Ledger
 from pawl.kernel import calls, own_tools, strategies
@@ -91,6 +91,8 @@ class Kernel:
             return strategies.next_move(scene)
         is_in_doubt = bool(run.calls_at("in_doubt"))
         if (ending := out_of_time(run, agent.limits)) and not is_in_doubt:
+            if run.is_busy and (ready := run.calls_at("ready")):  # or it would be due until its child has ended
+                return CallDecided(call=ready[0].id, tool=ready[0].tool, decision="deny", reason=ending.detail)
             return once_idle(run, ending)
         admission = calls.next_admission(run, scene.tools, scene.now)
         if isinstance(admission, Admit):

@@ -20,8 +20,8 @@ SHOWN = 25
 """Of each kind, the most urgent. The rest move up as these are dealt with."""
 
 _runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
-_ASKING = (_runs.status == "waiting_input") & _runs.tools.contains(f" {ASK_USER.name} ", autoescape=True)
-"""Not a run that only passes on the question of its child."""
+_ASKING = _runs.status.in_(("waiting_input", "running")) & _runs.tools.contains(f" {ASK_USER.name} ", autoescape=True)
+"""Also while its other calls go on, but not a run that only passes on the question of its child."""
 
 
 class Item(Frozen):

@@ -24,7 +24,10 @@ def expressions_in(template: Json) -> Iterator[Expression]:
     if isinstance(template, str):
         if "{{" in _HOLE.sub("", template):
             raise ExpressionError("'{{' is never closed. End the expression with '}}'.")
-        yield from map(compiled, _HOLE.findall(template))
+        for expression in map(compiled, _HOLE.findall(template)):
+            if "user" in expression.variables:
+                raise ExpressionError("'user' is not masked, so only 'when' may read it. A tool can 'bind' to it.")
+            yield expression
     elif isinstance(template, dict | list):
         for item in template.values() if isinstance(template, dict) else template:
             yield from expressions_in(item)
