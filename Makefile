@@ -35,6 +35,7 @@ bench: install  ## Measure detection, verification, the latency of a kill, the c
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.policy
 	$(BIN)/python -m benchmarks.knowledge
+	$(BIN)/python -m benchmarks.memory
 
 bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
 	scripts/bench-agentdojo

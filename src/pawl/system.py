@@ -33,6 +33,7 @@ from pawl.workspace.rules import Rule
 if TYPE_CHECKING:
     from pawl.dispatch.dispatcher import Dispatcher
     from pawl.gateway.knowledge import Knowledge
+    from pawl.gateway.memory import LongTermMemory
     from pawl.tools.mcp import McpBackend
 
 DRAIN_SECONDS = 25.0
@@ -93,6 +94,14 @@ class System:
                 self._knowledge = Knowledge(self.gateway, settings, self.root)
             return self._knowledge
 
+    @cached_property
+    def memory(self) -> "LongTermMemory":
+        from pawl.gateway.memory import LongTermMemory
+        from pawl.gateway.similarity import Similarity
+
+        similarity = Similarity(self.database, lambda: self.knowledge, self.root)
+        return LongTermMemory(self.gateway, self.workspace.settings, similarity)
+
     def enforce(self, workspace: Workspace, policy: Policy) -> None:
         """From the next call on. The workspace differs only in its policy, and the caller has recorded that."""
         gate = self.kernel.gate
@@ -136,6 +145,7 @@ class System:
         """Advance runs in the background, and drain on the way out. The caller holds the lease."""
         from pawl.dispatch.dispatcher import Dispatcher
         from pawl.gateway.knowledge import KnowledgeBackend
+        from pawl.gateway.memory_tools import MemoryBackend
         from pawl.gateway.outside import Outside
         from pawl.kernel.driver import Driver
         from pawl.model_runtime.runtime import ModelRuntime
@@ -146,7 +156,8 @@ class System:
         self.gateway.scanner.detector()  # a missing word list has to stop the start, and not the first run
         models = ModelRuntime(workspace.settings.models, self.root)
         knowledge = KnowledgeBackend(self.gateway, lambda: self.knowledge)
-        toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge, mcp=mcp or self.mcp_backend())
+        memory, mcp = MemoryBackend(self.memory, self.access), mcp or self.mcp_backend()
+        toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge, memory=memory, mcp=mcp)
         outside = Outside(models, toolbox, self.gateway, keys)
         dispatcher = Dispatcher(
             self.journal,

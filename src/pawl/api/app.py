@@ -19,6 +19,7 @@ from pawl.api import (
     exposure,
     keys,
     knowledge,
+    memory,
     overview,
     pins,
     policy,
@@ -63,6 +64,7 @@ _ROUTERS = (
     artifacts,
     pins,
     knowledge,
+    memory,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 

@@ -11,6 +11,7 @@ from pawl.domain.errors import Conflict
 from pawl.domain.events import RunErased
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.trees import parent_of
+from pawl.domain.users import KERNEL
 from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 
@@ -30,6 +31,11 @@ class Held(Conflict):
 def lock_holds(transaction: Transaction, tenant: str, *, shared: bool = False) -> None:
     """Erasures share it and placing a hold excludes them. It is taken before any stream."""
     transaction.lock(f"holds:{tenant}", shared=shared)
+
+
+def lock_memory(transaction: Transaction, tenant: str) -> None:
+    """Held by whatever changes a tenant's remembered items. It is taken after runs and before the tenant's stream."""
+    transaction.lock(f"memory:{tenant}")
 
 
 def covering_hold() -> sa.ScalarSelect[str]:
@@ -79,6 +85,11 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
     )
     for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache):
         connection.execute(sa.delete(table).where(table.c.run_id == run_id))
+    lock_memory(transaction, tenant)
+    remembered = sa.delete(tables.memories).filter_by(run_id=run_id)
+    # An approved lesson is the tenant's and holds no value, so the mere age of its run does not take it.
+    unshared = tables.memories.c.sharing.is_distinct_from("approved")
+    connection.execute(remembered.where(unshared) if actor == KERNEL else remembered)
     connection.execute(sa.delete(tables.runs).where(_runs.id == run_id))
     transaction.lock(OUTBOX_LOCK)
     connection.execute(sa.delete(tables.outbox).where(tables.outbox.c.run_id == run_id))

@@ -18,6 +18,7 @@ from pawl.cli import (
     importing,
     keys,
     knowledge,
+    memory,
     overview,
     pins,
     policy,
@@ -80,6 +81,7 @@ app.add_typer(policy.app, name="policy")
 pins.app.add_typer(importing.app)
 app.add_typer(pins.app, name="tools")
 app.add_typer(knowledge.app, name="knowledge")
+app.add_typer(memory.app, name="memory")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")
 app.add_typer(vault.app, name="vault")

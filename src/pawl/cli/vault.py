@@ -65,7 +65,8 @@ def erase(
         output.fields(
             ("would erase" if dry_run else "erased", f"{report.values} value{'s' * (report.values != 1)}"),
             *(("in", run_id) for run_id in report.runs),
-            ("runs under a legal hold", report.held or None),
+            ("remembered items", report.memories or None),
+            ("under a legal hold", report.held or None),
         )
     if not report.purged:
         problem = "A long read or a full disk has kept them, encrypted, in SQLite's files. Run this again after it."

@@ -18,6 +18,7 @@ from pawl.console import (
     inbox,
     keys,
     knowledge,
+    memory,
     overview,
     pins,
     policy,
@@ -46,6 +47,7 @@ _PAGES = (
     artifacts,
     pins,
     knowledge,
+    memory,
 )
 
 _HEADERS = {

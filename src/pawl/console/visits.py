@@ -31,6 +31,7 @@ NOTICES = {
     "guided": N("The agent will read your guidance when the run resumes."),
     "supplied": N("The result is recorded. The tool will not be called."),
     "lifted": N("The switch is lifted."),
+    "held": N("No agent is given it any more. A legal hold keeps it stored until the hold is released."),
     "saved": N("Done."),
 }
 """An address can name one of these, and so cannot put words of its own on a page."""

@@ -162,6 +162,7 @@ class VaultErased(Event):
     """Absent when they were chosen by value."""
     values: int
     runs: int
+    memories: int = 0
     held: int
     reason: str
     by: str
@@ -282,4 +283,42 @@ class KnowledgeRebuilt(Event):
 
     type = "knowledge.rebuilt"
     model: str
+    by: str
+
+
+# Long-term memory. These name items, and never hold their text. What a run writes or forgets is in its own stream.
+
+
+class MemoryRead(Event):
+    type = "memory.read"
+    users: tuple[str, ...]
+    """Whose items they are."""
+    items: tuple[str, ...]
+    revealed: dict[str, tuple[str, ...]] = {}
+    """By item: the tokens whose values were shown."""
+    by: str
+
+
+class MemoryDeleted(Event):
+    type = "memory.deleted"
+    user: str
+    items: tuple[str, ...]
+    held: int = 0
+    """How many of them a legal hold keeps stored."""
+    by: str
+
+
+class MemoryExpired(Event):
+    type = "memory.expired"
+    items: tuple[str, ...]
+    reason: Literal["unused", "full", "released"]
+    """`full` if they made room for another, and `released` if only a legal hold had kept them."""
+
+
+class LessonDecided(Event):
+    type = "lesson.decided"
+    lesson: str
+    decision: Literal["approve", "reject"]
+    digest: str
+    """The SHA-256 of its id, key and text, as a compact JSON array."""
     by: str

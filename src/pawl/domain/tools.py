@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Self, TypeAlias
@@ -96,6 +96,8 @@ class Labels(Frozen):
 
     tainted: bool
     classification: Classification
+    supplied: Json = None
+    """For what is recalled. By actor: those of its values that they once typed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,6 +108,8 @@ class RunContext(ToolContext):
     agent: str
     call: str
     labels: Labels
+    supplied: Mapping[str, Collection[tuple[str, str]]] = field(default_factory=dict)
+    """By actor: the kind and the normal form of each value that they typed."""
 
 
 class Outcome(Frozen):

@@ -31,8 +31,10 @@ class GatedEmbedder:
     def accepts(self, classification: Classification) -> bool:
         return not exceeds(classification, self._settings.highest_class)
 
-    def embed_passages(self, texts: Sequence[str], classification: Classification) -> Embedding:
-        return self._embed(self._settings.passage_prefix, texts, classification, threading.Event())
+    def embed_passages(
+        self, texts: Sequence[str], classification: Classification, stop: threading.Event | None = None
+    ) -> Embedding:
+        return self._embed(self._settings.passage_prefix, texts, classification, stop or threading.Event())
 
     def embed_query(self, text: str, classification: Classification, stop: threading.Event) -> Embedding:
         return self._embed(self._settings.query_prefix, [text], classification, stop)

@@ -19,7 +19,7 @@ _MASKED: dict[type[e.Event], tuple[str, ...]] = {
     e.RunEnded: ("output",),
     e.StepThought: tuple(f"turn.{name}" for name in ("thought", "reasoning", "calls", "answer", "fault", "raw")),
     e.StepFailed: ("error",),
-    e.CallFinished: ("outcome.result", "outcome.error", "outcome.copy_of.because"),
+    e.CallFinished: ("outcome.result", "outcome.error", "outcome.copy_of.because", "outcome.labels.supplied"),
     e.CallResolved: ("comment", "result"),
     e.CallSupplied: ("result",),
     e.QuestionAnswered: ("text",),

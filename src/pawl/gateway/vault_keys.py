@@ -76,7 +76,8 @@ class KeyFile:
         """As they are now, for another process may have rotated them. A vault that is still empty gets new ones."""
         if keys := self.find():
             return keys
-        if connection.scalar(sa.select(tables.vault.c.key).where(tables.vault.c.key.is_not(None)).limit(1)):
+        sealing = (tables.vault.c.key, tables.memories.c.vault_key)
+        if any(connection.scalar(sa.select(key).where(key.is_not(None)).limit(1)) for key in sealing):
             raise PawlError(
                 f"The vault's key, {self.path}, is missing. Put it back from the server or a backup. "
                 "If it is gone for good, so are the masked values: go on with `pawl vault rotate --lost`."

@@ -1,7 +1,9 @@
 """What the gateway is handed with an admitted call."""
 
 from pawl.domain.events import CallStarted
-from pawl.domain.tokens import Values
+from pawl.domain.memory import supplied_in
+from pawl.domain.run import Run
+from pawl.domain.tokens import Values, parse_token, plain_token
 from pawl.domain.tools import Labels, RunContext
 from pawl.gateway.carrying import carry
 from pawl.gateway.sending import Errand
@@ -25,6 +27,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values) ->
         agent=run.created.agent,
         call=call.id,
         labels=Labels(tainted=run.tainted, classification=run.classification),
+        supplied=_supplied(run, values) if tool.memory else {},
     )
     return Errand(
         intent,
@@ -35,3 +38,10 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values) ->
         acted_at=run.acted_at,
         is_last=call.failures >= RETRIES,
     )
+
+
+def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
+    return {
+        actor: {(parse_token(token).kind, value.normal) for token, value in values.items() if plain_token(token) in own}
+        for actor, own in supplied_in(run).items()
+    }

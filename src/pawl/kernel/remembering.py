@@ -4,9 +4,10 @@ from pawl.domain.events import RunEnded
 from pawl.domain.values import to_text
 from pawl.domain.work_events import CallProposed
 from pawl.kernel.scene import Scene
+from pawl.workspace.memory import MAX_QUERY_CHARS
 from pawl.workspace.tools import Tool
 
-_QUERY_CHARS, _ASKED_CHARS, _OUTCOME_CHARS = 1000, 300, 500
+_ASKED_CHARS, _OUTCOME_CHARS = 300, 500
 _EFFECTS_NOTED = 5
 
 
@@ -17,13 +18,15 @@ def recall_first(scene: Scene) -> CallProposed | None:
     tool = _member(scene, "recall")
     if not (tool and tool.memory and tool.memory.recall_first):
         return None
-    return scene.propose(tool.name, {"query": _opening(run.created.input, _QUERY_CHARS)}, "recall")
+    return scene.propose(tool.name, {"query": _opening(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
 
 
 def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
     """The answer is the model's own summary, so none is asked for. What was done comes from the journal."""
     run, tool = scene.run, _member(scene, "remember")
     if not (tool and tool.memory and tool.memory.history) or "history" in run.chores or run.created.parent:
+        return None
+    if _was_about_memory(scene):
         return None
     done = [
         f"{call.tool} {_opening(to_text(call.requested), 120)}"
@@ -42,6 +45,13 @@ def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
 def _member(scene: Scene, member: str) -> Tool | None:
     tools = (scene.tools.get(name) for name in scene.run.created.tools)
     return next((tool for tool in tools if tool and tool.memory and tool.member == member), None)
+
+
+def _was_about_memory(scene: Scene) -> bool:
+    """A note of it would bring back what was just forgotten, or keep a second copy of a fact that may be replaced."""
+    made = [call.tool for call in scene.run.calls.values() if call.verdict == "ok"]
+    members = {scene.tools[name].member for name in made if not _is_outward(scene, name)}
+    return "forget" in members or ("remember" in members and not any(_is_outward(scene, name) for name in made))
 
 
 def _is_outward(scene: Scene, name: str) -> bool:

@@ -1,50 +1,16 @@
-"""Finding texts by their words: BM25, in memory.
-
-Chinese and Japanese have no spaces, so they count by characters and by pairs of them. That needs no dictionary, and so
-knows every product name.
-"""
+"""Finding texts by their words: BM25, in memory."""
 
 import math
-import re
-import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Collection
-from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
-_LETTERS = rf"[^\W_{_UNSPACED}]+"
-_RUN = re.compile(rf"([{_UNSPACED}]+)|({_LETTERS}(?:[-_./@]{_LETTERS})*)")
-_PART = re.compile(_LETTERS)
-_ENDING = re.compile(r"(?<=[a-z]{3})(ies|ied|ing|ed|es|(?<!s)s|e|y)$")
-_ASKING = re.compile(
-    "请问|为什么|什么|怎么样|怎么办|怎么|怎样|如何|多少|多久|哪里|哪些|哪个|是否|可以|[的了吗呢吧是我谁几]"
-)
-_COMMON = re.compile(
-    "a|about|am|an|and|any|are|as|at|be|by|can|could|did|do|does|for|from|get|has|have|how|i|if|in|is|it|its|many|may"
-    "|me|much|my|of|on|or|our|s|should|t|that|the|their|there|this|to|us|was|we|were|what|when|where|which|who|why"
-    "|will|with|would|you|your"
-)
+from pawl.memory.terms import asked_terms, is_pair, terms
+
 _K1, _B = 1.2, 0.5
 _REMOVED = -1
-
-
-def terms(text: str) -> list[str]:
-    found: list[str] = []
-    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text).casefold()):
-        found += [*unspaced, *map("".join, pairwise(unspaced))] if unspaced else _word_terms(word)
-    return found
-
-
-@lru_cache(maxsize=50_000)
-def _word_terms(word: str) -> tuple[str, ...]:
-    """A code such as ERR-4012 counts by its parts, and as a whole however it is punctuated."""
-    parts = _PART.findall(word)
-    stems = [_ENDING.sub("", part) for part in parts if not _COMMON.fullmatch(part)]
-    return (*stems, "".join(parts)) if len(parts) > 1 else tuple(stems)
 
 
 class Keywords:
@@ -88,16 +54,12 @@ class Keywords:
         lengths = np.array(self._lengths)
         damping = _K1 * (1 - _B + _B * lengths / max(lengths[readable].mean(), 1))
         scores, possible = np.zeros(len(lengths)), 0.0
-        for term in set(terms(_ASKING.sub(" ", query))):
+        for term in asked_terms(query):
             counts = np.bincount(self._occurrences.get(term, array("i")), minlength=len(lengths)) * readable
             having = int(np.count_nonzero(counts))
-            if not having and len(term) == 2 and _is_unspaced(term):
-                continue  # most likely the end of one word and the start of the next
+            if not having and is_pair(term):
+                continue
             rarity = math.log(1 + (total - max(having, 1) + 0.5) / (max(having, 1) + 0.5))
             scores += rarity * counts * (_K1 + 1) / (counts + damping)
             possible += rarity
         return {self._ids[slot]: float(scores[slot] / possible) for slot in np.argsort(-scores)[:limit] if scores[slot]}
-
-
-def _is_unspaced(term: str) -> bool:
-    return not _PART.match(term)

@@ -12,6 +12,7 @@ from pawl.domain.admin_events import WorkspaceLoaded, admin_stream
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.gateway.identity import known_tenants
 from pawl.operations.enforcing import enforcing
+from pawl.operations.memory_upkeep import expire_continuously
 from pawl.operations.retention import retain_continuously
 from pawl.operations.sealing import seal_continuously
 from pawl.operations.surveying import surveying
@@ -29,7 +30,12 @@ _STAND_IN_GRACE = 10.0
 async def serving(system: System) -> AsyncIterator[Dispatcher]:
     async with lease(system.state, system.database, "pawl serve"), enforcing(system, _record_load):
         # The chores outlast the drain, so that its last events are sealed.
-        chores = in_background(seal_continuously(system), deliver_continuously(system), retain_continuously(system))
+        chores = in_background(
+            seal_continuously(system),
+            deliver_continuously(system),
+            retain_continuously(system),
+            expire_continuously(system),
+        )
         async with chores, surveying(system) as mcp, system.dispatching(mcp=mcp) as dispatcher:
             yield dispatcher
 

@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
@@ -14,15 +14,18 @@ from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import VaultErased, VaultKeyRotated
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.events import ValuesErased
-from pawl.domain.tokens import plain_token, token_for
+from pawl.domain.memory import supplied_in
+from pawl.domain.tokens import Value, plain_token, token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.gateway import artifacts, vault
 from pawl.gateway.actors import find_actor
 from pawl.gateway.identity import known_tenants
 from pawl.gateway.ledger import Ledger
+from pawl.gateway.memory_values import Contents
 from pawl.gateway.vault_keys import Keys, new_secret
-from pawl.operations import inputs
+from pawl.memory.items import Item
+from pawl.operations import inputs, memory_upkeep
 from pawl.operations.keys import local_user
 from pawl.storage import tables
 from pawl.storage.database import Transaction
@@ -32,18 +35,23 @@ _BATCH = 500
 _LISTED = 100
 _MAX_VALUES = 100
 
-_vault, _runs, _events = tables.vault.c, tables.runs.c, tables.events.c
+_vault, _runs, _events, _memories = tables.vault.c, tables.runs.c, tables.events.c, tables.memories.c
 _PLACE = (_vault.run_id, _vault.kind, _vault.number, _vault.spelling)
+
+_Choice: TypeAlias = tuple[dict[str, set[str]], Callable[[Item, Contents], set[str]]]
+"""The plain tokens to erase in each run, and what finds those in a remembered item."""
 
 
 class ValueErasureReport(Frozen):
     dry_run: bool
     values: int
-    """How many were destroyed, or in a dry run would be. A value counts once for each run that held it."""
+    """How many were destroyed, or in a dry run would be. A value counts once for each run or item that held it."""
     runs: list[str]
     """The first hundred of those runs."""
+    memories: int = 0
+    """How many remembered items held some."""
     held: int
-    """Runs that keep theirs, because of a legal hold."""
+    """Runs and items that keep theirs, because of a legal hold."""
     purged: bool
     """False if a long read or a full disk kept the encrypted values in SQLite's files. Erase again to finish."""
 
@@ -64,7 +72,7 @@ def erase_values(
     supplier: str | None = None,
     dry_run: bool = False,
 ) -> ValueErasureReport:
-    """In every run of the tenant, finished or not. The journal holds only tokens, so it still verifies."""
+    """In memory and in every run of the tenant, finished or not. The journal holds only tokens, so it verifies."""
     system.access.require(caller, "manage the audit log")
     if bool(values) == (supplier is not None):
         raise InvalidRequest("Give either values, or the user who supplied them.")
@@ -75,8 +83,9 @@ def erase_values(
     for value in values:  # the reason is kept for ever, and no detector knows a name
         reason = re.sub(re.escape(value), "[erased]", reason, flags=re.IGNORECASE)
     supplier = supplier and inputs.user_id(supplier).lower()
-    chosen = _supplied_by(system, caller, supplier) if supplier is not None else _matching(system, caller, values)
-    destroyed, held = {}, 0
+    chosen, in_item = _matching(system, caller, values) if supplier is None else _supplied_by(system, caller, supplier)
+    remembered = memory_upkeep.erase_values(system, caller.tenant, in_item, dry_run=dry_run)
+    destroyed, held = {}, remembered.held
     for run_id, tokens in sorted(chosen.items()):
         try:
             destroyed[run_id] = system.database.write(partial(_erase, system, caller, run_id, tokens, reason, dry_run))
@@ -85,11 +94,16 @@ def erase_values(
         except NotFound:  # the whole run has just been erased
             continue
     runs, count = [run_id for run_id in destroyed if destroyed[run_id]], sum(destroyed.values())
+    count, memories = count + remembered.values, remembered.items
     if not dry_run:
-        event = VaultErased(supplier=supplier, values=count, runs=len(runs), held=held, reason=reason, by=caller.id)
+        event = VaultErased(
+            supplier=supplier, values=count, runs=len(runs), memories=memories, held=held, reason=reason, by=caller.id
+        )
         system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
     purged = dry_run or erasure.purge(system.database)
-    return ValueErasureReport(dry_run=dry_run, values=count, runs=runs[:_LISTED], held=held, purged=purged)
+    return ValueErasureReport(
+        dry_run=dry_run, values=count, runs=runs[:_LISTED], memories=memories, held=held, purged=purged
+    )
 
 
 def _erase(
@@ -111,19 +125,23 @@ def _erase(
     return system.gateway.within(transaction, run_id, erase)
 
 
-def _matching(system: System, caller: User, values: Sequence[str]) -> dict[str, set[str]]:
+def _matching(system: System, caller: User, values: Sequence[str]) -> _Choice:
     """Every value is opened. An index would be quicker, and would show which runs are about the same person."""
     detector = system.gateway.scanner.detector()
     normals = [found.normal for value in values for label in ("", "phone") for found in detector.find(value, label)]
     wanted = {_bare(spelling) for spelling in (*values, *normals)}
     chosen = defaultdict(set)
+
+    def is_wanted(value: Value) -> bool:
+        return not wanted.isdisjoint(map(_bare, map(str, value)))
+
     with system.gateway.key_file.locked():
         keys = system.gateway.vault_keys()
         for rows in _batches(system, _vault.tenant == caller.tenant):
             for row in rows:
-                if (value := vault.unseal(keys, row)) and not wanted.isdisjoint(map(_bare, map(str, value))):
+                if (value := vault.unseal(keys, row)) and is_wanted(value):
                     chosen[row.run_id].add(token_for(row.kind, row.number))
-    return chosen
+    return chosen, lambda _, contents: {token for token, value in contents.values.items() if is_wanted(value)}
 
 
 def _bare(text: str) -> str:
@@ -132,21 +150,36 @@ def _bare(text: str) -> str:
     return re.sub(r"\s" if "@" in folded else r"[\s().-]", "", folded)
 
 
-def _supplied_by(system: System, caller: User, user_id: str) -> dict[str, set[str]]:
+def _supplied_by(system: System, caller: User, user_id: str) -> _Choice:
     with system.database.read() as connection:
         actor = find_actor(connection, caller.tenant, user_id)
         if actor is None:
             raise NotFound(f"There is no user '{user_id}' in this tenant. `pawl keys list` shows them.")
         acted = sa.exists().where(_events.stream == _vault.run_id, _events.actor == actor)
-        holding = sa.select(_vault.run_id).where(_vault.tenant == caller.tenant, acted).distinct()
+        may_recall = sa.exists().where(_events.stream == _vault.run_id, _events.tool.endswith("recall"))
+        holding = sa.select(_vault.run_id).where(_vault.tenant == caller.tenant, acted | may_recall).distinct()
         runs = (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all())
         chosen: defaultdict[str, set[str]] = defaultdict(set)
-        for run in (run for run in runs if actor in run.supplied):
+        for run in runs:
+            if not (tokens := supplied_in(run).get(actor)):
+                continue
             key = run.created.conversation_key  # its children and later runs may hold copies, under the same tokens
             sharing = connection.scalars(sa.select(_vault.run_id).filter_by(conversation=key).distinct()) if key else ()
             for run_id in {run.id, *sharing}:
-                chosen[run_id] |= run.supplied[actor]
-        return chosen
+                chosen[run_id] |= tokens
+        sealed = sa.select(_memories.run_id).where(_memories.tenant == caller.tenant, _memories.sealed.is_not(None))
+        typed = {  # a child, or a later run of a conversation, does not know who typed what it remembers
+            (run_id, value.normal)
+            for run_id in chosen.keys() & set(connection.scalars(sealed))
+            for token, value in vault.Vault(connection, system.gateway.key_file, run_id).values.items()
+            if plain_token(token) in chosen[run_id]
+        }
+
+    def in_item(item: Item, contents: Contents) -> set[str]:
+        own = {token for token, actors in contents.suppliers.items() if actor in actors}
+        return own | {token for token, value in contents.values.items() if (item.run_id, value.normal) in typed}
+
+    return chosen, in_item
 
 
 def rotate_key(system: System, *, lost: bool = False) -> Rotation:
@@ -163,6 +196,7 @@ def rotate_key(system: System, *, lost: bool = False) -> Rotation:
             found += len(rows)
             resealed += system.database.write(partial(_reseal, system, keys, rows))
         _reseal_artifacts(system, keys)
+        memory_upkeep.reseal(system, keys)
 
         def record(transaction: Transaction) -> None:
             for tenant in sorted(known_tenants(transaction.connection)):

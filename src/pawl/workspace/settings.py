@@ -26,6 +26,7 @@ from pawl.workspace.fields import (
 )
 from pawl.workspace.knowledge import Knowledge
 from pawl.workspace.masking import Masking
+from pawl.workspace.memory import Remembering
 from pawl.workspace.oidc import Oidc
 from pawl.workspace.opa import Opa
 from pawl.workspace.quotas import Quota
@@ -123,6 +124,7 @@ class Settings(Definition):
     qdrant: Qdrant | None = None
     """By default Qdrant runs embedded, in memory."""
     knowledge: Knowledge = Knowledge()
+    memory: Remembering = Remembering()
     audit: Auditing = Auditing()
     retention: Duration | None = None
     """How long after a run has ended its payloads are erased. By default, never."""

@@ -309,6 +309,8 @@ class Tool(Member):
             )
         if self.cache and self.knowledge:
             raise Misplaced("a copy could hold passages that have since been removed. Remove it.", "cache")
+        if self.memory and self.result.trusted:
+            raise Misplaced("a model wrote what is remembered, so it can vouch for no value. Remove it.", "result")
         if self.parameters.get("type", "object") != "object":
             raise Misplaced("arguments are always an object. Write type: object.", "parameters", "type")
         if self.fallback and self.effect != "read":

@@ -6,7 +6,7 @@ Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
 
 from sqlalchemy import Table
 
-from pawl.storage.tables import core, knowledge, pins, results
+from pawl.storage.tables import core, knowledge, memory, pins, results
 from pawl.storage.tables.columns import Key, metadata
 from pawl.storage.tables.core import BY_PERSON, FINISHED, NOT_ALLOWED, UNCOMMON_TYPE, unindexed, within
 
@@ -18,6 +18,7 @@ __all__ = [
     "Key",
     "core",
     "knowledge",
+    "memory",
     "metadata",
     "pins",
     "results",
@@ -43,4 +44,5 @@ sessions: Table = metadata.tables["sessions"]
 totals: Table = metadata.tables["totals"]
 vault: Table = metadata.tables["vault"]
 artifacts: Table = metadata.tables["artifacts"]
+memories: Table = metadata.tables["memories"]
 cache: Table = metadata.tables["cache"]

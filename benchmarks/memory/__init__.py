@@ -1,0 +1,1 @@
+"""How well long-term memory recalls."""

@@ -1,0 +1,111 @@
+"""Remembered items in SQL, which alone says what exists and whose it is."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure
+from pawl.domain.classification import Classification, up_to
+from pawl.domain.memory import Kind, Sharing
+from pawl.domain.values import stamp
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.tables.memory import memories
+
+_items, _holds, _runs = memories.c, tables.holds.c, tables.runs.c
+
+SHARED = _items.sharing == "approved"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Item:
+    """A row of `memories`, less its vector."""
+
+    id: str
+    tenant: str
+    owner: str
+    user_id: str
+    kind: Kind
+    key: str
+    text: str
+    vault_key: str | None = None
+    sealed: bytes | None = None
+    classification: Classification
+    tainted: bool
+    sharing: Sharing | None
+    retired: bool = False
+    agent: str
+    run_id: str
+    call: str
+    created_at: str
+    used_at: str
+    space: str | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        return self.sharing == "approved"
+
+
+SELECT = sa.select(*(_items[field.name] for field in fields(Item)))
+
+
+def of_rows(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[Item]:
+    return [Item(**row._asdict()) for row in rows]
+
+
+def find(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Item]:
+    """Newest first."""
+    return of_rows(connection.execute(SELECT.where(*conditions).order_by(_items.id.desc()).limit(limit)))
+
+
+def alive(now: datetime, expire_after: float) -> sa.ColumnElement[bool]:
+    """What is not, no run is given, whether or not it has been swept away yet."""
+    return ~_items.retired & (_items.used_at > stamp(now - timedelta(seconds=expire_after)))
+
+
+def owned(tenant: str, owner: str) -> sa.ColumnElement[bool]:
+    return (_items.tenant == tenant) & (_items.owner == owner)
+
+
+def readable(tenant: str, owner: str, ceiling: Classification) -> sa.ColumnElement[bool]:
+    return (owned(tenant, owner) | ((_items.tenant == tenant) & SHARED)) & _items.classification.in_(up_to(ceiling))
+
+
+class Changes:
+    """To one tenant's memory, within a transaction. No legal hold is placed meanwhile."""
+
+    def __init__(self, transaction: Transaction, tenant: str) -> None:
+        erasure.lock_holds(transaction, tenant, shared=True)
+        erasure.lock_memory(transaction, tenant)
+        self.connection, self._tenant = transaction.connection, tenant
+
+    def find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Item]:
+        return find(self.connection, _items.tenant == self._tenant, *conditions, limit=limit)
+
+    def add(self, item: Item) -> None:
+        self.connection.execute(sa.insert(memories), asdict(item))
+
+    def update(self, ids: Collection[str], **columns: object) -> None:
+        self.connection.execute(sa.update(memories).where(_items.id.in_(ids)).values(**columns))
+
+    def drop(self, items: Sequence[Item]) -> set[str]:
+        """Delete them. Returns the ids of those that a legal hold covers, which are retired instead."""
+        if not items:
+            return set()
+        held = self.held(items)
+        self.update(held, retired=True, space=None, vector=None)
+        self.connection.execute(sa.delete(memories).where(_items.id.in_({item.id for item in items} - held)))
+        return held
+
+    def held(self, items: Sequence[Item]) -> set[str]:
+        """A hold on a run covers what it remembered. A shared lesson can outlive its run, so users count too."""
+        active = sa.select(_holds.scope, _holds.target).filter_by(tenant=self._tenant, released_at=None)
+        holds = {(scope, target) for scope, target in self.connection.execute(active)}
+        if not holds:
+            return set()
+        sources = _runs.id.in_({item.run_id for item in items})
+        runs = set(self.connection.scalars(sa.select(_runs.id).where(sources, erasure.covering_hold().is_not(None))))
+        return {i.id for i in items if i.run_id in runs or holds & {("tenant", self._tenant), ("user", i.user_id)}}

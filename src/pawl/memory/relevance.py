@@ -1,0 +1,124 @@
+"""Choosing the few items that bear on a question: first by what they are about, then by words, meaning and age."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
+
+from pawl.domain.memory import Kind
+from pawl.domain.tokens import TOKEN, Values, parse_token
+from pawl.memory.periods import Period, day_of, mentions
+from pawl.memory.subjects import NUMBER, Subject, differ, subjects_in
+from pawl.memory.terms import asked_terms, is_pair, terms
+
+_MONTH_DAYS = 28
+_ENOUGH_WORDS = 0.5
+"""The share of words in common at which an item is relevant, whatever its meaning is taken to be."""
+_SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
+_HALF_LIFE_DAYS = 30
+_NEAR_THE_BEST = 0.25
+_FIGURE = re.compile(r"\d[.,]\d|\d\d")
+
+
+@dataclass(frozen=True, slots=True)
+class Gist:
+    """What a text is about."""
+
+    terms: frozenset[str]
+    periods: frozenset[Period]
+    subjects: frozenset[Subject]
+    has_figure: bool
+
+
+class Candidate(NamedTuple):
+    id: str
+    kind: Kind
+    day: date
+    key: str
+    gist: Gist
+
+
+def gist_of(
+    masked: str, values: Values, day: date, distinct: tuple[Sequence[str], ...], *, asking: bool = False
+) -> Gist:
+    """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
+    gist = _gist(without_numbering(masked), day, distinct, asking)
+    named = {(parse_token(token).kind, value.normal) for token, value in values.items()}
+    return replace(gist, subjects=gist.subjects | named)
+
+
+def without_numbering(masked: str) -> str:
+    """[EMAIL_2] becomes [EMAIL]: its number means nothing in another text."""
+    return TOKEN.sub(lambda token: f"[{parse_token(token[0]).kind.upper()}]", masked)
+
+
+@lru_cache(maxsize=5000)
+def _gist(text: str, day: date, distinct: tuple[Sequence[str], ...], asking: bool) -> Gist:
+    text = unicodedata.normalize("NFKC", text)
+    found = mentions(text, day)
+    for start, end, _ in reversed(found):
+        text = f"{text[:start]} {text[end:]}"
+    periods = frozenset(period for each in found for period in each.readings[: 2 if asking else 1])
+    subjects = frozenset(subjects_in(text, distinct))
+    words = frozenset(asked_terms(text) if asking else terms(text))
+    return Gist(words, periods, subjects, bool(_FIGURE.search(text)))
+
+
+def fits(candidate: Candidate, asked: Gist, today: date) -> bool:
+    """Whether it is about the same time and the same things, as far as both name any."""
+    in_time = not asked.periods or any(_is_about(candidate, period, today) for period in asked.periods)
+    return in_time and not differ(candidate.gist.subjects, asked.subjects)
+
+
+def _is_about(candidate: Candidate, asked: Period, today: date) -> bool:
+    named, was_said_then = candidate.gist.periods, asked.holds(day_of(candidate.day))
+    if asked.days < _MONTH_DAYS:  # "yesterday" may ask when something was said, as well as what it was about
+        return was_said_then or any(map(asked.holds, named)) or (not named and candidate.kind != "task")
+    if named:  # October's figures that were sent on the 2nd of November are about October
+        return any(map(asked.holds, {period for period in named if period.days >= _MONTH_DAYS} or named))
+    if candidate.kind == "task":
+        return was_said_then
+    is_of_its_day = candidate.kind == "fact" and candidate.gist.has_figure and not _names_a_number(candidate.gist)
+    return was_said_then or not is_of_its_day
+
+
+def _names_a_number(gist: Gist) -> bool:
+    return any(sort == NUMBER and not which.isdigit() for sort, which in gist.subjects)
+
+
+def rank(
+    asked: Gist,
+    fitting: Sequence[Candidate],
+    everything: Sequence[Candidate],
+    cosines: Mapping[str, float],
+    min_similarity: float,
+    today: date,
+) -> list[str]:
+    """The ids of the relevant ones among `fitting`, best first. `everything` tells how rare a word is."""
+    having = Counter(term for each in everything for term in each.gist.terms)
+    wanted = {term for term in asked.terms if having[term] or not is_pair(term)}
+
+    def weight(words: frozenset[str] | set[str]) -> float:
+        return sum(math.log(1 + len(everything) / max(having[word], 1)) for word in words)
+
+    scores, possible, farthest = {}, weight(wanted), min(cosines.values(), default=0.0)
+    for each in fitting:
+        words = weight(wanted & each.gist.terms) / possible if possible else 0.0
+        if (key := set(terms(each.key))) and key <= asked.terms:
+            words = 1.0
+        same_thing = any(not sort.isdigit() for sort, _ in asked.subjects & each.gist.subjects)
+        if same_thing or words >= _ENOUGH_WORDS or cosines.get(each.id, -1) >= min_similarity:
+            scores[each.id] = (
+                cosines.get(each.id, farthest)
+                + words**2 / 2
+                + _SAME_THING * same_thing
+                + _SAME_PERIOD * bool(asked.periods & each.gist.periods)
+                + _NEW * 0.5 ** (max((today - each.day).days, 0) / _HALF_LIFE_DAYS)
+            )
+    least = max(scores.values(), default=0.0) - _NEAR_THE_BEST
+    return sorted((each for each in scores if scores[each] >= least), key=lambda each: (scores[each], each))[::-1]

@@ -1,0 +1,56 @@
+"""Long-term memory. The vector index is built from these."""
+
+from sqlalchemy import Index, LargeBinary, Text
+
+from pawl.storage.tables.columns import Key, Row, column
+
+
+class MemoryRow(Row, table=True):
+    """Its text never changes: another text gets another id. So to approve an id is to approve a text."""
+
+    __tablename__ = "memories"
+    __table_args__ = (
+        Index("memories_by_owner", "tenant", "owner", "id"),
+        Index("memories_by_sharing", "tenant", "sharing", "id"),
+        Index("memories_by_run", "run_id"),
+    )
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    owner: str = column(Key)
+    """An actor."""
+    user_id: str = column(Key)
+    kind: str = column(Key)
+    key: str = column(Text)
+    text: str = column(Text)
+    """With `key`: masked, with tokens that mean something only in this row."""
+    vault_key: str | None = column(Key)
+    sealed: bytes | None = column(LargeBinary)
+    """The values behind those tokens."""
+    classification: str = column(Key)
+    tainted: bool
+    sharing: str | None = column(Key)
+    retired: bool
+    """Deleted or replaced, and kept only for a legal hold."""
+    agent: str = column(Key)
+    run_id: str = column(Key)
+    call: str = column(Key)
+    """The idempotency key of the call that wrote it."""
+    created_at: str = column(Key)
+    used_at: str = column(Key)
+    space: str | None = column(Key)
+    vector: bytes | None = column(LargeBinary)
+
+
+class SpaceRow(Row, table=True):
+    """An embedding model that has made vectors for a tenant. Those of two spaces cannot be compared."""
+
+    __tablename__ = "memory_spaces"
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    model: str = column(Text)
+    probe: bytes = column(LargeBinary)
+
+
+memories, spaces = (Row.metadata.tables[name] for name in ("memories", "memory_spaces"))
