@@ -11,6 +11,7 @@ from pawl.domain.values import utc_now
 from pawl.operations import control, holds, switches, webhooks
 from tests.support.bench import until
 from tests.support.model_server import call, say
+from tests.support.remembering import plant
 from tests.support.tool_server import reply
 
 MARK = "zqmarkzq"
@@ -125,6 +126,14 @@ class Belongings:
         seen = UserSeen(user=user, until=utc_now(), first=True)
         system.database.write(lambda transaction: system.gateway.administer(transaction, user, seen))
         return user.id
+
+    @cached_property
+    def item_id(self):
+        return plant(self._bench, self.run_id, f"{MARK} writes from {MARK}@corp.test.")
+
+    @cached_property
+    def lesson_id(self):
+        return plant(self._bench, self.run_id, f"{MARK} {next(self._numbers)}", "lesson")
 
     @cached_property
     def key_id(self):

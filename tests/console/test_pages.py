@@ -28,6 +28,7 @@ FORM = {
     "token": "[EMAIL_1]",
     "tool": "x",
     "what": "tenant:",
+    "whose": "ann",
 }
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from pawl.operations import control, switches
 from tests.support.bench import schema
 from tests.support.model_server import call, fail, fragment, say, stream
+from tests.support.remembering import plant
 from tests.support.tool_server import drop, reply
 
 EVERY_ROLE = ("admin", "approver")
@@ -77,6 +78,7 @@ def fill(bench):
     made.flowing = bench.run(say("We have your desk back."), agent="returns", task="Confirm the return of 48213.")
     control.pause_run(bench.system, bench.operator, made.paused.id, "Checking with the warehouse.")
     bench.decide(made.waiting.approvals[0], comment="The warehouse confirms the return.")
+    _remember(bench, made.done.id)
     return made
 
 
@@ -97,6 +99,14 @@ def _shared(bench):
     posting = call("post_to_board", key="48213", value="Returned on the 3rd.")
     replies = asking, say("I have asked."), posting, say("Yes."), say("It was returned on the 3rd.")
     return bench.run(*replies, agent="crew", task="What became of order 48213?")
+
+
+def _remember(bench, run_id):
+    task = "Asked: Refund delivery on 48213.\nOutcome: I refunded the 40 for delivery."
+    plant(bench, run_id, task, "task", tainted=True)
+    plant(bench, run_id, "Receipts go to ann@example.com.", key="receipts")
+    plant(bench, run_id, "Will hear from us about the replacement desk by Friday.", "commitment")
+    plant(bench, run_id, "The warehouse confirms a return a day late, so ask again before refusing.", "lesson")
 
 
 def pause_reports(bench):
@@ -130,6 +140,8 @@ def pages(made, switch):
         "approval-edit": f"{approval}/edit",
         **{f"policy-{tab}": f"/policy/{tab}" for tab in ("explain", "replay", "exposure")},
         "policy": "/policy",
+        "memory": "/memory?user=ann",
+        "lessons": "/memory/lessons",
         **runs,
         "switch": f"/switches/{switch.id}",
     }

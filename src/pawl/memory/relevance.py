@@ -13,12 +13,14 @@ from typing import NamedTuple
 from pawl.domain.memory import Kind
 from pawl.domain.tokens import TOKEN, Values, parse_token
 from pawl.memory.periods import Period, day_of, mentions
-from pawl.memory.subjects import NUMBER, Subject, differ, subjects_in
+from pawl.memory.subjects import Subject, coincide, differ, subjects_in
 from pawl.memory.terms import asked_terms, is_pair, terms
 
 _MONTH_DAYS = 28
 _ENOUGH_WORDS = 0.5
 """The share of words in common at which an item is relevant, whatever its meaning is taken to be."""
+_LENIENCE = 0.15
+"""A preference seldom resembles the task that it bears on, and one too many does little harm."""
 _SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
 _HALF_LIFE_DAYS = 30
 _NEAR_THE_BEST = 0.25
@@ -83,12 +85,8 @@ def _is_about(candidate: Candidate, asked: Period, today: date) -> bool:
         return any(map(asked.holds, {period for period in named if period.days >= _MONTH_DAYS} or named))
     if candidate.kind == "task":
         return was_said_then
-    is_of_its_day = candidate.kind == "fact" and candidate.gist.has_figure and not _names_a_number(candidate.gist)
-    return was_said_then or not is_of_its_day
-
-
-def _names_a_number(gist: Gist) -> bool:
-    return any(sort == NUMBER and not which.isdigit() for sort, which in gist.subjects)
+    # A figure that names no period may be of the time when it was noted, so it cannot answer for another.
+    return was_said_then or not (candidate.kind == "fact" and candidate.gist.has_figure)
 
 
 def rank(
@@ -111,8 +109,9 @@ def rank(
         words = weight(wanted & each.gist.terms) / possible if possible else 0.0
         if (key := set(terms(each.key))) and key <= asked.terms:
             words = 1.0
-        same_thing = any(not sort.isdigit() for sort, _ in asked.subjects & each.gist.subjects)
-        if same_thing or words >= _ENOUGH_WORDS or cosines.get(each.id, -1) >= min_similarity:
+        same_thing = coincide(asked.subjects, each.gist.subjects)
+        is_near = cosines.get(each.id, -1) >= min_similarity - _LENIENCE * (each.kind == "preference")
+        if same_thing or is_near or words >= _ENOUGH_WORDS:
             scores[each.id] = (
                 cosines.get(each.id, farthest)
                 + words**2 / 2

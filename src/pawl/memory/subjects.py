@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
+from pawl.memory.terms import terms
+
 Subject: TypeAlias = tuple[str, str]
 """A sort of thing, and which one of that sort."""
 
-NUMBER = "#"
+_NUMBER = "#"
+_NAME = "~"
+"""Begins each sort whose things are known by a name. Many texts share one of those without being related."""
 
 _NUMBERED = re.compile(
     r"(?:(?<![a-z])(?:order|ticket|invoice|case|account|contract|shipment|room|store|id|no|number)s?(?:_id)?"
@@ -16,6 +20,8 @@ _NUMBERED = re.compile(
     r"|(?<![a-z\d.,$€£¥])([a-z]{1,8}-?\d{3,}(?:-\d+)*|\d{5,})(?![a-z\d%元]|[.,]\d)",
     re.IGNORECASE,
 )
+_NAMED = re.compile(r"(?<=[a-z,] )((?:[A-Z][A-Za-z]+ ){1,3})(?=([a-z]{4,}))")
+"""As in "the Acme contract", where the word after the name is the sort."""
 _COMPASS = {"north": "北", "south": "南", "east": "东", "west": "西"}
 _REGIONS = (
     *(f"{a}{b}|{a}-{b}|{a} {b}|{_COMPASS[b]}{_COMPASS[a]}" for a in ("north", "south") for b in ("east", "west")),
@@ -27,16 +33,23 @@ _REGIONS = (
 def subjects_in(text: str, distinct: tuple[Sequence[str], ...]) -> Iterator[Subject]:
     """`distinct` has the workspace's own lists of names."""
     for labelled, bare in _NUMBERED.findall(text):
-        yield NUMBER, (labelled or bare).casefold().replace("-", "")
+        yield _NUMBER, (labelled or bare).casefold().replace("-", "")
+    for name, noun in _NAMED.findall(text):
+        yield from ((_NAME + sort, word) for sort in terms(noun) for word in name.casefold().split())
     for sort, names in enumerate((_REGIONS, *distinct)):
         pattern, meant = _spellings(tuple(names))
-        yield from ((str(sort), meant[found]) for found in pattern.findall(text.casefold()))
+        yield from ((f"{_NAME}{sort}", meant[found]) for found in pattern.findall(text.casefold()))
 
 
 def differ(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
     """Both name things of one sort, and none of them is the same."""
     both = {sort for sort, _ in these} & {sort for sort, _ in those}
     return not both <= {sort for sort, _ in these & those}
+
+
+def coincide(these: frozenset[Subject], those: frozenset[Subject]) -> bool:
+    """Both have the same number, or the same masked value."""
+    return any(not sort.startswith(_NAME) for sort, _ in these & those)
 
 
 @lru_cache(maxsize=256)

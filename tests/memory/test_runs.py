@@ -1,0 +1,149 @@
+"""Memory as runs use it: through the gate, the gateway and the journal."""
+
+import json
+from datetime import date
+
+import pytest
+
+from pawl.domain.errors import PawlError
+from pawl.operations import memory, policy_tests, vault
+from pawl.operations.verification import verify_journal
+from pawl.workspace.settings import Model
+from pawl.workspace.starter import starter_folder, write_starter
+from tests.memory.mind import remember
+from tests.support.model_server import call, say
+from tests.support.processes import pawl, pawl_json
+from tests.support.tool_server import reply
+
+
+def test_a_task_is_recalled_for_its_user_alone(mind):
+    mind.tool["memory"] = True
+    bench = mind.bench
+    mind.run("Refund the zebra lamp.", call("refund", amount=40), answer="Refunded.", conversation="main")
+    assert "From your memory" not in mind.prompt
+
+    for other in (bench.user("cy"), bench.user("ann", tenant="acme")):
+        mind.run("What about the zebra lamp?", user=other, conversation="main")
+        assert "Refunded" not in mind.prompt + str(mind.texts(other))
+    mind.run("What about the zebra lamp?")
+    assert 'Did: refund {"amount": 40}' in mind.prompt.replace("\\", "")
+    assert f'"noted": "{bench.system.journal.clock():%Y-%m-%d}"' in mind.prompt
+
+    mind.run("Forget the zebra lamp.", *(call("memory__forget", id=item.id) for item in mind.items()))
+    assert mind.texts() == []
+
+
+def test_values_stay_masked_are_renumbered_and_are_erased_with_their_supplier(mind):
+    bench = mind.bench
+    bench.tools["lookup"]["result"] = {"mask": {"name": "name"}, "trusted": "*"}
+    bench.tools["refund"]["reveal"] = ["to"]
+    bench.service.on("/lookup", reply({"name": "Zuzu Quill"}))
+    noting = remember("Receipts go to [EMAIL_1], for [NAME_1].", key="receipts")
+    mind.run("Send receipts to zq@corp.test.", call("lookup", order=1), noting)
+
+    later = mind.run("Where do receipts go?", call("refund", amount=1, to="[EMAIL_1]"), answer="[EMAIL_1], [NAME_1]")
+    assert (bench.sent("refund")[-1]["to"], later.output) == ("zq@corp.test", "[EMAIL_1], [NAME_1]")
+    assert bench.settle(later.id, bench.requester).output == "zq@corp.test, [NAME_1]"
+    assert mind.recall("Zuzu Quill") == ["Receipts go to [EMAIL_1], for [NAME_1]."]
+    assert mind.texts() == ["Receipts go to zq@corp.test, for [NAME_1]."]
+    assert mind.texts(bench.user("ida", "auditor"), user="ann") == ["Receipts go to [EMAIL_1], for [NAME_1]."]
+    assert [list(json.loads(each).get("revealed", {}).values()) for each in mind.recorded("memory.read")] == [
+        [["[EMAIL_1]"]],
+        [],
+    ]
+    files = b"".join(path.read_bytes() for path in bench.system.state.glob("pawl.db*")).decode("latin-1")
+    assert "Receipts go to" in files
+    assert "Receipts go to" in mind.embedded
+    assert not [v for v in ("zq@corp", "Zuzu") if v in files + mind.embedded + str(bench.model.requests)]
+
+    memory.delete_all(bench.system, bench.requester)
+    assert later.id in vault.erase_values(bench.system, bench.admin, "Asked.", supplier="ann").runs
+    assert bench.settle(later.id, bench.requester).output == "[EMAIL_1], [NAME_1]"
+    assert verify_journal(bench.system, bench.admin).ok
+
+
+def test_a_recalled_value_gets_the_new_runs_number_and_is_not_trusted(mind):
+    bench = mind.bench
+    bench.tools["refund"]["reveal"] = ["to"]
+    bench.rules.append({"id": "known", "tools": ["refund"], "when": "!trusted(args.to)", "decision": "deny"})
+    mind.plant("Receipts go to zq@corp.test, not to [EMAIL_7].")
+    run = mind.run(
+        "I am other@corp.test.", call("memory__recall", query="receipts"), call("refund", amount=1, to="[EMAIL_2]")
+    )
+
+    assert "Receipts go to [EMAIL_2], not to [~EMAIL_7]." in bench.told()[0]
+    assert (bench.events(run.id, "call.decided")[-1]["rules"], bench.sent("refund"), run.tainted) == (
+        ["known", "small"],
+        [],
+        False,
+    )
+
+
+def test_what_an_untrusted_run_wrote_stays_untrusted_and_displaces_nothing_trusted(mind):
+    bench = mind.bench
+    mind.run("Note my bank.", remember("Banks with Alpha.", key="bank"))
+    [trusted] = mind.items()
+    poisoning = (
+        call("lookup", order=1),
+        remember("Banks with Omega.", key="bank"),
+        call("memory__forget", id=trusted.id),
+    )
+    assert not mind.run("Which bank?").tainted
+    mind.run("Look at order 1.", *poisoning)
+
+    assert ("the earlier item stays too" in bench.told()[1], "cannot delete" in bench.told()[2]) == (True, True)
+    assert (mind.run("Which bank?").tainted, '"untrusted": true' in mind.prompt) == (True, True)
+    assert not mind.run("Hello.", remember("Banks with Beta.", key="bank")).tainted
+    assert mind.texts() == ["Banks with Beta."]
+
+
+def test_nothing_is_recalled_from_above_a_class_or_written_down_to_one(mind):
+    bench = mind.bench
+    bench.settings["roles"] = {"hr": {"inherits": ["user"], "clearance": "confidential"}}
+    bench.settings["models"]["default"]["ceiling"] = bench.tools["lookup"]["classification"] = "confidential"
+    bench.tools["secrets"] = {"name": "secrets", "memory": True, "classification": "confidential"}
+    bench.files["agents/hr.yaml"] = {"name": "hr", "instructions": "Help.", "tools": ["secrets"]}
+    bench.rules.append({"id": "secrets", "tools": ["secrets"], "decision": "allow"})
+    hana = bench.user("hana", "hr")
+    mind.run("Note it.", call("secrets__remember", kind="fact", text="The salary is high."), agent="hr", user=hana)
+    assert mind.run("My salary?", agent="hr", user=hana).classification == "confidential"
+    assert ("is high" in mind.prompt, "salary" in mind.embedded) == (True, False)
+
+    mind.run("My salary?", call("lookup", order=1), remember("Earns a lot."), user=hana)
+    assert ("is high" in mind.prompt, "internal data at most" in bench.told()[-1]) == (False, True)
+    assert mind.texts(hana, kind="fact") == ["The salary is high."]
+    assert mind.texts(hana.model_copy(update={"roles": ("user",)}), kind="fact") == [None]
+
+
+def test_policy_and_the_whitelist_apply_and_bad_definitions_are_refused(mind):
+    bench = mind.bench
+    bench.rules.append({"id": "ask", "tools": ["memory__remember"], "decision": "approve"})
+    bench.agent["tools"][-1:] = ["memory__remember"]
+    run = bench.run(call("memory__recall"), remember("Has a cat."), say("Done."))
+    assert ("not one of your tools" in bench.told()[0], run.status, mind.texts()) == (True, "waiting_approval", [])
+    bench.decide(run.approvals[0])
+    assert (bench.settle(run.id).status, mind.texts()) == ("succeeded", ["Has a cat."])
+
+    bench.stop()
+    mind.tool["result"], bench.settings["memory"] = {"trusted": "*"}, {"expire_after": 90}
+    with pytest.raises(PawlError, match=r"(?s)(?=.*like 90d)(?=.*vouch for no value)"):
+        assert bench.system.workspace
+
+
+def test_the_example_refunds_and_remembers(sqlite_bench):
+    bench, root = sqlite_bench, sqlite_bench.root
+    write_starter(root, Model(**bench.model_at(bench.model)), "", date(2026, 12, 1), starter_folder("support"))
+    bench.write = lambda: root
+    for order, amount, status in ((48377, 40, "succeeded"), (48213, 1840, "waiting_approval")):
+        steps = call("find_order", order=order), call("refund_order", order=order, amount=amount), say("Refunded.")
+        run = bench.run(*steps, task=f"Refund {amount} on order {order}.")
+        assert (run.status, run.tainted) == (status, False)
+    bench.decide(run.approvals[0])
+    bench.settle(run.id)
+    bench.run(say("It was refunded."), task="What happened with order 48377?")
+
+    prompt, key = str(bench.model.requests[-1]["messages"]), bench.key("ann").key
+    assert ("Refund 40" in prompt, "1840" in prompt, len(list(root.glob("outbox/*")))) == (True, False, 2)
+    assert policy_tests.run_tests_offline(root).ok
+    assert "Asked: Refund 1840" in pawl(root, "memory", "list", "--kind", "task", "--key", key).stdout
+    assert pawl_json(root, "memory", "delete", "--all", "--user", "ann") == {"deleted": 3, "held": 0}
