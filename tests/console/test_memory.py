@@ -14,7 +14,8 @@ def test_a_person_reads_and_deletes_their_own_and_an_approver_shares_a_lesson(si
     assert ("EMAIL_1" in audited, "zq@corp" in audited, "/delete" in audited) == (True, False, False)
     assert site.get("/memory?user=ann", by=site.member("cy")).status_code == 403
 
-    assert "Share with everyone" in site.get("/memory/lessons", by=(bo := site.member("bo", "approver"))).text
+    bo = site.member("bo", "approver")
+    assert "Share with everyone" in site.get("/memory/lessons", by=bo).text
     assert "Export in parts" not in site.get("/memory/lessons", by=site.member("cy")).text
     site.post(f"/memory/lessons/{lesson}/decide", by=bo, decision="approve")
     assert "Export in parts" in site.get("/memory/lessons", by=site.member("cy")).text

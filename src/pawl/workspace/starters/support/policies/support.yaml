@@ -17,13 +17,7 @@ rules:
 
   - id: large-refunds
     tools: [refund_order]
-    when: has(results.find_order) && double(results.find_order.refunded) + double(args.amount) > 100.0
+    total: {sum: args.amount, per: args.order, within: 365d, above: 100} # so splitting a refund gains nothing
     decision: approve
     approval: {role: approver, expires: 4h}
     reason: Refunds of more than 100 on one order need an approver.
-
-  - id: no-splitting
-    tools: [refund_order]
-    when: has(results.refund_order) && results.refund_order.order == args.order
-    decision: deny
-    reason: This run has refunded this order already.
