@@ -27,7 +27,7 @@ from pawl.gateway.similarity import Similarity
 from pawl.gateway.vault_keys import Keys
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
-from pawl.memory.relevance import Candidate, Gist, fits, gist_of, rank
+from pawl.memory.relevance import Candidate, fits, gist_of, rank
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.tables.memory import memories
@@ -108,14 +108,13 @@ class LongTermMemory:
             raise InvalidRequest("The text is empty. Say what is to be remembered.")
         if kind == "lesson" and contents.values:
             raise InvalidRequest("A lesson may be shared with other users, so it can hold no token. Write it without.")
-        new, cosines = self._opened(item, contents), {}
-        if kind == "preference":
-            near = [
-                each.item for each in self._read(_rivals(item)) if _is_worded_alike(each.about.gist, new.about.gist)
-            ]
-            cosines = self.similarity.cosines(context, _with_key(item), near)
+        new, older = self._opened(item, contents), self._read(_rivals(item))
+        near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
+        cosines = self.similarity.cosines(context, _with_key(item), near)
         alike = {each for each, cosine in cosines.items() if cosine >= self._settings.merge_similarity}
-        return self._database.write(partial(self._keep, new, alike, context.cancelled))
+        # Compared ahead, so that the transaction, which holds up other writers, only has to look at the few left.
+        unrelated = {e.item.id for e in older if not (_is_twin(e, new) or _has_same_key(e, new))} - alike
+        return self._database.write(partial(self._keep, new, alike, unrelated, context.cancelled))
 
     def forget(self, context: RunContext, item_id: str) -> bool:
         """False if the user has no such item."""
@@ -137,7 +136,9 @@ class LongTermMemory:
 
         return self._database.write(commit)
 
-    def _keep(self, new: Opened, alike: set[str], stop: threading.Event, transaction: Transaction) -> Kept:
+    def _keep(
+        self, new: Opened, alike: set[str], unrelated: set[str], stop: threading.Event, transaction: Transaction
+    ) -> Kept:
         item = new.item
         self._gateway.join_admissions(transaction)  # so that no rotation passes over what is sealed here
         changes = Changes(transaction, item.tenant)
@@ -147,7 +148,7 @@ class LongTermMemory:
         if not changes.connection.scalar(sa.select(tables.runs.c.id).filter_by(id=item.run_id)):
             raise Conflict("The run has been erased.")
         keys = self._gateway.key_file.load(changes.connection)
-        older = self._open(keys, changes.find(_rivals(item), self._alive()))
+        older = self._open(keys, changes.find(_rivals(item), self._alive(), _items.id.not_in(unrelated)))
         twins = [each.item for each in older if _is_twin(each, new)]
         if standing := [each for each in twins if each.is_shared or (item.tainted and not each.tainted)]:
             return Kept(standing[0].id)
@@ -238,8 +239,9 @@ def _has_same_key(old: Opened, new: Opened) -> bool:
     return bool(key) and new.item.kind != "task" and key == _bare(old.item.key, old.contents)
 
 
-def _is_worded_alike(old: Gist, new: Gist) -> bool:
+def _is_worded_alike(older: Opened, newer: Opened) -> bool:
     """Whatever the embedding model thinks, two that are about different things stay two."""
+    old, new = older.about.gist, newer.about.gist
     is_about_the_same = (old.periods, old.subjects) == (new.periods, new.subjects)
     return is_about_the_same and len(old.terms & new.terms) >= _SHARED_WORDS * len(old.terms | new.terms)
 
