@@ -46,6 +46,7 @@ def test_one_value_has_one_token_however_it_is_typed_and_across_a_restart(b):
 
 
 def test_a_conversation_keeps_its_numbers_and_shares_nothing_with_another_user(bench):
+    bench.agent["history"] = 0
     bench.run(say("Noted."), task=f"{EMAIL} and {OTHER}", conversation="main")
     bench.run(say("Noted."), task=f"third@corp.test and {OTHER}", conversation="main")
     bench.run(say("Noted."), task=OTHER, conversation="main", user=bench.user("cy"))
@@ -55,6 +56,7 @@ def test_a_conversation_keeps_its_numbers_and_shares_nothing_with_another_user(b
 
 @pytest.mark.parametrize("conversation", ["main", "other", None])
 def test_a_typed_token_or_one_from_another_run_restores_nothing(b, conversation):
+    b.agent["history"] = 0  # or the run would have met the value
     b.run(say("Noted."), task=f"I am {EMAIL}", conversation="main")
     run = b.run(call("mail", to=["[EMAIL_1]"]), say("[EMAIL_1]"), task="Mail [EMAIL_1].", conversation=conversation)
 

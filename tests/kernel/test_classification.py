@@ -133,6 +133,8 @@ def test_policy_can_ask_for_the_class(b):
 
 
 def test_check_warns_of_approvers_who_could_not_read_what_they_are_asked(b):
+    for name, tool in b.tools.items():
+        tool["description"] = name
     [warning] = load_workspace(b.write()).warnings
     b.settings["roles"]["approver"] = {"inherits": ["staff"]}
 

@@ -45,7 +45,7 @@ def test_an_overflow_drops_whole_steps_in_a_recorded_cut_and_keeps_the_task(benc
     run = bench.run(first, last, overflow(), call("lookup", order=4), say("Done."))
     after_cut, next_one = (request["messages"] for request in bench.model.requests[3:])
 
-    assert bench.events(run.id, "context.cut") == [{"dropped_steps": 1, "max_chars": None}]
+    assert bench.events(run.id, "context.cut") == [{"dropped_steps": 1, "max_chars": None, "summary": ""}]
     assert [message["role"] for message in after_cut] == ["system", "user", "assistant", "tool", "tool"]
     assert after_cut[1]["content"].startswith("Refund order 7.")
     assert '[Already called: refund {"amount": 5}: ok]' in after_cut[1]["content"]

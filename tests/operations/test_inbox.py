@@ -15,10 +15,10 @@ def waits_for(bench, user):
 def test_doubts_come_first_then_the_approval_that_expires_soonest_and_each_waits_for_whoever_can_act(bench):
     showroom.furnish(bench)
     made = showroom.fill(bench)
-    by_urgency = [run.id for run in (made.doubting, made.mailing, made.paused, made.waiting)]
+    by_urgency = [run.id for run in (made.doubting, made.mailing, made.paused, made.waiting, made.flowing)]
 
     assert waits_for(bench, bench.user("dana", *showroom.EVERY_ROLE)) == by_urgency
-    assert waits_for(bench, bench.approver) == by_urgency[1:3]  # they have voted on the last
+    assert waits_for(bench, bench.approver) == [*by_urgency[1:3], by_urgency[4]]  # they have voted on the other
     assert waits_for(bench, bench.operator) == by_urgency[:1]
     assert waits_for(bench, bench.requester) == [made.asking.id]
     assert inbox.read(bench.system, bench.user("dee", *showroom.EVERY_ROLE, tenant="acme")).items == []

@@ -106,6 +106,7 @@ def test_erasing_a_run_takes_its_values_and_spares_the_rest_of_its_conversation(
 
 
 def test_a_rotation_by_another_process_loses_nothing_and_retires_the_old_key(bench):
+    bench.agent["history"] = 0
     run = bench.run(say("Noted."), task=f"{EMAIL} {OTHER}", conversation="main")
     path = bench.system.gateway.key_file.path
     [old], before = bench.system.gateway.vault_keys().secrets, sealed(bench)

@@ -63,3 +63,11 @@ def test_a_group_cannot_add_to_the_whitelist(sqlite_bench):
 
     with pytest.raises(WorkspaceError, match="'refund' is not among the agent's tools"):
         load_workspace(sqlite_bench.write())
+
+
+def test_memory_on_an_agent_that_faces_the_public(sqlite_bench):
+    sqlite_bench.tools["memory"] = {"name": "memory", "memory": True}
+    sqlite_bench.agent |= {"tools": ["memory__recall"], "public": True}
+
+    [warning] = load_workspace(sqlite_bench.write()).warnings
+    assert "outsiders who come through one key" in warning.message

@@ -203,7 +203,7 @@ class Run:
     group: GroupChosen | None = None
 
     supplied: dict[str, set[str]] = field(default_factory=dict)
-    """By actor: the plain tokens of the values that they typed."""
+    """By actor: the plain tokens of the values that they typed, here or in a run that this one recalls."""
     written: set[str] = field(default_factory=set)
     """Those of the values that the model, or an operator answering in its place, spelt out."""
     revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)

@@ -25,7 +25,8 @@ _ADMISSION = "admission"
 
 
 class Gateway:
-    """Locks are taken in one order: admission, trees of runs by id, a conversation, totals, quotas, a tenant's stream.
+    """Locks are taken in one order: admission, trees of runs by id, a conversation, totals, quotas, a tenant's
+    memory, its stream.
 
     Where one transaction makes several moves it may come back to an earlier lock. PostgreSQL then breaks the rare
     deadlock, and the driver commits again.

@@ -1,7 +1,6 @@
 """What the gateway is handed with an admitted call."""
 
 from pawl.domain.events import CallStarted
-from pawl.domain.memory import supplied_in
 from pawl.domain.run import Run
 from pawl.domain.tokens import Values, parse_token, plain_token
 from pawl.domain.tools import Labels, RunContext
@@ -43,5 +42,5 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values) ->
 def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
     return {
         actor: {(parse_token(token).kind, value.normal) for token, value in values.items() if plain_token(token) in own}
-        for actor, own in supplied_in(run).items()
+        for actor, own in run.supplied.items()
     }

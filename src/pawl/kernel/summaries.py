@@ -104,7 +104,7 @@ def _cut(scene: Scene, dropped: int) -> Event:
     cut = run.cut or ContextCut(dropped_steps=0)
     read = run.summaries.get(str(dropped), Summary())
     summary = read.text + _UNFINISHED * (read.through < read.length)
-    return cut.model_copy(update={"dropped_steps": dropped} | ({"summary": summary} if read.text else {}))
+    return cut.model_copy(update={"dropped_steps": dropped, "summary": summary if read.text else cut.summary})
 
 
 def _read_on(scene: Scene, subject: str) -> Event | None:

@@ -8,7 +8,6 @@ from typing import Literal
 from pawl.domain.approvals import Voter
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
 from pawl.domain.events import ValuesRevealed
-from pawl.domain.memory import supplied_in
 from pawl.domain.run import Run
 from pawl.domain.tokens import TOKEN, Values, parse_token, plain_token, restore, tokens_in
 from pawl.domain.users import User
@@ -96,7 +95,7 @@ def reveal(
 
 def may_see(system: System, caller: User, run: Run, token: str) -> bool:
     return (
-        plain_token(token) in supplied_in(run).get(caller.actor, ())
+        plain_token(token) in run.supplied.get(caller.actor, ())
         or (caller.actor == run.user.actor and run.is_open(token))
         or system.access.reveals(caller, parse_token(token).kind)
     )

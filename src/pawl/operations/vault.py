@@ -14,7 +14,6 @@ from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import VaultErased, VaultKeyRotated
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.events import ValuesErased
-from pawl.domain.memory import supplied_in
 from pawl.domain.tokens import Value, plain_token, token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
@@ -161,7 +160,7 @@ def _supplied_by(system: System, caller: User, user_id: str) -> _Choice:
         runs = (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all())
         chosen: defaultdict[str, set[str]] = defaultdict(set)
         for run in runs:
-            if not (tokens := supplied_in(run).get(actor)):
+            if not (tokens := run.supplied.get(actor)):
                 continue
             key = run.created.conversation_key  # its children and later runs may hold copies, under the same tokens
             sharing = connection.scalars(sa.select(_vault.run_id).filter_by(conversation=key).distinct()) if key else ()

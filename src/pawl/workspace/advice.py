@@ -37,6 +37,9 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
                 yield agents.sources[agent.name].fault(message, *place)
         if not (agent.flow or agent.team):
             yield from _hard_choices(agent, agents.sources[agent.name], [tool for _, tool in listed], tools)
+        if agent.public and any(tool.memory for _, tool in listed):
+            problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
+            yield agents.sources[agent.name].fault(f"{problem} Give each a key, or leave it out.", "public")
         reach = highest([agent.classification, *(tool.classification for _, tool in listed)])
         for rule in openers:
             quorum = rule.approval or Quorum()

@@ -177,6 +177,8 @@ def _started(run: Run, event: e.CallStarted, actor: str) -> None:
 @on
 def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
     call, outcome = run.calls[event.call], event.outcome
+    for supplier, tokens in outcome.labels.supplied.items() if outcome.labels else ():
+        supply(run, supplier, tokens)
     for artifact in outcome.artifacts:
         call.artifacts.append(artifact_id(call.id, len(call.artifacts) + 1))
         run.artifacts[call.artifacts[-1]] = artifact
