@@ -177,7 +177,7 @@ def _started(run: Run, event: e.CallStarted, actor: str) -> None:
 @on
 def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
     call, outcome = run.calls[event.call], event.outcome
-    for supplier, tokens in outcome.labels.supplied.items() if outcome.labels else ():
+    for supplier, tokens in ((outcome.labels and outcome.labels.supplied) or {}).items():
         supply(run, supplier, tokens)
     for artifact in outcome.artifacts:
         call.artifacts.append(artifact_id(call.id, len(call.artifacts) + 1))
