@@ -11,6 +11,14 @@ from tests.support.postgres import shared_postgres
 from tests.support.tool_server import ToolServer
 
 
+_LONGEST = ("tests/proof/", "tests/console/", "tests/cli/", "tests/api/")
+
+
+def pytest_collection_modifyitems(items):
+    """These go first, so that no worker is left with one at the end while the others are idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all the modules and all the tests
 

@@ -103,11 +103,12 @@ def test_a_reader_who_is_not_cleared_is_shown_none_of_a_run_and_can_stop_it(site
 def test_each_page_meets_wcag_aa_fits_its_screen_and_offers_the_switch(site, visit, looks):
     showroom.furnish(site.bench)
     pages = showroom.pages(showroom.fill(site.bench), showroom.pause_reports(site.bench))
-    page, axe, faults = visit("/inbox", "dana", *showroom.EVERY_ROLE, **looks), Axe(), []
+    page, faults = visit("/inbox", "dana", *showroom.EVERY_ROLE, **looks), []
+    page.add_init_script(Axe().axe_script)  # once, so that Chromium need not be sent it and compile it for each page
 
     for name, path in pages.items():
         page.goto(f"{site.url}/console{path}")
-        found = axe.run(page, options=WCAG_AA).response["violations"]
+        found = page.evaluate("options => axe.run(options).then(results => results.violations)", WCAG_AA)
         faults += [(name, rule["id"], node["html"][:120]) for rule in found for node in rule["nodes"][:2]]
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
             faults.append((name, "scrolls sideways"))
