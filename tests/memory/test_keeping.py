@@ -46,10 +46,16 @@ def test_a_lesson_is_shared_only_while_someone_else_has_approved_that_text(mind)
         system.memory.forget(context_of(cy, mind.source), lesson)
 
     memory.decide_lesson(system, bench.approver, lesson, "reject")
-    assert mind.recall("exports", user=cy) == []
+    assert (mind.recall("exports", user=cy), mind.plant(LESSON, "lesson", user=author)) == ([], lesson)
     assert [json.loads(each)["decision"] for each in mind.recorded("lesson.decided")] == ["approve", "reject"]
     assert "export" not in str(mind.recorded("lesson.decided") + mind.recorded("memory.read"))
     assert verify_journal(system, bench.admin).ok
+
+
+def test_a_deleted_item_leaves_the_databases_files(mind):
+    bench = mind.bench
+    memory.delete_memory(bench.system, bench.requester, mind.plant("Has a zebra."))
+    assert [path.name for path in bench.system.state.glob("pawl.db*") if b"zebra" in path.read_bytes()] == []
 
 
 def test_what_goes_unused_expires_before_and_with_the_servers_sweep(mind):

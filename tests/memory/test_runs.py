@@ -146,4 +146,29 @@ def test_the_example_refunds_and_remembers(sqlite_bench):
     assert ("Refund 40" in prompt, "1840" in prompt, len(list(root.glob("outbox/*")))) == (True, False, 2)
     assert policy_tests.run_tests_offline(root).ok
     assert "Asked: Refund 1840" in pawl(root, "memory", "list", "--kind", "task", "--key", key).stdout
-    assert pawl_json(root, "memory", "delete", "--all", "--user", "ann") == {"deleted": 3, "held": 0}
+    assert pawl_json(root, "memory", "delete", "--all", "--user", "ann") == {"deleted": 2, "held": 0}
+
+
+def test_the_history_brings_back_nothing_that_was_replaced_or_was_to_be_forgotten(mind):
+    mind.tool["memory"] = True
+    mind.plant("Home town is Leith.", key="town")
+    mind.run("Which is my home town?", answer="Leith.")
+    assert ("Leith" in mind.prompt, mind.texts(kind="task")) == (True, [])
+
+    illness = mind.plant("Has diabetes.")
+    mind.run("Forget my diabetes.", call("lookup", order=1), call("memory__forget", id=illness))
+    assert ("cannot delete" in mind.bench.told()[-1], mind.texts(kind="task")) == (True, [])
+
+
+def test_a_recall_or_note_that_is_refused_costs_a_loop_or_a_flow_nothing(mind):
+    mind.tool["memory"], bench = True, mind.bench
+    flow = [{"id": "look", "tool": "lookup", "arguments": {"order": 1}}]
+    bench.files["agents/fixed.yaml"] = bench.agent | {"name": "fixed", "flow": flow}
+    bench.rules += [
+        {"id": "blind", "tools": ["memory__recall"], "decision": "deny"},
+        {"id": "ask", "tools": ["memory__remember"], "decision": "approve"},
+    ]
+    for run in (bench.run(say("Done.")), bench.run(agent="fixed")):
+        assert run.status == "waiting_approval"
+        bench.decide(run.approvals[0], "reject")
+        assert (bench.settle(run.id).status, mind.texts()) == ("succeeded", [])

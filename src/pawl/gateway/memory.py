@@ -150,7 +150,7 @@ class LongTermMemory:
         keys = self._gateway.key_file.load(changes.connection)
         older = self._open(keys, changes.find(_rivals(item), self._alive(), _items.id.not_in(unrelated)))
         twins = [each.item for each in older if _is_twin(each, new)]
-        if standing := [each for each in twins if each.is_shared or (item.tainted and not each.tainted)]:
+        if standing := [each for each in twins if each.is_decided or (item.tainted and not each.tainted)]:
             return Kept(standing[0].id)
         outdated = [
             each.item
@@ -160,7 +160,8 @@ class LongTermMemory:
         replaced = [each for each in outdated if each.tainted or not item.tainted]
         changes.drop(replaced)
         self._make_room(transaction, changes, item)
-        inherited = item.key or next((each.key for each in replaced if each.key and not TOKEN.search(each.key)), "")
+        heritable = (each.key for each in replaced if item.tainted or not each.tainted)
+        inherited = item.key or next((key for key in heritable if key and not TOKEN.search(key)), "")
         changes.add(new.contents.sealed_into(keys, replace(item, key=inherited)))
         return Kept(item.id, [each.id for each in replaced], [each.id for each in outdated if each not in replaced])
 
@@ -223,7 +224,8 @@ def _rivals(item: Item) -> sa.ColumnElement[bool]:
 def _bare(masked: str, contents: Contents) -> list[str]:
     """Less case, spacing and punctuation, but for what lies within a number."""
     text = unicodedata.normalize("NFKC", str(restore(masked, contents.values, normal=True))).casefold()
-    return re.findall(r"-?\d+(?:[.,]\d+)*|[^\W_]|[%$€£¥<>+@]", text)
+    pieces = re.findall(r"-?\d+(?:[.,]\d+)*|\S", text)
+    return [each for each in pieces if each[-1] in "%#@" or not unicodedata.category(each[-1]).startswith("P")]
 
 
 def _is_twin(old: Opened, new: Opened) -> bool:

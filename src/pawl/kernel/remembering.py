@@ -48,10 +48,13 @@ def _member(scene: Scene, member: str) -> Tool | None:
 
 
 def _was_about_memory(scene: Scene) -> bool:
-    """A note of it would bring back what was just forgotten, or keep a second copy of a fact that may be replaced."""
-    made = [call.tool for call in scene.run.calls.values() if call.verdict == "ok"]
-    members = {scene.tools[name].member for name in made if not _is_outward(scene, name)}
-    return "forget" in members or ("remember" in members and not any(_is_outward(scene, name) for name in made))
+    """A note of it would repeat what was to be forgotten, or be a copy of an item that outlives its replacement."""
+    calls = scene.run.calls.values()
+    inward = [call for call in calls if not _is_outward(scene, call.tool)]
+    if any(scene.tools[call.tool].member == "forget" for call in inward):
+        return True
+    did_more = any(call.verdict == "ok" and _is_outward(scene, call.tool) for call in calls)
+    return not did_more and any(call.verdict == "ok" and call.result for call in inward)
 
 
 def _is_outward(scene: Scene, name: str) -> bool:

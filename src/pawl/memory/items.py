@@ -48,6 +48,10 @@ class Item:
     def is_shared(self) -> bool:
         return self.sharing == "approved"
 
+    @property
+    def is_decided(self) -> bool:
+        return self.sharing in ("approved", "rejected")
+
 
 SELECT = sa.select(*(_items[field.name] for field in fields(Item)))
 

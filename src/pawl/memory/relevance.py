@@ -119,5 +119,9 @@ def rank(
                 + _SAME_PERIOD * bool(asked.periods & each.gist.periods)
                 + _NEW * 0.5 ** (max((today - each.day).days, 0) / _HALF_LIFE_DAYS)
             )
-    least = max(scores.values(), default=0.0) - _NEAR_THE_BEST
-    return sorted((each for each in scores if scores[each] >= least), key=lambda each: (scores[each], each))[::-1]
+    ranked = sorted(scores, key=lambda each: (scores[each], each), reverse=True)
+    near = [each for each in ranked if scores[each] >= scores[ranked[0]] - _NEAR_THE_BEST]
+    # A task that asked the same outscores any answer to it, and its outcome may have been overtaken since.
+    tasks = {each.id for each in fitting if each.kind == "task"}
+    stated = [each for each in ranked if each not in tasks][:1]
+    return list(dict.fromkeys([*near[:1], *stated, *near]))

@@ -6,6 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from pawl.audit import erasure
 from pawl.domain.admin_events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Forbidden, NotFound
@@ -135,7 +136,10 @@ def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Dele
             system.gateway.administer(transaction, caller, event)
         return Deletion(deleted=len(found) - len(held), held=len(held))
 
-    return system.database.write(commit)
+    deletion = system.database.write(commit)
+    if deletion.deleted:  # any user can get here, so the file is not rewritten: all writers would wait for that
+        erasure.purge(system.database, rewrite=False)
+    return deletion
 
 
 def _owner(system: System, caller: User, user: str | None, for_others: Permission) -> str:
