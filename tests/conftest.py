@@ -10,7 +10,6 @@ from tests.support.model_server import ModelServer
 from tests.support.postgres import shared_postgres
 from tests.support.tool_server import ToolServer
 
-
 _LONGEST = ("tests/proof/", "tests/console/", "tests/cli/", "tests/api/")
 
 

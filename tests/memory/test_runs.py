@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from pawl.domain.errors import PawlError
-from pawl.operations import memory, policy_tests, vault
+from pawl.operations import memory, policy_tests, switches, vault
 from pawl.operations.verification import verify_journal
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
@@ -172,3 +172,10 @@ def test_a_recall_or_note_that_is_refused_costs_a_loop_or_a_flow_nothing(mind):
         assert run.status == "waiting_approval"
         bench.decide(run.approvals[0], "reject")
         assert (bench.settle(run.id).status, mind.texts()) == ("succeeded", [])
+
+
+def test_a_switch_on_memory_costs_a_run_only_its_recall_and_its_note(mind):
+    mind.tool["memory"]["history"] = True
+    switches.set_switch(mind.bench.system, mind.bench.operator, "tool", "memory", "kill", "It is poisoned.")
+
+    assert mind.bench.events(mind.run("Hello.").id, "call.proposed") == []

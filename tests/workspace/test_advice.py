@@ -71,3 +71,12 @@ def test_memory_on_an_agent_that_faces_the_public(sqlite_bench):
 
     [warning] = load_workspace(sqlite_bench.write()).warnings
     assert "outsiders who come through one key" in warning.message
+
+
+def test_a_rule_that_would_hold_every_answer_for_its_note(sqlite_bench):
+    sqlite_bench.tools["memory"] = {"name": "memory", "memory": True}
+    sqlite_bench.agent["tools"] = ["memory__remember"]
+    sqlite_bench.rules.append({"id": "writes", "effects": ["write"], "decision": "approve"})
+
+    [warning] = load_workspace(sqlite_bench.write()).warnings
+    assert "would wait until the note of its task is approved" in warning.message

@@ -1,6 +1,10 @@
 """The calls to long-term memory that no model chooses: a recall before the first step, and a note at the end."""
 
+from dataclasses import replace
+
 from pawl.domain.events import RunEnded
+from pawl.domain.switches import Footprint, strongest
+from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
 from pawl.domain.work_events import CallProposed
 from pawl.kernel.scene import Scene
@@ -43,8 +47,12 @@ def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
 
 
 def _member(scene: Scene, member: str) -> Tool | None:
+    """Unless a switch covers it. Turning memory off must not stop runs whose models never asked for it."""
     tools = (scene.tools.get(name) for name in scene.run.created.tools)
-    return next((tool for tool in tools if tool and tool.memory and tool.member == member), None)
+    if (tool := next((tool for tool in tools if tool and tool.memory and tool.member == member), None)) is None:
+        return None
+    calling = replace(Footprint.of(scene.run), tools=frozenset(names_of(tool.name)))
+    return None if strongest(scene.switches, calling) else tool
 
 
 def _was_about_memory(scene: Scene) -> bool:

@@ -1,11 +1,12 @@
 """All that a strategy goes by. Given the same, it makes the same move."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from pawl.domain.events import Reason, RunEnded
 from pawl.domain.run import Run
+from pawl.domain.switches import Switch
 from pawl.domain.values import Json, JsonObject
 from pawl.domain.work_events import CallProposed, Purpose
 from pawl.workspace.agents import Agent
@@ -22,6 +23,7 @@ class Scene:
     now: datetime
     real: Callable[[Json], Json]
     """Puts values in place of tokens, for conditions and checks. Nothing that comes of it is recorded."""
+    switches: Sequence[Switch] = ()
 
     def propose(
         self, tool: str, arguments: JsonObject, purpose: Purpose, subject: str = "", literal: tuple[str, ...] = ()

@@ -37,9 +37,8 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
                 yield agents.sources[agent.name].fault(message, *place)
         if not (agent.flow or agent.team):
             yield from _hard_choices(agent, agents.sources[agent.name], [tool for _, tool in listed], tools)
-        if agent.public and any(tool.memory for _, tool in listed):
-            problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
-            yield agents.sources[agent.name].fault(f"{problem} Give each a key, or leave it out.", "public")
+        for _, tool in listed:
+            yield from _memory_pitfalls(agent, agents.sources[agent.name], tool, rules)
         reach = highest([agent.classification, *(tool.classification for _, tool in listed)])
         for rule in openers:
             quorum = rule.approval or Quorum()
@@ -51,6 +50,18 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
                     f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
                 )
                 yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
+
+
+def _memory_pitfalls(agent: Agent, source: Source, tool: Tool, rules: Found[Rule]) -> Iterator[Fault]:
+    if tool.memory and tool.member == "recall" and agent.public:
+        problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
+        yield source.fault(f"{problem} Give each a key, or leave it out.", "public")
+    if tool.memory and tool.member == "remember" and tool.memory.history:
+        for rule in rules.sound.values():
+            always_asks = rule.decision == "approve" and not (rule.when or rule.total or rule.shadow)
+            if always_asks and rule.covers(agent.name, tool.name, tool.effect):
+                problem = f"each answer of '{agent.name}' would wait until the note of its task is approved."
+                yield rules.sources[rule.id].fault(f"{problem} Add a condition, or set 'history: false'.")
 
 
 def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[Fault]:
