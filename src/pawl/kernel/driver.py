@@ -31,7 +31,7 @@ from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.errands import errand_for
-from pawl.kernel.kernel import Briefing, Kernel
+from pawl.kernel.kernel import Kernel
 from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.moves import Wait, backoff
 from pawl.kernel.scene import Scene, fail
@@ -54,11 +54,10 @@ class _Work:
 @dataclass
 class _Committed:
     ledger: Ledger
-    briefing: Briefing | None = None
+    scene: Scene | None = None
     """None when this driver may start nothing."""
     wait: Wait = field(default_factory=Wait)
     values: Values = field(default_factory=dict)
-    scene: Scene | None = None
 
 
 class Driver:
@@ -107,8 +106,8 @@ class Driver:
                 self._signal.clear()
                 committed = await self._commit()
                 run, until = committed.ledger.run, committed.wait.until
-                if committed.briefing and committed.scene:
-                    self._start(committed.ledger, committed.briefing, committed.scene, committed.values)
+                if committed.scene:
+                    self._start(committed.ledger, committed.scene, committed.values)
                 if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
                     self._launch(_POLICY, inquiry.make(), asyncio.Event(), None)
                 if run.ending:
@@ -183,15 +182,15 @@ class Driver:
             return _Committed(ledger)
         opinion = next((fact for fact in facts if isinstance(fact, Opinion)), None)
         wait = self._kernel.advance(ledger, may_start=not self._draining, opinion=opinion)
-        return _Committed(ledger, self._kernel.briefing(ledger), wait, ledger.values, self._kernel.scene(ledger))
+        return _Committed(ledger, self._kernel.scene(ledger), wait, ledger.values)
 
-    def _start(self, ledger: Ledger, briefing: Briefing, scene: Scene, values: Values) -> None:
+    def _start(self, ledger: Ledger, scene: Scene, values: Values) -> None:
         run = ledger.run
         time_left = seconds_allowed(run, scene.agent.limits) - run.seconds
         for event in ledger.appended:
             stop = asyncio.Event()
             if isinstance(event, StepObserved):
-                prompt = prompt_for(scene, briefing.offers)
+                prompt = prompt_for(scene)
                 self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]

@@ -55,8 +55,8 @@ class Kernel:
         return self._briefings[versions]
 
     def scene(self, ledger: Ledger) -> Scene:
-        agent, switches = self.briefing(ledger).agent, () if ledger.run.ending else ledger.switches
-        return Scene(ledger.run, agent, self._models, self.tools, ledger.now, ledger.real, switches)
+        kept, switches = self.briefing(ledger), () if ledger.run.ending else ledger.switches
+        return Scene(ledger.run, kept.agent, kept.offers, self._models, self.tools, ledger.now, ledger.real, switches)
 
     def advance(self, ledger: Ledger, *, may_start: bool = True, opinion: Opinion | None = None) -> Wait:
         """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""

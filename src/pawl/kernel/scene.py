@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pawl.domain.events import Reason, RunEnded
+from pawl.domain.models import Offer
 from pawl.domain.run import Run
 from pawl.domain.switches import Switch
 from pawl.domain.values import Json, JsonObject
@@ -18,6 +19,7 @@ from pawl.workspace.tools import Tool
 class Scene:
     run: Run
     agent: Agent
+    offers: tuple[Offer, ...]
     models: Mapping[str, Model]
     tools: Mapping[str, Tool]
     now: datetime

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pawl.domain.events import CallDecided, RunEnded
-from pawl.domain.models import Offer, Prompt
+from pawl.domain.models import Prompt
 from pawl.domain.run import Call
 from pawl.domain.work import Aside
 from pawl.domain.work_events import Topic
@@ -41,10 +41,10 @@ def call_off(scene: Scene, call: Call) -> CallDecided | None:
     return None
 
 
-def prompt_for(scene: Scene, offers: tuple[Offer, ...]) -> Prompt:
+def prompt_for(scene: Scene) -> Prompt:
     if aside := scene.run.aside:
         return asides.prompt_of(aside, _QUESTIONS[aside.topic](scene, aside))
-    return build_prompt(scene.run, scene.agent, offers)
+    return build_prompt(scene.run, scene.agent, scene.offers)
 
 
 def _choose(scene: Scene) -> Move:

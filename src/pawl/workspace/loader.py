@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pawl.domain.errors import NotFound
 from pawl.workspace.advice import find_warnings
+from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
@@ -42,6 +43,7 @@ def load_workspace(root: Path) -> Workspace:
         agents.add(entry, entry.parse(Agent, faults), faults)
     members |= add_delegates(agents, tools, faults)
     rules, rego = _read_policy(root, policy_folders(root), faults)
+    faults += check_agents(agents, tools, settings)
     faults += check_references(root, source, settings, agents, tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
     faults += check_credentials(definitions, settings, tools.sound.values())

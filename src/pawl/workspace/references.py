@@ -1,24 +1,19 @@
 """Checks that span files: names that lead nowhere."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
-from pawl.domain.classification import exceeds
 from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
-from pawl.domain.tools import names_of
-from pawl.workspace.agents import OWN_TOOLS, USE_GROUP, Agent
+from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.documents import Fault
-from pawl.workspace.flows import Step, walk
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
-
-_ASKING = ("plan", "judge", "review", "summaries")
 
 
 @dataclass
@@ -68,27 +63,12 @@ def check_references(
     rules: Found[Rule],
 ) -> Iterator[Fault]:
     yield from check_rules(agents, tools, rules)
-    for source in agents.sources.values():
-        yield from tools.check(source, "tools")
-    for name, agent in agents.sound.items():
-        yield from tools.check(agents.sources[name], "judge", "tools")
-        for index, tool_name in enumerate(agent.tools):
-            if tool_name in tools.sound and tools.sound[tool_name].agent:
-                yield agents.sources[name].fault(
-                    f"'{tool_name}' is an agent. List it under 'delegates'.", "tools", index
-                )
-        for step, path in walk(agent.flow or ()):
-            yield from _check_step(step, tools, agents.sources[name], path)
-        for group in agent.groups:
-            yield from tools.check(agents.sources[name], "groups", group, "tools")
     for name in tools.sources.keys() & set(OWN_TOOLS):
         yield tools.sources[name].fault("this name belongs to a built-in tool. Choose another.", "name")
     for source in tools.sources.values():
         yield from tools.check(source, "fallback")
         yield from tools.check(source, "lookup", "tool")
         yield from tools.check(source, "sandbox", "inputs")
-    for name, agent in agents.sound.items():
-        yield from _check_agent(agent, agents.sources[name], settings)
     for name, tool in tools.sound.items():
         yield from _check_helpers(tool, tools)
         ca_file = getattr(getattr(tool, tool.kind), "ca_file", None)
@@ -140,59 +120,6 @@ def _check_kinds(settings_source: Source, settings: Settings, agents: Found[Agen
 def _check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[Fault]:
     if name and not (root / name).is_file():
         yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)
-
-
-def _check_agent(agent: Agent, source: Source, settings: Settings | None) -> Iterator[Fault]:
-    if settings and agent.model not in settings.models:
-        advice = suggest(agent.model, settings.models) if settings.models else "Add it under models: in pawl.yaml."
-        yield source.fault(f"unknown model '{agent.model}'. {advice}", "model")
-    elif settings and exceeds(agent.classification, ceiling := settings.models[agent.model].ceiling):
-        advice = "Choose another model, or raise its 'ceiling' in pawl.yaml."
-        problem = f"the model '{agent.model}' may see no more than {ceiling} data."
-        yield source.fault(f"{problem} {advice}", "classification")
-    uses: list[tuple[str, Sequence[str | int]]] = [(name, ("answer", "requires")) for name in agent.answer.requires]
-    for number, example in enumerate(agent.examples):
-        uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]
-    uses += [(name, ("groups", key, "tools")) for key, group in agent.groups.items() for name in group.tools]
-    steps = list(walk(agent.flow or ()))
-    uses += [(step.tool, (*path, "tool")) for step, path in steps if step.tool]
-    for name, path in uses:
-        if names_of(name).isdisjoint(agent.whitelist) and not (name == USE_GROUP and agent.groups):
-            yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.whitelist)}", *path)
-    called: list[tuple[str | None, Sequence[str | int]]] = [(step.agent, (*path, "agent")) for step, path in steps]
-    called += [(name, ("answer", "tolerates")) for name in agent.answer.tolerates]
-    called += [(getattr(agent.team, key, None), ("team", key)) for key in ("lead", "supervisor")]
-    for delegate, path in called:
-        if delegate and delegate not in agent.delegates:
-            yield source.fault(
-                f"'{delegate}' is not among its 'delegates'. {suggest(delegate, agent.delegates)}", *path
-            )
-    asked: list[tuple[str | None, Sequence[str | int]]] = [
-        (step.model.name, (*path, "model", "name")) for step, path in steps if step.model
-    ]
-    asked += [(getattr(getattr(agent, key), "model", None), (key, "model")) for key in _ASKING]
-    for model, path in asked:
-        if settings and model and model not in settings.models:
-            yield source.fault(f"unknown model '{model}'. {suggest(model, settings.models)}", *path)
-
-
-def _check_step(step: Step, tools: Found[Tool], source: Source, path: Sequence[str | int]) -> Iterator[Fault]:
-    """What can be told before there are values."""
-    if step.tool and not tools.may_exist(step.tool):
-        yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
-    if (tool := tools.sound.get(step.tool or "")) is None:
-        return
-    if tool.is_family:
-        yield source.fault(f"'{tool.name}' has several tools. Name one, like {tool.name}__NAME.", *path, "tool")
-        return
-    offered = tool.offer.parameters
-    for name in step.arguments.keys() - offered.get("properties", {}).keys():
-        if offered.get("additionalProperties") is False:
-            advice = suggest(name, offered.get("properties", {}))
-            yield source.fault(f"'{tool.name}' takes no such argument. {advice}", *path, "arguments", name)
-    for name in set(offered.get("required", ())) - step.arguments.keys():
-        if "default" not in tool.properties.get(name, {}):
-            yield source.fault(f"'{tool.name}' needs '{name}'. Add it under 'arguments'.", *path, "tool")
 
 
 def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
