@@ -49,7 +49,8 @@ def _loop_lines(event: e.Event) -> list[Line]:
         case e.StepThought(aside=True, turn=turn):
             return [("  think", turn.fault or to_text(turn.answer), "cyan")]
         case e.StepObserved():
-            news = f"{len(event.calls)} new result{'s' * (len(event.calls) != 1)}" if event.calls else "the task"
+            results = f"{len(event.calls)} new result{'s' * (len(event.calls) != 1)}"
+            news = results if event.calls else "the task" if event.step == 1 else "the run so far"
             return [(f"{event.step} observe", news, "dim")]
         case e.StepThought(turn=turn):
             said = [turn.thought, *(f"{call.tool} {to_text(call.arguments)}" for call in turn.calls)]
@@ -157,7 +158,7 @@ def _work_lines(event: e.Event) -> list[Line]:
                 )
             ]
         case w.PlanAdvanced():
-            return [("plan", event.note, "bold")]
+            return [("plan", line, "bold") for line in event.note.splitlines() if line]
         case w.PlanDropped():
             return [("plan", f"dropped. {event.reason}", "yellow")]
         case e.CallStarted(child=str()):
