@@ -105,6 +105,16 @@ class Call:
         return self.started.child if self.started else None
 
     @property
+    def sent_effect(self) -> bool:
+        """It has been started, and is no read."""
+        return self.started is not None and self.started.effect != "read"
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Itself, or through its child."""
+        return self.sent_effect or self.child is not None
+
+    @property
     def waits_for(self) -> Status:
         if self.stage == "delegated" and self.news:
             return self.news.status

@@ -46,7 +46,10 @@ class Stance(NamedTuple):
 
 def consequences(ledger: Ledger, before: Stance) -> Iterator[Consequence]:
     """Of what `ledger` has appended. News goes up first, because what the children do about it may overtake it."""
-    run, now = ledger.run, Stance.of(ledger.run)
+    run = ledger.run
+    if not (run.created.parent or run.children):
+        return
+    now = Stance.of(run)
     if (parent := parent_of(run.id)) and now[:3] != before[:3] and before.status not in ENDED:
         yield parent, partial(_report, ledger, now)
     if (now.ended, now.halted) != (before.ended, before.halted) or (now.halted and ledger.spawned):
@@ -125,6 +128,6 @@ def _acts(child: Run) -> list[Call]:
     done = [
         call
         for call in child.calls.values()
-        if call.started and (call.child or (call.started.effect != "read" and call.verdict in ("ok", "failed_checks")))
+        if call.child or (call.sent_effect and call.verdict in ("ok", "failed_checks"))
     ]
     return done[-_EFFECTS_TOLD:]

@@ -60,7 +60,7 @@ def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit 
         return call.tool not in tools or tools[call.tool].effect == "read"
 
     running = run.calls_at("running")
-    if any(call.started and call.started.effect != "read" for call in running):
+    if any(call.sent_effect for call in running):
         return Wait()
     backoffs: list[datetime] = []
     for call in sorted(run.live_calls(), key=lambda call: call.origin.id):

@@ -35,7 +35,7 @@ def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
     done = [
         f"{call.tool} {_opening(to_text(call.requested), 120)}"
         for call in run.calls.values()
-        if call.verdict == "ok" and call.started and call.started.effect != "read" and _is_outward(scene, call.tool)
+        if call.verdict == "ok" and call.sent_effect and _is_outward(scene, call.tool)
     ]
     outcome = to_text(ending.output) if ending.status == "succeeded" else f"It failed. {ending.detail}"
     lines = [

@@ -80,7 +80,7 @@ def _report(run: Run, call: Call) -> str:
     lines = [call.remark, _dating(call), _shown(run, call, evaluation.shown)]
     if evaluation.verdict == "passed":
         lines.append("[The result passed its checks.]")
-    done = " The call itself was made." if call.started and call.started.effect != "read" else ""
+    done = " The call itself was made." if call.sent_effect else ""
     if evaluation.verdict == "failed":
         lines.append(f"[The result failed its checks: {'; '.join(evaluation.problems)}.{done}]")
     if call.judgement and call.judgement.verdict == "bad":
@@ -134,9 +134,7 @@ def _recap(steps: list[Step]) -> Iterator[str]:
     if not steps:
         return
     calls = [call for step in steps for call in step.calls]
-    effects = [call for call in calls if call.child or (call.started and call.started.effect != "read")][
-        -_RECALLED_CALLS:
-    ]
+    effects = [call for call in calls if call.may_have_acted][-_RECALLED_CALLS:]
     counts = Counter(call.tool[:64] for call in calls)
     summary = ", ".join(f"{tool} ({count})" for tool, count in counts.most_common(_RECALLED_CALLS)) or "none"
     yield f"[Your first {len(steps)} steps were dropped to fit the context. Calls in them: {summary}.]"

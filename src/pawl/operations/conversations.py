@@ -56,6 +56,6 @@ def continuing(system: System, caller: User, agent: Agent, key: str) -> JsonObje
 def _outcome(run: Run) -> str:
     if run.ending and run.ending.status == "succeeded":
         return to_text(run.ending.output)
-    sent = [call.tool for call in run.calls.values() if call.child or (call.started and call.started.effect != "read")]
+    sent = [call.tool for call in run.calls.values() if call.may_have_acted]
     called = f" It had already called: {', '.join(sent)}." if sent else ""
     return f"[No answer. That run {'ended as' if run.ending else 'is still'} {run.status}.{called}]"

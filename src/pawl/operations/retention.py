@@ -58,8 +58,9 @@ def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run
             tree = connection.scalars(
                 sa.select(_runs.id).where(tables.within(_runs.id, run_id)).order_by(_runs.id)
             ).all()
-            for each in tree[1:] and tree:  # so that a tree is not left half erased
-                erasure.require_erasable(connection, replay(read_entries(connection, each)))
+            if len(tree) > 1:  # so that it is not left half erased
+                for each in tree:
+                    erasure.require_erasable(connection, replay(read_entries(connection, each)))
         for each in reversed(tree):
             sweep.erase(caller.tenant, each)
     return sweep.finish()

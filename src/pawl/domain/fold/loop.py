@@ -187,7 +187,7 @@ def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
         call.unsure = outcome.status == "unknown" or (call.unsure and outcome.status == "failed")
         call.failures += outcome.status != "ok" and not event.interrupted
         charge(run, event.seconds)
-        if call.child or (call.started and call.started.effect != "read"):
+        if call.may_have_acted:
             run.acted_at = run.updated_at
     elif call.unsure and call.stage in ("in_doubt", "ready", "approval"):
         # A late word from an attempt that was given up on. One failure speaks for one attempt only.
