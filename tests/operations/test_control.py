@@ -166,3 +166,13 @@ def test_an_agent_that_may_not_ask_is_denied(bench):
     bench.run(call("ask_user", question="Your password?"), say("Sorry."))
 
     assert "not one of your tools" in bench.told()[0]
+
+
+def test_the_operator_whose_result_raises_a_runs_class_is_its_actor(sqlite_bench):
+    bench = sqlite_bench
+    bench.tools["refund"]["classification"] = bench.settings["models"]["default"]["ceiling"] = "confidential"
+    run = bench.run(call("refund", amount=500), user=bench.admin)
+    control.pause_run(bench.system, bench.admin, run.id)
+    control.supply_result(bench.system, bench.admin, run.id, run.waiting_calls[0].call, {"paid": True})
+
+    assert [event.actor for event in bench.events(run.id) if event.type == "run.classified"] == [bench.admin.actor]

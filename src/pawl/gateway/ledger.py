@@ -110,10 +110,10 @@ class Ledger:
         if call and call.started and call.started.reserved and call.verdict in ("error", "denied"):
             self.totals.release(call.id)
 
-    def classify(self, classification: Classification, call_id: str) -> None:
+    def classify(self, classification: Classification, call_id: str, actor: str = KERNEL) -> None:
         """Before the run sees data of this class."""
         if exceeds(classification, self.run.classification):
-            self.append(RunClassified(classification=classification, call=call_id))
+            self.append(RunClassified(classification=classification, call=call_id), actor)
 
     @property
     def totals(self) -> Totals:

@@ -137,7 +137,7 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
         if call.purpose == "approval":
             raise Conflict(f"{call_id} asks for an approval, which only an approver can give.")
         if tool:
-            ledger.classify(tool.classification, call.id)
+            ledger.classify(tool.classification, call.id, caller.actor)
         return event
 
     return _steer(system, caller, run_id, supply)
