@@ -51,7 +51,7 @@ lint: install  ## Check style, types and the import layers
 
 pins: install  ## Pin the development environment anew in requirements.txt
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra browser --extra knowledge --extra local --extra mcp --extra opa --extra postgres \
+		--extra browser --extra knowledge --extra local --extra mcp --extra opa --extra otel --extra postgres \
 		--group dev --output-file requirements.txt pyproject.toml
 
 clean:

@@ -11,15 +11,19 @@ from fastapi.staticfiles import StaticFiles
 
 import pawl
 from pawl.api import (
+    alerts,
     approvals,
     artifacts,
     audit,
+    baselines,
     control,
+    evaluations,
     events,
     exposure,
     keys,
     knowledge,
     memory,
+    metrics,
     overview,
     pins,
     policy,
@@ -27,11 +31,13 @@ from pawl.api import (
     quotas,
     reloading,
     retention,
+    review,
     runs,
     search,
     switches,
     users,
     vault,
+    versions,
     webhooks,
 )
 from pawl.api.bodies import BodyLimits
@@ -65,6 +71,11 @@ _ROUTERS = (
     pins,
     knowledge,
     memory,
+    baselines,
+    alerts,
+    review,
+    evaluations,
+    versions,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
@@ -91,6 +102,7 @@ def create_app(system: System) -> FastAPI:
             module.router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503)
         )
     app.include_router(_open)
+    app.include_router(metrics.router)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
     app.mount(ROOT, Hardened(create_console(system)))
     generate = app.openapi

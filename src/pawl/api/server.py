@@ -13,6 +13,7 @@ from fastapi import FastAPI
 
 from pawl.api.app import create_app
 from pawl.domain.errors import PawlError
+from pawl.monitoring.serving import monitoring
 from pawl.operations.serving import serving
 from pawl.system import DRAIN_SECONDS, System
 
@@ -29,7 +30,7 @@ class _Server(uvicorn.Server):
 async def serve(system: System, host: str, port: int) -> None:
     """Until SIGTERM or SIGINT, which drains. A second signal stops what is still in flight."""
     signals: asyncio.Queue[None] = asyncio.Queue()
-    async with serving(system) as dispatcher:
+    async with serving(system) as dispatcher, monitoring(system):
         with listen(host, port) as listener:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)

@@ -8,7 +8,8 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from pawl.audit.chain import GENESIS, Entry, link
-from pawl.audit.projections import Row, admin_change, approval_row, run_row, search_terms
+from pawl.audit.changes import admin_change
+from pawl.audit.projections import Row, approval_row, run_row, search_terms
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.events import Event, RunCreated

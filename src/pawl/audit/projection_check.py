@@ -7,8 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit.chain import Entry
+from pawl.audit.changes import TABLES, admin_change
 from pawl.audit.findings import LAST, Findings, shown
-from pawl.audit.projections import Row, admin_change, approval_row, run_row, search_terms
+from pawl.audit.projections import Row, approval_row, run_row, search_terms
 from pawl.audit.verification import Chain
 from pawl.domain.admin_events import KeyCreated, UserLinked, admin_stream
 from pawl.domain.events import RunCreated, RunErased
@@ -73,7 +74,7 @@ class ProjectionCheck:
                 events.type == RunCreated.type,
             )
             self._compare(table, (table.c.tenant == self._tenant) & ~created, {})
-        for table in (tables.keys, tables.subjects, tables.sign_ins, tables.switches, tables.holds):
+        for table in TABLES:
             self._compare(table, table.c.tenant == self._tenant, self._admin[table])
         self._compare(tables.users, tables.users.c.tenant == self._tenant, self._admin[tables.users])
         for table in (servers, pins) if self._tenant == DEFAULT_TENANT else ():

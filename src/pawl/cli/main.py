@@ -9,12 +9,15 @@ import typer
 
 import pawl
 from pawl.cli import (
+    alerts,
     approvals,
     artifacts,
     audit,
     backup,
+    baselines,
     console,
     control,
+    evaluations,
     importing,
     keys,
     knowledge,
@@ -23,12 +26,15 @@ from pawl.cli import (
     pins,
     policy,
     quotas,
+    replay,
     retention,
+    review,
     runs,
     search,
     stopping,
     users,
     vault,
+    versions,
     webhooks,
     workspace,
 )
@@ -75,6 +81,8 @@ def demo(
 
 
 for commands in (workspace, console, runs, artifacts, approvals, stopping, control, overview, quotas, webhooks, backup):
+    app.add_typer(commands.app)
+for commands in (baselines, alerts, review, evaluations, versions, replay):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(policy.app, name="policy")

@@ -8,11 +8,14 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.console import (
+    alerts,
     approvals,
     artifacts,
     audit,
+    baselines,
     control,
     errors,
+    evaluations,
     exposure,
     frame,
     inbox,
@@ -22,9 +25,11 @@ from pawl.console import (
     overview,
     pins,
     policy,
+    review,
     runs,
     signing_in,
     switches,
+    versions,
 )
 from pawl.console import workspace as workspace_page
 from pawl.console.rendering import ROOT
@@ -48,6 +53,11 @@ _PAGES = (
     pins,
     knowledge,
     memory,
+    baselines,
+    alerts,
+    review,
+    evaluations,
+    versions,
 )
 
 _HEADERS = {

@@ -221,6 +221,8 @@ class Run:
     erased: set[str] = field(default_factory=set)
 
     tokens: int = 0
+    usage: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """By model: input and output tokens."""
     seconds: float = 0
     """Spent on models and tools."""
     charged_until: datetime | None = None

@@ -10,7 +10,8 @@ from pawl.domain.tools import names_of
 from pawl.domain.values import Frozen
 
 Scope: TypeAlias = Literal["all", "tenant", "agent", "tool", "model", "user"]
-Mode: TypeAlias = Literal["pause", "kill"]
+Mode: TypeAlias = Literal["pause", "kill", "supervise"]
+"""`supervise` stops nothing: it puts every effect in its scope to an approver."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,6 @@ class Switch(Frozen):
 
 
 def strongest(switches: Iterable[Switch], run: Footprint) -> Switch | None:
-    """The switch that governs a run: a kill before a pause, then the oldest."""
-    reaching = (switch for switch in switches if switch.reaches(run))
+    """The switch that stops a run: a kill before a pause, then the oldest."""
+    reaching = (switch for switch in switches if switch.mode != "supervise" and switch.reaches(run))
     return min(reaching, key=lambda switch: (switch.mode != "kill", switch.id), default=None)

@@ -21,14 +21,17 @@ Permission: TypeAlias = Literal[
     "manage the audit log",
     "manage keys",
     "manage knowledge",
+    "manage baselines",
+    "review runs",
+    "manage agents",
 ]
 
 BUILT_IN_ROLES = ("user", "approver", "operator", "auditor", "admin")
 
 _GRANTS: dict[str, tuple[Permission, ...]] = {
-    "operator": ("read every run", "control every run", "set switches"),
-    "auditor": ("read every run", "read the audit log"),
-    "admin": ("manage the audit log", "manage keys", "manage knowledge"),
+    "operator": ("read every run", "control every run", "set switches", "manage baselines"),
+    "auditor": ("read every run", "read the audit log", "review runs"),
+    "admin": ("manage the audit log", "manage keys", "manage knowledge", "manage agents"),
 }
 # Not approver: whoever hands out keys should not be a vote by default.
 _ADMIN_INHERITS = ("user", "operator", "auditor")

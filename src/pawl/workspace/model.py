@@ -90,10 +90,10 @@ class Workspace:
 
     @cached_property
     def model_snapshots(self) -> dict[str, Snapshot]:
-        """Without the settings that can hold a secret."""
-        secret = {"api_key", "base_url", "extra_body"}
+        """Without the settings that can hold a secret, or the price, which changes no reply."""
+        omitted = {"api_key", "base_url", "extra_body", "price"}
         models = self.settings.models.items()
-        return {name: Snapshot.of("model", model.model_dump(mode="json", exclude=secret)) for name, model in models}
+        return {name: Snapshot.of("model", model.model_dump(mode="json", exclude=omitted)) for name, model in models}
 
     @cached_property
     def policy_snapshot(self) -> Snapshot:

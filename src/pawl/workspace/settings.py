@@ -1,6 +1,7 @@
 """pawl.yaml: models, the database, roles and the rest."""
 
 import zoneinfo
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
@@ -9,6 +10,7 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
+from pawl.workspace.baselines import Baselines
 from pawl.workspace.console import Console
 from pawl.workspace.embeddings import Embeddings, Qdrant
 from pawl.workspace.fields import (
@@ -30,6 +32,8 @@ from pawl.workspace.memory import Remembering
 from pawl.workspace.oidc import Oidc
 from pawl.workspace.opa import Opa
 from pawl.workspace.quotas import Quota
+from pawl.workspace.review import Review
+from pawl.workspace.telemetry import Telemetry
 from pawl.workspace.webhooks import Webhook
 
 
@@ -44,6 +48,13 @@ class Embedded(Definition):
     """The context length, in tokens."""
     threads: Count | None = None
     """CPU threads. By default, one for each core."""
+
+
+class Price(Definition):
+    """What a million tokens cost."""
+
+    input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Model(Definition):
@@ -78,6 +89,8 @@ class Model(Definition):
     """The model that takes over a run when this one fails."""
     ceiling: Class = "internal"
     """The highest class of data that it may be shown."""
+    price: Price | None = None
+    """For the cost of runs in baselines, evaluations and metrics."""
     cache_salt: bool = True
     """Keeps tenants apart in vLLM's prefix cache. Turn it off for a server that refuses unknown fields."""
 
@@ -126,11 +139,25 @@ class Settings(Definition):
     knowledge: Knowledge = Knowledge()
     memory: Remembering = Remembering()
     audit: Auditing = Auditing()
+    baselines: Baselines = Baselines()
+    review: Review = Review()
+    telemetry: Telemetry = Telemetry()
+    currency: Annotated[str, Field(min_length=1, max_length=8)] = "USD"
+    """Of the models' prices."""
     retention: Duration | None = None
     """How long after a run has ended its payloads are erased. By default, never."""
     webhooks: tuple[Webhook, ...] = ()
     max_active_runs: Count = 500
     """How many runs one server advances at once. The rest stay queued."""
+
+    def cost(self, usage: Mapping[str, tuple[int, int]]) -> float | None:
+        """Of input and output tokens, by model. None unless each of those models has a price."""
+        total = 0.0
+        for name, (read, written) in usage.items():
+            if name not in self.models or (price := self.models[name].price) is None:
+                return None
+            total += (read * price.input + written * price.output) / 1e6
+        return total if usage else None
 
     @field_validator("timezone")
     @classmethod

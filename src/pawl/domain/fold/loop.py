@@ -82,6 +82,8 @@ def _thought(run: Run, event: e.StepThought, actor: str) -> None:
     run.written.update(map(plain_token, event.written))
     run.thinking, run.model_failures = False, 0
     run.tokens += turn.input_tokens + turn.output_tokens
+    read, written = run.usage.get(run.asked_model, (0, 0))
+    run.usage[run.asked_model] = read + turn.input_tokens, written + turn.output_tokens
     charge(run, event.seconds)
     if turn.context:
         run.contexts[run.asked_model] = turn.context

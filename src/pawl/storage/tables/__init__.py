@@ -6,7 +6,7 @@ Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
 
 from sqlalchemy import Table
 
-from pawl.storage.tables import core, knowledge, memory, pins, results
+from pawl.storage.tables import baselines, core, evaluations, knowledge, memory, pins, results, reviews
 from pawl.storage.tables.columns import Key, metadata
 from pawl.storage.tables.core import BY_PERSON, FINISHED, NOT_ALLOWED, UNCOMMON_TYPE, unindexed, within
 
@@ -16,17 +16,21 @@ __all__ = [
     "NOT_ALLOWED",
     "UNCOMMON_TYPE",
     "Key",
+    "baselines",
     "core",
+    "evaluations",
     "knowledge",
     "memory",
     "metadata",
     "pins",
     "results",
+    "reviews",
     "unindexed",
     "within",
 ]
 
 events: Table = metadata.tables["events"]
+cursors: Table = metadata.tables["cursors"]
 definitions: Table = metadata.tables["definitions"]
 runs: Table = metadata.tables["runs"]
 approvals: Table = metadata.tables["approvals"]

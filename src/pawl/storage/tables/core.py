@@ -77,6 +77,16 @@ class CheckpointRow(Row, table=True):
     """The signed checkpoint, as JSON."""
 
 
+class CursorRow(Row, table=True):
+    """How far something that follows the journal has come."""
+
+    __tablename__ = "cursors"
+
+    name: str = column(Key, primary_key=True)
+    position: int = column(BigInteger)
+    """An event's id."""
+
+
 class DefinitionRow(Row, table=True):
     __tablename__ = "definitions"
 

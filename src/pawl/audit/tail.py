@@ -1,0 +1,70 @@
+"""Reading the whole journal as it grows: every event once, each stream's in order, from a place that is kept."""
+
+import time
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from pawl.audit.chain import Entry
+from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.storage import tables
+from pawl.storage.database import Database, Postgres, Transaction
+
+_PATIENCE_SECONDS = 1.0
+
+_id, _cursors = tables.events.c.id, tables.cursors.c
+_WRITERS = sa.text(
+    "SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock' "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+
+
+class Batch(NamedTuple):
+    entries: list[Entry]
+    position: int
+    """For `Tail.keep`, once the entries have been dealt with."""
+    more: bool
+    """Read again at once."""
+
+
+class Tail:
+    """A batch comes again until its position is kept. Keep it with what came of it, and nothing is done twice."""
+
+    def __init__(self, database: Database, name: str, *which: sa.ColumnElement[bool], from_now: bool = False) -> None:
+        """`which` picks events. With `from_now`, a name that is new passes over what the journal already holds."""
+        self._database, self._name, self._which, self._from_now = database, name, which, from_now
+
+    def read(self, span: int = 1000) -> Batch:
+        """From among the next `span` events. It blocks."""
+        with self._database.read() as connection:
+            after = self.position(connection)
+            newest = connection.scalar(sa.select(sa.func.max(_id))) or 0
+        if after is None and self._from_now:
+            self._database.write(lambda transaction: self.keep(transaction, newest))
+            after = newest
+        after = after or 0
+        if newest <= after or not self._outwait_writers():
+            return Batch([], after, more=False)
+        through = min(newest, after + span)
+        query = sa.select(*ENTRY_COLUMNS).where(_id > after, _id <= through, *self._which).order_by(_id)
+        with self._database.read() as connection:
+            return Batch([Entry(*row) for row in connection.execute(query)], through, more=through < newest)
+
+    def position(self, connection: sa.Connection) -> int | None:
+        position: int | None = connection.scalar(sa.select(_cursors.position).filter_by(name=self._name))
+        return position
+
+    def keep(self, transaction: Transaction, position: int) -> None:
+        transaction.upsert(tables.cursors, {"name": self._name, "position": position})
+
+    def _outwait_writers(self) -> bool:
+        """On PostgreSQL a lower id may commit later. Whoever has drawn one holds a lock on the table until then."""
+        if not isinstance(self._database, Postgres):
+            return True
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with self._database.read() as connection:
+            writers = set(connection.scalars(_WRITERS))
+            while writers and time.monotonic() < deadline:
+                time.sleep(0.005)
+                writers &= set(connection.scalars(_WRITERS))
+        return not writers

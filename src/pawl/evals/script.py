@@ -1,0 +1,82 @@
+"""What a run on the stage is given in place of the world, and what came of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pawl.domain.run import Call, Run
+from pawl.domain.tools import Outcome
+from pawl.domain.values import Json, JsonObject
+
+
+class Request(NamedTuple):
+    """A call, as its tool or an approver would get it."""
+
+    agent: str
+    tool: str
+    arguments: JsonObject
+    """With the real value for every token."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Script:
+    agent: str
+    input: str
+    context: tuple[str, ...] = ()
+    history: tuple[tuple[str, str], ...] = ()
+    """What was asked and answered earlier in the conversation."""
+    tools: tuple[str, ...] | None = None
+    """Narrows the whitelist."""
+    user: str = "tester"
+    roles: tuple[str, ...] | None = None
+    """By default, those that may start the agent."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    tenant: str = "default"
+    now: datetime | None = None
+    """When it begins: the date that the model is told, and `now` in policy."""
+
+    result: Callable[[Request], Outcome | None]
+    """For each admitted call, in place of its tool. None ends the run as `unscripted`, except for a call to memory."""
+    vote: Callable[[Request], Literal["approve", "reject"]] = lambda _: "approve"
+    reply: Callable[[str], str | None] = lambda _: None
+    """To a question of the agent's. None ends the run as `unscripted`."""
+
+
+class Played(NamedTuple):
+    """A call that a model, a flow or a team asked for."""
+
+    run: Run
+    call: Call
+    arguments: JsonObject
+    """As judged, with the real value for every token."""
+
+
+@dataclass(frozen=True)
+class Performance:
+    runs: list[Run]
+    """The top one, then its children. They hold tokens, as in any journal."""
+    calls: list[Played]
+    """Of the whole tree, in the order in which they were asked for."""
+    output: Json
+    """With real values."""
+    unscripted: str | None
+    """What the script had no answer for. The run was ended there."""
+    seconds: float
+
+    @property
+    def run(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def steps(self) -> int:
+        return sum(len(run.steps) for run in self.runs)
+
+    @property
+    def usage(self) -> dict[str, tuple[int, int]]:
+        """For `Settings.cost`."""
+        usage: dict[str, tuple[int, int]] = {}
+        for model, (read, written) in (each for run in self.runs for each in run.usage.items()):
+            before = usage.get(model, (0, 0))
+            usage[model] = before[0] + read, before[1] + written
+        return usage

@@ -1,0 +1,1 @@
+"""What is normal for each agent, and alerts when it changes."""

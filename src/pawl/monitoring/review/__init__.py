@@ -1,0 +1,1 @@
+"""What auditors look at: a sample of runs, and a periodic report."""
