@@ -1,1 +1,35 @@
-"""Evaluations."""
+"""Evaluations. The score of each case is only in the event."""
+
+from sqlalchemy import Double, Index, Text
+
+from pawl.storage.tables.columns import Key, Row, column
+
+
+class EvaluationRow(Row, table=True):
+    __tablename__ = "evaluations"
+    __table_args__ = (Index("evaluations_by_agent", "tenant", "agent", "id"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    seq: int
+    """Of its event, in the tenant's stream."""
+    agent: str = column(Key)
+    agent_version: str = column(Key)
+    model: str = column(Key)
+    model_version: str = column(Key)
+    set_name: str = column(Key)
+    set_digest: str = column(Key)
+    cases: int
+    repeats: int
+    score: float = column(Double)
+    low: float = column(Double)
+    high: float = column(Double)
+    """With `score` and `low`: from 0 to 1."""
+    cost: float | None = column(Double)
+    currency: str = column(Text)
+    regressed: bool
+    created_at: str = column(Key)
+    accepted_at: str | None = column(Key)
+
+
+evaluations = Row.metadata.tables["evaluations"]
