@@ -83,7 +83,7 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
     connection.execute(
         sa.update(tables.events).where(covered).values(salt=None, payload=None, tool=None, decision=None)
     )
-    for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache):
+    for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache, tables.baselines.samples):
         connection.execute(sa.delete(table).where(table.c.run_id == run_id))
     lock_memory(transaction, tenant)
     remembered = sa.delete(tables.memories).filter_by(run_id=run_id)

@@ -1,5 +1,106 @@
+"""Following the journal: measuring each run that ends, and comparing it with its agent's baseline."""
+
+import asyncio
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.chain import Entry
+from pawl.audit.erasure import lock_holds
+from pawl.audit.journal import read_entries, replay
+from pawl.audit.tail import Tail
+from pawl.domain.errors import PawlError
+from pawl.domain.events import RunEnded
+from pawl.domain.switches import Switch
+from pawl.domain.users import KERNEL
+from pawl.domain.values import stamp
+from pawl.monitoring.baselines.measures import Sample
+from pawl.monitoring.baselines.samples import SAMPLE, counts, sample_of
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.tables.baselines import samples
 from pawl.system import System
+
+log = structlog.get_logger()
+
+_NAME = "baselines"
+_PASS_SECONDS = 2.0
+_RETRY_SECONDS = 30.0
+_SPAN = 250
+"""Events to a transaction, which a kill may have to wait for."""
+
+
+class Ended(NamedTuple):
+    tenant: str
+    agent: str
+    sample: Sample
+    counted: bool
 
 
 async def watch_continuously(system: System) -> None:
     """Until cancelled."""
+    while True:
+        try:
+            more = await asyncio.to_thread(_advance, system)
+        except Exception:
+            log.exception("the watch on baselines is postponed")
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            await asyncio.sleep(0 if more else _PASS_SECONDS)
+
+
+def catch_up(system: System) -> None:
+    """Deal with every run that has ended, whether or not a server is doing the same. It blocks."""
+    while _advance(system):
+        pass
+
+
+def _advance(system: System) -> bool:
+    """Says whether there is more."""
+    tail = Tail(system.database, _NAME, tables.events.c.type == RunEnded.type)
+    with system.database.read() as connection:
+        began = tail.position(connection)
+    batch = tail.read(_SPAN)
+
+    def commit(ended: list[Ended], transaction: Transaction) -> None:
+        transaction.lock(_NAME)
+        if tail.position(transaction.connection) == began:  # or another process was quicker
+            record(system, transaction, ended)
+            tail.keep(transaction, batch.position)
+
+    if batch.position != (began or 0):
+        system.database.write(partial(commit, _measure(system, batch.entries)))
+    return batch.more
+
+
+def record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
+    for tenant in sorted({each.tenant for each in ended}):
+        lock_holds(transaction, tenant)  # so that no sample outlives the erasure of its run
+    runs = sa.select(tables.runs.c.id).where(tables.runs.c.id.in_([each.sample.run_id for each in ended]))
+    kept = set(transaction.connection.scalars(runs))
+    for tenant, agent, sample, counted in ended:
+        if sample.run_id in kept:
+            row = {"run_id": sample.run_id, "tenant": tenant, "agent": agent, "version": sample.version}
+            row |= {"ended_at": stamp(sample.ended_at), "body": SAMPLE.dump_json(sample).decode()}
+            transaction.upsert(samples, row | {"counted": counted}, replace=False)
+
+
+def _measure(system: System, endings: list[Entry]) -> list[Ended]:
+    ended = []
+    with system.database.read() as connection:
+        own = sa.select(tables.switches).filter_by(set_by=KERNEL)
+        actions = [Switch(**row) for row in connection.execute(own).mappings()] if endings else []
+        for ending in endings:
+            entries = read_entries(connection, ending.stream)
+            if entries[0].payload is None:
+                continue
+            try:
+                run = replay(entries)
+            except (PawlError, ValueError, LookupError):
+                log.error("a run cannot be measured: run `pawl audit verify`", run=ending.stream)
+                continue
+            sample = sample_of(run, entries, ending, system.settings.cost(run.usage))
+            ended.append(Ended(run.tenant, run.created.agent, sample, counts(run, actions)))
+    return ended

@@ -1,1 +1,86 @@
-"""Baselines."""
+"""What each run measured, what is normal for each agent, and the alerts that were raised."""
+
+from sqlalchemy import Index, Table, Text
+
+from pawl.storage.tables.columns import Key, Row, column, metadata
+
+
+class SampleRow(Row, table=True):
+    """The numbers of a run that has ended. It follows the journal at a distance, and is erased with its run."""
+
+    __tablename__ = "samples"
+    __table_args__ = (
+        Index("samples_by_time", "tenant", "ended_at"),
+        Index("samples_by_agent", "tenant", "agent", "ended_at"),
+        Index("samples_by_version", "tenant", "agent", "version", "ended_at"),
+    )
+
+    run_id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    agent: str = column(Key)
+    version: str = column(Key)
+    ended_at: str = column(Key)
+    counted: bool
+    """False if a person or a switch had more to do with its course than the agent had."""
+    baseline: str | None = column(Key)
+    """The one that it was compared with."""
+    body: str = column(Text)
+
+
+class BaselineRow(Row, table=True):
+    __tablename__ = "baselines"
+    __table_args__ = (Index("baselines_by_agent", "tenant", "agent", "id"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    agent: str = column(Key)
+    version: str | None = column(Key)
+    """None for a pin, which holds for every version."""
+    anchor: str | None = column(Key)
+    """The older baseline that it was found to agree with."""
+    profile: str = column(Text)
+    reason: str = column(Text)
+    set_by: str = column(Key)
+    set_at: str = column(Key)
+    unpinned_at: str | None = column(Key)
+
+
+class WatchRow(Row, table=True):
+    """The evidence that has gathered against a baseline. Bookkeeping, not history."""
+
+    __tablename__ = "watches"
+
+    baseline: str = column(Key, primary_key=True)
+    state: str = column(Text)
+
+
+class AlertRow(Row, table=True):
+    __tablename__ = "alerts"
+    __table_args__ = (Index("alerts_by_tenant", "tenant", "id"), Index("alerts_by_agent", "tenant", "agent", "id"))
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    agent: str = column(Key)
+    baseline: str = column(Key)
+    kind: str = column(Key)
+    """outlier, shift or drift."""
+    summary: str = column(Text)
+    """What moved, in plain words."""
+    finding: str = column(Text)
+    """The same as JSON, with example runs and what changed near that time."""
+    raised_at: str = column(Key)
+    announced: bool
+    """False while all that it rests on was long past when it was found."""
+    action: str | None = column(Key)
+    switch: str | None = column(Key)
+    acknowledged_by: str | None = column(Key)
+    acknowledged_at: str | None = column(Key)
+    reason: str | None = column(Text)
+    """What was said in acknowledging it."""
+    recovered_at: str | None = column(Key)
+
+
+samples: Table = metadata.tables["samples"]
+baselines: Table = metadata.tables["baselines"]
+watches: Table = metadata.tables["watches"]
+alerts: Table = metadata.tables["alerts"]
