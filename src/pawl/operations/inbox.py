@@ -11,6 +11,7 @@ from pawl.domain.events import ApprovalRequested, ApprovalVoted
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
+from pawl.operations import unreviewed
 from pawl.operations.visibility import asks_a_role_of, visible_approvals
 from pawl.storage import tables
 from pawl.system import System
@@ -47,6 +48,8 @@ class Item(Frozen):
 class Inbox(Frozen):
     items: list[Item]
     more: bool
+    to_review: bool
+    """Sampled runs wait for a verdict that the caller may give. Nothing is held up by that, so it is not counted."""
 
 
 def read(system: System, caller: User) -> Inbox:
@@ -64,11 +67,12 @@ def read(system: System, caller: User) -> Inbox:
         doubts, approvals, questions = (rows[:SHOWN] for rows in found)
         run_ids = {row[0] for row in (*doubts, *approvals, *questions)}
         runs = {run_id: replay(read_entries(connection, run_id)) for run_id in run_ids}
+        to_review = unreviewed.any_awaits(system, connection, caller)
     calls = [(runs[run_id], call) for (run_id,) in doubts for call in runs[run_id].calls_at("in_doubt")]
     calls += [(run := runs[run_id], run.calls[run.approvals[approval].call]) for run_id, approval in approvals]
     calls += [(runs[run_id], call) for (run_id,) in questions for call in runs[run_id].calls_at("question")]
     items = [_item(system, caller, run, call) for run, call in calls]
-    return Inbox(items=items, more=any(len(rows) > SHOWN for rows in found))
+    return Inbox(items=items, more=any(len(rows) > SHOWN for rows in found), to_review=to_review)
 
 
 def count(system: System, caller: User) -> int:

@@ -1,1 +1,54 @@
-"""Reviews."""
+"""Samples of runs, and auditors' verdicts. They name runs, and outlive their erasure."""
+
+from sqlalchemy import BigInteger, Index, Table, Text, UniqueConstraint
+
+from pawl.storage.tables.columns import Key, Row, column, metadata
+
+
+class DrawRow(Row, table=True):
+    """The drawing of a sample."""
+
+    __tablename__ = "draws"
+    __table_args__ = (UniqueConstraint("tenant", "until", name="draws_tenant_until"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    since: str = column(Key)
+    until: str = column(Key)
+    population: int = column(BigInteger)
+    drawn_at: str = column(Key)
+
+
+class PickRow(Row, table=True):
+    """A run in a sample."""
+
+    __tablename__ = "picks"
+    __table_args__ = (Index("picks_by_sample", "tenant", "sample"),)
+
+    id: str = column(Key, primary_key=True)
+    """The run's, so that none is picked twice."""
+    tenant: str = column(Key)
+    sample: str = column(Key)
+    grounds: str = column(Key)
+    """Each between spaces."""
+    outlier: str = column(Text)
+
+
+class ReviewRow(Row, table=True):
+    __tablename__ = "reviews"
+    __table_args__ = (Index("reviews_by_run", "run_id", "seq"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    run_id: str = column(Key)
+    seq: int = column(BigInteger)
+    """Of its event. A run's highest is the verdict that stands."""
+    verdict: str = column(Key)
+    note: str = column(Text)
+    reviewed_by: str = column(Key)
+    reviewed_at: str = column(Key)
+
+
+draws: Table = metadata.tables["draws"]
+picks: Table = metadata.tables["picks"]
+reviews: Table = metadata.tables["reviews"]
