@@ -22,7 +22,10 @@ class NewSwitch(Body):
 
 @router.post("", status_code=201)
 def set_switch(system: Served, caller: Caller, body: NewSwitch) -> SwitchView:
-    """Pause or kill every run in a scope. Once this answers, no call in the scope is admitted."""
+    """Pause or kill every run in a scope. Once this answers, no call in the scope is admitted.
+
+    With the mode `supervise` runs go on, and each effect in the scope needs an approver.
+    """
     return switches.set_switch(system, caller, body.scope, body.target, body.mode, body.reason)
 
 

@@ -1,7 +1,7 @@
 """Commands that stop one run, or many by a switch. They work while the API is down."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,13 +9,13 @@ from pawl.cli.control import steer
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
 
 if TYPE_CHECKING:
-    from pawl.domain.switches import Scope
+    from pawl.domain.switches import Mode, Scope
     from pawl.domain.views import SwitchView
 
 app = typer.Typer()
 
 
-def _stopper(mode: Literal["pause", "kill"]) -> Callable[..., None]:
+def _stopper(mode: "Mode") -> Callable[..., None]:
     def stop(
         run_id: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
         everything: Annotated[bool, typer.Option("--all", help="Every run, or every run of --tenant.")] = False,
@@ -38,6 +38,8 @@ def _stopper(mode: Literal["pause", "kill"]) -> Callable[..., None]:
             scopes["tenant" if tenant else "all"] = tenant or ""
         if len(scopes) + (run_id is not None) != 1:
             raise typer.BadParameter("name exactly one of a run, --all, --agent, --tool, --model and --user.")
+        if run_id is not None and mode == "supervise":
+            raise typer.BadParameter("one run cannot be supervised. Pause it, or name its --agent or --user.")
         if run_id is not None:
             operation = control.pause_run if mode == "pause" else control.kill_run
             return steer(workspace, key, tenant, as_json, operation, run_id, reason)
@@ -52,6 +54,7 @@ def _stopper(mode: Literal["pause", "kill"]) -> Callable[..., None]:
 
 app.command("pause", help="Pause a run, or set a switch that pauses many.")(_stopper("pause"))
 app.command("kill", help="Kill a run, or set a switch that kills many.")(_stopper("kill"))
+app.command("supervise", help="Set a switch that puts every effect to an approver.")(_stopper("supervise"))
 
 
 @app.command()
@@ -108,7 +111,7 @@ def _show(switch: "SwitchView", as_json: bool) -> None:
         ("switch", switch.id),
         (switch.mode, f"{switch.scope} {switch.target or ''}"),
         ("why", f"{switch.reason} ({switch.set_by})"),
-        ("runs killed" if switch.mode == "kill" else "runs held", switch.runs),
+        ("runs killed" if switch.mode == "kill" else "runs held", None if switch.mode == "supervise" else switch.runs),
         *(("in flight", f"{request.run_id} {timeline.describe_request(request)}") for request in switch.in_flight),
         ("lifted", switch.lifted_at),
         ("to lift it", None if switch.lifted_at else f"pawl resume {switch.id}"),

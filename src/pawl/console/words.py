@@ -70,7 +70,7 @@ WORDS: dict[str, dict[str, tuple[str, Tone]]] = {
         "inform": (N("For information"), "plain"),
         "reply": (N("Reply"), "good"),
     },
-    "mode": {"pause": (N("Paused"), "warn"), "kill": (N("Killed"), "bad")},
+    "mode": {"pause": (N("Paused"), "warn"), "kill": (N("Killed"), "bad"), "supervise": (N("Supervised"), "warn")},
     "scope": {
         "all": (N("Every tenant"), "plain"),
         "tenant": (N("Tenant"), "plain"),

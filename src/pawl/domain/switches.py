@@ -13,6 +13,9 @@ Scope: TypeAlias = Literal["all", "tenant", "agent", "tool", "model", "user"]
 Mode: TypeAlias = Literal["pause", "kill", "supervise"]
 """`supervise` stops nothing: it puts every effect in its scope to an approver."""
 
+SWITCH_RULE = "switch:"
+"""With its id: how such a switch is named among rules. No file can name a rule so."""
+
 
 @dataclass(frozen=True, slots=True)
 class Footprint:

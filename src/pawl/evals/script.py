@@ -1,13 +1,15 @@
 """What a run on the stage is given in place of the world, and what came of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
 from pawl.domain.run import Call, Run
+from pawl.domain.tokens import Values, restore
 from pawl.domain.tools import Outcome
 from pawl.domain.values import Json, JsonObject
+from pawl.kernel.voting import Ballot
 
 
 class Request(NamedTuple):
@@ -35,10 +37,13 @@ class Script:
     tenant: str = "default"
     now: datetime | None = None
     """When it begins: the date that the model is told, and `now` in policy."""
+    created: JsonObject = field(default_factory=dict)
+    """Further fields of `run.created`."""
 
     result: Callable[[Request], Outcome | None]
     """For each admitted call, in place of its tool. None ends the run as `unscripted`, except for a call to memory."""
-    vote: Callable[[Request], Literal["approve", "reject"]] = lambda _: "approve"
+    vote: Callable[[Request], Literal["approve", "reject", "expire"] | Ballot | None] = lambda _: "approve"
+    """For each approval, in place of all who are asked. None ends the run as `unscripted`."""
     reply: Callable[[str], str | None] = lambda _: None
     """To a question of the agent's. None ends the run as `unscripted`."""
 
@@ -52,17 +57,31 @@ class Played(NamedTuple):
     """As judged, with the real value for every token."""
 
 
+def chosen_calls(run: Run) -> list[Call]:
+    """Without those that Pawl adds itself: fallbacks, lookups, a step's approval, and the chores of memory."""
+    return [call for call in run.calls.values() if call.purpose in (None, "flow", "turn", "escalation")]
+
+
+def played(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> Iterator[Played]:
+    for call in chosen_calls(runs[top]):
+        yield Played(runs[top], call, restore(call.arguments, values[top]))
+        if call.child and call.child in runs:
+            yield from played(runs, values, call.child)
+
+
 @dataclass(frozen=True)
 class Performance:
     runs: list[Run]
     """The top one, then its children. They hold tokens, as in any journal."""
     calls: list[Played]
-    """Of the whole tree, in the order in which they were asked for."""
+    """Of the whole tree, in order. A child's follow the call that started it."""
     output: Json
     """With real values."""
     unscripted: str | None
     """What the script had no answer for. The run was ended there."""
     seconds: float
+    values: Mapping[str, Values] = field(repr=False, default_factory=dict)
+    """By run."""
 
     @property
     def run(self) -> Run:

@@ -11,6 +11,8 @@ from pawl.domain.values import JsonObject, new_id
 from pawl.gateway.ledger import Ledger
 from pawl.workspace.rules import Quorum, Rule
 
+EXPIRED = "Nobody approved it in time."
+
 _RESEND = "This call was sent before, and may already have taken effect."
 
 
@@ -83,7 +85,7 @@ def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscala
     if not overdue:
         return None
     if any(need.escalated or not need.escalation_role for need in overdue):
-        return ApprovalClosed(approval=approval.id, status="expired", reason="Nobody approved it in time.")
+        return ApprovalClosed(approval=approval.id, status="expired", reason=EXPIRED)
     requirements = tuple(
         need.model_copy(update={"escalated": True, "expires_at": now + timedelta(seconds=need.escalation_window)})
         if need in overdue

@@ -17,6 +17,7 @@ from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.consulting import Inquiry, Opinion
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
+from pawl.kernel.supervising import supervision
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.workspace.agents import Agent
@@ -102,8 +103,12 @@ class Gate:
         call, arguments, tool = facts.call, facts.arguments, facts.definition
         version = workspace.tool_snapshots[tool.name].version
         decision, reason, request = ruling.decision, ledger.mask(ruling.reason), None
+        rules = ruling.rules
         if decision != "deny":
-            needs = approvals.requirements_of(ruling.rules, ledger.now)
+            supervising = supervision(ledger, call, tool)
+            needs = approvals.requirements_of((*rules, *supervising), ledger.now)
+            if supervising and decision == "allow":
+                rules, reason = (*rules, *supervising), supervising[0].reason or ""
             request = approvals.outstanding(ledger, call, arguments, version, needs, reason if needs else "")
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
         if request:
@@ -116,7 +121,7 @@ class Gate:
             tool=tool.name,
             decision=decision,
             reason=reason,
-            rules=tuple(rule.id for rule in ruling.rules),
+            rules=tuple(rule.id for rule in rules),
             policy_version=policy_version,
             tool_version=version,
             arguments=None if approvals.same_arguments(arguments, call.arguments) else arguments,

@@ -1,6 +1,8 @@
 """The first event of a run, whether a person starts it or another run does."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import RunCreated
@@ -26,6 +28,11 @@ def usable_offers(
         if name not in names:
             raise InvalidRequest(f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}")
     return [offer for offer in offers if narrowed is None or not names_of(offer.name).isdisjoint(narrowed)]
+
+
+def today_in(workspace: Workspace, now: datetime) -> str:
+    zone = workspace.settings.timezone
+    return f"{now.astimezone(ZoneInfo(zone)):%A, %Y-%m-%d} ({zone})"
 
 
 def opening(

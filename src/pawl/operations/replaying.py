@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import CallDecided, Decision
+from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
 from pawl.operations import inputs
@@ -234,10 +235,12 @@ class _Tally:
         self._calls += 1
         self._stood_in += past.tool(before) is None
         self._days.add(day := hearings[0].time.astimezone(self._zone).date())
-        if before.decision != after.decision:
-            self._changes[call.tool, before.decision, after.decision, before.rules, *_cause(after)].add(reheard)
-        if call.approval:
-            self._before.add(day, [(need.role, need.count) for need in call.approval.requirements])
+        by_policy = "allow" if any(rule.startswith(SWITCH_RULE) for rule in before.rules) else before.decision
+        if by_policy != after.decision:
+            self._changes[call.tool, by_policy, after.decision, before.rules, *_cause(after)].add(reheard)
+        if call.approval and by_policy != "allow":
+            needs = [need for need in call.approval.requirements if not need.rule.startswith(SWITCH_RULE)]
+            self._before.add(day, [(need.role, need.count) for need in needs])
         if after.decision != "allow":
             self._after.add(day, _needs(rulings))
 

@@ -1,4 +1,4 @@
-"""Switches: pausing or killing many runs at once.
+"""Switches: pausing, killing or supervising many runs at once.
 
 Committing the switch is what stops them, because every admission reads it. The sweep that follows only
 writes that down in each run, so that it is done even when no server is up.
@@ -15,7 +15,7 @@ from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, suggest
 from pawl.domain.run import ENDED, UNFINISHED
 from pawl.domain.switches import Mode, Scope, Switch
-from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import new_id
 from pawl.domain.views import InFlight, Page, RunSummary, SwitchView
 from pawl.gateway.actors import find_actor
@@ -59,6 +59,23 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
     while mode == "kill" and time.monotonic() < deadline and _still_stopping(system, switch):
         time.sleep(0.02)
     return get_switch(system, caller, switch.id)
+
+
+def set_by_kernel(system: System, tenant: str, scope: Scope, target: str | None, mode: Mode, reason: str) -> str:
+    """For an alert, which is no person. Returns the id of the switch, or of one like it that is already on."""
+    event = SwitchSet(switch=new_id("sw"), scope=scope, target=target, mode=mode, reason=reason, by=KERNEL)
+
+    def commit(transaction: Transaction) -> Switch:
+        system.gateway.exclude_admissions(transaction)
+        alike = sa.select(tables.switches).filter_by(tenant=tenant, scope=scope, target=target, mode=mode)
+        alike = alike.where(_switches.lifted_at.is_(None))
+        if not transaction.connection.execute(alike).first():
+            system.journal.append_admin(transaction, tenant, event, KERNEL)
+        return Switch(**transaction.connection.execute(alike.limit(1)).mappings().one())
+
+    switch = system.database.write(commit)
+    _sweep(system, _to_stop(switch))
+    return switch.id
 
 
 def lift_switch(system: System, caller: User, switch_id: str, reason: str = "") -> SwitchView:
@@ -116,7 +133,7 @@ def in_force(system: System, caller: User) -> list[Switch]:
         on = [
             switch for switch in active_switches(connection) if switch.tenant == caller.tenant or switch.scope == "all"
         ]
-    on.sort(key=lambda switch: (switch.mode != "kill", switch.id))
+    on.sort(key=lambda switch: (switch.mode != "kill", switch.mode != "pause", switch.id))
     if system.access.permits(caller, "read every run"):
         return on
     theirs = (switch for switch in on if switch.scope != "user" or switch.target == caller.id)
@@ -208,6 +225,8 @@ def _in_scope(scope: Scope, tenant: str, target: str | None) -> sa.ColumnElement
 
 def _to_stop(switch: Switch) -> sa.ColumnElement[bool]:
     """A pause passes over the runs that wait for people: they are held when they next try to move."""
+    if switch.mode == "supervise":
+        return sa.false()
     in_scope = _in_scope(switch.scope, switch.tenant, switch.target)
     return in_scope if switch.mode == "kill" else in_scope & _runs.status.in_(("queued", "running"))
 

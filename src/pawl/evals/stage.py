@@ -1,0 +1,118 @@
+"""Where a run is played with nothing at stake: the real kernel, policy and models, and no tool.
+
+Each play has a journal of its own, in a folder that is then deleted. So no play sees another's totals or cached
+results, and none of the workspace's switches, quotas, memory or webhooks is touched.
+"""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from datetime import datetime
+from pathlib import Path
+
+from pawl.audit.journal import Journal
+from pawl.dispatch.background import in_background
+from pawl.dispatch.dispatcher import Dispatcher
+from pawl.domain.models import Models
+from pawl.domain.tokens import restore
+from pawl.domain.values import utc_now
+from pawl.evals.recording import read_tree
+from pawl.evals.script import Performance, Script, played
+from pawl.evals.stage_people import People
+from pawl.evals.stage_tools import ScriptedTools
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity import Identities
+from pawl.gateway.ledger import Guards
+from pawl.gateway.outside import Outside
+from pawl.gateway.quotas import Quotas
+from pawl.gateway.vault_keys import KeyFile, Keys
+from pawl.kernel.driver import Driver
+from pawl.kernel.kernel import Kernel
+from pawl.model_runtime.runtime import ModelRuntime
+from pawl.policies.policy import Policy
+from pawl.storage.schema import open_database
+from pawl.system import System, opening_policy
+from pawl.workspace.model import Workspace
+
+
+@asynccontextmanager
+async def staging(system: System, workspace: Workspace | None = None) -> AsyncIterator["Stage"]:
+    """For the system's own workspace, or for one that differs from it."""
+    workspace = workspace or system.workspace
+    system.gateway.scanner.detector()
+    models = ModelRuntime(workspace.settings.models, system.root)
+    try:
+        await models.start()
+        async with opening_policy(workspace) as policy:
+            yield Stage(system, workspace, policy, models, await asyncio.to_thread(_empty_database))
+    finally:
+        await models.close()
+
+
+class Stage:
+    def __init__(self, system: System, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
+        self.workspace, self.models = workspace, models
+        self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
+
+    async def play(self, script: Script) -> Performance:
+        """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""
+        with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
+            path = Path(folder, "pawl.db")
+            await asyncio.to_thread(path.write_bytes, self._empty)
+            with closing(open_database(None, path)) as database:
+                return await self._play(script, self._gateway(Journal(database, _clock_from(script.now)), path.parent))
+
+    def _gateway(self, journal: Journal, folder: Path) -> Gateway:
+        access = self._system.access
+        guards = Guards(access, Quotas((), journal.clock), self._system.gateway.scanner, _FleetingKeys(folder))
+        return Gateway(journal, Identities(journal, access, None, self._system.root), guards)
+
+    async def _play(self, script: Script, gateway: Gateway) -> Performance:
+        began, people = time.monotonic(), People(script, self._kernel, gateway)
+        outside = Outside(self.models, ScriptedTools(script, gateway, people.halt), gateway, gateway.vault_keys())
+        dispatcher = Dispatcher(
+            gateway.journal,
+            lambda run_id: Driver(run_id, self._kernel, gateway, outside),
+            self.workspace.settings.max_active_runs,
+        )
+        async with in_background(dispatcher.serve()):
+            top = await people.see_through()
+        with gateway.journal.database.read() as connection:
+            runs, values = read_tree(connection, gateway.key_file, top)
+        ending = runs[top].ending
+        return Performance(
+            runs=list(runs.values()),
+            calls=list(played(runs, values, top)),
+            output=restore(ending and ending.output, values[top]),
+            unscripted=people.unscripted,
+            seconds=time.monotonic() - began,
+            values=values,
+        )
+
+
+class _FleetingKeys(KeyFile):
+    """Never written, so a folder that a crash leaves behind opens no value."""
+
+    _keys: Keys | None = None
+
+    def find(self) -> Keys | None:
+        return self._keys
+
+    def save(self, keys: Keys, *, replace: bool = True) -> Keys:
+        self._keys = keys
+        return keys
+
+
+def _clock_from(start: datetime | None) -> Callable[[], datetime]:
+    if start is None:
+        return utc_now
+    shift = start - utc_now()
+    return lambda: utc_now() + shift
+
+
+def _empty_database() -> bytes:
+    with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
+        open_database(None, path := Path(folder, "pawl.db")).close()
+        return path.read_bytes()

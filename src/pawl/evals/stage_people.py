@@ -1,0 +1,125 @@
+"""What stands in for people on the stage: it starts the run, votes, replies, and ends it where the script does."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import KeyCreated
+from pawl.domain.approvals import Approval
+from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
+from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
+from pawl.domain.run import ENDED
+from pawl.domain.users import User
+from pawl.domain.values import new_id
+from pawl.evals.script import Request, Script
+from pawl.gateway.actors import actor_for
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.ledger import Ledger
+from pawl.kernel.approvals import EXPIRED
+from pawl.kernel.kernel import Kernel
+from pawl.kernel.opening import opening, today_in, usable_offers
+from pawl.kernel.voting import Ballot, vote
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+_RUNS = sa.select(tables.runs.c.id, tables.runs.c.status, tables.runs.c.wake_at)
+
+
+class People:
+    def __init__(self, script: Script, kernel: Kernel, gateway: Gateway) -> None:
+        self.unscripted: str | None = None
+        self._script, self._kernel, self._gateway = script, kernel, gateway
+        self._top = new_id("run")
+        self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+
+    def halt(self, why: str) -> None:
+        """From any thread."""
+        self.unscripted = self.unscripted or why
+        self._wake()
+
+    async def see_through(self) -> str:
+        """Returns the top run's id, once nothing of its tree is left to do."""
+        database = self._gateway.journal.database
+        with self._gateway.journal.listening(self._wake):
+            await database.write_async(self._start)
+            while not await database.write_async(self._attend):
+                await self._news.wait()
+                self._news.clear()
+        return self._top
+
+    def _wake(self, _: object = None) -> None:
+        self._loop.call_soon_threadsafe(self._news.set)
+
+    def _start(self, transaction: Transaction) -> None:
+        script, gateway, workspace = self._script, self._gateway, self._kernel.gate.workspace
+        if (agent := workspace.agents.get(script.agent)) is None:
+            raise NotFound(f"There is no agent {script.agent[:80]!r}. {suggest(script.agent, workspace.agents)}")
+        user = self._enrol(transaction, script.user, script.roles or agent.roles, script.attributes)
+        if not user.holds_any(agent.roles):
+            raise Forbidden(f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.")
+        offers = usable_offers(workspace, gateway.access, user, agent, script.tools)
+        event, kept = opening(workspace, user, agent, offers, today_in(workspace, gateway.journal.clock()))
+        given = {"input": script.input, "context": script.context, "history": script.history}
+        given |= {"conversation_key": self._top}
+        event = event.model_copy(update={**given, "trusted_input": not agent.public, **script.created})
+        gateway.keep(transaction, kept)
+        gateway.create(transaction, self._top, event, lambda _: None)
+
+    def _enrol(
+        self, transaction: Transaction, name: str, roles: Iterable[str], attributes: Mapping[str, str] | None = None
+    ) -> User:
+        """With a key, because the gate asks whether they still hold their roles. No secret opens it."""
+        tenant, key = self._script.tenant, new_id("key")
+        roles = self._gateway.access.expand(tenant, roles)
+        actor = actor_for(transaction, tenant, name)
+        user = User(id=name, actor=actor, tenant=tenant, roles=roles, attributes=dict(attributes or {}))
+        self._gateway.administer(transaction, user, KeyCreated(key=key, key_digest=key, user=user, by=name))
+        return user
+
+    def _attend(self, transaction: Transaction) -> bool:
+        """True once it is all over."""
+        rows = transaction.connection.execute(_RUNS).all()
+        for run_id, status, _ in rows:
+            if status in ("waiting_approval", "waiting_input", "in_doubt"):
+                self._gateway.within(transaction, run_id, self._answer)
+        if self.unscripted:
+            self._gateway.within(transaction, self._top, self._end)
+        return all(status in ENDED and wake_at is None for _, status, wake_at in rows)
+
+    def _answer(self, ledger: Ledger) -> None:
+        run = ledger.run
+        for call in run.calls_at("approval", "question", "in_doubt"):
+            if call.stage == "approval" and call.approval:
+                self._decide(ledger, call.approval)
+            elif call.stage == "question" and (text := self._script.reply(str(ledger.real(call.question)))):
+                answered = QuestionAnswered(call=call.id, by=run.user.id, text="")
+                ledger.append(answered.model_copy(update={"text": text}), run.user.actor)
+            elif call.stage == "question":
+                self.halt("There is no reply to the agent's question.")
+            elif call.needs_operator:
+                self.halt(f"The outcome of a call to {call.tool} is unknown.")
+
+    def _decide(self, ledger: Ledger, approval: Approval) -> None:
+        run, tool = ledger.run, ledger.run.calls[approval.call].tool
+        decision = self._script.vote(Request(run.created.agent, tool, ledger.real(approval.arguments)))
+        if decision is None:
+            return self.halt(f"There is no decision on the approval of {tool}.")
+        if decision == "expire":
+            return ledger.append(ApprovalClosed(approval=approval.id, status="expired", reason=EXPIRED))
+        ballot = decision if isinstance(decision, Ballot) else Ballot(decision)
+        while approval.status == "pending":
+            need, voter = approval.unmet(approval.requirements, approval.approvers)[0], run.user
+            if need.role:  # with the requester's roles too, and so cleared for whatever the run holds
+                voter = self._enrol(ledger.transaction, new_id("approver"), (need.role, *run.user.roles))
+            try:
+                vote(ledger, self._kernel, approval, voter, replace(ballot, revision=approval.revision))
+            except (InvalidRequest, Forbidden) as refusal:
+                return self.halt(str(refusal))
+            ballot = replace(ballot, arguments=None)
+        return None
+
+    def _end(self, ledger: Ledger) -> None:
+        if not ledger.run.ending:
+            ledger.append(RunEnded(status="killed", reason="killed", detail=self.unscripted or ""))
