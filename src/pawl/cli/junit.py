@@ -1,39 +1,73 @@
-"""A report of policy's test cases as JUnit XML, which CI services display."""
+"""JUnit XML, which CI services display."""
 
 import re
+from collections.abc import Iterable
 from itertools import groupby
+from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pawl.operations.policy_tests import CaseReport
 
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+class Entry(NamedTuple):
+    suite: str
+    name: str
+    outcome: Literal["failure", "error", "skipped"] | None = None
+    message: str = ""
+    text: str = ""
+    file: str | None = None
+    line: int | None = None
+    seconds: float | None = None
+
+
+def document(title: str, entries: Iterable[Entry]) -> bytes:
+    suites = Element("testsuites", name=title)
+    for name, members in groupby(entries, lambda entry: entry.suite):
+        suite = _add(suites, "testsuite", name=name)
+        for entry in members:
+            place = {"file": entry.file, "line": entry.line, "time": entry.seconds and round(entry.seconds, 3)}
+            element = _add(suite, "testcase", name=entry.name, classname=name, **place)
+            if entry.outcome:
+                _add(element, entry.outcome, entry.text, message=entry.message)
+            elif entry.text:
+                _add(element, "system-out", entry.text)
+    for element in (suites, *suites):
+        for attribute, tag in _COUNTS.items():
+            if element is not suites or tag != "skipped":  # the schema has it on a suite only
+                element.set(attribute, str(len(element.findall(f".//{tag}"))))
+    indent(suites)
+    written: bytes = tostring(suites, "utf-8", xml_declaration=True)
+    return written + b"\n"
+
+
+def errors(suite: str, messages: Iterable[str]) -> list[Entry]:
+    """For whatever else fails the command, so that its report is never green then."""
+    return [Entry(suite, message, "error", message) for message in messages]
 
 
 def junit(report: CaseReport, problems: list[str]) -> bytes:
-    """Faults and `problems` are errors, so that a report is never green when the command fails."""
-    suites = Element("testsuites", name="pawl policy test")
-    for file, cases in groupby(report.cases, lambda case: case.file):
-        suite = _add(suites, "testsuite", name=file)
-        for case in cases:
-            element = _add(suite, "testcase", name=case.name, classname=file, file=file, line=str(case.line))
-            if case.failure:
-                _add(element, "failure", case.reason, message=case.failure)
-            elif case.cause != "rules":
-                _add(element, "system-out", case.reason)
-    if errors := [*map(str, report.faults), *problems]:
-        suite = _add(suites, "testsuite", name="policies")
-        for error in errors:
-            _add(_add(suite, "testcase", name=error, classname="policies"), "error", message=error)
-    for element in (suites, *suites):
-        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
-            element.set(attribute, str(len(element.findall(f".//{tag}"))))
-    indent(suites)
-    document: bytes = tostring(suites, "utf-8", xml_declaration=True)
-    return document + b"\n"
+    """Of policy's test cases."""
+    entries = [
+        Entry(
+            case.file,
+            case.name,
+            file=case.file,
+            line=case.line,
+            outcome="failure" if case.failure else None,
+            message=case.failure or "",
+            text=case.reason if case.failure or case.cause != "rules" else "",
+        )
+        for case in report.cases
+    ]
+    return document("pawl policy test", entries + errors("policies", [*map(str, report.faults), *problems]))
 
 
-def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
-    element = SubElement(parent, tag, {name: _legal(value) for name, value in attributes.items()})
+def _add(parent: Element, tag: str, text: str = "", /, **attributes: object) -> Element:
+    given = {name: _legal(str(value)) for name, value in attributes.items() if value is not None}
+    element = SubElement(parent, tag, given)
     element.text = _legal(text) or None
     return element
 

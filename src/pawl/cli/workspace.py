@@ -47,11 +47,12 @@ def check(
     It also writes their JSON Schemas to .pawl/schemas, for editors.
     """
     from pawl.cli import output
-    from pawl.operations.setup import check_workspace, describe, publish_schemas
+    from pawl.operations.setup import check_golden_sets, check_workspace, describe, publish_schemas
     from pawl.workspace.model import WorkspaceError
 
     try:
-        loaded, faults = check_workspace(workspace.resolve()), []
+        loaded = check_workspace(workspace.resolve())
+        faults = check_golden_sets(loaded)
     except WorkspaceError as error:
         loaded, faults = None, error.faults
     warnings = loaded.warnings if loaded else ()
@@ -64,7 +65,7 @@ def check(
             output.say(output.one_line(str(fault)), "red")
         for warning in warnings:
             output.say(f"{warning.file}:{warning.line}: warning: {warning.message}", "yellow")
-        output.say(f"No faults: {describe(loaded)}" if loaded else f"{len(faults)} to mend.")
+        output.say(f"No faults: {describe(loaded)}" if loaded and not faults else f"{len(faults)} to mend.")
     raise typer.Exit(1 if faults else 0)
 
 

@@ -24,6 +24,7 @@ from pawl.tools.sandbox import probe as probe_sandbox
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.documents import Fault
 from pawl.workspace.editor_schemas import write_editor_schemas
+from pawl.workspace.golden.sets import load_sets
 from pawl.workspace.loader import POLICIES, SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.pinning import servers_of, unoffered, with_pins
@@ -86,6 +87,13 @@ def check_workspace(root: Path) -> Workspace:
         unchecked = Fault(workspace.rego[0].file, 1, f"the Rego was not checked. {error}")
         return replace(workspace, warnings=(*workspace.warnings, unchecked))
     return workspace
+
+
+def check_golden_sets(workspace: Workspace) -> list[Fault]:
+    """No server reads them, so their faults stop none."""
+    faults: list[Fault] = []
+    load_sets(workspace, faults)
+    return sorted(set(faults))
 
 
 def _as_pinned(workspace: Workspace) -> Workspace:

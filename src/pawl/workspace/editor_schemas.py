@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.cases import CaseFile
+from pawl.workspace.golden.cases import Case, SetFile
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
@@ -21,6 +22,7 @@ _FILES: dict[str, Any] = {
     "agent": Agent | list[Agent],
     "policy": PolicyFile | Rule | list[Rule],
     "policy-test": CaseFile,
+    "golden-set": SetFile | list[Case],
 }
 
 
