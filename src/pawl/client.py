@@ -12,6 +12,7 @@ import httpx2
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.run import ENDED, Status
 from pawl.domain.switches import Mode, Scope
+from pawl.domain.traces import read_traceparent
 from pawl.domain.values import JsonObject
 from pawl.domain.views import ApprovalView, EventView, RunSummary, RunView, SwitchView
 
@@ -64,10 +65,12 @@ class Client:
         conversation: str | None = None,
         tools: Sequence[str] | None = None,
         idempotency_key: str | None = None,
+        traceparent: str | None = None,
     ) -> RunView:
         """Returns at once. With the same `idempotency_key`, a repeat returns the first run."""
         body = {"agent": agent, "input": input, "context": context, "conversation": conversation, "tools": tools}
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        given = {"Idempotency-Key": idempotency_key, "traceparent": read_traceparent(traceparent)}
+        headers = {name: value for name, value in given.items() if value}
         return RunView(**self._send("POST", "/v1/runs", json=body, headers=headers))
 
     def get_run(self, run_id: str) -> RunView:

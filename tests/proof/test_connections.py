@@ -11,6 +11,7 @@ import socket
 import pytest
 
 from tests.support.bench import until
+from tests.support.collector import Collector
 from tests.support.model_server import call, say
 from tests.support.processes import Served
 from tests.support.tool_server import ToolServer
@@ -43,7 +44,13 @@ def leak(url: str, port: int) -> None:
         datagrams.sendto(b"", ("127.0.0.1", port))
 """
 
-DIVERSIONS = ("http_proxy", "https_proxy", "all_proxy", "otel_exporter_otlp_endpoint")
+DIVERSIONS = (
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "otel_exporter_otlp_endpoint",
+    "otel_exporter_otlp_traces_endpoint",
+)
 
 
 def place(url):
@@ -79,7 +86,8 @@ def recorded(tmp_path, trap, monkeypatch):
 
 def test_a_whole_run_connects_only_to_the_workspaces_addresses(sqlite_bench, recorded, trap):
     bench, (serve, connections) = sqlite_bench, recorded
-    with ToolServer() as receiver:
+    with ToolServer() as receiver, Collector() as collector:
+        bench.settings["telemetry"] = {"otlp": {"url": collector.url}}
         secret = "whsec_" + base64.b64encode(bytes(32)).decode()
         bench.settings["webhooks"] = [{"name": "hook", "url": receiver.url, "secret": secret}]
         bench.model.script(call("lookup", order=7), call("refund", amount=500), say("Refunded."))
@@ -92,7 +100,9 @@ def test_a_whole_run_connects_only_to_the_workspaces_addresses(sqlite_bench, rec
             assert server.process.wait() == 0
 
     assert (bench.view(run_id).status, len(bench.service.requests)) == ("succeeded", 2)
-    assert {where for _, where in connections()} == {place(s.url) for s in (bench.model, bench.service, receiver)}
+    assert len(collector.named("invoke_agent support")) == 1
+    servers = bench.model, bench.service, receiver, collector
+    assert {where for _, where in connections()} == {place(server.url) for server in servers}
     assert trap.requests == []
 
 
@@ -106,8 +116,10 @@ def test_the_recorder_and_the_trap_catch_code_that_strays(sqlite_bench, recorded
         listening = listener.getsockname()
         bench.model.script(call("leak", url=bench.service.url, port=listening[1]), say("Done."))
         run_id = bench.start()
-        with serve(bench):
+        with serve(bench) as server:
             until(lambda: bench.view(run_id).status == "succeeded")
+            server.terminate()  # which would flush spans, if the environment could turn them on
+            assert server.process.wait() == 0
 
     strays = {(event, where) for event, where in connections() if where != place(bench.model.url)}
     proxy = place(trap.url)

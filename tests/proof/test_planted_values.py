@@ -9,6 +9,7 @@ import pytest
 
 from pawl.operations.export import export_journal
 from tests.support.bench import schema, until
+from tests.support.collector import Collector
 from tests.support.mailing import mailing
 from tests.support.model_server import call, calls, fail, fragment, say, stream
 from tests.support.processes import Served
@@ -44,7 +45,14 @@ def workspace(bench):
     return bench
 
 
-def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_database(workspace):
+@pytest.fixture
+def collector(workspace):
+    with Collector() as collector:
+        workspace.settings["telemetry"] = {"otlp": {"url": collector.url, "content": "restricted"}}
+        yield collector
+
+
+def test_no_planted_value_reaches_a_model_a_log_a_webhook_a_span_an_export_or_the_database(workspace, collector):
     bench, unplanted = workspace, dict(PLANTED)
     plant = unplanted.pop
     del unplanted["exception"], unplanted["tool_log"]  # the tool has them
@@ -123,7 +131,10 @@ def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_datab
         send("GET", "/audit/events", params={"text": plant("search")})
         send("POST", "/vault/erasures", values=[PLANTED["context"]], reason=plant("erasure"))
         until(lambda: [notice["type"] for notice in bench.sent("hook")].count("run.finished") >= 3)
+        until(lambda: len(collector.named("invoke_agent support")) >= 3)
         exits = {
+            "spans": b"".join(request.body for request in collector.requests),
+            "metrics": http.get(f"{server.url}/metrics", headers={"Authorization": f"Bearer {keys['bo']}"}).content,
             "model": json.dumps(bench.model.requests, ensure_ascii=False).encode(),
             "log": server.log.encode(),
             "webhooks": json.dumps(bench.sent("hook")).encode(),
@@ -133,6 +144,7 @@ def test_no_planted_value_reaches_a_model_a_log_a_webhook_an_export_or_the_datab
 
     assert (unplanted, bench.sent("mail")) == ({}, [{"to": [PLANTED["edit"]]}])
     known = {"model": "[EMAIL_1]", "log": "looking up [EMAIL]", "webhooks": "approval.waiting", "export": "[IBAN_1]"}
+    known["metrics"] = 'tool="(unknown)"'
     for name, content in exits.items():
         assert known.get(name, "[IBAN_1]").encode() in content, f"this is not the real {name}"
         leaked = [value for value in (*PLANTED.values(), MARK, *OTHER_KINDS) if value.encode() in content]

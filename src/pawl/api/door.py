@@ -6,14 +6,18 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
+from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from pawl.api import problems
 from pawl.domain.errors import PawlError, Unauthenticated
 from pawl.domain.users import User
+from pawl.monitoring.telemetry.correlation import ids_of
 
 bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")
 
 _STOPS = re.compile(r"POST /v1/(runs/[^/]+/(pause|kill)|switches|users/block)|DELETE /v1/keys/[^/]+")
+_SUBJECT = re.compile(r"/(?:v1|console)/(?:[a-z]+/){1,2}((?:run|apr)_[0-9a-f]{25}(?:\.[0-9]{1,3}){0,16})(?:/|$)")
+"""The run or the approval that a path is about."""
 
 
 def is_stop(method: str, path: str) -> bool:
@@ -46,13 +50,17 @@ class Door:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._app
-        if scope["type"] == "http" and _path(scope).startswith("/v1/"):
+        answer, path = self._app, _path(scope) if scope["type"] == "http" else ""
+        # Cleared here and not afterwards, because the server logs a crash once this has returned.
+        clear_contextvars()
+        if path.startswith("/v1/"):
             request = Request(scope)
             try:
                 await admit(request)
             except PawlError as error:
                 answer = problems.handle(request, error)
+        if answer is self._app and (subject := _SUBJECT.match(path)):
+            bind_contextvars(**await run_in_threadpool(ids_of, scope["app"].state.system, subject[1]))
         await answer(scope, receive, send)
 
 

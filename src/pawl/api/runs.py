@@ -39,9 +39,10 @@ def start_run(
     body: NewRun,
     response: Response,
     idempotency_key: Annotated[str | None, Header(description="A repeat returns the first run.")] = None,
+    traceparent: Annotated[str | None, Header(description="A W3C trace to join. Ignored if it is invalid.")] = None,
 ) -> RunView:
     """Record a task and return at once. It is refused with 409 while a kill switch covers it."""
-    run = runs.start_run(system, caller, **body.model_dump(), idempotency_key=idempotency_key)
+    run = runs.start_run(system, caller, **body.model_dump(), idempotency_key=idempotency_key, traceparent=traceparent)
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run
 

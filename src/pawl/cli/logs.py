@@ -1,10 +1,14 @@
 """Logs go to standard error: JSON lines for a collector, columns for a person."""
 
 import logging
+import re
 import sys
 from collections.abc import Callable
 
 import structlog
+
+_IDS = {"run": re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*"), "trace": re.compile(r"[0-9a-f]{32}")}
+"""Never redacted, or an id that happens to hold a card's or a phone's number could not be searched for."""
 
 
 def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
@@ -12,9 +16,13 @@ def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
 
     def redacted(_logger: object, _method: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
         plain = {name: value if isinstance(value, int | float | None) else str(value) for name, value in entry.items()}
-        return {name: redact(value) if isinstance(value, str) else value for name, value in plain.items()}
+        return {name: redact(str(value)) if _is_text(name, value) else value for name, value in plain.items()}
 
-    stamps: list[structlog.typing.Processor] = [structlog.stdlib.add_log_level, structlog.processors.TimeStamper("iso")]
+    stamps: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,  # the run on whose behalf the line is written, and its trace
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+    ]
     structlog.configure(
         processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
@@ -37,3 +45,7 @@ def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
     # Libraries stay at WARNING, because HTTP clients log whole URLs below that.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("pawl").setLevel(level)
+
+
+def _is_text(name: str, value: object) -> bool:
+    return isinstance(value, str) and not (name in _IDS and _IDS[name].fullmatch(value))

@@ -33,6 +33,7 @@ def run(
     conversation: Annotated[
         str | None, typer.Option(help="A name of your own. Runs with the same one continue.")
     ] = None,
+    traceparent: Annotated[str | None, typer.Option(envvar="TRACEPARENT", help="A W3C trace to join.")] = None,
     wait: Wait = False,
     workspace: Folder = HERE,
     key: Key = None,
@@ -51,13 +52,10 @@ def run(
     with acting(workspace, key, tenant) as (system, user):
         for problem in meet_servers(system, agent):
             output.say(output.one_line(problem), "yellow", stderr=True)
-        _watch(
-            system,
-            user,
-            start_run(system, user, agent, task, context=documents, conversation=conversation, tools=tool).id,
-            wait,
-            as_json,
+        started = start_run(
+            system, user, agent, task, context=documents, conversation=conversation, tools=tool, traceparent=traceparent
         )
+        _watch(system, user, started.id, wait, as_json)
 
 
 @app.command()
@@ -109,6 +107,7 @@ def runs(
                 timeline.show_event(event)
             after = events.next
         output.say()
+        output.say(f"Trace {view.trace_id}", "dim")
         return timeline.show_run(view)
 
 

@@ -155,10 +155,11 @@ class Dispatcher:
         self._drivers[run_id] = driver, asyncio.create_task(self._drive(driver), name=run_id)
 
     async def _drive(self, driver: Driver) -> None:
+        structlog.contextvars.bind_contextvars(run=driver.run_id, trace=None)
         try:
             await driver.drive()
         except Exception:
-            log.exception("driver failed", run=driver.run_id)
+            log.exception("driver failed")
             self._resting[driver.run_id] = time.monotonic() + _REST_SECONDS
         finally:
             if len(self._drivers) >= self._capacity:

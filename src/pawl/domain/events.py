@@ -96,6 +96,8 @@ class RunCreated(Event):
     earlier: tuple[str, ...] = ()
     """The runs that those come from."""
     tainted_history: bool = False
+    traceparent: str | None = None
+    """Of whoever started the top run, if they sent a valid one."""
 
     def treatment(self, kind: str) -> Treatment:
         return self.masking.get(kind) or self.masking.get(ALL_KINDS, "mask")

@@ -43,6 +43,8 @@ class ToolContext:
     roles: tuple[str, ...] = ()
     inputs: Mapping[str, Json] = field(default_factory=dict)
     """For a sandbox: the latest results of the tools that its file names, masked and selected as for the model."""
+    traceparent: str | None = None
+    """Names this attempt's span, for the services that the tool calls. None unless spans are exported."""
 
 
 class ToolError(Exception):

@@ -10,6 +10,7 @@ from pawl.domain.classification import Classification
 from pawl.domain.events import Origin, Reason
 from pawl.domain.run import Call, Run, Status
 from pawl.domain.switches import Switch
+from pawl.domain.traces import trace_id
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, Json, JsonObject
 
@@ -143,6 +144,8 @@ class RunSummary(Frozen):
 
 
 class RunView(RunSummary):
+    trace_id: str
+    """In spans and log lines. It is the caller's, if they sent a `traceparent`."""
     tainted: bool = False
     """The model has read something untrusted."""
     input: str
@@ -180,6 +183,7 @@ class RunView(RunSummary):
             tokens=run.tokens,
             created_at=run.created_at,
             updated_at=run.updated_at,
+            trace_id=trace_id(run.id, run.created.traceparent),
             tainted=run.tainted,
             input=run.created.input,
             conversation=run.created.conversation,

@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from structlog.contextvars import bound_contextvars
+
 from pawl.audit.journal import Journal
 from pawl.domain.events import Event, RunCreated
 from pawl.domain.tokens import map_texts
+from pawl.domain.traces import trace_id
 from pawl.domain.users import User
 from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Guards, Ledger
@@ -95,7 +98,8 @@ class Gateway:
 
     def _through(self, ledger: Ledger, work: Callable[[Ledger], T]) -> T:
         transaction, doubted, before = ledger.transaction, calls_needing_operator(ledger.run), Stance.of(ledger.run)
-        result = work(ledger)
+        with bound_contextvars(run=ledger.run.id, trace=trace_id(ledger.run.id, ledger.run.created.traceparent)):
+            result = work(ledger)
         self.journal.save_run(transaction, ledger.log)
         if self._announcing:
             queue_notices(ledger, doubted)

@@ -5,7 +5,7 @@ driver did not start belongs to a process that is gone, and is never taken to ha
 """
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +26,7 @@ from pawl.domain.events import (
 from pawl.domain.switches import Footprint
 from pawl.domain.tokens import Values
 from pawl.domain.tools import Outcome
+from pawl.domain.traces import trace_id
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
@@ -69,6 +70,7 @@ class Driver:
         self._kernel, self._gateway, self._outside = kernel, gateway, outside
         self._ledger: Ledger | None = None
         self._epoch: int | None = None
+        self._trace: str | None = None
         self._work: dict[str, _Work] = {}
         """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
         self._signal = asyncio.Event()
@@ -136,16 +138,16 @@ class Driver:
             transact = partial(self._transact, list(facts.values()), set(self._work), broken)
             known, self._ledger = self._ledger, None
             try:
-                committed = await asyncio.wrap_future(self._gateway.record(self.run_id, transact, known))
+                committed = await self._submit(transact, known)
             except Unavailable as error:
                 failures += 1
-                log.error("journal unavailable", run=self.run_id, error=str(error))
+                log.error("journal unavailable", error=str(error))
                 await asyncio.sleep(backoff(min(failures, 4), None))
                 continue
             except Exception:
                 if broken:
                     raise
-                log.exception("run cannot be advanced", run=self.run_id)
+                log.exception("run cannot be advanced")
                 broken = True
                 continue
             ledger = self._ledger = committed.ledger
@@ -158,15 +160,23 @@ class Driver:
                 del self._work[key]
             return committed
 
+    async def _submit(self, transact: Callable[[Ledger], _Committed], known: Ledger | None) -> _Committed:
+        """The trace is known once the run has been read. The tasks and threads that start from here inherit it."""
+        try:
+            return await asyncio.wrap_future(self._gateway.record(self.run_id, transact, known))
+        finally:
+            structlog.contextvars.bind_contextvars(trace=self._trace)
+
     def _drop_broken_work(self) -> bool:
         """Work that raised has no fact. It is recorded like work that a crash cut off."""
         broken = [key for key, work in self._work.items() if work.task.done() and work.task.exception()]
         for key in broken:
-            log.error("work failed", run=self.run_id, exc_info=self._work.pop(key).task.exception())
+            log.error("work failed", exc_info=self._work.pop(key).task.exception())
         return bool(broken)
 
     def _transact(self, facts: list[Fact], mine: set[str], broken: bool, ledger: Ledger) -> _Committed:
         if self._epoch is None:
+            self._trace = trace_id(self.run_id, ledger.run.created.traceparent)
             ledger.claim()
         elif ledger.epoch != self._epoch:
             for fact in facts:
@@ -194,7 +204,8 @@ class Driver:
                 self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]
-                errand = errand_for(scene, event, ledger.admitted[call.id], values)
+                traced = self._kernel.gate.workspace.settings.telemetry.propagates(run.tenant)
+                errand = errand_for(scene, event, ledger.admitted[call.id], values, traced=traced)
                 attempt = self._outside.act(errand, stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
                 self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)

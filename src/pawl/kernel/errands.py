@@ -4,6 +4,7 @@ from pawl.domain.events import CallStarted
 from pawl.domain.run import Run
 from pawl.domain.tokens import Values, parse_token, plain_token
 from pawl.domain.tools import Labels, RunContext
+from pawl.domain.traces import span_id, trace_id, traceparent_of
 from pawl.gateway.carrying import carry
 from pawl.gateway.sending import Errand
 from pawl.kernel.arguments import as_sent
@@ -13,8 +14,9 @@ from pawl.kernel.scene import Scene
 from pawl.workspace.tools import Tool
 
 
-def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values) -> Errand:
+def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False) -> Errand:
     run, call = scene.run, scene.run.calls[intent.call]
+    trace, span = trace_id(run.id, run.created.traceparent), span_id(run.id, call.id, intent.attempt)
     context = RunContext(
         run.id,
         run.user.id,
@@ -22,6 +24,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values) ->
         run.idempotency_key(call),
         roles=call.roles,
         inputs=sandbox_inputs(run, tool, scene.tools),
+        traceparent=traceparent_of(trace, span) if traced else None,
         actor=run.user.actor,
         agent=run.created.agent,
         call=call.id,

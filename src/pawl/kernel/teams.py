@@ -7,7 +7,7 @@ is the reply. Once all of a task's requests have replies, its owner gets another
 from pawl.domain.events import Event
 from pawl.domain.models import Offer
 from pawl.domain.run import Call, Run
-from pawl.domain.trees import root_of
+from pawl.domain.traces import trace_id
 from pawl.domain.values import Json, to_text
 from pawl.domain.work import Task
 from pawl.domain.work_events import BoardPosted, Intent, MessageSent, StepBegan, TurnClosed
@@ -142,7 +142,7 @@ def _escalate(scene: Scene, name: str, why: str) -> Move:
 def _message(
     run: Run, sender: str, recipient: str, task: str, intent: Intent, content: Json, within: str | None = None
 ) -> MessageSent:
-    trace = root_of(run.id)
+    trace = trace_id(run.id, run.created.traceparent)
     return MessageSent(
         sender=sender, recipient=recipient, task=task, intent=intent, content=content, trace=trace, within=within
     )

@@ -9,6 +9,7 @@ from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import RunCreated
 from pawl.domain.run import Run, Status
+from pawl.domain.traces import read_traceparent
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, new_id
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
@@ -56,8 +57,9 @@ def start_run(
     conversation: str | None = None,
     tools: Sequence[str] | None = None,
     idempotency_key: str | None = None,
+    traceparent: str | None = None,
 ) -> RunView:
-    """Record the task and return. A dispatcher picks it up."""
+    """Record the task and return. A dispatcher picks it up. An invalid `traceparent` is ignored."""
     definition = _startable(system, caller, agent)
     if len(context) > MAX_DOCUMENTS:
         raise InvalidRequest(f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.")
@@ -77,6 +79,7 @@ def start_run(
     given: JsonObject = {
         "input": input,
         "context": documents,
+        "traceparent": read_traceparent(traceparent),
         "trusted_input": not definition.public,
         "idempotency_key": keys.digest("idempotency key", caller.actor, key) if key else None,
         "request_digest": keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,

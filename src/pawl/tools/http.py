@@ -43,6 +43,8 @@ class HttpBackend(Backend):
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "HttpAttempt":
         assert tool.http
         request = build_request(tool, tool.http, arguments, context.idempotency_key)
+        if context.traceparent:
+            request.headers.setdefault("traceparent", context.traceparent)
         return HttpAttempt(tool, tool.http, request, self._transport(tool, tool.http))
 
     def _transport(self, tool: Tool, http: Http) -> GuardedTransport:

@@ -1,0 +1,37 @@
+"""W3C trace context. Ids are functions of the run, so every process arrives at the same ones and none is kept."""
+
+import re
+
+from pawl.domain.trees import root_of
+from pawl.domain.values import digest
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)(?P<version>[0-9a-f]{2})-(?P<trace>(?!0{32})[0-9a-f]{32})-(?P<span>(?!0{16})[0-9a-f]{16})"
+    r"-(?P<flags>[0-9a-f]{2})(?P<more>-.*)?"
+)
+
+
+def read_traceparent(header: str | None) -> str | None:
+    """As version 00, or None if it is invalid. Only a later version may have more fields."""
+    found = _TRACEPARENT.fullmatch((header or "").strip(" \t"))
+    if not found or (found["version"] == "00" and found["more"]):
+        return None
+    return f"00-{found['trace']}-{found['span']}-{found['flags']}"
+
+
+def trace_id(run_id: str, traceparent: str | None) -> str:
+    """The caller's, or else one that the runs of a tree share."""
+    return traceparent.split("-")[1] if traceparent else digest(f"trace {root_of(run_id)}")[:32]
+
+
+def caller_span_id(traceparent: str | None) -> str | None:
+    return traceparent and traceparent.split("-")[2]
+
+
+def span_id(run_id: str, *place: str | int) -> str:
+    """Of the run itself, or of a place in it: a call and its attempt, or the number of the event that began there."""
+    return digest(" ".join(map(str, ("span", run_id, *place))))[:16]
+
+
+def traceparent_of(trace: str, span: str) -> str:
+    return f"00-{trace}-{span}-01"
