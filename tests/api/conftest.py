@@ -6,7 +6,19 @@ import uvicorn
 
 from pawl import Client
 from pawl.api.app import create_app
+from pawl.console.app import Hardened
 from tests.support.bench import until
+
+_IDLE_APPS = []
+
+
+def _app_for(system):
+    """One that an earlier test has finished with, if there is one: preparing its routes takes a second."""
+    app = _IDLE_APPS.pop() if _IDLE_APPS else create_app(system)
+    console = next(route.app.app for route in app.routes if isinstance(getattr(route, "app", None), Hardened))
+    app.state.system = console.state.system = system
+    app.state.draining = app.state.closing = False
+    return app
 
 
 class Api:
@@ -20,7 +32,7 @@ class Api:
     @property
     def url(self):
         if self._server is None:
-            app = create_app(self.bench.serve().system)
+            app = self._app = _app_for(self.bench.serve().system)
             self._server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, timeout_graceful_shutdown=1))
             self._thread = threading.Thread(target=self._server.run, daemon=True)
             self._thread.start()
@@ -43,6 +55,7 @@ class Api:
         if self._server:
             self._server.should_exit = True
             self._thread.join()
+            _IDLE_APPS.append(self._app)
 
 
 @pytest.fixture
