@@ -207,6 +207,15 @@ def test_a_long_run_is_read_once_however_it_is_cut_into_batches(sqlite_bench, co
     assert seqs[1:] == sorted(set(seqs))
 
 
+def test_a_run_that_was_pushed_out_of_memory_is_read_again(sqlite_bench, collector, monkeypatch):
+    bench = traced(sqlite_bench, collector)
+    bench.run(call("lookup"), call("lookup", order=1), say("Done."))
+    monkeypatch.setattr(following, "MAX_RUNS", 0)
+
+    assert export(bench).sent == 8
+    assert collector.spans[-1].attributes["gen_ai.usage.input_tokens"] == 300
+
+
 def test_the_chore_outlasts_an_outage_and_flushes_when_it_is_stopped(sqlite_bench, collector, monkeypatch):
     bench = traced(sqlite_bench, collector)
     monkeypatch.setattr(reporting, "POLL_SECONDS", 3600)

@@ -162,8 +162,8 @@ def _execute_tool(attempt: Attempt) -> Span:
 def _policy(ruling: Ruling) -> Span:
     decided = ruling.decided
     facts: Attributes = {
-        "gen_ai.tool.name": ruling.tool,
-        "gen_ai.tool.call.id": decided.call,
+        "pawl.tool": ruling.tool,  # not gen_ai.tool.name, by which receivers would count it as a call
+        "pawl.call.id": decided.call,
         "pawl.policy.decision": decided.decision,
         "pawl.policy.rules": decided.rules,
         "pawl.policy.version": decided.policy_version,
@@ -173,8 +173,8 @@ def _policy(ruling: Ruling) -> Span:
 
 def _approval(wait: ApprovalWait) -> Span:
     facts: Attributes = {
-        "gen_ai.tool.name": wait.tool,
-        "gen_ai.tool.call.id": wait.call,
+        "pawl.tool": wait.tool,
+        "pawl.call.id": wait.call,
         "error.type": "expired" if wait.status == "expired" else None,
         "pawl.approval.id": wait.approval,
         "pawl.approval.status": wait.status,
