@@ -155,7 +155,8 @@ async def evaluate(
 
 async def _sit(system: System, caller: User, sitting: Sitting, options: Options, progress: Progress) -> Report:
     report, began = Report(sitting), time.monotonic()
-    waiting, errors = (placed.case for _ in range(options.repeats) for placed in sitting.cases), []
+    waiting = (placed.case for _ in range(options.repeats) for placed in sitting.cases)
+    errors: list[str] = []
 
     async def work(stage: Stage) -> None:
         while len(errors) < _ERRORS_TO_GIVE_UP and (case := next(waiting, None)):

@@ -15,7 +15,7 @@ _NOT_NUMBERS = re.compile(  # dates and times
 _NUMBER = re.compile(
     r"(?P<minus>(?<![a-z\d%)])-[$€£¥]?)?(?<![a-z_\d])"
     r"(?P<digits>\d{1,3}(?: \d{3})+(?:[.,]\d+)?(?!\d)|\d+(?:[.,']\d+)*|(?<![\w.])\.\d+)"
-    r"(?P<scale>k\b| (?:thousand|million|billion)\b| ?[万亿])?"
+    r"(?:e(?P<exponent>[+-]\d{1,3})\b)?(?P<scale>k\b| (?:thousand|million|billion)\b| ?[万亿])?"
     r"(?P<percent> ?(?:%|per ?cent\b|pct\b))?"
 )
 _SCALES = {"k": 3, "thousand": 3, "万": 4, "million": 6, "亿": 8, "billion": 9}
@@ -29,9 +29,8 @@ _CURRENCY = " $€£¥"
 def states(text: str, fact: str) -> bool:
     """A number is compared by its value. Anything else has to be there as whole words, in any case and spacing."""
     text, fact = _plain(text), _plain(fact) or fact
-    bare = fact.strip(_CURRENCY)
-    if _NUMBER.fullmatch(bare) and not re.match(r"0\d", bare) and len(wanted := list(_numbers(bare))) == 1:
-        [(number, percent)] = wanted
+    if wanted := _as_number(fact):
+        number, percent = wanted
         return any(found == number and (is_percent or not percent) for found, is_percent in _numbers(text))
     before = r"(?<![a-z\d])(?<!\d[.,])" if fact[0].isdigit() else r"(?<![a-z\d])" * _is_latin(fact[0])
     after = r"(?![a-z\d])(?![.,]\d)" if fact[-1].isdigit() else r"(?![a-z\d])" * _is_latin(fact[-1])
@@ -49,8 +48,8 @@ def fits(value: Json, pattern: Json) -> bool:
         return isinstance(value, list) and len(value) == len(pattern) and all(map(fits, value, pattern))
     if isinstance(value, bool) or isinstance(pattern, bool):
         return to_text(value).lower() == to_text(pattern).lower()
-    if isinstance(pattern, str) and isinstance(value, int | float) and re.fullmatch(r"-?\d+\.\d+", pattern):
-        return float(pattern) == value
+    if isinstance(pattern, str) and isinstance(value, int | float) and (wanted := _as_number(_plain(pattern))):
+        return wanted[0] == Decimal(str(value))
     return bool(value == pattern) or (None not in (value, pattern) and to_text(value) == to_text(pattern))
 
 
@@ -63,10 +62,17 @@ def _is_latin(character: str) -> bool:
     return character.isascii() and character.isalpha()
 
 
+def _as_number(text: str) -> tuple[Decimal, bool] | None:
+    """If it is nothing else. One with a leading zero is a code."""
+    bare = text.strip(_CURRENCY)
+    found = list(_numbers(bare)) if _NUMBER.fullmatch(bare) and not re.match(r"0\d", bare) else []
+    return found[0] if len(found) == 1 else None
+
+
 def _numbers(text: str) -> Iterator[tuple[Decimal, bool]]:
     """Each with whether it is a percentage. 1,234 is over a thousand, and 1.234 is not."""
     for found in _NUMBER.finditer(_NOT_NUMBERS.sub("|", text)):
-        digits, scale = found["digits"], _SCALES.get((found["scale"] or "").strip(), 0)
+        digits, scale = found["digits"], _SCALES.get((found["scale"] or "").strip(), 0) + int(found["exponent"] or 0)
         if mark := next((mark for form, mark in _FORMS if form.fullmatch(digits)), None):
             number = re.sub(rf"[^\d{mark}]", "", digits).replace(mark, ".")
             yield Decimal(f"{'-' * bool(found['minus'])}{number}e{scale}"), bool(found["percent"])

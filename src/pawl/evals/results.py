@@ -162,9 +162,11 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
     system.access.require(caller, "manage agents")
     reason, (event, _) = inputs.text("reason", reason).strip(), _find(system, caller, evaluation_id)
     system.access.require_clearance(caller, event.classification, "This evaluation")
-    [golden] = choose_sets(system.workspace, [event.set_name])
+    [golden] = choose_sets(system.workspace, [event.set_name], event.agent)
     if golden.digest != event.set_digest:
         raise Conflict(f"The set '{golden.name}' has changed since {event.evaluation}. Run `pawl eval` again.")
+    if {case.id for case in event.results} != {case_id(each.case.title) for each in golden.cases_of(event.agent)}:
+        raise Conflict(f"{event.evaluation} is of another agent's cases. Run `pawl eval --agent {event.agent}`.")
     standing = read_reference(golden, event.agent).shares  # not the one that it was run against: that can be chosen
     results = [case.model_copy(update={"expected": standing.get(case.id, 1.0)}) for case in event.results]
     if not reason and any(loss(case, event.repeats) for case in results):

@@ -1,6 +1,7 @@
 """What a golden set's files may say."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -28,10 +29,12 @@ def _not_blank(text: str) -> str:
     return text.strip()
 
 
-def _in_our_time(moment: datetime) -> datetime:
-    if not 1971 <= moment.year < 2200:
-        raise ValueError("this is not a time of ours. Write it like 2026-03-02 14:30.")
-    return moment
+def _moment(value: Any) -> datetime:
+    """Only in ISO 8601: 01/02/2026 could be either of two days."""
+    with suppress(ValueError):
+        if 1971 <= (moment := datetime.fromisoformat(str(value))).year < 2200:
+            return moment
+    raise ValueError(f"{str(value)[:40]!r} is not a time. Write it like 2026-03-02 14:30, or 2026-03-02T14:30:00Z.")
 
 
 def _listed(value: Any) -> Any:
@@ -100,7 +103,7 @@ class Terms(Definition):
     history: tuple[Exchange, ...] = ()
     """Earlier in the conversation."""
     user: Asker = Asker()
-    now: Annotated[datetime, AfterValidator(_in_our_time)] | None = None
+    now: Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)] | None = None
     """Without an offset, in the workspace's time zone. By default 2026-01-07 10:00."""
     offered: Names | None = None
     """Narrows the agent's whitelist."""

@@ -55,6 +55,8 @@ def read_csv(file: str, text: str) -> Document:
 def _document(file: str, cases: Iterator[tuple[int, Json]]) -> Document:
     document = Document(file, {"cases": []})
     for index, (line, case) in enumerate(cases):
+        if not isinstance(case, dict):
+            raise Unreadable(line, 'this line is not a case. Write one like {"input": "Hello."} on each.')
         document.value["cases"].append(case)
         document.lines["cases", index] = line
     return document

@@ -89,9 +89,8 @@ def load_set(workspace: Workspace, name: str, stem: Path, faults: list[Fault], a
     if len(sources) > MAX_CASES:
         faults.append(sources[MAX_CASES].fault(f"a set can have {MAX_CASES:,} cases. Split it."))
         sources = []
-    usual = agent or (
-        stem.name if stem.name in workspace.agents or len(workspace.agents) != 1 else min(workspace.agents)
-    )
+    only = min(workspace.agents) if len(workspace.agents) == 1 else None
+    usual = stem.name if stem.name in workspace.agents else agent or only
     cases: dict[str, Placed] = {}
     for source in sources:
         if (own := _parse(source, workspace, faults)) is None:
@@ -99,7 +98,7 @@ def load_set(workspace: Workspace, name: str, stem: Path, faults: list[Fault], a
         case, place = own.under(head.defaults), source.fault("")
         if twin := cases.get(case.title):
             faults.append(source.fault(f"the case at {twin.file}:{twin.line} has the same name. Rename one.", "name"))
-        elif not case.agent and usual not in workspace.agents:
+        elif not (case.agent or usual):
             faults.append(
                 source.fault("it is not said whom this case is for. Name one here, or in 'defaults'.", "agent")
             )
@@ -133,7 +132,7 @@ def _label(root: Path, path: Path) -> str:
 
 def _head(workspace: Workspace, files: Sequence[Source], faults: list[Fault]) -> SetFile:
     """All but the cases. Only one document may give it."""
-    heads = []
+    heads: list[SetFile] = []
     for file in (file for file in files if not isinstance(file.value, list)):
         listed = isinstance(file.value, dict) and isinstance(file.value.get("cases"), list)
         head = file.parse(SetFile, faults, {**file.value, "cases": []} if listed else None)
@@ -151,9 +150,9 @@ def _case_sources(file: Source) -> Iterator[Source]:
 
 
 def _parse(source: Source, workspace: Workspace, faults: list[Fault]) -> Case | None:
-    """Programs that write JSON Lines put null where a case says nothing."""
+    """Programs that write JSON Lines put null, or "", where a case says nothing."""
     value = source.value
-    given = {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
+    given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value
     if (case := source.parse(Case, faults, given)) is None:
         return None
     faults += (misfits := [source.fault(message, *path) for message, path in case.misfits(workspace)])
