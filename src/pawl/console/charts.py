@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 
 _GRID_LINES = 4
@@ -24,11 +24,13 @@ class Mark:
 
 @dataclass(frozen=True)
 class Chart:
-    ticks: list[tuple[int, float]]
+    ticks: list[tuple[float, float]]
     """Each value on the axis, with its place."""
     centres: list[float]
     bar_width: float
     marks: list[Mark]
+    bands: list[Mark] = field(default_factory=list)
+    """Each is as wide as its interval."""
 
     @property
     def links(self) -> list[tuple[Mark, Mark]]:
@@ -65,17 +67,35 @@ def durations(rows: Sequence[Sequence[float | None]]) -> Chart:
     return chart
 
 
-def _frame(intervals: int, highest: float, step: int) -> Chart:
-    top = max(1, math.ceil(highest / step)) * step
-    ticks = [(value, _place(value, top)) for value in range(0, top + 1, step)]
+def banded(rows: Sequence[tuple[float | None, float | None, float | None]]) -> Chart:
+    """For each value, low and high: a point on its band. One that lies outside it is of the second series."""
+    highest = max(value or 0 for row in rows for value in row) or 1
+    unit = 10.0 ** (math.floor(math.log10(highest)) - 1)
+    chart = _frame(len(rows), highest, _round_step(highest / unit, lines=5) * unit)
+    top = chart.ticks[-1][0]
+    for interval, (value, low, high) in enumerate(rows):
+        if value is None:
+            continue
+        is_outside = False
+        if low is not None and high is not None:
+            left, height = round(100 * interval / len(rows), 2), round(100 * (high - low) / top, 2)
+            chart.bands.append(Mark(0, interval, high, left, _place(high, top), height))
+            is_outside = not low <= value <= high
+        chart.marks.append(Mark(int(is_outside), interval, value, chart.centres[interval], _place(value, top)))
+    return chart
+
+
+def _frame(intervals: int, highest: float, step: float) -> Chart:
+    lines = max(1, math.ceil(round(highest / step, 9)))
+    ticks = [(line * step, _place(line, lines)) for line in range(lines + 1)]
     centres = [round(100 * (interval + 0.5) / intervals, 2) for interval in range(intervals)]
     return Chart(ticks, centres, round(100 * _BAR_WIDTH / intervals, 2), [])
 
 
-def _round_step(highest: float) -> int:
+def _round_step(highest: float, lines: int = _GRID_LINES) -> int:
     steps = (digit * 10**power for power in count() for digit in (1, 2, 5))
-    return int(next(step for step in steps if step * _GRID_LINES >= highest))
+    return int(next(step for step in steps if step * lines >= highest))
 
 
-def _place(value: float, top: int) -> float:
+def _place(value: float, top: float) -> float:
     return round(100 - 100 * value / top, 2)

@@ -16,6 +16,7 @@ from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
 from pawl.gateway.ledger import Ledger
 from pawl.storage import tables
+from pawl.storage.database import Transaction
 from pawl.workspace.webhooks import Topic
 
 
@@ -32,15 +33,24 @@ def calls_needing_operator(run: Run) -> set[str]:
 
 
 def queue_notices(ledger: Ledger, doubted_before: Set[str]) -> None:
-    """The rows name no webhook yet, because this process may lack the variables that define them."""
     run = ledger.run
     for topic, details in _news(ledger, doubted_before):
-        data = {"tenant": run.tenant, "run_id": run.id, "agent": run.created.agent, "status": run.status} | details
+        data = {"run_id": run.id, "agent": run.created.agent, "status": run.status} | details
         data |= {"parent": parent_of(run.id)} if run.created.parent else {}
-        body = Notice(type=topic, timestamp=ledger.now, data=data).model_dump_json()
-        row = {"id": new_id("msg"), "tenant": run.tenant, "run_id": run.id, "type": topic, "body": body}
-        schedule = {"attempts": 0, "created_at": stamp(ledger.now), "due_at": stamp(ledger.now)}
-        ledger.transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
+        queue_notice(ledger.transaction, run.tenant, run.id, topic, data, ledger.now)
+
+
+def queue_notice(
+    transaction: Transaction, tenant: str, about: str, topic: Topic, data: JsonObject, now: datetime
+) -> None:
+    """`about` is the id of a run or an alert.
+
+    The row names no webhook yet, because this process may lack the variables that define them.
+    """
+    body = Notice(type=topic, timestamp=now, data={"tenant": tenant} | data).model_dump_json()
+    row = {"id": new_id("msg"), "tenant": tenant, "run_id": about, "type": topic, "body": body}
+    schedule = {"attempts": 0, "created_at": stamp(now), "due_at": stamp(now)}
+    transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
 
 
 def _news(ledger: Ledger, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:

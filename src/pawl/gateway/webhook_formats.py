@@ -19,10 +19,12 @@ _HEADLINES = {
     "question.asked": "An agent has a question",
     "call.in_doubt": "A call is in doubt and needs an operator",
     "run.finished": "A run has finished",
+    "alert.raised": "An agent is not behaving as it did",
+    "alert.updated": "An alert has become more serious",
     "webhook.test": "This is a test",
 }
 _VERDICT_FIELDS: dict[Format, str] = {"feishu": "code", "dingtalk": "errcode", "wecom": "errcode"}
-_NOT_INERT = re.compile(r"[^A-Za-z0-9_.:, -]")
+_NOT_INERT = re.compile(r"[^A-Za-z0-9_.:,;%() -]")
 
 
 def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> httpx2.Request:
@@ -59,7 +61,8 @@ def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> 
 
 def plain_text(notice: Notice) -> str:
     """Without any character that starts a mention, a tag or a link's markup in one of the services."""
-    lines = [f"{name.replace('_', ' ')}: {_inert(value)}" for name, value in notice.data.items() if value]
+    shown = {name: value for name, value in notice.data.items() if value and name != "moves"}  # the summary has those
+    lines = [f"{name.replace('_', ' ')}: {_inert(value)}" for name, value in shown.items()]
     return "\n".join([f"Pawl: {_HEADLINES[notice.type]}", *lines])
 
 

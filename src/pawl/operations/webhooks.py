@@ -26,6 +26,7 @@ class Undelivered(Frozen):
     """Null until a server has seen the notice."""
     type: str
     run_id: str
+    """Or, for a notice of an alert, the alert's id."""
     attempts: int
     created_at: datetime
     due_at: datetime | None

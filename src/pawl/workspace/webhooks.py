@@ -12,7 +12,14 @@ from pawl.workspace.fields import Definition, Duration, Lower, Name, Names, OneO
 
 Format: TypeAlias = Literal["pawl", "slack", "feishu", "dingtalk", "wecom"]
 Topic: TypeAlias = Literal[
-    "approval.waiting", "approval.revised", "approval.escalated", "question.asked", "call.in_doubt", "run.finished"
+    "approval.waiting",
+    "approval.revised",
+    "approval.escalated",
+    "question.asked",
+    "call.in_doubt",
+    "run.finished",
+    "alert.raised",
+    "alert.updated",
 ]
 
 _MIN_KEY_BYTES = 24
@@ -27,7 +34,7 @@ def signing_key(secret: str) -> bytes:
 
 
 class Webhook(Definition):
-    """An address that is told when a run needs a person, or has finished."""
+    """An address that is told when a run needs a person or has finished, and of alerts."""
 
     name: Name
     url: SecretStr
@@ -38,7 +45,7 @@ class Webhook(Definition):
     events: Annotated[tuple[Topic, ...], OneOrMany, Field(min_length=1)] = get_args(Topic)
     """What to announce. By default, everything."""
     tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
-    """Whose runs to announce."""
+    """Whose runs and alerts to announce."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the receiver's certificate."""
     timeout: Duration = 10.0

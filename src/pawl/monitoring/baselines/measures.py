@@ -6,7 +6,7 @@ from datetime import datetime
 from statistics import fmean, median
 from typing import cast
 
-from pawl.domain.baselines import Family
+from pawl.domain.baselines import Family, Move
 
 SIZES: tuple[Family, ...] = ("steps", "seconds", "tokens", "cost")
 
@@ -47,6 +47,10 @@ def family_of(measure: str) -> Family:
 
 def tool_of(measure: str) -> str | None:
     return measure.partition(":")[2] or None
+
+
+def measure_of(move: Move) -> str:
+    return f"{move.measure}:{move.tool}" if move.tool else move.measure
 
 
 def values_of(measure: str, samples: Iterable[Sample]) -> list[float]:

@@ -11,8 +11,8 @@ from pawl.monitoring.baselines.measures import SIZES, Sample, level
 FEWEST_SIZES = 20
 """A size that fewer of the runs have is not watched."""
 
-_TAIL = 0.1
-_BEYOND_THE_FENCE = 2e-5
+_BEYOND_THE_FENCE = 6e-7
+"""If the tail were Pareto's. It is set so low because real ones are heavier, and the estimate is rough."""
 _LEAST_OUTLIER = 4.0
 """Times the median, however alike the runs are."""
 
@@ -50,11 +50,11 @@ def normal_level(profile: Profile, measure: str) -> float | None:
 
 
 def _fence(ascending: Sequence[float]) -> float:
-    """A few hundred runs say nothing of one in 50,000, so their top tenth is extended as a Pareto tail (Hill).
+    """A few hundred runs say nothing of one in thousands, so their top quarter is extended as a Pareto tail (Hill).
 
-    The largest counts as the second largest, or one wild run in the baseline would hide all later ones.
+    The largest is left out, or one wild run in the baseline would hide all later ones.
     """
-    top = [*ascending[-max(5, round(_TAIL * len(ascending))) - 1 : -1], ascending[-2]]
-    heaviness = fmean(math.log(value / top[0]) for value in top[1:])
-    extended = top[0] * (_TAIL / _BEYOND_THE_FENCE) ** heaviness
-    return float(f"{max(extended, 2 * top[-1], _LEAST_OUTLIER * median(ascending)):.3g}")
+    foot, *tail = ascending[-(len(ascending) // 4) - 2 : -1]
+    heaviness = fmean(math.log(value / foot) for value in tail)
+    reach = max(2, (len(ascending) * _BEYOND_THE_FENCE) ** -heaviness)
+    return float(f"{max(reach * tail[-1], _LEAST_OUTLIER * median(ascending)):.3g}")

@@ -58,6 +58,12 @@ def latest(connection: sa.Connection, limit: int, *which: sa.ColumnElement[bool]
     return [SAMPLE.validate_json(body) for body in reversed(bodies)]
 
 
+def count_runs(connection: sa.Connection, at_most: int, **equal: str) -> int:
+    """Of those that count."""
+    some = sa.select(samples.c.run_id).filter_by(**equal).where(samples.c.counted).limit(at_most)
+    return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
+
+
 def _makeup(run: Run, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
     yield "agent", run.created.agent_version
     yield "model", run.model

@@ -14,14 +14,17 @@ from pawl.audit.tail import Tail
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunEnded
 from pawl.domain.switches import Switch
-from pawl.domain.users import KERNEL
-from pawl.domain.values import stamp
+from pawl.domain.users import KERNEL, User
+from pawl.monitoring.baselines.judging import Judge
 from pawl.monitoring.baselines.measures import Sample
-from pawl.monitoring.baselines.samples import SAMPLE, counts, sample_of
+from pawl.monitoring.baselines.raising import act
+from pawl.monitoring.baselines.samples import counts, sample_of
+from pawl.monitoring.baselines.shelf import lock_baselines
+from pawl.operations.serving import is_served
 from pawl.storage import tables
 from pawl.storage.database import Transaction
-from pawl.storage.tables.baselines import samples
 from pawl.system import System
+from pawl.workspace.loader import load_settings
 
 log = structlog.get_logger()
 
@@ -57,6 +60,14 @@ def catch_up(system: System) -> None:
         pass
 
 
+def stand_in(system: System, caller: User) -> None:
+    """For a command, while no server keeps the figures up to date."""
+    system.access.require(caller, "read every run")
+    if not is_served(system):
+        load_settings(system.root, "baselines")  # left at its default, a faulty section would cost an alert its action
+        catch_up(system)
+
+
 def _advance(system: System) -> bool:
     """Says whether there is more."""
     tail = Tail(system.database, _NAME, tables.events.c.type == RunEnded.type)
@@ -65,13 +76,14 @@ def _advance(system: System) -> bool:
     batch = tail.read(_SPAN)
 
     def commit(ended: list[Ended], transaction: Transaction) -> None:
-        transaction.lock(_NAME)
+        lock_baselines(transaction)
         if tail.position(transaction.connection) == began:  # or another process was quicker
             record(system, transaction, ended)
             tail.keep(transaction, batch.position)
 
     if batch.position != (began or 0):
         system.database.write(partial(commit, _measure(system, batch.entries)))
+    act(system)
     return batch.more
 
 
@@ -82,13 +94,11 @@ def record(system: System, transaction: Transaction, ended: list[Ended]) -> None
     kept = set(transaction.connection.scalars(runs))
     for tenant, agent, sample, counted in ended:
         if sample.run_id in kept:
-            row = {"run_id": sample.run_id, "tenant": tenant, "agent": agent, "version": sample.version}
-            row |= {"ended_at": stamp(sample.ended_at), "body": SAMPLE.dump_json(sample).decode()}
-            transaction.upsert(samples, row | {"counted": counted}, replace=False)
+            Judge(system, transaction, tenant, agent).take(sample, counted=counted)
 
 
 def _measure(system: System, endings: list[Entry]) -> list[Ended]:
-    ended = []
+    ended, redact = [], system.gateway.scanner.redact
     with system.database.read() as connection:
         own = sa.select(tables.switches).filter_by(set_by=KERNEL)
         actions = [Switch(**row) for row in connection.execute(own).mappings()] if endings else []
@@ -102,5 +112,6 @@ def _measure(system: System, endings: list[Entry]) -> list[Ended]:
                 log.error("a run cannot be measured: run `pawl audit verify`", run=ending.stream)
                 continue
             sample = sample_of(run, entries, ending, system.settings.cost(run.usage))
+            sample.makeup |= {part: redact(name) for part, name in sample.makeup.items() if part.startswith("served:")}
             ended.append(Ended(run.tenant, run.created.agent, sample, counts(run, actions)))
     return ended

@@ -40,7 +40,7 @@ def summary(finding: Finding, currency: str) -> str:
     if finding.kind == "outlier":
         sizes = (f"{size(m.measure, m.after, currency)} (usually {figure(m.measure, m.before)})" for m in moves)
         return f"One run took {', '.join(sizes)}."
-    text = "; ".join(_moved(move, currency) for move in moves[:_SPELT_OUT])
+    text = "; ".join(moved(move, currency) for move in moves[:_SPELT_OUT])
     text += f"; and {len(moves) - _SPELT_OUT} more moved" if len(moves) > _SPELT_OUT else ""
     return f"Over several versions, {text}." if finding.kind == "drift" else f"{text[0].upper()}{text[1:]}."
 
@@ -51,7 +51,7 @@ def revised(revision: Revision) -> str:
     return f"The {subject} changed from {revision.before} to {revision.after}{parts}."
 
 
-def _moved(move: Move, currency: str) -> str:
+def moved(move: Move, currency: str) -> str:
     before, after = (figure(move.measure, value, currency) for value in (move.before, move.after))
     way = "is" if move.before is None else f"{'rose' if move.rose else 'fell'} from {before} to"
     return f"{name(move.measure, move.tool)} {way} {after}"

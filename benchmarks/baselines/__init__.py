@@ -1,0 +1,1 @@
+"""False alerts and speed of detection, on simulated traffic."""
