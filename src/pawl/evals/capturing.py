@@ -169,4 +169,5 @@ def _warnings(system: System, recording: Recording, made_up: dict[str, Value]) -
         yield f"The run is {classification}, and the case holds its results."
     missed = {parse_token(token).kind for token, value in made_up.items() if not detector.find(value.normal)}
     if missed:
-        yield f"These are made up too, but are masked only where a tool's file names their field: {', '.join(sorted(missed))}."
+        kinds = ", ".join(sorted(missed))
+        yield f"These are made up too, but are masked only where a tool's file names their field: {kinds}."

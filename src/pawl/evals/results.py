@@ -16,7 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.evals.choosing import choose_sets
-from pawl.evals.references import SLACK, loss, read_reference, regression, write_reference
+from pawl.evals.references import SLACK, case_id, loss, read_reference, regression, write_reference
 from pawl.evals.scores import difference, sign_test
 from pawl.operations import inputs
 from pawl.storage.database import Transaction

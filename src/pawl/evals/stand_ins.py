@@ -35,7 +35,7 @@ _MAKERS: dict[str, Callable[[int], str]] = {
 
 
 def stand_in(token: str, real: Value | None, workspace: Workspace) -> Value:
-    """The same for every spelling of a value. Of `real` it keeps the shape, and words that the workspace's files hold."""
+    """The same for every spelling of a value. Of `real` it keeps its shape, and what the workspace spells out."""
     kind, number, _ = parse_token(token)
     typed, is_number = str(real.typed) if real else "", real is not None and not isinstance(real.typed, str)
     patterns = " ".join(own.pattern for own in workspace.settings.masking.patterns if own.kind == kind)
