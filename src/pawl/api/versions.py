@@ -1,3 +1,41 @@
+"""Routes for agents' versions. Any unique prefix of a version will do."""
+
 from fastapi import APIRouter
 
-router = APIRouter(tags=["Agent versions"])
+from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.problems import documented
+from pawl.evals.versions import history, restoring
+from pawl.evals.versions.history import Difference, History, Text
+from pawl.evals.versions.restoring import Restoration
+
+router = APIRouter(prefix="/agents/{agent}/versions", tags=["Agent versions"], responses=documented(403, 404))
+
+
+class Restore(Body):
+    reason: str = ""
+    write_out: bool = False
+    """Go ahead even where the version's values take the place of a `${NAME}` in the file."""
+
+
+@router.get("")
+def list_versions(system: Served, caller: Caller, agent: str) -> History:
+    """When each was in force, with the tenant's runs and scores."""
+    return history.get_history(system, caller, agent)
+
+
+@router.get("/{version}")
+def get_version(system: Served, caller: Caller, agent: str, version: str) -> Text:
+    """As YAML, without the defaults."""
+    return history.get_text(system, caller, agent, version)
+
+
+@router.get("/{version}/diff", responses=documented(409))
+def compare_versions(system: Served, caller: Caller, agent: str, version: str, to: str | None = None) -> Difference:
+    """From this version to another, by default the one in the agent's file."""
+    return history.compare(system, caller, agent, version, to)
+
+
+@router.post("/{version}/restore", responses=documented(409))
+def restore_version(system: Served, caller: Caller, agent: str, version: str, body: Restore) -> Restoration:
+    """Rewrite the agent in the workspace's file. A restart of the server puts it in force."""
+    return restoring.restore(system, caller, agent, version, reason=body.reason, write_out=body.write_out)

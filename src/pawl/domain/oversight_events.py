@@ -27,7 +27,7 @@ class RunPicked(Event):
     run: str
     grounds: tuple[Ground, ...]
     outlier: str = ""
-    """How it departs from its agent's baseline."""
+    """How it differs from its agent's other runs."""
 
 
 class RunReviewed(Event):

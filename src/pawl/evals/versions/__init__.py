@@ -1,0 +1,1 @@
+"""Each agent's versions: their history, the differences between them, and putting one back."""

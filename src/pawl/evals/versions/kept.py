@@ -1,0 +1,68 @@
+"""Where versions are found: among the journal's definitions, and in the workspace's files as they are now."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pydantic_core
+import sqlalchemy as sa
+
+from pawl.domain.classification import Classification
+from pawl.domain.errors import InvalidRequest, NotFound, suggest
+from pawl.storage import tables
+from pawl.workspace.agents import Agent
+from pawl.workspace.documents import Fault
+from pawl.workspace.loader import entries_in
+from pawl.workspace.model import Snapshot
+from pawl.workspace.references import Found
+
+_PREFIX = re.compile(r"[0-9a-f]{4,64}")
+
+
+@dataclass(frozen=True)
+class Shelf:
+    agents: Found[Agent]
+    """In the files, which a server may not have read since they changed."""
+    faults: list[Fault]
+    kept: dict[str, dict[str, str]]
+    """By agent and version: the body. Those in the files are among them."""
+
+    @classmethod
+    def read(cls, root: Path, connection: sa.Connection) -> Self:
+        shelf = cls(Found("agent", "name"), [], {})
+        for entry in entries_in(root, "agents", shelf.agents, shelf.faults):
+            shelf.agents.add(entry, entry.parse(Agent, shelf.faults), shelf.faults)
+        stored = sa.select(tables.definitions.c.version, tables.definitions.c.body).filter_by(kind="agent")
+        written = [(each.version, each.body) for each in map(snapshot_of, shelf.agents.sound.values())]
+        for version, body in (*connection.execute(stored), *written):
+            shelf.kept.setdefault(pydantic_core.from_json(body)["name"], {})[version] = body
+        return shelf
+
+    def in_file(self, agent: str) -> str | None:
+        return snapshot_of(self.agents.sound[agent]).version if agent in self.agents.sound else None
+
+    def bodies(self, agent: str) -> dict[str, str]:
+        if agent not in self.kept:
+            raise NotFound(f"There is no agent {agent[:80]!r}. {suggest(agent, self.kept)}")
+        return self.kept[agent]
+
+    def resolve(self, agent: str, prefix: str) -> str:
+        bodies, prefix = self.bodies(agent), prefix.strip().lower()
+        if not _PREFIX.fullmatch(prefix):
+            raise InvalidRequest(f"{prefix[:80]!r} is not a version. Give at least its first 4 hexadecimal digits.")
+        found = sorted(version for version in bodies if version.startswith(prefix))
+        if not found:
+            raise NotFound(f"'{agent}' has no version {prefix}. `pawl agents history {agent}` lists them.")
+        if len(found) > 1:
+            raise InvalidRequest(f"Several versions start so. Choose from: {', '.join(each[:12] for each in found)}.")
+        return found[0]
+
+
+def snapshot_of(agent: Agent) -> Snapshot:
+    return Snapshot.of("agent", agent.model_dump(mode="json", exclude_none=True))
+
+
+def class_of(body: str) -> Classification:
+    classification: Classification = pydantic_core.from_json(body).get("classification", "internal")
+    return classification

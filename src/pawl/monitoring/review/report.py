@@ -1,0 +1,248 @@
+"""What happened in a tenant in one period, and how far the record of it can be relied on. It quotes no run."""
+
+import time
+from collections import Counter
+from datetime import datetime, timedelta
+from typing import Generic, Self, TypeVar, get_args
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import AuditRead
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.events import RunEnded
+from pawl.domain.oversight_events import Verdict
+from pawl.domain.run import ENDED
+from pawl.domain.switches import Switch
+from pawl.domain.users import KERNEL, User
+from pawl.domain.values import Frozen, stamp
+from pawl.monitoring.review.approvers import Approver, read_approvers
+from pawl.monitoring.review.periods import Calendar, Period
+from pawl.monitoring.review.queue import Review, Sample, read_reviews, read_samples
+from pawl.operations import assurance
+from pawl.operations.moments import parse_moment
+from pawl.operations.overview import Figures, _figures, _Tally
+from pawl.operations.unreviewed import WAITING
+from pawl.storage import tables
+from pawl.storage.tables.baselines import alerts
+from pawl.storage.tables.reviews import draws, picks, reviews
+from pawl.system import System
+from pawl.workspace.review import Haste
+
+T = TypeVar("T")
+
+LISTED = 100
+MAX_DAYS = 3660
+_BY_THE_DAY = timedelta(days=45)
+
+_runs, _events, _switches = tables.runs.c, tables.events.c, tables.switches.c
+
+
+class Listed(Frozen, Generic[T]):
+    items: list[T]
+    """The first hundred."""
+    count: int
+
+
+class Activity(Frozen):
+    agent: str
+    succeeded: int = 0
+    failed: int = 0
+    killed: int = 0
+    tokens: int = 0
+
+
+class Denials(Frozen):
+    agent: str
+    tool: str | None
+    """Null where the model wrote something that cannot be a tool's name."""
+    calls: int
+    runs: int
+
+
+class Alert(Frozen):
+    id: str
+    agent: str
+    summary: str
+    raised_at: datetime
+    acknowledged_by: str | None
+    recovered_at: datetime | None
+
+
+class Report(Frozen):
+    tenant: str
+    since: datetime
+    until: datetime
+    timezone: str
+    made_at: datetime
+    made_by: str | None
+    """Null if the server filed it."""
+    total: Figures
+    intervals: list[Figures]
+    """Days, or in a long period months."""
+    erased: int
+    """Runs that ended in it and have been erased since. No other figure counts them."""
+    agents: list[Activity]
+    denials: Listed[Denials]
+    approvers: list[Approver]
+    haste: Haste
+    switches: Listed[Switch]
+    """Those that were on at any time in it."""
+    alerts: Listed[Alert]
+    samples: list[Sample]
+    verdicts: dict[Verdict, int]
+    """Those that stand, of the ones given in the period or on its samples."""
+    findings: Listed[Review]
+    """The concerns and violations among those, superseded or not."""
+    unreviewed: int
+    """Sampled runs of any period that wait now."""
+    seal: assurance.Seal
+    verification: assurance.Verification | None
+    """Null if this process has not verified the log."""
+
+    @property
+    def last_moment(self) -> datetime:
+        return self.until - timedelta(microseconds=1)
+
+    @property
+    def by_month(self) -> bool:
+        return self.until - self.since > _BY_THE_DAY
+
+    @property
+    def file_name(self) -> str:
+        first, last = (moment.astimezone(ZoneInfo(self.timezone)).date() for moment in (self.since, self.last_moment))
+        return f"{self.tenant}-{first}-to-{last}.html"
+
+    def without_notes(self) -> Self:
+        """For a file, which asks nobody for their clearance and is not erased with a run."""
+        items = [review.model_copy(update={"note": None}) for review in self.findings.items]
+        return self.model_copy(update={"findings": self.findings.model_copy(update={"items": items})})
+
+
+def make_report(
+    system: System, caller: User, since: str | None = None, until: str | None = None, *, verify: bool = False
+) -> Report:
+    """By default for the last finished period. It is recorded before anything is read."""
+    system.access.require(caller, "read the audit log")
+    period = _period(system, since, until)
+    event = AuditRead(action="report", query={"since": stamp(period.since), "until": stamp(period.until)}, by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    if verify:
+        await_verification(system, caller)
+    return gather(system, caller, period)
+
+
+def await_verification(system: System, caller: User) -> None:
+    verification: assurance.Verification | None = assurance.start_verification(system, caller)
+    while verification and verification.state == "running":
+        time.sleep(0.02)
+        verification = assurance.last_verification(system, caller)
+
+
+def gather(system: System, caller: User, period: Period) -> Report:
+    """The caller records that it was read."""
+    tenant, settings, now = caller.tenant, system.settings, system.journal.clock()
+    since, until = map(stamp, period)
+    seal, verification = assurance.get_seal(system, caller), assurance.last_verification(system, caller)
+    sampled = sa.and_(draws.c.tenant == tenant, draws.c.since < until, draws.c.until > since)
+    of_samples = sa.select(picks.c.id).where(picks.c.sample.in_(sa.select(draws.c.id).where(sampled)))
+    with system.database.read() as connection:
+        given = _during(reviews.c.reviewed_at, period) | reviews.c.run_id.in_(of_samples)
+        judged = read_reviews(system, connection, caller, given)
+        standing = Counter(review.verdict for review in judged if not review.superseded)
+        total, *intervals = _tally(connection, tenant, period, ZoneInfo(settings.timezone))
+        return Report(
+            tenant=tenant,
+            **period._asdict(),
+            timezone=settings.timezone,
+            made_at=now,
+            made_by=None if caller.actor == KERNEL else caller.id,
+            total=total,
+            intervals=intervals,
+            erased=_erased(connection, tenant, period),
+            agents=_agents(connection, tenant, period),
+            denials=_listed(_denials(connection, tenant, period)),
+            approvers=read_approvers(connection, tenant, period, settings.review.haste),
+            haste=settings.review.haste,
+            switches=_listed(_switches_on(connection, tenant, period)),
+            alerts=_listed(_alerts(connection, tenant, period)),
+            samples=read_samples(connection, sampled),
+            verdicts={verdict: standing[verdict] for verdict in get_args(Verdict)},
+            findings=_listed([review for review in judged if review.verdict != "sound"]),
+            unreviewed=connection.scalar(sa.select(sa.func.count()).where(picks.c.tenant == tenant, WAITING)) or 0,
+            seal=seal,
+            verification=verification,
+        )
+
+
+def _period(system: System, since: str | None, until: str | None) -> Period:
+    now, calendar = system.journal.clock(), Calendar.of(system.settings)
+    if not since:
+        if until:
+            raise InvalidRequest("The period has an end and no start. Give 'since' too.")
+        return calendar.before(now)
+    start = parse_moment(since, now, calendar.zone)
+    end = min(parse_moment(until, now, calendar.zone, end=True), now) if until else now
+    if start >= end:
+        raise InvalidRequest(f"The period from {stamp(start)} until {stamp(end)} is empty. Start it earlier.")
+    if (end - start).days > MAX_DAYS or start.year < 1970:
+        raise InvalidRequest("A report covers at most ten years, from 1970 on. Start it later.")
+    return Period(start, end)
+
+
+def _during(column: sa.ColumnElement[str], period: Period) -> sa.ColumnElement[bool]:
+    return (column >= stamp(period.since)) & (column < stamp(period.until))
+
+
+def _listed(items: list[T]) -> Listed[T]:
+    return Listed(items=items[:LISTED], count=len(items))
+
+
+def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInfo) -> list[Figures]:
+    """The whole period, and then each part of it."""
+    spans = list(Calendar("day" if period.until - period.since <= _BY_THE_DAY else "month", zone).split(*period))
+    parts = _Tally(connection, tenant, None).between([stamp(period.since), *(stamp(span.until) for span in spans)])
+    counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
+    return [
+        _figures(*period, counts, waits),
+        *(_figures(*span, *part) for span, part in zip(spans, parts, strict=True)),
+    ]
+
+
+def _erased(connection: sa.Connection, tenant: str, period: Period) -> int:
+    ended = sa.select(sa.func.count()).where(_events.tenant == tenant, _events.type == RunEnded.type)
+    gone = ended.where(tables.UNCOMMON_TYPE, _during(_events.time, period), _events.payload.is_(None))
+    return connection.scalar(gone) or 0
+
+
+def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Activity]:
+    agent = tables.unindexed(_runs.agent)
+    query = sa.select(agent, _runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
+    query = query.where(_runs.tenant == tenant, _runs.status.in_(ENDED), tables.FINISHED)
+    query = query.where(_during(_runs.updated_at, period)).group_by(agent, _runs.status)
+    counts: dict[str, Counter[str]] = {}
+    for name, status, count, tokens in connection.execute(query):
+        counts.setdefault(name, Counter()).update({status: count, "tokens": int(tokens)})
+    return [Activity(agent=name, **counts[name]) for name in sorted(counts)]
+
+
+def _denials(connection: sa.Connection, tenant: str, period: Period) -> list[Denials]:
+    calls, runs = sa.func.count().label("calls"), sa.func.count(_events.stream.distinct()).label("runs")
+    query = sa.select(_runs.agent, _events.tool, calls, runs).join_from(
+        tables.events, tables.runs, _runs.id == _events.stream
+    )
+    query = query.where(_events.tenant == tenant, _events.decision == "deny", tables.NOT_ALLOWED)
+    query = query.where(_during(_events.time, period)).group_by(_runs.agent, _events.tool)
+    return [Denials(**row) for row in connection.execute(query.order_by(calls.desc(), _runs.agent)).mappings()]
+
+
+def _switches_on(connection: sa.Connection, tenant: str, period: Period) -> list[Switch]:
+    lasting = _switches.lifted_at.is_(None) | (_switches.lifted_at >= stamp(period.since))
+    query = sa.select(tables.switches).where(_switches.set_at < stamp(period.until), lasting)
+    query = query.where((_switches.tenant == tenant) | (_switches.scope == "all")).order_by(_switches.set_at)
+    return [Switch(**row) for row in connection.execute(query).mappings()]
+
+
+def _alerts(connection: sa.Connection, tenant: str, period: Period) -> list[Alert]:
+    query = sa.select(alerts).where(alerts.c.tenant == tenant, _during(alerts.c.raised_at, period))
+    return [Alert(**row) for row in connection.execute(query.order_by(alerts.c.raised_at)).mappings()]
