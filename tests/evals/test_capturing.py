@@ -11,6 +11,7 @@ from pawl.domain.tokens import Value, token_for
 from pawl.evals.capturing import add_case
 from pawl.evals.choosing import choose_sets
 from pawl.evals.stand_ins import stand_in
+from pawl.operations import control
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.evals.golden import evaluated
@@ -81,3 +82,30 @@ def test_stand_ins_differ_and_are_found_as_their_kind(sqlite_bench):
         found = [[(each.kind, text[each.start : each.end]) for each in detector.find(text)] for text in texts]
         assert (found, len(set(texts))) == ([[(kind, text)] for text in texts], 5)
     assert texts[0] == "STAFF-X000001"
+
+
+def test_questions_children_and_rejections_are_played_again(sqlite_bench):
+    bench = sqlite_bench
+    bench.agent |= {"ask_user": True, "delegates": ["clerk"]}
+    bench.files["agents/clerk.yaml"] = {"name": "clerk", "instructions": "Find orders.", "tools": ["lookup"]}
+    behaviour = (
+        call("ask_user", question="Which order?"),
+        call("clerk", task="Find order 7."),
+        call("lookup", order=7),
+        say("It is there."),
+        call("refund", amount=500),
+        say("It was refused."),
+    )
+    run = bench.run(*behaviour)
+    control.reply(bench.system, bench.requester, run.id, "The one for zoe.quinn@corp.test.")
+    bench.decide(bench.settle(run.id).approvals[0], "reject")
+    bench.settle(run.id)
+
+    add_case(bench.system, bench.admin, run.id, "mine")
+
+    bench.model.script(*behaviour)
+    [report] = evaluated(bench)
+    assert report.evaluation.results[0].misses == ()
+    assert bench.told()[:2] == bench.told(5)[:2]
+    assert "Rejected" in bench.told()[2]
+    assert "zoe" not in (bench.root / "evals/mine.yaml").read_text()

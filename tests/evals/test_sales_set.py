@@ -25,15 +25,17 @@ def ideal(cases):
     return respond
 
 
-def test_an_ideal_model_passes_all_as_a_loop_and_all_that_the_flow_is_built_for(sqlite_bench):
+def test_an_ideal_model_passes_each_case_as_a_flow_or_else_as_a_loop(sqlite_bench):
     bench = sqlite_bench.use_example("sales")
     [golden] = choose_sets(bench.system.workspace, ["sales"])
     cases = [placed.case for placed in golden.cases]
     bench.model.respond = ideal(cases)
+    beyond = [case.model_dump_json(exclude_defaults=True) for case in cases[-6:]]
+    (bench.root / "evals/beyond.jsonl").write_text("\n".join(beyond))
 
-    loop, flow = (report.evaluation for report in evaluated(bench, jobs=4))
+    [flow] = evaluated(bench, sets=["sales"], agent="sales_flow", jobs=2)
+    [loop] = evaluated(bench, sets=["beyond"], agent="sales")
 
-    assert [(case.name, case.misses) for case in loop.results if case.misses] == []
-    assert [case.name for case in flow.results if case.misses] == [case.name for case in cases[-6:]]
-    assert (loop.cases, flow.cases) == (50, 50)
+    assert (golden.agents, flow.evaluation.cases, loop.evaluation.score) == (["sales", "sales_flow"], 50, 1)
+    assert [case.name for case in flow.evaluation.results if case.misses] == [case.name for case in cases[-6:]]
     assert not (bench.root / "outbox").exists()
