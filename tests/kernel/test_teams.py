@@ -41,7 +41,7 @@ def test_a_request_is_answered_and_the_board_is_shared(cast):
         ["clerk", "lead", "task2", "reply"],
         ["lead", "(user)", "task1", "reply"],
     ]
-    assert ({each["trace"] for each in messages}, EMAIL in str(bench.model.requests)) == ({run.id}, False)
+    assert ({each["trace"] for each in messages}, EMAIL in str(bench.model.requests)) == ({run.trace_id}, False)
 
 
 def test_peers_that_pass_work_back_and_forth_are_stopped_and_a_person_is_asked(cast):

@@ -6,6 +6,7 @@ The client declares no capabilities, so a server's requests for sampling, elicit
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ class Session:
         self._opening = Exchange()
         self._opened, self._closing = asyncio.Event(), asyncio.Event()
         self._failure: ServerError | None = None
-        self._task = asyncio.create_task(self._hold_open())
+        self._task = asyncio.create_task(self._hold_open(), context=Context())  # it is no one run's
 
     async def list_tools(self) -> list[Json]:
         """As the server wrote them, from every page. Raises `ServerError`."""

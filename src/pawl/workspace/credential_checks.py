@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Iterable, Iterator
 
+from pydantic import BaseModel, SecretStr
+
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace import credentials
 from pawl.workspace.documents import Fault
@@ -21,15 +23,7 @@ _TOO_SHORT_TO_TELL = 7
 
 def check_credentials(sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]) -> Iterator[Fault]:
     """A fault for each credential that is filled into a tool, an agent or a rule anywhere but where it is sent."""
-    models = settings.models.values() if settings else ()
-    known = {model.api_key.get_secret_value() for model in models if model.api_key}
-    if settings and settings.oidc and settings.oidc.client_secret:
-        known.add(settings.oidc.client_secret.get_secret_value())
-    if settings and settings.opa.token:
-        known.add(settings.opa.token.get_secret_value())
-    services = (settings.embeddings, settings.qdrant) if settings else ()
-    known |= {service.api_key.get_secret_value() for service in services if service and service.api_key}
-    known = known.union(*map(credentials_of, tools))
+    known = set(_secrets_in(settings)).union(*map(credentials_of, tools))
     used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)
     for source in sources:
         for path, supplied in source.supplied:
@@ -90,3 +84,11 @@ def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:
 def _with_defaults(text: str) -> str:
     """A default is written in the file, whether or not it is used today."""
     return VARIABLE.sub(lambda variable: variable["default"] or _FILLED_IN, text)
+
+
+def _secrets_in(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, BaseModel | dict | tuple):
+        for part in value if isinstance(value, tuple) else dict(value).values():
+            yield from _secrets_in(part)

@@ -120,6 +120,7 @@ class Workspace:
         quorums += [step.approval for agent in agents for step, _ in walk(agent.flow or ()) if step.approval]
         return {
             *self.settings.roles,
+            *self.settings.telemetry.scrapers,
             *(role for agent in self.agents.values() for role in agent.roles),
             *(role for tool in (self.families | self.tools).values() for role in tool.roles or ()),
             *(quorum.role for quorum in quorums),

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from contextlib import AsyncExitStack, suppress
+from contextvars import Context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -70,7 +71,7 @@ class Chromium:
 
     def __init__(self, program: str, wire: Wire) -> None:
         self._parts = AsyncExitStack()
-        self._launch = asyncio.create_task(self._start(program, wire))
+        self._launch = asyncio.create_task(self._start(program, wire), context=Context())  # it is no one run's
         self._silent = False
 
     @property
