@@ -83,4 +83,4 @@ def show_a_shift(bench, runs=60):
     rewrite(bench, "Check everything twice.")
     for _ in range(20):
         work(bench, 1, rng.choices(("lookup", "note"), (3, 1), k=rng.randint(5, 7)), tokens=rng.randint(400, 900))
-    return ["/baselines", "/baselines/support", "/alerts", f"/alerts/{raised(bench)[0].id}"]
+    return ["/baselines", "/baselines/support", "/alerts", f"/alerts/{raised(bench)[-1].id}"]

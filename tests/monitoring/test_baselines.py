@@ -56,7 +56,7 @@ def test_a_new_prompt_is_held_to_the_old_baseline_and_raises_one_alert_that_name
     assert set(alert.examples) <= set(changed)
     [notice] = notices(bench)
     assert (notice["data"]["alert_id"], notice["data"]["changed"]) == (alert.id, ["prompt"])
-    assert alert.summary in plain_text(Notice(**notice))
+    assert "summary: Share of calls to lookup rose from 0% to 100%" in plain_text(Notice(**notice))
 
     assert standing(bench).status == "borrowed", "it became normal before anybody had seen it"
     assert "ann@example.com" not in acknowledge(bench, alert, "Asked for by ann@example.com").reason
@@ -70,7 +70,7 @@ def test_an_outlier_that_begins_a_shift_stays_one_alert_which_recovers(sqlite_be
     work(bench, 50, ())
     [first] = work(bench, 1, (), tokens=5000, served_by="m2 @everyone")
     [alert] = raised(bench)
-    assert (alert.summary, alert.examples) == ("One run took 5,000 tokens (usually 100).", (first,))
+    assert (alert.summary, alert.examples) == ("One run took 5,000 tokens, usually 100.", (first,))
 
     work(bench, 8, (), tokens=5000, served_by="m2 @everyone")
     [alert] = raised(bench)

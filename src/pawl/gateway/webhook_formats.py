@@ -24,7 +24,7 @@ _HEADLINES = {
     "webhook.test": "This is a test",
 }
 _VERDICT_FIELDS: dict[Format, str] = {"feishu": "code", "dingtalk": "errcode", "wecom": "errcode"}
-_NOT_INERT = re.compile(r"[^A-Za-z0-9_.:,;%() -]")
+_NOT_INERT = re.compile(r"[^A-Za-z0-9_.:,;% -]")
 
 
 def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> httpx2.Request:

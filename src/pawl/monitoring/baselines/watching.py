@@ -47,8 +47,10 @@ async def watch_continuously(system: System) -> None:
     while True:
         try:
             more = await asyncio.to_thread(_advance, system)
-        except Exception:
-            log.exception("the watch on baselines is postponed")
+        except Exception as error:  # keeping watch must never take the server down
+            log.error(
+                "the watch on baselines is postponed", error=str(error), exc_info=not isinstance(error, PawlError)
+            )
             await asyncio.sleep(_RETRY_SECONDS)
         else:
             await asyncio.sleep(0 if more else _PASS_SECONDS)
@@ -75,24 +77,25 @@ def _advance(system: System) -> bool:
         began = tail.position(connection)
     batch = tail.read(_SPAN)
 
-    def commit(ended: list[Ended], transaction: Transaction) -> None:
+    def commit(ended: list[Ended], transaction: Transaction) -> bool:
         lock_baselines(transaction)
-        if tail.position(transaction.connection) == began:  # or another process was quicker
-            record(system, transaction, ended)
-            tail.keep(transaction, batch.position)
+        if tail.position(transaction.connection) != began:
+            return True  # another process was quicker
+        _record(system, transaction, ended)
+        tail.keep(transaction, batch.position)
+        return batch.more
 
-    if batch.position != (began or 0):
-        system.database.write(partial(commit, _measure(system, batch.entries)))
+    more = batch.position != (began or 0) and system.database.write(partial(commit, _measure(system, batch.entries)))
     act(system)
-    return batch.more
+    return more
 
 
-def record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
+def _record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
     for tenant in sorted({each.tenant for each in ended}):
         lock_holds(transaction, tenant)  # so that no sample outlives the erasure of its run
     runs = sa.select(tables.runs.c.id).where(tables.runs.c.id.in_([each.sample.run_id for each in ended]))
     kept = set(transaction.connection.scalars(runs))
-    for tenant, agent, sample, counted in ended:
+    for tenant, agent, sample, counted in sorted(ended, key=lambda each: each.tenant):  # the order of locks
         if sample.run_id in kept:
             Judge(system, transaction, tenant, agent).take(sample, counted=counted)
 

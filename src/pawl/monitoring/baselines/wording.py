@@ -38,8 +38,8 @@ def size(family: Family, value: float, currency: str = "") -> str:
 def summary(finding: Finding, currency: str) -> str:
     moves = finding.moves
     if finding.kind == "outlier":
-        sizes = (f"{size(m.measure, m.after, currency)} (usually {figure(m.measure, m.before)})" for m in moves)
-        return f"One run took {', '.join(sizes)}."
+        sizes = (f"{size(m.measure, m.after, currency)}, usually {figure(m.measure, m.before)}" for m in moves)
+        return f"One run took {'; '.join(sizes)}."
     text = "; ".join(moved(move, currency) for move in moves[:_SPELT_OUT])
     text += f"; and {len(moves) - _SPELT_OUT} more moved" if len(moves) > _SPELT_OUT else ""
     return f"Over several versions, {text}." if finding.kind == "drift" else f"{text[0].upper()}{text[1:]}."
