@@ -105,7 +105,7 @@ def test_restoring_changes_only_the_lines_that_differ(sqlite_bench, monkeypatch)
     assert file.read_text() == SHARED.partition("  instructions: |")[0] + (
         "  # and this\n  instructions: |\n    Say $${HOME}.\n\n    Be kind.\n\n"
         "  description: For ${TEAM}  # from outside\n  # enough\n  # first\n  tools: [note]\n"
-        "  limits:\n    max_steps: 8\n    timeout: 90s\n  ask_user: true\n# The end.\n"
+        "  limits: {max_steps: 8, timeout: 90s}\n  ask_user: true\n# The end.\n"
     )
     assert (in_file(bench).version, done.replaced, done.in_force) == (version, never_ran, False)
     assert ((bench.root / done.kept_at).read_text(), file.stat().st_mode & 0o777) == (SHARED, 0o640)
@@ -116,6 +116,18 @@ def test_restoring_changes_only_the_lines_that_differ(sqlite_bench, monkeypatch)
         restore(bench, other := keep(bench, description="For Sales"))
     assert in_file(bench).version == never_ran
     assert restore(bench, other, write_out=True).written_out == ["${TEAM}"]
+
+
+def test_an_edit_of_the_example_is_undone_to_the_byte(sqlite_bench):
+    bench = sqlite_bench.use_example("sales")
+    versions = {name: snapshot.version for name, snapshot in bench.serve().system.workspace.agent_snapshots.items()}
+    edits = {"sales": ("is 8.5%", "never guess them", "6,"), "sales_flow": ("> 5", "month from the task")}
+
+    for agent, parts in edits.items():
+        original = (file := bench.root / f"agents/{agent}.yaml").read_text()
+        file.write_text(re.sub("|".join(parts), lambda found: found[0].replace(" ", "  ").replace("6", "9"), original))
+        assert restoring.restore(bench.system, bench.admin, agent, versions[agent]).changed
+        assert file.read_text() == original
 
 
 FILES = {

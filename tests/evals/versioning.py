@@ -13,8 +13,16 @@ def evaluate(bench, snapshot, score, user=None):
     named = dict.fromkeys(("model_version", "policy", "set_digest"), "0" * 64)
     event = EvaluationRecorded(
         **named | {"evaluation": new_id("evl"), "agent": "support", "agent_version": snapshot.version},
-        model="default", set_name="evals/refunds.yaml", classification="internal", currency="USD",
-        repeats=1, score=score, low=score - 0.1, high=score + 0.05, tokens=0, seconds=1,
+        model="default",
+        set_name="evals/refunds.yaml",
+        classification="internal",
+        currency="USD",
+        repeats=1,
+        score=score,
+        low=score - 0.1,
+        high=score + 0.05,
+        tokens=0,
+        seconds=1,
         results=(),
         by="ann",
     )

@@ -104,7 +104,7 @@ def test_it_tells_the_true_state_of_verification(sqlite_bench):
     def said(**options):
         return as_file(make_report(bench.system, bench.admin, "1d", **options), "en")
 
-    assert "has not been verified" in said()
+    assert all(words in said() for words in ("has not been verified", "of this period are not sealed yet"))
     assert "The log verified at" in said(verify=True)
     bench.pass_time(hours=1)
     assert "before this period was over" in said()

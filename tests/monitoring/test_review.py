@@ -100,7 +100,8 @@ def test_unusual_runs_are_picked_and_say_why(bench):
     assert all(item.grounds for item in items.values())
 
 
-def test_a_later_verdict_supersedes_without_hiding_the_earlier(bench):
+def test_a_later_verdict_supersedes_without_hiding_the_earlier(sqlite_bench):
+    bench = sqlite_bench
     start_the_week(bench)
     [run], ida, ivo = killed(bench, 1), bench.user("ida", "auditor"), bench.user("ivo", "auditor")
     drawn(bench)

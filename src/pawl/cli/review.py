@@ -54,7 +54,7 @@ def list_runs(
 def show(
     run_id: RunId, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
 ) -> None:
-    """Show why a run was picked, and every verdict on it. `pawl runs show` shows what it did."""
+    """Show why a run was picked, and every verdict on it. `pawl runs RUN` shows what it did."""
     from pawl.monitoring.review.queue import get_item
 
     with acting(workspace, key, tenant) as (system, user):

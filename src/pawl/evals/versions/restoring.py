@@ -47,10 +47,6 @@ class Restoration(Frozen):
     """Whether a server last loaded this version. If not, it takes a restart."""
 
 
-class WouldWriteOut(Conflict):
-    """The version differs from the file in a value that the file reads from outside."""
-
-
 @dataclass(frozen=True)
 class _Rewrite:
     file: str
@@ -84,9 +80,9 @@ def restore(
     try:
         rewrite = _plan(system.root, shelf, agent, version)
         if rewrite.written_out and not write_out:
-            raise WouldWriteOut(
+            raise Conflict(
                 f"{rewrite.file} reads {', '.join(rewrite.written_out)} where this version differs, so restoring it "
-                "would write out the value that was read then. Allow that with --write-out, or edit the file by hand."
+                "would write out the value that was read then. Allow that (--write-out), or edit the file by hand."
             )
         event = AgentRestored(
             **outcome, file=rewrite.file, written_out=rewrite.written_out, reason=reason, by=caller.id

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from contextlib import suppress
+from itertools import chain, pairwise
 
-from ruamel.yaml import YAML, MappingNode
-from ruamel.yaml.tokens import ScalarToken
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.tokens import Token
 
 from pawl.domain.values import Json, JsonObject
 from pawl.evals.versions.texts import as_yaml
@@ -49,14 +51,56 @@ def spliced(text: str, source: Source, changes: JsonObject, defaults: JsonObject
 
     What surrounds a block of text, such as an indented comment, can change what it says. Quoted, it cannot.
     """
-    yaml = YAML(typ="safe", pure=True)
-    node = _locate(yaml, text, source)
+    node = _locate(text, source)
+    values = {key.value: value for key, value in node.value}
+    edits = {key: _edits(text, values[key], source.written[key], changes[key]) for key in changes.keys() & values}
+    # An alias has the place of its anchor, which may be in another definition.
+    if small := {key: found for key, found in edits.items() if found and min(found)[0] >= node.start_mark.index}:
+        edited = text
+        for start, end, new in sorted(chain.from_iterable(small.values()), reverse=True):
+            edited = edited[:start] + new + edited[end:]
+        rest = {key: value for key, value in changes.items() if key not in small}
+        with suppress(YAMLError):
+            yield from _rewritten(edited, source, changes, rest, defaults) if rest or defaults else [edited]
+    yield from _rewritten(text, source, changes, changes, defaults)
+
+
+def _edits(text: str, node: Node, old: Json, new: Json) -> list[tuple[int, int, str]] | None:
+    """Where to put what, if only single values differ. Otherwise None."""
+    if _same(old, new):
+        return []
+    if isinstance(node, ScalarNode):
+        start, end = node.start_mark.index, _end(node, text)
+        header, *block = text[start:end].split("\n")
+        if isinstance(new, dict | list) or (node.style in ("|", ">") and "#" in header):
+            return None
+        first, *lines = as_yaml({"key": new}).removesuffix("\n").removeprefix("key: ").split("\n")
+        if not lines:
+            return [(start, end, _quoted(new) if node.style == '"' else first)]
+        if node.style != "|" or not block:
+            return None
+        margin = block[0].removesuffix(block[0].lstrip())
+        return [(start, end, "\n".join([first, *(line and margin + line.removeprefix("  ") for line in lines)]))]
+    if isinstance(node, MappingNode) and isinstance(new, dict) and [key.value for key, _ in node.value] == list(new):
+        parts = [_edits(text, value, old[key.value], new[key.value]) for key, value in node.value]
+    elif isinstance(node, SequenceNode) and isinstance(new, list) and len(new) == len(old):
+        parts = [_edits(text, *each) for each in zip(node.value, old, new, strict=True)]
+    else:
+        return None
+    return None if None in parts else [edit for part in parts for edit in part or ()]
+
+
+def _rewritten(
+    text: str, source: Source, every: JsonObject, changes: JsonObject, defaults: JsonObject
+) -> Iterator[str]:
+    """Each key of `changes` is written anew. `every` includes those that have been edited in place."""
+    node = _locate(text, source)
     spans = [(token.start_mark.index, _end(token, text)) for token in YAML(typ="safe", pure=True).scan(text)]
     spans = [(start, end) for start, end in spans if node.start_mark.index <= start < end <= node.end_mark.index]
     if any(key.value == "<<" for key, _ in node.value):  # without a key of its own, it would get the merged one
         changes, defaults = defaults | changes, {}
     if node.flow_style:
-        whole = {key: value for key, value in (source.written | changes).items() if key not in defaults}
+        whole = {key: value for key, value in (source.written | every | changes).items() if key not in defaults}
         start, end, margin = node.start_mark.index, node.end_mark.index, " " * (node.start_mark.column + 1)
         opening = "".join(f"\n{margin}{comment}" for comment in _comments(text, spans))
         yield text[:start] + "{" + opening + _quoted(whole, indent=1)[1:].replace("\n", f"\n{margin}") + text[end:]
@@ -96,15 +140,15 @@ def _by_key(
     return "".join(pieces) + (margin + joined(added) if added else "") + (text[done:] or "\n")
 
 
-def _locate(yaml: YAML, text: str, source: Source) -> MappingNode:
+def _locate(text: str, source: Source) -> MappingNode:
     """A file holds documents, and each of those one definition or a list of them."""
     line = source.document.lines[()] - 1
-    top = next(node for node in yaml.compose_all(text) if node.start_mark.line == line)
+    top = next(node for node in YAML(typ="safe", pure=True).compose_all(text) if node.start_mark.line == line)
     node: MappingNode = top.value[source.path[0]] if source.path else top
     return node
 
 
-def _end(token: ScalarToken, text: str) -> int:
+def _end(token: Token | Node, text: str) -> int:
     """A block of text takes the blank lines after it for its own."""
     start: int = token.start_mark.index
     return start + len(text[start : token.end_mark.index].rstrip())

@@ -14,6 +14,7 @@ from pawl.domain.values import digest
 from pawl.monitoring.review.periods import Calendar
 from pawl.monitoring.review.report import Report, await_verification, gather
 from pawl.monitoring.review.rounds import for_each_tenant
+from pawl.monitoring.review.sampling import draw_due
 from pawl.storage import tables
 from pawl.system import System
 from pawl.workspace.review import Reports
@@ -38,6 +39,8 @@ def file_due(system: System, settings: Reports, render: Renderer, tenant: str) -
         return
     folder = system.root / settings.folder / tenant
     folder.mkdir(parents=True, exist_ok=True)
+    if system.settings.review.size:
+        draw_due(system, system.settings, tenant)  # or the report might come just before its sample
     server = User(id=KERNEL, actor=KERNEL, tenant=tenant, roles=("auditor",))
     await_verification(system, server)
     for period in due:

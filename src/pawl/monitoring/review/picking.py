@@ -67,7 +67,7 @@ class Population:
         ]
 
     def _shuffled(self) -> Iterator[str]:
-        """In an order that is uniform, and that nothing on record predicts. Only the index is counted through."""
+        """In an order that is uniform, and that nothing on record predicts. It costs a walk along one index."""
         seen: set[int] = set()
         ranked = sa.select(_runs.id).where(self._members).order_by(_runs.updated_at).limit(1)
         while len(seen) < self.size:
@@ -82,7 +82,9 @@ class Population:
     def _unusual(self, outliers: Iterable[str], limit: int) -> Iterator[str]:
         """One of each kind in turn, so that a thousand denials do not crowd out one doubt."""
         since, until = stamp(self._period.since - _LOOK_BACK), stamp(self._period.until)
-        marked = sa.select(_events.stream).where(_events.tenant == self._tenant, _events.time.between(since, until))
+        marked = (
+            sa.select(_events.stream).filter_by(tenant=self._tenant).where(_events.time >= since, _events.time < until)
+        )
         marked = marked.group_by(_events.stream).having(sa.exists().where(_runs.id == _events.stream, self._is_member))
         queries = [marked.where(sign).order_by(sa.func.count().desc(), sa.func.random()) for sign in _SIGNS.values()]
         queries.append(sa.select(_runs.id).where(self._members, _TAKEN_OVER).order_by(sa.func.random()))

@@ -97,6 +97,8 @@ class Report(Frozen):
     unreviewed: int
     """Sampled runs of any period that wait now."""
     seal: assurance.Seal
+    unsealed: int
+    """Events of the period that no checkpoint covers yet."""
     verification: assurance.Verification | None
     """Null if this process has not verified the log."""
 
@@ -171,6 +173,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             findings=_listed([review for review in judged if review.verdict != "sound"]),
             unreviewed=connection.scalar(sa.select(sa.func.count()).where(picks.c.tenant == tenant, WAITING)) or 0,
             seal=seal,
+            unsealed=_unsealed(connection, tenant, period),
             verification=verification,
         )
 
@@ -213,6 +216,11 @@ def _erased(connection: sa.Connection, tenant: str, period: Period) -> int:
     ended = sa.select(sa.func.count()).where(_events.tenant == tenant, _events.type == RunEnded.type)
     gone = ended.where(tables.UNCOMMON_TYPE, _during(_events.time, period), _events.payload.is_(None))
     return connection.scalar(gone) or 0
+
+
+def _unsealed(connection: sa.Connection, tenant: str, period: Period) -> int:
+    waiting = sa.select(sa.func.count()).select_from(tables.events).filter_by(tenant=tenant, leaf=None)
+    return connection.scalar(waiting.where(_during(tables.unindexed(_events.time), period))) or 0
 
 
 def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Activity]:

@@ -33,7 +33,7 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
     settings = load_settings(system.root, "review", "timezone", "baselines")  # none may be left at its default
     if not settings.review.size:
         raise Conflict("Sampling is off. Set review.size in pawl.yaml.")
-    drawn = _draw_due(system, settings, caller.tenant, caller.id, caller.actor)
+    drawn = draw_due(system, settings, caller.tenant, caller.id, caller.actor)
     with system.database.read() as connection:
         return read_samples(connection, draws.c.id.in_(drawn))
 
@@ -41,10 +41,10 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
 async def sample_continuously(system: System) -> None:
     """Until cancelled."""
     if system.settings.review.size:
-        await for_each_tenant(system, "the sample", partial(_draw_due, system, system.settings))
+        await for_each_tenant(system, "the sample", partial(draw_due, system, system.settings))
 
 
-def _draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, actor: str = KERNEL) -> list[str]:
+def draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, actor: str = KERNEL) -> list[str]:
     """Each period starts where the last sample ended, so that a change of zone or cadence skips and repeats nothing."""
     calendar, now = Calendar.of(settings), system.journal.clock()
     with system.database.read() as connection:
