@@ -28,7 +28,7 @@ test-presidio: install  ## Check the detection of names and places against real 
 chaos: install  ## Kill a real server 200 times amid racing approvals and switches, and count the damage
 	$(BIN)/python -m benchmarks.chaos
 
-bench: install  ## Measure detection, verification, the latency of a kill, the console, policy and search
+bench: install  ## Measure detection, verification, the latency of a kill, the console, policy, search and alerts
 	$(BIN)/python -m benchmarks.detection
 	$(BIN)/python -m benchmarks.verify
 	$(BIN)/python -m benchmarks.kill_latency
@@ -36,6 +36,7 @@ bench: install  ## Measure detection, verification, the latency of a kill, the c
 	$(BIN)/python -m benchmarks.policy
 	$(BIN)/python -m benchmarks.knowledge
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.baselines
 
 bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
 	scripts/bench-agentdojo

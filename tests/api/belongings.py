@@ -5,10 +5,15 @@ import itertools
 from functools import cached_property
 
 from pawl.domain.admin_events import UserSeen
+from pawl.domain.baselines import AlertRaised, Finding
 from pawl.domain.events import CallFinished
 from pawl.domain.tools import Artifact, Outcome
-from pawl.domain.values import utc_now
+from pawl.domain.values import new_id, utc_now
+from pawl.monitoring.baselines import pinning
+from pawl.monitoring.baselines.watching import catch_up
 from pawl.operations import control, holds, switches, webhooks
+from tests.evals.versioning import evaluate
+from tests.monitoring.habits import work
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.remembering import plant
@@ -48,6 +53,7 @@ class Belongings:
     """A path parameter's default is the attribute of its name. The runs are Ann's."""
 
     name = "hook"
+    agent = "support"
     _numbers = itertools.count()
 
     def __init__(self, bench):
@@ -134,6 +140,37 @@ class Belongings:
     @cached_property
     def lesson_id(self):
         return plant(self._bench, self.run_id, f"{MARK} {next(self._numbers)}", "lesson")
+
+    @cached_property
+    def version(self):
+        return self._bench.system.workspace.agent_snapshots[self.agent].version
+
+    @cached_property
+    def evaluation_id(self):
+        return evaluate(self._bench, self._bench.system.workspace.agent_snapshots[self.agent], 0.5)
+
+    @cached_property
+    def practised(self):
+        """An agent with enough runs for a baseline."""
+        work(self._bench, 50, ())
+        catch_up(self._bench.system)
+        return self.agent
+
+    @cached_property
+    def pinned(self):
+        pinning.pin(self._bench.system, self._bench.admin, self.practised, "7d", "now", MARK)
+        return self.agent
+
+    @cached_property
+    def alert_id(self):
+        system, admin = self._bench.system, self._bench.admin
+        about = {"alert": new_id("al"), "agent": self.agent, "summary": MARK, "baseline": "", "announced": False}
+        finding = Finding(
+            kind="shift", version=self.version, since=(now := utc_now()), until=now, moves=(), examples=(), revisions=()
+        )
+        raised = AlertRaised(**about, finding=finding)
+        system.database.write(lambda transaction: system.gateway.administer(transaction, admin, raised))
+        return raised.alert
 
     @cached_property
     def key_id(self):

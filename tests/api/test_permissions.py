@@ -99,6 +99,28 @@ ROUTES = {
     "GET /v1/users":                                row("401 403 403 403 403 200 200 200"),
     "POST /v1/users/block":                         row("401 403 403 403 403 403 200 404", {"user": "{signed_in}"}),
     "POST /v1/users/unblock":                       row("401 403 403 403 403 403 200 404", {"user": "{signed_in}"}),
+    "GET /metrics":                                 row("401 403 403 403 200 200 200 200"),
+    "GET /v1/baselines":                            row("401 403 403 403 200 200 200 200"),
+    "GET /v1/baselines/{agent}":                    row("401 403 403 403 200 200 200 200"),
+    "PUT /v1/baselines/{agent}/pin":                row("401 403 403 403 200 403 200 422", {"since": "7d"}, agent="practised"),
+    "DELETE /v1/baselines/{agent}/pin":             row("401 403 403 403 200 403 200 409", agent="pinned"),
+    "GET /v1/alerts":                               row("401 403 403 403 200 200 200 200"),
+    "GET /v1/alerts/{alert_id}":                    row("401 403 403 403 200 200 200 404"),
+    "POST /v1/alerts/{alert_id}/acknowledge":       row("401 403 403 403 200 403 200 404"),
+    "GET /v1/review/samples":                       row("401 403 403 403 403 200 200 200"),
+    "POST /v1/review/samples":                      row("401 403 403 403 403 200 200 200"),
+    "GET /v1/review/runs":                          row("401 403 403 403 403 200 200 200"),
+    "GET /v1/review/runs/{run_id}":                 row("401 403 403 403 403 200 200 404", run_id="finished"),
+    "POST /v1/review/runs/{run_id}/verdict":        row("401 403 403 403 403 200 200 404", {"verdict": "sound"}, run_id="finished"),
+    "GET /v1/report":                               row("401 403 403 403 403 200 200 200"),
+    "GET /v1/report.html":                          row("401 403 403 403 403 200 200 200"),
+    "GET /v1/evaluations":                          row("401 403 403 403 200 200 200 200"),
+    "GET /v1/evaluations/{evaluation_id}":          row("401 403 403 403 200 200 200 404"),
+    "GET /v1/evaluations/{evaluation_id}/comparison": row("401 403 403 403 200 200 200 404", query="?before={evaluation_id}"),
+    "GET /v1/agents/{agent}/versions":              row("401 403 403 403 200 200 200 200"),
+    "GET /v1/agents/{agent}/versions/{version}":    row("401 403 403 403 200 200 200 200"),
+    "GET /v1/agents/{agent}/versions/{version}/diff": row("401 403 403 403 200 200 200 200"),
+    "POST /v1/agents/{agent}/versions/{version}/restore": row("401 403 403 403 403 403 200 403", {}),
 }
 # fmt: on
 # ruff: noqa: E501 (one row for each route)
@@ -160,6 +182,7 @@ def test_outsiders_and_refused_requests_see_nothing_and_change_nothing(api):
     things = Belongings(api.bench)
     ids = [things[name] for name in vars(Belongings) if name.endswith("_id") and name not in ("call_id", "artifact_id")]
     ids += [things.paused, things.asking, things.doubting, things.finished, things.signed_in]
+    assert things.pinned
     assert MARK in attempt(api, "GET /v1/runs/{run_id}/artifacts/{artifact_id}", "owner", things).text
     for caller in CALLERS:
         headers(api, caller)

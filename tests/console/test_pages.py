@@ -18,6 +18,10 @@ from tests.support.model_server import call
 
 OPEN = re.compile(r"/(sign-in|preferences|static)")
 WCAG_AA = {"runOnly": ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"], "resultTypes": ["violations"]}
+LOOKS = {
+    "desktop": {"viewport": DESKTOP, "color_scheme": "light"},
+    "phone": {"viewport": PHONE | {"width": 320}, "color_scheme": "dark", "locale": "zh-CN"},
+}
 FORM = {
     **dict.fromkeys(("text", "reason", "comment", "task"), "Words."),
     "decision": "approve",
@@ -29,6 +33,8 @@ FORM = {
     "tool": "x",
     "what": "tenant:",
     "whose": "ann",
+    "verdict": "sound",
+    "since": "7d",
 }
 
 
@@ -92,28 +98,22 @@ def test_a_reader_who_is_not_cleared_is_shown_none_of_a_run_and_can_stop_it(site
     assert bench.view(run.id).status == "killed"
 
 
-@pytest.mark.parametrize(
-    "looks",
-    [
-        {"viewport": DESKTOP, "color_scheme": "light"},
-        {"viewport": PHONE | {"width": 320}, "color_scheme": "dark", "locale": "zh-CN"},
-    ],
-    ids=["desktop", "phone"],
-)
-def test_each_page_meets_wcag_aa_fits_its_screen_and_offers_the_switch(site, visit, looks):
-    showroom.furnish(site.bench)
-    pages = showroom.pages(showroom.fill(site.bench), showroom.pause_reports(site.bench))
-    page, faults = visit("/inbox", "dana", *showroom.EVERY_ROLE, **looks), []
-    page.add_init_script(Axe().axe_script)  # once, so that Chromium need not be sent it and compile it for each page
-
-    for name, path in pages.items():
-        page.goto(f"{site.url}/console{path}")
-        found = page.evaluate("options => axe.run(options).then(results => results.violations)", WCAG_AA)
-        faults += [(name, rule["id"], node["html"][:120]) for rule in found for node in rule["nodes"][:2]]
-        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-            faults.append((name, "scrolls sideways"))
-        if not (page.locator(".button.stop").is_visible() and page.locator("#switches-on .banner").is_visible()):
-            faults.append((name, "has no switch or no banner"))
+@pytest.mark.parametrize("room", [showroom.at_work, showroom.oversight])
+def test_each_page_meets_wcag_aa_fits_its_screen_and_offers_the_switch(site, visit, room):
+    pages, faults = room(site.bench), []
+    for looks, options in LOOKS.items():
+        page = visit("/inbox", "dana", *showroom.EVERY_ROLE, **options)
+        page.add_init_script(Axe().axe_script)  # once, so that Chromium need not compile it for each page
+        for name, path in pages.items():
+            page.goto(f"{site.url}/console{path}")
+            found = page.evaluate("options => axe.run(options).then(results => results.violations)", WCAG_AA)
+            faults += [(looks, name, rule["id"], node["html"][:120]) for rule in found for node in rule["nodes"][:2]]
+            if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+                faults.append((looks, name, "scrolls sideways"))
+            framed = page.locator(".button.stop").is_visible() and page.locator("#switches-on .banner").is_visible()
+            if not framed and name != "report":  # that one is a document, for printing
+                faults.append((looks, name, "has no switch or no banner"))
+        page.close()
     assert faults == []
 
 

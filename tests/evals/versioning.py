@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pawl.domain.evaluation_events import EvaluationRecorded
+from pawl.domain.evaluation_events import CaseScore, EvaluationRecorded
 from pawl.domain.values import new_id
 from pawl.workspace.loader import load_workspace
 from tests.support.model_server import say
@@ -23,7 +23,7 @@ def evaluate(bench, snapshot, score, user=None):
         high=score + 0.05,
         tokens=0,
         seconds=1,
-        results=(),
+        results=(CaseScore(id="1", name="A case", passes=1),),
         by="ann",
     )
 
@@ -32,6 +32,7 @@ def evaluate(bench, snapshot, score, user=None):
         bench.system.gateway.administer(transaction, user or bench.admin, event)
 
     bench.system.database.write(commit)
+    return event.evaluation
 
 
 def in_file(bench):

@@ -1,9 +1,12 @@
 """A bench with something of everything that the console shows. Its people and customers are made up."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 from pawl.operations import control, switches
+from tests.evals import golden, versioning
+from tests.monitoring import habits, reviewing
 from tests.support.bench import schema
 from tests.support.model_server import call, fail, fragment, say, stream
 from tests.support.remembering import plant
@@ -145,3 +148,19 @@ def pages(made, switch):
         **runs,
         "switch": f"/switches/{switch.id}",
     }
+
+
+def at_work(bench):
+    furnish(bench)
+    return pages(fill(bench), pause_reports(bench))
+
+
+def oversight(bench):
+    """The pages for baselines, evaluation and review, by name. They need a plain bench, whose clock they move on."""
+    found = dict(zip(("baselines", "baseline", "alerts", "alert"), habits.show_a_shift(bench), strict=True))
+    with ThreadPoolExecutor(1) as thread:  # Playwright's own thread cannot run another event loop
+        _, regressed = thread.submit(golden.fill, bench).result()
+    found |= {"evaluations": "/evaluations", "evaluation": f"/evaluations/{regressed}"}
+    found |= versioning.fill(bench).pages | reviewing.fill(bench).pages
+    switch = switches.set_switch(bench.system, bench.operator, "agent", "support", "supervise", "It has been odd.")
+    return found | {"supervision": f"/switches/{switch.id}"}

@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from pawl.api.app import create_app
+from pawl.console.reports import as_file
 from pawl.domain.errors import PawlError
 from pawl.monitoring.serving import monitoring
 from pawl.operations.serving import serving
@@ -30,7 +31,7 @@ class _Server(uvicorn.Server):
 async def serve(system: System, host: str, port: int) -> None:
     """Until SIGTERM or SIGINT, which drains. A second signal stops what is still in flight."""
     signals: asyncio.Queue[None] = asyncio.Queue()
-    async with serving(system) as dispatcher, monitoring(system):
+    async with serving(system) as dispatcher, monitoring(system, as_file):
         with listen(host, port) as listener:
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)

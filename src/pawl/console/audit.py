@@ -18,7 +18,23 @@ router = APIRouter(prefix="/audit")
 PATIENCE = {"brief": 0.08, "long": 5.0}
 """Seconds. The first answer comes at once, and whoever asks to go on is willing to wait."""
 
-_TELLING = ("input", "question", "text", "comment", "answer", "thought", "output", "detail", "reason", "error", "query")
+_TELLING = (
+    "input",
+    "question",
+    "text",
+    "comment",
+    "answer",
+    "thought",
+    "output",
+    "detail",
+    "reason",
+    "error",
+    "query",
+    "summary",
+    "set_name",
+    "note",
+    "verdict",
+)
 _MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
 
 
