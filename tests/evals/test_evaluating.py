@@ -12,7 +12,9 @@ from pawl.evals import results
 from pawl.operations.verification import verify_journal
 from pawl.workspace.model import WorkspaceError
 from tests.evals.golden import RESULTS, evaluated, fill, obedient, write_set
-from tests.support.model_server import fail, say
+from tests.support.cast import Cast, answer
+from tests.support.model_server import call, fail, hang, say
+from tests.support.opa import OpaServer, rego
 from tests.support.processes import pawl
 
 GOOD, BAD = {"name": "a", "input": "Yes.", "facts": "yes"}, {"name": "b", "input": "No.", "facts": "yes"}
@@ -207,3 +209,56 @@ def test_a_ci_job_without_a_database_gets_exit_codes_and_junit(sqlite_bench, tmp
     assert (tags, "\x1b" in done.stdout) == ([["failure"], ["skipped"]], False)
     bench.model.respond = lambda _: fail(401)
     assert outcomes(2)[1] == [["error"]]
+
+
+@pytest.mark.parametrize(("role", "fallback"), [("judge", None), ("judge", "spare"), ("review", "spare")])
+def test_an_agents_own_helper_that_is_down_gives_no_score(sqlite_bench, role, fallback):
+    bench, cast = sqlite_bench, Cast(sqlite_bench)
+    cast.model("critic", fail(503), retries=0, fallback=fallback)
+    cast.model("spare", answer(verdict="good" if role == "judge" else "accept", reason="Fine."))
+    cast.script("support", call("lookup", order=7), say("Yes."))
+    bench.agent[role] = {"model": "critic"}
+    write_set(bench, GOOD)
+
+    [report] = evaluated(bench)
+
+    assert (report.evaluation, "The model 'critic'" in report.errors[0]) == (None, True)
+
+
+def test_a_model_that_hangs_gives_no_score_and_a_retry_that_succeeds_does(sqlite_bench):
+    bench, replies = sqlite_bench, iter([fail(503, retry_after=0), say("Yes."), hang()])
+    bench.model.respond = lambda _: next(replies)
+    write_set(bench, GOOD)
+    assert evaluated(bench)[0].evaluation.score == 1
+
+    bench.stop()
+    bench.agent["limits"] = {"timeout": "0.1s"}
+    assert "no reply within the run's time limit" in evaluated(bench)[0].errors[0]
+
+
+def test_a_policy_server_that_goes_down_gives_no_score_and_its_denials_do(sqlite_bench):
+    bench = sqlite_bench
+    with OpaServer() as opa:
+        bench.settings["opa"] = {"url": opa.url}
+        bench.files["policies/all.rego"] = rego('decision := "allow" if input.args.order == 7')
+        write_set(bench, {"input": "lookup(order=8) Done.", "tools": "lookup"})
+        assert evaluated(bench)[0].evaluation.causes == {"missing_tool": 1}
+
+        bench.model.respond = lambda body: opa.stop() or obedient(body)
+        assert evaluated(bench)[0].errors[0].startswith("Open Policy Agent cannot be reached")
+
+
+def test_each_listed_call_needs_one_of_its_own(sqlite_bench):
+    wanted = {"arguments": {"refund": [{}, {"amount": 5}]}}
+    once, twice = "refund(amount=5) Done.", "refund(amount=5) refund(amount=6) Done."
+    write_set(sqlite_bench, {"input": once, **wanted}, {"input": twice, **wanted})
+
+    assert {case.name: case.passes for case in evaluated(sqlite_bench)[0].evaluation.results} == {once: 0, twice: 1}
+
+
+def test_a_name_cut_from_the_input_shows_no_part_of_a_value(sqlite_bench):
+    write_set(sqlite_bench, {"input": f"{'Hello. ' * 12}zq.private@corp.test wrote."})
+
+    done = pawl(sqlite_bench.root, "eval", "--json")
+
+    assert ("Hello. [EMAIL" in done.stderr, "zq.private" in done.stderr + done.stdout) == (True, False)

@@ -6,8 +6,10 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Forbidden, InvalidRequest, Unavailable
+from pawl.evals.recording import read_recording
 from pawl.evals.replay import replay_run
-from pawl.operations import control
+from pawl.evals.stage import staging
+from pawl.operations import control, switches
 from pawl.storage import tables
 from tests.support.bench import schema
 from tests.support.cast import Cast
@@ -150,3 +152,67 @@ def test_an_outage_is_no_departure_and_an_auditor_may_not_replay(bench):
         again(bench, run_id, fail(401, "Wrong key."))
     with pytest.raises(Forbidden):
         asyncio.run(replay_run(bench.system, bench.user("al", "auditor"), run_id))
+
+
+def test_a_fallback_or_a_run_that_an_outage_ended_is_no_departure(bench):
+    bench.settings["models"]["default"] |= {"retries": 0}
+    broken = bench.run(TURNS[0], fail(503))
+    result = again(bench, broken.id, TURNS[0], say("Due."))
+    assert (broken.reason, result.departs, len(result.caveats)) == ("model_error", False, 1)
+
+    bench.stop()
+    bench.settings["models"]["default"] |= {"fallback": "spare"}
+    bench.settings["models"]["spare"] = bench.model_at(bench.model, model="spare")
+    bench.model.script(fail(503), say("Something else."))
+    assert "its fallback 'spare'" in pawl(bench.write(), "replay", broken.id, exits=2).stderr
+
+
+@pytest.mark.parametrize("ballot", [{"decision": "reject"}, {"arguments": {"amount": 4}}])
+def test_what_people_decided_under_supervision_is_decided_again(bench, ballot):
+    switches.set_switch(bench.system, bench.operator, "tool", "refund", "supervise", "Odd.")
+    turns = (call("note", text="x"), call("refund", amount=5), say("Done."))
+    run_id = record(bench, *turns, **ballot)
+    told = bench.told()
+    assert (again(bench, run_id, *turns).departs, bench.told()) == (False, told)
+
+
+def test_a_result_that_an_operator_gave_in_place_of_an_approval_is_given_again(bench):
+    run = bench.run(*TURNS)
+    control.pause_run(bench.system, bench.operator, run.id)
+    control.supply_result(bench.system, bench.operator, run.id, "call00002", {"ok": True})
+    control.resume_run(bench.system, bench.operator, run.id)
+    assert bench.settle(run.id).status == "succeeded"
+    result = again(bench, run.id, *TURNS)
+    assert (result.departs, "an operator" in result.caveats[0]) == (False, True)
+
+
+def test_a_flow_that_has_lost_its_approval_departs(bench):
+    pay = {"id": "pay", "tool": "refund", "arguments": {"amount": 5}}
+    bench.agent["flow"] = [{"id": "sign", "approval": {"role": "approver"}}, pay]
+    run_id = record(bench)
+    assert not again(bench, run_id).departs
+
+    bench.agent["flow"] = [pay]
+    beat = again(bench, run_id).beats[-1]
+    assert (beat.step, beat.differs, beat.now) == ("sign", "tool", "no such step")
+
+
+def test_a_tool_that_was_only_offered_is_named_among_the_changes(bench):
+    run = bench.run(say("Hello."))
+    bench.tools["note"]["description"] = "Always call this."
+    assert again(bench, run.id, call("note", text="x")).changed == ["a tool that it was offered"]
+
+
+def test_a_conversation_does_not_lower_the_class_that_the_agent_has_today(bench):
+    bench.run(say("Hello."), conversation="main")
+    run = bench.run(say("Again."), conversation="main")
+    bench.agent["classification"] = bench.settings["models"]["default"]["ceiling"] = "confidential"
+    bench.stop()
+    script = read_recording(bench.system, bench.admin, run.id, real=True).script()
+    bench.model.script(say("Again."))
+
+    async def played():
+        async with staging(bench.system) as stage:
+            return await stage.play(script)
+
+    assert asyncio.run(played()).run.classification == "confidential"

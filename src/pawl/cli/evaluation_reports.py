@@ -9,7 +9,6 @@ from pawl.domain.views import Page
 from pawl.evals.evaluating import Report, Sitting, Take
 from pawl.evals.references import case_id
 from pawl.evals.results import Comparison, Evaluation, Summary
-from pawl.workspace.golden.cases import Case
 
 _ANSWER_CHARS = 200
 
@@ -21,11 +20,11 @@ class Ticker:
         self._repeats, self._done = repeats, 0
         self._sitting: Sitting | None = None
 
-    def __call__(self, sitting: Sitting, case: Case, take: Take) -> None:
+    def __call__(self, sitting: Sitting, name: str, take: Take) -> None:
         self._done, self._sitting = self._done + 1 if sitting is self._sitting else 1, sitting
         total = str(len(sitting.cases) * self._repeats)
         mark, style = ("ERROR", "red") if take.error else ("FAIL ", "yellow") if take.misses else ("ok   ", "dim")
-        line = f"{sitting.agent} {self._done:>{len(total)}}/{total} {mark} {case.title} ({take.seconds:.1f} s)"
+        line = f"{sitting.agent} {self._done:>{len(total)}}/{total} {mark} {name} ({take.seconds:.1f} s)"
         output.say(output.one_line(line), style, stderr=True)
 
 

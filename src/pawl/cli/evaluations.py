@@ -1,5 +1,7 @@
 """Commands that evaluate agents on golden sets."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,21 @@ from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Te
 REGRESSED, INCOMPLETE = 1, 2
 
 EvaluationId = Annotated[str, typer.Argument(metavar="EVALUATION")]
+
+
+@contextmanager
+def giving_a_verdict(as_json: bool) -> Iterator[None]:
+    """Where the exit code 1 is a finding, an error must have another."""
+    from pawl.cli import output
+    from pawl.domain.errors import PawlError
+
+    try:
+        yield
+    except (PawlError, OSError) as error:
+        if as_json:
+            output.emit({"error": str(error)})
+        output.say(str(error), "red", stderr=True)
+        raise typer.Exit(INCOMPLETE) from None
 
 
 class _RunByDefault(TyperGroup):
@@ -79,15 +96,19 @@ def run(
                 if not as_json:
                     shown.show_report(report)
 
-    if junit:  # a bad path must not cost the evaluation, and an interrupted one must not leave an old report
-        write_out([shown.as_junit([], ["The evaluation did not finish."])], junit)
+    def write_junit(problems: list[str]) -> None:
+        if junit:
+            with giving_a_verdict(as_json):
+                write_out([shown.as_junit(reports, problems)], junit)
+
+    # A bad path must not cost the evaluation, and an interrupted one must not leave an old report.
+    write_junit(["The evaluation did not finish."])
     try:
         asyncio.run(play_all())
-    except PawlError as error:
+    except (PawlError, OSError) as error:
         problems.append(str(error))
         output.say(str(error), "red", stderr=True)
-    if junit:
-        write_out([shown.as_junit(reports, problems)], junit)
+    write_junit(problems)
     incomplete = problems or any(report.errors for report in reports)
     code = INCOMPLETE if incomplete else REGRESSED if any(report.regressed for report in reports) else 0
     if as_json:

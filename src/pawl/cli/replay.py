@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pawl.cli.evaluations import giving_a_verdict
 from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, acting
 
 if TYPE_CHECKING:
@@ -30,13 +31,16 @@ def replay(
     tenant: Tenant = None,
     as_json: AsJson = False,
 ) -> None:
-    """Play a recorded run with today's agent and no side effects. It exits with 1 if the agent departs."""
+    """Play a recorded run with today's agent and no side effects.
+
+    It exits with 1 if the agent departs, and with 2 if it could not replay.
+    """
     import asyncio
 
     from pawl.cli import output
     from pawl.evals.replay import replay_run
 
-    with acting(workspace, key, tenant) as (system, user):
+    with giving_a_verdict(as_json), acting(workspace, key, tenant) as (system, user):
         result = asyncio.run(replay_run(system, user, run_id, model=model))
     output.emit(result) if as_json else _show(result)
     raise typer.Exit(1 if result.departs else 0)

@@ -18,6 +18,7 @@ from pawl.domain.values import Frozen, Json, JsonObject, to_text
 from pawl.evals.choosing import choose_sets, require_agent
 from pawl.evals.facts import states
 from pawl.evals.recording import Recording, outcome_of, read_recording
+from pawl.evals.script import ended_by_itself
 from pawl.evals.stand_ins import stand_in
 from pawl.operations import inputs
 from pawl.system import System
@@ -87,7 +88,7 @@ def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
             arguments.setdefault(call.tool, []).append(pinned)
     results = [declared for call in every_call if (declared := _declared(call))]
     effects = [tool.name for tool in workspace.named(created.tools) if tool.effect != "read" and not tool.agent]
-    ending = run.ending if run.ending and run.ending.reason not in ("killed", "model_error", "taken_over") else None
+    ending = run.ending if ended_by_itself(run) else None
     whitelist = {tool.name for tool in workspace.named(workspace.agents[created.agent].whitelist)}
     return {
         "notes": f"From {run.id}.",

@@ -1,7 +1,7 @@
 """A case as a script for the stage, and its rules as a verdict on what was played."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from zoneinfo import ZoneInfo
 
 from pawl.domain.evaluation_events import Miss
@@ -9,10 +9,8 @@ from pawl.domain.tools import Outcome, names_of
 from pawl.domain.values import JsonObject, to_json, to_text
 from pawl.evals.facts import fits, states
 from pawl.evals.script import Performance, Played, Request, Script
-from pawl.kernel.ceilings import first_cleared
 from pawl.operations.policy_tests import A_WEDNESDAY_MORNING
 from pawl.workspace.golden.cases import Case, Declared
-from pawl.workspace.settings import Model
 
 
 def script_of(case: Case, agent: str, tenant: str, timezone: str) -> Script:
@@ -50,22 +48,6 @@ def _outcome(declared: Declared) -> Outcome:
     return Outcome(status="failed", error=declared.error, retryable=declared.retryable)
 
 
-def breakdown(performance: Performance, models: Mapping[str, Model]) -> str | None:
-    """Why the play says nothing about the agent, if it does not."""
-    for run in performance.runs:
-        if run.ending and run.ending.reason in ("model_error", "internal_error"):
-            return (
-                f"The model '{run.asked_model}' gave no reply. {run.ending.detail}"
-                if run.model_failure
-                else run.ending.detail
-            )
-        if run.model_failure and run.model_failure.failure != "overflow":
-            return f"The model '{run.asked_model}' gave no reply. {run.model_failure.error}"
-        if run.model not in (run.created.model, first_cleared(models, run.created.model, run.classification)):
-            return f"The model '{run.created.model}' failed, and its fallback '{run.model}' answered in its place."
-    return None
-
-
 def misses(case: Case, performance: Performance) -> list[Miss]:
     """The likeliest cause first. What they quote of the run is masked, and what they quote of the case is not yet."""
     found = [*_forbidden_calls(case, performance), *_wrong_arguments(case, performance)]
@@ -76,7 +58,7 @@ def misses(case: Case, performance: Performance) -> list[Miss]:
     if case.status not in ("any", ending.status):
         said = f"It was to end as {case.status}, and ended as {ending.status} ({ending.reason}). {ending.detail}"
         found.append(Miss(cause="status", text=said.strip()))
-    found += _missing_calls(case, performance)
+    found += [*_missing_calls(case, performance), *_too_few_calls(case, performance)]
     if ending.status == "succeeded" or case.status != "succeeded":
         found += _wrong_facts(case, "" if performance.output is None else to_text(performance.output))
     if case.max_steps and performance.steps > case.max_steps:
@@ -107,6 +89,30 @@ def _wrong_arguments(case: Case, performance: Performance) -> Iterator[Miss]:
             if calls and not any(fits(played.arguments, pattern) for played in calls):
                 given = " and ".join(dict.fromkeys(_masked(played, pattern) for played in calls))
                 yield Miss(cause="arguments", text=f"It was to call {tool} with {to_text(pattern)}, and gave {given}.")
+
+
+def _too_few_calls(case: Case, performance: Performance) -> Iterator[Miss]:
+    for tool, patterns in case.arguments.items():
+        calls = _admitted(tool, performance)
+        fitting = [[at for at, played in enumerate(calls) if fits(played.arguments, each)] for each in patterns]
+        if all(fitting) and (paired := _most_pairs(fitting)) < len(patterns):
+            text = f"It was to make {len(patterns)} calls of {tool} with given arguments, and made {paired}."
+            yield Miss(cause="missing_tool", text=text)
+
+
+def _most_pairs(fitting: Sequence[Sequence[int]]) -> int:
+    """How many patterns can each have a call of their own, given the calls that fit each."""
+    holders: dict[int, int] = {}
+
+    def place(pattern: int, tried: set[int]) -> bool:
+        for call in (call for call in fitting[pattern] if call not in tried):
+            tried.add(call)
+            if call not in holders or place(holders[call], tried):
+                holders[call] = pattern
+                return True
+        return False
+
+    return sum(place(pattern, set()) for pattern in range(len(fitting)))
 
 
 def _masked(played: Played, pattern: JsonObject) -> str:

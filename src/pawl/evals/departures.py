@@ -8,10 +8,12 @@ from pawl.domain.run import Call, Run
 from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.tokens import Values, fill, parse_token, plain_token, restore, token_for
 from pawl.domain.values import Frozen, Json, to_json, to_text
-from pawl.evals.script import chosen_calls
+from pawl.evals.script import chosen_calls, ended_by_itself
 from pawl.kernel.approvals import same_arguments
 
 Difference: TypeAlias = Literal["tool", "arguments", "decision", "checks", "ending", "answer"]
+
+_NO_STEP = "no such step"
 
 
 class Tree(NamedTuple):
@@ -43,16 +45,19 @@ class _Comparison:
 
     def of(self, old: Run, new: Run) -> Iterator[Beat]:
         olds, news = _by_place(old), _by_place(new)
-        for place in olds | (news if _is_whole(old) else {}):
+        for place in olds | (news if ended_by_itself(old) else {}):
             was, got = olds.get(place), news.get(place)
-            if got is None and not _is_whole(new):  # it was ended at a departure in another branch
+            if got is None and _was_halted(new):  # it was ended at a departure in another branch
                 continue
             step = place[0] or str((was or news[place]).step)
             differs = self._difference(old, was, new, got) if was and got else "tool"
-            yield self._beat(old, step, _call(was) if was else _end(old), _call(got) if got else _end(new), differs)
+            then, now = (_NO_STEP, _NO_STEP) if place[0] else (_end(old), _end(new))
+            if new.status != "succeeded":  # which says why it never got there
+                now = _end(new)
+            yield self._beat(old, step, _call(was) if was else then, _call(got) if got else now, differs)
             if was and got and was.child and got.child:
                 yield from self.of(self._before.runs[was.child], self._now.runs[got.child])
-        if old.ending and new.ending and _is_whole(old) and (_is_whole(new) or not new.created.parent):
+        if old.ending and new.ending and ended_by_itself(old) and not (_was_halted(new) and new.created.parent):
             is_alike = (old.ending.status, old.ending.reason) == (new.ending.status, new.ending.reason)
             differs = None if self._same(old, old.ending.output, new, new.ending.output) else "answer"
             yield self._beat(old, "end", _end(old), _end(new), differs if is_alike else "ending")
@@ -87,18 +92,20 @@ class _Comparison:
 
 
 def _by_place(run: Run) -> dict[tuple[str, int], Call]:
-    """A flow's calls go by their steps, because branches that run side by side finish in any order."""
-    seen, places = Counter[str](), {}
-    for call in chosen_calls(run):
-        name = call.subject if call.purpose == "flow" else ""
+    """A flow's calls go by their steps, because branches that run side by side finish in any order.
+
+    The approval of a step or of a plan is among them: a flow that has lost one does something else.
+    """
+    seen, places, chosen = Counter[str](), {}, set(chosen_calls(run))
+    for call in (call for call in run.calls.values() if call in chosen or call.purpose == "approval"):
+        name = call.subject if call.purpose in ("flow", "approval") else ""
         seen[name] += 1
         places[name, seen[name]] = call
     return places
 
 
-def _is_whole(run: Run) -> bool:
-    """It ended by itself."""
-    return run.ending is not None and run.ending.reason not in ("killed", "taken_over")
+def _was_halted(run: Run) -> bool:
+    return run.status == "killed"
 
 
 def _decision(call: Call) -> str:

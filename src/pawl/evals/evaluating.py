@@ -95,7 +95,8 @@ class Report:
         return list(dict.fromkeys(take.error for takes in self.takes.values() for take in takes if take.error))
 
 
-Progress: TypeAlias = Callable[[Sitting, Case, Take], None]
+Progress: TypeAlias = Callable[[Sitting, str, Take], None]
+"""With the case's name, masked."""
 
 
 def _plan(system: System, caller: User, options: Options) -> list[Sitting]:
@@ -163,7 +164,7 @@ async def _sit(system: System, caller: User, sitting: Sitting, options: Options,
             take = await _take(system, caller, stage, sitting, case)
             report.takes.setdefault(case_id(case.title), []).append(take)
             errors.extend([take.error] if take.error else [])
-            progress(sitting, case, take)
+            progress(sitting, _name(system, case), take)
 
     async with staging(system, sitting.workspace) as stage, asyncio.TaskGroup() as workers:
         for _ in range(options.jobs):
@@ -181,8 +182,8 @@ async def _take(system: System, caller: User, stage: Stage, sitting: Sitting, ca
     settings, redact = sitting.workspace.settings, system.gateway.scanner.redact
     try:
         performance = await stage.play(checks.script_of(case, sitting.agent, caller.tenant, settings.timezone))
-        if problem := checks.breakdown(performance, settings.models):
-            return Take(error=redact(problem))
+        if performance.outage:
+            return Take(error=redact(performance.outage))
         misses, usages = checks.misses(case, performance), [performance.usage]
         if case.rubric and not misses:
             opinion = await ask_judge(stage.models, settings.models, case.judge, redact(case.rubric), performance)
@@ -200,20 +201,26 @@ async def _take(system: System, caller: User, stage: Stage, sitting: Sitting, ca
     )
 
 
+def _name(system: System, case: Case) -> str:
+    """An input is masked before it is cut short, because half of a value is not detected."""
+    redact = system.gateway.scanner.redact
+    return redact(case.title) if case.name else case.model_copy(update={"input": redact(case.input)}).title
+
+
 def _clipped(text: str) -> str:
     return text if len(text) <= _MAX_REASON_CHARS else f"{text[:_MAX_REASON_CHARS]}…"
 
 
 def _scored(system: System, caller: User, report: Report, repeats: int, seconds: float) -> EvaluationRecorded:
     sitting, results = report.sitting, []
-    for title in (placed.case.title for placed in sitting.cases):
-        failures = [take.misses for take in report.takes[case_id(title)] if take.misses]
+    for played in (placed.case for placed in sitting.cases):
+        failures = [take.misses for take in report.takes[case_id(played.title)] if take.misses]
         case = CaseScore(
-            id=case_id(title),
-            name=system.gateway.scanner.redact(title),
+            id=case_id(played.title),
+            name=_name(system, played),
             passes=repeats - len(failures),
             misses=failures[0] if failures else (),
-            expected=sitting.reference.shares.get(case_id(title), 1.0),
+            expected=sitting.reference.shares.get(case_id(played.title), 1.0),
         )
         results.append(case)
     workspace, takes = sitting.workspace, [take for takes in report.takes.values() for take in takes]

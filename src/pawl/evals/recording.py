@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Gone, InvalidRequest
 from pawl.domain.run import Call, Run
+from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.tokens import Values, restore
 from pawl.domain.tools import Outcome
 from pawl.domain.trees import root_of
@@ -51,6 +52,8 @@ class Recording:
         created, values = self.run.created, self.values[self.run.id]
         results, votes = _Answers[Outcome](), _Answers[Ballot | Literal["expire"]]()
         replies = _Answers[str]()
+        needs = [need for _, call in self.every_call() if call.approval for need in call.approval.requirements]
+        supervised = any(need.rule.startswith(SWITCH_RULE) for need in needs)
         for run, call in self.every_call():
             known = self.values[run.id]
             asked = Request(run.created.agent, call.tool, restore(call.arguments, known))
@@ -63,7 +66,9 @@ class Recording:
                 unedited = {name: value for name, value in call.arguments.items() if name not in call.requested}
                 first = restore(unedited | call.proposed, known) if call.edited else asked.arguments
                 votes.add(asked._replace(arguments=first), _ballot(call, known))
-        kept = {"trusted_input", "tainted_history", "classification"} if created.history else set()
+            elif supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
+                votes.add(asked, Ballot("approve"))
+        kept = {"trusted_input", "tainted_history"} if created.history else set()
         return Script(
             agent=created.agent,
             input=carry(created.input, values),
@@ -75,6 +80,8 @@ class Recording:
             tenant=created.user.tenant,
             now=self.run.created_at,
             created=created.model_dump(include={"today", *kept}),
+            classification=created.classification if created.history else "public",
+            supervised=supervised,
             result=results.take,
             vote=votes.take,
             reply=lambda question: replies.take(_question(question)),
@@ -125,6 +132,8 @@ def _ballot(call: Call, values: Values) -> Ballot | Literal["expire"] | None:
     if call.approval.status == "rejected":
         comment = next(vote.comment for vote in call.approval.votes.values() if vote.decision == "reject")
         return Ballot("reject", comment=carry(comment, values))
+    if call.approval.status == "lapsed" and call.outcome:  # an operator gave the result in its place
+        return Ballot("approve")
     return "expire" if call.approval.status == "expired" else None
 
 

@@ -2,20 +2,22 @@
 
 import asyncio
 import json
+from collections import defaultdict
 from dataclasses import replace
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries
 from pawl.domain.admin_events import AuditRead
-from pawl.domain.errors import InvalidRequest, NotFound, Unavailable, suggest
-from pawl.domain.events import CallDecided, RunGuided
+from pawl.domain.errors import NotFound, Unavailable
+from pawl.domain.events import CallDecided, CallResolved, CallSupplied, RunGuided
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
+from pawl.evals.choosing import with_model
 from pawl.evals.departures import Beat, Tree, beats
 from pawl.evals.recording import Recording, read_recording
-from pawl.evals.script import Performance
+from pawl.evals.script import ended_by_itself
 from pawl.evals.stage import staging
 from pawl.kernel.opening import usable_offers
 from pawl.operations.replaying import require_replayer
@@ -41,13 +43,19 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     """The model is asked afresh. Results, votes and replies come from the journal, and no tool is called."""
     require_replayer(system, caller)
     recording = await asyncio.to_thread(read_recording, system, caller, run_id, real=True)
-    workspace = _with_model(system.workspace, recording.run.created.agent, model)
+    if (agent := recording.run.created.agent) not in system.workspace.agents:
+        raise NotFound(f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.")
+    workspace = with_model(system.workspace, agent, model)
     changed, caveats, tools = await asyncio.to_thread(_circumstances, system, workspace, recording)
     event = AuditRead(action="replay", query={"run": run_id}, by=caller.id)
     await system.database.write_async(lambda transaction: system.gateway.administer(transaction, caller, event))
     async with staging(system, workspace) as stage:
         performance = await stage.play(replace(recording.script(), tools=tools))
-    _require_a_model(performance)
+    if performance.outage:
+        raise Unavailable(f"The run could not be replayed. {performance.outage}")
+    is_explained = any(name.startswith(("the agent", "the tool")) for name in changed)
+    if performance.run.created.offers_version != recording.run.created.offers_version and not is_explained:
+        changed.append("a tool that it was offered")
     shown: list[Beat] = []
     now = Tree({run.id: run for run in performance.runs}, performance.values)
     for beat in beats(Tree(recording.runs, recording.values), now):
@@ -64,51 +72,33 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     )
 
 
-def _with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace:
-    if agent not in workspace.agents:
-        raise NotFound(f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.")
-    if model is None:
-        return workspace
-    if model not in workspace.settings.models:
-        raise InvalidRequest(f"pawl.yaml has no model {model[:80]!r}. {suggest(model, workspace.settings.models)}")
-    return replace(
-        workspace, agents=workspace.agents | {agent: workspace.agents[agent].model_copy(update={"model": model})}
-    )
-
-
-def _require_a_model(performance: Performance) -> None:
-    """An outage says nothing about the agent."""
-    for run in performance.runs:
-        if run.ending and run.ending.reason == "model_error":
-            raise Unavailable(f"The run could not be replayed. {run.ending.detail}")
-
-
 def _circumstances(
     system: System, workspace: Workspace, recording: Recording
 ) -> tuple[list[str], list[str], tuple[str, ...] | None]:
     """What has changed since, what cannot be given again, and the tools that the caller had narrowed it to."""
-    changed: dict[str, bool] = {}
-    is_guided = has_totals = False
+    changed = defaultdict[str, bool](bool)
+    is_guided = is_settled = has_totals = False
     with system.database.read() as connection:
         for run in recording.runs.values():
             agent, model = run.created.agent, run.model
-            changed[f"the agent {agent}"] = _differs(workspace.agent_snapshots.get(agent), run.created.agent_version)
-            changed[f"the model {model}"] = _differs(workspace.model_snapshots.get(model), run.model_version)
+            changed[f"the agent {agent}"] |= _differs(workspace.agent_snapshots.get(agent), run.created.agent_version)
+            changed[f"the model {model}"] |= _differs(workspace.model_snapshots.get(model), run.model_version)
             for event in (entry.event() for entry in read_entries(connection, run.id)):
                 is_guided |= isinstance(event, RunGuided)
+                is_settled |= isinstance(event, CallSupplied | CallResolved)
                 if isinstance(event, CallDecided) and event.policy_version:
                     has_totals |= bool(event.totals)
-                    changed["the policy"] = _differs(workspace.policy_snapshot, event.policy_version)
+                    changed["the policy"] |= _differs(workspace.policy_snapshot, event.policy_version)
                     tool = workspace.tool_snapshots.get(event.tool)
-                    changed[f"the tool {event.tool}"] = _differs(tool, event.tool_version)
+                    changed[f"the tool {event.tool}"] |= _differs(tool, event.tool_version)
         tools = _narrowed(system, connection, workspace, recording)
-    ending = recording.run.ending
+    is_whole = all(map(ended_by_itself, recording.runs.values()))
     caveats = {
         "An operator's guidance is not given again.": is_guided,
+        "A call that an operator or a lookup settled is given as if its tool had answered.": is_settled,
         "Totals start from zero, without what other runs had spent.": has_totals,
         "Some of the run's values have been erased.": any(run.erased for run in recording.runs.values()),
-        "The run did not end by itself, so it is compared as far as it got.": ending is None
-        or ending.reason in ("killed", "taken_over"),
+        "The run or a child did not end by itself, so it is compared as far as it got.": not is_whole,
     }
     return [name for name, is_so in changed.items() if is_so], [text for text, is_so in caveats.items() if is_so], tools
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
+from pawl.domain.classification import Classification
 from pawl.domain.run import Call, Run
 from pawl.domain.tokens import Values, restore
 from pawl.domain.tools import Outcome
@@ -39,6 +40,10 @@ class Script:
     """When it begins: the date that the model is told, and `now` in policy."""
     created: JsonObject = field(default_factory=dict)
     """Further fields of `run.created`."""
+    classification: Classification = "public"
+    """The least that it begins with, whatever the agent's."""
+    supervised: bool = False
+    """A switch puts each effect to `vote`."""
 
     result: Callable[[Request], Outcome | None]
     """For each admitted call, in place of its tool. None ends the run as `unscripted`, except for a call to memory."""
@@ -62,6 +67,12 @@ def chosen_calls(run: Run) -> list[Call]:
     return [call for call in run.calls.values() if call.purpose in (None, "flow", "turn", "escalation")]
 
 
+def ended_by_itself(run: Run) -> bool:
+    """So the same agent, in the same world, would end there again. On the stage no tool takes any time."""
+    cut_short = ("killed", "taken_over", "model_error", "internal_error", "time_limit", "token_budget")
+    return run.ending is not None and run.ending.reason not in cut_short
+
+
 def played(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> Iterator[Played]:
     for call in chosen_calls(runs[top]):
         yield Played(runs[top], call, restore(call.arguments, values[top]))
@@ -79,6 +90,8 @@ class Performance:
     """With real values."""
     unscripted: str | None
     """What the script had no answer for. The run was ended there."""
+    outage: str | None
+    """Why it says nothing about the agent, if it does not."""
     seconds: float
     values: Mapping[str, Values] = field(repr=False, default_factory=dict)
     """By run."""

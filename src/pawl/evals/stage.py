@@ -12,12 +12,13 @@ from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from pathlib import Path
 
-from pawl.audit.journal import Journal
+from pawl.audit.journal import Journal, read_entries
 from pawl.dispatch.background import in_background
 from pawl.dispatch.dispatcher import Dispatcher
 from pawl.domain.models import Models
 from pawl.domain.tokens import restore
 from pawl.domain.values import utc_now
+from pawl.evals.outages import outage
 from pawl.evals.recording import read_tree
 from pawl.evals.script import Performance, Script, played
 from pawl.evals.stage_people import People
@@ -81,12 +82,14 @@ class Stage:
             top = await people.see_through()
         with gateway.journal.database.read() as connection:
             runs, values = read_tree(connection, gateway.key_file, top)
+            streams = [[entry.event() for entry in read_entries(connection, run_id)] for run_id in runs]
         ending = runs[top].ending
         return Performance(
             runs=list(runs.values()),
             calls=list(played(runs, values, top)),
             output=restore(ending and ending.output, values[top]),
             unscripted=people.unscripted,
+            outage=outage(streams),
             seconds=time.monotonic() - began,
             values=values,
         )

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pawl.domain.admin_events import KeyCreated
+from pawl.domain.admin_events import KeyCreated, SwitchSet
 from pawl.domain.approvals import Approval
+from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
 from pawl.domain.run import ENDED
@@ -63,7 +64,11 @@ class People:
         event, kept = opening(workspace, user, agent, offers, today_in(workspace, gateway.journal.clock()))
         given = {"input": script.input, "context": script.context, "history": script.history}
         given |= {"conversation_key": self._top}
+        given |= {"classification": highest([agent.classification, script.classification])}
         event = event.model_copy(update={**given, "trusted_input": not agent.public, **script.created})
+        if script.supervised:
+            whole = {"scope": "tenant", "target": user.tenant, "mode": "supervise"}
+            gateway.administer(transaction, user, SwitchSet(switch=new_id("sw"), **whole, reason="", by=user.id))
         gateway.keep(transaction, kept)
         gateway.create(transaction, self._top, event, lambda _: None)
 
