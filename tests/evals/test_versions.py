@@ -1,15 +1,19 @@
 """An agent's history, and putting a version back into its file."""
 
 import codecs
+import os
 import re
 
 import pytest
+import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
+from pawl.domain.values import to_json
 from pawl.evals.versions import history, restoring
 from pawl.evals.versions.kept import snapshot_of
 from pawl.operations import search
 from pawl.operations.verification import verify_journal
+from pawl.storage import tables
 from pawl.workspace.agents import Agent
 from pawl.workspace.loader import load_workspace
 from tests.console.conftest import site  # noqa: F401
@@ -195,6 +199,46 @@ def test_nothing_changes_when_it_is_refused(sqlite_bench, monkeypatch):
         restoring.restore(bench.system, admin, "support", sound)
     assert file.read_text() == alone
     assert search.search_events(bench.system, admin, search.Search(type="agent.restored")).items == []
+
+
+@pytest.mark.parametrize("variable", ["BANK_TOKEN", "BANK"])
+def test_a_credential_in_an_agents_file_is_neither_shown_nor_kept(sqlite_bench, monkeypatch, variable):
+    bench, secret = sqlite_bench, "hunter2-hunter2"
+    monkeypatch.setenv(variable, secret)
+    version, http = keep(bench), {"url": "http://127.0.0.1/", "headers": {"Authorization": f"${{{variable}}}"}}
+    (bench.root / "tools/bank.yaml").write_text(
+        to_json({"name": "bank", "description": "Bank.", "effect": "read", "http": http})
+    )
+    (bench.root / "agents/support.yaml").write_text(f"name: support\ninstructions: Use ${{{variable}}}.\n")
+
+    for each in history.get_history(bench.system, bench.operator, "support").items:
+        assert secret not in history.get_text(bench.system, bench.operator, "support", each.version).yaml
+    assert restore(bench, version, write_out=True).replaced is None
+    with bench.system.database.read() as connection:
+        assert secret not in "".join(connection.scalars(sa.select(tables.definitions.c.body)))
+
+
+def test_a_workspace_may_read_files_from_above_its_folder(sqlite_bench, tmp_path_factory):
+    bench, token = sqlite_bench, tmp_path_factory.mktemp("secrets") / "token"
+    token.write_text("hunter2-hunter2")
+    version, reference = keep(bench), f"${{file:{os.path.relpath(token, bench.root)}}}"
+    http = {"url": "http://127.0.0.1/", "headers": {"Authorization": reference}}
+    (bench.root / "tools/bank.yaml").write_text(
+        to_json({"name": "bank", "description": "Bank.", "effect": "read", "http": http})
+    )
+
+    assert restore(bench, version).version == in_file(bench).version
+    assert token.exists()
+
+
+def test_verification_notices_the_loss_of_a_version_that_only_a_restore_names(sqlite_bench):
+    bench = sqlite_bench
+    restore(bench, version := keep(bench))
+    bench.system.database.write(
+        lambda t: t.connection.execute(sa.delete(tables.definitions).filter_by(version=version))
+    )
+
+    assert not verify_journal(bench.system, bench.admin).ok
 
 
 def test_an_ambiguous_prefix_is_refused(sqlite_bench):

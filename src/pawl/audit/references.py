@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from pawl.domain.admin_events import WorkspaceLoaded
 from pawl.domain.events import ApprovalRequested, CallDecided, RunCreated, StepObserved
+from pawl.domain.oversight_events import AgentRestored
 from pawl.storage import tables
 
 _FIELDS = {
@@ -15,6 +16,7 @@ _FIELDS = {
     CallDecided.type: {"policy_version": "policy", "tool_version": "tool"},
     ApprovalRequested.type: {"tool_version": "tool"},
     WorkspaceLoaded.type: {"policy": "policy", "agents": "agent", "tools": "tool"},
+    AgentRestored.type: {"version": "agent", "replaced": "agent"},
 }
 
 

@@ -12,10 +12,12 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.storage import tables
 from pawl.workspace.agents import Agent
+from pawl.workspace.credential_checks import check_credentials
 from pawl.workspace.documents import Fault
-from pawl.workspace.loader import entries_in
+from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.model import Snapshot
 from pawl.workspace.references import Found
+from pawl.workspace.tools import Tool
 
 _PREFIX = re.compile(r"[0-9a-f]{4,64}")
 
@@ -33,6 +35,8 @@ class Shelf:
         shelf = cls(Found("agent", "name"), [], {})
         for entry in entries_in(root, "agents", shelf.agents, shelf.faults):
             shelf.agents.add(entry, entry.parse(Agent, shelf.faults), shelf.faults)
+        for name in _holding_credentials(root, shelf.agents):
+            del shelf.agents.sound[name]
         stored = sa.select(tables.definitions.c.version, tables.definitions.c.body).filter_by(kind="agent")
         written = [(each.version, each.body) for each in map(snapshot_of, shelf.agents.sound.values())]
         for version, body in (*connection.execute(stored), *written):
@@ -57,6 +61,15 @@ class Shelf:
         if len(found) > 1:
             raise InvalidRequest(f"Several versions start so. Choose from: {', '.join(each[:12] for each in found)}.")
         return found[0]
+
+
+def _holding_credentials(root: Path, agents: Found[Agent]) -> list[str]:
+    """No server would load these, and as versions they would be shown and kept with the credential filled in."""
+    if not (filled := [name for name in agents.sound if agents.sources[name].supplied]):
+        return []
+    parsed = (entry.parse(Tool, []) for entry in entries_in(root, "tools", Found[Tool]("tool", "name"), []))
+    settings, tools = load_settings(root), [tool for tool in parsed if tool]
+    return [name for name in filled if any(check_credentials([agents.sources[name]], settings, tools))]
 
 
 def snapshot_of(agent: Agent) -> Snapshot:

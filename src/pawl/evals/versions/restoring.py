@@ -1,6 +1,7 @@
 """Putting a version of an agent back into the workspace's files."""
 
 import codecs
+import os
 import stat
 import tempfile
 from collections import Counter
@@ -154,17 +155,21 @@ def _encoded(text: str, like: bytes) -> bytes:
 
 
 def _load_with(root: Path, file: str, content: bytes) -> Workspace:
-    """Loads a mirror of the workspace, made of links, in which only this file differs."""
+    """Loads a mirror of the workspace, made of links, in which only this file differs.
+
+    The folders above are mirrored too, for a path such as ../secrets/key.
+    """
+    root = root.resolve()
     with tempfile.TemporaryDirectory() as folder:
-        real, mirror = root, Path(folder, "workspace")
-        for part in Path(file).parts:
+        real, mirror = Path(root.anchor), Path(folder, "top")
+        for part in (root / file).parts[1:]:
             mirror.mkdir()
-            for entry in real.iterdir() if real.is_dir() else ():
+            for entry in real.iterdir() if os.access(real, os.R_OK) else ():
                 if entry.name != part:
                     (mirror / entry.name).symlink_to(entry)
             real, mirror = real / part, mirror / part
         mirror.write_bytes(content)
-        return load_workspace(Path(folder, "workspace"))
+        return load_workspace(Path(folder, "top", *root.parts[1:]))
 
 
 def _references(source: Source | None) -> Counter[str]:
