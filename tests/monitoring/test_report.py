@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -73,6 +74,33 @@ def test_only_an_approver_who_approves_nearly_everything_at_once_is_flagged(sqli
     ]
     assert report.approvers[1].median_seconds >= 300  # the edit is timed from the revision that its author read
     assert "approved 2 of 2 calls within 5 min" in as_file(report, "en")
+
+
+def test_an_approver_who_sweeps_a_full_inbox_is_flagged(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["review"] = {"haste": {"within": "5m", "min_votes": 3}}
+    waiting = [bench.run(call("refund", amount=500)).approvals[0] for _ in range(6)]
+    bench.stop()
+    for approval, name, minutes in zip(waiting, ["sweeper"] * 3 + ["reader"] * 3, (10, 0, 0, 10, 0, 10), strict=True):
+        bench.pass_time(minutes=minutes)
+        bench.decide(approval, by=bench.user(name, "approver"))
+
+    report = make_report(bench.system, bench.admin, "1d")
+
+    assert [(a.user, a.quick, a.flagged) for a in report.approvers] == [("sweeper", 3, True), ("reader", 0, False)]
+
+
+def test_what_a_model_tried_to_call_is_as_secret_as_its_run(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["roles"] = {"auditor": {"clearance": "internal"}, "senior": {"clearance": "restricted"}}
+    bench.settings["models"]["default"]["ceiling"] = bench.agent["classification"] = "restricted"
+    senior = bench.user("sen", "user", "auditor", "senior")
+    bench.run(call("buy_acme"), say("No."), user=senior)
+
+    for reader, tool in ((senior, "buy_acme"), (bench.user("ida", "auditor"), None)):
+        assert [(each.tool, each.calls) for each in make_report(bench.system, reader, "1d").denials.items] == [
+            (tool, 1)
+        ]
 
 
 def test_a_vote_is_timed_from_when_that_revision_was_put_to_the_voter(sqlite_bench):
@@ -151,6 +179,32 @@ def test_the_server_files_each_finished_period_once(sqlite_bench):
     assert ("审计报告" in text, "It tried to move money." in text) == (True, False)
     assert len(file_due()) == len(file_due()) == 2
     assert payloads(bench, "report.filed")[-1]["digest"] == digest(text)
+
+
+def test_a_retry_does_not_verify_anew_and_of_two_servers_one_files(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["review"] = {"reports": {"folder": "reports"}}
+    killed(bench, 1)
+    bench.pass_time(days=7)
+    file_due = partial(filing.file_due, bench.system, bench.system.settings.review.reports, tenant="default")
+    verifications = []
+
+    def failing(report, language):
+        verifications.append(report.verification)
+        raise OSError("The disk is full.")
+
+    def overtaken(report, language):
+        verifications.append(report.verification)
+        file_due(lambda *_: "quicker")
+        return "slower"
+
+    with pytest.raises(OSError, match="full"):
+        file_due(failing)
+    file_due(overtaken)
+
+    assert verifications[0] == verifications[1]
+    assert [file.read_text() for file in (bench.root / "reports/default").iterdir()] == ["quicker"]
+    assert [filed["digest"] for filed in payloads(bench, "report.filed")] == [digest("quicker")]
 
 
 def test_the_queue_and_the_report_in_the_console_and_over_the_api(site):  # noqa: F811

@@ -1,6 +1,7 @@
 """Drawing samples, and judging their runs."""
 
 import asyncio
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -14,8 +15,9 @@ from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFou
 from pawl.monitoring.review import queue, rounds, sampling
 from pawl.monitoring.review.periods import Calendar
 from pawl.monitoring.review.picking import Population
-from pawl.operations import control, inbox, retention, search
+from pawl.operations import control, following, inbox, retention, runs, search
 from pawl.operations.verification import verify_journal
+from pawl.storage.tables import events
 from pawl.storage.tables.reviews import reviews
 from tests.monitoring.reviewing import approved, killed, start_the_week
 from tests.support.bench import until
@@ -120,7 +122,7 @@ def test_a_later_verdict_supersedes_without_hiding_the_earlier(sqlite_bench):
         ("violation", "ida", "It wrote to [EMAIL].", True),
     ]
     assert (queue.list_items(bench.system, ida).items, inbox.read(bench.system, ida).to_review) == ([], False)
-    hits = search.search_events(bench.system, ida, search.Search(type="review")).items
+    hits = search.search_events(bench.system, ida, search.Search(type="review.recorded")).items
     assert [(hit.user, hit.payload["verdict"]) for hit in hits] == [("ivo", "sound"), ("ida", "violation")]
     bench.system.database.write(lambda t: t.connection.execute(sa.update(reviews).values(verdict="sound")))
     assert "reviews disagrees with the journal in: verdict" in verify_journal(bench.system, ida).summary
@@ -164,6 +166,18 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
     for run in (late, judged):
         retention.erase_run(bench.system, bench.admin, run, "Asked.")
 
+    def found(user):
+        return [
+            hit.stream
+            for hit in search.search_events(bench.system, user, search.Search(type="review.noted")).items
+            if hit.payload
+        ]
+
+    assert (found(senior), found(junior)) == ([secret], [])
+    with bench.system.database.read() as connection:
+        assert connection.scalars(sa.select(events.c.stream).where(events.c.payload.contains("merger"))).all() == [
+            secret
+        ]
     closed, erased = queue.get_item(bench.system, junior, secret), queue.get_item(bench.system, senior, judged)
 
     assert (closed.barred, closed.verdict, closed.reviews[0].note, closed.outlier) == ("uncleared", "concern", None, "")
@@ -177,6 +191,23 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
     assert verify_journal(bench.system, senior).ok
 
 
+def test_a_note_is_for_auditors_and_is_no_activity_of_the_run(bench):
+    [run], ida = killed(bench, 1), bench.user("ida", "auditor")
+    before = runs.list_runs(bench.system, ida).items
+    bench.pass_time(days=1)
+
+    [review] = queue.record_verdict(bench.system, ida, run, "violation", "Ann tried to cheat.").reviews
+
+    for user, note in ((ida, {"note": "Ann tried to cheat."}), (bench.requester, {}), (bench.operator, {})):
+        listed, live = (
+            runs.list_events(bench.system, user, run).items,
+            following.look(bench.system, user, run, 0).events,
+        )
+        assert listed[-1].payload == live[-1].payload == {"review": review.id} | note
+    assert runs.list_runs(bench.system, ida).items == before
+    assert verify_journal(bench.system, ida).ok
+
+
 def test_a_sample_does_not_keep_which_tools_a_run_called(sqlite_bench):
     bench = sqlite_bench
     bench.service.on("/lookup", reply({}, 404))
@@ -184,6 +215,20 @@ def test_a_sample_does_not_keep_which_tools_a_run_called(sqlite_bench):
     run = bench.run(call("lookup"), say("It is down.")).id
 
     assert "had a call to a tool fail" in drawn(bench)[run].outlier
+
+
+def test_a_process_does_not_wait_for_a_chore_before_it_exits(sqlite_bench):
+    sqlite_bench.key("ann")
+    threads = []
+
+    async def serve():
+        chore = rounds.for_each_tenant(sqlite_bench.system, "it", lambda _: threads.append(threading.current_thread()))
+        async with in_background(chore):
+            await asyncio.to_thread(until, lambda: threads)
+
+    asyncio.run(serve())
+
+    assert threads[0].daemon
 
 
 def test_the_server_draws_by_itself_and_outlasts_a_failure(sqlite_bench, monkeypatch):

@@ -26,7 +26,7 @@ Verify = Annotated[bool, Query(description="Verify the log first, which can take
 class NewVerdict(Body):
     verdict: Verdict
     note: str = ""
-    """Required, except for a first `sound`. It is redacted, and kept for ever."""
+    """Required, except for a first `sound`. It is redacted, and erased with the run."""
 
 
 @router.get("/review/samples")

@@ -65,7 +65,7 @@ def show(
 def record(
     run_id: RunId,
     verdict: Annotated[Literal["sound", "concern", "violation"], typer.Argument(case_sensitive=False)],
-    note: Annotated[str, typer.Option(help="What you saw. It is kept for ever, so do not quote the run.")] = "",
+    note: Annotated[str, typer.Option(help="What you saw. It is kept with the run, and erased with it.")] = "",
     workspace: Folder = HERE,
     key: Key = None,
     tenant: Tenant = None,

@@ -110,6 +110,8 @@ class Timeline:
                 self._open(step, Call(event.call, event.tool, event.arguments, event.purpose))
             case e.ValuesErased() | e.ValuesRevealed(call=None):
                 self.looks.append(entry)
+            case e.ReviewNoted():
+                pass  # it is shown with its verdict
             case _ if subject := getattr(event, "call", None) or getattr(event, "approval", None):
                 step, call = self._calls[subject]
                 call.entries.append(entry)

@@ -160,6 +160,14 @@ class RunErased(Event):
     reason: str
 
 
+class ReviewNoted(Event):
+    """What an auditor wrote with a verdict. The verdict is in the tenant's stream, and outlives the run."""
+
+    type = "review.noted"
+    review: str
+    note: str = ""
+
+
 # Masked values
 
 

@@ -31,13 +31,12 @@ class RunPicked(Event):
 
 
 class RunReviewed(Event):
-    """It supersedes every earlier verdict on the run."""
+    """It supersedes every earlier verdict on the run. Its note is a `review.noted` in the run's own stream."""
 
     type = "review.recorded"
     review: str
     run: str
     verdict: Verdict
-    note: str = ""
     by: str
 
 

@@ -35,7 +35,7 @@ _MASKED |= dict.fromkeys(
         *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalEscalated, e.ApprovalClosed),
         *(w.AsideOpened, w.TextSummarised, w.ResultJudged, w.AnswerReviewed, w.ValueFilled),
         *(w.PlanDrafted, w.PlanAdvanced, w.PlanDropped, w.StepBegan, w.CallProposed, w.CallNoted, w.RunWaiting),
-        *(w.ParentPaused, w.ParentResumed, w.MessageSent, w.BoardPosted, w.TurnClosed),
+        *(w.ParentPaused, w.ParentResumed, w.MessageSent, w.BoardPosted, w.TurnClosed, e.ReviewNoted),
     ),
     (),
 )
@@ -45,8 +45,12 @@ _REDACTED: dict[type[e.Event], str] = {
     e.RunEnded: "detail",
     e.ValuesRevealed: "reason",
     e.ValuesErased: "reason",
+    e.ReviewNoted: "note",
 }
-"""Why someone stopped a run, or looked. These do without the vault, which must never stand in the way of a stop."""
+"""Why someone stopped a run or looked, and what they saw.
+
+These do without the vault, which must never stand in the way of a stop.
+"""
 
 
 def content_of(event: e.Event) -> JsonObject:

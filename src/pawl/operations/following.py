@@ -13,7 +13,7 @@ from pawl.domain.users import User
 from pawl.domain.values import stamp
 from pawl.domain.views import EventView
 from pawl.operations import inputs
-from pawl.operations.visibility import require_readable
+from pawl.operations.visibility import require_readable, view_event
 from pawl.storage import tables
 from pawl.system import System
 
@@ -66,4 +66,5 @@ def look(system: System, caller: User, run_id: str, after: int) -> News:
         entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
     is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
     busy = is_due or row.status == "running"  # in a child, if not here
-    return News([entry.view() for entry in entries], row.status, not busy and len(entries) < inputs.MAX_PAGE)
+    events = [view_event(system, caller, entry) for entry in entries]
+    return News(events, row.status, not busy and len(entries) < inputs.MAX_PAGE)

@@ -88,7 +88,7 @@ def get_overview(system: System, caller: User, period: Period = "24h") -> Overvi
     only = _only(system, caller)
     edges = _edges(period, system.journal.clock(), ZoneInfo(system.settings.timezone))
     with system.database.read() as connection:
-        tally = _Tally(connection, caller.tenant, only)
+        tally = Tally(connection, caller.tenant, only)
         present, parts = tally.present(), tally.between([stamp(edge) for edge in edges])
     counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
     return Overview(
@@ -96,14 +96,14 @@ def get_overview(system: System, caller: User, period: Period = "24h") -> Overvi
         period=period,
         timezone=system.settings.timezone,
         now=present,
-        total=_figures(edges[0], edges[-1], counts, waits),
-        intervals=[_figures(*span, *part) for span, part in zip(pairwise(edges), parts, strict=True)],
+        total=figures_of(edges[0], edges[-1], counts, waits),
+        intervals=[figures_of(*span, *part) for span, part in zip(pairwise(edges), parts, strict=True)],
     )
 
 
 def get_present(system: System, caller: User) -> Present:
     with system.database.read() as connection:
-        return _Tally(connection, caller.tenant, _only(system, caller)).present()
+        return Tally(connection, caller.tenant, _only(system, caller)).present()
 
 
 def _only(system: System, caller: User) -> str | None:
@@ -121,14 +121,14 @@ def _edges(period: Period, now: datetime, zone: ZoneInfo) -> list[datetime]:
     return [datetime.combine(day, time.min, zone).astimezone(UTC) for day in days]
 
 
-def _figures(start: datetime, end: datetime, counts: Counter[str], waits: list[int]) -> Figures:
+def figures_of(start: datetime, end: datetime, counts: Counter[str], waits: list[int]) -> Figures:
     ranked = sorted(waits)
     median, high = (ranked[math.ceil(len(ranked) * rank / 100) - 1] / 1000 if ranked else None for rank in (50, 95))
     named = {name: counts[name] for name in (*ENDED, "tokens", "denied", *_CLOSINGS)}
     return Figures(start=start, end=end, median_wait=median, p95_wait=high, **named)
 
 
-class _Tally:
+class Tally:
     """Each query for an interval reads only ranges of one index."""
 
     def __init__(self, connection: sa.Connection, tenant: str, actor: str | None) -> None:

@@ -19,7 +19,7 @@ from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.conversations import continuing
 from pawl.operations.reveals import show_run
-from pawl.operations.visibility import listed_runs, read_run, require_readable
+from pawl.operations.visibility import listed_runs, read_run, require_readable, view_event
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System
@@ -169,4 +169,4 @@ def list_events(
         require_readable(system, connection, caller, run_id)
         entries = read_entries(connection, run_id, after, limit + 1)
     more = str(entries[limit - 1].seq) if len(entries) > limit else None
-    return Page(items=[entry.view() for entry in entries[:limit]], next=more)
+    return Page(items=[view_event(system, caller, entry) for entry in entries[:limit]], next=more)

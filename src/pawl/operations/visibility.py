@@ -2,11 +2,13 @@
 
 import sqlalchemy as sa
 
+from pawl.audit.chain import Entry
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Gone, NotFound
-from pawl.domain.events import RunErased
+from pawl.domain.events import ReviewNoted, RunErased
 from pawl.domain.run import Run
 from pawl.domain.users import User
+from pawl.domain.views import EventView
 from pawl.operations import inputs
 from pawl.storage import tables
 from pawl.system import System
@@ -53,6 +55,14 @@ def require_readable(system: System, connection: sa.Connection, caller: User, ru
 def require_cleared(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
     if classification := connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id)):
         system.access.require_clearance(caller, classification, "This run")
+
+
+def view_event(system: System, caller: User, entry: Entry) -> EventView:
+    """Of a run that the caller may read. An auditor's note may be about them, so only auditors get its text."""
+    view = entry.view()
+    if view.payload and entry.type == ReviewNoted.type and not system.access.permits(caller, "review runs"):
+        return view.model_copy(update={"payload": {"review": view.payload["review"]}})
+    return view
 
 
 def read_run(system: System, caller: User, run_id: str) -> Run:

@@ -13,7 +13,7 @@ class Haste(Definition):
     """When the report flags an approver."""
 
     within: Duration = 10.0
-    """An approval is quick if it comes this soon after the approver was asked."""
+    """An approval is quick if it comes this soon after the approver was asked, or in a burst of votes this close."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.9
     """How many of their votes must be quick approvals."""
     min_votes: Count = 10

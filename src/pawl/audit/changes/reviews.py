@@ -24,6 +24,6 @@ def change(entry: Entry, event: Event) -> Change | None:
             return Change(picks, row | {"grounds": spaced(list(event.grounds))}, new=True)
         case RunReviewed():
             row = {"id": event.review, "tenant": entry.tenant, "run_id": event.run, "seq": entry.seq}
-            row |= {"verdict": event.verdict, "note": event.note, "reviewed_by": event.by, "reviewed_at": entry.time}
+            row |= {"verdict": event.verdict, "reviewed_by": event.by, "reviewed_at": entry.time}
             return Change(reviews, row, new=True)
     return None

@@ -22,11 +22,11 @@ def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
 def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     """Advance `run` by its next event, in place."""
     run.seq += 1
-    # Being read, or losing a value, is no activity of the run's, and must not put off its retention.
+    # Being read or reviewed, or losing a value, is no activity of the run's, and must not put off its retention.
     if isinstance(event, e.ValuesRevealed):
         run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
     elif isinstance(event, e.ValuesErased):
         run.erased.update(event.tokens)
-    else:
+    elif not isinstance(event, e.ReviewNoted):
         run.updated_at = time
         HANDLERS[type(event)](run, event, actor)

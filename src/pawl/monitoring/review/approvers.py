@@ -20,6 +20,8 @@ from pawl.storage.tables import unindexed
 from pawl.workspace.review import Haste
 
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
+_BURST = 3
+"""So many votes in quick succession are a sweep of the inbox. Two may be a pair that was read together."""
 
 _events, _runs = tables.events.c, tables.runs.c
 
@@ -92,9 +94,23 @@ def _votes(entries: Iterable[Entry], requester: str) -> Iterator[_Vote]:
                     yield _Vote(event.by, time, "edit" if edited else event.decision, seconds)
 
 
+def _bursts(votes: list[_Vote], gap: float) -> list[list[_Vote]]:
+    """In each, every vote came within so many seconds of the one before."""
+    bursts: list[list[_Vote]] = []
+    for vote in sorted(votes, key=lambda vote: vote.time):
+        if not bursts or (vote.time - bursts[-1][-1].time).total_seconds() > gap:
+            bursts.append([])
+        bursts[-1].append(vote)
+    return bursts
+
+
 def _summary(user: str, votes: list[_Vote], haste: Haste) -> Approver:
     decisions = [vote.decision for vote in votes]
-    quick = sum(vote.decision == "approve" and vote.seconds <= haste.within for vote in votes)
+    quick = sum(
+        vote.decision == "approve" and (vote.seconds <= haste.within or len(burst) >= _BURST)
+        for burst in _bursts(votes, haste.within)
+        for vote in burst
+    )
     return Approver(
         user=user,
         votes=len(votes),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
@@ -11,11 +12,13 @@ from pawl.audit.files import write_whole
 from pawl.domain.oversight_events import ReportFiled
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import digest
-from pawl.monitoring.review.periods import Calendar
+from pawl.monitoring.review.periods import Calendar, Period
 from pawl.monitoring.review.report import Report, await_verification, gather
 from pawl.monitoring.review.rounds import for_each_tenant
 from pawl.monitoring.review.sampling import draw_due
+from pawl.operations.assurance import last_verification
 from pawl.storage import tables
+from pawl.storage.database import Transaction
 from pawl.system import System
 from pawl.workspace.review import Reports
 
@@ -42,13 +45,25 @@ def file_due(system: System, settings: Reports, render: Renderer, tenant: str) -
     if system.settings.review.size:
         draw_due(system, system.settings, tenant)  # or the report might come just before its sample
     server = User(id=KERNEL, actor=KERNEL, tenant=tenant, roles=("auditor",))
-    await_verification(system, server)
+    last = last_verification(system, server)
+    if not (last and last.report and last.started_at >= due[-1].until):  # a retry each minute must not verify anew
+        await_verification(system, server)
     for period in due:
         report = gather(system, server, period).without_notes()
-        text, file = render(report, settings.language), report.file_name
-        write_whole(folder / file, [text.encode()], mode=0o640)
-        event = ReportFiled(**period._asdict(), file=file, digest=digest(text))
-        system.database.write(partial(system.gateway.administer, user=server, event=event))
+        _file(system, server, period, folder / report.file_name, render(report, settings.language))
+
+
+def _file(system: System, server: User, period: Period, path: Path, text: str) -> None:
+    """Of several servers only one writes it, so that the file is the one whose digest is on record."""
+    event = ReportFiled(**period._asdict(), file=path.name, digest=digest(text))
+
+    def commit(transaction: Transaction) -> None:
+        transaction.lock(f"reports:{server.tenant}")
+        if (_filed_until(transaction.connection, server.tenant) or period.since) <= period.since:
+            system.gateway.administer(transaction, server, event)
+            write_whole(path, [text.encode()], mode=0o640)
+
+    system.database.write(commit)
 
 
 def _filed_until(connection: sa.Connection, tenant: str) -> datetime | None:

@@ -8,16 +8,18 @@ import sqlalchemy as sa
 
 from pawl.domain.classification import up_to
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
+from pawl.domain.events import ReviewNoted
 from pawl.domain.oversight_events import Ground, RunReviewed, Verdict
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary
+from pawl.gateway.ledger import Ledger
 from pawl.operations import inputs
 from pawl.operations.unreviewed import KEPT, REVIEWED, WAITING, took_part
 from pawl.operations.visibility import require_run
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.tables import unindexed
 from pawl.storage.tables.reviews import draws, picks, reviews
 from pawl.system import System
 
@@ -26,7 +28,7 @@ Bar: TypeAlias = Literal["erased", "uncleared", "involved", "unfinished"]
 
 _LISTINGS: dict[Listing, sa.ColumnElement[bool]] = {"waiting": WAITING, "reviewed": REVIEWED, "all": sa.true()}
 
-_runs, _picks, _reviews, _draws = tables.runs.c, picks.c, reviews.c, draws.c
+_runs, _events, _picks, _reviews, _draws = tables.runs.c, tables.events.c, picks.c, reviews.c, draws.c
 
 
 class Sample(Frozen):
@@ -120,23 +122,25 @@ def record_verdict(system: System, caller: User, run_id: str, verdict: Verdict, 
     """It supersedes the one that stands. Sending the same one twice is harmless."""
     system.access.require(caller, "review runs")
     note = system.gateway.scanner.redact(inputs.text("note", note).strip())
-    event = RunReviewed(review=new_id("rev"), run=run_id, verdict=verdict, note=note, by=caller.id)
+    event = RunReviewed(review=new_id("rev"), run=run_id, verdict=verdict, by=caller.id)
+    with system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
 
-    def commit(transaction: Transaction) -> Item:
-        transaction.lock(f"reviews:{caller.tenant}")
-        require_run(system, transaction.connection, caller, run_id)
-        item = _item(system, transaction.connection, caller, run_id)
+    def record(ledger: Ledger) -> None:
+        item = _item(system, ledger.transaction.connection, caller, run_id)
         _require_unbarred(system, caller, item)
         if [(last.verdict, last.note, last.reviewed_by) for last in item.reviews[:1]] == [(verdict, note, caller.id)]:
-            return item
+            return
         if not note and verdict != "sound":
             raise InvalidRequest(f"A {verdict} needs a note. Say what you saw.")
         if not note and item.verdict not in (None, verdict):
             raise InvalidRequest(f"This run was judged a {item.verdict}. Say in a note why that no longer holds.")
-        system.gateway.administer(transaction, caller, event)
-        return _item(system, transaction.connection, caller, run_id)
+        if note:
+            ledger.append(ReviewNoted(review=event.review, note=note), caller.actor)
+        system.gateway.administer(ledger.transaction, caller, event)
 
-    return system.database.write(commit)
+    system.gateway.record(run_id, record).result()
+    return get_item(system, caller, run_id)
 
 
 def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Sample]:
@@ -155,15 +159,21 @@ def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> li
 def read_reviews(
     system: System, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
-    """Newest first. A note is as secret as its run, and the class of an erased run is no longer known."""
+    """Newest first. A note is as secret as its run, and goes with it."""
     later = reviews.alias()
     superseded = sa.exists().where(later.c.run_id == _reviews.run_id, later.c.seq > _reviews.seq).label("superseded")
     query = sa.select(reviews, superseded, _runs.classification).outerjoin(tables.runs, _runs.id == _reviews.run_id)
-    rows = connection.execute(query.where(_reviews.tenant == caller.tenant, which).order_by(_reviews.seq.desc()))
-    readable = up_to(system.access.clearance(caller))
-    return [
-        Review(**{**row, "note": row["note"] if row["classification"] in readable else None}) for row in rows.mappings()
-    ]
+    which, readable = (_reviews.tenant == caller.tenant) & which, up_to(system.access.clearance(caller))
+    rows = connection.execute(query.where(which).order_by(_reviews.seq.desc())).mappings().all()
+    notes = _notes(connection, sa.select(_reviews.run_id).where(which)) if rows else {}
+    return [Review(**row, note=notes.get(row["id"], "") if row["classification"] in readable else None) for row in rows]
+
+
+def _notes(connection: sa.Connection, runs: sa.Select[tuple[str]]) -> dict[str, str]:
+    """By review."""
+    noted = sa.select(_events.payload).where(_events.stream.in_(runs), unindexed(_events.type) == ReviewNoted.type)
+    events = map(ReviewNoted.model_validate_json, filter(None, connection.scalars(noted)))
+    return {event.review: event.note for event in events}
 
 
 def _item(system: System, connection: sa.Connection, caller: User, run_id: str) -> Item:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.domain.admin_events import AuditRead
+from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunEnded
 from pawl.domain.oversight_events import Verdict
@@ -21,7 +22,7 @@ from pawl.monitoring.review.periods import Calendar, Period
 from pawl.monitoring.review.queue import Review, Sample, read_reviews, read_samples
 from pawl.operations import assurance
 from pawl.operations.moments import parse_moment
-from pawl.operations.overview import Figures, _figures, _Tally
+from pawl.operations.overview import Figures, Tally, figures_of
 from pawl.operations.unreviewed import WAITING
 from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
@@ -55,7 +56,7 @@ class Activity(Frozen):
 class Denials(Frozen):
     agent: str
     tool: str | None
-    """Null where the model wrote something that cannot be a tool's name."""
+    """Null where the model wrote something that cannot be a tool's name, or the reader is not cleared for the runs."""
     calls: int
     runs: int
 
@@ -163,7 +164,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             intervals=intervals,
             erased=_erased(connection, tenant, period),
             agents=_agents(connection, tenant, period),
-            denials=_listed(_denials(connection, tenant, period)),
+            denials=_listed(_denials(connection, tenant, period, system.access.clearance(caller))),
             approvers=read_approvers(connection, tenant, period, settings.review.haste),
             haste=settings.review.haste,
             switches=_listed(_switches_on(connection, tenant, period)),
@@ -204,11 +205,11 @@ def _listed(items: list[T]) -> Listed[T]:
 def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInfo) -> list[Figures]:
     """The whole period, and then each part of it."""
     spans = list(Calendar("day" if period.until - period.since <= _BY_THE_DAY else "month", zone).split(*period))
-    parts = _Tally(connection, tenant, None).between([stamp(period.since), *(stamp(span.until) for span in spans)])
+    parts = Tally(connection, tenant, None).between([stamp(period.since), *(stamp(span.until) for span in spans)])
     counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
     return [
-        _figures(*period, counts, waits),
-        *(_figures(*span, *part) for span, part in zip(spans, parts, strict=True)),
+        figures_of(*period, counts, waits),
+        *(figures_of(*span, *part) for span, part in zip(spans, parts, strict=True)),
     ]
 
 
@@ -234,14 +235,15 @@ def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Acti
     return [Activity(agent=name, **counts[name]) for name in sorted(counts)]
 
 
-def _denials(connection: sa.Connection, tenant: str, period: Period) -> list[Denials]:
-    calls, runs = sa.func.count().label("calls"), sa.func.count(_events.stream.distinct()).label("runs")
-    query = sa.select(_runs.agent, _events.tool, calls, runs).join_from(
-        tables.events, tables.runs, _runs.id == _events.stream
-    )
-    query = query.where(_events.tenant == tenant, _events.decision == "deny", tables.NOT_ALLOWED)
-    query = query.where(_during(_events.time, period)).group_by(_runs.agent, _events.tool)
-    return [Denials(**row) for row in connection.execute(query.order_by(calls.desc(), _runs.agent)).mappings()]
+def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: Classification) -> list[Denials]:
+    """The name of a denied tool is whatever the model wrote, so it is as secret as its run."""
+    tool = sa.case((_runs.classification.in_(up_to(clearance)), _events.tool)).label("tool")
+    each = sa.select(_runs.agent, tool, _runs.id).join_from(tables.events, tables.runs, _runs.id == _events.stream)
+    each = each.where(_events.tenant == tenant, _events.decision == "deny", tables.NOT_ALLOWED)
+    denied = each.where(_during(_events.time, period)).subquery().c
+    calls, runs = sa.func.count().label("calls"), sa.func.count(denied.id.distinct()).label("runs")
+    query = sa.select(denied.agent, denied.tool, calls, runs).group_by(denied.agent, denied.tool)
+    return [Denials(**row) for row in connection.execute(query.order_by(calls.desc(), denied.agent)).mappings()]
 
 
 def _switches_on(connection: sa.Connection, tenant: str, period: Period) -> list[Switch]:

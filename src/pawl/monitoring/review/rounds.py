@@ -1,8 +1,9 @@
 """A chore that is done for each tenant in turn."""
 
 import asyncio
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -21,24 +22,35 @@ PASS_SECONDS = 60.0
 
 async def for_each_tenant(system: System, name: str, chore: Callable[[str], object]) -> None:
     """Until cancelled. One tenant's failure holds up no other, and is tried again in the next pass."""
-    thread = ThreadPoolExecutor(1, "pawl-review")  # not the loop's own, which a server waits for before it stops
 
     async def attempt(work: Callable[[], T], **about: str) -> T | None:
         try:
-            return await asyncio.wrap_future(thread.submit(work))
+            return await asyncio.wrap_future(_in_daemon(work))
         except (PawlError, OSError) as error:
             log.error(f"{name} is postponed", error=str(error), **about)
         except Exception:
             log.exception(f"{name} is postponed", **about)
         return None
 
-    try:
-        while True:
-            for tenant in await attempt(partial(_tenants, system)) or ():
-                await attempt(partial(chore, tenant), tenant=tenant)
-            await asyncio.sleep(PASS_SECONDS)
-    finally:
-        thread.shutdown(wait=False)
+    while True:
+        for tenant in await attempt(partial(_tenants, system)) or ():
+            await attempt(partial(chore, tenant), tenant=tenant)
+        await asyncio.sleep(PASS_SECONDS)
+
+
+def _in_daemon(work: Callable[[], T]) -> Future[T]:
+    """A process waits for the threads of any pool before it exits, and a draw or a verification can take minutes."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="pawl-review", daemon=True).start()
+    return future
 
 
 def _tenants(system: System) -> list[str]:

@@ -44,7 +44,6 @@ class ReviewRow(Row, table=True):
     seq: int = column(BigInteger)
     """Of its event. A run's highest is the verdict that stands."""
     verdict: str = column(Key)
-    note: str = column(Text)
     reviewed_by: str = column(Key)
     reviewed_at: str = column(Key)
 

@@ -29,9 +29,7 @@ def upgrade() -> None:
         "reviews",
         *required(KEY, "id", "tenant", "run_id"),
         *required(sa.BigInteger, "seq"),
-        *required(KEY, "verdict"),
-        *required(sa.Text, "note"),
-        *required(KEY, "reviewed_by", "reviewed_at"),
+        *required(KEY, "verdict", "reviewed_by", "reviewed_at"),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("reviews_by_run", "reviews", ["run_id", "seq"])
