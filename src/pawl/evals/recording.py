@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeVar
 
 import sqlalchemy as sa
@@ -44,6 +45,12 @@ class Recording:
         """Those that a model, a flow or a team asked for."""
         return list(played(self.runs, self.values, self.run.id))
 
+    @cached_property
+    def supervised(self) -> bool:
+        """A switch put some call to an approver."""
+        needs = (need for _, call in self.every_call() if call.approval for need in call.approval.requirements)
+        return any(need.rule.startswith(SWITCH_RULE) for need in needs)
+
     def every_call(self) -> Iterator[tuple[Run, Call]]:
         return ((run, call) for run in self.runs.values() for call in run.calls.values())
 
@@ -52,8 +59,6 @@ class Recording:
         created, values = self.run.created, self.values[self.run.id]
         results, votes = _Answers[Outcome](), _Answers[Ballot | Literal["expire"]]()
         replies = _Answers[str]()
-        needs = [need for _, call in self.every_call() if call.approval for need in call.approval.requirements]
-        supervised = any(need.rule.startswith(SWITCH_RULE) for need in needs)
         for run, call in self.every_call():
             known = self.values[run.id]
             asked = Request(run.created.agent, call.tool, restore(call.arguments, known))
@@ -66,7 +71,7 @@ class Recording:
                 unedited = {name: value for name, value in call.arguments.items() if name not in call.requested}
                 first = restore(unedited | call.proposed, known) if call.edited else asked.arguments
                 votes.add(asked._replace(arguments=first), _ballot(call, known))
-            elif supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
+            elif self.supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
                 votes.add(asked, Ballot("approve"))
         kept = {"trusted_input", "tainted_history"} if created.history else set()
         return Script(
@@ -81,7 +86,7 @@ class Recording:
             now=self.run.created_at,
             created=created.model_dump(include={"today", *kept}),
             classification=created.classification if created.history else "public",
-            supervised=supervised,
+            supervised=self.supervised,
             result=results.take,
             vote=votes.take,
             reply=lambda question: replies.take(_question(question)),

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 from pawl.audit.journal import Journal, read_entries
@@ -115,6 +116,7 @@ def _clock_from(start: datetime | None) -> Callable[[], datetime]:
     return lambda: utc_now() + shift
 
 
+@cache
 def _empty_database() -> bytes:
     with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
         open_database(None, path := Path(folder, "pawl.db")).close()
