@@ -6,13 +6,18 @@ import logging
 import httpx2
 import pytest
 import structlog
+from structlog.testing import capture_logs
 
 from pawl import ApiError, Client
 from pawl.api.app import create_app
 from pawl.cli.logs import configure_logs
 from pawl.kernel.kernel import Kernel
+from pawl.operations.delivery import Courier
 from tests.support.asgi import served
+from tests.support.background import running
+from tests.support.bench import until
 from tests.support.model_server import call, say
+from tests.support.tool_server import reply
 
 TRACE = "abcdefab4111111111111111abcdefab"
 TRACEPARENT = f"00-{TRACE}-00f067aa0ba902b7-00"
@@ -84,6 +89,17 @@ def test_requests_about_a_run_or_its_approval(sqlite_bench, logged, monkeypatch)
 
     ids = [(line.get("run"), line.get("trace")) for line in lines() if line["level"] == "error"]
     assert ids == [(run.id, TRACE)] * 4 + [(None, None)] * 2  # ours and the web server's, for each
+
+
+def test_a_notice_that_was_not_delivered(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["webhooks"] = [{"name": "chat", "format": "slack", "url": f"{bench.service.url}/chat"}]
+    bench.service.on("/chat", reply({}, 500))
+    with capture_logs() as lines, running(Courier(bench.system).serve()):
+        run = bench.run(call("refund", amount=500), traceparent=TRACEPARENT)
+        line, *_ = until(lambda: [line for line in lines if line["event"] == "notice not delivered"])
+
+    assert (line["run"], line["trace"]) == (run.id, TRACE)
 
 
 def test_a_callers_trace_is_joined_and_is_no_part_of_the_request(sqlite_bench):

@@ -17,6 +17,7 @@ from pawl.monitoring.telemetry.exporting import Exporter, Tally
 from pawl.operations import control, retention
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
+from tests.monitoring.habits import work
 from tests.support.background import running
 from tests.support.bench import until
 from tests.support.cast import Cast
@@ -136,6 +137,15 @@ def test_what_is_open_when_a_run_is_killed_is_closed(sqlite_bench, collector):
         "execute_tool lookup",
     ]
     assert collector.spans[-3].attributes["pawl.approval.status"] == "lapsed"
+
+
+def test_the_name_that_a_models_server_reports_is_redacted(sqlite_bench, collector):
+    work(traced(sqlite_bench, collector), 1, (), served_by="tuned for ann@example.com")
+    export(sqlite_bench)
+
+    served = collector.spans[0].attributes["gen_ai.response.model"]
+    assert served.startswith("tuned for ")
+    assert "ann@" not in served
 
 
 def test_content_is_masked_and_stops_at_its_class_and_its_tenants(sqlite_bench, collector):

@@ -11,7 +11,7 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 from pawl.api import problems
 from pawl.domain.errors import PawlError, Unauthenticated
 from pawl.domain.users import User
-from pawl.monitoring.telemetry.correlation import ids_of
+from pawl.operations.correlation import ids_of
 
 bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")
 

@@ -15,6 +15,7 @@ from pawl.domain.values import stamp
 from pawl.gateway import outbox
 from pawl.gateway.notices import Notice
 from pawl.gateway.webhook_sender import Sender
+from pawl.operations.correlation import ids_of
 from pawl.storage import tables
 from pawl.system import System
 
@@ -73,8 +74,10 @@ class Courier:
         if sender is None or not sender.webhook.wants(row.tenant, row.type):
             await write(lambda transaction: outbox.give_up(transaction, _outbox.id == row.id, _UNWANTED))
         elif error := await sender.send(row.id, Notice.model_validate_json(row.body), clock()):
-            attempts = row.attempts + 1
-            log.warning("notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=error)
+            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system, row.run_id)
+            log.warning(
+                "notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=error, **ids
+            )
             await write(
                 lambda transaction: outbox.postpone(transaction, sender.webhook, row.id, attempts, error, clock())
             )

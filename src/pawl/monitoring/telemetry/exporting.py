@@ -94,8 +94,9 @@ class Exporter:
             with self._system.database.read() as connection:
                 if batch.position == self._tail.position(connection):
                     return None
-            settings = self._system.workspace.settings
-            spans = [span for each in self._follower.follow(batch.entries) if (span := span_of(each, settings))]
+            settings, redact = self._system.workspace.settings, self._system.gateway.scanner.redact
+            activities = self._follower.follow(batch.entries)
+            spans = [span for each in activities if (span := span_of(each, settings, redact))]
             body = encode(spans, self._otlp.service, self._open_runs(spans))
             return _Parcel(body, len(spans), batch.position, batch.more)
 

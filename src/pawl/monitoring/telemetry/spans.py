@@ -3,6 +3,7 @@
 Those conventions are not yet stable and their Python constants are deprecated, so the names are written out here.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -62,12 +63,13 @@ class Span:
         return {name: value for name, value in given.items() if value not in (None, "", ())}
 
 
-def span_of(activity: Activity, settings: Settings) -> Span | None:
+def span_of(activity: Activity, settings: Settings, redact: Callable[[str], str]) -> Span | None:
+    """`redact` is for the name that a model's server gives itself, which the journal keeps as it came."""
     match activity:
         case WholeRun():
             return _invoke_agent(activity, settings)
         case ModelRequest():
-            return _chat(activity, settings)
+            return _chat(activity, settings, redact)
         case Attempt():
             return _execute_tool(activity)
         case Ruling():
@@ -99,7 +101,7 @@ def _invoke_agent(whole: WholeRun, settings: Settings) -> Span:
     return Span(whole, f"invoke_agent {whole.run.agent}", (), facts, content)
 
 
-def _chat(request: ModelRequest, settings: Settings) -> Span:
+def _chat(request: ModelRequest, settings: Settings, redact: Callable[[str], str]) -> Span:
     reply, defined = request.reply, settings.models.get(request.model)
     model = (defined and defined.model) or request.model
     facts: Attributes = {
@@ -117,7 +119,7 @@ def _chat(request: ModelRequest, settings: Settings) -> Span:
         turn = reply.turn
         finish = "error" if turn.fault else "tool_call" if turn.calls else "stop"
         facts |= {
-            "gen_ai.response.model": turn.served_by[:_MAX_NAME_CHARS],
+            "gen_ai.response.model": redact(turn.served_by)[:_MAX_NAME_CHARS],
             "gen_ai.response.finish_reasons": (finish,),
             "gen_ai.usage.input_tokens": turn.input_tokens,
             "gen_ai.usage.output_tokens": turn.output_tokens,

@@ -1,4 +1,4 @@
-"""Which run and trace a request is about, for its log lines."""
+"""Which run and trace a request or a notice is about, for its log lines."""
 
 from contextlib import suppress
 
