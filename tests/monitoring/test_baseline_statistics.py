@@ -7,9 +7,12 @@ import pytest
 
 from benchmarks.baselines.traffic import SHAPES
 from benchmarks.baselines.trials import CHANGES, Change, Trial
+from pawl.monitoring.baselines.detector import Signal
+from pawl.monitoring.baselines.findings import find
 from pawl.monitoring.baselines.profiles import learn
+from pawl.monitoring.baselines.worsening import Plateau
 
-ROUTINE, TYPICAL, *_ = SHAPES.values()
+ROUTINE, TYPICAL, *_, TWO_KINDS, _ = SHAPES.values()
 
 
 def test_unchanged_traffic_is_quiet_and_each_change_is_caught_in_time():
@@ -33,6 +36,29 @@ def test_unchanged_traffic_is_quiet_and_each_change_is_caught_in_time():
 )
 def test_what_a_baseline_never_saw_is_caught(changed, measure):
     assert Trial(ROUTINE, "test", 200).delay(Change(lambda shape: replace(shape, **changed), (measure,), 50))
+
+
+def test_doubling_is_caught_where_there_are_two_kinds_of_task():
+    trials = [Trial(TWO_KINDS, f"test/{number}", 200) for number in range(20)]
+
+    assert all(trial.delay(CHANGES["Steps doubled"]) for trial in trials)
+
+
+def test_the_figures_of_a_doubling_rise_even_where_the_median_falls():
+    run = ROUTINE.run(0, Random(0))
+
+    def taking(*steps):
+        return [replace(run, run_id=str(i), succeeded=True, sizes={"steps": each}) for i, each in enumerate(steps)]
+
+    finding = find(None, "shift", [Signal("steps", True, 5)], learn(taking(3, 3, 12, 12, 12)), taking(6, 6, 6, 24, 24))
+    assert [(round(move.before), round(move.after)) for move in finding.moves] == [(7, 10)]
+
+
+def test_a_rate_that_stays_low_is_not_worse_and_one_that_falls_further_is():
+    plateau = Plateau([1, 0, 1] * 5)
+
+    assert not any(plateau.is_left("success", False, reading) for reading in [1, 0, 1] * 100)
+    assert sum(plateau.is_left("success", False, reading) for reading in [0, 0, 0, 0, 1] * 60) == 1
 
 
 def test_one_wild_run_in_a_baseline_does_not_hide_later_ones():

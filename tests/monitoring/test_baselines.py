@@ -13,6 +13,7 @@ from pawl.operations import retention, switches
 from pawl.operations.verification import verify_journal
 from pawl.storage import tables
 from pawl.storage.tables.baselines import samples
+from pawl.workspace.model import WorkspaceError
 from tests.monitoring.habits import raised, rewrite, work
 from tests.support.background import running
 from tests.support.bench import until
@@ -83,7 +84,30 @@ def test_an_outlier_that_begins_a_shift_stays_one_alert_which_recovers(sqlite_be
     assert [bool(each.recovered_at) for each in raised(bench)] == [True]
 
 
+def test_an_acknowledged_shift_is_raised_again_only_if_it_gets_much_worse(sqlite_bench):
+    bench = watched(sqlite_bench)
+    work(bench, 50, ())
+    work(bench, 10, (), tokens=250)
+    acknowledge(bench, *raised(bench))
+    work(bench, 15, (), tokens=300)
+    assert len(raised(bench)) == 1
+
+    worse = work(bench, 30, (), tokens=900)
+    _, alert = raised(bench)
+    assert (alert.status, alert.summary) == ("open", "Tokens per task rose from 100 to 900.")
+    assert set(alert.examples) <= set(worse)
+    assert [notice["type"] for notice in notices(bench)] == ["alert.raised"] * 2
+
+
+@pytest.mark.parametrize("agents", ["suport", ["support", "suport"]])
+def test_an_action_for_a_misspelt_agent_is_a_fault(sqlite_bench, agents):
+    bench = watched(sqlite_bench, {"action": "supervise"}, {"action": "pause", "agents": agents})
+    with pytest.raises(WorkspaceError, match=r"pawl.yaml:\d+: .*unknown agent 'suport'. Did you mean 'support'"):
+        bench.system.workspace  # noqa: B018
+
+
 def test_supervision_follows_an_alert_and_what_comes_of_it_is_not_held_against_the_agent(sqlite_bench):
+    sqlite_bench.files["agents/other.yaml"] = {"name": "other", "instructions": "Wait."}
     bench = watched(sqlite_bench, {"action": "supervise", "measures": "errors"}, {"action": "pause", "agents": "other"})
     work(bench, 50)
     work(bench, 10, fails=["lookup"])

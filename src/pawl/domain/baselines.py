@@ -32,7 +32,7 @@ class Move(Frozen):
     measure: Family
     tool: str | None = None
     before: float | None
-    """The baseline's median size, or its rate. Null if it never met the measure."""
+    """The baseline's typical size, or its rate. Null if it never met the measure."""
     after: float
     rose: bool
     runs: int

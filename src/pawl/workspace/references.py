@@ -40,10 +40,11 @@ class Found(Generic[D]):
         if definition is not None:
             self.sound[name] = definition
 
-    def check(self, source: Source, *path: str) -> Iterator[Fault]:
+    def check(self, source: Source, *path: str | int) -> Iterator[Fault]:
         """A fault for each name at `path` that is not one of these. It works on faulty definitions too."""
         value = source.value
         for key in path:
+            value = dict(enumerate(value)) if isinstance(value, list) else value
             value = value.get(key) if isinstance(value, dict) else None
         for index, name in enumerate(value if isinstance(value, list) else [value]):
             if isinstance(name, str) and not self.may_exist(name):
@@ -79,6 +80,8 @@ def check_references(
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
     if settings:
         yield from _check_file(root, settings.opa.ca_file, settings_source, "opa", "ca_file")
+        for index in range(len(settings.baselines.on_alert)):
+            yield from agents.check(settings_source, "baselines", "on_alert", index, "agents")
     if settings and settings.oidc:
         yield from _check_file(root, settings.oidc.ca_file, settings_source, "oidc", "ca_file")
         if settings.oidc.client_id and not settings.console.url:

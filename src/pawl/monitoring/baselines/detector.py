@@ -1,10 +1,11 @@
-"""Gathering evidence run by run, and saying when there is enough. What has been said is not said again."""
+"""Gathering evidence run by run, and saying when there is enough. It is said again only if it gets worse."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pawl.domain.baselines import AlertKind
 from pawl.monitoring.baselines.measures import Sample
+from pawl.monitoring.baselines.worsening import Plateau
 from pawl.monitoring.baselines.yardsticks import Test, Yardstick
 
 EPISODE = 50
@@ -32,9 +33,11 @@ class Alarm(NamedTuple):
 
 @dataclass(slots=True)
 class Gauge:
-    evidence: float = 0
-    span: int = 0
+    evidence: list[float]
+    """On each scale of its test."""
+    span: int = 1
     told: bool = False
+    plateau: Plateau = field(default_factory=Plateau)
 
 
 @dataclass
@@ -51,15 +54,21 @@ class Watch:
             gauge.span += 1
         # A new tool's share has to be read in runs that do not call it too, or its evidence could never fall.
         rising = [key[5:] for key in self.gauges if key.startswith("+mix:")]
-        tipped = False
+        tipped, worse = False, []
         for measure, reading in sample.readings([*yardstick.tools, *rising]).items():
             for test in yardstick.tests(measure):
-                tipped |= self._weigh(_key(measure, test.rises), test, reading)
-        signals = self._shifted(yardstick) if tipped else self._outlying(yardstick, sample)
-        if not signals:
+                if not (weighed := self._weigh(_key(measure, test.rises), test, reading)):
+                    continue
+                if not weighed.told:
+                    weighed.plateau.note(reading)
+                    tipped |= max(weighed.evidence) >= test.threshold
+                elif weighed.plateau.is_left(measure, test.rises, reading):
+                    worse.append(Signal(measure, test.rises, len(weighed.plateau.readings)))
+        shifts = [*self._shifted(yardstick), *worse] if tipped else worse
+        if not (signals := shifts or self._outlying(yardstick, sample)):
             return None
         follows, self.since_alarm = self.since_alarm <= EPISODE, 0
-        return Alarm("shift" if tipped else "outlier", signals, follows)
+        return Alarm("shift" if shifts else "outlier", signals, follows)
 
     def is_shifted(self, measure: str, rose: bool) -> bool:
         gauge = self.gauges.get(_key(measure, rose))
@@ -70,15 +79,17 @@ class Watch:
         """Those that have been told and still last: each measure, with whether it rose."""
         return {(key[1:], key[0] == "+") for key, gauge in self.gauges.items() if gauge.told}
 
-    def _weigh(self, key: str, test: Test, reading: float) -> bool:
-        evidence = test.evidence(reading)
-        if evidence <= 0 and key not in self.gauges:
-            return False
-        gauge = self.gauges.setdefault(key, Gauge(span=1))
-        gauge.evidence = min(gauge.evidence + evidence, _CEILING * test.threshold)
-        if gauge.evidence <= 0:
+    def _weigh(self, key: str, test: Test, reading: float) -> Gauge | None:
+        """None if it is at zero."""
+        evidence = [scale.evidence(reading) for scale in test.scales]
+        if max(evidence) <= 0 and key not in self.gauges:
+            return None
+        gauge = self.gauges.get(key) or self.gauges.setdefault(key, Gauge([0.0] * len(evidence)))
+        sums = map(sum, zip(gauge.evidence, evidence, strict=True))
+        gauge.evidence = [min(max(0.0, each), _CEILING * test.threshold) for each in sums]
+        if not any(gauge.evidence):
             del self.gauges[key]
-        return gauge.evidence >= test.threshold and not gauge.told
+        return self.gauges.get(key)
 
     def _shifted(self, yardstick: Yardstick) -> list[Signal]:
         """The surest first."""
@@ -86,9 +97,9 @@ class Watch:
         for key, gauge in self.gauges.items():
             measure, rose = key[1:], key[0] == "+"
             test = next((test for test in yardstick.tests(measure) if test.rises == rose), None)
-            if test and not gauge.told and gauge.evidence >= _ALONG * test.threshold:
-                found.append((gauge.evidence / test.threshold, Signal(measure, rose, gauge.span)))
-                gauge.told, gauge.evidence = True, max(gauge.evidence, test.threshold)
+            if test and not gauge.told and (strength := max(gauge.evidence) / test.threshold) >= _ALONG:
+                found.append((strength, Signal(measure, rose, gauge.span)))
+                gauge.told, gauge.evidence = True, [max(each, test.threshold) for each in gauge.evidence]
         return [signal for _, signal in sorted(found, reverse=True)]
 
     def _outlying(self, yardstick: Yardstick, sample: Sample) -> list[Signal]:

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
+from statistics import geometric_mean
 
 import sqlalchemy as sa
 
 from pawl.domain.baselines import AlertKind, Finding, Move, Profile, Revision
 from pawl.domain.values import JsonObject
 from pawl.monitoring.baselines.detector import EPISODE, Signal
-from pawl.monitoring.baselines.measures import Sample, family_of, level, tool_of
-from pawl.monitoring.baselines.profiles import normal_level
+from pawl.monitoring.baselines.measures import SIZES, Sample, family_of, level, tool_of
+from pawl.monitoring.baselines.profiles import normal_level, spread_out, tally_of
 from pawl.storage import tables
 
 _EXAMPLES = 5
@@ -28,7 +29,7 @@ def find(
         readings = {each.run_id: _reading(kind, measure, each) for each in recent[-span:]}
         values = {run_id: value for run_id, value in readings.items() if value is not None}
         if values:
-            before, after = normal_level(profile, measure), level(measure, list(values.values()))
+            before, after = _levels(profile, measure, list(values.values()), rose)
             family, tool = family_of(measure), tool_of(measure)
             moves.append(Move(measure=family, tool=tool, before=before, after=after, rose=rose, runs=len(values)))
             telling = [run_id for run_id, value in values.items() if (value >= after if rose else value <= after)]
@@ -58,6 +59,14 @@ def merged(earlier: Finding, later: Finding) -> Finding:
             "revisions": tuple(dict.fromkeys((*earlier.revisions, *later.revisions)))[-_REVISIONS:],
         }
     )
+
+
+def _levels(profile: Profile, measure: str, values: list[float], rose: bool) -> tuple[float | None, float]:
+    """Before and after. With two kinds of task a median leaps between them, and may well go against the shift."""
+    before, after = normal_level(profile, measure), level(measure, values)
+    if measure in SIZES and before and (after <= before if rose else after >= before):
+        return geometric_mean(spread_out(tally_of(profile, measure))), geometric_mean(values)
+    return before, after
 
 
 def _reading(kind: AlertKind, measure: str, sample: Sample) -> float | None:

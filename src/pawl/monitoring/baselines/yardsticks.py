@@ -7,11 +7,12 @@ for counts of steps or shares of calls. Summed as a CUSUM, it passes h by chance
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
-from pawl.domain.baselines import Family, Profile
+from pawl.domain.baselines import Family, Profile, Tally
 from pawl.monitoring.baselines.measures import SIZES, family_of
 from pawl.monitoring.baselines.profiles import FEWEST_SIZES, normal_level, spread_out, tally_of
 
@@ -36,21 +37,37 @@ their family's part, so that an agent with many is no noisier."""
 _MOST_FROM_ONE_RUN = 2.0
 _LEAST_ROOM = 0.1
 """A rate that is nearer than this to 0 or 1 is not watched in that direction."""
+_BINS = 8
+"""To a doubling."""
+_BLUR = 2.0
+"""Bins. Sizes that are this near count as much the same."""
+_SLOW = 12
+"""Runs. If a size's height would take longer than this to show a doubling, its shape is tried too."""
 
 
 @dataclass(frozen=True, slots=True)
-class Test:
-    """Of one measure, in one direction."""
+class Scale:
+    """One way to weigh a reading."""
 
-    rises: bool
-    threshold: float
     score: Callable[[float], float]
     slope: float
     neutral: float
     """The score that is evidence neither way."""
+    pace: float
+    """The evidence from an average run, once the shift has come."""
 
     def evidence(self, reading: float) -> float:
         return min(self.slope * (self.score(reading) - self.neutral), _MOST_FROM_ONE_RUN)
+
+
+@dataclass(frozen=True, slots=True)
+class Test:
+    """Of one measure, in one direction. Evidence is summed on each scale, and any one may reach the threshold."""
+
+    rises: bool
+    threshold: float
+    scales: list[Scale]
+    """Height and, for some sizes, shape."""
 
 
 class Yardstick:
@@ -68,30 +85,78 @@ class Yardstick:
         family, tally = family_of(measure), tally_of(self.profile, measure)
         if family in SIZES and len(spread_out(tally)) < FEWEST_SIZES:
             return
-        score = partial(_squashed, normal_level(self.profile, measure) or 1) if family in SIZES else float
-        # One imagined run at each extreme: what a baseline never saw is rare, and not impossible.
-        scores = [(0.0, 1), (1.0, 1), *((score(value), count) for value, count in tally)]
-        mean = _tilted(scores, 0)[0]
+        height = partial(_squashed, normal_level(self.profile, measure) or 1) if family in SIZES else float
+        scores = [(height(value), count) for value, count in tally]
+        mean = _mean(_hedged(scores))
         for rises, threshold in _THRESHOLDS[family].items():
             room = 1 - mean if rises else mean
             if room < _LEAST_ROOM:
                 continue
             if family in SIZES:
                 factor = _FACTOR if rises else 1 / _FACTOR
-                shift = _tilted([(score(value * factor), count) for value, count in tally], 0)[0] - mean
+                target = _mean([(height(value * factor), count) for value, count in tally])
+                scales = [_scale(height, scores, target, rises, is_size=True)]
+                if rises and scales[0].pace * _SLOW < threshold:
+                    shape = _by_shape(tally, height)
+                    scales += [shape] if shape.pace > 1.5 * scales[0].pace else []
             else:
-                shift = min(_POINTS[family], 0.75 * room) * (1 if rises else -1)
-            slope = _slope(scores, mean + shift, rises)
-            neutral = _tilted(scores, slope)[1] / slope
-            if family in SIZES:  # in a size that hardly varies, a few percent would be certain, and no news
-                neutral = (max if rises else min)(neutral, mean + shift / 2)
-            shared = math.log(max(1, len(self.tools))) if family != measure else 0
-            yield Test(rises, threshold + shared, score, slope, neutral)
+                target = mean + min(_POINTS[family], 0.75 * room) * (1 if rises else -1)
+                scales = [_scale(height, scores, target, rises, is_size=False)]
+            sharers = max(1, len(self.tools)) if family != measure else len(scales)
+            yield Test(rises, threshold + math.log(sharers), scales)
+
+
+def _scale(
+    score: Callable[[float], float], normal: list[tuple[float, int]], target: float, rises: bool, *, is_size: bool
+) -> Scale:
+    """`normal` has the baseline's scores, and `target` is their mean after the shift."""
+    scores = _hedged(normal)
+    slope = _slope(scores, target, rises)
+    neutral = _tilted(scores, slope)[1] / slope
+    if is_size:  # in one that hardly varies, a few percent would be certain, and no news
+        neutral = (max if rises else min)(neutral, (_mean(scores) + target) / 2)
+    return Scale(score, slope, neutral, slope * (target - neutral))
+
+
+def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
+    """Where tasks take 3 steps or 12, one of 6 is not high, but it is twice what is usual and rare itself.
+
+    So a size also scores by how many of the baseline's runs had about half of it, against how many had about that.
+    """
+    bins: Counter[int] = Counter()
+    for value, count in tally:
+        bins[_bin(value)] += count
+
+    @cache
+    def near(centre: int) -> float:
+        return sum(count * math.exp(-(((each - centre) / _BLUR) ** 2) / 2) for each, count in bins.items())
+
+    def score(size: float, own: int = 0, own_half: int = 0) -> float:
+        """A run of the baseline is scored without itself, or all would seem more usual than new ones do."""
+        same, half = near(_bin(size)) - own, near(_bin(size / _FACTOR)) - own_half
+        doubled = (half + 2 * height(size)) / (same + half + 2)  # where it has seen few, height decides
+        return (2 * doubled + height(size)) / 3
+
+    target = _mean([(score(value * _FACTOR, own_half=1), count) for value, count in tally])
+    return _scale(score, [(score(value, own=1), count) for value, count in tally], target, True, is_size=True)
+
+
+def _bin(size: float) -> int:
+    return round(_BINS * math.log2(size))
 
 
 def _squashed(median: float, size: float) -> float:
     """Logistic in the log of the size: a half at the median, 0.8 at twice that."""
     return 1 / (1 + (median / size) ** 2)
+
+
+def _hedged(scores: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    """With one imagined run at each extreme: what a baseline never saw is rare, and not impossible."""
+    return [(0.0, 1), (1.0, 1), *scores]
+
+
+def _mean(scores: list[tuple[float, int]]) -> float:
+    return _tilted(scores, 0)[0]
 
 
 def _tilted(scores: list[tuple[float, int]], slope: float) -> tuple[float, float]:
