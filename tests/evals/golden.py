@@ -10,9 +10,9 @@ from tests.support.model_server import call, say
 RESULTS = [{"tool": "lookup", "result": {"total": 13.1}}, {"tool": "refund", "result": {"ok": True}}]
 
 
-def evaluated(bench, by=None, **options):
+def evaluated(bench, by=None, progress=lambda *_: None, **options):
     async def reports():
-        return [report async for report in evaluate(bench.system, by or bench.admin, Options(**options))]
+        return [report async for report in evaluate(bench.system, by or bench.admin, Options(**options), progress)]
 
     return asyncio.run(reports())
 

@@ -259,6 +259,8 @@ def test_each_listed_call_needs_one_of_its_own(sqlite_bench):
 def test_a_name_cut_from_the_input_shows_no_part_of_a_value(sqlite_bench):
     write_set(sqlite_bench, {"input": f"{'Hello. ' * 12}zq.private@corp.test wrote."})
 
-    done = pawl(sqlite_bench.root, "eval", "--json")
+    names = []
 
-    assert ("Hello. [EMAIL" in done.stderr, "zq.private" in done.stderr + done.stdout) == (True, False)
+    [report] = evaluated(sqlite_bench, progress=lambda _, name, take: names.append(name))
+
+    assert names == [report.evaluation.results[0].name] == [f"{'Hello. ' * 12}[EMAIL] wrote."]

@@ -56,24 +56,27 @@ def test_the_same_agent_is_shown_the_same_world_and_nothing_is_touched(bench):
         assert run_id in connection.scalar(sa.select(tables.events.c.payload).filter_by(type="audit.read"))
 
 
-@pytest.mark.parametrize(
-    ("turns", "step", "differs", "now"),
-    [
-        ([call("note", text="x")], "1", "tool", 'note {"text":"x"}: allowed'),
-        ([TURNS[0], call("refund", amount=500, to="[EMAIL_2]")], "2", "arguments", '"to":"[EMAIL_2]"'),
-        ([TURNS[0], say("No.")], "2", "tool", "answered: No."),
-        ([*TURNS[:2], call("note", text="x")], "3", "tool", "note"),
-        ([*TURNS[:2], say("Paid [EMAIL_2].")], "end", "answer", "Paid [EMAIL_2]."),
-    ],
-)
-def test_a_changed_agent_departs(bench, turns, step, differs, now):
+DEPARTURES = [
+    ([call("note", text="x")], "1", "tool", 'note {"text":"x"}: allowed'),
+    ([TURNS[0], call("refund", amount=500, to="[EMAIL_2]")], "2", "arguments", '"to":"[EMAIL_2]"'),
+    ([TURNS[0], say("No.")], "2", "tool", "answered: No."),
+    ([*TURNS[:2], call("note", text="x")], "3", "tool", "note"),
+    ([*TURNS[:2], say("Paid [EMAIL_2].")], "end", "answer", "Paid [EMAIL_2]."),
+]
+
+
+def test_a_changed_agent_departs(bench):
     run_id = record(bench)
     bench.agent["instructions"] = "Be brief."
-    result = again(bench, run_id, *turns)
+    bench.stop()
+    for turns, step, differs, now in DEPARTURES:
+        bench.model.script(*turns)
+        result = asyncio.run(replay_run(bench.system, bench.admin, run_id))
 
-    assert (result.changed, result.beats[-1].step, result.beats[-1].differs) == (["the agent support"], step, differs)
-    assert now in result.beats[-1].now
-    assert "corp.test" not in result.model_dump_json()
+        last = result.beats[-1]
+        assert (result.changed, last.step, last.differs) == (["the agent support"], step, differs)
+        assert now in last.now
+        assert "corp.test" not in result.model_dump_json()
     assert (bench.sent("note"), len(bench.sent("refund"))) == ([], 1)
 
 
@@ -88,6 +91,7 @@ def test_the_command_shows_where_a_changed_policy_departs(bench):
     assert "The call is judged otherwise, at step 2" in said
     assert "needs approval (1 approver)" in said
     assert "Rule 'large' forbids this call." in said
+    pawl(bench.root, "replay", f"{run_id}.9", exits=2)
 
 
 @pytest.mark.parametrize(
@@ -163,8 +167,8 @@ def test_a_fallback_or_a_run_that_an_outage_ended_is_no_departure(bench):
     bench.stop()
     bench.settings["models"]["default"] |= {"fallback": "spare"}
     bench.settings["models"]["spare"] = bench.model_at(bench.model, model="spare")
-    bench.model.script(fail(503), say("Something else."))
-    assert "its fallback 'spare'" in pawl(bench.write(), "replay", broken.id, exits=2).stderr
+    with pytest.raises(Unavailable, match="its fallback 'spare'"):
+        again(bench, broken.id, fail(503), say("Something else."))
 
 
 @pytest.mark.parametrize("ballot", [{"decision": "reject"}, {"arguments": {"amount": 4}}])

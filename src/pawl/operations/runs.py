@@ -1,7 +1,6 @@
 """Starting runs and reading them."""
 
 from collections.abc import Sequence
-from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
@@ -14,7 +13,7 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject, new_id
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.gateway.ledger import Ledger
-from pawl.kernel.opening import opening, usable_offers
+from pawl.kernel.opening import opening, today_in, usable_offers
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.conversations import continuing
@@ -73,8 +72,7 @@ def start_run(
     if missing := {*definition.answer.requires, *filter(None, called)}.difference(offer.name for offer in offers):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
         raise InvalidRequest(f"{problem}. Keep it in 'tools', and use a key whose roles permit it.")
-    zone, keys = workspace.settings.timezone, system.gateway.vault_keys()
-    today = f"{system.journal.clock().astimezone(ZoneInfo(zone)):%A, %Y-%m-%d} ({zone})"
+    today, keys = today_in(workspace, system.journal.clock()), system.gateway.vault_keys()
     event, kept = opening(workspace, caller, definition, offers, today)
     given: JsonObject = {
         "input": input,
