@@ -13,7 +13,7 @@ from pawl.monitoring.baselines.yardsticks import Yardstick
 DRIFT_RUNS = 1000
 """Over which steps creep up to twice their number."""
 
-_SETTLING = 50
+SETTLING = 50
 _RUNAWAY = 20
 
 
@@ -60,7 +60,7 @@ class Trial:
 
     def _settle(self) -> None:
         self._watch = Watch()
-        self.false_alerts(_SETTLING)
+        self.false_alerts(SETTLING)
 
     def _see(self, shape: Shape) -> Alarm | None:
         return self._watch.see(self._yardstick, shape.run(next(self._numbers), self._rng))
