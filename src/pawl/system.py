@@ -20,7 +20,7 @@ from pawl.gateway.ledger import Guards
 from pawl.gateway.pins import Pins, count_pins, read_pins, record_listing
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
-from pawl.gateway.vault_keys import KeyFile
+from pawl.gateway.vault_keys import vault_key_file
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
 from pawl.storage.schema import open_database
@@ -32,6 +32,7 @@ from pawl.workspace.rules import Rule
 
 if TYPE_CHECKING:
     from pawl.dispatch.dispatcher import Dispatcher
+    from pawl.egress.issuer import Issuer
     from pawl.gateway.knowledge import Knowledge
     from pawl.gateway.memory import LongTermMemory
     from pawl.tools.mcp import McpBackend
@@ -53,7 +54,9 @@ class System:
         self.access = Access(self.settings.roles)
         identities = Identities(self.journal, self.access, self.settings.oidc, self.root)
         scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
-        guards = Guards(self.access, Quotas(self.settings.quotas, clock), scanner, KeyFile(self.state / "keys"))
+        guards = Guards(
+            self.access, Quotas(self.settings.quotas, clock), scanner, vault_key_file(self.root, self.state)
+        )
         self.gateway = Gateway(self.journal, identities, guards, announcing=declares_webhooks(self.root))
         self._adopted: tuple[int, int] | None = None
         self._adopting, self._swapping, self._opening = threading.Lock(), threading.Lock(), threading.Lock()
@@ -101,6 +104,12 @@ class System:
 
         similarity = Similarity(self.database, lambda: self.knowledge, self.root)
         return LongTermMemory(self.gateway, self.workspace.settings, similarity)
+
+    @cached_property
+    def issuer(self) -> "Issuer":
+        from pawl.egress.issuer import Issuer
+
+        return Issuer(lambda: load_settings(self.root, "issuer", "network"), self.root, self.state, self.journal.clock)
 
     def enforce(self, workspace: Workspace, policy: Policy) -> None:
         """From the next call on. The workspace differs only in its policy, and the caller has recorded that."""

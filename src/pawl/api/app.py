@@ -11,15 +11,20 @@ from fastapi.staticfiles import StaticFiles
 
 import pawl
 from pawl.api import (
+    access_review,
     alerts,
     approvals,
     artifacts,
     audit,
     baselines,
+    changes,
+    chat,
     control,
+    cover,
     evaluations,
     events,
     exposure,
+    issuer,
     keys,
     knowledge,
     memory,
@@ -34,6 +39,7 @@ from pawl.api import (
     review,
     runs,
     search,
+    siem,
     switches,
     users,
     vault,
@@ -76,6 +82,12 @@ _ROUTERS = (
     review,
     evaluations,
     versions,
+    chat,
+    cover,
+    siem,
+    issuer,
+    access_review,
+    changes,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
@@ -103,6 +115,7 @@ def create_app(system: System) -> FastAPI:
         )
     app.include_router(_open)
     app.include_router(metrics.router)
+    app.include_router(issuer.public)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
     app.mount(ROOT, Hardened(create_console(system)))
     generate = app.openapi

@@ -9,16 +9,20 @@ import typer
 
 import pawl
 from pawl.cli import (
+    access_review,
     alerts,
     approvals,
     artifacts,
     audit,
     backup,
     baselines,
+    changes,
     console,
     control,
+    cover,
     evaluations,
     importing,
+    issuer,
     keys,
     knowledge,
     memory,
@@ -31,6 +35,7 @@ from pawl.cli import (
     review,
     runs,
     search,
+    siem,
     stopping,
     users,
     vault,
@@ -83,6 +88,8 @@ def demo(
 for commands in (workspace, console, runs, artifacts, approvals, stopping, control, overview, quotas, webhooks, backup):
     app.add_typer(commands.app)
 for commands in (baselines, alerts, review, evaluations, versions, replay):
+    app.add_typer(commands.app)
+for commands in (cover, siem, issuer, access_review, changes):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(policy.app, name="policy")

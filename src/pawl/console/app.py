@@ -8,12 +8,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl.console import (
+    access_review,
     alerts,
     approvals,
     artifacts,
     audit,
     baselines,
+    changes,
     control,
+    cover,
     errors,
     evaluations,
     exposure,
@@ -27,6 +30,7 @@ from pawl.console import (
     policy,
     review,
     runs,
+    siem,
     signing_in,
     switches,
     versions,
@@ -58,6 +62,10 @@ _PAGES = (
     review,
     evaluations,
     versions,
+    cover,
+    siem,
+    access_review,
+    changes,
 )
 
 _HEADERS = {

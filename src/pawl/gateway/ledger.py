@@ -17,7 +17,7 @@ from pawl.domain.switches import Switch
 from pawl.domain.tokens import Values, restore, tokens_in
 from pawl.domain.tools import Artifact
 from pawl.domain.trees import root_of
-from pawl.domain.users import KERNEL
+from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Json, JsonObject, digest, storable
 from pawl.gateway import artifacts
 from pawl.gateway.access import Access
@@ -166,6 +166,11 @@ class Ledger:
         """Those of `roles` that the user has not lost since."""
         held = roles_held(self.transaction.connection, self.access, self.run.tenant, actor, user_id, self.now)
         return tuple(role for role in roles if role in held)
+
+    def requester(self) -> User:
+        """Who started the run, less the roles that they have lost since."""
+        user = self.run.user
+        return user.model_copy(update={"roles": self.still_held(user.actor, user.id, user.roles)})
 
     def definition(self, version: str) -> str:
         """The kept body of an agent, a tool, a policy or a list of offers."""

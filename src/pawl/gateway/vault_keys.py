@@ -120,5 +120,9 @@ class KeyFile:
             yield
 
 
+def vault_key_file(root: Path, state: Path) -> KeyFile:
+    return KeyFile(state / "keys")
+
+
 def new_secret() -> str:
     return secrets.token_hex(32)

@@ -73,9 +73,7 @@ class Gate:
         self, workspace: Workspace, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject
     ) -> CallFacts | CallDecided:
         """Or the denial of a call that whitelist, roles, class, tokens or schema keep from getting to policy."""
-        started_by = ledger.run.user
-        roles = ledger.still_held(started_by.actor, started_by.id, started_by.roles)
-        user = started_by.model_copy(update={"roles": roles})
+        user = ledger.requester()
         try:
             tool = _permitted_tool(workspace, ledger.run, agent, user, call)
             _require_cleared(workspace, ledger, user, tool)

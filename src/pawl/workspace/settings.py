@@ -11,7 +11,10 @@ from pawl.domain.errors import suggest
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
 from pawl.workspace.baselines import Baselines
+from pawl.workspace.chat import Chat
 from pawl.workspace.console import Console
+from pawl.workspace.cors import Cors
+from pawl.workspace.directory import Directory
 from pawl.workspace.embeddings import Embeddings, Qdrant
 from pawl.workspace.fields import (
     Class,
@@ -26,13 +29,19 @@ from pawl.workspace.fields import (
     OneOrMany,
     Url,
 )
+from pawl.workspace.four_eyes import FourEyes
+from pawl.workspace.issuing import Issuing
+from pawl.workspace.key_stores import KeyStores
 from pawl.workspace.knowledge import Knowledge
+from pawl.workspace.mail import Mail
 from pawl.workspace.masking import Masking
 from pawl.workspace.memory import Remembering
+from pawl.workspace.network import Network
 from pawl.workspace.oidc import Oidc
 from pawl.workspace.opa import Opa
 from pawl.workspace.quotas import Quota
 from pawl.workspace.review import Review
+from pawl.workspace.siem import Siem
 from pawl.workspace.telemetry import Telemetry
 from pawl.workspace.webhooks import Webhook
 
@@ -131,6 +140,15 @@ class Settings(Definition):
     oidc: Oidc | None = None
     opa: Opa = Opa()
     console: Console = Console()
+    chat: Chat = Chat()
+    cors: Cors = Cors()
+    issuer: Issuing = Issuing()
+    network: Network = Network()
+    directory: Directory = Directory()
+    mail: Mail | None = None
+    four_eyes: FourEyes | None = None
+    siem: tuple[Siem, ...] = ()
+    keys: KeyStores = KeyStores()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()
     embeddings: Embeddings = Embeddings()

@@ -6,7 +6,20 @@ Times are text in the form of `domain.values.stamp`, exactly as they are hashed.
 
 from sqlalchemy import Table
 
-from pawl.storage.tables import baselines, core, evaluations, knowledge, memory, pins, results, reviews
+from pawl.storage.tables import (
+    approvers,
+    baselines,
+    changes,
+    chats,
+    core,
+    evaluations,
+    knowledge,
+    memory,
+    pins,
+    results,
+    reviews,
+    uses,
+)
 from pawl.storage.tables.columns import Key, metadata
 from pawl.storage.tables.core import BY_PERSON, FINISHED, NOT_ALLOWED, UNCOMMON_TYPE, unindexed, within
 
@@ -16,7 +29,10 @@ __all__ = [
     "NOT_ALLOWED",
     "UNCOMMON_TYPE",
     "Key",
+    "approvers",
     "baselines",
+    "changes",
+    "chats",
     "core",
     "evaluations",
     "knowledge",
@@ -26,6 +42,7 @@ __all__ = [
     "results",
     "reviews",
     "unindexed",
+    "uses",
     "within",
 ]
 

@@ -1,0 +1,8 @@
+"""When keys and sign-ins were last used."""
+
+revision = "0013"
+down_revision = "0012"
+
+
+def upgrade() -> None:
+    pass

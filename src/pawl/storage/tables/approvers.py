@@ -1,0 +1,1 @@
+"""Routing approvals."""

@@ -1,0 +1,1 @@
+"""When keys and sign-ins were last used."""
