@@ -1,6 +1,7 @@
 """Who is calling, and whether they may just now. Both are settled before a byte of the body is read."""
 
 import re
+from urllib.parse import unquote
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -9,11 +10,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
 from pawl.api import problems
-from pawl.domain.errors import PawlError, Unauthenticated
+from pawl.domain.errors import InvalidRequest, PawlError, Unauthenticated
 from pawl.domain.users import User
+from pawl.operations.acting import act_for
 from pawl.operations.correlation import ids_of
 
 bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")
+
+ACTING_HEADER = "Pawl-User"
 
 _STOPS = re.compile(r"POST /v1/(runs/[^/]+/(pause|kill)|switches|users/block)|DELETE /v1/keys/[^/]+")
 _SUBJECT = re.compile(r"/(?:v1|console)/(?:[a-z]+/){1,2}((?:run|apr)_[0-9a-f]{25}(?:\.[0-9]{1,3}){0,16})(?:/|$)")
@@ -38,9 +42,22 @@ async def admit(request: Request) -> User:
         user = await run_in_threadpool(gateway.authenticate, secret_of(await bearer(request)))
         if not is_stop(request.method, _path(request.scope)):
             gateway.quotas.admit_request(user)
+        if (name := _acted_for(request)) is not None:
+            user = await run_in_threadpool(act_for, request.app.state.system, user, name)
         request.state.caller = user
     caller: User = request.state.caller
     return caller
+
+
+def _acted_for(request: Request) -> str | None:
+    """An empty header is refused later, not skipped: a front end that lost the name must not run as itself."""
+    names = request.headers.getlist(ACTING_HEADER)
+    if len(names) > 1:
+        raise InvalidRequest(f"The header {ACTING_HEADER} came {len(names)} times. Send it once.")
+    try:
+        return unquote(names[0].encode("latin-1").decode(), errors="strict") if names else None
+    except UnicodeDecodeError:
+        raise InvalidRequest(f"The header {ACTING_HEADER} is not UTF-8. Percent-encode the name.") from None
 
 
 class Door:

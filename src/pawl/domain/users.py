@@ -11,6 +11,9 @@ DEFAULT_TENANT = "default"
 LOCAL_PREFIX = "local:"
 """Marks someone at the workspace's own shell. Access to its files already lets them make any key."""
 
+OFFICES = frozenset({"approver", "operator", "auditor", "admin"})
+"""The roles that nobody has while a service acts for them."""
+
 KERNEL = "kernel"
 """The actor of the events that no person caused."""
 
@@ -37,6 +40,13 @@ class User(Frozen):
     tenant: str
     roles: tuple[str, ...]
     attributes: dict[str, str] = {}
+    via: str | None = None
+    """The service, a user of the same tenant, that says it is acting for them."""
+
+    @property
+    def signature(self) -> str:
+        """For the `by` of an act that a service may do for someone."""
+        return f"{self.id} via {self.via}" if self.via else self.id
 
     def seen_from(self, tenant: str) -> tuple[str, str]:
         """The name and the actor to record there. Other tenants learn what the host did, but not who did it."""

@@ -10,8 +10,8 @@ import casbin
 from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import Forbidden
 from pawl.domain.tokens import ALL_KINDS
-from pawl.domain.users import User
-from pawl.workspace.settings import Role
+from pawl.domain.users import OFFICES, User
+from pawl.workspace.settings import ActsFor, Role
 
 Permission: TypeAlias = Literal[
     "read every run",
@@ -93,6 +93,15 @@ class Access:
     def reveals(self, user: User, kind: str) -> bool:
         """Whether a role of the user's is cleared to see masked values of this kind."""
         return any({kind, ALL_KINDS}.intersection(self._definition(role, user.tenant).reveals) for role in user.roles)
+
+    def mandates(self, tenant: str, roles: Iterable[str]) -> list[ActsFor]:
+        """For whom someone with these roles may act."""
+        return [mandate for role in roles if (mandate := self._definition(role, tenant).acts_for)]
+
+    def lent(self, tenant: str, mandates: Iterable[ActsFor], held: Iterable[str]) -> tuple[str, ...]:
+        """The roles of someone who holds `held`, while a service acts for them under `mandates`."""
+        roles = (role for each in mandates for role in (*each.roles, *set(each.if_held).intersection(held)))
+        return tuple(role for role in self.expand(tenant, roles) if role not in OFFICES)
 
     def _definition(self, role: str, tenant: str) -> Role:
         defined = self._roles.get(role)

@@ -13,6 +13,7 @@ from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import JsonObject, digest, stamp, storable
 from pawl.gateway.access import Access
+from pawl.gateway.actors import find_actor
 from pawl.gateway.claims import read_claims
 from pawl.gateway.sign_ins import sign_in
 from pawl.storage import tables
@@ -29,12 +30,10 @@ _ACTOR, _NOW = sa.bindparam("actor", type_=sa.Text), sa.bindparam("now", type_=s
 _KEY = sa.select(_keys.id, _keys.holder, _keys.expires_at, _keys.revoked_at)
 _STANDING = (_sign_ins.id == _ACTOR, _sign_ins.blocked_at.is_(None), _sign_ins.until > _NOW)
 _RECORDED = sa.select(_sign_ins.roles).where(*_STANDING)
-_HELD = sa.union_all(
-    sa.select(_keys.holder, sa.null()).where(
-        _keys.actor == _ACTOR, _keys.revoked_at.is_(None), _keys.expires_at.is_(None) | (_keys.expires_at > _NOW)
-    ),
-    sa.select(sa.null(), _sign_ins.roles).where(*_STANDING),
+_IN_FORCE = sa.select(_keys.holder).where(
+    _keys.actor == _ACTOR, _keys.revoked_at.is_(None), _keys.expires_at.is_(None) | (_keys.expires_at > _NOW)
 )
+_HELD = sa.union_all(_IN_FORCE.add_columns(sa.null()), sa.select(sa.null(), _sign_ins.roles).where(*_STANDING))
 
 
 def new_secret() -> str:
@@ -123,3 +122,23 @@ def roles_held(
     for holder, recorded in connection.execute(_HELD, {"actor": actor, "now": stamp(now)}):
         roles += User.model_validate_json(holder).roles if holder else recorded.split()
     return access.expand(tenant, roles)
+
+
+def is_blocked(connection: sa.Connection, actor: str) -> bool:
+    return bool(connection.scalar(sa.select(_sign_ins.blocked_at).where(_sign_ins.id == actor)))
+
+
+def roles_lent(connection: sa.Connection, access: Access, user: User, now: datetime) -> tuple[str, ...]:
+    """Those that `user.via` may act with for the user just now."""
+    service = user.via and find_actor(connection, user.tenant, user.via)
+    if not (user.via and service) or is_blocked(connection, user.actor):
+        return ()
+    mandates = access.mandates(user.tenant, roles_held(connection, access, user.tenant, service, user.via, now))
+    held = roles_held(connection, access, user.tenant, user.actor, user.id, now)
+    return access.lent(user.tenant, (mandate for mandate in mandates if mandate.covers(user.id)), held)
+
+
+def attributes_on_keys(connection: sa.Connection, actor: str, now: datetime) -> dict[str, str]:
+    """Of the user's keys that are in force. Where two disagree, the newer counts."""
+    holders = connection.scalars(_IN_FORCE.order_by(_keys.created_at), {"actor": actor, "now": stamp(now)})
+    return {name: value for holder in holders for name, value in User.model_validate_json(holder).attributes.items()}

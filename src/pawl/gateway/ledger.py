@@ -23,7 +23,7 @@ from pawl.gateway import artifacts
 from pawl.gateway.access import Access
 from pawl.gateway.carrying import carry
 from pawl.gateway.entrances import content_of, with_redacted_reason
-from pawl.gateway.identity import roles_held
+from pawl.gateway.identity import roles_held, roles_lent
 from pawl.gateway.masking import Masker
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
@@ -170,6 +170,9 @@ class Ledger:
     def requester(self) -> User:
         """Who started the run, less the roles that they have lost since."""
         user = self.run.user
+        if user.via:
+            lent = roles_lent(self.transaction.connection, self.access, user, self.now)
+            return user.model_copy(update={"roles": tuple(role for role in user.roles if role in lent)})
         return user.model_copy(update={"roles": self.still_held(user.actor, user.id, user.roles)})
 
     def definition(self, version: str) -> str:

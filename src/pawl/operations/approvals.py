@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import ApprovalStatus, Voter
-from pawl.domain.errors import NotFound
+from pawl.domain.errors import Forbidden, NotFound
 from pawl.domain.events import CallDecided
 from pawl.domain.run import Run
 from pawl.domain.tools import Effect
@@ -117,6 +117,8 @@ def decide(
     arguments: JsonObject | None = None,
     comment: str = "",
 ) -> ApprovalView:
+    if caller.via:
+        raise Forbidden(f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.")
     ballot = Ballot(decision, revision, inputs.json_value("arguments", arguments), inputs.text("comment", comment))
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)

@@ -2,12 +2,14 @@
 
 import zoneinfo
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
+from pawl.domain.users import OFFICES
 from pawl.domain.values import JsonObject
 from pawl.workspace.auditing import Auditing
 from pawl.workspace.baselines import Baselines
@@ -112,6 +114,27 @@ class Model(Definition):
         return self
 
 
+class ActsFor(Definition):
+    """For whom a service may act, and with which roles."""
+
+    users: Annotated[tuple[Annotated[str, Lower], ...], OneOrMany] = ("*",)
+    """Their names, in which * stands for any text."""
+    roles: Names = ("user",)
+    """Everyone it acts for has these."""
+    if_held: Names = ()
+    """These come too, for someone who holds them by a key or a sign-in of their own."""
+
+    @field_validator("roles", "if_held")
+    @classmethod
+    def _are_not_offices(cls, roles: tuple[str, ...]) -> tuple[str, ...]:
+        if offices := OFFICES.intersection(roles):
+            raise ValueError(f"a service cannot act as {min(offices)}: that takes the person's own key. Remove it.")
+        return roles
+
+    def covers(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in self.users)
+
+
 class Role(Definition):
     """What a role brings with it: other roles, and the data that its holders may see."""
 
@@ -122,6 +145,8 @@ class Role(Definition):
     """The highest class of run that it may read. By default internal, and for an auditor restricted."""
     reveals: Annotated[tuple[Kind, ...], OneOrMany] = ()
     """The kinds of masked value that it may see, or `all`."""
+    acts_for: ActsFor | None = None
+    """Lets a service that holds it name the user for whom it calls."""
 
     def clearance_as(self, name: str) -> Classification:
         return self.clearance or ("restricted" if name == "auditor" else "internal")
