@@ -89,6 +89,8 @@ def _with_defaults(text: str) -> str:
 def _secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
-    elif isinstance(value, BaseModel | dict | tuple):
-        for part in value if isinstance(value, tuple) else dict(value).values():
+    elif isinstance(value, BaseModel):
+        yield from _secrets_in(vars(value))
+    elif isinstance(value, dict | tuple):
+        for part in value if isinstance(value, tuple) else value.values():
             yield from _secrets_in(part)
