@@ -96,6 +96,8 @@ ROUTES = {
     "GET /v1/overview":                             row("401 200 200 200 200 200 200 200"),
     "GET /v1/me":                                   row("401 200 200 200 200 200 200 200"),
     "GET /v1/quotas":                               row("401 200 200 200 200 200 200 200"),
+    "GET /v1/access-review":                        row("401 403 403 403 403 200 200 200"),
+    "GET /v1/access-review.csv":                    row("401 403 403 403 403 200 200 200"),
     "GET /v1/users":                                row("401 403 403 403 403 200 200 200"),
     "POST /v1/users/block":                         row("401 403 403 403 403 403 200 404", {"user": "{signed_in}"}),
     "POST /v1/users/unblock":                       row("401 403 403 403 403 403 200 404", {"user": "{signed_in}"}),

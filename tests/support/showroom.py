@@ -134,6 +134,7 @@ def pages(made, switch):
         "tools",
         "knowledge",
         "keys",
+        "access-review",
         "nowhere",
     )
     return {

@@ -1,5 +1,6 @@
 """What every route is handed: the system, the caller, and paging."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pawl.api.door import admit, bearer, secret_of
 from pawl.domain.users import User
+from pawl.operations.acting import act_for
 from pawl.operations.inputs import MAX_PAGE
 from pawl.system import System
 
@@ -36,6 +38,18 @@ async def _caller(request: Request, _: Secret) -> User:
     return await admit(request)
 
 
+async def _recheck(request: Request, system: Served, secret: Secret) -> Callable[[], User]:
+    caller = await admit(request)
+
+    def identify() -> User:
+        holder = system.gateway.authenticate(secret)
+        return act_for(system, holder, caller.id) if caller.via else holder
+
+    return identify
+
+
 Caller = Annotated[User, Depends(_caller)]
+Recheck = Annotated[Callable[[], User], Depends(_recheck)]
+"""Who the caller is by now, for a response that lasts. It blocks."""
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]

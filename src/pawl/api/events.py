@@ -3,13 +3,12 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from pawl.api.dependencies import Caller, Limit, Secret, Served
+from pawl.api.dependencies import Caller, Limit, Recheck, Served
 from pawl.api.problems import documented
 from pawl.domain.errors import PawlError
 from pawl.domain.views import EventView, Page
@@ -38,7 +37,7 @@ _MAX_SEQ = 2**31 - 1
 def list_events(
     system: Served,
     caller: Caller,
-    secret: Secret,
+    identify: Recheck,
     request: Request,
     run_id: str,
     cursor: Annotated[int, Query(ge=0, le=_MAX_SEQ, description="Start after this `seq`.")] = 0,
@@ -53,12 +52,12 @@ def list_events(
     if news.over and not news.events:
         return Response(status_code=204)  # which tells an EventSource not to reconnect
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_stream(system, secret, request, run_id, after), headers=headers, media_type=_SSE)
+    return StreamingResponse(_stream(system, identify, request, run_id, after), headers=headers, media_type=_SSE)
 
 
-async def _stream(system: System, secret: str, request: Request, run_id: str, after: int) -> AsyncIterator[str]:
+async def _stream(system: System, identify: Recheck, request: Request, run_id: str, after: int) -> AsyncIterator[str]:
     last_sent = time.monotonic()
-    feed = following.follow(system, partial(system.gateway.authenticate, secret), run_id, after, poll=_POLL_SECONDS)
+    feed = following.follow(system, identify, run_id, after, poll=_POLL_SECONDS)
     with suppress(PawlError):  # the stream ends, and the client learns why when it reconnects
         async with aclosing(feed):
             async for news in feed:

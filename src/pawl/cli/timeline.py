@@ -230,6 +230,7 @@ def show_approval(approval: ApprovalView) -> None:
         ("approval", f"{approval.id}, revision {approval.revision}"),
         ("status", approval.status),
         ("asked by", f"{approval.requester}, through the agent {' → '.join([*approval.callers, approval.agent])}"),
+        *([("via", approval.via)] if approval.via else []),
         ("delegated" if approval.callers else "task", approval.input[:_MAX_CHARS]),
         ("call", f"{approval.tool} {to_text(approval.arguments)}"),
         ("withheld", _NOT_CLEARED.format(approval.classification) if approval.withheld else None),

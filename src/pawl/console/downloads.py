@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Mapping
 from itertools import chain
+from typing import Self
 from urllib.parse import quote
 
 from fastapi.responses import Response, StreamingResponse
@@ -23,6 +24,14 @@ def download(artifact: Artifact) -> Response:
         "Cache-Control": "no-store",
     }
     return Response(artifact.content, 200, headers, artifact.media_type if is_picture else "application/octet-stream")
+
+
+class Spreadsheet(Response):
+    media_type = "text/csv"
+
+    @classmethod
+    def named(cls, stem: str, content: bytes) -> Self:
+        return cls(content, headers={"Content-Disposition": f'attachment; filename="{stem}.csv"'})
 
 
 class JsonLines(StreamingResponse):

@@ -64,7 +64,8 @@ def revoke_key(visit: Visit, key_id: str) -> Response:
 @router.get("/users")
 def list_users(visit: Visit, cursor: str | None = None) -> Response:
     page = users.list_users(visit.system, visit.user, cursor)
-    return visit.page("users.html", people=page.items, cursor=page.next, now=visit.system.journal.clock())
+    now = visit.system.journal.clock()
+    return visit.page("users.html", people=page.items, cursor=page.next, now=now, has_provider=True)
 
 
 @router.post("/users/block")

@@ -146,6 +146,8 @@ class RunSummary(Frozen):
 class RunView(RunSummary):
     trace_id: str
     """In spans and log lines. It is the caller's, if they sent a `traceparent`."""
+    via: str | None = None
+    """The service that started it for the user."""
     tainted: bool = False
     """The model has read something untrusted."""
     input: str
@@ -178,6 +180,7 @@ class RunView(RunSummary):
             reason=ending and ending.reason,
             agent=run.created.agent,
             user=run.user.id,
+            via=run.user.via,
             classification=run.classification,
             steps=len(run.steps),
             tokens=run.tokens,
@@ -254,6 +257,8 @@ class ApprovalView(Frozen):
     revision: int
     agent: str
     requester: str
+    via: str | None = None
+    """The service on whose word it is the requester's."""
     input: str
     callers: list[str] = []
     """The agents that delegated, from the top. If there are any, the last one wrote `input`."""
@@ -291,6 +296,7 @@ class ApprovalView(Frozen):
             revision=approval.revision,
             agent=run.created.agent,
             requester=run.user.id,
+            via=run.user.via,
             input=run.created.input,
             callers=list(run.callers),
             tool=call.tool,

@@ -16,6 +16,7 @@ from pawl.gateway.access import Access
 from pawl.gateway.actors import find_actor
 from pawl.gateway.claims import read_claims
 from pawl.gateway.sign_ins import sign_in
+from pawl.gateway.uses import Uses
 from pawl.storage import tables
 from pawl.workspace.oidc import Oidc
 
@@ -33,7 +34,9 @@ _RECORDED = sa.select(_sign_ins.roles).where(*_STANDING)
 _IN_FORCE = sa.select(_keys.holder).where(
     _keys.actor == _ACTOR, _keys.revoked_at.is_(None), _keys.expires_at.is_(None) | (_keys.expires_at > _NOW)
 )
-_HELD = sa.union_all(_IN_FORCE.add_columns(sa.null()), sa.select(sa.null(), _sign_ins.roles).where(*_STANDING))
+_HELD: sa.Executable = sa.union_all(
+    _IN_FORCE.add_columns(sa.null()), sa.select(sa.null(), _sign_ins.roles).where(*_STANDING)
+)
 
 
 def new_secret() -> str:
@@ -52,6 +55,7 @@ class Identities:
         self._access = access
         self._oidc = oidc
         self._root = root
+        self._uses = Uses(journal)
         self._provider: Provider | None = None
         self._building = threading.Lock()
 
@@ -77,7 +81,9 @@ class Identities:
 
     def user_for(self, claims: JsonObject) -> User:
         """The user behind claims that `provider` has verified."""
-        return self._expanded(sign_in(self._journal, read_claims(self.provider.settings, claims)))
+        user = sign_in(self._journal, read_claims(self.provider.settings, claims))
+        self._uses.note(user.actor)
+        return self._expanded(user)
 
     def key_holder(self, secret: str) -> tuple[str, User]:
         """The id of a key that is in force, and its user."""
@@ -97,6 +103,7 @@ class Identities:
         held = self._access.expand(user.tenant, (recorded or "").split())
         if not (roles := tuple(role for role in user.roles if role in held)):
             raise Unauthenticated(f"{user.id} is blocked, or no longer has the roles of that sign-in. Sign in again.")
+        self._uses.note(user.actor)
         return user.model_copy(update={"roles": roles})
 
     def _in_force(self, key: Any) -> tuple[str, User]:
@@ -106,6 +113,7 @@ class Identities:
             raise Unauthenticated(
                 f"This key expired at {key.expires_at[:19]}Z. Ask an admin to run `pawl keys create`."
             )
+        self._uses.note(key.id)
         return key.id, self._expanded(User.model_validate_json(key.holder))
 
     def _expanded(self, user: User) -> User:

@@ -29,7 +29,7 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
         raise Gone(f"{artifact.name} cannot be opened. {cause}. A backup may still have it.")
     since = system.journal.clock() - SAME_LOOK
     if artifact.unmasked and run.revealed.get((caller.actor, artifact_id), since) <= since:
-        event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.id)
+        event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)
         system.gateway.record(run.id, lambda ledger: ledger.append(event, caller.actor)).result()
     return artifact.model_copy(update={"content": content})
 

@@ -32,7 +32,7 @@ _ANOTHER_QUESTION = "That question has been answered, and the run has asked anot
 
 def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
     """Calls in flight finish, and no other starts."""
-    event = e.RunPaused(by=caller.id, reason=inputs.text("reason", reason))
+    event = e.RunPaused(by=caller.signature, reason=inputs.text("reason", reason))
 
     def pause(ledger: Ledger) -> e.Event | None:
         run = _unfinished(ledger.run)
@@ -53,14 +53,14 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
             raise Conflict(f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.")
         if run.paused and run.paused_by != caller.actor and not _operates(system, caller):
             raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
-        return e.RunResumed(by=caller.id) if run.paused else None
+        return e.RunResumed(by=caller.signature) if run.paused else None
 
     return _steer(system, caller, run_id, resume, owner_may=True, blind=True)
 
 
 def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
     """No call starts after this. `in_flight` says what was under way, in it or below, and whether that has stopped."""
-    event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.id)
+    event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.signature)
 
     def kill(ledger: Ledger) -> e.Event | None:
         if ledger.run.status == "killed":
@@ -97,7 +97,7 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
             raise Conflict(_ANOTHER_QUESTION)
         reply(system, caller, asking.child, text, below or None)
         return get_run(system, caller, run_id)
-    event = _scanned(system, e.QuestionAnswered(call="", by=caller.id, text=text))
+    event = _scanned(system, e.QuestionAnswered(call="", by=caller.signature, text=text))
 
     def answer(ledger: Ledger) -> e.Event:
         questions = ledger.run.calls_at("question")

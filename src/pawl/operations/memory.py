@@ -132,7 +132,7 @@ def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Dele
         found = changes.find(which)
         held = changes.drop(found)
         if ids := tuple(item.id for item in found if not (item.retired and item.id in held)):
-            event = MemoryDeleted(user=found[0].user_id, items=ids, held=len(held.intersection(ids)), by=caller.id)
+            event = MemoryDeleted(user=found[0].user_id, items=ids, held=len(held.intersection(ids)), by=caller.signature)
             system.gateway.administer(transaction, caller, event)
         return Deletion(deleted=len(found) - len(held), held=len(held))
 
@@ -181,7 +181,7 @@ def _show(
             users=tuple(sorted({item.user_id for item in read})),
             items=tuple(item.id for item in read),
             revealed={item_id: tuple(sorted(own)) for item_id, own in values.items() if own},
-            by=caller.id,
+            by=caller.signature,
         )
         system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
     return Page(items=[_view(system, caller, item, values.get(item.id, {})) for item in found], next=more)

@@ -87,7 +87,7 @@ def reveal(
                 raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
         shown = asked if asked is not None else [token for token in values if may_see(system, caller, run, token)]
         if shown:
-            ledger.append(ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.id, reason=reason), caller.actor)
+            ledger.append(ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor)
         return Revealed(values={token: values[token].typed for token in shown})
 
     return system.gateway.record(run_id, record).result()
@@ -111,7 +111,7 @@ def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Lit
     def record(ledger: Ledger) -> Values:
         values = ledger.values
         if new := [token for token in unrecorded(ledger.run) if token in values]:
-            ledger.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.id), caller.actor)
+            ledger.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.signature), caller.actor)
         return values
 
     if not tokens:

@@ -1,7 +1,5 @@
 """Searching the audit log, and taking the results away. Each is recorded before anything is read."""
 
-import csv
-import io
 import math
 import re
 import time
@@ -21,13 +19,13 @@ from pawl.domain.values import Frozen, stamp, to_json
 from pawl.domain.views import Page
 from pawl.operations import inputs
 from pawl.operations.moments import parse_moment
+from pawl.operations.spreadsheets import csv_lines
 from pawl.system import System
 
 ExportFormat: TypeAlias = Literal["csv", "jsonl"]
 
 DECISIONS = ("allow", "approve", "deny", "reject")
 _COLUMNS = ("time", "stream", "seq", "type", "actor", "user", "agent", "tool", "decision", "payload", "hash")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _CURSOR = re.compile(r"([0-9T:.-]{26}Z)~([A-Za-z0-9_.:-]{0,80})~([0-9]{1,9})")
 _CHUNK_BYTES = 65_536
 
@@ -91,7 +89,9 @@ def export_events(system: System, caller: User, search: Search, form: ExportForm
     criteria = _criteria(system, caller, search)
     _record(system, caller, "export", search, format=form)
     hits = find(system.database, criteria)
-    return _chunks(_csv(hits) if form == "csv" else (hit.model_dump_json() + "\n" for hit in hits))
+    return _chunks(
+        csv_lines(_COLUMNS, map(_row, hits)) if form == "csv" else (hit.model_dump_json() + "\n" for hit in hits)
+    )
 
 
 def _criteria(system: System, caller: User, search: Search) -> Criteria:
@@ -142,18 +142,9 @@ def _record(
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
 
 
-def _csv(hits: Iterable[Hit]) -> Iterator[str]:
-    yield "\ufeff" + _csv_line(_COLUMNS)  # without the mark, Excel assumes the machine's legacy encoding
-    for hit in hits:
-        values = dict(hit) | {"time": stamp(hit.time), "payload": None if hit.payload is None else to_json(hit.payload)}
-        yield _csv_line("" if values[column] is None else str(values[column]) for column in _COLUMNS)
-
-
-def _csv_line(cells: Iterable[str]) -> str:
-    """A spreadsheet would run a cell that starts like a formula, but not after an apostrophe."""
-    line = io.StringIO()
-    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
-    return line.getvalue()
+def _row(hit: Hit) -> Iterator[object]:
+    values = dict(hit) | {"time": stamp(hit.time), "payload": None if hit.payload is None else to_json(hit.payload)}
+    return (values[column] for column in _COLUMNS)
 
 
 def _chunks(lines: Iterable[str]) -> Iterator[bytes]:
