@@ -1,15 +1,20 @@
-"""Routes for webhooks."""
+"""Routes for webhooks and mail."""
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.operations import webhooks
 from pawl.operations.inputs import DEFAULT_PAGE
+from pawl.operations.mailing import MailTrial, send_test_mail
 from pawl.operations.webhooks import Retried, Trial, Undelivered
 
 router = APIRouter(tags=["Webhooks"], responses=documented(403))
+
+
+class Addressee(Body):
+    user: str
 
 
 @router.get("/notices")
@@ -36,3 +41,9 @@ def retry_notice(system: Served, caller: Caller, notice_id: str) -> Retried:
 def test_webhook(system: Served, caller: Caller, name: str) -> Trial:
     """Send a test notice now, and say whether the receiver took it."""
     return webhooks.send_test(system, caller, name)
+
+
+@router.post("/mail/test", responses=documented(409))
+def test_mail(system: Served, caller: Caller, body: Addressee) -> MailTrial:
+    """Send a test mail to a user now, and say whether the mail server took it."""
+    return send_test_mail(system, caller, body.user)

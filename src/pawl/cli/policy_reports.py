@@ -79,6 +79,8 @@ def show_explanation(explanation: "Explanation") -> None:
             say(f"  {account.rule} ({filters})", "dim")
     result = f"Result: {explanation.decision or 'it can no longer be decided'}. {explanation.reason}"
     say(f"\n{one_line(result.strip())}", _TONES.get(explanation.decision or "", ""))
+    for need in explanation.asks:
+        say(one_line(f"Needs {need.count} from {need.asks} [{need.rule}]"))
     if explanation.shadow_decision:
         say(f"With the shadow rules enforced: {explanation.shadow_decision}.")
     for caveat in explanation.caveats:

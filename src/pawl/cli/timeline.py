@@ -7,8 +7,8 @@ from pawl.cli import output
 from pawl.domain import events as e
 from pawl.domain import work_events as w
 from pawl.domain.approvals import roles_asked
-from pawl.domain.values import stamp, to_text
-from pawl.domain.views import ApprovalView, EventView, InFlight, RunView
+from pawl.domain.values import stamp, to_json, to_text
+from pawl.domain.views import ApprovalView, EventView, FactView, InFlight, RunView
 
 _MAX_CHARS = 400
 _NOT_CLEARED = "the run is {}, and none of your roles is cleared for that"
@@ -108,7 +108,10 @@ def _people_lines(event: e.Event) -> list[Line]:
     match event:
         case e.ApprovalVoted():
             verb, style = ("approved", "green") if event.decision == "approve" else ("rejected", "red")
-            return [("  approval", f"{event.by} {verb} it. {event.comment}", style)]
+            voter = f"{event.by}, for {event.covering.user}," if event.covering else event.by
+            return [("  approval", f"{voter} {verb} it. {event.comment}", style)]
+        case e.ApprovalReminded():
+            return [("  approval", "a reminder is due", "dim")]
         case e.ApprovalEdited():
             return [("  approval", f"{event.by} changed the arguments to {to_text(event.arguments)}", "yellow")]
         case e.ApprovalEscalated():
@@ -220,12 +223,14 @@ def _describe_origin(origin: e.Origin) -> str:
     return f"{'.'.join(map(str, origin.path))}: {how}{where}"
 
 
+def _describe_fact(fact: FactView) -> str:
+    return f"{fact.tool} {fact.field}: {f'{to_json(fact.before)} → ' * fact.changed}{to_json(fact.value)}"
+
+
 def show_approval(approval: ApprovalView) -> None:
     """Arguments are shown whole: nobody should approve what they cannot see."""
-    needs = [
-        f"{need.approved} of {need.count} from {' or '.join(need.roles) or 'the requester'} [{need.rule}]"
-        for need in approval.requirements
-    ]
+    needs = [f"{need.approved} of {need.count} from {need.asks} [{need.rule}]" for need in approval.requirements]
+    voters = [f"{vote.by}, for {vote.covering_for}" if vote.covering_for else vote.by for vote in approval.votes]
     output.fields(
         ("approval", f"{approval.id}, revision {approval.revision}"),
         ("status", approval.status),
@@ -235,8 +240,9 @@ def show_approval(approval: ApprovalView) -> None:
         ("call", f"{approval.tool} {to_text(approval.arguments)}"),
         ("withheld", _NOT_CLEARED.format(approval.classification) if approval.withheld else None),
         *(("origin", _describe_origin(origin)) for origin in approval.origins),
+        *(("changed" if fact.changed else "fact", _describe_fact(fact)) for fact in approval.facts),
         ("why", approval.reason),
         *(("needs", need) for need in needs),
-        *(("vote", f"{vote.by}: {vote.decision}. {vote.comment}") for vote in approval.votes),
+        *(("vote", f"{by}: {vote.decision}. {vote.comment}") for by, vote in zip(voters, approval.votes, strict=True)),
         ("expires", approval.expires_at),
     )

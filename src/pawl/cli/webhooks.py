@@ -1,4 +1,4 @@
-"""The command for webhooks."""
+"""The commands for webhooks and mail."""
 
 from typing import Annotated, Literal
 
@@ -7,6 +7,29 @@ import typer
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
 
 app = typer.Typer()
+mail = typer.Typer(help="Test personal notices by email.", no_args_is_help=True)
+app.add_typer(mail, name="mail")
+
+
+@mail.command("test")
+def try_mail(
+    user: Annotated[str, typer.Argument(help="A user, or an email address.")],
+    workspace: Folder = HERE,
+    key: Key = None,
+    tenant: Tenant = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a test mail now."""
+    from pawl.cli import output
+    from pawl.operations.mailing import send_test_mail
+
+    with acting(workspace, key, tenant) as (system, caller):
+        trial = send_test_mail(system, caller, user)
+    if as_json:
+        output.emit(trial)
+    else:
+        output.say(trial.error or "The mail server took it.", "green" if trial.delivered else "red")
+    raise typer.Exit(0 if trial.delivered else 1)
 
 
 @app.command()
@@ -42,6 +65,9 @@ def webhooks(
         page = list_undelivered(system, user, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
-    rows = [(n.id, n.webhook, n.type, n.run_id, n.attempts, n.due_at or "given up", n.error) for n in page.items]
-    headers = ("notice", "webhook", "type", "run", "attempts", "next", "error")
+    rows = [
+        (n.id, n.recipient or n.webhook, n.type, n.run_id, n.attempts, n.due_at or "given up", n.error)
+        for n in page.items
+    ]
+    headers = ("notice", "to", "type", "run", "attempts", "next", "error")
     return output.table(headers, rows, empty="Nothing is waiting to be delivered.", cursor=page.next)

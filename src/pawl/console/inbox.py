@@ -10,4 +10,6 @@ router = APIRouter()
 
 @router.get("/inbox")
 def show_inbox(visit: Visit) -> Response:
-    return visit.page("inbox.html", inbox=inbox.read(visit.system, visit.user), now=visit.system.journal.clock())
+    system = visit.system
+    waiting, has_cover = inbox.read(system, visit.user), system.settings.cover is not None
+    return visit.page("inbox.html", inbox=waiting, now=system.journal.clock(), has_cover=has_cover)

@@ -58,12 +58,19 @@ WORDS: dict[str, dict[str, tuple[str, Tone]]] = {
     "purpose": {
         "fallback": (N("Fallback"), "plain"),
         "lookup": (N("Lookup"), "plain"),
+        "recheck": (N("Checks the facts"), "plain"),
         "flow": (N("From the flow"), "plain"),
         "approval": (N("From the agent's file"), "plain"),
         "turn": (N("A turn in the team"), "plain"),
         "escalation": (N("Escalated"), "warn"),
         "recall": (N("Before the first step"), "plain"),
         "history": (N("After the last step"), "plain"),
+    },
+    "cover": {
+        "planned": (N("Not begun"), "info"),
+        "active": (N("Active"), "good"),
+        "ended": (N("Over"), "plain"),
+        "withdrawn": (N("Withdrawn"), "plain"),
     },
     "intent": {
         "request": (N("Request"), "info"),

@@ -263,14 +263,14 @@ class ContextCut(Event):
 
 
 class CallAdded(Event):
-    """A read that a tool's file asks for, on behalf of another call. It passes the gate like any other."""
+    """A read that a tool's file or a rule asks for, on behalf of another call. It passes the gate like any other."""
 
     type = "call.added"
     call: str
     tool: str
     arguments: JsonObject
     serves: str
-    purpose: Literal["fallback", "lookup"]
+    purpose: Literal["fallback", "lookup", "recheck"]
     delay: float = 0
 
 
@@ -400,6 +400,21 @@ class QuestionAnswered(Event):
 # Approvals
 
 
+class Route(Frozen):
+    """Which of a role's holders are asked, and what that came to for one requester."""
+
+    who: str | None = None
+    """Attributes, joined by dots, that lead from the requester to one person."""
+    same: str | None = None
+    """An attribute that they share with the requester."""
+    fallback: str | None = None
+    """The role that is asked where the route leads to nobody."""
+    found: str | None = None
+    """The person, or the shared value."""
+    problem: Literal["unknown", "requester", "unreadable"] | None = None
+    """Why nothing was found: an attribute is missing, it leads back to the requester, or the directory is broken."""
+
+
 class Requirement(Frozen):
     """What one rule asks for."""
 
@@ -413,6 +428,27 @@ class Requirement(Frozen):
     escalation_role: str | None = None
     escalation_window: float = 0
     escalated: bool = False
+    route: Route | None = None
+    remind_every: float = 0
+    reminders: int = 0
+    """At most so many, each time that people are asked."""
+
+
+class Reading(Frozen):
+    """The facts that a rule's `recheck` found."""
+
+    rule: str
+    tool: str
+    facts: JsonObject
+    """By the path of each field."""
+
+
+class Covering(Frozen):
+    """The absent person whose say a vote is."""
+
+    cover: str
+    user: str
+    actor: str
 
 
 class Origin(Frozen):
@@ -439,6 +475,9 @@ class ApprovalRequested(Event):
     origins: tuple[Origin, ...] = ()
     lapsed_votes: tuple[str, ...] = ()
     """Actors whose votes on this revision no longer count."""
+    readings: tuple[Reading, ...] = ()
+    facts_changed: bool = False
+    """People had agreed, but to other readings than these."""
 
 
 class ApprovalEdited(Event):
@@ -456,6 +495,15 @@ class ApprovalVoted(Event):
     roles: tuple[str, ...]
     decision: Literal["approve", "reject"]
     comment: str = ""
+    attributes: dict[str, str] = {}
+    """Those that a route asks about."""
+    covering: Covering | None = None
+    """With it, `roles` and `attributes` are the absent person's."""
+
+
+class ApprovalReminded(Event):
+    type = "approval.reminded"
+    approval: str
 
 
 class ApprovalEscalated(Event):

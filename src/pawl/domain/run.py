@@ -69,16 +69,19 @@ class Call:
     question: str | None = None
 
     serves: "Call | None" = None
-    purpose: Literal["fallback", "lookup"] | Purpose | None = None
+    purpose: Literal["fallback", "lookup", "recheck"] | Purpose | None = None
     """Absent for a call that the model chose."""
     subject: str = ""
     literal: tuple[str, ...] = ()
     helper: "Call | None" = None
     """The fallback or the lookup that serves this call."""
+    rechecks: "list[Call]" = field(default_factory=list)
+    """The reads that were made for it since it was last sent or put to people."""
 
     not_before: datetime | None = None
     started: CallStarted | None = None
     started_at: datetime | None = None
+    finished_at: datetime | None = None
     failures: int = 0
     outcome: Outcome | None = None
     unsure: bool = False
@@ -133,8 +136,13 @@ class Call:
 
     @property
     def is_lookup(self) -> bool:
-        """Or the fallback of one."""
-        return self.purpose == "lookup" or (self.serves is not None and self.serves.is_lookup)
+        """Or the fallback of one, or a recheck: a read that has to tell how things are now."""
+        return self.purpose in ("lookup", "recheck") or (self.serves is not None and self.serves.is_lookup)
+
+    @property
+    def is_recheck(self) -> bool:
+        """Its result is for the gate and for approvers. Neither the model nor policy learns of it."""
+        return self.purpose == "recheck"
 
     @property
     def substitute(self) -> "Call":
@@ -359,5 +367,5 @@ class Run:
             return self.updated_at
         if not (self.halted or self._needs_operator) and self._has_work:
             return self.updated_at
-        expiries = (call.approval.expires_at for call in self.calls_at("approval") if call.approval)
-        return min(filter(None, expiries), default=None)
+        waiting = (call.approval for call in self.calls_at("approval") if call.approval)
+        return min((due for each in waiting for due in (each.expires_at, each.remind_at) if due), default=None)

@@ -72,3 +72,8 @@ def utc_now() -> datetime:
 def stamp(moment: datetime) -> str:
     """RFC 3339 in UTC at a fixed width, so that text order is time order."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def same_json(one: Json, other: Json) -> bool:
+    """To Python, true equals 1."""
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)

@@ -5,14 +5,14 @@ from typing import Generic, Literal, Self, TypeVar
 
 from pydantic import computed_field
 
-from pawl.domain.approvals import Approval, ApprovalStatus, roles_asked
+from pawl.domain.approvals import Approval, ApprovalStatus, describe, roles_asked
 from pawl.domain.classification import Classification
-from pawl.domain.events import Origin, Reason
+from pawl.domain.events import ApprovalVoted, Origin, Reason, Requirement, Route
 from pawl.domain.run import Call, Run, Status
 from pawl.domain.switches import Switch
 from pawl.domain.traces import trace_id
 from pawl.domain.trees import parent_of
-from pawl.domain.values import Frozen, Json, JsonObject
+from pawl.domain.values import Frozen, Json, JsonObject, same_json
 
 T = TypeVar("T")
 
@@ -238,16 +238,44 @@ def _progress(run: Run) -> Progress:
 class RequirementView(Frozen):
     rule: str
     roles: list[str]
-    """Empty when the requester is to confirm."""
+    """Empty when the requester is to confirm, or a route leads to nobody."""
+    route: Route | None = None
+    """It narrows the first role, if it has found something."""
+    asks: str = ""
+    """Both, in words."""
     count: int
     approved: int
     expires_at: datetime
+
+    @classmethod
+    def of(cls, need: Requirement, approved: int = 0) -> Self:
+        return cls(
+            rule=need.rule,
+            roles=roles_asked(need),
+            route=need.route,
+            asks=describe(need),
+            count=need.count,
+            approved=approved,
+            expires_at=need.expires_at,
+        )
+
+
+class FactView(Frozen):
+    """One field of a read that is made again before the call starts."""
+
+    tool: str
+    field: str
+    value: Json
+    changed: bool
+    """Since people last agreed to the call."""
+    before: Json
 
 
 class VoteView(Frozen):
     by: str
     decision: Literal["approve", "reject"]
     comment: str
+    covering_for: str | None = None
 
 
 class ApprovalView(Frozen):
@@ -268,6 +296,7 @@ class ApprovalView(Frozen):
     origins: list[Origin]
     edited: bool
     reason: str
+    facts: list[FactView] = []
     requirements: list[RequirementView]
     votes: list[VoteView]
     created_at: datetime
@@ -279,16 +308,8 @@ class ApprovalView(Frozen):
     @classmethod
     def of(cls, run: Run, approval: Approval) -> Self:
         call = run.calls[approval.call]
-        requirements = [
-            RequirementView(
-                rule=need.rule,
-                roles=roles_asked(need),
-                count=need.count,
-                approved=sum(approval.counts(voter, need) for voter in approval.approvers),
-                expires_at=need.expires_at,
-            )
-            for need in approval.requirements
-        ]
+        voters = approval.approvers
+        requirements = [RequirementView.of(need, approval.tally(need, voters)) for need in approval.requirements]
         return cls(
             id=approval.id,
             run_id=run.id,
@@ -304,10 +325,9 @@ class ApprovalView(Frozen):
             origins=list(approval.origins),
             edited=call.edited,
             reason=approval.reason,
+            facts=_facts(approval),
             requirements=requirements,
-            votes=[
-                VoteView(by=vote.by, decision=vote.decision, comment=vote.comment) for vote in approval.votes.values()
-            ],
+            votes=[_vote(vote) for vote in approval.votes.values()],
             created_at=approval.created_at,
             expires_at=approval.expires_at,
             classification=run.classification,
@@ -315,7 +335,24 @@ class ApprovalView(Frozen):
 
     def withhold(self) -> Self:
         votes = [vote.model_copy(update={"comment": ""}) for vote in self.votes]
-        return self.model_copy(update={"input": "", "arguments": {}, "origins": [], "votes": votes, "withheld": True})
+        hidden = {"input": "", "arguments": {}, "origins": [], "facts": []}
+        return self.model_copy(update={**hidden, "votes": votes, "withheld": True})
+
+
+def _vote(vote: ApprovalVoted) -> VoteView:
+    absent = vote.covering and vote.covering.user
+    return VoteView(by=vote.by, decision=vote.decision, comment=vote.comment, covering_for=absent)
+
+
+def _facts(approval: Approval) -> list[FactView]:
+    agreed = {reading.rule: reading.facts for readings in approval.outdated[-1:] for reading in readings}
+    views = []
+    for reading in approval.readings:
+        for name, value in reading.facts.items():
+            before = agreed.get(reading.rule, {}).get(name, value)
+            changed = not same_json(before, value)
+            views.append(FactView(tool=reading.tool, field=name, value=value, changed=changed, before=before))
+    return views
 
 
 class EventView(Frozen):

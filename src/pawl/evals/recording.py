@@ -70,7 +70,11 @@ class Recording:
             if call.approval:
                 unedited = {name: value for name, value in call.arguments.items() if name not in call.requested}
                 first = restore(unedited | call.proposed, known) if call.edited else asked.arguments
+                for _ in call.approval.outdated:  # they agreed, and were asked again because the facts had changed
+                    votes.add(asked._replace(arguments=first), Ballot("approve"))
                 votes.add(asked._replace(arguments=first), _ballot(call, known))
+                if call.edited and call.approval.outdated:
+                    votes.add(asked, Ballot("approve"))
             elif self.supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
                 votes.add(asked, Ballot("approve"))
         kept = {"trusted_input", "tainted_history"} if created.history else set()
@@ -138,6 +142,8 @@ def _ballot(call: Call, values: Values) -> Ballot | Literal["expire"] | None:
         comment = next(vote.comment for vote in call.approval.votes.values() if vote.decision == "reject")
         return Ballot("reject", comment=carry(comment, values))
     if call.approval.status == "lapsed" and call.outcome:  # an operator gave the result in its place
+        return Ballot("approve")
+    if call.approval.status == "lapsed" and call.rechecks:  # they agreed, and then the facts could not be confirmed
         return Ballot("approve")
     return "expire" if call.approval.status == "expired" else None
 

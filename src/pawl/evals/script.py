@@ -63,7 +63,7 @@ class Played(NamedTuple):
 
 
 def chosen_calls(run: Run) -> list[Call]:
-    """Without those that Pawl adds itself: fallbacks, lookups, a step's approval, and the chores of memory."""
+    """Without those that Pawl adds itself: fallbacks, lookups, rechecks, a step's approval, memory's chores."""
     return [call for call in run.calls.values() if call.purpose in (None, "flow", "turn", "escalation")]
 
 

@@ -22,7 +22,7 @@ from pawl.domain.values import utc_now
 from pawl.evals.outages import outage
 from pawl.evals.recording import read_tree
 from pawl.evals.script import Performance, Script, played
-from pawl.evals.stage_people import People
+from pawl.evals.stage_people import FullRoster, People
 from pawl.evals.stage_tools import ScriptedTools
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import Identities
@@ -57,6 +57,7 @@ class Stage:
     def __init__(self, system: System, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
         self.workspace, self.models = workspace, models
         self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
+        self._kernel.gate.roster = FullRoster(workspace.root, workspace.settings)
 
     async def play(self, script: Script) -> Performance:
         """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""

@@ -3,21 +3,23 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from pawl.domain.admin_events import KeyCreated, SwitchSet
-from pawl.domain.approvals import Approval
+from pawl.domain.approvals import NAME, Approval, Ask, asks, describe
 from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
-from pawl.domain.values import new_id
+from pawl.domain.values import digest, new_id
 from pawl.evals.script import Request, Script
 from pawl.gateway.actors import actor_for
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
+from pawl.gateway.roster import Roster
 from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.kernel import Kernel
 from pawl.kernel.opening import opening, today_in, usable_offers
@@ -26,6 +28,13 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 _RUNS = sa.select(tables.runs.c.id, tables.runs.c.status, tables.runs.c.wake_at)
+
+
+class FullRoster(Roster):
+    """It makes up what the case and the directory leave out, so that routing an approval breaks no golden set."""
+
+    def value_of(self, connection: sa.Connection, tenant: str, now: datetime, name: str, attribute: str) -> str:
+        return super().value_of(connection, tenant, now, name, attribute) or f"{attribute}-of-{digest(name)[:8]}"
 
 
 class People:
@@ -113,17 +122,32 @@ class People:
             return self.halt(f"There is no decision on the approval of {tool}.")
         if decision == "expire":
             return ledger.append(ApprovalClosed(approval=approval.id, status="expired", reason=EXPIRED))
-        ballot = decision if isinstance(decision, Ballot) else Ballot(decision)
+        ballot, roster = decision if isinstance(decision, Ballot) else Ballot(decision), self._kernel.gate.roster
         while approval.status == "pending":
-            need, voter = approval.unmet(approval.requirements, approval.approvers)[0], run.user
-            if need.role:  # with the requester's roles too, and so cleared for whatever the run holds
-                voter = self._enrol(ledger.transaction, new_id("approver"), (need.role, *run.user.roles))
+            need = approval.open_requirements[0]
+            if need.role and not asks(need):
+                return self.halt(f"The approval of {tool} asks {describe(need)}.")
+            voter, seq = self._approver(ledger, approval, asks(need)[0]) if need.role else run.user, run.seq
             try:
-                vote(ledger, self._kernel, approval, voter, replace(ballot, revision=approval.revision))
+                vote(ledger, self._kernel, roster, approval, voter, replace(ballot, revision=approval.revision))
             except (InvalidRequest, Forbidden) as refusal:
                 return self.halt(str(refusal))
+            if run.seq == seq:
+                return self.halt(f"The approval of {tool} needs {voter.id} twice.")
             ballot = replace(ballot, arguments=None)
         return None
+
+    def _approver(self, ledger: Ledger, approval: Approval, ask: Ask) -> User:
+        """With the requester's roles too, and so cleared for whatever the run holds.
+
+        Someone who is named votes once, so they get the role of each rule that names them.
+        """
+        attribute, value = ask.trait or (NAME, new_id("approver"))
+        alike = (each.role for need in approval.requirements for each in asks(need) if each.trait == ask.trait)
+        roles = (ask.role, *(alike if ask.trait else ()), *ledger.run.user.roles)
+        if attribute == NAME:
+            return self._enrol(ledger.transaction, value, roles)
+        return self._enrol(ledger.transaction, new_id("approver"), roles, {attribute: value})
 
     def _end(self, ledger: Ledger) -> None:
         if not ledger.run.ending:

@@ -32,7 +32,7 @@ _MASKED |= dict.fromkeys(
         *(e.RunPaused, e.RunResumed, e.RunHeld, e.RunReleased, e.RunClassified, e.ValuesRevealed, e.ValuesErased),
         *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked, e.GroupChosen),
         *(e.CallAdded, e.CallDecided, e.CallStarted, e.CallPostponed, e.CallEvaluated, e.CallDoubted),
-        *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalEscalated, e.ApprovalClosed),
+        *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalReminded, e.ApprovalEscalated, e.ApprovalClosed),
         *(w.AsideOpened, w.TextSummarised, w.ResultJudged, w.AnswerReviewed, w.ValueFilled),
         *(w.PlanDrafted, w.PlanAdvanced, w.PlanDropped, w.StepBegan, w.CallProposed, w.CallNoted, w.RunWaiting),
         *(w.ParentPaused, w.ParentResumed, w.MessageSent, w.BoardPosted, w.TurnClosed, e.ReviewNoted),

@@ -1,16 +1,16 @@
-"""What webhooks are told, queued in the transaction of the events that it announces.
+"""What webhooks and people are told, queued in the transaction of the events that it announces.
 
 A notice leaves the host, so it holds ids and the workspace's own names, never what a person, model or tool wrote.
 """
 
 from collections.abc import Iterator, Set
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 import sqlalchemy as sa
 
 from pawl.domain.approvals import Approval
-from pawl.domain.events import ApprovalEscalated, ApprovalRequested, QuestionAsked, RunEnded
+from pawl.domain.events import ApprovalEscalated, ApprovalReminded, ApprovalRequested, QuestionAsked, RunEnded
 from pawl.domain.run import Run
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
@@ -19,6 +19,8 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.webhooks import Topic
 
+_PAGES = {"approval_id": "approvals", "alert_id": "alerts", "run_id": "runs"}
+
 
 class Notice(Frozen):
     """In the shape that Standard Webhooks recommends."""
@@ -26,6 +28,11 @@ class Notice(Frozen):
     type: Topic | Literal["webhook.test"]
     timestamp: datetime
     data: JsonObject
+
+    def linked(self, console: str | None) -> Self:
+        """With the address of the page that it is about, if the console's is known."""
+        page = next((f"/{path}/{self.data[key]}" for key, path in _PAGES.items() if key in self.data), "/inbox")
+        return self.model_copy(update={"data": self.data | {"link": f"{console}/console{page}"}}) if console else self
 
 
 def calls_needing_operator(run: Run) -> set[str]:
@@ -63,6 +70,8 @@ def _news(ledger: Ledger, doubted_before: Set[str]) -> Iterator[tuple[Topic, Jso
                 yield topic, _about(run, run.approvals[event.approval])
             case ApprovalEscalated() if run.approvals[event.approval].status == "pending":
                 yield "approval.escalated", _about(run, run.approvals[event.approval])
+            case ApprovalReminded() if run.approvals[event.approval].status == "pending":
+                yield "approval.reminder", _about(run, run.approvals[event.approval])
             case QuestionAsked() if run.calls[event.call].stage == "question":
                 yield "question.asked", {"call": event.call}
             case RunEnded():

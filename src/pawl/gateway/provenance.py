@@ -89,7 +89,7 @@ class Provenance:
         sources = [_Source("input", created.input), *(_Source("context", text) for text in created.context)]
         sources += [_Source("input", asked) for asked, _ in created.history]
         for call in self._run.calls.values():
-            if call.outcome:
+            if call.outcome and not call.is_recheck:
                 said = call.result if call.outcome.status == "ok" else call.outcome.error
                 sources.append(_Source("reply" if call.question else "result", said, call))
         return sources

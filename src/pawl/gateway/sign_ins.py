@@ -1,5 +1,6 @@
-"""Remembering the roles that tokens brought, because a run or a vote outlives the token behind it."""
+"""Remembering the roles and attributes that tokens brought, because a run or a vote outlives the token behind it."""
 
+import json
 from datetime import datetime
 from typing import Any
 
@@ -63,7 +64,8 @@ def _record(journal: Journal, transaction: Transaction, claimed: Claimed) -> Any
     if linked is None:
         journal.append_admin(transaction, tenant, UserLinked(subject=claimed.subject, user=user), actor)
     if known is None or _is_news(claimed, known):
-        journal.append_admin(transaction, tenant, UserSeen(user=user, until=claimed.until, first=not known), actor)
+        seen = user.model_copy(update={"attributes": _attributes(claimed, known) if known else claimed.attributes})
+        journal.append_admin(transaction, tenant, UserSeen(user=seen, until=claimed.until, first=not known), actor)
     if known is None or _is_newer(claimed, known):
         connection.execute(sa.update(tables.sign_ins).filter_by(id=actor).values(newest_token=stamp(claimed.issued_at)))
     return connection.execute(_BY_ACTOR, {"id": actor}).one()
@@ -79,10 +81,20 @@ def _roles(claimed: Claimed, known: Any) -> tuple[str, ...]:
     return tuple(role for role in claimed.roles if role in recorded)
 
 
+def _attributes(claimed: Claimed, known: Any) -> dict[str, str]:
+    """Only a newer token can change them."""
+    return claimed.attributes if _is_newer(claimed, known) else recorded_attributes(known)
+
+
+def recorded_attributes(row: Any) -> dict[str, str]:
+    attributes: dict[str, str] = json.loads(row.attributes or "{}")
+    return attributes
+
+
 def _is_news(claimed: Claimed, known: Any) -> bool:
     if stamp(claimed.issued_at) < (known.newest_token or ""):
         return False
-    if list(_roles(claimed, known)) != known.roles.split():
+    if list(_roles(claimed, known)) != known.roles.split() or _attributes(claimed, known) != recorded_attributes(known):
         return True
     until = datetime.fromisoformat(known.until)
     is_due = until < claimed.expires_at or abs(claimed.until - until) > claimed.roles_last / _RENEWALS

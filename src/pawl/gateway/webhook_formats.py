@@ -12,10 +12,11 @@ from pawl.domain.values import Json, JsonObject
 from pawl.gateway.notices import Notice
 from pawl.workspace.webhooks import Format, Webhook, signing_key
 
-_HEADLINES = {
+HEADLINES = {
     "approval.waiting": "A call is waiting for approval",
     "approval.revised": "A call was revised and needs approval again",
     "approval.escalated": "An approval was escalated",
+    "approval.reminder": "A call is still waiting for approval",
     "question.asked": "An agent has a question",
     "call.in_doubt": "A call is in doubt and needs an operator",
     "run.finished": "A run has finished",
@@ -62,8 +63,9 @@ def render(webhook: Webhook, message_id: str, notice: Notice, now: datetime) -> 
 def plain_text(notice: Notice) -> str:
     """Without any character that starts a mention, a tag or a link's markup in one of the services."""
     shown = {name: value for name, value in notice.data.items() if value and name != "moves"}  # the summary has those
-    lines = [f"{name.replace('_', ' ')}: {_inert(value)}" for name, value in shown.items()]
-    return "\n".join([f"Pawl: {_HEADLINES[notice.type]}", *lines])
+    link = [shown.pop("link")] if "link" in shown else []  # made of the console's address and an id
+    lines = [*(f"{name.replace('_', ' ')}: {_inert(value)}" for name, value in shown.items()), *link]
+    return "\n".join([f"Pawl: {HEADLINES[notice.type]}", *lines])
 
 
 def refusal(kind: Format, status: int, body: bytes) -> str | None:

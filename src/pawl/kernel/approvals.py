@@ -1,22 +1,42 @@
-"""The life of an approval: asking, expiry, and whether the votes still suffice when the call starts."""
+"""The life of an approval: asking, reminding, expiry, and whether the votes still suffice when the call starts."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pawl.domain.approvals import Approval, Voter, merge
-from pawl.domain.events import ApprovalClosed, ApprovalEscalated, ApprovalRequested, Requirement
+from pawl.domain.events import (
+    ApprovalClosed,
+    ApprovalEscalated,
+    ApprovalReminded,
+    ApprovalRequested,
+    Reading,
+    Requirement,
+    Route,
+)
 from pawl.domain.run import Call
-from pawl.domain.values import JsonObject, new_id
+from pawl.domain.values import JsonObject, new_id, same_json
 from pawl.gateway.ledger import Ledger
+from pawl.gateway.roster import Roster
 from pawl.workspace.rules import Quorum, Rule
 
 EXPIRED = "Nobody approved it in time."
 
 _RESEND = "This call was sent before, and may already have taken effect."
+_CHANGED = "The facts have changed since this was approved."
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What people agree to. A change to any of it is a new revision."""
+
+    arguments: JsonObject
+    tool_version: str = ""
+    readings: tuple[Reading, ...] = ()
 
 
 def requirements_of(rules: Iterable[Rule], now: datetime) -> tuple[Requirement, ...]:
+    """Their routes are not followed yet."""
     quorums = {rule.id: rule.approval or Quorum() for rule in rules if rule.decision == "approve"}
     return tuple(
         Requirement(
@@ -27,13 +47,20 @@ def requirements_of(rules: Iterable[Rule], now: datetime) -> tuple[Requirement, 
             expires_at=now + timedelta(seconds=quorum.expires),
             escalation_role=quorum.escalate and quorum.escalate.role,
             escalation_window=quorum.escalate.expires if quorum.escalate else 0,
+            route=_route_of(quorum),
+            remind_every=quorum.remind.every if quorum.remind else 0,
+            reminders=quorum.remind.times if quorum.remind else 0,
         )
         for rule, quorum in quorums.items()
     )
 
 
+def _route_of(quorum: Quorum) -> Route | None:
+    return Route(who=quorum.who, same=quorum.same, fallback=quorum.fallback) if quorum.who or quorum.same else None
+
+
 def outstanding(
-    ledger: Ledger, call: Call, arguments: JsonObject, tool_version: str, needs: tuple[Requirement, ...], reason: str
+    ledger: Ledger, roster: Roster, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
     """What must still be asked before this exact call may start. None if nothing."""
     approval = call.approval
@@ -44,44 +71,103 @@ def outstanding(
             approval=new_id("apr"),
             call=call.id,
             revision=1,
-            tool_version=tool_version,
-            requirements=needs,
+            tool_version=terms.tool_version,
+            requirements=_routed(ledger, roster, needs),
             reason=reason,
+            readings=terms.readings,
         )
-    needs = merge(approval.requirements, needs)
-    changed = not same_arguments(arguments, approval.arguments) or tool_version != approval.tool_version
+    needs = _routed(ledger, roster, merge(approval.requirements, needs))
+    is_outdated = has_new_facts(approval, terms.readings)
+    changed = not same_arguments(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
     used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks anew
-    revised = changed or used_up
-    voters = [] if revised else [_as_of_now(ledger, approval, voter) for voter in approval.approvers]
-    unmet = approval.unmet(needs, voters)
-    if not unmet:
+    revised = changed or used_up or is_outdated
+    voters = [] if revised else _voters_now(ledger, roster, approval, needs)
+    if not (unmet := approval.unmet(needs, voters)):
         return None
     # Whoever is asked again gets the whole window. Only a clock that is still running goes on.
-    running = approval.unmet(approval.requirements, approval.approvers) if approval.status == "pending" else []
-    renewed = {need: ledger.now + timedelta(seconds=need.window) for need in unmet if need not in running}
-    needs = tuple(need.model_copy(update={"expires_at": renewed.get(need, need.expires_at)}) for need in needs)
+    running = approval.open_requirements if approval.status == "pending" else []
+    warnings = [_RESEND] * call.unsure + [_CHANGED] * is_outdated
     return ApprovalRequested(
         approval=approval.id,
         call=call.id,
         revision=approval.revision + revised,
-        tool_version=tool_version,
-        requirements=needs,
-        reason=f"{_RESEND} {reason}".strip() if call.unsure else reason or approval.reason,
-        lapsed_votes=tuple(voter.actor for voter in voters if voter.roles != approval.votes[voter.actor].roles),
+        tool_version=terms.tool_version,
+        requirements=_renewed(needs, [need for need in unmet if need not in running], ledger.now),
+        reason=" ".join([*warnings, reason]).strip() or approval.reason,
+        lapsed_votes=_lapsed(approval, voters),
+        readings=terms.readings,
+        facts_changed=is_outdated,
     )
 
 
+def has_new_facts(approval: Approval, readings: Iterable[Reading]) -> bool:
+    """Also if approvers were never shown one of the readings, because its rule is new."""
+    agreed = {reading.rule: reading.model_dump() for reading in approval.readings}
+    return not all(same_json(reading.model_dump(), agreed.get(reading.rule)) for reading in readings)
+
+
+def reroute(ledger: Ledger, roster: Roster, approval: Approval) -> bool:
+    """Put a pending approval to those whom its routes lead to now, and say whether they are others than before."""
+    if approval.status != "pending" or roster.listing.fault:
+        return False
+    needs = _routed(ledger, roster, approval.requirements)
+    if needs == approval.requirements:
+        return False
+    moved = [need for need in needs if need not in approval.requirements]
+    restated = ApprovalRequested(
+        approval=approval.id,
+        call=approval.call,
+        revision=approval.revision,
+        tool_version=approval.tool_version,
+        requirements=_renewed(needs, moved, ledger.now),
+        reason=approval.reason,
+        origins=approval.origins,
+        readings=approval.readings,
+    )
+    ledger.append(restated)
+    if not approval.open_requirements:  # whom it leads to now had agreed already, for another rule
+        ledger.append(ApprovalClosed(approval=approval.id, status="approved"))
+    return True
+
+
+def as_recorded(voter: Voter, needs: Iterable[Requirement]) -> Voter:
+    """Without the attributes that no route asks about. The journal has no business with the rest of their row."""
+    asked = {need.route.same for need in needs if need.route}
+    return replace(voter, attributes={name: value for name, value in voter.attributes.items() if name in asked})
+
+
 def same_arguments(one: JsonObject, other: JsonObject) -> bool:
-    """Compared as JSON, because to Python true equals 1."""
-    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    return same_json(one, other)
 
 
-def _as_of_now(ledger: Ledger, approval: Approval, voter: Voter) -> Voter:
-    return Voter(voter.actor, ledger.still_held(voter.actor, approval.votes[voter.actor].by, voter.roles))
+def followed(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> tuple[Requirement, ...]:
+    return tuple(need.model_copy(update={"route": follow(need.route)}) if need.route else need for need in needs)
+
+
+def _routed(ledger: Ledger, roster: Roster, needs: Iterable[Requirement]) -> tuple[Requirement, ...]:
+    connection = ledger.transaction.connection
+    return followed(needs, lambda route: roster.follow(connection, route, ledger.run.user, ledger.now))
+
+
+def _renewed(needs: Iterable[Requirement], anew: list[Requirement], now: datetime) -> tuple[Requirement, ...]:
+    return tuple(
+        need.model_copy(update={"expires_at": now + timedelta(seconds=need.window)}) if need in anew else need
+        for need in needs
+    )
+
+
+def _voters_now(ledger: Ledger, roster: Roster, approval: Approval, needs: tuple[Requirement, ...]) -> list[Voter]:
+    connection, tenant = ledger.transaction.connection, ledger.run.tenant
+    voters = (roster.as_of_now(connection, ledger.access, tenant, voter, ledger.now) for voter in approval.approvers)
+    return [as_recorded(voter, needs) for voter in voters]
+
+
+def _lapsed(approval: Approval, voters: Iterable[Voter]) -> tuple[str, ...]:
+    return tuple(voter.actor for voter in voters if voter != Voter.of(voter.actor, approval.votes[voter.actor]))
 
 
 def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscalated | None:
-    overdue = [need for need in approval.unmet(approval.requirements, approval.approvers) if need.expires_at <= now]
+    overdue = [need for need in approval.open_requirements if need.expires_at <= now]
     if not overdue:
         return None
     if any(need.escalated or not need.escalation_role for need in overdue):
@@ -93,3 +179,9 @@ def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscala
         for need in approval.requirements
     )
     return ApprovalEscalated(approval=approval.id, requirements=requirements)
+
+
+def remind(approval: Approval, now: datetime) -> ApprovalReminded | None:
+    """One, however many fell due while no server ran."""
+    due = approval.remind_at
+    return ApprovalReminded(approval=approval.id) if due and due <= now else None

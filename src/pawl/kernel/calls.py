@@ -6,7 +6,7 @@ from datetime import datetime
 from pawl.domain.events import CallAdded, CallPostponed, Event
 from pawl.domain.run import Call, Run
 from pawl.gateway.ledger import Ledger
-from pawl.kernel import approvals, doubts
+from pawl.kernel import approvals, doubts, rechecks
 from pawl.kernel.evaluation import evaluate
 from pawl.kernel.moves import Admit, Wait, backoff
 from pawl.workspace.tools import Tool
@@ -25,7 +25,7 @@ def bookkeeping(ledger: Ledger, tools: Mapping[str, Tool]) -> Event | None:
         elif call.stage == "in_doubt":
             event = doubts.read_lookup(ledger, call, tools.get(call.tool))
         elif call.stage == "approval" and call.approval:
-            event = approvals.expire(call.approval, ledger.now)
+            event = approvals.expire(call.approval, ledger.now) or approvals.remind(call.approval, ledger.now)
         if event:
             return event
     return None
@@ -42,7 +42,7 @@ def _conclude(ledger: Ledger, call: Call, tool: Tool | None) -> Event:
         return CallPostponed(call=call.id, delay=backoff(call.failures, outcome.retry_after))
     if call.unsure:
         return doubts.raise_doubt(ledger, call, tool)
-    if tool and tool.fallback and not run.ending:
+    if tool and tool.fallback and not (run.ending or call.is_recheck):
         [fallback] = run.next_call_ids(1)
         return CallAdded(
             call=fallback, tool=tool.fallback, arguments=call.requested, serves=call.id, purpose="fallback"
@@ -64,7 +64,7 @@ def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit 
         return Wait()
     backoffs: list[datetime] = []
     for call in sorted(run.live_calls(), key=lambda call: call.origin.id):
-        if call.stage != "ready":
+        if call.stage != "ready" or rechecks.is_reading(call):
             continue
         if call.not_before and call.not_before > now:
             backoffs.append(call.not_before)

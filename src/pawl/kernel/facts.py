@@ -102,4 +102,5 @@ class CallFacts:
             {"tool": call.tool, "args": call.arguments, "status": call.verdict or "pending", "result": call.result}
             for call in self.run.calls.values()
             if call is not self.call and (call.stage != "ready" or call.started or call.approval)
+            if not call.is_recheck
         ]

@@ -5,18 +5,20 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
-from pawl.domain.events import ApprovalRequested, CallDecided, CallStarted, ValuesRevealed
+from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallStarted, Reading, ValuesRevealed
 from pawl.domain.run import Call, Run
 from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.ledger import Ledger
+from pawl.gateway.roster import Roster
 from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.consulting import Inquiry, Opinion
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
+from pawl.kernel.rechecks import take_readings
 from pawl.kernel.supervising import supervision
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
@@ -37,6 +39,7 @@ class Gate:
         self.policy = policy
         self.workspace = workspace
         """A reload replaces `policy`, and a pin this. A judgement reads each once, and so is of one version."""
+        self.roster = Roster(workspace.root, workspace.settings)
         self._zone = ZoneInfo(workspace.settings.timezone)
 
     def admit(self, ledger: Ledger, agent: Agent, call: Call, opinion: Opinion | None = None) -> Inquiry | None:
@@ -52,7 +55,11 @@ class Gate:
             if not (opinion and opinion.answers(inquiry)):
                 return inquiry
             ruling = ruling.with_opinion(opinion.answer, call.tool)
-        judgement = self._conclude(workspace, ledger, facts, call.requested, ruling, policy.version)
+        ruling, readings = _rechecked(ledger, facts, ruling)
+        if isinstance(readings, CallAdded):
+            ledger.append(readings)
+            return None
+        judgement = self._conclude(workspace, ledger, facts, call.requested, ruling, policy.version, readings)
         ledger.append(judgement.decision)
         if judgement.request:
             ledger.append(judgement.request)
@@ -62,12 +69,13 @@ class Gate:
         return None
 
     def judge_edit(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
-        """Nothing is appended. A consultant has its say when the edited call is admitted."""
+        """Nothing is appended. A consultant has its say, and facts are read, when the edited call is admitted."""
         workspace, policy = self.workspace, self.policy
         facts = self._facts(workspace, ledger, agent, call, requested)
         if isinstance(facts, CallDecided):
             return Judgement(facts)
-        return self._conclude(workspace, ledger, facts, requested, policy.judge(facts), policy.version)
+        readings = call.approval.readings if call.approval else ()
+        return self._conclude(workspace, ledger, facts, requested, policy.judge(facts), policy.version, readings)
 
     def _facts(
         self, workspace: Workspace, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject
@@ -96,6 +104,7 @@ class Gate:
         requested: JsonObject,
         ruling: Ruling,
         policy_version: str,
+        readings: tuple[Reading, ...],
     ) -> Judgement:
         """From what policy asks for, and the votes as they stand now."""
         call, arguments, tool = facts.call, facts.arguments, facts.definition
@@ -107,7 +116,8 @@ class Gate:
             needs = approvals.requirements_of((*rules, *supervising), ledger.now)
             if supervising and decision == "allow":
                 rules, reason = (*rules, *supervising), supervising[0].reason or ""
-            request = approvals.outstanding(ledger, call, arguments, version, needs, reason if needs else "")
+            terms = approvals.Terms(arguments, version, readings)
+            request = approvals.outstanding(ledger, self.roster, call, terms, needs, reason if needs else "")
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
         if request:
             origins = facts.provenance.origins(call, requested, arguments, facts.variable("args"))
@@ -137,8 +147,20 @@ class Gate:
         return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].hidden}
 
 
+def _rechecked(ledger: Ledger, facts: CallFacts, ruling: Ruling) -> tuple[Ruling, tuple[Reading, ...] | CallAdded]:
+    """With the facts that its rules ask for, or the read that has to come first. Without those, it is a denial."""
+    if ruling.decision != "approve":
+        return ruling, ()
+    try:
+        if facts.call.is_recheck:
+            raise Refused("A read that itself needs approval cannot check another call's facts.")
+        return ruling, take_readings(ledger, facts, ruling.rules)
+    except Refused as refusal:
+        return ruling._replace(decision="deny", reason=str(refusal)), ()
+
+
 def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, call: Call) -> Tool:
-    # A fallback or lookup is named by a tool's file, not chosen by the model, so no whitelist applies.
+    # A fallback, lookup or recheck is named by a file, not chosen by the model, so no whitelist applies.
     if call.tool not in run.created.tools and not call.serves:
         offered = ", ".join(run.created.tools) or "none"
         raise Refused(f"'{call.tool[:100]}' is not one of your tools. Your tools are: {offered}.")

@@ -70,7 +70,7 @@ class Kernel:
                 case Wait() as wait:
                     return wait
                 case Admit(call) if own_tools.is_own(call, own):
-                    ledger.append(own_tools.answer(ledger, scene, own, call))
+                    ledger.append(own_tools.answer(ledger, self.gate.roster, scene, own, call))
                 case Admit(call):
                     if inquiry := self.gate.admit(ledger, scene.agent, call, opinion):
                         return Wait(inquiry=inquiry)

@@ -6,6 +6,7 @@ from pawl.domain.run import Call
 from pawl.domain.schemas import Schema
 from pawl.domain.work_events import CallNoted, PlanDropped
 from pawl.gateway.ledger import Ledger
+from pawl.gateway.roster import Roster
 from pawl.kernel import approvals, flows, groups, plans
 from pawl.kernel.scene import Scene
 from pawl.workspace.agents import APPROVAL, ASK_USER, REPLAN, USE_GROUP
@@ -16,9 +17,9 @@ def is_own(call: Call, offers: dict[str, Offer]) -> bool:
     return call.tool in offers or (call.purpose is not None and call.tool in (APPROVAL, ASK_USER.name))
 
 
-def answer(ledger: Ledger, scene: Scene, offers: dict[str, Offer], call: Call) -> Event:
+def answer(ledger: Ledger, roster: Roster, scene: Scene, offers: dict[str, Offer], call: Call) -> Event:
     if call.purpose == "approval":
-        return _put_to_people(ledger, scene, call)
+        return _put_to_people(ledger, roster, scene, call)
     if call.tool in offers and (problems := Schema(offers[call.tool].parameters).problems(call.requested)):
         return _refuse(call, f"The arguments are invalid: {'; '.join(problems)}.")
     if call.tool == ASK_USER.name:
@@ -32,13 +33,14 @@ def answer(ledger: Ledger, scene: Scene, offers: dict[str, Offer], call: Call) -
     return CallNoted(call=call.id)
 
 
-def _put_to_people(ledger: Ledger, scene: Scene, call: Call) -> Event:
+def _put_to_people(ledger: Ledger, roster: Roster, scene: Scene, call: Call) -> Event:
     """It lets the run go on. Each call that follows is still judged for itself."""
     asking = scene.agent.plan or flows.step_named(scene, call.subject)
     what = "each plan" if scene.agent.plan else f"the step '{call.subject}'"
     reason = f"The agent '{scene.agent.name}' asks for approval of {what}."
     needs = approvals.requirements_of([Rule(id=call.subject, decision="approve", approval=asking.approval)], ledger.now)
-    return approvals.outstanding(ledger, call, call.arguments, "", needs, reason) or CallNoted(call=call.id)
+    request = approvals.outstanding(ledger, roster, call, approvals.Terms(call.arguments), needs, reason)
+    return request or CallNoted(call=call.id)
 
 
 def _refuse(call: Call, reason: str) -> CallDecided:

@@ -53,7 +53,8 @@ def _hear(scene: Scene, step: Step, turn: Turn) -> Event | None:
 
 
 def _objection(scene: Scene, turn: Turn) -> str:
-    succeeded = {call.tool for call in scene.run.calls.values() if call.substitute.verdict == "ok"}
+    calls = (call for call in scene.run.calls.values() if not call.is_recheck)
+    succeeded = {call.tool for call in calls if call.substitute.verdict == "ok"}
     if missing := [tool for tool in scene.agent.answer.requires if tool not in succeeded]:
         return f"You may not answer yet. First call {' and '.join(missing)} successfully."
     return misfit(scene, turn.answer, scene.agent.answer.validator)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pawl.domain.approvals import Approval, Voter
+from pawl.domain.approvals import Approval, Voter, describe
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.ledger import Ledger
-from pawl.kernel.approvals import expire, same_arguments
+from pawl.gateway.roster import Roster
+from pawl.kernel.approvals import as_recorded, expire, same_arguments
 from pawl.kernel.kernel import Kernel
 
 
@@ -21,10 +22,12 @@ class Ballot:
     comment: str = ""
 
 
-def vote(ledger: Ledger, kernel: Kernel | None, approval: Approval, user: User, ballot: Ballot) -> None:
+def vote(ledger: Ledger, kernel: Kernel | None, roster: Roster, approval: Approval, user: User, ballot: Ballot) -> None:
     if approval.status == "pending" and (expiry := expire(approval, ledger.now)):
         ledger.append(expiry)
-    _require_a_say(approval, user)
+    earlier = approval.votes.get(user.actor)
+    says = roster.says(ledger.transaction.connection, ledger.access, user, ledger.now, ledger.run.classification)
+    voter = _say_of(approval, user, says)
     ledger.access.require_clearance(user, ledger.run.classification, "This run")
     call = ledger.run.calls[approval.call]
     edit = None if ballot.arguments is None else _masked_edit(ledger, approval, ballot.arguments)
@@ -32,8 +35,8 @@ def vote(ledger: Ledger, kernel: Kernel | None, approval: Approval, user: User, 
         raise InvalidRequest("Arguments can be edited only when approving. Leave them out to reject.")
     if edit is not None and (same_arguments(edit, approval.arguments) or same_arguments(edit, call.requested)):
         edit = None
-    earlier = approval.votes.get(user.actor)
-    if earlier and earlier.decision == ballot.decision and edit is None:
+    is_repeat = earlier and earlier.decision == ballot.decision and edit is None
+    if is_repeat and not _would_add(approval, voter):
         return
     if (ballot.revision or 1) != approval.revision:
         raise Conflict(
@@ -46,15 +49,27 @@ def vote(ledger: Ledger, kernel: Kernel | None, approval: Approval, user: User, 
         raise Conflict(f"This approval is already {approval.status}, so the decision changes nothing.")
     if edit is not None:
         assert kernel, "an edit is judged afresh"
+        if not approval.say_of(says[:1]):
+            raise Forbidden(f"Covering for {voter.speaks_for} lets you approve or reject this, but not edit it.")
         _edit(ledger, kernel, approval, user, edit)
-    _cast(ledger, approval, user, ballot)
+        voter = says[0]
+    _cast(ledger, approval, as_recorded(voter, approval.requirements), ballot)
 
 
-def _require_a_say(approval: Approval, user: User) -> None:
-    if approval.may_decide(Voter(user.actor, user.roles)):
-        return
-    if user.actor == approval.requester:
+def _would_add(approval: Approval, voter: Voter) -> bool:
+    """Their earlier vote counts for nothing since the approval was rerouted, and this say of theirs would."""
+    earlier = Voter.of(voter.actor, approval.votes[voter.actor])
+    return approval.status == "pending" and not approval.say_of([earlier])
+
+
+def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
+    if voter := approval.say_of(says):
+        return voter
+    if user.id in approval.interested:
         raise Forbidden("You started this run, so someone else has to decide.")
+    if approval.is_routed:
+        asked = "; and ".join(describe(need) for need in approval.requirements)
+        raise Forbidden(f"{user.id} may not decide this. It asks {asked}.")
     if not approval.audience:
         raise Forbidden("Only the user who started this run can confirm this call.")
     raise Forbidden(f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.")
@@ -83,19 +98,21 @@ def _edit(ledger: Ledger, kernel: Kernel, approval: Approval, user: User, argume
     ledger.append(judgement.request)
 
 
-def _cast(ledger: Ledger, approval: Approval, user: User, ballot: Ballot) -> None:
+def _cast(ledger: Ledger, approval: Approval, voter: Voter, ballot: Ballot) -> None:
     voted = ApprovalVoted(
         approval=approval.id,
         revision=approval.revision,
-        by=user.id,
-        roles=user.roles,
+        by=voter.name,
+        roles=voter.roles,
+        attributes=dict(voter.attributes),
+        covering=voter.covering,
         decision=ballot.decision,
         comment=ballot.comment,
     )
-    ledger.append(voted, user.actor)
+    ledger.append(voted, voter.actor)
     if ballot.decision == "reject":
-        comment = approval.votes[user.actor].comment  # masked by now
+        comment = approval.votes[voter.actor].comment  # masked by now
         reason = f"Their comment: {comment}" if comment else ""
         ledger.append(ApprovalClosed(approval=approval.id, status="rejected", reason=reason))
-    elif not approval.unmet(approval.requirements, approval.approvers):
+    elif not approval.open_requirements:
         ledger.append(ApprovalClosed(approval=approval.id, status="approved"))

@@ -1,6 +1,5 @@
 """Opening the files that a run's calls have produced."""
 
-from pawl.domain.approvals import Voter
 from pawl.domain.errors import Forbidden, Gone, NotFound, suggest
 from pawl.domain.events import ValuesRevealed
 from pawl.domain.run import Run
@@ -10,6 +9,7 @@ from pawl.domain.users import User
 from pawl.gateway.artifacts import content_of
 from pawl.kernel.grounding import shown_by
 from pawl.operations.reveals import SAME_LOOK
+from pawl.operations.says import say_in
 from pawl.operations.visibility import read_run
 from pawl.system import System
 
@@ -38,11 +38,10 @@ def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
     """For one who may read the run. An approver also sees the page that they are, or were, asked to let it act on."""
     if not run.artifacts[artifact_id].unmasked or system.access.reveals(caller, ALL_KINDS):
         return True
-    voter = Voter(caller.actor, caller.roles)
     return any(
         artifact_id == screenshot_for(run, approval.call)
         for approval in run.approvals.values()
-        if caller.actor in approval.votes or (approval.status == "pending" and approval.may_decide(voter))
+        if caller.actor in approval.votes or (approval.status == "pending" and say_in(system, caller, run, approval))
     )
 
 

@@ -1,4 +1,4 @@
-"""Emptying the outbox. Each webhook has a task of its own while it has work, so a slow one delays only itself.
+"""Emptying the outbox. Each receiver has a task of its own while it has work, so a slow one delays only itself.
 
 A row is removed only after its receiver has taken it. A crash in between sends it again, under the same id.
 """
@@ -16,6 +16,7 @@ from pawl.gateway import outbox
 from pawl.gateway.notices import Notice
 from pawl.gateway.webhook_sender import Sender
 from pawl.operations.correlation import ids_of
+from pawl.operations.mailing import Postman
 from pawl.storage import tables
 from pawl.system import System
 
@@ -32,16 +33,18 @@ class Courier:
         self._system = system
         self._webhooks = system.workspace.settings.webhooks
         self._senders = {webhook.name: Sender(webhook, system.root) for webhook in self._webhooks}
+        self._mail = system.workspace.settings.mail
+        self._postman = Postman(system, self._mail) if self._mail else None
         self._busy: set[str] = set()
 
     async def serve(self) -> None:
-        """Until cancelled. Without webhooks, it only clears what earlier ones left."""
+        """Until cancelled. Without webhooks or mail, it only clears what earlier ones left."""
         async with asyncio.TaskGroup() as tasks:
             while True:
                 for name in await self._with_work() - self._busy:
                     self._busy.add(name)
                     tasks.create_task(self._deliver_all(name))
-                if not self._webhooks:
+                if not (self._webhooks or self._mail):
                     return
                 await asyncio.sleep(POLL_SECONDS)
 
@@ -49,7 +52,10 @@ class Courier:
         try:
             names = await asyncio.to_thread(self._due_names)
             if None in names:
-                while await self._system.database.write_async(partial(outbox.address, webhooks=self._webhooks)):
+                address = partial(
+                    outbox.address, webhooks=self._webhooks, mailed=self._mail.events if self._mail else ()
+                )
+                while await self._system.database.write_async(address):
                     pass
                 names = await asyncio.to_thread(self._due_names)
         except Unavailable as error:
@@ -71,9 +77,12 @@ class Courier:
     async def _deliver(self, row: sa.Row[*tuple[Any, ...]]) -> None:
         write, clock = self._system.database.write_async, self._system.journal.clock
         sender = self._senders.get(row.webhook)
-        if sender is None or not sender.webhook.wants(row.tenant, row.type):
+        notice = Notice.model_validate_json(row.body).linked(self._system.settings.console.url)
+        if row.webhook == outbox.MAIL and self._postman:
+            await self._postman.deliver(row, notice)
+        elif sender is None or not sender.webhook.wants(row.tenant, row.type):
             await write(lambda transaction: outbox.give_up(transaction, _outbox.id == row.id, _UNWANTED))
-        elif error := await sender.send(row.id, Notice.model_validate_json(row.body), clock()):
+        elif error := await sender.send(row.id, notice, clock()):
             attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system, row.run_id)
             log.warning(
                 "notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=error, **ids

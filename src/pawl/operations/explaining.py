@@ -9,18 +9,21 @@ from typing import Literal
 from pawl.audit.chain import Entry
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
-from pawl.domain.events import ApprovalEdited, CallDecided, Decision
+from pawl.domain.events import ApprovalEdited, ApprovalRequested, CallDecided, Decision, Requirement
 from pawl.domain.run import Run
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, utc_now
+from pawl.domain.views import RequirementView
 from pawl.gateway.access import Access
+from pawl.kernel.approvals import followed, requirements_of
 from pawl.kernel.arguments import Refused
 from pawl.kernel.facts import CallFacts
 from pawl.operations import inputs
 from pawl.operations.history import History
 from pawl.operations.judging import STRICTNESS, Judge, judging
 from pawl.operations.rehearing import Past, blinded_rules, is_decided, with_values
-from pawl.operations.situations import facts_of
+from pawl.operations.says import roster_of
+from pawl.operations.situations import asked_in, facts_of
 from pawl.operations.visibility import require_readable
 from pawl.policies.accounts import RuleAccount, account_for
 from pawl.policies.facts import Charge
@@ -59,6 +62,8 @@ class Explanation(Frozen):
     """What it would be with the shadow rules enforced, where that differs."""
     policy_version: str | None = None
     rules: list[RuleAccount] = []
+    asks: list[RequirementView] = []
+    """Who has to agree. For a recorded call under the policy of its time, those who were asked then."""
     caveats: list[Caveat] = []
     """`refused`: it never got to policy. `erased`: a rule needs a value that was erased. `no_tool` and `todays_tool`:
     the tool cannot be rebuilt as it was. `short_totals`: calls that may have counted cannot be read."""
@@ -99,6 +104,7 @@ def _imagine(workspace: Workspace, described: JsonObject, access: Access, tenant
         "agent": facts.agent,
         "arguments": facts.variable("args"),
         "rules": account_for(judge.policy, facts, ruling),
+        "asks": list(map(RequirementView.of, asked_in(situation, ruling, workspace, tenant))),
     }
     return about.model_copy(update=found | _result(judge, ruling, facts.tool))
 
@@ -130,7 +136,21 @@ def explain_call(
         with judging(system.workspace if current else past.policy(decided.policy_version)) as judge:
             history = History(past, judge, caller.tenant, system.access.clearance(caller)) if current else None
             is_edit = entries[recorded.seq - 2].type == ApprovalEdited.type
-            return about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
+            about = about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
+        matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
+        if current and about.decision == "approve":
+            now, roster = system.journal.clock(), roster_of(system)
+            needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
+            needs = followed(needs, lambda route: roster.follow(connection, route, run.user, now))
+        else:
+            needs = () if current else _asked_then(entries[recorded.seq :])
+        return about.model_copy(update={"asks": list(map(RequirementView.of, needs))})
+
+
+def _asked_then(later: list[Entry]) -> tuple[Requirement, ...]:
+    """A request directly follows the decision that it comes of."""
+    event = later[0].event() if later else None
+    return event.requirements if isinstance(event, ApprovalRequested) else ()
 
 
 def _judgements(entries: list[Entry], run_id: str, call_id: str) -> list[Recorded]:

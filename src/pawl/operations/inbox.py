@@ -5,14 +5,15 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from pawl.audit import audience
 from pawl.audit.journal import read_entries, replay
-from pawl.domain.approvals import Voter
 from pawl.domain.events import ApprovalRequested, ApprovalVoted
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.operations import unreviewed
-from pawl.operations.visibility import asks_a_role_of, visible_approvals
+from pawl.operations.says import say_in
+from pawl.operations.visibility import asking, visible_approvals
 from pawl.storage import tables
 from pawl.system import System
 from pawl.workspace.agents import ASK_USER
@@ -53,17 +54,18 @@ class Inbox(Frozen):
 
 
 def read(system: System, caller: User) -> Inbox:
-    awaited = _awaits(caller)
-    pending = sa.select(_approvals.run_id, _approvals.id).where(_pending(system, caller))
-    pending = pending.order_by(sa.case((awaited, 0), else_=1), _approvals.expires_at, _approvals.id)
     mine = _runs.tenant == caller.tenant
     if not system.access.permits(caller, "read every run"):  # few runs wait, and one user may have very many
         mine &= tables.unindexed(_runs.actor) == caller.actor
     doubting = sa.select(_runs.id).where(mine, _runs.doubts > 0).order_by(_runs.updated_at)
-    asking = sa.select(_runs.id).where(mine, _ASKING)
-    asking = asking.order_by(_runs.actor != caller.actor, _runs.updated_at)
+    inquiring = sa.select(_runs.id).where(mine, _ASKING)
+    inquiring = inquiring.order_by(_runs.actor != caller.actor, _runs.updated_at)
     with system.database.read() as connection:
-        found = [connection.execute(query.limit(SHOWN + 1)).all() for query in (doubting, pending, asking)]
+        awaited = _awaits(system, connection, caller)
+        pending = sa.select(_approvals.run_id, _approvals.id).where(_approvals.status == "pending")
+        pending = pending.where(visible_approvals(system, connection, caller))
+        pending = pending.order_by(sa.case((awaited, 0), else_=1), _approvals.expires_at, _approvals.id)
+        found = [connection.execute(query.limit(SHOWN + 1)).all() for query in (doubting, pending, inquiring)]
         doubts, approvals, questions = (rows[:SHOWN] for rows in found)
         run_ids = {row[0] for row in (*doubts, *approvals, *questions)}
         runs = {run_id: replay(read_entries(connection, run_id)) for run_id in run_ids}
@@ -78,7 +80,6 @@ def read(system: System, caller: User) -> Inbox:
 def count(system: System, caller: User) -> int:
     """How many wait for the caller. It is asked for on every page, so it folds no run."""
     counts = [
-        sa.select(sa.func.count()).where(_pending(system, caller), _awaits(caller)),
         sa.select(sa.func.count()).where(
             _runs.tenant == caller.tenant,
             _ASKING,
@@ -88,17 +89,16 @@ def count(system: System, caller: User) -> int:
     if system.access.permits(caller, "control every run"):
         counts.append(sa.select(sa.func.sum(_runs.doubts)).where(_runs.tenant == caller.tenant, _runs.doubts > 0))
     with system.database.read() as connection:
+        pending = (_approvals.tenant == caller.tenant) & (_approvals.status == "pending")
+        counts.append(sa.select(sa.func.count()).where(pending, _awaits(system, connection, caller)))
         return sum(connection.scalar(query) or 0 for query in counts)
 
 
-def _pending(system: System, caller: User) -> sa.ColumnElement[bool]:
-    return visible_approvals(system, caller) & (_approvals.status == "pending")
-
-
-def _awaits(caller: User) -> sa.ColumnElement[bool]:
+def _awaits(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
     """It asks them, and they have not voted since it was last put."""
     own = _approvals.requester == caller.actor
-    asked = (~own & asks_a_role_of(caller)) | (own & (sa.func.trim(_approvals.audience) == ""))
+    others = ~own & asking(system, connection, caller) & ~audience.is_through(caller.id)
+    asked = others | (own & (sa.func.trim(_approvals.audience) == ""))
     latest = sa.select(_events.type).where(
         _events.stream == _approvals.run_id,
         (_events.type == ApprovalRequested.type)
@@ -113,9 +113,7 @@ def _item(system: System, caller: User, run: Run, call: Call) -> Item:
     kind: Literal["doubt", "approval", "question"]
     if call.stage == "approval" and approval:
         kind, about, since = "approval", approval.reason, approval.created_at
-        yours = (
-            cleared and caller.actor not in approval.votes and approval.may_decide(Voter(caller.actor, caller.roles))
-        )
+        yours = cleared and caller.actor not in approval.votes and bool(say_in(system, caller, run, approval))
     elif call.stage == "question":
         kind, about, since, yours = "question", call.question or "", run.updated_at, caller.actor == run.user.actor
     else:

@@ -7,13 +7,14 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from pawl.domain.events import Decision
+from pawl.domain.approvals import NAME, asks, comparable
+from pawl.domain.events import Decision, Requirement
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.gateway.access import Access
 from pawl.kernel.arguments import Refused
 from pawl.operations.judging import judging
-from pawl.operations.situations import facts_of
+from pawl.operations.situations import asked_in, facts_of
 from pawl.policies.policy import Ruling, Trial
 from pawl.system import System
 from pawl.workspace.cases import Case, load_cases
@@ -39,6 +40,7 @@ class CaseResult(Frozen):
     """`error` is a rule that could not be evaluated. With `refused`, the arguments never got to policy."""
     reason: str
     matched: list[str]
+    asks: list[str] = []
     failure: str | None
     """Absent if it passed."""
 
@@ -96,18 +98,20 @@ def _report(workspace: Workspace) -> CaseReport:
     faults: list[Fault] = []
     results, access = [], Access(workspace.settings.roles)
     trials: list[Trial] = []
+    tenant = workspace.settings.directory.tenant
     with judging(workspace) as judge:
         for case, source in load_cases(workspace, faults):
             try:
                 ruling, refused = judge(facts_of(case, workspace, access, DEFAULT_TENANT, A_WEDNESDAY_MORNING)), False
             except Refused as refusal:
                 ruling, refused = Ruling("deny", str(refusal)), True
-            results.append(_result(case, source, ruling, refused))
+            results.append(_result(case, source, ruling, refused, asked_in(case, ruling, workspace, tenant)))
             trials += ruling.trials
     return CaseReport(cases=results, rules=_coverage(judge.policy.rules, trials), faults=sorted(faults))
 
 
-def _result(case: Case, source: Source, ruling: Ruling, refused: bool) -> CaseResult:
+def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: Iterable[Requirement]) -> CaseResult:
+    asked = sorted(set(map(_asked, needs)))
     matched = [trial.rule for trial in ruling.trials if trial.matched]
     compared = {
         rule.id for rule in matched if not (rule.shadow or rule.id == OPA_RULE) or rule.id in (case.rules or ())
@@ -117,6 +121,8 @@ def _result(case: Case, source: Source, ruling: Ruling, refused: bool) -> CaseRe
         failure = f"Expected {case.expect}, and got {ruling.decision}."
     elif case.rules is not None and compared != set(case.rules):
         failure = f"Expected these rules to match: {_listed(case.rules)}. These did: {_listed(compared)}."
+    elif case.asks is not None and set(map(comparable, case.asks)) != set(map(comparable, asked)):
+        failure = f"Expected these to be asked: {_listed(case.asks)}. These are: {_listed(asked)}."
     erred = any(trial.error and not trial.rule.shadow for trial in ruling.trials)
     place = source.fault("")
     return CaseResult(
@@ -128,8 +134,16 @@ def _result(case: Case, source: Source, ruling: Ruling, refused: bool) -> CaseRe
         cause="refused" if refused else "error" if erred else "rules",
         reason=ruling.reason,
         matched=[rule.id for rule in matched],
+        asks=asked,
         failure=failure,
     )
+
+
+def _asked(need: Requirement) -> str:
+    """As a case writes it."""
+    for role, trait in asks(need):
+        return role if trait is None else trait[1] if trait[0] == NAME else f"{role} of {trait[1]}"
+    return "nobody" if need.route else "requester"
 
 
 def _listed(names: Iterable[str]) -> str:

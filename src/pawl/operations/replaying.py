@@ -11,11 +11,13 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.domain.admin_events import AuditRead
+from pawl.domain.approvals import party
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import CallDecided, Decision
 from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
+from pawl.kernel.approvals import requirements_of
 from pawl.operations import inputs
 from pawl.operations.history import History, Reheard
 from pawl.operations.judging import STRICTNESS, judging
@@ -27,7 +29,6 @@ from pawl.system import System
 from pawl.workspace.loader import POLICIES, load_policy
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.pasted import with_pasted_rules
-from pawl.workspace.rules import Quorum
 
 EXAMPLES = 3
 
@@ -76,7 +77,7 @@ class Load(Frozen):
 
 class Workload(Frozen):
     role: str | None
-    """Absent where requesters confirm their own calls."""
+    """With its route, as in `approver (manager)`. Absent where requesters confirm their own calls."""
     before: Load
     after: Load
 
@@ -240,9 +241,9 @@ class _Tally:
             self._changes[call.tool, by_policy, after.decision, before.rules, *_cause(after)].add(reheard)
         if call.approval and by_policy != "allow":
             needs = [need for need in call.approval.requirements if not need.rule.startswith(SWITCH_RULE)]
-            self._before.add(day, [(need.role, need.count) for need in needs])
+            self._before.add(day, [(party(need), need.count) for need in needs])
         if after.decision != "allow":
-            self._after.add(day, _needs(rulings))
+            self._after.add(day, _needs(rulings, hearings[0].time))
 
     def report(self, candidate: str, history: History, erased_runs: int) -> Replay:
         days = (max(self._days) - min(self._days)).days + 1 if self._days else 0
@@ -281,12 +282,11 @@ def _cause(ruling: Ruling) -> tuple[_Names, str | None]:
     return tuple(rule.id for rule in ruling.rules if rule.decision == ruling.decision), None
 
 
-def _needs(rulings: list[Ruling]) -> list[tuple[str | None, int]]:
+def _needs(rulings: list[Ruling], time: datetime) -> list[tuple[str | None, int]]:
     """They accumulate over a call's judgements, up to the one that denies it."""
     needs: list[tuple[str | None, int]] = []
     for ruling in rulings:
         if ruling.decision == "deny":
             break
-        quorums = (rule.approval or Quorum() for rule in ruling.rules if rule.decision == "approve")
-        needs += [(None if quorum.confirm else quorum.role, quorum.count) for quorum in quorums]
+        needs += [(party(need), need.count) for need in requirements_of(ruling.rules, time)]
     return needs

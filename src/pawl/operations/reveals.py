@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
 
-from pawl.domain.approvals import Voter
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
 from pawl.domain.events import ValuesRevealed
 from pawl.domain.run import Run
@@ -16,6 +15,7 @@ from pawl.domain.views import ApprovalView, RunView
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.vault import MAX_VALUES, Vault
 from pawl.operations import inputs
+from pawl.operations.says import say_in
 from pawl.operations.visibility import require_readable
 from pawl.system import System
 
@@ -51,7 +51,7 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     view = ApprovalView.of(run, approval)
     if not system.access.clears(caller, run.classification):
         return view.withhold()
-    deciding = approval.status == "pending" and approval.may_decide(Voter(caller.actor, caller.roles))
+    deciding = approval.status == "pending" and say_in(system, caller, run, approval)
     if not (deciding or caller.actor in approval.votes):
         return view
     revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
@@ -87,7 +87,9 @@ def reveal(
                 raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
         shown = asked if asked is not None else [token for token in values if may_see(system, caller, run, token)]
         if shown:
-            ledger.append(ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor)
+            ledger.append(
+                ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor
+            )
         return Revealed(values={token: values[token].typed for token in shown})
 
     return system.gateway.record(run_id, record).result()

@@ -4,19 +4,24 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import highest
+from pawl.domain.events import Requirement
 from pawl.domain.paths import cover_all, covered, parse_paths
 from pawl.domain.tokens import escape, map_texts
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import Json, JsonObject, utc_now
 from pawl.gateway.access import Access
 from pawl.gateway.delimiting import Prose
 from pawl.gateway.provenance import Trust
+from pawl.gateway.roster import follow, named_alike
+from pawl.kernel.approvals import followed, requirements_of
 from pawl.kernel.arguments import Refused, as_judged, complete
 from pawl.kernel.evaluation import select
 from pawl.policies.given import GivenFacts
+from pawl.policies.policy import Ruling
 from pawl.workspace.agents import Agent
 from pawl.workspace.cases import Situation
+from pawl.workspace.directory import Listing, read_directory
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Result
 
@@ -54,6 +59,19 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
     trust = Trust(texts, [*fields, *covered(list(situation.trusted), [()])])
     effect = situation.effect or workspace.tools[situation.tool].effect
     return GivenFacts(agent.name, situation.tool, effect, variables, trust, situation.totals, situation.callers)
+
+
+def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant: str) -> tuple[Requirement, ...]:
+    """No key or token is looked at. The attributes that it gives its user count over the directory's."""
+    listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
+    name, given = user.id.lower(), named_alike(user.attributes)
+    listing = Listing() if listing.fault and given else listing  # a checkout may well lack the file
+
+    def value_of(person: str, attribute: str) -> str | None:
+        return (listing.people.get((tenant, person), {}) | (given if person == name else {})).get(attribute)
+
+    needs = requirements_of(ruling.rules if ruling.decision == "approve" else (), utc_now())
+    return followed(needs, lambda route: follow(route, (name,), listing, tenant, value_of))
 
 
 def _agent(situation: Situation, workspace: Workspace) -> Agent:

@@ -1,32 +1,49 @@
 """Who may see which runs and approvals. What a caller may not see does not exist for them."""
 
+from typing import get_args
+
 import sqlalchemy as sa
 
+from pawl.audit import audience
 from pawl.audit.chain import Entry
 from pawl.audit.journal import read_entries, replay
+from pawl.domain.approvals import Voter
+from pawl.domain.classification import Classification
 from pawl.domain.errors import Gone, NotFound
 from pawl.domain.events import ReviewNoted, RunErased
 from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.views import EventView
 from pawl.operations import inputs
+from pawl.operations.says import says_of
 from pawl.storage import tables
 from pawl.system import System
 
 _runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
 
 
-def visible_approvals(system: System, caller: User) -> sa.ColumnElement[bool]:
-    """Those of their own runs, and those that ask one of their roles."""
+def visible_approvals(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
+    """Those of their own runs, those that ask them, and those that they have voted on."""
     if system.access.permits(caller, "read every run"):
         return _approvals.tenant == caller.tenant
-    return (_approvals.tenant == caller.tenant) & ((_approvals.requester == caller.actor) | asks_a_role_of(caller))
+    theirs = (_approvals.requester == caller.actor) | audience.has_vote_of(caller.id)
+    return (_approvals.tenant == caller.tenant) & (theirs | asking(system, connection, caller))
 
 
-def asks_a_role_of(caller: User) -> sa.ColumnElement[bool]:
-    """Not LIKE, which ignores case on SQLite and would confuse two roles."""
-    asked = (sa.func.replace(_approvals.audience, f" {role} ", "") != _approvals.audience for role in caller.roles)
-    return sa.or_(sa.false(), *asked)
+def asking(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
+    """Cover adds only what is pending, and what the absent person could decide."""
+    own, *lent = says_of(system, connection, caller)
+    covered = (audience.asks_for(say) & _open_to(system, caller, say) for say in lent)
+    return sa.or_(audience.asks_for(own), *covered)
+
+
+def _open_to(system: System, deputy: User, say: Voter) -> sa.ColumnElement[bool]:
+    assert say.covering
+    absent, runs = deputy.model_copy(update={"roles": say.roles}), tables.runs.alias()
+    classes = [each for each in get_args(Classification) if system.access.clears(absent, each)]
+    is_cleared = sa.exists().where(runs.c.id == _approvals.run_id, runs.c.classification.in_(classes))
+    is_their_own = (_approvals.requester == say.covering.actor) | audience.is_through(say.speaks_for)
+    return (_approvals.status == "pending") & ~is_their_own & is_cleared
 
 
 def listed_runs(system: System, caller: User) -> sa.ColumnElement[bool]:
@@ -36,9 +53,9 @@ def listed_runs(system: System, caller: User) -> sa.ColumnElement[bool]:
 
 def require_run(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
     """An approver may also read a run that has asked them, to see what led to the call."""
-    asked = sa.exists().where(_approvals.run_id == _runs.id, visible_approvals(system, caller))
-    query = sa.select(_runs.id).where(_runs.id == inputs.known_id("run", run_id), listed_runs(system, caller) | asked)
-    if connection.scalar(query):
+    listed = sa.select(_runs.id).where(_runs.id == inputs.known_id("run", run_id), listed_runs(system, caller))
+    asked = sa.select(_approvals.id).where(_approvals.run_id == run_id).limit(1)
+    if connection.scalar(listed) or connection.scalar(asked.where(visible_approvals(system, connection, caller))):
         return
     erased = sa.select(_events.time).filter_by(stream=run_id, tenant=caller.tenant, type=RunErased.type)
     if system.access.permits(caller, "read every run") and (time := connection.scalar(erased)):

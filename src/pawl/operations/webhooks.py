@@ -14,6 +14,7 @@ from pawl.gateway.notices import Notice
 from pawl.gateway.webhook_sender import Sender
 from pawl.operations import inputs
 from pawl.operations.delivery import Courier
+from pawl.operations.rerouting import reroute_continuously
 from pawl.storage import tables
 from pawl.system import System
 
@@ -23,7 +24,9 @@ _outbox = tables.outbox.c
 class Undelivered(Frozen):
     id: str
     webhook: str | None
-    """Null until a server has seen the notice."""
+    """Null until a server has seen the notice. `(mail)` for one that goes by mail."""
+    recipient: str | None
+    """The user, for a mail."""
     type: str
     run_id: str
     """Or, for a notice of an alert, the alert's id."""
@@ -45,8 +48,10 @@ class Trial(Frozen):
 
 
 async def deliver_continuously(system: System) -> None:
-    """Until cancelled. In a workspace without webhooks it soon returns."""
-    await Courier(system).serve()
+    """Until cancelled. In a workspace without webhooks, mail or a directory it soon returns."""
+    async with asyncio.TaskGroup() as chores:
+        chores.create_task(Courier(system).serve())
+        chores.create_task(reroute_continuously(system))
 
 
 def list_undelivered(

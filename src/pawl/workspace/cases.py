@@ -95,6 +95,8 @@ class Case(Situation):
     expect: Annotated[Decision, Lower]
     rules: Strings | None = None
     """Exactly the rules that match. A shadow rule, or `opa`, is compared only if it is named."""
+    asks: Strings | None = None
+    """Exactly who is asked: a person, a role, or `ROLE of VALUE`. `requester` for a confirmation, `nobody` for none."""
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         yield from super().misfits(workspace)

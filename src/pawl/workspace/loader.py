@@ -8,6 +8,7 @@ from pawl.domain.errors import NotFound
 from pawl.workspace.advice import find_warnings
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
+from pawl.workspace.approver_checks import check_rechecks, check_settings, warn_of_routes
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
@@ -45,6 +46,8 @@ def load_workspace(root: Path) -> Workspace:
     rules, rego = _read_policy(root, policy_folders(root), faults)
     faults += check_agents(agents, tools, settings)
     faults += check_references(root, source, settings, agents, tools, rules)
+    faults += check_rechecks(tools, rules)
+    faults += check_settings(root, source, settings) if settings else ()
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
     faults += check_credentials(definitions, settings, tools.sound.values())
     if faults or settings is None:
@@ -62,7 +65,7 @@ def load_workspace(root: Path) -> Workspace:
             name: members.get(name) or _snapshot(tool, tools.sources[name], functions.get(name))
             for name, tool in callable_tools.items()
         },
-        warnings=(*find_warnings(settings, agents, tools, rules), *warn_of_credentials(tools.sources.values())),
+        warnings=tuple(_warnings(root, settings, agents, tools, rules)),
         rego=rego,
         agent_sources=agents.sources,
         tool_sources=tools.sources,
@@ -102,12 +105,21 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
     tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
     faults += check_rules(agents, tools, rules)
+    faults += check_rechecks(tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
     faults += check_credentials(definitions, workspace.settings, tools.sound.values())
     if faults:
         raise WorkspaceError(faults)
-    warnings = (*find_warnings(workspace.settings, agents, tools, rules), *warn_of_credentials(tools.sources.values()))
+    warnings = tuple(_warnings(workspace.root, workspace.settings, agents, tools, rules))
     return replace(workspace, rules=tuple(rules.sound.values()), rego=rego, warnings=warnings)
+
+
+def _warnings(
+    root: Path, settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
+) -> Iterator[Fault]:
+    yield from find_warnings(settings, agents, tools, rules)
+    yield from warn_of_credentials(tools.sources.values())
+    yield from warn_of_routes(root, settings, rules)
 
 
 def policy_folders(root: Path) -> list[Path]:
@@ -150,9 +162,9 @@ def settings_fault(root: Path, message: str, *path: str) -> Fault:
 
 
 def declares_webhooks(root: Path) -> bool:
-    """True also where `load_settings` drops them, so that what is done from such a shell is still announced."""
+    """Or mail. True also where `load_settings` drops them, so that what is done from such a shell is announced."""
     written = _settings_source(root, []).value
-    return isinstance(written, dict) and bool(written.get("webhooks"))
+    return isinstance(written, dict) and bool(written.get("webhooks") or written.get("mail"))
 
 
 def _settings_source(root: Path, faults: list[Fault]) -> Source:

@@ -124,5 +124,6 @@ class Workspace:
             *(role for agent in self.agents.values() for role in agent.roles),
             *(role for tool in (self.families | self.tools).values() for role in tool.roles or ()),
             *(quorum.role for quorum in quorums),
+            *(quorum.fallback for quorum in quorums if quorum.fallback),
             *(quorum.escalate.role for quorum in quorums if quorum.escalate),
         }

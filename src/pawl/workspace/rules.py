@@ -1,13 +1,22 @@
 """policies/*.yaml: rules that allow a call, deny it or ask a person."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from pawl.domain.expressions import Expression
 from pawl.domain.tools import Effect, names_of
 from pawl.domain.values import JsonObject
+from pawl.workspace.directory import Attribute
 from pawl.workspace.fields import Count, Definition, Duration, Literally, Lower, Misplaced, Name, OneOrMany, cel_over
 
 RULE_VARIABLES = ("args", "tool", "agent", "user", "run", "results", "now")
@@ -28,6 +37,22 @@ class Escalation(Definition):
     expires: Duration = 86400.0
 
 
+class Reminder(Definition):
+    """Telling those who have not decided yet."""
+
+    every: Annotated[Duration, Field(ge=60)]
+    times: Annotated[int, Field(ge=1, le=20)] = 3
+
+
+def _check_chain(chain: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+){0,4}", chain):
+        raise ValueError(f"'{chain}' is not up to five attributes. Write it like manager, or manager.manager.")
+    return chain
+
+
+_Interval = BeforeValidator(lambda value: {"every": value} if isinstance(value, str | int | float) else value)
+
+
 class Quorum(Definition):
     """Who must agree before the call runs."""
 
@@ -39,16 +64,47 @@ class Quorum(Definition):
     expires: Duration = 86400.0
     """How long they have. Then the call is denied, or escalated."""
     escalate: Escalation | None = None
+    who: Annotated[Attribute, AfterValidator(_check_chain)] | None = None
+    """Ask only the person whom this attribute of the requester's names: manager, or manager.manager."""
+    same: Attribute | None = None
+    """Ask only those who share this attribute with the requester, such as department."""
+    fallback: Name | None = None
+    """The role that is asked where `who` or `same` leads to nobody. By default, nobody can approve then."""
+    remind: Annotated[Reminder | None, _Interval] = None
+    """An interval such as 4h, or {every, times}."""
 
     @model_validator(mode="after")
     def _asks_one_party(self) -> Self:
-        if self.confirm and (self.model_fields_set & {"role", "count"}):
+        if self.confirm and (self.model_fields_set & {"role", "count"} or self.who or self.same):
             raise ValueError("'confirm' asks the requester alone. To ask a role too, write a second rule.")
+        if self.who and self.same:
+            raise Misplaced("'who' names the person already. To ask both, write a second rule.", "same")
+        if self.who and self.count > 1:
+            raise Misplaced("'who' names one person. To ask more, write a rule for each.", "count")
+        if self.fallback and not (self.who or self.same):
+            raise Misplaced("there is nothing to fall back from. Add 'who' or 'same', or use 'role'.", "fallback")
+        if self.remind and self.remind.every >= max(self.expires, self.escalate.expires if self.escalate else 0):
+            raise Misplaced("it would expire before the first reminder. Remind sooner, or raise 'expires'.", "remind")
+        for key in ("who", "same"):
+            if key in self.model_fields_set and getattr(self, key) is None:
+                raise Misplaced("this is blank. Fill it in, or remove the key to ask the whole role.", key)
         return self
 
     @model_serializer(mode="wrap")
     def _as_a_file_may_say_it(self, serialize: SerializerFunctionWrapHandler) -> JsonObject:
-        return {key: value for key, value in serialize(self).items() if not (self.confirm and key in ("role", "count"))}
+        unsaid = {"role", "count"} if self.confirm else set()
+        unsaid |= {key for key in ("who", "same") if getattr(self, key) is None}
+        return {key: value for key, value in serialize(self).items() if key not in unsaid}
+
+
+class Recheck(Definition):
+    """A read that approvers are shown, and that is made again just before the call starts."""
+
+    tool: Name
+    arguments: dict[str, Annotated[str, BeforeValidator(str), Literally, cel_over("args")]] = {}
+    """The read's arguments, each as CEL over args."""
+    fields: Annotated[tuple[str, ...], Field(min_length=1), OneOrMany]
+    """The dotted paths in its result that count, or `*` for all of it. If one has changed, people are asked again."""
 
 
 class Total(Definition):
@@ -96,6 +152,7 @@ class Rule(Definition):
     total: Total | None = None
     approval: Quorum | None = None
     """By default, one approver within a day."""
+    recheck: Recheck | None = None
     reason: str | None = None
     """Shown to the model, the approver and the auditor."""
     shadow: bool = False
@@ -125,8 +182,9 @@ class Rule(Definition):
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
-        if self.approval and self.decision != "approve":
-            raise Misplaced("nobody is asked unless the decision is 'approve'. Change one of them.", "approval")
+        for key in ("approval", "recheck"):
+            if getattr(self, key) and self.decision != "approve":
+                raise Misplaced("nobody is asked unless the decision is 'approve'. Change one of them.", key)
         if self.total and self.decision == "allow":
             raise Misplaced(
                 "a total says what happens above it. Use 'approve' or 'deny', beside a rule that allows.", "total"

@@ -16,6 +16,7 @@ from pawl.workspace.baselines import Baselines
 from pawl.workspace.chat import Chat
 from pawl.workspace.console import Console
 from pawl.workspace.cors import Cors
+from pawl.workspace.cover import Cover
 from pawl.workspace.directory import Directory
 from pawl.workspace.embeddings import Embeddings, Qdrant
 from pawl.workspace.fields import (
@@ -29,6 +30,7 @@ from pawl.workspace.fields import (
     Name,
     Names,
     OneOrMany,
+    OnOrOff,
     Url,
 )
 from pawl.workspace.four_eyes import FourEyes
@@ -43,7 +45,7 @@ from pawl.workspace.oidc import Oidc
 from pawl.workspace.opa import Opa
 from pawl.workspace.quotas import Quota
 from pawl.workspace.review import Review
-from pawl.workspace.siem import Siem
+from pawl.workspace.siem import Destinations
 from pawl.workspace.telemetry import Telemetry
 from pawl.workspace.webhooks import Webhook
 
@@ -170,9 +172,10 @@ class Settings(Definition):
     issuer: Issuing = Issuing()
     network: Network = Network()
     directory: Directory = Directory()
+    cover: Annotated[Cover | None, OnOrOff] = None
     mail: Mail | None = None
     four_eyes: FourEyes | None = None
-    siem: tuple[Siem, ...] = ()
+    siem: Destinations = ()
     keys: KeyStores = KeyStores()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()

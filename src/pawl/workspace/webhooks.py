@@ -15,6 +15,7 @@ Topic: TypeAlias = Literal[
     "approval.waiting",
     "approval.revised",
     "approval.escalated",
+    "approval.reminder",
     "question.asked",
     "call.in_doubt",
     "run.finished",

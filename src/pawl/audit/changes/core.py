@@ -27,6 +27,7 @@ def change(entry: Entry, event: Event) -> Change | None:
             return Change(tables.subjects, row, new=True)
         case admin.UserSeen():
             row = {"id": event.user.actor, "roles": spaced(list(event.user.roles)), "until": stamp(event.until)}
+            row["attributes"] = to_json(event.user.attributes) if event.user.attributes else None
             row |= {"tenant": entry.tenant, "blocked_at": None} if event.first else {}
             return Change(tables.sign_ins, row, new=event.first)
         case admin.UserForgotten():

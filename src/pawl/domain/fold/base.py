@@ -38,7 +38,7 @@ def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
     call.stage, call.verdict, call.remark = "settled", verdict, remark or call.remark
     del run.open_calls[call.id]
     run.may_branch = bool(run.flow or run.tasks)
-    if verdict == "ok":
+    if verdict == "ok" and not call.is_recheck:
         run.results[call.tool] = call.result
 
 

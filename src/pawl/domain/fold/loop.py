@@ -145,7 +145,11 @@ def _cut(run: Run, event: e.ContextCut, actor: str) -> None:
 def _added(run: Run, event: e.CallAdded, actor: str) -> None:
     served = run.calls[event.serves]
     call = open_call(run, Call(event.call, served.step, event.tool, event.arguments, event.arguments))
-    call.serves, call.purpose, served.helper = served, event.purpose, call
+    call.serves, call.purpose = served, event.purpose
+    if call.is_recheck:
+        served.rechecks.append(call)
+        return
+    served.helper = call
     call.not_before = run.updated_at + timedelta(seconds=event.delay)
     if event.purpose == "fallback":
         settle(run, served, "error")
@@ -169,6 +173,7 @@ def _started(run: Run, event: e.CallStarted, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.started, call.started_at = "running", event, run.updated_at
     call.not_before = call.helper = None
+    call.rechecks = []
     if event.child:
         call.stage = "delegated"
         run.children.append(call)
@@ -185,7 +190,7 @@ def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
         call.artifacts.append(artifact_id(call.id, len(call.artifacts) + 1))
         run.artifacts[call.artifacts[-1]] = artifact
     if call.stage in ("running", "delegated") and event.attempt == call.attempts:
-        call.stage, call.outcome = "finished", outcome
+        call.stage, call.outcome, call.finished_at = "finished", outcome, run.updated_at
         call.unsure = outcome.status == "unknown" or (call.unsure and outcome.status == "failed")
         call.failures += outcome.status != "ok" and not event.interrupted
         charge(run, event.seconds)
@@ -211,7 +216,7 @@ def _postponed(run: Run, event: e.CallPostponed, actor: str) -> None:
 def _evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
     call = run.calls[event.call]
     call.evaluation = event
-    run.tainted |= not event.clean
+    run.tainted |= not (event.clean or call.is_recheck)
     settle(run, call, "error" if event.verdict == "error" else "failed_checks" if event.verdict == "failed" else "ok")
 
 
@@ -274,10 +279,15 @@ def _answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
 def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
     call = run.calls[event.call]
     if call.approval is None:
+        interested = tuple(filter(None, (run.user.id, run.user.via)))
         call.approval = run.approvals[event.approval] = Approval(
-            event.approval, call.id, run.user.actor, run.updated_at
+            event.approval, call.id, run.user.actor, run.updated_at, interested
         )
     approval = _approval(run, event.approval)
+    if event.facts_changed:
+        approval.outdated.append(approval.readings)
+    approval.readings, call.rechecks = event.readings, []
+    approval.told_at, approval.reminded = run.updated_at, 0
     lapsed = event.lapsed_votes if event.revision == approval.revision else tuple(approval.votes)
     approval.votes = {voter: vote for voter, vote in approval.votes.items() if voter not in lapsed}
     approval.revision, approval.arguments, approval.tool_version = event.revision, call.arguments, event.tool_version
@@ -300,7 +310,14 @@ def _voted(run: Run, event: e.ApprovalVoted, actor: str) -> None:
 
 @on
 def _escalated(run: Run, event: e.ApprovalEscalated, actor: str) -> None:
-    _approval(run, event.approval).requirements = event.requirements
+    approval = _approval(run, event.approval)
+    approval.requirements, approval.told_at, approval.reminded = event.requirements, run.updated_at, 0
+
+
+@on
+def _reminded(run: Run, event: e.ApprovalReminded, actor: str) -> None:
+    approval = run.approvals[event.approval]
+    approval.told_at, approval.reminded = run.updated_at, approval.reminded + 1
 
 
 @on

@@ -154,7 +154,7 @@ class ApprovalRow(Row, table=True):
     requester: str = column(Key)
     status: str = column(Key)
     audience: str = column(Key)
-    """The roles that are asked, each between spaces."""
+    """Who is asked, in the words of `audit.audience`, each between spaces."""
     expires_at: str | None = column(Key)
     changed_at: str = column(Key)
     waited_ms: int = column(BigInteger)
@@ -209,6 +209,8 @@ class SignInRow(Row, table=True):
     blocked_at: str | None = column(Key)
     newest_token: str | None = column(Key)
     """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
+    attributes: str | None = column(Text)
+    """As JSON, if it brought any."""
 
 
 class TotalRow(Row, table=True):
@@ -298,6 +300,8 @@ class OutboxRow(Row, table=True):
     due_at: str | None = column(Key)
     """None once it has been given up."""
     error: str | None = column(Text)
+    recipient: str | None = column(Key)
+    """The user, for a copy that goes by mail. None until it has been copied for each who is to be told."""
 
 
 class VaultRow(Row, table=True):

@@ -1,0 +1,56 @@
+"""Who an approval is for, as words in one column, and the SQL that looks for a person among them.
+
+approver          every holder of the role
+3f9a…:approver    those of them who have the trait with that digest
+~77c1…            a route, whatever it has found
++3f9a…            someone who has voted, and may go on reading it though they would not be asked now
+-3f9a…            a service that acts for the requester, and so is not asked
+"""
+
+import sqlalchemy as sa
+
+from pawl.domain.approvals import NAME, Approval, Trait, Voter, asks, unresolved
+from pawl.domain.values import digest, to_json
+from pawl.storage import tables
+
+_AUDIENCE = tables.approvals.c.audience
+
+
+def words_for(approval: Approval) -> list[str]:
+    asked = [ask for need in approval.requirements for ask in asks(need)]
+    words = {f"{_short(ask.trait)}:{ask.role}" if ask.trait else ask.role for ask in asked}
+    words |= {f"~{_short(unresolved(need.route).model_dump())}" for need in approval.requirements if need.route}
+    words |= {f"+{_short((NAME, vote.by))}" for vote in approval.votes.values() if vote.covering or approval.is_routed}
+    words |= {f"-{_short((NAME, service))}" for service in approval.interested[1:] if words}
+    return list(words)
+
+
+def asks_for(voter: Voter) -> sa.ColumnElement[bool]:
+    """Most rows are told apart without a look for each pair of a trait and a role."""
+
+    def any_role(prefix: str = "") -> sa.ColumnElement[bool]:
+        return sa.or_(sa.false(), *(_holds(f" {prefix}{role} ") for role in voter.roles))
+
+    routed = (_holds(f" {prefix}") & any_role(prefix) for prefix in (f"{_short(each)}:" for each in voter.traits))
+    return any_role() | (is_routed() & sa.or_(*routed))
+
+
+def is_routed() -> sa.ColumnElement[bool]:
+    return _holds(" ~")
+
+
+def has_vote_of(name: str) -> sa.ColumnElement[bool]:
+    return _holds(f" +{_short((NAME, name))} ")
+
+
+def is_through(service: str) -> sa.ColumnElement[bool]:
+    return _holds(f" -{_short((NAME, service))} ")
+
+
+def _holds(text: str) -> sa.ColumnElement[bool]:
+    """Not LIKE, which ignores case on SQLite and would confuse two roles."""
+    return sa.func.replace(_AUDIENCE, text, "") != _AUDIENCE
+
+
+def _short(value: Trait | dict[str, object]) -> str:
+    return digest(to_json(value))[:32]

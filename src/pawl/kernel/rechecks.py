@@ -1,0 +1,104 @@
+"""Reading the facts behind a call: before people are asked about it, and again just before it starts.
+
+Each read is a call of its own, so it is gated, recorded and masked like any other, and a crash loses nothing. The
+call that it serves stays ready meanwhile, and comes back to the gate when its reads have settled.
+"""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+from pawl.domain.events import CallAdded, Reading
+from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.domain.paths import ANY
+from pawl.domain.run import Call
+from pawl.domain.tokens import lost_fields
+from pawl.domain.values import Json, JsonObject, NotJson, same_json, storable
+from pawl.gateway.ledger import Ledger
+from pawl.kernel.approvals import has_new_facts
+from pawl.kernel.arguments import Refused
+from pawl.kernel.facts import CallFacts
+from pawl.workspace.rules import Recheck, Rule
+
+FRESH_FOR = timedelta(minutes=1)
+MAX_READS = 5
+"""Of one kind, for one decision. A read is made again when it went stale before the call could start."""
+MAX_CHANGES = 3
+"""How often people are asked again about one call."""
+
+_ABSENT = object()
+
+
+def is_reading(call: Call) -> bool:
+    return any(read.stage != "settled" for read in call.rechecks)
+
+
+def take_readings(ledger: Ledger, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
+    """What the rules' reads have found, or else the next that has to be made. Raises `Refused`."""
+    call, readings = facts.call, []
+    for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
+        arguments = _arguments(ledger, facts, rule, recheck)
+        made = [read for read in call.rechecks if read.tool == recheck.tool and same_json(read.requested, arguments)]
+        if made and made[-1].verdict != "ok":
+            raise _refusal(rule, f"'{recheck.tool}' {_failure(made[-1])}")
+        if made and _is_fresh(ledger, made[-1]):
+            readings.append(_reading(ledger, rule, recheck, made[-1]))
+            continue
+        if len(made) >= MAX_READS:
+            raise _refusal(rule, f"'{recheck.tool}' was read {MAX_READS} times, and each went stale")
+        [read] = ledger.run.next_call_ids(1)
+        return CallAdded(call=read, tool=recheck.tool, arguments=arguments, serves=call.id, purpose="recheck")
+    if call.approval and len(call.approval.outdated) >= MAX_CHANGES and has_new_facts(call.approval, readings):
+        raise Refused(f"The facts behind this call have changed after each of {MAX_CHANGES + 1} approvals.")
+    return tuple(readings)
+
+
+def _refusal(rule: str, why: str) -> Refused:
+    return Refused(f"Rule '{rule}' checks the facts first, and could not: {why.rstrip('. ')}.")
+
+
+def _failure(read: Call) -> str:
+    """Without the tool's own words: the model reads this, and nothing of the read has tainted its run."""
+    if read.verdict == "denied":
+        return f"was denied. {read.remark}"
+    return "gave a result that failed its checks" if read.verdict == "failed_checks" else "failed"
+
+
+def _arguments(ledger: Ledger, facts: CallFacts, rule: str, recheck: Recheck) -> JsonObject:
+    variables = {"args": facts.variable("args")}
+    try:
+        expressions = {name: Expression(source, variables) for name, source in recheck.arguments.items()}
+        if any(expression.names(facts.lost("args")) for expression in expressions.values()):
+            raise ExpressionError("it needs a value that was blocked or erased")
+        real = {name: storable(expression.value(scope(variables))) for name, expression in expressions.items()}
+    except (ExpressionError, NotJson) as error:
+        raise _refusal(rule, f"an argument of '{recheck.tool}' cannot be evaluated, for {error}") from None
+    return ledger.mask_arguments(real)
+
+
+def _is_fresh(ledger: Ledger, read: Call) -> bool:
+    """Not one that an operator answered in its tool's place, nor one from before a pause or an effect of the run's."""
+    if read.started_at is None or read.finished_at is None or read.remark:
+        return False
+    return ledger.now - read.finished_at <= FRESH_FOR and read.started_at >= (ledger.run.acted_at or read.started_at)
+
+
+def _reading(ledger: Ledger, rule: str, recheck: Recheck, read: Call) -> Reading:
+    """Within a run a value always gets the same token, so masked facts compare as the real ones do."""
+    found = {path: _at(read.result, [] if path == ANY else path.split(".")) for path in recheck.fields}
+    if all(value is _ABSENT for value in found.values()):
+        raise _refusal(rule, f"the result of '{recheck.tool}' has none of the fields {', '.join(recheck.fields)}")
+    facts = {path: None if value is _ABSENT else value for path, value in found.items()}
+    if lost := [path for path, value in facts.items() if lost_fields(value, ledger.values)]:
+        raise _refusal(rule, f"a value in '{lost[0]}' was blocked or erased, so no change to it would show")
+    return Reading(rule=rule, tool=recheck.tool, facts=facts)
+
+
+def _at(value: Json, path: Sequence[str]) -> Json:
+    """A path passes through lists, as in a tool's `select`."""
+    if not path:
+        return value
+    if isinstance(value, list):
+        items = [_at(item, path) for item in value]
+        is_absent = bool(items) and all(item is _ABSENT for item in items)
+        return _ABSENT if is_absent else [None if item is _ABSENT else item for item in items]
+    return _at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else _ABSENT

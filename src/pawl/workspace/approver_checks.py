@@ -1,0 +1,52 @@
+"""Checks of what approvals rely on: the directory, mail, and the reads that rules make again."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pawl.domain.errors import suggest
+from pawl.workspace.directory import attribute_name, read_directory
+from pawl.workspace.documents import Fault
+from pawl.workspace.references import Found
+from pawl.workspace.rules import Rule
+from pawl.workspace.settings import Settings
+from pawl.workspace.tools import Tool
+from pawl.workspace.validation import Source
+
+_SKIPPED_SHOWN = 20
+
+
+def check_settings(root: Path, source: Source, settings: Settings) -> Iterator[Fault]:
+    if fault := read_directory(root, settings.directory).fault:
+        yield fault
+    if (mail := settings.mail) and not settings.console.url:
+        advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
+        yield source.fault(f"a notice would have nowhere to link to. {advice}", "mail")
+    if mail and mail.ca_file and not (root / mail.ca_file).is_file():
+        yield source.fault(f"there is no file {mail.ca_file}. Paths start at the workspace.", "mail", "ca_file")
+
+
+def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+    for name, source in rules.sources.items():
+        yield from tools.check(source, "recheck", "tool")
+        recheck = rules.sound[name].recheck if name in rules.sound else None
+        if not recheck or (tool := tools.sound.get(recheck.tool)) is None:
+            continue
+        if tool.effect != "read" or tool.is_family or tool.agent:
+            yield source.fault(f"'{tool.name}' is not a read. Name a tool whose effect is read.", "recheck", "tool")
+        for argument in sorted(recheck.arguments.keys() - tool.properties.keys()):
+            problem = f"'{tool.name}' has no such argument. {suggest(argument, tool.properties)}"
+            yield source.fault(problem, "recheck", "arguments", argument)
+
+
+def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterator[Fault]:
+    """Keys can carry any attribute, so a route is doubted only where attributes are meant to come from elsewhere."""
+    listing = read_directory(root, settings.directory)
+    yield from listing.skipped[:_SKIPPED_SHOWN]
+    known = listing.columns | set(map(attribute_name, settings.oidc.attributes if settings.oidc else ()))
+    for rule in rules.sound.values() if known else ():
+        if (quorum := rule.approval) is None:
+            continue
+        key, used = ("who", quorum.who.split(".")) if quorum.who else ("same", [quorum.same] if quorum.same else [])
+        for name in sorted(set(used) - known):
+            problem = f"neither the directory nor oidc.attributes has '{name}'. {suggest(name, known)}"
+            yield rules.sources[rule.id].fault(problem, "approval", key)
