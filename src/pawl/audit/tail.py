@@ -38,14 +38,13 @@ class Tail:
         """From among the next `span` events. It blocks."""
         with self._database.read() as connection:
             after = self.position(connection)
-            newest = connection.scalar(sa.select(sa.func.max(_id))) or 0
+            newest = newest_id(connection)
         if after is None and self._from_now:
             self._database.write(lambda transaction: self.keep(transaction, newest))
             after = newest
         after = after or 0
-        if newest <= after or not self._outwait_writers():
+        if newest <= after or (through := settled_through(self._database, after, span)) == after:
             return Batch([], after, more=False)
-        through = min(newest, after + span)
         query = sa.select(*ENTRY_COLUMNS).where(_id > after, _id <= through, *self._which).order_by(_id)
         with self._database.read() as connection:
             return Batch([Entry(*row) for row in connection.execute(query)], through, more=through < newest)
@@ -57,14 +56,26 @@ class Tail:
     def keep(self, transaction: Transaction, position: int) -> None:
         transaction.upsert(tables.cursors, {"name": self._name, "position": position})
 
-    def _outwait_writers(self) -> bool:
-        """On PostgreSQL a lower id may commit later. Whoever has drawn one holds a lock on the table until then."""
-        if not isinstance(self._database, Postgres):
-            return True
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        with self._database.read() as connection:
-            writers = set(connection.scalars(_WRITERS))
-            while writers and time.monotonic() < deadline:
-                time.sleep(0.005)
-                writers &= set(connection.scalars(_WRITERS))
-        return not writers
+
+def newest_id(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.max(_id))) or 0
+
+
+def settled_through(database: Database, after: int, span: int) -> int:
+    """An id at most `span` beyond `after`, up to which no event is still to be committed. It blocks."""
+    with database.read() as connection:
+        newest = newest_id(connection)
+    return min(newest, after + span) if newest > after and _outwait_writers(database) else after
+
+
+def _outwait_writers(database: Database) -> bool:
+    """On PostgreSQL a lower id may commit later. Whoever has drawn one holds a lock on the table until then."""
+    if not isinstance(database, Postgres):
+        return True
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with database.read() as connection:
+        writers = set(connection.scalars(_WRITERS))
+        while writers and time.monotonic() < deadline:
+            time.sleep(0.005)
+            writers &= set(connection.scalars(_WRITERS))
+    return not writers

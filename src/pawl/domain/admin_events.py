@@ -148,6 +148,14 @@ class SigningKeyRotated(Event):
     by: str
 
 
+class IssuerKeyRotated(Event):
+    type = "issuer_key.rotated"
+    current: str
+    revoked: bool
+    """The earlier keys stopped being published at once."""
+    by: str
+
+
 class VaultKeyRotated(Event):
     type = "vault.rotated"
     current: str
@@ -185,6 +193,24 @@ class Restored(Event):
     lost_size: int | None = None
     lost_root: str | None = None
     """With `lost_size`: the newest checkpoint found, if the backup's log does not extend it."""
+    by: str
+
+
+class SiemRefused(Event):
+    """A SIEM took other records, and refused this event's even as a bare envelope."""
+
+    type = "siem.refused"
+    destination: str
+    stream: str
+    seq: int
+
+
+class SiemRewound(Event):
+    """Someone had events sent to a SIEM again."""
+
+    type = "siem.rewound"
+    destination: str
+    since: datetime | None = None
     by: str
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.fields import Class, Definition, Duration, Misplaced, Name, Names, Url
@@ -13,12 +13,23 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
+def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    values = {name: value.get_secret_value().strip() for name, value in headers.items()}
+    for name, value in values.items():
+        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            raise Misplaced("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
+    return {name: SecretStr(value) for name, value in values.items()}
+
+
+Headers = Annotated[dict[str, SecretStr], AfterValidator(_can_be_sent)]
+
+
 class Otlp(Definition):
     """A receiver of spans, which speaks OTLP over HTTP."""
 
     url: Url
     """An address without a path gets /v1/traces."""
-    headers: dict[str, SecretStr] = {}
+    headers: Headers = {}
     """Sent with each request, such as Authorization."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the receiver's certificate."""
@@ -46,15 +57,6 @@ class Otlp(Definition):
         if parts.username is not None:
             raise ValueError("a user and password in the address are not sent. Put Authorization in 'headers'.")
         return url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
-
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
-        values = {name: value.get_secret_value().strip() for name, value in headers.items()}
-        for name, value in values.items():
-            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
-                raise Misplaced("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
-        return {name: SecretStr(value) for name, value in values.items()}
 
 
 class Telemetry(Definition):

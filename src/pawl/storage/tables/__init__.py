@@ -18,6 +18,7 @@ from pawl.storage.tables import (
     pins,
     results,
     reviews,
+    siem,
     uses,
 )
 from pawl.storage.tables.columns import Key, metadata
@@ -41,6 +42,7 @@ __all__ = [
     "pins",
     "results",
     "reviews",
+    "siem",
     "unindexed",
     "uses",
     "within",

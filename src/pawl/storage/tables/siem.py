@@ -1,0 +1,24 @@
+"""How far each SIEM has been sent the journal."""
+
+from sqlalchemy import BigInteger, Table, Text
+
+from pawl.storage.tables.columns import Key, Row, column, metadata
+
+
+class FeedRow(Row, table=True):
+    """Bookkeeping, not history."""
+
+    __tablename__ = "feeds"
+
+    name: str = column(Key, primary_key=True)
+    position: int = column(BigInteger)
+    """The id of the event up to which all have been delivered."""
+    claim: str | None = column(Key)
+    """Names the attempt that is under way. Only that one may move the position, so clearing this voids it."""
+    claimed_until: str | None = column(Key)
+    delivered_at: str | None = column(Key)
+    error: str | None = column(Text)
+    failing_since: str | None = column(Key)
+
+
+feeds: Table = metadata.tables["feeds"]
