@@ -32,9 +32,10 @@ from pawl.workspace.rules import Rule
 
 if TYPE_CHECKING:
     from pawl.dispatch.dispatcher import Dispatcher
-    from pawl.egress.issuer import Issuer
+    from pawl.gateway.issuer import Issuer
     from pawl.gateway.knowledge import Knowledge
     from pawl.gateway.memory import LongTermMemory
+    from pawl.tools.connections import Connections
     from pawl.tools.mcp import McpBackend
 
 DRAIN_SECONDS = 25.0
@@ -107,9 +108,9 @@ class System:
 
     @cached_property
     def issuer(self) -> "Issuer":
-        from pawl.egress.issuer import Issuer
+        from pawl.gateway.issuer import Issuer
 
-        return Issuer(lambda: load_settings(self.root, "issuer", "network"), self.root, self.state, self.journal.clock)
+        return Issuer(lambda: load_settings(self.root, "issuer").issuer, self.root, self.state, self.journal.clock)
 
     def enforce(self, workspace: Workspace, policy: Policy) -> None:
         """From the next call on. The workspace differs only in its policy, and the caller has recorded that."""
@@ -137,6 +138,16 @@ class System:
                 self.workspace = gate.workspace = with_tools_of(self.workspace, pinned)
             self._adopted = pins.count
 
+    def connections(self) -> "Connections":
+        """For one event loop. Whichever backend is given them closes them."""
+        from pawl.egress.transport import Wire
+        from pawl.tools.connections import Connections
+
+        def sign(audience: str, claims: JsonObject) -> str:
+            return self.issuer.sign(audience, claims)
+
+        return Connections(self.root, Wire(network=self.workspace.settings.network), sign, self.journal.clock)
+
     def mcp_backend(self) -> "McpBackend":
         """One that records whatever its servers list. The caller closes it."""
         from pawl.tools.mcp import McpBackend
@@ -145,7 +156,7 @@ class System:
             record_listing(self.journal, server, listing)
             self.adopt_pins()
 
-        return McpBackend(self.root, witness)
+        return McpBackend(self.root, witness, self.connections())
 
     @asynccontextmanager
     async def dispatching(
@@ -166,7 +177,8 @@ class System:
         models = ModelRuntime(workspace.settings.models, self.root)
         knowledge = KnowledgeBackend(self.gateway, lambda: self.knowledge)
         memory, mcp = MemoryBackend(self.memory, self.access), mcp or self.mcp_backend()
-        toolbox = Toolbox(workspace.functions, self.root, knowledge=knowledge, memory=memory, mcp=mcp)
+        connections = self.connections()
+        toolbox = Toolbox(workspace.functions, self.root, connections, knowledge=knowledge, memory=memory, mcp=mcp)
         outside = Outside(models, toolbox, self.gateway, keys)
         dispatcher = Dispatcher(
             self.journal,

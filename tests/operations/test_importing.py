@@ -266,11 +266,11 @@ def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
         "sent in a cookie": {"parameters": [{"name": "lang", "in": "cookie", "required": True}]},
         "malformed at parameter.in": {"parameters": [{"name": "a"}]},
         "a built-in tool is named use_group": {"operationId": "useGroup"},
-        "signs in by mutualtls": {"security": [{"mtls": []}]},
+        "signs in by http digest": {"security": [{"digest": []}]},
     }
     paths = {f"/{number}": {"post": operation} for number, operation in enumerate(cases.values())}
     paths |= {"/head": {"head": {}}, "/far": {"$ref": "far.yaml"}, "@other.example.com/": {"get": {}}}
-    components = {"securitySchemes": {"mtls": {"type": "mutualTLS"}}}
+    components = {"securitySchemes": {"digest": {"type": "http", "scheme": "digest"}}}
     spec = saved(root, spec_of({}, paths=paths, components=components, x=doubling | {"loop": {"$ref": "#/x/loop"}}))
     reasons = [*cases, "cannot send HEAD", "outside this file", "does not start with '/'"]
     for listed, reason in zip(list_operations(spec), reasons, strict=True):

@@ -8,6 +8,7 @@ from typing import Any
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.egress.transport import Wire
+from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.functions import Function, load_function
 from pawl.workspace.tools import Tool
@@ -20,7 +21,7 @@ class Bench:
         self.root = root
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, Function] = {}
-        self.toolbox = Toolbox(self._functions, root, wire)
+        self.toolbox = Toolbox(self._functions, root, Connections(root, wire))
         self.context = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
         self.stop = asyncio.Event()
         self.late: list[Outcome] = []

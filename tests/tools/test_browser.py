@@ -15,6 +15,7 @@ from PIL import Image
 from pawl.domain.tools import ToolContext
 from pawl.domain.values import to_text
 from pawl.egress.transport import Wire
+from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.browser import Browser
 from pawl.workspace.tools import Result, Tool
@@ -41,7 +42,7 @@ async def toolbox():
         return ["127.0.0.1"]
 
     need_chromium()
-    toolbox = Toolbox({}, Path(), Wire(resolver))
+    toolbox = Toolbox({}, Path(), Connections(Path(), Wire(resolver)))
     yield toolbox
     await toolbox.close()
 

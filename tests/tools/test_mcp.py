@@ -19,6 +19,7 @@ from mcp.server import MCPServer
 
 from pawl.domain.tools import ToolContext
 from pawl.egress.transport import Wire
+from pawl.tools.connections import Connections
 from pawl.tools.mcp import McpBackend
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
@@ -36,7 +37,7 @@ class Rig:
         self.mcp = {"command": self.server.command}
         self.listings, self.stop = [], asyncio.Event()
         wire = Wire(resolver=self._resolve)
-        self.backend = McpBackend(root, lambda _, listing: self.listings.append(listing), wire)
+        self.backend = McpBackend(root, lambda _, listing: self.listings.append(listing), Connections(root, wire))
         self.toolbox = Toolbox({}, root, mcp=self.backend)
 
     async def survey(self):

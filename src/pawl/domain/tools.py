@@ -104,7 +104,7 @@ class Labels(Frozen):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunContext(ToolContext):
-    """With what memory needs to know. It is no part of the public surface."""
+    """With what memory and a signed token need to know. It is no part of the public surface."""
 
     actor: str
     agent: str
@@ -112,6 +112,10 @@ class RunContext(ToolContext):
     labels: Labels
     supplied: Mapping[str, Collection[tuple[str, str]]] = field(default_factory=dict)
     """By actor: the kind and the normal form of each value that they typed."""
+    via: str | None = None
+    """The service that acts for the user."""
+    approval: str | None = None
+    approvers: tuple[str, ...] = ()
 
 
 class Outcome(Frozen):

@@ -18,7 +18,7 @@ _ADDRESS_BYTES = {1: 4, 4: 16}
 _GRANTED, _NOT_ALLOWED, _UNREACHABLE = 0, 2, 4
 _SECONDS_TO_CONNECT = 15
 _CHUNK = 64 * 1024
-_BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException)
+_BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.ProxyError)
 
 
 class Proxy:

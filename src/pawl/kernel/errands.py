@@ -1,5 +1,6 @@
 """What the gateway is handed with an admitted call."""
 
+from pawl.domain.approvals import Approval
 from pawl.domain.events import CallStarted
 from pawl.domain.run import Run
 from pawl.domain.tokens import Values, parse_token, plain_token
@@ -30,6 +31,9 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         call=call.id,
         labels=Labels(tainted=run.tainted, classification=run.classification),
         supplied=_supplied(run, values) if tool.memory else {},
+        via=run.user.via,
+        approval=intent.approval,
+        approvers=_approvers(run.approvals[intent.approval]) if intent.approval else (),
     )
     return Errand(
         intent,
@@ -40,6 +44,10 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         acted_at=run.acted_at,
         is_last=call.failures >= RETRIES,
     )
+
+
+def _approvers(approval: Approval) -> tuple[str, ...]:
+    return tuple(sorted(approval.votes[voter.actor].by for voter in approval.approvers))
 
 
 def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:

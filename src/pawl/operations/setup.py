@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
@@ -15,22 +16,29 @@ from pawl.domain.pins import Listing, Pin
 from pawl.domain.tools import ToolContext
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import utc_now
+from pawl.egress.transport import Wire
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
+from pawl.operations import connecting
 from pawl.operations.serving import check_ready, is_served
 from pawl.system import System, opening_policy, state_folder
+from pawl.tools.connections import Connections
 from pawl.tools.mcp import McpBackend
 from pawl.tools.sandbox import probe as probe_sandbox
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.documents import Fault
 from pawl.workspace.editor_schemas import write_editor_schemas
 from pawl.workspace.golden.sets import load_sets
+from pawl.workspace.http import Http
 from pawl.workspace.loader import POLICIES, SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.pinning import servers_of, unoffered, with_pins
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
 from pawl.workspace.tools import Sql, Tool
+
+if TYPE_CHECKING:
+    from pawl.gateway.issuer import Issuer
 
 
 def init_workspace(
@@ -76,8 +84,12 @@ def publish_schemas(root: Path, folder: Path | None = None) -> Path | None:
 
 
 def check_workspace(root: Path) -> Workspace:
-    """All that a server does with the files when it starts. Raises `WorkspaceError`."""
+    """All that a server does with the files when it starts, and a look at certificates. Raises `WorkspaceError`."""
     workspace = _as_pinned(_check_files(root))
+    faults, warnings = connecting.check_certificates(workspace)
+    if faults:
+        raise WorkspaceError(faults)
+    workspace = replace(workspace, warnings=(*workspace.warnings, *warnings))
     try:
         if workspace.rego:
             asyncio.run(_compile_rego(workspace))
@@ -158,6 +170,14 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     if workspace and workspace.rego:
         yield await _probe_opa(workspace)
     if workspace:
+        faults, warnings = connecting.check_certificates(workspace)
+        if faults or warnings:
+            detail = "Some cannot be used." if faults else "They can be used."
+            yield Finding("certificates and keys", not faults, detail, tuple(map(str, (*faults, *warnings))))
+        if workspace.settings.issuer.url:
+            yield _probe_issuer(workspace)
+        for finding in await _probe_http_tools(workspace):
+            yield finding
         async for finding in _probe_sql_tools(workspace):
             yield finding
         for name, tool in workspace.tools.items():
@@ -192,8 +212,44 @@ async def _probe_opa(workspace: Workspace) -> Finding:
     return Finding("opa", True, f"{f'The server at {url}' if url else 'The `opa` on the PATH'} loads the Rego.")
 
 
+def _issuer(workspace: Workspace) -> "Issuer":
+    from pawl.gateway.issuer import Issuer
+
+    return Issuer(lambda: workspace.settings.issuer, workspace.root, state_folder(workspace.root), utc_now)
+
+
+def _connections(workspace: Workspace) -> Connections:
+    wire = Wire(network=workspace.settings.network)
+    return Connections(workspace.root, wire, lambda audience, claims: _issuer(workspace).sign(audience, claims))
+
+
+def _probe_issuer(workspace: Workspace) -> Finding:
+    try:
+        signing = _issuer(workspace).published()[0]
+    except PawlError as error:
+        return Finding("issuer", False, str(error))
+    return Finding("issuer", True, f"It signs as {workspace.settings.issuer.url}, with the key {signing.id}.")
+
+
+async def _probe_http_tools(workspace: Workspace) -> list[Finding]:
+    """Those that need more than a plain connection. Of several that are reached alike, the first stands for all."""
+    alike: dict[object, tuple[Http, list[str]]] = {}
+    for name, tool in workspace.tools.items():
+        if tool.http and connecting.is_worth_probing(tool.http, workspace.settings.network):
+            alike.setdefault(connecting.way_of(tool.http), (tool.http, []))[1].append(name)
+    connections = _connections(workspace)
+    try:
+        results = await asyncio.gather(*(connecting.probe(connections, http) for http, _ in alike.values()))
+    finally:
+        await connections.close()
+    return [
+        Finding(f"tool {first}{f' and {len(others)} more' * bool(others)}", *result)
+        for (_, (first, *others)), result in zip(alike.values(), results, strict=True)
+    ]
+
+
 async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
-    """Each one's database is sent a query of no consequence. HTTP and Python tools have no harmless probe."""
+    """Each one's database is sent a query of no consequence. Python tools have no harmless probe."""
     probes = {
         name: Tool(name=name, effect="read", sql=Sql(url=database.url, statement="SELECT 1"))
         for name, tool in workspace.tools.items()
@@ -211,7 +267,8 @@ async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
 async def _probe_servers(workspace: Workspace) -> list[Finding]:
     """Each lists its tools. Nothing is pinned or recorded."""
     listings: dict[str, Listing] = {}
-    servers, pins, mcp = servers_of(workspace), _pins(workspace), McpBackend(workspace.root, listings.__setitem__)
+    servers, pins = servers_of(workspace), _pins(workspace)
+    mcp = McpBackend(workspace.root, listings.__setitem__, _connections(workspace))
     try:
         problems = await asyncio.gather(*map(mcp.survey, servers.values()))
     finally:

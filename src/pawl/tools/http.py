@@ -6,17 +6,19 @@ the environment, cookies carried from one caller to the next, and the URL in a l
 
 import asyncio
 import contextlib
-import ssl
-from functools import cache
-from pathlib import Path
+from functools import partial
 
 import httpx2
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.egress.addresses import Reach, Refused
-from pawl.egress.transport import GuardedTransport, Wire
-from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
+from pawl.egress.addresses import Refused, origin
+from pawl.egress.oauth import NoToken
+from pawl.egress.tls import TlsFault
+from pawl.egress.transport import lasting_failure
+from pawl.tools.attempt import Backend, doubtful, failed
+from pawl.tools.claims import of_call
+from pawl.tools.connections import Connections, Proof
 from pawl.tools.excerpts import excerpt
 from pawl.tools.http_redirects import MAX_REDIRECTS, redirected
 from pawl.tools.http_request import build_request, secrets_of
@@ -25,58 +27,33 @@ from pawl.tools.results import MAX_BYTES, TOO_LARGE, unusable
 from pawl.workspace.http import Http
 from pawl.workspace.tools import Tool
 
-_REUSED = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=2)
-# A service may close an idle connection just as a request sets out on it. That looks the same as the service
-# dying halfway through, so an effect pays for a new connection rather than risk needless doubt.
-_FRESH = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
-
 
 class HttpBackend(Backend):
-    """Connection pools are made on first use. Tools share one only if they may reach exactly the same places."""
-
-    def __init__(self, root: Path, wire: Wire) -> None:
-        self._root = root
-        self._wire = wire
-        self._pools: dict[tuple[bool, bool, str | None, Reach], GuardedTransport] = {}
-        self._trust = cache(self._load_trust)
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "HttpAttempt":
         assert tool.http
         request = build_request(tool, tool.http, arguments, context.idempotency_key)
         if context.traceparent:
             request.headers.setdefault("traceparent", context.traceparent)
-        return HttpAttempt(tool, tool.http, request, self._transport(tool, tool.http))
-
-    def _transport(self, tool: Tool, http: Http) -> GuardedTransport:
-        try:
-            reach = Reach.of(http.url, http.hosts, http.networks)
-        except httpx2.InvalidURL:
-            raise CannotSend("One of the tool's hosts is malformed. Correct http.url or http.hosts.") from None
-        is_read, may_use_tls = tool.effect == "read", http.url.lower().startswith("https") or bool(http.hosts)
-        key = is_read, may_use_tls, http.ca_file, reach
-        if key not in self._pools:
-            # Loading the system's certificates is slow, so plain HTTP gets a context that trusts nobody.
-            trust = self._trust(http.ca_file) if may_use_tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            self._pools[key] = GuardedTransport(reach, trust, _REUSED if is_read else _FRESH, self._wire)
-        return self._pools[key]
+        return HttpAttempt(tool, tool.http, request, context, self._connections)
 
     async def close(self) -> None:
-        while self._pools:
-            await self._pools.popitem()[1].aclose()
-
-    def _load_trust(self, ca_file: str | None) -> ssl.SSLContext:
-        try:
-            return ssl.create_default_context(cafile=self._root / ca_file if ca_file else None)
-        except OSError:
-            raise CannotSend(f"The tool's ca_file, {ca_file}, is missing or is not a PEM file.") from None
+        await self._connections.close()
 
 
 class HttpAttempt:
-    def __init__(self, tool: Tool, http: Http, request: httpx2.Request, transport: GuardedTransport) -> None:
+    def __init__(
+        self, tool: Tool, http: Http, request: httpx2.Request, context: ToolContext, connections: Connections
+    ) -> None:
         self._tool = tool
         self._http = http
         self._request = request
-        self._transport = transport
+        self._claims = partial(of_call, tool.name, context)
+        self._connections = connections
+        self._proof = Proof()
+        self._awaits_token = False
         self._sent = False
         self._interrupted = False
         self._response: httpx2.Response | None = None
@@ -93,7 +70,8 @@ class HttpAttempt:
         if self._response is not None and self._tool.effect != "read":
             return self._without_body(self._response, "it did not arrive in time")
         if not self._sent:
-            return failed(f"{why} The request had not been sent.")
+            cause = ": the authorization server had not answered" * self._awaits_token
+            return failed(f"{why} The request had not been sent{cause}.")
         return self._unanswered(why)
 
     async def _trace(self, event: str, _: object) -> None:
@@ -108,8 +86,18 @@ class HttpAttempt:
         except Refused as error:
             opening = "The service's redirect was not followed." if self._sent else "The request was not sent."
             return failed(f"{opening} {excerpt(str(error), self._http.credentials)}")
+        except (NoToken, TlsFault) as error:
+            cause = excerpt(str(error), self._http.credentials)
+            return failed(f"The request was not sent. {cause}", retryable=error.may_pass)
+        except httpx2.InvalidURL:
+            return failed("One of the tool's hosts is malformed. Correct http.url or http.hosts.")
         except Exception as error:
             return self._broke(error)
+        outcome = await self._outcome(response)
+        is_stale = self._proof.may_recover_from(response.status_code)
+        return outcome.model_copy(update={"retryable": True}) if is_stale else outcome
+
+    async def _outcome(self, response: httpx2.Response) -> Outcome:
         try:
             body = await _read(response)
         except httpx2.DecodingError:
@@ -124,14 +112,27 @@ class HttpAttempt:
 
     async def _follow(self, request: httpx2.Request) -> httpx2.Response:
         """An effect is sent once, wherever the answer points, so only a read can be refused after sending."""
+        is_read, has_left = self._tool.effect == "read", False
         for _ in range(MAX_REDIRECTS + 1):
+            has_left |= origin(request.url) != origin(self._request.url)  # tokens and the certificate stay behind
+            transport = self._connections.transport(self._http, reusing=is_read, anonymous=has_left)
+            self._proof = Proof() if has_left else await self._prove(request)
             request.extensions["trace"] = self._trace
-            response = await self._transport.handle_async_request(request)
-            if self._tool.effect != "read" or not response.has_redirect_location:
+            response = await transport.handle_async_request(request)
+            if not is_read or not response.has_redirect_location:
                 return response
             await response.aclose()
             request = redirected(self._http, request, response)
         raise Refused(f"There were more than {MAX_REDIRECTS} in a row. Set http.url to the final address.")
+
+    async def _prove(self, request: httpx2.Request) -> Proof:
+        self._awaits_token = self._http.oauth2 is not None
+        proof = await self._connections.prove(self._http, request, self._claims)
+        self._awaits_token = False
+        if tokens := self._connections.shown_to(self._http):
+            self._http = self._http.holding(tokens)
+            self._tool = self._tool.model_copy(update={"http": self._http})
+        return proof
 
     def _without_body(self, response: httpx2.Response, reason: str, *, retryable: bool = False) -> Outcome:
         """The status alone says whether an effect happened."""
@@ -141,10 +142,11 @@ class HttpAttempt:
 
     def _broke(self, error: Exception) -> Outcome:
         detail = excerpt(str(error), secrets_of(self._http)) or type(error).__name__
+        if cause := lasting_failure(error, sent=self._sent):
+            return failed(f"The request did not reach the service. {cause}")
         if self._sent:
-            return self._unanswered(f"The connection was lost before the service answered: {detail}")
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return failed(f"The service's certificate is not trusted. A private CA goes in ca_file. {detail}")
+            hint = " Some services hang up on a client certificate that they do not trust." * bool(self._http.cert_file)
+            return self._unanswered(f"The connection was lost before the service answered: {detail}{hint}")
         return failed(f"The service could not be reached: {detail}", retryable=True)
 
     def _unanswered(self, error: str) -> Outcome:

@@ -1,13 +1,15 @@
 """MCP tools: one call, sent only if the server still says of the tool what was pinned."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.egress.transport import Wire
 from pawl.tools.attempt import Backend, doubtful, failed
-from pawl.tools.mcp_exchange import OVERSIZED, Exchange, ServerError
+from pawl.tools.claims import of_call
+from pawl.tools.connections import Connections
+from pawl.tools.mcp_exchange import OVERSIZED, Caller, Exchange, ServerError
 from pawl.tools.mcp_reading import read_result
 from pawl.tools.mcp_server import Server, Witness
 from pawl.workspace.tools import Tool
@@ -16,12 +18,12 @@ from pawl.workspace.tools import Tool
 class McpBackend(Backend):
     """A server is started, or connected to, when it is first asked something."""
 
-    def __init__(self, root: Path, witness: Witness, wire: Wire | None = None) -> None:
-        self._root, self._witness, self._wire = root, witness, wire or Wire()
+    def __init__(self, root: Path, witness: Witness, connections: Connections | None = None) -> None:
+        self._root, self._witness, self._connections = root, witness, connections or Connections(root)
         self._servers: dict[str, Server] = {}
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "McpAttempt":
-        return McpAttempt(self._server(tool), tool, arguments, context.idempotency_key)
+        return McpAttempt(self._server(tool), tool, arguments, context)
 
     async def survey(self, family: Tool) -> str | None:
         """Have the server list its tools for the witness. Returns why it did not."""
@@ -34,19 +36,20 @@ class McpBackend(Backend):
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))
+        await self._connections.close()
 
     def _server(self, tool: Tool) -> Server:
         assert tool.mcp
         name = tool.name.partition("__")[0]
         if name not in self._servers:
-            self._servers[name] = Server(name, tool.mcp, self._root, self._wire, self._witness)
+            self._servers[name] = Server(name, tool.mcp, self._root, self._connections, self._witness)
         return self._servers[name]
 
 
 class McpAttempt:
-    def __init__(self, server: Server, tool: Tool, arguments: JsonObject, key: str) -> None:
-        self._server, self._tool, self._arguments, self._key = server, tool, arguments, key
-        self._exchange = Exchange()
+    def __init__(self, server: Server, tool: Tool, arguments: JsonObject, context: ToolContext) -> None:
+        self._server, self._tool, self._arguments, self._key = server, tool, arguments, context.idempotency_key
+        self._exchange = Exchange(Caller(self._key, partial(of_call, tool.name, context)))
 
     def start(self) -> asyncio.Future[Outcome]:
         self._task = asyncio.create_task(self._call())
@@ -77,6 +80,8 @@ class McpAttempt:
                 answer = await session.call_tool(self._exchange, tool.member, self._arguments, self._key)
         except ServerError as error:
             return self._broke(error)
+        if tokens := server.access_tokens:
+            tool = tool.model_copy(update={"mcp": tool.mcp.holding(tokens)})
         return await asyncio.to_thread(read_result, tool, answer, server.quote)
 
     def _broke(self, error: ServerError) -> Outcome:

@@ -1,10 +1,12 @@
 """One request to an MCP server, and how far it got. The SDK lies between an attempt and the wire, and does not say."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 from pawl.domain.values import JsonObject
 
+KEY_FIELD = "pawl/idempotencyKey"
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 MAX_MESSAGE_VALUES = 400_000
 """A message is parsed on the event loop, which 8 MiB of small values would hold for over a second."""
@@ -28,8 +30,17 @@ class ServerError(Exception):
         """It was turned away before it could reach a tool."""
 
 
+@dataclass(frozen=True)
+class Caller:
+    """Whom one call is for."""
+
+    key: str
+    claims: Callable[[], JsonObject]
+
+
 @dataclass
 class Exchange:
+    caller: Caller | None = None
     sent: bool = False
     """Some of it has left this process."""
     withdrawn: bool = False

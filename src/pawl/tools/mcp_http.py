@@ -1,19 +1,24 @@
 """An MCP server at an address. The SDK speaks the protocol, over connections that Pawl opens and watches."""
 
 import asyncio
-import ssl
+import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import httpcore2
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
-from pawl.egress.addresses import Reach, Refused
-from pawl.egress.transport import GuardedTransport, Wire
+from pawl.domain.values import JsonObject
+from pawl.egress.addresses import Refused
+from pawl.egress.oauth import NoToken
+from pawl.egress.tls import TlsFault
+from pawl.egress.transport import lasting_failure
+from pawl.tools.connections import Connections
 from pawl.tools.mcp_exchange import (
+    KEY_FIELD,
     MAX_MESSAGE_BYTES,
     MAX_MESSAGE_VALUES,
     OVERSIZED,
@@ -24,8 +29,6 @@ from pawl.tools.mcp_exchange import (
 )
 from pawl.workspace.http import Http
 
-# As for an HTTP tool's effect: a reused connection that closes just then would leave a call in needless doubt.
-_FRESH = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
 _REFUSALS = {401, 403, 404, 405, 413, 429}
 """Not 400, which the protocol also gives for an error that a tool raised."""
 _MAY_PASS = {404, 408, 425, 429, 500, 502, 503, 504}
@@ -33,10 +36,11 @@ _GATEWAY_GAVE_UP = {502, 504}
 
 
 @asynccontextmanager
-async def streamable_http(http: Http, root: Path, wire: Wire) -> AsyncIterator[Any]:
+async def streamable_http(http: Http, connections: Connections) -> AsyncIterator[Any]:
     """The SDK follows a redirect only within the same origin, and the transport would refuse any other."""
-    trust = await asyncio.to_thread(_trust, http, root)
-    transport = _Watched(Reach.of(http.url, networks=http.networks), trust, _FRESH, wire)
+    with suppress(TlsFault):  # the first request reports it. This only keeps the slow loading off the loop.
+        await asyncio.to_thread(connections.tls(http).context, http.url)
+    transport = _Watched(http, connections)
     headers = httpx2.Headers({"User-Agent": "pawl"})
     headers.update(http.headers)
     headers["Accept-Encoding"] = "identity"
@@ -49,20 +53,16 @@ async def streamable_http(http: Http, root: Path, wire: Wire) -> AsyncIterator[A
         yield streams
 
 
-def _trust(http: Http, root: Path) -> ssl.SSLContext:
-    if not http.url.lower().startswith("https"):
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        return ssl.create_default_context(cafile=root / http.ca_file if http.ca_file else None)
-    except OSError:
-        raise ServerError(f"its ca_file, {http.ca_file}, is missing or is not a PEM file") from None
-
-
-class _Watched(GuardedTransport):
+class _Watched(httpx2.AsyncBaseTransport):
     """Whatever goes wrong is a `RequestError`, which costs one request. Anything else would end the session."""
+
+    def __init__(self, http: Http, connections: Connections) -> None:
+        self._http, self._connections = http, connections
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         exchange = current.get(Exchange())
+        # Not a reply to the server, made on its way, nor the resumption of an answer: by then a call has been heard.
+        is_request = request.extensions.get("mcp.message_kind") == "request"
 
         async def trace(event: str, _: object) -> None:
             if event.endswith(".send_request_headers.started") and not exchange.depart():
@@ -70,12 +70,16 @@ class _Watched(GuardedTransport):
 
         request.extensions["trace"] = trace
         try:
-            response = await super().handle_async_request(request)
-        except (Refused, httpx2.RequestError) as error:
-            exchange.error = _broken(error, exchange)
+            await request.aread()
+            transport = self._connections.transport(self._http)
+            proof = await self._connections.prove(self._http, request, partial(_claims, request, exchange))
+            response = await transport.handle_async_request(request)
+        except (Refused, NoToken, TlsFault, httpx2.RequestError) as error:
+            exchange.error = _broken(error, exchange, is_request)
             raise httpx2.ConnectError("no answer") from None
-        if request.extensions.get("mcp.message_kind") == "request":  # and not a reply to the server, made on its way
-            exchange.error = _rejected(response.status_code)
+        is_stale = proof.may_recover_from(response.status_code)
+        if is_request:
+            exchange.error = _rejected(response.status_code, is_stale)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         if response.headers.get("Content-Encoding", "identity").lower() != "identity":
             await response.aclose()
@@ -85,24 +89,33 @@ class _Watched(GuardedTransport):
         return response
 
 
-def _broken(error: Exception, exchange: Exchange) -> ServerError:
+def _claims(request: httpx2.Request, exchange: Exchange) -> JsonObject:
+    """All users share the session, so only the message that is their very call names one. The rest are Pawl's own."""
+    message = json.loads(request.content or "{}")
+    caller, is_call = exchange.caller, message.get("method") == "tools/call"
+    return caller.claims() if caller and is_call and message["params"]["_meta"].get(KEY_FIELD) == caller.key else {}
+
+
+def _broken(error: Exception, exchange: Exchange, is_request: bool) -> ServerError:
     detail = str(error) or type(error).__name__
     if isinstance(error, Refused):
         return ServerError(detail.replace("http.networks", "mcp.networks"))
-    if "CERTIFICATE_VERIFY_FAILED" in detail:
-        return ServerError(f"its certificate is not trusted. A private CA goes in ca_file. {detail}")
+    if isinstance(error, NoToken | TlsFault):
+        return ServerError(f"it was not asked. {error}", retryable=error.may_pass)
+    if cause := lasting_failure(error, sent=exchange.sent):
+        return ServerError(f"it was not reached. {cause}", answered=is_request, refused=is_request)
     return ServerError(
         f"{'the connection was lost' if exchange.sent else 'it could not be reached'}: {detail}", retryable=True
     )
 
 
-def _rejected(status: int) -> ServerError | None:
+def _rejected(status: int, is_stale: bool) -> ServerError | None:
     if status < 300:
         return None
     advice = ". A redirect to another address is not followed" if status < 400 else ""
     return ServerError(
         f"it answered {status} {httpx2.codes.get_reason_phrase(status)}{advice}",
-        retryable=status in _MAY_PASS,
+        retryable=is_stale or status in _MAY_PASS,
         answered=status not in _GATEWAY_GAVE_UP,
         refused=status in _REFUSALS,
     )

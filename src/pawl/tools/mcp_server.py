@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.pins import Listing
-from pawl.egress.transport import Wire
+from pawl.tools.connections import Connections
 from pawl.tools.excerpts import excerpt
 from pawl.tools.http_request import secrets_of
 from pawl.tools.mcp_exchange import ServerError
@@ -28,8 +28,8 @@ Witness: TypeAlias = Callable[[str, Listing], None]
 class Server:
     """All calls share one session. One that has failed is replaced, and closed once its last call has ended."""
 
-    def __init__(self, name: str, mcp: Mcp, root: Path, wire: Wire, witness: Witness) -> None:
-        self._name, self._mcp, self._root, self._wire, self._witness = name, mcp, root, wire, witness
+    def __init__(self, name: str, mcp: Mcp, root: Path, connections: Connections, witness: Witness) -> None:
+        self._name, self._mcp, self._root, self._connections, self._witness = name, mcp, root, connections, witness
         self._session: Session | None = None
         self._asking: asyncio.Task[tuple[Session, Listing]] | None = None
         self._calls: Counter[Session] = Counter()
@@ -55,8 +55,16 @@ class Server:
             if session is not self._session:
                 self._close_if_idle(session)
 
+    @property
+    def access_tokens(self) -> tuple[str, ...]:
+        return self._connections.shown_to(self._mcp)
+
+    @property
+    def _credentials(self) -> set[str]:
+        return self._mcp.credentials.union(self.access_tokens)
+
     def quote(self, text: str) -> str:
-        return excerpt(text, self._mcp.credentials | (secrets_of(http) if (http := self._mcp.http) else set()))
+        return excerpt(text, self._credentials | (secrets_of(http) if (http := self._mcp.http) else set()))
 
     def explain(self, error: ServerError) -> str:
         return f"The server '{self._name}' failed: {self.quote(str(error)).rstrip('.')}."
@@ -78,7 +86,7 @@ class Server:
                 if self._session:
                     with suppress(ServerError):  # it may have died or restarted since, and is then connected anew
                         return await self._list(self._session)
-                session = self._session = sdk.Session(self._mcp, self._root, self._wire)
+                session = self._session = sdk.Session(self._mcp, self._root, self._connections)
                 return await self._list(session)
         except TimeoutError:
             if self._session and not self._calls[self._session]:  # a server may do only one thing at a time
@@ -93,7 +101,7 @@ class Server:
         except ServerError:
             self._retire()
             raise
-        listing = await asyncio.to_thread(read_listing, tools, self._mcp.credentials)
+        listing = await asyncio.to_thread(read_listing, tools, self._credentials)
         await asyncio.to_thread(self._witness, self._name, listing)
         return session, listing
 

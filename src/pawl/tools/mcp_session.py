@@ -17,8 +17,8 @@ from mcp_types.methods import validate_server_result
 
 import pawl
 from pawl.domain.values import Json, JsonObject
-from pawl.egress.transport import Wire
-from pawl.tools.mcp_exchange import Exchange, ServerError, current
+from pawl.tools.connections import Connections
+from pawl.tools.mcp_exchange import KEY_FIELD, Exchange, ServerError, current
 from pawl.tools.mcp_http import streamable_http
 from pawl.tools.mcp_stdio import stdio
 from pawl.workspace.mcp import Mcp
@@ -35,9 +35,9 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 class Session:
     """The SDK's client has to be entered and left in one task, so each session has its own."""
 
-    def __init__(self, mcp: Mcp, root: Path, wire: Wire) -> None:
+    def __init__(self, mcp: Mcp, root: Path, connections: Connections) -> None:
         self._client = Client(
-            streamable_http(http, root, wire) if (http := mcp.http) else stdio(mcp, root),
+            streamable_http(http, connections) if (http := mcp.http) else stdio(mcp, root),
             client_info=types.Implementation(name="pawl", version=pawl.__version__),
             middleware=[_take_answer, NotificationFilter(lambda _: None)],
             validate_tool_results=False,
@@ -67,7 +67,7 @@ class Session:
 
     async def call_tool(self, exchange: Exchange, name: str, arguments: JsonObject, key: str) -> JsonObject:
         """Cancelling this tells the server. Raises `ServerError`."""
-        meta: Any = {"pawl/idempotencyKey": key}
+        meta: Any = {KEY_FIELD: key}
         return await self._ask(exchange, lambda: self._client.session.call_tool(name, arguments, meta=meta))
 
     async def close(self) -> None:

@@ -16,7 +16,7 @@ from pawl.domain.tools import Outcome
 from pawl.domain.values import MAX_DEPTH, Json, NotJson, storable, to_json
 from pawl.tools.attempt import failed
 from pawl.workspace.credential_checks import credentials_of
-from pawl.workspace.credentials import HIDDEN, pattern_for
+from pawl.workspace.credentials import HIDDEN, SIGNED, pattern_for
 from pawl.workspace.tools import Tool
 
 MAX_BYTES = 1024 * 1024
@@ -34,7 +34,8 @@ def succeeded(tool: Tool, value: Any) -> Outcome:
     if len(encoded) > MAX_BYTES:
         return unusable(tool, TOO_LARGE)
     result = json.loads(encoded)
-    if credentials := [secret for secret in credentials_of(tool) if len(secret) >= _SHORTEST_HIDDEN]:
+    credentials = [secret for secret in credentials_of(tool) if len(secret) >= _SHORTEST_HIDDEN]
+    if credentials or SIGNED.encode() in encoded:
         result = _hide(result, pattern_for(credentials))
     return Outcome(status="ok", result=result)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.egress.transport import Wire
 from pawl.tools.attempt import KILLED, Backend, CannotSend, failed, supervise
 from pawl.tools.browser import Browsers
+from pawl.tools.connections import Connections
 from pawl.tools.http import HttpBackend
 from pawl.tools.python import PythonBackend
 from pawl.tools.query import QueryBackend
@@ -22,20 +22,20 @@ class Toolbox:
     """Nothing is opened, and nothing heavy imported, until a call needs it."""
 
     def __init__(
-        self, functions: Mapping[str, Function], root: Path, wire: Wire | None = None, **more: Backend
+        self, functions: Mapping[str, Function], root: Path, connections: Connections | None = None, **more: Backend
     ) -> None:
         """`functions` holds each Python tool's function, under the tool's name. Relative paths start at `root`.
 
         `more` is for the kinds that need the journal, which lies beyond this layer.
         """
-        wire = wire or Wire()
+        connections = connections or Connections(root)
         self._backends: dict[str, Backend] = {
-            "http": HttpBackend(root, wire),
+            "http": HttpBackend(connections),
             "sql": SqlBackend(root),
             "python": PythonBackend(functions),
             "query": QueryBackend(root),
             "sandbox": Sandboxes(root),
-            "browser": Browsers(root, wire),
+            "browser": Browsers(root, connections.wire),
             **more,
         }
 

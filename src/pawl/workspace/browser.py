@@ -5,8 +5,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pawl.domain.values import JsonObject
+from pawl.workspace.authentication import Networks
 from pawl.workspace.fields import Count, Definition, Duration, Misplaced, OneOrMany, Strings
-from pawl.workspace.http import check_host, check_network
+from pawl.workspace.http import check_host
 
 GROUNDS = {
     "page": "The address of the page.",
@@ -37,7 +38,7 @@ class Browser(Definition):
 
     hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany]
     """All that a page may reach, as `host` (ports 80 and 443) or `host:port`."""
-    networks: Annotated[tuple[Annotated[str, AfterValidator(check_network)], ...], OneOrMany] = ()
+    networks: Networks = ()
     """Where those names must resolve to. By default, anywhere but loopback, link-local and the like."""
     ticking: Strings = ()
     """CSS selectors for text, such as a clock's, that may change without the page counting as changed."""

@@ -17,6 +17,7 @@ from pawl.workspace.variables import VARIABLE
 
 _CARRIERS = {("http", "url"), ("http", "headers"), ("sql", "url"), ("query", "url")}
 _CARRIERS |= {("mcp", "url"), ("mcp", "headers"), ("mcp", "env"), ("mcp", "command")}
+_CARRIERS |= {(kind, key) for kind in ("http", "mcp") for key in ("oauth2", "cert_file", "key_file")}
 _FILLED_IN = "\0"
 _TOO_SHORT_TO_TELL = 7
 
@@ -30,8 +31,8 @@ def check_credentials(sources: Iterable[Source], settings: Settings | None, tool
             if path[:2] not in _CARRIERS and (supplied.is_credential or used.search(supplied.value)):
                 yield source.fault(
                     f"{supplied.reference} is taken for a credential, and this text may reach a model or the journal. "
-                    "Use it only in http.url, http.headers or sql.url, or where it reaches an MCP server. If it is no "
-                    "secret, write it out, or read it from a variable whose name does not say so.",
+                    "Use it only in http.url, http.headers, http.oauth2 or sql.url, or where it reaches an MCP "
+                    "server. If it is no secret, write it out, or read it from a variable whose name does not say so.",
                     *path,
                 )
 
@@ -69,6 +70,10 @@ def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:
             places[kind, "url"] = credentials.in_url(_with_defaults(section["url"]))
             for name, value in section.get("headers", {}).items():
                 places[kind, "headers", name] = credentials.in_headers({name: _with_defaults(value)})
+            if client := section.get("oauth2"):
+                places[kind, "oauth2", "token_url"] = credentials.in_url(_with_defaults(client["token_url"]))
+                if secret := client.get("client_secret"):
+                    places[kind, "oauth2", "client_secret"] = _literal_parts(secret)
     server = source.written.get("mcp") or {}
     for name, value in server.get("env", {}).items():
         places["mcp", "env", name] = in_environment({name: _with_defaults(value)})
@@ -79,6 +84,10 @@ def _written_out(source: Source) -> Iterator[tuple[KeyPath, set[str]]]:
         text = source.at(*path).written
         if literal := {secret for secret in found if secret in text}:
             yield path, literal
+
+
+def _literal_parts(text: str) -> set[str]:
+    return {part.strip() for part in _with_defaults(text).split(_FILLED_IN)} - {""}
 
 
 def _with_defaults(text: str) -> str:

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 HIDDEN = "[hidden]"
+SIGNED = base64.urlsafe_b64encode(b'{"typ":"JWT","kid":"pawl').decode()
+"""How every token that Pawl signs begins. So one is hidden whichever call, or process, it was made for."""
 
 _SHORT = 8
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
@@ -53,9 +55,10 @@ def in_url(url: str) -> set[str]:
 
 
 def pattern_for(secrets: Iterable[str], flags: int = 0) -> re.Pattern[str]:
-    """Matches any of them, also as JSON, a URL or HTML would escape it."""
+    """Matches any of them, also as JSON, a URL or HTML would escape it, and any token that Pawl has signed."""
     spellings = {spelling for secret in secrets if secret for spelling in _spellings(secret)}
-    return re.compile("|".join(map(_pattern, sorted(spellings, key=len, reverse=True))) or "(?!)", flags)
+    literals = map(_pattern, sorted(spellings, key=len, reverse=True))
+    return re.compile("|".join([rf"{SIGNED}[A-Za-z0-9_-]*(?:\.[A-Za-z0-9_-]+){{0,2}}", *literals]), flags)
 
 
 def _spellings(secret: str) -> set[str]:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import AfterValidator, PrivateAttr, model_validator
+from pydantic import model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from pawl.workspace import credentials
-from pawl.workspace.fields import Definition, Duration, Misplaced, OneOrMany, Strings, Url
-from pawl.workspace.http import Http, check_network
+from pawl.workspace.authentication import Authenticated
+from pawl.workspace.fields import Duration, Misplaced, Strings
+from pawl.workspace.http import Http
 
 _OPTION = re.compile(r"--?([\w-]+)")
 _SETTING = re.compile(r"(?![a-z0-9_-]+:\S)([\w-]+)[=:](.*)", re.DOTALL)  # not an address, nor an image's tag
@@ -32,7 +33,7 @@ def in_environment(env: Mapping[str, str]) -> set[str]:
     return credentials.in_headers(env).union(*(credentials.in_url(value) for value in env.values() if "://" in value))
 
 
-class Mcp(Definition):
+class Mcp(Authenticated):
     """An MCP server: a program to start, or an address that speaks streamable HTTP."""
 
     command: Strings | None = None
@@ -41,12 +42,6 @@ class Mcp(Definition):
     """The program gets these, and of Pawl's own only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
     cwd: str | None = None
     """Where the program starts. By default, the workspace."""
-    url: Url | None = None
-    headers: dict[str, str] = {}
-    networks: Annotated[tuple[Annotated[str, AfterValidator(check_network)], ...], OneOrMany] = ()
-    """Where the host name must resolve to. By default, anywhere but loopback, link-local and the like."""
-    ca_file: str | None = None
-    """A PEM file with the private CA that signed the server's certificate."""
     startup: Duration = 30.0
     """How long the server may take to start and list its tools."""
     refusals: Strings = ()
@@ -54,28 +49,19 @@ class Mcp(Definition):
     pin: SkipJsonSchema[str | None] = None
     """For one of its tools, the version of the pinned definition. No file sets it."""
 
-    _supplied: frozenset[str] = PrivateAttr(frozenset())
-
-    def model_post_init(self, context: Any) -> None:
-        """The loader passes the credentials that it filled in, under whatever name."""
-        self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
-
     @property
     def http(self) -> Http | None:
-        if self.url is None:
-            return None
-        return Http(url=self.url, headers=self.headers, networks=self.networks, ca_file=self.ca_file)
+        return None if self.url is None else Http(**{key: getattr(self, key) for key in Authenticated.model_fields})
 
     @property
     def credentials(self) -> set[str]:
-        sent = credentials.in_url(self.url or "") | credentials.in_headers(self.headers)
-        return sent | in_command(self.command or ()) | in_environment(self.env) | self._supplied
+        return super().credentials | in_command(self.command or ()) | in_environment(self.env)
 
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("a server needs 'command' or 'url'. Give exactly one.")
-        way, foreign = ("url", ("env", "cwd")) if self.url else ("command", ("headers", "networks", "ca_file"))
+        way, foreign = ("url", ("env", "cwd")) if self.url else ("command", {*Authenticated.model_fields} - {"url"})
         for key in self.model_fields_set.intersection(foreign):
             raise Misplaced(f"a server with '{way}' has no use for this. Remove it.", key)
         for name in (name for name in self.env if not _VARIABLE_NAME.fullmatch(name)):

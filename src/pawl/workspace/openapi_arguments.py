@@ -7,8 +7,8 @@ from urllib.parse import quote
 from pydantic import Field
 
 from pawl.domain.values import JsonObject
+from pawl.workspace.authentication import HEADER_NAME, RESERVED_HEADER
 from pawl.workspace.credentials import names_a_credential
-from pawl.workspace.http import HEADER_NAME, RESERVED_HEADER
 from pawl.workspace.openapi import Operation, Spec, Unsupported, snake_case
 from pawl.workspace.openapi_access import TEMPLATE, Credentials, Part, parse
 from pawl.workspace.openapi_schemas import Schemas, prose

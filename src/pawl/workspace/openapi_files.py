@@ -73,13 +73,16 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str) -> Tool
         raise Unsupported(f"a tool cannot send {operation.method}")
     if name in OWN_TOOLS:
         raise Unsupported(f"a built-in tool is named {name}. Give it a --prefix")
-    credentials = credentials_of(spec, operation)
+    credentials = credentials_of(spec, operation, address)
     arguments = Arguments(spec, operation, credentials)
     query = "&".join(f"{quote(key, safe='')}={value}" for key, value in credentials.query.items())
     cookies = "; ".join(f"{key}={value}" for key, value in credentials.cookies.items())
     headers = arguments.http["headers"] | credentials.headers | ({"Cookie": cookies} if cookies else {})
     rest_of_url = _as_text(arguments.path) + (query and f"?{query}")
     http = {"method": operation.method, "url": address + rest_of_url} | _as_text(arguments.http) | {"headers": headers}
+    if client := credentials.oauth2:
+        http["oauth2"] = client | _as_text({key: client[key] for key in ("token_url", "scopes")})
+    http |= credentials.files
     if operation.method == "GET":
         del http["query"]
     summary, description = operation.own.get("summary"), operation.own.get("description")
@@ -98,6 +101,7 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str) -> Tool
         f"Imported from {spec.title or 'an OpenAPI document'}: {operation.label}",
         "Review the effect, which is guessed from the method: write send if the call reaches a person or an outside "
         "address. Review the descriptions too, since the model reads them.",
+        *(["Review oauth2.token_url, which is from the document: the secret is sent there."] if client else []),
         *(f"Set {variable} to {holds}." for variable, holds in credentials.variables.items()),
         *(["The service has deprecated this operation."] if operation.own.get("deprecated") is True else []),
         *dict.fromkeys(arguments.notes),

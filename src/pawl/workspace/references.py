@@ -72,13 +72,14 @@ def check_references(
         yield from tools.check(source, "sandbox", "inputs")
     for name, tool in tools.sound.items():
         yield from _check_helpers(tool, tools)
-        ca_file = getattr(getattr(tool, tool.kind), "ca_file", None)
-        yield from _check_file(root, ca_file, tools.sources[name], tool.kind, "ca_file")
+        yield from _check_proofs(root, tool, tools.sources[name], settings)
     for name, model in settings.models.items() if settings else ():
         yield from _check_file(root, model.ca_file, settings_source, "models", name, "ca_file")
     if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
     if settings:
+        yield from _check_file(root, settings.network.ca_file, settings_source, "network", "ca_file")
+        yield from _check_file(root, settings.issuer.key_file, settings_source, "issuer", "key_file")
         yield from _check_file(root, settings.opa.ca_file, settings_source, "opa", "ca_file")
         for index in range(len(settings.baselines.on_alert)):
             yield from agents.check(settings_source, "baselines", "on_alert", index, "agents")
@@ -123,6 +124,18 @@ def _check_kinds(settings_source: Source, settings: Settings, agents: Found[Agen
 def _check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[Fault]:
     if name and not (root / name).is_file():
         yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)
+
+
+def _check_proofs(root: Path, tool: Tool, source: Source, settings: Settings | None) -> Iterator[Fault]:
+    if not (section := tool.http or tool.mcp):
+        return
+    for key in ("ca_file", "cert_file", "key_file"):
+        yield from _check_file(root, getattr(section, key), source, tool.kind, key)
+    if section.oauth2:
+        yield from _check_file(root, section.oauth2.ca_file, source, tool.kind, "oauth2", "ca_file")
+    if section.signed_token and settings and not settings.issuer.url:
+        advice = "Add issuer: {url: https://pawl.example.com} to pawl.yaml, with the address at which APIs reach Pawl."
+        yield source.fault(f"the token has no issuer. {advice}", tool.kind, "signed_token")
 
 
 def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:

@@ -1,0 +1,108 @@
+"""How an HTTP tool or an MCP server is reached, and how a request to it proves who is calling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import TypeAlias
+
+import httpx2
+
+from pawl.domain.errors import PawlError
+from pawl.domain.values import JsonObject, utc_now
+from pawl.egress.addresses import Reach
+from pawl.egress.oauth import AccessTokens, NoToken
+from pawl.egress.tls import Tls
+from pawl.egress.transport import FRESH, GuardedTransport, Wire
+from pawl.tools.claims import of_request
+from pawl.workspace.authentication import Authenticated, OAuth2
+from pawl.workspace.http import Http
+
+Sign: TypeAlias = Callable[[str, JsonObject], str]
+"""From an audience and claims to a token. Raises `PawlError`."""
+
+_REUSED = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=2)
+
+
+def _cannot_sign(audience: str, claims: JsonObject) -> str:
+    raise PawlError("This process has no issuer.")
+
+
+@dataclass(frozen=True)
+class Proof:
+    """The access token that went with a request, if any did."""
+
+    tokens: AccessTokens | None = None
+    token: str = field(default="", repr=False)
+    is_new: bool = False
+
+    def may_recover_from(self, status: int) -> bool:
+        """A 401 costs the token. Sending the call again is left to the kernel, which never does so to an effect."""
+        if self.tokens is None or status != httpx2.codes.UNAUTHORIZED:
+            return False
+        self.tokens.discard(self.token)
+        return not self.is_new
+
+
+class Connections:
+    """Pools and access tokens are made on first use. Tools share one only if all that it depends on is the same."""
+
+    def __init__(
+        self, root: Path, wire: Wire | None = None, sign: Sign = _cannot_sign, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self.wire = wire or Wire()
+        self._root, self._sign, self._clock = root, sign, clock
+        self._pools: dict[tuple[Reach, object], GuardedTransport] = {}
+        self._tokens: dict[tuple[OAuth2, Tls], AccessTokens] = {}
+
+    def tls(self, section: Authenticated) -> Tls:
+        return Tls(self._root, section.ca_file, self.wire.network.ca_file, section.cert_file, section.key_file)
+
+    def transport(self, http: Http, *, reusing: bool = False, anonymous: bool = False) -> GuardedTransport:
+        """Raises `TlsFault` and `httpx2.InvalidURL`."""
+        reach, tls = Reach.of(http.url, http.hosts, http.networks), self.tls(http)
+        tls = replace(tls, cert_file=None, key_file=None) if anonymous else tls
+        trust = tls.context() if http.hosts else tls.context(http.url)
+        if tls.cert_file or not reusing:  # a connection that was kept would outlive the certificate's renewal
+            return GuardedTransport(reach, trust, FRESH, self.wire)
+        if (reach, trust) not in self._pools:
+            self._pools[reach, trust] = GuardedTransport(reach, trust, _REUSED, self.wire)
+        return self._pools[reach, trust]
+
+    async def prove(self, http: Http, request: httpx2.Request, claims: Callable[[], JsonObject]) -> Proof:
+        """Put the tokens into the request's headers. Raises `NoToken`."""
+        proof = Proof()
+        if tokens := self.access_tokens(http):
+            proof = Proof(tokens, *await tokens.get())
+            request.headers["Authorization"] = f"Bearer {proof.token}"
+        if signed := http.signed_token:
+            try:
+                token = self._sign(signed.audience, claims() | of_request(http, request))
+            except PawlError as error:
+                raise NoToken(f"No token could be signed. {error}") from None
+            request.headers[signed.header] = f"Bearer {token}" if signed.header.lower() == "authorization" else token
+        return proof
+
+    def access_tokens(self, section: Authenticated) -> AccessTokens | None:
+        """The authorization server is shown the tool's certificate, so that it can bind the token to it (RFC 8705)."""
+        if not (client := section.oauth2):
+            return None
+        tls = replace(self.tls(section), ca_file=client.ca_file)
+
+        def connect() -> GuardedTransport:
+            reach = replace(Reach.of(client.token_url, networks=client.networks), section="oauth2")
+            return GuardedTransport(reach, tls.context(client.token_url), FRESH, self.wire)
+
+        if (client, tls) not in self._tokens:
+            self._tokens[client, tls] = AccessTokens(client, connect, self._clock)
+        return self._tokens[client, tls]
+
+    def shown_to(self, section: Authenticated) -> tuple[str, ...]:
+        """The access tokens that its server may repeat. A signed one is known by its form."""
+        return tuple(tokens.recent) if (tokens := self.access_tokens(section)) else ()
+
+    async def close(self) -> None:
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
+        for tokens in self._tokens.values():
+            await tokens.close()

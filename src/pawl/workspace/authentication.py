@@ -1,0 +1,148 @@
+"""The keys that `http` and `mcp` share: whom Pawl trusts at an address, and how it proves who is calling."""
+
+import base64
+import re
+from collections.abc import Iterable
+from ipaddress import ip_network
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote_plus
+
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, field_validator, model_validator
+
+from pawl.workspace import credentials
+from pawl.workspace.fields import Definition, Lower, Misplaced, OneOrMany, Url
+
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+RESERVED_HEADER = re.compile(
+    r"accept(-encoding)?|(proxy-)?authorization|connection|content-(encoding|length|type)|cookie|expect|forwarded|host"
+    r"|idempotency-key|te|trailer|transfer-encoding|upgrade|x-forwarded-.*|x-(http-)?method(-override)?"
+    r"|x-(original|rewrite)-url",
+    re.IGNORECASE,
+)
+"""Those by which an argument could change who is asking, or what the request is."""
+
+_LOGIN = re.compile(r"https?://[^/?#]*@", re.IGNORECASE)
+
+
+def _check_network(network: str) -> str:
+    try:
+        return str(ip_network(network))
+    except ValueError:
+        raise ValueError(f"'{network}' is not a network. Write it like 10.20.0.0/16, or give one address.") from None
+
+
+Networks = Annotated[tuple[Annotated[str, AfterValidator(_check_network)], ...], OneOrMany]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class OAuth2(Definition):
+    """An access token for Pawl itself, by OAuth 2's client credentials grant."""
+
+    token_url: Url
+    client_id: Text
+    client_secret: SecretStr | None = None
+    """Without one, the client is known by the tool's certificate."""
+    client_auth: Annotated[Literal["basic", "post"], Lower] = "basic"
+    """Whether the secret goes in the Authorization header or in the form."""
+    scopes: Annotated[tuple[str, ...], OneOrMany] = ()
+    audience: str | None = None
+    resource: str | None = None
+    """The API's address, for a server that follows RFC 8707."""
+    networks: Networks = ()
+    """Where the token URL's host name must resolve to. By default, anywhere but loopback, link-local and the like."""
+    ca_file: str | None = None
+    """A PEM file with the private CA of the authorization server. The tool's own ca_file does not apply there."""
+
+    @property
+    def secret(self) -> str:
+        return self.client_secret.get_secret_value().strip() if self.client_secret else ""
+
+    @property
+    def basic(self) -> str:
+        """RFC 6749, section 2.3.1: each half is form-encoded first."""
+        return base64.b64encode(f"{quote_plus(self.client_id)}:{quote_plus(self.secret)}".encode()).decode()
+
+    @property
+    def credentials(self) -> set[str]:
+        return credentials.in_url(self.token_url) | ({self.secret, self.basic} if self.secret else set())
+
+    @field_validator("token_url")
+    @classmethod
+    def _holds_no_login(cls, url: str) -> str:
+        if _LOGIN.match(url):
+            raise ValueError("credentials do not go in the address. Give them as 'client_id' and 'client_secret'.")
+        return url
+
+
+class SignedToken(Definition):
+    """A token that Pawl signs for each request, naming the user, agent, run and approval."""
+
+    audience: Text
+    """The API's name for itself. It must refuse a token with any other."""
+    header: str = "Authorization"
+    """In this one it follows `Bearer`. In any other it stands alone."""
+
+    @field_validator("header")
+    @classmethod
+    def _can_carry_it(cls, name: str) -> str:
+        if name.lower() != "authorization" and (RESERVED_HEADER.fullmatch(name) or not HEADER_NAME.fullmatch(name)):
+            raise ValueError(f"the header '{name}' cannot carry a token. Name another, such as Pawl-Token.")
+        return name
+
+
+class Authenticated(Definition):
+    """A section with an address that Pawl calls."""
+
+    url: Url | None = None
+    headers: dict[str, str] = {}
+    networks: Networks = ()
+    """Where host names must resolve to. By default, anywhere but loopback, link-local and the like."""
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate. No other is then trusted."""
+    cert_file: str | None = None
+    """For mutual TLS: a PEM file with Pawl's certificate, and then any intermediates."""
+    key_file: str | None = None
+    """A PEM file with that certificate's private key, unless it is in cert_file too."""
+    oauth2: OAuth2 | None = None
+    signed_token: SignedToken | None = None
+
+    _supplied: frozenset[str] = PrivateAttr(frozenset())
+
+    def model_post_init(self, context: Any) -> None:
+        """The loader passes the credentials that it filled in, which may be under any header or part of the URL."""
+        self._supplied = frozenset(value.strip() for value in context or () if "://" not in value)
+
+    def holding(self, tokens: Iterable[str]) -> Self:
+        """With these among its credentials, and so hidden wherever the others are."""
+        copy = self.model_copy()
+        copy._supplied = self._supplied.union(tokens)
+        return copy
+
+    @property
+    def credentials(self) -> set[str]:
+        written = credentials.in_url(self.url or "") | credentials.in_headers(self.headers)
+        return written | (self.oauth2.credentials if self.oauth2 else set()) | self._supplied
+
+    @property
+    def own_headers(self) -> set[str]:
+        """In lower case: those that no argument may set."""
+        return {name.lower() for name in (*self.headers, *([self.signed_token.header] if self.signed_token else ()))}
+
+    @model_validator(mode="after")
+    def _proofs_fit_together(self) -> Self:
+        if not self.url:
+            return self
+        if self.key_file and not self.cert_file:
+            raise Misplaced("a key needs its certificate. Add 'cert_file'.", "key_file")
+        if self.cert_file and not self.url.lower().startswith("https"):
+            raise Misplaced("a certificate is shown only over TLS. Use an https address.", "cert_file")
+        if self.oauth2 and not (self.oauth2.secret or self.cert_file):
+            raise Misplaced("the client has no proof. Add 'client_secret', or give the tool a 'cert_file'.", "oauth2")
+        taken = {name.lower() for name in self.headers} | ({"authorization"} if _LOGIN.match(self.url) else set())
+        if self.oauth2 and "authorization" in taken:
+            raise Misplaced("its token goes in Authorization, which the url or headers set too. Keep one.", "oauth2")
+        taken |= {"authorization"} if self.oauth2 else set()
+        if self.signed_token and self.signed_token.header.lower() in taken:
+            problem = f"the header {self.signed_token.header} is taken. Name another, as in header: Pawl-Token."
+            raise Misplaced(problem, "signed_token")
+        return self
