@@ -27,6 +27,7 @@ ROUTES = {
     #                                                   none own user appr oper aud admin stranger
     "GET /healthz":                                 row("200 200 200 200 200 200 200 200"),
     "GET /readyz":                                  row("200 200 200 200 200 200 200 200"),
+    "GET /.well-known/jwks.json":                   row("200 200 200 200 200 200 200 200"),
     "GET /docs":                                    row("200 200 200 200 200 200 200 200"),
     "GET /docs/assets":                             row("200 200 200 200 200 200 200 200", query="/swagger-ui.css"),
     "GET /console":                                 row("307 307 307 307 307 307 307 307"),  # its pages have tests of their own
@@ -60,6 +61,8 @@ ROUTES = {
     "GET /v1/audit/proofs/inclusion":               row("401 403 403 403 403 200 200 404", query="?stream={run_id}&seq=1"),
     "GET /v1/audit/proofs/consistency":             row("401 403 403 403 403 200 200 200", query="?since=1"),
     "GET /v1/audit/public-key":                     row("401 403 403 403 403 200 200 200"),
+    "GET /v1/issuer/keys":                          row("401 403 403 403 403 200 200 200"),
+    "POST /v1/issuer/rotate-key":                   row("401 403 403 403 403 403 409 403"),  # this workspace has no issuer
     "POST /v1/audit/rotate-key":                    row("401 403 403 403 403 403 200 403"),
     "GET /v1/audit/events":                         row("401 403 403 403 403 200 200 200"),
     "GET /v1/audit/events/export":                  row("401 403 403 403 403 200 200 200"),

@@ -13,14 +13,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import httpcore2
 import httpx2
 
 from pawl.egress.addresses import Address, Reach, literal_addresses
-from pawl.egress.tls import Tls, handshake_failure
+from pawl.egress.tls import handshake_failure
 from pawl.egress.tunnel import open_tunnel
 from pawl.workspace.network import ForwardProxy, Network
 
@@ -65,11 +64,6 @@ async def checked_addresses(reach: Reach, host: str, resolver: Resolver = resolv
 def lasting_failure(error: Exception, *, sent: bool) -> str | None:
     """Cause and remedy, if the proxy or TLS stopped a request before its server read it, and would do so again."""
     return str(error) if isinstance(error, httpx2.ProxyError) else handshake_failure(error, sent=sent)
-
-
-def trust_for(url: str, root: Path, ca_file: str | None, network: Network) -> ssl.SSLContext:
-    """For a server that pawl.yaml names. Raises `TlsFault`, which is an `OSError`."""
-    return Tls(root, ca_file, network.ca_file).context(url)
 
 
 def transport_for(trust: ssl.SSLContext, network: Network) -> httpx2.AsyncHTTPTransport:

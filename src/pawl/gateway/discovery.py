@@ -17,6 +17,8 @@ from joserfc.jwk import JWKRegistry, Key, RSAKey
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import Json, JsonObject
+from pawl.egress.tls import Tls
+from pawl.egress.transport import transport_for
 from pawl.workspace.oidc import Oidc, is_protected
 
 FETCH_SECONDS = 5.0
@@ -70,7 +72,7 @@ def endpoint(settings: Oidc, metadata: JsonObject, name: str) -> str:
 
 def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=root / settings.ca_file if settings.ca_file else None)
+        return Tls(root, settings.ca_file, settings.network.ca_file).context()
     except OSError:
         raise unusable("cannot be trusted without its CA. Point oidc.ca_file at a PEM file.") from None
 
@@ -79,13 +81,15 @@ def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
 async def _connected(settings: Oidc, root: Path) -> AsyncIterator[httpx2.AsyncHTTPTransport]:
     try:
         trust = trust_for(settings, root)
-        async with asyncio.timeout(FETCH_SECONDS), httpx2.AsyncHTTPTransport(verify=trust) as transport:
+        async with asyncio.timeout(FETCH_SECONDS), transport_for(trust, settings.network) as transport:
             yield transport
     except TimeoutError:
         raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise unusable("has a certificate that is not trusted. A private CA goes in oidc.ca_file.") from None
+        if isinstance(error, httpx2.ProxyError):
+            raise unusable("cannot be reached, for the proxy refuses. Check network.proxy.") from None
         raise unusable(f"cannot be reached ({type(error).__name__}). Check that it is up, and oidc.issuer.") from None
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import ssl
 import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -19,6 +18,7 @@ from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedR
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Vector
 from pawl.domain.values import digest
+from pawl.egress.tls import Tls, TlsFault
 from pawl.workspace.embeddings import Qdrant
 
 _PAGE = 5000
@@ -158,7 +158,7 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
     if key and not (key.isascii() and key.isprintable()):
         raise PawlError("Qdrant's 'api_key' holds a character that no header can carry. Copy the key again.")
     try:
-        trust = ssl.create_default_context(cafile=root / settings.ca_file if settings.ca_file else None)
+        trust = Tls(root, settings.ca_file, settings.network.ca_file).context()
         return QdrantClient(
             url=settings.url.rstrip("/"),
             port=None,  # or it would make 6333 of an address that has none
@@ -168,8 +168,8 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
             trust_env=False,
             check_compatibility=False,  # that request would go by the environment's proxy, without the CA
         )
-    except OSError:
-        raise PawlError(f"Qdrant's ca_file, {settings.ca_file}, is missing or is not a PEM file.") from None
+    except TlsFault as fault:
+        raise PawlError(f"Qdrant cannot be asked. {fault}") from None
     except ValueError:
         raise PawlError("Qdrant's 'url' is not a valid address. Write it like http://127.0.0.1:6333.") from None
 

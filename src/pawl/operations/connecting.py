@@ -70,12 +70,8 @@ def _examine(tls: Tls) -> Iterator[tuple[bool, str, str]]:
         yield True, fault.key, str(fault)
         return
     # A chain is as good as its first to expire, and a bundle of CAs as its last.
-    for key, name, pick, among in (
-        ("ca_file", tls.ca_file, max, authorities),
-        ("cert_file", tls.cert_file, min, chain),
-    ):
-        if not among:
-            continue
+    files = (("ca_file", tls.ca_file, authorities, max), ("cert_file", tls.cert_file, chain, min))
+    for key, name, among, pick in (file for file in files if file[1]):
         certificate, now = pick(among, key=lambda each: each.not_valid_after_utc), utc_now()
         ends = certificate.not_valid_after_utc
         if problem := out_of_date(certificate, now):

@@ -11,6 +11,7 @@ from opa_client import AsyncOpaClient  # type: ignore[import-untyped]
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Json
+from pawl.egress.tls import Tls, TlsFault
 from pawl.workspace.opa import Opa
 
 FAILURES = (aiohttp.ClientError, OSError, ValueError)
@@ -52,8 +53,8 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
             yield response
 
 
-def _trust(settings: Opa, root: Path) -> ssl.SSLContext | bool:
+def _trust(settings: Opa, root: Path) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=root / settings.ca_file) if settings.ca_file else True
-    except OSError:
-        raise PawlError(f"{settings.ca_file} holds no certificate. Give opa.ca_file a PEM file.") from None
+        return Tls(root, settings.ca_file, settings.network.ca_file).context(settings.url or "")
+    except TlsFault as fault:
+        raise PawlError(f"OPA cannot be asked. {fault}") from None

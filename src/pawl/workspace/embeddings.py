@@ -6,6 +6,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from pawl.domain.classification import Classification
 from pawl.workspace.fields import Class, Count, Definition, Duration, Lower, Misplaced, Name, Url
+from pawl.workspace.network import Remote
 
 
 class Onnx(Definition):
@@ -21,7 +22,7 @@ class Onnx(Definition):
     """CPU threads. By default, one for each core."""
 
 
-class Embeddings(Definition):
+class Embeddings(Remote):
     """The embedding model: behind an OpenAI-compatible server or, by default, embedded."""
 
     base_url: Url | None = None
@@ -57,7 +58,7 @@ class Embeddings(Definition):
         return self
 
 
-class Qdrant(Definition):
+class Qdrant(Remote):
     """A Qdrant server."""
 
     url: Url

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_va
 
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.fields import Definition, Duration, Name, Names, OneOrMany, Url
+from pawl.workspace.network import Remote
 
 Claim = Annotated[str, Field(min_length=1)]
 """A claim's name, or a path into one, such as realm_access.roles."""
@@ -59,7 +60,7 @@ class TenantClaim(Definition):
     """The tenant for each of the claim's values, or a list of the values that are tenants as they are."""
 
 
-class Oidc(Definition):
+class Oidc(Remote):
     """An OpenID Connect provider whose tokens are taken in place of keys."""
 
     issuer: Url

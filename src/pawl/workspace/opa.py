@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from pawl.workspace.documents import MAX_BYTES, Unreadable
-from pawl.workspace.fields import Definition, Duration, Url
+from pawl.workspace.fields import Duration, Url
+from pawl.workspace.network import Remote
 from pawl.workspace.oidc import is_protected
 from pawl.workspace.variables import decode
 
@@ -20,7 +21,7 @@ _COMMENTS = re.compile(r"(?:\s|#[^\n]*)*+")
 _PACKAGE = re.compile(r"package[ \t]+pawl[ \t]*(?:#.*)?$", re.MULTILINE)
 
 
-class Opa(Definition):
+class Opa(Remote):
     """The Open Policy Agent server that is asked when policies/ holds Rego."""
 
     url: Url | None = None

@@ -137,7 +137,8 @@ class Arguments:
 
     def _add_header(self, parameter: _Parameter) -> None:
         header = parameter.name
-        if header.lower() in (*_ALWAYS_SENT, *map(str.lower, self._credentials.headers)):
+        taken = (*self._credentials.headers, *["Authorization"] * bool(self._credentials.oauth2))
+        if header.lower() in (*_ALWAYS_SENT, *map(str.lower, taken)):
             return
         if not HEADER_NAME.fullmatch(header):
             self._leave_out(parameter, "is not a header's name")

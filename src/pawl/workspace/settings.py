@@ -40,7 +40,7 @@ from pawl.workspace.knowledge import Knowledge
 from pawl.workspace.mail import Mail
 from pawl.workspace.masking import Masking
 from pawl.workspace.memory import Remembering
-from pawl.workspace.network import Network
+from pawl.workspace.network import Network, Remote
 from pawl.workspace.oidc import Oidc
 from pawl.workspace.opa import Opa
 from pawl.workspace.quotas import Quota
@@ -70,7 +70,7 @@ class Price(Definition):
     output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
-class Model(Definition):
+class Model(Remote):
     """A model behind an OpenAI-compatible server."""
 
     base_url: Url | None = None
@@ -204,6 +204,11 @@ class Settings(Definition):
                 return None
             total += (read * price.input + written * price.output) / 1e6
         return total if usage else None
+
+    @model_validator(mode="after")
+    def _shares_its_network(self) -> Self:
+        self.network.extend_to(self)
+        return self
 
     @field_validator("timezone")
     @classmethod

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.fields import Class, Definition, Duration, Misplaced, Name, Names, Url
+from pawl.workspace.network import Remote
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -24,7 +25,7 @@ def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
 Headers = Annotated[dict[str, SecretStr], AfterValidator(_can_be_sent)]
 
 
-class Otlp(Definition):
+class Otlp(Remote):
     """A receiver of spans, which speaks OTLP over HTTP."""
 
     url: Url

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.workspace.fields import Definition, Duration, Lower, Name, Names, OneOrMany
+from pawl.workspace.fields import Duration, Lower, Name, Names, OneOrMany
+from pawl.workspace.network import Remote
 
 Format: TypeAlias = Literal["pawl", "slack", "feishu", "dingtalk", "wecom"]
 Topic: TypeAlias = Literal[
@@ -34,7 +35,7 @@ def signing_key(secret: str) -> bytes:
     return b""
 
 
-class Webhook(Definition):
+class Webhook(Remote):
     """An address that is told when a run needs a person or has finished, and of alerts."""
 
     name: Name

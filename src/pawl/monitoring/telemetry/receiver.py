@@ -8,6 +8,8 @@ from pathlib import Path
 import httpx2
 
 from pawl.domain.errors import PawlError
+from pawl.egress.tls import Tls, TlsFault
+from pawl.egress.transport import lasting_failure, transport_for
 from pawl.workspace.telemetry import Otlp
 
 _HEADERS = {"Content-Type": "application/x-protobuf", "User-Agent": "Pawl"}
@@ -37,15 +39,14 @@ class Rejected(PawlError):
 class Receiver:
     def __init__(self, otlp: Otlp, root: Path) -> None:
         self._otlp, self._root = otlp, root
-        self._trust: ssl.SSLContext | None = None
 
     async def send(self, body: bytes) -> bytes:
         """Returns the beginning of its answer. Neither that nor an exception is quoted: they may repeat a secret."""
-        self._trust = self._trust or await asyncio.to_thread(self._load_trust)
+        trust = await asyncio.to_thread(self._trust)
         headers = httpx2.Headers({name: value.get_secret_value() for name, value in self._otlp.headers.items()})
         headers.update(_HEADERS)
         try:
-            async with asyncio.timeout(self._otlp.timeout), httpx2.AsyncHTTPTransport(verify=self._trust) as transport:
+            async with asyncio.timeout(self._otlp.timeout), transport_for(trust, self._otlp.network) as transport:
                 request = httpx2.Request("POST", self._otlp.url, headers=headers, content=body)
                 response = await transport.handle_async_request(request)
                 async with aclosing(response), aclosing(response.aiter_bytes(_MAX_ANSWER_BYTES)) as pieces:
@@ -53,20 +54,18 @@ class Receiver:
         except TimeoutError:
             raise NotDelivered(f"The receiver did not answer within {self._otlp.timeout:g}s. Check it.") from None
         except Exception as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise NotDelivered("The receiver's certificate is not trusted. Put its CA in 'ca_file'.") from None
+            if lasting := lasting_failure(error, sent=False):
+                raise NotDelivered(f"The receiver could not be reached. {lasting}") from None
             cause = f"The receiver could not be reached ({type(error).__name__})."
             raise NotDelivered(f"{cause} Check that it is up, and that 'url' is its HTTP port, not gRPC's.") from None
         _require_taken(response)
         return answer
 
-    def _load_trust(self) -> ssl.SSLContext:
-        if not self._otlp.url.lower().startswith("https"):
-            return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    def _trust(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cafile=self._root / self._otlp.ca_file if self._otlp.ca_file else None)
-        except OSError:
-            raise NotDelivered(f"{self._otlp.ca_file} cannot be read. Point 'ca_file' at a PEM file.") from None
+            return Tls(self._root, self._otlp.ca_file, self._otlp.network.ca_file).context(self._otlp.url)
+        except TlsFault as fault:
+            raise NotDelivered(str(fault)) from None
 
 
 def _require_taken(response: httpx2.Response) -> None:
