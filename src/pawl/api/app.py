@@ -8,6 +8,7 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 import pawl
 from pawl.api import (
@@ -47,6 +48,7 @@ from pawl.api import (
     webhooks,
 )
 from pawl.api.bodies import BodyLimits
+from pawl.api.cors import Cors
 from pawl.api.dependencies import Served
 from pawl.api.door import Door, is_stop
 from pawl.console.app import Hardened, create_console
@@ -94,8 +96,14 @@ _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 _open = APIRouter(tags=["Health"])
 
 
+class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """What `add_middleware` adds would lie inside the handler that answers a crash."""
+        return Cors(super().build_middleware_stack())
+
+
 def create_app(system: System) -> FastAPI:
-    app = FastAPI(
+    app = _App(
         title="Pawl",
         summary="The model proposes, policy decides, the journal remembers.",
         version=pawl.__version__,

@@ -1,5 +1,153 @@
-"""Routes."""
+"""Routes that offer each agent as an OpenAI-style model."""
 
-from fastapi import APIRouter
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Annotated
 
-router = APIRouter()
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from pawl.api.chat_requests import ChatRequest
+from pawl.api.chat_responses import KEEP_ALIVE, ChatCompletion, ChatModel, ChatModels, Envelope, frame
+from pawl.api.chat_tools import housekeeping
+from pawl.api.dependencies import Caller, Secret, Served
+from pawl.api.door import ACTING_HEADER
+from pawl.api.problems import CodedError, as_openai_error, documented
+from pawl.domain.errors import InvalidRequest, PawlError, Unavailable
+from pawl.domain.run import ENDED
+from pawl.domain.users import User
+from pawl.domain.values import new_id
+from pawl.operations import runs
+from pawl.operations.acting import act_for, may_act
+from pawl.operations.chat_replies import Reply, Update, follow_turn
+from pawl.operations.chat_turns import ChatTurn, note_told, take_turn
+from pawl.system import System
+
+router = APIRouter(tags=["Chat"])
+
+KEEP_ALIVE_SECONDS = 10.0
+
+_SSE = "text/event-stream"
+_STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+_AGAIN = "Send the same request again, or regenerate: that picks up the same run."
+
+
+@router.get("/models")
+def list_models(system: Served, caller: Caller) -> ChatModels:
+    """The agents that this key may start."""
+    agents = runs.list_agents(system, caller).items
+    return ChatModels(data=[ChatModel(id=agent.name, description=agent.description) for agent in agents])
+
+
+@router.get("/models/{agent}", responses=documented(404))
+def get_model(system: Served, caller: Caller, agent: str) -> ChatModel:
+    return ChatModel(id=agent, description=runs.startable(system, caller, agent).description)
+
+
+@router.post(
+    "/chat/completions",
+    response_model=ChatCompletion,
+    responses={200: {"content": {_SSE: {"schema": {"type": "string"}}}}, **documented(404, 409, 424)},
+)
+async def complete_chat(
+    system: Served,
+    caller: Caller,
+    secret: Secret,
+    request: Request,
+    body: ChatRequest,
+    idempotency_key: Annotated[str | None, Header(description="A repeat is answered from the first run.")] = None,
+    traceparent: Annotated[str | None, Header(description="A W3C trace to join. Ignored if it is invalid.")] = None,
+) -> Response:
+    """Run an agent until it answers or has to wait for a person. The run goes on if the client goes away."""
+    if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system, caller):
+        if not isinstance(body.user, str):
+            raise InvalidRequest(f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.")
+        caller = await run_in_threadpool(act_for, system, caller, body.user)
+    agent = runs.startable(system, caller, body.model)
+    with_usage = bool(body.stream_options and body.stream_options.include_usage)
+    envelope = Envelope(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
+    if len(body.messages) <= 2 and (text := housekeeping([message.read() for message in body.messages])) is not None:
+        if body.stream:
+            return Response(envelope.delta(role="assistant") + envelope.ending(text, None), media_type=_SSE)
+        return JSONResponse(envelope.whole(text, None).model_dump())
+    body.require_possible(agent, system.settings.chat)
+    is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+    turn = await run_in_threadpool(
+        lambda: take_turn(
+            system, caller, body.as_chat(), idempotency_key=idempotency_key, is_retry=is_retry, traceparent=traceparent
+        )
+    )
+    exchange, headers = _Exchange(system, request, secret, caller, turn, envelope), {"X-Request-Id": turn.run_id}
+    if body.stream:
+        return StreamingResponse(exchange.stream(), headers=headers | _STREAM_HEADERS, media_type=_SSE)
+    completion = await exchange.wait()
+    return JSONResponse(completion.model_dump(), headers=headers) if completion else Response(status_code=204)
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    system: System
+    request: Request
+    secret: str
+    caller: User
+    turn: ChatTurn
+    envelope: Envelope
+
+    async def wait(self) -> ChatCompletion | None:
+        """None if the client has gone."""
+        async with aclosing(self._updates(drafts=False)) as updates:
+            async for update in updates:
+                if await self.request.is_disconnected():
+                    break
+                if update.reply:
+                    await self._hand_over(update.reply, "")
+                    return self.envelope.whole(update.reply.text, update.reply)
+        return None
+
+    async def stream(self) -> AsyncIterator[str]:
+        """One that ends without an error has sent exactly the reply. A repeat gets no drafts, so that it does."""
+        envelope, sent, last_sent = self.envelope, "", time.monotonic()
+        yield envelope.delta(role="assistant", content="")
+        try:
+            async with aclosing(self._updates(drafts=not self.turn.is_repeat)) as updates:
+                async for update in updates:
+                    frames = envelope.delta(reasoning_content=update.progress) if update.progress and not sent else ""
+                    if len(update.draft) > len(sent) and update.draft.startswith(sent):
+                        frames, sent = frames + envelope.delta(content=update.draft[len(sent) :]), update.draft
+                    if frames or time.monotonic() - last_sent >= KEEP_ALIVE_SECONDS:
+                        yield frames or KEEP_ALIVE
+                        last_sent = time.monotonic()
+                    if update.reply:
+                        await self._hand_over(update.reply, sent)
+                        yield envelope.ending(update.reply.text[len(sent) :], update.reply)
+        except PawlError as error:
+            yield frame({"error": as_openai_error(error)})
+
+    async def _updates(self, *, drafts: bool) -> AsyncGenerator[Update]:
+        address = str(self.request.base_url).rstrip("/")
+        async with aclosing(follow_turn(self.system, self._caller_now, self.turn, address, drafts=drafts)) as updates:
+            async for update in updates:
+                if self.request.app.state.closing and not update.reply:
+                    raise Unavailable(f"The server is shutting down. {_AGAIN}")
+                yield update
+
+    def _caller_now(self) -> User:
+        """Asked again and again, so that revoking a key or blocking a user also ends their replies."""
+        user = self.system.gateway.authenticate(self.secret)
+        return act_for(self.system, user, self.caller.id) if self.caller.via else user
+
+    async def _hand_over(self, reply: Reply, sent: str) -> None:
+        """Raises unless the reply can be given, after what has been `sent` of it."""
+        run = reply.run
+        is_lost = run.status in ("failed", "killed")
+        if not is_lost and not reply.text.startswith(sent):
+            cause = f"What was sent is not the answer: the run {run.id} went on, and is now {run.status}."
+            raise CodedError(409, "answer_withdrawn", f"{cause} {_AGAIN}")
+        if run.status in ENDED:
+            await run_in_threadpool(note_told, self.system, self.caller, self.turn, reply.text)
+        if is_lost:
+            what = "was killed" if run.status == "killed" else "failed"
+            raise CodedError(424, run.reason or run.status, f"The run {run.id} {what}. {run.detail}".strip())

@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document."""
+"""Every error leaves as an RFC 9457 problem document. On the chat routes it also has the member that OpenAI's have."""
 
 import re
 from collections.abc import Mapping
@@ -11,9 +11,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from pawl.domain import errors
-from pawl.domain.values import storable
+from pawl.domain.values import JsonObject, storable
 
 log = structlog.get_logger()
 
@@ -36,12 +37,23 @@ _MEANINGS = {
     410: "It has been erased",
     413: "The body is too large",
     422: "The request is malformed or over a limit",
+    424: "The run failed, or was killed",
     429: "A quota is used up, and nothing was done",
     503: "The database or the identity provider is unavailable, and nothing was acknowledged",
 }
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait before trying again.", "schema": {"type": "integer"}}}
 _CREDENTIAL = re.compile(r"pawl_[0-9a-f]{16,}|eyJ[\w.-]{16,}")
 """A key or a token that was sent in the wrong field, and that a message would quote into the caller's logs."""
+_CHAT_PATH = re.compile(r"/v1/(?:chat|models)(?:/|$)")
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 424: "run_error", 429: "rate_limit_error"}
+
+
+class CodedError(errors.PawlError):
+    """One that a chat client can tell from others of its status."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
 
 
 class Problem(BaseModel):
@@ -50,6 +62,22 @@ class Problem(BaseModel):
     status: int
     detail: str
     """The cause, and what to do about it."""
+
+
+class _ProblemResponse(JSONResponse):
+    """It takes its form when it is sent, because only then is the route known to all who make one."""
+
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None, code: str | None) -> None:
+        super().__init__(_document(status, detail), status, headers, MEDIA_TYPE)
+        self._detail, self._given, self._code = detail, dict(headers or {}), code
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not _CHAT_PATH.match(scope["path"].removeprefix(scope.get("root_path", ""))):
+            return await super().__call__(scope, receive, send)
+        status = 400 if self.status_code == 422 else self.status_code  # which is what OpenAI's clients expect
+        document = _document(status, self._detail) | {"error": _openai_error(status, self._detail, self._code)}
+        headers = self._given | ({"X-Should-Retry": "false"} if status == 409 else {})
+        return await JSONResponse(document, status, headers, MEDIA_TYPE)(scope, receive, send)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -75,8 +103,13 @@ def handle(request: Request, error: Exception) -> JSONResponse:
     status = error.status if isinstance(error, errors.PawlError) else 500
     if status >= 500:
         log.error("request failed", path=request.url.path, error=type(error).__name__)
-    expected = isinstance(error, errors.PawlError)
-    return problem(status, str(error) if expected else "Pawl failed. The server's log says why.", _HEADERS.get(status))
+    detail = str(error) if isinstance(error, errors.PawlError) else "Pawl failed. The server's log says why."
+    return problem(status, detail, _HEADERS.get(status), error.code if isinstance(error, CodedError) else None)
+
+
+def as_openai_error(error: errors.PawlError) -> JsonObject:
+    """For a stream, whose status has long been sent."""
+    return _openai_error(error.status, _safe(str(error)), error.code if isinstance(error, CodedError) else None)
 
 
 def _explain(request: Request, error: RequestValidationError) -> str:
@@ -90,8 +123,20 @@ def _explain(request: Request, error: RequestValidationError) -> str:
     return f"{'; '.join(described)}. See /docs."
 
 
-def problem(status: int, detail: str | None = None, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    detail = _CREDENTIAL.sub("…", storable(detail or _DETAILS.get(status, "")))
-    return JSONResponse(
-        Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump(), status, headers, MEDIA_TYPE
-    )
+def problem(
+    status: int, detail: str | None = None, headers: Mapping[str, str] | None = None, code: str | None = None
+) -> JSONResponse:
+    return _ProblemResponse(status, _safe(detail or _DETAILS.get(status, "")), headers, code)
+
+
+def _safe(detail: str) -> str:
+    return _CREDENTIAL.sub("…", storable(detail))
+
+
+def _document(status: int, detail: str) -> JsonObject:
+    return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump()
+
+
+def _openai_error(status: int, message: str, code: str | None) -> JsonObject:
+    kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    return {"message": message, "type": kind, "param": None, "code": code}

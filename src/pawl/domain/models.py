@@ -1,5 +1,6 @@
 """The contract with a language model: a prompt goes in, and one turn comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
@@ -103,10 +104,14 @@ class ModelError(PawlError):
         self.retry_after = retry_after
 
 
+Peek: TypeAlias = Callable[[float], str]
+"""The answer as far as it is written, given the length up to which a text may still be a remark before a call."""
+
+
 class Models(Protocol):
     """The workspace's models, by name."""
 
-    async def complete(self, name: str, prompt: Prompt) -> Turn:
+    async def complete(self, name: str, prompt: Prompt, offer: Callable[[Peek], None] | None = None) -> Turn:
         """Ask once, or raise `ModelError`. Cancelling the task closes the request."""
 
     async def close(self) -> None: ...

@@ -21,6 +21,7 @@ _KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
 TOKEN = re.compile(rf"\[{_KIND}{_NUMBER}\]")
 _SHAPED = re.compile(rf"\[~*{_KIND}(?:{_NUMBER}| blocked)\]")
 _STAND_IN = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}| blocked)\]")
+_OPEN = re.compile(r"\[~*+(?:[A-Z][A-Z0-9_.]{0,48}+(?: [a-z]{0,7})?)?\Z")
 _BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
 
 
@@ -107,6 +108,11 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
 def adopt(text: str, shown: Mapping[str, str]) -> str:
     """For a model's text. A token that it was never shown is its own invention, whether or not it exists."""
     return TOKEN.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text)
+
+
+def without_open_token(text: str) -> str:
+    """For a text that will go on: less an end that may turn out to be a token, or to look like one."""
+    return _OPEN.sub("", text)
 
 
 def fill(text: str, replacements: Mapping[str, str]) -> str:

@@ -11,6 +11,7 @@ from pawl.domain.events import Event, RunCreated
 from pawl.domain.tokens import map_texts
 from pawl.domain.traces import trace_id
 from pawl.domain.users import User
+from pawl.gateway.drafts import Drafts
 from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Guards, Ledger
 from pawl.gateway.masking import Masker
@@ -40,6 +41,7 @@ class Gateway:
         self.identities = identities
         self.access, self.quotas = guards.access, guards.quotas
         self.scanner, self.key_file = guards.scanner, guards.key_file
+        self.drafts = Drafts()
         self._guards = guards
         self._announcing = announcing
 

@@ -3,19 +3,23 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import structlog
 
 from pawl.domain.events import CallFinished, StepFailed, StepObserved, StepThought
-from pawl.domain.models import Message, ModelError, ModelMessage, Models, Observation, Prompt, Turn, UserMessage
+from pawl.domain.models import Message, ModelError, ModelMessage, Models, Observation, Peek, Prompt, Turn, UserMessage
 from pawl.domain.run import Run
+from pawl.domain.switches import Footprint
 from pawl.domain.tokens import TOKEN, Values, adopt, fill, map_texts, plain_token, texts_in, tokens_in
 from pawl.domain.tools import Outcome
 from pawl.domain.values import Json
 from pawl.gateway.artifacts import vetted
+from pawl.gateway.drafts import survives_masking
 from pawl.gateway.entrances import content_of, with_content
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.sending import Errand, Sending
@@ -33,45 +37,43 @@ class Outside:
         self._tools = tools
         self._sending = Sending(tools, gateway, keys)
         self._scanner = gateway.scanner
+        self._drafts = gateway.drafts
         self._keys = keys
 
     def think(
-        self, step: StepObserved, run: Run, prompt: Prompt, values: Values, stop: asyncio.Event
+        self, step: StepObserved, run: Run, prompt: Prompt, values: Values, stop: asyncio.Event, *, is_final: bool
     ) -> Coroutine[Any, Any, StepThought | StepFailed]:
-        """The run is read at once, because the next commit changes it on another thread."""
+        """The run is read at once, because the next commit changes it on another thread.
+
+        With `is_final` an answer would be the run's as it stands, and can be read while it is written.
+        """
         seen_as = {token: plain_token(token) for token in values if "." in token}
         seen_as |= {token: str(value.typed) for token, value in run.passed_values(values).items()}
         messages = [_rewritten(message, lambda text: fill(text, seen_as)) for message in prompt.messages if seen_as]
         odd = {token for token in seen_as if not _is_ordinary(str(values[token].typed))}
         salt = self._keys.digest("cache salt", run.tenant)
         sent = replace(prompt, messages=tuple(messages) or prompt.messages, cache_salt=salt)
+        shown, is_open = cache(partial(_tokens_shown, prompt, odd)), is_final and survives_masking(run, values)
+        drafting = self._drafts.offering(run.id, Footprint.of(run), shown) if is_open else nullcontext()
 
         async def think() -> StepThought | StepFailed:
-            fact = await self._ask(step.step, step.model, sent, stop)
-            return (
-                fact if isinstance(fact, StepFailed) else await asyncio.to_thread(self._scan_thought, fact, prompt, odd)
-            )
+            with drafting as offer:
+                fact = await self._ask(step.step, step.model, sent, stop, offer)
+            return fact if isinstance(fact, StepFailed) else await asyncio.to_thread(self._scan_thought, fact, shown)
 
         return think()
 
-    def _scan_thought(self, thought: StepThought, prompt: Prompt, odd: set[str]) -> StepThought:
-        """A token stands for the spelling that the model was shown last, which tends to be a system of record's.
-
-        Not for an `odd` one, though: a document must not respell the caller's value with wide or invisible letters.
-        """
+    def _scan_thought(self, thought: StepThought, shown: Callable[[], Mapping[str, str]]) -> StepThought:
         content = content_of(thought)
         if tokens_in(content):
-            texts = texts_in([_texts_of(message) for message in prompt.messages])
-            shown: dict[str, str] = {}
-            for token in (token for text in texts for token in TOKEN.findall(text)):
-                if token not in odd or plain_token(token) not in shown:
-                    shown[plain_token(token)] = token
-            thought = with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
+            thought = with_content(thought, map_texts(content, lambda text: adopt(text, shown())))
         return self._scanner.scan_event(thought)
 
-    async def _ask(self, step: int, model: str, prompt: Prompt, stop: asyncio.Event) -> StepThought | StepFailed:
+    async def _ask(
+        self, step: int, model: str, prompt: Prompt, stop: asyncio.Event, offer: Callable[[Peek], None] | None
+    ) -> StepThought | StepFailed:
         began = time.monotonic()
-        request = asyncio.ensure_future(self._models.complete(model, prompt))
+        request = asyncio.ensure_future(self._models.complete(model, prompt, offer))
         stopping = asyncio.ensure_future(stop.wait())
         try:
             await asyncio.wait([request, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -109,6 +111,19 @@ class Outside:
     async def close(self) -> None:
         await self._tools.close()
         await self._models.close()
+
+
+def _tokens_shown(prompt: Prompt, odd: set[str]) -> dict[str, str]:
+    """A token stands for the spelling that the model was shown last, which tends to be a system of record's.
+
+    Not for an `odd` one, though: a document must not respell the caller's value with wide or invisible letters.
+    """
+    texts = texts_in([_texts_of(message) for message in prompt.messages])
+    shown: dict[str, str] = {}
+    for token in (token for text in texts for token in TOKEN.findall(text)):
+        if token not in odd or plain_token(token) not in shown:
+            shown[plain_token(token)] = token
+    return shown
 
 
 def _is_ordinary(spelling: str) -> bool:

@@ -32,6 +32,7 @@ from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.errands import errand_for
+from pawl.kernel.finality import would_stand
 from pawl.kernel.kernel import Kernel
 from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.moves import Wait, backoff
@@ -200,8 +201,8 @@ class Driver:
         for event in ledger.appended:
             stop = asyncio.Event()
             if isinstance(event, StepObserved):
-                prompt = prompt_for(scene)
-                self._launch(_MODEL, self._outside.think(event, run, prompt, values, stop), stop, time_left)
+                turn = self._outside.think(event, run, prompt_for(scene), values, stop, is_final=would_stand(scene))
+                self._launch(_MODEL, turn, stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]
                 traced = self._kernel.gate.workspace.settings.telemetry.propagates(run.tenant)

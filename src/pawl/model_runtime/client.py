@@ -46,16 +46,18 @@ class Client:
             limits=_LIMITS,
         )
 
-    async def chat(self, request: JsonObject) -> Completion:
+    async def chat(self, request: JsonObject, completion: Completion | None = None) -> Completion:
+        """The reply is gathered in `completion`, for a caller who wants to see it grow."""
+        completion = completion or Completion()
         try:
             async with self._http.stream("POST", self._at("chat/completions"), json=request) as response:
                 if not response.is_success:
                     wait = seconds_to_wait(response.headers.get("retry-after", ""))
                     raise self._rejection(response.status_code, await _read(response), wait)
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
-                    completion = await self._read_stream(response)
+                    await self._read_stream(response, completion)
                 else:
-                    completion = await self._read_document(response)
+                    await self._read_document(response, completion)
         except httpx2.HTTPError as error:
             raise self._breakdown(error) from None
         if completion.finish_reason in ("abort", "error"):
@@ -75,24 +77,21 @@ class Client:
     def _at(self, path: str) -> httpx2.URL:
         return httpx2.URL(f"{self.address}/{path}").copy_with(query=self._url.query or None)
 
-    async def _read_stream(self, response: httpx2.Response) -> Completion:
-        completion = Completion()
+    async def _read_stream(self, response: httpx2.Response, completion: Completion) -> None:
         async for event in httpx2.EventSource(response, _MAX_BODY_BYTES):
             if event.data.strip() == "[DONE]":
-                return completion
+                return
             if event.data.strip() and event.event != "ping":
                 self._take(event.data, completion)
             if completion.oversized:
-                return completion
+                return
         if completion.finish_reason is None:
             raise self._error("unavailable", "ended its reply early", "Check the server's log, and any proxy's.")
-        return completion
 
-    async def _read_document(self, response: httpx2.Response) -> Completion:
-        completion, body = Completion(), await _read(response)
+    async def _read_document(self, response: httpx2.Response, completion: Completion) -> None:
+        body = await _read(response)
         if not body.lstrip().startswith("{") or not self._take(body, completion).get("choices"):
             raise self._error("refused", "sent no chat completion", "Check that 'base_url' ends in /v1.")
-        return completion
 
     def _take(self, data: str, completion: Completion) -> JsonObject:
         try:

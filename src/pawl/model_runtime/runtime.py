@@ -2,13 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from pawl.domain.errors import suggest
-from pawl.domain.models import ModelError, Prompt, Turn
+from pawl.domain.models import ModelError, Peek, Prompt, Turn
 from pawl.model_runtime.client import Client
+from pawl.model_runtime.completion import Completion
+from pawl.model_runtime.drafts import answer_so_far, began_in_thought
 from pawl.model_runtime.embedded import EmbeddedServer
 from pawl.model_runtime.parsing import parse
 from pawl.model_runtime.probing import Probe, advise, context_length, find_style
@@ -31,6 +34,7 @@ class ModelRuntime:
         }
         self._styles: dict[str, Style] = {name: m.calling for name, m in models.items() if m.calling != "auto"}
         self._contexts: dict[str, int] = {}
+        self._opens_thinking = {name for name, model in models.items() if model.thinking}
         self._finding_style = {name: asyncio.Lock() for name in models}
 
     async def start(self) -> None:
@@ -38,14 +42,18 @@ class ModelRuntime:
         for server in self._servers.values():
             await server.client()
 
-    async def complete(self, name: str, prompt: Prompt) -> Turn:
+    async def complete(self, name: str, prompt: Prompt, offer: Callable[[Peek], None] | None = None) -> Turn:
         """Ask once, or raise `ModelError`. Cancelling the task closes the request."""
-        model = self._model(name)
+        model, completion = self._model(name), Completion()
         async with _deadline(name, model):
             client = await self._client(name)
             request = render(prompt, model, await self._style(name, client))
             context = await self._context(name, client) if prompt.asks_context else None
-            completion = await client.chat(request)
+            if offer:
+                offer(partial(answer_so_far, completion, request, opens_thinking=name in self._opens_thinking))
+            await client.chat(request, completion)
+        if began_in_thought(completion):
+            self._opens_thinking.add(name)
         return parse(completion, prompt, request).model_copy(update={"context": context})
 
     async def probe(self, name: str) -> Probe:

@@ -23,17 +23,20 @@ def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bo
         raise InvalidRequest(f"The {label} is empty. Give one.")
     if len(value) > limit:
         raise InvalidRequest(f"The {label} has {len(value):,} characters, and the limit is {limit:,}. Shorten it.")
-    cleaned: str = storable(value.replace("\0", "\ufffd"))  # PostgreSQL's text cannot hold a NUL
-    return cleaned
+    return cleaned(value)
+
+
+def cleaned(value: str) -> str:
+    return str(storable(value.replace("\0", "\ufffd")))  # PostgreSQL's text cannot hold a NUL
 
 
 def json_value(label: str, value: Json) -> Json:
     try:
-        cleaned = storable(value)
+        plain = storable(value)
     except NotJson as error:
         raise InvalidRequest(f"The {label} cannot be kept: {error}. Send plain JSON.") from None
-    text(label, to_json(cleaned), MAX_TEXT_CHARS)
-    return cleaned
+    text(label, to_json(plain), MAX_TEXT_CHARS)
+    return plain
 
 
 def name(label: str, value: str) -> str:

@@ -1,10 +1,11 @@
 """Starting runs and reading them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries, replay
+from pawl.domain.classification import Classification, highest
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import RunCreated
 from pawl.domain.run import Run, Status
@@ -59,7 +60,24 @@ def start_run(
     traceparent: str | None = None,
 ) -> RunView:
     """Record the task and return. A dispatcher picks it up. An invalid `traceparent` is ignored."""
-    definition = _startable(system, caller, agent)
+    create = prepare_run(system, caller, agent, input, context, conversation, tools, idempotency_key, traceparent)
+    return show_run(system, caller, system.database.write(create))
+
+
+def prepare_run(
+    system: System,
+    caller: User,
+    agent: str,
+    input: str,
+    context: Sequence[str] = (),
+    conversation: str | None = None,
+    tools: Sequence[str] | None = None,
+    idempotency_key: str | None = None,
+    traceparent: str | None = None,
+    classification: Classification = "public",
+) -> Callable[[Transaction], Run]:
+    """The slow part of starting a run. What it returns does the rest. `classification` is that of the context."""
+    definition = startable(system, caller, agent)
     if len(context) > MAX_DOCUMENTS:
         raise InvalidRequest(f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.")
     input = inputs.text("input", input, inputs.MAX_TEXT_CHARS, required=True)
@@ -77,6 +95,7 @@ def start_run(
     given: JsonObject = {
         "input": input,
         "context": documents,
+        "classification": highest([definition.classification, classification]),
         "traceparent": read_traceparent(traceparent),
         "trusted_input": not definition.public,
         "idempotency_key": keys.digest("idempotency key", caller.actor, key) if key else None,
@@ -97,14 +116,14 @@ def start_run(
         system.gateway.keep(transaction, kept)
         return system.gateway.create(transaction, run_id, event, _unless_killed)
 
-    return show_run(system, caller, system.database.write(create))
+    return create
 
 
-def _startable(system: System, caller: User, name: str) -> Agent:
+def startable(system: System, caller: User, name: str) -> Agent:
     agents = system.workspace.agents
     if name not in agents:
-        startable = [agent.name for agent in agents.values() if caller.holds_any(agent.roles)]
-        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, startable)}")
+        theirs = [agent.name for agent in agents.values() if caller.holds_any(agent.roles)]
+        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, theirs)}")
     if not caller.holds_any(agents[name].roles):
         raise Forbidden(f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.")
     system.access.require_clearance(caller, agents[name].classification, f"The agent '{name}'")
