@@ -34,6 +34,7 @@ def furnish(bench):
     secret = "whsec_" + base64.b64encode(bytes(32)).decode()
     hook = {"name": "hook", "url": f"{bench.service.url}/hook", "secret": secret, "events": "call.in_doubt"}
     bench.settings |= {"webhooks": [hook | {"give_up_after": "1ms"}], "audit": {"checkpoint_every": "1d"}}
+    bench.settings["siem"] = [{"name": "hook", "http": {"url": f"{bench.service.url}/siem"}}]
     bench.agent["ask_user"] = True
     bench.files["agents/spare.yaml"] = {"name": "spare", "instructions": "Wait."}
     bench.add_tool("flaky", "write", rest={"after": 1000})

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pawl.audit import export_check
 from pawl.audit.file_check import check_file
+from pawl.audit.key_store import KeyStore
 from pawl.audit.keyring import Keyring
 from pawl.audit.records import event_record, read_event
 from pawl.audit.statements import Checkpoint, Trust
@@ -86,7 +87,7 @@ def test_the_current_key_alone_verifies_what_it_signed(kit):
 
 def test_a_key_that_is_only_in_the_file_is_not_trusted(kit, tmp_path):
     true = kit.records[0]["checkpoint"]
-    forger = Keyring(tmp_path / "keys").create().successor(true["time"])
+    forger = Keyring(KeyStore(tmp_path / "signing.json")).create().successor(true["time"])
     forged = forger.state(Checkpoint, **{name: true[name] for name in ("tenant", "size", "root", "time")})
     for claimed_endorser in (forger.first_key, *kit.trust.keys):
         checkpoint = forged.model_dump(mode="json")

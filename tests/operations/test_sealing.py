@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.audit import sealer
+from pawl.audit.key_store import KeyStore
 from pawl.audit.keyring import Keyring
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Damaged
@@ -127,7 +128,7 @@ def test_the_head_of_a_run_that_has_lost_its_end_is_not_signed(sqlite_bench):
 
 
 def test_the_key_is_private_and_made_once(tmp_path):
-    keyring = Keyring(tmp_path / "keys")
+    keyring = Keyring(KeyStore(tmp_path / "keys/signing.json"))
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(lambda _: keyring.create().key, range(8)))) == 1
     assert [path.stat().st_mode & 0o777 for path in keyring.path.parent.iterdir()] == [0o600]
@@ -152,7 +153,7 @@ def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(ben
         sealing.rotate_key(bench.system, bench.admin)
     assert sealing.seal(bench.system)["acme"].key != first.key
     assert verify_journal(bench.system, outsider, trust=Trust.of([first.key])).ok
-    assert first.private.private_bytes_raw().hex() not in sealing.keyring(bench.system).path.read_text()
+    assert first.kept.seed not in sealing.keyring(bench.system).path.read_text()
     told = logs.entries(bench, "admin:acme")[1:]
     assert [(entry.type, entry.event().by) for entry in told] == [("signing_key.rotated", "kernel")] * 2
 
@@ -204,10 +205,10 @@ def test_the_background_sealer_outlasts_a_lost_database_and_a_stuck_witness(sqli
     bench.settings["audit"] = {"checkpoint_every": "10ms"}
     failures, released, real = [Unavailable("down")] * 2, threading.Event(), sealer.seal_batch
 
-    def flaky(*arguments):
+    def flaky(transaction, draft):
         if failures:
             raise failures.pop()
-        return real(*arguments)
+        return real(transaction, draft)
 
     monkeypatch.setattr(sealer, "seal_batch", flaky)
     monkeypatch.setattr(sealing.Witnesses, "publish", lambda *_: released.wait(60))

@@ -49,6 +49,7 @@ def furnish(bench):
     }
     crew = {"delegates": ["reports", "support"], "team": True}
     bench.files["agents/crew.yaml"] = {"name": "crew", "instructions": "Work together.", **crew}
+    bench.settings["siem"] = [{"name": "splunk", "http": {"url": f"{bench.service.url}/siem", "format": "splunk"}}]
     bench.service.on("/lookup", reply(_ORDER))
     bench.service.on("/refund", reply({"refund": "re_5521"}), drop(), reply({"refund": "re_5522"}))
 
@@ -130,6 +131,7 @@ def pages(made, switch):
         "switches/new",
         "overview",
         "audit",
+        "siem",
         "workspace",
         "tools",
         "knowledge",

@@ -1,92 +1,168 @@
 """The signing key. It lives outside the database, so that writing to the database is not enough to forge a log."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from filelock import FileLock
+from pydantic import TypeAdapter
 
-from pawl.audit.files import write_whole
-from pawl.audit.statements import Endorsement, Exact, Hex32, Signed, Statement, Trust
+from pawl.audit.key_store import KeyStore, NotMoved
+from pawl.audit.statements import Endorsement, Exact, Hex32, Signed, Statement, Trust, Word
 from pawl.domain.errors import PawlError
 
 _S = TypeVar("_S", bound=Signed)
 _T = TypeVar("_T", bound=Statement)
 
 
-class _KeyFile(Exact):
-    seed: Hex32
-    endorsements: tuple[Endorsement, ...]
+class Identity(Exact):
+    """A key without the means to use it, which is all that a backup holds of a mounted one."""
 
-
-@dataclass(frozen=True)
-class Signer:
-    private: Ed25519PrivateKey
+    public: Hex32
     endorsements: tuple[Endorsement, ...] = ()
 
     @property
-    def key(self) -> str:
-        return self.private.public_key().public_bytes_raw().hex()
-
-    @property
     def first_key(self) -> str:
-        return self.endorsements[0].key if self.endorsements else self.key
+        return self.endorsements[0].key if self.endorsements else self.public
 
     @property
     def trust(self) -> Trust:
         return Trust.of([self.first_key])
 
+    def descends_from(self, other: "Identity") -> bool:
+        return other.public in (self.public, *(each.key for each in self.endorsements))
+
+
+class _InTransit(Identity):
+    """The version is fixed here, since no auditor would know one that the server added on its own."""
+
+    transit: Word
+    version: int
+
+
+class _Seed(Exact):
+    seed: Hex32
+    endorsements: tuple[Endorsement, ...] = ()
+
+    @property
+    def private(self) -> Ed25519PrivateKey:
+        return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(self.seed))
+
+
+@dataclass(frozen=True)
+class Signer:
+    kept: _Seed | _InTransit
+    """The content of its file."""
+    store: KeyStore
+
+    @cached_property
+    def identity(self) -> Identity:
+        return _identity(self.kept)
+
+    @property
+    def key(self) -> str:
+        return self.identity.public
+
+    @property
+    def first_key(self) -> str:
+        return self.identity.first_key
+
+    @property
+    def endorsements(self) -> tuple[Endorsement, ...]:
+        return self.kept.endorsements
+
+    @property
+    def trust(self) -> Trust:
+        return self.identity.trust
+
+    @property
+    def transit_key(self) -> str | None:
+        return self.kept.transit if isinstance(self.kept, _InTransit) else None
+
     def state(self, kind: type[_T], **fields: Any) -> _T:
+        """It may ask a server, so never call it within a write."""
+        if self.store.transit_key and not self.transit_key:
+            raise NotMoved("The signing key", self.store.path, self.store.transit_key)
         return self._sign(kind(key=self.key, endorsements=self.endorsements, **fields))
 
     def successor(self, time: str) -> "Signer":
-        heir = Signer(Ed25519PrivateKey.generate())
+        """Where the settings want it, which is also how a key moves: no private key is ever imported or exported."""
+        heir = generate(self.store, after=self.identity)
         endorsement = self._sign(Endorsement(key=self.key, successor=heir.key, time=time))
-        return Signer(heir.private, (*self.endorsements, endorsement))
+        heir._sign(Endorsement(key=heir.key, successor=heir.key, time=time))  # a trial, while there is a way back
+        return replace(heir, kept=heir.kept.model_copy(update={"endorsements": (*self.endorsements, endorsement)}))
 
     def _sign(self, unsigned: _S) -> _S:
-        return unsigned.model_copy(update={"signature": self.private.sign(unsigned.message).hex()})
+        kept = self.kept
+        if isinstance(kept, _Seed):
+            return unsigned.model_copy(update={"signature": kept.private.sign(unsigned.message).hex()})
+        signature = self.store.server().sign(kept.transit, kept.version, unsigned.message)
+        if not (signed := unsigned.model_copy(update={"signature": signature.hex()})).is_intact:
+            raise PawlError(
+                f"The transit key '{kept.transit}' is not the one that {self.store.path} names. "
+                "Point keys.transit at the server and the mount that hold it, or restore it there."
+            )
+        return signed
+
+
+def generate(store: KeyStore, after: Identity | None = None) -> Signer:
+    """A key that `after` has never had. On a transit server that is the newest version, or else one more."""
+    if not (name := store.transit_key):
+        return Signer(_Seed(seed=Ed25519PrivateKey.generate().private_bytes_raw().hex()), store)
+    version, public = max(store.server().public_keys(name).items())
+    if after and after.descends_from(Identity(public=public)):
+        store.server().add_version(name)
+        version, public = max(store.server().public_keys(name).items())
+    return Signer(_InTransit(public=public, transit=name, version=version), store)
+
+
+def identity_in(content: str) -> Identity:
+    """Of a key file, or of what a backup holds."""
+    return _identity(TypeAdapter(_Seed | _InTransit | Identity).validate_json(content))
+
+
+def _identity(kept: _Seed | Identity) -> Identity:
+    public = kept.private.public_key().public_bytes_raw().hex() if isinstance(kept, _Seed) else kept.public
+    return Identity(public=public, endorsements=kept.endorsements)
 
 
 class Keyring:
     """One file holds the key with its endorsements, so that a rotation is a single rename."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / "signing.json"
+    def __init__(self, store: KeyStore) -> None:
+        self.store, self.path = store, store.path
 
     def load(self) -> Signer | None:
+        """It asks no server, so a log can be verified while that is down."""
         try:
-            return self.parse(self.path.read_bytes())
+            if signer := self.parse(self.store.read()):
+                return signer
         except FileNotFoundError:
             return None
-        except OSError as error:
-            raise PawlError(f"{self.path} cannot be read: {error.strerror}. Run Pawl as its owner.") from None
         except ValueError:
-            raise PawlError(f"The signing key {self.path} is damaged. Put it back from a backup.") from None
+            pass
+        raise PawlError(f"The signing key {self.path} is damaged. {self.store.remedy}")
 
-    @staticmethod
-    def parse(content: bytes) -> Signer:
-        kept = _KeyFile.model_validate_json(content)
-        return Signer(Ed25519PrivateKey.from_private_bytes(bytes.fromhex(kept.seed)), kept.endorsements)
+    def parse(self, content: str) -> Signer | None:
+        """None if it only names a key."""
+        for kind in (_Seed, _InTransit):
+            with suppress(ValueError):
+                return Signer(kind.model_validate_json(content), self.store)
+        return None
 
     def create(self) -> Signer:
         """Of two processes that try at once, both get the key of the one that came first."""
-        self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        self._save(Signer(Ed25519PrivateKey.generate()), replace=False)
+        self.store.write(generate(self.store).kept.model_dump_json(), replace=False)
         signer = self.load()
         assert signer
         return signer
 
     def rotate(self, time: str, record: Callable[[Endorsement], None]) -> Signer:
-        """Destroys the old private key. If `record` raises, nothing changes."""
-        with FileLock(self.path.with_suffix(".lock"), mode=0o600):
+        """Destroys the old private key, if the file held it. If `record` raises, nothing changes."""
+        with self.store.locked():
             heir = (self.load() or self.create()).successor(time)
             record(heir.endorsements[-1])
-            self._save(heir, replace=True)
+            self.store.write(heir.kept.model_dump_json())
         return heir
-
-    def _save(self, signer: Signer, *, replace: bool) -> None:
-        kept = _KeyFile(seed=signer.private.private_bytes_raw().hex(), endorsements=signer.endorsements)
-        write_whole(self.path, [kept.model_dump_json().encode()], replace=replace)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from pawl.cli.key_stores import ToMount
 from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, acting, write_out
 
 if TYPE_CHECKING:
@@ -142,16 +143,19 @@ def show_public_key(
 
 
 @app.command("rotate-key")
-def rotate_key(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
+def rotate_key(
+    to_mount: ToMount = None, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
+) -> None:
     """Replace the signing key. The old one endorses the new, and is destroyed."""
     from pawl.cli import output
     from pawl.operations import sealing
 
     with acting(workspace, key, tenant) as (system, user):
-        keys = sealing.rotate_key(system, user)
+        keys = sealing.rotate_key(system, user, to_mount)
     if as_json:
         return output.emit(keys)
-    output.say("The signing key was replaced. Auditors need nothing new. Make a new backup.", stderr=True)
+    done = f"The new signing key takes over when you mount {to_mount}." if to_mount else "The signing key was replaced."
+    output.say(f"{done} Auditors need nothing new. Make a new backup.", stderr=True)
     return print(keys.current, end="")
 
 

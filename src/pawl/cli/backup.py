@@ -22,7 +22,8 @@ def backup(file: Path, workspace: Folder = HERE, as_json: AsJson = False) -> Non
         made = make_backup(system, file.absolute())
     if as_json:
         return output.emit(made)
-    return output.say(f"Wrote {made.bytes:,} bytes to {made.path}. It holds the keys, and is not encrypted.")
+    held = "the keys" if made.keys[1:] else f"the {made.keys[0]} key" if made.keys else "no key in the clear"
+    return output.say(f"Wrote {made.bytes:,} bytes to {made.path}. It holds {held}, and is not encrypted.")
 
 
 @app.command()
@@ -30,6 +31,7 @@ def restore(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
     replace: Annotated[bool, typer.Option("--replace", help="Replace a database that is not empty.")] = False,
     keep_keys: Annotated[bool, typer.Option("--keep-keys", help="Keep API keys, even those revoked since.")] = False,
+    lost_vault_key: Annotated[bool, typer.Option("--lost-vault-key", help="Go on without masked values.")] = False,
     checkpoint: Annotated[list[Path] | None, typer.Option(help="A newer checkpoint, to record the gap to.")] = None,
     workspace: Folder = HERE,
     as_json: AsJson = False,
@@ -41,7 +43,12 @@ def restore(
 
     configure_logs("WARNING")
     done = operation.restore(
-        workspace.resolve(), file, replace=replace, keep_keys=keep_keys, checkpoints=checkpoint or ()
+        workspace.resolve(),
+        file,
+        replace=replace,
+        keep_keys=keep_keys,
+        lost_vault_key=lost_vault_key,
+        checkpoints=checkpoint or (),
     )
     if as_json:
         return output.emit(done)

@@ -23,6 +23,7 @@ from pawl.cli import (
     evaluations,
     importing,
     issuer,
+    key_stores,
     keys,
     knowledge,
     memory,
@@ -89,7 +90,7 @@ for commands in (workspace, console, runs, artifacts, approvals, stopping, contr
     app.add_typer(commands.app)
 for commands in (baselines, alerts, review, evaluations, versions, replay):
     app.add_typer(commands.app)
-for commands in (cover, siem, issuer, access_review, changes):
+for commands in (cover, siem, issuer, access_review, changes, key_stores):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(policy.app, name="policy")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from pawl.cli.key_stores import ToMount
 from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, acting, decode_text
 
 app = typer.Typer(help="See, erase and re-encrypt the values behind tokens.", no_args_is_help=True)
@@ -77,6 +78,7 @@ def erase(
 @app.command()
 def rotate(
     lost: Annotated[bool, typer.Option("--lost", help="The key is gone for good: go on without its values.")] = False,
+    to_mount: ToMount = None,
     workspace: Folder = HERE,
     as_json: AsJson = False,
 ) -> None:
@@ -85,9 +87,13 @@ def rotate(
     from pawl.operations.vault import rotate_key
 
     with acting(workspace, None, None) as (system, _):
-        rotation = rotate_key(system, lost=lost)
+        rotation = rotate_key(system, lost=lost, output=to_mount)
     if as_json:
         return output.emit(rotation)
+    again = "" if rotation.finished else ", wait until every server has it, and run this again"
     return output.fields(
-        ("key", rotation.key), ("values", rotation.resealed), ("could not be opened", rotation.unreadable or None)
+        ("key", rotation.key),
+        ("values", rotation.resealed if rotation.finished else None),
+        ("could not be opened", rotation.unreadable or None),
+        ("next", f"mount {to_mount}{again}" if to_mount else None),
     )

@@ -1,5 +1,21 @@
-"""Pages."""
+"""How far behind each SIEM is."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-router = APIRouter()
+from fastapi import APIRouter, Form, Response
+
+from pawl.console.visits import Visit
+from pawl.monitoring.siem import standing
+
+router = APIRouter(prefix="/siem")
+
+
+@router.get("")
+def list_destinations(visit: Visit) -> Response:
+    return visit.page("siem.html", destinations=standing.list_destinations(visit.system, visit.user).items)
+
+
+@router.post("/resend")
+def resend_events(visit: Visit, name: Annotated[str, Form()], since: Annotated[str, Form()] = "") -> Response:
+    standing.resend(visit.system, visit.user, name, since)
+    return visit.done("/siem", "saved")

@@ -6,6 +6,7 @@ from pawl.dispatch.background import in_background
 from pawl.monitoring.baselines.watching import watch_continuously
 from pawl.monitoring.review.filing import Renderer, file_continuously
 from pawl.monitoring.review.sampling import sample_continuously
+from pawl.monitoring.siem.feeding import feed_continuously
 from pawl.monitoring.telemetry.reporting import report_continuously
 from pawl.system import System
 
@@ -16,4 +17,5 @@ def monitoring(system: System, render_report: Renderer) -> AbstractAsyncContextM
         sample_continuously(system),
         file_continuously(system, render_report),
         report_continuously(system),
+        feed_continuously(system),
     )

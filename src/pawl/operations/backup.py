@@ -8,7 +8,7 @@ import structlog
 
 from pawl.audit.tree import Damaged
 from pawl.domain.admin_events import BackupMade
-from pawl.domain.errors import Conflict, InvalidRequest
+from pawl.domain.errors import Conflict, InvalidRequest, Unavailable
 from pawl.domain.values import Frozen, new_id
 from pawl.operations import sealing
 from pawl.operations.keys import local_user
@@ -24,10 +24,12 @@ class Backup(Frozen):
     id: str
     path: Path
     bytes: int
+    keys: list[str]
+    """Those that it holds in the clear."""
 
 
 def make_backup(system: System, path: Path) -> Backup:
-    """One consistent view of the database, with its keys. A server may go on working meanwhile."""
+    """One consistent view of the database, with the keys that are not kept outside. A server may work meanwhile."""
     if path.exists():
         raise Conflict(f"{path} already exists. Choose a new name: a backup never replaces another.")
     if not os.access(path.parent, os.W_OK):
@@ -43,14 +45,18 @@ def make_backup(system: System, path: Path) -> Backup:
     sealing.signer(system)
     try:
         sealing.seal(system)
-    except Damaged as damage:  # a damaged log is evidence, and worth a copy all the more
-        log.error("the backup holds a log that cannot be sealed", error=str(damage))
-    key = sealing.keyring(system).path.read_text()
-    with system.gateway.key_file.locked():
-        vault_keys = system.gateway.vault_keys().model_dump_json()
+    except (Damaged, Unavailable) as error:  # a damaged log is evidence, and an outage no reason to go without
+        log.error("the backup holds a log that could not be sealed", error=str(error))
+    signer, key_file = sealing.signer(system), system.gateway.key_file
+    key = (signer.identity if signer.store.mounted and not signer.transit_key else signer.kept).model_dump_json()
+    with key_file.locked():
+        with system.database.read() as connection:
+            vault_keys = key_file.for_backup(connection)
         manifest = Manifest(id=backup_id, made_at=system.journal.clock(), signing_key=key, vault_keys=vault_keys)
         write_archive(system.database, path, manifest)
-    return Backup(id=backup_id, path=path, bytes=path.stat().st_size)
+    stores = {"signing": signer.store, "vault": key_file.store}
+    in_the_clear = [name for name, store in stores.items() if not (store.mounted or store.transit_key)]
+    return Backup(id=backup_id, path=path, bytes=path.stat().st_size, keys=in_the_clear)
 
 
 def all_tenants(connection: sa.Connection) -> list[str]:

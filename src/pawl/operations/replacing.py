@@ -8,13 +8,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit.files import write_whole
-from pawl.audit.keyring import Keyring
+from pawl.audit.keyring import Keyring, identity_in
 from pawl.dispatch.lease import folder_lease
 from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.domain.events import Event
 from pawl.domain.values import new_id
-from pawl.gateway.vault_keys import KeyFile, Keys
+from pawl.gateway.vault_keys import DamagedKeyFile, KeyFile, Keys
 from pawl.operations import sealing
 from pawl.operations.backup import make_backup
 from pawl.operations.keys import local_user
@@ -27,7 +27,9 @@ from pawl.workspace.loader import load_settings
 
 
 @contextmanager
-def making_room(root: Path, manifest: Manifest, replace: bool) -> Iterator[tuple[System, Path | None]]:
+def making_room(
+    root: Path, manifest: Manifest, replace: bool, lost_vault_key: bool
+) -> Iterator[tuple[System, Path | None]]:
     """Gives the workspace, quiet and with the backup's keys, and the place where its former database is kept.
 
     If the block fails, the key is put back and the pause is lifted.
@@ -40,14 +42,15 @@ def making_room(root: Path, manifest: Manifest, replace: bool) -> Iterator[tuple
             raise Conflict(f"{system.database.label} is not empty. Add --replace; a backup of it is made first.")
         keyring = sealing.keyring(system)
         _supply_lost_key(keyring, manifest.signing_key)
-        vault_keys = _add_vault_keys(system.gateway.key_file, Keys.model_validate_json(manifest.vault_keys))
+        vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
         if is_served(system):
             _quieten(system, undo)
         if occupied:
             kept = make_backup(system, system.state / f"{new_id('replaced')}.backup").path
         _adopt_key(keyring, manifest.signing_key, undo)
-        undo.callback(system.gateway.key_file.save, system.gateway.vault_keys())
-        system.gateway.key_file.save(vault_keys)
+        if vault_keys:
+            undo.callback(system.gateway.key_file.save, system.gateway.vault_keys())
+            system.gateway.key_file.save(vault_keys)
         yield system, kept
         undo.pop_all()
 
@@ -96,18 +99,35 @@ def _quieten(system: System, undo: ExitStack) -> None:
 
 
 def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
+    """Where the backup's cannot take the place of the key that is here, that one has to descend from it."""
+    theirs = identity_in(signing_key)
+    if keyring.store.mounted or keyring.parse(signing_key) is None:
+        if not ((present := keyring.load()) and present.identity.descends_from(theirs)):
+            raise Conflict(
+                f"The backup's log is signed by the key {theirs.public[:16]}. "
+                f"Put the file with that key, or with a later one, at {keyring.path}."
+            )
+        return
     with suppress(PawlError):
         if keyring.load():
             return
     if keyring.path.exists():
         keyring.path.replace(keyring.path.with_name(new_id("damaged")))
-    keyring.path.parent.mkdir(mode=0o700, exist_ok=True)
-    write_whole(keyring.path, [signing_key.encode()])
+    keyring.store.write(signing_key)
 
 
-def _add_vault_keys(key_file: KeyFile, theirs: Keys) -> Keys:
-    """What the file is to hold after the restore. The keys that are here stay, until the next rotation."""
-    with suppress(PawlError):
+def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | None:
+    """What the file is to hold after the restore, if not what it does. Its keys stay, until the next rotation."""
+    ids, theirs = ((), None) if lost else key_file.from_backup(vault_keys)
+    if theirs is None or key_file.store.mounted:
+        ours = key_file.find()
+        if missing := [each for each in ids if not (ours and each in ours.by_id)]:
+            raise Conflict(
+                f"The backup's values are sealed under the vault key {missing[0]}. Put the file with that key at "
+                f"{key_file.path}. If it is gone for good, so are those values: add --lost-vault-key."
+            )
+        return None
+    with suppress(DamagedKeyFile):
         if ours := key_file.find():
             return Keys(pepper=theirs.pepper, secrets=tuple(dict.fromkeys(ours.secrets + theirs.secrets)))
     if key_file.path.exists():
@@ -117,9 +137,8 @@ def _add_vault_keys(key_file: KeyFile, theirs: Keys) -> Keys:
 
 def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:
     """The key that is here stays if it descends from the backup's: outside checkpoints may be signed by it."""
-    before = keyring.path.read_bytes()
-    present = keyring.parse(before)
-    if keyring.parse(signing_key.encode()).key not in (present.key, *(each.key for each in present.endorsements)):
-        write_whole(keyring.path.with_name(new_id("replaced")), [before])
-        write_whole(keyring.path, [signing_key.encode()])
-        undo.callback(write_whole, keyring.path, [before])
+    before = keyring.store.read()
+    if not identity_in(before).descends_from(identity_in(signing_key)):
+        write_whole(keyring.path.with_name(new_id("replaced")), [before.encode()])
+        keyring.store.write(signing_key)
+        undo.callback(keyring.store.write, before)

@@ -12,11 +12,11 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit import sealer
-from pawl.audit.keyring import Keyring, Signer
+from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.admin_events import KeyRevoked, Restored, SwitchSet, admin_stream
-from pawl.domain.errors import InvalidRequest
+from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.events import ApprovalClosed, RunPaused
 from pawl.domain.run import ENDED
 from pawl.domain.users import DEFAULT_TENANT, User
@@ -24,11 +24,13 @@ from pawl.domain.values import Frozen, new_id
 from pawl.gateway.actors import actor_for
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.sign_ins import forget_sign_ins
+from pawl.gateway.vault_keys import Keys
 from pawl.operations import sealing
 from pawl.operations.backup import all_tenants
 from pawl.operations.keys import local_user
 from pawl.operations.replacing import making_room
 from pawl.operations.serving import announce_load, last_load
+from pawl.operations.vault import record_rotation
 from pawl.storage import tables
 from pawl.storage.archive import Manifest, open_archive
 from pawl.storage.copying import replace_all
@@ -63,20 +65,28 @@ class Restoration(Frozen):
 
 
 def restore(
-    root: Path, path: Path, *, replace: bool = False, keep_keys: bool = False, checkpoints: Sequence[Path] = ()
+    root: Path,
+    path: Path,
+    *,
+    replace: bool = False,
+    keep_keys: bool = False,
+    lost_vault_key: bool = False,
+    checkpoints: Sequence[Path] = (),
 ) -> Restoration:
     """`checkpoints` are those from witnesses that are not folders of this machine."""
-    load_settings(root)
+    load_settings(root, "keys")
     held_outside = [Checkpoint.read(file) for file in checkpoints]
     with open_archive(path, state_folder(root)) as (archive, manifest):
-        trust = Keyring.parse(manifest.signing_key.encode()).trust
+        trust = identity_in(manifest.signing_key).trust
         for file, checkpoint in zip(checkpoints, held_outside, strict=True):
             if objection := trust.objection(checkpoint, checkpoint.tenant):
                 raise InvalidRequest(f"The checkpoint {file} is not of this backup's log: it {objection}.")
-        with making_room(root, manifest, replace) as (system, replaced), archive.read() as source:
-            job = _Restore(system, local_user(system), source, manifest, keep_keys, held_outside, replaced)
+        with making_room(root, manifest, replace, lost_vault_key) as (system, replaced), archive.read() as source:
+            key_file = system.gateway.key_file
+            instead = (key_file.find() or key_file.create()) if lost_vault_key else None
+            job = _Restore(system, local_user(system), source, manifest, keep_keys, held_outside, replaced, instead)
             restoration = system.database.write(job.run)
-    with System(root) as system, suppress(Damaged):  # if the backup's own log is damaged, verification says so
+    with System(root) as system, suppress(PawlError):  # verification tells of damage, and the doctor of a key store
         sealing.seal(system)
     return restoration
 
@@ -90,6 +100,8 @@ class _Restore:
     keep_keys: bool
     held_outside: list[Checkpoint]
     replaced: Path | None
+    vault_keys_instead: Keys | None
+    """With which to go on, where those of the backup are lost."""
 
     def run(self, transaction: Transaction) -> Restoration:
         connection, gateway = transaction.connection, self.system.gateway
@@ -109,9 +121,12 @@ class _Restore:
         connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
         connection.execute(sa.delete(tables.outbox))
         connection.execute(sa.delete(tables.sessions))
+        connection.execute(sa.update(tables.siem.feeds).values(claim=None))  # voids a batch on its way to a SIEM
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
         gaps = [self._record(transaction, tenant, newest[tenant]) for tenant in tenants]
+        if self.vault_keys_instead:
+            record_rotation(self.system, self.caller, self.vault_keys_instead, transaction)
         forget_sign_ins(self.system.journal, transaction, self.caller)
         if in_force:
             announce_load(self.system, transaction, in_force)

@@ -4,19 +4,21 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
 import sqlalchemy as sa
 import structlog
 
 from pawl.audit import sealer
+from pawl.audit.key_store import hand_over
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.statements import Checkpoint, Endorsement, to_pem
 from pawl.audit.tree import Damaged, Tree
 from pawl.audit.witnesses import Witnesses, newest_first
-from pawl.domain.admin_events import SigningKeyRotated
+from pawl.domain.admin_events import SigningKeyRotated, admin_stream
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.events import RunErased
-from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.storage import tables
 from pawl.storage.database import Transaction
@@ -35,7 +37,7 @@ class PublicKeys(Frozen):
 
 
 def keyring(system: System) -> Keyring:
-    return Keyring(system.state / "keys")
+    return Keyring(system.gateway.key_file.stores.signing)
 
 
 def witnesses(system: System) -> Witnesses:
@@ -49,8 +51,8 @@ def signer(system: System) -> Signer:
     keys = keyring(system)
     if found := keys.load():
         return found
-    if has_signed:
-        raise PawlError(f"The signing key {keys.path} is missing. Put it back from a backup.")
+    if has_signed or keys.store.mounted:
+        raise PawlError(f"The signing key {keys.path} is missing. {keys.store.remedy}")
     return keys.create()
 
 
@@ -116,7 +118,8 @@ def public_keys(system: System, caller: User) -> PublicKeys:
     return _public(signer(system))
 
 
-def rotate_key(system: System, caller: User) -> PublicKeys:
+def rotate_key(system: System, caller: User, output: Path | None = None) -> PublicKeys:
+    """The successor of a mounted key is written to `output`, and signs once it is mounted."""
     system.access.require(caller, "manage the audit log")
     if caller.tenant != DEFAULT_TENANT:
         raise Forbidden(f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
@@ -128,7 +131,12 @@ def rotate_key(system: System, caller: User) -> PublicKeys:
             event = SigningKeyRotated(previous=endorsement.key, current=endorsement.successor, by=by)
             system.journal.append_admin(transaction, tenant, event, actor)
 
-    signer(system)
+    keyring(system).store.check_output(output)
+    current = signer(system)
+    if output:
+        heir = current.successor(_now(system))
+        hand_over(output, heir.kept.model_dump_json())
+        return _public(heir)
     heir = keyring(system).rotate(_now(system), lambda endorsement: system.database.write(partial(record, endorsement)))
     witnesses(system).publish(_seal_or_log(system))
     return _public(heir)
@@ -144,12 +152,38 @@ def _now(system: System) -> str:
 
 def _seal_tenant(system: System, tenant: str) -> None:
     current = signer(system)
+    if current.store.mounted and current.endorsements:
+        _record_mounting(system, tenant, current.endorsements)
+    while True:
+        with system.database.read() as connection:
+            draft = sealer.draft_batch(connection, tenant, current, system.journal.clock)
+        if draft is None:
+            return
+        if system.database.write(partial(sealer.seal_batch, draft=draft)) and len(draft.events) < sealer.BATCH:
+            return
 
-    def batch(transaction: Transaction) -> int:
-        return sealer.seal_batch(transaction, tenant, current, _now(system))
 
-    while system.database.write(batch) == sealer.BATCH:
-        pass
+def _record_mounting(system: System, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
+    """A mounted key is replaced by whoever mounts the next, so a rotation is recorded when its key first seals."""
+    events = tables.events.c
+    told = sa.select(events.payload).where(tables.UNCOMMON_TYPE).filter_by(tenant=tenant, type=SigningKeyRotated.type)
+
+    def untold(connection: sa.Connection) -> list[Endorsement]:
+        last = Tree(connection, tenant).latest_checkpoint()
+        since = endorsements[len(last.endorsements) :] if last else ()
+        recorded = "".join(connection.scalars(told)) if since else ""
+        return [each for each in since if each.successor not in recorded]
+
+    def record(transaction: Transaction) -> None:
+        transaction.lock(admin_stream(tenant))
+        for each in untold(transaction.connection):
+            event = SigningKeyRotated(previous=each.key, current=each.successor, by=KERNEL)
+            system.journal.append_admin(transaction, tenant, event, KERNEL)
+
+    with system.database.read() as connection:
+        is_news = bool(untold(connection))
+    if is_news:
+        system.database.write(record)
 
 
 def _seal_all(system: System) -> tuple[dict[str, Checkpoint], list[Damaged]]:

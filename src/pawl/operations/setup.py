@@ -20,6 +20,7 @@ from pawl.egress.transport import Wire
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.operations import connecting
+from pawl.operations.key_stores import examine_keys
 from pawl.operations.serving import check_ready, is_served
 from pawl.system import System, opening_policy, state_folder
 from pawl.tools.connections import Connections
@@ -163,7 +164,8 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             check_ready(system)
             took = f"{system.database.label} took a write in {(time.monotonic() - began) * 1000:.0f} ms."
             yield Finding("database", True, took)
-            yield Finding("vault", True, f"Its key is {system.gateway.vault_keys().current.id}.")
+            for report in examine_keys(system):
+                yield Finding(report.key, report.ok, report.detail)
             yield Finding("server", True, "One is running." if is_served(system) else "None is running.")
     except PawlError as error:
         yield Finding("database", False, str(error))

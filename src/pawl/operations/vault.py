@@ -5,12 +5,14 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from pawl.audit import erasure
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.key_store import hand_over
 from pawl.domain.admin_events import VaultErased, VaultKeyRotated
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.events import ValuesErased
@@ -22,7 +24,7 @@ from pawl.gateway.actors import find_actor
 from pawl.gateway.identity import known_tenants
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.memory_values import Contents
-from pawl.gateway.vault_keys import Keys, new_secret
+from pawl.gateway.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.memory.items import Item
 from pawl.operations import inputs, memory_upkeep
 from pawl.operations.keys import local_user
@@ -60,6 +62,8 @@ class Rotation(Frozen):
     resealed: int
     unreadable: int
     """Values that no key would open. Their tokens restore nothing."""
+    finished: bool = True
+    """False after the first of the two runs that a mounted key takes."""
 
 
 def erase_values(
@@ -181,30 +185,66 @@ def _supplied_by(system: System, caller: User, user_id: str) -> _Choice:
     return chosen, in_item
 
 
-def rotate_key(system: System, *, lost: bool = False) -> Rotation:
+def rotate_key(system: System, *, lost: bool = False, output: Path | None = None) -> Rotation:
     """For every tenant, while a server goes on working. If it is cut short, no value is lost: run it again."""
-    key_file, caller = system.gateway.key_file, local_user(system)
+    key_file = system.gateway.key_file
+    key_file.store.check_output(output)
     with key_file.locked():
-        if lost and key_file.find():
-            raise Conflict(f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost.")
+        if lost:
+            _require_lost(system)
+        if output:
+            return _rotate_mounted(system, lost, output)
         before = key_file.create() if lost else system.gateway.vault_keys()
-        keys = key_file.save(Keys(pepper=before.pepper, secrets=(new_secret(), *before.secrets)))
-        system.database.write(system.gateway.exclude_admissions)  # whoever writes after this has seen the new key
-        found = resealed = 0
-        for rows in _batches(system, _vault.key != keys.current.id):
-            found += len(rows)
-            resealed += system.database.write(partial(_reseal, system, keys, rows))
-        _reseal_artifacts(system, keys)
-        memory_upkeep.reseal(system, keys)
+        keys = key_file.save(_with_new_secret(before))
+        rotation = _reseal_all(system, keys)
+        key_file.save(_without_old_secrets(keys))
+    return rotation
 
-        def record(transaction: Transaction) -> None:
-            for tenant in sorted(known_tenants(transaction.connection)):
-                by, actor = caller.seen_from(tenant)
-                system.journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
 
-        system.database.write(record)
-        key_file.save(Keys(pepper=keys.pepper, secrets=keys.secrets[:1]))
+def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
+    """Each of the two files that a rotation saves is mounted by someone else. So it takes two runs."""
+    keys = new_keys() if lost else system.gateway.vault_keys()
+    if not lost and len(keys.secrets) == 1:
+        keys = _with_new_secret(keys)
+        hand_over(output, system.gateway.key_file.pack(keys))
+        return Rotation(key=keys.current.id, resealed=0, unreadable=0, finished=False)
+    rotation = _reseal_all(system, keys)  # first, so that there is no file without the old key while it is needed
+    hand_over(output, system.gateway.key_file.pack(_without_old_secrets(keys)))
+    return rotation
+
+
+def _require_lost(system: System) -> None:
+    key_file = system.gateway.key_file
+    with system.database.read() as connection:
+        if (keys := key_file.find()) and (not key_file.store.mounted or belongs(connection, keys)):
+            raise Conflict(f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost.")
+
+
+def _with_new_secret(keys: Keys) -> Keys:
+    return Keys(pepper=keys.pepper, secrets=(new_secret(), *keys.secrets))
+
+
+def _without_old_secrets(keys: Keys) -> Keys:
+    return Keys(pepper=keys.pepper, secrets=keys.secrets[:1])
+
+
+def _reseal_all(system: System, keys: Keys) -> Rotation:
+    caller = local_user(system)
+    system.database.write(system.gateway.exclude_admissions)  # whoever writes after this has seen the new key
+    found = resealed = 0
+    for rows in _batches(system, _vault.key != keys.current.id):
+        found += len(rows)
+        resealed += system.database.write(partial(_reseal, system, keys, rows))
+    _reseal_artifacts(system, keys)
+    memory_upkeep.reseal(system, keys)
+    system.database.write(partial(record_rotation, system, caller, keys))
     return Rotation(key=keys.current.id, resealed=resealed, unreadable=found - resealed)
+
+
+def record_rotation(system: System, caller: User, keys: Keys, transaction: Transaction) -> None:
+    for tenant in sorted(known_tenants(transaction.connection)):
+        by, actor = caller.seen_from(tenant)
+        system.journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
 
 
 def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:

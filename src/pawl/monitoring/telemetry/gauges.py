@@ -1,7 +1,7 @@
 """How things stand, read from the tables at each scrape."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import get_args
 
@@ -12,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from pawl.domain.run import UNFINISHED
 from pawl.domain.switches import Mode
 from pawl.gateway.ledger import active_switches
+from pawl.monitoring.siem.standing import Destination
 from pawl.monitoring.telemetry.exporting import CURSOR, Tally
 from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
@@ -66,11 +67,22 @@ def export_gauges(connection: sa.Connection, tally: Tally, now: datetime) -> Ite
     yield CounterMetricFamily("pawl_span_export_failures", "Requests that had to be made again.", tally.failures)
 
 
+def siem_gauges(destinations: Sequence[Destination]) -> Iterator[Metric]:
+    for name, about, values in (
+        ("waiting_events", "Events that a SIEM has yet to get.", [each.waiting for each in destinations]),
+        ("lag_seconds", "The age of the oldest of those.", [each.lag_seconds for each in destinations]),
+        ("failing", "1 if the last attempt failed.", [int(bool(each.error)) for each in destinations]),
+        ("refused_events", "Events that it would not have.", [each.refused for each in destinations]),
+    ):
+        by_name = {each.name: value for each, value in zip(destinations, values, strict=True)}
+        yield _by(f"siem_{name}", about, "destination", by_name)
+
+
 def _gauge(name: str, about: str, value: float) -> Metric:
     return GaugeMetricFamily(f"pawl_{name}", about, float(value))
 
 
-def _by(name: str, about: str, label: str, values: Mapping[str, int]) -> Metric:
+def _by(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
     family = GaugeMetricFamily(f"pawl_{name}", about, labels=[label])
     for key, value in values.items():
         family.add_metric([key], value)

@@ -7,7 +7,8 @@ from prometheus_client import Metric, generate_latest
 
 from pawl.domain.errors import Forbidden
 from pawl.domain.users import DEFAULT_TENANT, User
-from pawl.monitoring.telemetry.gauges import export_gauges, tenant_gauges
+from pawl.monitoring.siem.standing import standings
+from pawl.monitoring.telemetry.gauges import export_gauges, siem_gauges, tenant_gauges
 from pawl.monitoring.telemetry.reporting import readings_of
 from pawl.system import System
 
@@ -36,6 +37,8 @@ def scrape(system: System, caller: User) -> bytes:
         families += tenant_gauges(connection, caller.tenant, now)
         if telemetry.otlp and caller.tenant == DEFAULT_TENANT:
             families += export_gauges(connection, tally, now)
+        if destinations := list(standings(connection, system.workspace.settings.siem, caller.tenant, now)):
+            families += siem_gauges(destinations)
     for family in families:
         family.samples = [
             sample._replace(labels=sample.labels | {"tenant": caller.tenant})

@@ -1,0 +1,104 @@
+"""Where a key's file lies, and who does the secret part of its work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pawl.audit.files import write_whole
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError
+from pawl.workspace.variables import decode
+
+
+class Transit(Protocol):
+    """A server that works with keys which never leave it. Each method blocks, and raises `Unavailable`."""
+
+    def public_keys(self, name: str) -> dict[int, str]:
+        """Of an Ed25519 key, by version, in hexadecimal."""
+
+    def sign(self, name: str, version: int, message: bytes) -> bytes: ...
+
+    def add_version(self, name: str) -> None: ...
+
+    def wrap(self, name: str, content: bytes) -> str: ...
+
+    def unwrap(self, name: str, wrapped: str) -> bytes: ...
+
+
+class NotMoved(Conflict):
+    """The key is not yet where the settings want it."""
+
+    def __init__(self, what: str, path: Path, transit_key: str) -> None:
+        super().__init__(
+            f"{what} is still in the clear in {path}, though pawl.yaml puts it behind the transit key "
+            f"'{transit_key}'. Run `pawl key-stores move`."
+        )
+
+
+@dataclass(frozen=True)
+class KeyStore:
+    home: Path
+    """The file in .pawl/keys/."""
+    mounted: Path | None = None
+    """The one that is used in its place. It is only ever read."""
+    transit_key: str | None = None
+    transit: Transit | None = None
+
+    @property
+    def path(self) -> Path:
+        return self.mounted or self.home
+
+    @property
+    def remedy(self) -> str:
+        """For a file that is missing or damaged."""
+        if self.mounted:
+            return "Mount it. `pawl key-stores move --output FOLDER` writes the file for a first mounting."
+        return "Put it back from a backup."
+
+    def server(self) -> Transit:
+        if self.transit is None:
+            raise PawlError(f"{self.path} needs a transit server. Put keys.transit back in pawl.yaml.")
+        return self.transit
+
+    def read(self) -> str:
+        """Raises `FileNotFoundError`, and `ValueError` if it is not text."""
+        try:
+            return decode(self.path.read_bytes())
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise PawlError(f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.") from None
+
+    def write(self, content: str, *, replace: bool = True) -> None:
+        if self.mounted:  # above all, no new key stands in for one that should be there
+            raise PawlError(f"The key file {self.mounted} is missing. {self.remedy}")
+        self.home.parent.mkdir(mode=0o700, exist_ok=True)
+        write_whole(self.home, [content.encode()], replace=replace)
+
+    def check_output(self, output: Path | None) -> None:
+        """Of a command that changes the key."""
+        if self.mounted and not output:
+            raise InvalidRequest(f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that.")
+        if output and not self.mounted:
+            raise InvalidRequest(f"The key is not in a mounted file, but in {self.home}. Leave out --output.")
+        if output and output.exists():
+            raise Conflict(f"{output} already exists. Choose a new name: a key never replaces another.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held by a rotation, and by whatever must not see one half done."""
+        from filelock import FileLock
+
+        self.home.parent.mkdir(mode=0o700, exist_ok=True)
+        with FileLock(self.home.with_suffix(".lock"), mode=0o600):
+            yield
+
+
+def hand_over(output: Path, content: str) -> None:
+    """Write a key file for someone to mount."""
+    try:
+        output.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(output, [content.encode()], replace=False)
+    except OSError as error:
+        raise InvalidRequest(f"{output} cannot be written: {error.strerror}. Give another --output.") from None

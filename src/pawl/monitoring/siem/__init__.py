@@ -1,0 +1,1 @@
+"""Streaming the journal to a SIEM."""

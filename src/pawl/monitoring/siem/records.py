@@ -1,0 +1,164 @@
+"""What a SIEM is told of an event.
+
+Whatever reaches it is beyond erasure. So unless the settings ask for more, a record holds the envelope and such facts
+as no person, model or tool could have worded: numbers, choices from a fixed list, ids and the workspace's own names.
+"""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import sqlalchemy as sa
+
+from pawl.audit.chain import Entry
+from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.classification import exceeds
+from pawl.domain.errors import PawlError
+from pawl.domain.events import Event
+from pawl.domain.users import KERNEL
+from pawl.domain.values import JsonObject, stamp
+from pawl.storage import tables
+from pawl.workspace.siem import EVERY_TENANT, Siem
+
+TEST = "siem.test"
+
+_ENVELOPE = ("v", "tenant", "stream", "seq", "time", "actor", "type", "payload_hash", "prev", "hash")
+_NAMES = {
+    "run.created": ("model", "agent_version", "user.roles"),
+    "run.held": ("switch",),
+    "run.ended": ("switch",),
+    "step.observed": ("model",),
+    "step.thought": ("turn.input_tokens", "turn.output_tokens"),
+    "model.replaced": ("model",),
+    "call": ("call",),
+    "call.decided": ("rules", "policy_version"),
+    "call.started": ("approval", "child"),
+    "call.finished": ("outcome.status",),
+    "values": ("tokens",),
+    "approval": ("approval",),
+    "approval.requested": ("call",),
+    "approval.voted": ("roles",),
+    "key": ("key",),
+    "key.created": ("user.actor", "user.roles"),
+    "user.linked": ("user.actor",),
+    "user.seen": ("user.actor", "user.roles"),
+    **dict.fromkeys(("user.blocked", "user.unblocked", "user.forgotten"), ("actor",)),
+    "session": ("session",),
+    "session.started": ("key",),
+    "switch": ("switch",),
+    "hold": ("hold",),
+    "signing_key.rotated": ("previous", "current"),
+    "vault.rotated": ("current",),
+    "backup": ("backup",),
+    "workspace.loaded": ("policy",),
+    "policy": ("policy",),
+    "siem": ("destination",),
+    "siem.refused": ("stream",),
+}
+"""By type, or family of types: the further fields that are facts. Text is left out unless it is listed here."""
+
+_events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
+
+
+def of_tenants(destination: Siem) -> sa.ColumnElement[bool]:
+    everyone = EVERY_TENANT in destination.tenants
+    return sa.true() if everyone else tables.unindexed(_events.tenant).in_(destination.tenants)
+
+
+def read_records(
+    connection: sa.Connection, destination: Siem, after: int, through: int
+) -> Iterator[tuple[int, JsonObject]]:
+    """In order, each with its event's id."""
+    query = (
+        sa.select(*ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id)
+        .outerjoin_from(tables.events, tables.runs, _runs.id == _events.stream)
+        .outerjoin(tables.users, _users.actor == _events.actor)
+        .where(_events.id > after, _events.id <= through, of_tenants(destination))
+        .order_by(_events.id)
+    )
+    with connection.execute(query.execution_options(yield_per=100)) as rows:
+        for row in rows:
+            yield row.id, _record(row, destination)
+
+
+def reduced(record: JsonObject, why: Literal["size", "refused"]) -> JsonObject | None:
+    """Without its payload or, if it has none, the bare envelope. None if nothing is left to take away."""
+    kept = record.keys() - {"payload", "salt"} if "payload" in record else {*_ENVELOPE, "omitted"}
+    less = {name: value for name, value in record.items() if name in kept}
+    return None if less == record else less | {"omitted": why}
+
+
+def test_record(tenant: str, now: datetime) -> JsonObject:
+    """Of no event, so it has no hash."""
+    return {"v": 1, "tenant": tenant, "time": stamp(now), "actor": KERNEL, "type": TEST}
+
+
+def to_line(value: JsonObject) -> bytes:
+    """In ASCII, so that no text can end the line, or steer a terminal that shows it."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def seconds_of(record: JsonObject) -> float | None:
+    """None if the event's time is damaged."""
+    try:
+        return datetime.fromisoformat(record["time"]).timestamp()
+    except (ValueError, TypeError):
+        return None
+
+
+def _record(row: sa.Row[Any], destination: Siem) -> JsonObject:
+    entry = Entry(*row[: len(Entry._fields)])
+    record = {name: _plain(getattr(entry, name)) for name in _ENVELOPE}
+    if entry.payload is None:
+        return record | {"omitted": "erased"}
+    try:
+        event = entry.event()
+    except (PawlError, ValueError):
+        return record | {"omitted": "unreadable"}
+    # A model can make up the name of a tool. It is a real one once it has a version, or has got past the gate.
+    is_real = getattr(event, "tool_version", None) or entry.type.startswith(("approval.", "call.started", "call.fin"))
+    about = {
+        "agent": row.agent,
+        "tool": row.tool if is_real else None,
+        "user": row.user_id if destination.names else None,
+        "facts": _facts(event),
+    }
+    record |= {name: value for name, value in about.items() if value}
+    if destination.content is None:
+        return record
+    # By the run's class as it is now, which only ever rises.
+    classification = "internal" if entry.stream == admin_stream(entry.tenant) else row.classification or "restricted"
+    if exceeds(classification, destination.content):
+        return record | {"omitted": "class"}
+    return record | {"salt": _plain(entry.salt), "payload": _plain(entry.payload)}
+
+
+def _facts(event: Event) -> JsonObject:
+    facts = {}
+    for path in _fact_paths(type(event)):
+        value: Any = event
+        for name in path.split("."):
+            value = getattr(value, name, None)
+        if value not in (None, ()):
+            facts[path.replace(".", "_")] = value
+    return facts
+
+
+@cache
+def _fact_paths(kind: type[Event]) -> tuple[str, ...]:
+    wordless = (name for name, field in kind.model_fields.items() if _is_wordless(field.annotation))
+    return (*_NAMES.get(kind.type.partition(".")[0], ()), *_NAMES.get(kind.type, ()), *wordless)
+
+
+def _is_wordless(annotation: Any) -> bool:
+    if get_origin(annotation) in (Union, UnionType):
+        return all(map(_is_wordless, get_args(annotation)))
+    return annotation in (bool, int, float, NoneType) or get_origin(annotation) is Literal
+
+
+def _plain(value: Any) -> Any:
+    return value.hex() if isinstance(value, bytes) else value

@@ -1,0 +1,54 @@
+"""A reader of the journal misses no event, though on PostgreSQL a lower id may commit later."""
+
+import threading
+
+import pytest
+
+from pawl.audit import tail
+from pawl.audit.tail import Tail
+from pawl.domain.admin_events import BackupMade
+
+
+def append(bench, tenant, then=lambda: None):
+    def work(transaction):
+        bench.system.journal.append_admin(transaction, tenant, BackupMade(backup="b", by="x"), "kernel")
+        then()
+
+    return bench.system.database.submit(work)
+
+
+def read_and_keep(bench, reader, span=1000):
+    batch = reader.read(span)
+    bench.system.database.write(lambda transaction: reader.keep(transaction, batch.position))
+    return [entry.tenant for entry in batch.entries]
+
+
+@pytest.mark.parametrize("bench", ["postgres"], indirect=True)
+@pytest.mark.parametrize(("commits", "seen"), [(True, ["slow", "quick"]), (False, ["quick"])])
+def test_it_waits_for_a_lower_id_that_is_still_to_be_committed(bench, monkeypatch, commits, seen):
+    monkeypatch.setattr(tail, "_PATIENCE_SECONDS", 0.02)
+    reader, drawn, released = Tail(bench.system.database, "test"), threading.Event(), threading.Event()
+
+    def linger():
+        drawn.set()
+        released.wait(30)
+        assert commits
+
+    slow = append(bench, "slow", linger)
+    drawn.wait(30)
+    append(bench, "quick").result()
+    early = read_and_keep(bench, reader)
+    released.set()
+    slow.exception()
+
+    assert (early, read_and_keep(bench, reader)) == ([], seen)
+
+
+def test_a_batch_comes_again_until_it_is_kept(sqlite_bench):
+    for tenant in "abc":
+        append(sqlite_bench, tenant).result()
+    reader = Tail(sqlite_bench.system.database, "test")
+
+    assert reader.read(2) == reader.read(2)
+    assert [read_and_keep(sqlite_bench, reader, 2) for _ in range(3)] == [["a", "b"], ["c"], []]
+    assert Tail(sqlite_bench.system.database, "late", from_now=True).read().entries == []
