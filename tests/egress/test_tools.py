@@ -41,11 +41,6 @@ class Network(httpcore2.AsyncNetworkBackend):
 
 
 @pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture
 def network():
     with ExitStack() as stack:
         yield Network(stack)

@@ -280,6 +280,27 @@ def test_what_cannot_be_a_tool_is_named_with_the_reason(root):
     assert not (root / "tools").exists()
 
 
+def test_client_credentials_and_mutual_tls_are_carried_over(root, monkeypatch):
+    flows = {"clientCredentials": {"tokenUrl": "/oauth/token?for=${HOME}", "scopes": {}}}
+    schemes = {"login": {"type": "oauth2", "flows": flows}, "mtls": {"type": "mutualTLS"}}
+    operation = {"security": [{"login": ["things.write"], "mtls": []}]}
+    operation["parameters"] = [{"name": "Authorization", "in": "header", "required": True}]
+    spec = spec_of(operation, info={"title": "Shop"}, components={"securitySchemes": schemes})
+    values = {"LOGIN_CLIENT_ID": "pawl", "LOGIN_CLIENT_SECRET": "s3cret", "MTLS_CERT_FILE": "spec.json"}
+    for name, value in (values | {"MTLS_KEY_FILE": "pawl.yaml"}).items():
+        monkeypatch.setenv(f"TOOL_SHOP_{name}", value)
+
+    http = imported(root, spec).http
+
+    assert (http.oauth2.token_url, http.oauth2.scopes) == (
+        "https://api.example.com/oauth/token?for=${HOME}",
+        ("things.write",),
+    )
+    assert (http.oauth2.client_id, http.oauth2.secret, http.headers) == ("pawl", "s3cret", {})
+    assert (http.cert_file, http.key_file) == ("spec.json", "pawl.yaml")
+    assert "Review oauth2.token_url" in (root / "tools/do_it.yaml").read_text()
+
+
 def test_choosing_and_not_overwriting(root):
     spec, options = saved(root, shop.openapi()), {"base_url": "https://shop.example.com"}
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pawl.domain.tools import Outcome, ToolContext
-from pawl.domain.values import JsonObject
+from pawl.domain.values import JsonObject, utc_now
 from pawl.egress.transport import Wire
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
@@ -17,11 +18,11 @@ PATIENCE = 60
 
 
 class Bench:
-    def __init__(self, root: Path, wire: Wire | None = None) -> None:
+    def __init__(self, root: Path, wire: Wire | None = None, clock: Callable[[], datetime] = utc_now) -> None:
         self.root = root
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, Function] = {}
-        self.toolbox = Toolbox(self._functions, root, Connections(root, wire))
+        self.toolbox = Toolbox(self._functions, root, Connections(root, wire, clock=clock))
         self.context = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
         self.stop = asyncio.Event()
         self.late: list[Outcome] = []

@@ -23,6 +23,8 @@ from pawl.tools.connections import Connections
 from pawl.tools.mcp import McpBackend
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
+from tests.support.authorization_server import authorization_server
+from tests.support.certificates import Company
 from tests.support.mcp_server import PNG, Scripted, tool
 from tests.tools.bench import PATIENCE, until
 
@@ -310,6 +312,42 @@ async def test_statuses_and_redirects(stdio, web, monkeypatch):
     assert {(each["Host"], each["Authorization"]) for each in web.headers} == {
         (f"127.0.0.1:{web.server_port}", f"Bearer {SECRET}")
     }
+
+
+async def test_an_access_token_is_replaced_after_a_401_and_without_one_nothing_is_sent(stdio, web):
+    with authorization_server() as authority:
+        stdio.mcp = {"url": web.url, "oauth2": authority.client()}
+        await stdio.survey()
+        echoed = await stdio.call(do="fail", value=authority.issued[0])
+        web.status = 401
+        refused = await stdio.call()
+        web.status, authority.instead = 200, ("", 503)
+        unsent = await stdio.call()
+        authority.instead = None
+        recovered = await stdio.call()
+
+    assert echoed.error.endswith("No luck with [hidden]")
+    assert [(each.status, each.retryable) for each in (refused, unsent)] == [("failed", True)] * 2
+    assert "The authorization server gave no token. It answered 503. The call was not sent." in unsent.error
+    assert (recovered.status, len(stdio.server.heard("tools/call"))) == ("ok", 3)
+    assert [*dict.fromkeys(each["Authorization"] for each in web.headers)] == [f"Bearer {t}" for t in authority.issued]
+
+
+async def test_a_server_is_shown_the_certificate_as_it_is_now(stdio, tmp_path):
+    company = Company(tmp_path)
+    with Web(stdio.server) as web:
+        web.socket = company.server(mutual=True).wrap_socket(web.socket, server_side=True)
+        threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()
+        stdio.mcp = {"url": web.url.replace("http", "https"), **company.issue()}
+        trusted = await stdio.call()
+        company.issue(by=trustme.CA())
+        foreign = await stdio.call()
+        company.issue()
+        renewed = await stdio.call()
+        web.shutdown()
+
+    assert [each.status for each in (trusted, foreign, renewed)] == ["ok", "failed", "ok"]
+    assert foreign.error.endswith("The call was not sent.")
 
 
 async def test_a_server_that_has_gone_was_sent_nothing(stdio, web):

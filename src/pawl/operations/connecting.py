@@ -115,8 +115,17 @@ async def _connect(connections: Connections, http: Http) -> None:
     try:
         if scheme == "https":
             stream = await stream.start_tls(trust, host)
-            with suppress(httpcore2.ReadTimeout):  # under TLS 1.3, a refusal of Pawl's certificate comes only now
-                if not await stream.read(1, _SECONDS_TO_OBJECT):
-                    raise OSError("It hung up after the handshake. Check that it trusts the certificate in cert_file.")
+            await _await_objection(stream)
     finally:
         await stream.aclose()
+
+
+async def _await_objection(stream: httpcore2.AsyncNetworkStream) -> None:
+    """Under TLS 1.3, a refusal of Pawl's certificate comes only after the handshake."""
+    hung_up = OSError("It hung up after the handshake. If it needs a client certificate, check cert_file.")
+    with suppress(httpcore2.ReadTimeout):
+        try:
+            if not await stream.read(1, _SECONDS_TO_OBJECT):
+                raise hung_up
+        except httpcore2.ReadError as error:
+            raise hung_up from error
