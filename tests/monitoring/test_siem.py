@@ -113,7 +113,7 @@ def test_names_and_payloads_go_by_choice_masked_and_up_to_a_class(sqlite_bench, 
     retention.erase_run(bench.system, bench.admin, erased.id, "Asked.")
     bench.stop()
     bench.start("Mail ops@corp.test \u2028\x1b[2J\n你好")
-    bench.start("Salaries.", agent="hr")
+    bench.start("Salaries.", agent="hr", user=bench.user("cy", "user", "auditor"))
     bench.start("Long. " * 1000)
     bench.user("other", tenant="acme")
     catch_up(bench)

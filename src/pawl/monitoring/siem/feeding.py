@@ -120,7 +120,8 @@ class Feed:
         database, destination = self._system.database, self._destination
         through = settled_through(database, after, self._outlet.batch_events)
         messages: list[bytes] = []
-        first, room = {}, self._outlet.batch_bytes
+        first: JsonObject = {}
+        room = self._outlet.batch_bytes
         with database.read() as connection, closing(read_records(connection, destination, after, through)) as records:
             for event_id, whole in records:
                 record, message = self._fitted(whole)

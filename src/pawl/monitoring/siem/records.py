@@ -5,7 +5,7 @@ as no person, model or tool could have worded: numbers, choices from a fixed lis
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator
 from datetime import datetime
 from functools import cache
 from types import NoneType, UnionType
@@ -71,7 +71,7 @@ def of_tenants(destination: Siem) -> sa.ColumnElement[bool]:
 
 def read_records(
     connection: sa.Connection, destination: Siem, after: int, through: int
-) -> Iterator[tuple[int, JsonObject]]:
+) -> Generator[tuple[int, JsonObject], None, None]:
     """In order, each with its event's id."""
     query = (
         sa.select(*ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id)
@@ -110,7 +110,7 @@ def seconds_of(record: JsonObject) -> float | None:
         return None
 
 
-def _record(row: sa.Row[Any], destination: Siem) -> JsonObject:
+def _record(row: Any, destination: Siem) -> JsonObject:
     entry = Entry(*row[: len(Entry._fields)])
     record = {name: _plain(getattr(entry, name)) for name in _ENVELOPE}
     if entry.payload is None:
@@ -131,8 +131,8 @@ def _record(row: sa.Row[Any], destination: Siem) -> JsonObject:
     if destination.content is None:
         return record
     # By the run's class as it is now, which only ever rises.
-    classification = "internal" if entry.stream == admin_stream(entry.tenant) else row.classification or "restricted"
-    if exceeds(classification, destination.content):
+    is_admin = entry.stream == admin_stream(entry.tenant)
+    if exceeds(row.classification or ("internal" if is_admin else "restricted"), destination.content):
         return record | {"omitted": "class"}
     return record | {"salt": _plain(entry.salt), "payload": _plain(entry.payload)}
 
