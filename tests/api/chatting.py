@@ -61,7 +61,7 @@ class Pen:
 
     def _read(self):
         self.is_being_read = True
-        yield from iter(self._parts.get, None)
+        yield from iter(lambda: self._parts.get(timeout=30), None)
 
     def write(self, text):
         self._parts.put(f"data: {json.dumps(chunk({'content': text}))}\n\n")

@@ -82,7 +82,7 @@ def test_at_every_split_the_stream_is_a_beginning_of_that_callers_answer(api):
         run_id, seen = drafts_at_every_split(bench, user, task, text)
         answer = text_of(ask(sdk(api, user.id), task))
 
-        assert all(answer.startswith(draft) for draft in seen)
+        assert seen == [answer[: len(draft)] for draft in seen]
         assert seen[-1] == answer
         assert ("ann@corp.test" in answer, "bo@secret.test" in answer) == (True, user.id == "dee")
         kinds = [event.type for event in bench.events(run_id)]
@@ -110,9 +110,9 @@ def test_a_token_that_is_split_between_chunks_arrives_as_its_value(api, pen):
     api.bench.model.script(pen.reply)
     chunks = iter(ask(sdk(api), "I am ann@corp.test.", stream=True))
     pen.write("Sent to [EMA")
-    read_until(chunks, "Sent to ")
+    read_until(chunks, "Sent to")
     pen.write("IL_1] just")
-    read_until(chunks, "ann@corp.test just")
+    read_until(chunks, " ann@corp.test just")
     pen.write(" now.").finish()
 
     assert joined(chunks) == " now."

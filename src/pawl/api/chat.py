@@ -145,7 +145,7 @@ class _Exchange:
         is_lost = run.status in ("failed", "killed")
         if not is_lost and not reply.text.startswith(sent):
             cause = f"What was sent is not the answer: the run {run.id} went on, and is now {run.status}."
-            raise CodedError(409, "answer_withdrawn", f"{cause} {_AGAIN}")
+            raise CodedError(409, "answer_withdrawn", f"{cause} {_AGAIN if run.status in ENDED else reply.text}")
         if run.status in ENDED:
             await run_in_threadpool(note_told, self.system, self.caller, self.turn, reply.text)
         if is_lost:

@@ -82,11 +82,11 @@ class Envelope:
         return self._chunk([{"index": 0, "delta": delta, "finish_reason": None}])
 
     def ending(self, rest: str, reply: Reply | None) -> str:
-        run = _run(reply)
+        run = about.model_dump() if (about := _run(reply)) else None
         return "".join(
             [
                 self.delta(content=rest) if rest else "",
-                self._chunk([{"index": 0, "delta": {}, "finish_reason": "stop"}], pawl=run and run.model_dump()),
+                self._chunk([{"index": 0, "delta": {}, "finish_reason": "stop"}], pawl=run),
                 self._chunk([], usage=_usage(reply).model_dump()) if self.include_usage else "",
                 DONE,
             ]

@@ -35,7 +35,7 @@ class Detector:
         self._built_in_only = not (self._patterns or self._words or self._presidio)
         # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
         self._token = re.compile(
-            rf"\[(?:~*+(?:(?:{'|'.join(settings.kinds).upper()})(?:_[0-9]{{1,6}}| blocked)?"
+            rf"\[(?:~*+(?:(?:{'|'.join(settings.kinds).upper()})(?:_[0-9]{{1,6}}|_[0-9]{{1,4}}\.[0-9]{{1,2}}| blocked)?"
             r"|(?:[A-Z_][0-9]{0,2}){1,32}(?:_[0-9]{1,4}| blocked))|hidden)\]"
         )
 

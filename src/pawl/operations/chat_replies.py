@@ -21,7 +21,7 @@ from pawl.gateway.ledger import active_switches
 from pawl.operations import following
 from pawl.operations.chat_messages import Notice
 from pawl.operations.chat_turns import ChatTurn
-from pawl.operations.reveals import _hand_over, may_see, show_run
+from pawl.operations.reveals import callers_values, show_run
 from pawl.operations.visibility import read_run
 from pawl.storage import tables
 from pawl.system import System
@@ -117,9 +117,7 @@ class _Follower:
         if not (draft and is_new and news.status == "running") or self._is_switched_off(draft):
             return Update(progress)
         if new := tokens_in(masked) - self._asked:
-            run = read_run(self._system, caller, self._run_id)
-            theirs = {token for token in new if may_see(self._system, caller, run, token)}
-            self._values |= _hand_over(self._system, caller, run, theirs, "caller")
+            self._values |= callers_values(self._system, caller, read_run(self._system, caller, self._run_id), new)
             self._asked |= new
         return Update(progress, self._preface + to_text(restore(masked, self._values)))
 

@@ -38,11 +38,16 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     if caller.actor != run.user.actor:
         return view
     masked = {name: getattr(view, name) for name in _FOR_THE_CALLER}
-    tokens, values = {token for token in tokens_in(masked) if may_see(system, caller, run, token)}, {}
-    with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
-        values = dict(_hand_over(system, caller, run, tokens, "caller"))
-    shown = restore(masked, values)
+    shown = restore(masked, callers_values(system, caller, run, tokens_in(masked)))
     return view.model_copy(update={name: _as_text(name, value) for name, value in shown.items()})
+
+
+def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> Values:
+    """Those behind `tokens` that whoever started the run may see."""
+    theirs = {token for token in tokens if may_see(system, caller, run, token)}
+    with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
+        return _hand_over(system, caller, run, theirs, "caller")
+    return {}
 
 
 def show_approval(system: System, caller: User, run: Run, approval_id: str) -> ApprovalView:
