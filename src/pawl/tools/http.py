@@ -145,8 +145,9 @@ class HttpAttempt:
         if cause := lasting_failure(error, sent=self._sent):
             return failed(f"The request did not reach the service. {cause}")
         if self._sent:
-            hint = " Some services hang up on a client certificate that they do not trust." * bool(self._http.cert_file)
-            return self._unanswered(f"The connection was lost before the service answered: {detail}{hint}")
+            if self._http.cert_file:
+                detail = f"{detail.rstrip('.')}. It may distrust Pawl's certificate, which `pawl doctor` would show."
+            return self._unanswered(f"The connection was lost before the service answered: {detail}")
         return failed(f"The service could not be reached: {detail}", retryable=True)
 
     def _unanswered(self, error: str) -> Outcome:
