@@ -139,6 +139,22 @@ def test_an_answer_that_will_be_checked_or_changed_comes_only_whole(api, pen, ag
     assert late.endswith("data: [DONE]")
 
 
+def test_an_agent_with_tools_sends_nothing_early_if_any_text_may_be_a_remark(api, pen):
+    api.bench.settings["chat"] = {"lead_in": "All"}
+    api.bench.model.script(pen.reply)
+    early, late = content_before_the_end(api, pen, LONG)
+
+    assert ("shipped" in early, LONG in late) == (False, True)
+
+
+def test_reasoning_without_an_opening_tag_is_held_back_once_the_model_has_shown_it(api, pen):
+    api.bench.model.script(say("Hm.</think>\nHello."), pen.reply)
+    assert text_of(ask(sdk(api), "Hello.")) == "Hello."
+    early, _ = content_before_the_end(api, pen, LONG)
+
+    assert "shipped" not in early
+
+
 def test_a_stream_stays_alive_while_a_tool_runs(api, pen):
     released = threading.Event()
     api.bench.service.on("/lookup", hold(released, reply({})))

@@ -2,9 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from pawl.workspace.fields import Definition, Duration, Lower
+
+
+def _count_or_all(value: object) -> int | str:
+    text = str(value).strip().lower()
+    if text != "all" and not (text.isascii() and text.isdigit()):
+        raise ValueError(f"'{value}' is not a length. Give a number of characters, or all.")
+    return text if text == "all" else int(text)
 
 
 class Chat(Definition):
@@ -14,7 +21,7 @@ class Chat(Definition):
     """How much of a client's system prompts and earlier messages an agent is given. The newest are kept."""
     repeat_after: Duration = 60.0
     """How long after its answer the same request counts as a retry. Later, it starts a new run."""
-    lead_in: Annotated[Annotated[int, Field(ge=0)] | Literal["all"], Lower] = 160
+    lead_in: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 160
     """How many characters are held back while they may still be a remark before a native tool call, or `all`."""
     client_tools: Annotated[Literal["refuse", "ignore"], Lower] = "refuse"
     """What happens to a request that offers tools of its own. An agent never calls them."""
