@@ -124,7 +124,7 @@ def test_doctor_probes_the_database_and_each_model(sqlite_bench):
         findings = pawl_json(sqlite_bench.write(), "doctor", exits=1)["findings"]
 
     assert {finding["subject"]: finding["ok"] for finding in findings} == {
-        **dict.fromkeys(("workspace", "database", "vault", "server", "model default"), True),
+        **dict.fromkeys(("workspace", "database", "signing key", "vault", "server", "model default"), True),
         "model spare": False,
     }
 

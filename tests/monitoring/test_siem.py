@@ -19,6 +19,7 @@ from pawl.monitoring.telemetry.scraping import scrape
 from pawl.operations import retention
 from pawl.operations.backup import make_backup
 from pawl.operations.restore import restore
+from pawl.operations.setup import check_workspace
 from pawl.operations.verification import verify_journal
 from pawl.storage import tables
 from pawl.system import System
@@ -390,6 +391,12 @@ def test_the_command_shows_tests_and_resends(sqlite_bench, siem):
     assert "--since or --all" in pawl(bench.root, "siem", "resend", "soc", exits=2).stderr
     assert pawl_json(bench.root, "siem", "resend", "soc", "--all")["waiting"] == 2
     assert pawl(bench.root, "siem").stdout.splitlines()[1].split()[:3] == ["soc", "jsonl", "2"]
+
+
+def test_checking_finds_a_missing_certificate(sqlite_bench):
+    sqlite_bench.settings["siem"] = [{"name": "soc", "syslog": {"host": "127.0.0.1", "ca_file": "gone.pem"}}]
+    with pytest.raises(WorkspaceError, match=r"pawl.yaml:\d+: .*gone.pem cannot be read"):
+        check_workspace(sqlite_bench.write())
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ from pawl.workspace.loader import settings_fault
 from pawl.workspace.model import Workspace
 from pawl.workspace.network import Network
 from pawl.workspace.oidc import is_protected
+from pawl.workspace.peers import Peer
+from pawl.workspace.settings import Settings
 
 NOTICE = timedelta(days=14)
 _SECONDS_TO_CONNECT = 10.0
@@ -47,6 +49,9 @@ def check_certificates(workspace: Workspace) -> tuple[list[Fault], list[Fault]]:
             if not is_protected(client.token_url):
                 problem = "over http, anyone on the network can read the secret. Use https."
                 found.append((False, fault(problem, tool.kind, "oauth2", "token_url")))
+    for section_name, peer in _peers(workspace.settings):
+        own = Tls(root, peer.ca_file, cert_file=peer.cert_file, key_file=peer.key_file)
+        found += [(is_fault, settings_fault(root, message, section_name)) for is_fault, _, message in _examine(own)]
     mounted = [("key_file", issuing.key_file), *(("also_publish", name) for name in issuing.also_publish)]
     for key, name in ((key, name) for key, name in mounted if name):
         from pawl.gateway.issuer_keys import mounted_key
@@ -56,6 +61,12 @@ def check_certificates(workspace: Workspace) -> tuple[list[Fault], list[Fault]]:
         except PawlError as error:
             found.append((True, settings_fault(root, str(error), "issuer", key)))
     return [fault for is_fault, fault in found if is_fault], [fault for is_fault, fault in found if not is_fault]
+
+
+def _peers(settings: Settings) -> Iterator[tuple[str, Peer]]:
+    yield from (("siem", destination.peer) for destination in settings.siem)
+    if settings.keys.transit:
+        yield "keys", settings.keys.transit
 
 
 def _examine(tls: Tls) -> Iterator[tuple[bool, str, str]]:

@@ -1,0 +1,22 @@
+import asyncio
+
+import pytest
+
+from pawl.domain.errors import PawlError
+from pawl.monitoring.siem.feeding import Feed
+from tests.support.siem import free_port
+
+
+def test_it_shows_a_failure_and_lets_only_an_admin_send_again(site):
+    bench = site.bench
+    bench.settings["siem"] = [{"name": "soc", "http": {"url": f"http://127.0.0.1:{free_port()}/?token=hunter2"}}]
+    operator, admin = site.member("olga", "operator"), site.member("root", "admin")
+    with pytest.raises(PawlError):
+        asyncio.run(Feed(bench.system, bench.system.settings.siem[0]).catch_up())
+
+    page = site.get("/siem", by=operator).text
+    assert ("could not be reached" in page, "hunter2" in page, "/siem/resend" in page) == (True, False, False)
+    assert site.get("/siem", by=site.member("ann")).status_code == 403
+    attempts = ((operator, "2h"), (admin, "soon"), (admin, "2h"))
+    answers = [site.post("/siem/resend", by=who, name="soc", since=since).status_code for who, since in attempts]
+    assert answers == [403, 422, 303]
