@@ -11,7 +11,7 @@ from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import new_id, utc_now
 from pawl.monitoring.baselines import pinning
 from pawl.monitoring.baselines.watching import catch_up
-from pawl.operations import control, holds, switches, webhooks
+from pawl.operations import control, cover, holds, switches, webhooks
 from tests.evals.versioning import evaluate
 from tests.monitoring.habits import work
 from tests.support.bench import until
@@ -35,7 +35,7 @@ def furnish(bench):
     hook = {"name": "hook", "url": f"{bench.service.url}/hook", "secret": secret, "events": "call.in_doubt"}
     bench.settings |= {"webhooks": [hook | {"give_up_after": "1ms"}], "audit": {"checkpoint_every": "1d"}}
     bench.settings["siem"] = [{"name": "hook", "http": {"url": f"{bench.service.url}/siem"}}]
-    bench.agent["ask_user"] = True
+    bench.settings["cover"] = bench.agent["ask_user"] = True
     bench.files["agents/spare.yaml"] = {"name": "spare", "instructions": "Wait."}
     bench.add_tool("flaky", "write", rest={"after": 1000})
     bench.rules.append({"id": "flaky", "tools": ["flaky"], "decision": "allow"})
@@ -133,6 +133,14 @@ class Belongings:
         seen = UserSeen(user=user, until=utc_now(), first=True)
         system.database.write(lambda transaction: system.gateway.administer(transaction, user, seen))
         return user.id
+
+    @cached_property
+    def deputy(self):
+        return self._bench.user(f"{MARK}{next(self._numbers)}").id
+
+    @cached_property
+    def cover_id(self):
+        return cover.name_cover(self._bench.system, self._bench.requester, self.deputy, "today").id
 
     @cached_property
     def item_id(self):

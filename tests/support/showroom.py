@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from pawl.operations import control, switches
+from pawl.operations import control, cover, switches
 from tests.evals import golden, versioning
 from tests.monitoring import habits, reviewing
 from tests.support.bench import schema
@@ -20,6 +20,7 @@ _ORDER = {"order": 48213, "item": "Standing desk, oak", "paid": 1840, "status": 
 def furnish(bench):
     """Call it before the bench's first use."""
     bench.agent |= {"description": "Answers customers, and refunds their orders.", "ask_user": True}
+    bench.settings["cover"] = True
     bench.files["agents/reports.yaml"] = {"name": "reports", "instructions": "Summarise.", "tools": ["lookup"]}
     bench.tools["lookup"]["description"] = "Look an order up."
     bench.tools["lookup"]["result"] = {"trusted": ["order", "paid", "status"]}
@@ -82,6 +83,7 @@ def fill(bench):
     made.flowing = bench.run(say("We have your desk back."), agent="returns", task="Confirm the return of 48213.")
     control.pause_run(bench.system, bench.operator, made.paused.id, "Checking with the warehouse.")
     bench.decide(made.waiting.approvals[0], comment="The warehouse confirms the return.")
+    cover.name_cover(bench.system, bench.approver, "chen", "today")
     _remember(bench, made.done.id)
     return made
 
@@ -125,6 +127,7 @@ def pages(made, switch):
     runs = {f"run-{name}": f"/runs/{run.id}" for name, run in vars(made).items()}
     fixed = (
         "inbox",
+        "cover",
         "runs",
         "runs/new",
         "switches",

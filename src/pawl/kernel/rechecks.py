@@ -38,9 +38,10 @@ def take_readings(ledger: Ledger, facts: CallFacts, rules: Iterable[Rule]) -> tu
     for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
         arguments = _arguments(ledger, facts, rule, recheck)
         made = [read for read in call.rechecks if read.tool == recheck.tool and same_json(read.requested, arguments)]
-        if made and made[-1].verdict != "ok":
-            raise _refusal(rule, f"'{recheck.tool}' {_failure(made[-1])}")
-        if made and _is_fresh(ledger, made[-1]):
+        failed = [read for read in made if read.verdict != "ok"]
+        if failed and (failed[1:] or failed[0].verdict != "error"):  # one error may be a server that was stopping
+            raise _refusal(rule, f"'{recheck.tool}' {_failure(failed[-1])}")
+        if made and made[-1].verdict == "ok" and _is_fresh(ledger, made[-1]):
             readings.append(_reading(ledger, rule, recheck, made[-1]))
             continue
         if len(made) >= MAX_READS:
