@@ -14,6 +14,7 @@ from pawl.domain.errors import PawlError
 from pawl.domain.pins import Listing
 from pawl.domain.values import JsonObject, utc_now
 from pawl.gateway.access import Access
+from pawl.gateway.editions import accepted_edition, load_permitted
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Guards
@@ -24,7 +25,7 @@ from pawl.gateway.vault_keys import vault_key_file
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
 from pawl.storage.schema import open_database
-from pawl.workspace.loader import declares_webhooks, load_settings, load_workspace
+from pawl.workspace.loader import declares_webhooks, load_settings
 from pawl.workspace.model import Workspace
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.pinning import servers_of, with_pins, with_tools_of
@@ -45,7 +46,9 @@ DRAIN_SECONDS = 25.0
 class System:
     """One open workspace."""
 
-    def __init__(self, root: Path, clock: Callable[[], datetime] = utc_now) -> None:
+    def __init__(self, root: Path, clock: Callable[[], datetime] = utc_now, *, as_written: bool = False) -> None:
+        """`as_written` loads the files on disk even under four-eyes, for what calls no tool, such as an evaluation."""
+        self._as_written = as_written
         self.root = root.resolve()
         self.settings = load_settings(self.root)
         self.state = state_folder(self.root)
@@ -72,7 +75,9 @@ class System:
     @cached_property
     def workspace(self) -> Workspace:
         """With the pinned tools of its MCP servers. Raises `WorkspaceError` if any file has a fault."""
-        workspace = load_workspace(self.root)
+        with self.database.read() as connection:
+            accepted = None if self._as_written else accepted_edition(connection)
+        workspace = load_permitted(self.root, accepted, founding=self.settings.four_eyes is not None)
         if not servers_of(workspace):
             return workspace
         pins = self.pins()

@@ -11,7 +11,7 @@ from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import new_id, utc_now
 from pawl.monitoring.baselines import pinning
 from pawl.monitoring.baselines.watching import catch_up
-from pawl.operations import control, cover, holds, switches, webhooks
+from pawl.operations import control, cover, holds, proposals, switches, webhooks
 from tests.evals.versioning import evaluate
 from tests.monitoring.habits import work
 from tests.support.bench import until
@@ -36,6 +36,7 @@ def furnish(bench):
     bench.settings |= {"webhooks": [hook | {"give_up_after": "1ms"}], "audit": {"checkpoint_every": "1d"}}
     bench.settings["siem"] = [{"name": "hook", "http": {"url": f"{bench.service.url}/siem"}}]
     bench.settings["cover"] = bench.agent["ask_user"] = True
+    bench.settings["four_eyes"] = {}
     bench.files["agents/spare.yaml"] = {"name": "spare", "instructions": "Wait."}
     bench.add_tool("flaky", "write", rest={"after": 1000})
     bench.rules.append({"id": "flaky", "tools": ["flaky"], "decision": "allow"})
@@ -65,6 +66,14 @@ class Belongings:
 
     def _run(self, word):
         return self._bench.settle(self._bench.start(f"{word} {MARK}, {MARK}@corp.test"))
+
+    @cached_property
+    def proposal_id(self):
+        file = self._bench.serve().root / "policies/new.yaml"
+        file.write_text(f"rules: [] # {MARK} {next(self._numbers)}")
+        made = proposals.propose(self._bench.system, self._bench.user("pat", "admin"), MARK)
+        file.unlink()
+        return made.id
 
     @cached_property
     def run_id(self):

@@ -56,7 +56,7 @@ def test_both_names_are_recorded_and_users_of_one_service_stay_apart(api):
 
     assert (paused["user"], paused["via"]) == ("ann@corp.test", "webui")
     assert api.bench.events(run_id, "run.paused")[0]["by"] == "ann@corp.test via webui"
-    assert api.client("bo", "approver").approval(approval_id).via == "webui"
+    assert api.send("GET", f"/v1/approvals/{approval_id}", by=ann).json()["via"] == "webui"
     assert api.send("GET", f"/v1/runs/{run_id}", by=as_(api, "bea@corp.test")).status_code == 404
     api.send("POST", f"/v1/runs/{run_id}/kill", by=ann)
     assert (

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from pawl.operations import control, cover, switches
+from pawl.operations import control, cover, proposals, switches
 from tests.evals import golden, versioning
 from tests.monitoring import habits, reviewing
 from tests.support.bench import schema
@@ -158,7 +158,17 @@ def pages(made, switch):
 
 def at_work(bench):
     furnish(bench)
-    return pages(fill(bench), pause_reports(bench))
+    bench.settings["four_eyes"] = {}
+    return pages(fill(bench), pause_reports(bench)) | _proposed(bench)
+
+
+def _proposed(bench):
+    bench.rule("small")["when"] = "args.amount <= 2000"
+    bench.rule("large-refunds")["when"] = "args.amount > 2000"
+    bench.write()
+    with ThreadPoolExecutor(1) as thread:  # Playwright's own thread cannot run another event loop
+        made = thread.submit(proposals.propose, bench.system, bench.user("pat", "admin"), "Refunds are slow.").result()
+    return {"proposals": "/proposals", "proposal": f"/proposals/{made.id}"}
 
 
 def oversight(bench):

@@ -18,7 +18,6 @@ from pawl.api import (
     artifacts,
     audit,
     baselines,
-    changes,
     chat,
     control,
     cover,
@@ -34,6 +33,7 @@ from pawl.api import (
     pins,
     policy,
     problems,
+    proposals,
     quotas,
     reloading,
     retention,
@@ -89,7 +89,7 @@ _ROUTERS = (
     siem,
     issuer,
     access_review,
-    changes,
+    proposals,
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 

@@ -6,6 +6,7 @@ import pydantic_core
 import sqlalchemy as sa
 
 from pawl.domain.admin_events import WorkspaceLoaded
+from pawl.domain.edition_events import EditionAccepted, EditionProposed
 from pawl.domain.events import ApprovalRequested, CallDecided, RunCreated, StepObserved
 from pawl.domain.oversight_events import AgentRestored
 from pawl.storage import tables
@@ -17,6 +18,8 @@ _FIELDS = {
     ApprovalRequested.type: {"tool_version": "tool"},
     WorkspaceLoaded.type: {"policy": "policy", "agents": "agent", "tools": "tool"},
     AgentRestored.type: {"version": "agent", "replaced": "agent"},
+    EditionProposed.type: {"edition": "edition"},
+    EditionAccepted.type: {"edition": "edition"},
 }
 
 

@@ -90,7 +90,7 @@ def run(
     problems: list[str] = []
 
     async def play_all() -> None:
-        with acting(workspace, key, tenant) as (system, caller):
+        with acting(workspace, key, tenant, as_written=True) as (system, caller):
             async for report in evaluate(system, caller, options, shown.Ticker(repeat)):
                 reports.append(report)
                 if not as_json:

@@ -1,14 +1,11 @@
 """`pawl policy exposure`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from pawl.cli.options import HERE, AsJson, Folder, decode_text
-
-if TYPE_CHECKING:
-    from pawl.operations.exposure import Exposure
 
 app = typer.Typer()
 
@@ -26,6 +23,7 @@ def exposure(
     It needs no database and no credentials. Exits 1 if anything listed needs no approval.
     """
     from pawl.cli import output
+    from pawl.cli.policy_reports import show_exposure
     from pawl.operations.exposure import Exposure, analyse
     from pawl.workspace.offline import load_offline
 
@@ -40,29 +38,5 @@ def exposure(
     if as_json:
         output.emit(found)
     else:
-        _show(found, " new" if accepted else "")
+        show_exposure(found, " new" if accepted else "")
     raise typer.Exit(1 if found.is_open else 0)
-
-
-def _show(found: "Exposure", new: str) -> None:
-    from pawl.cli import output
-
-    for effect in found.effects:
-        output.say(f"{effect.agent}: {effect.tool} ({effect.effect}) needs no person", "yellow")
-        output.fields(
-            ("  allowed by", ", ".join(effect.rules)),
-            ("  only if", " && ".join(effect.only_if) or "(nothing holds for every such call)"),
-            *(("  total", total) for total in effect.totals),
-            ("  gets values in", ", ".join(effect.reveals) or None),
-        )
-    if not found.effects:
-        output.say(f"No{new} effect can happen without a person.", "green")
-    output.say()
-    for leak in found.leaks:
-        way = f"{leak.source or 'its task'} ({leak.classification}) → {leak.destination or 'its answer to the public'}"
-        guard = "needs no person" if leak.unattended else "needs an approval"
-        output.say(f"{leak.agent}: {way} {guard}", "red" if leak.unattended else "")
-        if leak.only_if:
-            output.fields(("  only if", " && ".join(leak.only_if)))
-    if not found.leaks:
-        output.say(f"No{new} path leads out from data that is labelled confidential or restricted.", "green")

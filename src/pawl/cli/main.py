@@ -16,7 +16,6 @@ from pawl.cli import (
     audit,
     backup,
     baselines,
-    changes,
     console,
     control,
     cover,
@@ -30,6 +29,7 @@ from pawl.cli import (
     overview,
     pins,
     policy,
+    proposals,
     quotas,
     replay,
     retention,
@@ -90,7 +90,7 @@ for commands in (workspace, console, runs, artifacts, approvals, stopping, contr
     app.add_typer(commands.app)
 for commands in (baselines, alerts, review, evaluations, versions, replay):
     app.add_typer(commands.app)
-for commands in (cover, siem, issuer, access_review, changes, key_stores):
+for commands in (cover, siem, issuer, access_review, proposals, key_stores):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(policy.app, name="policy")

@@ -45,7 +45,7 @@ RunId = Annotated[str, typer.Argument(metavar="RUN")]
 
 @contextmanager
 def acting(
-    workspace: Path, key: str | None, tenant: str | None, *, founding: bool = False
+    workspace: Path, key: str | None, tenant: str | None, *, founding: bool = False, as_written: bool = False
 ) -> Iterator[tuple["System", "User"]]:
     """Commands work on the database itself, so they need no server. With `founding`, the tenant may be new."""
     from pawl.cli.logs import configure_logs
@@ -54,7 +54,7 @@ def acting(
     from pawl.operations.keys import local_user, require_tenant
     from pawl.system import System
 
-    with System(workspace) as system:
+    with System(workspace, as_written=as_written) as system:
         configure_logs("WARNING", system.gateway.scanner.redact)
         if tenant is not None and not (key or founding):
             require_tenant(system, tenant)

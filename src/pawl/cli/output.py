@@ -71,6 +71,11 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: st
         say(f"There are more: --cursor {cursor}", "dim")
 
 
+def diff(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(one_line(line), {"+": "green", "-": "red"}.get(line[0], "dim"))
+
+
 def fields(*pairs: tuple[str, object]) -> None:
     """Labelled values, leaving out the empty ones."""
     grid = Table.grid(padding=(0, 2))

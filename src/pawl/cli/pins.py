@@ -70,8 +70,7 @@ def diff(
     else:
         for tool in waiting:
             output.say(f"{tool.name} is {tool.state}. The workspace takes it for a {tool.effect}.", "bold")
-            for line in tool.diff:
-                output.say(output.one_line(line), {"+": "green", "-": "red"}.get(line[0], "dim"))
+            output.diff(tool.diff)
             output.say(f"To accept exactly this: pawl tools accept {shlex.quote(tool.name)} {tool.revision}\n")
         if not waiting:
             output.say("No change waits.")

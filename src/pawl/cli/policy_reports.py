@@ -7,6 +7,7 @@ from pawl.domain.values import to_text
 
 if TYPE_CHECKING:
     from pawl.operations.explaining import Explanation
+    from pawl.operations.exposure import Exposure
     from pawl.operations.policy_tests import CaseReport
     from pawl.operations.replaying import Example, Replay
     from pawl.policies.accounts import RuleAccount
@@ -157,3 +158,25 @@ def _rules(rules: tuple[str, ...], error: str | None) -> str:
 
 def _examples(examples: list["Example"]) -> str:
     return f"{examples[0].run} {examples[0].call}"
+
+
+def show_exposure(found: "Exposure", new: str) -> None:
+    for effect in found.effects:
+        say(f"{effect.agent}: {effect.tool} ({effect.effect}) needs no person", "yellow")
+        fields(
+            ("  allowed by", ", ".join(effect.rules)),
+            ("  only if", " && ".join(effect.only_if) or "(nothing holds for every such call)"),
+            *(("  total", total) for total in effect.totals),
+            ("  gets values in", ", ".join(effect.reveals) or None),
+        )
+    if not found.effects:
+        say(f"No{new} effect can happen without a person.", "green")
+    say()
+    for leak in found.leaks:
+        way = f"{leak.source or 'its task'} ({leak.classification}) → {leak.destination or 'its answer to the public'}"
+        guard = "needs no person" if leak.unattended else "needs an approval"
+        say(f"{leak.agent}: {way} {guard}", "red" if leak.unattended else "")
+        if leak.only_if:
+            fields(("  only if", " && ".join(leak.only_if)))
+    if not found.leaks:
+        say(f"No{new} path leads out from data that is labelled confidential or restricted.", "green")

@@ -50,6 +50,8 @@ def _show(found: "PolicyStatus", headline: str, as_json: bool) -> None:
             output.say("The server refused policies/, and kept the last good policy in force.", "red")
         for fault in found.faults:
             output.say(output.one_line(fault), "red")
+        if found.four_eyes:
+            output.say("Four-eyes is on, so changed files count only once accepted. See `pawl proposals list`.")
         label = "in force" if found.served else "last in force"
         output.fields((label, found.version), ("since", found.since), ("refused", found.refused_at))
     raise typer.Exit(1 if found.faults else 0)

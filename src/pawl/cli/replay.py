@@ -40,7 +40,7 @@ def replay(
     from pawl.cli import output
     from pawl.evals.replay import replay_run
 
-    with giving_a_verdict(as_json), acting(workspace, key, tenant) as (system, user):
+    with giving_a_verdict(as_json), acting(workspace, key, tenant, as_written=True) as (system, user):
         result = asyncio.run(replay_run(system, user, run_id, model=model))
     output.emit(result) if as_json else _show(result)
     raise typer.Exit(1 if result.departs else 0)

@@ -99,8 +99,7 @@ def diff(
     if as_json:
         return output.emit(found)
     output.say(f"{agent}: from {found.before[:_SHORT]} to {found.after[:_SHORT]}", "bold")
-    for line in found.lines:
-        output.say(output.one_line(line), {"+": "green", "-": "red"}.get(line[0], "dim"))
+    output.diff(found.lines)
     return None if found.lines else output.say("They say the same.")
 
 

@@ -14,7 +14,6 @@ from pawl.console import (
     artifacts,
     audit,
     baselines,
-    changes,
     control,
     cover,
     errors,
@@ -28,6 +27,7 @@ from pawl.console import (
     overview,
     pins,
     policy,
+    proposals,
     review,
     runs,
     siem,
@@ -65,7 +65,7 @@ _PAGES = (
     cover,
     siem,
     access_review,
-    changes,
+    proposals,
 )
 
 _HEADERS = {

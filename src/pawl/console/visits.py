@@ -16,7 +16,7 @@ from pawl.console.rendering import ROOT, environment
 from pawl.domain.errors import Forbidden, Unauthenticated
 from pawl.domain.users import User
 from pawl.gateway.access import Permission
-from pawl.operations import inbox, sessions, switches
+from pawl.operations import inbox, proposals, sessions, switches
 from pawl.system import System
 
 LANGUAGE, THEME = "pawl_language", "pawl_theme"
@@ -101,6 +101,7 @@ class Member(Caller):
             "user": self.user,
             "csrf": self.csrf,
             "may": self.may,
+            "sees_proposals": self.system.workspace.edition and proposals.may_read(self.system, self.user),
             "switches_on": switches.in_force(self.system, self.user),
             "inbox_count": inbox.count(self.system, self.user),
         }

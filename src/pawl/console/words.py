@@ -25,6 +25,13 @@ WORDS: dict[str, dict[str, tuple[str, Tone]]] = {
         "expired": (N("Expired"), "plain"),
         "lapsed": (N("Lapsed"), "plain"),
     },
+    "proposal": {
+        "pending": (N("Pending"), "warn"),
+        "accepted": (N("Accepted"), "good"),
+        "rejected": (N("Rejected"), "bad"),
+        "withdrawn": (N("Withdrawn"), "plain"),
+        "outdated": (N("Outdated"), "plain"),
+    },
     "decision": {
         "allow": (N("Allowed"), "good"),
         "approve": (N("Needs approval"), "warn"),

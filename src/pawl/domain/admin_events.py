@@ -221,6 +221,8 @@ class WorkspaceLoaded(Event):
     policy: str
     agents: dict[str, str]
     tools: dict[str, str]
+    edition: str | None = None
+    """Under four-eyes."""
 
 
 class PolicyRefused(Event):

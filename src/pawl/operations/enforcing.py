@@ -1,13 +1,14 @@
 """Keeping what policies/ holds in force, and the pins of MCP tools, for whoever holds the lease.
 
 A version is made ready, then recorded, and only then handed to the gate, as one object. Until that moment the last
-good one decides, so a failure at any step changes nothing.
+good one decides, so a failure at any step changes nothing. Under four-eyes the accepted edition stands for policies/.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -17,16 +18,20 @@ import structlog
 
 from pawl.dispatch.background import in_background
 from pawl.domain.admin_events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested, admin_stream
+from pawl.domain.edition_events import EditionAccepted
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.domain.values import storable
+from pawl.gateway.editions import accepted_edition, last_accepted
 from pawl.operations.reloading import newest, standing_faults
 from pawl.policies.policy import Policy
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System, opening_policy
-from pawl.workspace.loader import POLICIES, load_policy, policy_files, policy_folders
+from pawl.workspace.editions import take_edition
+from pawl.workspace.files import POLICIES, EditionFiles
+from pawl.workspace.loader import load_policy, policy_files, policy_folders, with_policy_in
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 
 log = structlog.get_logger()
@@ -68,13 +73,30 @@ class _Enforcer:
         """A process that stands in a second time loaded its workspace long ago, so the policy is read anew."""
         system = self._system
         system.adopt_pins()
-        look, workspace = _look(system.root), system.workspace
+        self._found_four_eyes()
+        look, workspace = self._look(), system.workspace
         with suppress(WorkspaceError):  # `watch` reports it
             workspace, self._tried = self._read(), look
         # OPA being down must not keep the API from serving those who would stop a run.
         policy = await self._opened.enter_async_context(opening_policy(workspace, may_be_down=True))
         system.database.write(lambda transaction: self._record(transaction, workspace))
         system.enforce(workspace, policy)
+
+    def _found_four_eyes(self) -> None:
+        """Or, if it is already on, say which files on disk are passed over."""
+        system, edition = self._system, self._system.workspace.edition
+
+        def found(transaction: Transaction) -> None:
+            transaction.lock(admin_stream(DEFAULT_TENANT))
+            if edition and edition.role and not last_accepted(transaction.connection):
+                system.gateway.keep(transaction, [Snapshot.of_edition(edition)])
+                self._append(transaction, EditionAccepted(edition=edition.version, role=edition.role))
+
+        if edition:
+            system.database.write(found)
+            with suppress(WorkspaceError):
+                if files := take_edition(system.root).changed_from(edition):
+                    log.warning("changed files are not in force until `pawl proposals` accepts them", files=files)
 
     async def close(self) -> None:
         await self._opened.aclose()
@@ -83,7 +105,7 @@ class _Enforcer:
         seen, seen_at = self._tried, time.monotonic()
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            look, now = await asyncio.to_thread(_look, self._system.root), time.monotonic()
+            look, now = await asyncio.to_thread(self._look), time.monotonic()
             if look != seen:
                 seen, seen_at = look, now
             is_due = look != self._tried or (self._retry_at is not None and now >= self._retry_at)
@@ -106,7 +128,7 @@ class _Enforcer:
             except Exception as error:
                 faults = _faults(error)
                 retry_at = time.monotonic() + RETRY_SECONDS if isinstance(error, Unavailable) else None
-            if await asyncio.to_thread(_look, system.root) != look:
+            if await asyncio.to_thread(self._look) != look:
                 return False
             if faults:
                 await self._write(lambda transaction: self._refuse(transaction, faults))
@@ -122,8 +144,25 @@ class _Enforcer:
         self._tried, self._retry_at = look, retry_at
         return True
 
+    def _look(self) -> _Look:
+        try:
+            with self._system.database.read() as connection:
+                accepted = last_accepted(connection)
+        except Unavailable:
+            return self._tried or ()
+        return ((accepted.edition,),) if accepted else _look(self._system.root)
+
     def _read(self) -> Workspace:
+        with self._system.database.read() as connection:
+            accepted = accepted_edition(connection)
         workspace = self._system.workspace
+        if accepted:
+            if not (workspace.edition and accepted.differs_only_in_policy(workspace.edition)):
+                return workspace  # nobody has seen its policy beside the old tools, so all of it waits for a restart
+            return replace(
+                with_policy_in(workspace, EditionFiles(workspace.root, accepted, accepted)), edition=accepted
+            )
+        workspace = replace(workspace, edition=None) if workspace.edition else workspace
         if not (workspace.rules or workspace.rego or policy_folders(workspace.root)):
             return workspace
         return load_policy(workspace, workspace.root / POLICIES)

@@ -12,7 +12,15 @@ from pawl.storage import tables
 _ACTS = {
     "operator": ("switch.set", "switch.lifted", "run.guided", "call.supplied", "call.resolved", "alert.acknowledged"),
     "auditor": ("audit.read", "review.recorded"),
-    "admin": ("key.created", "key.revoked", "user.blocked", "hold.placed", "vault.erased", "tool.pinned"),
+    "admin": (
+        "key.created",
+        "key.revoked",
+        "user.blocked",
+        "hold.placed",
+        "vault.erased",
+        "tool.pinned",
+        "edition.proposed",
+    ),
 }
 _ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
 

@@ -8,6 +8,7 @@ from pawl.audit.files import write_whole
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.values import Frozen
 from pawl.operations import inputs
+from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.openapi import Operation, Spec, Unsupported, read_spec, snake_case
 from pawl.workspace.openapi_access import address_of, server_of
@@ -131,7 +132,7 @@ def _listed(operation: Operation, unsupported: Unsupported | None = None) -> Lis
 
 def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[Written]:
     found: Found[Tool] = Found("tool", "name")
-    entries = (entry for entry in entries_in(root, "tools", found, []) if isinstance(entry.value, dict))
+    entries = (entry for entry in entries_in(Files(root), "tools", found, []) if isinstance(entry.value, dict))
     homes = [(str(entry.value.get("name")), entry.document.file) for entry in entries]
     written = []
     for name, file in files.items():

@@ -132,7 +132,9 @@ def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Dele
         found = changes.find(which)
         held = changes.drop(found)
         if ids := tuple(item.id for item in found if not (item.retired and item.id in held)):
-            event = MemoryDeleted(user=found[0].user_id, items=ids, held=len(held.intersection(ids)), by=caller.signature)
+            event = MemoryDeleted(
+                user=found[0].user_id, items=ids, held=len(held.intersection(ids)), by=caller.signature
+            )
             system.gateway.administer(transaction, caller, event)
         return Deletion(deleted=len(found) - len(held), held=len(held))
 

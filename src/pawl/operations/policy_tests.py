@@ -19,7 +19,8 @@ from pawl.policies.policy import Ruling, Trial
 from pawl.system import System
 from pawl.workspace.cases import Case, load_cases
 from pawl.workspace.documents import Fault
-from pawl.workspace.loader import POLICIES, load_policy
+from pawl.workspace.files import POLICIES
+from pawl.workspace.loader import load_policy
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.offline import load_offline
 from pawl.workspace.opa import OPA_RULE

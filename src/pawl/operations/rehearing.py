@@ -43,9 +43,9 @@ class RunValues:
 class Past:
     """What the journal's events refer to: definitions by their versions, and values by their tokens."""
 
-    def __init__(self, system: System, connection: sa.Connection) -> None:
+    def __init__(self, system: System, connection: sa.Connection, workspace: Workspace | None = None) -> None:
         self.connection = connection
-        self._workspace, self._key_file = system.workspace, system.gateway.key_file
+        self._workspace, self._key_file = workspace or system.workspace, system.gateway.key_file
         self._zone = ZoneInfo(system.settings.timezone)
         self._tools: dict[str | None, Tool | None] = {}
 
@@ -103,6 +103,13 @@ class Past:
         if not isinstance(body, str) or digest(body) != version:
             raise ValueError("no such definition")
         return body
+
+
+class Rewritten(Past):
+    """As if the workspace's tools had always been as they are, so that a changed `effect` shows."""
+
+    def tool(self, decided: CallDecided) -> Tool | None:
+        return self._workspace.tools.get(decided.tool) or super().tool(decided)
 
 
 def with_values(facts: CallFacts, values: Values) -> CallFacts:

@@ -5,6 +5,7 @@ Both go through the journal, which is all that the CLI and a server are sure to 
 
 import json
 import time
+from contextlib import suppress
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -22,6 +23,7 @@ from pawl.domain.errors import Conflict, Forbidden, Unavailable
 from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
+from pawl.gateway.editions import last_accepted
 from pawl.storage import tables
 from pawl.system import System
 
@@ -36,6 +38,8 @@ class PolicyStatus(Frozen):
     faults: tuple[str, ...] = ()
     """Why what policies/ holds is not in force."""
     refused_at: datetime | None = None
+    four_eyes: bool = False
+    """What is in force is an accepted edition, whatever policies/ holds."""
 
 
 class Reload(PolicyStatus):
@@ -68,6 +72,14 @@ def reload_policy(system: System, caller: User) -> Reload:
     return Reload(**dict(after), changed=after.version != before.version)
 
 
+def last_load(connection: sa.Connection, tenant: str = DEFAULT_TENANT) -> WorkspaceLoaded | None:
+    events = tables.events.c
+    loads = sa.select(events.payload).filter_by(stream=admin_stream(tenant), type=WorkspaceLoaded.type)
+    with suppress(ValueError):
+        return WorkspaceLoaded.model_validate_json(connection.scalar(loads.order_by(events.seq.desc()).limit(1)) or "")
+    return None
+
+
 def standing_faults(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
     last = connection.execute(newest(PolicyRefused, PolicyMended).limit(1)).first()
     if last is None or last.type == PolicyMended.type:
@@ -87,12 +99,15 @@ def _status(system: System) -> PolicyStatus:
     version, since = None, None
     with system.database.read() as connection:
         faults, refused_at = standing_faults(connection)
+        four_eyes = last_accepted(connection) is not None
         for load in connection.execute(newest(WorkspaceLoaded)).all():
             if version not in (None, policy := json.loads(load.payload)["policy"]):
                 break
             version, since = policy, load.time
     served = is_taken(system.state, system.database)
-    return PolicyStatus(version=version, since=since, served=served, faults=faults, refused_at=refused_at)
+    return PolicyStatus(
+        version=version, since=since, served=served, faults=faults, refused_at=refused_at, four_eyes=four_eyes
+    )
 
 
 def _is_answered(system: System, request: int) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Literal, TypeAlias
 from zoneinfo import ZoneInfo
@@ -20,18 +20,20 @@ from pawl.domain.values import Frozen, stamp
 from pawl.kernel.approvals import requirements_of
 from pawl.operations import inputs
 from pawl.operations.history import History, Reheard
-from pawl.operations.judging import STRICTNESS, judging
+from pawl.operations.judging import STRICTNESS, Judge, judging
 from pawl.operations.moments import parse_moment
-from pawl.operations.rehearing import Past
+from pawl.operations.rehearing import Past, Rewritten
 from pawl.policies.policy import Ruling
 from pawl.storage import tables
 from pawl.system import System
-from pawl.workspace.loader import POLICIES, load_policy
+from pawl.workspace.files import POLICIES
+from pawl.workspace.loader import load_policy
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.pasted import with_pasted_rules
 
 EXAMPLES = 3
 
+_RECENT = timedelta(days=30)
 _Names: TypeAlias = tuple[str, ...]
 
 
@@ -131,20 +133,39 @@ def replay_policy(
         raise InvalidRequest(f"The range from {stamp(start)} until {stamp(end)} is empty. Swap or widen its ends.")
     if agent:
         _require_agent(system, caller, inputs.name("agent", agent))
-    tally = _Tally(zone)
     try:
         workspace = _load(system, candidate)
         with judging(workspace) as judge:
             _record(system, caller, workspace, since=since, until=until, agent=agent)
             with system.database.read() as connection:
-                past = Past(system, connection)
-                history = History(past, judge, caller.tenant, system.access.clearance(caller))
-                for reheard in history.calls(start, end, agent or None):
-                    tally.add(reheard, past)
-                erased_runs = _erased_runs(connection, caller.tenant, start, end) if history.erased else 0
+                return _replay(system, caller, Past(system, connection), judge, start, end, agent or None)
     except WorkspaceError as error:
         raise InvalidRequest(str(error)) from None
-    return tally.report(workspace.policy_snapshot.version, history, erased_runs)
+
+
+def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
+    """Recent calls, judged by its policy and its tools. The caller records it. Raises `WorkspaceError`."""
+    require_replayer(system, caller)
+    with judging(workspace) as judge, system.database.read() as connection:
+        start = system.journal.clock() - _RECENT
+        return _replay(system, caller, Rewritten(system, connection, workspace), judge, start)
+
+
+def _replay(
+    system: System,
+    caller: User,
+    past: Past,
+    judge: Judge,
+    start: datetime | None,
+    end: datetime | None = None,
+    agent: str | None = None,
+) -> Replay:
+    tally = _Tally(ZoneInfo(system.settings.timezone))
+    history = History(past, judge, caller.tenant, system.access.clearance(caller))
+    for reheard in history.calls(start, end, agent):
+        tally.add(reheard, past)
+    erased_runs = _erased_runs(past.connection, caller.tenant, start, end) if history.erased else 0
+    return tally.report(judge.policy.version, history, erased_runs)
 
 
 def _require_agent(system: System, caller: User, agent: str) -> None:

@@ -28,8 +28,9 @@ from pawl.gateway.vault_keys import Keys
 from pawl.operations import sealing
 from pawl.operations.backup import all_tenants
 from pawl.operations.keys import local_user
+from pawl.operations.reloading import last_load
 from pawl.operations.replacing import making_room
-from pawl.operations.serving import announce_load, last_load
+from pawl.operations.serving import announce_load
 from pawl.operations.vault import record_rotation
 from pawl.storage import tables
 from pawl.storage.archive import Manifest, open_archive

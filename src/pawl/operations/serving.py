@@ -3,21 +3,19 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-import sqlalchemy as sa
-
 from pawl.dispatch.background import in_background
 from pawl.dispatch.dispatcher import Dispatcher
 from pawl.dispatch.lease import LeaseTaken, is_taken, lease
-from pawl.domain.admin_events import WorkspaceLoaded, admin_stream
-from pawl.domain.users import DEFAULT_TENANT, KERNEL
+from pawl.domain.admin_events import WorkspaceLoaded
+from pawl.domain.users import KERNEL
 from pawl.gateway.identity import known_tenants
 from pawl.operations.enforcing import enforcing
 from pawl.operations.memory_upkeep import expire_continuously
+from pawl.operations.reloading import last_load
 from pawl.operations.retention import retain_continuously
 from pawl.operations.sealing import seal_continuously
 from pawl.operations.surveying import surveying
 from pawl.operations.webhooks import deliver_continuously
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.schema import rewrite_revision
 from pawl.system import System
@@ -76,6 +74,7 @@ def _record_load(system: System, transaction: Transaction, workspace: Workspace)
         policy=workspace.policy_snapshot.version,
         agents={name: snapshot.version for name, snapshot in workspace.agent_snapshots.items()},
         tools={name: snapshot.version for name, snapshot in workspace.tool_snapshots.items()},
+        edition=workspace.edition.version if workspace.edition else None,
     )
     system.gateway.keep(transaction, workspace.snapshots)
     announce_load(system, transaction, loaded)
@@ -86,11 +85,3 @@ def announce_load(system: System, transaction: Transaction, loaded: WorkspaceLoa
     for tenant in sorted(known_tenants(transaction.connection)):
         if last_load(transaction.connection, tenant) != loaded:
             system.journal.append_admin(transaction, tenant, loaded, KERNEL)
-
-
-def last_load(connection: sa.Connection, tenant: str = DEFAULT_TENANT) -> WorkspaceLoaded | None:
-    events = tables.events.c
-    loads = sa.select(events.payload).filter_by(stream=admin_stream(tenant), type=WorkspaceLoaded.type)
-    with suppress(ValueError):
-        return WorkspaceLoaded.model_validate_json(connection.scalar(loads.order_by(events.seq.desc()).limit(1)) or "")
-    return None

@@ -29,9 +29,10 @@ from pawl.tools.sandbox import probe as probe_sandbox
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.documents import Fault
 from pawl.workspace.editor_schemas import write_editor_schemas
+from pawl.workspace.files import POLICIES
 from pawl.workspace.golden.sets import load_sets
 from pawl.workspace.http import Http
-from pawl.workspace.loader import POLICIES, SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
+from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.pinning import servers_of, unoffered, with_pins
 from pawl.workspace.settings import Model

@@ -13,7 +13,8 @@ from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.documents import Fault, Unreadable, read_documents
 from pawl.workspace.fields import Class, Definition, KeyPath, Lower, Name, Names, Strings
-from pawl.workspace.loader import TEST_SUFFIXES, files_in, policy_folders
+from pawl.workspace.files import files_in
+from pawl.workspace.loader import TEST_SUFFIXES, policy_folders
 from pawl.workspace.model import Workspace
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.validation import Source

@@ -62,15 +62,20 @@ class Unreadable(Exception):
         self.line = line
 
 
-def read_documents(root: Path, path: Path) -> list[Document]:
-    """The non-empty documents of a file. Raises `Unreadable`."""
+def read_text(path: Path) -> str:
+    """The same, however the file was saved. Raises `Unreadable`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
         data = path.read_bytes()
     except OSError as error:
         raise Unreadable(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
-    yaml, text = YAML(typ="safe", pure=True), _decode(data)
+    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_documents(root: Path, path: Path, text: str | None = None) -> list[Document]:
+    """The non-empty documents of a file, or of the `text` that stands for it. Raises `Unreadable`."""
+    yaml, text = YAML(typ="safe", pure=True), read_text(path) if text is None else text
     if stray := _STRAY_SPACE.search(text):
         raise Unreadable(text.count("\n", 0, stray.start()) + 1, "a no-break space was pasted here. Type a plain one.")
     try:
@@ -78,7 +83,7 @@ def read_documents(root: Path, path: Path) -> list[Document]:
     except MarkedYAMLError as error:
         raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
     except YAMLError as error:
-        line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise Unreadable(line, "the file holds a control character. Remove it.") from None
     except RecursionError:
         raise Unreadable(1, f"the file is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None

@@ -56,15 +56,15 @@ class _Untitled(GenerateJsonSchema):
         return False
 
 
-def load_function(root: Path, reference: str) -> Function:
-    """Import `file.py:function` or `package.module:function`. This runs the module's code."""
+def load_function(root: Path, reference: str, source: str | None = None) -> Function:
+    """Import `file.py:function` or `package.module:function`. This runs the module's code, or `source` for it."""
     where, _, name = reference.rpartition(":")
     if not where:
         raise FunctionError(f"'{reference}' names no function. Write it like tools/billing.py:refund.")
-    if where.endswith(".py") and not (root / where).is_file():
+    if source is None and where.endswith(".py") and not (root / where).is_file():
         raise FunctionError(f"there is no file {where}. Paths start at the workspace.")
     try:
-        module = _import_file(root / where) if where.endswith(".py") else importlib.import_module(where)
+        module = _import_file(root / where, source) if where.endswith(".py") else importlib.import_module(where)
     except (Exception, SystemExit) as error:
         raise FunctionError(f"importing {where} failed with {type(error).__name__}: {error}. Fix it.") from None
     call: Any = getattr(module, name, None)
@@ -75,7 +75,10 @@ def load_function(root: Path, reference: str) -> Function:
     if inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call):
         raise FunctionError(f"'{name}' is a generator, so calling it would do nothing. Return a list instead.")
     try:
-        return _describe(call, Path(defined.__code__.co_filename))
+        file = Path(defined.__code__.co_filename)
+        if source is None or file != root / where:
+            source = file.read_bytes().decode(errors="replace") if file.is_file() else ""
+        return _describe(call, source)
     except FunctionError:
         raise
     except Exception as error:  # annotations are code too, and can fail in any way
@@ -83,8 +86,8 @@ def load_function(root: Path, reference: str) -> Function:
         raise FunctionError(f"the types of '{name}' have no JSON Schema: {cause}. Use simpler types.") from None
 
 
-def _import_file(path: Path) -> ModuleType:
-    source = path.read_bytes()
+def _import_file(path: Path, text: str | None) -> ModuleType:
+    source = path.read_bytes() if text is None else text
     name = "pawl_tool_" + digest(f"{path.resolve()}{source!r}")[:16]
     if name not in sys.modules:  # tools that share a file share its state
         module = sys.modules[name] = ModuleType(name)
@@ -97,7 +100,7 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _describe(call: Callable[..., Any], file: Path) -> Function:
+def _describe(call: Callable[..., Any], source: str) -> Function:
     hints = typing.get_type_hints(call, include_extras=True)
     fields: dict[str, Any] = {}
     context_parameters = []
@@ -114,5 +117,4 @@ def _describe(call: Callable[..., Any], file: Path) -> Function:
         fields[f"p{len(fields)}"] = (annotation, ... if parameter.default is parameter.empty else parameter.default)
     arguments = pydantic.create_model("Arguments", **fields)
     arguments.model_json_schema()  # fails now for a type that JSON cannot describe
-    source = file.read_bytes() if file.is_file() else b""
-    return Function(call, arguments, tuple(context_parameters), digest(source.decode(errors="replace")))
+    return Function(call, arguments, tuple(context_parameters), digest(source))

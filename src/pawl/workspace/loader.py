@@ -13,7 +13,8 @@ from pawl.workspace.credential_checks import check_credentials, warn_of_credenti
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
 from pawl.workspace.families import fixed_members
-from pawl.workspace.functions import Function, FunctionError, load_function
+from pawl.workspace.files import POLICIES, Files, files_in, folders_named
+from pawl.workspace.functions import Function, FunctionError
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.opa import Rego, read_rego
 from pawl.workspace.references import Found, check_references, check_rules
@@ -23,27 +24,25 @@ from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
 
 SETTINGS_FILE = "pawl.yaml"
-POLICIES = "policies"
 TEST_SUFFIXES = (".test.yaml", ".test.yml")
+YAML_SUFFIXES = (".yaml", ".yml")
 
-_YAML = (".yaml", ".yml")
 
-
-def load_workspace(root: Path) -> Workspace:
+def load_workspace(root: Path, files: Files | None = None) -> Workspace:
     """Raises `WorkspaceError`. Python tools are imported, which runs their modules."""
     faults: list[Fault] = []
-    source = _settings_source(root, faults)
+    files, source = files or Files(root), _settings_source(root, faults)
     settings = None if faults else source.parse(Settings, faults)
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
     functions: dict[str, Function] = {}
-    for entry in entries_in(root, "tools", tools, faults):
-        tools.add(entry, parse_tool(root, entry, functions, faults), faults)
+    for entry in entries_in(files, "tools", tools, faults):
+        tools.add(entry, parse_tool(files, entry, functions, faults), faults)
     members = add_members(tools, faults)
-    for entry in entries_in(root, "agents", agents, faults):
+    for entry in entries_in(files, "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
     members |= add_delegates(agents, tools, faults)
-    rules, rego = _read_policy(root, policy_folders(root), faults)
+    rules, rego = _read_policy(files, _policy_in(files), faults)
     faults += check_agents(agents, tools, settings)
     faults += check_references(root, source, settings, agents, tools, rules)
     faults += check_rechecks(tools, rules)
@@ -96,12 +95,22 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
     root, folder = workspace.root.absolute(), folder.absolute()
     folders = (policy_folders(root) if folder == root / POLICIES and root.is_dir() else []) or [folder]
     base = root if folder.is_relative_to(root) and folder != root else folder.parent
-    faults: list[Fault] = []
     try:
-        rules, rego = _read_policy(base, folders, faults)
+        paths = [(top, path) for top in folders for path in policy_files(top)]
     except OSError as error:
         problem = f"this folder cannot be read: {error.strerror}. Put it back, or check its name and permissions."
         raise WorkspaceError([Fault(folder.relative_to(base).as_posix(), 1, problem)]) from None
+    return _with_policy(workspace, Files(base), paths)
+
+
+def with_policy_in(workspace: Workspace, files: Files) -> Workspace:
+    """Raises `WorkspaceError`."""
+    return _with_policy(workspace, files, _policy_in(files))
+
+
+def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Path]]) -> Workspace:
+    faults: list[Fault] = []
+    rules, rego = _read_policy(files, paths, faults)
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
     tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
     faults += check_rules(agents, tools, rules)
@@ -123,12 +132,22 @@ def _warnings(
 
 
 def policy_folders(root: Path) -> list[Path]:
-    return _folders(root, POLICIES)
+    return folders_named(root, POLICIES)
 
 
 def policy_files(folder: Path) -> Iterator[Path]:
-    """All but tests and notes."""
-    return (path for path in files_in(folder) if not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md")))
+    return filter(is_policy, files_in(folder))
+
+
+def is_policy(path: Path) -> bool:
+    """Of the files under policies/, all but tests and notes."""
+    return not path.name.lower().endswith((*TEST_SUFFIXES, "_test.rego", ".md"))
+
+
+def _policy_in(files: Files) -> list[tuple[Path, Path]]:
+    """Each file, after its top folder."""
+    paths = filter(is_policy, files.under(POLICIES))
+    return [(files.root / path.relative_to(files.root).parts[0], path) for path in paths]
 
 
 def load_settings(root: Path, *needed: str) -> Settings:
@@ -170,41 +189,26 @@ def declares_webhooks(root: Path) -> bool:
 def _settings_source(root: Path, faults: list[Fault]) -> Source:
     if not (root / SETTINGS_FILE).is_file():
         raise NotFound(f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace.")
-    documents = _read(root, root / SETTINGS_FILE, faults) or []
+    documents = _read(Files(root), root / SETTINGS_FILE, faults) or []
     if len(documents) > 1:
         faults.append(documents[1].fault((), "a second document starts here. Remove the '---' line."))
     return Source(documents[0] if documents else Document(SETTINGS_FILE, {}, {}), ())
 
 
-def _read(root: Path, path: Path, faults: list[Fault]) -> list[Document] | None:
+def _read(files: Files, path: Path, faults: list[Fault]) -> list[Document] | None:
     try:
-        return read_documents(root, path)
+        return read_documents(files.root, path, files.text(path))
     except Unreadable as error:
-        faults.append(Fault(path.relative_to(root).as_posix(), error.line, str(error)))
+        faults.append(Fault(files.name(path), error.line, str(error)))
         return None
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "#", "__")) or path.name.endswith("~"):
-            continue
-        if path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-            yield from files_in(path)
-        elif not path.is_dir():
-            yield path
-
-
-def _folders(root: Path, name: str) -> list[Path]:
-    return [path for path in sorted(root.iterdir()) if path.name.lower() == name and path.is_dir()]
-
-
-def entries_in(root: Path, folder: str, found: Found[D], faults: list[Fault]) -> Iterator[Source]:
-    for top in _folders(root, folder):
-        for path in files_in(top):
-            if path.suffix.lower() in _YAML:
-                documents = _read(root, path, faults)
-                found.complete &= documents is not None
-                yield from _definitions(documents or [])
+def entries_in(files: Files, folder: str, found: Found[D], faults: list[Fault]) -> Iterator[Source]:
+    for path in files.under(folder):
+        if path.suffix.lower() in YAML_SUFFIXES:
+            documents = _read(files, path, faults)
+            found.complete &= documents is not None
+            yield from _definitions(documents or [])
 
 
 def _definitions(documents: list[Document]) -> Iterator[Source]:
@@ -214,20 +218,22 @@ def _definitions(documents: list[Document]) -> Iterator[Source]:
         yield from _items(source) if isinstance(source.value, list) else [source]
 
 
-def _read_policy(root: Path, folders: list[Path], faults: list[Fault]) -> tuple[Found[Rule], tuple[Rego, ...]]:
+def _read_policy(
+    files: Files, paths: list[tuple[Path, Path]], faults: list[Fault]
+) -> tuple[Found[Rule], tuple[Rego, ...]]:
     rules: Found[Rule] = Found("rule", "id")
     rego = []
-    for folder, path in [(top, file) for top in folders for file in policy_files(top)]:
-        name = path.relative_to(root).as_posix()
-        if path.suffix.lower() in _YAML:
-            documents = _read(root, path, faults)
+    for folder, path in paths:
+        name = files.name(path)
+        if path.suffix.lower() in YAML_SUFFIXES:
+            documents = _read(files, path, faults)
             if documents == []:
                 faults.append(Fault(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
             for entry in rule_entries(documents or [], faults):
                 rules.add(entry, entry.parse(Rule, faults), faults)
         elif path.suffix.lower() == ".rego":
             try:
-                rego.append(read_rego(root, folder, path))
+                rego.append(read_rego(files.root, folder, path, files.text(path)))
             except Unreadable as error:
                 faults.append(Fault(name, error.line, str(error)))
         else:
@@ -254,7 +260,7 @@ def rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Sou
             entry.parse(PolicyFile, faults)
 
 
-def parse_tool(root: Path, source: Source, functions: dict[str, Function], faults: list[Fault]) -> Tool | None:
+def parse_tool(files: Files, source: Source, functions: dict[str, Function], faults: list[Fault]) -> Tool | None:
     tool = source.parse(Tool, faults)
     if tool and (keys := tool.model_fields_set & {"member", "agent"}):
         faults.append(source.fault("unknown key. Remove it.", min(keys)))
@@ -262,7 +268,7 @@ def parse_tool(root: Path, source: Source, functions: dict[str, Function], fault
     if tool is None or tool.python is None:
         return tool
     try:
-        function = functions[tool.name] = load_function(root, tool.python)
+        function = functions[tool.name] = files.function(tool.python)
     except FunctionError as error:
         faults.append(source.fault(str(error), "python"))
         return None

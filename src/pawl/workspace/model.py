@@ -11,6 +11,7 @@ from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
+from pawl.workspace.files import Edition
 from pawl.workspace.flows import walk
 from pawl.workspace.functions import Function
 from pawl.workspace.opa import Rego
@@ -20,7 +21,7 @@ from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
 
-Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model"]
+Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model", "edition"]
 
 
 class WorkspaceError(PawlError):
@@ -44,6 +45,10 @@ class Snapshot:
         body = to_json(value)
         return cls(kind, body, digest(body))
 
+    @classmethod
+    def of_edition(cls, edition: Edition) -> Self:
+        return cls("edition", edition.body, edition.version)
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -64,6 +69,8 @@ class Workspace:
     """MCP servers and browsers. Their members are among `tools`, a server's once they have been pinned."""
     held: dict[str, str] = field(default_factory=dict)
     """Members that are not among `tools` for now, each with the reason."""
+    edition: Edition | None = field(default=None, repr=False)
+    """Under four-eyes, what it was loaded from."""
 
     @cached_property
     def kinds(self) -> set[str]:
@@ -121,6 +128,7 @@ class Workspace:
         return {
             *self.settings.roles,
             *self.settings.telemetry.scrapers,
+            *([self.settings.four_eyes.role] if self.settings.four_eyes else ()),
             *(role for agent in self.agents.values() for role in agent.roles),
             *(role for tool in (self.families | self.tools).values() for role in tool.roles or ()),
             *(quorum.role for quorum in quorums),

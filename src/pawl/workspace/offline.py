@@ -7,8 +7,8 @@ from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import Fault
+from pawl.workspace.files import POLICIES, Files
 from pawl.workspace.loader import (
-    POLICIES,
     add_members,
     entries_in,
     load_policy,
@@ -43,10 +43,10 @@ def load_offline(root: Path) -> Workspace:
     settings = load_settings(root, "timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
-    for entry in entries_in(root, "tools", tools, faults):
+    for entry in entries_in(Files(root), "tools", tools, faults):
         tools.add(entry, _offline_tool(root, entry, faults), faults)
     add_members(tools, faults)
-    for entry in entries_in(root, "agents", agents, faults):
+    for entry in entries_in(Files(root), "agents", agents, faults):
         agents.add(entry, entry.parse(Agent, faults), faults)
     add_delegates(agents, tools, faults)
     if faults:
@@ -59,7 +59,7 @@ def load_offline(root: Path) -> Workspace:
 
 def _offline_tool(root: Path, entry: Source, faults: list[Fault]) -> Tool | None:
     if not isinstance(entry.value, dict) or "python" in entry.value:  # its parameters come from its signature
-        return parse_tool(root, entry, {}, faults)
+        return parse_tool(Files(root), entry, {}, faults)
     ways_out = [(*entry.path, key) for key in _WAYS_OUT]
     unset = {path: why for path, why in entry.document.unset.items() if path[: len(entry.path) + 1] not in ways_out}
     return Source(replace(entry.document, unset=unset), entry.path).parse(Tool, faults, unreachable(entry.value))

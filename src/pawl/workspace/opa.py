@@ -8,11 +8,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from pawl.workspace.documents import MAX_BYTES, Unreadable
+from pawl.workspace.documents import Unreadable
 from pawl.workspace.fields import Duration, Url
 from pawl.workspace.network import Remote
 from pawl.workspace.oidc import is_protected
-from pawl.workspace.variables import decode
 
 OPA_RULE = "opa"
 """The id under which the Rego's answer is recorded."""
@@ -74,16 +73,8 @@ class Rego:
         return "\n" * self.text.count("\n", 0, end) + self.text[end:]
 
 
-def read_rego(root: Path, folder: Path, path: Path) -> Rego:
+def read_rego(root: Path, folder: Path, path: Path, text: str) -> Rego:
     """Raises `Unreadable`. Only OPA can tell whether the rest of it is sound."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
-        text = decode(path.read_bytes()).replace("\r\n", "\n")
-    except OSError as error:
-        raise Unreadable(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
-    except UnicodeDecodeError:
-        raise Unreadable(1, "this is not UTF-8. Save the file as UTF-8.") from None
     _end_of_header(text)
     return Rego(path.relative_to(root).as_posix(), path.relative_to(folder).as_posix(), text)
 

@@ -14,6 +14,7 @@ from pawl.storage import tables
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials
 from pawl.workspace.documents import Fault
+from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.model import Snapshot
 from pawl.workspace.references import Found
@@ -33,7 +34,7 @@ class Shelf:
     @classmethod
     def read(cls, root: Path, connection: sa.Connection) -> Self:
         shelf = cls(Found("agent", "name"), [], {})
-        for entry in entries_in(root, "agents", shelf.agents, shelf.faults):
+        for entry in entries_in(Files(root), "agents", shelf.agents, shelf.faults):
             shelf.agents.add(entry, entry.parse(Agent, shelf.faults), shelf.faults)
         for name in _holding_credentials(root, shelf.agents):
             del shelf.agents.sound[name]
@@ -67,7 +68,7 @@ def _holding_credentials(root: Path, agents: Found[Agent]) -> list[str]:
     """No server would load these, and as versions they would be shown and kept with the credential filled in."""
     if not (filled := [name for name in agents.sound if agents.sources[name].supplied]):
         return []
-    parsed = (entry.parse(Tool, []) for entry in entries_in(root, "tools", Found[Tool]("tool", "name"), []))
+    parsed = (entry.parse(Tool, []) for entry in entries_in(Files(root), "tools", Found[Tool]("tool", "name"), []))
     settings, tools = load_settings(root), [tool for tool in parsed if tool]
     return [name for name in filled if any(check_credentials([agents.sources[name]], settings, tools))]
 

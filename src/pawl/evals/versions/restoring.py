@@ -19,11 +19,14 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.evals.versions import splicing, texts
 from pawl.evals.versions.kept import Shelf, class_of, snapshot_of
+from pawl.gateway.editions import accepted_edition
 from pawl.operations import inputs
-from pawl.operations.serving import last_load
+from pawl.operations.reloading import last_load
 from pawl.storage.database import Transaction
 from pawl.system import System
 from pawl.workspace.agents import Agent
+from pawl.workspace.editions import load_edition, take_edition
+from pawl.workspace.files import Edition
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.validation import Source
@@ -69,6 +72,7 @@ def restore(
     reason = inputs.text("reason", reason)
     with system.database.read() as connection:
         shelf, loaded = Shelf.read(system.root, connection), last_load(connection)
+        accepted = accepted_edition(connection)
     version, replaced, bodies = shelf.resolve(agent, version), shelf.in_file(agent), shelf.bodies(agent)
     system.access.require_clearance(
         caller, highest(class_of(bodies[each]) for each in (version, replaced) if each), "This agent"
@@ -79,7 +83,7 @@ def restore(
         file = shelf.agents.sources[agent].document.file
         return Restoration(**outcome, file=file, changed=False, kept_at=None, written_out=[], in_force=in_force)
     try:
-        rewrite = _plan(system.root, shelf, agent, version)
+        rewrite = _plan(system.root, shelf, agent, version, accepted)
         if rewrite.written_out and not write_out:
             raise Conflict(
                 f"{rewrite.file} reads {', '.join(rewrite.written_out)} where this version differs, so restoring it "
@@ -98,7 +102,7 @@ def restore(
     )
 
 
-def _plan(root: Path, shelf: Shelf, agent: str, version: str) -> _Rewrite:
+def _plan(root: Path, shelf: Shelf, agent: str, version: str, accepted: Edition | None) -> _Rewrite:
     source, body = shelf.agents.sources.get(agent), shelf.bodies(agent)[version]
     if not shelf.agents.complete:  # the agent may be in the file that cannot be read
         raise _unloadable(WorkspaceError(shelf.faults))
@@ -114,7 +118,7 @@ def _plan(root: Path, shelf: Shelf, agent: str, version: str) -> _Rewrite:
     for candidate in _candidates(text, source, shelf.agents.sound.get(agent), wanted):
         after = _encoded(candidate, like=before or b"")
         try:
-            workspace = _load_with(root, file, after)
+            workspace = _load_with(root, file, after, accepted)
         except WorkspaceError as error:
             refusal = _unloadable(error)
             continue
@@ -154,7 +158,7 @@ def _encoded(text: str, like: bytes) -> bytes:
     return mark + (text.replace("\n", "\r\n") if "\r\n" in decode(like) else text).encode(_ENCODINGS.get(mark, "utf-8"))
 
 
-def _load_with(root: Path, file: str, content: bytes) -> Workspace:
+def _load_with(root: Path, file: str, content: bytes, accepted: Edition | None) -> Workspace:
     """Loads a mirror of the workspace, made of links, in which only this file differs.
 
     The folders above are mirrored too, for a path such as ../secrets/key.
@@ -169,7 +173,8 @@ def _load_with(root: Path, file: str, content: bytes) -> Workspace:
                     (mirror / entry.name).symlink_to(entry)
             real, mirror = real / part, mirror / part
         mirror.write_bytes(content)
-        return load_workspace(Path(folder, "top", *root.parts[1:]))
+        root = Path(folder, "top", *root.parts[1:])
+        return load_edition(root, take_edition(root), accepted) if accepted else load_workspace(root)
 
 
 def _references(source: Source | None) -> Counter[str]:

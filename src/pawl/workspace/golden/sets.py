@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pawl.domain.values import digest, to_json
 from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.files import files_in
 from pawl.workspace.golden.cases import Case, SetFile
 from pawl.workspace.golden.rows import read_csv, read_json_lines, read_text
-from pawl.workspace.loader import files_in
 from pawl.workspace.model import Workspace
 from pawl.workspace.validation import Source
 

@@ -1,0 +1,55 @@
+"""Which edition of the workspace may run. The journal decides that, so no edit to a file can turn four-eyes off."""
+
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.edition_events import EditionAccepted
+from pawl.domain.errors import PawlError
+from pawl.domain.events import Event
+from pawl.domain.users import DEFAULT_TENANT
+from pawl.domain.values import digest
+from pawl.storage import tables
+from pawl.workspace.editions import load_edition, take_edition
+from pawl.workspace.files import Edition
+from pawl.workspace.loader import load_workspace
+from pawl.workspace.model import Workspace, WorkspaceError
+
+_events = tables.events.c
+
+
+def newest_of(*kinds: type[Event]) -> sa.Select[*tuple[Any, ...]]:
+    wanted = (_events.tenant == DEFAULT_TENANT, _events.type.in_([kind.type for kind in kinds]), tables.UNCOMMON_TYPE)
+    found = sa.select(_events.seq, _events.type, _events.time, _events.actor, _events.payload).where(*wanted)
+    return found.order_by(_events.seq.desc())
+
+
+def last_accepted(connection: sa.Connection) -> EditionAccepted | None:
+    """None while four-eyes is off."""
+    row = connection.execute(newest_of(EditionAccepted).limit(1)).first()
+    accepted = EditionAccepted.model_validate_json(row.payload) if row else None
+    return accepted if accepted and accepted.role else None
+
+
+def read_edition(connection: sa.Connection, version: str) -> Edition:
+    body = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version))
+    if body is None or digest(body) != version:
+        raise PawlError(f"The edition {version[:12]} is missing or was changed. Run `pawl audit verify`.")
+    return Edition.model_validate_json(body)
+
+
+def accepted_edition(connection: sa.Connection) -> Edition | None:
+    accepted = last_accepted(connection)
+    return read_edition(connection, accepted.edition) if accepted else None
+
+
+def load_permitted(root: Path, accepted: Edition | None, *, founding: bool) -> Workspace:
+    """`founding` is whether pawl.yaml asks for four-eyes. Raises `WorkspaceError`."""
+    if accepted is None:
+        return load_edition(root, take_edition(root)) if founding else load_workspace(root)
+    try:
+        return load_edition(root, accepted)
+    except WorkspaceError as error:
+        error.args = (f"Under four-eyes, the accepted edition is loaded in place of the files on disk:\n{error}",)
+        raise
