@@ -1,10 +1,12 @@
-"""The README's examples are run as they are written, and the docs' links and YAML are checked."""
+"""The README, the tutorial and the auditors' commands are run as they are written, and the docs' links and YAML are checked."""
 
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,8 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.rules import PolicyFile
 from pawl.workspace.tools import Tool
 from tests.support.model_server import ModelServer, call, say
-from tests.support.processes import PAWL, Served, environment
+from tests.support.processes import PAWL, Served, environment, pawl
+from tests.support.siem import free_port
 from tests.support.tool_server import ToolServer
 
 ROOT = Path(__file__).parent.parent
@@ -26,11 +29,11 @@ def blocks(page, language):
 
 
 def shell(script, folder, variables):
-    """Returns the environment that the script leaves."""
-    script += f"\n{sys.executable} -c 'import json, os; print(); print(json.dumps(dict(os.environ)))'"
+    """Returns the environment that the script leaves, with what it printed as PRINTED."""
+    script += f"\n{sys.executable} -c 'import json, os; print(json.dumps(dict(os.environ)))' >.left"
     done = subprocess.run(["bash", "-ec", script], cwd=folder, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
+    return json.loads((folder / ".left").read_text()) | {"PRINTED": done.stdout}
 
 
 def test_the_readmes_walkthrough(tmp_path):
@@ -52,6 +55,48 @@ def test_the_readmes_walkthrough(tmp_path):
 
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", program)
     assert [(request.path, request.body) for request in service.requests] == [("/orders/7/refunds", {"amount": 250})]
+
+
+def test_the_tutorial(tmp_path):
+    """Only the ports are changed, and the model, to a scripted one."""
+    ports, page = {"8080": free_port(), "9001": free_port()}, tmp_path / "tutorial.md"
+    page.write_text(re.sub("8080|9001", lambda port: str(ports[port[0]]), (ROOT / "docs/tutorial.md").read_text()))
+    init, start_api, prepare, serve, ask, approve, ask_again = blocks(page, "sh")
+    variables = environment(PATH=f"{Path(PAWL).parent}:{os.environ['PATH']}", no_proxy="127.0.0.1")
+    with ModelServer() as model, ExitStack() as stack:
+        model.script(call("refund", order=7, amount=250), say("I refunded 250."))
+        shell(f"{init.strip()} --model-url {model.url} --model scripted", tmp_path, variables)
+        for text in blocks(page, "yaml") + blocks(page, "python"):
+            with (tmp_path / text.split()[1]).open("a") as file:
+                file.write(text)
+        api = stack.enter_context(
+            subprocess.Popen(start_api.split(), cwd=tmp_path, env=variables, stdout=subprocess.PIPE, text=True)
+        )
+        stack.callback(api.kill)
+        variables = shell(prepare, tmp_path, variables)
+        assert serve == "pawl serve\n"
+        stack.enter_context(Served(tmp_path, ports["8080"]))
+
+        assert "/console/runs/run_" in shell(ask, tmp_path, variables)["PRINTED"]
+        shell(approve, tmp_path, variables)
+        assert "I refunded 250." in shell(ask_again, tmp_path, variables)["PRINTED"]
+        api.kill()
+        assert [line for line in api.stdout if line.startswith("Refunded")] == blocks(page, "text")
+
+
+def test_each_command_that_gives_auditors_evidence(sqlite_bench):
+    bench = sqlite_bench
+    run = bench.run(call("refund", amount=5), say("Done."))
+    names = {"RUN": run.id, "CALL": bench.events(run.id, "call.decided")[0]["call"], "AGENT": "support"}
+    (bench.root / "pawl.pem").write_text(pawl(bench.root, "audit", "public-key").stdout)
+    pawl(bench.root, "audit", "checkpoint", "--output", "earlier.json")
+    commands = re.findall(r"`pawl (.*?)`( †)?", (ROOT / "docs/controls.md").read_text())
+
+    for command, takes_an_admin in commands:
+        key = bench.key("root", "admin") if takes_an_admin else bench.key("aud", "auditor")
+        words = [names.get(word, word) for word in shlex.split(command)]
+        pawl(bench.root, *words, key=key.key, exits=int(command == "policy exposure"))
+    assert len(commands) > 25
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -23,7 +23,7 @@ def environment(**more):
     return {name: value for name, value in os.environ.items() if name not in ("PAWL_KEY", "PAWL_WORKSPACE")} | more
 
 
-def pawl(root, *arguments, exits=0, env=None, stdin=""):
+def pawl(root, *arguments, exits=0, env=None, stdin="", key=None):
     """Run a command in the workspace. No command may ever show a traceback."""
     words = list(map(str, arguments))
     if env:  # some variables count only when an interpreter starts
@@ -31,19 +31,19 @@ def pawl(root, *arguments, exits=0, env=None, stdin=""):
             [PAWL, *words], cwd=root, env=environment(**env), input=stdin, capture_output=True, text=True
         )
     else:
-        done = _fork(words, root, stdin)
+        done = _fork(words, root, stdin, environment(PAWL_KEY=key) if key else environment())
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == exits, done.stdout + done.stderr
     return done
 
 
-def _fork(arguments, root, stdin):
+def _fork(arguments, root, stdin, variables):
     """A process of its own, spared the second that imports take. `Served` and the README's test start from nothing."""
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("in", "out", "err")]
         for path, text in zip(streams, (stdin, "", ""), strict=True):
             path.write_bytes(text.encode())
-        process = FORKS.Process(target=forked.run, args=(arguments, root, environment(), streams))
+        process = FORKS.Process(target=forked.run, args=(arguments, root, variables, streams))
         process.start()
         try:
             process.join()
