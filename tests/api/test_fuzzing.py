@@ -10,6 +10,7 @@ import requests
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
 from pawl.operations import delivery, switches
@@ -29,7 +30,7 @@ def real_values(name, things):
         return [things.run_id, things.asking, things.doubting, things.finished]
     if name == "user":
         return ["ann", things.signed_in]
-    words = {"agent": ["support"], "target": ["ann", "spare", "note"], "older_than": ["90d"]}
+    words = {"agent": ["support"], "model": ["support"], "target": ["ann", "spare", "note"], "older_than": ["90d"]}
     return words.get(name) or ([things[name]] if name in vars(Belongings) and not name.startswith("_") else [])
 
 
@@ -64,7 +65,11 @@ def fuzz(api, session, operation, mode, things):
             season(values, things, random, in_body=values is case.body)
         answered.append((case, case.call(api.url, session, fixed["headers"], allow_redirects=False)))
 
-    send()
+    try:
+        send()
+    except Unsatisfiable:  # a chat request may hold almost anything, so a few draws can fail to find an invalid one
+        if (mode, operation.path) != (GenerationMode.NEGATIVE, "/v1/chat/completions"):
+            raise
     return answered
 
 

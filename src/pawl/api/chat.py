@@ -44,6 +44,7 @@ def list_models(system: Served, caller: Caller) -> ChatModels:
 
 @router.get("/models/{agent}", responses=documented(404))
 def get_model(system: Served, caller: Caller, agent: str) -> ChatModel:
+    """One agent, if this key may start it."""
     return ChatModel(id=agent, description=runs.startable(system, caller, agent).description)
 
 
