@@ -6,10 +6,12 @@ import pytest
 
 from pawl.egress.transport import Wire
 from pawl.gateway.discovery import discover
+from pawl.model_runtime.runtime import ModelRuntime
 from pawl.workspace import network
 from pawl.workspace.network import ForwardProxy, Network
 from pawl.workspace.settings import Settings
 from tests.support.authorization_server import authorization_server
+from tests.support.model_server import ModelServer
 from tests.support.tinyproxy import PASSWORD, tinyproxy
 from tests.support.tool_server import ToolServer, drop, reply
 from tests.tools.bench import Bench
@@ -125,6 +127,17 @@ async def test_the_identity_provider_is_reached_by_the_companys_proxy_and_ca(com
         assert (await discover(settings.oidc, company.root)).metadata["issuer"] == provider.url
     assert proxy.asked == [provider.url.removeprefix("https://")] * 2
     assert Settings().opa.network == Network()
+
+
+async def test_so_is_a_model(company, proxy, loopback_too):
+    with ModelServer(company.server()) as server:
+        model = {"base_url": server.url, "model": "scripted"}
+        settings = Settings(models={"default": model}, network={"ca_file": "ca.pem", "proxy": proxy.settings})
+        models = ModelRuntime(settings.models, company.root)
+
+        assert (await models.probe("default")).calling == "native"
+        await models.close()
+    assert set(proxy.asked) == {server.url.split("/")[2]}
 
 
 def test_which_hosts_an_exception_covers():

@@ -8,6 +8,7 @@ import pytest
 from pawl.evals.replay import replay_run
 from pawl.kernel import rechecks
 from pawl.operations import control
+from pawl.operations.replaying import replay_policy
 from pawl.operations.verification import verify_journal
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -75,6 +76,7 @@ def test_without_the_facts_the_call_does_not_go(b, second, why):
     assert (b.settle(run_id).status, b.sent("refund"), b.sent("lookup")) == ("succeeded", [], [])
     assert why in b.told()[0]
     assert "zq" not in b.told()[0]
+    assert replay_policy(b.system, b.admin).changed == 0
 
 
 @pytest.mark.parametrize("decision", ["deny", "approve"])

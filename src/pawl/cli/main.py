@@ -86,11 +86,11 @@ def demo(
     raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes, port)) else 1)
 
 
-for commands in (workspace, console, runs, artifacts, approvals, stopping, control, overview, quotas, webhooks, backup):
-    app.add_typer(commands.app)
-for commands in (baselines, alerts, review, evaluations, versions, replay):
-    app.add_typer(commands.app)
-for commands in (cover, siem, issuer, access_review, proposals, key_stores):
+for commands in (
+    *(workspace, console, runs, artifacts, approvals, cover, stopping, control, overview, quotas, webhooks, backup),
+    *(baselines, alerts, review, evaluations, versions, replay),
+    *(proposals, access_review, siem, issuer, key_stores),
+):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")
 app.add_typer(policy.app, name="policy")

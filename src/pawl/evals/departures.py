@@ -8,9 +8,8 @@ from pawl.domain.approvals import party
 from pawl.domain.run import Call, Run
 from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.tokens import Values, fill, parse_token, plain_token, restore, token_for
-from pawl.domain.values import Frozen, Json, to_json, to_text
+from pawl.domain.values import Frozen, Json, same_json, to_json, to_text
 from pawl.evals.script import chosen_calls, ended_by_itself
-from pawl.kernel.approvals import same_arguments
 
 Difference: TypeAlias = Literal["tool", "arguments", "decision", "checks", "ending", "answer"]
 
@@ -78,7 +77,7 @@ class _Comparison:
 
     def _same(self, old: Run, was: Json, new: Run, got: Json) -> bool:
         real = restore(was, self._before.values[old.id]), restore(got, self._now.values[new.id])
-        return same_arguments({"": real[0]}, {"": real[1]})
+        return same_json(*real)
 
     def _beat(
         self,

@@ -15,12 +15,11 @@ from pawl.domain.tokens import Values, restore
 from pawl.domain.tools import Outcome
 from pawl.domain.trees import root_of
 from pawl.domain.users import User
-from pawl.domain.values import Json
+from pawl.domain.values import Json, same_json
 from pawl.evals.script import Played, Request, Script, played
 from pawl.gateway.carrying import carry
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import KeyFile
-from pawl.kernel.approvals import same_arguments
 from pawl.kernel.voting import Ballot
 from pawl.operations.visibility import require_readable
 from pawl.storage import tables
@@ -167,4 +166,4 @@ class _Answers(list[tuple[Request, _T]]):
 
 
 def _is_same(one: Request, other: Request) -> bool:
-    return (one.agent, one.tool) == (other.agent, other.tool) and same_arguments(one.arguments, other.arguments)
+    return (one.agent, one.tool) == (other.agent, other.tool) and same_json(one.arguments, other.arguments)

@@ -78,7 +78,7 @@ def outstanding(
         )
     needs = _routed(ledger, roster, merge(approval.requirements, needs))
     is_outdated = has_new_facts(approval, terms.readings)
-    changed = not same_arguments(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
+    changed = not same_json(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
     used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks anew
     revised = changed or used_up or is_outdated
     voters = [] if revised else _voters_now(ledger, roster, approval, needs)
@@ -134,10 +134,6 @@ def as_recorded(voter: Voter, needs: Iterable[Requirement]) -> Voter:
     """Without the attributes that no route asks about. The journal has no business with the rest of their row."""
     asked = {need.route.same for need in needs if need.route}
     return replace(voter, attributes={name: value for name, value in voter.attributes.items() if name in asked})
-
-
-def same_arguments(one: JsonObject, other: JsonObject) -> bool:
-    return same_json(one, other)
 
 
 def followed(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> tuple[Requirement, ...]:

@@ -9,7 +9,7 @@ from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallSt
 from pawl.domain.run import Call, Run
 from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
-from pawl.domain.values import JsonObject
+from pawl.domain.values import JsonObject, same_json
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.roster import Roster
 from pawl.kernel import approvals, delegation
@@ -55,8 +55,8 @@ class Gate:
             if not (opinion and opinion.answers(inquiry)):
                 return inquiry
             ruling = ruling.with_opinion(opinion.answer, call.tool)
-        ruling, readings = _rechecked(ledger, facts, ruling)
-        if isinstance(readings, CallAdded):
+        readings = _rechecked(ledger, facts, ruling)
+        if isinstance(readings, CallAdded | CallDecided):
             ledger.append(readings)
             return None
         judgement = self._conclude(workspace, ledger, facts, call.requested, ruling, policy.version, readings)
@@ -132,7 +132,7 @@ class Gate:
             rules=tuple(rule.id for rule in rules),
             policy_version=policy_version,
             tool_version=version,
-            arguments=None if approvals.same_arguments(arguments, call.arguments) else arguments,
+            arguments=None if same_json(arguments, call.arguments) else arguments,
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
             roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
@@ -147,16 +147,19 @@ class Gate:
         return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].hidden}
 
 
-def _rechecked(ledger: Ledger, facts: CallFacts, ruling: Ruling) -> tuple[Ruling, tuple[Reading, ...] | CallAdded]:
-    """With the facts that its rules ask for, or the read that has to come first. Without those, it is a denial."""
+def _rechecked(ledger: Ledger, facts: CallFacts, ruling: Ruling) -> tuple[Reading, ...] | CallAdded | CallDecided:
+    """The facts that its rules ask for, the read that has to come first, or the denial for want of them.
+
+    That denial is the gate's and names no policy, or a replay would take it for a change of the rules.
+    """
     if ruling.decision != "approve":
-        return ruling, ()
+        return ()
     try:
         if facts.call.is_recheck:
             raise Refused("A read that itself needs approval cannot check another call's facts.")
-        return ruling, take_readings(ledger, facts, ruling.rules)
+        return take_readings(ledger, facts, ruling.rules)
     except Refused as refusal:
-        return ruling._replace(decision="deny", reason=str(refusal)), ()
+        return CallDecided(call=facts.call.id, tool=facts.tool, decision="deny", reason=str(refusal))
 
 
 def _permitted_tool(workspace: Workspace, run: Run, agent: Agent, user: User, call: Call) -> Tool:

@@ -7,10 +7,10 @@ from pawl.domain.approvals import Approval, Voter, describe
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
-from pawl.domain.values import JsonObject
+from pawl.domain.values import JsonObject, same_json
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.roster import Roster
-from pawl.kernel.approvals import as_recorded, expire, same_arguments
+from pawl.kernel.approvals import as_recorded, expire
 from pawl.kernel.kernel import Kernel
 
 
@@ -33,7 +33,7 @@ def vote(ledger: Ledger, kernel: Kernel | None, roster: Roster, approval: Approv
     edit = None if ballot.arguments is None else _masked_edit(ledger, approval, ballot.arguments)
     if edit is not None and ballot.decision == "reject":
         raise InvalidRequest("Arguments can be edited only when approving. Leave them out to reject.")
-    if edit is not None and (same_arguments(edit, approval.arguments) or same_arguments(edit, call.requested)):
+    if edit is not None and (same_json(edit, approval.arguments) or same_json(edit, call.requested)):
         edit = None
     is_repeat = earlier and earlier.decision == ballot.decision and edit is None
     if is_repeat and not _would_add(approval, voter):
@@ -78,7 +78,7 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
 def _masked_edit(ledger: Ledger, approval: Approval, typed: JsonObject) -> JsonObject:
     """An argument that comes back as the approver was shown it has not changed, whatever tokens it holds."""
     shown = ledger.run.shown_to_approver(approval, ledger.values)
-    same = {name for name in typed.keys() & shown.keys() if same_arguments({name: typed[name]}, {name: shown[name]})}
+    same = {name for name in typed.keys() & shown.keys() if same_json(typed[name], shown[name])}
     changed = ledger.mask_arguments({name: typed[name] for name in typed if name not in same}, by_person=True)
     return {name: argument for name, argument in approval.arguments.items() if name in same} | changed
 

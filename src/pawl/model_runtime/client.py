@@ -13,19 +13,20 @@ import httpx2
 from pawl.domain.models import ModelError, ModelFailure
 from pawl.domain.shortening import shortened
 from pawl.domain.values import Json, JsonObject, storable
+from pawl.egress.tls import Tls, TlsFault
+from pawl.egress.transport import lasting_failure, transport_for
 from pawl.model_runtime.completion import MAX_REPLY_CHARS, Completion
 from pawl.model_runtime.failures import classify, explanation, seconds_to_wait
+from pawl.workspace.network import Network
 
 _MAX_BODY_BYTES = 8 * MAX_REPLY_CHARS
 _MAX_QUOTE_CHARS = 400
-# No connection is used twice: llama.cpp offers keep-alive and then hangs up after a stream, under the next request.
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
 
 
 class Client:
     """It sets no deadline: the caller does, over the whole exchange."""
 
-    def __init__(self, base_url: str, key: str = "", ca_file: Path | None = None) -> None:
+    def __init__(self, base_url: str, key: str = "", tls: Tls | None = None, network: Network | None = None) -> None:
         url = _parse(base_url)
         self._url = url.copy_with(userinfo=b"")
         self.address = str(self._url.copy_with(query=None, fragment=None)).rstrip("/")
@@ -39,11 +40,11 @@ class Client:
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
         self._http = httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity"} | ({"Authorization": authorization} if authorization else {}),
-            verify=_trust(ca_file) if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            # It uses no connection twice: llama.cpp offers keep-alive, and then hangs up under the next request.
+            transport=transport_for(_trust(tls or Tls(Path()), base_url), network or Network()),
             trust_env=False,
             follow_redirects=False,
             timeout=None,
-            limits=_LIMITS,
         )
 
     async def chat(self, request: JsonObject, completion: Completion | None = None) -> Completion:
@@ -113,9 +114,8 @@ class Client:
 
     def _breakdown(self, error: httpx2.HTTPError) -> ModelError:
         detail = self._quote(str(error) or type(error).__name__)
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            remedy = "Set 'ca_file' to the CA that signed it, and use the host name that it was issued for."
-            return self._error("refused", f"has a certificate that is not trusted ({detail})", remedy)
+        if cause := lasting_failure(error, sent=False):
+            return self._error("refused", "cannot be reached", cause)
         if isinstance(error, httpx2.ConnectError):
             return self._error("unavailable", f"cannot be reached ({detail})", "Start it, or correct 'base_url'.")
         return self._error("unavailable", f"broke off ({detail})", "Check the server's log, and any proxy's.")
@@ -140,12 +140,11 @@ def _parse(base_url: str) -> httpx2.URL:
     raise ModelError("refused", "'base_url' is not a valid address. Write it like http://127.0.0.1:8000/v1.")
 
 
-def _trust(ca_file: Path | None) -> ssl.SSLContext:
+def _trust(tls: Tls, url: str) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        problem = f"Cannot read certificates from {ca_file} ({error.strerror}). Point 'ca_file' at a PEM file."
-        raise ModelError("refused", problem) from None
+        return tls.context(url)
+    except TlsFault as fault:
+        raise ModelError("refused", str(fault)) from None
 
 
 async def _read(response: httpx2.Response) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pawl.domain.knowledge import Stopped, Vector
 from pawl.domain.models import ModelError
+from pawl.egress.tls import Tls
 from pawl.model_runtime.client import Client
 from pawl.model_runtime.failures import classify, explanation
 from pawl.workspace.embeddings import Embeddings
@@ -52,7 +53,7 @@ class ServedModel:
     def __init__(self, settings: Embeddings, root: Path) -> None:
         self.name = settings.model or ""
         self._settings = settings
-        self._ca_file = root / settings.ca_file if settings.ca_file else None
+        self._tls = Tls(root, settings.ca_file, settings.network.ca_file)
 
     def download(self) -> None:
         pass
@@ -70,7 +71,7 @@ class ServedModel:
     async def _ask(self, texts: Sequence[str]) -> list[Vector]:
         settings, vectors = self._settings, []
         key = settings.api_key.get_secret_value() if settings.api_key else ""
-        client = _EmbeddingClient(settings.base_url or "", key, self._ca_file)
+        client = _EmbeddingClient(settings.base_url or "", key, self._tls, settings.network)
         try:
             for start in range(0, len(texts), _BATCH):
                 async with asyncio.timeout(settings.timeout):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pawl.domain.errors import suggest
 from pawl.domain.models import ModelError, Peek, Prompt, Turn
+from pawl.egress.tls import Tls
 from pawl.model_runtime.client import Client
 from pawl.model_runtime.completion import Completion
 from pawl.model_runtime.drafts import answer_so_far, began_in_thought
@@ -86,8 +87,8 @@ class ModelRuntime:
             return await self._servers[model.embedded].client()
         if name not in self._clients:
             key = model.api_key.get_secret_value() if model.api_key else ""
-            ca_file = self._root / model.ca_file if model.ca_file else None
-            self._clients[name] = Client(model.base_url or "", key, ca_file)
+            tls = Tls(self._root, model.ca_file, model.network.ca_file)
+            self._clients[name] = Client(model.base_url or "", key, tls, model.network)
         return self._clients[name]
 
     async def _context(self, name: str, client: Client) -> int | None:

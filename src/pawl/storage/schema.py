@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from pawl.domain.errors import PawlError
 from pawl.storage.database import Database, Postgres, Sqlite, Transaction
 
-HEAD = "0015"
+HEAD = "0014"
 """The newest migration. Knowing it spares each command the import of Alembic."""
 
 

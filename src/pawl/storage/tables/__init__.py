@@ -9,7 +9,6 @@ from sqlalchemy import Table
 from pawl.storage.tables import (
     approvers,
     baselines,
-    changes,
     chats,
     core,
     evaluations,
@@ -32,7 +31,6 @@ __all__ = [
     "Key",
     "approvers",
     "baselines",
-    "changes",
     "chats",
     "core",
     "evaluations",
