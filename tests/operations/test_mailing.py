@@ -149,6 +149,13 @@ def test_each_way_of_connecting(sqlite_bench, post, offered, settings, error):
     assert (error or "") in (trial.error or "")
 
 
+def test_the_companys_ca_is_trusted(sqlite_bench, post):
+    post(sqlite_bench, ca_file=None)
+    sqlite_bench.settings["network"] = {"ca_file": "ca.pem"}
+
+    assert send_test_mail(sqlite_bench.system, sqlite_bench.admin, "bo@corp.test").error is None
+
+
 def test_an_address_can_add_no_header_and_no_recipient(sqlite_bench, post):
     b = sqlite_bench
     mailbox = post(b, domains="corp.test")

@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from datetime import datetime
 from email.message import EmailMessage
 from email.policy import SMTP
-from functools import cached_property
 from pathlib import Path
 
+from pawl.egress.tls import Tls, TlsFault
 from pawl.gateway.notices import Notice
 from pawl.gateway.webhook_formats import HEADLINES
 from pawl.workspace.mail import Mail, is_address
@@ -22,7 +22,7 @@ _FOOTER = "The details are behind the link, after you have signed in. A reply to
 class MailSender:
     def __init__(self, mail: Mail, root: Path) -> None:
         self.mail = mail
-        self._root = root
+        self._tls = Tls(root, mail.ca_file, mail.network.ca_file)
         self._domain = mail.sender.partition("@")[2]
 
     def objection(self, user: str, address: str | None) -> str | None:
@@ -36,11 +36,9 @@ class MailSender:
     def send(self, message_id: str, notice: Notice, address: str, now: datetime) -> str | None:
         """None if the server took it, or else why not. It blocks. The server's own words may quote an address."""
         try:
-            trust = self._trust
-        except OSError:
-            return f"The file {self.mail.ca_file} cannot be read as certificates. Point 'ca_file' at a PEM file."
-        try:
-            self._hand_over(self._compose(message_id, notice, address, now), trust)
+            self._hand_over(self._compose(message_id, notice, address, now), self._tls.context())
+        except TlsFault as fault:
+            return str(fault)
         except ssl.SSLCertVerificationError:
             return "The mail server's certificate is not trusted for 'host'. A private CA goes in 'ca_file'."
         except ssl.SSLError:
@@ -88,7 +86,3 @@ class MailSender:
             server.send_message(message)
             with suppress(OSError):  # it has been taken, and must not be sent again
                 server.quit()
-
-    @cached_property
-    def _trust(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._root / self.mail.ca_file if self.mail.ca_file else None)

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from pawl.workspace.fields import Definition, Duration, Lower, Misplaced, OneOrMany
+from pawl.workspace.fields import Duration, Lower, Misplaced, OneOrMany
+from pawl.workspace.network import Remote
 
 MailTopic: TypeAlias = Literal[
     "approval.waiting", "approval.revised", "approval.escalated", "approval.reminder", "question.asked"
@@ -36,7 +37,7 @@ def _check_host(host: str) -> str:
 Host = Annotated[str, Lower, AfterValidator(_check_host)]
 
 
-class Mail(Definition):
+class Mail(Remote):
     """The SMTP server through which people are told what waits for them."""
 
     host: Host
