@@ -7,6 +7,8 @@ import pytest
 from pawl.audit import tail
 from pawl.audit.tail import Tail
 from pawl.domain.admin_events import BackupMade
+from pawl.operations.backup import make_backup
+from pawl.operations.restore import restore
 
 
 def append(bench, tenant, then=lambda: None):
@@ -19,7 +21,7 @@ def append(bench, tenant, then=lambda: None):
 
 def read_and_keep(bench, reader, span=1000):
     batch = reader.read(span)
-    bench.system.database.write(lambda transaction: reader.keep(transaction, batch.position))
+    bench.system.database.write(lambda transaction: reader.keep(transaction, batch))
     return [entry.tenant for entry in batch.entries]
 
 
@@ -52,3 +54,20 @@ def test_a_batch_comes_again_until_it_is_kept(sqlite_bench):
     assert reader.read(2) == reader.read(2)
     assert [read_and_keep(sqlite_bench, reader, 2) for _ in range(3)] == [["a", "b"], ["c"], []]
     assert Tail(sqlite_bench.system.database, "late", from_now=True).read().entries == []
+
+
+def test_a_batch_from_before_a_restore_is_not_kept(bench):
+    """Ids are used again after a restore, so that place would be beyond events that nobody has read."""
+    reader, path = Tail(bench.system.database, "test"), bench.root.parent / "pawl.backup"
+    bench.key("kept")
+    read_and_keep(bench, reader)
+    make_backup(bench.system, path)
+    for _ in range(20):
+        append(bench, "lost").result()
+    batch = reader.read()
+    restore(bench.root, path, replace=True)
+
+    assert not bench.system.database.write(lambda transaction: reader.keep(transaction, batch))
+    assert "backup.restored" in [entry.type for entry in reader.read().entries]
+    assert read_and_keep(bench, reader)
+    assert not read_and_keep(bench, reader)

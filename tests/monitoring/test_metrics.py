@@ -14,6 +14,8 @@ from pawl.api.app import create_app
 from pawl.monitoring.telemetry.exporting import CURSOR
 from pawl.monitoring.telemetry.scraping import scrape
 from pawl.operations import switches
+from pawl.operations.backup import make_backup
+from pawl.operations.restore import restore
 from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
 from tests.support.model_server import call, calls, fail, say
@@ -37,6 +39,20 @@ def values(text):
         " ".join([each.name.removeprefix("pawl_"), *(v for k, v in each.labels.items() if k != "tenant")]): each.value
         for each in samples
     }
+
+
+def test_counting_goes_on_after_a_restore(sqlite_bench):
+    bench, path = sqlite_bench, sqlite_bench.root.parent / "pawl.backup"
+    monitor = bench.user("prometheus", "monitor")
+    scrape(bench.system, monitor)
+    bench.run(say("Kept."))
+    make_backup(bench.system, path)
+    bench.run(*[call("lookup", order=number) for number in range(3)], say("Lost."))
+    scrape(bench.system, monitor)
+    switches.lift_switch(bench.system, bench.operator, restore(bench.root, path, replace=True, keep_keys=True).switch)
+    bench.run(say("New."))
+
+    assert values(scrape(bench.system, monitor))["runs_started_total support"] == 3
 
 
 def test_what_runs_have_done_and_how_things_stand(bench):

@@ -7,6 +7,8 @@ import sqlalchemy as sa
 
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.domain.admin_events import Restored
+from pawl.domain.users import DEFAULT_TENANT
 from pawl.storage import tables
 from pawl.storage.database import Database, Postgres, Transaction
 
@@ -19,12 +21,20 @@ _WRITERS = sa.text(
 )
 
 
+class Restore(NamedTuple):
+    """The event that records one. The ids that it lost are used again, so no place from before it holds."""
+
+    id: int
+    hash: bytes
+
+
 class Batch(NamedTuple):
     entries: list[Entry]
     position: int
-    """For `Tail.keep`, once the entries have been dealt with."""
     more: bool
     """Read again at once."""
+    restore: Restore | None
+    """The last before it was read."""
 
 
 class Tail:
@@ -37,24 +47,39 @@ class Tail:
     def read(self, span: int = 1000) -> Batch:
         """From among the next `span` events. It blocks."""
         with self._database.read() as connection:
-            after = self.position(connection)
-            newest = newest_id(connection)
+            after, newest, restore = self.position(connection), newest_id(connection), last_restore(connection)
         if after is None and self._from_now:
-            self._database.write(lambda transaction: self.keep(transaction, newest))
+            self._database.write(lambda transaction: self.keep(transaction, Batch([], newest, False, restore)))
             after = newest
         after = after or 0
         if newest <= after or (through := settled_through(self._database, after, span)) == after:
-            return Batch([], after, more=False)
+            return Batch([], after, more=False, restore=restore)
         query = sa.select(*ENTRY_COLUMNS).where(_id > after, _id <= through, *self._which).order_by(_id)
         with self._database.read() as connection:
-            return Batch([Entry(*row) for row in connection.execute(query)], through, more=through < newest)
+            return Batch([Entry(*row) for row in connection.execute(query)], through, through < newest, restore)
 
     def position(self, connection: sa.Connection) -> int | None:
         position: int | None = connection.scalar(sa.select(_cursors.position).filter_by(name=self._name))
         return position
 
-    def keep(self, transaction: Transaction, position: int) -> None:
-        transaction.upsert(tables.cursors, {"name": self._name, "position": position})
+    def keep(self, transaction: Transaction, batch: Batch) -> bool:
+        """Before any lock that a restore takes. False, with nothing kept, if there was one since the batch was read."""
+        lock_tails(transaction, shared=True)
+        if last_restore(transaction.connection) != batch.restore:
+            return False
+        transaction.upsert(tables.cursors, {"name": self._name, "position": batch.position})
+        return True
+
+
+def lock_tails(transaction: Transaction, *, shared: bool = False) -> None:
+    transaction.lock("tails", shared=shared)
+
+
+def last_restore(connection: sa.Connection) -> Restore | None:
+    events = tables.events.c
+    theirs = (tables.UNCOMMON_TYPE, events.tenant == DEFAULT_TENANT, events.type == Restored.type)
+    row = connection.execute(sa.select(_id, events.hash).where(*theirs).order_by(events.seq.desc()).limit(1)).first()
+    return Restore(*row) if row else None
 
 
 def newest_id(connection: sa.Connection) -> int:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from pawl.audit import sealer
 from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.statements import Checkpoint
+from pawl.audit.tail import lock_tails
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.admin_events import KeyRevoked, Restored, SwitchSet, admin_stream
 from pawl.domain.errors import InvalidRequest, PawlError
@@ -106,6 +107,7 @@ class _Restore:
 
     def run(self, transaction: Transaction) -> Restoration:
         connection, gateway = transaction.connection, self.system.gateway
+        lock_tails(transaction)
         gateway.exclude_admissions(transaction)
         witnessed = (tenant for folder in sealing.witnesses(self.system).folders for tenant in folder.tenants())
         outside = (checkpoint.tenant for checkpoint in self.held_outside)

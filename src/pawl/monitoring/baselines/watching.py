@@ -79,10 +79,9 @@ def _advance(system: System) -> bool:
 
     def commit(ended: list[Ended], transaction: Transaction) -> bool:
         lock_baselines(transaction)
-        if tail.position(transaction.connection) != began:
-            return True  # another process was quicker
+        if tail.position(transaction.connection) != began or not tail.keep(transaction, batch):
+            return True  # another process was quicker, or has restored a backup
         _record(system, transaction, ended)
-        tail.keep(transaction, batch.position)
         return batch.more
 
     more = batch.position != (began or 0) and system.database.write(partial(commit, _measure(system, batch.entries)))

@@ -9,7 +9,7 @@ from typing import get_args
 import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 
-from pawl.audit.tail import Tail
+from pawl.audit.tail import Restore, Tail, last_restore
 from pawl.domain.events import Decision, StepThought
 from pawl.domain.models import ModelFailure
 from pawl.domain.run import ENDED
@@ -65,12 +65,16 @@ class _UnkeptTail(Tail):
         super().__init__(database, "metrics", FOLLOWED)
         self.reached: int | None = None
         self._since = stamp(since)
+        self._restore: Restore | None = None
 
     def position(self, connection: sa.Connection) -> int:
+        known, self._restore = self._restore, last_restore(connection)
         if self.reached is None:
             events = tables.events.c
             before = sa.select(events.id).where(tables.unindexed(events.time) < self._since)
             self.reached = connection.scalar(before.order_by(events.id.desc()).limit(1)) or 0
+        elif self._restore and self._restore != known:
+            self.reached = self._restore.id
         return self.reached
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit.tail import Tail
+from pawl.audit.tail import Batch, Tail
 from pawl.domain.classification import up_to
 from pawl.domain.errors import PawlError
 from pawl.monitoring.telemetry.following import BATCH, FOLLOWED, Follower
@@ -28,8 +28,7 @@ CURSOR = "spans"
 class _Parcel(NamedTuple):
     body: bytes
     spans: int
-    position: int
-    more: bool
+    batch: Batch
 
 
 @dataclass
@@ -57,8 +56,8 @@ class Exporter:
         while parcel := await asyncio.to_thread(self._pack):
             if parcel.spans and not await self._deliver(parcel):
                 continue
-            await self._system.database.write_async(partial(self._tail.keep, position=parcel.position))
-            if not parcel.more:
+            await self._system.database.write_async(partial(self._tail.keep, batch=parcel.batch))
+            if not parcel.batch.more:
                 break
         self._size = BATCH
 
@@ -98,7 +97,7 @@ class Exporter:
             activities = self._follower.follow(batch.entries)
             spans = [span for each in activities if (span := span_of(each, settings, redact))]
             body = encode(spans, self._otlp.service, self._open_runs(spans))
-            return _Parcel(body, len(spans), batch.position, batch.more)
+            return _Parcel(body, len(spans), batch)
 
     def _open_runs(self, spans: list[Span]) -> set[str]:
         """Those whose content may be sent, by their class as it is now. It only ever rises."""
