@@ -5,7 +5,7 @@ import pytest
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import utc_now
-from pawl.operations import keys, users
+from pawl.operations import keys, proposals, users
 from pawl.operations.access_review import as_csv, review_access
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -84,3 +84,19 @@ def test_the_csv_has_a_row_for_each_role_and_runs_nothing_in_a_spreadsheet(sqlit
     ]
     with pytest.raises(InvalidRequest, match="Give 1 to 3650"):
         review_access(bench.system, bench.admin, 0)
+
+
+def test_a_routed_vote_and_a_decision_on_a_proposal_exercise_their_roles(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["four_eyes"] = {"role": "security"}
+    bench.rule("large")["approval"] = {"role": "finance", "who": "manager"}
+    run_id = bench.run(call("refund", amount=500), say("Done."), user=bench.user("al", "user", manager="fay")).id
+    bench.decide(bench.settle(run_id, bench.admin).approvals[0], by=bench.user("fay", "finance", "security"))
+    bench.agent["instructions"] = "Be brief."
+    bench.write()
+    proposal = proposals.propose(bench.system, bench.user("pat", "admin"), "Shorter.")
+    proposals.decide(bench.system, bench.user("sam", "security"), proposal.id, "reject")
+
+    found = holders(bench)
+
+    assert [exercised(found[name]) for name in ("fay", "sam")] == [{"finance"}, {"security"}]

@@ -25,6 +25,10 @@ def words_for(approval: Approval) -> list[str]:
     return list(words)
 
 
+def roles_in(audience: str) -> set[str]:
+    return {word.rpartition(":")[2] for word in audience.split() if word[0] not in "~+-"}
+
+
 def asks_for(voter: Voter) -> sa.ColumnElement[bool]:
     """Most rows are told apart without a look for each pair of a trait and a role."""
 
