@@ -1,9 +1,11 @@
 import pytest
 
 from pawl.domain.errors import Forbidden
+from pawl.domain.values import utc_now
 from pawl.operations.acting import act_for
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import call, say
+from tests.support.oidc_provider import Issuer, oidc_settings
 
 MANDATE = {"users": "*@Corp.test", "if_held": ["finance", "lead"]}
 
@@ -31,6 +33,20 @@ def test_the_user_gets_what_the_mandate_lends_and_nothing_of_the_services_own(ap
         {},
     )
     assert (fay["roles"], fay["attributes"]) == (["finance", "lead", "user"], {"account": "42"})
+
+
+def test_the_user_has_the_attributes_of_their_own_sign_in_over_those_of_their_keys(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["roles"]["front"]["acts_for"] = {}
+    with Issuer(utc_now) as issuer:
+        bench.settings["oidc"] = oidc_settings(issuer.url) | {"attributes": {"department": "dept"}}
+        name = bench.system.gateway.authenticate(issuer.token(dept="Sales")).id
+    bench.key(name, "user", department="Payroll", account="42")
+
+    assert act_for(bench.system, bench.user("webui", "front"), name).attributes == {
+        "department": "Sales",
+        "account": "42",
+    }
 
 
 def test_who_may_not_act_is_refused_and_told_why(api):

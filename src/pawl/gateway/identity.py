@@ -15,7 +15,7 @@ from pawl.domain.values import JsonObject, digest, stamp, storable
 from pawl.gateway.access import Access
 from pawl.gateway.actors import find_actor
 from pawl.gateway.claims import read_claims
-from pawl.gateway.sign_ins import sign_in
+from pawl.gateway.sign_ins import recorded_attributes, sign_in
 from pawl.gateway.uses import Uses
 from pawl.storage import tables
 from pawl.workspace.oidc import Oidc
@@ -150,3 +150,10 @@ def attributes_on_keys(connection: sa.Connection, actor: str, now: datetime) -> 
     """Of the user's keys that are in force. Where two disagree, the newer counts."""
     holders = connection.scalars(_IN_FORCE.order_by(_keys.created_at), {"actor": actor, "now": stamp(now)})
     return {name: value for holder in holders for name, value in User.model_validate_json(holder).attributes.items()}
+
+
+def attributes_held(connection: sa.Connection, actor: str, now: datetime) -> dict[str, str]:
+    """Those on their keys, and over them those of their newest token, for as long as its roles count."""
+    standing = sa.select(_sign_ins.attributes).where(*_STANDING)
+    signed_in = connection.execute(standing, {"actor": actor, "now": stamp(now)}).first()
+    return attributes_on_keys(connection, actor, now) | (recorded_attributes(signed_in) if signed_in else {})

@@ -3,7 +3,7 @@
 from pawl.domain.errors import Forbidden
 from pawl.domain.users import User, person_id
 from pawl.gateway.actors import actor_for, find_actor
-from pawl.gateway.identity import attributes_on_keys, is_blocked, roles_held
+from pawl.gateway.identity import attributes_held, is_blocked, roles_held
 from pawl.system import System
 
 
@@ -29,5 +29,5 @@ def act_for(system: System, caller: User, name: str) -> User:
         if is_blocked(connection, actor):
             raise Forbidden(f"{name} is blocked. An admin can undo that with `pawl users unblock`.")
         roles = system.access.lent(tenant, mandates, roles_held(connection, system.access, tenant, actor, name, now))
-        attributes = attributes_on_keys(connection, actor, now)
+        attributes = attributes_held(connection, actor, now)
     return User(id=name, actor=actor, tenant=tenant, roles=roles, attributes=attributes, via=caller.id)
