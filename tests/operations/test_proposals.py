@@ -123,6 +123,23 @@ def test_changed_code_is_not_run_before_it_is_accepted_and_then_waits_for_a_rest
     assert (counted(), standing(bench).awaits_restart) == (True, False)
 
 
+def test_a_webhook_hears_of_it_with_a_link_and_nothing_that_was_written(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["console"] = {"url": "https://pawl.test"}
+    bench.settings["webhooks"] = [{"name": "chat", "format": "slack", "url": f"{bench.service.url}/chat"}]
+    raise_the_limit(bench.serve())
+
+    made = proposed(bench).id
+
+    assert until(lambda: bench.service.sent("/chat"))[0].body["text"].splitlines() == [
+        "Pawl: A change to the workspace is waiting for a second person",
+        "tenant: default",
+        f"proposal id: {made}",
+        "role: security",
+        f"https://pawl.test/console/proposals/{made}",
+    ]
+
+
 def test_one_person_is_never_both(sqlite_bench):
     bench = sqlite_bench.serve()
     raise_the_limit(bench)

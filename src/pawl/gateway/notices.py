@@ -19,7 +19,7 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.webhooks import Topic
 
-_PAGES = {"approval_id": "approvals", "alert_id": "alerts", "run_id": "runs"}
+_PAGES = {"approval_id": "approvals", "alert_id": "alerts", "proposal_id": "proposals", "run_id": "runs"}
 
 
 class Notice(Frozen):
@@ -50,7 +50,7 @@ def queue_notices(ledger: Ledger, doubted_before: Set[str]) -> None:
 def queue_notice(
     transaction: Transaction, tenant: str, about: str, topic: Topic, data: JsonObject, now: datetime
 ) -> None:
-    """`about` is the id of a run or an alert.
+    """`about` is the id of a run, an alert or a proposal.
 
     The row names no webhook yet, because this process may lack the variables that define them.
     """

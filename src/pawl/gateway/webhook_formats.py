@@ -22,6 +22,7 @@ HEADLINES = {
     "run.finished": "A run has finished",
     "alert.raised": "An agent is not behaving as it did",
     "alert.updated": "An alert has become more serious",
+    "proposal.waiting": "A change to the workspace is waiting for a second person",
     "webhook.test": "This is a test",
 }
 _VERDICT_FIELDS: dict[Format, str] = {"feishu": "code", "dingtalk": "errcode", "wecom": "errcode"}

@@ -10,11 +10,12 @@ from pawl.domain.classification import Classification
 from pawl.domain.edition_events import EditionAccepted, EditionDeclined, EditionProposed
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
-from pawl.domain.values import Frozen, new_id
+from pawl.domain.values import Frozen, JsonObject, new_id
 from pawl.domain.views import Page
 from pawl.gateway.actors import find_actor
 from pawl.gateway.editions import accepted_edition, last_accepted, newest_of, read_edition
 from pawl.gateway.identity import roles_held
+from pawl.gateway.notices import queue_notice
 from pawl.operations import inputs
 from pawl.operations.exposure import Exposure
 from pawl.operations.impact import FileDiff, assess, changed_files, diff
@@ -24,6 +25,7 @@ from pawl.storage.database import Transaction
 from pawl.system import System
 from pawl.workspace.editions import take_edition
 from pawl.workspace.files import Edition
+from pawl.workspace.loader import declares_webhooks
 from pawl.workspace.model import Snapshot, WorkspaceError
 
 Status: TypeAlias = Literal["pending", "accepted", "rejected", "withdrawn", "outdated"]
@@ -143,6 +145,9 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
             raise Conflict("Another proposal was accepted meanwhile. Propose the files again.")
         system.gateway.keep(transaction, [Snapshot.of_edition(edition)])
         system.gateway.administer(transaction, caller, event)
+        if declares_webhooks(system.root):
+            data: JsonObject = {"proposal_id": event.proposal, "role": accepted.role}
+            queue_notice(transaction, DEFAULT_TENANT, event.proposal, "proposal.waiting", data, system.journal.clock())
 
     system.database.write(record)
     return _show(system, caller, event.proposal)

@@ -29,7 +29,7 @@ class Undelivered(Frozen):
     """The user, for a mail."""
     type: str
     run_id: str
-    """Or, for a notice of an alert, the alert's id."""
+    """Or, for a notice of an alert or a proposal, its id."""
     attempts: int
     created_at: datetime
     due_at: datetime | None

@@ -22,6 +22,7 @@ Topic: TypeAlias = Literal[
     "run.finished",
     "alert.raised",
     "alert.updated",
+    "proposal.waiting",
 ]
 
 _MIN_KEY_BYTES = 24
@@ -36,7 +37,7 @@ def signing_key(secret: str) -> bytes:
 
 
 class Webhook(Remote):
-    """An address that is told when a run needs a person or has finished, and of alerts."""
+    """An address that is told when a run needs a person or has finished, and of alerts and proposals."""
 
     name: Name
     url: SecretStr
