@@ -32,10 +32,10 @@ from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.errands import errand_for
-from pawl.kernel.finality import would_stand
 from pawl.kernel.kernel import Kernel
 from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.moves import Wait, backoff
+from pawl.kernel.react import would_stand
 from pawl.kernel.scene import Scene, fail
 from pawl.kernel.stopping import obey_switches
 from pawl.kernel.strategies import prompt_for

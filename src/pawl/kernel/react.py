@@ -33,6 +33,13 @@ def next_move(scene: Scene) -> Move:
     return fail(*move) if isinstance(move, NoTurn) else move
 
 
+def would_stand(scene: Scene) -> bool:
+    """Whether `_hear` would end the run with the next answer, whatever it says, so that it can be shown early."""
+    run, agent = scene.run, scene.agent
+    is_checked = agent.review or agent.answer.json_schema is not None
+    return is_last_part(run) and not (run.aside or is_checked or _missing_calls(scene) or _unexcused(scene))
+
+
 def _hear(scene: Scene, step: Step, turn: Turn) -> Event | None:
     """A turn without calls. None if guidance came while it was answering, which has to be heard first."""
     run, is_final = scene.run, is_last_part(scene.run)
@@ -46,18 +53,28 @@ def _hear(scene: Scene, step: Step, turn: Turn) -> Event | None:
         return None
     if run.plan and not is_final:
         return plans.advance(run.plan)
-    failures = _failed_children(run)
-    if unexcused := [report for agent, report in failures.items() if agent not in scene.agent.answer.tolerates]:
+    if unexcused := _unexcused(scene):
         return fail("child_failed", " ".join(unexcused))
-    return feedback.review(scene, step) or succeed(turn.answer, " ".join(failures.values()))
+    return feedback.review(scene, step) or succeed(turn.answer, " ".join(_failed_children(run).values()))
 
 
 def _objection(scene: Scene, turn: Turn) -> str:
-    calls = (call for call in scene.run.calls.values() if not call.is_recheck)
-    succeeded = {call.tool for call in calls if call.substitute.verdict == "ok"}
-    if missing := [tool for tool in scene.agent.answer.requires if tool not in succeeded]:
+    if missing := _missing_calls(scene):
         return f"You may not answer yet. First call {' and '.join(missing)} successfully."
     return misfit(scene, turn.answer, scene.agent.answer.validator)
+
+
+def _missing_calls(scene: Scene) -> list[str]:
+    def has_succeeded(tool: str) -> bool:
+        calls = (call for call in scene.run.calls.values() if call.tool == tool and not call.is_recheck)
+        return any(call.substitute.verdict == "ok" for call in calls)
+
+    return [tool for tool in scene.agent.answer.requires if not has_succeeded(tool)]
+
+
+def _unexcused(scene: Scene) -> list[str]:
+    failures = _failed_children(scene.run)
+    return [report for agent, report in failures.items() if agent not in scene.agent.answer.tolerates]
 
 
 def _failed_children(run: Run) -> dict[str, str]:
