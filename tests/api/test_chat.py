@@ -33,7 +33,7 @@ def test_agents_are_models_that_answer_whatever_else_a_chat_tool_sends(api):
     assert [model.id for model in client.models.list()] == [client.models.retrieve("support").id] == ["support"]
     assert (text_of(answer), answer.model, answer.choices[0].finish_reason) == ("It has shipped.", "support", "stop")
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens, answer.usage.total_tokens) == (200, 20, 220)
-    assert answer.pawl == {"run_id": answer._request_id, "status": "succeeded", "approvals": []}
+    assert answer.pawl == {"run_id": answer._request_id, "status": "succeeded", "approvals": [], "repeated": False}
     assert bench.view(answer.pawl["run_id"]).input == "Where is\norder 7?"
     assert bench.model.requests[0]["temperature"] != 1.9
 
@@ -154,6 +154,20 @@ def test_the_next_message_answers_the_question_that_it_follows_and_no_other(api)
     assert [each["text"] for each in bench.events(done.pawl["run_id"], "question.answered")] == ["Order 7.", "50."]
 
 
+def test_a_new_chat_that_opens_with_the_same_words_does_not_land_in_one_that_has_gone_on(api):
+    bench = api.bench
+    bench.agent["ask_user"] = True
+    greeting = call("ask_user", question="How can I help?")
+    bench.model.script(greeting, call("refund", amount=500), greeting)
+    ann = sdk(api)
+    first = text_of(ask(ann, "Hello"))
+    assert text_of(ask(ann, "Hello")) == first  # it may be a retry
+    assert ask(ann, "Hello", first, TASK).pawl["status"] == "waiting_approval"
+
+    assert text_of(ask(ann, "Hello")).startswith("How can I help?")
+    assert len(run_ids(bench)) == 2
+
+
 def test_a_doubt_and_a_kill_are_told_and_then_the_chat_goes_on(api):
     bench = api.bench
     bench.service.on("/refund", drop())
@@ -230,6 +244,19 @@ def test_a_repeat_is_a_new_run_once_it_can_no_longer_be_a_retry(api):
     with pytest.raises(openai.ConflictError, match="Use a new key") as conflict:
         answer("Something else.", idempotency_key="a")
     assert conflict.value.response.headers["x-should-retry"] == "false"
+
+
+def test_a_reply_from_an_earlier_run_says_so_and_when_to_ask_anew(api):
+    api.bench.model.script(say("Hi."), fail(400, "No such model."))
+    ann = sdk(api)
+    first, again = (list(ask(ann, "Hello", stream=True)) for _ in range(2))
+
+    assert (joined(first), joined(again), joined(first, "reasoning_content")) == ("Hi.", "Hi.", "")
+    assert "came before" in joined(again, "reasoning_content")
+    assert ask(ann, "Hello").pawl["repeated"]
+    for words in (r"No such model(?!.*came before)", r"No such model.*came before.*other words"):
+        with pytest.raises(openai.APIStatusError, match=words):
+            ask(ann, TASK)
 
 
 def test_an_effect_that_nobody_has_heard_of_is_never_repeated(api):

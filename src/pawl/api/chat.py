@@ -33,6 +33,7 @@ KEEP_ALIVE_SECONDS = 10.0
 _SSE = "text/event-stream"
 _STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _AGAIN = "Send the same request again, or regenerate: that picks up the same run."
+_REPEATED = "The same request came before, and this is from its run. For a new run now, use other words."
 
 
 @router.get("/models")
@@ -112,6 +113,8 @@ class _Exchange:
         """One that ends without an error has sent exactly the reply. A repeat gets no drafts, so that it does."""
         envelope, sent, last_sent = self.envelope, "", time.monotonic()
         yield envelope.delta(role="assistant", content="")
+        if self.turn.is_repeat:
+            yield envelope.delta(reasoning_content=f"{_REPEATED}\n")
         try:
             async with aclosing(self._updates(drafts=not self.turn.is_repeat)) as updates:
                 async for update in updates:
@@ -151,4 +154,5 @@ class _Exchange:
             await run_in_threadpool(note_told, self.system, self.caller, self.turn, reply.text)
         if is_lost:
             what = "was killed" if run.status == "killed" else "failed"
-            raise CodedError(424, run.reason or run.status, f"The run {run.id} {what}. {run.detail}".strip())
+            sentences = (f"The run {run.id} {what}.", run.detail, _REPEATED if reply.is_repeat else "")
+            raise CodedError(424, run.reason or run.status, " ".join(filter(None, sentences)))

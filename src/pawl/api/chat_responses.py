@@ -51,6 +51,8 @@ class ChatRun(BaseModel):
     run_id: str
     status: Status
     approvals: list[str]
+    repeated: bool
+    """The same request came before, and this is about the run that it was for."""
 
 
 class ChatCompletion(BaseModel):
@@ -109,4 +111,7 @@ def _usage(reply: Reply | None) -> ChatUsage:
 
 
 def _run(reply: Reply | None) -> ChatRun | None:
-    return ChatRun(run_id=reply.run.id, status=reply.run.status, approvals=reply.run.approvals) if reply else None
+    if reply is None:
+        return None
+    run = reply.run
+    return ChatRun(run_id=run.id, status=run.status, approvals=run.approvals, repeated=reply.is_repeat)

@@ -48,6 +48,7 @@ class Reply:
     """The answer, or what the run waits for. Empty if it failed or was killed."""
     input_tokens: int
     output_tokens: int
+    is_repeat: bool
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class _Follower:
     def __init__(self, system: System, caller: Callable[[], User], turn: ChatTurn, address: str, drafts: bool) -> None:
         self._system, self._caller, self._run_id, self._drafts = system, caller, turn.run_id, drafts
         self._address = system.settings.console.url or address
-        self._preface = UNHEARD if turn.unheard else ""
+        self._preface, self._is_repeat = UNHEARD if turn.unheard else "", turn.is_repeat
         self._lead_in = math.inf if (lead_in := system.settings.chat.lead_in) == "all" else lead_in
         self._seq = 0
         self._tools: dict[str, str] = {}
@@ -150,7 +151,7 @@ class _Follower:
             tree = [run, *(replay(read_entries(connection, each)) for each in connection.scalars(below).all())]
         usage = [used for each in tree for used in each.usage.values()]
         text = "" if view.status in ("failed", "killed") else self._preface + self._words(view)
-        return Reply(view, text, sum(read for read, _ in usage), sum(written for _, written in usage))
+        return Reply(view, text, sum(read for read, _ in usage), sum(written for _, written in usage), self._is_repeat)
 
     def _words(self, run: RunView) -> str:
         if run.status == "succeeded":

@@ -128,6 +128,8 @@ class _Request:
         now, window = self._system.journal.clock(), timedelta(seconds=self._system.settings.chat.repeat_after)
         if self._is_keyed:
             is_same = True
+        elif not (self._chat.notice or row.unheard) and _was_only_an_opening(connection, row.id, row.run_id):
+            is_same = False
         elif row.told_at:
             is_same = now - datetime.fromisoformat(row.told_at) < max(window, RETRY_HORIZON * self._is_retry)
         else:
@@ -153,6 +155,13 @@ class _Request:
         if self._chat.last_reply and connection.execute(before.filter_by(answer=self._last_reply).limit(1)).first():
             return None
         return (row.run_id, True) if _must_be_told(_read(connection, row.run_id)) else None
+
+
+def _was_only_an_opening(connection: sa.Connection, turn_id: str, run_id: str) -> bool:
+    """Its chat has since answered the run's question. So the reply arrived, and the run is about more than its task."""
+    later = sa.select(_turns.id).where(_turns.run_id == run_id, _turns.id != turn_id, ~_turns.unheard)
+    calls = _read(connection, run_id).calls.values() if connection.scalar(later.limit(1)) else ()
+    return any(call.question and call.outcome for call in calls)
 
 
 def _must_be_told(run: Run) -> bool:
