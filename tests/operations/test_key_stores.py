@@ -167,6 +167,19 @@ def test_rotations_on_either_side_keep_old_checkpoints_and_values(bench, transit
         bench.system.gateway.key_file.open(before)
 
 
+def test_a_shell_without_the_proxys_password_does_not_go_round_the_proxy(bench, transit):
+    use_transit(bench, transit)
+    move(bench)
+    bench.stop()
+    transit.requests.clear()
+    bench.settings["network"] = {"proxy": {"url": transit.url, "user": "pawl", "password": "${PAWL_TEST_UNSET}"}}
+    bench.write()
+
+    assert ["PAWL_TEST_UNSET" in problem for problem in problems(bench)] == [True, True]
+    assert not transit.requests
+    assert verify_journal(bench.system, bench.admin).ok
+
+
 def test_with_the_store_down_no_key_is_made_and_a_stop_a_backup_and_verifying_still_work(bench, transit, tmp_path):
     use_transit(bench, transit)
     transit.trouble = drop()

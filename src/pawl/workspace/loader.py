@@ -16,6 +16,7 @@ from pawl.workspace.families import fixed_members
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.functions import Function, FunctionError
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
+from pawl.workspace.network import Network
 from pawl.workspace.opa import Rego, read_rego
 from pawl.workspace.references import Found, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
@@ -173,6 +174,8 @@ def load_settings(root: Path, *needed: str) -> Settings:
     vital = ("database", "version", *needed)
     if any(key in vital or key not in Settings.model_fields for key in written.keys() - sound):
         raise WorkspaceError(faults)
+    if "network" in written.keys() - sound:
+        sound["network"] = Network.unknown(str(WorkspaceError(faults)))
     return Settings.model_validate(sound)
 
 

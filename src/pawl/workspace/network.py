@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, model_validator
 
+from pawl.domain.errors import PawlError
 from pawl.workspace.fields import Definition, Misplaced, OneOrMany
 
 _DOMAIN = re.compile(r"(?:\*?\.)?([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?")
@@ -74,6 +75,15 @@ class Network(Definition):
     """A PEM file with CAs to trust besides the system's, wherever no other ca_file is given."""
     proxy: ForwardProxy | None = None
 
+    _fault: str | None = PrivateAttr(None)
+
+    @classmethod
+    def unknown(cls, fault: str) -> Self:
+        """Stands for a faulty section. The default would go round the proxy, and distrust the company's CA."""
+        network = cls()
+        network._fault = fault
+        return network
+
     def proxy_for(self, host: str) -> ForwardProxy | None:
         return self.proxy if self.proxy and self.proxy.carries(host) else None
 
@@ -95,4 +105,7 @@ class Remote(Definition):
 
     @property
     def network(self) -> Network:
+        """Raises `PawlError` if that section has a fault."""
+        if self._network._fault:
+            raise PawlError(self._network._fault)
         return self._network
