@@ -79,7 +79,9 @@ async def test_a_name_is_left_to_the_proxy_only_where_the_workspace_says_so(call
     outside, local = {"url": "https://api.outside.test"}, api.target.replace("127.0.0.1", "localhost")
 
     assert "list it under network.proxy.by_name" in (await call(outside)).error
-    assert "has no address" in (await call(outside | HERE, by_name="outside.test")).error
+    assert "list it under" in (await call(outside, by_name=["side.test", "v2.api.outside.test", "0.0.0.0/0"])).error
+    assert (await call(outside | HERE, by_name="outside.test")).error.endswith("the name has no address")
+    assert (await call(outside, by_name="test", **{"except": "outside.test"})).error.endswith("has no address")
     assert "answered 403 to CONNECT api.outside.test:443" in (await call(outside, by_name="outside.test")).error
     assert (await call(api.http | {"url": f"https://{local}"}, by_name="localhost")).status == "ok"
     assert proxy.asked == ["api.outside.test:443", local]

@@ -126,7 +126,8 @@ class GuardedBackend(_Backend):
 
     async def _targets(self, host: str, proxy: ForwardProxy | None) -> list[str]:
         """A tool with `networks` has asked for more than a proxy's word, so `by_name` does not apply to it."""
-        by_name = proxy is not None and proxy.resolves(host) and not self._reach.networks
+        proxy = None if self._reach.networks else proxy
+        by_name = proxy is not None and proxy.resolves(host)
         try:
             addresses = await checked_addresses(self._reach, host, self._wire.resolver)
         except OSError as error:
