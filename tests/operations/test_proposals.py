@@ -82,6 +82,7 @@ def test_it_is_shown_with_its_diff_its_replay_and_its_exposure(sqlite_bench):
     assert [(each.tool, each.before, each.after) for each in shown.replay.changes] == [("refund", "approve", "allow")]
     assert [(each.tool, "900" in each.only_if[0]) for each in shown.opened.effects] == [("refund", True)]
     assert [(each.tool, "100" in each.only_if[0]) for each in shown.closed.effects] == [("refund", True)]
+    assert "<= 100" in pawl(bench.root, "proposals", "show", shown.id).stdout.partition("replaces or ends")[2]
 
 
 def test_a_write_that_is_relabelled_as_a_read_shows_in_the_replay(sqlite_bench):
@@ -245,6 +246,16 @@ def test_the_cli_can_mend_an_accepted_edition_that_no_longer_loads(sqlite_bench)
     assert ('+ "model": "big"' in shown, "Restart the server" in accepted) == (True, True)
     assert "awaits a restart" in pawl(bench.root, "proposals", "list").stdout
     assert bench.run(say("Hello.")).status == "succeeded"
+
+
+def test_restoring_an_agent_says_that_a_restart_is_not_enough(sqlite_bench):
+    bench = sqlite_bench.serve()
+    first = bench.system.workspace.agent_snapshots["support"].version
+    bench.agent["instructions"] = "Be brief."
+    accept(bench, proposed(bench))
+    bench.restart()
+
+    assert "`pawl proposals new`" in pawl(bench.root, "agents", "restore", "support", first).stdout
 
 
 def test_both_people_can_work_in_the_console(site):  # noqa: F811

@@ -104,6 +104,9 @@ def _show(proposal: "Proposal", as_json: bool) -> None:
     show_replay(proposal.replay)
     output.say("\nExposure that is new, or differently guarded", "bold")
     show_exposure(proposal.opened, " new")
+    if proposal.closed.effects or proposal.closed.leaks:
+        output.say("\nExposure that it replaces or ends", "bold")
+        show_exposure(proposal.closed, " replaced")
     output.say()
     return output.fields(
         ("proposal", proposal.id),

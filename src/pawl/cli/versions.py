@@ -132,4 +132,6 @@ def restore(
         output.say(f"The file as it was: {done.kept_at}")
     if done.in_force:
         return output.say("It is the version that a server last loaded.")
+    if done.four_eyes:
+        return output.say("Under four-eyes, run `pawl proposals new`. Once it is accepted, restart.", "yellow")
     return output.say("A server reads agents when it starts. Restart it to put this in force.", "yellow")

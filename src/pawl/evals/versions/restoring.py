@@ -49,6 +49,8 @@ class Restoration(Frozen):
     """The references, such as ${NAME}, that gave way to the version's own values."""
     in_force: bool
     """Whether a server last loaded this version. If not, it takes a restart."""
+    four_eyes: bool
+    """Before that, the file has to be proposed and accepted."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,10 @@ def restore(
         caller, highest(class_of(bodies[each]) for each in (version, replaced) if each), "This agent"
     )
     outcome = {"agent": agent, "version": version, "replaced": replaced}
-    in_force = loaded is not None and loaded.agents.get(agent) == version
+    standing = {"in_force": bool(loaded and loaded.agents.get(agent) == version), "four_eyes": accepted is not None}
     if version == replaced:
         file = shelf.agents.sources[agent].document.file
-        return Restoration(**outcome, file=file, changed=False, kept_at=None, written_out=[], in_force=in_force)
+        return Restoration(**outcome, file=file, changed=False, kept_at=None, written_out=[], **standing)
     try:
         rewrite = _plan(system.root, shelf, agent, version, accepted)
         if rewrite.written_out and not write_out:
@@ -98,7 +100,7 @@ def restore(
         problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
         raise Conflict(f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.") from None
     return Restoration(
-        **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, in_force=in_force
+        **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, **standing
     )
 
 
