@@ -189,3 +189,22 @@ def test_a_flows_call_is_rechecked_and_its_step_routed(b):
         b.decide(b.settle(run_id).approvals[0], revision=revision)
 
     assert (b.settle(run_id).status, len(b.sent("order")), len(b.sent("refund"))) == ("succeeded", 3, 1)
+
+
+def test_an_edit_that_the_rule_no_longer_matches_is_still_rechecked(b):
+    b.service.on("/order", PAID, REFUNDED)
+    run_id, approval = ask(b)
+    b.decide(approval, arguments={"amount": 80})
+
+    assert (b.settle(run_id).status, b.sent("refund")) == ("waiting_approval", [])
+    assert facts(b, approval) == [("status", "paid", "refunded")]
+
+
+def test_a_star_in_a_field_is_any_key(b):
+    b.rule("large")["recheck"]["fields"] = ["status", "lines.*.paid"]
+    b.service.on("/order", *(reply({"status": "open", "lines": {"a": {"paid": paid, "at": 1}}}) for paid in (5, 0)))
+    run_id, approval = ask(b)
+    b.decide(approval)
+
+    assert (b.settle(run_id).status, b.sent("refund")) == ("waiting_approval", [])
+    assert facts(b, approval) == [("lines.*.paid", {"a": 5}, {"a": 0})]

@@ -55,7 +55,7 @@ class Gate:
             if not (opinion and opinion.answers(inquiry)):
                 return inquiry
             ruling = ruling.with_opinion(opinion.answer, call.tool)
-        readings = _rechecked(ledger, facts, ruling)
+        readings = _rechecked(ledger, facts, ruling, policy)
         if isinstance(readings, CallAdded | CallDecided):
             ledger.append(readings)
             return None
@@ -147,17 +147,22 @@ class Gate:
         return {name: value for name, value in arguments.items() if name not in self.workspace.tools[call.tool].hidden}
 
 
-def _rechecked(ledger: Ledger, facts: CallFacts, ruling: Ruling) -> tuple[Reading, ...] | CallAdded | CallDecided:
+def _rechecked(
+    ledger: Ledger, facts: CallFacts, ruling: Ruling, policy: Policy
+) -> tuple[Reading, ...] | CallAdded | CallDecided:
     """The facts that its rules ask for, the read that has to come first, or the denial for want of them.
 
     That denial is the gate's and names no policy, or a replay would take it for a change of the rules.
     """
-    if ruling.decision != "approve":
+    approval = facts.call.approval
+    if ruling.decision == "deny" or (ruling.decision == "allow" and not approval):
         return ()
+    # A rule that has asked keeps its recheck as it keeps its quorum, also once it no longer matches.
+    asking = {rule.id for rule in ruling.rules} | {need.rule for need in (approval.requirements if approval else ())}
     try:
-        if facts.call.is_recheck:
+        if facts.call.is_recheck and ruling.decision == "approve":
             raise Refused("A read that itself needs approval cannot check another call's facts.")
-        return take_readings(ledger, facts, ruling.rules)
+        return take_readings(ledger, facts, (rule for rule in policy.rules if rule.id in asking))
     except Refused as refusal:
         return CallDecided(call=facts.call.id, tool=facts.tool, decision="deny", reason=str(refusal))
 

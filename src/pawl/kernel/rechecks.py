@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from pawl.domain.events import CallAdded, Reading
 from pawl.domain.expressions import Expression, ExpressionError, scope
-from pawl.domain.paths import ANY
+from pawl.domain.paths import ANY, parse_paths
 from pawl.domain.run import Call
 from pawl.domain.tokens import lost_fields
 from pawl.domain.values import Json, JsonObject, NotJson, same_json, storable
@@ -85,7 +85,8 @@ def _is_fresh(ledger: Ledger, read: Call) -> bool:
 
 def _reading(ledger: Ledger, rule: str, recheck: Recheck, read: Call) -> Reading:
     """Within a run a value always gets the same token, so masked facts compare as the real ones do."""
-    found = {path: _at(read.result, [] if path == ANY else path.split(".")) for path in recheck.fields}
+    paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
+    found = {field: _at(read.result, path) for field, path in paths}
     if all(value is _ABSENT for value in found.values()):
         raise _refusal(rule, f"the result of '{recheck.tool}' has none of the fields {', '.join(recheck.fields)}")
     facts = {path: None if value is _ABSENT else value for path, value in found.items()}
@@ -95,11 +96,14 @@ def _reading(ledger: Ledger, rule: str, recheck: Recheck, read: Call) -> Reading
 
 
 def _at(value: Json, path: Sequence[str]) -> Json:
-    """A path passes through lists, as in a tool's `select`."""
+    """A path passes through lists, and `*` is any key."""
     if not path:
         return value
     if isinstance(value, list):
         items = [_at(item, path) for item in value]
         is_absent = bool(items) and all(item is _ABSENT for item in items)
         return _ABSENT if is_absent else [None if item is _ABSENT else item for item in items]
+    if isinstance(value, dict) and path[0] == ANY:
+        below = _at(list(value.values()), path[1:])
+        return _ABSENT if below is _ABSENT else dict(zip(value, below, strict=True))
     return _at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else _ABSENT
