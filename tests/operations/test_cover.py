@@ -154,3 +154,13 @@ def test_from_a_shell(b):
     assert "count only until" in pawl(b.root, "cover", "name", "cy", "--until", day(b, 3), "--key", key).stdout
     [named] = pawl_json(b.root, "cover", "list")["items"]
     assert pawl_json(b.root, "cover", "withdraw", named["id"], "--key", key)["status"] == "withdrawn"
+
+
+@pytest.mark.parametrize("order", [("cy", "bo"), ("bo", "cy")])
+def test_a_deputy_gets_no_second_vote_by_naming_a_deputy(b, order):
+    employ(b, count=2).rules.append(b.rule("large") | {"id": "money", "approval": {"role": "controller"}})
+    _, approval = ask(b)
+    away(b, b.user("di", "approver", "controller"), b.approver)
+    away(b, b.approver, b.user("cy"))
+
+    assert [b.decide(approval, by=b.user(name)).requirements[0].approved for name in order] == [1, 1]

@@ -103,8 +103,10 @@ class Approval:
         return any(map(voter.answers, asks(requirement)))
 
     def tally(self, requirement: Requirement, voters: Iterable[Voter]) -> int:
-        """Someone who is absent and all who cover for them have one say between them."""
-        return len({voter.speaks_for for voter in voters if self.counts(voter, requirement)})
+        """Someone who is absent and all who cover for them count once, even if the absent one votes for another."""
+        counted = [voter for voter in voters if self.counts(voter, requirement)]
+        present = {voter.name for voter in counted}
+        return len({voter.speaks_for for voter in counted if not (voter.covering and voter.speaks_for in present)})
 
     def unmet(self, requirements: Iterable[Requirement], voters: list[Voter]) -> list[Requirement]:
         return [need for need in requirements if self.tally(need, voters) < need.count]
@@ -115,10 +117,10 @@ class Approval:
 
     def say_of(self, says: Sequence[Voter]) -> Voter | None:
         """Of one person's says, the one that helps most, or else the first. None if they may not decide."""
-        needs, spoken = self.open_requirements, {voter.speaks_for for voter in self.approvers}
+        needs, approvers = self.open_requirements, self.approvers
 
         def helps(voter: Voter) -> int:
-            return 0 if voter.speaks_for in spoken else sum(self.counts(voter, need) for need in needs)
+            return sum(self.tally(need, [*approvers, voter]) for need in needs)
 
         asked = [voter for voter in says if any(self.counts(voter, need) for need in self.requirements)]
         return max(asked, key=helps, default=None)

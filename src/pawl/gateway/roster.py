@@ -16,7 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import stamp
 from pawl.gateway.access import Access
 from pawl.gateway.actors import find_actor
-from pawl.gateway.identity import attributes_on_keys, roles_held
+from pawl.gateway.identity import attributes_held, attributes_on_keys, roles_held
 from pawl.gateway.sign_ins import recorded_attributes
 from pawl.storage import tables
 from pawl.storage.tables.approvers import covers
@@ -60,15 +60,23 @@ class Roster:
         return read_directory(self.root, self.settings.directory)
 
     def attributes(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
-        """The directory's word counts over their newest token's, and that over their keys'."""
-        listing, found = self.listing, {}
-        if listing.fault:
-            return {}
+        """The directory's word counts over their newest token's, however old, and that over their keys'."""
+        found = {}
         if actor := find_actor(connection, tenant, name):
             signed_in = connection.execute(sa.select(tables.sign_ins.c.attributes).filter_by(id=actor)).first()
             found = named_alike(attributes_on_keys(connection, actor, now))
             found |= named_alike(recorded_attributes(signed_in)) if signed_in else {}
-        return {key: value for key, value in (found | listing.people.get((tenant, name), {})).items() if value}
+        return self._listed(tenant, name, found)
+
+    def _as_voter(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
+        """A token's attributes entitle them to a vote for only as long as its roles do."""
+        actor = find_actor(connection, tenant, name)
+        return self._listed(tenant, name, named_alike(attributes_held(connection, actor, now)) if actor else {})
+
+    def _listed(self, tenant: str, name: str, found: dict[str, str]) -> dict[str, str]:
+        if (listing := self.listing).fault:
+            return {}
+        return {key: value for key, value in (found | listing.people.get((tenant, name), {})).items() if key and value}
 
     def value_of(self, connection: sa.Connection, tenant: str, now: datetime, name: str, attribute: str) -> str | None:
         return self.attributes(connection, tenant, name, now).get(attribute)
@@ -84,7 +92,7 @@ class Roster:
 
         Those are made of the absent person's own roles, so cover is never passed on.
         """
-        says = [Voter(user.actor, user.id, user.roles, self.attributes(connection, user.tenant, user.id, now))]
+        says = [Voter(user.actor, user.id, user.roles, self._as_voter(connection, user.tenant, user.id, now))]
         if user.via or not self._may_cover(user.roles):
             return says
         theirs = sa.select(covers).filter_by(tenant=user.tenant, deputy=user.id).where(in_force(now))
@@ -101,7 +109,7 @@ class Roster:
             lent = self._lent(connection, access, voter, row, now) if row else None
             held = lent.roles if lent else ()
         roles = tuple(role for role in voter.roles if role in held)
-        return replace(voter, roles=roles, attributes=self.attributes(connection, tenant, voter.speaks_for, now))
+        return replace(voter, roles=roles, attributes=self._as_voter(connection, tenant, voter.speaks_for, now))
 
     def _may_cover(self, roles: Iterable[str]) -> bool:
         cover = self.settings.cover
@@ -112,5 +120,5 @@ class Roster:
             return None
         held = roles_held(connection, access, row.tenant, actor, row.absent, now)
         roles = tuple(role for role in row.roles.split() if role in held)
-        attributes = self.attributes(connection, row.tenant, row.absent, now)
+        attributes = self._as_voter(connection, row.tenant, row.absent, now)
         return Voter(deputy.actor, deputy.name, roles, attributes, Covering(cover=row.id, user=row.absent, actor=actor))

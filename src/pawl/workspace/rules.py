@@ -86,7 +86,7 @@ class Quorum(Definition):
         if self.remind and self.remind.every >= max(self.expires, self.escalate.expires if self.escalate else 0):
             raise Misplaced("it would expire before the first reminder. Remind sooner, or raise 'expires'.", "remind")
         for key in ("who", "same"):
-            if key in self.model_fields_set and getattr(self, key) is None:
+            if key in self.model_fields_set and not getattr(self, key):
                 raise Misplaced("this is blank. Fill it in, or remove the key to ask the whole role.", key)
         return self
 
@@ -190,7 +190,7 @@ class Rule(Definition):
                 "a total says what happens above it. Use 'approve' or 'deny', beside a rule that allows.", "total"
             )
         for key in ("tools", "agents", "effects", "when", "total"):
-            if key in self.model_fields_set and getattr(self, key) is None:
+            if key in self.model_fields_set and not getattr(self, key):
                 raise Misplaced("this is blank. Fill it in, or remove the key to match every call.", key)
         return self
 
