@@ -204,3 +204,30 @@ def test_the_stage_finds_approvers_even_for_someone_whom_no_directory_lists(b):
     b.stop()
 
     assert not asyncio.run(replay_run(b.system, b.admin, run_id)).departs
+
+
+def test_an_old_sign_in_does_not_keep_someone_in_a_department(b):
+    with Issuer() as issuer:
+        b.settings["oidc"] = oidc_settings(issuer.url, attributes={"department": "dept"}, roles={"map": GROUPS})
+        b.rule("large")["approval"] = {"same": "department", "expires": "30d"}
+        name = b.system.gateway.authenticate(issuer.token(dept="Sales")).id
+        cy = b.user(name, "approver", department="Legal")
+        ask(b, b.user("zoe", department="Sales"))
+    seen = awaited(b, cy)
+    b.pass_time(days=8)
+
+    assert (seen, awaited(b, cy)) == (1, 0)
+
+
+def test_the_counter_knows_who_has_voted_and_who_is_to_confirm(b):
+    employ(b, same="department", count=2)
+    b.rules += [
+        b.rule("large") | {"id": n, "approval": q}
+        for n, q in (("sure", {"confirm": True}), ("boss", {"who": "manager"}))
+    ]
+    _, approval = ask(b)
+    b.decide(approval)
+    reorganise(b, "ann,bo", "ann,cy")
+    b.decide(approval, by=b.user("ed", "approver"))
+
+    assert [awaited(b, user) for user in (b.approver, b.user("cy", "approver"), b.requester)] == [0, 1, 1]

@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from pawl.audit import audience
 from pawl.audit.journal import read_entries, replay
-from pawl.domain.events import ApprovalRequested, ApprovalVoted
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
@@ -21,7 +20,10 @@ from pawl.workspace.agents import ASK_USER
 SHOWN = 25
 """Of each kind, the most urgent. The rest move up as these are dealt with."""
 
-_runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
+COUNTED = 1000
+"""Where the counter stops, so that a long queue does not slow every page."""
+
+_runs, _approvals = tables.runs.c, tables.approvals.c
 _ASKING = _runs.status.in_(("waiting_input", "running")) & _runs.tools.contains(f" {ASK_USER.name} ", autoescape=True)
 """Also while its other calls go on, but not a run that only passes on the question of its child."""
 
@@ -78,7 +80,7 @@ def read(system: System, caller: User) -> Inbox:
 
 
 def count(system: System, caller: User) -> int:
-    """How many wait for the caller. It is asked for on every page, so it folds no run."""
+    """How many wait for the caller, up to `COUNTED`. It is asked for on every page, so it folds no run."""
     counts = [
         sa.select(sa.func.count()).where(
             _runs.tenant == caller.tenant,
@@ -90,22 +92,16 @@ def count(system: System, caller: User) -> int:
         counts.append(sa.select(sa.func.sum(_runs.doubts)).where(_runs.tenant == caller.tenant, _runs.doubts > 0))
     with system.database.read() as connection:
         pending = (_approvals.tenant == caller.tenant) & (_approvals.status == "pending")
-        counts.append(sa.select(sa.func.count()).where(pending, _awaits(system, connection, caller)))
-        return sum(connection.scalar(query) or 0 for query in counts)
+        awaiting = sa.select(_approvals.id).where(pending, _awaits(system, connection, caller)).limit(COUNTED)
+        counts.append(sa.select(sa.func.count()).select_from(awaiting.subquery()))
+        return min(sum(connection.scalar(query) or 0 for query in counts), COUNTED)
 
 
 def _awaits(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
-    """It asks them, and they have not voted since it was last put."""
+    """It asks them, and they have not voted on it as it stands."""
+    others = asking(system, connection, caller) & ~audience.is_through(caller.id)
     own = _approvals.requester == caller.actor
-    others = ~own & asking(system, connection, caller) & ~audience.is_through(caller.id)
-    asked = others | (own & (sa.func.trim(_approvals.audience) == ""))
-    latest = sa.select(_events.type).where(
-        _events.stream == _approvals.run_id,
-        (_events.type == ApprovalRequested.type)
-        | (_events.type == ApprovalVoted.type) & (_events.actor == caller.actor),
-        _events.payload.contains(_approvals.id),
-    )
-    return asked & (latest.order_by(_events.seq.desc()).limit(1).scalar_subquery() == ApprovalRequested.type)
+    return ((~own & others) | (own & audience.asks_requester())) & ~audience.is_decided_by(caller.id)
 
 
 def _item(system: System, caller: User, run: Run, call: Call) -> Item:
