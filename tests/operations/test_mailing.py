@@ -83,7 +83,8 @@ def undelivered(bench):
     return webhooks.list_undelivered(bench.system, bench.admin).items
 
 
-def test_the_manager_and_their_deputy_get_a_link_and_nothing_personal(bench, post):
+def test_the_manager_and_their_deputy_get_a_link_and_nothing_personal(sqlite_bench, post):
+    bench = sqlite_bench
     mailbox = post(employ(bench, who="manager"))
     bench.user("di", "approver")
     cover.name_cover(bench.system, bench.approver, bench.user("cy").id, "today")
@@ -114,8 +115,8 @@ def test_a_reminder_goes_to_those_who_have_not_voted_and_to_webhooks(sqlite_benc
     )
 
 
-def test_mail_is_retried_once_by_two_couriers_unless_it_has_been_decided(sqlite_bench, post):
-    b = employ(sqlite_bench, who="manager")  # who has never signed in
+def test_mail_is_retried_once_by_two_couriers_unless_it_has_been_decided(bench, post):
+    b = employ(bench, who="manager")  # who has never signed in
     mailbox = post(b)
     mailbox.answer = "451 Later, bo@corp.test"
     (_, decided), (_, waiting) = ask(b), ask(b)

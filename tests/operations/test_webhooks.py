@@ -202,6 +202,20 @@ def test_a_slow_receiver_delays_nobody_and_a_stop_loses_nothing(sqlite_bench):
     assert first == again != second
 
 
+def test_a_notice_that_one_process_is_sending_is_left_alone_by_another(bench):
+    add_hook(bench, timeout="5m")
+    bench.service.on("/hook", hang(), OK)
+    finish(bench)
+    with delivering(bench):
+        until(lambda: bench.service.sent("/hook"))
+        finish(bench)
+        with delivering(bench):
+            until(lambda: len(bench.service.sent("/hook")) > 1 and len(waiting(bench)) < 2)
+
+    ids = [request.headers["webhook-id"] for request in bench.service.sent("/hook")]
+    assert len(set(ids)) == len(ids) == 2
+
+
 def test_a_notice_is_not_sent_to_a_webhook_that_has_lost_its_tenant(sqlite_bench):
     bench = sqlite_bench
     add_hook(bench)
@@ -221,7 +235,7 @@ def test_delivery_outlasts_an_unavailable_database(sqlite_bench, monkeypatch):
     bench = sqlite_bench
     add_hook(bench)
     finish(bench)
-    submit, outages = bench.system.database.submit, [True, False, False, True]
+    submit, outages = bench.system.database.submit, [True, False, False, False, True]
 
     def flaky(work):
         if outages and outages.pop(0):

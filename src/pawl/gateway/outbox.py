@@ -54,10 +54,10 @@ def fan_out(transaction: Transaction, message_id: str, recipients: Sequence[str]
     remove(transaction, message_id)
 
 
-def claim(transaction: Transaction, message_id: str, due_at: str, until: datetime) -> bool:
-    """Keep other processes off a notice for a while, unless one of them was first."""
-    unclaimed = sa.update(tables.outbox).where(_outbox.id == message_id, _outbox.due_at == due_at)
-    return bool(transaction.connection.execute(unclaimed.values(due_at=stamp(until))).rowcount)
+def move(transaction: Transaction, message_id: str, due_at: str, to: str) -> bool:
+    """Change when a notice is due, unless another process was first."""
+    unmoved = sa.update(tables.outbox).where(_outbox.id == message_id, _outbox.due_at == due_at)
+    return bool(transaction.connection.execute(unmoved.values(due_at=to)).rowcount)
 
 
 def remove(transaction: Transaction, message_id: str) -> None:

@@ -1,9 +1,13 @@
 """Emptying the outbox. Each receiver has a task of its own while it has work, so a slow one delays only itself.
 
-A row is removed only after its receiver has taken it. A crash in between sends it again, under the same id.
+A row is claimed, by putting it off for as long as an attempt can take, so that no other process sends it too. It is
+removed only after its receiver has taken it. A crash in between sends it again, under the same id.
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -16,13 +20,19 @@ from pawl.gateway import outbox
 from pawl.gateway.notices import Notice
 from pawl.gateway.webhook_sender import Sender
 from pawl.operations.correlation import ids_of
-from pawl.operations.mailing import Postman
+from pawl.operations.mailing import Postman, recipients
 from pawl.storage import tables
 from pawl.system import System
+from pawl.workspace.mail import Mail
+from pawl.workspace.webhooks import Webhook
 
 log = structlog.get_logger()
 
 POLL_SECONDS = 1.0
+_MAIL_EXCHANGES = 12
+"""More than the answers that one mail waits for."""
+_SLACK = 5.0
+"""Seconds of a claim for recording how the attempt went."""
 _UNWANTED = "No webhook of this name asks for it any longer. Put that back in pawl.yaml, then retry."
 
 _outbox = tables.outbox.c
@@ -75,23 +85,40 @@ class Courier:
             self._busy.discard(name)
 
     async def _deliver(self, row: sa.Row[*tuple[Any, ...]]) -> None:
-        write, clock = self._system.database.write_async, self._system.journal.clock
-        sender = self._senders.get(row.webhook)
-        notice = Notice.model_validate_json(row.body).linked(self._system.settings.console.url)
-        if row.webhook == outbox.MAIL and self._postman:
-            await self._postman.deliver(row, notice)
-        elif sender is None or not sender.webhook.wants(row.tenant, row.type):
-            await write(lambda transaction: outbox.give_up(transaction, _outbox.id == row.id, _UNWANTED))
-        elif error := await sender.send(row.id, notice, clock()):
-            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system, row.run_id)
-            log.warning(
-                "notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=error, **ids
-            )
-            await write(
-                lambda transaction: outbox.postpone(transaction, sender.webhook, row.id, attempts, error, clock())
-            )
+        system, write = self._system, self._system.database.write_async
+        sender, postman = self._senders.get(row.webhook), self._postman if row.webhook == outbox.MAIL else None
+        notice = Notice.model_validate_json(row.body).linked(system.settings.console.url)
+        if postman and row.recipient is None:
+            names = await asyncio.to_thread(recipients, system, notice)
+            await write(lambda transaction: outbox.fan_out(transaction, row.id, names))
+        elif postman:
+            await self._attempt(row, postman.mail, partial(asyncio.to_thread, postman.send, row, notice))
+        elif sender and sender.webhook.wants(row.tenant, row.type):
+            await self._attempt(row, sender.webhook, partial(sender.send, row.id, notice, system.journal.clock()))
         else:
-            await write(lambda transaction: outbox.remove(transaction, row.id))
+            await write(lambda transaction: outbox.give_up(transaction, _outbox.id == row.id, _UNWANTED))
+
+    async def _attempt(
+        self, row: sa.Row[*tuple[Any, ...]], receiver: Webhook | Mail, send: Callable[[], Awaitable[str | None]]
+    ) -> None:
+        database, clock, is_mail = self._system.database, self._system.journal.clock, isinstance(receiver, Mail)
+        until = stamp(clock() + timedelta(seconds=receiver.timeout * (_MAIL_EXCHANGES if is_mail else 1) + _SLACK))
+        try:
+            if not await database.write_async(lambda transaction: outbox.move(transaction, row.id, row.due_at, until)):
+                return
+            if (error := await send()) is None:
+                await database.write_async(lambda transaction: outbox.remove(transaction, row.id))
+                return
+            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system, row.run_id)
+            why = None if is_mail else error  # a mail's may name the person
+            log.warning("notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=why, **ids)
+            await database.write_async(
+                lambda transaction: outbox.postpone(transaction, receiver, row.id, attempts, error, clock())
+            )
+        except BaseException:  # give the claim back, without keeping a server from stopping
+            with suppress(Unavailable):
+                database.submit(lambda transaction: outbox.move(transaction, row.id, until, row.due_at))
+            raise
 
     def _due_names(self) -> set[str | None]:
         with self._system.database.read() as connection:

@@ -1,8 +1,6 @@
 """Personal notices: who is told of what waits, and sending each their own."""
 
-import asyncio
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,7 +12,6 @@ from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.run import Run
 from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
-from pawl.gateway import outbox
 from pawl.gateway.actors import find_actor
 from pawl.gateway.identity import is_blocked
 from pawl.gateway.mail_sender import MailSender
@@ -30,9 +27,6 @@ log = structlog.get_logger()
 
 MAX_RECIPIENTS = 100
 """Of one notice. A rule that asks everyone must not mail the whole company."""
-
-_EXCHANGES = 12
-"""More than the answers that one mail waits for."""
 
 _keys, _sign_ins, _users = tables.keys.c, tables.sign_ins.c, tables.users.c
 
@@ -62,29 +56,12 @@ def send_test_mail(system: System, caller: User, user: str) -> MailTrial:
 
 
 class Postman:
-    """Takes the outbox's rows for mail. A reader cannot drop a repeat as a webhook can, so each is claimed first."""
-
     def __init__(self, system: System, mail: Mail) -> None:
+        self.mail = mail
         self._system = system
         self._sender = MailSender(mail, system.root)
 
-    async def deliver(self, row: sa.Row[*tuple[Any, ...]], notice: Notice) -> None:
-        system, write, mail = self._system, self._system.database.write_async, self._sender.mail
-        if row.recipient is None:
-            names = await asyncio.to_thread(recipients, system, notice)
-            return await write(lambda transaction: outbox.fan_out(transaction, row.id, names))
-        until = system.journal.clock() + timedelta(seconds=_EXCHANGES * mail.timeout)
-        if not await write(lambda transaction: outbox.claim(transaction, row.id, row.due_at, until)):
-            return None
-        if (error := await asyncio.to_thread(self._send, row, notice)) is None:
-            return await write(lambda transaction: outbox.remove(transaction, row.id))
-        attempts = row.attempts + 1
-        log.warning("mail not delivered", notice=row.id, run=row.run_id, attempts=attempts)
-        return await write(
-            lambda transaction: outbox.postpone(transaction, mail, row.id, attempts, error, system.journal.clock())
-        )
-
-    def _send(self, row: sa.Row[*tuple[Any, ...]], notice: Notice) -> str | None:
+    def send(self, row: sa.Row[*tuple[Any, ...]], notice: Notice) -> str | None:
         """Nobody is called to an approval that was decided while the mail server was down."""
         system = self._system
         if approval := notice.data.get("approval_id"):
