@@ -25,7 +25,7 @@ from pawl.gateway.vault_keys import vault_key_file
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
 from pawl.storage.schema import open_database
-from pawl.workspace.loader import declares_webhooks, load_settings
+from pawl.workspace.loader import load_settings, sends_notices
 from pawl.workspace.model import Workspace
 from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.pinning import servers_of, with_pins, with_tools_of
@@ -61,7 +61,7 @@ class System:
         guards = Guards(
             self.access, Quotas(self.settings.quotas, clock), scanner, vault_key_file(self.root, self.state)
         )
-        self.gateway = Gateway(self.journal, identities, guards, announcing=declares_webhooks(self.root))
+        self.gateway = Gateway(self.journal, identities, guards, announcing=sends_notices(self.root))
         self._adopted: tuple[int, int] | None = None
         self._adopting, self._swapping, self._opening = threading.Lock(), threading.Lock(), threading.Lock()
         self._knowledge: Knowledge | None = None

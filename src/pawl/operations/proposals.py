@@ -25,7 +25,7 @@ from pawl.storage.database import Transaction
 from pawl.system import System
 from pawl.workspace.editions import take_edition
 from pawl.workspace.files import Edition
-from pawl.workspace.loader import declares_webhooks
+from pawl.workspace.loader import sends_notices
 from pawl.workspace.model import Snapshot, WorkspaceError
 
 Status: TypeAlias = Literal["pending", "accepted", "rejected", "withdrawn", "outdated"]
@@ -145,7 +145,7 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
             raise Conflict("Another proposal was accepted meanwhile. Propose the files again.")
         system.gateway.keep(transaction, [Snapshot.of_edition(edition)])
         system.gateway.administer(transaction, caller, event)
-        if declares_webhooks(system.root):
+        if sends_notices(system.root):
             data: JsonObject = {"proposal_id": event.proposal, "role": accepted.role}
             queue_notice(transaction, DEFAULT_TENANT, event.proposal, "proposal.waiting", data, system.journal.clock())
 

@@ -183,8 +183,8 @@ def settings_fault(root: Path, message: str, *path: str) -> Fault:
     return _settings_source(root, []).fault(message, *path)
 
 
-def declares_webhooks(root: Path) -> bool:
-    """Or mail. True also where `load_settings` drops them, so that what is done from such a shell is announced."""
+def sends_notices(root: Path) -> bool:
+    """By webhook or mail. Also where `load_settings` drops those, so that what such a shell does is announced."""
     written = _settings_source(root, []).value
     return isinstance(written, dict) and bool(written.get("webhooks") or written.get("mail"))
 

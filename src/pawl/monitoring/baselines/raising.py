@@ -23,7 +23,7 @@ from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.tables.baselines import alerts
 from pawl.system import System
-from pawl.workspace.loader import declares_webhooks
+from pawl.workspace.loader import sends_notices
 from pawl.workspace.webhooks import Topic
 
 _NEWS = timedelta(hours=1)
@@ -89,7 +89,7 @@ class Alerter:
         # Without versions, for a model's server can call itself anything.
         data |= {"changed": list(dict.fromkeys(f"{each.what} {each.name}".strip() for each in finding.revisions))}
         data |= {"examples": list(finding.examples), "action": event.action}
-        if declares_webhooks(self.system.root):
+        if sends_notices(self.system.root):
             queue_notice(self.transaction, self.tenant, event.alert, topic, data, self.system.journal.clock())
 
     def _select(self) -> sa.Select[*tuple[Any, ...]]:
