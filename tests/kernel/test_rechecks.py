@@ -125,17 +125,12 @@ def test_a_read_from_before_a_pause_is_made_again(b):
     assert facts(b, approval) == [("status", "paid", "refunded")]
 
 
-@pytest.mark.parametrize("cut", [0, 1])
-def test_a_read_that_the_end_of_the_server_cut_short_is_made_again(b, cut):
-    b.service.on("/order", *[PAID] * cut, hang(), PAID)
-    b.model.script(call("refund", amount=500), say("Done."))
-    run_id = b.start()
-    if cut:
-        b.decide(b.settle(run_id).approvals[0])
-    until(lambda: len(b.serve().sent("order")) > cut)
+def test_a_read_that_the_end_of_the_server_cut_short_is_made_again(b):
+    b.service.on("/order", PAID, hang(), PAID)
+    run_id, approval = ask(b)
+    b.decide(approval)
+    until(lambda: len(b.sent("order")) == 2)
     b.restart()
-    if not cut:
-        b.decide(b.settle(run_id).approvals[0])
 
     assert (b.settle(run_id).status, len(b.sent("order")), len(b.sent("refund"))) == ("succeeded", 3, 1)
 

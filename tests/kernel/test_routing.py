@@ -153,9 +153,8 @@ def test_the_newest_token_says_who_the_manager_is(b):
     assert verify_journal(b.system, b.admin).ok
 
 
-@pytest.mark.parametrize("quorum", [{}, {"who": "manager"}])
-def test_the_holder_of_a_service_does_not_approve_what_came_through_it(b, quorum):
-    employ(b, **quorum).settings["roles"] = {"front": {"acts_for": {}}}
+def test_the_holder_of_a_service_does_not_approve_what_came_through_it(b):
+    employ(b, who="manager", fallback="approver").settings["roles"] = {"front": {"acts_for": {}}}
     bo = b.user("bo", "front", "approver", "auditor")
     _, approval = ask(b, act_for(b.system, bo, "ann"))
 

@@ -16,7 +16,8 @@ def running(coroutine):
         yield
     finally:
         loop.call_soon_threadsafe(task.cancel)
-        thread.join()
+        thread.join(60)
+        assert not thread.is_alive(), "it did not stop when it was cancelled"
         loop.run_until_complete(loop.shutdown_default_executor())
         loop.close()
         with suppress(asyncio.CancelledError):

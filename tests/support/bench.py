@@ -236,6 +236,7 @@ class _Server:
 
     def stop(self):
         self._loop.call_soon_threadsafe(self._stopping.set)
-        self._thread.join()
+        self._thread.join(60)  # pytest's timeout fires once, so it would not end a teardown that hangs too
+        assert not self._thread.is_alive(), "the server did not stop"
         if self._error:
             raise self._error

@@ -160,7 +160,7 @@ def _rechecked(
     # A rule that has asked keeps its recheck as it keeps its quorum, also once it no longer matches.
     asking = {rule.id for rule in ruling.rules} | {need.rule for need in (approval.requirements if approval else ())}
     try:
-        if facts.call.is_recheck and ruling.decision == "approve":
+        if facts.call.is_recheck:
             raise Refused("A read that itself needs approval cannot check another call's facts.")
         return take_readings(ledger, facts, (rule for rule in policy.rules if rule.id in asking))
     except Refused as refusal:
