@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pawl.audit.journal import Journal
-from pawl.dispatch.background import in_background
+from pawl.dispatch.background import Chores, in_background
+from pawl.dispatch.jobs import attend_to
+from pawl.dispatch.lease import is_taken
 from pawl.domain.errors import PawlError
 from pawl.domain.pins import Listing
 from pawl.domain.values import JsonObject, utc_now
@@ -17,13 +19,14 @@ from pawl.gateway.access import Access
 from pawl.gateway.editions import accepted_edition, load_permitted
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import Identities
-from pawl.gateway.ledger import Guards
+from pawl.gateway.ledger import Guards, Ledger
 from pawl.gateway.pins import Pins, count_pins, read_pins, record_listing
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
 from pawl.gateway.vault_keys import vault_key_file
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
+from pawl.storage.database import Postgres
 from pawl.storage.schema import open_database
 from pawl.workspace.loader import load_settings, sends_notices
 from pawl.workspace.model import Workspace
@@ -32,7 +35,8 @@ from pawl.workspace.pinning import servers_of, with_pins, with_tools_of
 from pawl.workspace.rules import Rule
 
 if TYPE_CHECKING:
-    from pawl.dispatch.dispatcher import Dispatcher
+    from pawl.dispatch.drivers import Drivers
+    from pawl.dispatch.presence import Presence
     from pawl.gateway.issuer import Issuer
     from pawl.gateway.knowledge import Knowledge
     from pawl.gateway.memory import LongTermMemory
@@ -53,7 +57,8 @@ class System:
         self.settings = load_settings(self.root)
         self.state = state_folder(self.root)
         url = self.settings.database
-        self.database = open_database(url.get_secret_value() if url else None, self.state / "pawl.db")
+        is_served = partial(is_taken, self.state)
+        self.database = open_database(url.get_secret_value() if url else None, self.state / "pawl.db", is_served)
         self.journal = Journal(self.database, clock)
         self.access = Access(self.settings.roles)
         identities = Identities(self.journal, self.access, self.settings.oidc, self.root)
@@ -62,6 +67,7 @@ class System:
             self.access, Quotas(self.settings.quotas, clock), scanner, vault_key_file(self.root, self.state)
         )
         self.gateway = Gateway(self.journal, identities, guards, announcing=sends_notices(self.root))
+        self.gateway.on_saved = attend_to if isinstance(self.database, Postgres) else None
         self._adopted: tuple[int, int] | None = None
         self._adopting, self._swapping, self._opening = threading.Lock(), threading.Lock(), threading.Lock()
         self._knowledge: Knowledge | None = None
@@ -157,17 +163,30 @@ class System:
         """One that records whatever its servers list. The caller closes it."""
         from pawl.tools.mcp import McpBackend
 
+        told: dict[str, Listing] = {}
+
         def witness(server: str, listing: Listing) -> None:
-            record_listing(self.journal, server, listing)
+            # Workers that run two versions of a server would otherwise contradict each other at every call.
+            is_repeat = isinstance(self.database, Postgres) and told.get(server) == listing
+            record_listing(self.journal, server, listing, only_if_unmet=is_repeat)
+            told[server] = listing
             self.adopt_pins()
 
         return McpBackend(self.root, witness, self.connections())
 
     @asynccontextmanager
     async def dispatching(
-        self, only: str | None = None, grace: float = DRAIN_SECONDS, mcp: "McpBackend | None" = None
-    ) -> AsyncIterator["Dispatcher"]:
-        """Advance runs in the background, and drain on the way out. The caller holds the lease."""
+        self,
+        only: str | None = None,
+        grace: float = DRAIN_SECONDS,
+        mcp: "McpBackend | None" = None,
+        presence: "Presence | None" = None,
+        chores: Chores = nullcontext,
+    ) -> AsyncIterator["Drivers"]:
+        """Advance runs in the background, and drain on the way out. The chores outlast the drain.
+
+        The caller holds the lease, or shares it by its `presence` in a cluster.
+        """
         from pawl.dispatch.dispatcher import Dispatcher
         from pawl.gateway.knowledge import KnowledgeBackend
         from pawl.gateway.memory_tools import MemoryBackend
@@ -185,19 +204,26 @@ class System:
         connections = self.connections()
         toolbox = Toolbox(workspace.functions, self.root, connections, knowledge=knowledge, memory=memory, mcp=mcp)
         outside = Outside(models, toolbox, self.gateway, keys)
-        dispatcher = Dispatcher(
-            self.journal,
-            lambda run_id: Driver(run_id, kernel, self.gateway, outside),
-            workspace.settings.max_active_runs,
-            only,
-        )
+        capacity = workspace.settings.max_active_runs
+
+        def new_driver(run_id: str, may_claim: Callable[[Ledger], bool] | None = None) -> Driver:
+            return Driver(run_id, kernel, self.gateway, outside, may_claim)
+
+        drivers: Drivers
+        if presence:
+            from pawl.dispatch.worker import Worker
+
+            drivers = Worker(self.journal, new_driver, capacity, presence, chores)
+        else:
+            drivers = Dispatcher(self.journal, new_driver, capacity, only)
         try:
             await models.start()
-            async with in_background(dispatcher.serve()):
+            async with nullcontext() if presence else chores(), in_background(drivers.serve()):
                 try:
-                    yield dispatcher
+                    await drivers.started.wait()
+                    yield drivers
                 finally:
-                    await dispatcher.drain(grace)
+                    await drivers.drain(grace)
         finally:
             await outside.close()
 

@@ -18,7 +18,8 @@ def test_the_migrations_build_exactly_the_declared_tables(bench):
 
     assert ScriptDirectory.from_config(config).get_current_head() == schema.HEAD
     with bench.system.database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        ours = {"include_name": lambda name, kind, _: not (kind == "table" and name.startswith("procrastinate_"))}
+        assert compare_metadata(MigrationContext.configure(connection, opts=ours), tables.metadata) == []
 
 
 def test_a_database_from_a_newer_version_is_refused(bench):

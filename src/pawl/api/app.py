@@ -4,7 +4,7 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
@@ -32,6 +32,7 @@ from pawl.api import (
     overview,
     pins,
     policy,
+    probes,
     problems,
     proposals,
     quotas,
@@ -49,12 +50,9 @@ from pawl.api import (
 )
 from pawl.api.bodies import BodyLimits
 from pawl.api.cors import Cors
-from pawl.api.dependencies import Served
 from pawl.api.door import Door, is_stop
 from pawl.console.app import Hardened, create_console
 from pawl.console.rendering import ROOT
-from pawl.domain.errors import Unavailable
-from pawl.operations.serving import check_ready
 from pawl.system import System
 
 _ROUTERS = (
@@ -93,7 +91,7 @@ _ROUTERS = (
 )
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
-_open = APIRouter(tags=["Health"])
+_open = APIRouter()
 
 
 class _App(FastAPI):
@@ -102,11 +100,17 @@ class _App(FastAPI):
         return Cors(super().build_middleware_stack())
 
 
-def create_app(system: System) -> FastAPI:
+def create_probes(system: System) -> FastAPI:
+    """All that a worker answers."""
+    return _with_probes(system, None)
+
+
+def _with_probes(system: System, openapi_url: str | None) -> FastAPI:
     app = _App(
         title="Pawl",
         summary="The model proposes, policy decides, the journal remembers.",
         version=pawl.__version__,
+        openapi_url=openapi_url,
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
@@ -115,6 +119,13 @@ def create_app(system: System) -> FastAPI:
     app.state.system = system
     app.state.draining = app.state.closing = False
     problems.install(app)
+    app.include_router(probes.router)
+    app.include_router(metrics.router)
+    return app
+
+
+def create_app(system: System) -> FastAPI:
+    app = _with_probes(system, "/openapi.json")
     app.add_middleware(BodyLimits)
     app.add_middleware(Door)  # the last to be added is the first to be asked
     for module in _ROUTERS:
@@ -122,7 +133,6 @@ def create_app(system: System) -> FastAPI:
             module.router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503)
         )
     app.include_router(_open)
-    app.include_router(metrics.router)
     app.include_router(issuer.public)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
     app.mount(ROOT, Hardened(create_console(system)))
@@ -139,24 +149,6 @@ def create_app(system: System) -> FastAPI:
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
-
-
-@_open.get("/healthz")
-async def health() -> dict[str, str]:
-    """The process is up."""
-    return {"status": "ok"}
-
-
-@_open.get("/readyz", responses=problems.documented(503))
-def readiness(system: Served, request: Request) -> dict[str, str]:
-    """The database can be written, and the server is not draining."""
-    if request.app.state.draining:
-        raise Unavailable("The server is shutting down.")
-    try:
-        check_ready(system)
-    except Unavailable:  # this route takes no key, so it does not say where the database is
-        raise Unavailable("The database cannot be used. Run `pawl doctor` on the server.") from None
-    return {"status": "ok"}
 
 
 @_open.get(ROOT, include_in_schema=False)

@@ -1,21 +1,24 @@
-"""`pawl serve`: the API, the console and the dispatcher in one process."""
+"""`pawl serve` and `pawl worker`: a process that answers requests, advances runs, or does both."""
 
 import asyncio
 import gc
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 import structlog
 import uvicorn
 from fastapi import FastAPI
 
-from pawl.api.app import create_app
+from pawl.api.app import create_app, create_probes
 from pawl.console.reports import as_file
+from pawl.dispatch.background import in_background
 from pawl.domain.errors import PawlError
 from pawl.monitoring.serving import monitoring
-from pawl.operations.serving import serving
+from pawl.monitoring.telemetry.reporting import count_continuously
+from pawl.operations.serving import attending, require_cluster, serving
 from pawl.system import DRAIN_SECONDS, System
 
 log = structlog.get_logger()
@@ -28,33 +31,43 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve(system: System, host: str, port: int) -> None:
+async def serve(system: System, host: str, port: int, *, api: bool = True, worker: bool = True) -> None:
     """Until SIGTERM or SIGINT, which drains. A second signal stops what is still in flight."""
+    if not (api and worker):
+        require_cluster(system, "pawl serve --no-worker" if api else "pawl worker")
     signals: asyncio.Queue[None] = asyncio.Queue()
-    async with serving(system) as dispatcher, monitoring(system, as_file):
-        with listen(host, port) as listener:
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
-            async with answering(system, listener) as app:
-                address = f"[{host}]" if ":" in host else host
-                url = f"http://{address}:{listener.getsockname()[1]}"
-                console = f"{system.settings.console.url or url}/console"
-                gc.freeze()  # or each full collection would walk every imported module, and stall a request
-                log.info("serving", url=url, console=console, workspace=str(system.root))
-                await signals.get()
-                log.info("draining", seconds=DRAIN_SECONDS)
-                app.state.draining = True
-                impatience = asyncio.create_task(signals.get())
-                impatience.add_done_callback(lambda _: dispatcher.stop_work())
-                await dispatcher.drain(DRAIN_SECONDS)
-                impatience.cancel()
+    async with AsyncExitStack() as stack:
+        drivers = None
+        if worker:
+            drivers = await stack.enter_async_context(serving(system, partial(monitoring, system, as_file)))
+        else:
+            await stack.enter_async_context(attending(system))
+        await stack.enter_async_context(in_background(count_continuously(system)))
+        listener = stack.enter_context(listen(host, port))
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        app = await stack.enter_async_context(answering(system, listener, create_app if api else create_probes))
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        console = {"console": f"{system.settings.console.url or url}/console"} if api else {}
+        gc.freeze()  # or each full collection would walk every imported module, and stall a request
+        log.info("serving", url=url, **console, workspace=str(system.root))
+        await signals.get()
+        log.info("draining", seconds=DRAIN_SECONDS)
+        app.state.draining = True
+        if drivers:
+            impatience = asyncio.create_task(signals.get())
+            impatience.add_done_callback(lambda _: drivers.stop_work())
+            await drivers.drain(DRAIN_SECONDS)
+            impatience.cancel()
     log.info("stopped")
 
 
 @asynccontextmanager
-async def answering(system: System, listener: socket.socket) -> AsyncIterator[FastAPI]:
+async def answering(
+    system: System, listener: socket.socket, create: Callable[[System], FastAPI] = create_app
+) -> AsyncIterator[FastAPI]:
     """The API and the console, for as long as the block lasts. Requests under way are given time to finish."""
-    app = create_app(system)
+    app = create(system)
     server = _Server(
         uvicorn.Config(app, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=3)
     )

@@ -42,6 +42,7 @@ class Commit:
     stream: str
     seq: int
     wake_at: datetime | None = None
+    tenant: str = ""
 
 
 @dataclass(slots=True)
@@ -125,7 +126,7 @@ class Journal:
             if (index := approval.changed - log.pending[0]["seq"]) >= 0:
                 changed_at = datetime.fromisoformat(log.pending[index]["time"])
                 transaction.upsert(tables.approvals, approval_row(run, approval, changed_at))
-        self._announce(transaction, Commit(run.id, run.seq, wake_at))
+        self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: Event, actor: str) -> Entry:
         entry = self.append_unfolded(transaction, tenant, admin_stream(tenant), event, actor)

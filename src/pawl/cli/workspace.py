@@ -99,9 +99,24 @@ def doctor(workspace: Folder = HERE, as_json: AsJson = False) -> None:
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
     host: Annotated[str, typer.Option(help="Put TLS in front before you open it beyond this machine.")] = "127.0.0.1",
+    no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave runs to `pawl worker`. On PostgreSQL.")] = False,
     workspace: Folder = HERE,
 ) -> None:
     """Serve the HTTP API and advance runs."""
+    _serve(workspace, host, port, api=True, worker=not no_worker)
+
+
+@app.command()
+def worker(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For probes and metrics. 0 takes a free one.")] = 8081,
+    host: Annotated[str, typer.Option(help="Where probes and metrics are answered.")] = "127.0.0.1",
+    workspace: Folder = HERE,
+) -> None:
+    """Advance runs beside other workers, on PostgreSQL. It has no API."""
+    _serve(workspace, host, port, api=False, worker=True)
+
+
+def _serve(workspace: Path, host: str, port: int, *, api: bool, worker: bool) -> None:
     import asyncio
 
     from pawl.api import server
@@ -110,4 +125,4 @@ def serve(
 
     with System(workspace) as system:
         configure_logs("INFO", system.gateway.scanner.redact)
-        asyncio.run(server.serve(system, host, port))
+        asyncio.run(server.serve(system, host, port, api=api, worker=worker))

@@ -1,9 +1,12 @@
 """Work that goes on for as long as a block of code does."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, TypeAlias
+
+Chores: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]
+"""Work that only one process of a cluster does at a time, for as long as the block lasts."""
 
 
 @asynccontextmanager

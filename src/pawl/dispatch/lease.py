@@ -1,4 +1,4 @@
-"""One process at a time advances a workspace's runs.
+"""One process at a time advances a workspace's runs, or else the processes of a cluster, which share the lease.
 
 The promises do not rest on this: epochs fence a second driver. But two servers would keep taking each other's
 runs over, and put every effect in flight in doubt.
@@ -19,11 +19,18 @@ from pawl.storage.database import Database, Postgres, lock_number
 
 _RENEW_SECONDS = 2.0
 
-# The keepalives make PostgreSQL free the lock within half a minute of the holder's machine vanishing.
-_SESSION = """
-    SET lock_timeout = '1s';
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3
-"""
+KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+"""They make PostgreSQL free a lock within half a minute of the holder's machine vanishing."""
+WORKER_LOCKS = 0x70617702
+"""The first half of the lock that a worker holds while it lives. The second is its id."""
+
+_SESSION = f"SET lock_timeout = '1s'; {KEEPALIVES}"
+_HOLDERS = sa.text("""
+    SELECT count(*) FROM pg_locks
+    WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = :lock
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+""")
+_WORKERS = sa.text("SELECT count(*) FROM procrastinate_workers WHERE last_heartbeat > now() - interval '5 seconds'")
 _LOCK_NOT_AVAILABLE = "55P03"
 
 
@@ -53,10 +60,13 @@ def is_taken(state: Path, database: Database) -> bool:
             pass
     except Timeout:
         return True
-    if not isinstance(database, Postgres):
-        return False
+    return isinstance(database, Postgres) and headcount(database)[0] > 0
+
+
+def headcount(database: Postgres) -> tuple[int, int]:
+    """How many processes serve it, and how many of those advance runs."""
     with database.read() as connection:
-        return not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock_shared(lock_number("lease"))))
+        return connection.scalar(_HOLDERS, {"lock": lock_number("lease")}) or 0, connection.scalar(_WORKERS) or 0
 
 
 @contextmanager
@@ -99,7 +109,7 @@ class _SessionLease:
             self.release()
             if getattr(getattr(error, "orig", None), "sqlstate", None) == _LOCK_NOT_AVAILABLE:
                 raise LeaseTaken(
-                    f"{self._database.label} is already served from elsewhere. Stop that server first."
+                    f"{self._database.label} is already served from elsewhere. Stop its servers and workers first."
                 ) from None
 
     def release(self) -> None:

@@ -42,6 +42,8 @@ class Gateway:
         self.access, self.quotas = guards.access, guards.quotas
         self.scanner, self.key_file = guards.scanner, guards.key_file
         self.drafts = Drafts()
+        self.on_saved: Callable[[Ledger], None] | None = None
+        """Called within each transaction on a run, except those that a driver makes once it has begun."""
         self._guards = guards
         self._announcing = announcing
 
@@ -60,9 +62,8 @@ class Gateway:
         seq = known and known.run.seq
         log = self.journal.open_run(transaction, run_id, known.log if known else None)
         undisturbed = known and log.run is known.run and log.run.seq == seq
-        return self._through(
-            Ledger(transaction, log, self._guards, known.masker if known and undisturbed else None), work
-        )
+        ledger = Ledger(transaction, log, self._guards, known.masker if known and undisturbed else None)
+        return self._through(ledger, work, is_driven=known is not None)
 
     def create(self, transaction: Transaction, run_id: str, event: RunCreated, work: Callable[[Ledger], T]) -> T:
         self.join_admissions(transaction)
@@ -98,11 +99,13 @@ class Gateway:
             row = {"version": snapshot.version, "kind": snapshot.kind, "body": snapshot.body}
             transaction.upsert(tables.definitions, row, replace=False)
 
-    def _through(self, ledger: Ledger, work: Callable[[Ledger], T]) -> T:
+    def _through(self, ledger: Ledger, work: Callable[[Ledger], T], *, is_driven: bool = False) -> T:
         transaction, doubted, before = ledger.transaction, calls_needing_operator(ledger.run), Stance.of(ledger.run)
         with bound_contextvars(run=ledger.run.id, trace=trace_id(ledger.run.id, ledger.run.created.traceparent)):
             result = work(ledger)
         self.journal.save_run(transaction, ledger.log)
+        if self.on_saved and not is_driven:
+            self.on_saved(ledger)
         if self._announcing:
             queue_notices(ledger, doubted)
         for child, event in ledger.spawned:

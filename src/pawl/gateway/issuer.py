@@ -23,7 +23,7 @@ class Issuer:
 
     def __init__(self, settings: Callable[[], Issuing], root: Path, state: Path, clock: Callable[[], datetime]) -> None:
         self._settings, self._root, self._clock = settings, root, clock
-        self._own = OwnKeys(state / "keys")
+        self.own = OwnKeys(state / "keys")
 
     @cached_property
     def settings(self) -> Issuing:
@@ -55,12 +55,12 @@ class Issuer:
                 f"The key is yours, in {self.settings.key_file}. Replace that file, "
                 "and list the old key under issuer.also_publish for a while."
             )
-        self._own.rotate(self._clock(), None if revoke else timedelta(seconds=self.settings.overlap), record)
+        self.own.rotate(self._clock(), None if revoke else timedelta(seconds=self.settings.overlap), record)
 
     def _in_use(self) -> list[Key]:
         self._require_a_name()
         name = self.settings.key_file
-        return [mounted_key(self._root, name, "signing")] if name else self._own.load()
+        return [mounted_key(self._root, name, "signing")] if name else self.own.load()
 
     def _require_a_name(self) -> None:
         if not self.settings.url:

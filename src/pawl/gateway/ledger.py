@@ -31,6 +31,7 @@ from pawl.gateway.totals import Totals
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import KeyFile
 from pawl.storage import tables
+from pawl.storage.agreed import POLICY, agreed
 from pawl.storage.database import Transaction
 from pawl.workspace.tools import Tool
 
@@ -161,6 +162,10 @@ class Ledger:
     @cached_property
     def switches(self) -> list[Switch]:
         return active_switches(self.transaction.connection)
+
+    def is_in_force(self, policy_version: str) -> bool:
+        """False once another process of a cluster has recorded a policy that this one has yet to adopt."""
+        return agreed(self.transaction.connection, POLICY) in (None, policy_version)
 
     def still_held(self, actor: str, user_id: str, roles: Iterable[str]) -> tuple[str, ...]:
         """Those of `roles` that the user has not lost since."""

@@ -43,7 +43,7 @@ def lock_pins(transaction: Transaction) -> None:
     transaction.lock(admin_stream(DEFAULT_TENANT))
 
 
-def record_listing(journal: Journal, server: str, listing: Listing) -> None:
+def record_listing(journal: Journal, server: str, listing: Listing, *, only_if_unmet: bool = False) -> None:
     """Pin it if the server has never been seen, and else record where it differs from the last."""
 
     def record(transaction: Transaction) -> None:
@@ -52,8 +52,8 @@ def record_listing(journal: Journal, server: str, listing: Listing) -> None:
             journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
 
     with journal.database.read() as connection:
-        is_news = next(_news(connection, server, listing), None) is not None
-    if is_news:
+        news = next(_news(connection, server, listing), None)
+    if news is not None and (isinstance(news, ServerMet) or not only_if_unmet):
         journal.database.write(record)
 
 

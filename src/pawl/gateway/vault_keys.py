@@ -21,6 +21,7 @@ from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Json, to_json
 from pawl.gateway.key_stores import Stores
 from pawl.storage import tables
+from pawl.storage.agreed import SHARE_KEYS, VAULT_KEY, agreed
 
 SEALING = (tables.vault.c.key, tables.memories.c.vault_key, tables.artifacts.c.key)
 """The columns that say under which key their row is sealed."""
@@ -110,12 +111,17 @@ class KeyFile:
 
     def load(self, connection: sa.Connection) -> Keys:
         """As they are now, for another process may have rotated them. A vault that is still empty gets new ones."""
+        theirs = agreed(connection, VAULT_KEY)
         if keys := self.find():
             if self.store.mounted and keys is not self._vetted:
                 if not belongs(connection, keys):
                     raise PawlError(f"{self.path} is not the key of this vault. Mount the right file. {_IF_LOST}")
                 self._vetted = keys
+            if theirs and theirs not in keys.by_id:  # a run waits for this: a new file may be on its way
+                raise Unavailable(f"{self.path} does not hold the vault's key of this cluster. {SHARE_KEYS}")
             return keys
+        if theirs and not self.store.mounted:
+            raise PawlError(f"The vault's key, {self.path}, is missing. {SHARE_KEYS} {_IF_LOST}")
         if self.store.mounted or is_in_use(connection):
             raise PawlError(f"The vault's key, {self.path}, is missing. {self.store.remedy} {_IF_LOST}")
         return self.create()
@@ -174,7 +180,7 @@ class KeyFile:
         with suppress(FileNotFoundError, ValueError):
             if self.transit_key_of(content := self.store.read()):
                 return content
-        keys = self.load(connection)
+        keys = (None if self.store.mounted else self.find()) or self.load(connection)
         if self.store.mounted:
             return _Named(ids=tuple(keys.by_id)).model_dump_json()
         return self.store.read() if self.store.transit_key else keys.model_dump_json()

@@ -45,6 +45,7 @@ log = structlog.get_logger()
 Fact: TypeAlias = StepThought | StepFailed | CallFinished | Opinion
 
 _MODEL, _POLICY = "model", "policy"
+_NO_EPOCH = -1
 
 
 @dataclass
@@ -63,8 +64,17 @@ class _Committed:
 
 
 class Driver:
-    def __init__(self, run_id: str, kernel: Kernel, gateway: Gateway, outside: Outside) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        kernel: Kernel,
+        gateway: Gateway,
+        outside: Outside,
+        may_claim: Callable[[Ledger], bool] | None = None,
+    ) -> None:
+        """In a cluster, `may_claim` says whether the run is still this worker's when its first commit comes."""
         self.run_id = run_id
+        self._may_claim = may_claim
         self.seq = 0
         """How far the run's stream has been read."""
         self.footprint: Footprint | None = None
@@ -176,6 +186,8 @@ class Driver:
         return bool(broken)
 
     def _transact(self, facts: list[Fact], mine: set[str], broken: bool, ledger: Ledger) -> _Committed:
+        if self._epoch is None and self._may_claim and not self._may_claim(ledger):
+            self._epoch = _NO_EPOCH
         if self._epoch is None:
             self._trace = trace_id(self.run_id, ledger.run.created.traceparent)
             ledger.claim()

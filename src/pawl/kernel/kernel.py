@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
 from pydantic import TypeAdapter
@@ -20,6 +21,8 @@ from pawl.policies.policy import Policy
 from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
+
+_ADOPTION = timedelta(seconds=0.2)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class Kernel:
                     return wait
                 case Admit(call) if own_tools.is_own(call, own):
                     ledger.append(own_tools.answer(ledger, self.gate.roster, scene, own, call))
+                case Admit() if not ledger.is_in_force(self.gate.policy.version):
+                    return Wait(ledger.now + _ADOPTION)
                 case Admit(call):
                     if inquiry := self.gate.admit(ledger, scene.agent, call, opinion):
                         return Wait(inquiry=inquiry)

@@ -12,6 +12,7 @@ from pawl.system import System
 
 
 def monitoring(system: System, render_report: Renderer) -> AbstractAsyncContextManager[None]:
+    """These are chores: in a cluster, one worker does them."""
     return in_background(
         watch_continuously(system),
         sample_continuously(system),

@@ -221,7 +221,7 @@ def _steer(
             ledger.append(event, caller.actor)
         return ledger.run
 
-    run = system.gateway.record(run_id, steer).result()
+    run = system.database.write_urgently(lambda transaction: system.gateway.within(transaction, run_id, steer))
     # What its children made of this was recorded after the ledger had been saved.
     return get_run(system, caller, run_id) if run.calls_at("delegated") else show_run(system, caller, run)
 

@@ -1,7 +1,8 @@
-"""Keeping what policies/ holds in force, and the pins of MCP tools, for whoever holds the lease.
+"""Keeping what policies/ holds in force, and the pins of MCP tools, in each process that serves.
 
 A version is made ready, then recorded, and only then handed to the gate, as one object. Until that moment the last
 good one decides, so a failure at any step changes nothing. Under four-eyes the accepted edition stands for policies/.
+In a cluster the recorded version is the one in force, and a process whose files say otherwise follows it.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import sqlalchemy as sa
 import structlog
@@ -24,9 +25,11 @@ from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.domain.values import storable
 from pawl.gateway.editions import accepted_edition, last_accepted
-from pawl.operations.reloading import newest, standing_faults
+from pawl.operations.policy_versions import choose, other_in_force, remember
+from pawl.operations.reloading import is_answered, newest, standing_faults
 from pawl.policies.policy import Policy
 from pawl.storage import tables
+from pawl.storage.agreed import POLICY, agreed
 from pawl.storage.database import Transaction
 from pawl.system import System, opening_policy
 from pawl.workspace.editions import take_edition
@@ -42,6 +45,7 @@ RETRY_SECONDS = 5.0
 
 _MAX_FAULTS = 50
 
+T = TypeVar("T")
 Recorder: TypeAlias = Callable[[System, Transaction, Workspace], None]
 _Look: TypeAlias = tuple[tuple[object, ...], ...]
 
@@ -77,10 +81,8 @@ class _Enforcer:
         look, workspace = self._look(), system.workspace
         with suppress(WorkspaceError):  # `watch` reports it
             workspace, self._tried = self._read(), look
-        # OPA being down must not keep the API from serving those who would stop a run.
-        policy = await self._opened.enter_async_context(opening_policy(workspace, may_be_down=True))
-        system.database.write(lambda transaction: self._record(transaction, workspace))
-        system.enforce(workspace, policy)
+        while not await self._install(workspace, look, is_start=True):
+            look = self._look()
 
     def _found_four_eyes(self) -> None:
         """Or, if it is already on, say which files on disk are passed over."""
@@ -110,39 +112,80 @@ class _Enforcer:
                 seen, seen_at = look, now
             is_due = look != self._tried or (self._retry_at is not None and now >= self._retry_at)
             with suppress(Unavailable):  # without the journal nothing changes, and the next round tries again
+                await self._follow()
                 request = await asyncio.to_thread(self._catch_up)
-                if request and await self._reload(look):
-                    await self._write(partial(self._append, event=ReloadAnswered(request=request)))
+                if request and await self._reload(look, request):
                     self._read_to = request
                 elif not request and is_due and now - seen_at >= SETTLE_SECONDS:
                     await self._reload(look)
 
-    async def _reload(self, look: _Look) -> bool:
-        """False if the files changed meanwhile: what was read may be part old and part new."""
-        system, retry_at = self._system, None
-        async with AsyncExitStack() as opened:
-            try:
-                workspace = await asyncio.to_thread(self._read)
-                policy = await self._open(workspace, opened)
-                faults: tuple[str, ...] = ()
-            except Exception as error:
-                faults = _faults(error)
-                retry_at = time.monotonic() + RETRY_SECONDS if isinstance(error, Unavailable) else None
+    async def _reload(self, look: _Look, request: int | None = None) -> bool:
+        """False if it has to be done again."""
+        retry_at = None
+        try:
+            if not await self._install(await asyncio.to_thread(self._read), look, request):
+                return False
+        except _Unrecorded:
+            raise
+        except Exception as error:
+            retry_at = time.monotonic() + RETRY_SECONDS if isinstance(error, Unavailable) else None
             if await asyncio.to_thread(self._look) != look:
                 return False
-            if faults:
-                await self._write(lambda transaction: self._refuse(transaction, faults))
-            else:
-                await self._write(lambda transaction: self._record(transaction, workspace))
-                replaced = system.kernel.gate.policy
-                system.enforce(workspace, policy)
-                if policy.version != replaced.version:
-                    log.info("policy reloaded", version=policy.version)
-                if policy.consultant is not replaced.consultant:
-                    self._opened, unneeded = opened.pop_all(), self._opened
-                    opened.push_async_exit(unneeded)
+            await self._write(partial(self._refuse, faults=_faults(error), request=request))
         self._tried, self._retry_at = look, retry_at
         return True
+
+    async def _install(
+        self, ours: Workspace, look: _Look, request: int | None = None, *, is_start: bool = False
+    ) -> bool:
+        """False if the files or the record changed meanwhile: what was read may be part old and part new."""
+        choice = await asyncio.to_thread(choose, self._system, ours, request)
+
+        def record(transaction: Transaction) -> bool:
+            self._system.gateway.exclude_admissions(transaction)
+            if not choice.stands(transaction.connection):
+                return False
+            if choice.is_ours or is_start:
+                self._record_load(self._system, transaction, choice.workspace)
+            if choice.faults:
+                self._refuse(transaction, choice.faults)
+            elif standing_faults(transaction.connection)[0]:
+                self._append(transaction, PolicyMended(policy=choice.version))
+            self._answer(transaction, request)
+            return True
+
+        async with AsyncExitStack() as opened:
+            # OPA being down must not keep the API from serving those who would stop a run.
+            policy = await self._open(choice.workspace, opened, is_start, may_be_down=is_start or not choice.is_ours)
+            if not is_start and await asyncio.to_thread(self._look) != look:
+                return False
+            try:
+                if not await self._write(record):
+                    return False
+            except Unavailable as error:
+                raise _Unrecorded(str(error)) from None
+            self._recorded = choice.workspace.tool_snapshots
+            self._enforce(choice.workspace, policy, choice.version, opened)
+        remember(self._system, ours)
+        return True
+
+    async def _follow(self) -> None:
+        """Until this is done, no call is admitted here. A policy that this process cannot use ends it."""
+        system = self._system
+        if recorded := await asyncio.to_thread(other_in_force, system, system.kernel.gate.policy.version):
+            version, workspace = recorded
+            async with AsyncExitStack() as opened:
+                self._enforce(workspace, await self._open(workspace, opened, may_be_down=True), version, opened)
+
+    def _enforce(self, workspace: Workspace, policy: Policy, version: str, opened: AsyncExitStack) -> None:
+        """What is no longer needed is left in `opened`."""
+        replaced = self._system.kernel.gate.policy
+        self._system.enforce(workspace, Policy(workspace.rules, version, policy.consultant))
+        if version != replaced.version:
+            log.info("policy reloaded", version=version)
+        if policy.consultant is not replaced.consultant:
+            self._opened, unneeded = opened.pop_all(), self._opened
+            opened.push_async_exit(unneeded)
 
     def _look(self) -> _Look:
         try:
@@ -167,20 +210,21 @@ class _Enforcer:
             return workspace
         return load_policy(workspace, workspace.root / POLICIES)
 
-    async def _open(self, workspace: Workspace, opened: AsyncExitStack) -> Policy:
-        if workspace.rego == self._system.workspace.rego:  # so that rules can be changed while OPA is down
+    async def _open(
+        self, workspace: Workspace, opened: AsyncExitStack, is_start: bool = False, *, may_be_down: bool
+    ) -> Policy:
+        if workspace.rego == self._system.workspace.rego and not is_start:  # so that rules can change while OPA is down
             return Policy(
                 workspace.rules, workspace.policy_snapshot.version, self._system.kernel.gate.policy.consultant
             )
-        return await opened.enter_async_context(opening_policy(workspace))
+        return await opened.enter_async_context(opening_policy(workspace, may_be_down=may_be_down))
 
     def _catch_up(self) -> int | None:
         """With pins that another process recorded, and then with requests to reload."""
         system = self._system
         system.adopt_pins()
         if (workspace := system.workspace).tool_snapshots is not self._recorded:
-            system.database.write(lambda transaction: self._record_load(system, transaction, workspace))
-            self._recorded = workspace.tool_snapshots
+            system.database.write(partial(self._record_tools, workspace))
         return self._request()
 
     def _request(self) -> int | None:
@@ -195,23 +239,34 @@ class _Enforcer:
         self._read_to = max(self._read_to, head or 0)
         return None
 
-    def _record(self, transaction: Transaction, workspace: Workspace) -> None:
-        self._record_load(self._system, transaction, workspace)
-        self._recorded = workspace.tool_snapshots
-        if standing_faults(transaction.connection)[0]:
-            self._append(transaction, PolicyMended(policy=workspace.policy_snapshot.version))
+    def _record_tools(self, workspace: Workspace, transaction: Transaction) -> None:
+        self._system.gateway.join_admissions(transaction)
+        if agreed(transaction.connection, POLICY) in (None, workspace.policy_snapshot.version):
+            self._record_load(self._system, transaction, workspace)
+            transaction.after_commit.append(lambda: setattr(self, "_recorded", workspace.tool_snapshots))
 
-    def _refuse(self, transaction: Transaction, faults: tuple[str, ...]) -> None:
+    def _refuse(self, transaction: Transaction, faults: tuple[str, ...], request: int | None = None) -> None:
+        transaction.lock(admin_stream(DEFAULT_TENANT))
         if standing_faults(transaction.connection)[0] != faults:
-            version = self._system.workspace.policy_snapshot.version
+            version = self._system.kernel.gate.policy.version
+            version = agreed(transaction.connection, POLICY) or version
             self._append(transaction, PolicyRefused(policy=version, faults=faults))
             log.error("policy refused; the last good one stays in force", version=version, faults="\n".join(faults))
+        self._answer(transaction, request)
+
+    def _answer(self, transaction: Transaction, request: int | None) -> None:
+        if request and not is_answered(transaction.connection, request):
+            self._append(transaction, ReloadAnswered(request=request))
 
     def _append(self, transaction: Transaction, event: Event) -> None:
         self._system.journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
 
-    async def _write(self, work: Callable[[Transaction], None]) -> None:
-        await asyncio.to_thread(self._system.database.write, work)
+    async def _write(self, work: Callable[[Transaction], T]) -> T:
+        return await asyncio.to_thread(self._system.database.write, work)
+
+
+class _Unrecorded(Unavailable):
+    """The journal's outage, which is no fault of the policy."""
 
 
 def _faults(error: Exception) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from pawl.domain.errors import Forbidden
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.gateway.identity import known_tenants
+from pawl.storage.agreed import ISSUER_KEY, agree
 from pawl.storage.database import Transaction
 from pawl.system import System
 
@@ -51,6 +52,7 @@ def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerK
         raise Forbidden(f"All tenants share the issuer's key. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
 
     def record(key: "Key", transaction: Transaction) -> None:
+        agree(transaction, ISSUER_KEY, key.id)
         for tenant in sorted({caller.tenant, *known_tenants(transaction.connection)}):
             by, actor = caller.seen_from(tenant)
             event = IssuerKeyRotated(current=key.id, revoked=revoke, by=by)

@@ -115,7 +115,7 @@ def revoke_key(system: System, caller: User, key_id: str) -> KeyView:
             system.gateway.administer(transaction, caller, KeyRevoked(key=key_id, by=caller.id))
         return _find(transaction.connection, caller, key_id)
 
-    return system.database.write(revoke)
+    return system.database.write_urgently(revoke)
 
 
 def list_keys(

@@ -112,5 +112,9 @@ def _status(system: System) -> PolicyStatus:
 
 def _is_answered(system: System, request: int) -> bool:
     with system.database.read() as connection:
-        last = connection.execute(newest(ReloadAnswered, after=request).limit(1)).first()
+        return is_answered(connection, request)
+
+
+def is_answered(connection: sa.Connection, request: int) -> bool:
+    last = connection.execute(newest(ReloadAnswered, after=request).limit(1)).first()
     return last is not None and ReloadAnswered.model_validate_json(last.payload).request >= request

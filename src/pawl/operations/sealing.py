@@ -21,7 +21,8 @@ from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.agreed import SHARE_KEYS, SIGNING_KEY, agree, agreed
+from pawl.storage.database import Postgres, Transaction
 from pawl.system import System
 
 log = structlog.get_logger()
@@ -48,12 +49,28 @@ def signer(system: System) -> Signer:
     """Made on first use, but never in place of a lost one: no auditor would know the new key."""
     with system.database.read() as connection:
         has_signed = connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None
+        is_shared = agreed(connection, SIGNING_KEY) is not None
     keys = keyring(system)
     if found := keys.load():
         return found
+    if is_shared and not keys.store.mounted:
+        raise PawlError(f"The signing key {keys.path} is missing. {SHARE_KEYS}")
     if has_signed or keys.store.mounted:
         raise PawlError(f"The signing key {keys.path} is missing. {keys.store.remedy}")
     return keys.create()
+
+
+def agreed_signer(system: System, transaction: Transaction) -> Signer:
+    """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
+    transaction.lock(SIGNING_KEY)
+    ours, theirs = signer(system), agreed(transaction.connection, SIGNING_KEY)
+    if ours.key != theirs:
+        if theirs and theirs not in (each.key for each in ours.endorsements):
+            raise PawlError(
+                f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}"
+            )
+        agree(transaction, SIGNING_KEY, ours.key)
+    return ours
 
 
 def seal(system: System) -> dict[str, Checkpoint]:
@@ -151,7 +168,8 @@ def _now(system: System) -> str:
 
 
 def _seal_tenant(system: System, tenant: str) -> None:
-    current = signer(system)
+    is_shared = isinstance(system.database, Postgres)
+    current = system.database.write(partial(agreed_signer, system)) if is_shared else signer(system)
     if current.store.mounted and current.endorsements:
         _record_mounting(system, tenant, current.endorsements)
     while True:

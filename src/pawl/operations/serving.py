@@ -1,41 +1,73 @@
 """Advancing runs: as the workspace's server, or standing in for one from the CLI."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
-from pawl.dispatch.background import in_background
-from pawl.dispatch.dispatcher import Dispatcher
-from pawl.dispatch.lease import LeaseTaken, is_taken, lease
+from pawl.dispatch.background import Chores, in_background
+from pawl.dispatch.drivers import Drivers
+from pawl.dispatch.lease import LeaseTaken, headcount, is_taken, lease
 from pawl.domain.admin_events import WorkspaceLoaded
+from pawl.domain.errors import PawlError
 from pawl.domain.users import KERNEL
 from pawl.gateway.identity import known_tenants
 from pawl.operations.enforcing import enforcing
+from pawl.operations.joining import share_keys
 from pawl.operations.memory_upkeep import expire_continuously
 from pawl.operations.reloading import last_load
 from pawl.operations.retention import retain_continuously
 from pawl.operations.sealing import seal_continuously
 from pawl.operations.surveying import surveying
 from pawl.operations.webhooks import deliver_continuously
-from pawl.storage.database import Transaction
+from pawl.storage.agreed import POLICY, agree
+from pawl.storage.database import Postgres, Transaction
 from pawl.storage.schema import rewrite_revision
 from pawl.system import System
 from pawl.workspace.model import Workspace
+
+if TYPE_CHECKING:
+    from pawl.dispatch.presence import Presence
 
 _STAND_IN_GRACE = 10.0
 
 
 @asynccontextmanager
-async def serving(system: System) -> AsyncIterator[Dispatcher]:
-    async with lease(system.state, system.database, "pawl serve"), enforcing(system, _record_load):
-        # The chores outlast the drain, so that its last events are sealed.
-        chores = in_background(
-            seal_continuously(system),
-            deliver_continuously(system),
-            retain_continuously(system),
-            expire_continuously(system),
-        )
-        async with chores, surveying(system) as mcp, system.dispatching(mcp=mcp) as dispatcher:
-            yield dispatcher
+async def serving(system: System, more_chores: Chores = nullcontext) -> AsyncIterator[Drivers]:
+    """As the one server on SQLite, and on PostgreSQL as one of any number of workers."""
+
+    @asynccontextmanager
+    async def chores() -> AsyncIterator[None]:
+        ours = seal_continuously(system), deliver_continuously(system), retain_continuously(system)
+        async with in_background(*ours), more_chores():
+            yield
+
+    async with (
+        attending(system) as presence,
+        in_background(expire_continuously(system)),  # each has its own index to tidy
+        surveying(system) as mcp,
+        system.dispatching(mcp=mcp, presence=presence, chores=chores) as drivers,
+    ):
+        yield drivers
+
+
+@asynccontextmanager
+async def attending(system: System) -> AsyncIterator["Presence | None"]:
+    """All that a server does which advances no runs: it holds or shares the lease, and keeps its policy current."""
+    if not isinstance(system.database, Postgres):
+        async with lease(system.state, system.database, "pawl serve"), enforcing(system, _record_load):
+            yield None
+        return
+    from pawl.dispatch.presence import present
+
+    async with present(system.database) as presence:
+        share_keys(system)
+        async with enforcing(system, _record_load):
+            yield presence
+
+
+def require_cluster(system: System, command: str) -> None:
+    if not isinstance(system.database, Postgres):
+        raise PawlError(f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.")
 
 
 class StandIn(AsyncExitStack):
@@ -51,6 +83,7 @@ class StandIn(AsyncExitStack):
         if not is_served(system):
             with suppress(LeaseTaken):
                 await self.enter_async_context(lease(system.state, system.database, "pawl run"))
+                share_keys(system)
                 await self.enter_async_context(enforcing(system, _record_load))
                 await self.enter_async_context(in_background(seal_continuously(system)))
                 await self.enter_async_context(system.dispatching(self._only, _STAND_IN_GRACE))
@@ -62,6 +95,16 @@ class StandIn(AsyncExitStack):
 
 def is_served(system: System) -> bool:
     return is_taken(system.state, system.database)
+
+
+def describe_servers(system: System) -> tuple[bool, str]:
+    """Not in order if there are servers, and no worker."""
+    if not is_served(system):
+        return True, "None is running."
+    processes, workers = headcount(system.database) if isinstance(system.database, Postgres) else (1, 1)
+    if not workers:
+        return False, "No worker is up, so no run advances and nothing is sealed. Start `pawl worker`."
+    return True, "One is running." if processes == 1 else f"{processes} are running, {workers} of them with a worker."
 
 
 def check_ready(system: System) -> None:
@@ -82,6 +125,7 @@ def _record_load(system: System, transaction: Transaction, workspace: Workspace)
 
 def announce_load(system: System, transaction: Transaction, loaded: WorkspaceLoaded) -> None:
     """Tell each tenant's auditors, if these are not the definitions that they were last told of."""
+    agree(transaction, POLICY, loaded.policy)
     for tenant in sorted(known_tenants(transaction.connection)):
         if last_load(transaction.connection, tenant) != loaded:
             system.journal.append_admin(transaction, tenant, loaded, KERNEL)

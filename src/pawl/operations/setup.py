@@ -21,7 +21,7 @@ from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.operations import connecting
 from pawl.operations.key_stores import examine_keys
-from pawl.operations.serving import check_ready, is_served
+from pawl.operations.serving import check_ready, describe_servers
 from pawl.system import System, opening_policy, state_folder
 from pawl.tools.connections import Connections
 from pawl.tools.mcp import McpBackend
@@ -167,7 +167,7 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             yield Finding("database", True, took)
             for report in examine_keys(system):
                 yield Finding(report.key, report.ok, report.detail)
-            yield Finding("server", True, "One is running." if is_served(system) else "None is running.")
+            yield Finding("server", *describe_servers(system))
     except PawlError as error:
         yield Finding("database", False, str(error))
     if workspace and workspace.rego:

@@ -51,7 +51,7 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
         system.gateway.administer(transaction, caller, event)
         return _find(transaction.connection, caller, event.switch)
 
-    switch = system.database.write(commit)
+    switch = system.database.write_urgently(commit)
     if mode == "kill":
         time.sleep(_HEAD_START_SECONDS)
     _sweep(system, _to_stop(switch))
@@ -73,7 +73,7 @@ def set_by_kernel(system: System, tenant: str, scope: Scope, target: str | None,
             system.journal.append_admin(transaction, tenant, event, KERNEL)
         return Switch(**transaction.connection.execute(alike.limit(1)).mappings().one())
 
-    switch = system.database.write(commit)
+    switch = system.database.write_urgently(commit)
     _sweep(system, _to_stop(switch))
     return switch.id
 
@@ -242,7 +242,7 @@ def _sweep(system: System, which: sa.ColumnElement[bool]) -> None:
 
     last: str | None = ""
     while last is not None:
-        last = system.database.write(partial(obey, after=last))
+        last = system.database.write_urgently(partial(obey, after=last))
 
 
 def _still_stopping(system: System, switch: Switch) -> bool:

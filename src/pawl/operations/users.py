@@ -59,7 +59,7 @@ def _change(system: System, caller: User, user_id: str, kind: type[UserBlocked |
             system.gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
         return _view(transaction.connection.execute(query).one())
 
-    return system.database.write(change)
+    return system.database.write_urgently(change)
 
 
 def _signed_in(caller: User) -> sa.Select[*tuple[Any, ...]]:

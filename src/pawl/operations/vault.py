@@ -29,6 +29,7 @@ from pawl.memory.items import Item
 from pawl.operations import inputs, memory_upkeep
 from pawl.operations.keys import local_user
 from pawl.storage import tables
+from pawl.storage.agreed import VAULT_KEY, agree
 from pawl.storage.database import Transaction
 from pawl.system import System
 
@@ -242,6 +243,7 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
 
 
 def record_rotation(system: System, caller: User, keys: Keys, transaction: Transaction) -> None:
+    agree(transaction, VAULT_KEY, keys.current.id)
     for tenant in sorted(known_tenants(transaction.connection)):
         by, actor = caller.seen_from(tenant)
         system.journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)

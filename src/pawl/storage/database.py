@@ -2,13 +2,15 @@
 
 import asyncio
 import hashlib
+import os
 import queue
+import secrets
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +20,7 @@ from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pawl.domain.errors import PawlError, Unavailable
+from pawl.storage import eviction
 
 T = TypeVar("T")
 
@@ -36,6 +39,11 @@ class Transaction:
         if self.connection.dialect.name == "postgresql":
             take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
             self.connection.execute(sa.select(take(lock_number(name))))
+
+    def take_time(self) -> None:
+        """Keep other processes from taking this one for frozen, however long it is busy between two statements."""
+        if self.connection.dialect.name == "postgresql":
+            self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(eviction.UNHURRIED, 0)))
 
     def upsert(self, table: Table, row: dict[str, Any], *, replace: bool = True) -> None:
         """Insert a row, or else replace the one with its primary key, or leave that one be."""
@@ -63,6 +71,10 @@ class Database(ABC):
     def write(self, work: Callable[[Transaction], T]) -> T:
         return self.submit(work).result()
 
+    def write_urgently(self, work: Callable[[Transaction], T]) -> T:
+        """For a stop, which no other process may hold up."""
+        return self.write(work)
+
     async def write_async(self, work: Callable[[Transaction], T]) -> T:
         return await asyncio.wrap_future(self.submit(work))
 
@@ -84,11 +96,11 @@ class Database(ABC):
         except (sa.exc.IntegrityError, sa.exc.DataError, sa.exc.ProgrammingError) as error:
             if "permission denied" not in str(error.orig):
                 raise  # our mistake, which waiting will not cure
-            raise self._unavailable(error) from error
+            raise self.unavailable(error) from error
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            raise self._unavailable(error) from error
+            raise self.unavailable(error) from error
 
-    def _unavailable(self, error: Exception) -> Unavailable:
+    def unavailable(self, error: Exception) -> Unavailable:
         cause = (str(getattr(error, "orig", error)).splitlines() or ["no reason given"])[0]
         return Unavailable(f"{self.label} cannot be used: {cause}. Check that it is reachable, whole and has space.")
 
@@ -171,7 +183,7 @@ class Sqlite(Database):
                         refused.append((job, error))
                     driver.execute("RELEASE job")
         except Exception as error:
-            failure = self._unavailable(error) if isinstance(error, sqlite3.Error) else error
+            failure = self.unavailable(error) if isinstance(error, sqlite3.Error) else error
             done, refused = [], [(job, failure) for job in jobs]
         for job, transaction, result in done:
             for callback in transaction.after_commit:
@@ -186,10 +198,12 @@ class Postgres(Database):
 
     def __init__(self, url: sa.URL) -> None:
         self.label = f"The database {url.database} on {url.host or 'this machine'}"
+        options = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"}
+        options["application_name"] = f"pawl {os.getpid()} {secrets.token_hex(4)}"
         try:
             self.engine = sa.create_engine(
                 url.set(drivername="postgresql+psycopg"),
-                connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"},
+                connect_args=options,
                 isolation_level="READ COMMITTED",  # after waiting for a lock, see what its holder wrote
                 pool_size=_POSTGRES_WRITERS + 4,
                 pool_pre_ping=True,
@@ -197,6 +211,8 @@ class Postgres(Database):
             )
         except ImportError:
             raise PawlError("PostgreSQL needs its driver. Install Pawl with the extra 'postgres'.") from None
+        self.connection_options: dict[str, Any] = {**self.engine.dialect.create_connect_args(url)[1], **options}
+        """For a connection outside the pool."""
         self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS, "pawl-writer")
 
     def submit(self, work: Callable[[Transaction], T]) -> Future[T]:
@@ -205,9 +221,24 @@ class Postgres(Database):
         except RuntimeError:
             raise Unavailable(_CLOSED) from None
 
+    def write_urgently(self, work: Callable[[Transaction], T]) -> T:
+        """On the caller's thread, since every writer may be waiting for a process that has frozen."""
+        done = threading.Event()
+        threading.Thread(target=self._clear_the_way, args=(done,), name="pawl-evictor", daemon=True).start()
+        try:
+            return self._commit(work)
+        finally:
+            done.set()
+
     def close(self) -> None:
         self._writers.shutdown()
         super().close()
+
+    def _clear_the_way(self, done: threading.Event) -> None:
+        frozen: set[str] = set()
+        while not done.wait(eviction.LOOK_SECONDS):
+            with suppress(Unavailable), self.read() as connection:
+                frozen.update(connection.exec_driver_sql(eviction.EVICT, eviction.urgently(frozen)).scalars())
 
     def _commit(self, work: Callable[[Transaction], T]) -> T:
         with self._explained(), self.engine.begin() as connection:

@@ -33,20 +33,23 @@ def readings_of(system: System) -> tuple[Meter, Tally]:
         return _readings[system]
 
 
-async def report_continuously(system: System) -> None:
-    """Until cancelled."""
-    meter, tally = readings_of(system)
+async def count_continuously(system: System) -> None:
+    """Until cancelled. Each process counts the whole journal, for its own scrapes."""
+    meter, _ = readings_of(system)
 
     async def count() -> None:
         while await asyncio.to_thread(meter.count):
             pass
 
-    async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(_repeat(count, "metrics"))
-        if otlp := system.workspace.settings.telemetry.otlp:
-            await _export(Exporter(system, otlp, tally))
-        else:
-            await asyncio.to_thread(forget_position, system)
+    await _repeat(count, "metrics")
+
+
+async def report_continuously(system: System) -> None:
+    """Until cancelled. Without `telemetry.otlp` it soon returns."""
+    if otlp := system.workspace.settings.telemetry.otlp:
+        await _export(Exporter(system, otlp, readings_of(system)[1]))
+    else:
+        await asyncio.to_thread(forget_position, system)
 
 
 async def _export(exporter: Exporter) -> None:

@@ -48,6 +48,7 @@ __all__ = [
 
 events: Table = metadata.tables["events"]
 cursors: Table = metadata.tables["cursors"]
+agreed: Table = metadata.tables["agreed"]
 definitions: Table = metadata.tables["definitions"]
 runs: Table = metadata.tables["runs"]
 approvals: Table = metadata.tables["approvals"]

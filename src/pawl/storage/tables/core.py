@@ -87,6 +87,15 @@ class CursorRow(Row, table=True):
     """An event's id."""
 
 
+class AgreedRow(Row, table=True):
+    """Something that must be the same in each process of a cluster."""
+
+    __tablename__ = "agreed"
+
+    name: str = column(Key, primary_key=True)
+    value: str = column(Text)
+
+
 class DefinitionRow(Row, table=True):
     __tablename__ = "definitions"
 
@@ -106,7 +115,7 @@ class RunRow(Row, table=True):
         partial_index("runs_finished", FINISHED, "tenant", "status", "updated_at", "actor", "tokens", "reason"),
         partial_index("runs_by_conversation", text("conversation IS NOT NULL"), "conversation", "id"),
         Index("runs_by_switch", "switch"),
-        Index("runs_by_wake_at", "wake_at"),
+        partial_index("runs_by_wake_at", text("wake_at IS NOT NULL"), "tenant", "wake_at"),
         UniqueConstraint("idempotency_key", name="runs_idempotency_key"),
     )
 

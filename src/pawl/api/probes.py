@@ -1,0 +1,28 @@
+"""What a process manager asks of a server or a worker."""
+
+from fastapi import APIRouter, Request
+
+from pawl.api import problems
+from pawl.api.dependencies import Served
+from pawl.domain.errors import Unavailable
+from pawl.operations.serving import check_ready
+
+router = APIRouter(tags=["Health"])
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    """The process is up."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", responses=problems.documented(503))
+def readiness(system: Served, request: Request) -> dict[str, str]:
+    """The database can be written, and the server is not draining."""
+    if request.app.state.draining:
+        raise Unavailable("The server is shutting down.")
+    try:
+        check_ready(system)
+    except Unavailable:  # this route takes no key, so it does not say where the database is
+        raise Unavailable("The database cannot be used. Run `pawl doctor` on the server.") from None
+    return {"status": "ok"}

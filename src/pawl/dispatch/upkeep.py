@@ -1,0 +1,116 @@
+"""What every worker does for the queue: it moves the jobs of dead workers, and gives timers theirs."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+
+import structlog
+from procrastinate.manager import JobManager
+
+from pawl.audit.journal import Journal
+from pawl.dispatch import jobs
+from pawl.dispatch.lease import WORKER_LOCKS
+from pawl.dispatch.presence import Presence
+from pawl.domain.errors import Unavailable
+from pawl.storage.database import Transaction
+
+log = structlog.get_logger()
+
+CHORES = "(chores)"
+"""The name of their task, queue and lock. No tenant or run can have it."""
+
+HEARTBEAT_SECONDS = 1.0
+STALLED_SECONDS = 15.0
+"""Without a heartbeat, after which a worker is taken for dead."""
+
+_ROUND_SECONDS = 1.0
+_THOROUGH_SECONDS = 20.0
+"""Between looks at every due run, for those that came by a restore, a move or an upgrade."""
+_BATCH = 25
+
+# A worker that has had no heartbeat since the database started may just be about to connect again.
+_DISCONNECTED = f"""
+    SELECT id FROM procrastinate_workers
+    WHERE last_heartbeat > pg_postmaster_start_time() AND id NOT IN (
+        SELECT objid::bigint FROM pg_locks WHERE classid = {WORKER_LOCKS} AND objsubid = 2
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    )
+"""
+_UPTIME = "SELECT extract(epoch FROM now() - pg_postmaster_start_time())::float AS seconds"
+
+
+class Upkeep:
+    def __init__(self, journal: Journal, presence: Presence, manager: JobManager) -> None:
+        self._journal, self._presence, self._manager = journal, presence, manager
+        self._disconnected: set[int] | None = None
+        """Those that were in the last round. One whose connection was merely cut is back by the next."""
+        self._swept_to: datetime | None = None
+        self._thorough_at = -math.inf
+
+    async def begin(self) -> None:
+        await self._journal.database.write_async(_defer_chores)
+        await self._move_jobs_of_the_dead()
+
+    async def keep_up(self) -> None:
+        """Until cancelled. A long sweep does not hold up a rescue."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_repeat(self._move_jobs_of_the_dead))
+            tasks.create_task(_repeat(self._sweep))
+
+    async def rescue(self, job_id: int, lock: str) -> None:
+        if lock == CHORES:
+            await self._journal.database.write_async(partial(end_chores, job_id=job_id))
+        else:
+            now = self._journal.clock()
+            await self._journal.database.write_async(lambda tx: jobs.hand_back(tx, job_id, lock, now, fence=True))
+
+    async def _move_jobs_of_the_dead(self) -> None:
+        """Taking a run from a worker that is alive is safe, but puts its calls in flight in doubt."""
+        presence, manager = self._presence, self._manager
+        uptime = (await presence.execute_query_one_async(_UPTIME))["seconds"]
+        if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + STALLED_SECONDS / 3:
+            return  # whatever cut this worker off may have cut off the others
+        found = {row["id"] for row in await presence.execute_query_all_async(_DISCONNECTED)}
+        dead, self._disconnected = found if self._disconnected is None else found & self._disconnected, found
+        for worker_id in dead:
+            await JobManager.unregister_worker(manager, worker_id)
+        if uptime > STALLED_SECONDS / 3:
+            dead |= set(await manager.prune_stalled_workers(STALLED_SECONDS))
+        for worker_id in dead:
+            log.warning("a worker has died or stalled", worker=worker_id)
+        left = await manager.get_stalled_jobs(seconds_since_heartbeat=86400)  # their worker's row has gone
+        await asyncio.gather(*(self.rescue(job.id or 0, job.lock or "") for job in left))
+
+    async def _sweep(self) -> None:
+        database, now, moment = self._journal.database, self._journal.clock(), asyncio.get_running_loop().time()
+        is_thorough = moment > self._thorough_at + _THOROUGH_SECONDS
+
+        def find() -> list[str]:
+            with database.read() as connection:
+                return jobs.without_job(connection, None if is_thorough else self._swept_to, now)
+
+        lacking = await asyncio.to_thread(find)
+        for start in range(0, len(lacking), _BATCH):
+            await database.write_async(partial(jobs.supply, lacking[start : start + _BATCH], self._journal.clock()))
+        self._swept_to, self._thorough_at = now, moment if is_thorough else self._thorough_at
+
+
+def end_chores(transaction: Transaction, job_id: int, rest: float = 0) -> None:
+    transaction.lock(CHORES)
+    if jobs.finish(transaction, job_id):
+        _defer_chores(transaction, rest)
+
+
+def _defer_chores(transaction: Transaction, rest: float = 0) -> None:
+    transaction.lock(CHORES)
+    jobs.defer(transaction, CHORES, CHORES, CHORES, timedelta(seconds=rest) if rest else None)
+
+
+async def _repeat(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with suppress(Unavailable):
+            await work()
+        await asyncio.sleep(_ROUND_SECONDS)

@@ -1,0 +1,22 @@
+"""Values on which the processes of a cluster have to agree, such as the version of the policy in force."""
+
+import sqlalchemy as sa
+
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+POLICY, VAULT_KEY, SIGNING_KEY, ISSUER_KEY = "policy", "vault key", "signing key", "issuer key"
+"""Of a key there is only its id here."""
+
+SHARE_KEYS = "Every process on one database needs the same key files: mount them, or copy .pawl/keys/ from another."
+
+_VALUE = sa.select(tables.agreed.c.value).where(tables.agreed.c.name == sa.bindparam("name"))
+
+
+def agreed(connection: sa.Connection, name: str) -> str | None:
+    """Always None on SQLite, where one process has the last word."""
+    return connection.scalar(_VALUE, {"name": name}) if connection.dialect.name == "postgresql" else None
+
+
+def agree(transaction: Transaction, name: str, value: str) -> None:
+    transaction.upsert(tables.agreed, {"name": name, "value": value})
