@@ -26,6 +26,7 @@ from pawl.cli import (
     keys,
     knowledge,
     memory,
+    migrating,
     overview,
     pins,
     policy,
@@ -89,7 +90,7 @@ def demo(
 for commands in (
     *(workspace, console, runs, artifacts, approvals, cover, stopping, control, overview, quotas, webhooks, backup),
     *(baselines, alerts, review, evaluations, versions, replay),
-    *(proposals, access_review, siem, issuer, key_stores),
+    *(proposals, access_review, siem, issuer, key_stores, migrating),
 ):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")

@@ -196,6 +196,17 @@ class Restored(Event):
     by: str
 
 
+class DatabaseMoved(Event):
+    """From SQLite to PostgreSQL, with nothing lost. It is the tenant's first event there."""
+
+    type = "database.moved"
+    move: str
+    size: int
+    root: str | None
+    """With `size`: the checkpoint that was signed before the move, and verified after it. An empty log has none."""
+    by: str
+
+
 class SiemRefused(Event):
     """A SIEM took other records, and refused this event's even as a bare envelope."""
 

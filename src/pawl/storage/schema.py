@@ -1,33 +1,58 @@
 """Opening a database and bringing its tables up to date."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.storage.database import Database, Postgres, Sqlite, Transaction
+from pawl.storage.departure import Departed, find_departure
 
-HEAD = "0014"
+HEAD = "0015"
 """The newest migration. Knowing it spares each command the import of Alembic."""
 
+IsServed = Callable[[Database], bool]
 
-def open_database(url: str | None, default: Path) -> Database:
-    database = Postgres(_postgres_url(url)) if url else Sqlite(default)
+
+def open_database(url: str | None, default: Path, is_served: IsServed = lambda _: False) -> Database:
+    database = connect(url, default)
     try:
-        with database.read() as connection:
-            current = _revision(connection)
-        if current != HEAD:
-            database.write(_migrate)
+        upgrade(database, is_served)
     except BaseException:
         database.close()
         raise
     return database
 
 
+def connect(url: str | None, default: Path) -> Database:
+    """Whatever the state of its tables."""
+    return Postgres(_postgres_url(url)) if url else Sqlite(default)
+
+
+def upgrade(database: Database, is_served: IsServed = lambda _: False) -> str | None:
+    """To `HEAD`, all or nothing. Returns the revision that it found. Of several processes, one does the work."""
+    with database.read() as connection:
+        if isinstance(database, Sqlite) and (departure := find_departure(connection)):
+            raise Departed(departure)
+        if (found := revision(connection)) == HEAD:
+            return found
+    return database.write(lambda transaction: _migrate(transaction, lambda: is_served(database)))
+
+
+def revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    found: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return found
+
+
 def rewrite_revision(transaction: Transaction) -> None:
     """A write that changes nothing, and that a full disk still refuses. SQLite would skip a plain no-op."""
     for value in ("version_num || '?'", "replace(version_num, '?', '')"):
         transaction.connection.execute(sa.text(f"UPDATE alembic_version SET version_num = {value}"))
+    if transaction.connection.scalar(sa.text("SELECT version_num FROM alembic_version")) != HEAD:
+        raise Unavailable("Another version of Pawl has changed the database's tables. Stop this process.")
 
 
 def _postgres_url(url: str) -> sa.URL:
@@ -38,20 +63,23 @@ def _postgres_url(url: str) -> sa.URL:
     return parsed
 
 
-def _revision(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("alembic_version"):
-        return None
-    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-    return revision
-
-
-def _migrate(transaction: Transaction) -> None:
+def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | None:
     from alembic import command, config
 
     transaction.lock("schema")
-    current = _revision(transaction.connection)
-    if current is not None and current > HEAD:
-        raise PawlError(f"The database is at revision {current}, from a newer Pawl or another program. Upgrade Pawl.")
+    found = revision(transaction.connection)
+    if found == HEAD:
+        return found
+    if found is None and (others := sa.inspect(transaction.connection).get_table_names()):
+        raise Conflict(f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one.")
+    if found is not None and not (found.isdigit() and found < HEAD):
+        raise PawlError(f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl.")
+    if found is not None and is_served():
+        raise Conflict(
+            f"This Pawl needs the database at revision {HEAD}, and an older one is serving it at {found}. "
+            "Stop its servers and workers, and run `pawl migrate`. Until then, use that version's commands."
+        )
     settings = config.Config(attributes={"connection": transaction.connection})
     settings.set_main_option("script_location", "pawl.storage:migrations")
     command.upgrade(settings, HEAD)
+    return found

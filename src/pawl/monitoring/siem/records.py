@@ -54,6 +54,7 @@ _NAMES = {
     "signing_key.rotated": ("previous", "current"),
     "vault.rotated": ("current",),
     "backup": ("backup",),
+    "database.moved": ("move", "root"),
     "workspace.loaded": ("policy",),
     "policy": ("policy",),
     "siem": ("destination",),

@@ -1,0 +1,81 @@
+"""Leaving a SQLite file for good: holding it against every other process, and the note that says where it went.
+
+Served again, the file would fork the log, and revive every approval spent and every key revoked since.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from pawl.domain.errors import Conflict, Unavailable
+
+_notes = sa.Table(
+    "departure",
+    sa.MetaData(),
+    sa.Column("move", sa.Text, nullable=False),
+    sa.Column("destination", sa.Text, nullable=False),
+    sa.Column("arrived", sa.Boolean, nullable=False),
+)
+_PATIENCE_SECONDS = 2
+
+
+class Departure(NamedTuple):
+    move: str
+    destination: str
+    """Its address, without credentials."""
+    arrived: bool = False
+    """Until then, only the destination knows whether it has committed."""
+
+
+class Departed(Conflict):
+    def __init__(self, departure: Departure) -> None:
+        moved = (
+            f"This workspace's database has moved to {departure.destination}. Name that as 'database' in pawl.yaml."
+            if departure.arrived
+            else f"A move to {departure.destination} was interrupted. Run `pawl migrate --to` with that URL again."
+        )
+        super().__init__(moved)
+
+
+def find_departure(connection: sa.Connection) -> Departure | None:
+    if not sa.inspect(connection).has_table(_notes.name):
+        return None
+    row = connection.execute(sa.select(_notes)).first()
+    return Departure(*row) if row else None
+
+
+def note_departure(connection: sa.Connection, departure: Departure) -> None:
+    """And commit it."""
+    _notes.create(connection, checkfirst=True)
+    connection.execute(sa.delete(_notes))
+    connection.execute(sa.insert(_notes), departure._asdict())
+    connection.commit()
+
+
+def cancel_departure(connection: sa.Connection) -> None:
+    _notes.drop(connection)
+    connection.commit()
+
+
+@contextmanager
+def held_alone(path: Path) -> Iterator[sa.Connection]:
+    """The file's only connection, across commits too. A command that had it open could write behind a copy."""
+    url = sa.URL.create("sqlite", database=str(path))
+    engine = sa.create_engine(
+        url, poolclass=sa.NullPool, connect_args={"timeout": _PATIENCE_SECONDS, "check_same_thread": False}
+    )
+    with ExitStack() as stack:
+        try:
+            connection = stack.enter_context(engine.connect())
+            for statement in ("PRAGMA locking_mode=EXCLUSIVE", "PRAGMA synchronous=FULL", "BEGIN EXCLUSIVE"):
+                connection.exec_driver_sql(statement)
+            connection.commit()
+        except sa.exc.DBAPIError as error:
+            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise Conflict(f"Another process has {path} open. Stop it, or let it finish.") from None
+            raise Unavailable(f"The database {path} cannot be used: {error.orig}. Check that it is whole.") from None
+        yield connection
