@@ -25,8 +25,9 @@ test-vllm: install  ## Run the real-model tests and the demo's task on real vLLM
 test-presidio: install  ## Check the detection of names and places against real Presidio
 	scripts/test-presidio
 
-chaos: install  ## Kill a real server 200 times amid racing approvals and switches, and count the damage
+chaos: install  ## Kill a real server, and then kill and freeze a cluster, amid racing approvals and switches
 	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.chaos --cluster
 
 bench: install  ## Measure detection, verification, the latency of a kill, the console, policy, search and alerts
 	$(BIN)/python -m benchmarks.detection

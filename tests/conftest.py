@@ -10,7 +10,7 @@ from tests.support.model_server import ModelServer
 from tests.support.postgres import shared_postgres
 from tests.support.tool_server import ToolServer
 
-_LONGEST = ("tests/proof/", "tests/console/", "tests/cli/", "tests/api/")
+_LONGEST = ("tests/cluster/", "tests/proof/", "tests/console/", "tests/cli/", "tests/api/")
 
 
 def pytest_collection_modifyitems(items):

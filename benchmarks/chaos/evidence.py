@@ -71,6 +71,10 @@ class Evidence:
     kills: int = 0
     kills_mid_effect: int = 0
     """Those at which the tool server held an effect that it had not yet answered."""
+    freezes: int = 0
+    long_freezes: int = 0
+    """Those that lasted until the worker was taken for dead."""
+    database_restarts: int = 0
     conflicts: int = 0
     """Decisions that were refused: they lost a race, or came from the requester."""
 

@@ -27,6 +27,8 @@ class People:
     def __init__(self, root: Path, keys: dict[str, str], service: world.Service, evidence: Evidence) -> None:
         self.url: str | None = None
         """None while the server is down."""
+        self.may_be_unavailable = False
+        """Whether the database is among the victims, so that a 503 is no surprise."""
         self.hurried = threading.Event()
         """Whoever is biding their time acts now."""
         self.dismissed = threading.Event()
@@ -83,19 +85,18 @@ class People:
         switch = self._ask(
             "olga", "POST", "/switches", {"scope": scope, "target": target, "mode": mode, "reason": "API"}
         )
-
-        def lift() -> None:
-            for each in self._list("/switches?lifted=false"):  # a request whose answer was lost has left one too
-                if each["reason"] == "API":
-                    self._ask("olga", "DELETE", f"/switches/{each['id']}")
-
-        self._hold(dice, switch["id"], scope, target, mode, lift)
+        self._hold(dice, switch["id"], scope, target, mode, lambda: self._lift("API"))
 
     def switch_by_cli(self, dice: random.Random) -> None:
         self.hurried.wait(dice.uniform(0, 16))
         scope, target, mode = _choose_switch(dice)
-        switch = pawl_json(self._root, mode, f"--{scope}", *filter(None, [target]), "--reason", "CLI")
-        self._hold(dice, switch["id"], scope, target, mode, lambda: pawl_json(self._root, "resume", switch["id"]))
+        try:
+            switch = pawl_json(self._root, mode, f"--{scope}", *filter(None, [target]), "--reason", "CLI")
+            self._hold(dice, switch["id"], scope, target, mode, lambda: pawl_json(self._root, "resume", switch["id"]))
+        except AssertionError as failure:
+            if not (self.may_be_unavailable and "cannot be used" in str(failure)):
+                raise
+            self._lift("CLI")
 
     def stop_a_run(self, dice: random.Random) -> None:
         self.hurried.wait(dice.uniform(0, 2))
@@ -107,6 +108,11 @@ class People:
                 self._evidence.stops.append(Stop(run, "run", run, mode, utc_now(), None))
             else:
                 self._hold(dice, run, "run", run, mode, lambda: self._ask("olga", "POST", f"/runs/{run}/resume"))
+
+    def _lift(self, reason: str) -> None:
+        for each in self._list("/switches?lifted=false"):  # a request whose answer was lost has left one too
+            if each["reason"] == reason:
+                self._ask("olga", "DELETE", f"/switches/{each['id']}")
 
     def _vote(self, approval: str, voter: str, ballot: Body) -> None:
         if seen := self._ask(voter, "POST", f"/approvals/{approval}/decision", ballot):
@@ -145,8 +151,9 @@ class People:
                 else:
                     if response.status_code in (403, 409):
                         return {}
-                    assert response.is_success, f"{method} {path}: {response.text}"
-                    return response.json()
+                    if not (response.status_code == 503 and self.may_be_unavailable):
+                        assert response.is_success, f"{method} {path}: {response.text}"
+                        return response.json()
             time.sleep(0.02)
         raise Dismissed
 

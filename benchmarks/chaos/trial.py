@@ -4,7 +4,9 @@ import random
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -29,6 +31,32 @@ def run_trial(
     root: Path, kills: int, seed: int, database: str | None = None, progress: Callable[[Evidence], None] | None = None
 ) -> Evidence:
     """The seed fixes every choice. How the choices interleave is up to the machine."""
+    with trial(root, seed, database) as scene:
+        dice = random.Random(seed)
+        for _ in range(kills):
+            _live_and_die(root, scene.people, scene.service, scene.evidence, dice.uniform(0, _LONGEST_LIFE))
+            if progress:
+                progress(scene.evidence)
+        with Served(root) as server:
+            scene.people.url = server.url
+            scene.finish()
+            read_log(server, scene.evidence)
+    return scene.evidence
+
+
+@dataclass(frozen=True)
+class Scene:
+    bench: Bench
+    people: People
+    service: world.Service
+    evidence: Evidence
+    finish: Callable[[], None]
+    """Make no more trouble, and see every run to its end."""
+
+
+@contextmanager
+def trial(root: Path, seed: int, database: str | None) -> Iterator[Scene]:
+    """People are at work during the block, whenever they are given an address. Then the journal is read."""
     evidence = Evidence()
     with ModelServer() as model, ToolServer() as tools:
         model.respond = world.follow_plan
@@ -39,25 +67,20 @@ def run_trial(
         makers = (people.start_runs, people.switch_by_api, people.switch_by_cli, people.stop_a_run)
         trouble = _Crew(makers, seed, evidence)
         remedy = _Crew((people.race_decisions, people.settle_doubts), seed, evidence)
-        dice = random.Random(seed)
+
+        def finish() -> None:
+            trouble.retire(people.hurried)
+            _wait_for_every_run(people)
+            remedy.retire(people.hurried)
+
         try:
-            for _ in range(kills):
-                _live_and_die(root, people, service, evidence, dice.uniform(0, _LONGEST_LIFE))
-                if progress:
-                    progress(evidence)
-            with Served(root) as server:
-                people.url = server.url
-                trouble.retire(people.hurried)
-                _wait_for_every_run(people)
-                remedy.retire(people.hurried)
-                _read_log(server, evidence)
+            yield Scene(bench, people, service, evidence, finish)
         finally:
             people.dismissed.set()
             trouble.retire(people.hurried)
             remedy.retire(people.hurried)
             people.close()
         _read_journal(bench, evidence)
-    return evidence
 
 
 class _Crew:
@@ -105,10 +128,10 @@ def _live_and_die(root: Path, people: People, service: world.Service, evidence: 
         evidence.kills_mid_effect += service.effects_in_flight > 0
         server.kill()
         evidence.kills += 1
-        _read_log(server, evidence)
+        read_log(server, evidence)
 
 
-def _read_log(server: Served, evidence: Evidence) -> None:
+def read_log(server: Served, evidence: Evidence) -> None:
     evidence.surprises += [line[-1500:] for line in server.log.splitlines() if "Traceback" in line]
 
 

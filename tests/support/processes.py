@@ -57,11 +57,11 @@ def pawl_json(root, *arguments, **options):
 
 
 class Served:
-    """`pawl serve` on a loopback port, by default a free one."""
+    """`pawl serve`, or another `command` that serves, on a loopback port, by default a free one."""
 
-    def __init__(self, root, port=0, **options):
+    def __init__(self, root, port=0, command=("serve",), **options):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
-        command = [PAWL, "serve", "--workspace", str(root), "--port", str(port)]
+        command = [PAWL, *command, "--workspace", str(root), "--port", str(port)]
         self.process = subprocess.Popen(command, env=environment(), stderr=self._log, **options)
         self.url = until(self._announced_url, patience=120)
 

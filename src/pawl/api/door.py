@@ -14,6 +14,7 @@ from pawl.domain.errors import InvalidRequest, PawlError, Unauthenticated
 from pawl.domain.users import User
 from pawl.operations.acting import act_for
 from pawl.operations.correlation import ids_of
+from pawl.system import System
 
 bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")
 
@@ -38,15 +39,20 @@ def secret_of(credentials: HTTPAuthorizationCredentials | None) -> str:
 async def admit(request: Request) -> User:
     """A request is authenticated and counted once, however often this is called."""
     if not hasattr(request.state, "caller"):
-        gateway = request.app.state.system.gateway
-        user = await run_in_threadpool(gateway.authenticate, secret_of(await bearer(request)))
-        if not is_stop(request.method, _path(request.scope)):
-            gateway.quotas.admit_request(user)
+        system, secret = request.app.state.system, secret_of(await bearer(request))
+        user = await run_in_threadpool(_let_in, system, secret, is_stop(request.method, _path(request.scope)))
         if (name := _acted_for(request)) is not None:
-            user = await run_in_threadpool(act_for, request.app.state.system, user, name)
+            user = await run_in_threadpool(act_for, system, user, name)
         request.state.caller = user
     caller: User = request.state.caller
     return caller
+
+
+def _let_in(system: System, secret: str, is_free: bool) -> User:
+    user = system.gateway.authenticate(secret)
+    if not is_free:
+        system.gateway.quotas.admit_request(user, system.database)
+    return user
 
 
 def _acted_for(request: Request) -> str | None:

@@ -140,7 +140,7 @@ async def _visit(request: Request, caller: Stranger) -> Member:
             raise Forbidden("This form is from an earlier sign-in. Reload the page, and try again.")
     is_opened = request.method == "GET" and not caller.is_script
     if not (_STOPS.search(request.url.path) or (is_opened and _LEADS_TO_A_STOP.search(request.url.path))):
-        caller.system.gateway.quotas.admit_request(member.user)
+        await run_in_threadpool(caller.system.gateway.quotas.admit_request, member.user, caller.system.database)
     return member
 
 

@@ -189,7 +189,7 @@ class Worker(Drivers):
 
 
 class _Manager(JobManager):
-    """Procrastinate's worker stops at an outage, and fetches the oldest job whoever it is for. Through this it won't."""
+    """It takes Procrastinate's worker through outages, and chooses whose queue it fetches from."""
 
     def __init__(self, presence: Presence, worker: Worker) -> None:
         super().__init__(presence)

@@ -1,4 +1,4 @@
-"""Answers that models are writing in this process. They are in no journal, so nothing may depend on them.
+"""Answers that models are writing just now. They are in no journal, so nothing may depend on them.
 
 A reader looks when it likes, and a run that nobody reads pays nothing for each piece that arrives.
 """
@@ -6,12 +6,20 @@ A reader looks when it likes, and a run that nobody reads pays nothing for each 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Protocol
 
 from pawl.domain.models import Peek
 from pawl.domain.run import Run
 from pawl.domain.switches import Footprint
 from pawl.domain.tokens import Values, adopt, without_open_token
 from pawl.gateway.vault import MAX_VALUES
+
+
+class Readable(Protocol):
+    @property
+    def footprint(self) -> Footprint: ...
+
+    def text(self, lead_in: float) -> str: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +38,13 @@ class Draft:
 class Drafts:
     def __init__(self) -> None:
         self._by_run: dict[str, Draft] = {}
+        self.elsewhere: Callable[[str], Readable | None] | None = None
+        """Finds those of the other processes of a cluster."""
 
-    def of(self, run_id: str) -> Draft | None:
+    def of(self, run_id: str) -> Readable | None:
+        return self.here(run_id) or (self.elsewhere(run_id) if self.elsewhere else None)
+
+    def here(self, run_id: str) -> Draft | None:
         return self._by_run.get(run_id)
 
     @contextmanager

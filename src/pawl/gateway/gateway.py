@@ -16,6 +16,7 @@ from pawl.gateway.identity import Identities
 from pawl.gateway.ledger import Guards, Ledger
 from pawl.gateway.masking import Masker
 from pawl.gateway.notices import calls_needing_operator, queue_notices
+from pawl.gateway.resting import Rests
 from pawl.gateway.trees import Stance, consequences
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import Keys
@@ -42,6 +43,7 @@ class Gateway:
         self.access, self.quotas = guards.access, guards.quotas
         self.scanner, self.key_file = guards.scanner, guards.key_file
         self.drafts = Drafts()
+        self.rests = Rests(journal.clock)
         self.on_saved: Callable[[Ledger], None] | None = None
         """Called within each transaction on a run, except those that a driver makes once it has begun."""
         self._guards = guards

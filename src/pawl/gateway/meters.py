@@ -1,4 +1,4 @@
-"""Counting against one limit: requests in memory, runs and tokens in the database."""
+"""Counting against one limit: runs and tokens in the database, and requests in memory unless a cluster shares them."""
 
 import math
 import threading

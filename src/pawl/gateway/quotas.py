@@ -11,7 +11,7 @@ from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.gateway import meters
 from pawl.gateway.meters import Limit, Reading
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Postgres, Transaction
 from pawl.workspace.quotas import MEASURES, Measure, Per, Quota, Rate
 
 DEFAULT_REQUESTS = Rate(30_000, 60)
@@ -28,10 +28,28 @@ class Quotas:
         self._clock = clock
         self._requests = meters.Requests()
 
-    def admit_request(self, user: User) -> None:
-        """Raises `OverQuota`. A request that is refused is not counted."""
-        if full := self._requests.take(self._limits_on(user, None, "requests"), self._clock().timestamp()):
-            raise _refusal(full)
+    def admit_request(self, user: User, database: Database) -> None:
+        """Raises `OverQuota`. A request that is refused is not counted. It blocks."""
+        limits = self._limits_on(user, None, "requests")
+        shared = [limit for limit in limits if isinstance(database, Postgres) and not _is_default(limit)]
+
+        def count_here() -> None:
+            if full := self._requests.take([each for each in limits if each not in shared], self._clock().timestamp()):
+                raise _refusal(full)
+
+        def count(transaction: Transaction) -> None:
+            transaction.connection.exec_driver_sql("SET LOCAL synchronous_commit = off")  # a crash may forget a few
+            meters.lock(transaction, shared)
+            if full := self._full(transaction, shared):
+                raise _refusal(full)
+            count_here()
+            for limit in shared:
+                meters.add(transaction, limit, 1, self._clock())
+
+        if shared:
+            database.write(count)
+        else:
+            count_here()
 
     def admit_run(self, transaction: Transaction, user: User, agent: str) -> None:
         """Called before a run is created, in its transaction. Raises `OverQuota`."""
@@ -67,7 +85,7 @@ class Quotas:
         return list({limit.meter: limit for limit in limits}.values())
 
     def read(self, connection: sa.Connection, limit: Limit) -> Reading:
-        if limit.measure == "requests":
+        if limit.measure == "requests" and (connection.dialect.name != "postgresql" or _is_default(limit)):
             return self._requests.read(limit, self._clock().timestamp())
         return meters.read(connection, limit, self._clock())
 
@@ -90,6 +108,11 @@ class Quotas:
 
     def _full(self, transaction: Transaction, limits: Sequence[Limit]) -> list[Reading]:
         return [reading for limit in limits if (reading := self.read(transaction.connection, limit)).is_full]
+
+
+def _is_default(limit: Limit) -> bool:
+    """It is counted in each process, so that no request costs a commit unless a quota was asked for."""
+    return limit.per == "user" and (limit.amount, limit.seconds) == DEFAULT_REQUESTS
 
 
 def window(seconds: float) -> str:

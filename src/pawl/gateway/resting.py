@@ -21,6 +21,8 @@ class Rests:
     def __init__(self, clock: Callable[[], datetime]) -> None:
         self._clock = clock
         self._streaks: dict[tuple[str, ...], _Streak] = {}
+        self.on_rest: Callable[[tuple[str, ...], int, float], None] | None = None
+        """Tells the other processes of a cluster, which `begin` the same."""
 
     def refusal(self, tool: Tool, context: ToolContext) -> Outcome | None:
         """When a rest is over, calls go out again, and the first failure begins the next."""
@@ -41,7 +43,12 @@ class Rests:
         streak = self._streaks.setdefault(_scope(tool, context), _Streak())
         streak.failures += 1
         if streak.failures >= tool.rest.after:
-            streak.until = self._clock() + timedelta(seconds=tool.rest.duration)
+            self.begin(_scope(tool, context), streak.failures, tool.rest.duration)
+            if self.on_rest:
+                self.on_rest(_scope(tool, context), streak.failures, tool.rest.duration)
+
+    def begin(self, scope: tuple[str, ...], failures: int, seconds: float) -> None:
+        self._streaks[scope] = _Streak(failures, self._clock() + timedelta(seconds=seconds))
 
 
 def _scope(tool: Tool, context: ToolContext) -> tuple[str, ...]:

@@ -10,10 +10,12 @@ from pawl.domain.tools import Outcome, RunContext
 from pawl.domain.values import JsonObject
 from pawl.gateway.caching import Copies
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.resting import Rests
+from pawl.gateway.lateness import is_void
 from pawl.gateway.vault_keys import Keys
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
+
+_VOID = "The call was not sent: Pawl stalled after admitting it, and the run was stopped or taken over meanwhile."
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class Errand:
     """The run's last effect, which no copy may predate."""
     is_last: bool
     """If this attempt fails, no other follows."""
+    admitted_at: datetime
 
 
 class Sending:
     def __init__(self, toolbox: Toolbox, gateway: Gateway, keys: Keys) -> None:
         self._toolbox, self._gateway, self._keys = toolbox, gateway, keys
-        self._rests = Rests(gateway.journal.clock)
+        self._rests = gateway.rests
 
     async def send(self, errand: Errand, stop: asyncio.Event, on_late: Callable[[Outcome], None]) -> Outcome:
         cache = errand.tool.cache
@@ -58,6 +61,8 @@ class Sending:
         tool, context = errand.tool, errand.context
         if refusal := self._rests.refusal(tool, context):
             return refusal, True
+        if await is_void(self._gateway.journal, context.run_id, errand.intent, errand.admitted_at, stop):
+            return Outcome(status="failed", error=_VOID, retryable=True), False
         outcome = await self._toolbox.attempt(tool, errand.arguments, context, stop, on_late)
         if not stop.is_set():
             self._rests.observe(tool, context, outcome)

@@ -17,6 +17,7 @@ from pawl.model_runtime.embedded import EmbeddedServer
 from pawl.model_runtime.parsing import parse
 from pawl.model_runtime.probing import Probe, advise, context_length, find_style
 from pawl.model_runtime.rendering import Style, render
+from pawl.model_runtime.waiting import Line
 from pawl.workspace.settings import Embedded, Model
 
 __all__ = ["ModelRuntime", "Probe"]
@@ -37,6 +38,7 @@ class ModelRuntime:
         self._contexts: dict[str, int] = {}
         self._opens_thinking = {name for name, model in models.items() if model.thinking}
         self._finding_style = {name: asyncio.Lock() for name in models}
+        self._lines = {name: Line(model.concurrent) for name, model in models.items()}
 
     async def start(self) -> None:
         """Start every embedded model, however long its download takes, or raise `ModelError`."""
@@ -46,7 +48,8 @@ class ModelRuntime:
     async def complete(self, name: str, prompt: Prompt, offer: Callable[[Peek], None] | None = None) -> Turn:
         """Ask once, or raise `ModelError`. Cancelling the task closes the request."""
         model, completion = self._model(name), Completion()
-        async with _deadline(name, model):
+        line = self._lines[name]
+        async with line.place(prompt.cache_salt or ""), _deadline(name, model, line):  # each tenant has its own salt
             client = await self._client(name)
             request = render(prompt, model, await self._style(name, client))
             context = await self._context(name, client) if prompt.asks_context else None
@@ -62,7 +65,7 @@ class ModelRuntime:
         model = self._model(name)
         client = await self._client(name)
         started = time.monotonic()
-        async with _deadline(name, model):
+        async with _deadline(name, model, self._lines[name]):
             finding = await find_style(client, model)
             context = context_length(model, await client.listing())
         seconds = time.monotonic() - started
@@ -104,9 +107,9 @@ class ModelRuntime:
 
 
 @asynccontextmanager
-async def _deadline(name: str, model: Model) -> AsyncIterator[None]:
+async def _deadline(name: str, model: Model, line: Line) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(model.timeout):
+        async with line.deadline(model.timeout):
             yield
     except TimeoutError:
         problem = f"The model '{name}' did not finish within {model.timeout:g} s."

@@ -1,6 +1,7 @@
 """How far a tenant's log can be relied on just now: its last seal, its witnesses and its last verification.
 
-The result of a verification is kept only in this process's memory, where no one who writes the database can reach it.
+The result of a verification is kept in this process's memory, where no one who writes the database can reach it. The
+other processes of a cluster find a copy in the database, sealed with the vault's key.
 """
 
 import threading
@@ -23,6 +24,8 @@ from pawl.domain.values import Frozen
 from pawl.operations.sealing import keyring, witnesses
 from pawl.operations.verification import verify_journal
 from pawl.storage import tables
+from pawl.storage.agreed import agree, agreed
+from pawl.storage.database import Postgres
 from pawl.system import System
 from pawl.workspace.auditing import is_url
 
@@ -77,9 +80,12 @@ def get_seal(system: System, caller: User) -> Seal:
 
 
 def last_verification(system: System, caller: User) -> Verification | None:
-    """None unless one was started since this process was."""
+    """None unless one was started since this process was, or has ended in any process of a cluster."""
     system.access.require(caller, "read the audit log")
-    return _LATEST.get(system, {}).get(caller.tenant)
+    ours, shared = _LATEST.get(system, {}).get(caller.tenant), _shared(system, caller.tenant)
+    if ours and shared and ours.state != "running":
+        return max(ours, shared, key=lambda each: each.started_at)
+    return ours or shared
 
 
 def start_verification(system: System, caller: User) -> Verification:
@@ -105,7 +111,23 @@ def _verify(system: System, caller: User, started: Verification) -> None:
     except Exception:
         log.exception("a verification broke off", tenant=caller.tenant)
         outcome = {"state": "unfinished", "error": "Pawl met an error of its own. The server's log has it."}
-    _LATEST[system][caller.tenant] = started.model_copy(update=outcome | {"ended_at": system.journal.clock()})
+    ended = started.model_copy(update=outcome | {"ended_at": system.journal.clock()})
+    if ended.report and isinstance(system.database, Postgres):
+        with suppress(PawlError):
+            key, name = system.gateway.vault_keys().current, f"verification {caller.tenant}"
+            sealed = key.seal(ended.model_dump_json().encode(), name).hex()
+            system.database.write(lambda transaction: agree(transaction, name, sealed))
+    _LATEST[system][caller.tenant] = ended
+
+
+def _shared(system: System, tenant: str) -> Verification | None:
+    name = f"verification {tenant}"
+    with system.database.read() as connection:
+        sealed = agreed(connection, name)
+    with suppress(PawlError, ValueError):
+        if sealed and (content := system.gateway.vault_keys().current.open(bytes.fromhex(sealed), name)):
+            return Verification.model_validate_json(content)
+    return None
 
 
 def _signed_checkpoint(system: System, connection: sa.Connection, tenant: str) -> Checkpoint | None:

@@ -1,7 +1,6 @@
 """The reply to a chat request: progress, the answer while it is written, and how the run came to rest."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
@@ -16,7 +15,7 @@ from pawl.domain.tokens import Value, restore, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import to_text
 from pawl.domain.views import EventView, RunView
-from pawl.gateway.drafts import Draft
+from pawl.gateway.drafts import Readable
 from pawl.gateway.ledger import active_switches
 from pawl.operations import following
 from pawl.operations.chat_messages import Notice
@@ -24,10 +23,13 @@ from pawl.operations.chat_turns import ChatTurn
 from pawl.operations.reveals import callers_values, show_run
 from pawl.operations.visibility import read_run
 from pawl.storage import tables
+from pawl.storage.database import Postgres
 from pawl.system import System
 
 POLL_SECONDS = 1.0
 """For what other processes commit."""
+_CLUSTER_POLL_SECONDS = 0.25
+"""There, the run itself may be in another."""
 _DRAFT_SECONDS = 0.05
 
 UNHEARD = "(This message was not passed to the agent. What follows is about your earlier one.)\n\n"
@@ -66,6 +68,7 @@ async def follow_turn(
     """An update at least every `POLL_SECONDS`, until one has the reply. `caller` is asked for each."""
     loop, grown = asyncio.get_running_loop(), asyncio.Event()
     follower = _Follower(system, caller, turn, address, drafts)
+    poll = min(POLL_SECONDS, _CLUSTER_POLL_SECONDS) if isinstance(system.database, Postgres) else POLL_SECONDS
 
     def listener(commit: Commit) -> None:
         if commit.stream == turn.run_id:
@@ -78,10 +81,10 @@ async def follow_turn(
             yield update
             if update.reply:
                 return
-            due = time.monotonic() + POLL_SECONDS
+            due = time.monotonic() + poll
             while not grown.is_set() and time.monotonic() < due:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_DRAFT_SECONDS if drafts else POLL_SECONDS):
+                    async with asyncio.timeout(_DRAFT_SECONDS if drafts else poll):
                         await grown.wait()
                 if follower.has_draft() and await asyncio.to_thread(follower.draft_has_grown):
                     break
@@ -92,7 +95,7 @@ class _Follower:
         self._system, self._caller, self._run_id, self._drafts = system, caller, turn.run_id, drafts
         self._address = system.settings.console.url or address
         self._preface, self._is_repeat = UNHEARD if turn.unheard else "", turn.is_repeat
-        self._lead_in = math.inf if (lead_in := system.settings.chat.lead_in) == "all" else lead_in
+        self._lead_in = system.settings.chat.lead_in_chars
         self._seq = 0
         self._tools: dict[str, str] = {}
         self._masked = ""
@@ -122,11 +125,11 @@ class _Follower:
             self._asked |= new
         return Update(progress, self._preface + to_text(restore(masked, self._values)))
 
-    def _read_draft(self) -> tuple[Draft | None, str]:
+    def _read_draft(self) -> tuple[Readable | None, str]:
         draft = self._system.gateway.drafts.of(self._run_id) if self._drafts else None
         return draft, draft.text(self._lead_in) if draft else ""
 
-    def _is_switched_off(self, draft: Draft) -> bool:
+    def _is_switched_off(self, draft: Readable) -> bool:
         """A switch is acknowledged before every run that it reaches has recorded it."""
         with self._system.database.read() as connection:
             return strongest(active_switches(connection), draft.footprint) is not None

@@ -34,7 +34,7 @@ from pawl.operations.replacing import making_room
 from pawl.operations.serving import announce_load
 from pawl.operations.vault import record_rotation
 from pawl.storage import tables
-from pawl.storage.agreed import ISSUER_KEY
+from pawl.storage.agreed import OUTLAST_A_RESTORE
 from pawl.storage.archive import Manifest, open_archive
 from pawl.storage.copying import replace_all
 from pawl.storage.database import Transaction
@@ -126,7 +126,7 @@ class _Restore:
         connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
         connection.execute(sa.delete(tables.outbox))
         connection.execute(sa.delete(tables.sessions))
-        connection.execute(sa.delete(tables.agreed).filter_by(name=ISSUER_KEY))  # no backup holds that key
+        connection.execute(sa.delete(tables.agreed).where(tables.agreed.c.name.not_in(OUTLAST_A_RESTORE)))
         connection.execute(sa.update(tables.siem.feeds).values(claim=None))  # voids a batch on its way to a SIEM
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 

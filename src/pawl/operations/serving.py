@@ -58,10 +58,12 @@ async def attending(system: System) -> AsyncIterator["Presence | None"]:
             yield None
         return
     from pawl.dispatch.presence import present
+    from pawl.dispatch.relay import Relay
 
     async with present(system.database) as presence:
         share_keys(system)
-        async with enforcing(system, _record_load):
+        relay = Relay(presence, system.gateway, system.settings.chat.lead_in_chars)
+        async with enforcing(system, _record_load), in_background(relay.serve()):
             yield presence
 
 

@@ -7,6 +7,8 @@ from pawl.storage.database import Transaction
 
 POLICY, VAULT_KEY, SIGNING_KEY, ISSUER_KEY = "policy", "vault key", "signing key", "issuer key"
 """Of a key there is only its id here."""
+OUTLAST_A_RESTORE = (POLICY, VAULT_KEY, SIGNING_KEY)
+"""No backup holds the issuer's key, and a verification was of another log."""
 
 SHARE_KEYS = "Every process on one database needs the same key files: mount them, or copy .pawl/keys/ from another."
 

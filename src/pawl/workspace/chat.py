@@ -1,5 +1,6 @@
 """The `chat` section of pawl.yaml."""
 
+import math
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -25,3 +26,7 @@ class Chat(Definition):
     """How many characters are held back while they may still be a remark before a native tool call, or `all`."""
     client_tools: Annotated[Literal["refuse", "ignore"], Lower] = "refuse"
     """What happens to a request that offers tools of its own. An agent never calls them."""
+
+    @property
+    def lead_in_chars(self) -> float:
+        return math.inf if self.lead_in == "all" else self.lead_in

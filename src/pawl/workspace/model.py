@@ -97,8 +97,8 @@ class Workspace:
 
     @cached_property
     def model_snapshots(self) -> dict[str, Snapshot]:
-        """Without the settings that can hold a secret, or the price, which changes no reply."""
-        omitted = {"api_key", "base_url", "extra_body", "price"}
+        """Without the settings that can hold a secret, or those that change no reply."""
+        omitted = {"api_key", "base_url", "extra_body", "price", "concurrent"}
         models = self.settings.models.items()
         return {name: Snapshot.of("model", model.model_dump(mode="json", exclude=omitted)) for name, model in models}
 

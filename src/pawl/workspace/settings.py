@@ -95,7 +95,9 @@ class Model(Remote):
     extra_body: JsonObject = {}
     """Further fields for every request, such as top_k."""
     timeout: Duration = 120.0
-    """The deadline for one whole request."""
+    """The deadline for one whole request. It begins anew whenever one that was sent before it is answered."""
+    concurrent: Count | None = None
+    """How many requests one process has out at a time. Others wait, and tenants take turns. By default, any number."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     """Further attempts after a timeout, a 429, a 5xx or a lost connection."""
     fallback: Name | None = None
@@ -194,7 +196,7 @@ class Settings(Definition):
     """How long after a run has ended its payloads are erased. By default, never."""
     webhooks: tuple[Webhook, ...] = ()
     max_active_runs: Count = 500
-    """How many runs one server advances at once. The rest stay queued."""
+    """How many runs one process advances at once. The rest stay queued, but each tenant can count on a tenth."""
 
     def cost(self, usage: Mapping[str, tuple[int, int]]) -> float | None:
         """Of input and output tokens, by model. None unless each of those models has a price."""
