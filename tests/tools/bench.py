@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, utc_now
 from pawl.egress.transport import Wire
@@ -24,7 +25,7 @@ class Bench:
         self._functions: dict[str, Function] = {}
         self.toolbox = Toolbox(self._functions, root, Connections(root, wire, clock=clock))
         self.context = ToolContext(run_id="run_1", user="ann", tenant="acme", idempotency_key="key-1")
-        self.stop = asyncio.Event()
+        self.stop = Stop()
         self.late: list[Outcome] = []
 
     def start(

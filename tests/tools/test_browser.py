@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.domain.values import to_text
 from pawl.egress.transport import Wire
@@ -66,7 +67,7 @@ class Web:
     def __init__(self, toolbox, site, **settings):
         self.toolbox, self.site, self.settings = toolbox, site, {"hosts": [site.host], **settings}
         self.context = ToolContext(f"run_{next(_runs)}", "ann", "acme", "key")
-        self.stop, self.page, self.timeout = asyncio.Event(), {}, PATIENCE
+        self.stop, self.page, self.timeout = Stop(), {}, PATIENCE
 
     async def call(self, member, **arguments):
         keys = {"name": f"web__{member}", "member": member, "browser": self.settings, "timeout": self.timeout}

@@ -17,6 +17,7 @@ import trustme
 import uvicorn
 from mcp.server import MCPServer
 
+from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.egress.transport import Wire
 from pawl.tools.connections import Connections
@@ -37,7 +38,7 @@ class Rig:
     def __init__(self, root):
         self.server = Scripted(root / "server").offer(tool("act"))
         self.mcp = {"command": self.server.command}
-        self.listings, self.stop = [], asyncio.Event()
+        self.listings, self.stop = [], Stop()
         wire = Wire(resolver=self._resolve)
         self.backend = McpBackend(root, lambda _, listing: self.listings.append(listing), Connections(root, wire))
         self.toolbox = Toolbox({}, root, mcp=self.backend)

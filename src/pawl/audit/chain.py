@@ -1,7 +1,7 @@
 """The hash chain: how an event becomes an entry that cannot be changed unnoticed."""
 
 import hashlib
-import secrets
+import os
 from datetime import datetime
 from typing import NamedTuple
 
@@ -55,23 +55,10 @@ class Entry(NamedTuple):
 
 def link(tenant: str, stream: str, seq: int, prev: bytes, time: str, actor: str, event: Event) -> Entry:
     """The entry that follows the one whose hash is `prev`."""
-    salt = secrets.token_bytes(16)
+    salt = os.urandom(16)
     payload = event.model_dump_json(exclude_defaults=True)
-    entry = Entry(
-        FORMAT_VERSION,
-        tenant,
-        stream,
-        seq,
-        time,
-        actor,
-        event.type,
-        payload_hash(salt, payload),
-        prev,
-        b"",
-        salt,
-        payload,
-    )
-    return entry._replace(hash=entry_hash(entry))
+    envelope = (FORMAT_VERSION, tenant, stream, seq, time, actor, event.type, payload_hash(salt, payload), prev)
+    return Entry(*envelope, hashlib.sha256(_canonical(*envelope)).digest(), salt, payload)
 
 
 def payload_hash(salt: bytes, payload: str) -> bytes:
@@ -84,17 +71,23 @@ def entry_hash(entry: Entry) -> bytes:
 
 
 def canonical_envelope(entry: Entry) -> bytes:
+    return _canonical(*entry[:9])
+
+
+def _canonical(
+    v: int, tenant: str, stream: str, seq: int, time: str, actor: str, kind: str, payload_hash: bytes, prev: bytes
+) -> bytes:
     """RFC 8785. For strings and small integers under sorted keys, that is what compact JSON already is."""
     return pydantic_core.to_json(
         {
-            "actor": entry.actor,
-            "payload_hash": entry.payload_hash.hex(),
-            "prev": entry.prev.hex(),
-            "seq": entry.seq,
-            "stream": entry.stream,
-            "tenant": entry.tenant,
-            "time": entry.time,
-            "type": entry.type,
-            "v": entry.v,
+            "actor": actor,
+            "payload_hash": payload_hash.hex(),
+            "prev": prev.hex(),
+            "seq": seq,
+            "stream": stream,
+            "tenant": tenant,
+            "time": time,
+            "type": kind,
+            "v": v,
         }
     )

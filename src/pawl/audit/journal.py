@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -20,19 +21,19 @@ from pawl.domain.users import KERNEL
 from pawl.domain.values import stamp, utc_now
 from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
+from pawl.storage.prepared import Prepared
 
 ENTRY_COLUMNS = [tables.events.c[name] for name in Entry._fields]
+_EVENT_COLUMNS = (*Entry._fields, "tool", "decision")
 
 _AFTER = (
     sa.select(*ENTRY_COLUMNS)
     .where(tables.events.c.stream == sa.bindparam("stream"), tables.events.c.seq > sa.bindparam("after"))
     .order_by(tables.events.c.seq)
 )
-_POSITION = sa.select(tables.runs.c.seq, tables.runs.c.epoch).where(tables.runs.c.id == sa.bindparam("run"))
-_INSERT_EVENTS = sa.insert(tables.events)
-_UPDATE_RUN = sa.update(tables.runs).where(tables.runs.c.id == sa.bindparam("run"))
-_FIXED = frozenset({"id", "tenant", "actor", "user_id", "agent", "created_at", "idempotency_key", "conversation"})
-"""Setting a column, even to the value that it has, makes SQLite rewrite its indexes."""
+_POSITION = Prepared(sa.select(tables.runs.c.seq, tables.runs.c.epoch).where(tables.runs.c.id == sa.bindparam("run")))
+_INSERT_RUN = sa.insert(tables.runs)
+_INSERT_EVENTS = Prepared(sa.insert(tables.events), _EVENT_COLUMNS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +54,28 @@ class RunLog:
     head: bytes
     epoch: int
     now: datetime
-    pending: list[Row]
+    row: Row
+    """What is known of its row, as of the last save."""
+    pending: list[Row] = field(default_factory=list)
+    time: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.time = stamp(self.now)
 
     def append(self, event: Event, actor: str) -> None:
-        entry = link(self.run.tenant, self.run.id, self.run.seq + 1, self.head, stamp(self.now), actor, event)
+        entry = link(self.run.tenant, self.run.id, self.run.seq + 1, self.head, self.time, actor, event)
         fold(self.run, event, self.now, actor)
         self.head = entry.hash
-        tool, decision = search_terms(self.run, event)
-        self.pending.append({**entry._asdict(), "tool": tool, "decision": decision})
+        self.pending.append(_event_row(entry, *search_terms(self.run, event)))
+
+
+def _event_row(entry: Entry, tool: str | None = None, decision: str | None = None) -> Row:
+    return dict(zip(_EVENT_COLUMNS, (*entry, tool, decision), strict=True))
+
+
+@cache
+def _update_of(columns: tuple[str, ...]) -> Prepared:
+    return Prepared(sa.update(tables.runs).where(tables.runs.c.id == sa.bindparam("run")), columns)
 
 
 def read_entries(connection: sa.Connection, stream: str, after: int = 0, limit: int | None = None) -> list[Entry]:
@@ -93,8 +108,9 @@ class Journal:
             event.user.tenant, run_id, 1, GENESIS, stamp(now), KERNEL if event.parent else event.user.actor, event
         )
         run = begin(run_id, event, now)
-        transaction.connection.execute(sa.insert(tables.runs), {**run_row(run), "epoch": 0})
-        return RunLog(run, entry.hash, 0, now, [{**entry._asdict(), "tool": None, "decision": None}])
+        row = run_row(run) | {"epoch": 0}
+        transaction.connection.execute(_INSERT_RUN, row)
+        return RunLog(run, entry.hash, 0, now, row, [_event_row(entry)])
 
     def open_run(self, transaction: Transaction, run_id: str, known: RunLog | None = None) -> RunLog:
         """Lock the stream and fold it. Given the log from an earlier commit, only what is new is read.
@@ -102,26 +118,30 @@ class Journal:
         The runs of a tree share one lock, so that a transaction can go from any of them to any other.
         """
         transaction.lock(root_of(run_id))
-        position = transaction.connection.execute(_POSITION, {"run": run_id}).first()
-        if position is None:
+        position = _POSITION.rows(transaction.connection, {"run": run_id})
+        if not position:
             raise NotFound(f"There is no run {run_id}.")
-        if known and known.epoch != position.epoch:
+        [(seq, epoch)] = position
+        if known and known.epoch != epoch:
             known = None  # after a restore, what it knows may no longer be in the journal
-        if known and known.run.seq == position.seq:
-            return RunLog(known.run, known.head, position.epoch, self.clock(), [])
+        if known and known.run.seq == seq:
+            return RunLog(known.run, known.head, epoch, self.clock(), known.row)
         entries = read_entries(transaction.connection, run_id, known.run.seq if known else 0)
         run = replay(entries, known.run if known else None)
-        return RunLog(run, entries[-1].hash, position.epoch, self.clock(), [])
+        return RunLog(run, entries[-1].hash, epoch, self.clock(), run_row(run))
 
     def save_run(self, transaction: Transaction, log: RunLog) -> None:
         """Write what was appended, with the projections that follow from it."""
         run, wake_at = log.run, log.run.wake_at
-        schedule = {"run": run.id, "epoch": log.epoch, "wake_at": wake_at and stamp(wake_at)}
-        changes = {name: value for name, value in run_row(run).items() if name not in _FIXED} if log.pending else {}
-        transaction.connection.execute(_UPDATE_RUN, schedule | changes)
+        # Setting a column, even to the value that it has, makes SQLite rewrite its indexes.
+        row, known = run_row(run) if log.pending else log.row, log.row
+        changes = {name: value for name, value in row.items() if value != known[name]}
+        changes |= {"epoch": log.epoch, "wake_at": wake_at and stamp(wake_at)}
+        _update_of(tuple(changes)).run(transaction.connection, [changes | {"run": run.id}])
+        log.row = row
         if not log.pending:
             return
-        transaction.connection.execute(_INSERT_EVENTS, log.pending)
+        _INSERT_EVENTS.run(transaction.connection, log.pending)
         for approval in run.approvals.values():
             if (index := approval.changed - log.pending[0]["seq"]) >= 0:
                 changed_at = datetime.fromisoformat(log.pending[index]["time"])
@@ -143,7 +163,7 @@ class Journal:
         last = sa.select(events.seq, events.hash).where(events.stream == stream).order_by(events.seq.desc()).limit(1)
         seq, head = transaction.connection.execute(last).first() or (0, GENESIS)
         entry = link(tenant, stream, seq + 1, head, stamp(self.clock()), actor, event)
-        transaction.connection.execute(_INSERT_EVENTS, entry._asdict())
+        _INSERT_EVENTS.run(transaction.connection, [_event_row(entry)])
         self._announce(transaction, Commit(stream, entry.seq))
         return entry
 

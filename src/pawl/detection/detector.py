@@ -32,6 +32,8 @@ class Detector:
         self._patterns = Patterns(settings.patterns) if settings.patterns else None
         self._words = Words(settings.words, root) if settings.words else None
         self._presidio = Presidio(settings.presidio, root) if settings.presidio else None
+        self.is_quick = self._presidio is None
+        """It runs no language model."""
         self._built_in_only = not (self._patterns or self._words or self._presidio)
         # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
         self._token = re.compile(
@@ -45,6 +47,8 @@ class Detector:
         if self._built_in_only and not secrecy(label) and _HARMLESS.fullmatch(text):
             return []
         tokens = [match.span() for match in self._token.finditer(text)] if "[" in text else []
+        if tokens == [(0, len(text))]:
+            return []
         blanked = self._token.sub(lambda match: "\0" * len(match[0]), text) if tokens else text
         plain = Plain(blanked)
         found = []

@@ -180,6 +180,8 @@ class Run:
     """It has read something untrusted."""
     model_version: str | None = None
     seq: int = 1
+    upheavals: int = 0
+    """Its events that are no part of a plain step. Only those can change what the model is told of an earlier one."""
 
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

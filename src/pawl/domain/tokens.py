@@ -8,7 +8,7 @@ shown only the plain token, and so knows that the two are the same.
 """
 
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.values import Json
@@ -63,20 +63,24 @@ def blocked(kind: str) -> str:
     return f"[{kind.upper()} blocked]"
 
 
-def texts_in(value: Json) -> Iterator[str]:
+def texts_in(value: Json) -> list[str]:
+    """Keys too."""
     if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from value
-        for item in value.values():
-            yield from texts_in(item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from texts_in(item)
+        return [value]
+    if isinstance(value, dict):
+        texts, items = [*value], value.values()
+    else:
+        texts, items = [], value if isinstance(value, (list, tuple)) else ()
+    for item in items:
+        if isinstance(item, str):
+            texts.append(item)
+        elif isinstance(item, (dict, list, tuple)):
+            texts += texts_in(item)
+    return texts
 
 
 def tokens_in(value: Json) -> set[str]:
-    return {token for text in texts_in(value) for token in TOKEN.findall(text)}
+    return set(TOKEN.findall("\n".join(texts_in(value))))
 
 
 def stand_ins(value: Json, kinds: Container[str]) -> set[str]:
@@ -86,7 +90,7 @@ def stand_ins(value: Json, kinds: Container[str]) -> set[str]:
 
 def escape(text: str) -> str:
     """For text from outside."""
-    return _SHAPED.sub(lambda found: f"[~{found[0][1:]}", text)
+    return _SHAPED.sub(lambda found: f"[~{found[0][1:]}", text) if "[" in text else text
 
 
 def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
@@ -140,8 +144,8 @@ def map_texts(value: Json, change: Callable[[str], Json]) -> Json:
     """Keys too. Two that become the same are kept apart, or one entry would be lost."""
     if isinstance(value, str):
         return change(value)
-    if isinstance(value, list | tuple):
-        return type(value)(map_texts(item, change) for item in value)
+    if isinstance(value, (list, tuple)):
+        return type(value)([map_texts(item, change) for item in value])
     if not isinstance(value, dict):
         return value
     changed: dict[str, Json] = {}

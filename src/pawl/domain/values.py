@@ -6,6 +6,7 @@ import math
 import secrets
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict
@@ -14,6 +15,10 @@ Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
 MAX_DEPTH = 64
+
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_readable = json.JSONEncoder(ensure_ascii=False).encode
+_sorted = json.JSONEncoder(sort_keys=True).encode
 
 
 class Frozen(BaseModel):
@@ -48,12 +53,12 @@ def storable(value: Json, depth: int = MAX_DEPTH) -> Json:
 
 def to_json(value: Json) -> str:
     """Compact JSON, with non-ASCII text left readable."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _compact(value)
 
 
 def to_text(value: Json) -> str:
     """A string as it is, anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _readable(value)
 
 
 def digest(text: str) -> str:
@@ -69,6 +74,7 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
+@lru_cache(maxsize=1024)  # a commit asks for the same few moments again and again
 def stamp(moment: datetime) -> str:
     """RFC 3339 in UTC at a fixed width, so that text order is time order."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
@@ -76,4 +82,4 @@ def stamp(moment: datetime) -> str:
 
 def same_json(one: Json, other: Json) -> bool:
     """To Python, true equals 1."""
-    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+    return _sorted(one) == _sorted(other)

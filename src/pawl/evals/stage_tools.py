@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from pawl.domain.stop import Stop
 from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.evals.script import Request, Script
@@ -27,7 +28,7 @@ class ScriptedTools(Toolbox):
         tool: Tool,
         arguments: JsonObject,
         context: ToolContext,
-        stop: asyncio.Event,
+        stop: Stop,
         on_late: Callable[[Outcome], None],
     ) -> Outcome:
         assert isinstance(context, RunContext)

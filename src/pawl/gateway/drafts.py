@@ -25,14 +25,14 @@ class Readable(Protocol):
 @dataclass(frozen=True, slots=True)
 class Draft:
     peek: Peek
-    shown: Callable[[], Mapping[str, str]]
+    shown: Mapping[str, str]
     """The token that each plain one stands for, of those that the model was shown."""
     footprint: Footprint
 
     def text(self, lead_in: float) -> str:
         """With the run's tokens. Values that the model spelt out are bare, so it is only for whoever started it."""
         text = without_open_token(self.peek(lead_in))
-        return adopt(text, self.shown()) if "[" in text else text
+        return adopt(text, self.shown) if "[" in text else text
 
 
 class Drafts:
@@ -48,9 +48,7 @@ class Drafts:
         return self._by_run.get(run_id)
 
     @contextmanager
-    def offering(
-        self, run_id: str, footprint: Footprint, shown: Callable[[], Mapping[str, str]]
-    ) -> Iterator[Callable[[Peek], None]]:
+    def offering(self, run_id: str, footprint: Footprint, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
         def offer(peek: Peek) -> None:
             self._by_run[run_id] = Draft(peek, shown, footprint)
 

@@ -39,6 +39,7 @@ _MASKED |= dict.fromkeys(
     ),
     (),
 )
+_PATHS = {kind: [(path, path.split(".")) for path in paths] for kind, paths in _MASKED.items()}
 
 _REDACTED: dict[type[e.Event], str] = {
     e.RunPaused: "reason",
@@ -55,11 +56,15 @@ These do without the vault, which must never stand in the way of a stop.
 
 def content_of(event: e.Event) -> JsonObject:
     """What is to be masked, by path."""
-    if isinstance(event, e.RunEnded) and event.reason != "taken_over":
+    kind, content = type(event), {}
+    if kind is e.RunEnded and event.__dict__["reason"] != "taken_over":
         return {}
-    content = {path: value for path in _MASKED[type(event)] if (value := _at(event, path))}
-    if calls := content.get("turn.calls"):
-        content["turn.calls"] = [[call.tool, call.arguments] for call in calls]
+    for path, names in _PATHS[kind]:
+        value: Json = event
+        for name in names:
+            value = value and value.__dict__[name]
+        if value:
+            content[path] = [[call.tool, call.arguments] for call in value] if path == "turn.calls" else value
     return content
 
 
@@ -73,13 +78,7 @@ def with_content(event: E, content: JsonObject) -> E:
 
 def with_redacted_reason(event: E, redact: Callable[[str], str]) -> E:
     path = _REDACTED.get(type(event))
-    return _replace(event, path, redact(getattr(event, path))) if path else event
-
-
-def _at(value: Json, path: str) -> Json:
-    for name in path.split("."):
-        value = value and getattr(value, name)
-    return value
+    return _replace(event, path, redact(text)) if path and (text := getattr(event, path)) else event
 
 
 def _replace(model: _M, path: str, value: Json) -> _M:

@@ -17,7 +17,7 @@ from pawl.gateway.ledger import Guards, Ledger
 from pawl.gateway.masking import Masker
 from pawl.gateway.notices import calls_needing_operator, queue_notices
 from pawl.gateway.resting import Rests
-from pawl.gateway.trees import Stance, consequences
+from pawl.gateway.trees import UNRELATED, Stance, consequences
 from pawl.gateway.vault import Vault
 from pawl.gateway.vault_keys import Keys
 from pawl.storage import tables
@@ -102,7 +102,9 @@ class Gateway:
             transaction.upsert(tables.definitions, row, replace=False)
 
     def _through(self, ledger: Ledger, work: Callable[[Ledger], T], *, is_driven: bool = False) -> T:
-        transaction, doubted, before = ledger.transaction, calls_needing_operator(ledger.run), Stance.of(ledger.run)
+        transaction, run = ledger.transaction, ledger.run
+        doubted = calls_needing_operator(run) if self._announcing else set()
+        before = Stance.of(run) if run.created.parent or run.children else UNRELATED
         with bound_contextvars(run=ledger.run.id, trace=trace_id(ledger.run.id, ledger.run.created.traceparent)):
             result = work(ledger)
         self.journal.save_run(transaction, ledger.log)

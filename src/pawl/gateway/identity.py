@@ -3,6 +3,7 @@
 import secrets
 import threading
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from pawl.gateway.claims import read_claims
 from pawl.gateway.sign_ins import recorded_attributes, sign_in
 from pawl.gateway.uses import Uses
 from pawl.storage import tables
+from pawl.storage.prepared import Prepared
 from pawl.workspace.oidc import Oidc
 
 if TYPE_CHECKING:
@@ -34,8 +36,8 @@ _RECORDED = sa.select(_sign_ins.roles).where(*_STANDING)
 _IN_FORCE = sa.select(_keys.holder).where(
     _keys.actor == _ACTOR, _keys.revoked_at.is_(None), _keys.expires_at.is_(None) | (_keys.expires_at > _NOW)
 )
-_HELD: sa.Executable = sa.union_all(
-    _IN_FORCE.add_columns(sa.null()), sa.select(sa.null(), _sign_ins.roles).where(*_STANDING)
+_HELD = Prepared(
+    sa.union_all(_IN_FORCE.add_columns(sa.null()), sa.select(sa.null(), _sign_ins.roles).where(*_STANDING))
 )
 
 
@@ -127,9 +129,14 @@ def roles_held(
     if user_id.startswith(LOCAL_PREFIX):
         return access.expand(tenant, LOCAL_ROLES)
     roles: list[str] = []
-    for holder, recorded in connection.execute(_HELD, {"actor": actor, "now": stamp(now)}):
-        roles += User.model_validate_json(holder).roles if holder else recorded.split()
+    for holder, recorded in _HELD.rows(connection, {"actor": actor, "now": stamp(now)}):
+        roles += _roles_on(holder) if holder else recorded.split()
     return access.expand(tenant, roles)
+
+
+@lru_cache(maxsize=4096)
+def _roles_on(holder: str) -> tuple[str, ...]:
+    return User.model_validate_json(holder).roles
 
 
 def is_blocked(connection: sa.Connection, actor: str) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 
 import sqlalchemy as sa
@@ -12,7 +11,6 @@ from pawl.audit.journal import RunLog
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
 from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepThought
-from pawl.domain.run import Run
 from pawl.domain.switches import Switch
 from pawl.domain.tokens import Values, restore, tokens_in
 from pawl.domain.tools import Artifact
@@ -33,13 +31,15 @@ from pawl.gateway.vault_keys import KeyFile
 from pawl.storage import tables
 from pawl.storage.agreed import POLICY, agreed
 from pawl.storage.database import Transaction
+from pawl.storage.prepared import Prepared
 from pawl.workspace.tools import Tool
 
-_ACTIVE_SWITCHES = sa.select(tables.switches).where(tables.switches.c.lifted_at.is_(None))
+_SWITCH_COLUMNS = tables.switches.c.keys()
+_ACTIVE_SWITCHES = Prepared(sa.select(tables.switches).where(tables.switches.c.lifted_at.is_(None)))
 
 
 def active_switches(connection: sa.Connection) -> list[Switch]:
-    return [Switch(**row) for row in connection.execute(_ACTIVE_SWITCHES).mappings()]
+    return [Switch(**dict(zip(_SWITCH_COLUMNS, row, strict=True))) for row in _ACTIVE_SWITCHES.rows(connection, {})]
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Ledger:
         """`masker` spares reading the vault again, and is only good while nobody else has written to the run."""
         self.transaction = transaction
         self.log = log
+        self.run, self.now = log.run, log.now
         self.appended: list[Event] = []
         self.admitted: dict[str, Tool] = {}
         """By call: the definition under which each intent among those was judged."""
@@ -67,14 +68,6 @@ class Ledger:
         self.access = guards.access
         self.masker = masker
         self._guards = guards
-
-    @property
-    def run(self) -> Run:
-        return self.log.run
-
-    @property
-    def now(self) -> datetime:
-        return self.log.now
 
     @property
     def epoch(self) -> int:
@@ -89,12 +82,13 @@ class Ledger:
 
         With `only_names` its text holds nothing but the workspace's own. So a stop can do without the vault.
         """
-        if isinstance(event, CallFinished) and event.outcome.labels:
-            self.classify(event.outcome.labels.classification, event.call)
+        outcome = event.outcome if type(event) is CallFinished else None
+        if outcome and outcome.labels:
+            self.classify(outcome.labels.classification, event.__dict__["call"])
         event = with_redacted_reason(event, self._guards.scanner.redact)
         if content_of(event) and not only_names:
             event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
-        if isinstance(event, CallFinished) and event.outcome.artifacts:
+        if outcome and outcome.artifacts and isinstance(event, CallFinished):
             keys = self._guards.key_file.load(self.transaction.connection)
             event = event.model_copy(
                 update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, event.outcome)}
@@ -105,9 +99,9 @@ class Ledger:
             event = event.model_validate(storable(event.model_dump()))
             self.log.append(event, actor)
         self.appended.append(event)
-        if isinstance(event, StepThought):
+        if type(event) is StepThought:
             self._guards.quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
-        call = self.run.calls.get(getattr(event, "call", None) or "")
+        call = self.run.calls.get(event.__dict__.get("call") or "")
         if call and call.started and call.started.reserved and call.verdict in ("error", "denied"):
             self.totals.release(call.id)
 
@@ -178,7 +172,8 @@ class Ledger:
         if user.via:
             lent = roles_lent(self.transaction.connection, self.access, user, self.now)
             return user.model_copy(update={"roles": tuple(role for role in user.roles if role in lent)})
-        return user.model_copy(update={"roles": self.still_held(user.actor, user.id, user.roles)})
+        held = self.still_held(user.actor, user.id, user.roles)
+        return user if held == user.roles else user.model_copy(update={"roles": held})
 
     def definition(self, version: str) -> str:
         """The kept body of an agent, a tool, a policy or a list of offers."""

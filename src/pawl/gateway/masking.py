@@ -48,11 +48,13 @@ class Masker:
         return self._vault.values
 
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
-        content = content_of(self._scanner.scan_event(event))
+        content = content_of(event)
+        scanned = self._scanner.scan_content(content)
         written: set[str] | None = set() if isinstance(event, StepThought) else None
-        masked = self._mask(transaction, list(content.values()), by_person, written)
-        event = with_content(event, dict(zip(content, masked, strict=True)))
-        return event if written is None else event.model_copy(update={"written": tuple(sorted(written))})
+        masked = dict(zip(content, self._mask(transaction, [*scanned.values()], by_person, written), strict=True))
+        if masked != content or any(isinstance(text, Scanned) for text in texts_in(content)):
+            event = with_content(event, masked)
+        return event.model_copy(update={"written": tuple(sorted(written))}) if written else event
 
     def mask(self, transaction: Transaction, value: Json, *, by_person: bool = False) -> Json:
         return self._mask(transaction, self._scanner.scan(value), by_person, None)
@@ -77,6 +79,8 @@ class Masker:
                 self._meet(kind, text[start:end], normal)
         self._index()
         spans = {id(text): self._spans(text, spare_tokens=written is not None) for text in texts}
+        if not any(spans.values()):
+            return map_texts(scanned, lambda text: self._replace(text, [], written))
         found = dict.fromkeys((span.kind, span.value) for each in spans.values() for span in each)
         refused = {kind for kind, _ in found if self._run.treatment(kind) == "block"}
         if refused and by_person:
@@ -88,9 +92,9 @@ class Masker:
         return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
 
     def _replace(self, text: str, spans: list[_Span], written: set[str] | None) -> Json:
-        if not spans and isinstance(text, Scanned) and text.number is not None:
-            return text.number
         plain = escape if written is None else str
+        if not spans:
+            return text.number if isinstance(text, Scanned) and text.number is not None else plain(str(text))
         pieces, done = [], 0
         for start, end, kind, value, _ in spans:
             pieces += [plain(text[done:start]), self._vault.tokens.get((kind, value)) or blocked(kind)]
@@ -100,7 +104,7 @@ class Masker:
         return "".join([*pieces, plain(text[done:])])
 
     def _spans(self, text: Scanned, *, spare_tokens: bool) -> list[_Span]:
-        places = [(*finding, False) for finding in text.findings]
+        places = [(*finding, False) for finding in text.findings] if text.findings else []
         for _, start, end in self._echoes.find_matches_as_indexes(text) if self._echoes and not text.is_name else ():
             if not (start and _WORD.match(text, start - 1)) and not _WORD.match(text, end - 1):
                 places.append((start, end, *self._met[text[start:end]], True))

@@ -64,13 +64,13 @@ class Provenance:
     def trusted(self, value: Json) -> bool:
         if isinstance(value, list):
             return all(map(self.trusted, value))
-        return any(trust(value) for _, trust in self._trusted_sources)
+        return any(trust(value) for _, trust in self._trusted_sources())
 
     def origins(self, call: Call, requested: JsonObject, masked: JsonObject, real: JsonObject) -> tuple[Origin, ...]:
         """For each value among the arguments: the source that vouches for it, or else where it first appeared."""
         found = []
         for path, token, value in islice(_leaves((), masked, real), MAX_ORIGINS):
-            source = next((source for source, trust in self._trusted_sources if trust(value)), None)
+            source = next((source for source, trust in self._trusted_sources() if trust(value)), None)
             trusted, name = source is not None, str(path[0])
             if source := source or self._first_mention(token, value):
                 tool, step = (source.call.tool, source.call.step) if source.call else (None, None)
@@ -84,25 +84,35 @@ class Provenance:
         return tuple(found)
 
     @cached_property
-    def _sources(self) -> list[_Source]:
+    def _inputs(self) -> list[_Source]:
         created = self._run.created
         sources = [_Source("input", created.input), *(_Source("context", text) for text in created.context)]
-        sources += [_Source("input", asked) for asked, _ in created.history]
-        for call in self._run.calls.values():
-            if call.outcome and not call.is_recheck:
-                said = call.result if call.outcome.status == "ok" else call.outcome.error
-                sources.append(_Source("reply" if call.question else "result", said, call))
-        return sources
+        return sources + [_Source("input", asked) for asked, _ in created.history]
 
     @cached_property
-    def _trusted_sources(self) -> list[tuple[_Source, Trust]]:
+    def _sources(self) -> list[_Source]:
+        return self._inputs + [_said_by(call) for call in self._run.calls.values() if _has_spoken(call)]
+
+    def _trusted_sources(self) -> Iterator[tuple[_Source, Trust]]:
+        """The calls are gone through only for a value that the input does not vouch for."""
+        yield from self._trusted_inputs
+        yield from self._trusted_calls
+
+    @cached_property
+    def _trusted_inputs(self) -> list[tuple[_Source, Trust]]:
+        typed = (source for source in self._inputs if source.kind == "input" and self._run.created.trusted_input)
+        return [(source, Trust([Prose(source.masked, self._values)], ())) for source in typed]
+
+    @cached_property
+    def _trusted_calls(self) -> list[tuple[_Source, Trust]]:
         trusted = []
-        for source in self._sources:
-            evaluation = source.call and source.call.verdict == "ok" and source.call.evaluation
-            if source.kind in ("input", "reply") and self._run.created.trusted_input:
+        for call in self._run.calls.values():
+            if call.question and self._run.created.trusted_input and _has_spoken(call):
+                source = _said_by(call)
                 trusted.append((source, Trust([Prose(str(source.masked), self._values)], ())))
-            elif evaluation and evaluation.trusted:
-                trusted.append((source, Trust((), self._fields(source.masked, evaluation.trusted))))
+            elif call.evaluation and call.evaluation.trusted and call.verdict == "ok" and _has_spoken(call):
+                source = _said_by(call)
+                trusted.append((source, Trust((), self._fields(source.masked, call.evaluation.trusted))))
         return trusted
 
     def _fields(self, result: Json, paths: Iterable[str]) -> Iterator[Json]:
@@ -127,6 +137,15 @@ class Provenance:
         pieces = [each for each in spellings if isinstance(value, str) and len(each) >= _SHORTEST_TRACED]
         within = (source for source, text in texts if any(each in text for each in pieces))
         return next(chain(whole, within), None)
+
+
+def _has_spoken(call: Call) -> bool:
+    return call.outcome is not None and not call.is_recheck
+
+
+def _said_by(call: Call) -> _Source:
+    said = call.outcome.error if call.outcome and call.outcome.status != "ok" else call.result
+    return _Source("reply" if call.question else "result", said, call)
 
 
 def _stands_alone(spelling: str, text: str) -> bool:

@@ -9,11 +9,12 @@ from typing import Self
 from pawl.detection.detector import Detector
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
-from pawl.domain.values import Json, storable
+from pawl.domain.values import Json, JsonObject, storable
 from pawl.gateway.entrances import E, content_of, with_content
 from pawl.workspace.masking import Masking
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
+_QUICK_CHARS, _CHARS_PER_TEXT = 1000, 20
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z0-9_]{0,63}")
 _JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0-9][0-9.]*))""")
@@ -47,7 +48,10 @@ class Scanner:
 
     def scan_event(self, event: E, fields: Mapping[str, str] | None = None) -> E:
         """`fields` gives the kind of whatever lies at certain paths of a tool's result."""
-        content = content_of(event)
+        return with_content(event, self.scan_content(content_of(event), fields))
+
+    def scan_content(self, content: JsonObject, fields: Mapping[str, str] | None = None) -> JsonObject:
+        content = dict(content)
         for path, value in content.items():
             if path == "turn.calls":
                 content[path] = [[self._name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
@@ -55,7 +59,11 @@ class Scanner:
                 content[path] = self._scan_error(value, fields)
             else:
                 content[path] = self.scan(value, fields=fields if path.endswith("result") else None)
-        return with_content(event, content)
+        return content
+
+    def is_quick(self, texts: list[str]) -> bool:
+        """Whether scanning these takes less time than handing them to another thread would."""
+        return sum(map(len, texts)) + _CHARS_PER_TEXT * len(texts) <= _QUICK_CHARS and self.detector().is_quick
 
     def scan_arguments(self, arguments: Mapping[str, Json]) -> Json:
         return {self._name(name): self.scan(value, name) for name, value in arguments.items()}
@@ -69,7 +77,7 @@ class Scanner:
                 self._key(key, fields): self.scan(item, _label(value, key), fields and _below(fields, key))
                 for key, item in value.items()
             }
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return type(value)(self.scan(item, label, fields) for item in value)
         kind, number = fields and fields.get(""), None if isinstance(value, str) else value
         if number is not None and not kind and (number % 1 or number < _SMALLEST_SUSPECT_NUMBER):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pawl.domain.events import CallStarted
+from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, RunContext
 from pawl.domain.values import JsonObject
 from pawl.gateway.caching import Copies
@@ -39,7 +40,7 @@ class Sending:
         self._toolbox, self._gateway, self._keys = toolbox, gateway, keys
         self._rests = gateway.rests
 
-    async def send(self, errand: Errand, stop: asyncio.Event, on_late: Callable[[Outcome], None]) -> Outcome:
+    async def send(self, errand: Errand, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
         cache = errand.tool.cache
         if not (cache and errand.takes_copy):
             return (await self._attempt(errand, stop, on_late))[0]
@@ -54,9 +55,7 @@ class Sending:
             return await asyncio.to_thread(copies.find, cache.stale, errand.acted_at, outcome.error) or outcome
         return outcome
 
-    async def _attempt(
-        self, errand: Errand, stop: asyncio.Event, on_late: Callable[[Outcome], None]
-    ) -> tuple[Outcome, bool]:
+    async def _attempt(self, errand: Errand, stop: Stop, on_late: Callable[[Outcome], None]) -> tuple[Outcome, bool]:
         """With whether the source is down, as far as this call will find out."""
         tool, context = errand.tool, errand.context
         if refusal := self._rests.refusal(tool, context):

@@ -44,6 +44,10 @@ class Stance(NamedTuple):
         )
 
 
+UNRELATED = Stance("running", (), None, ended=False, halted=False)
+"""Will do for a run that has neither a parent nor a child yet."""
+
+
 def consequences(ledger: Ledger, before: Stance) -> Iterator[Consequence]:
     """Of what `ledger` has appended. News goes up first, because what the children do about it may overtake it."""
     run = ledger.run

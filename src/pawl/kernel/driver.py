@@ -7,7 +7,7 @@ driver did not start belongs to a process that is gone, and is never taken to ha
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -23,13 +23,16 @@ from pawl.domain.events import (
     StepObserved,
     StepThought,
 )
+from pawl.domain.stop import Stop
 from pawl.domain.switches import Footprint
 from pawl.domain.tokens import Values
 from pawl.domain.tools import Outcome
 from pawl.domain.traces import trace_id
+from pawl.gateway.drafts import survives_masking
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
+from pawl.gateway.showing import Showing
 from pawl.kernel.consulting import Opinion
 from pawl.kernel.errands import errand_for
 from pawl.kernel.kernel import Kernel
@@ -39,6 +42,7 @@ from pawl.kernel.react import would_stand
 from pawl.kernel.scene import Scene, fail
 from pawl.kernel.stopping import obey_switches
 from pawl.kernel.strategies import prompt_for
+from pawl.kernel.transcript import Transcript
 
 log = structlog.get_logger()
 
@@ -51,7 +55,7 @@ _NO_EPOCH = -1
 @dataclass
 class _Work:
     task: asyncio.Task[Fact]
-    stop: asyncio.Event
+    stop: Stop
 
 
 @dataclass
@@ -84,6 +88,7 @@ class Driver:
         self._trace: str | None = None
         self._work: dict[str, _Work] = {}
         """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
+        self._transcript, self._showing = Transcript(), Showing()
         self._signal = asyncio.Event()
         self._news = 0
         self._draining = False
@@ -122,7 +127,7 @@ class Driver:
                 if committed.scene:
                     self._start(committed.ledger, committed.scene, committed.values)
                 if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
-                    self._launch(_POLICY, inquiry.make(), asyncio.Event(), None)
+                    self._launch(_POLICY, inquiry.make(), Stop(), None)
                 if run.ending:
                     self.stop_work()
                 if self._news > self.seq or self._signal.is_set():
@@ -176,7 +181,8 @@ class Driver:
         try:
             return await asyncio.wrap_future(self._gateway.record(self.run_id, transact, known))
         finally:
-            structlog.contextvars.bind_contextvars(trace=self._trace)
+            if self._epoch is None:
+                structlog.contextvars.bind_contextvars(trace=self._trace)
 
     def _drop_broken_work(self) -> bool:
         """Work that raised has no fact. It is recorded like work that a crash cut off."""
@@ -211,10 +217,9 @@ class Driver:
         run = ledger.run
         time_left = seconds_allowed(run, scene.agent.limits) - run.seconds
         for event in ledger.appended:
-            stop = asyncio.Event()
+            stop = Stop()
             if isinstance(event, StepObserved):
-                turn = self._outside.think(event, run, prompt_for(scene), values, stop, is_final=would_stand(scene))
-                self._launch(_MODEL, turn, stop, time_left)
+                self._launch(_MODEL, self._think(event, scene, values, stop), stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]
                 traced = self._kernel.gate.workspace.settings.telemetry.propagates(run.tenant)
@@ -223,12 +228,21 @@ class Driver:
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
                 self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)
 
-    def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: asyncio.Event, limit: float | None) -> None:
+    def _think(self, step: StepObserved, scene: Scene, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
+        run, prompt = scene.run, prompt_for(scene, self._transcript)
+        prompt = replace(prompt, messages=self._showing.show(prompt.messages, run, values))
+        is_open = would_stand(scene) and survives_masking(run, values)
+        return self._outside.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
+
+    def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:
+        def done(_: object) -> None:
+            if timer:
+                timer.cancel()
+            self.wake()
+
         task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self.wake())
-        if limit is not None:
-            timer = asyncio.get_running_loop().call_later(limit, stop.set)
-            task.add_done_callback(lambda _: timer.cancel())
+        timer = None if limit is None else task.get_loop().call_later(limit, stop.set)
+        task.add_done_callback(done)
         self._work[key] = _Work(task, stop)
 
     def _record_late(self, fact: CallFinished) -> None:

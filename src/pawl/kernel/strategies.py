@@ -11,7 +11,7 @@ from pawl.kernel import asides, feedback, flows, plans, react, remembering, summ
 from pawl.kernel.limits import out_of_time
 from pawl.kernel.moves import Move, Wait, waiting
 from pawl.kernel.scene import Scene
-from pawl.kernel.transcript import build_prompt
+from pawl.kernel.transcript import Transcript, build_prompt
 
 _QUESTIONS: dict[Topic, Callable[[Scene, Aside], asides.Question]] = {
     "summary": summaries.question,
@@ -41,10 +41,10 @@ def call_off(scene: Scene, call: Call) -> CallDecided | None:
     return None
 
 
-def prompt_for(scene: Scene) -> Prompt:
+def prompt_for(scene: Scene, transcript: Transcript) -> Prompt:
     if aside := scene.run.aside:
         return asides.prompt_of(aside, _QUESTIONS[aside.topic](scene, aside))
-    return build_prompt(scene.run, scene.agent, scene.offers)
+    return build_prompt(scene.run, scene.agent, scene.offers, transcript)
 
 
 def _choose(scene: Scene) -> Move:

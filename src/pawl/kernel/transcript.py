@@ -21,10 +21,28 @@ _NOT_RUN = {
 }
 
 
-def build_prompt(run: Run, agent: Agent, offers: tuple[Offer, ...]) -> Prompt:
+class Transcript:
+    """A run's messages. Those of its earlier steps are kept, so that a step costs the same however many came before."""
+
+    def __init__(self) -> None:
+        self._run: Run | None = None
+        self._upheavals = self._steps = 0
+        self._kept: list[Message] = []
+
+    def of(self, run: Run) -> tuple[Message, ...]:
+        if run is not self._run or run.upheavals != self._upheavals:
+            self._run, self._upheavals, self._kept = run, run.upheavals, list(_opening(run))
+            self._steps = run.cut.dropped_steps if run.cut else 0
+        while self._steps < len(run.steps) - 1:
+            self._kept += _messages_of(run, run.steps[self._steps])
+            self._steps += 1
+        return (*self._kept, *(message for step in run.steps[self._steps :] for message in _messages_of(run, step)))
+
+
+def build_prompt(run: Run, agent: Agent, offers: tuple[Offer, ...], transcript: Transcript) -> Prompt:
     return Prompt(
         instructions=instructions_for(run, agent.instructions),
-        messages=tuple(_messages(run)),
+        messages=transcript.of(run),
         offers=on_offer(run, agent, offers),
         answer_schema=agent.answer.json_schema if is_last_part(run) else None,
         examples=tuple(_examples(agent.examples, run.created.tools)),
@@ -103,18 +121,20 @@ def _shown(run: Run, call: Call, shown: str | None) -> str:
     return f"[A summary of {part}the result's {summary.length} characters:]\n{summary.text}"
 
 
-def _messages(run: Run) -> Iterator[Message]:
-    cut = run.cut or ContextCut(dropped_steps=0)
+def _opening(run: Run) -> Iterator[Message]:
     for asked, answered in () if run.cut else run.created.history:
         yield UserMessage(asked)
         yield ModelMessage(Turn(answer=answered))
     yield UserMessage(_task(run))
-    for step in run.steps[cut.dropped_steps :]:
-        yield from map(UserMessage, step.notes)
-        if step.turn:
-            texts = {call.id: observe(run, call) for call in step.calls}
-            observations = (Observation(id, clip(text, cut.max_chars or len(text))) for id, text in texts.items())
-            yield ModelMessage(step.turn, tuple(observations))
+
+
+def _messages_of(run: Run, step: Step) -> list[Message]:
+    messages: list[Message] = [*map(UserMessage, step.notes)]
+    if step.turn:
+        longest, texts = run.cut and run.cut.max_chars, {call.id: observe(run, call) for call in step.calls}
+        observations = (Observation(id, clip(text, longest or len(text))) for id, text in texts.items())
+        messages.append(ModelMessage(step.turn, tuple(observations)))
+    return messages
 
 
 def _task(run: Run) -> str:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from pawl.detection.detector import Detector
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
 from pawl.domain.pins import Listing, Pin
+from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import utc_now
@@ -261,7 +262,7 @@ async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
     toolbox, context = Toolbox({}, workspace.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
     try:
         for name, probe in probes.items():
-            outcome = await toolbox.attempt(probe, {}, context, asyncio.Event(), lambda _: None)
+            outcome = await toolbox.attempt(probe, {}, context, Stop(), lambda _: None)
             yield Finding(f"tool {name}", outcome.status == "ok", outcome.error or "Its database answers.")
     finally:
         await toolbox.close()

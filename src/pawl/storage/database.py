@@ -121,6 +121,8 @@ class Sqlite(Database):
         sa.event.listen(self.engine, "connect", self._configure)
         sa.event.listen(self.engine, "begin", self._begin)
         self._writing = self.engine.execution_options(writes=True)
+        self._connection: Connection | None = None
+        """The writer's own."""
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._closed = False
         self._writer = threading.Thread(target=self._serve, name="pawl-writer", daemon=True)
@@ -152,7 +154,8 @@ class Sqlite(Database):
 
     @staticmethod
     def _begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+        begin = "BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN"
+        _driver_of(connection).execute(begin)
 
     def _serve(self) -> None:
         while True:
@@ -162,27 +165,35 @@ class Sqlite(Database):
             if jobs := [job for job in batch if job and job.future.set_running_or_notify_cancel()]:
                 self._commit(jobs)
             if None in batch:
-                return
+                return self._disconnect()
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(sa.exc.SQLAlchemyError):
+                connection.close()
 
     def _commit(self, jobs: list[_Job]) -> None:
         done: list[tuple[_Job, Transaction, Any]] = []
         refused: list[tuple[_Job, Exception]] = []
         try:
-            with self._explained(), self._writing.begin() as connection:
-                driver = connection.connection.driver_connection
-                assert driver is not None
-                for job in jobs:
-                    transaction = Transaction(connection)
-                    driver.execute("SAVEPOINT job")
-                    try:
-                        done.append((job, transaction, job.work(transaction)))
-                    except sa.exc.OperationalError:
-                        raise  # a full disk, say: SQLite may already have rolled the whole batch back
-                    except Exception as error:
-                        driver.execute("ROLLBACK TO job")
-                        refused.append((job, error))
-                    driver.execute("RELEASE job")
+            with self._explained():
+                connection = self._connection = self._connection or self._writing.connect()
+                with connection.begin():
+                    driver = _driver_of(connection)
+                    for job in jobs:
+                        transaction = Transaction(connection)
+                        driver.execute("SAVEPOINT job")
+                        try:
+                            done.append((job, transaction, job.work(transaction)))
+                        except sa.exc.OperationalError:
+                            raise  # a full disk, say: SQLite may already have rolled the whole batch back
+                        except Exception as error:
+                            driver.execute("ROLLBACK TO job")
+                            refused.append((job, error))
+                        driver.execute("RELEASE job")
         except Exception as error:
+            self._disconnect()
             failure = self.unavailable(error) if isinstance(error, sqlite3.Error) else error
             done, refused = [], [(job, failure) for job in jobs]
         for job, transaction, result in done:
@@ -191,6 +202,12 @@ class Sqlite(Database):
             job.future.set_result(result)
         for job, cause in refused:
             job.future.set_exception(cause)
+
+
+def _driver_of(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.dbapi_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver
 
 
 class Postgres(Database):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol
 
+from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.workspace.tools import Tool
@@ -55,19 +56,16 @@ def doubtful(tool: Tool, error: str, *, retryable: bool = False, stopped: bool =
     return Outcome(status="failed" if is_read else "unknown", error=error, retryable=retryable, stopped=stopped)
 
 
-async def supervise(
-    attempt: Attempt, deadline: float, stop: asyncio.Event, on_late: Callable[[Outcome], None]
-) -> Outcome:
+async def supervise(attempt: Attempt, deadline: float, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
     """Run an attempt until it ends, the deadline passes or `stop` is set."""
     work = attempt.start()
-    stopping = asyncio.ensure_future(stop.wait())
     why = "The call was cancelled."
 
     def outcome() -> Outcome:
         return attempt.cut_short(why) if work.cancelled() else work.result()
 
     try:
-        await asyncio.wait((work, stopping), timeout=deadline, return_when=asyncio.FIRST_COMPLETED)
+        await _until_ended(work, deadline, stop)
         if work.done():
             return outcome()
         why = KILLED if stop.is_set() else f"The call timed out after {deadline:g}s."
@@ -77,8 +75,6 @@ async def supervise(
         attempt.interrupt()
         work.add_done_callback(lambda _: on_late(outcome()))
         raise
-    finally:
-        stopping.cancel()
 
     if not work.done():
         work.add_done_callback(lambda _: on_late(outcome()))
@@ -86,3 +82,20 @@ async def supervise(
     elif (ended := outcome()).error and not work.cancelled():
         ended = ended.model_copy(update={"error": f"{why} {ended.error}"})
     return ended.model_copy(update={"retryable": ended.status != "ok"})
+
+
+async def _until_ended(work: asyncio.Future[Outcome], deadline: float, stop: Stop) -> None:
+    loop = work.get_loop()
+    ended: asyncio.Future[None] = loop.create_future()
+
+    def end(_: object = None) -> None:
+        if not ended.done():
+            ended.set_result(None)
+
+    work.add_done_callback(end)
+    timer = loop.call_later(deadline, end)
+    try:
+        with stop.calling(end):
+            await ended
+    finally:
+        timer.cancel()

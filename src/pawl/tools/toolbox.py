@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.tools.attempt import KILLED, Backend, CannotSend, failed, supervise
@@ -44,7 +45,7 @@ class Toolbox:
         tool: Tool,
         arguments: JsonObject,
         context: ToolContext,
-        stop: asyncio.Event,
+        stop: Stop,
         on_late: Callable[[Outcome], None],
     ) -> Outcome:
         """Send the call once. Every failure is an outcome, and it comes by the timeout or soon after `stop`.

@@ -7,6 +7,17 @@ from pawl.domain.fold import loop, work  # noqa: F401 (they fill the table)
 from pawl.domain.fold.base import HANDLERS, supply
 from pawl.domain.run import Run
 
+_NO_ACTIVITY = {e.ValuesRevealed, e.ValuesErased, e.ReviewNoted}
+_PLAIN_STEP = {
+    e.StepObserved,
+    e.StepThought,
+    e.CallDecided,
+    e.ValuesRevealed,
+    e.CallStarted,
+    e.CallFinished,
+    e.CallEvaluated,
+}
+
 
 def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
     run = Run(run_id, event, time, time, event.model, event.classification)
@@ -22,11 +33,13 @@ def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
 def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     """Advance `run` by its next event, in place."""
     run.seq += 1
+    kind = type(event)
+    run.upheavals += kind not in _PLAIN_STEP
     # Being read or reviewed, or losing a value, is no activity of the run's, and must not put off its retention.
-    if isinstance(event, e.ValuesRevealed):
+    if kind not in _NO_ACTIVITY:
+        run.updated_at = time
+        HANDLERS[kind](run, event, actor)
+    elif isinstance(event, e.ValuesRevealed):
         run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
     elif isinstance(event, e.ValuesErased):
         run.erased.update(event.tokens)
-    elif not isinstance(event, e.ReviewNoted):
-        run.updated_at = time
-        HANDLERS[type(event)](run, event, actor)
