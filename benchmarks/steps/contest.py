@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 
 INSTRUCTIONS = "Notify the customer as often as the task says."
 ANSWER = "The customer has been notified."
+ADDRESS = "ann@example.com"
+
+notified: list[str] = []
 
 
 def task(steps: int) -> str:
-    return f"Send {steps} notices to ann@example.com."
+    return f"Send {steps} notices to {ADDRESS}."
 
 
 def script(task: str, calls_made: int) -> dict[str, Any] | None:
@@ -28,7 +31,7 @@ def script(task: str, calls_made: int) -> dict[str, Any] | None:
 
 def notify(to: str, number: int) -> dict[str, Any]:
     """Send the customer a notice."""
-    assert to == "ann@example.com", to
+    notified.append(to)
     return {"sent": True, "number": number}
 
 
@@ -38,8 +41,8 @@ async def notify_async(to: str, number: int) -> dict[str, Any]:
 
 
 class Contestant(NamedTuple):
-    run: Callable[[int], Awaitable[int]]
-    """Does one run of so many steps, and says how many calls it made."""
+    run: Callable[[int], Awaitable[str]]
+    """Does one run of so many steps, and returns its answer."""
     database: Path
     finish: Callable[[], Awaitable[object]] | None = None
     """Work that it would otherwise leave for later. It is timed too."""
@@ -58,15 +61,18 @@ def compete(enter: Callable[[Path], AbstractAsyncContextManager[Contestant]]) ->
 
 
 async def heat(contestant: Contestant, at_once: int, each: int, steps: int) -> dict[str, float]:
-    async def one_after_another() -> int:
-        return sum([await contestant.run(steps) for _ in range(each)])
+    async def one_after_another() -> None:
+        for _ in range(each):
+            assert await contestant.run(steps) == ANSWER
 
+    made = at_once * each * steps
+    notified.clear()
     before, began, cpu = stored(contestant.database), time.perf_counter(), time.process_time()
-    made = sum(await asyncio.gather(*(one_after_another() for _ in range(at_once))))
+    await asyncio.gather(*(one_after_another() for _ in range(at_once)))
     if contestant.finish:
         await contestant.finish()
     seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
-    assert made == at_once * each * steps, f"only {made} calls were made"
+    assert notified == [ADDRESS] * made, f"{len(notified)} calls were made, to {set(notified)}"
     return {
         "ms": seconds * 1000 / made,
         "cpu_ms": cpu * 1000 / made,

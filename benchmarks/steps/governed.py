@@ -1,15 +1,22 @@
-"""Pawl as `pawl serve` runs it, less the API. Each call is masked, judged by its provenance, chained and sealed."""
+"""Pawl without its API. Each call is masked, judged by its provenance, committed, chained and sealed.
+
+With the argument `watched`, baselines and metrics follow the journal too, as they do in `pawl serve`.
+"""
 
 import asyncio
 import json
+import sys
+from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.steps import contest
+from pawl.audit.journal import Commit, read_entries
 from pawl.cli.logs import configure_logs
 from pawl.console.reports import as_file
+from pawl.domain.events import RunEnded
 from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.monitoring.serving import monitoring
@@ -58,25 +65,25 @@ async def scripted(_runtime: ModelRuntime, _name: str, prompt: Prompt, *_: objec
 
 @asynccontextmanager
 async def enter(folder: Path) -> AsyncIterator[contest.Contestant]:
-    loop, ended = asyncio.get_running_loop(), dict[str, asyncio.Event]()
+    loop, endings = asyncio.get_running_loop(), defaultdict(asyncio.Queue)
 
-    def listener(commit) -> None:
+    def listener(commit: Commit) -> None:
         if commit.wake_at is None:
-            loop.call_soon_threadsafe(ended.setdefault(commit.stream, asyncio.Event()).set)
+            loop.call_soon_threadsafe(lambda: endings[commit.stream].put_nowait(commit.seq))
 
-    async def run(steps: int) -> int:
-        started = await asyncio.to_thread(runs.start_run, system, user, "notifier", contest.task(steps))
-        await ended.setdefault(started.id, asyncio.Event()).wait()
-        del ended[started.id]
-        done = await asyncio.to_thread(runs.read_run, system, user, started.id)
-        assert done.ending.output == contest.ANSWER, done.ending
-        return sum(call.verdict == "ok" for call in done.calls.values())
+    async def run(steps: int) -> str:
+        run_id = (await asyncio.to_thread(runs.start_run, system, user, "notifier", contest.task(steps))).id
+        seq = await endings[run_id].get()
+        del endings[run_id]
+        with system.database.read() as connection:
+            events = (entry.event() for entry in read_entries(connection, run_id, seq - 2))
+        return next(event.output for event in events if isinstance(event, RunEnded))
 
     with System(write(folder, FILES)) as system, patch.object(ModelRuntime, "complete", scripted):
         configure_logs("WARNING", system.gateway.scanner.redact)
         user = system.gateway.authenticate(keys.create_key(system, keys.local_user(system), "ann", ["user"]).key)
         with system.journal.listening(listener):
-            async with serving(system), monitoring(system, as_file):
+            async with serving(system), monitoring(system, as_file) if "watched" in sys.argv else nullcontext():
                 yield contest.Contestant(run, system.state / "pawl.db", lambda: asyncio.to_thread(sealing.seal, system))
 
 

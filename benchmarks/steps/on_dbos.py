@@ -14,11 +14,11 @@ think, notify = DBOS.step()(contest.script), DBOS.step()(contest.notify)
 
 
 @DBOS.workflow()
-def agent(task: str) -> int:
+def agent(task: str) -> str:
     results = []
     while arguments := think(task, len(results)):
         results.append(notify(**arguments))
-    return len(results)
+    return contest.ANSWER
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -41,15 +41,14 @@ class Scripted(BaseChatModel):
 async def enter(folder: Path) -> AsyncIterator[contest.Contestant]:
     database, is_async = folder / "checkpoints.db", sys.argv[2] == "async"
 
-    async def run(steps: int) -> int:
+    async def run(steps: int) -> str:
         given = {"messages": [{"role": "user", "content": contest.task(steps)}]}
         config = {"configurable": {"thread_id": str(uuid.uuid4())}, "recursion_limit": 1000}
         if is_async:
             state = await agent.ainvoke(given, config, durability="sync")
         else:
             state = await asyncio.wrap_future(threads.submit(agent.invoke, given, config, durability="sync"))
-        assert state["messages"][-1].content == contest.ANSWER
-        return sum(isinstance(each, ToolMessage) and each.status == "success" for each in state["messages"])
+        return state["messages"][-1].content
 
     async with AsyncExitStack() as stack:
         threads = stack.enter_context(ThreadPoolExecutor(50))

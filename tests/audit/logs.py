@@ -8,6 +8,7 @@ from pawl.audit.chain import Entry, entry_hash, payload_hash
 from pawl.audit.file_check import check_file
 from pawl.audit.journal import read_entries
 from pawl.audit.merkle import Frontier
+from pawl.audit.tree import Tree
 from pawl.audit.verification import Claim
 from pawl.domain.events import RunErased
 from pawl.operations import approvals, sealing
@@ -68,13 +69,13 @@ def rewrite_vote(bench, run_id):
 def rebuild_tree(bench):
     with bench.system.database.read() as connection:
         hashes = connection.scalars(sa.select(events.hash).where(events.leaf.is_not(None)).order_by(events.leaf)).all()
-    frontier = Frontier()
-    nodes = [{"tenant": "default", **node._asdict()} for data in hashes for node in frontier.append(data)]
-    execute(bench, sa.delete(tables.tree), sa.insert(tables.tree).values(nodes))
+        frontier = Frontier()
+        tiles = Tree(connection, "default").tiles_with(node for data in hashes for node in frontier.append(data))
+    execute(bench, sa.delete(tables.tiles), sa.insert(tables.tiles).values(tiles))
 
 
 def unseal(bench):
-    execute(bench, sa.delete(tables.tree), sa.delete(tables.checkpoints), sa.update(tables.events).values(leaf=None))
+    execute(bench, sa.delete(tables.tiles), sa.delete(tables.checkpoints), sa.update(tables.events).values(leaf=None))
 
 
 def empty(bench):

@@ -126,11 +126,10 @@ def test_kept_definitions_must_match_their_versions(bench, run):
 
 
 def test_damage_to_the_seals_is_not_blamed_on_an_event(bench, run):
-    tree = tables.tree.c
-    for level in (1, 0):
-        execute(bench, sa.update(tables.tree).where(tree.level == level, tree.position == 1).values(hash=bytes(32)))
+    for level, hashes in ((4, bytes(32)), (0, bytes(512)), (0, b"torn")):
+        execute(bench, sa.update(tables.tiles).filter_by(level=level, position=0).values(hashes=hashes))
         assert "stored tree" in verify(bench).summary
-    logs.rebuild_tree(bench)
+        logs.rebuild_tree(bench)
     execute(bench, sa.delete(tables.checkpoints))
     assert "no checkpoint covers" in verify(bench).summary
 

@@ -78,7 +78,7 @@ def test_without_a_quota_a_run_asks_nothing_about_one(sqlite_bench):
     sa.event.listen(sqlite_bench.system.database.engine, "before_cursor_execute", lambda *on: statements.append(on[2]))
     sqlite_bench.run(call("lookup", order=1), say("Done."))
 
-    assert any("INSERT INTO events" in statement for statement in statements)
+    assert any("INSERT INTO runs" in statement for statement in statements)
     assert not any("usage" in statement for statement in statements)
 
 

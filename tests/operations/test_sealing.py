@@ -100,8 +100,8 @@ def test_two_processes_append_and_seal_one_log_that_verifies_meanwhile(bench):
 @pytest.mark.parametrize(
     "harm",
     [
-        sa.update(tables.tree).values(hash=bytes(32)),
-        sa.delete(tables.tree),
+        sa.update(tables.tiles).values(hashes=bytes(512)),
+        sa.delete(tables.tiles),
         sa.delete(tables.checkpoints),
         sa.update(tables.checkpoints).values(body=sa.func.replace(tables.checkpoints.c.body, '"time":"2', '"time":"1')),
     ],

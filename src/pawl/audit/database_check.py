@@ -4,8 +4,8 @@ import hashlib
 import heapq
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter, methodcaller
 from pathlib import Path
@@ -16,10 +16,12 @@ import sqlalchemy as sa
 from pawl.audit.chain import Entry
 from pawl.audit.findings import UNSEALED, Finding, LogReport, shown
 from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.merkle import Node
 from pawl.audit.projection_check import ProjectionCheck
 from pawl.audit.references import kept_definitions
 from pawl.audit.seal_check import SealCheck
 from pawl.audit.statements import Checkpoint, Trust
+from pawl.audit.tree import HEIGHT, WIDTH, hashes_in
 from pawl.audit.verification import Chain, Claim, Verifier
 from pawl.domain.errors import InvalidRequest
 from pawl.storage import tables
@@ -27,7 +29,7 @@ from pawl.workspace.fields import NAME
 
 _ROWS_AT_ONCE = 500
 
-_events, _tree, _checkpoints = tables.events.c, tables.tree.c, tables.checkpoints.c
+_events, _tiles, _checkpoints = tables.events.c, tables.tiles.c, tables.checkpoints.c
 
 
 def streamed(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> Iterator[sa.Row[*tuple[Any, ...]]]:
@@ -77,17 +79,16 @@ def _check_streams(connection: sa.Connection, verifier: Verifier) -> None:
 
 def _check_seals(connection: sa.Connection, verifier: Verifier, claims: Iterable[Claim]) -> None:
     seals = SealCheck(verifier, claims)
-    its_node = (_tree.tenant == _events.tenant) & (_tree.level == 0) & (_tree.position == _events.leaf)
-    query = sa.select(_events.leaf, _events.stream, _events.seq, _events.hash, _tree.hash)
-    query = query.outerjoin_from(tables.events, tables.tree, its_node)
+    query = sa.select(_events.leaf, _events.stream, _events.seq, _events.hash)
     query = query.where(_events.tenant == verifier.tenant, _events.leaf.is_not(None)).order_by(_events.leaf)
     levels: dict[int, Any] = defaultdict(hashlib.sha256)
-    for leaf, stream, seq, entry_hash, stored in streamed(connection, query):
-        for level, position, node in seals.add(leaf, stream, seq, entry_hash):
-            if level:
-                levels[level].update(b"%d%b" % (position, node))
-            elif node != stored:
-                seals.suspect()
+    with closing(_stored_nodes(connection, verifier, _tiles.level == 0)) as stored_leaves:
+        for leaf, stream, seq, entry_hash in streamed(connection, query):
+            for node in seals.add(leaf, stream, seq, entry_hash):
+                if node.level % HEIGHT == 0:
+                    levels[node.level].update(b"%d%b" % node[1:])
+                if node.level == 0 and node != next(stored_leaves, None):
+                    seals.suspect()
     seals.finish()
     if not verifier.findings and not _tree_matches(connection, verifier, levels):
         verifier.findings.add("The stored tree does not match the events, so proofs that use it would fail.")
@@ -96,13 +97,20 @@ def _check_seals(connection: sa.Connection, verifier: Verifier, claims: Iterable
 def _tree_matches(connection: sa.Connection, verifier: Verifier, levels: dict[int, Any]) -> bool:
     """Compares a digest of each level, because nodes are made in another order than they are stored."""
     stored: dict[int, Any] = defaultdict(hashlib.sha256)
-    query = sa.select(_tree.level, _tree.position, _tree.hash).filter_by(tenant=verifier.tenant)
-    query = query.where((_tree.level != 0) | (_tree.position >= verifier.sealed))
-    for level, position, node in streamed(connection, query.order_by(_tree.level, _tree.position)):
-        if not (isinstance(position, int) and isinstance(node, bytes)):
-            return False
+    for level, position, node in _stored_nodes(connection, verifier):
         stored[level].update(b"%d%b" % (position, node))
     return stored.keys() == levels.keys() and all(stored[level].digest() == levels[level].digest() for level in levels)
+
+
+def _stored_nodes(
+    connection: sa.Connection, verifier: Verifier, *which: sa.ColumnElement[bool]
+) -> Generator[Node, None, None]:
+    """A row that is no tile gives a node that no tree has."""
+    query = sa.select(_tiles.level, _tiles.position, _tiles.hashes).filter_by(tenant=verifier.tenant).where(*which)
+    for level, position, tile in streamed(connection, query.order_by(_tiles.level, _tiles.position)):
+        if not (isinstance(position, int) and (hashes := hashes_in(tile))):
+            position, hashes = -1, [b""]
+        yield from (Node(level, at, node) for at, node in enumerate(hashes, position * WIDTH))
 
 
 def _stored_claims(connection: sa.Connection, verifier: Verifier) -> Iterator[Claim]:

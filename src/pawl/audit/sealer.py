@@ -17,13 +17,26 @@ from pawl.audit.tree import Damaged, Tree
 from pawl.domain.values import stamp
 from pawl.storage import tables
 from pawl.storage.database import Transaction
+from pawl.storage.prepared import Prepared
 from pawl.workspace.fields import NAME
 
-BATCH = 256
+BATCH = 512
 """On SQLite a kill waits behind the batch that is being written."""
 
+_LOWEST_ID = -(2**63)
+
 _events = tables.events.c
-_SET_LEAF = sa.update(tables.events).where(_events.id == sa.bindparam("event"))
+_UNSEALED = Prepared(
+    sa.select(_events.id, _events.hash)
+    .where(
+        _events.tenant == sa.bindparam("tenant"),
+        _events.leaf.is_(None),
+        _events.id >= sa.bindparam("first", type_=sa.BigInteger),
+    )
+    .order_by(_events.id)
+    .limit(sa.bindparam("most"))
+)
+_SET_LEAF = Prepared(sa.update(tables.events).where(_events.id == sa.bindparam("event")), ["leaf"])
 
 
 def unsealed_tenants(connection: sa.Connection) -> set[str]:
@@ -44,7 +57,7 @@ class Draft(NamedTuple):
 
     events: dict[int, bytes]
     """Each one's hash by its id, in the order of their leaves."""
-    nodes: list[dict[str, object]]
+    tiles: list[dict[str, object]]
     follows: Checkpoint | None
     checkpoint: Checkpoint
 
@@ -54,7 +67,7 @@ def draft_batch(connection: sa.Connection, tenant: str, signer: Signer, clock: C
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
         raise Damaged(tenant, "no tenant can have that name")
     # Not "after the last sealed id": on PostgreSQL a lower id may commit later.
-    events = dict(connection.execute(_unsealed(tenant).order_by(_events.id).limit(BATCH)).all())
+    events = _unsealed(connection, tenant, _LOWEST_ID, BATCH)
     if not events:
         return None
     tree = Tree(connection, tenant)
@@ -62,32 +75,32 @@ def draft_batch(connection: sa.Connection, tenant: str, signer: Signer, clock: C
     for event_id, entry_hash in events.items():
         if not isinstance(entry_hash, bytes):
             raise Damaged(tenant, f"row {event_id} of its events has no hash")
-        nodes += [{"tenant": tenant, **node._asdict()} for node in frontier.append(entry_hash)]
+        nodes += frontier.append(entry_hash)
     root, time = frontier.root.hex(), stamp(clock())
     checkpoint = signer.state(Checkpoint, tenant=tenant, size=frontier.size, root=root, time=time)
-    return Draft(events, nodes, tree.latest_checkpoint(), checkpoint)
+    return Draft(events, tree.tiles_with(nodes), tree.latest_checkpoint(), checkpoint)
 
 
 def seal_batch(transaction: Transaction, draft: Draft) -> bool:
     """False if another sealer or a restore came first. Then nobody ever sees the draft's checkpoint."""
     connection, checkpoint, tenant = transaction.connection, draft.checkpoint, draft.checkpoint.tenant
     lock(transaction, tenant)
-    waiting = dict(connection.execute(_unsealed(tenant).where(_events.id.in_(draft.events))).all())
-    if waiting != draft.events or Tree(connection, tenant).latest_checkpoint() != draft.follows:
+    waiting = _unsealed(connection, tenant, min(draft.events), 2 * BATCH)  # more may have been committed among them
+    if not draft.events.items() <= waiting.items() or Tree(connection, tenant).latest_checkpoint() != draft.follows:
         return False
     row = {"tenant": tenant, "size": checkpoint.size, "body": checkpoint.model_dump_json()}
     try:
-        connection.execute(sa.insert(tables.tree), draft.nodes)
         connection.execute(sa.insert(tables.checkpoints), row)
     except sa.exc.IntegrityError:
         raise Damaged(tenant, "it holds seals that its last checkpoint does not cover") from None
+    transaction.upsert(tables.tiles, *draft.tiles)
     leaves = enumerate(draft.events, checkpoint.size - len(draft.events))
-    connection.execute(_SET_LEAF, [{"event": event_id, "leaf": leaf} for leaf, event_id in leaves])
+    _SET_LEAF.run(connection, [{"event": event_id, "leaf": leaf} for leaf, event_id in leaves])
     return True
 
 
-def _unsealed(tenant: str) -> sa.Select[int, bytes]:
-    return sa.select(_events.id, _events.hash).where(_events.tenant == tenant, _events.leaf.is_(None))
+def _unsealed(connection: sa.Connection, tenant: str, first: int, most: int) -> dict[int, bytes]:
+    return {row[0]: row[1] for row in _UNSEALED.rows(connection, {"tenant": tenant, "first": first, "most": most})}
 
 
 def _vouched_frontier(tree: Tree, tenant: str, signer: Signer) -> Frontier:

@@ -1,16 +1,42 @@
-"""A tenant's Merkle log as it is stored: its nodes and its checkpoints."""
+"""A tenant's Merkle log as it is stored: its checkpoints, and its nodes in tiles.
+
+Only every fourth level is kept. A node between two of those is hashed anew from one tile below it.
+"""
+
+from collections.abc import Iterable
+from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit.merkle import Frontier, consistency_spans, inclusion_spans, root_of, subtrees_of
+from pawl.audit.merkle import Frontier, Node, consistency_spans, inclusion_spans, node_hash, root_of, subtrees_of
 from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
 from pawl.storage import tables
+from pawl.storage.prepared import Prepared
 
-_tree, _checkpoints = tables.tree.c, tables.checkpoints.c
-_NODE = sa.select(_tree.hash).filter_by(
-    tenant=sa.bindparam("tenant"), level=sa.bindparam("level"), position=sa.bindparam("position")
+HEIGHT, WIDTH = 4, 16
+"""Of a tile."""
+
+_HASH_BYTES = 32
+
+_tiles, _checkpoints, _TENANT = tables.tiles.c, tables.checkpoints.c, sa.bindparam("tenant", type_=sa.Text)
+_TILE = Prepared(
+    sa.select(_tiles.hashes).filter_by(tenant=_TENANT, level=sa.bindparam("level"), position=sa.bindparam("position"))
 )
+_LAST_LEAVES = Prepared(
+    sa.select(_tiles.position, _tiles.hashes)
+    .filter_by(tenant=_TENANT, level=0)
+    .order_by(_tiles.position.desc())
+    .limit(1)
+)
+_LATEST = Prepared(sa.select(_checkpoints.body).filter_by(tenant=_TENANT).order_by(_checkpoints.size.desc()).limit(1))
+
+
+def hashes_in(tile: object) -> list[bytes]:
+    """None, if it is not a tile."""
+    if not isinstance(tile, bytes) or len(tile) % _HASH_BYTES or len(tile) > WIDTH * _HASH_BYTES:
+        return []
+    return [tile[at : at + _HASH_BYTES] for at in range(0, len(tile), _HASH_BYTES)]
 
 
 class Damaged(PawlError):
@@ -26,19 +52,31 @@ class Tree:
     def __init__(self, connection: sa.Connection, tenant: str) -> None:
         self._connection = connection
         self._tenant = tenant
-        self._nodes: dict[tuple[int, int], bytes] = {}
+        self._tiles: dict[tuple[int, int], list[bytes]] = {}
 
     def latest_checkpoint(self) -> Checkpoint | None:
-        query = sa.select(_checkpoints.body).filter_by(tenant=self._tenant).order_by(_checkpoints.size.desc())
-        body = self._connection.scalar(query.limit(1))
+        found = _LATEST.rows(self._connection, {"tenant": self._tenant})
         try:
-            return None if body is None else Checkpoint.model_validate_json(body)
+            return Checkpoint.model_validate_json(found[0][0]) if found else None
         except ValueError:
             raise Damaged(self._tenant, "its last checkpoint cannot be read") from None
 
     def extends_beyond(self, size: int) -> bool:
-        beyond = sa.select(_tree.position).filter_by(tenant=self._tenant, level=0).where(_tree.position >= size)
-        return self._connection.scalar(beyond.limit(1)) is not None
+        last = _LAST_LEAVES.rows(self._connection, {"tenant": self._tenant})
+        return any(not isinstance(at, int) or at * WIDTH + len(hashes_in(tile)) > size for at, tile in last)
+
+    def tiles_with(self, nodes: Iterable[Node]) -> list[dict[str, Any]]:
+        """The rows of each tile that these nodes, the next to be made, begin or extend."""
+        tiles: dict[tuple[int, int], list[bytes]] = {}
+        for level, position, node in nodes:
+            if level % HEIGHT == 0:
+                if (place := (level, position // WIDTH)) not in tiles:
+                    tiles[place] = self._tile(*place)[: position % WIDTH] if position % WIDTH else []
+                tiles[place].append(node)
+        return [
+            {"tenant": self._tenant, "level": level, "position": position, "hashes": b"".join(hashes)}
+            for (level, position), hashes in tiles.items()
+        ]
 
     def frontier(self, size: int) -> Frontier:
         return Frontier(size, self._subtrees(range(size)))
@@ -53,9 +91,17 @@ class Tree:
         return [self._node(level, position) for level, position in subtrees_of(span)]
 
     def _node(self, level: int, position: int) -> bytes:
-        if (level, position) not in self._nodes:
-            found = self._connection.scalar(_NODE, {"tenant": self._tenant, "level": level, "position": position})
-            if not isinstance(found, bytes):
-                raise Damaged(self._tenant, f"its tree lacks node {position} of level {level}")
-            self._nodes[level, position] = found
-        return self._nodes[level, position]
+        above = level % HEIGHT
+        tile, first = divmod(position << above, WIDTH)
+        hashes = self._tile(level - above, tile)[first : first + (1 << above)]
+        if len(hashes) < 1 << above:
+            raise Damaged(self._tenant, f"its tree lacks node {position} of level {level}")
+        while len(hashes) > 1:
+            hashes = list(map(node_hash, hashes[::2], hashes[1::2]))
+        return hashes[0]
+
+    def _tile(self, level: int, position: int) -> list[bytes]:
+        if (level, position) not in self._tiles:
+            found = _TILE.rows(self._connection, {"tenant": self._tenant, "level": level, "position": position})
+            self._tiles[level, position] = hashes_in(found[0][0]) if found else []
+        return self._tiles[level, position]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,14 +46,18 @@ class Transaction:
         if self.connection.dialect.name == "postgresql":
             self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(eviction.UNHURRIED, 0)))
 
-    def upsert(self, table: Table, row: dict[str, Any], *, replace: bool = True) -> None:
-        """Insert a row, or else replace the one with its primary key, or leave that one be."""
-        insert = (postgresql.insert if self.connection.dialect.name == "postgresql" else sqlite.insert)(table)
-        if replace:
-            changes = {name: insert.excluded[name] for name in row}
-            self.connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), row)
-        else:
-            self.connection.execute(insert.on_conflict_do_nothing(), row)
+    def upsert(self, table: Table, *rows: dict[str, Any], replace: bool = True) -> None:
+        """Insert each row, or else replace the one with its primary key, or leave that one be."""
+        self.connection.execute(_upsert(self.connection.dialect.name, table, tuple(rows[0]) if replace else ()), rows)
+
+
+@cache
+def _upsert(dialect: str, table: Table, replaced: tuple[str, ...]) -> sa.Executable:
+    insert = (postgresql.insert if dialect == "postgresql" else sqlite.insert)(table)
+    if not replaced:
+        return insert.on_conflict_do_nothing()
+    changes = {name: insert.excluded[name] for name in replaced}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
 
 def lock_number(name: str) -> int:

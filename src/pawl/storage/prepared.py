@@ -21,7 +21,7 @@ class Prepared:
     def rows(self, connection: sa.Connection, parameters: Parameters) -> Sequence[Sequence[Any]]:
         if (driver := _sqlite_of(connection)) is None:
             return connection.execute(self._statement, parameters).all()
-        return self._directly(driver.execute, parameters)
+        return self._directly(driver.execute, {**self._constants, **parameters})
 
     def run(self, connection: sa.Connection, each: Sequence[Parameters]) -> None:
         """Once for each set of parameters."""
@@ -31,10 +31,17 @@ class Prepared:
             self._directly(driver.executemany, each)
 
     @cached_property
-    def _sql(self) -> str:
+    def _compiled(self) -> sa.Compiled:
         assert isinstance(self._statement, sa.ClauseElement)
-        compiled = self._statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=self._columns)
-        return str(compiled)
+        return self._statement.compile(dialect=sqlite.dialect(paramstyle="named"), column_keys=self._columns)
+
+    @cached_property
+    def _sql(self) -> str:
+        return str(self._compiled)
+
+    @cached_property
+    def _constants(self) -> Parameters:
+        return self._compiled.params or {}
 
     def _directly(self, execute: Callable[[str, Any], sqlite3.Cursor], parameters: object) -> list[Sequence[Any]]:
         try:

@@ -9,7 +9,7 @@ from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.storage.database import Database, Postgres, Sqlite, Transaction
 from pawl.storage.departure import Departed, find_departure
 
-HEAD = "0015"
+HEAD = "0016"
 """The newest migration. Knowing it spares each command the import of Alembic."""
 
 IsServed = Callable[[Database], bool]

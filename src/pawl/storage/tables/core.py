@@ -56,16 +56,17 @@ class EventRow(Row, table=True):
     """With `tool`: what a search can ask for. They are erased with the payload."""
 
 
-class NodeRow(Row, table=True):
-    """The root of a complete subtree of a tenant's Merkle log. Level 0 holds the leaves' hashes."""
+class TileRow(Row, table=True):
+    """Up to 16 neighbouring nodes of a tenant's Merkle log, at every fourth level. Level 0 holds the leaves' hashes."""
 
-    __tablename__ = "tree"
+    __tablename__ = "tiles"
     __table_args__ = ({"sqlite_with_rowid": False},)
 
     tenant: str = column(Key, primary_key=True)
     level: int = column(Integer, primary_key=True)
     position: int = column(BigInteger, primary_key=True)
-    hash: bytes = column(LargeBinary)
+    """That of its first node, over 16."""
+    hashes: bytes = column(LargeBinary)
 
 
 class CheckpointRow(Row, table=True):
