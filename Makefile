@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm test-presidio chaos bench bench-agentdojo screenshot lint pins clean
+.PHONY: install demo test test-vllm test-presidio chaos bench bench-steps bench-agentdojo screenshot lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -29,7 +29,15 @@ chaos: install  ## Kill a real server, and then kill and freeze a cluster, amid 
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.chaos --cluster
 
-bench: install  ## Measure detection, verification, the latency of a kill, the console, policy, search and alerts
+bench-steps: install .venv-peers/installed  ## Race LangGraph, DBOS and the raw driver, and write build/bench.json
+	$(BIN)/python -m benchmarks.steps
+
+.venv-peers/installed: benchmarks/steps/peers.txt | .venv/installed
+	$(BIN)/python -m venv --without-pip .venv-peers
+	$(BIN)/python -m uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode --requirements $<
+	touch $@
+
+bench: bench-steps  ## That, and detection, verification, the latency of a kill, the console, policy, search and alerts
 	$(BIN)/python -m benchmarks.detection
 	$(BIN)/python -m benchmarks.verify
 	$(BIN)/python -m benchmarks.kill_latency

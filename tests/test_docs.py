@@ -1,4 +1,4 @@
-"""The README, the tutorial and the auditors' commands are run as they are written, and the docs' links and YAML are checked."""
+"""The README, the tutorial and the auditors' commands are run as written. Links and YAML are checked."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""LangChain's agent on LangGraph, checkpointed to SQLite before each next step. `sync` or `async` follows the folder."""
+"""LangChain's agent on LangGraph, checkpointed to SQLite before each next step. It takes `sync` or `async`."""
 
 import asyncio
 import sys

@@ -193,7 +193,11 @@ def test_a_value_of_any_type_anywhere_is_a_finding(sqlite_bench):
     logs.approved_run(bench)
     sealing.seal(bench.system)
     exempt = {"events.id", "runs.wake_at", "runs.epoch"}
-    rows = {"events": "type = 'approval.voted'", "tree": "level = 1 AND position = 0", "definitions": "kind = 'policy'"}
+    rows = {
+        "events": "type = 'approval.voted'",
+        "tiles": "level = 0 AND position = 0",
+        "definitions": "kind = 'policy'",
+    }
     rows |= {"checkpoints": "size = (SELECT max(size) FROM checkpoints)", "runs": "1", "approvals": "1"}
     with closing(sqlite3.connect(bench.system.state / "pawl.db", isolation_level=None)) as database:
         database.execute("PRAGMA synchronous=OFF")

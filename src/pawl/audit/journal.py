@@ -44,6 +44,8 @@ class Commit:
     seq: int
     wake_at: datetime | None = None
     tenant: str = ""
+    is_driven: bool = False
+    """By the driver that made the commit before it."""
 
 
 @dataclass(slots=True)
@@ -56,6 +58,7 @@ class RunLog:
     now: datetime
     row: Row
     """What is known of its row, as of the last save."""
+    is_driven: bool = False
     pending: list[Row] = field(default_factory=list)
     time: str = field(init=False)
 
@@ -110,7 +113,7 @@ class Journal:
         run = begin(run_id, event, now)
         row = run_row(run) | {"epoch": 0}
         transaction.connection.execute(_INSERT_RUN, row)
-        return RunLog(run, entry.hash, 0, now, row, [_event_row(entry)])
+        return RunLog(run, entry.hash, 0, now, row, pending=[_event_row(entry)])
 
     def open_run(self, transaction: Transaction, run_id: str, known: RunLog | None = None) -> RunLog:
         """Lock the stream and fold it. Given the log from an earlier commit, only what is new is read.
@@ -125,7 +128,7 @@ class Journal:
         if known and known.epoch != epoch:
             known = None  # after a restore, what it knows may no longer be in the journal
         if known and known.run.seq == seq:
-            return RunLog(known.run, known.head, epoch, self.clock(), known.row)
+            return RunLog(known.run, known.head, epoch, self.clock(), known.row, is_driven=True)
         entries = read_entries(transaction.connection, run_id, known.run.seq if known else 0)
         run = replay(entries, known.run if known else None)
         return RunLog(run, entries[-1].hash, epoch, self.clock(), run_row(run))
@@ -135,7 +138,7 @@ class Journal:
         run, wake_at = log.run, log.run.wake_at
         # Setting a column, even to the value that it has, makes SQLite rewrite its indexes.
         row, known = run_row(run) if log.pending else log.row, log.row
-        changes = {name: value for name, value in row.items() if value != known[name]}
+        changes = dict(sorted(row.items() - known.items()))
         changes |= {"epoch": log.epoch, "wake_at": wake_at and stamp(wake_at)}
         _update_of(tuple(changes)).run(transaction.connection, [changes | {"run": run.id}])
         log.row = row
@@ -146,7 +149,7 @@ class Journal:
             if (index := approval.changed - log.pending[0]["seq"]) >= 0:
                 changed_at = datetime.fromisoformat(log.pending[index]["time"])
                 transaction.upsert(tables.approvals, approval_row(run, approval, changed_at))
-        self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant))
+        self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: Event, actor: str) -> Entry:
         entry = self.append_unfolded(transaction, tenant, admin_stream(tenant), event, actor)

@@ -78,7 +78,8 @@ class Drivers(ABC):
         loop = asyncio.get_running_loop()
 
         def listener(commit: Commit) -> None:
-            loop.call_soon_threadsafe(self._notice, commit)
+            if not commit.is_driven:
+                loop.call_soon_threadsafe(self._notice, commit)
 
         try:
             with self._journal.listening(listener):

@@ -1,9 +1,8 @@
 """Switches, and which runs each one reaches."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.run import Run
 from pawl.domain.tools import names_of
@@ -17,8 +16,7 @@ SWITCH_RULE = "switch:"
 """With its id: how such a switch is named among rules. No file can name a rule so."""
 
 
-@dataclass(frozen=True, slots=True)
-class Footprint:
+class Footprint(NamedTuple):
     """What a run is using now. It comes within a tool's scope by calling the tool, not by listing it."""
 
     tenant: str
@@ -31,11 +29,12 @@ class Footprint:
 
     @classmethod
     def of(cls, run: Run) -> "Footprint":
-        tools = frozenset(
-            name for call in run.open_calls.values() if call.stage != "finished" for name in names_of(call.tool)
-        )
-        delegated = (*run.callers, run.created.agent)[1:]  # its work is part of those calls
-        return cls(run.tenant, run.user.id, run.created.agent, run.asked_model, tools.union(delegated), run.callers)
+        created, callers = run.created, run.callers
+        tools = set((*callers, created.agent)[1:])  # its work is part of the calls that delegated it
+        for call in run.open_calls.values():
+            if call.stage != "finished":
+                tools |= names_of(call.tool)
+        return cls(created.user.tenant, created.user.id, created.agent, run.asked_model, frozenset(tools), callers)
 
 
 class Switch(Frozen):

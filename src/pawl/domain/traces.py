@@ -1,6 +1,7 @@
 """W3C trace context. Ids are functions of the run, so every process arrives at the same ones and none is kept."""
 
 import re
+from functools import lru_cache
 
 from pawl.domain.trees import root_of
 from pawl.domain.values import digest
@@ -19,6 +20,7 @@ def read_traceparent(header: str | None) -> str | None:
     return f"00-{found['trace']}-{found['span']}-{found['flags']}"
 
 
+@lru_cache(maxsize=1024)
 def trace_id(run_id: str, traceparent: str | None) -> str:
     """The caller's, or else one that the runs of a tree share."""
     return traceparent.split("-")[1] if traceparent else digest(f"trace {root_of(run_id)}")[:32]

@@ -53,6 +53,8 @@ _REDACTED: dict[type[e.Event], str] = {
 These do without the vault, which must never stand in the way of a stop.
 """
 
+ALREADY_MASKED = frozenset(kind for kind, paths in _MASKED.items() if not paths and kind not in _REDACTED)
+
 
 def content_of(event: e.Event) -> JsonObject:
     """What is to be masked, by path."""

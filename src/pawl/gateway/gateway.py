@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from structlog.contextvars import bound_contextvars
+from structlog.contextvars import bind_contextvars, reset_contextvars
 
 from pawl.audit.journal import Journal
 from pawl.domain.events import Event, RunCreated
@@ -105,8 +105,11 @@ class Gateway:
         transaction, run = ledger.transaction, ledger.run
         doubted = calls_needing_operator(run) if self._announcing else set()
         before = Stance.of(run) if run.created.parent or run.children else UNRELATED
-        with bound_contextvars(run=ledger.run.id, trace=trace_id(ledger.run.id, ledger.run.created.traceparent)):
+        bound = bind_contextvars(run=run.id, trace=trace_id(run.id, run.created.traceparent))
+        try:
             result = work(ledger)
+        finally:
+            reset_contextvars(**bound)
         self.journal.save_run(transaction, ledger.log)
         if self.on_saved and not is_driven:
             self.on_saved(ledger)

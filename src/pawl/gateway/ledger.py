@@ -20,7 +20,7 @@ from pawl.domain.values import Json, JsonObject, digest, storable
 from pawl.gateway import artifacts
 from pawl.gateway.access import Access
 from pawl.gateway.carrying import carry
-from pawl.gateway.entrances import content_of, with_redacted_reason
+from pawl.gateway.entrances import ALREADY_MASKED, content_of, with_redacted_reason
 from pawl.gateway.identity import roles_held, roles_lent
 from pawl.gateway.masking import Masker
 from pawl.gateway.quotas import Quotas
@@ -85,9 +85,10 @@ class Ledger:
         outcome = event.outcome if type(event) is CallFinished else None
         if outcome and outcome.labels:
             self.classify(outcome.labels.classification, event.__dict__["call"])
-        event = with_redacted_reason(event, self._guards.scanner.redact)
-        if content_of(event) and not only_names:
-            event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
+        if type(event) not in ALREADY_MASKED:
+            event = with_redacted_reason(event, self._guards.scanner.redact)
+            if content_of(event) and not only_names:
+                event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         if outcome and outcome.artifacts and isinstance(event, CallFinished):
             keys = self._guards.key_file.load(self.transaction.connection)
             event = event.model_copy(

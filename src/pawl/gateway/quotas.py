@@ -91,6 +91,8 @@ class Quotas:
 
     def _budgets(self, run: Run) -> list[Limit]:
         """A child also spends from those of the agents that delegated to it."""
+        if not self._quotas["tokens"]:
+            return []
         limits = (
             limit for agent in (*run.callers, run.created.agent) for limit in self._limits_on(run.user, agent, "tokens")
         )

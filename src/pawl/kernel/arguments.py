@@ -72,22 +72,26 @@ def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
 
 def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
     """One service keeps a phone number as a number and the next wants text, and a model cannot convert a token."""
-    if isinstance(argument, (int, float)):
+    if isinstance(argument, (int, float)) or (isinstance(argument, str) and "[" not in argument):
         return argument
+    return _fitted(argument, tool.properties.get(name), values, normal=name in tool.normalize)
 
-    def fitted(masked: Json, schema: Json) -> Json:
-        if isinstance(masked, list):
-            return [fitted(item, _part(schema, "items")) for item in masked]
-        restored = restore(masked, values, normal=name in tool.normalize)
-        if isinstance(masked, dict):
-            members = _part(schema, "properties")
-            return {key: fitted(item, members.get(key)) for key, item in zip(restored, masked.values(), strict=True)}
-        return _as_declared(restored, schema) if isinstance(masked, str) and masked in values else restored
 
-    return fitted(argument, tool.properties.get(name))
+def _fitted(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:
+    if isinstance(masked, str) and (value := values.get(masked)):
+        return _as_declared(value.normal if normal else value.typed, schema)
+    if isinstance(masked, list):
+        return [_fitted(item, _part(schema, "items"), values, normal=normal) for item in masked]
+    restored = restore(masked, values, normal=normal)
+    if not isinstance(masked, dict):
+        return restored
+    members, items = _part(schema, "properties"), zip(restored, masked.values(), strict=True)
+    return {key: _fitted(item, members.get(key), values, normal=normal) for key, item in items}
 
 
 def _as_declared(value: str | int | float, schema: Json) -> Json:
+    if isinstance(value, str) and not value.isdigit():
+        return value
     types, text = _types(schema), str(int(value) if isinstance(value, float) and value.is_integer() else value)
     if isinstance(value, str) and "string" not in types and types & _NUMERIC and _DIGITS.fullmatch(text):
         return int(text)

@@ -17,7 +17,6 @@ from pawl.workspace.tools import Tool
 
 def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False) -> Errand:
     run, call = scene.run, scene.run.calls[intent.call]
-    trace, span = trace_id(run.id, run.created.traceparent), span_id(run.id, call.id, intent.attempt)
     context = RunContext(
         run.id,
         run.user.id,
@@ -25,7 +24,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         run.idempotency_key(call),
         roles=call.roles,
         inputs=sandbox_inputs(run, tool, scene.tools),
-        traceparent=traceparent_of(trace, span) if traced else None,
+        traceparent=_traceparent(run, intent) if traced else None,
         actor=run.user.actor,
         agent=run.created.agent,
         call=call.id,
@@ -45,6 +44,10 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         is_last=call.failures >= RETRIES,
         admitted_at=scene.now,
     )
+
+
+def _traceparent(run: Run, intent: CallStarted) -> str:
+    return traceparent_of(trace_id(run.id, run.created.traceparent), span_id(run.id, intent.call, intent.attempt))
 
 
 def _approvers(approval: Approval) -> tuple[str, ...]:

@@ -38,12 +38,29 @@ def out_of_tokens(ledger: Ledger, limits: Limits) -> RunEnded | None:
 
 def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
     recent = run.steps[-limits.max_repeats :]
-    if len(recent) == limits.max_repeats and recent[0].calls and len({_gist(step) for step in recent}) == 1:
+    if len(recent) == limits.max_repeats and recent[0].calls and _are_alike(recent):
         tools = ", ".join(dict.fromkeys(call.tool for call in recent[0].calls))
         return fail("repeated_steps", f"The model made the same calls {len(recent)} times in a row: {tools}.")
     if len(run.steps) >= limits.max_steps:
         return fail("step_limit", f"The run used up its {limits.max_steps} steps.")
     return None
+
+
+def _are_alike(steps: list[Step]) -> bool:
+    """Most steps already differ from the one before them in a number."""
+    if _outline(steps[-1]) != _outline(steps[-2]):
+        return False
+    return len({_gist(step) for step in steps}) == 1
+
+
+def _outline(step: Step) -> set[tuple[object, ...]]:
+    calls = step.turn.calls if step.turn else ()
+    return {
+        (call.tool, name, value)
+        for call in calls
+        for name, value in call.arguments.items()
+        if isinstance(value, (int, float))
+    }
 
 
 def _gist(step: Step) -> frozenset[str]:

@@ -42,6 +42,14 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     return view.model_copy(update={name: _as_text(name, value) for name, value in shown.items()})
 
 
+def note_echo(ledger: Ledger) -> None:
+    """In the commit that creates a run, for a caller who is about to be shown it. That spares `show_run` another."""
+    created = ledger.run.created
+    if tokens := tokens_in([created.input, created.conversation]):
+        echo = ValuesRevealed(tokens=tuple(sorted(tokens)), to="caller", by=created.user.signature)
+        ledger.append(echo, created.user.actor)
+
+
 def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> Values:
     """Those behind `tokens` that whoever started the run may see."""
     theirs = {token for token in tokens if may_see(system, caller, run, token)}

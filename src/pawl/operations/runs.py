@@ -18,7 +18,7 @@ from pawl.kernel.opening import opening, today_in, usable_offers
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.conversations import continuing
-from pawl.operations.reveals import show_run
+from pawl.operations.reveals import note_echo, show_run
 from pawl.operations.visibility import listed_runs, read_run, require_readable, view_event
 from pawl.storage import tables
 from pawl.storage.database import Transaction
@@ -60,7 +60,9 @@ def start_run(
     traceparent: str | None = None,
 ) -> RunView:
     """Record the task and return. A dispatcher picks it up. An invalid `traceparent` is ignored."""
-    create = prepare_run(system, caller, agent, input, context, conversation, tools, idempotency_key, traceparent)
+    create = prepare_run(
+        system, caller, agent, input, context, conversation, tools, idempotency_key, traceparent, echoed=True
+    )
     return show_run(system, caller, system.database.write(create))
 
 
@@ -75,6 +77,8 @@ def prepare_run(
     idempotency_key: str | None = None,
     traceparent: str | None = None,
     classification: Classification = "public",
+    *,
+    echoed: bool = False,
 ) -> Callable[[Transaction], Run]:
     """The slow part of starting a run. What it returns does the rest. `classification` is that of the context."""
     definition = startable(system, caller, agent)
@@ -109,12 +113,18 @@ def prepare_run(
     event = event.model_copy(update=given)
     event = system.gateway.scanner.scan_event(event)
 
+    def begin(ledger: Ledger) -> Run:
+        run = _unless_killed(ledger)
+        if echoed:
+            note_echo(ledger)
+        return run
+
     def create(transaction: Transaction) -> Run:
         system.gateway.join_admissions(transaction)
         if earlier := _same_request(transaction, event):
             return earlier
         system.gateway.keep(transaction, kept)
-        return system.gateway.create(transaction, run_id, event, _unless_killed)
+        return system.gateway.create(transaction, run_id, event, begin)
 
     return create
 
