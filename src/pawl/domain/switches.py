@@ -1,8 +1,9 @@
 """Switches, and which runs each one reaches."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from pawl.domain.run import Run
 from pawl.domain.tools import names_of
@@ -16,7 +17,8 @@ SWITCH_RULE = "switch:"
 """With its id: how such a switch is named among rules. No file can name a rule so."""
 
 
-class Footprint(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Footprint:
     """What a run is using now. It comes within a tool's scope by calling the tool, not by listing it."""
 
     tenant: str
