@@ -26,8 +26,12 @@ class Cluster(ExitStack):
         self.bench = bench
         share_keys(bench.system)
         names = ["server", *(f"worker-{number}" for number in range(workers))]
-        with ThreadPoolExecutor() as pool:
-            self.server, *self.workers = pool.map(self.start, names)
+        try:
+            with ThreadPoolExecutor() as pool:
+                self.server, *self.workers = pool.map(self.start, names)
+        except BaseException:
+            self.close()
+            raise
 
     def folder(self, name):
         folder = self.bench.root.with_name(name)

@@ -77,14 +77,14 @@ class Worker(Drivers):
         )
         self._presence.listeners[JOBS] = lambda _: self._fetch_now.set()
         await self._upkeep.begin()
-        working = asyncio.create_task(worker.run())
+        working = asyncio.create_task(worker.run())  # type: ignore[no-untyped-call]
         try:
             async with self._watching(), in_background(self._watch(), self._upkeep.keep_up()):
                 await asyncio.shield(working)
         finally:
             self._closing.set()
             self._fetch_now.set()
-            worker.stop()
+            worker.stop()  # type: ignore[no-untyped-call]
             await working
 
     async def next_job(self) -> Job | None:

@@ -38,6 +38,7 @@ class Line:
         """Raises `TimeoutError`. It begins anew whenever an earlier request is answered: the server is working on."""
         loop, request = asyncio.get_running_loop(), object()
         async with asyncio.timeout(None) as timeout:
+            timer: asyncio.TimerHandle
 
             def check() -> None:
                 nonlocal timer
