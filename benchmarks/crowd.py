@@ -9,6 +9,7 @@ import re
 import sys
 import tempfile
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -33,6 +34,10 @@ class Peers:
         self.replied: dict[str, float] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(asyncio.CancelledError, EOFError, ConnectionError):  # when it is over
+            await self._answer(reader, writer)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         head = await reader.readuntil(b"\r\n\r\n")
         body = json.loads(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1])))
         if "messages" in body:
@@ -46,7 +51,6 @@ class Peers:
             kind, reply = "application/json", '{"noted": true}'
         fields = f"Content-Type: {kind}\r\nContent-Length: {len(reply)}\r\nConnection: close"
         writer.write(f"HTTP/1.1 200 OK\r\n{fields}\r\n\r\n{reply}".encode())
-        writer.close()
 
 
 async def measure(root: Path, runs: int, seconds: float) -> bool:

@@ -3,8 +3,8 @@
 import pytest
 import sqlalchemy as sa
 
-from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, PawlError
-from pawl.operations import enforcing
+from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError
+from pawl.operations import enforcing, pins
 from pawl.operations.proposals import decide, get_proposal, list_proposals, propose
 from pawl.operations.reloading import reload_policy
 from pawl.operations.verification import verify_journal
@@ -177,6 +177,16 @@ def test_proposals_are_decided_once_and_an_acceptance_outdates_the_rest(sqlite_b
     for proposal in made:
         with pytest.raises(Conflict, match="shows what waits"):
             accept(bench, proposal)
+
+
+def test_a_changed_mcp_tool_takes_the_second_persons_role_too(sqlite_bench):
+    bench = sqlite_bench.serve()
+
+    for user, words in ((bench.admin, "two people apart"), (bench.user("root", "admin"), "takes the role security")):
+        with pytest.raises(Forbidden, match=words):
+            pins.accept(bench.system, user, "clock__now", "1")
+    with pytest.raises(NotFound, match="No MCP server has"):
+        pins.accept(bench.system, pat(bench), "clock__now", "1")
 
 
 def test_turning_it_off_takes_two_people(sqlite_bench):

@@ -23,6 +23,9 @@ from pawl.system import DRAIN_SECONDS, System
 
 log = structlog.get_logger()
 
+_YOUNG_OBJECTS = 20_000
+"""Between two collections. At Python's 700, whatever waits for a model is walked again and again."""
+
 
 class _Server(uvicorn.Server):
     @contextmanager
@@ -50,6 +53,7 @@ async def serve(system: System, host: str, port: int, *, api: bool = True, worke
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         console = {"console": f"{system.settings.console.url or url}/console"} if api else {}
         gc.freeze()  # or each full collection would walk every imported module, and stall a request
+        gc.set_threshold(_YOUNG_OBJECTS)
         log.info("serving", url=url, **console, workspace=str(system.root))
         await signals.get()
         log.info("draining", seconds=DRAIN_SECONDS)

@@ -74,13 +74,20 @@ def transport_for(trust: ssl.SSLContext, network: Network) -> httpx2.AsyncHTTPTr
 class _Transport(httpx2.AsyncHTTPTransport):
     def __init__(self, trust: ssl.SSLContext, limits: httpx2.Limits, backend: httpcore2.AsyncNetworkBackend) -> None:
         # The base class takes no backend. Its own pool is never made, so there is no unguarded one to fall back on.
-        self._pool = httpcore2.AsyncConnectionPool(
+        self._new_pool = partial(
+            httpcore2.AsyncConnectionPool,
             ssl_context=trust,
             max_connections=limits.max_connections,
             max_keepalive_connections=limits.max_keepalive_connections,
             keepalive_expiry=limits.keepalive_expiry,
             network_backend=backend,
         )
+        self._shared = None if limits is FRESH else self._new_pool()
+
+    @property
+    def _pool(self) -> httpcore2.AsyncConnectionPool:  # type: ignore[override]
+        """A pool goes through all its connections for each request, which is no use where none is used twice."""
+        return self._shared or self._new_pool()
 
 
 class GuardedTransport(_Transport):

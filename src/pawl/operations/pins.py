@@ -10,6 +10,7 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway.pins import lock_pins, read_pins
+from pawl.operations.proposals import require_second_person
 from pawl.operations.surveying import survey
 from pawl.storage.database import Transaction
 from pawl.system import System
@@ -71,6 +72,7 @@ def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
     """Pin what the server now says of a tool, provided that the diff is still the one that `revision` stands for."""
     if not may_accept(system, caller):
         raise Forbidden(f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'.")
+    require_second_person(system, caller)
     servers = servers_of(system.workspace)
 
     def record(transaction: Transaction) -> Pin:

@@ -183,6 +183,16 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
     return _show(system, caller, proposal_id)
 
 
+def require_second_person(system: System, caller: User) -> None:
+    """For a change that someone outside made, such as an MCP server's owner. Anyone will do while four-eyes is off."""
+    with system.database.read() as connection:
+        accepted = last_accepted(connection)
+    if accepted:
+        _require_named(caller)
+        if accepted.role not in caller.roles:
+            raise Forbidden(f"Four-eyes is on, so accepting this also takes the role {accepted.role}.")
+
+
 def _require_reader(system: System, caller: User) -> None:
     if not may_read(system, caller):
         who = f"an auditor of '{DEFAULT_TENANT}', or the role in 'four_eyes'"
