@@ -14,7 +14,15 @@ from pawl.storage.database import Database, Postgres, Transaction
 
 _PATIENCE_SECONDS = 1.0
 
-_id, _cursors = tables.events.c.id, tables.cursors.c
+_events, _id, _cursors = tables.events.c, tables.events.c.id, tables.cursors.c
+_POSITION = sa.select(_cursors.position).where(_cursors.name == sa.bindparam("name"))
+_NEWEST = sa.select(sa.func.max(_id))
+_LAST_RESTORE = (
+    sa.select(_id, _events.hash)
+    .where(tables.UNCOMMON_TYPE, _events.tenant == DEFAULT_TENANT, _events.type == Restored.type)
+    .order_by(_events.seq.desc())
+    .limit(1)
+)
 _WRITERS = sa.text(
     "SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock' "
     "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
@@ -59,7 +67,7 @@ class Tail:
             return Batch([Entry(*row) for row in connection.execute(query)], through, through < newest, restore)
 
     def position(self, connection: sa.Connection) -> int | None:
-        position: int | None = connection.scalar(sa.select(_cursors.position).filter_by(name=self._name))
+        position: int | None = connection.scalar(_POSITION, {"name": self._name})
         return position
 
     def keep(self, transaction: Transaction, batch: Batch) -> bool:
@@ -76,14 +84,12 @@ def lock_tails(transaction: Transaction, *, shared: bool = False) -> None:
 
 
 def last_restore(connection: sa.Connection) -> Restore | None:
-    events = tables.events.c
-    theirs = (tables.UNCOMMON_TYPE, events.tenant == DEFAULT_TENANT, events.type == Restored.type)
-    row = connection.execute(sa.select(_id, events.hash).where(*theirs).order_by(events.seq.desc()).limit(1)).first()
+    row = connection.execute(_LAST_RESTORE).first()
     return Restore(*row) if row else None
 
 
 def newest_id(connection: sa.Connection) -> int:
-    return connection.scalar(sa.select(sa.func.max(_id))) or 0
+    return connection.scalar(_NEWEST) or 0
 
 
 def settled_through(database: Database, after: int, span: int) -> int:

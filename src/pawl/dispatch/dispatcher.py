@@ -19,6 +19,7 @@ from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.kernel.driver import Driver
 from pawl.storage import tables
+from pawl.storage.prepared import Prepared
 
 _runs = tables.runs.c
 
@@ -35,7 +36,7 @@ class Dispatcher(Drivers):
         """Runs whose driver broke, and when to try them again."""
         mine = sa.select(_runs.id, _runs.tenant).limit(sa.bindparam("room"))
         mine = mine.where(tables.within(_runs.id, root_of(only))) if only else mine
-        self._still_held = mine.where(STILL_HELD)
+        self._still_held = Prepared(mine.where(STILL_HELD))
         self._due = mine.where(_runs.tenant == sa.bindparam("tenant"), _runs.wake_at <= sa.bindparam("now"))
         self._due = self._due.order_by(_runs.wake_at)
 
@@ -54,7 +55,7 @@ class Dispatcher(Drivers):
     def _read(self, connection: sa.Connection) -> dict[str, list[str]]:
         """The runs that are due, by tenant, the oldest last."""
         now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._resting)
-        rows = list(connection.execute(self._still_held, {"room": room}))
+        rows = list(self._still_held.rows(connection, {"room": room}))
         for tenant in tenants_due(connection, now):
             rows += connection.execute(self._due, {"tenant": tenant, "now": now, "room": room})
         due = defaultdict(list)

@@ -3,11 +3,12 @@
 import sqlalchemy as sa
 
 from pawl.storage import tables
+from pawl.storage.prepared import Prepared
 
 _runs, _switches = tables.runs.c, tables.switches.c
 
 # It steps through the index from one tenant to the next, however many runs each has waiting.
-_TENANTS = sa.text("""
+_TENANTS_SQL = """
     WITH RECURSIVE waking(tenant) AS (
         SELECT min(tenant) FROM runs WHERE wake_at IS NOT NULL
         UNION ALL
@@ -16,7 +17,8 @@ _TENANTS = sa.text("""
     )
     SELECT tenant FROM waking
     WHERE EXISTS (SELECT 1 FROM runs WHERE runs.tenant = waking.tenant AND wake_at <= :by)
-""")
+"""
+_TENANTS = Prepared(sa.text(_TENANTS_SQL))
 
 STILL_HELD = _runs.switch.in_(
     sa.select(_switches.id).where(_switches.mode == "pause", _switches.lifted_at.is_not(None))
@@ -25,4 +27,4 @@ STILL_HELD = _runs.switch.in_(
 
 
 def tenants_due(connection: sa.Connection, by: str) -> list[str]:
-    return list(connection.scalars(_TENANTS, {"by": by}))
+    return [tenant for (tenant,) in _TENANTS.rows(connection, {"by": by})]

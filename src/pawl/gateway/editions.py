@@ -25,9 +25,12 @@ def newest_of(*kinds: type[Event]) -> sa.Select[*tuple[Any, ...]]:
     return found.order_by(_events.seq.desc())
 
 
+_LAST_ACCEPTED = newest_of(EditionAccepted).limit(1)
+
+
 def last_accepted(connection: sa.Connection) -> EditionAccepted | None:
     """None while four-eyes is off."""
-    row = connection.execute(newest_of(EditionAccepted).limit(1)).first()
+    row = connection.execute(_LAST_ACCEPTED).first()
     accepted = EditionAccepted.model_validate_json(row.payload) if row else None
     return accepted if accepted and accepted.role else None
 

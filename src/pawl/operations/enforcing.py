@@ -44,6 +44,7 @@ SETTLE_SECONDS = 1.0
 RETRY_SECONDS = 5.0
 
 _MAX_FAULTS = 50
+_HEAD = sa.select(sa.func.max(tables.events.c.seq)).filter_by(stream=admin_stream(DEFAULT_TENANT))
 
 T = TypeVar("T")
 Recorder: TypeAlias = Callable[[System, Transaction, Workspace], None]
@@ -229,14 +230,14 @@ class _Enforcer:
 
     def _request(self) -> int | None:
         """The newest that is unanswered. Only events that are new since the last round are searched."""
-        events = tables.events.c
         with self._system.database.read() as connection:
-            head = connection.scalar(sa.select(sa.func.max(events.seq)).filter_by(stream=admin_stream(DEFAULT_TENANT)))
+            if (head := connection.scalar(_HEAD) or 0) <= self._read_to:
+                return None
             kinds = (ReloadRequested,) if self._read_to else (ReloadRequested, ReloadAnswered)
             last = connection.execute(newest(*kinds, after=self._read_to).limit(1)).first()
         if last and last.type == ReloadRequested.type:
             return int(last.seq)
-        self._read_to = max(self._read_to, head or 0)
+        self._read_to = head
         return None
 
     def _record_tools(self, workspace: Workspace, transaction: Transaction) -> None:

@@ -28,6 +28,13 @@ from pawl.workspace.webhooks import Topic
 
 _NEWS = timedelta(hours=1)
 """What is found in a run that ended longer ago is recorded, and nobody is called."""
+_ACTED = sa.exists().where(tables.switches.c.id == alerts.c.switch, tables.switches.c.mode == alerts.c.action)
+_TO_ACT_ON = (
+    sa.select(alerts)
+    .filter_by(acknowledged_at=None, recovered_at=None)
+    .where(alerts.c.action.is_not(None), ~_ACTED)
+    .order_by(alerts.c.id)
+)
 
 
 @dataclass(frozen=True)
@@ -104,17 +111,12 @@ class Alerter:
 
 def act(system: System) -> None:
     """Set the switches that alerts ask for. After a crash halfway, the same switch is found again."""
-    switches = tables.switches.c
-    done = sa.exists().where(switches.id == alerts.c.switch, switches.mode == alerts.c.action)
-    due = (
-        sa.select(alerts).filter_by(acknowledged_at=None, recovered_at=None).where(alerts.c.action.is_not(None), ~done)
-    )
     with system.database.read() as connection:
-        rows = connection.execute(due.order_by(alerts.c.id)).all()
+        rows = connection.execute(_TO_ACT_ON).all()
 
     def commit(tenant: str, event: e.AlertActed, transaction: Transaction) -> None:
         lock_baselines(transaction)
-        if transaction.connection.execute(due.where(alerts.c.id == event.alert)).first():
+        if transaction.connection.execute(_TO_ACT_ON.where(alerts.c.id == event.alert)).first():
             system.journal.append_admin(transaction, tenant, event, KERNEL)
 
     for alert in rows:
