@@ -14,8 +14,7 @@ import httpx2
 import pytest
 
 from pawl import Client, __version__
-from tests.support.bench import until
-from tests.support.containers import DEPLOY, Container, output_of, program
+from tests.support.containers import DEPLOY, Container, output_of, program, wait_for
 from tests.support.model_server import ModelServer, call, say
 from tests.support.opa import rego
 from tests.support.postgres import Postgres
@@ -89,12 +88,6 @@ def test_a_new_installation_answers_a_task_under_rego(folder, project, tmp_path)
             variables = {key: here(value) for key, value in services[name]["environment"].items()}
             return Container(variables, [*mounts, ("/etc/hosts", "/etc/hosts", True)], **more)
 
-        def is_healthy(name, port, process):
-            assert process.poll() is None
-            _cmd, _python, *probe = services[name]["healthcheck"]["test"]
-            command = [sys.executable, *(here(word, port) for word in probe)]
-            return not subprocess.run(command, capture_output=True).returncode
-
         (workspace / "pawl.yaml").write_text(here((workspace / "pawl.yaml").read_text()))
         _add_a_tool(workspace, tools.url)
         admin = f"postgresql://pawl@127.0.0.1:{postgres.port}/postgres"
@@ -111,7 +104,9 @@ def test_a_new_installation_answers_a_task_under_rego(folder, project, tmp_path)
         }
         key = container("server").run("keys", "create", "root", "--role", "admin").strip()
         for name, port in ports.items():
-            until(lambda: is_healthy(name, port, processes[name]), patience=120)  # noqa: B023
+            wait_for(processes[name], port)
+            _cmd, _python, *probe = services[name]["healthcheck"]["test"]
+            subprocess.run([sys.executable, *(here(word, port) for word in probe)], check=True)
 
         model.script(call("lookup", order=13), call("lookup", order=7), say("It has shipped."))
         client = Client(f"http://127.0.0.1:{ports['server']}", key)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx2
@@ -11,8 +11,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from pawl import Client, __version__
-from tests.support.bench import until
-from tests.support.containers import DEPLOY, Container, output_of
+from tests.support.containers import DEPLOY, Container, output_of, wait_for
 from tests.support.model_server import ModelServer, say
 from tests.support.postgres import shared_postgres
 from tests.support.processes import PAWL, environment
@@ -89,19 +88,16 @@ def test_a_new_installation_answers_a_task(tmp_path):
 
         job, arguments, _ = pod("Job", "migration")
         assert "was empty" in job.run(*arguments)
-        port, probes = free_port(), []
+        port, processes, probes = free_port(), {}, []
         for name, its_port in {"worker": free_port(), "server": port}.items():
             container, arguments, urls = pod("Deployment", name, its_port)
-            stack.enter_context(container.started(*arguments))
+            processes[its_port] = stack.enter_context(container.started(*arguments))
             probes += urls
         client = Client(f"http://127.0.0.1:{port}", container.run("keys", "create", "root", "--role", "admin").strip())
-        assert len(probes) == 6
-        until(lambda: all(map(answers, probes)), patience=120)
+        for its_port, process in processes.items():
+            wait_for(process, its_port)
+        with httpx2.Client(trust_env=False, timeout=30) as kubelet:
+            assert [kubelet.get(url).status_code for url in probes] == [200] * 6
 
         model.script(say("Hello."))
         assert client.wait(client.start_run("assistant", "Hello?").id).output == "Hello."
-
-
-def answers(url):
-    with suppress(httpx2.TransportError):
-        return httpx2.get(url, trust_env=False).status_code == 200

@@ -40,7 +40,7 @@ def settle_in(bench, url):
     return bench.system
 
 
-def test_every_row_arrives_and_work_goes_on_where_it_stopped(sqlite_bench, url):
+def test_every_row_arrives_and_work_goes_on_where_it_stopped(sqlite_bench, url, monkeypatch):
     bench = sqlite_bench
     bench.settings["audit"] = {"witnesses": ["../witness"]}
     bench.tools["refund"]["reveal"] = ["to"]
@@ -51,7 +51,8 @@ def test_every_row_arrives_and_work_goes_on_where_it_stopped(sqlite_bench, url):
     bench.stop()
     earlier, before = sealing.seal(bench.system), contents(bench)
     bench.stop()
-    move = pawl_json(bench.root, "migrate", "--to", "${TARGET}", env={"TARGET": url.replace("pawl@", "pawl:hush@")})
+    monkeypatch.setenv("TARGET", url.replace("pawl@", "pawl:hush@"))
+    move = pawl_json(bench.root, "migrate", "--to", "${TARGET}")
 
     assert "hush" not in str(move)
     assert move["checkpoints"] == [earlier[tenant].model_dump(mode="json") for tenant in ("acme", "default")]
@@ -69,6 +70,24 @@ def test_every_row_arrives_and_work_goes_on_where_it_stopped(sqlite_bench, url):
     sealing.seal(system)
     assert verify_against(system, bench.admin, earlier["default"]).ok
     assert verify_workspace(system).ok
+
+
+def test_what_no_event_could_rebuild_arrives_too(sqlite_bench, url):
+    samples = {str: "订单 7", int: 2**31 - 1, bytes: bytes(range(256)), bool: True}
+
+    def fill(transaction):
+        for name in ("memories", "memory_spaces", "libraries", "documents", "passages", "cursors", "feeds"):
+            table = tables.metadata.tables[name]
+            transaction.upsert(table, {column.name: samples[column.type.python_type] for column in table.columns})
+
+    sqlite_bench.system.database.write(fill)
+    before = {name: rows for name, rows in contents(sqlite_bench).items() if rows}
+    sqlite_bench.stop()
+    move_to_postgres(sqlite_bench.root, url)
+    settle_in(sqlite_bench, url)
+
+    assert len(before) == 7
+    assert before.items() <= contents(sqlite_bench).items()
 
 
 def test_a_run_that_was_queued_is_taken_up_on_the_other_side(sqlite_bench, url):
@@ -93,9 +112,9 @@ def test_after_an_interruption_one_side_at_most_is_served_and_a_second_try_ends_
     def interrupted(*arguments):
         if step != "_finish":
             real(*arguments)
-        raise InterruptedError
+        raise KeyboardInterrupt
 
-    with monkeypatch.context() as patched, pytest.raises(InterruptedError):  # noqa: PT012
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patched.setattr(migrating, step, interrupted)
         move_to_postgres(bench.root, url)
     with psycopg.connect(url) as connection:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.bench import until
 from tests.support.processes import PAWL
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +31,15 @@ def output_of(name, *arguments, exits=0, **options):
     done = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == exits, done.stdout + done.stderr
     return done.stderr if exits else done.stdout
+
+
+def wait_for(process, port):
+    def is_listening():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    until(is_listening, patience=120)
 
 
 class Container:

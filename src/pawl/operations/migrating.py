@@ -4,7 +4,8 @@ A move is one transaction of the destination's, in which the log is also verifie
 SQLite file is closed for good. So wherever a move is interrupted, at most one of the two can be served.
 """
 
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from pawl.audit.verification import Claim
 from pawl.audit.witnesses import Witnesses
 from pawl.dispatch.lease import folder_lease, is_taken
 from pawl.domain.admin_events import DatabaseMoved
-from pawl.domain.errors import Conflict, InvalidRequest, PawlError
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
 from pawl.operations import sealing
@@ -87,11 +88,8 @@ def move_to_postgres(root: Path, url: str) -> Move:
                 sealing.witnesses(system),
             )
         with held_alone(file) as source:
-            try:
-                target.write(partial(job.run, source))
-            except sa.exc.DataError as error:
-                cause = str(error.orig).splitlines()[0]
-                raise PawlError(f"PostgreSQL refused a value: {cause}. Check that it is in UTF8. {_UNMOVED}") from None
+            with _transaction_here(target) as transaction:
+                job.run(source, transaction)
             return _finish(source, job.departure, file)
 
 
@@ -127,6 +125,19 @@ class _Copy:
         last, (by, actor) = self.checkpoints.get(tenant), self.caller.seen_from(tenant)
         event = DatabaseMoved(move=self.departure.move, size=last.size if last else 0, root=last and last.root, by=by)
         self.journal.append_admin(transaction, tenant, event, actor)
+
+
+@contextmanager
+def _transaction_here(target: Database) -> Iterator[Transaction]:
+    """On this thread, so that Ctrl-C ends it."""
+    try:
+        with target.engine.begin() as connection:
+            yield Transaction(connection)
+    except sa.exc.DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        if isinstance(error, sa.exc.DataError):
+            raise PawlError(f"PostgreSQL refused a value: {cause}. Check that it is in UTF8. {_UNMOVED}") from None
+        raise Unavailable(f"The move failed: {cause}. Check both databases, and run it again.") from None
 
 
 def _occupy(transaction: Transaction, destination: str) -> None:

@@ -65,9 +65,7 @@ def cancel_departure(connection: sa.Connection) -> None:
 def held_alone(path: Path) -> Iterator[sa.Connection]:
     """The file's only connection, across commits too. A command that had it open could write behind a copy."""
     url = sa.URL.create("sqlite", database=str(path))
-    engine = sa.create_engine(
-        url, poolclass=sa.NullPool, connect_args={"timeout": _PATIENCE_SECONDS, "check_same_thread": False}
-    )
+    engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": _PATIENCE_SECONDS})
     with ExitStack() as stack:
         try:
             connection = stack.enter_context(engine.connect())
