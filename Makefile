@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm test-presidio chaos bench bench-steps bench-agentdojo screenshot lint pins clean
+.PHONY: install demo test test-vllm test-presidio chaos bench bench-steps bench-agentdojo bench-vllm screenshot lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -49,6 +49,9 @@ bench: bench-steps  ## That, and detection, verification, the latency of a kill,
 
 bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
 	scripts/bench-agentdojo
+
+bench-vllm: install  ## Measure the hit rate of real vLLM's prefix cache over a run of ten steps
+	scripts/test-vllm --prefix-cache
 
 screenshot: install  ## Take the README's picture of the console
 	$(BIN)/python scripts/screenshots
