@@ -19,7 +19,7 @@ secrets:
 # {persistentVolumeClaim: {claimName: workspace}}. That has to hold an empty folder .pawl.
 workspace: {}
 
-# For a witness folder, backups, an embedding model or a private CA. Servers and workers get them.
+# For witness folders, filed reports, backups, an embedding model or a private CA. All servers and workers share them.
 volumes: []
 volumeMounts: []
 
