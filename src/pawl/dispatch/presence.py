@@ -53,13 +53,19 @@ class Presence(BaseAsyncConnector):
         """By channel. Each is also called with nothing, whenever it may have missed something."""
         self._connection: psycopg.AsyncConnection[Row] | None = None
         self._connecting = asyncio.Lock()
+        self._is_failing = False
 
     async def execute_query_all_async(self, query: Any, **arguments: Any) -> list[Row]:
         try:
             cursor = await (await self._connected()).execute(query, arguments)
-            return await cursor.fetchall()
+            rows, self._is_failing = await cursor.fetchall(), False
+            return rows
         except psycopg.Error as error:
-            raise self.database.unavailable(error) from error
+            failure = self.database.unavailable(error)
+            if not self._is_failing:
+                log.error("queue unavailable", error=str(failure))
+            self._is_failing = True
+            raise failure from error
 
     async def execute_query_one_async(self, query: Any, **arguments: Any) -> Row:
         return (await self.execute_query_all_async(query, **arguments))[0]

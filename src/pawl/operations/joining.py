@@ -17,7 +17,6 @@ def share_keys(system: System) -> None:
 
 def _share(system: System, transaction: Transaction) -> None:
     transaction.lock("keys")
-    transaction.take_time()  # a transit server may be asked
     keys = system.gateway.key_file.load(transaction.connection)
     if not agreed(transaction.connection, VAULT_KEY):
         agree(transaction, VAULT_KEY, keys.current.id)
