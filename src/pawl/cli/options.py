@@ -95,4 +95,4 @@ def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
         else:
             write_whole(path.resolve(), chunks)
     except OSError as error:
-        raise PawlError(f"{path} cannot be written: {error.strerror}. Give another --output.") from None
+        raise PawlError(f"{path} cannot be written: {error.strerror}. Name another file.") from None
