@@ -1,6 +1,7 @@
 """What 100,000 runs that wait for approval cost a real server, beside one that has none, and how soon each resumes."""
 
 import argparse
+import compileall
 import math
 import os
 import queue
@@ -19,6 +20,7 @@ from typing import NamedTuple
 import httpx2
 import sqlalchemy as sa
 
+import pawl
 from benchmarks import usage
 from pawl.audit.journal import read_entries
 from pawl.domain.events import ApprovalRequested
@@ -185,6 +187,7 @@ def main() -> int:
     parser.add_argument("--idle", type=float, default=60, help="for how many seconds the idle servers are watched")
     parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL server, not SQLite")
     options = parser.parse_args()
+    compileall.compile_dir(pawl.__path__[0], quiet=1)  # as an installation does, even under PYTHONDONTWRITEBYTECODE
     with ExitStack() as stack:
         root, databases = Path(stack.enter_context(tempfile.TemporaryDirectory())), [None, None]
         if options.postgres:
