@@ -11,6 +11,7 @@ from pawl.dispatch import jobs
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import StepThought
 from pawl.domain.models import Proposal, Turn
+from pawl.gateway import lateness
 from pawl.gateway.vault_keys import new_keys
 from pawl.kernel.driver import Driver
 from pawl.operations import assurance, sealing
@@ -94,6 +95,17 @@ def test_a_call_that_was_admitted_before_a_stall_is_not_sent_after_a_kill(bench)
     [finished] = bench.events(run_id, "call.finished")
     assert (run.status, run.doubts, bench.sent("refund")) == ("killed", [], [])
     assert "stalled after admitting" in finished["outcome"]["error"]
+
+
+def test_a_call_that_is_merely_late_is_sent_without_its_run_being_replayed(bench, monkeypatch):
+    bench.model.script(call("refund", amount=5), say("Done."))
+    run_id, replays, replay = bench.start(), [], lateness.replay
+    monkeypatch.setattr(lateness, "replay", lambda entries: replays.append(entries) or replay(entries))
+
+    with bench.system.journal.listening(lambda _: bench.pass_time(seconds=1)):
+        run = bench.settle(run_id)
+
+    assert (run.status, bench.sent("refund"), replays) == ("succeeded", [{"amount": 5}], [])
 
 
 @on_postgres

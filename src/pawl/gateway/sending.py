@@ -32,6 +32,8 @@ class Errand:
     """The run's last effect, which no copy may predate."""
     is_last: bool
     """If this attempt fails, no other follows."""
+    seq: int
+    """Of the last event of the commit that admitted it."""
     admitted_at: datetime
 
 
@@ -60,7 +62,7 @@ class Sending:
         tool, context = errand.tool, errand.context
         if refusal := self._rests.refusal(tool, context):
             return refusal, True
-        if await is_void(self._gateway.journal, context.run_id, errand.intent, errand.admitted_at, stop):
+        if await is_void(self._gateway.journal, context.run_id, errand.intent, errand.seq, errand.admitted_at, stop):
             return Outcome(status="failed", error=_VOID, retryable=True), False
         outcome = await self._toolbox.attempt(tool, errand.arguments, context, stop, on_late)
         if not stop.is_set():

@@ -42,6 +42,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         takes_copy=not call.is_lookup,
         acted_at=run.acted_at,
         is_last=call.failures >= RETRIES,
+        seq=run.seq,
         admitted_at=scene.now,
     )
 
