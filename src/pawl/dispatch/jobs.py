@@ -66,6 +66,7 @@ def hand_back(
 
 def without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
     """The runs that come due after `since`, or are near it, and have none."""
+    connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")  # a plan may predate a burst
     by = stamp(now + NEAR)
     lacking = sa.select(_runs.id).where(~sa.exists().where(_jobs.lock == _runs.id.collate("default")))
     found = list(connection.scalars(lacking.where(STILL_HELD)))

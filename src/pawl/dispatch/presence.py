@@ -31,9 +31,16 @@ NEWS = "pawl"
 _RETRY_SECONDS = 0.25
 _EVICTION_SECONDS = 1.0
 
-# The queue's size changes faster than its statistics, and a plan for an empty one would read all of a full one.
-_SESSION = (
-    f"{KEEPALIVES}; SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
+# The queue is mostly empty when its statistics are taken. By those, a fetch from a burst would compare every job with
+# every other. So the planner is left only the way through the indexes.
+_PLANS = ("seqscan", "bitmapscan", "sort", "material", "hashjoin", "mergejoin")
+_SESSION = "; ".join(
+    [
+        KEEPALIVES,
+        *(f"SET enable_{plan} = off" for plan in _PLANS),
+        "SET plan_cache_mode = force_custom_plan",
+        "SET jit = off",
+    ]
 )
 
 
