@@ -1,9 +1,11 @@
 """Models and the journal get tokens. Only a tool's revealed arguments get the values back."""
 
 import json
+import threading
 
 import pytest
 
+from pawl.detection.detector import Detector
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import EVENT_TYPES
 from pawl.gateway import entrances, vault
@@ -324,3 +326,19 @@ def test_a_fields_label_says_what_its_value_is(sqlite_bench):
     sqlite_bench.run(call("lookup"), say("Done."))
 
     assert "hunter2" not in sqlite_bench.told()[0]
+
+
+def test_a_long_list_of_numbers_is_not_scanned_by_the_writer_which_a_kill_would_wait_for(b, monkeypatch):
+    numbers, find, threads = list(range(10**7, 10**7 + 200)), Detector.find, []
+
+    def watched(detector, text, label=""):
+        if text == str(numbers[0]):
+            threads.append(threading.current_thread().name)
+        return find(detector, text, label)
+
+    monkeypatch.setattr(Detector, "find", watched)
+    b.service.on("/lookup", reply(numbers))
+    b.run(call("lookup", order=numbers), call("lookup"), say("Done."))
+
+    assert len(threads) >= 2
+    assert "pawl-writer" not in threads

@@ -16,8 +16,9 @@ from pawl.domain.models import ModelError, Models, Peek, Prompt
 from pawl.domain.run import Run
 from pawl.domain.stop import Stop
 from pawl.domain.switches import Footprint
-from pawl.domain.tokens import TOKEN, adopt, map_texts, texts_in
+from pawl.domain.tokens import adopt, map_texts, tokens_in
 from pawl.domain.tools import Outcome
+from pawl.domain.values import JsonObject
 from pawl.gateway.artifacts import vetted
 from pawl.gateway.entrances import content_of, with_content
 from pawl.gateway.gateway import Gateway
@@ -54,10 +55,10 @@ class Outside:
                 fact = await self._ask(step.step, step.model, sent, stop, offer)
             if isinstance(fact, StepFailed):
                 return fact
-            texts = texts_in(content_of(fact))
-            if not self._scanner.is_quick(texts):
-                return await asyncio.to_thread(lambda: self._scanner.scan_event(_adopted(fact, texts, tokens)))
-            return _adopted(fact, texts, tokens)
+            content = content_of(fact)
+            if not self._scanner.is_quick(*content.values()):
+                return await asyncio.to_thread(lambda: self._scanner.scan_event(_adopted(fact, content, tokens)))
+            return _adopted(fact, content, tokens)
 
         return think()
 
@@ -89,11 +90,7 @@ class Outside:
             return self._scanner.scan_event(fact, errand.tool.result.mask)
 
         outcome = await self._sending.send(errand, stop, lambda late: on_late(finished(late)))
-        if (
-            outcome.artifacts
-            or errand.tool.result.mask
-            or not self._scanner.is_quick(texts_in([outcome.result, outcome.error]))
-        ):
+        if outcome.artifacts or errand.tool.result.mask or not self._scanner.is_quick(outcome.result, outcome.error):
             return await asyncio.to_thread(finished, outcome)
         return CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
 
@@ -105,10 +102,10 @@ class Outside:
         await self._models.close()
 
 
-def _adopted(thought: StepThought, texts: list[str], shown: Mapping[str, str]) -> StepThought:
-    if all(shown.get(token) == token for token in TOKEN.findall("\n".join(texts))):
+def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]) -> StepThought:
+    if all(shown.get(token) == token for token in tokens_in(content)):
         return thought
-    return with_content(thought, map_texts(content_of(thought), lambda text: adopt(text, shown)))
+    return with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
 
 
 def _since(began: float) -> float:

@@ -14,7 +14,7 @@ from pawl.gateway.entrances import E, content_of, with_content
 from pawl.workspace.masking import Masking
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
-_QUICK_CHARS, _CHARS_PER_TEXT = 1000, 20
+_QUICK_CHARS, _CHARS_PER_ITEM = 1000, 20
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z0-9_]{0,63}")
 _JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0-9][0-9.]*))""")
@@ -61,9 +61,15 @@ class Scanner:
                 content[path] = self.scan(value, fields=fields if path.endswith("result") else None)
         return content
 
-    def is_quick(self, texts: list[str]) -> bool:
-        """Whether scanning these takes less time than handing them to another thread would."""
-        return sum(map(len, texts)) + _CHARS_PER_TEXT * len(texts) <= _QUICK_CHARS and self.detector().is_quick
+    def is_quick(self, *values: Json) -> bool:
+        """Whether scanning these takes less time than handing them to another thread would. Numbers count too."""
+        room, unread = _QUICK_CHARS, list(values)
+        while unread and room >= 0:
+            if isinstance(item := unread.pop(), str):
+                room -= len(item)
+            elif isinstance(item, (dict, list, tuple)) and (room := room - _CHARS_PER_ITEM * len(item)) >= 0:
+                unread += (*item, *item.values()) if isinstance(item, dict) else item
+        return room >= 0 and self.detector().is_quick
 
     def scan_arguments(self, arguments: Mapping[str, Json]) -> Json:
         return {self._name(name): self.scan(value, name) for name, value in arguments.items()}
