@@ -10,6 +10,7 @@ from alembic.script import ScriptDirectory
 
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.storage import schema, tables
+from pawl.storage.prepared import Prepared
 
 
 def test_the_migrations_build_exactly_the_declared_tables(bench):
@@ -47,6 +48,28 @@ def test_work_that_fails_leaves_nothing_and_costs_its_neighbours_in_a_shared_com
     release.set()
 
     assert [type(future.exception()) for future in futures] == [type(None), AssertionError, type(None)]
+    with database.read() as connection:
+        assert sorted(connection.scalars(sa.select(tables.users.c.actor))) == ["a", "c"]
+
+
+def test_a_prepared_statement_fails_like_any_other_and_the_writer_goes_on(sqlite_bench):
+    database, insert = sqlite_bench.system.database, Prepared(sa.insert(tables.users), ["actor", "tenant", "user_id"])
+
+    def add(name, pages=10**9):
+        def work(transaction):
+            transaction.connection.exec_driver_sql(f"PRAGMA max_page_count={pages}")
+            insert.run(transaction.connection, [{"actor": name[0], "tenant": "t", "user_id": name}])
+
+        database.write(work)
+
+    add("ann")
+    with pytest.raises(sa.exc.IntegrityError) as twice:
+        add("ann")
+    with pytest.raises(Unavailable, match="is full"):
+        add("b" * 10**6, pages=1)
+    add("cy")
+
+    assert "'ann'" not in str(twice.value)
     with database.read() as connection:
         assert sorted(connection.scalars(sa.select(tables.users.c.actor))) == ["a", "c"]
 
