@@ -65,14 +65,34 @@ def breaks(old, new, *, defaults_are_fixed=False):
     before, after = set(_facts(old, old, ())), set(_facts(new, new, ()))
     places = {fact[:-1] for fact in before if fact[-1] == "exists"}
     lost = (
-        fact for fact in before - after if fact[-1] != "required" and (defaults_are_fixed or "default" not in fact[-2:])
+        fact
+        for fact in before - after
+        if fact[-1] != "required" and not _is_bound(fact) and (defaults_are_fixed or not _is_default(fact))
     )
-    demanded = (
-        fact for fact in after - before if fact[-1] == "required" and fact[:-2] in places and "responses" not in fact
-    )
+    had = {fact[:-1]: fact[-1] for fact in before}
+    demanded = (fact for fact in after - before if fact[:-2] in places and _is_demand(fact, had.get(fact[:-1])))
     return sorted([*(f"lost: {' '.join(fact)}" for fact in lost), *(f"demands: {' '.join(fact)}" for fact in demanded)])
 
 
+def _is_default(fact):
+    return fact[-2:-1] == ("default",) and fact[-1] != "exists"
+
+
+def _is_bound(fact):
+    return len(fact) > 1 and fact[-2] in _BOUNDS and fact[-1] != "exists"
+
+
+def _is_demand(fact, was):
+    """Of a reader, that it copes with a null. Of a writer, another field, or a narrower choice of values."""
+    if "responses" in fact:
+        return fact[-2:] == ("type", "'null'")
+    if _is_bound(fact):
+        return was is None or _BOUNDS[fact[-2]] * (float(was) - float(fact[-1])) > 0
+    return fact[-1] == "required" or (fact[-2] == "enum" and was is None)
+
+
+_BOUNDS = dict.fromkeys(("maximum", "exclusiveMaximum", "maxLength", "maxItems"), 1)
+_BOUNDS |= dict.fromkeys(("minimum", "exclusiveMinimum", "minLength", "minItems"), -1)
 _PROSE = {
     "description",
     "summary",
@@ -109,7 +129,7 @@ def _facts(node, root, path, within=()):
                 yield from _facts(each, root, path, within)
         elif key == "required" and isinstance(value, list):
             yield from ((*path, name, "required") for name in value)
-        elif key in ("enum", "const", "type", "default"):
+        elif key in ("enum", "const", "type", "default", *_BOUNDS):
             each = value if key == "enum" else [value]
             yield from ((*path, "enum" if key == "const" else key, repr(item)) for item in each)
         elif isinstance(value, dict) and key not in _PROSE:

@@ -106,3 +106,20 @@ def test_the_comparison_sees_a_loss_and_a_new_demand_and_allows_an_addition():
         ("demands:", "needed", "required"),
         ("lost:", "enum", "'reject'"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("side", "then", "now", "is_broken"),
+    [
+        ("requestBody", {"maxLength": 9}, {"maxLength": 8}, True),
+        ("requestBody", {"maxLength": 9}, {"maxLength": 10}, False),
+        ("requestBody", {"minimum": 1}, {}, False),
+        ("requestBody", {}, {"minimum": 1}, True),
+        ("requestBody", {}, {"enum": ["a"]}, True),
+        ("requestBody", {"enum": ["a"]}, {"enum": ["a", "b"]}, False),
+        ("requestBody", {"properties": {"default": {}}}, {}, True),
+        ("responses", {"type": "string"}, {"anyOf": [{"type": "string"}, {"type": "null"}]}, True),
+    ],
+)
+def test_the_comparison_sees_a_narrower_input_and_an_output_that_may_be_null(side, then, now, is_broken):
+    assert bool(breaks({side: then}, {side: now})) == is_broken
