@@ -1,5 +1,6 @@
 """Commands that make, check and serve a workspace."""
 
+import gc
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,9 @@ import typer
 from pawl.cli.options import HERE, AsJson, Folder
 
 app = typer.Typer()
+
+_STARTING_OBJECTS = 100_000
+"""Between two collections, until it serves. Imports leave little garbage, and searching for it delays the start."""
 
 
 @app.command()
@@ -117,6 +121,7 @@ def worker(
 
 
 def _serve(workspace: Path, host: str, port: int, *, api: bool, worker: bool) -> None:
+    gc.set_threshold(_STARTING_OBJECTS)
     import asyncio
 
     from pawl.api import server
