@@ -23,6 +23,8 @@ BAR_MS = 50
 MODEL_SECONDS = 1.0
 _SETTLING_SECONDS = 5
 _PATIENCE = 300
+_BUILD = Path(__file__).parents[1] / "build"
+"""For the database, because the folder for temporary files may be in memory."""
 
 
 class Peers:
@@ -68,13 +70,15 @@ async def measure(root: Path, runs: int, seconds: float) -> bool:
                 while len(peers.replied) < runs:  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
             await asyncio.sleep(_SETTLING_SECONDS)
-            peers.added, cpu = [], _cpu_seconds(server.process.pid)
+            peers.added, cpu, began = [], _cpu_seconds(server.process.pid), time.perf_counter()
             await asyncio.sleep(seconds)
             added, cpu = sorted(peers.added), _cpu_seconds(server.process.pid) - cpu
+            # A run that has failed or is starved adds no step to the count, and would make the rest look quicker.
+            idle = sum(replied < began for replied in peers.replied.values())
     p50, p99 = (1000 * added[math.ceil(len(added) * share) - 1] for share in (0.5, 0.99))
     rates = f"{len(added) / seconds:4.0f} steps/s  {1000 * cpu / len(added):.1f} ms of CPU a step"
-    print(f"{runs:4} runs  p50 {p50:5.0f} ms  p99 {p99:5.0f} ms  {rates}")
-    return p99 < BAR_MS
+    print(f"{runs:4} runs  p50 {p50:5.0f} ms  p99 {p99:5.0f} ms  {rates}" + f"  {idle} made no step" * bool(idle))
+    return p99 < BAR_MS and not idle
 
 
 async def _start(client: Client, runs: int) -> None:
@@ -99,8 +103,9 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=15)
     options, met = parser.parse_args(), {}
     print(f"SQLite, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} before")
+    _BUILD.mkdir(exist_ok=True)
     for runs in options.runs:
-        with tempfile.TemporaryDirectory() as root:
+        with tempfile.TemporaryDirectory(dir=_BUILD) as root:
             met[runs] = asyncio.run(measure(Path(root), runs, options.seconds))
     if RUNS in met:
         print(f"The bar of {BAR_MS} ms at p99 with {RUNS} runs is {'met' if met[RUNS] else 'missed'}.")
