@@ -69,6 +69,17 @@ def test_a_worker_that_comes_back_to_a_job_that_was_rescued_can_neither_claim_th
 
 
 @on_postgres
+def test_a_run_that_a_fenced_driver_has_made_due_gets_a_job_when_that_driver_returns(bench):
+    run_id = bench.start()
+    [gone] = jobs_of(bench, run_id)
+    bench.system.database.write(lambda transaction: jobs.finish(transaction, gone))
+
+    hand_back(bench, gone, run_id)
+
+    assert len(jobs_of(bench, run_id)) == 1
+
+
+@on_postgres
 def test_a_due_run_that_came_without_a_job_is_given_one(bench):
     run_id = bench.start()
     bench.system.database.write(lambda transaction: jobs.finish(transaction, jobs_of(bench, run_id)[0]))

@@ -55,11 +55,12 @@ def stands(job_id: int, ledger: Ledger) -> bool:
 def hand_back(
     transaction: Transaction, job_id: int, run_id: str, now: datetime, *, rest: float = 0, fence: bool = False
 ) -> None:
-    """End a job, and make the next if the run needs one. With `fence` its driver may be alive, and admits no more."""
+    """End a job, and make the next if the run needs one. With `fence` its driver may be alive, and admits no more.
+
+    The run may need one even if this job has gone: its driver may have recorded an outcome that settles a doubt.
+    """
     transaction.lock(root_of(run_id))
-    if not finish(transaction, job_id):
-        return
-    if fence:
+    if finish(transaction, job_id) and fence:
         transaction.connection.execute(sa.update(tables.runs).filter_by(id=run_id).values(epoch=_runs.epoch + 1))
     _schedule_as_stored(transaction, run_id, now, rest)
 

@@ -106,11 +106,10 @@ class Worker(Drivers):
 
     async def _fetch(self) -> Job | None:
         if self._may_have_lost_one:
-            taken = set(self._taken)
+            self._may_have_lost_one, taken = False, set(self._taken)
             for row in await self._presence.execute_query_all_async(_TAKEN_BY, worker=self._presence.worker_id):
                 if row["id"] not in taken:
                     await self._upkeep.rescue(row["id"], row["lock"])
-            self._may_have_lost_one = False
         queues = {row["name"] for row in await self._presence.execute_query_all_async(_WAITING_QUEUES)}
         while queue := CHORES if CHORES in queues else self._slots.next_of(queues):
             if job := await self._manager.fetch_from(queue):
