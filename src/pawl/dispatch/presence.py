@@ -19,7 +19,7 @@ from pawl.dispatch.background import in_background
 from pawl.dispatch.lease import KEEPALIVES, WORKER_LOCKS
 from pawl.domain.errors import Unavailable
 from pawl.storage.database import Postgres, lock_number
-from pawl.storage.eviction import EVICT, patiently
+from pawl.storage.eviction import EVICT, PATIENTLY
 
 log = structlog.get_logger()
 
@@ -100,7 +100,7 @@ class Presence(BaseAsyncConnector):
         while True:
             await asyncio.sleep(_EVICTION_SECONDS)
             with suppress(Unavailable):
-                for row in await self.execute_query_all_async(EVICT, **patiently()):
+                for row in await self.execute_query_all_async(EVICT, **PATIENTLY):
                     log.warning("ended the transaction of a process that has stalled", process=row["application_name"])
 
     async def close_async(self) -> None:

@@ -31,22 +31,32 @@ _THOROUGH_SECONDS = 20.0
 """Between looks at every due run, for those that came by a restore, a move or an upgrade."""
 _BATCH = 25
 
+_ROUNDS_DISCONNECTED = 2
+"""One whose connection was merely cut is back by the second."""
+_ROUNDS_SILENT = 4
+"""When it was the database that stalled, or this worker itself, old heartbeats are renewed by the last."""
+_RECONNECTING_SECONDS = 5.0
+
 # A worker that has had no heartbeat since the database started may just be about to connect again.
-_DISCONNECTED = f"""
-    SELECT id FROM procrastinate_workers
-    WHERE last_heartbeat > pg_postmaster_start_time() AND id NOT IN (
-        SELECT objid::bigint FROM pg_locks WHERE classid = {WORKER_LOCKS} AND objsubid = 2
-            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-    )
+_SUSPECTS = f"""
+    SELECT * FROM (
+        SELECT id,
+            last_heartbeat > pg_postmaster_start_time() AND id NOT IN (
+                SELECT objid::bigint FROM pg_locks WHERE classid = {WORKER_LOCKS} AND objsubid = 2
+                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+            ) AS is_disconnected,
+            now() > last_heartbeat + interval '{STALLED_SECONDS - (_ROUNDS_SILENT - 1) * _ROUND_SECONDS} seconds'
+                AND now() > pg_postmaster_start_time() + interval '{_RECONNECTING_SECONDS} seconds' AS is_silent
+        FROM procrastinate_workers
+    ) workers WHERE is_disconnected OR is_silent
 """
-_UPTIME = "SELECT extract(epoch FROM now() - pg_postmaster_start_time())::float AS seconds"
 
 
 class Upkeep:
     def __init__(self, journal: Journal, presence: Presence, manager: JobManager) -> None:
         self._journal, self._presence, self._manager = journal, presence, manager
-        self._disconnected: set[int] | None = None
-        """Those that were in the last round. One whose connection was merely cut is back by the next."""
+        self._suspected: dict[int, int] | None = None
+        """For how many rounds on end, by worker."""
         self._swept_to: datetime | None = None
         self._thorough_at = -math.inf
 
@@ -70,17 +80,16 @@ class Upkeep:
     async def _move_jobs_of_the_dead(self) -> None:
         """Taking a run from a worker that is alive is safe, but puts its calls in flight in doubt."""
         presence, manager = self._presence, self._manager
-        uptime = (await presence.execute_query_one_async(_UPTIME))["seconds"]
-        if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + STALLED_SECONDS / 3:
+        suspects = await presence.execute_query_all_async(_SUSPECTS)
+        if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + _RECONNECTING_SECONDS:
             return  # whatever cut this worker off may have cut off the others
-        found = {row["id"] for row in await presence.execute_query_all_async(_DISCONNECTED)}
-        dead, self._disconnected = found if self._disconnected is None else found & self._disconnected, found
-        for worker_id in dead:
-            await JobManager.unregister_worker(manager, worker_id)
-        if uptime > STALLED_SECONDS / 3:
-            dead |= set(await manager.prune_stalled_workers(STALLED_SECONDS))
-        for worker_id in dead:
-            log.warning("a worker has died or stalled", worker=worker_id)
+        is_starting, before = self._suspected is None, self._suspected or {}
+        rounds = self._suspected = {row["id"]: before.get(row["id"], 0) + 1 for row in suspects}
+        for row in suspects:
+            enough = (1 if is_starting else _ROUNDS_DISCONNECTED) if row["is_disconnected"] else _ROUNDS_SILENT
+            if rounds[row["id"]] >= enough:
+                await JobManager.unregister_worker(manager, row["id"])
+                log.warning("a worker has died or stalled", worker=row["id"])
         left = await manager.get_stalled_jobs(seconds_since_heartbeat=86400)  # their worker's row has gone
         await asyncio.gather(*(self.rescue(job.id or 0, job.lock or "") for job in left))
 

@@ -221,6 +221,7 @@ class Postgres(Database):
     def __init__(self, url: sa.URL) -> None:
         self.label = f"The database {url.database} on {url.host or 'this machine'}"
         options = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"}
+        options |= {"keepalives_idle": 10, "keepalives_interval": 5}  # or a reply from a lost host is awaited for hours
         options["application_name"] = f"pawl {os.getpid()} {secrets.token_hex(4)}"
         try:
             self.engine = sa.create_engine(
@@ -245,10 +246,15 @@ class Postgres(Database):
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
         """On the caller's thread, since every writer may be waiting for a process that has frozen."""
+
+        def stop(transaction: Transaction) -> T:
+            transaction.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(eviction.STOPPING, 0)))
+            return work(transaction)
+
         done = threading.Event()
         threading.Thread(target=self._clear_the_way, args=(done,), name="pawl-evictor", daemon=True).start()
         try:
-            return self._commit(work)
+            return self._commit(stop)
         finally:
             done.set()
 
@@ -257,10 +263,9 @@ class Postgres(Database):
         super().close()
 
     def _clear_the_way(self, done: threading.Event) -> None:
-        frozen: set[str] = set()
         while not done.wait(eviction.LOOK_SECONDS):
             with suppress(Unavailable), self.read() as connection:
-                frozen.update(connection.exec_driver_sql(eviction.EVICT, eviction.urgently(frozen)).scalars())
+                connection.exec_driver_sql(eviction.EVICT, eviction.URGENTLY)
 
     def _commit(self, work: Callable[[Transaction], T]) -> T:
         with self._explained(), self.engine.begin() as connection:
