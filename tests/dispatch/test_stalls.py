@@ -1,4 +1,4 @@
-"""Telling a process that has frozen from a database that has, and clearing up after it."""
+"""Workers that freeze, a database that stalls, and chores that fail."""
 
 import asyncio
 import threading
@@ -7,9 +7,11 @@ import psycopg
 import pytest
 from procrastinate.manager import JobManager
 
+from pawl.dispatch.background import in_background
 from pawl.dispatch.presence import present
 from pawl.dispatch.upkeep import Upkeep
 from pawl.domain.errors import Unavailable
+from pawl.operations.serving import serving
 from pawl.storage import eviction
 from pawl.system import System
 from tests.support.bench import until
@@ -63,3 +65,19 @@ def test_the_transactions_that_a_frozen_process_has_queued_for_a_lock_end_with_t
 
         assert [type(each.exception()) for each in ordinary] == [Unavailable] * 4
         assert stop.exception() is None
+
+
+def test_chores_that_fail_are_begun_again_and_the_worker_goes_on(bench, monkeypatch):
+    monkeypatch.setattr("pawl.dispatch.worker.REST_SECONDS", 0.01)
+    begun = []
+
+    async def chore():
+        begun.append(True)
+        if len(begun) == 1:
+            raise OSError("The disk is full.")
+
+    async def serve():
+        async with serving(bench.system, lambda: in_background(chore())):
+            await asyncio.to_thread(until, lambda: len(begun) == 2)
+
+    asyncio.run(serve())

@@ -125,7 +125,7 @@ class Relay:
             )
 
     def _hear(self, payload: str) -> None:
-        with suppress(PawlError, ValueError):
+        with suppress(PawlError, ValueError, TypeError):  # a newer Pawl may send fields that this one lacks
             sender, key_id, sealed = payload.split()
             keys = self._gateway.key_file.find() if sender != self._name else None
             if keys and key_id in keys.by_id and (content := keys.by_id[key_id].open(b64decode(sealed), _PLACE)):
