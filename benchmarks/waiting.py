@@ -125,19 +125,20 @@ def watch_idle(bench: Bench, server: Served) -> Callable[[], Idle]:
     return since
 
 
-def time_resuming(bench: Bench, server: Served, key: str, approvals: list[str]) -> list[float]:
-    """Milliseconds from sending each approval until the tool's server has the call. One run ends before the next."""
+def time_resuming(bench: Bench, server: Served, key: str, approvals: list[str]) -> tuple[list[float], float]:
+    """Milliseconds from sending each approval until the tool's server has the call, and the mean CPU time in them."""
     arrivals: queue.SimpleQueue[float] = queue.SimpleQueue()
     bench.service.on("/refund", lambda _: arrivals.put(time.perf_counter()) or tool_server.OK)
-    delays = []
+    delays, cpu = [], 0.0
     with server.client(key) as client:
         for approval in approvals:
             time.sleep(random.uniform(0, 0.1))  # so as not to fall in step with a poll
-            sent = time.perf_counter()
+            had, sent = usage.cpu_seconds(server.process.pid), time.perf_counter()
             run = client.decide(approval, "approve").run_id
             delays.append((arrivals.get(timeout=60) - sent) * 1000)
+            cpu += usage.cpu_seconds(server.process.pid) - had
             assert client.wait(run, for_people=True).status == "succeeded"
-    return delays
+    return delays, cpu * 1000 / len(delays)
 
 
 def measure(empty: Bench, full: Bench, runs: int, idle_seconds: float) -> bool:
@@ -162,9 +163,9 @@ def measure(empty: Bench, full: Bench, runs: int, idle_seconds: float) -> bool:
         _row("idle CPU (% of a core)", none.server * 100, many.server * 100)
         if "database" in full.settings:
             _row("  and PostgreSQL's (% of a core)", none.database * 100, many.database * 100)
-        first, *_ = delays = time_resuming(full, server, key, random.sample(approvals, min(APPROVALS, runs)))
+        delays, busy = time_resuming(full, server, key, random.sample(approvals, min(APPROVALS, runs)))
     p50, p99, most = (sorted(delays)[math.ceil(len(delays) * share) - 1] for share in (0.5, 0.99, 1))
-    figures = f"p50 {p50:.0f} ms  p99 {p99:.0f} ms  max {most:.0f} ms  first {first:.0f} ms"
+    figures = f"p50 {p50:.0f} ms  p99 {p99:.0f} ms  max {most:.0f} ms  first {delays[0]:.0f} ms  mean CPU {busy:.0f} ms"
     print(f"resuming, {len(delays)} approvals  {figures}  (load {os.getloadavg()[0]:.1f})")
     verdicts = {
         f"under {BAR_MB} MB more": many.mb - none.mb < BAR_MB,
