@@ -36,6 +36,8 @@ def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
         else structlog.processors.JSONRenderer(),
     ]
     handler = logging.StreamHandler()
+    # SQLAlchemy adds this, with a traceback, when a connection is lost during a long read. The loss itself is logged.
+    handler.addFilter(lambda record: record.msg != "Error closing cursor")
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=stamps,
