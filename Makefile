@@ -46,6 +46,10 @@ bench: bench-steps  ## That, and detection, verification, the latency of a kill,
 	$(BIN)/python -m benchmarks.knowledge
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.baselines
+	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.waiting
+	$(BIN)/python -m benchmarks.crowd
 
 bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
 	scripts/bench-agentdojo

@@ -76,7 +76,7 @@ def test_the_driver_the_writer_and_tools(sqlite_bench, logged, monkeypatch):
 def test_requests_about_a_run_or_its_approval(sqlite_bench, logged, monkeypatch):
     bench, lines = sqlite_bench, logged()
     run = bench.run(call("refund", amount=500), traceparent=TRACEPARENT)
-    for name in ("runs.get_run", "runs.list_runs", "approvals.decide"):
+    for name in ("runs.get_run", "runs.list_runs", "approving.approvals.decide"):
         monkeypatch.setattr(f"pawl.operations.{name}", lambda *_, **__: 1 / 0)
     with served(create_app(bench.system)) as url:
         for request in (

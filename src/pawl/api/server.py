@@ -23,8 +23,8 @@ from pawl.system import DRAIN_SECONDS, System
 
 log = structlog.get_logger()
 
-_YOUNG_OBJECTS = 20_000
-"""Between two collections. At Python's 700, whatever waits for a model is walked again and again."""
+_YOUNG_OBJECTS = 700
+"""Between two collections: Python's own default, which the command raises while it starts."""
 
 
 class _Server(uvicorn.Server):

@@ -60,7 +60,10 @@ def is_taken(state: Path, database: Database) -> bool:
             pass
     except Timeout:
         return True
-    return isinstance(database, Postgres) and headcount(database)[0] > 0
+    if not isinstance(database, Postgres):
+        return False
+    with database.read() as connection:  # asked before a migration too, when there may be no table of workers
+        return bool(connection.scalar(_HOLDERS, {"lock": lock_number("lease")}))
 
 
 def headcount(database: Postgres) -> tuple[int, int]:
