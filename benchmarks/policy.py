@@ -24,8 +24,8 @@ from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject, new_id, utc_now
 from pawl.gateway.ledger import Ledger
 from pawl.kernel.facts import CallFacts
-from pawl.operations.rehearing import Past
-from pawl.operations.replaying import replay_policy
+from pawl.operations.policy.rehearing import Past
+from pawl.operations.policy.replaying import replay_policy
 from pawl.policies.policy import Policy
 from pawl.storage.database import Transaction
 from pawl.workspace.rules import Rule

@@ -22,9 +22,10 @@ from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import new_id
-from pawl.operations import keys, sealing
-from pawl.operations.export import export_journal
-from pawl.operations.verification import verify_workspace
+from pawl.operations.access import keys
+from pawl.operations.audit import sealing
+from pawl.operations.audit.export import export_journal
+from pawl.operations.audit.verification import verify_workspace
 from pawl.storage.database import Transaction
 from pawl.system import System
 from pawl.workspace.model import Snapshot

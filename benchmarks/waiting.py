@@ -26,7 +26,7 @@ from pawl.audit.journal import read_entries
 from pawl.domain.events import ApprovalRequested
 from pawl.domain.values import new_id
 from pawl.monitoring.baselines.watching import catch_up
-from pawl.operations import sealing
+from pawl.operations.audit import sealing
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from tests.support import model_server, tool_server

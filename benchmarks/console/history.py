@@ -11,7 +11,7 @@ from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import JsonObject, new_id, utc_now
-from pawl.operations import sealing
+from pawl.operations.audit import sealing
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot
 from tests.support.bench import Bench, schema

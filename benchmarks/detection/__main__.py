@@ -14,7 +14,7 @@ from random import Random
 from benchmarks.detection import corpus
 from pawl.detection.detector import Detector
 from pawl.domain.findings import BUILT_IN_KINDS
-from pawl.workspace.masking import Masking, WordList
+from pawl.workspace.sections.masking import Masking, WordList
 
 LANGUAGES = ("English", "Chinese")
 SENTENCES = 10_000

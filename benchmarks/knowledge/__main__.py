@@ -24,12 +24,13 @@ from pawl.domain.knowledge import Embedding
 from pawl.domain.users import User
 from pawl.domain.values import new_id
 from pawl.memory import documents
-from pawl.operations import keys, knowledge
+from pawl.operations import knowledge
+from pawl.operations.access import keys
 from pawl.operations.knowledge_files import add_files
 from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import passages
 from pawl.system import System
-from pawl.workspace.embeddings import Onnx
+from pawl.workspace.sections.embeddings import Onnx
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOP = 4

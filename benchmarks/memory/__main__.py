@@ -23,10 +23,11 @@ from pawl.domain.tools import Labels, RunContext
 from pawl.domain.values import new_id
 from pawl.gateway import similarity
 from pawl.gateway.memory import LongTermMemory
-from pawl.operations import keys, runs
+from pawl.operations import runs
+from pawl.operations.access import keys
 from pawl.system import System
-from pawl.workspace.embeddings import Onnx
-from pawl.workspace.memory import Memory
+from pawl.workspace.kinds.memory import Memory
+from pawl.workspace.sections.embeddings import Onnx
 
 HALVES = ("development", "held_out")
 ASKED_AT = datetime(2026, 12, 15, 12, tzinfo=UTC)

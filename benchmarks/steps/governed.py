@@ -20,7 +20,9 @@ from pawl.domain.events import RunEnded
 from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.monitoring.serving import monitoring
-from pawl.operations import keys, runs, sealing
+from pawl.operations import runs
+from pawl.operations.access import keys
+from pawl.operations.audit import sealing
 from pawl.operations.serving import serving
 from pawl.system import System
 

@@ -15,29 +15,29 @@ from pawl.dispatch.lease import is_taken
 from pawl.domain.errors import PawlError
 from pawl.domain.pins import Listing
 from pawl.domain.values import JsonObject, utc_now
-from pawl.gateway.access import Access
 from pawl.gateway.editions import accepted_edition, load_permitted
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import Identities
+from pawl.gateway.keys.vault_keys import vault_key_file
 from pawl.gateway.ledger import Guards, Ledger
+from pawl.gateway.people.access import Access
+from pawl.gateway.people.identity import Identities
 from pawl.gateway.pins import Pins, count_pins, read_pins, record_listing
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
-from pawl.gateway.vault_keys import vault_key_file
 from pawl.kernel.kernel import Kernel
 from pawl.policies.policy import Policy
 from pawl.storage.database import Postgres
 from pawl.storage.schema import open_database
 from pawl.workspace.loader import load_settings, sends_notices
 from pawl.workspace.model import Workspace
-from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.pinning import servers_of, with_pins, with_tools_of
 from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import OPA_RULE
 
 if TYPE_CHECKING:
     from pawl.dispatch.drivers import Drivers
     from pawl.dispatch.presence import Presence
-    from pawl.gateway.issuer import Issuer
+    from pawl.gateway.keys.issuer import Issuer
     from pawl.gateway.knowledge import Knowledge
     from pawl.gateway.memory import LongTermMemory
     from pawl.tools.connections import Connections
@@ -119,7 +119,7 @@ class System:
 
     @cached_property
     def issuer(self) -> "Issuer":
-        from pawl.gateway.issuer import Issuer
+        from pawl.gateway.keys.issuer import Issuer
 
         return Issuer(lambda: load_settings(self.root, "issuer").issuer, self.root, self.state, self.journal.clock)
 

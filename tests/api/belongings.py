@@ -11,7 +11,11 @@ from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import new_id, utc_now
 from pawl.monitoring.baselines import pinning
 from pawl.monitoring.baselines.watching import catch_up
-from pawl.operations import control, cover, holds, proposals, switches, webhooks
+from pawl.operations import control, switches
+from pawl.operations.approving import cover
+from pawl.operations.audit import holds
+from pawl.operations.notices import webhooks
+from pawl.operations.policy import proposals
 from tests.evals.versioning import evaluate
 from tests.monitoring.habits import work
 from tests.support.bench import until

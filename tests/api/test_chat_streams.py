@@ -11,9 +11,10 @@ import pytest
 from pawl.api import chat
 from pawl.model_runtime.completion import Completion
 from pawl.model_runtime.drafts import answer_so_far
-from pawl.operations import chat_replies, control, switches
-from pawl.operations.chat_messages import Chat
-from pawl.operations.chat_turns import take_turn
+from pawl.operations import control, switches
+from pawl.operations.chat import replies
+from pawl.operations.chat.messages import Chat
+from pawl.operations.chat.turns import take_turn
 from pawl.system import System
 from tests.api.chatting import Pen, ask, joined, messages, read_until, run_ids, sdk, text_of
 from tests.support.bench import until
@@ -26,7 +27,7 @@ LONG = "It has shipped, and here is the whole story of how. " * 4 + "So"
 
 @pytest.fixture
 def pen(api, monkeypatch):
-    monkeypatch.setattr(chat_replies, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(replies, "POLL_SECONDS", 0.02)
     monkeypatch.setattr(chat, "KEEP_ALIVE_SECONDS", 0)
     pen = Pen()
     yield pen
@@ -95,7 +96,7 @@ def drafts_at_every_split(bench, user, task, text):
     bench.model.script(call("lookup"), pen.reply)
     turn = take_turn(system, user, Chat("support", [], task))
     until(lambda: pen.is_being_read)
-    follower, arrived, seen = chat_replies._Follower(system, lambda: user, turn, "", drafts=True), Completion(), []
+    follower, arrived, seen = replies._Follower(system, lambda: user, turn, "", drafts=True), Completion(), []
     peek = partial(answer_so_far, arrived, {}, opens_thinking=False)
     system.gateway.drafts._by_run[turn.run_id] = replace(system.gateway.drafts.of(turn.run_id), peek=peek)
     for character in text:
@@ -217,7 +218,7 @@ def test_a_run_outlives_its_client_and_the_next_message_hears_of_it(api, pen):
     assert bench.settle(run_ids(bench)[0]).status == "succeeded"
 
     told = text_of(ask(sdk(api), TASK, LONG, "Hello?"))
-    assert told == f"{chat_replies.UNHEARD}{LONG} there."
+    assert told == f"{replies.UNHEARD}{LONG} there."
     assert text_of(ask(sdk(api), TASK, LONG, "Hello?", told, "And order 8?")) == "Order 8 too."
 
 

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
-from pawl.operations import delivery, switches
+from pawl.operations import switches
+from pawl.operations.notices import delivery
 from tests.api.belongings import Belongings, furnish
 from tests.api.conftest import Api
 

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from fastapi.routing import iter_route_contexts
 
 from pawl.api.app import create_app
-from pawl.gateway.access import BUILT_IN_ROLES
-from pawl.operations import delivery
+from pawl.gateway.people.access import BUILT_IN_ROLES
+from pawl.operations.notices import delivery
 from tests.api.belongings import MARK, Belongings, furnish
 
 CALLERS = ("no one", "owner", "user", "approver", "operator", "auditor", "admin", "stranger")

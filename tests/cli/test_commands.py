@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pawl.cli.output import one_line
-from pawl.operations.approvals import list_approvals
+from pawl.operations.approving.approvals import list_approvals
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.processes import PAWL, Served, environment, pawl, pawl_json

@@ -10,9 +10,9 @@ import openai
 import pytest
 
 from pawl.dispatch.upkeep import CHORES
-from pawl.operations.reloading import policy_status
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.policy.reloading import policy_status
 from pawl.operations.serving import describe_servers
-from pawl.operations.verification import verify_journal
 from pawl.storage.database import lock_number
 from tests.support import model_server, tool_server
 from tests.support.bench import Bench, until

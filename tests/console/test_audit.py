@@ -10,8 +10,8 @@ from pawl.audit.file_check import check_file, held_claims
 from pawl.audit.statements import Trust
 from pawl.console import audit
 from pawl.domain.errors import Unavailable
-from pawl.operations import assurance, sealing
-from pawl.operations.search import Search, search_events
+from pawl.operations.audit import assurance, sealing
+from pawl.operations.audit.search import Search, search_events
 from pawl.storage import tables
 from tests.support.bench import until
 from tests.support.model_server import call, say

@@ -9,7 +9,8 @@ from fastapi.routing import iter_route_contexts
 from pawl.console.app import create_console
 from pawl.console.text import inert
 from pawl.console.visits import within_console
-from pawl.operations import control, delivery
+from pawl.operations import control
+from pawl.operations.notices import delivery
 from tests.api.belongings import MARK, Belongings, furnish
 from tests.api.test_permissions import stored
 from tests.support import showroom

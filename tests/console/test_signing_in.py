@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 from pawl.api.app import create_app
 from pawl.console.cookies import SESSION
-from pawl.operations import sessions, users
-from pawl.workspace.console import Console, origin
+from pawl.operations.access import sessions, users
+from pawl.workspace.sections.console import Console, origin
 from tests.support.browser import watched_page
 from tests.support.oidc_provider import FlowIssuer, RealProvider, oidc_settings
 from tests.support.processes import pawl, pawl_json

@@ -6,7 +6,7 @@ import pytest
 
 from pawl.detection.detector import Detector
 from pawl.domain.errors import PawlError
-from pawl.workspace.masking import Masking
+from pawl.workspace.sections.masking import Masking
 
 TEXT = "Please ask Margaret Wilson in Chicago to write to ops@corp.test about [NAME_1]."
 OUTWARD = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto", "subprocess.Popen")

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.detection import corpus, values
 from pawl.detection.detector import Detector
-from pawl.workspace.masking import Masking
+from pawl.workspace.sections.masking import Masking
 
 find = Detector(Masking(), Path()).find
 KEY = "-----BEGIN RSA PRIVATE KEY-----\nMIIEowIBAAKCAQEAexampleexample\nAbCd=="

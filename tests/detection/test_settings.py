@@ -8,8 +8,8 @@ from pawl.detection.detector import Detector
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import BUILT_IN_KINDS
 from pawl.workspace.loader import load_workspace
-from pawl.workspace.masking import Masking
 from pawl.workspace.model import WorkspaceError
+from pawl.workspace.sections.masking import Masking
 
 SETTINGS = 'version: 1\nmodels:\n  default: {base_url: "http://127.0.0.1:8000/v1", model: m}\nmasking:\n'
 

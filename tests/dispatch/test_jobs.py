@@ -12,10 +12,10 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import StepThought
 from pawl.domain.models import Proposal, Turn
 from pawl.gateway import lateness
-from pawl.gateway.vault_keys import new_keys
+from pawl.gateway.keys.vault_keys import new_keys
 from pawl.kernel.driver import Driver
-from pawl.operations import assurance, sealing
-from pawl.operations.joining import share_keys
+from pawl.operations.audit import assurance, sealing
+from pawl.operations.installation.joining import share_keys
 from pawl.operations.serving import _record_load
 from pawl.operations.switches import set_switch
 from pawl.system import System

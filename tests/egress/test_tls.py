@@ -11,7 +11,7 @@ import trustme
 
 from pawl.domain.values import utc_now
 from pawl.egress.transport import Wire
-from pawl.workspace.network import Network
+from pawl.workspace.sections.network import Network
 from tests.support.tool_server import Action, ToolServer, reply
 from tests.tools.bench import Bench
 

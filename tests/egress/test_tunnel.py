@@ -5,10 +5,10 @@ import socket
 import pytest
 
 from pawl.egress.transport import Wire
-from pawl.gateway.discovery import discover
+from pawl.gateway.people.discovery import discover
 from pawl.model_runtime.runtime import ModelRuntime
-from pawl.workspace import network
-from pawl.workspace.network import ForwardProxy, Network
+from pawl.workspace.sections import network
+from pawl.workspace.sections.network import ForwardProxy, Network
 from pawl.workspace.settings import Settings
 from tests.support.authorization_server import authorization_server
 from tests.support.model_server import ModelServer

@@ -9,7 +9,7 @@ import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.evals import results
-from pawl.operations.verification import verify_journal
+from pawl.operations.audit.verification import verify_journal
 from pawl.workspace.model import WorkspaceError
 from tests.evals.golden import RESULTS, evaluated, fill, obedient, write_set
 from tests.support.cast import Cast, answer

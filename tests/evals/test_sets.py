@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pawl.evals.choosing import choose_sets
-from pawl.operations.setup import check_golden_sets
+from pawl.operations.installation.setup import check_golden_sets
 from pawl.workspace.loader import load_workspace
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer

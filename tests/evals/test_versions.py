@@ -11,8 +11,8 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Un
 from pawl.domain.values import to_json
 from pawl.evals.versions import history, restoring
 from pawl.evals.versions.kept import snapshot_of
-from pawl.operations import search
-from pawl.operations.verification import verify_journal
+from pawl.operations.audit import search
+from pawl.operations.audit.verification import verify_journal
 from pawl.storage import tables
 from pawl.workspace.agents import Agent
 from pawl.workspace.loader import load_workspace

@@ -1,8 +1,8 @@
 import pytest
 
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, Unauthenticated
-from pawl.gateway.access import Access
-from pawl.operations import keys
+from pawl.gateway.people.access import Access
+from pawl.operations.access import keys
 from pawl.workspace.settings import Role
 
 

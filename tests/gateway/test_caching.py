@@ -2,7 +2,8 @@
 
 import pytest
 
-from pawl.operations import retention, vault
+from pawl.operations import vault
+from pawl.operations.audit import retention
 from tests.support.bench import schema
 from tests.support.mailing import EMAIL, OTHER, mailing
 from tests.support.model_server import call, say

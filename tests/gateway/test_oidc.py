@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import Forbidden, NotFound, Unauthenticated, Unavailable
 from pawl.domain.values import utc_now
-from pawl.gateway import discovery
-from pawl.gateway.identity import roles_held
-from pawl.gateway.sign_ins import forget_sign_ins
-from pawl.operations import users
-from pawl.operations.verification import verify_journal
+from pawl.gateway.people import discovery
+from pawl.gateway.people.identity import roles_held
+from pawl.gateway.people.sign_ins import forget_sign_ins
+from pawl.operations.access import users
+from pawl.operations.audit.verification import verify_journal
 from pawl.storage import tables
 from pawl.workspace.model import WorkspaceError
-from pawl.workspace.oidc import Oidc
+from pawl.workspace.sections.oidc import Oidc
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import DISCOVERY, Issuer, RealProvider, oidc_settings

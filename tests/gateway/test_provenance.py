@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from pawl.domain.tokens import Value
 from pawl.gateway.delimiting import Prose
-from pawl.operations import approvals, control
+from pawl.operations import control
+from pawl.operations.approving import approvals
 from tests.support.bench import schema
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply

@@ -9,7 +9,7 @@ from pawl.domain.errors import OverQuota
 from pawl.operations import control
 from pawl.operations.quotas import list_quotas
 from pawl.workspace.model import WorkspaceError
-from pawl.workspace.quotas import Quota, parse_rate
+from pawl.workspace.sections.quotas import Quota, parse_rate
 from tests.support.model_server import call, say
 
 

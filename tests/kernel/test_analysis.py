@@ -5,7 +5,8 @@ import runpy
 import sqlite3
 from contextlib import closing
 
-from pawl.operations import approvals, control
+from pawl.operations import control
+from pawl.operations.approving import approvals
 from pawl.operations.artifacts import open_artifact
 from pawl.operations.importing import import_operations
 from pawl.workspace.starter import starter_folder

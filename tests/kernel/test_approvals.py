@@ -3,7 +3,9 @@
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from pawl.operations import approvals, control, keys
+from pawl.operations import control
+from pawl.operations.access import keys
+from pawl.operations.approving import approvals
 from tests.support.bench import schema
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, reply

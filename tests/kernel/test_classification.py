@@ -5,9 +5,11 @@ import json
 import pytest
 
 from pawl.domain.errors import Forbidden
-from pawl.operations import approvals, control, evidence, export, following, runs
+from pawl.operations import control, following, runs
+from pawl.operations.approving import approvals
+from pawl.operations.audit import evidence, export
+from pawl.operations.audit.search import Search, search_events
 from pawl.operations.reveals import reveal
-from pawl.operations.search import Search, search_events
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import ModelServer, call, fail, say

@@ -6,8 +6,11 @@ import threading
 import pytest
 
 from pawl.domain.errors import Conflict
-from pawl.operations import approvals, control, exposure, inbox, retention, reveals, runs, switches, vault
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, reveals, runs, switches, vault
+from pawl.operations.approving import approvals, inbox
+from pawl.operations.audit import retention
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.policy import exposure
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until

@@ -8,8 +8,8 @@ import pytest
 from pawl.evals.replay import replay_run
 from pawl.kernel import rechecks
 from pawl.operations import control
-from pawl.operations.replaying import replay_policy
-from pawl.operations.verification import verify_journal
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.policy.replaying import replay_policy
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import schema, until

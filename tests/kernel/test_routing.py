@@ -6,12 +6,13 @@ import pytest
 
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
 from pawl.evals.replay import replay_run
-from pawl.operations import approvals, control, rerouting, runs
-from pawl.operations.acting import act_for
-from pawl.operations.explaining import explain_call, explain_situation
-from pawl.operations.policy_tests import run_tests_offline
-from pawl.operations.replaying import replay_policy
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, runs
+from pawl.operations.access.acting import act_for
+from pawl.operations.approving import approvals, rerouting
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.policy.explaining import explain_call, explain_situation
+from pawl.operations.policy.policy_tests import run_tests_offline
+from pawl.operations.policy.replaying import replay_policy
 from tests.support.bench import until
 from tests.support.oidc_provider import GROUPS, Issuer, oidc_settings
 from tests.support.staff import ask, awaited, employ, read, reorganise

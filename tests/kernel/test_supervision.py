@@ -1,6 +1,7 @@
 """A switch that puts effects to an approver."""
 
-from pawl.operations import replaying, switches
+from pawl.operations import switches
+from pawl.operations.policy import replaying
 from tests.support.model_server import call, calls, say
 
 

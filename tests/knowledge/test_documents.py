@@ -11,12 +11,14 @@ import trustme
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.memory.index import Index
 from pawl.memory.keywords import Keywords
-from pawl.operations import keys, knowledge, search
-from pawl.operations.backup import make_backup
+from pawl.operations import knowledge
+from pawl.operations.access import keys
+from pawl.operations.audit import search
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
 from pawl.operations.knowledge_adding import rebuild
 from pawl.operations.knowledge_files import remove_named
-from pawl.operations.restore import restore
-from pawl.operations.verification import verify_journal
 from pawl.workspace.model import WorkspaceError
 from tests.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, QdrantStandIn, embedder
 from tests.support.tool_server import ToolServer, reply

@@ -15,7 +15,7 @@ from pawl.detection.detector import Detector
 from pawl.memory import formats
 from pawl.memory.formats import Block, Unreadable, read
 from pawl.memory.passages import cut
-from pawl.workspace.masking import Masking
+from pawl.workspace.sections.masking import Masking
 
 FIND = Detector(Masking(), Path()).find
 

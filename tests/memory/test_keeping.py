@@ -5,10 +5,11 @@ import json
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from pawl.operations import holds, memory, memory_upkeep, retention, switches, vault
-from pawl.operations.backup import make_backup
-from pawl.operations.restore import restore
-from pawl.operations.verification import verify_journal
+from pawl.operations import memory, memory_upkeep, switches, vault
+from pawl.operations.audit import holds, retention
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
 from tests.support.bench import until
 from tests.support.remembering import context_of
 

@@ -6,8 +6,9 @@ from datetime import date
 import pytest
 
 from pawl.domain.errors import PawlError
-from pawl.operations import memory, policy_tests, switches, vault
-from pawl.operations.verification import verify_journal
+from pawl.operations import memory, switches, vault
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.policy import policy_tests
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
 from tests.memory.mind import remember

@@ -4,13 +4,14 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, InvalidRequest
-from pawl.gateway.notices import Notice
-from pawl.gateway.webhook_formats import plain_text
+from pawl.gateway.notices.queueing import Notice
+from pawl.gateway.notices.webhook_formats import plain_text
 from pawl.monitoring.baselines import alerts, pinning
 from pawl.monitoring.baselines.standing import get_standing
 from pawl.monitoring.baselines.watching import watch_continuously
-from pawl.operations import retention, switches
-from pawl.operations.verification import verify_journal
+from pawl.operations import switches
+from pawl.operations.audit import retention
+from pawl.operations.audit.verification import verify_journal
 from pawl.storage import tables
 from pawl.storage.tables.baselines import samples
 from pawl.workspace.model import WorkspaceError

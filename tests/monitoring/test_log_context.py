@@ -12,7 +12,7 @@ from pawl import ApiError, Client
 from pawl.api.app import create_app
 from pawl.cli.logs import configure_logs
 from pawl.kernel.kernel import Kernel
-from pawl.operations.delivery import Courier
+from pawl.operations.notices.delivery import Courier
 from tests.support.asgi import served
 from tests.support.background import running
 from tests.support.bench import until

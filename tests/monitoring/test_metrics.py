@@ -14,8 +14,8 @@ from pawl.api.app import create_app
 from pawl.monitoring.telemetry.exporting import CURSOR
 from pawl.monitoring.telemetry.scraping import scrape
 from pawl.operations import switches
-from pawl.operations.backup import make_backup
-from pawl.operations.restore import restore
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
 from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
 from tests.support.model_server import call, calls, fail, say

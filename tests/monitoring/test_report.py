@@ -13,7 +13,8 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import digest
 from pawl.monitoring.review import filing
 from pawl.monitoring.review.report import make_report
-from pawl.operations import retention, search, switches
+from pawl.operations import switches
+from pawl.operations.audit import retention, search
 from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
 from tests.console.conftest import site  # noqa: F401

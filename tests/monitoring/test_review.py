@@ -15,8 +15,10 @@ from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFou
 from pawl.monitoring.review import queue, rounds, sampling
 from pawl.monitoring.review.periods import Calendar
 from pawl.monitoring.review.picking import Population
-from pawl.operations import control, following, inbox, retention, runs, search
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, following, runs
+from pawl.operations.approving import inbox
+from pawl.operations.audit import retention, search
+from pawl.operations.audit.verification import verify_journal
 from pawl.storage.tables import events
 from pawl.storage.tables.reviews import reviews
 from tests.monitoring.reviewing import approved, killed, start_the_week

@@ -16,11 +16,11 @@ from pawl.domain.errors import Forbidden, NotFound, PawlError
 from pawl.monitoring.siem import feeding, standing
 from pawl.monitoring.siem.feeding import Feed, feed_continuously
 from pawl.monitoring.telemetry.scraping import scrape
-from pawl.operations import retention
-from pawl.operations.backup import make_backup
-from pawl.operations.restore import restore
-from pawl.operations.setup import check_workspace
-from pawl.operations.verification import verify_journal
+from pawl.operations.audit import retention
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
+from pawl.operations.installation.setup import check_workspace
 from pawl.storage import tables
 from pawl.system import System
 from pawl.workspace.loader import load_workspace

@@ -14,7 +14,8 @@ from pawl.domain.errors import PawlError
 from pawl.domain.traces import read_traceparent
 from pawl.monitoring.telemetry import exporting, following, reporting
 from pawl.monitoring.telemetry.exporting import Exporter, Tally
-from pawl.operations import control, retention
+from pawl.operations import control
+from pawl.operations.audit import retention
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.monitoring.habits import work

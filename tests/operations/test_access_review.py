@@ -5,8 +5,9 @@ import pytest
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import utc_now
-from pawl.operations import keys, proposals, users
-from pawl.operations.access_review import as_csv, review_access
+from pawl.operations.access import keys, users
+from pawl.operations.access.access_review import as_csv, review_access
+from pawl.operations.policy import proposals
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import Issuer, oidc_settings

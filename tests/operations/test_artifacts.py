@@ -4,8 +4,9 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Forbidden, Gone
-from pawl.operations import retention, vault
+from pawl.operations import vault
 from pawl.operations.artifacts import open_artifact
+from pawl.operations.audit import retention
 from pawl.storage import tables
 from tests.api.conftest import api  # noqa: F401
 from tests.support.mailing import EMAIL

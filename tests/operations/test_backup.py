@@ -9,10 +9,12 @@ from contextlib import closing
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unauthenticated
-from pawl.operations import approvals, control, retention, sealing, switches
-from pawl.operations.backup import make_backup
-from pawl.operations.restore import restore
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, switches
+from pawl.operations.approving import approvals
+from pawl.operations.audit import retention, sealing
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
 from pawl.system import System
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -146,7 +148,7 @@ def test_a_restore_that_fails_leaves_the_key_and_the_switches_as_they_were(sqlit
     with System(tmp_path / "other") as other:
         foreign = make_backup(other, tmp_path / "other.backup").path
     sqlite_bench.run(say("One."))
-    monkeypatch.setattr("pawl.operations.restore.replace_all", lambda *_: 1 / 0)
+    monkeypatch.setattr("pawl.operations.installation.restore.replace_all", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         restore(sqlite_bench.root, foreign, replace=True)
 

@@ -9,7 +9,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 
 from pawl.domain.values import utc_now
-from pawl.operations.setup import check_workspace, diagnose
+from pawl.operations.installation.setup import check_workspace, diagnose
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.authorization_server import SECRET, authorization_server

@@ -1,6 +1,6 @@
 """A conversation continues across runs, for one user of one tenant."""
 
-from pawl.operations import retention
+from pawl.operations.audit import retention
 from tests.support.mailing import EMAIL, OTHER, mailing
 from tests.support.model_server import call, fail, say
 

@@ -5,8 +5,10 @@ from datetime import timedelta
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from pawl.operations import approvals, control, cover, keys, runs
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, runs
+from pawl.operations.access import keys
+from pawl.operations.approving import approvals, cover
+from pawl.operations.audit.verification import verify_journal
 from tests.support.processes import pawl, pawl_json
 from tests.support.staff import ask, awaited, employ, read
 

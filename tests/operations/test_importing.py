@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from pawl.api.app import create_app
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.operations.importing import import_operations, list_operations
-from pawl.workspace.http import Http
+from pawl.workspace.kinds.http import Http
 from pawl.workspace.loader import load_workspace
 from tests.support.asgi import served
 from tests.support.processes import pawl

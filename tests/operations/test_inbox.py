@@ -1,6 +1,6 @@
 """The inbox: its order, and whom each item waits for."""
 
-from pawl.operations import inbox
+from pawl.operations.approving import inbox
 from tests.support import showroom
 from tests.support.model_server import call
 

@@ -19,7 +19,7 @@ from pawl.api.app import create_app
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden
 from pawl.operations import issuer
-from pawl.operations.acting import act_for
+from pawl.operations.access.acting import act_for
 from tests.audit import logs
 from tests.support.asgi import served
 from tests.support.authorization_server import SECRET, authorization_server

@@ -10,11 +10,12 @@ import pytest
 
 from pawl.audit.statements import Trust
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
-from pawl.operations import control, runs, sealing, vault
-from pawl.operations.backup import make_backup
-from pawl.operations.key_stores import examine_keys, move_keys
-from pawl.operations.restore import restore
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, runs, vault
+from pawl.operations.audit import sealing
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.key_stores import examine_keys, move_keys
+from pawl.operations.installation.restore import restore
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.audit import logs

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from pawl.domain.errors import InvalidRequest, Unauthenticated
-from pawl.operations import keys
-from pawl.operations.verification import verify_journal
+from pawl.operations.access import keys
+from pawl.operations.audit.verification import verify_journal
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 

@@ -10,8 +10,9 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from pawl.domain.errors import InvalidRequest
-from pawl.operations import cover, delivery, webhooks
-from pawl.operations.mailing import send_test_mail
+from pawl.operations.approving import cover
+from pawl.operations.notices import delivery, webhooks
+from pawl.operations.notices.mailing import send_test_mail
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.background import running

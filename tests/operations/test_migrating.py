@@ -9,10 +9,11 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, Unavailable
-from pawl.operations import migrating, sealing
-from pawl.operations.migrating import move_to_postgres, upgrade_schema
+from pawl.operations.audit import sealing
+from pawl.operations.audit.verification import verify_against, verify_workspace
+from pawl.operations.installation import migrating
+from pawl.operations.installation.migrating import move_to_postgres, upgrade_schema
 from pawl.operations.serving import check_ready
-from pawl.operations.verification import verify_against, verify_workspace
 from pawl.storage import schema, tables
 from pawl.storage.database import lock_number
 from pawl.system import System

@@ -7,8 +7,8 @@ from fastapi.testclient import TestClient
 from pawl.api.app import create_app
 from pawl.audit import erasure
 from pawl.domain.values import utc_now
+from pawl.operations.audit.verification import verify_journal
 from pawl.operations.overview import get_overview
-from pawl.operations.verification import verify_journal
 from pawl.storage import tables
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json

@@ -11,17 +11,18 @@ import sqlalchemy as sa
 
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden, NotFound
-from pawl.operations import enforcing, pins, runs, surveying, switches
-from pawl.operations.explaining import explain_offline
-from pawl.operations.exposure import analyse
-from pawl.operations.policy_tests import run_tests_offline
-from pawl.operations.reloading import reload_policy
-from pawl.operations.setup import check_workspace, diagnose, init_workspace
+from pawl.operations import pins, runs, surveying, switches
+from pawl.operations.installation.setup import check_workspace, diagnose, init_workspace
+from pawl.operations.policy import enforcing
+from pawl.operations.policy.explaining import explain_offline
+from pawl.operations.policy.exposure import analyse
+from pawl.operations.policy.policy_tests import run_tests_offline
+from pawl.operations.policy.reloading import reload_policy
 from pawl.storage import tables
 from pawl.system import System
+from pawl.workspace.kinds.mcp import in_command
+from pawl.workspace.kinds.mcp_schemas import parameters_from
 from pawl.workspace.loader import load_workspace
-from pawl.workspace.mcp import in_command
-from pawl.workspace.mcp_schemas import parameters_from
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.offline import load_offline
 from tests.support.bench import until

@@ -4,10 +4,11 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError
-from pawl.operations import enforcing, pins
-from pawl.operations.proposals import decide, get_proposal, list_proposals, propose
-from pawl.operations.reloading import reload_policy
-from pawl.operations.verification import verify_journal
+from pawl.operations import pins
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.policy import enforcing
+from pawl.operations.policy.proposals import decide, get_proposal, list_proposals, propose
+from pawl.operations.policy.reloading import reload_policy
 from pawl.storage import tables
 from tests.console.conftest import site  # noqa: F401
 from tests.support.bench import until

@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, Forbidden
-from pawl.operations import enforcing
-from pawl.operations.reloading import policy_status, reload_policy
+from pawl.operations.policy import enforcing
+from pawl.operations.policy.reloading import policy_status, reload_policy
 from pawl.storage import tables
 from tests.console.conftest import site  # noqa: F401
 from tests.support.bench import until

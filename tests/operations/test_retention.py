@@ -11,9 +11,10 @@ from pawl.api.app import create_app
 from pawl.audit import erasure
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound
 from pawl.domain.events import RunEnded, StepObserved
-from pawl.operations import control, holds, retention
-from pawl.operations.search import Search, search_events
-from pawl.operations.verification import verify_journal
+from pawl.operations import control
+from pawl.operations.audit import holds, retention
+from pawl.operations.audit.search import Search, search_events
+from pawl.operations.audit.verification import verify_journal
 from pawl.storage import tables
 from tests.support.background import running
 from tests.support.bench import until

@@ -3,9 +3,10 @@
 import pytest
 
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
-from pawl.operations import approvals, control, runs
+from pawl.operations import control, runs
+from pawl.operations.approving import approvals
+from pawl.operations.audit.verification import verify_journal
 from pawl.operations.reveals import reveal
-from pawl.operations.verification import verify_journal
 from tests.support.bench import schema
 from tests.support.mailing import CARD, EMAIL, OTHER, mailing
 from tests.support.model_server import call, say

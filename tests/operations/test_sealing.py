@@ -15,11 +15,11 @@ from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Damaged
 from pawl.audit.witnesses import file_name
 from pawl.domain.errors import Forbidden, PawlError, Unavailable
-from pawl.operations import sealing
-from pawl.operations.evidence import gather_evidence
-from pawl.operations.verification import verify_journal, verify_workspace
+from pawl.operations.audit import sealing
+from pawl.operations.audit.evidence import gather_evidence
+from pawl.operations.audit.verification import verify_journal, verify_workspace
 from pawl.storage import tables
-from pawl.workspace.auditing import Auditing
+from pawl.workspace.sections.auditing import Auditing
 from tests.audit import logs
 from tests.support.bench import until
 from tests.support.tool_server import reply

@@ -10,8 +10,8 @@ from fastapi.testclient import TestClient
 from pawl.api.app import create_app
 from pawl.audit import search as finding
 from pawl.domain.errors import Forbidden, InvalidRequest
+from pawl.operations.audit.search import Search, export_events, search_events
 from pawl.operations.moments import parse_moment
-from pawl.operations.search import Search, export_events, search_events
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import Unauthenticated
-from pawl.operations import keys, sessions
-from pawl.operations.backup import make_backup
-from pawl.operations.restore import restore
-from pawl.operations.verification import verify_journal
+from pawl.operations.access import keys, sessions
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
 from pawl.storage import tables
 
 

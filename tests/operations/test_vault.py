@@ -9,12 +9,13 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, Forbidden, Gone, NotFound, PawlError
 from pawl.gateway import vault
-from pawl.operations import control, holds, retention, runs
-from pawl.operations.backup import make_backup
-from pawl.operations.restore import restore
+from pawl.operations import control, runs
+from pawl.operations.audit import holds, retention
+from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.restore import restore
 from pawl.operations.reveals import reveal
 from pawl.operations.vault import erase_values, rotate_key
-from pawl.operations.verification import verify_journal
 from pawl.storage import tables
 from pawl.system import System
 from tests.support.bench import until

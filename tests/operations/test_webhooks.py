@@ -16,9 +16,10 @@ from pawl.api.app import create_app
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
 from pawl.domain.events import RunEnded
 from pawl.domain.values import utc_now
-from pawl.gateway.notices import Notice
-from pawl.gateway.webhook_formats import plain_text
-from pawl.operations import control, delivery, webhooks
+from pawl.gateway.notices.queueing import Notice
+from pawl.gateway.notices.webhook_formats import plain_text
+from pawl.operations import control
+from pawl.operations.notices import delivery, webhooks
 from pawl.storage import tables
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError

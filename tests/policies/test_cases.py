@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pawl.operations.policy_tests import run_tests_offline
+from pawl.operations.policy.policy_tests import run_tests_offline
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import write_starter
 from tests.support.bench import schema

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.operations.exposure import analyse
+from pawl.operations.policy.exposure import analyse
 from pawl.policies import logic
 from pawl.policies.given import GivenFacts
 from pawl.policies.openings import Situation, find_opening

@@ -13,7 +13,7 @@ import trustme
 
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.operations import control
-from pawl.operations.setup import check_workspace, diagnose
+from pawl.operations.installation.setup import check_workspace, diagnose
 from pawl.policies import opa
 from pawl.system import opening_policy
 from pawl.workspace.loader import load_policy, load_workspace

@@ -4,7 +4,7 @@ import pytest
 
 from pawl.domain.errors import Conflict
 from pawl.operations.packs import PACKS, add_pack
-from pawl.operations.policy_tests import run_tests_offline
+from pawl.operations.policy.policy_tests import run_tests_offline
 
 
 @pytest.mark.parametrize("pack", PACKS)

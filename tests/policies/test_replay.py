@@ -5,10 +5,12 @@ import json
 import pytest
 
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
-from pawl.operations import history, retention, vault
-from pawl.operations.explaining import explain_call, explain_situation
-from pawl.operations.replaying import replay_policy
-from pawl.operations.search import Search, search_events
+from pawl.operations import vault
+from pawl.operations.audit import retention
+from pawl.operations.audit.search import Search, search_events
+from pawl.operations.policy import history
+from pawl.operations.policy.explaining import explain_call, explain_situation
+from pawl.operations.policy.replaying import replay_policy
 from pawl.policies.accounts import split
 from pawl.workspace.pasted import as_yaml
 from tests.support.bench import schema

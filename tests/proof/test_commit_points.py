@@ -6,9 +6,9 @@ import signal
 import pytest
 
 from benchmarks.chaos.world import follow_plan
+from pawl.operations.audit.verification import verify_journal
 from pawl.operations.control import resolve_doubt
 from pawl.operations.runs import list_runs
-from pawl.operations.verification import verify_journal
 from tests.proof import victim
 from tests.support.processes import FORKS
 

@@ -7,8 +7,9 @@ import pytest
 
 from pawl.domain.models import ModelMessage, Proposal, Turn
 from pawl.domain.tools import Outcome
-from pawl.operations import approvals, control, runs
-from pawl.operations.verification import verify_journal
+from pawl.operations import control, runs
+from pawl.operations.approving import approvals
+from pawl.operations.audit.verification import verify_journal
 from tests.proof.rig import OK, Rig, plain
 from tests.support.cast import Cast
 

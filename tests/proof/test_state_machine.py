@@ -13,7 +13,8 @@ from pawl.domain.errors import Conflict, Forbidden, NotFound
 from pawl.domain.events import RunHeld, RunReleased
 from pawl.domain.tools import Outcome
 from pawl.domain.values import stamp
-from pawl.operations import control, keys, switches
+from pawl.operations import control, switches
+from pawl.operations.access import keys
 from pawl.storage import tables
 from tests.proof.promises import Promises
 from tests.proof.rig import BUSY, OK, REFUSED, UNKNOWN, Rig

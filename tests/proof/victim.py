@@ -5,7 +5,8 @@ import itertools
 import os
 import signal
 
-from pawl.operations import approvals, runs
+from pawl.operations import runs
+from pawl.operations.approving import approvals
 from pawl.operations.serving import serving
 from pawl.system import System
 

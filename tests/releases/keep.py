@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pawl
 from pawl.domain.values import utc_now
-from pawl.operations import holds, retention, runs
+from pawl.operations import runs
+from pawl.operations.audit import holds, retention
 from tests.releases.surface import documents
 from tests.support import processes, showroom
 from tests.support.bench import Bench

@@ -10,8 +10,8 @@ import pytest
 import pawl
 from pawl.domain.values import utc_now
 from pawl.operations import memory, runs
-from pawl.operations.migrating import move_to_postgres
-from pawl.operations.verification import verify_workspace
+from pawl.operations.audit.verification import verify_workspace
+from pawl.operations.installation.migrating import move_to_postgres
 from tests.releases.keep import FOLDER, addresses
 from tests.releases.surface import breaks, documents
 from tests.support import processes

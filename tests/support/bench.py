@@ -20,7 +20,9 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pawl.domain.values import utc_now
-from pawl.operations import approvals, keys, runs
+from pawl.operations import runs
+from pawl.operations.access import keys
+from pawl.operations.approving import approvals
 from pawl.operations.following import look
 from pawl.operations.serving import serving
 from pawl.storage.schema import open_database

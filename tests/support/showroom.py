@@ -4,7 +4,9 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from pawl.operations import control, cover, proposals, switches
+from pawl.operations import control, switches
+from pawl.operations.approving import cover
+from pawl.operations.policy import proposals
 from tests.evals import golden, versioning
 from tests.monitoring import habits, reviewing
 from tests.support.bench import schema

@@ -1,6 +1,6 @@
 """A small company for approvals to be routed through."""
 
-from pawl.operations import approvals, inbox
+from pawl.operations.approving import approvals, inbox
 from tests.support.model_server import call, say
 
 STAFF = """user,manager,department,email

@@ -18,7 +18,7 @@ from pawl.domain.values import to_text
 from pawl.egress.transport import Wire
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
-from pawl.workspace.browser import Browser
+from pawl.workspace.kinds.browser import Browser
 from pawl.workspace.tools import Result, Tool
 from tests.support.site import OBEDIENT, Site, need_chromium
 from tests.tools.bench import PATIENCE, until

@@ -13,7 +13,7 @@ import pytest
 
 from pawl.domain.tools import MAX_ARTIFACTS
 from pawl.tools.sandbox import probe
-from pawl.workspace.sandbox import Sandbox
+from pawl.workspace.kinds.sandbox import Sandbox
 from pawl.workspace.tools import Tool
 from tests.support.sandbox import need_bubblewrap
 from tests.tools.bench import Bench, until

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pawl.operations.setup import check_workspace
+from pawl.operations.installation.setup import check_workspace
 from pawl.operations.surveying import meet_servers
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pawl.workspace.directory import Directory, read_directory
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
+from pawl.workspace.sections.directory import Directory, read_directory
 from tests.support.staff import employ
 
 

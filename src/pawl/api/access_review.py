@@ -5,8 +5,8 @@ from fastapi import APIRouter, Response
 from pawl.api.dependencies import Caller, Served
 from pawl.api.problems import documented
 from pawl.console.downloads import Spreadsheet
-from pawl.operations import access_review
-from pawl.operations.access_review import IDLE_DAYS, AccessReview
+from pawl.operations.access import access_review
+from pawl.operations.access.access_review import IDLE_DAYS, AccessReview
 
 router = APIRouter(tags=["Users"], responses=documented(403))
 

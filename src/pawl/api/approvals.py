@@ -9,7 +9,7 @@ from pawl.api.problems import documented
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.values import JsonObject
 from pawl.domain.views import ApprovalView, Page
-from pawl.operations import approvals
+from pawl.operations.approving import approvals
 from pawl.operations.inputs import DEFAULT_PAGE
 
 router = APIRouter(prefix="/approvals", tags=["Approvals"])

@@ -10,7 +10,7 @@ from pawl.audit.evidence import Bundle
 from pawl.audit.findings import Report
 from pawl.audit.statements import Checkpoint
 from pawl.console.downloads import JsonLines
-from pawl.operations import evidence, export, sealing, verification
+from pawl.operations.audit import evidence, export, sealing, verification
 
 router = APIRouter(prefix="/audit", tags=["Audit"], responses=documented(403))
 

@@ -21,9 +21,9 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import new_id
 from pawl.operations import runs
-from pawl.operations.acting import act_for, may_act
-from pawl.operations.chat_replies import Reply, Update, follow_turn
-from pawl.operations.chat_turns import ChatTurn, note_told, take_turn
+from pawl.operations.access.acting import act_for, may_act
+from pawl.operations.chat.replies import Reply, Update, follow_turn
+from pawl.operations.chat.turns import ChatTurn, note_told, take_turn
 from pawl.system import System
 
 router = APIRouter(tags=["Chat"])

@@ -8,9 +8,9 @@ from pawl.api.chat_tools import split_attachments
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import to_text
 from pawl.operations import inputs
-from pawl.operations.chat_messages import Chat, Message
+from pawl.operations.chat.messages import Chat, Message
 from pawl.workspace.agents import Agent
-from pawl.workspace.chat import Chat as ChatSettings
+from pawl.workspace.sections.chat import Chat as ChatSettings
 
 MAX_MESSAGES = 5000
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from pawl.domain.run import Status
 from pawl.domain.values import JsonObject, to_json
-from pawl.operations.chat_replies import Reply
+from pawl.operations.chat.replies import Reply
 
 DONE = "data: [DONE]\n\n"
 KEEP_ALIVE = ": waiting\n\n"

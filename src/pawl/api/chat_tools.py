@@ -7,7 +7,7 @@ task, and might do what is quoted a second time. So these requests get a plain r
 import re
 
 from pawl.domain.values import to_json
-from pawl.operations.chat_messages import Message
+from pawl.operations.chat.messages import Message
 
 _OPEN_WEBUI = "### Task:"
 _LIBRECHAT = re.compile(r"concise(?:, 5-word-or-less title for the conversation| title in the detected language)")

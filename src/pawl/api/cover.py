@@ -5,8 +5,8 @@ from fastapi import APIRouter
 from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
 from pawl.domain.views import Page
-from pawl.operations import cover
-from pawl.operations.cover import CoverView
+from pawl.operations.approving import cover
+from pawl.operations.approving.cover import CoverView
 from pawl.operations.inputs import DEFAULT_PAGE
 
 router = APIRouter(prefix="/covers", tags=["Cover"])

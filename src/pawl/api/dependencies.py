@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pawl.api.door import admit, bearer, secret_of
 from pawl.domain.users import User
-from pawl.operations.acting import act_for
+from pawl.operations.access.acting import act_for
 from pawl.operations.inputs import MAX_PAGE
 from pawl.system import System
 

@@ -12,7 +12,7 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 from pawl.api import problems
 from pawl.domain.errors import InvalidRequest, PawlError, Unauthenticated
 from pawl.domain.users import User
-from pawl.operations.acting import act_for
+from pawl.operations.access.acting import act_for
 from pawl.operations.correlation import ids_of
 from pawl.system import System
 

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from pawl.api.dependencies import Caller, Served
-from pawl.operations import exposure
-from pawl.operations.exposure import Exposure
+from pawl.operations.policy import exposure
+from pawl.operations.policy.exposure import Exposure
 
 router = APIRouter(prefix="/policy", tags=["Policy"])
 

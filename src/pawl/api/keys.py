@@ -5,9 +5,9 @@ from fastapi import APIRouter
 from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
 from pawl.domain.views import Page
-from pawl.operations import keys
+from pawl.operations.access import keys
+from pawl.operations.access.keys import DEFAULT_LIFE, KeyView, NewKey
 from pawl.operations.inputs import DEFAULT_PAGE
-from pawl.operations.keys import DEFAULT_LIFE, KeyView, NewKey
 
 router = APIRouter(prefix="/keys", tags=["Keys"], responses=documented(403))
 

@@ -16,7 +16,7 @@ from pawl.operations import knowledge, knowledge_adding
 from pawl.operations.inputs import DEFAULT_PAGE
 from pawl.operations.knowledge import DEFAULT_RESULTS, DocumentView
 from pawl.operations.knowledge_adding import Relabelling, Report
-from pawl.workspace.knowledge import MAX_RESULTS
+from pawl.workspace.kinds.knowledge import MAX_RESULTS
 
 router = APIRouter(prefix="/knowledge", tags=["Knowledge"])
 

@@ -8,10 +8,10 @@ from pydantic import ConfigDict, model_validator
 from pawl.api.dependencies import Body, Caller, Served
 from pawl.api.problems import documented
 from pawl.domain.values import Json, storable
-from pawl.operations import explaining, policy_tests, replaying
-from pawl.operations.explaining import Explanation
-from pawl.operations.policy_tests import CaseReport
-from pawl.operations.replaying import Replay
+from pawl.operations.policy import explaining, policy_tests, replaying
+from pawl.operations.policy.explaining import Explanation
+from pawl.operations.policy.policy_tests import CaseReport
+from pawl.operations.policy.replaying import Replay
 from pawl.workspace.cases import Situation
 
 router = APIRouter(tags=["Policy"])

@@ -4,9 +4,9 @@ from fastapi import APIRouter
 
 from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
-from pawl.operations import proposals
 from pawl.operations.inputs import DEFAULT_PAGE
-from pawl.operations.proposals import Decision, Proposal, Proposals
+from pawl.operations.policy import proposals
+from pawl.operations.policy.proposals import Decision, Proposal, Proposals
 
 router = APIRouter(prefix="/proposals", tags=["Four-eyes"], responses=documented(403))
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 
 from pawl.api.dependencies import Caller, Served
 from pawl.api.problems import documented
-from pawl.operations import reloading
-from pawl.operations.reloading import PolicyStatus, Reload
+from pawl.operations.policy import reloading
+from pawl.operations.policy.reloading import PolicyStatus, Reload
 
 router = APIRouter(prefix="/policy", tags=["Policy"], responses=documented(403))
 

@@ -6,10 +6,10 @@ from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.views import Page
-from pawl.operations import holds, retention
-from pawl.operations.holds import Hold, HoldScope
+from pawl.operations.audit import holds, retention
+from pawl.operations.audit.holds import Hold, HoldScope
+from pawl.operations.audit.retention import ErasureReport
 from pawl.operations.inputs import DEFAULT_PAGE
-from pawl.operations.retention import ErasureReport
 
 router = APIRouter(prefix="/audit", tags=["Retention"], responses=documented(403))
 

@@ -10,9 +10,9 @@ from pawl.api.dependencies import Caller, Served
 from pawl.api.problems import documented
 from pawl.audit.search import Hit
 from pawl.domain.views import Page
-from pawl.operations import search
+from pawl.operations.audit import search
+from pawl.operations.audit.search import ExportFormat, Search
 from pawl.operations.inputs import DEFAULT_PAGE, MAX_PAGE
-from pawl.operations.search import ExportFormat, Search
 
 router = APIRouter(prefix="/audit/events", tags=["Audit"], responses=documented(403))
 

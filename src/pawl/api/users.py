@@ -6,9 +6,9 @@ from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
 from pawl.domain.users import User
 from pawl.domain.views import Page
-from pawl.operations import users
+from pawl.operations.access import users
+from pawl.operations.access.users import UserView
 from pawl.operations.inputs import DEFAULT_PAGE
-from pawl.operations.users import UserView
 
 router = APIRouter(tags=["Users"])
 

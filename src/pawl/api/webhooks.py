@@ -5,10 +5,10 @@ from fastapi import APIRouter
 from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
 from pawl.api.problems import documented
 from pawl.domain.views import Page
-from pawl.operations import webhooks
 from pawl.operations.inputs import DEFAULT_PAGE
-from pawl.operations.mailing import MailTrial, send_test_mail
-from pawl.operations.webhooks import Retried, Trial, Undelivered
+from pawl.operations.notices import webhooks
+from pawl.operations.notices.mailing import MailTrial, send_test_mail
+from pawl.operations.notices.webhooks import Retried, Trial, Undelivered
 
 router = APIRouter(tags=["Webhooks"], responses=documented(403))
 

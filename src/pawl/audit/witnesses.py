@@ -10,8 +10,8 @@ import structlog
 from pawl.audit.files import write_whole
 from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
-from pawl.workspace.auditing import is_url
 from pawl.workspace.fields import NAME
+from pawl.workspace.sections.auditing import is_url
 
 log = structlog.get_logger()
 

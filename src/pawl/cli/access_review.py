@@ -28,7 +28,7 @@ def access_review(
 ) -> None:
     """List who holds which role and key, and when each was last used. The review is itself recorded."""
     from pawl.cli import output
-    from pawl.operations.access_review import as_csv, review_access
+    from pawl.operations.access.access_review import as_csv, review_access
 
     with acting(workspace, key, tenant) as (system, caller):
         review = review_access(system, caller, idle_days)

@@ -28,7 +28,7 @@ def approvals(
     """List the calls that wait for approval, or show one."""
     from pawl.cli import output, timeline
     from pawl.domain.values import to_text
-    from pawl.operations.approvals import get_approval, list_approvals
+    from pawl.operations.approving.approvals import get_approval, list_approvals
 
     with acting(workspace, key, tenant) as (system, user):
         if approval_id:
@@ -86,7 +86,7 @@ def _decide(
 ) -> None:
     from pawl.cli import output, timeline
     from pawl.cli.control import mention_missing_server
-    from pawl.operations.approvals import decide
+    from pawl.operations.approving.approvals import decide
 
     with acting(workspace, key, tenant) as (system, user):
         view = decide(system, user, approval_id, decision, **ballot)

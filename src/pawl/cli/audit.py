@@ -44,7 +44,7 @@ def verify(
             raise typer.BadParameter(problem, param_hint="--public-key")
         return _conclude(check_file(file, trust, held), as_json)
 
-    from pawl.operations.verification import verify_journal, verify_workspace
+    from pawl.operations.audit.verification import verify_journal, verify_workspace
     from pawl.system import System
 
     if key:
@@ -64,8 +64,8 @@ def export(
     _: AlwaysJson = False,
 ) -> None:
     """Seal a tenant's log and write all of it."""
-    from pawl.operations.export import export_journal
-    from pawl.operations.search import Search, export_events
+    from pawl.operations.audit.export import export_journal
+    from pawl.operations.audit.search import Search, export_events
 
     with acting(workspace, key, tenant) as (system, user):
         if form == "csv":
@@ -86,7 +86,7 @@ def evidence(
 ) -> None:
     """Write one run's events, approvals, definitions and proofs as a bundle that verifies offline."""
     from pawl.audit.statements import Checkpoint
-    from pawl.operations.evidence import gather_evidence
+    from pawl.operations.audit.evidence import gather_evidence
 
     since = Checkpoint.read(checkpoint).size if checkpoint else None
     with acting(workspace, key, tenant) as (system, user):
@@ -98,7 +98,7 @@ def take_checkpoint(
     output: Output = None, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, _: AlwaysJson = False
 ) -> None:
     """Seal what is new and print the signed checkpoint. Keep it: later logs must extend it."""
-    from pawl.operations import sealing
+    from pawl.operations.audit import sealing
 
     with acting(workspace, key, tenant) as (system, user):
         _write_json(sealing.take_checkpoint(system, user), output)
@@ -116,7 +116,7 @@ def prove(
 ) -> None:
     """Print the proof that the log holds an event, or that it extends an earlier checkpoint."""
     from pawl.audit.statements import Checkpoint
-    from pawl.operations.evidence import consistency_proof, inclusion_proof
+    from pawl.operations.audit.evidence import consistency_proof, inclusion_proof
 
     with acting(workspace, key, tenant) as (system, user):
         if stream is not None and seq is not None and checkpoint is None:
@@ -135,7 +135,7 @@ def show_public_key(
     as_json: AsJson = False,
 ) -> None:
     """Print the first public key, which verifies every checkpoint, in PEM."""
-    from pawl.operations.sealing import public_keys
+    from pawl.operations.audit.sealing import public_keys
 
     with acting(workspace, key, tenant) as (system, user):
         keys = public_keys(system, user)
@@ -148,7 +148,7 @@ def rotate_key(
 ) -> None:
     """Replace the signing key. The old one endorses the new, and is destroyed."""
     from pawl.cli import output
-    from pawl.operations import sealing
+    from pawl.operations.audit import sealing
 
     with acting(workspace, key, tenant) as (system, user):
         keys = sealing.rotate_key(system, user, to_mount)

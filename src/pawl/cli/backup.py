@@ -16,7 +16,7 @@ _RETIRED_KEY = "The signing key was rotated after this backup. Rotate it again, 
 def backup(file: Path, workspace: Folder = HERE, as_json: AsJson = False) -> None:
     """Copy the database and its keys to one file."""
     from pawl.cli import output
-    from pawl.operations.backup import make_backup
+    from pawl.operations.installation.backup import make_backup
 
     with acting(workspace, None, None) as (system, _):
         made = make_backup(system, file.absolute())
@@ -39,7 +39,7 @@ def restore(
     """Go back to a backup, with everything paused."""
     from pawl.cli import output
     from pawl.cli.logs import configure_logs
-    from pawl.operations import restore as operation
+    from pawl.operations.installation import restore as operation
 
     configure_logs("WARNING")
     done = operation.restore(

@@ -25,9 +25,9 @@ def console(
 ) -> None:
     """Print a link that signs you in to the console, once."""
     from pawl.cli import output
-    from pawl.operations import sessions
+    from pawl.operations.access import sessions
     from pawl.operations.serving import is_served
-    from pawl.workspace.console import origin
+    from pawl.workspace.sections.console import origin
 
     try:
         server = None if url is None else origin(url)

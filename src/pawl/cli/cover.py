@@ -24,7 +24,7 @@ def name(
 ) -> None:
     """Name a deputy."""
     from pawl.cli import output
-    from pawl.operations.cover import name_cover
+    from pawl.operations.approving.cover import name_cover
 
     with acting(workspace, key, tenant) as (system, user):
         view = name_cover(system, user, deputy, until, since=since, absent=absent)
@@ -53,7 +53,7 @@ def list_all(
 ) -> None:
     """List your covers or, for an auditor, everyone's."""
     from pawl.cli import output
-    from pawl.operations.cover import list_covers
+    from pawl.operations.approving.cover import list_covers
 
     with acting(workspace, key, tenant) as (system, user):
         page = list_covers(system, user, cursor=cursor, limit=limit)
@@ -74,7 +74,7 @@ def withdraw(
 ) -> None:
     """Withdraw a cover. Votes cast under it stop counting for calls that have not started."""
     from pawl.cli import output
-    from pawl.operations.cover import withdraw_cover
+    from pawl.operations.approving.cover import withdraw_cover
 
     with acting(workspace, key, tenant) as (system, user):
         view = withdraw_cover(system, user, cover_id)

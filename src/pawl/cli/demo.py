@@ -17,11 +17,13 @@ from pawl.cli.console import link
 from pawl.cli.logs import configure_logs
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.views import ApprovalView, RunView
-from pawl.operations import approvals, control, keys, runs, sessions
+from pawl.operations import control, runs
+from pawl.operations.access import keys, sessions
+from pawl.operations.approving import approvals
+from pawl.operations.audit.verification import verify_journal
 from pawl.operations.following import follow
+from pawl.operations.installation.setup import init_workspace
 from pawl.operations.serving import StandIn, serving
-from pawl.operations.setup import init_workspace
-from pawl.operations.verification import verify_journal
 from pawl.system import System
 from pawl.workspace.loader import SETTINGS_FILE
 from pawl.workspace.starter import has_starter_tools

@@ -24,7 +24,7 @@ def exposure(
     """
     from pawl.cli import output
     from pawl.cli.policy_reports import show_exposure
-    from pawl.operations.exposure import Exposure, analyse
+    from pawl.operations.policy.exposure import Exposure, analyse
     from pawl.workspace.offline import load_offline
 
     found = analyse(load_offline(workspace.resolve()))

@@ -25,7 +25,7 @@ def key_stores(
 ) -> None:
     """Try the signing key and the vault's key, or move them to where pawl.yaml wants them."""
     from pawl.cli import output
-    from pawl.operations.key_stores import examine_keys, move_keys
+    from pawl.operations.installation.key_stores import examine_keys, move_keys
 
     if action == "list" and folder:
         raise typer.BadParameter("only move writes files. Leave it out.", param_hint="--output")

@@ -25,8 +25,8 @@ def create(
     """Make a key. Only the key itself goes to standard output."""
     from pawl.cli import output
     from pawl.domain.errors import PawlError, suggest
-    from pawl.gateway.access import BUILT_IN_ROLES
-    from pawl.operations.keys import DEFAULT_LIFE, create_key
+    from pawl.gateway.people.access import BUILT_IN_ROLES
+    from pawl.operations.access.keys import DEFAULT_LIFE, create_key
 
     if any("=" not in pair for pair in attribute or ()):
         raise typer.BadParameter("write it like department=finance.", param_hint="--attribute")
@@ -53,7 +53,7 @@ def list_all(
 ) -> None:
     """List a tenant's keys."""
     from pawl.cli import output
-    from pawl.operations.keys import list_keys
+    from pawl.operations.access.keys import list_keys
 
     with acting(workspace, None, tenant) as (system, admin):
         page = list_keys(system, admin, cursor, limit)
@@ -76,7 +76,7 @@ def revoke(
 ) -> None:
     """Revoke a key. Its roles stop counting at once."""
     from pawl.cli import output
-    from pawl.operations.keys import revoke_key
+    from pawl.operations.access.keys import revoke_key
 
     with acting(workspace, None, tenant) as (system, admin):
         key = revoke_key(system, admin, key_id)

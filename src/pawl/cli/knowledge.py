@@ -181,7 +181,7 @@ def _line(report: "Report") -> str:
 def _warn_of_unknown(system: "System", roles: list[str]) -> None:
     from pawl.cli import output
     from pawl.domain.errors import PawlError, suggest
-    from pawl.gateway.access import BUILT_IN_ROLES
+    from pawl.gateway.people.access import BUILT_IN_ROLES
 
     with suppress(PawlError):
         for name in set(roles).difference(BUILT_IN_ROLES):

@@ -20,7 +20,7 @@ def migrate(
     """Bring the database's tables up to date, or move to PostgreSQL."""
     from pawl.cli import output
     from pawl.cli.logs import configure_logs
-    from pawl.operations.migrating import move_to_postgres, upgrade_schema
+    from pawl.operations.installation.migrating import move_to_postgres, upgrade_schema
 
     configure_logs("WARNING")
     if to is None:

@@ -51,7 +51,7 @@ def acting(
     from pawl.cli.logs import configure_logs
     from pawl.domain.errors import Forbidden
     from pawl.domain.users import DEFAULT_TENANT
-    from pawl.operations.keys import local_user, require_tenant
+    from pawl.operations.access.keys import local_user, require_tenant
     from pawl.system import System
 
     with System(workspace, as_written=as_written) as system:

@@ -21,7 +21,7 @@ def run_tests(
     """Run the cases in policies/**/*.test.yaml. It needs no database and no credentials."""
     from pawl.cli import output, policy_reports
     from pawl.cli.junit import junit as as_junit
-    from pawl.operations.policy_tests import run_tests_offline
+    from pawl.operations.policy.policy_tests import run_tests_offline
 
     report, problems = run_tests_offline(workspace.resolve()), []
     if not (report.cases or report.faults):
@@ -60,7 +60,7 @@ def explain(
 ) -> None:
     """Say which rules match a call, and why. Name a recorded call, or describe one with --tool."""
     from pawl.cli import output, policy_reports
-    from pawl.operations.explaining import explain_call, explain_offline
+    from pawl.operations.policy.explaining import explain_call, explain_offline
 
     described = parse_json(given, "--given") if given else {}
     if not isinstance(described, dict) or not isinstance(described.get("user", {}), dict):
@@ -97,7 +97,7 @@ def replay(
 ) -> None:
     """Judge recorded calls by a candidate policy, and say what would change. The replay is itself recorded."""
     from pawl.cli import output, policy_reports
-    from pawl.operations.replaying import replay_policy
+    from pawl.operations.policy.replaying import replay_policy
 
     with acting(workspace, key, tenant) as (system, caller):
         report = replay_policy(system, caller, candidate, since=since, until=until, agent=agent)

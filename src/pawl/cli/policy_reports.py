@@ -6,10 +6,10 @@ from pawl.cli.output import fields, one_line, say, table
 from pawl.domain.values import to_text
 
 if TYPE_CHECKING:
-    from pawl.operations.explaining import Explanation
-    from pawl.operations.exposure import Exposure
-    from pawl.operations.policy_tests import CaseReport
-    from pawl.operations.replaying import Example, Replay
+    from pawl.operations.policy.explaining import Explanation
+    from pawl.operations.policy.exposure import Exposure
+    from pawl.operations.policy.policy_tests import CaseReport
+    from pawl.operations.policy.replaying import Example, Replay
     from pawl.policies.accounts import RuleAccount
 
 _CAUSES = {"error": "Denied by an error, not by a rule that matched.", "refused": "Refused before policy was asked."}

@@ -8,7 +8,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, acting
 
 if TYPE_CHECKING:
-    from pawl.operations.proposals import Decision, Proposal
+    from pawl.operations.policy.proposals import Decision, Proposal
 
 commands = typer.Typer(help="Four-eyes: propose and accept changed tools, agents and policy.", no_args_is_help=True)
 app = typer.Typer()
@@ -24,7 +24,7 @@ def list_all(
 ) -> None:
     """List proposals, and the files on disk that nobody has accepted."""
     from pawl.cli import output
-    from pawl.operations.proposals import list_proposals
+    from pawl.operations.policy.proposals import list_proposals
 
     with acting(workspace, key, None) as (system, caller):
         found = list_proposals(system, caller, cursor, limit)
@@ -48,7 +48,7 @@ def new(
     as_json: AsJson = False,
 ) -> None:
     """Propose the tools, agents and policy that are on disk."""
-    from pawl.operations.proposals import propose
+    from pawl.operations.policy.proposals import propose
 
     with acting(workspace, key, None) as (system, caller):
         _show(propose(system, caller, reason), as_json)
@@ -57,7 +57,7 @@ def new(
 @commands.command()
 def show(proposal: ProposalId, workspace: Folder = HERE, key: Key = None, as_json: AsJson = False) -> None:
     """Show a proposal's diff, replay and exposure."""
-    from pawl.operations.proposals import get_proposal
+    from pawl.operations.policy.proposals import get_proposal
 
     with acting(workspace, key, None) as (system, caller):
         _show(get_proposal(system, caller, proposal), as_json)
@@ -81,7 +81,7 @@ def reject(
 
 def _decide(workspace: Path, key: str | None, proposal: str, decision: "Decision", comment: str, as_json: bool) -> None:
     from pawl.cli import output
-    from pawl.operations.proposals import decide
+    from pawl.operations.policy.proposals import decide
 
     with acting(workspace, key, None) as (system, caller):
         decided = decide(system, caller, proposal, decision, comment)

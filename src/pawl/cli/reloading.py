@@ -7,7 +7,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting
 
 if TYPE_CHECKING:
-    from pawl.operations.reloading import PolicyStatus
+    from pawl.operations.policy.reloading import PolicyStatus
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ def reload(workspace: Folder = HERE, key: Key = None, as_json: AsJson = False) -
 
     Exits with 1 if it finds faults, and so keeps the last good policy.
     """
-    from pawl.operations.reloading import reload_policy
+    from pawl.operations.policy.reloading import reload_policy
 
     with acting(workspace, key, None) as (system, user):
         done = reload_policy(system, user)
@@ -31,7 +31,7 @@ def status(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_
 
     Exits with 1 if the server has refused what policies/ holds.
     """
-    from pawl.operations.reloading import policy_status
+    from pawl.operations.policy.reloading import policy_status
 
     with acting(workspace, key, tenant) as (system, user):
         found = policy_status(system, user)

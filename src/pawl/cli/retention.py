@@ -7,7 +7,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
 
 if TYPE_CHECKING:
-    from pawl.operations.holds import Hold, HoldScope
+    from pawl.operations.audit.holds import Hold, HoldScope
 
 app = typer.Typer()
 
@@ -27,7 +27,7 @@ def erase(
 ) -> None:
     """Destroy the content of finished runs. It cannot be undone."""
     from pawl.cli import output
-    from pawl.operations.retention import erase_older, erase_run
+    from pawl.operations.audit.retention import erase_older, erase_run
 
     if (run_id is None) == (older_than is None):
         raise typer.BadParameter("name exactly one of a run and --older-than.")
@@ -66,7 +66,7 @@ def hold(
     as_json: AsJson = False,
 ) -> None:
     """Place a legal hold, which prevents erasure."""
-    from pawl.operations.holds import place_hold
+    from pawl.operations.audit.holds import place_hold
 
     if (run_id is not None) + (user is not None) + everything != 1:
         raise typer.BadParameter("name exactly one of a run, --user and --all.")
@@ -85,7 +85,7 @@ def release(
     as_json: AsJson = False,
 ) -> None:
     """Release a legal hold."""
-    from pawl.operations.holds import release_hold
+    from pawl.operations.audit.holds import release_hold
 
     with acting(workspace, key, tenant) as (system, user):
         _show(release_hold(system, user, hold_id, reason), as_json)
@@ -103,7 +103,7 @@ def holds(
 ) -> None:
     """List the legal holds in force."""
     from pawl.cli import output
-    from pawl.operations.holds import list_holds
+    from pawl.operations.audit.holds import list_holds
 
     with acting(workspace, key, tenant) as (system, user):
         page = list_holds(system, user, released=released, cursor=cursor, limit=limit)

@@ -32,7 +32,7 @@ def search(
 ) -> None:
     """Find events, newest first. The search is itself recorded."""
     from pawl.cli import output
-    from pawl.operations.search import Search, export_events, search_events
+    from pawl.operations.audit.search import Search, export_events, search_events
 
     if file and not form:
         form = "csv" if file.suffix.lower() == ".csv" else "jsonl"

@@ -13,7 +13,7 @@ def list_all(
 ) -> None:
     """List those who have signed in to a tenant."""
     from pawl.cli import output
-    from pawl.operations.users import list_users
+    from pawl.operations.access.users import list_users
 
     with acting(workspace, None, tenant) as (system, admin):
         page = list_users(system, admin, cursor, limit)
@@ -27,7 +27,7 @@ def list_all(
 def block(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Refuse a user's tokens. The roles that those brought stop counting at once."""
     from pawl.cli import output
-    from pawl.operations.users import block_user
+    from pawl.operations.access.users import block_user
 
     with acting(workspace, None, tenant) as (system, admin):
         view = block_user(system, admin, user)
@@ -40,7 +40,7 @@ def block(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json: A
 def unblock(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json: AsJson = False) -> None:
     """Take a user's tokens again."""
     from pawl.cli import output
-    from pawl.operations.users import unblock_user
+    from pawl.operations.access.users import unblock_user
 
     with acting(workspace, None, tenant) as (system, admin):
         view = unblock_user(system, admin, user)

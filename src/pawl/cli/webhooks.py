@@ -21,7 +21,7 @@ def try_mail(
 ) -> None:
     """Send a test mail now."""
     from pawl.cli import output
-    from pawl.operations.mailing import send_test_mail
+    from pawl.operations.notices.mailing import send_test_mail
 
     with acting(workspace, key, tenant) as (system, caller):
         trial = send_test_mail(system, caller, user)
@@ -45,7 +45,7 @@ def webhooks(
 ) -> None:
     """List undelivered notices, retry one or all, or test a webhook."""
     from pawl.cli import output
-    from pawl.operations.webhooks import list_undelivered, retry, send_test
+    from pawl.operations.notices.webhooks import list_undelivered, retry, send_test
 
     if action == "test" and which is None:
         raise typer.BadParameter("name the webhook to test, as it is in pawl.yaml.")

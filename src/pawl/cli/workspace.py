@@ -26,7 +26,7 @@ def init(
 ) -> None:
     """Make a workspace with an example agent."""
     from pawl.cli import output
-    from pawl.operations.setup import init_workspace
+    from pawl.operations.installation.setup import init_workspace
 
     note = init_workspace(workspace, url=model_url, name=model, small=small, example=example)
     if as_json:
@@ -51,7 +51,7 @@ def check(
     It also writes their JSON Schemas to .pawl/schemas, for editors.
     """
     from pawl.cli import output
-    from pawl.operations.setup import check_golden_sets, check_workspace, describe, publish_schemas
+    from pawl.operations.installation.setup import check_golden_sets, check_workspace, describe, publish_schemas
     from pawl.workspace.model import WorkspaceError
 
     try:
@@ -79,7 +79,7 @@ def doctor(workspace: Folder = HERE, as_json: AsJson = False) -> None:
     import asyncio
 
     from pawl.cli import output
-    from pawl.operations.setup import Finding, diagnose
+    from pawl.operations.installation.setup import Finding, diagnose
 
     async def examine() -> list[Finding]:
         findings = []

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from pawl.console.downloads import Spreadsheet
 from pawl.console.visits import Visit
-from pawl.operations.access_review import as_csv, review_access
+from pawl.operations.access.access_review import as_csv, review_access
 
 router = APIRouter()
 

@@ -10,8 +10,8 @@ from pawl.console.language import N
 from pawl.console.timeline import read_timeline
 from pawl.console.visits import Member, Visit
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
-from pawl.operations import approvals
-from pawl.operations.approvals import Explanation
+from pawl.operations.approving import approvals
+from pawl.operations.approving.approvals import Explanation
 
 router = APIRouter(prefix="/approvals/{approval_id}")
 

@@ -10,8 +10,8 @@ from pawl.console.visits import Member, Visit
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import EVENT_TYPES
 from pawl.domain.values import JsonObject, to_json
-from pawl.operations import assurance, evidence, export, sealing, search
-from pawl.operations.search import ExportFormat, Search
+from pawl.operations.audit import assurance, evidence, export, sealing, search
+from pawl.operations.audit.search import ExportFormat, Search
 
 router = APIRouter(prefix="/audit")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.visits import Visit
-from pawl.operations import cover
+from pawl.operations.approving import cover
 
 router = APIRouter(prefix="/cover")
 

@@ -12,7 +12,7 @@ from pawl.console.text import unambiguous
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.tokens import TOKEN
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.operations.approvals import Explanation
+from pawl.operations.approving.approvals import Explanation
 
 _LONG_TEXT = 60
 _LONGEST_COMPARED = 1000

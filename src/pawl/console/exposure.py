@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from pawl.console.visits import Visit
-from pawl.operations.exposure import read_exposure
+from pawl.operations.policy.exposure import read_exposure
 
 router = APIRouter()
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from pawl.console.visits import Visit
-from pawl.operations import inbox
+from pawl.operations.approving import inbox
 
 router = APIRouter()
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from pawl.console.visits import Member, Visit
 from pawl.domain.errors import InvalidRequest
-from pawl.gateway.access import BUILT_IN_ROLES
-from pawl.operations import keys, users
+from pawl.gateway.people.access import BUILT_IN_ROLES
+from pawl.operations.access import keys, users
 
 router = APIRouter()
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from pawl.console.visits import Visit
 from pawl.domain.errors import PawlError
 from pawl.operations import knowledge
-from pawl.workspace.knowledge import MAX_QUERY_CHARS
+from pawl.workspace.kinds.knowledge import MAX_QUERY_CHARS
 
 router = APIRouter()
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from pawl.console.visits import Member, Visit
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.values import Json, JsonObject
-from pawl.operations import explaining, policy_tests, replaying
 from pawl.operations.catalog import Catalog, read_catalog
+from pawl.operations.policy import explaining, policy_tests, replaying
 from pawl.workspace.pasted import as_yaml
 
 router = APIRouter(prefix="/policy")

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.visits import Visit
-from pawl.operations import proposals
+from pawl.operations.policy import proposals
 
 router = APIRouter()
 

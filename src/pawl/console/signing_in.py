@@ -12,8 +12,8 @@ from pawl.console.language import N
 from pawl.console.rendering import ROOT
 from pawl.console.visits import Caller, Stranger, Visit, within_console
 from pawl.domain.errors import PawlError, Unauthenticated, Unavailable
-from pawl.gateway.code_flow import ProviderUnusable
-from pawl.operations import sessions
+from pawl.gateway.people.code_flow import ProviderUnusable
+from pawl.operations.access import sessions
 
 router = APIRouter()
 

@@ -15,8 +15,11 @@ from pawl.console.language import Language, N, choose
 from pawl.console.rendering import ROOT, environment
 from pawl.domain.errors import Forbidden, Unauthenticated
 from pawl.domain.users import User
-from pawl.gateway.access import Permission
-from pawl.operations import inbox, proposals, sessions, switches
+from pawl.gateway.people.access import Permission
+from pawl.operations import switches
+from pawl.operations.access import sessions
+from pawl.operations.approving import inbox
+from pawl.operations.policy import proposals
 from pawl.system import System
 
 LANGUAGE, THEME = "pawl_language", "pawl_theme"

@@ -15,7 +15,7 @@ from pawl.detection.passwords import find_passwords, is_secret_field, secrecy
 from pawl.detection.plain import Plain, lower
 from pawl.detection.presidio import Presidio
 from pawl.domain.findings import Finding
-from pawl.workspace.masking import Masking
+from pawl.workspace.sections.masking import Masking
 
 _MAX_LABEL = 64
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.

@@ -9,7 +9,7 @@ from ahocorasick_rs import AhoCorasick, Implementation
 from pawl.detection.plain import Plain, lower
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
-from pawl.workspace.masking import OwnPattern, WordList, compile_pattern
+from pawl.workspace.sections.masking import OwnPattern, WordList, compile_pattern
 from pawl.workspace.variables import decode
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
-from pawl.workspace.masking import PresidioSettings
+from pawl.workspace.sections.masking import PresidioSettings
 
 _ENTITIES = {"name": "PERSON", "address": "LOCATION"}
 _LABELS = {"PERSON": "PERSON", "PER": "PERSON", "GPE": "LOCATION", "LOC": "LOCATION", "FAC": "LOCATION"}

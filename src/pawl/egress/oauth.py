@@ -16,7 +16,7 @@ from pawl.domain.values import JsonObject
 from pawl.egress.addresses import Refused
 from pawl.egress.tls import TlsFault
 from pawl.egress.transport import lasting_failure
-from pawl.workspace.authentication import OAuth2
+from pawl.workspace.kinds.authentication import OAuth2
 
 FETCH_SECONDS = 10.0
 MAX_ANSWER_BYTES = 64 * 1024

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pawl.egress.tls import Tls, TlsFault
 from pawl.egress.transport import lasting_failure
-from pawl.workspace.peers import Peer
+from pawl.workspace.sections.peers import Peer
 
 
 def tls_for(peer: Peer, root: Path) -> Tls:

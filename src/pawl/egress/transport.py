@@ -21,7 +21,7 @@ import httpx2
 from pawl.egress.addresses import Address, Reach, literal_addresses
 from pawl.egress.tls import handshake_failure
 from pawl.egress.tunnel import open_tunnel
-from pawl.workspace.network import ForwardProxy, Network
+from pawl.workspace.sections.network import ForwardProxy, Network
 
 Resolver: TypeAlias = Callable[[str], Awaitable[Sequence[str]]]
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import httpcore2
 
-from pawl.workspace.network import ForwardProxy
+from pawl.workspace.sections.network import ForwardProxy
 
 
 async def open_tunnel(

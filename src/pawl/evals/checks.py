@@ -9,7 +9,7 @@ from pawl.domain.tools import Outcome, names_of
 from pawl.domain.values import JsonObject, to_json, to_text
 from pawl.evals.facts import fits, states
 from pawl.evals.script import Performance, Played, Request, Script
-from pawl.operations.policy_tests import A_WEDNESDAY_MORNING
+from pawl.operations.policy.policy_tests import A_WEDNESDAY_MORNING
 from pawl.workspace.golden.cases import Case, Declared
 
 

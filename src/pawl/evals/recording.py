@@ -18,8 +18,8 @@ from pawl.domain.users import User
 from pawl.domain.values import Json, same_json
 from pawl.evals.script import Played, Request, Script, played
 from pawl.gateway.carrying import carry
+from pawl.gateway.keys.vault_keys import KeyFile
 from pawl.gateway.vault import Vault
-from pawl.gateway.vault_keys import KeyFile
 from pawl.kernel.voting import Ballot
 from pawl.operations.visibility import require_readable
 from pawl.storage import tables

@@ -20,7 +20,7 @@ from pawl.evals.recording import Recording, read_recording
 from pawl.evals.script import ended_by_itself
 from pawl.evals.stage import staging
 from pawl.kernel.opening import usable_offers
-from pawl.operations.replaying import require_replayer
+from pawl.operations.policy.replaying import require_replayer
 from pawl.storage import tables
 from pawl.system import System
 from pawl.workspace.agents import ASK_USER

@@ -25,11 +25,11 @@ from pawl.evals.script import Performance, Script, played
 from pawl.evals.stage_people import FullRoster, People
 from pawl.evals.stage_tools import ScriptedTools
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity import Identities
+from pawl.gateway.keys.vault_keys import KeyFile, Keys
 from pawl.gateway.ledger import Guards
 from pawl.gateway.outside import Outside
+from pawl.gateway.people.identity import Identities
 from pawl.gateway.quotas import Quotas
-from pawl.gateway.vault_keys import KeyFile, Keys
 from pawl.kernel.driver import Driver
 from pawl.kernel.kernel import Kernel
 from pawl.model_runtime.runtime import ModelRuntime

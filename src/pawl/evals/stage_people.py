@@ -16,10 +16,10 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import digest, new_id
 from pawl.evals.script import Request, Script
-from pawl.gateway.actors import actor_for
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
-from pawl.gateway.roster import Roster
+from pawl.gateway.people.actors import actor_for
+from pawl.gateway.people.roster import Roster
 from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.kernel import Kernel
 from pawl.kernel.opening import opening, today_in, usable_offers

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact, Outcome
 from pawl.domain.values import storable
-from pawl.gateway.vault_keys import Keys
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 

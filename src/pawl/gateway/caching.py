@@ -16,8 +16,8 @@ from pawl.domain.tools import Copy, Outcome, ToolContext
 from pawl.domain.values import JsonObject, stamp
 from pawl.gateway.carrying import carry
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.vault import Vault
-from pawl.gateway.vault_keys import Keys
 from pawl.storage import tables
 from pawl.workspace.tools import Tool
 

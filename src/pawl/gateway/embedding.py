@@ -9,7 +9,7 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.knowledge import Embedding, Signature
 from pawl.model_runtime.embedding import EmbeddingModel, ServedModel
 from pawl.model_runtime.embedding_onnx import OnnxModel
-from pawl.workspace.embeddings import Embeddings, Onnx
+from pawl.workspace.sections.embeddings import Embeddings, Onnx
 
 _PROBE = "The pawl holds the wheel. 棘爪卡住棘轮。"
 """Stored signatures depend on it, so it may never change."""

@@ -12,14 +12,14 @@ from pawl.domain.tokens import map_texts
 from pawl.domain.traces import trace_id
 from pawl.domain.users import User
 from pawl.gateway.drafts import Drafts
-from pawl.gateway.identity import Identities
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.ledger import Guards, Ledger
 from pawl.gateway.masking import Masker
-from pawl.gateway.notices import calls_needing_operator, queue_notices
+from pawl.gateway.notices.queueing import calls_needing_operator, queue_notices
+from pawl.gateway.people.identity import Identities
 from pawl.gateway.resting import Rests
 from pawl.gateway.trees import UNRELATED, Stance, consequences
 from pawl.gateway.vault import Vault
-from pawl.gateway.vault_keys import Keys
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot

@@ -18,16 +18,16 @@ from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Json, JsonObject, digest, storable
 from pawl.gateway import artifacts
-from pawl.gateway.access import Access
 from pawl.gateway.carrying import carry
 from pawl.gateway.entrances import ALREADY_MASKED, content_of, with_redacted_reason
-from pawl.gateway.identity import roles_held, roles_lent
+from pawl.gateway.keys.vault_keys import KeyFile
 from pawl.gateway.masking import Masker
+from pawl.gateway.people.access import Access
+from pawl.gateway.people.identity import roles_held, roles_lent
 from pawl.gateway.quotas import Quotas
 from pawl.gateway.scanning import Scanner
 from pawl.gateway.totals import Totals
 from pawl.gateway.vault import Vault
-from pawl.gateway.vault_keys import KeyFile
 from pawl.storage import tables
 from pawl.storage.agreed import POLICY, agreed
 from pawl.storage.database import Transaction

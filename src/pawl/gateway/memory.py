@@ -22,9 +22,9 @@ from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.memory_values import Contents
 from pawl.gateway.similarity import Similarity
-from pawl.gateway.vault_keys import Keys
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
 from pawl.memory.relevance import Candidate, fits, gist_of, rank

@@ -13,9 +13,9 @@ from pawl.domain.knowledge import Stopped
 from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
-from pawl.gateway.access import Access
 from pawl.gateway.carrying import carry
 from pawl.gateway.memory import LongTermMemory, Opened
+from pawl.gateway.people.access import Access
 from pawl.gateway.scanning import Scanned
 from pawl.tools.attempt import Attempt, Backend, CannotSend, doubtful, failed
 from pawl.tools.threads import in_thread

@@ -10,9 +10,9 @@ import structlog
 
 from pawl.domain.tokens import Value, escape, parse_token, token_for
 from pawl.domain.values import storable, to_json
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.scanning import Scanned
 from pawl.gateway.vault import Identity
-from pawl.gateway.vault_keys import Keys
 from pawl.memory.items import Changes, Item
 
 log = structlog.get_logger()

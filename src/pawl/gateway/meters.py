@@ -14,7 +14,7 @@ from pawl.domain.run import ENDED, Status
 from pawl.domain.values import stamp
 from pawl.storage import tables
 from pawl.storage.database import Transaction
-from pawl.workspace.quotas import Measure, Per
+from pawl.workspace.sections.quotas import Measure, Per
 
 POLL_SECONDS = 5.0
 """Nobody knows when a run will end, so this is only when to ask again."""

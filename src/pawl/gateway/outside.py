@@ -22,8 +22,8 @@ from pawl.domain.values import JsonObject
 from pawl.gateway.artifacts import vetted
 from pawl.gateway.entrances import content_of, with_content
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.sending import Errand, Sending
-from pawl.gateway.vault_keys import Keys
 from pawl.tools.toolbox import Toolbox
 
 log = structlog.get_logger()

@@ -12,7 +12,7 @@ from pawl.domain.users import User
 from pawl.gateway import meters
 from pawl.gateway.meters import Limit, Reading
 from pawl.storage.database import Database, Postgres, Transaction
-from pawl.workspace.quotas import MEASURES, Measure, Per, Quota, Rate
+from pawl.workspace.sections.quotas import MEASURES, Measure, Per, Quota, Rate
 
 DEFAULT_REQUESTS = Rate(30_000, 60)
 """For each user, unless a quota says otherwise. It stops a runaway loop, and nothing that people do."""

@@ -11,7 +11,7 @@ from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
 from pawl.domain.values import Json, JsonObject, storable
 from pawl.gateway.entrances import E, content_of, with_content
-from pawl.workspace.masking import Masking
+from pawl.workspace.sections.masking import Masking
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
 _QUICK_CHARS, _CHARS_PER_ITEM = 1000, 20

@@ -11,8 +11,8 @@ from pawl.domain.tools import Outcome, RunContext
 from pawl.domain.values import JsonObject
 from pawl.gateway.caching import Copies
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.lateness import is_void
-from pawl.gateway.vault_keys import Keys
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from pawl.domain.run import Run
 from pawl.domain.values import stamp
-from pawl.gateway.vault_keys import KeyFile
+from pawl.gateway.keys.vault_keys import KeyFile
 from pawl.policies.facts import PARTS, Charge
 from pawl.storage import tables
 from pawl.storage.database import Transaction

@@ -14,7 +14,7 @@ import structlog
 
 from pawl.domain.tokens import Place, Value, parse_token, token_for
 from pawl.domain.values import to_json
-from pawl.gateway.vault_keys import KeyFile, Keys
+from pawl.gateway.keys.vault_keys import KeyFile, Keys
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 

@@ -11,7 +11,7 @@ from pawl.domain.tokens import lost_fields, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
 from pawl.gateway.ledger import Ledger
-from pawl.gateway.roster import Roster
+from pawl.gateway.people.roster import Roster
 from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared

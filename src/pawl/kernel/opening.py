@@ -9,7 +9,7 @@ from pawl.domain.events import RunCreated
 from pawl.domain.models import Offer
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
-from pawl.gateway.access import Access
+from pawl.gateway.people.access import Access
 from pawl.kernel.groups import group_offer
 from pawl.kernel.plans import REPLAN_OFFER
 from pawl.workspace.agents import ASK_USER, Agent

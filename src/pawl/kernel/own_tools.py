@@ -6,7 +6,7 @@ from pawl.domain.run import Call
 from pawl.domain.schemas import Schema
 from pawl.domain.work_events import CallNoted, PlanDropped
 from pawl.gateway.ledger import Ledger
-from pawl.gateway.roster import Roster
+from pawl.gateway.people.roster import Roster
 from pawl.kernel import approvals, flows, groups, plans
 from pawl.kernel.scene import Scene
 from pawl.workspace.agents import APPROVAL, ASK_USER, REPLAN, USE_GROUP

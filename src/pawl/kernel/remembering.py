@@ -8,7 +8,7 @@ from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
 from pawl.domain.work_events import CallProposed
 from pawl.kernel.scene import Scene
-from pawl.workspace.memory import MAX_QUERY_CHARS
+from pawl.workspace.kinds.memory import MAX_QUERY_CHARS
 from pawl.workspace.tools import Tool
 
 _ASKED_CHARS, _OUTCOME_CHARS = 300, 500

@@ -9,7 +9,7 @@ from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
 from pawl.gateway.ledger import Ledger
-from pawl.gateway.roster import Roster
+from pawl.gateway.people.roster import Roster
 from pawl.kernel.approvals import as_recorded, expire
 from pawl.kernel.kernel import Kernel
 

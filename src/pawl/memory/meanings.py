@@ -19,7 +19,7 @@ from pawl.memory.relevance import without_numbering
 from pawl.memory.vectors import LocalVectors, Point, ServerVectors, Vectors
 from pawl.storage.database import Database, Transaction
 from pawl.storage.tables.memory import memories, spaces
-from pawl.workspace.embeddings import Qdrant
+from pawl.workspace.sections.embeddings import Qdrant
 
 _BATCH, _MOST_EMBEDDED = 8, 128
 """Each batch is saved, so a comparison that runs out of time still helps the next."""

@@ -19,7 +19,7 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Vector
 from pawl.domain.values import digest
 from pawl.egress.tls import Tls, TlsFault
-from pawl.workspace.embeddings import Qdrant
+from pawl.workspace.sections.embeddings import Qdrant
 
 _PAGE = 5000
 

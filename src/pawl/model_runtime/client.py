@@ -17,7 +17,7 @@ from pawl.egress.tls import Tls, TlsFault
 from pawl.egress.transport import lasting_failure, transport_for
 from pawl.model_runtime.completion import MAX_REPLY_CHARS, Completion
 from pawl.model_runtime.failures import classify, explanation, seconds_to_wait
-from pawl.workspace.network import Network
+from pawl.workspace.sections.network import Network
 
 _MAX_BODY_BYTES = 8 * MAX_REPLY_CHARS
 _MAX_QUOTE_CHARS = 400

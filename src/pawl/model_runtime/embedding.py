@@ -15,7 +15,7 @@ from pawl.domain.models import ModelError
 from pawl.egress.tls import Tls
 from pawl.model_runtime.client import Client
 from pawl.model_runtime.failures import classify, explanation
-from pawl.workspace.embeddings import Embeddings
+from pawl.workspace.sections.embeddings import Embeddings
 
 _BATCH = 32
 _MAX_BODY_BYTES = 32 * 2**20

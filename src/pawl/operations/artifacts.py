@@ -8,8 +8,8 @@ from pawl.domain.tools import Artifact
 from pawl.domain.users import User
 from pawl.gateway.artifacts import content_of
 from pawl.kernel.grounding import shown_by
+from pawl.operations.approving.says import say_in
 from pawl.operations.reveals import SAME_LOOK
-from pawl.operations.says import say_in
 from pawl.operations.visibility import read_run
 from pawl.system import System
 

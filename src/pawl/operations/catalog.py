@@ -5,7 +5,7 @@ import json
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
-from pawl.operations.reloading import PolicyStatus, policy_status
+from pawl.operations.policy.reloading import PolicyStatus, policy_status
 from pawl.system import System
 from pawl.workspace.agents import Agent
 from pawl.workspace.pinning import unoffered

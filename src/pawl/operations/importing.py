@@ -10,10 +10,10 @@ from pawl.domain.values import Frozen
 from pawl.operations import inputs
 from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
-from pawl.workspace.openapi import Operation, Spec, Unsupported, read_spec, snake_case
-from pawl.workspace.openapi_access import address_of, server_of
-from pawl.workspace.openapi_files import ANYWHERE, EFFECTS, ToolFile, tool_file
-from pawl.workspace.openapi_schemas import prose
+from pawl.workspace.openapi.access import address_of, server_of
+from pawl.workspace.openapi.document import Operation, Spec, Unsupported, read_spec, snake_case
+from pawl.workspace.openapi.files import ANYWHERE, EFFECTS, ToolFile, tool_file
+from pawl.workspace.openapi.schemas import prose
 from pawl.workspace.references import Found
 from pawl.workspace.tools import Tool
 from pawl.workspace.variables import VARIABLE

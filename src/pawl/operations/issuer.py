@@ -8,13 +8,13 @@ from pawl.domain.admin_events import IssuerKeyRotated
 from pawl.domain.errors import Forbidden
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject
-from pawl.gateway.identity import known_tenants
+from pawl.gateway.people.identity import known_tenants
 from pawl.storage.agreed import ISSUER_KEY, agree
 from pawl.storage.database import Transaction
 from pawl.system import System
 
 if TYPE_CHECKING:
-    from pawl.gateway.issuer_keys import Key
+    from pawl.gateway.keys.issuer_keys import Key
 
 
 class KeySet(Frozen):

@@ -21,7 +21,7 @@ from pawl.operations import inputs
 from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import documents as table
 from pawl.system import System
-from pawl.workspace.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
+from pawl.workspace.kinds.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
 
 log = structlog.get_logger()
 

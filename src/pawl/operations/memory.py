@@ -15,9 +15,9 @@ from pawl.domain.tokens import Values, restore
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
-from pawl.gateway.access import Permission
-from pawl.gateway.actors import find_actor
 from pawl.gateway.memory_values import Contents
+from pawl.gateway.people.access import Permission
+from pawl.gateway.people.actors import find_actor
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
 from pawl.operations import inputs

@@ -11,11 +11,11 @@ import structlog
 from pawl.domain.admin_events import MemoryExpired
 from pawl.domain.errors import PawlError
 from pawl.domain.users import KERNEL
+from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.memory_values import Contents
-from pawl.gateway.vault_keys import Keys
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
-from pawl.operations.retention import PASS_SECONDS, is_suspended
+from pawl.operations.audit.retention import PASS_SECONDS, is_suspended
 from pawl.storage.database import Transaction
 from pawl.storage.tables.memory import memories, spaces
 from pawl.system import System

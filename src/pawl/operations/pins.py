@@ -10,7 +10,7 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway.pins import lock_pins, read_pins
-from pawl.operations.proposals import require_second_person
+from pawl.operations.policy.proposals import require_second_person
 from pawl.operations.surveying import survey
 from pawl.storage.database import Transaction
 from pawl.system import System

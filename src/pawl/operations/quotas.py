@@ -9,7 +9,7 @@ from pawl.gateway.quotas import window
 from pawl.operations import inputs
 from pawl.storage import tables
 from pawl.system import System
-from pawl.workspace.quotas import MEASURES, Measure, Per
+from pawl.workspace.sections.quotas import MEASURES, Measure, Per
 
 _users = tables.users.c
 

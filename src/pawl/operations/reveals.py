@@ -15,7 +15,7 @@ from pawl.domain.views import ApprovalView, RunView
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.vault import MAX_VALUES, Vault
 from pawl.operations import inputs
-from pawl.operations.says import say_in
+from pawl.operations.approving.says import say_in
 from pawl.operations.visibility import require_readable
 from pawl.system import System
 

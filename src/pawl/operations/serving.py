@@ -10,15 +10,15 @@ from pawl.dispatch.lease import LeaseTaken, headcount, is_taken, lease
 from pawl.domain.admin_events import WorkspaceLoaded
 from pawl.domain.errors import PawlError
 from pawl.domain.users import KERNEL
-from pawl.gateway.identity import known_tenants
-from pawl.operations.enforcing import enforcing
-from pawl.operations.joining import share_keys
+from pawl.gateway.people.identity import known_tenants
+from pawl.operations.audit.retention import retain_continuously
+from pawl.operations.audit.sealing import seal_continuously
+from pawl.operations.installation.joining import share_keys
 from pawl.operations.memory_upkeep import expire_continuously
-from pawl.operations.reloading import last_load
-from pawl.operations.retention import retain_continuously
-from pawl.operations.sealing import seal_continuously
+from pawl.operations.notices.webhooks import deliver_continuously
+from pawl.operations.policy.enforcing import enforcing
+from pawl.operations.policy.reloading import last_load
 from pawl.operations.surveying import surveying
-from pawl.operations.webhooks import deliver_continuously
 from pawl.storage.agreed import POLICY, agree
 from pawl.storage.database import Postgres, Transaction
 from pawl.storage.schema import rewrite_revision

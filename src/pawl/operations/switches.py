@@ -18,9 +18,9 @@ from pawl.domain.switches import Mode, Scope, Switch
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import new_id
 from pawl.domain.views import InFlight, Page, RunSummary, SwitchView
-from pawl.gateway.actors import find_actor
-from pawl.gateway.identity import known_tenants
 from pawl.gateway.ledger import active_switches
+from pawl.gateway.people.actors import find_actor
+from pawl.gateway.people.identity import known_tenants
 from pawl.kernel.stopping import obey_switches
 from pawl.operations import inputs
 from pawl.operations.control import CONFIRMATION_SECONDS

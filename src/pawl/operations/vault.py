@@ -20,14 +20,14 @@ from pawl.domain.tokens import Value, plain_token, token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.gateway import artifacts, vault
-from pawl.gateway.actors import find_actor
-from pawl.gateway.identity import known_tenants
+from pawl.gateway.keys.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.memory_values import Contents
-from pawl.gateway.vault_keys import Keys, belongs, new_keys, new_secret
+from pawl.gateway.people.actors import find_actor
+from pawl.gateway.people.identity import known_tenants
 from pawl.memory.items import Item
 from pawl.operations import inputs, memory_upkeep
-from pawl.operations.keys import local_user
+from pawl.operations.access.keys import local_user
 from pawl.storage import tables
 from pawl.storage.agreed import VAULT_KEY, agree
 from pawl.storage.database import Transaction

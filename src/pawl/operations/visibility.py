@@ -15,7 +15,7 @@ from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.views import EventView
 from pawl.operations import inputs
-from pawl.operations.says import says_of
+from pawl.operations.approving.says import says_of
 from pawl.storage import tables
 from pawl.system import System
 

@@ -12,8 +12,8 @@ from pawl.domain.values import Json, JsonObject, storable
 from pawl.policies.opa_module import ANSWER, PRESENCE, Module
 from pawl.policies.opa_process import NoOpa, OpaProcess, find_opa
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import OPA_RULE
 
 try:
     from pawl.policies.opa_client import FAILURES, Client, Refusal

@@ -12,7 +12,7 @@ from opa_client import AsyncOpaClient  # type: ignore[import-untyped]
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Json
 from pawl.egress.tls import Tls, TlsFault
-from pawl.workspace.opa import Opa
+from pawl.workspace.sections.opa import Opa
 
 FAILURES = (aiohttp.ClientError, OSError, ValueError)
 """What a request raises besides `Refusal`."""

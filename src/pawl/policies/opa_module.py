@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from pawl.domain.values import Json
 from pawl.workspace.documents import Fault
-from pawl.workspace.opa import Rego
+from pawl.workspace.sections.opa import Rego
 
 ANSWER = "pawl_answer"
 """A list: empty if `decision` is undefined. If it is undefined itself, the module is not loaded."""

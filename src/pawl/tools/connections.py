@@ -15,8 +15,8 @@ from pawl.egress.oauth import AccessTokens, NoToken
 from pawl.egress.tls import Tls
 from pawl.egress.transport import FRESH, GuardedTransport, Wire
 from pawl.tools.claims import of_request
-from pawl.workspace.authentication import Authenticated, OAuth2
-from pawl.workspace.http import Http
+from pawl.workspace.kinds.authentication import Authenticated, OAuth2
+from pawl.workspace.kinds.http import Http
 
 Sign: TypeAlias = Callable[[str, JsonObject], str]
 """From an audience and claims to a token. Raises `PawlError`."""

@@ -24,7 +24,7 @@ from pawl.tools.http_redirects import MAX_REDIRECTS, redirected
 from pawl.tools.http_request import build_request, secrets_of
 from pawl.tools.http_response import accepted, rejected
 from pawl.tools.results import MAX_BYTES, TOO_LARGE, unusable
-from pawl.workspace.http import Http
+from pawl.workspace.kinds.http import Http
 from pawl.workspace.tools import Tool
 
 

@@ -5,7 +5,7 @@ import httpx2
 from pawl.egress.addresses import Refused, origin
 from pawl.tools.http_request import DEFAULT_HEADERS
 from pawl.workspace.credentials import pattern_for
-from pawl.workspace.http import Http
+from pawl.workspace.kinds.http import Http
 
 MAX_REDIRECTS = 5
 

@@ -9,7 +9,7 @@ import httpx2
 
 from pawl.domain.values import Json, JsonObject, to_json, to_text
 from pawl.tools.attempt import CannotSend
-from pawl.workspace.http import PLACEHOLDER, Http
+from pawl.workspace.kinds.http import PLACEHOLDER, Http
 from pawl.workspace.tools import Tool
 
 DEFAULT_HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "pawl"}

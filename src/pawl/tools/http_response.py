@@ -13,7 +13,7 @@ from pawl.tools.attempt import doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.http_request import secrets_of
 from pawl.tools.results import succeeded, unusable
-from pawl.workspace.http import Http
+from pawl.workspace.kinds.http import Http
 from pawl.workspace.tools import Tool
 
 _MAY_PASS = {408, 425, 429, 500, 502, 503, 504}

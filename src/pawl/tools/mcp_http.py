@@ -27,7 +27,7 @@ from pawl.tools.mcp_exchange import (
     count_values,
     current,
 )
-from pawl.workspace.http import Http
+from pawl.workspace.kinds.http import Http
 
 _REFUSALS = {401, 403, 404, 405, 413, 429}
 """Not 400, which the protocol also gives for an error that a tool raised."""

@@ -16,7 +16,7 @@ from pawl.tools.excerpts import excerpt
 from pawl.tools.http_request import secrets_of
 from pawl.tools.mcp_exchange import ServerError
 from pawl.tools.mcp_reading import read_listing
-from pawl.workspace.mcp import Mcp
+from pawl.workspace.kinds.mcp import Mcp
 
 if TYPE_CHECKING:
     from pawl.tools.mcp_session import Session

@@ -21,7 +21,7 @@ from pawl.tools.connections import Connections
 from pawl.tools.mcp_exchange import KEY_FIELD, Exchange, ServerError, current
 from pawl.tools.mcp_http import streamable_http
 from pawl.tools.mcp_stdio import stdio
-from pawl.workspace.mcp import Mcp
+from pawl.workspace.kinds.mcp import Mcp
 
 MAX_PAGES = 100
 MAX_TOOLS = 500

@@ -30,7 +30,7 @@ from pawl.tools.mcp_exchange import (
     count_values,
     current,
 )
-from pawl.workspace.mcp import Mcp
+from pawl.workspace.kinds.mcp import Mcp
 
 # Its input is a pipe that ends when Pawl does, however that happens. It then kills its group, which the server joins.
 _TETHER = "trap '' TERM; read -r _; kill -s KILL 0"

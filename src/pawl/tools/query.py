@@ -15,7 +15,7 @@ from pawl.tools.results import MAX_BYTES, encode, succeeded, unusable
 from pawl.tools.sql_databases import Database, Databases
 from pawl.tools.sql_rows import named
 from pawl.tools.sql_transaction import DatabaseBackend, Stage, Transaction
-from pawl.workspace.query import Query
+from pawl.workspace.kinds.query import Query
 from pawl.workspace.tools import Tool
 
 _ROOM_FOR_ROWS = MAX_BYTES - 1024

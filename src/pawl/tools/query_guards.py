@@ -17,7 +17,7 @@ from pawl.tools.attempt import CannotSend
 from pawl.tools.query_statement import OWN_NAME, Confined
 from pawl.tools.query_words import functions_of
 from pawl.tools.sql_dialects import Postgres, Sqlite
-from pawl.workspace.query import Query
+from pawl.workspace.kinds.query import Query
 
 MAX_ROW_BYTES = 256 * 1024
 TOO_WIDE = f"A value or a row is larger than {MAX_ROW_BYTES // 1024} KiB. Select less."

@@ -15,7 +15,7 @@ from sqlglot.errors import ParseError, TokenError
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 from pawl.tools.query_words import Edits, check_words, quoted, respell
-from pawl.workspace.query import MAX_STATEMENT_CHARS, Query
+from pawl.workspace.kinds.query import MAX_STATEMENT_CHARS, Query
 
 OWN_NAME = "pawl_with_"
 

@@ -10,7 +10,7 @@ from sqlglot import Token, TokenType
 from pawl.domain.errors import suggest
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
-from pawl.workspace.query import Query
+from pawl.workspace.kinds.query import Query
 
 Edits: TypeAlias = dict[tuple[int, int], str]
 """What to write in place of the text from one character to another."""

@@ -14,7 +14,7 @@ from pawl.tools.results import succeeded
 from pawl.tools.sandbox_files import collect
 from pawl.tools.sandbox_process import Ending, run
 from pawl.tools.threads import in_thread
-from pawl.workspace.sandbox import Sandbox
+from pawl.workspace.kinds.sandbox import Sandbox
 from pawl.workspace.tools import Tool
 
 _MAX_TRACEBACK_CHARS = 3000

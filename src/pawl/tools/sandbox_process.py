@@ -19,7 +19,7 @@ from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 from pawl.tools.sandbox_command import MIB, command
 from pawl.tools.sandbox_filter import compiled_filter
-from pawl.workspace.sandbox import Sandbox
+from pawl.workspace.kinds.sandbox import Sandbox
 
 MAX_FILES = 2000
 """Empty files take none of the folder's size, but each takes some of the kernel's memory."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pawl.domain.errors import suggest
-from pawl.workspace.directory import attribute_name, read_directory
 from pawl.workspace.documents import Fault
 from pawl.workspace.references import Found
 from pawl.workspace.rules import Rule
+from pawl.workspace.sections.directory import attribute_name, read_directory
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source

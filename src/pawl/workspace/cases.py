@@ -16,7 +16,7 @@ from pawl.workspace.fields import Class, Definition, KeyPath, Lower, Name, Names
 from pawl.workspace.files import files_in
 from pawl.workspace.loader import TEST_SUFFIXES, policy_folders
 from pawl.workspace.model import Workspace
-from pawl.workspace.opa import OPA_RULE
+from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.validation import Source
 
 

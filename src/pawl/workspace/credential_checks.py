@@ -9,7 +9,7 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace import credentials
 from pawl.workspace.documents import Fault
 from pawl.workspace.fields import KeyPath
-from pawl.workspace.mcp import in_command, in_environment
+from pawl.workspace.kinds.mcp import in_command, in_environment
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source

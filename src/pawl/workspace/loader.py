@@ -16,10 +16,10 @@ from pawl.workspace.families import fixed_members
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.functions import Function, FunctionError
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
-from pawl.workspace.network import Network
-from pawl.workspace.opa import Rego, read_rego
 from pawl.workspace.references import Found, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
+from pawl.workspace.sections.network import Network
+from pawl.workspace.sections.opa import Rego, read_rego
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source

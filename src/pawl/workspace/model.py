@@ -14,9 +14,9 @@ from pawl.workspace.documents import Fault
 from pawl.workspace.files import Edition
 from pawl.workspace.flows import walk
 from pawl.workspace.functions import Function
-from pawl.workspace.opa import Rego
 from pawl.workspace.references import kinds_of
 from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import Rego
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source

@@ -11,8 +11,8 @@ from pawl.domain.values import Json, JsonObject
 from pawl.workspace.documents import Fault, Unreadable, read_documents
 from pawl.workspace.families import with_members
 from pawl.workspace.fields import NAME, KeyPath
+from pawl.workspace.kinds.mcp_schemas import OddSchema, parameters_from
 from pawl.workspace.loader import policy_files, policy_folders, rule_entries
-from pawl.workspace.mcp_schemas import OddSchema, parameters_from
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Member, Tool
 from pawl.workspace.validation import Source

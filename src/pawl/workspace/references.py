@@ -9,8 +9,8 @@ from pawl.domain.errors import suggest
 from pawl.domain.tokens import ALL_KINDS
 from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.documents import Fault
-from pawl.workspace.opa import OPA_RULE
 from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source

@@ -16,8 +16,8 @@ from pydantic import (
 from pawl.domain.expressions import Expression
 from pawl.domain.tools import Effect, names_of
 from pawl.domain.values import JsonObject
-from pawl.workspace.directory import Attribute
 from pawl.workspace.fields import Count, Definition, Duration, Literally, Lower, Misplaced, Name, OneOrMany, cel_over
+from pawl.workspace.sections.directory import Attribute
 
 RULE_VARIABLES = ("args", "tool", "agent", "user", "run", "results", "now")
 RULE_FUNCTIONS = ("trusted",)

@@ -11,14 +11,6 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
 from pawl.domain.users import OFFICES
 from pawl.domain.values import JsonObject
-from pawl.workspace.auditing import Auditing
-from pawl.workspace.baselines import Baselines
-from pawl.workspace.chat import Chat
-from pawl.workspace.console import Console
-from pawl.workspace.cors import Cors
-from pawl.workspace.cover import Cover
-from pawl.workspace.directory import Directory
-from pawl.workspace.embeddings import Embeddings, Qdrant
 from pawl.workspace.fields import (
     Class,
     Count,
@@ -33,21 +25,29 @@ from pawl.workspace.fields import (
     OnOrOff,
     Url,
 )
-from pawl.workspace.four_eyes import FourEyes
-from pawl.workspace.issuing import Issuing
-from pawl.workspace.key_stores import KeyStores
-from pawl.workspace.knowledge import Knowledge
-from pawl.workspace.mail import Mail
-from pawl.workspace.masking import Masking
-from pawl.workspace.memory import Remembering
-from pawl.workspace.network import Network, Remote
-from pawl.workspace.oidc import Oidc
-from pawl.workspace.opa import Opa
-from pawl.workspace.quotas import Quota
-from pawl.workspace.review import Review
-from pawl.workspace.siem import Destinations
-from pawl.workspace.telemetry import Telemetry
-from pawl.workspace.webhooks import Webhook
+from pawl.workspace.kinds.knowledge import Knowledge
+from pawl.workspace.kinds.memory import Remembering
+from pawl.workspace.sections.auditing import Auditing
+from pawl.workspace.sections.baselines import Baselines
+from pawl.workspace.sections.chat import Chat
+from pawl.workspace.sections.console import Console
+from pawl.workspace.sections.cors import Cors
+from pawl.workspace.sections.cover import Cover
+from pawl.workspace.sections.directory import Directory
+from pawl.workspace.sections.embeddings import Embeddings, Qdrant
+from pawl.workspace.sections.four_eyes import FourEyes
+from pawl.workspace.sections.issuing import Issuing
+from pawl.workspace.sections.key_stores import KeyStores
+from pawl.workspace.sections.mail import Mail
+from pawl.workspace.sections.masking import Masking
+from pawl.workspace.sections.network import Network, Remote
+from pawl.workspace.sections.oidc import Oidc
+from pawl.workspace.sections.opa import Opa
+from pawl.workspace.sections.quotas import Quota
+from pawl.workspace.sections.review import Review
+from pawl.workspace.sections.siem import Destinations
+from pawl.workspace.sections.telemetry import Telemetry
+from pawl.workspace.sections.webhooks import Webhook
 
 
 class Embedded(Definition):

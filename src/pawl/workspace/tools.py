@@ -14,8 +14,6 @@ from pawl.domain.schemas import Schema
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.browser import GROUNDS, Browser
-from pawl.workspace.built_in import BuiltIn
 from pawl.workspace.fields import (
     Class,
     Count,
@@ -31,12 +29,14 @@ from pawl.workspace.fields import (
     Strings,
     cel_over,
 )
-from pawl.workspace.http import PLACEHOLDER, Http
-from pawl.workspace.knowledge import Search
-from pawl.workspace.mcp import Mcp
-from pawl.workspace.memory import Memory
-from pawl.workspace.query import Query
-from pawl.workspace.sandbox import Sandbox
+from pawl.workspace.kinds.browser import GROUNDS, Browser
+from pawl.workspace.kinds.built_in import BuiltIn
+from pawl.workspace.kinds.http import PLACEHOLDER, Http
+from pawl.workspace.kinds.knowledge import Search
+from pawl.workspace.kinds.mcp import Mcp
+from pawl.workspace.kinds.memory import Memory
+from pawl.workspace.kinds.query import Query
+from pawl.workspace.kinds.sandbox import Sandbox
 
 SQL_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # SQLAlchemy's own rule
 SQL_NOT_CODE = re.compile(

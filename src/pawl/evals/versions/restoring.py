@@ -21,7 +21,7 @@ from pawl.evals.versions import splicing, texts
 from pawl.evals.versions.kept import Shelf, class_of, snapshot_of
 from pawl.gateway.editions import accepted_edition
 from pawl.operations import inputs
-from pawl.operations.reloading import last_load
+from pawl.operations.policy.reloading import last_load
 from pawl.storage.database import Transaction
 from pawl.system import System
 from pawl.workspace.agents import Agent

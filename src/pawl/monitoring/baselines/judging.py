@@ -15,7 +15,7 @@ from pawl.monitoring.baselines.shelf import Baseline, Shelf, keep_watch
 from pawl.storage.database import Transaction
 from pawl.storage.tables.baselines import samples
 from pawl.system import System
-from pawl.workspace.baselines import MOST_RUNS
+from pawl.workspace.sections.baselines import MOST_RUNS
 
 
 @dataclass(frozen=True)

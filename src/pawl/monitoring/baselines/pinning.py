@@ -15,7 +15,7 @@ from pawl.operations.moments import parse_moment
 from pawl.storage.database import Transaction
 from pawl.storage.tables.baselines import samples
 from pawl.system import System
-from pawl.workspace.baselines import FEWEST_RUNS, MOST_RUNS
+from pawl.workspace.sections.baselines import FEWEST_RUNS, MOST_RUNS
 
 
 def pin(system: System, caller: User, agent: str, since: str, until: str = "now", reason: str = "") -> Standing:

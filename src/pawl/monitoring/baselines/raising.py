@@ -12,7 +12,7 @@ from pawl.domain.baselines import Finding
 from pawl.domain.events import Event
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id
-from pawl.gateway.notices import queue_notice
+from pawl.gateway.notices.queueing import queue_notice
 from pawl.monitoring.baselines import wording
 from pawl.monitoring.baselines.detector import Watch
 from pawl.monitoring.baselines.findings import merged
@@ -24,7 +24,7 @@ from pawl.storage.database import Transaction
 from pawl.storage.tables.baselines import alerts
 from pawl.system import System
 from pawl.workspace.loader import sends_notices
-from pawl.workspace.webhooks import Topic
+from pawl.workspace.sections.webhooks import Topic
 
 _NEWS = timedelta(hours=1)
 """What is found in a run that ended longer ago is recorded, and nobody is called."""

@@ -17,7 +17,7 @@ from pawl.domain.values import Frozen, stamp
 from pawl.monitoring.review.periods import Period
 from pawl.storage import tables
 from pawl.storage.tables import unindexed
-from pawl.workspace.review import Haste
+from pawl.workspace.sections.review import Haste
 
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
 _BURST = 3

@@ -16,11 +16,11 @@ from pawl.monitoring.review.periods import Calendar, Period
 from pawl.monitoring.review.report import Report, await_verification, gather
 from pawl.monitoring.review.rounds import for_each_tenant
 from pawl.monitoring.review.sampling import draw_due
-from pawl.operations.assurance import last_verification
+from pawl.operations.audit.assurance import last_verification
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.system import System
-from pawl.workspace.review import Reports
+from pawl.workspace.sections.review import Reports
 
 Renderer: TypeAlias = Callable[[Report, Literal["en", "zh"]], str]
 

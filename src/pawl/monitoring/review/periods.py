@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-from pawl.workspace.review import Cadence
+from pawl.workspace.sections.review import Cadence
 from pawl.workspace.settings import Settings
 
 

@@ -17,7 +17,7 @@ from pawl.monitoring.review.periods import Period
 from pawl.storage import tables
 from pawl.storage.tables import unindexed
 from pawl.storage.tables.reviews import picks
-from pawl.workspace.review import Review
+from pawl.workspace.sections.review import Review
 
 _LOOK_BACK = timedelta(days=31)
 """A run can end long after what made it unusual."""

@@ -20,7 +20,7 @@ from pawl.domain.values import Frozen, stamp
 from pawl.monitoring.review.approvers import Approver, read_approvers
 from pawl.monitoring.review.periods import Calendar, Period
 from pawl.monitoring.review.queue import Review, Sample, read_reviews, read_samples
-from pawl.operations import assurance
+from pawl.operations.audit import assurance
 from pawl.operations.moments import parse_moment
 from pawl.operations.overview import Figures, Tally, figures_of
 from pawl.operations.unreviewed import WAITING
@@ -28,7 +28,7 @@ from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
 from pawl.storage.tables.reviews import draws, picks, reviews
 from pawl.system import System
-from pawl.workspace.review import Haste
+from pawl.workspace.sections.review import Haste
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import structlog
 
 from pawl.domain.errors import PawlError
-from pawl.gateway.identity import known_tenants
+from pawl.gateway.people.identity import known_tenants
 from pawl.system import System
 
 log = structlog.get_logger()

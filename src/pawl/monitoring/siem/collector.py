@@ -12,7 +12,7 @@ from pawl.egress.transport import transport_for
 from pawl.monitoring.siem.outlets import Refused
 from pawl.monitoring.siem.records import seconds_of, to_line
 from pawl.monitoring.telemetry.receiver import NotDelivered
-from pawl.workspace.siem import Collector
+from pawl.workspace.sections.siem import Collector
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "splunk": "application/json"}
 _WRONG_PLACE = "Point 'url' at the address that takes events."

@@ -28,7 +28,7 @@ from pawl.monitoring.telemetry.receiver import NotDelivered
 from pawl.storage.database import Transaction
 from pawl.storage.tables.siem import feeds
 from pawl.system import System
-from pawl.workspace.siem import Siem
+from pawl.workspace.sections.siem import Siem
 
 log = structlog.get_logger()
 

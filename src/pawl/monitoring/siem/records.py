@@ -22,7 +22,7 @@ from pawl.domain.events import Event
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, stamp
 from pawl.storage import tables
-from pawl.workspace.siem import EVERY_TENANT, Siem
+from pawl.workspace.sections.siem import EVERY_TENANT, Siem
 
 TEST = "siem.test"
 

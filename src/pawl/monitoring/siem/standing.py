@@ -22,7 +22,7 @@ from pawl.storage.database import Transaction
 from pawl.storage.tables.siem import feeds
 from pawl.system import System
 from pawl.workspace.loader import load_settings
-from pawl.workspace.siem import Siem
+from pawl.workspace.sections.siem import Siem
 
 MAX_COUNTED = 100_000
 

@@ -20,7 +20,7 @@ from pawl.domain.values import JsonObject
 from pawl.egress.peers import tls_for, why_unreachable
 from pawl.monitoring.siem.records import seconds_of, to_line
 from pawl.monitoring.telemetry.receiver import NotDelivered
-from pawl.workspace.siem import Syslog
+from pawl.workspace.sections.siem import Syslog
 
 _WARNING, _NOTICE, _INFORMATIONAL = 4, 5, 6
 _ALARMING = frozenset({"call.doubted", "switch.set", "alert.raised", "backup.restored", "siem.refused"})

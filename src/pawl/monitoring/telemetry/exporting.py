@@ -18,7 +18,7 @@ from pawl.monitoring.telemetry.receiver import Receiver, Rejected
 from pawl.monitoring.telemetry.spans import Span, span_of
 from pawl.storage import tables
 from pawl.system import System
-from pawl.workspace.telemetry import Otlp
+from pawl.workspace.sections.telemetry import Otlp
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ import httpx2
 from pawl.domain.errors import PawlError
 from pawl.egress.tls import Tls, TlsFault
 from pawl.egress.transport import lasting_failure, transport_for
-from pawl.workspace.telemetry import Otlp
+from pawl.workspace.sections.telemetry import Otlp
 
 _HEADERS = {"Content-Type": "application/x-protobuf", "User-Agent": "Pawl"}
 _MAX_ANSWER_BYTES = 16_384

@@ -15,7 +15,7 @@ from pawl.tools.browser.chromium import NoContext, reason_for
 from pawl.tools.browser.page import Page, Shown
 from pawl.tools.browser.pages import Crowded, Owner, Pages
 from pawl.tools.results import succeeded
-from pawl.workspace.browser import Browser
+from pawl.workspace.kinds.browser import Browser
 from pawl.workspace.tools import Tool
 
 _CHANGED = "The page has changed since you saw it, so nothing was done. Read it again."

@@ -17,7 +17,7 @@ from pawl.tools.browser.notices import Notices
 from pawl.tools.browser.outline import Outline, number_of
 from pawl.tools.browser.traffic import Traffic
 from pawl.tools.browser.world import World
-from pawl.workspace.browser import Browser
+from pawl.workspace.kinds.browser import Browser
 
 if TYPE_CHECKING:
     from playwright.async_api import Dialog

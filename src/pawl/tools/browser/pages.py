@@ -9,7 +9,7 @@ from pawl.egress.addresses import Reach
 from pawl.egress.transport import Wire
 from pawl.tools.browser.chromium import Chromium, find_program
 from pawl.tools.browser.page import Page
-from pawl.workspace.browser import Browser
+from pawl.workspace.kinds.browser import Browser
 
 
 class Owner(NamedTuple):

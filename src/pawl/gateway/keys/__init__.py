@@ -1,0 +1,1 @@
+"""Pawl's own keys, and where they are kept."""

@@ -1,0 +1,1 @@
+"""The crossing to webhooks and mail."""

@@ -1,0 +1,89 @@
+"""The life of a row in the outbox: copied for each webhook and person, postponed, given up, removed."""
+
+import random
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from pawl.audit.erasure import OUTBOX_LOCK
+from pawl.domain.values import new_id, stamp
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.workspace.sections.mail import Mail
+from pawl.workspace.sections.webhooks import Webhook
+
+MAIL = "(mail)"
+"""Stands where a webhook's name would, which cannot be this."""
+
+_BATCH = 200
+_DELAYS = (5, 30, 120, 600, 1800, 3600)
+"""Seconds after each failed attempt. The last one repeats."""
+_KEPT = timedelta(days=30)
+"""How long a notice that was given up can still be retried."""
+
+_outbox = tables.outbox.c
+
+
+def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Sequence[str] = ()) -> int:
+    """Replace some new notices by a copy for each webhook that wants them and one to be mailed, and say how many."""
+    transaction.lock(OUTBOX_LOCK)
+    connection = transaction.connection
+    new = sa.select(tables.outbox).where(_outbox.webhook.is_(None)).order_by(_outbox.id).limit(_BATCH)
+    rows = connection.execute(new).mappings().all()
+    copies = [
+        {**row, "id": new_id("msg"), "webhook": webhook.name}
+        for row in rows
+        for webhook in webhooks
+        if webhook.wants(row["tenant"], row["type"])
+    ]
+    copies += [{**row, "id": new_id("msg"), "webhook": MAIL} for row in rows if row["type"] in mailed]
+    if copies:
+        connection.execute(sa.insert(tables.outbox), copies)
+    connection.execute(sa.delete(tables.outbox).where(_outbox.id.in_([row["id"] for row in rows])))
+    return len(rows)
+
+
+def fan_out(transaction: Transaction, message_id: str, recipients: Sequence[str]) -> None:
+    """Replace a notice that is to be mailed by a copy for each person, unless another process has."""
+    transaction.lock(OUTBOX_LOCK)
+    row = transaction.connection.execute(sa.select(tables.outbox).where(_outbox.id == message_id)).mappings().first()
+    if row and recipients:
+        copies = [{**row, "id": new_id("msg"), "recipient": name} for name in recipients]
+        transaction.connection.execute(sa.insert(tables.outbox), copies)
+    remove(transaction, message_id)
+
+
+def move(transaction: Transaction, message_id: str, due_at: str, to: str) -> bool:
+    """Change when a notice is due, unless another process was first."""
+    unmoved = sa.update(tables.outbox).where(_outbox.id == message_id, _outbox.due_at == due_at)
+    return bool(transaction.connection.execute(unmoved.values(due_at=to)).rowcount)
+
+
+def remove(transaction: Transaction, message_id: str) -> None:
+    transaction.connection.execute(sa.delete(tables.outbox).where(_outbox.id == message_id))
+
+
+def postpone(
+    transaction: Transaction, receiver: Webhook | Mail, message_id: str, attempts: int, error: str, now: datetime
+) -> None:
+    """Record a failed attempt. All that is past its life goes with it, so a dead receiver's queue stays bounded."""
+    transaction.lock(OUTBOX_LOCK)
+    delay = _DELAYS[min(attempts, len(_DELAYS)) - 1] * random.uniform(1, 1.2)
+    failure = {"attempts": attempts, "error": error, "due_at": stamp(now + timedelta(seconds=delay))}
+    transaction.connection.execute(sa.update(tables.outbox).where(_outbox.id == message_id).values(failure))
+    oldest = now - timedelta(seconds=receiver.give_up_after)
+    its = _outbox.webhook == (MAIL if isinstance(receiver, Mail) else receiver.name)
+    give_up(transaction, its & (_outbox.created_at <= stamp(oldest)), error)
+    transaction.connection.execute(sa.delete(tables.outbox).where(its, _outbox.created_at <= stamp(oldest - _KEPT)))
+
+
+def renew(transaction: Transaction, which: sa.ColumnElement[bool], now: datetime) -> int:
+    transaction.lock(OUTBOX_LOCK)
+    fresh = sa.update(tables.outbox).where(which).values(attempts=0, created_at=stamp(now), due_at=stamp(now))
+    return transaction.connection.execute(fresh).rowcount
+
+
+def give_up(transaction: Transaction, which: sa.ColumnElement[bool], error: str) -> None:
+    waiting = sa.update(tables.outbox).where(which, _outbox.due_at.is_not(None))
+    transaction.connection.execute(waiting.values(due_at=None, error=error))

@@ -1,0 +1,89 @@
+"""What a verified token says of a person, in the workspace's terms."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from pawl.domain.errors import Forbidden, InvalidRequest, Unauthenticated
+from pawl.domain.users import person_id
+from pawl.domain.values import Json, JsonObject, digest, storable, to_json, to_text
+from pawl.workspace.sections.oidc import Oidc
+
+_MAX_ATTRIBUTE_CHARS = 4_000
+
+
+@dataclass(frozen=True)
+class Claimed:
+    subject: str
+    """A digest of who the provider says this is, which a change of name leaves as it is."""
+    name: str
+    tenant: str
+    roles: tuple[str, ...]
+    attributes: dict[str, str]
+    issued_at: datetime
+    expires_at: datetime
+    roles_last: timedelta
+
+    @property
+    def until(self) -> datetime:
+        """When its roles stop counting."""
+        return max(self.issued_at + self.roles_last, self.expires_at)
+
+
+def read_claims(settings: Oidc, claims: JsonObject) -> Claimed:
+    """`claims` are from `Provider.verify`."""
+    tenant = _tenant(settings, claims)
+    granted = (settings.roles.map.get(value, ()) for value in _values(claims, settings.roles.claim))
+    attributes = {name: _find(claims, claim) for name, claim in settings.attributes.items()}
+    return Claimed(
+        subject=digest(to_json(storable([settings.issuer, settings.user_claim, tenant, claims["sub"]]))),
+        name=_name(settings.user_claim, claims),
+        tenant=tenant,
+        roles=tuple(sorted(set(settings.roles.everyone).union(*granted))),
+        attributes={name: storable(to_text(value)) for name, value in attributes.items() if _is_attribute(value)},
+        issued_at=datetime.fromtimestamp(claims["iat"], UTC),
+        expires_at=datetime.fromtimestamp(claims["exp"], UTC),
+        roles_last=timedelta(seconds=settings.roles_last),
+    )
+
+
+def _name(claim: str, claims: JsonObject) -> str:
+    name = _find(claims, claim)
+    if not isinstance(name, str):
+        raise Unauthenticated(f"The token has no text in '{claim}' to name its user. Have the provider add it.")
+    is_email = claim.endswith("email") or (claim != "sub" and name == claims.get("email"))
+    if is_email and claims.get("email_verified", True) not in (True, "true"):
+        raise Unauthenticated("The token's email address is not verified. Verify it with the provider.")
+    try:
+        return person_id(name)
+    except InvalidRequest as error:
+        raise Unauthenticated(f"The token's '{claim}' cannot name a user. {error}") from None
+
+
+def _tenant(settings: Oidc, claims: JsonObject) -> str:
+    if (source := settings.tenant_from) is None:
+        return settings.tenant
+    tenants = {source.map[value] for value in _values(claims, source.claim) if value in source.map}
+    if len(tenants) != 1:
+        problem = f"The token's '{source.claim}' names {'more than one' if tenants else 'no'} tenant of this workspace"
+        raise Forbidden(f"{problem}. Ask an admin to check oidc.tenant_from.")
+    return tenants.pop()
+
+
+def _find(claims: Json, path: str) -> Json:
+    """A name may hold dots itself, as https://example.com/roles does, so the longest one is tried first."""
+    name = path
+    while isinstance(claims, dict) and name:
+        if name in claims:
+            return claims[name] if name == path else _find(claims[name], path[len(name) + 1 :])
+        name = name.rpartition(".")[0]
+    return None
+
+
+def _values(claims: JsonObject, path: str) -> list[str]:
+    """A text is one value, spaces and all, or the group 'not admins' would be 'admins'."""
+    found = _find(claims, path)
+    return [str(value) for value in (found if isinstance(found, list) else [found]) if type(value) in (str, int)]
+
+
+def _is_attribute(value: Json) -> bool:
+    return isinstance(value, str | int) and len(str(value)) <= _MAX_ATTRIBUTE_CHARS and "\0" not in str(value)

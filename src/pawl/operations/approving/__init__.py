@@ -1,0 +1,1 @@
+"""What waits for people, who may decide it, and their decisions."""

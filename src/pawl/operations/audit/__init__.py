@@ -1,0 +1,1 @@
+"""What auditors do with the journal, and what becomes of it over time."""

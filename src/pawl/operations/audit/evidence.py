@@ -1,0 +1,72 @@
+"""Evidence about one run, and single proofs."""
+
+import sqlalchemy as sa
+
+from pawl.audit.evidence import Bundle, Consistency, gather, prove_consistency
+from pawl.audit.statements import Checkpoint
+from pawl.audit.tree import Damaged, Tree
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.errors import NotFound
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, stamp
+from pawl.operations import inputs
+from pawl.operations.audit.export import record_reading
+from pawl.operations.audit.sealing import sealed_view, signer
+from pawl.operations.visibility import require_cleared
+from pawl.storage import tables
+from pawl.system import System
+
+_MAX_SEQ = 2**31 - 1
+
+_events = tables.events.c
+
+
+class InclusionProof(Frozen):
+    stream: str
+    seq: int
+    hash: str
+    leaf: int
+    proof: list[str]
+    checkpoint: Checkpoint
+
+
+class ConsistencyProof(Consistency):
+    checkpoint: Checkpoint
+
+
+def gather_evidence(system: System, caller: User, run_id: str, since: int | None = None) -> Bundle:
+    """With `since`, it also proves that the log extends its first `since` events. An erased run still has evidence."""
+    system.access.require(caller, "read the audit log")
+    _require_event(system, caller, inputs.known_id("run", run_id), 1)
+    record_reading(system, caller, "evidence", run=run_id)
+    with sealed_view(system, caller.tenant) as (connection, checkpoint):
+        require_cleared(system, connection, caller, run_id)
+        return gather(connection, run_id, checkpoint, signer(system), stamp(system.journal.clock()), since)
+
+
+def inclusion_proof(system: System, caller: User, stream: str, seq: int) -> InclusionProof:
+    system.access.require(caller, "read the audit log")
+    if stream != admin_stream(caller.tenant):
+        inputs.known_id("stream", stream)
+    _require_event(system, caller, stream, seq)
+    with sealed_view(system, caller.tenant) as (connection, checkpoint):
+        found, leaf = connection.execute(sa.select(_events.hash, _events.leaf).filter_by(stream=stream, seq=seq)).one()
+        if not (isinstance(found, bytes) and isinstance(leaf, int)):
+            raise Damaged(caller.tenant, f"event {seq} of {stream} cannot be read")
+        proof = Tree(connection, caller.tenant).inclusion_proof(leaf, checkpoint.size)
+    return InclusionProof(stream=stream, seq=seq, hash=found.hex(), leaf=leaf, proof=proof, checkpoint=checkpoint)
+
+
+def consistency_proof(system: System, caller: User, since: int) -> ConsistencyProof:
+    system.access.require(caller, "read the audit log")
+    with sealed_view(system, caller.tenant) as (connection, checkpoint):
+        found = prove_consistency(Tree(connection, caller.tenant), checkpoint, since)
+    return ConsistencyProof(since=since, proof=found.proof, checkpoint=checkpoint)
+
+
+def _require_event(system: System, caller: User, stream: str, seq: int) -> None:
+    query = sa.select(_events.id).filter_by(tenant=caller.tenant, stream=stream, seq=seq)
+    with system.database.read() as connection:
+        if not 1 <= seq <= _MAX_SEQ or connection.scalar(query) is None:
+            what = stream if seq == 1 else f"event {seq} of {stream}"
+            raise NotFound(f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key.")

@@ -1,0 +1,1 @@
+"""Setting Pawl up, checking it, and moving what it has stored."""

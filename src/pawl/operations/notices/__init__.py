@@ -1,0 +1,1 @@
+"""Telling people and systems that something waits."""

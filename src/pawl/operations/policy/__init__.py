@@ -1,0 +1,1 @@
+"""Trying a policy, and putting it in force."""

@@ -1,0 +1,80 @@
+"""The section `browser` of a tool, and the five tools that it stands for."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pawl.domain.values import JsonObject
+from pawl.workspace.fields import Count, Definition, Duration, Misplaced, OneOrMany, Strings
+from pawl.workspace.kinds.authentication import Networks
+from pawl.workspace.kinds.http import check_host
+
+GROUNDS = {
+    "page": "The address of the page.",
+    "role": "What kind of element it is.",
+    "label": "What the element says, or is called.",
+    "target": "Where the link or the element's form leads, if anywhere.",
+    "view": "A fingerprint of the page as it was shown.",
+}
+"""The arguments that Pawl adds to an action, so that policy and approvers need not judge a bare number."""
+
+_ELEMENT = {"type": "integer", "minimum": 1, "description": "Its number in the latest outline."}
+_ONE_AT_A_TIME = "Returns the page afterwards. Wait for that before the next action."
+
+
+def _member(effect: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:
+    parameters = {"type": "object", "properties": properties, "required": list(required)}
+    return {"effect": effect, "description": description, "parameters": parameters}
+
+
+def _action(effect: str, description: str, **properties: JsonObject) -> JsonObject:
+    grounds = {name: {"type": "string", "description": meaning} for name, meaning in GROUNDS.items()}
+    described = f"{description} {_ONE_AT_A_TIME}"
+    return _member(effect, described, "element", *properties, element=_ELEMENT, **properties, **grounds)
+
+
+class Browser(Definition):
+    """Chromium, with one page for each run."""
+
+    hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany]
+    """All that a page may reach, as `host` (ports 80 and 443) or `host:port`."""
+    networks: Networks = ()
+    """Where those names must resolve to. By default, anywhere but loopback, link-local and the like."""
+    ticking: Strings = ()
+    """CSS selectors for text, such as a clock's, that may change without the page counting as changed."""
+    idle: Duration = 3600.0
+    """How long an unused page stays open, as it does while an action waits for approval."""
+    max_pages: Annotated[Count, Field(le=1000)] = 20
+    """Open at once. One more closes the page that has been idle longest."""
+    chromium: str | None = None
+    """The program. By default, the first of chromium, chromium-browser and google-chrome on the PATH."""
+
+    @model_validator(mode="after")
+    def _reaches_something(self) -> Self:
+        if not self.hosts:
+            raise Misplaced("with no hosts, no page could be opened. List them, like shop.example.com.", "hosts")
+        return self
+
+    @property
+    def members(self) -> dict[str, JsonObject]:
+        """The keys of each member: its description, parameters and effect, and any other of a tool's."""
+        return {
+            "open": _member(
+                "send",
+                f"Open a web address on {', '.join(self.hosts)}. Returns an outline of the page, in which links, "
+                "buttons and fields are numbered elements.",
+                "url",
+                url={"type": "string", "maxLength": 4000, "description": "Beginning with http:// or https://."},
+            ),
+            "read": _member(
+                "read",
+                "Look again at the page that is open, or at another part of a long one.",
+                part={"type": "integer", "minimum": 1, "description": "By default the first."},
+                element={"type": "integer", "minimum": 1, "description": "Scroll to this one, if it is out of sight."},
+            ),
+            "click": _action("write", "Click a link, button or checkbox."),
+            "type": _action("send", "Replace the text in a field.", text={"type": "string", "maxLength": 10_000}),
+            # The option is only compared with the page's own, so a masked one can be chosen without disclosing it.
+            "select": _action("write", "Choose from a drop-down list's options.", option={"type": "string"})
+            | {"reveal": ["option"]},
+        }

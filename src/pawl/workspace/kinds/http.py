@@ -1,0 +1,51 @@
+"""The `http` section of a tool's file."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pawl.workspace.fields import Misplaced, OneOrMany, Strings, Upper, Url
+from pawl.workspace.kinds.authentication import HEADER_NAME, RESERVED_HEADER, Authenticated
+
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+_HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
+
+
+def check_host(host: str) -> str:
+    match = _HOST.fullmatch(host)
+    if not match or not 0 < int(match[1] or 1) < 2**16:
+        raise ValueError("this is not a host. Write it like files.example.com or 10.0.0.7:8443, with no path or '*'.")
+    return host
+
+
+class Http(Authenticated):
+    """An HTTP request. Arguments fill the URL's {placeholders}; the rest are the JSON body or, for GET, the query."""
+
+    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper] | None = None
+    """By default GET for a read and POST for anything else."""
+    url: Url
+    query: Strings = ()
+    """Arguments that go in the query string whatever the method."""
+    joined: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    """Lists that go in the query as one value, each with its separator."""
+    body: str | None = None
+    """The argument that is the whole JSON body."""
+    header_arguments: dict[str, str] = {}
+    """Arguments that are sent as headers, each with the header's name."""
+    hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany] = ()
+    """Other hosts to which a read may be redirected, as `host` or `host:port`."""
+    refusals: tuple[Annotated[int, Field(ge=400, le=599)], ...] | None = None
+    """Statuses by which the service says that it changed nothing. By default, every 4xx but 408."""
+
+    @model_validator(mode="after")
+    def _arguments_stay_in_their_place(self) -> Self:
+        taken = self.own_headers
+        for argument, name in self.header_arguments.items():
+            if not HEADER_NAME.fullmatch(name) or RESERVED_HEADER.fullmatch(name) or name.lower() in taken:
+                raise Misplaced(
+                    f"an argument cannot set the header '{name}'. Name another.", "header_arguments", argument
+                )
+            taken.add(name.lower())
+        return self

@@ -1,0 +1,69 @@
+"""The section `mcp` of a tool."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from pydantic import model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from pawl.workspace import credentials
+from pawl.workspace.fields import Duration, Misplaced, Strings
+from pawl.workspace.kinds.authentication import Authenticated
+from pawl.workspace.kinds.http import Http
+
+_OPTION = re.compile(r"--?([\w-]+)")
+_SETTING = re.compile(r"(?![a-z0-9_-]+:\S)([\w-]+)[=:](.*)", re.DOTALL)  # not an address, nor an image's tag
+_VARIABLE_NAME = re.compile(r"[^=\0]+")
+
+
+def in_command(command: Iterable[str]) -> set[str]:
+    """The credentials in `--token X`, `--token=X`, `API_TOKEN=X`, `Authorization: X` and any address."""
+    words, found = list(command), set()
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if (option := _OPTION.fullmatch(word)) and credentials.names_a_credential(option[1]):
+            found.add("" if following.startswith("-") else following)
+        for setting in filter(None, map(_SETTING.fullmatch, (word, word.partition("=")[2]))):
+            found |= credentials.in_headers({setting[1]: setting[2]})
+        found |= credentials.in_url(word) if "://" in word else set()
+    return found - {""}
+
+
+def in_environment(env: Mapping[str, str]) -> set[str]:
+    return credentials.in_headers(env).union(*(credentials.in_url(value) for value in env.values() if "://" in value))
+
+
+class Mcp(Authenticated):
+    """An MCP server: a program to start, or an address that speaks streamable HTTP."""
+
+    command: Strings | None = None
+    """The program and its arguments. A bare name is looked for on the PATH, and then beside Pawl's Python."""
+    env: dict[str, str] = {}
+    """The program gets these, and of Pawl's own only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    cwd: str | None = None
+    """Where the program starts. By default, the workspace."""
+    startup: Duration = 30.0
+    """How long the server may take to start and list its tools."""
+    refusals: Strings = ()
+    """The tools, or `*` for all, that have changed nothing whenever they answer with an error."""
+    pin: SkipJsonSchema[str | None] = None
+    """For one of its tools, the version of the pinned definition. No file sets it."""
+
+    @property
+    def http(self) -> Http | None:
+        return None if self.url is None else Http(**{key: getattr(self, key) for key in Authenticated.model_fields})
+
+    @property
+    def credentials(self) -> set[str]:
+        return super().credentials | in_command(self.command or ()) | in_environment(self.env)
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("a server needs 'command' or 'url'. Give exactly one.")
+        way, foreign = ("url", ("env", "cwd")) if self.url else ("command", {*Authenticated.model_fields} - {"url"})
+        for key in self.model_fields_set.intersection(foreign):
+            raise Misplaced(f"a server with '{way}' has no use for this. Remove it.", key)
+        for name in (name for name in self.env if not _VARIABLE_NAME.fullmatch(name)):
+            raise Misplaced("this cannot be a variable's name. Write it like API_TOKEN.", "env", name)
+        return self

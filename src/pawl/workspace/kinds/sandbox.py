@@ -1,0 +1,53 @@
+"""The section `sandbox` of a tool."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from pawl.domain.values import JsonObject
+from pawl.workspace.fields import Duration, Names
+from pawl.workspace.kinds.built_in import BuiltIn
+
+MAX_CODE_CHARS = 100_000
+
+
+class Sandbox(BuiltIn):
+    """Python that the model writes."""
+
+    seconds = 60.0
+    inputs: Names = ()
+    """Tools whose latest results the code finds as NAME.json."""
+    python: str | None = None
+    """The interpreter, whose packages the code may import. By default Pawl's own. A relative path starts at the
+    workspace."""
+    cpu: Duration = 20.0
+    """Processor time, in whole seconds."""
+    memory_mib: Annotated[int, Field(ge=64, le=2**20)] = 1024
+    """Address space."""
+    disk_mib: Annotated[int, Field(ge=1, le=2**20)] = 64
+    """For all the files that the code writes. They are held in memory."""
+    output_kib: Annotated[int, Field(ge=1, le=128)] = 64
+    """Code that prints more is stopped."""
+    threads: Annotated[int, Field(ge=1, le=1024)] = 16
+    """There is only ever one process."""
+    concurrent: Annotated[int, Field(ge=1, le=1024)] = 4
+    """How many calls to this tool one server runs at a time. The rest wait."""
+
+    @property
+    def usage(self) -> str:
+        usage = (
+            "Runs a Python program. Print what you want to see. Files that it saves in the current folder are given "
+            "to the user. It has no network, starts no processes, and keeps nothing from one call to the next."
+        )
+        if not self.inputs:
+            return usage
+        return (
+            f"{usage} Do not copy data into the code: once you have called {' or '.join(self.inputs)}, the latest "
+            f"result is in a JSON file named after the tool, so use json.load(open('{self.inputs[0]}.json')). "
+            "Where it prints a token as [~EMAIL_1], write [EMAIL_1]."
+        )
+
+    @property
+    def parameters(self) -> JsonObject:
+        code = {"type": "string", "description": "The whole program.", "maxLength": MAX_CODE_CHARS}
+        return {"type": "object", "properties": {"code": code}, "required": ["code"]}

@@ -1,0 +1,1 @@
+"""The sections of pawl.yaml, a module each."""

@@ -1,0 +1,71 @@
+"""The sections `embeddings` and `qdrant` of pawl.yaml: how texts become vectors, and where those are searched."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, model_validator
+
+from pawl.domain.classification import Classification
+from pawl.workspace.fields import Class, Count, Definition, Duration, Lower, Misplaced, Name, Url
+from pawl.workspace.sections.network import Remote
+
+
+class Onnx(Definition):
+    """An embedding model that runs in Pawl's own process."""
+
+    source: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    """A Hugging Face repository, or a folder relative to the workspace, with the model and its tokenizer.json."""
+    file: str = "onnx/model.onnx"
+    pooling: Annotated[Literal["mean", "cls"], Lower] = "mean"
+    """As the model's card says."""
+    max_tokens: Annotated[int, Field(ge=16)] = 512
+    threads: Count | None = None
+    """CPU threads. By default, one for each core."""
+
+
+class Embeddings(Remote):
+    """The embedding model: behind an OpenAI-compatible server or, by default, embedded."""
+
+    base_url: Url | None = None
+    """The server's address, usually ending in /v1."""
+    model: str | None = None
+    """The model's name on that server."""
+    api_key: SecretStr | None = None
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate."""
+    timeout: Duration = 60.0
+    """For one request."""
+    embedded: Onnx | None = None
+    query_prefix: str = ""
+    passage_prefix: str = ""
+    """With `query_prefix`: what the model's card says to put before each text."""
+    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.3
+    """The cosine below which a text is not relevant, unless it has the query's words. It depends on the model."""
+    ceiling: Class | None = None
+    """The highest class of data that it may be shown. By default internal for a server, and any when embedded."""
+
+    @property
+    def highest_class(self) -> Classification:
+        return self.ceiling or ("internal" if self.base_url else "restricted")
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if self.base_url and self.embedded:
+            raise ValueError("embeddings come from either 'base_url' (a server) or 'embedded'. Remove one.")
+        if self.base_url and not self.model:
+            raise ValueError("'model' is missing. Add the name under which the server offers the model.")
+        for key in self.model_fields_set & {"model", "api_key", "ca_file"} if not self.base_url else ():
+            raise Misplaced("this is for a server. Add 'base_url', or write embedded: {source: NAME}.", key)
+        return self
+
+
+class Qdrant(Remote):
+    """A Qdrant server."""
+
+    url: Url
+    api_key: SecretStr | None = None
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate."""
+    prefix: Name = "pawl"
+    """Of its collections' names. Workspaces that share a server each need their own."""
+    timeout: Duration = 10.0
+    """For one request."""

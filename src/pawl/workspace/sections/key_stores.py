@@ -1,0 +1,77 @@
+"""The `keys` section of pawl.yaml: where the signing key and the vault's key live."""
+
+import re
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from pawl.workspace.fields import NAME, Definition, Duration, Misplaced, Name
+from pawl.workspace.sections.peers import Peer, check_address
+
+
+class TransitServer(Peer):
+    """A server with the transit API of Vault."""
+
+    url: str
+    mount: str = "transit"
+    """The path at which the transit engine is enabled."""
+    namespace: str | None = None
+    token_file: str | None = None
+    """It is read for each request, so an agent may renew it."""
+    token_variable: str = "VAULT_TOKEN"
+    """The environment variable that holds the token, if no file does."""
+    timeout: Annotated[Duration, Field(le=60)] = 5.0
+    """The deadline for one request."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_private(cls, url: str) -> str:
+        parts = urlsplit(check_address(url, "https://vault.example.com:8200"))
+        with suppress(ValueError):
+            if parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback:
+                return url.rstrip("/").removesuffix("/v1")
+        raise ValueError("the token and the vault's key would cross the network in the clear. Begin it with https://.")
+
+    @field_validator("mount", "namespace")
+    @classmethod
+    def _is_a_path(cls, path: str | None) -> str | None:
+        if path is not None and not all(map(NAME.fullmatch, path.strip("/").split("/"))):
+            raise ValueError(f"'{path}' is not such a path. Use names of letters, digits, '_', '-' and '.', with '/'.")
+        return path and path.strip("/")
+
+    @field_validator("token_variable")
+    @classmethod
+    def _is_a_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):  # it may be the token itself, so it is not quoted
+            raise ValueError("this is not a variable's name. Write it like VAULT_TOKEN, without ${ }.")
+        return name
+
+
+class KeyPlace(Definition):
+    """Where one key lives. By default, in a file in .pawl/keys/."""
+
+    file: Annotated[str, Field(min_length=1)] | None = None
+    """A mounted file to use in place of that one. Pawl never writes to it."""
+    transit: Name | None = None
+    """A key on the transit server, which then does the secret part. The file holds no secret."""
+
+
+class KeyStores(Definition):
+    """Where the signing key and the vault's key live."""
+
+    transit: TransitServer | None = None
+    signing: KeyPlace = KeyPlace()
+    vault: KeyPlace = KeyPlace()
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        for name, place in (("signing", self.signing), ("vault", self.vault)):
+            if place.transit and not self.transit:
+                raise Misplaced("no server is named for this key. Add keys.transit, with its 'url'.", name, "transit")
+        for field in ("file", "transit"):
+            if getattr(self.vault, field) and getattr(self.vault, field) == getattr(self.signing, field):
+                raise Misplaced("the signing key has this already. Give each key its own.", "vault", field)
+        return self

@@ -1,0 +1,108 @@
+"""The `oidc` section of pawl.yaml."""
+
+import ipaddress
+import re
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from pawl.domain.users import DEFAULT_TENANT
+from pawl.workspace.fields import Definition, Duration, Name, Names, OneOrMany, Url
+from pawl.workspace.sections.network import Remote
+
+Claim = Annotated[str, Field(min_length=1)]
+"""A claim's name, or a path into one, such as realm_access.roles."""
+
+
+def is_protected(url: str) -> bool:
+    """Whether what comes from there is safe from others on the network."""
+    parts = urlsplit(url)
+    try:
+        return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"
+
+
+def _check_host(host: str) -> str:
+    if not re.fullmatch(r"([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d{1,5})?", host.lower()):
+        raise ValueError(f"'{host}' is not a host. Write it like keys.example.com or keys.example.com:8443.")
+    return host.lower()
+
+
+def _check_scope(scope: str) -> str:
+    if not re.fullmatch(r"[!#-\[\]-~]+", scope):
+        raise ValueError(f"'{scope}' is not one scope. List them like [email, groups].")
+    return scope
+
+
+def _as_mapping(names: Any) -> Any:
+    return {str(name): name for name in names} if isinstance(names, list) else names
+
+
+class RoleClaim(Definition):
+    """Which roles a token brings. It brings none that is not named here."""
+
+    claim: Claim = "groups"
+    map: dict[str, Names] = {}
+    """The roles for each of the claim's values."""
+    everyone: Names = ()
+    """The roles of anyone with a valid token."""
+
+
+class TenantClaim(Definition):
+    """A token whose claim is missing, or is not named here, is refused."""
+
+    claim: Claim
+    map: Annotated[dict[str, Name], BeforeValidator(_as_mapping, json_schema_input_type=dict[str, str] | list[str])] = (
+        Field(min_length=1)
+    )
+    """The tenant for each of the claim's values, or a list of the values that are tenants as they are."""
+
+
+class Oidc(Remote):
+    """An OpenID Connect provider whose tokens are taken in place of keys."""
+
+    issuer: Url
+    """Exactly as in a token's `iss`."""
+    audience: Annotated[tuple[Claim, ...], OneOrMany, Field(min_length=1)]
+    """A token's `aud` must include one of these."""
+    user_claim: Claim
+    """The claim that names a person as their keys do, such as email."""
+    roles: RoleClaim = RoleClaim()
+    tenant: Name = DEFAULT_TENANT
+    """The tenant of everyone who signs in."""
+    tenant_from: TenantClaim | None = None
+    """In place of `tenant`."""
+    attributes: dict[Name, Claim] = {}
+    """The claim behind each of `user.attributes`."""
+    roles_last: Duration = 7 * 86400.0
+    """How long after a token was issued its roles count for runs under way and votes already cast."""
+    keys_last: Annotated[Duration, Field(ge=300)] = 86400.0
+    """How long the provider's signing keys are trusted while it cannot be reached."""
+    hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany] = ()
+    """Where the provider's endpoints may be, besides the issuer's own origin."""
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the provider's certificate."""
+    client_id: Claim | None = None
+    """The console's name at the provider. With it, the sign-in page offers the provider."""
+    client_secret: SecretStr | None = None
+    """Left out for a public client."""
+    scopes: Annotated[tuple[Annotated[str, AfterValidator(_check_scope)], ...], OneOrMany] = ("email", "profile")
+    """What the console asks for, besides openid."""
+
+    @field_validator("issuer")
+    @classmethod
+    def _is_an_issuer(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.query or parts.fragment or "@" in parts.netloc or parts.port == 0:
+            raise ValueError("an issuer has only a host, a port and a path. Copy it from a token's 'iss'.")
+        if not is_protected(url):
+            raise ValueError("over http anyone on the network could supply the signing keys. Use https.")
+        return url
+
+    @model_validator(mode="after")
+    def _has_one_tenant(self) -> Self:
+        if self.tenant_from and "tenant" in self.model_fields_set:
+            raise ValueError("'tenant' is no fallback for 'tenant_from'. Give one of them.")
+        return self

@@ -1,0 +1,86 @@
+"""The `opa` section of pawl.yaml, and policies/*.rego."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from pawl.workspace.documents import Unreadable
+from pawl.workspace.fields import Duration, Url
+from pawl.workspace.sections.network import Remote
+from pawl.workspace.sections.oidc import is_protected
+
+OPA_RULE = "opa"
+"""The id under which the Rego's answer is recorded."""
+
+_COMMENTS = re.compile(r"(?:\s|#[^\n]*)*+")
+_PACKAGE = re.compile(r"package[ \t]+pawl[ \t]*(?:#.*)?$", re.MULTILINE)
+
+
+class Opa(Remote):
+    """The Open Policy Agent server that is asked when policies/ holds Rego."""
+
+    url: Url | None = None
+    """It is sent real values. By default, Pawl starts the `opa` on its PATH."""
+    token: SecretStr | None = None
+    """Sent as a bearer token."""
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate."""
+    timeout: Annotated[Duration, Field(gt=0, le=20)] = 1.0
+    """The deadline for one whole answer. Then the call is denied."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_safe(cls, url: str | None) -> str | None:
+        parts = urlsplit(url or "")
+        if parts.query or parts.fragment or "@" in parts.netloc:
+            raise ValueError("this has more than a host, a port and a path. A credential goes in 'token'.")
+        if url and not is_protected(url):
+            raise ValueError("over http anyone on the network could read the calls and allow them. Use https.")
+        return url
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token and not re.fullmatch(r"[!-~]+", token.get_secret_value()):
+            raise ValueError("a token is printable ASCII without spaces. Give the token alone.")
+        return token
+
+    @model_validator(mode="after")
+    def _has_a_server(self) -> Self:
+        if not self.url and (self.token or self.ca_file):
+            raise ValueError("'token' and 'ca_file' are for a server of your own. Add its 'url', or remove them.")
+        return self
+
+
+@dataclass(frozen=True)
+class Rego:
+    """One file, all of package `pawl`."""
+
+    file: str
+    """As faults name it."""
+    name: str
+    """Its path inside the policy's folder, so that a copy of the folder has the same version."""
+    text: str
+
+    @property
+    def body(self) -> str:
+        """What follows the package line, on the same line numbers."""
+        end = _end_of_header(self.text)
+        return "\n" * self.text.count("\n", 0, end) + self.text[end:]
+
+
+def read_rego(root: Path, folder: Path, path: Path, text: str) -> Rego:
+    """Raises `Unreadable`. Only OPA can tell whether the rest of it is sound."""
+    _end_of_header(text)
+    return Rego(path.relative_to(root).as_posix(), path.relative_to(folder).as_posix(), text)
+
+
+def _end_of_header(text: str) -> int:
+    start = comments.end() if (comments := _COMMENTS.match(text)) else 0
+    if package := _PACKAGE.match(text, start):
+        return package.end()
+    raise Unreadable(text.count("\n", 0, start) + 1, "Pawl reads only one package. Begin the file with 'package pawl'.")

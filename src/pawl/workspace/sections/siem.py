@@ -1,0 +1,123 @@
+"""The `siem` section of pawl.yaml."""
+
+import re
+from ipaddress import ip_address
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from pawl.domain.users import DEFAULT_TENANT
+from pawl.workspace.fields import NAME, Class, Definition, Duration, Lower, Misplaced, Name, OneOrMany
+from pawl.workspace.sections.peers import Peer, check_address
+from pawl.workspace.sections.telemetry import Headers
+
+EVERY_TENANT = "*"
+
+_HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
+
+RecordBytes = Annotated[int, Field(ge=2048, le=1_000_000)]
+
+
+class Syslog(Peer):
+    """A receiver of RFC 5424 messages over TLS, framed as in RFC 5425."""
+
+    host: str
+    port: Annotated[int, Field(ge=1, le=65535)] = 6514
+    facility: Annotated[int, Field(ge=0, le=23)] = 13
+    """13 is "log audit", and 16 to 23 are local0 to local7."""
+    max_bytes: RecordBytes = 8000
+    """Of one message. rsyslog cuts off those above 8096 bytes, unless it is told otherwise."""
+    settle: Annotated[Duration, Field(le=60)] = 1.0
+    """How long the receiver has to stay up after a batch was written, for the batch to count as delivered."""
+
+    @field_validator("host")
+    @classmethod
+    def _is_a_host(cls, host: str) -> str:
+        try:
+            return host if _HOST.fullmatch(host) else str(ip_address(host.strip("[]")))
+        except ValueError:
+            raise ValueError("this is not a host. Write it like siem.example.com, with the port in 'port'.") from None
+
+
+class Collector(Peer):
+    """A receiver of batches of records, by POST."""
+
+    url: SecretStr
+    """For splunk, an address without a path gets /services/collector/event."""
+    format: Annotated[Literal["jsonl", "splunk"], Lower] = "jsonl"
+    headers: Headers = {}
+    """Sent with each request, such as Authorization."""
+    max_bytes: RecordBytes = 256_000
+    """Of one record."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: SecretStr) -> SecretStr:
+        check_address(url.get_secret_value(), "https://siem.example.com/ingest")
+        return url
+
+    @model_validator(mode="after")
+    def _certificates_have_a_use(self) -> Self:
+        if (self.ca_file or self.cert_file) and not self.address.startswith("https"):
+            raise Misplaced("certificates are set, but this address is not encrypted. Begin it with https://.", "url")
+        return self
+
+    @property
+    def address(self) -> str:
+        parts = urlsplit(self.url.get_secret_value())
+        bare = self.format == "splunk" and not parts.path.strip("/")
+        return (parts._replace(path="/services/collector/event") if bare else parts).geturl()
+
+
+class Siem(Definition):
+    """A destination that the journal is streamed to."""
+
+    name: Name
+    """Its place in the journal is kept under this name."""
+    syslog: Syslog | None = None
+    http: Collector | None = None
+    tenants: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = (DEFAULT_TENANT,)
+    """Whose events to send, or "*" for all."""
+    names: bool = False
+    """Adds the name of the user behind each event's opaque actor."""
+    content: Class | None = None
+    """The highest class of run whose masked payloads are sent. By default, none are. No erasure reaches them there."""
+    history: bool = True
+    """A new destination gets what the journal already holds."""
+    timeout: Annotated[Duration, Field(le=120)] = 10.0
+    """The deadline for one batch."""
+
+    @field_validator("tenants")
+    @classmethod
+    def _are_tenants(cls, tenants: tuple[str, ...]) -> tuple[str, ...]:
+        for tenant in tenants:
+            if tenant != EVERY_TENANT and not NAME.fullmatch(tenant):
+                raise ValueError(f"'{tenant}' cannot be a tenant. List their names, or write \"*\" for all.")
+        return tenants
+
+    @model_validator(mode="after")
+    def _has_one_receiver(self) -> Self:
+        if (self.syslog is None) == (self.http is None):
+            raise ValueError("a destination needs either 'syslog' or 'http'. Give exactly one.")
+        return self
+
+    @property
+    def peer(self) -> Syslog | Collector:
+        peer = self.syslog or self.http
+        assert peer
+        return peer
+
+    def takes(self, tenant: str) -> bool:
+        return EVERY_TENANT in self.tenants or tenant in self.tenants
+
+
+def _named_apart(destinations: tuple[Siem, ...]) -> tuple[Siem, ...]:
+    names = [destination.name for destination in destinations]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise Misplaced(f"another destination is called '{name}'. Rename one.", index, "name")
+    return destinations
+
+
+Destinations = Annotated[tuple[Siem, ...], AfterValidator(_named_apart)]
