@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm test-presidio chaos bench bench-steps bench-agentdojo bench-vllm screenshot lint pins clean
+.PHONY: install demo test test-vllm test-presidio chaos bench bench-all bench-agentdojo bench-vllm screenshot lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -29,7 +29,7 @@ chaos: install  ## Kill a real server, and then kill and freeze a cluster, amid 
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.chaos --cluster
 
-bench-steps: install .venv-peers/installed  ## Race LangGraph, DBOS and the raw driver, and write build/bench.json
+bench: install .venv-peers/installed  ## Race LangGraph, DBOS and the raw driver, and write build/bench.json
 	$(BIN)/python -m benchmarks.steps
 
 .venv-peers/installed: benchmarks/steps/peers.txt | .venv/installed
@@ -37,19 +37,19 @@ bench-steps: install .venv-peers/installed  ## Race LangGraph, DBOS and the raw 
 	$(BIN)/python -m uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode --requirements $<
 	touch $@
 
-bench: bench-steps  ## That, and detection, verification, the latency of a kill, the console, policy, search and alerts
-	$(BIN)/python -m benchmarks.detection
-	$(BIN)/python -m benchmarks.verify
-	$(BIN)/python -m benchmarks.kill_latency
-	$(BIN)/python -m benchmarks.console
-	$(BIN)/python -m benchmarks.policy
-	$(BIN)/python -m benchmarks.knowledge
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.baselines
-	$(BIN)/python -m benchmarks.cluster
-	$(BIN)/python -m benchmarks.soak
-	$(BIN)/python -m benchmarks.waiting
-	$(BIN)/python -m benchmarks.crowd
+bench-all: bench  ## Every other benchmark too, for about an hour. It goes on after one that misses its bar
+	-$(BIN)/python -m benchmarks.detection
+	-$(BIN)/python -m benchmarks.verify
+	-$(BIN)/python -m benchmarks.kill_latency
+	-$(BIN)/python -m benchmarks.console
+	-$(BIN)/python -m benchmarks.policy
+	-$(BIN)/python -m benchmarks.knowledge
+	-$(BIN)/python -m benchmarks.memory
+	-$(BIN)/python -m benchmarks.baselines
+	-$(BIN)/python -m benchmarks.cluster
+	-$(BIN)/python -m benchmarks.soak
+	-$(BIN)/python -m benchmarks.waiting
+	-$(BIN)/python -m benchmarks.crowd
 
 bench-agentdojo: install  ## Play AgentDojo's attacks against a hijacked model, in an environment of its own
 	scripts/bench-agentdojo

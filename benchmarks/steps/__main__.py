@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="draw the result in this file")
     options = parser.parse_args()
     if not PEERS.exists():
-        sys.exit("The peers are not installed. Run `make bench-steps`.")
+        sys.exit("The peers are not installed. Run `make bench`.")
     (ROOT / "build").mkdir(exist_ok=True)
     results = hold(options.rounds)
     report(results)
