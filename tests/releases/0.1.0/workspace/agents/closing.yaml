@@ -1,0 +1,12 @@
+{
+ "name": "closing",
+ "instructions": "Close the month.",
+ "plan": {
+  "approval": {}
+ },
+ "judge": true,
+ "review": true,
+ "delegates": [
+  "reports"
+ ]
+}

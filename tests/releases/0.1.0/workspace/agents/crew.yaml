@@ -1,0 +1,9 @@
+{
+ "name": "crew",
+ "instructions": "Work together.",
+ "delegates": [
+  "reports",
+  "support"
+ ],
+ "team": true
+}

@@ -1,0 +1,7 @@
+{
+ "name": "reports",
+ "instructions": "Summarise.",
+ "tools": [
+  "lookup"
+ ]
+}
