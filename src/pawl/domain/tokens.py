@@ -8,7 +8,7 @@ shown only the plain token, and so knows that the two are the same.
 """
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.values import Json
@@ -67,6 +67,7 @@ def texts_in(value: Json) -> list[str]:
     """Keys too."""
     if isinstance(value, str):
         return [value]
+    items: Iterable[Json]
     if isinstance(value, dict):
         texts, items = [*value], value.values()
     else:
