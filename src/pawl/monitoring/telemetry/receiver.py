@@ -1,4 +1,4 @@
-"""One attempt to hand spans to the receiver. As for a webhook, no redirect is followed and no proxy is used."""
+"""One attempt to hand spans to the receiver. As for a webhook, no redirect is followed."""
 
 import asyncio
 import ssl
