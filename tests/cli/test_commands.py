@@ -42,14 +42,20 @@ def test_a_run_waits_is_approved_and_is_taken_up_again_without_any_server(sqlite
     assert pawl_json(root, "audit", "verify")["ok"]
 
 
-def test_the_cli_works_beside_a_server_and_a_second_server_is_refused(bench):
+def test_the_cli_works_beside_a_server(bench):
     root = bench.write()
     bench.model.script(say("Hello."))
     with Served(root) as server:
         assert pawl_json(root, "run", "support", "Hi.")["output"] == "Hello."
-        refusal = pawl(root, "serve", "--port", "0", exits=1).stderr
 
     assert server.url.startswith("http://127.0.0.1:")
+
+
+def test_on_sqlite_a_second_server_is_refused(sqlite_bench):
+    root = sqlite_bench.write()
+    with Served(root) as server:
+        refusal = pawl(root, "serve", "--port", "0", exits=1).stderr
+
     assert f"already served by `pawl serve` (process {server.process.pid})" in refusal
 
 

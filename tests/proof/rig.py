@@ -150,7 +150,7 @@ class Rig:
 
     # The outside
 
-    async def think(self, step, run, prompt, values, stop, *, is_final):
+    async def think(self, step, run, prompt, values, stop, *, is_open):
         return await self._hold(Thought(step.step, self._loop.create_future(), prompt))
 
     async def act(self, errand, stop, on_late):
