@@ -72,7 +72,8 @@ def test_an_event_that_commits_after_a_higher_id_is_still_sealed(bench):
 
 WRITER = """
 import sys, pathlib
-from pawl.operations import keys, sealing
+from pawl.operations.access import keys
+from pawl.operations.audit import sealing
 from pawl.system import System
 with System(pathlib.Path(sys.argv[1])) as system:
     print(flush=True)
