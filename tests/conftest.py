@@ -20,6 +20,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all the modules and all the tests
+    gc.set_threshold(20_000)
 
 
 @functools.cache
@@ -41,6 +42,8 @@ def bench(request, tmp_path):
     """A test that takes this runs once on each store."""
     database = shared_postgres().new_database(_migrated_postgres()) if request.param == "postgres" else None
     yield from _bench(tmp_path, database)
+    if database:
+        shared_postgres().drop_database(database)
 
 
 @pytest.fixture

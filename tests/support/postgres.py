@@ -69,6 +69,11 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} TEMPLATE {like.rpartition('/')[2] if like else 'template1'}")
         return self._url(name)
 
+    def drop_database(self, url: str) -> None:
+        """At once, its hundreds of files have not reached the disk, and it takes a fraction of the time."""
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def _url(self, database: str) -> str:
         return f"postgresql://pawl@127.0.0.1:{self.port}/{database}"
 
