@@ -75,6 +75,7 @@ async def measure(root: Path, runs: int, seconds: float) -> bool:
             added, cpu = sorted(peers.added), _cpu_seconds(server.process.pid) - cpu
             # A run that has failed or is starved adds no step to the count, and would make the rest look quicker.
             idle = sum(replied < began for replied in peers.replied.values())
+        await asyncio.sleep(2 * MODEL_SECONDS)  # for the connections that were accepted last to be answered
     p50, p99 = (1000 * added[math.ceil(len(added) * share) - 1] for share in (0.5, 0.99))
     rates = f"{len(added) / seconds:4.0f} steps/s  {1000 * cpu / len(added):.1f} ms of CPU a step"
     print(f"{runs:4} runs  p50 {p50:5.0f} ms  p99 {p99:5.0f} ms  {rates}" + f"  {idle} made no step" * bool(idle))
@@ -99,7 +100,7 @@ def _cpu_seconds(pid: int) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.crowd", description=__doc__)
-    parser.add_argument("runs", type=int, nargs="*", default=[50, 100, 200, RUNS])
+    parser.add_argument("runs", type=int, nargs="*", default=[25, 50, 100, 200, RUNS])
     parser.add_argument("--seconds", type=float, default=15)
     options, met = parser.parse_args(), {}
     print(f"SQLite, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} before")
