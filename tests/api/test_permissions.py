@@ -10,7 +10,9 @@ from fastapi.routing import iter_route_contexts
 from pawl.api.app import create_app
 from pawl.gateway.people.access import BUILT_IN_ROLES
 from pawl.operations.notices import delivery
+from pawl.storage.tables import outbox
 from tests.api.belongings import MARK, Belongings, furnish
+from tests.support.bench import until
 
 CALLERS = ("no one", "owner", "user", "approver", "operator", "auditor", "admin", "stranger")
 WHY = {"reason": "Because."}
@@ -168,7 +170,13 @@ def attempt(api, route, caller, things):
 
 
 def stored(bench):
-    """The default tenant's rows, in every table that has tenants."""
+    """The default tenant's rows, in every table that has tenants, once the server has addressed its new notices."""
+
+    def has_new_notices():
+        with bench.system.database.read() as connection:
+            return connection.scalar(sa.select(sa.exists().where(outbox.c.webhook.is_(None))))
+
+    until(lambda: not has_new_notices())
     with bench.system.database.read() as connection:
         tables = sa.MetaData()
         tables.reflect(connection)
