@@ -273,3 +273,20 @@ def test_a_qdrant_server_gets_no_text_and_is_filled_again_when_it_loses_its_data
         assert library.add("more.md", "Parking").status == "added"
         with pytest.raises(PawlError, match="certificate is not trusted"):
             library.sources("vacation")
+
+
+def test_a_tenants_documents_can_be_read_whole_and_in_order(library):
+    leave = library.add("leave.md", f"{LEAVE}\n\n# Sickness\n\nCall before nine.", roles=["hr"]).document
+    note = library.add("note.txt", "No heading.").document
+    system = library.bench.system
+
+    assert sorted(knowledge.read_documents(system, "default"), key=lambda each: each.name) == [
+        (
+            leave.id,
+            "docs/leave.md",
+            "./docs/leave.md",
+            ["Leave\nEmployees get 25 days of leave.", "Sickness\nCall before nine."],
+        ),
+        (note.id, "docs/note.txt", "./docs/note.txt", ["No heading."]),
+    ]
+    assert not list(knowledge.read_documents(system, "other"))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 import sqlalchemy as sa
 import structlog
@@ -38,6 +39,16 @@ class DocumentView(Labels):
     """The SHA-256 of the file."""
     passages: int
     added_at: datetime
+
+
+class DocumentText(NamedTuple):
+    """Everything that is stored of a document's text, unmasked."""
+
+    id: str
+    name: str
+    origin: str
+    passages: list[str]
+    """In order. A passage that has a heading begins with it, on a line of its own."""
 
 
 def list_documents(
@@ -74,6 +85,23 @@ def search(
         each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
         for each in found
     ]
+
+
+def read_documents(system: System, tenant: str) -> Iterator[DocumentText]:
+    """Yield each of a tenant's documents with its text, whoever may read it. The caller checks permissions.
+
+    Only one document is in memory at a time, and no read stays open between two. It needs no optional extra.
+    """
+    following, last = sa.select(table).filter_by(tenant=tenant).order_by(table.c.id).limit(1), ""
+    while True:
+        with system.database.read() as connection:
+            if (row := connection.execute(following.where(table.c.id > last)).first()) is None:
+                return
+            document = Document.of(row)
+            blocks = documents.blocks_of(connection, document)
+        texts = [f"{block.heading}\n{block.text}" if block.heading else block.text for block in blocks]
+        yield DocumentText(document.id, document.name, document.origin, texts)
+        last = document.id
 
 
 def as_roles(system: System, caller: User, roles: Sequence[str]) -> User:
