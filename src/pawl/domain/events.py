@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
 from pawl.domain.outages import Cause
-from pawl.domain.tokens import ALL_KINDS, Treatment
+from pawl.domain.tokens import Treatment, treatment_of
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, Json, JsonObject
@@ -98,6 +98,8 @@ class RunCreated(Event):
     """A keyed digest of the caller and the conversation's name, which may itself have been masked."""
     classification: Classification = "internal"
     masking: dict[str, Treatment] = {}
+    unrestricted: tuple[str, ...] | None = None
+    """The kinds whose values the requester sees, and any tool may get. A run recorded by 0.1.0 lacks this."""
     trusted_input: bool = False
     today: str
     """The date that the model is told."""
@@ -121,7 +123,7 @@ class RunCreated(Event):
     """Of whoever started the top run, if they sent a valid one."""
 
     def treatment(self, kind: str) -> Treatment:
-        return self.masking.get(kind) or self.masking.get(ALL_KINDS, "mask")
+        return treatment_of(kind, self.masking, self.unrestricted or ())
 
 
 class RunPaused(Event):
@@ -319,6 +321,8 @@ class CallDecided(Event):
     reveal: tuple[str, ...] = ()
     """The arguments in which the tool would get real values for tokens."""
     normalize: tuple[str, ...] = ()
+    unrestricted: tuple[str, ...] = ()
+    """The kinds whose values the tool would get in every argument. Empty if the call holds no such value."""
     roles: tuple[str, ...] | None = None
     """The user's, if they have lost some since the run began."""
     totals: dict[str, float] = {}

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-BUILT_IN_KINDS = ("email", "phone", "resident_id", "card", "iban", "ssn", "secret")
+NAME_AND_ADDRESS = ("name", "address")
+"""Kept from models and records like any kind, but tools and the requester get them unless the workspace says not."""
+BUILT_IN_KINDS = ("email", "phone", "resident_id", "card", "iban", "ssn", "secret", *NAME_AND_ADDRESS)
 
 
 class Finding(NamedTuple):

@@ -11,6 +11,7 @@ A call moves through these stages:
 A call that may have had its effect (`unsure`) never settles as a failure or a denial. It goes in doubt.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias, get_args
@@ -30,7 +31,7 @@ from pawl.domain.events import (
 )
 from pawl.domain.models import Turn
 from pawl.domain.outages import Outage
-from pawl.domain.tokens import Value, Values, parse_token, plain_token, restore
+from pawl.domain.tokens import Value, Values, of_kinds, parse_token, plain_token, restore
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -64,6 +65,7 @@ class Call:
     """The first that were requested, before any edit."""
     reveal: tuple[str, ...] = ()
     normalize: tuple[str, ...] = ()
+    unrestricted: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
     """Those that the user still held when it was last judged."""
     stage: Stage = "ready"
@@ -369,10 +371,12 @@ class Run:
         """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
         return plain_token(token) in self.written or self._passes(token)
 
-    def open_values(self, values: Values) -> Values:
-        if not self.written:
+    def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
+        """Select the values that a tool gets in any argument: those that the model knows, and those of these kinds."""
+        if not (self.written or unrestricted):
             return self.passed_values(values)
-        return {token: value for token, value in values.items() if self.is_open(token)}
+        released = of_kinds(values, unrestricted)
+        return {token: value for token, value in values.items() if token in released or self.is_open(token)}
 
     def passed_values(self, values: Values) -> dict[str, Value]:
         if "pass" not in self.created.masking.values():
@@ -384,7 +388,8 @@ class Run:
 
     def shown_to_approver(self, approval: Approval, values: Values) -> JsonObject:
         """A value wherever the tool would get one, and a token wherever it would get that."""
-        call, open_values = self.calls[approval.call], self.open_values(values)
+        call = self.calls[approval.call]
+        open_values = self.open_values(values, call.unrestricted)
         return {
             name: restore(argument, values if name in call.reveal else open_values, normal=name in call.normalize)
             for name, argument in approval.arguments.items()

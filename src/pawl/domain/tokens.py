@@ -8,7 +8,7 @@ shown only the plain token, and so knows that the two are the same.
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.values import Json
@@ -42,6 +42,12 @@ class Value(NamedTuple):
 
 Values: TypeAlias = Mapping[str, Value]
 """By token."""
+
+
+def treatment_of(kind: str, masking: Mapping[str, Treatment], unrestricted: Container[str]) -> Treatment:
+    """Apply an agent's `masking` to a kind. `all: block` spares the unrestricted kinds, which most tasks hold."""
+    default = masking.get(ALL_KINDS, "mask")
+    return masking.get(kind) or ("mask" if default == "block" and kind in unrestricted else default)
 
 
 def token_for(kind: str, number: int, spelling: int = 1) -> str:
@@ -84,6 +90,11 @@ def tokens_in(value: Json) -> set[str]:
     return set(TOKEN.findall("\n".join(texts_in(value))))
 
 
+def of_kinds(tokens: Iterable[str], kinds: Collection[str]) -> set[str]:
+    """Select the placeholders that stand for values of these kinds."""
+    return {token for token in tokens if token[1:].rpartition("_")[0].lower() in kinds} if kinds else set()
+
+
 def stand_ins(value: Json, kinds: Container[str]) -> set[str]:
     """All that a reader would take for a masked value: tokens, their look-alikes, and the marks of blocked values."""
     return {found[0] for text in texts_in(value) for found in _STAND_IN.finditer(text) if found[1].lower() in kinds}
@@ -123,6 +134,12 @@ def without_open_token(text: str) -> str:
 def fill(text: str, replacements: Mapping[str, str]) -> str:
     """For text that stays inside, so that escapes stay too."""
     return TOKEN.sub(lambda found: replacements.get(found[0], found[0]), text)
+
+
+def with_values(value: Json, values: Values) -> Json:
+    """Put these values in place of their placeholders. Unlike `restore`, it leaves look-alikes escaped."""
+    texts = {token: escape(str(each.typed)) for token, each in values.items()}
+    return map_texts(value, lambda text: fill(text, texts)) if texts else value
 
 
 def restore(value: Json, values: Values, *, normal: bool = False) -> Json:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Container
 
 from pawl.domain.numbers import plain_digits, whole
-from pawl.domain.run import Run
 from pawl.domain.tokens import Values, escape, restore, stand_ins
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
@@ -40,10 +39,9 @@ def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
 
 
 def require_usable_tokens(
-    run: Run, tool: Tool, arguments: JsonObject, values: Values, kinds: Container[str], *, strict: bool
+    tool: Tool, arguments: JsonObject, values: Values, open_values: Values, kinds: Container[str], *, strict: bool
 ) -> None:
     """A customer must not be sent a mail that begins "Dear [NAME_1]". Without `strict`, a token may stay as it is."""
-    open_values = run.open_values(values)
     for name, argument in arguments.items():
         if name in (*tool.accept_tokens, *tool.supplied) or not (strict or name in tool.reveal):
             continue
@@ -58,8 +56,8 @@ def require_usable_tokens(
             raise Refused(f"'{name}' holds {', '.join(left[:_NAMED])}, which '{tool.name}' may not see there. {advice}")
 
 
-def as_sent(run: Run, tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
-    open_values = run.open_values(values)
+def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
+    """Restore every value in the arguments under `reveal`, and only `open_values` in the others."""
     return {
         name: _restored(tool, name, argument, values if name in tool.reveal else open_values)
         for name, argument in arguments.items()

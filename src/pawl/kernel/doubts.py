@@ -56,5 +56,5 @@ def read_lookup(ledger: Ledger, call: Call, tool: Tool | None) -> CallResolved |
 
 
 def _variables(ledger: Ledger, call: Call, tool: Tool) -> JsonObject:
-    sent = as_sent(ledger.run, tool, call.arguments, ledger.values)
+    sent = as_sent(tool, call.arguments, ledger.values, ledger.run.open_values(ledger.values, call.unrestricted))
     return {"args": sent, "idempotency_key": ledger.run.idempotency_key(call)}

@@ -3,7 +3,7 @@
 from pawl.domain.approvals import Approval
 from pawl.domain.events import CallStarted
 from pawl.domain.run import Run
-from pawl.domain.tokens import Values, parse_token, plain_token
+from pawl.domain.tokens import Values, of_kinds, parse_token, plain_token, with_values
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.traces import span_id, trace_id, traceparent_of
 from pawl.gateway.carrying import carry
@@ -18,13 +18,20 @@ from pawl.workspace.tools import Tool
 
 def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False) -> Errand:
     run, call = scene.run, scene.run.calls[intent.call]
+    inputs = sandbox_inputs(run, tool, scene.tools)
+    if inputs and call.unrestricted:
+        inputs = with_values(inputs, {token: values[token] for token in of_kinds(values, call.unrestricted)})
+    if tool.memory:
+        arguments = carry(call.arguments, values)
+    else:
+        arguments = as_sent(tool, call.arguments, values, run.open_values(values, call.unrestricted))
     context = RunContext(
         run.id,
         run.user.id,
         run.tenant,
         run.idempotency_key(call),
         roles=call.roles,
-        inputs=sandbox_inputs(run, tool, scene.tools),
+        inputs=inputs,
         traceparent=_traceparent(run, intent) if traced else None,
         actor=run.user.actor,
         agent=run.created.agent,
@@ -38,7 +45,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
     return Errand(
         intent,
         tool,
-        carry(call.arguments, values) if tool.memory else as_sent(run, tool, call.arguments, values),
+        arguments,
         context,
         takes_copy=not call.is_lookup,
         acted_at=run.acted_at,

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallStarted, Reading, ValuesRevealed
 from pawl.domain.run import Call, Run
-from pawl.domain.tokens import tokens_in
+from pawl.domain.tokens import of_kinds, tokens_in
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
@@ -19,6 +19,7 @@ from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.consulting import Inquiry, Opinion
+from pawl.kernel.evaluation import sandbox_inputs
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
 from pawl.kernel.rechecks import take_readings
@@ -71,7 +72,7 @@ class Gate:
             ledger.append(judgement.request)
         elif judgement.decision.decision == "allow":
             child = delegation.spawn(workspace, ledger, agent, facts.user, call) if facts.definition.agent else None
-            _start(ledger, call, facts.definition, judgement, child)
+            _start(workspace, ledger, call, facts.definition, judgement, child)
         return None
 
     def judge_edit(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
@@ -143,6 +144,7 @@ class Gate:
             arguments=None if same_json(arguments, call.arguments) else arguments,
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
+            unrestricted=_unrestricted_for(workspace, ledger.run, tool, arguments),
             roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),
             closed_totals=tuple(trial.rule.id for trial in ruling.trials if trial.is_closed),
@@ -237,9 +239,24 @@ def _require_cleared(workspace: Workspace, ledger: Ledger, user: User, tool: Too
 def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, call: Call, arguments: JsonObject) -> None:
     # A lookup that was sent a token would find nothing, and so prove that the call had not happened.
     strict = tool.effect != "read" or call.serves is not None
-    require_usable_tokens(ledger.run, tool, arguments, ledger.values, workspace.kinds, strict=strict)
-    if problems := tool.validator.masked_problems(as_sent(ledger.run, tool, arguments, ledger.values), arguments):
+    values = ledger.values
+    open_values = ledger.run.open_values(values, _unrestricted_for(workspace, ledger.run, tool, arguments))
+    require_usable_tokens(tool, arguments, values, open_values, workspace.kinds, strict=strict)
+    if problems := tool.validator.masked_problems(as_sent(tool, arguments, values, open_values), arguments):
         raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
+
+
+def _unrestricted_for(workspace: Workspace, run: Run, tool: Tool, arguments: JsonObject) -> tuple[str, ...]:
+    """Name the kinds in a call that its tool gets without `reveal`. A new restriction binds earlier runs too."""
+    if not (tokens := _tokens_sent(workspace, run, tool, arguments)):
+        return ()
+    at_start = run.created.unrestricted
+    kinds = (kind for kind in workspace.unrestricted if at_start is None or kind in at_start)
+    return tuple(kind for kind in kinds if of_kinds(tokens, [kind]))
+
+
+def _tokens_sent(workspace: Workspace, run: Run, tool: Tool, arguments: JsonObject) -> set[str]:
+    return tokens_in([arguments, sandbox_inputs(run, tool, workspace.tools)] if tool.sandbox else arguments)
 
 
 def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
@@ -251,9 +268,15 @@ def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
     }
 
 
-def _start(ledger: Ledger, call: Call, tool: Tool, judgement: Judgement, child: str | None) -> None:
+def _start(
+    workspace: Workspace, ledger: Ledger, call: Call, tool: Tool, judgement: Judgement, child: str | None
+) -> None:
     ledger.classify(tool.classification, call.id)
-    if revealed := tokens_in([call.arguments[name] for name in call.reveal]):
+    revealed = tokens_in([call.arguments[name] for name in call.reveal])
+    if call.unrestricted and not (child or tool.memory):  # those two keep values masked
+        sent = _tokens_sent(workspace, ledger.run, tool, call.arguments)
+        revealed |= of_kinds(sent & ledger.values.keys(), call.unrestricted)
+    if revealed:
         ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
     if call.started:  # this attempt takes the place of the last
         ledger.totals.release(call.id)

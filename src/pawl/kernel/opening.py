@@ -55,6 +55,7 @@ def opening(
         input="",
         classification=agent.classification,
         masking=agent.masking,
+        unrestricted=workspace.unrestricted,
         today=today,
     )
     return event, kept

@@ -11,7 +11,7 @@ from pawl.domain.admin_events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Forbidden, NotFound
 from pawl.domain.memory import Kind, Sharing
-from pawl.domain.tokens import Values, restore
+from pawl.domain.tokens import Values, parse_token, restore
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
@@ -190,13 +190,17 @@ def _show(
 
 
 def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str, Values]:
-    """By item. What a tool gave, or someone else typed, stays a token, as it was in the run."""
+    """By item. A restricted value that a tool gave, or someone else typed, stays masked, as it was in the run."""
     if not (own := [item for item in found if item.owner == caller.actor and item.sealed]):
         return {}
     keys = system.gateway.vault_keys()
     opened = {item.id: Contents.of(keys, item) for item in own}
+
+    def is_shown(token: str, contents: Contents) -> bool:
+        return caller.actor in contents.suppliers[token] or parse_token(token).kind in system.workspace.unrestricted
+
     return {
-        item_id: {token: value for token, value in each.values.items() if caller.actor in each.suppliers[token]}
+        item_id: {token: value for token, value in each.values.items() if is_shown(token, each)}
         for item_id, each in opened.items()
     }
 

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
 from pawl.domain.events import ValuesRevealed
+from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.run import Run
 from pawl.domain.tokens import TOKEN, Values, parse_token, plain_token, restore, tokens_in
 from pawl.domain.users import User
@@ -26,6 +27,7 @@ SAME_LOOK = timedelta(minutes=15)
 """A client that polls is shown the same values again and again. Within this time, that is one reveal."""
 
 _FOR_THE_CALLER = ("input", "conversation", "output", "question")
+_FOR_THE_APPROVER = ("input", "reason")
 
 
 class Revealed(Frozen):
@@ -69,7 +71,7 @@ def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> 
 
 
 def show_approval(system: System, caller: User, run: Run, approval_id: str) -> ApprovalView:
-    """Whoever has to decide it, or did, sees each value that the tool would get."""
+    """Whoever has to decide it, or did, sees each value that the tool would get, and unrestricted ones."""
     approval = run.approvals[approval_id]
     view = ApprovalView.of(run, approval)
     if not system.access.clears(caller, run.classification):
@@ -79,13 +81,23 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
         return view
     revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
     tokens = {token for token in tokens_in(approval.arguments) if token in revealed or run.is_open(token)}
+    texts = {name: getattr(view, name) for name in _FOR_THE_APPROVER}
+    facts = [{"value": fact.value, "before": fact.before} for fact in view.facts]
+    comments = [vote.comment for vote in view.votes]
+    read = tokens_in([approval.arguments, texts, facts, comments])
+    tokens |= {token for token in read if _is_unrestricted(system, run, token)}
     try:
         values = _hand_over(system, caller, run, tokens, "approver")
     except PawlError:
         if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
             raise
         return view
-    shown = {"arguments": run.shown_to_approver(approval, values), "input": str(restore(view.input, values))}
+    shown = {
+        "arguments": run.shown_to_approver(approval, values),
+        **{name: str(restore(text, values)) for name, text in texts.items()},
+        "facts": [fact.model_copy(update=restore(each, values)) for fact, each in zip(view.facts, facts, strict=True)],
+        "votes": [vote.model_copy(update={"comment": str(restore(vote.comment, values))}) for vote in view.votes],
+    }
     return view.model_copy(update=shown)
 
 
@@ -121,9 +133,20 @@ def reveal(
 def may_see(system: System, caller: User, run: Run, token: str) -> bool:
     return (
         plain_token(token) in run.supplied.get(caller.actor, ())
-        or (caller.actor == run.user.actor and run.is_open(token))
+        or (caller.actor == run.user.actor and (run.is_open(token) or _is_unrestricted(system, run, token)))
         or system.access.reveals(caller, parse_token(token).kind)
     )
+
+
+def _is_unrestricted(system: System, run: Run, token: str) -> bool:
+    """Tell whether a value is one that the requester and approvers see. A faulty workspace must not hide the run."""
+    if (kind := parse_token(token).kind) not in NAME_AND_ADDRESS:
+        return False
+    if run.created.unrestricted is not None:
+        return kind in run.created.unrestricted
+    with suppress(PawlError):
+        return kind in system.workspace.unrestricted
+    return False
 
 
 def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]) -> Values:

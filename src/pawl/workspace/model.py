@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from pawl.domain.errors import PawlError
+from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.workspace.agents import Agent
@@ -81,6 +82,17 @@ class Workspace:
     @cached_property
     def kinds(self) -> set[str]:
         return kinds_of(self.settings, self.tools.values())
+
+    @cached_property
+    def unrestricted(self) -> tuple[str, ...]:
+        """The kinds whose values tools get without `reveal`, and the requester sees without a role."""
+        masking = self.settings.masking
+        if masking.restrict is not None:
+            return tuple(kind for kind in NAME_AND_ADDRESS if kind not in masking.restrict)
+        tools = (*self.tools.values(), *self.families.values())
+        members = (member for tool in tools for member in (tool, *tool.tools.values()))
+        chosen = {*masking.own_kinds, *(kind for member in members for kind in member.result.mask.values())}
+        return tuple(kind for kind in NAME_AND_ADDRESS if kind not in chosen)
 
     def tree_of(self, agent: str) -> list[Agent]:
         """It, and all that it can delegate to, however indirectly."""

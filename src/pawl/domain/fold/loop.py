@@ -181,7 +181,7 @@ def _added(run: Run, event: e.CallAdded, actor: str) -> None:
 @on
 def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
-    call.reveal, call.normalize = event.reveal, event.normalize
+    call.reveal, call.normalize, call.unrestricted = event.reveal, event.normalize, event.unrestricted
     call.roles = run.user.roles if event.roles is None else event.roles
     if event.arguments is not None:
         call.arguments = event.arguments

@@ -18,7 +18,7 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
 from pawl.domain.events import QuestionAnswered
 from pawl.domain.run import UNFINISHED, Run
-from pawl.domain.tokens import ALL_KINDS, blocked
+from pawl.domain.tokens import blocked, treatment_of
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
 from pawl.operations import inputs, runs
@@ -321,7 +321,7 @@ class _Request:
         if "block" not in masking.values():
             return text
         for start, end, kind, _ in reversed(self._system.gateway.scanner.detector().find(text)):
-            if masking.get(kind, masking.get(ALL_KINDS)) == "block":
+            if treatment_of(kind, masking, self._system.workspace.unrestricted) == "block":
                 text = text[:start] + blocked(kind) + text[end:]
         return text
 

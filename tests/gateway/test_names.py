@@ -1,0 +1,100 @@
+"""Names and street addresses reach tools and the requester, and stay out of prompts and records."""
+
+import json
+
+import pytest
+
+from pawl.domain.errors import Forbidden, InvalidRequest
+from pawl.operations import reveals, runs
+from pawl.operations.approving import approvals
+from tests.support.bench import schema
+from tests.support.mailing import CARD, EMAIL, prompt
+from tests.support.model_server import call, say
+from tests.support.tool_server import reply
+
+NAME, STREET = "Anna Schmidt", "12 Linden Street"
+LISTS = [{"kind": "name", "words": [NAME]}, {"kind": "address", "words": [STREET]}]
+
+
+@pytest.fixture
+def b(sqlite_bench):
+    sqlite_bench.settings["masking"] = {"words": LISTS, "restrict": []}
+    sqlite_bench.add_tool("ship", "send", schema(to={"type": "string", "pattern": "^[A-Za-z ]+$"}, label="string"))
+    sqlite_bench.rules.append({"id": "ship", "tools": ["ship"], "decision": "allow"})
+    sqlite_bench.service.on("/lookup", reply({"full_name": NAME, "street": STREET, "email": EMAIL}))
+    return sqlite_bench
+
+
+def answer(b, run):
+    return runs.get_run(b.system, b.requester, run.id).output
+
+
+def shipping(b):
+    ship = call("ship", to="[NAME_1]", label="[NAME_1], [ADDRESS_1]")
+    return b.run(call("lookup"), ship, say("Sent to [NAME_1] at [ADDRESS_1], [EMAIL_1]."))
+
+
+def test_tools_and_the_requester_get_them_and_the_model_and_the_journal_do_not(b):
+    b.rule("ship")["when"] = f"args.to == '{NAME}'"
+    run = shipping(b)
+
+    assert b.sent("ship") == [{"to": NAME, "label": f"{NAME}, {STREET}"}]
+    assert answer(b, run) == f"Sent to {NAME} at {STREET}, [EMAIL_1]."
+    kept = json.dumps([b.model.requests, b.events(run.id)], default=str)
+    assert not any(word in kept for word in ("Anna", "Schmidt", "Linden"))
+    recorded = [(each["to"], each["tokens"]) for each in b.events(run.id, "values.revealed")]
+    assert recorded == [("tool", ["[ADDRESS_1]", "[NAME_1]"]), ("caller", ["[ADDRESS_1]", "[NAME_1]"])]
+    with pytest.raises(Forbidden):
+        reveals.reveal(b.system, b.operator, run.id, ["NAME_1"])
+
+
+def test_a_call_without_a_name_records_no_reveal(b):
+    run = b.run(call("lookup"), call("ship", to="the depot"), say("Sent."))
+
+    assert (b.sent("ship"), b.events(run.id, "values.revealed")) == ([{"to": "the depot"}], [])
+
+
+def test_a_name_does_not_take_other_values_along(b):
+    b.run(call("lookup"), call("ship", label="[NAME_1] [EMAIL_1]"), say("No."))
+
+    assert b.sent("ship") == []
+    assert "'label' holds [EMAIL_1], which" in b.told()[1]
+
+
+@pytest.mark.parametrize(
+    ("masking", "fields"),
+    [
+        ({"words": LISTS}, {}),
+        ({"patterns": [{"kind": "name", "pattern": NAME}, {"kind": "address", "pattern": STREET}]}, {}),
+        ({}, {"full_name": "name", "street": "address"}),
+        ({"words": LISTS, "restrict": ["name", "address"]}, {}),
+    ],
+)
+def test_a_workspace_that_masks_them_itself_keeps_them_from_tools_and_the_requester(b, masking, fields):
+    b.settings["masking"], b.tools["lookup"]["result"] = masking, {"mask": fields}
+    run = shipping(b)
+
+    assert b.sent("ship") == []
+    assert answer(b, run) == "Sent to [NAME_1] at [ADDRESS_1], [EMAIL_1]."
+
+
+def test_an_approver_reads_them_and_an_edit_keeps_them(b):
+    b.rule("ship")["decision"] = "approve"
+    run = b.run(call("ship", to="[NAME_1]"), say("Sent."), task=f"Ship to {NAME}, {STREET}, {EMAIL}.")
+    [pending] = run.approvals
+    shown = approvals.get_approval(b.system, b.approver, pending)
+    assert (shown.arguments, shown.input) == ({"to": NAME}, f"Ship to {NAME}, {STREET}, [EMAIL_1].")
+
+    b.decide(pending, arguments={"to": NAME, "label": STREET})
+    b.settle(run.id)
+    assert b.sent("ship") == [{"to": NAME, "label": STREET}]
+
+
+def test_blocking_all_kinds_spares_names_unless_they_are_named(b):
+    b.agent["masking"] = {"all": "block", "address": "block"}
+    b.run(say("Hello."), task=f"Greet {NAME}.")
+
+    assert prompt(b) == "Greet [NAME_1]."
+    for value in (CARD, STREET):
+        with pytest.raises(InvalidRequest, match="takes no"):
+            b.start(f"Use {value}.")
