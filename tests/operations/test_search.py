@@ -48,7 +48,7 @@ def test_text_is_literal_in_any_case(bench):
     chinese, quoted, path, percent, german, lines, _ = map(bench.start, tasks)
     wanted = {"张伟": chinese, '"HI"': quoted, '"': quoted, "\\n": path, "%_": percent, "ärger STRASSE": german}
     for text, run_id in (wanted | {"e\ne": lines}).items():
-        assert streams(bench, text=text) == {run_id}, text
+        assert streams(bench, text=text, user="ann") == {run_id}, text
     assert not found(bench, text="newe")
     assert not found(bench, text="request_digest")
     assert not found(bench, text="\0\ud800")

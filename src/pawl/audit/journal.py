@@ -15,10 +15,11 @@ from pawl.domain.admin_events import admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.events import Event, RunCreated
 from pawl.domain.fold import begin, fold
+from pawl.domain.notes import NOTE_PREFIX, NoteWritten, extract_texts
 from pawl.domain.run import Run
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL
-from pawl.domain.values import stamp, utc_now
+from pawl.domain.values import new_id, stamp, utc_now
 from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 from pawl.storage.prepared import Prepared
@@ -152,7 +153,14 @@ class Journal:
         self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: Event, actor: str) -> Entry:
-        entry = self.append_unfolded(transaction, tenant, admin_stream(tenant), event, actor)
+        """Append to the tenant's stream. What was typed with the act goes into a note, which can be erased."""
+        note_id = new_id(NOTE_PREFIX)
+        stored, texts = extract_texts(event, note_id)
+        entry = self.append_unfolded(transaction, tenant, admin_stream(tenant), stored, actor)
+        if texts:
+            note = NoteWritten(act=event.type, seq=entry.seq, texts=texts)
+            first = link(tenant, note_id, 1, GENESIS, entry.time, actor, note)
+            _INSERT_EVENTS.run(transaction.connection, [_event_row(first)])
         if change := admin_change(entry, event):
             table = change.table
             statement = sa.insert(table) if change.new else sa.update(table).where(table.c.id == change.row["id"])

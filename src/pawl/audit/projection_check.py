@@ -9,11 +9,13 @@ import sqlalchemy as sa
 from pawl.audit.chain import Entry
 from pawl.audit.changes import TABLES, admin_change
 from pawl.audit.findings import LAST, Findings, shown
+from pawl.audit.notes import with_texts
 from pawl.audit.projections import Row, approval_row, run_row, search_terms
 from pawl.audit.verification import Chain
 from pawl.domain.admin_events import KeyCreated, UserLinked, admin_stream
-from pawl.domain.events import RunCreated, RunErased
+from pawl.domain.events import Event, RunCreated, RunErased
 from pawl.domain.fold import begin, fold
+from pawl.domain.notes import NoteWritten, is_note
 from pawl.domain.run import Run
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.storage import tables
@@ -90,9 +92,12 @@ class ProjectionCheck:
         if chain.stream == self._admin_stream:
             if isinstance(event, KeyCreated | UserLinked):
                 self._meet(event.user)
-            if change := admin_change(entry, event):
+            # The note is read only for the few events that fill a table.
+            if change := admin_change(entry, event) and admin_change(entry, self._with_texts(event)):
                 rows, row_id = self._admin[change.table], change.row["id"]
                 rows[row_id] = change.row if change.new else rows[row_id] | change.row
+            return _NO_TERMS
+        if is_note(chain.stream) and isinstance(event, NoteWritten) and entry.seq == 1:
             return _NO_TERMS
         if self._run:
             fold(self._run, event, entry.moment, entry.actor)
@@ -103,6 +108,9 @@ class ProjectionCheck:
         self._run = begin(entry.stream, event, entry.moment)
         self._meet(event.user)
         return _NO_TERMS
+
+    def _with_texts(self, event: Event) -> Event:
+        return with_texts(self._connection, self._tenant, event)
 
     def _meet(self, user: User) -> None:
         self._admin[tables.users][user.actor] = {"actor": user.actor, "tenant": user.tenant, "user_id": user.id}

@@ -1,11 +1,12 @@
 """Finding events, newest first.
 
 Text is matched here rather than in SQL, because the two databases fold case differently and both see only the
-escaped JSON.
+escaped JSON. An administrative act is matched and shown with the texts of its note, which is not listed by itself.
 """
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from operator import itemgetter
@@ -15,9 +16,12 @@ import sqlalchemy as sa
 
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
-from pawl.domain.admin_events import AuditRead
+from pawl.audit.notes import with_texts_all
+from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import PawlError
+from pawl.domain.events import Event
+from pawl.domain.notes import NOTE_PREFIX, NoteWritten
 from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
 from pawl.storage import tables
@@ -34,6 +38,7 @@ _Condition: TypeAlias = sa.ColumnElement[bool]
 _Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
+_NOTE_REFERENCE = f'"{NOTE_PREFIX}_'
 _ORDER = (_events.time, _events.stream, _events.seq)
 _NEWEST_FIRST = [column.desc() for column in _ORDER]
 _JOINED = (
@@ -77,6 +82,8 @@ class Criteria:
     run: str | None = None
     types: tuple[str, ...] = ()
     text: str | None = None
+    searcher: str | None = None
+    """The actor who is searching."""
 
 
 def find(database: Database, criteria: Criteria, before: Position | None = None) -> Iterator[Hit]:
@@ -96,11 +103,17 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
         with database.read() as connection:
             rows = connection.execute(sieve.where(piece)).all()
         # The escaped form rules most payloads out cheaply, but it can also match JSON's own punctuation.
-        ids = [event for event, payload in rows if not folded or (payload and escaped in payload.casefold())]
+        ids = [
+            event
+            for event, payload in rows
+            if not folded or (payload and (escaped in payload.casefold() or _NOTE_REFERENCE in payload))
+        ]
         for start in range(0, len(ids), BATCH):
             with database.read() as connection:
                 whole = connection.execute(_JOINED.where(_events.id.in_(ids[start : start + BATCH]), *conditions)).all()
-            yield from (hit for row in whole if (hit := _hit(row, folded)))
+                acts = _acts_with_texts(connection, criteria.tenant, whole)
+            hits = (_hit(row, acts.get((row.stream, row.seq)), folded) for row in whole)
+            yield from (hit for hit in hits if hit and not _is_own_record(hit, criteria))
         if reached:
             yield reached
 
@@ -194,23 +207,46 @@ def _conditions(criteria: Criteria) -> Iterator[_Condition]:
     yield from (unindexed(column) == value for column, value in exact if value)
     if criteria.types:
         yield unindexed(_events.type).in_(criteria.types)
-    elif criteria.text:
-        yield _events.type != AuditRead.type  # or every search would find the record of itself
+    elif not criteria.run:
+        yield _events.type != NoteWritten.type
 
 
 def _spellings(user: str) -> list[str]:
     return sorted({user, user.lower()})
 
 
-def _hit(row: _Row, folded: str) -> Hit | None:
+def _acts_with_texts(connection: sa.Connection, tenant: str, rows: Sequence[_Row]) -> dict[tuple[str, int], Event]:
+    """Read the administrative acts that refer to a note, with its texts, by stream and position."""
+    acts = {}
+    for row in rows:
+        if row.stream == admin_stream(tenant) and _NOTE_REFERENCE in (row.payload or ""):
+            with suppress(ValueError):  # `_hit` reports it
+                acts[row.stream, row.seq] = Entry(*row[: len(Entry._fields)]).event()
+    return dict(zip(acts, with_texts_all(connection, tenant, list(acts.values())), strict=True))
+
+
+def _hit(row: _Row, act: Event | None, folded: str) -> Hit | None:
     *stored, user, agent, tool, decision = row
     entry = Entry(*stored)
+    if act:
+        entry = entry._replace(payload=act.model_dump_json(exclude_defaults=True))
     try:
         if folded and not _mentions(entry.payload, folded):
             return None
         return Hit(**dict(entry.view()), user=user, agent=agent, tool=tool, decision=decision)
     except ValueError:
         raise PawlError(f"Event {entry.seq} of {entry.stream} cannot be read. Run `pawl audit verify`.") from None
+
+
+def _is_own_record(hit: Hit, criteria: Criteria) -> bool:
+    """Tell whether a hit records the searcher's own search for this text, and `types` does not ask for such records.
+
+    Listing those would make every search find itself, and its export differ from its pages.
+    """
+    if criteria.types or not criteria.text or (hit.type, hit.actor) != (AuditRead.type, criteria.searcher):
+        return False
+    recorded: str = (hit.payload or {}).get("query", {}).get("text", "")
+    return recorded.casefold() == criteria.text.casefold()
 
 
 def _mentions(payload: str | None, folded: str) -> bool:

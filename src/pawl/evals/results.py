@@ -8,6 +8,7 @@ from typing import Self
 import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries
+from pawl.audit.notes import with_texts
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
@@ -188,6 +189,6 @@ def _find(system: System, caller: User, evaluation_id: str) -> tuple[EvaluationR
     with system.database.read() as connection:
         row = connection.execute(query).mappings().first()
         entries = read_entries(connection, admin_stream(caller.tenant), row["seq"] - 1, 1) if row else []
-    if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):
-        raise NotFound(f"There is no evaluation {evaluation_id}. `pawl eval list` shows them.")
-    return event, row
+        if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):
+            raise NotFound(f"There is no evaluation {evaluation_id}. `pawl eval list` shows them.")
+        return with_texts(connection, caller.tenant, event), row

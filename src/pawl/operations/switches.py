@@ -4,7 +4,6 @@ Committing the switch is what stops them, because every admission reads it. The 
 writes that down in each run, so that it is done even when no server is up.
 """
 
-import json
 import time
 from collections import Counter
 from datetime import timedelta
@@ -13,6 +12,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.notes import with_texts
 from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, suggest
 from pawl.domain.events import RunHeld
@@ -160,8 +160,8 @@ def _lift_reason(connection: sa.Connection, switch: Switch) -> str:
         _events.type == SwitchLifted.type,
         _events.time == stamp(switch.lifted_at),
     )
-    events = (json.loads(payload) for payload in connection.scalars(lifts) if payload)
-    return next((event.get("reason", "") for event in events if event["switch"] == switch.id), "")
+    events = (SwitchLifted.model_validate_json(payload) for payload in connection.scalars(lifts).all() if payload)
+    return next((with_texts(connection, switch.tenant, each).reason for each in events if each.switch == switch.id), "")
 
 
 def list_switches(

@@ -15,10 +15,12 @@ import sqlalchemy as sa
 
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.notes import with_texts
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.classification import exceeds
 from pawl.domain.errors import PawlError
 from pawl.domain.events import Event
+from pawl.domain.notes import extract_texts, is_note, note_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, stamp
 from pawl.storage import tables
@@ -52,6 +54,7 @@ _NAMES = {
     "session.started": ("key",),
     "switch": ("switch",),
     "hold": ("hold",),
+    "note.written": ("act",),
     "signing_key.rotated": ("previous", "current"),
     "vault.rotated": ("current",),
     "backup": ("backup",),
@@ -84,12 +87,12 @@ def read_records(
     )
     with connection.execute(query.execution_options(yield_per=100)) as rows:
         for row in rows:
-            yield row.id, _record(row, destination)
+            yield row.id, _record(connection, row, destination)
 
 
 def reduced(record: JsonObject, why: Literal["size", "refused"]) -> JsonObject | None:
     """Without its payload or, if it has none, the bare envelope. None if nothing is left to take away."""
-    kept = record.keys() - {"payload", "salt"} if "payload" in record else {*_ENVELOPE, "omitted"}
+    kept = record.keys() - {"payload", "salt", "texts"} if "payload" in record else {*_ENVELOPE, "omitted"}
     less = {name: value for name, value in record.items() if name in kept}
     return None if less == record else less | {"omitted": why}
 
@@ -112,7 +115,7 @@ def seconds_of(record: JsonObject) -> float | None:
         return None
 
 
-def _record(row: Any, destination: Siem) -> JsonObject:
+def _record(connection: sa.Connection, row: Any, destination: Siem) -> JsonObject:
     entry = Entry(*row[: len(Entry._fields)])
     record = {name: _plain(getattr(entry, name)) for name in _ENVELOPE}
     if entry.payload is None:
@@ -133,9 +136,11 @@ def _record(row: Any, destination: Siem) -> JsonObject:
     if destination.content is None:
         return record
     # By the run's class as it is now, which only ever rises.
-    is_admin = entry.stream == admin_stream(entry.tenant)
+    is_admin = entry.stream == admin_stream(entry.tenant) or is_note(entry.stream)
     if exceeds(row.classification or ("internal" if is_admin else "restricted"), destination.content):
         return record | {"omitted": "class"}
+    if note_id := note_of(event):  # beside the payload, which must stay as it was hashed
+        record["texts"] = extract_texts(with_texts(connection, entry.tenant, event), note_id)[1]
     return record | {"salt": _plain(entry.salt), "payload": _plain(entry.payload)}
 
 

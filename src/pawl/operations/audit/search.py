@@ -115,6 +115,7 @@ def _criteria(system: System, caller: User, search: Search) -> Criteria:
         run=search.run and inputs.name("run", search.run),
         types=_types(search.type) if search.type else (),
         text=search.text and inputs.text("text", search.text),
+        searcher=caller.actor,
     )
 
 

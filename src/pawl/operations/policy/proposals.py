@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit.notes import with_texts
 from pawl.dispatch.lease import is_taken
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.classification import Classification
@@ -266,9 +267,9 @@ def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, Edit
     history = {}
     decided: dict[str | None, dict[str, object]] = {}
     unless_decided: Status = "pending"
-    for row in connection.execute(newest_of(EditionProposed, EditionAccepted, EditionDeclined)):
+    for row in connection.execute(newest_of(EditionProposed, EditionAccepted, EditionDeclined)).all():
         if row.type == EditionProposed.type:
-            made = EditionProposed.model_validate_json(row.payload)
+            made = with_texts(connection, DEFAULT_TENANT, EditionProposed.model_validate_json(row.payload))
             facts = {"id": made.proposal, "proposed_by": made.by, "proposed_at": row.time, "status": unless_decided}
             summary = ProposalSummary.model_validate(dict(made) | facts | decided.get(made.proposal, {}))
             history[made.proposal] = summary, made
@@ -282,7 +283,7 @@ def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, Edit
             "status": status,
             "decided_by": event.by,
             "decided_at": row.time,
-            "comment": event.reason,
+            "comment": with_texts(connection, DEFAULT_TENANT, event).reason,
         }
     return history
 

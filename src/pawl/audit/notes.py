@@ -1,0 +1,90 @@
+"""Reading and erasing notes, which hold the text typed with administrative acts. See `pawl.domain.notes`."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from pawl.audit.chain import Entry
+from pawl.audit.changes import admin_change
+from pawl.audit.erasure import Held, lock_holds
+from pawl.audit.journal import Journal, read_entries
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.errors import NotFound
+from pawl.domain.events import RunErased
+from pawl.domain.notes import E, NoteWritten, insert_texts, is_note, note_of
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+__all__ = ["erase_note", "is_note", "read_note", "require_erasable_note", "with_texts", "with_texts_all"]
+
+_events, _holds, _users = tables.events.c, tables.holds.c, tables.users.c
+
+
+def with_texts(connection: sa.Connection, tenant: str, event: E) -> E:
+    """Return a stored administrative event as it was typed, with "(erased)" for texts that have been erased."""
+    return with_texts_all(connection, tenant, [event])[0]
+
+
+def with_texts_all(connection: sa.Connection, tenant: str, events: Sequence[E]) -> list[E]:
+    """Do `with_texts` for many events in one query. An event whose note is lost or damaged keeps the note's id."""
+    note_ids = [note_of(event) for event in events]
+    texts = _read_texts(connection, tenant, set(filter(None, note_ids)))
+    return [
+        insert_texts(event, texts[note_id]) if note_id in texts else event
+        for event, note_id in zip(events, note_ids, strict=True)
+    ]
+
+
+def read_note(connection: sa.Connection, tenant: str, note_id: str) -> NoteWritten:
+    """Read a note, whose `act` is the type of the event that it belongs to. Raises `NotFound` if it is erased."""
+    query = sa.select(_events.payload).filter_by(stream=note_id, seq=1, tenant=tenant, type=NoteWritten.type)
+    if (payload := connection.scalar(query)) is None:
+        raise NotFound(f"There is no note {note_id}, or it has been erased.")
+    return NoteWritten.model_validate_json(payload)
+
+
+def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) -> None:
+    """Raise `Held` if there is a legal hold on the tenant, or on the user who typed the note."""
+    author = sa.select(_users.user_id).join_from(tables.events, tables.users, _users.actor == _events.actor)
+    author = author.where(_events.stream == note_id, _events.seq == 1)
+    covers = (_holds.scope == "tenant") | ((_holds.scope == "user") & _holds.target.in_(author))
+    holds = sa.select(_holds.id).where(_holds.tenant == tenant, _holds.released_at.is_(None), covers)
+    if hold := connection.scalar(holds.order_by(_holds.id).limit(1)):
+        raise Held(f"The legal hold {hold} covers {note_id}. It can be erased after `pawl audit release {hold}`.")
+
+
+def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id: str, reason: str, actor: str) -> None:
+    """Destroy a note's texts, and their copies in tables. The act stays on record, and a switch or hold in force.
+
+    Raises `Held`, or `NotFound` if it is gone already. Call `erasure.purge` after the commit.
+    """
+    connection = transaction.connection
+    lock_holds(transaction, tenant, shared=True)
+    transaction.lock(note_id)
+    note = read_note(connection, tenant, note_id)
+    require_erasable_note(connection, tenant, note_id)
+    journal.append_unfolded(transaction, tenant, note_id, RunErased(through=1, reason=reason), actor)
+    connection.execute(sa.update(tables.events).filter_by(stream=note_id, seq=1).values(salt=None, payload=None))
+    for act in read_entries(connection, admin_stream(tenant), note.seq - 1, limit=1):
+        _erase_copies(connection, act)
+
+
+def _erase_copies(connection: sa.Connection, act: Entry) -> None:
+    """Overwrite the columns that the act's event filled from its note."""
+    event = act.event()
+    stored, erased = admin_change(act, event), admin_change(act, insert_texts(event, {}))
+    if stored and erased and (columns := {name: new for name, new in erased.row.items() if new != stored.row[name]}):
+        connection.execute(sa.update(erased.table).filter_by(id=erased.row["id"]).values(columns))
+
+
+def _read_texts(connection: sa.Connection, tenant: str, note_ids: Collection[str]) -> dict[str, dict[str, str]]:
+    """Read the texts of each note. An erased note has none, and a damaged one is left out."""
+    query = sa.select(_events.stream, _events.payload).where(
+        _events.stream.in_(note_ids), _events.seq == 1, tables.unindexed(_events.tenant) == tenant
+    )
+    texts: dict[str, dict[str, str]] = {}
+    for note_id, payload in connection.execute(query).all() if note_ids else ():
+        with suppress(ValueError):  # verification reports it, and it must not stand in the way of a stop
+            texts[note_id] = {} if payload is None else NoteWritten.model_validate_json(payload).texts
+    return texts

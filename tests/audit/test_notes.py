@@ -1,0 +1,151 @@
+"""What people type with an administrative act can be read where it always was, and can be erased."""
+
+import json
+
+import pytest
+import sqlalchemy as sa
+
+from pawl.audit import erasure, notes
+from pawl.domain.errors import NotFound
+from pawl.operations import switches
+from pawl.operations.audit import holds, sealing
+from pawl.operations.audit.export import export_journal
+from pawl.operations.audit.search import Search, export_events, search_events
+from pawl.operations.audit.verification import verify_journal
+from pawl.storage import tables
+from tests.audit import independent
+from tests.audit.logs import execute
+
+PRIVATE = "zq-private-7"
+"""No detector finds it, as may happen to any name."""
+
+events = tables.events.c
+
+
+def found(bench, caller=None, **terms):
+    return search_events(bench.system, caller or bench.admin, Search(**terms), limit=500).items
+
+
+def notes_with(bench, text=PRIVATE):
+    with bench.system.database.read() as connection:
+        streams = connection.scalars(sa.select(events.stream).where(events.payload.contains(text)).order_by(events.id))
+        return streams.all()
+
+
+def erase(bench, *note_ids):
+    system, actor = bench.system, bench.admin.actor
+    for each in note_ids:
+        system.database.write(
+            lambda tx, each=each: notes.erase_note(system.journal, tx, "default", each, "Why.", actor)
+        )
+
+
+def tables_with(bench, text=PRIVATE):
+    with bench.system.database.read() as connection:
+        everything = tables.events.metadata.sorted_tables
+        return {table.name for table in everything if text in str(connection.execute(sa.select(table)).all())}
+
+
+def test_a_search_is_recorded_for_good_and_its_text_until_it_is_erased(bench):
+    audrey = bench.user("audrey", "auditor")
+    assert found(bench, audrey, text=PRIVATE, since="1d") == []
+    [before] = found(bench, type="audit.read", user="audrey")
+    [note_id] = notes_with(bench)
+    with bench.system.database.read() as connection:
+        assert notes.read_note(connection, "default", note_id).act == "audit.read"
+
+    erase(bench, note_id)
+
+    [after] = found(bench, type="audit.read", user="audrey")
+    assert before.payload == {"action": "search", "query": {"since": "1d", "text": PRIVATE}, "by": "audrey"}
+    assert after.payload == {"action": "search", "query": {"since": "1d", "text": "(erased)"}, "by": "audrey"}
+    assert (after.hash, after.user) == (before.hash, "audrey")
+    assert [(hit.stream, hit.user) for hit in found(bench, type="run.erased")] == [(note_id, bench.admin.id)]
+    assert tables_with(bench) == set()
+    assert verify_journal(bench.system, bench.admin).ok
+    with pytest.raises(NotFound):
+        erase(bench, note_id)
+
+
+def test_a_search_finds_other_searches_and_not_itself(bench):
+    audrey = bench.user("audrey", "auditor")
+    assert found(bench, audrey, text=PRIVATE) == found(bench, audrey, text=PRIVATE.upper()) == []
+
+    assert [hit.payload["query"]["text"] for hit in found(bench, text=PRIVATE)] == [PRIVATE.upper(), PRIVATE]
+    assert len(found(bench, audrey, text="zq-priv")) == 3
+    assert len(found(bench, audrey, text=PRIVATE, type="audit.read", user="audrey")) == 3
+    assert not found(bench, text="note_")
+    assert "note.written" not in {hit.type for hit in found(bench)}
+
+
+def test_erasing_reasons_clears_their_copies_and_leaves_switches_and_holds_in_force(bench):
+    system, admin = bench.system, bench.admin
+    run_id = bench.start()
+    lifted = switches.set_switch(system, admin, "tenant", None, "supervise", f"{PRIVATE} called")
+    assert switches.lift_switch(system, admin, lifted.id, f"{PRIVATE} hung up").lift_reason == f"{PRIVATE} hung up"
+    switch = switches.set_switch(system, admin, "tenant", None, "pause", f"{PRIVATE} sued")
+    hold = holds.place_hold(system, admin, "run", run_id, f"{PRIVATE} v. us")
+    assert (switch.reason, hold.reason) == (f"{PRIVATE} sued", f"{PRIVATE} v. us")
+    assert [hit.type for hit in found(bench, text="v. us")] == ["hold.placed"]
+    assert f"{PRIVATE} sued" in b"".join(export_events(system, admin, Search(type="switch"), "csv")).decode()
+    assert tables_with(bench) == {"events", "switches", "holds"}
+    assert verify_journal(system, admin).ok
+    earlier = sealing.take_checkpoint(system, admin).model_dump(mode="json")
+
+    erase(bench, *notes_with(bench))
+
+    assert tables_with(bench) == set()
+    assert [(each.id, each.reason) for each in switches.list_switches(system, admin).items] == [(switch.id, "(erased)")]
+    assert [(each.id, each.reason) for each in holds.list_holds(system, admin).items] == [(hold.id, "(erased)")]
+    assert switches.get_switch(system, admin, lifted.id).lift_reason == "(erased)"
+    assert verify_journal(system, admin).ok
+    exported = b"".join(export_journal(system, admin))
+    assert PRIVATE.encode() not in exported
+    records = list(map(json.loads, exported.splitlines()))
+    independent.verify_export(records, sealing.public_keys(system, admin).first, earlier)
+
+
+@pytest.mark.parametrize(
+    ("scope", "target", "is_held"), [("tenant", None, 1), ("user", "audrey", 1), ("user", "bo", 0)]
+)
+def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, target, is_held):
+    found(bench, bench.user("audrey", "auditor"), text=PRIVATE)
+    assert bench.approver.id == "bo"
+    hold = holds.place_hold(bench.system, bench.admin, scope, target, "Case 7")
+
+    if is_held:
+        with pytest.raises(erasure.Held, match=hold.id):
+            erase(bench, *notes_with(bench))
+        holds.release_hold(bench.system, bench.admin, hold.id)
+    erase(bench, *notes_with(bench))
+
+    assert tables_with(bench) == set()
+
+
+def test_one_tenant_cannot_erase_the_note_of_another(sqlite_bench):
+    found(sqlite_bench, sqlite_bench.user("zed", "auditor", tenant="acme"), text=PRIVATE)
+
+    with pytest.raises(NotFound):
+        erase(sqlite_bench, *notes_with(sqlite_bench))
+
+
+@pytest.mark.parametrize(
+    ("is_erased", "tampering"),
+    [
+        (False, sa.update(tables.switches).values(reason="(erased)")),
+        (False, sa.update(tables.events).filter_by(type="note.written").values(payload="{")),
+        (False, sa.update(tables.events).filter_by(type="note.written").values(payload=None, salt=None)),
+        (False, sa.delete(tables.events).filter_by(type="note.written")),
+        (True, sa.update(tables.switches).values(reason="Something else.")),
+    ],
+)
+def test_tampering_with_a_reason_shows_and_does_not_block_a_lift(sqlite_bench, is_erased, tampering):
+    bench = sqlite_bench
+    switch = switches.set_switch(bench.system, bench.admin, "tenant", None, "pause", PRIVATE)
+    if is_erased:
+        erase(bench, *notes_with(bench))
+
+    execute(bench, tampering)
+
+    assert not verify_journal(bench.system, bench.admin).ok
+    assert switches.lift_switch(bench.system, bench.admin, switch.id).lifted_at
