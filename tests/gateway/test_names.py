@@ -98,3 +98,78 @@ def test_blocking_all_kinds_spares_names_unless_they_are_named(b):
     for value in (CARD, STREET):
         with pytest.raises(InvalidRequest, match="takes no"):
             b.start(f"Use {value}.")
+
+
+def by_field(b):
+    """Let nothing but a field of the lookup's result tell that this is a name."""
+    b.settings["masking"], b.tools["lookup"]["result"] = {"restrict": []}, {"mask": {"owner": "name"}}
+    b.service.on("/lookup", reply({"owner": "Ione Quarrel"}))
+
+
+def test_a_name_stays_masked_in_later_runs_whose_history_does_not_show_it(bench):
+    by_field(bench)
+    bench.agent["history"] = 0
+    task = "what did ione  QUARREL order, and quarrel before?"
+    bench.run(call("lookup"), say("Found."), conversation="main")
+    run = bench.run(say("Nothing."), task=task, conversation="main")
+
+    assert prompt(bench) == "what did [NAME_1] order, and [NAME_1.last] before?"
+    assert "quarrel" not in str(bench.events(run.id)).lower()
+    assert runs.get_run(bench.system, bench.requester, run.id).input == task
+    bench.run(say("Nothing."), task=task, conversation="other")
+    assert prompt(bench) == task
+
+
+def test_a_child_masks_a_name_that_only_its_parent_has_met(b):
+    by_field(b)
+    b.add_tool("news", "read")
+    b.service.on("/news", reply({"text": "so IONE QUARREL was here"}))
+    b.files["agents/helper.yaml"] = {
+        "name": "helper",
+        "description": "News.",
+        "instructions": "Read.",
+        "tools": ["news"],
+    }
+    b.agent["delegates"] = ["helper"]
+    b.run(call("lookup"), call("helper", task="Read the news."), call("news"), say("Read."), say("Done."))
+
+    assert b.told(3) == ['{"text": "so [NAME_1] was here"}']
+
+
+def test_a_model_greets_and_fills_fields_with_the_parts_of_a_name(b):
+    ship = call("ship", to="[NAME_1.first]", label="[NAME_1.last]")
+    run = b.run(call("lookup"), ship, say("Dear [NAME_1.first], or Ms [NAME_1.last]: [NAME_7.first]"))
+
+    assert b.sent("ship") == [{"to": "Anna", "label": "Schmidt"}]
+    assert answer(b, run) == "Dear Anna, or Ms Schmidt: [NAME_7.first]"
+    assert not any(word in json.dumps([b.model.requests, b.events(run.id)], default=str) for word in NAME.split())
+
+
+def test_a_part_gets_no_further_than_the_whole_name(b):
+    b.settings["masking"]["restrict"] = ["name"]
+    calls = call("ship", to="[NAME_1.first]"), call("ship", label="[EMAIL_1.first]")
+    run = b.run(call("lookup"), *calls, say("Dear [NAME_1.first]"))
+
+    assert (b.sent("ship"), answer(b, run)) == ([], "Dear [NAME_2]")
+
+
+def test_a_name_of_one_word_is_not_sent_as_both_parts(b):
+    by_field(b)
+    b.service.on("/lookup", reply({"owner": "Ione"}))
+    run = b.run(call("lookup"), call("ship", to="[NAME_1.first]", label="[NAME_1.last]"), say("Dear [NAME_1.first]"))
+
+    assert (b.sent("ship"), answer(b, run)) == ([], "Dear Ione")
+
+
+def test_a_tool_gets_the_spelling_of_a_record_and_not_that_of_a_note(b):
+    b.service.on("/lookup", reply({"full_name": NAME, "note": "for ANNA SCHMIDT"}))
+    b.run(call("lookup"), call("ship", to="[NAME_1]"), say("Sent."), task="Ship to anna schmidt.")
+
+    assert b.sent("ship") == [{"to": NAME}]
+
+
+def test_a_part_of_what_the_user_typed_is_trusted(b):
+    b.rule("ship")["when"] = "trusted(args.to)"
+    b.run(call("ship", to="[NAME_1.last]"), say("Sent."), task=f"Ship to {NAME}.")
+
+    assert b.sent("ship") == [{"to": "Schmidt"}]

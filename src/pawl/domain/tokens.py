@@ -5,12 +5,15 @@ So within a run every token is one that the gateway made.
 
 A value that comes again in another spelling is [EMAIL_1.2], so that every text can be restored exactly. A model is
 shown only the plain token, and so knows that the two are the same.
+
+A model can ask for a part of a name, as in [NAME_1.first]. That is given a token of its own before it is recorded.
 """
 
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
+from pawl.domain.names import NameParts, split_name
 from pawl.domain.values import Json
 
 Treatment: TypeAlias = Literal["mask", "block", "pass"]
@@ -19,9 +22,12 @@ ALL_KINDS = "all"
 
 _KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
 TOKEN = re.compile(rf"\[{_KIND}{_NUMBER}\]")
-_SHAPED = re.compile(rf"\[~*{_KIND}(?:{_NUMBER}| blocked)\]")
-_STAND_IN = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}| blocked)\]")
-_OPEN = re.compile(r"\[~*+(?:[A-Z][A-Z0-9_.]{0,48}+(?: [a-z]{0,7})?)?\Z")
+_PART = r"[a-z_]{1,12}"
+PART = re.compile(rf"\[({_KIND}{_NUMBER})\.({_PART})\]")
+"""Its groups are the token of the whole value, without brackets, and the part's name."""
+_SHAPED = re.compile(rf"\[~*{_KIND}(?:{_NUMBER}(?:\.{_PART})?| blocked)\]")
+_STAND_IN = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}(?:\.{_PART})?| blocked)\]")
+_OPEN = re.compile(r"\[~*+(?:[A-Z][A-Z0-9_.]{0,48}+(?: ?[a-z_]{0,12})?)?\Z")
 _BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
 
 
@@ -123,7 +129,27 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
 
 def adopt(text: str, shown: Mapping[str, str]) -> str:
     """For a model's text. A token that it was never shown is its own invention, whether or not it exists."""
-    return TOKEN.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text)
+
+    def adopted_part(found: re.Match[str]) -> str:
+        whole = shown.get(f"[{found[1]}]")
+        return f"{whole[:-1]}.{found[2]}]" if whole else f"[~{found[0][1:]}"
+
+    return PART.sub(adopted_part, TOKEN.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text))
+
+
+def parts_of(token: str, value: Value) -> dict[str, str]:
+    """Give the parts of a value that a model can ask for, by their names."""
+    parts = split_name(str(value.typed)) if token.startswith("[NAME_") else None
+    return parts._asdict() if parts else {}
+
+
+def part_of(found: re.Match[str], values: Values) -> str | None:
+    """Give the text behind a match of `PART`. A name of one word is its own first and last name."""
+    token, part = f"[{found[1]}]", found[2].removesuffix("_name")
+    if (value := values.get(token)) is None:
+        return None
+    is_of_a_name = token.startswith("[NAME_") and part in NameParts._fields
+    return parts_of(token, value).get(part, str(value.typed) if is_of_a_name else None)
 
 
 def without_open_token(text: str) -> str:

@@ -6,7 +6,8 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import chain
 
-from pawl.domain.tokens import TOKEN, Values, restore
+from pawl.domain.findings import NAME_AND_ADDRESS
+from pawl.domain.tokens import TOKEN, Values, parse_token, restore
 
 _OPENING = "\"'`([{<“‘«#"
 _CURRENCIES = "$€£¥￥"
@@ -32,7 +33,7 @@ def occurrences(text: str, value: str) -> Iterator[tuple[int, int]]:
 
 
 class Prose:
-    """A masked text, with its values put back. No part of a masked value counts, even between its own spaces."""
+    """A masked text, with its values put back. No part of a masked value counts, unless it is a name or an address."""
 
     def __init__(self, masked: str, values: Values) -> None:
         self._inside: set[int] = set()
@@ -42,7 +43,8 @@ class Prose:
             before, value = restore(masked[done : token.start()], {}), values[token[0]]
             start, length = length + len(before), length + len(before) + len(str(value.typed))
             pieces += [before, str(value.typed)]
-            self._inside.update(range(start + 1, length))
+            if parse_token(token[0]).kind not in NAME_AND_ADDRESS:
+                self._inside.update(range(start + 1, length))
             self._normals.setdefault(value.normal, []).append((start, length))
             done = token.end()
         self.text = "".join([*pieces, restore(masked[done:], {})])

@@ -1,24 +1,32 @@
 """Putting tokens in place of values, for one run."""
 
-import re
+from collections import Counter
+from functools import cached_property
 from typing import NamedTuple
-
-from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunCreated, StepThought
-from pawl.domain.findings import Finding
-from pawl.domain.tokens import TOKEN, Value, Values, blocked, escape, map_texts, parse_token, texts_in, tokens_in
-from pawl.domain.values import Json
+from pawl.domain.findings import NAME_AND_ADDRESS, Finding
+from pawl.domain.tokens import (
+    PART,
+    TOKEN,
+    Value,
+    Values,
+    blocked,
+    escape,
+    map_texts,
+    parse_token,
+    part_of,
+    parts_of,
+    texts_in,
+    tokens_in,
+)
+from pawl.domain.values import Json, JsonObject
+from pawl.gateway.echoes import Echoes
 from pawl.gateway.entrances import E, content_of, with_content
 from pawl.gateway.scanning import Scanned, Scanner
 from pawl.gateway.vault import MAX_VALUES, Vault
 from pawl.storage.database import Transaction
-
-_WORD = re.compile(r"[A-Za-z0-9]{2}")
-_SHORTEST_ECHO = 4
-"""In bytes, so that two Chinese characters count. Shorter values would be met everywhere by chance."""
-_SHORTEST_NUMERIC_ECHO = 7
 
 
 class _Span(NamedTuple):
@@ -30,18 +38,20 @@ class _Span(NamedTuple):
 
 
 class Masker:
-    """A value that the run has met is masked wherever it echoes, even where no detector would know it."""
+    """Masks what the detector finds, and every value that the run or its conversation has already met."""
 
     def __init__(self, scanner: Scanner, vault: Vault, run: RunCreated) -> None:
         self._scanner = scanner
         self._vault = vault
         self._run = run
-        self._met: dict[str, tuple[str, str]] = {}
-        """The kind and the normal form behind each spelling."""
-        self._echoes: AhoCorasick | None = None
-        self._indexed = 0
-        for token, value in vault.values.items():
-            self._meet(parse_token(token).kind, str(value.typed), value.normal)
+        self._has_read_conversation = False
+
+    @cached_property
+    def _echoes(self) -> Echoes:
+        echoes = Echoes()
+        for token, value in self._vault.values.items():
+            echoes.meet(parse_token(token).kind, str(value.typed), value.normal)
+        return echoes
 
     @property
     def values(self) -> Values:
@@ -49,8 +59,8 @@ class Masker:
 
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
         content = content_of(event)
-        scanned = self._scanner.scan_content(content)
         written: set[str] | None = set() if isinstance(event, StepThought) else None
+        scanned = self._scanner.scan_content(content if written is None else self._with_parts(transaction, content))
         masked = dict(zip(content, self._mask(transaction, [*scanned.values()], by_person, written), strict=True))
         if masked != content or any(isinstance(text, Scanned) for text in texts_in(content)):
             event = with_content(event, masked)
@@ -65,19 +75,47 @@ class Masker:
             return {key: self.recognise(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.recognise(item) for item in value]
-        if (text := str(value)) in self._met and not isinstance(value, bool | None):
-            return Scanned.of(
-                text, [Finding(0, len(text), *self._met[text])], None if isinstance(value, str) else value
-            )
+        if not isinstance(value, bool | None) and (known := self._echoes.identify(text := str(value))):
+            return Scanned.of(text, [Finding(0, len(text), *known)], None if isinstance(value, str) else value)
         return value
+
+    def _with_parts(self, transaction: Transaction, content: JsonObject) -> JsonObject:
+        """Replace each part that a model asks for, such as [NAME_1.first], with a placeholder of its own."""
+        parts: dict[str, tuple[str, Value]] = {}
+        for found in PART.finditer("\n".join(texts_in(content))):
+            if (typed := part_of(found, self.values)) is not None:
+                kind = parse_token(f"[{found[1]}]").kind
+                parts[found[0]] = kind, Value(typed, self._echoes.normal_of(kind, typed, typed))
+        in_calls = {
+            found[0]: f"[{found[1]}]" for found in PART.finditer("\n".join(texts_in(content.get("turn.calls"))))
+        }
+        for part, whole in in_calls.items():  # a tool must not get "Schmidt" as both the first and the last name
+            if part in parts and Counter(in_calls.values())[whole] > 1 and not parts_of(whole, self.values[whole]):
+                del parts[part]
+        if not parts:
+            return content
+        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, dict.fromkeys(parts.values()))
+        tokens = {part: token for part, value in parts.items() if (token := self._vault.tokens.get(value))}
+        return {
+            path: map_texts(value, lambda text: PART.sub(lambda found: tokens.get(found[0], found[0]), text))
+            for path, value in content.items()
+        }
+
+    def _read_conversation(self, transaction: Transaction) -> None:
+        """Learn the values of the conversation's other runs. A child looks each time, as its siblings run beside it."""
+        key = self._run.conversation_key
+        if key and (self._run.parent or not self._has_read_conversation):
+            for kind, value in self._vault.read_others(transaction.connection, key):
+                self._echoes.meet(kind, str(value.typed), value.normal)
+            self._has_read_conversation = True
 
     def _mask(self, transaction: Transaction, scanned: Json, by_person: bool, written: set[str] | None) -> Json:
         """With `written`, it is a model's: its tokens stay, and those of the values that it spelt out are added."""
         texts = [text for text in texts_in(scanned) if isinstance(text, Scanned)]
+        self._read_conversation(transaction)
         for text in texts:
             for start, end, kind, normal in text.findings:
-                self._meet(kind, text[start:end], normal)
-        self._index()
+                self._echoes.meet(kind, text[start:end], self._echoes.normal_of(kind, text[start:end], normal))
         spans = {id(text): self._spans(text, spare_tokens=written is not None) for text in texts}
         if not any(spans.values()):
             return map_texts(scanned, lambda text: self._replace(text, [], written))
@@ -104,10 +142,12 @@ class Masker:
         return "".join([*pieces, plain(text[done:])])
 
     def _spans(self, text: Scanned, *, spare_tokens: bool) -> list[_Span]:
-        places = [(*finding, False) for finding in text.findings] if text.findings else []
-        for _, start, end in self._echoes.find_matches_as_indexes(text) if self._echoes and not text.is_name else ():
-            if not (start and _WORD.match(text, start - 1)) and not _WORD.match(text, end - 1):
-                places.append((start, end, *self._met[text[start:end]], True))
+        places = [
+            (start, end, kind, self._echoes.normal_of(kind, text[start:end], normal), False)
+            for start, end, kind, normal in text.findings
+        ]
+        if not text.is_name:
+            places += [(*found, True) for found in self._echoes.find(text)]
         if not places:
             return []
         taken = {at for token in TOKEN.finditer(text) for at in range(*token.span())} if spare_tokens else None
@@ -121,23 +161,8 @@ class Masker:
             if not kept or start >= kept[-1].end:
                 kept.append(span)
             elif end > kept[-1].end and kept[-1].is_echo:  # half of an address must not be left bare
-                kept[-1] = span
+                before = kept.pop()
+                if before.kind in NAME_AND_ADDRESS and (head := text[before.start : start].rstrip(" ,")):
+                    kept.append(before._replace(end=before.start + len(head), value=Value(head, head)))
+                kept.append(span)
         return kept
-
-    def _meet(self, kind: str, spelling: str, normal: str) -> None:
-        if len(self._met) < 2 * MAX_VALUES:
-            self._met.setdefault(spelling, (kind, normal))
-            self._met.setdefault(normal, (kind, normal))
-
-    def _index(self) -> None:
-        if len(self._met) > self._indexed:
-            self._indexed = len(self._met)
-            long_enough = [
-                spelling
-                for spelling in self._met
-                if len(spelling.encode()) >= (_SHORTEST_NUMERIC_ECHO if spelling.isdigit() else _SHORTEST_ECHO)
-            ]
-            # The default automaton takes quadratic time to build from a long value that repeats itself.
-            self._echoes = AhoCorasick(
-                long_enough, MatchKind.LeftmostLongest, implementation=Implementation.ContiguousNFA
-            )

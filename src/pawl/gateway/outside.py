@@ -16,7 +16,7 @@ from pawl.domain.models import ModelError, Models, Peek, Prompt
 from pawl.domain.run import Run
 from pawl.domain.stop import Stop
 from pawl.domain.switches import Footprint
-from pawl.domain.tokens import adopt, map_texts, tokens_in
+from pawl.domain.tokens import adopt, map_texts, texts_in
 from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject
 from pawl.gateway.artifacts import vetted
@@ -123,7 +123,7 @@ class Outside:
 
 
 def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]) -> StepThought:
-    if all(shown.get(token) == token for token in tokens_in(content)):
+    if all(adopt(text, shown) == text for text in texts_in(content) if "[" in text):
         return thought
     return with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
 

@@ -1,7 +1,8 @@
 """The values behind tokens, encrypted.
 
 Each run has its own copy of the values that it has met. So a token means nothing in another run, and erasing a
-run takes its values with it. The runs of one conversation only agree on the numbers.
+run takes its values with it. The runs of one conversation agree on the numbers, and read each other's
+values only to recognise them.
 """
 
 import json
@@ -49,6 +50,8 @@ class Vault:
         self._numbers: dict[Identity, int] = {}
         self._last_number: Counter[str] = Counter()
         self._last_spelling: Counter[tuple[str, int]] = Counter()
+        self._read_up_to: Counter[str] = Counter()
+        """By kind: the highest number that `read_others` has returned."""
         rows = connection.execute(_OF_RUN, {"run": run_id}).all()
         keys = key_file.load(connection) if any(row.key for row in rows) else None
         for row in rows:
@@ -72,6 +75,27 @@ class Vault:
             row = {"run_id": self._run_id, **place._asdict(), "conversation": conversation, "tenant": tenant}
             rows.append(row | _seal(keys, row, value))
         transaction.connection.execute(sa.insert(tables.vault), rows)
+
+    def read_others(self, connection: sa.Connection, conversation: str) -> list[tuple[str, Value]]:
+        """Return the kind and one spelling of each value that the conversation has gained since the last call."""
+        of_conversation = _vault.conversation == conversation
+        last = sa.select(_vault.kind, sa.func.max(_vault.number)).where(of_conversation).group_by(_vault.kind)
+        newest: dict[str, int] = dict(connection.execute(last).all())
+        unread = [
+            (_vault.kind == kind) & _vault.number.between(self._read_up_to[kind] + 1, number)
+            for kind, number in newest.items()
+            if number > self._read_up_to[kind]
+        ]
+        self._read_up_to |= Counter(newest)
+        if not unread:
+            return []
+        query = sa.select(tables.vault).where(of_conversation, sa.or_(*unread), _vault.key.is_not(None))
+        place = sa.func.row_number().over(partition_by=(_vault.kind, _vault.number), order_by=_vault.spelling)
+        ranked = query.add_columns(place.label("place")).subquery()
+        first = sa.select(ranked).where(ranked.c.place == 1).order_by(ranked.c.number.desc()).limit(MAX_VALUES)
+        rows = [row for row in connection.execute(first) if not self._last_spelling[row.kind, row.number]]
+        keys = self._key_file.load(connection) if rows else None
+        return [(row.kind, value) for row in rows if keys and (value := unseal(keys, row))]
 
     def _agree(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
         """Take up the numbers that other runs of the conversation have given, and give none of them again."""

@@ -13,7 +13,7 @@ from pawl.domain.errors import Gone
 from pawl.domain.outages import Outage
 from pawl.domain.run import ENDED
 from pawl.domain.switches import strongest
-from pawl.domain.tokens import Value, restore, tokens_in
+from pawl.domain.tokens import PART, Value, escape, part_of, restore, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import to_text
 from pawl.domain.views import EventView, RunView
@@ -130,9 +130,12 @@ class _Follower:
         is_new, self._masked = masked not in ("", self._masked), masked
         if not (draft and is_new and news.status == "running") or self._is_switched_off(draft):
             return Update(progress)
-        if new := tokens_in(masked) - self._asked:
+        if new := {*tokens_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
             self._values |= callers_values(self._system, caller, read_run(self._system, caller, self._run_id), new)
             self._asked |= new
+        if hidden := next((part for part in PART.finditer(masked) if part_of(part, self._values) is None), None):
+            masked = masked[: hidden.start()]  # its placeholder is known only once the answer is recorded
+        masked = PART.sub(lambda part: escape(part_of(part, self._values) or ""), masked)
         return Update(progress, _RULE.join([*self._opening(caller), to_text(restore(masked, self._values))]))
 
     def _follow_outage(self, caller: User, events: Sequence[EventView]) -> str:

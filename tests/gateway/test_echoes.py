@@ -1,0 +1,94 @@
+"""A value that has been met is found again however it is written, and ordinary words are left alone."""
+
+import pytest
+
+from pawl.domain.names import split_name
+from pawl.gateway.echoes import Echoes
+
+MET = [
+    *(("name", name) for name in ("Anna Schmidt", "Mark Will", "May Li", "Jürgen Weiß", "王小明", "Rose", "Tom")),
+    ("address", "12 Linden Street, Leeds"),
+    ("phone", "0171 2345678"),
+    ("secret", "Hunter Two"),
+]
+
+
+def found_in(text):
+    echoes = Echoes()
+    for kind, value in MET:
+        echoes.meet(kind, value, value)
+    spans, done = [], 0
+    for start, end, _, _ in sorted(echoes.find(text), key=lambda found: (found.start, -found.end)):
+        if start >= done:
+            spans.append(text[start:end])
+            done = end
+    return spans
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *(
+            "ANNA SCHMIDT",
+            "anna schmidt",
+            "Anna\n  Schmidt",
+            "AnnaSchmidt",
+            "Ａｎｎａ　Ｓｃｈｍｉｄｔ",
+            "Anna%20Schmidt",
+        ),
+        *("An\u200bna Schmidt", "JÜRGEN WEISS", "Ju\u0308rgen Weiß", "J\\u00fcrgen Wei\\u00df", "王 小明", "mark will"),
+        *("12 LINDEN STREET\nLeeds", "01712345678", "0171-234 5678"),
+    ],
+)
+def test_another_case_width_or_spacing_is_found(spelling):
+    assert found_in(f", see ({spelling}) here") == [spelling]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Ms Schmidt rang", ["Schmidt"]),
+        ("Anna said so, ask schmidt", ["Anna", "schmidt"]),
+        ("Anna Maria Schmidt, not Anna Weber", ["Anna", "Schmidt"]),
+        ("Schmidt, Anna", ["Schmidt", "Anna"]),
+        ("/files/anna_schmidt.pdf", ["anna", "schmidt"]),
+        ("Will, Mark", ["Will", "Mark"]),
+        ("Mark said that Mr Will may go. Dear May, tell Rose and Tom.", ["Mark", "Will", "May", "Rose", "Tom"]),
+        ("Ms Li sent it to Mark", ["Li", "Mark"]),
+        ("王先生说小明来了", ["王", "小明"]),
+    ],
+)
+def test_a_part_of_a_name_is_found_where_it_means_the_person(text, expected):
+    assert found_in(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Mark as paid. Will you? It may be that we will mark it.",
+        "Go to Mark as paid. Due in May, or from May 5. May I? Prices rose.",
+        "Hannah Schmidtke of Annapolis, <li>an nation</li>, tomorrow",
+        "这个王国总是很小",
+        "0,171,2345678 and hunter two",
+    ],
+)
+def test_ordinary_words_are_left_alone(text):
+    assert found_in(text) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("Anna Schmidt", ("Anna", "Schmidt")),
+        ("Schmidt, Anna Maria", ("Anna Maria", "Schmidt")),
+        ("Dr. John F. Kennedy, Jr.", ("John", "Kennedy")),
+        ("Ludwig van Beethoven", ("Ludwig", "van Beethoven")),
+        ("J. O'Brien", ("J.", "O'Brien")),
+        ("王小明", ("小明", "王")),
+        ("欧阳娜娜", ("娜娜", "欧阳")),
+        ("Ms Schmidt", None),
+        (" , ", None),
+    ],
+)
+def test_a_full_name_is_split(name, parts):
+    assert split_name(name) == parts
