@@ -17,12 +17,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import sqlalchemy as sa
 
 from benchmarks.knowledge.questions import CHINESE, CHINESE_CODES, ENGLISH, ENGLISH_CODES, UNANSWERED
 from pawl.domain.knowledge import Embedding
 from pawl.domain.users import User
 from pawl.domain.values import new_id
+from pawl.gateway.document_keys import change_documents
 from pawl.memory import documents
 from pawl.operations import knowledge
 from pawl.operations.access import keys
@@ -51,12 +51,12 @@ def add(system: System, admin: User, path: Path) -> int:
 def hit_rates(system: System, admin: User) -> None:
     """Vectors alone are given every advantage: an exact search, with no threshold."""
     with system.database.read() as connection:
-        rows = connection.execute(sa.select(passages.c.heading, passages.c.vector)).all()
+        rows = list(documents.stored_passages(connection, system.gateway.vault_keys()))
     matrix = np.stack([np.frombuffer(row.vector, np.float32) for row in rows])
 
     def by_vectors(question: str) -> list[str | None]:
         [vector], _ = system.knowledge.embedder.embed_query(question, "public", threading.Event())
-        return [rows[n].heading for n in np.argsort(-matrix @ np.frombuffer(vector, np.float32))[:TOP]]
+        return [rows[n].block.heading for n in np.argsort(-matrix @ np.frombuffer(vector, np.float32))[:TOP]]
 
     def hybrid(question: str) -> list[str | None]:
         return [passage.heading for passage in knowledge.search(system, admin, question, limit=TOP)]
@@ -74,14 +74,15 @@ def hit_rates(system: System, admin: User) -> None:
 
 def grow(system: System, admin: User, size: int) -> int:
     def copy(document: documents.Document, transaction: Transaction) -> None:
-        connection, name = transaction.connection, new_id("doc")
-        vectors = sa.select(passages.c.vector).filter_by(document=document.id).order_by(passages.c.position)
-        embedding = Embedding(list(connection.scalars(vectors)), documents.signature_of(connection, admin.tenant))
+        changes, name = change_documents(transaction, system.gateway.key_file, admin.tenant), new_id("doc")
+        stored = list(documents.stored_passages(changes.connection, changes.keys, passages.c.document == document.id))
+        embedding = Embedding(
+            [each.vector for each in stored], documents.signature_of(changes.connection, admin.tenant)
+        )
         twin = document.model_copy(update={"id": name, "origin": name})
-        documents.Changes(transaction, admin.tenant).put(twin, documents.blocks_of(connection, document), embedding)
+        changes.put(twin, [each.block for each in stored], embedding)
 
-    with system.database.read() as connection:
-        originals = documents.find(connection, admin.tenant)
+    originals = knowledge.find_documents(system, admin.tenant)
     total = sum(document.passages for document in originals)
     while total < size:
         for document in (each for each in originals if total < size):

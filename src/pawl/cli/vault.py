@@ -95,5 +95,6 @@ def rotate(
         ("key", rotation.key),
         ("values", rotation.resealed if rotation.finished else None),
         ("could not be opened", rotation.unreadable or None),
+        ("documents to add again", rotation.unreadable_documents or None),
         ("next", f"mount {to_mount}{again}" if to_mount else None),
     )

@@ -45,7 +45,7 @@ class Knowledge:
 
         self.settings = settings
         self.embedder: GatedEmbedder = GatedEmbedder(settings.embeddings, root, gateway.scanner.redact)
-        self._database, self._root = gateway.journal.database, root
+        self._database, self._load_keys, self._root = gateway.journal.database, gateway.key_file.load, root
         self._opening = threading.Lock()
         self._library: Library | None = None
 
@@ -55,7 +55,8 @@ class Knowledge:
         from pawl.memory.library import Library
 
         with self._opening:
-            self._library = self._library or Library(self._database, self.embedder, self.settings, self._root)
+            if self._library is None:
+                self._library = Library(self._database, self._load_keys, self.embedder, self.settings, self._root)
             return self._library
 
 

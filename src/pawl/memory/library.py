@@ -1,9 +1,10 @@
 """Searching a tenant's documents."""
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import sqlalchemy as sa
 
@@ -14,13 +15,16 @@ from pawl.memory.documents import (
     JOINED,
     PARTITION,
     Passage,
+    decryptable,
     in_context,
     outdated,
     read_passages,
     readable,
     require_like,
     signature_of,
+    stored_passages,
 )
+from pawl.memory.encryption import Keys
 from pawl.memory.index import Entry, Index, Query
 from pawl.memory.vectors import LocalVectors, ServerVectors
 from pawl.storage.database import Database
@@ -29,12 +33,17 @@ from pawl.workspace.settings import Settings
 
 _FLOAT_BYTES = 4
 
+LoadKeys: TypeAlias = Callable[[sa.Connection], Keys]
+
 
 class Library:
     """Any thread may use it. A tenant's index is built by the first search there."""
 
-    def __init__(self, database: Database, embedder: Embedder, settings: Settings, root: Path) -> None:
+    def __init__(
+        self, database: Database, load_keys: LoadKeys, embedder: Embedder, settings: Settings, root: Path
+    ) -> None:
         self._database = database
+        self._load_keys = load_keys
         self._embedder = embedder
         self._settings = settings
         self._root = root
@@ -46,9 +55,10 @@ class Library:
     ) -> list[Passage]:
         """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
         with self._database.read() as connection:
+            keys = self._load_keys(connection)
             partitions = set(connection.scalars(sa.select(PARTITION).where(readable(reader)).distinct()))
             signature = signature_of(connection, reader.tenant)
-            if partitions and connection.scalar(outdated(reader.tenant).limit(1)):
+            if partitions and connection.scalar(outdated(keys, reader.tenant).limit(1)):
                 raise Conflict("A change of embedding model is half done. Let `pawl knowledge rebuild` finish.")
         if not (partitions and signature and query.strip()):
             return []
@@ -58,7 +68,7 @@ class Library:
             require_like(signature, present)
         ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
         with self._database.read() as connection:
-            found = read_passages(connection, reader, ids)
+            found = read_passages(connection, self._load_keys(connection), reader, ids)
         distinct: dict[tuple[str | None, str], Passage] = {}
         for passage in found:  # copies of a file must not crowd out the rest
             distinct.setdefault((passage.heading, passage.text), passage)
@@ -75,7 +85,7 @@ class Library:
             if tenant not in self._indexes or self._indexes[tenant][0] != signature:
                 server, size = self._settings.qdrant, len(signature.probe) // _FLOAT_BYTES
                 vectors = ServerVectors(server, self._root, "knowledge", tenant, size) if server else LocalVectors(size)
-                truth = _Passages(self._database, tenant, signature)
+                truth = _Passages(self._database, self._load_keys, tenant, signature)
                 self._indexes[tenant] = signature, Index(truth, vectors, self._settings.embeddings.min_similarity)
             return self._indexes[tenant][1]
 
@@ -85,6 +95,7 @@ class _Passages:
     """Implements `Truth`, for those of a tenant's passages that one model has embedded."""
 
     database: Database
+    load_keys: LoadKeys
     tenant: str
     signature: Signature
 
@@ -96,11 +107,14 @@ class _Passages:
         generation = sa.select(libraries.c.generation).filter_by(tenant=self.tenant, probe=self.signature.probe)
         current = (documents.c.tenant == self.tenant) & (documents.c.generation == generation.scalar_subquery())
         with self.database.read() as connection:
+            current &= decryptable(self.load_keys(connection))
             rows = connection.execute(sa.select(passages.c.id, PARTITION).select_from(JOINED).where(current))
             return {passage: partition for passage, partition in rows}  # noqa: C416 (a result is no mapping)
 
     def entries(self, ids: Sequence[str]) -> Iterable[Entry]:
-        columns = passages.c.id, passages.c.vector, documents.c.name, passages.c.heading, passages.c.text
         with self.database.read() as connection:
-            rows = connection.execute(sa.select(*columns).select_from(JOINED).where(passages.c.id.in_(ids)))
-            return [Entry(row.id, in_context(row.name, row.heading, row.text), row.vector) for row in rows]
+            found = stored_passages(connection, self.load_keys(connection), passages.c.id.in_(ids))
+            return [
+                Entry(each.id, in_context(each.source, each.block.heading, each.block.text), each.vector)
+                for each in found
+            ]

@@ -16,8 +16,9 @@ from pawl.domain.knowledge import Labels, Reader
 from pawl.domain.models import ModelError
 from pawl.domain.users import User
 from pawl.domain.views import Page
+from pawl.gateway.document_keys import change_documents
 from pawl.memory import documents
-from pawl.memory.documents import Changes, Document, Passage
+from pawl.memory.documents import Document, Passage
 from pawl.operations import inputs
 from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import documents as table
@@ -65,7 +66,14 @@ def list_documents(
     with system.database.read() as connection:
         query = sa.select(table).where(documents.readable(reader))
         rows, more = inputs.newest_first(connection, query, table.c.id, cursor, limit)
-    return Page(items=[view(system, Document.of(row)) for row in rows], next=more)
+        found = [Document.of(system.gateway.key_file.load(connection), row) for row in rows]
+    return Page(items=[view(system, document) for document in found], next=more)
+
+
+def find_documents(system: System, tenant: str, **columns: str) -> list[Document]:
+    """Return the tenant's documents that have these values. The caller checks permissions."""
+    with system.database.read() as connection:
+        return documents.find(connection, system.gateway.key_file.load(connection), tenant, **columns)
 
 
 def search(
@@ -91,14 +99,16 @@ def read_documents(system: System, tenant: str) -> Iterator[DocumentText]:
     """Yield each of a tenant's documents with its text, whoever may read it. The caller checks permissions.
 
     Only one document is in memory at a time, and no read stays open between two. It needs no optional extra.
+    A document whose key is lost has no passages.
     """
     following, last = sa.select(table).filter_by(tenant=tenant).order_by(table.c.id).limit(1), ""
     while True:
         with system.database.read() as connection:
             if (row := connection.execute(following.where(table.c.id > last)).first()) is None:
                 return
-            document = Document.of(row)
-            blocks = documents.blocks_of(connection, document)
+            keys = system.gateway.key_file.load(connection)
+            document = Document.of(keys, row)
+            blocks = documents.blocks_of(connection, keys, document)
         texts = [f"{block.heading}\n{block.text}" if block.heading else block.text for block in blocks]
         yield DocumentText(document.id, document.name, document.origin, texts)
         last = document.id
@@ -114,8 +124,7 @@ def as_roles(system: System, caller: User, roles: Sequence[str]) -> User:
 def remove_document(system: System, caller: User, document_id: str) -> DocumentView:
     """Once this returns, no search that begins returns any of it."""
     system.access.require(caller, "manage knowledge")
-    with system.database.read() as connection:
-        found = documents.find(connection, caller.tenant, id=inputs.known_id("document", document_id))
+    found = find_documents(system, caller.tenant, id=inputs.known_id("document", document_id))
     if not (removed := remove_all(system, caller, found)):
         raise NotFound(f"There is no document {document_id}. `pawl knowledge list` shows them.")
     return removed[0]
@@ -125,8 +134,8 @@ def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> li
     """Each in a commit of its own, so that runs and switches get their turns in between."""
 
     def commit(transaction: Transaction, document: Document) -> list[DocumentView]:
-        changes, shown = Changes(transaction, caller.tenant), view(system, document)
-        if not documents.find(transaction.connection, caller.tenant, id=document.id):
+        changes, shown = change_documents(transaction, system.gateway.key_file, caller.tenant), view(system, document)
+        if not changes.find(id=document.id):
             return []
         changes.remove(document)
         system.gateway.administer(

@@ -10,12 +10,13 @@ from pawl.domain.errors import Conflict, InvalidRequest, suggest
 from pawl.domain.knowledge import Embedding, Labels
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
+from pawl.gateway.document_keys import change_documents
 from pawl.memory import documents, formats
 from pawl.memory.documents import Changes, Document
 from pawl.memory.formats import Block, Unreadable
 from pawl.memory.passages import cut
 from pawl.operations import inputs
-from pawl.operations.knowledge import DocumentView, publish, taking_a_turn, view
+from pawl.operations.knowledge import DocumentView, find_documents, publish, taking_a_turn, view
 from pawl.storage.database import Transaction
 from pawl.system import System
 
@@ -60,14 +61,45 @@ class Submission(NamedTuple):
     labels: Labels
 
 
+class LostDocuments:
+    """The documents whose key is lost. Their names are lost with it, so any new file may be one of them."""
+
+    def __init__(self, system: System, tenant: str) -> None:
+        with system.database.read() as connection:
+            self._documents = documents.lost(connection, system.gateway.key_file.load(connection), tenant)
+
+    def labels(self, content: bytes, asked: Relabelling) -> Labels | None:
+        """Return the labels of a new file that is one of them, or None if they have no bearing on it.
+
+        Raises `InvalidRequest` if it may be an edited copy of a restricted one, and its labels were not given.
+        """
+        if not self._documents:
+            return None
+        digest = hashlib.sha256(content).hexdigest()
+        twins = {asked.over(each) for each in self._documents if each.digest == digest}
+        if len(twins) == 1:
+            return twins.pop()
+        if any(each.is_restricted for each in self._documents) and None in (asked.roles, asked.classification):
+            raise InvalidRequest(
+                "It may be one of the restricted documents that were encrypted under a lost key. "
+                "Give its classification and its roles (--role or --everyone), or remove those documents. "
+                "`pawl knowledge list` shows them."
+            )
+        return None
+
+
 def upload(system: System, caller: User, name: str, content: bytes, asked: Relabelling) -> Report:
     """It replaces an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
     origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
-    with system.database.read() as connection:
-        known = next(iter(documents.find(connection, caller.tenant, origin=origin)), None)
+    known = next(iter(find_documents(system, caller.tenant, origin=origin)), None)
+    labels = (
+        asked.over(known)
+        if known
+        else LostDocuments(system, caller.tenant).labels(content, asked) or asked.over(Labels())
+    )
     with taking_a_turn():
-        report = take_in(system, caller, Submission(origin, name, content, asked.over(known or Labels())), known)
+        report = take_in(system, caller, Submission(origin, name, content, labels), known)
         publish(system, caller.tenant)
     return report
 
@@ -86,7 +118,7 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
         raise Unreadable(f"It makes {len(passages):,} passages, and the limit is {MAX_PASSAGES:,}. Split it.")
     document = Document(
         **given.labels.model_dump(),
-        id=known.id if known else new_id("doc"),
+        id=known.id if known else _id_for(system, caller.tenant, digest),
         origin=given.origin,
         name=known.name if known else given.name,
         digest=digest,
@@ -103,6 +135,13 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
     )
 
 
+def _id_for(system: System, tenant: str, digest: str) -> str:
+    """Return a new id, or that of a document with this content whose key is lost, so that it is replaced."""
+    with system.database.read() as connection:
+        lost = documents.lost(connection, system.gateway.key_file.load(connection), tenant, digest=digest)
+    return lost[0].id if lost else new_id("doc")
+
+
 def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) -> int:
     """Fill the index afresh, with new vectors if the model is another. Returns how many documents got those."""
     system.access.require(caller, "manage knowledge")
@@ -111,9 +150,10 @@ def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) 
     signature = knowledge.embedder.embed_passages([], "public").signature
 
     def begin(transaction: Transaction) -> list[Document]:
-        Changes(transaction, caller.tenant).adopt(signature)
-        ids = set(transaction.connection.scalars(documents.outdated(caller.tenant)))
-        outdated = [each for each in documents.find(transaction.connection, caller.tenant) if each.id in ids]
+        changes = change_documents(transaction, system.gateway.key_file, caller.tenant)
+        changes.adopt(signature)
+        ids = set(transaction.connection.scalars(documents.outdated(changes.keys, caller.tenant)))
+        outdated = [each for each in changes.find() if each.id in ids]
         for each in outdated:
             if not knowledge.embedder.accepts(each.classification):
                 raise InvalidRequest(
@@ -133,10 +173,12 @@ def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) 
 
 def _embed_again(system: System, caller: User, document: Document) -> None:
     with system.database.read() as connection:
-        passages = documents.blocks_of(connection, document)
+        passages = documents.blocks_of(connection, system.gateway.key_file.load(connection), document)
     embedding = _embed(system, document, passages)
     system.database.write(
-        lambda transaction: _undisturbed(transaction, caller, document, document).put(document, passages, embedding)
+        lambda transaction: _undisturbed(system, transaction, caller, document, document).put(
+            document, passages, embedding
+        )
     )
 
 
@@ -160,15 +202,17 @@ def _commit(
     )
 
     def commit(transaction: Transaction) -> None:
-        change(_undisturbed(transaction, caller, known, document))
+        change(_undisturbed(system, transaction, caller, known, document))
         system.gateway.administer(transaction, caller, event)
 
     system.database.write(commit)
 
 
-def _undisturbed(transaction: Transaction, caller: User, known: Document | None, document: Document) -> Changes:
+def _undisturbed(
+    system: System, transaction: Transaction, caller: User, known: Document | None, document: Document
+) -> Changes:
     """Embedding takes a while, and must not undo a removal or a change of readers that was made meanwhile."""
-    changes = Changes(transaction, caller.tenant)
-    if documents.find(transaction.connection, caller.tenant, origin=document.origin) != ([known] if known else []):
+    changes = change_documents(transaction, system.gateway.key_file, caller.tenant)
+    if changes.find(origin=document.origin) != ([known] if known else []):
         raise Conflict(f"Someone else has just changed {document.name}. Look at it, and try again.")
     return changes

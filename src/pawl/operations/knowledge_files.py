@@ -7,15 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pawl.domain.classification import exceeds
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.knowledge import Labels
 from pawl.domain.users import User
-from pawl.memory import documents
 from pawl.memory.documents import Document
 from pawl.memory.formats import SUFFIXES, Unreadable
-from pawl.operations.knowledge import DocumentView, publish, remove_all
-from pawl.operations.knowledge_adding import UPLOAD, Progress, Relabelling, Report, Submission, take_in
+from pawl.operations.knowledge import DocumentView, find_documents, publish, remove_all
+from pawl.operations.knowledge_adding import UPLOAD, LostDocuments, Progress, Relabelling, Report, Submission, take_in
 from pawl.system import System
 
 _MAX_PATH_BYTES = 2000
@@ -49,12 +47,12 @@ def add_files(
             raise NotFound(f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it.")
     paths = [path.resolve() for path in paths]
     known = _by_path(system, caller)
-    precedents = _Precedents(known)
+    precedents, lost = _Precedents(known), LostDocuments(system, caller.tenant)
     found = [each for path in paths for each in _walk(system.root.resolve(), path)]
     yield from (each for each in found if isinstance(each, Report))
     files = list({each.path: each for each in found if isinstance(each, _File)}.values())
     gone = [document for path, document in known.items() if prune and _is_within(path, paths) and _is_gone(path)]
-    yield from _prune(system, caller, (each for each in gone if not _is_guarded(each)))
+    yield from _prune(system, caller, (each for each in gone if not each.is_restricted))
     undecided = False
     if files:
         system.knowledge.embedder.download()
@@ -62,14 +60,16 @@ def add_files(
         progress(done, len(files), name)
         try:
             origin, content, before = _origin(system.root.resolve(), path), _read(system, path), known.get(path)
-            labels = asked.over(before) if before else precedents.labels(path, content, asked)
+            labels = (
+                asked.over(before) if before else lost.labels(content, asked) or precedents.labels(path, content, asked)
+            )
             yield take_in(system, caller, Submission(origin, name, content, labels), before)
         except InvalidRequest as fault:
             undecided |= isinstance(fault, _Undecided)
             kept = " Its earlier version stays." if path in known else ""
             yield Report(name=_printable(name), status="failed", note=f"{fault}{kept}")
     # Last, because a file that has moved and is not yet in gets its labels from these on the next try.
-    guarded = filter(_is_guarded, gone)
+    guarded = [each for each in gone if each.is_restricted]
     if undecided:
         yield from (Report(name=each.name, status="skipped", note=_KEPT) for each in guarded)
     else:
@@ -84,8 +84,7 @@ def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Repor
 def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
     """Each is a document's id or name, or the file or folder that documents came from, even if that is gone."""
     system.access.require(caller, "manage knowledge")
-    with system.database.read() as connection:
-        everything = documents.find(connection, caller.tenant)
+    everything = find_documents(system, caller.tenant)
     by_path, unwanted = _by_path(system, caller), []
     for name in names:
         place = [Path(os.path.realpath(name))] if name else []
@@ -101,8 +100,7 @@ def remove_named(system: System, caller: User, names: Sequence[str]) -> list[Doc
 
 
 def _by_path(system: System, caller: User) -> dict[Path, Document]:
-    with system.database.read() as connection:
-        found = documents.find(connection, caller.tenant)
+    found = [each for each in find_documents(system, caller.tenant) if not each.lost]
     root = system.root.resolve()
     return {root / each.origin: each for each in found if not each.origin.startswith(UPLOAD)}
 
@@ -120,7 +118,7 @@ class _Precedents:
         for path, document in known.items():
             self._labels[path.parent].add(document.labels)
             self._labels[document.digest].add(document.labels)
-            if _is_guarded(document) and _is_gone(path):
+            if document.is_restricted and _is_gone(path):
                 self._missing[path.name].add(document.labels)
 
     def labels(self, path: Path, content: bytes, asked: Relabelling) -> Labels:
@@ -179,10 +177,6 @@ def _read(system: System, path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise Unreadable(f"It cannot be read: {error.strerror}. Check its permissions.") from None
-
-
-def _is_guarded(document: Document) -> bool:
-    return bool(document.roles) or exceeds(document.classification, Labels().classification)
 
 
 def _is_gone(path: Path) -> bool:

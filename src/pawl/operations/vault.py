@@ -20,6 +20,7 @@ from pawl.domain.tokens import Value, plain_token, token_for
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.gateway import artifacts, vault
+from pawl.gateway.document_keys import reencrypt_documents
 from pawl.gateway.keys.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.memory_values import Contents
@@ -64,6 +65,8 @@ class Rotation(Frozen):
     resealed: int
     unreadable: int
     """Values that no key would open. Their tokens restore nothing."""
+    unreadable_documents: int = 0
+    """Documents that no key would open. No search finds them until they are added again."""
     finished: bool = True
     """False after the first of the two runs that a mounted key takes."""
 
@@ -239,9 +242,12 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
         resealed += system.database.write(partial(_reseal, system, keys, rows))
     _reseal_artifacts(system, keys)
     memory_upkeep.reseal(system, keys)
+    lost_documents = reencrypt_documents(system.database, keys)
     system.database.write(partial(record_rotation, system, caller, keys))
     recount_in_force(system)  # a lost key takes the totals' meters with it
-    return Rotation(key=keys.current.id, resealed=resealed, unreadable=found - resealed)
+    return Rotation(
+        key=keys.current.id, resealed=resealed, unreadable=found - resealed, unreadable_documents=lost_documents
+    )
 
 
 def _require_everywhere(system: System, keys: Keys, transaction: Transaction) -> None:

@@ -10,7 +10,7 @@ from pawl.storage.database import Database, Postgres, Sqlite, Transaction
 from pawl.storage.departure import Departed, find_departure
 from pawl.storage.postgres_urls import parse_url
 
-HEAD = "0019"
+HEAD = "0020"
 """The newest migration. Knowing it spares each command the import of Alembic."""
 
 IsServed = Callable[[Database], bool]

@@ -22,13 +22,14 @@ from pawl.domain.values import Json, to_json
 from pawl.gateway.keys.key_stores import Stores
 from pawl.storage import tables
 from pawl.storage.agreed import SHARE_KEYS, VAULT_KEY, agreed
+from pawl.storage.tables.knowledge import documents
 
-SEALING = (tables.vault.c.key, tables.memories.c.vault_key, tables.artifacts.c.key)
+SEALING = (tables.vault.c.key, tables.memories.c.vault_key, tables.artifacts.c.key, documents.c.vault_key)
 """The columns that say under which key their row is sealed."""
 
 _NONCE_BYTES = 12
 _SLOW_SECONDS = 1.0
-_IF_LOST = "If it is gone for good, so are the masked values: go on with `pawl vault rotate --lost`."
+_IF_LOST = "If it is gone for good, so are the masked values and documents: go on with `pawl vault rotate --lost`."
 
 
 def _derive(secret: str, *purpose: Json) -> bytes:

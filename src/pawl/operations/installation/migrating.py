@@ -26,6 +26,8 @@ from pawl.domain.admin_events import DatabaseMoved
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
+from pawl.gateway.document_keys import encrypt_old_documents, has_unencrypted_documents
+from pawl.gateway.keys.vault_keys import vault_key_file
 from pawl.operations.access.keys import local_user
 from pawl.operations.audit import sealing
 from pawl.storage import schema, tables
@@ -57,10 +59,14 @@ class Move(Frozen):
 
 
 def upgrade_schema(root: Path) -> Upgrade:
-    """It needs only the setting `database`, and no key."""
+    """It needs only the setting `database`. Where the vault's key is at hand, it also encrypts old documents."""
     state, url = state_folder(root), load_settings(root).database
     with closing(schema.connect(url.get_secret_value() if url else None, state / "pawl.db")) as database:
-        return Upgrade(found=schema.upgrade(database, partial(is_taken, state)), revision=schema.HEAD)
+        found = schema.upgrade(database, partial(is_taken, state))
+        if has_unencrypted_documents(database):
+            with suppress(PawlError):  # else the first process that has the key does it
+                encrypt_old_documents(database, vault_key_file(root, state))
+    return Upgrade(found=found, revision=schema.HEAD)
 
 
 def move_to_postgres(root: Path, url: str) -> Move:

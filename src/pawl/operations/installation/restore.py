@@ -23,6 +23,7 @@ from pawl.domain.events import ApprovalClosed, RunPaused
 from pawl.domain.run import ENDED
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, new_id
+from pawl.gateway.document_keys import encrypt_restored_documents, has_unencrypted_documents
 from pawl.gateway.editions import last_accepted, last_load, rules_in_force
 from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.ledger import Ledger
@@ -91,11 +92,14 @@ def restore(
         for file, checkpoint in zip(checkpoints, held_outside, strict=True):
             if objection := trust.objection(checkpoint, checkpoint.tenant):
                 raise InvalidRequest(f"The checkpoint {file} is not of this backup's log: it {objection}.")
-        with making_room(root, manifest, replace, lost_vault_key) as (system, replaced), archive.read() as source:
+        with making_room(root, manifest, replace, lost_vault_key) as (system, replaced):
             key_file = system.gateway.key_file
             instead = (key_file.find() or key_file.create()) if lost_vault_key else None
-            job = _Restore(system, local_user(system), source, manifest, keep_keys, held_outside, replaced, instead)
-            restoration = system.database.write(job.run)
+            if has_unencrypted_documents(archive):  # first, so that the database never holds them in the clear
+                encrypt_restored_documents(archive, instead or system.gateway.vault_keys())
+            with archive.read() as source:
+                job = _Restore(system, local_user(system), source, manifest, keep_keys, held_outside, replaced, instead)
+                restoration = system.database.write(job.run)
     with System(root) as system:
         with suppress(PawlError):  # a server counts them when it starts, and until then they are closed
             recount_in_force(system)

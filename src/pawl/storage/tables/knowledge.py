@@ -1,6 +1,6 @@
 """Company knowledge. The vector index is built from these."""
 
-from sqlalchemy import Index, LargeBinary, Text, UniqueConstraint
+from sqlalchemy import Boolean, Index, LargeBinary, Text, UniqueConstraint, false
 
 from pawl.storage.tables.columns import Key, Row, column
 
@@ -17,20 +17,26 @@ class LibraryRow(Row, table=True):
     """New with every change of embedding model."""
     model: str = column(Text)
     probe: bytes = column(LargeBinary)
+    unencrypted: bool = column(Boolean, sa_column_kwargs={"server_default": false()})
+    """True from an upgrade until what the earlier release stored is encrypted, and its old copies are gone."""
 
 
 class DocumentRow(Row, table=True):
     __tablename__ = "documents"
     __table_args__ = (
-        UniqueConstraint("tenant", "origin", name="documents_by_origin"),
+        UniqueConstraint("tenant", "origin_digest", name="documents_by_origin"),
         Index("documents_by_labels", "tenant", "collection", "roles", "classification", "generation"),
     )
 
     id: str = column(Key, primary_key=True)
     tenant: str = column(Key)
-    origin: str = column(Key)
+    vault_key: str | None = column(Key)
+    """The key under which `origin`, `name` and the passages are encrypted. See `pawl.memory.encryption`."""
+    origin: bytes = column(LargeBinary)
     """The file's path, from the workspace if it lies there, or `upload:NAME`."""
-    name: str = column(Text)
+    origin_digest: str | None = column(Key)
+    """A keyed digest, by which the origin is looked up."""
+    name: bytes = column(LargeBinary)
     """What readers are told."""
     collection: str = column(Key)
     roles: str = column(Key)
@@ -44,7 +50,7 @@ class DocumentRow(Row, table=True):
 
 
 class PassageRow(Row, table=True):
-    """Never changed: another text or another vector gets another id."""
+    """Its heading, text and vector are encrypted. Another text or another vector gets another id."""
 
     __tablename__ = "passages"
     __table_args__ = (Index("passages_by_document", "document", "position", "id"),)
@@ -53,8 +59,8 @@ class PassageRow(Row, table=True):
     document: str = column(Key)
     position: int
     page: int | None
-    heading: str = column(Text)
-    text: str = column(Text)
+    heading: bytes = column(LargeBinary)
+    text: bytes = column(LargeBinary)
     vector: bytes = column(LargeBinary)
 
 
