@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm test-presidio chaos bench bench-all bench-agentdojo bench-vllm screenshot lint pins clean
+.PHONY: install demo test test-vllm chaos bench bench-all bench-agentdojo bench-vllm screenshot lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -21,9 +21,6 @@ test: install  ## Run every test
 
 test-vllm: install  ## Run the real-model tests and the demo's task on real vLLM, on the CPU
 	scripts/test-vllm
-
-test-presidio: install  ## Check the detection of names and places against real Presidio
-	scripts/test-presidio
 
 chaos: install  ## Kill a real server, and then kill and freeze a cluster, amid racing approvals and switches
 	$(BIN)/python -m benchmarks.chaos
@@ -69,7 +66,7 @@ lint: install  ## Check style, types and the import layers
 pins: install  ## Pin the development environment anew in requirements.txt
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		--extra browser --extra knowledge --extra local --extra mcp --extra opa --extra otel --extra postgres \
-		--group dev --output-file requirements.txt pyproject.toml
+		--extra presidio --group dev --output-file requirements.txt pyproject.toml
 
 clean:
 	rm -rf .venv .venv-* build dist
