@@ -78,7 +78,7 @@ def test_a_token_that_the_model_was_never_shown_cannot_be_guessed_or_planted(b):
     assert b.sent("mail") == []
 
 
-def test_a_token_left_in_an_effect_is_denied_unless_the_tool_accepts_it(b):
+def test_a_token_left_in_any_call_is_denied_unless_the_tool_accepts_it(b):
     b.tools["note"]["accept_tokens"] = ["text"]
     b.tools["lookup"]["parameters"] = schema(who="string")
     b.run(
@@ -90,7 +90,8 @@ def test_a_token_left_in_an_effect_is_denied_unless_the_tool_accepts_it(b):
     )
 
     assert "'text' holds [CARD_1], which 'mail' may not see there. Only these take a token: to." in b.told()[0]
-    assert (b.sent("mail"), b.sent("lookup")) == ([], [{"who": "[EMAIL_1]"}])
+    assert (b.sent("mail"), b.sent("lookup")) == ([], [])
+    assert "an administrator has to add 'who' to this tool's 'reveal'" in b.told()[2]
     assert b.sent("note") == [{"text": "Card [CARD_1], see [TABLE_2]"}]
 
 

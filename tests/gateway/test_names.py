@@ -7,9 +7,11 @@ import pytest
 from pawl.domain.errors import Forbidden, InvalidRequest
 from pawl.operations import reveals, runs
 from pawl.operations.approving import approvals
+from pawl.operations.artifacts import open_artifact
 from tests.support.bench import schema
 from tests.support.mailing import CARD, EMAIL, prompt
 from tests.support.model_server import call, say
+from tests.support.sandbox import need_bubblewrap
 from tests.support.tool_server import reply
 
 NAME, STREET = "Anna Schmidt", "12 Linden Street"
@@ -173,3 +175,33 @@ def test_a_part_of_what_the_user_typed_is_trusted(b):
     b.run(call("ship", to="[NAME_1.last]"), say("Sent."), task=f"Ship to {NAME}.")
 
     assert b.sent("ship") == [{"to": "Schmidt"}]
+
+
+def test_a_flow_computes_on_names_and_records_only_placeholders(b):
+    whole = "steps.who.full_name"
+    arguments = {"to": f"{{{{ {whole}.split(' ')[1] }}}}", "label": f"For {{{{ {whole}.upperAscii() }}}}"}
+    b.agent["flow"] = [
+        {"id": "who", "tool": "lookup"},
+        {"id": "sent", "tool": "ship", "arguments": arguments},
+        {"id": "said", "model": {"prompt": f"Greet {{{{ {whole}.split(' ')[1] }}}}."}},
+    ]
+    b.agent["answer"] = {"value": f"{{{{ steps.said }}}} {{{{ size({whole}) }}}} {{{{ size(steps.who.email) }}}}"}
+    run = b.run(say("Hello [NAME_2]."))
+
+    assert b.sent("ship") == [{"to": "Schmidt", "label": "For ANNA SCHMIDT"}]
+    assert (prompt(b), answer(b, run)) == ("Greet [NAME_2].", f"Hello Schmidt. {len(NAME)} {len('[EMAIL_1]')}")
+    assert "schmidt" not in str(b.events(run.id)).lower()
+
+
+def test_code_computes_on_names_and_an_apostrophe_does_not_end_its_string(b):
+    need_bubblewrap()
+    by_field(b)
+    b.service.on("/lookup", reply({"owner": "Ione O'Hare"}))
+    b.tools["python"] = {"name": "python", "effect": "read", "sandbox": {"inputs": ["lookup"]}}
+    b.agent["tools"].append("python")
+    code = "import json; o = json.load(open('lookup.json'))['owner']; print(o == '[NAME_1]', len(o), o.upper())"
+    run = b.run(call("lookup"), call("python", code=f"{code}; _ = open('Ione.txt', 'w').write(o)"), say("Done."))
+
+    assert json.loads(b.told()[1])["output"] == "True 11 [NAME_1]\n"
+    assert "Ione" not in str(b.events(run.id))
+    assert open_artifact(b.system, b.requester, run.id, run.artifacts[0].id).content == b"Ione O'Hare"

@@ -75,7 +75,16 @@ def test_a_statement_that_compares_with_a_token_is_not_taken_to_have_found_nothi
     count = "SELECT count(*) AS n FROM customers"
     asked = call("ask", sql=count), call("ask", sql=f"{count} WHERE email = '[EMAIL_1]'")
     bench.run(*asked, say("Done."), task="Is ada@corp.test a customer?")
-    assert ["not the value behind it" in told for told in bench.told()] == [False, True]
+    assert ["Nothing was looked up" in told for told in bench.told()] == [False, True]
+
+
+def test_code_may_name_only_the_placeholders_that_its_inputs_hold(sqlite_bench):
+    need_bubblewrap()
+    bench = with_customers(sqlite_bench)
+    code = "print('[EMAIL_{}]' in open('ask.json').read())"
+    tries = (call("python", code=code.format(number)) for number in (2, 1))
+    bench.run(call("ask", sql="SELECT * FROM customers"), *tries, say("Done."), task="Is bo@corp.test a customer?")
+    assert ("True" in bench.told()[1], "may not see there" in bench.told()[2]) == (True, True)
 
 
 def test_neither_runs_unless_it_is_whitelisted(sqlite_bench):

@@ -132,3 +132,18 @@ def test_the_example_with_a_real_embedding_model(tmp_path):
     assert "\x1b" not in printed
     assert "16 weeks at full pay" in model.requests[-1]["messages"][-1]["content"]
     assert len(pawl_json(tmp_path, "knowledge", "list")["items"]) == 2
+
+
+def test_a_search_finds_a_masked_value_that_the_embedding_model_never_sees(library):
+    bench = library.bench
+    bench.tools["lookup"]["result"] = {"mask": {"owner": "name"}}
+    bench.service.on("/lookup", reply({"owner": "Ione Quarrel"}))
+    library.add("desks.md", "the third desk is for ione quarrel")
+    library.add("leave.md", LEAVE)
+    bench.service.requests.clear()
+
+    bench.run(call("lookup"), call("search", query="[NAME_1]"), say("Done."))
+
+    assert "the third desk is for [NAME_1]" in bench.told()[1]
+    assert "[NAME]" in library.embedded
+    assert "quarrel" not in library.embedded.lower()

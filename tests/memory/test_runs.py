@@ -180,3 +180,14 @@ def test_a_switch_on_memory_costs_a_run_only_its_recall_and_its_note(mind):
     switches.set_switch(mind.bench.system, mind.bench.operator, "tool", "memory", "kill", "It is poisoned.")
 
     assert mind.bench.events(mind.run("Hello.").id, "call.proposed") == []
+
+
+def test_a_note_on_a_person_is_found_by_a_part_of_the_name_and_listed_with_it(mind):
+    bench = mind.bench
+    bench.settings["masking"], bench.tools["lookup"]["result"] = {"restrict": []}, {"mask": {"owner": "name"}}
+    bench.service.on("/lookup", reply({"owner": "Ione Quarrel"}))
+    mind.run("Note it.", call("lookup", order=1), remember("[NAME_1] pays late."))
+
+    assert mind.recall("what about quarrel") == ["[NAME_1] pays late."]
+    assert mind.texts() == ["Ione Quarrel pays late."]
+    assert "quarrel" not in mind.embedded.lower()

@@ -12,6 +12,7 @@ class Aside:
     topic: Topic
     model: str
     subject: str
+    prompt: str | None = None
     turn: Turn | None = None
     corrections: list[tuple[Turn, str]] = field(default_factory=list)
 

@@ -25,6 +25,8 @@ class AsideOpened(Event):
     topic: Topic
     model: str
     subject: str = ""
+    prompt: str | None = None
+    """Of a flow's step, if it was computed from a name or an address and so cannot be rebuilt from masked results."""
 
 
 class TextSummarised(Event):

@@ -76,7 +76,7 @@ class Echoes:
 
     def identify(self, text: str) -> Identity | None:
         """Tell which known value, or word of a known name, this whole text is, however short it may be."""
-        is_word = lower(text) in self._words.known
+        is_word = not text.islower() and lower(text) in self._words.known
         return self._spellings.get(text) or (("name", self.normal_of("name", text, text)) if is_word else None)
 
     def normal_of(self, kind: str, spelling: str, otherwise: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.knowledge import Embedding, Signature
+from pawl.gateway.scanning import Scanned
 from pawl.model_runtime.embedding import EmbeddingModel, ServedModel
 from pawl.model_runtime.embedding_onnx import OnnxModel
 from pawl.workspace.sections.embeddings import Embeddings, Onnx
@@ -47,6 +48,16 @@ class GatedEmbedder:
                 f"It is {classification}, and the embedding model may see {self._settings.highest_class} data at most. "
                 "Raise 'ceiling' under 'embeddings', or use an embedded model."
             )
-        sent = [self._settings.passage_prefix + _PROBE, *(prefix + self._redact(text) for text in texts)]
+        sent = [
+            self._settings.passage_prefix + _PROBE,
+            *(prefix + self._redact(_without_marked_values(text)) for text in texts),
+        ]
         probe, *vectors = self._model.embed(sent, stop)
         return Embedding(vectors, Signature(self._model.name, probe))
+
+
+def _without_marked_values(text: str) -> str:
+    """Take out what a query's run had masked. The detector alone would miss a name that was known by its field."""
+    for start, end, kind, _ in reversed(text.findings) if isinstance(text, Scanned) else ():
+        text = f"{text[:start]}[{kind.upper()}]{text[end:]}"
+    return text

@@ -1,6 +1,7 @@
 """One run inside one transaction: the only way in which anything enters its stream."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,13 +12,14 @@ from pawl.audit.journal import RunLog
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
 from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepFailed, StepThought
+from pawl.domain.expressions import ExpressionError
 from pawl.domain.run import Call
 from pawl.domain.switches import Switch
-from pawl.domain.tokens import Values, restore, tokens_in
+from pawl.domain.tokens import Values, of_kinds, restore, tokens_in, with_values
 from pawl.domain.tools import Artifact
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL, User
-from pawl.domain.values import Json, JsonObject, digest, storable
+from pawl.domain.values import Json, JsonObject, digest, same_json, storable
 from pawl.gateway import artifacts
 from pawl.gateway.carrying import carry
 from pawl.gateway.entrances import ALREADY_MASKED, content_of, with_redacted_reason
@@ -92,9 +94,8 @@ class Ledger:
                 event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         if outcome and outcome.artifacts and isinstance(event, CallFinished):
             keys = self._guards.key_file.load(self.transaction.connection)
-            event = event.model_copy(
-                update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, event.outcome)}
-            )
+            outcome = artifacts.vetted(event.outcome, self._masker().redact)
+            event = event.model_copy(update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, outcome)})
         started = [call for call in self.run.open_calls.values() if call.started]
         try:
             self.log.append(event, actor)
@@ -128,6 +129,17 @@ class Ledger:
     def real(self, masked: Json) -> Json:
         """For policy and checks. What they make of it goes through `mask` before it is recorded."""
         return restore(masked, self.values if tokens_in(masked) else {})
+
+    def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
+        """Apply a function to masked data as if the values of these kinds were in the clear. The result is masked."""
+        if not (tokens := of_kinds(tokens_in(masked), kinds)):
+            return function(masked)
+        values = {token: value for token, value in self.values.items() if token in tokens}
+        real = function(with_values(masked, values))
+        with suppress(ExpressionError):
+            if same_json(with_values(passed_on := function(masked), values), real):
+                return passed_on
+        return self._masker().mask_computed(self.transaction, real)
 
     def carry(self, masked: Json) -> Json:
         """For another run."""

@@ -69,6 +69,16 @@ class Masker:
     def mask(self, transaction: Transaction, value: Json, *, by_person: bool = False) -> Json:
         return self._mask(transaction, self._scanner.scan(value), by_person, None)
 
+    def mask_computed(self, transaction: Transaction, value: Json) -> Json:
+        """Mask the known values in a text that was computed from some of them. Its other placeholders stay."""
+        return self._mask(transaction, _without_detection(self.recognise(value)), False, set())
+
+    def redact(self, text: str) -> str:
+        """Replace each known value with its kind, in a text that can hold no placeholders."""
+        for start, end, kind, _, _ in reversed(self._spans(Scanned.of(text, []), spare_tokens=False)):
+            text = f"{text[:start]}[{kind.upper()}]{text[end:]}"
+        return text
+
     def recognise(self, value: Json) -> Json:
         """For what was computed from real values: each that is one of them is marked as such, however short it is."""
         if isinstance(value, dict):
@@ -166,3 +176,12 @@ class Masker:
                     kept.append(before._replace(end=before.start + len(head), value=Value(head, head)))
                 kept.append(span)
         return kept
+
+
+def _without_detection(value: Json) -> Json:
+    """Mark every text as scanned, so that only known values are masked in it."""
+    if isinstance(value, dict):
+        return {Scanned.of(key, [], is_name=key.islower()): _without_detection(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_detection(item) for item in value]
+    return Scanned.of(value, []) if isinstance(value, str) and not isinstance(value, Scanned) else value

@@ -17,10 +17,11 @@ from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.knowledge import Stopped
 from pawl.domain.memory import Kind
-from pawl.domain.tokens import TOKEN, parse_token, restore
+from pawl.domain.tokens import TOKEN, Value, parse_token, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
+from pawl.gateway.echoes import Echoes
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.memory_values import Contents
@@ -38,7 +39,6 @@ _items = memories.c
 _SAME_USE = timedelta(hours=1)
 """A use is not written down again within this, which spares most recalls a commit."""
 _SHARED_WORDS = 0.4
-_SHORTEST_ECHO = 4
 
 
 class Opened(NamedTuple):
@@ -252,17 +252,13 @@ def _is_worded_alike(older: Opened, newer: Opened) -> bool:
 
 def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str:
     """A name that no detector finds is bare in a new run's query. It still finds its items, and is not embedded."""
-    values = {
-        str(value.typed): (parse_token(token).kind, value)
-        for each in known
-        for token, value in each.contents.values.items()
-        if len(str(value.typed).encode()) >= _SHORTEST_ECHO and str(value.typed) in masked
-    }
-    if not values:
-        return masked
-    spellings = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
-    return re.sub(
-        rf"{TOKEN.pattern}|(?<![A-Za-z0-9])({spellings})(?![A-Za-z0-9])",
-        lambda found: contents.token(*values[found[1]]) if found[1] else found[0],
-        masked,
-    )
+    echoes = Echoes()
+    for each in known:
+        for token, value in each.contents.values.items():
+            echoes.meet(parse_token(token).kind, str(value.typed), value.normal)
+    blanked, pieces, done = TOKEN.sub(lambda token: "\0" * len(token[0]), masked), [], 0
+    for start, end, kind, normal in sorted(echoes.find(blanked), key=lambda found: (found.start, -found.end)):
+        if start >= done:
+            pieces += [masked[done:start], contents.token(kind, Value(masked[start:end], normal))]
+            done = end
+    return "".join(pieces) + masked[done:]

@@ -1,10 +1,10 @@
 """From the arguments that a model asked for to those that a tool is sent."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Set
 
 from pawl.domain.numbers import plain_digits, whole
-from pawl.domain.tokens import Values, escape, restore, stand_ins
+from pawl.domain.tokens import Value, Values, escape, restore, stand_ins, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.tools import Tool
@@ -12,6 +12,7 @@ from pawl.workspace.tools import Tool
 _NAMED = 5
 _NUMERIC = {"integer", "number"}
 _DIGITS = re.compile(r"[0-9]{1,100}")
+_PYTHON_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "\n": r"\n", "\r": r"\r"})
 
 
 class Refused(Exception):
@@ -39,13 +40,16 @@ def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
 
 
 def require_usable_tokens(
-    tool: Tool, arguments: JsonObject, values: Values, open_values: Values, kinds: Container[str], *, strict: bool
+    tool: Tool, arguments: JsonObject, values: Values, usable: Set[str], kinds: Container[str]
 ) -> None:
-    """A customer must not be sent a mail that begins "Dear [NAME_1]". Without `strict`, a token may stay as it is."""
+    """Refuse a call that would send a placeholder in place of its value. Those in `usable` may go in any argument.
+
+    A mail must not begin "Dear [EMAIL_1]", and a search for [EMAIL_1] would wrongly find nothing.
+    """
     for name, argument in arguments.items():
-        if name in (*tool.accept_tokens, *tool.supplied) or not (strict or name in tool.reveal):
+        if name in (*tool.accept_tokens, *tool.supplied):
             continue
-        left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else open_values))
+        left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else usable))
         if unknown := [token for token in left if token not in values]:
             raise Refused(
                 f"In '{name}', there is no value behind {', '.join(unknown[:_NAMED])}: it was blocked or erased, or "
@@ -53,6 +57,11 @@ def require_usable_tokens(
             )
         if left:
             advice = f"Only these take a token: {', '.join(tool.reveal)}." if tool.reveal else "Do without it."
+            if tool.effect == "read":
+                advice = (
+                    f"Nothing was looked up, so do not say that nothing was found. {advice} If there is no other way, "
+                    f"say that an administrator has to add '{name}' to this tool's 'reveal'."
+                )
             raise Refused(f"'{name}' holds {', '.join(left[:_NAMED])}, which '{tool.name}' may not see there. {advice}")
 
 
@@ -73,7 +82,14 @@ def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
     """One service keeps a phone number as a number and the next wants text, and a model cannot convert a token."""
     if isinstance(argument, (int, float)) or (isinstance(argument, str) and "[" not in argument):
         return argument
+    if tool.sandbox and isinstance(argument, str):
+        values = {token: _as_in_python(values[token]) for token in tokens_in(argument) if token in values}
     return _fitted(argument, tool.properties.get(name), values, normal=name in tool.normalize)
+
+
+def _as_in_python(value: Value) -> Value:
+    """Escape a value for a string literal, where a model writes its placeholder. O'Brien must not end the string."""
+    return Value(str(value.typed).translate(_PYTHON_ESCAPES), value.normal.translate(_PYTHON_ESCAPES))
 
 
 def _fitted(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:

@@ -21,7 +21,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
     inputs = sandbox_inputs(run, tool, scene.tools)
     if inputs and call.unrestricted:
         inputs = with_values(inputs, {token: values[token] for token in of_kinds(values, call.unrestricted)})
-    if tool.memory:
+    if tool.memory or tool.knowledge:
         arguments = carry(call.arguments, values)
     else:
         arguments = as_sent(tool, call.arguments, values, run.open_values(values, call.unrestricted))

@@ -1,6 +1,7 @@
 """The flow strategy: the agent's file decides the order, and a model only fills in values."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pawl.domain.events import Event, RunEnded
 from pawl.domain.expressions import ExpressionError, scope
@@ -40,7 +41,7 @@ def question(scene: Scene, aside: Aside) -> Question:
         examples += [UserMessage(sample.prompt), ModelMessage(Turn(answer=sample.answer))]
     prompt = Prompt(
         instructions_for(scene.run, filling.instructions or scene.agent.instructions),
-        (UserMessage(to_text(_filled(scene, filling.prompt))),),
+        (UserMessage(_rebuilt(scene, filling.prompt) if aside.prompt is None else aside.prompt),),
         answer_schema=filling.json_schema,
         examples=tuple(examples),
     )
@@ -72,8 +73,12 @@ def _take(scene: Scene, step: Step) -> Event | Wait | None:
         moves = [move for branch in step.parallel if (move := _through(scene, branch))]
         return min(moves, key=lambda move: (not isinstance(move, RunEnded), isinstance(move, Wait)), default=None)
     if step.model:
-        _filled(scene, step.model.prompt)  # so that a fault in it ends the flow here
-        return open_aside(scene, "value", step.model.name, step.id)
+        prompt = to_text(_filled(scene, step.model.prompt))
+        opened = open_aside(scene, "value", step.model.name, step.id)
+        with suppress(ExpressionError):
+            if _rebuilt(scene, step.model.prompt) == prompt:
+                return opened
+        return opened.model_copy(update={"prompt": prompt})
     if state.call is None:
         literal = tuple(name for name, value in step.arguments.items() if not any(expressions_in(value)))
         tool, arguments = step.tool or step.agent or APPROVAL, _filled(scene, step.arguments)
@@ -137,8 +142,13 @@ def _holds(scene: Scene, when: str | None) -> bool:
 
 
 def _filled(scene: Scene, template: Json) -> Json:
-    """On what a model may be shown: tokens, and selected fields. So no expression can spell a masked value out."""
-    return fill_in(template, scope(_variables(scene, whole=False)))
+    """Fill a template in from selected fields. Restricted values stay masked, so no expression can spell one out."""
+    return scene.compute(lambda variables: fill_in(template, scope(variables)), _variables(scene, whole=False))
+
+
+def _rebuilt(scene: Scene, prompt: Json) -> str:
+    """Fill a prompt in from masked results alone, which needs no transaction."""
+    return to_text(fill_in(prompt, scope(_variables(scene, whole=False))))
 
 
 def _variables(scene: Scene, *, whole: bool) -> JsonObject:

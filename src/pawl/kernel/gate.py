@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallStarted, Reading, ValuesRevealed
 from pawl.domain.run import Call, Run
-from pawl.domain.tokens import of_kinds, tokens_in
+from pawl.domain.tokens import of_kinds, parse_token, tokens_in
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
@@ -95,7 +95,7 @@ class Gate:
             if tool.agent:
                 delegation.require_room(workspace, ledger, agent, call)
             arguments = grounded(ledger.run, call, tool, complete(tool, user, requested))
-            _require_sendable(workspace, ledger, tool, call, arguments)
+            _require_sendable(workspace, ledger, tool, arguments)
             if ledger.run.created.conversation_key and tool.effect != "read" and not call.started:
                 _require_no_repeat(ledger, call)
         except Refused as refusal:
@@ -236,22 +236,24 @@ def _require_cleared(workspace: Workspace, ledger: Ledger, user: User, tool: Too
         raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
 
 
-def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, call: Call, arguments: JsonObject) -> None:
-    # A lookup that was sent a token would find nothing, and so prove that the call had not happened.
-    strict = tool.effect != "read" or call.serves is not None
+def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, arguments: JsonObject) -> None:
     values = ledger.values
     open_values = ledger.run.open_values(values, _unrestricted_for(workspace, ledger.run, tool, arguments))
-    require_usable_tokens(tool, arguments, values, open_values, workspace.kinds, strict=strict)
+    if not (tool.agent or tool.memory):  # those two are handed values that stay masked
+        # Code can compare a placeholder with those in its input files, so there it means something.
+        understood = tokens_in(sandbox_inputs(ledger.run, tool, workspace.tools)) if tool.sandbox else ()
+        require_usable_tokens(tool, arguments, values, {*open_values, *understood}, workspace.kinds)
     if problems := tool.validator.masked_problems(as_sent(tool, arguments, values, open_values), arguments):
         raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
 
 def _unrestricted_for(workspace: Workspace, run: Run, tool: Tool, arguments: JsonObject) -> tuple[str, ...]:
-    """Name the kinds in a call that its tool gets without `reveal`. A new restriction binds earlier runs too."""
+    """Name the kinds in a call that its tool gets without `reveal`."""
     if not (tokens := _tokens_sent(workspace, run, tool, arguments)):
         return ()
-    at_start = run.created.unrestricted
-    kinds = (kind for kind in workspace.unrestricted if at_start is None or kind in at_start)
+    if tool.knowledge:  # the index is Pawl's own, and the embedding model is not sent the values
+        return tuple(sorted({parse_token(token).kind for token in tokens}))
+    kinds = workspace.unrestricted_for_tools(run.created)
     return tuple(kind for kind in kinds if of_kinds(tokens, [kind]))
 
 

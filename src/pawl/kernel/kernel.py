@@ -69,6 +69,7 @@ class Kernel:
             self.tools,
             ledger.now,
             ledger.real,
+            lambda *work: ledger.compute(self.gate.workspace.unrestricted_for_tools(ledger.run.created), *work),
             switches,
             self.outage_wait,
         )

@@ -25,6 +25,8 @@ class Scene:
     now: datetime
     real: Callable[[Json], Json]
     """Puts values in place of tokens, for conditions and checks. Nothing that comes of it is recorded."""
+    compute: Callable[[Callable[[Json], Json], Json], Json]
+    """Applies a function to masked data with the unrestricted values put back, and masks what comes of it."""
     switches: Sequence[Switch] = ()
     outage_wait: timedelta | None = None
     """How long a request waits for a model or a tool that is down. None if it does not."""

@@ -11,7 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pawl.domain.memory import Kind
-from pawl.domain.tokens import TOKEN, Values, parse_token
+from pawl.domain.names import name_words
+from pawl.domain.tokens import TOKEN, Value, Values, parse_token
 from pawl.memory.periods import Period, day_of, mentions
 from pawl.memory.subjects import Subject, coincide, differ, subjects_in
 from pawl.memory.terms import asked_terms, is_pair, terms
@@ -50,8 +51,14 @@ def gist_of(
 ) -> Gist:
     """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
     gist = _gist(without_numbering(masked), day, distinct, asking)
-    named = {(parse_token(token).kind, value.normal) for token, value in values.items()}
+    named = {subject for token, value in values.items() for subject in _subjects_of(parse_token(token).kind, value)}
     return replace(gist, subjects=gist.subjects | named)
+
+
+def _subjects_of(kind: str, value: Value) -> list[Subject]:
+    """A person is also known by each word of their name, so that "Ms Schmidt" finds a note on Anna Schmidt."""
+    words = name_words(value.normal.casefold()) if kind == "name" else []
+    return [(kind, each) for each in (value.normal, *words)]
 
 
 def without_numbering(masked: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from pawl.domain.errors import PawlError
+from pawl.domain.events import RunCreated
 from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
@@ -93,6 +94,10 @@ class Workspace:
         members = (member for tool in tools for member in (tool, *tool.tools.values()))
         chosen = {*masking.own_kinds, *(kind for member in members for kind in member.result.mask.values())}
         return tuple(kind for kind in NAME_AND_ADDRESS if kind not in chosen)
+
+    def unrestricted_for_tools(self, run: RunCreated) -> tuple[str, ...]:
+        """Give the kinds that are unrestricted, and were when the run began. A new restriction binds it at once."""
+        return tuple(kind for kind in self.unrestricted if run.unrestricted is None or kind in run.unrestricted)
 
     def tree_of(self, agent: str) -> list[Agent]:
         """It, and all that it can delegate to, however indirectly."""

@@ -25,7 +25,7 @@ def _done(run: Run, call: Call, result: str) -> None:
 
 @on
 def _opened(run: Run, event: e.AsideOpened, actor: str) -> None:
-    run.aside = Aside(event.topic, event.model, event.subject)
+    run.aside = Aside(event.topic, event.model, event.subject, event.prompt)
     close_model_request(run)
 
 
