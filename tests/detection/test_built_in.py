@@ -11,6 +11,7 @@ import pytest
 from benchmarks.detection import corpus, values
 from pawl.detection.detector import Detector
 from pawl.workspace.sections.masking import Masking
+from tests.detection.marks import marked, unmarked
 
 find = Detector(Masking(), Path()).find
 KEY = "-----BEGIN RSA PRIVATE KEY-----\nMIIEowIBAAKCAQEAexampleexample\nAbCd=="
@@ -24,12 +25,23 @@ logo@2x.png react@18.2.0 git@github.com:a/b.git @anna, 3 @ 4.50, we met @ acme.c
 打«phone 13800138000»或«phone 138 0013 8000»、«phone １３９－００１３－９０００»，«phone 138.0013.8000»。
 «phone +86 138 0013 8000» «phone 008613800138000» «phone 8613800138000» «phone (+86)13800138000»
 «phone 13800138000» «phone 13900139000»,«phone 13700137000»/«phone 13600136000»
-(«phone 13800138000») 1.«phone 13900139000» 张三-«phone 13700137000» vx«phone 13600136000» «phone 13500135000».0
+(«phone 13800138000») 1.«phone 13900139000» 销售-«phone 13700137000» vx«phone 13600136000» «phone 13500135000».0
 «phone 010-12345678»转801 «phone （021）6234 5678» «phone 0755-8123456» «phone +86 10 6234 5678» «phone 02162345678»
 «phone +44 (0)20 7946 0958» 2026-03-01, «phone 0044 20 7946 0958» 24 hours, tel:«phone +1-415-555-2671»
 «phone +49 30 901820» 2026-03-01 «phone +33 6 12 34 56 78» «phone +852 2123 4567»«phone +85221234568»
-«phone (415) 555-2671» «phone 415.555.2671» «phone 1-800-555-0199» «phone 555-123-4567»x12 «phone 415 555 2671»
+«phone (415) 555-2671» «phone 415.555.2671» «phone 1-800-555-0199» «phone 555-123-4567x12» «phone 415 555 2671»
 Phones: «phone 4155552671», «phone 4155552672» 电话：«phone 62345678» Tel. «phone 020 7946 0958»
+Telefon: «phone 0171 2345678», Tél. : «phone 01 23 45 67 89», teléfono «phone 612 345 678»
+Handy «phone 0171/2345678»
+Try «phone 0171 2345678» or «phone (02) 9876 5432».
+Call me tomorrow on «phone 612 34 567», «phone 612 34 568» (home)
+Call me from 2020-2024, call the bank on 1 000 000, 0800 1200, part 0171 2345678, at 09 30 15
+sizes 08 10 12 14 16 18 20
+电话«phone 一三八零零一三八零零零»，«email li at example dot com» or «email li.wei[at]corp.test».
+Look at the dot com era
+My card number is «card 501812345673». card: «card 4111 1111 1111 1112»
+Kreditkarte «card 6759 1234 5678». Also 501812345673
+IBAN: «iban DE88370400440532013000»
 订单问题请联系«phone 13800138000» For my order call «phone 13900139000»
 {{"a":"x\n«phone 13800138000»\t«email a@b.cn»","b":"\u7535\u8bdd«phone 13900139000»"}} ?to=«phone %2B8613800138000»
 订单号13800138000 order #4111111111111111 invoice no. 415-555-2671 ¥13800138000 13800138000元 13800138000.25
@@ -73,18 +85,11 @@ EXAMPLES += [
     "\u202a«phone +86 138\xa00013\u20118000»\u202c \u200b«email a\u200bb@corp.test»\u200b",
     "\ud800\0«ssn 536\u201390\u20134399»",
 ]
-MARK = re.compile(r"«(\w+) (.*?)»", re.DOTALL)
-
-
-def marked(text, findings):
-    for start, end, kind, _ in reversed(findings):
-        text = f"{text[:start]}«{kind} {text[start:end]}»{text[end:]}"
-    return text
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_exactly_the_marked_values_are_found(example):
-    text = MARK.sub(r"\2", example)
+    text = unmarked(example)
     assert marked(text, find(text)) == example
 
 
@@ -129,7 +134,9 @@ def test_a_fields_name_settles_doubt(label, text, kind):
         ("+8613800138000", ["13800138000", "0086 138-0013-8000", "＋８６１３８００１３８０００"]),
         ("+861062345678", ["010-62345678", "+86 10 6234 5678", "+86 (0)10 62345678"]),
         ("+14155552671", ["(415) 555-2671", "+1 415 555 2671", "1.415.555.2671"]),
-        ("li@corp.test", ["Li@Corp.TEST", "li%40corp.test", "li＠corp.test"]),
+        ("+14155552671;ext=12", ["(415) 555-2671 ext. 12", "415-555-2671x12"]),
+        ("015123456789", ["Telefon: 0151 23456789"]),
+        ("li@corp.test", ["li(at)corp dot test", "Li@Corp.TEST", "li%40corp.test", "li＠corp.test"]),
         ("11010519491231002X", ["110105 19491231 002x"]),
         ("4111111111111111", ["4111-1111-1111-1111"]),
         ("GB82WEST12345698765432", ["gb82 west 1234 5698 7654 32"]),

@@ -93,7 +93,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 def test_kinds_lists_each_once():
     own = {"patterns": [{"kind": "Staff", "pattern": "x"}], "words": [{"kind": "name", "words": "Li"}]}
-    assert Masking.model_validate({**own, "presidio": True}).kinds == (*BUILT_IN_KINDS, "staff", "name", "address")
+    assert Masking.model_validate({**own, "presidio": True}).kinds == (*BUILT_IN_KINDS, "staff")
 
 
 @pytest.mark.parametrize(

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pawl.detection.credentials import find_credentials
-from pawl.detection.cues import words_of
-from pawl.detection.emails import find_emails
+from pawl.detection.emails import find_emails, find_spelt_emails
+from pawl.detection.fields import field_named
 from pawl.detection.ibans import find_ibans
-from pawl.detection.numbers import find_numbers
+from pawl.detection.numbers import find_numbers, with_ascii_digits
 from pawl.detection.own import Patterns, Words
-from pawl.detection.passwords import find_passwords, is_secret_field, secrecy
+from pawl.detection.passwords import find_passwords, is_secret_field
+from pawl.detection.people import find_people
 from pawl.detection.plain import Plain, lower
 from pawl.detection.presidio import Presidio
+from pawl.detection.records import Cell, table_cells
 from pawl.domain.findings import Finding
 from pawl.workspace.sections.masking import Masking
 
-_MAX_LABEL = 64
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.
-_HARMLESS = re.compile(r"[A-Za-z_]{0,15}|[A-Za-z ]{0,11}|[0-9.-]{0,6}|20[0-9]{2}-[0-9]{2}-[0-9]{2}")
+_HARMLESS = re.compile(r"[A-Za-z_]{0,15}|(?![Mm]rs? )[A-Za-z][a-z ]{0,10}|[0-9.-]{0,6}|20[0-9]{2}-[0-9]{2}-[0-9]{2}")
 _TWO_DIGITS = re.compile(r"[0-9][^0-9]{0,3}[0-9]")
 
 
@@ -43,8 +44,7 @@ class Detector:
 
     def find(self, text: str, label: str = "") -> list[Finding]:
         """In order, and without overlaps. `label` is the name of the field that holds the text, if it has one."""
-        label = words_of(label[-_MAX_LABEL:])
-        if self._built_in_only and not secrecy(label) and _HARMLESS.fullmatch(text):
+        if self._built_in_only and not field_named(label).kind and _HARMLESS.fullmatch(text):
             return []
         tokens = [match.span() for match in self._token.finditer(text)] if "[" in text else []
         if tokens == [(0, len(text))]:
@@ -68,20 +68,33 @@ class Detector:
         """Of two findings with the same span, the earlier one stands."""
         lowered = lower(text)
         found = [*find_credentials(text), *find_passwords(text, lowered)]
-        if is_secret_field(text, label):
+        field = field_named(label)
+        if field.kind == "secret" and is_secret_field(text, field.words):
             found.append(Finding(len(text) - len(text.lstrip()), len(text.rstrip()), "secret", ""))
+        table = table_cells(text, label) if "\n" in text else []
+        if table:
+            found += _secret_cells(text, table)
         if self._patterns:
             found += self._patterns.find(text)
         if self._words:
             found += self._words.find(lowered)
         if "@" in text:
             found += find_emails(text)
-        if _TWO_DIGITS.search(text):
+        found += find_spelt_emails(lowered)
+        if _TWO_DIGITS.search(lowered := with_ascii_digits(lowered)):
             found += find_ibans(lowered)
-            found += find_numbers(lowered, label, self._regions)
+            found += find_numbers(lowered, field.words, self._regions, table)
+        found += find_people(text, label, table, found)
         if self._presidio:
             found += self._presidio.find(text)
         return found
+
+
+def _secret_cells(text: str, table: list[Cell]) -> Iterator[Finding]:
+    for start, end, label, _ in table:
+        column = field_named(label)
+        if column.kind == "secret" and is_secret_field(text[start:end], column.words):
+            yield Finding(start, end, "secret", "")
 
 
 def _around(tokens: list[tuple[int, int]], finding: Finding, text: str) -> Iterator[Finding]:

@@ -23,7 +23,8 @@ def find_ibans(lowered: str) -> Iterator[Finding]:
             from stdnum import iban
 
             normal = _GAPS.sub("", lowered[start : account.end()]).upper()
-            if iban.is_valid(normal, check_country=False):
+            # One that is called an IBAN is masked even with a wrong digit, because the others are right.
+            if "iban" in lowered[max(0, start - 16) : start] or iban.is_valid(normal, check_country=False):
                 yield Finding(start, account.end(), "iban", normal)
 
 

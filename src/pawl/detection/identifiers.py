@@ -14,15 +14,15 @@ _BIRTH_YEARS = range(1900, 2050)
 
 _CARD_END = r"(?![0-9a-z]|-\d|\.\d\d?(?!\d))"
 _CARDS = (
-    shape(rf"(?:\d{{13,19}}|(?:62|60|9\d)\d\d(?: \d{{4}}){{3}} \d{{1,3}}|\d{{6}} \d{{10,13}}){_CARD_END}"),
+    shape(rf"(?:\d{{12,19}}|(?:62|60|9\d)\d\d(?: \d{{4}}){{3}} \d{{1,3}}|\d{{6}} \d{{10,13}}){_CARD_END}"),
     shape(rf"(?:\d{{4}}(?: ?\d{{4}}){{3}}|\d{{4}} \d{{6}} \d{{4,5}}){_CARD_END}"),
     shape(rf"(?:\d{{4}} ){{3}}(?:\d{{4}} \d{{3}}|\d{{7}}|\d{{1,3}}){_CARD_END}"),
 )
-_ANY_GROUPS = tuple(shape(rf"\d(?: ?\d){{{length - 1}}}{_CARD_END}") for length in (16, 19, 15))
+_ANY_GROUPS = tuple(shape(rf"\d(?: ?\d){{{length - 1}}}{_CARD_END}") for length in (16, 19, 15, 18, 17, 14, 13, 12))
 _ISSUED = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
     r"|(?:5[0-8]|2[2-7])\d{14}"  # Mastercard, Maestro, Mir
-    r"|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?|35\d{14}"  # American Express, Diners Club, JCB
+    r"|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?|35\d{14}|(?:1800|2131)\d{11}"  # American Express, Diners Club, JCB
     r"|62\d{14,17}|(?:6[03-7]|81)\d{14}|(?:60|95)\d{17}"  # UnionPay, Discover, RuPay, older Chinese debit cards
 )
 
@@ -52,11 +52,19 @@ def read_card(text: str, start: int, cue: Cue) -> Finding | None:
         if not match or (cue.topic == OTHER and match[0].isdigit()):
             continue
         number = digits_of(match[0])
-        if _ISSUED.fullmatch(number) or (announced and len(number) >= 16):
+        if _ISSUED.fullmatch(number) or cue.topic == "card":
             from stdnum import luhn
 
             if luhn.is_valid(number):
                 return Finding(start, match.end(), "card", number)
+    return None
+
+
+def read_mistyped_card(text: str, start: int, cue: Cue) -> Finding | None:
+    """Digits that are said to be a card's, though they fail its check. All but one of them may be right."""
+    for pattern in _CARDS + _ANY_GROUPS if cue == ("card", True) else ():
+        if match := pattern.match(text, start):
+            return Finding(start, match.end(), "card", digits_of(match[0]))
     return None
 
 

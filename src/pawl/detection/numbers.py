@@ -4,10 +4,12 @@ No reader looks more than a few dozen characters from where it starts, so the pa
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pawl.detection import identifiers, phones
 from pawl.detection.cues import NO_CUE, Cue, cue_before
+from pawl.detection.fields import field_named
+from pawl.detection.records import Cell, cell_at
 from pawl.detection.shapes import digits_of
 from pawl.domain.findings import Finding
 
@@ -20,11 +22,14 @@ _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
 _USPS_TRACKING = re.compile(r"9[2-5][0-9]{2}(?: [0-9]{4}){4} [0-9]{2}(?![0-9/])")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_CHINESE_DIGITS = str.maketrans("零〇一幺二三四五六七八九", "001123456789")
+_CHINESE_NUMBER = re.compile("[零〇一幺二三四五六七八九](?:[ -]?[零〇一幺二三四五六七八九]){7,}+")
 _CURRENCY_SIGNS = frozenset("$¥￥€£")
 _UNIT = re.compile(r" ?(?:元(?![旦月])|美元|(?:usd|cny|rmb|eur|dollars|yuan|bytes|ms)(?![a-z]))")
 
 
-def find_numbers(lowered: str, label: str, regions: tuple[str, ...]) -> Iterator[Finding]:
+def find_numbers(lowered: str, label: str, regions: tuple[str, ...], table: Sequence[Cell]) -> Iterator[Finding]:
+    """A number in a cell of `table` takes its cue from that cell and its heading, and not from the cell before."""
     position = 0
     last_end, last_cue = -2, NO_CUE
     while match := _START.search(lowered, position):
@@ -33,21 +38,32 @@ def find_numbers(lowered: str, label: str, regions: tuple[str, ...]) -> Iterator
         if lowered[start] == "9" and (tracking := _USPS_TRACKING.match(lowered, start)):
             position = tracking.end()
             continue
-        listed = 0 <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start)
-        cue = last_cue if listed else cue_before(lowered, start, label)
+        cell = cell_at(table, start) if table else None
+        floor = cell.start if cell else 0
+        if floor <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start):
+            cue = last_cue
+        else:
+            cue = cue_before(lowered, start, field_named(cell.label).words if cell else label, floor)
         count = len(digits_of(match[1])) + 1
-        if count >= 9 or regions or cue.topic == "phone":
+        if count >= 8 or regions or cue.topic == "phone":
             found = _read(lowered, start, count, cue, regions)
             if found and (start == last_end + 1 or _stands_alone(lowered, found, cue)):
+                if found.kind == "phone":
+                    found = phones.with_extension(lowered, found)
                 yield found
                 position = last_end = found.end
                 last_cue = cue if cue.topic == found.kind else NO_CUE
 
 
+def with_ascii_digits(text: str) -> str:
+    """A long number that is written 一三八…, in the digits 138…. The length stays the same."""
+    return text if text.isascii() else _CHINESE_NUMBER.sub(lambda number: number[0].translate(_CHINESE_DIGITS), text)
+
+
 def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
     """`count` is at least the number of digits that follow, up to 20."""
     found = None
-    if count >= 13:
+    if count >= 12:
         found = identifiers.read_resident_id(text, start, cue) or identifiers.read_card(text, start, cue)
     if not found and count >= 10:
         found = phones.read_mobile(text, start, cue)
@@ -59,7 +75,8 @@ def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...])
         or phones.read_regional(text, start, cue, regions)
         or phones.read_landline(text, start, cue)
         or phones.read_north_american(text, start, cue)
-        or phones.read_announced(text, start, cue)
+        or phones.read_national(text, start, cue)
+        or identifiers.read_mistyped_card(text, start, cue)
     )
 
 

@@ -1,19 +1,25 @@
 """A workspace's own patterns and word lists."""
 
 import re
+import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from ahocorasick_rs import AhoCorasick, Implementation
 
+from pawl.detection.latin import without_accents
 from pawl.detection.plain import Plain, lower
-from pawl.domain.errors import PawlError
+from pawl.detection.word_lists import read_word_list
 from pawl.domain.findings import Finding
 from pawl.workspace.sections.masking import OwnPattern, WordList, compile_pattern
-from pawl.workspace.variables import decode
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _WITHIN_WORD = re.compile(r"(?<=[a-z0-9])[a-z0-9]")
+_PIECE = re.compile(r"\S+")
+_LATIN = re.compile(r"[A-Za-z0-9]")
+_WORD_BREAK = re.compile(r"(?<=[A-Za-z0-9])\s+(?=[A-Za-z0-9])")
 
 
 class Patterns:
@@ -31,33 +37,47 @@ class Patterns:
 
 
 class Words:
+    """Phrases are compared without their spaces, so that a line break or a missing space does not hide one."""
+
     def __init__(self, lists: Sequence[WordList], root: Path) -> None:
-        entries: dict[str, tuple[str, str]] = {}
+        entries: dict[str, list[tuple[str, str]]] = {}
         for listed in lists:
-            for row in (*listed.words, *(_rows(root, listed.file) if listed.file else ())):
+            for row in (*listed.words, *(read_word_list(root, listed.file) if listed.file else ())):
                 if word := " ".join(Plain(row).text.split()):
-                    entries.setdefault(lower(word), (listed.kind, word))
+                    forms = (
+                        (word,) if word.isascii() else (unicodedata.normalize(form, word) for form in ("NFC", "NFD"))
+                    )
+                    for form in forms:
+                        entries.setdefault("".join(_pieces(lower(form))), []).append((listed.kind, word))
         self._entries = list(entries.values())
         self._search = AhoCorasick(entries, store_patterns=False, implementation=Implementation.ContiguousNFA)
 
     def find(self, lowered: str) -> Iterator[Finding]:
         # Overlapping, because the longest match may be part of a longer word where a shorter one is not.
-        for index, start, end in self._search.find_matches_as_indexes(lowered, overlapping=True):
-            if not _WITHIN_WORD.match(lowered, start) and not _WITHIN_WORD.match(lowered, end):
-                yield Finding(start, end, *self._entries[index])
+        matches = self._search.find_matches_as_indexes("".join(_pieces(lowered)), overlapping=True)
+        if not matches:
+            return
+        pieces = [piece.span() for piece in _PIECE.finditer(lowered)]
+        starts = [0, *accumulate(end - start for start, end in pieces)]
+
+        def position(without_spaces: int) -> int:
+            index = bisect_right(starts, without_spaces) - 1
+            return pieces[index][0] + without_spaces - starts[index]
+
+        for index, first, after in matches:
+            start, end = position(first), position(after - 1) + 1
+            if _WITHIN_WORD.match(lowered, start) or _WITHIN_WORD.match(lowered, end):
+                continue
+            typed = _word_breaks(lowered[start:end])
+            # The word `IAM` is not in `I am`.
+            if entry := next((entry for entry in self._entries[index] if typed <= _word_breaks(entry[1])), None):
+                yield Finding(start, end, *entry)
 
 
-def _rows(root: Path, name: str) -> list[str]:
-    try:
-        data = (root / name).read_bytes()
-    except OSError as error:
-        raise PawlError(
-            f"The word list {name} cannot be read: {error.strerror}. Correct masking.words in pawl.yaml."
-        ) from None
-    try:
-        text = decode(data)
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # a guess at the encoding would quietly leave the words unmasked
-        raise PawlError(f"The word list {name} is neither UTF-8 nor UTF-16 with a byte order mark. Save it as UTF-8.")
-    return text.splitlines()
+def _pieces(text: str) -> list[str]:
+    return text.replace("\u2019", "'").split()
+
+
+def _word_breaks(phrase: str) -> set[int]:
+    """For each space between two Latin letters or digits, how many of those come before it."""
+    return set(accumulate(len(_LATIN.findall(without_accents(part))) for part in _WORD_BREAK.split(phrase)[:-1]))

@@ -32,6 +32,7 @@ _ASSIGNMENT = re.compile(
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r""""([^"\n]{0,512}+)"|'([^'\n]{0,512}+)'|[`“‘「]([^`”’」\n]{0,512}+)[`”’」]""")
+_ALONE_ON_NEXT_LINE = re.compile(r"\r?\n\s{0,16}+(?=(?![-#\w]{1,64}:)[!-~]{4,128}+[ \t]*(?:\r?\n|\Z))")
 _SCHEME = re.compile(r"(?:bearer|basic|token) +", re.IGNORECASE)
 # Ends at the next parameter of a URL or a connection string, at a closing tag, or with the JSON string it is in.
 _BARE = re.compile(r"""(?:(?![&;,][\w.-]{1,32}=|</|"[,}\]:])[!-~\0\xa0À-ž])++""")
@@ -85,6 +86,8 @@ def find_passwords(text: str, lowered: str) -> Iterator[Finding]:
         if not level:
             continue
         position = scheme.end() if (scheme := _SCHEME.match(text, link.end())) else link.end()
+        if link["sign"] == ":" and (below := _ALONE_ON_NEXT_LINE.match(text, position)):
+            position = below.end()
         if quoted := _QUOTED.match(text, position):
             position, value = quoted.start() + 1, quoted[0][1:-1]
             if scheme := _SCHEME.match(value):

@@ -14,7 +14,7 @@ _MOBILE = shape(
     rf"{_CHINA}(1[3-9](?:\d{{9}}|\d(?!\.\d{{8}}) \d{{4}} ?\d{{4}}|\d{{5}}[\s-]\d{{4}}|\d\d \d{{3}} \d{{4}}"
     r"|\d\d \d{4} \d{3}|\d \d{3} \d{5}|\d(?:\s\d\d){4}|(?: \d){9}))(?![0-9a-z]|\.(?!0(?!\d))\d{1,4}(?!\d))"
 )
-_MOBILE_IN_ANY_GROUPS = shape(rf"{_CHINA}0?(1 ?[3-9](?: ?\d){{9}})(?!\d)")
+_MOBILE_IN_ANY_GROUPS = shape(rf"(?!0\d{{3}}[\s/-]\d{{8}}){_CHINA}0?(1 ?[3-9](?: ?\d){{9}})(?!\d)")
 _LANDLINE = shape(rf"(?:86 (?=.{{3,4}}\D)0?|\(?0)(10|2\d|[3-9]\d\d)\)? ?(\d{{3,4}} ?\d{{4}}){_EXTENSION_OR_END}")
 _NORTH_AMERICAN = shape(rf"(?:1 ?)?(\([2-9]\d\d\) ?|[2-9]\d\d ?)(\d{{3}})( ?)(\d{{4}})(?![.-]\d){_EXTENSION_OR_END}")
 _GROUP = shape(r"(?:\) ?| ?\(|[/+]| |\s?/\s?)?\+?(\d{1,17}+)")
@@ -31,6 +31,18 @@ _NOT_A_PHONE = shape(
     rf"|\d+\.\d\d?|\d{{1,3}}(?:\.\d{{1,3}}){{3}}){END}"  # amounts and IP addresses
 )
 _FEW_GROUPS = re.compile(r"(?:\D*+\d++){1,5}")
+_EXTENSION = re.compile(r"(?:x|,? ?(?:ext\.?|extension) ?| x(?=\d{3}))(\d{1,6})(?![0-9a-z])")
+_LABELS = r"(?:office|home|work|mobile|cell|fax|phone|tel)"
+_LABEL_AFTER = re.compile(rf"(?: ?\({_LABELS}\)|[ -]{_LABELS}(?![a-z]| ?:| [a-z0-9+(]))")
+_COULD_BE_NATIONAL = re.compile(r"\(?\d{1,6}\)?[ \xa0/-]{1,3}\d|\d{7,12}[ -]\(?[a-z]|(?<=[a-z] )\d{7,12}(?!\d)")
+_LEADS_TO_PHONE = re.compile(
+    r"\b(?:call(?:s|ed|ing)?|phoned?|rings?|texts?|texted|messages?|sms|contact(?:ed)?|reach(?:ed|able)?|answer(?:s"
+    r"|ing)?"
+    r"|mobile|whatsapp)\b[a-z' ]{0,24}? (?:at|on|to|from|is)(?: (?:my|his|her|our) (?:[a-z]+ )?)? ?\Z"
+)
+_WITH_TRUNK_PREFIX = re.compile(r"(?:0[1-9]\d{0,3}(?: ?/ ?| )|\(0?[1-9]\d{0,3}\) ?)\d{2,8}(?:[ -]\d{2,5}){0,3}")
+_MID_NUMBER = re.compile(r"(?<=[0-9][ :/-])")
+_RANGE = re.compile(r"(?:19|20)\d\d ?- ?(?:19|20)\d\d|\d+00 ?- ?\d+00")
 _MIN_DIGITS, _MAX_DIGITS = 7, 16
 
 
@@ -104,12 +116,31 @@ def read_regional(text: str, start: int, cue: Cue, regions: tuple[str, ...]) -> 
     return None
 
 
-def read_announced(text: str, start: int, cue: Cue) -> Finding | None:
-    """Any digits that are said to be a phone number. Their country is unknown."""
-    if cue == _ANNOUNCED and not _NOT_A_PHONE.match(text, start) and (ends := _ends(text, start, start)):
-        written = text[start : ends[0]]
-        return Finding(start, ends[0], "phone", "+" * ("+" in written) + digits_of(written))
-    return None
+def read_national(text: str, start: int, cue: Cue) -> Finding | None:
+    """A number of an unknown country, which the words around it or the way it is grouped show to be a phone's."""
+    announced = cue == _ANNOUNCED
+    if not announced and (cue.topic not in ("", "phone") or not _COULD_BE_NATIONAL.match(text, start)):
+        return None
+    if _NOT_A_PHONE.match(text, start) or not (ends := _ends(text, start, start)):
+        return None
+    written = text[start : ends[0]]
+    digits = digits_of(written)
+    if announced or _LABEL_AFTER.match(text, ends[0]):
+        found = True
+    elif _AMOUNT.fullmatch(written) or _RANGE.fullmatch(written) or len(digits) > 12:
+        found = False
+    elif _LEADS_TO_PHONE.search(text, max(0, start - 40), start):
+        found = cue.topic == "phone" or not written.isdigit()
+    else:
+        found = len(digits) >= 9 and bool(_WITH_TRUNK_PREFIX.fullmatch(written)) and not _MID_NUMBER.match(text, start)
+    return Finding(start, ends[0], "phone", "+" * ("+" in written) + digits) if found else None
+
+
+def with_extension(text: str, phone: Finding) -> Finding:
+    """The number together with an extension that follows it, which the normal form writes as RFC 3966 does."""
+    if extension := _EXTENSION.match(text, phone.end):
+        return Finding(phone.start, extension.end(), "phone", f"{phone.normal};ext={extension[1]}")
+    return phone
 
 
 def _ends(text: str, start: int, position: int) -> list[int]:

@@ -1,12 +1,15 @@
 """The slow half of masking: finding values. It needs no transaction, so it is done ahead wherever texts are large."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Self
 
 from pawl.detection.detector import Detector
+from pawl.detection.fields import field_named, labels_of
+from pawl.detection.records import is_header
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
 from pawl.domain.values import Json, JsonObject, storable
@@ -15,6 +18,8 @@ from pawl.workspace.sections.masking import Masking
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
 _QUICK_CHARS, _CHARS_PER_ITEM = 1000, 20
+_CAPTIONS = ("label", "name", "key", "field")
+_COLUMN_KEYS = frozenset({"columns", "cols", "column_names", "columnNames", "header", "headers", "fields"})
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z0-9_]{0,63}")
 _JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0-9][0-9.]*))""")
@@ -52,19 +57,21 @@ class Scanner:
         self.detector = cache(lambda: Detector(masking, self._root))
         self._quick_detector = cache(self._build_quick_detector)
 
-    def scan_event(self, event: E, fields: Mapping[str, str] | None = None) -> E:
-        """`fields` gives the kind of whatever lies at certain paths of a tool's result."""
-        return with_content(event, self.scan_content(content_of(event), fields))
+    def scan_event(self, event: E, fields: Mapping[str, str] | None = None, tool: str = "") -> E:
+        """`fields` gives the kind of whatever lies at certain paths of the result of `tool`."""
+        return with_content(event, self.scan_content(content_of(event), fields, tool))
 
-    def scan_content(self, content: JsonObject, fields: Mapping[str, str] | None = None) -> JsonObject:
+    def scan_content(self, content: JsonObject, fields: Mapping[str, str] | None = None, tool: str = "") -> JsonObject:
         content = dict(content)
         for path, value in content.items():
             if path == "turn.calls":
                 content[path] = [[self._name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
             elif path.endswith(("error", "because")) and fields:
                 content[path] = self._scan_error(value, fields)
+            elif path.endswith("result"):
+                content[path] = self.scan(value, tool and f"{tool} result", fields)
             else:
-                content[path] = self.scan(value, fields=fields if path.endswith("result") else None)
+                content[path] = self.scan(value)
         return content
 
     def is_quick(self, *values: Json) -> bool:
@@ -78,21 +85,23 @@ class Scanner:
         return room >= 0 and self.detector().is_quick
 
     def scan_arguments(self, arguments: Mapping[str, Json]) -> Json:
-        return {self._name(name): self.scan(value, name) for name, value in arguments.items()}
+        labelled = zip(arguments.items(), labels_of("", tuple(arguments)), strict=True)
+        return {self._name(name): self.scan(value, label) for (name, value), label in labelled}
 
     def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
         """`value`, with a `Scanned` in place of each text and of each number that could be personal."""
         if isinstance(value, Scanned) or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {
-                self._key(key, fields): self.scan(item, _label(value, key), fields and _below(fields, key))
-                for key, item in value.items()
-            }
+            return self._scan_record(value, label, fields)
         if isinstance(value, (list, tuple)):
+            if len(value) > 1 and (headings := _headings(value[0])) and _is_rows(value) and is_header(headings):
+                return type(value)(
+                    [self.scan(value[0], "", fields), *self._scan_rows(value[1:], labels_of(label, headings), fields)]
+                )
             return type(value)(self.scan(item, label, fields) for item in value)
         kind, number = fields and fields.get(""), None if isinstance(value, str) else value
-        if number is not None and not kind and (number % 1 or number < _SMALLEST_SUSPECT_NUMBER):
+        if number is not None and not kind and _is_harmless(number, label):
             return value
         text = storable(str(value if number is None or number % 1 else int(number)))  # spreadsheets export 1.38e10
         findings = self.detector().find(text, label)
@@ -107,6 +116,24 @@ class Scanner:
             pieces += [text[done : found.start], f"[{found.kind.upper()}]"]
             done = found.end
         return "".join(pieces) + text[done:]
+
+    def _scan_record(self, record: JsonObject, label: str, fields: Mapping[str, str] | None) -> JsonObject:
+        scanned, columns = {}, _columns(record)
+        for (key, item), own_label in zip(record.items(), labels_of(label, tuple(record)), strict=True):
+            below = fields and _below(fields, key)
+            if key == "value":  # a form's field says beside its value what that is
+                own_label = next((record[name] for name in _CAPTIONS if isinstance(record.get(name), str)), own_label)
+            if columns and _is_rows(item):
+                scanned[self._key(key, fields)] = self._scan_rows(item, labels_of(own_label, columns), below)
+            else:
+                scanned[self._key(key, fields)] = self.scan(item, own_label, below)
+        return scanned
+
+    def _scan_rows(self, rows: Sequence[Json], labels: tuple[str, ...], fields: Mapping[str, str] | None) -> list[Json]:
+        return [
+            [self.scan(cell, label, fields) for cell, label in zip(row, chain(labels, repeat("")), strict=False)]
+            for row in rows
+        ]
 
     def _name(self, name: str) -> Json:
         """Of a tool or of one of its arguments, which the gate has to recognise."""
@@ -136,10 +163,27 @@ class Scanner:
             return Detector(Masking(), self._root)
 
 
-def _label(record: Mapping[str, Json], key: str) -> str:
-    """A form's field says in its `label` what its `value` is."""
-    label = record.get("label") if key == "value" else None
-    return label if isinstance(label, str) else key
+def _is_harmless(number: float, label: str) -> bool:
+    return bool(number % 1) or (number < _SMALLEST_SUSPECT_NUMBER and not field_named(label).kind)
+
+
+def _columns(record: JsonObject) -> tuple[str, ...]:
+    """The headings that a record gives for its lists of rows, if it does."""
+    if _COLUMN_KEYS.isdisjoint(record):
+        return ()
+    return next((headings for key in record if key in _COLUMN_KEYS and (headings := _headings(record[key]))), ())
+
+
+def _headings(row: Json) -> tuple[str, ...]:
+    """Each is a text, or an object with a `name`. Nothing, if the row is anything else."""
+    if not isinstance(row, list):
+        return ()
+    names: tuple[Json, ...] = tuple(cell.get("name") if isinstance(cell, dict) else cell for cell in row)
+    return names if all(isinstance(name, str) for name in names) else ()
+
+
+def _is_rows(value: Json) -> bool:
+    return isinstance(value, (list, tuple)) and all(isinstance(row, list) for row in value)
 
 
 def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:

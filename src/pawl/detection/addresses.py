@@ -1,0 +1,327 @@
+"""Street addresses in European alphabets.
+
+A keyword such as `Street`, `rue`, `Apt` or `lives at` says where to look. A reader then finds the street with its house
+number, and the address is extended over the flat, town and postcode around it. No reader looks beyond a few lines.
+"""
+
+import re
+import string
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from pawl.detection.latin import Keywords, Latin
+from pawl.detection.vocabulary import GRAMMAR, is_ordinary
+
+Span: TypeAlias = tuple[int, int]
+
+_REACH = 70
+_MAX_PARTS = 14
+
+_BEGIN = r"(?<![A-Za-z0-9$£€])(?<!\d[.:/-])"
+_NUMBER = r"\d{1,6}+[A-Za-z]?(?:[-/]\d{1,4}+[A-Za-z]?){0,2}(?: (?:1/2|bis|ter))?(?![A-Za-z0-9%]|[.:/-]\d|,\d{3}(?!\d))"
+_CAPITALISED = r"(?:[A-Z][a-z]{0,2}\.|(?:[dl]')?[A-Z][A-Za-z'-]{0,30}+)"
+_ANY_WORD = r"(?:[A-Za-z]{1,3}\.|[A-Za-z][A-Za-z'-]{0,30}+|\d{1,3}(?i:st|nd|rd|th))"
+_LINK = r"(?:d[aeiou]s?|del|dell[aeo]|dei|degli|de[nr]|l[aeo]s?|el|van|von|e|y|a[mn]|im|upon|sur|nad|ob)"
+_GAP = r"[ \xa0]{1,3}+"
+_NAME = rf"{_CAPITALISED}(?:{_GAP}(?:{_LINK} ){{0,2}}{_CAPITALISED}){{0,3}}"
+
+# The kinds of street, by where they stand.
+_AFTER_NAME = "street|st|road|rd|avenue|ave|av|boulevard|blvd|lane|ln|highway|hwy|parkway|pkwy|crescent|terrace|str"
+_AFTER_CAPITALISED_NAME = (
+    "drive|dr|way|court|ct|place|pl|close|square|sq|circle|cir|trail|grove|gardens|mews|plaza|parade|quay|wharf|alley"
+    "|turnpike|pike|freeway|expressway|esplanade|causeway|cres|tce|walk|row|hill|loop"
+)
+_BEFORE_NAME = (
+    "rue|chemin|impasse|quai|allee|calle|avenida|avda|paseo|carrer|carrera|carretera|rua|travessa|estrada|praca|rodovia"
+    "|viale|piazza|piazzale|corso|vicolo|strada|ul|ulica|aleja|jalan"
+)
+_BEFORE_CAPITALISED_NAME = "via|avenue|av|ave|boulevard|bd|blvd|place|route|plaza|camino|largo|alameda|c"
+_BEFORE_NUMBER = (
+    "-strasse|-strase|-gasse|-weg|-platz|-allee|-damm|-ufer|-chaussee|-straat|-laan|-gracht|-plein|-kade|-dijk|-steeg"
+    "|-vej|-sgade|-rgade|-ngade|-gatan|-vagen|-gata|-veien|-vegen|-vei|-katu|-ntie|-kuja|-polku|-vegur|-braut"
+    "|-straeti|-strati|-straede|-str"
+    "|utca|ut|utja|rkp|u|ter|korut|ulice|namesti|cesta|sokak|caddesi|gade"
+)
+_ABBREVIATION = re.compile(r"(?i:st|rd|ave?|blvd|ln|hwy|pkwy|str|dr|ct|pl|sq|cir|cres|tce|u)\.")
+
+_NUMBER_AND_WORDS = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}((?:{_ANY_WORD}{_GAP}){{1,4}})\Z")
+_NUMBER_BEFORE = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}\Z")
+_NUMBER_AFTER = re.compile(rf"\.?,?[ \xa0]{{0,3}}(?:(?i:n[or]?)[.º°:]{{1,2}} ?|#)?{_NUMBER}")
+_NAME_AFTER = re.compile(rf"[./]?{_GAP}((?:{_LINK} ){{0,2}}(?:\d\d? (?:de )?)?{_NAME})")
+_WORDS_AFTER = re.compile(rf"\.?{_GAP}((?:{_LINK} ){{0,2}}{_ANY_WORD}(?: {_NAME})?)")
+_NAME_BEFORE = re.compile(rf"(?<![A-Za-z0-9]){_NAME}{_GAP}\Z")
+_WORD_BEFORE = re.compile(r"(?<![A-Za-z0-9])(?:(?:Alte|Neue|Obere|Untere|Grose|Kleine)r? )?[A-Za-z][A-Za-z-]*+\Z")
+_ANY_STREET = re.compile(
+    rf"{_BEGIN}(?:(?:{_NUMBER}{_GAP})?(?P<first>{_NAME}),?{_GAP}{_NUMBER}|{_NUMBER},?{_GAP}(?P<last>{_NAME}))"
+)
+_NAMED_STREET = re.compile(rf"{_NAME}{_GAP}(?i:{_AFTER_NAME}|{_AFTER_CAPITALISED_NAME})\b")
+_BOX = re.compile(
+    r"(?i:(?:g?p\.? ?o\.? ?box|post office box|postfach|postbus|apartado|boite postale|caixa postal|private bag"
+    r"|(?:psc|cmr|unit|rr) \d{1,5},? box) {0,3}#?\d{1,6}(?: \d\d(?!\d)){0,2}"
+    r"|(?:uss|usns|usnv|uscgc) [a-z .'-]{2,30}(?=[,\s]{1,9}fpo ))"
+)
+_CORNER_STREET = rf"(?:\d{{1,5}}(?:st|nd|rd|th)?\.? )?{_NAME}(?: (?:{_AFTER_NAME})\b)?(?: \d{{1,4}}\b\.?(?: St\b)?)?"
+_CORNER = re.compile(rf"(?:[Tt]he )?[Cc]orner of {_CORNER_STREET}\.? (?:and|&) {_CORNER_STREET}")
+_NOT_IN_A_STREET = re.compile(
+    r"(?i)\b(?:[kmgt]b|km|mph|(?:minute|min|hour|day|year|month|mile|meter|metre|block|inch|lane|way|star|pack)s?"
+    r"|hard|flash|usb|ssd|disk|wheel|google|external|portable|supreme|district|tennis|percent|million|billion)\b"
+)
+_YEAR = re.compile(r"(?i:(?<=\bin )|(?<=\bof )|(?<=\bby )|(?<=since )|(?<=\bthe ))(?:19|20)\d\d ")
+
+_DWELLINGS = "apt|apartment|suite|ste|flat"
+_UNIT = (
+    rf"(?i:(?P<dwelling>{_DWELLINGS})|unit|floor|fl|room|rm|building|bldg|block|level|piso|etage|app?to?|wohnung)"
+    r"(?:\.? {0,2}#?(?=\d)|\.? (?=[A-Z]\d{0,4}\b))[A-Za-z]?\d{0,5}(?:-?[A-Za-z]\b|-\d{1,4})?(?![A-Za-z0-9])"
+    r"|# ?\d{1,4}(?:[A-Za-z]|-\d{1,4})?\b|(?i:(?:\d\d?(?:st|nd|rd|th)|ground|first|second|top) floor)"
+)
+_UNIT_BEFORE = re.compile(rf"(?<![A-Za-z])(?:{_UNIT})(?:, {_NAME},)?[,\s]{{1,6}}\Z")
+_FLAT_NUMBER_BEFORE = re.compile(r"(?<![^\s>:])(?<!\d )\d{1,5} \Z")
+_POSTCODE = (
+    r"(?P<lettered>(?i:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d)|\d{4} ?[A-Z]{2}(?= [A-Z]))"
+    r"|(?:[A-Z]{1,2}-)?(?:\d{4,6}(?:-\d{3,4})?|(?:\d\d-\d{3}|\d{3} \d\d)(?= [A-Z]))"
+)
+_PART = re.compile(
+    r"(?P<gap>[ \t\xa0]{0,3}(?:,[ \xa0]{0,3})?(?:\r?\n(?:[ \t>,]|\?{2,}){0,12}){0,2})"
+    rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?![A-Za-z0-9%]|[.,:/-]\d| \d{{3}})"
+    r"|(?P<word>(?:St|Mt|Ft)\.|(?:[A-Z]\.){2,3}|[A-Za-z][A-Za-z'-]{0,30}+|\([A-Z][A-Za-z ]{1,30}\))(?![0-9_@:=]|\.\w))"
+)
+_IS_LINK = re.compile(_LINK).fullmatch
+_STATE = re.compile(r"[A-Z]{2},? {1,2}(?:\d{5}|[A-Z]\d[A-Z])\b")
+_TOWN_AFTER = re.compile(r" (?:[A-Z]{2} )?[A-Z][a-z]")
+_JOINED = re.compile(r"[.,:/]\d")
+_LINE_END = re.compile(r"[ \t]*(?:[.,?!]|\r?\n|\Z)")
+_AFTER_CUE = re.compile(r"(?:[\s:=\"'*?,]|(?i:is|was|to|at|on|now|it's|it is)\b){0,12}+")
+
+
+class _Tail(NamedTuple):
+    """What follows the street."""
+
+    end: int
+    has_town: bool = False
+    proves_address: bool = False
+    """It holds a flat, or a town with a postcode."""
+
+
+def find_addresses(latin: Latin) -> Iterator[Span]:
+    """The spans may overlap."""
+    text, done = latin.text, 0
+    for read, start, end in _KEYWORDS.find(latin):
+        if start >= done and (street := read(text, start, end)):
+            done = _tail(text, *street).end
+            yield _head(text, street[0]), done
+
+
+def mentions_street(latin: Latin) -> bool:
+    return any(read in _STREET_READERS for read, _, _ in _KEYWORDS.find(latin))
+
+
+def _before(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str] | None:
+    return pattern.search(text, max(0, position - _REACH), position)
+
+
+def _read_after_name(text: str, start: int, end: int) -> Span | None:
+    """12 Main Street, or 12 main street."""
+    match = _before(_NUMBER_AND_WORDS, text, start)
+    if not match or _NOT_IN_A_STREET.search(match[1]) or _YEAR.match(text, match.start()):
+        return None
+    words = match[1].split()
+    if words != ["The"] and any(word.lower() in GRAMMAR - {"a", "i", "upon", "back"} for word in words):
+        return None
+    return None if words == ["a"] else (match.start(), end)
+
+
+def _read_after_capitalised_name(text: str, start: int, end: int) -> Span | None:
+    """12 Oak Drive. In lower case, only with a postcode or a flat."""
+    if not (street := _read_after_name(text, start, end)):
+        return None
+    words = text[street[0] : end].split()[1:]
+    capitalised = not any(word[0].islower() or (is_ordinary(word) and word not in ("The", "New")) for word in words)
+    return street if capitalised or _tail(text, *street).proves_address else None
+
+
+def _read_before_name(text: str, start: int, end: int) -> Span | None:
+    """12 rue de la Paix, or Calle Mayor 5."""
+    name = _NAME_AFTER.match(text, end) or _WORDS_AFTER.match(text, end)
+    if not name or name[1].lower() in GRAMMAR or text[start - 1 : start] in ("<", "/"):
+        return None
+    before, after = _before(_NUMBER_BEFORE, text, start), _NUMBER_AFTER.match(text, name.end())
+    if before and after and after[0].startswith(","):  # that is the postcode
+        after = None
+    return (before.start() if before else start, (after or name).end()) if before or after else None
+
+
+def _read_before_capitalised_name(text: str, start: int, end: int) -> Span | None:
+    """Via Roma 5, and not 'via DHL 2 days ago'."""
+    name = _NAME_AFTER.match(text, end)
+    kind = text[start:end]
+    if not name or is_ordinary(name[1].split()[0]) or (kind in "Cc" and text[end] != "/"):
+        return None
+    street = _read_before_name(text, start, end)
+    doubtful = kind == "via" or (kind.lower() in ("place", "route") and not name[1].startswith("d"))
+    return None if street and doubtful and not _tail(text, *street).proves_address else street
+
+
+def _read_before_number(text: str, start: int, end: int) -> Span | None:
+    """Hauptstraße 5, or Berliner Straße 5."""
+    if not (number := _NUMBER_AFTER.match(text, end)) or "," in number[0]:
+        return None
+    if text[start - 1 : start].isalpha() or text[start - 1 : start] == "-":
+        word = _before(_WORD_BEFORE, text, start)
+        if not word or (text[start:end] == "str" and (text[end] != "." or len(word[0]) < 4)):
+            return None
+        return word.start(), number.end()
+    name = _before(_NAME_BEFORE, text, start)
+    if not name or (text[start:end] in "uU" and text[end] != "."):
+        return None
+    begin = name.start()
+    for word in re.finditer(r"\S+\s+", name[0]):
+        if is_ordinary(word[0].strip()):
+            begin = name.start() + word.end()
+    return (begin, number.end()) if begin < start else None
+
+
+def _read_box(text: str, start: int, _end: int) -> Span | None:
+    return match.span() if (match := _BOX.match(text, start)) else None
+
+
+def _read_corner(text: str, start: int, _end: int) -> Span | None:
+    match = _CORNER.match(text, start - 4 if text[start - 4 : start].lower() == "the " else start)
+    return match.span() if match else None
+
+
+def _read_before_flat(text: str, start: int, _end: int) -> Span | None:
+    """Any name with a number, where a flat or a town with a postcode follows."""
+    for match in reversed([*_ANY_STREET.finditer(text, max(0, start - _REACH), start)]):
+        if street := _plausible(match):
+            tail = _tail(text, *street)
+            return street if tail.proves_address and tail.end > start else None
+    return None
+
+
+def _read_before_postcode(text: str, start: int, end: int) -> Span | None:
+    is_short = end - start == 4  # mostly a year or an amount
+    is_beside_town = _TOWN_AFTER.match(text, end) or not (is_short or _JOINED.match(text, end))
+    return _read_before_flat(text, start, end) if is_beside_town else None
+
+
+def _read_after_cue(text: str, _start: int, end: int) -> Span | None:
+    """Any name with a number, or a street without one, where the words before it announce an address."""
+    link = _AFTER_CUE.match(text, end)
+    position = link.end() if link else end
+    if match := _ANY_STREET.match(text, position):
+        return _plausible(match)
+    return match.span() if (match := _NAMED_STREET.match(text, position)) else None
+
+
+def _read_after_destination(text: str, start: int, end: int) -> Span | None:
+    """The same after words such as 'send to', if a town follows."""
+    street = _read_after_cue(text, start, end)
+    return street if street and _tail(text, *street).has_town else None
+
+
+def _plausible(match: re.Match[str]) -> Span | None:
+    name = match["first"] or match["last"]
+    if len(name) < 3 or any(map(is_ordinary, name.split())) or _NOT_IN_A_STREET.search(name):
+        return None
+    return match.span()
+
+
+def _head(text: str, start: int) -> int:
+    """Where the address begins, if the number of a flat stands before the street."""
+    if (number := _before(_FLAT_NUMBER_BEFORE, text, start)) and not _before(_UNIT_BEFORE, text, start):
+        words = text[max(0, number.start() - 20) : number.start()].lower().split()
+        if not words or words[-1] in GRAMMAR or not is_ordinary(words[-1]):
+            start = number.start()
+    for _ in range(3):
+        if unit := _before(_UNIT_BEFORE, text, start):
+            start = unit.start()
+    return start
+
+
+def _tail(text: str, start: int, end: int) -> _Tail:
+    """Read flats, towns and a postcode. Words that could be the rest of the sentence count only before a postcode."""
+    if end < len(text) and text[end] == "." and _continues_after_full_stop(text, start, end):
+        end += 1
+    tail, position = _Tail(end), end
+    in_lower_case = text[start:end].islower()
+    in_block = is_separated = is_doubtful = has_postcode = False
+    towns = 0
+    for _ in range(_MAX_PARTS):
+        part = _PART.match(text, position)
+        if not part or not part["gap"]:
+            break
+        gap, word, position = part["gap"], part["word"], part.end()
+        is_separated |= bool(gap.strip(" "))
+        if part["unit"]:
+            in_block |= "\n" in gap
+            tail = _Tail(position, tail.has_town, tail.proves_address or bool(part["dwelling"]))
+            is_doubtful = False
+        elif not word:
+            if has_postcode or not _is_postcode(part, after_town=towns > 0, is_doubtful=is_doubtful):
+                break
+            is_sure = bool(part["lettered"]) or (is_separated and towns > 0 and len(part["postcode"]) >= 5)
+            tail = _Tail(position, towns > 0, tail.proves_address or is_sure)
+            has_postcode, is_doubtful = True, False
+        elif _IS_LINK(word) and gap == " " and (towns or not is_separated):
+            continue
+        elif (
+            is_ordinary(word) and word not in ("New", "Bay", "US") and not _STATE.match(text, part.start("word"))
+        ) or (has_postcode and "\n" in gap):
+            break
+        else:
+            towns += 1
+            if word[0].islower():
+                if has_postcode or not (in_lower_case or is_separated):
+                    break
+                is_doubtful = True
+            elif "\n" in gap and not in_block:
+                is_doubtful = True
+            if not is_doubtful:
+                tail = _Tail(position, is_separated, tail.proves_address or (has_postcode and is_separated))
+    return tail
+
+
+def _is_postcode(part: re.Match[str], *, after_town: bool, is_doubtful: bool) -> bool:
+    text, code = part.string, part["postcode"]
+    if _NAMED_STREET.match(text, part.end() + 1):  # the house number of the next address
+        return False
+    if part["lettered"]:
+        return True
+    if re.fullmatch(r"(?:19|20)\d\d", code) and not after_town:
+        return False
+    if after_town:
+        return len(code) >= 5 or not is_doubtful or bool(_LINE_END.match(text, part.end()))
+    return bool(_TOWN_AFTER.match(text, part.end())) or len(code) >= 5
+
+
+def _continues_after_full_stop(text: str, start: int, end: int) -> bool:
+    """Whether the full stop is that of `St.` or of a Hungarian house number, with more of the address behind it."""
+    if not (text[end - 1].isdigit() or _ABBREVIATION.fullmatch(text[start : end + 1].rpartition(" ")[2])):
+        return False
+    part = _PART.match(text, end + 1)
+    return bool(part and (part["unit"] or part["gap"].strip(" ") or _tail(text, end + 1, end + 1).proves_address))
+
+
+_Reader: TypeAlias = Callable[[str, int, int], Span | None]
+_STREET_READERS: dict[_Reader, str] = {
+    _read_after_name: _AFTER_NAME,
+    _read_after_capitalised_name: _AFTER_CAPITALISED_NAME,
+    _read_before_name: _BEFORE_NAME,
+    _read_before_number: _BEFORE_NUMBER,
+}
+_LETTERED_POSTCODE_ENDS = [f"0{first}{last}" for first in string.ascii_lowercase for last in "0abdefghjlnpqrstuwxyz"]
+_KEYWORDS = Keywords[_Reader](
+    {
+        **_STREET_READERS,
+        _read_before_capitalised_name: _BEFORE_CAPITALISED_NAME,
+        _read_box: "po box|gpo box|p o box|p o  box|p  o  box|pobox|post office box|postfach|postbus|apartado"
+        "|boite postale|caixa postal|private bag|psc|cmr|unit|rr|uss|usns|usnv|uscgc",
+        _read_corner: "corner of",
+        _read_before_flat: _DWELLINGS,
+        _read_before_postcode: "|".join(["00000", "0000", *_LETTERED_POSTCODE_ENDS]),
+        _read_after_cue: "address|addresses|adresse|anschrift|direccion|indirizzo|endereco|live at|lives at|living at"
+        "|lived at|live on|lives on|reside at|resides at|residing at|located at|wohne in|wohnt in",
+        _read_after_destination: "ship to|shipped to|deliver to|delivered to|send to|sent to|it to|them to|one to"
+        "|moved to|moving to|return to|is at|me at|you at|arrived at|based at",
+    }
+)

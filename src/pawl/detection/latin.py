@@ -1,0 +1,55 @@
+"""A view of a text in which names and street addresses in European alphabets can be read with ASCII patterns."""
+
+import re
+import string
+import unicodedata
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Generic, TypeVar
+
+from ahocorasick_rs import BytesAhoCorasick
+
+T = TypeVar("T")
+
+_ACCENTED = re.compile("[À-ÖØ-öø-\u052f\u1e00-\u1eff\u2019]")
+_WITHOUT_DECOMPOSITION = dict(zip("ßæÆøØłŁđĐðÐþÞıœŒ\u2019", "saAoOlLdDdDtTioO'", strict=True))
+_KEPT = dict(zip(string.ascii_letters + string.digits, string.ascii_lowercase * 2 + "0" * 10, strict=True))
+_OUTLINE = "".join(_KEPT.get(chr(code), " ") for code in range(256)).encode()
+
+
+class Latin:
+    """Positions in `text` are those of the original."""
+
+    __slots__ = ("outline", "text")
+
+    def __init__(self, original: str) -> None:
+        self.text = without_accents(original)
+        self.outline = f" {self.text} ".encode("ascii", "replace").translate(_OUTLINE)
+        """In lower case, with 0 for each digit, a space for each other sign, and a space at both ends."""
+
+
+class Keywords(Generic[T]):
+    """Finds many words in one pass. Each is spelt as in `Latin.outline`; a leading `-` marks the ending of a word."""
+
+    def __init__(self, meanings: Mapping[T, str]) -> None:
+        """Each meaning comes with its words, separated by `|`."""
+        entries = [(meaning, word) for meaning, words in meanings.items() for word in words.split("|")]
+        self._meanings = [meaning for meaning, _ in entries]
+        self._lengths = [len(word.lstrip("-")) for _, word in entries]
+        self._search = BytesAhoCorasick([f" {word} ".replace(" -", "").encode() for _, word in entries])
+
+    def find(self, latin: Latin) -> Iterator[tuple[T, int, int]]:
+        """The meaning, start and end of each keyword, in the order of their ends."""
+        for index, _, end in self._search.find_matches_as_indexes(latin.outline, overlapping=True):
+            yield self._meanings[index], end - 2 - self._lengths[index], end - 2
+
+
+def without_accents(text: str) -> str:
+    """Of the same length. A Greek or Cyrillic letter becomes an x of the same case."""
+    return text if text.isascii() else _ACCENTED.sub(lambda match: _ascii_letter(match[0]), text)
+
+
+@cache
+def _ascii_letter(letter: str) -> str:
+    base = _WITHOUT_DECOMPOSITION.get(letter) or unicodedata.normalize("NFD", letter)[0]
+    return base if base.isascii() else "X" if letter.isupper() else "x"

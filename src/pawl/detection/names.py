@@ -1,0 +1,230 @@
+"""People's names in European alphabets, known by a title, by the words around them, or by their field."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from pawl.detection.fields import Certainty
+from pawl.detection.latin import Keywords, Latin
+from pawl.detection.vocabulary import GIVEN_NAMES, GRAMMAR, ORGANISATIONS, PARTICLES, is_ordinary
+from pawl.domain.findings import Finding
+
+Span: TypeAlias = tuple[int, int]
+
+_REACH = 60
+_MAX_WORDS = 6
+_TITLES = "mr|mrs|ms|miss|mx|dr|prof|professor|doctor|herr|herrn|frau|mme|mlle|madame|monsieur|senor|senora|sra|signora"
+_ROLES = (
+    "customer|client|patient|employee|applicant|candidate|guest|passenger|tenant|student|member|user|cardholder"
+    "|policyholder|account holder|recipient|colleague|caller|claimant|beneficiary|driver|nurse|manager|wife|husband"
+    "|son|daughter|mother|father|brother|sister|friend|attn|c o|kunde|kundin"
+)
+
+_WORD = re.compile(r"(?:[A-Z]\.|[A-Za-z]{1,30}+(?:(?:-|'(?!s\b|ll\b|d\b))[A-Za-z]{1,30}+){0,3}+)(?![0-9_@]|[./]\w{2})")
+_INITIAL = re.compile(r"[A-Z]\.")
+_SPACE = re.compile(r"[ \xa0]{1,2}|(?<=\.)")
+_TITLE = re.compile(rf"(?:(?i:{_TITLES})\b\.? {{0,2}}){{0,3}}")
+_AFTER_CUE = re.compile(r"[.,:]?[ \xa0]{1,3}[\"'*]{0,2}|[.:]")
+_AFTER_SIGN_OFF = re.compile(r"[,.!]?[ \t]*+(?:\r?\n[ \t>-]*+){1,3}|, ")
+_ENDS_LINE = re.compile(r"[,.:!]?[ \t]*+(?:\r?\n|\Z)")
+_ENDS_CLAUSE = re.compile(r"[,.;:!?\n]|\Z| (?:and|but|from|i) ")
+_GOES_ON = re.compile(r"(?:'s)? [a-z(]|[,.]")
+_COMPANY = re.compile(rf",? (?:& |(?i:{'|'.join(sorted(ORGANISATIONS))})\b)")
+_BRAND = re.compile(r"(?i:pepper|martens|oetker|scholl|seuss|who|clean|coffee|muscle|robot|universe|dior)\b")
+_CAPITALISED_BEFORE = re.compile(
+    r"(?<![A-Za-z0-9])(?:(?:[A-Z][A-Za-z'.-]{0,30}+,?|van|von|der?) ){0,3}[A-Z][A-Za-z'.-]*+\Z"
+)
+_BEFORE_CONTACT = re.compile(r"""["']?(?: ?[<(\[](?:mailto:)?|,? |,|[ \t]*\r?\n[\s>]{0,8}| - | at | on )\Z""")
+_ONLY_LETTERS = re.compile(r"[^\W\d_]++(?:[ \xa0.,'·・&-]{1,3}+[^\W\d_]++){0,7}\.?")
+_NO_NAME = re.compile(r"(?i:n/?a|nil|nan|tbd|true|false|string|redacted|deleted|not .*|no .*)")
+
+
+def find_names(latin: Latin) -> Iterator[Span]:
+    text, done = latin.text, 0
+    for read, start, end in _KEYWORDS.find(latin):
+        if start >= done and (span := read(text, start, end)):
+            done = span[1]
+            yield span
+
+
+def name_before(text: str, contact: Finding) -> Span | None:
+    """The name in front of an email address, a phone number or a street address."""
+    link = _BEFORE_CONTACT.search(text, max(0, contact.start - 12), contact.start)
+    if not link or not (span := _name_ending_at(text, link.start())):
+        return None
+    words = _words_in(text, span)
+    if contact.kind == "email":
+        mailbox = contact.normal.partition("@")[0]
+        is_named = len(words) > 1 and any(len(word) > 2 and word in mailbox for word in words)
+        if is_named or ("<" in link[0] and (len(words) > 1 or words[0] in GIVEN_NAMES)):
+            return span
+    return span if len(words) > 1 and words[0] in GIVEN_NAMES else None
+
+
+def is_name(value: str, certainty: Certainty) -> bool:
+    """Whether the whole of a field's value, without its accents, is a person's name."""
+    if not _ONLY_LETTERS.fullmatch(value) or _NO_NAME.fullmatch(value):
+        return False
+    words = re.findall(r"[^\W\d_]+", value.lower())
+    if certainty is Certainty.SURE:
+        is_company = len(words) > 1 and words[-1] in ORGANISATIONS
+        is_sentence = len(words) > 2 and any(len(word) > 2 and word in GRAMMAR - PARTICLES for word in words[1:-1])
+        return not (is_company or is_sentence) and not all(is_ordinary(word) and len(word) > 3 for word in words)
+    if "&" in value or any((len(word) > 2 and is_ordinary(word)) or word in ORGANISATIONS for word in words):
+        return False
+    if len(words) == 1:
+        return certainty is Certainty.LIKELY and words[0] in GIVEN_NAMES and value[0].isupper()
+    if " " not in value:  # a login name or a slug
+        return False
+    if words[0] in GIVEN_NAMES or words[0] in _TITLES.split("|") or ("," in value and words[1] in GIVEN_NAMES):
+        return True
+    return certainty is Certainty.LIKELY and all(word[0].isupper() or word in PARTICLES for word in value.split())
+
+
+def name_at(text: str, position: int, *, any_case: bool = False) -> Span | None:
+    """The words from `position` on that could be a name, without a title before them. A company's name is none."""
+    title = _TITLE.match(text, position)
+    start = end = position = title.end() if title else position
+    for _ in range(_MAX_WORDS):
+        if not (match := _INITIAL.match(text, position) or _WORD.match(text, position)):
+            break
+        word = match[0]
+        if word not in PARTICLES:
+            is_initial = len(word.rstrip(".")) == 1 and word != "I" and word.isupper()
+            if not is_initial and (is_ordinary(word) or not (any_case or word[0].isupper())):
+                break
+            if word.lower() in ORGANISATIONS:
+                return None
+            if end > start and text.startswith(":", match.end()) and text[match.end() + 1 : match.end() + 2] != "\n":
+                break
+            end = match.end() if len(word) > 1 else end
+        if not (space := _SPACE.match(text, match.end())):
+            break
+        position = space.end()
+    return (start, end) if end > start and not _COMPANY.match(text, end) else None
+
+
+def _name_ending_at(text: str, end: int) -> Span | None:
+    if not (match := _CAPITALISED_BEFORE.search(text, max(0, end - _REACH), end)):
+        return None
+    start = match.start()
+    words = [*re.finditer(r"\S+ ?", match[0])]
+    for index, word in enumerate(words):
+        plain = word[0].rstrip(" ,.").lower()
+        is_inverted = "," in word[0] and index == 0 and len(words) <= 3 and text[start - 1 : start] == '"'
+        if plain in ORGANISATIONS:
+            return None
+        if (len(plain) > 1 and is_ordinary(plain)) or plain in _LEAD_INS or ("," in word[0] and not is_inverted):
+            start = match.start() + word.end()
+    return (start, end) if start < end - 1 and not text.endswith(".", 0, end) else None
+
+
+def _words_in(text: str, span: Span) -> list[str]:
+    return re.findall(r"[a-z]+", text[span[0] : span[1]].lower())
+
+
+def _name_after(text: str, end: int, *, any_case: bool = False) -> Span | None:
+    link = _AFTER_CUE.match(text, end)
+    return name_at(text, link.end(), any_case=any_case) if link else None
+
+
+def _read_after_title(text: str, start: int, end: int) -> Span | None:
+    title = text[start:end]
+    if title.lower() in ("mr", "mrs") and title != "MR":
+        span = _name_after(text, end) or _lower_case_name(text, end, most=1)
+    elif title.istitle() and text[end : end + 1] not in ",:" and (len(title) < 5 or text[end] != "."):
+        span = _name_after(text, end)
+    else:
+        span = _read_known_name(text, start, end)
+    return span if span and not _BRAND.fullmatch(text, *span) else None
+
+
+def _read_after_introduction(text: str, _start: int, end: int) -> Span | None:
+    """My name is Anna, or my name is anna schmidt."""
+    return _name_after(text, end) or _lower_case_name(text, end, most=3)
+
+
+def _lower_case_name(text: str, end: int, most: int) -> Span | None:
+    if not (span := _name_after(text, end, any_case=True)):
+        return None
+    words = text[span[0] : span[1]].split(" ")
+    if words[0] in GIVEN_NAMES and len(words) > 1 and most < 2:
+        most = 2
+    if words[0] not in GIVEN_NAMES and words[0].endswith(("ed", "elt", "rect", "ing")) and len(words[0]) > 4:
+        return None
+    is_whole = len(words) <= most and _ENDS_CLAUSE.match(text, span[1])
+    return span if is_whole else (span[0], span[0] + len(" ".join(words[: min(most, 2)])))
+
+
+def _read_after_role(text: str, start: int, end: int) -> Span | None:
+    """Customer Anna Schmidt, and not a heading such as Customer Loyalty Scheme."""
+    if text.startswith((".", ","), end) or not (span := _name_after(text, end)):
+        return _read_known_name(text, start, end) if text.startswith(",", end) else _known_in_lower_case(text, end)
+    words = _words_in(text, span)
+    if words[0] in GIVEN_NAMES:
+        return span
+    is_heading = text[start].isupper() and not _GOES_ON.match(text, span[1])
+    has_acronym = any(len(word) > 2 and word.isupper() for word in text[span[0] : span[1]].split())
+    return span if " " in text[span[0] : span[1]] and not is_heading and not has_acronym else None
+
+
+def _known_in_lower_case(text: str, end: int) -> Span | None:
+    span = _lower_case_name(text, end, most=2) if text.startswith(" ", end) else None
+    words = _words_in(text, span) if span else []
+    return span if len(words) == 2 and words[0] in GIVEN_NAMES and words[0] != "mark" else None
+
+
+def _read_known_name(text: str, _start: int, end: int) -> Span | None:
+    """After a word that often leads to something else, the name must begin with a common given name."""
+    span = None if text.startswith(".", end) else _name_after(text, end)
+    return span if span and _words_in(text, span)[0] in GIVEN_NAMES else None
+
+
+def _read_after_dear(text: str, start: int, end: int) -> Span | None:
+    return (
+        _name_after(text, end) if text[start] == "D" and text[end:][:1] == " " else _read_known_name(text, start, end)
+    )
+
+
+def _read_after_greeting(text: str, start: int, end: int) -> Span | None:
+    span = _name_after(text, end)
+    is_salutation = span and text.startswith(" ", end) and text.startswith(",", span[1]) and text[start].isupper()
+    return span if is_salutation else _read_known_name(text, start, end)
+
+
+def _read_after_sign_off(text: str, start: int, end: int) -> Span | None:
+    link = _AFTER_SIGN_OFF.match(text, end)
+    span = name_at(text, link.end()) if link and "," in link[0] else None
+    if link and not span and (known := name_at(text, link.end())) and _words_in(text, known)[0] in GIVEN_NAMES:
+        return known
+    return span if span and _ENDS_LINE.match(text, span[1]) else _read_known_name(text, start, end)
+
+
+def _read_before_verb(text: str, start: int, _end: int) -> Span | None:
+    """Anna Schmidt lives in Leeds, or Anna Schmidt's order."""
+    if start < 3 or text[start - 1] not in " '" or not text[start - 2].isalpha():
+        return None
+    span = _name_ending_at(text, start - 1)
+    return span if span and _words_in(text, span)[0] in GIVEN_NAMES else None
+
+
+_VERBS = "ask|asked|tell|told|call|email|contact|refund|pay|meet|met|notify|invite|remind|cc|find|erase|forget"
+_LEAD_INS = frozenset(f"{_TITLES}|{_ROLES}|{_VERBS}|send|write|reach".split("|"))
+_KEYWORDS = Keywords[Callable[[str, int, int], Span | None]](
+    {
+        _read_after_title: _TITLES,
+        _read_after_introduction: "my name is|my name s|his name is|her name is|full name is|first name is"
+        "|last name is|surname is|maiden name is|customer s name is|mein name ist|ich heise|ich heisse|je m appelle"
+        "|me llamo|mi nombre es|mi chiamo|meu nome e",
+        _read_after_role: f"{_ROLES}|on behalf of|signed by|spoke to|spoke with|speaking with|in the name of",
+        _read_after_dear: "dear",
+        _read_after_greeting: "hi|hello|hey|good morning|good afternoon|good evening|hallo|bonjour|hola",
+        _read_after_sign_off: "regards|sincerely|faithfully|best wishes|cheers|thanks|thank you|best|grusen|gruse",
+        _read_known_name: f"{_VERBS}|i am|i m|this is|call me|name is|named|called|sir|look up|assigned to|belongs to"
+        "|sent to|send to|it to|ship to|write to|talk to|speak to|reply to|refund to|approved by|written by|sent by"
+        "|submitted by|requested by|reported by|placed by|order for|refund for|account for|meeting with|message from"
+        "|email from|letter from|call from|complaint from|request from",
+        _read_before_verb: "said|says|wrote|writes|asked|asks|called|lives|lived|moved|wants|works|ordered|complained"
+        "|phoned|emailed|was born|s address|s phone|s email|s order|s account|s card|s number|s salary|s refund",
+    }
+)
