@@ -519,3 +519,32 @@ def test_the_command_lists_and_then_imports(root):
     assert "tools/do_it.yaml" in pawl(root, "tools", "import", "spec.yaml", "POST /things").stdout
     assert "1 tool" in pawl(root, "check").stdout
     assert "fetches nothing" in pawl(root, "tools", "import", "https://example.com/openapi.json", exits=1).stderr
+
+
+def test_arguments_that_take_personal_data_are_revealed_or_pointed_out(root):
+    text = {"type": "string"}
+    schemas = {
+        "email": text,
+        "customerPhoneNumber": text,
+        "who": text | {"format": "email"},
+        "contact": text | {"description": "The customer's email address."},
+        "q": text | {"description": "A part of a name or of an e-mail."},
+        "email_verified": {"type": "boolean"},
+        "notify_by_email": text | {"enum": ["yes", "no"]},
+        "hotel": text,
+    }
+    parameters = [{"name": name, "in": "query", "schema": schema} for name, schema in schemas.items()]
+    spec = saved(root, spec_of({"parameters": parameters}, "/customers", "get"))
+
+    said = pawl(root, "tools", "import", str(spec), "--all").stdout
+    workspace = load_workspace(root)
+    assert (workspace.tools["do_it"].reveal, workspace.warnings) == (
+        ("email", "customerPhoneNumber", "who", "contact"),
+        (),
+    )
+    assert "do_it may need q under 'reveal'" in said
+
+    file = root / "tools/do_it.yaml"
+    file.write_text(file.read_text().replace("  - email\n", ""))
+    [warning] = load_workspace(root).warnings
+    assert "'email' of 'do_it' takes a value that is masked (email)" in warning.message

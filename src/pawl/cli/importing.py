@@ -84,6 +84,16 @@ def _report(imported: "Imported") -> None:
     output.table(("Wrote", "Effect", "Calls"), rows, empty="Nothing was written.")
     for each in imported.skipped:
         output.say(output.one_line(f"Skipped {each.operation}: {each.unsupported}."), "yellow")
+    for tool in imported.written:
+        if tool.reveal:
+            names = ", ".join(tool.reveal)
+            output.say(
+                output.one_line(f"{tool.name} gets real values in {names}, which its file lists under 'reveal'.")
+            )
+        if tool.may_need_reveal:
+            names = ", ".join(tool.may_need_reveal)
+            advice = "Until then, a call with an email address, a phone number or the like there is denied."
+            output.say(output.one_line(f"{tool.name} may need {names} under 'reveal'. {advice}"), "yellow")
     for variable, holds in imported.variables.items():
         output.say(f"Set {variable} to {holds}. The workspace does not load without it.")
     for condition, count in Counter(each.suggested_refusal for each in imported.written).items():

@@ -39,6 +39,10 @@ class Written(Frozen):
     file: str
     suggested_refusal: str | None = None
     """A condition for `result.refused_when`, which the file holds as a comment."""
+    reveal: list[str] = []
+    """The arguments that plainly take personal data. The file lets them have real values."""
+    may_need_reveal: list[str] = []
+    """Those that can hold some among other things. A call with a masked value in one is denied until it is listed."""
 
 
 class Imported(Frozen):
@@ -159,6 +163,8 @@ def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[Written]
                 url=http["url"],
                 file=own,
                 suggested_refusal=file.suggested_refusal,
+                reveal=file.definition.get("reveal", []),
+                may_need_reveal=list(file.may_need_reveal),
             )
         )
     for each in written:

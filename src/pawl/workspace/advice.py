@@ -8,9 +8,11 @@ from itertools import combinations
 
 from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import suggest
+from pawl.domain.tokens import treatment_of
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault
+from pawl.workspace.personal_arguments import personal_arguments
 from pawl.workspace.references import Found
 from pawl.workspace.rules import Quorum, Rule
 from pawl.workspace.settings import Role, Settings
@@ -28,6 +30,7 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
     known = [tool for tool in tools.sound.values() if not tool.is_family]
     yield from _useless_helpers(known, tools)
     yield from _unknown_arguments(tools, rules)
+    yield from _unrevealed_arguments(known, agents, tools)
     for agent in agents.sound.values():
         listed = [
             (index, tool) for index, name in enumerate(agent.whitelist) for tool in known if name in names_of(tool.name)
@@ -52,6 +55,17 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
                     f"runs of '{agent.name}' can be {reach}, and the role '{quorum.role}' is not cleared for that."
                 )
                 yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
+
+
+def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[Tool]) -> Iterator[Fault]:
+    """Find the arguments that plainly take a masked value, and that cannot be given one."""
+    for tool in known:
+        listing = [agent for agent in agents.sound.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
+        for name, kind, is_certain in personal_arguments(tool.properties):
+            passes = listing and all(treatment_of(kind, agent.masking, ()) != "mask" for agent in listing)
+            if is_certain and not passes and name not in (*tool.reveal, *tool.accept_tokens, *tool.hidden):
+                problem = f"'{name}' of '{tool.name}' takes a value that is masked ({kind}), so such calls are denied."
+                yield tools.sources[tool.name].fault(f"{problem} Add it to 'reveal'.")
 
 
 def _memory_pitfalls(agent: Agent, source: Source, tool: Tool, rules: Found[Rule]) -> Iterator[Fault]:

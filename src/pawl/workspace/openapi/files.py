@@ -21,6 +21,7 @@ from pawl.workspace.openapi.arguments import Arguments
 from pawl.workspace.openapi.document import Operation, Spec, Unsupported
 from pawl.workspace.openapi.refusals import suggest_refusal
 from pawl.workspace.openapi.schemas import prose
+from pawl.workspace.personal_arguments import personal_arguments
 from pawl.workspace.tools import Tool
 from pawl.workspace.variables import VARIABLE
 
@@ -60,6 +61,8 @@ class ToolFile:
     variables: dict[str, str]
     """Those that it reads, each with what to put in it."""
     suggested_refusal: str | None = None
+    may_need_reveal: tuple[str, ...] = ()
+    """Arguments that can hold personal data among other things, so that a person has to decide."""
 
     @cached_property
     def text(self) -> str:
@@ -101,13 +104,17 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused
         del http["query"]
     summary, description = operation.own.get("summary"), operation.own.get("description")
     repeats = str(description).startswith(str(summary))
-    definition = {
+    definition: JsonObject = {
         "name": name,
         "description": _as_text(prose(None if repeats else summary, description, limit=_MAX_DESCRIPTION_CHARS)),
         "effect": EFFECTS[operation.method],
         "parameters": _as_text(arguments.schema),
         "http": {key: value for key, value in http.items() if value},
     }
+    personal = list(personal_arguments(definition["parameters"]["properties"]))
+    doubtful = tuple(each.name for each in personal if not each.is_certain)
+    if certain := [each.name for each in personal if each.is_certain]:
+        definition["reveal"] = _as_text(certain)
     if refused_when:
         definition["result"] = {"refused_when": _as_text(refused_when)}
     definition["description"] = definition["description"] or _as_text(prose(operation.label))
@@ -118,13 +125,17 @@ def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused
         "Review the effect, which is guessed from the method: write send if the call reaches a person or an outside "
         "address. Review the descriptions too, since the model reads them.",
         *(["Review oauth2.token_url, which is from the document: the secret is sent there."] if client else []),
+        *(["Review reveal: the service gets real values in those arguments."] if certain else []),
+        *(
+            f"Add {name} to reveal if it has to carry an email address, a phone number or the like."
+            for name in doubtful
+        ),
         *(f"Set {variable} to {holds}." for variable, holds in credentials.variables.items()),
         *(["The service has deprecated this operation."] if operation.own.get("deprecated") is True else []),
         *dict.fromkeys(arguments.notes),
     ]
-    file = ToolFile(
-        definition, comments, credentials.variables, None if refused_when else suggest_refusal(spec, operation)
-    )
+    refusal = None if refused_when else suggest_refusal(spec, operation)
+    file = ToolFile(definition, comments, credentials.variables, refusal, doubtful)
     # A file that cannot be loaded would stop the whole workspace. Writing the text is slow, so small ones skip this.
     if len(to_json(definition)) > MAX_BYTES // 20 and len(file.text.encode()) > MAX_BYTES:
         raise Unsupported(f"its tool's file would be larger than {MAX_BYTES // 2**20} MiB")
