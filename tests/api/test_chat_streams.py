@@ -84,7 +84,7 @@ def test_at_every_split_the_stream_is_a_beginning_of_that_callers_answer(api):
         answer = text_of(ask(sdk(api, user.id), task))
 
         assert seen == [answer[: len(draft)] for draft in seen]
-        assert seen[-1] == answer
+        assert seen[-1] == answer.partition("\n\n---\n\nYou may not see")[0]
         assert ("ann@corp.test" in answer, "bo@secret.test" in answer) == (True, user.id == "dee")
         kinds = [event.type for event in bench.events(run_id)]
         assert "step.thought" in kinds[kinds.index("values.revealed") :], "values were shown before that was recorded"
@@ -117,6 +117,23 @@ def test_a_token_that_is_split_between_chunks_arrives_as_its_value(api, pen):
     pen.write(" now.").finish()
 
     assert joined(chunks) == " now."
+
+
+def test_a_first_name_is_streamed_and_a_hidden_value_is_explained(api, pen):
+    api.bench.settings["masking"] = {"words": [{"kind": "name", "words": ["Ione Quarrel"]}], "restrict": []}
+    api.bench.service.on("/lookup", reply({"owner": "Ione Quarrel", "phone": "+44 20 7946 0958"}))
+    api.bench.model.script(call("lookup"), pen.reply)
+    chunks = iter(ask(sdk(api), TASK, stream=True))
+    pen.write(LONG)
+    read_until(chunks, LONG)
+    pen.write(" [NAME_1.fi")
+    pen.write("rst] is on")
+    read_until(chunks, " Ione is on")
+    pen.write(" [PHONE_1].").finish()
+
+    rest = joined(chunks)
+    assert rest.startswith(" [PHONE_1].")
+    assert rest.endswith("You may not see [PHONE_1]. If you need that for your work, ask an administrator for access.")
 
 
 @pytest.mark.parametrize(

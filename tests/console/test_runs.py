@@ -84,7 +84,7 @@ def test_a_chip_is_revealed_on_the_record_and_only_for_those_cleared(site, visit
     page = visit(f"/runs/{run.id}", "aud", "auditor")
     assert EMAIL not in page.content()
     page.get_by_role("button", name="CARD_1").first.click()
-    expect(page.locator("#toast")).to_contain_text("may not see [CARD_1]")
+    expect(page.locator("#toast")).to_contain_text("ask an administrator for access")
     page.get_by_role("button", name="EMAIL_1").first.click()
 
     expect(page.locator(".answer")).to_contain_text(f"Noted, {EMAIL}.")

@@ -87,11 +87,20 @@ def test_stand_ins_differ_and_are_found_as_their_kind(sqlite_bench):
     workspace = load_workspace(sqlite_bench.write())
     detector, real = Detector(workspace.settings.masking, workspace.root), Value("STAFF-Q482913", "")
 
-    for kind in (*BUILT_IN_KINDS, "staff_id"):
+    for kind in (*(kind for kind in BUILT_IN_KINDS if kind != "name"), "staff_id"):
         texts = [stand_in(token_for(kind, number), real, workspace).normal for number in (1, 2, 101, 999, 1001)]
         found = [[(each.kind, text[each.start : each.end]) for each in detector.find(text)] for text in texts]
         assert (found, len(set(texts))) == ([[(kind, text)] for text in texts], 5)
     assert texts[0] == "STAFF-X000001"
+
+
+def test_a_made_up_name_agrees_with_its_parts_and_keeps_what_a_rule_spells_out(sqlite_bench):
+    sqlite_bench.rule("small")["when"] = "args.to == 'Bo Lind'"
+    workspace, words = load_workspace(sqlite_bench.write()), {}
+    names = ("Anna Schmidt", "SCHMIDT", "王小明", "小明", "Bo Lind")
+
+    made_up = [stand_in("[NAME_1]", Value(name, name), workspace, words).typed for name in names]
+    assert made_up == ["Madeupa Madeupb", "Madeupb", "乙钱丙", "钱丙", "Bo Lind"]
 
 
 def test_questions_children_and_rejections_are_played_again(sqlite_bench):

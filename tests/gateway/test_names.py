@@ -205,3 +205,28 @@ def test_code_computes_on_names_and_an_apostrophe_does_not_end_its_string(b):
     assert json.loads(b.told()[1])["output"] == "True 11 [NAME_1]\n"
     assert "Ione" not in str(b.events(run.id))
     assert open_artifact(b.system, b.requester, run.id, run.artifacts[0].id).content == b"Ione O'Hare"
+
+
+def test_a_model_is_told_how_to_use_placeholders_once_it_is_shown_a_name(b):
+    shipping(b)
+
+    assert ["[NAME_1.first]" in each["messages"][0]["content"] for each in b.model.requests] == [False, True, True]
+
+
+def test_the_requester_reads_names_in_what_a_failed_run_had_found(b):
+    b.agent["limits"] = {"max_steps": 1}
+    run = b.run(call("lookup"), call("lookup", order=2))
+
+    [found] = runs.get_run(b.system, b.requester, run.id).progress.results
+    assert found.result == {"full_name": NAME, "street": STREET, "email": "[EMAIL_1]"}
+
+
+@pytest.mark.parametrize("example", ["sales", "knowledge"])
+def test_a_new_workspace_lets_users_see_contact_details_and_no_cards(sqlite_bench, example):
+    bench = sqlite_bench.use_example(example)
+
+    assert [bench.system.access.reveals(bench.requester, kind) for kind in ("phone", "email", "card")] == [
+        True,
+        True,
+        False,
+    ]

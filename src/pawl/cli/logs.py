@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import structlog
 
+from pawl.gateway.echoes import Echoes, values_of_this_run
+
 _IDS = {"run": re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*"), "trace": re.compile(r"[0-9a-f]{32}")}
 """Never redacted, or an id that happens to hold a card's or a phone's number could not be searched for."""
 
@@ -16,7 +18,11 @@ def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
 
     def redacted(_logger: object, _method: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
         plain = {name: value if isinstance(value, int | float | None) else str(value) for name, value in entry.items()}
-        return {name: redact(str(value)) if _is_text(name, value) else value for name, value in plain.items()}
+        texts = {name: redact(str(value)) for name, value in plain.items() if _is_text(name, value)}
+        if values := values_of_this_run.get():  # a tool may log a name that no detector would know on its own
+            echoes = Echoes.of(values)
+            texts |= {name: echoes.redact(text) for name, text in texts.items() if name not in ("level", "timestamp")}
+        return plain | texts
 
     stamps: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,  # the run on whose behalf the line is written, and its trace

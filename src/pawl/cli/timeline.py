@@ -248,6 +248,8 @@ def show_run(run: RunView) -> None:
     )
     if run.status == "succeeded":
         output.say(f"\n{to_text(run.output)}", "bold")
+    if run.hidden_note:
+        output.say(run.hidden_note, "yellow")
 
 
 def describe_request(request: InFlight) -> str:

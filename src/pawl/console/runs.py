@@ -7,9 +7,11 @@ from fastapi import APIRouter, Form, Response
 from fastapi.responses import HTMLResponse
 
 from pawl.console.downloads import PICTURES
+from pawl.console.language import N
 from pawl.console.text import inert
 from pawl.console.timeline import read_timeline
 from pawl.console.visits import Visit
+from pawl.domain.errors import Forbidden
 from pawl.domain.run import ENDED, Status
 from pawl.operations import reveals, runs
 
@@ -80,5 +82,10 @@ def show_run(visit: Visit, run_id: str) -> Response:
 
 @router.post("/{run_id}/reveal")
 def reveal(visit: Visit, run_id: str, token: Annotated[str, Form()]) -> Response:
-    [value] = reveals.reveal(visit.system, visit.user, run_id, [token]).values.values()
+    try:
+        [value] = reveals.reveal(visit.system, visit.user, run_id, [token]).values.values()
+    except Forbidden:
+        raise Forbidden(
+            N("You may not see this value. If you need it for your work, ask an administrator for access.")
+        ) from None
     return HTMLResponse(inert(value))

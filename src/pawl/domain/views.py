@@ -189,6 +189,8 @@ class RunView(RunSummary):
     conversation: str | None
     output: Json
     """The answer, once the run has succeeded."""
+    hidden: list[str] = []
+    """For whoever started it: the placeholders in `output` or `question` whose values they may not see."""
     detail: str
     """Why it ended, is paused or waits for a model or a tool, in words."""
     switch: str | None = None
@@ -255,6 +257,14 @@ class RunView(RunSummary):
                 for call in run.children
             ],
         )
+
+    @property
+    def hidden_note(self) -> str | None:
+        """Tell the reader why the answer has placeholders, and whom to ask."""
+        if not self.hidden:
+            return None
+        shown = ", ".join(self.hidden[:3]) + (" and others" if self.hidden[3:] else "")
+        return f"You may not see {shown}. If you need that for your work, ask an administrator for access."
 
     def withhold(self) -> Self:
         """Enough remains to stop the run."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 
 from pawl.audit.files import write_whole
+from pawl.detection.detector import Detector
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.run import Call
@@ -49,7 +50,11 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
 
     real = {token: value for values in recording.values.values() for token, value in values.items()}
     masked = _case_of(recording, workspace)
-    made_up = {token: stand_in(token, real.get(plain_token(token)), workspace) for token in tokens_in(masked)}
+    name_words: dict[str, str] = {}
+    made_up = {
+        token: stand_in(token, real.get(plain_token(token)), workspace, name_words)
+        for token in sorted(tokens_in(masked))
+    }
     case = restore(masked, made_up)
     known = {str(real[token].typed): value.normal for token, value in made_up.items() if token in real}
     case["user"]["attributes"] = {
@@ -160,6 +165,11 @@ def _appended(text: str, case: JsonObject) -> bytes:
     return (text + (more.replace("\n", "\r\n") if "\r\n" in text else more)).encode()
 
 
+def _is_detected(detector: Detector, token: str, value: Value) -> bool:
+    """A made-up name is found wherever the real one was, by its field or by the words around it."""
+    return parse_token(token).kind == "name" or bool(detector.find(value.normal))
+
+
 def _warnings(system: System, recording: Recording, made_up: dict[str, Value]) -> Iterator[str]:
     run, detector = recording.run, system.gateway.scanner.detector()
     if not (run.ending and run.ending.reason == "answered"):
@@ -172,7 +182,7 @@ def _warnings(system: System, recording: Recording, made_up: dict[str, Value]) -
         yield "A call was refused under a switch, and no case has one. If policy allows it, forbid it or give a result."
     if exceeds(classification := highest(each.classification for each in recording.runs.values()), "internal"):
         yield f"The run is {classification}, and the case holds its results."
-    missed = {parse_token(token).kind for token, value in made_up.items() if not detector.find(value.normal)}
+    missed = {parse_token(token).kind for token, value in made_up.items() if not _is_detected(detector, token, value)}
     if missed:
         kinds = ", ".join(sorted(missed))
         yield f"These are made up too, but are masked only where a tool's file names their field: {kinds}."

@@ -10,6 +10,9 @@ from pawl.domain.tokens import Value, parse_token
 from pawl.workspace.model import Workspace
 
 _AREA_CODES = (202, 212, 213, 312, 415, 503, 617, 702, 713, 808)
+_NAME_WORD = re.compile(r"[\u3400-\u9fff]|[^\W_\u3400-\u9fff]+")
+_DIGITS_AS_LETTERS = str.maketrans("0123456789", "jabcdefghi")
+_CHINESE_LETTERS = "赵甲乙钱丙丁孙戊己李庚辛周壬癸吴子丑郑寅卯冯辰巳陈午未褚申酉卫戌亥"
 
 
 def _card(number: int) -> str:
@@ -34,8 +37,11 @@ _MAKERS: dict[str, Callable[[int], str]] = {
 }
 
 
-def stand_in(token: str, real: Value | None, workspace: Workspace) -> Value:
-    """The same for every spelling of a value. Of `real` it keeps its shape, and what the workspace spells out."""
+def stand_in(token: str, real: Value | None, workspace: Workspace, name_words: dict[str, str] | None = None) -> Value:
+    """The same for every spelling of a value. Of `real` it keeps its shape, and what the workspace spells out.
+
+    `name_words` collects what each word of a name has become, so that a full name and its parts still agree.
+    """
     kind, number, _ = parse_token(token)
     typed, is_number = str(real.typed) if real else "", real is not None and not isinstance(real.typed, str)
     patterns = " ".join(own.pattern for own in workspace.settings.masking.patterns if own.kind == kind)
@@ -45,6 +51,10 @@ def stand_in(token: str, real: Value | None, workspace: Workspace) -> Value:
             rf"(?<![\w.-]){re.escape(domain)}(?![\w.-])", workspace.policy_snapshot.body
         )
         text = f"made.up.{number}@{domain if named else 'example.com'}"
+    elif kind == "name" and kind in workspace.unrestricted and _NAME_WORD.search(typed):
+        text = _made_up_name(typed, {} if name_words is None else name_words, workspace)
+    elif kind == "address" and not (is_number or patterns):
+        text = f"{number} Example Street"
     elif kind == "phone" and is_number:
         text = f"1700000{number:04}"
     elif kind in _MAKERS:
@@ -56,6 +66,21 @@ def stand_in(token: str, real: Value | None, workspace: Workspace) -> Value:
     else:
         text = f"{kind.title()}-{number}"
     return Value(int(text) if is_number and text.isdigit() else text, text)
+
+
+def _made_up_name(real: str, name_words: dict[str, str], workspace: Workspace) -> str:
+    """Replace a name word by word, unless a rule or a tool's schema spells it out."""
+    spelt_out = [workspace.policy_snapshot.body, *(each.body for each in workspace.tool_snapshots.values())]
+    if any(re.search(rf"""['"]{re.escape(real)}\\?['"]""", body) for body in spelt_out):
+        return real
+
+    def made_up(word: re.Match[str]) -> str:
+        number = str(len(name_words) + 1)
+        if word[0].upper() == word[0].lower():
+            return name_words.setdefault(word[0], _CHINESE_LETTERS[len(name_words) % len(_CHINESE_LETTERS)])
+        return name_words.setdefault(word[0].casefold(), f"Madeup{number.translate(_DIGITS_AS_LETTERS)}")
+
+    return _NAME_WORD.sub(made_up, real)
 
 
 def _shaped_like(real: str, patterns: str, number: int) -> str:

@@ -3,14 +3,17 @@
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from itertools import accumulate
+from typing import Self
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from pawl.detection.plain import Plain, lower
 from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.names import name_words, split_name
+from pawl.domain.tokens import Values, parse_token
 from pawl.gateway.mentions import refers_to_person
 from pawl.gateway.vault import MAX_VALUES, Identity
 
@@ -31,6 +34,9 @@ _SPACE_IN_CHINESE = re.compile(rf"(?<=[{_CHINESE}]) | (?=[{_CHINESE}])")
 _IS_CHINESE = re.compile(f"[{_CHINESE}]")
 _CAPITALISED_WORD = re.compile(r" [A-Z][a-z]+\b")
 _BETWEEN_WORDS = re.compile(r",?\s?|[._+]")
+
+values_of_this_run: ContextVar[Values | None] = ContextVar("values_of_this_run", default=None)
+"""Set while a run's tools are at work, so that what their code logs can be redacted."""
 
 
 class _Search:
@@ -66,6 +72,14 @@ class Echoes:
         """Of names and addresses, by kind and folded spelling."""
         self._exact, self._respelt, self._words = _Search(), _Search(), _Search()
 
+    @classmethod
+    def of(cls, *known: Values) -> Self:
+        echoes = cls()
+        for values in known:
+            for token, value in list(values.items()):  # another thread may add one
+                echoes.meet(parse_token(token).kind, str(value.typed), value.normal)
+        return echoes
+
     def meet(self, kind: str, spelling: str, normal: str) -> None:
         if len(self._spellings) >= _MAX_SPELLINGS:
             return
@@ -97,6 +111,19 @@ class Echoes:
                 normal = known[1] if known[0] == kind else self.normal_of(kind, spelling, spelling)
                 found.append(Finding(*span, kind, normal))
         return found
+
+    def replace(self, text: str, replacement: Callable[[Finding], str]) -> str:
+        """Replace each known value in a text. Of two that overlap, the earlier and then the longer one counts."""
+        pieces, done = [], 0
+        for found in sorted(self.find(text), key=lambda found: (found.start, -found.end)):
+            if found.start >= done:
+                pieces += [text[done : found.start], replacement(found)]
+                done = found.end
+        return "".join(pieces) + text[done:]
+
+    def redact(self, text: str) -> str:
+        """Replace each known value with its kind, in a text that can hold no placeholders."""
+        return self.replace(text, lambda found: f"[{found.kind.upper()}]")
 
     def _learn(self, kind: str, text: str, normal: str) -> None:
         identity = kind, normal

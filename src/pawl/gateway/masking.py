@@ -48,10 +48,7 @@ class Masker:
 
     @cached_property
     def _echoes(self) -> Echoes:
-        echoes = Echoes()
-        for token, value in self._vault.values.items():
-            echoes.meet(parse_token(token).kind, str(value.typed), value.normal)
-        return echoes
+        return Echoes.of(self._vault.values)
 
     @property
     def values(self) -> Values:
@@ -75,9 +72,7 @@ class Masker:
 
     def redact(self, text: str) -> str:
         """Replace each known value with its kind, in a text that can hold no placeholders."""
-        for start, end, kind, _, _ in reversed(self._spans(Scanned.of(text, []), spare_tokens=False)):
-            text = f"{text[:start]}[{kind.upper()}]{text[end:]}"
-        return text
+        return self._echoes.redact(text)
 
     def recognise(self, value: Json) -> Json:
         """For what was computed from real values: each that is one of them is marked as such, however short it is."""

@@ -15,9 +15,10 @@ import sqlalchemy as sa
 from pawl.domain.admin_events import MemoryExpired
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Conflict, InvalidRequest
+from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Stopped
 from pawl.domain.memory import Kind
-from pawl.domain.tokens import TOKEN, Value, parse_token, restore
+from pawl.domain.tokens import TOKEN, Value, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
@@ -252,13 +253,10 @@ def _is_worded_alike(older: Opened, newer: Opened) -> bool:
 
 def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str:
     """A name that no detector finds is bare in a new run's query. It still finds its items, and is not embedded."""
-    echoes = Echoes()
-    for each in known:
-        for token, value in each.contents.values.items():
-            echoes.meet(parse_token(token).kind, str(value.typed), value.normal)
-    blanked, pieces, done = TOKEN.sub(lambda token: "\0" * len(token[0]), masked), [], 0
-    for start, end, kind, normal in sorted(echoes.find(blanked), key=lambda found: (found.start, -found.end)):
-        if start >= done:
-            pieces += [masked[done:start], contents.token(kind, Value(masked[start:end], normal))]
-            done = end
-    return "".join(pieces) + masked[done:]
+    placeholders = {at for token in TOKEN.finditer(masked) for at in range(*token.span())}
+
+    def placeholder(found: Finding) -> str:
+        typed = masked[found.start : found.end]
+        return typed if found.start in placeholders else contents.token(found.kind, Value(typed, found.normal))
+
+    return Echoes.of(*(each.contents.values for each in known)).replace(masked, placeholder)

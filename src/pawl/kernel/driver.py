@@ -31,6 +31,7 @@ from pawl.domain.tools import Outcome
 from pawl.domain.traces import trace_id
 from pawl.domain.values import stamp
 from pawl.gateway.drafts import survives_masking
+from pawl.gateway.echoes import values_of_this_run
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.outside import Outside
@@ -228,6 +229,7 @@ class Driver:
     def _start(self, ledger: Ledger, scene: Scene, values: Values) -> None:
         run = ledger.run
         time_left = seconds_allowed(run, scene.agent.limits) - run.seconds
+        values_of_this_run.set(values)  # the tasks that start here inherit it
         for event in ledger.appended:
             stop = Stop()
             if isinstance(event, StepObserved):
@@ -244,7 +246,8 @@ class Driver:
 
     def _think(self, step: StepObserved, scene: Scene, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
         run, prompt = scene.run, prompt_for(scene, self._transcript)
-        prompt = replace(prompt, messages=self._showing.show(prompt.messages, run, values))
+        messages = self._showing.show(prompt.messages, run, values)
+        prompt = replace(prompt, messages=messages, instructions=prompt.instructions + self._showing.advice(run))
         is_open = would_stand(scene) and survives_masking(run, values)
         return self._outside.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
 

@@ -14,7 +14,7 @@ from pawl.domain.run import Run
 from pawl.domain.tokens import TOKEN, Values, parse_token, plain_token, restore, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
-from pawl.domain.views import ApprovalView, RunView
+from pawl.domain.views import ApprovalView, Progress, RunView
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.vault import MAX_VALUES, Vault
 from pawl.operations import inputs
@@ -26,7 +26,7 @@ from pawl.system import System
 SAME_LOOK = timedelta(minutes=15)
 """A client that polls is shown the same values again and again. Within this time, that is one reveal."""
 
-_FOR_THE_CALLER = ("input", "conversation", "output", "question")
+_FOR_THE_CALLER = ("input", "conversation", "output", "question", "detail")
 _FOR_THE_APPROVER = ("input", "reason")
 
 
@@ -45,8 +45,13 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     if caller.actor != run.user.actor:
         return view
     masked = {name: getattr(view, name) for name in _FOR_THE_CALLER}
-    shown = restore(masked, callers_values(system, caller, run, tokens_in(masked)))
-    return view.model_copy(update={name: _as_text(name, value) for name, value in shown.items()})
+    progress = view.progress and view.progress.model_dump()
+    values = callers_values(system, caller, run, tokens_in([masked, progress]))
+    shown = {name: _as_text(name, value) for name, value in restore(masked, values).items()}
+    left = tokens_in([view.output, view.question]) - values.keys() - run.erased
+    hidden = sorted(token for token in left if not may_see(system, caller, run, token))
+    restored = progress and Progress.model_validate(restore(progress, values))
+    return view.model_copy(update=shown | {"progress": restored, "hidden": hidden})
 
 
 def _reason_for(system: System, switch_id: str) -> str:
@@ -115,7 +120,10 @@ def reveal(
         for token in asked or ():
             if not may_see(system, caller, run, token):
                 kind = parse_token(token).kind
-                raise Forbidden(f"{caller.id} may not see {token}. That takes a role whose 'reveals' lists {kind}.")
+                raise Forbidden(
+                    f"You may not see {token}. If you need it for your work, ask an administrator for access. "
+                    f"They can add {kind} to 'reveals' for one of your roles."
+                )
             if token in run.erased:
                 raise Gone(f"The value behind {token} was erased. The run's events say by whom, and why.")
             if token not in values:

@@ -16,7 +16,7 @@ from pawl.workspace.settings import Model
 _STARTERS = Path(__file__).parent / "starters"
 _STARTER = _STARTERS / "sales"
 _MORE_SETTINGS = "settings.yaml"
-"""What a starter adds to pawl.yaml."""
+"""What a starter adds to pawl.yaml. If it adds roles, they come first."""
 _REGIONS = ("north", "south", "east", "west")
 _DEMO_MONTHS = {("north", "2026-11"): (500, 36), ("south", "2026-11"): (420, 13)}
 """Orders and returns: one month above 5%, and one below."""
@@ -31,6 +31,9 @@ models:
 {model}
   # To use vLLM instead:
   # default: {{base_url: "http://127.0.0.1:8000/v1", model: Qwen/Qwen3-8B}}
+roles:
+  # Users see customers' contact details in the runs that they may read. Card numbers and the like stay hidden.
+  user: {{reveals: [name, address, email, phone]}}
 """
 
 
@@ -59,7 +62,8 @@ def write_starter(root: Path, model: Model, note: str, today: date, starter: Pat
             _write_sales(root / "sales.db", today)
         with (root / ".gitignore").open("a") as ignored:
             ignored.write("\n.pawl/\noutbox/\n")
-        (root / SETTINGS_FILE).write_text(_SETTINGS.format(note=note, model=lines) + more, encoding="utf-8")
+        settings = _SETTINGS.format(note=note, model=lines) + more.removeprefix("roles:\n")
+        (root / SETTINGS_FILE).write_text(settings, encoding="utf-8")
     except OSError as error:
         raise PawlError(f"{error.filename} cannot be written: {error.strerror}. Choose another folder.") from None
 

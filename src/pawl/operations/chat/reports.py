@@ -118,6 +118,7 @@ def report_on(system: System, caller: User, run_id: str, address: str) -> Report
             malformed = {each.call for each in decisions if isinstance(each, CallDecided) and not each.policy_version}
             notes += _not_done(system, run, malformed)
             notes += _done_otherwise(run)
+        notes += filter(None, [view.hidden_note])
     elif view.status in ENDED:
         notes += _effects(tree)
     usage = [used for run in tree for used in run.usage.values()]
