@@ -2,6 +2,7 @@
 
 import pytest
 
+from pawl.domain.addresses import split_address
 from pawl.domain.names import split_name
 from pawl.gateway.echoes import Echoes
 
@@ -92,3 +93,25 @@ def test_ordinary_words_are_left_alone(text):
 )
 def test_a_full_name_is_split(name, parts):
     assert split_name(name) == parts
+
+
+@pytest.mark.parametrize(
+    ("address", "parts"),
+    [
+        ("221B Baker Street, London NW1 6XE, UK", "street=221B Baker Street|city=London|postcode=NW1 6XE|country=UK"),
+        (
+            "10500 Oak Ave, Apt 1204\nAustin, TX 78701",
+            "street=10500 Oak Ave, Apt 1204|city=Austin|state=TX|postcode=78701",
+        ),
+        ("Flat 2, 1200 High Road, Leeds", "street=Flat 2, 1200 High Road|city=Leeds"),
+        ("12 Main Street Springfield IL 62704", "street=12 Main Street|city=Springfield|state=IL|postcode=62704"),
+        ("Hauptstraße 5 10115 Berlin", "street=Hauptstraße 5|city=Berlin|postcode=10115"),
+        ("12, rue de la Paix, 75002 Paris", "street=12, rue de la Paix|city=Paris|postcode=75002"),
+        ("3 Mill Lane, Otley, Leeds, LS21 1AA", "street=3 Mill Lane|postcode=LS21 1AA"),
+        ("PO Box 12345", "street=PO Box 12345"),
+        ("浙江省杭州市西湖区文三路90号", "state=浙江省|city=杭州市|district=西湖区|street=文三路90号"),
+        ("上海市阳光小区3栋 200120", "city=上海市|street=阳光小区3栋|postcode=200120"),
+    ],
+)
+def test_an_address_is_split(address, parts):
+    assert split_address(address) == dict(part.split("=") for part in parts.split("|"))

@@ -230,3 +230,14 @@ def test_a_new_workspace_lets_users_see_contact_details_and_no_cards(sqlite_benc
         True,
         False,
     ]
+
+
+def test_a_model_fills_fields_with_the_parts_of_an_address_and_the_city_stays_readable(b):
+    del b.settings["masking"]
+    b.service.on("/ship", reply({"depot": "Leeds"}))
+    parts = call("ship", to="[ADDRESS_1.city]", label="[ADDRESS_1.street] / [ADDRESS_1.postcode]")
+    b.run(parts, call("ship", label="[ADDRESS_1.state]"), say("Sent."), task=f"Ship to {STREET}, Leeds LS1 4AB.")
+
+    assert b.sent("ship") == [{"to": "Leeds", "label": f"{STREET} / LS1 4AB"}]
+    assert b.told()[0] == '{"depot": "Leeds"}'
+    assert "no value behind [ADDRESS_1.state]" in b.told()[1]

@@ -6,13 +6,15 @@ So within a run every token is one that the gateway made.
 A value that comes again in another spelling is [EMAIL_1.2], so that every text can be restored exactly. A model is
 shown only the plain token, and so knows that the two are the same.
 
-A model can ask for a part of a name, as in [NAME_1.first]. That is given a token of its own before it is recorded.
+A model can ask for a part of a name or an address, as in [NAME_1.first]. That is given a token of its own before
+it is recorded.
 """
 
 import re
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
+from pawl.domain.addresses import split_address
 from pawl.domain.names import NameParts, split_name
 from pawl.domain.values import Json
 
@@ -139,6 +141,8 @@ def adopt(text: str, shown: Mapping[str, str]) -> str:
 
 def parts_of(token: str, value: Value) -> dict[str, str]:
     """Give the parts of a value that a model can ask for, by their names."""
+    if token.startswith("[ADDRESS_"):
+        return split_address(str(value.typed))
     parts = split_name(str(value.typed)) if token.startswith("[NAME_") else None
     return parts._asdict() if parts else {}
 

@@ -11,6 +11,7 @@ from typing import Self
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from pawl.detection.plain import Plain, lower
+from pawl.domain.addresses import split_address
 from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.names import name_words, split_name
 from pawl.domain.tokens import Values, parse_token
@@ -70,6 +71,8 @@ class Echoes:
         """The kind and the normal form behind each spelling."""
         self._normals: dict[tuple[str, str], str] = {}
         """Of names and addresses, by kind and folded spelling."""
+        self._regions: set[str] = set()
+        """The cities, postcodes and the like in known addresses."""
         self._exact, self._respelt, self._words = _Search(), _Search(), _Search()
 
     @classmethod
@@ -129,6 +132,13 @@ class Echoes:
         identity = kind, normal
         if kind in NAME_AND_ADDRESS:
             self._normals.setdefault((kind, _folded(text)), normal)
+        if kind == "address":
+            if text in self._regions:  # it was taken from an address, and on its own it tells of nobody
+                return
+            parts = split_address(text)
+            self._regions.update(each for part, each in parts.items() if part != "street")
+            if _is_long_enough(street := _GAP.sub("", lower(parts.get("street", "")))):
+                self._respelt.add(street, identity)
         if kind == "name" and len(words := name_words(plain := Plain(text).text)) <= _LONGEST_NAME_WORDS:
             for word in words:
                 if word[0].isalpha() and (len(word) > 1 or _IS_CHINESE.match(word)):

@@ -2,35 +2,32 @@
 
 import re
 
+from pawl.detection.vocabulary import GRAMMAR, ORGANISATIONS, is_ordinary
+
 _ORDINARY = frozenset(
     """
-    about account ace admin agent all amber and angel anonymous any april archer art ash august autumn baker ball
-    bank banks bar barber bass bay beach bean bear bell berry best bill billing bird bishop black block blue bob bond
-    book booth box branch brand bridge bridges bright brook brooks brown buck bud buddy bull burns bush business
-    butler buyer call camp can candy card care carol carpenter carry case cash castle center chambers chance chapel
-    charity chase check cherry child chip christian church city clay clerk client cliff close cloud coffee coleman
-    company contact cook cooper corp cotton council cox crane cross crystal customer daily daisy dale dawn day dean
-    dear default demo department desk diamond doctor doe don dot down drew driver duke early earl east else english
-    example fair faith farmer fay fern field fields finance first fish fisher flint flood flowers for ford forest
-    foster fox frank free french friend frost gale gardener gates gay gene general german ginger glass glen gmbh gold
-    golden good grace grant graves gray green grey group grove guest guy hale hall hammer hand hardy hare harmony
-    hart has hazel head heath heather her hill him his holder holdings holly home honey hood hope house how hunt
-    hunter inc iris ivy jack jade jan jay job jordan joy judge july june just key king knight lake lamb lance lane
-    large last law lead lee light lily limited line link little llc lock london long lord love low ltd lucky main
-    major man manager many march mark marks marsh mason max may member mercy merry miles miller mills min money moon
-    more moss name new nick noble none north not null office olive one only order other owner page paris park parks
-    pat patience patient pay payment pearl penny pepper person pierce pike pine pool pope porter post potter power
-    powers press price prince quick rain ray read reed rice rich ring river rivers rob robin rock rod rose ross row
-    ruby run rush rusty sage sales sample sands sandy say second see seller service services shaw sharp she shepherd
-    shop short silver singer sky small smart snow son song soon south spring staff star steel sterling still stone
-    store storm street strong sue summer summers sun sunny supplier support swift system tailor tan team temple test
-    the to today ton top tower town trading true turner unknown user van vendor victor violet wade walker wall ward
-    waters way weeks wells west white wild will win winter winters wise wolf wood woods worth yang you young
+    ace amber angel april archer art ash august autumn baker ball banks bar barber bass beach bean bear bell berry
+    bill bird bishop black block blue bob bond book booth box branch brand bridge bridges bright brook brooks brown
+    buck bud buddy bull burns bush butler call camp candy carol carpenter carry cash castle chambers chance chapel
+    charity chase check cherry child chip christian church city clay clerk cliff close coffee cook cooper cotton
+    council cox cross crystal daily daisy dale dawn day dean diamond doctor doe don dot drew driver duke early earl
+    east english fair faith farmer fay fern fields first fish fisher flint flood flowers ford forest foster fox frank
+    free french frost gale gardener gates gay gene german ginger glass glen gold golden good grace grant graves gray
+    green grey grove guy hale hall hammer hand hardy hare harmony hart hazel head heath heather hill holder holly
+    honey hood hope house hunt hunter iris ivy jack jade jan jay jordan joy judge june king knight lake lamb lance
+    lane large law lee light lily link little lock london long lord love low lucky main major man mark marks marsh
+    mason max may mercy merry miles miller mills min money moon moss nick noble north olive page paris park parks pat
+    patience pay pearl penny pepper person pierce pike pine pool pope porter post potter power powers press prince
+    quick rain ray read reed rice rich ring river rivers rob robin rock rod rose row ruby run rush rusty sage sands
+    sandy say second seller sharp shepherd shop short silver singer sky small smart snow son song soon south spring
+    star steel sterling stone storm street strong sue summer summers sun sunny swift tailor tan temple ton top tower
+    town true turner van victor violet wade walker wall ward waters way weeks wells west white wild will win winter
+    winters wise wolf wood woods worth young
     安全 成功 春天 东方 发展 飞跃 高兴 光明 国家 国庆 和平 欢迎 建国 建设 健康 开心 理想 黎明 美丽 明天 平安 胜利 未来
     文化 文明 文静 希望 小时 新年 幸福 阳光 永远 勇敢 志愿 智慧 中华 自然
     """.split()  # noqa: SIM905
 )
-"""Names, and words that are often found in a name's field, which also have an ordinary meaning."""
+"""Names that also have an ordinary meaning. The detector takes these for names where it has a cue."""
 
 _MONTHS = ("jan", "march", "april", "may", "june", "july", "august")
 _AFTER_A_TITLE = re.compile(r"\b(?:mr|mrs|ms|mx|dr|prof|herr|frau|mme)\.?\s\Z", re.IGNORECASE)
@@ -60,10 +57,13 @@ def refers_to_person(text: str, start: int, end: int, *, beside_a_name: bool) ->
         return word not in _ORDINARY or bool(_BEFORE_A_CHINESE_CUE.match(text, end))
     if _AFTER_A_TITLE.search(before):
         return True
-    if lowered not in _ORDINARY and len(word) >= (3 if word.istitle() else 4):
+    is_doubtful = lowered in _ORDINARY or lowered in ORGANISATIONS or is_ordinary(word)
+    if not is_doubtful and len(word) >= (3 if word.istitle() else 4):
         return True
     if not word[0].isupper():
         return False
+    if lowered in GRAMMAR or lowered in ("he", "do"):
+        return beside_a_name
     if beside_a_name or _BEFORE_A_CUE.match(text, end):
         return lowered not in _MONTHS or beside_a_name or not re.search(r"\b(?:in|of|last|this|next)\s\Z", before)
     if text.startswith(" as ", end):

@@ -8,14 +8,20 @@ from functools import partial
 from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.models import Message, ModelMessage, Observation, Turn, UserMessage
 from pawl.domain.run import Run
-from pawl.domain.tokens import TOKEN, Values, fill, map_texts, of_kinds, parse_token, parts_of, plain_token, texts_in
+from pawl.domain.tokens import TOKEN, Values, fill, map_texts, of_kinds, parts_of, plain_token, texts_in
 from pawl.domain.values import Json
 
-_ADVICE = (
-    "\n\nPlaceholders such as [NAME_1] and [ADDRESS_1] stand for real names and addresses. Copy them exactly, with "
-    "their brackets, into tool calls and answers, where they are filled in for you. For only a first or a last name, "
-    "write [NAME_1.first] or [NAME_1.last]."
-)
+_ADVICE = {
+    "name": (
+        "A placeholder such as [NAME_1] stands for a person's real name. Copy it exactly into tool calls and answers, "
+        "where the name is filled in. For only the first or last name, write [NAME_1.first] or [NAME_1.last]."
+    ),
+    "address": (
+        "A placeholder such as [ADDRESS_1] stands for a real address. Copy it exactly into tool calls and answers, "
+        "where the address is filled in. For only a part, write [ADDRESS_1.street], [ADDRESS_1.city], "
+        "[ADDRESS_1.state], [ADDRESS_1.postcode] or [ADDRESS_1.country]."
+    ),
+}
 
 
 class Showing:
@@ -47,9 +53,8 @@ class Showing:
 
     def advice(self, run: Run) -> str:
         """Give what to add to the instructions of a model that has been shown the placeholder of a name or address."""
-        shown = (token for token in self.tokens if token.startswith(("[NAME_", "[ADDRESS_")))
-        is_hidden = any(run.created.treatment(parse_token(token).kind) != "pass" for token in shown)
-        return _ADVICE if is_hidden else ""
+        kinds = (kind for kind in _ADVICE if of_kinds(self.tokens, [kind]) and run.created.treatment(kind) != "pass")
+        return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
 
     def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> None:
         """A document must not respell the caller's value with wide or invisible letters."""
