@@ -1,0 +1,91 @@
+"""Destroying the copies that a search has found. Each has a transaction of its own, so no run or stop waits long."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure, notes
+from pawl.domain.errors import Conflict, NotFound
+from pawl.domain.events import ValuesErased
+from pawl.domain.users import User
+from pawl.gateway import artifacts, vault
+from pawl.gateway.ledger import Ledger
+from pawl.gateway.memory_values import Contents
+from pawl.memory.items import Changes
+from pawl.operations.erasure.receipts import Copy
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.system import System
+
+
+@dataclass(frozen=True)
+class Eraser:
+    """Destroys things on behalf of one admin, for one reason."""
+
+    system: System
+    caller: User
+    reason: str
+
+    def destroy(self, copy: Copy) -> bool:
+        """Return False if a legal hold has been placed since the search, or something else now prevents it."""
+        try:
+            self.system.database.write(partial(self._destroy, copy))
+        except NotFound:  # it went with its run, or someone else has just erased it
+            return True
+        except Conflict:
+            return False
+        return True
+
+    def destroy_values(
+        self, transaction: Transaction, run_id: str, placeholders: Collection[str], files: Collection[str] = ()
+    ) -> None:
+        """Destroy masked values and files of a run, which keeps its events. Raises `erasure.Held`."""
+
+        def destroy(ledger: Ledger) -> None:
+            erasure.require_unheld(transaction.connection, run_id)
+            vault.destroy(transaction, run_id, placeholders)
+            artifacts.destroy(transaction, run_id, (ledger.run.artifacts[each] for each in files))
+            transaction.connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))
+            event = ValuesErased(
+                tokens=tuple(sorted(placeholders)), artifacts=tuple(files), by=self.caller.id, reason=self.reason
+            )
+            ledger.append(event, self.caller.actor)
+
+        self.system.gateway.join_admissions(transaction)
+        erasure.lock_holds(transaction, self.caller.tenant, shared=True)
+        self.system.gateway.within(transaction, run_id, destroy)
+
+    def _destroy(self, copy: Copy, transaction: Transaction) -> None:
+        journal, tenant, actor = self.system.journal, self.caller.tenant, self.caller.actor
+        match copy.place:
+            case "run":
+                erasure.erase(journal, transaction, tenant, copy.id, self.reason, actor)
+            case "run_values":
+                self.destroy_values(transaction, copy.id, copy.placeholders)
+            case "artifact":
+                run_id, artifact_id = copy.id.split("/")
+                self.destroy_values(transaction, run_id, (), [artifact_id])
+            case "memory" | "memory_values":
+                self._destroy_in_memory(transaction, copy)
+            case "note":
+                notes.erase_typed_text(journal, transaction, tenant, copy.id, self.reason, actor)
+            case "notice":
+                transaction.lock(erasure.OUTBOX_LOCK)
+                transaction.connection.execute(sa.delete(tables.outbox).filter_by(id=copy.id))
+            case _:
+                raise AssertionError(f"{copy.place} always has an obstacle")
+
+    def _destroy_in_memory(self, transaction: Transaction, copy: Copy) -> None:
+        self.system.gateway.join_admissions(transaction)  # so that no rotation passes over what is sealed here
+        changes = Changes(transaction, self.caller.tenant)
+        found = changes.find(tables.memories.c.id == copy.id)
+        if changes.held(found):
+            raise erasure.Held(f"A legal hold covers {copy.id}.")
+        if copy.place == "memory":
+            changes.drop(found)
+            return
+        keys = self.system.gateway.key_file.load(changes.connection)
+        for item in found:
+            Contents.of(keys, item).without(copy.placeholders).save(changes, keys, item)

@@ -1,0 +1,289 @@
+"""Searching everything that a tenant has stored for one person's data.
+
+Nothing is indexed by value, because an index would itself show which runs are about the same person. So every event
+and every masked value is read, in short reads that hold up no writer.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure, notes
+from pawl.audit.chain import Entry
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.erasure_events import Obstacle
+from pawl.domain.errors import Conflict, PawlError
+from pawl.domain.run import Run
+from pawl.domain.trees import root_of
+from pawl.gateway import artifacts, vault
+from pawl.gateway.memory_values import Contents
+from pawl.memory import items
+from pawl.operations.erasure.files import searchable_text
+from pawl.operations.erasure.matching import Person, split_payload
+from pawl.operations.erasure.receipts import Copy
+from pawl.operations.knowledge import read_documents
+from pawl.storage import tables
+from pawl.storage.batches import in_batches
+from pawl.system import System
+from pawl.workspace.golden.sets import EVALS
+
+Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
+Progress: TypeAlias = Callable[[Stage, int, int], None]
+"""Called with a stage, how much of it is done, and its size."""
+
+_events, _runs, _vault, _files = tables.events.c, tables.runs.c, tables.vault.c, tables.artifacts.c
+
+
+def no_progress(stage: Stage, done: int, size: int) -> None:
+    """Ignore progress, for a caller that has nowhere to show it."""
+
+
+class Search:
+    """A search for one person that can be repeated.
+
+    It remembers which runs named the person. So once the full name is gone, a surname that was left behind in one of
+    them is still recognised.
+    """
+
+    def __init__(self, system: System, tenant: str, person: Person, actor: str | None = None) -> None:
+        """`actor` is that of the person's account, if they are a user. It is the input after the last value."""
+        self.person, self.actor = person, actor
+        self.events_searched = 0
+        self._system, self._database, self._tenant = system, system.database, tenant
+        self._user = {len(person.values)}
+        self._named: dict[str, set[int]] = {}
+        """By top run: the inputs that it and its children hold, or held."""
+        self._keywords: defaultdict[str, int] = defaultdict(int)
+        """By stream: the keywords in its events and masked values."""
+        self._in_files: defaultdict[str, dict[str, set[int]]] = defaultdict(dict)
+        """By run and digest: the inputs that a file holds."""
+        self._clean_files: set[str] = set()
+        self._unreadable_files: set[tuple[str, str]] = set()
+
+    @property
+    def unsearched_files(self) -> int:
+        return sum(root_of(run_id) not in self._named for run_id, _ in self._unreadable_files)
+
+    def find(self, progress: Progress = no_progress) -> list[Copy]:
+        """Return every copy. Those that cannot be destroyed have an obstacle."""
+        self._keywords.clear()
+        self._in_files.clear()
+        copies: list[Copy] = []
+        if self.person.values:
+            copies += self._scan_events(progress)
+            self._scan_vault(progress)
+            self._scan_files(progress)
+            copies += [*self._in_notices(), *self._in_documents(), *self._in_definitions(), *self._in_workspace()]
+        copies += self._in_streams(progress)
+        copies += self._in_memory({copy.id for copy in copies if copy.place == "run" and not copy.obstacle})
+        return self._with_account(copies)
+
+    # The quick pass over everything
+
+    def _scan_events(self, progress: Progress) -> Iterator[Copy]:
+        """Collect the keywords in each stream. Administrative events are judged at once, each by itself."""
+        with self._database.read() as connection:
+            last = connection.scalar(sa.select(sa.func.max(_events.id))) or 0
+        query = sa.select(_events.id, _events.stream, _events.seq, _events.payload)
+        query = query.where(tables.unindexed(_events.tenant) == self._tenant, _events.payload.is_not(None))
+        admin, quick, self.events_searched = admin_stream(self._tenant), self.person.filter, 0
+        for rows in in_batches(self._database, query, _events.id):
+            for _, stream, seq, payload in rows:
+                if not (found := quick.keywords_in(payload)):
+                    continue
+                if stream != admin:
+                    self._keywords[stream] |= found
+                elif quick.passes(found):
+                    said, who = split_payload(payload)
+                    if inputs := self.person.inputs_in(said):
+                        yield Copy("admin_event", f"{admin}/{seq}", inputs, "permanent")
+                    elif inputs := self.person.inputs_in(who):
+                        yield Copy("account", f"{admin}/{seq}", inputs, "permanent")
+            self.events_searched += len(rows)
+            progress("events", min(rows[-1].id, last), last)
+
+    def _scan_vault(self, progress: Progress) -> None:
+        query = sa.select(tables.vault).where(_vault.tenant == self._tenant, _vault.key.is_not(None))
+        done, size = 0, self._count(query)
+        with self._system.gateway.key_file.locked():  # a rotation would put values under a key that this has not got
+            keys = self._system.gateway.vault_keys()
+            for rows in in_batches(self._database, query, *tables.vault.primary_key):
+                for row in rows:
+                    value = vault.unseal(keys, row)
+                    if value and (found := self.person.filter.keywords_in(f"{value.typed}\0{value.normal}")):
+                        self._keywords[row.run_id] |= found
+                done += len(rows)
+                progress("values", min(done, size), size)
+
+    def _scan_files(self, progress: Progress) -> None:
+        query = sa.select(_files.run_id, _files.digest).join(tables.runs, _runs.id == _files.run_id)
+        query = query.where(tables.unindexed(_runs.tenant) == self._tenant)
+        done, size = 0, self._count(query)
+        for rows in in_batches(self._database, query, _files.run_id, _files.digest):
+            for run_id, digest in rows:
+                if digest not in self._clean_files and (run_id, digest) not in self._unreadable_files:
+                    self._scan_file(run_id, digest)
+                done += 1
+                progress("files", min(done, size), size)
+
+    def _scan_file(self, run_id: str, digest: str) -> None:
+        with self._database.read() as connection:
+            keys = self._system.gateway.key_file.load(connection)
+            content = artifacts.stored_content(connection, keys, run_id, digest)
+        if content is None or (text := searchable_text(content)) is None:
+            self._unreadable_files.add((run_id, digest))
+        elif inputs := self.person.inputs_in(text):
+            self._in_files[run_id][digest] = inputs
+        else:
+            self._clean_files.add(digest)
+
+    # A close look at the streams that passed
+
+    def _in_streams(self, progress: Progress) -> list[Copy]:
+        with self._database.read() as connection:
+            own = set(connection.scalars(sa.select(_runs.id).filter_by(actor=self.actor))) if self.actor else set()
+        likely = {stream for stream, found in self._keywords.items() if self.person.filter.passes(found)}
+        streams, copies = sorted(likely | own | self._in_files.keys()), {}
+        for done, stream in enumerate(streams, 1):
+            copies[stream] = self._in_stream(stream, is_own=stream in own)
+            progress("runs", done, len(streams))
+        # The rest of their trees and conversations may have only one word of a name. Earlier runs come first.
+        earlier = dict(erasure.continuations(self._database, self._tenant)) if self._named else {}
+        for stream in sorted(self._keywords):
+            roots = (root_of(stream), *earlier.get(stream, ()))
+            nearby = {index for root in roots for index in self._named.get(root, ())}
+            if nearby.difference(*(copy.inputs for copy in copies.get(stream, ()))):
+                copies[stream] = self._in_stream(stream, nearby, is_own=stream in own)
+        return [copy for found in copies.values() for copy in found]
+
+    def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[Copy]:
+        with self._database.read() as connection:
+            entries = read_entries(connection, stream)
+            parts = [split_payload(entry.payload) for entry in entries if entry.payload]
+            said, who = [said for said, _ in parts], [who for _, who in parts]
+            if not connection.scalar(sa.select(_runs.id).where(_runs.id == stream)):
+                # A note, or an erased run of which only the reason for the erasure is left.
+                inputs = self.person.inputs_in(said)
+                return [Copy("note", stream, inputs, self._note_obstacle(connection, stream))] if inputs else []
+            files = self._in_files.get(stream, {})
+            values = vault.Vault(connection, self._system.gateway.key_file, stream).values
+            verdict = self.person.examine(said, values, set(nearby).union(*files.values()))
+            inputs, actors = verdict.inputs.union(*files.values()), self.person.inputs_in(who)
+            copies = [Copy("account", stream, actors, "permanent")] if actors else []
+            if not (inputs or is_own):
+                return copies
+            self._named.setdefault(root_of(stream), set()).update(inputs)
+            run = _replayed(entries)
+            obstacle = _run_obstacle(connection, run) if run else "damaged"
+            stored = set(connection.scalars(sa.select(_files.digest).filter_by(run_id=stream)))
+        if is_own or verdict.is_in_the_clear or run is None:
+            return [Copy("run", stream, inputs | actors | (self._user if is_own else set()), obstacle)]
+        if verdict.placeholders:
+            copies.append(Copy("run_values", stream, verdict.inputs, obstacle, verdict.placeholders))
+        for artifact_id, artifact in run.artifacts.items():
+            # Nobody can tell which values a picture shows, so every file that was never masked goes.
+            if artifact.digest in files or (artifact.unmasked and artifact.digest in stored):
+                copies.append(Copy("artifact", f"{stream}/{artifact_id}", files.get(artifact.digest, inputs), obstacle))
+        return copies
+
+    def _note_obstacle(self, connection: sa.Connection, stream: str) -> Obstacle | None:
+        try:
+            notes.require_erasable_note(connection, self._tenant, stream)
+        except erasure.Held:
+            return "legal_hold"
+        return None
+
+    # Everything outside the journal
+
+    def _in_memory(self, whole_runs: Collection[str]) -> Iterator[Copy]:
+        """An item goes whole with its run, so it is reported as going whole."""
+        memories = tables.memories.c
+        for rows in in_batches(self._database, items.SELECT.where(memories.tenant == self._tenant), memories.id):
+            keys, found = self._system.gateway.vault_keys(), []
+            for item in items.of_rows(rows):
+                nearby = self._named.get(root_of(item.run_id), ())
+                verdict = self.person.examine([item.key, item.text], Contents.of(keys, item).values, nearby)
+                if item.owner == self.actor:
+                    found.append((item, Copy("memory", item.id, verdict.inputs | self._user)))
+                elif verdict.is_in_the_clear or (verdict.inputs and item.run_id in whole_runs):
+                    found.append((item, Copy("memory", item.id, verdict.inputs)))
+                elif verdict.inputs:
+                    found.append((item, Copy("memory_values", item.id, verdict.inputs, None, verdict.placeholders)))
+            with self._database.read() as connection:
+                held = items.held_items(connection, self._tenant, [item for item, _ in found])
+            for item, copy in found:
+                copy.obstacle = "legal_hold" if item.id in held else None
+                yield copy
+
+    def _in_notices(self) -> Iterator[Copy]:
+        outbox = tables.outbox.c
+        query = sa.select(outbox.id, outbox.body, outbox.error).where(outbox.tenant == self._tenant)
+        for rows in in_batches(self._database, query, outbox.id):
+            for notice, body, error in rows:
+                if inputs := self.person.inputs_in([split_payload(body)[0], error]):
+                    yield Copy("notice", notice, inputs)
+
+    def _in_documents(self) -> Iterator[Copy]:
+        for document in read_documents(self._system, self._tenant):
+            if inputs := self.person.inputs_in([document.name, document.origin, "\n".join(document.passages)]):
+                yield Copy("document", document.id, inputs, "company_document")
+
+    def _in_definitions(self) -> Iterator[Copy]:
+        version, body = tables.definitions.c.version, tables.definitions.c.body
+        for rows in in_batches(self._database, sa.select(version, body), version):
+            for row in rows:
+                if inputs := self.person.inputs_in(row.body):
+                    yield Copy("definition", row.version, inputs, "permanent")
+
+    def _in_workspace(self) -> Iterator[Copy]:
+        """Search the evaluation sets and the word lists, which are the files that hold customers' data."""
+        root = self._system.root
+        word_lists = [root / listed.file for listed in self._system.settings.masking.words if listed.file]
+        for path in sorted({*(root / EVALS).rglob("*"), *word_lists}):
+            name = str(path.relative_to(root))
+            if path.is_file() and (inputs := self.person.inputs_in([name, searchable_text(path.read_bytes())])):
+                yield Copy("workspace_file", self.person.without(name), inputs, "company_document")
+
+    def _with_account(self, copies: list[Copy]) -> list[Copy]:
+        """Add the user's account, and the runs of other people in which they acted and that are not erased."""
+        if self.actor is None:
+            return copies
+        acted = sa.select(_events.stream).join(tables.runs, _runs.id == _events.stream).distinct()
+        acted = acted.where(_events.actor == self.actor, tables.BY_PERSON, _runs.actor != self.actor)
+        with self._database.read() as connection:
+            places = {self.actor, *connection.scalars(acted)}
+        for copy in copies:
+            if copy.place in ("run", "account") and copy.id in places:
+                places.remove(copy.id)
+                copy.inputs |= self._user
+        return [*copies, *(Copy("account", place, self._user, "permanent") for place in places)]
+
+    def _count(self, query: sa.Select[*tuple[Any, ...]]) -> int:
+        with self._database.read() as connection:
+            return connection.scalar(query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0
+
+
+def _replayed(entries: list[Entry]) -> Run | None:
+    """Fold a run's events, or return None if they are damaged."""
+    try:
+        return replay(entries)
+    except (PawlError, ValueError, LookupError):
+        return None
+
+
+def _run_obstacle(connection: sa.Connection, run: Run) -> Obstacle | None:
+    """Say why a run must be left alone, if it must.
+
+    An unfinished run keeps even its masked values. Without them it would no longer recognise the name when a tool
+    returns it, and would record it in the clear.
+    """
+    try:
+        erasure.require_erasable(connection, run)
+    except erasure.Held:
+        return "legal_hold"
+    except Conflict:
+        return "unfinished"
+    return None
