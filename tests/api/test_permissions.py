@@ -71,6 +71,7 @@ ROUTES = {
     "POST /v1/audit/rotate-key":                    row("401 403 403 403 403 403 200 403"),
     "GET /v1/audit/events":                         row("401 403 403 403 403 200 200 200"),
     "GET /v1/audit/events/export":                  row("401 403 403 403 403 200 200 200"),
+    "POST /v1/erasures":                            row("401 403 403 403 403 403 200 200", {"values": [f"{MARK}@corp.test"]} | WHY),
     "POST /v1/audit/erasures":                      row("401 403 403 403 403 403 200 404", {"run": "{finished}"} | WHY),
     "POST /v1/audit/holds":                         row("401 403 403 403 403 403 201 404", {"scope": "run", "target": "{run_id}"} | WHY),
     "GET /v1/audit/holds":                          row("401 403 403 403 403 200 200 200"),

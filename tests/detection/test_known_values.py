@@ -10,14 +10,32 @@ from pawl.detection.known_values import KeywordFilter, KnownValue, normalize
 
 SAME = {
     "Anna Schmidt": [
-        *("ANNA SCHMIDT", "anna  schmidt", "Anna\nSchmidt", "Anna\u00a0Schmidt", "Ａｎｎａ　Ｓｃｈｍｉｄｔ", "An\u200bna Schmidt"),
-        *("Schmidt, Anna", "for SCHMIDT Anna today", "AnnaSchmidt", "invoiceAnnaSchmidtMarch.pdf", "anna.schmidt@x.test"),
+        *(
+            "ANNA SCHMIDT",
+            "anna  schmidt",
+            "Anna\nSchmidt",
+            "Anna\u00a0Schmidt",
+            "Ａｎｎａ　Ｓｃｈｍｉｄｔ",
+            "An\u200bna Schmidt",
+        ),
+        *(
+            "Schmidt, Anna",
+            "for SCHMIDT Anna today",
+            "AnnaSchmidt",
+            "invoiceAnnaSchmidtMarch.pdf",
+            "anna.schmidt@x.test",
+        ),
         *("Anna M. Schmidt", "Anna Maria Schmidt", "7;Anna;Schmidt;Berlin", '"Anna","Schmidt"', "Anna Schmidt's order"),
         *("?q=Anna%20Schmidt", "q=Anna+Schmidt", "Anna&nbsp;Schmidt", r"Anna\\nSchmidt", "请联系Anna Schmidt女士"),
         *("First name: Anna\nLast name: Schmidt", '{"first_name": "Anna", "last_name": "Schmidt"}', "Ánna Schmidt"),
         *("<firstName>Anna</firstName><lastName>Schmidt</lastName>", "A n n a  S c h m i d t"),
     ],
-    "Dr. Jürgen K. Müller": ["Juergen Mueller", "JURGEN MULLER", "Ju\u0308rgen Mu\u0308ller", "J%C3%BCrgen%20M%C3%BCller"],
+    "Dr. Jürgen K. Müller": [
+        "Juergen Mueller",
+        "JURGEN MULLER",
+        "Ju\u0308rgen Mu\u0308ller",
+        "J%C3%BCrgen%20M%C3%BCller",
+    ],
     "Juergen Mueller": ["Jürgen Müller", r"J\u00fcrgen M\u00fcller"],
     "Seán O'Brien": ["Sean O’Brien", "SEAN OBRIEN", "Sean O&#39;Brien", "O'Brien, Sean"],
     "Nina Weiß": [r"C:\nina weiss\cv.pdf"],
@@ -46,7 +64,14 @@ SAME = {
     "北京市朝阳区建国路88号3号楼502室": ["建国路 88 号 3 号楼 502 室", "朝阳区建国路８８号３号楼５０２室"],
 }
 OTHER = {
-    "Anna Schmidt": ["Johanna Schmidt", "Anna Schmidtke", "Anna and Schmidt", "Bob Schmidt, Anna Meier", "Anna", "Schmidt"],
+    "Anna Schmidt": [
+        "Johanna Schmidt",
+        "Anna Schmidtke",
+        "Anna and Schmidt",
+        "Bob Schmidt, Anna Meier",
+        "Anna",
+        "Schmidt",
+    ],
     "Ian": ["I an", "Brian", "Italian"],
     "Michael Novak": ["Michal Novak"],
     "张伟": ["张先生", "王伟", "伟张"],

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pawl.operations import vault
 from pawl.operations.audit import retention
+from pawl.operations.erasure.masked_values import erase_values
 from tests.support.bench import schema
 from tests.support.mailing import EMAIL, OTHER, mailing
 from tests.support.model_server import call, say
@@ -68,7 +68,7 @@ def test_erasure_takes_the_copy_too(sqlite_bench, erased):
     if erased == "run":
         retention.erase_run(bench.system, bench.admin, first.id, "Asked for.")
     else:
-        vault.erase_values(bench.system, bench.admin, "Asked for.", values=[EMAIL])
+        erase_values(bench.system, bench.admin, "Asked for.", values=[EMAIL])
     look_up(bench)
 
     assert len(bench.sent("lookup")) == 2

@@ -6,10 +6,11 @@ import threading
 import pytest
 
 from pawl.domain.errors import Conflict
-from pawl.operations import control, reveals, runs, switches, vault
+from pawl.operations import control, reveals, runs, switches
 from pawl.operations.approving import approvals, inbox
 from pawl.operations.audit import retention
 from pawl.operations.audit.verification import verify_journal
+from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.policy import exposure
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -237,7 +238,7 @@ def test_values_cross_as_tokens_even_where_no_detector_knows_them_and_erasure_fo
     assert not any(value in str(bench.model.requests) for value in (EMAIL, OTHER, "Mei"))
     assert reveals.reveal(bench.system, bench.requester, f"{run.id}.1").values == {}
 
-    assert vault.erase_values(bench.system, bench.admin, "Asked for.", supplier="ann").runs == [run.id, f"{run.id}.1"]
+    assert erase_values(bench.system, bench.admin, "Asked for.", supplier="ann").runs == [run.id, f"{run.id}.1"]
     assert retention.erase_run(bench.system, bench.admin, run.id, "Asked for.").erased == 2
     assert (runs.list_runs(bench.system, bench.admin).items, verify_journal(bench.system, bench.admin).ok) == ([], True)
 

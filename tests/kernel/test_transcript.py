@@ -9,7 +9,8 @@ import pytest
 from pawl.domain.run import ENDED
 from pawl.gateway.showing import Showing
 from pawl.kernel.transcript import Transcript
-from pawl.operations import control, vault
+from pawl.operations import control
+from pawl.operations.erasure.masked_values import erase_values
 from tests.support.bench import until
 from tests.support.mailing import CARD, EMAIL, OTHER, mailing
 from tests.support.model_server import calls, overflow, say
@@ -57,7 +58,7 @@ def test_a_kept_prompt_equals_a_fresh_one_whatever_happens_to_the_run(sqlite_ben
         return step()
 
     def erased():
-        vault.erase_values(system, bench.admin, "She asked.", supplier="ann")
+        erase_values(system, bench.admin, "She asked.", supplier="ann")
         return step()
 
     later = [*[step] * (STEPS - 6), guided, erased, partial(say, ""), overflow]

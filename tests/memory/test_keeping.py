@@ -8,6 +8,7 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.operations import memory, memory_upkeep, switches, vault
 from pawl.operations.audit import holds, retention
 from pawl.operations.audit.verification import verify_journal
+from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.installation.backup import make_backup
 from pawl.operations.installation.restore import restore
 from tests.support.bench import until
@@ -83,7 +84,7 @@ def test_a_legal_hold_keeps_what_is_deleted_replaced_or_erased_but_no_run_gets_i
     mind.plant("Writes from home.", key="address")
 
     assert memory.delete_memory(system, bench.requester, cat).held == 1
-    assert vault.erase_values(system, bench.admin, "Asked.", values=["zq@corp.test"]).held == 1
+    assert erase_values(system, bench.admin, "Asked.", values=["zq@corp.test"]).held == 1
     memory_upkeep.sweep(system)
     assert (mind.recall("cat"), mind.recall("address")) == ([], ["Writes from home."])
     assert [item.text for item in mind.items() if item.held] == ["Writes from zq@corp.test.", "Has a cat."]
@@ -115,11 +116,11 @@ def test_values_survive_a_rotation_and_a_restore_but_not_an_erasure(stored_mind)
     assert vault.rotate_key(system).key == mind.rows()[0].vault_key != before
     backup = make_backup(system, bench.root.parent / "pawl.backup").path
 
-    assert vault.erase_values(system, bench.admin, "", values=["ZQ@corp.test"], dry_run=True).memories == 1
+    assert erase_values(system, bench.admin, "", values=["ZQ@corp.test"], dry_run=True).memories == 1
     assert mind.texts() == [whole]
-    vault.erase_values(system, bench.admin, "Asked.", values=["ZQ@corp.test"])
+    erase_values(system, bench.admin, "Asked.", values=["ZQ@corp.test"])
     assert mind.texts() == ["Reach [EMAIL_1] or +1 415 555 2671."]
-    vault.erase_values(system, bench.admin, "Asked.", supplier="ann")
+    erase_values(system, bench.admin, "Asked.", supplier="ann")
     assert (mind.texts(), mind.rows()[0].sealed) == (["Reach [EMAIL_1] or [PHONE_1]."], None)
     restore(bench.root, backup, replace=True, keep_keys=True)
     assert mind.texts() == [whole]

@@ -6,8 +6,9 @@ from datetime import date
 import pytest
 
 from pawl.domain.errors import PawlError
-from pawl.operations import memory, switches, vault
+from pawl.operations import memory, switches
 from pawl.operations.audit.verification import verify_journal
+from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.policy import policy_tests
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
@@ -58,7 +59,7 @@ def test_values_stay_masked_are_renumbered_and_are_erased_with_their_supplier(mi
     assert not [v for v in ("zq@corp", "Zuzu") if v in files + mind.embedded + str(bench.model.requests)]
 
     memory.delete_all(bench.system, bench.requester)
-    assert later.id in vault.erase_values(bench.system, bench.admin, "Asked.", supplier="ann").runs
+    assert later.id in erase_values(bench.system, bench.admin, "Asked.", supplier="ann").runs
     assert bench.settle(later.id, bench.requester).output == "[EMAIL_1], [NAME_1]"
     assert verify_journal(bench.system, bench.admin).ok
 

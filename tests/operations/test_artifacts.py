@@ -7,6 +7,7 @@ from pawl.domain.errors import Forbidden, Gone
 from pawl.operations import vault
 from pawl.operations.artifacts import open_artifact
 from pawl.operations.audit import retention
+from pawl.operations.erasure.masked_values import erase_values
 from pawl.storage import tables
 from tests.api.conftest import api  # noqa: F401
 from tests.support.mailing import EMAIL
@@ -69,6 +70,6 @@ def test_a_file_that_may_show_values_is_a_reveal_and_goes_when_they_are_erased(s
         assert EMAIL.encode() in open_artifact(bench.system, officer, run_id, file.id).content
     assert [each.get("by") for each in bench.events(run_id, "values.revealed") if each.get("artifact")] == ["pia"]
 
-    vault.erase_values(bench.system, bench.admin, "Asked for.", values=[EMAIL])
+    erase_values(bench.system, bench.admin, "Asked for.", values=[EMAIL])
     with pytest.raises(Gone, match="erased"):
         open_artifact(bench.system, officer, run_id, file.id)

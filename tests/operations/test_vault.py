@@ -13,10 +13,11 @@ from pawl.gateway.keys.vault_keys import KeyFile
 from pawl.operations import control, runs
 from pawl.operations.audit import holds, retention
 from pawl.operations.audit.verification import verify_journal
+from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.installation.backup import make_backup
 from pawl.operations.installation.restore import restore
 from pawl.operations.reveals import reveal
-from pawl.operations.vault import erase_values, rotate_key
+from pawl.operations.vault import rotate_key
 from pawl.storage import tables
 from pawl.system import System
 from tests.support.bench import until
@@ -59,7 +60,8 @@ def test_by_supplier_it_takes_what_they_typed_in_anyones_run(bench):
     own = bench.start("bo@corp.test", user=bench.user("cy"))
 
     assert erase_values(bench.system, bench.admin, "Left", supplier="BO").runs == [run.id]
-    assert bench.events(run.id, "values.erased") == [{"tokens": ["[EMAIL_3]"], "by": bench.admin.id, "reason": "Left"}]
+    [erased] = bench.events(run.id, "values.erased")
+    assert erased == {"tokens": ["[EMAIL_3]"], "artifacts": [], "by": bench.admin.id, "reason": "Left"}
     assert erase_values(bench.system, bench.admin, "Left", supplier="bo").values == 0
     assert (task_of(bench, run.id), task_of(bench, own, bench.user("cy"))) == (EMAIL, "bo@corp.test")
     with pytest.raises(NotFound):

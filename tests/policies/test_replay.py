@@ -5,9 +5,9 @@ import json
 import pytest
 
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
-from pawl.operations import vault
 from pawl.operations.audit import retention
 from pawl.operations.audit.search import Search, search_events
+from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.policy import history
 from pawl.operations.policy.explaining import explain_call, explain_situation
 from pawl.operations.policy.replaying import replay_policy
@@ -163,7 +163,7 @@ def test_a_run_that_began_before_the_range_keeps_its_state_and_its_total(b):
 def test_what_erasure_leaves_undecided(b):
     blind, gone, _ = (b.run(call("mail", to="[EMAIL_1]"), DONE, task=f"Write to {to}") for to in (MEI, MEI, EVE))
     retention.erase_run(b.system, b.admin, gone.id, "Old")
-    vault.erase_values(b.system, b.admin, "Asked", values=[MEI])
+    erase_values(b.system, b.admin, "Asked", values=[MEI])
     report = replay(b, OUTSIDE)
 
     assert (report.calls, report.changed, report.erased_runs, report.erased_decisions) == (1, 1, 1, 1)

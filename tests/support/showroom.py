@@ -136,6 +136,7 @@ def pages(made, switch):
         "switches/new",
         "overview",
         "audit",
+        "audit/erasure",
         "siem",
         "workspace",
         "tools",

@@ -4,9 +4,10 @@ from fastapi import APIRouter
 
 from pawl.api.dependencies import Body, Caller, Served
 from pawl.api.problems import documented
-from pawl.operations import reveals, vault
+from pawl.operations import reveals
+from pawl.operations.erasure import masked_values
+from pawl.operations.erasure.masked_values import ValueErasureReport
 from pawl.operations.reveals import Revealed
-from pawl.operations.vault import ValueErasureReport
 
 router = APIRouter(tags=["Masked values"], responses=documented(403, 404))
 
@@ -19,7 +20,7 @@ class Reveal(Body):
 
 class ValueErasure(Body):
     values: list[str] = []
-    """Typed in any way that Pawl would detect."""
+    """Each is found however it was typed."""
     supplier: str | None = None
     """Instead: the user whose own words they came from."""
     reason: str = ""
@@ -36,7 +37,7 @@ def reveal(system: Served, caller: Caller, run_id: str, body: Reveal | None = No
 
 @router.post("/vault/erasures")
 def erase_values(system: Served, caller: Caller, body: ValueErasure) -> ValueErasureReport:
-    """Destroy a person's values in every run of the tenant. It cannot be undone, and the log still verifies."""
-    return vault.erase_values(
+    """Destroy only masked values, in every run of the tenant. `remaining` lists where they are still found."""
+    return masked_values.erase_values(
         system, caller, body.reason, values=body.values, supplier=body.supplier, dry_run=body.dry_run
     )

@@ -1,23 +1,29 @@
 """Destroying what a run said, while its chain of envelopes stays whole."""
 
+import re
 import sqlite3
 import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict
-from pawl.domain.events import RunErased
+from pawl.domain.events import RunCreated, RunErased, ValuesErased
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.trees import parent_of
 from pawl.domain.users import KERNEL
 from pawl.storage import tables
+from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
+from pawl.storage.unused_space import read_unused_space
 
 OUTBOX_LOCK = "outbox"
 """Held while notices are copied, so that no copy outlives the erasure of its run, and while many are changed."""
 
+_ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
 _PURGE_ATTEMPTS = 10
 _PURGE_PATIENCE_MS = 100
 
@@ -55,10 +61,20 @@ def covering_hold() -> sa.ScalarSelect[str]:
     return holds.correlate(tables.runs).order_by(_holds.id).limit(1).scalar_subquery()
 
 
+def hold_on(connection: sa.Connection, run_id: str) -> str | None:
+    """Return the id of a legal hold that covers a run, if there is one."""
+    return connection.scalar(sa.select(covering_hold()).where(_runs.id == run_id))
+
+
+def require_unheld(connection: sa.Connection, run_id: str) -> None:
+    """Raise `Held` if a legal hold covers a run."""
+    if hold := hold_on(connection, run_id):
+        raise Held(f"The legal hold {hold} covers {run_id}. It can be erased after `pawl audit release {hold}`.")
+
+
 def require_erasable(connection: sa.Connection, run: Run) -> None:
-    """Raises `Conflict`."""
-    if hold := connection.scalar(sa.select(covering_hold()).where(_runs.id == run.id)):
-        raise Held(f"The legal hold {hold} covers {run.id}. It can be erased after `pawl audit release {hold}`.")
+    """Raise `Conflict` unless a run has finished, has nothing in flight or in doubt, and is under no legal hold."""
+    require_unheld(connection, run.id)
     parent = sa.select(_runs.id).where(_runs.id == parent_of(run.id), _runs.status.in_(UNFINISHED))
     if run.created.parent and connection.scalar(parent):  # its tokens still count against that run's limit
         raise Conflict(f"The run that delegated to {run.id} has not finished. Wait, or kill it.")
@@ -71,18 +87,15 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
 
 
 def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:
-    """Raises `Conflict`, or `NotFound` if it is gone already. Call `purge` after the commit."""
+    """Destroy a run's payloads and all that is stored with it. Call `purge` after the commit.
+
+    Raises `Conflict`, or `NotFound` if it is gone already.
+    """
     connection = transaction.connection
     lock_holds(transaction, tenant, shared=True)
     run = journal.open_run(transaction, run_id).run
     require_erasable(connection, run)
-    journal.append_unfolded(transaction, tenant, run_id, RunErased(through=run.seq, reason=reason), actor)
-    covered = (_events.stream == run_id) & (_events.seq <= run.seq)
-    # In the order in which the sealer writes to them, or the two could deadlock.
-    connection.execute(sa.select(_events.id).where(covered).order_by(_events.id).with_for_update()).all()
-    connection.execute(
-        sa.update(tables.events).where(covered).values(salt=None, payload=None, tool=None, decision=None)
-    )
+    destroy_payloads(journal, transaction, tenant, run_id, reason, actor)
     for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache, tables.baselines.samples):
         connection.execute(sa.delete(table).where(table.c.run_id == run_id))
     for table in (tables.chats.turns, tables.chats.replies):
@@ -95,6 +108,58 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
     connection.execute(sa.delete(tables.runs).where(_runs.id == run_id))
     transaction.lock(OUTBOX_LOCK)
     connection.execute(sa.delete(tables.outbox).where(tables.outbox.c.run_id == run_id))
+
+
+def destroy_payloads(
+    journal: Journal, transaction: Transaction, tenant: str, stream: str, reason: str, actor: str
+) -> None:
+    """Record an erasure in a stream, and destroy every payload before it. That includes an earlier erasure's."""
+    connection = transaction.connection
+    transaction.lock(stream)
+    through = connection.scalar(sa.select(sa.func.max(_events.seq)).where(_events.stream == stream))
+    journal.append_unfolded(transaction, tenant, stream, RunErased(through=through, reason=reason), actor)
+    covered = (_events.stream == stream) & (_events.seq <= through)
+    # In the order in which the sealer writes to them, or the two could deadlock.
+    connection.execute(sa.select(_events.id).where(covered).order_by(_events.id).with_for_update()).all()
+    connection.execute(
+        sa.update(tables.events).where(covered).values(salt=None, payload=None, tool=None, decision=None)
+    )
+
+
+def continuations(database: Database, tenant: str, after: str = "") -> Iterator[tuple[str, set[str]]]:
+    """Yield each run that began with earlier runs of its conversation as history, and the ids of those.
+
+    With `after`, the id of a run, only later runs are looked at.
+    """
+    query = sa.select(_runs.id, _events.payload).join(tables.events, (_events.stream == _runs.id) & (_events.seq == 1))
+    query = query.where(_runs.tenant == tenant, _runs.id > after, _events.payload.contains('"earlier":["'))
+    for rows in in_batches(database, query, _runs.id):
+        for run_id, payload in rows:
+            with suppress(ValueError):  # verification reports a damaged one
+                yield run_id, set(RunCreated.model_validate_json(payload).earlier)
+
+
+def purge_if_needed(database: Database, is_personal: Callable[[str], bool]) -> bool:
+    """Purge SQLite's files, but rewrite the database only if its unused space holds something that was erased.
+
+    That is text for which `is_personal` holds, or a row of a run or remembered item from which something was erased.
+    Such copies are rare, and looking for them holds up no writer.
+    """
+    if database.engine.dialect.name != "sqlite":
+        return True
+    if not purge(database, rewrite=False):
+        return False
+    unused = read_unused_space(Path(str(database.engine.url.database)))
+    if unused is None or is_personal(unused.decode(errors="replace")) or _names_something_erased(database, unused):
+        return purge(database)
+    return True
+
+
+def _names_something_erased(database: Database, unused: bytes) -> bool:
+    ids = {found.decode() for found in _ID.findall(unused)}
+    erased = sa.select(_events.id).where(_events.type.in_((RunErased.type, ValuesErased.type)), tables.BY_PERSON)
+    with database.read() as connection:
+        return any(each.startswith("mem_") or connection.scalar(erased.filter_by(stream=each)) for each in ids)
 
 
 def purge(database: Database, *, rewrite: bool = True) -> bool:

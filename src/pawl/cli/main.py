@@ -19,6 +19,7 @@ from pawl.cli import (
     console,
     control,
     cover,
+    erasure,
     evaluations,
     importing,
     issuer,
@@ -91,7 +92,7 @@ def demo(
 for commands in (
     *(workspace, console, runs, artifacts, approvals, cover, stopping, control, overview, quotas, webhooks, backup),
     *(baselines, alerts, review, evaluations, versions, replay),
-    *(proposals, access_review, siem, issuer, key_stores, migrating),
+    *(proposals, erasure, access_review, siem, issuer, key_stores, migrating),
 ):
     app.add_typer(commands.app)
 app.add_typer(control.takeover, name="takeover")

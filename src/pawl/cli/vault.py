@@ -1,12 +1,12 @@
 """Commands for masked values."""
 
-import sys
 from typing import Annotated
 
 import typer
 
+from pawl.cli.erasure import NOT_PURGED, Values, read_values, show_groups
 from pawl.cli.key_stores import ToMount
-from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, acting, decode_text
+from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, acting
 
 app = typer.Typer(help="See, erase and re-encrypt the values behind tokens.", no_args_is_help=True)
 
@@ -35,29 +35,24 @@ def reveal(
 
 @app.command()
 def erase(
-    value: Annotated[
-        list[str] | None, typer.Option(help="An address, a number or a name. With -, each line of standard input.")
-    ] = None,
+    value: Values = None,
     supplier: Annotated[str | None, typer.Option("--user", help="Instead: every value that this user typed.")] = None,
-    reason: Annotated[str, typer.Option(help="Why. It is kept for ever.")] = "",
+    reason: Annotated[str, typer.Option(help="Why.")] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which runs hold them.")] = False,
     workspace: Folder = HERE,
     key: Key = None,
     tenant: Tenant = None,
     as_json: AsJson = False,
 ) -> None:
-    """Destroy a person's values in every run. It cannot be undone, and the audit log still verifies."""
+    """Destroy masked values only, and list where they remain. To erase a person completely, use `pawl erase`."""
     from pawl.cli import output
-    from pawl.operations.vault import erase_values
+    from pawl.operations.erasure.masked_values import erase_values
 
     if bool(value) == (supplier is not None):
         raise typer.BadParameter("give either --value or --user.")
     if not (dry_run or reason.strip()):
         raise typer.BadParameter("say why, for those who find the values gone.", param_hint="--reason")
-    lines = (
-        decode_text(sys.stdin.buffer.read(), "standard input", "--value").splitlines() if "-" in (value or ()) else []
-    )
-    values = [each for each in value or () if each != "-"] + [line for line in lines if line.strip()]
+    values = read_values(value)
     with acting(workspace, key, tenant) as (system, user):
         report = erase_values(system, user, reason, values=values, supplier=supplier, dry_run=dry_run)
     if as_json:
@@ -67,11 +62,13 @@ def erase(
             ("would erase" if dry_run else "erased", f"{report.values} value{'s' * (report.values != 1)}"),
             *(("in", run_id) for run_id in report.runs),
             ("remembered items", report.memories or None),
-            ("under a legal hold", report.held or None),
         )
+        show_groups("would remain" if dry_run else "remains", report.remaining)
+        if supplier is not None:
+            output.say("Text that was never masked is still there. `pawl erase --user` destroys it.", "dim")
     if not report.purged:
-        problem = "A long read or a full disk has kept them, encrypted, in SQLite's files. Run this again after it."
-        output.say(problem, "red", stderr=True)
+        output.say(NOT_PURGED, "red", stderr=True)
+    if not report.purged or (report.remaining and not dry_run):
         raise typer.Exit(1)
 
 

@@ -45,7 +45,9 @@ _AMOUNT = re.compile(r"\d+\.(?:\d[1-9]|[1-9]0?)|0\.\d+")
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "herr", "frau"}
 _TITLE_OR_INITIAL = re.compile(rf"^(?:(?:{'|'.join(sorted(_TITLES))})[. ]+)+(?=\S+ )|(?<=\w )[a-z]\.? ")
 _CHINESE_TITLE = re.compile("(?<=..)(?:先生|女士|小姐)$")
-_STREET_TYPES = "street st|road rd|avenue ave av|boulevard blvd|lane ln|drive dr|court ct|place pl|square sq|highway hwy"
+_STREET_TYPES = (
+    "street st|road rd|avenue ave av|boulevard blvd|lane ln|drive dr|court ct|place pl|square sq|highway hwy"
+)
 _ABBREVIATIONS = f"{_STREET_TYPES}|strasse str|apartment apt|suite ste|floor fl|north n|south s|east e|west w"
 _SYNONYMS = {word: tuple(group.split()) for group in _ABBREVIATIONS.split("|") for word in group.split()}
 _GERMAN_STREET = re.compile(r"(?<=[a-zäöü])(?=str(?:asse)?\b)")
@@ -80,24 +82,9 @@ class KnownValue:
         text = _without_accents(typed).lower().strip()
         self.kind = _kind_of(text)
         words = _words(_TITLE_OR_INITIAL.sub("", _CHINESE_TITLE.sub("", text)) if self.kind == "name" else text)
-        self._forms = [words]
-        """The sequences of words that each identify the value: all of them, and the street line of an address."""
-        if self.kind == "text" and (street := _STREET_LINE.search(text)):
-            self._forms.append(_words(street[0]))
         self.is_distinctive = _is_distinctive(self.kind, "".join(words))
-        """False for a value so short that it would be found by chance. It then matches only a text that is all of it."""
-        if not self.is_distinctive:
-            source = rf"\A\W*{_GAP.join(map(re.escape, words)) or re.escape(text)}\W*\Z"
-        elif self.kind == "number":
-            source, self._forms = _number_pattern(text)
-        elif self.kind == "email":
-            source = _email_pattern(text)
-        elif self.kind == "name":
-            source = _name_pattern(words)
-        else:
-            source = "|".join(_bounded(form, _GAP.join(_word_patterns(form, abbreviations=True))) for form in self._forms)
-        if self.is_distinctive and self.kind in ("name", "text"):
-            source += f"|{_bounded(words, re.escape(text))}"  # it may have signs that are no gap, such as &
+        """False for a value so short that it would be found by chance. It then matches only as a whole text."""
+        source, self._forms = _spellings(self.kind, text, words) if self.is_distinctive else _whole_text(text, words)
         self._pattern = re.compile(source, re.IGNORECASE)
         self._words = self._canonical(words) if self.kind in ("name", "text") else set()
         parts = [word for word in words if len(word) >= MIN_LETTERS and word not in _SYNONYMS]
@@ -169,6 +156,9 @@ class KeywordFilter:
             found |= self._bits[index]
         return found
 
+    def has_keyword(self, text: str) -> bool:
+        return self.keywords_in(text) != 0
+
     def passes(self, keywords: int) -> bool:
         """Say whether these keywords are enough for one of the values."""
         return any(keywords & form == form for form in self._forms)
@@ -205,8 +195,8 @@ def _plain_character(character: str) -> str:
         return ""
     if category[0] not in "LM":
         return " "
-    base, *marks = unicodedata.normalize("NFD", character)
-    return base if all("\u0300" <= mark <= "\u036f" for mark in marks) else character
+    decomposed = unicodedata.normalize("NFD", character)
+    return decomposed[0] if all("\u0300" <= mark <= "\u036f" for mark in decomposed[1:]) else character
 
 
 def _squeezed(text: str) -> bytes:
@@ -235,7 +225,25 @@ def _is_distinctive(kind: Kind, characters: str) -> bool:
     return len(characters) > 1 and len(characters.encode()) >= MIN_LETTERS
 
 
-# Patterns
+# Patterns. Some come with the value's forms: each is a sequence of words that identifies the value by itself.
+
+
+def _spellings(kind: Kind, text: str, words: Words) -> tuple[str, list[Words]]:
+    """Return a pattern for every spelling of a value, and its forms. An address's street line is one of them."""
+    if kind == "number":
+        return _number_pattern(text)
+    if kind == "email":
+        return _email_pattern(text), [words]
+    as_typed = _bounded(words, re.escape(text))  # it may have signs that are no gap, such as &
+    if kind == "name":
+        return f"{_name_pattern(words)}|{as_typed}", [words]
+    forms = [words, _words(street[0])] if (street := _STREET_LINE.search(text)) else [words]
+    patterns = [_bounded(form, _GAP.join(_word_patterns(form, abbreviations=True))) for form in forms]
+    return "|".join([*patterns, as_typed]), forms
+
+
+def _whole_text(text: str, words: Words) -> tuple[str, list[Words]]:
+    return rf"\A\W*{_GAP.join(map(re.escape, words)) or re.escape(text)}\W*\Z", [words]
 
 
 def _word_patterns(words: Words, *, abbreviations: bool = False) -> Iterator[str]:

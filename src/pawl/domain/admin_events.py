@@ -162,7 +162,7 @@ class AuditRead(Event):
     """Someone searched the audit log, or took a copy of some of it."""
 
     type = "audit.read"
-    action: Literal["search", "export", "evidence", "replay", "report", "access_review"]
+    action: Literal["search", "export", "evidence", "replay", "report", "access_review", "person"]
     query: dict[str, str] = {}
     by: str
 

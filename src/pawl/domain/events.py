@@ -211,10 +211,11 @@ class ValuesRevealed(Event):
 
 
 class ValuesErased(Event):
-    """These tokens restore nothing any more."""
+    """These tokens restore nothing any more, and these files are gone."""
 
     type = "values.erased"
     tokens: tuple[str, ...]
+    artifacts: tuple[str, ...] = ()
     by: str
     reason: str
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from pawl.domain import admin_events as admin
 from pawl.domain import baselines
 from pawl.domain.edition_events import EditionAccepted, EditionDeclined, EditionProposed
+from pawl.domain.erasure_events import PersonErased
 from pawl.domain.evaluation_events import EvaluationAccepted, EvaluationRecorded
 from pawl.domain.events import Event
 from pawl.domain.oversight_events import AgentRestored
@@ -31,7 +32,7 @@ TYPED_FIELDS: dict[type[Event], tuple[str, ...]] = {
     **dict.fromkeys(
         (
             *(admin.SwitchSet, admin.SwitchLifted, admin.HoldPlaced, admin.HoldReleased),
-            *(admin.UserLinked, admin.ProviderChanged, admin.VaultErased),
+            *(admin.UserLinked, admin.ProviderChanged, admin.VaultErased, PersonErased),
             *(baselines.BaselinePinned, baselines.BaselineUnpinned, baselines.AlertAcknowledged),
             *(EditionProposed, EditionAccepted, EditionDeclined, EvaluationAccepted, AgentRestored),
         ),

@@ -44,9 +44,19 @@ def keep(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) ->
 
 def content_of(connection: sa.Connection, keys: Keys, run_id: str, artifact: Artifact) -> bytes | None:
     """None if it was erased, or is not what the journal says."""
-    row = connection.execute(sa.select(tables.artifacts).filter_by(run_id=run_id, digest=artifact.digest)).first()
-    content = _opened(keys, row) if row else None
+    content = stored_content(connection, keys, run_id, artifact.digest)
     return content if content is not None and hashlib.sha256(content).hexdigest() == artifact.digest else None
+
+
+def stored_content(connection: sa.Connection, keys: Keys, run_id: str, digest: str) -> bytes | None:
+    """Decrypt what is stored under a digest. None if there is nothing, or no key opens it."""
+    row = connection.execute(sa.select(tables.artifacts).filter_by(run_id=run_id, digest=digest)).first()
+    return _opened(keys, row) if row else None
+
+
+def stored_digests(connection: sa.Connection, run_id: str) -> set[str]:
+    """Return the digests of a run's files that have not been erased."""
+    return set(connection.scalars(sa.select(_artifacts.digest).filter_by(run_id=run_id)))
 
 
 def reseal(transaction: Transaction, keys: Keys, run_id: str, digest: str) -> None:

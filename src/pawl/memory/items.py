@@ -78,6 +78,17 @@ def readable(tenant: str, owner: str, ceiling: Classification) -> sa.ColumnEleme
     return (owned(tenant, owner) | ((_items.tenant == tenant) & SHARED)) & _items.classification.in_(up_to(ceiling))
 
 
+def held_items(connection: sa.Connection, tenant: str, items: Sequence[Item]) -> set[str]:
+    """Return the ids of the items that a legal hold covers: one on their run, their user or the tenant."""
+    active = sa.select(_holds.scope, _holds.target).filter_by(tenant=tenant, released_at=None)
+    holds = {(scope, target) for scope, target in connection.execute(active)}
+    if not holds:
+        return set()
+    sources = _runs.id.in_({item.run_id for item in items})
+    runs = set(connection.scalars(sa.select(_runs.id).where(sources, erasure.covering_hold().is_not(None))))
+    return {i.id for i in items if i.run_id in runs or holds & {("tenant", tenant), ("user", i.user_id)}}
+
+
 class Changes:
     """To one tenant's memory, within a transaction. No legal hold is placed meanwhile."""
 
@@ -105,11 +116,4 @@ class Changes:
         return held
 
     def held(self, items: Sequence[Item]) -> set[str]:
-        """A hold on a run covers what it remembered. A shared lesson can outlive its run, so users count too."""
-        active = sa.select(_holds.scope, _holds.target).filter_by(tenant=self._tenant, released_at=None)
-        holds = {(scope, target) for scope, target in self.connection.execute(active)}
-        if not holds:
-            return set()
-        sources = _runs.id.in_({item.run_id for item in items})
-        runs = set(self.connection.scalars(sa.select(_runs.id).where(sources, erasure.covering_hold().is_not(None))))
-        return {i.id for i in items if i.run_id in runs or holds & {("tenant", self._tenant), ("user", i.user_id)}}
+        return held_items(self.connection, self._tenant, items)

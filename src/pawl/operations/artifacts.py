@@ -25,7 +25,7 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
     with system.database.read() as connection:
         content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
     if content is None:
-        cause = "It was erased with the run's masked values" if run.erased else "It is damaged, or its key is lost"
+        cause = "It was erased" if run.erased else "It is damaged, or its key is lost"
         raise Gone(f"{artifact.name} cannot be opened. {cause}. A backup may still have it.")
     since = system.journal.clock() - SAME_LOOK
     if artifact.unmasked and run.revealed.get((caller.actor, artifact_id), since) <= since:

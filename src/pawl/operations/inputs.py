@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.values import Json, NotJson, storable, to_json
+from pawl.gateway.people.actors import find_actor
 from pawl.workspace.fields import NAME
 
 MAX_COMMENT_CHARS = 4_000
@@ -49,6 +50,13 @@ def user_id(value: str) -> str:
     if not (_USER_ID.fullmatch(value) and value.isprintable()):
         raise InvalidRequest(f"{value[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.")
     return value
+
+
+def actor_of(connection: sa.Connection, tenant: str, user: str) -> str:
+    """Return the opaque id of a user who is named in any letter case. Raises `NotFound`."""
+    if actor := find_actor(connection, tenant, user_id(user)) or find_actor(connection, tenant, user.lower()):
+        return actor
+    raise NotFound(f"There is no user '{user}' in this tenant. `pawl keys list` shows them.")
 
 
 def known_id(label: str, value: str) -> str:

@@ -17,7 +17,6 @@ from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
 from pawl.gateway.memory_values import Contents
 from pawl.gateway.people.access import Permission
-from pawl.gateway.people.actors import find_actor
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
 from pawl.operations import inputs
@@ -149,10 +148,7 @@ def _owner(system: System, caller: User, user: str | None, for_others: Permissio
         return caller.actor
     system.access.require(caller, for_others)
     with system.database.read() as connection:
-        for spelling in (inputs.user_id(user), user.lower()):
-            if actor := find_actor(connection, caller.tenant, spelling):
-                return actor
-    raise NotFound(f"There is no user '{user}' in this tenant. `pawl keys list` shows them.")
+        return inputs.actor_of(connection, caller.tenant, user)
 
 
 def _alive(system: System) -> sa.ColumnElement[bool]:

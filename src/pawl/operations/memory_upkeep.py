@@ -1,9 +1,8 @@
-"""What befalls remembered items: they expire, and their values are erased and sealed anew along with the vault's."""
+"""Deleting remembered items that have expired, and encrypting the rest anew when the vault's key is rotated."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import sqlalchemy as sa
 import structlog
@@ -14,22 +13,16 @@ from pawl.domain.users import KERNEL
 from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.memory_values import Contents
 from pawl.memory import items
-from pawl.memory.items import Changes, Item
+from pawl.memory.items import Changes
 from pawl.operations.audit.retention import PASS_SECONDS, is_suspended
+from pawl.storage.batches import in_batches
 from pawl.storage.database import Transaction
 from pawl.storage.tables.memory import memories, spaces
 from pawl.system import System
 
 log = structlog.get_logger()
 
-_BATCH = 200
 _items = memories.c
-
-
-class Erased(NamedTuple):
-    values: int
-    items: int
-    held: int
 
 
 async def expire_continuously(system: System) -> None:
@@ -66,32 +59,6 @@ def sweep(system: System) -> None:
         system.memory.similarity.tidy(served=settings.qdrant is not None)
 
 
-def erase_values(
-    system: System, tenant: str, chosen: Callable[[Item, Contents], set[str]], *, dry_run: bool = False
-) -> Erased:
-    """`chosen` gives the tokens to destroy in an item. It is called within a transaction."""
-
-    def commit(ids: list[str], transaction: Transaction) -> Erased:
-        system.gateway.join_admissions(transaction)
-        changes = Changes(transaction, tenant)
-        keys, found = system.gateway.key_file.load(changes.connection), changes.find(_items.id.in_(ids))
-        held, values, touched, spared = changes.held(found), 0, 0, 0
-        for item in found:
-            if not (tokens := chosen(item, contents := Contents.of(keys, item))):
-                continue
-            if item.id in held:
-                spared += 1
-                continue
-            values, touched = values + len({contents.values[token].normal for token in tokens}), touched + 1
-            if not dry_run:
-                contents.without(tokens).save(changes, keys, item)
-        return Erased(values, touched, spared)
-
-    sealed = (_items.tenant == tenant) & _items.vault_key.is_not(None)
-    done = [system.database.write(partial(commit, ids)) for _, ids in _batches(system, sealed)]
-    return Erased(*map(sum, zip((0, 0, 0), *done, strict=True)))
-
-
 def reseal(system: System, keys: Keys) -> None:
     """Move every item to the current key. One that no key opens is left as it is."""
 
@@ -107,12 +74,6 @@ def reseal(system: System, keys: Keys) -> None:
 
 def _batches(system: System, which: sa.ColumnElement[bool]) -> Iterator[tuple[str, list[str]]]:
     """Ids, each batch of one tenant."""
-    query, after = sa.select(_items.tenant, _items.id).where(which).order_by(_items.id).limit(_BATCH), ""
-    while True:
-        with system.database.read() as connection:
-            rows = connection.execute(query.where(_items.id > after)).all()
-        if not rows:
-            return
+    for rows in in_batches(system.database, sa.select(_items.tenant, _items.id).where(which), _items.id):
         for tenant in sorted({row.tenant for row in rows}):
             yield tenant, [row.id for row in rows if row.tenant == tenant]
-        after = rows[-1].id

@@ -47,4 +47,4 @@ def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     elif isinstance(event, e.ValuesRevealed):
         run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
     elif isinstance(event, e.ValuesErased):
-        run.erased.update(event.tokens)
+        run.erased.update(event.tokens, event.artifacts)

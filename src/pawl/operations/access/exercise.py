@@ -22,6 +22,7 @@ _ACTS = {
         "user.blocked",
         "hold.placed",
         "vault.erased",
+        "person.erased",
         "tool.pinned",
         "edition.proposed",
     ),

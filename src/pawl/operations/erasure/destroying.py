@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pawl.audit import erasure, notes
 from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.events import ValuesErased
+from pawl.domain.tokens import plain_token
 from pawl.domain.users import User
 from pawl.gateway import artifacts, vault
 from pawl.gateway.ledger import Ledger
@@ -38,20 +39,29 @@ class Eraser:
             return False
         return True
 
-    def destroy_values(
-        self, transaction: Transaction, run_id: str, placeholders: Collection[str], files: Collection[str] = ()
+    def _destroy_in_run(
+        self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_id: str | None = None
     ) -> None:
-        """Destroy masked values and files of a run, which keeps its events. Raises `erasure.Held`."""
+        """Destroy masked values or a file of a run, which keeps its events. Its unmasked files go in either case."""
+        connection, plain = transaction.connection, set(map(plain_token, placeholders))
 
         def destroy(ledger: Ledger) -> None:
-            erasure.require_unheld(transaction.connection, run_id)
-            vault.destroy(transaction, run_id, placeholders)
-            artifacts.destroy(transaction, run_id, (ledger.run.artifacts[each] for each in files))
-            transaction.connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))
-            event = ValuesErased(
-                tokens=tuple(sorted(placeholders)), artifacts=tuple(files), by=self.caller.id, reason=self.reason
-            )
-            ledger.append(event, self.caller.actor)
+            erasure.require_unheld(connection, run_id)
+            # A run that is under way may have met another spelling since the search.
+            tokens = tuple(sorted(token for token in ledger.values if plain_token(token) in plain))
+            stored = artifacts.stored_digests(connection, run_id)
+            files = {
+                name: file
+                for name, file in ledger.run.artifacts.items()
+                if file.digest in stored and (file.unmasked or name == file_id)
+            }
+            if tokens:
+                vault.destroy(transaction, run_id, tokens)
+            if tokens or files:
+                artifacts.destroy(transaction, run_id, files.values())
+                connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))
+                event = ValuesErased(tokens=tokens, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
+                ledger.append(event, self.caller.actor)
 
         self.system.gateway.join_admissions(transaction)
         erasure.lock_holds(transaction, self.caller.tenant, shared=True)
@@ -63,19 +73,28 @@ class Eraser:
             case "run":
                 erasure.erase(journal, transaction, tenant, copy.id, self.reason, actor)
             case "run_values":
-                self.destroy_values(transaction, copy.id, copy.placeholders)
+                self._destroy_in_run(transaction, copy.id, copy.placeholders)
             case "artifact":
                 run_id, artifact_id = copy.id.split("/")
-                self.destroy_values(transaction, run_id, (), [artifact_id])
+                self._destroy_in_run(transaction, run_id, file_id=artifact_id)
             case "memory" | "memory_values":
                 self._destroy_in_memory(transaction, copy)
             case "note":
-                notes.erase_typed_text(journal, transaction, tenant, copy.id, self.reason, actor)
+                self._destroy_note(transaction, copy.id)
             case "notice":
                 transaction.lock(erasure.OUTBOX_LOCK)
                 transaction.connection.execute(sa.delete(tables.outbox).filter_by(id=copy.id))
             case _:
                 raise AssertionError(f"{copy.place} always has an obstacle")
+
+    def _destroy_note(self, transaction: Transaction, stream: str) -> None:
+        """Destroy a note or, in a stream that is already erased, the reason that was given for that."""
+        arguments = self.system.journal, transaction, self.caller.tenant, stream, self.reason, self.caller.actor
+        try:
+            notes.erase_note(*arguments)
+        except NotFound:
+            notes.require_erasable_note(transaction.connection, self.caller.tenant, stream)
+            erasure.destroy_payloads(*arguments)
 
     def _destroy_in_memory(self, transaction: Transaction, copy: Copy) -> None:
         self.system.gateway.join_admissions(transaction)  # so that no rotation passes over what is sealed here

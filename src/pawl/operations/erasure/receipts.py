@@ -24,7 +24,7 @@ class Copy:
     """The positions of the inputs that it holds."""
     obstacle: Obstacle | None = None
     placeholders: set[str] = field(default_factory=set)
-    """For masked values: those that stand for the person's."""
+    """In a run or a remembered item: those that stand for the person's values."""
 
 
 class CopyGroup(Frozen):

@@ -178,9 +178,10 @@ class Search:
             self._named.setdefault(root_of(stream), set()).update(inputs)
             run = _replayed(entries)
             obstacle = _run_obstacle(connection, run) if run else "damaged"
-            stored = set(connection.scalars(sa.select(_files.digest).filter_by(run_id=stream)))
+            stored = artifacts.stored_digests(connection, stream)
         if is_own or verdict.is_in_the_clear or run is None:
-            return [Copy("run", stream, inputs | actors | (self._user if is_own else set()), obstacle)]
+            inputs |= actors | (self._user if is_own else set())
+            return [Copy("run", stream, inputs, obstacle, verdict.placeholders)]
         if verdict.placeholders:
             copies.append(Copy("run_values", stream, verdict.inputs, obstacle, verdict.placeholders))
         for artifact_id, artifact in run.artifacts.items():
@@ -209,7 +210,7 @@ class Search:
                 if item.owner == self.actor:
                     found.append((item, Copy("memory", item.id, verdict.inputs | self._user)))
                 elif verdict.is_in_the_clear or (verdict.inputs and item.run_id in whole_runs):
-                    found.append((item, Copy("memory", item.id, verdict.inputs)))
+                    found.append((item, Copy("memory", item.id, verdict.inputs, None, verdict.placeholders)))
                 elif verdict.inputs:
                     found.append((item, Copy("memory_values", item.id, verdict.inputs, None, verdict.placeholders)))
             with self._database.read() as connection:
@@ -251,8 +252,8 @@ class Search:
         """Add the user's account, and the runs of other people in which they acted and that are not erased."""
         if self.actor is None:
             return copies
-        acted = sa.select(_events.stream).join(tables.runs, _runs.id == _events.stream).distinct()
-        acted = acted.where(_events.actor == self.actor, tables.BY_PERSON, _runs.actor != self.actor)
+        is_anothers = sa.exists().where(_runs.id == _events.stream, _runs.actor != self.actor)
+        acted = sa.select(_events.stream).where(_events.actor == self.actor, tables.BY_PERSON, is_anothers).distinct()
         with self._database.read() as connection:
             places = {self.actor, *connection.scalars(acted)}
         for copy in copies:
