@@ -80,7 +80,7 @@ class Evidence:
 
     @property
     def run_streams(self) -> dict[str, list[Record]]:
-        return {name: records for name, records in self.streams.items() if not name.startswith("admin:")}
+        return {name: records for name, records in self.streams.items() if not name.startswith(("admin:", "note_"))}
 
     def payloads(self, kind: str, stream: str | None = None) -> list[Body]:
         streams = self.streams.values() if stream is None else [self.streams.get(stream, [])]

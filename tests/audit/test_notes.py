@@ -8,42 +8,20 @@ import sqlalchemy as sa
 from pawl.audit import erasure, notes
 from pawl.domain.errors import NotFound
 from pawl.operations import switches
-from pawl.operations.audit import holds, sealing
+from pawl.operations.audit import holds, retention, sealing
 from pawl.operations.audit.export import export_journal
 from pawl.operations.audit.search import Search, export_events, search_events
 from pawl.operations.audit.verification import verify_journal
 from pawl.storage import tables
 from tests.audit import independent
 from tests.audit.logs import execute
-
-PRIVATE = "zq-private-7"
-"""No detector finds it, as may happen to any name."""
-
-events = tables.events.c
+from tests.support.background import running
+from tests.support.bench import until
+from tests.support.notes import PRIVATE, erase_notes, notes_with, tables_with
 
 
 def found(bench, caller=None, **terms):
     return search_events(bench.system, caller or bench.admin, Search(**terms), limit=500).items
-
-
-def notes_with(bench, text=PRIVATE):
-    with bench.system.database.read() as connection:
-        streams = connection.scalars(sa.select(events.stream).where(events.payload.contains(text)).order_by(events.id))
-        return streams.all()
-
-
-def erase(bench, *note_ids):
-    system, actor = bench.system, bench.admin.actor
-    for each in note_ids:
-        system.database.write(
-            lambda tx, each=each: notes.erase_note(system.journal, tx, "default", each, "Why.", actor)
-        )
-
-
-def tables_with(bench, text=PRIVATE):
-    with bench.system.database.read() as connection:
-        everything = tables.events.metadata.sorted_tables
-        return {table.name for table in everything if text in str(connection.execute(sa.select(table)).all())}
 
 
 def test_a_search_is_recorded_for_good_and_its_text_until_it_is_erased(bench):
@@ -54,7 +32,7 @@ def test_a_search_is_recorded_for_good_and_its_text_until_it_is_erased(bench):
     with bench.system.database.read() as connection:
         assert notes.read_note(connection, "default", note_id).act == "audit.read"
 
-    erase(bench, note_id)
+    erase_notes(bench)
 
     [after] = found(bench, type="audit.read", user="audrey")
     assert before.payload == {"action": "search", "query": {"since": "1d", "text": PRIVATE}, "by": "audrey"}
@@ -63,8 +41,8 @@ def test_a_search_is_recorded_for_good_and_its_text_until_it_is_erased(bench):
     assert [(hit.stream, hit.user) for hit in found(bench, type="run.erased")] == [(note_id, bench.admin.id)]
     assert tables_with(bench) == set()
     assert verify_journal(bench.system, bench.admin).ok
-    with pytest.raises(NotFound):
-        erase(bench, note_id)
+    with pytest.raises(NotFound), bench.system.database.read() as connection:
+        notes.read_note(connection, "default", note_id)
 
 
 def test_a_search_finds_other_searches_and_not_itself(bench):
@@ -92,7 +70,7 @@ def test_erasing_reasons_clears_their_copies_and_leaves_switches_and_holds_in_fo
     assert verify_journal(system, admin).ok
     earlier = sealing.take_checkpoint(system, admin).model_dump(mode="json")
 
-    erase(bench, *notes_with(bench))
+    erase_notes(bench)
 
     assert tables_with(bench) == set()
     assert [(each.id, each.reason) for each in switches.list_switches(system, admin).items] == [(switch.id, "(erased)")]
@@ -115,9 +93,9 @@ def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, targe
 
     if is_held:
         with pytest.raises(erasure.Held, match=hold.id):
-            erase(bench, *notes_with(bench))
+            erase_notes(bench)
         holds.release_hold(bench.system, bench.admin, hold.id)
-    erase(bench, *notes_with(bench))
+    erase_notes(bench)
 
     assert tables_with(bench) == set()
 
@@ -126,7 +104,7 @@ def test_one_tenant_cannot_erase_the_note_of_another(sqlite_bench):
     found(sqlite_bench, sqlite_bench.user("zed", "auditor", tenant="acme"), text=PRIVATE)
 
     with pytest.raises(NotFound):
-        erase(sqlite_bench, *notes_with(sqlite_bench))
+        erase_notes(sqlite_bench)
 
 
 @pytest.mark.parametrize(
@@ -143,9 +121,43 @@ def test_tampering_with_a_reason_shows_and_does_not_block_a_lift(sqlite_bench, i
     bench = sqlite_bench
     switch = switches.set_switch(bench.system, bench.admin, "tenant", None, "pause", PRIVATE)
     if is_erased:
-        erase(bench, *notes_with(bench))
+        erase_notes(bench)
 
     execute(bench, tampering)
 
     assert not verify_journal(bench.system, bench.admin).ok
     assert switches.lift_switch(bench.system, bench.admin, switch.id).lifted_at
+
+
+def test_retention_erases_old_searches_in_every_tenant_and_keeps_reasons(bench, monkeypatch):
+    monkeypatch.setattr(retention, "PASS_SECONDS", 0.01)
+    bench.settings["retention"] = "30d"
+    found(bench, bench.user("audrey", "auditor"), text="zq-held")
+    for searcher in (bench.admin, bench.user("zed", "auditor", tenant="acme")):
+        found(bench, searcher, text=PRIVATE)
+    switches.set_switch(bench.system, bench.admin, "tenant", None, "pause", "zq-reason")
+    hold = holds.place_hold(bench.system, bench.admin, "user", "audrey", "zq-reason")
+    bench.pass_time(days=31)
+    found(bench, text="zq-young")
+
+    with running(retention.retain_continuously(bench.system)):
+        until(lambda: not notes_with(bench))
+        assert notes_with(bench, "zq-held")
+        holds.release_hold(bench.system, bench.admin, hold.id)
+        until(lambda: not notes_with(bench, "zq-held"))
+
+    assert (len(notes_with(bench, "zq-reason")), len(notes_with(bench, "zq-young"))) == (2, 1)
+    assert verify_journal(bench.system, bench.admin).ok
+
+
+def test_erasing_by_age_takes_the_tenants_old_searches_out_of_sqlites_files(sqlite_bench):
+    bench = sqlite_bench
+    found(bench, text=PRIVATE)
+    found(bench, bench.user("zed", "auditor", tenant="acme"), text="zq-theirs")
+    bench.pass_time(days=2)
+
+    assert retention.erase_older(bench.system, bench.admin, "1d", "", dry_run=True).searches == 1
+    assert notes_with(bench)
+    assert [retention.erase_older(bench.system, bench.admin, "1d", "Old.").searches for _ in range(2)] == [1, 0]
+    stored = b"".join(path.read_bytes() for path in bench.system.state.glob("pawl.db*"))
+    assert (PRIVATE.encode() in stored, b"zq-theirs" in stored) == (False, True)

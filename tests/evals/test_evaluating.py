@@ -14,6 +14,7 @@ from pawl.workspace.model import WorkspaceError
 from tests.evals.golden import RESULTS, evaluated, fill, obedient, write_set
 from tests.support.cast import Cast, answer
 from tests.support.model_server import call, fail, hang, say
+from tests.support.notes import PRIVATE, erase_notes, tables_with
 from tests.support.opa import OpaServer, rego
 from tests.support.processes import pawl
 
@@ -264,3 +265,18 @@ def test_a_name_cut_from_the_input_shows_no_part_of_a_value(sqlite_bench):
     [report] = evaluated(sqlite_bench, progress=lambda _, name, take: names.append(name))
 
     assert names == [report.evaluation.results[0].name] == [f"{'Hello. ' * 12}[EMAIL] wrote."]
+
+
+def test_the_names_and_misses_of_cases_can_be_erased_and_the_scores_stay(sqlite_bench):
+    bench = sqlite_bench
+    write_set(bench, GOOD, {"name": PRIVATE, "input": "No.", "facts": PRIVATE})
+    [report] = evaluated(bench)
+    before = results.get_evaluation(bench.system, bench.admin, report.evaluation.id)
+
+    erase_notes(bench)
+
+    after = results.get_evaluation(bench.system, bench.admin, before.id)
+    assert [(case.name, PRIVATE in str(case.misses)) for case in before.results] == [(PRIVATE, True), ("a", False)]
+    assert [(case.name, case.passes) for case in after.results] == [("(erased)", 0), ("(erased)", 1)]
+    assert tables_with(bench) == set()
+    assert verify_journal(bench.system, bench.admin).ok

@@ -19,6 +19,7 @@ from tests.monitoring.habits import raised, rewrite, work
 from tests.support.background import running
 from tests.support.bench import until
 from tests.support.model_server import call, say
+from tests.support.notes import PRIVATE, erase_notes, tables_with
 
 
 def watched(bench, *on_alert):
@@ -194,3 +195,19 @@ def test_a_real_run_is_measured_with_its_cost_and_tenants_are_kept_apart(sqlite_
         **{("mix", tool): 0.5 for tool in ("lookup", "note")},
         **{("errors", tool): 0 for tool in ("lookup", "note")},
     }
+
+
+def test_the_reasons_for_a_pin_and_an_acknowledgement_can_be_erased(sqlite_bench):
+    bench = watched(sqlite_bench)
+    work(bench, 50, ())
+    raised(bench)
+    pinning.pin(bench.system, bench.operator, "support", "1h", reason=PRIVATE)
+    work(bench, 10, (), tokens=250)
+    alerts.acknowledge(bench.system, bench.operator, raised(bench)[0].id, PRIVATE)
+    assert (standing(bench).baseline.reason, raised(bench)[0].reason) == (PRIVATE, PRIVATE)
+
+    erase_notes(bench)
+
+    assert (standing(bench).baseline.reason, raised(bench)[0].reason) == ("(erased)", "(erased)")
+    assert tables_with(bench) == set()
+    assert verify_journal(bench.system, bench.admin).ok

@@ -178,6 +178,7 @@ def test_the_server_files_each_finished_period_once(sqlite_bench):
 
     assert first.name == f"default-{monday}-to-{monday + timedelta(days=6)}.html"
     assert ("审计报告" in text, "It tried to move money." in text) == (True, False)
+    assert ("pawl switches sw_" in text, "The bank is down." in text) == (True, False)
     assert len(file_due()) == len(file_due()) == 2
     assert payloads(bench, "report.filed")[-1]["digest"] == digest(text)
 

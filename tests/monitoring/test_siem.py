@@ -16,6 +16,7 @@ from pawl.domain.errors import Forbidden, NotFound, PawlError
 from pawl.monitoring.siem import feeding, standing
 from pawl.monitoring.siem.feeding import Feed, feed_continuously
 from pawl.monitoring.telemetry.scraping import scrape
+from pawl.operations import switches
 from pawl.operations.audit import retention
 from pawl.operations.audit.verification import verify_journal
 from pawl.operations.installation.backup import make_backup
@@ -28,6 +29,7 @@ from pawl.workspace.model import WorkspaceError
 from tests.support.background import running
 from tests.support.bench import until
 from tests.support.model_server import call, say
+from tests.support.notes import PRIVATE, erase_notes
 from tests.support.processes import pawl, pawl_json
 from tests.support.siem import HttpSiem, Rsyslog, free_port, write_certificates
 
@@ -417,3 +419,21 @@ def test_mistakes_in_the_settings_are_named(tmp_path, destinations, problem):
         load_workspace(tmp_path)
 
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("content", [None, "internal"])
+def test_typed_text_goes_only_with_content_and_beside_a_payload_that_verifies(sqlite_bench, siem, content):
+    bench = send_to(sqlite_bench, siem, **{"content": content} if content else {})
+    switches.set_switch(bench.system, bench.admin, "tenant", None, "pause", PRIVATE)
+    erase_notes(bench)
+    switches.set_switch(bench.system, bench.admin, "tenant", None, "supervise", "zq-kept")
+    catch_up(bench)
+
+    acts = of_type(siem, "switch.set")
+    assert (PRIVATE in str(siem.records), "zq-kept" in str(siem.records)) == (False, bool(content))
+    if content:
+        assert [act["texts"] for act in acts] == [{"reason": "(erased)"}, {"reason": "zq-kept"}]
+        for act in acts:
+            assert (
+                hashlib.sha256(bytes.fromhex(act["salt"]) + act["payload"].encode()).hexdigest() == act["payload_hash"]
+            )

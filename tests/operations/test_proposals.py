@@ -19,6 +19,7 @@ from pawl.storage import tables
 from tests.console.conftest import site  # noqa: F401
 from tests.support.bench import until
 from tests.support.model_server import call, say
+from tests.support.notes import PRIVATE, erase_notes, tables_with
 from tests.support.processes import pawl, pawl_json
 
 CODE = "from pathlib import Path\nPath(__file__).with_suffix('.ran{n}').touch()\n\ndef stock(item: str) -> int:\n    'Count.'\n    return {n}\n"  # noqa: E501
@@ -325,3 +326,20 @@ def test_both_people_can_work_in_the_console(site):  # noqa: F811
     site.post(f"{address}/decision", by=second, decision="accept")
 
     assert [(each.status, each.decided_by) for each in standing(bench).items] == [("accepted", "sam")]
+
+
+def test_a_proposals_reason_and_comment_can_be_erased_and_it_stays_in_force(sqlite_bench):
+    bench = sqlite_bench
+    bench.serve()
+    raise_the_limit(bench)
+    bench.write()
+    proposal = propose(bench.system, pat(bench), f"For {PRIVATE}.")
+    accepted = decide(bench.system, sam(bench), proposal.id, "accept", f"{PRIVATE} agrees.")
+    assert (accepted.reason, accepted.comment) == (f"For {PRIVATE}.", f"{PRIVATE} agrees.")
+
+    erase_notes(bench)
+
+    erased = get_proposal(bench.system, bench.admin, proposal.id)
+    assert (erased.status, erased.reason, erased.comment) == ("accepted", "(erased)", "(erased)")
+    assert bench.run(call("refund", amount=500), say("Done.")).status == "succeeded"
+    assert tables_with(bench) == set()

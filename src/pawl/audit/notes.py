@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from datetime import datetime
 
 import sqlalchemy as sa
 
@@ -9,14 +10,23 @@ from pawl.audit.chain import Entry
 from pawl.audit.changes import admin_change
 from pawl.audit.erasure import Held, lock_holds
 from pawl.audit.journal import Journal, read_entries
-from pawl.domain.admin_events import admin_stream
+from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.events import RunErased
 from pawl.domain.notes import E, NoteWritten, insert_texts, is_note, note_of
+from pawl.domain.values import stamp
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 
-__all__ = ["erase_note", "is_note", "read_note", "require_erasable_note", "with_texts", "with_texts_all"]
+__all__ = [
+    "erase_note",
+    "is_note",
+    "notes_of_searches",
+    "read_note",
+    "require_erasable_note",
+    "with_texts",
+    "with_texts_all",
+]
 
 _events, _holds, _users = tables.events.c, tables.holds.c, tables.users.c
 
@@ -42,6 +52,13 @@ def read_note(connection: sa.Connection, tenant: str, note_id: str) -> NoteWritt
     if (payload := connection.scalar(query)) is None:
         raise NotFound(f"There is no note {note_id}, or it has been erased.")
     return NoteWritten.model_validate_json(payload)
+
+
+def notes_of_searches(connection: sa.Connection, tenant: str, until: datetime) -> Sequence[str]:
+    """List the notes, not yet erased, of the searches and other readings of the log that were made by `until`."""
+    query = sa.select(_events.stream).filter_by(tenant=tenant, type=NoteWritten.type).where(tables.UNCOMMON_TYPE)
+    of_a_search = _events.payload.contains(f'"act":"{AuditRead.type}"')
+    return connection.scalars(query.where(_events.time <= stamp(until), of_a_search).order_by(_events.time)).all()
 
 
 def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) -> None:

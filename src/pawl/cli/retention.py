@@ -17,7 +17,7 @@ OptionalRun = Annotated[str | None, typer.Argument(metavar="[RUN]")]
 @app.command()
 def erase(
     run_id: OptionalRun = None,
-    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Every finished run this old, as 90d.")] = None,
+    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Runs and searches this old, as 90d.")] = None,
     reason: Annotated[str, typer.Option(help="Why. It is kept for ever.")] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be erased.")] = False,
     workspace: Folder = HERE,
@@ -44,6 +44,7 @@ def erase(
         output.fields(
             ("would erase" if dry_run else "erased", report.erased),
             *(("run", erased) for erased in report.runs),
+            ("texts of recorded searches", report.searches or None),
             ("under a legal hold", report.held or None),
             ("in flight or in doubt", report.unsettled or None),
             ("damaged (run `pawl audit verify`)", report.unreadable or None),
@@ -58,8 +59,8 @@ def erase(
 def hold(
     reason: Annotated[str, typer.Option(help="Why, such as a case number.")],
     run_id: OptionalRun = None,
-    user: Annotated[str | None, typer.Option(help="Every run that this user started or acted in.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run of the tenant.")] = False,
+    user: Annotated[str | None, typer.Option(help="Runs that this user started or acted in, and their notes.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run and note of the tenant.")] = False,
     workspace: Folder = HERE,
     key: Key = None,
     tenant: Tenant = None,

@@ -117,9 +117,15 @@ class Report(Frozen):
         return f"{self.tenant}-{first}-to-{last}.html"
 
     def without_notes(self) -> Self:
-        """For a file, which asks nobody for their clearance and is not erased with a run."""
-        items = [review.model_copy(update={"note": None}) for review in self.findings.items]
-        return self.model_copy(update={"findings": self.findings.model_copy(update={"items": items})})
+        """Leave out auditors' notes and switches' reasons, for a file that no clearance or erasure applies to."""
+        findings = [review.model_copy(update={"note": None}) for review in self.findings.items]
+        switches = [switch.model_copy(update={"reason": ""}) for switch in self.switches.items]
+        return self.model_copy(
+            update={
+                "findings": self.findings.model_copy(update={"items": findings}),
+                "switches": self.switches.model_copy(update={"items": switches}),
+            }
+        )
 
 
 def make_report(

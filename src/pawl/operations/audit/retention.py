@@ -1,23 +1,24 @@
-"""Erasing finished runs: at an admin's word, or when the workspace's `retention` has passed.
+"""Erasing finished runs and the text of old searches, when an admin asks or the workspace's `retention` has passed.
 
-Each run is erased in a transaction of its own, so live runs never wait long.
+Each is erased in a transaction of its own, so live runs never wait long.
 """
 
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import erasure
+from pawl.audit import erasure, notes
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Gone, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.run import ENDED
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.gateway.ledger import active_switches
+from pawl.gateway.people.identity import known_tenants
 from pawl.operations import inputs
 from pawl.operations.visibility import require_run
 from pawl.storage import tables
@@ -39,6 +40,8 @@ class ErasureReport(Frozen):
     """How many runs were erased, or in a dry run would be."""
     runs: list[str]
     """The first hundred of them."""
+    searches: int = 0
+    """How many recorded searches had their text erased, or would have. Only erasing by age does that."""
     held: int
     """Old enough, but under a legal hold."""
     unsettled: int
@@ -67,16 +70,18 @@ def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run
 
 
 def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
-    """Every finished run of the tenant whose last event is older than `age`, such as 90d."""
+    """Erase the tenant's finished runs whose last event is older than `age`, such as 90d, and searches that old."""
     sweep = _authorised(system, caller, reason, dry_run)
     if not age.strip()[-1:].isalpha():  # elsewhere a bare number is seconds, which here would erase everything
         raise InvalidRequest(f"The age {age[:80]!r} has no unit. Write it like 90d.")
     try:
-        due = _older_than(system, parse_duration(age)) & (_runs.tenant == caller.tenant)
+        cutoff = _ago(system, parse_duration(age))
     except ValueError as error:
         raise InvalidRequest(str(error)) from None
-    while sweep.advance(due):
+    while sweep.advance(_ended_by(cutoff) & (_runs.tenant == caller.tenant)):
         pass
+    for tenant, note_id in _searches_made_by(system, cutoff, caller.tenant):
+        sweep.erase_search(tenant, note_id)
     return sweep.finish()
 
 
@@ -99,15 +104,20 @@ def is_suspended(system: System) -> bool:
 
 
 async def _apply(system: System, retention: float) -> int:
-    sweep, due = _Sweep(system, "retention", KERNEL), _older_than(system, retention)
+    sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system, retention)
     try:
-        while await asyncio.to_thread(lambda: not is_suspended(system) and sweep.advance(due)):
+        while await asyncio.to_thread(lambda: not is_suspended(system) and sweep.advance(_ended_by(cutoff))):
             pass
+        for tenant, note_id in await asyncio.to_thread(_searches_made_by, system, cutoff):
+            if await asyncio.to_thread(is_suspended, system):
+                break
+            await asyncio.to_thread(sweep.erase_search, tenant, note_id)
     except Unavailable as error:
         log.error("retention postponed", error=str(error))
-    if sweep.erased or sweep.unreadable:
-        log.info("retention applied", erased=sweep.erased, held=sweep.held, unreadable=sweep.unreadable)
-    return sweep.erased
+    if sweep.erased or sweep.searches or sweep.unreadable:
+        counts = {name: getattr(sweep, name) for name in ("erased", "searches", "held", "unreadable")}
+        log.info("retention applied", **counts)
+    return sweep.erased + sweep.searches
 
 
 @dataclass
@@ -117,6 +127,7 @@ class _Sweep:
     actor: str
     dry_run: bool = False
     erased: int = 0
+    searches: int = 0
     held: int = 0
     unsettled: int = 0
     unreadable: int = 0
@@ -154,11 +165,24 @@ class _Sweep:
         if len(self.runs) < _LISTED:
             self.runs.append(run_id)
 
+    def erase_search(self, tenant: str, note_id: str) -> None:
+        """Erase the text of a recorded search, unless it is held, damaged or gone already."""
+        journal, database = self.system.journal, self.system.database
+        with suppress(erasure.Held, NotFound, ValueError):
+            with database.read() as connection:  # outside a dry run, this only saves a transaction
+                notes.require_erasable_note(connection, tenant, note_id)
+            if not self.dry_run:
+                database.write(
+                    lambda transaction: notes.erase_note(journal, transaction, tenant, note_id, self.reason, self.actor)
+                )
+            self.searches += 1
+
     def finish(self) -> ErasureReport:
         return ErasureReport(
             dry_run=self.dry_run,
             erased=self.erased,
             runs=self.runs,
+            searches=self.searches,
             held=self.held,
             unsettled=self.unsettled,
             unreadable=self.unreadable,
@@ -184,5 +208,16 @@ def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sw
     return _Sweep(system, reason, caller.actor, dry_run)
 
 
-def _older_than(system: System, seconds: float) -> sa.ColumnElement[bool]:
-    return _runs.status.in_(ENDED) & (_runs.updated_at <= stamp(system.journal.clock() - timedelta(seconds=seconds)))
+def _ago(system: System, seconds: float) -> datetime:
+    return system.journal.clock() - timedelta(seconds=seconds)
+
+
+def _ended_by(cutoff: datetime) -> sa.ColumnElement[bool]:
+    return _runs.status.in_(ENDED) & (_runs.updated_at <= stamp(cutoff))
+
+
+def _searches_made_by(system: System, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:
+    """List the tenant and the note of each search that still has its text. Without `tenant`, in every tenant."""
+    with system.database.read() as connection:
+        tenants = [tenant] if tenant else known_tenants(connection)
+        return [(each, note_id) for each in tenants for note_id in notes.notes_of_searches(connection, each, cutoff)]
