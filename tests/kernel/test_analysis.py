@@ -78,6 +78,24 @@ def test_a_statement_that_compares_with_a_token_is_not_taken_to_have_found_nothi
     assert ["Nothing was looked up" in told for told in bench.told()] == [False, True]
 
 
+def test_a_name_with_a_quote_is_found_and_the_rule_and_the_approver_see_the_statement_that_runs(sqlite_bench):
+    bench = with_customers(sqlite_bench)
+    with closing(sqlite3.connect(bench.root / "crm.db")) as database, database:
+        database.execute("INSERT INTO customers VALUES ('Sean O''Brien', 'sean@corp.test')")
+    bench.tools["ask"]["cache"] = {"fresh": "1m"}
+    bench.rules.append({"id": "irish", "tools": ["ask"], "when": "args.sql.contains(\"O''B\")", "decision": "approve"})
+    count = "SELECT count(*) AS n FROM customers WHERE name = {}"
+    run = bench.run(call("ask", sql=count.format("[NAME_1]")), say("Yes."), task="Is Mr Sean O'Brien a customer?")
+
+    [waiting] = run.approvals
+    shown = approvals.get_approval(bench.system, bench.approver, waiting).arguments
+    assert shown == {"sql": count.format("'Sean O''Brien'")}
+    bench.decide(waiting)
+    assert bench.settle(run.id).status == "succeeded"
+    assert json.loads(bench.told()[0])["rows"] == [{"n": 1}]
+    assert "Brien" not in json.dumps(bench.model.requests)
+
+
 def test_code_may_name_only_the_placeholders_that_its_inputs_hold(sqlite_bench):
     need_bubblewrap()
     bench = with_customers(sqlite_bench)

@@ -201,7 +201,7 @@ async def test_an_error_names_the_columns_that_the_file_does_not(bench, shop):
 
 async def test_the_connection_holds_even_if_a_statement_is_misread(bench, shop, monkeypatch):
     def unchecked(text, query):
-        return Confined(text, {table: selection(table, query) for table in ("orders", "customers")})
+        return Confined(text, {table: selection(table, query) for table in ("orders", "customers")}, {}, {}, None, [])
 
     monkeypatch.setattr(query_statement, "confine", unchecked)
     assert await rows(bench, shop, "SELECT count(*) FROM orders") == [(3,)]

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
 from pawl.domain.outages import Cause
+from pawl.domain.quoting import Language
 from pawl.domain.tokens import Treatment, treatment_of
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import User
@@ -322,6 +323,8 @@ class CallDecided(Event):
     reveal: tuple[str, ...] = ()
     """The arguments in which the tool would get real values for tokens."""
     normalize: tuple[str, ...] = ()
+    language: Language | None = None
+    """Of the code in the arguments, if it holds placeholders. It decides how their values are quoted."""
     unrestricted: tuple[str, ...] = ()
     """The kinds whose values the tool would get in every argument. Empty if the call holds no such value."""
     roles: tuple[str, ...] | None = None

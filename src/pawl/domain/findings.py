@@ -5,6 +5,8 @@ from typing import NamedTuple
 NAME_AND_ADDRESS = ("name", "address")
 """Kept from models and records like any kind, but tools and the requester get them unless the workspace says not."""
 BUILT_IN_KINDS = ("email", "phone", "resident_id", "card", "iban", "ssn", "secret", *NAME_AND_ADDRESS)
+DERIVED = "derived"
+"""The kind of what a SQL statement has computed from values of several kinds."""
 
 
 class Finding(NamedTuple):

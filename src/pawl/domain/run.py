@@ -31,7 +31,8 @@ from pawl.domain.events import (
 )
 from pawl.domain.models import Turn
 from pawl.domain.outages import Outage
-from pawl.domain.tokens import Value, Values, of_kinds, parse_token, plain_token, restore
+from pawl.domain.quoting import Language, restore_quoted
+from pawl.domain.tokens import Value, Values, of_kinds, parse_token, plain_token
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -65,6 +66,7 @@ class Call:
     """The first that were requested, before any edit."""
     reveal: tuple[str, ...] = ()
     normalize: tuple[str, ...] = ()
+    language: Language | None = None
     unrestricted: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
     """Those that the user still held when it was last judged."""
@@ -391,7 +393,9 @@ class Run:
         call = self.calls[approval.call]
         open_values = self.open_values(values, call.unrestricted)
         return {
-            name: restore(argument, values if name in call.reveal else open_values, normal=name in call.normalize)
+            name: restore_quoted(
+                argument, values if name in call.reveal else open_values, call.language, normal=name in call.normalize
+            )
             for name, argument in approval.arguments.items()
         }
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Container, Set
 
 from pawl.domain.numbers import plain_digits, whole
-from pawl.domain.tokens import Value, Values, escape, restore, stand_ins, tokens_in
+from pawl.domain.quoting import Language, restore_quoted
+from pawl.domain.tokens import Values, escape, stand_ins
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.tools import Tool
@@ -12,7 +13,6 @@ from pawl.workspace.tools import Tool
 _NAMED = 5
 _NUMERIC = {"integer", "number"}
 _DIGITS = re.compile(r"[0-9]{1,100}")
-_PYTHON_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "\n": r"\n", "\r": r"\r"})
 
 
 class Refused(Exception):
@@ -73,6 +73,15 @@ def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Valu
     }
 
 
+def as_queried(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
+    """Like `as_sent`, for free-form SQL. The statement also says where its values are, so that they can be bound."""
+    from pawl.domain.sql_quoting import restore_in_sql
+
+    assert tool.query
+    usable = values if "sql" in tool.reveal else open_values
+    return {"sql": restore_in_sql(arguments["sql"], usable, tool.query.language, normal="sql" in tool.normalize)}
+
+
 def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
     """Policy sees every value, and each in the form in which the tool would get it."""
     return {name: _restored(tool, name, argument, values) for name, argument in arguments.items()}
@@ -82,14 +91,14 @@ def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
     """One service keeps a phone number as a number and the next wants text, and a model cannot convert a token."""
     if isinstance(argument, (int, float)) or (isinstance(argument, str) and "[" not in argument):
         return argument
-    if tool.sandbox and isinstance(argument, str):
-        values = {token: _as_in_python(values[token]) for token in tokens_in(argument) if token in values}
+    if (language := language_of(tool)) and isinstance(argument, str):
+        return restore_quoted(argument, values, language, normal=name in tool.normalize)
     return _fitted(argument, tool.properties.get(name), values, normal=name in tool.normalize)
 
 
-def _as_in_python(value: Value) -> Value:
-    """Escape a value for a string literal, where a model writes its placeholder. O'Brien must not end the string."""
-    return Value(str(value.typed).translate(_PYTHON_ESCAPES), value.normal.translate(_PYTHON_ESCAPES))
+def language_of(tool: Tool) -> Language | None:
+    """Return the language of the code that a model writes for this tool, if it writes any."""
+    return tool.query.language if tool.query else "python" if tool.sandbox else None
 
 
 def _fitted(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:
@@ -97,7 +106,7 @@ def _fitted(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json
         return _as_declared(value.normal if normal else value.typed, schema)
     if isinstance(masked, list):
         return [_fitted(item, _part(schema, "items"), values, normal=normal) for item in masked]
-    restored = restore(masked, values, normal=normal)
+    restored = restore_quoted(masked, values, normal=normal)
     if not isinstance(masked, dict):
         return restored
     members, items = _part(schema, "properties"), zip(restored, masked.values(), strict=True)

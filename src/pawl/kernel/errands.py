@@ -8,7 +8,7 @@ from pawl.domain.tools import Labels, RunContext
 from pawl.domain.traces import span_id, trace_id, traceparent_of
 from pawl.gateway.carrying import carry
 from pawl.gateway.sending import Errand
-from pawl.kernel.arguments import as_sent
+from pawl.kernel.arguments import as_queried, as_sent
 from pawl.kernel.calls import RETRIES
 from pawl.kernel.evaluation import sandbox_inputs
 from pawl.kernel.outages import request_for
@@ -24,7 +24,8 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
     if tool.memory or tool.knowledge:
         arguments = carry(call.arguments, values)
     else:
-        arguments = as_sent(tool, call.arguments, values, run.open_values(values, call.unrestricted))
+        restored = as_queried if tool.query and "[" in call.arguments["sql"] else as_sent
+        arguments = restored(tool, call.arguments, values, run.open_values(values, call.unrestricted))
     context = RunContext(
         run.id,
         run.user.id,

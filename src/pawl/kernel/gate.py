@@ -16,7 +16,7 @@ from pawl.gateway.loads import Version
 from pawl.gateway.people.roster import Roster
 from pawl.gateway.repeats import DENIAL, is_repeat
 from pawl.kernel import approvals, delegation
-from pawl.kernel.arguments import Refused, as_sent, complete, require_usable_tokens
+from pawl.kernel.arguments import Refused, as_sent, complete, language_of, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.consulting import Inquiry, Opinion
 from pawl.kernel.evaluation import sandbox_inputs
@@ -144,6 +144,7 @@ class Gate:
             arguments=None if same_json(arguments, call.arguments) else arguments,
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
+            language=language if (language := language_of(tool)) and tokens_in(arguments) else None,
             unrestricted=_unrestricted_for(workspace, ledger.run, tool, arguments),
             roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),

@@ -7,21 +7,23 @@ change what some functions mean.
 
 import logging
 import re
+from collections.abc import Container, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
-from sqlglot import Dialect, Token, exp
+from sqlglot import Dialect, Parser, Token, exp
 from sqlglot.errors import ParseError, TokenError
 
+from pawl.domain.quoting import MAX_STATEMENT_CHARS
+from pawl.domain.sql_quoting import MAX_NODES, TEXT, Statement
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 from pawl.tools.query_words import Edits, check_words, quoted, respell
-from pawl.workspace.kinds.query import MAX_STATEMENT_CHARS, Query
+from pawl.workspace.kinds.query import Query
 
 OWN_NAME = "pawl_with_"
 
 _MAX_DEPTH = 100
-_MAX_NODES = 20_000
-"""Counting those that the parser tries and drops, of which a short statement can ask for billions."""
 _ONLY_SELECT = "Only one SELECT statement can be run. Nothing can be changed."
 _TOO_DEEP = "The statement is nested too deeply. Simplify it."
 _ONLY_TABLES = "FROM takes tables and subqueries, not functions. For a series, use WITH RECURSIVE."
@@ -34,6 +36,11 @@ _REFUSED: dict[type | tuple[type, ...], str] = {
     exp.ObjectIdentifier: "The catalog cannot be read. Cast to an ordinary type.",
 }
 
+_PERCENT = "\0"
+"""Stands for the % of a parameter until the others are escaped. No statement holds this character."""
+_TAKES_ANY_TYPE = re.compile(r"concat(ws)?|is|tuple|row|count|format|jsonb?_(build_.+|object_agg|agg)|jsonb?objectagg")
+"""The functions and operators in which PostgreSQL cannot infer a parameter's type."""
+
 # Its warnings quote the statement, which may hold revealed values.
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
 
@@ -42,6 +49,12 @@ class Confined(NamedTuple):
     statement: str
     sources: dict[str, str]
     """For each listed table that it uses, the statement that selects what may be read there."""
+    parameters: dict[str, str]
+    """The literals that hold restored values. They are sent apart from the statement."""
+    revealed: Mapping[int, frozenset[str]]
+    """As in `Statement`. Like `tree` and `tokens`, it is about the text as the model wrote it."""
+    tree: exp.Expr
+    tokens: list[Token]
 
 
 def confine(text: str, query: Query) -> Confined:
@@ -52,7 +65,12 @@ def confine(text: str, query: Query) -> Confined:
     aliases = {_span(alias.this)[0] for alias in tree.find_all(exp.TableAlias) if alias.this}
     check_words(tokens, aliases, query)
     edits, sources = _replace_tables(tree, query)
-    return Confined(respell(text, tokens, edits, query), sources)
+    revealed = text.revealed if isinstance(text, Statement) else {}
+    bindings, parameters = _bind(tokens, tree, revealed, query)
+    statement = respell(text, tokens, edits | bindings, query)
+    if parameters and query.database == "PostgreSQL":  # to its driver, % begins a parameter
+        statement = statement.replace("%", "%%").replace(_PERCENT, "%")
+    return Confined(statement, sources, parameters, revealed, tree, tokens)
 
 
 def selection(table: str, query: Query) -> str:
@@ -63,10 +81,10 @@ def selection(table: str, query: Query) -> str:
 def _parse(text: str, query: Query) -> tuple[list[Token], exp.Expr]:
     if len(text) > MAX_STATEMENT_CHARS or "\0" in text:
         raise CannotSend(f"The statement must be text of up to {MAX_STATEMENT_CHARS:,} characters.")
-    dialect = Dialect.get_or_raise("sqlite" if query.database == "SQLite" else "postgres")
+    dialect = Dialect.get_or_raise(query.language)
     try:
         tokens = dialect.tokenize(text)
-        parsed = dialect.parser(max_nodes=_MAX_NODES).parse(list(tokens), text)
+        parsed = dialect.parser(max_nodes=MAX_NODES).parse(list(tokens), text)
     except TokenError:
         raise CannotSend("This is not valid SQL: a quote, a bracket or a comment is left open.") from None
     except ParseError as error:
@@ -109,10 +127,10 @@ def _replace_tables(tree: exp.Expr, query: Query) -> tuple[Edits, dict[str, str]
     edits = {_span(cte.args["alias"].this): f"{own_names[id(cte)]} " for cte in ctes}
     sources = {}
     for table in tree.find_all(exp.Table):
-        if cte := _cte_named_by(table, query):
+        if cte := cte_named_by(table, query):
             source = own_names[id(cte)]
         else:
-            listed = _listed(table, query)
+            listed = listed_name(table, query)
             sources[listed] = selection(listed, query)
             source = f"({sources[listed]})"
         name = quoted(table.name if table.this.quoted else table.name.lower(), query)
@@ -123,6 +141,25 @@ def _replace_tables(tree: exp.Expr, query: Query) -> tuple[Edits, dict[str, str]
     return edits, sources
 
 
+def _bind(tokens: list[Token], tree: exp.Expr, revealed: Container[int], query: Query) -> tuple[Edits, dict[str, str]]:
+    """Put a parameter in place of each string that holds a restored value, wherever SQL's grammar allows one."""
+    literals = {node.meta.get("start"): node for node in tree.find_all(exp.Literal, exp.RawString)}
+    edits: Edits = {}
+    names: dict[tuple[str, bool], str] = {}
+    for before, token in pairwise(tokens):
+        is_typed = before.token_type in Parser.TYPE_TOKENS  # as in DATE '2026-01-31'
+        if token.start not in revealed or token.token_type not in TEXT or token.start not in literals or is_typed:
+            continue
+        user = literals[token.start].parent
+        function = user.name.lower() if isinstance(user, exp.Anonymous) else user.key if user else ""
+        needs_type = bool(_TAKES_ANY_TYPE.fullmatch(function))
+        # Equal strings share a parameter, or an expression would not be the same one in GROUP BY.
+        name = names.setdefault((token.text, needs_type), f"value_{len(names) + 1}")
+        parameter = f":{name}" if query.database == "SQLite" else f"{_PERCENT}({name})s"
+        edits[token.start, token.end] = f"CAST({parameter} AS text) " if needs_type else f"{parameter} "
+    return edits, {name: text for (text, _), name in names.items()}
+
+
 def _span(name: exp.Expr | None) -> tuple[int, int]:
     """Its first and last characters' places in the text."""
     if name is None or "start" not in name.meta:
@@ -130,7 +167,7 @@ def _span(name: exp.Expr | None) -> tuple[int, int]:
     return name.meta["start"], name.meta["end"]
 
 
-def _cte_named_by(table: exp.Table, query: Query) -> exp.CTE | None:
+def cte_named_by(table: exp.Table, query: Query) -> exp.CTE | None:
     """Within a WITH, only earlier names are in sight, unless it is recursive. SQLite needs no keyword for that."""
     inner: exp.Expr = table
     while not table.db and (outer := inner.parent):
@@ -146,7 +183,8 @@ def _cte_named_by(table: exp.Table, query: Query) -> exp.CTE | None:
     return None
 
 
-def _listed(table: exp.Table, query: Query) -> str:
+def listed_name(table: exp.Table, query: Query) -> str:
+    """Return a table's name as the tool lists it. Raises `CannotSend` if it does not."""
     written = ".".join(part.name for part in table.parts)
     spellings = {name.lower(): name for name in query.tables}
     if query.database == "SQLite":

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from sqlglot import Token, TokenType
 
 from pawl.domain.errors import suggest
+from pawl.domain.sql_quoting import TEXT
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 from pawl.workspace.kinds.query import Query
@@ -47,7 +48,6 @@ _SYNTAX = """
     sets then time timestamp to trailing union using values varchar when where zone
 """
 _ABOUT_THE_SESSION = re.compile(r"(current_|session_|system_)?user|current_(role|catalog|schema)", re.IGNORECASE)
-_TEXT = (TokenType.STRING, TokenType.HEREDOC_STRING)
 _OPENS_TEXT_OR_COMMENT = re.compile(r"""--|/\*|['"`\\$]""")
 
 
@@ -62,12 +62,12 @@ def check_words(tokens: list[Token], aliases: Container[int], query: Query) -> N
     for token, following in pairwise(tokens):
         if following.token_type != TokenType.L_PAREN or token.start in aliases:
             continue
-        is_quoted, name = token.token_type in (TokenType.IDENTIFIER, *_TEXT), token.text.lower()
+        is_quoted, name = token.token_type in (TokenType.IDENTIFIER, *TEXT), token.text.lower()
         is_syntax = not is_quoted and (name.split()[-1] in syntax or re.fullmatch(r"[^\w\x80-\U0010ffff]+", name))
         if name not in functions and not is_syntax:
             raise CannotSend(f"The function {excerpt(name)} is not available. {suggest(name, functions)}")
     for token in tokens:
-        is_bare = query.database == "PostgreSQL" and token.token_type not in (TokenType.IDENTIFIER, *_TEXT)
+        is_bare = query.database == "PostgreSQL" and token.token_type not in (TokenType.IDENTIFIER, *TEXT)
         if is_bare and (token.token_type == TokenType.TABLE or _ABOUT_THE_SESSION.fullmatch(token.text)):
             raise CannotSend(f"{token.text.upper()} is not available. If it is a name, put it in double quotes.")
 
@@ -81,7 +81,7 @@ def respell(text: str, tokens: list[Token], edits: Edits, query: Query) -> str:
             continue
         gap = " " if token.start > done + 1 else ""
         done, written = starting.get(token.start, (token.end, None))
-        if written is None and token.token_type in _TEXT:
+        if written is None and token.token_type in TEXT:
             written = "'" + token.text.replace("'", "''") + "'"
         elif written is None and token.token_type == TokenType.IDENTIFIER:
             written = quoted(token.text, query)

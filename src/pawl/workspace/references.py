@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Generic
 
 from pawl.domain.errors import suggest
+from pawl.domain.findings import DERIVED
 from pawl.domain.tokens import ALL_KINDS
 from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.documents import Fault
@@ -109,7 +110,10 @@ def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) ->
 
 def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
     """Every kind of data that the workspace can mask."""
-    return {*settings.masking.kinds, *(kind for tool in tools for kind in tool.result.mask.values())}
+    kinds = set(settings.masking.kinds)
+    for tool in tools:
+        kinds.update(tool.result.mask.values(), [DERIVED] if tool.query else [])
+    return kinds
 
 
 def _check_kinds(settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]) -> Iterator[Fault]:

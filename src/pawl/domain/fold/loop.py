@@ -182,6 +182,7 @@ def _added(run: Run, event: e.CallAdded, actor: str) -> None:
 def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
     call.reveal, call.normalize, call.unrestricted = event.reveal, event.normalize, event.unrestricted
+    call.language = event.language
     call.roles = run.user.roles if event.roles is None else event.roles
     if event.arguments is not None:
         call.arguments = event.arguments

@@ -5,11 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from pawl.domain.quoting import MAX_STATEMENT_CHARS, Language
 from pawl.domain.values import JsonObject
 from pawl.workspace.fields import Misplaced, Strings
 from pawl.workspace.kinds.built_in import BuiltIn
-
-MAX_STATEMENT_CHARS = 10_000
 
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "postgresql": "PostgreSQL"}
 _URL = re.compile(r"(sqlite(?:\+pysqlite)?|postgres|postgresql(?:\+psycopg)?)://")
@@ -49,6 +48,10 @@ class Query(BuiltIn):
     @property
     def database(self) -> str:
         return _DATABASES[re.split(r"[+:]", self.url)[0]]
+
+    @property
+    def language(self) -> Language:
+        return "sqlite" if self.database == "SQLite" else "postgres"
 
     @property
     def usage(self) -> str:

@@ -1,0 +1,124 @@
+"""Restoring values into code and structured text, so that no character of a value changes what the text means.
+
+A tool's kind says when its argument is Python or SQL. Any other text is judged by its shape.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Literal, TypeAlias
+from urllib.parse import quote
+
+from pawl.domain.tokens import TOKEN, Values, map_texts, parse_token, restore
+from pawl.domain.values import Json
+
+Language: TypeAlias = Literal["python", "sqlite", "postgres"]
+
+MAX_STATEMENT_CHARS = 10_000
+"""Of SQL that a model writes."""
+
+_Escape: TypeAlias = Callable[[str], str]
+_Region: TypeAlias = tuple[int, int, _Escape]
+"""A part of a text, and how a value is written there."""
+
+_PYTHON_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "\n": r"\n", "\r": r"\r"})
+_JSON_OR_GRAPHQL = re.compile(r'\s*+(?:\{|\[\s*+["{\[\d]|(?:query|mutation|subscription)\b[^{\n]*+\s*+\{)')
+_SQL_OR_ODATA = re.compile(
+    r"\s*+(?:(?:select|with|insert|update|delete)\s.*?\b(?:where|values|set|having)\b"
+    r"|\(*+(?:[\w/]++ (?:eq|ne|gt|ge|lt|le) |(?:contains|startswith|endswith)\())",
+    re.IGNORECASE | re.DOTALL,
+)
+_MARKUP = re.compile(r"\s*+<[A-Za-z?!].*>\s*+", re.DOTALL)
+_URL = re.compile(r"https?://[^\s/?#]++[/?#](\S*+)")
+_DOUBLE_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
+_SINGLE_QUOTED = re.compile(r"'[^']*+'?")
+_TAG_OR_TEXT = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)|(<[^>]*+>?)|([^<]++)", re.DOTALL)
+
+# A value that was found in such a text still has that text's escapes, which must not be escaped again.
+_SPECIAL_IN_JSON = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|["\\\x00-\x1f]')
+_SPECIAL_IN_URL = re.compile(r"[\s&#+?/;=\\]|%(?![0-9A-Fa-f]{2})")
+_BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
+
+
+def restore_quoted(value: Json, values: Values, language: Language | None = None, *, normal: bool = False) -> Json:
+    """Like `restore`, but write each value as its surroundings require."""
+
+    def restored(text: str) -> Json:
+        if "[" not in text:
+            return text
+        if language in ("sqlite", "postgres"):
+            from pawl.domain.sql_quoting import restore_in_sql  # sqlglot is slow to import
+
+            return str(restore_in_sql(text, values, language, normal=normal))
+        regions = [*_regions_of(text, language)]
+        return (
+            restore_escaped(text, values, regions, normal=normal) if regions else restore(text, values, normal=normal)
+        )
+
+    return map_texts(value, restored)
+
+
+def restore_escaped(text: str, values: Values, regions: list[_Region], *, normal: bool) -> str:
+    """Restore a text, escaping the values that fall within the regions. Those are in order and do not overlap."""
+    pieces, done = [], 0
+    for start, end, escape in regions:
+        for found in TOKEN.finditer(text, start, end):
+            is_spared = escape is _in_url and parse_token(found[0]).kind == "secret"  # a signed link must stay exact
+            if found[0] in values and not is_spared:
+                value = str(restore(found[0], values, normal=normal))
+                pieces += [str(restore(text[done : found.start()], values, normal=normal)), escape(value)]
+                done = found.end()
+    return "".join([*pieces, str(restore(text[done:], values, normal=normal))])
+
+
+def json_strings(text: str) -> list[_Region]:
+    """Return the regions of the strings in a JSON or GraphQL text. Any other text has none."""
+    is_structured = _JSON_OR_GRAPHQL.match(text) and text.rstrip().endswith(("}", "]"))
+    return [(*found.span(), _in_json) for found in _DOUBLE_QUOTED.finditer(text)] if is_structured else []
+
+
+def double_quotes(value: str) -> str:
+    """Escape a value for a SQL string. One whose quotes all come in pairs was taken from such a string already."""
+    return value.replace("'", "''") if "'" in value.replace("''", "") else value
+
+
+def _regions_of(text: str, language: Language | None) -> Iterator[_Region]:
+    if language == "python":
+        yield 0, len(text), _in_python
+    elif url := _URL.fullmatch(text):
+        yield *url.span(1), _in_url
+    elif _SQL_OR_ODATA.match(text):
+        yield from ((*found.span(), _in_unknown_sql) for found in _SINGLE_QUOTED.finditer(text))
+    elif _MARKUP.fullmatch(text):
+        parts = (found for found in _TAG_OR_TEXT.finditer(text) if found.lastindex)
+        yield from ((*found.span(), _in_tag if found[1] else _in_markup) for found in parts)
+    else:
+        yield from json_strings(text)
+
+
+def _in_python(value: str) -> str:
+    """A model writes a placeholder inside a string literal."""
+    return value.translate(_PYTHON_ESCAPES)
+
+
+def _in_json(value: str) -> str:
+    def escaped(found: re.Match[str]) -> str:
+        return found[1] or (f"\\{found[0]}" if found[0] in '"\\' else f"\\u{ord(found[0]):04x}")
+
+    return _SPECIAL_IN_JSON.sub(escaped, value)
+
+
+def _in_unknown_sql(value: str) -> str:
+    """MySQL would take a backslash before a quote for an escape, so those are doubled too."""
+    return re.sub(r"\\++(?='|\Z)", r"\g<0>\g<0>", double_quotes(value))
+
+
+def _in_url(value: str) -> str:
+    return _SPECIAL_IN_URL.sub(lambda found: quote(found[0], safe=""), value)
+
+
+def _in_markup(value: str) -> str:
+    return _BARE_AMPERSAND.sub("&amp;", value).replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _in_tag(value: str) -> str:
+    return _in_markup(value).replace('"', "&quot;").replace("'", "&#39;")

@@ -1,0 +1,37 @@
+"""The detector, as free-form SQL uses it to mask a result by the columns that it came from."""
+
+from collections.abc import Mapping, Sequence
+
+from pawl.detection.fields import Certainty, field_named, labels_of
+from pawl.domain.findings import Finding
+from pawl.domain.tokens import texts_in
+from pawl.domain.values import Json
+from pawl.gateway.scanning import Scanned, Scanner
+
+
+class Columns:
+    """Implements `pawl.tools.query.ColumnScanner`."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+
+    def labels(self, table: str, columns: Sequence[str]) -> Sequence[str]:
+        return labels_of(table, tuple(columns))
+
+    def kind_named(self, label: str) -> str | None:
+        field = field_named(label)
+        return field.kind if field.kind and field.certainty is Certainty.SURE else None
+
+    def find(self, text: str, label: str) -> Sequence[Finding]:
+        return self._scanner.detector().find(text, label)
+
+    def scan_whole(self, value: Json, kind: str) -> Json:
+        return self._scanner.scan(value, fields={"": kind})
+
+    def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
+        return max((self._scanner.scan(value, label, fields) for label in labels), key=_found_length)
+
+
+def _found_length(scanned: Json) -> int:
+    texts = (text for text in texts_in(scanned) if isinstance(text, Scanned))
+    return sum(found.end - found.start for text in texts for found in text.findings)
