@@ -6,13 +6,10 @@ number, and the address is extended over the flat, town and postcode around it. 
 
 import re
 import string
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from pawl.detection.latin import Keywords, Latin
+from pawl.detection.latin import Keywords, Latin, Reader, Span
 from pawl.detection.vocabulary import GRAMMAR, is_ordinary
-
-Span: TypeAlias = tuple[int, int]
 
 _REACH = 70
 _MAX_PARTS = 14
@@ -45,6 +42,7 @@ _BEFORE_NUMBER = (
 _ABBREVIATION = re.compile(r"(?i:st|rd|ave?|blvd|ln|hwy|pkwy|str|dr|ct|pl|sq|cir|cres|tce|u)\.")
 
 _NUMBER_AND_WORDS = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}((?:{_ANY_WORD}{_GAP}){{1,4}})\Z")
+_DIGIT = re.compile("[0-9]")
 _NUMBER_BEFORE = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}\Z")
 _NUMBER_AFTER = re.compile(rf"\.?,?[ \xa0]{{0,3}}(?:(?i:n[or]?)[.º°:]{{1,2}} ?|#)?{_NUMBER}")
 _NAME_AFTER = re.compile(rf"[./]?{_GAP}((?:{_LINK} ){{0,2}}(?:\d\d? (?:de )?)?{_NAME})")
@@ -66,11 +64,14 @@ _NOT_IN_A_STREET = re.compile(
     r"(?i)\b(?:[kmgt]b|km|mph|(?:minute|min|hour|day|year|month|mile|meter|metre|block|inch|lane|way|star|pack)s?"
     r"|hard|flash|usb|ssd|disk|wheel|google|external|portable|supreme|district|tennis|percent|million|billion)\b"
 )
+_NOT_IN_A_NAME = GRAMMAR - {"a", "i", "upon", "back"}
 _YEAR = re.compile(r"(?i:(?<=\bin )|(?<=\bof )|(?<=\bby )|(?<=since )|(?<=\bthe ))(?:19|20)\d\d ")
 
 _DWELLINGS = "apt|apartment|suite|ste|flat"
+_OTHER_UNITS = "unit|floor|fl|room|rm|building|bldg|block|level|piso|etage|apto|appt|wohnung"
+_UNIT_WORDS = frozenset(f"{_DWELLINGS}|{_OTHER_UNITS}".split("|"))
 _UNIT = (
-    rf"(?i:(?P<dwelling>{_DWELLINGS})|unit|floor|fl|room|rm|building|bldg|block|level|piso|etage|app?to?|wohnung)"
+    rf"(?i:(?P<dwelling>{_DWELLINGS})|{_OTHER_UNITS})"
     r"(?:\.? {0,2}#?(?=\d)|\.? (?=[A-Z]\d{0,4}\b))[A-Za-z]?\d{0,5}(?:-?[A-Za-z]\b|-\d{1,4})?(?![A-Za-z0-9])"
     r"|# ?\d{1,4}(?:[A-Za-z]|-\d{1,4})?\b|(?i:(?:\d\d?(?:st|nd|rd|th)|ground|first|second|top) floor)"
 )
@@ -102,17 +103,13 @@ class _Tail(NamedTuple):
     """It holds a flat, or a town with a postcode."""
 
 
-def find_addresses(latin: Latin) -> Iterator[Span]:
-    """The spans may overlap."""
-    text, done = latin.text, 0
-    for read, start, end in _KEYWORDS.find(latin):
-        if start >= done and (street := read(text, start, end)):
-            done = _tail(text, *street).end
-            yield _head(text, street[0]), done
+def whole_address(text: str, street: Span) -> Span:
+    """Extend a street, as one of `STREET_READERS` found it, over the flat, town and postcode around it."""
+    return _head(text, street[0]), _tail(text, *street).end
 
 
 def mentions_street(latin: Latin) -> bool:
-    return any(read in _STREET_READERS for read, _, _ in _KEYWORDS.find(latin))
+    return bool(_KINDS_OF_STREET.find(latin))
 
 
 def _before(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str] | None:
@@ -121,11 +118,12 @@ def _before(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str]
 
 def _read_after_name(text: str, start: int, end: int) -> Span | None:
     """12 Main Street, or 12 main street."""
-    match = _before(_NUMBER_AND_WORDS, text, start)
+    digit = _before(_DIGIT, text, start)
+    match = digit and _NUMBER_AND_WORDS.search(text, digit.start(), start)
     if not match or _NOT_IN_A_STREET.search(match[1]) or _YEAR.match(text, match.start()):
         return None
     words = match[1].split()
-    if words != ["The"] and any(word.lower() in GRAMMAR - {"a", "i", "upon", "back"} for word in words):
+    if words != ["The"] and not _NOT_IN_A_NAME.isdisjoint(match[1].lower().split()):
         return None
     return None if words == ["a"] else (match.start(), end)
 
@@ -144,7 +142,7 @@ def _read_before_name(text: str, start: int, end: int) -> Span | None:
     name = _NAME_AFTER.match(text, end) or _WORDS_AFTER.match(text, end)
     if not name or name[1].lower() in GRAMMAR or text[start - 1 : start] in ("<", "/"):
         return None
-    before, after = _before(_NUMBER_BEFORE, text, start), _NUMBER_AFTER.match(text, name.end())
+    before, after = _NUMBER_BEFORE.search(text, max(0, start - 16), start), _NUMBER_AFTER.match(text, name.end())
     if before and after and after[0].startswith(","):  # that is the postcode
         after = None
     return (before.start() if before else start, (after or name).end()) if before or after else None
@@ -166,7 +164,9 @@ def _read_before_number(text: str, start: int, end: int) -> Span | None:
     if not (number := _NUMBER_AFTER.match(text, end)) or "," in number[0]:
         return None
     if text[start - 1 : start].isalpha() or text[start - 1 : start] == "-":
-        word = _before(_WORD_BEFORE, text, start)
+        word = _WORD_BEFORE.search(
+            text, max(0, text.rfind(" ", max(0, start - _REACH), start) - 8, start - _REACH), start
+        )
         if not word or (text[start:end] == "str" and (text[end] != "." or len(word[0]) < 4)):
             return None
         return word.start(), number.end()
@@ -191,7 +191,9 @@ def _read_corner(text: str, start: int, _end: int) -> Span | None:
 
 def _read_before_flat(text: str, start: int, _end: int) -> Span | None:
     """Any name with a number, where a flat or a town with a postcode follows."""
-    for match in reversed([*_ANY_STREET.finditer(text, max(0, start - _REACH), start)]):
+    if not (digit := _before(_DIGIT, text, start)):
+        return None
+    for match in reversed([*_ANY_STREET.finditer(text, max(0, digit.start() - 40), start)]):
         if street := _plausible(match):
             tail = _tail(text, *street)
             return street if tail.proves_address and tail.end > start else None
@@ -228,21 +230,28 @@ def _plausible(match: re.Match[str]) -> Span | None:
 
 def _head(text: str, start: int) -> int:
     """Where the address begins, if the number of a flat stands before the street."""
-    if (number := _before(_FLAT_NUMBER_BEFORE, text, start)) and not _before(_UNIT_BEFORE, text, start):
+    number = _FLAT_NUMBER_BEFORE.search(text, max(0, start - 6), start)
+    if number and not _unit_before(text, start):
         words = text[max(0, number.start() - 20) : number.start()].lower().split()
         if not words or words[-1] in GRAMMAR or not is_ordinary(words[-1]):
             start = number.start()
     for _ in range(3):
-        if unit := _before(_UNIT_BEFORE, text, start):
-            start = unit.start()
+        if not (unit := _unit_before(text, start)):
+            break
+        start = unit.start()
     return start
+
+
+def _unit_before(text: str, position: int) -> re.Match[str] | None:
+    words = text[max(0, position - _REACH) : position].lower().replace(".", " ").replace(",", " ").split()
+    return None if _UNIT_WORDS.isdisjoint(words) else _before(_UNIT_BEFORE, text, position)
 
 
 def _tail(text: str, start: int, end: int) -> _Tail:
     """Read flats, towns and a postcode. Words that could be the rest of the sentence count only before a postcode."""
     if end < len(text) and text[end] == "." and _continues_after_full_stop(text, start, end):
         end += 1
-    tail, position = _Tail(end), end
+    position, has_town, proves_address = end, False, False
     in_lower_case = text[start:end].islower()
     in_block = is_separated = is_doubtful = has_postcode = False
     towns = 0
@@ -254,15 +263,15 @@ def _tail(text: str, start: int, end: int) -> _Tail:
         is_separated |= bool(gap.strip(" "))
         if part["unit"]:
             in_block |= "\n" in gap
-            tail = _Tail(position, tail.has_town, tail.proves_address or bool(part["dwelling"]))
+            end, proves_address = position, proves_address or bool(part["dwelling"])
             is_doubtful = False
         elif not word:
             if has_postcode or not _is_postcode(part, after_town=towns > 0, is_doubtful=is_doubtful):
                 break
             is_sure = bool(part["lettered"]) or (is_separated and towns > 0 and len(part["postcode"]) >= 5)
-            tail = _Tail(position, towns > 0, tail.proves_address or is_sure)
+            end, has_town, proves_address = position, towns > 0, proves_address or is_sure
             has_postcode, is_doubtful = True, False
-        elif _IS_LINK(word) and gap == " " and (towns or not is_separated):
+        elif gap == " " and _IS_LINK(word) and (towns or not is_separated):
             continue
         elif (
             is_ordinary(word) and word not in ("New", "Bay", "US") and not _STATE.match(text, part.start("word"))
@@ -277,8 +286,12 @@ def _tail(text: str, start: int, end: int) -> _Tail:
             elif "\n" in gap and not in_block:
                 is_doubtful = True
             if not is_doubtful:
-                tail = _Tail(position, is_separated, tail.proves_address or (has_postcode and is_separated))
-    return tail
+                end, has_town, proves_address = (
+                    position,
+                    is_separated,
+                    proves_address or (has_postcode and is_separated),
+                )
+    return _Tail(end, has_town, proves_address)
 
 
 def _is_postcode(part: re.Match[str], *, after_town: bool, is_doubtful: bool) -> bool:
@@ -287,7 +300,7 @@ def _is_postcode(part: re.Match[str], *, after_town: bool, is_doubtful: bool) ->
         return False
     if part["lettered"]:
         return True
-    if re.fullmatch(r"(?:19|20)\d\d", code) and not after_town:
+    if not after_town and len(code) == 4 and code.startswith(("19", "20")):
         return False
     if after_town:
         return len(code) >= 5 or not is_doubtful or bool(_LINE_END.match(text, part.end()))
@@ -302,26 +315,24 @@ def _continues_after_full_stop(text: str, start: int, end: int) -> bool:
     return bool(part and (part["unit"] or part["gap"].strip(" ") or _tail(text, end + 1, end + 1).proves_address))
 
 
-_Reader: TypeAlias = Callable[[str, int, int], Span | None]
-_STREET_READERS: dict[_Reader, str] = {
+_READERS_BY_KIND_OF_STREET: dict[Reader, str] = {
     _read_after_name: _AFTER_NAME,
     _read_after_capitalised_name: _AFTER_CAPITALISED_NAME,
     _read_before_name: _BEFORE_NAME,
     _read_before_number: _BEFORE_NUMBER,
 }
+_KINDS_OF_STREET = Keywords(_READERS_BY_KIND_OF_STREET)
 _LETTERED_POSTCODE_ENDS = [f"0{first}{last}" for first in string.ascii_lowercase for last in "0abdefghjlnpqrstuwxyz"]
-_KEYWORDS = Keywords[_Reader](
-    {
-        **_STREET_READERS,
-        _read_before_capitalised_name: _BEFORE_CAPITALISED_NAME,
-        _read_box: "po box|gpo box|p o box|p o  box|p  o  box|pobox|post office box|postfach|postbus|apartado"
-        "|boite postale|caixa postal|private bag|psc|cmr|unit|rr|uss|usns|usnv|uscgc",
-        _read_corner: "corner of",
-        _read_before_flat: _DWELLINGS,
-        _read_before_postcode: "|".join(["00000", "0000", *_LETTERED_POSTCODE_ENDS]),
-        _read_after_cue: "address|addresses|adresse|anschrift|direccion|indirizzo|endereco|live at|lives at|living at"
-        "|lived at|live on|lives on|reside at|resides at|residing at|located at|wohne in|wohnt in",
-        _read_after_destination: "ship to|shipped to|deliver to|delivered to|send to|sent to|it to|them to|one to"
-        "|moved to|moving to|return to|is at|me at|you at|arrived at|based at",
-    }
-)
+STREET_READERS: dict[Reader, str] = {
+    **_READERS_BY_KIND_OF_STREET,
+    _read_before_capitalised_name: _BEFORE_CAPITALISED_NAME,
+    _read_box: "po box|gpo box|p o box|p o  box|p  o  box|pobox|post office box|postfach|postbus|apartado"
+    "|boite postale|caixa postal|private bag|psc|cmr|unit|rr|uss|usns|usnv|uscgc",
+    _read_corner: "corner of",
+    _read_before_flat: _DWELLINGS,
+    _read_before_postcode: "|".join(["00000", "0000", *_LETTERED_POSTCODE_ENDS]),
+    _read_after_cue: "address|addresses|adresse|anschrift|direccion|indirizzo|endereco|live at|lives at|living at"
+    "|lived at|live on|lives on|reside at|resides at|residing at|located at|wohne in|wohnt in",
+    _read_after_destination: "ship to|shipped to|deliver to|delivered to|send to|sent to|it to|them to|one to"
+    "|moved to|moving to|return to|is at|me at|you at|arrived at|based at",
+}

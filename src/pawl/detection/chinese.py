@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import TypeAlias
 
 from ahocorasick_rs import AhoCorasick, MatchKind
 
 from pawl.detection.fields import Certainty
-
-Span: TypeAlias = tuple[int, int]
+from pawl.detection.latin import Span
 
 _HAN = r"[^\0-\u33ff\ua000-\uffff]"
 _PLAIN_SURNAMES = (
@@ -75,10 +73,13 @@ _NOT_A_TITLE = re.compile("先生[成产效]|总(?!监)[数额计共结统部体
 _COUNT = r" ?(?:[0-9A-Za-z]{1,5}(?:-[0-9]{1,4}){0,3}|[零〇一二三四五六七八九十百]{1,5}) ?"
 _DOOR = "号楼|號樓|号院|[号號](?![线線文令])|[弄巷栋棟幢座室楼樓层層户组]|单元|單元"
 _ESTATES = "小区|大厦|大廈|花园|花園|公寓|广场|廣場|家园|新村|大楼|大樓|园区|产业园|科技园|中心|苑"
+# It begins with a set of characters, which is several times quicker to search for than a choice of words.
 _NUMBERED = re.compile(
-    rf"(?:(?:[路街巷弄道村里屯]|胡同)(?:[一二三四五六七八九十\d]段)?[东西南北甲乙丙]?{_COUNT}(?:[号號](?![线線文令])"
-    rf"|[弄巷组])"
-    rf"|(?:{_ESTATES})(?:[一二三四五\d]期|[东西南北A-Z]区)?{_COUNT}(?:号楼|[栋棟幢座室]|单元))"
+    rf"[路街巷弄道村里屯同{''.join(estate[-1] for estate in _ESTATES.split('|'))}]"
+    rf"(?:(?:(?<=[路街巷弄道村里屯])"
+    rf"|(?<=胡同))(?:[一二三四五六七八九十\d]段)?[东西南北甲乙丙]?{_COUNT}(?:[号號](?![线線文令])|[弄巷组])"
+    rf"|(?:{'|'.join(f'(?<={estate})' for estate in _ESTATES.split('|'))})"
+    rf"(?:[一二三四五\d]期|[东西南北A-Z]区)?{_COUNT}(?:号楼|[栋棟幢座室]|单元))"
 )
 _DETAIL = re.compile(
     rf"[楼院樓]|[,，]?{_COUNT}(?:{_DOOR})|之[一二三四五\d]| ?(?:(?![的在是和与到，]){_HAN}"
@@ -100,7 +101,7 @@ _PROVINCE = re.compile(
     "|台湾|内蒙古|广西|西藏|宁夏|新疆|香港|澳门|[台臺][北中南]"
 )
 _DISTRICT = re.compile("[省市区县镇乡區縣鎮]")
-_LONGEST_STREET_NAME = 6
+_LONGEST_STREET_NAME = 7
 _STREET_WORD = re.compile(f"[路街巷弄村号號栋幢室]|大道|胡同|单元|丁目|{_ESTATES}")
 
 

@@ -7,21 +7,22 @@ from pathlib import Path
 
 from pawl.detection.credentials import find_credentials
 from pawl.detection.emails import find_emails, find_spelt_emails
-from pawl.detection.fields import field_named
+from pawl.detection.fields import Cell, field_named
 from pawl.detection.ibans import find_ibans
+from pawl.detection.latin import Latin
 from pawl.detection.numbers import find_numbers, with_ascii_digits
 from pawl.detection.own import Patterns, Words
 from pawl.detection.passwords import find_passwords, is_secret_field
 from pawl.detection.people import find_people
 from pawl.detection.plain import Plain, lower
 from pawl.detection.presidio import Presidio
-from pawl.detection.records import Cell, table_cells
+from pawl.detection.tables import Tables
 from pawl.domain.findings import Finding
 from pawl.workspace.sections.masking import Masking
 
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.
 _HARMLESS = re.compile(r"[A-Za-z_]{0,15}|(?![Mm]rs? )[A-Za-z][a-z ]{0,10}|[0-9.-]{0,6}|20[0-9]{2}-[0-9]{2}-[0-9]{2}")
-_TWO_DIGITS = re.compile(r"[0-9][^0-9]{0,3}[0-9]")
+_TWO_DIGITS = re.compile(rb"0 {0,3}0")
 
 
 class Detector:
@@ -71,27 +72,31 @@ class Detector:
         field = field_named(label)
         if field.kind == "secret" and is_secret_field(text, field.words):
             found.append(Finding(len(text) - len(text.lstrip()), len(text.rstrip()), "secret", ""))
-        table = table_cells(text, label) if "\n" in text else []
-        if table:
-            found += _secret_cells(text, table)
+        tables = (Tables(text, label) or None) if "\n" in text else None
+        if tables:
+            found += _secret_cells(text, tables.whole_values)
         if self._patterns:
             found += self._patterns.find(text)
         if self._words:
             found += self._words.find(lowered)
         if "@" in text:
             found += find_emails(text)
-        found += find_spelt_emails(lowered)
-        if _TWO_DIGITS.search(lowered := with_ascii_digits(lowered)):
-            found += find_ibans(lowered)
-            found += find_numbers(lowered, field.words, self._regions, table)
-        found += find_people(text, label, table, found)
+        latin = Latin(text)
+        if latin.has_chinese and (in_digits := with_ascii_digits(text)) != text:
+            latin, lowered = Latin(in_digits), lower(in_digits)
+        if b" dot " in latin.outline or "[at]" in lowered or "(at)" in lowered:
+            found += find_spelt_emails(lowered)
+        if _TWO_DIGITS.search(latin.outline):
+            found += find_ibans(lowered, latin)
+            found += find_numbers(lowered, latin, field.words, self._regions, tables)
+        found += find_people(text, latin, label, tables, found)
         if self._presidio:
             found += self._presidio.find(text)
         return found
 
 
-def _secret_cells(text: str, table: list[Cell]) -> Iterator[Finding]:
-    for start, end, label, _ in table:
+def _secret_cells(text: str, cells: list[Cell]) -> Iterator[Finding]:
+    for start, end, label, _ in cells:
         column = field_named(label)
         if column.kind == "secret" and is_secret_field(text[start:end], column.words):
             yield Finding(start, end, "secret", "")

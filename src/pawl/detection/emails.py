@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from ahocorasick_rs import AhoCorasick
-
 from pawl.detection.vocabulary import GRAMMAR
 from pawl.domain.findings import Finding
 
@@ -16,24 +14,21 @@ _LOCAL = re.compile(rf"( ?)((?:[{_LETTER}_+-]|\.(?!\.)|'(?=[A-Za-z](?![A-Za-z]))
 _IN_URL_PASSWORD = re.compile(r"://[^\s/:]*+:[^\s/]*+\Z")
 _NEXT_SENTENCE = re.compile(r"[a-z0-9.-]+\.(?:com|net|org|edu|gov|cn|uk|de|io)(\.[A-Z][a-z]+|[A-Z][A-Za-z]*)")
 _FILE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".js", ".css", ".service")
-_AT = r"(?: ?[\[(]at[\])] ?| at )"
 _DOT = re.compile(r" ?[\[(]dot[\])] ?| dot |\.")
-_SPELT_DOMAIN = re.compile(rf"{_AT}((?:[a-z0-9-]{{1,63}}+(?:{_DOT.pattern})){{1,4}}[a-z]{{2,12}})\b")
-_SPELT_LOCAL = re.compile(rf"(?:[a-z0-9_+-]{{1,32}}+(?:{_DOT.pattern})){{0,3}}[a-z0-9_+-]{{1,32}}+\Z")
-_SPELLINGS = AhoCorasick([" dot ", "[at]", "(at)", "[dot]", "(dot)"])
-_SPELT_OUT = re.compile(r"[\[(]| dot (?:com|net|org|edu|gov|[a-z]{2})\Z")
+_SPELT_DOMAIN = re.compile(
+    rf"at(?:(?<=[\[(]at)[\])] ?|(?<= at) )((?:[a-z0-9-]{{1,63}}+(?:{_DOT.pattern})){{1,4}}[a-z]{{2,12}})\b"
+)
+_SPELT_LOCAL = re.compile(rf"((?:[a-z0-9_+-]{{1,32}}+(?:{_DOT.pattern})){{0,3}}[a-z0-9_+-]{{1,32}}+) ?[ \[(]\Z")
+_SPELT_OUT = re.compile(r"[\])]| dot (?:com|net|org|edu|gov|[a-z]{2})\Z")
 
 
 def find_spelt_emails(lowered: str) -> Iterator[Finding]:
     """`li at example dot com` and `li[at]example.com`."""
-    if not _SPELLINGS.find_matches_as_indexes(lowered):
-        return
     for domain in _SPELT_DOMAIN.finditer(lowered):
-        local = _SPELT_OUT.search(domain[0]) and _SPELT_LOCAL.search(
-            lowered, max(0, domain.start() - 64), domain.start()
-        )
-        if local and local[0] not in GRAMMAR and not domain[1].startswith(("the ", "a ", "www")):
-            yield Finding(local.start(), domain.end(), "email", _DOT.sub(".", f"{local[0]}@{domain[1]}"))
+        at = domain.start()
+        local = _SPELT_OUT.search(domain[0]) and _SPELT_LOCAL.search(lowered, max(0, at - 64), at)
+        if local and local[1] not in GRAMMAR and not domain[1].startswith(("the ", "a ", "www")):
+            yield Finding(local.start(), domain.end(), "email", _DOT.sub(".", f"{local[1]}@{domain[1]}"))
 
 
 def find_emails(text: str) -> Iterator[Finding]:

@@ -26,6 +26,16 @@ class Field(NamedTuple):
     certainty: Certainty = Certainty.SURE
 
 
+class Cell(NamedTuple):
+    """Where the value of a field lies in a text."""
+
+    start: int
+    end: int
+    label: str
+    is_delimited: bool = True
+    """If not, the value may end before `end`, and the sentence go on."""
+
+
 _PEOPLE = (
     "person|people|customer|client|contact|patient|employee|staff|applicant|candidate|guest|passenger|travell?er"
     "|student"
@@ -128,7 +138,7 @@ def labels_of(parent: str, keys: tuple[str, ...]) -> tuple[str, ...]:
     Most fields keep their own name. One that means little alone gets a name that says what it is here: `name` beside
     `email` becomes `person name`, and `line1` under `address` becomes `street`.
     """
-    is_small = len(keys) <= 64 and all(len(key) <= _MAX_LABEL for key in keys)
+    is_small = len(keys) <= 64 and len("".join(keys)) <= 2000
     return (_cached_labels if is_small else _labels)(parent[-_MAX_LABEL:], keys)
 
 

@@ -4,22 +4,23 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+from pawl.detection.latin import Latin
 from pawl.domain.findings import Finding
 
 _GAP = r"[ \xa0.-]{0,2}+"
-# Looks for the check digits, as a text has far fewer digits than letters.
+# In `Latin.outline`. Looks for the check digits, as a text has far fewer digits than letters.
 _CHECK_DIGITS = re.compile(
-    r"[0-9](?:(?<=[a-z]{2}.)(?:(?<![a-z0-9].{3})|(?<=iban.{3}))|(?<=[a-z]{2}[ -].)(?<![a-z0-9].{4}))"
-    rf"[0-9](?=(?:{_GAP}[a-z0-9]){{11}})"
+    rb"0(?:(?<=[a-z]{2}.)(?:(?<= .{3})|(?<=iban.{3}))|(?<= [a-z]{2} .))0(?=(?: {0,2}+[a-z0]){11})"
 )
 _GAPS = re.compile(r"[^a-z0-9]")
 
 
-def find_ibans(lowered: str) -> Iterator[Finding]:
-    for digits in _CHECK_DIGITS.finditer(lowered):
-        start = digits.start() - (2 if lowered[digits.start() - 1].isalpha() else 3)
+def find_ibans(lowered: str, latin: Latin) -> Iterator[Finding]:
+    for digits in _CHECK_DIGITS.finditer(latin.outline):
+        first = digits.start() - 1
+        start = first - (2 if lowered[first - 1].isalpha() else 3)
         shape = _account_shape(lowered[start : start + 2])
-        if shape and (account := shape.match(lowered, digits.end())):
+        if shape and (account := shape.match(lowered, first + 2)):
             from stdnum import iban
 
             normal = _GAPS.sub("", lowered[start : account.end()]).upper()

@@ -3,15 +3,19 @@
 import re
 import string
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 T = TypeVar("T")
+Span: TypeAlias = tuple[int, int]
+Reader: TypeAlias = Callable[[str, int, int], Span | None]
+"""Given `Latin.text` and the start and end of a keyword in it, returns the value that the keyword points to."""
 
 _ACCENTED = re.compile("[À-ÖØ-öø-\u052f\u1e00-\u1eff\u2019]")
+_CHINESE = re.compile("[\u3007\u4e00-\u9fff]")
 _WITHOUT_DECOMPOSITION = dict(zip("ßæÆøØłŁđĐðÐþÞıœŒ\u2019", "saAoOlLdDdDtTioO'", strict=True))
 _KEPT = dict(zip(string.ascii_letters + string.digits, string.ascii_lowercase * 2 + "0" * 10, strict=True))
 _OUTLINE = "".join(_KEPT.get(chr(code), " ") for code in range(256)).encode()
@@ -20,10 +24,11 @@ _OUTLINE = "".join(_KEPT.get(chr(code), " ") for code in range(256)).encode()
 class Latin:
     """Positions in `text` are those of the original."""
 
-    __slots__ = ("outline", "text")
+    __slots__ = ("has_chinese", "outline", "text")
 
     def __init__(self, original: str) -> None:
         self.text = without_accents(original)
+        self.has_chinese = not self.text.isascii() and bool(_CHINESE.search(self.text))
         self.outline = f" {self.text} ".encode("ascii", "replace").translate(_OUTLINE)
         """In lower case, with 0 for each digit, a space for each other sign, and a space at both ends."""
 
@@ -36,12 +41,15 @@ class Keywords(Generic[T]):
         entries = [(meaning, word) for meaning, words in meanings.items() for word in words.split("|")]
         self._meanings = [meaning for meaning, _ in entries]
         self._lengths = [len(word.lstrip("-")) for _, word in entries]
-        self._search = BytesAhoCorasick([f" {word} ".replace(" -", "").encode() for _, word in entries])
+        patterns = [f" {word} ".replace(" -", "").encode() for _, word in entries]
+        self._search = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
 
-    def find(self, latin: Latin) -> Iterator[tuple[T, int, int]]:
+    def find(self, latin: Latin) -> list[tuple[T, int, int]]:
         """The meaning, start and end of each keyword, in the order of their ends."""
-        for index, _, end in self._search.find_matches_as_indexes(latin.outline, overlapping=True):
-            yield self._meanings[index], end - 2 - self._lengths[index], end - 2
+        matches = self._search.find_matches_as_indexes(latin.outline, overlapping=True)
+        if not matches:
+            return []
+        return [(self._meanings[index], end - 2 - self._lengths[index], end - 2) for index, _, end in matches]
 
 
 def without_accents(text: str) -> str:

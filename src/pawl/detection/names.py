@@ -1,15 +1,11 @@
 """People's names in European alphabets, known by a title, by the words around them, or by their field."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 from pawl.detection.fields import Certainty
-from pawl.detection.latin import Keywords, Latin
+from pawl.detection.latin import Reader, Span
 from pawl.detection.vocabulary import GIVEN_NAMES, GRAMMAR, ORGANISATIONS, PARTICLES, is_ordinary
 from pawl.domain.findings import Finding
-
-Span: TypeAlias = tuple[int, int]
 
 _REACH = 60
 _MAX_WORDS = 6
@@ -25,6 +21,8 @@ _INITIAL = re.compile(r"[A-Z]\.")
 _SPACE = re.compile(r"[ \xa0]{1,2}|(?<=\.)")
 _TITLE = re.compile(rf"(?:(?i:{_TITLES})\b\.? {{0,2}}){{0,3}}")
 _AFTER_CUE = re.compile(r"[.,:]?[ \xa0]{1,3}[\"'*]{0,2}|[.:]")
+_NEXT_WORD = re.compile(r"[,:]?[ \xa0]{1,3}[\"'*]{0,2}([A-Za-z]+)")
+_CAPITALISED_GIVEN_NAMES = frozenset(name.capitalize() for name in GIVEN_NAMES)
 _AFTER_SIGN_OFF = re.compile(r"[,.!]?[ \t]*+(?:\r?\n[ \t>-]*+){1,3}|, ")
 _ENDS_LINE = re.compile(r"[,.:!]?[ \t]*+(?:\r?\n|\Z)")
 _ENDS_CLAUSE = re.compile(r"[,.;:!?\n]|\Z| (?:and|but|from|i) ")
@@ -39,17 +37,12 @@ _ONLY_LETTERS = re.compile(r"[^\W\d_]++(?:[ \xa0.,'·・&-]{1,3}+[^\W\d_]++){0,7
 _NO_NAME = re.compile(r"(?i:n/?a|nil|nan|tbd|true|false|string|redacted|deleted|not .*|no .*)")
 
 
-def find_names(latin: Latin) -> Iterator[Span]:
-    text, done = latin.text, 0
-    for read, start, end in _KEYWORDS.find(latin):
-        if start >= done and (span := read(text, start, end)):
-            done = span[1]
-            yield span
-
-
 def name_before(text: str, contact: Finding) -> Span | None:
     """The name in front of an email address, a phone number or a street address."""
-    link = _BEFORE_CONTACT.search(text, max(0, contact.start - 12), contact.start)
+    start = contact.start
+    if contact.kind != "email" and not _has_given_name(text, start):
+        return None
+    link = _BEFORE_CONTACT.search(text, max(0, start - 12), start)
     if not link or not (span := _name_ending_at(text, link.start())):
         return None
     words = _words_in(text, span)
@@ -102,6 +95,13 @@ def name_at(text: str, position: int, *, any_case: bool = False) -> Span | None:
             break
         position = space.end()
     return (start, end) if end > start and not _COMPANY.match(text, end) else None
+
+
+def _has_given_name(text: str, end: int) -> bool:
+    """A quick test of the last few words, which spares most of them a search."""
+    return not _CAPITALISED_GIVEN_NAMES.isdisjoint(
+        text[max(0, end - 40) : end].replace(">", " ").replace('"', " ").split()
+    )
 
 
 def _name_ending_at(text: str, end: int) -> Span | None:
@@ -158,8 +158,12 @@ def _lower_case_name(text: str, end: int, most: int) -> Span | None:
 
 def _read_after_role(text: str, start: int, end: int) -> Span | None:
     """Customer Anna Schmidt, and not a heading such as Customer Loyalty Scheme."""
-    if text.startswith((".", ","), end) or not (span := _name_after(text, end)):
-        return _read_known_name(text, start, end) if text.startswith(",", end) else _known_in_lower_case(text, end)
+    if not (word := _NEXT_WORD.match(text, end)) or word[0][0] == ",":
+        return _read_known_name(text, start, end)
+    if word[1].islower():
+        return _known_in_lower_case(text, end)
+    if not (span := _name_after(text, end)):
+        return None
     words = _words_in(text, span)
     if words[0] in GIVEN_NAMES:
         return span
@@ -169,15 +173,15 @@ def _read_after_role(text: str, start: int, end: int) -> Span | None:
 
 
 def _known_in_lower_case(text: str, end: int) -> Span | None:
-    span = _lower_case_name(text, end, most=2) if text.startswith(" ", end) else None
-    words = _words_in(text, span) if span else []
-    return span if len(words) == 2 and words[0] in GIVEN_NAMES and words[0] != "mark" else None
+    word = _NEXT_WORD.match(text, end)
+    span = _lower_case_name(text, end, most=2) if word and word[1] in GIVEN_NAMES and word[1] != "mark" else None
+    return span if span and " " in text[span[0] : span[1]] else None
 
 
 def _read_known_name(text: str, _start: int, end: int) -> Span | None:
     """After a word that often leads to something else, the name must begin with a common given name."""
-    span = None if text.startswith(".", end) else _name_after(text, end)
-    return span if span and _words_in(text, span)[0] in GIVEN_NAMES else None
+    word = _NEXT_WORD.match(text, end)
+    return _name_after(text, end) if word and word[1].lower() in GIVEN_NAMES else None
 
 
 def _read_after_dear(text: str, start: int, end: int) -> Span | None:
@@ -202,7 +206,7 @@ def _read_after_sign_off(text: str, start: int, end: int) -> Span | None:
 
 def _read_before_verb(text: str, start: int, _end: int) -> Span | None:
     """Anna Schmidt lives in Leeds, or Anna Schmidt's order."""
-    if start < 3 or text[start - 1] not in " '" or not text[start - 2].isalpha():
+    if start < 3 or text[start - 1] not in " '" or not _has_given_name(text, start - 1):
         return None
     span = _name_ending_at(text, start - 1)
     return span if span and _words_in(text, span)[0] in GIVEN_NAMES else None
@@ -210,21 +214,19 @@ def _read_before_verb(text: str, start: int, _end: int) -> Span | None:
 
 _VERBS = "ask|asked|tell|told|call|email|contact|refund|pay|meet|met|notify|invite|remind|cc|find|erase|forget"
 _LEAD_INS = frozenset(f"{_TITLES}|{_ROLES}|{_VERBS}|send|write|reach".split("|"))
-_KEYWORDS = Keywords[Callable[[str, int, int], Span | None]](
-    {
-        _read_after_title: _TITLES,
-        _read_after_introduction: "my name is|my name s|his name is|her name is|full name is|first name is"
-        "|last name is|surname is|maiden name is|customer s name is|mein name ist|ich heise|ich heisse|je m appelle"
-        "|me llamo|mi nombre es|mi chiamo|meu nome e",
-        _read_after_role: f"{_ROLES}|on behalf of|signed by|spoke to|spoke with|speaking with|in the name of",
-        _read_after_dear: "dear",
-        _read_after_greeting: "hi|hello|hey|good morning|good afternoon|good evening|hallo|bonjour|hola",
-        _read_after_sign_off: "regards|sincerely|faithfully|best wishes|cheers|thanks|thank you|best|grusen|gruse",
-        _read_known_name: f"{_VERBS}|i am|i m|this is|call me|name is|named|called|sir|look up|assigned to|belongs to"
-        "|sent to|send to|it to|ship to|write to|talk to|speak to|reply to|refund to|approved by|written by|sent by"
-        "|submitted by|requested by|reported by|placed by|order for|refund for|account for|meeting with|message from"
-        "|email from|letter from|call from|complaint from|request from",
-        _read_before_verb: "said|says|wrote|writes|asked|asks|called|lives|lived|moved|wants|works|ordered|complained"
-        "|phoned|emailed|was born|s address|s phone|s email|s order|s account|s card|s number|s salary|s refund",
-    }
-)
+NAME_READERS: dict[Reader, str] = {
+    _read_after_title: _TITLES,
+    _read_after_introduction: "my name is|my name s|his name is|her name is|full name is|first name is"
+    "|last name is|surname is|maiden name is|customer s name is|mein name ist|ich heise|ich heisse|je m appelle"
+    "|me llamo|mi nombre es|mi chiamo|meu nome e",
+    _read_after_role: f"{_ROLES}|on behalf of|signed by|spoke to|spoke with|speaking with|in the name of",
+    _read_after_dear: "dear",
+    _read_after_greeting: "hi|hello|hey|good morning|good afternoon|good evening|hallo|bonjour|hola",
+    _read_after_sign_off: "regards|sincerely|faithfully|best wishes|cheers|thanks|thank you|best|grusen|gruse",
+    _read_known_name: f"{_VERBS}|i am|i m|this is|call me|name is|named|called|sir|look up|assigned to|belongs to"
+    "|sent to|send to|it to|ship to|write to|talk to|speak to|reply to|refund to|approved by|written by|sent by"
+    "|submitted by|requested by|reported by|placed by|order for|refund for|account for|meeting with|message from"
+    "|email from|letter from|call from|complaint from|request from",
+    _read_before_verb: "said|says|wrote|writes|asked|asks|called|lives|lived|moved|wants|works|ordered|complained"
+    "|phoned|emailed|was born|s address|s phone|s email|s order|s account|s card|s number|s salary|s refund",
+}

@@ -4,13 +4,14 @@ No reader looks more than a few dozen characters from where it starts, so the pa
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pawl.detection import identifiers, phones
 from pawl.detection.cues import NO_CUE, Cue, cue_before
 from pawl.detection.fields import field_named
-from pawl.detection.records import Cell, cell_at
+from pawl.detection.latin import Latin
 from pawl.detection.shapes import digits_of
+from pawl.detection.tables import Tables
 from pawl.domain.findings import Finding
 
 _START = re.compile(
@@ -18,6 +19,8 @@ _START = re.compile(
     r"(?!(?<=[12])[09][0-9]{2}[-/.][01][0-9][-/.][0-3][0-9](?![0-9]))"  # a date
     r"(?=((?:[ \xa0.()/+-]{0,3}+[0-9]){6,19}+))"
 )
+_SIX_DIGITS = re.compile(rb"0(?: {0,3}+0){5}")
+"""In `Latin.outline`, where it is found several times more quickly than `_START` is in the text."""
 _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
 _USPS_TRACKING = re.compile(r"9[2-5][0-9]{2}(?: [0-9]{4}){4} [0-9]{2}(?![0-9/])")
@@ -28,17 +31,21 @@ _CURRENCY_SIGNS = frozenset("$¥￥€£")
 _UNIT = re.compile(r" ?(?:元(?![旦月])|美元|(?:usd|cny|rmb|eur|dollars|yuan|bytes|ms)(?![a-z]))")
 
 
-def find_numbers(lowered: str, label: str, regions: tuple[str, ...], table: Sequence[Cell]) -> Iterator[Finding]:
-    """A number in a cell of `table` takes its cue from that cell and its heading, and not from the cell before."""
+def find_numbers(
+    lowered: str, latin: Latin, label: str, regions: tuple[str, ...], tables: Tables | None
+) -> Iterator[Finding]:
+    """A number in a table takes its cue from its cell and its heading, and not from the cell before."""
     position = 0
     last_end, last_cue = -2, NO_CUE
-    while match := _START.search(lowered, position):
+    while (run := _SIX_DIGITS.search(latin.outline, position)) and (
+        match := _START.search(lowered, max(position, run.start() - 5))
+    ):
         start = match.start()
         position = start + 1
         if lowered[start] == "9" and (tracking := _USPS_TRACKING.match(lowered, start)):
             position = tracking.end()
             continue
-        cell = cell_at(table, start) if table else None
+        cell = tables.cell_at(start) if tables else None
         floor = cell.start if cell else 0
         if floor <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start):
             cue = last_cue
@@ -57,7 +64,7 @@ def find_numbers(lowered: str, label: str, regions: tuple[str, ...], table: Sequ
 
 def with_ascii_digits(text: str) -> str:
     """A long number that is written 一三八…, in the digits 138…. The length stays the same."""
-    return text if text.isascii() else _CHINESE_NUMBER.sub(lambda number: number[0].translate(_CHINESE_DIGITS), text)
+    return _CHINESE_NUMBER.sub(lambda number: number[0].translate(_CHINESE_DIGITS), text)
 
 
 def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:

@@ -1,20 +1,19 @@
 """Names and street addresses: what fields, cues and grammar say, brought together as findings."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
 
 from pawl.detection import chinese, names
-from pawl.detection.addresses import find_addresses, mentions_street
-from pawl.detection.fields import Certainty, field_named
-from pawl.detection.latin import Latin
+from pawl.detection.addresses import STREET_READERS, mentions_street, whole_address
+from pawl.detection.fields import Cell, Certainty, field_named
+from pawl.detection.latin import Keywords, Latin, Span
 from pawl.detection.normal import normal_address, normal_name
-from pawl.detection.records import Cell, cell_at, record_values
+from pawl.detection.records import record_values
+from pawl.detection.tables import Tables
 from pawl.detection.vocabulary import GRAMMAR
 from pawl.domain.findings import Finding
 
-Span: TypeAlias = tuple[int, int]
-
+_KEYWORDS = Keywords(names.NAME_READERS | STREET_READERS)
 _LONGEST_VALUE = 300
 _CONTACTS = ("email", "phone", "address")
 _NAME_IN_VALUE = re.compile(r"[^(<\[;/\0]*")
@@ -26,27 +25,38 @@ _NOT_A_PLACE = re.compile(
 )
 
 
-def find_people(text: str, label: str, table: Sequence[Cell], others: Sequence[Finding]) -> list[Finding]:
-    """`table` holds the cells of the text's tables, and `others` what was found by other means."""
-    latin = Latin(text)
-    people, places = [*names.find_names(latin)], [*find_addresses(latin)]
-    if not text.isascii():
+def find_people(text: str, latin: Latin, label: str, tables: Tables | None, others: Sequence[Finding]) -> list[Finding]:
+    """`others` is what was found by other means, because a name often stands before an email address or a number."""
+    people, places = _read_keywords(latin)
+    if latin.has_chinese:
         people += chinese.find_chinese_names(text)
         places += chinese.find_chinese_addresses(text)
-    if table:
-        people, places = _within_cells(people, table), _within_cells(places, table)
-    values = [Cell(0, len(text), label), *table] if label else table
+    values = [Cell(0, len(text), label)] if field_named(label).kind else []
+    if tables:
+        people, places = tables.within_cells(people), tables.within_cells(places)
+        values += tables.whole_values
     if ":" in text or "=" in text or "</" in text:
-        values = [*values, *record_values(text, label)]
+        values += record_values(text, label)
     if values:
         _read_values(text, latin, values, people, places)
     if not (people or places or others):
         return []
     found = [Finding(start, end, "address", normal_address(text[start:end])) for start, end in _joined(places)]
     for contact in (*others, *found):
-        if contact.kind in _CONTACTS and (span := _name_before(text, latin, contact)):
-            people += _within_cells([span], table)
+        if contact.start > 1 and contact.kind in _CONTACTS and (span := _name_before(text, latin, contact)):
+            people += tables.within_cells([span]) if tables else [span]
     return found + [Finding(start, end, "name", normal_name(text[start:end])) for start, end in _joined(people)]
+
+
+def _read_keywords(latin: Latin) -> tuple[list[Span], list[Span]]:
+    """The names and the addresses that keywords point to."""
+    people: list[Span] = []
+    places: list[Span] = []
+    for read, start, end in _KEYWORDS.find(latin):
+        spans = places if read in STREET_READERS else people
+        if (not spans or start >= spans[-1][1]) and (span := read(latin.text, start, end)):
+            spans.append(whole_address(latin.text, span) if spans is places else span)
+    return people, places
 
 
 def _read_values(text: str, latin: Latin, values: Iterable[Cell], people: list[Span], places: list[Span]) -> None:
@@ -98,23 +108,18 @@ def _is_address(value: str, certainty: Certainty, is_delimited: bool) -> bool:
 
 def _name_before(text: str, latin: Latin, contact: Finding) -> Span | None:
     return names.name_before(latin.text, contact) or (
-        None if text.isascii() else chinese.chinese_name_before_contact(text, contact.start)
+        chinese.chinese_name_before_contact(text, contact.start) if latin.has_chinese else None
     )
 
 
-def _within_cells(spans: list[Span], table: Sequence[Cell]) -> list[Span]:
-    """Cut each span at the end of the cell in which it begins."""
-    return [(start, min(end, cell.end) if (cell := cell_at(table, start)) else end) for start, end in spans]
-
-
-def _joined(spans: list[Span]) -> Iterator[Span]:
+def _joined(spans: list[Span]) -> list[Span]:
     """Spans that overlap are one value."""
-    start = end = 0
-    for next_start, next_end in sorted(spans):
-        if next_start >= end:
-            if end:
-                yield start, end
-            start = next_start
-        end = max(end, next_end)
-    if end:
-        yield start, end
+    if len(spans) < 2:
+        return spans
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start < joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined

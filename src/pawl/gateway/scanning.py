@@ -9,7 +9,7 @@ from typing import Self
 
 from pawl.detection.detector import Detector
 from pawl.detection.fields import field_named, labels_of
-from pawl.detection.records import is_header
+from pawl.detection.tables import is_header
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
 from pawl.domain.values import Json, JsonObject, storable
