@@ -1,4 +1,4 @@
-"""How well and how fast the built-in kinds are detected, on generated text.
+"""How well numbers, email addresses and secrets are found in generated text, and how time grows with its length.
 
     python -m benchmarks.detection [--seed N] [--mistakes]
 
@@ -11,9 +11,8 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-from benchmarks.detection import corpus
+from benchmarks.detection import corpus, values
 from pawl.detection.detector import Detector
-from pawl.domain.findings import BUILT_IN_KINDS
 from pawl.workspace.sections.masking import Masking, WordList
 
 LANGUAGES = ("English", "Chinese")
@@ -43,7 +42,7 @@ def accuracy(detector: Detector, seed: int, *, show_mistakes: bool) -> None:
                     counts[kind, outcome] += 1
                     if show_mistakes and outcome != "right":
                         print(f"  {outcome} {kind} {text[start:end]!r} in {text!r}")
-        for kind in BUILT_IN_KINDS:
+        for kind in values.VALUES:
             right, missed, false = (counts[kind, outcome] for outcome in ("right", "missed", "false"))
             shares = f"{right / (right + false):.1%} | {right / (right + missed):.1%}"
             print(f"| {language} | `{kind}` | {right + missed} | {missed} | {false} | {shares} |")

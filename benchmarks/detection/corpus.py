@@ -103,6 +103,19 @@ PATHOLOGICAL = (
     ),
     *("@", "a@", "a.", "a@a.", "a@b.co ", "de89 ", "-----BEGIN", "-----BEGIN PRIVATE KEY-----", "password="),
     *("password: ", 'password="', "token=", "key", "密码是", "Bearer ", "Basic/", "sk-", "eyJ", "eyJ-", "://a:"),
+    *(
+        "Mr A ",
+        "Dear ",
+        "1 A St ",
+        "Apt 1 ",
+        "A 12345 ",
+        "name: ",
+        '{"name":',
+        "name,a\n",
+        'name,"\n',
+        "王先生",
+        "路1号",
+    ),
     *("\\", "\\n", "%40", "[", "[A", "[EMAIL_1]", " "),
 )
 

@@ -165,7 +165,7 @@ def test_findings_are_ordered_and_disjoint_and_spare_tokens_in_any_text():
     for _ in range(4000):
         makers = random.choices(list(values.VALUES.values()), k=2)
         text = "".join(random.choices(scraps + [make(random) for make in makers] * 8, k=random.randrange(12)))
-        findings = find(text, random.choice(["", "phone", "password", "order", "card"]))
+        findings = find(text, random.choice(["", "phone", "password", "order", "card", "surname", "street"]))
         tokens = [match.span() for match in re.finditer(r"\[EMAIL_1\]", text)]
         edges = [edge for span in sorted([finding[:2] for finding in findings] + tokens) for edge in span]
         assert findings == sorted(findings)

@@ -28,6 +28,8 @@ Write to «name Tendai Moyo» («email tendai.moyo@corp.test») or Acme Support 
 Dear Customer, Dear Sir or Madam, Hi Team, Hello World, Dr Pepper, MS Word, Miss the deadline, 20 ms Timeout
 Customer Service Team¶Customer Loyalty Scheme¶our customer Acme Corp and the client Blue Yonder GmbH, user Guide
 My name is not on the list. My name is spelled wrong. I am Sorry. This is London. Calvin Klein jeans, a John Deere mower
+Mr «name Price» is here. I am «name Tendai Moyo» and this is «name Oluwa Ade» from Acme. This is Silicon Valley.
+Dear Hiring Manager, what is the phone number of «name Anna Schmidt»?
 我叫«name 张伟»，电话«phone 13800138000»。客户«name 李小龙»的订单已发给«name 王芳»了
 «name 王»先生和«name 欧阳娜娜»女士到了，请联系«name 陈»经理或«name 刘»总，我姓«name 高»
 收件人：«name 高翔»，联系人«name 赵敏»电话«phone 13800138000»
@@ -48,6 +50,9 @@ i moved to «address 12 high street, leeds ls1 4ap» last week
 «address Keizersgracht 123, 1015 CJ Amsterdam»; «address ul. Długa 5, 00-238 Warszawa»; «address Storgatan 1»
 «address PO Box 1234, Austin, TX 78701» or «address Postfach 10 20 30» or «address PSC 1234, Box 5678, APO AE 09012»
 She lives on «address Baker Street». His address is «address Kesk 12, Tartu».
+«address One Oak Way, Redmond, WA 98052»; «address Am Markt 3, 24103 Kiel»; «address Unit 3/45 George St, Sydney»
+«address Room 1201, Building 3, No. 88 Jianguo Road, Beijing»; «address 500 County Road 12»; «address 4500 Highway 6»
+We sold 200 Abbey Road albums, 2 dirt road bikes, 4 Oak Square Tables and 1 Digital Drive. Top 5 Product Road Map
 We met at «address the corner of Oak Street and Fifth Avenue» at noon.
 London, New York and Bavaria. In 2008 Wall Street fell. A 10 minute drive, 2 Hard Drive units, a 4 lane highway.
 Sent via DHL 2 days ago. Chapter 5, Page 12345. Windows 11, Build 22621. 3 items on the road. Ship to Zone 4.
@@ -65,6 +70,8 @@ name,address,city¶"«name Moyo, Bo»","«address Rose Cottage,¶Mill End, Ely»
 | First name | Last name | Order |¶|---|---|--:|¶| «name Tendai» | «name Moyo» | 13600012345 |
 姓名→收货地址→订单号¶«name 高翔»→«address 幸福里小区东门»→13600012345
 sku,name,price¶A-1,Blue Widget,3.50¶A-2,Anna Karenina,9.00
+| Field | Value |¶|---|---|¶| Name | «name Tendai Moyo» |¶| Phone | «phone 62345678» |¶| PO | 13600012345 |
+| Setting | Meaning |¶|---|---|¶| password | Required |¶| host | Optional |¶¶event,method¶login,password¶login,sso¶
 po¶13600012345¶13600012346
 Hello, customer¶Thanks Again, Everyone
 Name: «name Tendai Moyo»¶Address: «address Rose Cottage, Mill End, Ely»¶City: Ely
@@ -131,6 +138,7 @@ DOCUMENTS = [
     {"columns": [{"name": "surname"}, {"name": "password"}], "data": [["«name Moyo»", "«secret abc»"]]},
     {"values": [["Last name", "PO"], ["«name Moyo»", "13600012345"], []]},
     [{"label": "Surname", "value": "«name Moyo»"}, {"name": "password", "value": "«secret abc»"}],
+    [{"surname": "«name Price»"}, {"name": "Berlin Office", "phone": ""}, {"name": "Desk Lamp", "support_email": ""}],
     {"phone": {"number": "«phone 62345678»"}, "order": {"number": "13600012345"}},
 ]
 

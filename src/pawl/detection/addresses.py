@@ -9,7 +9,7 @@ import string
 from typing import NamedTuple
 
 from pawl.detection.latin import Keywords, Latin, Reader, Span
-from pawl.detection.vocabulary import GRAMMAR, is_ordinary
+from pawl.detection.vocabulary import GRAMMAR, is_ordinary, word_set
 
 _REACH = 70
 _MAX_PARTS = 14
@@ -18,7 +18,12 @@ _BEGIN = r"(?<![A-Za-z0-9$£€])(?<!\d[.:/-])"
 _NUMBER = r"\d{1,6}+[A-Za-z]?(?:[-/]\d{1,4}+[A-Za-z]?){0,2}(?: (?:1/2|bis|ter))?(?![A-Za-z0-9%]|[.:/-]\d|,\d{3}(?!\d))"
 _CAPITALISED = r"(?:[A-Z][a-z]{0,2}\.|(?:[dl]')?[A-Z][A-Za-z'-]{0,30}+)"
 _ANY_WORD = r"(?:[A-Za-z]{1,3}\.|[A-Za-z][A-Za-z'-]{0,30}+|\d{1,3}(?i:st|nd|rd|th))"
-_LINK = r"(?:d[aeiou]s?|del|dell[aeo]|dei|degli|de[nr]|l[aeo]s?|el|van|von|e|y|a[mn]|im|upon|sur|nad|ob)"
+_LINKS = word_set(
+    """da de di do du das des dos del della delle dello dei degli den der la le lo las les los el van von e y am an im
+    upon sur nad ob"""
+)
+"""Written in lower case inside the name of a street or a town."""
+_LINK = f"(?:{'|'.join(sorted(_LINKS))})"
 _GAP = r"[ \xa0]{1,3}+"
 _NAME = rf"{_CAPITALISED}(?:{_GAP}(?:{_LINK} ){{0,2}}{_CAPITALISED}){{0,3}}"
 
@@ -43,6 +48,7 @@ _ABBREVIATION = re.compile(r"(?i:st|rd|ave?|blvd|ln|hwy|pkwy|str|dr|ct|pl|sq|cir
 
 _NUMBER_AND_WORDS = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}((?:{_ANY_WORD}{_GAP}){{1,4}})\Z")
 _DIGIT = re.compile("[0-9]")
+_DIGIT_OR_ONE = re.compile("[0-9O](?:(?<!O)|ne )")
 _NUMBER_BEFORE = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}\Z")
 _NUMBER_AFTER = re.compile(rf"\.?,?[ \xa0]{{0,3}}(?:(?i:n[or]?)[.º°:]{{1,2}} ?|#)?{_NUMBER}")
 _NAME_AFTER = re.compile(rf"[./]?{_GAP}((?:{_LINK} ){{0,2}}(?:\d\d? (?:de )?)?{_NAME})")
@@ -50,7 +56,7 @@ _WORDS_AFTER = re.compile(rf"\.?{_GAP}((?:{_LINK} ){{0,2}}{_ANY_WORD}(?: {_NAME}
 _NAME_BEFORE = re.compile(rf"(?<![A-Za-z0-9]){_NAME}{_GAP}\Z")
 _WORD_BEFORE = re.compile(r"(?<![A-Za-z0-9])(?:(?:Alte|Neue|Obere|Untere|Grose|Kleine)r? )?[A-Za-z][A-Za-z-]*+\Z")
 _ANY_STREET = re.compile(
-    rf"{_BEGIN}(?:(?:{_NUMBER}{_GAP})?(?P<first>{_NAME}),?{_GAP}{_NUMBER}|{_NUMBER},?{_GAP}(?P<last>{_NAME}))"
+    rf"{_BEGIN}(?:(?:{_NUMBER}{_GAP})?(?P<first>{_NAME}),?{_GAP}{_NUMBER}|(?:{_NUMBER},?|One){_GAP}(?P<last>{_NAME}))"
 )
 _NAMED_STREET = re.compile(rf"{_NAME}{_GAP}(?i:{_AFTER_NAME}|{_AFTER_CAPITALISED_NAME})\b")
 _BOX = re.compile(
@@ -60,33 +66,45 @@ _BOX = re.compile(
 )
 _CORNER_STREET = rf"(?:\d{{1,5}}(?:st|nd|rd|th)?\.? )?{_NAME}(?: (?:{_AFTER_NAME})\b)?(?: \d{{1,4}}\b\.?(?: St\b)?)?"
 _CORNER = re.compile(rf"(?:[Tt]he )?[Cc]orner of {_CORNER_STREET}\.? (?:and|&) {_CORNER_STREET}")
-_NOT_IN_A_STREET = re.compile(
-    r"(?i)\b(?:[kmgt]b|km|mph|(?:minute|min|hour|day|year|month|mile|meter|metre|block|inch|lane|way|star|pack)s?"
-    r"|hard|flash|usb|ssd|disk|wheel|google|external|portable|supreme|district|tennis|percent|million|billion)\b"
+_MEASURES = word_set(
+    """kb mb gb tb km mph minute minutes min hour hours day days year years month months mile miles meter meters metre
+    metres block blocks inch lane way star pack percent million billion"""
+)
+_NOT_IN_A_STREET = word_set(
+    "hard flash usb ssd disk wheel google digital backup thumb optical external portable supreme district tennis"
 )
 _NOT_IN_A_NAME = GRAMMAR - {"a", "i", "upon", "back"}
+_PREPOSITION = re.compile(r"\A(?:Am|An|In|The) ")
+_AFTER_PREPOSITION = re.compile(r"(?<=\b(?:at|to|on|is) )|(?<=from )|(?<=: )")
+_COUNTED = re.compile(r" (?:[a-z]{3,20}s|(?i:map|journal|view|trip|food|art|fighter))\b")
+_NUMBERED_THING = re.compile(r"(?i:section|step|top|chapter|page|part|rule|item|figure|table|version) \Z")
+_NUMBERED_ROAD = re.compile(r" \d{1,4}(?: (?:North|South|East|West|[NSEW])\b)?(?=[,.;\n]|\Z)(?![.,]\d)")
+_HIGHWAY = re.compile(
+    rf"{_BEGIN}{_NUMBER} (?:[NSEW]\.? )?(?:(?:US|State|County) )?(?:Highway|Hwy|Route|Rte)\.? \d{{1,4}}\b"
+)
 _YEAR = re.compile(r"(?i:(?<=\bin )|(?<=\bof )|(?<=\bby )|(?<=since )|(?<=\bthe ))(?:19|20)\d\d ")
 
 _DWELLINGS = "apt|apartment|suite|ste|flat"
-_OTHER_UNITS = "unit|floor|fl|room|rm|building|bldg|block|level|piso|etage|apto|appt|wohnung"
+_OTHER_UNITS = "unit|floor|fl|room|rm|building|bldg|block|blk|tower|level|piso|etage|apto|appt|wohnung"
 _UNIT_WORDS = frozenset(f"{_DWELLINGS}|{_OTHER_UNITS}".split("|"))
 _UNIT = (
     rf"(?i:(?P<dwelling>{_DWELLINGS})|{_OTHER_UNITS})"
     r"(?:\.? {0,2}#?(?=\d)|\.? (?=[A-Z]\d{0,4}\b))[A-Za-z]?\d{0,5}(?:-?[A-Za-z]\b|-\d{1,4})?(?![A-Za-z0-9])"
-    r"|# ?\d{1,4}(?:[A-Za-z]|-\d{1,4})?\b|(?i:(?:\d\d?(?:st|nd|rd|th)|ground|first|second|top) floor)"
+    r"|# ?\d{1,4}(?:[A-Za-z]|-\d{1,4})?\b|(?i:(?:\d\d?(?:st|nd|rd|th)|ground|first|second|top) floor)|\d\d?/F\b"
 )
 _UNIT_BEFORE = re.compile(rf"(?<![A-Za-z])(?:{_UNIT})(?:, {_NAME},)?[,\s]{{1,6}}\Z")
+_WORDS_FOR_NUMBER = ("No. ", "No.", "Unit ", "Blk ", "Block ", "Flat ", "Apt ", "Apt. ")
 _FLAT_NUMBER_BEFORE = re.compile(r"(?<![^\s>:])(?<!\d )\d{1,5} \Z")
+_FLAT_MAY_PRECEDE = re.compile(r"(?<=[\d,\n].)|(?<=[\d,\n]..)|(?<=[,\n])|(?<=  )|(?<=\b[A-Z] )|(?<=loor )", re.DOTALL)
 _POSTCODE = (
     r"(?P<lettered>(?i:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d)|\d{4} ?[A-Z]{2}(?= [A-Z]))"
     r"|(?:[A-Z]{1,2}-)?(?:\d{4,6}(?:-\d{3,4})?|(?:\d\d-\d{3}|\d{3} \d\d)(?= [A-Z]))"
 )
 _PART = re.compile(
-    r"(?P<gap>[ \t\xa0]{0,3}(?:,[ \xa0]{0,3})?(?:\r?\n(?:[ \t>,]|\?{2,}){0,12}){0,2})"
+    r"(?P<gap>[ \t\xa0]{0,3}(?:,[ \xa0]{0,3})?(?:\r?\n[ \t>,#*|?]{0,12}){0,2})"
     rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?![A-Za-z0-9%]|[.,:/-]\d| \d{{3}})"
     r"|(?P<word>(?:St|Mt|Ft)\.|(?:[A-Z]\.){2,3}|[A-Za-z][A-Za-z'-]{0,30}+|\([A-Z][A-Za-z ]{1,30}\))(?![0-9_@:=]|\.\w))"
 )
-_IS_LINK = re.compile(_LINK).fullmatch
 _STATE = re.compile(r"[A-Z]{2},? {1,2}(?:\d{5}|[A-Z]\d[A-Z])\b")
 _TOWN_AFTER = re.compile(r" (?:[A-Z]{2} )?[A-Z][a-z]")
 _JOINED = re.compile(r"[.,:/]\d")
@@ -120,12 +138,16 @@ def _read_after_name(text: str, start: int, end: int) -> Span | None:
     """12 Main Street, or 12 main street."""
     digit = _before(_DIGIT, text, start)
     match = digit and _NUMBER_AND_WORDS.search(text, digit.start(), start)
-    if not match or _NOT_IN_A_STREET.search(match[1]) or _YEAR.match(text, match.start()):
+    if not match or _YEAR.match(text, match.start()):
         return None
-    words = match[1].split()
-    if words != ["The"] and not _NOT_IN_A_NAME.isdisjoint(match[1].lower().split()):
+    words = match[1].lower().split()
+    if _is_something_else(words) or (match[1] != "The " and not _NOT_IN_A_NAME.isdisjoint(words)):
         return None
-    return None if words == ["a"] else (match.start(), end)
+    if words == ["a"] or _NUMBERED_THING.search(text, max(0, match.start() - 8), match.start()):
+        return None
+    if _COUNTED.match(text, end) and not _AFTER_PREPOSITION.match(text, match.start()):  # 200 Abbey Road albums
+        return None
+    return match.start(), number.end() if (number := _NUMBERED_ROAD.match(text, end)) else end
 
 
 def _read_after_capitalised_name(text: str, start: int, end: int) -> Span | None:
@@ -134,6 +156,8 @@ def _read_after_capitalised_name(text: str, start: int, end: int) -> Span | None
         return None
     words = text[street[0] : end].split()[1:]
     capitalised = not any(word[0].islower() or (is_ordinary(word) and word not in ("The", "New")) for word in words)
+    if _TOWN_AFTER.match(text, end) and not _AFTER_PREPOSITION.match(text, street[0]):  # 4 Oak Square Tables
+        capitalised = False
     return street if capitalised or _tail(text, *street).proves_address else None
 
 
@@ -180,6 +204,11 @@ def _read_before_number(text: str, start: int, end: int) -> Span | None:
     return (begin, number.end()) if begin < start else None
 
 
+def _read_highway(text: str, start: int, end: int) -> Span | None:
+    match = _HIGHWAY.search(text, max(0, start - 20), end + 8)
+    return match.span() if match and match.start() < start < match.end() else None
+
+
 def _read_box(text: str, start: int, _end: int) -> Span | None:
     return match.span() if (match := _BOX.match(text, start)) else None
 
@@ -191,7 +220,7 @@ def _read_corner(text: str, start: int, _end: int) -> Span | None:
 
 def _read_before_flat(text: str, start: int, _end: int) -> Span | None:
     """Any name with a number, where a flat or a town with a postcode follows."""
-    if not (digit := _before(_DIGIT, text, start)):
+    if not (digit := _before(_DIGIT_OR_ONE, text, start)):
         return None
     for match in reversed([*_ANY_STREET.finditer(text, max(0, digit.start() - 40), start)]):
         if street := _plausible(match):
@@ -223,19 +252,32 @@ def _read_after_destination(text: str, start: int, end: int) -> Span | None:
 
 def _plausible(match: re.Match[str]) -> Span | None:
     name = match["first"] or match["last"]
-    if len(name) < 3 or any(map(is_ordinary, name.split())) or _NOT_IN_A_STREET.search(name):
+    if (
+        len(name) < 3
+        or any(map(is_ordinary, _PREPOSITION.sub("", name).split()))
+        or _is_something_else(name.lower().split())
+    ):
         return None
     return match.span()
 
 
+def _is_something_else(words: list[str]) -> bool:
+    """A 10 minute drive, or 2 Hard Drive units."""
+    return words[0] in _MEASURES or not _NOT_IN_A_STREET.isdisjoint(words)
+
+
 def _head(text: str, start: int) -> int:
     """Where the address begins, if the number of a flat stands before the street."""
+    if text.endswith(_WORDS_FOR_NUMBER, 0, start):
+        start -= len(next(word for word in _WORDS_FOR_NUMBER if text.endswith(word, 0, start)))
+    if not _FLAT_MAY_PRECEDE.match(text, start):
+        return start
     number = _FLAT_NUMBER_BEFORE.search(text, max(0, start - 6), start)
     if number and not _unit_before(text, start):
         words = text[max(0, number.start() - 20) : number.start()].lower().split()
         if not words or words[-1] in GRAMMAR or not is_ordinary(words[-1]):
             start = number.start()
-    for _ in range(3):
+    for _ in range(4):
         if not (unit := _unit_before(text, start)):
             break
         start = unit.start()
@@ -243,55 +285,49 @@ def _head(text: str, start: int) -> int:
 
 
 def _unit_before(text: str, position: int) -> re.Match[str] | None:
-    words = text[max(0, position - _REACH) : position].lower().replace(".", " ").replace(",", " ").split()
+    words = text[max(0, position - 40) : position].lower().replace(".", " ").replace(",", " ").split()
     return None if _UNIT_WORDS.isdisjoint(words) else _before(_UNIT_BEFORE, text, position)
 
 
 def _tail(text: str, start: int, end: int) -> _Tail:
     """Read flats, towns and a postcode. Words that could be the rest of the sentence count only before a postcode."""
-    if end < len(text) and text[end] == "." and _continues_after_full_stop(text, start, end):
+    if text.startswith(".", end) and _continues_after_full_stop(text, start, end):
         end += 1
-    position, has_town, proves_address = end, False, False
     in_lower_case = text[start:end].islower()
-    in_block = is_separated = is_doubtful = has_postcode = False
-    towns = 0
+    position, has_town, is_proof = end, False, False
+    in_block = is_separated = is_doubtful = after_town = after_postcode = False
     for _ in range(_MAX_PARTS):
-        part = _PART.match(text, position)
-        if not part or not part["gap"]:
+        if not (part := _PART.match(text, position)) or not (gap := part["gap"]):
             break
-        gap, word, position = part["gap"], part["word"], part.end()
-        is_separated |= bool(gap.strip(" "))
-        if part["unit"]:
-            in_block |= "\n" in gap
-            end, proves_address = position, proves_address or bool(part["dwelling"])
-            is_doubtful = False
-        elif not word:
-            if has_postcode or not _is_postcode(part, after_town=towns > 0, is_doubtful=is_doubtful):
+        word, position = part["word"], part.end()
+        is_separated = is_separated or bool(gap.strip(" "))
+        if word:
+            if gap == " " and word in _LINKS and (after_town or not is_separated):
+                continue
+            if not _could_be_town(part) or (after_postcode and ("\n" in gap or word[0].islower())):
                 break
-            is_sure = bool(part["lettered"]) or (is_separated and towns > 0 and len(part["postcode"]) >= 5)
-            end, has_town, proves_address = position, towns > 0, proves_address or is_sure
-            has_postcode, is_doubtful = True, False
-        elif gap == " " and _IS_LINK(word) and (towns or not is_separated):
-            continue
-        elif (
-            is_ordinary(word) and word not in ("New", "Bay", "US") and not _STATE.match(text, part.start("word"))
-        ) or (has_postcode and "\n" in gap):
-            break
-        else:
-            towns += 1
-            if word[0].islower():
-                if has_postcode or not (in_lower_case or is_separated):
-                    break
-                is_doubtful = True
-            elif "\n" in gap and not in_block:
-                is_doubtful = True
+            if word[0].islower() and not (in_lower_case or is_separated):
+                break
+            after_town = True
+            is_doubtful = is_doubtful or word[0].islower() or ("\n" in gap and not in_block)
             if not is_doubtful:
-                end, has_town, proves_address = (
-                    position,
-                    is_separated,
-                    proves_address or (has_postcode and is_separated),
-                )
-    return _Tail(end, has_town, proves_address)
+                end, has_town = position, is_separated
+                is_proof = is_proof or (after_postcode and is_separated)
+        elif part["unit"]:
+            end, is_doubtful = position, False
+            in_block = in_block or "\n" in gap
+            is_proof = is_proof or bool(part["dwelling"])
+        elif not after_postcode and _is_postcode(part, after_town=after_town, is_doubtful=is_doubtful):
+            end, has_town, is_doubtful, after_postcode = position, after_town, False, True
+            is_proof = is_proof or bool(part["lettered"]) or (is_separated and after_town and len(part["postcode"]) > 4)
+        else:
+            break
+    return _Tail(end, has_town, is_proof)
+
+
+def _could_be_town(part: re.Match[str]) -> bool:
+    word = part["word"]
+    return not is_ordinary(word) or word in ("New", "Bay", "US") or bool(_STATE.match(part.string, part.start("word")))
 
 
 def _is_postcode(part: re.Match[str], *, after_town: bool, is_doubtful: bool) -> bool:
@@ -328,6 +364,7 @@ STREET_READERS: dict[Reader, str] = {
     _read_before_capitalised_name: _BEFORE_CAPITALISED_NAME,
     _read_box: "po box|gpo box|p o box|p o  box|p  o  box|pobox|post office box|postfach|postbus|apartado"
     "|boite postale|caixa postal|private bag|psc|cmr|unit|rr|uss|usns|usnv|uscgc",
+    _read_highway: "highway|hwy|route|rte",
     _read_corner: "corner of",
     _read_before_flat: _DWELLINGS,
     _read_before_postcode: "|".join(["00000", "0000", *_LETTERED_POSTCODE_ENDS]),

@@ -48,8 +48,8 @@ _PATTERNS = {
     **dict.fromkeys(("Basic", "basic", "BASIC"), _BASIC),
     **dict.fromkeys(("hooks.slack.com/", "/open-apis/bot/", "/webhook/send?"), _CHAT_WEBHOOK),
 }
-_OPENINGS = list(_PATTERNS)
-_SEARCH = AhoCorasick(_OPENINGS)
+OPENINGS = list(_PATTERNS)
+_SEARCH = AhoCorasick(OPENINGS)
 
 
 def find_credentials(text: str) -> Iterator[Finding]:
@@ -71,7 +71,7 @@ def find_credentials(text: str) -> Iterator[Finding]:
 
 @cache
 def _pattern(index: int) -> re.Pattern[str]:
-    return re.compile(_PATTERNS[_OPENINGS[index]])
+    return re.compile(_PATTERNS[OPENINGS[index]])
 
 
 def _is_user_and_password(encoded: str) -> bool:

@@ -5,14 +5,16 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from pathlib import Path
 
-from pawl.detection.credentials import find_credentials
-from pawl.detection.emails import find_emails, find_spelt_emails
-from pawl.detection.fields import Cell, field_named
-from pawl.detection.ibans import find_ibans
+from ahocorasick_rs import AhoCorasick
+
+from pawl.detection.credentials import OPENINGS, find_credentials
+from pawl.detection.emails import SIGNS_OF_SPELLING, find_emails, find_spelt_emails
+from pawl.detection.fields import MAX_LABEL, Cell, Field, field_named
+from pawl.detection.ibans import CHECK_DIGITS, find_ibans
 from pawl.detection.latin import Latin
-from pawl.detection.numbers import find_numbers, with_ascii_digits
+from pawl.detection.numbers import SIX_DIGITS, find_numbers, with_ascii_digits
 from pawl.detection.own import Patterns, Words
-from pawl.detection.passwords import find_passwords, is_secret_field
+from pawl.detection.passwords import NAME_ENDINGS, find_passwords, is_secret_field
 from pawl.detection.people import find_people
 from pawl.detection.plain import Plain, lower
 from pawl.detection.presidio import Presidio
@@ -22,7 +24,9 @@ from pawl.workspace.sections.masking import Masking
 
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.
 _HARMLESS = re.compile(r"[A-Za-z_]{0,15}|(?![Mm]rs? )[A-Za-z][a-z ]{0,10}|[0-9.-]{0,6}|20[0-9]{2}-[0-9]{2}-[0-9]{2}")
-_TWO_DIGITS = re.compile(rb"0 {0,3}0")
+# Most texts are short and have none of these, so one search spares them three.
+_RARE_WORDS = AhoCorasick([word.lower() for word in (*OPENINGS, *NAME_ENDINGS, *SIGNS_OF_SPELLING)])
+_LONG_TEXT = 2000
 
 
 class Detector:
@@ -45,15 +49,20 @@ class Detector:
 
     def find(self, text: str, label: str = "") -> list[Finding]:
         """In order, and without overlaps. `label` is the name of the field that holds the text, if it has one."""
-        if self._built_in_only and not field_named(label).kind and _HARMLESS.fullmatch(text):
+        label = label[-MAX_LABEL:]
+        field = field_named(label)
+        if self._built_in_only and not field.kind and _HARMLESS.fullmatch(text):
             return []
+        if text.isascii() and "[" not in text and "\\" not in text and "%" not in text:  # it needs no decoding
+            found = self._recognise(text, label, field)
+            return _disjoint(found, text) if len(found) > 1 else found
         tokens = [match.span() for match in self._token.finditer(text)] if "[" in text else []
         if tokens == [(0, len(text))]:
             return []
         blanked = self._token.sub(lambda match: "\0" * len(match[0]), text) if tokens else text
         plain = Plain(blanked)
         found = []
-        for finding in self._recognise(plain.text, label):
+        for finding in self._recognise(plain.text, label, field):
             start, end = plain.typed_span(finding.start, finding.end)
             # A secret is handed back exactly as it came: its escapes and odd characters may be its own.
             found.append(
@@ -65,13 +74,14 @@ class Detector:
             found = [piece for finding in found for piece in _around(tokens, finding, text)]
         return _disjoint(found, text) if len(found) > 1 else found
 
-    def _recognise(self, text: str, label: str) -> list[Finding]:
+    def _recognise(self, text: str, label: str, field: Field) -> list[Finding]:
         """Of two findings with the same span, the earlier one stands."""
         lowered = lower(text)
-        found = [*find_credentials(text), *find_passwords(text, lowered)]
-        field = field_named(label)
+        found: list[Finding] = []
+        if len(text) > _LONG_TEXT or _RARE_WORDS.find_matches_as_indexes(lowered):
+            found += (*find_credentials(text), *find_passwords(text, lowered), *find_spelt_emails(lowered))
         if field.kind == "secret" and is_secret_field(text, field.words):
-            found.append(Finding(len(text) - len(text.lstrip()), len(text.rstrip()), "secret", ""))
+            found.append(Finding(len(text) - len(text.lstrip()), len(text.rstrip()), "secret", text.strip()))
         tables = (Tables(text, label) or None) if "\n" in text else None
         if tables:
             found += _secret_cells(text, tables.whole_values)
@@ -84,10 +94,9 @@ class Detector:
         latin = Latin(text)
         if latin.has_chinese and (in_digits := with_ascii_digits(text)) != text:
             latin, lowered = Latin(in_digits), lower(in_digits)
-        if b" dot " in latin.outline or "[at]" in lowered or "(at)" in lowered:
-            found += find_spelt_emails(lowered)
-        if _TWO_DIGITS.search(latin.outline):
+        if CHECK_DIGITS.search(latin.outline):
             found += find_ibans(lowered, latin)
+        if SIX_DIGITS.search(latin.outline):
             found += find_numbers(lowered, latin, field.words, self._regions, tables)
         found += find_people(text, latin, label, tables, found)
         if self._presidio:
@@ -99,7 +108,7 @@ def _secret_cells(text: str, cells: list[Cell]) -> Iterator[Finding]:
     for start, end, label, _ in cells:
         column = field_named(label)
         if column.kind == "secret" and is_secret_field(text[start:end], column.words):
-            yield Finding(start, end, "secret", "")
+            yield Finding(start, end, "secret", text[start:end])
 
 
 def _around(tokens: list[tuple[int, int]], finding: Finding, text: str) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ _LOCAL = re.compile(rf"( ?)((?:[{_LETTER}_+-]|\.(?!\.)|'(?=[A-Za-z](?![A-Za-z]))
 _IN_URL_PASSWORD = re.compile(r"://[^\s/:]*+:[^\s/]*+\Z")
 _NEXT_SENTENCE = re.compile(r"[a-z0-9.-]+\.(?:com|net|org|edu|gov|cn|uk|de|io)(\.[A-Z][a-z]+|[A-Z][A-Za-z]*)")
 _FILE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".js", ".css", ".service")
+SIGNS_OF_SPELLING = (" dot ", "[dot]", "(dot)", "[at]", "(at)")
 _DOT = re.compile(r" ?[\[(]dot[\])] ?| dot |\.")
 _SPELT_DOMAIN = re.compile(
     rf"at(?:(?<=[\[(]at)[\])] ?|(?<= at) )((?:[a-z0-9-]{{1,63}}+(?:{_DOT.pattern})){{1,4}}[a-z]{{2,12}})\b"

@@ -9,7 +9,7 @@ from pawl.detection.cues import words_of
 from pawl.detection.latin import without_accents
 from pawl.detection.passwords import secrecy
 
-_MAX_LABEL = 64
+MAX_LABEL = 64
 
 
 class Certainty(Enum):
@@ -41,7 +41,7 @@ _PEOPLE = (
     "|student"
     "|member|subscriber|recipient|receiver|sender|addressee|consignee|buyer|payee|payer|beneficiary|(?:card|account"
     "|policy) ?holder|holder|owner|manager|supervisor|author|assignee|reporter|requester|approver|reviewer|attendee"
-    "|participant|driver|doctor|physician|spouse|mother|father|guardian|next of kin|signatory|user|kunde"
+    "|participant|cust|emp|doctor|physician|spouse|mother|father|guardian|next of kin|signatory|user|kunde"
 )
 _CHINESE_PEOPLE = "客户|客戶|顾客|用户|员工|患者|会员|学生|乘客|买家|司机|作者"
 _PERSON = rf"(?:\b(?:{_PEOPLE})s?|{_CHINESE_PEOPLE})"
@@ -57,7 +57,8 @@ _RULES = [
         (r"\buser ?names?", "name", Certainty.LIKELY),
         (
             r"\b(?:(?:first|last|given|family|middle|maiden|full|legal|real|birth|sur|fore|nick) ?names?|[fl]name"
-            rf"|vorname|nachname|familienname|prenom|nom de famille|apellidos?|cognome|name on card)"
+            rf"|vorname|nachname|familienname|prenom|nom de famille|apellidos?|cognome|name on card|name (?:first"
+            rf"|last))"
             rf"|(?:{_PERSON}(?:'s)?"
             rf"|{_DELIVERY}) ?names?|\bname of (?:the )?{_PERSON}|姓名|^[姓名]|姓氏|户名|(?:{_CHINESE_PEOPLE}"
             rf"|人)名[称字]?"
@@ -66,7 +67,9 @@ _RULES = [
             Certainty.SURE,
         ),
         (
-            rf"{_PERSON}|{_DELIVERY}|\b(?:[a-z]+ed (?:by|to)|attn|display ?name)|名字|^personal name",
+            rf"{_PERSON}|{_DELIVERY}|\b(?:(?:creat|updat|modifi|approv|reject|review|submitt|request|report|sign"
+            rf"|assign|open|clos|receiv|plac|handl)ed (?:by|to)|driver(?: name)?|attn|display ?name)|名字"
+            rf"|^personal name",
             "name",
             Certainty.LIKELY,
         ),
@@ -111,11 +114,15 @@ _ABOUT_A_THING = re.compile(
     r"|商品|产品|公司|城市|文件|门店|部门)\Z"
 )
 _PERSONAL_DETAIL = re.compile(
-    r"\b(?:e ?mail(?: address)?|(?:tele)?phone(?: number)?|mobile|tel|telefon|dob|date of birth|birth ?(?:day|date)|age"
+    r"^(?:(?:customer|contact|user|employee|patient|home|work|personal|primary|mobile|cell) )?(?:e ?mail(?: address)?"
+    r"|(?:tele)?phone(?: number)?"
+    r"|mobile|tel|telefon|dob|date of birth|birth ?(?:day|date)"
     r"|gender|sex|ssn|passport|nationality|salary|job title|hire date|surname|last ?name|iban)\Z|手机|电话|邮箱|性别"
     r"|年龄|身份证|生日"
 )
-_HINT_OF_A_PERSON = re.compile(rf"{_PERSON} ?(?:id|no|number|编号)\Z|\b(?:department|manager|role|user ?name)\Z|部门")
+_HINT_OF_A_PERSON = re.compile(
+    rf"{_PERSON} ?(?:id|no|number|编号)\Z|\b(?:age|department|dept|manager|role|user ?name)\Z|部门"
+)
 _COMPANY_DETAIL = re.compile(r"\b(?:industry|vat(?: id| number)?|duns|opening hours|employees|founded|cuisine)\Z")
 _DETAIL_OF_A_THING = re.compile(
     r"\b(?:sku|ean|isbn|price|stock|quantity|qty|brand|category|product id|size|path|mime ?type|extension|version"
@@ -125,7 +132,8 @@ _DETAIL_OF_A_THING = re.compile(
 
 @lru_cache(maxsize=4096)
 def field_named(label: str) -> Field:
-    words = words_of(label[-_MAX_LABEL:])
+    """`label` has at most `MAX_LABEL` characters."""
+    words = words_of(label)
     if secrecy(words):
         return Field(words, "secret")
     plain = _plain(label)
@@ -139,10 +147,11 @@ def labels_of(parent: str, keys: tuple[str, ...]) -> tuple[str, ...]:
     `email` becomes `person name`, and `line1` under `address` becomes `street`.
     """
     is_small = len(keys) <= 64 and len("".join(keys)) <= 2000
-    return (_cached_labels if is_small else _labels)(parent[-_MAX_LABEL:], keys)
+    return (_cached_labels if is_small else _labels)(parent[-MAX_LABEL:], keys)
 
 
 def _labels(parent: str, keys: tuple[str, ...]) -> tuple[str, ...]:
+    keys = tuple(key[-MAX_LABEL:] for key in keys)
     names, above = [_plain(key) for key in keys], _plain(parent)
     outer = field_named(parent)
     is_address = outer.kind == "address" or bool(re.search(rf"{_DELIVERY}\Z", above))
@@ -185,4 +194,4 @@ def _label_of_name(key: str, parent: str, siblings: list[str], *, is_address: bo
 @lru_cache(maxsize=4096)
 def _plain(label: str) -> str:
     """Its words, without accents, a note in brackets or a sign that it is required."""
-    return words_of(re.sub(r" ?[(（].*|[*:：]+", "", without_accents(label[-_MAX_LABEL:]))).strip()
+    return words_of(re.sub(r" ?[(（].*|[*:：]+", "", without_accents(label))).strip()

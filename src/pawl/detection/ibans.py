@@ -9,14 +9,12 @@ from pawl.domain.findings import Finding
 
 _GAP = r"[ \xa0.-]{0,2}+"
 # In `Latin.outline`. Looks for the check digits, as a text has far fewer digits than letters.
-_CHECK_DIGITS = re.compile(
-    rb"0(?:(?<=[a-z]{2}.)(?:(?<= .{3})|(?<=iban.{3}))|(?<= [a-z]{2} .))0(?=(?: {0,2}+[a-z0]){11})"
-)
+CHECK_DIGITS = re.compile(rb"00(?:(?<=[ n][a-z]{2}..)|(?<= [a-z]{2} ..))(?=(?: {0,2}+[a-z0]){11})")
 _GAPS = re.compile(r"[^a-z0-9]")
 
 
 def find_ibans(lowered: str, latin: Latin) -> Iterator[Finding]:
-    for digits in _CHECK_DIGITS.finditer(latin.outline):
+    for digits in CHECK_DIGITS.finditer(latin.outline):
         first = digits.start() - 1
         start = first - (2 if lowered[first - 1].isalpha() else 3)
         shape = _account_shape(lowered[start : start + 2])

@@ -9,6 +9,8 @@ from typing import Generic, TypeAlias, TypeVar
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from pawl.detection.plain import beyond_ascii
+
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]
 Reader: TypeAlias = Callable[[str, int, int], Span | None]
@@ -27,8 +29,11 @@ class Latin:
     __slots__ = ("has_chinese", "outline", "text")
 
     def __init__(self, original: str) -> None:
-        self.text = without_accents(original)
-        self.has_chinese = not self.text.isascii() and bool(_CHINESE.search(self.text))
+        self.text, self.has_chinese = original, False
+        if not original.isascii():
+            foreign = beyond_ascii(original)
+            self.text = without_accents(original) if _ACCENTED.search(foreign) else original
+            self.has_chinese = bool(_CHINESE.search(foreign))
         self.outline = f" {self.text} ".encode("ascii", "replace").translate(_OUTLINE)
         """In lower case, with 0 for each digit, a space for each other sign, and a space at both ends."""
 
@@ -39,22 +44,24 @@ class Keywords(Generic[T]):
     def __init__(self, meanings: Mapping[T, str]) -> None:
         """Each meaning comes with its words, separated by `|`."""
         entries = [(meaning, word) for meaning, words in meanings.items() for word in words.split("|")]
-        self._meanings = [meaning for meaning, _ in entries]
-        self._lengths = [len(word.lstrip("-")) for _, word in entries]
+        self._entries = [(meaning, len(word.lstrip("-"))) for meaning, word in entries]
         patterns = [f" {word} ".replace(" -", "").encode() for _, word in entries]
         self._search = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
 
     def find(self, latin: Latin) -> list[tuple[T, int, int]]:
         """The meaning, start and end of each keyword, in the order of their ends."""
-        matches = self._search.find_matches_as_indexes(latin.outline, overlapping=True)
-        if not matches:
-            return []
-        return [(self._meanings[index], end - 2 - self._lengths[index], end - 2) for index, _, end in matches]
+        found = []
+        for index, _, end in self._search.find_matches_as_indexes(latin.outline, overlapping=True):
+            meaning, length = self._entries[index]
+            found.append((meaning, end - 2 - length, end - 2))
+        return found
 
 
 def without_accents(text: str) -> str:
     """Of the same length. A Greek or Cyrillic letter becomes an x of the same case."""
-    return text if text.isascii() else _ACCENTED.sub(lambda match: _ascii_letter(match[0]), text)
+    for letter in () if text.isascii() else set(_ACCENTED.findall(beyond_ascii(text))):
+        text = text.replace(letter, _ascii_letter(letter))
+    return text
 
 
 @cache

@@ -4,7 +4,7 @@ import re
 
 from pawl.detection.fields import Certainty
 from pawl.detection.latin import Reader, Span
-from pawl.detection.vocabulary import GIVEN_NAMES, GRAMMAR, ORGANISATIONS, PARTICLES, is_ordinary
+from pawl.detection.vocabulary import GIVEN_NAMES, GRAMMAR, NOT_PEOPLE, ORGANISATIONS, PARTICLES, is_ordinary
 from pawl.domain.findings import Finding
 
 _REACH = 60
@@ -12,7 +12,7 @@ _MAX_WORDS = 6
 _TITLES = "mr|mrs|ms|miss|mx|dr|prof|professor|doctor|herr|herrn|frau|mme|mlle|madame|monsieur|senor|senora|sra|signora"
 _ROLES = (
     "customer|client|patient|employee|applicant|candidate|guest|passenger|tenant|student|member|user|cardholder"
-    "|policyholder|account holder|recipient|colleague|caller|claimant|beneficiary|driver|nurse|manager|wife|husband"
+    "|policyholder|account holder|recipient|colleague|caller|claimant|beneficiary|nurse|manager|wife|husband"
     "|son|daughter|mother|father|brother|sister|friend|attn|c o|kunde|kundin"
 )
 
@@ -26,6 +26,8 @@ _CAPITALISED_GIVEN_NAMES = frozenset(name.capitalize() for name in GIVEN_NAMES)
 _AFTER_SIGN_OFF = re.compile(r"[,.!]?[ \t]*+(?:\r?\n[ \t>-]*+){1,3}|, ")
 _ENDS_LINE = re.compile(r"[,.:!]?[ \t]*+(?:\r?\n|\Z)")
 _ENDS_CLAUSE = re.compile(r"[,.;:!?\n]|\Z| (?:and|but|from|i) ")
+_TITLE_GOES_ON = re.compile(r" [A-Z][a-z]")
+_ON_THE_PHONE = re.compile(r",? (?:from|speaking|calling|here|again)\b")
 _GOES_ON = re.compile(r"(?:'s)? [a-z(]|[,.]")
 _COMPANY = re.compile(rf",? (?:& |(?i:{'|'.join(sorted(ORGANISATIONS))})\b)")
 _BRAND = re.compile(r"(?i:pepper|martens|oetker|scholl|seuss|who|clean|coffee|muscle|robot|universe|dior)\b")
@@ -34,7 +36,7 @@ _CAPITALISED_BEFORE = re.compile(
 )
 _BEFORE_CONTACT = re.compile(r"""["']?(?: ?[<(\[](?:mailto:)?|,? |,|[ \t]*\r?\n[\s>]{0,8}| - | at | on )\Z""")
 _ONLY_LETTERS = re.compile(r"[^\W\d_]++(?:[ \xa0.,'·・&-]{1,3}+[^\W\d_]++){0,7}\.?")
-_NO_NAME = re.compile(r"(?i:n/?a|nil|nan|tbd|true|false|string|redacted|deleted|not .*|no .*)")
+_NO_NAME = re.compile(r"(?i:n/?a|not .*|no .*)")
 
 
 def name_before(text: str, contact: Finding) -> Span | None:
@@ -61,8 +63,10 @@ def is_name(value: str, certainty: Certainty) -> bool:
     words = re.findall(r"[^\W\d_]+", value.lower())
     if certainty is Certainty.SURE:
         is_company = len(words) > 1 and words[-1] in ORGANISATIONS
-        is_sentence = len(words) > 2 and any(len(word) > 2 and word in GRAMMAR - PARTICLES for word in words[1:-1])
-        return not (is_company or is_sentence) and not all(is_ordinary(word) and len(word) > 3 for word in words)
+        is_sentence = len(words) > 2 and any(
+            len(word) > 2 and word in GRAMMAR for word in words[1:-1] if word not in PARTICLES
+        )
+        return not (is_company or is_sentence or words[-1] in NOT_PEOPLE)
     if "&" in value or any((len(word) > 2 and is_ordinary(word)) or word in ORGANISATIONS for word in words):
         return False
     if len(words) == 1:
@@ -131,12 +135,27 @@ def _name_after(text: str, end: int, *, any_case: bool = False) -> Span | None:
 def _read_after_title(text: str, start: int, end: int) -> Span | None:
     title = text[start:end]
     if title.lower() in ("mr", "mrs") and title != "MR":
-        span = _name_after(text, end) or _lower_case_name(text, end, most=1)
+        span = _name_after(text, end) or _ordinary_surname(text, end) or _lower_case_name(text, end, most=1)
     elif title.istitle() and text[end : end + 1] not in ",:" and (len(title) < 5 or text[end] != "."):
         span = _name_after(text, end)
     else:
         span = _read_known_name(text, start, end)
     return span if span and not _BRAND.fullmatch(text, *span) else None
+
+
+def _ordinary_surname(text: str, end: int) -> Span | None:
+    """Mr Price."""
+    word = _NEXT_WORD.match(text, end + text.startswith(".", end))
+    return word.span(1) if word and word[1].istitle() and word[1].lower() not in GRAMMAR else None
+
+
+def _read_full_name(text: str, start: int, end: int) -> Span | None:
+    """After 'I am' or 'named', two capitalised words are a name even if neither is a known one."""
+    span = _name_after(text, end) if text.startswith(" ", end) else None
+    is_full = span and " " in text[span[0] : span[1]] and not _TITLE_GOES_ON.match(text, span[1])
+    if span and is_full and (text[start:end].lower() != "this is" or _ON_THE_PHONE.match(text, span[1])):
+        return span
+    return _read_known_name(text, start, end)
 
 
 def _read_after_introduction(text: str, _start: int, end: int) -> Span | None:
@@ -167,7 +186,7 @@ def _read_after_role(text: str, start: int, end: int) -> Span | None:
     words = _words_in(text, span)
     if words[0] in GIVEN_NAMES:
         return span
-    is_heading = text[start].isupper() and not _GOES_ON.match(text, span[1])
+    is_heading = _TITLE_GOES_ON.match(text, span[1]) or (text[start].isupper() and not _GOES_ON.match(text, span[1]))
     has_acronym = any(len(word) > 2 and word.isupper() for word in text[span[0] : span[1]].split())
     return span if " " in text[span[0] : span[1]] and not is_heading and not has_acronym else None
 
@@ -185,9 +204,8 @@ def _read_known_name(text: str, _start: int, end: int) -> Span | None:
 
 
 def _read_after_dear(text: str, start: int, end: int) -> Span | None:
-    return (
-        _name_after(text, end) if text[start] == "D" and text[end:][:1] == " " else _read_known_name(text, start, end)
-    )
+    span = _name_after(text, end) if text[start] == "D" and text.startswith(" ", end) else None
+    return span if span and not _TITLE_GOES_ON.match(text, span[1]) else _read_known_name(text, start, end)
 
 
 def _read_after_greeting(text: str, start: int, end: int) -> Span | None:
@@ -220,10 +238,13 @@ NAME_READERS: dict[Reader, str] = {
     "|last name is|surname is|maiden name is|customer s name is|mein name ist|ich heise|ich heisse|je m appelle"
     "|me llamo|mi nombre es|mi chiamo|meu nome e",
     _read_after_role: f"{_ROLES}|on behalf of|signed by|spoke to|spoke with|speaking with|in the name of",
+    _read_full_name: "i am|i m|this is|customer named|client named|patient named|person named|employee named"
+    "|user named|someone named|man named|woman named",
     _read_after_dear: "dear",
     _read_after_greeting: "hi|hello|hey|good morning|good afternoon|good evening|hallo|bonjour|hola",
     _read_after_sign_off: "regards|sincerely|faithfully|best wishes|cheers|thanks|thank you|best|grusen|gruse",
-    _read_known_name: f"{_VERBS}|i am|i m|this is|call me|name is|named|called|sir|look up|assigned to|belongs to"
+    _read_known_name: f"{_VERBS}|call me|number of|number for|address of|address for|email of|email for|details of"
+    f"|details for|name is|named|called|sir|look up|assigned to|belongs to"
     "|sent to|send to|it to|ship to|write to|talk to|speak to|reply to|refund to|approved by|written by|sent by"
     "|submitted by|requested by|reported by|placed by|order for|refund for|account for|meeting with|message from"
     "|email from|letter from|call from|complaint from|request from",

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from pawl.detection import identifiers, phones
-from pawl.detection.cues import NO_CUE, Cue, cue_before
+from pawl.detection.cues import NO_CUE, OTHER, Cue, cue_before
 from pawl.detection.fields import field_named
 from pawl.detection.latin import Latin
 from pawl.detection.shapes import digits_of
@@ -19,7 +19,7 @@ _START = re.compile(
     r"(?!(?<=[12])[09][0-9]{2}[-/.][01][0-9][-/.][0-3][0-9](?![0-9]))"  # a date
     r"(?=((?:[ \xa0.()/+-]{0,3}+[0-9]){6,19}+))"
 )
-_SIX_DIGITS = re.compile(rb"0(?: {0,3}+0){5}")
+SIX_DIGITS = re.compile(rb"0(?: {0,3}+0){5}")
 """In `Latin.outline`, where it is found several times more quickly than `_START` is in the text."""
 _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
@@ -37,7 +37,7 @@ def find_numbers(
     """A number in a table takes its cue from its cell and its heading, and not from the cell before."""
     position = 0
     last_end, last_cue = -2, NO_CUE
-    while (run := _SIX_DIGITS.search(latin.outline, position)) and (
+    while (run := SIX_DIGITS.search(latin.outline, position)) and (
         match := _START.search(lowered, max(position, run.start() - 5))
     ):
         start = match.start()
@@ -45,14 +45,14 @@ def find_numbers(
         if lowered[start] == "9" and (tracking := _USPS_TRACKING.match(lowered, start)):
             position = tracking.end()
             continue
+        count = len(digits_of(match[1])) + 1
         cell = tables.cell_at(start) if tables else None
         floor = cell.start if cell else 0
         if floor <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start):
             cue = last_cue
         else:
             cue = cue_before(lowered, start, field_named(cell.label).words if cell else label, floor)
-        count = len(digits_of(match[1])) + 1
-        if count >= 8 or regions or cue.topic == "phone":
+        if count >= 9 or regions or cue.topic == "phone" or (count >= 7 and not cue.topic):
             found = _read(lowered, start, count, cue, regions)
             if found and (start == last_end + 1 or _stands_alone(lowered, found, cue)):
                 if found.kind == "phone":
@@ -76,15 +76,15 @@ def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...])
         found = phones.read_mobile(text, start, cue)
     if not found and text[start] in "+(0":
         found = phones.read_international(text, start, cue)
-    return (
-        found
-        or identifiers.read_ssn(text, start, cue)
-        or phones.read_regional(text, start, cue, regions)
-        or phones.read_landline(text, start, cue)
-        or phones.read_north_american(text, start, cue)
-        or phones.read_national(text, start, cue)
-        or identifiers.read_mistyped_card(text, start, cue)
-    )
+    if not found and count >= 9:
+        found = identifiers.read_ssn(text, start, cue)
+    if not found and regions:
+        found = phones.read_regional(text, start, cue, regions)
+    if not found and count >= 10:
+        found = phones.read_landline(text, start, cue) or phones.read_north_american(text, start, cue)
+    if not found and cue.topic != OTHER:
+        found = phones.read_national(text, start, cue) or identifiers.read_mistyped_card(text, start, cue)
+    return found
 
 
 def _stands_alone(text: str, found: Finding, cue: Cue) -> bool:

@@ -10,10 +10,10 @@ from pawl.detection.cues import words_of
 from pawl.domain.findings import Finding
 
 _CHINESE = "密码|密碼|口令|密钥|秘钥|金鑰|私钥|令牌"
-_NAME_ENDINGS = AhoCorasick(
-    f"password|passwd|passphrase|passcode|pass|pwd|secret|token|key|authorization|cookie|{_CHINESE}".split("|"),
-    MatchKind.LeftmostLongest,
+NAME_ENDINGS = f"password|passwd|passphrase|passcode|pass|pwd|secret|token|key|authorization|cookie|{_CHINESE}".split(
+    "|"
 )
+_NAME_SEARCH = AhoCorasick(NAME_ENDINGS, MatchKind.LeftmostLongest)
 _SURE_NAME = re.compile(
     r"(?:pass ?(?:word|wd|phrase|code)s?(?: confirm(?:ation)?| hash)?|pwd|(?:db|smtp|user|admin|mail) pass"
     r"|(?:api|access|secret|private|app|signing|encryption|master|account|subscription) ?keys?"
@@ -77,7 +77,7 @@ def is_secret_field(text: str, label: str) -> bool:
 
 def find_passwords(text: str, lowered: str) -> Iterator[Finding]:
     floor = 0
-    for _, start, end in _NAME_ENDINGS.find_matches_as_indexes(lowered):
+    for _, start, end in _NAME_SEARCH.find_matches_as_indexes(lowered):
         link = _ASSIGNMENT.match(text, end)
         if start < floor or not link or (link.end() == end and text[start].isascii()):
             continue

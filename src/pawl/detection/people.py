@@ -1,7 +1,7 @@
 """Names and street addresses: what fields, cues and grammar say, brought together as findings."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pawl.detection import chinese, names
 from pawl.detection.addresses import STREET_READERS, mentions_street, whole_address
@@ -27,11 +27,16 @@ _NOT_A_PLACE = re.compile(
 
 def find_people(text: str, latin: Latin, label: str, tables: Tables | None, others: Sequence[Finding]) -> list[Finding]:
     """`others` is what was found by other means, because a name often stands before an email address or a number."""
-    people, places = _read_keywords(latin)
+    people: list[Span] = []
+    places: list[Span] = []
+    for read, start, end in _KEYWORDS.find(latin):
+        spans = places if read in STREET_READERS else people
+        if (not spans or start >= spans[-1][1]) and (span := read(latin.text, start, end)):
+            spans.append(whole_address(latin.text, span) if spans is places else span)
     if latin.has_chinese:
         people += chinese.find_chinese_names(text)
         places += chinese.find_chinese_addresses(text)
-    values = [Cell(0, len(text), label)] if field_named(label).kind else []
+    values = [Cell(0, len(text), label)] if label and field_named(label).kind else []
     if tables:
         people, places = tables.within_cells(people), tables.within_cells(places)
         values += tables.whole_values
@@ -41,22 +46,11 @@ def find_people(text: str, latin: Latin, label: str, tables: Tables | None, othe
         _read_values(text, latin, values, people, places)
     if not (people or places or others):
         return []
-    found = [Finding(start, end, "address", normal_address(text[start:end])) for start, end in _joined(places)]
+    found = _findings(text, places, "address", normal_address) if places else []
     for contact in (*others, *found):
         if contact.start > 1 and contact.kind in _CONTACTS and (span := _name_before(text, latin, contact)):
             people += tables.within_cells([span]) if tables else [span]
-    return found + [Finding(start, end, "name", normal_name(text[start:end])) for start, end in _joined(people)]
-
-
-def _read_keywords(latin: Latin) -> tuple[list[Span], list[Span]]:
-    """The names and the addresses that keywords point to."""
-    people: list[Span] = []
-    places: list[Span] = []
-    for read, start, end in _KEYWORDS.find(latin):
-        spans = places if read in STREET_READERS else people
-        if (not spans or start >= spans[-1][1]) and (span := read(latin.text, start, end)):
-            spans.append(whole_address(latin.text, span) if spans is places else span)
-    return people, places
+    return found + _findings(text, people, "name", normal_name) if people else found
 
 
 def _read_values(text: str, latin: Latin, values: Iterable[Cell], people: list[Span], places: list[Span]) -> None:
@@ -112,14 +106,12 @@ def _name_before(text: str, latin: Latin, contact: Finding) -> Span | None:
     )
 
 
-def _joined(spans: list[Span]) -> list[Span]:
+def _findings(text: str, spans: list[Span], kind: str, normal: Callable[[str], str]) -> list[Finding]:
     """Spans that overlap are one value."""
-    if len(spans) < 2:
-        return spans
     joined: list[Span] = []
     for start, end in sorted(spans):
         if joined and start < joined[-1][1]:
             joined[-1] = joined[-1][0], max(end, joined[-1][1])
         else:
             joined.append((start, end))
-    return joined
+    return [Finding(start, end, kind, normal(text[start:end])) for start, end in joined]

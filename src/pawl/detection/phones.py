@@ -34,14 +34,15 @@ _FEW_GROUPS = re.compile(r"(?:\D*+\d++){1,5}")
 _EXTENSION = re.compile(r"(?:x|,? ?(?:ext\.?|extension) ?| x(?=\d{3}))(\d{1,6})(?![0-9a-z])")
 _LABELS = r"(?:office|home|work|mobile|cell|fax|phone|tel)"
 _LABEL_AFTER = re.compile(rf"(?: ?\({_LABELS}\)|[ -]{_LABELS}(?![a-z]| ?:| [a-z0-9+(]))")
-_COULD_BE_NATIONAL = re.compile(r"\(?\d{1,6}\)?[ \xa0/-]{1,3}\d|\d{7,12}[ -]\(?[a-z]|(?<=[a-z] )\d{7,12}(?!\d)")
+_COULD_BE_NATIONAL = re.compile(
+    r"(?<![0-9][ :/-])(?:\(?\d{2,6}\)?[ \xa0/-]{1,3}\d\d|\d{7,12}[ -]\(?[a-z]|(?<=[a-z] )\d{7,12}(?!\d))"
+)
 _LEADS_TO_PHONE = re.compile(
     r"\b(?:call(?:s|ed|ing)?|phoned?|rings?|texts?|texted|messages?|sms|contact(?:ed)?|reach(?:ed|able)?|answer(?:s"
     r"|ing)?"
     r"|mobile|whatsapp)\b[a-z' ]{0,24}? (?:at|on|to|from|is)(?: (?:my|his|her|our) (?:[a-z]+ )?)? ?\Z"
 )
 _WITH_TRUNK_PREFIX = re.compile(r"(?:0[1-9]\d{0,3}(?: ?/ ?| )|\(0?[1-9]\d{0,3}\) ?)\d{2,8}(?:[ -]\d{2,5}){0,3}")
-_MID_NUMBER = re.compile(r"(?<=[0-9][ :/-])")
 _RANGE = re.compile(r"(?:19|20)\d\d ?- ?(?:19|20)\d\d|\d+00 ?- ?\d+00")
 _MIN_DIGITS, _MAX_DIGITS = 7, 16
 
@@ -129,10 +130,10 @@ def read_national(text: str, start: int, cue: Cue) -> Finding | None:
         found = True
     elif _AMOUNT.fullmatch(written) or _RANGE.fullmatch(written) or len(digits) > 12:
         found = False
-    elif _LEADS_TO_PHONE.search(text, max(0, start - 40), start):
+    elif _LEADS_TO_PHONE.search(text, max(0, start - 48), start):
         found = cue.topic == "phone" or not written.isdigit()
     else:
-        found = len(digits) >= 9 and bool(_WITH_TRUNK_PREFIX.fullmatch(written)) and not _MID_NUMBER.match(text, start)
+        found = len(digits) >= 9 and bool(_WITH_TRUNK_PREFIX.fullmatch(written))
     return Finding(start, ends[0], "phone", "+" * ("+" in written) + digits) if found else None
 
 

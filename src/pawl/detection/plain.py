@@ -22,6 +22,8 @@ _ODD = re.compile(
     r"|(?<=[A-Za-z0-9]。)(?=(?:com|cn|net|org|edu|gov)(?![a-z]))"
     r"|(?<![\\%。]))"
 )
+_ASCII = bytes(range(128))
+_LONG_TEXT = 200
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
 
 
@@ -57,6 +59,13 @@ class Plain:
             self._marks.append(mark)
             self._shifts.append(end - mark)
         return plain
+
+
+def beyond_ascii(text: str) -> str:
+    """A text to search for characters that are not ASCII. A long one is stripped of the rest, which is quicker."""
+    if len(text) < _LONG_TEXT:
+        return text
+    return text.encode(errors="replace").translate(None, _ASCII).decode()
 
 
 def lower(text: str) -> str:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from pawl.detection.fields import Cell, field_named, labels_of
+from pawl.detection.latin import Span
 
 _FLAT_OBJECT = re.compile(r"\{\s*+\"[^{}\[\]]{0,2000}+\}")
 _QUOTED_KEY = re.compile(r'"([^"]{1,48}+)" ?:')
 _STRUCTURE = re.compile(r"[:=>{}\[\]\n](?:(?<=[:=>])(?<![0-9]{2}.)(?![/=])|(?<=[{}\[\]])|(?<=\n)[ \t\r]*\n)")
+_AFTER_KEY = [re.compile(sign) for sign in (r":(?<![0-9]{2}:)(?![/=])", "=(?!=)", r">(?=[^<>]{1,200}+</)")]
 _KEY_BACKWARDS = re.compile(r"""[ *]{0,8}+(?:(["'])([^"'\n]{1,48})\1|(\w[\w'-]{0,31}+(?: [\w'-]{1,20}+){0,2}))""")
 _TAG_BACKWARDS = re.compile(r"([\w.-]{1,48}+)(?::\w+)?<")
 # After a key: a bracket, or else the first key or tag of a record that it holds.
@@ -48,8 +50,27 @@ class _Record:
 def record_values(text: str, label: str) -> list[Cell]:
     """The values that may be names or addresses, in no order. The text may be cut short."""
     cells: list[Cell] = []
-    stack, opened_by, position = [_Record(label)], "", 0
-    while sign := _STRUCTURE.search(text, position):
+    for after_key in _AFTER_KEY:
+        position = 0
+        while sign := after_key.search(text, position):
+            position = sign.end()
+            if _may_hold_a_person(_key_before(text, sign.start())):
+                start, position = _paragraph_around(text, position)
+                cells += _read_paragraph(text, start, position, label)
+    return cells
+
+
+def _paragraph_around(text: str, position: int) -> Span:
+    """No record goes on over an empty line, so the paragraphs without a key of interest need not be read."""
+    start = text.rfind("\n\n", 0, position)
+    end = text.find("\n\n", position)
+    return max(0, start), end if end >= 0 else len(text)
+
+
+def _read_paragraph(text: str, position: int, end: int, label: str) -> list[Cell]:
+    cells: list[Cell] = []
+    stack, opened_by = [_Record(label)], ""
+    while sign := _STRUCTURE.search(text, position, end):
         record, (at, position), character = stack[-1], sign.span(), sign[0][0]
         if character in "{[":
             parent, opened_by = labels_of(record.parent, (opened_by,))[0] if opened_by else record.parent, ""
@@ -89,6 +110,7 @@ def _is_impersonal(parent: str, flat_object: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _may_hold_a_person(key: str) -> bool:
+    """Under some parent, or beside some other field."""
     labels = (key, *(labels_of(parent, (key, "street"))[0] for parent in ("address", "name")))
     return any(field_named(label).kind in ("name", "address") for label in labels)
 

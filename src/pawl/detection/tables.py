@@ -12,11 +12,13 @@ from pawl.detection.cues import cue_before
 from pawl.detection.fields import Cell, field_named, labels_of
 from pawl.detection.latin import Span
 
-_HEADING = r" *+[^\n,;\t|{}=]{0,50}+ *+"
+_HEADING = r" *+(?:[^\n,;\t|{}=@ ]{1,48}+ *+){0,5}+"
 _HEADER = re.compile(rf"\n{_HEADING}([,;\t|])(?:{_HEADING}\1)*+{_HEADING}(?=\n)")
 _ONE_COLUMN = re.compile(r'"?(\w[\w -]{0,30}+)"?\r?\n')
 _RULE = re.compile(r"[ \t|:+]*+--[ \t|:+-]*+\r?(?:\n|\Z)")
 _LINE = re.compile(r"[^\r\n]+")
+_NOT_IN_A_HEADING = re.compile(r"""@|: |\(['")]""")
+_VALUE_HEADINGS = ("value", "values", "值", "内容")
 _MAX_HEADING_WORDS = 5
 
 
@@ -39,10 +41,17 @@ class Tables:
         padded, position = "\n" + text, 0
         while header := _HEADER.search(padded, position):
             delimiter, position = header[1], header.end()
+            if not _has_columns(text, position, delimiter, header[0].count(delimiter)):
+                continue
             headings = self._values(header.start(), _edges(text, header.start(), delimiter))
-            if sum(map(bool, headings)) > (delimiter != "|") and is_header(headings):
+            named = [heading for heading in headings if heading]
+            if len(named) == 2 and named[1].lower() in _VALUE_HEADINGS:
+                position = self._read_pairs(position, delimiter, headings.index(named[0]))
+            elif len(named) > (delimiter != "|") and is_header(headings):
                 position = self._read_rows(position, delimiter, labels_of(label, headings))
-        if not self._rows:
+            elif (delimiter == "|" or len(named) == len(headings)) and ", " not in header[0]:
+                position = _end_of_table(text, position, delimiter, len(headings) - 1)
+        if not self._rows and text.find("\n", 0, 36) > 0:
             self._read_single_column()
         self._starts = [row.start for row in self._rows]
 
@@ -82,6 +91,17 @@ class Tables:
             position, follows_gap = edges[-1] + 1, len(edges) == 1
         return position
 
+    def _read_pairs(self, position: int, delimiter: str, column: int) -> int:
+        """Read a table of one record, in which `column` holds the names of the fields and the next their values."""
+        rows = []
+        while len(edges := _edges(self._text, position, delimiter)) > column + 1:
+            rows.append((position, edges, self._values(position, edges)[column].strip("*`")))
+            position = edges[-1] + 1
+        for (start, edges, _), label in zip(rows, labels_of("", tuple(name for *_, name in rows)), strict=True):
+            labels = ("",) * (column + 1) + (label,)
+            self._add(_Row(start, edges[: column + 2], labels), [column + 1] if field_named(label).kind else [])
+        return position
+
     def _read_single_column(self) -> None:
         """A first line that is nothing but a heading may be a document's, so the lines below it must be short."""
         header = _ONE_COLUMN.match(self._text)
@@ -117,8 +137,25 @@ def is_header(headings: tuple[str, ...]) -> bool:
     return all(map(_is_heading, headings)) and any(map(_is_telling, labels_of("", headings)))
 
 
+def _has_columns(text: str, row: int, delimiter: str, expected: int) -> bool:
+    """A quick test of the row below a possible header, which most lines of prose fail."""
+    end = text.find("\n", row + 2)
+    return (
+        text.count(delimiter, row, end if end >= 0 else None) >= max(1, expected - 1) or text.find('"', row, end) >= 0
+    )
+
+
+def _end_of_table(text: str, position: int, delimiter: str, delimiters: int) -> int:
+    """Pass over a table whose headings say nothing, so that none of its rows is taken for a header."""
+    while (end := text.find("\n", position)) >= 0 and text.count(delimiter, position, end) >= delimiters:
+        if text.count(delimiter, position, end) > delimiters and text.find('"', position, end) < 0:
+            break
+        position = end + 1
+    return position
+
+
 def _is_heading(text: str) -> bool:
-    is_data = "@" in text or ": " in text or (text[:1].isdigit() and not text.startswith("20"))
+    is_data = bool(_NOT_IN_A_HEADING.search(text)) or (text[:1].isdigit() and not text.startswith("20"))
     return len(text) <= 48 and text.count(" ") < _MAX_HEADING_WORDS and not is_data
 
 

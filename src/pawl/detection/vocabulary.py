@@ -1,11 +1,11 @@
 """Words that tell a person's name, or a place's, from other capitalised words. In lower case, without accents."""
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-GRAMMAR = _words(
+GRAMMAR = word_set(
     """a about above across after again all along already also always am an and another any anyone are around as asap at
     back be because been before behind being below between both but by can cannot could did does done down during each
     either else even ever every everybody everyone few for from further get got had has have having hello her here hers
@@ -20,7 +20,7 @@ GRAMMAR = _words(
     december feb apr aug sep sept oct nov dec und ist der das et est"""
 )
 
-BUSINESS = _words(
+BUSINESS = word_set(
     """access account accounts action active address admin administrator agent agreement aisle alert alerts amount
     analyst anonymous answer api app appendix approval approved approver article assistant attn balance base batch bay
     billing board bot browser budget build business buyer called cancel cancelled candidate card care cart case category
@@ -32,7 +32,7 @@ BUSINESS = _words(
     hr id inbox index info input interface invalid invoice issue item items job key label lead legal level library
     license line list login madam mail manager manual marketing member members message method missing mobile mode model
     module name names network new newsletter note notes notice null number object office officer order orders output
-    overview owner package paid parent parents part partner partners password patient payment payroll pending phase
+    overview owner package paid parent parents part partner partners password patient pawl payment payroll pending phase
     phone plan platform policy portal premium price privacy process product products profile program project provider
     qty quality quantity query queue question reader receipt recipient record records ref reference refund region
     release report request required research resource resources response result review rights role sales sample
@@ -43,7 +43,7 @@ BUSINESS = _words(
     workflow world wrong zone"""
 )
 
-ORGANISATIONS = _words(
+ORGANISATIONS = word_set(
     """ab ag agency airlines airways associates association bank brands bv clinic co college company consulting corp
     corporation electronics energy enterprises foods foundation gmbh group holdings hospital hotel inc incorporated
     industries institute insurance international kg labs limited llc llp logistics lp ltd manufacturing media ministry
@@ -51,10 +51,17 @@ ORGANISATIONS = _words(
     studios supplies supply systems technologies technology traders trading university ventures"""
 )
 
-PARTICLES = _words("al bin bint da das de dei del della den der di dos du el ibn la le ten ter van von y zu")
+NOT_PEOPLE = word_set(
+    """account admin administrator anonymous bot branch center centre customer default deleted department desk false
+    guest name nan nil none null office redacted service services shop string support system tbd team test true
+    unassigned undefined unknown user warehouse"""
+)
+"""What a field for a name holds where it holds no person."""
+
+PARTICLES = word_set("al bin bint da das de dei del della den der di dos du el ibn la le ten ter van von y zu")
 """Written in lower case between the parts of a name."""
 
-GIVEN_NAMES = _words(
+GIVEN_NAMES = word_set(
     """aaron abdul abigail adam adrian agnes ahmad ahmed aisha alan albert alberto alejandro alex alexander alexandra
     alexei alfred ali alice alicia alison amanda amelia amir amit amy ana anders andre andrea andreas andrew andy angela
     anil anita anja ann anna anne annie anthony antonio arjun arthur ashley barbara barry beatriz ben benjamin bernard

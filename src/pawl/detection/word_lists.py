@@ -35,7 +35,7 @@ def read_word_list(root: Path, name: str) -> list[str]:
     rows = [cells for row in rows if (cells := [cell.strip() for cell in row if cell.strip()])]
     for index, row in enumerate(rows[: _TITLE_ROWS if delimiter or is_spreadsheet else 1]):
         if any(_HEADING.fullmatch(words_of(cell)) for cell in row):
-            del rows[index], lines[index]
+            del rows[index], lines[index : index + 1]
             break
     cells = [cell for row in rows for cell in row if len(row) == 1 or not _ROW_NUMBER.fullmatch(cell)]
     # A line also counts whole, because in `Acme,Inc.` the comma may be part of the phrase.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from pawl.detection.detector import Detector
-from pawl.detection.fields import field_named, labels_of
+from pawl.detection.fields import MAX_LABEL, field_named, labels_of
 from pawl.detection.tables import is_header
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import Finding
@@ -164,7 +164,7 @@ class Scanner:
 
 
 def _is_harmless(number: float, label: str) -> bool:
-    return bool(number % 1) or (number < _SMALLEST_SUSPECT_NUMBER and not field_named(label).kind)
+    return bool(number % 1) or (number < _SMALLEST_SUSPECT_NUMBER and not field_named(label[-MAX_LABEL:]).kind)
 
 
 def _columns(record: JsonObject) -> tuple[str, ...]:

@@ -1,0 +1,78 @@
+"""The default detector's speed beside that of another checkout, in one process and turn by turn.
+
+    python -m benchmarks.detection.speed OTHER/src [--public FOLDER]
+
+Times are CPU times, and the best of seven. FOLDER is described in `benchmarks.detection.public`.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from benchmarks.detection import corpus, public
+from pawl.domain.values import Json
+
+ROUNDS = 7
+RECORDS = 1000
+
+
+def load_scanner(source: Path) -> Any:
+    """Import Pawl afresh from `source`. A scanner that was loaded earlier keeps its own modules."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "pawl"]:
+        del sys.modules[name]
+    sys.path.insert(0, str(source))
+    scanning = import_module("pawl.gateway.scanning")
+    return scanning.Scanner(scanning.Masking, Path())
+
+
+def workloads(folder: Path | None) -> Iterator[tuple[str, Json]]:
+    random = Random(3)
+    for language in ("English", "Chinese"):
+        yield f"Ordinary {language}, as one text", corpus.ordinary(random, language, 500_000)
+        yield f"Generated {language} sentences", [sample.text for sample in corpus.labelled(random, language, 2000)]
+    orders = [
+        {"id": n, "sku": f"A-{n}", "name": "Blue Widget", "note": "In transit to Leeds", "ref": str(48213377 + n)}
+        | {"status": "shipped", "due": "2026-03-01", "total": 12.5}
+        for n in range(RECORDS)
+    ]
+    yield "Orders as JSON with short fields", orders
+    yield "The same JSON inside a text", json.dumps(orders)
+    yield "The same as CSV", "\n".join(",".join(map(str, row)) for row in [orders[0], *map(dict.values, orders)])
+    customers = [
+        {"id": n, "name": "Bo Ek", "email": f"c{n}@corp.test", "address": f"{n + 1} Main St, Springfield, IL 62704"}
+        for n in range(RECORDS)
+    ]
+    yield "Customers as JSON, each with a name and an address", customers
+    for name, (filename, read) in public.SETS.items():
+        if folder:
+            yield name, [sample.text for sample in read(next(folder.rglob(filename)))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("other", type=Path, help="the src folder of the checkout to compare with")
+    parser.add_argument("--public", type=Path, metavar="FOLDER", help="also time the public sets")
+    options = parser.parse_args()
+    if not (options.other / "pawl").is_dir():
+        parser.error(f"{options.other} holds no package 'pawl'. Give the src folder of a checkout.")
+    scanners = load_scanner(options.other), load_scanner(Path(__file__).parents[2] / "src")
+    print("| Input | Other, MB/s | This, MB/s | Share |\n|---|--:|--:|--:|")
+    for name, value in workloads(options.public):
+        best = [float("inf")] * 2
+        for _ in range(ROUNDS):
+            for index, scanner in enumerate(scanners):
+                began = time.process_time()
+                scanner.scan(value)
+                best[index] = min(best[index], time.process_time() - began)
+        size = len((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).encode()) / 1e6
+        print(f"| {name} | {size / best[0]:.1f} | {size / best[1]:.1f} | {best[0] / best[1]:.0%} |")
+
+
+if __name__ == "__main__":
+    main()
