@@ -26,6 +26,7 @@ from pawl.gateway.echoes import Echoes
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.keys.vault_keys import Keys
 from pawl.gateway.memory_values import Contents
+from pawl.gateway.noted_tasks import tasks_repeating
 from pawl.gateway.similarity import Similarity
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
@@ -118,12 +119,14 @@ class LongTermMemory:
         return self._database.write(partial(self._keep, new, alike, unrelated, context.cancelled))
 
     def forget(self, context: RunContext, item_id: str) -> bool:
-        """False if the user has no such item."""
+        """Delete an item and the noted tasks that repeat it. Return False if the user has no such item."""
+        readable = items.readable(context.tenant, context.actor, context.labels.classification)
+        with self._database.read() as connection:
+            tasks = tasks_repeating(connection, self._gateway.key_file, readable & (_items.id == item_id))
 
         def commit(transaction: Transaction) -> bool:
             changes = Changes(transaction, context.tenant)
             _require_wanted(context.cancelled)
-            readable = items.readable(context.tenant, context.actor, context.labels.classification)
             found = changes.find(readable, self._alive(), _items.id == item_id)
             if found and found[0].is_shared:
                 raise Conflict("That lesson is shared with other users, so only a person can delete it.")
@@ -132,7 +135,8 @@ class LongTermMemory:
                     "This run has read untrusted text, so it cannot delete what a trusted one remembered. "
                     "The user can, on the console's page Memory or with `pawl memory delete`."
                 )
-            changes.drop(found)
+            removable = [task for task in tasks if task.tainted or not context.labels.tainted]
+            changes.drop(found and [*found, *removable])
             return bool(found)
 
         return self._database.write(commit)

@@ -16,6 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
 from pawl.gateway.memory_values import Contents
+from pawl.gateway.noted_tasks import tasks_repeating
 from pawl.gateway.people.access import Permission
 from pawl.memory import items
 from pawl.memory.items import Changes, Item
@@ -106,11 +107,16 @@ def decide_lesson(system: System, caller: User, lesson_id: str, decision: Litera
 
 
 def delete_memory(system: System, caller: User, item_id: str) -> Deletion:
-    """One's own or, for an admin, anyone's. Once this returns, no recall that begins is given it."""
-    which = _items.id == inputs.known_id("item", item_id)
+    """Delete an item and the noted tasks that repeat it: one's own or, for an admin, anyone's.
+
+    Once this returns, no recall that begins is given it.
+    """
+    which = (_items.tenant == caller.tenant) & (_items.id == inputs.known_id("item", item_id))
     if not system.access.permits(caller, "manage the audit log"):
         which &= _items.owner == caller.actor
-    deletion = _delete(system, caller, which)
+    with system.database.read() as connection:
+        tasks = tasks_repeating(connection, system.gateway.key_file, which)
+    deletion = _delete(system, caller, which | _items.id.in_([task.id for task in tasks]))
     if not (deletion.deleted or deletion.held):
         raise NotFound(f"You have no item {item_id}. `pawl memory list` shows them.")
     return deletion
