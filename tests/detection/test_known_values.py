@@ -133,5 +133,6 @@ def test_the_parts_of_a_name():
 
     assert all(map(name.is_part, ["Mr Schmidt", "W. Schmidt", "WILL"]))
     assert not any(map(name.is_part, ["Bob Schmidt", "Mr", "W"]))
-    assert (name.part_occurs_in("Dear Will,"), name.part_occurs_in("It will arrive. [NAME_1]")) == (True, False)
+    assert all(map(name.part_occurs_in, ["Dear Will,", "?q=schmidt"]))
+    assert not name.part_occurs_in("It will arrive. [NAME_1]")
     assert name.without("SCHMIDT, Will asked. Will said so", "x") == "x asked. x said so"

@@ -30,7 +30,7 @@ class Postgres:
     """Use it as a context manager. The port stays the same across `stop()` and `start()`."""
 
     def __init__(self) -> None:
-        self._binaries = _find_binaries()
+        self._binaries = find_binaries()
         self._account = _unprivileged_account()
         self._numbers = itertools.count(1)
 
@@ -93,7 +93,7 @@ def shared_postgres() -> Postgres:
     return server
 
 
-def _find_binaries() -> Path:
+def find_binaries() -> Path:
     installed = Path("/usr/lib/postgresql").glob("*/bin/initdb")
     initdb = max(installed, key=lambda path: float(path.parts[-3]), default=None) or shutil.which("initdb")
     if initdb is None:

@@ -60,6 +60,7 @@ _STREET_LINE = re.compile(
 )
 
 _MAX_GIVEN_NAMES = 3
+_SHORT_NAME = 4
 _KEYWORD_CHARS = 12
 _LOWER_CASE = bytes(range(256)).lower()
 _PUNCTUATION = bytes(byte for byte in range(128) if not chr(byte).isalnum())
@@ -111,7 +112,7 @@ class KnownValue:
         return any(found >= self._canonical(form) for form in self._forms)
 
     def part_occurs_in(self, text: str) -> bool:
-        """Say whether a text has one word of this name, with a capital. Other people may share that word."""
+        """Say whether a text has one word of this name. Other people may share that word."""
         return bool(self._part and self._part.search(text))
 
     def without(self, text: str, replacement: str) -> str:
@@ -293,8 +294,12 @@ def _name_pattern(words: Words) -> str:
 
 
 def _part_pattern(words: Sequence[str]) -> re.Pattern[str]:
-    alternatives = "|".join("".join(map(_unit_pattern, _UNIT.findall(word))) for word in words)
-    return re.compile(rf"(?<!{_LETTER})(?-i:(?![a-zäöü]))(?:{alternatives})(?!{_LETTER})", re.IGNORECASE)
+    """Match any one word of a name. A short one needs a capital, or "Will" and "May" would be found everywhere."""
+    alternatives = [
+        ("" if len(word) > _SHORT_NAME else "(?-i:(?![a-zäöü]))") + "".join(map(_unit_pattern, _UNIT.findall(word)))
+        for word in words
+    ]
+    return re.compile(rf"(?<!{_LETTER})(?:{'|'.join(alternatives)})(?!{_LETTER})", re.IGNORECASE)
 
 
 def _email_pattern(address: str) -> str:
