@@ -7,6 +7,7 @@ import pytest
 
 from pawl.domain.errors import PawlError
 from pawl.operations import memory, switches
+from pawl.operations.audit import retention
 from pawl.operations.audit.verification import verify_journal
 from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.policy import policy_tests
@@ -192,3 +193,28 @@ def test_a_note_on_a_person_is_found_by_a_part_of_the_name_and_listed_with_it(mi
     assert mind.recall("what about quarrel") == ["[NAME_1] pays late."]
     assert mind.texts() == ["Ione Quarrel pays late."]
     assert "quarrel" not in mind.embedded.lower()
+
+
+@pytest.mark.parametrize("by", ["its user", "the agent"])
+def test_deleting_an_item_takes_the_noted_tasks_that_repeat_it(mind, by):
+    mind.tool["memory"], bench = True, mind.bench
+    mind.run("Keep this: zebra.", call("lookup"), remember("The locker in the gym opens with zebra."))
+    mind.run("How does the gym locker open?", call("lookup"), answer="With zebra.")
+    mind.run("Refund order 7.", call("refund", amount=1))
+    [item] = mind.items(kind="fact")
+    assert len(mind.items(kind="task")) == 3
+
+    if by == "its user":
+        assert memory.delete_memory(bench.system, bench.requester, item.id).deleted == 3
+    else:
+        mind.run("Forget that.", call("memory__forget", id=item.id))
+
+    assert [text.splitlines()[0] for text in mind.texts()] == ["Asked: Refund order 7."]
+
+
+def test_erasing_a_run_names_the_runs_that_recalled_its_words(mind):
+    writer = mind.run("Keep this.", remember("The locker in the gym opens with zebra."))
+    reader = mind.run("How does the gym locker open?")
+    mind.run("Refund order 7.")
+
+    assert retention.erase_run(mind.bench.system, mind.bench.admin, writer.id, "Asked.").copies_in == [reader.id]

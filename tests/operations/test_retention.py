@@ -234,3 +234,21 @@ def test_commands(sqlite_bench):
     pawl(bench.root, "audit", "release", hold)
     assert run_id in pawl(bench.root, "audit", "erase", "--older-than", "1ms", "--dry-run").stdout
     assert pawl_json(bench.root, "audit", "erase", run_id, "--reason", "Asked to.")["erased"] == 1
+
+
+def test_the_later_runs_that_were_shown_a_run_go_with_it_or_are_named(bench):
+    bench.agent["history"] = 2
+    before, erased, second, held, beyond = (
+        bench.run(say("Noted."), task=PRIVATE if number == 1 else "Next.", conversation="main").id
+        for number in range(5)
+    )
+    hold = holds.place_hold(bench.system, bench.admin, "run", held, "Case 1")
+
+    preview = erase(bench, erased, dry_run=True)
+    assert (preview.runs, preview.copies_in, len(remaining(bench))) == ([erased, second], [held], 5)
+    assert pawl_json(bench.root, "audit", "erase", erased, "--reason", "Asked.", exits=1)["copies_in"] == [held]
+    holds.release_hold(bench.system, bench.admin, hold.id, "")
+
+    again = erase(bench, erased)
+    assert (again.runs, again.copies_in, remaining(bench)) == ([held], [], {before, beyond})
+    assert not search_events(bench.system, bench.admin, Search(text=PRIVATE)).items

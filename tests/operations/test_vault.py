@@ -102,11 +102,11 @@ def test_neither_the_encrypted_value_nor_the_reason_leaves_it_in_the_files(sqlit
     assert (ciphertext in files, b"Alice" in files, b"[erased] asked" in files) == (False, False, True)
 
 
-def test_erasing_a_run_takes_its_values_and_spares_the_rest_of_its_conversation(bench):
+def test_erasing_a_run_takes_its_values_and_spares_those_of_the_run_before_it(bench):
     first, second = (bench.run(say("Noted."), task=EMAIL, conversation="main") for _ in range(2))
-    retention.erase_run(bench.system, bench.admin, first.id, "Old")
+    retention.erase_run(bench.system, bench.admin, second.id, "Old")
 
-    assert (len(sealed(bench)), task_of(bench, second.id)) == (1, EMAIL)
+    assert (len(sealed(bench)), task_of(bench, first.id)) == (1, EMAIL)
 
 
 def test_a_rotation_by_another_process_loses_nothing_and_retires_the_old_key(bench):

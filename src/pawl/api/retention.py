@@ -19,7 +19,7 @@ class Erasure(Body):
     older_than: str | None = None
     """A duration such as 90d."""
     reason: str = ""
-    """Required, except in a dry run. It is kept for ever."""
+    """Required, except in a dry run."""
     dry_run: bool = False
 
 
@@ -32,7 +32,7 @@ class NewHold(Body):
 
 @router.post("/erasures", responses=documented(404, 409))
 def erase_runs(system: Served, caller: Caller, body: Erasure) -> ErasureReport:
-    """Destroy the content of one finished run, or of all that are older than a duration. It cannot be undone."""
+    """Destroy a finished run and the later ones that were shown it, or all that are older than a duration."""
     if body.run is not None and body.older_than is None:
         return retention.erase_run(system, caller, body.run, body.reason, dry_run=body.dry_run)
     if body.older_than is not None and body.run is None:

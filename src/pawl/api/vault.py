@@ -24,7 +24,7 @@ class ValueErasure(Body):
     supplier: str | None = None
     """Instead: the user whose own words they came from."""
     reason: str = ""
-    """Required, except in a dry run. It is kept for ever."""
+    """Required, except in a dry run."""
     dry_run: bool = False
 
 

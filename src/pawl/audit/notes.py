@@ -8,11 +8,10 @@ import sqlalchemy as sa
 
 from pawl.audit.chain import Entry
 from pawl.audit.changes import admin_change
-from pawl.audit.erasure import Held, lock_holds
+from pawl.audit.erasure import Held, destroy_payloads, lock_holds
 from pawl.audit.journal import Journal, read_entries
 from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.errors import NotFound
-from pawl.domain.events import RunErased
 from pawl.domain.notes import E, NoteWritten, insert_texts, is_note, note_of
 from pawl.domain.values import stamp
 from pawl.storage import tables
@@ -81,8 +80,7 @@ def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id:
     transaction.lock(note_id)
     note = read_note(connection, tenant, note_id)
     require_erasable_note(connection, tenant, note_id)
-    journal.append_unfolded(transaction, tenant, note_id, RunErased(through=1, reason=reason), actor)
-    connection.execute(sa.update(tables.events).filter_by(stream=note_id, seq=1).values(salt=None, payload=None))
+    destroy_payloads(journal, transaction, tenant, note_id, reason, actor)
     for act in read_entries(connection, admin_stream(tenant), note.seq - 1, limit=1):
         _erase_copies(connection, act)
 

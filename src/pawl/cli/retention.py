@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pawl.cli.erasure import NOT_PURGED
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
 
 if TYPE_CHECKING:
@@ -18,14 +19,14 @@ OptionalRun = Annotated[str | None, typer.Argument(metavar="[RUN]")]
 def erase(
     run_id: OptionalRun = None,
     older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Runs and searches this old, as 90d.")] = None,
-    reason: Annotated[str, typer.Option(help="Why. It is kept for ever.")] = "",
+    reason: Annotated[str, typer.Option(help="Why.")] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be erased.")] = False,
     workspace: Folder = HERE,
     key: Key = None,
     tenant: Tenant = None,
     as_json: AsJson = False,
 ) -> None:
-    """Destroy the content of finished runs. It cannot be undone."""
+    """Destroy the content of finished runs, and of later runs that were shown it. It cannot be undone."""
     from pawl.cli import output
     from pawl.operations.audit.retention import erase_older, erase_run
 
@@ -46,12 +47,13 @@ def erase(
             *(("run", erased) for erased in report.runs),
             ("texts of recorded searches", report.searches or None),
             ("under a legal hold", report.held or None),
-            ("in flight or in doubt", report.unsettled or None),
+            ("unfinished or in doubt", report.unsettled or None),
             ("damaged (run `pawl audit verify`)", report.unreadable or None),
+            *(("its words remain in", other) for other in report.copies_in),
         )
     if not report.purged:
-        problem = "A long read or a full disk has kept the erased text in SQLite's files. Run this again after it."
-        output.say(problem, "red", stderr=True)
+        output.say(NOT_PURGED, "red", stderr=True)
+    if not report.purged or (report.copies_in and not dry_run):
         raise typer.Exit(1)
 
 

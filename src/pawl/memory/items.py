@@ -78,6 +78,17 @@ def readable(tenant: str, owner: str, ceiling: Classification) -> sa.ColumnEleme
     return (owned(tenant, owner) | ((_items.tenant == tenant) & SHARED)) & _items.classification.in_(up_to(ceiling))
 
 
+def runs_that_recalled(connection: sa.Connection, tenant: str, writers: Collection[str]) -> set[str]:
+    """Return the runs that have recalled an item which one of these runs wrote."""
+    events = tables.events.c
+    recalls = sa.select(events.stream).where(events.tenant == tenant, events.tool.endswith("recall"))
+    found: set[str] = set()
+    for item in find(connection, _items.run_id.in_(writers)):
+        mentions = recalls.where(events.time >= item.created_at, events.payload.contains(item.id, autoescape=True))
+        found.update(connection.scalars(mentions))
+    return found
+
+
 def held_items(connection: sa.Connection, tenant: str, items: Sequence[Item]) -> set[str]:
     """Return the ids of the items that a legal hold covers: one on their run, their user or the tenant."""
     active = sa.select(_holds.scope, _holds.target).filter_by(tenant=tenant, released_at=None)

@@ -4,6 +4,7 @@ Each is erased in a transaction of its own, so live runs never wait long.
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -19,6 +20,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.gateway.ledger import active_switches
 from pawl.gateway.people.identity import known_tenants
+from pawl.memory import items
 from pawl.operations import inputs
 from pawl.operations.visibility import require_run
 from pawl.storage import tables
@@ -43,30 +45,41 @@ class ErasureReport(Frozen):
     searches: int = 0
     """How many recorded searches had their text erased, or would have. Only erasing by age does that."""
     held: int
-    """Old enough, but under a legal hold."""
+    """Runs that were due, but are under a legal hold."""
     unsettled: int
-    """Old enough, but with a request in flight or a call in doubt."""
+    """Due, but unfinished, or with a request in flight or a call in doubt."""
     unreadable: int
-    """Old enough, but damaged. They are left for `pawl audit verify` to explain."""
+    """Due, but damaged. They are left for `pawl audit verify` to explain."""
+    copies_in: list[str] = []
+    """Runs that still hold the named run's words: later ones that could not be erased, and those that recalled them."""
     purged: bool
     """False if a long read or a full disk kept the old text in SQLite's files. Erasing again finishes the job."""
 
 
 def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
-    """With its children. Raises `Conflict` if it is held or not at rest. Erasing it twice is harmless."""
-    sweep = _authorised(system, caller, reason, dry_run)
-    with suppress(Gone):
-        with system.database.read() as connection:
-            require_run(system, connection, caller, run_id)
-            tree = connection.scalars(
-                sa.select(_runs.id).where(tables.within(_runs.id, run_id)).order_by(_runs.id)
-            ).all()
-            if len(tree) > 1:  # so that it is not left half erased
-                for each in tree:
-                    erasure.require_erasable(connection, replay(read_entries(connection, each)))
-        for each in reversed(tree):
-            sweep.erase(caller.tenant, each)
-    return sweep.finish()
+    """Erase a run, its children, and the later runs of its conversation that hold a copy of its words.
+
+    Raises `Conflict` if the run itself is held or not at rest. Erasing it again erases the copies that had to wait.
+    """
+    sweep, tree = _authorised(system, caller, reason, dry_run), list[str]()
+    with suppress(Gone), system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
+        tree = _tree(connection, run_id)
+        for each in tree:  # so that it is not left half erased
+            erasure.require_erasable(connection, replay(read_entries(connection, each)))
+    with system.database.read() as connection:
+        recalling = items.runs_that_recalled(connection, caller.tenant, tree)
+    for each in reversed(tree):
+        sweep.erase(caller.tenant, each)
+    later = [each for each, shown in erasure.continuations(system.database, caller.tenant, run_id) if run_id in shown]
+    with system.database.read() as connection:
+        copies = [each for top in later for each in reversed(_tree(connection, top))]
+    kept = [each for each in copies if not sweep.erase_if_possible(caller.tenant, each)]
+    return sweep.finish(copies_in=sorted({*kept, *recalling.difference(tree, copies)}))
+
+
+def _tree(connection: sa.Connection, run_id: str) -> list[str]:
+    return list(connection.scalars(sa.select(_runs.id).where(tables.within(_runs.id, run_id)).order_by(_runs.id)))
 
 
 def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
@@ -144,7 +157,7 @@ class _Sweep:
             if hold:  # this only saves a transaction: the check that counts is inside it
                 self.held += 1
             else:
-                self._erase_if_possible(tenant, run_id)
+                self.erase_if_possible(tenant, run_id)
         return bool(batch)
 
     def erase(self, tenant: str, run_id: str) -> None:
@@ -177,7 +190,7 @@ class _Sweep:
                 )
             self.searches += 1
 
-    def finish(self) -> ErasureReport:
+    def finish(self, copies_in: Sequence[str] = ()) -> ErasureReport:
         return ErasureReport(
             dry_run=self.dry_run,
             erased=self.erased,
@@ -186,10 +199,12 @@ class _Sweep:
             held=self.held,
             unsettled=self.unsettled,
             unreadable=self.unreadable,
+            copies_in=copies_in[:_LISTED],
             purged=self.dry_run or erasure.purge(self.system.database),
         )
 
-    def _erase_if_possible(self, tenant: str, run_id: str) -> None:
+    def erase_if_possible(self, tenant: str, run_id: str) -> bool:
+        """Erase a run, or else count why it cannot be and return False."""
         try:
             self.erase(tenant, run_id)
         except erasure.Held:
@@ -200,6 +215,9 @@ class _Sweep:
             raise
         except (PawlError, ValueError, LookupError):  # one damaged stream must not stop retention for the rest
             self.unreadable += 1
+        else:
+            return True
+        return False
 
 
 def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sweep:
