@@ -58,7 +58,7 @@ def test_a_placeholder_keeps_its_value_and_its_trust_after_a_restart(bench):
     with_owner(bench)
     api = Api(bench)
     try:
-        assert text_of(ask(sdk(api), WHO)) == OWNER
+        assert text_of(ask(sdk(api), WHO)).startswith(f"{OWNER}{RULE}You may not see [EMAIL_1].")
         api.close()
         api = Api(bench.restart())
         answer = mail_the_owner(bench, sdk(api), WHO, OWNER)

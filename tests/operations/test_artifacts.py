@@ -20,7 +20,7 @@ PAGE = "<script>alert('[EMAIL_1]')</script>"
 
 def produce(bench, name="报告.html", **keys):
     need_bubblewrap()
-    bench.tools["python"] = {"name": "python", "effect": "read", "sandbox": {}, **keys}
+    bench.tools["python"] = {"name": "python", "effect": "read", "sandbox": {}} | (keys or {"accept_tokens": ["code"]})
     bench.agent["tools"].append("python")
     run = bench.run(call("python", code=f"open({name!r}, 'w').write({PAGE!r})"), say("Done."), task=f"For {EMAIL}.")
     return run.id, run.artifacts[0]

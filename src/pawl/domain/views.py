@@ -22,6 +22,8 @@ RequestState: TypeAlias = Literal["unconfirmed", "stopped", "in_doubt", "took_ef
 LANDING_GRACE = timedelta(seconds=60)
 """How long past its timeout a request that was given up on is taken to be possibly alive."""
 
+ASK_FOR_ACCESS = "If you need that for your work, ask an administrator for access."
+
 
 class Page(Frozen, Generic[T]):
     items: list[T]
@@ -264,7 +266,7 @@ class RunView(RunSummary):
         if not self.hidden:
             return None
         shown = ", ".join(self.hidden[:3]) + (" and others" if self.hidden[3:] else "")
-        return f"You may not see {shown}. If you need that for your work, ask an administrator for access."
+        return f"You may not see {shown}. {ASK_FOR_ACCESS}"
 
     def withhold(self) -> Self:
         """Enough remains to stop the run."""

@@ -79,7 +79,8 @@ class Vault:
     def read_others(self, connection: sa.Connection, conversation: str) -> list[tuple[str, Value]]:
         """Return the kind and one spelling of each value that the conversation has gained since the last call."""
         of_conversation = _vault.conversation == conversation
-        last = sa.select(_vault.kind, sa.func.max(_vault.number)).where(of_conversation).group_by(_vault.kind)
+        last = sa.select(_vault.kind, sa.func.max(_vault.number)).group_by(_vault.kind)
+        last = last.where(of_conversation, _vault.kind != "email")  # the detector finds those in any text
         newest: dict[str, int] = dict(connection.execute(last).all())
         unread = [
             (_vault.kind == kind) & _vault.number.between(self._read_up_to[kind] + 1, number)

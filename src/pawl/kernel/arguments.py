@@ -52,8 +52,9 @@ def require_usable_tokens(
         left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else usable))
         if unknown := [token for token in left if token not in values]:
             raise Refused(
-                f"In '{name}', there is no value behind {', '.join(unknown[:_NAMED])}: it was blocked or erased, or "
-                "it is not one of your tokens. Use only tokens that you were shown, exactly as you saw them."
+                f"In '{name}', there is no value behind {', '.join(unknown[:_NAMED])}: it was blocked or erased, has "
+                "no such part, or is not one of your tokens. Use only tokens that you were shown, exactly as you "
+                "saw them."
             )
         if left:
             advice = f"Only these take a token: {', '.join(tool.reveal)}." if tool.reveal else "Do without it."

@@ -6,6 +6,7 @@ and an edit or a regeneration is simply another branch. Recognition only picks r
 them comes from the journal, never from the request.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +17,7 @@ import sqlalchemy as sa
 from pawl.domain.classification import Classification, highest
 from pawl.domain.tokens import TOKEN
 from pawl.domain.users import User
+from pawl.domain.views import ASK_FOR_ACCESS
 from pawl.operations import inputs
 from pawl.operations.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, Chat, Message, Question
 from pawl.storage import tables
@@ -24,6 +26,7 @@ from pawl.system import System
 MAX_TURNS = 2500
 """How far back a chat is followed."""
 _MAX_LINKS = 50
+_HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_FOR_ACCESS)}\s*\Z")
 
 _TURNS, _REPLIES = tables.chats.turns, tables.chats.replies
 _turns, _replies = _TURNS.c, _REPLIES.c
@@ -63,7 +66,8 @@ class Digests:
         self.of = partial(system.gateway.vault_keys().digest, caller.actor)
 
     def reply(self, seat: str, text: str) -> str:
-        return self.of("chat answer", _normalised(text), *filter(None, [seat]))
+        """A note on hidden values is left out: it follows from the answer, which a client may send back alone."""
+        return self.of("chat answer", _normalised(_HIDDEN_NOTE.sub("", text)), *filter(None, [seat]))
 
     def message(self, chat: Chat, text: str) -> str:
         return self.of("chat message", chat.seat, chat.agent, _normalised(text))
