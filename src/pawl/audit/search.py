@@ -5,6 +5,7 @@ escaped JSON. An administrative act is matched and shown with the texts of its n
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -38,7 +39,7 @@ _Condition: TypeAlias = sa.ColumnElement[bool]
 _Row: TypeAlias = sa.Row[*tuple[Any, ...]]
 
 _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
-_NOTE_REFERENCE = f'"{NOTE_PREFIX}_'
+_NOTE_REFERENCE = re.compile(f'"({NOTE_PREFIX}_[0-9a-f]+)"')
 _ORDER = (_events.time, _events.stream, _events.seq)
 _NEWEST_FIRST = [column.desc() for column in _ORDER]
 _JOINED = (
@@ -98,16 +99,10 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
     conditions = [*_conditions(criteria), *_within(criteria, before, unindexed(_events.time))]
     sieve = _JOINED.with_only_columns(_events.id, _events.payload if criteria.text else sa.null()).where(*conditions)
     folded = (criteria.text or "").casefold()
-    escaped = to_json(folded)[1:-1]
     for piece, reached in _pieces(database, criteria, before):
         with database.read() as connection:
             rows = connection.execute(sieve.where(piece)).all()
-        # The escaped form rules most payloads out cheaply, but it can also match JSON's own punctuation.
-        ids = [
-            event
-            for event, payload in rows
-            if not folded or (payload and (escaped in payload.casefold() or _NOTE_REFERENCE in payload))
-        ]
+            ids = _may_mention(connection, rows, folded) if folded else [event for event, _ in rows]
         for start in range(0, len(ids), BATCH):
             with database.read() as connection:
                 whole = connection.execute(_JOINED.where(_events.id.in_(ids[start : start + BATCH]), *conditions)).all()
@@ -116,6 +111,23 @@ def scan(database: Database, criteria: Criteria, before: Position | None = None)
             yield from (hit for hit in hits if hit and not _is_own_record(hit, criteria))
         if reached:
             yield reached
+
+
+def _may_mention(connection: sa.Connection, rows: Sequence[_Row], folded: str) -> list[int]:
+    """Rule out, without parsing them, the events that have the text neither in their payload nor in their note.
+
+    Some of those that remain only match JSON's own punctuation.
+    """
+    escaped = to_json(folded)[1:-1]
+    note_ids = {event: found[1] for event, payload in rows if (found := _NOTE_REFERENCE.search(payload or ""))}
+    query = sa.select(_events.stream, _events.payload).where(_events.stream.in_(note_ids.values()), _events.seq == 1)
+    notes = connection.execute(query).all() if note_ids else ()
+    matching = {note_id for note_id, payload in notes if payload and escaped in payload.casefold()}
+    return [
+        event
+        for event, payload in rows
+        if payload and (escaped in payload.casefold() or note_ids.get(event) in matching)
+    ]
 
 
 def _pieces(
@@ -219,7 +231,7 @@ def _acts_with_texts(connection: sa.Connection, tenant: str, rows: Sequence[_Row
     """Read the administrative acts that refer to a note, with its texts, by stream and position."""
     acts = {}
     for row in rows:
-        if row.stream == admin_stream(tenant) and _NOTE_REFERENCE in (row.payload or ""):
+        if row.stream == admin_stream(tenant) and _NOTE_REFERENCE.search(row.payload or ""):
             with suppress(ValueError):  # `_hit` reports it
                 acts[row.stream, row.seq] = Entry(*row[: len(Entry._fields)]).event()
     return dict(zip(acts, with_texts_all(connection, tenant, list(acts.values())), strict=True))
