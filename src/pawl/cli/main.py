@@ -26,6 +26,7 @@ from pawl.cli import (
     key_stores,
     keys,
     knowledge,
+    masking,
     memory,
     migrating,
     overview,
@@ -101,6 +102,7 @@ app.add_typer(totals.app, name="totals")
 pins.app.add_typer(importing.app)
 app.add_typer(pins.app, name="tools")
 app.add_typer(knowledge.app, name="knowledge")
+app.add_typer(masking.app, name="masking")
 app.add_typer(memory.app, name="memory")
 app.add_typer(keys.app, name="keys")
 app.add_typer(users.app, name="users")

@@ -29,7 +29,7 @@ class Presidio:
                 f"masking.presidio is set, but Presidio cannot be imported: {error}. "
                 "Install it with: pip install 'pawl-os[presidio]'"
             ) from None
-        folder = root / settings.model
+        folder = root / (settings.model or "")
         try:
             model = spacy.load(folder if folder.is_dir() else settings.model)
         except (OSError, ValueError, ImportError, AttributeError, TypeError):

@@ -86,14 +86,17 @@ class WordList(Definition):
 
 
 class PresidioSettings(Definition):
-    """Names and addresses, found by a language model. Needs the extra `presidio`."""
+    """The model that finds names in free text. It needs the extra `presidio` and `pawl masking download`."""
 
-    model: Annotated[str, Field(min_length=1)] = "en_core_web_sm"
-    """An installed spaCy model, or the folder of one. It is never downloaded."""
+    model: Annotated[str, Field(min_length=1)] | None = None
+    """A folder that `pawl masking download --to` has filled. By default, the one in Pawl's Python environment."""
+    threads: Annotated[int, Field(ge=1, le=64)] | None = None
+    """How many cores the model may use. By default half of them, and at most 4."""
     kinds: Annotated[tuple[Annotated[Literal["name", "address"], Lower], ...], OneOrMany, Field(min_length=1)] = (
         "name",
         "address",
     )
+    """What `restrict` covers by default. The model finds only names, and is not run unless `name` is listed."""
 
 
 class Masking(Definition):
