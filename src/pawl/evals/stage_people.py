@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -14,12 +15,13 @@ from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
-from pawl.domain.values import digest, new_id
+from pawl.domain.values import JsonObject, digest, new_id
 from pawl.evals.script import Request, Script
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.ledger import Ledger
 from pawl.gateway.people.actors import actor_for
 from pawl.gateway.people.roster import Roster
+from pawl.gateway.scanning_threads import in_scanning_thread
 from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.kernel import Kernel
 from pawl.kernel.opening import opening, today_in, usable_offers
@@ -42,6 +44,8 @@ class People:
         self.unscripted: str | None = None
         self._script, self._kernel, self._gateway = script, kernel, gateway
         self._top = new_id("run")
+        self._replies: list[tuple[str, str, str]] = []
+        """The run, the question's call and the text of each reply that is still to be scanned and recorded."""
         self._loop, self._news = asyncio.get_running_loop(), asyncio.Event()
 
     def halt(self, why: str) -> None:
@@ -51,10 +55,16 @@ class People:
 
     async def see_through(self) -> str:
         """Returns the top run's id, once nothing of its tree is left to do."""
-        database = self._gateway.journal.database
+        database, script, scanner = self._gateway.journal.database, self._script, self._gateway.scanner
+        task = {"input": script.input, "context": script.context, "history": script.history}
+        task = await in_scanning_thread(partial(scanner.scan_content, task))
         with self._gateway.journal.listening(self._wake):
-            await database.write_async(self._start)
+            await database.write_async(partial(self._start, task))
             while not await database.write_async(self._attend):
+                while self._replies:
+                    run_id, call_id, text = self._replies.pop(0)
+                    text = await in_scanning_thread(partial(scanner.scan, text))
+                    await asyncio.wrap_future(self._gateway.record(run_id, partial(_reply, call_id, text)))
                 await self._news.wait()
                 self._news.clear()
         return self._top
@@ -62,7 +72,7 @@ class People:
     def _wake(self, _: object = None) -> None:
         self._loop.call_soon_threadsafe(self._news.set)
 
-    def _start(self, transaction: Transaction) -> None:
+    def _start(self, task: JsonObject, transaction: Transaction) -> None:
         script, gateway, workspace = self._script, self._gateway, self._kernel.gate.workspace
         if (agent := workspace.agents.get(script.agent)) is None:
             raise NotFound(f"There is no agent {script.agent[:80]!r}. {suggest(script.agent, workspace.agents)}")
@@ -71,8 +81,7 @@ class People:
             raise Forbidden(f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.")
         offers = usable_offers(workspace, gateway.access, user, agent, script.tools)
         event, kept = opening(workspace, user, agent, offers, today_in(workspace, gateway.journal.clock()))
-        given = {"input": script.input, "context": script.context, "history": script.history}
-        given |= {"conversation_key": self._top}
+        given = task | {"conversation_key": self._top}
         given |= {"classification": highest([agent.classification, script.classification])}
         event = event.model_copy(update={**given, "trusted_input": not agent.public, **script.created})
         if script.supervised:
@@ -108,8 +117,7 @@ class People:
             if call.stage == "approval" and call.approval:
                 self._decide(ledger, call.approval)
             elif call.stage == "question" and (text := self._script.reply(str(ledger.real(call.question)))):
-                answered = QuestionAnswered(call=call.id, by=run.user.id, text="")
-                ledger.append(answered.model_copy(update={"text": text}), run.user.actor)
+                self._replies.append((run.id, call.id, text))
             elif call.stage == "question":
                 self.halt("There is no reply to the agent's question.")
             elif call.needs_operator:
@@ -152,3 +160,10 @@ class People:
     def _end(self, ledger: Ledger) -> None:
         if not ledger.run.ending:
             ledger.append(RunEnded(status="killed", reason="killed", detail=self.unscripted or ""))
+
+
+def _reply(call_id: str, text: str, ledger: Ledger) -> None:
+    run = ledger.run
+    if not run.ending and run.calls[call_id].stage == "question":
+        answered = QuestionAnswered(call=call_id, by=run.user.id, text="")
+        ledger.append(answered.model_copy(update={"text": text}), run.user.actor)

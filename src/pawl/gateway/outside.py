@@ -24,6 +24,7 @@ from pawl.gateway.breakers import Request
 from pawl.gateway.entrances import content_of, with_content
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.keys.vault_keys import Keys
+from pawl.gateway.scanning_threads import in_scanning_thread
 from pawl.gateway.sending import Errand, Sending
 from pawl.tools.toolbox import Toolbox
 
@@ -61,7 +62,7 @@ class Outside:
             self._breakers.record_answer(request)
             content = content_of(fact)
             if not self._scanner.is_quick(*content.values()):
-                return await asyncio.to_thread(lambda: self._scanner.scan_event(_adopted(fact, content, tokens)))
+                return await in_scanning_thread(lambda: self._scanner.scan_event(_adopted(fact, content, tokens)))
             return _adopted(fact, content, tokens)
 
         return think()
@@ -108,10 +109,13 @@ class Outside:
             fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
             return self._scanner.scan_event(fact, errand.tool.result.mask)
 
-        outcome = await self._sending.send(errand, stop, lambda late: on_late(finished(late)))
+        def report_late(outcome: Outcome) -> None:
+            in_scanning_thread(lambda: on_late(finished(outcome)))
+
+        outcome = await self._sending.send(errand, stop, report_late)
         texts = outcome.result, outcome.metadata, outcome.error
         if outcome.artifacts or errand.tool.result.mask or not self._scanner.is_quick(*texts):
-            return await asyncio.to_thread(finished, outcome)
+            return await in_scanning_thread(lambda: finished(outcome))
         return CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
 
     def release(self, run_id: str) -> None:

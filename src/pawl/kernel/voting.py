@@ -20,6 +20,8 @@ class Ballot:
     revision: int | None = None
     arguments: JsonObject | None = None
     comment: str = ""
+    scanned_arguments: JsonObject | None = None
+    """The same arguments, if they were scanned for personal data ahead of the transaction."""
 
 
 def vote(ledger: Ledger, kernel: Kernel | None, roster: Roster, approval: Approval, user: User, ballot: Ballot) -> None:
@@ -30,7 +32,9 @@ def vote(ledger: Ledger, kernel: Kernel | None, roster: Roster, approval: Approv
     voter = _say_of(approval, user, says)
     ledger.access.require_clearance(user, ledger.run.classification, "This run")
     call = ledger.run.calls[approval.call]
-    edit = None if ballot.arguments is None else _masked_edit(ledger, approval, ballot.arguments)
+    edit = (
+        None if ballot.arguments is None else _masked_edit(ledger, approval, ballot.arguments, ballot.scanned_arguments)
+    )
     if edit is not None and ballot.decision == "reject":
         raise InvalidRequest("Arguments can be edited only when approving. Leave them out to reject.")
     if edit is not None and (same_json(edit, approval.arguments) or same_json(edit, call.requested)):
@@ -75,11 +79,12 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
     raise Forbidden(f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.")
 
 
-def _masked_edit(ledger: Ledger, approval: Approval, typed: JsonObject) -> JsonObject:
+def _masked_edit(ledger: Ledger, approval: Approval, typed: JsonObject, scanned: JsonObject | None) -> JsonObject:
     """An argument that comes back as the approver was shown it has not changed, whatever tokens it holds."""
     shown = ledger.run.shown_to_approver(approval, ledger.values)
     same = {name for name in typed.keys() & shown.keys() if same_json(typed[name], shown[name])}
-    changed = ledger.mask_arguments({name: typed[name] for name in typed if name not in same}, by_person=True)
+    edited = {name: argument for name, argument in (scanned or typed).items() if name not in same}
+    changed = ledger.mask_arguments(edited, by_person=True)
     return {name: argument for name, argument in approval.arguments.items() if name in same} | changed
 
 
@@ -107,9 +112,9 @@ def _cast(ledger: Ledger, approval: Approval, voter: Voter, ballot: Ballot) -> N
         attributes=dict(voter.attributes),
         covering=voter.covering,
         decision=ballot.decision,
-        comment=ballot.comment,
     )
-    ledger.append(voted, voter.actor)
+    # Validation would make a plain text of a comment that has been scanned.
+    ledger.append(voted.model_copy(update={"comment": ballot.comment}), voter.actor)
     if ballot.decision == "reject":
         comment = approval.votes[voter.actor].comment  # masked by now
         reason = f"Their comment: {comment}" if comment else ""

@@ -129,12 +129,15 @@ def decide(
 ) -> ApprovalView:
     if caller.via:
         raise Forbidden(f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.")
-    ballot = Ballot(decision, revision, inputs.json_value("arguments", arguments), inputs.text("comment", comment))
+    arguments, comment = inputs.json_value("arguments", arguments), inputs.text("comment", comment)
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)
         is_routed = connection.scalar(sa.select(audience.is_routed()).where(_approvals.id == approval_id))
     roster = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system)
     kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
+    scanner = system.gateway.scanner
+    scanned = arguments and scanner.scan_arguments(arguments)
+    ballot = Ballot(decision, revision, arguments, comment and scanner.scan(comment), scanned)
 
     def record(ledger: Ledger) -> Run:
         vote(ledger, kernel, roster, ledger.run.approvals[approval_id], caller, ballot)
