@@ -12,12 +12,16 @@ from pawl.operations.audit import holds, retention, sealing
 from pawl.operations.audit.export import export_journal
 from pawl.operations.audit.search import Search, export_events, search_events
 from pawl.operations.audit.verification import verify_journal
+from pawl.operations.installation.backup import make_backup
+from pawl.operations.installation.migrating import move_to_postgres
+from pawl.operations.installation.restore import restore
 from pawl.storage import tables
 from tests.audit import independent
 from tests.audit.logs import execute
 from tests.support.background import running
 from tests.support.bench import until
 from tests.support.notes import PRIVATE, erase_notes, notes_with, tables_with
+from tests.support.postgres import shared_postgres
 
 
 def found(bench, caller=None, **terms):
@@ -161,3 +165,21 @@ def test_erasing_by_age_takes_the_tenants_old_searches_out_of_sqlites_files(sqli
     assert [retention.erase_older(bench.system, bench.admin, "1d", "Old.").searches for _ in range(2)] == [1, 0]
     stored = b"".join(path.read_bytes() for path in bench.system.state.glob("pawl.db*"))
     assert (PRIVATE.encode() in stored, b"zq-theirs" in stored) == (False, True)
+
+
+def test_kept_and_erased_notes_survive_a_restore_and_a_move_to_postgresql(sqlite_bench, tmp_path):
+    bench = sqlite_bench
+    for reason in (PRIVATE, "zq-kept"):
+        switches.set_switch(bench.system, bench.admin, "tenant", None, "pause", reason)
+    erase_notes(bench)
+    make_backup(bench.system, tmp_path / "backup")
+    bench.stop()
+
+    restore(bench.root, tmp_path / "backup", replace=True)
+    move_to_postgres(bench.root, url := shared_postgres().new_database())
+    bench.settings["database"] = url
+
+    assert [hit.payload["reason"] for hit in found(bench, type="switch.set")][1:] == ["zq-kept", "(erased)"]
+    erase_notes(bench, "zq-kept")
+    assert tables_with(bench, "zq-") == set()
+    assert verify_journal(bench.system, bench.admin).ok

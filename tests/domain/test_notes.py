@@ -52,6 +52,7 @@ NOT_TYPED = {
     "memory.deleted": "user items",
     "memory.expired": "items",
     "memory.read": "users items revealed",
+    "person.erased": "receipt",
     "policy.mended": "policy",
     "policy.refused": "policy faults",
     "report.filed": "file digest",
