@@ -9,12 +9,14 @@ FROM scratch AS workspace
 COPY deploy/workspace/ /
 
 FROM ${PYTHON_IMAGE} AS build
-ARG EXTRAS=knowledge,mcp,opa,otel,postgres
+ARG EXTRAS=knowledge,mcp,opa,otel,postgres,presidio
 WORKDIR /src
 COPY LICENSE README.md pyproject.toml requirements.txt ./
 COPY src/ src/
 RUN python -m venv /opt/pawl \
     && /opt/pawl/bin/pip install --no-cache-dir --constraint requirements.txt ".[${EXTRAS}]"
+# The model that finds names goes into /opt/pawl.
+RUN case ",${EXTRAS}," in *,presidio,*) /opt/pawl/bin/pawl masking download ;; esac
 COPY --from=workspace / /workspace/
 # A workspace that has been used holds a database and keys.
 RUN rm -rf /workspace/.pawl /workspace/.git /workspace/.env && chmod -R a+rX,go-w /workspace

@@ -14,3 +14,5 @@ keys:
 issuer:
   url: ${PAWL_URL}
   key_file: /run/secrets/pawl/issuer.pem
+# The image holds a model that finds names in free text. Give each server and worker 400 MB more memory, and turn it on:
+# masking: {presidio: true, restrict: []}

@@ -141,7 +141,7 @@ class System:
     def prepared(self, workspace: Workspace) -> Workspace:
         """Add the pinned tools to a workspace that has been loaded again, and check what `enforce` will need."""
         if workspace.settings.masking != self.workspace.settings.masking:
-            Detector(workspace.settings.masking, self.root)  # a missing word list is a fault of the files
+            Detector(workspace.settings.masking, self.root).load()  # a missing list or model is a fault of the files
         return with_pins(workspace, self.pins().by_server) if servers_of(workspace) else workspace
 
     def enforce(self, workspace: Workspace, policy: Policy, version: Version) -> None:
@@ -245,7 +245,8 @@ class System:
         keys = self.gateway.vault_keys()
         if has_unencrypted_documents(self.database):  # the key was not at hand when the database was opened
             await asyncio.to_thread(encrypt_old_documents, self.database, self.gateway.key_file)
-        self.gateway.scanner.detector()  # a missing word list has to stop the start, and not the first run
+        # A missing word list or name model has to stop the start, and not the first run.
+        await asyncio.to_thread(self.gateway.scanner.detector().load)
         models = ReloadingModels(lambda: self.workspace.settings.models, self.root)
         knowledge = KnowledgeBackend(self.gateway, lambda: self.knowledge)
         memory, mcp = MemoryBackend(self.memory, self.access), mcp or self.mcp_backend()

@@ -131,6 +131,7 @@ def test_doctor_probes_the_database_and_each_model(sqlite_bench):
 
     assert {finding["subject"]: finding["ok"] for finding in findings} == {
         **dict.fromkeys(("workspace", "database", "signing key", "vault", "server", "model default"), True),
+        **dict.fromkeys(("masking", "name model"), True),
         "model spare": False,
     }
 

@@ -86,7 +86,7 @@ def test_regions_add_national_forms(tmp_path):
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "presidio_analyzer", None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(PawlError, match=r"pip install 'pawl-os\[presidio\]'"):
         found(tmp_path, "", presidio=True)
 

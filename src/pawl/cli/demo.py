@@ -50,7 +50,7 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
     """Whether the runs came to an end and the log verifies. What the model makes of the tasks is up to it."""
     configure_logs("WARNING")
     if not (root / SETTINGS_FILE).exists():
-        output.say(init_workspace(root, small=True), "dim")
+        output.say(init_workspace(root, small=True, use_name_model=False), "dim")
     elif not has_starter_tools(root):
         raise Conflict(
             f"{root} has tools of your own, and the demo must not approve their calls. Use a new --workspace."

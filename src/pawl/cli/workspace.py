@@ -76,7 +76,7 @@ def check(
 
 @app.command()
 def doctor(workspace: Folder = HERE, as_json: AsJson = False) -> None:
-    """Probe the files, the database, the keys, OPA, and each tool, MCP server and model."""
+    """Probe the files, the database, the keys, masking, OPA, and each tool, MCP server and model."""
     import asyncio
 
     from pawl.cli import output

@@ -3,6 +3,8 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from copy import copy
+from functools import cached_property
 from pathlib import Path
 
 from ahocorasick_rs import AhoCorasick
@@ -12,12 +14,12 @@ from pawl.detection.emails import SIGNS_OF_SPELLING, find_emails, find_spelt_ema
 from pawl.detection.fields import MAX_LABEL, Cell, Field, field_named
 from pawl.detection.ibans import CHECK_DIGITS, find_ibans
 from pawl.detection.latin import Latin
+from pawl.detection.name_model.finder import NameFinder
 from pawl.detection.numbers import SIX_DIGITS, find_numbers, with_ascii_digits
 from pawl.detection.own import Patterns, Words
 from pawl.detection.passwords import NAME_ENDINGS, find_passwords, is_secret_field
 from pawl.detection.people import find_people
 from pawl.detection.plain import Plain, lower
-from pawl.detection.presidio import Presidio
 from pawl.detection.tables import Tables
 from pawl.domain.findings import Finding
 from pawl.workspace.sections.masking import Masking
@@ -33,19 +35,35 @@ class Detector:
     """Safe to share between threads."""
 
     def __init__(self, settings: Masking, root: Path) -> None:
-        """Raises `PawlError` if a word list or an extra is missing."""
+        """Raises `PawlError` if a word list or the name model is missing."""
         self._regions = settings.regions
         self._patterns = Patterns(settings.patterns) if settings.patterns else None
         self._words = Words(settings.words, root) if settings.words else None
-        self._presidio = Presidio(settings.presidio, root) if settings.presidio else None
-        self.is_quick = self._presidio is None
-        """It runs no language model."""
-        self._built_in_only = not (self._patterns or self._words or self._presidio)
+        model = settings.presidio
+        self._name_finder = NameFinder(model, root) if model and "name" in model.kinds else None
+        self._built_in_only = not (self._patterns or self._words or self._name_finder)
         # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
         self._token = re.compile(
             rf"\[(?:~*+(?:(?:{'|'.join(settings.kinds).upper()})(?:_[0-9]{{1,6}}|_[0-9]{{1,4}}\.[0-9]{{1,2}}| blocked)?"
             r"|(?:[A-Z_][0-9]{0,2}){1,32}(?:_[0-9]{1,4}| blocked))|hidden)\]"
         )
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it does without the name model."""
+        return self._name_finder is None
+
+    @cached_property
+    def without_model(self) -> "Detector":
+        """The same detector, less the name model."""
+        quick = copy(self)
+        quick._name_finder = None
+        return quick
+
+    def load(self) -> None:
+        """Load the name model now, if there is one, and not on first use. Raises `PawlError` if it is damaged."""
+        if self._name_finder:
+            self._name_finder.load()
 
     def find(self, text: str, label: str = "") -> list[Finding]:
         """In order, and without overlaps. `label` is the name of the field that holds the text, if it has one."""
@@ -98,9 +116,8 @@ class Detector:
             found += find_ibans(lowered, latin)
         if SIX_DIGITS.search(latin.outline):
             found += find_numbers(lowered, latin, field.words, self._regions, tables)
-        found += find_people(text, latin, label, tables, found)
-        if self._presidio:
-            found += self._presidio.find(text)
+        by_model = self._name_finder.find(text, label, tables) if self._name_finder else ()
+        found += find_people(text, latin, label, tables, found, by_model)
         return found
 
 

@@ -25,14 +25,20 @@ _NOT_A_PLACE = re.compile(
 )
 
 
-def find_people(text: str, latin: Latin, label: str, tables: Tables | None, others: Sequence[Finding]) -> list[Finding]:
-    """`others` is what was found by other means, because a name often stands before an email address or a number."""
+def find_people(
+    text: str, latin: Latin, label: str, tables: Tables | None, others: Sequence[Finding], by_model: Sequence[Span]
+) -> list[Finding]:
+    """`others` is what was found by other means, because a name often stands before an email address or a number.
+
+    `by_model` holds the names that the name model found, which are joined with those that they overlap.
+    """
     people: list[Span] = []
     places: list[Span] = []
     for read, start, end in _KEYWORDS.find(latin):
         spans = places if read in STREET_READERS else people
         if (not spans or start >= spans[-1][1]) and (span := read(latin.text, start, end)):
             spans.append(whole_address(latin.text, span) if spans is places else span)
+    people += by_model
     if latin.has_chinese:
         people += chinese.find_chinese_names(text)
         places += chinese.find_chinese_addresses(text)

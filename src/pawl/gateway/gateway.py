@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TypeVar
 
 from structlog.contextvars import bind_contextvars, reset_contextvars
@@ -46,7 +47,8 @@ class Gateway:
         self.breakers = Breakers(lambda: journal.clock())
         self.on_saved: Callable[[Ledger], None] | None = None
         """Called within each transaction on a run, except those that a driver makes once it has begun."""
-        self._guards = guards
+        self._guards = replace(guards, scanner=guards.scanner.without_model())
+        """For use in transactions, where the name model would hold up every other write."""
         self._announcing = announcing
 
     def authenticate(self, secret: str) -> User:
@@ -69,7 +71,7 @@ class Gateway:
 
     def create(self, transaction: Transaction, run_id: str, event: RunCreated, work: Callable[[Ledger], T]) -> T:
         self.join_admissions(transaction)
-        masker = Masker(self.scanner, Vault(transaction.connection, self.key_file, run_id), event)
+        masker = Masker(self._guards.scanner, Vault(transaction.connection, self.key_file, run_id), event)
         masked = masker.mask_event(transaction, event, by_person=event.parent is None)
         if event.parent is None:
             self.quotas.admit_run(transaction, event.user, event.agent)

@@ -48,14 +48,18 @@ class Scanner:
         """`settings` raises if they have a fault. Then nothing can be masked, and only redaction goes on."""
         self._settings = settings
         self._root = root
-        self.detector = cache(lambda: Detector(settings(), root))
-        self._quick_detector = cache(self._build_quick_detector)
+        self.detector: Callable[[], Detector] = cache(lambda: Detector(settings(), root))
+        self._quick_detector: Callable[[], Detector] = cache(self._build_quick_detector)
 
     def use(self, masking: Masking) -> None:
         """Detect by these settings from now on."""
         self._settings = lambda: masking
         self.detector = cache(lambda: Detector(masking, self._root))
         self._quick_detector = cache(self._build_quick_detector)
+
+    def without_model(self) -> "Scanner":
+        """Make a scanner that follows this one's settings, and never runs the name model."""
+        return _ScannerWithoutModel(self)
 
     def scan_event(self, event: E, fields: Mapping[str, str] | None = None, tool: str = "") -> E:
         """`fields` gives the kind of whatever lies at certain paths of the result of `tool`."""
@@ -161,6 +165,12 @@ class Scanner:
             return Detector(self._settings().model_copy(update={"presidio": None}), self._root)
         except PawlError:
             return Detector(Masking(), self._root)
+
+
+class _ScannerWithoutModel(Scanner):
+    def __init__(self, full: Scanner) -> None:
+        self.detector = lambda: full.detector().without_model
+        self._quick_detector = lambda: full._quick_detector()
 
 
 def _is_harmless(number: float, label: str) -> bool:

@@ -113,7 +113,7 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
     if known and (known.digest, known.passage_size) == (digest, size):
         return Report(name=known.name, status=status, document=view(system, known))
     blocks = formats.read(given.name, given.content)
-    passages = cut(blocks, size, system.gateway.scanner.detector().find)
+    passages = cut(blocks, size, system.gateway.scanner.detector().without_model.find)
     if len(passages) > MAX_PASSAGES:
         raise Unreadable(f"It makes {len(passages):,} passages, and the limit is {MAX_PASSAGES:,}. Split it.")
     document = Document(

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from hashlib import blake2b
@@ -15,7 +15,7 @@ from anyio import from_thread, to_thread
 from pawl.detection.fields import Certainty, field_named
 from pawl.detection.name_model import files
 from pawl.detection.name_model.spans import Span
-from pawl.detection.records import Cell
+from pawl.detection.tables import Tables
 from pawl.domain.errors import PawlError
 from pawl.workspace.sections.masking import PresidioSettings
 
@@ -49,17 +49,14 @@ class NameFinder:
         with _LOADING:
             return _load(self.folder, self._threads)
 
-    def find(self, text: str, label: str = "", table: Sequence[Cell] = ()) -> list[Span]:
-        """`label` names the field that holds the text, and `table` holds the cells of the tables in it."""
+    def find(self, text: str, label: str = "", tables: Tables | None = None) -> list[Span]:
+        """`label` names the field that holds the text, and `tables` are those in it."""
         if (len(text) < 100 and _IDENTIFIER.fullmatch(text)) or not _TWO_LETTERS.search(text):
             return []
         if _is_settled(label, len(text)):
             return []
-        if settled := [cell for cell in table if _is_settled(cell.label, cell.end - cell.start)]:
-            characters = list(text)
-            for cell in settled:
-                characters[cell.start : cell.end] = "\0" * (cell.end - cell.start)
-            text = "".join(characters)
+        if tables:
+            text = _without_settled_cells(text, tables)
         with _outside_the_request_pool():
             models = self.load()
             return [(at + start, at + end) for at, each in _sentences(text) for start, end in models.find(each)]
@@ -106,6 +103,14 @@ def _is_settled(label: str, length: int) -> bool:
     field = field_named(label)
     is_known = (field.kind and field.certainty is Certainty.SURE) or _FIELD_OF_A_THING.search(field.words)
     return length <= _LONGEST_VALUE and bool(is_known)
+
+
+def _without_settled_cells(text: str, tables: Tables) -> str:
+    def blank(word: re.Match[str]) -> str:
+        cell = tables.cell_at(word.start())
+        return "\0" * len(word[0]) if cell and _is_settled(cell.label, cell.end - cell.start) else word[0]
+
+    return re.sub(r"\w+", blank, text)
 
 
 def _sentences(text: str) -> Iterator[tuple[int, str]]:

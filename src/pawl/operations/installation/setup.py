@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from pawl.detection.detector import Detector
+from pawl.detection.name_model import files as name_model
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
 from pawl.domain.pins import Listing, Pin
 from pawl.domain.stop import Stop
@@ -20,7 +21,7 @@ from pawl.domain.values import utc_now
 from pawl.egress.transport import Wire
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
-from pawl.operations.installation import connecting
+from pawl.operations.installation import connecting, masking
 from pawl.operations.installation.key_stores import examine_keys
 from pawl.operations.serving import check_ready, describe_servers
 from pawl.storage.database import Postgres
@@ -46,14 +47,24 @@ if TYPE_CHECKING:
 
 
 def init_workspace(
-    root: Path, *, url: str | None = None, name: str | None = None, small: bool = False, example: str = "sales"
+    root: Path,
+    *,
+    url: str | None = None,
+    name: str | None = None,
+    small: bool = False,
+    example: str = "sales",
+    use_name_model: bool = True,
 ) -> str:
-    """Write a starter workspace, and say which model it uses and why."""
+    """Write a starter workspace, and say which model it uses and why. The name model is on if it is installed."""
     if (root / SETTINGS_FILE).exists():
         raise Conflict(f"{root} is already a workspace. Edit its files, or choose another folder with --workspace.")
     starter = starter_folder(example)
     model, note = _choose_model(url, name, small)
     write_starter(root, model, note, utc_now().date(), starter)
+    if use_name_model and name_model.is_installed():
+        with (root / SETTINGS_FILE).open("a", encoding="utf-8") as settings:
+            settings.write(masking.SETTINGS)
+        note += " A second, local model finds names in free text."
     publish_schemas(root)
     return note
 
@@ -171,6 +182,9 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             yield Finding("server", *describe_servers(system))
     except PawlError as error:
         yield Finding("database", False, str(error))
+    if workspace:
+        yield Finding("masking", True, masking.describe_masking(workspace))
+        yield Finding("name model", *await asyncio.to_thread(masking.examine_name_model, workspace))
     if workspace and workspace.rego:
         yield await _probe_opa(workspace)
     if workspace:
