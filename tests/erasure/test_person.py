@@ -6,7 +6,7 @@ import zipfile
 import pytest
 import sqlalchemy as sa
 
-from pawl.audit import erasure
+from pawl.audit import purging
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
 from pawl.operations import control, runs
 from pawl.operations.artifacts import open_artifact
@@ -249,7 +249,7 @@ def test_sqlites_file_is_rewritten_only_if_its_unused_space_holds_something_eras
 
 def test_a_long_read_makes_it_incomplete(sqlite_bench, monkeypatch):
     bench = sqlite_bench
-    monkeypatch.setattr(erasure, "_PURGE_ATTEMPTS", 2)
+    monkeypatch.setattr(purging, "PATIENCE_SECONDS", 0.1)
     look_up(bench, CLEAR)
     with bench.system.database.read() as connection:
         connection.execute(sa.select(tables.events)).first()

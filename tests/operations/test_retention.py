@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from pawl.api.app import create_app
-from pawl.audit import erasure
+from pawl.audit import purging
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound
 from pawl.domain.events import RunEnded, StepObserved
 from pawl.operations import control
@@ -84,7 +84,7 @@ def test_erased_text_is_gone_from_sqlites_files(sqlite_bench):
 
 
 def test_a_long_read_is_reported_and_erasing_again_finishes(sqlite_bench, monkeypatch):
-    monkeypatch.setattr(erasure, "_PURGE_ATTEMPTS", 2)
+    monkeypatch.setattr(purging, "PATIENCE_SECONDS", 0.1)
     bench = sqlite_bench
     run_id = finished(bench, PRIVATE)
     with bench.system.database.read() as reader:

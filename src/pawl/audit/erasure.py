@@ -1,31 +1,22 @@
 """Destroying what a run said, while its chain of envelopes stays whole."""
 
-import re
-import sqlite3
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
 
 import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict
-from pawl.domain.events import RunCreated, RunErased, ValuesErased
+from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.trees import parent_of
 from pawl.domain.users import KERNEL
 from pawl.storage import tables
 from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
-from pawl.storage.unused_space import read_unused_space
 
 OUTBOX_LOCK = "outbox"
 """Held while notices are copied, so that no copy outlives the erasure of its run, and while many are changed."""
-
-_ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
-_PURGE_ATTEMPTS = 10
-_PURGE_PATIENCE_MS = 100
 
 _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c, tables.users.c
 
@@ -87,7 +78,7 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
 
 
 def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:
-    """Destroy a run's payloads and all that is stored with it. Call `purge` after the commit.
+    """Destroy a run's payloads and all that is stored with it. Call `purging.purge` after the commit.
 
     Raises `Conflict`, or `NotFound` if it is gone already.
     """
@@ -137,50 +128,3 @@ def continuations(database: Database, tenant: str, after: str = "") -> Iterator[
         for run_id, payload in rows:
             with suppress(ValueError):  # verification reports a damaged one
                 yield run_id, set(RunCreated.model_validate_json(payload).earlier)
-
-
-def purge_if_needed(database: Database, is_personal: Callable[[str], bool]) -> bool:
-    """Purge SQLite's files, but rewrite the database only if its unused space holds something that was erased.
-
-    That is text for which `is_personal` holds, or a row of a run or remembered item from which something was erased.
-    Such copies are rare, and looking for them holds up no writer.
-    """
-    if database.engine.dialect.name != "sqlite":
-        return True
-    if not purge(database, rewrite=False):
-        return False
-    unused = read_unused_space(Path(str(database.engine.url.database)))
-    if unused is None or is_personal(unused.decode(errors="replace")) or _names_something_erased(database, unused):
-        return purge(database)
-    return True
-
-
-def _names_something_erased(database: Database, unused: bytes) -> bool:
-    ids = {found.decode() for found in _ID.findall(unused)}
-    erased = sa.select(_events.id).where(_events.type.in_((RunErased.type, ValuesErased.type)), tables.BY_PERSON)
-    with database.read() as connection:
-        return any(each.startswith("mem_") or connection.scalar(erased.filter_by(stream=each)) for each in ids)
-
-
-def purge(database: Database, *, rewrite: bool = True) -> bool:
-    """Rid SQLite's files of erased text. False if a long read or a full disk prevented it.
-
-    `secure_delete` zeroes a row where it is now, but a page that the row has left can keep a copy in its unused
-    space. Only rewriting the file removes those, and writers wait for as long as that takes.
-    """
-    if database.engine.dialect.name != "sqlite":
-        return True
-    with suppress(sqlite3.OperationalError), closing(database.engine.raw_connection()) as connection:
-        connection.detach()  # so that the pool is not left with an impatient connection
-        with closing(connection.cursor()) as cursor:
-            if rewrite:
-                cursor.execute("VACUUM")
-            # Writers also wait while a checkpoint waits for readers, so it tries often and briefly.
-            cursor.execute(f"PRAGMA busy_timeout={_PURGE_PATIENCE_MS}")
-            for _ in range(_PURGE_ATTEMPTS):
-                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                [(busy, *_)] = cursor.fetchall()
-                if not busy:
-                    return True
-                time.sleep(_PURGE_PATIENCE_MS / 1000)
-    return False

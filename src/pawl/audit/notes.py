@@ -73,7 +73,7 @@ def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) 
 def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id: str, reason: str, actor: str) -> None:
     """Destroy a note's texts, and their copies in tables. The act stays on record, and a switch or hold in force.
 
-    Raises `Held`, or `NotFound` if it is gone already. Call `erasure.purge` after the commit.
+    Raises `Held`, or `NotFound` if it is gone already. Call `purging.purge` after the commit.
     """
     connection = transaction.connection
     lock_holds(transaction, tenant, shared=True)

@@ -157,9 +157,6 @@ class KeywordFilter:
             found |= self._bits[index]
         return found
 
-    def has_keyword(self, text: str) -> bool:
-        return self.keywords_in(text) != 0
-
     def passes(self, keywords: int) -> bool:
         """Say whether these keywords are enough for one of the values."""
         return any(keywords & form == form for form in self._forms)
@@ -234,7 +231,7 @@ def _spellings(kind: Kind, text: str, words: Words) -> tuple[str, list[Words]]:
     if kind == "number":
         return _number_pattern(text)
     if kind == "email":
-        return _email_pattern(text), [words]
+        return _email_pattern(text), [_words(text.partition("@")[0]) or words]  # many people share a domain
     as_typed = _bounded(words, re.escape(text))  # it may have signs that are no gap, such as &
     if kind == "name":
         return f"{_name_pattern(words)}|{as_typed}", [words]

@@ -5,7 +5,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from pawl.audit.erasure import purge
+from pawl.audit.purging import purge
 from pawl.gateway.keys.vault_keys import KeyFile, Keys
 from pawl.memory.documents import Changes
 from pawl.storage.agreed import VAULT_KEY, agree, agreed

@@ -6,7 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure
+from pawl.audit import purging
 from pawl.domain.admin_events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Forbidden, NotFound
@@ -145,7 +145,7 @@ def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Dele
 
     deletion = system.database.write(commit)
     if deletion.deleted:  # any user can get here, so the file is not rewritten: all writers would wait for that
-        erasure.purge(system.database, rewrite=False)
+        purging.empty_log(system.database)
     return deletion
 
 

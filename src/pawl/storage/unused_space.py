@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _FILE_HEADER = 100
-_PAGE_HEADERS = {2: 12, 5: 12, 10: 8, 13: 8}
-"""The size of a b-tree page's header, by the page's first byte. Other pages are zeroed whole by `secure_delete`."""
+_PAGE_HEADER = 8
+_TABLE_LEAF = 13
+"""The first byte of a page that holds rows. Indexes hold only ids, and `secure_delete` zeroes the other pages whole."""
 
 
 def read_unused_space(path: Path) -> bytes | None:
@@ -27,9 +28,9 @@ def _gaps(path: Path) -> Iterator[bytes]:
         [size] = struct.unpack_from(">H", file.read(_FILE_HEADER), 16)
         size = file.seek(65_536 if size == 1 else size)
         while len(page := file.read(size)) == size:
-            if header := _PAGE_HEADERS.get(page[0]):
+            if page[0] == _TABLE_LEAF:
                 cells, content = struct.unpack_from(">HH", page, 3)
-                yield page[header + 2 * cells : content or size].strip(b"\0")
+                yield page[_PAGE_HEADER + 2 * cells : content or size].strip(b"\0")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import erasure, notes
+from pawl.audit import erasure, notes, purging
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Gone, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.run import ENDED
@@ -103,9 +103,7 @@ async def retain_continuously(system: System) -> None:
     retention = system.workspace.settings.retention
     while retention is not None:
         # Never a rewrite of the file: it holds up every write, and so an operator's kill, at a time that nobody chose.
-        if await _apply(system, retention) and not await asyncio.to_thread(
-            erasure.purge, system.database, rewrite=False
-        ):
+        if await _apply(system, retention) and not await asyncio.to_thread(purging.empty_log, system.database):
             log.warning("erased text is still in the database's write-ahead log")
         await asyncio.sleep(PASS_SECONDS)
 
@@ -200,7 +198,7 @@ class _Sweep:
             unsettled=self.unsettled,
             unreadable=self.unreadable,
             copies_in=copies_in[:_LISTED],
-            purged=self.dry_run or erasure.purge(self.system.database),
+            purged=self.dry_run or purging.purge(self.system.database),
         )
 
     def erase_if_possible(self, tenant: str, run_id: str) -> bool:

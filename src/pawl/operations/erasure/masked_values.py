@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure
+from pawl.audit import erasure, purging
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import VaultErased
 from pawl.domain.errors import InvalidRequest
@@ -86,7 +86,7 @@ def erase_values(
         memories=memories,
         held=held,
         remaining=grouped(replace(copy, obstacle=copy.obstacle or "not_erased") for copy in remaining),
-        purged=dry_run or erasure.purge(system.database),
+        purged=dry_run or purging.purge(system.database),
     )
 
 

@@ -48,6 +48,11 @@ class Person:
                     found.add(index)
         return found
 
+    def has_trace_in(self, text: str) -> bool:
+        """Say whether a text has one of the values, or one word of a name."""
+        plain = normalize(text)
+        return any(value.occurs_in(plain) or value.part_occurs_in(plain) for value in self.values)
+
     def examine(self, content: Json, values: Values, nearby: Collection[int] = ()) -> Verdict:
         """Judge masked content together with the values behind its placeholders.
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure
+from pawl.audit import purging
 from pawl.detection.known_values import MIN_DIGITS, MIN_LETTERS
 from pawl.domain.admin_events import AuditRead, BackupMade
 from pawl.domain.erasure_events import PersonErased
@@ -103,7 +103,7 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
         progress("erasing", done, len(erasable))
     found = plan.search.find(progress)
     remaining = [replace(copy, obstacle=copy.obstacle or "not_erased") for copy in found]
-    purged = erasure.purge_if_needed(system.database, plan.search.person.filter.has_keyword)
+    purged = purging.purge_if_needed(system.database, plan.search.person.has_trace_in)
     receipt = _receipt(system, caller, plan.search, erased, remaining, new_id("era"), purged=purged)
     event = PersonErased(
         receipt=receipt.id,
