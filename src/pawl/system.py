@@ -234,11 +234,13 @@ class System:
         The caller holds the lease, or shares it by its `presence` in a cluster.
         """
         from pawl.dispatch.dispatcher import Dispatcher
+        from pawl.gateway.column_scanning import Columns
         from pawl.gateway.knowledge import KnowledgeBackend
         from pawl.gateway.memory_tools import MemoryBackend
         from pawl.gateway.outside import Outside
         from pawl.kernel.driver import Driver
         from pawl.model_runtime.reloading import ReloadingModels
+        from pawl.tools.query import QueryBackend
         from pawl.tools.toolbox import Toolbox
 
         workspace, kernel = self.workspace, self.kernel
@@ -251,7 +253,8 @@ class System:
         knowledge = KnowledgeBackend(self.gateway, lambda: self.knowledge)
         memory, mcp = MemoryBackend(self.memory, self.access), mcp or self.mcp_backend()
         connections = self.connections()
-        toolbox = Toolbox(self.root, connections, knowledge=knowledge, memory=memory, mcp=mcp)
+        query = QueryBackend(self.root, Columns(self.gateway.scanner))
+        toolbox = Toolbox(self.root, connections, knowledge=knowledge, query=query, memory=memory, mcp=mcp)
         outside = Outside(models, toolbox, self.gateway, keys)
         capacity = workspace.settings.max_active_runs
 

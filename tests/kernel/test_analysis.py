@@ -78,6 +78,18 @@ def test_a_statement_that_compares_with_a_token_is_not_taken_to_have_found_nothi
     assert ["Nothing was looked up" in told for told in bench.told()] == [False, True]
 
 
+def test_a_masked_column_that_is_renamed_sliced_or_encoded_reaches_neither_the_model_nor_the_journal(sqlite_bench):
+    bench = with_customers(sqlite_bench)
+    sql = (
+        "SELECT name AS a, substr(name, 5) AS b, hex(email) AS c, name || email AS d, count(email) AS n FROM customers"
+    )
+    run = bench.run(call("ask", sql=sql), say("Done."))
+
+    [row] = json.loads(bench.told()[0])["rows"]
+    assert row == {"a": "[PERSON_1]", "b": "[PERSON_2]", "c": "[EMAIL_1]", "d": "[DERIVED_1]", "n": 1}
+    assert "Byron" not in str(bench.events(run.id))
+
+
 def test_a_name_with_a_quote_is_found_and_the_rule_and_the_approver_see_the_statement_that_runs(sqlite_bench):
     bench = with_customers(sqlite_bench)
     with closing(sqlite3.connect(bench.root / "crm.db")) as database, database:
