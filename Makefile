@@ -39,6 +39,7 @@ bench-all: bench  ## Every other benchmark too, for about an hour. It goes on af
 	-$(BIN)/python -m benchmarks.verify
 	-$(BIN)/python -m benchmarks.kill_latency
 	-$(BIN)/python -m benchmarks.console
+	-$(BIN)/python -m benchmarks.erasure
 	-$(BIN)/python -m benchmarks.policy
 	-$(BIN)/python -m benchmarks.knowledge
 	-$(BIN)/python -m benchmarks.memory
