@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from pawl.domain.errors import Forbidden, InvalidRequest
+from pawl.domain.models import Offer, Prompt
+from pawl.model_runtime.grammar import reply_schema
 from pawl.operations import reveals, runs
 from pawl.operations.approving import approvals
 from pawl.operations.artifacts import open_artifact
@@ -241,3 +244,26 @@ def test_a_model_fills_fields_with_the_parts_of_an_address_and_the_city_stays_re
     assert b.sent("ship") == [{"to": "Leeds", "label": f"{STREET} / LS1 4AB"}]
     assert b.told()[0] == '{"depot": "Leeds"}'
     assert "no value behind [ADDRESS_1.state]" in b.told()[1]
+
+
+@pytest.mark.parametrize("has_names", [True, False])
+def test_a_grammar_lets_a_model_write_a_placeholder_where_the_value_would_fit(has_names):
+    fields = {"to": {"enum": [NAME, "Bo Lind"]}, "zip": {"type": "string", "pattern": r"^\d{5}$"}}
+    offer = Offer(name="ship", description="", parameters=schema(**fields))
+    grammar = Draft202012Validator(reply_schema(Prompt("", (), (offer,), has_names=has_names), thinks_aloud=False))
+
+    tries = [{"to": "[NAME_1]"}, {"zip": "[ADDRESS_1.postcode]"}, {"zip": "soon"}]
+    assert [grammar.is_valid({"tool": "ship", "arguments": each}) for each in tries] == [has_names, has_names, False]
+
+
+def test_a_waiting_run_that_recorded_no_kinds_goes_by_the_workspace(b):
+    """Release 0.1.0 recorded none."""
+    b.rule("ship")["decision"] = "approve"
+    b.system.workspace.__dict__["unrestricted"] = None
+    run = b.run(call("ship", to="the depot"), call("lookup"), call("ship", to="[NAME_1]"), say("Sent to [NAME_1]."))
+    assert b.events(run.id, "run.created")[0].get("unrestricted") is None
+
+    for _ in range(2):
+        b.restart().decide(run.approvals[0])
+        run = b.settle(run.id)
+    assert (b.sent("ship")[1], answer(b, run)) == ({"to": NAME}, f"Sent to {NAME}.")

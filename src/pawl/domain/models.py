@@ -82,6 +82,8 @@ class Prompt:
     cache_salt: str | None = None
     """A secret of the tenant's, so that a shared prefix cache tells nobody what another has asked."""
     asks_context: bool = False
+    has_names: bool = False
+    """It shows the placeholder of a name or an address, which a reply may put wherever the value would fit."""
 
 
 def estimate_tokens(text: str) -> int:

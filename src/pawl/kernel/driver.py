@@ -247,7 +247,8 @@ class Driver:
     def _think(self, step: StepObserved, scene: Scene, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
         run, prompt = scene.run, prompt_for(scene, self._transcript)
         messages = self._showing.show(prompt.messages, run, values)
-        prompt = replace(prompt, messages=messages, instructions=prompt.instructions + self._showing.advice(run))
+        advice = self._showing.advice(run)
+        prompt = replace(prompt, messages=messages, instructions=prompt.instructions + advice, has_names=bool(advice))
         is_open = would_stand(scene) and survives_masking(run, values)
         return self._outside.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
 

@@ -19,6 +19,7 @@ _KEPT = ("type", "enum", "const", "required", "minimum", "maximum")
 _REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
 _FORMATS = ("date", "time", "date-time", "uuid")
 _PLAIN_PATTERN = re.compile(r"\^(?:(?:[A-Za-z0-9_ :/@-]|\\\.|\[[A-Za-z0-9_ .-]+\])(?:[?*+]|\{\d\d?(?:,\d?\d?)?\})?)+\$")
+_PLACEHOLDER = {"type": "string", "pattern": r"^\[(NAME|ADDRESS)_[0-9]{1,9}(\.[a-z]{1,12})?\]$"}
 
 
 def reply_schema(prompt: Prompt, *, thinks_aloud: bool) -> JsonObject:
@@ -28,10 +29,10 @@ def reply_schema(prompt: Prompt, *, thinks_aloud: bool) -> JsonObject:
     choices = []
     for offer in prompt.offers:
         parameters = {"type": "object", "properties": {}, **offer.parameters}
-        arguments = _Simplifier(parameters, definitions).simplify(parameters)
+        arguments = _Simplifier(parameters, definitions, prompt.has_names).simplify(parameters)
         choices.append(_record(**thought, tool={"const": offer.name}, arguments=arguments))
     schema = {"type": "string"} if prompt.answer_schema is None else prompt.answer_schema
-    answer = _Simplifier(schema, definitions).simplify(schema)
+    answer = _Simplifier(schema, definitions, prompt.has_names).simplify(schema)
     choices.append(_record(**thought, tool={"const": FINISH}, answer=answer))
     return {"anyOf": choices} | ({"$defs": definitions} if definitions else {})
 
@@ -56,9 +57,10 @@ def _record(**properties: Json) -> JsonObject:
 class _Simplifier:
     """Simplifies one schema, and moves what it refers to into `definitions` under names that no other schema has."""
 
-    def __init__(self, root: JsonObject, definitions: JsonObject) -> None:
+    def __init__(self, root: JsonObject, definitions: JsonObject, has_names: bool) -> None:
         self._root = root
         self._definitions = definitions
+        self._has_names = has_names
         self._names: dict[str, str] = {}
 
     def simplify(self, schema: Json) -> JsonObject:
@@ -77,7 +79,8 @@ class _Simplifier:
             simple["items"] = self.simplify(schema["items"])
         if schema.get("type") == "object" or "properties" in schema:
             simple |= self._members(schema)
-        return simple if (shape := _string_shape(schema)) is None else shape
+        simple = _string_shape(schema) or simple
+        return {"anyOf": [simple, _PLACEHOLDER]} if self._has_names and _excludes_placeholders(simple) else simple
 
     def _members(self, schema: JsonObject) -> JsonObject:
         properties = {name: self.simplify(part) for name, part in schema.get("properties", {}).items()}
@@ -97,6 +100,13 @@ class _Simplifier:
             self._definitions[name] = {}  # taken before descending, as a definition may refer to itself
             self._definitions[name] = self.simplify(resolve(reference, self._root))
         return self._names[reference]
+
+
+def _excludes_placeholders(schema: JsonObject) -> bool:
+    """Tell whether a grammar would force the model to make a name or a postcode up, or to guess it from a list."""
+    if "enum" in schema:
+        return any(isinstance(each, str) and not each.islower() for each in schema["enum"])
+    return schema.get("type") == "string" and bool(schema.keys() & {"pattern", "minLength", "maxLength"})
 
 
 def _string_shape(schema: JsonObject) -> JsonObject | None:
