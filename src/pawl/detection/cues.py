@@ -60,8 +60,19 @@ def words_of(name: str) -> str:
 
 def cue_before(lowered: str, position: int, label: str, floor: int = 0) -> Cue:
     """The nearest cue. A field's name counts as if it were written in front of the text, which begins at `floor`."""
+    if position == floor:
+        return cue_of_label(label)
     is_far = position - floor >= _REACH
-    before = lowered[position - _REACH : position] if is_far else f"{label}: {lowered[floor:position]}"
+    return _last_cue(lowered[position - _REACH : position] if is_far else f"{label}: {lowered[floor:position]}")
+
+
+@lru_cache(maxsize=4096)
+def cue_of_label(label: str) -> Cue:
+    """What a field's name says about a value that fills the field."""
+    return _last_cue(f"{label}: ")
+
+
+def _last_cue(before: str) -> Cue:
     for index, start, end in reversed(_CUES.find_matches_as_indexes(before)):
         word = _SPELLINGS[index]
         if word[-1] <= "z" and ((start and "a" <= before[start - 1] <= "z") or not _WORD_END.match(before, end)):

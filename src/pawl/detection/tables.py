@@ -5,10 +5,10 @@ The `csv` module cannot be used here, because it does not say where in the text 
 
 import re
 from bisect import bisect_right
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
-from pawl.detection.cues import cue_before
+from pawl.detection.cues import cue_of_label
 from pawl.detection.fields import Cell, field_named, labels_of
 from pawl.detection.latin import Span
 
@@ -73,7 +73,7 @@ class Tables:
         text, is_first, follows_gap = self._text, True, False
         columns = [column for column, label in enumerate(labels) if field_named(label).kind]
         while position < len(text):
-            if rule := _RULE.match(text, position):
+            if is_first and (rule := _RULE.match(text, position)):
                 position = rule.end()
                 continue
             edges = _edges(text, position, delimiter)
@@ -159,10 +159,9 @@ def _is_heading(text: str) -> bool:
     return len(text) <= 48 and text.count(" ") < _MAX_HEADING_WORDS and not is_data
 
 
-@lru_cache(maxsize=4096)
 def _is_telling(label: str) -> bool:
     named = field_named(label)
-    return bool(named.kind) or cue_before("", 0, named.words).direct
+    return bool(named.kind) or cue_of_label(named.words).direct
 
 
 def _edges(text: str, start: int, delimiter: str) -> list[int]:

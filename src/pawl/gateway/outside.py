@@ -107,7 +107,7 @@ class Outside:
         def finished(outcome: Outcome) -> CallFinished:
             outcome = vetted(outcome, self._scanner.redact)
             fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
-            return self._scanner.scan_event(fact, errand.tool.result.mask)
+            return self._scanner.scan_event(fact, errand.tool.result.mask, errand.tool.name)
 
         def report_late(outcome: Outcome) -> None:
             in_scanning_thread(lambda: on_late(finished(outcome)))

@@ -276,7 +276,8 @@ def _steer(
 
 def _scanned(system: System, event: E, tool: Tool | None = None) -> E:
     """Ahead of the transaction. A result that a person gives is masked like one from the tool."""
-    return system.gateway.scanner.scan_event(event, tool.result.mask if tool else None)
+    scanner = system.gateway.scanner
+    return scanner.scan_event(event, tool.result.mask, tool.name) if tool else scanner.scan_event(event)
 
 
 def _tool_of(system: System, caller: User, run_id: str, call_id: str) -> Tool | None:
