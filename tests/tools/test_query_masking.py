@@ -2,6 +2,7 @@
 # ruff: noqa: E501 (a statement and what is expected of it share a line)
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,8 +30,8 @@ def fill(url):
     shop.run(
         f"CREATE TABLE customers (id integer, name text, city text, email text, diagnosis text, profile {kind}, "
         "notes text, calls integer)",
-        "CREATE TABLE products (id integer, name text, price integer)",
-        "INSERT INTO products VALUES (1, 'Grace Lamp', 20)",
+        "CREATE TABLE products (id integer, name text, price integer, sku bigint)",
+        "INSERT INTO products VALUES (1, 'Grace Lamp', 20, 13600012345)",
         "CREATE TABLE words (id integer, word text)",
     )
     with shop.engine.begin() as connection:
@@ -93,7 +94,7 @@ SELECT sum(CASE WHEN email LIKE '%.test' THEN 1 ELSE 0 END) AS a, sum(length(nam
 SELECT CASE WHEN email IS NULL THEN 'no' ELSE 'yes' END AS a, rank() OVER (ORDER BY name) AS b FROM customers => - -
 SELECT substr(notes, 5, 6) AS a, notes || '.' AS b FROM customers => email part
 SELECT name || notes AS a, diagnosis AS email FROM customers => derived health
-SELECT upper(name) AS a, name AS b, price * 2 AS c FROM products => - - -
+SELECT upper(name) AS a, name AS b, price * 2 AS c, max(sku) AS d FROM products GROUP BY 1, 2, 3 => - - - -
 SELECT p.name AS a, c.email AS b FROM products p JOIN customers c USING (id) => - email
 SELECT (SELECT diagnosis FROM orders LIMIT 1) AS a, (SELECT name FROM products) AS b FROM customers => health -
 SELECT * FROM (SELECT city AS a, substr(diagnosis, 2) AS b FROM customers) q => - health
@@ -134,6 +135,16 @@ async def test_what_derives_from_a_masked_column_is_masked_and_the_rest_stays_re
         found[sql] = outcome.error or " ".join(map(kinds_of, scanner.scan(outcome.result)["rows"][0].values()))
         expected[sql] = kinds.replace("~", "health - -" if shop.engine.name == "sqlite" else "- health -")
     assert {sql: kinds for sql, kinds in found.items() if kinds != expected[sql]} == {}
+
+
+def test_with_a_name_model_free_text_is_left_for_the_scan_that_runs_it(tmp_path):
+    scanner = Scanner(Masking, tmp_path)
+    detector = scanner.detector()
+    scanner.detector = lambda: SimpleNamespace(is_quick=False, without_model=detector)
+    columns = Columns(scanner)
+
+    assert kinds_of(columns.scan_as_any("Schmidt", ["last_name"], {})) == "name"
+    assert type(columns.scan_as_any("Ask ben@corp.test first", ["notes"], {})) is str
 
 
 ERRORS = """

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pawl.detection.fields import Certainty, field_named, labels_of
+from pawl.detection.tables import is_header
 from pawl.domain.findings import Finding
 from pawl.domain.tokens import texts_in
 from pawl.domain.values import Json
@@ -10,26 +11,38 @@ from pawl.gateway.scanning import Scanned, Scanner
 
 
 class Columns:
-    """Implements `pawl.tools.query.ColumnScanner`."""
+    """Implements `pawl.tools.query.ColumnScanner`.
+
+    It works within the tool's timeout. So it leaves the slow name model to the scan that every result gets afterwards.
+    """
 
     def __init__(self, scanner: Scanner) -> None:
-        self._scanner = scanner
+        self._scanner, self._quick = scanner, scanner.without_model()
 
     def labels(self, table: str, columns: Sequence[str]) -> Sequence[str]:
         return labels_of(table, tuple(columns))
+
+    def is_telling(self, name: str) -> bool:
+        return is_header((name,))
 
     def kind_named(self, label: str) -> str | None:
         field = field_named(label)
         return field.kind if field.kind and field.certainty is Certainty.SURE else None
 
     def find(self, text: str, label: str) -> Sequence[Finding]:
-        return self._scanner.detector().find(text, label)
+        return self._quick.detector().find(text, label)
 
     def scan_whole(self, value: Json, kind: str) -> Json:
-        return self._scanner.scan(value, fields={"": kind})
+        return self._quick.scan(value, fields={"": kind})
 
     def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
-        return max((self._scanner.scan(value, label, fields) for label in labels), key=_found_length)
+        scanned = {label: self._quick.scan(value, label, fields) for label in labels}
+        best = max(scanned, key=lambda label: _found_length(scanned[label]))
+        found = _found_length(scanned[best])
+        if self._scanner.detector().is_quick or (found and found == len(str(value))):
+            return scanned[best]
+        needs_label = fields or found > _found_length(self._quick.scan(value))
+        return self._scanner.scan(value, best, fields) if needs_label else value
 
 
 def _found_length(scanned: Json) -> int:

@@ -43,6 +43,9 @@ class ColumnScanner(Protocol):
     def labels(self, table: str, columns: Sequence[str]) -> Sequence[str]:
         """Return a label for each column."""
 
+    def is_telling(self, name: str) -> bool:
+        """Whether a column's name says anything about its values."""
+
     def kind_named(self, label: str) -> str | None:
         """Return the kind of a column, if its label leaves no doubt."""
 

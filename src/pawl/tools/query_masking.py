@@ -61,7 +61,8 @@ class ResultMasker:
         labels = list(dict.fromkeys(map(self._label, sources)))
         if not labels:
             return lambda value: value
-        if any(source.column.casefold() != name.casefold() for source in sources):
+        is_renamed = any(source.column.casefold() != name.casefold() for source in sources)
+        if is_renamed and self._scanner.is_telling(name):
             labels.append(name)
 
         def mark(value: Json) -> Json:
