@@ -80,7 +80,8 @@ def test_what_no_event_could_rebuild_arrives_too(sqlite_bench, url):
     def fill(transaction):
         for name in ("memories", "memory_spaces", "libraries", "documents", "passages", "cursors", "feeds"):
             table = tables.metadata.tables[name]
-            transaction.upsert(table, {column.name: samples[column.type.python_type] for column in table.columns})
+            columns = (column for column in table.columns if column.name != "unencrypted")  # that starts an upgrade
+            transaction.upsert(table, {column.name: samples[column.type.python_type] for column in columns})
 
     sqlite_bench.system.database.write(fill)
     before = {name: rows for name, rows in contents(sqlite_bench).items() if rows}
