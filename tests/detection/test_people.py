@@ -72,6 +72,7 @@ name,address,city¶"«name Moyo, Bo»","«address Rose Cottage,¶Mill End, Ely»
 sku,name,price¶A-1,Blue Widget,3.50¶A-2,Anna Karenina,9.00
 | Field | Value |¶|---|---|¶| Name | «name Tendai Moyo» |¶| Phone | «phone 62345678» |¶| PO | 13600012345 |
 | Setting | Meaning |¶|---|---|¶| password | Required |¶| host | Optional |¶¶event,method¶login,password¶login,sso¶
+street,po,password¶«address Mill End, Ely»,13600012345,«secret abc»¶«address Mill End»,«phone 13600012345»,«secret a,b»
 po¶13600012345¶13600012346
 Hello, customer¶Thanks Again, Everyone
 Name: «name Tendai Moyo»¶Address: «address Rose Cottage, Mill End, Ely»¶City: Ely

@@ -53,6 +53,20 @@ def test_tools_and_the_requester_get_them_and_the_model_and_the_journal_do_not(b
         reveals.reveal(b.system, b.operator, run.id, ["NAME_1"])
 
 
+def test_they_are_masked_with_no_setting_by_their_field_column_or_form(b):
+    b.settings["masking"] = {}
+    orders = "po,contact\n13600012345,Ione Quarrel"
+    b.service.on("/lookup", reply({"customer": {"name": NAME, "city": "Leeds"}, "note": STREET, "orders": orders}))
+    run = shipping(b)
+
+    assert b.sent("ship") == [{"to": NAME, "label": f"{NAME}, {STREET}"}]
+    kept = json.dumps([b.model.requests, b.events(run.id)], default=str)
+    assert [word for word in ("Schmidt", "Linden", "Quarrel", "Leeds", "13600012345") if word in kept] == [
+        "Leeds",
+        "13600012345",
+    ]
+
+
 def test_a_call_without_a_name_records_no_reveal(b):
     run = b.run(call("lookup"), call("ship", to="the depot"), say("Sent."))
 

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from functools import cache
 from typing import NamedTuple
 
-from pawl.detection.cues import cue_of_label
+from pawl.detection.cues import OTHER, cue_of_label
 from pawl.detection.fields import Cell, field_named, labels_of
 from pawl.detection.latin import Span
 
@@ -84,10 +84,11 @@ class Tables:
                 follows_gap and is_header(self._values(position, edges))
             ):
                 break
-            # A row with too many cells has an unquoted delimiter in it, and its columns cannot be told apart.
             elif len(edges) <= len(labels) or not any(self._values(position, edges)[len(labels) :]):
                 self._add(_Row(position, edges[: len(labels)], labels), columns)
                 is_first = False
+            elif not is_first or any(text[edge + 1 : edge + 2] != " " for edge in edges[:-1]):  # else it is prose
+                self._add_overlong(position, edges, labels)
             position, follows_gap = edges[-1] + 1, len(edges) == 1
         return position
 
@@ -118,6 +119,16 @@ class Tables:
         for column in columns:
             if column < len(row.edges) and (cell := self._cell(row, column)).start < cell.end:
                 self.whole_values.append(cell)
+
+    def _add_overlong(self, start: int, edges: list[int], labels: tuple[str, ...]) -> None:
+        """Add a row that has an unquoted delimiter in a cell. Usually a space follows that one, as in an address."""
+        joined = [edge for edge in edges[:-1] if self._text[edge + 1 : edge + 2] != " "] + edges[-1:]
+        if len(joined) != len(labels):  # the last cell takes what is left
+            joined = [*edges[: len(labels) - 1], edges[-1]]
+            labels = tuple(label if cue_of_label(field_named(label).words).topic != OTHER else "" for label in labels)
+        self._add(
+            _Row(start, joined, labels), [column for column, label in enumerate(labels) if field_named(label).kind]
+        )
 
     def _cell(self, row: _Row, column: int) -> Cell:
         start = row.edges[column - 1] + 1 if column else row.start
