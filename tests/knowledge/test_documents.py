@@ -231,7 +231,7 @@ def test_a_faulty_section_is_not_taken_for_the_default_model(library):
         library.sync(classification="confidental")
 
 
-def test_a_restore_brings_documents_back_under_a_live_index(library):
+def test_a_restore_brings_removed_documents_back_only_on_request_under_a_live_index(library):
     bench = library.bench
     library.add("leave.md", LEAVE)
     bench.key("ann")
@@ -240,9 +240,23 @@ def test_a_restore_brings_documents_back_under_a_live_index(library):
     library.add("pay.md", SALARY)
     assert library.sources("salary vacation") == ["pay.md"]
 
-    restore(bench.root, backup, replace=True, keep_keys=True)
+    done = restore(bench.root, backup, replace=True, keep_keys=True)
+    assert (library.sources("salary vacation"), done.erasures.erased) == ([], {"document": 1})
 
+    restore(bench.root, backup, replace=True, keep_keys=True, undo_erasures=True)
     assert (library.sources("vacation"), library.sources("salary")) == (["leave.md"], [])
+
+
+def test_a_restore_names_the_documents_whose_text_had_been_replaced(library):
+    bench = library.bench
+    library.add("leave.md", LEAVE)
+    library.add("pay.md", SALARY)
+    backup = make_backup(bench.system, bench.root.parent / "backup").path
+    library.add("leave.md", "Ask your manager.")
+
+    erasures = restore(bench.root, backup, replace=True, keep_keys=True).erasures
+
+    assert (len(erasures.outdated_documents), erasures.erased) == (1, {})
 
 
 def test_a_qdrant_server_gets_no_text_and_is_filled_again_when_it_loses_its_data(library):

@@ -123,4 +123,6 @@ def test_values_survive_a_rotation_and_a_restore_but_not_an_erasure(stored_mind)
     erase_values(system, bench.admin, "Asked.", supplier="ann")
     assert (mind.texts(), mind.rows()[0].sealed) == (["Reach [EMAIL_1] or [PHONE_1]."], None)
     restore(bench.root, backup, replace=True, keep_keys=True)
+    assert mind.texts() == ["Reach [EMAIL_1] or [PHONE_1]."]
+    restore(bench.root, backup, replace=True, keep_keys=True, undo_erasures=True)
     assert mind.texts() == [whole]

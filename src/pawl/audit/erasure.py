@@ -82,10 +82,14 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
 
     Raises `Conflict`, or `NotFound` if it is gone already.
     """
-    connection = transaction.connection
     lock_holds(transaction, tenant, shared=True)
-    run = journal.open_run(transaction, run_id).run
-    require_erasable(connection, run)
+    require_erasable(transaction.connection, journal.open_run(transaction, run_id).run)
+    destroy_run(journal, transaction, tenant, run_id, reason, actor)
+
+
+def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:
+    """Do what `erase` does, without its checks."""
+    connection = transaction.connection
     destroy_payloads(journal, transaction, tenant, run_id, reason, actor)
     for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache, tables.baselines.samples):
         connection.execute(sa.delete(table).where(table.c.run_id == run_id))

@@ -219,6 +219,8 @@ class Restored(Event):
     lost_size: int | None = None
     lost_root: str | None = None
     """With `lost_size`: the newest checkpoint found, if the backup's log does not extend it."""
+    erasures_kept: bool = False
+    """Every erasure that came after the backup was known, and has been repeated."""
     by: str
 
 

@@ -69,7 +69,7 @@ def open_copy(path: Path, scratch: Path) -> Iterator[Database]:
 @contextmanager
 def open_archive(path: Path, scratch: Path) -> Iterator[tuple[Database, Manifest]]:
     """A copy is opened and brought up to this version's revision. The file itself is never touched."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="restoring_") as folder:
         copy = shutil.copyfile(path, Path(folder, "backup"))
         try:
             with closing(Sqlite(copy)) as unchecked, unchecked.read() as connection:

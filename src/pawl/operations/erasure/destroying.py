@@ -32,17 +32,17 @@ class Eraser:
     def destroy(self, copy: Copy) -> bool:
         """Return False if a legal hold has been placed since the search, or something else now prevents it."""
         try:
-            self.system.database.write(partial(self._destroy, copy))
+            self.system.database.write(partial(self.destroy_within, copy=copy))
         except NotFound:  # it went with its run, or someone else has just erased it
             return True
         except Conflict:
             return False
         return True
 
-    def _destroy_in_run(
-        self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_id: str | None = None
+    def destroy_in_run(
+        self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_ids: Collection[str] = ()
     ) -> None:
-        """Destroy masked values or a file of a run, which keeps its events. Its unmasked files go in either case."""
+        """Destroy masked values or files of a run, which keeps its events. Its unmasked files go in either case."""
         connection, plain = transaction.connection, set(map(plain_token, placeholders))
 
         def destroy(ledger: Ledger) -> None:
@@ -53,7 +53,7 @@ class Eraser:
             files = {
                 name: file
                 for name, file in ledger.run.artifacts.items()
-                if file.digest in stored and (file.unmasked or name == file_id)
+                if file.digest in stored and (file.unmasked or name in file_ids)
             }
             if tokens:
                 vault.destroy(transaction, run_id, tokens)
@@ -67,16 +67,17 @@ class Eraser:
         erasure.lock_holds(transaction, self.caller.tenant, shared=True)
         self.system.gateway.within(transaction, run_id, destroy)
 
-    def _destroy(self, copy: Copy, transaction: Transaction) -> None:
+    def destroy_within(self, transaction: Transaction, copy: Copy) -> None:
+        """Destroy a copy as part of a larger transaction. Raises `Conflict` if something prevents it."""
         journal, tenant, actor = self.system.journal, self.caller.tenant, self.caller.actor
         match copy.place:
             case "run":
                 erasure.erase(journal, transaction, tenant, copy.id, self.reason, actor)
             case "run_values":
-                self._destroy_in_run(transaction, copy.id, copy.placeholders)
+                self.destroy_in_run(transaction, copy.id, copy.placeholders)
             case "artifact":
                 run_id, artifact_id = copy.id.split("/")
-                self._destroy_in_run(transaction, run_id, file_id=artifact_id)
+                self.destroy_in_run(transaction, run_id, file_ids=[artifact_id])
             case "memory" | "memory_values":
                 self._destroy_in_memory(transaction, copy)
             case "note":

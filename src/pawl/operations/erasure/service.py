@@ -166,7 +166,7 @@ def _out_of_reach(system: System, tenant: str, search: Search) -> OutOfReach:
     with system.database.read() as connection:
         backups = connection.scalar(count.where(events.type == BackupMade.type))
         exports = connection.scalar(count.where(events.type == AuditRead.type, takes_a_copy))
-    patterns = ["*.backup", "damaged_*", *(["pawl.db"] if isinstance(system.database, Postgres) else [])]
+    patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if isinstance(system.database, Postgres) else [])]
     return OutOfReach(
         files=search.unsearched_files,
         backups=backups or 0,

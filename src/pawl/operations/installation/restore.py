@@ -7,11 +7,14 @@ So everything that could act on the old state is stopped in the same transaction
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from pawl.audit import sealer
+from pawl.audit.erasure import lock_holds
 from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tail import lock_tails
@@ -33,6 +36,7 @@ from pawl.gateway.people.sign_ins import forget_sign_ins
 from pawl.gateway.totals import require_recount
 from pawl.operations.access.keys import local_user
 from pawl.operations.audit import sealing
+from pawl.operations.erasure.repeating import RepeatedErasures, repeat_erasures
 from pawl.operations.installation.backup import all_tenants
 from pawl.operations.installation.replacing import making_room
 from pawl.operations.policy.reloading import announce_load
@@ -42,7 +46,7 @@ from pawl.storage import tables
 from pawl.storage.agreed import OUTLAST_A_RESTORE
 from pawl.storage.archive import Manifest, open_archive
 from pawl.storage.copying import replace_all
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.system import System, state_folder
 from pawl.workspace.loader import load_settings
 
@@ -62,12 +66,14 @@ class Gap(Frozen):
 
 class Restoration(Frozen):
     backup: str
+    made_at: datetime
     switch: str
     """It pauses everything, until an operator lifts it."""
     runs_held: int
     keys_revoked: int
     limits_closed: list[str]
     """The rules whose totals are not known, until an operator enters what was spent since the backup."""
+    erasures: RepeatedErasures
     gaps: list[Gap]
     signing_key_retired: bool
     """A checkpoint shows that the key now in use had been rotated away."""
@@ -82,6 +88,7 @@ def restore(
     replace: bool = False,
     keep_keys: bool = False,
     lost_vault_key: bool = False,
+    undo_erasures: bool = False,
     checkpoints: Sequence[Path] = (),
 ) -> Restoration:
     """`checkpoints` are those from witnesses that are not folders of this machine."""
@@ -97,9 +104,9 @@ def restore(
             instead = (key_file.find() or key_file.create()) if lost_vault_key else None
             if has_unencrypted_documents(archive):  # first, so that the database never holds them in the clear
                 encrypt_restored_documents(archive, instead or system.gateway.vault_keys())
-            with archive.read() as source:
-                job = _Restore(system, local_user(system), source, manifest, keep_keys, held_outside, replaced, instead)
-                restoration = system.database.write(job.run)
+            caller = local_user(system)
+            job = _Restore(system, caller, archive, manifest, keep_keys, undo_erasures, held_outside, replaced, instead)
+            restoration = system.database.write(job.run)
     with System(root) as system:
         with suppress(PawlError):  # a server counts them when it starts, and until then they are closed
             recount_in_force(system)
@@ -112,9 +119,11 @@ def restore(
 class _Restore:
     system: System
     caller: User
-    source: sa.Connection
+    archive: Database
+    """A temporary copy of the backup."""
     manifest: Manifest
     keep_keys: bool
+    undo_erasures: bool
     held_outside: list[Checkpoint]
     replaced: Path | None
     vault_keys_instead: Keys | None
@@ -127,7 +136,10 @@ class _Restore:
         gateway.exclude_admissions(transaction)
         witnessed = (tenant for folder in sealing.witnesses(self.system).folders for tenant in folder.tenants())
         outside = (checkpoint.tenant for checkpoint in self.held_outside)
-        tenants = sorted({*all_tenants(connection), *all_tenants(self.source), *witnessed, *outside})
+        with self.archive.read() as source:
+            tenants = sorted({*all_tenants(connection), *all_tenants(source), *witnessed, *outside})
+        for tenant in tenants:
+            lock_holds(transaction, tenant)  # so that nothing is erased between the comparison and the copy
         for tenant in tenants:
             transaction.lock(admin_stream(tenant))
             sealer.lock(transaction, tenant)
@@ -136,8 +148,9 @@ class _Restore:
         in_force, accepted = last_load(connection), last_accepted(connection)
         epoch = connection.scalar(sa.select(sa.func.max(_runs.epoch))) or 0
 
-        with keeping_use(connection):
-            replace_all(self.source, connection)
+        erasures = self.archive.write(partial(repeat_erasures, self.system, connection, undo=self.undo_erasures))
+        with keeping_use(connection), self.archive.read() as source:
+            replace_all(source, connection)
         connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
         require_recount(transaction)
         connection.execute(sa.delete(tables.outbox))
@@ -146,7 +159,7 @@ class _Restore:
         connection.execute(sa.update(tables.siem.feeds).values(claim=None))  # voids a batch on its way to a SIEM
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
-        gaps = [self._record(transaction, tenant, newest[tenant]) for tenant in tenants]
+        gaps = [self._record(transaction, tenant, newest[tenant], erasures) for tenant in tenants]
         if self.vault_keys_instead:
             record_rotation(self.system, self.caller, self.vault_keys_instead, transaction)
         forget_sign_ins(self.system.journal, transaction, self.caller)
@@ -163,10 +176,12 @@ class _Restore:
             gateway.within(transaction, run_id, _hold)
         return Restoration(
             backup=self.manifest.id,
+            made_at=self.manifest.made_at,
             switch=switch.switch,
             runs_held=len(unfinished),
             keys_revoked=0 if self.keep_keys else self._revoke_keys(transaction),
             limits_closed=_limits(connection),
+            erasures=erasures,
             gaps=[gap for gap in gaps if gap],
             signing_key_retired=any(
                 endorsement.key == signer.key
@@ -184,7 +199,9 @@ class _Restore:
         ours = [checkpoint for checkpoint in found if checkpoint and not signer.trust.objection(checkpoint, tenant)]
         return max(ours, key=lambda checkpoint: (checkpoint.time, checkpoint.size), default=None)
 
-    def _record(self, transaction: Transaction, tenant: str, newest: Checkpoint | None) -> Gap | None:
+    def _record(
+        self, transaction: Transaction, tenant: str, newest: Checkpoint | None, erasures: RepeatedErasures
+    ) -> Gap | None:
         tree = Tree(transaction.connection, tenant)
         kept = tree.latest_checkpoint()
         size = kept.size if kept else 0
@@ -197,6 +214,7 @@ class _Restore:
             size=size,
             lost_size=lost.size if lost else None,
             lost_root=lost.root if lost else None,
+            erasures_kept=erasures.all_known and not erasures.failed,
             by=by,
         )
         self.system.journal.append_admin(transaction, tenant, event, actor)
