@@ -92,6 +92,16 @@ class Detector:
             found = [piece for finding in found for piece in _around(tokens, finding, text)]
         return _disjoint(found, text) if len(found) > 1 else found
 
+    def find_own(self, text: str) -> list[Finding]:
+        """Find only what the workspace's own patterns and word lists match. The findings may overlap."""
+        if not (self._patterns or self._words):
+            return []
+        plain = Plain(text)
+        found = [*self._words.find(lower(plain.text))] if self._words else []
+        found += self._patterns.find(plain.text) if self._patterns else ()
+        found = [Finding(*plain.typed_span(start, end), kind, normal) for start, end, kind, normal in found]
+        return [*found, *self._patterns.find(text)] if self._patterns and plain.text != text else found
+
     def _recognise(self, text: str, label: str, field: Field) -> list[Finding]:
         """Of two findings with the same span, the earlier one stands."""
         lowered = lower(text)
