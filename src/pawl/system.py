@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from pawl.dispatch.lease import is_taken
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.pins import Listing
 from pawl.domain.values import JsonObject, utc_now
-from pawl.gateway.document_keys import encrypt_old_documents, has_unencrypted_documents
+from pawl.gateway.document_keys import encrypt_old_documents
 from pawl.gateway.editions import accepted_edition, load_permitted
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.keys.vault_keys import vault_key_file
@@ -83,9 +83,6 @@ class System:
         self._adopted: tuple[int, int] | None = None
         self._adopting, self._opening = threading.Lock(), threading.Lock()
         self._knowledge: Knowledge | None = None
-        if has_unencrypted_documents(self.database) and not is_served(self.database):
-            with suppress(PawlError):  # a stop must not depend on the vault's key
-                encrypt_old_documents(self.database, self.gateway.key_file)
 
     def __enter__(self) -> Self:
         return self
@@ -245,8 +242,7 @@ class System:
 
         workspace, kernel = self.workspace, self.kernel
         keys = self.gateway.vault_keys()
-        if has_unencrypted_documents(self.database):  # the key was not at hand when the database was opened
-            await asyncio.to_thread(encrypt_old_documents, self.database, self.gateway.key_file)
+        await asyncio.to_thread(encrypt_old_documents, self.database, self.gateway.key_file)
         # A missing word list or name model has to stop the start, and not the first run.
         await asyncio.to_thread(self.gateway.scanner.detector().load)
         models = ReloadingModels(lambda: self.workspace.settings.models, self.root)

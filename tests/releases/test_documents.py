@@ -1,4 +1,4 @@
-"""0.1.0 stored documents in the clear. However its database is first opened, no such copy is left."""
+"""0.1.0 stored documents in the clear. Once they are encrypted, no such copy is left."""
 
 import json
 import shutil
@@ -11,12 +11,14 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.operations import knowledge
+from pawl.operations.installation.backup import back_up
 from pawl.operations.installation.migrating import move_to_postgres, upgrade_schema
 from pawl.operations.installation.restore import restore
 from pawl.storage.tables.knowledge import passages
 from pawl.system import System
 from tests.releases.keep import FOLDER, addresses
 from tests.support.postgres import shared_postgres
+from tests.support.processes import pawl
 
 RELEASE = FOLDER / "0.1.0"
 TEXTS = [f"Zebrafish {number} 斑马鱼 " * (1 + number % 7 * 60) for number in range(60)]
@@ -59,17 +61,27 @@ def assert_whole(system):
     assert len(knowledge.find_documents(system, "default", origin="./Zebrafish.md")) == 1
 
 
-def test_opening_the_workspace_encrypts_them(root):
+def test_a_stop_does_not_wait_for_them_and_a_command_on_documents_encrypts_them(root):
+    pawl(root, "kill", "--all", "--reason", "Drill")
     assert is_in_the_clear(root)
+    assert "Zebrafish.md" in pawl(root, "knowledge", "list").stdout
+
+    assert not is_in_the_clear(root)
     with System(root) as system:
-        assert not is_in_the_clear(root)
         assert_whole(system)
+
+
+def test_a_backup_encrypts_them_first(root):
+    back_up(root, root / "new.backup")
+
+    assert not is_in_the_clear(root)
+    assert b"Zebrafish" not in (root / "new.backup").read_bytes()
 
 
 def test_without_the_key_the_workspace_opens_and_they_are_encrypted_once_it_is_back(root):
     away = (key := root / ".pawl/keys/vault.json").rename(root / "away")
-    with System(root):
-        assert is_in_the_clear(root)
+    upgrade_schema(root)
+    assert is_in_the_clear(root)
     away.rename(key)
     upgrade_schema(root)
 

@@ -1,7 +1,8 @@
 """`pawl knowledge`."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
 
 if TYPE_CHECKING:
+    from pawl.domain.users import User
     from pawl.operations.knowledge_adding import Report
     from pawl.system import System
 
@@ -44,7 +46,7 @@ def add(
         raise typer.BadParameter("it contradicts --role. Give one of them.", param_hint="--everyone")
     asked, reports = Relabelling(collection, () if everyone else role or None, classification), []
     bar = _Bar(as_json)
-    with acting(workspace, key, tenant) as (system, caller), bar.shown:
+    with _library(workspace, key, tenant) as (system, caller), bar.shown:
         for report in add_files(system, caller, paths, asked, prune=prune, progress=bar.advance):
             reports.append(report)
             if report.status != "unchanged" and not as_json:
@@ -72,7 +74,7 @@ def list_all(
     from pawl.cli import output
     from pawl.operations.knowledge import list_documents
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with _library(workspace, key, tenant) as (system, caller):
         page = list_documents(system, caller, collection, cursor, limit)
     if as_json:
         return output.emit(page)
@@ -99,7 +101,7 @@ def search(
     from pawl.cli import output
     from pawl.operations import knowledge
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with _library(workspace, key, tenant) as (system, caller):
         reader = knowledge.as_roles(system, caller, role) if role else caller
         found = knowledge.search(system, reader, " ".join(query), collection, limit)
     if as_json:
@@ -123,7 +125,7 @@ def remove(
     from pawl.cli import output
     from pawl.operations.knowledge_files import remove_named
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with _library(workspace, key, tenant) as (system, caller):
         removed = remove_named(system, caller, names)
     if as_json:
         return output.emit({"items": [document.model_dump(mode="json") for document in removed]})
@@ -137,7 +139,7 @@ def rebuild(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as
     from pawl.operations import knowledge_adding
 
     bar = _Bar(as_json)
-    with acting(workspace, key, tenant) as (system, caller), bar.shown:
+    with _library(workspace, key, tenant) as (system, caller), bar.shown:
         embedded = knowledge_adding.rebuild(system, caller, bar.advance)
     said = f"The index is rebuilt. Documents that needed new vectors: {embedded}."
     return output.emit({"embedded": embedded}) if as_json else output.say(said)
@@ -166,6 +168,16 @@ class _Bar:
     def tell(self, report: "Report") -> None:
         style = "red" if report.status == "failed" else "yellow" if report.note else None
         self.shown.console.print(_line(report), style=style, soft_wrap=True)
+
+
+@contextmanager
+def _library(workspace: Path, key: str | None, tenant: str | None) -> Iterator[tuple["System", "User"]]:
+    """Open the workspace, and first encrypt any documents that an earlier release stored."""
+    from pawl.gateway.document_keys import encrypt_old_documents
+
+    with acting(workspace, key, tenant) as (system, caller):
+        encrypt_old_documents(system.database, system.gateway.key_file)
+        yield system, caller
 
 
 def _line(report: "Report") -> str:

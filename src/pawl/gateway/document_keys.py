@@ -48,7 +48,7 @@ def has_unencrypted_documents(database: Database) -> bool:
 
 
 def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
-    """Encrypt what an earlier release stored, and rid the database's files of the old copies.
+    """Encrypt any documents that an earlier release stored, and rid the database's files of the old copies.
 
     A schema migration cannot do this, because it runs without keys. If it is cut short, the next call goes on.
     """
@@ -56,6 +56,8 @@ def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
     def encrypt(tenant: str, document_id: str, transaction: Transaction) -> None:
         change_documents(transaction, key_file, tenant).reencrypt(document_id)
 
+    if not has_unencrypted_documents(database):
+        return
     with database.read() as connection:
         rows = connection.execute(sa.select(documents.c.tenant, documents.c.id).filter_by(vault_key=None)).all()
     for row in rows:

@@ -11,9 +11,10 @@ import structlog
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.tree import Damaged
 from pawl.domain.admin_events import BackupMade
-from pawl.domain.errors import Conflict, InvalidRequest, Unavailable
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id, utc_now
+from pawl.gateway.document_keys import encrypt_old_documents
 from pawl.gateway.keys.vault_keys import KeyFile, vault_key_file
 from pawl.operations.access.keys import local_user
 from pawl.operations.audit import sealing
@@ -62,6 +63,10 @@ def make_backup(system: System, path: Path) -> Backup:
     _check_destination(path)
     backup_id = new_id("bak")
     recorded = _record(system, backup_id)
+    try:
+        encrypt_old_documents(system.database, system.gateway.key_file)
+    except PawlError as error:
+        log.error("the backup holds documents that could not be encrypted", error=str(error))
     sealing.signer(system)
     try:
         sealing.seal(system)

@@ -26,7 +26,7 @@ from pawl.domain.admin_events import DatabaseMoved
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
-from pawl.gateway.document_keys import encrypt_old_documents, has_unencrypted_documents
+from pawl.gateway.document_keys import encrypt_old_documents
 from pawl.gateway.keys.vault_keys import vault_key_file
 from pawl.operations.access.keys import local_user
 from pawl.operations.audit import sealing
@@ -63,9 +63,8 @@ def upgrade_schema(root: Path) -> Upgrade:
     state, url = state_folder(root), load_settings(root).database
     with closing(schema.connect(url.get_secret_value() if url else None, state / "pawl.db")) as database:
         found = schema.upgrade(database, partial(is_taken, state))
-        if has_unencrypted_documents(database):
-            with suppress(PawlError):  # else the first process that has the key does it
-                encrypt_old_documents(database, vault_key_file(root, state))
+        with suppress(PawlError):  # else a server does it when it starts
+            encrypt_old_documents(database, vault_key_file(root, state))
     return Upgrade(found=found, revision=schema.HEAD)
 
 
