@@ -92,6 +92,15 @@ SELECT max(diagnosis) AS a, min(name) AS b, count(email) AS c, count(DISTINCT na
 SELECT CASE WHEN id = 1 THEN diagnosis END AS a, CASE substr(name, 1, 1) WHEN 'A' THEN 'A' END AS b FROM customers => health name
 SELECT sum(CASE WHEN email LIKE '%.test' THEN 1 ELSE 0 END) AS a, sum(length(name)) AS b FROM customers => - name
 SELECT CASE WHEN email IS NULL THEN 'no' ELSE 'yes' END AS a, rank() OVER (ORDER BY name) AS b FROM customers => - -
+SELECT CASE WHEN email LIKE '%.test' THEN 'work' ELSE 'private' END AS a, CASE WHEN name = '[NAME_1]' THEN calls END AS b FROM customers => - -
+SELECT CASE WHEN diagnosis LIKE 'g%' THEN 'g' END AS a, CASE WHEN email <> '' THEN upper(email) END AS b FROM customers => health email
+SELECT sum(f) AS a, max(f) AS b FROM (SELECT CASE WHEN email LIKE '%.test' THEN 1 ELSE 0 END AS f FROM customers) q => - -
+SELECT CASE WHEN name LIKE 'A%' THEN 'A' END || CASE WHEN name LIKE '_n%' THEN 'n' END AS a FROM customers => name
+SELECT CASE WHEN name < 'B' THEN 'A' WHEN name < 'C' THEN 'B' WHEN name < 'D' THEN 'C' WHEN name < 'E' THEN 'D' WHEN name < 'F' THEN 'E' WHEN name < 'G' THEN 'F' WHEN name < 'H' THEN 'G' WHEN name < 'I' THEN 'H' WHEN name < 'J' THEN 'I' END AS a FROM customers => name
+SELECT 'Total' AS name, 1 AS n UNION ALL SELECT name, 2 FROM customers ORDER BY n => - -
+SELECT coalesce(CASE WHEN id = 0 THEN name END, 'Unknown') AS name, coalesce(name, 'Unknown') AS b, coalesce(CASE WHEN id = 0 THEN name END, '[NAME_1]') AS c FROM customers => - name name
+SELECT length(notes) AS a, trim(notes) AS b, trim(name) AS c, trim(notes, 'tsrif .A') AS d FROM customers => - part name email
+SELECT name || ' ' || 'ann@corp.test' AS a FROM customers => derived
 SELECT substr(notes, 5, 6) AS a, notes || '.' AS b FROM customers => email part
 SELECT name || notes AS a, diagnosis AS email FROM customers => derived health
 SELECT upper(name) AS a, name AS b, price * 2 AS c, max(sku) AS d FROM products GROUP BY 1, 2, 3 => - - - -
@@ -117,6 +126,8 @@ sqlite: SELECT strftime('[NAME_1]', 'now') AS a => name
 postgres: SELECT c AS a, row_to_json(c) AS b, to_jsonb(c.*) AS c, c::text AS d FROM customers c => derived derived derived derived
 postgres: SELECT row_to_json(p) AS a FROM products p, customers => -
 postgres: SELECT c.row_to_json AS a FROM customers c => derived
+postgres: SELECT 'a' ~ 'a' || reverse(email) AS a, true IS TRUE || reverse(email) AS b, CASE WHEN email LIKE '%' || city THEN 'y' ELSE 'n' END AS c FROM customers => email email -
+postgres: SELECT sum(ascii(substr(1 = ANY(ARRAY[1]) || email, 5))) AS a FROM customers => email
 postgres: SELECT b, e FROM customers c(a, b, c, d, e) => name health
 postgres: SELECT n FROM customers c, LATERAL (SELECT reverse(c.diagnosis)) x(n) => health
 postgres: SELECT (SELECT upper FROM (SELECT upper(diagnosis) FROM customers) q) AS a FROM (SELECT 1 AS upper) z => health

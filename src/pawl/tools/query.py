@@ -102,14 +102,14 @@ class QueryAttempt(Transaction):
             return self._masked(outcome, connection, confined)
 
     def _masked(self, outcome: Outcome, connection: Connection, confined: "Confined") -> Outcome:
-        from pawl.tools.query_lineage import trace
+        from pawl.tools.query_lineage import selected_constants, trace
         from pawl.tools.query_masking import ResultMasker
 
         if not (self._scanner and outcome.status == "ok" and (rows := outcome.result["rows"])):
             return outcome
         tables = {table: self._columns(connection, table) for table in self._sources}
         masker = ResultMasker(self._scanner, self._tool.result.mask, tables, partial(self._sample, connection))
-        rows = masker.masked(rows, trace(confined, self._query, tables, list(rows[0])))
+        rows = masker.masked(rows, trace(confined, self._query, tables, list(rows[0])), selected_constants(confined))
         return outcome.model_copy(update={"result": outcome.result | {"rows": rows}})
 
     def _columns(self, connection: Connection, table: str) -> list[str]:

@@ -16,6 +16,8 @@ from pawl.workspace.kinds.query import Query
 
 _MAX_STEPS = 100_000
 _POSTGRES_NAME_BYTES = 63
+_MAX_BRANCHES = 8
+"""Of a CASE that sorts rows into groups. One with more could spell a value out, with a branch for each digit."""
 
 _WRAPPERS = (exp.Alias, exp.Paren, exp.Filter, exp.Window, exp.Ordered, exp.Collate, exp.IgnoreNulls, exp.RespectNulls)
 _CHOOSING = (
@@ -32,7 +34,7 @@ class Change(IntEnum):
 
     NONE = 0
     JOINED = 1
-    """It is whole, but may be part of a longer text."""
+    """It is whole, but may be part of a longer text. Or it was only trimmed or measured."""
     ALTERED = 2
 
 
@@ -49,6 +51,8 @@ class Origin(NamedTuple):
     source: Source | str
     """A column, or the kind of a masked value that was put into the statement."""
     change: Change = Change.NONE
+    is_tested: bool = False
+    """Only the outcome of a condition on it went into the value, as in `CASE WHEN email LIKE '%.de' THEN 'de' END`."""
 
 
 Origins: TypeAlias = frozenset[Origin]
@@ -94,6 +98,20 @@ def trace(confined: Confined, query: Query, tables: Mapping[str, Sequence[str]],
         return [tracer.everything] * len(names)
     overlooked = tracer.overlooked(confined.tokens)
     return [column.origins | overlooked for column in columns]
+
+
+def selected_constants(confined: Confined) -> frozenset[str]:
+    """Return the strings that the statement itself supplies as results, as in `coalesce(name, 'Unknown')`."""
+
+    def is_selected(node: exp.Expr) -> bool:
+        while isinstance(outer := node.parent, _WRAPPERS + _CHOOSING) and _is_a_result_of(outer, node):
+            node = outer
+        return isinstance(outer, exp.Select) and node.arg_key == "expressions"
+
+    strings = (node for node in confined.tree.find_all(exp.Literal) if node.is_string)
+    return frozenset(
+        node.name for node in strings if node.meta.get("start") not in confined.revealed and is_selected(node)
+    )
 
 
 class _Tracer:
@@ -242,7 +260,7 @@ class _Tracer:
         if isinstance(node, exp.Count | exp.Exists) or (isinstance(node, exp.Is) and node.expression == exp.null()):
             return frozenset()
         if isinstance(node, exp.Column):
-            return self._resolve(node, scope)
+            return frozenset(each for each in self._resolve(node, scope) if not (is_summed and each.is_tested))
         if isinstance(node, exp.Query | exp.Values):
             return _origins_of(self.columns_of(node, scope))
         if isinstance(node, exp.Literal | exp.RawString):
@@ -252,14 +270,19 @@ class _Tracer:
         parts = list(node.iter_expressions())
         if isinstance(node, exp.Sum | exp.Avg) or (isinstance(node, exp.Anonymous) and node.name.lower() == "total"):
             return of(parts, Change.ALTERED, is_summed=True)
-        if is_summed and isinstance(node, exp.Predicate):
-            return frozenset()
+        # sqlglot takes `'a' ~ 'a' || email` for a condition, and PostgreSQL for a text that ends with the email.
+        if isinstance(node, exp.Predicate) and not node.find(exp.DPipe):
+            return frozenset() if is_summed else _tested(of(parts, Change.ALTERED), is_tested=True)
         if isinstance(node, _WRAPPERS) or (isinstance(node, exp.Order) and node.this):
             return of([node.this])
         if isinstance(node, _CHOOSING):
             results = [part for part in parts if _is_a_result_of(node, part)]
             conditions = [] if is_summed else [part for part in parts if not _is_a_result_of(node, part)]
-            return of(results) | of(conditions, Change.ALTERED)
+            deciding = of(conditions, Change.ALTERED)
+            is_condition = isinstance(node, exp.If) and isinstance(node.this.unnest(), exp.Predicate | exp.Connector)
+            origins = of(results) | (_tested(deciding, is_tested=True) if is_condition else deciding)
+            has_many_branches = not is_summed and len([*node.find_all(exp.If)]) > _MAX_BRANCHES
+            return _tested(origins, is_tested=False) if has_many_branches else origins
         if path := _json_path(node):
             return frozenset(_below(origin, path) for origin in of([node.this]))
         if (
@@ -268,7 +291,10 @@ class _Tracer:
             and not node.to.expressions
         ):
             return of([node.this], Change.JOINED if node.to.is_type("text", "varchar") else Change.NONE)
-        return of(parts, Change.JOINED if isinstance(node, _JOINING) else Change.ALTERED)
+        if isinstance(node, _JOINING):  # the outcomes of many conditions could spell a value out
+            return _tested(of(parts, Change.JOINED), is_tested=False)
+        is_whole = isinstance(node, exp.Length) or (isinstance(node, exp.Trim) and not node.expression)
+        return of(parts, Change.JOINED if is_whole else Change.ALTERED)
 
     def _resolve(self, column: exp.Column, scope: _Scope) -> Origins:
         """A column whose name the database made up may be the one that is meant, so those on the way count too."""
@@ -326,14 +352,18 @@ def _json_path(node: exp.Expr) -> tuple[str, ...]:
 
 
 def _below(origin: Origin, path: tuple[str, ...]) -> Origin:
-    source, change = origin
+    source, change, _ = origin
     if isinstance(source, str) or change:
         return Origin(source, Change.ALTERED)
     return Origin(source._replace(path=source.path + path))
 
 
 def _changed(origins: Iterable[Origin], change: Change) -> Origins:
-    return frozenset(Origin(source, max(change, before)) for source, before in origins)
+    return frozenset(origin._replace(change=max(change, origin.change)) for origin in origins)
+
+
+def _tested(origins: Origins, *, is_tested: bool) -> Origins:
+    return frozenset(origin._replace(is_tested=is_tested) for origin in origins)
 
 
 def _origins_of(columns: Iterable[_Column]) -> Origins:

@@ -3,12 +3,13 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS
+from pawl.domain.tokens import texts_in
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.tools.query import ColumnScanner
 from pawl.tools.query_lineage import Change, Origin, Origins, Source
@@ -43,16 +44,21 @@ class ResultMasker:
         }
         self._mask = {path.casefold(): kind for path, kind in mask.items()}
 
-    def masked(self, rows: list[JsonObject], traced: Sequence[Origins]) -> list[JsonObject]:
-        """Return the rows with their personal values marked for the gateway, which replaces them with placeholders."""
-        markers = {name: self._marker(name, origins) for name, origins in zip(rows[0], traced, strict=True)}
+    def masked(self, rows: list[JsonObject], traced: Sequence[Origins], constants: Set[str]) -> list[JsonObject]:
+        """Return the rows with their personal values marked for the gateway, which replaces them with placeholders.
+
+        `constants` are texts that the statement itself supplies, such as the 'Total' of a last row below the names.
+        """
+        markers = {name: self._marker(name, origins, constants) for name, origins in zip(rows[0], traced, strict=True)}
         return [{name: mark(row[name]) for name, mark in markers.items()} for row in rows]
 
-    def _marker(self, name: str, origins: Origins) -> Callable[[Json], Json]:
+    def _marker(self, name: str, origins: Origins, constants: Set[str]) -> Callable[[Json], Json]:
         own = self._declared(name)
         if any(self._kinds_hidden_in(origin) for origin in origins):
             # The placeholder hides all that went into the value, so its kind has to account for all of it.
-            kinds = {kind for source, _ in origins for kind in self._kinds_hidden_in(Origin(source, Change.ALTERED))}
+            kinds = {
+                kind for origin in origins for kind in self._kinds_hidden_in(origin._replace(change=Change.ALTERED))
+            }
             return lambda value: self._whole(value, kinds)
         if "" in own:  # the gateway masks it by its path
             return lambda value: value
@@ -66,6 +72,8 @@ class ResultMasker:
             labels.append(name)
 
         def mark(value: Json) -> Json:
+            if isinstance(value, str) and value in constants:
+                return self._scanner.scan_as_any(value, [""], {})
             if inner and isinstance(value, str):  # JSON as text, in which no path can be followed
                 return self._whole(value, set(inner.values()))
             return self._scanner.scan_as_any(value, labels, inner)
@@ -74,18 +82,22 @@ class ResultMasker:
 
     def _whole(self, value: Json, kinds: set[str]) -> Json:
         """A value that mixes kinds gets one of its own, so that nobody who may see one of them sees the others."""
+        value = to_json(value) if isinstance(value, dict) else value
+        # A row may hold kinds that the sample lacked, and names and addresses reach tools and the requester.
+        if kinds.issubset(NAME_AND_ADDRESS):
+            kinds = kinds | {found.kind for text in texts_in(value) for found in self._scanner.find(text, "")}
         kind = min(kinds) if len(kinds) == 1 or kinds == set(NAME_AND_ADDRESS) else DERIVED
-        return self._scanner.scan_whole(to_json(value) if isinstance(value, dict) else value, kind)
+        return self._scanner.scan_whole(value, kind)
 
     def _kinds_hidden_in(self, origin: Origin) -> Collection[str]:
         """Return the kinds of what came from there and could not be found by looking at the result."""
-        source, change = origin
+        source, change, is_tested = origin
         if isinstance(source, str):
-            return [source]
+            return [] if is_tested else [source]
         declared = self._declared(source.column, *source.path)
         if "" in declared or (declared and change):
             return declared.values()
-        if not change:
+        if is_tested or not change:
             return []
         content = self._content(source)
         return content.kinds if content.is_whole or change is Change.ALTERED else []
