@@ -99,7 +99,7 @@ def test_a_made_up_name_agrees_with_its_parts_and_keeps_what_a_rule_spells_out(s
     workspace, words = load_workspace(sqlite_bench.write()), {}
     names = ("Anna Schmidt", "SCHMIDT", "王小明", "小明", "Bo Lind")
 
-    made_up = [stand_in("[NAME_1]", Value(name, name), workspace, words).typed for name in names]
+    made_up = [stand_in("[NAME_1]", Value(name, name, unrestricted=True), workspace, words).typed for name in names]
     assert made_up == ["Madeupa Madeupb", "Madeupb", "乙钱丙", "钱丙", "Bo Lind"]
 
 

@@ -8,13 +8,15 @@ from jsonschema import Draft202012Validator
 from pawl.domain.errors import Forbidden, InvalidRequest
 from pawl.domain.models import Offer, Prompt
 from pawl.model_runtime.grammar import reply_schema
-from pawl.operations import reveals, runs
+from pawl.operations import control, reveals, runs
 from pawl.operations.approving import approvals
 from pawl.operations.artifacts import open_artifact
-from tests.support.bench import schema
+from tests.support.bench import schema, until
 from tests.support.mailing import CARD, EMAIL, prompt
+from tests.support.mcp_server import Scripted, tool
 from tests.support.model_server import call, say
 from tests.support.sandbox import need_bubblewrap
+from tests.support.site import Site, need_chromium
 from tests.support.tool_server import reply
 
 NAME, STREET = "Anna Schmidt", "12 Linden Street"
@@ -95,6 +97,113 @@ def test_a_workspace_that_masks_them_itself_keeps_them_from_tools_and_the_reques
 
     assert b.sent("ship") == []
     assert answer(b, run) == "Sent to [NAME_1] at [ADDRESS_1], [EMAIL_1]."
+
+
+@pytest.mark.parametrize(
+    ("masking", "fields"),
+    [
+        ({}, {"owner": "name"}),
+        ({"words": [{"kind": "name", "words": ["Quarrel"]}]}, {}),
+        ({"patterns": [{"kind": "name", "pattern": r"Ione \w+"}]}, {}),
+    ],
+)
+def test_a_workspaces_own_setting_restricts_only_the_names_that_it_masks(b, masking, fields):
+    b.settings["masking"], b.tools["lookup"]["result"] = masking, {"mask": fields}
+    b.service.on("/lookup", reply({"full_name": NAME, "note": "Ask Ms Ione Quarrel", "owner": "Ione Quarrel"}))
+    ships = [call("ship", to=to) for to in ("[NAME_1]", "[NAME_1.first]", "[NAME_2]", "[NAME_2.first]")]
+    run = b.run(call("lookup"), *ships, say("[NAME_1], [NAME_2]"), conversation="main")
+
+    assert (b.sent("ship"), answer(b, run)) == ([{"to": NAME}, {"to": "Anna"}], f"{NAME}, [NAME_2]")
+    assert runs.get_run(b.system, b.requester, run.id).hidden == ["[NAME_2]"]
+    assert set(reveals.reveal(b.system, b.requester, run.id).values.values()) == {NAME, "Anna"}
+    with pytest.raises(Forbidden):
+        reveals.reveal(b.system, b.requester, run.id, ["NAME_2"])
+
+    b.restart()
+    later = b.run(ships[0], ships[2], say("[NAME_1], [NAME_2]"), task="Again.", conversation="main")
+    assert (b.sent("ship")[2:], answer(b, later)) == ([{"to": NAME}], f"{NAME}, [NAME_2]")
+
+
+def test_a_restricted_name_stays_restricted_in_a_delegate_and_in_its_answer(b):
+    b.settings["masking"], b.tools["lookup"]["result"] = {}, {"mask": {"owner": "name"}}
+    b.service.on("/lookup", reply({"full_name": NAME, "owner": "Ione Quarrel"}))
+    b.files["agents/helper.yaml"] = {
+        "name": "helper",
+        "description": "Ships.",
+        "instructions": "Go.",
+        "tools": ["ship"],
+    }
+    b.agent["delegates"] = ["helper"]
+    both, ships = "[NAME_1], [NAME_2]", [call("ship", to=to) for to in ("[NAME_1]", "[NAME_2]")]
+    run = b.run(call("lookup"), call("helper", task=both), *ships, say(both), say(both))
+
+    assert (b.sent("ship"), answer(b, run)) == ([{"to": NAME}], f"{NAME}, [NAME_2]")
+
+
+@pytest.mark.parametrize("masking", [{}, {"restrict": []}])
+def test_a_value_of_an_own_kind_does_not_get_out_as_a_name_or_in_an_address(b, masking):
+    b.settings["masking"], b.tools["lookup"]["result"] = masking, {"mask": {"owner": "patient", "ward": "ward"}}
+    record = {
+        "note": "Ms Ione Quarrel",
+        "address": f"Fernleigh, {STREET}",
+        "owner": "Ione Quarrel",
+        "ward": "Fernleigh",
+    }
+    b.service.on("/lookup", reply(record))
+    run = b.run(call("lookup"), call("ship", label="[ADDRESS_1]"), say("[ADDRESS_1]"))
+
+    assert json.loads(b.told()[0])["note"] == "Ms [PATIENT_1]"
+    assert (b.sent("ship"), answer(b, run)) == ([], "[ADDRESS_1]")
+
+
+def test_blocking_all_kinds_blocks_a_listed_name_and_spares_a_detected_one(b):
+    b.settings["masking"], b.agent["masking"] = {"words": LISTS}, {"all": "block"}
+    b.run(say("Hello."), task="Greet Ms Ione Quarrel.")
+
+    assert prompt(b) == "Greet Ms [NAME_1]."
+    with pytest.raises(InvalidRequest, match="takes no name"):
+        b.start(f"Greet {NAME}.")
+
+
+def test_a_name_that_the_run_has_met_is_redacted_in_the_reason_for_a_stop(b):
+    by_field(b)
+    b.rule("ship")["decision"] = "approve"
+    run = b.run(call("lookup"), call("ship", to="[NAME_1]"))
+    control.pause_run(b.system, b.operator, run.id, "ione quarrel rang")
+    control.kill_run(b.system, b.operator, run.id, "Quarrel has cancelled")
+
+    reasons = b.events(run.id, "run.paused")[0]["reason"], b.events(run.id, "run.ended")[0]["detail"]
+    assert reasons == ("[NAME] rang", "[NAME] has cancelled")
+
+
+def test_an_mcp_tool_gets_a_name_and_its_reply_is_masked_again(b):
+    by_field(b)
+    server = Scripted(b.root / "crm").offer(tool("book"))
+    b.tools["crm"] = {"name": "crm", "mcp": {"command": server.command}}
+    b.agent["tools"].append("crm")
+    b.rules.append({"id": "crm", "tools": ["crm"], "decision": "allow"})
+    b.serve()
+    until(lambda: "crm__book" in b.system.workspace.tools)
+    b.run(call("lookup"), call("crm__book", value={"guests": ["[NAME_1]"]}), say("Booked."))
+
+    assert server.heard("tools/call")[0]["params"]["arguments"] == {"value": {"guests": ["Ione Quarrel"]}}
+    assert "[NAME_1]" in b.told()[1]
+    assert "Quarrel" not in str(b.model.requests)
+
+
+def test_a_browser_types_a_name_and_clicks_a_button_that_shows_it(b):
+    need_chromium()
+    with Site() as site:
+        site.pages["/"] = f"<form method=post action=/ship><input name=to aria-label=To><button>Ship to {NAME}</button>"
+        b.tools["web"] = {"name": "web", "browser": {"hosts": [site.host]}}
+        b.agent["tools"] = ["web"]
+        b.rules.append({"id": "web", "tools": ["web"], "decision": "allow"})
+        typing = call("web__type", element=1, text="[NAME_1], [ADDRESS_1]")
+        steps = call("web__open", url=site.url), typing, call("web__click", element=2), say("Sent.")
+        run = b.run(*steps, task=f"Ship to {NAME}, {STREET}.")
+
+    assert site.posted == [("/ship", {"to": f"{NAME}, {STREET}"})]
+    assert not any(word in f"{b.model.requests} {b.events(run.id)}" for word in ("Schmidt", "Linden"))
 
 
 def test_an_approver_reads_them_and_an_edit_keeps_them(b):
@@ -222,6 +331,29 @@ def test_code_computes_on_names_and_an_apostrophe_does_not_end_its_string(b):
     assert json.loads(b.told()[1])["output"] == "True 11 [NAME_1]\n"
     assert "Ione" not in str(b.events(run.id))
     assert open_artifact(b.system, b.requester, run.id, run.artifacts[0].id).content == b"Ione O'Hare"
+
+
+def test_a_file_from_code_that_was_given_a_name_opens_only_for_those_who_may_see_names(b):
+    b.settings["roles"] = {"inspector": {"inherits": ["operator"], "reveals": ["name"]}}
+    need_bubblewrap()
+    b.tools["letter"] = {"name": "letter", "effect": "read", "sandbox": {}}
+    b.files["agents/clerk.yaml"] = {
+        "name": "clerk",
+        "description": "Writes.",
+        "instructions": "Go.",
+        "tools": ["letter"],
+    }
+    b.agent["delegates"] = ["clerk"]
+    letters = [call("letter", code=f"open('letter.txt', 'w').write('{to}')") for to in ("[NAME_1]", "the depot")]
+    run = b.run(call("clerk", task="Write to [NAME_1]."), *letters, say("Done."), say("Done."), task=f"For {NAME}.")
+    named, plain = (each.id for each in run.artifacts)
+
+    for reader in (b.requester, b.user("ines", "inspector")):
+        assert open_artifact(b.system, reader, run.id, named).content == NAME.encode()
+    assert open_artifact(b.system, b.operator, run.id, plain).content == b"the depot"
+    with pytest.raises(Forbidden, match="lists name"):
+        open_artifact(b.system, b.operator, run.id, named)
+    assert [each["artifact"] for each in b.events(run.id, "values.revealed") if each.get("artifact")] == [named] * 2
 
 
 def test_a_model_is_told_how_to_use_placeholders_once_it_is_shown_a_name(b):

@@ -5,7 +5,9 @@ import runpy
 import sqlite3
 from contextlib import closing
 
-from pawl.operations import control
+import pytest
+
+from pawl.operations import control, runs
 from pawl.operations.approving import approvals
 from pawl.operations.artifacts import open_artifact
 from pawl.operations.importing import import_operations
@@ -88,6 +90,16 @@ def test_a_masked_column_that_is_renamed_sliced_or_encoded_reaches_neither_the_m
     [row] = json.loads(bench.told()[0])["rows"]
     assert row == {"a": "[PERSON_1]", "b": "[PERSON_2]", "c": "[EMAIL_1]", "d": "[DERIVED_1]", "n": 1}
     assert "Byron" not in str(bench.events(run.id))
+
+
+@pytest.mark.parametrize(("mask", "answer"), [({}, "Byron"), ({"rows.name": "name"}, "[NAME_1]")])
+def test_what_derives_from_a_name_is_restricted_only_if_the_tool_masks_its_column(sqlite_bench, mask, answer):
+    bench = sqlite_bench
+    with_customers(bench)
+    bench.tools["ask"]["result"] = {"mask": mask}
+    run = bench.run(call("ask", sql="SELECT substr(name, 5) AS b FROM customers"), say("[NAME_1]"))
+
+    assert runs.get_run(bench.system, bench.requester, run.id).output == answer
 
 
 def test_a_name_with_a_quote_is_found_and_the_rule_and_the_approver_see_the_statement_that_runs(sqlite_bench):

@@ -123,8 +123,8 @@ class RunCreated(Event):
     traceparent: str | None = None
     """Of whoever started the top run, if they sent a valid one."""
 
-    def treatment(self, kind: str) -> Treatment:
-        return treatment_of(kind, self.masking, self.unrestricted or ())
+    def treatment(self, kind: str, *, restricted: bool = False) -> Treatment:
+        return treatment_of(kind, self.masking, () if restricted else self.unrestricted or ())
 
 
 class RunPaused(Event):

@@ -32,7 +32,7 @@ from pawl.domain.events import (
 from pawl.domain.models import Turn
 from pawl.domain.outages import Outage
 from pawl.domain.quoting import Language, restore_quoted
-from pawl.domain.tokens import Value, Values, of_kinds, parse_token, plain_token
+from pawl.domain.tokens import Value, Values, parse_token, plain_token, unrestricted_values
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -374,10 +374,10 @@ class Run:
         return plain_token(token) in self.written or self._passes(token)
 
     def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
-        """Select the values that a tool gets in any argument: those that the model knows, and those of these kinds."""
+        """Select the values that a tool gets in any argument: those that the model knows, and unrestricted ones."""
         if not (self.written or unrestricted):
             return self.passed_values(values)
-        released = of_kinds(values, unrestricted)
+        released = unrestricted_values(values, unrestricted)
         return {token: value for token, value in values.items() if token in released or self.is_open(token)}
 
     def passed_values(self, values: Values) -> dict[str, Value]:

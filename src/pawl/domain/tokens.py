@@ -46,6 +46,8 @@ class Value(NamedTuple):
 
     typed: str | int | float
     normal: str
+    unrestricted: bool = False
+    """Set for a name or an address that none of the workspace's own patterns, word lists or masked fields covers."""
 
 
 Values: TypeAlias = Mapping[str, Value]
@@ -101,6 +103,11 @@ def tokens_in(value: Json) -> set[str]:
 def of_kinds(tokens: Iterable[str], kinds: Collection[str]) -> set[str]:
     """Select the placeholders that stand for values of these kinds."""
     return {token for token in tokens if token[1:].rpartition("_")[0].lower() in kinds} if kinds else set()
+
+
+def unrestricted_values(values: Values, kinds: Collection[str]) -> dict[str, Value]:
+    """Select the values that need no `reveal` and no role, given the kinds that the workspace leaves unrestricted."""
+    return {token: values[token] for token in of_kinds(values, kinds) if values[token].unrestricted}
 
 
 def stand_ins(value: Json, kinds: Container[str]) -> set[str]:

@@ -71,6 +71,8 @@ class Artifact(Frozen):
     """It may show real values where the journal has tokens, so whoever opens it is being revealed to."""
     for_requester: bool = False
     """Although it is unmasked, whoever started the run may open it."""
+    kinds: tuple[str, ...] = ()
+    """Set if it is unmasked only because its tool was given names or addresses: which of the two."""
     content: bytes = Field(b"", exclude=True, repr=False)
     """Only on its way from the tool to the ledger."""
 

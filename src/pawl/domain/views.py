@@ -142,6 +142,8 @@ class ArtifactView(Frozen):
     """It may show real values, so opening it is a reveal."""
     for_requester: bool = False
     """Although it is unmasked, whoever started the run may open it."""
+    kinds: tuple[str, ...] = ()
+    """Set if it is unmasked only because its tool was given names or addresses: which of the two."""
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:

@@ -51,7 +51,7 @@ def stand_in(token: str, real: Value | None, workspace: Workspace, name_words: d
             rf"(?<![\w.-]){re.escape(domain)}(?![\w.-])", workspace.policy_snapshot.body
         )
         text = f"made.up.{number}@{domain if named else 'example.com'}"
-    elif kind == "name" and kind in workspace.unrestricted and _NAME_WORD.search(typed):
+    elif kind == "name" and kind in workspace.unrestricted and real and real.unrestricted and _NAME_WORD.search(typed):
         text = _made_up_name(typed, {} if name_words is None else name_words, workspace)
     elif kind == "address" and not (is_number or patterns):
         text = f"{number} Example Street"

@@ -33,6 +33,13 @@ def vetted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
     return outcome.model_copy(update={"artifacts": tuple(kept)})
 
 
+def showing(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
+    """Mark the files of a call that was given names or addresses, as its tool may have written those into them."""
+    marks = {"unmasked": True, "for_requester": True, "kinds": kinds}
+    marked = (each if each.unmasked else each.model_copy(update=marks) for each in outcome.artifacts)
+    return outcome.model_copy(update={"artifacts": tuple(marked)})
+
+
 def keep(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) -> Outcome:
     """Returns the outcome without their content."""
     for artifact in outcome.artifacts:

@@ -2,7 +2,7 @@
 
 import re
 
-from pawl.domain.findings import Finding
+from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.tokens import TOKEN, Values, parse_token, restore
 from pawl.domain.values import Json
 from pawl.gateway.scanning import Scanned
@@ -23,16 +23,22 @@ def carry(masked: Json, values: Values) -> Json:
 
 
 def _carry_text(masked: str, values: Values) -> str:
-    text, findings, done = "", [], 0
+    text, findings, restricted, done = "", [], set(), 0
     for token in TOKEN.finditer(masked):
         text += _between(masked, done, token)
         if value := values.get(token[0]):
             typed = str(value.typed)
             findings.append(Finding(len(text), len(text) + len(typed), parse_token(token[0]).kind, value.normal))
+            if findings[-1].kind in NAME_AND_ADDRESS and not value.unrestricted:
+                restricted.add(findings[-1])
         text, done = text + (typed if value else _GONE), token.end()
     text += _between(masked, done, None)
+    if not findings:
+        return text
     whole = values[masked].typed if masked in values else ""
-    return Scanned.of(text, findings, None if isinstance(whole, str) else whole) if findings else text
+    carried = Scanned.of(text, findings, None if isinstance(whole, str) else whole)
+    carried.restricted = restricted
+    return carried
 
 
 def _between(masked: str, start: int, token: re.Match[str] | None) -> str:

@@ -32,8 +32,12 @@ class Columns:
     def find(self, text: str, label: str) -> Sequence[Finding]:
         return self._quick.detector().find(text, label)
 
-    def scan_whole(self, value: Json, kind: str) -> Json:
-        return self._quick.scan(value, fields={"": kind})
+    def scan_whole(self, value: Json, kind: str, *, declared: bool) -> Json:
+        scanned = self._quick.scan(value, fields={"": kind})
+        for text in () if declared else texts_in(scanned):
+            if isinstance(text, Scanned):
+                self._quick.mark_restricted(text)
+        return scanned
 
     def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
         scanned = {label: self._quick.scan(value, label, fields) for label in labels}

@@ -57,7 +57,7 @@ _REDACTED: dict[type[e.Event], str] = {
 }
 """Why someone stopped a run or looked, and what they saw.
 
-These do without the vault, which must never stand in the way of a stop.
+These can do without the vault, which must never stand in the way of a stop.
 """
 
 ALREADY_MASKED = frozenset(kind for kind, paths in _MASKED.items() if not paths and kind not in _REDACTED)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
@@ -11,11 +11,11 @@ from pydantic_core import PydanticSerializationError
 from pawl.audit.journal import RunLog
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
-from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepFailed, StepThought
+from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepFailed, StepThought, ValuesErased
 from pawl.domain.expressions import ExpressionError
 from pawl.domain.run import Call
 from pawl.domain.switches import Switch
-from pawl.domain.tokens import Values, of_kinds, restore, tokens_in, with_values
+from pawl.domain.tokens import Values, of_kinds, restore, tokens_in, unrestricted_values, with_values
 from pawl.domain.tools import Artifact
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL, User
@@ -89,12 +89,15 @@ class Ledger:
         if outcome and outcome.labels:
             self.classify(outcome.labels.classification, event.__dict__["call"])
         if type(event) not in ALREADY_MASKED:
-            event = with_redacted_reason(event, self._guards.scanner.redact)
+            is_typed = actor != KERNEL and type(event) is not ValuesErased
+            event = with_redacted_reason(event, self._redact_typed if is_typed else self._guards.scanner.redact)
             if content_of(event) and not only_names:
                 event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         if outcome and outcome.artifacts and isinstance(event, CallFinished):
             keys = self._guards.key_file.load(self.transaction.connection)
-            outcome = artifacts.vetted(event.outcome, self._masker().redact)
+            outcome = artifacts.vetted(event.outcome, partial(self._masker().redact, self.transaction))
+            if (call := self.run.calls[event.call]).unrestricted and not call.child:
+                outcome = artifacts.showing(outcome, call.unrestricted)
             event = event.model_copy(update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, outcome)})
         started = [call for call in self.run.open_calls.values() if call.started]
         try:
@@ -131,10 +134,10 @@ class Ledger:
         return restore(masked, self.values if tokens_in(masked) else {})
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
-        """Apply a function to masked data as if the values of these kinds were in the clear. The result is masked."""
+        """Apply a function to masked data as if its unrestricted values were in the clear. The result is masked."""
         if not (tokens := of_kinds(tokens_in(masked), kinds)):
             return function(masked)
-        values = {token: value for token, value in self.values.items() if token in tokens}
+        values = unrestricted_values({token: self.values[token] for token in tokens & self.values.keys()}, kinds)
         real = function(with_values(masked, values))
         with suppress(ExpressionError):
             if same_json(with_values(passed_on := function(masked), values), real):
@@ -201,6 +204,14 @@ class Ledger:
         if body is None or digest(body) != version:
             raise PawlError(f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.")
         return body
+
+    def _redact_typed(self, reason: str) -> str:
+        """Redact what the detector finds and, if the vault opens without a wait, the values that the run has met."""
+        reason = self._guards.scanner.redact(reason)
+        with suppress(PawlError):
+            if self._guards.key_file.is_at_hand:
+                return self._masker().redact(self.transaction, reason)
+        return reason
 
     def _masker(self) -> Masker:
         if self.masker is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunCreated, StepThought
-from pawl.domain.findings import NAME_AND_ADDRESS, Finding
+from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS, Finding
 from pawl.domain.tokens import (
     PART,
     TOKEN,
@@ -24,9 +24,13 @@ from pawl.domain.tokens import (
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.echoes import Echoes
 from pawl.gateway.entrances import E, content_of, with_content
+from pawl.gateway.restrictions import Restrictions
 from pawl.gateway.scanning import Scanned, Scanner
 from pawl.gateway.vault import MAX_VALUES, Vault
 from pawl.storage.database import Transaction
+
+_VAGUE_KINDS = (*NAME_AND_ADDRESS, DERIVED)
+"""A text that is also a value of another kind is masked as that kind."""
 
 
 class _Span(NamedTuple):
@@ -50,6 +54,13 @@ class Masker:
     def _echoes(self) -> Echoes:
         return Echoes.of(self._vault.values)
 
+    @cached_property
+    def _restrictions(self) -> Restrictions:
+        restrictions = Restrictions()
+        for kind, value in self._vault.tokens:
+            restrictions.learn(kind, value)
+        return restrictions
+
     @property
     def values(self) -> Values:
         return self._vault.values
@@ -70,8 +81,9 @@ class Masker:
         """Mask the known values in a text that was computed from some of them. Its other placeholders stay."""
         return self._mask(transaction, _without_detection(self.recognise(value)), False, set())
 
-    def redact(self, text: str) -> str:
+    def redact(self, transaction: Transaction, text: str) -> str:
         """Replace each known value with its kind, in a text that can hold no placeholders."""
+        self._read_conversation(transaction)
         return self._echoes.redact(text)
 
     def recognise(self, value: Json) -> Json:
@@ -89,8 +101,9 @@ class Masker:
         parts: dict[str, tuple[str, Value]] = {}
         for found in PART.finditer("\n".join(texts_in(content))):
             if (typed := part_of(found, self.values)) is not None:
-                kind = parse_token(f"[{found[1]}]").kind
-                parts[found[0]] = kind, Value(typed, self._echoes.normal_of(kind, typed, typed))
+                kind = parse_token(whole := f"[{found[1]}]").kind
+                normal, restricted = self._echoes.normal_of(kind, typed, typed), not self.values[whole].unrestricted
+                parts[found[0]] = kind, self._restrictions.decide(kind, typed, normal, restricted=restricted)
         in_calls = {
             found[0]: f"[{found[1]}]" for found in PART.finditer("\n".join(texts_in(content.get("turn.calls"))))
         }
@@ -112,27 +125,36 @@ class Masker:
         if key and (self._run.parent or not self._has_read_conversation):
             for kind, value in self._vault.read_others(transaction.connection, key):
                 self._echoes.meet(kind, str(value.typed), value.normal)
+                self._restrictions.learn(kind, value)
             self._has_read_conversation = True
 
     def _mask(self, transaction: Transaction, scanned: Json, by_person: bool, written: set[str] | None) -> Json:
         """With `written`, it is a model's: its tokens stay, and those of the values that it spelt out are added."""
         texts = [text for text in texts_in(scanned) if isinstance(text, Scanned)]
         self._read_conversation(transaction)
-        for text in texts:
-            for start, end, kind, normal in text.findings:
-                self._echoes.meet(kind, text[start:end], self._echoes.normal_of(kind, text[start:end], normal))
+        self._meet(texts)
         spans = {id(text): self._spans(text, spare_tokens=written is not None) for text in texts}
         if not any(spans.values()):
             return map_texts(scanned, lambda text: self._replace(text, [], written))
         found = dict.fromkeys((span.kind, span.value) for each in spans.values() for span in each)
-        refused = {kind for kind, _ in found if self._run.treatment(kind) == "block"}
-        if refused and by_person:
-            raise InvalidRequest(f"The agent '{self._run.agent}' takes no {min(refused)}. Remove it from the text.")
-        kept = [each for each in found if each[0] not in refused]
+        kept = [each for each in found if self._run.treatment(each[0], restricted=not each[1].unrestricted) != "block"]
+        if len(kept) < len(found) and by_person:
+            refused = min(kind for kind, _ in found.keys() - kept)
+            raise InvalidRequest(f"The agent '{self._run.agent}' takes no {refused}. Remove it from the text.")
         self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, kept)
         if by_person and not found.keys() <= self._vault.tokens.keys():
             raise InvalidRequest(f"A run can hold {MAX_VALUES:,} masked values, and this has more. Split the task.")
         return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
+
+    def _meet(self, texts: list[Scanned]) -> None:
+        """Learn what was found in the texts. Restricted values go first, as a name may repeat or contain one."""
+        findings = [(text, found) for text in texts for found in text.findings]
+        findings.sort(key=lambda each: each[1].kind in _VAGUE_KINDS and each[1] not in each[0].restricted)
+        for text, found in findings:
+            typed = text[found.start : found.end]
+            normal = self._echoes.normal_of(found.kind, typed, found.normal)
+            self._echoes.meet(found.kind, typed, normal)
+            self._restrictions.decide(found.kind, typed, normal, restricted=found in text.restricted)
 
     def _replace(self, text: str, spans: list[_Span], written: set[str] | None) -> Json:
         plain = escape if written is None else str
@@ -157,19 +179,19 @@ class Masker:
             return []
         taken = {at for token in TOKEN.finditer(text) for at in range(*token.span())} if spare_tokens else None
         kept: list[_Span] = []
-        for start, end, kind, normal, is_echo in sorted(places, key=lambda place: (place[0], -place[1], place[4])):
+        places.sort(key=lambda place: (place[0], -place[1], place[2] in _VAGUE_KINDS, place[4]))
+        for start, end, kind, normal, is_echo in places:
             if (text.number is not None and end - start < len(text)) or (taken and taken & set(range(start, end))):
                 continue
-            span = _Span(
-                start, end, kind, Value(text[start:end] if text.number is None else text.number, normal), is_echo
-            )
-            if not kept or start >= kept[-1].end:
-                kept.append(span)
-            elif end > kept[-1].end and kept[-1].is_echo:  # half of an address must not be left bare
-                before = kept.pop()
+            if kept and start < kept[-1].end:
+                if end <= kept[-1].end or not kept[-1].is_echo:
+                    continue
+                before = kept.pop()  # half of an address must not be left bare
                 if before.kind in NAME_AND_ADDRESS and (head := text[before.start : start].rstrip(" ,")):
-                    kept.append(before._replace(end=before.start + len(head), value=Value(head, head)))
-                kept.append(span)
+                    value = self._restrictions.decide(before.kind, head, head, restricted=not before.value.unrestricted)
+                    kept.append(before._replace(end=before.start + len(head), value=value))
+            typed = text[start:end] if text.number is None else text.number
+            kept.append(_Span(start, end, kind, self._restrictions.decide(kind, typed, normal), is_echo))
         return kept
 
 

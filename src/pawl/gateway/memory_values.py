@@ -8,6 +8,7 @@ from typing import Self
 
 import structlog
 
+from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.tokens import Value, escape, parse_token, token_for
 from pawl.domain.values import storable, to_json
 from pawl.gateway.keys.vault_keys import Keys
@@ -41,8 +42,11 @@ class Contents:
     def mask(self, carried: str, supplied: Mapping[str, Collection[Identity]] | None = None) -> str:
         """Take in the values that are marked in a text from `carry`."""
         pieces, done = [], 0
-        for start, end, kind, normal in carried.findings if isinstance(carried, Scanned) else ():
-            token = self.token(kind, Value(carried[start:end], normal))
+        findings, restricted = (carried.findings, carried.restricted) if isinstance(carried, Scanned) else ((), ())
+        for found in findings:
+            start, end, kind, normal = found
+            unrestricted = kind in NAME_AND_ADDRESS and found not in restricted
+            token = self.token(kind, Value(carried[start:end], normal, unrestricted))
             self.suppliers[token] = [actor for actor, theirs in (supplied or {}).items() if (kind, normal) in theirs]
             pieces += [escape(carried[done:start]), token]
             done = end

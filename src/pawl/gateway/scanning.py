@@ -1,7 +1,7 @@
 """The slow half of masking: finding values. It needs no transaction, so it is done ahead wherever texts are large."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import cache
 from itertools import chain, repeat
 from pathlib import Path
@@ -11,7 +11,7 @@ from pawl.detection.detector import Detector
 from pawl.detection.fields import MAX_LABEL, field_named, labels_of
 from pawl.detection.tables import is_header
 from pawl.domain.errors import PawlError
-from pawl.domain.findings import Finding
+from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.values import Json, JsonObject, storable
 from pawl.gateway.entrances import E, content_of, with_content
 from pawl.workspace.sections.masking import Masking
@@ -33,6 +33,8 @@ class Scanned(str):
     """What it was, if it was a JSON number."""
     is_name: bool
     """Of a field or a tool. A value that happens to be the same word must not rename it."""
+    restricted: Set[Finding] = frozenset()
+    """Those of the findings that are names or addresses, and that the workspace's own settings cover."""
 
     @classmethod
     def of(
@@ -111,7 +113,18 @@ class Scanner:
         findings = self.detector().find(text, label)
         if kind and text.strip() and [found[:3] for found in findings] != [(0, len(text), kind)]:
             findings = [Finding(0, len(text), kind, text)]
-        return Scanned.of(text, findings, number)
+        scanned = Scanned.of(text, findings, number)
+        return self.mark_restricted(scanned, findings if kind else ()) if findings else scanned
+
+    def mark_restricted(self, text: Scanned, declared: Sequence[Finding] = ()) -> Scanned:
+        """Mark the names and addresses that overlap an own pattern, a listed word or what `result.mask` declares."""
+        names = [found for found in text.findings if found.kind in NAME_AND_ADDRESS]
+        text.restricted = frozenset()
+        if names and (own := [*declared, *self.detector().find_own(text)]):
+            spared = () if self._settings().restrict is None else NAME_AND_ADDRESS  # then `restrict` alone decides
+            covered = {at for start, end, kind, _ in own if kind not in spared for at in range(start, end)}
+            text.restricted = {found for found in names if not covered.isdisjoint(range(found.start, found.end))}
+        return text
 
     def redact(self, text: str) -> str:
         """For text that belongs to no run. What is found in it is not kept anywhere."""
@@ -147,7 +160,8 @@ class Scanner:
         """Below a masked path, a key that is not shaped like a field's name is taken to be data."""
         if isinstance(key, Scanned) or not _FIELD_NAME.fullmatch(key):
             return self.scan(key, fields=fields)
-        return Scanned.of(key, self.detector().find(key), is_name=True)
+        scanned = Scanned.of(key, self.detector().find(key), is_name=True)
+        return self.mark_restricted(scanned) if scanned.findings else scanned
 
     def _scan_error(self, error: str, fields: Mapping[str, str]) -> Scanned:
         """An error quotes the beginning of a body, which no longer parses. So fields are known by their last name."""
@@ -157,7 +171,7 @@ class Scanner:
             for member in _JSON_MEMBER.finditer(text)
             if member[1].casefold() in kinds
         ]
-        return Scanned.of(text, [*named, *self.detector().find(text)])
+        return self.mark_restricted(Scanned.of(text, [*named, *self.detector().find(text)]), named)
 
     def _build_quick_detector(self) -> Detector:
         """A stop must neither wait for a language model to load nor fail on a faulty file."""
@@ -169,6 +183,7 @@ class Scanner:
 
 class _ScannerWithoutModel(Scanner):
     def __init__(self, full: Scanner) -> None:
+        self._settings = lambda: full._settings()
         self.detector = lambda: full.detector().without_model
         self._quick_detector = lambda: full._quick_detector()
 

@@ -113,7 +113,7 @@ def _outcome(below: Ledger) -> Outcome:
     if ending.status == "failed":
         error = f"'{child.created.agent}' failed ({ending.reason}): {ending.detail}{_effects(child)}"
         return labelled.model_copy(update={"error": below.carry(error)})
-    files = (below.with_content(each) for each in child.artifacts.values() if not each.unmasked)
+    files = (below.with_content(each) for each in child.artifacts.values() if each.kinds or not each.unmasked)
     answered = {"status": "ok", "result": below.carry(_answer(child)), "artifacts": tuple(filter(None, files))}
     if ending.detail:  # some of its work failed, and its answer alone may not say so
         answered["metadata"] = {PARTLY_FAILED: below.carry(ending.detail)}

@@ -3,7 +3,7 @@
 from pawl.domain.approvals import Approval
 from pawl.domain.events import CallStarted
 from pawl.domain.run import Run
-from pawl.domain.tokens import Values, of_kinds, parse_token, plain_token, with_values
+from pawl.domain.tokens import Values, parse_token, plain_token, unrestricted_values, with_values
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.traces import span_id, trace_id, traceparent_of
 from pawl.gateway.carrying import carry
@@ -20,7 +20,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
     run, call = scene.run, scene.run.calls[intent.call]
     inputs = sandbox_inputs(run, tool, scene.tools)
     if inputs and call.unrestricted:
-        inputs = with_values(inputs, {token: values[token] for token in of_kinds(values, call.unrestricted)})
+        inputs = with_values(inputs, unrestricted_values(values, call.unrestricted))
     if tool.memory or tool.knowledge:
         arguments = carry(call.arguments, values)
     else:

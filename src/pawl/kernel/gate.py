@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallStarted, Reading, ValuesRevealed
 from pawl.domain.run import Call, Run
-from pawl.domain.tokens import of_kinds, parse_token, tokens_in
+from pawl.domain.tokens import Values, parse_token, tokens_in, unrestricted_values
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
@@ -145,7 +145,7 @@ class Gate:
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
             language=language if (language := language_of(tool)) and tokens_in(arguments) else None,
-            unrestricted=_unrestricted_for(workspace, ledger.run, tool, arguments),
+            unrestricted=_kinds_of(_given_freely(workspace, ledger, tool, arguments)),
             roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),
             closed_totals=tuple(trial.rule.id for trial in ruling.trials if trial.is_closed),
@@ -239,7 +239,7 @@ def _require_cleared(workspace: Workspace, ledger: Ledger, user: User, tool: Too
 
 def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, arguments: JsonObject) -> None:
     values = ledger.values
-    open_values = ledger.run.open_values(values, _unrestricted_for(workspace, ledger.run, tool, arguments))
+    open_values = {**ledger.run.open_values(values, ()), **_given_freely(workspace, ledger, tool, arguments)}
     if not (tool.agent or tool.memory):  # those two are handed values that stay masked
         # Code can compare a placeholder with those in its input files, so there it means something.
         understood = tokens_in(sandbox_inputs(ledger.run, tool, workspace.tools)) if tool.sandbox else ()
@@ -248,18 +248,19 @@ def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, argument
         raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
 
-def _unrestricted_for(workspace: Workspace, run: Run, tool: Tool, arguments: JsonObject) -> tuple[str, ...]:
-    """Name the kinds in a call that its tool gets without `reveal`."""
-    if not (tokens := _tokens_sent(workspace, run, tool, arguments)):
-        return ()
+def _given_freely(workspace: Workspace, ledger: Ledger, tool: Tool, arguments: JsonObject) -> Values:
+    """Select the values in a call, and in a sandbox's input files, that its tool gets without `reveal`."""
+    tokens = tokens_in([arguments, sandbox_inputs(ledger.run, tool, workspace.tools)] if tool.sandbox else arguments)
+    sent = {token: ledger.values[token] for token in tokens if token in ledger.values}
     if tool.knowledge:  # the index is Pawl's own, and the embedding model is not sent the values
-        return tuple(sorted({parse_token(token).kind for token in tokens}))
-    kinds = workspace.unrestricted_for_tools(run.created)
-    return tuple(kind for kind in kinds if of_kinds(tokens, [kind]))
+        return sent
+    if not any(value.unrestricted for value in sent.values()):
+        return {}
+    return unrestricted_values(sent, workspace.unrestricted_for_tools(ledger.run.created))
 
 
-def _tokens_sent(workspace: Workspace, run: Run, tool: Tool, arguments: JsonObject) -> set[str]:
-    return tokens_in([arguments, sandbox_inputs(run, tool, workspace.tools)] if tool.sandbox else arguments)
+def _kinds_of(values: Values) -> tuple[str, ...]:
+    return tuple(sorted({parse_token(token).kind for token in values}))
 
 
 def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
@@ -277,8 +278,7 @@ def _start(
     ledger.classify(tool.classification, call.id)
     revealed = tokens_in([call.arguments[name] for name in call.reveal])
     if call.unrestricted and not (child or tool.memory):  # those two keep values masked
-        sent = _tokens_sent(workspace, ledger.run, tool, call.arguments)
-        revealed |= of_kinds(sent & ledger.values.keys(), call.unrestricted)
+        revealed.update(_given_freely(workspace, ledger, tool, call.arguments))
     if revealed:
         ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
     if call.started:  # this attempt takes the place of the last

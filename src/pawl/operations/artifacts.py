@@ -21,7 +21,10 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
     if (artifact := run.artifacts.get(artifact_id)) is None:
         raise NotFound(f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}")
     if not may_open(system, caller, run, artifact_id):
-        raise Forbidden(f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists all.")
+        kinds = " and ".join(artifact.kinds) or ALL_KINDS
+        raise Forbidden(
+            f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists {kinds}."
+        )
     with system.database.read() as connection:
         content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
     if content is None:
@@ -35,13 +38,14 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
 
 
 def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
-    """For one who may read the run. An approver also sees the page that they are, or were, asked to let it act on."""
+    """For one who may read the run. An approver also sees files with names, and the page that a call would act on."""
     artifact = run.artifacts[artifact_id]
     is_theirs = artifact.for_requester and caller.actor == run.user.actor
-    if is_theirs or not artifact.unmasked or system.access.reveals(caller, ALL_KINDS):
+    is_revealed = all(system.access.reveals(caller, kind) for kind in artifact.kinds or [ALL_KINDS])
+    if is_theirs or is_revealed or not artifact.unmasked:
         return True
     return any(
-        artifact_id == screenshot_for(run, approval.call)
+        artifact.kinds or artifact_id == screenshot_for(run, approval.call)
         for approval in run.approvals.values()
         if caller.actor in approval.votes or (approval.status == "pending" and say_in(system, caller, run, approval))
     )

@@ -223,7 +223,10 @@ def _with_values(system: System, typed: str, values: Values) -> str:
     text: str = carry(masked, values)
     if not isinstance(text, Scanned):
         return text
-    return Scanned.of(text, [*text.findings, *system.gateway.scanner.detector().find(text)], text.number)
+    scanned = system.gateway.scanner.scan(str(text))
+    merged = Scanned.of(text, [*text.findings, *scanned.findings], text.number)
+    merged.restricted = text.restricted | scanned.restricted
+    return merged
 
 
 def _told(run: Run) -> list[Json]:

@@ -199,7 +199,10 @@ def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str
     opened = {item.id: Contents.of(keys, item) for item in own}
 
     def is_shown(token: str, contents: Contents) -> bool:
-        return caller.actor in contents.suppliers[token] or parse_token(token).kind in system.workspace.unrestricted
+        is_unrestricted = (
+            contents.values[token].unrestricted and parse_token(token).kind in system.workspace.unrestricted
+        )
+        return is_unrestricted or caller.actor in contents.suppliers[token]
 
     return {
         item_id: {token: value for token, value in each.values.items() if is_shown(token, each)}

@@ -11,12 +11,21 @@ from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlEr
 from pawl.domain.events import ValuesRevealed
 from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.run import Run
-from pawl.domain.tokens import TOKEN, Values, parse_token, plain_token, restore, tokens_in
+from pawl.domain.tokens import (
+    TOKEN,
+    Values,
+    of_kinds,
+    parse_token,
+    plain_token,
+    restore,
+    tokens_in,
+    unrestricted_values,
+)
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.domain.views import ApprovalView, Progress, RunView
 from pawl.gateway.ledger import Ledger
-from pawl.gateway.vault import MAX_VALUES, Vault
+from pawl.gateway.vault import MAX_VALUES, Vault, open_values
 from pawl.operations import inputs
 from pawl.operations.approving.says import say_in
 from pawl.operations.visibility import require_readable
@@ -49,7 +58,7 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     values = callers_values(system, caller, run, tokens_in([masked, progress]))
     shown = {name: _as_text(name, value) for name, value in restore(masked, values).items()}
     left = tokens_in([view.output, view.question]) - values.keys() - run.erased
-    hidden = sorted(token for token in left if not may_see(system, caller, run, token))
+    hidden = sorted(left - _visible(system, caller, run, left))
     restored = progress and Progress.model_validate(restore(progress, values))
     return view.model_copy(update=shown | {"progress": restored, "hidden": hidden})
 
@@ -69,7 +78,7 @@ def note_echo(ledger: Ledger) -> None:
 
 def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> Values:
     """Those behind `tokens` that whoever started the run may see."""
-    theirs = {token for token in tokens if may_see(system, caller, run, token)}
+    theirs = _visible(system, caller, run, tokens)
     with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
         return _hand_over(system, caller, run, theirs, "caller")
     return {}
@@ -90,8 +99,8 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     facts = [{"value": fact.value, "before": fact.before} for fact in view.facts]
     comments = [vote.comment for vote in view.votes]
     read = tokens_in([approval.arguments, texts, facts, comments])
-    tokens |= {token for token in read if _is_unrestricted(system, run, token)}
     try:
+        tokens |= _unrestricted(system, run, read)
         values = _hand_over(system, caller, run, tokens, "approver")
     except PawlError:
         if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
@@ -117,8 +126,9 @@ def reveal(
     def record(ledger: Ledger) -> Revealed:
         run, values = ledger.run, ledger.values
         system.access.require_clearance(caller, run.classification, "This run")
+        visible = _visible(system, caller, run, {*values, *(asked or ())}, values)
         for token in asked or ():
-            if not may_see(system, caller, run, token):
+            if token not in visible:
                 kind = parse_token(token).kind
                 raise Forbidden(
                     f"You may not see {token}. If you need it for your work, ask an administrator for access. "
@@ -128,7 +138,7 @@ def reveal(
                 raise Gone(f"The value behind {token} was erased. The run's events say by whom, and why.")
             if token not in values:
                 raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
-        shown = asked if asked is not None else [token for token in values if may_see(system, caller, run, token)]
+        shown = asked if asked is not None else [token for token in values if token in visible]
         if shown:
             ledger.append(
                 ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor
@@ -138,23 +148,35 @@ def reveal(
     return system.gateway.record(run_id, record).result()
 
 
-def may_see(system: System, caller: User, run: Run, token: str) -> bool:
-    return (
-        plain_token(token) in run.supplied.get(caller.actor, ())
-        or (caller.actor == run.user.actor and (run.is_open(token) or _is_unrestricted(system, run, token)))
+def _visible(system: System, caller: User, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
+    """Select the placeholders whose values the caller may see. `values` spares reading the vault."""
+    is_requester, typed = caller.actor == run.user.actor, run.supplied.get(caller.actor, ())
+    visible = {
+        token
+        for token in tokens
+        if plain_token(token) in typed
+        or (is_requester and run.is_open(token))
         or system.access.reveals(caller, parse_token(token).kind)
-    )
+    }
+    if is_requester:
+        with suppress(PawlError):  # without the vault's key, the run can still be read
+            visible |= _unrestricted(system, run, tokens - visible, values)
+    return visible
 
 
-def _is_unrestricted(system: System, run: Run, token: str) -> bool:
-    """Tell whether a value is one that the requester and approvers see. A faulty workspace must not hide the run."""
-    if (kind := parse_token(token).kind) not in NAME_AND_ADDRESS:
-        return False
-    if run.created.unrestricted is not None:
-        return kind in run.created.unrestricted
-    with suppress(PawlError):
-        return kind in system.workspace.unrestricted
-    return False
+def _unrestricted(system: System, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
+    """Select the names and addresses that the requester and approvers see without a role, and those erased."""
+    if not (tokens := of_kinds(tokens, NAME_AND_ADDRESS)):
+        return set()
+    kinds = run.created.unrestricted
+    if kinds is None:
+        kinds = ()
+        with suppress(PawlError):  # a faulty workspace must not hide the run
+            kinds = system.workspace.unrestricted
+    if values is None:
+        with system.database.read() as connection:
+            values = open_values(connection, system.gateway.key_file, run.id, tokens)
+    return of_kinds(tokens, kinds) & {*unrestricted_values(values, kinds), *run.erased}
 
 
 def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]) -> Values:

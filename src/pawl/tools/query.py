@@ -51,8 +51,8 @@ class ColumnScanner(Protocol):
 
     def find(self, text: str, label: str) -> Sequence[Finding]: ...
 
-    def scan_whole(self, value: Json, kind: str) -> Json:
-        """Mark a value to be masked, whatever it holds."""
+    def scan_whole(self, value: Json, kind: str, *, declared: bool) -> Json:
+        """Mark a value to be masked, whatever it holds. `declared` says that the kind comes from `result.mask`."""
 
     def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
         """Mark what is found in a value under any of the labels, and whatever lies at the paths in `fields`."""

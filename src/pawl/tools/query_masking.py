@@ -87,7 +87,7 @@ class ResultMasker:
         if kinds.issubset(NAME_AND_ADDRESS):
             kinds = kinds | {found.kind for text in texts_in(value) for found in self._scanner.find(text, "")}
         kind = min(kinds) if len(kinds) == 1 or kinds == set(NAME_AND_ADDRESS) else DERIVED
-        return self._scanner.scan_whole(value, kind)
+        return self._scanner.scan_whole(value, kind, declared=not kinds.isdisjoint(self._mask.values()))
 
     def _kinds_hidden_in(self, origin: Origin) -> Collection[str]:
         """Return the kinds of what came from there and could not be found by looking at the result."""

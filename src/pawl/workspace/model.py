@@ -86,14 +86,14 @@ class Workspace:
 
     @cached_property
     def unrestricted(self) -> tuple[str, ...]:
-        """The kinds whose values tools get without `reveal`, and the requester sees without a role."""
+        """The kinds whose values tools get without `reveal`, and the requester sees without a role.
+
+        A single value of such a kind can still be restricted: see `Value.unrestricted`.
+        """
         masking = self.settings.masking
-        if masking.restrict is not None:
-            return tuple(kind for kind in NAME_AND_ADDRESS if kind not in masking.restrict)
-        tools = (*self.tools.values(), *self.families.values())
-        members = (member for tool in tools for member in (tool, *tool.tools.values()))
-        chosen = {*masking.own_kinds, *(kind for member in members for kind in member.result.mask.values())}
-        return tuple(kind for kind in NAME_AND_ADDRESS if kind not in chosen)
+        by_default = masking.presidio.kinds if masking.presidio else ()
+        restricted = by_default if masking.restrict is None else masking.restrict
+        return tuple(kind for kind in NAME_AND_ADDRESS if kind not in restricted)
 
     def unrestricted_for_tools(self, run: RunCreated) -> tuple[str, ...]:
         """Give the kinds that are unrestricted, and were when the run began. A new restriction binds it at once."""

@@ -110,6 +110,15 @@ class KeyFile:
     def path(self) -> Path:
         return self.store.path
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether the keys can be loaded without asking a transit server."""
+        if not self.store.transit_key:
+            return True
+        with suppress(OSError):
+            return self._read is not None and self._read[0] == self._version()
+        return False
+
     def load(self, connection: sa.Connection) -> Keys:
         """As they are now, for another process may have rotated them. A vault that is still empty gets new ones."""
         theirs = agreed(connection, VAULT_KEY)
@@ -130,8 +139,7 @@ class KeyFile:
     def find(self) -> Keys | None:
         """A transit server is asked once for each version of the file."""
         try:
-            status = self.path.stat()
-            version = status.st_ino, status.st_mtime_ns
+            version = self._version()
             if self._read is None or self._read[0] != version:
                 content = self.store.read()
                 if self.store.transit_key and not self.transit_key_of(content):
@@ -192,6 +200,10 @@ class KeyFile:
             return _Named.model_validate_json(content).ids, None
         keys = self.open(content)
         return tuple(keys.by_id), keys
+
+    def _version(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns
 
     def _unwrap(self, kept: _Wrapped) -> bytes:
         """A write may be waiting. So a server that is slow to fail is asked only a fifth of the time."""

@@ -320,9 +320,11 @@ class _Request:
         masking = self._agent.masking
         if "block" not in masking.values():
             return text
-        for start, end, kind, _ in reversed(self._system.gateway.scanner.detector().find(text)):
-            if treatment_of(kind, masking, self._system.workspace.unrestricted) == "block":
-                text = text[:start] + blocked(kind) + text[end:]
+        scanned = self._system.gateway.scanner.scan(text)
+        for found in reversed(scanned.findings):
+            unrestricted = () if found in scanned.restricted else self._system.workspace.unrestricted
+            if treatment_of(found.kind, masking, unrestricted) == "block":
+                text = text[: found.start] + blocked(found.kind) + text[found.end :]
         return text
 
 

@@ -117,16 +117,11 @@ class Masking(Definition):
     restrict: Annotated[tuple[Annotated[Literal["name", "address"], Lower], ...] | None, OneOrMany] = None
     """Which of `name` and `address` a tool gets only under `reveal`, and a user sees only with a role that reveals it.
 
-    By default, those that `patterns`, `words`, `presidio` or a tool's `result.mask` names.
+    By default, the kinds under `presidio`, and the single values that `patterns`, `words` or a `result.mask` covers.
     """
 
     @property
     def kinds(self) -> tuple[str, ...]:
         """Every kind that a detector with these settings can report."""
-        return tuple(dict.fromkeys((*BUILT_IN_KINDS, *self.own_kinds)))
-
-    @property
-    def own_kinds(self) -> tuple[str, ...]:
-        """The kinds that these settings ask for."""
-        listed = (entry.kind for entries in (self.patterns, self.words) for entry in entries)
-        return (*listed, *(self.presidio.kinds if self.presidio else ()))
+        own = [entry.kind for entries in (self.patterns, self.words) for entry in entries]
+        return tuple(dict.fromkeys((*BUILT_IN_KINDS, *own)))
