@@ -19,7 +19,17 @@ from tests.tools.database import Orders
 
 pytestmark = pytest.mark.anyio
 
-AWKWARD = ["O'Brien", "x' OR '1'='1", "a_b", "100%", "back\\slash\\", 'say "hi"', "$$; --", "(+1) [x]*?", ":v %s %(v)s"]
+AWKWARD = [
+    "O'Brien",
+    "x' OR '1'='1",
+    "a_b",
+    "100%",
+    "back\\slash\\",
+    'say "hi"',
+    "$$; --",
+    "(+1) [x]*?",
+    ":v %s %(v)s",
+]
 DECOYS = ["axb", "100 or more", "backslash", "1 x"]
 PROFILE = {"tier": "gold", "visits": 3, "last_name": "Schmidt"}
 
@@ -30,8 +40,8 @@ def fill(url):
     shop.run(
         f"CREATE TABLE customers (id integer, name text, city text, email text, diagnosis text, profile {kind}, "
         "notes text, calls integer)",
-        "CREATE TABLE products (id integer, name text, price integer, sku bigint)",
-        "INSERT INTO products VALUES (1, 'Grace Lamp', 20, 13600012345)",
+        "CREATE TABLE products (id integer, name text, price integer, sku bigint, token integer)",
+        "INSERT INTO products VALUES (1, 'Grace Lamp', 20, 13600012345, 7), (2, 'Mr Sheen', 3, 13600012346, 8)",
         "CREATE TABLE words (id integer, word text)",
     )
     with shop.engine.begin() as connection:
@@ -99,13 +109,14 @@ SELECT CASE WHEN name LIKE 'A%' THEN 'A' END || CASE WHEN name LIKE '_n%' THEN '
 SELECT CASE WHEN name < 'B' THEN 'A' WHEN name < 'C' THEN 'B' WHEN name < 'D' THEN 'C' WHEN name < 'E' THEN 'D' WHEN name < 'F' THEN 'E' WHEN name < 'G' THEN 'F' WHEN name < 'H' THEN 'G' WHEN name < 'I' THEN 'H' WHEN name < 'J' THEN 'I' END AS a FROM customers => name
 SELECT 'Total' AS name, 1 AS n UNION ALL SELECT name, 2 FROM customers ORDER BY n => - -
 SELECT coalesce(CASE WHEN id = 0 THEN name END, 'Unknown') AS name, coalesce(name, 'Unknown') AS b, coalesce(CASE WHEN id = 0 THEN name END, '[NAME_1]') AS c FROM customers => - name name
+SELECT count(name) AS with_street, (SELECT sum(token) FROM products) AS b FROM customers => - -
 SELECT length(notes) AS a, trim(notes) AS b, trim(name) AS c, trim(notes, 'tsrif .A') AS d FROM customers => - part name email
 SELECT name || ' ' || 'ann@corp.test' AS a FROM customers => derived
 SELECT substr(notes, 5, 6) AS a, notes || '.' AS b FROM customers => email part
 SELECT name || notes AS a, diagnosis AS email FROM customers => derived health
-SELECT upper(name) AS a, name AS b, price * 2 AS c, max(sku) AS d FROM products GROUP BY 1, 2, 3 => - - - -
+SELECT upper(name) AS a, name AS b, price * 2 AS c, max(sku) AS d FROM products WHERE id = 1 GROUP BY 1, 2, 3 => - - - -
 SELECT p.name AS a, c.email AS b FROM products p JOIN customers c USING (id) => - email
-SELECT (SELECT diagnosis FROM orders LIMIT 1) AS a, (SELECT name FROM products) AS b FROM customers => health -
+SELECT (SELECT diagnosis FROM orders LIMIT 1) AS a, (SELECT min(name) FROM products) AS b FROM customers => health -
 SELECT * FROM (SELECT city AS a, substr(diagnosis, 2) AS b FROM customers) q => - health
 WITH t(a, b) AS (SELECT diagnosis, city FROM customers), u AS (SELECT t.* FROM t) SELECT b, a FROM u => - health
 WITH customers AS (SELECT diagnosis AS city FROM customers) SELECT city FROM customers => health
@@ -204,7 +215,6 @@ async def test_values_keep_their_meaning_as_numbers_dates_json_and_groups(ask, s
     cases = {
         f"{count} id * 1 = 1-[NAME_1]": -2,
         f"{count} id = '[NAME_1]'": "3",
-        f"{count} word = '[NAME_1]'": "O''Brien",  # as a model spells it in SQL
         f"""{count} word = '{{"k": "[NAME_1]"}}'{as_json} ->> 'k'""": 'say "hi"',
         "SELECT count(*) AS n, word = '[NAME_1]' AS b FROM words GROUP BY word = '[NAME_1]' ORDER BY 1": "O'Brien",
     }

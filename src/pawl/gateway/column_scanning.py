@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pawl.detection.fields import Certainty, field_named, labels_of
 from pawl.detection.tables import is_header
-from pawl.domain.findings import Finding
+from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.tokens import texts_in
 from pawl.domain.values import Json
 from pawl.gateway.scanning import Scanned, Scanner
@@ -27,7 +27,13 @@ class Columns:
 
     def kind_named(self, label: str) -> str | None:
         field = field_named(label)
-        return field.kind if field.kind and field.certainty is Certainty.SURE else None
+        return field.kind if field.kind in NAME_AND_ADDRESS and field.certainty is Certainty.SURE else None
+
+    def is_name_of_thing(self, label: str) -> bool:
+        return label == "thing name"
+
+    def as_figure(self, number: int) -> Json:
+        return Scanned.of(str(number), [], number)
 
     def find(self, text: str, label: str) -> Sequence[Finding]:
         return self._quick.detector().find(text, label)

@@ -49,6 +49,12 @@ class ColumnScanner(Protocol):
     def kind_named(self, label: str) -> str | None:
         """Return the kind of a column, if its label leaves no doubt."""
 
+    def is_name_of_thing(self, label: str) -> bool:
+        """Whether a column holds the names of products, companies or the like."""
+
+    def as_figure(self, number: int) -> Json:
+        """Mark a number to be left readable, whatever its column is called."""
+
     def find(self, text: str, label: str) -> Sequence[Finding]: ...
 
     def scan_whole(self, value: Json, kind: str, *, declared: bool) -> Json:

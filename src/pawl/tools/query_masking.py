@@ -65,8 +65,9 @@ class ResultMasker:
         sources = sorted(each.source for each in origins if isinstance(each.source, Source) and not each.change)
         inner = {path: kind for source in sources for path, kind in self._declared(source.column).items()} | own
         labels = list(dict.fromkeys(map(self._label, sources)))
-        if not labels:
-            return lambda value: value
+        if not labels:  # `count(street) AS with_street` is no street
+            is_figure = self._scanner.is_telling(name) and all(origin.is_tested for origin in origins)
+            return lambda value: self._scanner.as_figure(value) if is_figure and type(value) is int else value
         is_renamed = any(source.column.casefold() != name.casefold() for source in sources)
         if is_renamed and self._scanner.is_telling(name):
             labels.append(name)
@@ -132,6 +133,8 @@ class ResultMasker:
                 if not _NUMBER.fullmatch(text):
                     mentioned.add(found.kind)
         usual = {kind for kind, count in whole.items() if count >= _LEAST_SHARE * len(texts)}
+        if self._scanner.is_name_of_thing(label):  # one "Mr Sheen" does not make a catalogue personal
+            mentioned.discard("name")
         return _Content(frozenset(usual or mentioned), is_whole=bool(usual))
 
 
