@@ -37,10 +37,49 @@ def test_odata_and_mysql_strings_cannot_be_ended_by_a_value():
     assert restored("select 1 where a = '[NAME_1]'", "\\' or 1") == "select 1 where a = '\\\\'' or 1'"
 
 
-@pytest.mark.parametrize(
-    "text",
-    ["[NAME_1]", "Dear '[NAME_1]',", 'Select "[NAME_1]" from the list.', "[NAME_1] wrote [this]", "<3 [NAME_1] :>"],
-)
+STATEMENTS = """
+SELECT '[NAME_1]' AS a
+/* who's this */ select * from a join b on b.name = '[NAME_1]'
+select id from people where name like '[NAME_1]%' and id = ?
+with t as (select 1) select * from t where a = N'[NAME_1]'
+insert or ignore into people (name) values ('[NAME_1]');
+update people p set name = '[NAME_1]'
+delete from people where name in ('[NAME_1]')
+$filter=not contains(name,'[NAME_1]')
+(age gt 30) and name eq '[NAME_1]'
+"""
+PROSE = """
+[NAME_1]
+Dear '[NAME_1]',
+Select "[NAME_1]" from the list.
+Select '[NAME_1]' from the list where you see it
+Select a slot where you're free, [NAME_1]
+With thanks. We have set a date and we'll call [NAME_1] tomorrow
+Update for you: we've set up the account of [NAME_1], it's ready
+Update the customer set to '[NAME_1]'
+Delete the note where it says '[NAME_1]'
+Je ne sais pas, c'est [NAME_1]
+[NAME_1] wrote [this]
+[1] Call "[NAME_1]" [urgent]
+{urgent} tell "[NAME_1]" {today}
+<3 [NAME_1] :>
+<ann@corp.test> wrote to [NAME_1] <ben@corp.test>
+<!here> [NAME_1] is waiting, see <https://desk.test/>
+/home/[NAME_1]/notes?
+"""
+
+
+@pytest.mark.parametrize("text", STATEMENTS.strip().splitlines())
+def test_a_statement_is_recognised_and_each_quote_of_the_value_is_doubled(text):
+    assert restored(text, "O'Brien ''") == text.replace("[NAME_1]", "O''Brien ''''")
+
+
+@pytest.mark.parametrize("start", ["/people", "mailto:ann@corp.test"])
+def test_a_url_needs_no_host(start):
+    assert restored(f"{start}?q=[NAME_1]&n=1", "A & B") == f"{start}?q=A%20%26%20B&n=1"
+
+
+@pytest.mark.parametrize("text", PROSE.strip().splitlines())
 def test_prose_gets_the_value_as_it_is(text):
     assert restored(text, value := 'O\'Brien & "Co"') == text.replace("[NAME_1]", value)
 

@@ -21,16 +21,31 @@ _Region: TypeAlias = tuple[int, int, _Escape]
 """A part of a text, and how a value is written there."""
 
 _PYTHON_ESCAPES = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "\n": r"\n", "\r": r"\r"})
-_JSON_OR_GRAPHQL = re.compile(r'\s*+(?:\{|\[\s*+["{\[\d]|(?:query|mutation|subscription)\b[^{\n]*+\s*+\{)')
-_SQL_OR_ODATA = re.compile(
-    r"\s*+(?:(?:select|with|insert|update|delete)\s.*?\b(?:where|values|set|having)\b"
-    r"|\(*+(?:[\w/]++ (?:eq|ne|gt|ge|lt|le) |(?:contains|startswith|endswith)\())",
+_JSON_OR_GRAPHQL = re.compile(
+    r"""\s*+(?:\{\s*+(?:["']|[\w$]++\s*+[\w({:])|\[\s*+(?:["{\[]|(?:-?[\d.]++|true|false|null)\s*+,)"""
+    r"|(?:query|mutation|subscription)\b\s*+\w*+\s*+(?:\(\s*+\$[^)]*+\)\s*+)?\{)"
+)
+# Prose begins with these verbs too, so each needs more of its grammar. It is matched without strings and comments.
+_SQL = re.compile(
+    r"[\s(]*+(?:(?-i:SELECT)\s|select\s(?=.*?\b(?:from|where)\s).*?(?:[=<>]|\w\(|\b(?:i?like|in)\s*+\(?'')"
+    r"|with\s++(?:recursive\s++)?[^\s(]++\s*+(?:\([^)]*+\)\s*+)?as\s*+\("
+    r"|(?:insert|replace|merge)\s++(?:\w++\s++){0,2}into\s++[^\s(]++\s*+(?:\(|(?:\w++\s++){0,2}(?:values|select|using)\b)"
+    r"|update\s++(?:\S++\s++){1,3}set\s++[^\s=]++\s*+="
+    r"|delete\s++from\s++(?:\S++\s++){1,3}(?:where|using)\b)",
     re.IGNORECASE | re.DOTALL,
 )
-_MARKUP = re.compile(r"\s*+<[A-Za-z?!].*>\s*+", re.DOTALL)
-_URL = re.compile(r"https?://[^\s/?#]++[/?#](\S*+)")
+_ODATA = re.compile(
+    r"\s*+(?:\$filter=)?(?:not\b|[\s(])*+(?:(?:contains|startswith|endswith|tolower|toupper)\(|[\w/]++/a(?:ny|ll)\("
+    r"|[\w/]++ (?:eq|ne|gt|ge|lt|le) (?:''|-?\d|(?:true|false|null)\b))",
+    re.IGNORECASE,
+)
+_MARKUP = re.compile(
+    r"\s*+(?=<(?:\?xml|!--|!doctype|[a-z][\w:.-]*+(?:\s|/?>)))(?=.*?(?:</\w|/>|<br>)).*>\s*+", re.IGNORECASE | re.DOTALL
+)
+_URL = re.compile(r"(?:https?://[^\s/?#]++[/?#]|(?:/|mailto:)[^\s?]*+\?(?=[\w$]++=))(\S*+)")
 _DOUBLE_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+"?')
-_SINGLE_QUOTED = re.compile(r"'[^']*+'?")
+_STRING_OR_COMMENT = re.compile(r"""('[^']*+'?)|--[^\n]*+|/\*.*?(?:\*/|\Z)""", re.DOTALL)
+_END_OF_SENTENCE = re.compile(r"[^\s=][.?!]")
 _TAG_OR_TEXT = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)|(<[^>]*+>?)|([^<]++)", re.DOTALL)
 
 # A value that was found in such a text still has that text's escapes, which must not be escaped again.
@@ -49,6 +64,8 @@ def restore_quoted(value: Json, values: Values, language: Language | None = None
             from pawl.domain.sql_quoting import restore_in_sql  # sqlglot is slow to import
 
             return str(restore_in_sql(text, values, language, normal=normal))
+        if language is None and (strings := _sql_strings(text)):
+            return restore_escaped(text, without_sql_escapes(text, values), strings, normal=normal)
         regions = [*_regions_of(text, language)]
         return (
             restore_escaped(text, values, regions, normal=normal) if regions else restore(text, values, normal=normal)
@@ -76,9 +93,27 @@ def json_strings(text: str) -> list[_Region]:
     return [(*found.span(), _in_json) for found in _DOUBLE_QUOTED.finditer(text)] if is_structured else []
 
 
-def double_quotes(value: str) -> str:
-    """Escape a value for a SQL string. One whose quotes all come in pairs was taken from such a string already."""
-    return value.replace("'", "''") if "'" in value.replace("''", "") else value
+def without_sql_escapes(text: str, values: Values) -> Values:
+    """Return the values of a text's placeholders, undoing the doubled quotes of those that were found in SQL strings.
+
+    Those are the values whose quotes all come in pairs.
+    """
+    used = {placeholder: values[placeholder] for placeholder in TOKEN.findall(text) if placeholder in values}
+    return used | {
+        placeholder: value._replace(typed=value.typed.replace("''", "'"))
+        for placeholder, value in used.items()
+        if isinstance(value.typed, str) and "'" not in value.typed.replace("''", "")
+    }
+
+
+def _sql_strings(text: str) -> list[_Region]:
+    """Return the regions of the strings in a SQL statement or an OData filter. Any other text has none."""
+    if "'" not in text:
+        return []
+    code = _STRING_OR_COMMENT.sub(lambda found: "''" if found[1] else " ", text).rstrip()
+    if _END_OF_SENTENCE.search(code[-2:]) or not (_SQL.match(code) or _ODATA.match(code)):
+        return []
+    return [(*found.span(), _in_unknown_sql) for found in _STRING_OR_COMMENT.finditer(text) if found[1]]
 
 
 def _regions_of(text: str, language: Language | None) -> Iterator[_Region]:
@@ -86,8 +121,6 @@ def _regions_of(text: str, language: Language | None) -> Iterator[_Region]:
         yield 0, len(text), _in_python
     elif url := _URL.fullmatch(text):
         yield *url.span(1), _in_url
-    elif _SQL_OR_ODATA.match(text):
-        yield from ((*found.span(), _in_unknown_sql) for found in _SINGLE_QUOTED.finditer(text))
     elif _MARKUP.fullmatch(text):
         parts = (found for found in _TAG_OR_TEXT.finditer(text) if found.lastindex)
         yield from ((*found.span(), _in_tag if found[1] else _in_markup) for found in parts)
@@ -109,7 +142,7 @@ def _in_json(value: str) -> str:
 
 def _in_unknown_sql(value: str) -> str:
     """MySQL would take a backslash before a quote for an escape, so those are doubled too."""
-    return re.sub(r"\\++(?='|\Z)", r"\g<0>\g<0>", double_quotes(value))
+    return re.sub(r"\\++(?='|\Z)", r"\g<0>\g<0>", value.replace("'", "''"))
 
 
 def _in_url(value: str) -> str:

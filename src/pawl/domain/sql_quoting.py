@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from sqlglot import Dialect, Token, TokenType, exp
 from sqlglot.errors import SqlglotError
 
-from pawl.domain.quoting import MAX_STATEMENT_CHARS, double_quotes, json_strings, restore_escaped
+from pawl.domain.quoting import MAX_STATEMENT_CHARS, json_strings, restore_escaped, without_sql_escapes
 from pawl.domain.tokens import TOKEN, Values, parse_token, restore
 
 MAX_NODES = 20_000
@@ -51,7 +51,7 @@ def restore_in_sql(masked: str, values: Values, dialect: str, *, normal: bool = 
     if len(masked) > MAX_STATEMENT_CHARS or not any(token in values for token in TOKEN.findall(masked)):
         return str(restore(masked, {}))
     try:
-        return _Restoration(masked, values, dialect, normal).statement()
+        return _Restoration(masked, without_sql_escapes(masked, values), dialect, normal).statement()
     except SqlglotError:
         return masked
 
@@ -111,7 +111,7 @@ class _Restoration:
         if start in self._bare and (number := self._number(token.text)):
             return _Edit(start, end, number, kinds)
         in_pattern = self._pattern_escape(literal, known) if literal and known else str
-        regions = json_strings(token.text) or [(0, len(token.text), lambda value: in_pattern(_unquoted(value)))]
+        regions = json_strings(token.text) or [(0, len(token.text), in_pattern)]
         content = restore_escaped(token.text, self._values, regions, normal=self._normal)
         return _Edit(start, end, "'" + content.replace("'", "''") + "'", kinds)
 
@@ -171,11 +171,6 @@ class _Restoration:
             if token.start >= max(pattern) and depth == 0:
                 return token.end + 1
         return None
-
-
-def _unquoted(value: str) -> str:
-    """Undo the doubled quotes of a value that was found inside a SQL string."""
-    return double_quotes(value).replace("''", "'")
 
 
 def _in_regular_expression(value: str) -> str:
