@@ -1,6 +1,7 @@
 """Getting searchable text out of a file of any kind."""
 
 import codecs
+import gzip
 import io
 import re
 import zipfile
@@ -9,36 +10,43 @@ import zlib
 from pawl.memory import formats
 
 MAX_UNPACKED = 200 * 2**20
+_MAX_DEPTH = 3
 
 _TAG = re.compile(r"<[^<>]{1,2000}>")
 _PARAGRAPH_END = re.compile(r"</(?:\w+:)?(?:p|si|c|td|div|li)>")
 _ENCODINGS = ("utf-8", "gb18030", "cp1252")
 
 
-def searchable_text(content: bytes) -> str | None:
+def searchable_text(content: bytes, room: int = MAX_UNPACKED, depth: int = 0) -> str | None:
     """Return a file's text, or None for a picture, a scan or anything else that has none.
 
     The text is only ever searched, so it may hold several readings of the file, one after another.
+    An archive, which lies within `depth` others, may unpack to `room` bytes.
     """
     if content.startswith(b"%PDF"):
         try:
-            return "\n".join(block.text for block in formats.read("file.pdf", content))
+            return "\n".join(block.text for block in formats.read("file.pdf", content)).strip() or None
         except formats.Unreadable:
             return None
-    if content.startswith(b"PK\3\4"):
-        return _zipped_text(content)
-    return _plain_text(content)
+    if not content.startswith((b"PK\3\4", b"\x1f\x8b")):
+        return _plain_text(content)
+    members = _unpacked(content, room) if depth < _MAX_DEPTH else {}
+    size = sum(map(len, members.values())) or 1
+    texts = [searchable_text(member, room * len(member) // size, depth + 1) for member in members.values()]
+    return "\n".join([*members, *filter(None, texts)]) if any(texts) else None
 
 
-def _zipped_text(content: bytes) -> str | None:
-    """Read the text files in an archive. Word and Excel files are archives of XML."""
+def _unpacked(content: bytes, room: int) -> dict[str, bytes]:
+    """Return the files in a ZIP or gzip archive, by name. Word and Excel files are ZIP archives of XML."""
     try:
+        if not content.startswith(b"PK"):
+            member = gzip.GzipFile(fileobj=io.BytesIO(content)).read(room + 1)
+            return {"": member} if len(member) <= room else {}
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
-                return None
-            return "\n".join(f"{name}\n{_plain_text(archive.read(name)) or ''}" for name in archive.namelist())
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError):  # damaged or encrypted
-        return None
+            fits = sum(member.file_size for member in archive.infolist()) <= room
+            return {name: archive.read(name) for name in archive.namelist()} if fits else {}
+    except (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError, ValueError):  # damaged or encrypted
+        return {}
 
 
 def _plain_text(content: bytes) -> str | None:
