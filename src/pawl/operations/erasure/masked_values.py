@@ -18,10 +18,10 @@ from pawl.gateway.vault import Vault
 from pawl.memory import items
 from pawl.operations import inputs
 from pawl.operations.erasure.destroying import Eraser
+from pawl.operations.erasure.given_values import checked_values
 from pawl.operations.erasure.matching import Person
 from pawl.operations.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped
 from pawl.operations.erasure.searching import Search
-from pawl.operations.erasure.service import checked_values
 from pawl.storage import tables
 from pawl.storage.batches import in_batches
 from pawl.system import System

@@ -15,15 +15,13 @@ from pawl.domain.users import User
 from pawl.domain.values import new_id
 from pawl.operations import inputs
 from pawl.operations.erasure.destroying import Eraser
+from pawl.operations.erasure.given_values import checked_values, is_heading
 from pawl.operations.erasure.matching import Person
 from pawl.operations.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped
 from pawl.operations.erasure.searching import Progress, Search, no_progress
 from pawl.storage import tables
 from pawl.storage.database import Postgres
 from pawl.system import System
-
-MAX_VALUES = 100
-MAX_VALUE_CHARS = 500
 
 
 @dataclass(frozen=True)
@@ -69,8 +67,14 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
     system.access.require(caller, "manage the audit log")
     if not values and user is None:
         raise InvalidRequest("Give something that is known of the person: a name, an address, a number or a user.")
-    person = Person(checked_values(values))
+    values = checked_values(values)
+    person = Person(values)
     for number, value in enumerate(person.values, 1):
+        if is_heading(values[number - 1]):
+            raise InvalidRequest(
+                f"Value {number} looks like a heading or an ordinary word, and would match other people's data. "
+                "Leave it out, or give the full name."
+            )
         if not value.is_distinctive:
             raise InvalidRequest(
                 f"Value {number} is too short to tell one person from others. "
@@ -80,13 +84,6 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
         return Search(system, caller.tenant, person)
     with system.database.read() as connection:
         return Search(system, caller.tenant, person, inputs.actor_of(connection, caller.tenant, user))
-
-
-def checked_values(values: Sequence[str]) -> list[str]:
-    """Apply the limits on the number and length of values."""
-    if len(values) > MAX_VALUES:
-        raise InvalidRequest(f"That is more than {MAX_VALUES} values. Erase them in parts.")
-    return [inputs.text("value", value, MAX_VALUE_CHARS, required=True).strip() for value in values]
 
 
 def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: Progress = no_progress) -> Receipt:
