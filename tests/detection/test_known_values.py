@@ -36,6 +36,13 @@ SAME = {
         "Ju\u0308rgen Mu\u0308ller",
         "J%C3%BCrgen%20M%C3%BCller",
     ],
+    "Anna Maria Schmidt": ["Anna Schmidt", "Schmidt, Anna", "Anna M. Schmidt"],
+    "Schmidt, Anna Maria": ["Anna Schmidt", "Anna Maria Schmidt", "SCHMIDT, Anna Maria"],
+    "John Smith Jr.": ["John Smith", "John R. R. Smith", "John R.R. Smith"],
+    "Eva Berg": ["Eva van den Berg", "Eva Maria von Berg"],
+    "Am Markt 3, 10115 Berlin": ["Am Markt 3", "am Markt 3, Berlin", "Am Markt 3, 10117 Berlin"],
+    "1 Broadway, New York, NY 10004": ["1 Broadway, New York", "1 Broadway, Manhattan, NY 10004"],
+    "10 Oak Ave, Apt 4, Austin, TX 78701": ["10 Oak Avenue", "10 Oak Ave., Apartment 4"],
     "Juergen Mueller": ["Jürgen Müller", r"J\u00fcrgen M\u00fcller"],
     "Seán O'Brien": ["Sean O’Brien", "SEAN OBRIEN", "Sean O&#39;Brien", "O'Brien, Sean"],
     "Nina Weiß": [r"C:\nina weiss\cv.pdf"],
@@ -72,6 +79,10 @@ OTHER = {
         "Anna",
         "Schmidt",
     ],
+    "Wang Xiao Ming": ["Wang Ming"],
+    "10 Oak Ave, Apt 4, Austin, TX 78701": ["10 Oak Ave, Apt 45", "10 Oak Ave., Dallas, TX 75201"],
+    "Flat 4, Rose Cottage, York YO1 7HH": ["Flat 4"],
+    "Hauptstraße 5, 50667 Köln": ["Hauptstraße 5, 80331 München", "Hauptstr. 5\n10115 Berlin"],
     "Ian": ["I an", "Brian", "Italian"],
     "Michael Novak": ["Michal Novak"],
     "张伟": ["张先生", "王伟", "伟张"],
@@ -133,6 +144,6 @@ def test_the_parts_of_a_name():
 
     assert all(map(name.is_part, ["Mr Schmidt", "W. Schmidt", "WILL"]))
     assert not any(map(name.is_part, ["Bob Schmidt", "Mr", "W"]))
-    assert all(map(name.part_occurs_in, ["Dear Will,", "?q=schmidt"]))
-    assert not name.part_occurs_in("It will arrive. [NAME_1]")
+    assert all(any(name.parts_in(text)) for text in ("Dear Will,", "?q=schmidt"))
+    assert not any(name.parts_in("It will arrive. [NAME_1]"))
     assert name.without("SCHMIDT, Will asked. Will said so", "x") == "x asked. x said so"

@@ -1,5 +1,6 @@
 """Erasing a person destroys as little as will do, and says truly what remains."""
 
+import gzip
 import io
 import zipfile
 
@@ -8,12 +9,14 @@ import sqlalchemy as sa
 
 from pawl.audit import purging
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
+from pawl.gateway import vault
 from pawl.operations import control, runs
 from pawl.operations.artifacts import open_artifact
 from pawl.operations.audit import holds, retention
 from pawl.operations.audit.search import Search, search_events
 from pawl.operations.audit.verification import verify_journal
 from pawl.operations.erasure import service
+from pawl.operations.erasure.files import searchable_text
 from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.installation.backup import make_backup
 from pawl.storage import tables
@@ -39,6 +42,14 @@ def ids(groups):
 def look_up(bench, result, task="Look up order 7.", **options):
     bench.service.on("/lookup", reply(result))
     return bench.run(call("lookup"), say("Done."), task=task, **options).id
+
+
+def left_in_vault(bench):
+    keys = bench.system.gateway.vault_keys()
+    with bench.system.database.read() as connection:
+        return {
+            value.typed for row in connection.execute(sa.select(tables.vault)) if (value := vault.unseal(keys, row))
+        }
 
 
 @pytest.fixture
@@ -85,6 +96,38 @@ def test_a_surname_goes_where_the_conversation_has_named_her_and_nowhere_else(sq
     erased = ids(erase(bench, NAME).erased)
 
     assert (named in erased["run_values"], {*erased["run_values"], *erased.get("run", ())}) == (True, {named, later})
+
+
+def test_a_word_of_her_name_goes_from_runs_of_the_conversation_that_were_not_shown_the_whole(sqlite_bench):
+    bench = sqlite_bench
+    bench.agent["history"] = 1
+    for task in ("Ms Anna Maria Schmidt called.", "Thanks.", "Go on.", "Anna said yes, and so did Mr Meier."):
+        bench.run(say("Done."), task=task, conversation="main")
+    assert left_in_vault(bench) == {"Anna Maria Schmidt", "Anna", "Meier"}
+
+    assert ids(erase(bench, "Anna Maria Schmidt").erased).keys() == {"run_values"}
+    assert left_in_vault(bench) == {"Meier"}
+
+
+def test_the_parts_that_a_model_asked_for_go_with_the_whole(sqlite_bench):
+    bench = sqlite_bench
+    note = call("note", text="[NAME_1.first] lives in [ADDRESS_1.postcode]")
+    bench.run(note, say("Done."), task="Write to Ms Anna Quilla Schmidt at Hauptstraße 5, 10115 Berlin.")
+    assert left_in_vault(bench) > {"Anna Quilla", "10115"}
+
+    assert erase(bench, "Anna Schmidt", "Hauptstraße 5").complete
+    assert left_in_vault(bench) == set()
+
+
+def test_archives_are_searched_within_archives_and_one_without_text_is_not_called_searched():
+    def zipped(content):
+        with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("member", content)
+        return file.getvalue()
+
+    assert NAME in searchable_text(zipped(zipped(gzip.compress(NAME.encode()))))
+    assert searchable_text(zipped(b"\x89PNG\0")) is None
+    assert searchable_text(zipped(gzip.compress(b"a" * 1001)), room=1000) is None
 
 
 def test_what_remains_is_named_with_its_cause_and_goes_once_that_is_gone(bench):
@@ -210,6 +253,8 @@ def test_the_companys_own_files_and_definitions_are_reported_and_left(sqlite_ben
     [
         ([], None, InvalidRequest, "Give something"),
         ([NAME, "Li"], None, InvalidRequest, "Value 2 is too short"),
+        ([NAME, "E-Mail"], None, InvalidRequest, "Value 2 looks like a heading"),
+        (["姓名"], None, InvalidRequest, "heading"),
         (["1234"], None, InvalidRequest, "5 digits"),
         (["*"], None, InvalidRequest, "too short"),
         ([" "], None, InvalidRequest, "empty"),

@@ -16,19 +16,24 @@ from urllib.parse import unquote
 
 from ahocorasick_rs import BytesAhoCorasick
 
+from pawl.detection.vocabulary import GIVEN_NAMES, PARTICLES
+from pawl.domain.addresses import split_address
+from pawl.domain.names import split_name
+
 Kind: TypeAlias = Literal["name", "email", "number", "text"]
 """`text` has both letters and digits, like an address or a passport number."""
 
 Words: TypeAlias = tuple[str, ...]
 
 MIN_DIGITS, MIN_LETTERS = 5, 3
+LONGEST_SPELLING = 2000
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
 """Scripts in which a name need not stand between spaces. Each of their characters counts as a word."""
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0dff])"
 """With the vowel signs of Indian scripts, which \\w leaves out."""
 _WORD = re.compile(rf"{_LETTER}+|\d+|[{_UNSPACED}]")
-_ESCAPE = re.compile(r"(?:\\++u[0-9A-Fa-f]{4})+|\\++[nrt\"/]|(?:%[0-9A-Fa-f]{2})+|&#?\w{1,30};")
+_ESCAPE = re.compile(r"(?<!\\)(?:(?:\\++u[0-9A-Fa-f]{4})+|\\++[nrt\"/])|(?:%[0-9A-Fa-f]{2})+|&#?\w{1,30};")
 _UNCOMMON = re.compile("[^\x00-\x7f\u4e00-\u9fffäöüÄÖÜ]")
 _REPLACEMENTS = dict(zip("ßẞøØłŁđĐıæÆœŒ。’‘", "ss SS o O l L d D i ae AE oe OE . ' '".split(), strict=True))  # noqa: SIM905
 _UMLAUTS = {"ä": "a", "ö": "o", "ü": "u"}
@@ -38,12 +43,15 @@ _GAP = r"""[\s._,;|"'/()#+*-]{0,12}"""
 _DIGIT_GAP = r"[\s()./_-]{0,4}"
 _NAME_LABEL = r"""(?:</\w{1,30}>)?[\s",&<|*-]{1,12}(?:[\w-]{0,12} ?name|姓|名)[\s":=>*|]{1,8}"""
 """What stands between two halves of a name that a form keeps in two fields."""
-_MIDDLE_NAME = r" (?-i:[A-Z])\w{0,20}\.? "
+_PARTICLE = "|".join(sorted(PARTICLES))
+_MIDDLE_NAME = rf" (?:(?-i:[A-Z])\w{{0,20}}+\.? ?)?(?:(?-i:[A-Z])\.? )?(?:(?:{_PARTICLE}) ){{0,2}}(?<= )"
+_PINYIN = re.compile(r"(?:[zcs]h|[bpmfdtnlgkhjqxrzcsyw])?[aeiouü]{1,3}(?:ng?)?")
 _CAMEL_CASE = r"(?-i:(?<=[a-z])(?=[A-Z]))"
 _AMOUNT = re.compile(r"\d+\.(?:\d[1-9]|[1-9]0?)|0\.\d+")
 
 _TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "herr", "frau"}
 _TITLE_OR_INITIAL = re.compile(rf"^(?:(?:{'|'.join(sorted(_TITLES))})[. ]+)+(?=\S+ )|(?<=\w )[a-z]\.? ")
+_SUFFIX = re.compile(r",? (?:jr|sr|ii|iii|iv|phd|md|esq)\.?$")
 _CHINESE_TITLE = re.compile("(?<=..)(?:先生|女士|小姐)$")
 _STREET_TYPES = (
     "street st|road rd|avenue ave av|boulevard blvd|lane ln|drive dr|court ct|place pl|square sq|highway hwy"
@@ -58,6 +66,9 @@ _STREET_LINE = re.compile(
     r"|\b\d+,? (?:rue|avenue|boulevard|place|chemin) [^\d,;\n]+(?=[\d,;\n])"
     r"|(?<=[市区县])[^市区县]{2,}[路街道巷弄]\d+号.*"
 )
+_UNIT_WORD = "apartment|apt|suite|ste|flat|unit"
+_UNIT_NUMBER = re.compile(rf"\b(?:{_UNIT_WORD})\b\.? ?#?(\w+)")
+_STREET_NAME = re.compile(rf"\b(?!(?:{_UNIT_WORD}|floor|room|building|postfach)\b)[a-zäöü]{{4}}")
 
 _MAX_GIVEN_NAMES = 3
 _SHORT_NAME = 4
@@ -82,22 +93,29 @@ class KnownValue:
     def __init__(self, typed: str) -> None:
         text = _without_accents(typed).lower().strip()
         self.kind = _kind_of(text)
-        words = _words(_TITLE_OR_INITIAL.sub("", _CHINESE_TITLE.sub("", text)) if self.kind == "name" else text)
+        words = _name_words(text) if self.kind == "name" else _words(text)
         self.is_distinctive = _is_distinctive(self.kind, "".join(words))
         """False for a value so short that it would be found by chance. It then matches only as a whole text."""
         source, self._forms = _spellings(self.kind, text, words) if self.is_distinctive else _whole_text(text, words)
         self._pattern = re.compile(source, re.IGNORECASE)
         self._words = self._canonical(words) if self.kind in ("name", "text") else set()
-        parts = [word for word in words if len(word) >= MIN_LETTERS and word not in _SYNONYMS]
-        self._part = _part_pattern(parts) if self.kind == "name" and len(words) > 1 and parts else None
+        self._form_words = [self._canonical(form) for form in self._forms]
+        self._first, self._last = self._canonical(words[:1]), self._canonical(words[-1:])
+        self.parts = _name_parts(words) if self.kind == "name" and len(words) > 1 else []
+        """The words of a name that may stand for all of it."""
+        self._part = _part_pattern(self.parts) if self.parts else None
 
     @property
     def keywords(self) -> list[Words]:
         """For each form of the value, the words that every spelling of that form contains."""
         return [_keywords(form, abbreviations=self.kind == "text") for form in self._forms]
 
-    def occurs_in(self, text: str) -> bool:
-        matches = self._pattern.finditer(text)
+    def occurs_in(self, text: str, start: int = 0, end: int | None = None) -> bool:
+        """Say whether a spelling of the value begins between two positions of a text, by default anywhere."""
+        end = len(text) if end is None else end
+        matches = (
+            match for match in self._pattern.finditer(text, start, end + LONGEST_SPELLING) if match.start() <= end
+        )
         return any(self.kind != "number" or not _AMOUNT.fullmatch(match[0]) for match in matches)
 
     def is_part(self, text: str) -> bool:
@@ -109,11 +127,14 @@ class KnownValue:
         if len(self._words) < 2:
             return False
         found = {word for field in fields for word in self._own_words(field)}
-        return any(found >= self._canonical(form) for form in self._forms)
+        return any(found >= form for form in self._form_words)
 
-    def part_occurs_in(self, text: str) -> bool:
-        """Say whether a text has one word of this name. Other people may share that word."""
-        return bool(self._part and self._part.search(text))
+    def parts_in(self, text: str) -> Iterator[re.Match[str]]:
+        """Find the single words of this name. They may also be ordinary words, or belong to other people."""
+        return self._part.finditer(text) if self._part else iter(())
+
+    def is_first_name(self, word: str) -> bool:
+        return self._canonical((word.lower(),)) == self._first
 
     def without(self, text: str, replacement: str) -> str:
         """Replace the value, and the words of a name, in a normalized text."""
@@ -123,17 +144,29 @@ class KnownValue:
     def _own_words(self, text: str) -> set[str]:
         if not self._words or len(text) > 100:
             return set()
-        words = self._canonical(_words(_CHINESE_TITLE.sub("", text.lower())))
+        written = _words(_CHINESE_TITLE.sub("", text.lower()))
+        words = self._canonical(written)
+        if words.isdisjoint(self._words):
+            return set()
         others = words - self._words
-        if self.kind == "name":
+        if self.kind == "name" and others:
             initials = {word[0] for word in self._words if word.isascii()}
             others -= _TITLES | initials
+            if self._has_more_given_names(text, written):
+                others = set()
         return set() if others else words & self._words
+
+    def _has_more_given_names(self, text: str, words: Words) -> bool:
+        """Say whether a field holds this name, or its first name, with middle names that were not known."""
+        if len(words) > _MAX_GIVEN_NAMES + 1 or " ".join(words) != text.lower() or not self.is_first_name(words[0]):
+            return False
+        is_whole = self._canonical(words[-1:]) == self._last and (text.istitle() or text.isupper())
+        return is_whole or GIVEN_NAMES.issuperset(words[1:])
 
     def _canonical(self, words: Words) -> set[str]:
         """Give each word one spelling, however its umlauts are written or, in an address, it is abbreviated."""
         spelt_out = (_SYNONYMS[word][0] if self.kind == "text" and word in _SYNONYMS else word for word in words)
-        return {re.sub("(?<=[aou])e", "", _squeezed(word).decode()) for word in spelt_out}
+        return set(map(_one_spelling, spelt_out))
 
 
 class KeywordFilter:
@@ -143,9 +176,10 @@ class KeywordFilter:
     """
 
     def __init__(self, values: Sequence[KnownValue]) -> None:
-        keywords = sorted({word for value in values for form in value.keywords for word in form})
-        bits = {word: 1 << index for index, word in enumerate(keywords)}
-        self._forms = [sum(bits[word] for word in set(form)) for value in values for form in value.keywords]
+        forms = [(index, form) for index, value in enumerate(values) for form in value.keywords]
+        parts = {part[:_KEYWORD_CHARS] for value in values for part in value.parts}
+        bits = {word: 1 << at for at, word in enumerate(sorted(parts.union(*(form for _, form in forms))))}
+        self._forms = [(index, sum(bits[word] for word in set(form))) for index, form in forms]
         spellings = [(spelling, bit) for word, bit in bits.items() for spelling in _keyword_spellings(word)]
         self._bits = [bit for _, bit in spellings]
         self._automaton = BytesAhoCorasick([spelling for spelling, _ in spellings])
@@ -159,7 +193,12 @@ class KeywordFilter:
 
     def passes(self, keywords: int) -> bool:
         """Say whether these keywords are enough for one of the values."""
-        return any(keywords & form == form for form in self._forms)
+        return any(keywords & form == form for _, form in self._forms)
+
+    def candidates(self, text: str) -> set[int]:
+        """Return the positions of the values that a text may contain."""
+        keywords = self.keywords_in(text)
+        return {index for index, form in self._forms if keywords & form == form}
 
 
 # Normalizing
@@ -204,8 +243,28 @@ def _squeezed(text: str) -> bytes:
     return text.encode(errors="replace").translate(_LOWER_CASE, _PUNCTUATION)
 
 
+@lru_cache(maxsize=8192)
+def _one_spelling(word: str) -> str:
+    return re.sub("(?<=[aou])e", "", _squeezed(word).decode())
+
+
+@lru_cache(maxsize=1024)
 def _words(text: str) -> Words:
     return tuple(_WORD.findall(_GERMAN_STREET.sub(" ", text)))
+
+
+def _name_words(text: str) -> Words:
+    """Return a name's words without titles, suffixes and middle initials. "Schmidt, Anna" is turned around."""
+    text = _SUFFIX.sub("", _CHINESE_TITLE.sub("", text))
+    if text.count(",") == 1 and re.match(_LETTER, text):
+        text = " ".join(side.strip() for side in reversed(text.split(",")))
+    return _words(_TITLE_OR_INITIAL.sub("", text))
+
+
+def _name_parts(words: Words) -> list[str]:
+    if not re.match(_LETTER, words[0]) and (parts := split_name("".join(words))):  # in Chinese, the given name
+        return [parts.first] if len(parts.first) > 1 else []
+    return [word for word in words if len(word) >= MIN_LETTERS and word not in _SYNONYMS]
 
 
 def _kind_of(text: str) -> Kind:
@@ -234,10 +293,39 @@ def _spellings(kind: Kind, text: str, words: Words) -> tuple[str, list[Words]]:
         return _email_pattern(text), [_words(text.partition("@")[0]) or words]  # many people share a domain
     as_typed = _bounded(words, re.escape(text))  # it may have signs that are no gap, such as &
     if kind == "name":
-        return f"{_name_pattern(words)}|{as_typed}", [words]
-    forms = [words, _words(street[0])] if (street := _STREET_LINE.search(text)) else [words]
-    patterns = [_bounded(form, _GAP.join(_word_patterns(form, abbreviations=True))) for form in forms]
-    return "|".join([*patterns, as_typed]), forms
+        forms = [words, (words[0], words[-1])] if _has_middle_name(words) else [words]
+        return "|".join([*map(_name_pattern, forms), as_typed]), forms
+    forms = [words, street] if (street := _street_line(text)) and street != words else [words]
+    whole, *lines = (_bounded(form, _GAP.join(_word_patterns(form, abbreviations=True))) for form in forms)
+    return "|".join([whole, *(line + _no_other_address(text) for line in lines), as_typed]), forms
+
+
+def _has_middle_name(words: Words) -> bool:
+    """Say whether the first and the last word are a name by themselves. Wang Ming is not Wang Xiao Ming."""
+    is_chinese = all(map(_PINYIN.fullmatch, words))
+    return 2 < len(words) <= _MAX_GIVEN_NAMES + 1 and not (is_chinese or GIVEN_NAMES.isdisjoint(words[:-1]))
+
+
+def _street_line(address: str) -> Words:
+    """Return the words of an address's street and house number, or none if it has no such part."""
+    if street := _STREET_LINE.search(address):
+        return _words(street[0])
+    lines = split_address(address).get("street", "").split(",")
+    return next((_words(line) for line in lines if _STREET_NAME.search(line) and re.search(r"\d", line)), ())
+
+
+def _no_other_address(address: str) -> str:
+    """Return a pattern that keeps a street line from matching where another apartment or postcode follows it."""
+    pattern = ""
+    if unit := _UNIT_NUMBER.search(address):
+        pattern += rf"(?!\.?,? (?:{_UNIT_WORD})\b\.? ?#?(?!{re.escape(unit[1])}\b)\d)"
+    parts = split_address(address.upper())
+    if (postcode := parts.get("postcode", "")[:5]).isdigit() and (town := _words(parts.get("city", "").lower())):
+        # Both must differ, because people mistype a postcode and give a district for a town.
+        other_code = rf"(?!{postcode})\d{{{len(postcode)}}}"
+        other_town = rf"(?!{next(_word_patterns(town[:1]))})(?-i:[A-ZÄÖÜ])"
+        pattern += rf"(?!\.?,?\s(?:{other_code} {other_town}|{other_town}[\w .]{{2,30}}, [A-Z]{{2}} {other_code}))"
+    return pattern
 
 
 def _whole_text(text: str, words: Words) -> tuple[str, list[Words]]:

@@ -3,18 +3,30 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from pawl.detection.known_values import KeywordFilter, KnownValue, normalize
-from pawl.domain.tokens import Values, plain_token, restore
+from pawl.detection.known_values import LONGEST_SPELLING, KeywordFilter, KnownValue, normalize
+from pawl.detection.vocabulary import GIVEN_NAMES, is_ordinary
+from pawl.domain.tokens import TOKEN, Values, parts_of, plain_token, restore
 from pawl.domain.values import Json
+from pawl.gateway.mentions import refers_to_person
 
 _FREE_FORM = {"arguments", "result", "output", "content", "facts", "trusted", "metadata", "answer"}
 """Fields of events whose keys and numbers come from outside. Elsewhere those are Pawl's own."""
 _WHO_ACTED = {"by", "user", "users", "covering", "attributes", "found", "supplier", "absent", "deputy"}
 _ID_OR_DIGEST = re.compile(r"[0-9a-f]{64}|[a-z]{2,8}_[0-9a-f]{25}[.\d]*")
-_FIELD_NAME = re.compile("[a-z]+")
+_SHORT_FIELD_NAME = re.compile("[a-z]{1,5}")
+_ROW_END = re.compile(r"[\n\0\[\]{}()]|</tr>")
+_CELL_END = re.compile(r"""[;\t|]|,(?! \w)|["'],|</?t[dh]\b[^<>]{0,200}>""")
+_KEY_AND_VALUE = re.compile(
+    r"""(?<!\w)(\w[\w -]{0,30}+)["'*]{0,2} ?[:=>]\*{0,2} *+["']?+([^"\n\0,;&<{}\[\]]{0,100}+)|[{}\0]|\n\r?\n"""
+)
+"""A field of JSON, XML, a form or a query string, or else the end of a record."""
+_WORD_BEFORE, _WORD_AFTER = re.compile(r"\b([A-Z]\w+) \Z"), re.compile(r" ([A-Z][a-zäöü]+)\b")
 _REMOVED = "[erased]"
+_WINDOW = 8000
+"""A long text is filtered in pieces of this size, because the patterns are much slower than the filter."""
 
 
 class Verdict(NamedTuple):
@@ -37,21 +49,26 @@ class Person:
 
     def inputs_in(self, content: Json) -> set[int]:
         """Return the positions of the values that occur in a text, or anywhere in a JSON value."""
-        found = set()
+        found: set[int] = set()
         for record in _records(content):
-            if not self.filter.passes(self.filter.keywords_in("\0".join(record))):
+            if not (candidates := self.filter.candidates("\0".join(record)) - found):
                 continue
             fields = list(map(normalize, record))
             text = "\0".join(fields)
-            for index, value in enumerate(self.values):
-                if index not in found and (value.occurs_in(text) or value.is_split_over(fields)):
-                    found.add(index)
+            for start in range(0, len(text), _WINDOW):
+                likely = self.filter.candidates(text[start : start + _WINDOW + LONGEST_SPELLING]) - found
+                found.update(index for index in likely if self.values[index].occurs_in(text, start, start + _WINDOW))
+            for cells in chain([fields], *map(_records_in_text, fields)):
+                if candidates <= found:
+                    break
+                likely = self.filter.candidates("\0".join(cells)) - found
+                found.update(index for index in likely if self.values[index].is_split_over(cells))
         return found
 
     def has_trace_in(self, text: str) -> bool:
         """Say whether a text has one of the values, or one word of a name."""
         plain = normalize(text)
-        return any(value.occurs_in(plain) or value.part_occurs_in(plain) for value in self.values)
+        return any(value.occurs_in(plain) or any(value.parts_in(plain)) for value in self.values)
 
     def examine(self, content: Json, values: Values, nearby: Collection[int] = ()) -> Verdict:
         """Judge masked content together with the values behind its placeholders.
@@ -64,14 +81,17 @@ class Person:
         if not (named := inputs.union(nearby)):
             return Verdict(set(), set(), False)
         chosen = set()
+        # A model may have asked for a part that the admin did not give, such as a middle name or the postcode.
+        split_off = {part for token in values if whole[token] for part in parts_of(token, values[token]).values()}
         for token, value in values.items():
-            parts = {index for index in named if self.values[index].is_part(normalize(str(value.typed)))}
-            if parts or whole[token]:
+            plain = normalize(str(value.typed))
+            parts = {index for index in named if self.values[index].is_part(plain)}
+            if parts or whole[token] or value.typed in split_off:
                 chosen.add(plain_token(token))
                 inputs |= parts
         kept = {token: value for token, value in values.items() if plain_token(token) not in chosen}
-        clear_text = normalize("\0".join(text for record in _records(content) for text in record))
-        clear_parts = {index for index in named if self.values[index].part_occurs_in(clear_text)}
+        clear_text = normalize(TOKEN.sub("[]", "\0".join(text for record in _records(content) for text in record)))
+        clear_parts = {index for index in named if _is_mentioned(self.values[index], clear_text)}
         is_in_the_clear = bool(clear_parts or self.inputs_in(restore(content, kept)))
         return Verdict(inputs | clear_parts, values.keys() - kept.keys(), is_in_the_clear)
 
@@ -103,6 +123,41 @@ def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
     return said, who
 
 
+def _is_mentioned(name: KnownValue, text: str) -> bool:
+    """Say whether a text refers to someone by one word of their name.
+
+    "Green shoes" does not refer to Mark Green, nor do "Anna Weber" and "Bob Schmidt" to Anna Schmidt.
+    """
+    for found in name.parts_in(text):
+        start, end = found.span()
+        if name.is_first_name(found[0]):
+            after = _WORD_AFTER.match(text, end)
+            is_anothers = after and not (is_ordinary(after[1]) or name.is_part(after[1]))
+        else:
+            before = _WORD_BEFORE.search(text, max(0, start - 30), start)
+            is_anothers = before and before[1].lower() in GIVEN_NAMES and not name.is_part(before[1])
+        if not is_anothers and refers_to_person(text, start, end, beside_a_name=False):
+            return True
+    return False
+
+
+def _records_in_text(text: str) -> Iterator[list[str]]:
+    """Yield the cells of each row, and the values of each group of fields, that are written out in a text."""
+    yield from (cells for row in _ROW_END.split(text) if len(cells := _CELL_END.split(row)) > 1)
+    fields: dict[str, str] = {}
+    for key, value in _KEY_AND_VALUE.findall(text):
+        if fields and (not key or (key in fields and value.strip())):
+            yield list(fields.values())
+            fields = {}
+        if key and value.strip():
+            fields[key] = value.strip()
+    yield list(fields.values())
+
+
+def _is_field_name(key: str) -> bool:
+    return bool(_SHORT_FIELD_NAME.fullmatch(key)) or is_ordinary(key)
+
+
 def _records(content: Json) -> Iterator[list[str]]:
     """Yield the texts that lie side by side in each object and list."""
     unread: list[Json] = [[content]]
@@ -110,7 +165,7 @@ def _records(content: Json) -> Iterator[list[str]]:
         item = unread.pop()
         members = list(item)
         if isinstance(item, dict):
-            members = [*item.values(), *(key for key in item if not _FIELD_NAME.fullmatch(key))]
+            members = [*item.values(), *(key for key in item if not _is_field_name(key))]
         unread += [member for member in members if isinstance(member, dict | list)]
         texts = [str(member) for member in members if not isinstance(member, dict | list | bool | None)]
         if record := [text for text in texts if not _ID_OR_DIGEST.fullmatch(text)]:

@@ -56,6 +56,10 @@ class Search:
         self._user = {len(person.values)}
         self._named: dict[str, set[int]] = {}
         """By top run: the inputs that it and its children hold, or held."""
+        self._conversations: dict[str, str] = {}
+        """By run: the conversation with which it shares its masked values."""
+        self._named_in: defaultdict[str, set[int]] = defaultdict(set)
+        """By conversation: the inputs that its runs hold, or held."""
         self._keywords: defaultdict[str, int] = defaultdict(int)
         """By stream: the keywords in its events and masked values."""
         self._in_files: defaultdict[str, dict[str, set[int]]] = defaultdict(dict)
@@ -115,6 +119,8 @@ class Search:
                     value = vault.unseal(keys, row)
                     if value and (found := self.person.filter.keywords_in(f"{value.typed}\0{value.normal}")):
                         self._keywords[row.run_id] |= found
+                        if row.conversation:
+                            self._conversations[row.run_id] = row.conversation
                 done += len(rows)
                 progress("values", min(done, size), size)
 
@@ -155,6 +161,7 @@ class Search:
         for stream in sorted(self._keywords):
             roots = (root_of(stream), *earlier.get(stream, ()))
             nearby = {index for root in roots for index in self._named.get(root, ())}
+            nearby.update(self._named_in.get(self._conversations.get(stream, ""), ()))
             if nearby.difference(*(copy.inputs for copy in copies.get(stream, ()))):
                 copies[stream] = self._in_stream(stream, nearby, is_own=stream in own)
         return [copy for found in copies.values() for copy in found]
@@ -176,6 +183,8 @@ class Search:
             if not (inputs or is_own):
                 return copies
             self._named.setdefault(root_of(stream), set()).update(inputs)
+            if stream in self._conversations:
+                self._named_in[self._conversations[stream]] |= inputs
             run = _replayed(entries)
             obstacle = _run_obstacle(connection, run) if run else "damaged"
             stored = artifacts.stored_digests(connection, stream)
