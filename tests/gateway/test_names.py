@@ -296,6 +296,37 @@ def test_a_tool_gets_the_spelling_of_a_record_and_not_that_of_a_note(b):
     assert b.sent("ship") == [{"to": NAME}]
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"full_name": name} for name in ("Jan Weiß", "Jan Weiss", "JAN WEISS", "jan weiss", "王小明", "王 小明")],
+        [{"address": street} for street in (STREET, STREET.upper(), "文三路90号", "文三路９０号")],
+        [{"full_name": NAME, "note": "Ms Schmidt is anna.schmidt, in /home/schmidt", "url": "/u/Anna%20Schmidt"}],
+    ],
+)
+def test_a_tool_and_the_requester_get_exactly_the_spelling_that_the_model_copies(b, rows):
+    def copy(request):
+        found, *sent = (message["content"] for message in request["messages"] if message["role"] == "tool")
+        values = [value for row in json.loads(found) for value in row.values()]
+        return say(" | ".join(values)) if sent else call("ship", label=" | ".join(values))
+
+    b.settings["masking"], b.model.respond = {}, copy
+    b.service.on("/lookup", reply(rows))
+    run = b.run(call("lookup"))
+
+    expected = " | ".join(value for row in rows for value in row.values())
+    assert (b.sent("ship"), answer(b, run)) == ([{"label": expected}], expected)
+    assert not any(value in b.told()[0] for row in rows for value in row.values())
+
+
+def test_a_path_that_the_user_typed_keeps_its_letter_case(b):
+    b.service.on("/lookup", reply({"full_name": NAME, "last_name": "Schmidt"}))
+    b.run(call("lookup"), call("ship", label="/home/[NAME_2]"), say("Sent."), task=f"Send {NAME} /home/schmidt.")
+
+    assert b.model.requests[0]["messages"][-1]["content"] == "Send [NAME_1] /home/[NAME_2]."
+    assert b.sent("ship") == [{"label": "/home/schmidt"}]
+
+
 def test_a_part_of_what_the_user_typed_is_trusted(b):
     b.rule("ship")["when"] = "trusted(args.to)"
     b.run(call("ship", to="[NAME_1.last]"), say("Sent."), task=f"Ship to {NAME}.")
@@ -328,7 +359,7 @@ def test_code_computes_on_names_and_an_apostrophe_does_not_end_its_string(b):
     code = "import json; o = json.load(open('lookup.json'))['owner']; print(o == '[NAME_1]', len(o), o.upper())"
     run = b.run(call("lookup"), call("python", code=f"{code}; _ = open('Ione.txt', 'w').write(o)"), say("Done."))
 
-    assert json.loads(b.told()[1])["output"] == "True 11 [NAME_1]\n"
+    assert json.loads(b.told()[1])["output"] == "True 11 [NAME_1.2]\n"
     assert "Ione" not in str(b.events(run.id))
     assert open_artifact(b.system, b.requester, run.id, run.artifacts[0].id).content == b"Ione O'Hare"
 
@@ -398,7 +429,7 @@ def test_a_grammar_lets_a_model_write_a_placeholder_where_the_value_would_fit(ha
     offer = Offer(name="ship", description="", parameters=schema(**fields))
     grammar = Draft202012Validator(reply_schema(Prompt("", (), (offer,), has_names=has_names), thinks_aloud=False))
 
-    tries = [{"to": "[NAME_1]"}, {"zip": "[ADDRESS_1.postcode]"}, {"zip": "soon"}]
+    tries = [{"to": "[NAME_1.2]"}, {"zip": "[ADDRESS_1.postcode]"}, {"zip": "soon"}]
     assert [grammar.is_valid({"tool": "ship", "arguments": each}) for each in tries] == [has_names, has_names, False]
 
 

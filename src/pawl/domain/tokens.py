@@ -4,7 +4,7 @@ Text that only looks like a token is escaped with a tilde, as in [~EMAIL_1], and
 So within a run every token is one that the gateway made.
 
 A value that comes again in another spelling is [EMAIL_1.2], so that every text can be restored exactly. A model is
-shown only the plain token, and so knows that the two are the same.
+shown only the plain token, and so knows that the two are the same. Of a name or an address it sees each spelling.
 
 A model can ask for a part of a name or an address, as in [NAME_1.first]. That is given a token of its own before
 it is recorded.

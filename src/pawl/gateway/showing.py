@@ -5,16 +5,16 @@ import unicodedata
 from collections.abc import Mapping
 from functools import partial
 
-from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.models import Message, ModelMessage, Observation, Turn, UserMessage
 from pawl.domain.run import Run
-from pawl.domain.tokens import TOKEN, Values, fill, map_texts, of_kinds, parts_of, plain_token, texts_in
+from pawl.domain.tokens import TOKEN, Values, fill, map_texts, of_kinds, parse_token, parts_of, plain_token, texts_in
 from pawl.domain.values import Json
 
 _ADVICE = {
     "name": (
         "A placeholder such as [NAME_1] stands for a person's real name. Copy it exactly into tool calls and answers, "
-        "where the name is filled in. For only the first or last name, write [NAME_1.first] or [NAME_1.last]."
+        "where the name is filled in. For only the first or last name, write [NAME_1.first] or [NAME_1.last]. "
+        "[NAME_1.2] is another spelling of [NAME_1]."
     ),
     "address": (
         "A placeholder such as [ADDRESS_1] stands for a real address. Copy it exactly into tool calls and answers, "
@@ -22,6 +22,7 @@ _ADVICE = {
         "[ADDRESS_1.state], [ADDRESS_1.postcode] or [ADDRESS_1.country]."
     ),
 }
+_GOES_ON = re.compile(r"[/\\@_]|[.-][\w\[]")
 
 
 class Showing:
@@ -29,24 +30,29 @@ class Showing:
 
     def __init__(self) -> None:
         self._last: Message | None = None
+        self._reset()
+
+    def _reset(self) -> None:
         self._sent: list[Message] = []
         self.tokens: dict[str, str] = {}
-        """By plain token: the spelling that the model was shown last, which tends to be a system of record's."""
-        self._parts: dict[str, set[str]] = {}
-        """By first or last name in lower case: how the model would write it, for each full name that has it."""
+        """By each placeholder that the model was shown: the one that it stands for in the journal."""
+        self._casual: set[str] = set()
+        """Names and addresses that the user has typed in a sentence, and that no record would spell so."""
+        self._parts: dict[str, set[tuple[str, str, str]]] = {}
+        """By first or last name in lower case: each full name that has it, which part it is, and how it is spelt."""
 
     def show(self, messages: tuple[Message, ...], run: Run, values: Values) -> tuple[Message, ...]:
-        """With every token plain, and the values that the agent lets pass."""
+        """Rewrite the placeholders as the model is to see them, and put in the values that the agent lets pass."""
         seen = len(self._sent)
         if not (0 < seen <= len(messages) and messages[seen - 1] is self._last):
-            seen, self._sent, self.tokens, self._parts = 0, [], {}, {}
-        seen_as = {token: plain_token(token) for token in values if "." in token}
+            seen = 0
+            self._reset()
         passed = {token: str(value.typed) for token, value in run.passed_values(values).items()}
-        seen_as |= passed
+        seen_as = {token: plain_token(token) for token in values if "." in token} | passed
         for message in messages[seen:]:
-            text = "\n".join(texts_in(_texts_of(message)))
-            self._note(text, seen_as, values)
-            changes = {**seen_as, **self._as_parts(text, values), **passed} if "[NAME_" in text else seen_as
+            changes = seen_as
+            if names := self._note("\n".join(texts_in(_texts_of(message))), seen_as, values):
+                changes = seen_as | self._show_names(names, values, by_user=isinstance(message, UserMessage)) | passed
             self._sent.append(_rewritten(message, changes) if changes else message)
             self._last = message
         return tuple(self._sent)
@@ -56,31 +62,67 @@ class Showing:
         kinds = (kind for kind in _ADVICE if of_kinds(self.tokens, [kind]) and run.created.treatment(kind) != "pass")
         return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
 
-    def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> None:
-        """A document must not respell the caller's value with wide or invisible letters."""
+    def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> list[re.Match[str]]:
+        """Note the placeholders in a message, and return those of names and addresses.
+
+        A document must not respell the caller's value with wide or invisible letters.
+        """
+        names = []
         for found in TOKEN.finditer(text):
             token, plain = found[0], plain_token(found[0])
             before = self.tokens.setdefault(plain, token)
-            if before == token:
-                continue
-            if of_kinds([token], NAME_AND_ADDRESS) and values.keys() >= {token, before}:
-                is_better = _is_tidy(str(values[token].typed)) and (
-                    _is_whole_field(found) or not _is_tidy(str(values[before].typed))
-                )
-            else:
-                is_better = token not in seen_as or _is_ordinary(str(values[token].typed))
-            if is_better:
+            if token.startswith(("[NAME_", "[ADDRESS_")) and token in values:
+                names.append(found)
+            elif before != token and (token not in seen_as or _is_ordinary(str(values[token].typed))):
                 self.tokens[plain] = token
+        return names
 
-    def _as_parts(self, text: str, values: Values) -> dict[str, str]:
-        """Show "Ms Schmidt" as "Ms [NAME_1.last]" if only one full name ends so, so that the model connects them."""
-        names = [found for found in TOKEN.finditer(text) if found[0].startswith("[NAME_") and found[0] in values]
-        for token in {found[0] for found in names}:
+    def _show_names(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
+        """Give the placeholder that the model sees for each name and address in a message."""
+        for found in names:
+            self._note_spelling(found, str(values[found[0]].typed), by_user=by_user)
+        return {found[0]: self._label(found[0]) for found in names} | self._as_parts(names, values, by_user=by_user)
+
+    def _note_spelling(self, found: re.Match[str], spelling: str, *, by_user: bool) -> None:
+        """Let a record's spelling take the place of one that the user has typed casually."""
+        token, plain = found[0], plain_token(found[0])
+        if by_user and _is_in_sentence(found) and not _is_tidy(spelling):
+            self._casual.add(token)
+        elif self.tokens[plain] in self._casual and _is_tidy(spelling) and _is_whole_field(found):
+            self.tokens[plain] = token
+
+    def _label(self, token: str) -> str:
+        """Show each spelling of a name or an address apart, so that the model can copy any of them exactly."""
+        plain = plain_token(token)
+        label = plain if self.tokens[plain] == token else f"{plain[:-1]}.{parse_token(token).spelling}]"
+        self.tokens[label] = token
+        return label
+
+    def _as_parts(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
+        """Show "Ms Schmidt" as "Ms [NAME_1.last]" if only one full name ends so, so that the model connects them.
+
+        The letter case has to agree, as it matters in a path or a login, except in a sentence of the user's.
+        """
+        tokens = {found[0] for found in names if found[0].startswith("[NAME_")}
+        for token in tokens:
             for part, typed in parts_of(token, values[token]).items():
-                self._parts.setdefault(typed.casefold(), set()).add(f"{plain_token(token)[:-1]}.{part}]")
-        in_prose = {found[0] for found in names} - {found[0] for found in names if _is_whole_field(found)}
-        readings = {token: self._parts.get(str(values[token].typed).casefold(), ()) for token in in_prose}
-        return {token: min(parts) for token, parts in readings.items() if len(parts) == 1}
+                self._parts.setdefault(typed.casefold(), set()).add((token, part, typed))
+        exact = {found[0] for found in names if not (by_user and _is_in_sentence(found))}
+        shown = {}
+        for token in tokens - {found[0] for found in names if _is_whole_field(found)}:
+            typed = str(values[token].typed)
+            readings = self._parts.get(typed.casefold(), ())
+            fitting = [(whole, part) for whole, part, spelt in readings if spelt == typed or token not in exact]
+            if fitting and len({(plain_token(whole), part) for whole, part, _ in readings}) == 1:
+                whole, part = min(fitting, key=lambda each: (each[0] != self.tokens[plain_token(each[0])], each))
+                shown[token] = f"{self._label(whole)[:-1]}.{part}]"
+        return shown
+
+
+def _is_in_sentence(found: re.Match[str]) -> bool:
+    """Tell whether a placeholder stands as a word of its own, and not within a path, a login or a quotation."""
+    before = found.string[found.start() - 1] if found.start() else " "
+    return (before.isspace() or not before.isascii()) and not _GOES_ON.match(found.string, found.end())
 
 
 def _is_whole_field(found: re.Match[str]) -> bool:

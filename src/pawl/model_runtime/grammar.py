@@ -19,7 +19,7 @@ _KEPT = ("type", "enum", "const", "required", "minimum", "maximum")
 _REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
 _FORMATS = ("date", "time", "date-time", "uuid")
 _PLAIN_PATTERN = re.compile(r"\^(?:(?:[A-Za-z0-9_ :/@-]|\\\.|\[[A-Za-z0-9_ .-]+\])(?:[?*+]|\{\d\d?(?:,\d?\d?)?\})?)+\$")
-_PLACEHOLDER = {"type": "string", "pattern": r"^\[(NAME|ADDRESS)_[0-9]{1,9}(\.[a-z]{1,12})?\]$"}
+_PLACEHOLDER = {"type": "string", "pattern": r"^\[(NAME|ADDRESS)_[0-9]{1,9}(\.[0-9]{1,5})?(\.[a-z]{1,12})?\]$"}
 
 
 def reply_schema(prompt: Prompt, *, thinks_aloud: bool) -> JsonObject:
