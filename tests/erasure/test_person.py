@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pawl.audit import purging
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
 from pawl.gateway import vault
-from pawl.operations import control, runs
+from pawl.operations import control, knowledge, runs
 from pawl.operations.artifacts import open_artifact
 from pawl.operations.audit import holds, retention
 from pawl.operations.audit.search import Search, search_events
@@ -19,7 +19,10 @@ from pawl.operations.erasure import service
 from pawl.operations.erasure.files import searchable_text
 from pawl.operations.erasure.masked_values import erase_values
 from pawl.operations.installation.backup import make_backup
+from pawl.operations.totals import service as totals
 from pawl.storage import tables
+from tests.knowledge.library import Library
+from tests.proof.test_planted_values import stored_bytes
 from tests.support.bench import schema
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
@@ -107,6 +110,22 @@ def test_a_word_of_her_name_goes_from_runs_of_the_conversation_that_were_not_sho
 
     assert ids(erase(bench, "Anna Maria Schmidt").erased).keys() == {"run_values"}
     assert left_in_vault(bench) == {"Meier"}
+
+
+def test_an_erasure_that_is_cut_short_leaves_the_full_name_to_find_the_rest_by(sqlite_bench):
+    bench = sqlite_bench
+    bench.agent["history"] = 0
+    for task in ("Ms Schmidt called.", "It is Ms Anna Schmidt."):
+        bench.run(say("Done."), task=task, conversation="main")
+
+    def interrupt(stage, *_):
+        if stage == "erasing":
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        erase(bench, "Anna Schmidt", progress=interrupt)
+    assert left_in_vault(bench) == {"Anna Schmidt"}
+    assert (erase(bench, "Anna Schmidt").complete, left_in_vault(bench)) == (True, set())
 
 
 def test_the_parts_that_a_model_asked_for_go_with_the_whole(sqlite_bench):
@@ -236,6 +255,17 @@ def test_the_reason_for_an_earlier_erasure_can_be_erased(bench):
     assert verify_journal(bench.system, bench.admin).ok
 
 
+def test_a_search_for_her_surname_alone_is_erased(sqlite_bench):
+    bench = sqlite_bench
+    for text in ("zorvath", "Zorvath Logistics"):
+        search_events(bench.system, bench.admin, Search(text=text))
+
+    assert erase(bench, NAME).complete
+    searches = search_events(bench.system, bench.admin, Search(type="audit.read")).items
+    texts = [hit.payload["query"].get("text") for hit in searches]
+    assert list(filter(None, texts)) == ["Zorvath Logistics", "(erased)"]
+
+
 def test_the_companys_own_files_and_definitions_are_reported_and_left(sqlite_bench):
     bench = sqlite_bench
     bench.agent["instructions"] = f"Be kind to {NAME}."
@@ -334,4 +364,30 @@ def test_the_command_shows_asks_and_reports(sqlite_bench):
     holds.release_hold(bench.system, bench.admin, hold.id, "")
     piped = ("erase", "--value", "-", "--reason", "Request 7")
     assert "--yes" in pawl(bench.root, *piped, stdin=NAME, exits=2).stderr
-    assert pawl_json(bench.root, *piped, "--yes", stdin=f"\ufeff{NAME}\r\n\r\n")["erased"][0]["ids"] == [held]
+    assert pawl_json(bench.root, *piped, "--yes", stdin=f"\ufeff{NAME};\r\n;\r\n\r\n")["erased"][0]["ids"] == [held]
+
+
+def test_a_totals_party_and_a_removed_documents_name_are_erased_and_the_total_still_counts(sqlite_bench):
+    bench, library = sqlite_bench, Library(sqlite_bench)
+    retention.erase_run(bench.system, bench.admin, bench.run(call("refund", amount=5), say("Done.")).id, "Old")
+    total = {"sum": "args.amount", "per": "args.to", "within": "7d", "above": 100}
+    bench.rules.append({"id": "per-payee", "tools": ["refund"], "total": total, "decision": "deny"})
+    bench.restart()  # the new total cannot count the erased refund, so it takes figures
+    totals.enter_figure(bench.system, bench.admin, "per-payee", "70", "Bank statement", [CLEAR])
+    totals.enter_figure(bench.system, bench.admin, "per-payee", "0", "Nobody else", [])
+    document = library.add("quilla_zorvath.md", "A letter.").document
+    knowledge.remove_document(bench.system, bench.admin, document.id)
+
+    assert erase(bench, NAME).complete
+    assert b"zorvath" not in stored_bytes(bench.system).lower()
+    for amount in (35, 25):
+        bench.run(call("refund", amount=amount, to=CLEAR), say("Done."))
+    assert [body["amount"] for body in bench.sent("refund")] == [5, 25]
+
+
+def test_an_agent_that_has_her_first_name_does_not_cost_the_whole_run(sqlite_bench):
+    bench = sqlite_bench
+    bench.agent["name"] = "quilla"
+    run = bench.run(say("Done."), task=f"Write to Ms {NAME}.", agent="quilla")
+
+    assert ids(erase(bench, NAME).erased) == {"run_values": [run.id]}

@@ -70,6 +70,16 @@ def test_its_database_opens_whole_and_a_waiting_run_goes_on(kept, store):
     assert verify_workspace(system).ok
 
 
+def test_what_it_stored_can_be_searched_and_erased(kept):
+    command = ("erase", "--value", "48213", "--reason", "Request 7", "--yes")
+    first, second = (processes.pawl_json(kept.root, *command, exits=1) for _ in range(2))
+
+    assert "run" in {group["place"] for group in first["erased"]}
+    assert {"legal_hold", "unfinished"} <= {group["why"] for group in first["remaining"]}
+    assert (second["erased"], second["remaining"]) == ([], first["remaining"])
+    processes.pawl(kept.root, "audit", "verify")
+
+
 def test_its_export_and_its_evidence_verify(release):
     held = ("--public-key", "public.pem", "--checkpoint", "checkpoint.json")
     for name in ("export.jsonl", "evidence.json"):

@@ -100,7 +100,7 @@ def read_values(given: list[str] | None) -> list[str]:
     values = [each for each in given or () if each != "-"]
     if "-" in (given or ()):
         lines = decode_text(sys.stdin.buffer.read(), "standard input", "--value").splitlines()
-        values += [line for line in lines if line.strip()]
+        values += [line for line in lines if line.strip(' \t,;"')]  # a spreadsheet saves empty rows too
     return values
 
 

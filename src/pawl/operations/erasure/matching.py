@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from pawl.domain.tokens import TOKEN, Values, parts_of, plain_token, restore
 from pawl.domain.values import Json
 from pawl.gateway.mentions import refers_to_person
 
-_FREE_FORM = {"arguments", "result", "output", "content", "facts", "trusted", "metadata", "answer"}
+_FREE_FORM = {"arguments", "result", "output", "content", "facts", "trusted", "metadata", "answer", "query"}
 """Fields of events whose keys and numbers come from outside. Elsewhere those are Pawl's own."""
+_FROM_THE_WORKSPACE = {"agent", "model", "today"}
 _WHO_ACTED = {"by", "user", "users", "covering", "attributes", "found", "supplier", "absent", "deputy"}
 _ID_OR_DIGEST = re.compile(r"[0-9a-f]{64}|[a-z]{2,8}_[0-9a-f]{25}[.\d]*")
 _SHORT_FIELD_NAME = re.compile("[a-z]{1,5}")
@@ -65,6 +66,15 @@ class Person:
                 found.update(index for index in likely if self.values[index].is_split_over(cells))
         return found
 
+    def shortened_in(self, texts: Iterable[Json]) -> set[int]:
+        """Return the positions of the names of which one of these texts is a word, as a search for "Schmidt" is."""
+        plain = [normalize(text) for text in texts if isinstance(text, str)]
+        return {
+            index
+            for index, value in enumerate(self.values)
+            if any(value.is_part(text) and any(value.parts_in(text)) for text in plain)
+        }
+
     def has_trace_in(self, text: str) -> bool:
         """Say whether a text has one of the values, or one word of a name."""
         plain = normalize(text)
@@ -104,7 +114,7 @@ class Person:
 
 
 def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
-    """Split an event's payload into what was said, and who acted. Pawl's own keys and counters are in neither."""
+    """Split an event's payload into what was said, and who acted. Pawl's own keys and values are in neither."""
     said: list[Json] = []
     who: list[Json] = []
     try:
@@ -115,7 +125,8 @@ def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
         item = unread.pop()
         if isinstance(item, dict):
             for name, value in item.items():
-                (said if name in _FREE_FORM else who if name in _WHO_ACTED else unread).append(value)
+                if name not in _FROM_THE_WORKSPACE:
+                    (said if name in _FREE_FORM else who if name in _WHO_ACTED else unread).append(value)
         elif isinstance(item, list):
             unread += item
         elif isinstance(item, str):

@@ -25,6 +25,8 @@ class Copy:
     obstacle: Obstacle | None = None
     placeholders: set[str] = field(default_factory=set)
     """In a run or a remembered item: those that stand for the person's values."""
+    is_inferred: bool = False
+    """It has only a word of some name, and was found because a related run has the whole."""
 
 
 class CopyGroup(Frozen):

@@ -6,6 +6,8 @@ and every masked value is read, in short reads that hold up no writer.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
@@ -152,6 +154,7 @@ class Search:
         with self._database.read() as connection:
             own = set(connection.scalars(sa.select(_runs.id).filter_by(actor=self.actor))) if self.actor else set()
         likely = {stream for stream, found in self._keywords.items() if self.person.filter.passes(found)}
+        likely.update(filter(notes.is_note, self._keywords))  # one word of a name is enough there
         streams, copies = sorted(likely | own | self._in_files.keys()), {}
         for done, stream in enumerate(streams, 1):
             copies[stream] = self._in_stream(stream, is_own=stream in own)
@@ -163,7 +166,9 @@ class Search:
             nearby = {index for root in roots for index in self._named.get(root, ())}
             nearby.update(self._named_in.get(self._conversations.get(stream, ""), ()))
             if nearby.difference(*(copy.inputs for copy in copies.get(stream, ()))):
-                copies[stream] = self._in_stream(stream, nearby, is_own=stream in own)
+                before = {index for copy in copies.get(stream, ()) for index in copy.inputs}
+                found = self._in_stream(stream, nearby, is_own=stream in own)
+                copies[stream] = [replace(copy, is_inferred=not copy.inputs <= before) for copy in found]
         return [copy for found in copies.values() for copy in found]
 
     def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[Copy]:
@@ -173,7 +178,7 @@ class Search:
             said, who = [said for said, _ in parts], [who for _, who in parts]
             if not connection.scalar(sa.select(_runs.id).where(_runs.id == stream)):
                 # A note, or an erased run of which only the reason for the erasure is left.
-                inputs = self.person.inputs_in(said)
+                inputs = self.person.inputs_in(said) | self.person.shortened_in(chain.from_iterable(said))
                 return [Copy("note", stream, inputs, self._note_obstacle(connection, stream))] if inputs else []
             files = self._in_files.get(stream, {})
             values = vault.Vault(connection, self._system.gateway.key_file, stream).values

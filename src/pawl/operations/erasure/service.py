@@ -115,9 +115,9 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
     return receipt
 
 
-def _order_of_erasure(copy: Copy) -> tuple[bool, str]:
-    """In reverse, this puts memory before runs, and later runs and children before those that they came from."""
-    return copy.place.startswith("memory"), copy.id
+def _order_of_erasure(copy: Copy) -> tuple[bool, bool, str]:
+    """In reverse, this puts memory first, then what has only a word of a name, and children before their parents."""
+    return copy.place.startswith("memory"), copy.is_inferred, copy.id
 
 
 def _receipt(
