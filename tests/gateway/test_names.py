@@ -319,6 +319,13 @@ def test_a_tool_and_the_requester_get_exactly_the_spelling_that_the_model_copies
     assert not any(value in b.told()[0] for row in rows for value in row.values())
 
 
+def test_a_name_typed_casually_in_a_later_message_stands_for_the_records_spelling(b):
+    b.run(call("lookup"), say("Found [NAME_1]."), conversation="main")
+    b.run(say("Sent."), task="Ship to anna schmidt.", conversation="main")
+
+    assert b.model.requests[-1]["messages"][-1]["content"] == "Ship to [NAME_1]."
+
+
 def test_a_path_that_the_user_typed_keeps_its_letter_case(b):
     b.service.on("/lookup", reply({"full_name": NAME, "last_name": "Schmidt"}))
     b.run(call("lookup"), call("ship", label="/home/[NAME_2]"), say("Sent."), task=f"Send {NAME} /home/schmidt.")

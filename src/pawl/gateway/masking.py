@@ -68,7 +68,8 @@ class Masker:
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
         content = content_of(event)
         written: set[str] | None = set() if isinstance(event, StepThought) else None
-        scanned = self._scanner.scan_content(content if written is None else self._with_parts(transaction, content))
+        may_ask_for_parts = written is not None and self.values
+        scanned = self._scanner.scan_content(self._with_parts(transaction, content) if may_ask_for_parts else content)
         masked = dict(zip(content, self._mask(transaction, [*scanned.values()], by_person, written), strict=True))
         if masked != content or any(isinstance(text, Scanned) for text in texts_in(content)):
             event = with_content(event, masked)

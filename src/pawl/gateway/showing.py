@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import partial
 
 from pawl.domain.models import Message, ModelMessage, Observation, Turn, UserMessage
@@ -59,6 +59,8 @@ class Showing:
 
     def advice(self, run: Run) -> str:
         """Give what to add to the instructions of a model that has been shown the placeholder of a name or address."""
+        if not self.tokens:
+            return ""
         kinds = (kind for kind in _ADVICE if of_kinds(self.tokens, [kind]) and run.created.treatment(kind) != "pass")
         return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
 
@@ -79,17 +81,21 @@ class Showing:
 
     def _show_names(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
         """Give the placeholder that the model sees for each name and address in a message."""
-        for found in names:
-            self._note_spelling(found, str(values[found[0]].typed), by_user=by_user)
-        return {found[0]: self._label(found[0]) for found in names} | self._as_parts(names, values, by_user=by_user)
-
-    def _note_spelling(self, found: re.Match[str], spelling: str, *, by_user: bool) -> None:
-        """Let a record's spelling take the place of one that the user has typed casually."""
-        token, plain = found[0], plain_token(found[0])
-        if by_user and _is_in_sentence(found) and not _is_tidy(spelling):
-            self._casual.add(token)
-        elif self.tokens[plain] in self._casual and _is_tidy(spelling) and _is_whole_field(found):
-            self.tokens[plain] = token
+        tokens = {found[0] for found in names}
+        untidy = {token for token in tokens if not _is_tidy(str(values[token].typed))}
+        in_sentences = tokens - {found[0] for found in names if not _is_in_sentence(found)} if by_user else set()
+        casual = in_sentences & untidy
+        self._casual |= casual
+        self._casual -= {found[0] for found in names if not (_is_in_sentence(found) or _is_whole_field(found))}
+        for found in names:  # a record's spelling takes the place of a casual one
+            plain = plain_token(found[0])
+            if self.tokens[plain] in self._casual and found[0] not in untidy and _is_whole_field(found):
+                self.tokens[plain] = found[0]
+        shown = {token: self._label(token) for token in tokens}
+        for token in casual:
+            if (first := values.get(self.tokens[plain_token(token)])) and _is_tidy(str(first.typed)):
+                shown[token] = plain_token(token)
+        return shown | self._as_parts(names, values, in_sentences)
 
     def _label(self, token: str) -> str:
         """Show each spelling of a name or an address apart, so that the model can copy any of them exactly."""
@@ -98,7 +104,7 @@ class Showing:
         self.tokens[label] = token
         return label
 
-    def _as_parts(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
+    def _as_parts(self, names: list[re.Match[str]], values: Values, in_sentences: Set[str]) -> dict[str, str]:
         """Show "Ms Schmidt" as "Ms [NAME_1.last]" if only one full name ends so, so that the model connects them.
 
         The letter case has to agree, as it matters in a path or a login, except in a sentence of the user's.
@@ -107,12 +113,11 @@ class Showing:
         for token in tokens:
             for part, typed in parts_of(token, values[token]).items():
                 self._parts.setdefault(typed.casefold(), set()).add((token, part, typed))
-        exact = {found[0] for found in names if not (by_user and _is_in_sentence(found))}
         shown = {}
         for token in tokens - {found[0] for found in names if _is_whole_field(found)}:
             typed = str(values[token].typed)
             readings = self._parts.get(typed.casefold(), ())
-            fitting = [(whole, part) for whole, part, spelt in readings if spelt == typed or token not in exact]
+            fitting = [(whole, part) for whole, part, spelt in readings if spelt == typed or token in in_sentences]
             if fitting and len({(plain_token(whole), part) for whole, part, _ in readings}) == 1:
                 whole, part = min(fitting, key=lambda each: (each[0] != self.tokens[plain_token(each[0])], each))
                 shown[token] = f"{self._label(whole)[:-1]}.{part}]"

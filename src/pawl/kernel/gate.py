@@ -250,8 +250,10 @@ def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, argument
 
 def _given_freely(workspace: Workspace, ledger: Ledger, tool: Tool, arguments: JsonObject) -> Values:
     """Select the values in a call, and in a sandbox's input files, that its tool gets without `reveal`."""
+    if not (values := ledger.values):
+        return {}
     tokens = tokens_in([arguments, sandbox_inputs(ledger.run, tool, workspace.tools)] if tool.sandbox else arguments)
-    sent = {token: ledger.values[token] for token in tokens if token in ledger.values}
+    sent = {token: values[token] for token in tokens if token in values}
     if tool.knowledge:  # the index is Pawl's own, and the embedding model is not sent the values
         return sent
     if not any(value.unrestricted for value in sent.values()):
