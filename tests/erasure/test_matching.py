@@ -75,6 +75,8 @@ def test_a_word_of_a_masked_name_takes_the_whole_run_only_if_it_refers_to_the_pe
         ('="01712345678"', "01712345678"),
         ("Tel. +49 171 2345678 (mobile)", "+49 171 2345678"),
         ("(415) 555-2671", "(415) 555-2671"),
+        ("1. Anna Schmidt", "Anna Schmidt"),
+        ("- anna@example.test", "anna@example.test"),
         ("姓名：张伟", "张伟"),
         ('"Schmidt, Anna",', "Schmidt, Anna"),
         ("1 Main St, Austin, TX, 78701-1234", "1 Main St, Austin, TX, 78701-1234"),

@@ -21,6 +21,7 @@ _HEADING_WORDS = BUSINESS | word_set(
     姓名 名字 客户 客户姓名 客户名称 电话 联系电话 手机 手机号 邮箱 地址 身份证号"""
 )
 _LABEL = re.compile(r"([^\d:：@+]{1,30}?)(?:\.?\s*[:：]|\.?(?=\s*[+(]?\d[\d\s()/-]{8,}$))\s*")
+_BULLET = re.compile(r"^(?:[-*]|\d{1,3}\.) +(?=[^\W\d]|\+)")
 _REMARK = re.compile(r" ?[(（][^\d()（）@]+[)）]$")
 _AROUND = " \t,;|\"'“”„<>=•."
 _EMAIL = re.compile(r"[^\s@<>,;|]+@[\w-]+(?:\.[\w-]+)+")
@@ -29,7 +30,7 @@ _SEVERAL = re.compile(rf"""[\t\n;|]|","|\w\W+\+{_LONG_NUMBER}|,[ "]*{_LONG_NUMBE
 
 
 def checked_values(values: Sequence[str]) -> list[str]:
-    """Apply the limits, take off quotes, labels and remarks, and refuse a whole row of a table."""
+    """Apply the limits, take off quotes, bullets, labels and remarks, and refuse a whole row of a table."""
     if len(values) > MAX_VALUES:
         raise InvalidRequest(f"That is more than {MAX_VALUES} values. Erase them in parts.")
     checked = [_bare(inputs.text("value", value, MAX_VALUE_CHARS, required=True)) for value in values]
@@ -43,7 +44,7 @@ def checked_values(values: Sequence[str]) -> list[str]:
 
 
 def _bare(typed: str) -> str:
-    value = _REMARK.sub("", typed.strip().strip(_AROUND))
+    value = _REMARK.sub("", _BULLET.sub("", typed.strip()).strip(_AROUND))
     label = _LABEL.match(value)
     if label and is_heading(label[1]):
         value = value[label.end() :].strip(_AROUND)
