@@ -13,6 +13,11 @@ from tests.support.model_server import say
 TASK = "Send invoice_quilla_zorvath.pdf"
 
 
+def confirm(page):
+    page.get_by_role("button", name="Erase").click()
+    page.get_by_role("alertdialog").get_by_role("button", name="Erase").click()
+
+
 def test_an_admin_searches_sees_progress_confirms_and_gets_a_receipt(site, visit, monkeypatch):
     bench, may_finish, find = site.bench, threading.Event(), Search.find
     held, free = (bench.run(say("Done."), task=TASK).id for _ in range(2))
@@ -35,8 +40,12 @@ def test_an_admin_searches_sees_progress_confirms_and_gets_a_receipt(site, visit
     assert (bench.view(free).status, Axe().run(page, options=WCAG_AA).violations_count) == ("succeeded", 0)
 
     page.get_by_label("Reason").fill("Request 7")
-    page.get_by_role("button", name="Erase").click()
-    page.get_by_role("alertdialog").get_by_role("button", name="Erase").click()
+    newer = bench.run(say("Done."), task=TASK).id
+    confirm(page)
+    expect(page.get_by_text("What would be destroyed has changed")).to_be_visible()
+    assert bench.view(newer).status == "succeeded"
+
+    confirm(page)
     expect(page.get_by_text("The erasure is not complete.")).to_be_visible()
     expect(page.get_by_text("Under a legal hold.")).to_be_visible()
     assert ("Zorvath" in page.content(), "Zorvath" in page.url) == (False, False)

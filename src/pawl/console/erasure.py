@@ -18,8 +18,7 @@ from pawl.console.language import N, translate
 from pawl.console.visits import Member, Visit
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError
 from pawl.operations.erasure import service
-from pawl.operations.erasure.receipts import Receipt
-from pawl.operations.erasure.searching import Stage
+from pawl.operations.erasure.searching import Progress, Stage
 
 log = structlog.get_logger()
 router = APIRouter(prefix="/audit/erasure")
@@ -41,7 +40,8 @@ class Typed(BaseModel):
     """One on each line."""
     user: str = ""
     reason: str = ""
-    confirmed: bool = False
+    confirmed: str = ""
+    """The digest of the preview that was shown, once they have agreed to it."""
 
     @property
     def lines(self) -> list[str]:
@@ -74,15 +74,14 @@ def _work(visit: Member, typed: Typed) -> Iterator[str]:
         latest[0] = stage, done, size
 
     pool = ThreadPoolExecutor(1, "pawl-erasure")
-    arguments = visit.system, visit.user, typed.lines, typed.user.strip() or None, typed.reason
-    job = pool.submit(service.erase_person, *arguments, dry_run=not typed.confirmed, progress=note)
+    job = pool.submit(_search_and_erase, visit, typed, note)
     pool.shutdown(wait=False)
     yield _halves(_page(visit, typed))[0]
     while not wait([job], _SECONDS_BETWEEN_LINES).done:
         stage, done, size = latest[0]
         yield _PROGRESS_LINE.format(translate(visit.language, _STAGES[stage]), done, size)
     try:
-        page = _page(visit, typed, receipt=job.result())
+        page = job.result()
     except PawlError as error:
         page = _page(visit, typed, problem=str(error))
     except Exception:
@@ -91,10 +90,19 @@ def _work(visit: Member, typed: Typed) -> Iterator[str]:
     yield _halves(page)[1]
 
 
-def _page(
-    visit: Member, typed: Typed, status: int = 200, *, receipt: Receipt | None = None, problem: str | None = None
-) -> Response:
-    return visit.page("erasure.html", status, typed=typed, receipt=receipt, problem=problem)
+def _search_and_erase(visit: Member, typed: Typed, progress: Progress) -> Response:
+    """Erase only if the search finds just what was confirmed. Otherwise show the preview."""
+    plan = service.plan_erasure(visit.system, visit.user, typed.lines, typed.user.strip() or None, progress)
+    if typed.confirmed == plan.digest:
+        return _page(visit, typed, receipt=service.carry_out(visit.system, visit.user, plan, typed.reason, progress))
+    problem = (
+        N("What would be destroyed has changed, so nothing was erased. Check it again.") if typed.confirmed else None
+    )
+    return _page(visit, typed, receipt=plan.preview, digest=plan.digest, problem=problem)
+
+
+def _page(visit: Member, typed: Typed, status: int = 200, **values: object) -> Response:
+    return visit.page("erasure.html", status, **{"typed": typed, "receipt": None, "problem": None} | values)
 
 
 def _halves(page: Response) -> list[str]:

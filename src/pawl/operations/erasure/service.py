@@ -12,7 +12,7 @@ from pawl.domain.admin_events import AuditRead, BackupMade
 from pawl.domain.erasure_events import PersonErased
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.users import User
-from pawl.domain.values import new_id
+from pawl.domain.values import digest, new_id, to_json
 from pawl.operations import inputs
 from pawl.operations.erasure.destroying import Eraser
 from pawl.operations.erasure.given_values import checked_values, is_heading
@@ -31,6 +31,11 @@ class Plan:
     search: Search
     copies: list[Copy]
     preview: Receipt
+
+    @property
+    def digest(self) -> str:
+        """Identifies what would be destroyed, so that a later plan can be compared with the one that was confirmed."""
+        return digest(to_json(sorted((copy.place, copy.id) for copy in self.copies if not copy.obstacle)))
 
 
 def erase_person(
