@@ -289,6 +289,13 @@ def test_a_name_of_one_word_is_not_sent_as_both_parts(b):
     assert (b.sent("ship"), answer(b, run)) == ([], "Dear Ione")
 
 
+def test_a_name_whose_order_is_not_plain_is_not_sent_as_a_part(b):
+    b.service.on("/lookup", reply({"full_name": "Li Wei"}))
+    run = b.run(call("lookup"), call("ship", to="[NAME_1.last]"), say("Dear [NAME_1.first]"))
+
+    assert (b.sent("ship"), answer(b, run)) == ([], "Dear Li Wei")
+
+
 def test_a_tool_gets_the_spelling_of_a_record_and_not_that_of_a_note(b):
     b.service.on("/lookup", reply({"full_name": NAME, "note": "for ANNA SCHMIDT"}))
     b.run(call("lookup"), call("ship", to="[NAME_1]"), say("Sent."), task="Ship to anna schmidt.")

@@ -195,6 +195,17 @@ def test_a_note_on_a_person_is_found_by_a_part_of_the_name_and_listed_with_it(mi
     assert "quarrel" not in mind.embedded.lower()
 
 
+def test_a_name_that_the_workspace_masks_stays_restricted_when_it_is_recalled(mind):
+    bench = mind.bench
+    bench.tools["lookup"]["result"] = {"mask": {"owner": "name"}}
+    bench.service.on("/lookup", reply({"full_name": "Anna Schmidt", "owner": "Ione Quarrel"}))
+    mind.run("Note it.", call("lookup", order=1), remember("[NAME_1] rents the gym from [NAME_2]."))
+    mind.run("Who rents the gym?", call("note", text="[NAME_1]"), call("note", text="[NAME_2]"))
+
+    assert mind.texts() == ["Anna Schmidt rents the gym from [NAME_2]."]
+    assert bench.sent("note") == [{"text": "Anna Schmidt"}]
+
+
 @pytest.mark.parametrize("by", ["its user", "the agent"])
 def test_deleting_an_item_takes_the_noted_tasks_that_repeat_it(mind, by):
     mind.tool["memory"], bench = True, mind.bench

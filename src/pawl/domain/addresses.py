@@ -3,8 +3,14 @@
 import re
 
 _MAX_CHARS = 300
+_LONGEST_DISTRICT = 4
+_PROVINCES = (
+    "河北|山西|辽宁|吉林|黑龙江|江苏|浙江|安徽|福建|江西|山东|河南|湖北|湖南|广东|海南|四川|贵州|云南|陕西|甘肃|青海"
+    "|内蒙古|广西|西藏|宁夏|新疆"
+)
 _CHINESE = re.compile(
-    r"(?P<country>中国)?(?P<state>[\u4e00-\u9fff]{2,7}?(?:省|自治区))?(?P<city>[\u4e00-\u9fff]{2,8}?(?:市|自治州))?"
+    rf"(?P<country>中国)?(?P<state>[\u4e00-\u9fff]{{2,7}}?(?:省|自治区)|(?:{_PROVINCES})(?=[\u4e00-\u9fff]{{2,4}}市))?"
+    r"(?P<city>[\u4e00-\u9fff]{2,8}?(?:市|自治州)|(?:北京|上海|天津|重庆)(?=[\u4e00-\u9fff]{2,3}区))?"
     r"(?P<district>[\u4e00-\u9fff]{1,6}?(?<![小社园])[区县])?[\s,，]*(?P<street>.*?)"
     r"(?:[\s,，]+(?:邮编[:：]?\s*)?(?P<postcode>\d{6}))?",
     re.DOTALL,
@@ -20,6 +26,14 @@ _END_OF_STREET = re.compile(
     re.IGNORECASE,
 )
 _STATE = re.compile(r"(?:^| )([A-Z]{2}|NSW|QLD|VIC|TAS|ACT)$")
+_US_STATE = re.compile(
+    r"alabama|alaska|arizona|arkansas|california|colorado|connecticut|delaware|florida|georgia|hawaii|idaho|illinois"
+    r"|indiana|iowa|kansas|kentucky|louisiana|maine|maryland|massachusetts|michigan|minnesota|mississippi|missouri"
+    r"|montana|nebraska|nevada|new (?:hampshire|jersey|mexico)|(?:north|south) (?:carolina|dakota)|ohio|oklahoma|oregon"
+    r"|pennsylvania|rhode island|tennessee|texas|utah|vermont|(?:west )?virginia|wisconsin|wyoming"
+    r"|(?P<also_a_city>new york|washington)",
+    re.IGNORECASE,
+)
 _COUNTRY = re.compile(
     r"uk|usa?|united (?:kingdom|states(?: of america)?)|england|scotland|wales|ireland|canada|australia|new zealand"
     r"|germany|deutschland|austria|switzerland|france|spain|italy|portugal|(?:the )?netherlands|belgium|poland|sweden"
@@ -34,6 +48,8 @@ def split_address(address: str) -> dict[str, str]:
         return {}
     chinese = _CHINESE.fullmatch(address.strip()) if _IS_CHINESE.match(address) else None
     parts = chinese.groupdict() if chinese else _split_western(address)
+    if chinese and not parts["city"] and len(parts["district"] or "") > _LONGEST_DISTRICT:
+        del parts["district"]  # it begins with a city, as in 杭州西湖区, and nothing tells where that ends
     return {name: text for name, text in parts.items() if text}
 
 
@@ -55,6 +71,8 @@ def _split_western(address: str) -> dict[str, str]:
     if places and (state := _STATE.search(places[-1])) and (state.start() or len(places) > 1):
         parts["state"] = state[1]
         places[-1:] = filter(None, [places[-1][: state.start()]])
+    elif places and (state := _US_STATE.fullmatch(places[-1])) and (len(places) > 1 or not state["also_a_city"]):
+        parts["state"] = places.pop()
     # Of several names, nothing tells a district and its city from a city and its county.
     if len(places) == 1:
         parts["city"] = places[0]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunCreated, StepThought
 from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS, Finding
+from pawl.domain.names import name_words
 from pawl.domain.tokens import (
     PART,
     TOKEN,
@@ -108,9 +109,11 @@ class Masker:
         in_calls = {
             found[0]: f"[{found[1]}]" for found in PART.finditer("\n".join(texts_in(content.get("turn.calls"))))
         }
-        for part, whole in in_calls.items():  # a tool must not get "Schmidt" as both the first and the last name
-            if part in parts and Counter(in_calls.values())[whole] > 1 and not parts_of(whole, self.values[whole]):
-                del parts[part]
+        for part, whole in in_calls.items():  # a tool must not get "Li Wei" as a last name, nor "Schmidt" as both parts
+            if part in parts and not parts_of(whole, value := self.values[whole]):
+                is_wrong = Counter(in_calls.values())[whole] > 1 or len(name_words(str(value.typed))) > 1
+                if is_wrong:
+                    del parts[part]
         if not parts:
             return content
         self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, dict.fromkeys(parts.values()))
