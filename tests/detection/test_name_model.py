@@ -235,6 +235,11 @@ def test_a_missing_model_is_a_fault_and_not_a_download(sqlite_bench, monkeypatch
         check_workspace(sqlite_bench.write())
 
 
+def test_the_makers_are_credited_beside_the_model(folder):
+    notice = (folder / "NOTICE.txt").read_text()
+    assert all(credit in notice for credit in (download.REPOSITORY, "Baidu", "jieba", "OpenCC"))
+
+
 def test_damaged_files_are_refused(tmp_path):
     for name in files.FILES:
         (tmp_path / name).write_text("damaged")

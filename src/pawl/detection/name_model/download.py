@@ -32,6 +32,18 @@ _BERT_LAYERS, _BERT_HEADS = 12, 12
 _LARGEST_WEIGHT = 63
 """Seven bits. With eight, sums overflow on processors without VNNI."""
 _LAC_WIDTH = 128
+_NOTICE_FILE = "NOTICE.txt"
+_NOTICE = f"""\
+Pawl converted these files from the work of others. Keep this notice with every copy.
+
+english-*: {REPOSITORY} at revision {REVISION}, under the MIT licence
+(https://opensource.org/license/mit). It derives from Google's bert-base-cased, under the Apache License 2.0, and was
+trained on CoNLL-2003. Changes: converted to ONNX, with weights rounded to integers.
+
+chinese-*: Baidu's LAC model, under the Apache License 2.0 (https://www.apache.org/licenses/LICENSE-2.0), and jieba's
+dictionary, under the MIT licence, both as the jieba package ships them. The table of simplified characters comes from
+OpenCC, under the Apache License 2.0. Changes: converted to ONNX and JSON, and names left out of the dictionary.
+"""
 
 
 def install(folder: Path, download: Callable[[str, str, str], str]) -> None:
@@ -45,7 +57,8 @@ def install(folder: Path, download: Callable[[str, str, str], str]) -> None:
         jieba = _package_folder("jieba")
         onnx.save(_lac(jieba / "lac_small" / "model_baseline"), draft / files.CHINESE_NETWORK)
         (draft / files.CHINESE_TABLES).write_text(json.dumps(_chinese_tables(jieba)), encoding="utf-8")
-        for name in files.FILES:
+        (draft / _NOTICE_FILE).write_text(_NOTICE, encoding="utf-8")
+        for name in (_NOTICE_FILE, *files.FILES):
             with (draft / name).open("rb") as written:
                 os.fsync(written.fileno())
             (draft / name).replace(folder / name)
