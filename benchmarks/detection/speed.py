@@ -6,6 +6,8 @@ Times are CPU times, and the best of seven. FOLDER is described in `benchmarks.d
 """
 
 import argparse
+import csv
+import io
 import json
 import sys
 import time
@@ -43,15 +45,29 @@ def workloads(folder: Path | None) -> Iterator[tuple[str, Json]]:
     ]
     yield "Orders as JSON with short fields", orders
     yield "The same JSON inside a text", json.dumps(orders)
-    yield "The same as CSV", "\n".join(",".join(map(str, row)) for row in [orders[0], *map(dict.values, orders)])
+    yield "The same as CSV", _as_csv(orders)
+    given, family = (
+        ("Bo", "Anna", "Tendai", "Maria", "Wei"),
+        ("Ek", "Schmidt", "Moyo", "O'Brien", "García", "Li", "Patel"),
+    )
+    streets = ("{} Main St, Springfield, IL 62704", "{} Elm Grove, Bristol BS6 5NP", "Hauptstraße {}, 10115 Berlin")
     customers = [
-        {"id": n, "name": "Bo Ek", "email": f"c{n}@corp.test", "address": f"{n + 1} Main St, Springfield, IL 62704"}
+        {"id": n, "name": f"{random.choice(given)} {random.choice(family)}", "email": f"c{n}@corp.test"}
+        | {"address": random.choice(streets).format(n + 1)}
         for n in range(RECORDS)
     ]
     yield "Customers as JSON, each with a name and an address", customers
+    yield "The same JSON of customers inside a text", json.dumps(customers, ensure_ascii=False)
+    yield "The same customers as CSV", _as_csv(customers)
     for name, (filename, read) in public.SETS.items():
         if folder:
             yield name, [sample.text for sample in read(next(folder.rglob(filename)))]
+
+
+def _as_csv(records: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([records[0], *map(dict.values, records)])
+    return text.getvalue()
 
 
 def main() -> None:

@@ -35,8 +35,19 @@ Dear Hiring Manager, what is the phone number of «name Anna Schmidt»?
 收件人：«name 高翔»，联系人«name 赵敏»电话«phone 13800138000»
 «name 张三» «phone 13800138000» «address 广东省深圳市南山区科技南路18号»
 客户反馈很好，用户余额不足，客户关系管理，各位先生，项目经理，工程总监，一张总表，客户周末不在，联系方式，通知高层，客户张江科技有限公司
+Hi, this is «name Tendai Moyo». The holder is «name Robert J. McAllister». Send a reminder to «name Peter Novak».
+Best regards¶«name Dörte Müller-Lüdenscheidt»
+Orders for Ralph Lauren, orders from Alice Springs, the client Goldman Sachs. User Acceptance Testing starts today.
+请给«name 刘洋»退款，帮我查一下«name 陈静»的订单，审批人«name 马强»
+查一下沈阳的订单，上周的订单，马上退款，用户周活跃数，员工万余人，客户万科，康师傅方便面，姓名：必填
 """
 ADDRESSES = """
+Ship to «name Tom Baker», «address 17 Elm Grove, Bristol BS6 5NP», or «address 55 w 25th st apt 12c new york ny 10010»
+«name Anna Schmidt»¶«address Rose Cottage¶Church Lane¶Fakenham¶NR21 0HZ»
+«address An der Alster 4, D-20099 Hamburg»; «address Straße des 17. Juni 135, 10623 Berlin»
+«address 1234 W 500 S, Salt Lake City, UT 84104»
+Lagerplatz 17, Arbeitsplatz 12. Upgrade them to Windows 11, Pro edition. Offices in London, Manchester, Leeds LS1 4AP
+改成«address 朝阳区望京西园四区410楼2门1502»，«address 天府三街199号太平洋大厦B区8楼»，京沪高速公路3号出口
 Ship it to «address 221B Baker Street, London NW1 6XE» by Friday.
 «address 1600 Pennsylvania Ave. NW, Washington, DC 20500-0003». Then go home.
 I live at «address 742 Evergreen Terrace, Apt 4B, Springfield, IL 62704, USA» and work from home.
@@ -63,6 +74,9 @@ IP address 10.0.0.1, MAC address 00:1A:2B:3C:4D:5E, address 3 issues, Office 365
 北京市朝阳区和上海市都有仓库，地铁2号线，公路3号线，我知道3号是周一，线路2号故障
 """
 RECORDS = r"""
+SELECT * FROM c WHERE last_name = '«name O''Brien»' OR name = '«name Sean O''Brien»' OR first_name = ''
+UPDATE c SET address = '«address 12 O''Connell Street, Dublin»', note = 'Ask Mr «name O''Brien»' WHERE id = 1
+first_name: TEXT¶last_name: Optional[str]
 po,customer,phone,password¶13600012345,«name Tendai Moyo»,«phone 4155552671»,«secret hunter two»¶13600012346,Acme Ltd,,
 phone,po¶«phone 13600012345»,13600012346¶«phone 62345678»,13600012347
 Report¶¶Name;Street;City;Email¶«name Moyo, Tendai»;«address Am Markt 3»;Kiel;«email t@corp.test»
@@ -105,6 +119,11 @@ def test_a_table_may_have_windows_line_ends():
 
 
 DOCUMENTS = [
+    [{"name": name} for name in ("Hugo Boss", "Alice Springs", "Oliver Armchair", "沈阳", "黄瓜", "马克杯")],
+    {"customer": "Contoso Pharmaceuticals", "客户名称": "阿里巴巴", "display_name": "Quarterly Earnings"},
+    {"shipping": {"name": "Royal Saver", "cost": 5}, "billing": "Net Thirty", "address": "Aisle 4, Bin 12"},
+    {"ship_name": "«name Bo Ek»", "sales_rep": "«name Tendai Moyo»", "user": {"name": "svc-backup"}},
+    [["first_name", "TEXT"], ["email", "TEXT"], ["city", "VARCHAR(20)"]],
     {"firstName": "«name Bo»", "last_name": "«name de la Cruz»", "customer_name": "Acme Ltd", "full_name": "corp/repo"},
     {
         "姓名": "«name 高翔»",
@@ -168,7 +187,7 @@ def test_a_tools_name_says_what_its_result_is_about(tool, name):
     ("label", "normal", "spellings"),
     [
         ("full_name", "Anna van der Berg", ["ANNA VAN DER BERG", " anna  van der\xa0berg ", "Ａｎｎａ Van Der Berg"]),
-        ("full_name", "J. R. O'Brien-McKay", ["j.r. o’brien-mckay", "J. R. O'BRIEN-MCKAY"]),
+        ("full_name", "J. R. O'Brien-McKay", ["j.r. o’brien-mckay", "J. R. O'BRIEN-MCKAY", "J. R. O''Brien-McKay"]),
         ("full_name", "José Núñez", ["JOSÉ NÚÑEZ"]),
         ("姓名", "张伟", ["张伟", "张 伟", "张\u3000伟"]),
         (

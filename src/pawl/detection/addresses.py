@@ -9,7 +9,7 @@ import string
 from typing import NamedTuple
 
 from pawl.detection.latin import Keywords, Latin, Reader, Span
-from pawl.detection.vocabulary import GRAMMAR, is_ordinary, word_set
+from pawl.detection.vocabulary import GIVEN_NAMES, GRAMMAR, is_ordinary, word_set
 
 _REACH = 70
 _MAX_PARTS = 14
@@ -36,6 +36,7 @@ _AFTER_CAPITALISED_NAME = (
 _BEFORE_NAME = (
     "rue|chemin|impasse|quai|allee|calle|avenida|avda|paseo|carrer|carrera|carretera|rua|travessa|estrada|praca|rodovia"
     "|viale|piazza|piazzale|corso|vicolo|strada|ul|ulica|aleja|jalan"
+    "|strase des|strasse des|strase der|strasse der|platz des|platz der"
 )
 _BEFORE_CAPITALISED_NAME = "via|avenue|av|ave|boulevard|bd|blvd|place|route|plaza|camino|largo|alameda|c"
 _BEFORE_NUMBER = (
@@ -51,14 +52,21 @@ _DIGIT = re.compile("[0-9]")
 _DIGIT_OR_ONE = re.compile("[0-9O](?:(?<!O)|ne )")
 _NUMBER_BEFORE = re.compile(rf"{_BEGIN}{_NUMBER},?{_GAP}\Z")
 _NUMBER_AFTER = re.compile(rf"\.?,?[ \xa0]{{0,3}}(?:(?i:n[or]?)[.º°:]{{1,2}} ?|#)?{_NUMBER}")
-_NAME_AFTER = re.compile(rf"[./]?{_GAP}((?:{_LINK} ){{0,2}}(?:\d\d? (?:de )?)?{_NAME})")
+_NAME_AFTER = re.compile(rf"[./]?{_GAP}((?:{_LINK} ){{0,2}}(?:\d\d?\.? (?:de )?)?{_NAME})")
 _WORDS_AFTER = re.compile(rf"\.?{_GAP}((?:{_LINK} ){{0,2}}{_ANY_WORD}(?: {_NAME})?)")
 _NAME_BEFORE = re.compile(rf"(?<![A-Za-z0-9]){_NAME}{_GAP}\Z")
 _WORD_BEFORE = re.compile(r"(?<![A-Za-z0-9])(?:(?:Alte|Neue|Obere|Untere|Grose|Kleine)r? )?[A-Za-z][A-Za-z-]*+\Z")
 _ANY_STREET = re.compile(
-    rf"{_BEGIN}(?:(?:{_NUMBER}{_GAP})?(?P<first>{_NAME}),?{_GAP}{_NUMBER}|(?:{_NUMBER},?|One){_GAP}(?P<last>{_NAME}))"
+    rf"(?=[A-Z0-9dl]){_BEGIN}(?:(?:{_NUMBER}{_GAP})?(?P<first>{_NAME}),?{_GAP}{_NUMBER}(?: [NSEW]\b)?"
+    rf"|(?:{_NUMBER},?|One){_GAP}(?P<last>{_NAME}))"
 )
 _NAMED_STREET = re.compile(rf"{_NAME}{_GAP}(?i:{_AFTER_NAME}|{_AFTER_CAPITALISED_NAME})\b")
+_NUMBER_AND_STREET = re.compile(rf",{_GAP}{_NUMBER}{_GAP}{_NAMED_STREET.pattern}")
+_GRID_STREET = re.compile(r"\d+ [NSEW]\.? \d+ [NSEW]")
+_WITHOUT_NUMBER = re.compile(
+    rf"(?<![A-Za-z0-9]){_NAME} (?i:{_AFTER_NAME}|{_AFTER_CAPITALISED_NAME}|cottage|house|farm|lodge|barn|park|estate)"
+    rf"(?:(?:, |,?\r?\n){_NAME}){{1,4}},?\s{{1,3}}[A-Z]{{1,2}}\d[A-Z\d]? \d[A-Z]{{2}}\Z"
+)
 _BOX = re.compile(
     r"(?i:(?:g?p\.? ?o\.? ?box|post office box|postfach|postbus|apartado|boite postale|caixa postal|private bag"
     r"|(?:psc|cmr|unit|rr) \d{1,5},? box) {0,3}#?\d{1,6}(?: \d\d(?!\d)){0,2}"
@@ -71,10 +79,15 @@ _MEASURES = word_set(
     metres block blocks inch lane way star pack percent million billion"""
 )
 _NOT_IN_A_STREET = word_set(
-    "hard flash usb ssd disk wheel google digital backup thumb optical external portable supreme district tennis"
+    """hard flash usb ssd disk wheel google digital backup thumb optical external portable supreme district tennis
+    airbus android boeing galaxy ipad iphone pixel playstation python rack sprint ubuntu windows xbox"""
+)
+_NOT_A_GERMAN_STREET = re.compile(
+    r"(?i:(?:arbeits|lager|stell|park|sitz|speicher|steck|listen|start|tabellen)platz"
+    r"|(?:vertriebs|transport|versand|zahl|zahlungs|liefer|losungs|flucht|rechts|um|aus)weg)"
 )
 _NOT_IN_A_NAME = GRAMMAR - {"a", "i", "upon", "back"}
-_PREPOSITION = re.compile(r"\A(?:Am|An|In|The) ")
+_PREPOSITION = re.compile(r"\A(?:Am|An|In|Auf|Bei|Hinter|Unter|Vor|The) (?:de[mnr] )?")
 _AFTER_PREPOSITION = re.compile(r"(?<=\b(?:at|to|on|is) )|(?<=from )|(?<=: )")
 _COUNTED = re.compile(r" (?:[a-z]{3,20}s|(?i:map|journal|view|trip|food|art|fighter))\b")
 _NUMBERED_THING = re.compile(r"(?i:section|step|top|chapter|page|part|rule|item|figure|table|version) \Z")
@@ -101,8 +114,9 @@ _POSTCODE = (
     r"|(?:[A-Z]{1,2}-)?(?:\d{4,6}(?:-\d{3,4})?|(?:\d\d-\d{3}|\d{3} \d\d)(?= [A-Z]))"
 )
 _PART = re.compile(
-    r"(?P<gap>[ \t\xa0]{0,3}(?:,[ \xa0]{0,3})?(?:\r?\n[ \t>,#*|?]{0,12}){0,2})"
-    rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?![A-Za-z0-9%]|[.,:/-]\d| \d{{3}})"
+    r"(?=[\s,])(?P<gap>[ \t\xa0]{0,3}+,?+[ \xa0]{0,3}+(?:\r?\n[ \t>,#*|?]{0,12}){0,2})"
+    r"(?:(?=[A-Za-z]*+[-.# ]*+(?:[A-Z]?[0-9]|[A-Z]\b|[Ff][Ll]))"  # most words are plainly neither flat nor postcode
+    rf"(?:(?P<unit>{_UNIT})|(?P<postcode>{_POSTCODE})(?![A-Za-z0-9%]|[.,:/-]\d| \d{{3}}))"
     r"|(?P<word>(?:St|Mt|Ft)\.|(?:[A-Z]\.){2,3}|[A-Za-z][A-Za-z'-]{0,30}+|\([A-Z][A-Za-z ]{1,30}\))(?![0-9_@:=]|\.\w))"
 )
 _STATE = re.compile(r"[A-Z]{2},? {1,2}(?:\d{5}|[A-Z]\d[A-Z])\b")
@@ -121,29 +135,26 @@ class _Tail(NamedTuple):
     """It holds a flat, or a town with a postcode."""
 
 
-def whole_address(text: str, street: Span) -> Span:
+def whole_address(text: str, street: Span, read: Reader) -> Span:
     """Extend a street, as one of `STREET_READERS` found it, over the flat, town and postcode around it."""
-    return _head(text, street[0]), _tail(text, *street).end
+    end = street[1] if read in _READ_TO_THE_END else _tail(text, *street).end
+    return _head(text, street[0]), end - (text[end - 1] == "'")  # that closes a quotation
 
 
 def mentions_street(latin: Latin) -> bool:
     return bool(_KINDS_OF_STREET.find(latin))
 
 
-def _before(pattern: re.Pattern[str], text: str, position: int) -> re.Match[str] | None:
-    return pattern.search(text, max(0, position - _REACH), position)
-
-
 def _read_after_name(text: str, start: int, end: int) -> Span | None:
     """12 Main Street, or 12 main street."""
-    digit = _before(_DIGIT, text, start)
+    digit = _DIGIT.search(text, start - _REACH, start)
     match = digit and _NUMBER_AND_WORDS.search(text, digit.start(), start)
     if not match or _YEAR.match(text, match.start()):
         return None
     words = match[1].lower().split()
     if _is_something_else(words) or (match[1] != "The " and not _NOT_IN_A_NAME.isdisjoint(words)):
         return None
-    if words == ["a"] or _NUMBERED_THING.search(text, max(0, match.start() - 8), match.start()):
+    if words == ["a"] or _NUMBERED_THING.search(text, match.start() - 8, match.start()):
         return None
     if _COUNTED.match(text, end) and not _AFTER_PREPOSITION.match(text, match.start()):  # 200 Abbey Road albums
         return None
@@ -166,7 +177,7 @@ def _read_before_name(text: str, start: int, end: int) -> Span | None:
     name = _NAME_AFTER.match(text, end) or _WORDS_AFTER.match(text, end)
     if not name or name[1].lower() in GRAMMAR or text[start - 1 : start] in ("<", "/"):
         return None
-    before, after = _NUMBER_BEFORE.search(text, max(0, start - 16), start), _NUMBER_AFTER.match(text, name.end())
+    before, after = _NUMBER_BEFORE.search(text, start - 16, start), _NUMBER_AFTER.match(text, name.end())
     if before and after and after[0].startswith(","):  # that is the postcode
         after = None
     return (before.start() if before else start, (after or name).end()) if before or after else None
@@ -193,8 +204,8 @@ def _read_before_number(text: str, start: int, end: int) -> Span | None:
         )
         if not word or (text[start:end] == "str" and (text[end] != "." or len(word[0]) < 4)):
             return None
-        return word.start(), number.end()
-    name = _before(_NAME_BEFORE, text, start)
+        return None if _NOT_A_GERMAN_STREET.fullmatch(text, word.start(), end) else (word.start(), number.end())
+    name = _NAME_BEFORE.search(text, start - _REACH, start)
     if not name or (text[start:end] in "uU" and text[end] != "."):
         return None
     begin = name.start()
@@ -205,7 +216,7 @@ def _read_before_number(text: str, start: int, end: int) -> Span | None:
 
 
 def _read_highway(text: str, start: int, end: int) -> Span | None:
-    match = _HIGHWAY.search(text, max(0, start - 20), end + 8)
+    match = _HIGHWAY.search(text, start - 20, end + 8)
     return match.span() if match and match.start() < start < match.end() else None
 
 
@@ -220,19 +231,27 @@ def _read_corner(text: str, start: int, _end: int) -> Span | None:
 
 def _read_before_flat(text: str, start: int, _end: int) -> Span | None:
     """Any name with a number, where a flat or a town with a postcode follows."""
-    if not (digit := _before(_DIGIT_OR_ONE, text, start)):
+    if not (digit := _DIGIT_OR_ONE.search(text, start - _REACH, start)):
         return None
-    for match in reversed([*_ANY_STREET.finditer(text, max(0, digit.start() - 40), start)]):
+    for match in reversed([*_ANY_STREET.finditer(text, digit.start() - 40, start)]):
         if street := _plausible(match):
             tail = _tail(text, *street)
-            return street if tail.proves_address and tail.end > start else None
+            return (street[0], tail.end) if tail.proves_address and tail.end > start else None
     return None
 
 
 def _read_before_postcode(text: str, start: int, end: int) -> Span | None:
+    if text[end - 1].isalpha():
+        return _read_before_flat(text, start, end) or _read_without_number(text, end)
     is_short = end - start == 4  # mostly a year or an amount
     is_beside_town = _TOWN_AFTER.match(text, end) or not (is_short or _JOINED.match(text, end))
     return _read_before_flat(text, start, end) if is_beside_town else None
+
+
+def _read_without_number(text: str, end: int) -> Span | None:
+    """Rose Cottage, Church Lane, Fakenham NR21 0HZ. A British postcode covers only a few houses."""
+    house = _WITHOUT_NUMBER.search(text, max(0, end - 2 * _REACH), end) if text[end - 3 : end].isupper() else None
+    return (house.start(), _tail(text, *house.span()).end) if house else None
 
 
 def _read_after_cue(text: str, _start: int, end: int) -> Span | None:
@@ -247,16 +266,18 @@ def _read_after_cue(text: str, _start: int, end: int) -> Span | None:
 def _read_after_destination(text: str, start: int, end: int) -> Span | None:
     """The same after words such as 'send to', if a town follows."""
     street = _read_after_cue(text, start, end)
-    return street if street and _tail(text, *street).has_town else None
+    return (street[0], tail.end) if street and (tail := _tail(text, *street)).has_town else None
 
 
 def _plausible(match: re.Match[str]) -> Span | None:
     name = match["first"] or match["last"]
-    if (
-        len(name) < 3
-        or any(map(is_ordinary, _PREPOSITION.sub("", name).split()))
-        or _is_something_else(name.lower().split())
-    ):
+    if len(name) < 3 and _GRID_STREET.fullmatch(match[0]):
+        return match.span()
+    if name.partition(" ")[0].lower() in GIVEN_NAMES and _NUMBER_AND_STREET.match(match.string, match.end("first")):
+        return None  # the addressee, in 'Tom Baker, 17 Elm Grove'
+    words = name.lower().split()
+    is_ordinary_phrase = any(map(is_ordinary, words)) and any(map(is_ordinary, _PREPOSITION.sub("", name).split()))
+    if len(name) < 3 or is_ordinary_phrase or _is_something_else(words):
         return None
     return match.span()
 
@@ -272,21 +293,24 @@ def _head(text: str, start: int) -> int:
         start -= len(next(word for word in _WORDS_FOR_NUMBER if text.endswith(word, 0, start)))
     if not _FLAT_MAY_PRECEDE.match(text, start):
         return start
-    number = _FLAT_NUMBER_BEFORE.search(text, max(0, start - 6), start)
-    if number and not _unit_before(text, start):
+    number = _FLAT_NUMBER_BEFORE.search(text, start - 6, start)
+    unit = _unit_before(text, start)
+    if number and not unit:
         words = text[max(0, number.start() - 20) : number.start()].lower().split()
         if not words or words[-1] in GRAMMAR or not is_ordinary(words[-1]):
             start = number.start()
+            unit = _unit_before(text, start)
     for _ in range(4):
-        if not (unit := _unit_before(text, start)):
+        if not unit:
             break
         start = unit.start()
+        unit = _unit_before(text, start)
     return start
 
 
 def _unit_before(text: str, position: int) -> re.Match[str] | None:
     words = text[max(0, position - 40) : position].lower().replace(".", " ").replace(",", " ").split()
-    return None if _UNIT_WORDS.isdisjoint(words) else _before(_UNIT_BEFORE, text, position)
+    return None if _UNIT_WORDS.isdisjoint(words) else _UNIT_BEFORE.search(text, position - _REACH, position)
 
 
 def _tail(text: str, start: int, end: int) -> _Tail:
@@ -297,14 +321,17 @@ def _tail(text: str, start: int, end: int) -> _Tail:
     position, has_town, is_proof = end, False, False
     in_block = is_separated = is_doubtful = after_town = after_postcode = False
     for _ in range(_MAX_PARTS):
-        if not (part := _PART.match(text, position)) or not (gap := part["gap"]):
+        if not (part := _PART.match(text, position)):
             break
-        word, position = part["word"], part.end()
-        is_separated = is_separated or bool(gap.strip(" "))
+        gap, unit, dwelling, postcode, lettered, word = part.groups()
+        position = part.end()
+        is_separated = is_separated or gap.strip(" ") != ""
         if word:
             if gap == " " and word in _LINKS and (after_town or not is_separated):
                 continue
-            if not _could_be_town(part) or (after_postcode and ("\n" in gap or word[0].islower())):
+            if (is_ordinary(word) and not _could_be_town(part)) or (
+                after_postcode and ("\n" in gap or word[0].islower())
+            ):
                 break
             if word[0].islower() and not (in_lower_case or is_separated):
                 break
@@ -313,21 +340,21 @@ def _tail(text: str, start: int, end: int) -> _Tail:
             if not is_doubtful:
                 end, has_town = position, is_separated
                 is_proof = is_proof or (after_postcode and is_separated)
-        elif part["unit"]:
+        elif unit:
             end, is_doubtful = position, False
             in_block = in_block or "\n" in gap
-            is_proof = is_proof or bool(part["dwelling"])
+            is_proof = is_proof or bool(dwelling)
         elif not after_postcode and _is_postcode(part, after_town=after_town, is_doubtful=is_doubtful):
             end, has_town, is_doubtful, after_postcode = position, after_town, False, True
-            is_proof = is_proof or bool(part["lettered"]) or (is_separated and after_town and len(part["postcode"]) > 4)
+            is_proof = is_proof or bool(lettered) or (is_separated and after_town and len(postcode) > 4)
         else:
             break
     return _Tail(end, has_town, is_proof)
 
 
 def _could_be_town(part: re.Match[str]) -> bool:
-    word = part["word"]
-    return not is_ordinary(word) or word in ("New", "Bay", "US") or bool(_STATE.match(part.string, part.start("word")))
+    """Whether an ordinary word is part of a town, or stands for a state as IN and OR do."""
+    return part["word"] in ("New", "new", "NEW", "Bay", "US") or bool(_STATE.match(part.string, part.start("word")))
 
 
 def _is_postcode(part: re.Match[str], *, after_town: bool, is_doubtful: bool) -> bool:
@@ -357,6 +384,8 @@ _READERS_BY_KIND_OF_STREET: dict[Reader, str] = {
     _read_before_name: _BEFORE_NAME,
     _read_before_number: _BEFORE_NUMBER,
 }
+_READ_TO_THE_END = (_read_before_flat, _read_before_postcode, _read_after_destination)
+"""These need what follows the street as evidence, and so their result includes it."""
 _KINDS_OF_STREET = Keywords(_READERS_BY_KIND_OF_STREET)
 _LETTERED_POSTCODE_ENDS = [f"0{first}{last}" for first in string.ascii_lowercase for last in "0abdefghjlnpqrstuwxyz"]
 STREET_READERS: dict[Reader, str] = {

@@ -33,8 +33,19 @@ _WORDS_LIKE_NAMES = re.compile(
     "|段落|龙头|顾[客问虑]|毛[利病]|万[元一分]|钱包|严[重格禁]|武[汉器]|常[见用常规]|温[度州馨]|施[工行]"
     "|文[件档化章本字案]|安[全装排徽]"
     "|易[于用]|颜色|齐全|章[节程]|关[系于注闭键心联怀]|包[括含裹装月年邮]|宁[波夏]|纪[录律念]|舒[适服]|许[可多]|康复"
-    "|牛[奶肉]|雷[达同]"
+    "|牛[奶肉]|雷[达同]|周活"
+    # Cities, districts and brands
+    "|沈阳|唐山|邢台|张家[口界港]|秦皇岛|吕梁|[徐柳常温兰]州|马鞍山|黄[石冈浦]|焦作|周口|[岳邵安]阳|石家庄|常德|江门|包头|许昌"
+    "|余杭|罗[湖技]|徐汇|杨浦|万[科达]|苏宁|苏泊尔|王老吉|周大福|周黑鸭|欧莱雅"
 )
+_GIVEN_NAME = re.compile(
+    "[伟芳娜敏静丽强磊军洋勇艳杰娟涛明超秀霞平刚桂英华玉萍红玲芬燕彬鹏辉斌宇浩凯健俊帆旭宁龙林欢阳建国志文晓小海春梅兰"
+    "婷雪琳颖倩慧莹佳欣怡悦涵轩子梓一诺雨思嘉家豪博睿泽晨昊然天宏永德成东新金荣庆云凤珍丹洁璐瑶萌晶莉琴蓉薇露妍琪雯婉"
+    "淑惠美爱翠亚立振兴忠义仁礼智信福祥瑞鑫峰波飞亮毅锋翔威松彪坤航哲诚铭源远光生民学世正宝贵胜利卫向少大中元安康乐清"
+    "秋冬月星若雅诗梦馨心可依彤萱妮娇媛菲蕾青艺奕逸俞皓锦景泓鸿恒弘承启继绍树根友有长良传祖耀贤君群力雄钢兵武二三四五"
+    "偉靜麗強軍傑濤華紅鵬輝凱龍陽國曉蘭穎軒東榮慶雲鳳潔瑩誠銘遠學寶貴勝樂賢]{1,2}"
+)
+"""Characters that are common in given names. Where little else says that a name is meant, it must be made of these."""
 _WORD_ENDING_IN_SURNAME = re.compile(
     r"[主紧扩夸纸一两三几这那每多\d]张|行李|[国女大帝亲]王|任何|如何|[森园树]林|[感多致谢]谢|[上下本每这一两]周"
     r"|[规示模防]范|江苏|[祝恭]贺|[穿佩]戴"
@@ -49,7 +60,7 @@ _NOT_IN_A_NAME = re.compile(
 _ORGANISATION = re.compile(
     "公司|集团|银行|[商书酒饭]店|超市|工厂|中心|大学|学[校院]|医院|科技|贸易|物流|有限|部门|团队|[部局厂店科处组]\\Z"
 )
-_NO_NAME = re.compile("未知|匿名|暂无|[无空]\\Z|不详|未填写?|本人|客服|管理员|系统|测试")
+_NO_NAME = re.compile("未知|匿名|[必选]填|暂无|[无空]\\Z|不详|未填写?|本人|客服|管理员|系统|测试")
 _WHOLE_NAME = re.compile(f"{_HAN}(?: ?{_HAN}){{0,4}}|{_HAN}{{1,8}}(?:[·•・]{_HAN}{{1,8}}){{1,3}}")
 _IS_HAN = re.compile(_HAN).match
 _BEFORE_CONTACT = re.compile(f"(?<!{_HAN})({_HAN}{{2,4}})[ ,，:<(-]{{0,3}}\\Z")
@@ -57,7 +68,7 @@ _AFTER_CUE = re.compile(r"[ :是为叫]{0,3}[\"“「]?")
 
 _INTRODUCTIONS = (
     "我叫|他叫|她叫|名叫|名字是|名字叫|姓名|收件人|收货人|寄件人|联系人|聯絡人|申请人|负责人|经办人|持卡人|投保人"
-    "|户名|我姓|免贵姓"
+    "|审批人|收款人|付款人|户名|我姓|免贵姓"
 )
 _ROLES = (
     "客户|客戶|顾客|用户|员工|同事|患者|病人|学生|会员|乘客|旅客|业主|租户|司机|候选人|我是|尊敬的|亲爱的|联系|通知"
@@ -66,26 +77,32 @@ _ROLES = (
 )
 _TITLES = "先生|女士|小姐|太太|夫人"
 _JOBS = "老师|老師|医生|醫生|经理|經理|主任|教授|律师|师傅|同学|博士|总监|老板|阿姨|总"
-_CUES = [(cue, cues) for cues in (_INTRODUCTIONS, _ROLES, _TITLES, _JOBS) for cue in cues.split("|")]
+_AFTER_A_NAME = (
+    "的订单|的电话|的手机|的地址|的邮箱|的账户|的账号|的快递|的余额|的工资|的退款|退款|来电|打电话|发邮件|发短信"
+)
+_CUES = [(cue, cues) for cues in (_INTRODUCTIONS, _ROLES, _TITLES, _JOBS, _AFTER_A_NAME) for cue in cues.split("|")]
+_BEGINS_PHRASE = re.compile(f"(?<!{_HAN})|(?<=[给把为帮查询看下找和与是改])")
 _CUE_SEARCH = AhoCorasick([cue for cue, _ in _CUES], MatchKind.LeftmostLongest)
-_NOT_A_TITLE = re.compile("先生[成产效]|总(?!监)[数额计共结统部体是量价和理督裁长面人分公书队的]")
+_NOT_A_TITLE = re.compile("(?<=康)师傅|先生[成产效]|总(?!监)[数额计共结统部体是量价和理督裁长面人分公书队的]")
 
 _COUNT = r" ?(?:[0-9A-Za-z]{1,5}(?:-[0-9]{1,4}){0,3}|[零〇一二三四五六七八九十百]{1,5}) ?"
-_DOOR = "号楼|號樓|号院|[号號](?![线線文令])|[弄巷栋棟幢座塔室楼樓层層户组]|单元|單元"
+_NUMBER_SIGN = "[号號](?![线線文令]|出口)"
+_DOOR = f"号楼|號樓|号院|{_NUMBER_SIGN}|门(?=[0-9])|[弄巷栋棟幢座塔室楼樓层層户组]|单元|單元"
 _ESTATES = "小区|大厦|大廈|花园|花園|公寓|广场|廣場|家园|新村|大楼|大樓|园区|产业园|科技园|中心|苑"
 # It begins with a set of characters, which is several times quicker to search for than a choice of words.
 _NUMBERED = re.compile(
-    rf"[路街巷弄道村里屯同{''.join(estate[-1] for estate in _ESTATES.split('|'))}]"
+    rf"[路街巷弄道村里屯同区{''.join(estate[-1] for estate in _ESTATES.split('|'))}]"
     rf"(?:(?:(?<=[路街巷弄道村里屯])"
-    rf"|(?<=胡同))(?:[一二三四五六七八九十\d]段)?[东西南北甲乙丙]?{_COUNT}(?:[号號](?![线線文令])|[弄巷组])"
+    rf"|(?<=胡同))(?:[一二三四五六七八九十\d]段)?[东西南北甲乙丙]?{_COUNT}(?:{_NUMBER_SIGN}|[弄巷组])"
+    rf"|(?<=[园里苑][一二三四五六七八九东西南北]区){_COUNT}号?楼"
     rf"|(?:{'|'.join(f'(?<={estate})' for estate in _ESTATES.split('|'))})"
     rf"(?:[一二三四五\d]期|[东西南北A-Z]区)?{_COUNT}(?:号楼|[栋棟幢座室]|单元))"
 )
 _DETAIL = re.compile(
-    rf"[楼院樓]|[,，]?{_COUNT}(?:{_DOOR})|之[一二三四五\d]| ?(?:(?![的在是和与到，]){_HAN}"
+    rf"[楼院樓]|[,，]?{_COUNT}(?:{_DOOR})|之[一二三四五\d]|[A-Z东西南北]区(?=[0-9])| ?(?:(?![的在是和与到，]){_HAN}"
     rf"|[A-Z]){{1,10}}?(?:{_ESTATES})(?:[一二三四五\d]期)?"
     rf"|(?:(?![的在是和与到于]){_HAN}|[A-Z]){{2,8}}(?={_COUNT}(?:号楼|[栋幢座]|单元))"
-    r"|(?<=[元楼层栋幢座]) ?[0-9]{1,4}(?:-[0-9]{1,4}){0,2}[A-Z]?(?![0-9元个件年月日点])"
+    r"|(?<=[元楼层栋幢座门]) ?[0-9]{1,4}(?:-[0-9]{1,4}){0,2}[A-Z]?(?![0-9元个件年月日点])"
 )
 _NOT_A_STREET = re.compile(
     "[线思链电网铁走一上套出道]路|[逛上]街|[知报频渠通轨赛跑难味管国省街]道|[这那哪公]里|数据中心"
@@ -110,6 +127,8 @@ def find_chinese_names(text: str) -> Iterator[Span]:
         cue, cues = _CUES[index]
         if cues in (_TITLES, _JOBS):
             span = None if _NOT_A_TITLE.match(text, start) else _name_before(text, start, is_sure=cues is _TITLES)
+        elif cues is _AFTER_A_NAME:
+            span = _common_name_before(text, start)
         else:
             link = _AFTER_CUE.match(text, end)
             span = chinese_name_at(text, link.end() if link else end, is_sure=cues is _INTRODUCTIONS)
@@ -130,12 +149,15 @@ def chinese_name_at(text: str, start: int, *, is_sure: bool) -> Span | None:
     is_delimited = not _IS_HAN(text, end) or _NOT_IN_A_NAME.match(text, end)
     if end == surname.end() or _ORGANISATION.search(text[start + 1 : end + 2] + " "):
         return None
-    return (start, end) if is_sure or surname["plain"] or (is_delimited and text[start] not in "于向") else None
+    if is_sure or surname["plain"]:
+        return start, end
+    is_likely = is_delimited and text[start] not in "于向" and _GIVEN_NAME.search(text, surname.end(), end)
+    return (start, end) if is_likely else None
 
 
 def chinese_name_before_contact(text: str, position: int) -> Span | None:
     """The name that stands alone before a phone number or an address, as on a parcel."""
-    match = _BEFORE_CONTACT.search(text, max(0, position - 8), position)
+    match = _BEFORE_CONTACT.search(text, position - 8, position)
     return match.span(1) if match and is_chinese_name(match[1], Certainty.POSSIBLE) else None
 
 
@@ -143,13 +165,25 @@ def is_chinese_name(value: str, certainty: Certainty) -> bool:
     """Whether the whole of a field's value is a person's name."""
     if _ORGANISATION.search(value) or _NO_NAME.match(value):
         return False
-    if certainty is Certainty.SURE:
+    if certainty is Certainty.SURE or (certainty is Certainty.LIKELY and "·" in value):
         return bool(_WHOLE_NAME.fullmatch(value))
     value = value.replace(" ", "")
     surname = _SURNAME.match(value)
     if not surname or not (surname["plain"] or certainty is Certainty.LIKELY) or value.endswith(tuple("省市区县州镇")):
         return False
+    if certainty is Certainty.POSSIBLE and not _GIVEN_NAME.search(value, surname.end()):
+        return False
     return chinese_name_at(value, 0, is_sure=True) == (0, len(value))
+
+
+def _common_name_before(text: str, end: int) -> Span | None:
+    """A common surname and given name that begin a phrase and end here."""
+    for start in range(max(0, end - 4), end - 1):
+        surname = _SURNAME.match(text, start)
+        if surname and surname["plain"] and _GIVEN_NAME.fullmatch(text, surname.end(), end):
+            is_name = _BEGINS_PHRASE.match(text, start) and not _WORDS_LIKE_NAMES.match(text, start)
+            return (start, end) if is_name else None
+    return None
 
 
 def _name_before(text: str, end: int, *, is_sure: bool) -> Span | None:

@@ -50,6 +50,7 @@ class Cue(NamedTuple):
 
 
 NO_CUE = Cue()
+_DIRECT = {topic: Cue(topic, direct=True) for topic in _WORDS}
 
 
 @lru_cache(maxsize=4096)
@@ -79,6 +80,6 @@ def _last_cue(before: str) -> Cue:
             continue
         topic = _TOPICS[word]
         if (_LEADS_TO_OTHER if topic == OTHER else _LEADS_TO_VALUE).fullmatch(before, end):
-            return Cue(topic, direct=True)
+            return _DIRECT[topic]
         return Cue(topic) if topic != OTHER and _SAME_CLAUSE.fullmatch(before, end) else NO_CUE
     return NO_CUE

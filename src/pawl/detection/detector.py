@@ -7,28 +7,32 @@ from copy import copy
 from functools import cached_property
 from pathlib import Path
 
-from ahocorasick_rs import AhoCorasick
+from ahocorasick_rs import BytesAhoCorasick
 
 from pawl.detection.credentials import OPENINGS, find_credentials
 from pawl.detection.emails import SIGNS_OF_SPELLING, find_emails, find_spelt_emails
 from pawl.detection.fields import MAX_LABEL, Cell, Field, field_named
-from pawl.detection.ibans import CHECK_DIGITS, find_ibans
+from pawl.detection.ibans import find_ibans
 from pawl.detection.latin import Latin
 from pawl.detection.name_model.finder import NameFinder
-from pawl.detection.numbers import SIX_DIGITS, find_numbers, with_ascii_digits
+from pawl.detection.numbers import find_numbers, with_ascii_digits
 from pawl.detection.own import Patterns, Words
 from pawl.detection.passwords import NAME_ENDINGS, find_passwords, is_secret_field
 from pawl.detection.people import find_people
-from pawl.detection.plain import Plain, lower
+from pawl.detection.plain import Plain, is_plain, lower
 from pawl.detection.tables import Tables
 from pawl.domain.findings import Finding
 from pawl.workspace.sections.masking import Masking
 
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.
 _HARMLESS = re.compile(r"[A-Za-z_]{0,15}|(?![Mm]rs? )[A-Za-z][a-z ]{0,10}|[0-9.-]{0,6}|20[0-9]{2}-[0-9]{2}-[0-9]{2}")
+_LONGEST_HARMLESS = 15
+_NO_FIELD = field_named("")
 # Most texts are short and have none of these, so one search spares them three.
-_RARE_WORDS = AhoCorasick([word.lower() for word in (*OPENINGS, *NAME_ENDINGS, *SIGNS_OF_SPELLING)])
+_RARE_WORDS = BytesAhoCorasick([word.lower().encode() for word in (*OPENINGS, *NAME_ENDINGS, *SIGNS_OF_SPELLING)])
 _LONG_TEXT = 2000
+_FEWEST_DIGITS = 7
+"""Of an IBAN, a phone number or any other number that is masked."""
 
 
 class Detector:
@@ -41,7 +45,9 @@ class Detector:
         self._words = Words(settings.words, root) if settings.words else None
         model = settings.presidio
         self._name_finder = NameFinder(model, root) if model and "name" in model.kinds else None
-        self._built_in_only = not (self._patterns or self._words or self._name_finder)
+        self.has_own_rules = bool(self._patterns or self._words)
+        """Whether the workspace has patterns or word lists."""
+        self._built_in_only = not (self.has_own_rules or self._name_finder)
         # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
         self._token = re.compile(
             rf"\[(?:~*+(?:(?:{'|'.join(settings.kinds).upper()})(?:_[0-9]{{1,6}}|_[0-9]{{1,4}}\.[0-9]{{1,2}}| blocked)?"
@@ -67,11 +73,10 @@ class Detector:
 
     def find(self, text: str, label: str = "") -> list[Finding]:
         """In order, and without overlaps. `label` is the name of the field that holds the text, if it has one."""
-        label = label[-MAX_LABEL:]
-        field = field_named(label)
-        if self._built_in_only and not field.kind and _HARMLESS.fullmatch(text):
+        field = field_named(label := label[-MAX_LABEL:]) if label else _NO_FIELD
+        if len(text) <= _LONGEST_HARMLESS and self._built_in_only and not field.kind and _HARMLESS.fullmatch(text):
             return []
-        if text.isascii() and "[" not in text and "\\" not in text and "%" not in text:  # it needs no decoding
+        if "[" not in text and is_plain(text):
             found = self._recognise(text, label, field)
             return _disjoint(found, text) if len(found) > 1 else found
         tokens = [match.span() for match in self._token.finditer(text)] if "[" in text else []
@@ -94,7 +99,7 @@ class Detector:
 
     def find_own(self, text: str) -> list[Finding]:
         """Find only what the workspace's own patterns and word lists match. The findings may overlap."""
-        if not (self._patterns or self._words):
+        if not self.has_own_rules:
             return []
         plain = Plain(text)
         found = [*self._words.find(lower(plain.text))] if self._words else []
@@ -106,7 +111,7 @@ class Detector:
         """Of two findings with the same span, the earlier one stands."""
         lowered = lower(text)
         found: list[Finding] = []
-        if len(text) > _LONG_TEXT or _RARE_WORDS.find_matches_as_indexes(lowered):
+        if len(text) > _LONG_TEXT or _RARE_WORDS.find_matches_as_indexes(lowered.encode()):
             found += (*find_credentials(text), *find_passwords(text, lowered), *find_spelt_emails(lowered))
         if field.kind == "secret" and is_secret_field(text, field.words):
             found.append(Finding(len(text) - len(text.lstrip()), len(text.rstrip()), "secret", text.strip()))
@@ -122,9 +127,8 @@ class Detector:
         latin = Latin(text)
         if latin.has_chinese and (in_digits := with_ascii_digits(text)) != text:
             latin, lowered = Latin(in_digits), lower(in_digits)
-        if CHECK_DIGITS.search(latin.outline):
+        if latin.outline.count(b"0") >= _FEWEST_DIGITS:
             found += find_ibans(lowered, latin)
-        if SIX_DIGITS.search(latin.outline):
             found += find_numbers(lowered, latin, field.words, self._regions, tables)
         by_model = self._name_finder.find(text, label, tables) if self._name_finder else ()
         found += find_people(text, latin, label, tables, found, by_model)

@@ -27,7 +27,7 @@ def find_spelt_emails(lowered: str) -> Iterator[Finding]:
     """`li at example dot com` and `li[at]example.com`."""
     for domain in _SPELT_DOMAIN.finditer(lowered):
         at = domain.start()
-        local = _SPELT_OUT.search(domain[0]) and _SPELT_LOCAL.search(lowered, max(0, at - 64), at)
+        local = _SPELT_OUT.search(domain[0]) and _SPELT_LOCAL.search(lowered, at - 64, at)
         if local and local[1] not in GRAMMAR and not domain[1].startswith(("the ", "a ", "www")):
             yield Finding(local.start(), domain.end(), "email", _DOT.sub(".", f"{local[1]}@{domain[1]}"))
 

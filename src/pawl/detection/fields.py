@@ -42,10 +42,11 @@ _PEOPLE = (
     "|member|subscriber|recipient|receiver|sender|addressee|consignee|buyer|payee|payer|beneficiary|(?:card|account"
     "|policy) ?holder|holder|owner|manager|supervisor|author|assignee|reporter|requester|approver|reviewer|attendee"
     "|participant|cust|emp|doctor|physician|spouse|mother|father|guardian|next of kin|signatory|user|kunde"
+    "|(?:sales ?)?rep|sales ?person"
 )
 _CHINESE_PEOPLE = "客户|客戶|顾客|用户|员工|患者|会员|学生|乘客|买家|司机|作者"
 _PERSON = rf"(?:\b(?:{_PEOPLE})s?|{_CHINESE_PEOPLE})"
-_DELIVERY = r"\b(?:shipping|billing|delivery|mailing|(?:ship|bill|sold|deliver) ?to)"
+_DELIVERY = r"\b(?:shipping|billing|delivery|mailing|ship(?= ?name)|(?:ship|bill|sold|deliver) ?to)"
 _NOT_A_STREET = (
     r"\b(?:e ?mail|mail|ip|ipv[46]|inet|mac|hardware|wallet|contract|token|server|host|remote|local|peer|proxy|gateway"
     r"|network|bind|listen|web|url|memory|base|return|reply|cell|bitcoin|eth)"
@@ -54,26 +55,30 @@ _NOT_A_STREET = (
 _RULES = [
     (re.compile(rf"(?:{pattern})\Z"), kind, certainty)
     for pattern, kind, certainty in (
-        (r"\buser ?names?", "name", Certainty.LIKELY),
+        (r"\buser ?names?|客[户戶]名[称稱]", "name", Certainty.LIKELY),
         (
             r"\b(?:(?:first|last|given|family|middle|maiden|full|legal|real|birth|sur|fore|nick) ?names?|[fl]name"
             rf"|vorname|nachname|familienname|prenom|nom de famille|apellidos?|cognome|name on card|name (?:first"
             rf"|last))"
             rf"|(?:{_PERSON}(?:'s)?"
-            rf"|{_DELIVERY}) ?names?|\bname of (?:the )?{_PERSON}|姓名|^[姓名]|姓氏|户名|(?:{_CHINESE_PEOPLE}"
+            rf"|{_DELIVERY}) ?(?:names?|nm)|\bname of (?:the )?{_PERSON}|姓名|^[姓名]|姓氏|户名|(?:{_CHINESE_PEOPLE}"
             rf"|人)名[称字]?"
             r"|(?:收件|收货|寄件|发件|联系|聯絡|申请|负责|经办|持卡|投保|收款|付款|审批|报销|法定代表)人",
             "name",
             Certainty.SURE,
         ),
         (
-            rf"{_PERSON}|{_DELIVERY}|\b(?:(?:creat|updat|modifi|approv|reject|review|submitt|request|report|sign"
-            rf"|assign|open|clos|receiv|plac|handl)ed (?:by|to)|driver(?: name)?|attn|display ?name)|名字"
-            rf"|^personal name",
+            rf"{_PERSON}|\b(?:(?:ship|bill|sold|deliver) ?to|(?:creat|updat|modifi|approv|reject|review|submitt"
+            r"|request|report|sign|assign|open|clos|receiv|plac|handl)ed (?:by|to)|driver name|attn)|名字"
+            r"|^personal name",
             "name",
             Certainty.LIKELY,
         ),
-        (r"^(?:names?|from|to|cc|nom|nombre|nome)", "name", Certainty.POSSIBLE),
+        (
+            r"^(?:names?|driver|from|to|cc|nom|nombre|nome)|\b(?:display ?|(?:where|and|or|set) )name",
+            "name",
+            Certainty.POSSIBLE,
+        ),
         (
             rf"{_NOT_A_STREET} ?addr(?:ess)?(?:es)?|(?:邮箱|邮件|ip|mac|网络|链接|网站|下载|接口|服务器?|钱包) ?地址",
             "",
@@ -124,6 +129,8 @@ _HINT_OF_A_PERSON = re.compile(
     rf"{_PERSON} ?(?:id|no|number|编号)\Z|\b(?:age|department|dept|manager|role|user ?name)\Z|部门"
 )
 _COMPANY_DETAIL = re.compile(r"\b(?:industry|vat(?: id| number)?|duns|opening hours|employees|founded|cuisine)\Z")
+_CONTACT_DETAIL = re.compile(r"addr|street|line|zip|post|mail|phone")
+_CHARGE = re.compile(r"\b(?:cost|price|rate|fee|amount)\Z")
 _DETAIL_OF_A_THING = re.compile(
     r"\b(?:sku|ean|isbn|price|stock|quantity|qty|brand|category|product id|size|path|mime ?type|extension|version"
     r"|parameters|arguments|schema|population|latitude|lat|capacity)\Z|价格|单价|库存|数量|规格|品牌"
@@ -182,6 +189,8 @@ def _label_of_name(key: str, parent: str, siblings: list[str], *, is_address: bo
         return any(map(detail.search, siblings))
 
     if _ABOUT_A_THING.search(parent) or beside(_COMPANY_DETAIL):
+        return "thing name"
+    if beside(_CHARGE) and re.search(rf"{_DELIVERY}\Z", parent) and not beside(_CONTACT_DETAIL):  # a way to ship
         return "thing name"
     if _ABOUT_A_PERSON.search(parent) or beside(_PERSONAL_DETAIL):
         return "person name"

@@ -9,21 +9,21 @@ from pawl.domain.findings import Finding
 
 _GAP = r"[ \xa0.-]{0,2}+"
 # In `Latin.outline`. Looks for the check digits, as a text has far fewer digits than letters.
-CHECK_DIGITS = re.compile(rb"00(?:(?<=[ n][a-z]{2}..)|(?<= [a-z]{2} ..))(?=(?: {0,2}+[a-z0]){11})")
+_CHECK_DIGITS = re.compile(rb"00(?:(?<=[ n][a-z]{2}..)|(?<= [a-z]{2} ..))(?=(?: {0,2}+[a-z0]){11})")
 _GAPS = re.compile(r"[^a-z0-9]")
 
 
 def find_ibans(lowered: str, latin: Latin) -> Iterator[Finding]:
-    for digits in CHECK_DIGITS.finditer(latin.outline):
+    for digits in _CHECK_DIGITS.finditer(latin.outline):
         first = digits.start() - 1
         start = first - (2 if lowered[first - 1].isalpha() else 3)
         shape = _account_shape(lowered[start : start + 2])
         if shape and (account := shape.match(lowered, first + 2)):
-            from stdnum import iban
+            from stdnum.iso7064 import mod_97_10
 
             normal = _GAPS.sub("", lowered[start : account.end()]).upper()
             # One that is called an IBAN is masked even with a wrong digit, because the others are right.
-            if "iban" in lowered[max(0, start - 16) : start] or iban.is_valid(normal, check_country=False):
+            if "iban" in lowered[max(0, start - 16) : start] or mod_97_10.is_valid(normal[4:] + normal[:4]):
                 yield Finding(start, account.end(), "iban", normal)
 
 

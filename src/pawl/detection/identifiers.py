@@ -26,6 +26,9 @@ _ISSUED = re.compile(
     r"|62\d{14,17}|(?:6[03-7]|81)\d{14}|(?:60|95)\d{17}"  # UnionPay, Discover, RuPay, older Chinese debit cards
 )
 
+_VALUES = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(b"0123456789", bytes([0, 2, 4, 6, 8, 1, 3, 5, 7, 9]))
+
 _SSN = shape(rf"(?!000|666|9)\d{{3}}( ?)(?!00)\d\d( ?)(?!0000)\d{{4}}{END}")
 
 
@@ -52,11 +55,8 @@ def read_card(text: str, start: int, cue: Cue) -> Finding | None:
         if not match or (cue.topic == OTHER and match[0].isdigit()):
             continue
         number = digits_of(match[0])
-        if _ISSUED.fullmatch(number) or cue.topic == "card":
-            from stdnum import luhn
-
-            if luhn.is_valid(number):
-                return Finding(start, match.end(), "card", number)
+        if (cue.topic == "card" or _ISSUED.fullmatch(number)) and _passes_luhn(number):
+            return Finding(start, match.end(), "card", number)
     return None
 
 
@@ -74,6 +74,12 @@ def read_ssn(text: str, start: int, cue: Cue) -> Finding | None:
         return None
     number = digits_of(match[0])
     return Finding(start, match.end(), "ssn", f"{number[:3]}-{number[3:5]}-{number[5:]}")
+
+
+def _passes_luhn(number: str) -> bool:
+    """Several times quicker than `stdnum.luhn`, which matters in a table of long numbers."""
+    digits = number.encode()
+    return sum(digits[::-2].translate(_VALUES) + digits[-2::-2].translate(_DOUBLED)) % 10 == 0
 
 
 def _is_plausible(resident_id: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Generic, TypeAlias, TypeVar
 
@@ -32,7 +32,8 @@ class Latin:
         self.text, self.has_chinese = original, False
         if not original.isascii():
             foreign = beyond_ascii(original)
-            self.text = without_accents(original) if _ACCENTED.search(foreign) else original
+            for letter in set(_ACCENTED.findall(foreign)):
+                self.text = self.text.replace(letter, _ascii_letter(letter))
             self.has_chinese = bool(_CHINESE.search(foreign))
         self.outline = f" {self.text} ".encode("ascii", "replace").translate(_OUTLINE)
         """In lower case, with 0 for each digit, a space for each other sign, and a space at both ends."""
@@ -44,24 +45,28 @@ class Keywords(Generic[T]):
     def __init__(self, meanings: Mapping[T, str]) -> None:
         """Each meaning comes with its words, separated by `|`."""
         entries = [(meaning, word) for meaning, words in meanings.items() for word in words.split("|")]
-        self._entries = [(meaning, len(word.lstrip("-"))) for meaning, word in entries]
+        # A match ends two places after its word, because the outline begins with a space and the match ends with one.
+        self._entries = [(meaning, len(word.lstrip("-")) + 2) for meaning, word in entries]
         patterns = [f" {word} ".replace(" -", "").encode() for _, word in entries]
         self._search = BytesAhoCorasick(patterns, implementation=Implementation.DFA)
 
-    def find(self, latin: Latin) -> list[tuple[T, int, int]]:
-        """The meaning, start and end of each keyword, in the order of their ends."""
-        found = []
-        for index, _, end in self._search.find_matches_as_indexes(latin.outline, overlapping=True):
-            meaning, length = self._entries[index]
-            found.append((meaning, end - 2 - length, end - 2))
+    def find(self, latin: Latin, skipped: Sequence[Span] = ()) -> list[tuple[T, int, int]]:
+        """The meaning, start and end of each keyword outside `skipped`, in the order of their ends."""
+        outline, found = latin.outline, []
+        if skipped:
+            blanked = bytearray(outline)
+            for start, end in skipped:
+                blanked[start + 1 : end + 1] = b" " * (end - start)
+            outline = bytes(blanked)
+        for index, _, end in self._search.find_matches_as_indexes(outline, overlapping=True):
+            meaning, back = self._entries[index]
+            found.append((meaning, end - back, end - 2))
         return found
 
 
 def without_accents(text: str) -> str:
     """Of the same length. A Greek or Cyrillic letter becomes an x of the same case."""
-    for letter in () if text.isascii() else set(_ACCENTED.findall(beyond_ascii(text))):
-        text = text.replace(letter, _ascii_letter(letter))
-    return text
+    return text if text.isascii() else Latin(text).text
 
 
 @cache

@@ -4,7 +4,16 @@ import re
 
 from pawl.detection.fields import Certainty
 from pawl.detection.latin import Reader, Span
-from pawl.detection.vocabulary import GIVEN_NAMES, GRAMMAR, NOT_PEOPLE, ORGANISATIONS, PARTICLES, is_ordinary
+from pawl.detection.vocabulary import (
+    GIVEN_NAMES,
+    GRAMMAR,
+    NAMESAKES,
+    NOT_PEOPLE,
+    NOT_SURNAMES,
+    ORGANISATIONS,
+    PARTICLES,
+    is_ordinary,
+)
 from pawl.domain.findings import Finding
 
 _REACH = 60
@@ -16,10 +25,15 @@ _ROLES = (
     "|son|daughter|mother|father|brother|sister|friend|attn|c o|kunde|kundin"
 )
 
-_WORD = re.compile(r"(?:[A-Z]\.|[A-Za-z]{1,30}+(?:(?:-|'(?!s\b|ll\b|d\b))[A-Za-z]{1,30}+){0,3}+)(?![0-9_@]|[./]\w{2})")
-_INITIAL = re.compile(r"[A-Z]\.")
-_SPACE = re.compile(r"[ \xa0]{1,2}|(?<=\.)")
+# An initial or a word, and the space after it. SQL doubles the apostrophe of O'Brien.
+_WORD = re.compile(
+    r"([A-Z]\.|[A-Za-z]{1,30}+(?:(?:-|''?(?!s\b|ll\b|d\b))[A-Za-z]{1,30}+){0,3}+(?![0-9_@]|[./]\w{2}))"
+    r"([ \xa0]{1,2}|(?<=\.))?"
+)
+_LETTERS = re.compile(r"[^\W\d_]+")
+_TITLE_WORDS = frozenset(_TITLES.split("|"))
 _TITLE = re.compile(rf"(?:(?i:{_TITLES})\b\.? {{0,2}}){{0,3}}")
+_GREETING_BEFORE = re.compile(r"(?i:\b(?:hi|hello|hey|morning|afternoon|evening)\b[a-z ]{0,12}[,.!]?\s{1,3})\Z")
 _AFTER_CUE = re.compile(r"[.,:]?[ \xa0]{1,3}[\"'*]{0,2}|[.:]")
 _NEXT_WORD = re.compile(r"[,:]?[ \xa0]{1,3}[\"'*]{0,2}([A-Za-z]+)")
 _CAPITALISED_GIVEN_NAMES = frozenset(name.capitalize() for name in GIVEN_NAMES)
@@ -29,7 +43,7 @@ _ENDS_CLAUSE = re.compile(r"[,.;:!?\n]|\Z| (?:and|but|from|i) ")
 _TITLE_GOES_ON = re.compile(r" [A-Z][a-z]")
 _ON_THE_PHONE = re.compile(r",? (?:from|speaking|calling|here|again)\b")
 _GOES_ON = re.compile(r"(?:'s)? [a-z(]|[,.]")
-_COMPANY = re.compile(rf",? (?:& |(?i:{'|'.join(sorted(ORGANISATIONS))})\b)")
+_AFTER_NAME = re.compile(r",? (& |[A-Za-z]+)")
 _BRAND = re.compile(r"(?i:pepper|martens|oetker|scholl|seuss|who|clean|coffee|muscle|robot|universe|dior)\b")
 _CAPITALISED_BEFORE = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:[A-Z][A-Za-z'.-]{0,30}+,?|van|von|der?) ){0,3}[A-Z][A-Za-z'.-]*+\Z"
@@ -44,7 +58,7 @@ def name_before(text: str, contact: Finding) -> Span | None:
     start = contact.start
     if contact.kind != "email" and not _has_given_name(text, start):
         return None
-    link = _BEFORE_CONTACT.search(text, max(0, start - 12), start)
+    link = _BEFORE_CONTACT.search(text, start - 12, start)
     if not link or not (span := _name_ending_at(text, link.start())):
         return None
     words = _words_in(text, span)
@@ -60,20 +74,23 @@ def is_name(value: str, certainty: Certainty) -> bool:
     """Whether the whole of a field's value, without its accents, is a person's name."""
     if not _ONLY_LETTERS.fullmatch(value) or _NO_NAME.fullmatch(value):
         return False
-    words = re.findall(r"[^\W\d_]+", value.lower())
+    words = _LETTERS.findall(value.lower())
     if certainty is Certainty.SURE:
+        is_login = "-" in value and " " not in value and value.islower() and GIVEN_NAMES.isdisjoint(words)
         is_company = len(words) > 1 and words[-1] in ORGANISATIONS
         is_sentence = len(words) > 2 and any(
             len(word) > 2 and word in GRAMMAR for word in words[1:-1] if word not in PARTICLES
         )
-        return not (is_company or is_sentence or words[-1] in NOT_PEOPLE)
+        return not (is_login or is_company or is_sentence or words[-1] in NOT_PEOPLE)
+    if _is_namesake(words):
+        return False
     if "&" in value or any((len(word) > 2 and is_ordinary(word)) or word in ORGANISATIONS for word in words):
         return False
     if len(words) == 1:
         return certainty is Certainty.LIKELY and words[0] in GIVEN_NAMES and value[0].isupper()
     if " " not in value:  # a login name or a slug
         return False
-    if words[0] in GIVEN_NAMES or words[0] in _TITLES.split("|") or ("," in value and words[1] in GIVEN_NAMES):
+    if words[0] in GIVEN_NAMES or words[0] in _TITLE_WORDS or ("," in value and words[1] in GIVEN_NAMES):
         return True
     return certainty is Certainty.LIKELY and all(word[0].isupper() or word in PARTICLES for word in value.split())
 
@@ -83,33 +100,46 @@ def name_at(text: str, position: int, *, any_case: bool = False) -> Span | None:
     title = _TITLE.match(text, position)
     start = end = position = title.end() if title else position
     for _ in range(_MAX_WORDS):
-        if not (match := _INITIAL.match(text, position) or _WORD.match(text, position)):
+        if not (match := _WORD.match(text, position)):
             break
-        word = match[0]
+        word, position = match[1], match.end()
         if word not in PARTICLES:
             is_initial = len(word.rstrip(".")) == 1 and word != "I" and word.isupper()
             if not is_initial and (is_ordinary(word) or not (any_case or word[0].isupper())):
                 break
             if word.lower() in ORGANISATIONS:
                 return None
-            if end > start and text.startswith(":", match.end()) and text[match.end() + 1 : match.end() + 2] != "\n":
+            if end > start and text.startswith(":", match.end(1)) and not text.startswith(":\n", match.end(1)):
                 break
-            end = match.end() if len(word) > 1 else end
-        if not (space := _SPACE.match(text, match.end())):
+            end = match.end(1) if len(word) > 1 else end
+        if match[2] is None:
             break
-        position = space.end()
-    return (start, end) if end > start and not _COMPANY.match(text, end) else None
+    return (start, end) if end > start and not _goes_on_as_company(text, end) else None
+
+
+def _is_namesake(words: list[str]) -> bool:
+    """Whether what reads like a name is a well-known brand, a product or a place."""
+    return len(words) > 1 and (words[-1] in NOT_SURNAMES or " ".join(words) in NAMESAKES)
+
+
+def _goes_on_as_company(text: str, end: int) -> bool:
+    """`Miller & Sons` or `Miller, Inc`. In `Anna works here`, the word is not part of a name."""
+    if not (after := _AFTER_NAME.match(text, end)):
+        return False
+    word = after[1]
+    return word == "& " or (word.lower() in ORGANISATIONS and (word[0].isupper() or len(word) < 5))
 
 
 def _has_given_name(text: str, end: int) -> bool:
     """A quick test of the last few words, which spares most of them a search."""
-    return not _CAPITALISED_GIVEN_NAMES.isdisjoint(
-        text[max(0, end - 40) : end].replace(">", " ").replace('"', " ").split()
+    before = text[max(0, end - 40) : end]
+    return not before[-20:].islower() and not _CAPITALISED_GIVEN_NAMES.isdisjoint(
+        before.replace(">", " ").replace('"', " ").split()
     )
 
 
 def _name_ending_at(text: str, end: int) -> Span | None:
-    if not (match := _CAPITALISED_BEFORE.search(text, max(0, end - _REACH), end)):
+    if not (match := _CAPITALISED_BEFORE.search(text, end - _REACH, end)):
         return None
     start = match.start()
     words = [*re.finditer(r"\S+ ?", match[0])]
@@ -124,7 +154,7 @@ def _name_ending_at(text: str, end: int) -> Span | None:
 
 
 def _words_in(text: str, span: Span) -> list[str]:
-    return re.findall(r"[a-z]+", text[span[0] : span[1]].lower())
+    return _LETTERS.findall(text[span[0] : span[1]].lower())
 
 
 def _name_after(text: str, end: int, *, any_case: bool = False) -> Span | None:
@@ -153,9 +183,15 @@ def _read_full_name(text: str, start: int, end: int) -> Span | None:
     """After 'I am' or 'named', two capitalised words are a name even if neither is a known one."""
     span = _name_after(text, end) if text.startswith(" ", end) else None
     is_full = span and " " in text[span[0] : span[1]] and not _TITLE_GOES_ON.match(text, span[1])
-    if span and is_full and (text[start:end].lower() != "this is" or _ON_THE_PHONE.match(text, span[1])):
+    if span and is_full and (text[start:end].lower() != "this is" or _is_caller(text, start, span[1])):
         return span
     return _read_known_name(text, start, end)
+
+
+def _is_caller(text: str, start: int, end: int) -> bool:
+    """Whether 'this is ...' follows a greeting, or goes on as it does on the phone."""
+    is_greeted = _ENDS_CLAUSE.match(text, end) and _GREETING_BEFORE.search(text, start - 28, start)
+    return bool(is_greeted or _ON_THE_PHONE.match(text, end))
 
 
 def _read_after_introduction(text: str, _start: int, end: int) -> Span | None:
@@ -181,9 +217,8 @@ def _read_after_role(text: str, start: int, end: int) -> Span | None:
         return _read_known_name(text, start, end)
     if word[1].islower():
         return _known_in_lower_case(text, end)
-    if not (span := _name_after(text, end)):
+    if not (span := _name_after(text, end)) or _is_namesake(words := _words_in(text, span)):
         return None
-    words = _words_in(text, span)
     if words[0] in GIVEN_NAMES:
         return span
     is_heading = _TITLE_GOES_ON.match(text, span[1]) or (text[start].isupper() and not _GOES_ON.match(text, span[1]))
@@ -200,7 +235,8 @@ def _known_in_lower_case(text: str, end: int) -> Span | None:
 def _read_known_name(text: str, _start: int, end: int) -> Span | None:
     """After a word that often leads to something else, the name must begin with a common given name."""
     word = _NEXT_WORD.match(text, end)
-    return _name_after(text, end) if word and word[1].lower() in GIVEN_NAMES else None
+    span = _name_after(text, end) if word and word[1].lower() in GIVEN_NAMES else None
+    return span if span and not _is_namesake(_words_in(text, span)) else None
 
 
 def _read_after_dear(text: str, start: int, end: int) -> Span | None:
@@ -216,10 +252,12 @@ def _read_after_greeting(text: str, start: int, end: int) -> Span | None:
 
 def _read_after_sign_off(text: str, start: int, end: int) -> Span | None:
     link = _AFTER_SIGN_OFF.match(text, end)
-    span = name_at(text, link.end()) if link and "," in link[0] else None
-    if link and not span and (known := name_at(text, link.end())) and _words_in(text, known)[0] in GIVEN_NAMES:
-        return known
-    return span if span and _ENDS_LINE.match(text, span[1]) else _read_known_name(text, start, end)
+    if link and (span := name_at(text, link.end())):
+        words = _words_in(text, span)
+        is_signature = "," in link[0] or (len(words) > 1 and text[start:end].lower() not in ("best", "thanks"))
+        if words[0] in GIVEN_NAMES or (is_signature and _ENDS_LINE.match(text, span[1])):
+            return span
+    return _read_known_name(text, start, end)
 
 
 def _read_before_verb(text: str, start: int, _end: int) -> Span | None:
@@ -227,7 +265,8 @@ def _read_before_verb(text: str, start: int, _end: int) -> Span | None:
     if start < 3 or text[start - 1] not in " '" or not _has_given_name(text, start - 1):
         return None
     span = _name_ending_at(text, start - 1)
-    return span if span and _words_in(text, span)[0] in GIVEN_NAMES else None
+    words = _words_in(text, span) if span else []
+    return span if words and words[0] in GIVEN_NAMES and not _is_namesake(words) else None
 
 
 _VERBS = "ask|asked|tell|told|call|email|contact|refund|pay|meet|met|notify|invite|remind|cc|find|erase|forget"
@@ -247,7 +286,11 @@ NAME_READERS: dict[Reader, str] = {
     f"|details for|name is|named|called|sir|look up|assigned to|belongs to"
     "|sent to|send to|it to|ship to|write to|talk to|speak to|reply to|refund to|approved by|written by|sent by"
     "|submitted by|requested by|reported by|placed by|order for|refund for|account for|meeting with|message from"
-    "|email from|letter from|call from|complaint from|request from",
+    "|email from|letter from|call from|complaint from|request from"
+    "|holder is|customer is|patient is|recipient is|balance of|balance for|reminder to|note to|email to|message to"
+    "|letter to|invoice to|invoice for|payment to|payment from|orders for|orders of|orders by|order from|orders from"
+    "|ticket from|booking for|reservation for|appointment for|record of|records of|records for|history for|search for"
+    "|know about|data on|data about",
     _read_before_verb: "said|says|wrote|writes|asked|asks|called|lives|lived|moved|wants|works|ordered|complained"
     "|phoned|emailed|was born|s address|s phone|s email|s order|s account|s card|s number|s salary|s refund",
 }

@@ -10,16 +10,16 @@ from pawl.detection import identifiers, phones
 from pawl.detection.cues import NO_CUE, OTHER, Cue, cue_before
 from pawl.detection.fields import field_named
 from pawl.detection.latin import Latin
-from pawl.detection.shapes import digits_of
 from pawl.detection.tables import Tables
 from pawl.domain.findings import Finding
 
 _START = re.compile(
     r"[0-9+(](?<![0-9]{2})"
-    r"(?!(?<=[12])[09][0-9]{2}[-/.][01][0-9][-/.][0-3][0-9](?![0-9]))"  # a date
+    r"(?!(?<=[12])[09][0-9]{2}[-/.][01][0-9][-/.][0-3][0-9](?![0-9]))"  # dates
+    r"(?![0-9]?/[0-9]{1,2}/(?:19|20)[0-9]{2}(?![0-9]))"
     r"(?=((?:[ \xa0.()/+-]{0,3}+[0-9]){6,19}+))"
 )
-SIX_DIGITS = re.compile(rb"0(?: {0,3}+0){5}")
+_SEVEN_DIGITS = re.compile(rb"0(?: {0,3}+0){6}")
 """In `Latin.outline`, where it is found several times more quickly than `_START` is in the text."""
 _LIST_GAP = re.compile(r"""(?:[\s,;/|"'、，；和或-]|and|or){1,8}""")
 _LIST_NUMBER = re.compile(r"(?<![^\s:;,，；])[1-9]\.\Z")
@@ -37,7 +37,7 @@ def find_numbers(
     """A number in a table takes its cue from its cell and its heading, and not from the cell before."""
     position = 0
     last_end, last_cue = -2, NO_CUE
-    while (run := SIX_DIGITS.search(latin.outline, position)) and (
+    while (run := _SEVEN_DIGITS.search(latin.outline, position)) and (
         match := _START.search(lowered, max(position, run.start() - 5))
     ):
         start = match.start()
@@ -45,8 +45,8 @@ def find_numbers(
         if lowered[start] == "9" and (tracking := _USPS_TRACKING.match(lowered, start)):
             position = tracking.end()
             continue
-        count = len(digits_of(match[1])) + 1
-        cell = tables.cell_at(start) if tables else None
+        count = latin.outline.count(b"0", start + 2, match.end(1) + 1) + 1
+        cell = None if tables is None else tables.cell_at(start)
         floor = cell.start if cell else 0
         if floor <= last_end <= start <= last_end + 8 and _LIST_GAP.fullmatch(lowered, last_end, start):
             cue = last_cue
@@ -70,9 +70,11 @@ def with_ascii_digits(text: str) -> str:
 def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...]) -> Finding | None:
     """`count` is at least the number of digits that follow, up to 20."""
     found = None
-    if count >= 12:
-        found = identifiers.read_resident_id(text, start, cue) or identifiers.read_card(text, start, cue)
-    if not found and count >= 10:
+    if count >= 17 or cue.topic == "resident_id":
+        found = identifiers.read_resident_id(text, start, cue)
+    if not found and count >= 12:
+        found = identifiers.read_card(text, start, cue)
+    if not found and count >= 10 and text[start] in "+(018":
         found = phones.read_mobile(text, start, cue)
     if not found and text[start] in "+(0":
         found = phones.read_international(text, start, cue)
@@ -95,9 +97,9 @@ def _stands_alone(text: str, found: Finding, cue: Cue) -> bool:
     before = text[start - 1 : start]
     if "a" <= before <= "z" or before in _CURRENCY_SIGNS or _UNIT.match(text, end):
         return False
-    if before == "-" and _UUID.search(text, max(0, start - 24), start + 27):
+    if before == "-" and _UUID.search(text, start - 24, start + 27):
         return False
     if before in (".", "-") and start > 1 and text[start - 2].isdigit():
         mobile = found.normal.startswith("+861") and end - start == 11
-        return mobile and (before == "-" or bool(_LIST_NUMBER.search(text, max(0, start - 2), start)))
+        return mobile and (before == "-" or bool(_LIST_NUMBER.search(text, start - 2, start)))
     return True

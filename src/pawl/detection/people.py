@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pawl.detection import chinese, names
 from pawl.detection.addresses import STREET_READERS, mentions_street, whole_address
 from pawl.detection.fields import Cell, Certainty, field_named
-from pawl.detection.latin import Keywords, Latin, Span
+from pawl.detection.latin import Keywords, Latin, Reader, Span
 from pawl.detection.normal import normal_address, normal_name
 from pawl.detection.records import record_values
 from pawl.detection.tables import Tables
@@ -20,7 +20,7 @@ _NAME_IN_VALUE = re.compile(r"[^(<\[;/\0]*")
 _NOT_A_PLACE = re.compile(
     r"\S*(?:@|://|0x)\S*|.*<\S+@\S+>|(?:\d{1,3}\.){3}\d.*|[\w\[\]%.-]*:\S*|[\w-]+(?:\.[\w-]+)+|/\S*|(?:\w\w-){5}\w\w"
     r"|\w{24,}"
-    r"|(?i:n/a|none|null|unknown|string|same as .*)",
+    r"|(?i:n/a|none|null|unknown|string|text|n?varchar.*|same as .*|(?:aisle|bin|shelf|rack) .{1,20})",
     re.ASCII,
 )
 
@@ -34,29 +34,47 @@ def find_people(
     """
     people: list[Span] = []
     places: list[Span] = []
-    for read, start, end in _KEYWORDS.find(latin):
+    if label and field_named(label).kind:
+        _read_values(text, latin, [Cell(0, len(text), label)], people, places)
+        if places:
+            return [Finding(*places[0], "address", normal_address(text.strip()))]
+        if people == [(0, len(text))]:
+            return [Finding(0, len(text), "name", normal_name(text))]
+    values = record_values(text, label) if ":" in text or "=" in text or "</" in text else []
+    if tables:
+        values += tables.whole_values
+    if values:
+        _read_values(text, latin, [value for value in values if value.is_delimited], people, places)
+    # What its field has shown to be an address need not be read word by word.
+    keywords = _KEYWORDS.find(latin, places)
+    if keywords or latin.has_chinese or by_model:
+        names_by_cue, places_by_cue = _read_running_text(text, latin, keywords)
+        names_by_cue += by_model
+        people += tables.within_cells(names_by_cue) if tables else names_by_cue
+        places += tables.within_cells(places_by_cue) if tables else places_by_cue
+    if values:
+        _read_values(text, latin, [value for value in values if not value.is_delimited], people, places)
+    found = _findings(text, places, "address", normal_address) if places else []
+    if others or found:
+        spans = _names_before(text, latin, (*others, *found), people)
+        people += tables.within_cells(spans) if tables else spans
+    return found + _findings(text, people, "name", normal_name) if people else found
+
+
+def _read_running_text(
+    text: str, latin: Latin, keywords: list[tuple[Reader, int, int]]
+) -> tuple[list[Span], list[Span]]:
+    """The names and the addresses that keywords point to, and those in Chinese."""
+    people: list[Span] = []
+    places: list[Span] = []
+    for read, start, end in keywords:
         spans = places if read in STREET_READERS else people
         if (not spans or start >= spans[-1][1]) and (span := read(latin.text, start, end)):
-            spans.append(whole_address(latin.text, span) if spans is places else span)
-    people += by_model
+            spans.append(whole_address(latin.text, span, read) if spans is places else span)
     if latin.has_chinese:
         people += chinese.find_chinese_names(text)
         places += chinese.find_chinese_addresses(text)
-    values = [Cell(0, len(text), label)] if label and field_named(label).kind else []
-    if tables:
-        people, places = tables.within_cells(people), tables.within_cells(places)
-        values += tables.whole_values
-    if ":" in text or "=" in text or "</" in text:
-        values += record_values(text, label)
-    if values:
-        _read_values(text, latin, values, people, places)
-    if not (people or places or others):
-        return []
-    found = _findings(text, places, "address", normal_address) if places else []
-    for contact in (*others, *found):
-        if contact.start > 1 and contact.kind in _CONTACTS and (span := _name_before(text, latin, contact)):
-            people += tables.within_cells([span]) if tables else [span]
-    return found + _findings(text, people, "name", normal_name) if people else found
+    return people, places
 
 
 def _read_values(text: str, latin: Latin, values: Iterable[Cell], people: list[Span], places: list[Span]) -> None:
@@ -100,24 +118,35 @@ def _is_address(value: str, certainty: Certainty, is_delimited: bool) -> bool:
         return False
     if not is_delimited and (value[0].islower() or re.search(r"[(\[{=]|\w\.\w{2}", value, re.ASCII)):  # prose or code
         return False
-    if certainty is Certainty.SURE or chinese.mentions_chinese_street(value):
+    if certainty is Certainty.SURE or (not value.isascii() and chinese.mentions_chinese_street(value)):
         return True
     has_words = (" " in value or not value.isascii()) and any(map(str.isalpha, value))
     return has_words and (any(map(str.isdigit, value)) or value.count(",") > 1 or mentions_street(Latin(value)))
 
 
-def _name_before(text: str, latin: Latin, contact: Finding) -> Span | None:
-    return names.name_before(latin.text, contact) or (
-        chinese.chinese_name_before_contact(text, contact.start) if latin.has_chinese else None
-    )
+def _names_before(text: str, latin: Latin, found: Sequence[Finding], known: list[Span]) -> list[Span]:
+    """The names in front of email addresses, phone numbers and street addresses, unless they are known already."""
+    spans, known_ends = [], {end for _, end in known} if known else ()
+    for contact in found:
+        if contact.start > 1 and contact.kind in _CONTACTS and contact.start - 1 not in known_ends:
+            span = names.name_before(latin.text, contact)
+            if span := span or (
+                chinese.chinese_name_before_contact(text, contact.start) if latin.has_chinese else None
+            ):
+                spans.append(span)
+    return spans
 
 
 def _findings(text: str, spans: list[Span], kind: str, normal: Callable[[str], str]) -> list[Finding]:
     """Spans that overlap are one value."""
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start < joined[-1][1]:
-            joined[-1] = joined[-1][0], max(end, joined[-1][1])
-        else:
-            joined.append((start, end))
-    return [Finding(start, end, kind, normal(text[start:end])) for start, end in joined]
+    found = []
+    spans.sort()
+    start, end = spans[0]
+    for next_start, next_end in spans:
+        if next_start >= end:
+            found.append(Finding(start, end, kind, normal(text[start:end])))
+            start, end = next_start, next_end
+        elif next_end > end:
+            end = next_end
+    found.append(Finding(start, end, kind, normal(text[start:end])))
+    return found

@@ -82,7 +82,7 @@ def read_north_american(text: str, start: int, cue: Cue) -> Finding | None:
 
 def read_international(text: str, start: int, cue: Cue) -> Finding | None:
     prefix = _PREFIX.match(text, start)
-    if not prefix or _VERSION.search(text, max(0, start - 12), start):
+    if not prefix or _VERSION.search(text, start - 12, start):
         return None
     plus = "+" in prefix[0]
     if not plus and cue.topic == OTHER:
@@ -130,7 +130,7 @@ def read_national(text: str, start: int, cue: Cue) -> Finding | None:
         found = True
     elif _AMOUNT.fullmatch(written) or _RANGE.fullmatch(written) or len(digits) > 12:
         found = False
-    elif _LEADS_TO_PHONE.search(text, max(0, start - 48), start):
+    elif _LEADS_TO_PHONE.search(text, start - 48, start):
         found = cue.topic == "phone" or not written.isdigit()
     else:
         found = len(digits) >= 9 and bool(_WITH_TRUNK_PREFIX.fullmatch(written))

@@ -37,8 +37,7 @@ class Plain:
         self._marks = [0]
         self._shifts = [0]
         self._typed_ends: dict[int, int] = {}
-        ordinary = typed.isascii() and "\\" not in typed and "%" not in typed
-        self.text = typed if ordinary else _ODD.sub(self._replace, typed)
+        self.text = typed if is_plain(typed) else _ODD.sub(self._replace, typed)
 
     def typed_span(self, start: int, end: int) -> tuple[int, int]:
         if len(self._marks) == 1:
@@ -59,6 +58,11 @@ class Plain:
             self._marks.append(mark)
             self._shifts.append(end - mark)
         return plain
+
+
+def is_plain(text: str) -> bool:
+    """Whether `Plain` would leave the text as it is."""
+    return (text.isascii() and "\\" not in text and "%" not in text) or not _ODD.search(text)
 
 
 def beyond_ascii(text: str) -> str:

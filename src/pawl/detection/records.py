@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from pawl.detection.fields import Cell, field_named, labels_of
@@ -11,7 +10,11 @@ from pawl.detection.latin import Span
 _FLAT_OBJECT = re.compile(r"\{\s*+\"[^{}\[\]]{0,2000}+\}")
 _QUOTED_KEY = re.compile(r'"([^"]{1,48}+)" ?:')
 _STRUCTURE = re.compile(r"[:=>{}\[\]\n](?:(?<=[:=>])(?<![0-9]{2}.)(?![/=])|(?<=[{}\[\]])|(?<=\n)[ \t\r]*\n)")
-_AFTER_KEY = [re.compile(sign) for sign in (r":(?<![0-9]{2}:)(?![/=])", "=(?!=)", r">(?=[^<>]{1,200}+</)")]
+_AFTER_KEY = {
+    ":": re.compile(r":(?<![0-9]{2}:)(?![/=])"),
+    "=": re.compile("=(?!=)"),
+    "</": re.compile(r">(?=[^<>]{1,200}+</)"),
+}
 _KEY_BACKWARDS = re.compile(r"""[ *]{0,8}+(?:(["'])([^"'\n]{1,48})\1|(\w[\w'-]{0,31}+(?: [\w'-]{1,20}+){0,2}))""")
 _TAG_BACKWARDS = re.compile(r"([\w.-]{1,48}+)(?::\w+)?<")
 # After a key: a bracket, or else the first key or tag of a record that it holds.
@@ -19,20 +22,21 @@ _OPENING = re.compile(
     r"""[ \t*]{0,40}+(?:(?P<bracket>["']?[{\[])|\s{0,40}+<\w|\r?\n[ \t-]{0,40}+(?P<key>[\w ]{1,32}+:))"""
 )
 _VALUE = re.compile(
-    r"""[ \t*]{0,40}+(?:(?P<opens>["']?[{\[])|(?P<quote>["'])(?P<quoted>(?s:.){0,300}?)(?P=quote)(?!\w| \w+["'])"""
+    r"""[ \t*]{0,40}+(?:(?P<opens>["']?[{\[])|(?P<quote>["'])(?P<quoted>(?s:.){0,300}?)(?P=quote)(?!\w|'\w| \w+["'])"""
     r"|(?:\r?\n[ \t]{0,16})?(?P<bare>[^\n<|;&。；]{0,200}))"
 )
 _NEXT_KEY = re.compile(
-    r"(?:[,，\s]|\A)\s*+(?:- )?(?:[A-Z][a-z]+ (?=[a-z]))?[^\W\d][\w-]{0,24}+[:=]|\t| {3}|[.!?] (?<!\b\w\w. )(?<!\b\w. )"
+    r"[,， \t\r\xa0.!?](?:(?<![.!?])\s*+(?:- )?(?:[A-Z][a-z]++ (?=[a-z]))?[^\W\d][\w-]{0,24}+[:=]"
+    r"|(?<=\t)|(?<= ) {2}|(?<=[.!?]) (?<!\b\w\w. )(?<!\b\w. ))"
 )
 _LISTED = re.compile(r"""\s*+(["'])([^"'\n]{1,200})\1\s*+,?""")
 _MAX_DEPTH = 64
 
 
-@dataclass
 class _Record:
-    parent: str
-    members: dict[str, list[Cell]] = field(default_factory=dict)
+    def __init__(self, parent: str) -> None:
+        self.parent = parent
+        self.members: dict[str, list[Cell]] = {}
 
     def close(self) -> list[Cell]:
         """Its values, now that all its keys are known. It is empty afterwards."""
@@ -50,7 +54,9 @@ class _Record:
 def record_values(text: str, label: str) -> list[Cell]:
     """The values that may be names or addresses, in no order. The text may be cut short."""
     cells: list[Cell] = []
-    for after_key in _AFTER_KEY:
+    for needed, after_key in _AFTER_KEY.items():
+        if needed not in text:
+            continue
         position = 0
         while sign := after_key.search(text, position):
             position = sign.end()
@@ -105,7 +111,12 @@ def _key_before(text: str, sign: int) -> str:
 def _is_impersonal(parent: str, flat_object: str) -> bool:
     """Whether a JSON object can be passed over, because no key stands for a person and no value is a record."""
     keys = tuple(_QUOTED_KEY.findall(flat_object))
-    return flat_object.count(":") == len(keys) and not any(field_named(label).kind for label in labels_of(parent, keys))
+    return flat_object.count(":") == len(keys) and _are_impersonal(parent, keys)
+
+
+@lru_cache(maxsize=256)
+def _are_impersonal(parent: str, keys: tuple[str, ...]) -> bool:
+    return not any(field_named(label).kind for label in labels_of(parent, keys))
 
 
 @lru_cache(maxsize=4096)

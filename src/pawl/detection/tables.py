@@ -17,7 +17,7 @@ _HEADER = re.compile(rf"\n{_HEADING}([,;\t|])(?:{_HEADING}\1)*+{_HEADING}(?=\n)"
 _ONE_COLUMN = re.compile(r'"?(\w[\w -]{0,30}+)"?\r?\n')
 _RULE = re.compile(r"[ \t|:+]*+--[ \t|:+-]*+\r?(?:\n|\Z)")
 _LINE = re.compile(r"[^\r\n]+")
-_NOT_IN_A_HEADING = re.compile(r"""@|: |\(['")]""")
+_NOT_IN_A_HEADING = re.compile(r"""@|: |\(['")]|\A(?:TEXT|INTEGER|(?i:varchar.*|character varying.*))\Z""")
 _VALUE_HEADINGS = ("value", "values", "值", "内容")
 _MAX_HEADING_WORDS = 5
 
@@ -36,6 +36,7 @@ class Tables:
         """`label` is that of the whole text."""
         self._text = text
         self._rows: list[_Row] = []
+        self._starts: list[int] = []
         self.whole_values: list[Cell] = []
         """The cells of those columns that hold names, addresses or secrets."""
         padded, position = "\n" + text, 0
@@ -51,9 +52,8 @@ class Tables:
                 position = self._read_rows(position, delimiter, labels_of(label, headings))
             elif (delimiter == "|" or len(named) == len(headings)) and ", " not in header[0]:
                 position = _end_of_table(text, position, delimiter, len(headings) - 1)
-        if not self._rows and text.find("\n", 0, 36) > 0:
-            self._read_single_column()
-        self._starts = [row.start for row in self._rows]
+        if not self._rows and (heading := _ONE_COLUMN.match(text)):
+            self._read_single_column(heading)
 
     def __bool__(self) -> bool:
         return bool(self._rows)
@@ -103,10 +103,9 @@ class Tables:
             self._add(_Row(start, edges[: column + 2], labels), [column + 1] if field_named(label).kind else [])
         return position
 
-    def _read_single_column(self) -> None:
+    def _read_single_column(self, header: re.Match[str]) -> None:
         """A first line that is nothing but a heading may be a document's, so the lines below it must be short."""
-        header = _ONE_COLUMN.match(self._text)
-        if not header or header[1].count(" ") > 1 or not _is_telling(header[1]):
+        if header[1].count(" ") > 1 or not _is_telling(header[1]):
             return
         kind = field_named(header[1]).kind
         lines = [*_LINE.finditer(self._text, header.end())]
@@ -116,6 +115,7 @@ class Tables:
 
     def _add(self, row: _Row, columns: list[int]) -> None:
         self._rows.append(row)
+        self._starts.append(row.start)
         for column in columns:
             if column < len(row.edges) and (cell := self._cell(row, column)).start < cell.end:
                 self.whole_values.append(cell)

@@ -18,6 +18,7 @@ from pawl.workspace.sections.masking import Masking
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
 _QUICK_CHARS, _CHARS_PER_ITEM = 1000, 20
+_NONE: Set[Finding] = frozenset()
 _CAPTIONS = ("label", "name", "key", "field")
 _COLUMN_KEYS = frozenset({"columns", "cols", "column_names", "columnNames", "header", "headers", "fields"})
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
@@ -28,12 +29,14 @@ _JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0
 class Scanned(str):
     """A text that carries what was found in it."""
 
+    __slots__ = ("findings", "is_name", "number", "restricted")
+
     findings: list[Finding]
     number: int | float | None
     """What it was, if it was a JSON number."""
     is_name: bool
     """Of a field or a tool. A value that happens to be the same word must not rename it."""
-    restricted: Set[Finding] = frozenset()
+    restricted: Set[Finding]
     """Those of the findings that are names or addresses, and that the workspace's own settings cover."""
 
     @classmethod
@@ -41,7 +44,7 @@ class Scanned(str):
         cls, text: str, findings: list[Finding], number: int | float | None = None, *, is_name: bool = False
     ) -> Self:
         scanned = cls(text)
-        scanned.findings, scanned.number, scanned.is_name = findings, number, is_name
+        scanned.findings, scanned.number, scanned.is_name, scanned.restricted = findings, number, is_name, _NONE
         return scanned
 
 
@@ -96,7 +99,9 @@ class Scanner:
 
     def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
         """`value`, with a `Scanned` in place of each text and of each number that could be personal."""
-        if isinstance(value, Scanned) or value is None or isinstance(value, bool):
+        if isinstance(value, str):
+            return value if isinstance(value, Scanned) else self._scan_text(value, label, fields)
+        if value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
             return self._scan_record(value, label, fields)
@@ -105,21 +110,27 @@ class Scanner:
                 return type(value)(
                     [self.scan(value[0], "", fields), *self._scan_rows(value[1:], labels_of(label, headings), fields)]
                 )
-            return type(value)(self.scan(item, label, fields) for item in value)
-        kind, number = fields and fields.get(""), None if isinstance(value, str) else value
-        if number is not None and not kind and _is_harmless(number, label):
+            return type(value)([self.scan(item, label, fields) for item in value])
+        if not (fields and fields.get("")) and _is_harmless(value, label):
             return value
-        text = storable(str(value if number is None or number % 1 else int(number)))  # spreadsheets export 1.38e10
-        findings = self.detector().find(text, label)
-        if kind and text.strip() and [found[:3] for found in findings] != [(0, len(text), kind)]:
-            findings = [Finding(0, len(text), kind, text)]
+        return self._scan_text(str(value if value % 1 else int(value)), label, fields, value)  # Excel exports 1.38e10
+
+    def _scan_text(
+        self, text: str, label: str, fields: Mapping[str, str] | None, number: int | float | None = None
+    ) -> Scanned:
+        text, detector = text if text.isascii() else storable(text), self.detector()
+        findings = detector.find(text, label)
+        if fields and (kind := fields.get("")) and text.strip():
+            if [found[:3] for found in findings] != [(0, len(text), kind)]:
+                findings = [Finding(0, len(text), kind, text)]
+            return self.mark_restricted(Scanned.of(text, findings, number), findings)
         scanned = Scanned.of(text, findings, number)
-        return self.mark_restricted(scanned, findings if kind else ()) if findings else scanned
+        return self.mark_restricted(scanned) if findings and detector.has_own_rules else scanned
 
     def mark_restricted(self, text: Scanned, declared: Sequence[Finding] = ()) -> Scanned:
         """Mark the names and addresses that overlap an own pattern, a listed word or what `result.mask` declares."""
         names = [found for found in text.findings if found.kind in NAME_AND_ADDRESS]
-        text.restricted = frozenset()
+        text.restricted = _NONE
         if names and (own := [*declared, *self.detector().find_own(text)]):
             spared = () if self._settings().restrict is None else NAME_AND_ADDRESS  # then `restrict` alone decides
             covered = {at for start, end, kind, _ in own if kind not in spared for at in range(start, end)}
