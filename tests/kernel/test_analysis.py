@@ -80,6 +80,19 @@ def test_a_statement_that_compares_with_a_token_is_not_taken_to_have_found_nothi
     assert ["Nothing was looked up" in told for told in bench.told()] == [False, True]
 
 
+def test_a_name_that_the_model_spells_out_finds_its_row_and_the_figures_beside_it_stay_readable(sqlite_bench):
+    bench = with_customers(sqlite_bench)
+    with closing(sqlite3.connect(bench.root / "crm.db")) as database, database:
+        database.execute("INSERT INTO customers VALUES ('O''Brien', 'sean@corp.test')")
+    group = "CASE WHEN email LIKE '%.test' THEN 'work' ELSE 'private' END AS kind"
+    people = "(SELECT name AS last_name, email FROM customers)"
+    sql = f"SELECT {group}, count(email) AS with_street FROM {people} WHERE last_name = 'O''Brien'"
+    run = bench.run(call("ask", sql=sql), say("Done."))
+
+    assert json.loads(bench.told()[0])["rows"] == [{"kind": "work", "with_street": 1}]
+    assert "Brien" not in str(bench.events(run.id))
+
+
 def test_a_masked_column_that_is_renamed_sliced_or_encoded_reaches_neither_the_model_nor_the_journal(sqlite_bench):
     bench = with_customers(sqlite_bench)
     sql = (

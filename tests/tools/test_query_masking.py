@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from pawl.domain.quoting import restore_quoted
 from pawl.domain.tokens import Value, texts_in
 from pawl.gateway.column_scanning import Columns
 from pawl.gateway.scanning import Scanned, Scanner
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.anyio
 
 AWKWARD = [
     "O'Brien",
+    "O''Brien",
     "x' OR '1'='1",
     "a_b",
     "100%",
@@ -223,6 +225,26 @@ async def test_values_keep_their_meaning_as_numbers_dates_json_and_groups(ask, s
     for sql, value in cases.items():
         outcome = await ask(sql, value)
         assert (outcome.error, outcome.result and outcome.result["rows"][0]["n"]) == (None, 1), sql
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("last_name", "O'Brien"),
+        ("email", "sean.o'brien@corp.test"),
+        ("address", "12 St John's Road"),
+        ("address", "12 Main Road"),
+    ],
+)
+def test_a_value_that_the_model_spells_out_is_masked_whole_and_reaches_the_database(shop, tmp_path, column, value):
+    written = value.replace("'", "''")
+    sql = f"SELECT id FROM customers WHERE {column} = '{written}' and id > 0"
+    [found] = Scanner(Masking, tmp_path).scan(sql, "sql").findings
+    masked, values = sql.replace(written, "[NAME_1]"), {"[NAME_1]": Value(written, found.normal)}
+
+    assert sql[found.start : found.end] == written
+    assert as_queried(define(shop), {"sql": masked}, values, {}) == {"sql": sql}
+    assert restore_quoted(masked, values) == sql
 
 
 def test_a_value_is_sent_apart_from_the_statement(shop):

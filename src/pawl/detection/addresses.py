@@ -16,7 +16,7 @@ _MAX_PARTS = 14
 
 _BEGIN = r"(?<![A-Za-z0-9$£€])(?<!\d[.:/-])"
 _NUMBER = r"\d{1,6}+[A-Za-z]?(?:[-/]\d{1,4}+[A-Za-z]?){0,2}(?: (?:1/2|bis|ter))?(?![A-Za-z0-9%]|[.:/-]\d|,\d{3}(?!\d))"
-_CAPITALISED = r"(?:[A-Z][a-z]{0,2}\.|(?:[dl]')?[A-Z][A-Za-z'-]{0,30}+)"
+_CAPITALISED = r"(?:[A-Z][a-z]{0,2}\.|(?:[dl]')?[A-Z](?:[A-Za-z-]|'(?=[A-Za-z])|(?<=s)'(?= [A-Z][a-z])){0,30}+)"
 _ANY_WORD = r"(?:[A-Za-z]{1,3}\.|[A-Za-z][A-Za-z'-]{0,30}+|\d{1,3}(?i:st|nd|rd|th))"
 _LINKS = word_set(
     """da de di do du das des dos del della delle dello dei degli den der la le lo las les los el van von e y am an im

@@ -22,9 +22,11 @@ _ODD = re.compile(
     r"|(?<=[A-Za-z0-9]。)(?=(?:com|cn|net|org|edu|gov)(?![a-z]))"
     r"|(?<![\\%。]))"
 )
+_SQL_STRING_WITH_A_QUOTE = re.compile(r"(?<![\w'])'[^'\n]{1,200}+(?<=\w)''")
+_ODD_IN_SQL = re.compile(rf"(?<=\w)''(?=[\w ])|{_ODD.pattern}")
 _ASCII = bytes(range(128))
 _LONG_TEXT = 200
-_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/"}
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/", "'": "'"}
 
 
 class Plain:
@@ -37,7 +39,9 @@ class Plain:
         self._marks = [0]
         self._shifts = [0]
         self._typed_ends: dict[int, int] = {}
-        self.text = typed if is_plain(typed) else _ODD.sub(self._replace, typed)
+        self.text = (
+            typed if is_plain(typed) else (_ODD_IN_SQL if _has_sql_escapes(typed) else _ODD).sub(self._replace, typed)
+        )
 
     def typed_span(self, start: int, end: int) -> tuple[int, int]:
         if len(self._marks) == 1:
@@ -62,7 +66,14 @@ class Plain:
 
 def is_plain(text: str) -> bool:
     """Whether `Plain` would leave the text as it is."""
+    if _has_sql_escapes(text):
+        return False
     return (text.isascii() and "\\" not in text and "%" not in text) or not _ODD.search(text)
+
+
+def _has_sql_escapes(text: str) -> bool:
+    """Whether a text holds a SQL string with a doubled quote, such as 'O''Brien'."""
+    return "''" in text and bool(_SQL_STRING_WITH_A_QUOTE.search(text))
 
 
 def beyond_ascii(text: str) -> str:

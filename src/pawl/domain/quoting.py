@@ -96,13 +96,13 @@ def json_strings(text: str) -> list[_Region]:
 def without_sql_escapes(text: str, values: Values) -> Values:
     """Return the values of a text's placeholders, undoing the doubled quotes of those that were found in SQL strings.
 
-    Those are the values whose quotes all come in pairs.
+    The detector leaves that doubling out of a value's normal form, which tells it from a value with two real quotes.
     """
     used = {placeholder: values[placeholder] for placeholder in TOKEN.findall(text) if placeholder in values}
     return used | {
         placeholder: value._replace(typed=value.typed.replace("''", "'"))
         for placeholder, value in used.items()
-        if isinstance(value.typed, str) and "'" not in value.typed.replace("''", "")
+        if isinstance(value.typed, str) and "''" not in value.normal
     }
 
 
