@@ -91,8 +91,10 @@ def test_the_judge_reads_masked_text_of_what_passed_the_rules_and_is_held_to_its
     bench.settings["models"]["outside"] = bench.model_at(bench.model, model="judge", ceiling="public")
     bench.tools["lookup"]["result"] = {"select": ["to"]}
     case = {"name": "For zq@corp.test", "input": "lookup(order=7) Sent to zq@corp.test.", "facts": "zq@corp.test"}
-    case |= {"results": [{"tool": "lookup", "result": {"to": "zq@corp.test", "margin": "hush"}}]}
-    rubric = {"rubric": "It is kind to zq@corp.test.", "judge": "judge"}
+    case |= {
+        "results": [{"tool": "lookup", "result": {"to": "zq@corp.test", "margin": "hush", "full_name": "Ione Quarrel"}}]
+    }
+    rubric = {"rubric": "It is kind to zq@corp.test, unlike ione quarrel.", "judge": "judge"}
     write_set(bench, case | rubric, BAD | rubric | {"facts": "zq@corp.test"})
     write_set(bench, GOOD | rubric | {"judge": "outside"}, name="secret")
 
@@ -100,6 +102,7 @@ def test_the_judge_reads_masked_text_of_what_passed_the_rules_and_is_held_to_its
 
     [asked] = judged
     assert ("Sent to [EMAIL_1]" in asked, "zq@" in asked, "hush" in asked) == (True, False, False)
+    assert "It is kind to [EMAIL_1], unlike [NAME_1]." in asked
     assert report.evaluation.causes == {"judge": 1, "missing_fact": 1}
     assert "zq@" not in results.get_evaluation(bench.system, bench.admin, report.evaluation.id).model_dump_json()
     assert (refused.evaluation, "above the ceiling" in refused.errors[0]) == (None, True)

@@ -14,7 +14,7 @@ from pawl.domain.users import User
 from pawl.domain.values import new_id, to_text
 from pawl.evals import checks
 from pawl.evals.choosing import choose_sets, require_agent, with_model, with_version
-from pawl.evals.judge import ask_judge
+from pawl.evals.judge import ask_judge, with_placeholders
 from pawl.evals.references import Reference, case_id, read_reference, regression
 from pawl.evals.results import Comparison, Evaluation, compare, stored_reference
 from pawl.evals.scores import score
@@ -186,7 +186,8 @@ async def _take(system: System, caller: User, stage: Stage, sitting: Sitting, ca
             return Take(error=redact(performance.outage))
         misses, usages = checks.misses(case, performance), [performance.usage]
         if case.rubric and not misses:
-            opinion = await ask_judge(stage.models, settings.models, case.judge, redact(case.rubric), performance)
+            rubric = redact(with_placeholders(case.rubric, performance))
+            opinion = await ask_judge(stage.models, settings.models, case.judge, rubric, performance)
             misses += [] if opinion.passed else [Miss(cause="judge", text=opinion.reason or "The judge said no.")]
             usages.append(opinion.usage)
     except PawlError as error:

@@ -9,8 +9,10 @@ from pawl.domain.classification import highest
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.models import ModelError, Models, Prompt, Turn, UserMessage
 from pawl.domain.run import Call
+from pawl.domain.tokens import parse_token, plain_token
 from pawl.domain.values import JsonObject, to_text
 from pawl.evals.script import Performance
+from pawl.gateway.echoes import Echoes
 from pawl.kernel.asides import record_of
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.moves import backoff
@@ -29,6 +31,13 @@ class Opinion(NamedTuple):
     passed: bool
     reason: str
     usage: dict[str, tuple[int, int]]
+
+
+def with_placeholders(rubric: str, performance: Performance) -> str:
+    """Mask the run's values in a rubric as the run did, so that the judge can compare them with the answer."""
+    values = performance.values.get(performance.run.id, {})
+    tokens = {(parse_token(token).kind, value.normal): plain_token(token) for token, value in values.items()}
+    return Echoes.of(values).replace(rubric, lambda found: tokens.get(found[2:], f"[{found.kind.upper()}]"))
 
 
 async def ask_judge(
