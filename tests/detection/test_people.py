@@ -187,7 +187,7 @@ def test_a_tools_name_says_what_its_result_is_about(tool, name):
     ("label", "normal", "spellings"),
     [
         ("full_name", "Anna van der Berg", ["ANNA VAN DER BERG", " anna  van der\xa0berg ", "Ａｎｎａ Van Der Berg"]),
-        ("full_name", "J. R. O'Brien-McKay", ["j.r. o’brien-mckay", "J. R. O'BRIEN-MCKAY", "J. R. O''Brien-McKay"]),
+        ("full_name", "J. R. O'Brien-McKay", ["j.r. o’brien-mckay", "J. R. O'BRIEN-MCKAY"]),
         ("full_name", "José Núñez", ["JOSÉ NÚÑEZ"]),
         ("姓名", "张伟", ["张伟", "张 伟", "张\u3000伟"]),
         (

@@ -16,7 +16,7 @@ _MAX_PARTS = 14
 
 _BEGIN = r"(?<![A-Za-z0-9$£€])(?<!\d[.:/-])"
 _NUMBER = r"\d{1,6}+[A-Za-z]?(?:[-/]\d{1,4}+[A-Za-z]?){0,2}(?: (?:1/2|bis|ter))?(?![A-Za-z0-9%]|[.:/-]\d|,\d{3}(?!\d))"
-_CAPITALISED = r"(?:[A-Z][a-z]{0,2}\.|(?:[dl]')?[A-Z](?:[A-Za-z-]|'(?=[A-Za-z])|(?<=s)'(?= [A-Z][a-z])){0,30}+)"
+_CAPITALISED = r"(?:[A-Z][a-z]{0,2}\.|(?:[dl]')?[A-Z][A-Za-z-]{0,30}+(?:'[A-Za-z-]{1,30}+|(?<=s)'(?= [A-Z][a-z]))?+)"
 _ANY_WORD = r"(?:[A-Za-z]{1,3}\.|[A-Za-z][A-Za-z'-]{0,30}+|\d{1,3}(?i:st|nd|rd|th))"
 _LINKS = word_set(
     """da de di do du das des dos del della delle dello dei degli den der la le lo las les los el van von e y am an im
@@ -101,7 +101,7 @@ _DWELLINGS = "apt|apartment|suite|ste|flat"
 _OTHER_UNITS = "unit|floor|fl|room|rm|building|bldg|block|blk|tower|level|piso|etage|apto|appt|wohnung"
 _UNIT_WORDS = frozenset(f"{_DWELLINGS}|{_OTHER_UNITS}".split("|"))
 _UNIT = (
-    rf"(?i:(?P<dwelling>{_DWELLINGS})|{_OTHER_UNITS})"
+    rf"(?=[A-Za-z]{{2}})(?i:(?P<dwelling>{_DWELLINGS})|{_OTHER_UNITS})"
     r"(?:\.? {0,2}#?(?=\d)|\.? (?=[A-Z]\d{0,4}\b))[A-Za-z]?\d{0,5}(?:-?[A-Za-z]\b|-\d{1,4})?(?![A-Za-z0-9])"
     r"|# ?\d{1,4}(?:[A-Za-z]|-\d{1,4})?\b|(?i:(?:\d\d?(?:st|nd|rd|th)|ground|first|second|top) floor)|\d\d?/F\b"
 )

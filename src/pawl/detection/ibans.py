@@ -9,7 +9,7 @@ from pawl.domain.findings import Finding
 
 _GAP = r"[ \xa0.-]{0,2}+"
 # In `Latin.outline`. Looks for the check digits, as a text has far fewer digits than letters.
-_CHECK_DIGITS = re.compile(rb"00(?:(?<=[ n][a-z]{2}..)|(?<= [a-z]{2} ..))(?=(?: {0,2}+[a-z0]){11})")
+_CHECK_DIGITS = re.compile(rb"00(?<!000)(?:(?<=[ n][a-z]{2}..)|(?<= [a-z]{2} ..))(?=(?: {0,2}+[a-z0]){11})")
 _GAPS = re.compile(r"[^a-z0-9]")
 
 

@@ -25,9 +25,9 @@ _ROLES = (
     "|son|daughter|mother|father|brother|sister|friend|attn|c o|kunde|kundin"
 )
 
-# An initial or a word, and the space after it. SQL doubles the apostrophe of O'Brien.
+# An initial or a word, and the space after it.
 _WORD = re.compile(
-    r"([A-Z]\.|[A-Za-z]{1,30}+(?:(?:-|''?(?!s\b|ll\b|d\b))[A-Za-z]{1,30}+){0,3}+(?![0-9_@]|[./]\w{2}))"
+    r"([A-Z]\.|[A-Za-z]{1,30}+(?:(?:-|'(?!s\b|ll\b|d\b))[A-Za-z]{1,30}+){0,3}+(?![0-9_@]|[./]\w{2}))"
     r"([ \xa0]{1,2}|(?<=\.))?"
 )
 _LETTERS = re.compile(r"[^\W\d_]+")
@@ -48,7 +48,9 @@ _BRAND = re.compile(r"(?i:pepper|martens|oetker|scholl|seuss|who|clean|coffee|mu
 _CAPITALISED_BEFORE = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:[A-Z][A-Za-z'.-]{0,30}+,?|van|von|der?) ){0,3}[A-Z][A-Za-z'.-]*+\Z"
 )
-_BEFORE_CONTACT = re.compile(r"""["']?(?: ?[<(\[](?:mailto:)?|,? |,|[ \t]*\r?\n[\s>]{0,8}| - | at | on )\Z""")
+_BEFORE_CONTACT = re.compile(
+    r"""[A-Z](?:[A-Za-z.-]++|'(?=\w))*+(["']?(?: ?[<(\[](?:mailto:)?|,? |,|[ \t]*\r?\n[\s>]{0,8}| - | at | on ))\Z"""
+)
 _ONLY_LETTERS = re.compile(r"[^\W\d_]++(?:[ \xa0.,'·・&-]{1,3}+[^\W\d_]++){0,7}\.?")
 _NO_NAME = re.compile(r"(?i:n/?a|not .*|no .*)")
 
@@ -56,16 +58,16 @@ _NO_NAME = re.compile(r"(?i:n/?a|not .*|no .*)")
 def name_before(text: str, contact: Finding) -> Span | None:
     """The name in front of an email address, a phone number or a street address."""
     start = contact.start
-    if contact.kind != "email" and not _has_given_name(text, start):
+    link = _BEFORE_CONTACT.search(text, start - 40, start)
+    if not link or (contact.kind != "email" and not _has_given_name(text, link.start(1))):
         return None
-    link = _BEFORE_CONTACT.search(text, start - 12, start)
-    if not link or not (span := _name_ending_at(text, link.start())):
+    if not (span := _name_ending_at(text, link.start(1))):
         return None
     words = _words_in(text, span)
     if contact.kind == "email":
         mailbox = contact.normal.partition("@")[0]
         is_named = len(words) > 1 and any(len(word) > 2 and word in mailbox for word in words)
-        if is_named or ("<" in link[0] and (len(words) > 1 or words[0] in GIVEN_NAMES)):
+        if is_named or ("<" in link[1] and (len(words) > 1 or words[0] in GIVEN_NAMES)):
             return span
     return span if len(words) > 1 and words[0] in GIVEN_NAMES else None
 
@@ -133,9 +135,7 @@ def _goes_on_as_company(text: str, end: int) -> bool:
 def _has_given_name(text: str, end: int) -> bool:
     """A quick test of the last few words, which spares most of them a search."""
     before = text[max(0, end - 40) : end]
-    return not before[-20:].islower() and not _CAPITALISED_GIVEN_NAMES.isdisjoint(
-        before.replace(">", " ").replace('"', " ").split()
-    )
+    return not _CAPITALISED_GIVEN_NAMES.isdisjoint(before.replace(">", " ").replace('"', " ").split())
 
 
 def _name_ending_at(text: str, end: int) -> Span | None:

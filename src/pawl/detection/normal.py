@@ -46,8 +46,8 @@ def _capitalised(written: str) -> str:
             if word in _RECASED and (0 < index < len(words) - 1 or _RECASED[word].isupper()):
                 words[index] = _RECASED[word]
     line = " ".join(words)
-    if "'" in line or "Mc" in line:
-        line = _IRISH_OR_POSSESSIVE.sub(lambda match: match[0].swapcase(), line.replace("''", "'"))
+    if "'S" in line or "Mc" in line:
+        line = _IRISH_OR_POSSESSIVE.sub(lambda match: match[0].swapcase(), line)
     if line.isascii() or not _CHINESE.search(line):
         return line
     return _BESIDE_CHINESE.sub("", _LATIN_IN_CHINESE.sub(lambda match: match[0].upper(), line))

@@ -14,7 +14,7 @@ from pawl.detection.tables import Tables
 from pawl.domain.findings import Finding
 
 _START = re.compile(
-    r"[0-9+(](?<![0-9]{2})"
+    r"[0-9+(](?<![0-9]{2})(?=[0-9 \xa0.()/+-]{6})"
     r"(?!(?<=[12])[09][0-9]{2}[-/.][01][0-9][-/.][0-3][0-9](?![0-9]))"  # dates
     r"(?![0-9]?/[0-9]{1,2}/(?:19|20)[0-9]{2}(?![0-9]))"
     r"(?=((?:[ \xa0.()/+-]{0,3}+[0-9]){6,19}+))"
@@ -52,7 +52,7 @@ def find_numbers(
             cue = last_cue
         else:
             cue = cue_before(lowered, start, field_named(cell.label).words if cell else label, floor)
-        if count >= 9 or regions or cue.topic == "phone" or (count >= 7 and not cue.topic):
+        if count >= 9 or regions or cue.topic == "phone" or not cue.topic:
             found = _read(lowered, start, count, cue, regions)
             if found and (start == last_end + 1 or _stands_alone(lowered, found, cue)):
                 if found.kind == "phone":

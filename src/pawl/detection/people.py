@@ -35,7 +35,7 @@ def find_people(
     people: list[Span] = []
     places: list[Span] = []
     if label and field_named(label).kind:
-        _read_values(text, latin, [Cell(0, len(text), label)], people, places)
+        _read_values(text, latin, [Cell(0, len(text), label)], people, places, delimited=True)
         if places:
             return [Finding(*places[0], "address", normal_address(text.strip()))]
         if people == [(0, len(text))]:
@@ -44,7 +44,7 @@ def find_people(
     if tables:
         values += tables.whole_values
     if values:
-        _read_values(text, latin, [value for value in values if value.is_delimited], people, places)
+        _read_values(text, latin, values, people, places, delimited=True)
     # What its field has shown to be an address need not be read word by word.
     keywords = _KEYWORDS.find(latin, places)
     if keywords or latin.has_chinese or by_model:
@@ -53,10 +53,9 @@ def find_people(
         people += tables.within_cells(names_by_cue) if tables else names_by_cue
         places += tables.within_cells(places_by_cue) if tables else places_by_cue
     if values:
-        _read_values(text, latin, [value for value in values if not value.is_delimited], people, places)
+        _read_values(text, latin, values, people, places, delimited=False)
     found = _findings(text, places, "address", normal_address) if places else []
-    if others or found:
-        spans = _names_before(text, latin, (*others, *found), people)
+    if (others or found) and (spans := _names_before(text, latin, (*others, *found), people)):
         people += tables.within_cells(spans) if tables else spans
     return found + _findings(text, people, "name", normal_name) if people else found
 
@@ -77,10 +76,14 @@ def _read_running_text(
     return people, places
 
 
-def _read_values(text: str, latin: Latin, values: Iterable[Cell], people: list[Span], places: list[Span]) -> None:
-    """Add the values that their fields declare to be names or addresses."""
-    by_grammar = {start for start, _ in places}
+def _read_values(
+    text: str, latin: Latin, values: Iterable[Cell], people: list[Span], places: list[Span], *, delimited: bool
+) -> None:
+    """Add the values that their fields declare to be names or addresses: those whose end is known, or the others."""
+    by_grammar = () if delimited else {start for start, _ in places}
     for start, end, label, is_delimited in values:
+        if is_delimited != delimited:
+            continue
         _, kind, certainty = field_named(label)
         if kind not in ("name", "address") or end - start > _LONGEST_VALUE:
             continue

@@ -90,11 +90,13 @@ def read_international(text: str, start: int, cue: Cue) -> Finding | None:
     # After a letter or a digit, a plus is more often a sum.
     trusted = cue == _ANNOUNCED or (plus and not text[start - 1 : start].encode().isalnum() and cue.topic != OTHER)
     fallback = None
-    for end in _ends(text, start, prefix.end()):
+    for end in (ends := _ends(text, start, prefix.end())):
         written = text[prefix.end() : end]
         if cue.topic != "phone" and _AMOUNT.fullmatch(written) and (len(written) < 11 or not written.isdigit()):
             continue
-        number, valid = _parse("+" + digits_of(written.replace("(0)", "")))
+        digits = digits_of(written.replace("(0)", ""))
+        is_settled = trusted and len(ends) == 1 and len(digits) > 10  # taken whether or not it is in service
+        number, valid = _parse("+" + digits, validate=not is_settled)
         if valid and (plus or cue.topic == "phone" or len(number) > 11):
             return Finding(start, end, "phone", number)
         if number and trusted and not fallback and len(number) > 10:
@@ -166,7 +168,9 @@ def _balanced(written: str) -> bool:
     return written.count("(") == written.count(")")
 
 
-def _parse(digits: str, region: str | None = None, *, as_dialled: bool = False) -> tuple[str, bool]:
+def _parse(
+    digits: str, region: str | None = None, *, validate: bool = True, as_dialled: bool = False
+) -> tuple[str, bool]:
     """The number in E.164, or nothing if its length is impossible, and whether its range is in service."""
     import phonenumbers
 
@@ -176,7 +180,7 @@ def _parse(digits: str, region: str | None = None, *, as_dialled: bool = False) 
         return "", False
     if phonenumbers.is_possible_number_with_reason(number) != phonenumbers.ValidationResult.IS_POSSIBLE:
         return "", False
-    valid = phonenumbers.is_valid_number(number)
+    valid = validate and phonenumbers.is_valid_number(number)
     if valid and as_dialled:
         valid = digits == digits_of(phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.NATIONAL))
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164), valid

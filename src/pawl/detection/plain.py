@@ -23,6 +23,7 @@ _ODD = re.compile(
     r"|(?<![\\%。]))"
 )
 _SQL_STRING_WITH_A_QUOTE = re.compile(r"(?<![\w'])'[^'\n]{1,200}+(?<=\w)''")
+"""Such as 'O''Brien'."""
 _ODD_IN_SQL = re.compile(rf"(?<=\w)''(?=[\w ])|{_ODD.pattern}")
 _ASCII = bytes(range(128))
 _LONG_TEXT = 200
@@ -39,9 +40,8 @@ class Plain:
         self._marks = [0]
         self._shifts = [0]
         self._typed_ends: dict[int, int] = {}
-        self.text = (
-            typed if is_plain(typed) else (_ODD_IN_SQL if _has_sql_escapes(typed) else _ODD).sub(self._replace, typed)
-        )
+        odd = _ODD_IN_SQL if "''" in typed and _SQL_STRING_WITH_A_QUOTE.search(typed) else _ODD
+        self.text = typed if is_plain(typed) else odd.sub(self._replace, typed)
 
     def typed_span(self, start: int, end: int) -> tuple[int, int]:
         if len(self._marks) == 1:
@@ -66,14 +66,9 @@ class Plain:
 
 def is_plain(text: str) -> bool:
     """Whether `Plain` would leave the text as it is."""
-    if _has_sql_escapes(text):
+    if "''" in text and _SQL_STRING_WITH_A_QUOTE.search(text):
         return False
     return (text.isascii() and "\\" not in text and "%" not in text) or not _ODD.search(text)
-
-
-def _has_sql_escapes(text: str) -> bool:
-    """Whether a text holds a SQL string with a doubled quote, such as 'O''Brien'."""
-    return "''" in text and bool(_SQL_STRING_WITH_A_QUOTE.search(text))
 
 
 def beyond_ascii(text: str) -> str:

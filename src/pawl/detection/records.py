@@ -22,7 +22,7 @@ _OPENING = re.compile(
     r"""[ \t*]{0,40}+(?:(?P<bracket>["']?[{\[])|\s{0,40}+<\w|\r?\n[ \t-]{0,40}+(?P<key>[\w ]{1,32}+:))"""
 )
 _VALUE = re.compile(
-    r"""[ \t*]{0,40}+(?:(?P<opens>["']?[{\[])|(?P<quote>["'])(?P<quoted>(?s:.){0,300}?)(?P=quote)(?!\w|'\w| \w+["'])"""
+    r"""[ \t*]{0,40}+(?:(?P<opens>["']?[{\[])|(?P<quote>["'])(?P<quoted>(?s:.){0,300}?)(?P=quote)(?!\w| \w+["'])"""
     r"|(?:\r?\n[ \t]{0,16})?(?P<bare>[^\n<|;&。；]{0,200}))"
 )
 _NEXT_KEY = re.compile(

@@ -13,7 +13,7 @@ from pawl.detection.fields import Cell, field_named, labels_of
 from pawl.detection.latin import Span
 
 _HEADING = r" *+(?:[^\n,;\t|{}=@ ]{1,48}+ *+){0,5}+"
-_HEADER = re.compile(rf"\n{_HEADING}([,;\t|])(?:{_HEADING}\1)*+{_HEADING}(?=\n)")
+_HEADER = re.compile(rf"\n(?=[^\n,;\t|]*+[^\n]++\n){_HEADING}([,;\t|])(?:{_HEADING}\1)*+{_HEADING}(?=\n)")
 _ONE_COLUMN = re.compile(r'"?(\w[\w -]{0,30}+)"?\r?\n')
 _RULE = re.compile(r"[ \t|:+]*+--[ \t|:+-]*+\r?(?:\n|\Z)")
 _LINE = re.compile(r"[^\r\n]+")
@@ -59,7 +59,7 @@ class Tables:
         return bool(self._rows)
 
     def cell_at(self, position: int) -> Cell | None:
-        row = self._rows[max(0, bisect_right(self._starts, position) - 1)]
+        row = self._rows[bisect_right(self._starts, position) - 1]
         column = bisect_right(row.edges, position)
         return self._cell(row, column) if row.start <= position and column < len(row.edges) else None
 
@@ -181,7 +181,10 @@ def _edges(text: str, start: int, delimiter: str) -> list[int]:
     line = text[start:end] if end >= 0 else text[start:]
     edges, edge = [], start - 1
     if '"' not in line:
-        return [edge := edge + len(cell) + 1 for cell in line.split(delimiter)]
+        for text_of_cell in line.split(delimiter):
+            edge += len(text_of_cell) + 1
+            edges.append(edge)
+        return edges
     for cell in _cell_pattern(delimiter).finditer(text, start):
         edges.append(cell.start(1))
         if cell[1] != delimiter:
