@@ -45,6 +45,8 @@ def fill(url):
         "CREATE TABLE products (id integer, name text, price integer, sku bigint, token integer)",
         "INSERT INTO products VALUES (1, 'Grace Lamp', 20, 13600012345, 7), (2, 'Mr Sheen', 3, 13600012346, 8)",
         "CREATE TABLE words (id integer, word text)",
+        "CREATE TABLE leads (id integer, phone text, password text)",
+        "INSERT INTO leads VALUES (1, '01712345678', 'tulip'), " + ", ".join(["(2, 'n/a', '-')"] * 9),
     )
     with shop.engine.begin() as connection:
         mark = "?" if kind == "text" else "%s"
@@ -62,7 +64,7 @@ def shop(request, tmp_path_factory):
 
 
 def define(shop):
-    query = {"url": shop.url, "tables": dict.fromkeys(["orders", "customers", "products", "words"], "all")}
+    query = {"url": shop.url, "tables": dict.fromkeys(["orders", "customers", "products", "words", "leads"], "all")}
     result = {"mask": {"rows.diagnosis": "health"}}
     return Tool.model_validate({"name": "ask", "effect": "read", "query": query, "result": result, "reveal": ["sql"]})
 
@@ -115,6 +117,7 @@ SELECT count(name) AS with_street, (SELECT sum(token) FROM products) AS b FROM c
 SELECT length(notes) AS a, trim(notes) AS b, trim(name) AS c, trim(notes, 'tsrif .A') AS d FROM customers => - part name email
 SELECT name || ' ' || 'ann@corp.test' AS a FROM customers => derived
 SELECT substr(notes, 5, 6) AS a, notes || '.' AS b FROM customers => email part
+SELECT substr(phone, 2) AS a, trim(phone) AS b, upper(password) AS c FROM leads WHERE id = 1 => phone phone secret
 SELECT name || notes AS a, diagnosis AS email FROM customers => derived health
 SELECT upper(name) AS a, name AS b, price * 2 AS c, max(sku) AS d FROM products WHERE id = 1 GROUP BY 1, 2, 3 => - - - -
 SELECT p.name AS a, c.email AS b FROM products p JOIN customers c USING (id) => - email

@@ -132,9 +132,12 @@ class ResultMasker:
                     whole[found.kind] += 1
                 if not _NUMBER.fullmatch(text):
                     mentioned.add(found.kind)
-        usual = {kind for kind, count in whole.items() if count >= _LEAST_SHARE * len(texts)}
+        least = _LEAST_SHARE * len(texts)
         if self._scanner.is_name_of_thing(label):  # one "Mr Sheen" does not make a catalogue personal
             mentioned.discard("name")
+        elif self._scanner.is_telling(label):  # a column of phones is one even if most of its rows say "n/a"
+            least = 1
+        usual = {kind for kind, count in whole.items() if count >= least}
         return _Content(frozenset(usual or mentioned), is_whole=bool(usual))
 
 
