@@ -4,7 +4,7 @@ import pytest
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.tokens import Value
-from pawl.operations.erasure.given_values import checked_values
+from pawl.operations.erasure.given_values import checked_values, is_only_a_heading, values_on_lines
 from pawl.operations.erasure.matching import Person
 
 ANNA = Person(["Anna Schmidt"])
@@ -25,6 +25,9 @@ ANNA = Person(["Anna Schmidt"])
         {"first": "Anna Maria", "last": "Schmidt"},
         {"who": "Anna Maria Luise Schmidt"},
         {"annaschmidt": 3},
+        {"who": "Anna (Annie) Schmidt"},
+        'anna "annie" schmidt',
+        "Anna “Annie” Schmidt",
     ],
 )
 def test_a_name_is_found_in_the_fields_of_one_record(content):
@@ -82,6 +85,14 @@ def test_a_word_of_a_masked_name_takes_the_whole_run_only_if_it_refers_to_the_pe
         ("1 Main St, Austin, TX, 78701-1234", "1 Main St, Austin, TX, 78701-1234"),
         ("DE89 3704 0044 0532 0130 00", "DE89 3704 0044 0532 0130 00"),
         ("p@ss;word", "p@ss;word"),
+        ("IBAN DE89 3704 0044 0532 0130 00", "DE89 3704 0044 0532 0130 00"),
+        ("SSN 123-45-6789", "123-45-6789"),
+        ("Passport no. C01X00T47", "C01X00T47"),
+        ("Hauptstraße 5; 10115 Berlin", "Hauptstraße 5, 10115 Berlin"),
+        ("10 Oak Ave\r\nAustin, TX 78701", "10 Oak Ave, Austin, TX 78701"),
+        ("Flat 2; 10 Downing St; London SW1A 2AA", "Flat 2, 10 Downing St, London SW1A 2AA"),
+        ("Victoria House, 10 Oak Rd, Leeds", "Victoria House, 10 Oak Rd, Leeds"),
+        ("Juan Bravo, 38, 28006 Madrid", "Juan Bravo, 38, 28006 Madrid"),
     ],
 )
 def test_quotes_labels_and_remarks_are_not_part_of_a_value(typed, meant):
@@ -96,6 +107,15 @@ def test_quotes_labels_and_remarks_are_not_part_of_a_value(typed, meant):
         "Anna Schmidt\t48213",
         "Anna Schmidt,0171 2345678",
         "Anna Schmidt +49 171 2345678",
+        "Anna Schmidt 0171 2345678",
+        "Anna Schmidt, Hauptstraße 5, 10115 Berlin",
+        "Anna Schmidt\nHauptstraße 5\n10115 Berlin",
+        "48213;Anna Schmidt",
+        "Schmidt;Anna;Berlin",
+        "48213;Anna Schmidt;Hauptstraße 5;10115 Berlin",
+        "Hauptstraße 5;10115 Berlin;0171 2345678",
+        "Hauptstraße 5;10115 Berlin;Anna Schmidt",
+        "Hauptstraße 5;Anna Schmidt",
         "张伟，13800138000",
         "13800138000,13900139000",
     ],
@@ -103,6 +123,36 @@ def test_quotes_labels_and_remarks_are_not_part_of_a_value(typed, meant):
 def test_a_row_of_several_values_is_refused(row):
     with pytest.raises(InvalidRequest, match="Value 2 seems to hold several"):
         checked_values(["Anna Schmidt", row])
+
+
+@pytest.mark.parametrize(
+    ("lines", "values"),
+    [
+        (
+            "Anna Schmidt/Hauptstraße 5/10115 Berlin/Germany/;;/48213",
+            "Anna Schmidt/Hauptstraße 5, 10115 Berlin, Germany/48213",
+        ),
+        ("10 Oak Ave,/Apt 4/Austin, TX 78701/Anna Schmidt", "10 Oak Ave, Apt 4, Austin, TX 78701/Anna Schmidt"),
+        ("10 Downing St/London/SW1A 2AA", "10 Downing St, London, SW1A 2AA"),
+        ("10 Oak Ave/1600 Pennsylvania Ave/Anna Schmidt/0171 2345678", None),
+        ("Hauptstraße 5/Anna Schmidt/48213", None),
+        ("Hauptstraße 5/Order 48213/4111 1111 1111 1111", None),
+        ("Hauptstraße 5/030 12345", None),
+        ("10 Oak Ave/1600 Amphitheatre Parkway", None),
+    ],
+)
+def test_the_lines_of_an_address_are_one_value(lines, values):
+    assert values_on_lines(lines.split("/")) == (values or lines).split("/")
+
+
+def test_a_surname_that_is_also_a_heading_counts_only_as_a_name():
+    price = Person(["Price"])
+    found = ["Ask Mr Price", "John Price", "Price, John", "the price", "Unit Price", ["Item", "Price"], "Price: 20"]
+
+    assert not is_only_a_heading("Price")
+    assert [content for content in found if price.inputs_in(content)] == found[:3]
+    values = {"[NAME_1]": Value("Quilla Price", "quilla price")}
+    assert price.examine("[NAME_1] asks for the price", values) == ({0}, {"[NAME_1]"}, False)
 
 
 @pytest.mark.parametrize("position", [7990, 8000, 9988, 16001])

@@ -97,10 +97,12 @@ def erase(
 
 def read_values(given: list[str] | None) -> list[str]:
     """Return the values of --value, with the lines of standard input in place of a -."""
+    from pawl.operations.erasure.given_values import values_on_lines
+
     values = [each for each in given or () if each != "-"]
     if "-" in (given or ()):
         lines = decode_text(sys.stdin.buffer.read(), "standard input", "--value").splitlines()
-        values += [line for line in lines if line.strip(' \t,;"')]  # a spreadsheet saves empty rows too
+        values += values_on_lines(lines)
     return values
 
 

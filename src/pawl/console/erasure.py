@@ -18,6 +18,7 @@ from pawl.console.language import N, translate
 from pawl.console.visits import Member, Visit
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError
 from pawl.operations.erasure import service
+from pawl.operations.erasure.given_values import values_on_lines
 from pawl.operations.erasure.searching import Progress, Stage
 
 log = structlog.get_logger()
@@ -45,7 +46,7 @@ class Typed(BaseModel):
 
     @property
     def lines(self) -> list[str]:
-        return [line.strip() for line in self.values.splitlines() if line.strip()]
+        return values_on_lines(self.values.splitlines())
 
 
 @router.get("")

@@ -44,7 +44,11 @@ _DIGIT_GAP = r"[\s()./_-]{0,4}"
 _NAME_LABEL = r"""(?:</\w{1,30}>)?[\s",&<|*-]{1,12}(?:[\w-]{0,12} ?name|姓|名)[\s":=>*|]{1,8}"""
 """What stands between two halves of a name that a form keeps in two fields."""
 _PARTICLE = "|".join(sorted(PARTICLES))
-_MIDDLE_NAME = rf" (?:(?-i:[A-Z])\w{{0,20}}+\.? ?)?(?:(?-i:[A-Z])\.? )?(?:(?:{_PARTICLE}) ){{0,2}}(?<= )"
+_NICKNAME = r"""(?:\(\w{1,20}\)|["']\w{1,20}["']| \w{1,20} )"""
+"""`normalize` turns typographic quotes into spaces."""
+_MIDDLE_NAME = (
+    rf" (?:(?-i:[A-Z])\w{{0,20}}+\.? ?)?(?:(?-i:[A-Z])\.? )?(?:{_NICKNAME} )?(?:(?:{_PARTICLE}) ){{0,2}}(?<= )"
+)
 _PINYIN = re.compile(r"(?:[zcs]h|[bpmfdtnlgkhjqxrzcsyw])?[aeiouü]{1,3}(?:ng?)?")
 _CAMEL_CASE = r"(?-i:(?<=[a-z])(?=[A-Z]))"
 _AMOUNT = re.compile(r"\d+\.(?:\d[1-9]|[1-9]0?)|0\.\d+")
@@ -103,6 +107,8 @@ class KnownValue:
         self._first, self._last = self._canonical(words[:1]), self._canonical(words[-1:])
         self.parts = _name_parts(words) if self.kind == "name" and len(words) > 1 else []
         """The words of a name that may stand for all of it."""
+        self.only_word = words[0] if self.kind == "name" and len(words) == 1 else ""
+        """Of a name that has only one."""
         self._part = _part_pattern(self.parts) if self.parts else None
 
     @property
@@ -112,11 +118,14 @@ class KnownValue:
 
     def occurs_in(self, text: str, start: int = 0, end: int | None = None) -> bool:
         """Say whether a spelling of the value begins between two positions of a text, by default anywhere."""
+        return any(self.spellings_in(text, start, end))
+
+    def spellings_in(self, text: str, start: int = 0, end: int | None = None) -> Iterator[re.Match[str]]:
+        """Find the spellings of the value that begin between two positions of a text, by default anywhere."""
         end = len(text) if end is None else end
-        matches = (
-            match for match in self._pattern.finditer(text, start, end + LONGEST_SPELLING) if match.start() <= end
-        )
-        return any(self.kind != "number" or not _AMOUNT.fullmatch(match[0]) for match in matches)
+        for match in self._pattern.finditer(text, start, end + LONGEST_SPELLING):
+            if match.start() <= end and not (self.kind == "number" and _AMOUNT.fullmatch(match[0])):
+                yield match
 
     def is_part(self, text: str) -> bool:
         """Say whether a text consists of some of this value's words, as "Ms Schmidt" does for Anna Schmidt."""

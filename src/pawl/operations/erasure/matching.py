@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pawl.detection.known_values import LONGEST_SPELLING, KeywordFilter, KnownValue, normalize
 from pawl.detection.vocabulary import GIVEN_NAMES, is_ordinary
-from pawl.domain.tokens import TOKEN, Values, parts_of, plain_token, restore
+from pawl.domain.tokens import TOKEN, Values, of_kinds, parts_of, plain_token, restore
 from pawl.domain.values import Json
 from pawl.gateway.mentions import refers_to_person
 
@@ -25,6 +25,7 @@ _KEY_AND_VALUE = re.compile(
 )
 """A field of JSON, XML, a form or a query string, or else the end of a record."""
 _WORD_BEFORE, _WORD_AFTER = re.compile(r"\b([A-Z]\w+) \Z"), re.compile(r" ([A-Z][a-zäöü]+)\b")
+_WORD_AFTER_A_COMMA = re.compile(r", ?([A-Z]\w+)")
 _REMOVED = "[erased]"
 _WINDOW = 8000
 """A long text is filtered in pieces of this size, because the patterns are much slower than the filter."""
@@ -58,7 +59,7 @@ class Person:
             text = "\0".join(fields)
             for start in range(0, len(text), _WINDOW):
                 likely = self.filter.candidates(text[start : start + _WINDOW + LONGEST_SPELLING]) - found
-                found.update(index for index in likely if self.values[index].occurs_in(text, start, start + _WINDOW))
+                found.update(index for index in likely if _occurs(self.values[index], text, start))
             for cells in chain([fields], *map(_records_in_text, fields)):
                 if candidates <= found:
                     break
@@ -87,6 +88,9 @@ class Person:
         `nearby` are the inputs that are known to occur in related content, such as earlier in the conversation.
         """
         whole = {token: self.inputs_in([str(value.typed), value.normal]) for token, value in values.items()}
+        for token in of_kinds(values, ["name"]):  # within a masked name, even "Price" is a name
+            name = normalize(str(values[token].typed))
+            whole[token].update(at for at, value in enumerate(self.values) if value.only_word and value.occurs_in(name))
         inputs = self.inputs_in(restore(content, values)).union(*whole.values())
         if not (named := inputs.union(nearby)):
             return Verdict(set(), set(), False)
@@ -132,6 +136,20 @@ def split_payload(payload: str) -> tuple[list[Json], list[Json]]:
         elif isinstance(item, str):
             said.append(item)
     return said, who
+
+
+def _occurs(value: KnownValue, text: str, start: int) -> bool:
+    """Say whether a value begins in the window at `start`. A word such as "price" has to be used as a name there."""
+    spellings = value.spellings_in(text, start, start + _WINDOW)
+    return any(map(_is_used_as_a_name, spellings)) if is_ordinary(value.only_word) else any(spellings)
+
+
+def _is_used_as_a_name(found: re.Match[str]) -> bool:
+    """Tell "Mr Price", "John Price" and "Price, John" from a price."""
+    text, (start, end) = found.string, found.span()
+    before, after = _WORD_BEFORE.search(text, max(0, start - 30), start), _WORD_AFTER_A_COMMA.match(text, end)
+    is_beside_a_name = any(word and word[1].lower() in GIVEN_NAMES for word in (before, after))
+    return (is_beside_a_name and found[0][0].isupper()) or refers_to_person(text, start, end, beside_a_name=False)
 
 
 def _is_mentioned(name: KnownValue, text: str) -> bool:

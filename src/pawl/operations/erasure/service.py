@@ -15,7 +15,7 @@ from pawl.domain.users import User
 from pawl.domain.values import digest, new_id, to_json
 from pawl.operations import inputs
 from pawl.operations.erasure.destroying import Eraser
-from pawl.operations.erasure.given_values import checked_values, is_heading
+from pawl.operations.erasure.given_values import checked_values, is_only_a_heading
 from pawl.operations.erasure.matching import Person
 from pawl.operations.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped
 from pawl.operations.erasure.searching import Progress, Search, no_progress
@@ -75,7 +75,7 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
     values = checked_values(values)
     person = Person(values)
     for number, value in enumerate(person.values, 1):
-        if is_heading(values[number - 1]):
+        if is_only_a_heading(values[number - 1]):
             raise InvalidRequest(
                 f"Value {number} looks like a heading or an ordinary word, and would match other people's data. "
                 "Leave it out, or give the full name."
