@@ -43,6 +43,11 @@ SELECT '[NAME_1]' AS a
 select id from people where name like '[NAME_1]%' and id = ?
 with t as (select 1) select * from t where a = N'[NAME_1]'
 insert or ignore into people (name) values ('[NAME_1]');
+select * from people where name regexp '[NAME_1]'
+select * from people where name ~ '[NAME_1]'
+select * from people where '[NAME_1]' in (buyer, seller)
+select * from people where name not between '[NAME_1]' and 'z'
+CALL find_person('[NAME_1]')
 update people p set name = '[NAME_1]'
 delete from people where name in ('[NAME_1]')
 $filter=not contains(name,'[NAME_1]')
@@ -57,6 +62,7 @@ Select a slot where you're free, [NAME_1]
 With thanks. We have set a date and we'll call [NAME_1] tomorrow
 Update for you: we've set up the account of [NAME_1], it's ready
 Update the customer set to '[NAME_1]'
+Call '[NAME_1]' (today)
 Delete the note where it says '[NAME_1]'
 Je ne sais pas, c'est [NAME_1]
 [NAME_1] wrote [this]

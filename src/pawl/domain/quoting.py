@@ -27,7 +27,10 @@ _JSON_OR_GRAPHQL = re.compile(
 )
 # Prose begins with these verbs too, so each needs more of its grammar. It is matched without strings and comments.
 _SQL = re.compile(
-    r"[\s(]*+(?:(?-i:SELECT)\s|select\s(?=.*?\b(?:from|where)\s).*?(?:[=<>]|\w\(|\b(?:i?like|in)\s*+\(?'')"
+    r"[\s(]*+(?:(?-i:SELECT)\s|select\s(?=.*?\b(?:from|where)\s).*?(?:[=<>~|]|\w\(|\b(?:i?like|in)\s*+\(?''"
+    r"|\bwhere\s++''\s*+(?:not\s++)?(?:in\s*+\(|i?like\b)"
+    r"|\b(?:where|and|or)\s++[\w.]++\s++(?:not\s++)?(?:between|glob|match|regexp|rlike|similar to)\s*+'')"
+    r"|call\s++[\w.]++\("
     r"|with\s++(?:recursive\s++)?[^\s(]++\s*+(?:\([^)]*+\)\s*+)?as\s*+\("
     r"|(?:insert|replace|merge)\s++(?:\w++\s++){0,2}into\s++[^\s(]++\s*+(?:\(|(?:\w++\s++){0,2}(?:values|select|using)\b)"
     r"|update\s++(?:\S++\s++){1,3}set\s++[^\s=]++\s*+="
