@@ -201,3 +201,18 @@ def test_a_tools_name_says_what_its_result_is_about(tool, name):
 )
 def test_every_spelling_has_one_normal_form(label, normal, spellings):
     assert [[finding.normal for finding in find(text, label)] for text in spellings] == [[normal]] * len(spellings)
+
+
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [
+        ("Ms Schmidt", "Schmidt"),
+        ("Prof. Dr. Anna Schmidt", "Anna Schmidt"),
+        ("Herr", "Herr"),
+        ('Robert "Bob" Zorvath', 'Robert "Bob" Zorvath'),
+        ("Robert (Bob) Zorvath", "Robert (Bob) Zorvath"),
+        ("Anna Schmidt (VIP)", "Anna Schmidt"),
+    ],
+)
+def test_a_name_in_a_field_is_masked_with_its_nickname_and_without_its_title(value, name):
+    assert [value[found.start : found.end] for found in find(value, "customer_name")] == [name]

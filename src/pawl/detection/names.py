@@ -97,6 +97,12 @@ def is_name(value: str, certainty: Certainty) -> bool:
     return certainty is Certainty.LIKELY and all(word[0].isupper() or word in PARTICLES for word in value.split())
 
 
+def without_title(text: str, start: int, end: int) -> Span:
+    """Leave out the title of a name, unless that is all of it."""
+    title = _TITLE.match(text, start, end)
+    return (title.end(), end) if title and title.end() < end and text[title.end()].isalpha() else (start, end)
+
+
 def name_at(text: str, position: int, *, any_case: bool = False) -> Span | None:
     """The words from `position` on that could be a name, without a title before them. A company's name is none."""
     title = _TITLE.match(text, position)

@@ -17,6 +17,7 @@ _KEYWORDS = Keywords(names.NAME_READERS | STREET_READERS)
 _LONGEST_VALUE = 300
 _CONTACTS = ("email", "phone", "address")
 _NAME_IN_VALUE = re.compile(r"[^(<\[;/\0]*")
+_NICKNAME = re.compile(r""" (?:\(\w{2,20}\)|["“']\w{2,20}["”'])(?= [A-Z][\w'-]{1,40}\Z)""")
 _NOT_A_PLACE = re.compile(
     r"\S*(?:@|://|0x)\S*|.*<\S+@\S+>|(?:\d{1,3}\.){3}\d.*|[\w\[\]%.-]*:\S*|[\w-]+(?:\.[\w-]+)+|/\S*|(?:\w\w-){5}\w\w"
     r"|\w{24,}"
@@ -98,6 +99,10 @@ def _read_values(
 
 def _name_in(text: str, latin: Latin, value: Cell, certainty: Certainty) -> Span | None:
     start = value.start
+    if (nickname := _NICKNAME.search(text, start, value.end)) and value.is_delimited:
+        without = latin.text[start : nickname.start()] + latin.text[nickname.end() : value.end]
+        if names.is_name(without, certainty):
+            return start, value.end
     before_note = _NAME_IN_VALUE.match(text, start, value.end)
     end = start + len(before_note[0].rstrip()) if before_note else value.end
     if "\u3400" <= text[start : start + 1] <= "\u9fff":
@@ -110,7 +115,7 @@ def _name_in(text: str, latin: Latin, value: Cell, certainty: Certainty) -> Span
         # After `name=` in a program, a word in lower case is a variable.
         words = text[start:end].split()
         is_written_out = text[start].isupper() or (len(words) > 1 and GRAMMAR.isdisjoint(words))
-        return (start, end) if value.is_delimited or is_written_out else None
+        return names.without_title(latin.text, start, end) if value.is_delimited or is_written_out else None
     span = None if value.is_delimited else names.name_at(latin.text, start)
     return span if span and names.is_name(latin.text[span[0] : span[1]], certainty) else None
 
