@@ -6,13 +6,15 @@ from pawl.evals.choosing import choose_sets
 from tests.evals.golden import evaluated
 from tests.support.model_server import call, say
 
+SIGNATURE = "Dana (dana@example.com)"
+
 
 def ideal(cases):
     """A model that has read the answers."""
 
     def respond(body):
         asked = " ".join(message["content"] for message in body["messages"] if message["role"] == "user")
-        case = next(case for case in cases if case.input.replace("dana@example.com", "[EMAIL_1]") in asked)
+        case = next(case for case in cases if case.input.replace(SIGNATURE, "[NAME_1] ([EMAIL_1])") in asked)
         if "tools" not in body:
             return say(json.dumps(case.arguments["query_sales"][0]))
         calls = [call("query_sales", **arguments) for arguments in case.arguments["query_sales"]]

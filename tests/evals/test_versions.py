@@ -253,7 +253,8 @@ def test_an_ambiguous_prefix_is_refused(sqlite_bench):
         restore(sqlite_bench, prefix)
 
 
-def test_the_console_the_api_and_the_commands(site):  # noqa: F811
+def test_the_console_the_api_and_the_commands(site, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("pawl.operations.policy.enforcing.SETTLE_SECONDS", 3600)  # so that no edit is loaded meanwhile
     bench = site.bench
     made, secret = fill(bench), keep(bench, instructions="The merger.", classification="restricted")
     operator, admin, key = (

@@ -144,6 +144,6 @@ def test_a_search_finds_a_masked_value_that_the_embedding_model_never_sees(libra
 
     bench.run(call("lookup"), call("search", query="[NAME_1]"), say("Done."))
 
-    assert "the third desk is for [NAME_1]" in bench.told()[1]
+    assert "the third desk is for [NAME_1.2]" in bench.told()[1]
     assert "[NAME]" in library.embedded
     assert "quarrel" not in library.embedded.lower()

@@ -44,9 +44,9 @@ def test_filters_narrow_and_combine(bench):
 
 
 def test_text_is_literal_in_any_case(bench):
-    tasks = ["请给张伟退款", 'say "hi"', r"C:\new", "100%_sure", "ÄRGER Straße", "one\newe", "100 x sure"]
+    tasks = ["请核实并退款", 'say "hi"', r"C:\new", "100%_sure", "ÄRGER Straße", "one\newe", "100 x sure"]
     chinese, quoted, path, percent, german, lines, _ = map(bench.start, tasks)
-    wanted = {"张伟": chinese, '"HI"': quoted, '"': quoted, "\\n": path, "%_": percent, "ärger STRASSE": german}
+    wanted = {"核实": chinese, '"HI"': quoted, '"': quoted, "\\n": path, "%_": percent, "ärger STRASSE": german}
     for text, run_id in (wanted | {"e\ne": lines}).items():
         assert streams(bench, text=text, user="ann") == {run_id}, text
     assert not found(bench, text="newe")

@@ -8,9 +8,11 @@ import html
 import json
 import re
 import unicodedata
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import product
+from itertools import accumulate, product
 from typing import Literal, TypeAlias
 from urllib.parse import unquote
 
@@ -198,6 +200,18 @@ class KeywordFilter:
         found = 0
         for index, _, _ in self._automaton.find_matches_as_indexes(_squeezed(normalize(text)), overlapping=True):
             found |= self._bits[index]
+        return found
+
+    def keywords_in_each(self, texts: Iterable[str]) -> dict[int, int]:
+        """Return the keywords of those texts that have any, by position.
+
+        They are searched in one call, because each call gives up Python's lock and waits for it in a busy server.
+        """
+        squeezed = [_squeezed(normalize(text)) + b" " for text in texts]
+        ends = list(accumulate(map(len, squeezed)))
+        found: defaultdict[int, int] = defaultdict(int)
+        for index, start, _ in self._automaton.find_matches_as_indexes(b"".join(squeezed), overlapping=True):
+            found[bisect_right(ends, start)] |= self._bits[index]
         return found
 
     def passes(self, keywords: int) -> bool:

@@ -28,13 +28,16 @@ from pawl.operations.erasure.matching import Person, split_payload
 from pawl.operations.erasure.receipts import Copy
 from pawl.operations.knowledge import read_documents
 from pawl.storage import tables
-from pawl.storage.batches import in_batches
+from pawl.storage.batches import BATCH, in_batches
+from pawl.storage.database import Database
 from pawl.system import System
 from pawl.workspace.golden.sets import EVALS
 
 Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
 Progress: TypeAlias = Callable[[Stage, int, int], None]
 """Called with a stage, how much of it is done, and its size."""
+
+_NEXT_EVENT, _NEXT_FIELD = "\x1e", "\x1f"
 
 _events, _runs, _vault, _files = tables.events.c, tables.runs.c, tables.vault.c, tables.artifacts.c
 
@@ -93,13 +96,10 @@ class Search:
         """Collect the keywords in each stream. Administrative events are judged at once, each by itself."""
         with self._database.read() as connection:
             last = connection.scalar(sa.select(sa.func.max(_events.id))) or 0
-        query = sa.select(_events.id, _events.stream, _events.seq, _events.payload)
-        query = query.where(tables.unindexed(_events.tenant) == self._tenant, _events.payload.is_not(None))
         admin, quick, self.events_searched = admin_stream(self._tenant), self.person.filter, 0
-        for rows in in_batches(self._database, query, _events.id):
-            for _, stream, seq, payload in rows:
-                if not (found := quick.keywords_in(payload)):
-                    continue
+        for reached, rows in _payloads(self._database, self._tenant):
+            for position, found in quick.keywords_in_each(row[-1] for row in rows).items():
+                stream, seq, payload = rows[position]
                 if stream != admin:
                     self._keywords[stream] |= found
                 elif quick.passes(found):
@@ -109,7 +109,7 @@ class Search:
                     elif inputs := self.person.inputs_in(who):
                         yield Copy("account", f"{admin}/{seq}", inputs, "permanent")
             self.events_searched += len(rows)
-            progress("events", min(rows[-1].id, last), last)
+            progress("events", min(reached, last), last)
 
     def _scan_vault(self, progress: Progress) -> None:
         query = sa.select(tables.vault).where(_vault.tenant == self._tenant, _vault.key.is_not(None))
@@ -279,6 +279,26 @@ class Search:
     def _count(self, query: sa.Select[*tuple[Any, ...]]) -> int:
         with self._database.read() as connection:
             return connection.scalar(query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0
+
+
+def _payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[list[str]]]]:
+    """Yield batches of events, each as its stream, position and payload, with the highest id in the batch.
+
+    The database joins a batch into one text. Python's SQLite driver gives up the interpreter's lock for every row, and
+    waiting for it in a busy server makes the search several times slower. JSON holds no control characters.
+    """
+    payload = sa.func.replace(_events.payload, _NEXT_EVENT, " ")  # a damaged one may
+    line = _events.stream + _NEXT_FIELD + sa.cast(_events.seq, sa.Text) + _NEXT_FIELD + payload
+    query = sa.select(_events.id, line.label("line")).where(_events.id > sa.bindparam("after"))
+    query = query.where(tables.unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
+    batch = query.order_by(_events.id).limit(BATCH).subquery()
+    joined, reached = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT)), 0
+    while True:
+        with database.read() as connection:
+            reached, text = connection.execute(joined, {"after": reached}).one()
+        if reached is None:
+            return
+        yield reached, [line.split(_NEXT_FIELD, 2) for line in text.split(_NEXT_EVENT)]
 
 
 def _replayed(entries: list[Entry]) -> Run | None:
