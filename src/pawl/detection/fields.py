@@ -202,5 +202,5 @@ def _label_of_name(key: str, parent: str, siblings: list[str], *, is_address: bo
 
 @lru_cache(maxsize=4096)
 def _plain(label: str) -> str:
-    """Its words, without accents, a note in brackets or a sign that it is required."""
+    """Return the words of a field's name, without accents, a note in brackets or a sign that it is required."""
     return words_of(re.sub(r" ?[(（].*|[*:：]+", "", without_accents(label))).strip()

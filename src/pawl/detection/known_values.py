@@ -115,7 +115,7 @@ class KnownValue:
 
     @property
     def keywords(self) -> list[Words]:
-        """For each form of the value, the words that every spelling of that form contains."""
+        """List the words that every spelling must contain, once for each form of the value."""
         return [_keywords(form, abbreviations=self.kind == "text") for form in self._forms]
 
     def occurs_in(self, text: str, start: int = 0, end: int | None = None) -> bool:

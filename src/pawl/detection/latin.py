@@ -65,7 +65,7 @@ class Keywords(Generic[T]):
 
 
 def without_accents(text: str) -> str:
-    """Of the same length. A Greek or Cyrillic letter becomes an x of the same case."""
+    """Replace each accented letter with one ASCII letter. A Greek or Cyrillic one becomes an x of the same case."""
     return text if text.isascii() else Latin(text).text
 
 

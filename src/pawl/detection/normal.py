@@ -27,7 +27,7 @@ def normal_name(written: str) -> str:
 
 
 def normal_address(written: str) -> str:
-    """On one line: `221B Baker Street, London NW1 6XE`."""
+    """Write an address on one line in its usual case: `221B Baker Street, London NW1 6XE`."""
     line = _capitalised(_LINE_BREAK_OR_COMMA.sub(", ", written)).replace(" ,", ",")
     return _CODE_OR_STATE.sub(_in_capitals, line)
 

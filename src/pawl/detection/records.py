@@ -39,7 +39,7 @@ class _Record:
         self.members: dict[str, list[Cell]] = {}
 
     def close(self) -> list[Cell]:
-        """Its values, now that all its keys are known. It is empty afterwards."""
+        """Return the record's values, labelled now that all its keys are known, and empty it."""
         members, self.members = self.members, {}
         if not any(members.values()):
             return []

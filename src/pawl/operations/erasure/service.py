@@ -121,7 +121,10 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
 
 
 def _order_of_erasure(copy: Copy) -> tuple[bool, bool, str]:
-    """In reverse, this puts memory first, then what has only a word of a name, and children before their parents."""
+    """Give the key by which copies are erased, from the highest down.
+
+    Memory goes first, then whatever has only a word of a name, and children go before their parents.
+    """
     return copy.place.startswith("memory"), copy.is_inferred, copy.id
 
 
