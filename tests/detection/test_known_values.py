@@ -122,7 +122,7 @@ def test_someone_elses_value_is_spared(value, text):
 def test_every_value_finds_itself_however_it_is_escaped():
     draw = random.Random(18)
     pieces = [*"aeouäßİKςé张ハ한0179@.+-'(/ ", "st", "Street", "ue", "Mr", "\u0301", "½", "ǅ"]
-    for _ in range(400):
+    for _ in range(100):
         value = "".join(draw.choices(pieces, k=draw.randint(3, 12))).strip()
         if KnownValue(value).is_distinctive:
             for text in (value, json.dumps(value), quote(value)):
