@@ -67,7 +67,7 @@ class Problem(BaseModel):
 
 
 class _ProblemResponse(JSONResponse):
-    """It takes its form when it is sent, because only then is the route known to all who make one."""
+    """An error response, which also has OpenAI's form on the chat routes. The route is known only when it is sent."""
 
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None, code: str | None) -> None:
         super().__init__(_document(status, detail), status, headers, MEDIA_TYPE)

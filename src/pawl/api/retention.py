@@ -42,7 +42,7 @@ def erase_runs(system: Served, caller: Caller, body: Erasure) -> ErasureReport:
 
 @router.post("/holds", status_code=201, responses=documented(404, 410))
 def place_hold(system: Served, caller: Caller, body: NewHold) -> Hold:
-    """Once this answers, nothing that the hold covers is erased."""
+    """Place a legal hold. Once this answers, nothing that it covers is erased."""
     return holds.place_hold(system, caller, body.scope, body.target, body.reason)
 
 
@@ -50,11 +50,11 @@ def place_hold(system: Served, caller: Caller, body: NewHold) -> Hold:
 def list_holds(
     system: Served, caller: Caller, released: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Hold]:
-    """Those in force, and with `released` the past ones too."""
+    """List the legal holds in force, and with `released` the past ones too."""
     return holds.list_holds(system, caller, released=released, cursor=cursor, limit=limit)
 
 
 @router.delete("/holds/{hold_id}", responses=documented(404))
 def release_hold(system: Served, caller: Caller, hold_id: str, reason: str = "") -> Hold:
-    """What it covered may be erased again, by retention too."""
+    """Release a legal hold. What it covered may be erased again, by retention too."""
     return holds.release_hold(system, caller, hold_id, reason)

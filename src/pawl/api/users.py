@@ -60,5 +60,5 @@ def link_account(system: Served, caller: Caller, body: NewLink) -> AccountLink:
 
 @router.post("/users/change-provider")
 def change_provider(system: Served, caller: Caller, body: ProviderChange) -> ProviderChanged:
-    """For 30 days, link the next new account that comes with each user's name to that user."""
+    """Record a change of identity provider. For 30 days, each user's next new account is linked by their name."""
     return users.change_provider(system, caller, body.reason)

@@ -36,8 +36,9 @@ def lock_memory(transaction: Transaction, tenant: str) -> None:
 
 
 def covering_hold() -> sa.ScalarSelect[str]:
-    """For a query over `runs`: a hold on each. One on a user covers every run that they started or acted in,
-    and one on a run covers its children.
+    """Build a subquery that gives, for each row of `runs`, the id of a legal hold that covers it.
+
+    A hold on a user covers every run that they started or acted in, and a hold on a run covers its children.
     """
     acted = sa.exists().where(
         _events.stream == _runs.id, _events.actor == _users.actor, _users.user_id == _holds.target

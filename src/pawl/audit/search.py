@@ -133,7 +133,10 @@ def _may_mention(connection: sa.Connection, rows: Sequence[_Row], folded: str) -
 def _pieces(
     database: Database, criteria: Criteria, before: Position | None
 ) -> Iterator[tuple[_Condition, Position | None]]:
-    """If an index narrows the search to few events, those. Otherwise it walks back in time."""
+    """Yield conditions that each select a bounded piece of the log, newest first, with how far back it reaches.
+
+    If an index narrows the search to few events, the pieces are of those. Otherwise they are spans of time.
+    """
     with database.read() as connection:
         few = _fewest(connection, criteria, before)
     if few is not None:
@@ -204,7 +207,7 @@ def _within(criteria: Criteria, before: Position | None, time: sa.ColumnElement[
 
 
 def _conditions(criteria: Criteria) -> Iterator[_Condition]:
-    """They only sift. Which rows are read is up to `_pieces`."""
+    """Yield the conditions that a hit must meet. They use no index, because `_pieces` chooses the rows to read."""
     yield unindexed(_events.tenant) == criteria.tenant
     yield _runs.classification.is_(None) | _runs.classification.in_(up_to(criteria.clearance))
     if criteria.user:

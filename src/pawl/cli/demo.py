@@ -91,7 +91,7 @@ class _Demo:
                 await self._watch(self._start(task), partial(self._approve, why), stand_in.take_over)
 
     async def attended(self, port: int) -> None:
-        """With the console, until a signal comes."""
+        """Run the demo with the console open, until a signal comes."""
         from pawl.api.server import answering
 
         async with serving(self._system) as dispatcher:

@@ -72,7 +72,10 @@ class Detector:
             self._name_finder.load()
 
     def find(self, text: str, label: str = "") -> list[Finding]:
-        """In order, and without overlaps. `label` is the name of the field that holds the text, if it has one."""
+        """Return the personal data and secrets in a text, in order and without overlaps.
+
+        `label` is the name of the field that holds the text, if it has one.
+        """
         field = field_named(label := label[-MAX_LABEL:]) if label else _NO_FIELD
         if len(text) <= _LONGEST_HARMLESS and self._built_in_only and not field.kind and _HARMLESS.fullmatch(text):
             return []
@@ -108,7 +111,7 @@ class Detector:
         return [*found, *self._patterns.find(text)] if self._patterns and plain.text != text else found
 
     def _recognise(self, text: str, label: str, field: Field) -> list[Finding]:
-        """Of two findings with the same span, the earlier one stands."""
+        """Run every recogniser on a text. Of two findings with the same span, the earlier in the list is kept."""
         lowered = lower(text)
         found: list[Finding] = []
         if len(text) > _LONG_TEXT or _RARE_WORDS.find_matches_as_indexes(lowered.encode()):

@@ -90,7 +90,7 @@ def _read(text: str, start: int, count: int, cue: Cue, regions: tuple[str, ...])
 
 
 def _stands_alone(text: str, found: Finding, cue: Cue) -> bool:
-    """Not an amount, a fraction, or the tail of a longer code."""
+    """Say whether a number stands by itself, and is not an amount, a fraction or the tail of a longer code."""
     start, end = found.start, found.end
     if text[start] in "+(" or cue == (found.kind, True) or found.kind == "resident_id":
         return True

@@ -79,5 +79,5 @@ def _pieces(text: str) -> list[str]:
 
 
 def _word_breaks(phrase: str) -> set[int]:
-    """For each space between two Latin letters or digits, how many of those come before it."""
+    """Return where a phrase has spaces between Latin letters or digits, as counts of those before each space."""
     return set(accumulate(len(_LATIN.findall(without_accents(part))) for part in _WORD_BREAK.split(phrase)[:-1]))

@@ -118,7 +118,7 @@ class SessionStarted(Event):
 
 
 class SessionEnded(Event):
-    """They signed out. A session that expires, or whose key is revoked, ends without one."""
+    """Someone signed out of the console. A session that expires, or whose key is revoked, leaves no such event."""
 
     type = "session.ended"
     session: str

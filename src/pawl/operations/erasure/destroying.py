@@ -30,7 +30,7 @@ class Eraser:
     reason: str
 
     def destroy(self, copy: Copy) -> bool:
-        """Return False if a legal hold has been placed since the search, or something else now prevents it."""
+        """Destroy a copy in a transaction of its own. Return False if a new legal hold, say, now prevents it."""
         try:
             self.system.database.write(partial(self.destroy_within, copy=copy))
         except NotFound:  # it went with its run, or someone else has just erased it

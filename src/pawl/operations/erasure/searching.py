@@ -54,7 +54,7 @@ class Search:
     """
 
     def __init__(self, system: System, tenant: str, person: Person, actor: str | None = None) -> None:
-        """`actor` is that of the person's account, if they are a user. It is the input after the last value."""
+        """Prepare a search. `actor` identifies the person's account, which counts as the input after the last value."""
         self.person, self.actor = person, actor
         self.events_searched = 0
         self._system, self._database, self._tenant = system, system.database, tenant
@@ -214,7 +214,7 @@ class Search:
     # Everything outside the journal
 
     def _in_memory(self, whole_runs: Collection[str]) -> Iterator[Copy]:
-        """An item goes whole with its run, so it is reported as going whole."""
+        """Search the remembered items. One whose run is erased whole is reported as going whole too."""
         memories = tables.memories.c
         for rows in in_batches(self._database, items.SELECT.where(memories.tenant == self._tenant), memories.id):
             keys, found = self._system.gateway.vault_keys(), []
