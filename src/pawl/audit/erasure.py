@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Self
 
 import sqlalchemy as sa
 
@@ -22,7 +23,11 @@ _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c,
 
 
 class Held(Conflict):
-    """A legal hold covers the run."""
+    """A legal hold covers what was to be erased."""
+
+    @classmethod
+    def by(cls, hold: str, subject: str) -> Self:
+        return cls(f"The legal hold {hold} covers {subject}. It can be erased after `pawl audit release {hold}`.")
 
 
 def lock_holds(transaction: Transaction, tenant: str, *, shared: bool = False) -> None:
@@ -61,7 +66,7 @@ def hold_on(connection: sa.Connection, run_id: str) -> str | None:
 def require_unheld(connection: sa.Connection, run_id: str) -> None:
     """Raise `Held` if a legal hold covers a run."""
     if hold := hold_on(connection, run_id):
-        raise Held(f"The legal hold {hold} covers {run_id}. It can be erased after `pawl audit release {hold}`.")
+        raise Held.by(hold, run_id)
 
 
 def require_erasable(connection: sa.Connection, run: Run) -> None:

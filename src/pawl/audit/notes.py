@@ -67,7 +67,7 @@ def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) 
     covers = (_holds.scope == "tenant") | ((_holds.scope == "user") & _holds.target.in_(author))
     holds = sa.select(_holds.id).where(_holds.tenant == tenant, _holds.released_at.is_(None), covers)
     if hold := connection.scalar(holds.order_by(_holds.id).limit(1)):
-        raise Held(f"The legal hold {hold} covers {note_id}. It can be erased after `pawl audit release {hold}`.")
+        raise Held.by(hold, note_id)
 
 
 def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id: str, reason: str, actor: str) -> None:

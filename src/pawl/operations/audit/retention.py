@@ -22,6 +22,7 @@ from pawl.gateway.ledger import active_switches
 from pawl.gateway.people.identity import known_tenants
 from pawl.memory import items
 from pawl.operations import inputs
+from pawl.operations.erasure.receipts import MAX_LISTED
 from pawl.operations.visibility import require_run
 from pawl.storage import tables
 from pawl.system import System
@@ -31,7 +32,6 @@ log = structlog.get_logger()
 
 PASS_SECONDS = 600.0
 BATCH = 25
-_LISTED = 100
 
 _runs = tables.runs.c
 
@@ -173,7 +173,7 @@ class _Sweep:
         except NotFound:  # someone else has just erased it
             return
         self.erased += 1
-        if len(self.runs) < _LISTED:
+        if len(self.runs) < MAX_LISTED:
             self.runs.append(run_id)
 
     def erase_search(self, tenant: str, note_id: str) -> None:
@@ -197,7 +197,7 @@ class _Sweep:
             held=self.held,
             unsettled=self.unsettled,
             unreadable=self.unreadable,
-            copies_in=copies_in[:_LISTED],
+            copies_in=copies_in[:MAX_LISTED],
             purged=self.dry_run or purging.purge(self.system.database),
         )
 

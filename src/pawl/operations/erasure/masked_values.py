@@ -20,7 +20,7 @@ from pawl.operations import inputs
 from pawl.operations.erasure.destroying import Eraser
 from pawl.operations.erasure.given_values import checked_values
 from pawl.operations.erasure.matching import Person
-from pawl.operations.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped
+from pawl.operations.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped, left_behind
 from pawl.operations.erasure.searching import Search
 from pawl.storage import tables
 from pawl.storage.batches import in_batches
@@ -85,7 +85,7 @@ def erase_values(
         runs=runs[:MAX_LISTED],
         memories=memories,
         held=held,
-        remaining=grouped(replace(copy, obstacle=copy.obstacle or "not_erased") for copy in remaining),
+        remaining=grouped(left_behind(remaining)),
         purged=dry_run or purging.purge(system.database),
     )
 

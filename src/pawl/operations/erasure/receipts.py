@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, TypeAlias, get_args
 
@@ -79,6 +79,11 @@ class Receipt(Frozen):
     out_of_reach: OutOfReach
     purged: bool
     """False if a long read or a full disk kept erased text in SQLite's files. Erase again to finish."""
+
+
+def left_behind(copies: Iterable[Copy]) -> list[Copy]:
+    """Give each copy that is still there a reason. One that nothing protects has simply not been erased."""
+    return [replace(copy, obstacle=copy.obstacle or "not_erased") for copy in copies]
 
 
 def grouped(copies: Iterable[Copy]) -> list[CopyGroup]:

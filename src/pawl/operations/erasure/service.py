@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -17,7 +17,7 @@ from pawl.operations import inputs
 from pawl.operations.erasure.destroying import Eraser
 from pawl.operations.erasure.given_values import checked_values, is_only_a_heading
 from pawl.operations.erasure.matching import Person
-from pawl.operations.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped
+from pawl.operations.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped, left_behind
 from pawl.operations.erasure.searching import Progress, Search, no_progress
 from pawl.storage import tables
 from pawl.storage.database import Postgres
@@ -103,8 +103,7 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
         if eraser.destroy(copy):
             erased.append(copy)
         progress("erasing", done, len(erasable))
-    found = plan.search.find(progress)
-    remaining = [replace(copy, obstacle=copy.obstacle or "not_erased") for copy in found]
+    remaining = left_behind(plan.search.find(progress))
     purged = purging.purge_if_needed(system.database, plan.search.person.has_trace_in)
     receipt = _receipt(system, caller, plan.search, erased, remaining, new_id("era"), purged=purged)
     event = PersonErased(
