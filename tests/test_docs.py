@@ -16,8 +16,8 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.rules import PolicyFile
 from pawl.workspace.tools import Tool
 from tests.support.model_server import ModelServer, call, say
+from tests.support.ports import free_port
 from tests.support.processes import PAWL, Served, environment, pawl
-from tests.support.siem import free_port
 from tests.support.tool_server import ToolServer
 
 ROOT = Path(__file__).parent.parent

@@ -4,7 +4,7 @@ import pytest
 
 from pawl.domain.errors import PawlError
 from pawl.monitoring.siem.feeding import Feed
-from tests.support.siem import free_port
+from tests.support.ports import free_port
 
 
 def test_it_shows_a_failure_and_lets_only_an_admin_send_again(site):

@@ -17,9 +17,9 @@ from pawl import Client, __version__
 from tests.support.containers import DEPLOY, Container, output_of, program, wait_for
 from tests.support.model_server import ModelServer, call, say
 from tests.support.opa import rego
+from tests.support.ports import free_port
 from tests.support.postgres import Postgres
 from tests.support.processes import PAWL, environment
-from tests.support.siem import free_port
 from tests.support.tool_server import ToolServer
 
 pytestmark = pytest.mark.xdist_group("compose")
@@ -97,8 +97,7 @@ def test_a_new_installation_answers_a_task_under_rego(folder, project, tmp_path)
         stack.enter_context(
             container("opa", entrypoint=program("opa").resolve()).started(*map(here, services["opa"]["command"]))
         )
-        ports = {"server": free_port()}
-        ports["worker"] = next(port for port in iter(free_port, None) if port != ports["server"])
+        ports = {"server": free_port(), "worker": free_port()}
         processes = {
             name: stack.enter_context(container(name).started(*(here(w, port) for w in services[name]["command"])))
             for name, port in ports.items()

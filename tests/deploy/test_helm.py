@@ -13,9 +13,9 @@ from ruamel.yaml import YAML
 from pawl import Client, __version__
 from tests.support.containers import DEPLOY, Container, output_of, wait_for
 from tests.support.model_server import ModelServer, say
+from tests.support.ports import free_port
 from tests.support.postgres import shared_postgres
 from tests.support.processes import PAWL, environment
-from tests.support.siem import free_port
 
 CHART = (DEPLOY / "helm/pawl", "--values", DEPLOY / "helm/example-values.yaml")
 EVERY_OPTION = (

@@ -30,8 +30,9 @@ from tests.support.background import running
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.notes import PRIVATE, erase_notes
+from tests.support.ports import free_port
 from tests.support.processes import pawl, pawl_json
-from tests.support.siem import HttpSiem, Rsyslog, free_port, write_certificates
+from tests.support.siem import HttpSiem, Rsyslog, write_certificates
 
 ENVELOPE = ("actor", "payload_hash", "prev", "seq", "stream", "tenant", "time", "type", "v")
 

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import secrets
-import socket
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ from joserfc.jwk import ECKey
 
 from pawl.domain.values import utc_now
 from tests.support.bench import until
+from tests.support.ports import free_port
 from tests.support.tool_server import POLL_SECONDS, ToolServer, reply
 
 DISCOVERY = "/.well-known/openid-configuration"
@@ -33,8 +33,7 @@ class RealProvider:
     """oidc-provider-mock. It makes a new signing key each time that it starts."""
 
     def __init__(self):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._http = httpx2.Client(base_url=self.url, trust_env=False)
 

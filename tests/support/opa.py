@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import httpx2
 import pytest
 
 from tests.support.bench import until
+from tests.support.ports import free_port
 
 
 def need_opa():
@@ -36,8 +36,7 @@ class OpaServer:
 
     def __init__(self, *options):
         need_opa()
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self._address = f"127.0.0.1:{listener.getsockname()[1]}"
+        self._address = f"127.0.0.1:{free_port()}"
         self._options = options
         self.url = f"http://{self._address}"
 

@@ -12,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.bench import until
+from tests.support.ports import free_port
 
 _SETTINGS = """
 [databases]
@@ -33,8 +34,7 @@ def pgbouncer(database, **settings):
     if program is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Run `apt-get install pgbouncer`.")
     url = sa.make_url(database)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = free_port()
     with tempfile.NamedTemporaryFile("w", suffix=".ini") as file:
         lines = "".join(f"{key} = {value}\n" for key, value in settings.items())
         Path(file.name).write_text(_SETTINGS.format(url=url, port=port) + lines)

@@ -6,7 +6,6 @@ import itertools
 import os
 import pwd
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -14,6 +13,8 @@ from typing import Any, Self
 
 import psycopg
 import pytest
+
+from tests.support.ports import free_port
 
 # Without fsync, commits still survive `stop()`: only a crash of the machine could lose them.
 SETTINGS = """
@@ -41,7 +42,7 @@ class Postgres:
             if self._account:
                 os.chown(self._folder, self._account["user"], self._account["group"])
             self._run("initdb", "--username=pawl", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
-            self.port = _free_port()
+            self.port = free_port()
             with (self._data / "postgresql.conf").open("a") as file:
                 file.write(f"{SETTINGS}port = {self.port}\n")
             self.start()
@@ -111,8 +112,3 @@ def _unprivileged_account() -> dict[str, Any]:
     except KeyError:
         account = pwd.getpwnam("nobody")
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

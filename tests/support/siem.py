@@ -16,6 +16,7 @@ import pytest
 import trustme
 
 from tests.support.bench import until
+from tests.support.ports import free_port
 
 _RSYSLOG_CONF = """
 global(workDirectory="{folder}" defaultNetstreamDriverCAFile="{folder}/ca.pem"
@@ -25,11 +26,6 @@ template(name="parsed" type="string" string="%pri% %timereported:::date-rfc3339%
 ruleset(name="pawl") {{ action(type="omfile" file="{folder}/received.log" template="parsed") }}
 input(type="imtcp" address="127.0.0.1" port="{port}" ruleset="pawl")
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def write_certificates(folder):

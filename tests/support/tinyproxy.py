@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from tests.support.bench import until
+from tests.support.ports import free_port
 
 USER, PASSWORD = "pawl", "pr0xy-passw0rd"
 
@@ -29,8 +29,7 @@ class Tinyproxy:
 def tinyproxy(folder):
     if not shutil.which("tinyproxy"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("tinyproxy is not installed (Debian: tinyproxy-bin)")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     proxy = Tinyproxy(folder, port)
     (folder / "allowed").write_text("^127\\.0\\.0\\.1$\n^localhost$\n")
     lines = [f"Port {port}", "Listen 127.0.0.1", f"BasicAuth {USER} {PASSWORD}", f'LogFile "{proxy.log}"']

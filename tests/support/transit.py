@@ -7,7 +7,6 @@ import base64
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -17,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from tests.support.bench import until
+from tests.support.ports import free_port
 from tests.support.tool_server import ToolServer, reply
 
 ROOT_TOKEN = "root-of-the-test"
@@ -28,8 +28,7 @@ def transit_engine(home):
     if not (program := shutil.which("vault") or shutil.which("bao")):
         yield _StandIn()
         return
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     options = ["-dev", "-dev-no-store-token", f"-dev-root-token-id={ROOT_TOKEN}", f"-dev-listen-address={address}"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen([program, "server", *options], env={"HOME": str(home), "PATH": os.defpath}, **quiet)
