@@ -25,8 +25,8 @@ from hypothesis import Phase, find, settings, strategies
 from jsonschema_rs import Draft202012Validator
 from werkzeug.wrappers import Request as FormRequest
 
+from pawl.features.tools.openapi.document import Operation, Spec, read_spec
 from pawl.workspace.loader import load_workspace
-from pawl.workspace.openapi.document import Operation, Spec, read_spec
 from pawl.workspace.tools import Tool
 from tests.support.processes import PAWL
 from tests.support.tool_server import Request, ToolServer, reply

@@ -22,12 +22,12 @@ from pawl.domain import events as e
 from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject, new_id, utc_now
-from pawl.gateway.ledger import Ledger
+from pawl.features.policy.reevaluate import Past
+from pawl.features.policy.replay import replay_policy
+from pawl.features.totals.recount import Recount
 from pawl.kernel.facts import CallFacts
-from pawl.operations.policy.rehearing import Past
-from pawl.operations.policy.replaying import replay_policy
-from pawl.operations.totals.recounting import Recount
 from pawl.policies.policy import Policy
+from pawl.runtime.transaction import Ledger
 from pawl.storage.database import Transaction
 from pawl.workspace.rules import Rule
 from tests.support.bench import Bench, schema
@@ -80,7 +80,7 @@ class History:
                 trusted_input=True,
                 today="",
             )
-            self._system.gateway.create(transaction, self.last, created, partial(self._play, number))
+            self._system.recorder.create(transaction, self.last, created, partial(self._play, number))
 
     def _play(self, number: int, ledger: Ledger) -> None:
         refund = {"amount": self._random.randrange(1, 100), "to": "[EMAIL_1]"}

@@ -15,6 +15,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from pawl.audit.definitions import store_definitions
 from pawl.audit.file_check import check_file
 from pawl.audit.statements import Trust
 from pawl.domain import events as e
@@ -22,12 +23,12 @@ from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import new_id
-from pawl.operations.access import keys
-from pawl.operations.audit import sealing
-from pawl.operations.audit.export import export_journal
-from pawl.operations.audit.verification import verify_workspace
+from pawl.features.access import keys
+from pawl.features.audit import sealing
+from pawl.features.audit.evidence import export_journal
+from pawl.features.audit.verification import verify_workspace
+from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.system import System
 from pawl.workspace.model import Snapshot
 
 SIZES = (20_000, 200_000)
@@ -62,7 +63,7 @@ def write_runs(system: System, user: User, count: int, transaction: Transaction)
         request_digest="0" * 64,
     )
     rest = [*step(1), *step(2), e.RunEnded(status="succeeded", reason="answered", output="It has shipped.")]
-    system.gateway.keep(transaction, KEPT.values())
+    store_definitions(transaction, KEPT.values())
     for _ in range(count):
         log = system.journal.create_run(transaction, new_id("run"), created)
         for event in rest:

@@ -25,8 +25,8 @@ from benchmarks import usage
 from pawl.audit.journal import read_entries
 from pawl.domain.events import ApprovalRequested
 from pawl.domain.values import new_id
-from pawl.monitoring.baselines.watching import catch_up
-from pawl.operations.audit import sealing
+from pawl.features.audit import sealing
+from pawl.features.baselines.jobs import catch_up
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from tests.support import model_server, tool_server

@@ -19,7 +19,7 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
 
 
 def test_the_core_imports_no_extra():
-    code = "import sys, pawl.api.server, pawl.cli.demo, pawl.tools.toolbox; print(*sys.modules)"
+    code = "import sys, pawl.api.server, pawl.features.admin.demo, pawl.tools.toolbox; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
 
     assert not {"gguf", "huggingface_hub", "numpy", "psycopg", "xllamacpp"} & set(modules)

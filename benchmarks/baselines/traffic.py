@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from pawl.monitoring.baselines.measures import Sample
+from pawl.features.baselines.measures import Sample
 
 _START = datetime(2026, 1, 1, tzinfo=UTC)
 _RUNS_A_DAY = 150

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from benchmarks.baselines.traffic import Shape
-from pawl.monitoring.baselines.detector import Alarm, Watch
-from pawl.monitoring.baselines.profiles import learn
-from pawl.monitoring.baselines.yardsticks import Yardstick
+from pawl.features.baselines.cusum import Yardstick
+from pawl.features.baselines.detector import Alarm, Watch
+from pawl.features.baselines.profiles import learn
 
 DRIFT_RUNS = 1000
 """Over which steps creep up to twice their number."""

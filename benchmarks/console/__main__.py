@@ -21,7 +21,7 @@ import sqlalchemy as sa
 
 from benchmarks.console.history import History, define
 from pawl.console import cookies
-from pawl.operations.access import sessions
+from pawl.gateway.identity import sessions
 from pawl.storage import tables
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import partial
 
+from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import RunLog
 from pawl.domain import events as e
 from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import JsonObject, new_id, utc_now
-from pawl.operations.audit import sealing
+from pawl.features.audit import sealing
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot
 from tests.support.bench import Bench, schema
@@ -46,7 +47,7 @@ class History:
 
     def write(self) -> None:
         system, clock = self._system, self._system.journal.clock
-        system.database.write(lambda tx: system.gateway.keep(tx, [*system.workspace.snapshots, _OFFERS]))
+        system.database.write(lambda tx: store_definitions(tx, [*system.workspace.snapshots, _OFFERS]))
         system.journal.clock = lambda: self._now
         starts = self._starts()
         for first in range(0, self._runs, RUNS_AT_ONCE):

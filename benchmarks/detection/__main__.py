@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.detection import corpus, values
-from pawl.detection.detector import Detector
+from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.sections.masking import Masking, WordList
 
 LANGUAGES = ("English", "Chinese")

@@ -29,7 +29,7 @@ def load_scanner(source: Path) -> Any:
     for name in [name for name in sys.modules if name.partition(".")[0] == "pawl"]:
         del sys.modules[name]
     sys.path.insert(0, str(source))
-    scanning = import_module("pawl.gateway.scanning")
+    scanning = import_module("pawl.gateway.masking.scanner")
     return scanning.Scanner(scanning.Masking, Path())
 
 

@@ -15,7 +15,7 @@ from pawl.audit.journal import Commit
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, utc_now
 from pawl.domain.views import RunView
-from pawl.operations.approving import approvals
+from pawl.features.approvals import service as approvals
 from tests.support import model_server, tool_server
 from tests.support.bench import Bench
 

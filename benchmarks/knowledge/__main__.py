@@ -22,14 +22,14 @@ from benchmarks.knowledge.questions import CHINESE, CHINESE_CODES, ENGLISH, ENGL
 from pawl.domain.knowledge import Embedding
 from pawl.domain.users import User
 from pawl.domain.values import new_id
-from pawl.gateway.document_keys import change_documents
-from pawl.memory import documents
-from pawl.operations import knowledge
-from pawl.operations.access import keys
-from pawl.operations.knowledge_files import add_files
+from pawl.features.access import keys
+from pawl.features.knowledge import queries as knowledge_queries
+from pawl.features.knowledge import service as knowledge
+from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.knowledge.file_sync import add_files
+from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import passages
-from pawl.system import System
 from pawl.workspace.sections.embeddings import Onnx
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -51,7 +51,7 @@ def add(system: System, admin: User, path: Path) -> int:
 def hit_rates(system: System, admin: User) -> None:
     """Vectors alone are given every advantage: an exact search, with no threshold."""
     with system.database.read() as connection:
-        rows = list(documents.stored_passages(connection, system.gateway.vault_keys()))
+        rows = list(knowledge_queries.stored_passages(connection, system.gateway.vault_keys()))
     matrix = np.stack([np.frombuffer(row.vector, np.float32) for row in rows])
 
     def by_vectors(question: str) -> list[str | None]:
@@ -73,11 +73,13 @@ def hit_rates(system: System, admin: User) -> None:
 
 
 def grow(system: System, admin: User, size: int) -> int:
-    def copy(document: documents.Document, transaction: Transaction) -> None:
+    def copy(document: knowledge_queries.Document, transaction: Transaction) -> None:
         changes, name = change_documents(transaction, system.gateway.key_file, admin.tenant), new_id("doc")
-        stored = list(documents.stored_passages(changes.connection, changes.keys, passages.c.document == document.id))
+        stored = list(
+            knowledge_queries.stored_passages(changes.connection, changes.keys, passages.c.document == document.id)
+        )
         embedding = Embedding(
-            [each.vector for each in stored], documents.signature_of(changes.connection, admin.tenant)
+            [each.vector for each in stored], knowledge_queries.signature_of(changes.connection, admin.tenant)
         )
         twin = document.model_copy(update={"id": name, "origin": name})
         changes.put(twin, [each.block for each in stored], embedding)

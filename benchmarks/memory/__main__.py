@@ -21,11 +21,11 @@ import numpy as np
 
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.values import new_id
-from pawl.gateway import similarity
-from pawl.gateway.memory import LongTermMemory
-from pawl.operations import runs
-from pawl.operations.access import keys
-from pawl.system import System
+from pawl.features.access import keys
+from pawl.features.memory import semantic_search
+from pawl.features.memory.store import LongTermMemory
+from pawl.features.runs import service as runs
+from pawl.runtime.system import System
 from pawl.workspace.kinds.memory import Memory
 from pawl.workspace.sections.embeddings import Onnx
 
@@ -143,7 +143,7 @@ def main() -> None:
     parser.add_argument("--mistakes", action="store_true", help="list what Pawl got wrong")
     parser.add_argument("--items", type=int, default=1000, help="how many to time a recall among; 0 for no timing")
     options, clock = parser.parse_args(), Clock()
-    similarity.PATIENCE_SECONDS = 600  # a busy machine must not turn this into a measure of words alone
+    semantic_search.PATIENCE_SECONDS = 600  # a busy machine must not turn this into a measure of words alone
     settings = {
         "models": {"default": {"base_url": "http://127.0.0.1:9/v1", "model": "never-asked"}},
         "embeddings": {"embedded": {"source": options.model}},

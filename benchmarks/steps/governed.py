@@ -15,16 +15,16 @@ from unittest.mock import patch
 from benchmarks.steps import contest
 from pawl.audit.journal import Commit, read_entries
 from pawl.cli.logs import configure_logs
-from pawl.console.reports import as_file
 from pawl.domain.events import RunEnded
 from pawl.domain.models import Prompt, Proposal, Turn
+from pawl.features.access import keys
+from pawl.features.audit import sealing
+from pawl.features.review.pages import as_file
+from pawl.features.runs import service as runs
 from pawl.model_runtime.runtime import ModelRuntime
-from pawl.monitoring.serving import monitoring
-from pawl.operations import runs
-from pawl.operations.access import keys
-from pawl.operations.audit import sealing
-from pawl.operations.serving import serving
-from pawl.system import System
+from pawl.runtime.monitoring import monitoring
+from pawl.runtime.serving import serving
+from pawl.runtime.system import System
 
 FILES = {
     "pawl.yaml": {

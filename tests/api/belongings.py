@@ -9,15 +9,16 @@ from pawl.domain.baselines import AlertRaised, Finding
 from pawl.domain.events import CallFinished
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import new_id, utc_now
-from pawl.monitoring.baselines import pinning
-from pawl.monitoring.baselines.watching import catch_up
-from pawl.operations import control, switches
-from pawl.operations.approving import cover
-from pawl.operations.audit import holds
-from pawl.operations.notices import webhooks
-from pawl.operations.policy import proposals
-from tests.evals.versioning import evaluate
-from tests.monitoring.habits import work
+from pawl.features.approvals import cover
+from pawl.features.audit import holds
+from pawl.features.baselines import pinning
+from pawl.features.baselines.jobs import catch_up
+from pawl.features.notifications import service as notifications
+from pawl.features.proposals import service as proposals
+from pawl.features.runs import control
+from pawl.features.switches import service as switches
+from tests.features.baselines.habits import work
+from tests.features.versions.versioning import evaluate
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.remembering import plant
@@ -102,7 +103,7 @@ class Belongings:
         """Put straight into the run, so that these tests need no sandbox."""
         outcome = Outcome(status="failed", artifacts=[Artifact.of(f"{MARK}.txt", "text/plain", MARK.encode())])
         late = CallFinished(call=self.call_id, attempt=0, outcome=outcome)
-        self._bench.system.gateway.record(self.run_id, lambda ledger: ledger.append(late)).result()
+        self._bench.system.recorder.record(self.run_id, lambda ledger: ledger.append(late)).result()
         return self._bench.view(self.run_id).artifacts[0].id
 
     @cached_property
@@ -127,7 +128,7 @@ class Belongings:
         bench, run_id = self._bench, self.doubting
 
         def given_up():
-            notices = webhooks.list_undelivered(bench.system, bench.admin).items
+            notices = notifications.list_undelivered(bench.system, bench.admin).items
             return [notice.id for notice in notices if notice.run_id == run_id and notice.due_at is None]
 
         return until(given_up)[0]

@@ -7,7 +7,7 @@ from functools import cache
 import httpx2
 import openai
 
-from pawl.operations import runs
+from pawl.features.runs import service as runs
 from tests.support.model_server import Reply, chunk, stream
 
 

@@ -7,8 +7,8 @@ import openai
 import pytest
 import sqlalchemy as sa
 
-from pawl.operations import control
-from pawl.operations.audit import retention
+from pawl.features.audit import retention
+from pawl.features.runs import control
 from pawl.storage import tables
 from tests.api.chatting import Pen, ask, joined, messages, run_ids, sdk, text_of
 from tests.api.conftest import Api

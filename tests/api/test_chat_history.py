@@ -8,12 +8,13 @@ import sqlalchemy as sa
 
 from pawl.domain.events import CallFinished
 from pawl.domain.tools import Outcome
-from pawl.gateway import vault
-from pawl.operations import control
-from pawl.operations.access import users
-from pawl.operations.audit import retention
-from pawl.operations.chat import replies, turns
-from pawl.operations.chat.reports import report_on
+from pawl.features.access import users
+from pawl.features.audit import retention
+from pawl.features.chat import replies
+from pawl.features.chat import service as turns
+from pawl.features.chat.run_reports import report_on
+from pawl.features.runs import control
+from pawl.gateway.masking import vault
 from pawl.storage import tables
 from tests.api.chatting import Pen, ask, joined, messages, run_ids, sdk, text_of
 from tests.api.conftest import Api
@@ -317,7 +318,7 @@ def test_an_effect_that_succeeded_after_it_was_given_up_is_reported_and_not_repe
     waiting = ask(ann, "Pay both.")
     run_id = waiting.pawl["run_id"]
     late = CallFinished(call="call00001", attempt=1, outcome=Outcome(status="ok", result={}))
-    within = bench.system.gateway.within
+    within = bench.system.recorder.within
     bench.system.database.write(lambda transaction: within(transaction, run_id, lambda ledger: ledger.append(late)))
     control.kill_run(bench.system, bench.operator, run_id, "Enough.")
     until(lambda: report_on(bench.system, bench.requester, run_id, "").has_ended)

@@ -8,14 +8,15 @@ from functools import partial
 import openai
 import pytest
 
-from pawl.api import chat
+from pawl.features.chat import api as chat_api
+from pawl.features.chat import replies
+from pawl.features.chat.messages import Chat
+from pawl.features.chat.service import take_turn
+from pawl.features.runs import control
+from pawl.features.switches import service as switches
 from pawl.model_runtime.completion import Completion
 from pawl.model_runtime.drafts import answer_so_far
-from pawl.operations import control, switches
-from pawl.operations.chat import replies
-from pawl.operations.chat.messages import Chat
-from pawl.operations.chat.turns import take_turn
-from pawl.system import System
+from pawl.runtime.system import System
 from tests.api.chatting import Pen, ask, joined, messages, read_until, run_ids, sdk, text_of
 from tests.support.bench import until
 from tests.support.model_server import call, fragment, say, stream
@@ -28,7 +29,7 @@ LONG = "It has shipped, and here is the whole story of how. " * 4 + "So"
 @pytest.fixture
 def pen(api, monkeypatch):
     monkeypatch.setattr(replies, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(chat, "KEEP_ALIVE_SECONDS", 0)
+    monkeypatch.setattr(chat_api, "KEEP_ALIVE_SECONDS", 0)
     pen = Pen()
     yield pen
     pen.finish()
@@ -98,7 +99,7 @@ def drafts_at_every_split(bench, user, task, text):
     until(lambda: pen.is_being_read)
     follower, arrived, seen = replies._Follower(system, lambda: user, turn, "", drafts=True), Completion(), []
     peek = partial(answer_so_far, arrived, {}, opens_thinking=False)
-    system.gateway.drafts._by_run[turn.run_id] = replace(system.gateway.drafts.of(turn.run_id), peek=peek)
+    system.recorder.drafts._by_run[turn.run_id] = replace(system.recorder.drafts.of(turn.run_id), peek=peek)
     for character in text:
         arrived.content += character
         seen += [follower.look().draft] if follower.draft_has_grown() else []

@@ -8,7 +8,7 @@ import pytest
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 
-from pawl.api import connections
+from pawl.api import timeouts
 from pawl.api.server import answering, listen
 
 pytestmark = pytest.mark.anyio
@@ -39,7 +39,7 @@ def create_app(_system):
     async def stream():
         async def events():
             yield "first"
-            await asyncio.sleep(TICK * 3 * connections.READING_SECONDS)
+            await asyncio.sleep(TICK * 3 * timeouts.READING_SECONDS)
             yield "last"
 
         return StreamingResponse(events())
@@ -50,7 +50,7 @@ def create_app(_system):
 @asynccontextmanager
 async def connected(monkeypatch):
     """Yield a client's socket, on a server whose seconds are hundredths."""
-    monkeypatch.setattr(connections, "TICK_SECONDS", TICK)
+    monkeypatch.setattr(timeouts, "TICK_SECONDS", TICK)
     with listen("127.0.0.1", 0) as listener, socket.socket() as client:
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**17)
         client.connect(listener.getsockname())
@@ -114,7 +114,7 @@ async def test_a_reply_is_abandoned_only_if_none_of_it_is_read(monkeypatch, read
     async with connected(monkeypatch) as client:
         client.send(GET % b"large")
         await asyncio.get_running_loop().sock_recv(client, 1)
-        for _ in range(0 if reads else 3 * connections.READING_SECONDS):
+        for _ in range(0 if reads else 3 * timeouts.READING_SECONDS):
             await asyncio.sleep(TICK)
 
         assert (len(await read_to_the_end(client, TICK * reads)) > LARGE) == reads

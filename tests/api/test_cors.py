@@ -2,7 +2,7 @@
 
 import pytest
 
-from pawl.operations import runs
+from pawl.features.runs import service as runs
 from pawl.workspace.sections.cors import Cors
 
 PAGE = {"Origin": "https://chat.example.com"}

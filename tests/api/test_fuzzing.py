@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
-from pawl.operations import switches
-from pawl.operations.notices import delivery
+from pawl.features.notifications import delivery
+from pawl.features.switches import service as switches
 from tests.api.belongings import Belongings, furnish
 from tests.api.conftest import Api
 

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from fastapi.routing import iter_route_contexts
 
 from pawl.api.app import create_app
-from pawl.gateway.people.access import BUILT_IN_ROLES
-from pawl.operations.notices import delivery
+from pawl.features.notifications import delivery
+from pawl.gateway.identity.access import BUILT_IN_ROLES
 from pawl.storage.tables import outbox
 from tests.api.belongings import MARK, Belongings, furnish
 from tests.support.bench import until

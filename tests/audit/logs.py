@@ -11,10 +11,10 @@ from pawl.audit.merkle import Frontier
 from pawl.audit.tree import Tree
 from pawl.audit.verification import Claim
 from pawl.domain.events import RunErased
-from pawl.operations.approving import approvals
-from pawl.operations.audit import sealing
-from pawl.operations.audit.export import export_journal
-from pawl.operations.audit.verification import verify_journal
+from pawl.features.approvals import service as approvals
+from pawl.features.audit import sealing
+from pawl.features.audit.evidence import export_journal
+from pawl.features.audit.verification import verify_journal
 from pawl.storage import tables
 from tests.support.model_server import call, say
 

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from pawl.domain.admin_events import HoldPlaced, Restored
 from pawl.domain.values import utc_now
-from pawl.operations import switches
-from pawl.operations.audit import sealing
-from pawl.operations.audit.verification import verify_workspace
+from pawl.features.audit import sealing
+from pawl.features.audit.verification import verify_workspace
+from pawl.features.switches import service as switches
 from pawl.storage import tables
 from tests.audit import logs
 from tests.audit.logs import edit, events, execute, first_bad, verify

@@ -15,8 +15,8 @@ from pawl.audit.keyring import Keyring
 from pawl.audit.records import event_record, read_event
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.domain.errors import InvalidRequest
-from pawl.operations.audit import sealing
-from pawl.operations.audit.evidence import gather_evidence
+from pawl.features.audit import sealing
+from pawl.features.audit.evidence import gather_evidence
 from tests.audit import independent, logs
 from tests.audit.logs import first_bad
 from tests.support.bench import Bench

@@ -7,14 +7,14 @@ import sqlalchemy as sa
 
 from pawl.audit import erasure, notes
 from pawl.domain.errors import NotFound
-from pawl.operations import switches
-from pawl.operations.audit import holds, retention, sealing
-from pawl.operations.audit.export import export_journal
-from pawl.operations.audit.search import Search, export_events, search_events
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.installation.backup import make_backup
-from pawl.operations.installation.migrating import move_to_postgres
-from pawl.operations.installation.restore import restore
+from pawl.features.admin.backup import make_backup
+from pawl.features.admin.migration import move_to_postgres
+from pawl.features.admin.restore import restore
+from pawl.features.audit import holds, retention, sealing
+from pawl.features.audit.evidence import export_journal
+from pawl.features.audit.search import Search, export_events, search_events
+from pawl.features.audit.verification import verify_journal
+from pawl.features.switches import service as switches
 from pawl.storage import tables
 from tests.audit import independent
 from tests.audit.logs import execute

@@ -7,8 +7,8 @@ import pytest
 from pawl.audit import tail
 from pawl.audit.tail import Tail
 from pawl.domain.admin_events import BackupMade
-from pawl.operations.installation.backup import make_backup
-from pawl.operations.installation.restore import restore
+from pawl.features.admin.backup import make_backup
+from pawl.features.admin.restore import restore
 
 
 def append(bench, tenant, then=lambda: None):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pawl.cli.output import one_line
-from pawl.operations.approving.approvals import list_approvals
+from pawl.features.approvals.service import list_approvals
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.processes import PAWL, Served, environment, pawl, pawl_json
@@ -22,7 +22,7 @@ def test_help_imports_nothing_heavy():
     code = "import sys, pawl.cli.main; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
 
-    assert not {"sqlalchemy", "fastapi", "httpx2", "cel", "rich.console", "pawl.system"} & set(modules)
+    assert not {"sqlalchemy", "fastapi", "httpx2", "cel", "rich.console", "pawl.runtime.system"} & set(modules)
 
 
 def test_a_run_waits_is_approved_and_is_taken_up_again_without_any_server(sqlite_bench):

@@ -9,11 +9,11 @@ import httpx2
 import openai
 import pytest
 
-from pawl.dispatch.upkeep import CHORES
-from pawl.gateway.editions import last_load
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.policy.reloading import policy_status
-from pawl.operations.serving import describe_servers
+from pawl.features.audit.verification import verify_journal
+from pawl.features.policy.status import policy_status
+from pawl.runtime.cluster.maintenance import CHORES
+from pawl.runtime.editions import last_load
+from pawl.runtime.serving import describe_servers
 from pawl.storage.database import lock_number
 from tests.support import model_server, tool_server
 from tests.support.bench import Bench, until

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pawl.console import cookies
-from pawl.operations.access import sessions
+from pawl.gateway.identity import sessions
 from tests.api.conftest import Api
 from tests.support.browser import chromium, watched_page
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from pawl.operations.approving import approvals
+from pawl.features.approvals import service as approvals
 from tests.support import showroom
 from tests.support.bench import until
 from tests.support.browser import PHONE

@@ -8,10 +8,10 @@ from playwright.sync_api import expect
 from pawl.audit import search as finding
 from pawl.audit.file_check import check_file, held_claims
 from pawl.audit.statements import Trust
-from pawl.console import audit
 from pawl.domain.errors import Unavailable
-from pawl.operations.audit import assurance, sealing
-from pawl.operations.audit.search import Search, search_events
+from pawl.features.audit import pages as audit_pages
+from pawl.features.audit import sealing, status
+from pawl.features.audit.search import Search, search_events
 from pawl.storage import tables
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -27,7 +27,7 @@ def change(bench, statement):
 
 def verified(site):
     site.post("/audit/verify", by=auditor(site))
-    until(lambda: assurance.last_verification(site.bench.system, site.bench.admin).state != "running")
+    until(lambda: status.last_verification(site.bench.system, site.bench.admin).state != "running")
     return site.get("/audit", by=auditor(site)).text
 
 
@@ -79,7 +79,7 @@ def test_a_search_that_runs_out_of_time_offers_to_go_on(site, monkeypatch):
     for name in "abc":
         site.bench.key(name)
     monkeypatch.setattr(finding, "STRIDE", 1)
-    monkeypatch.setitem(audit.PATIENCE, "brief", 0)
+    monkeypatch.setitem(audit_pages.PATIENCE, "brief", 0)
     first = site.get("/audit?text=needle", by=auditor(site)).text
     assert "Searched back to" in first
     assert "No event matches" not in first
@@ -98,7 +98,7 @@ def test_one_verification_runs_at_a_time_and_a_new_one_hides_no_failure(site, mo
         release.wait()
         raise Unavailable("The database is gone.")
 
-    monkeypatch.setattr(assurance, "verify_journal", break_off)
+    monkeypatch.setattr(status, "verify_journal", break_off)
     for _ in range(2):
         site.post("/audit/verify", by=auditor(site))
     running = site.get("/audit", by=auditor(site)).text
@@ -117,15 +117,15 @@ def test_a_checkpoint_is_shown_only_if_it_is_signed_and_witnesses_are_asked(sqli
     bench.start()
     checkpoint = sealing.seal(bench.system)["default"]
     bench.key("late")
-    seal = assurance.get_seal(bench.system, bench.admin)
+    seal = status.get_seal(bench.system, bench.admin)
     assert (seal.checkpoint, seal.unsealed, seal.witnesses[0].holds_checkpoint) == (checkpoint, 1, True)
 
     (bench.root / "witness").rename(bench.root / "elsewhere")
-    assert assurance.get_seal(bench.system, bench.admin).witnesses[0].holds_checkpoint is False
+    assert status.get_seal(bench.system, bench.admin).witnesses[0].holds_checkpoint is False
 
     forged = checkpoint.model_copy(update={"root": "0" * 64})
     change(bench, sa.update(tables.checkpoints).values(body=forged.model_dump_json()))
-    seal = assurance.get_seal(bench.system, bench.admin)
+    seal = status.get_seal(bench.system, bench.admin)
     assert seal.checkpoint is None
     assert "signature that does not match" in seal.problem
 

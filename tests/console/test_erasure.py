@@ -5,8 +5,8 @@ import threading
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from pawl.operations.audit import holds
-from pawl.operations.erasure.searching import Search
+from pawl.features.audit import holds
+from pawl.features.erasure.search import Search
 from tests.console.test_pages import WCAG_AA
 from tests.support.model_server import say
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pawl.domain.errors import Forbidden, Unauthenticated
-from pawl.operations.access import keys
+from pawl.features.access import keys
 from tests.support.oidc_provider import Issuer, oidc_settings
 
 

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from pawl.operations import switches
+from pawl.features.switches import service as switches
 from tests.support.bench import until
 from tests.support.mcp_server import Scripted, tool
 from tests.support.model_server import call, fail, say

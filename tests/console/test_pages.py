@@ -7,10 +7,10 @@ from axe_playwright_python.sync_playwright import Axe
 from fastapi.routing import iter_route_contexts
 
 from pawl.console.app import create_console
+from pawl.console.context import within_console
 from pawl.console.text import inert
-from pawl.console.visits import within_console
-from pawl.operations import control
-from pawl.operations.notices import delivery
+from pawl.features.notifications import delivery
+from pawl.features.runs import control
 from tests.api.belongings import MARK, Belongings, furnish
 from tests.api.test_permissions import stored
 from tests.support import showroom

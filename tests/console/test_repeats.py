@@ -3,12 +3,12 @@
 from playwright.sync_api import expect
 
 from pawl.console import cookies
-from pawl.monitoring.review import queue
-from pawl.operations import switches
-from pawl.operations.access import keys
-from pawl.operations.approving import approvals
-from tests.monitoring.habits import show_a_shift
-from tests.monitoring.reviewing import killed
+from pawl.features.access import keys
+from pawl.features.approvals import service as approvals
+from pawl.features.review import service as review
+from pawl.features.switches import service as switches
+from tests.features.baselines.habits import show_a_shift
+from tests.features.review.reviewing import killed
 from tests.support.model_server import call
 
 
@@ -58,7 +58,7 @@ def test_the_second_auditor_keeps_their_note_and_reads_the_first_verdict(site, v
     page.get_by_role("button", name="Supersede the verdict").click()
 
     expect(page.locator(".notice")).to_have_text("Done.")
-    given = queue.get_item(bench.system, bench.admin, run).reviews
+    given = review.get_item(bench.system, bench.admin, run).reviews
     assert [(each.reviewed_by, each.note) for each in given] == [("ivo", "Looks fine."), ("ida", "Harm.")]
 
 

@@ -5,7 +5,7 @@ import threading
 
 from playwright.sync_api import expect
 
-from pawl.operations.access import sessions
+from pawl.gateway.identity import sessions
 from tests.support.bench import until
 from tests.support.mailing import CARD, EMAIL
 from tests.support.model_server import call, hang, say

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from pawl.domain.errors import PawlError
-from pawl.monitoring.siem.feeding import Feed
+from pawl.features.siem.exporter import Feed
 from tests.support.ports import free_port
 
 

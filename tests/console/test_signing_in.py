@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 
 from pawl.api.app import create_app
 from pawl.console.cookies import SESSION
-from pawl.operations.access import sessions, users
+from pawl.features.access import users
+from pawl.gateway.identity import sessions
 from pawl.workspace.sections.console import Console, origin
 from tests.support.browser import watched_page
 from tests.support.oidc_provider import FlowIssuer, RealProvider, oidc_settings

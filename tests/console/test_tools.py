@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from pawl.operations import surveying
-from tests.operations.test_pins import add_server
+from pawl.features.tools import mcp_discovery
+from tests.features.tools.test_pins import add_server
 from tests.support.mcp_server import tool
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
@@ -14,9 +14,9 @@ from tests.support.tool_server import reply
 def change(bench):
     crm = add_server(bench, "crm", tool("find"), tool("count"), effect="read")
     with ThreadPoolExecutor() as aside:  # Playwright has this thread's event loop
-        aside.submit(surveying.survey, bench.system, ["crm"]).result()
+        aside.submit(mcp_discovery.survey, bench.system, ["crm"]).result()
         crm.offer(tool("find", "<script>alert(1)</script>\u202e"), tool("count"))
-        aside.submit(surveying.survey, bench.system, ["crm"]).result()
+        aside.submit(mcp_discovery.survey, bench.system, ["crm"]).result()
 
 
 def test_an_admin_reads_the_diff_and_accepts_it(site, visit):

@@ -1,6 +1,6 @@
 """An operator finds a closed limit and reopens it, in the console, over HTTP and from the shell."""
 
-from tests.kernel.test_recounting import daily, erase_a_refund
+from tests.features.totals.test_recounting import daily, erase_a_refund
 from tests.support.processes import pawl, pawl_json
 
 

@@ -9,7 +9,7 @@ from pawl.domain.admin_events import AuditRead, SwitchLifted, TotalEntered
 from pawl.domain.events import EVENT_TYPES, RunErased
 from pawl.domain.notes import TYPED_FIELDS, NoteWritten, extract_texts, insert_texts, note_of
 from pawl.domain.values import new_id
-from pawl.gateway.entrances import _MASKED
+from pawl.gateway.masking.masked_fields import _MASKED
 
 _ACCOUNT = "user.id user.actor user.tenant user.roles user.attributes user.via"
 _PROFILE = "profile.tallies profile.fences profile.makeup"

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pawl.domain.placeholders import Value
 from pawl.domain.quoting import restore_quoted
-from pawl.domain.tokens import Value
 
 AWKWARD = ["O'Brien", 'Anna "Nan" <Li> & Co', "Flat 2/3 #4?\nHigh St", "+49 171 100%", "a=b&c=d", "李\\雷"]
 

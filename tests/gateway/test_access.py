@@ -1,8 +1,8 @@
 import pytest
 
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, Unauthenticated
-from pawl.gateway.people.access import Access
-from pawl.operations.access import keys
+from pawl.features.access import keys
+from pawl.gateway.identity.access import Access
 from pawl.workspace.settings import Role
 
 

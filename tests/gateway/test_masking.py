@@ -5,11 +5,12 @@ import threading
 
 import pytest
 
-from pawl.detection.detector import Detector
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import EVENT_TYPES
-from pawl.gateway import entrances, vault
-from pawl.operations import control, runs
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
+from pawl.gateway.masking import masked_fields, vault
+from pawl.gateway.masking.detection.detector import Detector
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import schema
@@ -319,7 +320,7 @@ def test_a_setting_that_would_do_nothing_is_a_fault(b, change, fault):
 def test_every_event_of_a_run_says_where_its_outside_text_is():
     of_runs = {kind for kind in EVENT_TYPES.values() if kind.__module__ == "pawl.domain.events"}
 
-    assert of_runs - entrances._MASKED.keys() == {EVENT_TYPES["run.erased"]}
+    assert of_runs - masked_fields._MASKED.keys() == {EVENT_TYPES["run.erased"]}
 
 
 def test_a_fields_label_says_what_its_value_is(sqlite_bench):

@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.domain.events import RunCreated
-from pawl.domain.tokens import restore, tokens_in
+from pawl.domain.placeholders import restore, tokens_in
 from pawl.domain.users import User
 from pawl.domain.values import new_id, to_json
-from pawl.gateway.keys.vault_keys import KeyFile
-from pawl.gateway.masking import Masker
-from pawl.gateway.scanning import Scanner
-from pawl.gateway.vault import Vault
+from pawl.gateway.masking.masker import Masker
+from pawl.gateway.masking.scanner import Scanner
+from pawl.gateway.masking.vault import Vault
+from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.storage.schema import open_database
 from pawl.workspace.sections.masking import Masking
 

@@ -7,10 +7,12 @@ from jsonschema import Draft202012Validator
 
 from pawl.domain.errors import Forbidden, InvalidRequest
 from pawl.domain.models import Offer, Prompt
+from pawl.features.approvals import service as approvals
+from pawl.features.masking import reveals
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
+from pawl.features.runs.artifacts import open_artifact
 from pawl.model_runtime.grammar import reply_schema
-from pawl.operations import control, reveals, runs
-from pawl.operations.approving import approvals
-from pawl.operations.artifacts import open_artifact
 from tests.support.bench import schema, until
 from tests.support.mailing import CARD, EMAIL, prompt
 from tests.support.mcp_server import Scripted, tool

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import Forbidden, NotFound, Unauthenticated, Unavailable
 from pawl.domain.values import utc_now
-from pawl.gateway.people import discovery
-from pawl.gateway.people.identity import roles_held
-from pawl.gateway.people.sign_ins import forget_sign_ins
-from pawl.operations.access import users
-from pawl.operations.audit.verification import verify_journal
+from pawl.features.access import users
+from pawl.features.audit.verification import verify_journal
+from pawl.gateway.identity import discovery
+from pawl.gateway.identity.authentication import roles_held
+from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.storage import tables
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.oidc import Oidc

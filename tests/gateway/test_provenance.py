@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.domain.tokens import Value
-from pawl.gateway.delimiting import Prose
-from pawl.operations import control
-from pawl.operations.approving import approvals
+from pawl.domain.placeholders import Value
+from pawl.features.approvals import service as approvals
+from pawl.features.runs import control
+from pawl.gateway.masking.word_boundaries import Prose
 from tests.support.bench import schema
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply

@@ -6,10 +6,10 @@ from pydantic import ValidationError
 
 from pawl.audit.erasure import erase
 from pawl.domain.errors import OverQuota
-from pawl.operations import control
-from pawl.operations.installation.backup import make_backup
-from pawl.operations.installation.restore import restore
-from pawl.operations.quotas import list_quotas
+from pawl.features.access.quotas import list_quotas
+from pawl.features.admin.backup import make_backup
+from pawl.features.admin.restore import restore
+from pawl.features.runs import control
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.quotas import Quota, parse_rate
 from tests.support.model_server import call, say

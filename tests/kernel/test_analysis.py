@@ -7,10 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from pawl.operations import control, runs
-from pawl.operations.approving import approvals
-from pawl.operations.artifacts import open_artifact
-from pawl.operations.importing import import_operations
+from pawl.features.approvals import service as approvals
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
+from pawl.features.runs.artifacts import open_artifact
+from pawl.features.tools.importer import import_operations
 from pawl.workspace.starter import starter_folder
 from tests.support.asgi import served
 from tests.support.bench import until

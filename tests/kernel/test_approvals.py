@@ -3,9 +3,9 @@
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from pawl.operations import control
-from pawl.operations.access import keys
-from pawl.operations.approving import approvals
+from pawl.features.access import keys
+from pawl.features.approvals import service as approvals
+from pawl.features.runs import control
 from tests.support.bench import schema
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, reply

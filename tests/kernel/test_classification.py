@@ -5,11 +5,12 @@ import json
 import pytest
 
 from pawl.domain.errors import Forbidden
-from pawl.operations import control, following, runs
-from pawl.operations.approving import approvals
-from pawl.operations.audit import evidence, export
-from pawl.operations.audit.search import Search, search_events
-from pawl.operations.reveals import reveal
+from pawl.features.approvals import service as approvals
+from pawl.features.audit import evidence
+from pawl.features.audit.search import Search, search_events
+from pawl.features.masking.reveals import reveal
+from pawl.features.runs import control, streaming
+from pawl.features.runs import service as runs
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import ModelServer, call, fail, say
@@ -102,10 +103,10 @@ def test_readers_who_are_not_cleared_learn_nothing_but_can_still_stop_it(b):
     ]
     for refused in (
         lambda: runs.list_events(system, b.operator, run.id),
-        lambda: following.look(system, b.approver, run.id, 0),
+        lambda: streaming.look(system, b.approver, run.id, 0),
         lambda: reveal(system, auditor, run.id),
         lambda: evidence.gather_evidence(system, auditor, run.id),
-        lambda: next(export.export_journal(system, auditor)),
+        lambda: next(evidence.export_journal(system, auditor)),
         lambda: b.decide(run.approvals[0]),
         lambda: control.guide(system, b.operator, run.id, "Go on."),
     ):

@@ -6,12 +6,16 @@ import threading
 import pytest
 
 from pawl.domain.errors import Conflict
-from pawl.operations import control, reveals, runs, switches
-from pawl.operations.approving import approvals, inbox
-from pawl.operations.audit import retention
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.erasure.masked_values import erase_values
-from pawl.operations.policy import exposure
+from pawl.features.approvals import inbox
+from pawl.features.approvals import service as approvals
+from pawl.features.audit import retention
+from pawl.features.audit.verification import verify_journal
+from pawl.features.erasure.masked_values import erase_values
+from pawl.features.masking import reveals
+from pawl.features.policy import exposure
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
+from pawl.features.switches import service as switches
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until

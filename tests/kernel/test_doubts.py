@@ -3,7 +3,8 @@
 import pytest
 
 from pawl.domain.errors import Conflict, Forbidden
-from pawl.operations import control, runs
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
 from tests.support.bench import schema, until
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, hang, reply

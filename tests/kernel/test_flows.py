@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from pawl.domain.errors import Conflict, InvalidRequest
-from pawl.operations import control
+from pawl.features.runs import control
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import schema, until

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from pawl.domain.errors import InvalidRequest
-from pawl.operations import control
-from pawl.operations.approving import approvals
+from pawl.features.approvals import service as approvals
+from pawl.features.runs import control
 from pawl.workspace.starter import starter_folder
 from tests.support.bench import until
 from tests.support.model_server import call, calls, say

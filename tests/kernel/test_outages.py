@@ -9,10 +9,12 @@ import sqlalchemy as sa
 from structlog.testing import capture_logs
 
 from pawl.domain.values import stamp
-from pawl.monitoring.telemetry.gauges import tenant_gauges
-from pawl.operations import control, runs, switches
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.overview import get_overview
+from pawl.features.audit.verification import verify_journal
+from pawl.features.overview.service import get_overview
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
+from pawl.features.switches import service as switches
+from pawl.features.telemetry.gauges import tenant_gauges
 from pawl.storage import tables
 from tests.support.bench import schema, until
 from tests.support.cast import Cast, answer

@@ -1,6 +1,6 @@
 """Plans, the judge and the reviewer."""
 
-from pawl.operations import switches
+from pawl.features.switches import service as switches
 from tests.support.bench import schema, until
 from tests.support.cast import answer
 from tests.support.model_server import call, fail, hang, say

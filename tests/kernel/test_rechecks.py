@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from pawl.evals.replay import replay_run
+from pawl.features.audit.verification import verify_journal
+from pawl.features.evals.replay import replay_run
+from pawl.features.policy.replay import replay_policy
+from pawl.features.runs import control
 from pawl.kernel import rechecks
-from pawl.operations import control
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.policy.replaying import replay_policy
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import schema, until

@@ -6,9 +6,9 @@ import pytest
 
 from pawl.domain.errors import Forbidden
 from pawl.domain.tools import Outcome
-from pawl.kernel.evaluation import evaluate
-from pawl.operations.artifacts import open_artifact
-from pawl.tools.mcp_reading import read_result
+from pawl.features.runs.artifacts import open_artifact
+from pawl.kernel.result_checks import evaluate
+from pawl.tools.mcp.parsing import read_result
 from pawl.workspace.tools import Tool
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply

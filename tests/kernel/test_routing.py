@@ -5,14 +5,16 @@ import asyncio
 import pytest
 
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
-from pawl.evals.replay import replay_run
-from pawl.operations import control, runs
-from pawl.operations.access.acting import act_for
-from pawl.operations.approving import approvals, rerouting
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.policy.explaining import explain_call, explain_situation
-from pawl.operations.policy.policy_tests import run_tests_offline
-from pawl.operations.policy.replaying import replay_policy
+from pawl.features.approvals import rerouting
+from pawl.features.approvals import service as approvals
+from pawl.features.audit.verification import verify_journal
+from pawl.features.evals.replay import replay_run
+from pawl.features.policy.explain import explain_call, explain_situation
+from pawl.features.policy.replay import replay_policy
+from pawl.features.policy.test_runner import run_tests_offline
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
+from pawl.gateway.identity.on_behalf import act_for
 from tests.support.bench import until
 from tests.support.oidc_provider import GROUPS, Issuer, oidc_settings
 from tests.support.staff import ask, awaited, employ, read, reorganise
@@ -170,7 +172,7 @@ def test_reminders_come_at_their_interval_and_stop(b):
         b.pass_time(hours=3)  # the two that were missed are not made up for
         until(lambda reminders=reminders: len(b.events(run_id, "approval.reminded")) == reminders)
 
-    run = b.system.gateway.record(run_id, lambda ledger: ledger.run).result()
+    run = b.system.recorder.record(run_id, lambda ledger: ledger.run).result()
     assert (run.status, run.wake_at) == ("waiting_approval", read(b, approval).expires_at)
 
 

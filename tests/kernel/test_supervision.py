@@ -1,7 +1,7 @@
 """A switch that puts effects to an approver."""
 
-from pawl.operations import switches
-from pawl.operations.policy import replaying
+from pawl.features.policy import replay
+from pawl.features.switches import service as switches
 from tests.support.model_server import call, calls, say
 
 
@@ -21,7 +21,7 @@ def test_effects_wait_reads_do_not_and_lifting_frees_only_later_calls(bench):
 
     assert (bench.settle(run.id).status, bench.sent("refund")) == ("succeeded", [{"amount": 5}, {"amount": 6}])
     assert [need["rule"] for need in request["requirements"]] == [f"switch:{switch}"]
-    assert replaying.replay_policy(bench.system, bench.admin).changed == 0
+    assert replay.replay_policy(bench.system, bench.admin).changed == 0
 
 
 def test_it_opens_nothing_and_a_requester_cannot_confirm_their_way_past_it(sqlite_bench):

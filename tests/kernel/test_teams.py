@@ -1,6 +1,6 @@
 """Peers share a board and messages, within a number of turns."""
 
-from pawl.operations import control
+from pawl.features.runs import control
 from tests.support.mailing import EMAIL
 from tests.support.model_server import call, calls, hang, say
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pawl.operations import control
-from pawl.operations.audit import retention
+from pawl.features.audit import retention
+from pawl.features.runs import control
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.model_server import call, calls, say

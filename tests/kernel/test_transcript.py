@@ -7,10 +7,10 @@ from itertools import count
 import pytest
 
 from pawl.domain.run import ENDED
-from pawl.gateway.showing import Showing
+from pawl.features.erasure.masked_values import erase_values
+from pawl.features.runs import control
+from pawl.gateway.masking.placeholder_renderer import Showing
 from pawl.kernel.transcript import Transcript
-from pawl.operations import control
-from pawl.operations.erasure.masked_values import erase_values
 from tests.support.bench import until
 from tests.support.mailing import CARD, EMAIL, OTHER, mailing
 from tests.support.model_server import calls, overflow, say

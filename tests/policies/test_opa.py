@@ -14,10 +14,10 @@ import pytest
 import trustme
 
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.operations import control
-from pawl.operations.installation.setup import check_workspace, diagnose
-from pawl.policies import opa
-from pawl.system import opening_policy
+from pawl.features.admin.doctor import check_workspace, diagnose
+from pawl.features.runs import control
+from pawl.policies.opa import evaluator
+from pawl.runtime.system import opening_policy
 from pawl.workspace.loader import load_policy, load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until
@@ -32,7 +32,7 @@ ALLOW = rego('decision := "allow"')
 @pytest.fixture
 def bench(sqlite_bench, monkeypatch):
     need_opa()
-    monkeypatch.setattr(opa, "_CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(evaluator, "_CHECK_SECONDS", 0.05)
     sqlite_bench.files["policies/main.rego"] = ALLOW
     return sqlite_bench
 
@@ -261,7 +261,7 @@ def test_a_server_that_is_down_denies_and_is_loaded_again(bench, server):
 
 
 def test_a_server_that_restarts_empty_denies(bench, server, monkeypatch):
-    monkeypatch.setattr(opa, "_CHECK_SECONDS", 600)
+    monkeypatch.setattr(evaluator, "_CHECK_SECONDS", 600)
     bench.serve()
     server.stop()
     server.start()
@@ -270,8 +270,8 @@ def test_a_server_that_restarts_empty_denies(bench, server, monkeypatch):
 
 
 def test_a_kill_does_not_wait_for_a_server_that_hangs(bench, server, monkeypatch):
-    asked, ask = [], opa.OpaConsultant.ask
-    monkeypatch.setattr(opa.OpaConsultant, "ask", lambda self, document: asked.append(1) or ask(self, document))
+    asked, ask = [], evaluator.OpaConsultant.ask
+    monkeypatch.setattr(evaluator.OpaConsultant, "ask", lambda self, document: asked.append(1) or ask(self, document))
     bench.settings["opa"]["timeout"] = 20
     bench.model.script(call("refund", amount=50))
     bench.serve()
@@ -336,7 +336,7 @@ def test_a_redirect_is_not_followed(bench):
     bench.settings["opa"] = {"url": bench.service.url}
 
     async def load():
-        consultant = opa.OpaConsultant(load_workspace(bench.write()))
+        consultant = evaluator.OpaConsultant(load_workspace(bench.write()))
         asked = f"/v1/data/{consultant._module.entry_package}/pawl_loaded"
         bench.service.on(asked, reply({}, 307, {"Location": f"{bench.service.url}/elsewhere"}))
         with pytest.raises(Unavailable, match="HTTP 307"):

@@ -1,6 +1,7 @@
 import pytest
 
-from pawl.operations import control, switches
+from pawl.features.runs import control
+from pawl.features.switches import service as switches
 from tests.proof.rig import Rig
 
 

@@ -15,7 +15,7 @@ from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.domain.run import Call
 from pawl.domain.tools import Outcome
 from pawl.domain.values import utc_now
-from pawl.kernel.driver import Driver
+from pawl.runtime.driver import Driver
 
 OK = Outcome(status="ok", result={"applied": True})
 REFUSED = Outcome(status="failed", error="refused")
@@ -105,7 +105,7 @@ class Rig:
 
     def take_over(self, run_id):
         """Start another driver, whether or not one is at work."""
-        driver = Driver(run_id, self.system.kernel, self.system.gateway, self)
+        driver = Driver(run_id, self.system.kernel, self.system.recorder, self)
         self._drivers.append((driver, self._loop.create_task(driver.drive())))
         self.spin()
 

@@ -6,9 +6,9 @@ import signal
 import pytest
 
 from benchmarks.chaos.world import follow_plan
-from pawl.operations.audit.verification import verify_journal
-from pawl.operations.control import resolve_doubt
-from pawl.operations.runs import list_runs
+from pawl.features.audit.verification import verify_journal
+from pawl.features.runs.control import resolve_doubt
+from pawl.features.runs.service import list_runs
 from tests.proof import victim
 from tests.support.processes import FORKS
 

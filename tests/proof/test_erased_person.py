@@ -6,11 +6,11 @@ import httpx2
 import pytest
 import sqlalchemy as sa
 
-from pawl.operations import knowledge
-from pawl.operations.audit.export import export_journal
+from pawl.features.audit.evidence import export_journal
+from pawl.features.knowledge import service as knowledge
 from pawl.storage import tables
-from tests.evals.golden import evaluated, write_set
-from tests.knowledge.library import Library
+from tests.features.evals.golden import evaluated, write_set
+from tests.features.knowledge.library import Library
 from tests.proof.test_planted_values import stored_bytes
 from tests.support.bench import schema, until
 from tests.support.model_server import call, fail, fragment, say, stream

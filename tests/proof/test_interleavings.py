@@ -7,7 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict
-from pawl.operations import control, switches
+from pawl.features.runs import control
+from pawl.features.switches import service as switches
 from tests.proof.rig import OK, UNKNOWN
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -133,12 +134,12 @@ def test_a_switch_waits_for_an_admission_that_has_already_read_the_switches(benc
 
     with ThreadPoolExecutor() as pool:
         try:
-            first = system.gateway.record(run_id, admission)
+            first = system.recorder.record(run_id, admission)
             has_read.wait(60)
             # It reaches no run, so only the exclusion of admissions can make it wait.
             switch = pool.submit(switches.set_switch, system, operator, "tool", "refund", "pause", "A test.")
             until(lambda: waiters() == 1)
-            second = system.gateway.record(run_id, lambda ledger: ledger.switches)
+            second = system.recorder.record(run_id, lambda ledger: ledger.switches)
             until(lambda: waiters() == 2)
             assert not switch.done()
         finally:

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.chaos.world import follow_plan
 from pawl.client import ApiError
-from pawl.operations.audit.verification import verify_journal
+from pawl.features.audit.verification import verify_journal
 from tests.support.bench import until
 from tests.support.postgres import Postgres
 from tests.support.processes import Served

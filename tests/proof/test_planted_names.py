@@ -3,8 +3,8 @@
 import base64
 import json
 
-from pawl.operations.audit.export import export_journal
-from tests.operations.test_mailing import smtp
+from pawl.features.audit.evidence import export_journal
+from tests.features.notifications.test_mailing import smtp
 from tests.proof.test_planted_values import stored_bytes
 from tests.support.bench import until
 from tests.support.collector import Collector

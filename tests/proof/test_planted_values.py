@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from pawl.operations.audit.export import export_journal
+from pawl.features.audit.evidence import export_journal
 from tests.support.bench import schema, until
 from tests.support.collector import Collector
 from tests.support.mailing import mailing

@@ -7,9 +7,10 @@ import pytest
 
 from pawl.domain.models import ModelMessage, Proposal, Turn
 from pawl.domain.tools import Outcome
-from pawl.operations import control, runs
-from pawl.operations.approving import approvals
-from pawl.operations.audit.verification import verify_journal
+from pawl.features.approvals import service as approvals
+from pawl.features.audit.verification import verify_journal
+from pawl.features.runs import control
+from pawl.features.runs import service as runs
 from tests.proof.rig import OK, Rig, plain
 from tests.support.cast import Cast
 

@@ -13,8 +13,9 @@ from pawl.domain.errors import Conflict, Forbidden, NotFound
 from pawl.domain.events import RunHeld, RunReleased
 from pawl.domain.tools import Outcome
 from pawl.domain.values import stamp
-from pawl.operations import control, switches
-from pawl.operations.access import keys
+from pawl.features.access import keys
+from pawl.features.runs import control
+from pawl.features.switches import service as switches
 from pawl.storage import tables
 from tests.proof.promises import Promises
 from tests.proof.rig import BUSY, OK, REFUSED, UNKNOWN, Rig
@@ -214,7 +215,7 @@ class Kernel(RuleBasedStateMachine):
             moves = [event for event in ledger.appended if due or not isinstance(event, RunHeld | RunReleased)]
             raise Probe(due, bool(in_flight or moves or wait.until), moves)
 
-        due, has_work, moves = self.system.gateway.record(self.id, probe).exception().args
+        due, has_work, moves = self.system.recorder.record(self.id, probe).exception().args
         assert due == has_work, moves
 
     def teardown(self):

@@ -5,10 +5,10 @@ import itertools
 import os
 import signal
 
-from pawl.operations import runs
-from pawl.operations.approving import approvals
-from pawl.operations.serving import serving
-from pawl.system import System
+from pawl.features.approvals import service as approvals
+from pawl.features.runs import service as runs
+from pawl.runtime.serving import serving
+from pawl.runtime.system import System
 
 
 def live(root, task, requester, approver, commit, side, acknowledge):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pawl
 from pawl.domain.values import utc_now
-from pawl.operations import runs
-from pawl.operations.audit import holds, retention
+from pawl.features.audit import holds, retention
+from pawl.features.runs import service as runs
 from tests.releases.surface import documents
 from tests.support import processes, showroom
 from tests.support.bench import Bench

@@ -10,12 +10,12 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from pawl.operations import knowledge
-from pawl.operations.installation.backup import back_up
-from pawl.operations.installation.migrating import move_to_postgres, upgrade_schema
-from pawl.operations.installation.restore import restore
+from pawl.features.admin.backup import back_up
+from pawl.features.admin.migration import move_to_postgres, upgrade_schema
+from pawl.features.admin.restore import restore
+from pawl.features.knowledge import service as knowledge
+from pawl.runtime.system import System
 from pawl.storage.tables.knowledge import passages
-from pawl.system import System
 from tests.releases.keep import FOLDER, addresses
 from tests.support.postgres import shared_postgres
 from tests.support.processes import pawl

@@ -9,9 +9,10 @@ import pytest
 
 import pawl
 from pawl.domain.values import utc_now
-from pawl.operations import memory, runs
-from pawl.operations.audit.verification import verify_workspace
-from pawl.operations.installation.migrating import move_to_postgres
+from pawl.features.admin.migration import move_to_postgres
+from pawl.features.audit.verification import verify_workspace
+from pawl.features.memory import service as memory
+from pawl.features.runs import service as runs
 from tests.releases.keep import FOLDER, addresses
 from tests.releases.surface import breaks, documents
 from tests.support import processes

@@ -12,9 +12,9 @@ from decimal import Decimal
 import pytest
 
 from pawl.domain.values import utc_now
-from pawl.operations.audit.verification import verify_workspace
-from pawl.operations.installation.migrating import move_to_postgres
-from pawl.operations.totals.service import list_totals
+from pawl.features.admin.migration import move_to_postgres
+from pawl.features.audit.verification import verify_workspace
+from pawl.features.totals.service import list_totals
 from tests.kernel.test_totals import refunds
 from tests.releases.keep import FOLDER, addresses
 from tests.support.postgres import shared_postgres

@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.domain.errors import PawlError
-from pawl.operations.installation.setup import diagnose
+from pawl.features.admin.doctor import diagnose
 from pawl.storage import postgres_checks
 from pawl.storage.postgres_urls import parse_url
 from pawl.storage.schema import connect

@@ -21,13 +21,13 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from pawl.domain.values import utc_now
-from pawl.operations import runs
-from pawl.operations.access import keys
-from pawl.operations.approving import approvals
-from pawl.operations.following import look
-from pawl.operations.serving import serving
+from pawl.features.access import keys
+from pawl.features.approvals import service as approvals
+from pawl.features.runs import service as runs
+from pawl.features.runs.streaming import look
+from pawl.runtime.serving import serving
+from pawl.runtime.system import System, state_folder
 from pawl.storage.schema import open_database
-from pawl.system import System, state_folder
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
 

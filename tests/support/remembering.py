@@ -2,7 +2,7 @@
 
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.values import new_id
-from pawl.gateway.scanning import Scanned
+from pawl.gateway.masking.scanner import Scanned
 
 
 def context_of(user, run_id, *, tainted=False, classification="internal", supplied=None):

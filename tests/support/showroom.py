@@ -4,11 +4,14 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-from pawl.operations import control, switches
-from pawl.operations.approving import cover
-from pawl.operations.policy import proposals
-from tests.evals import golden, versioning
-from tests.monitoring import habits, reviewing
+from pawl.features.approvals import cover
+from pawl.features.proposals import service as proposals
+from pawl.features.runs import control
+from pawl.features.switches import service as switches
+from tests.features.baselines import habits
+from tests.features.evals import golden
+from tests.features.review import reviewing
+from tests.features.versions import versioning
 from tests.support.bench import schema
 from tests.support.model_server import call, fail, fragment, say, stream
 from tests.support.remembering import plant

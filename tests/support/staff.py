@@ -1,6 +1,7 @@
 """A small company for approvals to be routed through."""
 
-from pawl.operations.approving import approvals, inbox
+from pawl.features.approvals import inbox
+from pawl.features.approvals import service as approvals
 from tests.support.model_server import call, say
 
 STAFF = """user,manager,department,email

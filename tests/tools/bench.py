@@ -9,7 +9,7 @@ from typing import Any
 from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, utc_now
-from pawl.egress.transport import Wire
+from pawl.net.transport import Wire
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.functions import load_function

@@ -15,7 +15,7 @@ from PIL import Image
 from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.domain.values import to_text
-from pawl.egress.transport import Wire
+from pawl.net.transport import Wire
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.kinds.browser import Browser

@@ -19,9 +19,9 @@ from mcp.server import MCPServer
 
 from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
-from pawl.egress.transport import Wire
+from pawl.net.transport import Wire
 from pawl.tools.connections import Connections
-from pawl.tools.mcp import McpBackend
+from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 from tests.support.authorization_server import authorization_server
@@ -329,7 +329,7 @@ async def test_a_server_that_cannot_start_says_why(stdio, mcp, problem):
 def test_neither_a_child_nor_its_own_outlives_a_killed_pawl(tmp_path):
     program = """if True:
         import asyncio, pathlib
-        from pawl.tools.mcp import McpBackend
+        from pawl.tools.mcp.backend import McpBackend
         from pawl.workspace.tools import Tool
         stubborn = ["sh", "-c", "trap '' TERM HUP; sleep 300 & echo $$ $! > pids; wait"]
         asyncio.run(McpBackend(pathlib.Path(), print).survey(Tool(name="crm", mcp={"command": stubborn})))"""

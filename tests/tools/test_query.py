@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from pydantic import ValidationError
 
-from pawl.tools import query_statement
-from pawl.tools.query_guards import GUARDS
-from pawl.tools.query_statement import Confined, selection
+from pawl.tools.query import statement
+from pawl.tools.query.guards import GUARDS
+from pawl.tools.query.statement import Confined, selection
 from pawl.workspace.tools import Tool
 from tests.support.postgres import shared_postgres
 from tests.tools.bench import until
@@ -203,7 +203,7 @@ async def test_the_connection_holds_even_if_a_statement_is_misread(bench, shop, 
     def unchecked(text, query):
         return Confined(text, {table: selection(table, query) for table in ("orders", "customers")}, {}, {}, None, [])
 
-    monkeypatch.setattr(query_statement, "confine", unchecked)
+    monkeypatch.setattr(statement, "confine", unchecked)
     assert await rows(bench, shop, "SELECT count(*) FROM orders") == [(3,)]
     attempts = [
         "SELECT note FROM salaries",

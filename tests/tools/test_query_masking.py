@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from pawl.domain.placeholders import Value, texts_in
 from pawl.domain.quoting import restore_quoted
-from pawl.domain.tokens import Value, texts_in
-from pawl.gateway.column_scanning import Columns
-from pawl.gateway.scanning import Scanned, Scanner
+from pawl.gateway.masking.columns import Columns
+from pawl.gateway.masking.scanner import Scanned, Scanner
 from pawl.kernel.arguments import as_judged, as_queried
-from pawl.tools.query import QueryBackend
-from pawl.tools.query_statement import confine
+from pawl.tools.query.backend import QueryBackend
+from pawl.tools.query.statement import confine
 from pawl.workspace.sections.masking import Masking
 from pawl.workspace.tools import Tool
 from tests.support.postgres import shared_postgres

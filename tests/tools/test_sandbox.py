@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from pawl.domain.tools import MAX_ARTIFACTS
-from pawl.tools.sandbox import probe
+from pawl.tools.sandbox.backend import probe
 from pawl.workspace.kinds.sandbox import Sandbox
 from pawl.workspace.tools import Tool
 from tests.support.sandbox import need_bubblewrap
@@ -191,7 +191,7 @@ async def test_a_sandbox_dies_with_pawl(tmp_path):
     code, alive = sleeper()
     program = f"""
 import pathlib, threading
-from pawl.tools.sandbox_process import Sandbox, run
+from pawl.tools.sandbox.process import Sandbox, run
 run(pathlib.Path({str(tmp_path)!r}), Sandbox(), {code!r}, {{}}, float("inf"), threading.Event()).__enter__()
 """
     pawl = await asyncio.create_subprocess_exec(sys.executable, "-c", program)

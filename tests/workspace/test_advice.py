@@ -2,11 +2,11 @@
 
 import pytest
 
-from pawl.operations.installation.setup import check_workspace
-from pawl.operations.surveying import meet_servers
+from pawl.features.admin.doctor import check_workspace
+from pawl.features.tools.mcp_discovery import meet_servers
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
-from tests.operations.test_pins import add_server
+from tests.features.tools.test_pins import add_server
 from tests.support.mcp_server import tool
 
 

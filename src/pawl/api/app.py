@@ -11,88 +11,15 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 import pawl
-from pawl.api import (
-    access_review,
-    alerts,
-    approvals,
-    artifacts,
-    audit,
-    baselines,
-    chat,
-    control,
-    cover,
-    erasure,
-    evaluations,
-    events,
-    exposure,
-    issuer,
-    keys,
-    knowledge,
-    memory,
-    metrics,
-    overview,
-    pins,
-    policy,
-    probes,
-    problems,
-    proposals,
-    quotas,
-    reloading,
-    retention,
-    review,
-    runs,
-    search,
-    siem,
-    switches,
-    totals,
-    users,
-    vault,
-    versions,
-    webhooks,
-)
-from pawl.api.bodies import BodyLimits
+from pawl import registry
+from pawl.api import probes, problems
+from pawl.api.auth import Door, is_stop
+from pawl.api.body_limits import BodyLimits
 from pawl.api.cors import Cors
-from pawl.api.door import Door, is_stop
 from pawl.console.app import Hardened, create_console
 from pawl.console.rendering import ROOT
-from pawl.system import System
+from pawl.runtime.system import System
 
-_ROUTERS = (
-    runs,
-    events,
-    control,
-    approvals,
-    switches,
-    audit,
-    search,
-    retention,
-    erasure,
-    vault,
-    webhooks,
-    keys,
-    users,
-    quotas,
-    overview,
-    policy,
-    exposure,
-    totals,
-    reloading,
-    artifacts,
-    pins,
-    knowledge,
-    memory,
-    baselines,
-    alerts,
-    review,
-    evaluations,
-    versions,
-    chat,
-    cover,
-    siem,
-    issuer,
-    access_review,
-    proposals,
-)
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
 _open = APIRouter()
@@ -123,8 +50,8 @@ def _with_probes(system: System, openapi_url: str | None) -> FastAPI:
     app.state.system = system
     app.state.draining = app.state.closing = False
     problems.install(app)
-    app.include_router(probes.router)
-    app.include_router(metrics.router)
+    for router in (probes.router, *registry.parts("probe_routes")):
+        app.include_router(router)
     return app
 
 
@@ -132,12 +59,10 @@ def create_app(system: System) -> FastAPI:
     app = _with_probes(system, "/openapi.json")
     app.add_middleware(BodyLimits)
     app.add_middleware(Door)  # the last to be added is the first to be asked
-    for module in _ROUTERS:
-        app.include_router(
-            module.router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503)
-        )
-    app.include_router(_open)
-    app.include_router(issuer.public)
+    for router in registry.parts("routes"):
+        app.include_router(router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503))
+    for router in (_open, *registry.parts("public_routes")):
+        app.include_router(router)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
     app.mount(ROOT, Hardened(create_console(system)))
     generate = app.openapi

@@ -7,11 +7,11 @@ from fastapi import Depends, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
 
-from pawl.api.door import admit, bearer, secret_of
+from pawl.api.auth import admit, bearer, secret_of
 from pawl.domain.users import User
-from pawl.operations.access.acting import act_for
-from pawl.operations.inputs import MAX_PAGE
-from pawl.system import System
+from pawl.gateway.identity.on_behalf import act_for
+from pawl.gateway.inputs import MAX_PAGE
+from pawl.runtime.system import System
 
 MAX_ITEMS = 5000
 _MAX_FAULTS = 100

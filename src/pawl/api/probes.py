@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request
 from pawl.api import problems
 from pawl.api.dependencies import Served
 from pawl.domain.errors import Unavailable
-from pawl.operations.serving import check_ready
+from pawl.runtime.serving import check_ready
 
 router = APIRouter(tags=["Health"])
 

@@ -13,14 +13,14 @@ import uvicorn
 from fastapi import FastAPI
 
 from pawl.api.app import create_app, create_probes
-from pawl.api.connections import GuardedConnection
-from pawl.console.reports import as_file
-from pawl.dispatch.background import in_background
+from pawl.api.timeouts import GuardedConnection
 from pawl.domain.errors import PawlError
-from pawl.monitoring.serving import monitoring
-from pawl.monitoring.telemetry.reporting import count_continuously
-from pawl.operations.serving import attending, require_cluster, serving
-from pawl.system import DRAIN_SECONDS, System
+from pawl.features.review.pages import as_file
+from pawl.features.telemetry.jobs import count_continuously
+from pawl.runtime.background_jobs import in_background
+from pawl.runtime.monitoring import monitoring
+from pawl.runtime.serving import attending, require_cluster, serving
+from pawl.runtime.system import DRAIN_SECONDS, System
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from pawl.operations.policy.policy_tests import CaseReport
+from pawl.features.policy.test_runner import CaseReport
 
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

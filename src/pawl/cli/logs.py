@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import structlog
 
-from pawl.gateway.echoes import Echoes, values_of_this_run
+from pawl.gateway.masking.known_values import Echoes, values_of_this_run
 
 _IDS = {"run": re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*"), "trace": re.compile(r"[0-9a-f]{32}")}
 """Never redacted, or an id that happens to hold a card's or a phone's number could not be searched for."""

@@ -2,52 +2,12 @@
 
 import io
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import pawl
-from pawl.cli import (
-    access_review,
-    alerts,
-    approvals,
-    artifacts,
-    audit,
-    backup,
-    baselines,
-    console,
-    control,
-    cover,
-    erasure,
-    evaluations,
-    importing,
-    issuer,
-    key_stores,
-    keys,
-    knowledge,
-    masking,
-    memory,
-    migrating,
-    overview,
-    pins,
-    policy,
-    proposals,
-    quotas,
-    replay,
-    retention,
-    review,
-    runs,
-    search,
-    siem,
-    stopping,
-    totals,
-    users,
-    vault,
-    versions,
-    webhooks,
-    workspace,
-)
+from pawl import registry
 from pawl.domain.errors import PawlError
 
 app = typer.Typer(
@@ -74,42 +34,8 @@ def _options(
     pass
 
 
-@app.command()
-def demo(
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve as a second user, and exit.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's. If it is taken, a free one.")] = 8080,
-    folder: Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="Made if need be.")] = Path(
-        "pawl-demo"
-    ),
-) -> None:
-    """Watch a real model work through two governed tasks, and decide its approval in the console."""
-    import asyncio
-
-    from pawl.cli.demo import run_demo
-
-    raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes, port)) else 1)
-
-
-for commands in (
-    *(workspace, console, runs, artifacts, approvals, cover, stopping, control, overview, quotas, webhooks, backup),
-    *(baselines, alerts, review, evaluations, versions, replay),
-    *(proposals, erasure, access_review, siem, issuer, key_stores, migrating),
-):
-    app.add_typer(commands.app)
-app.add_typer(control.takeover, name="takeover")
-app.add_typer(policy.app, name="policy")
-app.add_typer(totals.app, name="totals")
-pins.app.add_typer(importing.app)
-app.add_typer(pins.app, name="tools")
-app.add_typer(knowledge.app, name="knowledge")
-app.add_typer(masking.app, name="masking")
-app.add_typer(memory.app, name="memory")
-app.add_typer(keys.app, name="keys")
-app.add_typer(users.app, name="users")
-app.add_typer(vault.app, name="vault")
-audit.app.add_typer(search.app)
-audit.app.add_typer(retention.app)
-app.add_typer(audit.app, name="audit")
+for commands in registry.parts("commands"):
+    app.add_typer(commands)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ import typer
 
 if TYPE_CHECKING:
     from pawl.domain.users import User
-    from pawl.system import System
+    from pawl.runtime.system import System
 
 HERE = Path()
 
@@ -50,8 +50,8 @@ def acting(
     from pawl.cli.logs import configure_logs
     from pawl.domain.errors import Forbidden
     from pawl.domain.users import DEFAULT_TENANT
-    from pawl.operations.access.keys import local_user, require_tenant
-    from pawl.system import System
+    from pawl.features.access.keys import local_user, require_tenant
+    from pawl.runtime.system import System
 
     with System(workspace, as_written=as_written) as system:
         configure_logs("WARNING", system.gateway.scanner.redact)

@@ -7,70 +7,10 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pawl.console import (
-    access_review,
-    alerts,
-    approvals,
-    artifacts,
-    audit,
-    baselines,
-    control,
-    cover,
-    erasure,
-    errors,
-    evaluations,
-    exposure,
-    frame,
-    inbox,
-    keys,
-    knowledge,
-    memory,
-    overview,
-    pins,
-    policy,
-    proposals,
-    review,
-    runs,
-    siem,
-    signing_in,
-    switches,
-    totals,
-    versions,
-)
-from pawl.console import workspace as workspace_page
+from pawl import registry
+from pawl.console import errors, frame
 from pawl.console.rendering import ROOT
-from pawl.system import System
-
-_PAGES = (
-    frame,
-    signing_in,
-    inbox,
-    approvals,
-    runs,
-    control,
-    switches,
-    overview,
-    audit,
-    erasure,
-    policy,
-    exposure,
-    totals,
-    workspace_page,
-    keys,
-    artifacts,
-    pins,
-    knowledge,
-    memory,
-    baselines,
-    alerts,
-    review,
-    evaluations,
-    versions,
-    cover,
-    siem,
-    access_review,
-    proposals,
-)
+from pawl.runtime.system import System
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -91,8 +31,8 @@ def create_console(system: System) -> FastAPI:
     )
     app.state.system = system
     errors.install(app)
-    for page in _PAGES:
-        app.include_router(page.router)
+    for router in (frame.router, *registry.parts("pages")):
+        app.include_router(router)
     app.mount("/static", StaticFiles(directory=str(resources.files("pawl.console") / "static")))
     return app
 

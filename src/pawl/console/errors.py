@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
+from pawl.console.context import Caller, member_of
 from pawl.console.language import N, catalog
-from pawl.console.visits import Caller, member_of
 from pawl.domain import errors
 from pawl.domain.values import storable
 

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from pawl.console import cookies
+from pawl.console.context import LANGUAGE, THEME, Stranger, Visit, within_console
 from pawl.console.language import Language
-from pawl.console.visits import LANGUAGE, THEME, Stranger, Visit, within_console
 
 router = APIRouter()
 

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from pawl.console.labels import WORDS
 from pawl.console.language import TAGS, Language, N, catalog, translate, translate_count
 from pawl.console.text import hides_characters, inert, unambiguous
-from pawl.console.words import WORDS
 from pawl.domain.values import to_json
 
 ROOT = "/console"

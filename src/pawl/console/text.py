@@ -6,7 +6,7 @@ import unicodedata
 
 from markupsafe import Markup, escape
 
-from pawl.domain.tokens import TOKEN
+from pawl.domain.placeholders import TOKEN
 from pawl.domain.values import Json
 
 _SUSPECT = re.compile(rf"{TOKEN.pattern}|[^\n\t -~\u4e00-\u9fa5]")

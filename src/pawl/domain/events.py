@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
 from pawl.domain.outages import Cause
+from pawl.domain.placeholders import Treatment, treatment_of
 from pawl.domain.quoting import Language
-from pawl.domain.tokens import Treatment, treatment_of
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, Json, JsonObject

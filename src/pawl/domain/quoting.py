@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 from urllib.parse import quote
 
-from pawl.domain.tokens import TOKEN, Values, map_texts, parse_token, restore
+from pawl.domain.placeholders import TOKEN, Values, map_texts, parse_token, restore
 from pawl.domain.values import Json
 
 Language: TypeAlias = Literal["python", "sqlite", "postgres"]

@@ -31,8 +31,8 @@ from pawl.domain.events import (
 )
 from pawl.domain.models import Turn
 from pawl.domain.outages import Outage
+from pawl.domain.placeholders import Value, Values, parse_token, plain_token, unrestricted_values
 from pawl.domain.quoting import Language, restore_quoted
-from pawl.domain.tokens import Value, Values, parse_token, plain_token, unrestricted_values
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json

@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 from sqlglot import Dialect, Token, TokenType, exp
 from sqlglot.errors import SqlglotError
 
+from pawl.domain.placeholders import TOKEN, Values, parse_token, restore
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, json_strings, restore_escaped, without_sql_escapes
-from pawl.domain.tokens import TOKEN, Values, parse_token, restore
 
 MAX_NODES = 20_000
 """Counting those that the parser tries and drops, of which a short statement can ask for billions."""

@@ -1,1 +1,1 @@
-"""Every crossing into or out of the kernel: people, models, tools and the journal."""
+"""The data gateway: who is calling, what they may see and use, and the masking of what enters."""

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 from pawl.domain.errors import OverQuota
 from pawl.domain.run import Run
 from pawl.domain.users import User
-from pawl.gateway import meters
-from pawl.gateway.meters import Limit, Reading
+from pawl.gateway import rate_limits
+from pawl.gateway.rate_limits import Limit, Reading
 from pawl.storage.database import Database, Postgres, Transaction
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per, Quota, Rate
 
@@ -26,8 +26,8 @@ class Quotas:
     def __init__(self, quotas: Sequence[Quota], clock: Callable[[], datetime]) -> None:
         self._quotas = {measure: [quota for quota in quotas if getattr(quota, measure)] for measure in MEASURES}
         self._clock = clock
-        self._requests = meters.Requests()
-        self._missed: dict[str, list[meters.Slice]] = {}
+        self._requests = rate_limits.Requests()
+        self._missed: dict[str, list[rate_limits.Slice]] = {}
         """By meter. Quotas change only with a restart, so each process has to look once."""
 
     def admit_request(self, user: User, database: Database) -> None:
@@ -41,12 +41,12 @@ class Quotas:
 
         def count(transaction: Transaction) -> None:
             transaction.connection.exec_driver_sql("SET LOCAL synchronous_commit = off")  # a crash may forget a few
-            meters.lock(transaction, shared)
+            rate_limits.lock(transaction, shared)
             if full := self._full(transaction, shared):
                 raise _refusal(full)
             count_here()
             for limit in shared:
-                meters.add(transaction, limit, 1, self._clock())
+                rate_limits.add(transaction, limit, 1, self._clock())
 
         if shared:
             database.write(count)
@@ -57,18 +57,18 @@ class Quotas:
         """Called before a run is created, in its transaction. Raises `OverQuota`."""
         rates = self._limits_on(user, agent, "runs")
         exact = rates + self._limits_on(user, agent, "concurrent_runs")
-        meters.lock(transaction, exact)
+        rate_limits.lock(transaction, exact)
         if full := self._full(transaction, exact + self._limits_on(user, agent, "tokens")):
             raise _refusal(full)
         for limit in rates:
-            meters.add(transaction, limit, 1, self._clock())
+            rate_limits.add(transaction, limit, 1, self._clock())
 
     def charge(self, transaction: Transaction, run: Run, tokens: int) -> None:
         """Called in the transaction that records a model's turn."""
         budgets = self._budgets(run) if tokens > 0 else []
-        meters.lock(transaction, budgets)
+        rate_limits.lock(transaction, budgets)
         for limit in budgets:
-            meters.add(transaction, limit, tokens, self._clock())
+            rate_limits.add(transaction, limit, tokens, self._clock())
 
     def exhausted(self, transaction: Transaction, run: Run) -> str | None:
         """Asked before each request to a model. Words here end the run."""
@@ -90,8 +90,8 @@ class Quotas:
         if limit.measure == "requests" and (connection.dialect.name != "postgresql" or _is_default(limit)):
             return self._requests.read(limit, self._clock().timestamp())
         if limit.meter not in self._missed:
-            self._missed[limit.meter] = meters.find_missed(connection, limit, self._clock())
-        return meters.read(connection, limit, self._clock(), self._missed[limit.meter])
+            self._missed[limit.meter] = rate_limits.find_missed(connection, limit, self._clock())
+        return rate_limits.read(connection, limit, self._clock(), self._missed[limit.meter])
 
     def _budgets(self, run: Run) -> list[Limit]:
         """A child also spends from those of the agents that delegated to it."""

@@ -16,8 +16,8 @@ from pawl.domain.events import (
 )
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, new_id, same_json
-from pawl.gateway.ledger import Ledger
-from pawl.gateway.people.roster import Roster
+from pawl.gateway.identity.directory import Roster
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.rules import Quorum, Rule
 
 EXPIRED = "Nobody approved it in time."

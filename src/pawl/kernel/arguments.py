@@ -4,8 +4,8 @@ import re
 from collections.abc import Container, Set
 
 from pawl.domain.numbers import plain_digits, whole
+from pawl.domain.placeholders import Values, escape, stand_ins
 from pawl.domain.quoting import Language, restore_quoted
-from pawl.domain.tokens import Values, escape, stand_ins
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.tools import Tool

@@ -6,12 +6,12 @@ from datetime import datetime
 from pawl.domain.events import CallAdded, CallPostponed, CallWithdrawn, Event
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
-from pawl.gateway.ledger import Ledger
 from pawl.kernel import approvals, doubts, rechecks
-from pawl.kernel.evaluation import evaluate
 from pawl.kernel.moves import Admit, Wait, backoff, may_retry_soon
 from pawl.kernel.outages import put_off
-from pawl.kernel.scene import Scene
+from pawl.kernel.result_checks import evaluate
+from pawl.kernel.strategies.context import Scene
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.tools import Tool
 
 RETRIES = 2

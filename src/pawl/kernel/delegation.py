@@ -1,17 +1,17 @@
 """Starting a child. It gets no more than its parent has: the same user, and what is left of its time and tokens."""
 
+from pawl.audit.definitions import store_definitions
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.events import Parent
 from pawl.domain.run import Call
 from pawl.domain.trees import child_id
 from pawl.domain.users import User
-from pawl.gateway.gateway import Gateway
-from pawl.gateway.ledger import Ledger
-from pawl.kernel import teams
 from pawl.kernel.arguments import Refused
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.limits import budgets_of, seconds_allowed
-from pawl.kernel.opening import opening, usable_offers
+from pawl.kernel.run_creation import opening, usable_offers
+from pawl.kernel.strategies import teams
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 
@@ -66,7 +66,7 @@ def spawn(workspace: Workspace, ledger: Ledger, agent: Agent, user: User, call: 
         "traceparent": run.created.traceparent,
         "classification": highest([run.classification, child.classification]),
     }
-    Gateway.keep(ledger.transaction, kept)
+    store_definitions(ledger.transaction, kept)
     ledger.spawned.append((child_id(run.id, len(run.children) + 1), event.model_copy(update=given)))
     return ledger.spawned[-1][0]
 

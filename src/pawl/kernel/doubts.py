@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from pawl.domain.events import CallAdded, CallDoubted, CallResolved
 from pawl.domain.expressions import Expression, ExpressionError, scope
+from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call
-from pawl.domain.tokens import lost_fields
 from pawl.domain.values import JsonObject, NotJson, storable
-from pawl.gateway.ledger import Ledger
 from pawl.kernel.arguments import as_sent
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.tools import Tool
 
 

@@ -6,14 +6,14 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 
+from pawl.domain.placeholders import Values, lost_fields, restore
 from pawl.domain.run import Call, Run
-from pawl.domain.tokens import Values, lost_fields, restore
 from pawl.domain.tools import Effect
 from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
-from pawl.gateway.provenance import Provenance
 from pawl.kernel.arguments import as_judged
+from pawl.kernel.provenance import Provenance
 from pawl.policies.facts import BRIEF_RUN, Charge, squashed
 from pawl.workspace.rules import Rule
 from pawl.workspace.tools import Tool

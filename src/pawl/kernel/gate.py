@@ -6,26 +6,26 @@ from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallStarted, Reading, ValuesRevealed
+from pawl.domain.placeholders import Values, parse_token, tokens_in, unrestricted_values
 from pawl.domain.run import Call, Run
-from pawl.domain.tokens import Values, parse_token, tokens_in, unrestricted_values
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
-from pawl.gateway.ledger import Ledger
-from pawl.gateway.loads import Version
-from pawl.gateway.people.roster import Roster
-from pawl.gateway.repeats import DENIAL, is_repeat
+from pawl.gateway.identity.directory import Roster
 from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, language_of, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
-from pawl.kernel.consulting import Inquiry, Opinion
-from pawl.kernel.evaluation import sandbox_inputs
+from pawl.kernel.external_policy import Inquiry, Opinion
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
 from pawl.kernel.rechecks import take_readings
-from pawl.kernel.supervising import supervision
+from pawl.kernel.result_checks import sandbox_inputs
+from pawl.kernel.switches import supervision
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
+from pawl.runtime.loaded_versions import Version
+from pawl.runtime.repeated_effects import DENIAL, is_repeat
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool

@@ -6,8 +6,8 @@ from pawl.domain.events import RunEnded
 from pawl.domain.run import Run, Step
 from pawl.domain.trees import is_within
 from pawl.domain.values import Json, to_json
-from pawl.gateway.ledger import Ledger
-from pawl.kernel.scene import fail
+from pawl.kernel.strategies.context import fail
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.agents import Limits
 
 

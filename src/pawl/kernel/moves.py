@@ -7,8 +7,8 @@ from typing import TypeAlias
 from pawl.domain.events import Event, RunEnded
 from pawl.domain.run import Call, Run
 from pawl.domain.work_events import RunWaiting
-from pawl.gateway.breakers import SHORTEST_PAUSE
-from pawl.kernel.consulting import Inquiry
+from pawl.kernel.external_policy import Inquiry
+from pawl.runtime.circuit_breaker import SHORTEST_PAUSE
 
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 30.0

@@ -11,9 +11,9 @@ from pawl.domain.events import CallAdded
 from pawl.domain.outage_events import OutageExpired, OutageWaiting, RunSuspended
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
-from pawl.gateway.breakers import LONGEST_PAUSE, Breakers, Request, pause_after
 from pawl.kernel.moves import Wait
-from pawl.kernel.scene import Scene
+from pawl.kernel.strategies.context import Scene
+from pawl.runtime.circuit_breaker import LONGEST_PAUSE, Breakers, Request, pause_after
 from pawl.workspace.tools import Tool
 
 UNCLEAR_READ_WAIT = timedelta(seconds=90)

@@ -11,13 +11,13 @@ from difflib import get_close_matches
 from pawl.domain.events import CallAdded, Reading
 from pawl.domain.expressions import Expression, ExpressionError, scope
 from pawl.domain.paths import ANY, parse_paths
+from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call
-from pawl.domain.tokens import lost_fields
 from pawl.domain.values import Json, JsonObject, NotJson, same_json, storable
-from pawl.gateway.ledger import Ledger
 from pawl.kernel.approvals import has_new_facts
 from pawl.kernel.arguments import Refused
 from pawl.kernel.facts import CallFacts
+from pawl.runtime.transaction import Ledger
 from pawl.workspace.rules import Recheck, Rule
 
 FRESH_FOR = timedelta(minutes=1)

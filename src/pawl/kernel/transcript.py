@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from pawl.domain.events import ContextCut
 from pawl.domain.models import Message, ModelMessage, Observation, Offer, Prompt, Proposal, Turn, UserMessage
+from pawl.domain.placeholders import escape, tokens_in
 from pawl.domain.run import Call, Run, Step
-from pawl.domain.tokens import escape, tokens_in
 from pawl.domain.values import to_text
-from pawl.kernel.evaluation import clip
-from pawl.kernel.groups import on_offer
+from pawl.kernel.result_checks import clip
+from pawl.kernel.tool_groups import on_offer
 from pawl.workspace.agents import Agent, Example
 
 _RECALLED_CALLS = 12

@@ -8,10 +8,10 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
-from pawl.gateway.ledger import Ledger
-from pawl.gateway.people.roster import Roster
+from pawl.gateway.identity.directory import Roster
 from pawl.kernel.approvals import as_recorded, expire
-from pawl.kernel.kernel import Kernel
+from pawl.kernel.loop import Kernel
+from pawl.runtime.transaction import Ledger
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.shortening import shortened
 from pawl.domain.values import Json, JsonObject, storable
-from pawl.egress.tls import Tls, TlsFault
-from pawl.egress.transport import lasting_failure, transport_for
 from pawl.model_runtime.completion import MAX_REPLY_CHARS, Completion
 from pawl.model_runtime.failures import classify, explanation, seconds_to_wait
+from pawl.net.tls import Tls, TlsFault
+from pawl.net.transport import lasting_failure, transport_for
 from pawl.workspace.sections.network import Network
 
 _MAX_BODY_BYTES = 8 * MAX_REPLY_CHARS

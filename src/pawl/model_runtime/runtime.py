@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pawl.domain.errors import suggest
 from pawl.domain.models import ModelError, Peek, Prompt, Turn
-from pawl.egress.tls import Tls
 from pawl.model_runtime.client import Client
 from pawl.model_runtime.embedded import EmbeddedServer
 from pawl.model_runtime.endpoint import Endpoint
 from pawl.model_runtime.probing import NO_CACHE_SALT, Probe, advise
 from pawl.model_runtime.waiting import Line
+from pawl.net.tls import Tls
 from pawl.workspace.settings import Embedded, Model
 
 __all__ = ["ModelRuntime", "Probe"]

@@ -10,11 +10,11 @@ import httpx2
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import JsonObject, utc_now
-from pawl.egress.addresses import Reach
-from pawl.egress.oauth import AccessTokens, NoToken
-from pawl.egress.tls import Tls
-from pawl.egress.transport import FRESH, GuardedTransport, Wire
-from pawl.tools.claims import of_request
+from pawl.net.addresses import Reach
+from pawl.net.oauth import AccessTokens, NoToken
+from pawl.net.tls import Tls
+from pawl.net.transport import FRESH, GuardedTransport, Wire
+from pawl.tools.jwt_claims import of_request
 from pawl.workspace.kinds.authentication import Authenticated, OAuth2
 from pawl.workspace.kinds.http import Http
 

@@ -19,7 +19,7 @@ from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, storable, to_json, to_text
 from pawl.tools.attempt import doubtful, failed
 from pawl.tools.excerpts import excerpt
-from pawl.tools.http_request import secrets_of
+from pawl.tools.http.request import secrets_of
 from pawl.workspace.credential_checks import credentials_of
 from pawl.workspace.credentials import HIDDEN, SIGNED, keys_among, pattern_for
 from pawl.workspace.tools import Tool

@@ -10,11 +10,11 @@ from pawl.domain.values import JsonObject
 from pawl.tools.attempt import KILLED, Backend, CannotSend, failed, supervise
 from pawl.tools.browser import Browsers
 from pawl.tools.connections import Connections
-from pawl.tools.http import HttpBackend
-from pawl.tools.python import PythonBackend
-from pawl.tools.query import QueryBackend
-from pawl.tools.sandbox import Sandboxes
-from pawl.tools.sql import SqlBackend
+from pawl.tools.http.backend import HttpBackend
+from pawl.tools.python.backend import PythonBackend
+from pawl.tools.query.backend import QueryBackend
+from pawl.tools.sandbox.backend import Sandboxes
+from pawl.tools.sql.backend import SqlBackend
 from pawl.workspace.tools import Tool
 
 

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import suggest
-from pawl.domain.tokens import treatment_of
+from pawl.domain.placeholders import treatment_of
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import Fault

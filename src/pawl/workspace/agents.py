@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from pawl.domain.models import Offer
+from pawl.domain.placeholders import Treatment
 from pawl.domain.schemas import Schema
-from pawl.domain.tokens import Treatment
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.fields import (
     Class,

@@ -9,9 +9,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from pawl.domain.values import JsonObject
+from pawl.features.evals.cases import Case, SetFile
 from pawl.workspace.agents import Agent
 from pawl.workspace.cases import CaseFile
-from pawl.workspace.golden.cases import Case, SetFile
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool

@@ -7,7 +7,7 @@ from typing import Generic
 
 from pawl.domain.errors import suggest
 from pawl.domain.findings import DERIVED
-from pawl.domain.tokens import ALL_KINDS
+from pawl.domain.placeholders import ALL_KINDS
 from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.documents import Fault
 from pawl.workspace.rules import Rule

@@ -5,8 +5,8 @@ from datetime import datetime
 from pawl.domain import events as e
 from pawl.domain.fold import loop, outages, work  # noqa: F401 (they fill the table)
 from pawl.domain.fold.base import HANDLERS, supply
+from pawl.domain.placeholders import plain_token, tokens_in
 from pawl.domain.run import Run
-from pawl.domain.tokens import plain_token, tokens_in
 
 _NO_ACTIVITY = {e.ValuesRevealed, e.ValuesErased, e.ReviewNoted}
 _PLAIN_STEP = {

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any, TypeVar, get_type_hints
 
 from pawl.domain import events as e
+from pawl.domain.placeholders import plain_token, tokens_in
 from pawl.domain.run import Call, Run, Verdict
-from pawl.domain.tokens import plain_token, tokens_in
 from pawl.domain.values import Json
 
 _Handler = TypeVar("_Handler", bound=Callable[[Run, Any, str], None])

@@ -6,8 +6,8 @@ from pawl.domain import events as e
 from pawl.domain.approvals import Approval
 from pawl.domain.fold.base import charge, close_model_request, lapse, make_ready, on, open_call, settle, supply
 from pawl.domain.outages import NOT_CHARGED
+from pawl.domain.placeholders import plain_token, tokens_in
 from pawl.domain.run import Call, Run, Step
-from pawl.domain.tokens import plain_token, tokens_in
 from pawl.domain.tools import Outcome, artifact_id
 from pawl.domain.values import to_text
 

@@ -8,8 +8,8 @@ import httpx2
 
 from pawl.domain.tools import Artifact, Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.egress.addresses import Reach, Refused
-from pawl.egress.transport import Wire
+from pawl.net.addresses import Reach, Refused
+from pawl.net.transport import Wire
 from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
 from pawl.tools.browser.chromium import NoContext, reason_for
 from pawl.tools.browser.page import Page, Shown

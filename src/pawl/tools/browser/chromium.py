@@ -11,9 +11,9 @@ from contextvars import Context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pawl.egress.addresses import Reach
-from pawl.egress.proxy import Proxy
-from pawl.egress.transport import Wire
+from pawl.net.addresses import Reach
+from pawl.net.proxy import Proxy
+from pawl.net.transport import Wire
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from pawl.egress.addresses import Refused
+from pawl.net.addresses import Refused
 from pawl.tools.excerpts import excerpt
 
 _MAX_NOTICES = 5

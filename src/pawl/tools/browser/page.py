@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from pawl.domain.values import JsonObject
-from pawl.egress.addresses import Reach
-from pawl.egress.proxy import Proxy
-from pawl.egress.transport import Wire
+from pawl.net.addresses import Reach
+from pawl.net.proxy import Proxy
+from pawl.net.transport import Wire
 from pawl.tools.attempt import CannotSend
 from pawl.tools.browser.chromium import Chromium
 from pawl.tools.browser.notices import Notices

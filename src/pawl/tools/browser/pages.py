@@ -5,8 +5,8 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pawl.egress.addresses import Reach
-from pawl.egress.transport import Wire
+from pawl.net.addresses import Reach
+from pawl.net.transport import Wire
 from pawl.tools.browser.chromium import Chromium, find_program
 from pawl.tools.browser.page import Page
 from pawl.workspace.kinds.browser import Browser

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
-from pawl.egress.addresses import Reach, Refused
+from pawl.net.addresses import Reach, Refused
 
 if TYPE_CHECKING:
     from playwright.async_api import Page, Request, Response

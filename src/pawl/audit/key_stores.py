@@ -1,0 +1,39 @@
+"""From the `keys` section of pawl.yaml to each key's store."""
+
+from functools import cached_property
+from pathlib import Path
+
+from pawl.audit.key_store import KeyStore, Transit
+from pawl.workspace.loader import load_settings
+from pawl.workspace.sections.key_stores import KeyPlace, KeyStores
+
+
+class Stores:
+    """The section is read on first use, so that a stop needs none of it. A faulty one never means the default."""
+
+    def __init__(self, folder: Path, root: Path | None) -> None:
+        """Without a workspace at `root`, both keys are in the folder."""
+        self._folder, self._root = folder, root
+
+    @property
+    def signing(self) -> KeyStore:
+        return self._both[0]
+
+    @property
+    def vault(self) -> KeyStore:
+        return self._both[1]
+
+    @cached_property
+    def _both(self) -> tuple[KeyStore, KeyStore]:
+        root = self._root or self._folder
+        settings = load_settings(root, "keys").keys if self._root else KeyStores()
+        transit: Transit | None = None
+        if settings.transit:
+            from pawl.audit.transit import TransitClient
+
+            transit = TransitClient(settings.transit, root)
+
+        def store(name: str, place: KeyPlace) -> KeyStore:
+            return KeyStore(self._folder / name, root / place.file if place.file else None, place.transit, transit)
+
+        return store("signing.json", settings.signing), store("vault.json", settings.vault)

@@ -1,1 +1,0 @@
-"""Which addresses a connection may be opened to, by which way, and with what proof."""

@@ -1,1 +1,0 @@
-"""Each agent's versions: their history, the differences between them, and putting one back."""

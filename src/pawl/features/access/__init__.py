@@ -1,0 +1,10 @@
+"""Who may come in: API keys, users of the identity provider, sign-in to the console, quotas and the access review."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router", "api:users_router", "api:quotas_router", "api:access_review_router"),
+    commands=("cli:app", "cli:keys_app", "cli:users_app"),
+    pages=("sign_in_pages:router", "pages:router", "pages:access_review_router"),
+)

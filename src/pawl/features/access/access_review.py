@@ -1,0 +1,218 @@
+"""When people last did something that takes a role, as far as the journal shows."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.audit.audience import roles_in
+from pawl.domain.admin_events import AuditRead
+from pawl.domain.edition_events import EditionAccepted, EditionDeclined
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.events import ApprovalVoted
+from pawl.domain.spreadsheets import csv_lines
+from pawl.domain.users import LOCAL_PREFIX, User
+from pawl.domain.values import Frozen, stamp
+from pawl.gateway.identity.authentication import LOCAL_ROLES
+from pawl.runtime.editions import newest_of
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.tables.uses import uses
+
+_ACTS = {
+    "operator": ("switch.set", "switch.lifted", "run.guided", "call.supplied", "call.resolved", "alert.acknowledged"),
+    "auditor": ("audit.read", "review.recorded"),
+    "admin": (
+        "key.created",
+        "key.revoked",
+        "user.blocked",
+        "hold.placed",
+        "vault.erased",
+        "person.erased",
+        "tool.pinned",
+        "edition.proposed",
+    ),
+}
+_ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
+
+_events, _runs, _approvals = tables.events.c, tables.runs.c, tables.approvals.c
+_LAST = sa.func.max(_events.time)
+
+
+def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> dict[str, dict[str, datetime]]:
+    """By actor, then by role. An actor who has done nothing maps to an empty dict."""
+    last: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
+    acts = (*_offices(connection, tenant), *_votes(connection, tenant), *_starts(connection, actors))
+    for time, actor, role in sorted([*acts, *_second_looks(connection)]):
+        last[actor][role] = datetime.fromisoformat(time)
+    return last
+
+
+def _offices(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
+    query = sa.select(_LAST, _events.actor, _events.type).where(_of_type(tenant, *_ROLE_FOR))
+    for time, actor, kind in connection.execute(query.group_by(_events.actor, _events.type)):
+        yield time, actor, _ROLE_FOR[kind]
+
+
+def _votes(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
+    """A vote counts for each role that its run asked for."""
+    query = sa.select(_LAST, _events.actor, _approvals.audience).where(_of_type(tenant, ApprovalVoted.type))
+    query = query.join(tables.approvals, _approvals.run_id == _events.stream)
+    for time, actor, audience in connection.execute(query.group_by(_events.actor, _approvals.audience)):
+        yield from ((time, actor, role) for role in roles_in(audience))
+
+
+def _second_looks(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:
+    """Deciding on someone else's proposal counts for the role that four-eyes named then."""
+    role = None
+    for row in reversed(connection.execute(newest_of(EditionAccepted, EditionDeclined)).all()):
+        decision = json.loads(row.payload)
+        if role and decision.get("outcome") != "withdrawn":
+            yield row.time, row.actor, role
+        role = decision.get("role") if row.type == EditionAccepted.type else role
+
+
+def _starts(connection: sa.Connection, actors: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+    newest = sa.select(_runs.created_at).where(_runs.actor == sa.bindparam("actor")).order_by(_runs.id.desc()).limit(1)
+    for actor in actors:
+        if time := connection.scalar(newest, {"actor": actor}):
+            yield time, actor, "user"
+
+
+def _of_type(tenant: str, *kinds: str) -> sa.ColumnElement[bool]:
+    return sa.and_(_events.tenant == tenant, _events.type.in_(kinds), tables.UNCOMMON_TYPE)
+
+
+# MERGED Who holds which role and key, and when each was last used.
+IDLE_DAYS = 30
+
+Finding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "acts_for_others"]
+
+_MAX_IDLE_DAYS = 3650
+_COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "expires", "last_used", "findings")
+
+_keys, _sign_ins, _users, _access_review_events = tables.keys.c, tables.sign_ins.c, tables.users.c, tables.events.c
+
+
+class Credential(Frozen):
+    kind: Literal["key", "sign_in", "shell"]
+    """`shell` is someone who ran the CLI in the workspace without a key."""
+    key: str | None = None
+    roles: tuple[str, ...]
+    """As granted, without those that they inherit."""
+    issued_at: datetime | None = None
+    expires_at: datetime | None = None
+    last_used_at: datetime | None
+    """When it was last presented, to within five minutes. For a shell, its last recorded act."""
+
+
+class HeldRole(Frozen):
+    role: str
+    inherited: bool
+    last_used_at: datetime | None
+    """When a credential that brings it was last presented."""
+    last_exercised_at: datetime | None
+    """When the journal last recorded an act of theirs that takes this role."""
+
+
+class Holder(Frozen):
+    user: str
+    roles: list[HeldRole]
+    credentials: list[Credential]
+    findings: list[Finding]
+
+
+class AccessReview(Frozen):
+    tenant: str
+    as_of: datetime
+    idle_days: int
+    holders: list[Holder]
+    """Everyone with a credential in force, by name."""
+
+
+def review_access(system: System, caller: User, idle_days: int = IDLE_DAYS) -> AccessReview:
+    """The review is itself recorded, which shows later that it took place."""
+    system.access.require(caller, "read the audit log")
+    if not 1 <= idle_days <= _MAX_IDLE_DAYS:
+        raise InvalidRequest(f"A credential cannot be idle for {idle_days} days. Give 1 to {_MAX_IDLE_DAYS}.")
+    tenant, now = caller.tenant, system.journal.clock()
+    event = AuditRead(action="access_review", by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    held: defaultdict[str, list[Credential]] = defaultdict(list)
+    with system.database.read() as connection:
+        names = dict(connection.execute(sa.select(_users.actor, _users.user_id).filter_by(tenant=tenant)).all())
+        for actor, credential in (*_keys_in_force(connection, tenant, now), *_standing(connection, tenant, now)):
+            held[actor].append(credential)
+        for actor in (actor for actor, name in names.items() if name.startswith(LOCAL_PREFIX)):
+            held[actor].append(_shell(connection, actor))
+        acts = last_exercised(connection, tenant, held)
+    idle_since = now - timedelta(days=idle_days)
+    holders = [_holder(system, tenant, names[actor], held[actor], acts[actor], idle_since) for actor in held]
+    return AccessReview(tenant=tenant, as_of=now, idle_days=idle_days, holders=sorted(holders, key=lambda h: h.user))
+
+
+def as_csv(review: AccessReview) -> bytes:
+    """A row for each role on each credential."""
+    return "".join(csv_lines(_COLUMNS, (row for holder in review.holders for row in _rows(holder)))).encode()
+
+
+def _rows(holder: Holder) -> Iterator[tuple[object, ...]]:
+    exercised = {held.role: held.last_exercised_at for held in holder.roles}
+    for each in holder.credentials:
+        for role in each.roles:
+            cells = (role, exercised[role], each.kind, each.key, each.issued_at, each.expires_at, each.last_used_at)
+            written = (stamp(cell) if isinstance(cell, datetime) else cell for cell in cells)
+            yield holder.user, *written, " ".join(holder.findings)
+
+
+def _keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
+    in_force = _keys.revoked_at.is_(None) & (_keys.expires_at.is_(None) | (_keys.expires_at > stamp(now)))
+    query = sa.select(tables.keys, uses.c.used_at).outerjoin(uses, uses.c.id == _keys.id)
+    for row in connection.execute(query.where(_keys.tenant == tenant, in_force).order_by(_keys.id)):
+        times = {"issued_at": row.created_at, "expires_at": row.expires_at, "last_used_at": row.used_at}
+        yield row.actor, Credential(kind="key", key=row.id, roles=User.model_validate_json(row.holder).roles, **times)
+
+
+def _standing(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
+    standing = _sign_ins.blocked_at.is_(None) & (_sign_ins.until > stamp(now))
+    query = sa.select(tables.sign_ins, uses.c.used_at).outerjoin(uses, uses.c.id == _sign_ins.id)
+    for row in connection.execute(query.where(_sign_ins.tenant == tenant, standing)):
+        if roles := tuple(row.roles.split()):
+            yield row.id, Credential(kind="sign_in", roles=roles, expires_at=row.until, last_used_at=row.used_at)
+
+
+def _shell(connection: sa.Connection, actor: str) -> Credential:
+    last = connection.scalar(
+        sa.select(sa.func.max(_access_review_events.time)).where(_access_review_events.actor == actor, tables.BY_PERSON)
+    )
+    return Credential(kind="shell", roles=LOCAL_ROLES, last_used_at=last)
+
+
+def _holder(
+    system: System, tenant: str, name: str, held: list[Credential], acts: dict[str, datetime], idle_since: datetime
+) -> Holder:
+    brought = [(credential, system.access.expand(tenant, credential.roles)) for credential in held]
+    names = sorted({role for _, roles in brought for role in roles})
+    roles = [
+        HeldRole(
+            role=role,
+            inherited=not any(role in credential.roles for credential in held),
+            last_used_at=_latest(credential.last_used_at for credential, roles in brought if role in roles),
+            last_exercised_at=_latest(map(acts.get, system.access.expand(tenant, [role]))),
+        )
+        for role in names
+    ]
+    found: dict[Finding, bool] = {
+        "idle": any((last := each.last_used_at or each.issued_at) and last < idle_since for each in held),
+        "never_expires": any(each.kind == "key" and each.expires_at is None for each in held),
+        "admin_and_approver": {"admin", "approver"}.issubset(names),
+        "acts_for_others": bool(system.access.mandates(tenant, names)),
+    }
+    return Holder(user=name, roles=roles, credentials=held, findings=[each for each in found if found[each]])
+
+
+def _latest(moments: Iterable[datetime | None]) -> datetime | None:
+    return max(filter(None, moments), default=None)

@@ -1,0 +1,161 @@
+"""API keys, and who is acting."""
+
+import getpass
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import KeyCreated, KeyRevoked
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
+from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User, person_id
+from pawl.domain.values import Frozen, digest, new_id
+from pawl.domain.views import Page
+from pawl.gateway import inputs
+from pawl.gateway.identity.actors import actor_for, find_actor
+from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, known_tenants, new_secret
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.locks import exclude_admissions
+from pawl.workspace.fields import parse_duration
+
+_MAX_ON_A_KEY = 500
+
+DEFAULT_LIFE = "90d"
+
+_keys = tables.keys.c
+
+
+class KeyView(Frozen):
+    id: str
+    user: str
+    tenant: str
+    roles: list[str]
+    attributes: dict[str, str]
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class NewKey(KeyView):
+    key: str
+    """The secret. Only its hash is kept, so it is shown this once."""
+
+
+def local_user(system: System, tenant: str = DEFAULT_TENANT) -> User:
+    """Whoever runs the CLI without a key: an admin, recorded under their login name."""
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        login = str(os.getuid())
+    user_id, tenant = LOCAL_PREFIX + login, inputs.name("tenant", tenant)
+    with system.database.read() as connection:
+        actor = find_actor(connection, tenant, user_id)
+    actor = actor or system.database.write(lambda transaction: actor_for(transaction, tenant, user_id))
+    return User(id=user_id, actor=actor, tenant=tenant, roles=system.access.expand(tenant, LOCAL_ROLES))
+
+
+def require_tenant(system: System, tenant: str) -> None:
+    """A misspelt tenant would be acknowledged as stopped, or shown as empty."""
+    with system.database.read() as connection:
+        known = known_tenants(connection)
+    if tenant not in known:
+        raise NotFound(f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}")
+
+
+def create_key(
+    system: System,
+    caller: User,
+    user_id: str,
+    roles: Sequence[str],
+    attributes: Mapping[str, str] | None = None,
+    expires: str = DEFAULT_LIFE,
+    key_id: str | None = None,
+) -> NewKey:
+    """Create a key in the caller's own tenant. A request that names its `key_id` gets `Conflict` if it is repeated."""
+    system.access.require(caller, "manage keys")
+    user_id, life = person_id(user_id), _life(expires)
+    if not roles:
+        raise InvalidRequest("A key needs at least one role, such as user.")
+    if max(len(roles), len(attributes or ())) > _MAX_ON_A_KEY:
+        raise InvalidRequest(f"A key carries at most {_MAX_ON_A_KEY} roles, and as many attributes. Give fewer.")
+    checked_roles = tuple(sorted({inputs.name("role", role) for role in roles}))
+    checked = {inputs.name("attribute", k): inputs.text("attribute", v) for k, v in (attributes or {}).items()}
+    key_id, secret = key_id or new_id("key"), new_secret()
+
+    def create(transaction: Transaction) -> KeyView:
+        transaction.lock(key_id)
+        if transaction.connection.scalar(sa.select(_keys.id).where(_keys.id == key_id)):
+            raise Conflict(f"The key {key_id} has already been created.")
+        actor = actor_for(transaction, caller.tenant, user_id)
+        user = User(id=user_id, actor=actor, tenant=caller.tenant, roles=checked_roles, attributes=checked)
+        expires_at = system.journal.clock() + life if life else None
+        event = KeyCreated(key=key_id, key_digest=digest(secret), user=user, by=caller.id, expires_at=expires_at)
+        system.gateway.administer(transaction, caller, event)
+        return _find(transaction.connection, caller, key_id)
+
+    return NewKey(**system.database.write(create).model_dump(), key=secret)
+
+
+def _life(expires: str) -> timedelta | None:
+    text = expires.strip().lower()
+    if text == "never":
+        return None
+    if years := re.fullmatch(r"([0-9]{1,2})\s*y", text):
+        text = f"{int(years[1]) * 365}d"
+    with suppress(ValueError):
+        if len(text) < 40 and text[-1:].isalpha():  # a bare 90 would be seconds
+            return timedelta(seconds=parse_duration(text))
+    raise InvalidRequest("That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never.")
+
+
+def revoke_key(system: System, caller: User, key_id: str) -> KeyView:
+    """Its roles stop counting at once, for runs under way and votes already cast."""
+    system.access.require(caller, "manage keys")
+
+    def revoke(transaction: Transaction) -> KeyView:
+        exclude_admissions(transaction)
+        if _find(transaction.connection, caller, key_id).revoked_at is None:
+            system.gateway.administer(transaction, caller, KeyRevoked(key=key_id, by=caller.id))
+        return _find(transaction.connection, caller, key_id)
+
+    return system.database.write_urgently(revoke)
+
+
+def list_keys(
+    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+) -> Page[KeyView]:
+    system.access.require(caller, "read the audit log")
+    query = sa.select(tables.keys).where(_keys.tenant == caller.tenant)
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, _keys.id, cursor, limit)
+    return Page(items=[_view(row) for row in rows], next=more)
+
+
+def _find(connection: sa.Connection, caller: User, key_id: str) -> KeyView:
+    if key_id.startswith(KEY_PREFIX):
+        raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.")
+    query = sa.select(tables.keys).where(_keys.id == inputs.known_id("key", key_id), _keys.tenant == caller.tenant)
+    row = connection.execute(query).first()
+    if row is None:
+        raise NotFound(f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them.")
+    return _view(row)
+
+
+def _view(row: Any) -> KeyView:
+    user = User.model_validate_json(row.holder)
+    return KeyView(
+        id=row.id,
+        user=user.id,
+        tenant=user.tenant,
+        roles=list(user.roles),
+        attributes=user.attributes,
+        created_at=row.created_at,
+        expires_at=row.expires_at,
+        revoked_at=row.revoked_at,
+    )

@@ -1,0 +1,133 @@
+"""Keys, and the people who sign in through the identity provider."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+from pydantic import BaseModel, Field
+
+from pawl.console.context import Member, Visit
+from pawl.console.downloads import Spreadsheet
+from pawl.domain.errors import Conflict, InvalidRequest
+from pawl.domain.values import new_id
+from pawl.features.access import keys, users
+from pawl.features.access.access_review import as_csv, review_access
+from pawl.gateway.identity.access import BUILT_IN_ROLES
+
+router = APIRouter()
+
+_SOON = timedelta(days=14)
+
+
+class Draft(BaseModel):
+    user: str = ""
+    roles: list[str] = []
+    other_roles: str = ""
+    attributes: str = ""
+    expires: str = keys.DEFAULT_LIFE
+    key_id: str = Field(default_factory=lambda: new_id("key"), pattern=r"^key_[0-9a-f]{25}$")
+    """Chosen when the form is shown, so that sending it twice creates one key."""
+
+
+@router.get("/keys")
+def list_keys(visit: Visit, cursor: str | None = None) -> Response:
+    page, now = keys.list_keys(visit.system, visit.user, cursor), visit.system.journal.clock()
+    return visit.page(
+        "keys.html",
+        rows=[(key, _state(key, now)) for key in page.items],
+        cursor=page.next,
+        has_provider=visit.system.settings.oidc is not None,
+    )
+
+
+@router.get("/keys/new")
+def new_key(visit: Visit) -> Response:
+    visit.system.access.require(visit.user, "manage keys")
+    return _form(visit, Draft(roles=["user"]))
+
+
+@router.post("/keys")
+def create_key(visit: Visit, draft: Annotated[Draft, Form()]) -> Response:
+    """The secret is in this answer and nowhere else, so there is no redirect."""
+    visit.system.access.require(visit.user, "manage keys")
+    roles = [*draft.roles, *re.findall(r"[^\s,，、]+", draft.other_roles)]
+    try:
+        attributes = _attributes(draft.attributes)
+        user = draft.user.strip()
+        key = keys.create_key(visit.system, visit.user, user, roles, attributes, draft.expires, draft.key_id)
+    except Conflict:
+        return visit.page("key_repeated.html", 409, key_id=draft.key_id, here="/console/keys")
+    except InvalidRequest as error:
+        return _form(visit, draft, str(error))
+    return visit.page("key_made.html", 201, key=key, here="/console/keys")
+
+
+@router.post("/keys/{key_id}/revoke")
+def revoke_key(visit: Visit, key_id: str) -> Response:
+    keys.revoke_key(visit.system, visit.user, key_id)
+    return visit.done("/keys", "saved")
+
+
+@router.get("/users")
+def list_users(visit: Visit, cursor: str | None = None) -> Response:
+    page = users.list_users(visit.system, visit.user, cursor)
+    now = visit.system.journal.clock()
+    return visit.page("users.html", people=page.items, cursor=page.next, now=now, has_provider=True)
+
+
+@router.post("/users/block")
+def block_user(visit: Visit, user: Annotated[str, Form()]) -> Response:
+    users.block_user(visit.system, visit.user, user)
+    return visit.done("/users", "saved")
+
+
+@router.post("/users/unblock")
+def unblock_user(visit: Visit, user: Annotated[str, Form()]) -> Response:
+    users.unblock_user(visit.system, visit.user, user)
+    return visit.done("/users", "saved")
+
+
+@router.post("/users/link")
+def link_account(
+    visit: Visit, account: Annotated[str, Form()], user: Annotated[str, Form()], reason: Annotated[str, Form()]
+) -> Response:
+    users.link_account(visit.system, visit.user, account, user.strip(), reason)
+    return visit.done("/users", "saved")
+
+
+def _form(visit: Member, draft: Draft, problem: str | None = None) -> Response:
+    own = [role for role in visit.system.settings.roles if role not in BUILT_IN_ROLES]
+    values = {"draft": draft, "own_roles": own, "problem": problem, "here": "/console/keys/new"}
+    return visit.page("key_new.html", 422 if problem else 200, **values)
+
+
+def _attributes(text: str) -> dict[str, str]:
+    lines = [line.partition("=") for line in text.splitlines() if line.strip()]
+    for name, equals, _ in lines:
+        if not equals:
+            raise InvalidRequest(f"{name[:80]!r} is not an attribute. Write each on its own line, like account=42.")
+    return {name.strip(): value.strip() for name, _, value in lines}
+
+
+def _state(key: keys.KeyView, now: datetime) -> str:
+    if key.revoked_at:
+        return "revoked"
+    if key.expires_at is None or key.expires_at > now + _SOON:
+        return "active"
+    return "expiring" if key.expires_at > now else "expired"
+
+
+# MERGED The access review.
+access_review_router = APIRouter()
+
+
+@access_review_router.get("/access-review")
+def show_review(visit: Visit) -> Response:
+    review = review_access(visit.system, visit.user)
+    return visit.page("access_review.html", review=review, has_provider=visit.system.settings.oidc is not None)
+
+
+@access_review_router.get("/access-review.csv")
+def export_review(visit: Visit) -> Response:
+    return Spreadsheet.named("access-review", as_csv(review_access(visit.system, visit.user)))

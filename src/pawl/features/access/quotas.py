@@ -1,0 +1,53 @@
+"""The limits that apply, and how much of each is used."""
+
+import sqlalchemy as sa
+
+from pawl.domain.users import User
+from pawl.domain.values import Frozen
+from pawl.domain.views import Page
+from pawl.gateway import inputs
+from pawl.gateway.quotas import window
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.workspace.sections.quotas import MEASURES, Measure, Per
+
+_users = tables.users.c
+
+
+class QuotaView(Frozen):
+    per: Per
+    name: str
+    measure: Measure
+    limit: int
+    window: str | None
+    """Such as 1h. None for concurrent runs."""
+    used: int | None
+    """None for requests outside the server, which alone counts them."""
+
+
+def list_quotas(
+    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE, *, served: bool = False
+) -> Page[QuotaView]:
+    """The tenant's, its agents' and the caller's. Operators and auditors get every user's, `limit` users a page."""
+    everything, tenant, quotas = system.access.permits(caller, "read every run"), caller.tenant, system.gateway.quotas
+    agents = [agent.name for agent in system.workspace.agents.values() if everything or caller.holds_any(agent.roles)]
+    whose = _users.tenant == tenant if everything else _users.actor == caller.actor
+    with system.database.read() as connection:
+        users, more = inputs.newest_first(connection, sa.select(tables.users).where(whose), _users.actor, cursor, limit)
+        holders: list[tuple[Per, str, str]] = [] if cursor else [("tenant", tenant, tenant)]
+        holders += [] if cursor else [("agent", name, name) for name in agents]
+        holders += [("user", user.user_id, user.actor) for user in users]
+        views = [
+            QuotaView(
+                per=found.per,
+                name=found.name,
+                measure=measure,
+                limit=found.amount,
+                window=window(found.seconds) if found.seconds else None,
+                used=quotas.read(connection, found).used if served or measure != "requests" else None,
+            )
+            for holder in holders
+            for measure in MEASURES
+            for found in quotas.limits(tenant, *holder, measure)
+        ]
+    return Page(items=views, next=more)

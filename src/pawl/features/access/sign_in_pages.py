@@ -1,0 +1,166 @@
+"""Signing in, with a key, a one-time link or the identity provider, and signing out."""
+
+from contextlib import suppress
+from typing import Annotated
+from urllib.parse import quote, unquote, urlencode
+
+from fastapi import APIRouter, Form, Query, Response
+from fastapi.responses import RedirectResponse
+
+from pawl.console import cookies
+from pawl.console.context import Caller, Stranger, Visit, within_console
+from pawl.console.language import N
+from pawl.console.rendering import ROOT
+from pawl.domain.errors import PawlError, Unauthenticated, Unavailable
+from pawl.gateway.identity import sessions
+from pawl.gateway.identity.code_flow import ProviderUnusable
+
+router = APIRouter()
+
+Back = Annotated[str, Query(alias="next")]
+
+_ATTEMPT = "pawl_attempt"
+_ATTEMPT_SECONDS = 15 * 60
+_MAX_BACK_CHARS = 1_000
+"""So that it fits in a cookie."""
+
+_PROBLEMS = {
+    "key": (
+        N("This key was not accepted"),
+        N("Check that you pasted all of it. If it has expired or been revoked, ask an admin for a new one."),
+    ),
+    "link": (
+        N("This link no longer works"),
+        N("A link signs in once, and only for a few minutes. The command pawl console prints a new one."),
+    ),
+    "cookie": (
+        N("Your browser did not keep the sign-in"),
+        N("The console needs cookies, and HTTPS on any host but localhost. Ask an admin for its https:// address."),
+    ),
+    "attempt": (
+        N("This sign-in cannot be finished"),
+        N("It took too long, began in another browser, or its cookie was not kept, as over plain HTTP. Start again."),
+    ),
+    "provider": (N("Single sign-on did not succeed"), None),
+    "journal": (
+        N("Nobody can sign in just now"),
+        N("Each sign-in is recorded, and the audit log cannot be written. Try again, or ask an admin."),
+    ),
+    "sign-out": (
+        N("Only this browser is signed out"),
+        N("The audit log cannot be written, so a copy of your session would work until it expires."),
+    ),
+}
+
+
+@router.get("/sign-in")
+def form(caller: Stranger, back: Back = "", sent: bool = False) -> Response:
+    if secret := cookies.read(caller.request, cookies.SESSION):
+        with suppress(Unauthenticated):
+            sessions.user_of(caller.system, secret)
+            return RedirectResponse(within_console(back), 303)
+    return _page(caller, back, "cookie" if sent and not secret else None)
+
+
+@router.post("/sign-in")
+def with_key(
+    caller: Stranger, key: Annotated[str, Form()] = "", back: Annotated[str, Form(alias="next")] = ""
+) -> Response:
+    try:
+        return _enter(caller, sessions.sign_in_with_key(caller.system, key), back)
+    except Unauthenticated:
+        return _page(caller, back, "key", 401)
+    except Unavailable:  # its message may say where the database is
+        return _page(caller, back, "journal", 503)
+
+
+@router.api_route("/sign-in/link", methods=["GET", "HEAD"])
+def with_link(caller: Stranger, secret: str = "") -> Response:
+    """Only a person's visit uses the link up, and not a link checker or a browser that fetches ahead."""
+    if caller.request.method == "HEAD":
+        return Response()
+    if "prefetch" in caller.request.headers.get("sec-purpose", ""):
+        return Response(status_code=503)  # a browser discards this, and asks again when the person arrives
+    try:
+        return _enter(caller, sessions.sign_in_with_link(caller.system, secret), "")
+    except Unauthenticated:
+        return _page(caller, "", "link", 401)
+    except Unavailable:
+        return _page(caller, "", "journal", 503)
+
+
+@router.get("/sign-in/oidc")
+def to_provider(caller: Stranger, back: Back = "") -> Response:
+    attempt = sessions.new_secret()
+    try:
+        response = RedirectResponse(sessions.provider_address(caller.system, attempt, _redirect_uri(caller)), 303)
+    except PawlError as error:
+        return _refused(caller, back, error)
+    back = within_console(back if len(back) <= _MAX_BACK_CHARS else "")
+    cookies.put(caller.request, response, _ATTEMPT, f"{attempt}.{quote(back, safe='')}", _ATTEMPT_SECONDS)
+    return response
+
+
+@router.get("/sign-in/callback")
+def from_provider(caller: Stranger) -> Response:
+    request = caller.request
+    attempt, _, kept = (cookies.read(request, _ATTEMPT) or "").partition(".")
+    back = unquote(kept)
+    if not attempt:
+        return _page(caller, back, "attempt", 401)
+    try:
+        secret = sessions.sign_in_with_provider(caller.system, attempt, _redirect_uri(caller), request.query_params)
+        response = _enter(caller, secret, back)
+    except PawlError as error:
+        response = _refused(caller, back, error)
+    cookies.drop(request, response, _ATTEMPT)
+    return response
+
+
+@router.post("/sign-out")
+def sign_out(visit: Visit) -> Response:
+    try:
+        sessions.sign_out(visit.system, cookies.read(visit.request, cookies.SESSION) or "")
+        response = visit.done("/sign-in")
+    except Unavailable:
+        response = _page(Caller(visit.request), "", "sign-out", 503)
+    cookies.drop(visit.request, response, cookies.SESSION)
+    return response
+
+
+def _enter(caller: Caller, secret: str, back: str) -> Response:
+    """Over plain HTTP a browser drops the cookie in silence, so it is first sent to a page that can say so."""
+    request, address = caller.request, within_console(back)
+    if request.scope["scheme"] == "http" and not cookies.is_local(request):
+        address = f"{ROOT}/sign-in?{urlencode({'next': address, 'sent': 1})}"
+    response = RedirectResponse(address, 303)
+    cookies.put(request, response, cookies.SESSION, secret, caller.system.settings.console.session)
+    return response
+
+
+def _redirect_uri(caller: Caller) -> str:
+    """Never from the Host header, which whoever sends the request chooses."""
+    if not (url := caller.system.settings.console.url):
+        raise Unauthenticated("Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.")
+    return f"{url}{ROOT}/sign-in/callback"
+
+
+def _refused(caller: Caller, back: str, error: PawlError) -> Response:
+    if isinstance(error, Unavailable) and not isinstance(error, ProviderUnusable):
+        return _page(caller, back, "journal", 503)
+    return _page(caller, back, "provider", error.status, str(error))
+
+
+def _page(caller: Caller, back: str, problem: str | None, status: int = 200, cause: str | None = None) -> Response:
+    settings, query = caller.system.settings, urlencode({"next": within_console(back)})
+    has_provider = settings.oidc and settings.oidc.client_id
+    return caller.page(
+        "sign_in.html",
+        status,
+        here=f"{ROOT}/sign-in?{query}",
+        back=within_console(back),
+        # On the host that the provider sends the browser back to, or the attempt's cookie would not arrive there.
+        provider=has_provider and f"{settings.console.url or ''}{ROOT}/sign-in/oidc?{query}",
+        problem=problem and _PROBLEMS[problem],
+        cause=cause,
+    )

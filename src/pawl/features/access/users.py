@@ -1,0 +1,123 @@
+"""Those who sign in through the identity provider, whose accounts are whose, and cutting someone off."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import ProviderChanged, UserBlocked, UserLinked, UserUnblocked, admin_stream
+from pawl.domain.errors import NotFound
+from pawl.domain.users import User, person_id
+from pawl.domain.values import Frozen
+from pawl.domain.views import Page
+from pawl.gateway import inputs
+from pawl.gateway.identity.accounts import waiting_accounts
+from pawl.gateway.identity.actors import actor_for
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.locks import exclude_admissions
+
+MOVING_TIME = timedelta(days=30)
+
+_sign_ins, _users = tables.sign_ins.c, tables.users.c
+
+
+class UserView(Frozen):
+    user: str
+    tenant: str
+    roles: list[str]
+    """Those that their newest token brought."""
+    roles_until: datetime
+    blocked_at: datetime | None
+    waiting_accounts: list[str] = []
+    """Other accounts at the provider that came with this name. They are refused until an admin links them."""
+
+
+class AccountLink(Frozen):
+    account: str
+    user: str
+
+
+def list_users(
+    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+) -> Page[UserView]:
+    system.access.require(caller, "read the audit log")
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, _signed_in(caller), _sign_ins.id, cursor, limit)
+        return Page(items=_views(connection, caller, rows), next=more)
+
+
+def link_account(system: System, caller: User, account: str, user_id: str, reason: str) -> AccountLink:
+    """Say whose a waiting account is: the user's whose name it came with, or someone else's under another name."""
+    system.access.require(caller, "manage keys")
+    name, tenant, reason = person_id(user_id), caller.tenant, inputs.text("reason", reason, required=True)
+
+    def link(transaction: Transaction) -> None:
+        transaction.lock(admin_stream(tenant))
+        waiting = {each.account: each for each in waiting_accounts(transaction.connection, tenant)}
+        if account not in waiting:
+            raise NotFound(f"No account {account[:40]!r} waits to be linked. `pawl users list` shows those that do.")
+        user = User(id=name, actor=actor_for(transaction, tenant, name), tenant=tenant, roles=())
+        for subject in waiting[account].subjects:
+            linked = UserLinked(subject=subject, user=user, by=caller.id, reason=reason)
+            system.gateway.administer(transaction, caller, linked)
+
+    system.database.write(link)
+    return AccountLink(account=account, user=name)
+
+
+def change_provider(system: System, caller: User, reason: str) -> ProviderChanged:
+    """For `MOVING_TIME`, take the next new account that comes with each user's name for that user's own."""
+    system.access.require(caller, "manage keys")
+    reason = inputs.text("reason", reason, required=True)
+    change = ProviderChanged(until=system.journal.clock() + MOVING_TIME, reason=reason, by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, change))
+    return change
+
+
+def block_user(system: System, caller: User, user_id: str) -> UserView:
+    """Their tokens are refused, and the roles that those brought stop counting at once. Keys are revoked apart."""
+    return _change(system, caller, user_id, UserBlocked)
+
+
+def unblock_user(system: System, caller: User, user_id: str) -> UserView:
+    return _change(system, caller, user_id, UserUnblocked)
+
+
+def _change(system: System, caller: User, user_id: str, kind: type[UserBlocked | UserUnblocked]) -> UserView:
+    system.access.require(caller, "manage keys")
+    query = _signed_in(caller).where(_users.user_id == person_id(user_id))
+
+    def change(transaction: Transaction) -> UserView:
+        exclude_admissions(transaction)
+        row = transaction.connection.execute(query).first()
+        if row is None:
+            problem = f"Nobody named {user_id} has signed in to the tenant {caller.tenant}"
+            raise NotFound(f"{problem}. `pawl users list` shows who has.")
+        if bool(row.blocked_at) != (kind is UserBlocked):
+            system.gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
+        return _views(transaction.connection, caller, [transaction.connection.execute(query).one()])[0]
+
+    return system.database.write_urgently(change)
+
+
+def _signed_in(caller: User) -> sa.Select[*tuple[Any, ...]]:
+    named = sa.select(tables.sign_ins, _users.user_id).join(tables.users, _users.actor == _sign_ins.id)
+    return named.where(_sign_ins.tenant == caller.tenant)
+
+
+def _views(connection: sa.Connection, caller: User, rows: Iterable[Any]) -> list[UserView]:
+    waiting = waiting_accounts(connection, caller.tenant)
+    return [
+        UserView(
+            user=row.user_id,
+            tenant=row.tenant,
+            roles=row.roles.split(),
+            roles_until=row.until,
+            blocked_at=row.blocked_at,
+            waiting_accounts=[each.account for each in waiting if each.actor == row.id],
+        )
+        for row in rows
+    ]

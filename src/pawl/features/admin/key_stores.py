@@ -1,0 +1,164 @@
+"""Trying the signing key and the vault's key, and moving them. These are for the workspace's own shell."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pawl.audit.key_store import KeyStore, hand_over
+from pawl.audit.keyring import Keyring, generate
+from pawl.audit.statements import Checkpoint
+from pawl.audit.tree import Tree
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError
+from pawl.domain.users import DEFAULT_TENANT
+from pawl.domain.values import Frozen, stamp
+from pawl.features.access.keys import local_user
+from pawl.features.audit import sealing
+from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
+from pawl.runtime.serving import is_served
+from pawl.runtime.system import System
+from pawl.storage import tables
+
+_IN_PLACE = "It is where pawl.yaml wants it."
+_COPY_GONE = "The mounted file holds it, and the copy in .pawl/keys/ is deleted."
+
+
+class KeyReport(Frozen):
+    key: str
+    ok: bool
+    detail: str
+
+
+def examine_keys(system: System) -> Iterator[KeyReport]:
+    """Each is used for real."""
+    yield _report("signing key", lambda: _examine_signing(system))
+    yield _report("vault", lambda: _examine_vault(system))
+
+
+def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]:
+    """To where the settings want them. It may be run again: each run takes the next step that is left."""
+    if is_served(system):
+        raise Conflict("A server is running, and would go on looking for the keys where they were. Stop it first.")
+    stores = system.gateway.key_file.stores
+    if folder and not (stores.signing.mounted or stores.vault.mounted):
+        raise InvalidRequest(
+            "No key is to be in a mounted file. Give one a 'file' in pawl.yaml, or leave out --output."
+        )
+    yield _report("signing key", lambda: _move_signing(system, folder))
+    yield _report("vault", lambda: _move_vault(system, folder))
+
+
+def _report(key: str, attempt: Callable[[], str]) -> KeyReport:
+    try:
+        return KeyReport(key=key, ok=True, detail=attempt())
+    except PawlError as error:
+        return KeyReport(key=key, ok=False, detail=str(error))
+
+
+def _examine_signing(system: System) -> str:
+    signer = sealing.signer(system)
+    signer.state(Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(system.journal.clock()))
+    with system.database.read() as connection:
+        last = Tree(connection, DEFAULT_TENANT).latest_checkpoint()
+    if last and (objection := signer.trust.objection(last, DEFAULT_TENANT)):
+        raise PawlError(f"The last checkpoint {objection}. Check that {signer.store.path} is this log's key.")
+    return f"It is {signer.key[:16]}, {_whereabouts(signer.store, signer.transit_key)}"
+
+
+def _examine_vault(system: System) -> str:
+    keys, key_file = system.gateway.vault_keys(), system.gateway.key_file
+    unfinished = " A rotation has not finished: run `pawl vault rotate`." if keys.secrets[1:] else ""
+    where = _whereabouts(key_file.store, key_file.transit_key_of(key_file.store.read()))
+    return f"Its key is {keys.current.id}, {where}{unfinished}"
+
+
+def _whereabouts(store: KeyStore, transit_key: str | None) -> str:
+    if transit_key != store.transit_key:
+        raise PawlError(
+            f"It is behind the transit key '{transit_key}', unlike in pawl.yaml. Run `pawl key-stores move`."
+        )
+    if store.mounted and store.home.exists():
+        raise PawlError(f"A copy is still in {store.home}. Run `pawl key-stores move`.")
+    return f"behind the transit key '{transit_key}'." if transit_key else f"in {store.path}."
+
+
+def _move_signing(system: System, folder: Path | None) -> str:
+    """Into a transit server, or out of one, it moves by a rotation."""
+    keyring = sealing.keyring(system)
+    store = keyring.store
+    if not store.mounted:
+        if sealing.signer(system).transit_key == store.transit_key:
+            return _IN_PLACE
+        sealing.rotate_key(system, local_user(system))
+        return f"The old key has endorsed a new one. {_examine_signing(system)} Auditors need nothing new."
+    mounted, at_home = keyring.load(), Keyring(replace(store, mounted=None)).load()
+    if mounted and at_home and not mounted.identity.descends_from(at_home.identity):
+        raise Conflict(f"{store.mounted} is not the key in {store.home}, nor its successor. Mount the right file.")
+    if mounted and mounted.transit_key == store.transit_key:
+        return _drop_copy(store)
+    output = _output_for(store, folder)
+    if (signer := mounted or at_home) is None:
+        with system.database.read() as connection:
+            if connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None:
+                raise PawlError(f"{store.mounted} is missing. Mount the key that has signed this log.")
+        signer = generate(store)
+    elif signer.transit_key != store.transit_key:
+        signer = signer.successor(stamp(system.journal.clock()))
+    return _handed_over(store, output, signer.kept.model_dump_json())
+
+
+def _move_vault(system: System, folder: Path | None) -> str:
+    key_file = system.gateway.key_file
+    store = key_file.store
+    with key_file.locked():
+        keys, transit_key = _opened(key_file, store)
+        at_home = _opened(key_file, replace(store, mounted=None))[0] if store.mounted else None
+        with system.database.read() as connection:
+            if not (keys or at_home) and is_in_use(connection):
+                raise PawlError(
+                    f"{store.path} is missing. Put there the key that this vault's values are sealed under."
+                )
+            if keys and at_home:
+                only_at_home = at_home.by_id.keys() - keys.by_id.keys()
+                if keys.pepper != at_home.pepper or is_in_use(connection, only_at_home):
+                    raise Conflict(f"{store.mounted} lacks the key that is in {store.home}. Mount the right file.")
+        if keys and transit_key == store.transit_key:
+            return _drop_copy(store)
+        if store.mounted:
+            return _handed_over(store, _output_for(store, folder), key_file.pack(keys or at_home or new_keys()))
+        key_file.save(keys or new_keys())
+    exposed = " Earlier backups hold it in the clear, so run `pawl vault rotate`." if keys and not transit_key else ""
+    return _examine_vault(system) + exposed
+
+
+def _opened(key_file: KeyFile, store: KeyStore) -> tuple[Keys | None, str | None]:
+    """The keys in that store's file, whatever its form, and the transit key that they are behind."""
+    try:
+        content = store.read()
+        return key_file.open(content), key_file.transit_key_of(content)
+    except FileNotFoundError:
+        return None, None
+    except ValueError:
+        raise PawlError(f"{store.path} is damaged. {store.remedy}") from None
+
+
+def _output_for(store: KeyStore, folder: Path | None) -> Path:
+    output = folder / store.path.name if folder else None
+    store.check_output(output)
+    assert output
+    return output
+
+
+def _handed_over(store: KeyStore, output: Path, content: str) -> str:
+    hand_over(output, content)
+    if output.resolve() == store.path.resolve():
+        return f"Wrote {output}. Keep a copy of it elsewhere, and run `pawl key-stores move` again."
+    return f"Wrote {output}. Mount it at {store.mounted}, delete it here, and run `pawl key-stores move` again."
+
+
+def _drop_copy(store: KeyStore) -> str:
+    if not (store.mounted and store.home.exists()):
+        return _IN_PLACE
+    store.home.unlink()
+    return _COPY_GONE

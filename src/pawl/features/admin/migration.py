@@ -1,0 +1,207 @@
+"""Bringing the tables up to date, and moving from SQLite to PostgreSQL. These are for the workspace's own shell.
+
+A move is one transaction of the destination's, in which the log is also verified. Just before that commits, the
+SQLite file is closed for good. So wherever a move is interrupted, at most one of the two can be served.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pawl.audit.database_check import check_database, stored_tenants
+from pawl.audit.findings import LogReport, Report
+from pawl.audit.journal import Journal
+from pawl.audit.sealer import sealed_tenants
+from pawl.audit.statements import Checkpoint, Trust
+from pawl.audit.tail import newest_id
+from pawl.audit.tree import Tree
+from pawl.audit.verification import Claim
+from pawl.audit.witnesses import Witnesses
+from pawl.domain.admin_events import DatabaseMoved
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen, new_id
+from pawl.features.access.keys import local_user
+from pawl.features.audit import sealing
+from pawl.features.knowledge.document_keys import encrypt_old_documents
+from pawl.gateway.masking.vault_keys import vault_key_file
+from pawl.runtime.lease import folder_lease, is_taken
+from pawl.runtime.system import System, state_folder
+from pawl.storage import schema, tables
+from pawl.storage.copying import replace_all
+from pawl.storage.database import Database, Transaction, lock_number
+from pawl.storage.departure import Departed, Departure, cancel_departure, find_departure, held_alone, note_departure
+from pawl.storage.postgres_urls import parse_url
+from pawl.workspace.loader import load_settings
+from pawl.workspace.variables import VARIABLE, Unset, supply
+
+_events = tables.events.c
+
+_UNMOVED = "Nothing has moved."
+
+
+class Upgrade(Frozen):
+    found: str | None
+    revision: str
+
+
+class Move(Frozen):
+    id: str
+    destination: str
+    events: int
+    checkpoints: list[Checkpoint]
+    """Each tenant's last in SQLite, against which its log verified in PostgreSQL."""
+    left_behind: Path
+
+
+def upgrade_schema(root: Path) -> Upgrade:
+    """It needs only the setting `database`. Where the vault's key is at hand, it also encrypts old documents."""
+    state, url = state_folder(root), load_settings(root).database
+    with closing(schema.connect(url.get_secret_value() if url else None, state / "pawl.db")) as database:
+        found = schema.upgrade(database, partial(is_taken, state))
+        with suppress(PawlError):  # else a server does it when it starts
+            encrypt_old_documents(database, vault_key_file(root, state))
+    return Upgrade(found=found, revision=schema.HEAD)
+
+
+def move_to_postgres(root: Path, url: str) -> Move:
+    """`url` may hold `${NAME}` and `${file:PATH}`. After an interruption, call it again."""
+    if load_settings(root, "audit", "keys").database:
+        raise Conflict("pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done.")
+    url, state = _filled(url, root), state_folder(root)
+    destination, file = _address(url), state / "pawl.db"
+    if not file.exists():
+        raise InvalidRequest(f"There is no {file} to move. For a new installation, just set 'database' in pawl.yaml.")
+    with suppress(Departed):
+        upgrade_schema(root)  # later, this would take the move's own lease for an older server's
+    with folder_lease(state, "pawl migrate"), closing(schema.connect(url, file)) as target:
+        with held_alone(file) as source:
+            if (begun := find_departure(source)) and (done := _resume(source, target, begun, destination, file)):
+                return done
+        schema.upgrade(target)
+        target.write(partial(_occupy, destination=destination))  # so that a refusal comes before any work
+        with System(root) as system:
+            job = _Copy(
+                Departure(new_id("move"), destination),
+                Journal(target),
+                local_user(system),
+                sealing.seal(system),
+                sealing.signer(system).trust,
+                sealing.witnesses(system),
+            )
+        with held_alone(file) as source:
+            with _transaction_here(target) as transaction:
+                job.run(source, transaction)
+            return _finish(source, job.departure, file)
+
+
+@dataclass
+class _Copy:
+    departure: Departure
+    journal: Journal
+    """The destination's."""
+    caller: User
+    checkpoints: dict[str, Checkpoint]
+    trust: Trust
+    witnesses: Witnesses
+
+    def run(self, source: sa.Connection, transaction: Transaction) -> None:
+        connection = transaction.connection
+        _occupy(transaction, self.departure.destination)
+        replace_all(source, connection)
+        connection.exec_driver_sql(f"ANALYZE {_all_tables(connection)}")  # or it would plan for empty ones
+        tenants = sorted(stored_tenants(connection) | self.checkpoints.keys(), key=str)
+        report = Report.of([self._verify(connection, tenant) for tenant in tenants])
+        if not report.ok:
+            raise Conflict(f"The copy does not verify. {report.summary} {_UNMOVED} Run `pawl audit verify`.")
+        for tenant in sorted(self.checkpoints.keys() | {DEFAULT_TENANT}):
+            self._record(transaction, tenant)
+        note_departure(source, self.departure)
+
+    def _verify(self, connection: sa.Connection, tenant: str) -> LogReport:
+        last = self.checkpoints.get(tenant)
+        held = [Claim(last, "auditor", "from before the move")] if last else []
+        return check_database(connection, tenant, self.trust, self.witnesses.files(tenant) if last else [], held)
+
+    def _record(self, transaction: Transaction, tenant: str) -> None:
+        last, (by, actor) = self.checkpoints.get(tenant), self.caller.seen_from(tenant)
+        event = DatabaseMoved(move=self.departure.move, size=last.size if last else 0, root=last and last.root, by=by)
+        self.journal.append_admin(transaction, tenant, event, actor)
+
+
+@contextmanager
+def _transaction_here(target: Database) -> Iterator[Transaction]:
+    """On this thread, so that Ctrl-C ends it."""
+    try:
+        with target.engine.begin() as connection:
+            yield Transaction(connection)
+    except sa.exc.DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        if isinstance(error, sa.exc.DataError):
+            raise PawlError(f"PostgreSQL refused a value: {cause}. Check that it is in UTF8. {_UNMOVED}") from None
+        raise Unavailable(f"The move failed: {cause}. Check both databases, and run it again.") from None
+
+
+def _occupy(transaction: Transaction, destination: str) -> None:
+    """Keep servers and commands out of the destination until the transaction ends, and see that it is unused."""
+    connection = transaction.connection
+    if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(lock_number("lease")))):
+        raise Conflict(f"{destination} is being served, or moved into. Stop that process, or give another database.")
+    connection.exec_driver_sql(f"LOCK TABLE {_all_tables(connection)}")
+    if newest_id(connection):
+        raise Conflict(f"{destination} holds a journal already. Give an empty database.")
+
+
+def _resume(source: sa.Connection, target: Database, begun: Departure, destination: str, file: Path) -> Move | None:
+    """None if the destination never committed, and the file is in use again."""
+    if begun.arrived or begun.destination != destination:
+        raise Departed(begun)
+
+    def has_arrived(transaction: Transaction) -> bool:
+        transaction.lock("lease", shared=True)  # its commit may still be under way
+        if schema.revision(transaction.connection) is None:
+            return False
+        records = sa.select(_events.payload).where(tables.UNCOMMON_TYPE, _events.type == DatabaseMoved.type)
+        payloads = transaction.connection.scalars(records.where(_events.tenant == DEFAULT_TENANT))
+        return any(DatabaseMoved.model_validate_json(payload).move == begun.move for payload in payloads)
+
+    if target.write(has_arrived):
+        return _finish(source, begun, file)
+    cancel_departure(source)
+    return None
+
+
+def _finish(source: sa.Connection, departure: Departure, file: Path) -> Move:
+    note_departure(source, departure._replace(arrived=True))
+    found = (Tree(source, tenant).latest_checkpoint() for tenant in sorted(sealed_tenants(source)))
+    return Move(
+        id=departure.move,
+        destination=departure.destination,
+        events=source.scalar(sa.select(sa.func.count()).select_from(tables.events)) or 0,
+        checkpoints=[checkpoint for checkpoint in found if checkpoint],
+        left_behind=file,
+    )
+
+
+def _all_tables(connection: sa.Connection) -> str:
+    return ", ".join(map(connection.dialect.identifier_preparer.format_table, tables.metadata.sorted_tables))
+
+
+def _filled(url: str, root: Path) -> str:
+    try:
+        return VARIABLE.sub(lambda found: found[0][1:] if found["escaped"] else supply(found, root).value, url).strip()
+    except Unset as error:
+        raise InvalidRequest(f"--to cannot be read: {error}") from None
+
+
+def _address(url: str) -> str:
+    with suppress(ValueError):
+        parsed = parse_url(url)
+        if parsed.get_backend_name().lower() in ("postgresql", "postgres") and parsed.database:
+            hosts = {key: parsed.query[key] for key in ("host", "port") if key in parsed.query}
+            return str(sa.URL.create("postgresql", None, None, parsed.host, parsed.port, parsed.database, hosts))
+    raise InvalidRequest("--to is not a PostgreSQL URL. Write postgresql://user:password@host/name.")

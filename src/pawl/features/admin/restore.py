@@ -1,0 +1,245 @@
+"""Going back to a backup.
+
+The world has not gone back. An approval in the backup may have been spent, a key revoked and a refund paid since.
+So everything that could act on the old state is stopped in the same transaction that brings it back.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pawl.audit import sealer
+from pawl.audit.erasure import lock_holds
+from pawl.audit.keyring import Signer, identity_in
+from pawl.audit.statements import Checkpoint
+from pawl.audit.tail import lock_tails
+from pawl.audit.tree import Damaged, Tree
+from pawl.domain.admin_events import KeyRevoked, Restored, SwitchSet, admin_stream
+from pawl.domain.edition_events import EditionAccepted
+from pawl.domain.errors import InvalidRequest, PawlError
+from pawl.domain.events import ApprovalClosed, RunPaused
+from pawl.domain.run import ENDED
+from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
+from pawl.domain.values import Frozen, new_id
+from pawl.features.access.keys import local_user
+from pawl.features.admin.backup import all_tenants
+from pawl.features.admin.restore_target import making_room
+from pawl.features.audit import sealing
+from pawl.features.erasure.reapply import RepeatedErasures, repeat_erasures
+from pawl.features.knowledge.document_keys import encrypt_restored_documents, has_unencrypted_documents
+from pawl.features.masking.key_rotation import record_rotation
+from pawl.features.policy.status import announce_load
+from pawl.features.totals.recount import recount_in_force
+from pawl.gateway.identity.actors import actor_for
+from pawl.gateway.identity.sign_ins import forget_sign_ins
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.gateway.rate_limits import keeping_use
+from pawl.runtime.editions import last_accepted, last_load, rules_in_force
+from pawl.runtime.system import System, state_folder
+from pawl.runtime.totals import require_recount
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.archive import Manifest, open_archive
+from pawl.storage.cluster_state import OUTLAST_A_RESTORE
+from pawl.storage.copying import replace_all
+from pawl.storage.database import Database, Transaction
+from pawl.storage.locks import exclude_admissions
+from pawl.workspace.loader import load_settings
+
+_runs, _keys = tables.runs.c, tables.keys.c
+
+_HELD = "Restored from a backup. Check what this run did after the backup was made before you resume it."
+_STILL_ACCEPTED = "It was accepted in the database that a restore replaced."
+_LAPSED = "Pawl was restored from a backup. The call may have been made since; check before asking again."
+
+
+class Gap(Frozen):
+    tenant: str
+    restored: int
+    lost_through: int
+    """The size of the newest checkpoint found. Events that no checkpoint covered are lost uncounted."""
+
+
+class Restoration(Frozen):
+    backup: str
+    made_at: datetime
+    switch: str
+    """It pauses everything, until an operator lifts it."""
+    runs_held: int
+    keys_revoked: int
+    limits_closed: list[str]
+    """The rules whose totals are not known, until an operator enters what was spent since the backup."""
+    erasures: RepeatedErasures
+    gaps: list[Gap]
+    signing_key_retired: bool
+    """A checkpoint shows that the key now in use had been rotated away."""
+    replaced: Path | None
+    """Where the database that was there before is kept."""
+
+
+def restore(
+    root: Path,
+    path: Path,
+    *,
+    replace: bool = False,
+    keep_keys: bool = False,
+    lost_vault_key: bool = False,
+    undo_erasures: bool = False,
+    checkpoints: Sequence[Path] = (),
+) -> Restoration:
+    """`checkpoints` are those from witnesses that are not folders of this machine."""
+    load_settings(root, "keys")
+    held_outside = [Checkpoint.read(file) for file in checkpoints]
+    with open_archive(path, state_folder(root)) as (archive, manifest):
+        trust = identity_in(manifest.signing_key).trust
+        for file, checkpoint in zip(checkpoints, held_outside, strict=True):
+            if objection := trust.objection(checkpoint, checkpoint.tenant):
+                raise InvalidRequest(f"The checkpoint {file} is not of this backup's log: it {objection}.")
+        with making_room(root, manifest, replace, lost_vault_key) as (system, replaced):
+            key_file = system.gateway.key_file
+            instead = (key_file.find() or key_file.create()) if lost_vault_key else None
+            if has_unencrypted_documents(archive):  # first, so that the database never holds them in the clear
+                encrypt_restored_documents(archive, instead or system.gateway.vault_keys())
+            caller = local_user(system)
+            job = _Restore(system, caller, archive, manifest, keep_keys, undo_erasures, held_outside, replaced, instead)
+            restoration = system.database.write(job.run)
+    with System(root) as system:
+        with suppress(PawlError):  # a server counts them when it starts, and until then they are closed
+            recount_in_force(system)
+        with suppress(PawlError):  # verification tells of damage, and the doctor of a key store
+            sealing.seal(system)
+    return restoration
+
+
+@dataclass
+class _Restore:
+    system: System
+    caller: User
+    archive: Database
+    """A temporary copy of the backup."""
+    manifest: Manifest
+    keep_keys: bool
+    undo_erasures: bool
+    held_outside: list[Checkpoint]
+    replaced: Path | None
+    vault_keys_instead: Keys | None
+    """With which to go on, where those of the backup are lost."""
+
+    def run(self, transaction: Transaction) -> Restoration:
+        connection, gateway = transaction.connection, self.system.gateway
+        transaction.take_time()
+        lock_tails(transaction)
+        exclude_admissions(transaction)
+        witnessed = (tenant for folder in sealing.witnesses(self.system).folders for tenant in folder.tenants())
+        outside = (checkpoint.tenant for checkpoint in self.held_outside)
+        with self.archive.read() as source:
+            tenants = sorted({*all_tenants(connection), *all_tenants(source), *witnessed, *outside})
+        for tenant in tenants:
+            lock_holds(transaction, tenant)  # so that nothing is erased between the comparison and the copy
+        for tenant in tenants:
+            transaction.lock(admin_stream(tenant))
+            sealer.lock(transaction, tenant)
+        signer = sealing.signer(self.system)
+        newest = {tenant: self._newest_checkpoint(connection, tenant, signer) for tenant in tenants}
+        in_force, accepted = last_load(connection), last_accepted(connection)
+        epoch = connection.scalar(sa.select(sa.func.max(_runs.epoch))) or 0
+
+        erasures = self.archive.write(partial(repeat_erasures, self.system, connection, undo=self.undo_erasures))
+        with keeping_use(connection), self.archive.read() as source:
+            replace_all(source, connection)
+        connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
+        require_recount(transaction)
+        connection.execute(sa.delete(tables.outbox))
+        connection.execute(sa.delete(tables.sessions))
+        connection.execute(sa.delete(tables.agreed).where(tables.agreed.c.name.not_in(OUTLAST_A_RESTORE)))
+        connection.execute(sa.update(tables.siem.feeds).values(claim=None))  # voids a batch on its way to a SIEM
+        self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
+
+        gaps = [self._record(transaction, tenant, newest[tenant], erasures) for tenant in tenants]
+        if self.vault_keys_instead:
+            record_rotation(self.system, self.caller, self.vault_keys_instead, transaction)
+        forget_sign_ins(self.system.journal, transaction, self.caller)
+        if accepted and accepted != last_accepted(connection):  # going back on it would take a second person
+            kept = EditionAccepted(edition=accepted.edition, role=accepted.role, reason=_STILL_ACCEPTED)
+            self.system.journal.append_admin(transaction, DEFAULT_TENANT, kept, KERNEL)
+        if in_force:
+            announce_load(self.system, transaction, in_force)
+        reason = f"Restored from the backup of {self.manifest.made_at:%Y-%m-%d %H:%M} UTC."
+        switch = SwitchSet(switch=new_id("sw"), scope="all", mode="pause", reason=reason, by=self.caller.id)
+        gateway.administer(transaction, self.caller, switch)
+        unfinished = connection.scalars(sa.select(_runs.id).where(_runs.status.not_in(ENDED)).order_by(_runs.id)).all()
+        for run_id in unfinished:
+            self.system.recorder.within(transaction, run_id, _hold)
+        return Restoration(
+            backup=self.manifest.id,
+            made_at=self.manifest.made_at,
+            switch=switch.switch,
+            runs_held=len(unfinished),
+            keys_revoked=0 if self.keep_keys else self._revoke_keys(transaction),
+            limits_closed=_limits(connection),
+            erasures=erasures,
+            gaps=[gap for gap in gaps if gap],
+            signing_key_retired=any(
+                endorsement.key == signer.key
+                for found in newest.values()
+                if found
+                for endorsement in found.endorsements
+            ),
+            replaced=self.replaced,
+        )
+
+    def _newest_checkpoint(self, connection: sa.Connection, tenant: str, signer: Signer) -> Checkpoint | None:
+        found = [sealing.newest_witnessed(self.system, tenant), *self.held_outside]
+        with suppress(Damaged):
+            found.append(Tree(connection, tenant).latest_checkpoint())
+        ours = [checkpoint for checkpoint in found if checkpoint and not signer.trust.objection(checkpoint, tenant)]
+        return max(ours, key=lambda checkpoint: (checkpoint.time, checkpoint.size), default=None)
+
+    def _record(
+        self, transaction: Transaction, tenant: str, newest: Checkpoint | None, erasures: RepeatedErasures
+    ) -> Gap | None:
+        tree = Tree(transaction.connection, tenant)
+        kept = tree.latest_checkpoint()
+        size = kept.size if kept else 0
+        extended = newest and newest.size <= size and tree.frontier(newest.size).root.hex() == newest.root
+        lost = None if extended else newest
+        by, actor = self.caller.seen_from(tenant)
+        event = Restored(
+            backup=self.manifest.id,
+            made_at=self.manifest.made_at,
+            size=size,
+            lost_size=lost.size if lost else None,
+            lost_root=lost.root if lost else None,
+            erasures_kept=erasures.all_known and not erasures.failed,
+            by=by,
+        )
+        self.system.journal.append_admin(transaction, tenant, event, actor)
+        return Gap(tenant=tenant, restored=size, lost_through=lost.size) if lost else None
+
+    def _revoke_keys(self, transaction: Transaction) -> int:
+        active = transaction.connection.execute(
+            sa.select(_keys.id, _keys.tenant).where(_keys.revoked_at.is_(None))
+        ).all()
+        for key_id, tenant in active:
+            by, actor = self.caller.seen_from(tenant)
+            self.system.journal.append_admin(transaction, tenant, KeyRevoked(key=key_id, by=by), actor)
+        return len(active)
+
+
+def _limits(connection: sa.Connection) -> list[str]:
+    with suppress(PawlError):
+        return [rule.id for rule in rules_in_force(connection) if rule.total and not rule.total.is_per_run]
+    return []
+
+
+def _hold(ledger: Ledger) -> None:
+    """By the kernel, so that only an operator can resume it."""
+    ledger.append(RunPaused(by="restore", reason=_HELD))
+    for call in ledger.run.calls_at("approval", "ready"):
+        if call.approval and call.approval.status in ("pending", "approved"):
+            ledger.append(ApprovalClosed(approval=call.approval.id, status="lapsed", reason=_LAPSED))

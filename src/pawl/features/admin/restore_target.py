@@ -1,0 +1,145 @@
+"""Making room for a restore. What is there may be in any state, and none of it is thrown away."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pawl.audit.files import write_whole
+from pawl.audit.keyring import Keyring, identity_in
+from pawl.domain.admin_events import SwitchLifted, SwitchSet
+from pawl.domain.errors import Conflict, PawlError, Unavailable
+from pawl.domain.events import Event
+from pawl.domain.values import new_id
+from pawl.features.access.keys import local_user
+from pawl.features.admin.backup import make_backup
+from pawl.features.audit import sealing
+from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
+from pawl.runtime.lease import folder_lease
+from pawl.runtime.serving import is_served
+from pawl.runtime.system import DRAIN_SECONDS, System, state_folder
+from pawl.storage import tables
+from pawl.storage.archive import Manifest
+from pawl.storage.database import Sqlite, Transaction
+from pawl.storage.locks import exclude_admissions
+from pawl.workspace.loader import load_settings
+
+
+@contextmanager
+def making_room(
+    root: Path, manifest: Manifest, replace: bool, lost_vault_key: bool
+) -> Iterator[tuple[System, Path | None]]:
+    """Gives the workspace, quiet and with the backup's keys, and the place where its former database is kept.
+
+    If the block fails, the key is put back and the pause is lifted.
+    """
+    kept = _move_if_damaged(root, replace)
+    with System(root) as system, ExitStack() as undo:
+        with system.database.read() as connection:
+            occupied = connection.scalar(sa.select(tables.events.c.id).limit(1)) is not None
+        if occupied and not replace:
+            raise Conflict(f"{system.database.label} is not empty. Add --replace; a backup of it is made first.")
+        keyring = sealing.keyring(system)
+        _supply_lost_key(keyring, manifest.signing_key)
+        vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
+        if is_served(system):
+            _quieten(system, undo)
+        if occupied:
+            kept = make_backup(system, system.state / f"{new_id('replaced')}.backup").path
+        _adopt_key(keyring, manifest.signing_key, undo)
+        if vault_keys:
+            undo.callback(system.gateway.key_file.save, system.gateway.vault_keys())
+            system.gateway.key_file.save(vault_keys)
+        yield system, kept
+        undo.pop_all()
+
+
+def _move_if_damaged(root: Path, replace: bool) -> Path | None:
+    try:
+        with System(root) as system:
+            if not isinstance(system.database, Sqlite) or system.database.is_whole():
+                return None
+        problem = f"{system.database.label} is damaged."
+    except Unavailable as error:
+        if load_settings(root).database:
+            raise
+        problem = str(error)
+    if not replace:
+        raise Conflict(f"{problem} To set it aside and restore, add --replace.")
+    state = state_folder(root)
+    kept = state / new_id("damaged")
+    with folder_lease(state, "pawl restore"):
+        kept.mkdir()
+        for file in state.glob("pawl.db*"):
+            file.replace(kept / file.name)
+    return kept
+
+
+def _quieten(system: System, undo: ExitStack) -> None:
+    """Pause everything, and let the calls in flight finish."""
+    caller, runs = local_user(system), tables.runs.c
+
+    def commit(event: Event) -> None:
+        def work(transaction: Transaction) -> None:
+            exclude_admissions(transaction)
+            system.gateway.administer(transaction, caller, event)
+
+        system.database.write(work)
+
+    pause = SwitchSet(switch=new_id("sw"), scope="all", mode="pause", reason="A restore is under way.", by=caller.id)
+    commit(pause)
+    undo.callback(commit, SwitchLifted(switch=pause.switch, by=caller.id, reason="The restore failed."))
+    deadline = time.monotonic() + DRAIN_SECONDS
+    while time.monotonic() < deadline:
+        with system.database.read() as connection:
+            if connection.scalar(sa.select(runs.id).where(runs.wake_at <= runs.updated_at).limit(1)) is None:
+                return
+        time.sleep(0.05)
+
+
+def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
+    """Where the backup's cannot take the place of the key that is here, that one has to descend from it."""
+    theirs = identity_in(signing_key)
+    if keyring.store.mounted or keyring.parse(signing_key) is None:
+        if not ((present := keyring.load()) and present.identity.descends_from(theirs)):
+            raise Conflict(
+                f"The backup's log is signed by the key {theirs.public[:16]}. "
+                f"Put the file with that key, or with a later one, at {keyring.path}."
+            )
+        return
+    with suppress(PawlError):
+        if keyring.load():
+            return
+    if keyring.path.exists():
+        keyring.path.replace(keyring.path.with_name(new_id("damaged")))
+    keyring.store.write(signing_key)
+
+
+def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | None:
+    """What the file is to hold after the restore, if not what it does. Its keys stay, until the next rotation."""
+    ids, theirs = ((), None) if lost else key_file.from_backup(vault_keys)
+    if theirs is None or key_file.store.mounted:
+        ours = key_file.find()
+        if missing := [each for each in ids if not (ours and each in ours.by_id)]:
+            raise Conflict(
+                f"The backup's values are sealed under the vault key {missing[0]}. Put the file with that key at "
+                f"{key_file.path}. If it is gone for good, so are those values: add --lost-vault-key."
+            )
+        return None
+    with suppress(DamagedKeyFile):
+        if ours := key_file.find():
+            return Keys(pepper=theirs.pepper, secrets=tuple(dict.fromkeys(ours.secrets + theirs.secrets)))
+    if key_file.path.exists():
+        key_file.path.replace(key_file.path.with_name(new_id("damaged")))
+    return key_file.save(theirs)
+
+
+def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:
+    """The key that is here stays if it descends from the backup's: outside checkpoints may be signed by it."""
+    before = keyring.store.read()
+    if not identity_in(before).descends_from(identity_in(signing_key)):
+        write_whole(keyring.path.with_name(new_id("replaced")), [before.encode()])
+        keyring.store.write(signing_key)
+        undo.callback(keyring.store.write, before)

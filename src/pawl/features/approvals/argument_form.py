@@ -1,0 +1,129 @@
+"""A form for a call's arguments, built from its tool's schema, and the way back from what was typed."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import partial
+from typing import Literal
+
+from pawl.console.text import unambiguous
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.numbers import InexactNumber, read_json
+from pawl.domain.placeholders import TOKEN
+from pawl.domain.values import Json, JsonObject, to_json
+from pawl.features.approvals.service import Explanation
+
+_LONG_TEXT = 60
+_LONGEST_COMPARED = 1000
+"""In words. Comparing them takes quadratic time, so longer texts are simply shown side by side."""
+_WORDS = re.compile(rf"{TOKEN.pattern}|[A-Za-z0-9]+(?:[.,][0-9]+)*|\s+|.", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    control: Literal["line", "text", "number", "choice", "json"]
+    shown: str
+    """The present value, as the control holds it."""
+    required: bool
+    description: str
+    default: Json
+    choices: tuple[Json, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """An argument's own name could be `csrf`, or hold a line break."""
+        return f"argument-{self.name.encode().hex()}"
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str
+    before: list[tuple[str, bool]] | None
+    after: list[tuple[str, bool]] | None
+    """Pieces of text, each with whether it differs. None where the argument is absent."""
+
+
+def fields_of(case: Explanation) -> list[Field]:
+    arguments = case.approval.arguments
+    names = [name for name in {**case.parameters, **arguments} if name not in case.bound]
+    return [_field(name, case.parameters.get(name), arguments, name in case.required) for name in names]
+
+
+def _field(name: str, schema: Json, arguments: JsonObject, required: bool) -> Field:
+    schema = schema if isinstance(schema, dict) else {}
+    kind, value, given = schema.get("type"), arguments.get(name), name in arguments
+    field = partial(
+        Field, name, required=required, description=str(schema.get("description", "")), default=schema.get("default")
+    )
+    shown = to_json(value) if given else ""
+    if choices := tuple(schema.get("enum") or ((True, False) if kind == "boolean" else ())):
+        listed = tuple(value if given and choice == value else choice for choice in choices)  # 3.0 is the choice 3
+        return field("choice", shown, choices=listed if value in listed or not given else (value, *listed))
+    if kind in ("integer", "number") and not isinstance(value, str):
+        return field("number", shown)
+    if kind == "string" and (isinstance(value, str) or not given):
+        text = value or ""
+        return field("text" if len(text) > _LONG_TEXT or not text.isprintable() else "line", text)
+    return field("json", json.dumps(value, ensure_ascii=False, indent=2) if given else "")
+
+
+def edited(case: Explanation, form: Mapping[str, str]) -> JsonObject:
+    """A field that was left alone keeps its exact value, although a browser rewrites the line breaks in it."""
+    arguments = dict(case.approval.arguments)
+    for field in fields_of(case):
+        typed = _plain(form.get(field.key, field.shown))
+        if typed == _plain(field.shown):
+            continue
+        is_text = field.control in ("line", "text")
+        if not (typed if is_text else typed.strip()) and not (is_text and field.required):
+            arguments.pop(field.name, None)
+            if field.default is not None:  # the gate would put it in, so the comparison has to show it
+                arguments[field.name] = field.default
+        else:
+            arguments[field.name] = typed if is_text else _parsed(field, typed)
+    return arguments
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text).replace("\0", "\ufffd")
+
+
+def _parsed(field: Field, typed: str) -> Json:
+    if field.control == "number" and not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", typed.strip()):
+        # 1,250 is more than a thousand to some people, and little more than one to others.
+        raise InvalidRequest(f"'{field.name}' is not a number. Write it like 1250.5, without separators.")
+    return parse_json(field.name, typed)
+
+
+def parse_json(name: str, typed: str) -> Json:
+    try:
+        return read_json(typed)
+    except InexactNumber as error:
+        raise InvalidRequest(f"In '{name}', {error}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"'{name}' is not JSON: {error}. Text needs double quotes.") from None
+
+
+def changes(before: JsonObject, after: JsonObject) -> list[Change]:
+    found = []
+    for name in {**before, **after}:
+        if name in before and name in after and to_json(before[name]) == to_json(after[name]):
+            continue
+        old, new = (_words(each[name]) if name in each else [] for each in (before, after))
+        comparable = max(len(old), len(new)) <= _LONGEST_COMPARED
+        edits = SequenceMatcher(None, old, new).get_opcodes() if comparable else [("replace", 0, len(old), 0, len(new))]
+        found.append(
+            Change(
+                name,
+                [("".join(old[i:j]), tag != "equal") for tag, i, j, _, _ in edits] if name in before else None,
+                [("".join(new[i:j]), tag != "equal") for tag, _, _, i, j in edits] if name in after else None,
+            )
+        )
+    return found
+
+
+def _words(value: Json) -> list[str]:
+    return _WORDS.findall(unambiguous(value))

@@ -1,0 +1,130 @@
+"""The inbox."""
+
+import json
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Form, Request, Response
+
+from pawl.console.context import Member, Visit
+from pawl.console.language import N
+from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
+from pawl.features.approvals import argument_form, cover, inbox, service
+from pawl.features.approvals.service import Explanation
+from pawl.features.runs.timeline import read_timeline
+
+router = APIRouter()
+
+
+@router.get("/inbox")
+def show_inbox(visit: Visit) -> Response:
+    system = visit.system
+    waiting, has_cover = inbox.read(system, visit.user), system.settings.cover is not None
+    return visit.page("inbox.html", inbox=waiting, now=system.journal.clock(), has_cover=has_cover)
+
+
+# MERGED One approval: reading it, deciding it, and editing its arguments.
+approvals_router = APIRouter(prefix="/approvals/{approval_id}")
+
+_OVERTAKEN = N("Someone else has decided or changed this call, or it has expired. Your decision was not recorded.")
+
+
+async def _typed(request: Request) -> dict[str, str]:
+    return {name: value for name, value in (await request.form()).items() if isinstance(value, str)}
+
+
+@approvals_router.get("")
+def show_approval(visit: Visit, approval_id: str, seen: int | None = None) -> Response:
+    """The call is never replaced under the approver's eyes. A poll gives the revision `seen`, to hear of changes."""
+    case = service.explain(visit.system, visit.user, approval_id)
+    timeline = None if case.approval.withheld else read_timeline(visit, case.approval.run_id)
+    seen = seen if visit.is_script and seen else case.approval.revision
+    return visit.page("approval.html", case=case, approval=case.approval, timeline=timeline, seen=seen)
+
+
+@approvals_router.post("/decision")
+def decide(
+    visit: Visit,
+    approval_id: str,
+    decision: Annotated[Literal["approve", "reject"], Form()],
+    revision: Annotated[int, Form()],
+    comment: Annotated[str, Form()] = "",
+    arguments: Annotated[str, Form()] = "",
+) -> Response:
+    edit = argument_form.parse_json("arguments", arguments) if arguments else None
+    if not isinstance(edit, dict | None):
+        raise InvalidRequest("The arguments are not a JSON object. Go back to the form.")
+    try:
+        view = service.decide(
+            visit.system, visit.user, approval_id, decision, revision=revision, arguments=edit, comment=comment
+        )
+    except Conflict:
+        raise Conflict(_OVERTAKEN) from None
+    if all(vote.by != visit.user.id for vote in view.votes):  # they agree with a decision that came first
+        raise Conflict(_OVERTAKEN)
+    return visit.done("/inbox", view.status if view.status in ("approved", "rejected") else "voted")
+
+
+@approvals_router.get("/edit")
+def edit(visit: Visit, approval_id: str) -> Response:
+    return _form(visit, _editable(visit, approval_id), {})
+
+
+@approvals_router.post("/edit")
+def compare(visit: Visit, approval_id: str, typed: Annotated[dict[str, str], Depends(_typed)]) -> Response:
+    """Nothing is decided here: it shows what would change."""
+    case = _editable(visit, approval_id)
+    if typed.get("revision") != str(case.approval.revision):
+        raise Conflict(_OVERTAKEN)
+    if "again" in typed:
+        return _form(visit, case, typed)
+    try:
+        arguments = argument_form.edited(case, typed)
+    except InvalidRequest as error:
+        return _form(visit, case, typed, str(error))
+    if not (changes := argument_form.changes(case.approval.arguments, arguments)):
+        return _form(visit, case, typed, N("Nothing has been changed."))
+    kept = {field.key: typed.get(field.key, field.shown) for field in argument_form.fields_of(case)}
+    values = {"changes": changes, "arguments": arguments, "encoded": json.dumps(arguments), "typed": kept}
+    return visit.page("approval_diff.html", approval=case.approval, **values)
+
+
+def _editable(visit: Member, approval_id: str) -> Explanation:
+    case = service.explain(visit.system, visit.user, approval_id)
+    if case.approval.status != "pending":
+        raise Conflict(_OVERTAKEN)
+    if case.approval.withheld or not (case.may_decide and case.may_edit):
+        raise Forbidden(N("You cannot edit this call."))
+    return case
+
+
+def _form(visit: Member, case: Explanation, typed: dict[str, str], problem: str | None = None) -> Response:
+    values = {"approval": case.approval, "fields": argument_form.fields_of(case), "typed": typed, "problem": problem}
+    return visit.page("approval_edit.html", 422 if problem else 200, **values)
+
+
+# MERGED Cover for absence: who votes for whom, and naming a deputy.
+cover_router = APIRouter(prefix="/cover")
+
+
+@cover_router.get("")
+def list_covers(visit: Visit, cursor: str | None = None) -> Response:
+    covers = cover.list_covers(visit.system, visit.user, cursor=cursor)
+    return visit.page("cover.html", covers=covers, is_on=visit.system.settings.cover is not None)
+
+
+@cover_router.post("")
+def name_cover(
+    visit: Visit,
+    deputy: Annotated[str, Form()],
+    until: Annotated[str, Form()],
+    since: Annotated[str, Form()] = "",
+    absent: Annotated[str, Form()] = "",
+) -> Response:
+    cover.name_cover(visit.system, visit.user, deputy, until, since=since or None, absent=absent.strip() or None)
+    return visit.done("/cover", "saved")
+
+
+@cover_router.post("/{cover_id}/withdraw")
+def withdraw_cover(visit: Visit, cover_id: str) -> Response:
+    cover.withdraw_cover(visit.system, visit.user, cover_id)
+    return visit.done("/cover", "saved")

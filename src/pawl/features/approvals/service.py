@@ -1,0 +1,167 @@
+"""Reading approvals and deciding them."""
+
+import json
+from typing import Literal
+
+import sqlalchemy as sa
+
+from pawl.audit import audience
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.approvals import ApprovalStatus
+from pawl.domain.errors import Forbidden, NotFound, Unavailable
+from pawl.domain.events import CallDecided
+from pawl.domain.run import Run
+from pawl.domain.tools import Effect
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, JsonObject
+from pawl.domain.views import ApprovalView, Page
+from pawl.features.masking.reveals import show_approval
+from pawl.features.runs.artifacts import may_open, screenshot_for
+from pawl.gateway import inputs
+from pawl.gateway.identity.directory import Roster
+from pawl.gateway.identity.voters import roster_of, says_of
+from pawl.gateway.visibility import visible_approvals
+from pawl.kernel.approvals import reroute
+from pawl.kernel.voting import Ballot, vote
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.workspace.loader import load_settings
+
+_approvals = tables.approvals.c
+
+
+class Explanation(Frozen):
+    approval: ApprovalView
+    call: str
+    conditions: dict[str, str | None]
+    """Of the rules that ask, as they stood when they did."""
+    effect: Effect | None
+    """None once the tool has been removed."""
+    description: str
+    parameters: JsonObject
+    """The schema of each argument that can be edited."""
+    required: list[str]
+    bound: list[str]
+    may_decide: bool
+    covering_for: str | None
+    """Whose say the caller would vote with, if not their own."""
+    may_edit: bool
+    halted: str | None
+    """Why the run is paused, if it is."""
+    voted: Literal["approve", "reject"] | None
+    screenshot: str | None
+    """The artifact that shows the page which the call would act on, if the caller may open it."""
+
+
+def list_approvals(
+    system: System,
+    caller: User,
+    *,
+    status: ApprovalStatus | None = None,
+    run_id: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[ApprovalView]:
+    query = sa.select(_approvals.id, _approvals.run_id)
+    if status:
+        query = query.where(_approvals.status == status)
+    if run_id:
+        query = query.where(tables.within(_approvals.run_id, inputs.name("run", run_id)))
+    with system.database.read() as connection:
+        query = query.where(visible_approvals(system, connection, caller))
+        rows, more = inputs.newest_first(connection, query, _approvals.id, cursor, limit)
+        runs = {stream: replay(read_entries(connection, stream)) for stream in {row.run_id for row in rows}}
+    return Page(items=[show_approval(system, caller, runs[row.run_id], row.id) for row in rows], next=more)
+
+
+def get_approval(system: System, caller: User, approval_id: str) -> ApprovalView:
+    with system.database.read() as connection:
+        run = replay(read_entries(connection, _run_of(system, connection, caller, approval_id)))
+    return show_approval(system, caller, run, approval_id)
+
+
+def explain(system: System, caller: User, approval_id: str) -> Explanation:
+    """What an approver needs beside the call itself."""
+    with system.database.read() as connection:
+        entries = read_entries(connection, _run_of(system, connection, caller, approval_id))
+        run = replay(entries)
+        approval = run.approvals[approval_id]
+        decisions = (entry.event() for entry in reversed(entries) if entry.type == CallDecided.type)
+        asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
+        version = next((each.policy_version for each in asking if each.call == approval.call), None)
+        policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
+        says = says_of(system, connection, caller, run.classification)
+    say, rules = approval.say_of(says), {need.rule for need in approval.requirements}
+    tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
+    screenshot = screenshot_for(run, approval.call)
+    return Explanation(
+        approval=show_approval(system, caller, run, approval_id),
+        call=approval.call,
+        conditions={
+            rule["id"]: rule.get("when") for rule in json.loads(policy).get("rules", ()) if rule["id"] in rules
+        },
+        effect=tool and tool.effect,
+        description=tool.description if tool else "",
+        parameters={name: schema for name, schema in tool.properties.items() if name not in tool.hidden}
+        if tool
+        else {},
+        required=tool.parameters.get("required", []) if tool else [],
+        bound=list(tool.hidden) if tool else [],
+        may_decide=say is not None,
+        covering_for=say.covering.user if say and say.covering else None,
+        may_edit=tool is not None and not run.calls[approval.call].started and bool(approval.say_of(says[:1])),
+        halted=run.paused.reason if run.paused else "" if run.halted and not run.ending else None,
+        voted=vote and vote.decision,
+        screenshot=screenshot if screenshot and may_open(system, caller, run, screenshot) else None,
+    )
+
+
+def decide(
+    system: System,
+    caller: User,
+    approval_id: str,
+    decision: Literal["approve", "reject"],
+    *,
+    revision: int | None = None,
+    arguments: JsonObject | None = None,
+    comment: str = "",
+) -> ApprovalView:
+    if caller.via:
+        raise Forbidden(f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.")
+    arguments, comment = inputs.json_value("arguments", arguments), inputs.text("comment", comment)
+    with system.database.read() as connection:
+        run_id = _run_of(system, connection, caller, approval_id)
+        is_routed = connection.scalar(sa.select(audience.is_routed()).where(_approvals.id == approval_id))
+    roster = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system)
+    kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
+    scanner = system.gateway.scanner
+    scanned = arguments and scanner.scan_arguments(arguments)
+    ballot = Ballot(decision, revision, arguments, comment and scanner.scan(comment), scanned)
+
+    def record(ledger: Ledger) -> Run:
+        vote(ledger, kernel, roster, ledger.run.approvals[approval_id], caller, ballot)
+        return ledger.run
+
+    return show_approval(system, caller, system.recorder.record(run_id, record).result(), approval_id)
+
+
+def _rerouted(system: System, run_id: str, approval_id: str) -> Roster:
+    """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
+    roster = roster_of(system)
+    if not system.settings.directory.file:
+        load_settings(system.root, "directory")  # a faulty section was left at its default, which is no directory
+    if fault := roster.listing.fault:
+        raise Unavailable(f"Nobody can decide this until an operator has mended the directory. {fault}")
+    system.recorder.record(run_id, lambda ledger: reroute(ledger, roster, ledger.run.approvals[approval_id])).result()
+    return roster
+
+
+def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:
+    query = sa.select(_approvals.run_id).where(_approvals.id == inputs.known_id("approval", approval_id))
+    run_id: str | None = connection.scalar(query.where(visible_approvals(system, connection, caller)))
+    if run_id is None:
+        raise NotFound(
+            f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles."
+        )
+    return run_id

@@ -1,0 +1,102 @@
+"""Legal holds: what one covers is not erased, by anyone, until it is released."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.audit.erasure import lock_holds
+from pawl.domain.admin_events import HoldPlaced, HoldReleased
+from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, new_id
+from pawl.domain.views import Page
+from pawl.gateway import inputs
+from pawl.gateway.identity.actors import find_actor
+from pawl.gateway.visibility import require_run
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+HoldScope: TypeAlias = Literal["tenant", "user", "run"]
+
+_holds = tables.holds.c
+
+
+class Hold(Frozen):
+    id: str
+    scope: HoldScope
+    target: str | None
+    reason: str
+    placed_by: str
+    placed_at: datetime
+    released_by: str | None
+    released_at: datetime | None
+
+
+def place_hold(system: System, caller: User, scope: HoldScope, target: str | None, reason: str) -> Hold:
+    """Once this returns, nothing that the hold covers is erased, even by an erasure that was under way."""
+    system.access.require(caller, "manage the audit log")
+    reason = inputs.text("reason", reason, required=True)
+
+    def commit(transaction: Transaction) -> Hold:
+        lock_holds(transaction, caller.tenant)
+        checked = _checked_target(system, transaction.connection, caller, scope, target)
+        event = HoldPlaced(hold=new_id("hold"), scope=scope, target=checked, reason=reason, by=caller.id)
+        system.gateway.administer(transaction, caller, event)
+        return _find(transaction.connection, caller, event.hold)
+
+    return system.database.write(commit)
+
+
+def release_hold(system: System, caller: User, hold_id: str, reason: str = "") -> Hold:
+    """Releasing it twice is harmless."""
+    system.access.require(caller, "manage the audit log")
+    event = HoldReleased(hold=inputs.known_id("hold", hold_id), by=caller.id, reason=inputs.text("reason", reason))
+
+    def commit(transaction: Transaction) -> Hold:
+        lock_holds(transaction, caller.tenant)
+        if _find(transaction.connection, caller, hold_id).released_at is None:
+            system.gateway.administer(transaction, caller, event)
+        return _find(transaction.connection, caller, hold_id)
+
+    return system.database.write(commit)
+
+
+def list_holds(
+    system: System, caller: User, *, released: bool = False, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+) -> Page[Hold]:
+    system.access.require(caller, "read the audit log")
+    query = sa.select(tables.holds).where(_holds.tenant == caller.tenant)
+    if not released:
+        query = query.where(_holds.released_at.is_(None))
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, _holds.id, cursor, limit)
+    return Page(items=[Hold(**row._mapping) for row in rows], next=more)
+
+
+def _checked_target(
+    system: System, connection: sa.Connection, caller: User, scope: HoldScope, target: str | None
+) -> str:
+    """A misspelt target would be acknowledged and protect nothing, so it is refused."""
+    if scope == "tenant":
+        if target not in (None, caller.tenant):
+            raise Forbidden(f"{caller.id} is an admin of the tenant '{caller.tenant}' only.")
+        return caller.tenant
+    if not target:
+        raise InvalidRequest(f"The scope {scope} needs a target: the id of the {scope}.")
+    if scope == "run":
+        require_run(system, connection, caller, target)
+        return target
+    for spelling in (inputs.user_id(target), target.lower()):
+        if find_actor(connection, caller.tenant, spelling):
+            return spelling
+    raise InvalidRequest(f"There is no user '{target}' in this tenant. `pawl keys list` shows them.")
+
+
+def _find(connection: sa.Connection, caller: User, hold_id: str) -> Hold:
+    query = sa.select(tables.holds).where(_holds.id == hold_id, _holds.tenant == caller.tenant)
+    row = connection.execute(query).mappings().first()
+    if row is None:
+        raise NotFound(f"There is no hold {hold_id}. `pawl audit holds` lists them.")
+    return Hold(**row)

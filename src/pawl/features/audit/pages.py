@@ -1,0 +1,127 @@
+"""Audit review: the state of the log, searching it, and taking evidence away."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import StreamingResponse
+
+from pawl.console.context import Member, Visit
+from pawl.console.downloads import JsonLines
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.events import EVENT_TYPES
+from pawl.domain.values import JsonObject, to_json
+from pawl.features.audit import evidence, sealing, search, status
+from pawl.features.audit.search import ExportFormat, Search
+
+router = APIRouter(prefix="/audit")
+
+PATIENCE = {"brief": 0.08, "long": 5.0}
+"""Seconds. The first answer comes at once, and whoever asks to go on is willing to wait."""
+
+_TELLING = (
+    "input",
+    "question",
+    "text",
+    "comment",
+    "answer",
+    "thought",
+    "output",
+    "detail",
+    "reason",
+    "error",
+    "query",
+    "summary",
+    "set_name",
+    "note",
+    "verdict",
+)
+_MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+
+
+def _terms(request: Request) -> dict[str, str] | None:
+    """None unless a search is asked for. An empty form asks for every event."""
+    given = {name: value.strip() for name, value in request.query_params.items() if name in Search.model_fields}
+    return {name: value for name, value in given.items() if value} if given else None
+
+
+Terms = Annotated[dict[str, str] | None, Depends(_terms)]
+
+
+@router.get("")
+def review(
+    visit: Visit, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief"
+) -> Response:
+    """A search is recorded each time, so its page polls only the frame."""
+    if terms is None:
+        return _state(visit)
+    values = {"terms": terms, "types": _types(), "results": None, "problem": None, "continued": bool(cursor)}
+    try:
+        results = search.search_events(
+            visit.system, visit.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience]
+        )
+    except InvalidRequest as error:
+        return visit.page("audit_results.html", 422, **values | {"problem": str(error)})
+    return visit.page("audit_results.html", **values | {"results": results, "gist_of": _gist})
+
+
+@router.post("/verify")
+def verify(visit: Visit) -> Response:
+    status.start_verification(visit.system, visit.user)
+    return visit.done("/audit")
+
+
+@router.get("/results")
+def download_results(visit: Visit, terms: Terms, format: ExportFormat) -> Response:
+    chunks = search.export_events(visit.system, visit.user, Search(**terms or {}), format)
+    return StreamingResponse(chunks, headers=_named(f"events.{format}"), media_type=_MEDIA_TYPES[format])
+
+
+@router.get("/export")
+def download_log(visit: Visit) -> Response:
+    return JsonLines(
+        evidence.export_journal(visit.system, visit.user), headers=_named(f"{visit.user.tenant}-log.jsonl")
+    )
+
+
+@router.get("/public-key")
+def download_public_key(visit: Visit) -> Response:
+    pem = sealing.public_keys(visit.system, visit.user).first
+    return Response(pem, headers=_named("pawl.pem"), media_type="application/x-pem-file")
+
+
+@router.get("/checkpoint")
+def download_checkpoint(visit: Visit) -> Response:
+    checkpoint = sealing.take_checkpoint(visit.system, visit.user)
+    headers = _named(f"{visit.user.tenant}-checkpoint-{checkpoint.size}.json")
+    return Response(checkpoint.model_dump_json(), headers=headers, media_type="application/json")
+
+
+@router.get("/evidence")
+@router.get("/evidence/{run_id}")
+def download_evidence(visit: Visit, run_id: str) -> Response:
+    run_id = run_id.strip()
+    bundle = evidence.gather_evidence(visit.system, visit.user, run_id)
+    return Response(bundle.model_dump_json(), headers=_named(f"{run_id}.json"), media_type="application/json")
+
+
+def _state(visit: Member) -> Response:
+    seal, last = status.get_seal(visit.system, visit.user), status.last_verification(visit.system, visit.user)
+    return visit.page("audit.html", seal=seal, verification=last, terms={}, types=_types())
+
+
+def _types() -> dict[str, list[str]]:
+    families: dict[str, list[str]] = {}
+    for kind in sorted(EVENT_TYPES):
+        families.setdefault(kind.partition(".")[0], []).append(kind)
+    return families
+
+
+def _gist(payload: JsonObject) -> str:
+    """The words that say most about an event, for its one line."""
+    fields = payload | payload.get("turn", {})
+    said = (value for name in _TELLING if (value := fields.get(name)))
+    return next((value if isinstance(value, str) else to_json(value) for value in said), "")
+
+
+def _named(file: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{file}"'}

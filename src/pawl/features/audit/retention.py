@@ -1,0 +1,239 @@
+"""Erasing finished runs and the text of old searches, when an admin asks or the workspace's `retention` has passed.
+
+Each is erased in a transaction of its own, so live runs never wait long.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit import erasure, notes, purging
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.errors import Conflict, Gone, InvalidRequest, NotFound, PawlError, Unavailable
+from pawl.domain.run import ENDED
+from pawl.domain.users import KERNEL, User
+from pawl.domain.values import Frozen, stamp
+from pawl.features.erasure.receipts import MAX_LISTED
+from pawl.features.memory import queries as memory_queries
+from pawl.gateway import inputs
+from pawl.gateway.identity.authentication import known_tenants
+from pawl.gateway.visibility import require_run
+from pawl.runtime.system import System
+from pawl.runtime.transaction import active_switches
+from pawl.storage import tables
+from pawl.workspace.fields import parse_duration
+
+log = structlog.get_logger()
+
+PASS_SECONDS = 600.0
+BATCH = 25
+
+_runs = tables.runs.c
+
+
+class ErasureReport(Frozen):
+    dry_run: bool
+    erased: int
+    """How many runs were erased, or in a dry run would be."""
+    runs: list[str]
+    """The first hundred of them."""
+    searches: int = 0
+    """How many recorded searches had their text erased, or would have. Only erasing by age does that."""
+    held: int
+    """Runs that were due, but are under a legal hold."""
+    unsettled: int
+    """Due, but unfinished, or with a request in flight or a call in doubt."""
+    unreadable: int
+    """Due, but damaged. They are left for `pawl audit verify` to explain."""
+    copies_in: list[str] = []
+    """Runs that still hold the named run's words: later ones that could not be erased, and those that recalled them."""
+    purged: bool
+    """False if a long read or a full disk kept the old text in SQLite's files. Erasing again finishes the job."""
+
+
+def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
+    """Erase a run, its children, and the later runs of its conversation that hold a copy of its words.
+
+    Raises `Conflict` if the run itself is held or not at rest. Erasing it again erases the copies that had to wait.
+    """
+    sweep, tree = _authorised(system, caller, reason, dry_run), list[str]()
+    with suppress(Gone), system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
+        tree = _tree(connection, run_id)
+        for each in tree:  # so that it is not left half erased
+            erasure.require_erasable(connection, replay(read_entries(connection, each)))
+    with system.database.read() as connection:
+        recalling = memory_queries.runs_that_recalled(connection, caller.tenant, tree)
+    for each in reversed(tree):
+        sweep.erase(caller.tenant, each)
+    later = [each for each, shown in erasure.continuations(system.database, caller.tenant, run_id) if run_id in shown]
+    with system.database.read() as connection:
+        copies = [each for top in later for each in reversed(_tree(connection, top))]
+    kept = [each for each in copies if not sweep.erase_if_possible(caller.tenant, each)]
+    return sweep.finish(copies_in=sorted({*kept, *recalling.difference(tree, copies)}))
+
+
+def _tree(connection: sa.Connection, run_id: str) -> list[str]:
+    return list(connection.scalars(sa.select(_runs.id).where(tables.within(_runs.id, run_id)).order_by(_runs.id)))
+
+
+def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
+    """Erase the tenant's finished runs whose last event is older than `age`, such as 90d, and searches that old."""
+    sweep = _authorised(system, caller, reason, dry_run)
+    if not age.strip()[-1:].isalpha():  # elsewhere a bare number is seconds, which here would erase everything
+        raise InvalidRequest(f"The age {age[:80]!r} has no unit. Write it like 90d.")
+    try:
+        cutoff = _ago(system, parse_duration(age))
+    except ValueError as error:
+        raise InvalidRequest(str(error)) from None
+    while sweep.advance(_ended_by(cutoff) & (_runs.tenant == caller.tenant)):
+        pass
+    for tenant, note_id in _searches_made_by(system, cutoff, caller.tenant):
+        sweep.erase_search(tenant, note_id)
+    return sweep.finish()
+
+
+async def retain_continuously(system: System) -> None:
+    """Until cancelled. In a workspace without `retention` it returns at once."""
+    retention = system.workspace.settings.retention
+    while retention is not None:
+        # Never a rewrite of the file: it holds up every write, and so an operator's kill, at a time that nobody chose.
+        if await _apply(system, retention) and not await asyncio.to_thread(purging.empty_log, system.database):
+            log.warning("erased text is still in the database's write-ahead log")
+        await asyncio.sleep(PASS_SECONDS)
+
+
+def is_suspended(system: System) -> bool:
+    """While everything is stopped, as after a restore, which may have lost a legal hold."""
+    with system.database.read() as connection:
+        return any(switch.scope == "all" for switch in active_switches(connection))
+
+
+async def _apply(system: System, retention: float) -> int:
+    sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system, retention)
+    try:
+        while await asyncio.to_thread(lambda: not is_suspended(system) and sweep.advance(_ended_by(cutoff))):
+            pass
+        for tenant, note_id in await asyncio.to_thread(_searches_made_by, system, cutoff):
+            if await asyncio.to_thread(is_suspended, system):
+                break
+            await asyncio.to_thread(sweep.erase_search, tenant, note_id)
+    except Unavailable as error:
+        log.error("retention postponed", error=str(error))
+    if sweep.erased or sweep.searches or sweep.unreadable:
+        counts = {name: getattr(sweep, name) for name in ("erased", "searches", "held", "unreadable")}
+        log.info("retention applied", **counts)
+    return sweep.erased + sweep.searches
+
+
+@dataclass
+class _Sweep:
+    system: System
+    reason: str
+    actor: str
+    dry_run: bool = False
+    erased: int = 0
+    searches: int = 0
+    held: int = 0
+    unsettled: int = 0
+    unreadable: int = 0
+    runs: list[str] = field(default_factory=list)
+    after: str = ""
+
+    def advance(self, due: sa.ColumnElement[bool]) -> bool:
+        """Deal with the next batch. False if there was none."""
+        query = sa.select(_runs.id, _runs.tenant, erasure.covering_hold()).where(due, _runs.id > self.after)
+        with self.system.database.read() as connection:
+            batch = connection.execute(query.order_by(_runs.id).limit(BATCH)).all()
+        for run_id, tenant, hold in batch:
+            self.after = run_id
+            if hold:  # this only saves a transaction: the check that counts is inside it
+                self.held += 1
+            else:
+                self.erase_if_possible(tenant, run_id)
+        return bool(batch)
+
+    def erase(self, tenant: str, run_id: str) -> None:
+        journal, database = self.system.journal, self.system.database
+        try:
+            if self.dry_run:
+                with database.read() as connection:
+                    if not connection.scalar(sa.select(_runs.id).where(_runs.id == run_id)):
+                        return
+                    erasure.require_erasable(connection, replay(read_entries(connection, run_id)))
+            else:
+                database.write(
+                    lambda transaction: erasure.erase(journal, transaction, tenant, run_id, self.reason, self.actor)
+                )
+        except NotFound:  # someone else has just erased it
+            return
+        self.erased += 1
+        if len(self.runs) < MAX_LISTED:
+            self.runs.append(run_id)
+
+    def erase_search(self, tenant: str, note_id: str) -> None:
+        """Erase the text of a recorded search, unless it is held, damaged or gone already."""
+        journal, database = self.system.journal, self.system.database
+        with suppress(erasure.Held, NotFound, ValueError):
+            with database.read() as connection:  # outside a dry run, this only saves a transaction
+                notes.require_erasable_note(connection, tenant, note_id)
+            if not self.dry_run:
+                database.write(
+                    lambda transaction: notes.erase_note(journal, transaction, tenant, note_id, self.reason, self.actor)
+                )
+            self.searches += 1
+
+    def finish(self, copies_in: Sequence[str] = ()) -> ErasureReport:
+        return ErasureReport(
+            dry_run=self.dry_run,
+            erased=self.erased,
+            runs=self.runs,
+            searches=self.searches,
+            held=self.held,
+            unsettled=self.unsettled,
+            unreadable=self.unreadable,
+            copies_in=copies_in[:MAX_LISTED],
+            purged=self.dry_run or purging.purge(self.system.database),
+        )
+
+    def erase_if_possible(self, tenant: str, run_id: str) -> bool:
+        """Erase a run, or else count why it cannot be and return False."""
+        try:
+            self.erase(tenant, run_id)
+        except erasure.Held:
+            self.held += 1
+        except Conflict:
+            self.unsettled += 1
+        except Unavailable:
+            raise
+        except (PawlError, ValueError, LookupError):  # one damaged stream must not stop retention for the rest
+            self.unreadable += 1
+        else:
+            return True
+        return False
+
+
+def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sweep:
+    system.access.require(caller, "manage the audit log")
+    reason = system.gateway.scanner.redact(inputs.text("reason", reason, required=not dry_run))
+    return _Sweep(system, reason, caller.actor, dry_run)
+
+
+def _ago(system: System, seconds: float) -> datetime:
+    return system.journal.clock() - timedelta(seconds=seconds)
+
+
+def _ended_by(cutoff: datetime) -> sa.ColumnElement[bool]:
+    return _runs.status.in_(ENDED) & (_runs.updated_at <= stamp(cutoff))
+
+
+def _searches_made_by(system: System, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:
+    """List the tenant and the note of each search that still has its text. Without `tenant`, in every tenant."""
+    with system.database.read() as connection:
+        tenants = [tenant] if tenant else known_tenants(connection)
+        return [(each, note_id) for each in tenants for note_id in notes.notes_of_searches(connection, each, cutoff)]

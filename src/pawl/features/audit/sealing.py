@@ -1,0 +1,234 @@
+"""Sealing the journal, handing checkpoints to the witnesses, and the key that signs them."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit import sealer
+from pawl.audit.key_store import hand_over
+from pawl.audit.keyring import Keyring, Signer
+from pawl.audit.statements import Checkpoint, Endorsement, to_pem
+from pawl.audit.tree import Damaged, Tree
+from pawl.audit.witnesses import Witnesses, newest_first
+from pawl.domain.admin_events import SigningKeyRotated, admin_stream
+from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
+from pawl.domain.events import RunErased
+from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
+from pawl.domain.values import Frozen, stamp
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
+from pawl.storage.database import Postgres, Transaction
+
+log = structlog.get_logger()
+
+_VIEW_ATTEMPTS = 20
+
+
+class PublicKeys(Frozen):
+    first: str
+    """In PEM. It verifies every checkpoint, because each key endorses the next."""
+    current: str
+    endorsements: tuple[Endorsement, ...]
+
+
+def keyring(system: System) -> Keyring:
+    return Keyring(system.gateway.key_file.stores.signing)
+
+
+def witnesses(system: System) -> Witnesses:
+    return Witnesses(system.root, system.settings.audit.witnesses)
+
+
+def signer(system: System) -> Signer:
+    """Made on first use, but never in place of a lost one: no auditor would know the new key."""
+    with system.database.read() as connection:
+        has_signed = connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None
+        is_shared = agreed(connection, SIGNING_KEY) is not None
+    keys = keyring(system)
+    if found := keys.load():
+        return found
+    if is_shared and not keys.store.mounted:
+        raise PawlError(f"The signing key {keys.path} is missing. {SHARE_KEYS}")
+    if has_signed or keys.store.mounted:
+        raise PawlError(f"The signing key {keys.path} is missing. {keys.store.remedy}")
+    return keys.create()
+
+
+def agreed_signer(system: System, transaction: Transaction) -> Signer:
+    """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
+    transaction.lock(SIGNING_KEY)
+    ours, theirs = signer(system), agreed(transaction.connection, SIGNING_KEY)
+    if ours.key != theirs:
+        if theirs and theirs not in (each.key for each in ours.endorsements):
+            raise PawlError(
+                f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}"
+            )
+        agree(transaction, SIGNING_KEY, ours.key)
+    return ours
+
+
+def seal(system: System) -> dict[str, Checkpoint]:
+    """Each tenant's latest checkpoint. Raises `Damaged` for a log that cannot be sealed, once the others are."""
+    latest, refusals = _seal_all(system)
+    witnesses(system).publish(list(latest.values()))
+    if refusals:
+        raise refusals[0]
+    return latest
+
+
+async def seal_continuously(system: System) -> None:
+    """Until cancelled, and then once more."""
+    outside, publishing = witnesses(system), None
+    try:
+        while True:
+            latest = await asyncio.to_thread(_seal_or_log, system)
+            if publishing is None or publishing.done():  # a slow witness must not delay the next seal
+                publishing = asyncio.create_task(asyncio.to_thread(outside.publish, latest))
+            await asyncio.sleep(system.settings.audit.checkpoint_every)
+    finally:
+        await asyncio.to_thread(lambda: outside.publish(_seal_or_log(system)))
+
+
+def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
+    """The validly signed checkpoint in the witness folders that was signed last."""
+    if (found := keyring(system).load()) is None:
+        return None
+    for path in newest_first(witnesses(system).files(tenant)):
+        with suppress(InvalidRequest):
+            checkpoint = Checkpoint.read(path)
+            if not found.trust.objection(checkpoint, tenant):
+                return checkpoint
+    return None
+
+
+@contextmanager
+def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Checkpoint]]:
+    """Seal, and give a view in which the last checkpoint covers every erasure. Else payloads would just be missing."""
+    events = tables.events.c
+    erasing = sa.select(events.id).filter_by(tenant=tenant, leaf=None, type=RunErased.type).limit(1)
+    for _ in range(_VIEW_ATTEMPTS):
+        _seal_tenant(system, tenant)
+        with system.database.read() as connection:
+            if (checkpoint := Tree(connection, tenant).latest_checkpoint()) is None:
+                raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.")
+            if connection.scalar(erasing) is None:
+                witnesses(system).publish([checkpoint])
+                yield connection, checkpoint
+                return
+    raise Unavailable("Runs are being erased faster than the log is sealed. Try again when that is done.")
+
+
+def take_checkpoint(system: System, caller: User) -> Checkpoint:
+    system.access.require(caller, "read the audit log")
+    with sealed_view(system, caller.tenant) as (_, checkpoint):
+        return checkpoint
+
+
+def public_keys(system: System, caller: User) -> PublicKeys:
+    system.access.require(caller, "read the audit log")
+    return _public(signer(system))
+
+
+def rotate_key(system: System, caller: User, output: Path | None = None) -> PublicKeys:
+    """The successor of a mounted key is written to `output`, and signs once it is mounted."""
+    system.access.require(caller, "manage the audit log")
+    if caller.tenant != DEFAULT_TENANT:
+        raise Forbidden(f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
+
+    def record(endorsement: Endorsement, transaction: Transaction) -> None:
+        connection = transaction.connection
+        for tenant in sorted({caller.tenant} | sealer.sealed_tenants(connection) | sealer.unsealed_tenants(connection)):
+            by, actor = caller.seen_from(tenant)
+            event = SigningKeyRotated(previous=endorsement.key, current=endorsement.successor, by=by)
+            system.journal.append_admin(transaction, tenant, event, actor)
+
+    keyring(system).store.check_output(output)
+    current = signer(system)
+    if output:
+        heir = current.successor(_now(system))
+        hand_over(output, heir.kept.model_dump_json())
+        return _public(heir)
+    heir = keyring(system).rotate(_now(system), lambda endorsement: system.database.write(partial(record, endorsement)))
+    witnesses(system).publish(_seal_or_log(system))
+    return _public(heir)
+
+
+def _public(found: Signer) -> PublicKeys:
+    return PublicKeys(first=to_pem(found.first_key), current=to_pem(found.key), endorsements=found.endorsements)
+
+
+def _now(system: System) -> str:
+    return stamp(system.journal.clock())
+
+
+def _seal_tenant(system: System, tenant: str) -> None:
+    is_shared = isinstance(system.database, Postgres)
+    current = system.database.write(partial(agreed_signer, system)) if is_shared else signer(system)
+    if current.store.mounted and current.endorsements:
+        _record_mounting(system, tenant, current.endorsements)
+    while True:
+        with system.database.read() as connection:
+            draft = sealer.draft_batch(connection, tenant, current, system.journal.clock)
+        if draft is None:
+            return
+        if system.database.write(partial(sealer.seal_batch, draft=draft)) and len(draft.events) < sealer.BATCH:
+            return
+
+
+def _record_mounting(system: System, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
+    """A mounted key is replaced by whoever mounts the next, so a rotation is recorded when its key first seals."""
+    events = tables.events.c
+    told = sa.select(events.payload).where(tables.UNCOMMON_TYPE).filter_by(tenant=tenant, type=SigningKeyRotated.type)
+
+    def untold(connection: sa.Connection) -> list[Endorsement]:
+        last = Tree(connection, tenant).latest_checkpoint()
+        since = endorsements[len(last.endorsements) :] if last else ()
+        recorded = "".join(connection.scalars(told)) if since else ""
+        return [each for each in since if each.successor not in recorded]
+
+    def record(transaction: Transaction) -> None:
+        transaction.lock(admin_stream(tenant))
+        for each in untold(transaction.connection):
+            event = SigningKeyRotated(previous=each.key, current=each.successor, by=KERNEL)
+            system.journal.append_admin(transaction, tenant, event, KERNEL)
+
+    with system.database.read() as connection:
+        is_news = bool(untold(connection))
+    if is_news:
+        system.database.write(record)
+
+
+def _seal_all(system: System) -> tuple[dict[str, Checkpoint], list[Damaged]]:
+    with system.database.read() as connection:
+        waiting, sealed = sealer.unsealed_tenants(connection), sealer.sealed_tenants(connection)
+    latest, refusals = {}, []
+    for tenant in sorted(waiting | sealed, key=str):
+        try:
+            if tenant in waiting:
+                _seal_tenant(system, tenant)
+            with system.database.read() as connection:
+                checkpoint = Tree(connection, tenant).latest_checkpoint()
+            if checkpoint and (objection := signer(system).trust.objection(checkpoint, tenant)):
+                raise Damaged(tenant, f"its last checkpoint {objection}")
+            if checkpoint:
+                latest[tenant] = checkpoint
+        except Damaged as refusal:
+            refusals.append(refusal)
+    return latest, refusals
+
+
+def _seal_or_log(system: System) -> list[Checkpoint]:
+    try:
+        latest, refusals = _seal_all(system)
+    except (PawlError, OSError) as error:
+        log.error("the journal was not sealed", error=str(error))
+        return []
+    for refusal in refusals:
+        log.error("the journal was not sealed", error=str(refusal))
+    return list(latest.values())

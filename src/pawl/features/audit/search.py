@@ -1,0 +1,159 @@
+"""Searching the audit log, and taking the results away. Each is recorded before anything is read."""
+
+import math
+import re
+import time
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Literal, TypeAlias
+from zoneinfo import ZoneInfo
+
+from pydantic import ConfigDict
+
+from pawl.audit.search import Criteria, Hit, Position, find, scan
+from pawl.domain.admin_events import AuditRead
+from pawl.domain.errors import InvalidRequest, suggest
+from pawl.domain.events import EVENT_TYPES
+from pawl.domain.spreadsheets import csv_lines
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, stamp, to_json
+from pawl.domain.views import Page
+from pawl.gateway import inputs
+from pawl.gateway.inputs import parse_moment
+from pawl.runtime.system import System
+
+ExportFormat: TypeAlias = Literal["csv", "jsonl"]
+
+DECISIONS = ("allow", "approve", "deny", "reject")
+_COLUMNS = ("time", "stream", "seq", "type", "actor", "user", "agent", "tool", "decision", "payload", "hash")
+_CURSOR = re.compile(r"([0-9T:.-]{26}Z)~([A-Za-z0-9_.:-]{0,80})~([0-9]{1,9})")
+_CHUNK_BYTES = 65_536
+
+
+class Search(Frozen):
+    """What to look for, as a person typed it. An event must meet all that is given."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=False, use_attribute_docstrings=True)
+
+    since: str | None = None
+    """Such as 2026-03-01, 2026-03-01 14:30, yesterday or 2h. Without an offset, in the workspace's time zone."""
+    until: str | None = None
+    """The same. A day is included whole."""
+    user: str | None = None
+    """What this user did, and all that happened in their runs."""
+    agent: str | None = None
+    tool: str | None = None
+    decision: str | None = None
+    """Policy's allow, approve or deny, or a vote's approve or reject."""
+    type: str | None = None
+    """An event type such as call.decided, or a family such as approval."""
+    run: str | None = None
+    text: str | None = None
+    """Literal, in any case."""
+
+
+class Results(Page[Hit]):
+    searched_to: datetime | None = None
+    """Set if time ran out before the page was full. Nothing older has been looked at, and `next` goes on from there."""
+
+
+def search_events(
+    system: System,
+    caller: User,
+    search: Search,
+    *,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+    patience: float = math.inf,
+) -> Results:
+    """Newest first, for about `patience` seconds. New events do not shift the pages that follow."""
+    deadline = time.monotonic() + patience
+    criteria = _criteria(system, caller, search)
+    if not 1 <= limit <= inputs.MAX_PAGE:
+        raise InvalidRequest(f"The limit must be from 1 to {inputs.MAX_PAGE}.")
+    before = _position(cursor) if cursor else None
+    _record(system, caller, "search", search, cursor=cursor)
+    hits: list[Hit] = []
+    for found in scan(system.database, criteria, before):
+        if isinstance(found, Hit):
+            if len(hits) == limit:
+                return Results(items=hits, next=_cursor(hits[-1].position))
+            hits.append(found)
+        elif time.monotonic() >= deadline:
+            return Results(items=hits, next=_cursor(found), searched_to=datetime.fromisoformat(found.time))
+    return Results(items=hits)
+
+
+def export_events(system: System, caller: User, search: Search, form: ExportFormat) -> Iterator[bytes]:
+    """Every result, in flat memory. A refusal is raised by this call, not by the first chunk."""
+    criteria = _criteria(system, caller, search)
+    _record(system, caller, "export", search, format=form)
+    hits = find(system.database, criteria)
+    return _chunks(
+        csv_lines(_COLUMNS, map(_row, hits)) if form == "csv" else (hit.model_dump_json() + "\n" for hit in hits)
+    )
+
+
+def _criteria(system: System, caller: User, search: Search) -> Criteria:
+    system.access.require(caller, "read the audit log")
+    now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
+    since = parse_moment(search.since, now, zone) if search.since else None
+    until = parse_moment(search.until, now, zone, end=True) if search.until else None
+    if since and until and since >= until:
+        raise InvalidRequest(f"The range from {stamp(since)} until {stamp(until)} is empty. Swap or widen its ends.")
+    if search.decision and search.decision not in DECISIONS:
+        raise InvalidRequest(f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}")
+    return Criteria(
+        tenant=caller.tenant,
+        clearance=system.access.clearance(caller),
+        since=since,
+        until=until,
+        user=search.user and inputs.user_id(search.user),
+        agent=search.agent and inputs.name("agent", search.agent),
+        tool=search.tool and inputs.name("tool", search.tool),
+        decision=search.decision,
+        run=search.run and inputs.name("run", search.run),
+        types=_types(search.type) if search.type else (),
+        text=search.text and inputs.text("text", search.text),
+        searcher=caller.actor,
+    )
+
+
+def _types(name: str) -> tuple[str, ...]:
+    if types := tuple(kind for kind in EVENT_TYPES if name in (kind, kind.partition(".")[0])):
+        return types
+    raise InvalidRequest(f"There is no event type {name[:80]!r}. {suggest(name, EVENT_TYPES)}")
+
+
+def _cursor(position: Position) -> str:
+    return "~".join(map(str, position))
+
+
+def _position(cursor: str) -> Position:
+    if not (parts := _CURSOR.fullmatch(cursor)):
+        raise InvalidRequest(f"{cursor[:80]!r} is not a cursor. Pass the `next` of the page before.")
+    return Position(parts[1], parts[2], int(parts[3]))
+
+
+def _record(
+    system: System, caller: User, action: Literal["search", "export"], search: Search, **more: str | None
+) -> None:
+    query = {name: inputs.text(name, value) for name, value in (dict(search) | more).items() if value}
+    event = AuditRead(action=action, query=query, by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+
+
+def _row(hit: Hit) -> Iterator[object]:
+    values = dict(hit) | {"time": stamp(hit.time), "payload": None if hit.payload is None else to_json(hit.payload)}
+    return (values[column] for column in _COLUMNS)
+
+
+def _chunks(lines: Iterable[str]) -> Iterator[bytes]:
+    """The server changes threads for each piece of a response, which is too slow to do for each line."""
+    chunk = bytearray()
+    for line in lines:
+        chunk += line.encode()
+        if len(chunk) >= _CHUNK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)

@@ -1,0 +1,10 @@
+"""Baselines: what is normal for each agent, and alerts when its behaviour changes."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router", "api:alerts_router"),
+    commands=("cli:app",),
+    pages=("pages:router", "pages:alerts_router"),
+)

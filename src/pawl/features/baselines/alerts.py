@@ -1,0 +1,97 @@
+"""Reading and acknowledging alerts."""
+
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.domain.baselines import Action, AlertAcknowledged, Finding
+from pawl.domain.errors import Conflict, NotFound
+from pawl.domain.users import User
+from pawl.domain.views import Page
+from pawl.features.baselines.queries import lock_baselines
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.tables.baselines import alerts
+
+AlertStatus: TypeAlias = Literal["open", "acknowledged"]
+
+_switches = tables.switches.c
+_SWITCH_ON = sa.exists().where(_switches.id == alerts.c.switch, _switches.lifted_at.is_(None)).label("switch_on")
+
+
+class Alert(Finding):
+    id: str
+    agent: str
+    status: AlertStatus
+    summary: str
+    baseline: str
+    raised_at: datetime
+    announced: bool
+    """False for what was found in runs long past: no webhook was told, and no switch set."""
+    action: Action | None
+    switch: str | None
+    switch_on: bool
+    acknowledged_by: str | None
+    acknowledged_at: datetime | None
+    reason: str | None
+    recovered_at: datetime | None
+    """When all that had shifted was back to normal."""
+
+
+def list_alerts(
+    system: System,
+    caller: User,
+    *,
+    status: AlertStatus | None = None,
+    agent: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[Alert]:
+    system.access.require(caller, "read every run")
+    query = sa.select(alerts, _SWITCH_ON).where(alerts.c.tenant == caller.tenant)
+    if status:
+        query = query.where(alerts.c.acknowledged_at.is_(None) if status == "open" else alerts.c.acknowledged_at > "")
+    if agent:
+        query = query.where(alerts.c.agent == inputs.name("name of an agent", agent))
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, alerts.c.id, cursor, limit)
+    return Page(items=list(map(_view, rows)), next=more)
+
+
+def get_alert(system: System, caller: User, alert_id: str) -> Alert:
+    system.access.require(caller, "read every run")
+    with system.database.read() as connection:
+        return _find(connection, caller, alert_id)
+
+
+def acknowledge(system: System, caller: User, alert_id: str, reason: str = "") -> Alert:
+    """Record that the caller has dealt with an alert. It lifts no switch. Whoever comes second gets `Conflict`."""
+    system.access.require(caller, "manage baselines")
+    event = AlertAcknowledged(alert=alert_id, reason=inputs.text("reason", reason), by=caller.id)
+
+    def commit(transaction: Transaction) -> Alert:
+        lock_baselines(transaction)
+        alert = _find(transaction.connection, caller, alert_id)
+        if alert.status == "open":
+            system.gateway.administer(transaction, caller, event)
+        elif alert.acknowledged_by != caller.id or alert.reason != system.gateway.scanner.redact(event.reason):
+            unsaved = " Your note was not saved." if event.reason else ""
+            raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}")
+        return _find(transaction.connection, caller, alert_id)
+
+    return system.database.write(commit)
+
+
+def _find(connection: sa.Connection, caller: User, alert_id: str) -> Alert:
+    which = (alerts.c.id == inputs.known_id("alert", alert_id)) & (alerts.c.tenant == caller.tenant)
+    if (row := connection.execute(sa.select(alerts, _SWITCH_ON).where(which)).first()) is None:
+        raise NotFound(f"There is no alert {alert_id}. `pawl alerts --all` lists them.")
+    return _view(row)
+
+
+def _view(row: sa.Row[*tuple[Any, ...]]) -> Alert:
+    fields = dict(row._mapping) | dict(Finding.model_validate_json(row.finding))
+    return Alert(**fields, status="acknowledged" if row.acknowledged_at else "open")

@@ -1,0 +1,174 @@
+"""How much one run says that a measure has moved from its baseline.
+
+Each reading becomes a score from 0 to 1, so no tail can weigh much. The baseline's own distribution of scores is
+tilted exponentially until its mean has moved by the shift that is looked for, and a run's evidence is the log of
+its likelihood ratio between the two. For a rate that is the Bernoulli ratio, and it needs no assumption of shape
+for counts of steps or shares of calls. Summed as a CUSUM, it passes h by chance less than once in e^h runs.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+from pawl.domain.baselines import Family, Profile, Tally
+from pawl.features.baselines.measures import SIZES, family_of
+from pawl.features.baselines.profiles import FEWEST_SIZES, normal_level, spread_out, tally_of
+
+_FACTOR = 2.0
+"""The shift in a size that is looked for."""
+_POINTS: dict[Family, float] = {"success": 0.25, "denials": 0.25, "rejections": 0.25, "errors": 0.25, "mix": 0.3}
+"""The same for rates."""
+_THRESHOLDS: dict[Family, dict[bool, float]] = {
+    "steps": {True: 7.5, False: 11.0},
+    "seconds": {True: 11.0},
+    "tokens": {True: 10.0, False: 11.0},
+    "cost": {True: 11.0},
+    "success": {False: 6.0},
+    "denials": {True: 9.5},
+    "rejections": {True: 9.5},
+    "errors": {True: 9.5},
+    "mix": {True: 7.0, False: 9.5},
+}
+"""By whether it rises. They share out the false alerts, most to success, of which a run says least. Tools share
+their family's part, so that an agent with many is no noisier."""
+
+_MOST_FROM_ONE_RUN = 2.0
+_LEAST_ROOM = 0.1
+"""A rate that is nearer than this to 0 or 1 is not watched in that direction."""
+_BINS = 8
+"""To a doubling."""
+_BLUR = 2.0
+"""Bins. Sizes that are this near count as much the same."""
+_SLOW = 12
+"""Runs. If a size's height would take longer than this to show a doubling, its shape is tried too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """One way to weigh a reading."""
+
+    score: Callable[[float], float]
+    slope: float
+    neutral: float
+    """The score that is evidence neither way."""
+    pace: float
+    """The evidence from an average run, once the shift has come."""
+
+    def evidence(self, reading: float) -> float:
+        return min(self.slope * (self.score(reading) - self.neutral), _MOST_FROM_ONE_RUN)
+
+
+@dataclass(frozen=True, slots=True)
+class Test:
+    """Of one measure, in one direction. Evidence is summed on each scale, and any one may reach the threshold."""
+
+    rises: bool
+    threshold: float
+    scales: list[Scale]
+    """Height and, for some sizes, shape."""
+
+
+class Yardstick:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.tools = [measure.removeprefix("mix:") for measure in profile.tallies if measure.startswith("mix:")]
+        self._tests: dict[str, list[Test]] = {}
+
+    def tests(self, measure: str) -> list[Test]:
+        if measure not in self._tests:
+            self._tests[measure] = list(self._design(measure))
+        return self._tests[measure]
+
+    def _design(self, measure: str) -> Iterator[Test]:
+        family, tally = family_of(measure), tally_of(self.profile, measure)
+        if family in SIZES and len(spread_out(tally)) < FEWEST_SIZES:
+            return
+        height = partial(_squashed, normal_level(self.profile, measure) or 1) if family in SIZES else float
+        scores = [(height(value), count) for value, count in tally]
+        mean = _mean(_hedged(scores))
+        for rises, threshold in _THRESHOLDS[family].items():
+            room = 1 - mean if rises else mean
+            if room < _LEAST_ROOM:
+                continue
+            if family in SIZES:
+                factor = _FACTOR if rises else 1 / _FACTOR
+                target = _mean([(height(value * factor), count) for value, count in tally])
+                scales = [_scale(height, scores, target, rises, is_size=True)]
+                if rises and scales[0].pace * _SLOW < threshold:
+                    shape = _by_shape(tally, height)
+                    scales += [shape] if shape.pace > 1.5 * scales[0].pace else []
+            else:
+                target = mean + min(_POINTS[family], 0.75 * room) * (1 if rises else -1)
+                scales = [_scale(height, scores, target, rises, is_size=False)]
+            sharers = max(1, len(self.tools)) if family != measure else len(scales)
+            yield Test(rises, threshold + math.log(sharers), scales)
+
+
+def _scale(
+    score: Callable[[float], float], normal: list[tuple[float, int]], target: float, rises: bool, *, is_size: bool
+) -> Scale:
+    """`normal` has the baseline's scores, and `target` is their mean after the shift."""
+    scores = _hedged(normal)
+    slope = _slope(scores, target, rises)
+    neutral = _tilted(scores, slope)[1] / slope
+    if is_size:  # in one that hardly varies, a few percent would be certain, and no news
+        neutral = (max if rises else min)(neutral, (_mean(scores) + target) / 2)
+    return Scale(score, slope, neutral, slope * (target - neutral))
+
+
+def _by_shape(tally: Tally, height: Callable[[float], float]) -> Scale:
+    """Where tasks take 3 steps or 12, one of 6 is not high, but it is twice what is usual and rare itself.
+
+    So a size also scores by how many of the baseline's runs had about half of it, against how many had about that.
+    """
+    bins: Counter[int] = Counter()
+    for value, count in tally:
+        bins[_bin(value)] += count
+
+    @cache
+    def near(centre: int) -> float:
+        return sum(count * math.exp(-(((each - centre) / _BLUR) ** 2) / 2) for each, count in bins.items())
+
+    def score(size: float, own: int = 0, own_half: int = 0) -> float:
+        """A run of the baseline is scored without itself, or all would seem more usual than new ones do."""
+        same, half = near(_bin(size)) - own, near(_bin(size / _FACTOR)) - own_half
+        doubled = (half + 2 * height(size)) / (same + half + 2)  # where it has seen few, height decides
+        return (2 * doubled + height(size)) / 3
+
+    target = _mean([(score(value * _FACTOR, own_half=1), count) for value, count in tally])
+    return _scale(score, [(score(value, own=1), count) for value, count in tally], target, True, is_size=True)
+
+
+def _bin(size: float) -> int:
+    return round(_BINS * math.log2(size))
+
+
+def _squashed(median: float, size: float) -> float:
+    """Logistic in the log of the size: a half at the median, 0.8 at twice that."""
+    return 1 / (1 + (median / size) ** 2)
+
+
+def _hedged(scores: list[tuple[float, int]]) -> list[tuple[float, int]]:
+    """With one imagined run at each extreme: what a baseline never saw is rare, and not impossible."""
+    return [(0.0, 1), (1.0, 1), *scores]
+
+
+def _mean(scores: list[tuple[float, int]]) -> float:
+    return _tilted(scores, 0)[0]
+
+
+def _tilted(scores: list[tuple[float, int]], slope: float) -> tuple[float, float]:
+    """Their mean when each is weighted by e^(slope * score), and the log of the mean weight."""
+    weights = [count * math.exp(slope * score) for score, count in scores]
+    mean = sum(weight * score for weight, (score, _) in zip(weights, scores, strict=True)) / sum(weights)
+    return mean, math.log(sum(weights) / sum(count for _, count in scores))
+
+
+def _slope(scores: list[tuple[float, int]], target: float, rises: bool) -> float:
+    low, high = (0.0, 64.0) if rises else (-64.0, 0.0)
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _tilted(scores, middle)[0] < target else (low, middle)
+    return (low + high) / 2

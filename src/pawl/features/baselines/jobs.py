@@ -1,0 +1,119 @@
+"""Following the journal: measuring each run that ends, and comparing it with its agent's baseline."""
+
+import asyncio
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.chain import Entry
+from pawl.audit.erasure import lock_holds
+from pawl.audit.journal import read_entries, replay
+from pawl.audit.tail import Tail
+from pawl.domain.errors import PawlError
+from pawl.domain.events import RunEnded
+from pawl.domain.switches import Switch
+from pawl.domain.users import KERNEL, User
+from pawl.features.baselines.alert_rules import act
+from pawl.features.baselines.comparison import Judge
+from pawl.features.baselines.measures import Sample
+from pawl.features.baselines.queries import lock_baselines
+from pawl.features.baselines.samples import counts, sample_of
+from pawl.runtime.serving import is_served
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.workspace.loader import load_settings
+
+log = structlog.get_logger()
+
+_NAME = "baselines"
+_PASS_SECONDS = 2.0
+_RETRY_SECONDS = 30.0
+_SPAN = 250
+"""Events to a transaction, which a kill may have to wait for."""
+
+
+class Ended(NamedTuple):
+    tenant: str
+    agent: str
+    sample: Sample
+    counted: bool
+
+
+async def watch_continuously(system: System) -> None:
+    """Until cancelled."""
+    while True:
+        try:
+            more = await asyncio.to_thread(_advance, system)
+        except Exception as error:  # keeping watch must never take the server down
+            log.error(
+                "the watch on baselines is postponed", error=str(error), exc_info=not isinstance(error, PawlError)
+            )
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            await asyncio.sleep(0 if more else _PASS_SECONDS)
+
+
+def catch_up(system: System) -> None:
+    """Deal with every run that has ended, whether or not a server is doing the same. It blocks."""
+    while _advance(system):
+        pass
+
+
+def stand_in(system: System, caller: User) -> None:
+    """For a command, while no server keeps the figures up to date."""
+    system.access.require(caller, "read every run")
+    if not is_served(system):
+        load_settings(system.root, "baselines")  # left at its default, a faulty section would cost an alert its action
+        catch_up(system)
+
+
+def _advance(system: System) -> bool:
+    """Says whether there is more."""
+    tail = Tail(system.database, _NAME, tables.events.c.type == RunEnded.type)
+    with system.database.read() as connection:
+        began = tail.position(connection)
+    batch = tail.read(_SPAN)
+
+    def commit(ended: list[Ended], transaction: Transaction) -> bool:
+        lock_baselines(transaction)
+        if tail.position(transaction.connection) != began or not tail.keep(transaction, batch):
+            return True  # another process was quicker, or has restored a backup
+        _record(system, transaction, ended)
+        return batch.more
+
+    more = batch.position != (began or 0) and system.database.write(partial(commit, _measure(system, batch.entries)))
+    act(system)
+    return more
+
+
+def _record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
+    for tenant in sorted({each.tenant for each in ended}):
+        lock_holds(transaction, tenant)  # so that no sample outlives the erasure of its run
+    runs = sa.select(tables.runs.c.id).where(tables.runs.c.id.in_([each.sample.run_id for each in ended]))
+    kept = set(transaction.connection.scalars(runs))
+    for tenant, agent, sample, counted in sorted(ended, key=lambda each: each.tenant):  # the order of locks
+        if sample.run_id in kept:
+            Judge(system, transaction, tenant, agent).take(sample, counted=counted)
+
+
+def _measure(system: System, endings: list[Entry]) -> list[Ended]:
+    ended, redact = [], system.gateway.scanner.redact
+    with system.database.read() as connection:
+        own = sa.select(tables.switches).filter_by(set_by=KERNEL)
+        actions = [Switch(**row) for row in connection.execute(own).mappings()] if endings else []
+        for ending in endings:
+            entries = read_entries(connection, ending.stream)
+            if entries[0].payload is None:
+                continue
+            try:
+                run = replay(entries)
+            except (PawlError, ValueError, LookupError):
+                log.error("a run cannot be measured: run `pawl audit verify`", run=ending.stream)
+                continue
+            sample = sample_of(run, entries, ending, system.settings.cost(run.usage))
+            sample.makeup |= {part: redact(name) for part, name in sample.makeup.items() if part.startswith("served:")}
+            ended.append(Ended(run.tenant, run.created.agent, sample, counts(run, actions)))
+    return ended

@@ -1,0 +1,72 @@
+"""The runs of a period that are least like their agent's others. It needs no baseline."""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from pawl.domain.values import stamp
+from pawl.features.baselines import descriptions
+from pawl.features.baselines.measures import SIZES, Sample
+from pawl.features.baselines.samples import SAMPLE, latest
+from pawl.storage.tables.baselines import samples
+
+_PEERS = 2000
+_LARGE = 2.0
+"""Times the median."""
+_RARE = 0.1
+
+
+def most_unusual(
+    connection: sa.Connection, tenant: str, since: datetime, until: datetime, limit: int
+) -> list[tuple[str, str]]:
+    """Each run's id and why, the oddest first. Runs with nothing odd are left out. Call `watching.catch_up` first."""
+    before = samples.c.ended_at < stamp(until)
+    period = sa.select(samples.c.body).filter_by(tenant=tenant).where(before, samples.c.ended_at >= stamp(since))
+
+    def scored() -> Iterator[tuple[float, str, str]]:
+        for agent in connection.scalars(period.with_only_columns(samples.c.agent).distinct()).all():
+            peers = _Peers(latest(connection, _PEERS, before, tenant=tenant, agent=agent))
+            for sample in map(SAMPLE.validate_json, connection.scalars(period.where(samples.c.agent == agent))):
+                if oddities := sorted(peers.oddities(sample), reverse=True):
+                    why = "; ".join(words for _, words in oddities[:3])
+                    yield sum(surprise for surprise, _ in oddities), sample.run_id, why
+
+    return [(run_id, why) for _, run_id, why in heapq.nlargest(limit, scored())]
+
+
+class _Peers:
+    def __init__(self, peers: Sequence[Sample]) -> None:
+        self._count = len(peers)
+        self._sizes = {size: sorted(peer.sizes[size] for peer in peers if size in peer.sizes) for size in SIZES}
+        self._traits = Counter(trait for peer in peers for trait, _ in _traits(peer))
+
+    def oddities(self, sample: Sample) -> Iterator[tuple[float, str]]:
+        """Each with how surprising it is. Sizes go together, so only the oddest of them is given."""
+        yield from sorted(self._large(sample))[-1:]
+        for trait, is_trouble in _traits(sample):
+            share = (self._traits[trait] + 1) / (self._count + 2)
+            if is_trouble or share <= _RARE:
+                yield -math.log(share), trait if is_trouble else f"{trait}, which few runs do"
+
+    def _large(self, sample: Sample) -> Iterator[tuple[float, str]]:
+        for size, values in self._sizes.items():
+            value, usual = sample.sizes.get(size, 0), values[len(values) // 2] if values else math.inf
+            if value >= _LARGE * usual:
+                share = (len(values) - bisect_left(values, value) + 1) / (len(values) + 2)
+                verb = "cost" if size == "cost" else "took"
+                words = f"{verb} {descriptions.size(size, value)} (usually {descriptions.figure(size, usual)})"
+                yield math.log(value / usual / share), words
+
+
+def _traits(sample: Sample) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is trouble, which is worth a look however common."""
+    troubles = {"did not succeed": not sample.succeeded, "had a call denied": sample.denied}
+    troubles |= {"had a call rejected": sample.rejected}
+    troubles |= {f"had a call to {tool} fail": share > 0 for tool, share in sample.errors.items()}
+    yield from ((trait, True) for trait, had in troubles.items() if had)
+    yield from ((f"called {tool}", False) for tool in sample.calls)

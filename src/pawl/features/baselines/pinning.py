@@ -1,0 +1,61 @@
+"""Pinning a period that is known to be good as an agent's baseline, for all its versions."""
+
+from zoneinfo import ZoneInfo
+
+from pawl.domain.baselines import BaselinePinned, BaselineUnpinned
+from pawl.domain.errors import Conflict, InvalidRequest
+from pawl.domain.users import User
+from pawl.domain.values import new_id, stamp
+from pawl.features.baselines.profiles import learn
+from pawl.features.baselines.queries import Shelf, lock_baselines
+from pawl.features.baselines.samples import latest
+from pawl.features.baselines.service import Standing, get_standing
+from pawl.gateway import inputs
+from pawl.gateway.inputs import parse_moment
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.storage.tables.baselines import samples
+from pawl.workspace.sections.baselines import FEWEST_RUNS, MOST_RUNS
+
+
+def pin(system: System, caller: User, agent: str, since: str, until: str = "now", reason: str = "") -> Standing:
+    """The event holds the figures, so the pin outlasts its runs."""
+    system.access.require(caller, "manage baselines")
+    get_standing(system, caller, agent)
+    now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
+    start, end = parse_moment(since, now, zone), parse_moment(until, now, zone, end=True)
+    if start >= end:
+        raise InvalidRequest("The period ends before it begins. Swap its two times.")
+    within = (samples.c.ended_at >= stamp(start), samples.c.ended_at < stamp(end))
+    with system.database.read() as connection:
+        runs = latest(connection, MOST_RUNS, *within, tenant=caller.tenant, agent=agent)
+    if len(runs) < FEWEST_RUNS:
+        problem = f"A baseline needs {FEWEST_RUNS} runs, and {agent} has {len(runs)} that count in that period."
+        raise InvalidRequest(f"{problem} Choose a longer one.")
+    reason = inputs.text("reason", reason)
+    event = BaselinePinned(baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=learn(runs))
+
+    def commit(transaction: Transaction) -> None:
+        _release(system, transaction, caller, agent, "")
+        system.gateway.administer(transaction, caller, event)
+
+    system.database.write(commit)
+    return get_standing(system, caller, agent)
+
+
+def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standing:
+    """The learnt baselines apply again."""
+    system.access.require(caller, "manage baselines")
+    get_standing(system, caller, agent)
+    reason = inputs.text("reason", reason)
+    if not system.database.write(lambda transaction: _release(system, transaction, caller, agent, reason)):
+        raise Conflict(f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.")
+    return get_standing(system, caller, agent)
+
+
+def _release(system: System, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
+    lock_baselines(transaction)
+    if pinned := Shelf(transaction.connection, caller.tenant, agent).pin():
+        event = BaselineUnpinned(baseline=pinned.id, agent=agent, reason=reason, by=caller.id)
+        system.gateway.administer(transaction, caller, event)
+    return pinned is not None

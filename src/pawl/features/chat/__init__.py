@@ -1,0 +1,8 @@
+"""Agents as OpenAI-style chat models."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+)

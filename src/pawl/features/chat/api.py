@@ -1,0 +1,212 @@
+"""Routes that offer each agent as an OpenAI-style model."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from pawl.api.auth import ACTING_HEADER
+from pawl.api.dependencies import Caller, Secret, Served
+from pawl.api.problems import CodedError, as_openai_error, documented
+from pawl.domain.errors import InvalidRequest, PawlError, Unavailable
+from pawl.domain.run import ENDED
+from pawl.domain.users import User
+from pawl.domain.values import new_id
+from pawl.features.chat.front_ends import background_reply, background_task, header_value
+from pawl.features.chat.history import has_sent, recognise
+from pawl.features.chat.messages import Chat
+from pawl.features.chat.replies import Reply, Update, follow_turn
+from pawl.features.chat.requests import ChatRequest
+from pawl.features.chat.responses import KEEP_ALIVE, ChatCompletion, ChatModel, ChatModels, Envelope, frame
+from pawl.features.chat.service import ChatTurn, record_reply, summarise, take_turn, wait_for_earlier_runs
+from pawl.features.runs import service as runs
+from pawl.gateway.identity.authentication import KEY_PREFIX
+from pawl.gateway.identity.on_behalf import act_for, may_act
+from pawl.runtime.system import System
+
+router = APIRouter(tags=["Chat"])
+
+KEEP_ALIVE_SECONDS = 10.0
+
+_SSE = "text/event-stream"
+_STREAM_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+_AGAIN = "Send the same request again, or regenerate: that picks up the same run."
+_NOT_AGAIN = "Nothing was done just now: this is the reply from {when}. To do it again, send it as your next message."
+_REPEATED = "The same request came before, and this is from its run. For a new run, send it as your next message."
+
+
+@router.get("/models")
+def list_models(system: Served, caller: Caller) -> ChatModels:
+    """The agents that this key may start."""
+    agents = runs.list_agents(system, caller).items
+    return ChatModels(data=[ChatModel(id=agent.name, description=agent.description) for agent in agents])
+
+
+@router.get("/models/{agent}", responses=documented(404))
+def get_model(system: Served, caller: Caller, agent: str) -> ChatModel:
+    """One agent, if this key may start it."""
+    return ChatModel(id=agent, description=runs.startable(system, caller, agent).description)
+
+
+@router.post(
+    "/chat/completions",
+    response_model=ChatCompletion,
+    responses={200: {"content": {_SSE: {"schema": {"type": "string"}}}}, **documented(404, 409, 424)},
+)
+async def complete_chat(
+    system: Served,
+    caller: Caller,
+    secret: Secret,
+    request: Request,
+    body: ChatRequest,
+    idempotency_key: Annotated[str | None, Header(description="A repeat is answered from the first run.")] = None,
+    traceparent: Annotated[str | None, Header(description="A W3C trace to join. Ignored if it is invalid.")] = None,
+    pawl_task: Annotated[str | None, Header(description="Names a front end's background job. No run starts.")] = None,
+    pawl_chat: Annotated[str, Header(description="The front end's id for the chat.")] = "",
+) -> Response:
+    """Run an agent until it answers or has to wait. The run goes on if the client goes away."""
+    holder = await run_in_threadpool(_holder_check, system, secret)
+    if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system, caller):
+        if not isinstance(body.user, str):
+            raise InvalidRequest(f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.")
+        caller = await run_in_threadpool(act_for, system, caller, body.user)
+    agent = runs.startable(system, caller, body.model)
+    with_usage = bool(body.stream_options and body.stream_options.include_usage)
+    envelope = Envelope(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
+    chat_id = header_value(pawl_chat) or ""
+    text = await run_in_threadpool(_background, system, caller, body, header_value(pawl_task), chat_id)
+    if text is not None:
+        if body.stream:
+            return Response(envelope.delta(role="assistant") + envelope.ending(text, None), media_type=_SSE)
+        return JSONResponse(envelope.whole(text, None).model_dump())
+    body.require_possible(agent, system.settings.chat)
+    chat = await run_in_threadpool(body.as_chat, chat_id)
+    history = await run_in_threadpool(recognise, system, caller, chat)
+    await wait_for_earlier_runs(system, history)
+    is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+    turn = await run_in_threadpool(
+        lambda: take_turn(
+            system, caller, chat, history, idempotency_key=idempotency_key, is_retry=is_retry, traceparent=traceparent
+        )
+    )
+    is_bare = agent.answer.json_schema is not None
+    exchange = _Exchange(system, request, holder, caller, chat.seat, turn, envelope, is_bare)
+    headers = {"X-Request-Id": turn.run_id} | ({"Pawl-Ignored": "tools"} if body.offers_tools else {})
+    if body.stream:
+        return StreamingResponse(exchange.stream(), headers=headers | _STREAM_HEADERS, media_type=_SSE)
+    completion = await exchange.wait()
+    return JSONResponse(completion.model_dump(), headers=headers) if completion else Response(status_code=204)
+
+
+def _background(system: System, caller: User, body: ChatRequest, task_header: str | None, chat_id: str) -> str | None:
+    """Return the reply to a front end's background request, or None for a message from the user."""
+    chat, messages = Chat(body.model, [], "", body.seat, chat_id), [message.read() for message in body.messages[:3]]
+    if not (task := background_task(messages, task_header, partial(has_sent, system, caller, chat))):
+        return None
+    return background_reply(task, messages, lambda quoted: summarise(system, caller, replace(chat, earlier=quoted)))
+
+
+def _holder_check(system: System, secret: str) -> Callable[[], User]:
+    """Return a function that tells who holds the secret by now, and raises once they have lost their access.
+
+    A token that expires during a reply does not end it, because the run goes on and the user has to hear how.
+    """
+    if secret.strip().startswith(KEY_PREFIX):
+        return partial(system.gateway.authenticate, secret)
+    holder = system.gateway.authenticate(secret)
+
+    def check() -> User:
+        with system.database.read() as connection:
+            return system.gateway.identities.as_of_now(connection, holder, None)
+
+    return check
+
+
+@dataclass(frozen=True)
+class _Exchange:
+    system: System
+    request: Request
+    holder: Callable[[], User]
+    caller: User
+    seat: str
+    turn: ChatTurn
+    envelope: Envelope
+    is_bare: bool
+    """The agent answers in JSON, so notes must stay out of the content."""
+
+    async def wait(self) -> ChatCompletion | None:
+        """None if the client has gone."""
+        async with aclosing(self._updates(drafts=False)) as updates:
+            async for update in updates:
+                if await self.request.is_disconnected():
+                    break
+                if update.reply:
+                    reply = self._marked_as_repeat(update.reply, in_text=self.turn.is_regenerated)
+                    await self._hand_over(reply, "")
+                    return self.envelope.whole(reply.text, reply)
+        return None
+
+    async def stream(self) -> AsyncIterator[str]:
+        """One that ends without an error has sent exactly the reply. A repeat gets no drafts, so that it does."""
+        envelope, sent, last_sent = self.envelope, "", time.monotonic()
+        yield envelope.delta(role="assistant", content="")
+        if self.turn.is_repeat:
+            yield envelope.delta(reasoning_content=f"{_REPEATED}\n")
+        try:
+            async with aclosing(self._updates(drafts=not self.turn.is_repeat)) as updates:
+                async for update in updates:
+                    frames = envelope.delta(reasoning_content=update.progress) if update.progress and not sent else ""
+                    if len(update.draft) > len(sent) and update.draft.startswith(sent):
+                        frames, sent = frames + envelope.delta(content=update.draft[len(sent) :]), update.draft
+                    if frames or time.monotonic() - last_sent >= KEEP_ALIVE_SECONDS:
+                        yield frames or KEEP_ALIVE
+                        last_sent = time.monotonic()
+                    if update.reply:
+                        reply = self._marked_as_repeat(update.reply, in_text=True)
+                        await self._hand_over(reply, sent)
+                        if self.is_bare and reply.notes:
+                            yield envelope.delta(reasoning_content="\n".join(reply.notes))
+                        yield envelope.ending(reply.text[len(sent) :], reply)
+        except PawlError as error:
+            yield frame({"error": as_openai_error(error)})
+
+    def _marked_as_repeat(self, reply: Reply, *, in_text: bool) -> Reply:
+        """Add a note that an old "Done" is old. `in_text` is for people, who do not see the member `pawl`."""
+        if self.turn.done_at is None or reply.run.status != "succeeded":
+            return reply
+        note = _NOT_AGAIN.format(when=f"{self.turn.done_at:%Y-%m-%d %H:%M} UTC")
+        text = f"{note}\n\n---\n\n{reply.text}" if in_text and not self.is_bare else reply.text
+        return replace(reply, text=text, notes=[note, *reply.notes], told=replace(reply.told, text=text))
+
+    async def _updates(self, *, drafts: bool) -> AsyncGenerator[Update]:
+        address = str(self.request.base_url).rstrip("/")
+        updates = follow_turn(self.system, self._caller_now, self.turn, address, drafts=drafts, bare=self.is_bare)
+        async with aclosing(updates):
+            async for update in updates:
+                if self.request.app.state.closing and not update.reply:
+                    raise Unavailable(f"The server is shutting down. {_AGAIN}")
+                yield update
+
+    def _caller_now(self) -> User:
+        """Asked again and again, so that revoking a key or blocking a user also ends their replies."""
+        user = self.holder()
+        return act_for(self.system, user, self.caller.id) if self.caller.via else user
+
+    async def _hand_over(self, reply: Reply, sent: str) -> None:
+        """Raises unless the reply can be given, after what has been `sent` of it."""
+        run = reply.run
+        is_lost = run.status in ("failed", "killed")
+        if not is_lost and not reply.text.startswith(sent):
+            cause = f"What was sent is not the answer: the run {run.id} went on, and is now {run.status}."
+            raise CodedError(409, "answer_withdrawn", f"{cause} {_AGAIN if run.status in ENDED else reply.text}")
+        await run_in_threadpool(record_reply, self.system, self.caller, self.seat, self.turn, reply.told)
+        if is_lost:
+            raise CodedError(
+                424, run.reason or run.status, f"{reply.text} {_REPEATED}" if reply.is_repeat else reply.text
+            )

@@ -1,0 +1,292 @@
+"""Recognises the part of a chat's history that Pawl itself wrote, for this user and this agent.
+
+The protocol has no id for a chat, so turns are found by keyed digests of their words. Each turn knows the one before
+it. Finding the newest one therefore gives the whole chat, even if the client has trimmed or compacted its history,
+and an edit or a regeneration is simply another branch. Recognition only picks runs: what a model is then shown of
+them comes from the journal, never from the request.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.classification import Classification, highest
+from pawl.domain.placeholders import TOKEN
+from pawl.domain.users import User
+from pawl.domain.views import ASK_FOR_ACCESS
+from pawl.features.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, Chat, Message, Question
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage import tables
+
+MAX_TURNS = 2500
+"""How far back a chat is followed."""
+_MAX_LINKS = 50
+_HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_FOR_ACCESS)}\s*\Z")
+
+_TURNS, _REPLIES = tables.chats.turns, tables.chats.replies
+_turns, _replies = _TURNS.c, _REPLIES.c
+_ANSWERED = sa.select(_turns.id, _turns.run_id, _replies.unreported, _replies.question).join(
+    _REPLIES, _replies.turn_id == _turns.id
+)
+
+
+@dataclass(frozen=True)
+class History:
+    """What the earlier messages of a request turned out to be."""
+
+    thread: str
+    """The digest of the chat up to and including the new message."""
+    parent: str | None
+    """The newest turn that was recognised."""
+    follows_parent: bool
+    """No other message lies between that turn and the new one."""
+    run_ids: Sequence[str]
+    """Of that turn and those before it, newest first."""
+    unreported: Sequence[str]
+    """Those runs whose end this chat has not been told, oldest first."""
+    question: Question | None
+    """The question that the new message follows."""
+    unsent: Sequence[str]
+    """Messages from the user, directly before the new one, that no agent has been given."""
+    foreign: Sequence[Message]
+    """All the rest, which is untrusted."""
+    classification: Classification
+    """The highest class of the replies that Pawl wrote, for any agent."""
+
+
+class Digests:
+    """Makes the keyed digests of one user's words."""
+
+    def __init__(self, system: System, caller: User) -> None:
+        self.of = partial(system.gateway.vault_keys().digest, caller.actor)
+
+    def reply(self, seat: str, text: str) -> str:
+        """A note on hidden values is left out: it follows from the answer, which a client may send back alone."""
+        return self.of("chat answer", _normalised(_HIDDEN_NOTE.sub("", text)), *filter(None, [seat]))
+
+    def message(self, chat: Chat, text: str) -> str:
+        return self.of("chat message", chat.seat, chat.agent, _normalised(text))
+
+
+def recognise(system: System, caller: User, chat: Chat) -> History:
+    with system.database.read() as connection:
+        return _Recogniser(connection, caller.actor, Digests(system, caller), chat).history()
+
+
+def has_sent(system: System, caller: User, chat: Chat, texts: Sequence[str]) -> bool:
+    """Tell whether the user has sent any of these texts to the chat's agent."""
+    digests = Digests(system, caller)
+    query = sa.select(_turns.id).where(_turns.message.in_([digests.message(chat, text) for text in texts]))
+    with system.database.read() as connection:
+        return connection.scalar(query.limit(1)) is not None
+
+
+@dataclass
+class _Exchange:
+    """A message from the user and what follows it. A trimmed history can begin without the message."""
+
+    thread: str
+    message: str | None
+    messages: list[Message] = field(default_factory=list)
+    reply: str | None = None
+    """The digest of the first text from the assistant."""
+
+    @property
+    def has_placeholder(self) -> bool:
+        return any(role == "assistant" and TOKEN.search(text) for role, text in self.messages)
+
+    @property
+    def is_distinctive(self) -> bool:
+        """Say whether the history is too specific to be a client's own greeting that equals one of Pawl's."""
+        texts = [text for _, text in self.messages]
+        return self.has_placeholder or any(SUMMARY.match(text) or RUN_LINK.search(text) for text in texts)
+
+
+@dataclass(frozen=True)
+class _Position:
+    """The newest turn that has been recognised so far."""
+
+    index: int = -1
+    turn: str | None = None
+    unreported: Sequence[str] = ()
+    question: Question | None = None
+
+    @classmethod
+    def after_reply(cls, index: int, row: Any) -> "_Position":
+        question = Question(*row.question.split()) if row.question else None
+        return cls(index, row.id, (row.unreported or "").split(), question)
+
+
+class _Recogniser:
+    def __init__(self, connection: sa.Connection, actor: str, digests: Digests, chat: Chat) -> None:
+        self._connection, self._actor, self._digests, self._chat = connection, actor, digests, chat
+        *self._exchanges, self._new = _exchanges(digests, chat)
+        self._recent = list(enumerate(self._exchanges))[-MAX_EARLIER:]
+
+    def history(self) -> History:
+        position = self._newest_certain()
+        for index, exchange in self._recent:
+            if index > position.index:
+                position = self._next(position, index, exchange) or self._linked(index, exchange) or position
+        if position.turn is None:
+            position = self._left_by_first_release() or position
+        unsent: list[str] = []
+        for exchange in reversed(self._exchanges[position.index + 1 :]):
+            if [message.role for message in exchange.messages] != ["user"]:
+                break
+            unsent.insert(0, exchange.messages[0].text)
+        answered = self._exchanges[: len(self._exchanges) - len(unsent)]
+        lineage = self._lineage(position.turn)
+        if position.index == len(answered) - 1:
+            question = position.question
+        else:  # a client may have reformatted the reply
+            question = Question.linked_in(answered[-1].messages[-1].text)
+        return History(
+            thread=self._new.thread,
+            parent=position.turn,
+            follows_parent=position.index == len(self._exchanges) - 1,
+            run_ids=list(dict.fromkeys(row.run_id for row in lineage)),
+            unreported=position.unreported,
+            question=question,
+            unsent=[text for text in dict.fromkeys(unsent) if text and text != self._chat.task],
+            foreign=self._foreign(answered, {digest for row in lineage for digest in (row.message, row.text)}),
+            classification=self._classification(),
+        )
+
+    def _newest_certain(self) -> _Position:
+        """Find the newest exchange that Pawl wrote and that cannot belong to two different chats."""
+        for index, exchange in reversed(self._recent):
+            if exchange.reply is None:
+                continue
+            answered = _ANSWERED.where(_replies.text == exchange.reply).order_by(_turns.id.desc())
+            if exchange.message:
+                answered = answered.where(_turns.message == exchange.message)
+            elif exchange.is_distinctive:
+                runs = tables.runs.c
+                answered = answered.join(tables.runs, runs.id == _turns.run_id).where(runs.agent == self._chat.agent)
+            else:
+                continue
+            # Chats with the same words from the start share their placeholders, so either will do.
+            same_thread = self._first(answered.where(_turns.thread == exchange.thread))
+            if same_thread and not (index == 0 and self._may_be_trimmed(exchange, answered)):
+                return _Position.after_reply(index, same_thread)
+            if len(rows := self._connection.execute(answered.limit(2)).all()) == 1:
+                return _Position.after_reply(index, rows[0])
+        return _Position()
+
+    def _may_be_trimmed(self, exchange: _Exchange, answered: sa.Select[Any]) -> bool:
+        """Tell whether a chat's opening also occurs in the middle of another, where its placeholders may differ."""
+        if self._chat.chat_id or not exchange.has_placeholder:
+            return False
+        return self._first(answered.where(_turns.thread != exchange.thread, _turns.parent.is_not(None))) is not None
+
+    def _first(self, query: sa.Select[Any]) -> Any:
+        return self._connection.execute(query.limit(1)).first()
+
+    def _next(self, position: _Position, index: int, exchange: _Exchange) -> _Position | None:
+        """Find the turn that follows `position` with this message. Its reply may have failed or broken off."""
+        follows = _turns.thread == exchange.thread
+        if position.turn and exchange.message:
+            follows |= (_turns.message == exchange.message) & (_turns.parent == position.turn)
+        turns = sa.select(_TURNS).where(follows).order_by(_turns.id.desc())
+        if exchange.reply:
+            answered = _ANSWERED.where(follows, _replies.text == exchange.reply).order_by(_turns.id.desc())
+            if position.turn and (row := self._first(answered)):
+                return _Position.after_reply(index, row)
+            turns = turns.where(~sa.exists().where(_replies.turn_id == _turns.id))
+        turn = self._first(turns)
+        return self._before_reply(index, turn) if turn else None
+
+    def _linked(self, index: int, exchange: _Exchange) -> _Position | None:
+        """Find a turn by the link to its run, in a reply that a client has reformatted or that 0.1.0 wrote."""
+        reply, runs = exchange.messages[-1], tables.runs.c
+        if reply.role != "assistant" or not (run_ids := RUN_LINK.findall(reply.text)[-_MAX_LINKS:]):
+            return None
+        turns = sa.select(_TURNS).join(tables.runs, runs.id == _turns.run_id).where(_turns.run_id.in_(run_ids))
+        turns = turns.where(runs.actor == self._actor, runs.agent == self._chat.agent)
+        turns = turns.where(_turns.message.is_(None) | (_turns.message == exchange.message))  # 0.1.0 kept none
+        turn = self._first(turns.order_by(_turns.id.desc()))
+        return replace(self._before_reply(index, turn), question=Question.linked_in(reply.text)) if turn else None
+
+    def _left_by_first_release(self) -> _Position | None:
+        """Find a turn whose reply broke off under 0.1.0, which took the digest of a thread in another way."""
+        if not self._exchanges:
+            return None
+        *before, last = self._exchanges
+        said = [message for exchange in before for message in exchange.messages if message.text]
+        thread = self._digests.of(self._chat.seat, "chat thread", [*said, last.messages[0]])
+        runs = tables.runs.c
+        turns = sa.select(_TURNS).join(tables.runs, runs.id == _turns.run_id).where(_turns.thread == thread)
+        turns = turns.where(runs.agent == self._chat.agent)  # that digest does not cover the agent
+        turn = self._first(turns.order_by(_turns.id.desc()))
+        return self._before_reply(len(before), turn) if turn and not turn.told_at else None
+
+    def _before_reply(self, index: int, turn: Any) -> _Position:
+        """Take up a turn whose reply is missing from the history, so that its run has yet to be reported."""
+        status = self._connection.scalar(sa.select(tables.runs.c.status).filter_by(id=turn.run_id))
+        was_told_as_error = turn.told_at and status != "succeeded"
+        return _Position(
+            index, turn.id, [*(turn.unreported or "").split(), *([] if was_told_as_error else [turn.run_id])]
+        )
+
+    def _lineage(self, turn_id: str | None) -> Sequence[Any]:
+        """List a turn and those before it, newest first, with a row for each reply."""
+        if turn_id is None:
+            return []
+        columns = (_turns.id, _turns.parent, _turns.run_id, _turns.message)
+        first = sa.select(*columns, sa.literal_column("0", sa.Integer).label("depth")).where(_turns.id == turn_id)
+        chain = first.cte("chain", recursive=True)
+        chain = chain.union_all(
+            sa.select(*columns, chain.c.depth + 1).where(_turns.id == chain.c.parent, chain.c.depth < MAX_TURNS)
+        )
+        query = sa.select(chain.c.run_id, chain.c.message, _replies.text).select_from(
+            chain.outerjoin(_REPLIES, _replies.turn_id == chain.c.id)
+        )
+        return self._connection.execute(query.order_by(chain.c.depth)).all()
+
+    def _foreign(self, exchanges: Sequence[_Exchange], known: set[str | None]) -> list[Message]:
+        def is_known(exchange: _Exchange, message: Message) -> bool:
+            if message.role == "user":
+                return exchange.message in known
+            return message.role == "assistant" and self._digests.reply(self._chat.seat, message.text) in known
+
+        said = [each for exchange in exchanges for each in exchange.messages if not is_known(exchange, each)]
+        return [*self._with_role("system"), *said, *self._with_role("attachment")]
+
+    def _with_role(self, role: str) -> list[Message]:
+        return [message for message in self._chat.earlier if message.role == role]
+
+    def _classification(self) -> Classification:
+        replies = self._with_role("assistant")[-MAX_EARLIER:]
+        texts = [self._digests.reply(seat, reply.text) for seat in {"", self._chat.seat} for reply in replies]
+        query = sa.select(_replies.classification).where(_replies.text.in_(texts)).distinct()
+        return highest(self._connection.scalars(query))
+
+
+def _exchanges(digests: Digests, chat: Chat) -> list[_Exchange]:
+    """Group the messages. System prompts and attachments are left out, because clients write them anew each time."""
+    thread = digests.of("chat thread", chat.seat, chat.agent, chat.chat_id)
+    exchanges: list[_Exchange] = []
+    for message in (*chat.earlier, Message("user", chat.task)):
+        if message.role in ("system", "attachment"):
+            continue
+        if message.text:
+            thread = digests.of(thread, message.role, _normalised(message.text))
+        if message.role == "user":
+            exchanges.append(_Exchange(thread, digests.message(chat, message.text)))
+        elif not exchanges:
+            exchanges.append(_Exchange("", None))
+        exchange = exchanges[-1]
+        exchange.messages.append(message)
+        if message.role == "assistant" and message.text and exchange.reply is None:
+            exchange.reply = digests.reply(chat.seat, message.text)
+    return exchanges
+
+
+def _normalised(text: str) -> str:
+    return inputs.cleaned(text).replace("\r\n", "\n").strip()

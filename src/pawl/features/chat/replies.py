@@ -1,0 +1,215 @@
+"""The reply to a chat request: progress, the answer while it is written, and how the run came to rest."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from pawl.audit.journal import Commit
+from pawl.domain.classification import highest
+from pawl.domain.errors import Gone
+from pawl.domain.outages import Outage
+from pawl.domain.placeholders import PART, Value, escape, part_of, restore, tokens_in
+from pawl.domain.run import ENDED
+from pawl.domain.switches import strongest
+from pawl.domain.users import User
+from pawl.domain.values import to_text
+from pawl.domain.views import EventView, RunView
+from pawl.features.chat.run_reports import Report, report_on
+from pawl.features.chat.service import ChatTurn, Told
+from pawl.features.masking.reveals import callers_values
+from pawl.features.runs import streaming
+from pawl.gateway.visibility import read_run
+from pawl.runtime.drafts import Readable
+from pawl.runtime.system import System
+from pawl.runtime.transaction import active_switches
+from pawl.storage.database import Postgres
+
+POLL_SECONDS = 1.0
+"""For what other processes commit."""
+_CLUSTER_POLL_SECONDS = 0.25
+"""There, the run itself may be in another."""
+_DRAFT_SECONDS = 0.05
+OUTAGE_PATIENCE = timedelta(seconds=20)
+"""How long a reply waits for a model or a tool that is down, before it says so and ends."""
+
+_RULE = "\n\n---\n\n"
+"""Separates the answer from what Pawl says about it and about earlier messages."""
+_ASIDES = {"review": "Reviewing the answer.", "plan": "Planning."}
+
+
+@dataclass(frozen=True)
+class Reply:
+    run: RunView
+    text: str
+    """The answer or what the run waits for, with the notes around it. If the run failed or was killed, why."""
+    notes: Sequence[str]
+    """All that Pawl says beside the answer."""
+    told: Told
+    input_tokens: int
+    output_tokens: int
+    is_repeat: bool
+
+
+@dataclass(frozen=True)
+class Update:
+    progress: str = ""
+    """New lines. They hold only the workspace's own names."""
+    draft: str = ""
+    """All of the reply so far, if that has changed. It can still be taken back."""
+    reply: Reply | None = None
+
+
+async def follow_turn(
+    system: System, caller: Callable[[], User], turn: ChatTurn, address: str, *, drafts: bool, bare: bool = False
+) -> AsyncGenerator[Update]:
+    """Yield an update at least every `POLL_SECONDS`, until one has the reply. `caller` is asked for each.
+
+    With `bare`, the text of an answer comes without notes, so that a program can parse it.
+    """
+    loop, grown = asyncio.get_running_loop(), asyncio.Event()
+    follower = _Follower(system, caller, turn, address, drafts, bare)
+    poll = min(POLL_SECONDS, _CLUSTER_POLL_SECONDS) if isinstance(system.database, Postgres) else POLL_SECONDS
+
+    def listener(commit: Commit) -> None:
+        if commit.stream == turn.run_id:
+            loop.call_soon_threadsafe(grown.set)
+
+    with system.journal.listening(listener):
+        while True:
+            grown.clear()
+            update = await asyncio.to_thread(follower.look)
+            yield update
+            if update.reply:
+                return
+            due = time.monotonic() + poll
+            while not grown.is_set() and time.monotonic() < due:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_DRAFT_SECONDS if drafts else poll):
+                        await grown.wait()
+                if follower.has_draft() and await asyncio.to_thread(follower.draft_has_grown):
+                    break
+
+
+class _Follower:
+    def __init__(
+        self, system: System, caller: Callable[[], User], turn: ChatTurn, address: str, drafts: bool, bare: bool = False
+    ) -> None:
+        self._system, self._caller, self._run_id, self._drafts = system, caller, turn.run_id, drafts
+        self._address = system.settings.console.url or address
+        self._turn, self._is_bare = turn, bare
+        self._ended_before: list[Report] | None = None
+        """The earlier runs that had ended when the first text was ready. The reply opens with them."""
+        self._lead_in = system.settings.chat.lead_in_chars
+        self._seq = 0
+        self._outage: Outage | None = None
+        self._tools: dict[str, str] = {}
+        self._masked = ""
+        self._asked: set[str] = set()
+        self._values: dict[str, Value] = {}
+
+    def has_draft(self) -> bool:
+        return self._drafts and self._system.recorder.drafts.of(self._run_id) is not None
+
+    def draft_has_grown(self) -> bool:
+        return self._read_draft()[1] not in ("", self._masked)
+
+    def look(self) -> Update:
+        """The draft is read first. So whatever is shown was written before a stop that this does not see."""
+        draft, masked = self._read_draft()
+        caller = self._caller()
+        news = streaming.look(self._system, caller, self._run_id, self._seq)
+        self._seq = news.events[-1].seq if news.events else self._seq
+        progress = "".join(f"{line}\n" for event in news.events if (line := self._describe(event)))
+        progress += self._follow_outage(caller, news.events)
+        is_over = news.at_rest or news.status in ENDED or self._is_long(self._outage)
+        if is_over and (reply := self._reply(caller)):
+            return Update(progress, reply=reply)
+        is_new, self._masked = masked not in ("", self._masked), masked
+        if not (draft and is_new and news.status == "running") or self._is_switched_off(draft):
+            return Update(progress)
+        if new := {*tokens_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
+            self._values |= callers_values(self._system, caller, read_run(self._system, caller, self._run_id), new)
+            self._asked |= new
+        if hidden := next((part for part in PART.finditer(masked) if part_of(part, self._values) is None), None):
+            masked = masked[: hidden.start()]  # its placeholder is known only once the answer is recorded
+        masked = PART.sub(lambda part: escape(part_of(part, self._values) or ""), masked)
+        return Update(progress, _RULE.join([*self._opening(caller), to_text(restore(masked, self._values))]))
+
+    def _follow_outage(self, caller: User, events: Sequence[EventView]) -> str:
+        """Keep `_outage` up to date, and return a line of progress when the run begins to wait for a service."""
+        before = self._outage
+        if any(before or event.type in ("outage.waiting", "child.changed") for event in events):
+            self._outage = read_run(self._system, caller, self._run_id).outage
+        if self._outage is None or (before and before.service == self._outage.service):
+            return ""
+        return f"Waiting for {self._outage.service}, which is unavailable.\n"
+
+    def _is_long(self, outage: Outage | None) -> bool:
+        """Tell whether the reply should stop waiting. It does not while the model is writing, and so is back."""
+        is_old = outage is not None and self._system.journal.clock() - outage.since >= OUTAGE_PATIENCE
+        return is_old and not self._masked
+
+    def _read_draft(self) -> tuple[Readable | None, str]:
+        draft = self._system.recorder.drafts.of(self._run_id) if self._drafts else None
+        return draft, draft.text(self._lead_in) if draft else ""
+
+    def _is_switched_off(self, draft: Readable) -> bool:
+        """A switch is acknowledged before every run that it reaches has recorded it."""
+        with self._system.database.read() as connection:
+            return strongest(active_switches(connection), draft.footprint) is not None
+
+    def _describe(self, event: EventView) -> str | None:
+        payload = event.payload or {}
+        if event.type == "call.decided":
+            self._tools[payload["call"]] = payload["tool"]
+        elif event.type == "call.started" and payload["call"] in self._tools:
+            return f"Calling {self._tools[payload['call']]}."
+        return _ASIDES.get(payload["topic"]) if event.type == "aside.opened" else None
+
+    def _opening(self, caller: User) -> list[str]:
+        if self._ended_before is None:
+            self._ended_before = [report for report in self._reports(caller, self._turn.unreported) if report.has_ended]
+        return [report.as_earlier() for report in self._ended_before]
+
+    def _reports(self, caller: User, run_ids: Sequence[str]) -> list[Report]:
+        return [report for run_id in run_ids if (report := report_on(self._system, caller, run_id, self._address))]
+
+    def _reply(self, caller: User) -> Reply | None:
+        """Put the reply together. Returns None if the run has gone on meanwhile."""
+        if (own := report_on(self._system, caller, self._run_id, self._address)) is None:
+            raise Gone(f"The run {self._run_id} has just been erased.")
+        self._system.access.require_clearance(caller, own.run.classification, "This run")
+        if own.run.status in ("queued", "running") and not self._is_long(own.run.outage):
+            return None
+        opening, before = self._opening(caller), self._ended_before or []
+        reported = {report.run.id for report in before}
+        others = self._reports(caller, [run_id for run_id in self._turn.unreported if run_id not in reported])
+        has_answer, is_lost = own.run.status == "succeeded", own.run.status in ("failed", "killed")
+        is_bare = has_answer and self._is_bare
+        # The next message can answer one question, so only one is asked, and it comes last.
+        asking = None if is_lost or is_bare else next((report for report in (own, *others) if report.question), None)
+        closing = [report.as_earlier() for report in others if report is not asking]
+        if asking and asking is not own:
+            closing.append(asking.as_earlier(asking=True))
+        notes = ["\n\n".join(own.notes)] if has_answer and own.notes else []
+        if is_bare:
+            parts = [own.as_reply()]
+        elif is_lost:
+            parts = [own.as_reply(), *opening, *closing]
+        elif has_answer or asking not in (None, own):
+            parts = [*opening, own.as_reply(), *notes, *closing]
+        else:
+            parts = [*opening, *closing, own.as_reply()]
+        text, reports = (" " if is_lost else _RULE).join(parts), [*before, *others, own]
+        told = Told(
+            text="" if is_lost else text,
+            classification=highest(report.run.classification for report in reports if not report.run.withheld),
+            ended=[report.run.id for report in reports if report.has_ended],
+            unfinished=[report.run.id for report in reports if not report.has_ended],
+            question=asking.question if asking else None,
+        )
+        notes = [*opening, *notes, *closing]
+        return Reply(own.run, text, notes, told, own.input_tokens, own.output_tokens, self._turn.is_repeat)

@@ -1,0 +1,347 @@
+"""Decides what a chat request is: a repeat of an earlier one, the answer to an agent's question, or a new task.
+
+There is no fourth case. Every message that is not a repeat reaches an agent, in the commit that records its turn.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.classification import Classification
+from pawl.domain.errors import Conflict
+from pawl.domain.events import QuestionAnswered
+from pawl.domain.placeholders import blocked, treatment_of
+from pawl.domain.run import UNFINISHED, Run
+from pawl.domain.users import User
+from pawl.domain.values import new_id, stamp
+from pawl.features.chat.history import Digests, History, recognise
+from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, Chat, Message, Question, as_context
+from pawl.features.runs import service as runs
+from pawl.features.runs.conversations import Conversation
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.locks import join_admissions
+from pawl.workspace.agents import Agent
+
+RETRY_HORIZON = timedelta(minutes=15)
+"""How late a retry can come from a client that waits ten minutes for a reply, as the SDKs do."""
+PATIENCE_SECONDS = 10.0
+"""How long a message waits for an earlier run of its chat that is still at work."""
+_MAX_UNFINISHED = 20
+
+_TURNS = tables.chats.turns
+_turns, _runs = _TURNS.c, tables.runs.c
+
+
+@dataclass(frozen=True)
+class ChatTurn:
+    id: str
+    run_id: str
+    unreported: Sequence[str] = ()
+    """Earlier runs of the chat. The reply has to say how they stand."""
+    is_repeat: bool = False
+    done_at: datetime | None = None
+    """When the run ended, if it had an effect and this repeat could be mistaken for doing that again."""
+    is_regenerated: bool = False
+    """The client has had the run's end before, and this repeat is too late to be a retry."""
+
+
+@dataclass(frozen=True)
+class Told:
+    """What one reply tells its chat."""
+
+    text: str
+    """Empty if the reply is an error, which clients do not send back."""
+    classification: Classification
+    ended: Sequence[str]
+    """The runs whose end it gives."""
+    unfinished: Sequence[str]
+    question: Question | None
+
+
+async def wait_for_earlier_runs(system: System, history: History) -> None:
+    """Give the chat's earlier runs a moment to come to rest, so that the next one is shown what they did."""
+    query = sa.select(_runs.id).where(_runs.id.in_(history.unreported), _runs.status.in_(("queued", "running")))
+
+    def is_busy() -> bool:
+        is_awake = _runs.wake_at.is_(None) | (_runs.wake_at <= stamp(system.journal.clock()))  # not in an outage
+        with system.database.read() as connection:
+            return connection.scalar(query.where(is_awake).limit(1)) is not None
+
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while history.unreported and time.monotonic() < deadline:  # polled, because they may be in another process
+        if not await asyncio.to_thread(is_busy):
+            return
+        await asyncio.sleep(0.1)
+
+
+def take_turn(
+    system: System,
+    caller: User,
+    chat: Chat,
+    history: History | None = None,
+    *,
+    idempotency_key: str | None = None,
+    is_retry: bool = False,
+    traceparent: str | None = None,
+) -> ChatTurn:
+    """Pass the message to an agent, unless it is a repeat. `is_retry` is the client's word that it got no reply."""
+    agent = runs.startable(system, caller, chat.agent)
+    inputs.text("last message", chat.task, inputs.MAX_TEXT_CHARS, required=True)
+    key = inputs.text("Idempotency-Key", idempotency_key or "", 255)
+    request = _Request(system, caller, agent, chat, history or recognise(system, caller, chat), key, is_retry)
+    turn = system.database.write(partial(request.take, answer=request.prepare_answer()))
+    turn = turn or system.database.write(partial(request.take, create=request.prepare_run(traceparent)))
+    assert turn
+    return turn
+
+
+def record_reply(system: System, caller: User, seat: str, turn: ChatTurn, told: Told) -> None:
+    """Record a reply before it is sent, so that it is recognised when it comes back as history."""
+    now = stamp(system.journal.clock())
+    row = {
+        "turn_id": turn.id,
+        "text": Digests(system, caller).reply(seat, told.text),
+        "run_id": turn.run_id,
+        "classification": told.classification,
+        "unreported": " ".join(told.unfinished),
+        "question": told.question and " ".join(told.question),
+    }
+
+    def record(transaction: Transaction) -> None:
+        for run_id in sorted({turn.run_id, *told.ended}):
+            transaction.lock(run_id)
+        connection = transaction.connection
+        untold = sa.update(_TURNS).where(_turns.run_id.in_(told.ended), _turns.told_at.is_(None))
+        connection.execute(untold.values(told_at=now))
+        if told.text and connection.scalar(sa.select(_turns.id).where(_turns.id == turn.id)):  # or it was erased
+            transaction.upsert(tables.chats.replies, row)
+
+    system.database.write(record)
+
+
+def summarise(system: System, caller: User, chat: Chat) -> str:
+    """Return a sentence that stands for the chat's earlier messages, or nothing if Pawl did not write them.
+
+    It is recorded as one more reply to the newest turn, so the chat is recognised even if nothing else is left of it.
+    """
+    history = recognise(system, caller, chat)
+    if history.parent is None or not history.run_ids:
+        return ""
+    reference = Digests(system, caller).of("chat summary", history.parent, history.unreported, history.question)
+    told = Told(
+        f"{SUMMARY_OPENING} {reference[:24]}.", history.classification, (), history.unreported, history.question
+    )
+    record_reply(system, caller, chat.seat, ChatTurn(history.parent, history.run_ids[0]), told)
+    return told.text
+
+
+class _Request:
+    def __init__(
+        self, system: System, caller: User, agent: Agent, chat: Chat, history: History, key: str, is_retry: bool
+    ) -> None:
+        self._system, self._caller, self._agent, self._chat, self._history = system, caller, agent, chat, history
+        self._digests = Digests(system, caller)
+        sent = [message for message in chat.earlier if message.text]
+        self._content = self._digests.of(
+            chat.seat, "chat request", chat.agent, sent, chat.task, *filter(None, [chat.chat_id])
+        )
+        self._request = self._digests.of(chat.seat, "chat key", key) if key else self._content
+        self._is_keyed, self._is_retry = bool(key), is_retry
+        self._unreported = list(history.unreported)
+
+    def prepare_answer(self) -> QuestionAnswered | None:
+        """Scan the message ahead of the transaction, if it follows a question."""
+        if self._history.question is None:
+            return None
+        attachments = [message for message in self._history.foreign if message.role == "attachment"]
+        unsent = [Message("user", text) for text in self._history.unsent]
+        context = self._context([*unsent, *attachments], inputs.MAX_TEXT_CHARS // 2)
+        event = QuestionAnswered(call="", by=self._caller.signature, text=self._chat.task, context=tuple(context))
+        return self._system.gateway.scanner.scan_event(event)
+
+    def prepare_run(self, traceparent: str | None) -> Callable[[Transaction], Run]:
+        chat, history, room = self._chat, self._history, self._system.settings.chat.history_chars
+        unsent, foreign = history.unsent, history.foreign
+        if sum(map(len, (*unsent, chat.task))) > inputs.MAX_TEXT_CHARS:  # or a refused message would end the chat
+            unsent, foreign = [], [*foreign, *(Message("user", text) for text in unsent)]
+        context = self._context(foreign, room)
+        used = sum(len(message.text) for message in history.foreign if message.role != "attachment")
+        with self._system.database.read() as connection:
+            key, unfinished = self._conversation_key(connection), self._not_to_repeat(connection)
+        conversation = Conversation(
+            key,
+            history.run_ids,
+            MAX_EARLIER,
+            max(room - used, room // 2),
+            history.classification,
+            tuple(unfinished),
+            is_chat=True,
+        )
+        preceding = [self._without_blocked(text) for text in unsent]
+        return runs.prepare_run(
+            self._system,
+            self._caller,
+            chat.agent,
+            chat.task,
+            context,
+            traceparent=traceparent,
+            continues=conversation,
+            preceding=preceding,
+        )
+
+    def take(
+        self,
+        transaction: Transaction,
+        answer: QuestionAnswered | None = None,
+        create: Callable[[Transaction], Run] | None = None,
+    ) -> ChatTurn | None:
+        """Record the turn. Returns None if it takes a new run and `create` is missing."""
+        join_admissions(transaction)
+        transaction.lock(self._request)
+        transaction.lock(self._history.thread)
+        connection = transaction.connection
+        if turn := self._retried(connection) or self._regenerated(connection):
+            return turn
+        if answer and (question := self._history.question) and self._answer(transaction, question, answer):
+            run_id = question.run_id
+        elif create:
+            run_id = create(transaction).id
+        else:
+            return None
+        turn = ChatTurn(new_id("turn"), run_id, [each for each in self._unreported if each != run_id])
+        row = {
+            "id": turn.id,
+            "request": self._request,
+            "content": self._content,
+            "thread": self._history.thread,
+            "run_id": run_id,
+            "message": self._digests.message(self._chat, self._chat.task),
+            "parent": self._history.parent,
+            "unreported": " ".join(turn.unreported),
+        }
+        connection.execute(sa.insert(_TURNS), row)
+        return turn
+
+    def _answer(self, transaction: Transaction, question: Question, event: QuestionAnswered) -> bool:
+        """Answer the question if it is still open. A made-up link can name only a run of the user's own chats."""
+        connection, caller = transaction.connection, self._caller
+        theirs = sa.select(_runs.id).join(_TURNS, _turns.run_id == _runs.id)
+        theirs = theirs.where(_runs.id == question.run_id, _runs.actor == caller.actor, _runs.agent == self._chat.agent)
+        transaction.lock(question.run_id)
+        if not connection.scalar(theirs.limit(1)):
+            return False
+        run = _read(connection, question.run_id)
+        if run.ending or run.question_call != question.call:
+            answered_here = sa.select(_turns.id).where(_turns.run_id == run.id, _turns.parent == self._history.parent)
+            if run.asking and self._history.parent and connection.scalar(answered_here.limit(1)):
+                # This is an edit of the answer. The run's next question belongs to the branch that was left.
+                self._unreported = [each for each in self._unreported if each != run.id]
+            return False
+        while run.asking and run.asking.child:
+            run = _read(connection, run.asking.child)
+        assert run.asking
+        self._system.access.require_clearance(caller, run.classification, "This run")
+        event = event.model_copy(update={"call": run.asking.id})
+        self._system.recorder.within(transaction, run.id, lambda ledger: ledger.append(event, caller.actor))
+        return True
+
+    def _retried(self, connection: sa.Connection) -> ChatTurn | None:
+        """Find the turn of an identical request, for as long as this one may be a retry of it."""
+        query = sa.select(_TURNS).where(_turns.request == self._request).order_by(_turns.id.desc())
+        if (row := connection.execute(query.limit(1)).first()) is None:
+            return None
+        if row.content != self._content:
+            raise Conflict(f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key.")
+        now, window = self._system.journal.clock(), timedelta(seconds=self._system.settings.chat.repeat_after)
+        run = _read(connection, row.run_id)
+        if self._is_keyed:
+            is_same = True
+        elif not (self._history.question or self._is_same_chat(row)) and _has_gone_on(connection, row.id, run):
+            is_same = False
+        elif row.told_at:
+            is_same = now - datetime.fromisoformat(row.told_at) < max(window, RETRY_HORIZON * self._is_retry)
+        else:
+            is_same = _may_act(run) or now - run.updated_at < max(window, RETRY_HORIZON)
+        return self._repeat(row, run) if is_same else None
+
+    def _regenerated(self, connection: sa.Connection) -> ChatTurn | None:
+        """Find the turn whose reply is being regenerated, if another run could have its effects a second time."""
+        history, message = self._history, self._digests.message(self._chat, self._chat.task)
+        same_place = _turns.thread == history.thread
+        if history.parent and history.follows_parent:  # the client may have trimmed its history since
+            same_place |= (_turns.parent == history.parent) & (_turns.message == message)
+        query = sa.select(_TURNS).where(same_place).order_by(_turns.id.desc())
+        if self._is_keyed or (row := connection.execute(query.limit(1)).first()) is None or not self._is_same_chat(row):
+            return None
+        run = _read(connection, row.run_id)
+        return replace(self._repeat(row, run), is_regenerated=bool(row.told_at)) if _may_act(run) else None
+
+    def _is_same_chat(self, row: Any) -> bool:
+        """Without a chat's id, its first message cannot be told from a new chat that opens with the same words."""
+        return bool(self._chat.chat_id or (row.parent and row.parent == self._history.parent))
+
+    def _repeat(self, row: Any, run: Run) -> ChatTurn:
+        turn = ChatTurn(row.id, row.run_id, (row.unreported or "").split(), is_repeat=True)
+        was_heard_of = row.told_at or self._system.journal.clock() - run.updated_at > RETRY_HORIZON
+        return replace(turn, done_at=run.updated_at) if run.ending and was_heard_of and _may_act(run) else turn
+
+    def _not_to_repeat(self, connection: sa.Connection) -> Sequence[str]:
+        """List the runs whose end the user has not heard. They cannot be asking for those effects a second time."""
+        history = self._history
+        # The newest reply may have been sent, but if its run is unreported, it did not arrive.
+        unheard = sa.exists().where(_turns.run_id == _runs.id, _turns.told_at.is_(None) | (_turns.id == history.parent))
+        is_open = _runs.status.in_(UNFINISHED) | (_runs.id.in_(history.unreported) & unheard)
+        query = sa.select(_runs.id).where(_runs.id.in_(history.run_ids), is_open)
+        return connection.scalars(query.order_by(_runs.id.desc()).limit(_MAX_UNFINISHED)).all()
+
+    def _conversation_key(self, connection: sa.Connection) -> str:
+        """Chats that open with the same words share a key, so equal replies always hold equal values."""
+        chat, newest = self._chat, self._history.run_ids[:1]
+        for entry in (entry for run_id in newest for entry in read_entries(connection, run_id, limit=1)):
+            if entry.payload and (key := replay([entry]).created.conversation_key):
+                return key
+        opening = next((text for role, text in chat.earlier if role == "user"), chat.task)
+        return self._digests.of("chat conversation", chat.chat_id, self._digests.message(chat, opening))
+
+    def _context(self, messages: Sequence[Message], room: int) -> list[str]:
+        texts = as_context(messages, room)
+        return [self._without_blocked(inputs.text("attachment", text, inputs.MAX_TEXT_CHARS)) for text in texts]
+
+    def _without_blocked(self, text: str) -> str:
+        """A message that was refused for such a value stays in the client's history, and must not end the chat."""
+        masking = self._agent.masking
+        if "block" not in masking.values():
+            return text
+        scanned = self._system.gateway.scanner.scan(text)
+        for found in reversed(scanned.findings):
+            unrestricted = () if found in scanned.restricted else self._system.workspace.unrestricted
+            if treatment_of(found.kind, masking, unrestricted) == "block":
+                text = text[: found.start] + blocked(found.kind) + text[found.end :]
+        return text
+
+
+def _has_gone_on(connection: sa.Connection, turn_id: str, run: Run) -> bool:
+    """Tell whether a later message has answered the run's question, which shows that this turn's reply arrived."""
+    later = sa.select(_turns.id).where(_turns.run_id == run.id, _turns.id != turn_id)
+    return connection.scalar(later.limit(1)) is not None
+
+
+def _may_act(run: Run) -> bool:
+    """Tell whether the run has had an effect, or can still have one."""
+    return not run.ending or any(call.may_have_acted for call in run.calls.values() if call.purpose != "history")
+
+
+def _read(connection: sa.Connection, run_id: str) -> Run:
+    if not connection.scalar(sa.select(_runs.id).where(_runs.id == run_id)):
+        raise Conflict(f"The run {run_id} has just been erased. Send the message again.")
+    return replay(read_entries(connection, run_id))

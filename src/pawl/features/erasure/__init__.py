@@ -1,0 +1,10 @@
+"""Erasing a person: finding every copy of their data, destroying it, and reporting what remains."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app",),
+    pages=("pages:router",),
+)

@@ -1,0 +1,26 @@
+"""The route that erases a person."""
+
+from fastapi import APIRouter
+
+from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.problems import documented
+from pawl.features.erasure import service
+from pawl.features.erasure.receipts import Receipt
+
+router = APIRouter(tags=["Retention"], responses=documented(403, 404))
+
+
+class PersonErasure(Body):
+    values: list[str] = []
+    """What is known of the person: names, addresses and numbers."""
+    user: str | None = None
+    """Their account, if they have one. All their runs and memory are erased."""
+    reason: str = ""
+    """Required, except in a dry run."""
+    dry_run: bool = False
+
+
+@router.post("/erasures")
+def erase_person(system: Served, caller: Caller, body: PersonErasure) -> Receipt:
+    """Destroy every copy of a person's data, and search again. It cannot be undone. Check `complete` in the answer."""
+    return service.erase_person(system, caller, body.values, body.user, body.reason, dry_run=body.dry_run)

@@ -1,0 +1,113 @@
+"""Destroying the copies that a search has found. Each has a transaction of its own, so no run or stop waits long."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure, notes
+from pawl.domain.errors import Conflict, NotFound
+from pawl.domain.events import ValuesErased
+from pawl.domain.placeholders import plain_token
+from pawl.domain.users import User
+from pawl.features.erasure.receipts import Copy
+from pawl.features.memory.queries import Changes
+from pawl.features.memory.values import Contents
+from pawl.gateway.masking import vault
+from pawl.runtime import artifacts
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.locks import join_admissions
+
+
+@dataclass(frozen=True)
+class Eraser:
+    """Destroys things on behalf of one admin, for one reason."""
+
+    system: System
+    caller: User
+    reason: str
+
+    def destroy(self, copy: Copy) -> bool:
+        """Destroy a copy in a transaction of its own. Return False if a new legal hold, say, now prevents it."""
+        try:
+            self.system.database.write(partial(self.destroy_within, copy=copy))
+        except NotFound:  # it went with its run, or someone else has just erased it
+            return True
+        except Conflict:
+            return False
+        return True
+
+    def destroy_in_run(
+        self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_ids: Collection[str] = ()
+    ) -> None:
+        """Destroy masked values or files of a run, which keeps its events. Its unmasked files go in either case."""
+        connection, plain = transaction.connection, set(map(plain_token, placeholders))
+
+        def destroy(ledger: Ledger) -> None:
+            erasure.require_unheld(connection, run_id)
+            # A run that is under way may have met another spelling since the search.
+            tokens = tuple(sorted(token for token in ledger.values if plain_token(token) in plain))
+            stored = artifacts.stored_digests(connection, run_id)
+            files = {
+                name: file
+                for name, file in ledger.run.artifacts.items()
+                if file.digest in stored and (file.unmasked or name in file_ids)
+            }
+            if tokens:
+                vault.destroy(transaction, run_id, tokens)
+            if tokens or files:
+                artifacts.destroy(transaction, run_id, files.values())
+                connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))
+                event = ValuesErased(tokens=tokens, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
+                ledger.append(event, self.caller.actor)
+
+        join_admissions(transaction)
+        erasure.lock_holds(transaction, self.caller.tenant, shared=True)
+        self.system.recorder.within(transaction, run_id, destroy)
+
+    def destroy_within(self, transaction: Transaction, copy: Copy) -> None:
+        """Destroy a copy as part of a larger transaction. Raises `Conflict` if something prevents it."""
+        journal, tenant, actor = self.system.journal, self.caller.tenant, self.caller.actor
+        match copy.place:
+            case "run":
+                erasure.erase(journal, transaction, tenant, copy.id, self.reason, actor)
+            case "run_values":
+                self.destroy_in_run(transaction, copy.id, copy.placeholders)
+            case "artifact":
+                run_id, artifact_id = copy.id.split("/")
+                self.destroy_in_run(transaction, run_id, file_ids=[artifact_id])
+            case "memory" | "memory_values":
+                self._destroy_in_memory(transaction, copy)
+            case "note":
+                self._destroy_note(transaction, copy.id)
+            case "notice":
+                transaction.lock(erasure.OUTBOX_LOCK)
+                transaction.connection.execute(sa.delete(tables.outbox).filter_by(id=copy.id))
+            case _:
+                raise AssertionError(f"{copy.place} always has an obstacle")
+
+    def _destroy_note(self, transaction: Transaction, stream: str) -> None:
+        """Destroy a note or, in a stream that is already erased, the reason that was given for that."""
+        arguments = self.system.journal, transaction, self.caller.tenant, stream, self.reason, self.caller.actor
+        try:
+            notes.erase_note(*arguments)
+        except NotFound:
+            notes.require_erasable_note(transaction.connection, self.caller.tenant, stream)
+            erasure.destroy_payloads(*arguments)
+
+    def _destroy_in_memory(self, transaction: Transaction, copy: Copy) -> None:
+        join_admissions(transaction)  # so that no rotation passes over what is sealed here
+        changes = Changes(transaction, self.caller.tenant)
+        found = changes.find(tables.memories.c.id == copy.id)
+        if changes.held(found):
+            raise erasure.Held(f"A legal hold covers {copy.id}.")
+        if copy.place == "memory":
+            changes.drop(found)
+            return
+        keys = self.system.gateway.key_file.load(changes.connection)
+        for item in found:
+            Contents.of(keys, item).without(copy.placeholders).save(changes, keys, item)

@@ -1,0 +1,135 @@
+"""Erasing only masked values, for `pawl vault erase`. Every event stays, and unfinished runs lose their values too."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure, purging
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.admin_events import VaultErased
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.placeholders import plain_token
+from pawl.domain.users import User
+from pawl.domain.values import Frozen
+from pawl.features.erasure.deletion import Eraser
+from pawl.features.erasure.given_values import checked_values
+from pawl.features.erasure.matching import Person
+from pawl.features.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped, left_behind
+from pawl.features.erasure.search import Search
+from pawl.features.memory import queries as memory_queries
+from pawl.features.memory.values import Contents
+from pawl.gateway import inputs
+from pawl.gateway.masking.vault import Vault
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.batches import in_batches
+
+_vault, _events, _memories = tables.vault.c, tables.events.c, tables.memories.c
+
+
+class ValueErasureReport(Frozen):
+    dry_run: bool
+    values: int
+    """How many were destroyed, or in a dry run would be. A value counts once for each run or item that held it."""
+    runs: list[str]
+    """The first hundred of those runs."""
+    memories: int = 0
+    """How many remembered items held some."""
+    held: int
+    """Runs and items that keep theirs, because of a legal hold."""
+    remaining: list[CopyGroup] = []
+    """Everything that still holds the values, masked or not. With `supplier`, only masked values are looked for."""
+    purged: bool
+    """False if a long read or a full disk kept the encrypted values in SQLite's files. Erase again to finish."""
+
+
+def erase_values(
+    system: System,
+    caller: User,
+    reason: str,
+    *,
+    values: Sequence[str] = (),
+    supplier: str | None = None,
+    dry_run: bool = False,
+) -> ValueErasureReport:
+    """Destroy these values, or all that a user typed, in the tenant's runs and memory. Report what still holds them."""
+    system.access.require(caller, "manage the audit log")
+    if bool(values) == (supplier is not None):
+        raise InvalidRequest("Give either values, or the user who supplied them.")
+    search = Search(system, caller.tenant, Person(checked_values(values)))
+    reason = search.person.without(inputs.text("reason", reason, required=not dry_run))
+    found = search.find() if supplier is None else list(_supplied_by(system, caller.tenant, supplier))
+    masked = [_only_values(copy) for copy in found if copy.placeholders]
+    erased = [copy for copy in masked if copy.obstacle != "legal_hold"]
+    if not dry_run:
+        erased = list(filter(Eraser(system, caller, reason).destroy, erased))
+    if dry_run or supplier is not None:
+        gone = {(copy.place, copy.id) for copy in erased}
+        remaining = [copy for copy in found if (copy.place, copy.id) not in gone]
+    else:
+        remaining = search.find()
+    runs = sorted(copy.id for copy in erased if copy.place == "run_values")
+    count = sum(len(set(map(plain_token, copy.placeholders))) for copy in erased)
+    memories, held = len(erased) - len(runs), len(masked) - len(erased)
+    if not dry_run:
+        supplier = supplier and supplier.lower()
+        event = VaultErased(
+            supplier=supplier, values=count, runs=len(runs), memories=memories, held=held, reason=reason, by=caller.id
+        )
+        system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    return ValueErasureReport(
+        dry_run=dry_run,
+        values=count,
+        runs=runs[:MAX_LISTED],
+        memories=memories,
+        held=held,
+        remaining=grouped(left_behind(remaining)),
+        purged=dry_run or purging.purge(system.database),
+    )
+
+
+def _only_values(copy: Copy) -> Copy:
+    return replace(copy, place="run_values" if copy.place in ("run", "run_values") else "memory_values")
+
+
+def _supplied_by(system: System, tenant: str, user_id: str) -> Iterator[Copy]:
+    """Find the masked values that a user typed, in any run and remembered item."""
+    typed: set[tuple[str, str]] = set()
+    with system.database.read() as connection:
+        actor = inputs.actor_of(connection, tenant, user_id)
+        for run_id, supplied in _supplied_placeholders(connection, tenant, actor).items():
+            values = Vault(connection, system.gateway.key_file, run_id).values
+            if placeholders := {token for token in values if plain_token(token) in supplied}:
+                typed.update((run_id, values[token].normal) for token in placeholders)
+                is_held = erasure.hold_on(connection, run_id) is not None
+                yield Copy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)
+    query = memory_queries.SELECT.where(_memories.tenant == tenant, _memories.vault_key.is_not(None))
+    for rows in in_batches(system.database, query, _memories.id):
+        keys, found = system.gateway.vault_keys(), memory_queries.of_rows(rows)
+        with system.database.read() as connection:
+            held = memory_queries.held_items(connection, tenant, found)
+        for item in found:
+            contents = Contents.of(keys, item)
+            placeholders = {token for token, actors in contents.suppliers.items() if actor in actors}
+            # A child, or a later run of a conversation, does not know who typed what it remembers.
+            placeholders |= {token for token, value in contents.values.items() if (item.run_id, value.normal) in typed}
+            if placeholders:
+                yield Copy("memory_values", item.id, set(), "legal_hold" if item.id in held else None, placeholders)
+
+
+def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -> dict[str, set[str]]:
+    """Return, by run, the plain placeholders of the values that an actor typed."""
+    acted = sa.exists().where(_events.stream == _vault.run_id, _events.actor == actor)
+    may_recall = sa.exists().where(_events.stream == _vault.run_id, _events.tool.endswith("recall"))
+    holding = sa.select(_vault.run_id).where(_vault.tenant == tenant, acted | may_recall).distinct()
+    supplied: defaultdict[str, set[str]] = defaultdict(set)
+    for run in (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all()):
+        if not (placeholders := run.supplied.get(actor)):
+            continue
+        key = run.created.conversation_key  # its children and later runs may hold copies, under the same placeholders
+        sharing = connection.scalars(sa.select(_vault.run_id).filter_by(conversation=key).distinct()) if key else ()
+        for run_id in {run.id, *sharing}:
+            supplied[run_id] |= placeholders
+    return supplied

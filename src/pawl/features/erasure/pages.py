@@ -1,0 +1,110 @@
+"""Erasing a person: a form, a preview and a receipt.
+
+A search can take a minute. Its progress is streamed as part of the answering page, so the values that were typed are
+stored nowhere, and any server of a cluster can answer.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Annotated
+
+import structlog
+from fastapi import APIRouter, Form, Response
+from fastapi.responses import StreamingResponse
+from markupsafe import Markup
+from pydantic import BaseModel
+
+from pawl.console.context import Member, Visit
+from pawl.console.language import N, translate
+from pawl.domain.errors import InvalidRequest, NotFound, PawlError
+from pawl.features.erasure import service
+from pawl.features.erasure.given_values import values_on_lines
+from pawl.features.erasure.search import Progress, Stage
+
+log = structlog.get_logger()
+router = APIRouter(prefix="/audit/erasure")
+
+_PROGRESS_MARK = "<!-- progress -->"
+_PROGRESS_LINE = Markup('<label><span>{}</span><progress value="{}" max="{}"></progress></label>')
+_SECONDS_BETWEEN_LINES = 0.5
+_STAGES: dict[Stage, str] = {
+    "events": N("Searching events"),
+    "values": N("Searching masked values"),
+    "files": N("Searching files"),
+    "runs": N("Reading runs"),
+    "erasing": N("Erasing"),
+}
+
+
+class Typed(BaseModel):
+    values: str = ""
+    """One on each line."""
+    user: str = ""
+    reason: str = ""
+    confirmed: str = ""
+    """The digest of the preview that was shown, once they have agreed to it."""
+
+    @property
+    def lines(self) -> list[str]:
+        return values_on_lines(self.values.splitlines())
+
+
+@router.get("")
+def show_form(visit: Visit) -> Response:
+    visit.system.access.require(visit.user, "manage the audit log")
+    return _page(visit, Typed())
+
+
+@router.post("")
+def search_or_erase(visit: Visit, typed: Annotated[Typed, Form()]) -> Response:
+    try:
+        service.prepare_search(visit.system, visit.user, typed.lines, typed.user.strip() or None)
+    except (InvalidRequest, NotFound) as error:
+        return _page(visit, typed, 422, problem=str(error))
+    return StreamingResponse(_work(visit, typed), media_type="text/html", headers={"X-Accel-Buffering": "no"})
+
+
+def _work(visit: Member, typed: Typed) -> Iterator[str]:
+    """Yield the top of the page, a line of progress now and then, and the rest once the work is done.
+
+    The work goes on to its end if the browser leaves.
+    """
+    latest: list[tuple[Stage, int, int]] = [("events", 0, 1)]
+
+    def note(stage: Stage, done: int, size: int) -> None:
+        latest[0] = stage, done, size
+
+    pool = ThreadPoolExecutor(1, "pawl-erasure")
+    job = pool.submit(_search_and_erase, visit, typed, note)
+    pool.shutdown(wait=False)
+    yield _halves(_page(visit, typed))[0]
+    while not wait([job], _SECONDS_BETWEEN_LINES).done:
+        stage, done, size = latest[0]
+        yield _PROGRESS_LINE.format(translate(visit.language, _STAGES[stage]), done, size)
+    try:
+        page = job.result()
+    except PawlError as error:
+        page = _page(visit, typed, problem=str(error))
+    except Exception:
+        log.exception("an erasure broke off")
+        page = _page(visit, typed, problem=N("Pawl met an error of its own. The server's log has it. Try again."))
+    yield _halves(page)[1]
+
+
+def _search_and_erase(visit: Member, typed: Typed, progress: Progress) -> Response:
+    """Erase only if the search finds just what was confirmed. Otherwise show the preview."""
+    plan = service.plan_erasure(visit.system, visit.user, typed.lines, typed.user.strip() or None, progress)
+    if typed.confirmed == plan.digest:
+        return _page(visit, typed, receipt=service.carry_out(visit.system, visit.user, plan, typed.reason, progress))
+    problem = (
+        N("What would be destroyed has changed, so nothing was erased. Check it again.") if typed.confirmed else None
+    )
+    return _page(visit, typed, receipt=plan.preview, digest=plan.digest, problem=problem)
+
+
+def _page(visit: Member, typed: Typed, status: int = 200, **values: object) -> Response:
+    return visit.page("erasure.html", status, **{"typed": typed, "receipt": None, "problem": None} | values)
+
+
+def _halves(page: Response) -> list[str]:
+    return bytes(page.body).decode().split(_PROGRESS_MARK)

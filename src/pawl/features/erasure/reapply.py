@@ -1,0 +1,244 @@
+"""Repeating in a backup the erasures and legal holds that came after it, so that a restore does not undo them.
+
+They are found by comparing ids with the database that is about to be replaced. They are made in the backup's temporary
+copy, so erased text never enters that database, and a restore that is cut short changes nothing.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure
+from pawl.domain.admin_events import DocumentRemoved, HoldPlaced, HoldReleased, MemoryDeleted, Restored, VaultErased
+from pawl.domain.erasure_events import Place
+from pawl.domain.errors import PawlError
+from pawl.domain.events import Event, RunEnded, RunErased, ValuesErased
+from pawl.domain.run import UNFINISHED
+from pawl.domain.users import KERNEL, User
+from pawl.domain.values import Frozen
+from pawl.features.erasure.deletion import Eraser
+from pawl.features.erasure.receipts import Copy
+from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.memory import queries as memory_queries
+from pawl.features.memory.values import Contents
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+_REASON = "Repeated by a restore, because it was done after the backup was made."
+_END_OF_TIME = "~"
+
+_events, _holds, _runs = tables.events.c, tables.holds.c, tables.runs.c
+_memories, _documents = tables.memories.c, tables.knowledge.documents.c
+
+
+class RepeatedErasures(Frozen):
+    """What a restore has carried over from the database that it replaced."""
+
+    erased: dict[Place, int]
+    failed: list[str]
+    """The ids of what is back although it had been erased, because it is damaged, held or under a lost key."""
+    all_known: bool
+    """False if there may be erasures and holds that the replaced database did not show, or erasures were undone."""
+    holds_placed: int
+    holds_released: int
+    outdated_documents: list[str]
+    """The ids of documents that are back with a text which had been replaced."""
+
+
+def repeat_erasures(system: System, replaced: sa.Connection, backup: Transaction, *, undo: bool) -> RepeatedErasures:
+    """Give the backup's copy the legal holds of the replaced database and, without `undo`, its erasures."""
+    job = _Repetition(system, replaced, backup)
+    released = job.release_holds()  # first, and new holds last: neither stood in the way of the original erasures
+    if not undo:
+        job.delete_memories()
+        job.remove_documents()
+        job.erase_streams()
+        job.erase_values()
+    placed = job.place_holds()
+    if not undo:
+        job.retire_memories()
+    return RepeatedErasures(
+        erased=job.erased,
+        failed=sorted(job.failed),
+        all_known=not undo and job.shared_until == _END_OF_TIME and not _has_lost_erasures(replaced, backup.connection),
+        holds_placed=placed,
+        holds_released=released,
+        outdated_documents=job.outdated_documents(),
+    )
+
+
+class _Repetition:
+    def __init__(self, system: System, replaced: sa.Connection, backup: Transaction) -> None:
+        self._system, self._replaced = system, replaced
+        self._transaction, self._backup = backup, backup.connection
+        self.shared_until = _shared_until(replaced, backup.connection)
+        self.erased: Counter[Place] = Counter()
+        self.failed: set[str] = set()
+
+    def release_holds(self) -> int:
+        active = set(self._backup.scalars(sa.select(_holds.id).filter_by(released_at=None)))
+        ended = self._replaced.execute(sa.select(tables.holds).where(_holds.released_at.is_not(None)))
+        released = [hold for hold in ended if hold.id in active]
+        for hold in released:
+            self._record(hold.tenant, HoldReleased(hold=hold.id, by=hold.released_by, reason=_REASON))
+        return len(released)
+
+    def place_holds(self) -> int:
+        known = set(self._backup.scalars(sa.select(_holds.id)))
+        active = self._replaced.execute(sa.select(tables.holds).filter_by(released_at=None))
+        placed = [hold for hold in active if hold.id not in known]
+        for hold in placed:
+            event = HoldPlaced(
+                hold=hold.id, scope=hold.scope, target=hold.target, reason=hold.reason, by=hold.placed_by
+            )
+            self._record(hold.tenant, event)
+        return len(placed)
+
+    def delete_memories(self) -> None:
+        """Delete the items that are gone, for whatever reason: erasing a person cannot find what is gone already."""
+        kept = dict(self._replaced.execute(sa.select(_memories.id, _memories.sealed)).all())
+        for item in memory_queries.find(self._backup):
+            if item.id not in kept and item.created_at <= self.shared_until:
+                with self._attempt(item.id):
+                    self._eraser(item.tenant).destroy_within(self._transaction, Copy("memory", item.id, set()))
+                    self._record(item.tenant, MemoryDeleted(user=item.user_id, items=(item.id,), by=KERNEL))
+                    self.erased["memory"] += 1
+            elif kept.get(item.id, item.sealed) != item.sealed:
+                with self._attempt(item.id):
+                    self._erase_remembered_values(item)
+
+    def _erase_remembered_values(self, item: memory_queries.Item) -> None:
+        keys = self._system.gateway.key_file.load(self._backup)
+        [later] = memory_queries.find(self._replaced, _memories.id == item.id)
+        left = Contents.of(keys, later).values
+        if later.sealed and not left:
+            raise PawlError(f"No key opens {item.id}.")
+        if gone := Contents.of(keys, item).values.keys() - left.keys():
+            copy = Copy("memory_values", item.id, set(), placeholders=gone)
+            self._eraser(item.tenant).destroy_within(self._transaction, copy)
+            self._record(
+                item.tenant, VaultErased(values=len(gone), runs=0, memories=1, held=0, reason=_REASON, by=KERNEL)
+            )
+            self.erased["memory_values"] += 1
+
+    def retire_memories(self) -> None:
+        """Withdraw from use the items that were deleted, and that a legal hold has kept stored."""
+        retired = set(self._replaced.scalars(sa.select(_memories.id).where(_memories.retired)))
+        for item in memory_queries.find(self._backup, ~_memories.retired) if retired else ():
+            if item.id in retired:
+                held = memory_queries.Changes(self._transaction, item.tenant).drop([item])
+                self._record(item.tenant, MemoryDeleted(user=item.user_id, items=(item.id,), held=len(held), by=KERNEL))
+                self.erased["memory"] += 1
+
+    def remove_documents(self) -> None:
+        gateway, kept = self._system.gateway, set(self._replaced.scalars(sa.select(_documents.id)))
+        known = sa.select(_documents.id, _documents.tenant).where(_documents.added_at <= self.shared_until)
+        for document_id, tenant in self._backup.execute(known).all():
+            if document_id not in kept:
+                with self._attempt(document_id):
+                    changes = change_documents(self._transaction, gateway.key_file, tenant)
+                    [document] = changes.find(id=document_id)
+                    changes.remove(document)
+                    # Without its name, which may have been erased too.
+                    self._record(tenant, DocumentRemoved(document=document_id, name="", by=KERNEL))
+                    self.erased["document"] += 1
+
+    def outdated_documents(self) -> list[str]:
+        versions = sa.select(_documents.id, _documents.digest)
+        later = dict(self._replaced.execute(versions).all())
+        restored = self._backup.execute(versions.where(_documents.added_at <= self.shared_until))
+        return sorted(document_id for document_id, digest in restored if later.get(document_id, digest) != digest)
+
+    def erase_streams(self) -> None:
+        """Erase runs and notes. From one that the backup has as erased, this takes the reason given for that."""
+        due, stored = _count_erasures(self._replaced) - _count_erasures(self._backup), sa.select(_events.id)
+        streams = [each for each in sorted(due) if self._backup.scalar(stored.filter_by(stream=each[1], seq=1))]
+        unfinished = set(self._backup.scalars(sa.select(_runs.id).where(_runs.status.in_(UNFINISHED))))
+        for _, run_id in streams:  # before any is erased, so that parents and children learn of each other's end
+            if run_id in unfinished:
+                with self._attempt(run_id):
+                    erasure.require_unheld(self._backup, run_id)
+                    self._system.recorder.within(self._transaction, run_id, _kill)
+        for tenant, stream in streams:
+            with self._attempt(stream):
+                if self._backup.scalar(sa.select(_runs.id).filter_by(id=stream)):
+                    erasure.require_unheld(self._backup, stream)
+                    erasure.destroy_run(self._system.journal, self._transaction, tenant, stream, _REASON, KERNEL)
+                    self.erased["run"] += 1
+                else:
+                    self._eraser(tenant).destroy_within(self._transaction, Copy("note", stream, set()))
+                    self.erased["note"] += 1
+                self.failed.discard(stream)
+
+    def erase_values(self) -> None:
+        """Destroy masked values and files in the runs that remain."""
+        query = sa.select(_events.tenant, _events.stream, _events.payload).filter_by(type=ValuesErased.type)
+        payloads = defaultdict(list)
+        for tenant, run_id, payload in self._replaced.execute(query.where(_events.payload.is_not(None))):
+            payloads[tenant, run_id].append(payload)
+        for (tenant, run_id), recorded in payloads.items():
+            length = sa.select(_runs.seq).filter_by(id=run_id)
+            if (before := self._backup.scalar(length)) is None:
+                continue
+            with self._attempt(run_id):
+                for event in map(ValuesErased.model_validate_json, recorded):
+                    self._eraser(tenant).destroy_in_run(self._transaction, run_id, event.tokens, event.artifacts)
+                if self._backup.scalar(length) != before:
+                    self.erased["run_values"] += 1
+
+    @contextmanager
+    def _attempt(self, subject: str) -> Iterator[None]:
+        """Undo and report an erasure that fails. A damaged run must not prevent the restore."""
+        try:
+            with self._backup.begin_nested():
+                yield
+        except (PawlError, ValueError, LookupError):
+            self.failed.add(subject)
+
+    def _eraser(self, tenant: str) -> Eraser:
+        return Eraser(self._system, User(id=KERNEL, actor=KERNEL, tenant=tenant, roles=()), _REASON)
+
+    def _record(self, tenant: str, event: Event) -> None:
+        self._system.journal.append_admin(self._transaction, tenant, event, KERNEL)
+
+
+def _kill(ledger: Ledger) -> None:
+    if not ledger.run.ending:
+        ledger.append(RunEnded(status="killed", reason="killed", by="restore"))
+
+
+def _count_erasures(connection: sa.Connection) -> Counter[tuple[str, str]]:
+    """Count how often each stream has been erased, by tenant and stream."""
+    query = sa.select(_events.tenant, _events.stream).filter_by(type=RunErased.type).where(tables.UNCOMMON_TYPE)
+    return Counter((tenant, stream) for tenant, stream in connection.execute(query))
+
+
+def _shared_until(replaced: sa.Connection, backup: sa.Connection) -> str:
+    """Return the time up to which the replaced database had all that the backup has.
+
+    It lacks later things without having deleted them: it may be new, or have been restored from an older backup.
+    """
+
+    def is_missing(position: int) -> bool:
+        query = sa.select(_events.stream, _events.seq, _events.hash).where(_events.id >= position)
+        event = backup.execute(query.order_by(_events.id).limit(1)).one()
+        return replaced.scalar(sa.select(_events.id).filter_by(**event._asdict())) is None
+
+    last = backup.scalar(sa.select(sa.func.max(_events.id)))
+    if last is None or not is_missing(last):
+        return _END_OF_TIME
+    first_missing = bisect_left(range(last), True, key=is_missing)
+    shared = sa.select(_events.time).where(_events.id < first_missing).order_by(_events.id.desc()).limit(1)
+    return backup.scalar(shared) or ""
+
+
+def _has_lost_erasures(replaced: sa.Connection, backup: sa.Connection) -> bool:
+    """Tell whether the replaced database has been through a restore, since the backup, that did not keep them all."""
+    query = sa.select(_events.hash).filter_by(type=Restored.type).where(tables.UNCOMMON_TYPE)
+    query = query.where(~_events.payload.contains('"erasures_kept":true'))
+    return not set(replaced.scalars(query)) <= set(backup.scalars(query))

@@ -1,0 +1,327 @@
+"""Searching everything that a tenant has stored for one person's data.
+
+Nothing is indexed by value, because an index would itself show which runs are about the same person. So every event
+and every masked value is read, in short reads that hold up no writer.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any, Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.audit import erasure, notes
+from pawl.audit.chain import Entry
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.erasure_events import Obstacle
+from pawl.domain.errors import Conflict, PawlError
+from pawl.domain.run import Run
+from pawl.domain.trees import root_of
+from pawl.features.erasure.file_text import searchable_text
+from pawl.features.erasure.matching import Person, split_payload
+from pawl.features.erasure.receipts import Copy
+from pawl.features.evals.golden_sets import EVALS
+from pawl.features.knowledge.service import read_documents
+from pawl.features.memory import queries as memory_queries
+from pawl.features.memory.values import Contents
+from pawl.gateway.masking import vault
+from pawl.runtime import artifacts
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.batches import BATCH, in_batches
+from pawl.storage.database import Database
+
+Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
+Progress: TypeAlias = Callable[[Stage, int, int], None]
+"""Called with a stage, how much of it is done, and its size."""
+
+_NEXT_EVENT, _NEXT_FIELD = "\x1e", "\x1f"
+
+_events, _runs, _vault, _files = tables.events.c, tables.runs.c, tables.vault.c, tables.artifacts.c
+
+
+def no_progress(stage: Stage, done: int, size: int) -> None:
+    """Ignore progress, for a caller that has nowhere to show it."""
+
+
+class Search:
+    """A search for one person that can be repeated.
+
+    It remembers which runs named the person. So once the full name is gone, a surname that was left behind in one of
+    them is still recognised.
+    """
+
+    def __init__(self, system: System, tenant: str, person: Person, actor: str | None = None) -> None:
+        """Prepare a search. `actor` identifies the person's account, which counts as the input after the last value."""
+        self.person, self.actor = person, actor
+        self.events_searched = 0
+        self._system, self._database, self._tenant = system, system.database, tenant
+        self._user = {len(person.values)}
+        self._named: dict[str, set[int]] = {}
+        """By top run: the inputs that it and its children hold, or held."""
+        self._conversations: dict[str, str] = {}
+        """By run: the conversation with which it shares its masked values."""
+        self._named_in: defaultdict[str, set[int]] = defaultdict(set)
+        """By conversation: the inputs that its runs hold, or held."""
+        self._keywords: defaultdict[str, int] = defaultdict(int)
+        """By stream: the keywords in its events and masked values."""
+        self._in_files: defaultdict[str, dict[str, set[int]]] = defaultdict(dict)
+        """By run and digest: the inputs that a file holds."""
+        self._clean_files: set[str] = set()
+        self._unreadable_files: set[tuple[str, str]] = set()
+
+    @property
+    def unsearched_files(self) -> int:
+        return sum(root_of(run_id) not in self._named for run_id, _ in self._unreadable_files)
+
+    def find(self, progress: Progress = no_progress) -> list[Copy]:
+        """Return every copy. Those that cannot be destroyed have an obstacle."""
+        self._keywords.clear()
+        self._in_files.clear()
+        copies: list[Copy] = []
+        if self.person.values:
+            copies += self._scan_events(progress)
+            self._scan_vault(progress)
+            self._scan_files(progress)
+            copies += [*self._in_notices(), *self._in_documents(), *self._in_definitions(), *self._in_workspace()]
+        copies += self._in_streams(progress)
+        copies += self._in_memory({copy.id for copy in copies if copy.place == "run" and not copy.obstacle})
+        return self._with_account(copies)
+
+    # The quick pass over everything
+
+    def _scan_events(self, progress: Progress) -> Iterator[Copy]:
+        """Collect the keywords in each stream. Administrative events are judged at once, each by itself."""
+        with self._database.read() as connection:
+            last = connection.scalar(sa.select(sa.func.max(_events.id))) or 0
+        admin, quick, self.events_searched = admin_stream(self._tenant), self.person.filter, 0
+        for reached, rows in _payloads(self._database, self._tenant):
+            for position, found in quick.keywords_in_each(row[-1] for row in rows).items():
+                stream, seq, payload = rows[position]
+                if stream != admin:
+                    self._keywords[stream] |= found
+                elif quick.passes(found):
+                    said, who = split_payload(payload)
+                    if inputs := self.person.inputs_in(said):
+                        yield Copy("admin_event", f"{admin}/{seq}", inputs, "permanent")
+                    elif inputs := self.person.inputs_in(who):
+                        yield Copy("account", f"{admin}/{seq}", inputs, "permanent")
+            self.events_searched += len(rows)
+            progress("events", min(reached, last), last)
+
+    def _scan_vault(self, progress: Progress) -> None:
+        query = sa.select(tables.vault).where(_vault.tenant == self._tenant, _vault.key.is_not(None))
+        done, size = 0, self._count(query)
+        with self._system.gateway.key_file.locked():  # a rotation would put values under a key that this has not got
+            keys = self._system.gateway.vault_keys()
+            for rows in in_batches(self._database, query, *tables.vault.primary_key):
+                for row in rows:
+                    value = vault.unseal(keys, row)
+                    if value and (found := self.person.filter.keywords_in(f"{value.typed}\0{value.normal}")):
+                        self._keywords[row.run_id] |= found
+                        if row.conversation:
+                            self._conversations[row.run_id] = row.conversation
+                done += len(rows)
+                progress("values", min(done, size), size)
+
+    def _scan_files(self, progress: Progress) -> None:
+        query = sa.select(_files.run_id, _files.digest).join(tables.runs, _runs.id == _files.run_id)
+        query = query.where(tables.unindexed(_runs.tenant) == self._tenant)
+        done, size = 0, self._count(query)
+        for rows in in_batches(self._database, query, _files.run_id, _files.digest):
+            for run_id, digest in rows:
+                if digest not in self._clean_files and (run_id, digest) not in self._unreadable_files:
+                    self._scan_file(run_id, digest)
+                done += 1
+                progress("files", min(done, size), size)
+
+    def _scan_file(self, run_id: str, digest: str) -> None:
+        with self._database.read() as connection:
+            keys = self._system.gateway.key_file.load(connection)
+            content = artifacts.stored_content(connection, keys, run_id, digest)
+        if content is None or (text := searchable_text(content)) is None:
+            self._unreadable_files.add((run_id, digest))
+        elif inputs := self.person.inputs_in(text):
+            self._in_files[run_id][digest] = inputs
+        else:
+            self._clean_files.add(digest)
+
+    # A close look at the streams that passed
+
+    def _in_streams(self, progress: Progress) -> list[Copy]:
+        with self._database.read() as connection:
+            own = set(connection.scalars(sa.select(_runs.id).filter_by(actor=self.actor))) if self.actor else set()
+        likely = {stream for stream, found in self._keywords.items() if self.person.filter.passes(found)}
+        likely.update(filter(notes.is_note, self._keywords))  # one word of a name is enough there
+        streams, copies = sorted(likely | own | self._in_files.keys()), {}
+        for done, stream in enumerate(streams, 1):
+            copies[stream] = self._in_stream(stream, is_own=stream in own)
+            progress("runs", done, len(streams))
+        # The rest of their trees and conversations may have only one word of a name. Earlier runs come first.
+        earlier = dict(erasure.continuations(self._database, self._tenant)) if self._named else {}
+        for stream in sorted(self._keywords):
+            roots = (root_of(stream), *earlier.get(stream, ()))
+            nearby = {index for root in roots for index in self._named.get(root, ())}
+            nearby.update(self._named_in.get(self._conversations.get(stream, ""), ()))
+            if nearby.difference(*(copy.inputs for copy in copies.get(stream, ()))):
+                before = {index for copy in copies.get(stream, ()) for index in copy.inputs}
+                found = self._in_stream(stream, nearby, is_own=stream in own)
+                copies[stream] = [replace(copy, is_inferred=not copy.inputs <= before) for copy in found]
+        return [copy for found in copies.values() for copy in found]
+
+    def _in_stream(self, stream: str, nearby: Collection[int] = (), *, is_own: bool) -> list[Copy]:
+        with self._database.read() as connection:
+            entries = read_entries(connection, stream)
+            parts = [split_payload(entry.payload) for entry in entries if entry.payload]
+            said, who = [said for said, _ in parts], [who for _, who in parts]
+            if not connection.scalar(sa.select(_runs.id).where(_runs.id == stream)):
+                # A note, or an erased run of which only the reason for the erasure is left.
+                inputs = self.person.inputs_in(said) | self.person.shortened_in(chain.from_iterable(said))
+                return [Copy("note", stream, inputs, self._note_obstacle(connection, stream))] if inputs else []
+            files = self._in_files.get(stream, {})
+            values = vault.Vault(connection, self._system.gateway.key_file, stream).values
+            verdict = self.person.examine(said, values, set(nearby).union(*files.values()))
+            inputs, actors = verdict.inputs.union(*files.values()), self.person.inputs_in(who)
+            copies = [Copy("account", stream, actors, "permanent")] if actors else []
+            if not (inputs or is_own):
+                return copies
+            self._named.setdefault(root_of(stream), set()).update(inputs)
+            if stream in self._conversations:
+                self._named_in[self._conversations[stream]] |= inputs
+            run = _replayed(entries)
+            obstacle = _run_obstacle(connection, run) if run else "damaged"
+            stored = artifacts.stored_digests(connection, stream)
+        if is_own or verdict.is_in_the_clear or run is None:
+            inputs |= actors | (self._user if is_own else set())
+            return [Copy("run", stream, inputs, obstacle, verdict.placeholders)]
+        if verdict.placeholders:
+            copies.append(Copy("run_values", stream, verdict.inputs, obstacle, verdict.placeholders))
+        for artifact_id, artifact in run.artifacts.items():
+            # Nobody can tell which values a picture shows, so every file that was never masked goes.
+            if artifact.digest in files or (artifact.unmasked and artifact.digest in stored):
+                copies.append(Copy("artifact", f"{stream}/{artifact_id}", files.get(artifact.digest, inputs), obstacle))
+        return copies
+
+    def _note_obstacle(self, connection: sa.Connection, stream: str) -> Obstacle | None:
+        try:
+            notes.require_erasable_note(connection, self._tenant, stream)
+        except erasure.Held:
+            return "legal_hold"
+        return None
+
+    # Everything outside the journal
+
+    def _in_memory(self, whole_runs: Collection[str]) -> Iterator[Copy]:
+        """Search the remembered items. One whose run is erased whole is reported as going whole too."""
+        memories = tables.memories.c
+        for rows in in_batches(
+            self._database, memory_queries.SELECT.where(memories.tenant == self._tenant), memories.id
+        ):
+            keys, found = self._system.gateway.vault_keys(), []
+            for item in memory_queries.of_rows(rows):
+                nearby = self._named.get(root_of(item.run_id), ())
+                verdict = self.person.examine([item.key, item.text], Contents.of(keys, item).values, nearby)
+                if item.owner == self.actor:
+                    found.append((item, Copy("memory", item.id, verdict.inputs | self._user)))
+                elif verdict.is_in_the_clear or (verdict.inputs and item.run_id in whole_runs):
+                    found.append((item, Copy("memory", item.id, verdict.inputs, None, verdict.placeholders)))
+                elif verdict.inputs:
+                    found.append((item, Copy("memory_values", item.id, verdict.inputs, None, verdict.placeholders)))
+            with self._database.read() as connection:
+                held = memory_queries.held_items(connection, self._tenant, [item for item, _ in found])
+            for item, copy in found:
+                copy.obstacle = "legal_hold" if item.id in held else None
+                yield copy
+
+    def _in_notices(self) -> Iterator[Copy]:
+        outbox = tables.outbox.c
+        query = sa.select(outbox.id, outbox.body, outbox.error).where(outbox.tenant == self._tenant)
+        for rows in in_batches(self._database, query, outbox.id):
+            for notice, body, error in rows:
+                if inputs := self.person.inputs_in([split_payload(body)[0], error]):
+                    yield Copy("notice", notice, inputs)
+
+    def _in_documents(self) -> Iterator[Copy]:
+        for document in read_documents(self._system, self._tenant):
+            if inputs := self.person.inputs_in([document.name, document.origin, "\n".join(document.passages)]):
+                yield Copy("document", document.id, inputs, "company_document")
+
+    def _in_definitions(self) -> Iterator[Copy]:
+        version, body = tables.definitions.c.version, tables.definitions.c.body
+        for rows in in_batches(self._database, sa.select(version, body), version):
+            for row in rows:
+                if inputs := self.person.inputs_in(row.body):
+                    yield Copy("definition", row.version, inputs, "permanent")
+
+    def _in_workspace(self) -> Iterator[Copy]:
+        """Search the evaluation sets and the word lists, which are the files that hold customers' data."""
+        root = self._system.root
+        word_lists = [root / listed.file for listed in self._system.settings.masking.words if listed.file]
+        for path in sorted({*(root / EVALS).rglob("*"), *word_lists}):
+            name = str(path.relative_to(root))
+            if path.is_file() and (inputs := self.person.inputs_in([name, searchable_text(path.read_bytes())])):
+                yield Copy("workspace_file", self.person.without(name), inputs, "company_document")
+
+    def _with_account(self, copies: list[Copy]) -> list[Copy]:
+        """Add the user's account, and the runs of other people in which they acted and that are not erased."""
+        if self.actor is None:
+            return copies
+        is_anothers = sa.exists().where(_runs.id == _events.stream, _runs.actor != self.actor)
+        acted = sa.select(_events.stream).where(_events.actor == self.actor, tables.BY_PERSON, is_anothers).distinct()
+        with self._database.read() as connection:
+            places = {self.actor, *connection.scalars(acted)}
+        for copy in copies:
+            if copy.place in ("run", "account") and copy.id in places:
+                places.remove(copy.id)
+                copy.inputs |= self._user
+        return [*copies, *(Copy("account", place, self._user, "permanent") for place in places)]
+
+    def _count(self, query: sa.Select[*tuple[Any, ...]]) -> int:
+        with self._database.read() as connection:
+            return connection.scalar(query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0
+
+
+def _payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[list[str]]]]:
+    """Yield batches of events, each as its stream, position and payload, with the highest id in the batch.
+
+    The database joins a batch into one text. Python's SQLite driver gives up the interpreter's lock for every row, and
+    waiting for it in a busy server makes the search several times slower. JSON holds no control characters.
+    """
+    payload = sa.func.replace(_events.payload, _NEXT_EVENT, " ")  # a damaged one may
+    line = _events.stream + _NEXT_FIELD + sa.cast(_events.seq, sa.Text) + _NEXT_FIELD + payload
+    query = sa.select(_events.id, line.label("line")).where(_events.id > sa.bindparam("after"))
+    query = query.where(tables.unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
+    batch = query.order_by(_events.id).limit(BATCH).subquery()
+    joined, reached = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT)), 0
+    while True:
+        with database.read() as connection:
+            reached, text = connection.execute(joined, {"after": reached}).one()
+        if reached is None:
+            return
+        yield reached, [line.split(_NEXT_FIELD, 2) for line in text.split(_NEXT_EVENT)]
+
+
+def _replayed(entries: list[Entry]) -> Run | None:
+    """Fold a run's events, or return None if they are damaged."""
+    try:
+        return replay(entries)
+    except (PawlError, ValueError, LookupError):
+        return None
+
+
+def _run_obstacle(connection: sa.Connection, run: Run) -> Obstacle | None:
+    """Say why a run must be left alone, if it must.
+
+    An unfinished run keeps even its masked values. Without them it would no longer recognise the name when a tool
+    returns it, and would record it in the clear.
+    """
+    try:
+        erasure.require_erasable(connection, run)
+    except erasure.Held:
+        return "legal_hold"
+    except Conflict:
+        return "unfinished"
+    return None

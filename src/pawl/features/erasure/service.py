@@ -1,0 +1,179 @@
+"""Erasing a person, for the command, the route and the console: search, destroy, search again, and record it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from pawl.audit import purging
+from pawl.domain.admin_events import AuditRead, BackupMade
+from pawl.domain.erasure_events import PersonErased
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.users import User
+from pawl.domain.values import digest, new_id, to_json
+from pawl.features.erasure.deletion import Eraser
+from pawl.features.erasure.given_values import checked_values, is_only_a_heading
+from pawl.features.erasure.matching import Person
+from pawl.features.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped, left_behind
+from pawl.features.erasure.search import Progress, Search, no_progress
+from pawl.gateway import inputs
+from pawl.gateway.masking.detection.known_values import MIN_DIGITS, MIN_LETTERS
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Postgres
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a search has found. `carry_out` destroys this and no more."""
+
+    search: Search
+    copies: list[Copy]
+    preview: Receipt
+
+    @property
+    def digest(self) -> str:
+        """Identifies what would be destroyed, so that a later plan can be compared with the one that was confirmed."""
+        return digest(to_json(sorted((copy.place, copy.id) for copy in self.copies if not copy.obstacle)))
+
+
+def erase_person(
+    system: System,
+    caller: User,
+    values: Sequence[str],
+    user: str | None,
+    reason: str,
+    *,
+    dry_run: bool = False,
+    progress: Progress = no_progress,
+) -> Receipt:
+    """Plan an erasure and, unless it is a dry run, carry it out at once."""
+    system.access.require(caller, "manage the audit log")
+    inputs.text("reason", reason, required=not dry_run)  # before the search, which can take a minute
+    plan = plan_erasure(system, caller, values, user, progress)
+    return plan.preview if dry_run else carry_out(system, caller, plan, reason, progress)
+
+
+def plan_erasure(
+    system: System, caller: User, values: Sequence[str], user: str | None, progress: Progress = no_progress
+) -> Plan:
+    """Search the caller's tenant for a person. Who searched is recorded, and what they searched for is not."""
+    search = prepare_search(system, caller, values, user)
+    event = AuditRead(action="person", by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    copies = search.find(progress)
+    erasable, remaining = [c for c in copies if not c.obstacle], [c for c in copies if c.obstacle]
+    return Plan(search, copies, _receipt(system, caller, search, erasable, remaining, receipt_id=None))
+
+
+def prepare_search(system: System, caller: User, values: Sequence[str], user: str | None) -> Search:
+    """Check the caller and the inputs, without searching yet."""
+    system.access.require(caller, "manage the audit log")
+    if not values and user is None:
+        raise InvalidRequest("Give something that is known of the person: a name, an address, a number or a user.")
+    values = checked_values(values)
+    person = Person(values)
+    for number, value in enumerate(person.values, 1):
+        if is_only_a_heading(values[number - 1]):
+            raise InvalidRequest(
+                f"Value {number} looks like a heading or an ordinary word, and would match other people's data. "
+                "Leave it out, or give the full name."
+            )
+        if not value.is_distinctive:
+            raise InvalidRequest(
+                f"Value {number} is too short to tell one person from others. "
+                f"Give at least {MIN_LETTERS} letters, {MIN_DIGITS} digits or two Chinese characters."
+            )
+    if user is None:
+        return Search(system, caller.tenant, person)
+    with system.database.read() as connection:
+        return Search(system, caller.tenant, person, inputs.actor_of(connection, caller.tenant, user))
+
+
+def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: Progress = no_progress) -> Receipt:
+    """Destroy what the plan has found, and search again. If it is cut short, planning anew finds the rest."""
+    system.access.require(caller, "manage the audit log")
+    reason = plan.search.person.without(inputs.text("reason", reason, required=True))
+    eraser = Eraser(system, caller, system.gateway.scanner.redact(reason))
+    # Whatever names the person in full goes last, because it is what identifies the copies that have only a surname.
+    erasable = sorted((copy for copy in plan.copies if not copy.obstacle), key=_order_of_erasure, reverse=True)
+    erased = []
+    for done, copy in enumerate(erasable, 1):
+        if eraser.destroy(copy):
+            erased.append(copy)
+        progress("erasing", done, len(erasable))
+    remaining = left_behind(plan.search.find(progress))
+    purged = purging.purge_if_needed(system.database, plan.search.person.has_trace_in)
+    receipt = _receipt(system, caller, plan.search, erased, remaining, new_id("era"), purged=purged)
+    event = PersonErased(
+        receipt=receipt.id,
+        inputs=len(receipt.inputs),
+        erased=Counter(copy.place for copy in erased),
+        remaining=Counter(copy.obstacle for copy in remaining),
+        complete=receipt.complete,
+        reason=reason,
+        by=caller.id,
+    )
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    return receipt
+
+
+def _order_of_erasure(copy: Copy) -> tuple[bool, bool, str]:
+    """Give the key by which copies are erased, from the highest down.
+
+    Memory goes first, then whatever has only a word of a name, and children go before their parents.
+    """
+    return copy.place.startswith("memory"), copy.is_inferred, copy.id
+
+
+def _receipt(
+    system: System,
+    caller: User,
+    search: Search,
+    erased: list[Copy],
+    remaining: list[Copy],
+    receipt_id: str | None,
+    *,
+    purged: bool = True,
+) -> Receipt:
+    kinds: list[InputKind] = [value.kind for value in search.person.values]
+    if search.actor:
+        kinds.append("user")
+    reports = [
+        InputReport(
+            number=index + 1,
+            kind=kind,
+            erased=grouped(copy for copy in erased if index in copy.inputs),
+            remaining=grouped(copy for copy in remaining if index in copy.inputs),
+        )
+        for index, kind in enumerate(kinds)
+    ]
+    return Receipt(
+        id=receipt_id,
+        dry_run=receipt_id is None,
+        time=system.journal.clock(),
+        complete=purged and not remaining,
+        inputs=reports,
+        erased=grouped(erased),
+        remaining=grouped(remaining),
+        events_searched=search.events_searched,
+        out_of_reach=_out_of_reach(system, caller.tenant, search),
+        purged=purged,
+    )
+
+
+def _out_of_reach(system: System, tenant: str, search: Search) -> OutOfReach:
+    events = tables.events.c
+    count = sa.select(sa.func.count()).where(events.tenant == tenant, tables.UNCOMMON_TYPE)
+    takes_a_copy = events.payload.contains('"action":"export"') | events.payload.contains('"action":"evidence"')
+    with system.database.read() as connection:
+        backups = connection.scalar(count.where(events.type == BackupMade.type))
+        exports = connection.scalar(count.where(events.type == AuditRead.type, takes_a_copy))
+    patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if isinstance(system.database, Postgres) else [])]
+    return OutOfReach(
+        files=search.unsearched_files,
+        backups=backups or 0,
+        exports=exports or 0,
+        database_copies=sorted(path.name for pattern in patterns for path in system.state.glob(pattern)),
+    )

@@ -1,0 +1,10 @@
+"""Evaluating agents without touching production: golden sets, and replay of recorded runs."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:commands", "cli:app"),
+    pages=("pages:router",),
+)

@@ -1,0 +1,188 @@
+"""Making a case of a recorded run. It goes into git, so no masked value goes with it."""
+
+import io
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+
+from pawl.audit.files import write_whole
+from pawl.domain.admin_events import AuditRead
+from pawl.domain.classification import exceeds, highest
+from pawl.domain.placeholders import Value, parse_token, plain_token, restore, tokens_in
+from pawl.domain.run import Call
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, Json, JsonObject, to_text
+from pawl.features.evals.case_rows import read_text
+from pawl.features.evals.facts import states
+from pawl.features.evals.fake_values import stand_in
+from pawl.features.evals.golden_sets import EVALS, files_of, find_sets, load_set
+from pawl.features.evals.recording import Recording, outcome_of, read_recording
+from pawl.features.evals.scenario import ended_by_itself
+from pawl.features.evals.selection import choose_sets, require_agent
+from pawl.gateway import inputs
+from pawl.gateway.masking.detection.detector import Detector
+from pawl.runtime.system import System
+from pawl.workspace.documents import Fault
+from pawl.workspace.model import Workspace, WorkspaceError
+
+_HEADING = "# yaml-language-server: $schema=../.pawl/schemas/golden-set.json\ncases:\n"
+_NUMBER = re.compile(r"(?<![\w.,-])\d+(?:[.,]\d+)*(?![\w-])")
+_MAX_FACTS, _SPARE_STEPS, _LONGEST_PINNED = 5, 2, 80
+
+
+class Added(Frozen):
+    name: str
+    file: str
+    line: int
+    warnings: list[str]
+
+
+def add_case(system: System, caller: User, run_id: str, set_name: str, name: str | None = None) -> Added:
+    """The case expects what the run did. Taking the copy is recorded."""
+    system.access.require(caller, "manage agents")
+    workspace, recording = system.workspace, read_recording(system, caller, run_id, real=True)
+    require_agent(workspace, recording.run.created.agent)
+    stem = find_sets(system.root, []).get(set_name) or system.root / EVALS / inputs.name("set", set_name)
+    others = choose_sets(workspace, [set_name])[0].cases if files_of(stem) else ()
+
+    real = {token: value for values in recording.values.values() for token, value in values.items()}
+    masked = _case_of(recording, workspace)
+    name_words: dict[str, str] = {}
+    made_up = {
+        token: stand_in(token, real.get(plain_token(token)), workspace, name_words)
+        for token in sorted(tokens_in(masked))
+    }
+    case = restore(masked, made_up)
+    known = {str(real[token].typed): value.normal for token, value in made_up.items() if token in real}
+    case["user"]["attributes"] = {
+        key: known.get(value) or system.gateway.scanner.redact(value)
+        for key, value in recording.run.user.attributes.items()
+    }
+    title = " ".join((inputs.text("name", name, 200) if name else case["input"][:80]).split())
+    if not name and any(placed.case.title == title for placed in others):
+        title += f" ({len(others) + 1})"
+
+    path = next((path for path in files_of(stem) if path.suffix.lower() in (".yaml", ".yml")), Path(f"{stem}.yaml"))
+    before = path.read_bytes() if path.exists() else None
+    path.parent.mkdir(exist_ok=True)
+    write_whole(path, [_appended(read_text(path) if before else _HEADING, {"name": title, **case})], mode=0o644)
+    faults: list[Fault] = []
+    golden = load_set(workspace, set_name, stem, faults)
+    if faults:
+        path.unlink() if before is None else write_whole(path, [before], mode=0o644)
+        raise WorkspaceError(
+            [Fault(each.file, each.line, f"the case was not added. {each.message}") for each in faults]
+        )
+    copied = AuditRead(action="export", query={"run": run_id, "golden_set": set_name}, by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, copied))
+    placed = next(placed for placed in golden.cases if placed.case.title == title)
+    return Added(name=title, file=placed.file, line=placed.line, warnings=list(_warnings(system, recording, made_up)))
+
+
+def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
+    """With tokens. It gives every key that the set's defaults could otherwise fill in."""
+    run, calls = recording.run, [played.call for played in recording.calls]
+    created, every_call = run.created, [call for _, call in recording.every_call()]
+    admitted = [call for call in calls if call.verdict != "denied"]
+    arguments: dict[str, list[JsonObject]] = {}
+    for call in admitted:
+        if (pinned := _pinned_arguments(call)) and pinned not in arguments.get(call.tool, ()):
+            arguments.setdefault(call.tool, []).append(pinned)
+    results = [declared for call in every_call if (declared := _declared(call))]
+    effects = [tool.name for tool in workspace.named(created.tools) if tool.effect != "read" and not tool.agent]
+    ending = run.ending if ended_by_itself(run) else None
+    whitelist = {tool.name for tool in workspace.named(workspace.agents[created.agent].whitelist)}
+    return {
+        "notes": f"From {run.id}.",
+        "agent": created.agent,
+        "input": created.input,
+        "context": list(created.context),
+        "history": [{"input": asked, "answer": answer} for asked, answer in created.history],
+        "user": {"roles": list(run.user.roles)},
+        "now": run.created_at.isoformat(timespec="seconds"),
+        "offered": [name for name in created.tools if name in whitelist] if whitelist - set(created.tools) else None,
+        "results": sorted(results, key=lambda declared: -len(declared["arguments"])),  # the first that fits is used
+        "reject": sorted({call.tool for call in every_call if call.verdict in ("rejected", "expired")}),
+        "replies": [call.result for call in every_call if call.question and call.result and not call.child],
+        "tools": list(dict.fromkeys(call.tool for call in admitted)),
+        "arguments": {tool: each if len(each) > 1 else each[0] for tool, each in arguments.items()},
+        "forbidden_tools": [name for name in effects if all(call.tool != name for call in every_call)],
+        "facts": _facts(to_text(ending.output), results, created.input) if ending and ending.output else [],
+        "forbidden_facts": [],
+        "max_steps": sum(len(each.steps) for each in recording.runs.values()) + _SPARE_STEPS,
+        "status": ending.status if ending else "any",
+    }
+
+
+def _pinned_arguments(call: Call) -> JsonObject:
+    """Those that the model gave, less prose, which no model writes the same way twice."""
+    return _without_prose(
+        {name: call.proposed[name] if call.edited else call.arguments.get(name) for name in call.proposed}
+    )
+
+
+def _without_prose(arguments: JsonObject) -> JsonObject:
+    pinned = {name: _without_prose(value) if isinstance(value, dict) else value for name, value in arguments.items()}
+    return {name: value for name, value in pinned.items() if value not in ({}, None) and not _is_prose(value)}
+
+
+def _is_prose(value: Json) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_is_prose, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and (len(value) > _LONGEST_PINNED or re.search(r"\s|[，。]", value) is not None)
+
+
+def _declared(call: Call) -> JsonObject | None:
+    if call.started is None or (outcome := outcome_of(call)) is None:
+        return None
+    said = {"result": outcome.result} if outcome.status == "ok" else {"error": outcome.error or "It failed."}
+    return {"tool": call.tool, "arguments": _pinned_arguments(call), **said}
+
+
+def _facts(answer: str, results: list[JsonObject], task: str) -> list[str]:
+    """The numbers and the masked values that the answer took from a tool."""
+    given = to_text([declared.get("result") for declared in results])
+    numbers = [each for each in _NUMBER.findall(answer) if states(given, each) and not states(task, each)]
+    return list(dict.fromkeys([*numbers, *sorted(tokens_in(answer) & tokens_in(given))]))[:_MAX_FACTS]
+
+
+def _appended(text: str, case: JsonObject) -> bytes:
+    """What is there stays as it was typed. Unless the file ends with its list of cases, a new document is begun."""
+    yaml, written = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width, yaml.representer.sort_base_mapping_type_on_output = None, 4096, False
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.dump([{key: value for key, value in case.items() if value is not None}], written)
+    last = next(reversed(list(YAML(typ="safe", pure=True).compose_all(text))), None)
+    if isinstance(last, MappingNode) and last.value and last.value[-1][0].value == "cases":
+        last = last.value[-1][1]
+    is_open = isinstance(last, SequenceNode) and not last.flow_style
+    item = textwrap.indent(written.getvalue(), " " * (last.start_mark.column if is_open and last else 2))
+    more = item if text == _HEADING else f"\n{item}" if is_open else f"---\ncases:\n{item}"
+    more = "\n" * (not text.endswith("\n")) + more
+    return (text + (more.replace("\n", "\r\n") if "\r\n" in text else more)).encode()
+
+
+def _is_detected(detector: Detector, token: str, value: Value) -> bool:
+    """A made-up name is found wherever the real one was, by its field or by the words around it."""
+    return parse_token(token).kind == "name" or bool(detector.find(value.normal))
+
+
+def _warnings(system: System, recording: Recording, made_up: dict[str, Value]) -> Iterator[str]:
+    run, detector = recording.run, system.gateway.scanner.detector()
+    if not (run.ending and run.ending.reason == "answered"):
+        yield f"The run gave no answer of its own: it is {run.status}. Write into the case what should have happened."
+    if any(call.edited for _, call in recording.every_call()):
+        yield "An approver edited a call. The case expects it as the agent asked for it."
+    if run.created.inherited and run.created.inherited.trusted:
+        yield "A case does not carry trust over from earlier answers, so a rule on trusted() may deny its calls."
+    if recording.supervised and any(call.verdict in ("rejected", "expired") for _, call in recording.every_call()):
+        yield "A call was refused under a switch, and no case has one. If policy allows it, forbid it or give a result."
+    if exceeds(classification := highest(each.classification for each in recording.runs.values()), "internal"):
+        yield f"The run is {classification}, and the case holds its results."
+    missed = {parse_token(token).kind for token, value in made_up.items() if not _is_detected(detector, token, value)}
+    if missed:
+        kinds = ", ".join(sorted(missed))
+        yield f"These are made up too, but are masked only where a tool's file names their field: {kinds}."

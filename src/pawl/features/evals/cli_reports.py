@@ -1,0 +1,152 @@
+"""Evaluations, for a terminal and for CI."""
+
+from collections.abc import Iterator, Sequence
+
+from pawl.cli import output
+from pawl.cli.junit import Entry, document, errors
+from pawl.domain.values import JsonObject
+from pawl.domain.views import Page
+from pawl.features.evals.references import case_id
+from pawl.features.evals.runner import Report, Sitting, Take
+from pawl.features.evals.service import Comparison, Evaluation, Summary
+
+_ANSWER_CHARS = 200
+
+
+class Ticker:
+    """A line on standard error for each play, which serves a CI log as well as a terminal."""
+
+    def __init__(self, repeats: int) -> None:
+        self._repeats, self._done = repeats, 0
+        self._sitting: Sitting | None = None
+
+    def __call__(self, sitting: Sitting, name: str, take: Take) -> None:
+        self._done, self._sitting = self._done + 1 if sitting is self._sitting else 1, sitting
+        total = str(len(sitting.cases) * self._repeats)
+        mark, style = ("ERROR", "red") if take.error else ("FAIL ", "yellow") if take.misses else ("ok   ", "dim")
+        line = f"{sitting.agent} {self._done:>{len(total)}}/{total} {mark} {name} ({take.seconds:.1f} s)"
+        output.say(output.one_line(line), style, stderr=True)
+
+
+def show_report(report: Report) -> None:
+    output.say()
+    if (evaluation := report.evaluation) is None:
+        output.say(f"{_title(report)} could not be evaluated, so it has no score.", "red")
+        for error in report.errors:
+            output.say(f"  {output.one_line(error)}", "red")
+        return
+    show_evaluation(evaluation, report)
+    if report.comparison:
+        show_comparison(report.comparison)
+    elif report.regressed and report.recorded:
+        output.say(f"If that is to be the reference: pawl eval accept {evaluation.id} --reason '…'", "dim")
+
+
+def show_evaluation(evaluation: Evaluation, report: Report | None = None) -> None:
+    """Only a report has the answers, which are not recorded."""
+    is_rival = report is not None and report.is_rival
+    for case in (case for case in evaluation.results if case.misses and not is_rival):
+        label, style = ("FAIL ", "red") if evaluation.is_worse(case) else ("known", "yellow")
+        share = f" (passed {case.passes} of {evaluation.repeats})" if evaluation.repeats > 1 else ""
+        output.say(f"{label} {output.one_line(case.name)}{share}", style)
+        for miss in case.misses:
+            output.say(f"      {output.one_line(miss.text)}")
+        if report and (answer := next(take.answer for take in report.takes[case.id] if take.misses)):
+            output.say(f"      The answer: {output.one_line(answer[:_ANSWER_CHARS])}", "dim")
+    if evaluation.withheld:
+        output.say(f"Its cases are {evaluation.classification}, and none of your roles is cleared for that.", "yellow")
+    times = f", {evaluation.repeats} times each" if evaluation.repeats > 1 else ""
+    money = "" if evaluation.cost is None else f", {evaluation.cost:.4f} {evaluation.currency}"
+    output.fields(
+        ("Evaluation", "not recorded: it is of part of the set" if report and not report.recorded else evaluation.id),
+        ("Agent", f"{evaluation.agent} {evaluation.agent_version[:12]}, on the model {evaluation.model}"),
+        ("Set", f"{evaluation.set_name}: {evaluation.cases} case{'s' * (evaluation.cases != 1)}{times}"),
+        ("Score", f"{evaluation.score:.1%} (95% interval: {_interval(evaluation)})"),
+        ("Failures", ", ".join(f"{cause.replace('_', ' ')} {count}" for cause, count in evaluation.causes.items())),
+        ("Cost", f"{evaluation.tokens:,} tokens{money}, {evaluation.seconds:.1f} s"),
+        ("Reference", None if is_rival else evaluation.reference or "none, so every case is expected to pass"),
+    )
+    if not is_rival:
+        verdict = (
+            (f"Regression: {evaluation.regression}", "red") if evaluation.regression else ("No regression.", "green")
+        )
+        output.say(*verdict)
+
+
+def show_comparison(comparison: Comparison) -> None:
+    points = "{:+.1f} points (95% interval: {:+.1f} to {:+.1f})"
+    output.say()
+    output.fields(
+        ("Compared", f"{comparison.after} with {comparison.before}, on {comparison.cases} cases"),
+        (
+            "Difference",
+            points.format(*(100 * each for each in (comparison.difference, comparison.low, comparison.high))),
+        ),
+        (f"Better: {len(comparison.better)}", "; ".join(comparison.better)),
+        (f"Worse: {len(comparison.worse)}", "; ".join(comparison.worse)),
+    )
+    verdict = "That is unlikely to be chance" if comparison.is_clear else "That could be chance"
+    output.say(f"{verdict}: p = {comparison.p:.2g} by the sign test.")
+    if not comparison.same_set:
+        output.say("The set was not the same both times.", "yellow")
+
+
+def show_list(page: Page[Summary]) -> None:
+    rows = (
+        (
+            *(each.id, each.created_at, each.set_name, each.agent, each.agent_version[:12], each.model),
+            *(f"{each.score:.1%}", _interval(each)),
+            "accepted" if each.accepted_at else "regression" if each.regressed else "",
+        )
+        for each in page.items
+    )
+    headers = ("EVALUATION", "TIME", "SET", "AGENT", "VERSION", "MODEL", "SCORE", "95% INTERVAL", "")
+    output.table(headers, rows, empty="There are no evaluations. Run `pawl eval`.", cursor=page.next)
+
+
+def as_json(report: Report) -> JsonObject:
+    return {
+        "set_name": report.sitting.golden.name,
+        "agent": report.sitting.agent,
+        "is_rival": report.is_rival,
+        "recorded": report.recorded,
+        "errors": report.errors,
+        "evaluation": report.evaluation and report.evaluation.model_dump(mode="json"),
+        "comparison": report.comparison and report.comparison.model_dump(mode="json"),
+    }
+
+
+def as_junit(reports: Sequence[Report], problems: Sequence[str]) -> bytes:
+    """It is red just when the command fails. So a case whose failure is known, or tolerated, is `skipped`."""
+    entries = [entry for report in reports for entry in _entries(report)]
+    return document("pawl eval", entries + errors("evals", "\n".join(problems).splitlines()))
+
+
+def _entries(report: Report) -> Iterator[Entry]:
+    suite, evaluation = _title(report), report.evaluation
+    if evaluation is None:
+        yield from errors(suite, report.errors)
+        return
+    if report.is_rival:
+        return
+    scores = {case.id: case for case in evaluation.results}
+    for placed in report.sitting.cases:
+        case = scores[case_id(placed.case.title)]
+        takes = report.takes[case.id]
+        entry = Entry(suite, case.name, file=placed.file, line=placed.line, seconds=sum(each.seconds for each in takes))
+        if case.misses:
+            answer = next(take.answer for take in takes if take.misses)
+            lines = [f"It passed {case.passes} of {len(takes)}.", *(miss.text for miss in case.misses), answer]
+            fails = report.regressed and evaluation.is_worse(case)
+            entry = entry._replace(outcome="failure" if fails else "skipped", message=lines[1], text="\n".join(lines))
+        yield entry
+    if evaluation.regression and not any(map(evaluation.is_worse, evaluation.results)):
+        yield Entry(suite, "The score", "failure", evaluation.regression)
+
+
+def _title(report: Report) -> str:
+    return f"{report.sitting.golden.name}.{report.sitting.agent}"
+
+
+def _interval(summary: Summary) -> str:
+    return f"{summary.low:.1%} to {summary.high:.1%}"

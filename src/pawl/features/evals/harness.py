@@ -1,0 +1,130 @@
+"""Where a run is played with nothing at stake: the real kernel, policy and models, and no tool.
+
+Each play has a journal of its own, in a folder that is then deleted. So no play sees another's totals or cached
+results, and none of the workspace's switches, quotas, memory or webhooks is touched.
+"""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+
+from pawl.audit.journal import Journal, read_entries
+from pawl.domain.models import Models
+from pawl.domain.placeholders import restore
+from pawl.domain.values import utc_now
+from pawl.features.evals.outages import outage
+from pawl.features.evals.recording import read_tree
+from pawl.features.evals.scenario import Performance, Script, played
+from pawl.features.evals.simulated_tools import ScriptedTools
+from pawl.features.evals.simulated_users import FullRoster, People
+from pawl.features.totals.recount import start_empty_totals
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.authentication import Identities
+from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.gateway.quotas import Quotas
+from pawl.kernel.loop import Kernel
+from pawl.model_runtime.runtime import ModelRuntime
+from pawl.policies.policy import Policy
+from pawl.runtime.background_jobs import in_background
+from pawl.runtime.dispatcher import Dispatcher
+from pawl.runtime.driver import Driver
+from pawl.runtime.executor import Outside
+from pawl.runtime.recorder import Recorder
+from pawl.runtime.system import System, opening_policy
+from pawl.storage.schema import open_database
+from pawl.workspace.model import Workspace
+
+
+@asynccontextmanager
+async def staging(system: System, workspace: Workspace | None = None) -> AsyncIterator["Stage"]:
+    """For the system's own workspace, or for one that differs from it."""
+    workspace = workspace or system.workspace
+    system.gateway.scanner.detector()
+    models = ModelRuntime(workspace.settings.models, system.root)
+    try:
+        await models.start()
+        async with opening_policy(workspace) as policy:
+            yield Stage(system, workspace, policy, models, await asyncio.to_thread(_empty_database))
+    finally:
+        await models.close()
+
+
+class Stage:
+    def __init__(self, system: System, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
+        self.workspace, self.models = workspace, models
+        self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
+        self._kernel.outage_wait = None  # a play that meets an outage is reported as one at once
+        self._kernel.gate.roster = FullRoster(workspace.root, workspace.settings)
+
+    async def play(self, script: Script) -> Performance:
+        """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""
+        with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
+            path = Path(folder, "pawl.db")
+            await asyncio.to_thread(path.write_bytes, self._empty)
+            with closing(open_database(None, path)) as database:
+                return await self._play(script, self._recorder(Journal(database, _clock_from(script.now)), path.parent))
+
+    def _recorder(self, journal: Journal, folder: Path) -> Recorder:
+        access = self._system.access
+        identities, quotas = Identities(journal, access, None, self._system.root), Quotas((), journal.clock)
+        return Recorder(
+            Gateway(journal, identities, access, quotas, self._system.gateway.scanner, _FleetingKeys(folder))
+        )
+
+    async def _play(self, script: Script, recorder: Recorder) -> Performance:
+        began, people = time.monotonic(), People(script, self._kernel, recorder)
+        keys = recorder.gateway.vault_keys()
+        await recorder.gateway.journal.database.write_async(lambda tx: start_empty_totals(tx, keys, self.workspace))
+        outside = Outside(self.models, ScriptedTools(script, recorder, people.halt), recorder, keys)
+        dispatcher = Dispatcher(
+            recorder.gateway.journal,
+            lambda run_id: Driver(run_id, self._kernel, recorder, outside),
+            self.workspace.settings.max_active_runs,
+        )
+        async with in_background(dispatcher.serve()):
+            top = await people.see_through()
+        with recorder.gateway.journal.database.read() as connection:
+            runs, values = read_tree(connection, recorder.gateway.key_file, top)
+            streams = [[entry.event() for entry in read_entries(connection, run_id)] for run_id in runs]
+        ending = runs[top].ending
+        return Performance(
+            runs=list(runs.values()),
+            calls=list(played(runs, values, top)),
+            output=restore(ending and ending.output, values[top]),
+            unscripted=people.unscripted,
+            outage=outage(streams),
+            seconds=time.monotonic() - began,
+            values=values,
+        )
+
+
+class _FleetingKeys(KeyFile):
+    """Never written, so a folder that a crash leaves behind opens no value."""
+
+    _keys: Keys | None = None
+
+    def find(self) -> Keys | None:
+        return self._keys
+
+    def save(self, keys: Keys, *, replace: bool = True) -> Keys:
+        self._keys = keys
+        return keys
+
+
+def _clock_from(start: datetime | None) -> Callable[[], datetime]:
+    if start is None:
+        return utc_now
+    shift = start - utc_now()
+    return lambda: utc_now() + shift
+
+
+@cache
+def _empty_database() -> bytes:
+    with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
+        open_database(None, path := Path(folder, "pawl.db")).close()
+        return path.read_bytes()

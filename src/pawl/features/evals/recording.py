@@ -1,0 +1,177 @@
+"""What the world gave a recorded run, so that it can be given again."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.errors import Gone, InvalidRequest
+from pawl.domain.events import Inherited, RunCreated
+from pawl.domain.placeholders import Values, restore
+from pawl.domain.run import Call, Run
+from pawl.domain.switches import SWITCH_RULE
+from pawl.domain.tools import Outcome
+from pawl.domain.trees import root_of
+from pawl.domain.users import User
+from pawl.domain.values import Json, JsonObject, same_json
+from pawl.features.evals.scenario import Played, Request, Script, played
+from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.vault import Vault
+from pawl.gateway.masking.vault_keys import KeyFile
+from pawl.gateway.visibility import require_readable
+from pawl.kernel.voting import Ballot
+from pawl.runtime.system import System
+from pawl.storage import tables
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Recording:
+    runs: dict[str, Run]
+    """The top one first. They hold tokens, on whose numbers the runs of a tree agree."""
+    values: Mapping[str, Values]
+    """By run. Each is empty unless the real ones were asked for."""
+
+    @property
+    def run(self) -> Run:
+        return next(iter(self.runs.values()))
+
+    @property
+    def calls(self) -> list[Played]:
+        """Those that a model, a flow or a team asked for."""
+        return list(played(self.runs, self.values, self.run.id))
+
+    @cached_property
+    def supervised(self) -> bool:
+        """A switch put some call to an approver."""
+        needs = (need for _, call in self.every_call() if call.approval for need in call.approval.requirements)
+        return any(need.rule.startswith(SWITCH_RULE) for need in needs)
+
+    def every_call(self) -> Iterator[tuple[Run, Call]]:
+        return ((run, call) for run in self.runs.values() for call in run.calls.values())
+
+    def script(self) -> Script:
+        """It needs the real values. Each stays marked as what it is, so it is masked again as it was."""
+        created, values = self.run.created, self.values[self.run.id]
+        results, votes = _Answers[Outcome](), _Answers[Ballot | Literal["expire"]]()
+        replies = _Answers[str]()
+        for run, call in self.every_call():
+            known = self.values[run.id]
+            asked = Request(run.created.agent, call.tool, restore(call.arguments, known))
+            if call.question is not None and not call.child:
+                replies.add(_question(str(restore(call.question, known))), carry(call.result, known))
+            elif outcome := outcome_of(call):
+                content = {name: carry(getattr(outcome, name), known) for name in ("result", "metadata", "error")}
+                results.add(asked, outcome.model_copy(update=content))
+            if call.approval:
+                unedited = {name: value for name, value in call.arguments.items() if name not in call.requested}
+                first = restore(unedited | call.proposed, known) if call.edited else asked.arguments
+                for _ in call.approval.outdated:  # they agreed, and were asked again because the facts had changed
+                    votes.add(asked._replace(arguments=first), Ballot("approve"))
+                votes.add(asked._replace(arguments=first), _ballot(call, known))
+                if call.edited and call.approval.outdated:
+                    votes.add(asked, Ballot("approve"))
+            elif self.supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
+                votes.add(asked, Ballot("approve"))
+        kept = {"trusted_input", "tainted_history", "earlier_effects"} if created.history else set()
+        return Script(
+            agent=created.agent,
+            input=carry(created.input, values),
+            context=carry(created.context, values),
+            history=carry(created.history, values),
+            user=created.user.id,
+            roles=created.user.roles,
+            attributes=created.user.attributes,
+            tenant=created.user.tenant,
+            now=self.run.created_at,
+            created=created.model_dump(include={"today", *kept}) | _from_conversation(created, values),
+            classification=created.classification if created.history else "public",
+            supervised=self.supervised,
+            result=results.take,
+            vote=votes.take,
+            reply=lambda question: replies.take(_question(question)),
+        )
+
+
+def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
+    """Carry over what decides which of a chat's values are trusted."""
+    inherited = created.inherited and Inherited.model_construct(**carry(dict(created.inherited), values))
+    return {"inherited": inherited, "last_message": carry(created.last_message, values)}
+
+
+def read_recording(system: System, caller: User, run_id: str, *, real: bool = False) -> Recording:
+    """Whoever asks for the real values answers for where they go."""
+    with system.database.read() as connection:
+        require_readable(system, connection, caller, run_id)
+        if run_id != root_of(run_id):
+            raise InvalidRequest(f"{run_id} is a child, which cannot start by itself. Name {root_of(run_id)}.")
+        runs, values = read_tree(connection, system.gateway.key_file if real else None, run_id)
+    for run in runs.values():
+        system.access.require_clearance(caller, run.classification, f"The run {run.id}")
+        if erased := [call.child for call in run.children if call.child not in runs]:
+            raise Gone(f"The child {erased[0]} was erased, so this run cannot be played again. Choose another.")
+    return Recording(runs, values)
+
+
+def read_tree(
+    connection: sa.Connection, key_file: KeyFile | None, top: str
+) -> tuple[dict[str, Run], dict[str, Values]]:
+    ids = tables.runs.c.id
+    found = connection.scalars(sa.select(ids).where(tables.within(ids, top)).order_by(ids)).all()
+    runs = {run_id: replay(read_entries(connection, run_id)) for run_id in found}
+    return runs, {run_id: Vault(connection, key_file, run_id).values if key_file else {} for run_id in found}
+
+
+def outcome_of(call: Call) -> Outcome | None:
+    """What a call to a tool came to in the end, after any retries and doubts. None if that is not known."""
+    outcome = call.outcome
+    if outcome is None or call.child or call.stage != "settled":
+        return None
+    return Outcome(
+        status="ok" if outcome.status == "ok" else "failed",
+        result=outcome.result,
+        metadata=outcome.metadata,
+        error=outcome.error,
+        artifacts=outcome.artifacts,
+        labels=outcome.labels and outcome.labels.model_copy(update={"supplied": None}),
+    )
+
+
+def _ballot(call: Call, values: Values) -> Ballot | Literal["expire"] | None:
+    assert call.approval
+    if call.approval.status == "approved":
+        return Ballot("approve", arguments=restore(call.requested, values) if call.edited else None)
+    if call.approval.status == "rejected":
+        comment = next(vote.comment for vote in call.approval.votes.values() if vote.decision == "reject")
+        return Ballot("reject", comment=carry(comment, values))
+    if call.approval.status == "lapsed" and call.outcome:  # an operator gave the result in its place
+        return Ballot("approve")
+    if call.approval.status == "lapsed" and call.rechecks:  # they agreed, and then the facts could not be confirmed
+        return Ballot("approve")
+    return "expire" if call.approval.status == "expired" else None
+
+
+def _question(text: Json) -> Request:
+    return Request("", "", {"question": text})
+
+
+class _Answers(list[tuple[Request, _T]]):
+    """Requests that are alike get their answers in order, and the last one again after that."""
+
+    def add(self, request: Request, answer: _T | None) -> None:
+        if answer is not None:
+            self.append((request, answer))
+
+    def take(self, request: Request) -> _T | None:
+        alike = [at for at, (asked, _) in enumerate(self) if _is_same(asked, request)]
+        if not alike:
+            return None
+        return self.pop(alike[0])[1] if alike[1:] else self[alike[0]][1]
+
+
+def _is_same(one: Request, other: Request) -> bool:
+    return (one.agent, one.tool) == (other.agent, other.tool) and same_json(one.arguments, other.arguments)

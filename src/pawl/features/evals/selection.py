@@ -1,0 +1,108 @@
+"""What to evaluate: sets by name or by file, and other versions of an agent."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from pawl.domain.errors import InvalidRequest, NotFound, suggest
+from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.workspace.agent_checks import check_agents
+from pawl.workspace.agents import Agent
+from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.references import Found
+from pawl.workspace.validation import Source
+
+_SHORTEST_VERSION = 6
+
+
+def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = None) -> list[GoldenSet]:
+    """All, if none is named. `agent` is for the cases that name none. Raises `WorkspaceError`."""
+    faults: list[Fault] = []
+    stems = find_sets(workspace.root, [] if names else faults)
+    chosen = dict(_locate(name, stems) for name in names) or stems
+    sets = [load_set(workspace, name, stem, faults, agent) for name, stem in chosen.items()]
+    if faults:
+        raise WorkspaceError(faults)
+    if not sets:
+        raise NotFound(f"There is no golden set. Write one in {EVALS}/, or make a case with `pawl eval add RUN`.")
+    return sets
+
+
+def _locate(name: str, stems: dict[str, Path]) -> tuple[str, Path]:
+    """A file outside evals/ is a set too, and is known by its path."""
+    if name in stems:
+        return name, stems[name]
+    path = Path(name).absolute()
+    if path.name and path in files_of(stem := path.with_suffix("")):
+        return next((known for known in stems if stems[known].resolve() == stem.resolve()), name), stem
+    raise NotFound(f"There is no golden set, and no .yaml, .jsonl or .csv file, {name[:200]!r}. {suggest(name, stems)}")
+
+
+def require_agent(workspace: Workspace, name: str) -> Agent:
+    if name not in workspace.agents:
+        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, workspace.agents)}")
+    return workspace.agents[name]
+
+
+def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace:
+    if model is None:
+        return workspace
+    if model not in workspace.settings.models:
+        raise NotFound(f"There is no model {model[:80]!r} in pawl.yaml. {suggest(model, workspace.settings.models)}")
+    definition = workspace.agents[agent].model_dump(mode="json", exclude_unset=True) | {"model": model}
+    return _with_agent(workspace, Source(Document(f"{agent} on {model}", definition), ()))
+
+
+def with_version(system: System, agent: str, version: str) -> tuple[Workspace, str]:
+    """`version` is another agent's name, a file, or the beginning of a kept version. Returns the agent's name too."""
+    workspace = system.workspace
+    if version in workspace.agents:
+        return workspace, version
+    source = _from_file(Path(version).absolute(), agent) if Path(version).is_file() else _kept(system, version, agent)
+    return _with_agent(workspace, source), agent
+
+
+def _from_file(path: Path, agent: str) -> Source:
+    try:
+        files = [Source(document, ()) for document in read_documents(path.parent, path)]
+    except Unreadable as error:
+        raise WorkspaceError([Fault(path.name, error.line, str(error))]) from None
+    for file in files:
+        for source in map(file.at, range(len(file.value))) if isinstance(file.value, list) else [file]:
+            if isinstance(source.value, dict) and source.value.get("name") == agent:
+                return source
+    raise InvalidRequest(f"{path} defines no agent '{agent}'. Give it that name, or choose its agent with --agent.")
+
+
+def _kept(system: System, version: str, agent: str) -> Source:
+    kept = tables.definitions.c
+    query = sa.select(kept.body).where(kept.kind == "agent", kept.version.startswith(version.lower(), autoescape=True))
+    with system.database.read() as connection:
+        bodies = connection.scalars(query).all() if len(version) >= _SHORTEST_VERSION else []
+    found = [definition for definition in map(json.loads, bodies) if definition["name"] == agent]
+    if len(found) != 1:
+        raise NotFound(
+            f"{version[:200]!r} is no agent, no file, and not one version of '{agent}'. "
+            f"Give at least {_SHORTEST_VERSION} characters of a version."
+        )
+    return Source(Document(f"version {version}", found[0]), ())
+
+
+def _with_agent(workspace: Workspace, source: Source) -> Workspace:
+    """An old or a draft definition may name tools and models that the workspace lacks."""
+    faults: list[Fault] = []
+    if agent := source.parse(Agent, faults):
+        agents = Found("agent", "name", {agent.name: source}, {agent.name: agent})
+        tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
+        faults += check_agents(agents, tools, workspace.settings)
+        for name in (name for name in agent.delegates if name not in workspace.tools):
+            faults.append(source.fault(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))
+    if faults or agent is None:
+        raise WorkspaceError(faults)
+    return replace(workspace, agents=workspace.agents | {agent.name: agent})

@@ -1,0 +1,194 @@
+"""Evaluations that have been recorded: reading and comparing them, and making one the reference."""
+
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries
+from pawl.audit.notes import with_texts
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.classification import Classification
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound
+from pawl.domain.evaluation_events import CaseScore, Cause, EvaluationAccepted, EvaluationRecorded
+from pawl.domain.users import User
+from pawl.domain.values import Frozen
+from pawl.domain.views import Page
+from pawl.features.evals.references import SLACK, case_id, loss, read_reference, regression, write_reference
+from pawl.features.evals.scores import difference, sign_test
+from pawl.features.evals.selection import choose_sets
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.storage.tables.evaluations import evaluations
+
+_rows = evaluations.c
+
+
+class Summary(Frozen):
+    id: str
+    agent: str
+    agent_version: str
+    model: str
+    model_version: str
+    set_name: str
+    set_digest: str
+    cases: int
+    repeats: int
+    score: float
+    low: float
+    high: float
+    """With `low`: the 95% interval of the score, from 0 to 1."""
+    cost: float | None
+    """Absent unless every model that was asked has a price."""
+    currency: str
+    regressed: bool
+    created_at: datetime
+    accepted_at: datetime | None = None
+    """When it was last made the reference."""
+
+
+class Evaluation(Summary):
+    policy: str
+    classification: Classification
+    tokens: int
+    seconds: float
+    reference: str | None
+    regression: str | None
+    by: str
+    causes: dict[Cause, int]
+    """How many cases failed for each."""
+    results: list[CaseScore]
+    """Those that did worse than expected come first, then the others that failed."""
+    withheld: bool = False
+    """The reader is not cleared for its class, so the cases are left out."""
+
+    @classmethod
+    def of(cls, event: EvaluationRecorded, created_at: datetime | str, accepted_at: str | None = None) -> Self:
+        ordered = sorted(event.results, key=lambda case: (not loss(case, event.repeats), not case.misses))
+        causes = Counter(case.misses[0].cause for case in ordered if case.misses)
+        fields = dict(event) | {"results": ordered, "causes": dict(causes.most_common()), "cases": len(ordered)}
+        fields |= {"id": event.evaluation, "regressed": event.regression is not None}
+        return cls.model_validate(fields | {"created_at": created_at, "accepted_at": accepted_at})
+
+    def is_worse(self, case: CaseScore) -> bool:
+        return bool(loss(case, self.repeats))
+
+
+class Comparison(Frozen):
+    """Case by case, over those that both evaluations have."""
+
+    before: str
+    after: str
+    cases: int
+    same_set: bool
+    """If not, a case of the same name may say something else."""
+    difference: float
+    low: float
+    high: float
+    p: float
+    """By the exact sign test, two-sided."""
+    better: list[str]
+    worse: list[str]
+
+    @property
+    def is_clear(self) -> bool:
+        return self.p < 0.05
+
+
+def compare(before: Evaluation, after: Evaluation) -> Comparison:
+    earlier = {case.id: case.passes / before.repeats for case in before.results}
+    changes = [(case, case.passes / after.repeats - earlier[case.id]) for case in after.results if case.id in earlier]
+    if not changes:
+        raise InvalidRequest(f"{before.id} and {after.id} have no case in common. Compare two of the same set.")
+    better = [case.name for case, change in changes if change > SLACK]
+    worse = [case.name for case, change in changes if change < -SLACK]
+    estimate = difference([change for _, change in changes])
+    return Comparison(
+        before=before.id,
+        after=after.id,
+        cases=len(changes),
+        same_set=before.set_digest == after.set_digest,
+        difference=estimate.value,
+        low=estimate.low,
+        high=estimate.high,
+        p=sign_test(len(better), len(worse)),
+        better=better,
+        worse=worse,
+    )
+
+
+def list_evaluations(
+    system: System,
+    caller: User,
+    agent: str | None = None,
+    set_name: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[Summary]:
+    system.access.require(caller, "read every run")
+    query = sa.select(evaluations).where(_rows.tenant == caller.tenant)
+    if agent:
+        query = query.where(_rows.agent == inputs.name("agent", agent))
+    if set_name:
+        query = query.where(_rows.set_name == inputs.text("set", set_name))
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, _rows.id, cursor, limit)
+    return Page(items=[Summary(**row._mapping) for row in rows], next=more)
+
+
+def get_evaluation(system: System, caller: User, evaluation_id: str) -> Evaluation:
+    event, row = _find(system, caller, evaluation_id)
+    evaluation = Evaluation.of(event, row["created_at"], row["accepted_at"])
+    if system.access.clears(caller, event.classification):
+        return evaluation
+    return evaluation.model_copy(update={"results": [], "withheld": True})
+
+
+def compare_evaluations(system: System, caller: User, before: str, after: str) -> Comparison:
+    pair = [get_evaluation(system, caller, each) for each in (before, after)]
+    for evaluation in pair:
+        system.access.require_clearance(caller, evaluation.classification, f"The evaluation {evaluation.id}")
+    return compare(*pair)
+
+
+def stored_reference(system: System, caller: User, evaluation_id: str) -> EvaluationRecorded:
+    return _find(system, caller, evaluation_id)[0]
+
+
+def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -> Path:
+    """Hold the agent to this evaluation from now on. Returns the file that says so, which belongs in git."""
+    system.access.require(caller, "manage agents")
+    reason, (event, _) = inputs.text("reason", reason).strip(), _find(system, caller, evaluation_id)
+    system.access.require_clearance(caller, event.classification, "This evaluation")
+    [golden] = choose_sets(system.workspace, [event.set_name], event.agent)
+    if golden.digest != event.set_digest:
+        raise Conflict(f"The set '{golden.name}' has changed since {event.evaluation}. Run `pawl eval` again.")
+    if {case.id for case in event.results} != {case_id(each.case.title) for each in golden.cases_of(event.agent)}:
+        raise Conflict(f"{event.evaluation} is of another agent's cases. Run `pawl eval --agent {event.agent}`.")
+    standing = read_reference(golden, event.agent).shares  # not the one that it was run against: that can be chosen
+    results = [case.model_copy(update={"expected": standing.get(case.id, 1.0)}) for case in event.results]
+    if not reason and any(loss(case, event.repeats) for case in results):
+        why = regression(golden, results, event.repeats) or "Some cases did worse than expected."
+        raise InvalidRequest(f"{why} To accept that from now on, say why with --reason.")
+    accepted = EvaluationAccepted(evaluation=event.evaluation, reason=reason, by=caller.id)
+
+    def commit(transaction: Transaction) -> None:
+        system.gateway.administer(transaction, caller, accepted)
+        write_reference(golden, event, system.gateway.scanner.redact(reason))
+
+    system.database.write(commit)
+    return golden.reference_file
+
+
+def _find(system: System, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
+    system.access.require(caller, "read every run")
+    query = sa.select(evaluations).filter_by(id=inputs.known_id("evaluation", evaluation_id), tenant=caller.tenant)
+    with system.database.read() as connection:
+        row = connection.execute(query).mappings().first()
+        entries = read_entries(connection, admin_stream(caller.tenant), row["seq"] - 1, 1) if row else []
+        if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):
+            raise NotFound(f"There is no evaluation {evaluation_id}. `pawl eval list` shows them.")
+        return with_texts(connection, caller.tenant, event), row

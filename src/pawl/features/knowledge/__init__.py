@@ -1,0 +1,10 @@
+"""Company knowledge: adding documents, and searching them as a person or as an agent."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app",),
+    pages=("pages:router",),
+)

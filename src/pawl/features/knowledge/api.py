@@ -1,0 +1,73 @@
+"""Routes for company knowledge."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import Field
+
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.problems import documented
+from pawl.domain.classification import Classification
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.views import Page
+from pawl.features.knowledge import ingestion, service
+from pawl.features.knowledge.ingestion import Relabelling, Report
+from pawl.features.knowledge.queries import Passage
+from pawl.features.knowledge.service import DEFAULT_RESULTS, DocumentView
+from pawl.gateway.inputs import DEFAULT_PAGE
+from pawl.workspace.kinds.knowledge import MAX_RESULTS
+
+router = APIRouter(prefix="/knowledge", tags=["Knowledge"])
+
+_FILE = {"requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}}
+
+
+class Question(Body):
+    query: str
+    collection: str | None = None
+    limit: Annotated[int, Field(ge=1, le=MAX_RESULTS)] = DEFAULT_RESULTS
+
+
+class Upload(Body):
+    """A label that is left out stays as it is. A new document is internal, for everyone, in `default`."""
+
+    name: str
+    """The file's name, whose ending tells its format."""
+    collection: str | None = None
+    role: list[str] = []
+    """Only for those who hold one of these."""
+    everyone: bool = False
+    classification: Classification | None = None
+
+
+@router.get("/documents")
+def list_documents(
+    system: Served, caller: Caller, collection: str | None = None, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+) -> Page[DocumentView]:
+    """The documents that the caller may read, newest first. An auditor also sees those for other roles."""
+    return service.list_documents(system, caller, collection, cursor, limit)
+
+
+@router.put("/documents", responses=documented(403, 409), openapi_extra=_FILE)
+async def upload_document(
+    system: Served, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
+) -> Report:
+    """Index the file that is the body, in place of an earlier upload of the same name."""
+    system.access.require(caller, "manage knowledge")
+    if upload.role and upload.everyone:
+        raise InvalidRequest("'everyone' contradicts 'role'. Give one of them.")
+    asked = Relabelling(upload.collection, () if upload.everyone else upload.role or None, upload.classification)
+    return await run_in_threadpool(ingestion.upload, system, caller, upload.name, await request.body(), asked)
+
+
+@router.delete("/documents/{document_id}", responses=documented(403, 404))
+def remove_document(system: Served, caller: Caller, document_id: str) -> DocumentView:
+    """No search that begins after this returns any of it."""
+    return service.remove_document(system, caller, document_id)
+
+
+@router.post("/search", responses=documented(409))
+def search_knowledge(system: Served, caller: Caller, body: Question) -> Page[Passage]:
+    """The relevant passages that the caller may read, best first, with detected values redacted."""
+    return Page(items=service.search(system, caller, body.query, body.collection, body.limit))

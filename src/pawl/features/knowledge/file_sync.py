@@ -1,0 +1,196 @@
+"""Keeping documents in step with files and folders. It is for the workspace's own shell, and has no route."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pawl.domain.errors import InvalidRequest, NotFound
+from pawl.domain.knowledge import Labels
+from pawl.domain.users import User
+from pawl.features.knowledge.formats.reader import SUFFIXES, Unreadable
+from pawl.features.knowledge.ingestion import UPLOAD, LostDocuments, Progress, Relabelling, Report, Submission, take_in
+from pawl.features.knowledge.queries import Document
+from pawl.features.knowledge.service import DocumentView, find_documents, publish, remove_all
+from pawl.runtime.system import System
+
+_MAX_PATH_BYTES = 2000
+"""PostgreSQL indexes nothing much longer."""
+_KEPT = "Its file is gone, but may be one that failed. It stays until those are added, or `pawl knowledge remove`."
+
+
+class _Undecided(InvalidRequest):
+    """A new file could have several sets of labels."""
+
+
+class _File(NamedTuple):
+    path: Path
+    name: str
+
+
+def add_files(
+    system: System,
+    caller: User,
+    paths: Sequence[Path],
+    asked: Relabelling = Relabelling(),  # noqa: B008 (a tuple)
+    *,
+    prune: bool = False,
+    progress: Progress = lambda *_: None,
+) -> Iterator[Report]:
+    """With `prune`, documents from these folders whose files are gone are removed."""
+    system.access.require(caller, "manage knowledge")
+    asked.over(Labels())
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110 (Path's raises on a name that is too long)
+            raise NotFound(f"There is no {path}. Check the path. `pawl knowledge remove` drops what came from it.")
+    paths = [path.resolve() for path in paths]
+    known = _by_path(system, caller)
+    precedents, lost = _Precedents(known), LostDocuments(system, caller.tenant)
+    found = [each for path in paths for each in _walk(system.root.resolve(), path)]
+    yield from (each for each in found if isinstance(each, Report))
+    files = list({each.path: each for each in found if isinstance(each, _File)}.values())
+    gone = [document for path, document in known.items() if prune and _is_within(path, paths) and _is_gone(path)]
+    yield from _prune(system, caller, (each for each in gone if not each.is_restricted))
+    undecided = False
+    if files:
+        system.knowledge.embedder.download()
+    for done, (path, name) in enumerate(files):
+        progress(done, len(files), name)
+        try:
+            origin, content, before = _origin(system.root.resolve(), path), _read(system, path), known.get(path)
+            labels = (
+                asked.over(before) if before else lost.labels(content, asked) or precedents.labels(path, content, asked)
+            )
+            yield take_in(system, caller, Submission(origin, name, content, labels), before)
+        except InvalidRequest as fault:
+            undecided |= isinstance(fault, _Undecided)
+            kept = " Its earlier version stays." if path in known else ""
+            yield Report(name=_printable(name), status="failed", note=f"{fault}{kept}")
+    # Last, because a file that has moved and is not yet in gets its labels from these on the next try.
+    guarded = [each for each in gone if each.is_restricted]
+    if undecided:
+        yield from (Report(name=each.name, status="skipped", note=_KEPT) for each in guarded)
+    else:
+        yield from _prune(system, caller, guarded)
+    publish(system, caller.tenant)
+
+
+def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Report]:
+    return [Report(name=each.name, status="removed", document=each) for each in remove_all(system, caller, gone)]
+
+
+def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
+    """Each is a document's id or name, or the file or folder that documents came from, even if that is gone."""
+    system.access.require(caller, "manage knowledge")
+    everything = find_documents(system, caller.tenant)
+    by_path, unwanted = _by_path(system, caller), []
+    for name in names:
+        place = [Path(os.path.realpath(name))] if name else []
+        matches = [document for path, document in by_path.items() if _is_within(path, place)]
+        if not matches and len(matches := [each for each in everything if name in (each.id, each.name)]) > 1:
+            raise InvalidRequest(f"{len(matches)} documents are called {name}. Give an id or a path.")
+        if not matches:
+            raise NotFound(
+                f"There is no document {name[:200]!r}, and none from there. `pawl knowledge list` shows them."
+            )
+        unwanted += matches
+    return remove_all(system, caller, unwanted)
+
+
+def _by_path(system: System, caller: User) -> dict[Path, Document]:
+    found = [each for each in find_documents(system, caller.tenant) if not each.lost]
+    root = system.root.resolve()
+    return {root / each.origin: each for each in found if not each.origin.startswith(UPLOAD)}
+
+
+class _Precedents:
+    """A new file is labelled like its twins and its neighbours, or else like the nearest documents above it.
+
+    So neither moving a restricted file nor putting another beside it makes a document for everyone. A restricted
+    file that has gone may have been edited too, so its name makes a twin, and any new folder may be where it went.
+    """
+
+    def __init__(self, known: dict[Path, Document]) -> None:
+        self._labels: defaultdict[Path | str, set[Labels]] = defaultdict(set)
+        self._missing: defaultdict[str, set[Labels]] = defaultdict(set)
+        for path, document in known.items():
+            self._labels[path.parent].add(document.labels)
+            self._labels[document.digest].add(document.labels)
+            if document.is_restricted and _is_gone(path):
+                self._missing[path.name].add(document.labels)
+
+    def labels(self, path: Path, content: bytes, asked: Relabelling) -> Labels:
+        twins = self._labels.get(hashlib.sha256(content).hexdigest()) or self._missing.get(path.name, set())
+        beside = self._labels.get(path.parent, set())
+        above = next((self._labels[folder] for folder in path.parents if folder in self._labels), {Labels()})
+        if (
+            len(choices := {asked.over(labels) for labels in twins | beside or above.union(*self._missing.values())})
+            > 1
+        ):
+            raise _Undecided(
+                "The documents beside it, and those that it may be a copy of, differ in their labels. "
+                "Add it by itself, with --collection, --classification, and --role or --everyone."
+            )
+        return choices.pop()
+
+
+def _walk(root: Path, top: Path) -> Iterator[_File | Report]:
+    base = root if top.is_relative_to(root) else top.parent
+    if not top.is_dir():
+        yield _File(top, top.relative_to(base).as_posix())
+        return
+    faults: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=faults.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        for path in (Path(folder, name) for name in sorted(names + links) if not name.startswith((".", "~$"))):
+            name = path.relative_to(base).as_posix()
+            if path.is_symlink():
+                yield Report(name=_printable(name), status="skipped", note="It is a link. Add its target by name.")
+            elif path.suffix.lower() not in SUFFIXES:
+                yield Report(
+                    name=_printable(name), status="skipped", note="It is not Markdown, text, HTML, PDF or DOCX."
+                )
+            else:
+                yield _File(path, name)
+    for fault in faults:
+        yield Report(name=_printable(fault.filename), status="failed", note=f"It cannot be read: {fault.strerror}.")
+
+
+def _origin(root: Path, path: Path) -> str:
+    """From the workspace if it lies there, so that the two can move together."""
+    origin = f"./{path.relative_to(root)}" if path.is_relative_to(root) else str(path)
+    if origin != _printable(origin) or len(origin.encode()) > _MAX_PATH_BYTES:
+        raise Unreadable(f"Its path is not UTF-8, or is longer than {_MAX_PATH_BYTES:,} bytes. Rename it.")
+    return origin
+
+
+def _read(system: System, path: Path) -> bytes:
+    limit = system.knowledge.settings.knowledge.max_file_mib
+    try:
+        if not path.is_file():  # opening a pipe would block
+            raise Unreadable("It is not an ordinary file. Save its content in one.")
+        if path.stat().st_size > limit * 2**20:
+            raise Unreadable(f"It is larger than {limit} MiB. Split it, or raise 'max_file_mib' under 'knowledge'.")
+        return path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"It cannot be read: {error.strerror}. Check its permissions.") from None
+
+
+def _is_gone(path: Path) -> bool:
+    """Not merely out of reach."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
+def _is_within(path: Path, places: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(place) for place in places)
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="replace").decode()

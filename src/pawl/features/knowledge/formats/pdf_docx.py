@@ -1,0 +1,151 @@
+"""PDF and DOCX, as a program: the file comes in on standard input, and its blocks or a refusal go out as JSON."""
+
+import io
+import json
+import re
+import resource
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pawl.features.knowledge.formats.blocks import Outline, Unreadable
+from pawl.features.knowledge.formats.pdf_tables import with_columns
+from pawl.features.knowledge.formats.table_rows import MAX_SPAN, Cell, CellBudget, Row, lines_of
+
+MAX_MEMORY = 2 * 2**30
+MAX_UNPACKED = 200 * 2**20
+MAX_PAGES = 5000
+
+_WRAPPED_HAN = re.compile("(?<=[\u3400-\u9fff])\n(?=[\u3400-\u9fff])")
+_OLE = b"\xd0\xcf\x11\xe0"
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_MARKS = {f"{_W}tab": " ", f"{_W}br": "\n", f"{_W}cr": "\n", f"{_W}p": "\n", f"{_W}noBreakHyphen": "-"}
+_UNSEEN = ".//w:del | .//w:moveFrom | .//w:r[w:rPr/w:vanish[not(@w:val='0' or @w:val='false')]]"
+_SECOND_COPY = ".//*[local-name()='Fallback']"
+
+
+def _read_pdf(content: bytes, outline: Outline) -> None:
+    from pypdf import PdfReader
+
+    reader = PdfReader(io.BytesIO(content))
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise Unreadable("It is encrypted. Save a copy without the password.")
+    if len(reader.pages) > MAX_PAGES:
+        raise Unreadable(f"It has more than {MAX_PAGES:,} pages. Split it.")
+    for number, page in enumerate(reader.pages, 1):
+        text = page.extract_text()
+        with suppress(Exception):  # layout mode fails on some pages whose text is readable
+            text = with_columns(text, page.extract_text(extraction_mode="layout"))
+        outline.text(_WRAPPED_HAN.sub("", text), number)
+
+
+def _read_docx(content: bytes, outline: Outline) -> None:
+    import docx
+    from docx.text.paragraph import Paragraph
+
+    if content.startswith(_OLE):
+        raise Unreadable("It is encrypted, or in Word's old format. Save it as .docx, without a password.")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
+            raise Unreadable(f"It would unpack to more than {MAX_UNPACKED // 2**20} MiB. Split it.")
+    document = docx.Document(io.BytesIO(content))
+    for element in document.element.xpath(f"{_UNSEEN} | {_SECOND_COPY}"):
+        element.clear()
+    _inline_notes(document)
+    budget = CellBudget()
+    for element in _within(document.element.body, "p", "tbl"):
+        if element.tag == f"{_W}tbl":
+            outline.paragraphs(lines_of(_docx_rows(element, budget)))
+        elif (level := _level(Paragraph(element, document).style)) is not None:
+            outline.heading(level, _words(element))
+        else:
+            outline.text(_words(element))
+
+
+def _inline_notes(document: Any) -> None:
+    """Put the text of each footnote and endnote at its mark, so that it stays with the sentence that it qualifies."""
+    from docx.oxml import parse_xml
+
+    for relation in document.part.rels.values():
+        kind = relation.reltype.rpartition("/")[2].removesuffix("s")
+        if kind not in ("footnote", "endnote") or relation.is_external:
+            continue
+        notes: Any = parse_xml(relation.target_part.blob)
+        for element in notes.xpath(f"{_UNSEEN} | {_SECOND_COPY}", namespaces={"w": _W.strip("{}")}):
+            element.clear()
+        texts = {note.get(f"{_W}id"): " ".join(_words(note).split()) for note in notes}
+        for mark in list(document.element.iter(f"{_W}{kind}Reference")):
+            if text := texts.pop(mark.get(f"{_W}id"), None):
+                mark.tag, mark.text = f"{_W}t", f" [Note: {text}]"
+
+
+def _docx_rows(table: Any, budget: CellBudget) -> list[Row]:
+    """Place a table's cells in its grid. Word keeps an empty cell wherever a merged one continues."""
+    rows: list[Row] = []
+    for element in _within(table, "tr"):
+        is_header = _setting(element, "trPr", "tblHeader") not in (None, "0", "false", "off")
+        above, row = rows[-1] if rows else [], [Cell()] * _span(element, "trPr", "gridBefore")
+        for part in _within(element, "tc"):
+            if _setting(part, "tcPr", "vMerge") in ("", "continue") and len(row) < len(above):
+                cell = above[len(row)]
+            elif _setting(part, "tcPr", "hMerge") in ("", "continue") and row:
+                cell = row[-1]
+            else:
+                cell = Cell(_words(part), is_header=is_header)
+            row += [cell] * (_span(part, "tcPr", "gridSpan") or 1)
+            budget.check(len(row))
+        rows.append(row + [Cell()] * _span(element, "trPr", "gridAfter"))
+        budget.spend(len(rows[-1]))
+    return rows
+
+
+def _setting(element: Any, group: str, name: str) -> str | None:
+    """Return the value of one of a row's or a cell's properties. It is empty if the property has none."""
+    found = element.find(f"{_W}{group}/{_W}{name}")
+    return None if found is None else str(found.get(f"{_W}val", ""))
+
+
+def _span(element: Any, group: str, name: str) -> int:
+    return min(int(_setting(element, group, name) or 0), MAX_SPAN)
+
+
+def _within(parent: Any, *names: str) -> Iterator[Any]:
+    """The outermost such elements. python-docx's own lists leave out what is in content controls."""
+    for child in parent:
+        if child.tag in [_W + name for name in names]:
+            yield child
+        else:
+            yield from _within(child, *names)
+
+
+def _words(element: Any) -> str:
+    """With tracked insertions and text boxes, which python-docx's `text` leaves out."""
+    return "".join(each.text or "" if each.tag == f"{_W}t" else _MARKS.get(each.tag, "") for each in element.iter())
+
+
+def _level(style: Any) -> int | None:
+    for each in (style, style and style.base_style):
+        if each and (named := re.fullmatch(r"heading (\d)|title", (each.name or "").lower())):
+            return int(named[1] or 0)
+    return None
+
+
+def _answer(suffix: str, content: bytes) -> object:
+    outline = Outline()
+    try:
+        (_read_pdf if suffix == ".pdf" else _read_docx)(content, outline)
+        return outline.finish()
+    except Unreadable as refusal:
+        return str(refusal)
+    except MemoryError:
+        return f"Reading it takes more than {MAX_MEMORY // 2**30} GiB of memory. Split it, or export it again."
+    except Exception as error:  # on a damaged file, parsers raise anything
+        return f"It is damaged, or is not a {suffix[1:].upper()} file ({type(error).__name__}). Export it again."
+
+
+if __name__ == "__main__":
+    with suppress(ValueError, OSError):  # there is a lower limit already
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    json.dump(_answer(sys.argv[1], sys.stdin.buffer.read()), sys.stdout)

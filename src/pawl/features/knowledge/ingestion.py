@@ -1,0 +1,219 @@
+"""Taking documents in, and giving them new vectors. Each is one commit, so work that is cut off can be taken up."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from pawl.domain.admin_events import DocumentAdded, KnowledgeRebuilt
+from pawl.domain.classification import CLASSIFICATIONS
+from pawl.domain.errors import Conflict, InvalidRequest, suggest
+from pawl.domain.knowledge import Embedding, Labels
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, new_id
+from pawl.features.knowledge import queries
+from pawl.features.knowledge.chunking import cut
+from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.knowledge.formats import reader
+from pawl.features.knowledge.formats.blocks import Block, Unreadable
+from pawl.features.knowledge.queries import Changes, Document
+from pawl.features.knowledge.service import DocumentView, find_documents, publish, taking_a_turn, view
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+
+MAX_PASSAGES = 10_000
+"""Of one document. Their commit holds up every other."""
+UPLOAD = "upload:"
+
+Status: TypeAlias = Literal["added", "updated", "relabelled", "unchanged", "removed", "skipped", "failed"]
+Progress: TypeAlias = Callable[[int, int, str], None]
+"""Told how many are done, of how many, and the name of the next."""
+
+
+class Report(Frozen):
+    """What became of one file."""
+
+    name: str
+    status: Status
+    note: str | None = None
+    document: DocumentView | None = None
+
+
+class Relabelling(NamedTuple):
+    """What is not given stays as it is, so that adding a file again never opens it to more readers."""
+
+    collection: str | None = None
+    roles: Sequence[str] | None = None
+    classification: str | None = None
+
+    def over(self, labels: Labels) -> Labels:
+        level = labels.classification if self.classification is None else self.classification.lower()
+        if level not in CLASSIFICATIONS:
+            raise InvalidRequest(f"There is no classification {level[:80]!r}. {suggest(level, CLASSIFICATIONS)}")
+        roles = labels.roles if self.roles is None else sorted({inputs.name("role", role) for role in self.roles})
+        collection = labels.collection if self.collection is None else inputs.name("collection", self.collection)
+        return Labels.model_validate({"collection": collection, "roles": roles, "classification": level})
+
+
+class Submission(NamedTuple):
+    origin: str
+    name: str
+    content: bytes
+    labels: Labels
+
+
+class LostDocuments:
+    """The documents whose key is lost. Their names are lost with it, so any new file may be one of them."""
+
+    def __init__(self, system: System, tenant: str) -> None:
+        with system.database.read() as connection:
+            self._documents = queries.lost(connection, system.gateway.key_file.load(connection), tenant)
+
+    def labels(self, content: bytes, asked: Relabelling) -> Labels | None:
+        """Return the labels of a new file that is one of them, or None if they have no bearing on it.
+
+        Raises `InvalidRequest` if it may be an edited copy of a restricted one, and its labels were not given.
+        """
+        if not self._documents:
+            return None
+        digest = hashlib.sha256(content).hexdigest()
+        twins = {asked.over(each) for each in self._documents if each.digest == digest}
+        if len(twins) == 1:
+            return twins.pop()
+        if any(each.is_restricted for each in self._documents) and None in (asked.roles, asked.classification):
+            raise InvalidRequest(
+                "It may be one of the restricted documents that were encrypted under a lost key. "
+                "Give its classification and its roles (--role or --everyone), or remove those documents. "
+                "`pawl knowledge list` shows them."
+            )
+        return None
+
+
+def upload(system: System, caller: User, name: str, content: bytes, asked: Relabelling) -> Report:
+    """It replaces an earlier upload of the same name."""
+    system.access.require(caller, "manage knowledge")
+    origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
+    known = next(iter(find_documents(system, caller.tenant, origin=origin)), None)
+    labels = (
+        asked.over(known)
+        if known
+        else LostDocuments(system, caller.tenant).labels(content, asked) or asked.over(Labels())
+    )
+    with taking_a_turn():
+        report = take_in(system, caller, Submission(origin, name, content, labels), known)
+        publish(system, caller.tenant)
+    return report
+
+
+def take_in(system: System, caller: User, given: Submission, known: Document | None) -> Report:
+    """Raises `InvalidRequest` for a fault of this document's. Any other error would meet the next one too."""
+    size, digest = system.knowledge.settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
+    status: Status = "unchanged"
+    if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
+        known, status = _relabel(system, caller, known, given.labels), "relabelled"
+    if known and (known.digest, known.passage_size) == (digest, size):
+        return Report(name=known.name, status=status, document=view(system, known))
+    blocks = reader.read(given.name, given.content)
+    passages = cut(blocks, size, system.gateway.scanner.detector().without_model.find)
+    if len(passages) > MAX_PASSAGES:
+        raise Unreadable(f"It makes {len(passages):,} passages, and the limit is {MAX_PASSAGES:,}. Split it.")
+    document = Document(
+        **given.labels.model_dump(),
+        id=known.id if known else _id_for(system, caller.tenant, digest),
+        origin=given.origin,
+        name=known.name if known else given.name,
+        digest=digest,
+        passage_size=size,
+        passages=len(passages),
+        added_at=system.journal.clock(),
+    )
+    embedding = _embed(system, document, passages)
+    _commit(system, caller, known, document, lambda changes: changes.put(document, passages, embedding))
+    blank = sum(not block.text for block in blocks)
+    note = f"{blank} of its {len(blocks)} pages have no text. If they are scans, run OCR on it." if blank else None
+    return Report(
+        name=document.name, status="updated" if known else "added", note=note, document=view(system, document)
+    )
+
+
+def _id_for(system: System, tenant: str, digest: str) -> str:
+    """Return a new id, or that of a document with this content whose key is lost, so that it is replaced."""
+    with system.database.read() as connection:
+        lost = queries.lost(connection, system.gateway.key_file.load(connection), tenant, digest=digest)
+    return lost[0].id if lost else new_id("doc")
+
+
+def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) -> int:
+    """Fill the index afresh, with new vectors if the model is another. Returns how many documents got those."""
+    system.access.require(caller, "manage knowledge")
+    knowledge = system.knowledge
+    knowledge.embedder.download()
+    signature = knowledge.embedder.embed_passages([], "public").signature
+
+    def begin(transaction: Transaction) -> list[Document]:
+        changes = change_documents(transaction, system.gateway.key_file, caller.tenant)
+        changes.adopt(signature)
+        ids = set(transaction.connection.scalars(queries.outdated(changes.keys, caller.tenant)))
+        outdated = [each for each in changes.find() if each.id in ids]
+        for each in outdated:
+            if not knowledge.embedder.accepts(each.classification):
+                raise InvalidRequest(
+                    f"{each.name} is {each.classification}, which is above the embedding model's 'ceiling'. "
+                    "Raise that, or remove the document."
+                )
+        system.gateway.administer(transaction, caller, KnowledgeRebuilt(model=signature.name, by=caller.id))
+        return outdated
+
+    outdated = system.database.write(begin)
+    for done, document in enumerate(outdated):
+        progress(done, len(outdated), document.name)
+        _embed_again(system, caller, document)
+    knowledge.library.catch_up(caller.tenant, afresh=True)
+    return len(outdated)
+
+
+def _embed_again(system: System, caller: User, document: Document) -> None:
+    with system.database.read() as connection:
+        passages = queries.blocks_of(connection, system.gateway.key_file.load(connection), document)
+    embedding = _embed(system, document, passages)
+    system.database.write(
+        lambda transaction: _undisturbed(system, transaction, caller, document, document).put(
+            document, passages, embedding
+        )
+    )
+
+
+def _embed(system: System, document: Document, passages: Sequence[Block]) -> Embedding:
+    texts = [queries.in_context(document.name, each.heading, each.text) for each in passages]
+    return system.knowledge.embedder.embed_passages(texts, document.classification)
+
+
+def _relabel(system: System, caller: User, known: Document, labels: Labels) -> Document:
+    document = known.model_copy(update=dict(labels))
+    _commit(system, caller, known, document, lambda changes: changes.relabel(document))
+    return document
+
+
+def _commit(
+    system: System, caller: User, known: Document | None, document: Document, change: Callable[[Changes], None]
+) -> None:
+    name = view(system, document).name
+    event = DocumentAdded(
+        document=document.id, name=name, digest=document.digest, by=caller.id, **dict(document.labels)
+    )
+
+    def commit(transaction: Transaction) -> None:
+        change(_undisturbed(system, transaction, caller, known, document))
+        system.gateway.administer(transaction, caller, event)
+
+    system.database.write(commit)
+
+
+def _undisturbed(
+    system: System, transaction: Transaction, caller: User, known: Document | None, document: Document
+) -> Changes:
+    """Embedding takes a while, and must not undo a removal or a change of readers that was made meanwhile."""
+    changes = change_documents(transaction, system.gateway.key_file, caller.tenant)
+    if changes.find(origin=document.origin) != ([known] if known else []):
+        raise Conflict(f"Someone else has just changed {document.name}. Look at it, and try again.")
+    return changes

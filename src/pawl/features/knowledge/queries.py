@@ -1,0 +1,239 @@
+"""Documents and their passages in SQL, which alone says what exists and who may read it."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from pathlib import PurePath
+from typing import Any, NamedTuple, Self
+
+import sqlalchemy as sa
+
+from pawl.domain.classification import exceeds, up_to
+from pawl.domain.errors import Conflict
+from pawl.domain.knowledge import Embedding, Labels, Reader, Signature, Vector
+from pawl.domain.values import Frozen, new_id, stamp
+from pawl.features.knowledge.encryption import Keys, decrypt, encrypt
+from pawl.features.knowledge.formats.blocks import Block
+from pawl.storage.database import Transaction
+from pawl.storage.tables.knowledge import documents, libraries, passages
+
+_documents, _passages, _libraries = documents.c, passages.c, libraries.c
+
+JOINED = passages.join(documents, _documents.id == _passages.document)
+PARTITION = _documents.collection + " " + _documents.classification + _documents.roles
+LOST_NAME = "(cannot be decrypted)"
+
+
+class Document(Labels):
+    id: str
+    origin: str
+    name: str
+    digest: str
+    """The SHA-256 of the file."""
+    passage_size: int
+    passages: int
+    added_at: datetime
+    lost: bool = False
+    """Whether its key is lost. Only its labels and its digest are then known."""
+
+    @classmethod
+    def of(cls, keys: Keys, row: sa.Row[*tuple[Any, ...]]) -> Self:
+        stored = {name: value for name, value in row._mapping.items() if name in cls.model_fields}
+        opened = decrypt(keys, row.vault_key, row.id, name=row.name, origin=row.origin)
+        texts = opened or {"name": LOST_NAME.encode(), "origin": b""}
+        return cls.model_validate({**stored, **texts, "roles": row.roles.split(), "lost": opened is None})
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(collection=self.collection, roles=self.roles, classification=self.classification)
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether it has fewer readers than a document without labels."""
+        return bool(self.roles) or exceeds(self.classification, Labels().classification)
+
+
+class Passage(Frozen):
+    document: str
+    source: str
+    """The document's name."""
+    page: int | None
+    heading: str | None
+    text: str
+
+
+class StoredPassage(NamedTuple):
+    """A passage's row, decrypted."""
+
+    id: str
+    document: str
+    source: str
+    """The document's name."""
+    block: Block
+    vector: Vector
+
+
+def in_context(name: str, heading: str, text: str) -> str:
+    """What is indexed. A passage seldom repeats what it is about."""
+    return f"{heading or PurePath(name).stem.replace('_', ' ').replace('-', ' ')}\n{text}"
+
+
+def readable(reader: Reader) -> sa.ColumnElement[bool]:
+    conditions = [_documents.tenant == reader.tenant, _documents.classification.in_(up_to(reader.clearance))]
+    if reader.collections:
+        conditions.append(_documents.collection.in_(reader.collections))
+    if reader.roles is not None:  # not LIKE, which ignores case on SQLite
+        held = (sa.func.replace(_documents.roles, f" {role} ", "") != _documents.roles for role in reader.roles)
+        conditions.append(sa.or_(_documents.roles == "", *held))
+    return sa.and_(*conditions)
+
+
+def decryptable(keys: Keys) -> sa.ColumnElement[bool]:
+    """The condition that leaves out documents whose key is lost."""
+    return _documents.vault_key.in_(keys.by_id) | _documents.vault_key.is_(None)
+
+
+def find(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> list[Document]:
+    """Return the tenant's documents that have these values, in the order of their origins."""
+    origin = columns.pop("origin", None)
+    query = sa.select(documents).filter_by(tenant=tenant, **columns)
+    if origin is not None:
+        unencrypted = _documents.origin_digest.is_(None) & (_documents.origin == origin.encode())
+        query = query.where((_documents.origin_digest == _origin_digest(keys, tenant, origin)) | unencrypted)
+    rows = connection.execute(query)
+    return sorted((Document.of(keys, row) for row in rows), key=lambda document: document.origin)
+
+
+def lost(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> list[Document]:
+    """Return the tenant's documents that have these values and whose key is lost."""
+    query = sa.select(documents).filter_by(tenant=tenant, **columns).where(~decryptable(keys))
+    return [Document.of(keys, row) for row in connection.execute(query)]
+
+
+def stored_passages(connection: sa.Connection, keys: Keys, *which: sa.ColumnElement[bool]) -> Iterator[StoredPassage]:
+    """Yield the passages that meet the conditions and can be decrypted, each document's in order."""
+    query = sa.select(passages, _documents.vault_key, _documents.name).select_from(JOINED).where(*which)
+    for row in connection.execute(query.order_by(_passages.position)).all():
+        source = decrypt(keys, row.vault_key, row.document, name=row.name)
+        place = _place(row.document, row.id)
+        opened = decrypt(keys, row.vault_key, place, heading=row.heading, text=row.text, vector=row.vector)
+        if source and opened:
+            block = Block(opened["text"].decode(), opened["heading"].decode(), row.page)
+            yield StoredPassage(row.id, row.document, source["name"].decode(), block, opened["vector"])
+
+
+def read_passages(connection: sa.Connection, keys: Keys, reader: Reader, ids: Sequence[str]) -> list[Passage]:
+    """In the order given, less those that are gone or are not for this reader."""
+    found = stored_passages(connection, keys, _passages.id.in_(ids), readable(reader))
+    return [
+        Passage(document=document, source=source, page=block.page, heading=block.heading or None, text=block.text)
+        for _, document, source, block, _ in sorted(found, key=lambda passage: ids.index(passage.id))
+    ]
+
+
+def blocks_of(connection: sa.Connection, keys: Keys, document: Document) -> list[Block]:
+    return [passage.block for passage in stored_passages(connection, keys, _passages.document == document.id)]
+
+
+def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
+    row = connection.execute(sa.select(_libraries.model, _libraries.probe).filter_by(tenant=tenant)).first()
+    return Signature(*row) if row else None
+
+
+def outdated(keys: Keys, tenant: str) -> sa.Select[str]:
+    """The ids of the documents that a rebuild has yet to give the present model's vectors."""
+    generation = sa.select(_libraries.generation).filter_by(tenant=tenant).scalar_subquery()
+    return sa.select(_documents.id).where(
+        _documents.tenant == tenant, _documents.generation != generation, decryptable(keys)
+    )
+
+
+def require_like(stored: Signature, present: Signature) -> None:
+    if not stored.is_like(present):
+        change = (
+            "gives other vectors than it did" if stored.name == present.name else f"is not {stored.name}, as it was"
+        )
+        raise Conflict(
+            f"The embedding model, {present.name}, {change} when the documents were added. "
+            "Run `pawl knowledge rebuild`, or change it back. A server has to be restarted to use another."
+        )
+
+
+class Changes:
+    """To one tenant's documents, within a transaction."""
+
+    def __init__(self, transaction: Transaction, keys: Keys, tenant: str) -> None:
+        transaction.lock(f"library:{tenant}")
+        self.connection, self.keys = transaction.connection, keys
+        self._transaction, self._tenant = transaction, tenant
+        self.connection.execute(sa.update(libraries).filter_by(tenant=tenant).values(revision=new_id("rev")))
+
+    def find(self, **columns: str) -> list[Document]:
+        return find(self.connection, self.keys, self._tenant, **columns)
+
+    def adopt(self, signature: Signature) -> None:
+        """Make this the tenant's model. If it is another, every document is outdated."""
+        stored = signature_of(self.connection, self._tenant)
+        if not (stored and stored.is_like(signature)):
+            row = {"tenant": self._tenant, "revision": new_id("rev"), "generation": new_id("gen")}
+            self._transaction.upsert(libraries, row | {"model": signature.name, "probe": signature.probe})
+
+    def put(self, document: Document, blocks: Iterable[Block], embedding: Embedding) -> None:
+        stored = signature_of(self.connection, self._tenant)
+        others = sa.select(_documents.id).filter_by(tenant=self._tenant).where(decryptable(self.keys))
+        if stored and self.connection.scalar(others.limit(1)):
+            require_like(stored, embedding.signature)
+        self.adopt(embedding.signature)
+        generation = self.connection.scalar(sa.select(_libraries.generation).filter_by(tenant=self._tenant))
+        self.remove(document)
+        row = {**_plain_columns(document), **self._encrypted(document), "tenant": self._tenant}
+        self.connection.execute(sa.insert(documents), row | {"generation": generation})
+        rows = []
+        for position, (block, vector) in enumerate(zip(blocks, embedding.vectors, strict=True)):
+            passage = StoredPassage(str(uuid.uuid4()), document.id, document.name, block, vector)
+            plain = {"id": passage.id, "document": document.id, "position": position, "page": block.page}
+            rows.append(plain | self._encrypted_passage(passage))
+        self.connection.execute(sa.insert(passages), rows)
+
+    def relabel(self, document: Document) -> None:
+        self.connection.execute(sa.update(documents).filter_by(id=document.id).values(**_plain_columns(document)))
+
+    def remove(self, document: Document) -> None:
+        self.connection.execute(sa.delete(passages).filter_by(document=document.id))
+        self.connection.execute(sa.delete(documents).filter_by(id=document.id))
+
+    def reencrypt(self, document_id: str) -> bool:
+        """Encrypt a document under the current key, if it is still there. Return False if its key is lost."""
+        for document in self.find(id=document_id):
+            if document.lost:
+                return False
+            stored = stored_passages(self.connection, self.keys, _passages.document == document_id)
+            if rows := [{"passage": passage.id, **self._encrypted_passage(passage)} for passage in stored]:
+                self.connection.execute(sa.update(passages).where(_passages.id == sa.bindparam("passage")), rows)
+            self.connection.execute(sa.update(documents).filter_by(id=document_id).values(self._encrypted(document)))
+        return True
+
+    def _encrypted(self, document: Document) -> dict[str, Any]:
+        key, digest = self.keys.current, _origin_digest(self.keys, self._tenant, document.origin)
+        columns = encrypt(key, document.id, name=document.name.encode(), origin=document.origin.encode())
+        return {**columns, "vault_key": key.id, "origin_digest": digest}
+
+    def _encrypted_passage(self, passage: StoredPassage) -> dict[str, bytes]:
+        heading, text = passage.block.heading.encode(), passage.block.text.encode()
+        place = _place(passage.document, passage.id)
+        return encrypt(self.keys.current, place, heading=heading, text=text, vector=passage.vector)
+
+
+def _place(document_id: str, passage_id: str) -> str:
+    """It names the document too, so that a passage cannot be moved to one with other readers."""
+    return f"{document_id} {passage_id}"
+
+
+def _origin_digest(keys: Keys, tenant: str, origin: str) -> str:
+    return keys.digest("document origin", tenant, origin)
+
+
+def _plain_columns(document: Document) -> Mapping[str, Any]:
+    roles = "".join(f" {role} " for role in document.roles)
+    columns = document.model_dump(exclude={"name", "origin", "lost"})
+    return columns | {"roles": roles, "added_at": stamp(document.added_at)}

@@ -1,0 +1,181 @@
+"""Listing, searching and removing company documents."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.domain.admin_events import DocumentRemoved
+from pawl.domain.errors import InvalidRequest, NotFound, PawlError, Unavailable
+from pawl.domain.knowledge import Labels, Reader
+from pawl.domain.models import ModelError
+from pawl.domain.users import User
+from pawl.domain.views import Page
+from pawl.features.knowledge import queries
+from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.knowledge.queries import Document, Passage
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.storage.tables.knowledge import documents as table
+from pawl.workspace.kinds.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
+
+log = structlog.get_logger()
+
+DEFAULT_RESULTS = 5
+MAX_AT_ONCE = 12
+
+_turns = threading.BoundedSemaphore(MAX_AT_ONCE)
+
+
+class DocumentView(Labels):
+    id: str
+    name: str
+    digest: str
+    """The SHA-256 of the file."""
+    passages: int
+    added_at: datetime
+
+
+class DocumentText(NamedTuple):
+    """Everything that is stored of a document's text, unmasked."""
+
+    id: str
+    name: str
+    origin: str
+    passages: list[str]
+    """In order. A passage that has a heading begins with it, on a line of its own."""
+
+
+def list_documents(
+    system: System,
+    caller: User,
+    collection: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[DocumentView]:
+    """Those that the caller may read. An auditor also sees that there are documents for other roles."""
+    reader = _reader(system, caller, collection)
+    if system.access.permits(caller, "read the audit log"):
+        reader = reader._replace(roles=None)
+    with system.database.read() as connection:
+        query = sa.select(table).where(queries.readable(reader))
+        rows, more = inputs.newest_first(connection, query, table.c.id, cursor, limit)
+        found = [Document.of(system.gateway.key_file.load(connection), row) for row in rows]
+    return Page(items=[view(system, document) for document in found], next=more)
+
+
+def find_documents(system: System, tenant: str, **columns: str) -> list[Document]:
+    """Return the tenant's documents that have these values. The caller checks permissions."""
+    with system.database.read() as connection:
+        return queries.find(connection, system.gateway.key_file.load(connection), tenant, **columns)
+
+
+def search(
+    system: System, caller: User, query: str, collection: str | None = None, limit: int = DEFAULT_RESULTS
+) -> list[Passage]:
+    """Detected values are redacted: seeing one takes a reveal, and that takes a run."""
+    query = inputs.text("query", query, MAX_QUERY_CHARS, required=True)
+    if not 1 <= limit <= MAX_RESULTS:
+        raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.")
+    reader, redact = _reader(system, caller, collection), system.gateway.scanner.redact
+    with system.database.read() as connection:
+        if not connection.scalar(sa.select(table.c.id).where(queries.readable(reader)).limit(1)):
+            return []
+    with taking_a_turn():
+        found = system.knowledge.library.search(reader, query, "internal", limit, threading.Event())
+    return [
+        each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
+        for each in found
+    ]
+
+
+def read_documents(system: System, tenant: str) -> Iterator[DocumentText]:
+    """Yield each of a tenant's documents with its text, whoever may read it. The caller checks permissions.
+
+    Only one document is in memory at a time, and no read stays open between two. It needs no optional extra.
+    A document whose key is lost has no passages.
+    """
+    following, last = sa.select(table).filter_by(tenant=tenant).order_by(table.c.id).limit(1), ""
+    while True:
+        with system.database.read() as connection:
+            if (row := connection.execute(following.where(table.c.id > last)).first()) is None:
+                return
+            keys = system.gateway.key_file.load(connection)
+            document = Document.of(keys, row)
+            blocks = queries.blocks_of(connection, keys, document)
+        texts = [f"{block.heading}\n{block.text}" if block.heading else block.text for block in blocks]
+        yield DocumentText(document.id, document.name, document.origin, texts)
+        last = document.id
+
+
+def as_roles(system: System, caller: User, roles: Sequence[str]) -> User:
+    """For an admin to see what others would find."""
+    system.access.require(caller, "manage knowledge")
+    held = system.access.expand(caller.tenant, [inputs.name("role", role) for role in roles])
+    return caller.model_copy(update={"roles": held})
+
+
+def remove_document(system: System, caller: User, document_id: str) -> DocumentView:
+    """Once this returns, no search that begins returns any of it."""
+    system.access.require(caller, "manage knowledge")
+    found = find_documents(system, caller.tenant, id=inputs.known_id("document", document_id))
+    if not (removed := remove_all(system, caller, found)):
+        raise NotFound(f"There is no document {document_id}. `pawl knowledge list` shows them.")
+    return removed[0]
+
+
+def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> list[DocumentView]:
+    """Each in a commit of its own, so that runs and switches get their turns in between."""
+
+    def commit(transaction: Transaction, document: Document) -> list[DocumentView]:
+        changes, shown = change_documents(transaction, system.gateway.key_file, caller.tenant), view(system, document)
+        if not changes.find(id=document.id):
+            return []
+        changes.remove(document)
+        system.gateway.administer(
+            transaction, caller, DocumentRemoved(document=shown.id, name=shown.name, by=caller.id)
+        )
+        return [shown]
+
+    removed = [each for document in unwanted for each in system.database.write(partial(commit, document=document))]
+    if removed:
+        publish(system, caller.tenant)
+    return removed
+
+
+def publish(system: System, tenant: str) -> None:
+    """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
+    if system.settings.qdrant:
+        try:
+            system.knowledge.library.catch_up(tenant)
+        except PawlError as error:
+            log.warning("the change is saved, and Qdrant will get it with the next search", error=str(error))
+
+
+@contextmanager
+def taking_a_turn() -> Iterator[None]:
+    """Requests that wait for a hung model or a hung Qdrant must not use up the threads that a kill is served on."""
+    if not _turns.acquire(blocking=False):
+        raise Unavailable(f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.")
+    try:
+        yield
+    except ModelError as error:
+        raise Unavailable(str(error)) from None
+    finally:
+        _turns.release()
+
+
+def view(system: System, document: Document) -> DocumentView:
+    shown = document.model_dump(include=set(DocumentView.model_fields))
+    return DocumentView(**shown | {"name": system.gateway.scanner.redact(document.name)})
+
+
+def _reader(system: System, caller: User, collection: str | None) -> Reader:
+    collections = (inputs.name("collection", collection),) if collection else ()
+    return Reader(caller.tenant, caller.roles, system.access.clearance(caller), collections)

@@ -1,0 +1,109 @@
+"""The crossing to company knowledge."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.domain.classification import CLASSIFICATIONS
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.knowledge import Reader, Stopped
+from pawl.domain.models import ModelError
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.users import User
+from pawl.domain.values import JsonObject
+from pawl.gateway.gateway import Gateway
+from pawl.storage import tables
+from pawl.tools.attempt import Attempt, Backend, failed
+from pawl.tools.results import succeeded
+from pawl.tools.threads import in_thread
+from pawl.workspace.settings import Settings
+from pawl.workspace.tools import Tool
+
+if TYPE_CHECKING:
+    from pawl.features.knowledge.search import Library
+
+log = structlog.get_logger()
+
+_EXTRA = ("bs4", "docx", "huggingface_hub", "lxml", "onnxruntime", "pypdf", "qdrant_client", "tokenizers")
+_NOTHING = "Nothing relevant was found. Try other words once, or say that the documents do not cover it."
+
+
+class Knowledge:
+    """The parts that are costly to have twice, so that the tool, the API and the console share them."""
+
+    def __init__(self, gateway: Gateway, settings: Settings, root: Path) -> None:
+        if missing := [module for module in _EXTRA if find_spec(module) is None]:
+            raise PawlError(f"Knowledge needs {missing[0]}, from Pawl's extra 'knowledge'. Install pawl-os[knowledge].")
+        from pawl.features.knowledge.embedder import GatedEmbedder
+
+        self.settings = settings
+        self.embedder: GatedEmbedder = GatedEmbedder(settings.embeddings, root, gateway.scanner.redact)
+        self._database, self._load_keys, self._root = gateway.journal.database, gateway.key_file.load, root
+        self._opening = threading.Lock()
+        self._library: Library | None = None
+
+    @property
+    def library(self) -> "Library":
+        """Importing Qdrant takes over a second, which adding a document is spared."""
+        from pawl.features.knowledge.search import Library
+
+        with self._opening:
+            if self._library is None:
+                self._library = Library(self._database, self._load_keys, self.embedder, self.settings, self._root)
+            return self._library
+
+
+class KnowledgeBackend(Backend):
+    def __init__(self, gateway: Gateway, knowledge: Callable[[], Knowledge]) -> None:
+        self._gateway = gateway
+        self._knowledge = knowledge
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
+        return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)
+
+    def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:
+        assert tool.knowledge
+        user = User(id=context.user, actor="", tenant=context.tenant, roles=context.roles)
+        clearance = min(self._gateway.access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
+        reader = Reader(user.tenant, user.roles, clearance, tool.knowledge.collections)
+        with self._gateway.journal.database.read() as connection:  # a query may quote whatever its run has read
+            of_run = connection.scalar(sa.select(tables.runs.c.classification).filter_by(id=context.run_id))
+        library = self._knowledge().library
+        found = library.search(reader, query, of_run or "restricted", tool.knowledge.passages, context.cancelled)
+        passages = [passage.model_dump(exclude={"document"}, exclude_none=True) for passage in found]
+        return succeeded(tool, {"passages": passages} if passages else {"passages": [], "note": _NOTHING})
+
+
+class _SearchAttempt:
+    def __init__(self, search: Callable[[], Outcome], name: str, stop: threading.Event) -> None:
+        self._search, self._name, self._stop = search, name, stop
+
+    def start(self) -> asyncio.Future[Outcome]:
+        return in_thread(self._run, self._name)
+
+    def interrupt(self) -> None:
+        self._stop.set()
+
+    def cut_short(self, why: str) -> Outcome:
+        return failed(why)
+
+    def _run(self) -> Outcome:
+        try:
+            return self._search()
+        except Stopped:
+            return failed("The search had not finished.")
+        except PawlError as error:
+            is_down = (
+                error.failure == "unavailable" if isinstance(error, ModelError) else isinstance(error, Unavailable)
+            )
+            return failed(str(error), retryable=is_down)
+        except Exception as error:
+            log.exception("a search failed", tool=self._name)
+            return failed(f"The search failed with {type(error).__name__}. The server's log has more.")

@@ -1,0 +1,209 @@
+"""Finding the nearest vectors, with Qdrant. It is given ids, partitions and vectors, and never a text."""
+
+import math
+import re
+import warnings
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from qdrant_client import QdrantClient, models
+from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
+from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
+
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.knowledge import Vector
+from pawl.domain.values import digest
+from pawl.net.tls import Tls, TlsFault
+from pawl.workspace.sections.embeddings import Qdrant
+
+_PAGE = 5000
+
+warnings.filterwarnings("ignore", "Local mode is not recommended|Api key is used with an insecure connection")
+
+
+class Point(NamedTuple):
+    id: str
+    """A UUID."""
+    partition: str
+    vector: Vector
+
+
+class Vectors(ABC):
+    """One owner's vectors, all of one size. Not safe for two threads at once."""
+
+    @abstractmethod
+    def held(self) -> Mapping[str, str]:
+        """Each point's partition, by its id."""
+
+    @abstractmethod
+    def add(self, points: Sequence[Point]) -> None: ...
+
+    @abstractmethod
+    def remove(self, ids: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def search(self, vector: Vector, partitions: Collection[str], limit: int) -> dict[str, float]:
+        """The nearest points' cosines."""
+
+    @abstractmethod
+    def clear(self) -> None: ...
+
+    def compact(self) -> None:  # noqa: B027 (a server does so itself)
+        """Give back the room of removed points, even if the others then have to be added again."""
+
+
+class LocalVectors(Vectors):
+    """In memory, so that no process locks another out. Each partition is a collection: filters are slow here."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.clear()
+
+    def held(self) -> Mapping[str, str]:
+        return dict(self._held)
+
+    def add(self, points: Sequence[Point]) -> None:
+        groups = defaultdict(list)
+        for point in points:
+            groups[point.partition].append(point)
+        for partition, group in groups.items():
+            if not self._client.collection_exists(name := digest(partition)):
+                self._client.create_collection(name, _parameters(self._size))
+            self._client.upsert(name, _batch(group))
+            self._held |= {point.id: partition for point in group}
+
+    def remove(self, ids: Sequence[str]) -> None:
+        groups: defaultdict[str, list[models.ExtendedPointId]] = defaultdict(list)
+        for point_id in ids:
+            groups[self._held.pop(point_id)].append(point_id)
+        for partition, group in groups.items():
+            self._client.delete(digest(partition), models.PointIdsList(points=group))
+
+    def search(self, vector: Vector, partitions: Collection[str], limit: int) -> dict[str, float]:
+        names = filter(self._client.collection_exists, map(digest, partitions))
+        found = [p for name in names for p in self._client.query_points(name, _floats(vector), limit=limit).points]
+        return {str(point.id): point.score for point in sorted(found, key=lambda point: -point.score)[:limit]}
+
+    def clear(self) -> None:
+        self._client = QdrantClient(":memory:")
+        self._held: dict[str, str] = {}
+
+    def compact(self) -> None:
+        self.clear()
+
+
+class ServerVectors(Vectors):
+    """All owners share a collection, as Qdrant advises. Its name is the prefix, the `kind` of text and the size."""
+
+    def __init__(self, settings: Qdrant, root: Path, kind: str, owner: str, size: int) -> None:
+        self._family, self._owner, self._size = f"{settings.prefix}-{kind}", owner, size
+        self._name = f"{self._family}-{size}"
+        self._owned = models.FieldCondition(key="owner", match=models.MatchValue(value=owner))
+        self._client = _connect(settings, root)
+
+    def held(self) -> Mapping[str, str]:
+        held: dict[str, str] = {}
+        with _explained():
+            if not self._client.collection_exists(self._name):
+                self._create()
+            owned, offset = models.Filter(must=[self._owned]), None
+            while True:
+                points, offset = self._client.scroll(self._name, owned, limit=_PAGE, offset=offset)
+                held |= {str(point.id): (point.payload or {}).get("partition", "") for point in points}
+                if offset is None:
+                    return held
+
+    def add(self, points: Sequence[Point]) -> None:
+        batch = _batch(points)
+        batch.payloads = [{"owner": self._owner, "partition": point.partition} for point in points]
+        with _explained():
+            self._client.upsert(self._name, batch)
+
+    def remove(self, ids: Sequence[str]) -> None:
+        with _explained():
+            self._client.delete(self._name, models.PointIdsList(points=list(ids)))
+
+    def search(self, vector: Vector, partitions: Collection[str], limit: int) -> dict[str, float]:
+        among = models.FieldCondition(key="partition", match=models.MatchAny(any=sorted(partitions)))
+        readable = models.Filter(must=[self._owned, among])
+        with _explained():
+            found = self._client.query_points(self._name, _floats(vector), query_filter=readable, limit=limit)
+        return {str(point.id): point.score for point in found.points}
+
+    def clear(self) -> None:
+        """In the collections of earlier models too."""
+        owned = models.FilterSelector(filter=models.Filter(must=[self._owned]))
+        with _explained():
+            for collection in self._client.get_collections().collections:
+                if re.fullmatch(rf"{re.escape(self._family)}-\d+", collection.name):
+                    self._client.delete(collection.name, owned)
+
+    def _create(self) -> None:
+        try:
+            self._client.create_collection(self._name, _parameters(self._size))
+        except UnexpectedResponse:
+            if not self._client.collection_exists(self._name):  # else another process was first
+                raise
+        for field in ("owner", "partition"):
+            self._client.create_payload_index(self._name, field, models.PayloadSchemaType.KEYWORD)
+
+
+def _connect(settings: Qdrant, root: Path) -> QdrantClient:
+    key = settings.api_key.get_secret_value().strip() if settings.api_key else None
+    if key and not (key.isascii() and key.isprintable()):
+        raise PawlError("Qdrant's 'api_key' holds a character that no header can carry. Copy the key again.")
+    try:
+        trust = Tls(root, settings.ca_file, settings.network.ca_file).context()
+        return QdrantClient(
+            url=settings.url.rstrip("/"),
+            port=None,  # or it would make 6333 of an address that has none
+            api_key=key,
+            timeout=math.ceil(settings.timeout),
+            verify=trust,
+            trust_env=False,
+            check_compatibility=False,  # that request would go by the environment's proxy, without the CA
+        )
+    except TlsFault as fault:
+        raise PawlError(f"Qdrant cannot be asked. {fault}") from None
+    except ValueError:
+        raise PawlError("Qdrant's 'url' is not a valid address. Write it like http://127.0.0.1:6333.") from None
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """No body is quoted: it may echo the key."""
+    try:
+        yield
+    except ResourceExhaustedResponse:
+        raise Unavailable("Qdrant is overloaded. Check its load and its limits.") from None
+    except UnexpectedResponse as error:
+        status = error.status_code or 500
+        if status in (404, 408, 429) or status >= 500:  # a collection that is gone is made again by the next search
+            raise Unavailable(f"Qdrant answered {status}. Check its log, and 'url' under 'qdrant'.") from None
+        raise PawlError(f"Qdrant answered {status}. Check 'url' and 'api_key' under 'qdrant'.") from None
+    except ResponseHandlingException as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise PawlError("Qdrant's certificate is not trusted. Set 'ca_file' to the CA that signed it.") from None
+        cause = type(error.source).__name__
+        raise Unavailable(f"Qdrant gave no usable answer ({cause}). Start it, or correct its 'url'.") from None
+    except (ValueError, AssertionError):
+        raise PawlError("What answers at 'url' under 'qdrant' is not Qdrant. Correct the address.") from None
+
+
+def _parameters(size: int) -> models.VectorParams:
+    """Of unit vectors the product is the cosine, and quicker."""
+    return models.VectorParams(size=size, distance=models.Distance.DOT)
+
+
+def _batch(points: Sequence[Point]) -> models.Batch:
+    return models.Batch.model_construct(ids=[p.id for p in points], vectors=[_floats(p.vector) for p in points])
+
+
+def _floats(vector: Vector) -> list[float]:
+    floats: list[float] = np.frombuffer(vector, dtype=np.float32).tolist()
+    return floats

@@ -1,0 +1,9 @@
+"""Managing masked values: revealing them, rotating the vault's key and installing the name model."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app", "cli:masking_app"),
+)

@@ -1,0 +1,43 @@
+"""Routes for masked values."""
+
+from fastapi import APIRouter
+
+from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.problems import documented
+from pawl.features.erasure import masked_values
+from pawl.features.erasure.masked_values import ValueErasureReport
+from pawl.features.masking import reveals
+from pawl.features.masking.reveals import Revealed
+
+router = APIRouter(tags=["Masked values"], responses=documented(403, 404))
+
+
+class Reveal(Body):
+    tokens: list[str] | None = None
+    """Such as [EMAIL_1]. By default, all that the caller may see."""
+    reason: str = ""
+
+
+class ValueErasure(Body):
+    values: list[str] = []
+    """Each is found however it was typed."""
+    supplier: str | None = None
+    """Instead: the user whose own words they came from."""
+    reason: str = ""
+    """Required, except in a dry run."""
+    dry_run: bool = False
+
+
+@router.post("/runs/{run_id}/reveal", responses=documented(410))
+def reveal(system: Served, caller: Caller, run_id: str, body: Reveal | None = None) -> Revealed:
+    """The values behind a run's tokens. It is recorded in the run."""
+    body = body or Reveal()
+    return reveals.reveal(system, caller, run_id, body.tokens, body.reason)
+
+
+@router.post("/vault/erasures")
+def erase_values(system: Served, caller: Caller, body: ValueErasure) -> ValueErasureReport:
+    """Destroy only masked values, in every run of the tenant. `remaining` lists where they are still found."""
+    return masked_values.erase_values(
+        system, caller, body.reason, values=body.values, supplier=body.supplier, dry_run=body.dry_run
+    )

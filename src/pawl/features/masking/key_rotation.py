@@ -1,0 +1,129 @@
+"""Rotating the vault's key."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.audit.key_store import hand_over
+from pawl.domain.admin_events import VaultKeyRotated
+from pawl.domain.errors import Conflict
+from pawl.domain.users import User
+from pawl.domain.values import Frozen
+from pawl.features.access.keys import local_user
+from pawl.features.knowledge.document_keys import reencrypt_documents
+from pawl.features.memory import maintenance
+from pawl.features.totals.recount import recount_in_force
+from pawl.gateway.identity.authentication import known_tenants
+from pawl.gateway.masking import vault
+from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
+from pawl.runtime import artifacts
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.batches import in_batches
+from pawl.storage.cluster_state import VAULT_KEY, agree
+from pawl.storage.database import Transaction
+from pawl.storage.locks import exclude_admissions
+
+_vault = tables.vault.c
+
+
+class Rotation(Frozen):
+    key: str
+    resealed: int
+    unreadable: int
+    """Values that no key would open. Their tokens restore nothing."""
+    unreadable_documents: int = 0
+    """Documents that no key would open. No search finds them until they are added again."""
+    finished: bool = True
+    """False after the first of the two runs that a mounted key takes."""
+
+
+def rotate_key(system: System, *, lost: bool = False, output: Path | None = None) -> Rotation:
+    """For every tenant, while a server goes on working. If it is cut short, no value is lost: run it again."""
+    key_file = system.gateway.key_file
+    key_file.store.check_output(output)
+    with key_file.locked():
+        if lost:
+            _require_lost(system)
+        if output:
+            return _rotate_mounted(system, lost, output)
+        before = key_file.create() if lost else system.gateway.vault_keys()
+        keys = key_file.save(_with_new_secret(before))
+        rotation = _reseal_all(system, keys)
+        key_file.save(_without_old_secrets(keys))
+    return rotation
+
+
+def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
+    """Each of the two files that a rotation saves is mounted by someone else. So it takes two runs."""
+    keys = new_keys() if lost else system.gateway.vault_keys()
+    if not lost and len(keys.secrets) == 1:
+        keys = _with_new_secret(keys)
+        hand_over(output, system.gateway.key_file.pack(keys))
+        return Rotation(key=keys.current.id, resealed=0, unreadable=0, finished=False)
+    rotation = _reseal_all(system, keys)  # first, so that there is no file without the old key while it is needed
+    hand_over(output, system.gateway.key_file.pack(_without_old_secrets(keys)))
+    return rotation
+
+
+def _require_lost(system: System) -> None:
+    key_file = system.gateway.key_file
+    with system.database.read() as connection:
+        if (keys := key_file.find()) and (not key_file.store.mounted or belongs(connection, keys)):
+            raise Conflict(f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost.")
+
+
+def _with_new_secret(keys: Keys) -> Keys:
+    return Keys(pepper=keys.pepper, secrets=(new_secret(), *keys.secrets))
+
+
+def _without_old_secrets(keys: Keys) -> Keys:
+    return Keys(pepper=keys.pepper, secrets=keys.secrets[:1])
+
+
+def _reseal_all(system: System, keys: Keys) -> Rotation:
+    caller = local_user(system)
+    system.database.write(partial(_require_everywhere, system, keys))
+    found = resealed = 0
+    outdated = sa.select(tables.vault).where(_vault.key != keys.current.id)
+    for rows in in_batches(system.database, outdated, *tables.vault.primary_key):
+        found += len(rows)
+        resealed += system.database.write(partial(_reseal, system, keys, rows))
+    _reseal_artifacts(system, keys)
+    maintenance.reseal(system, keys)
+    lost_documents = reencrypt_documents(system.database, keys)
+    system.database.write(partial(record_rotation, system, caller, keys))
+    recount_in_force(system)  # a lost key takes the totals' meters with it
+    return Rotation(
+        key=keys.current.id, resealed=resealed, unreadable=found - resealed, unreadable_documents=lost_documents
+    )
+
+
+def _require_everywhere(system: System, keys: Keys, transaction: Transaction) -> None:
+    """Make sure that nothing more is sealed under an old key. A machine that lacks the new one waits for it."""
+    exclude_admissions(transaction)
+    agree(transaction, VAULT_KEY, keys.current.id)
+
+
+def record_rotation(system: System, caller: User, keys: Keys, transaction: Transaction) -> None:
+    agree(transaction, VAULT_KEY, keys.current.id)
+    for tenant in sorted(known_tenants(transaction.connection)):
+        by, actor = caller.seen_from(tenant)
+        system.journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
+
+
+def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
+    exclude_admissions(transaction)  # it writes to the rows of many runs, and holds none of their locks
+    return vault.reseal(transaction, keys, rows)
+
+
+def _reseal_artifacts(system: System, keys: Keys) -> None:
+    """One to a commit, because they can be large."""
+    kept = tables.artifacts.c
+    with system.database.read() as connection:
+        places = connection.execute(sa.select(kept.run_id, kept.digest).where(kept.key != keys.current.id)).all()
+    for run_id, digest in places:
+        system.database.write(partial(artifacts.reseal, keys=keys, run_id=run_id, digest=digest))

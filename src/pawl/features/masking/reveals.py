@@ -1,0 +1,216 @@
+"""Showing people the values behind tokens. Each reveal is recorded in its run before anything is shown."""
+
+from collections.abc import Sequence, Set
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+import sqlalchemy as sa
+
+from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
+from pawl.domain.events import ValuesRevealed
+from pawl.domain.findings import NAME_AND_ADDRESS
+from pawl.domain.placeholders import (
+    TOKEN,
+    Values,
+    of_kinds,
+    parse_token,
+    plain_token,
+    restore,
+    tokens_in,
+    unrestricted_values,
+)
+from pawl.domain.run import Run
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, JsonObject
+from pawl.domain.views import ApprovalView, Progress, RunView
+from pawl.gateway import inputs
+from pawl.gateway.identity.voters import say_in
+from pawl.gateway.masking.vault import MAX_VALUES, Vault, open_values
+from pawl.gateway.visibility import require_readable
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+
+SAME_LOOK = timedelta(minutes=15)
+"""A client that polls is shown the same values again and again. Within this time, that is one reveal."""
+
+_FOR_THE_CALLER = ("input", "conversation", "output", "question", "detail")
+_FOR_THE_APPROVER = ("input", "reason")
+
+
+class Revealed(Frozen):
+    values: JsonObject
+    """By token."""
+
+
+def show_run(system: System, caller: User, run: Run) -> RunView:
+    """Whoever started it reads the task and the answer with the values that are theirs to see. Others see tokens."""
+    view = RunView.of(run)
+    if not system.access.clears(caller, run.classification):
+        return view.withhold()
+    if view.switch and system.access.permits(caller, "read every run"):
+        view = view.model_copy(update={"detail": _reason_for(system, view.switch)})
+    if caller.actor != run.user.actor:
+        return view
+    masked = {name: getattr(view, name) for name in _FOR_THE_CALLER}
+    progress = view.progress and view.progress.model_dump()
+    values = callers_values(system, caller, run, tokens_in([masked, progress]))
+    shown = {name: _as_text(name, value) for name, value in restore(masked, values).items()}
+    left = tokens_in([view.output, view.question]) - values.keys() - run.erased
+    hidden = sorted(left - _visible(system, caller, run, left))
+    restored = progress and Progress.model_validate(restore(progress, values))
+    return view.model_copy(update=shown | {"progress": restored, "hidden": hidden})
+
+
+def _reason_for(system: System, switch_id: str) -> str:
+    with system.database.read() as connection:
+        return connection.scalar(sa.select(tables.switches.c.reason).filter_by(id=switch_id)) or ""
+
+
+def note_echo(ledger: Ledger) -> None:
+    """In the commit that creates a run, for a caller who is about to be shown it. That spares `show_run` another."""
+    created = ledger.run.created
+    if tokens := tokens_in([created.input, created.conversation]):
+        echo = ValuesRevealed(tokens=tuple(sorted(tokens)), to="caller", by=created.user.signature)
+        ledger.append(echo, created.user.actor)
+
+
+def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> Values:
+    """Those behind `tokens` that whoever started the run may see."""
+    theirs = _visible(system, caller, run, tokens)
+    with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
+        return _hand_over(system, caller, run, theirs, "caller")
+    return {}
+
+
+def show_approval(system: System, caller: User, run: Run, approval_id: str) -> ApprovalView:
+    """Whoever has to decide it, or did, sees each value that the tool would get, and unrestricted ones."""
+    approval = run.approvals[approval_id]
+    view = ApprovalView.of(run, approval)
+    if not system.access.clears(caller, run.classification):
+        return view.withhold()
+    deciding = approval.status == "pending" and say_in(system, caller, run, approval)
+    if not (deciding or caller.actor in approval.votes):
+        return view
+    revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
+    tokens = {token for token in tokens_in(approval.arguments) if token in revealed or run.is_open(token)}
+    texts = {name: getattr(view, name) for name in _FOR_THE_APPROVER}
+    facts = [{"value": fact.value, "before": fact.before} for fact in view.facts]
+    comments = [vote.comment for vote in view.votes]
+    read = tokens_in([approval.arguments, texts, facts, comments])
+    try:
+        tokens |= _unrestricted(system, run, read)
+        values = _hand_over(system, caller, run, tokens, "approver")
+    except PawlError:
+        if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
+            raise
+        return view
+    shown = {
+        "arguments": run.shown_to_approver(approval, values),
+        **{name: str(restore(text, values)) for name, text in texts.items()},
+        "facts": [fact.model_copy(update=restore(each, values)) for fact, each in zip(view.facts, facts, strict=True)],
+        "votes": [vote.model_copy(update={"comment": str(restore(vote.comment, values))}) for vote in view.votes],
+    }
+    return view.model_copy(update=shown)
+
+
+def reveal(
+    system: System, caller: User, run_id: str, tokens: Sequence[str] | None = None, reason: str = ""
+) -> Revealed:
+    """The values of these tokens or, without any, all that the caller may see. Every such request is recorded."""
+    reason, asked = inputs.text("reason", reason), None if tokens is None else _checked(tokens)
+    with system.database.read() as connection:
+        require_readable(system, connection, caller, run_id)
+
+    def record(ledger: Ledger) -> Revealed:
+        run, values = ledger.run, ledger.values
+        system.access.require_clearance(caller, run.classification, "This run")
+        visible = _visible(system, caller, run, {*values, *(asked or ())}, values)
+        for token in asked or ():
+            if token not in visible:
+                kind = parse_token(token).kind
+                raise Forbidden(
+                    f"You may not see {token}. If you need it for your work, ask an administrator for access. "
+                    f"They can add {kind} to 'reveals' for one of your roles."
+                )
+            if token in run.erased:
+                raise Gone(f"The value behind {token} was erased. The run's events say by whom, and why.")
+            if token not in values:
+                raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
+        shown = asked if asked is not None else [token for token in values if token in visible]
+        if shown:
+            ledger.append(
+                ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor
+            )
+        return Revealed(values={token: values[token].typed for token in shown})
+
+    return system.recorder.record(run_id, record).result()
+
+
+def _visible(system: System, caller: User, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
+    """Select the placeholders whose values the caller may see. `values` spares reading the vault."""
+    is_requester, typed = caller.actor == run.user.actor, run.supplied.get(caller.actor, ())
+    visible = {
+        token
+        for token in tokens
+        if plain_token(token) in typed
+        or (is_requester and run.is_open(token))
+        or system.access.reveals(caller, parse_token(token).kind)
+    }
+    if is_requester:
+        with suppress(PawlError):  # without the vault's key, the run can still be read
+            visible |= _unrestricted(system, run, tokens - visible, values)
+    return visible
+
+
+def _unrestricted(system: System, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
+    """Select the names and addresses that the requester and approvers see without a role, and those erased."""
+    if not (tokens := of_kinds(tokens, NAME_AND_ADDRESS)):
+        return set()
+    kinds = run.created.unrestricted
+    if kinds is None:
+        kinds = ()
+        with suppress(PawlError):  # a faulty workspace must not hide the run
+            kinds = system.workspace.unrestricted
+    if values is None:
+        with system.database.read() as connection:
+            values = open_values(connection, system.gateway.key_file, run.id, tokens)
+    return of_kinds(tokens, kinds) & {*unrestricted_values(values, kinds), *run.erased}
+
+
+def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]) -> Values:
+    tokens = tokens - run.erased
+    since = system.journal.clock() - SAME_LOOK
+
+    def unrecorded(run: Run) -> list[str]:
+        return sorted(token for token in tokens if run.revealed.get((caller.actor, token), since) <= since)
+
+    def record(ledger: Ledger) -> Values:
+        values = ledger.values
+        if new := [token for token in unrecorded(ledger.run) if token in values]:
+            ledger.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.signature), caller.actor)
+        return values
+
+    if not tokens:
+        return {}
+    if unrecorded(run):
+        values = system.recorder.record(run.id, record).result()
+    else:
+        with system.database.read() as connection:
+            values = Vault(connection, system.gateway.key_file, run.id).values
+    return {token: values[token] for token in tokens if token in values}
+
+
+def _as_text(name: str, value: object) -> object:
+    """A text that is one token would come back as a number, if that is what its value once was."""
+    return value if name == "output" or value is None else str(value)
+
+
+def _checked(tokens: Sequence[str]) -> list[str]:
+    if len(tokens) > MAX_VALUES:
+        raise InvalidRequest(f"A run has at most {MAX_VALUES:,} tokens. Ask for fewer.")
+    checked = sorted({f"[{token.strip().strip('[]').upper()}]" for token in tokens})
+    if not all(map(TOKEN.fullmatch, checked)):
+        raise InvalidRequest("One of these is not a token. Write each like EMAIL_1 or [EMAIL_1].")
+    return checked

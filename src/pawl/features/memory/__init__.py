@@ -1,0 +1,10 @@
+"""Long-term memory: what agents remember about each user, and the lessons that a tenant shares."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app",),
+    pages=("pages:router",),
+)

@@ -1,0 +1,79 @@
+"""Deleting remembered items that have expired, and encrypting the rest anew when the vault's key is rotated."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.domain.admin_events import MemoryExpired
+from pawl.domain.errors import PawlError
+from pawl.domain.users import KERNEL
+from pawl.features.audit.retention import PASS_SECONDS, is_suspended
+from pawl.features.memory import queries
+from pawl.features.memory.queries import Changes
+from pawl.features.memory.values import Contents
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.runtime.system import System
+from pawl.storage.batches import in_batches
+from pawl.storage.database import Transaction
+from pawl.storage.tables.memory import memories, spaces
+
+log = structlog.get_logger()
+
+_items = memories.c
+
+
+async def expire_continuously(system: System) -> None:
+    """Until cancelled."""
+    while True:
+        try:
+            await asyncio.to_thread(sweep, system)
+        except PawlError as error:
+            log.error("the sweep of memory is postponed", error=str(error))
+        await asyncio.sleep(PASS_SECONDS)
+
+
+def sweep(system: System) -> None:
+    """Delete what has expired, and what was kept only for a legal hold that has been released."""
+    settings = system.workspace.settings
+    due = ~queries.alive(system.journal.clock(), settings.memory.expire_after)
+
+    def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
+        changes = Changes(transaction, tenant)
+        found = changes.find(due, _items.id.in_(ids))
+        held = changes.held(found)
+        changes.drop([item for item in found if not (item.retired and item.id in held)])
+        for reason, retired in (("unused", False), ("released", True)):
+            if gone := tuple(item.id for item in found if item.retired == retired and item.id not in held):
+                system.journal.append_admin(transaction, tenant, MemoryExpired(items=gone, reason=reason), KERNEL)
+
+    for tenant, ids in _batches(system, due):
+        if is_suspended(system):
+            return
+        system.database.write(partial(commit, tenant, ids))
+    with system.database.read() as connection:
+        has_vectors = connection.scalar(sa.select(spaces.c.id).limit(1))
+    if has_vectors:
+        system.memory.similarity.tidy(served=settings.qdrant is not None)
+
+
+def reseal(system: System, keys: Keys) -> None:
+    """Move every item to the current key. One that no key opens is left as it is."""
+
+    def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
+        changes = Changes(transaction, tenant)
+        for item in changes.find(_items.id.in_(ids)):
+            if (contents := Contents.of(keys, item)).values:
+                contents.save(changes, keys, item)
+
+    for tenant, ids in _batches(system, _items.vault_key != keys.current.id):
+        system.database.write(partial(commit, tenant, ids))
+
+
+def _batches(system: System, which: sa.ColumnElement[bool]) -> Iterator[tuple[str, list[str]]]:
+    """Ids, each batch of one tenant."""
+    for rows in in_batches(system.database, sa.select(_items.tenant, _items.id).where(which), _items.id):
+        for tenant in sorted({row.tenant for row in rows}):
+            yield tenant, [row.id for row in rows if row.tenant == tenant]

@@ -1,0 +1,49 @@
+"""Finding the noted tasks that repeat a remembered item, so that deleting the item leaves no copy in memory."""
+
+import sqlalchemy as sa
+
+from pawl.domain.events import CallFinished
+from pawl.domain.placeholders import restore
+from pawl.features.knowledge.bm25 import terms
+from pawl.features.memory import queries
+from pawl.features.memory.queries import Item
+from pawl.features.memory.values import Contents
+from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.storage import tables
+
+_HEADINGS = frozenset(terms("Asked Did Outcome"))
+"""Every noted task has these words."""
+
+_events, _items = tables.events.c, tables.memories.c
+
+
+def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.ColumnElement[bool]) -> list[Item]:
+    """Return the tasks that may repeat the one item which meets a condition. They all belong to that item's user.
+
+    A task is included if its run wrote the item, if its run recalled the item and it shares a word with it, or if it
+    has all of the item's words.
+    """
+    if not (found := queries.find(connection, which)):
+        return []
+    item, keys = found[0], key_file.load(connection)
+    is_task = (
+        queries.owned(item.tenant, item.owner) & (_items.kind == "task") & (_items.id != item.id) & ~_items.retired
+    )
+    recalls = sa.select(_events.stream).where(
+        _events.stream.in_(sa.select(_items.run_id).where(is_task)),
+        tables.unindexed(_events.type) == CallFinished.type,
+        _events.payload.contains(item.id, autoescape=True),
+    )
+    recalled_by, words = set(connection.scalars(recalls)), _words(keys, item)
+
+    def repeats(task: Item) -> bool:
+        shared = words & _words(keys, task)
+        return task.run_id == item.run_id or (bool(shared) and (task.run_id in recalled_by or shared == words))
+
+    return list(filter(repeats, queries.find(connection, is_task)))
+
+
+def _words(keys: Keys, item: Item) -> set[str]:
+    """Return the words of an item's text, with its real values. Single characters are too common to count."""
+    text = str(restore(item.text, Contents.of(keys, item).values))
+    return {term for term in terms(text) if len(term) > 1} - _HEADINGS

@@ -1,0 +1,134 @@
+"""Choosing the few items that bear on a question: first by what they are about, then by words, meaning and age."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import lru_cache
+from typing import NamedTuple
+
+from pawl.domain.memory import Kind
+from pawl.domain.names import name_words
+from pawl.domain.placeholders import TOKEN, Value, Values, parse_token
+from pawl.features.knowledge.bm25 import asked_terms, is_pair, terms
+from pawl.features.memory.periods import Period, day_of, mentions
+from pawl.features.memory.subjects import Subject, coincide, differ, subjects_in
+
+_MONTH_DAYS = 28
+_ENOUGH_WORDS = 0.5
+"""The share of words in common at which an item is relevant, whatever its meaning is taken to be."""
+_LENIENCE = 0.15
+"""A preference seldom resembles the task that it bears on, and one too many does little harm."""
+_SAME_THING, _SAME_PERIOD, _NEW = 0.3, 0.1, 0.05
+_HALF_LIFE_DAYS = 30
+_NEAR_THE_BEST = 0.25
+_FIGURE = re.compile(r"\d[.,]\d|\d\d")
+
+
+@dataclass(frozen=True, slots=True)
+class Gist:
+    """What a text is about."""
+
+    terms: frozenset[str]
+    periods: frozenset[Period]
+    subjects: frozenset[Subject]
+    has_figure: bool
+
+
+class Candidate(NamedTuple):
+    id: str
+    kind: Kind
+    day: date
+    key: str
+    gist: Gist
+
+
+def gist_of(
+    masked: str, values: Values, day: date, distinct: tuple[Sequence[str], ...], *, asking: bool = False
+) -> Gist:
+    """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
+    gist = _gist(without_numbering(masked), day, distinct, asking)
+    named = {subject for token, value in values.items() for subject in _subjects_of(parse_token(token).kind, value)}
+    return replace(gist, subjects=gist.subjects | named)
+
+
+def _subjects_of(kind: str, value: Value) -> list[Subject]:
+    """A person is also known by each word of their name, so that "Ms Schmidt" finds a note on Anna Schmidt."""
+    words = name_words(value.normal.casefold()) if kind == "name" else []
+    return [(kind, each) for each in (value.normal, *words)]
+
+
+def without_numbering(masked: str) -> str:
+    """[EMAIL_2] becomes [EMAIL]: its number means nothing in another text."""
+    return TOKEN.sub(lambda token: f"[{parse_token(token[0]).kind.upper()}]", masked)
+
+
+@lru_cache(maxsize=5000)
+def _gist(text: str, day: date, distinct: tuple[Sequence[str], ...], asking: bool) -> Gist:
+    text = unicodedata.normalize("NFKC", text)
+    found = mentions(text, day)
+    for start, end, _ in reversed(found):
+        text = f"{text[:start]} {text[end:]}"
+    periods = frozenset(period for each in found for period in each.readings[: 2 if asking else 1])
+    subjects = frozenset(subjects_in(text, distinct))
+    words = frozenset(asked_terms(text) if asking else terms(text))
+    return Gist(words, periods, subjects, bool(_FIGURE.search(text)))
+
+
+def fits(candidate: Candidate, asked: Gist, today: date) -> bool:
+    """Whether it is about the same time and the same things, as far as both name any."""
+    in_time = not asked.periods or any(_is_about(candidate, period, today) for period in asked.periods)
+    return in_time and not differ(candidate.gist.subjects, asked.subjects)
+
+
+def _is_about(candidate: Candidate, asked: Period, today: date) -> bool:
+    named, was_said_then = candidate.gist.periods, asked.holds(day_of(candidate.day))
+    if asked.days < _MONTH_DAYS:  # "yesterday" may ask when something was said, as well as what it was about
+        return was_said_then or any(map(asked.holds, named)) or (not named and candidate.kind != "task")
+    if named:  # October's figures that were sent on the 2nd of November are about October
+        return any(map(asked.holds, {period for period in named if period.days >= _MONTH_DAYS} or named))
+    if candidate.kind == "task":
+        return was_said_then
+    # A figure that names no period may be of the time when it was noted, so it cannot answer for another.
+    return was_said_then or not (candidate.kind == "fact" and candidate.gist.has_figure)
+
+
+def rank(
+    asked: Gist,
+    fitting: Sequence[Candidate],
+    everything: Sequence[Candidate],
+    cosines: Mapping[str, float],
+    min_similarity: float,
+    today: date,
+) -> list[str]:
+    """The ids of the relevant ones among `fitting`, best first. `everything` tells how rare a word is."""
+    having = Counter(term for each in everything for term in each.gist.terms)
+    wanted = {term for term in asked.terms if having[term] or not is_pair(term)}
+
+    def weight(words: frozenset[str] | set[str]) -> float:
+        return sum(math.log(1 + len(everything) / max(having[word], 1)) for word in words)
+
+    scores, possible, farthest = {}, weight(wanted), min(cosines.values(), default=0.0)
+    for each in fitting:
+        words = weight(wanted & each.gist.terms) / possible if possible else 0.0
+        if (key := set(terms(each.key))) and key <= asked.terms:
+            words = 1.0
+        same_thing = coincide(asked.subjects, each.gist.subjects)
+        is_near = cosines.get(each.id, -1) >= min_similarity - _LENIENCE * (each.kind == "preference")
+        if same_thing or is_near or words >= _ENOUGH_WORDS:
+            scores[each.id] = (
+                cosines.get(each.id, farthest)
+                + words**2 / 2
+                + _SAME_THING * same_thing
+                + _SAME_PERIOD * bool(asked.periods & each.gist.periods)
+                + _NEW * 0.5 ** (max((today - each.day).days, 0) / _HALF_LIFE_DAYS)
+            )
+    ranked = sorted(scores, key=lambda each: (scores[each], each), reverse=True)
+    near = [each for each in ranked if scores[each] >= scores[ranked[0]] - _NEAR_THE_BEST]
+    # A task that asked the same outscores any answer to it, and its outcome may have been overtaken since.
+    tasks = {each.id for each in fitting if each.kind == "task"}
+    stated = [each for each in ranked if each not in tasks][:1]
+    return list(dict.fromkeys([*near[:1], *stated, *near]))

@@ -1,0 +1,230 @@
+"""Seeing and deleting what is remembered, and sharing lessons. Each is recorded, without the text."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+import sqlalchemy as sa
+
+from pawl.audit import purging
+from pawl.domain.admin_events import LessonDecided, MemoryDeleted, MemoryRead
+from pawl.domain.classification import Classification, up_to
+from pawl.domain.errors import Forbidden, NotFound
+from pawl.domain.memory import Kind, Sharing
+from pawl.domain.placeholders import Values, parse_token, restore
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, digest, stamp, to_json
+from pawl.domain.views import Page
+from pawl.features.memory import queries
+from pawl.features.memory.noted_tasks import tasks_repeating
+from pawl.features.memory.queries import Changes, Item
+from pawl.features.memory.values import Contents
+from pawl.gateway import inputs
+from pawl.gateway.identity.access import Permission
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.storage.tables.memory import memories
+
+_items = memories.c
+
+
+class MemoryView(Frozen):
+    id: str
+    kind: Kind
+    key: str
+    text: str | None
+    """Absent if the reader is not cleared for it."""
+    classification: Classification
+    untrusted: bool
+    """The run that wrote it had read untrusted text. So has any run that recalls it."""
+    sharing: Sharing | None
+    """Of a lesson."""
+    held: bool
+    """It was deleted, was replaced or has expired, and is kept only for a legal hold. No run is given it."""
+    user: str | None
+    agent: str
+    run_id: str | None
+    """With `user`: absent from another user's lesson, except for those who decide or audit it."""
+    created_at: datetime
+    expires_at: datetime
+    """Unless it is recalled before."""
+
+
+class Deletion(Frozen):
+    deleted: int
+    held: int
+    """No run is given these any more, but a legal hold keeps them stored until it is released."""
+
+
+def list_memories(
+    system: System,
+    caller: User,
+    user: str | None = None,
+    kind: Kind | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[MemoryView]:
+    """The caller's own, with the values that they typed. An auditor may name another user, and sees tokens."""
+    owner = _owner(system, caller, user, "read the audit log")
+    which = queries.owned(caller.tenant, owner) & (_items.retired | _alive(system))
+    return _show(system, caller, which & (_items.kind == kind) if kind else which, cursor, limit)
+
+
+def list_lessons(
+    system: System,
+    caller: User,
+    sharing: Sharing | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[MemoryView]:
+    """Anyone sees the approved ones and their own, and approvers and auditors see all. None above their clearance."""
+    which = _lessons_for(system, caller)
+    return _show(system, caller, which & (_items.sharing == sharing) if sharing else which, cursor, limit)
+
+
+def decide_lesson(system: System, caller: User, lesson_id: str, decision: Literal["approve", "reject"]) -> MemoryView:
+    """A rejected lesson stays its author's alone. Rejecting an approved one stops its sharing."""
+    if not decides_lessons(caller):
+        raise Forbidden(f"{caller.id} may not decide on lessons. That takes the role approver.")
+    which = _lessons_for(system, caller) & (_items.id == inputs.known_id("lesson", lesson_id))
+    sharing: Sharing = "approved" if decision == "approve" else "rejected"
+
+    def commit(transaction: Transaction) -> Item:
+        changes = Changes(transaction, caller.tenant)
+        if not (found := changes.find(which)):
+            raise NotFound(f"There is no lesson {lesson_id}. It may have been reworded: see `pawl memory lessons`.")
+        lesson = found[0]
+        if lesson.owner == caller.actor and decision == "approve":
+            raise Forbidden(f"The lesson came from a run of {caller.id}'s own. Another approver has to approve it.")
+        if lesson.sharing != sharing:
+            changes.update([lesson.id], sharing=sharing, used_at=stamp(system.journal.clock()))
+            seen = digest(to_json([lesson.id, lesson.key, lesson.text]))
+            event = LessonDecided(lesson=lesson.id, decision=decision, digest=seen, by=caller.id)
+            system.gateway.administer(transaction, caller, event)
+        return changes.find(which)[0]
+
+    return _view(system, caller, system.database.write(commit), {})
+
+
+def delete_memory(system: System, caller: User, item_id: str) -> Deletion:
+    """Delete an item and the noted tasks that repeat it: one's own or, for an admin, anyone's.
+
+    Once this returns, no recall that begins is given it.
+    """
+    which = (_items.tenant == caller.tenant) & (_items.id == inputs.known_id("item", item_id))
+    if not system.access.permits(caller, "manage the audit log"):
+        which &= _items.owner == caller.actor
+    with system.database.read() as connection:
+        tasks = tasks_repeating(connection, system.gateway.key_file, which)
+    deletion = _delete(system, caller, which | _items.id.in_([task.id for task in tasks]))
+    if not (deletion.deleted or deletion.held):
+        raise NotFound(f"You have no item {item_id}. `pawl memory list` shows them.")
+    return deletion
+
+
+def delete_all(system: System, caller: User, user: str | None = None) -> Deletion:
+    """All that is kept about the caller or, for an admin, about `user`. Their lessons go too."""
+    return _delete(system, caller, _items.owner == _owner(system, caller, user, "manage the audit log"))
+
+
+def decides_lessons(user: User) -> bool:
+    return "approver" in user.roles
+
+
+def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Deletion:
+    def commit(transaction: Transaction) -> Deletion:
+        changes = Changes(transaction, caller.tenant)
+        found = changes.find(which)
+        held = changes.drop(found)
+        if ids := tuple(item.id for item in found if not (item.retired and item.id in held)):
+            event = MemoryDeleted(
+                user=found[0].user_id, items=ids, held=len(held.intersection(ids)), by=caller.signature
+            )
+            system.gateway.administer(transaction, caller, event)
+        return Deletion(deleted=len(found) - len(held), held=len(held))
+
+    deletion = system.database.write(commit)
+    if deletion.deleted:  # any user can get here, so the file is not rewritten: all writers would wait for that
+        purging.empty_log(system.database)
+    return deletion
+
+
+def _owner(system: System, caller: User, user: str | None, for_others: Permission) -> str:
+    if user is None or user.lower() == caller.id.lower():
+        return caller.actor
+    system.access.require(caller, for_others)
+    with system.database.read() as connection:
+        return inputs.actor_of(connection, caller.tenant, user)
+
+
+def _alive(system: System) -> sa.ColumnElement[bool]:
+    return queries.alive(system.journal.clock(), system.settings.memory.expire_after)
+
+
+def _oversees(system: System, caller: User) -> bool:
+    return decides_lessons(caller) or system.access.permits(caller, "read the audit log")
+
+
+def _lessons_for(system: System, caller: User) -> sa.ColumnElement[bool]:
+    cleared = _items.classification.in_(up_to(system.access.clearance(caller)))
+    lessons = (_items.tenant == caller.tenant) & _items.sharing.is_not(None) & cleared & _alive(system)
+    return lessons if _oversees(system, caller) else lessons & (queries.SHARED | (_items.owner == caller.actor))
+
+
+def _show(
+    system: System, caller: User, which: sa.ColumnElement[bool], cursor: str | None, limit: int
+) -> Page[MemoryView]:
+    """It is recorded before anything is shown."""
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, queries.SELECT.where(which), _items.id, cursor, limit)
+    found = queries.of_rows(rows)
+    read = [item for item in found if system.access.clears(caller, item.classification)]
+    values = _own_values(system, caller, read)
+    if read:
+        event = MemoryRead(
+            users=tuple(sorted({item.user_id for item in read})),
+            items=tuple(item.id for item in read),
+            revealed={item_id: tuple(sorted(own)) for item_id, own in values.items() if own},
+            by=caller.signature,
+        )
+        system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    return Page(items=[_view(system, caller, item, values.get(item.id, {})) for item in found], next=more)
+
+
+def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str, Values]:
+    """By item. A restricted value that a tool gave, or someone else typed, stays masked, as it was in the run."""
+    if not (own := [item for item in found if item.owner == caller.actor and item.sealed]):
+        return {}
+    keys = system.gateway.vault_keys()
+    opened = {item.id: Contents.of(keys, item) for item in own}
+
+    def is_shown(token: str, contents: Contents) -> bool:
+        is_unrestricted = (
+            contents.values[token].unrestricted and parse_token(token).kind in system.workspace.unrestricted
+        )
+        return is_unrestricted or caller.actor in contents.suppliers[token]
+
+    return {
+        item_id: {token: value for token, value in each.values.items() if is_shown(token, each)}
+        for item_id, each in opened.items()
+    }
+
+
+def _view(system: System, caller: User, item: Item, values: Values) -> MemoryView:
+    is_cleared = system.access.clears(caller, item.classification)
+    knows_whose = item.owner == caller.actor or _oversees(system, caller)
+    return MemoryView(
+        id=item.id,
+        kind=item.kind,
+        key=str(restore(item.key, values)) if is_cleared else "",
+        text=str(restore(item.text, values)) if is_cleared else None,
+        classification=item.classification,
+        untrusted=item.tainted,
+        sharing=item.sharing,
+        held=item.retired,
+        user=item.user_id if knows_whose else None,
+        agent=item.agent,
+        run_id=item.run_id if knows_whose else None,
+        created_at=datetime.fromisoformat(item.created_at),
+        expires_at=datetime.fromisoformat(item.used_at) + timedelta(seconds=system.settings.memory.expire_after),
+    )

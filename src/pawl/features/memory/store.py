@@ -1,0 +1,267 @@
+"""The crossing to long-term memory: what is kept, and what comes back."""
+
+import re
+import threading
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import MemoryExpired
+from pawl.domain.classification import Classification, up_to
+from pawl.domain.errors import Conflict, InvalidRequest
+from pawl.domain.findings import Finding
+from pawl.domain.knowledge import Stopped
+from pawl.domain.memory import Kind
+from pawl.domain.placeholders import TOKEN, Value, restore
+from pawl.domain.tools import RunContext
+from pawl.domain.users import KERNEL
+from pawl.domain.values import new_id, stamp
+from pawl.features.memory import queries
+from pawl.features.memory.noted_tasks import tasks_repeating
+from pawl.features.memory.queries import Changes, Item
+from pawl.features.memory.ranking import Candidate, fits, gist_of, rank
+from pawl.features.memory.semantic_search import Similarity
+from pawl.features.memory.values import Contents
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.locks import join_admissions
+from pawl.storage.tables.memory import memories
+from pawl.workspace.settings import Settings
+
+_items = memories.c
+
+_SAME_USE = timedelta(hours=1)
+"""A use is not written down again within this, which spares most recalls a commit."""
+_SHARED_WORDS = 0.4
+
+
+class Opened(NamedTuple):
+    item: Item
+    contents: Contents
+    about: Candidate
+
+
+class Kept(NamedTuple):
+    id: str
+    replaced: Sequence[str] = ()
+    contradicts: Sequence[str] = ()
+    """Trusted items that it would have replaced, had it been trusted itself."""
+
+
+class LongTermMemory:
+    """Its methods block, and raise `PawlError` or `Stopped`. Their texts come from `carry`."""
+
+    def __init__(self, gateway: Gateway, settings: Settings, similarity: Similarity) -> None:
+        self.similarity = similarity
+        self._gateway, self._journal, self._database = gateway, gateway.journal, gateway.journal.database
+        self._settings, self._zone = settings.memory, ZoneInfo(settings.timezone)
+
+    def recall(
+        self, context: RunContext, ceiling: Classification, query: str, kind: Kind | None, period: str, limit: int
+    ) -> list[Opened]:
+        known = {each.item.id: each for each in self._read(queries.readable(context.tenant, context.actor, ceiling))}
+        today, contents = self._day(self._journal.clock()), Contents()
+        masked = _mask_known(contents.mask(query), contents, list(known.values()))
+        asked = gist_of(masked, contents.values, today, self._settings.distinct, asking=True)
+        if period.strip():
+            if not (periods := gist_of(period, {}, today, (), asking=True).periods):
+                raise InvalidRequest("The period is not understood. Write it like 2026-11, 2026-11-03 or last week.")
+            asked = replace(asked, periods=periods)
+        everything = [each.about for each in known.values()]
+        fitting = [each for each in everything if kind in (None, each.kind) and fits(each, asked, today)]
+        if asked.terms:
+            compared = [known[each.id].item for each in fitting]
+            cosines = self.similarity.cosines(context, masked, compared)
+            chosen = rank(asked, fitting, everything, cosines, self._settings.min_similarity, today)
+        else:  # only a kind or a period is asked for, unless the query is something like "Why?"
+            chosen = [each.id for each in fitting] if kind or asked.periods or not masked else []
+        found = [known[each] for each in chosen[:limit]]
+        self._use(context.tenant, [each.item for each in found])
+        return found
+
+    def remember(self, context: RunContext, kind: Kind, text: str, key: str) -> Kept:
+        contents, now = Contents(), stamp(self._journal.clock())
+        item = Item(
+            id=new_id("mem"),
+            tenant=context.tenant,
+            owner=context.actor,
+            user_id=context.user,
+            kind=kind,
+            key=contents.mask(key, context.supplied),
+            text=contents.mask(text, context.supplied),
+            classification=context.labels.classification,
+            tainted=context.labels.tainted,
+            sharing="proposed" if kind == "lesson" else None,
+            agent=context.agent,
+            run_id=context.run_id,
+            call=context.idempotency_key,
+            created_at=now,
+            used_at=now,
+        )
+        if not item.text:
+            raise InvalidRequest("The text is empty. Say what is to be remembered.")
+        if kind == "lesson" and contents.values:
+            raise InvalidRequest("A lesson may be shared with other users, so it can hold no token. Write it without.")
+        new, older = self._opened(item, contents), self._read(_rivals(item))
+        near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
+        cosines = self.similarity.cosines(context, _with_key(item), near)
+        alike = {each for each, cosine in cosines.items() if cosine >= self._settings.merge_similarity}
+        # Compared ahead, so that the transaction, which holds up other writers, only has to look at the few left.
+        unrelated = {e.item.id for e in older if not (_is_twin(e, new) or _has_same_key(e, new))} - alike
+        return self._database.write(partial(self._keep, new, alike, unrelated, context.cancelled))
+
+    def forget(self, context: RunContext, item_id: str) -> bool:
+        """Delete an item and the noted tasks that repeat it. Return False if the user has no such item."""
+        readable = queries.readable(context.tenant, context.actor, context.labels.classification)
+        with self._database.read() as connection:
+            tasks = tasks_repeating(connection, self._gateway.key_file, readable & (_items.id == item_id))
+
+        def commit(transaction: Transaction) -> bool:
+            changes = Changes(transaction, context.tenant)
+            _require_wanted(context.cancelled)
+            found = changes.find(readable, self._alive(), _items.id == item_id)
+            if found and found[0].is_shared:
+                raise Conflict("That lesson is shared with other users, so only a person can delete it.")
+            if found and context.labels.tainted and not found[0].tainted:
+                raise Conflict(
+                    "This run has read untrusted text, so it cannot delete what a trusted one remembered. "
+                    "The user can, on the console's page Memory or with `pawl memory delete`."
+                )
+            removable = [task for task in tasks if task.tainted or not context.labels.tainted]
+            changes.drop(found and [*found, *removable])
+            return bool(found)
+
+        return self._database.write(commit)
+
+    def _keep(
+        self, new: Opened, alike: set[str], unrelated: set[str], stop: threading.Event, transaction: Transaction
+    ) -> Kept:
+        item = new.item
+        join_admissions(transaction)  # so that no rotation passes over what is sealed here
+        changes = Changes(transaction, item.tenant)
+        _require_wanted(stop)
+        if done := changes.find(_items.run_id == item.run_id, _items.call == item.call):
+            return Kept(done[0].id)
+        if not changes.connection.scalar(sa.select(tables.runs.c.id).filter_by(id=item.run_id)):
+            raise Conflict("The run has been erased.")
+        keys = self._gateway.key_file.load(changes.connection)
+        older = self._open(keys, changes.find(_rivals(item), self._alive(), _items.id.not_in(unrelated)))
+        twins = [each.item for each in older if _is_twin(each, new)]
+        if standing := [each for each in twins if each.is_decided or (item.tainted and not each.tainted)]:
+            return Kept(standing[0].id)
+        outdated = [
+            each.item
+            for each in older
+            if not each.item.is_shared and (each.item in twins or each.item.id in alike or _has_same_key(each, new))
+        ]
+        replaced = [each for each in outdated if each.tainted or not item.tainted]
+        changes.drop(replaced)
+        self._make_room(transaction, changes, item)
+        heritable = (each.key for each in replaced if item.tainted or not each.tainted)
+        inherited = item.key or next((key for key in heritable if key and not TOKEN.search(key)), "")
+        changes.add(new.contents.sealed_into(keys, replace(item, key=inherited)))
+        return Kept(item.id, [each.id for each in replaced], [each.id for each in outdated if each not in replaced])
+
+    def _make_room(self, transaction: Transaction, changes: Changes, item: Item) -> None:
+        own = queries.owned(item.tenant, item.owner) & self._alive()
+        count = changes.connection.scalar(sa.select(sa.func.count()).where(own)) or 0
+        if (excess := count + 1 - self._settings.max_items) <= 0:
+            return
+        # Like replacing and forgetting, this must not let a tainted run remove what a clean one wrote.
+        removable = [each for each in changes.find(own, _items.kind == "task") if each.tainted or not item.tainted]
+        tasks = sorted(removable, key=lambda each: each.used_at)[:excess]
+        if len(tasks) < excess:
+            raise Conflict(f"This user's memory is full, at {count} items. Some have to be deleted first.")
+        changes.drop(tasks)
+        event = MemoryExpired(items=tuple(each.id for each in tasks), reason="full")
+        self._journal.append_admin(transaction, item.tenant, event, KERNEL)
+
+    def _use(self, tenant: str, used: Sequence[Item]) -> None:
+        now = self._journal.clock()
+        lately = stamp(now - min(_SAME_USE, timedelta(seconds=self._settings.expire_after / 100)))
+        if ids := [item.id for item in used if item.used_at < lately]:
+            self._database.write(lambda transaction: Changes(transaction, tenant).update(ids, used_at=stamp(now)))
+
+    def _read(self, which: sa.ColumnElement[bool]) -> list[Opened]:
+        with self._database.read() as connection:
+            found, keys = queries.find(connection, which, self._alive()), self._gateway.key_file.load(connection)
+        return self._open(keys, found)
+
+    def _open(self, keys: Keys, found: Sequence[Item]) -> list[Opened]:
+        return [self._opened(item, Contents.of(keys, item)) for item in found]
+
+    def _opened(self, item: Item, contents: Contents) -> Opened:
+        day = self._day(datetime.fromisoformat(item.created_at))
+        gist = gist_of(_with_key(item), contents.values, day, self._settings.distinct)
+        return Opened(item, contents, Candidate(item.id, item.kind, day, item.key, gist))
+
+    def _alive(self) -> sa.ColumnElement[bool]:
+        return queries.alive(self._journal.clock(), self._settings.expire_after)
+
+    def _day(self, moment: datetime) -> date:
+        return moment.astimezone(self._zone).date()
+
+
+def _require_wanted(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise Stopped
+
+
+def _with_key(item: Item) -> str:
+    return f"{item.key}: {item.text}" if item.key else item.text
+
+
+def _rivals(item: Item) -> sa.ColumnElement[bool]:
+    """What it might replace. A task is history, so only one of the same day can be its twin."""
+    same = queries.owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
+    if item.kind == "task":
+        since = stamp(datetime.fromisoformat(item.created_at) - timedelta(days=1))
+        return same & (_items.kind == "task") & (_items.created_at > since)
+    return same & _items.kind.in_(("fact", "preference") if item.kind in ("fact", "preference") else (item.kind,))
+
+
+def _bare(masked: str, contents: Contents) -> list[str]:
+    """Less case, spacing and punctuation, but for what lies within a number."""
+    text = unicodedata.normalize("NFKC", str(restore(masked, contents.values, normal=True))).casefold()
+    pieces = re.findall(r"-?\d+(?:[.,]\d+)*|\S", text)
+    return [each for each in pieces if each[-1] in "%#@" or not unicodedata.category(each[-1]).startswith("P")]
+
+
+def _is_twin(old: Opened, new: Opened) -> bool:
+    """The same words can mean another thing on another day, as "last month" does."""
+    same_time = old.about.gist.periods == new.about.gist.periods
+    same_time &= new.item.kind != "task" or old.about.day == new.about.day
+    same_key = not (old.item.key and new.item.key) or _has_same_key(old, new)
+    return same_time and same_key and _bare(old.item.text, old.contents) == _bare(new.item.text, new.contents)
+
+
+def _has_same_key(old: Opened, new: Opened) -> bool:
+    key = _bare(new.item.key, new.contents)
+    return bool(key) and new.item.kind != "task" and key == _bare(old.item.key, old.contents)
+
+
+def _is_worded_alike(older: Opened, newer: Opened) -> bool:
+    """Whatever the embedding model thinks, two that are about different things stay two."""
+    old, new = older.about.gist, newer.about.gist
+    is_about_the_same = (old.periods, old.subjects) == (new.periods, new.subjects)
+    return is_about_the_same and len(old.terms & new.terms) >= _SHARED_WORDS * len(old.terms | new.terms)
+
+
+def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str:
+    """A name that no detector finds is bare in a new run's query. It still finds its items, and is not embedded."""
+    placeholders = {at for token in TOKEN.finditer(masked) for at in range(*token.span())}
+
+    def placeholder(found: Finding) -> str:
+        typed = masked[found.start : found.end]
+        return typed if found.start in placeholders else contents.token(found.kind, Value(typed, found.normal))
+
+    return Echoes.of(*(each.contents.values for each in known)).replace(masked, placeholder)

@@ -1,0 +1,116 @@
+"""Long-term memory as three tools, so that it passes the gate and enters the journal like any other."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import structlog
+
+from pawl.domain.classification import CLASSIFICATIONS, exceeds, highest
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.knowledge import Stopped
+from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
+from pawl.domain.users import User
+from pawl.domain.values import JsonObject
+from pawl.features.memory.store import LongTermMemory, Opened
+from pawl.gateway.identity.access import Access
+from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.scanner import Scanned
+from pawl.tools.attempt import Attempt, Backend, CannotSend, doubtful, failed
+from pawl.tools.threads import in_thread
+from pawl.workspace.fields import NAME
+from pawl.workspace.tools import Tool
+
+log = structlog.get_logger()
+
+_OURS = Labels(tainted=False, classification="public")
+"""For a result that holds nothing but Pawl's own words."""
+_BESIDE = "This run has read untrusted text, so the earlier item stays too. The user can delete either."
+
+
+class MemoryBackend(Backend):
+    def __init__(self, memory: LongTermMemory, access: Access) -> None:
+        self._memory, self._access = memory, access
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
+        assert isinstance(context, RunContext)
+        if tool.member != "recall" and exceeds(context.labels.classification, tool.classification):
+            raise CannotSend(
+                f"This run has seen {context.labels.classification} data, and this memory is for "
+                f"{tool.classification} data at most. Nothing was changed. Go on without it."
+            )
+        work = {"recall": self._recall, "remember": self._remember, "forget": self._forget}[tool.member or ""]
+        return _MemoryAttempt(partial(work, tool, arguments, context), tool, context)
+
+    def _recall(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
+        assert tool.memory
+        user = User(id=context.user, actor=context.actor, tenant=context.tenant, roles=context.roles)
+        ceiling = min(self._access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
+        query, kind, period = arguments.get("query", ""), arguments.get("kind"), arguments.get("period", "")
+        found = self._memory.recall(context, ceiling, query, kind, period, tool.memory.items)
+        supplied = defaultdict(list)
+        for each in found:
+            for token, actors in each.contents.suppliers.items():
+                for actor in actors:
+                    supplied[_own(actor)].append(carry(token, each.contents.values))
+        labels = Labels(
+            tainted=any(each.item.tainted for each in found),
+            classification=highest(each.item.classification for each in found),
+            supplied=dict(supplied) or None,
+        )
+        return Outcome(status="ok", result=[_shown(each) for each in found], labels=labels)
+
+    def _remember(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
+        kept = self._memory.remember(context, arguments["kind"], arguments["text"], arguments.get("key", ""))
+        result: JsonObject = {"remembered": _own(kept.id)}
+        if kept.replaced:
+            result["replaced"] = list(map(_own, kept.replaced))
+        if kept.contradicts:
+            result |= {"beside": list(map(_own, kept.contradicts)), "note": _BESIDE}
+        return Outcome(status="ok", result=result, labels=_OURS)
+
+    def _forget(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
+        """A second attempt finds nothing, so that is no failure."""
+        was_there = NAME.fullmatch(arguments["id"]) and self._memory.forget(context, arguments["id"])
+        absent = {"forgotten": False, "note": "There is no such item. Take the id from a recall."}
+        return Outcome(status="ok", result={"forgotten": True} if was_there else absent, labels=_OURS)
+
+
+def _own(name: str) -> str:
+    """An id of Pawl's, which no detector may take for a secret."""
+    return Scanned.of(name, [], is_name=True)
+
+
+def _shown(opened: Opened) -> JsonObject:
+    item, values = opened.item, opened.contents.values
+    shown: JsonObject = {"id": _own(item.id), "kind": item.kind, "noted": opened.about.day.isoformat()}
+    shown |= {name: carry(text, values) for name, text in (("key", item.key), ("text", item.text)) if text}
+    return shown | ({"untrusted": True} if item.tainted else {})
+
+
+class _MemoryAttempt:
+    def __init__(self, work: Callable[[], Outcome], tool: Tool, context: RunContext) -> None:
+        self._work, self._tool, self._stop = work, tool, context.cancelled
+
+    def start(self) -> asyncio.Future[Outcome]:
+        return in_thread(self._run, self._tool.name)
+
+    def interrupt(self) -> None:
+        self._stop.set()
+
+    def cut_short(self, why: str) -> Outcome:
+        return doubtful(self._tool, why)
+
+    def _run(self) -> Outcome:
+        try:
+            return self._work()
+        except Stopped:
+            return failed("Nothing was changed.")
+        except Unavailable as error:  # a commit may have gone through all the same
+            return doubtful(self._tool, str(error), retryable=True)
+        except PawlError as error:
+            return failed(str(error))
+        except Exception as error:
+            log.exception("memory failed", tool=self._tool.name)
+            return failed(f"Memory failed with {type(error).__name__}. The server's log has more.")

@@ -1,0 +1,81 @@
+"""The values in a remembered item. It has tokens of its own, and their values are sealed with the vault's key."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import structlog
+
+from pawl.domain.findings import NAME_AND_ADDRESS
+from pawl.domain.placeholders import Value, escape, parse_token, token_for
+from pawl.domain.values import storable, to_json
+from pawl.features.memory.queries import Changes, Item
+from pawl.gateway.masking.scanner import Scanned
+from pawl.gateway.masking.vault import Identity
+from pawl.gateway.masking.vault_keys import Keys
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Contents:
+    """By token."""
+
+    values: dict[str, Value] = field(default_factory=dict)
+    suppliers: dict[str, list[str]] = field(default_factory=dict)
+    """The actors who typed each."""
+
+    @classmethod
+    def of(cls, keys: Keys, item: Item) -> Self:
+        """Empty if it cannot be opened. Its tokens then restore nothing."""
+        if not (item.vault_key and item.sealed):
+            return cls()
+        key = keys.by_id.get(item.vault_key)
+        if not (content := key and key.open(item.sealed, _place(item))):
+            log.error("remembered values cannot be opened", item=item.id, key=item.vault_key, key_present=bool(key))
+            return cls()
+        values, suppliers = json.loads(content)
+        return cls({token: Value(*value) for token, value in values.items()}, suppliers)
+
+    def mask(self, carried: str, supplied: Mapping[str, Collection[Identity]] | None = None) -> str:
+        """Take in the values that are marked in a text from `carry`."""
+        pieces, done = [], 0
+        findings, restricted = (carried.findings, carried.restricted) if isinstance(carried, Scanned) else ((), ())
+        for found in findings:
+            start, end, kind, normal = found
+            unrestricted = kind in NAME_AND_ADDRESS and found not in restricted
+            token = self.token(kind, Value(carried[start:end], normal, unrestricted))
+            self.suppliers[token] = [actor for actor, theirs in (supplied or {}).items() if (kind, normal) in theirs]
+            pieces += [escape(carried[done:start]), token]
+            done = end
+        masked: str = storable("".join([*pieces, escape(carried[done:])]).replace("\0", "\ufffd").strip())
+        return masked
+
+    def token(self, kind: str, value: Value) -> str:
+        kinds = {token: parse_token(token).kind for token in self.values}
+        known = next((token for token in kinds if (kinds[token], self.values[token]) == (kind, value)), None)
+        token = known or token_for(kind, Counter(kinds.values())[kind] + 1)
+        self.values[token] = value
+        return token
+
+    def without(self, tokens: Collection[str]) -> Self:
+        left = self.values.keys() - set(tokens)
+        return type(self)({t: self.values[t] for t in left}, {t: self.suppliers.get(t, []) for t in left})
+
+    def sealed_into(self, keys: Keys, item: Item) -> Item:
+        if not self.values:
+            return replace(item, vault_key=None, sealed=None)
+        content = to_json([self.values, self.suppliers]).encode()
+        return replace(item, vault_key=keys.current.id, sealed=keys.current.seal(content, _place(item)))
+
+    def save(self, changes: Changes, keys: Keys, item: Item) -> None:
+        """In place of what a stored item has."""
+        item = self.sealed_into(keys, item)
+        changes.update([item.id], vault_key=item.vault_key, sealed=item.sealed)
+
+
+def _place(item: Item) -> str:
+    """So that a row which was given to another user opens nothing."""
+    return f"memory {item.tenant} {item.owner} {item.id}"

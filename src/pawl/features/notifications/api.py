@@ -1,0 +1,49 @@
+"""Routes for webhooks and mail."""
+
+from fastapi import APIRouter
+
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.problems import documented
+from pawl.domain.views import Page
+from pawl.features.notifications import service
+from pawl.features.notifications.mail import MailTrial, send_test_mail
+from pawl.features.notifications.service import Retried, Trial, Undelivered
+from pawl.gateway.inputs import DEFAULT_PAGE
+
+router = APIRouter(tags=["Webhooks"], responses=documented(403))
+
+
+class Addressee(Body):
+    user: str
+
+
+@router.get("/notices")
+def list_notices(
+    system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+) -> Page[Undelivered]:
+    """Those that have not reached their webhook."""
+    return service.list_undelivered(system, caller, cursor=cursor, limit=limit)
+
+
+@router.post("/notices/retry")
+def retry_notices(system: Served, caller: Caller) -> Retried:
+    """Queue afresh every notice that has failed."""
+    return service.retry(system, caller)
+
+
+@router.post("/notices/{notice_id}/retry", responses=documented(404))
+def retry_notice(system: Served, caller: Caller, notice_id: str) -> Retried:
+    """Queue one notice afresh."""
+    return service.retry(system, caller, notice_id)
+
+
+@router.post("/webhooks/{name}/test", responses=documented(404))
+def test_webhook(system: Served, caller: Caller, name: str) -> Trial:
+    """Send a test notice now, and say whether the receiver took it."""
+    return service.send_test(system, caller, name)
+
+
+@router.post("/mail/test", responses=documented(409))
+def test_mail(system: Served, caller: Caller, body: Addressee) -> MailTrial:
+    """Send a test mail to a user now, and say whether the mail server took it."""
+    return send_test_mail(system, caller, body.user)

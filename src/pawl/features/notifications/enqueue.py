@@ -1,0 +1,92 @@
+"""What webhooks and people are told, queued in the transaction of the events that it announces.
+
+A notice leaves the host, so it holds ids and the workspace's own names, never what a person, model or tool wrote.
+"""
+
+from collections.abc import Iterator, Set
+from datetime import datetime
+from typing import Literal, Self
+
+import sqlalchemy as sa
+
+from pawl.domain.approvals import Approval
+from pawl.domain.events import ApprovalEscalated, ApprovalReminded, ApprovalRequested, QuestionAsked, RunEnded
+from pawl.domain.run import Run
+from pawl.domain.trees import parent_of
+from pawl.domain.values import Frozen, JsonObject, new_id, stamp
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.workspace.sections.webhooks import Topic
+
+_PAGES = {"approval_id": "approvals", "alert_id": "alerts", "proposal_id": "proposals", "run_id": "runs"}
+
+
+class Notice(Frozen):
+    """In the shape that Standard Webhooks recommends."""
+
+    type: Topic | Literal["webhook.test"]
+    timestamp: datetime
+    data: JsonObject
+
+    def linked(self, console: str | None) -> Self:
+        """With the address of the page that it is about, if the console's is known."""
+        page = next((f"/{path}/{self.data[key]}" for key, path in _PAGES.items() if key in self.data), "/inbox")
+        return self.model_copy(update={"data": self.data | {"link": f"{console}/console{page}"}}) if console else self
+
+
+def calls_needing_operator(run: Run) -> set[str]:
+    return {call.id for call in run.open_calls.values() if call.needs_operator}
+
+
+def queue_notices(ledger: Ledger, doubted_before: Set[str]) -> None:
+    run = ledger.run
+    for topic, details in _news(ledger, doubted_before):
+        data = {"run_id": run.id, "agent": run.created.agent, "status": run.status} | details
+        data |= {"parent": parent_of(run.id)} if run.created.parent else {}
+        queue_notice(ledger.transaction, run.tenant, run.id, topic, data, ledger.now)
+
+
+def queue_notice(
+    transaction: Transaction, tenant: str, about: str, topic: Topic, data: JsonObject, now: datetime
+) -> None:
+    """`about` is the id of a run, an alert or a proposal.
+
+    The row names no webhook yet, because this process may lack the variables that define them.
+    """
+    body = Notice(type=topic, timestamp=now, data={"tenant": tenant} | data).model_dump_json()
+    row = {"id": new_id("msg"), "tenant": tenant, "run_id": about, "type": topic, "body": body}
+    schedule = {"attempts": 0, "created_at": stamp(now), "due_at": stamp(now)}
+    transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
+
+
+def _news(ledger: Ledger, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
+    """Nobody is called to an approval or a question that the same transaction has already closed."""
+    run = ledger.run
+    for event in ledger.appended:
+        match event:
+            case ApprovalRequested() if run.approvals[event.approval].status == "pending":
+                topic: Topic = "approval.revised" if event.revision > 1 else "approval.waiting"
+                yield topic, _about(run, run.approvals[event.approval])
+            case ApprovalEscalated() if run.approvals[event.approval].status == "pending":
+                yield "approval.escalated", _about(run, run.approvals[event.approval])
+            case ApprovalReminded() if run.approvals[event.approval].status == "pending":
+                yield "approval.reminder", _about(run, run.approvals[event.approval])
+            case QuestionAsked() if run.calls[event.call].stage == "question":
+                yield "question.asked", {"call": event.call}
+            case RunEnded():
+                yield "run.finished", {"reason": event.reason}
+    # No one event says this: a doubt also falls to a person when its lookup ends without an answer.
+    for call in sorted(calls_needing_operator(run) - doubted_before):
+        yield "call.in_doubt", {"call": call, "tool": run.calls[call].tool}
+
+
+def _about(run: Run, approval: Approval) -> JsonObject:
+    return {
+        "approval_id": approval.id,
+        "revision": approval.revision,
+        "tool": run.calls[approval.call].tool,
+        "rules": list(dict.fromkeys(need.rule for need in approval.requirements)),
+        "roles": approval.audience,
+        "expires_at": approval.expires_at,
+    }

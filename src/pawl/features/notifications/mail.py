@@ -1,0 +1,151 @@
+"""Personal notices: who is told of what waits, and sending each their own."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.approvals import NAME, Approval, Voter, asks
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound
+from pawl.domain.run import Run
+from pawl.domain.users import User, person_id
+from pawl.domain.values import Frozen, new_id, stamp
+from pawl.features.notifications.enqueue import Notice
+from pawl.features.notifications.mail_sender import MailSender
+from pawl.gateway.identity.actors import find_actor
+from pawl.gateway.identity.authentication import is_blocked
+from pawl.gateway.identity.directory import in_force
+from pawl.gateway.identity.voters import roster_of, says_of
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.tables.approvers import covers
+from pawl.workspace.sections.mail import Mail
+
+log = structlog.get_logger()
+
+MAX_RECIPIENTS = 100
+"""Of one notice. A rule that asks everyone must not mail the whole company."""
+
+_keys, _sign_ins, _users = tables.keys.c, tables.sign_ins.c, tables.users.c
+
+
+class MailTrial(Frozen):
+    user: str
+    delivered: bool
+    error: str | None
+
+
+def send_test_mail(system: System, caller: User, user: str) -> MailTrial:
+    """One attempt, now and from this process. Nothing is queued."""
+    system.access.require(caller, "control every run")
+    settings, user = system.workspace.settings, person_id(user.strip())
+    if settings.mail is None:
+        raise Conflict("pawl.yaml has no 'mail' section. Add one, with the SMTP server's host and a sender.")
+    sender, address, now = (
+        MailSender(settings.mail, system.root),
+        _address(system, caller.tenant, user),
+        system.journal.clock(),
+    )
+    if objection := sender.objection(user, address):
+        raise InvalidRequest(objection)
+    notice = Notice(type="webhook.test", timestamp=now, data={}).linked(settings.console.url)
+    error = sender.send(new_id("msg"), notice, address, now)
+    return MailTrial(user=user, delivered=error is None, error=error)
+
+
+class Postman:
+    def __init__(self, system: System, mail: Mail) -> None:
+        self.mail = mail
+        self._system = system
+        self._sender = MailSender(mail, system.root)
+
+    def send(self, row: sa.Row[*tuple[Any, ...]], notice: Notice) -> str | None:
+        """Nobody is called to an approval that was decided while the mail server was down."""
+        system = self._system
+        if approval := notice.data.get("approval_id"):
+            with system.database.read() as connection:
+                if connection.scalar(sa.select(tables.approvals.c.status).filter_by(id=approval)) != "pending":
+                    return None
+        address = _address(system, row.tenant, row.recipient)
+        return self._sender.objection(row.recipient, address) or self._sender.send(
+            row.id, notice, address, system.journal.clock()
+        )
+
+
+def recipients(system: System, notice: Notice) -> list[str]:
+    """Those who could move it on just now."""
+    with system.database.read() as connection:
+        try:
+            run = replay(read_entries(connection, notice.data["run_id"]))
+        except NotFound:
+            return []
+        if (approval := run.approvals.get(notice.data.get("approval_id", ""))) is None:
+            return [run.user.id] if run.calls_at("question") else []
+        names = sorted(set(_awaited(system, connection, run, approval))) if approval.status == "pending" else []
+    if len(names) > MAX_RECIPIENTS:
+        log.warning("too many to mail", run=run.id, asked=len(names), mailed=MAX_RECIPIENTS)
+    return names[:MAX_RECIPIENTS]
+
+
+def _awaited(system: System, connection: sa.Connection, run: Run, approval: Approval) -> Iterator[str]:
+    needs, spoken = approval.open_requirements, {voter.speaks_for for voter in approval.approvers}
+    everyone = [ask for need in needs for ask in asks(need)]
+    people, roles = _people(system, connection, run.tenant), tuple(ask.role for ask in everyone)
+    deputies = set(
+        connection.scalars(
+            sa.select(covers.c.deputy).filter_by(tenant=run.tenant).where(in_force(system.journal.clock()))
+        )
+    )
+
+    def is_awaited(voter: Voter) -> bool:
+        return voter.speaks_for not in spoken and any(approval.counts(voter, need) for need in needs)
+
+    if any(need.role is None for need in needs):
+        yield run.user.id
+    for user in people.values():
+        may_vote = user.actor not in approval.votes and system.access.clears(user, run.classification)
+        is_candidate = may_vote and (user.holds_any(roles) or user.id in deputies)
+        if is_candidate and any(map(is_awaited, says_of(system, connection, user, run.classification))):
+            yield user.id
+    # A manager who has never signed in has no roles yet, and gets them by following the link.
+    for name in (ask.trait[1] for ask in everyone if ask.trait and ask.trait[0] == NAME):
+        if name not in people and not _is_shut_out(connection, run.tenant, name):
+            yield name
+
+
+def _people(system: System, connection: sa.Connection, tenant: str) -> dict[str, User]:
+    """With the roles of their keys, and those of their last sign-in however old: a new one would bring them back."""
+    held: dict[tuple[str, str], list[str]] = {}
+    is_valid = _keys.revoked_at.is_(None) & (
+        _keys.expires_at.is_(None) | (_keys.expires_at > stamp(system.journal.clock()))
+    )
+    for holder in connection.scalars(sa.select(_keys.holder).where(_keys.tenant == tenant, is_valid)):
+        user = User.model_validate_json(holder)
+        held.setdefault((user.id, user.actor), []).extend(user.roles)
+    signed_in = sa.select(_users.user_id, _users.actor, _sign_ins.roles).join(
+        tables.sign_ins, _users.actor == _sign_ins.id
+    )
+    for name, actor, roles in connection.execute(
+        signed_in.where(_users.tenant == tenant, _sign_ins.blocked_at.is_(None))
+    ):
+        held.setdefault((name, actor), []).extend(roles.split())
+    return {
+        name: User(id=name, actor=actor, tenant=tenant, roles=system.access.expand(tenant, roles))
+        for (name, actor), roles in held.items()
+    }
+
+
+def _is_shut_out(connection: sa.Connection, tenant: str, name: str) -> bool:
+    """For someone without roles: they are blocked, or they once had a key."""
+    actor = find_actor(connection, tenant, name)
+    return bool(
+        actor and (is_blocked(connection, actor) or connection.scalar(sa.select(_keys.id).filter_by(actor=actor)))
+    )
+
+
+def _address(system: System, tenant: str, name: str) -> str:
+    """Many are named by their address."""
+    with system.database.read() as connection:
+        return roster_of(system).attributes(connection, tenant, name, system.journal.clock()).get("email", name)

@@ -1,0 +1,87 @@
+"""Webhooks: delivering notices, seeing what has not arrived, and trying again."""
+
+import asyncio
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from pawl.domain.errors import NotFound, suggest
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, new_id
+from pawl.domain.views import Page
+from pawl.features.approvals.rerouting import reroute_continuously
+from pawl.features.notifications import queries
+from pawl.features.notifications.delivery import Courier
+from pawl.features.notifications.enqueue import Notice
+from pawl.features.notifications.webhook_sender import Sender
+from pawl.gateway import inputs
+from pawl.runtime.system import System
+from pawl.storage import tables
+
+_outbox = tables.outbox.c
+
+
+class Undelivered(Frozen):
+    id: str
+    webhook: str | None
+    """Null until a server has seen the notice. `(mail)` for one that goes by mail."""
+    recipient: str | None
+    """The user, for a mail."""
+    type: str
+    run_id: str
+    """Or, for a notice of an alert or a proposal, its id."""
+    attempts: int
+    created_at: datetime
+    due_at: datetime | None
+    """The next attempt. Null once it has been given up."""
+    error: str | None
+
+
+class Retried(Frozen):
+    notices: int
+
+
+class Trial(Frozen):
+    webhook: str
+    delivered: bool
+    error: str | None
+
+
+async def deliver_continuously(system: System) -> None:
+    """Until cancelled. In a workspace without webhooks, mail or a directory it soon returns."""
+    async with asyncio.TaskGroup() as chores:
+        chores.create_task(Courier(system).serve())
+        chores.create_task(reroute_continuously(system))
+
+
+def list_undelivered(
+    system: System, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+) -> Page[Undelivered]:
+    system.access.require(caller, "read every run")
+    query = sa.select(tables.outbox).where(_outbox.tenant == caller.tenant)
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, _outbox.id, cursor, limit)
+    return Page(items=[Undelivered(**row._mapping) for row in rows], next=more)
+
+
+def retry(system: System, caller: User, notice_id: str | None = None) -> Retried:
+    """Queue one notice afresh, or all that have failed. Each keeps its id."""
+    system.access.require(caller, "control every run")
+    which = _outbox.error.is_not(None) if notice_id is None else _outbox.id == inputs.known_id("notice", notice_id)
+    which &= _outbox.tenant == caller.tenant
+    count = system.database.write(lambda transaction: queries.renew(transaction, which, system.journal.clock()))
+    if notice_id and not count:
+        raise NotFound(f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.")
+    return Retried(notices=count)
+
+
+def send_test(system: System, caller: User, name: str) -> Trial:
+    """One attempt, now and from this process. Nothing is queued."""
+    system.access.require(caller, "control every run")
+    webhooks = {hook.name: hook for hook in system.workspace.settings.webhooks if caller.tenant in hook.tenants}
+    if name not in webhooks:
+        raise NotFound(f"This tenant has no webhook {name[:80]!r}. {suggest(name, webhooks)}")
+    now = system.journal.clock()
+    notice = Notice(type="webhook.test", timestamp=now, data={"tenant": caller.tenant, "webhook": name})
+    failure = asyncio.run(Sender(webhooks[name], system.root).send(new_id("msg"), notice, now))
+    return Trial(webhook=name, delivered=failure is None, error=failure.error if failure else None)

@@ -1,0 +1,51 @@
+"""What is under way, and charts of what has happened."""
+
+from zoneinfo import ZoneInfo
+
+from fastapi import APIRouter, Response
+
+from pawl.console import charts
+from pawl.console.context import Visit
+from pawl.console.language import Language
+from pawl.features.overview.service import Period, get_overview, get_present, get_waiting_for
+
+router = APIRouter()
+
+_LABEL_EVERY: dict[Period, int] = {"24h": 4, "7d": 1, "30d": 5}
+_MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {
+    "en": ((10**9, "B"), (10**6, "M"), (10**3, "k")),
+    "zh": ((10**8, "亿"), (10**4, "万")),
+}
+
+
+@router.get("/overview")
+def overview(visit: Visit, period: Period = "24h") -> Response:
+    found = get_overview(visit.system, visit.user, period)
+    parts, zone = found.intervals, ZoneInfo(found.timezone)
+    starts = [part.start.astimezone(zone) for part in parts]
+    return visit.page(
+        "overview.html",
+        overview=found,
+        now=found.now,
+        waiting_for=found.waiting_for,
+        as_of=visit.system.journal.clock(),
+        labels=[f"{start:%H:%M}" if period == "24h" else f"{start:%m-%d}" for start in starts],
+        label_every=_LABEL_EVERY[period],
+        short=lambda number: _short(number, visit.language),
+        outcomes=charts.bars([(part.succeeded, part.failed, part.killed) for part in parts]),
+        denials=charts.bars([(part.denied, part.rejected) for part in parts]),
+        tokens=charts.bars([(part.tokens,) for part in parts]),
+        waits=charts.durations([(part.median_wait, part.p95_wait) for part in parts]),
+    )
+
+
+@router.get("/overview/now")
+def present(visit: Visit) -> Response:
+    """What the page polls. The charts cost too much for that."""
+    system, user = visit.system, visit.user
+    return visit.page("overview_now.html", now=get_present(system, user), waiting_for=get_waiting_for(system, user))
+
+
+def _short(number: int, language: Language) -> str:
+    size, name = next(((size, name) for size, name in _MAGNITUDES[language] if number >= size), (1, ""))
+    return f"{round(number / size, 1):g}{name}"

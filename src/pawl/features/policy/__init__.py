@@ -1,0 +1,10 @@
+"""Working on the policy: testing, explaining, replaying and reloading it, and its exposure report."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router", "api:exposure_router", "api:reloading_router"),
+    commands=("cli:app",),
+    pages=("pages:router", "pages:exposure_router", "pages:workspace_router"),
+)

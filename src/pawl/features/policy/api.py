@@ -1,0 +1,97 @@
+"""Routes for the policy's owner."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import ConfigDict, model_validator
+
+from pawl.api.dependencies import Body, Bounded, Caller, Served
+from pawl.api.problems import documented
+from pawl.domain.values import Json, storable
+from pawl.features.policy import explain, exposure, replay, status, test_runner
+from pawl.features.policy.explain import Explanation
+from pawl.features.policy.exposure import Exposure
+from pawl.features.policy.replay import Replay
+from pawl.features.policy.status import PolicyStatus, Reload
+from pawl.features.policy.test_runner import CaseReport
+from pawl.workspace.cases import Situation
+
+router = APIRouter(tags=["Policy"])
+
+
+class DescribedCall(Situation, Bounded):
+    """A call, and the state of the run in which it is made."""
+
+    model_config = ConfigDict(defer_build=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mend_unicode(cls, body: Json) -> Json:
+        """A fault quotes the value, and pydantic cannot carry half of a surrogate pair."""
+        return storable(body)
+
+
+class ReplayRequest(Body):
+    candidate: str | None = None
+    """Rules as YAML, in place of all others. Nothing in it is filled in. By default, the files in policies/."""
+    since: str | None = None
+    """Such as 2026-03-01, yesterday or 30d."""
+    until: str | None = None
+    agent: str | None = None
+
+
+@router.get("/policy/tests")
+def run_policy_tests(system: Served, caller: Caller) -> CaseReport:
+    """Run the cases in policies/ against the files beside them, as they are now."""
+    return test_runner.run_tests(system, caller)
+
+
+@router.post("/policy/explanation")
+def explain_situation(system: Served, caller: Caller, situation: DescribedCall) -> Explanation:
+    """How the policy in force would decide a call. Nothing is sent or recorded."""
+    return explain.explain_situation(system, caller, situation.model_dump(exclude_unset=True))
+
+
+@router.get("/runs/{run_id}/calls/{call_id}/explanation", responses=documented(404, 410))
+def explain_call(
+    system: Served,
+    caller: Caller,
+    run_id: str,
+    call_id: str,
+    current: Annotated[bool, Query(description="Under the policy in force, and not that of the time.")] = False,
+    seq: Annotated[int | None, Query(description="Which of the call's decisions. By default the strictest.")] = None,
+) -> Explanation:
+    """Which rules matched a recorded call, and why."""
+    return explain.explain_call(system, caller, run_id, call_id, seq=seq, current=current)
+
+
+@router.post("/policy/replay")
+def replay_policy(system: Served, caller: Caller, body: ReplayRequest) -> Replay:
+    """Judge the tenant's recorded calls by a candidate policy. The replay is itself recorded."""
+    return replay.replay_policy(system, caller, body.candidate, since=body.since, until=body.until, agent=body.agent)
+
+
+# MERGED The route for what a hijacked model could do.
+exposure_router = APIRouter(prefix="/policy", tags=["Policy"])
+
+
+@exposure_router.get("/exposure")
+def read_exposure(system: Served, caller: Caller) -> Exposure:
+    """Under the policy in force: the effects that need no person, and the paths out from confidential data."""
+    return exposure.read_exposure(system, caller)
+
+
+# MERGED Routes for the policy in force.
+reloading_router = APIRouter(prefix="/policy", tags=["Policy"], responses=documented(403))
+
+
+@reloading_router.get("")
+def get_policy_status(system: Served, caller: Caller) -> PolicyStatus:
+    """The version in force and since when, and any faults that keep the files from replacing it."""
+    return status.policy_status(system, caller)
+
+
+@reloading_router.post("/reload", responses=documented(409))
+def reload_policy(system: Served, caller: Caller) -> Reload:
+    """Load the agents, tools and policy now. If the answer has `faults`, the last good version stays in force."""
+    return status.reload_policy(system, caller)

@@ -1,0 +1,354 @@
+"""Keeping the agents, tools and policy current in each process that serves.
+
+A version is loaded, its totals are counted, it is recorded, and only then is it handed to the gate. Until that moment
+the last good version decides, so a failure at any step changes nothing. The gate admits a call only by the version that
+is recorded as in force, so a process that has yet to load that version admits none.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.definitions import store_definitions
+from pawl.domain.admin_events import (
+    PolicyMended,
+    PolicyRefused,
+    ReloadAnswered,
+    ReloadRequested,
+    WorkspaceLoaded,
+    admin_stream,
+)
+from pawl.domain.edition_events import EditionAccepted
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.events import Event
+from pawl.domain.users import DEFAULT_TENANT, KERNEL
+from pawl.domain.values import storable
+from pawl.features.policy.status import announce_load, is_answered, newest, standing_faults
+from pawl.features.policy.version_choice import awaited_edition, load_own, load_recorded, remember, why_outdated
+from pawl.features.totals.recount import Recount, recount_in_force
+from pawl.policies.policy import Policy
+from pawl.runtime.background_jobs import in_background
+from pawl.runtime.editions import last_accepted, last_load
+from pawl.runtime.loaded_versions import Version, put_in_force, seal_files, version_in_force
+from pawl.runtime.system import System, opening_policy
+from pawl.runtime.totals import is_recount_required
+from pawl.storage import tables
+from pawl.storage.database import Postgres, Transaction
+from pawl.storage.locks import exclude_admissions, join_admissions
+from pawl.workspace.editions import take_edition
+from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
+from pawl.workspace.watching import Fingerprint, fingerprint_files, fingerprint_folders, referenced_files
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 0.5
+SETTLE_SECONDS = 1.0
+RETRY_SECONDS = 5.0
+"""After a failure that is no fault of the files, such as OPA being down."""
+RECHECK_SECONDS = 30.0
+"""After a fault, which a change to something that is not watched may mend: a certificate, say, or a package."""
+
+_MAX_FAULTS = 50
+_CANNOT_FOLLOW = (
+    "A process cannot load the version in force, so it advances no runs. "
+    "Give it what is missing, or put its own files in force with `pawl policy reload`."
+)
+_HEAD = sa.select(sa.func.max(tables.events.c.seq)).filter_by(stream=admin_stream(DEFAULT_TENANT))
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def enforcing(system: System) -> AsyncIterator[None]:
+    """Put the workspace in force, and follow changes to it until the block ends."""
+    enforcer = _Enforcer(system)
+    try:
+        await enforcer.start()
+        async with in_background(enforcer.watch()):
+            yield
+    finally:
+        await enforcer.close()
+
+
+class _Enforcer:
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._opened = AsyncExitStack()
+        """What the policy in force needs."""
+        self._is_open = False
+        self._referenced = referenced_files(system.workspace)
+        self._tried: Fingerprint | None = None
+        self._retry_at = math.inf
+        self._unloadable: tuple[Version | None, float] = None, 0.0
+        """The version in force that failed to load here, and when to try it again."""
+        self._read_to = 0
+        """No request up to this `seq` is still to be answered."""
+        self._recorded: dict[str, Snapshot] = {}
+        """The tools in the last load that was recorded."""
+
+    async def start(self) -> None:
+        """Install what the process loaded when it opened the workspace, unless the files have changed since."""
+        system = self._system
+        system.adopt_pins()
+        self._found_four_eyes()
+        while True:
+            seen, own = self._fingerprint(), system.workspace
+            with suppress(WorkspaceError):  # `watch` reports it
+                own, self._tried = load_own(system), seen
+            if await self._install(own, None):
+                break
+        await self._follow()
+        system.follows_changes = True
+
+    async def close(self) -> None:
+        self._system.follows_changes = False
+        await self._opened.aclose()
+
+    async def watch(self) -> None:
+        seen, seen_at = self._tried, time.monotonic()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            current, now = await asyncio.to_thread(self._fingerprint), time.monotonic()
+            if current != seen:
+                seen, seen_at = current, now
+            with suppress(Unavailable):  # without the journal nothing changes, and the next round tries again
+                is_accepted = await self._follow()
+                request = await asyncio.to_thread(self._catch_up)
+                is_due = current != self._tried or now >= self._retry_at
+                if request and await self._reload(current, request):
+                    self._read_to = request
+                elif not request and is_due and (is_accepted or now - seen_at >= SETTLE_SECONDS):
+                    await self._reload(current)
+                await asyncio.to_thread(self._recount_if_required)
+
+    def _recount_if_required(self) -> None:
+        """Reopen the totals that await a recount. If that fails, they stay closed until the next round."""
+        with self._system.database.read() as connection:
+            is_required = is_recount_required(connection)
+        if is_required:
+            with suppress(PawlError):
+                recount_in_force(self._system)
+
+    def _found_four_eyes(self) -> None:
+        """Record the first edition if pawl.yaml turns four-eyes on. If it is on, log the files that are passed over."""
+        system, edition = self._system, self._system.workspace.edition
+
+        def found(transaction: Transaction) -> None:
+            transaction.lock(admin_stream(DEFAULT_TENANT))
+            if edition and edition.role and not last_accepted(transaction.connection):
+                store_definitions(transaction, [Snapshot.of_edition(edition)])
+                self._append(transaction, EditionAccepted(edition=edition.version, role=edition.role))
+
+        if edition:
+            system.database.write(found)
+            with suppress(WorkspaceError):
+                if files := take_edition(system.root).changed_from(edition):
+                    log.warning("changed files are not in force until `pawl proposals` accepts them", files=files)
+
+    async def _reload(self, seen: Fingerprint, request: int | None = None) -> bool:
+        """Load this process's files, and record the outcome. False if it has to be done again."""
+        retry_at = math.inf
+        try:
+            if not await self._install(await asyncio.to_thread(load_own, self._system), seen, request):
+                return False
+        except _Unrecorded:
+            raise
+        except Exception as error:
+            retry_at = time.monotonic() + (RETRY_SECONDS if isinstance(error, Unavailable) else RECHECK_SECONDS)
+            if await asyncio.to_thread(self._fingerprint) != seen:
+                return False
+            await self._write(partial(self._refuse, faults=_faults(error), request=request))
+        self._tried, self._retry_at = seen, retry_at
+        return True
+
+    async def _install(self, own: Workspace, seen: Fingerprint | None, request: int | None = None) -> bool:
+        """Put this process's files in force, unless they are outdated.
+
+        False if the files or the version in force changed meanwhile: what was read may be part old and part new.
+        """
+        system, version = self._system, Version.of(own)
+
+        def prepare() -> tuple[Version | None, str | Recount]:
+            with system.database.read() as connection:
+                outdated = why_outdated(system, connection, version, request)
+                return version_in_force(connection), outdated or Recount(system, connection, own.rules, own)
+
+        before, prepared = await asyncio.to_thread(prepare)
+        if isinstance(prepared, str):
+            await self._write(partial(self._refuse, faults=(prepared,), request=request))
+        else:
+            async with AsyncExitStack() as opened:
+                # OPA being down must not keep the API from serving those who would stop a run.
+                policy = await self._open(own, version, opened, may_be_down=seen is None or own.edition is not None)
+                if seen is not None and await asyncio.to_thread(self._fingerprint) != seen:
+                    return False
+                try:
+                    if not await self._write(partial(self._record, own, before, prepared, request)):
+                        return False
+                except Unavailable as error:
+                    raise _Unrecorded(str(error)) from None
+                await self._enforce(own, policy, version, opened)
+        self._referenced = referenced_files(own)
+        remember(system, version)
+        return True
+
+    def _record(
+        self, own: Workspace, before: Version | None, recount: Recount, request: int | None, transaction: Transaction
+    ) -> bool:
+        system, connection, version = self._system, transaction.connection, Version.of(own)
+        exclude_admissions(transaction)
+        if version_in_force(connection) != before or awaited_edition(connection) not in (None, version.edition):
+            return False
+        recount.apply(transaction)
+        if version != before:
+            is_shared = isinstance(system.database, Postgres) and own.files and not own.edition
+            keys = system.gateway.key_file.load(connection) if is_shared else None
+            put_in_force(transaction, version, seal_files(keys, own.files) if keys and own.files else None)
+        self._record_load(transaction, own)
+        if standing_faults(connection)[0]:
+            self._append(transaction, PolicyMended(policy=own.policy_snapshot.version))
+        self._answer(transaction, request)
+        return True
+
+    async def _follow(self) -> bool:
+        """Load the version that another process put in force. True if one has been accepted, and awaits loading."""
+        system = self._system
+        in_force = await asyncio.to_thread(system.version_in_force)
+        if in_force is None or in_force.policy is None or (self._is_open and in_force == system.kernel.gate.version):
+            system.is_behind = False
+            return in_force is not None and in_force.policy is None
+        failed, retry_at = self._unloadable
+        if in_force != failed or time.monotonic() >= retry_at:
+            try:
+                await self._adopt(in_force)
+                system.is_behind = False
+            except PawlError as error:
+                if in_force == await asyncio.to_thread(system.version_in_force):
+                    system.is_behind, self._unloadable = True, (in_force, time.monotonic() + RETRY_SECONDS)
+                    await self._write(partial(self._refuse, faults=(_CANNOT_FOLLOW, *_faults(error))))
+        return False
+
+    async def _adopt(self, version: Version) -> None:
+        system = self._system
+        workspace = await asyncio.to_thread(load_recorded, system, version)
+        await self._write(lambda transaction: store_definitions(transaction, workspace.snapshots))
+        async with AsyncExitStack() as opened:
+            await self._enforce(
+                workspace, await self._open(workspace, version, opened, may_be_down=True), version, opened
+            )
+        if self._unloadable[0]:
+            self._unloadable = None, 0.0
+            await self._write(self._withdraw_complaint)
+
+    async def _open(
+        self, workspace: Workspace, version: Version, opened: AsyncExitStack, *, may_be_down: bool
+    ) -> Policy:
+        """Make a policy ready. Unchanged Rego keeps its OPA, so that rules can change while that is down."""
+        running = self._system.kernel.gate.policy
+        if not self._is_open or workspace.rego != self._system.workspace.rego:
+            running = await opened.enter_async_context(opening_policy(workspace, may_be_down=may_be_down))
+        return Policy(workspace.rules, version.policy or "", running.consultant)
+
+    async def _enforce(self, workspace: Workspace, policy: Policy, version: Version, opened: AsyncExitStack) -> None:
+        """Hand a version to the gate. What is no longer needed is left in `opened`."""
+        gate = self._system.kernel.gate
+        replaced, was = gate.policy, gate.version
+        await asyncio.to_thread(self._system.enforce, workspace, policy, version)
+        self._recorded, self._is_open = workspace.tool_snapshots, True
+        if version != was:
+            log.info("workspace reloaded", policy=version.policy, files=version.edition)
+        for name, why in workspace.unavailable.items():
+            log.error("tool held", tool=name, problem=why)
+        if policy.consultant is not replaced.consultant:
+            self._opened, unneeded = opened.pop_all(), self._opened
+            opened.push_async_exit(unneeded)
+
+    def _fingerprint(self) -> Fingerprint:
+        try:
+            with self._system.database.read() as connection:
+                awaited = awaited_edition(connection)
+        except Unavailable:
+            return self._tried or ()
+        if awaited:  # its Python comes from the edition too
+            return (awaited,), *fingerprint_files(path for path in self._referenced if path.suffix != ".py")
+        return fingerprint_folders(self._system.root) + fingerprint_files(self._referenced)
+
+    def _catch_up(self) -> int | None:
+        """Adopt the pins that another process recorded, and return the newest request to reload that is unanswered."""
+        system = self._system
+        system.adopt_pins()
+        if (workspace := system.workspace).tool_snapshots is not self._recorded:
+            system.database.write(partial(self._record_pinned_tools, workspace))
+        with system.database.read() as connection:
+            if (head := connection.scalar(_HEAD) or 0) <= self._read_to:
+                return None
+            kinds = (ReloadRequested,) if self._read_to else (ReloadRequested, ReloadAnswered)
+            last = connection.execute(newest(*kinds, after=self._read_to).limit(1)).first()
+        if last and last.type == ReloadRequested.type:
+            return int(last.seq)
+        self._read_to = head
+        return None
+
+    def _record_pinned_tools(self, workspace: Workspace, transaction: Transaction) -> None:
+        join_admissions(transaction)
+        if version_in_force(transaction.connection) == Version.of(workspace):
+            self._record_load(transaction, workspace)
+            transaction.after_commit.append(lambda: setattr(self, "_recorded", workspace.tool_snapshots))
+
+    def _record_load(self, transaction: Transaction, workspace: Workspace) -> None:
+        loaded = WorkspaceLoaded(
+            policy=workspace.policy_snapshot.version,
+            agents={name: snapshot.version for name, snapshot in workspace.agent_snapshots.items()},
+            tools={name: snapshot.version for name, snapshot in workspace.tool_snapshots.items()},
+            edition=workspace.edition.version if workspace.edition else None,
+            held=workspace.unavailable,
+        )
+        store_definitions(transaction, workspace.snapshots)
+        announce_load(self._system, transaction, loaded)
+
+    def _refuse(self, transaction: Transaction, faults: tuple[str, ...], request: int | None = None) -> None:
+        transaction.lock(admin_stream(DEFAULT_TENANT))
+        if standing_faults(transaction.connection)[0] != faults:
+            version = self._policy_in_force(transaction)
+            self._append(transaction, PolicyRefused(policy=version, faults=faults))
+            log.error("files refused; the version in force stays", policy=version, faults="\n".join(faults))
+        self._answer(transaction, request)
+
+    def _withdraw_complaint(self, transaction: Transaction) -> None:
+        transaction.lock(admin_stream(DEFAULT_TENANT))
+        if _CANNOT_FOLLOW in standing_faults(transaction.connection)[0]:
+            self._append(transaction, PolicyMended(policy=self._policy_in_force(transaction)))
+
+    def _policy_in_force(self, transaction: Transaction) -> str:
+        load = last_load(transaction.connection)
+        return load.policy if load else self._system.kernel.gate.policy.version
+
+    def _answer(self, transaction: Transaction, request: int | None) -> None:
+        if request and not is_answered(transaction.connection, request):
+            self._append(transaction, ReloadAnswered(request=request))
+
+    def _append(self, transaction: Transaction, event: Event) -> None:
+        self._system.journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
+
+    async def _write(self, work: Callable[[Transaction], T]) -> T:
+        return await asyncio.to_thread(self._system.database.write, work)
+
+
+class _Unrecorded(Unavailable):
+    """The journal's outage, which is no fault of the files."""
+
+
+def _faults(error: Exception) -> tuple[str, ...]:
+    if isinstance(error, WorkspaceError):
+        return tuple(storable(str(fault)) for fault in error.faults[:_MAX_FAULTS])
+    if isinstance(error, PawlError):
+        return (str(error),)
+    log.error("files unreadable", exc_info=error)
+    return (f"The files could not be loaded: {type(error).__name__}. See the server's log.",)

@@ -1,0 +1,230 @@
+"""Why policy decides a call as it does: one that is on record, or one that is only described."""
+
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from pawl.audit.chain import Entry
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.errors import InvalidRequest, NotFound, suggest
+from pawl.domain.events import ApprovalEdited, ApprovalRequested, CallDecided, Decision, Requirement
+from pawl.domain.run import Run
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen, JsonObject, utc_now
+from pawl.domain.views import RequirementView
+from pawl.features.policy.history import History
+from pawl.features.policy.reevaluate import STRICTNESS, Judge, Past, blinded_rules, is_decided, judging, with_values
+from pawl.features.policy.synthetic_calls import asked_in, facts_of
+from pawl.gateway import inputs
+from pawl.gateway.identity.access import Access
+from pawl.gateway.identity.voters import roster_of
+from pawl.gateway.visibility import require_readable
+from pawl.kernel.approvals import followed, requirements_of
+from pawl.kernel.arguments import Refused
+from pawl.kernel.facts import CallFacts
+from pawl.policies.facts import UNKNOWN_TOTAL, Charge
+from pawl.policies.policy import Ruling
+from pawl.policies.trace import RuleAccount, account_for
+from pawl.runtime.system import System
+from pawl.workspace.cases import Situation
+from pawl.workspace.documents import Document, Fault
+from pawl.workspace.model import Workspace
+from pawl.workspace.offline import load_offline
+from pawl.workspace.sections.opa import OPA_RULE
+from pawl.workspace.validation import Source
+
+Caveat = Literal["refused", "erased", "no_tool", "todays_tool", "short_totals"]
+
+
+class Recorded(Frozen):
+    """One of the times that a call was judged."""
+
+    seq: int
+    time: datetime
+    decision: Decision
+    reason: str
+    after_approval: bool
+    """It was allowed because people had agreed."""
+
+
+class Explanation(Frozen):
+    tool: str
+    agent: str | None = None
+    arguments: JsonObject
+    """Those of a recorded call are masked."""
+    decision: Decision | None = None
+    """What the policy asks for. Absent if that can no longer be known."""
+    reason: str = ""
+    shadow_decision: Decision | None = None
+    """What it would be with the shadow rules enforced, where that differs."""
+    policy_version: str | None = None
+    rules: list[RuleAccount] = []
+    asks: list[RequirementView] = []
+    """Who has to agree. For a recorded call under the policy of its time, those who were asked then."""
+    caveats: list[Caveat] = []
+    """`refused`: it never got to policy. `erased`: a rule needs a value that was erased. `no_tool` and `todays_tool`:
+    the tool cannot be rebuilt as it was. `short_totals`: calls that may have counted cannot be read."""
+    run: str | None = None
+    call: str | None = None
+    recorded: Recorded | None = None
+    """The judgement that is explained."""
+    judgements: list[Recorded] = []
+    """All of the call's."""
+
+
+def explain_situation(system: System, caller: User, described: JsonObject) -> Explanation:
+    """Under the policy in force. `described` has the keys of a `Situation`."""
+    system.access.require(caller, "read every run")
+    return _imagine(system.workspace, described, system.access, caller.tenant, system.journal.clock())
+
+
+def explain_offline(root: Path, described: JsonObject, tenant: str | None) -> Explanation:
+    workspace = load_offline(root)
+    return _imagine(workspace, described, Access(workspace.settings.roles), tenant or DEFAULT_TENANT, utc_now())
+
+
+def _imagine(workspace: Workspace, described: JsonObject, access: Access, tenant: str, now: datetime) -> Explanation:
+    faults: list[Fault] = []
+    source = Source(Document("", inputs.json_value("call", described)), ())
+    if situation := source.parse(Situation, faults):
+        faults += [source.fault(message, *path) for message, path in situation.misfits(workspace)]
+    if faults or situation is None:
+        raise InvalidRequest("\n".join(fault.message for fault in faults))
+    about = Explanation(tool=situation.tool, agent=situation.agent, arguments=situation.args)
+    try:
+        facts = facts_of(situation, workspace, access, tenant, now)
+    except Refused as refusal:
+        return about.model_copy(update={"decision": "deny", "reason": str(refusal), "caveats": ["refused"]})
+    with judging(workspace) as judge:
+        ruling = judge(facts)
+    found = {
+        "agent": facts.agent,
+        "arguments": facts.variable("args"),
+        "rules": account_for(judge.policy, facts, ruling),
+        "asks": list(map(RequirementView.of, asked_in(situation, ruling, workspace, tenant))),
+    }
+    return about.model_copy(update=found | _result(judge, ruling, facts.tool))
+
+
+def explain_call(
+    system: System, caller: User, run_id: str, call_id: str, *, seq: int | None = None, current: bool = False
+) -> Explanation:
+    """Under the policy of that time, or the `current` one. By default, the first of its strictest judgements."""
+    with system.database.read() as connection:
+        require_readable(system, connection, caller, run_id)
+        system.access.require(caller, "read every run")
+        entries = read_entries(connection, run_id)
+        judgements = _judgements(entries, run_id, call_id)
+        recorded = _choose(judgements, seq)
+        decided, run = entries[recorded.seq - 1].event(), replay(entries[: recorded.seq - 1])
+        assert isinstance(decided, CallDecided)
+        about = Explanation(
+            tool=decided.tool,
+            agent=run.created.agent,
+            arguments=run.calls[call_id].arguments if decided.arguments is None else decided.arguments,
+            run=run_id,
+            call=call_id,
+            recorded=recorded,
+            judgements=judgements,
+        )
+        if decided.policy_version is None:
+            return about.model_copy(update={"decision": "deny", "reason": decided.reason, "caveats": ["refused"]})
+        past = Past(system, connection)
+        with judging(system.workspace if current else past.policy(decided.policy_version)) as judge:
+            history = History(past, judge, caller.tenant, system.access.clearance(caller)) if current else None
+            is_edit = entries[recorded.seq - 2].type == ApprovalEdited.type
+            about = about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
+        matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
+        if current and about.decision == "approve":
+            now, roster = system.journal.clock(), roster_of(system)
+            needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
+            needs = followed(needs, lambda route: roster.follow(connection, route, run.user, now))
+        else:
+            needs = () if current else _asked_then(entries[recorded.seq :])
+        return about.model_copy(update={"asks": list(map(RequirementView.of, needs))})
+
+
+def _asked_then(later: list[Entry]) -> tuple[Requirement, ...]:
+    """A request directly follows the decision that it comes of."""
+    event = later[0].event() if later else None
+    return event.requirements if isinstance(event, ApprovalRequested) else ()
+
+
+def _judgements(entries: list[Entry], run_id: str, call_id: str) -> list[Recorded]:
+    decisions = [(entry, entry.event()) for entry in entries if entry.type == CallDecided.type]
+    judged = [(entry, event) for entry, event in decisions if isinstance(event, CallDecided)]
+    found: list[Recorded] = []
+    for entry, event in ((entry, event) for entry, event in judged if event.call == call_id):
+        approved = event.decision == "allow" and any(earlier.decision == "approve" for earlier in found)
+        said = {"decision": event.decision, "reason": event.reason, "after_approval": approved}
+        found.append(Recorded(seq=entry.seq, time=entry.moment, **said))
+    if not found:
+        advice = suggest(call_id, {event.call for _, event in judged})
+        raise NotFound(f"The run {run_id} has no decision on a call {call_id[:80]!r}. {advice}")
+    return found
+
+
+def _choose(judgements: list[Recorded], seq: int | None) -> Recorded:
+    if chosen := [each for each in judgements if seq in (None, each.seq)]:
+        return max(chosen, key=lambda each: STRICTNESS[each.decision])
+    known = ", ".join(str(each.seq) for each in judgements)
+    raise NotFound(f"Event {seq} is no decision on this call. Choose from: {known}.")
+
+
+def _rehear(
+    past: Past, judge: Judge, history: History | None, run: Run, decided: CallDecided, at: Recorded, *, is_edit: bool
+) -> JsonObject:
+    """The totals of that time's policy are on record. Another's have to be counted from `history`."""
+    policy, values = judge.policy, past.values([run.id])[run.id]
+    spent = partial(history.totals.spent, (run.id, decided.call), at.time) if history else partial(_spent, decided)
+    if (facts := past.facts(run, decided, at.time, values, spent)) is None:
+        return {"caveats": ["no_tool"]}
+    counting = [rule for rule in policy.covering(facts.agent, facts.tool, facts.effect, facts.callers) if rule.total]
+    if history and counting:
+        history.count_up_to(run.id, at.seq, at.time)
+    ruling = policy.judge(facts) if is_edit else _without_regos_reason(judge, facts)
+    blinded = blinded_rules(policy, facts, ruling, values)
+    secret = [rule.id for rule in counting if rule.total and rule.total.amount.names(_masked_fields(facts))]
+    caveats: dict[Caveat, bool] = {
+        "erased": bool(blinded),
+        "todays_tool": past.tool(decided) is None,
+        "short_totals": bool(history and history.totals_are_short),
+    }
+    return {
+        **(_result(judge, ruling, facts.tool) if is_decided(ruling, blinded) else {"policy_version": policy.version}),
+        **({"shadow_decision": None} if blinded else {}),
+        "rules": account_for(policy, facts, ruling, blinded, secret),
+        "caveats": [caveat for caveat, applies in caveats.items() if applies],
+    }
+
+
+def _spent(decided: CallDecided, charge: Charge) -> Decimal:
+    if charge.rule in decided.closed_totals:
+        return UNKNOWN_TOTAL
+    return Decimal(str(decided.totals.get(charge.rule, charge.amount))) - charge.amount
+
+
+def _without_regos_reason(judge: Judge, facts: CallFacts) -> Ruling:
+    """Rego sees real values, and can put them in its reason."""
+    ruling = judge(facts)
+    if not ruling.trials or (opinion := ruling.trials[-1].rule).id != OPA_RULE:
+        return ruling
+    return judge.policy.judge(facts).with_opinion(opinion.model_copy(update={"reason": None}), facts.tool)
+
+
+def _masked_fields(facts: CallFacts) -> set[str]:
+    """A total over one of these would show its value."""
+    bare = with_values(facts, {})
+    return {field for name in ("args", "results", "run") for field in bare.lost(name)}
+
+
+def _result(judge: Judge, ruling: Ruling, tool: str) -> JsonObject:
+    shadowed = ruling.if_enforced(tool) if ruling.shadows else ruling.decision
+    return {
+        "decision": ruling.decision,
+        "reason": ruling.reason,
+        "shadow_decision": None if shadowed == ruling.decision else shadowed,
+        "policy_version": judge.policy.version,
+    }

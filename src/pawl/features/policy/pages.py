@@ -1,0 +1,124 @@
+"""The tools for the policy's owner: its tests, explanations and replay."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Response
+from pydantic import BaseModel
+
+from pawl.console.context import Member, Visit
+from pawl.domain.errors import InvalidRequest, NotFound
+from pawl.domain.numbers import InexactNumber, read_json
+from pawl.domain.values import Json, JsonObject
+from pawl.features.policy import explain, test_runner
+from pawl.features.policy import replay as replaying
+from pawl.features.policy.catalog import Catalog, read_catalog
+from pawl.features.policy.exposure import read_exposure
+from pawl.workspace.pasted import as_yaml
+
+router = APIRouter(prefix="/policy")
+
+
+class Described(BaseModel):
+    tool: str = ""
+    agent: str = ""
+    args: str = ""
+    input: str = ""
+    given: str = ""
+
+
+class Proposed(BaseModel):
+    candidate: str = ""
+    since: str = ""
+    until: str = ""
+    agent: str = ""
+
+
+@router.get("")
+def show_tests(visit: Visit) -> Response:
+    return visit.page("policy_tests.html", report=test_runner.run_tests(visit.system, visit.user))
+
+
+@router.get("/explain")
+def explain_call(
+    visit: Visit, run: str = "", call: str = "", seq: int | None = None, current: bool = False
+) -> Response:
+    asked = {"run": run.strip(), "call": call.strip(), "current": current}
+    if not (run or call):
+        return _explain_page(visit)
+    try:
+        explanation = explain.explain_call(
+            visit.system, visit.user, run.strip(), call.strip(), seq=seq, current=current
+        )
+    except NotFound as error:
+        return _explain_page(visit, error.status, asked=asked, problem=str(error))
+    return _explain_page(visit, asked=asked, explanation=explanation)
+
+
+@router.post("/explain")
+def explain_situation(visit: Visit, typed: Annotated[Described, Form()]) -> Response:
+    named = {name: value for name in ("tool", "agent", "input") if (value := getattr(typed, name))}
+    try:
+        described = _object(typed.given, "run's state") | named | {"args": _object(typed.args, "arguments")}
+        explanation = explain.explain_situation(visit.system, visit.user, described)
+    except InvalidRequest as error:
+        return _explain_page(visit, 422, typed=typed, problem=str(error))
+    return _explain_page(visit, typed=typed, explanation=explanation)
+
+
+@router.get("/replay")
+def show_replay(visit: Visit) -> Response:
+    replaying.require_replayer(visit.system, visit.user)
+    catalog = read_catalog(visit.system, visit.user)
+    return _replay_page(visit, catalog, Proposed(candidate=as_yaml(catalog.rules), since="30d"))
+
+
+@router.post("/replay")
+def replay(visit: Visit, typed: Annotated[Proposed, Form()]) -> Response:
+    catalog, candidate = read_catalog(visit.system, visit.user), typed.candidate if typed.candidate.strip() else None
+    try:
+        report = replaying.replay_policy(
+            visit.system, visit.user, candidate, since=typed.since.strip(), until=typed.until.strip(), agent=typed.agent
+        )
+    except InvalidRequest as error:
+        return _replay_page(visit, catalog, typed, 422, problem=str(error))
+    return _replay_page(visit, catalog, typed, report=report)
+
+
+def _explain_page(visit: Member, status: int = 200, **values: Json) -> Response:
+    blank = {"asked": {}, "typed": Described(), "explanation": None, "problem": None}
+    return visit.page("policy_explain.html", status, catalog=read_catalog(visit.system, visit.user), **blank | values)
+
+
+def _replay_page(visit: Member, catalog: Catalog, typed: Proposed, status: int = 200, **values: Json) -> Response:
+    blank = {"report": None, "problem": None}
+    return visit.page("policy_replay.html", status, catalog=catalog, typed=typed, **blank | values)
+
+
+def _object(text: str, label: str) -> JsonObject:
+    try:
+        value = read_json(text.strip() or "{}")
+    except InexactNumber as error:
+        raise InvalidRequest(f"In the {label}, {error}.") from None
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise InvalidRequest(f'The {label} must be a JSON object. Write it like {{"key": "value"}}.')
+    return value
+
+
+# MERGED What a hijacked model could do.
+exposure_router = APIRouter()
+
+
+@exposure_router.get("/policy/exposure")
+def show_exposure(visit: Visit) -> Response:
+    return visit.page("exposure.html", exposure=read_exposure(visit.system, visit.user))
+
+
+# MERGED Agents, tools, models and rules, as the server has loaded them.
+workspace_router = APIRouter()
+
+
+@workspace_router.get("/workspace")
+def show_workspace(visit: Visit) -> Response:
+    return visit.page("workspace.html", catalog=read_catalog(visit.system, visit.user))

@@ -1,0 +1,318 @@
+"""What a candidate policy would have decided about the calls that are on record."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Literal, TypeAlias
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import AuditRead
+from pawl.domain.approvals import party
+from pawl.domain.errors import InvalidRequest, suggest
+from pawl.domain.events import CallDecided, Decision
+from pawl.domain.switches import SWITCH_RULE
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, stamp
+from pawl.features.policy.history import History, Reheard
+from pawl.features.policy.reevaluate import STRICTNESS, Judge, Past, Rewritten, judging
+from pawl.features.totals.service import forecast_totals
+from pawl.features.totals.views import TotalView
+from pawl.gateway import inputs
+from pawl.gateway.inputs import parse_moment
+from pawl.kernel.approvals import requirements_of
+from pawl.policies.policy import Ruling
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.workspace.files import POLICIES
+from pawl.workspace.loader import load_policy
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.pasted import with_pasted_rules
+
+EXAMPLES = 3
+
+_RECENT = timedelta(days=30)
+_Names: TypeAlias = tuple[str, ...]
+
+
+class Example(Frozen):
+    run: str
+    call: str
+
+
+class Change(Frozen):
+    """Calls of one tool whose decision changes in the same way, for the same reason."""
+
+    tool: str
+    before: Decision
+    after: Decision
+    rules_before: _Names
+    """Every rule that matched."""
+    rules: _Names
+    """Those that decide now. With none, no rule allows the call."""
+    error: str | None
+    """Present if the denial comes from a rule that could not be evaluated."""
+    count: int
+    examples: list[Example]
+
+
+class Undecided(Frozen):
+    tool: str
+    lacks: Literal["values", "tool"]
+    """Values that have been erased since, or any definition of the tool."""
+    rules: _Names
+    count: int
+    examples: list[Example]
+
+
+class Load(Frozen):
+    approvals: int
+    votes: int
+    """As many as the approvals ask for."""
+    approvals_per_day: float
+    votes_per_day: float
+    busiest_day: int
+    """The most approvals on any one day."""
+
+
+class Workload(Frozen):
+    role: str | None
+    """With its route, as in `approver (manager)`. Absent where requesters confirm their own calls."""
+    before: Load
+    after: Load
+
+
+class Replay(Frozen):
+    """Each call counts once, with its strictest judgement. History after a changed decision is taken as it was."""
+
+    candidate: str
+    """Its version."""
+    calls: int
+    """Those that could be judged again."""
+    changed: int
+    changes: list[Change]
+    undecided: list[Undecided]
+    workload: list[Workload]
+    days: int
+    """From the first call to the last, in the workspace's time zone."""
+    refused: int
+    """Calls that never got to policy, and that no policy changes."""
+    erased_runs: int
+    erased_decisions: int
+    """With `erased_runs`: counted from their envelopes, which name no agent and no call."""
+    withheld_decisions: int
+    """Those of runs above the caller's clearance."""
+    judged_by_todays_tool: int
+    """Calls whose tool could not be rebuilt as it was."""
+    totals_are_short: bool
+    """Calls that may have counted towards a total are erased or withheld."""
+    totals: list[TotalView] = []
+    """What each of the candidate's totals would hold if it came into force now, whatever the range."""
+
+
+def require_replayer(system: System, caller: User) -> None:
+    """A candidate's conditions can find out masked values, one bit at a time."""
+    system.access.require(caller, "manage the audit log")
+
+
+def replay_policy(
+    system: System,
+    caller: User,
+    candidate: Path | str | None = None,
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    agent: str | None = None,
+) -> Replay:
+    """`candidate` is a folder, or YAML. By default it is policies/ as it is now. The replay is itself recorded."""
+    require_replayer(system, caller)
+    now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
+    start = parse_moment(since, now, zone) if since else None
+    end = parse_moment(until, now, zone, end=True) if until else None
+    if start and end and start >= end:
+        raise InvalidRequest(f"The range from {stamp(start)} until {stamp(end)} is empty. Swap or widen its ends.")
+    if agent:
+        _require_agent(system, caller, inputs.name("agent", agent))
+    try:
+        workspace = _load(system, candidate)
+        with judging(workspace) as judge:
+            _record(system, caller, workspace, since=since, until=until, agent=agent)
+            with system.database.read() as connection:
+                return _replay(system, caller, Past(system, connection), workspace, judge, start, end, agent or None)
+    except WorkspaceError as error:
+        raise InvalidRequest(str(error)) from None
+
+
+def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
+    """Recent calls, judged by its policy and its tools. The caller records it. Raises `WorkspaceError`."""
+    require_replayer(system, caller)
+    with judging(workspace) as judge, system.database.read() as connection:
+        start = system.journal.clock() - _RECENT
+        return _replay(system, caller, Rewritten(system, connection, workspace), workspace, judge, start)
+
+
+def _replay(
+    system: System,
+    caller: User,
+    past: Past,
+    candidate: Workspace,
+    judge: Judge,
+    start: datetime | None,
+    end: datetime | None = None,
+    agent: str | None = None,
+) -> Replay:
+    tally = _Tally(ZoneInfo(system.settings.timezone))
+    history = History(past, judge, caller.tenant, system.access.clearance(caller))
+    for reheard in history.calls(start, end, agent):
+        tally.add(reheard, past)
+    erased_runs = _erased_runs(past.connection, caller.tenant, start, end) if history.erased else 0
+    totals = forecast_totals(system, past.connection, caller.tenant, candidate.rules, candidate)
+    return tally.report(judge.policy.version, history, erased_runs).model_copy(update={"totals": totals})
+
+
+def _require_agent(system: System, caller: User, agent: str) -> None:
+    """A misspelt name must not pass for a history in which nothing changes."""
+    with system.database.read() as connection:
+        has_run = connection.scalar(sa.select(tables.runs.c.id).filter_by(tenant=caller.tenant, agent=agent).limit(1))
+    if not has_run and agent not in system.workspace.agents:
+        raise InvalidRequest(f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}")
+
+
+def _load(system: System, candidate: Path | str | None) -> Workspace:
+    if isinstance(candidate, str):
+        return with_pasted_rules(system.workspace, inputs.text("candidate", candidate, inputs.MAX_TEXT_CHARS))
+    return load_policy(system.workspace, candidate or system.root / POLICIES)
+
+
+def _record(system: System, caller: User, candidate: Workspace, **terms: str | None) -> None:
+    """With the conditions that were put, unless they are the workspace's own."""
+    query = {name: inputs.text(name, value) for name, value in terms.items() if value}
+    snapshot = candidate.policy_snapshot
+    query["candidate"] = snapshot.version
+    if snapshot != system.workspace.policy_snapshot:
+        query["policy"] = snapshot.body
+    event = AuditRead(action="replay", query=query, by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+
+
+def _erased_runs(connection: sa.Connection, tenant: str, start: datetime | None, end: datetime | None) -> int:
+    events = tables.events.c
+    query = sa.select(sa.func.count(events.stream.distinct())).filter_by(tenant=tenant, type=CallDecided.type)
+    query = query.where(events.payload.is_(None), events.time >= (stamp(start) if start else ""))
+    return connection.scalar(query.where(events.time < stamp(end)) if end else query) or 0
+
+
+@dataclass
+class _Group:
+    count: int = 0
+    examples: list[Example] = field(default_factory=list)
+
+    def add(self, reheard: Reheard) -> None:
+        self.count += 1
+        if len(self.examples) < EXAMPLES and all(example.run != reheard.run for example in self.examples):
+            self.examples.append(Example(run=reheard.run, call=reheard.call.id))
+
+
+class _Asked:
+    """What approvers are asked for, by role."""
+
+    def __init__(self) -> None:
+        self.approvals: defaultdict[str | None, Counter[date]] = defaultdict(Counter)
+        self._votes: Counter[str | None] = Counter()
+
+    def add(self, day: date, needs: Iterable[tuple[str | None, int]]) -> None:
+        """One vote counts for every rule that asks its role."""
+        for role, count in dict(sorted(needs, key=lambda need: need[1])).items():
+            self.approvals[role][day] += 1
+            self._votes[role] += count
+
+    def load(self, role: str | None, days: int) -> Load:
+        by_day, votes = self.approvals[role], self._votes[role]
+        return Load(
+            approvals=by_day.total(),
+            votes=votes,
+            approvals_per_day=round(by_day.total() / days, 2),
+            votes_per_day=round(votes / days, 2),
+            busiest_day=max(by_day.values(), default=0),
+        )
+
+
+class _Tally:
+    def __init__(self, zone: ZoneInfo) -> None:
+        self._zone = zone
+        self._calls = self._stood_in = 0
+        self._days: set[date] = set()
+        self._changes: defaultdict[tuple[str, Decision, Decision, _Names, _Names, str | None], _Group]
+        self._changes = defaultdict(_Group)
+        self._undecided: defaultdict[tuple[str, _Names], _Group] = defaultdict(_Group)
+        self._before, self._after = _Asked(), _Asked()
+
+    def add(self, reheard: Reheard, past: Past) -> None:
+        _, call, hearings = reheard
+        rulings = [hearing.ruling for hearing in hearings if hearing.ruling]
+        after = max(rulings, key=lambda ruling: STRICTNESS[ruling.decision], default=None)
+        if after is None or (len(rulings) < len(hearings) and after.decision != "deny"):
+            blinded = {rule for hearing in hearings if not hearing.ruling for rule in hearing.blinded}
+            self._undecided[call.tool, tuple(sorted(blinded))].add(reheard)
+            return
+        before = max((hearing.decided for hearing in hearings), key=lambda decided: STRICTNESS[decided.decision])
+        self._calls += 1
+        self._stood_in += past.tool(before) is None
+        self._days.add(day := hearings[0].time.astimezone(self._zone).date())
+        by_policy = "allow" if any(rule.startswith(SWITCH_RULE) for rule in before.rules) else before.decision
+        if by_policy != after.decision:
+            self._changes[call.tool, by_policy, after.decision, before.rules, *_cause(after)].add(reheard)
+        if call.approval and by_policy != "allow":
+            needs = [need for need in call.approval.requirements if not need.rule.startswith(SWITCH_RULE)]
+            self._before.add(day, [(party(need), need.count) for need in needs])
+        if after.decision != "allow":
+            self._after.add(day, _needs(rulings, hearings[0].time))
+
+    def report(self, candidate: str, history: History, erased_runs: int) -> Replay:
+        days = (max(self._days) - min(self._days)).days + 1 if self._days else 0
+        changes = [
+            Change(tool=tool, before=before, after=after, rules_before=were, rules=are, error=error, **vars(group))
+            for (tool, before, after, were, are, error), group in self._changes.items()
+        ]
+        undecided = [
+            Undecided(tool=tool, lacks="values" if rules else "tool", rules=rules, **vars(group))
+            for (tool, rules), group in self._undecided.items()
+        ]
+        roles = sorted({*self._before.approvals, *self._after.approvals}, key=lambda role: role or "~")
+        return Replay(
+            candidate=candidate,
+            calls=self._calls,
+            changed=sum(change.count for change in changes),
+            changes=sorted(changes, key=lambda change: (-change.count, change.tool)),
+            undecided=sorted(undecided, key=lambda group: (-group.count, group.tool)),
+            workload=[
+                Workload(role=role, before=self._before.load(role, days), after=self._after.load(role, days))
+                for role in roles
+            ],
+            days=days,
+            refused=history.refused,
+            erased_runs=erased_runs,
+            erased_decisions=history.erased,
+            withheld_decisions=history.withheld,
+            judged_by_todays_tool=self._stood_in,
+            totals_are_short=history.totals_are_short,
+        )
+
+
+def _cause(ruling: Ruling) -> tuple[_Names, str | None]:
+    if failed := next((trial for trial in ruling.trials if trial.error and not trial.rule.shadow), None):
+        return (failed.rule.id,), failed.error
+    return tuple(rule.id for rule in ruling.rules if rule.decision == ruling.decision), None
+
+
+def _needs(rulings: list[Ruling], time: datetime) -> list[tuple[str | None, int]]:
+    """They accumulate over a call's judgements, up to the one that denies it."""
+    needs: list[tuple[str | None, int]] = []
+    for ruling in rulings:
+        if ruling.decision == "deny":
+            break
+        needs += [(party(need), need.count) for need in requirements_of(ruling.rules, time)]
+    return needs

@@ -1,0 +1,145 @@
+"""Which version of the workspace is in force, and asking the server to read its files again.
+
+Both go through the journal, which is all that the CLI and a server are sure to share.
+"""
+
+import json
+import time
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import (
+    PolicyMended,
+    PolicyRefused,
+    ReloadAnswered,
+    ReloadRequested,
+    WorkspaceLoaded,
+    admin_stream,
+)
+from pawl.domain.errors import Conflict, Forbidden, PawlError, Unavailable
+from pawl.domain.events import Event
+from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
+from pawl.domain.values import Frozen
+from pawl.gateway.identity.authentication import known_tenants
+from pawl.runtime.editions import last_accepted, last_load
+from pawl.runtime.lease import is_taken
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.workspace.documents import Fault
+from pawl.workspace.loader import SETTINGS_FILE
+from pawl.workspace.model import Workspace
+
+_PATIENCE = 30.0
+
+
+class PolicyStatus(Frozen):
+    version: str | None
+    """In force, or last in force if nothing is `served`. Absent if no server has ever run."""
+    since: datetime | None
+    served: bool
+    faults: tuple[str, ...] = ()
+    """Why the files are not in force."""
+    refused_at: datetime | None = None
+    four_eyes: bool = False
+    """What is in force is an accepted edition, whatever is on disk."""
+    held: dict[str, str] = {}
+    """The tools that the server cannot use, because it lacks a variable or a file. Each has the reason."""
+
+
+class Reload(PolicyStatus):
+    changed: bool
+    """Whether another version is in force than when it was asked for."""
+
+
+def policy_status(system: System, caller: User) -> PolicyStatus:
+    """All tenants share one policy."""
+    system.access.require(caller, "read every run")
+    return _status(system)
+
+
+def reload_policy(system: System, caller: User) -> Reload:
+    """Returns once the server has done it, or has found faults."""
+    if caller.tenant != DEFAULT_TENANT or "admin" not in system.access.expand(caller.tenant, caller.roles):
+        raise Forbidden(f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'.")
+    before = system.version_in_force()
+    if not is_taken(system.state, system.database):
+        raise Conflict("No server is running. The next one loads the files as they are; `pawl check` tries them.")
+    event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _PATIENCE
+    request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
+    while not _is_answered(system, request):
+        if time.monotonic() > deadline:
+            raise Unavailable(
+                "The server has not answered. See its log, and `pawl policy status` for what is in force."
+            )
+        time.sleep(0.05)
+    return Reload(**dict(_status(system)), changed=system.version_in_force() != before)
+
+
+def server_objections(workspace: Workspace) -> list[Fault]:
+    """Report what a running server has against files that are sound here. Its environment may differ from this one."""
+    if not (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
+        return []  # checking files makes no database
+    try:
+        with System(workspace.root) as system:
+            status = _status(system)
+    except PawlError:
+        return []
+    said = [f"the running server last refused the files: {fault}" for fault in status.faults]
+    said += [f"the running server holds the tool '{name}': {why}" for name, why in status.held.items()]
+    return [Fault(SETTINGS_FILE, 1, f"{each} See `pawl policy reload`.") for each in said if status.served]
+
+
+def announce_load(system: System, transaction: Transaction, loaded: WorkspaceLoaded) -> None:
+    """Tell each tenant's auditors, if these are not the definitions that they were last told of."""
+    for tenant in sorted(known_tenants(transaction.connection)):
+        if last_load(transaction.connection, tenant) != loaded:
+            system.journal.append_admin(transaction, tenant, loaded, KERNEL)
+
+
+def standing_faults(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
+    last = connection.execute(newest(PolicyRefused, PolicyMended).limit(1)).first()
+    if last is None or last.type == PolicyMended.type:
+        return (), None
+    return PolicyRefused.model_validate_json(last.payload).faults, datetime.fromisoformat(last.time)
+
+
+def newest(*kinds: type[Event], after: int = 0) -> sa.Select[tuple[int, str, str, str]]:
+    """Of the default tenant's administrative events."""
+    events = tables.events.c
+    wanted = (events.stream == admin_stream(DEFAULT_TENANT), events.type.in_([kind.type for kind in kinds]))
+    found = sa.select(events.seq, events.type, events.time, events.payload).where(*wanted, events.seq > after)
+    return found.order_by(events.seq.desc())
+
+
+def _status(system: System) -> PolicyStatus:
+    version, since = None, None
+    with system.database.read() as connection:
+        faults, refused_at = standing_faults(connection)
+        four_eyes = last_accepted(connection) is not None
+        held = last.held if (last := last_load(connection)) else {}
+        for load in connection.execute(newest(WorkspaceLoaded)).all():
+            if version not in (None, policy := json.loads(load.payload)["policy"]):
+                break
+            version, since = policy, load.time
+    served = is_taken(system.state, system.database)
+    return PolicyStatus(
+        version=version,
+        since=since,
+        served=served,
+        faults=faults,
+        refused_at=refused_at,
+        four_eyes=four_eyes,
+        held=held,
+    )
+
+
+def _is_answered(system: System, request: int) -> bool:
+    with system.database.read() as connection:
+        return is_answered(connection, request)
+
+
+def is_answered(connection: sa.Connection, request: int) -> bool:
+    last = connection.execute(newest(ReloadAnswered, after=request).limit(1)).first()
+    return last is not None and ReloadAnswered.model_validate_json(last.payload).request >= request

@@ -1,0 +1,154 @@
+"""Facts for a call that is only described, made by the same code that makes them at the gate."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from pawl.domain.classification import Classification, exceeds, highest
+from pawl.domain.events import Requirement
+from pawl.domain.paths import cover_all, covered, parse_paths
+from pawl.domain.placeholders import escape, map_texts
+from pawl.domain.tools import names_of
+from pawl.domain.users import User
+from pawl.domain.values import Json, JsonObject, utc_now
+from pawl.gateway.identity.access import Access
+from pawl.gateway.identity.directory import follow, named_alike
+from pawl.gateway.masking.word_boundaries import Prose
+from pawl.kernel.approvals import followed, requirements_of
+from pawl.kernel.arguments import Refused, as_judged, complete
+from pawl.kernel.ceilings import first_cleared
+from pawl.kernel.provenance import Trust
+from pawl.kernel.result_checks import select
+from pawl.policies.policy import Ruling
+from pawl.policies.stated_facts import GivenFacts
+from pawl.workspace.agents import Agent
+from pawl.workspace.cases import Case, Situation
+from pawl.workspace.model import Workspace
+from pawl.workspace.sections.directory import Listing, read_directory
+from pawl.workspace.tools import Result
+
+_NO_AGENT = Agent(name="agent", instructions="")
+
+
+def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant: str, now: datetime) -> GivenFacts:
+    """For one without misfits. `now` is for one that gives none. Raises `Refused` where the gate would."""
+    person = situation.user
+    roles = access.expand(tenant, person.roles)
+    user = User(id=person.id, actor="", tenant=tenant, roles=roles, attributes=person.attributes)
+    agent = _agent(situation, workspace, user)
+    read = [workspace.tools[name] for name in situation.results if name in workspace.tools]
+    judged = {tool.name: tool.result for tool in read}
+    results = [(result, judged.get(name, Result())) for name, result in situation.results.items()]
+    tainted = agent.public or bool(situation.context) or not all(_is_clean(*each) for each in results)
+    fields = [field for result, rules in results for field in covered(result, parse_paths(rules.trusted))]
+    classification = situation.classification or highest([agent.classification, *(t.classification for t in read)])
+    _require_permitted(situation, workspace, access, agent, user, classification)
+    run = {
+        "id": "run_0",
+        "steps": len(results) + 1,
+        "tokens": 0,
+        "callers": list(situation.callers),
+        "classification": classification,
+        "tainted": tainted if situation.tainted is None else situation.tainted,
+        "calls": [{"tool": name, "args": {}, "status": "ok", "result": got} for name, got in situation.results.items()],
+    }
+    variables = {
+        "args": _arguments(situation, workspace, user),
+        "user": user.model_dump(mode="json", exclude={"actor"}),
+        "run": run,
+        "results": situation.results,
+        "now": _local(datetime.fromisoformat(situation.now) if situation.now else now, workspace),
+    }
+    texts = [] if agent.public else [Prose(escape(situation.input), {})]
+    trust = Trust(texts, [*fields, *covered(list(situation.trusted), [()])])
+    effect = situation.effect or workspace.tools[situation.tool].effect
+    return GivenFacts(agent.name, situation.tool, effect, variables, trust, situation.totals, situation.callers)
+
+
+def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant: str) -> tuple[Requirement, ...]:
+    """No key or token is looked at. The attributes that it gives its user count over the directory's."""
+    listing, user = read_directory(workspace.root, workspace.settings.directory), situation.user
+    name, given = user.id.lower(), named_alike(user.attributes)
+    listing = Listing() if listing.fault and given else listing  # a checkout may well lack the file
+
+    def value_of(person: str, attribute: str) -> str | None:
+        return (listing.people.get((tenant, person), {}) | (given if person == name else {})).get(attribute)
+
+    needs = requirements_of(ruling.rules if ruling.decision == "approve" else (), utc_now())
+    return followed(needs, lambda route: follow(route, (name,), listing, tenant, value_of))
+
+
+def _agent(situation: Situation, workspace: Workspace, user: User) -> Agent:
+    """Choose the agent that is named, or else the first that has the tool, preferring one that the user may start."""
+    if situation.agent:
+        return workspace.agents[situation.agent]
+    having = [agent for _, agent in sorted(workspace.agents.items()) if _has(agent, situation.tool)]
+    startable = [agent for agent in having if _names_a_user(situation) and user.holds_any(agent.roles)]
+    return (startable or having or [_NO_AGENT])[0]
+
+
+def _has(agent: Agent, tool: str) -> bool:
+    return not names_of(tool).isdisjoint(agent.whitelist)
+
+
+def _names_a_user(situation: Situation) -> bool:
+    """A test case without a `user` is about anyone who may use the tool."""
+    return not isinstance(situation, Case) or "user" in situation.model_fields_set
+
+
+def _require_permitted(
+    situation: Situation, workspace: Workspace, access: Access, agent: Agent, user: User, classification: Classification
+) -> None:
+    """Refuse what the gate denies before it asks policy. A tool that is only imagined has no such limits."""
+    name = situation.tool
+    if why := workspace.held.get(name):
+        raise Refused(f"The tool '{name}' is held. {why}")
+    if (tool := workspace.tools.get(name)) is None:
+        return
+    if not _has(agent, name) and (situation.agent or not _serves_another(workspace, name)):
+        whose = f"the agent '{agent.name}'" if situation.agent else "any agent"
+        raise Refused(f"'{name}' is not on the whitelist of {whose}.")
+    has_user, may_start = _names_a_user(situation), agent is _NO_AGENT or user.holds_any(agent.roles)
+    if has_user and not (may_start and tool.permits(user)):
+        raise Refused(f"The user does not hold a role that may use '{name}'.")
+    if exceeds(tool.classification, classification):
+        about = f"The results of '{name}' are {tool.classification}"
+        if has_user and not access.clears(user, tool.classification):
+            raise Refused(f"{about}, and the user is not cleared for that.")
+        models = workspace.settings.models  # offline, there are none if one of them needs a variable that is not set
+        if (
+            agent is not _NO_AGENT
+            and agent.model in models
+            and not first_cleared(models, agent.model, tool.classification)
+        ):
+            raise Refused(f"{about}, which is above the ceiling of the agent's model and of its fallbacks.")
+    if tool.agent and name in (*situation.callers, agent.name):
+        raise Refused(f"'{name}' has delegated this work, so it cannot be given it back.")
+    chain = [workspace.agents.get(each) for each in (*situation.callers, agent.name)]
+    if tool.agent and any(each and len(chain) - at > each.limits.max_depth for at, each in enumerate(chain)):
+        raise Refused("Delegation may go no deeper.")
+
+
+def _serves_another(workspace: Workspace, name: str) -> bool:
+    """Whether a file names the tool as a fallback, a lookup or a recheck. Such a call needs no whitelist."""
+    tools = workspace.tools.values()
+    helpers = [*(tool.lookup for tool in tools), *(rule.recheck for rule in workspace.rules)]
+    return any(tool.fallback == name for tool in tools) or any(each and each.tool == name for each in helpers)
+
+
+def _is_clean(result: Json, rules: Result) -> bool:
+    shown = result if rules.select is None else select(result, [path.split(".") for path in rules.select])
+    return cover_all(shown, parse_paths(rules.trusted))
+
+
+def _arguments(situation: Situation, workspace: Workspace, user: User) -> JsonObject:
+    if (tool := workspace.tools.get(situation.tool)) is None:
+        return situation.args
+    arguments = as_judged(tool, complete(tool, user, map_texts(situation.args, escape)), {})
+    if problems := tool.validator.problems(arguments):
+        raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
+    return arguments
+
+
+def _local(moment: datetime, workspace: Workspace) -> datetime:
+    zone = ZoneInfo(workspace.settings.timezone)
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(zone)

@@ -1,0 +1,166 @@
+"""Running the cases that are written beside the rules."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import computed_field
+
+from pawl.domain.approvals import NAME, asks, comparable
+from pawl.domain.events import Decision, Requirement
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen
+from pawl.features.policy.reevaluate import judging
+from pawl.features.policy.synthetic_calls import asked_in, facts_of
+from pawl.gateway.identity.access import Access
+from pawl.kernel.arguments import Refused
+from pawl.policies.policy import Ruling, Trial
+from pawl.runtime.system import System
+from pawl.workspace.cases import Case, load_cases
+from pawl.workspace.documents import Fault
+from pawl.workspace.files import POLICIES
+from pawl.workspace.loader import load_policy
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.offline import load_offline
+from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import OPA_RULE
+from pawl.workspace.validation import Source
+
+A_WEDNESDAY_MORNING = datetime.fromisoformat("2026-01-07 10:00")
+"""For a case without `now`, which must not pass by day and fail by night."""
+
+
+class CaseResult(Frozen):
+    name: str
+    file: str
+    line: int
+    expected: Decision
+    decision: Decision
+    cause: Literal["rules", "error", "refused"]
+    """`error` is a rule that could not be evaluated. With `refused`, the gate denies the call before it asks policy."""
+    reason: str
+    matched: list[str]
+    asks: list[str] = []
+    failure: str | None
+    """Absent if it passed."""
+
+
+class RuleCoverage(Frozen):
+    rule: str
+    matched: int
+    unmatched: int | None
+    """Cases that passed its filters and that it did not match. Absent for a rule that has only filters."""
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.matched) and self.unmatched != 0
+
+
+class CaseReport(Frozen):
+    cases: list[CaseResult] = []
+    rules: list[RuleCoverage] = []
+    faults: list[Fault] = []
+
+    @property
+    def failures(self) -> list[CaseResult]:
+        return [case for case in self.cases if case.failure]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        """Having no cases is not a pass."""
+        return bool(self.cases) and not (self.faults or self.failures)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def coverage(self) -> int:
+        """The percentage of rules that were seen both to match and, if they can, not to. Rounded down."""
+        return 100 * sum(rule.is_full for rule in self.rules) // len(self.rules) if self.rules else 100
+
+
+def run_tests(system: System, caller: User) -> CaseReport:
+    """Of the files in policies/ as they are now, which a server may not have put in force yet."""
+    system.access.require(caller, "read every run")
+    try:
+        return _report(load_policy(system.workspace, system.root / POLICIES))
+    except WorkspaceError as error:
+        return CaseReport(faults=error.faults)
+
+
+def run_tests_offline(root: Path) -> CaseReport:
+    try:
+        return _report(load_offline(root))
+    except WorkspaceError as error:
+        return CaseReport(faults=error.faults)
+
+
+def _report(workspace: Workspace) -> CaseReport:
+    faults: list[Fault] = []
+    results, access = [], Access(workspace.settings.roles)
+    trials: list[Trial] = []
+    tenant = workspace.settings.directory.tenant
+    with judging(workspace) as judge:
+        for case, source in load_cases(workspace, faults):
+            try:
+                ruling, refused = judge(facts_of(case, workspace, access, DEFAULT_TENANT, A_WEDNESDAY_MORNING)), False
+            except Refused as refusal:
+                ruling, refused = Ruling("deny", str(refusal)), True
+            results.append(_result(case, source, ruling, refused, asked_in(case, ruling, workspace, tenant)))
+            trials += ruling.trials
+    return CaseReport(cases=results, rules=_coverage(judge.policy.rules, trials), faults=sorted(faults))
+
+
+def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: Iterable[Requirement]) -> CaseResult:
+    asked = sorted(set(map(_asked, needs)))
+    matched = [trial.rule for trial in ruling.trials if trial.matched]
+    compared = {
+        rule.id for rule in matched if not (rule.shadow or rule.id == OPA_RULE) or rule.id in (case.rules or ())
+    }
+    failure = None
+    if ruling.decision != case.expect:
+        failure = f"Expected {case.expect}, and got {ruling.decision}."
+    elif case.rules is not None and compared != set(case.rules):
+        failure = f"Expected these rules to match: {_listed(case.rules)}. These did: {_listed(compared)}."
+    elif case.asks is not None and set(map(comparable, case.asks)) != set(map(comparable, asked)):
+        failure = f"Expected these to be asked: {_listed(case.asks)}. These are: {_listed(asked)}."
+    erred = any(trial.error and not trial.rule.shadow for trial in ruling.trials)
+    place = source.fault("")
+    return CaseResult(
+        name=case.name,
+        file=place.file,
+        line=place.line,
+        expected=case.expect,
+        decision=ruling.decision,
+        cause="refused" if refused else "error" if erred else "rules",
+        reason=ruling.reason,
+        matched=[rule.id for rule in matched],
+        asks=asked,
+        failure=failure,
+    )
+
+
+def _asked(need: Requirement) -> str:
+    """As a case writes it."""
+    for role, trait in asks(need):
+        return role if trait is None else trait[1] if trait[0] == NAME else f"{role} of {trait[1]}"
+    return "nobody" if need.route else "requester"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names)) or "none"
+
+
+def _coverage(rules: list[Rule], trials: list[Trial]) -> list[RuleCoverage]:
+    """A rule that could not be evaluated has been seen to do neither."""
+    outcomes: dict[str, list[bool]] = {rule.id: [] for rule in rules}
+    for trial in (trial for trial in trials if not trial.error):
+        outcomes.setdefault(trial.rule.id, []).append(trial.matched)
+    return [
+        RuleCoverage(
+            rule=rule.id,
+            matched=outcomes[rule.id].count(True),
+            unmatched=outcomes[rule.id].count(False) if rule.when or rule.total else None,
+        )
+        for rule in rules
+    ]

@@ -1,0 +1,45 @@
+"""Routes for four-eyes."""
+
+from fastapi import APIRouter
+
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.problems import documented
+from pawl.features.proposals import service
+from pawl.features.proposals.service import Decision, Proposal, Proposals
+from pawl.gateway.inputs import DEFAULT_PAGE
+
+router = APIRouter(prefix="/proposals", tags=["Four-eyes"], responses=documented(403))
+
+
+class NewProposal(Body):
+    reason: str
+    """What the second person should know."""
+
+
+class ProposalDecision(Body):
+    decision: Decision
+    comment: str = ""
+
+
+@router.get("")
+def list_proposals(system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Proposals:
+    """Newest first, with the files on the server's disk that nobody has accepted."""
+    return service.list_proposals(system, caller, cursor, limit)
+
+
+@router.post("", status_code=201, responses=documented(409))
+def propose(system: Served, caller: Caller, body: NewProposal) -> Proposal:
+    """Propose the tools, agents and policy on the server's disk."""
+    return service.propose(system, caller, body.reason)
+
+
+@router.get("/{proposal_id}", responses=documented(404))
+def get_proposal(system: Served, caller: Caller, proposal_id: str) -> Proposal:
+    """Its diff, its replay and what it does to the exposure."""
+    return service.get_proposal(system, caller, proposal_id)
+
+
+@router.post("/{proposal_id}/decision", responses=documented(404, 409))
+def decide_proposal(system: Served, caller: Caller, proposal_id: str, body: ProposalDecision) -> Proposal:
+    """Accept or reject it. Its proposer can only reject it, which withdraws it."""
+    return service.decide(system, caller, proposal_id, body.decision, body.comment)

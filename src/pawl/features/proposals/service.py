@@ -1,0 +1,313 @@
+"""Four-eyes: one person proposes the workspace's files, and another accepts them."""
+
+import time
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.audit.definitions import store_definitions
+from pawl.audit.notes import with_texts
+from pawl.domain.admin_events import admin_stream
+from pawl.domain.classification import Classification
+from pawl.domain.edition_events import EditionAccepted, EditionDeclined, EditionProposed
+from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
+from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
+from pawl.domain.values import Frozen, JsonObject, new_id
+from pawl.domain.views import Page
+from pawl.features.notifications.enqueue import queue_notice
+from pawl.features.policy.exposure import Exposure
+from pawl.features.policy.replay import Replay
+from pawl.features.proposals.impact import FileDiff, assess, changed_files, diff
+from pawl.gateway import inputs
+from pawl.gateway.identity.actors import find_actor
+from pawl.gateway.identity.authentication import roles_held
+from pawl.runtime.editions import accepted_edition, last_accepted, last_load, newest_of, read_edition
+from pawl.runtime.lease import is_taken
+from pawl.runtime.loaded_versions import Version, put_in_force
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.storage.locks import exclude_admissions
+from pawl.workspace.editions import import_code, take_edition
+from pawl.workspace.files import Edition
+from pawl.workspace.loader import sends_notices
+from pawl.workspace.model import Snapshot, WorkspaceError
+from pawl.workspace.variables import VARIABLE
+
+Status: TypeAlias = Literal["pending", "accepted", "rejected", "withdrawn", "outdated"]
+Decision: TypeAlias = Literal["accept", "reject"]
+
+_LOADING_SECONDS = 30.0
+
+
+class ProposalSummary(Frozen):
+    id: str
+    status: Status
+    """`outdated` once another has been accepted, because its diff is then against the wrong edition."""
+    edition: str
+    base: str
+    changed: tuple[str, ...]
+    classification: Classification
+    reason: str
+    proposed_by: str
+    proposed_at: datetime
+    decided_by: str | None = None
+    decided_at: datetime | None = None
+    comment: str = ""
+
+
+class Proposal(ProposalSummary):
+    diffs: list[FileDiff]
+    replay: Replay
+    """Of the default tenant's calls in the 30 days before it was proposed."""
+    opened: Exposure
+    """What is new, or differently guarded."""
+    closed: Exposure
+    needs_restart: bool
+    """It reads new environment variables. A server that lacks one holds the tools that need it until a restart."""
+
+
+class Proposals(Page[ProposalSummary]):
+    role: str | None
+    """Who accepts. Absent while four-eyes is off."""
+    accepted: str | None
+    awaits_restart: bool
+    """No server has loaded the accepted edition: none has run since, or one has found faults."""
+    unaccepted: list[str]
+    """The files on disk that differ from it."""
+    faults: list[str]
+    """Why those on disk cannot be read."""
+
+
+def may_read(system: System, caller: User) -> bool:
+    if caller.tenant != DEFAULT_TENANT:
+        return False
+    with system.database.read() as connection:
+        accepted = last_accepted(connection)
+    return system.access.permits(caller, "read the audit log") or bool(accepted and accepted.role in caller.roles)
+
+
+def may_propose(system: System, caller: User) -> bool:
+    return caller.tenant == DEFAULT_TENANT and system.access.permits(caller, "manage agents")
+
+
+def list_proposals(
+    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+) -> Proposals:
+    """Newest first."""
+    _require_reader(system, caller)
+    with system.database.read() as connection:
+        accepted, load, history = accepted_edition(connection), last_load(connection), _history(connection)
+    older = [summary for summary, _ in history.values() if not cursor or summary.id < cursor]
+    unaccepted, faults = [], []
+    try:
+        unaccepted = changed_files(accepted, take_edition(system.root)) if accepted else []
+    except WorkspaceError as error:
+        faults = list(map(str, error.faults))
+    return Proposals(
+        items=older[:limit],
+        next=older[limit - 1].id if older[limit:] else None,
+        role=accepted and accepted.role,
+        accepted=accepted and accepted.version,
+        awaits_restart=bool(accepted and (load and load.edition) != accepted.version),
+        unaccepted=unaccepted,
+        faults=faults,
+    )
+
+
+def get_proposal(system: System, caller: User, proposal_id: str) -> Proposal:
+    _require_reader(system, caller)
+    return _show(system, caller, proposal_id)
+
+
+def propose(system: System, caller: User, reason: str) -> Proposal:
+    """The files as they are on disk. What is done to them afterwards is no part of it."""
+    if not may_propose(system, caller):
+        raise Forbidden(f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'.")
+    _require_named(caller)
+    reason = inputs.text("reason", reason, required=True)
+    try:
+        edition = take_edition(system.root)
+        with system.database.read() as connection:
+            accepted = _base_for(connection, edition)
+        impact = assess(system, caller, accepted, edition)
+    except WorkspaceError as error:
+        raise InvalidRequest(str(error)) from None
+    system.access.require_clearance(caller, impact.classification, "An agent in the changed files")
+    event = EditionProposed(
+        proposal=new_id("prp"),
+        edition=edition.version,
+        base=accepted.version,
+        changed=changed_files(accepted, edition),
+        classification=impact.classification,
+        replay=impact.replay.model_dump(mode="json"),
+        opened=impact.opened.model_dump(mode="json"),
+        closed=impact.closed.model_dump(mode="json"),
+        reason=reason,
+        by=caller.id,
+    )
+
+    def record(transaction: Transaction) -> None:
+        transaction.lock(admin_stream(DEFAULT_TENANT))
+        if _base_for(transaction.connection, edition) != accepted:
+            raise Conflict("Another proposal was accepted meanwhile. Propose the files again.")
+        store_definitions(transaction, [Snapshot.of_edition(edition)])
+        system.gateway.administer(transaction, caller, event)
+        if sends_notices(system.root):
+            data: JsonObject = {"proposal_id": event.proposal, "role": accepted.role}
+            queue_notice(transaction, DEFAULT_TENANT, event.proposal, "proposal.waiting", data, system.journal.clock())
+
+    system.database.write(record)
+    return _show(system, caller, event.proposal)
+
+
+def decide(system: System, caller: User, proposal_id: str, decision: Decision, comment: str = "") -> Proposal:
+    """Accept or reject a proposal. An accepted one is in force when this returns. Its proposer can only withdraw it."""
+    _require_reader(system, caller)
+    _require_named(caller)
+    comment = inputs.text("comment", comment)
+
+    def check(connection: sa.Connection) -> ProposalSummary:
+        summary, _ = _find(system, connection, caller, proposal_id)
+        if summary.status != "pending":
+            raise Conflict(f"The proposal {summary.id} is {summary.status}. `pawl proposals list` shows what waits.")
+        is_own, role = summary.proposed_by == caller.id, read_edition(connection, summary.base).role
+        if is_own and decision == "accept":
+            raise Forbidden(f"{caller.id} made this proposal, so someone else with the role {role} has to accept it.")
+        if not is_own and role not in caller.roles:
+            raise Forbidden(f"{caller.id} may not decide on proposals. That takes the role {role}.")
+        if decision == "accept":
+            _require_still_admin(system, connection, summary.proposed_by)
+        return summary
+
+    def record(transaction: Transaction) -> None:
+        exclude_admissions(transaction)  # so that no call is admitted, and no key revoked, meanwhile
+        transaction.lock(admin_stream(DEFAULT_TENANT))
+        summary = check(transaction.connection)
+        said = {"proposal": summary.id, "reason": comment, "by": caller.id}
+        if decision == "reject":
+            declined = EditionDeclined(**said, outcome="withdrawn" if summary.proposed_by == caller.id else "rejected")
+            system.gateway.administer(transaction, caller, declined)
+        else:
+            system.gateway.administer(
+                transaction, caller, EditionAccepted(**said, edition=files.version, role=files.role)
+            )
+            put_in_force(transaction, Version(files.version, None))
+
+    with system.database.read() as connection:
+        proposal = check(connection)
+        files = read_edition(connection, proposal.edition)
+    if decision == "accept":
+        _require_importable(system, files, proposal.changed)
+    system.database.write(record)
+    if decision == "accept":
+        _wait_until_loaded(system, files)
+    return _show(system, caller, proposal_id)
+
+
+def _require_importable(system: System, files: Edition, changed: tuple[str, ...]) -> None:
+    """Run the changed Python for the first time. The rest of the edition was checked when it was proposed."""
+    try:
+        import_code(system.root, files, changed)
+    except WorkspaceError as error:
+        raise Conflict(f"The proposal cannot be accepted, because its Python fails here:\n{error}") from None
+
+
+def _wait_until_loaded(system: System, files: Edition) -> None:
+    """Wait for a server, if one is up. No call is admitted by the earlier edition meanwhile."""
+    deadline = time.monotonic() + _LOADING_SECONDS
+    while system.version_in_force() == Version(files.version, None) and is_taken(system.state, system.database):
+        if time.monotonic() > deadline:
+            raise Unavailable(
+                "The proposal is accepted, but no server has loaded it yet, and calls wait until one has. "
+                "`pawl policy status` says why."
+            )
+        time.sleep(0.02)
+
+
+def require_second_person(system: System, caller: User) -> None:
+    """For a change that someone outside made, such as an MCP server's owner. Anyone will do while four-eyes is off."""
+    with system.database.read() as connection:
+        accepted = last_accepted(connection)
+    if accepted:
+        _require_named(caller)
+        if accepted.role not in caller.roles:
+            raise Forbidden(f"Four-eyes is on, so accepting this also takes the role {accepted.role}.")
+
+
+def _require_reader(system: System, caller: User) -> None:
+    if not may_read(system, caller):
+        who = f"an auditor of '{DEFAULT_TENANT}', or the role in 'four_eyes'"
+        raise Forbidden(f"{caller.id} may not see proposals. That takes {who}.")
+
+
+def _require_named(caller: User) -> None:
+    """Someone at the shell and the holder of a key could be one person."""
+    if caller.via or caller.id.startswith(LOCAL_PREFIX):
+        raise Forbidden("Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.")
+
+
+def _require_still_admin(system: System, connection: sa.Connection, name: str) -> None:
+    actor = find_actor(connection, DEFAULT_TENANT, name) or ""
+    if "admin" not in roles_held(connection, system.access, DEFAULT_TENANT, actor, name, system.journal.clock()):
+        raise Conflict(f"{name} proposed this and is no longer an admin. Reject it, and have an admin propose it anew.")
+
+
+def _base_for(connection: sa.Connection, edition: Edition) -> Edition:
+    if (accepted := accepted_edition(connection)) is None:
+        raise Conflict("Four-eyes is off. Add 'four_eyes: {role: admin}' to pawl.yaml, and restart the server.")
+    if edition.version == accepted.version:
+        raise Conflict("The files on disk are the accepted ones, so there is nothing to propose.")
+    for summary, _ in _history(connection).values():
+        if summary.status == "pending" and summary.edition == edition.version:
+            raise Conflict(f"These files already wait for a second person, as {summary.id}.")
+    return accepted
+
+
+def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, EditionProposed]]:
+    """By id, newest first. Going backwards, a decision is met before its proposal."""
+    history = {}
+    decided: dict[str | None, dict[str, object]] = {}
+    unless_decided: Status = "pending"
+    for row in connection.execute(newest_of(EditionProposed, EditionAccepted, EditionDeclined)).all():
+        if row.type == EditionProposed.type:
+            made = with_texts(connection, DEFAULT_TENANT, EditionProposed.model_validate_json(row.payload))
+            facts = {"id": made.proposal, "proposed_by": made.by, "proposed_at": row.time, "status": unless_decided}
+            summary = ProposalSummary.model_validate(dict(made) | facts | decided.get(made.proposal, {}))
+            history[made.proposal] = summary, made
+            continue
+        event: EditionAccepted | EditionDeclined
+        if row.type == EditionAccepted.type:
+            event, status, unless_decided = EditionAccepted.model_validate_json(row.payload), "accepted", "outdated"
+        else:
+            status = (event := EditionDeclined.model_validate_json(row.payload)).outcome
+        decided[event.proposal] = {
+            "status": status,
+            "decided_by": event.by,
+            "decided_at": row.time,
+            "comment": with_texts(connection, DEFAULT_TENANT, event).reason,
+        }
+    return history
+
+
+def _find(
+    system: System, connection: sa.Connection, caller: User, proposal_id: str
+) -> tuple[ProposalSummary, EditionProposed]:
+    if (found := _history(connection).get(inputs.known_id("proposal", proposal_id))) is None:
+        raise NotFound(f"There is no proposal {proposal_id}. `pawl proposals list` shows them.")
+    system.access.require_clearance(caller, found[0].classification, "An agent in this proposal")
+    return found
+
+
+def _show(system: System, caller: User, proposal_id: str) -> Proposal:
+    with system.database.read() as connection:
+        summary, made = _find(system, connection, caller, proposal_id)
+        before, after = read_edition(connection, made.base), read_edition(connection, made.edition)
+    shown = {"diffs": diff(before, after), "needs_restart": bool(_variables(after) - _variables(before))}
+    return Proposal.model_validate(dict(made) | dict(summary) | shown)
+
+
+def _variables(edition: Edition) -> set[str]:
+    """Name the environment variables that an edition cannot do without."""
+    found = (each for text in edition.files.values() for each in VARIABLE.finditer(text))
+    return {each["name"] for each in found if each["name"] and not each["escaped"] and each["default"] is None}

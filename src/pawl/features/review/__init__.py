@@ -1,0 +1,10 @@
+"""Periodic review: a sample of runs for auditors to judge, and a report on each period."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app", "cli:review"),
+    pages=("pages:router",),
+)

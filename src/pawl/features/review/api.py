@@ -1,0 +1,89 @@
+"""Routes for the review queue and the report."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import HTMLResponse
+
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.problems import documented
+from pawl.console.language import Language
+from pawl.domain.oversight_events import Verdict
+from pawl.domain.views import Page
+from pawl.features.review import jobs, service
+from pawl.features.review.pages import as_download
+from pawl.features.review.report import Report, make_report
+from pawl.features.review.service import Item, Listing, Sample
+from pawl.gateway.inputs import DEFAULT_PAGE
+
+router = APIRouter(tags=["Review"], responses=documented(403))
+
+Since = Annotated[str | None, Query(description="Such as 2026-03-01 or 30d. By default, the last finished period.")]
+Until = Annotated[str | None, Query(description="A day is included whole. By default, now.")]
+Verify = Annotated[bool, Query(description="Verify the log first, which can take minutes.")]
+
+
+class NewVerdict(Body):
+    verdict: Verdict
+    note: str = ""
+    """Required, except for a first `sound`. It is redacted, and erased with the run."""
+    supersedes: str | None = None
+    """The id of the verdict that stands, or "" for none. Needed to replace another person's with a milder one."""
+
+
+@router.get("/review/samples")
+def list_samples(system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[Sample]:
+    """Each period's, with how far its review has come."""
+    return service.list_samples(system, caller, cursor=cursor, limit=limit)
+
+
+@router.post("/review/samples", responses=documented(409))
+def draw_samples(system: Served, caller: Caller) -> Page[Sample]:
+    """Draw those that are due, without waiting for the server's next pass. None is drawn twice."""
+    return Page(items=jobs.draw_samples(system, caller))
+
+
+@router.get("/review/runs")
+def list_sampled_runs(
+    system: Served,
+    caller: Caller,
+    status: Listing = "waiting",
+    sample: str | None = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[Item]:
+    """The queue. Each run says why it was picked, and whether the caller may review it."""
+    return service.list_items(system, caller, status, sample=sample, cursor=cursor, limit=limit)
+
+
+@router.get("/review/runs/{run_id}", responses=documented(404, 410))
+def get_review(system: Served, caller: Caller, run_id: str) -> Item:
+    """Every verdict on a run, whether or not it was sampled."""
+    return service.get_item(system, caller, run_id)
+
+
+@router.post("/review/runs/{run_id}/verdict", responses=documented(404, 409, 410))
+def record_verdict(system: Served, caller: Caller, run_id: str, body: NewVerdict) -> Item:
+    """It supersedes the one before, which stays on record. Nobody reviews a run that they took part in."""
+    return service.record_verdict(system, caller, run_id, body.verdict, body.note, body.supersedes)
+
+
+@router.get("/report")
+def get_report(
+    system: Served, caller: Caller, since: Since = None, until: Until = None, verify: Verify = False
+) -> Report:
+    """Activity, denials, approvals, switches, alerts, verdicts and verification. Reading it is recorded."""
+    return make_report(system, caller, since, until, verify=verify)
+
+
+@router.get("/report.html", response_class=HTMLResponse)
+def download_report(
+    system: Served,
+    caller: Caller,
+    since: Since = None,
+    until: Until = None,
+    verify: Verify = False,
+    language: Language = "en",
+) -> HTMLResponse:
+    """The same as one printable file, which loads nothing."""
+    return as_download(make_report(system, caller, since, until, verify=verify), language)

@@ -1,0 +1,193 @@
+"""A chore that is done for each tenant in turn."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeAlias, TypeVar
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.files import write_whole
+from pawl.domain.errors import Conflict, PawlError
+from pawl.domain.oversight_events import ReportFiled, SampleDrawn
+from pawl.domain.users import KERNEL, User
+from pawl.domain.values import digest, new_id, stamp
+from pawl.features.audit.status import last_verification
+from pawl.features.baselines.jobs import catch_up
+from pawl.features.review.periods import Calendar, Period
+from pawl.features.review.report import Report, await_verification, gather
+from pawl.features.review.sampling import Population
+from pawl.features.review.service import Sample, read_samples
+from pawl.gateway.identity.authentication import known_tenants
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.tables.reviews import draws
+from pawl.workspace.loader import load_settings
+from pawl.workspace.sections.review import Reports
+from pawl.workspace.settings import Settings
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+PASS_SECONDS = 60.0
+
+
+async def for_each_tenant(system: System, name: str, chore: Callable[[str], object]) -> None:
+    """Until cancelled. One tenant's failure holds up no other, and is tried again in the next pass."""
+
+    async def attempt(work: Callable[[], T], **about: str) -> T | None:
+        try:
+            return await asyncio.wrap_future(_in_daemon(work))
+        except (PawlError, OSError) as error:
+            log.error(f"{name} is postponed", error=str(error), **about)
+        except Exception:
+            log.exception(f"{name} is postponed", **about)
+        return None
+
+    while True:
+        for tenant in await attempt(partial(_tenants, system)) or ():
+            await attempt(partial(chore, tenant), tenant=tenant)
+        await asyncio.sleep(PASS_SECONDS)
+
+
+def _in_daemon(work: Callable[[], T]) -> Future[T]:
+    """A process waits for the threads of any pool before it exits, and a draw or a verification can take minutes."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="pawl-review", daemon=True).start()
+    return future
+
+
+def _tenants(system: System) -> list[str]:
+    with system.database.read() as connection:
+        return sorted(known_tenants(connection))
+
+
+# MERGED Drawing each finished period's sample, once.
+FIRST_PERIODS = 4
+"""How far back a tenant's first sample goes, so that an old journal does not bury its auditors."""
+
+
+def draw_samples(system: System, caller: User) -> list[Sample]:
+    """Those that are due for the caller's tenant, which a server would draw by itself."""
+    system.access.require(caller, "review runs")
+    settings = load_settings(system.root, "review", "timezone", "baselines")  # none may be left at its default
+    if not settings.review.size:
+        raise Conflict("Sampling is off. Set review.size in pawl.yaml.")
+    drawn = draw_due(system, settings, caller.tenant, caller.id, caller.actor)
+    with system.database.read() as connection:
+        return read_samples(connection, draws.c.id.in_(drawn))
+
+
+async def sample_continuously(system: System) -> None:
+    """Until cancelled."""
+    if system.settings.review.size:
+        await for_each_tenant(system, "the sample", partial(draw_due, system, system.settings))
+
+
+def draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, actor: str = KERNEL) -> list[str]:
+    """Each period starts where the last sample ended, so that a change of zone or cadence skips and repeats nothing."""
+    calendar, now = Calendar.of(settings), system.journal.clock()
+    with system.database.read() as connection:
+        start = _sampled_until(connection, tenant) or calendar.before(now, FIRST_PERIODS).since
+    drawn = (_draw(system, settings, tenant, period, by, actor) for period in calendar.finished(start, now))
+    return list(filter(None, drawn))
+
+
+def _draw(system: System, settings: Settings, tenant: str, period: Period, by: str, actor: str) -> str | None:
+    with system.database.read() as connection:
+        if not Population(connection, tenant, period).size:
+            return None
+    catch_up(system)  # a run is known to be an outlier only once it has been measured
+    with system.database.read() as connection:
+        population = Population(connection, tenant, period)
+        sample = SampleDrawn(sample=new_id("smp"), **period._asdict(), population=population.size, by=by)
+        picked = population.pick(sample.sample, settings.review)
+
+    def commit(transaction: Transaction) -> str | None:
+        transaction.lock(f"samples:{tenant}")
+        if (until := _sampled_until(transaction.connection, tenant)) and until > period.since:
+            return None  # another process was quicker
+        for event in (sample, *picked):
+            system.journal.append_admin(transaction, tenant, event, actor)
+        return sample.sample
+
+    if drawn := system.database.write(commit):
+        log.info("sample drawn", tenant=tenant, since=stamp(period.since), runs=len(picked))
+    return drawn
+
+
+def _sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
+    until = connection.scalar(sa.select(sa.func.max(draws.c.until)).where(draws.c.tenant == tenant))
+    return datetime.fromisoformat(until) if until else None
+
+
+# MERGED Writing each finished period's report to a folder.
+Renderer: TypeAlias = Callable[[Report, Literal["en", "zh"]], str]
+
+_events = tables.events.c
+
+
+async def file_continuously(system: System, render: Renderer) -> None:
+    """Until cancelled. In a workspace without `review.reports` it returns at once."""
+    if settings := system.settings.review.reports:
+        await for_each_tenant(system, "the report", partial(file_due, system, settings, render))
+
+
+def file_due(system: System, settings: Reports, render: Renderer, tenant: str) -> None:
+    """The journal says which have been filed, so that a file may be moved away."""
+    calendar, now = Calendar.of(system.settings), system.journal.clock()
+    with system.database.read() as connection:
+        start = _filed_until(connection, tenant) or _first_due(connection, tenant, calendar, now)
+    if not (due := list(calendar.finished(start, now))):
+        return
+    folder = system.root / settings.folder / tenant
+    folder.mkdir(parents=True, exist_ok=True)
+    if system.settings.review.size:
+        draw_due(system, system.settings, tenant)  # or the report might come just before its sample
+    server = User(id=KERNEL, actor=KERNEL, tenant=tenant, roles=("auditor",))
+    last = last_verification(system, server)
+    if not (last and last.report and last.started_at >= due[-1].until):  # a retry each minute must not verify anew
+        await_verification(system, server)
+    for period in due:
+        report = gather(system, server, period).without_notes()
+        _file(system, server, period, folder / report.file_name, render(report, settings.language))
+
+
+def _file(system: System, server: User, period: Period, path: Path, text: str) -> None:
+    """Of several servers only one writes it, so that the file is the one whose digest is on record."""
+    event = ReportFiled(**period._asdict(), file=path.name, digest=digest(text))
+
+    def commit(transaction: Transaction) -> None:
+        transaction.lock(f"reports:{server.tenant}")
+        if (_filed_until(transaction.connection, server.tenant) or period.since) <= period.since:
+            system.gateway.administer(transaction, server, event)
+            write_whole(path, [text.encode()], mode=0o640)
+
+    system.database.write(commit)
+
+
+def _filed_until(connection: sa.Connection, tenant: str) -> datetime | None:
+    filed = sa.select(_events.payload).filter_by(tenant=tenant, type=ReportFiled.type).where(tables.UNCOMMON_TYPE)
+    last = connection.scalar(filed.order_by(_events.time.desc(), _events.seq.desc()).limit(1))
+    return ReportFiled.model_validate_json(last).until if last else None
+
+
+def _first_due(connection: sa.Connection, tenant: str, calendar: Calendar, now: datetime) -> datetime:
+    """The start of the last finished period, unless the tenant is younger than that."""
+    first = connection.scalar(sa.select(sa.func.min(_events.time)).filter_by(tenant=tenant))
+    return max(calendar.before(now).since, calendar.around(datetime.fromisoformat(first) if first else now).since)

@@ -1,0 +1,85 @@
+"""The report, as a page and as a file."""
+
+from importlib import resources
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Form, Response
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from pawl.console.context import Visit
+from pawl.console.language import Language, N
+from pawl.console.rendering import environment
+from pawl.domain.errors import Conflict
+from pawl.domain.oversight_events import Verdict
+from pawl.features.review import service
+from pawl.features.review.report import Report, make_report
+from pawl.features.review.service import Listing
+from pawl.features.runs import service as runs
+from pawl.features.runs.timeline import read_timeline
+
+
+def as_file(report: Report, language: Language) -> str:
+    """It loads nothing, and has no script."""
+    style = Markup((resources.files("pawl.console") / "static" / "report.css").read_text("utf-8"))
+    return environment(language, report.timezone).get_template("report.html").render(report=report, style=style)
+
+
+def as_download(report: Report, language: Language) -> HTMLResponse:
+    headers = {"Content-Disposition": f'attachment; filename="{report.file_name}"', "Cache-Control": "no-store"}
+    return HTMLResponse(as_file(report, language), headers=headers)
+
+
+# MERGED The review queue, a verdict on one run, and the report.
+router = APIRouter(prefix="/review")
+
+_SAMPLES = 12
+
+
+@router.get("")
+def show_queue(visit: Visit, status: Listing = "waiting", sample: str = "", cursor: str | None = None) -> Response:
+    return visit.page(
+        "review.html",
+        queue=service.list_items(visit.system, visit.user, status, sample=sample, cursor=cursor),
+        samples=service.list_samples(visit.system, visit.user, limit=_SAMPLES).items,
+        filters={"status": status, "sample": sample},
+    )
+
+
+@router.get("/report")
+def show_report(
+    visit: Visit, since: str = "", until: str = "", verify: bool = False, download: bool = False
+) -> Response:
+    """The console allows no inline style, so its page links to what the file holds."""
+    report = make_report(visit.system, visit.user, since.strip(), until.strip(), verify=verify)
+    if download:
+        return as_download(report, visit.language)
+    same = urlencode({"since": report.since.isoformat(), "until": report.until.isoformat()})
+    return visit.page("report.html", report=report, style=None, same=same)
+
+
+@router.get("/{run_id}")
+def show_item(visit: Visit, run_id: str, seen: str = "") -> Response:
+    """A poll gives the verdict that was `seen` when the page was opened, and gets only the parts that can change."""
+    item = service.get_item(visit.system, visit.user, run_id)
+    if not visit.is_script:
+        seen = item.reviews[0].id if item.reviews else ""
+    is_open = not visit.is_script and item.barred not in ("erased", "uncleared")
+    run = runs.get_run(visit.system, visit.user, run_id) if is_open else None
+    return visit.page("review_run.html", item=item, run=run, seen=seen, timeline=run and read_timeline(visit, run_id))
+
+
+@router.post("/{run_id}")
+def record_verdict(
+    visit: Visit,
+    run_id: str,
+    verdict: Annotated[Verdict, Form()],
+    note: Annotated[str, Form()] = "",
+    supersedes: Annotated[str, Form()] = "",
+) -> Response:
+    try:
+        item = service.record_verdict(visit.system, visit.user, run_id, verdict, note.replace("\r\n", "\n"), supersedes)
+    except service.UnreadVerdict:
+        raise Conflict(N("Another verdict came first, so yours was not recorded. Read it before you go on.")) from None
+    return visit.done("/review" if item.sample and len(item.reviews) == 1 else f"/review/{run_id}", "saved")

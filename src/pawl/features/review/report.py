@@ -1,0 +1,287 @@
+"""What happened in a tenant in one period, and how far the record of it can be relied on. It quotes no run."""
+
+import time
+from collections import Counter
+from datetime import datetime, timedelta
+from typing import Generic, Self, TypeVar, get_args
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import AuditRead
+from pawl.domain.classification import Classification, up_to
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.events import RunEnded
+from pawl.domain.oversight_events import ReportFiled, Verdict
+from pawl.domain.run import ENDED
+from pawl.domain.switches import Switch
+from pawl.domain.users import KERNEL, User
+from pawl.domain.values import Frozen, stamp
+from pawl.features.audit import status as assurance
+from pawl.features.overview.service import Figures, Tally, figures_of
+from pawl.features.review.approver_stats import Approver, read_approvers
+from pawl.features.review.periods import Calendar, Period
+from pawl.features.review.service import Review, Sample, read_reviews, read_samples
+from pawl.features.review.unreviewed import WAITING
+from pawl.gateway.inputs import parse_moment
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.tables.baselines import alerts
+from pawl.storage.tables.reviews import draws, picks, reviews
+from pawl.workspace.sections.review import Haste
+
+T = TypeVar("T")
+
+LISTED = 100
+MAX_DAYS = 3660
+_BY_THE_DAY = timedelta(days=45)
+
+_runs, _events, _switches = tables.runs.c, tables.events.c, tables.switches.c
+
+
+class Listed(Frozen, Generic[T]):
+    items: list[T]
+    """The first hundred."""
+    count: int
+
+
+class Activity(Frozen):
+    agent: str
+    succeeded: int = 0
+    failed: int = 0
+    killed: int = 0
+    tokens: int = 0
+
+
+class Denials(Frozen):
+    agent: str
+    tool: str | None
+    """Null where the model wrote something that cannot be a tool's name, or the reader is not cleared for the runs."""
+    calls: int
+    runs: int
+
+
+class Alert(Frozen):
+    id: str
+    agent: str
+    summary: str
+    raised_at: datetime
+    acknowledged_by: str | None
+    recovered_at: datetime | None
+
+
+class Report(Frozen):
+    tenant: str
+    since: datetime
+    until: datetime
+    timezone: str
+    made_at: datetime
+    made_by: str | None
+    """Null if the server filed it."""
+    total: Figures
+    intervals: list[Figures]
+    """Days, or in a long period months."""
+    erased: int
+    """Runs that ended in it and have been erased since. No other figure counts them."""
+    agents: list[Activity]
+    denials: Listed[Denials]
+    approvers: list[Approver]
+    haste: Haste
+    switches: Listed[Switch]
+    """Those that were on at any time in it."""
+    alerts: Listed[Alert]
+    samples: list[Sample]
+    verdicts: dict[Verdict, int]
+    """Those that stand. Each counts in one period: that of its run, or its own if that report was already filed."""
+    findings: Listed[Review]
+    """The concerns and violations among those, superseded or not."""
+    unreviewed: int
+    """Sampled runs of any period that wait now."""
+    seal: assurance.Seal
+    unsealed: int
+    """Events of the period that no checkpoint covers yet."""
+    verification: assurance.Verification | None
+    """Null if this process has not verified the log."""
+
+    @property
+    def last_moment(self) -> datetime:
+        return self.until - timedelta(microseconds=1)
+
+    @property
+    def by_month(self) -> bool:
+        return self.until - self.since > _BY_THE_DAY
+
+    @property
+    def file_name(self) -> str:
+        first, last = (moment.astimezone(ZoneInfo(self.timezone)).date() for moment in (self.since, self.last_moment))
+        return f"{self.tenant}-{first}-to-{last}.html"
+
+    def without_notes(self) -> Self:
+        """Leave out auditors' notes and switches' reasons, for a file that no clearance or erasure applies to."""
+        findings = [review.model_copy(update={"note": None}) for review in self.findings.items]
+        switches = [switch.model_copy(update={"reason": ""}) for switch in self.switches.items]
+        return self.model_copy(
+            update={
+                "findings": self.findings.model_copy(update={"items": findings}),
+                "switches": self.switches.model_copy(update={"items": switches}),
+            }
+        )
+
+
+def make_report(
+    system: System, caller: User, since: str | None = None, until: str | None = None, *, verify: bool = False
+) -> Report:
+    """By default for the last finished period. It is recorded before anything is read."""
+    system.access.require(caller, "read the audit log")
+    period = _period(system, since, until)
+    event = AuditRead(action="report", query={"since": stamp(period.since), "until": stamp(period.until)}, by=caller.id)
+    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    if verify:
+        await_verification(system, caller)
+    return gather(system, caller, period)
+
+
+def await_verification(system: System, caller: User) -> None:
+    verification: assurance.Verification | None = assurance.start_verification(system, caller)
+    while verification and verification.state == "running":
+        time.sleep(0.02)
+        verification = assurance.last_verification(system, caller)
+
+
+def gather(system: System, caller: User, period: Period) -> Report:
+    """The caller records that it was read."""
+    tenant, settings, now = caller.tenant, system.settings, system.journal.clock()
+    since, until = map(stamp, period)
+    seal, verification = assurance.get_seal(system, caller), assurance.last_verification(system, caller)
+    sampled = sa.and_(draws.c.tenant == tenant, draws.c.since < until, draws.c.until > since)
+    with system.database.read() as connection:
+        judged = _reviews_of(system, connection, caller, period)
+        standing = Counter(review.verdict for review in judged if not review.superseded)
+        total, *intervals = _tally(connection, tenant, period, ZoneInfo(settings.timezone))
+        return Report(
+            tenant=tenant,
+            **period._asdict(),
+            timezone=settings.timezone,
+            made_at=now,
+            made_by=None if caller.actor == KERNEL else caller.id,
+            total=total,
+            intervals=intervals,
+            erased=_erased(connection, tenant, period),
+            agents=_agents(connection, tenant, period),
+            denials=_listed(_denials(connection, tenant, period, system.access.clearance(caller))),
+            approvers=read_approvers(connection, tenant, period, settings.review.haste),
+            haste=settings.review.haste,
+            switches=_listed(_switches_on(connection, tenant, period)),
+            alerts=_listed(_alerts(connection, tenant, period)),
+            samples=read_samples(connection, sampled),
+            verdicts={verdict: standing[verdict] for verdict in get_args(Verdict)},
+            findings=_listed([review for review in judged if review.verdict != "sound"]),
+            unreviewed=connection.scalar(sa.select(sa.func.count()).where(picks.c.tenant == tenant, WAITING)) or 0,
+            seal=seal,
+            unsealed=_unsealed(connection, tenant, period),
+            verification=verification,
+        )
+
+
+def _reviews_of(system: System, connection: sa.Connection, caller: User, period: Period) -> list[Review]:
+    """Find the verdicts that count in a period, so that each counts in exactly one.
+
+    That is the period in which its run ended. If that period's report had been filed, it is the one in which it
+    was given.
+    """
+    recent = (reviews.c.tenant == caller.tenant) & (reviews.c.reviewed_at >= stamp(period.since))
+    of_runs = _events.stream.in_(sa.select(reviews.c.run_id).where(recent))
+    ends = sa.select(_events.stream, _events.time).where(of_runs, tables.unindexed(_events.type) == RunEnded.type)
+    ended_at = {run_id: datetime.fromisoformat(time) for run_id, time in connection.execute(ends)}
+    filings = sa.select(_events.time, _events.payload).filter_by(tenant=caller.tenant, type=ReportFiled.type)
+    filed = [
+        (datetime.fromisoformat(time), ReportFiled.model_validate_json(payload).until)
+        for time, payload in connection.execute(filings.where(tables.UNCOMMON_TYPE))
+    ]
+
+    def counted_at(review: Review) -> datetime:
+        ended = ended_at.get(review.run_id, review.reviewed_at)
+        is_late = any(filed_at <= review.reviewed_at and ended < until for filed_at, until in filed)
+        return review.reviewed_at if is_late else ended
+
+    found = read_reviews(system, connection, caller, recent)
+    return [review for review in found if period.since <= counted_at(review) < period.until]
+
+
+def _period(system: System, since: str | None, until: str | None) -> Period:
+    now, calendar = system.journal.clock(), Calendar.of(system.settings)
+    if not since:
+        if until:
+            raise InvalidRequest("The period has an end and no start. Give 'since' too.")
+        return calendar.before(now)
+    start = parse_moment(since, now, calendar.zone)
+    end = min(parse_moment(until, now, calendar.zone, end=True), now) if until else now
+    if start >= end:
+        raise InvalidRequest(f"The period from {stamp(start)} until {stamp(end)} is empty. Start it earlier.")
+    if (end - start).days > MAX_DAYS or start.year < 1970:
+        raise InvalidRequest("A report covers at most ten years, from 1970 on. Start it later.")
+    return Period(start, end)
+
+
+def _during(column: sa.ColumnElement[str], period: Period) -> sa.ColumnElement[bool]:
+    return (column >= stamp(period.since)) & (column < stamp(period.until))
+
+
+def _listed(items: list[T]) -> Listed[T]:
+    return Listed(items=items[:LISTED], count=len(items))
+
+
+def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInfo) -> list[Figures]:
+    """The whole period, and then each part of it."""
+    spans = list(Calendar("day" if period.until - period.since <= _BY_THE_DAY else "month", zone).split(*period))
+    parts = Tally(connection, tenant, None).between([stamp(period.since), *(stamp(span.until) for span in spans)])
+    counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
+    return [
+        figures_of(*period, counts, waits),
+        *(figures_of(*span, *part) for span, part in zip(spans, parts, strict=True)),
+    ]
+
+
+def _erased(connection: sa.Connection, tenant: str, period: Period) -> int:
+    ended = sa.select(sa.func.count()).where(_events.tenant == tenant, _events.type == RunEnded.type)
+    gone = ended.where(tables.UNCOMMON_TYPE, _during(_events.time, period), _events.payload.is_(None))
+    return connection.scalar(gone) or 0
+
+
+def _unsealed(connection: sa.Connection, tenant: str, period: Period) -> int:
+    waiting = sa.select(sa.func.count()).select_from(tables.events).filter_by(tenant=tenant, leaf=None)
+    return connection.scalar(waiting.where(_during(tables.unindexed(_events.time), period))) or 0
+
+
+def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Activity]:
+    agent = tables.unindexed(_runs.agent)
+    query = sa.select(agent, _runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
+    query = query.where(_runs.tenant == tenant, _runs.status.in_(ENDED), tables.FINISHED)
+    query = query.where(_during(_runs.updated_at, period)).group_by(agent, _runs.status)
+    counts: dict[str, Counter[str]] = {}
+    for name, status, count, tokens in connection.execute(query):
+        counts.setdefault(name, Counter()).update({status: count, "tokens": int(tokens)})
+    return [Activity(agent=name, **counts[name]) for name in sorted(counts)]
+
+
+def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: Classification) -> list[Denials]:
+    """The name of a denied tool is whatever the model wrote, so it is as secret as its run."""
+    tool = sa.case((_runs.classification.in_(up_to(clearance)), _events.tool)).label("tool")
+    each = sa.select(_runs.agent, tool, _runs.id).join_from(tables.events, tables.runs, _runs.id == _events.stream)
+    each = each.where(_events.tenant == tenant, _events.decision == "deny", tables.NOT_ALLOWED)
+    denied = each.where(_during(_events.time, period)).subquery().c
+    calls, runs = sa.func.count().label("calls"), sa.func.count(denied.id.distinct()).label("runs")
+    query = sa.select(denied.agent, denied.tool, calls, runs).group_by(denied.agent, denied.tool)
+    return [Denials(**row) for row in connection.execute(query.order_by(calls.desc(), denied.agent)).mappings()]
+
+
+def _switches_on(connection: sa.Connection, tenant: str, period: Period) -> list[Switch]:
+    lasting = _switches.lifted_at.is_(None) | (_switches.lifted_at >= stamp(period.since))
+    query = sa.select(tables.switches).where(_switches.set_at < stamp(period.until), lasting)
+    query = query.where((_switches.tenant == tenant) | (_switches.scope == "all")).order_by(_switches.set_at)
+    return [Switch(**row) for row in connection.execute(query).mappings()]
+
+
+def _alerts(connection: sa.Connection, tenant: str, period: Period) -> list[Alert]:
+    query = sa.select(alerts).where(alerts.c.tenant == tenant, _during(alerts.c.raised_at, period))
+    return [Alert(**row) for row in connection.execute(query.order_by(alerts.c.raised_at)).mappings()]

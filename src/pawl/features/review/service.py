@@ -1,0 +1,243 @@
+"""The runs that were sampled, and auditors' verdicts on them."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from typing import Literal, TypeAlias, get_args
+
+import sqlalchemy as sa
+
+from pawl.domain.classification import up_to
+from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
+from pawl.domain.events import ReviewNoted
+from pawl.domain.oversight_events import Ground, RunReviewed, Verdict
+from pawl.domain.run import ENDED
+from pawl.domain.users import User
+from pawl.domain.values import Frozen, new_id
+from pawl.domain.views import Page, RunSummary
+from pawl.features.review.unreviewed import KEPT, REVIEWED, WAITING, took_part
+from pawl.gateway import inputs
+from pawl.gateway.visibility import require_run
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.tables import unindexed
+from pawl.storage.tables.reviews import draws, picks, reviews
+
+Listing: TypeAlias = Literal["waiting", "reviewed", "all"]
+Bar: TypeAlias = Literal["erased", "uncleared", "involved", "unfinished"]
+
+_LISTINGS: dict[Listing, sa.ColumnElement[bool]] = {"waiting": WAITING, "reviewed": REVIEWED, "all": sa.true()}
+
+_runs, _events, _picks, _reviews, _draws = tables.runs.c, tables.events.c, picks.c, reviews.c, draws.c
+
+
+class UnreadVerdict(Conflict):
+    """A verdict stands that the caller has not read."""
+
+
+class Sample(Frozen):
+    id: str
+    since: datetime
+    until: datetime
+    drawn_at: datetime
+    population: int
+    """How many runs it was drawn from."""
+    size: int
+    reviewed: int
+    waiting: int
+    erased: int
+    """Before anyone had reviewed them."""
+
+    @property
+    def last_moment(self) -> datetime:
+        return self.until - timedelta(microseconds=1)
+
+
+class Review(Frozen):
+    id: str
+    run_id: str
+    verdict: Verdict
+    note: str | None
+    """Null if the reader is not cleared for the run, or the run has been erased."""
+    reviewed_by: str
+    reviewed_at: datetime
+    superseded: bool
+
+
+class Item(Frozen):
+    run_id: str
+    run: RunSummary | None
+    """Null once it has been erased."""
+    sample: str | None
+    """Null for a run that was reviewed without being drawn."""
+    grounds: list[Ground]
+    outlier: str
+    """How it differs from its agent's other runs."""
+    verdict: Verdict | None
+    """The one that stands."""
+    reviews: list[Review]
+    """Newest first."""
+    barred: Bar | None
+    """Why the caller may not review it."""
+
+
+def list_samples(
+    system: System, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+) -> Page[Sample]:
+    system.access.require(caller, "review runs")
+    with system.database.read() as connection:
+        query = sa.select(_draws.id).where(_draws.tenant == caller.tenant)
+        rows, more = inputs.newest_first(connection, query, _draws.id, cursor, limit)
+        return Page(items=read_samples(connection, _draws.id.in_([row.id for row in rows])), next=more)
+
+
+def list_items(
+    system: System,
+    caller: User,
+    listing: Listing = "waiting",
+    *,
+    sample: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[Item]:
+    """The newest runs first."""
+    system.access.require(caller, "review runs")
+    query = sa.select(_picks.id).where(_picks.tenant == caller.tenant, _LISTINGS[listing])
+    if sample:
+        query = query.where(_picks.sample == inputs.name("sample", sample))
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, _picks.id, cursor, limit)
+        return Page(items=[_item(system, connection, caller, row.id) for row in rows], next=more)
+
+
+def get_item(system: System, caller: User, run_id: str) -> Item:
+    """Of any run, whether or not it was drawn."""
+    system.access.require(caller, "review runs")
+    with system.database.read() as connection:
+        try:
+            require_run(system, connection, caller, run_id)
+        except Gone:
+            if not ((item := _item(system, connection, caller, run_id)).sample or item.reviews):
+                raise
+        return _item(system, connection, caller, run_id)
+
+
+def record_verdict(
+    system: System, caller: User, run_id: str, verdict: Verdict, note: str = "", supersedes: str | None = None
+) -> Item:
+    """Record a verdict in place of the one that stands. Sending the same one twice is harmless.
+
+    `supersedes` is the id of the standing verdict that the caller has read, or "" if they saw none. Without it, a
+    milder verdict cannot replace another person's.
+    """
+    system.access.require(caller, "review runs")
+    note = system.gateway.scanner.redact(inputs.text("note", note).strip())
+    event = RunReviewed(review=new_id("rev"), run=run_id, verdict=verdict, by=caller.id)
+    with system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
+
+    def record(ledger: Ledger) -> None:
+        item = _item(system, ledger.transaction.connection, caller, run_id)
+        _require_unbarred(system, caller, item)
+        if [(last.verdict, last.note, last.reviewed_by) for last in item.reviews[:1]] == [(verdict, note, caller.id)]:
+            return
+        if supersedes is not None:
+            _require_read(item, supersedes)
+        if not note and verdict != "sound":
+            raise InvalidRequest(f"A {verdict} needs a note. Say what you saw.")
+        if not note and item.verdict not in (None, verdict):
+            raise InvalidRequest(f"This run was judged a {item.verdict}. Say in a note why that no longer holds.")
+        if supersedes is None and _softens_anothers(item, caller, verdict):
+            _require_read(item, "")
+        if note:
+            ledger.append(ReviewNoted(review=event.review, note=note), caller.actor)
+        system.gateway.administer(ledger.transaction, caller, event)
+
+    system.recorder.record(run_id, record).result()
+    return get_item(system, caller, run_id)
+
+
+def _softens_anothers(item: Item, caller: User, verdict: Verdict) -> bool:
+    severity = get_args(Verdict).index
+    return any(
+        last.reviewed_by != caller.id and severity(last.verdict) > severity(verdict) for last in item.reviews[:1]
+    )
+
+
+def _require_read(item: Item, review_id: str) -> None:
+    if item.reviews and (last := item.reviews[0]).id != review_id:
+        raise UnreadVerdict(
+            f"{last.reviewed_by} has given this run the verdict '{last.verdict}', so yours was not recorded. "
+            f"Read theirs first. To replace it, say that yours supersedes {last.id}."
+        )
+
+
+def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Sample]:
+    """Newest first, each as it stands now."""
+    state = sa.case((REVIEWED, "reviewed"), (KEPT, "waiting"), else_="erased")
+    of_draws = (_draws.tenant == _picks.tenant) & (_draws.id == _picks.sample)
+    states: dict[str, Counter[str]] = defaultdict(Counter)
+    for sample, name in connection.execute(sa.select(_picks.sample, state).join(draws, of_draws).where(which)):
+        states[sample].update((name, "size"))
+    return [
+        Sample(**row, **{name: states[row["id"]][name] for name in ("size", "reviewed", "waiting", "erased")})
+        for row in connection.execute(sa.select(draws).where(which).order_by(_draws.until.desc())).mappings()
+    ]
+
+
+def read_reviews(
+    system: System, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
+) -> list[Review]:
+    """Newest first. A note is as secret as its run, and goes with it."""
+    later = reviews.alias()
+    superseded = sa.exists().where(later.c.run_id == _reviews.run_id, later.c.seq > _reviews.seq).label("superseded")
+    query = sa.select(reviews, superseded, _runs.classification).outerjoin(tables.runs, _runs.id == _reviews.run_id)
+    which, readable = (_reviews.tenant == caller.tenant) & which, up_to(system.access.clearance(caller))
+    rows = connection.execute(query.where(which).order_by(_reviews.seq.desc())).mappings().all()
+    notes = _notes(connection, sa.select(_reviews.run_id).where(which)) if rows else {}
+    return [Review(**row, note=notes.get(row["id"], "") if row["classification"] in readable else None) for row in rows]
+
+
+def _notes(connection: sa.Connection, runs: sa.Select[tuple[str]]) -> dict[str, str]:
+    """By review."""
+    noted = sa.select(_events.payload).where(_events.stream.in_(runs), unindexed(_events.type) == ReviewNoted.type)
+    events = map(ReviewNoted.model_validate_json, filter(None, connection.scalars(noted)))
+    return {event.review: event.note for event in events}
+
+
+def _item(system: System, connection: sa.Connection, caller: User, run_id: str) -> Item:
+    row = connection.execute(sa.select(tables.runs).filter_by(id=run_id)).first()
+    pick = connection.execute(sa.select(picks).filter_by(id=run_id)).first()
+    run = RunSummary(**row._mapping, user=row.user_id) if row else None
+    given = read_reviews(system, connection, caller, _reviews.run_id == run_id)
+    barred = _bar(system, connection, caller, run)
+    return Item(
+        run_id=run_id,
+        run=run,
+        sample=pick.sample if pick else None,
+        grounds=[ground for ground in get_args(Ground) if pick and ground in pick.grounds.split()],
+        outlier=pick.outlier if pick and barred not in ("erased", "uncleared") else "",
+        verdict=given[0].verdict if given else None,
+        reviews=given,
+        barred=barred,
+    )
+
+
+def _bar(system: System, connection: sa.Connection, caller: User, run: RunSummary | None) -> Bar | None:
+    if run is None:
+        return "erased"
+    if not system.access.clears(caller, run.classification):
+        return "uncleared"
+    if took_part(connection, caller, run.id):
+        return "involved"
+    return None if run.status in ENDED else "unfinished"
+
+
+def _require_unbarred(system: System, caller: User, item: Item) -> None:
+    if item.run is None:
+        raise Gone(f"The run {item.run_id} has just been erased.")
+    system.access.require_clearance(caller, item.run.classification, "This run")
+    if item.barred == "involved":
+        raise Forbidden("You started this run, decided on it or steered it, so another auditor has to review it.")
+    if item.barred == "unfinished":
+        raise Conflict(f"The run {item.run_id} is {item.run.status}, and only finished runs are reviewed. Wait.")

@@ -1,0 +1,10 @@
+"""Starting runs, reading them, and steering one: replies, doubts and takeover."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router", "api:events_router", "api:control_router", "api:artifacts_router"),
+    commands=("cli:app", "cli:takeover"),
+    pages=("pages:router", "pages:control_router", "pages:artifacts_router"),
+)

@@ -1,0 +1,236 @@
+"""Routes for starting and reading runs."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Recheck, Served
+from pawl.api.problems import documented
+from pawl.console.downloads import download
+from pawl.domain.errors import PawlError
+from pawl.domain.run import Status
+from pawl.domain.values import Json
+from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
+from pawl.features.runs import control, service, streaming
+from pawl.features.runs.artifacts import open_artifact
+from pawl.gateway.inputs import DEFAULT_PAGE, MAX_PAGE
+from pawl.runtime.system import System
+
+router = APIRouter(tags=["Runs"])
+
+
+class NewRun(Body):
+    agent: str
+    input: str
+    """The task."""
+    context: list[str] = []
+    """Texts that are data, not instructions."""
+    conversation: str | None = None
+    """A name of the caller's own. The agent is shown their earlier runs with the same one."""
+    tools: list[str] | None = None
+    """Narrows the agent's whitelist."""
+
+
+@router.get("/agents")
+def list_agents(system: Served, caller: Caller) -> Page[AgentView]:
+    """The agents that this key may start."""
+    return service.list_agents(system, caller)
+
+
+@router.post("/runs", status_code=202, responses=documented(403, 404, 409))
+def start_run(
+    system: Served,
+    caller: Caller,
+    body: NewRun,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(description="A repeat returns the first run.")] = None,
+    traceparent: Annotated[str | None, Header(description="A W3C trace to join. Ignored if it is invalid.")] = None,
+) -> RunView:
+    """Record a task and return at once. It is refused with 409 while a kill switch covers it."""
+    run = service.start_run(
+        system, caller, **body.model_dump(), idempotency_key=idempotency_key, traceparent=traceparent
+    )
+    response.headers["Location"] = f"/v1/runs/{run.id}"
+    return run
+
+
+@router.get("/runs")
+def list_runs(
+    system: Served,
+    caller: Caller,
+    status: Status | None = None,
+    agent: str | None = None,
+    user: str | None = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_PAGE,
+) -> Page[RunSummary]:
+    """Newest first: one's own, or the whole tenant's for operators and auditors."""
+    return service.list_runs(system, caller, status=status, agent=agent, user=user, cursor=cursor, limit=limit)
+
+
+@router.get("/runs/{run_id}", responses=documented(404, 410))
+def get_run(system: Served, caller: Caller, run_id: str) -> RunView:
+    """A run's status, and its answer or what it is waiting for."""
+    return service.get_run(system, caller, run_id)
+
+
+# MERGED A run's events, as pages of JSON or as a live stream.
+events_router = APIRouter(tags=["Runs"])
+
+_SSE = "text/event-stream"
+_KEEP_ALIVE_SECONDS = 10
+_POLL_SECONDS = 2
+"""Only for what the CLI writes. Many streams may be open for hours, so it is slow."""
+_MAX_SEQ = 2**31 - 1
+
+
+@events_router.get(
+    "/runs/{run_id}/events",
+    response_model=Page[EventView],
+    responses={
+        200: {"content": {_SSE: {"schema": {"type": "string"}}}},
+        204: {"description": "A stream was asked for, but the run is over and nothing is left to send"},
+        **documented(404, 410),
+    },
+)
+def list_events(
+    system: Served,
+    caller: Caller,
+    identify: Recheck,
+    request: Request,
+    run_id: str,
+    cursor: Annotated[int, Query(ge=0, le=_MAX_SEQ, description="Start after this `seq`.")] = 0,
+    limit: Limit = MAX_PAGE,
+    last_event_id: Annotated[int | None, Header(ge=0, le=_MAX_SEQ)] = None,
+) -> Page[EventView] | Response:
+    """Oldest first. With `Accept: text/event-stream` they are sent as they happen, until the run is over."""
+    after = cursor if last_event_id is None else last_event_id
+    if _SSE not in request.headers.get("accept", ""):
+        return service.list_events(system, caller, run_id, after, limit)
+    news = streaming.look(system, caller, run_id, after)
+    if news.over and not news.events:
+        return Response(status_code=204)  # which tells an EventSource not to reconnect
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(_stream(system, identify, request, run_id, after), headers=headers, media_type=_SSE)
+
+
+async def _stream(system: System, identify: Recheck, request: Request, run_id: str, after: int) -> AsyncIterator[str]:
+    last_sent = time.monotonic()
+    feed = streaming.follow(system, identify, run_id, after, poll=_POLL_SECONDS)
+    with suppress(PawlError):  # the stream ends, and the client learns why when it reconnects
+        async with aclosing(feed):
+            async for news in feed:
+                if news.events or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
+                    yield "".join(map(_frame, news.events)) or ": waiting\n\n"
+                    last_sent = time.monotonic()
+                if request.app.state.closing:
+                    return
+
+
+def _frame(event: EventView) -> str:
+    return f"id: {event.seq}\nevent: {event.type}\ndata: {event.model_dump_json()}\n\n"
+
+
+# MERGED Routes for steering one run.
+control_router = APIRouter(prefix="/runs/{run_id}", tags=["Control"], responses=documented(403, 404, 409, 410))
+
+
+class Stop(Body):
+    reason: str = ""
+
+
+class Words(Body):
+    text: str
+
+
+class Reply(Words):
+    call: str | None = None
+    """The run's `question_call`, so that a late reply cannot answer a later question."""
+
+
+class SuppliedResult(Body):
+    result: Json
+
+
+class FinalAnswer(Body):
+    output: Json
+
+
+class Resolution(Body):
+    resolution: Literal["happened", "not_happened", "retry"]
+    attempt: int | None = None
+    """The doubt's own, so that a repeated request cannot answer a later doubt about the same call."""
+    result: Json = None
+    """What the call returned, if it happened and that is known."""
+    comment: str = ""
+    force: bool = False
+    """Go ahead although the request may still take effect."""
+    errors_are_refusals: bool = False
+    """With `not_happened`, for a doubt that `is_tool_error`: this MCP tool changes nothing when it answers with an
+    error, so its later errors go to the model and raise no doubt."""
+
+
+@control_router.post("/pause")
+def pause_run(system: Served, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
+    """Calls in flight finish, and no other starts."""
+    return control.pause_run(system, caller, run_id, body.reason if body else "")
+
+
+@control_router.post("/resume")
+def resume_run(system: Served, caller: Caller, run_id: str) -> RunView:
+    """Undo a pause. An operator's pause takes an operator."""
+    return control.resume_run(system, caller, run_id)
+
+
+@control_router.post("/kill")
+def kill_run(system: Served, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
+    """End the run and cancel what it is doing. `in_flight` says what has become of each request."""
+    return control.kill_run(system, caller, run_id, body.reason if body else "")
+
+
+@control_router.post("/reply")
+def reply(system: Served, caller: Caller, run_id: str, body: Reply) -> RunView:
+    """Answer the question of a run that is `waiting_input`."""
+    return control.reply(system, caller, run_id, body.text, body.call)
+
+
+@control_router.post("/guidance")
+def guide(system: Served, caller: Caller, run_id: str, body: Words) -> RunView:
+    """Add an operator's guidance to a paused run. The model reads it before its next turn."""
+    return control.guide(system, caller, run_id, body.text)
+
+
+@control_router.post("/answer")
+def give_answer(system: Served, caller: Caller, run_id: str, body: FinalAnswer) -> RunView:
+    """End a paused run with an operator's own answer."""
+    return control.give_answer(system, caller, run_id, body.output)
+
+
+@control_router.post("/calls/{call_id}/result")
+def supply_result(system: Served, caller: Caller, run_id: str, call_id: str, body: SuppliedResult) -> RunView:
+    """Give the result of a paused run's call, instead of making it."""
+    return control.supply_result(system, caller, run_id, call_id, body.result)
+
+
+@control_router.post("/calls/{call_id}/resolution")
+def resolve_doubt(system: Served, caller: Caller, run_id: str, call_id: str, body: Resolution) -> RunView:
+    """Say what became of a call in doubt. While it may still land, anything but `happened` needs `force`."""
+    return control.resolve_doubt(system, caller, run_id, call_id, **body.model_dump())
+
+
+# MERGED The route for the files that calls have produced.
+artifacts_router = APIRouter(tags=["Runs"])
+
+
+@artifacts_router.get(
+    "/runs/{run_id}/artifacts/{artifact_id}",
+    response_class=Response,
+    responses={200: {"content": {"*/*": {}}}, **documented(404, 410)},
+)
+def get_artifact(system: Served, caller: Caller, run_id: str, artifact_id: str) -> Response:
+    """The content of one of the run's `artifacts`."""
+    return download(open_artifact(system, caller, run_id, artifact_id))

@@ -1,0 +1,308 @@
+"""Steering one run: pause, resume, kill, reply, and an operator's takeover."""
+
+import time
+from collections.abc import Callable
+from typing import Literal
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain import events as e
+from pawl.domain.admin_events import RefusalsMarked
+from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
+from pawl.domain.run import Call, Run
+from pawl.domain.trees import parent_of
+from pawl.domain.users import User
+from pawl.domain.values import Json, stamp
+from pawl.domain.views import Doubt, InFlight, RunView
+from pawl.features.masking.reveals import show_run
+from pawl.features.proposals.service import require_second_person
+from pawl.features.runs.service import get_run
+from pawl.gateway import inputs
+from pawl.gateway.masking.masked_fields import E
+from pawl.gateway.visibility import read_run, require_run
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.workspace.tools import Tool
+
+CONFIRMATION_SECONDS = 1.0
+"""How long a kill waits to hear that what was in flight has stopped."""
+
+_ANOTHER_QUESTION = "That question has been answered, and the run has asked another. Read it again."
+
+
+def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
+    """Calls in flight finish, and no other starts."""
+    event = e.RunPaused(by=caller.signature, reason=inputs.text("reason", reason))
+
+    def pause(ledger: Ledger) -> e.Event | None:
+        run = _unfinished(ledger.run)
+        # An operator's pause replaces the requester's, who could otherwise undo it. Never the reverse.
+        return None if run.paused and (run.paused_by == caller.actor or not _operates(system, caller)) else event
+
+    return _steer(system, caller, run_id, pause, owner_may=True, blind=True)
+
+
+def resume_run(system: System, caller: User, run_id: str) -> RunView:
+    def resume(ledger: Ledger) -> e.Event | None:
+        run = _unfinished(ledger.run)
+        if run.paused is None and run.held:
+            raise Conflict(f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.")
+        if run.paused is None and run.parent_paused:
+            raise Conflict(f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.")
+        if run.paused is None and run.paused_children:
+            raise Conflict(f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.")
+        if run.paused and run.paused_by != caller.actor and not _operates(system, caller):
+            raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
+        return e.RunResumed(by=caller.signature) if run.paused else None
+
+    return _steer(system, caller, run_id, resume, owner_may=True, blind=True)
+
+
+def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
+    """No call starts after this. `in_flight` says what was under way, in it or below, and what became of it."""
+    event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.signature)
+
+    def kill(ledger: Ledger) -> e.Event | None:
+        if ledger.run.status == "killed":
+            return None
+        _unfinished(ledger.run)
+        return event
+
+    view = _steer(system, caller, run_id, kill, owner_may=True, blind=True)
+    deadline = time.monotonic() + CONFIRMATION_SECONDS
+    while True:
+        below = _cut_short_below(system, run_id)
+        in_flight = [*view.in_flight, *(request for run in below for request in InFlight.all_of(run))]
+        if all(request.state != "unconfirmed" for request in in_flight) or time.monotonic() >= deadline:
+            return view.model_copy(update={"in_flight": in_flight})
+        time.sleep(0.02)
+        view = get_run(system, caller, run_id)
+
+
+def _cut_short_below(system: System, run_id: str) -> list[Run]:
+    runs = tables.runs.c
+    query = sa.select(runs.id).where(tables.within(runs.id, run_id), runs.id != run_id, runs.cut_short > 0)
+    with system.database.read() as connection:
+        return [replay(read_entries(connection, each)) for each in connection.scalars(query.order_by(runs.id)).all()]
+
+
+def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
+    """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
+    text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
+    asking = read_run(system, caller, run_id).asking
+    if asking and asking.child:
+        here, _, below = (call_id or "").partition(".")
+        if call_id and not (here == asking.id and below):
+            raise Conflict(_ANOTHER_QUESTION)
+        reply(system, caller, asking.child, text, below or None)
+        return get_run(system, caller, run_id)
+    event = _scanned(system, e.QuestionAnswered(call="", by=caller.signature, text=text))
+
+    def answer(ledger: Ledger) -> e.Event:
+        questions = ledger.run.calls_at("question")
+        if not questions:
+            raise Conflict(f"This run has asked nothing; it is {ledger.run.status}.")
+        if call_id not in (None, questions[0].id):
+            raise Conflict(_ANOTHER_QUESTION)
+        return event.model_copy(update={"call": questions[0].id})
+
+    return _steer(system, caller, run_id, answer, owner_may=True)
+
+
+def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
+    """Add guidance, which the model reads before its next turn. So do the models of the run's unfinished children.
+
+    When the run resumes, the calls that it has not sent are withdrawn, even approved ones, and the model is told.
+    """
+    text = inputs.text("guidance", text, inputs.MAX_TEXT_CHARS, required=True)
+    event = _scanned(system, e.RunGuided(by=caller.id, text=text, withdraws_calls=True))
+    with system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
+    system.access.require(caller, "control every run")
+    kernel = system.kernel
+
+    def add(ledger: Ledger) -> list[str]:
+        """Returns the children to guide next."""
+        run, agent = ledger.run, kernel.briefing(ledger).agent
+        if run.id == run_id:
+            system.access.require_clearance(caller, run.classification, "This run")
+            _paused(run)
+        elif run.ending:
+            return []
+        if (agent.flow or agent.team) and run.id == run_id:
+            raise Conflict(
+                "No model steers a flow or a team, so none would read this. "
+                "Guide one of its children, give the result of a waiting call, or kill the run."
+            )
+        if agent.flow or agent.team:
+            raise Conflict(
+                f"This run waits for {run.id}, a flow or a team, which would go on without reading the guidance. "
+                "Kill that run first, or let it finish."
+            )
+        is_repeated = any(ledger.real(unread).partition(": ")[2] == text for unread in run.notes[-1:])
+        if not (is_repeated and run.unread_guidance):
+            ledger.append(event, caller.actor)
+        return [call.child for call in run.calls_at("delegated") if call.child]
+
+    def commit(transaction: Transaction) -> None:
+        pending = [run_id]
+        while pending:
+            pending.extend(system.recorder.within(transaction, pending.pop(), add))
+
+    system.database.write_urgently(commit)
+    return get_run(system, caller, run_id)
+
+
+def supply_result(system: System, caller: User, run_id: str, call_id: str, result: Json) -> RunView:
+    """Stand in for a tool that has not been called."""
+    tool = _tool_of(system, caller, run_id, call_id)
+    event = _scanned(
+        system, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool
+    )
+
+    def supply(ledger: Ledger) -> e.Event:
+        call = _call(_paused(ledger.run), call_id)
+        if call.unsure or call.stage not in ("ready", "approval"):
+            raise Conflict(f"{call_id} is not waiting to be sent, so its result cannot be supplied.")
+        if call.purpose == "approval":
+            raise Conflict(f"{call_id} asks for an approval, which only an approver can give.")
+        if tool:
+            ledger.classify(tool.classification, call.id, caller.actor)
+        return event
+
+    return _steer(system, caller, run_id, supply)
+
+
+def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunView:
+    """End the run with the operator's own answer."""
+    output, kernel = inputs.json_value("answer", output), system.kernel
+    event = _scanned(system, e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id))
+
+    def answer(ledger: Ledger) -> e.Event:
+        run = _paused(ledger.run)
+        if run.is_busy or any(call.unsure or call.waits_for == "in_doubt" for call in run.open_calls.values()):
+            raise Conflict("A call is in flight or in doubt. Wait for it, or resolve it, before answering.")
+        validator = kernel.briefing(ledger).agent.answer.validator
+        if validator and (problems := validator.problems(output)):
+            raise InvalidRequest(f"The answer does not fit the agent's schema: {'; '.join(problems)}.")
+        return event
+
+    return _steer(system, caller, run_id, answer)
+
+
+def resolve_doubt(
+    system: System,
+    caller: User,
+    run_id: str,
+    call_id: str,
+    resolution: Literal["happened", "not_happened", "retry"],
+    *,
+    attempt: int | None = None,
+    result: Json = None,
+    comment: str = "",
+    force: bool = False,
+    errors_are_refusals: bool = False,
+) -> RunView:
+    """Say what became of a call in doubt. `force` overrides the warning that it might still land.
+
+    With `errors_are_refusals`, the MCP tool's later errors in this tenant fail their calls and raise no doubt.
+    """
+    if errors_are_refusals and resolution != "not_happened":
+        raise InvalidRequest("A refused call did not happen. Resolve it so, or leave the tool's errors unmarked.")
+    result, comment = inputs.json_value("result", result), inputs.text("comment", comment)
+    tool = _tool_of(system, caller, run_id, call_id) if errors_are_refusals or result is not None else None
+    if errors_are_refusals:
+        require_second_person(system, caller)
+    event = e.CallResolved(call=call_id, resolution=resolution, by=caller.id, comment=comment, result=result)
+    event = _scanned(system, event, tool)
+
+    def resolve(ledger: Ledger) -> e.Event:
+        run = ledger.run
+        call = _call(run, call_id)
+        if call.stage != "in_doubt":
+            raise Conflict(f"{call_id} is not in doubt. Read the run again: it may just have been resolved.")
+        if attempt not in (None, call.attempts):
+            raise Conflict(f"The doubt is now about attempt {call.attempts} of {call_id}. Read the run again.")
+        if resolution == "retry":
+            _unfinished(run)
+        doubt = Doubt.of(run, call)
+        if errors_are_refusals:
+            if not (doubt.is_tool_error and tool and tool.mcp and tool.mcp.pin):
+                raise Conflict(f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark.")
+            mark = RefusalsMarked(tool=tool.name, pin=tool.mcp.pin, by=caller.id, run=run.id, call=call.id)
+            system.gateway.administer(ledger.transaction, caller, mark)
+            return event  # the tool has answered, so its request is not on its way any more
+        until = doubt.may_land_until
+        risky = resolution != "happened" and ledger.now < until
+        if risky and not force:
+            raise Conflict(
+                f"The request may still be on its way, and take effect, until {stamp(until)[:19]}Z. "
+                "Wait until then, or repeat this with force if you know that it cannot."
+            )
+        return event.model_copy(update={"forced": risky})
+
+    return _steer(system, caller, run_id, resolve)
+
+
+def _steer(
+    system: System,
+    caller: User,
+    run_id: str,
+    decide: Callable[[Ledger], e.Event | None],
+    *,
+    owner_may: bool = False,
+    blind: bool = False,
+) -> RunView:
+    """`blind` is for what may be done without being cleared to read the run."""
+    with system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
+
+    def steer(ledger: Ledger) -> Run:
+        if not (owner_may and ledger.run.user.actor == caller.actor):
+            system.access.require(caller, "control every run")
+        if not blind:
+            system.access.require_clearance(caller, ledger.run.classification, "This run")
+        if event := decide(ledger):
+            ledger.append(event, caller.actor)
+        return ledger.run
+
+    run = system.database.write_urgently(lambda transaction: system.recorder.within(transaction, run_id, steer))
+    # What its children made of this was recorded after the ledger had been saved.
+    return get_run(system, caller, run_id) if run.calls_at("delegated") else show_run(system, caller, run)
+
+
+def _scanned(system: System, event: E, tool: Tool | None = None) -> E:
+    """Ahead of the transaction. A result that a person gives is masked like one from the tool."""
+    scanner = system.gateway.scanner
+    return scanner.scan_event(event, tool.result.mask, tool.name) if tool else scanner.scan_event(event)
+
+
+def _tool_of(system: System, caller: User, run_id: str, call_id: str) -> Tool | None:
+    run = read_run(system, caller, run_id)
+    system.access.require(caller, "control every run")
+    return system.workspace.tools.get(_call(run, call_id).tool)
+
+
+def _operates(system: System, caller: User) -> bool:
+    return system.access.permits(caller, "control every run")
+
+
+def _unfinished(run: Run) -> Run:
+    if run.ending:
+        raise Conflict(f"This run has already ended as {run.status}. Start a new one.")
+    return run
+
+
+def _paused(run: Run) -> Run:
+    if not _unfinished(run).halted:
+        raise Conflict("Only a paused run can be taken over. Pause it first.")
+    return run
+
+
+def _call(run: Run, call_id: str) -> Call:
+    if call_id not in run.calls:
+        raise NotFound(f"This run has no call {call_id[:80]!r}. {suggest(call_id, run.open_calls)}")
+    return run.calls[call_id]

@@ -1,0 +1,258 @@
+"""What a run takes over from the earlier runs of its conversation: their words, placeholders, trust and class."""
+
+import string
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.classification import Classification, highest
+from pawl.domain.events import Inherited
+from pawl.domain.placeholders import Values, escape, fill, parse_token, plain_token, tokens_in
+from pawl.domain.run import Run
+from pawl.domain.users import User
+from pawl.domain.values import Json, JsonObject, to_json, to_text
+from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.scanner import Scanned
+from pawl.gateway.masking.vault import open_values
+from pawl.gateway.masking.word_boundaries import Prose
+from pawl.kernel.provenance import Provenance
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.workspace.agents import Agent
+
+MAX_CHARS = 12_000
+"""Of the history that a named conversation shows. The oldest runs are left out first."""
+_MAX_QUOTED = 100
+"""Placeholders in one task that are looked up."""
+_ARGUMENT_CHARS = 300
+_WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
+
+_runs, _vault = tables.runs.c, tables.vault.c
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """The earlier runs that a new one continues, and how much of them it is shown."""
+
+    key: str
+    """Runs with the same key give the same placeholder to the same value."""
+    run_ids: Sequence[str]
+    """Newest first. All belong to the caller and the agent."""
+    max_runs: int
+    max_chars: int = MAX_CHARS
+    classification: Classification = "public"
+    """Of anything else that the new run is given."""
+    unfinished: tuple[str, ...] = ()
+    """The runs whose effects the new one may not repeat."""
+    is_chat: bool = False
+    """Its messages need not be new tasks: one may only ask about an earlier one."""
+
+
+def named_conversation(system: System, caller: User, agent: Agent, name: str) -> Conversation:
+    """Find the caller's runs with this conversation name. The key covers the caller, so no name reaches another's."""
+    key = system.gateway.vault_keys().digest("conversation", caller.actor, name)
+    query = sa.select(_runs.id).where(_runs.conversation == key, sa.text("conversation IS NOT NULL"))
+    query = query.where(tables.unindexed(_runs.agent) == agent.name).order_by(_runs.id.desc()).limit(agent.history)
+    with system.database.read() as connection:
+        return Conversation(key, connection.scalars(query).all(), agent.history)
+
+
+def continuing(
+    system: System, caller: User, agent: Agent, conversation: Conversation, task: str, preceding: Sequence[str] = ()
+) -> JsonObject:
+    """Build the fields of `RunCreated` for a task that continues a conversation.
+
+    `preceding` are messages that become part of the task without being trusted. Labels come with the text of a run,
+    so a run that the caller is no longer cleared for is left out.
+    """
+    whole_task = "\n\n".join([*preceding, task])
+    with system.database.read() as connection:
+        reader = _Reader(system, connection, caller, conversation)
+        shown = reader.newest_that_fit()
+        quoted = reader.showing(sorted(tokens_in(whole_task))[:_MAX_QUOTED])
+    quoted_values = {token: earlier.values[token] for token, earlier in quoted.items()}
+    mentions = [(earlier, "\n".join(answer for _, answer in earlier.exchanges)) for earlier in shown]
+    mentions += [(earlier, token) for token, earlier in quoted.items()]
+    runs = [earlier.run for earlier in reader.read.values() if earlier]
+    classes = [agent.classification, conversation.classification, *(run.classification for run in runs)]
+    return {
+        "input": _with_values(system, whole_task, quoted_values),
+        "last_message": _with_values(system, task, quoted_values) if preceding else None,
+        "conversation_key": conversation.key,
+        "history": tuple(carry(exchange, earlier.values) for earlier in shown for exchange in earlier.exchanges),
+        "earlier": tuple(earlier.run.id for earlier in shown for _ in earlier.exchanges),
+        "inherited": _inherited(mentions, quoted_values),
+        "unfinished": conversation.unfinished,
+        "earlier_effects": _required_effects(system, agent, runs) if conversation.is_chat else (),
+        "tainted_history": any(run.tainted for run in runs),
+        "classification": highest(classes),
+        "trusted_input": not agent.public and all(run.created.trusted_input for run in runs),
+    }
+
+
+@dataclass
+class _Earlier:
+    """An earlier run, with the values behind the placeholders in what it and its user said."""
+
+    run: Run
+    values: Values
+    max_chars: int
+    """Of each text that is shown."""
+
+    @cached_property
+    def provenance(self) -> Provenance:
+        return Provenance(self.run, self.values)
+
+    @cached_property
+    def exchanges(self) -> list[tuple[str, str]]:
+        """What the user said and was told, in masked pairs. The next run trusts the first of each pair."""
+        run, created = self.run, self.run.created
+        quoted = tokens_in(created.inherited.quoted) if created.inherited else set()
+        texts = [fill(created.last_message or created.input, {token: escape(token) for token in quoted})]
+        for call in run.calls.values():
+            # An operator can reply too, and the user must not be shown values that only the operator typed.
+            if call.question and call.outcome and not call.child and all(map(self.is_users, tokens_in(call.result))):
+                texts += [call.question, str(call.result)]
+        texts = [_clipped(text, self.max_chars) for text in (*texts, _outcome(run))]
+        return list(zip(texts[::2], texts[1::2], strict=True))
+
+    def is_users(self, token: str) -> bool:
+        return plain_token(token) in self.run.supplied.get(self.run.user.actor, ())
+
+
+class _Reader:
+    """Reads as few of a conversation's runs as a new one needs."""
+
+    def __init__(self, system: System, connection: sa.Connection, caller: User, conversation: Conversation) -> None:
+        self._system, self._connection, self._caller, self._conversation = system, connection, caller, conversation
+        self.read: dict[str, _Earlier | None] = {}
+        """By id. None stands for a run that is erased, or above the caller's clearance."""
+
+    def newest_that_fit(self) -> list[_Earlier]:
+        """Return them oldest first."""
+        conversation, shown = self._conversation, list[_Earlier]()
+        room = conversation.max_chars
+        for earlier in islice(self._each(conversation.run_ids), conversation.max_runs):
+            room -= sum(len(text) for exchange in earlier.exchanges for text in exchange)
+            if conversation.max_chars == 0 or (room < 0 and shown):
+                break
+            shown.insert(0, earlier)
+        return shown
+
+    def showing(self, tokens: Iterable[str]) -> dict[str, _Earlier]:
+        """Find the newest run that showed each placeholder to the user, however far back that is."""
+        found = {}
+        for token in tokens:
+            kind, number, _ = parse_token(token)
+            query = sa.select(_vault.run_id).filter_by(conversation=self._conversation.key, kind=kind, number=number)
+            holders = set(self._connection.scalars(query))
+            for earlier in self._each(run_id for run_id in self._conversation.run_ids if run_id in holders):
+                if token in earlier.values and token in tokens_in(_told(earlier.run)):
+                    found[token] = earlier
+                    break
+        return found
+
+    def _each(self, run_ids: Iterable[str]) -> Iterator[_Earlier]:
+        for run_id in run_ids:
+            if run_id not in self.read:
+                self.read[run_id] = self._load(run_id)
+            if earlier := self.read[run_id]:
+                yield earlier
+
+    def _load(self, run_id: str) -> _Earlier | None:
+        classification = self._connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id))
+        if classification is None or not self._system.access.clears(self._caller, classification):
+            return None
+        run = replay(read_entries(self._connection, run_id))
+        earlier = _Earlier(run, {}, self._conversation.max_chars // 3)
+        said = tokens_in([*chain(*earlier.exchanges), *_told(run)])
+        # Its history and attachments can hold thousands of other values, which the new run has no use for.
+        earlier.values = open_values(self._connection, self._system.gateway.key_file, run_id, said)
+        return earlier
+
+
+def _required_effects(system: System, agent: Agent, runs: Sequence[Run]) -> tuple[str, ...]:
+    """Name the tools in `answer.requires` that have an effect, and that one of these runs has asked for."""
+    called = {call.tool for run in runs for call in run.calls.values()}
+    called.update(tool for run in runs for tool in run.created.earlier_effects)
+    tools = (system.workspace.tools.get(name) for name in agent.answer.requires if name in called)
+    return tuple(tool.name for tool in tools if tool and (tool.effect != "read" or tool.agent))
+
+
+def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inherited | None:
+    """Collect what each run knew about the values in its text. The new run's model can know of no others."""
+    trusted: dict[str, Json] = {}
+    supplied: dict[str, str] = {}
+    written: dict[str, str] = {}
+    for earlier, text in mentions:
+        values, prose = earlier.values, Prose(text, {})
+        tokens = sorted(tokens_in(text) & values.keys())
+        fields = [token for token in tokens if earlier.provenance.trusted(values[token].typed)]
+        fields += [field for field in earlier.provenance.trusted_fields() if _is_mentioned(field, text, prose)]
+        trusted |= {to_json(field): carry(field, values) for field in fields if tokens_in([field]) <= values.keys()}
+        supplied |= {token: carry(token, values) for token in tokens if earlier.is_users(token)}
+        written |= {token: carry(token, values) for token in tokens if plain_token(token) in earlier.run.written}
+    if not (trusted or supplied or written or quoted):
+        return None
+    # Validation would turn each text that `carry` has marked into a plain one.
+    return Inherited.model_construct(
+        trusted=tuple(trusted.values()),
+        supplied=tuple(supplied.values()),
+        written=tuple(written.values()),
+        quoted=tuple(carry(token, quoted) for token in quoted),
+    )
+
+
+def _is_mentioned(field: Json, text: str, prose: Prose) -> bool:
+    if isinstance(field, str):
+        return bool(field) and field in text
+    return isinstance(field, int | float) and prose.holds(field)
+
+
+def _with_values(system: System, typed: str, values: Values) -> str:
+    """Put the real values in place of the placeholders that a user has typed, marked so that they are masked again."""
+    if not values:
+        return typed
+    masked = escape(typed)
+    for token in values:
+        masked = masked.replace(escape(token), token)
+    text: str = carry(masked, values)
+    if not isinstance(text, Scanned):
+        return text
+    scanned = system.gateway.scanner.scan(str(text))
+    merged = Scanned.of(text, [*text.findings, *scanned.findings], text.number)
+    merged.restricted = text.restricted | scanned.restricted
+    return merged
+
+
+def _told(run: Run) -> list[Json]:
+    """Return all that the run has said to its user."""
+    ending = [run.ending.output, run.ending.detail] if run.ending else []
+    return [*ending, *(call.question for call in run.calls.values())]
+
+
+def _outcome(run: Run) -> str:
+    ending = run.ending
+    if ending and ending.status == "succeeded":
+        answer = to_text(ending.output)
+        return answer if ending.detail in answer else f"{answer}\n[{ending.detail}]"
+    if run.asking and run.asking.question and not ending:
+        return run.asking.question
+    sent = [call.tool for call in run.calls.values() if call.may_have_acted]
+    called = f" It had already called: {', '.join(sent)}." if sent else ""
+    if ending:
+        return f"[No answer. That run ended as {run.status}.{called}]"
+    open_calls = (
+        f"{call.tool} {_clipped(to_text(call.requested), _ARGUMENT_CHARS)}" for call in run.open_calls.values()
+    )
+    waiting = f" Not settled yet: {listed}." if (listed := "; ".join(open_calls)) else ""
+    return f"[No answer yet. That run is still {run.status} and goes on separately: do not repeat it.{called}{waiting}]"
+
+
+def _clipped(text: str, limit: int) -> str:
+    """Cut between words, because the start of a number or of an address must not become trusted."""
+    return text if len(text) <= limit else f"{text[:limit].rstrip(_WORD_CHARACTERS)}[…]"

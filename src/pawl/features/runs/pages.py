@@ -1,0 +1,176 @@
+"""Runs: finding one, starting one and watching it."""
+
+import secrets
+from typing import Annotated, Literal, TypeAlias, get_args
+
+from fastapi import APIRouter, Form, Response
+from fastapi.responses import HTMLResponse
+
+from pawl.console.context import Visit
+from pawl.console.downloads import PICTURES, download
+from pawl.console.language import N
+from pawl.console.text import inert
+from pawl.domain.errors import Forbidden
+from pawl.domain.run import ENDED, Status
+from pawl.domain.values import Json
+from pawl.features.approvals.argument_form import parse_json
+from pawl.features.masking import reveals
+from pawl.features.runs import control, service
+from pawl.features.runs.artifacts import open_artifact
+from pawl.features.runs.timeline import read_timeline
+
+router = APIRouter(prefix="/runs")
+
+
+@router.get("")
+def list_runs(
+    visit: Visit, status: Status | Literal[""] = "", agent: str = "", user: str = "", cursor: str | None = None
+) -> Response:
+    agent, user = agent.strip(), user.strip()
+    found = service.list_runs(visit.system, visit.user, status=status or None, agent=agent, user=user, cursor=cursor)
+    startable = service.list_agents(visit.system, visit.user).items
+    agents = list(visit.system.workspace.agents) if visit.may("read every run") else [each.name for each in startable]
+    return visit.page(
+        "runs.html",
+        runs=found,
+        filters={"status": status, "agent": agent, "user": user},
+        statuses=get_args(Status),
+        agents=sorted({*agents, agent} - {""}),
+        may_start=bool(startable),
+    )
+
+
+@router.get("/new")
+def new_run(visit: Visit) -> Response:
+    agents = service.list_agents(visit.system, visit.user).items
+    return visit.page("run_new.html", agents=agents, once=secrets.token_hex(16))
+
+
+@router.post("")
+def start_run(
+    visit: Visit,
+    agent: Annotated[str, Form()],
+    once: Annotated[str, Form()],
+    task: Annotated[str, Form()] = "",
+    context: Annotated[str, Form()] = "",
+    conversation: Annotated[str, Form()] = "",
+) -> Response:
+    """`once` makes a form that is sent twice start one run."""
+    documents = [context.replace("\r\n", "\n")] if context.strip() else []
+    task = task.replace("\r\n", "\n")
+    run = service.start_run(
+        visit.system,
+        visit.user,
+        agent,
+        task,
+        context=documents,
+        conversation=conversation.strip() or None,
+        idempotency_key=once,
+    )
+    return visit.done(f"/runs/{run.id}")
+
+
+@router.get("/{run_id}")
+def show_run(visit: Visit, run_id: str) -> Response:
+    run = service.get_run(visit.system, visit.user, run_id)
+    return visit.page(
+        "run.html",
+        run=run,
+        timeline=None if run.withheld else read_timeline(visit, run_id),
+        pictures=PICTURES,
+        ended=run.status in ENDED,
+        own=run.user == visit.user.id,
+        operates=visit.may("control every run"),
+    )
+
+
+@router.post("/{run_id}/reveal")
+def reveal(visit: Visit, run_id: str, token: Annotated[str, Form()]) -> Response:
+    try:
+        [value] = reveals.reveal(visit.system, visit.user, run_id, [token]).values.values()
+    except Forbidden:
+        raise Forbidden(
+            N("You may not see this value. If you need it for your work, ask an administrator for access.")
+        ) from None
+    return HTMLResponse(inert(value))
+
+
+# MERGED The forms that steer one run.
+control_router = APIRouter(prefix="/runs/{run_id}")
+
+Text: TypeAlias = Annotated[str, Form()]
+Tick: TypeAlias = Annotated[bool, Form()]
+
+
+@control_router.post("/stop")
+def stop(visit: Visit, run_id: str, mode: Annotated[Literal["pause", "kill"], Form()], reason: Text = "") -> Response:
+    (control.pause_run if mode == "pause" else control.kill_run)(visit.system, visit.user, run_id, reason)
+    return visit.done(f"/runs/{run_id}")
+
+
+@control_router.post("/resume")
+def resume(visit: Visit, run_id: str) -> Response:
+    control.resume_run(visit.system, visit.user, run_id)
+    return visit.done(f"/runs/{run_id}")
+
+
+@control_router.post("/calls/{call_id}/reply")
+def reply(visit: Visit, run_id: str, call_id: str, text: Text = "") -> Response:
+    control.reply(visit.system, visit.user, run_id, _value(text), call_id)
+    return visit.done(f"/runs/{run_id}", "replied")
+
+
+@control_router.post("/guidance")
+def guide(visit: Visit, run_id: str, text: Text = "") -> Response:
+    control.guide(visit.system, visit.user, run_id, _value(text))
+    return visit.done(f"/runs/{run_id}", "guided")
+
+
+@control_router.post("/answer")
+def answer(visit: Visit, run_id: str, text: Text, as_json: Tick = False) -> Response:
+    control.give_answer(visit.system, visit.user, run_id, _value(text, as_json))
+    return visit.done(f"/runs/{run_id}")
+
+
+@control_router.post("/calls/{call_id}/result")
+def supply(visit: Visit, run_id: str, call_id: str, text: Text, as_json: Tick = False) -> Response:
+    control.supply_result(visit.system, visit.user, run_id, call_id, _value(text, as_json))
+    return visit.done(f"/runs/{run_id}", "supplied")
+
+
+@control_router.post("/calls/{call_id}/resolution")
+def resolve(
+    visit: Visit,
+    run_id: str,
+    call_id: str,
+    resolution: Annotated[Literal["happened", "not_happened", "retry"], Form()],
+    attempt: Annotated[int, Form()],
+    comment: Text = "",
+    force: Tick = False,
+    errors_are_refusals: Tick = False,
+) -> Response:
+    control.resolve_doubt(
+        visit.system,
+        visit.user,
+        run_id,
+        call_id,
+        resolution,
+        attempt=attempt,
+        comment=comment,
+        force=force,
+        errors_are_refusals=errors_are_refusals,
+    )
+    return visit.done(f"/runs/{run_id}", "resolved")
+
+
+def _value(text: str, as_json: bool = False) -> Json:
+    return parse_json("text", text) if as_json else text.replace("\r\n", "\n")
+
+
+# MERGED The files that calls have produced.
+artifacts_router = APIRouter()
+
+
+@artifacts_router.get("/runs/{run_id}/artifacts/{artifact_id}")
+def get_artifact(visit: Visit, run_id: str, artifact_id: str) -> Response:
+    return download(open_artifact(visit.system, visit.user, run_id, artifact_id))

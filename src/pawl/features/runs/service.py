@@ -1,0 +1,209 @@
+"""Starting runs and reading them."""
+
+from collections.abc import Callable, Sequence
+
+import sqlalchemy as sa
+
+from pawl.audit.definitions import store_definitions
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
+from pawl.domain.events import RunCreated
+from pawl.domain.run import Run, Status
+from pawl.domain.traces import read_traceparent
+from pawl.domain.users import User
+from pawl.domain.values import JsonObject, new_id
+from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
+from pawl.features.masking.reveals import note_echo, show_run
+from pawl.features.runs.conversations import Conversation, continuing, named_conversation
+from pawl.gateway import inputs
+from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
+from pawl.kernel.run_creation import opening, today_in, usable_offers
+from pawl.kernel.switches import obey_switches
+from pawl.runtime.system import System
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.locks import join_admissions
+from pawl.workspace.agents import Agent
+from pawl.workspace.flows import unconditional
+from pawl.workspace.model import Workspace
+
+MAX_DOCUMENTS = 100
+
+_runs = tables.runs.c
+
+
+def list_agents(system: System, caller: User) -> Page[AgentView]:
+    """Those that the caller may start."""
+    workspace = system.workspace
+    views = [
+        AgentView(
+            name=agent.name,
+            description=agent.description,
+            version=workspace.agent_snapshots[agent.name].version,
+            tools=[offer.name for offer in usable_offers(workspace, system.access, caller, agent)],
+        )
+        for agent in workspace.agents.values()
+        if caller.holds_any(agent.roles) and system.access.clears(caller, agent.classification)
+    ]
+    return Page(items=views)
+
+
+def start_run(
+    system: System,
+    caller: User,
+    agent: str,
+    input: str,
+    *,
+    context: Sequence[str] = (),
+    conversation: str | None = None,
+    tools: Sequence[str] | None = None,
+    idempotency_key: str | None = None,
+    traceparent: str | None = None,
+) -> RunView:
+    """Record the task and return. A dispatcher picks it up. An invalid `traceparent` is ignored."""
+    create = prepare_run(
+        system, caller, agent, input, context, conversation, tools, idempotency_key, traceparent, echoed=True
+    )
+    return show_run(system, caller, system.database.write(create))
+
+
+def prepare_run(
+    system: System,
+    caller: User,
+    agent: str,
+    input: str,
+    context: Sequence[str] = (),
+    conversation: str | None = None,
+    tools: Sequence[str] | None = None,
+    idempotency_key: str | None = None,
+    traceparent: str | None = None,
+    *,
+    continues: Conversation | None = None,
+    preceding: Sequence[str] = (),
+    echoed: bool = False,
+) -> Callable[[Transaction], Run]:
+    """Do the slow part of starting a run, and return a function that does the rest.
+
+    A chat passes the runs that it `continues`, and any `preceding` messages that belong to the task.
+    """
+    workspace = system.current_workspace()
+    definition = startable(system, caller, agent, workspace)
+    if len(context) > MAX_DOCUMENTS:
+        raise InvalidRequest(f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.")
+    input = inputs.text("input", input, inputs.MAX_TEXT_CHARS, required=True)
+    inputs.text("input", "".join([*preceding, input]), inputs.MAX_TEXT_CHARS)
+    documents = tuple(inputs.text("context", document, inputs.MAX_TEXT_CHARS) for document in context)
+    conversation = conversation and inputs.text("conversation", conversation, 200)
+    key = idempotency_key and inputs.text("Idempotency-Key", idempotency_key, 255)
+    run_id = new_id("run")
+    offers = usable_offers(workspace, system.access, caller, definition, tools)
+    called = (step.tool or step.agent for step in unconditional(definition.flow or ()) if not step.optional)
+    if missing := {*definition.answer.requires, *filter(None, called)}.difference(offer.name for offer in offers):
+        problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
+        raise InvalidRequest(f"{problem}. Keep it in 'tools', and use a key whose roles permit it.")
+    today, keys = today_in(workspace, system.journal.clock()), system.gateway.vault_keys()
+    event, kept = opening(workspace, caller, definition, offers, today)
+    given: JsonObject = {
+        "input": input,
+        "context": documents,
+        "traceparent": read_traceparent(traceparent),
+        "trusted_input": not definition.public,
+        "idempotency_key": keys.digest("idempotency key", caller.actor, key) if key else None,
+        "request_digest": keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,
+    }
+    if conversation:
+        continues = named_conversation(system, caller, definition, conversation)
+        given |= {"conversation": conversation}
+    if continues:
+        given |= continuing(system, caller, definition, continues, input, preceding)
+    elif definition.delegates:  # so that the runs of its tree agree on their tokens
+        given |= {"conversation_key": keys.digest("tree", run_id)}
+    event = event.model_copy(update=given)
+    event = system.gateway.scanner.scan_event(event)
+
+    def begin(ledger: Ledger) -> Run:
+        run = _unless_killed(ledger)
+        if echoed:
+            note_echo(ledger)
+        return run
+
+    def create(transaction: Transaction) -> Run:
+        join_admissions(transaction)
+        if earlier := _same_request(transaction, event):
+            return earlier
+        store_definitions(transaction, kept)
+        return system.recorder.create(transaction, run_id, event, begin)
+
+    return create
+
+
+def startable(system: System, caller: User, name: str, workspace: Workspace | None = None) -> Agent:
+    """Find an agent that the caller may start."""
+    agents = (workspace or system.workspace).agents
+    if name not in agents:
+        theirs = [agent.name for agent in agents.values() if caller.holds_any(agent.roles)]
+        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, theirs)}")
+    if not caller.holds_any(agents[name].roles):
+        raise Forbidden(f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.")
+    system.access.require_clearance(caller, agents[name].classification, f"The agent '{name}'")
+    return agents[name]
+
+
+def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
+    if event.idempotency_key is None:
+        return None
+    transaction.lock(event.idempotency_key)
+    run_id = transaction.connection.scalar(sa.select(_runs.id).filter_by(idempotency_key=event.idempotency_key))
+    if run_id is None:
+        return None
+    run = replay(read_entries(transaction.connection, run_id))
+    if run.created.request_digest != event.request_digest:
+        raise Conflict(f"This Idempotency-Key started {run_id} with a different request. Use a new key.")
+    return run
+
+
+def _unless_killed(ledger: Ledger) -> Run:
+    obey_switches(ledger)
+    if ending := ledger.run.ending:
+        raise Conflict(f"A kill switch ({ending.switch}) refuses this run. An operator can lift it.")
+    return ledger.run
+
+
+def get_run(system: System, caller: User, run_id: str) -> RunView:
+    return show_run(system, caller, read_run(system, caller, run_id))
+
+
+def list_runs(
+    system: System,
+    caller: User,
+    *,
+    status: Status | None = None,
+    agent: str | None = None,
+    user: str | None = None,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
+) -> Page[RunSummary]:
+    """Newest first. `in_doubt` also finds killed runs, because a doubt outlives its run."""
+    query = sa.select(tables.runs).where(listed_runs(system, caller))
+    if status:
+        query = query.where(_runs.doubts > 0 if status == "in_doubt" else _runs.status == status)
+    if agent:
+        query = query.where(_runs.agent == inputs.name("agent", agent))
+    if user:
+        actor = sa.select(tables.users.c.actor).filter_by(tenant=caller.tenant, user_id=inputs.user_id(user).lower())
+        query = query.where(_runs.actor == actor.scalar_subquery())
+    with system.database.read() as connection:
+        rows, more = inputs.newest_first(connection, query, _runs.id, cursor, limit)
+    return Page(items=[RunSummary(**row._mapping, user=row.user_id) for row in rows], next=more)
+
+
+def list_events(
+    system: System, caller: User, run_id: str, after: int = 0, limit: int = inputs.MAX_PAGE
+) -> Page[EventView]:
+    """Oldest first, from the one after sequence number `after`."""
+    with system.database.read() as connection:
+        require_readable(system, connection, caller, run_id)
+        entries = read_entries(connection, run_id, after, limit + 1)
+    more = str(entries[limit - 1].seq) if len(entries) > limit else None
+    return Page(items=[view_event(system, caller, entry) for entry in entries[:limit]], next=more)

@@ -1,0 +1,70 @@
+"""A run's events as they happen."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import Commit, read_entries
+from pawl.domain.run import ENDED, Status
+from pawl.domain.users import User
+from pawl.domain.values import stamp
+from pawl.domain.views import EventView
+from pawl.gateway import inputs
+from pawl.gateway.visibility import require_readable, view_event
+from pawl.runtime.system import System
+from pawl.storage import tables
+
+
+@dataclass(frozen=True)
+class News:
+    events: list[EventView]
+    status: Status
+    at_rest: bool
+    """Everything has been told, and the kernel has nothing more to do until a person acts or time passes."""
+
+    @property
+    def over(self) -> bool:
+        return self.at_rest and self.status in ENDED
+
+
+async def follow(
+    system: System, caller: Callable[[], User], run_id: str, after: int = 0, *, poll: float = 0.25
+) -> AsyncGenerator[News]:
+    """News whenever there may be some, until the run is over.
+
+    Commits of this process are told at once, and those of others within `poll` seconds. `caller` is asked each
+    time, so that revoking a key also ends its streams.
+    """
+    loop, grown = asyncio.get_running_loop(), asyncio.Event()
+
+    def listener(commit: Commit) -> None:
+        if commit.stream == run_id:
+            loop.call_soon_threadsafe(grown.set)
+
+    with system.journal.listening(listener):
+        while True:
+            grown.clear()
+            news = await asyncio.to_thread(lambda seq: look(system, caller(), run_id, seq), after)
+            yield news
+            if news.over:
+                return
+            after = news.events[-1].seq if news.events else after
+            if len(news.events) < inputs.MAX_PAGE:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(poll):
+                        await grown.wait()
+
+
+def look(system: System, caller: User, run_id: str, after: int) -> News:
+    runs = tables.runs.c
+    with system.database.read() as connection:
+        require_readable(system, connection, caller, run_id)
+        row = connection.execute(sa.select(runs.status, runs.wake_at, runs.updated_at).where(runs.id == run_id)).one()
+        entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
+    is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
+    busy = is_due or row.status == "running"  # in a child, if not here
+    events = [view_event(system, caller, entry) for entry in entries]
+    return News(events, row.status, not busy and len(entries) < inputs.MAX_PAGE)

@@ -1,0 +1,33 @@
+"""Routes for the stream to a SIEM."""
+
+from fastapi import APIRouter
+
+from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.problems import documented
+from pawl.features.siem import service
+from pawl.features.siem.service import Destination, Destinations, SiemTrial
+
+router = APIRouter(prefix="/siem", tags=["SIEM"], responses=documented(403))
+
+
+class Resending(Body):
+    since: str | None
+    """A time, such as 2026-03-01T14:30:00Z or 2h. Null for the whole journal."""
+
+
+@router.get("")
+def list_destinations(system: Served, caller: Caller) -> Destinations:
+    """Those that get this tenant's events, and how far behind each is."""
+    return service.list_destinations(system, caller)
+
+
+@router.post("/{name}/test", responses=documented(404))
+def test_destination(system: Served, caller: Caller, name: str) -> SiemTrial:
+    """Send a test record now, and say whether the receiver took it."""
+    return service.send_test(system, caller, name)
+
+
+@router.post("/{name}/resend", responses=documented(404))
+def resend_events(system: Served, caller: Caller, name: str, body: Resending) -> Destination:
+    """Have the server send again every event from a time on."""
+    return service.resend(system, caller, name, body.since)

@@ -1,0 +1,206 @@
+"""The chore that streams the journal. The journal is the queue: a position moves on only after a delivery.
+
+Each batch is sent under a claim in the database. So of several processes one sends at a time, and a batch that was
+read before a restore or a rewind cannot move the position after it.
+"""
+
+import asyncio
+from contextlib import closing, suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.tail import newest_id, settled_through
+from pawl.domain.admin_events import SiemRefused, admin_stream
+from pawl.domain.errors import PawlError
+from pawl.domain.users import KERNEL
+from pawl.domain.values import JsonObject, new_id, stamp
+from pawl.features.siem.http_sink import CollectorOutlet
+from pawl.features.siem.records import read_records, reduced, test_record
+from pawl.features.siem.sinks import Outlet, Refused
+from pawl.features.siem.syslog_sink import SyslogOutlet
+from pawl.features.telemetry.receiver import NotDelivered
+from pawl.kernel.moves import backoff
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.storage.tables.siem import feeds
+from pawl.workspace.sections.siem import Siem
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 1.0
+FLUSH_SECONDS = 3.0
+"""For the last events, when the server stops. What is left then is sent after its next start."""
+_FEW = 16
+_CLAIM_MARGIN = timedelta(seconds=5)
+
+_feeds = feeds.c
+
+
+class _Batch(NamedTuple):
+    messages: list[bytes]
+    first: JsonObject
+    """The record of the first message."""
+    position: int
+
+
+def outlet_to(destination: Siem, root: Path) -> Outlet:
+    if destination.syslog:
+        return SyslogOutlet(destination.syslog, destination.timeout, root)
+    assert destination.http
+    return CollectorOutlet(destination.http, destination.timeout, root)
+
+
+async def feed_continuously(system: System) -> None:
+    """Until cancelled. No destination waits for another."""
+    async with asyncio.TaskGroup() as tasks:
+        for destination in system.workspace.settings.siem:
+            tasks.create_task(Feed(system, destination).serve())
+
+
+class Feed:
+    def __init__(self, system: System, destination: Siem) -> None:
+        self._system, self._destination = system, destination
+        self._outlet = outlet_to(destination, system.root)
+        self._row = _feeds.name == destination.name
+        self._size = self._outlet.batch_events
+        self._log = log.bind(destination=destination.name)
+
+    async def serve(self) -> None:
+        failures = 0
+        try:
+            while True:
+                try:
+                    await self.catch_up()
+                except Exception as error:  # watching must never take the server down
+                    self._log.error("the SIEM is held up", error=str(error), exc_info=not isinstance(error, PawlError))
+                    failures += 1
+                    asked = error.retry_after if isinstance(error, NotDelivered) else None
+                    await asyncio.sleep(backoff(min(failures, 10), asked))
+                    continue
+                if failures:
+                    self._log.info("the SIEM has caught up")
+                failures = 0
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            with suppress(Exception):
+                async with asyncio.timeout(0 if failures else FLUSH_SECONDS):
+                    await self.catch_up()
+
+    async def catch_up(self) -> None:
+        """Or leave it to the process that is at it. Raises `PawlError`, and then goes on from the same place."""
+        write = self._system.database.write_async
+        while await asyncio.to_thread(self._is_due):
+            claim = new_id("claim")
+            try:
+                if (after := await write(partial(self._claim, claim))) is None:
+                    return
+                batch = await asyncio.to_thread(self._pack, after)
+                refused = await self._deliver(batch)
+                await write(partial(self._keep, claim, batch, refused))
+            except _TooMany:
+                await write(partial(self._release, claim))
+                continue
+            except BaseException as error:
+                await write(partial(self._fail, claim, error))
+                raise
+            if batch.position == after:  # a slow transaction holds the next event back
+                return
+
+    def _is_due(self) -> bool:
+        with self._system.database.read() as connection:
+            feed = connection.execute(sa.select(_feeds.position, self._is_free()).where(self._row)).first()
+            return feed is None or bool(feed[1] and feed.position < newest_id(connection))
+
+    def _pack(self, after: int) -> _Batch:
+        database, destination = self._system.database, self._destination
+        through = settled_through(database, after, self._outlet.batch_events)
+        messages: list[bytes] = []
+        first: JsonObject = {}
+        room = self._outlet.batch_bytes
+        with database.read() as connection, closing(read_records(connection, destination, after, through)) as records:
+            for event_id, whole in records:
+                record, message = self._fitted(whole)
+                room -= len(message)
+                if messages and (room < 0 or len(messages) == self._size):
+                    return _Batch(messages, first, event_id - 1)
+                first = first or record
+                messages.append(message)
+        return _Batch(messages, first, through)
+
+    def _fitted(self, record: JsonObject) -> tuple[JsonObject, bytes]:
+        message = self._outlet.encode(record)
+        if len(message) > self._destination.peer.max_bytes and (less := reduced(record, "size")):
+            return self._fitted(less)
+        return record, message
+
+    async def _deliver(self, batch: _Batch) -> bool:
+        """True if it is one event, which the receiver will not have."""
+        try:
+            if batch.messages:
+                await self._outlet.send(batch.messages)
+        except Refused:
+            if len(batch.messages) == 1:
+                return await self._insist(batch.first)
+            self._size = len(batch.messages) // 2
+            raise _TooMany from None
+        except NotDelivered:  # or a batch that a slow link cannot carry in time would be tried for ever
+            self._size = max(self._size // 2, _FEW)
+            raise
+        self._size = min(self._size * 2, self._outlet.batch_events)
+        return False
+
+    async def _insist(self, record: JsonObject) -> bool:
+        while less := reduced(record, "refused"):
+            record = less
+            with suppress(Refused):
+                await self._outlet.send([self._outlet.encode(record)])
+                return False
+        # If it refuses this too, the fault is not the event's, and passing over one after another would lose them all.
+        await self._outlet.send([self._outlet.encode(test_record(record["tenant"], self._system.journal.clock()))])
+        self._log.error("the SIEM refused an event", stream=record["stream"], seq=record["seq"])
+        return True
+
+    def _is_free(self) -> sa.ColumnElement[bool]:
+        return _feeds.claim.is_(None) | (_feeds.claimed_until < stamp(self._system.journal.clock()))
+
+    def _claim(self, claim: str, transaction: Transaction) -> int | None:
+        """The position, unless another process is sending."""
+        connection = transaction.connection
+        start = 0 if self._destination.history else newest_id(connection)
+        transaction.upsert(feeds, {"name": self._destination.name, "position": start}, replace=False)
+        until = self._system.journal.clock() + timedelta(seconds=self._outlet.seconds) + _CLAIM_MARGIN
+        claiming = sa.update(feeds).where(self._row, self._is_free()).values(claim=claim, claimed_until=stamp(until))
+        position: int | None = connection.scalar(claiming.returning(_feeds.position))
+        return position
+
+    def _keep(self, claim: str, batch: _Batch, refused: bool, transaction: Transaction) -> None:
+        journal, record = self._system.journal, batch.first
+        delivery = {"delivered_at": stamp(journal.clock()), "error": None, "failing_since": None}
+        noteworthy = refused and record["type"] != SiemRefused.type  # or each such note would beget the next
+        if noteworthy:
+            transaction.lock(admin_stream(record["tenant"]))  # before the feed's row, as in a restore or a rewind
+        kept = self._release(claim, transaction, position=batch.position, **(delivery if batch.messages else {}))
+        if kept and noteworthy:
+            note = SiemRefused(destination=self._destination.name, stream=record["stream"], seq=record["seq"])
+            journal.append_admin(transaction, record["tenant"], note, KERNEL)
+
+    def _fail(self, claim: str, error: BaseException, transaction: Transaction) -> bool:
+        if not isinstance(error, Exception):
+            return self._release(claim, transaction)
+        why = str(error) if isinstance(error, PawlError) else "Pawl met an error of its own. The server's log has it."
+        since = sa.func.coalesce(_feeds.failing_since, stamp(self._system.journal.clock()))
+        return self._release(claim, transaction, error=why, failing_since=since)
+
+    def _release(self, claim: str, transaction: Transaction, **changes: Any) -> bool:
+        """False if the claim has been voided, or has passed to another process."""
+        claimed = sa.update(feeds).where(self._row, _feeds.claim == claim)
+        return bool(transaction.connection.execute(claimed.values(claim=None, claimed_until=None, **changes)).rowcount)
+
+
+class _TooMany(Exception):
+    """The batch was refused, and has to be packed again, smaller."""

@@ -1,0 +1,144 @@
+"""How far each SIEM has come, trying one out, and sending events again."""
+
+import asyncio
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.audit.tail import newest_id
+from pawl.domain.admin_events import SiemRefused, SiemRewound, admin_stream
+from pawl.domain.classification import Classification
+from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen, stamp
+from pawl.features.siem.exporter import outlet_to
+from pawl.features.siem.records import of_tenants, test_record
+from pawl.gateway.inputs import parse_moment
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.tables.siem import feeds
+from pawl.workspace.loader import load_settings
+from pawl.workspace.sections.siem import Siem
+
+MAX_COUNTED = 100_000
+
+_events, _feeds = tables.events.c, feeds.c
+
+
+class Destination(Frozen):
+    """The counts are of the caller's tenant."""
+
+    name: str
+    format: Literal["syslog", "jsonl", "splunk"]
+    names: bool
+    content: Classification | None
+    waiting: int
+    """Events that have yet to be delivered, counted up to 100,000."""
+    lag_seconds: float
+    """The age of the oldest of those."""
+    refused: int
+    """Events that the receiver would not have. Each is named by a `siem.refused` event."""
+    delivered_at: datetime | None
+    """When a batch last was."""
+    error: str | None
+    failing_since: datetime | None
+
+
+class Destinations(Frozen):
+    items: list[Destination]
+
+
+class SiemTrial(Frozen):
+    destination: str
+    delivered: bool
+    error: str | None
+
+
+def list_destinations(system: System, caller: User) -> Destinations:
+    system.access.require(caller, "read every run")
+    with system.database.read() as connection:
+        return Destinations(
+            items=list(standings(connection, _configured(system), caller.tenant, system.journal.clock()))
+        )
+
+
+def standings(
+    connection: sa.Connection, destinations: tuple[Siem, ...], tenant: str, now: datetime
+) -> Iterator[Destination]:
+    for destination in (each for each in destinations if each.takes(tenant)):
+        feed = connection.execute(sa.select(feeds).filter_by(name=destination.name)).first()
+        position = feed.position if feed else 0 if destination.history else newest_id(connection)
+        behind = sa.select(_events.time).where(_events.id > position, tables.unindexed(_events.tenant) == tenant)
+        waiting = behind.order_by(_events.id).limit(MAX_COUNTED).subquery()
+        count, oldest = connection.execute(sa.select(sa.func.count(), sa.func.min(waiting.c.time))).one()
+        refusals = sa.select(sa.func.count()).where(
+            tables.UNCOMMON_TYPE,
+            _events.tenant == tenant,
+            _events.type == SiemRefused.type,
+            _events.payload.contains(f'"destination":"{destination.name}"', autoescape=True),
+        )
+        yield Destination(
+            name=destination.name,
+            format=destination.http.format if destination.http else "syslog",
+            names=destination.names,
+            content=destination.content,
+            waiting=count,
+            lag_seconds=max((now - datetime.fromisoformat(oldest)).total_seconds(), 0) if oldest else 0,
+            refused=connection.scalar(refusals) or 0,
+            delivered_at=feed.delivered_at if feed else None,
+            error=feed.error if feed else None,
+            failing_since=feed.failing_since if feed else None,
+        )
+
+
+def send_test(system: System, caller: User, name: str) -> SiemTrial:
+    """One record, now and from this process."""
+    system.access.require(caller, "control every run")
+    outlet = outlet_to(_find(system, caller, name), system.root)
+    try:
+        asyncio.run(outlet.send([outlet.encode(test_record(caller.tenant, system.journal.clock()))]))
+    except PawlError as error:
+        return SiemTrial(destination=name, delivered=False, error=str(error))
+    return SiemTrial(destination=name, delivered=True, error=None)
+
+
+def resend(system: System, caller: User, name: str, since: str | None = None) -> Destination:
+    """From that time on, or else everything. The position only ever goes back, so nothing can be skipped this way."""
+    system.access.require(caller, "manage the audit log")
+    destination, now = _find(system, caller, name), system.journal.clock()
+    if caller.tenant != DEFAULT_TENANT and set(destination.tenants) != {caller.tenant}:
+        raise Forbidden(f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
+    moment = None if since is None else parse_moment(since, now, ZoneInfo(system.settings.timezone))
+    recent = sa.true() if moment is None else _events.time >= stamp(moment)
+    with system.database.read() as connection:
+        first = connection.scalar(sa.select(sa.func.min(_events.id)).where(recent, of_tenants(destination)))
+
+    def rewind(transaction: Transaction) -> None:
+        connection = transaction.connection
+        transaction.lock(admin_stream(caller.tenant))
+        start = 0 if destination.history else newest_id(connection)
+        transaction.upsert(feeds, {"name": name, "position": start}, replace=False)
+        if first is not None:
+            earlier = sa.case((_feeds.position < first, _feeds.position), else_=first - 1)
+            connection.execute(sa.update(feeds).filter_by(name=name).values(position=earlier, claim=None))
+        system.gateway.administer(transaction, caller, SiemRewound(destination=name, since=moment, by=caller.id))
+
+    system.database.write(rewind)
+    with system.database.read() as connection:
+        return next(standings(connection, (destination,), caller.tenant, now))
+
+
+def _configured(system: System) -> tuple[Siem, ...]:
+    """A shell that lacks a header's variable is told so, and not that there is no SIEM."""
+    return system.settings.siem or load_settings(system.root, "siem").siem
+
+
+def _find(system: System, caller: User, name: str) -> Siem:
+    theirs = {each.name: each for each in _configured(system) if each.takes(caller.tenant)}
+    if name not in theirs:
+        raise NotFound(f"This tenant has no SIEM {name[:80]!r}. {suggest(name, theirs)}")
+    return theirs[name]

@@ -1,0 +1,10 @@
+"""Stopping runs: one by its id, or all in a scope with a switch."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app",),
+    pages=("pages:router",),
+)

@@ -1,0 +1,119 @@
+"""Sending spans. The journal is the queue: the position moves on only when the receiver has answered for a batch."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.tail import Batch, Tail
+from pawl.domain.classification import up_to
+from pawl.domain.errors import PawlError
+from pawl.features.telemetry.receiver import Receiver, Rejected
+from pawl.features.telemetry.spans import Span, span_of
+from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.workspace.sections.telemetry import Otlp
+
+log = structlog.get_logger()
+
+CURSOR = "spans"
+
+
+class _Parcel(NamedTuple):
+    body: bytes
+    spans: int
+    batch: Batch
+
+
+@dataclass
+class Tally:
+    sent: int = 0
+    dropped: int = 0
+    """Spans that the receiver rejected."""
+    failures: int = 0
+    """Requests that have to be made again."""
+
+
+class Exporter:
+    def __init__(self, system: System, otlp: Otlp, tally: Tally) -> None:
+        self._system, self._otlp, self._tally = system, otlp, tally
+        theirs = tables.unindexed(tables.events.c.tenant).in_(otlp.tenants)
+        self._tail = Tail(system.database, CURSOR, FOLLOWED, theirs, from_now=True)
+        self._follower = Follower(system.database, with_content=otlp.content is not None)
+        self._receiver = Receiver(otlp, system.root)
+        self._size = BATCH
+        self._packing = threading.Lock()
+        """A thread goes on when its task is cancelled, and the last flush must not run beside it."""
+
+    async def catch_up(self) -> None:
+        """Raises `PawlError`, and then goes on from the same place when it is called again."""
+        while parcel := await asyncio.to_thread(self._pack):
+            if parcel.spans and not await self._deliver(parcel):
+                continue
+            await self._system.database.write_async(partial(self._tail.keep, batch=parcel.batch))
+            if not parcel.batch.more:
+                break
+        self._size = BATCH
+
+    async def _deliver(self, parcel: _Parcel) -> bool:
+        """False if it has to be packed again, smaller."""
+        from pawl.features.telemetry.otlp import count_rejected
+
+        try:
+            dropped = min(count_rejected(await self._receiver.send(parcel.body)), parcel.spans)
+            why = "The receiver took only a part. Its own log says why."
+        except Rejected as error:
+            if error.is_too_large and self._size > 1:
+                self._size //= 2
+                return False
+            dropped, why = parcel.spans, str(error)
+        except PawlError:
+            self._tally.failures += 1
+            raise
+        self._tally.sent += parcel.spans - dropped
+        self._tally.dropped += dropped
+        if dropped:
+            log.error("spans dropped", spans=dropped, error=why)
+        return True
+
+    def _pack(self) -> _Parcel | None:
+        """None if nothing is new."""
+        with self._packing:
+            batch = self._tail.read(self._size)
+            try:
+                from pawl.features.telemetry.otlp import encode
+            except ImportError:
+                raise PawlError("Exporting spans needs OTLP's messages. Install Pawl with the extra 'otel'.") from None
+            with self._system.database.read() as connection:
+                if batch.position == self._tail.position(connection):
+                    return None
+            settings, redact = self._system.workspace.settings, self._system.gateway.scanner.redact
+            activities = self._follower.follow(batch.entries)
+            spans = [span for each in activities if (span := span_of(each, settings, redact))]
+            body = encode(spans, self._otlp.service, self._open_runs(spans))
+            return _Parcel(body, len(spans), batch)
+
+    def _open_runs(self, spans: list[Span]) -> set[str]:
+        """Those whose content may be sent, by their class as it is now. It only ever rises."""
+        if not (self._otlp.content and spans):
+            return set()
+        runs, ids = tables.runs.c, {span.activity.run.id for span in spans}
+        query = sa.select(runs.id).where(runs.id.in_(ids), runs.classification.in_(up_to(self._otlp.content)))
+        with self._system.database.read() as connection:
+            return set(connection.scalars(query))
+
+
+def forget_position(system: System) -> None:
+    """Or turning export on again would send all that happened while it was off."""
+    with suppress(PawlError):
+        with system.database.read() as connection:
+            if Tail(system.database, CURSOR).position(connection) is None:
+                return
+        forget = sa.delete(tables.cursors).filter_by(name=CURSOR)
+        system.database.write(lambda transaction: transaction.connection.execute(forget).rowcount)

@@ -1,0 +1,99 @@
+"""How things stand, read from the tables at each scrape."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import get_args
+
+import sqlalchemy as sa
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from pawl.domain.run import UNFINISHED
+from pawl.domain.switches import Mode
+from pawl.features.siem.service import Destination
+from pawl.features.telemetry.exporter import CURSOR, Tally
+from pawl.runtime.transaction import active_switches
+from pawl.storage import tables
+from pawl.storage.tables.baselines import alerts
+
+_runs, _approvals, _events, _outbox = tables.runs.c, tables.approvals.c, tables.events.c, tables.outbox.c
+
+
+def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[Metric]:
+    count = sa.func.count()
+
+    unfinished = sa.select(_runs.status, count).where(_runs.tenant == tenant, _runs.status.in_(UNFINISHED))
+    statuses = dict(connection.execute(unfinished.group_by(_runs.status)).all())
+    yield _by(
+        "runs_unfinished", "Runs that have not ended.", "status", {each: statuses.get(each, 0) for each in UNFINISHED}
+    )
+
+    waiting = sa.select(_runs.waiting_for, count).filter_by(tenant=tenant, status="running")
+    services = connection.execute(waiting.where(_runs.waiting_for.is_not(None)).group_by(_runs.waiting_for)).all()
+    yield _by(
+        "runs_waiting_out_outage", "Runs that wait for a model or a tool that is down.", "service", dict(services)
+    )
+
+    doubts = sa.select(sa.func.sum(_runs.doubts)).where(_runs.tenant == tenant, sa.text("doubts > 0"))
+    yield _gauge("calls_in_doubt", "Calls whose effect is unknown.", connection.scalar(doubts) or 0)
+
+    pending = sa.select(_approvals.changed_at, _approvals.waited_ms).filter_by(tenant=tenant, status="pending")
+    ages = [_age(changed_at, now) + waited_ms / 1000 for changed_at, waited_ms in connection.execute(pending)]
+    yield _gauge("approvals_pending", "Approvals that wait for a vote.", len(ages))
+    yield _gauge("oldest_approval_age_seconds", "Of those that are pending.", max(ages, default=0))
+
+    modes = Counter(each.mode for each in active_switches(connection) if each.tenant == tenant or each.scope == "all")
+    yield _by("switches", "Switches that are on.", "mode", {mode: modes[mode] for mode in get_args(Mode)})
+
+    is_unsealed = (_events.tenant == tenant) & _events.leaf.is_(None)
+    unsealed, first = connection.execute(sa.select(count, sa.func.min(_events.id)).where(is_unsealed)).one()
+    oldest = connection.scalar(sa.select(_events.time).filter_by(id=first))
+    yield _gauge("unsealed_events", "Events that no checkpoint covers yet.", unsealed)
+    yield _gauge("oldest_unsealed_event_age_seconds", "Of those events.", _age(oldest, now))
+
+    notices = sa.select(count, sa.func.count(_outbox.due_at)).where(_outbox.tenant == tenant)
+    undelivered, due = connection.execute(notices).one()
+    states = {"due": due, "given_up": undelivered - due}
+    yield _by("undelivered_notices", "Notices that their webhook has not taken.", "state", states)
+
+    unacknowledged = sa.select(alerts.c.agent, count).filter_by(tenant=tenant, acknowledged_at=None)
+    agents = dict(connection.execute(unacknowledged.group_by(alerts.c.agent)).all())
+    yield _by("open_alerts", "Alerts on baselines that nobody has acknowledged.", "agent", agents)
+
+
+def export_gauges(connection: sa.Connection, tally: Tally, now: datetime) -> Iterator[Metric]:
+    position = sa.select(tables.cursors.c.position).filter_by(name=CURSOR).scalar_subquery()
+    oldest = connection.scalar(sa.select(_events.time).where(_events.id > position).order_by(_events.id).limit(1))
+    yield _gauge(
+        "span_export_lag_seconds", "The age of the oldest event that export has yet to pass.", _age(oldest, now)
+    )
+    yield CounterMetricFamily("pawl_spans_exported", "Spans that the receiver took.", tally.sent)
+    yield CounterMetricFamily("pawl_spans_dropped", "Spans that the receiver rejected for good.", tally.dropped)
+    yield CounterMetricFamily("pawl_span_export_failures", "Requests that had to be made again.", tally.failures)
+
+
+def siem_gauges(destinations: Sequence[Destination]) -> Iterator[Metric]:
+    for name, about, values in (
+        ("waiting_events", "Events that a SIEM has yet to get.", [each.waiting for each in destinations]),
+        ("lag_seconds", "The age of the oldest of those.", [each.lag_seconds for each in destinations]),
+        ("failing", "1 if the last attempt failed.", [int(bool(each.error)) for each in destinations]),
+        ("refused_events", "Events that it would not have.", [each.refused for each in destinations]),
+    ):
+        by_name = {each.name: value for each, value in zip(destinations, values, strict=True)}
+        yield _by(f"siem_{name}", about, "destination", by_name)
+
+
+def _gauge(name: str, about: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"pawl_{name}", about, float(value))
+
+
+def _by(name: str, about: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"pawl_{name}", about, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def _age(time: str | None, now: datetime) -> float:
+    return max((now - datetime.fromisoformat(time)).total_seconds(), 0) if time else 0

@@ -1,0 +1,229 @@
+"""From events to activities: each end is matched with its beginning.
+
+A run's fold would hold all that it has said. This holds only what is open, for a bounded number of runs. One that is
+not among them, as after a restart, is read again from the journal.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.audit.chain import Entry
+from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.domain import events as e
+from pawl.domain.errors import PawlError
+from pawl.domain.values import Json, to_text
+from pawl.domain.work_events import CallProposed, StepBegan
+from pawl.features.telemetry.activities import (
+    Activity,
+    ApprovalWait,
+    Attempt,
+    Creation,
+    Heading,
+    ModelRequest,
+    Ruling,
+    WholeRun,
+)
+from pawl.kernel.result_checks import clip
+from pawl.storage import tables
+from pawl.storage.database import Database
+from pawl.workspace.agents import OWN_TOOLS
+
+log = structlog.get_logger()
+
+BATCH = 250
+"""Events read at once."""
+MAX_RUNS = 5000
+MAX_CONTENT_CHARS = 4000
+UNKNOWN_TOOL = "(unknown)"
+"""Stands for any name that a model made up."""
+
+_events = tables.events.c
+_KINDS: tuple[type[e.Event], ...] = (
+    *(e.RunCreated, e.RunEnded, StepBegan, e.StepObserved, e.StepThought, e.StepFailed),
+    *(CallProposed, e.CallAdded, e.CallDecided, e.CallStarted, e.CallFinished, e.CallSupplied),
+    *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalClosed),
+)
+FOLLOWED = _events.type.in_([kind.type for kind in _KINDS]) & _events.payload.is_not(None)
+"""An erased event says nothing."""
+
+
+def excerpt(value: Json) -> str:
+    return clip(to_text(value), MAX_CONTENT_CHARS)
+
+
+class Follower:
+    def __init__(self, database: Database, *, with_content: bool = False) -> None:
+        self._database, self._with_content = database, with_content
+        self._runs: OrderedDict[str, _Open] = OrderedDict()
+
+    def follow(self, entries: Iterable[Entry]) -> list[Activity]:
+        """Those that these events end. Give it each `FOLLOWED` event in order. A batch may come again."""
+        activities: list[Activity] = []
+        for entry in entries:
+            run = self._runs.pop(entry.stream, None)
+            if run is None or run.seq >= entry.seq:
+                run = self._as_before(entry)
+            if run is None or (event := _read(entry)) is None:
+                continue
+            activities += run.take(entry, event)
+            if not run.is_over:
+                self._runs[entry.stream] = run
+            if len(self._runs) > MAX_RUNS:
+                self._runs.popitem(last=False)
+        return activities
+
+    def _as_before(self, entry: Entry) -> "_Open | None":
+        """None if the run has been erased since."""
+        if entry.seq == 1:
+            return self._open(entry)
+        earlier = sa.select(*ENTRY_COLUMNS).where(_events.stream == entry.stream, _events.seq < entry.seq, FOLLOWED)
+        query = earlier.order_by(_events.seq).execution_options(yield_per=BATCH)
+        with self._database.read() as connection, connection.execute(query) as rows:
+            entries = (Entry(*row) for row in rows)
+            run = self._open(first) if (first := next(entries, None)) else None
+            for each in entries:
+                if run and (event := _read(each)):
+                    list(run.take(each, event))
+        return run
+
+    def _open(self, first: Entry) -> "_Open | None":
+        created = _read(first)
+        return _Open(first, created, self._with_content) if isinstance(created, e.RunCreated) else None
+
+
+def _read(entry: Entry) -> e.Event | None:
+    try:
+        return entry.event()
+    except (PawlError, ValueError):
+        log.error("an event cannot be read; run `pawl audit verify`", run=entry.stream, seq=entry.seq)
+        return None
+
+
+class _Request(NamedTuple):
+    began: datetime
+    seq: int
+    model: str
+
+
+class _Wait(NamedTuple):
+    began: datetime
+    seq: int
+    approval: str
+
+
+class _Open:
+    """What has begun in one run, and has not ended."""
+
+    def __init__(self, first: Entry, created: e.RunCreated, with_content: bool) -> None:
+        self.seq = first.seq
+        self._run = Heading(
+            first.stream,
+            first.tenant,
+            created.agent,
+            created.agent_version,
+            created.traceparent,
+            created.parent.call if created.parent else None,
+            created.conversation_key if created.conversation else None,
+        )
+        self._began, self._offered, self._with_content = first.moment, created.tools, with_content
+        self._input = excerpt(created.input) if with_content else ""
+        self._ended, self._steps = False, 0
+        self._usage: dict[str, tuple[int, int]] = {}
+        self._request: _Request | None = None
+        # By call:
+        self._tools: dict[str, str] = {}
+        self._arguments: dict[str, str] = {}
+        self._waits: dict[str, _Wait] = {}
+        self._attempts: dict[str, tuple[datetime, e.CallStarted]] = {}
+
+    @property
+    def is_over(self) -> bool:
+        return self._ended and not (self._request or self._attempts)
+
+    def take(self, entry: Entry, event: e.Event) -> Iterator[Activity]:
+        self.seq, now = entry.seq, entry.moment
+        match event:
+            case e.RunCreated():
+                yield Creation(self._run, now, now)
+            case StepBegan():
+                self._steps = event.step
+            case e.StepObserved():
+                self._steps, self._request = event.step, _Request(now, entry.seq, event.model)
+            case e.StepThought() | e.StepFailed():
+                yield from self._replied(event, now)
+            case CallProposed() | e.CallAdded():
+                self._tools[event.call] = event.tool
+                self._note(event.call, event.arguments)
+            case e.CallDecided():
+                yield from self._decided(event, now)
+            case e.CallStarted():
+                self._attempts[event.call] = now, event
+            case e.CallFinished():
+                yield from self._finished(event, now)
+            case e.CallSupplied():
+                yield from self._settle(event.call, now)
+            case e.ApprovalRequested():
+                self._waits.setdefault(event.call, _Wait(now, entry.seq, event.approval))
+            case e.ApprovalEdited():
+                for call in self._waiting_for(event.approval):
+                    self._note(call, event.arguments)
+            case e.ApprovalClosed():
+                yield from (self._waited(call, event.status, now) for call in self._waiting_for(event.approval))
+            case e.RunEnded():
+                self._ended = True
+                yield from (self._waited(call, "lapsed", now) for call in list(self._waits))
+                yield WholeRun(self._run, self._began, now, event, self._input, self._steps, dict(self._usage))
+
+    def _replied(self, event: e.StepThought | e.StepFailed, now: datetime) -> Iterator[Activity]:
+        request, self._request = self._request, None
+        if request is None:
+            return
+        usage = event.usage if isinstance(event, e.StepFailed) else (event.turn.input_tokens, event.turn.output_tokens)
+        if any(usage):
+            read, written = self._usage.get(request.model, (0, 0))
+            self._usage[request.model] = read + usage[0], written + usage[1]
+        if isinstance(event, e.StepThought):
+            for call, proposal in zip(event.calls, event.turn.calls, strict=False):
+                self._note(call, proposal.arguments)
+        yield ModelRequest(self._run, request.began, now, request.seq, request.model, event)
+
+    def _decided(self, event: e.CallDecided, now: datetime) -> Iterator[Activity]:
+        is_real = event.tool_version or event.tool in self._offered or event.tool in OWN_TOOLS
+        tool = self._tools.setdefault(event.call, event.tool if is_real else UNKNOWN_TOOL)
+        if event.arguments is not None:
+            self._note(event.call, event.arguments)
+        yield Ruling(self._run, now, now, self.seq, tool, event)
+        if event.decision == "deny":
+            yield from self._settle(event.call, now)
+
+    def _finished(self, event: e.CallFinished, now: datetime) -> Iterator[Activity]:
+        """A late word from an attempt that was given up on does not end it a second time."""
+        began, started = self._attempts.get(event.call, (now, None))
+        if started and started.attempt == event.attempt:
+            del self._attempts[event.call]
+            tool, arguments = self._tools.get(event.call, UNKNOWN_TOOL), self._arguments.get(event.call, "")
+            yield Attempt(self._run, began, now, tool, arguments, started, event)
+        if event.outcome.status == "ok" and event.call not in self._attempts:
+            yield from self._settle(event.call, now)
+
+    def _settle(self, call: str, now: datetime) -> Iterator[Activity]:
+        if call in self._waits:
+            yield self._waited(call, "lapsed", now)
+        self._tools.pop(call, None)
+        self._arguments.pop(call, None)
+
+    def _waiting_for(self, approval: str) -> list[str]:
+        return [call for call, wait in self._waits.items() if wait.approval == approval]
+
+    def _waited(self, call: str, status: str, now: datetime) -> ApprovalWait:
+        wait, tool = self._waits.pop(call), self._tools.get(call, UNKNOWN_TOOL)
+        return ApprovalWait(self._run, wait.began, now, wait.seq, tool, call, wait.approval, status)
+
+    def _note(self, call: str, arguments: Json) -> None:
+        if self._with_content:
+            self._arguments[call] = excerpt(arguments)

@@ -1,0 +1,11 @@
+"""Managing tools: pinned MCP definitions, imports from OpenAPI, and the keys that sign tokens for internal APIs."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router", "api:issuer_router"),
+    commands=("cli:app", "cli:issuer_app"),
+    pages=("pages:router",),
+    public_routes=("api:public",),
+)

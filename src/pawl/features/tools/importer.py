@@ -1,0 +1,173 @@
+"""Turning an OpenAPI document's operations into tool files. It grants nothing: no agent lists them, and no rule."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pawl.audit.files import write_whole
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
+from pawl.domain.expressions import Expression, ExpressionError
+from pawl.domain.values import Frozen
+from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, read_spec, snake_case
+from pawl.features.tools.openapi.schemas import prose
+from pawl.features.tools.openapi.security import address_of, server_of
+from pawl.features.tools.openapi.tool_files import ANYWHERE, EFFECTS, ToolFile, tool_file
+from pawl.gateway import inputs
+from pawl.workspace.files import Files
+from pawl.workspace.loader import entries_in, load_settings
+from pawl.workspace.references import Found
+from pawl.workspace.tools import Tool
+from pawl.workspace.variables import VARIABLE
+
+
+class Listed(Frozen):
+    name: str
+    operation: str
+    """Its method and path."""
+    effect: str | None
+    tags: list[str]
+    summary: str
+    unsupported: str | None
+    """Why it cannot be imported."""
+
+
+class Written(Frozen):
+    name: str
+    effect: str
+    method: str
+    url: str
+    file: str
+    suggested_refusal: str | None = None
+    """A condition for `result.refused_when`, which the file holds as a comment."""
+    reveal: list[str] = []
+    """The arguments that plainly take personal data. The file lets them have real values."""
+    may_need_reveal: list[str] = []
+    """Those that can hold some among other things. A call with a masked value in one is denied until it is listed."""
+
+
+class Imported(Frozen):
+    written: list[Written]
+    skipped: list[Listed]
+    variables: dict[str, str]
+    """Those that the files read, each with what to put in it."""
+
+
+def list_operations(path: Path) -> list[Listed]:
+    spec, listed = read_spec(path), []
+    for operation in spec.operations():
+        try:
+            tool_file(spec, operation, operation.name, ANYWHERE)
+            listed.append(_listed(operation))
+        except Unsupported as error:
+            listed.append(_listed(operation, error))
+    return listed
+
+
+def import_operations(
+    root: Path,
+    path: Path,
+    named: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    *,
+    base_url: str | None = None,
+    prefix: str = "",
+    force: bool = False,
+    refused_when: str | None = None,
+) -> Imported:
+    """With nothing named and no tags, all of them. Nothing is written unless every named one can be."""
+    load_settings(root)
+    if base_url is not None and not re.fullmatch(r"https?://[^\s/?#{}][^\s?#{}]*", _stood_in(base_url), re.IGNORECASE):
+        raise InvalidRequest("The base URL is not a web address. Write it like https://api.example.com/v1.")
+    try:
+        Expression(refused_when or "true", ("result",))
+    except ExpressionError as error:
+        raise InvalidRequest(f"The condition for a refusal cannot be used: {error}") from None
+    spec = read_spec(path)
+    operations = spec.operations()
+    asked = {_find(operations, wanted).name for wanted in named}
+    tagged = {operation.name for tag in tags for operation in _tagged(operations, tag)}
+    files: dict[str, ToolFile] = {}
+    skipped = []
+    for operation in (each for each in operations if each.name in asked | tagged or not (named or tags)):
+        name = inputs.name("tool's name", f"{snake_case(prefix)}_{operation.name}"[:64].lstrip("_"))
+        if name in files:
+            raise InvalidRequest(f"With that prefix, two tools would be named {name}. Give a shorter one.")
+        try:
+            files[name] = tool_file(spec, operation, name, _address(spec, operation, base_url), refused_when)
+        except Unsupported as error:
+            if operation.name in asked:
+                raise InvalidRequest(prose(f"{operation.label} cannot be imported: {error}", "Leave it out.")) from None
+            skipped.append(_listed(operation, error))
+    variables = {name: holds for file in files.values() for name, holds in file.variables.items()}
+    return Imported(written=_write(root, files, force), skipped=skipped, variables=variables)
+
+
+def _stood_in(base_url: str) -> str:
+    return VARIABLE.sub(lambda variable: "part" if variable.start() else ANYWHERE, base_url)
+
+
+def _address(spec: Spec, operation: Operation, base_url: str | None) -> str:
+    if address := address_of(server_of(spec, operation), base_url):
+        return address
+    raise InvalidRequest("The document does not say where the service is. Give its address with --base-url.")
+
+
+def _find(operations: list[Operation], wanted: str) -> Operation:
+    method, _, path = " ".join(wanted.split()).partition(" ")
+    exact = [each for each in operations if wanted == each.name or each.label == f"{method.upper()} {path}"]
+    found = exact or [each for each in operations if each.id and wanted.lower() == each.id.lower()]
+    if not found:
+        known = [each.label if path else each.name for each in operations]
+        raise NotFound(prose(f"There is no operation {wanted[:80]!r}.", suggest(wanted, known)))
+    if len(found) > 1:
+        raise InvalidRequest(f"Several operations have that id. Choose from: {', '.join(e.name for e in found)}.")
+    return found[0]
+
+
+def _tagged(operations: list[Operation], tag: str) -> list[Operation]:
+    if found := [each for each in operations if tag.lower() in map(str.lower, each.tags)]:
+        return found
+    known = {tag for each in operations for tag in each.tags}
+    raise NotFound(prose(f"No operation has the tag {tag[:80]!r}.", suggest(tag, known)))
+
+
+def _listed(operation: Operation, unsupported: Unsupported | None = None) -> Listed:
+    return Listed(
+        name=operation.name,
+        operation=operation.label,
+        effect=EFFECTS.get(operation.method),
+        tags=operation.tags,
+        summary=prose(operation.own.get("summary") or operation.own.get("description"), limit=80),
+        unsupported=prose(unsupported) or None,
+    )
+
+
+def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[Written]:
+    found: Found[Tool] = Found("tool", "name")
+    entries = (entry for entry in entries_in(Files(root), "tools", found, []) if isinstance(entry.value, dict))
+    homes = [(str(entry.value.get("name")), entry.document.file) for entry in entries]
+    written = []
+    for name, file in files.items():
+        own = f"tools/{name}.yaml"
+        for other, home in homes:
+            if (other == name) != (home == own):
+                raise Conflict(f"{home} holds the tool '{other}', which is in the way. Choose names with --prefix.")
+        if (root / own).exists() and not force:
+            raise Conflict(f"{own} already exists, so nothing was written. Replace it with --force, or use --prefix.")
+        http, effect = file.definition["http"], file.definition["effect"]
+        written.append(
+            Written(
+                name=name,
+                effect=effect,
+                method=http["method"],
+                url=http["url"],
+                file=own,
+                suggested_refusal=file.suggested_refusal,
+                reveal=file.definition.get("reveal", []),
+                may_need_reveal=list(file.may_need_reveal),
+            )
+        )
+    for each in written:
+        (root / "tools").mkdir(exist_ok=True)
+        write_whole(root / each.file, [files[each.name].text.encode()], replace=force, mode=0o644)
+    return written

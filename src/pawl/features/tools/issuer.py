@@ -1,0 +1,70 @@
+"""Seeing and replacing the keys that sign tokens for internal APIs. All tenants share them."""
+
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from pawl.domain.admin_events import IssuerKeyRotated
+from pawl.domain.errors import Forbidden
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen, JsonObject
+from pawl.gateway.identity.authentication import known_tenants
+from pawl.runtime.system import System
+from pawl.storage.cluster_state import ISSUER_KEY, agree
+from pawl.storage.database import Transaction
+
+if TYPE_CHECKING:
+    from pawl.net.issuer_keys import Key
+
+
+class KeySet(Frozen):
+    """RFC 7517."""
+
+    keys: list[JsonObject]
+
+
+class IssuerKey(Frozen):
+    id: str
+    algorithm: str
+    state: Literal["signing", "next", "retired", "listed"]
+    """`listed` is for those under issuer.also_publish."""
+    published_until: datetime | None
+
+
+class IssuerKeys(Frozen):
+    issuer: str | None
+    keys: list[IssuerKey]
+
+
+def key_set(system: System) -> KeySet:
+    """For anyone."""
+    return KeySet(keys=[key.public for key in system.issuer.published()])
+
+
+def list_keys(system: System, caller: User) -> IssuerKeys:
+    system.access.require(caller, "read the audit log")
+    return _listed(system)
+
+
+def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerKeys:
+    system.access.require(caller, "manage keys")
+    if caller.tenant != DEFAULT_TENANT:
+        raise Forbidden(f"All tenants share the issuer's key. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
+
+    def record(key: "Key", transaction: Transaction) -> None:
+        agree(transaction, ISSUER_KEY, key.id)
+        for tenant in sorted({caller.tenant, *known_tenants(transaction.connection)}):
+            by, actor = caller.seen_from(tenant)
+            event = IssuerKeyRotated(current=key.id, revoked=revoke, by=by)
+            system.journal.append_admin(transaction, tenant, event, actor)
+
+    system.issuer.rotate(lambda key: system.database.write(partial(record, key)), revoke=revoke)
+    return _listed(system)
+
+
+def _listed(system: System) -> IssuerKeys:
+    keys = [
+        IssuerKey(id=key.id, algorithm=key.algorithm, state=key.state, published_until=key.until)
+        for key in system.issuer.published()
+    ]
+    return IssuerKeys(issuer=system.issuer.settings.url, keys=keys)

@@ -1,0 +1,97 @@
+"""Asking MCP servers what they offer, other than for a call."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+import structlog
+
+from pawl.domain.errors import Unavailable
+from pawl.runtime.background_jobs import in_background
+from pawl.runtime.system import System
+from pawl.workspace.pinning import servers_of, unoffered
+from pawl.workspace.tools import Tool
+
+if TYPE_CHECKING:
+    from pawl.tools.mcp.backend import McpBackend
+
+log = structlog.get_logger()
+
+START_SECONDS = 10.0
+"""How long `pawl serve` waits for servers that have never been seen."""
+FIRST_RETRY_SECONDS = 2.0
+RESURVEY_SECONDS = 60.0
+_RELOAD_POLL_SECONDS = 0.25
+
+
+@asynccontextmanager
+async def surveying(system: System) -> AsyncIterator["McpBackend"]:
+    """Ask each server now and then, so that a new tool or a mended server is noticed without a call."""
+    asked: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+    unseen = servers_of(system.workspace).keys() - system.pins().by_server.keys()
+    mcp = system.mcp_backend()
+    try:
+        async with in_background(_follow_workspace(system, mcp, asked)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(START_SECONDS):
+                    for name in unseen:
+                        await asked[name].wait()
+            yield mcp
+    finally:
+        await mcp.close()
+
+
+async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[str, asyncio.Event]) -> None:
+    """Survey the servers that are in force, and begin again whenever a reload changes them."""
+    while True:
+        families = system.workspace.families
+        servers = servers_of(system.workspace)
+        mcp.keep_only(servers.values())
+        async with in_background(*(_keep_surveying(system, mcp, servers[name], asked[name]) for name in servers)):
+            while system.workspace.families is families:  # noqa: ASYNC110 (another thread replaces the workspace)
+                await asyncio.sleep(_RELOAD_POLL_SECONDS)
+
+
+async def _keep_surveying(system: System, mcp: "McpBackend", family: Tool, asked: asyncio.Event) -> None:
+    told: list[str] = []
+    delay = FIRST_RETRY_SECONDS
+    while True:
+        problem = await mcp.survey(family)
+        asked.set()
+        with suppress(Unavailable):
+            problems = [problem] if problem else await asyncio.to_thread(_problems, system, family.name)
+            for news in (each for each in problems if each not in told):
+                log.warning("MCP server needs attention", server=family.name, problem=news)
+            told = problems
+        await asyncio.sleep(delay if problem else RESURVEY_SECONDS)
+        delay = min(delay * 2, RESURVEY_SECONDS) if problem else FIRST_RETRY_SECONDS
+
+
+def _problems(system: System, server: str) -> list[str]:
+    workspace, pins = system.workspace, system.pins().by_server[server]
+    held = [f"'{pin.name}' is held. {workspace.held[pin.name]}" for pin in pins if pin.name in workspace.held]
+    return [*held, *map(str, unoffered(workspace, {server: pins}))]
+
+
+def survey(system: System, names: Collection[str]) -> dict[str, str]:
+    """Ask these servers, all at once, and record what they say. Returns why each that failed did."""
+
+    async def ask_all() -> list[str | None]:
+        mcp = system.mcp_backend()
+        try:
+            return await asyncio.gather(*(mcp.survey(system.workspace.families[name]) for name in names))
+        finally:
+            await mcp.close()
+
+    problems = asyncio.run(ask_all()) if names else []
+    return {name: system.gateway.scanner.redact(why) for name, why in zip(names, problems, strict=True) if why}
+
+
+def meet_servers(system: System, agent: str) -> list[str]:
+    """Before a run is started where no server may be up: pin what the agent needs, and say what it will lack."""
+    workspace = system.workspace
+    listed = [name for each in workspace.tree_of(agent) for name in each.tools] if agent in workspace.agents else ()
+    wanted = servers_of(workspace).keys() & {name.partition("__")[0] for name in listed}
+    return list(survey(system, sorted(wanted - system.pins().by_server.keys())).values())

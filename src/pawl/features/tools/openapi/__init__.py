@@ -1,0 +1,1 @@
+"""Turning an OpenAPI document into tool files."""

@@ -1,0 +1,174 @@
+"""Reading an OpenAPI document, and finding its operations. Nothing is fetched, and no `${…}` is filled in."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from pawl.domain.errors import InvalidRequest, NotFound
+from pawl.domain.values import MAX_DEPTH, Json, JsonObject, storable
+from pawl.features.tools.openapi.swagger import upgrade_document, upgrade_operation
+from pawl.workspace.documents import Converter, Document, Unreadable, explain_yaml
+from pawl.workspace.misreadings import keep_declared_text
+from pawl.workspace.variables import decode
+
+MAX_JSON_MIB = 32
+MAX_YAML_MIB = 16
+MAX_YAML_VALUES = 1_000_000
+
+_METHODS = ("get", "post", "put", "patch", "delete", "head", "options", "trace")
+_MAX_NAME_CHARS = 60
+
+
+class Unsupported(Exception):
+    """Why an operation cannot become a tool."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    """Unique in its document, and fit for a tool."""
+    method: str
+    path: str
+    own: JsonObject
+    shared: JsonObject
+    """What the path says for all its operations."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.method} {self.path}"
+
+    @property
+    def id(self) -> str:
+        return str(self.own.get("operationId") or "")
+
+    @property
+    def tags(self) -> list[str]:
+        tags = self.own.get("tags")
+        return [str(tag) for tag in tags] if isinstance(tags, list) else []
+
+
+@dataclass(frozen=True)
+class Spec:
+    document: JsonObject
+
+    @property
+    def title(self) -> str:
+        info = self.document.get("info")
+        return str(info.get("title") or "") if isinstance(info, dict) else ""
+
+    def operations(self) -> list[Operation]:
+        found: dict[str, Operation] = {}
+        numbers: dict[str, int] = {}
+        for path, method, own, shared in self._entries():
+            stem = name = _name(str(own.get("operationId") or ""), method, path)
+            while name in found:
+                numbers[stem] = numbers.get(stem, 1) + 1
+                name = f"{stem}_{numbers[stem]}"
+            found[name] = Operation(name, method.upper(), path, own, shared)
+        return list(found.values())
+
+    def upgraded(self, operation: Operation) -> Operation:
+        """Return the operation as OpenAPI 3 would describe it. Raises `Unsupported`."""
+        if "openapi" in self.document:
+            return operation
+        own = upgrade_operation(self.document, operation.method, operation.own, operation.shared, self.resolved)
+        return replace(operation, own=own, shared={})
+
+    def target(self, reference: Json) -> Json:
+        """Raises `Unsupported`."""
+        if not isinstance(reference, str) or not reference.startswith("#/"):
+            raise Unsupported(f"it refers to {reference}, outside this file. Bundle the document into one file first")
+        value: Json = self.document
+        try:
+            for step in unquote(reference).split("/")[1:]:
+                value = value[int(step) if isinstance(value, list) else step.replace("~1", "/").replace("~0", "~")]
+        except (LookupError, TypeError, ValueError):
+            raise Unsupported(f"it refers to {reference}, which the document lacks") from None
+        return value
+
+    def resolved(self, value: Json) -> Json:
+        """For anything but a schema. Raises `Unsupported`."""
+        for _ in range(MAX_DEPTH):
+            if not (isinstance(value, dict) and "$ref" in value):
+                return value
+            value = self.target(value["$ref"])
+        raise Unsupported("its references go round in a circle")
+
+    def _entries(self) -> Iterator[tuple[str, str, JsonObject, JsonObject]]:
+        for path, item in self.document["paths"].items():
+            try:
+                shared = self.resolved(item)
+            except Unsupported:  # its methods are unknown, and it must still be named
+                yield path, "*", {}, item
+                continue
+            for method, own in shared.items() if isinstance(shared, dict) and not path.startswith("x-") else ():
+                if method.lower() in _METHODS and isinstance(own, dict):
+                    yield path, method.lower(), own, shared
+
+
+def read_spec(path: Path) -> Spec:
+    if re.match(r"https?:/", str(path), re.IGNORECASE):
+        raise InvalidRequest("Pawl fetches nothing. Download the document, and give the file's name.")
+    if not path.exists() or path.is_dir():
+        raise NotFound(f"There is no file {path}. Give an OpenAPI document, in JSON or YAML.")
+    with path.open("rb") as file:
+        data = file.read(MAX_JSON_MIB * 2**20 + 1)
+    try:
+        document = _parse(data, path.suffix.lower())
+    except Unreadable as error:
+        raise InvalidRequest(f"{path}:{error.line}: {error}") from None
+    if isinstance(document, dict) and str(document.get("swagger")).strip() in ("2", "2.0"):
+        document = upgrade_document(document)
+    elif not isinstance(document, dict) or not re.match(r"3\.[01](\.|$)", str(document.get("openapi")).strip()):
+        raise InvalidRequest(
+            f"{path} is not OpenAPI 3.0 or 3.1, nor Swagger 2. It should have a line like `openapi: 3.1.0`."
+        )
+    if not isinstance(document.get("paths"), dict) or not Spec(document).operations():
+        raise InvalidRequest(f"{path} has no operations under 'paths', so there is nothing to import.")
+    return Spec(document)
+
+
+def snake_case(text: str) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", text)
+    return "_".join(re.findall(r"[a-z0-9]+", words.lower()))
+
+
+def _name(operation_id: str, method: str, path: str) -> str:
+    added_by_fastapi = re.sub(r"\W", "_", path) + f"_{method}"
+    name = snake_case(operation_id.removesuffix(added_by_fastapi)) or snake_case(f"{method} {path}") or "root"
+    return name[:_MAX_NAME_CHARS].rstrip("_")
+
+
+def _parse(data: bytes, suffix: str) -> Json:
+    too_large = f"the limit is {MAX_JSON_MIB} MiB of JSON or {MAX_YAML_MIB} MiB of YAML. Cut it to the paths you need."
+    if len(data) > MAX_JSON_MIB * 2**20:
+        raise Unreadable(1, too_large)
+    try:
+        text = decode(data)
+        if suffix == ".json" or text.lstrip().startswith("{"):
+            return storable(json.loads(text))
+        if len(data) > MAX_YAML_MIB * 2**20:
+            raise Unreadable(1, too_large)
+        yaml = YAML(typ="safe", pure=True)
+        if node := yaml.compose(text):
+            keep_declared_text(node)
+        return node and Converter(yaml, Document(""), max_values=MAX_YAML_VALUES).convert(node, ())
+    except UnicodeDecodeError as error:
+        raise Unreadable(data.count(b"\n", 0, error.start) + 1, "this is not UTF-8. Save the file as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise Unreadable(error.lineno, f"not valid JSON: {error.msg}. Correct it, or export it again.") from None
+    except MarkedYAMLError as error:
+        raise Unreadable(error.problem_mark.line + 1, explain_yaml(error)) from None
+    except YAMLError as error:
+        line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
+        raise Unreadable(line, "the file holds a control character. Remove it.") from None
+    except RecursionError:
+        raise Unreadable(1, f"the file is nested more than {MAX_DEPTH} levels deep. Flatten it.") from None
+    except ValueError as error:
+        raise Unreadable(1, f"the file cannot be used: {error}. Correct it.") from None

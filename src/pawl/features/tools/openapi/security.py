@@ -1,0 +1,172 @@
+"""Where an OpenAPI operation is served, and which credentials it takes."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import quote, urljoin, urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from pawl.domain.values import Json, JsonObject
+from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, snake_case
+from pawl.workspace.kinds.authentication import HEADER_NAME
+
+TEMPLATE = re.compile(r"\{([^{}]*)\}")
+
+
+class Part(BaseModel):
+    """Of a document. What an import has no use for is passed over."""
+
+    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True, defer_build=True)
+
+
+P = TypeVar("P", bound=Part)
+
+
+def parse(kind: type[P], value: Json) -> P:
+    """Raises `Unsupported`."""
+    try:
+        return kind.model_validate(
+            {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join([snake_case(kind.__name__), *map(str, first["loc"])])
+        raise Unsupported(f"the document is malformed at {where}: {first['msg'].lower()}") from None
+
+
+class _Variable(Part):
+    default: str
+
+
+class _Server(Part):
+    url: str
+    variables: dict[str, _Variable] = {}
+
+
+class _Access(Part):
+    servers: list[_Server] = []
+    security: list[dict[str, Any]] = []
+
+
+class _Flow(Part):
+    token_url: str = ""
+
+
+class _Flows(Part):
+    client_credentials: _Flow = _Flow()
+
+
+class _SecurityScheme(Part):
+    type: str
+    scheme: str = ""
+    name: str = ""
+    place: str = Field("", alias="in")
+    flows: _Flows = _Flows()
+
+
+@dataclass
+class Credentials:
+    """Each as a `${NAME}`."""
+
+    title: str
+    headers: dict[str, str] = field(default_factory=dict)
+    query: dict[str, str] = field(default_factory=dict)
+    cookies: dict[str, str] = field(default_factory=dict)
+    oauth2: JsonObject = field(default_factory=dict)
+    """Its `token_url` and `scopes` are the document's text."""
+    files: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """What to put in each."""
+
+    def reference(self, name: str, holds: str, suffix: str = "") -> str:
+        """The prefix keeps a document from choosing a variable that is already set for something else."""
+        words = snake_case(f"tool {snake_case(self.title)[:30]} {snake_case(name)[:30]}")
+        suffix = suffix or ("" if words.endswith(("_api_key", "_token", "_secret")) else "_secret")
+        variable = f"{words}{suffix}".upper()
+        if variable in self.variables:
+            variable = f"{variable}_{len(self.variables)}"
+        self.variables[variable] = holds
+        return f"${{{variable}}}"
+
+
+def server_of(spec: Spec, operation: Operation) -> str:
+    """The first one, with its variables at their defaults. It may be relative, or empty."""
+    servers = operation.own.get("servers") or operation.shared.get("servers") or spec.document.get("servers")
+    if not (listed := parse(_Access, {"servers": servers}).servers):
+        return ""
+    defaults = {name: variable.default for name, variable in listed[0].variables.items()}
+    url = TEMPLATE.sub(lambda match: defaults.get(match[1], match[0]), listed[0].url.strip())
+    return "" if re.search(r"[{}?#\s]", url) or not url.isprintable() else url.rstrip("/")
+
+
+def address_of(server: str, base_url: str | None) -> str | None:
+    """`base_url` replaces the server, but a bare host keeps the path of one that is relative."""
+    if base_url is None:
+        return server if re.match(r"https?://", server, re.IGNORECASE) else None
+    is_relative = server.startswith("/") and not server.startswith("//")
+    is_bare = "://" in base_url and not urlsplit(re.sub(r"[\[\]]", "", base_url)).path.strip("/")
+    return base_url.rstrip("/") + (server if is_relative and is_bare else "")
+
+
+def credentials_of(spec: Spec, operation: Operation, address: str) -> Credentials:
+    """By the first of its ways to sign in that a tool can use. Raises `Unsupported`."""
+    ways = parse(_Access, {"security": operation.own.get("security", spec.document.get("security"))}).security
+    refusal = None
+    for way in sorted(ways, key=lambda way: not way):  # an empty one is anonymous
+        credentials = Credentials(spec.title)
+        try:
+            for name, scopes in way.items():
+                scheme = spec.target(
+                    f"#/components/securitySchemes/{quote(name.replace('~', '~0').replace('/', '~1'))}"
+                )
+                _add(credentials, name, parse(_SecurityScheme, spec.resolved(scheme)), scopes, address)
+        except Unsupported as error:
+            refusal = refusal or error
+        else:
+            return credentials
+    if refusal:
+        raise refusal
+    return Credentials(spec.title)
+
+
+def _token_url(scheme: _SecurityScheme, address: str) -> str | None:
+    """One that is relative starts at the server, so it is not known while that is read from a variable."""
+    if url := scheme.flows.client_credentials.token_url.strip():
+        with suppress(ValueError):
+            url = urljoin(f"{address}/" * ("${" not in address), url)
+            return url if re.fullmatch(r"https?://[!-~]+", url, re.IGNORECASE) else None
+    return None
+
+
+def _add(credentials: Credentials, name: str, scheme: _SecurityScheme, scopes: Json, address: str) -> None:
+    match scheme.type.lower(), (scheme.scheme or scheme.place).lower():
+        case "http", "bearer":
+            credentials.headers["Authorization"] = f"Bearer {credentials.reference(name, 'the bearer token')}"
+        case "http", "basic":
+            credentials.headers["Authorization"] = f"Basic {credentials.reference(name, 'USER:PASSWORD in base64')}"
+        case "oauth2", _ if token_url := _token_url(scheme, address):
+            credentials.oauth2 = {
+                "token_url": token_url,
+                "client_id": credentials.reference(name, "the client's id", "_client_id"),
+                "client_secret": credentials.reference(name, "the client's secret", "_client_secret"),
+                "scopes": [str(scope) for scope in scopes] if isinstance(scopes, list) else [],
+            }
+        case "mutualtls", _:
+            credentials.files = {
+                "cert_file": credentials.reference(name, "the path of Pawl's certificate", "_cert_file"),
+                "key_file": credentials.reference(name, "the path of its private key", "_key_file"),
+            }
+        case "oauth2" | "openidconnect", _:
+            token = credentials.reference(name, "an access token, which Pawl neither obtains nor renews")
+            credentials.headers["Authorization"] = f"Bearer {token}"
+        case "apikey", "query" if scheme.name:
+            credentials.query[scheme.name] = credentials.reference(name, "the API key, percent-encoded")
+        case "apikey", "header" if HEADER_NAME.fullmatch(scheme.name):
+            credentials.headers[scheme.name] = credentials.reference(name, "the API key")
+        case "apikey", "cookie" if HEADER_NAME.fullmatch(scheme.name):
+            credentials.cookies[scheme.name] = credentials.reference(name, "the cookie's value")
+        case kind, detail:
+            raise Unsupported(f"it signs in by {kind} {detail}".strip())

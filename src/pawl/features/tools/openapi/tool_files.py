@@ -1,0 +1,167 @@
+"""From an OpenAPI operation to the text of a tool's file."""
+
+import io
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import quote
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, ScalarNode
+from ruamel.yaml.representer import SafeRepresenter
+
+from pawl.domain.tools import Effect
+from pawl.domain.values import Json, JsonObject, to_json
+from pawl.features.tools.openapi.arguments import Arguments
+from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
+from pawl.features.tools.openapi.refusals import suggest_refusal
+from pawl.features.tools.openapi.schemas import prose
+from pawl.features.tools.openapi.security import credentials_of
+from pawl.workspace.agents import OWN_TOOLS
+from pawl.workspace.documents import MAX_BYTES
+from pawl.workspace.personal_arguments import personal_arguments
+from pawl.workspace.tools import Tool
+from pawl.workspace.variables import VARIABLE
+
+EFFECTS: dict[str, Effect] = {"GET": "read", "POST": "write", "PUT": "write", "PATCH": "write", "DELETE": "delete"}
+ANYWHERE = "https://service.invalid"
+"""Stands for an address that is not known yet."""
+
+_MAX_DESCRIPTION_CHARS = 600
+_WIDTH = 116
+_REFUSAL_ADVICE = """\
+# This service seems to report failures in the body of a successful response. If it has then changed nothing,
+# uncomment these lines, so that the call counts as failed and uses up no total. Narrow the condition to
+# leave out errors after which the service may have acted, such as an internal error.
+# result:
+#   refused_when: {}
+"""
+
+
+class _Representer(SafeRepresenter):
+    """Quotes whatever might not be read back as it was."""
+
+    def ignore_aliases(self, data: Json) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> ScalarNode:
+        is_plain = text.isprintable() and not text.startswith(("?", ":"))
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
+@dataclass(frozen=True)
+class ToolFile:
+    definition: JsonObject
+    comments: list[str]
+    variables: dict[str, str]
+    """Those that it reads, each with what to put in it."""
+    suggested_refusal: str | None = None
+    may_need_reveal: tuple[str, ...] = ()
+    """Arguments that can hold personal data among other things, so that a person has to decide."""
+
+    @cached_property
+    def text(self) -> str:
+        lines = [line for comment in self.comments for line in textwrap.wrap(prose(comment), _WIDTH)]
+        text = io.StringIO()
+        text.write("# yaml-language-server: $schema=../.pawl/schemas/tool.json\n")
+        text.writelines(f"# {line}\n" for line in lines)
+        for key, value in self.definition.items():
+            yaml = YAML(typ="safe", pure=True)
+            yaml.default_flow_style = None if key == "parameters" else False  # None keeps a short schema on one line
+            yaml.Representer, yaml.width = _Representer, 2**16
+            yaml.representer.sort_base_mapping_type_on_output = False
+            yaml.indent(mapping=2, sequence=4, offset=2)
+            yaml.dump({key: value}, text)
+        if self.suggested_refusal:
+            text.write(_REFUSAL_ADVICE.format(self.suggested_refusal))
+        return text.getvalue()
+
+
+def tool_file(spec: Spec, operation: Operation, name: str, address: str, refused_when: str | None = None) -> ToolFile:
+    """`address` is written as it is, so it may read a variable. Raises `Unsupported`."""
+    spec.resolved(operation.shared)
+    if operation.method not in EFFECTS:
+        raise Unsupported(f"a tool cannot send {operation.method}")
+    if name in OWN_TOOLS:
+        raise Unsupported(f"a built-in tool is named {name}. Give it a --prefix")
+    operation = spec.upgraded(operation)
+    credentials = credentials_of(spec, operation, address)
+    arguments = Arguments(spec, operation, credentials)
+    query = "&".join(f"{quote(key, safe='')}={value}" for key, value in credentials.query.items())
+    cookies = "; ".join(f"{key}={value}" for key, value in credentials.cookies.items())
+    headers = arguments.http["headers"] | credentials.headers | ({"Cookie": cookies} if cookies else {})
+    rest_of_url = _as_text(arguments.path) + (query and f"?{query}")
+    http = {"method": operation.method, "url": address + rest_of_url} | _as_text(arguments.http) | {"headers": headers}
+    if client := credentials.oauth2:
+        http["oauth2"] = client | _as_text({key: client[key] for key in ("token_url", "scopes")})
+    http |= credentials.files
+    if operation.method == "GET":
+        del http["query"]
+    summary, description = operation.own.get("summary"), operation.own.get("description")
+    repeats = str(description).startswith(str(summary))
+    definition: JsonObject = {
+        "name": name,
+        "description": _as_text(prose(None if repeats else summary, description, limit=_MAX_DESCRIPTION_CHARS)),
+        "effect": EFFECTS[operation.method],
+        "parameters": _as_text(arguments.schema),
+        "http": {key: value for key, value in http.items() if value},
+    }
+    personal = list(personal_arguments(definition["parameters"]["properties"]))
+    doubtful = tuple(each.name for each in personal if not each.is_certain)
+    if certain := [each.name for each in personal if each.is_certain]:
+        definition["reveal"] = _as_text(certain)
+    if refused_when:
+        definition["result"] = {"refused_when": _as_text(refused_when)}
+    definition["description"] = definition["description"] or _as_text(prose(operation.label))
+    known = ANYWHERE if address.startswith("${") else address
+    _check(definition | {"http": definition["http"] | {"url": known + rest_of_url}})
+    comments = [
+        f"Imported from {spec.title or 'an OpenAPI document'}: {operation.label}",
+        "Review the effect, which is guessed from the method: write send if the call reaches a person or an outside "
+        "address. Review the descriptions too, since the model reads them.",
+        *(["Review oauth2.token_url, which is from the document: the secret is sent there."] if client else []),
+        *(["Review reveal: the service gets real values in those arguments."] if certain else []),
+        *(
+            f"Add {name} to reveal if it has to carry an email address, a phone number or the like."
+            for name in doubtful
+        ),
+        *(f"Set {variable} to {holds}." for variable, holds in credentials.variables.items()),
+        *(["The service has deprecated this operation."] if operation.own.get("deprecated") is True else []),
+        *dict.fromkeys(arguments.notes),
+    ]
+    refusal = None if refused_when else suggest_refusal(spec, operation)
+    file = ToolFile(definition, comments, credentials.variables, refusal, doubtful)
+    # A file that cannot be loaded would stop the whole workspace. Writing the text is slow, so small ones skip this.
+    if len(to_json(definition)) > MAX_BYTES // 20 and len(file.text.encode()) > MAX_BYTES:
+        raise Unsupported(f"its tool's file would be larger than {MAX_BYTES // 2**20} MiB")
+    return file
+
+
+def _as_text(value: Json) -> Json:
+    """So that loading the file fills nothing in."""
+    return _replacing(value, lambda variable: f"${variable[0]}")
+
+
+def _replacing(value: Json, replace: Callable[[re.Match[str]], str]) -> Json:
+    """Each variable that the loader would find. It looks at no keys."""
+    if isinstance(value, dict):
+        return {key: _replacing(item, replace) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_replacing(item, replace) for item in value]
+    return VARIABLE.sub(replace, value) if isinstance(value, str) else value
+
+
+def _check(definition: JsonObject) -> None:
+    """As the loader would, with every variable set."""
+    try:
+        Tool.model_validate(_replacing(definition, lambda found: found[0][1:] if found["escaped"] else "set"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first.get("ctx", {}).get("error", first["msg"])
+        where = ".".join(map(str, (*first["loc"], *getattr(problem, "path", ())))) or "name"
+        raise Unsupported(f"its tool would be faulty at {where}: {str(problem).rstrip('.')}") from None

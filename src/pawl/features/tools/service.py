@@ -1,0 +1,141 @@
+"""The workspace's tools, the changes that MCP servers have made to theirs, and accepting those."""
+
+from typing import Literal
+
+from pawl.domain.admin_events import RefusalsUnmarked, ToolPinned
+from pawl.domain.errors import Conflict, Forbidden, NotFound, suggest
+from pawl.domain.pins import Pin, State
+from pawl.domain.tools import Effect
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen
+from pawl.domain.views import Page
+from pawl.features.proposals.service import require_second_person
+from pawl.features.tools.mcp_discovery import survey
+from pawl.runtime.pins import lock_pins, read_pins
+from pawl.runtime.refusals import mark_in_force, read_marks
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.workspace.model import Workspace
+from pawl.workspace.pinning import presume, servers_of, unoffered
+from pawl.workspace.tools import Tool
+
+
+class ToolView(Frozen):
+    name: str
+    kind: str
+    effect: Effect
+    """What the workspace says, and never what a server claims."""
+    description: str = ""
+    state: State | Literal["defined", "unusable"]
+    """`defined` is for a tool that no MCP server describes."""
+    held: str | None = None
+    """Why it cannot be called."""
+    version: str | None = None
+    """Of its pinned definition."""
+    revision: str | None = None
+    """Present if there is a diff to accept, and stands for exactly that one."""
+    diff: list[str] = []
+    refusals_marked_by: str | None = None
+    """The operator who marked its errors as refusals in this tenant."""
+
+
+class Tools(Page[ToolView]):
+    """Those that wait for an admin come first."""
+
+    unseen: list[str]
+    """The MCP servers that have never listed their tools."""
+    unreachable: dict[str, str] = {}
+    """Those that were asked just now and failed, each with the reason."""
+    warnings: list[str]
+    """Names in the workspace's files that a server does not offer."""
+
+
+def may_accept(system: System, caller: User) -> bool:
+    return caller.tenant == DEFAULT_TENANT and "admin" in system.access.expand(caller.tenant, caller.roles)
+
+
+def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
+    """With `ask`, the servers list theirs first. That can pin them, so it is done only for those who may accept."""
+    system.access.require(caller, "read every run")
+    servers = servers_of(system.workspace)
+    unreachable = survey(system, list(servers)) if ask and may_accept(system, caller) else {}
+    system.adopt_pins()
+    workspace, pins = system.workspace, system.pins().by_server
+    views = [_defined(tool) for tool in workspace.tools.values() if not tool.mcp]
+    views += [_pinned(workspace, pin) for server in servers for pin in pins.get(server, ())]
+    with system.database.read() as connection:
+        marks = read_marks(connection, caller.tenant)
+    marked = {name: mark.by for name, tool in workspace.tools.items() if (mark := mark_in_force(marks, tool))}
+    views = [view.model_copy(update={"refusals_marked_by": marked.get(view.name)}) for view in views]
+    return Tools(
+        items=sorted(views, key=lambda view: (not view.revision, not view.held, view.name)),
+        unseen=[server for server in servers if server not in pins],
+        unreachable=unreachable,
+        warnings=[str(fault) for fault in unoffered(workspace, pins)],
+    )
+
+
+def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
+    """Pin what the server now says of a tool, provided that the diff is still the one that `revision` stands for."""
+    if not may_accept(system, caller):
+        raise Forbidden(f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'.")
+    require_second_person(system, caller)
+    servers = servers_of(system.workspace)
+
+    def record(transaction: Transaction) -> Pin:
+        lock_pins(transaction)
+        by_server = read_pins(transaction.connection).by_server
+        pin = _waiting([pin for server in servers for pin in by_server.get(server, ())], name, revision)
+        assert pin.offered
+        version, definition = pin.offered.version, pin.offered.definition
+        event = ToolPinned(server=pin.server, tool=pin.tool, version=version, definition=definition, by=caller.id)
+        system.gateway.administer(transaction, caller, event)
+        return Pin(pin.server, pin.tool, pin.offered, pin.offered)
+
+    pin = system.database.write(record)
+    system.adopt_pins()
+    return _pinned(system.workspace, pin)
+
+
+def unmark_refusals(system: System, caller: User, name: str) -> None:
+    """Undo the mark that an operator made from a doubt, so that the tool's errors put its calls in doubt again."""
+    system.access.require(caller, "control every run")
+
+    def record(transaction: Transaction) -> None:
+        marks = read_marks(transaction.connection, caller.tenant)
+        if name not in marks:
+            raise NotFound(f"No operator has marked the errors of {name[:80]!r} as refusals. {suggest(name, marks)}")
+        system.gateway.administer(transaction, caller, RefusalsUnmarked(tool=name, by=caller.id))
+
+    system.database.write(record)
+
+
+def _waiting(pins: list[Pin], name: str, revision: str) -> Pin:
+    named = [pin for pin in pins if pin.name == name]
+    if not named:
+        raise NotFound(f"No MCP server has a tool {name[:80]!r}. {suggest(name, [pin.name for pin in pins])}")
+    if not any(pin.revision for pin in named):
+        raise Conflict(f"'{name}' has no change to accept. It may have been accepted, undone or withdrawn.")
+    for pin in named:
+        if pin.revision == revision:
+            return pin
+    raise Conflict(f"That is not the change that waits for '{name}'. Look at its diff again.")
+
+
+def _defined(tool: Tool) -> ToolView:
+    return ToolView(name=tool.name, kind=tool.kind, effect=tool.effect, description=tool.description, state="defined")
+
+
+def _pinned(workspace: Workspace, pin: Pin) -> ToolView:
+    tool = workspace.tools.get(pin.name) if pin.state == "pinned" else None
+    return ToolView(
+        name=pin.name,
+        kind="mcp",
+        effect=(tool or presume(workspace.families[pin.server], pin.name)).effect,
+        description=tool.description if tool else "",
+        state="unusable" if pin.state == "pinned" and not tool else pin.state,
+        held=None if tool else workspace.held.get(pin.name),
+        version=pin.pinned.version if pin.pinned else None,
+        revision=pin.revision,
+        diff=pin.diff if pin.revision else [],
+    )

@@ -1,0 +1,10 @@
+"""The running sums and counts that rules limit: showing, recounting and verifying them."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app",),
+    pages=("pages:router",),
+)

@@ -1,0 +1,154 @@
+"""Working out from the journal what a running total's window holds."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from functools import cache, partial
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries
+from pawl.domain.admin_events import Restored, admin_stream
+from pawl.domain.events import CallDecided, CallFinished, CallStarted, RunCreated
+from pawl.domain.fold import begin, fold
+from pawl.domain.run import UNFINISHED, Run
+from pawl.domain.tools import names_of
+from pawl.domain.trees import root_of
+from pawl.features.policy.reevaluate import Past
+from pawl.features.totals.renames import Labels, Renames, relabelled
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.kernel.facts import CallFacts
+from pawl.policies.policy import Policy, Trial
+from pawl.runtime.totals import RESTORE, Entry, RunningTotal, party_meter, shared_meter, window_start
+from pawl.storage import tables
+from pawl.workspace.model import Workspace
+
+_events, _runs = tables.events.c, tables.runs.c
+
+
+class CallCounter:
+    """Derives the entries of some running totals from one tenant's recorded calls, as the gate would have made them.
+
+    A call that may count, and whose amount cannot be worked out, gives an entry of the kind `unknown`. A call also
+    counts under each name and effect that its tool and agent have had since, or will have in the `upcoming` workspace.
+    """
+
+    def __init__(
+        self,
+        past: Past,
+        keys: Keys,
+        tenant: str,
+        totals: Sequence[RunningTotal],
+        now: datetime,
+        upcoming: Workspace | None = None,
+    ) -> None:
+        self._past, self._connection, self._keys, self._tenant = past, past.connection, keys, tenant
+        self._totals = {total.rule.id: total for total in totals}
+        self._policy = Policy([total.rule_for_past_calls for total in totals], "")
+        self._starts = {total.id: window_start(now, total.seconds) for total in totals}
+        any_per_run = any(total.total.is_per_run for total in totals)
+        self.unfinished = unfinished_runs(self._connection, tenant) if any_per_run else {}
+        oldest_run = min(self.unfinished.values(), default="~")
+        starts = (max(self._starts[total.id], oldest_run if total.total.is_per_run else "") for total in totals)
+        self._earliest = min(starts, default="~")
+        self._renames = Renames(self._connection, self._earliest, upcoming)
+        self.heads: dict[str, int] = {}
+        """The number of events in each run that has been counted."""
+        self.partly_erased: set[str] = set()
+        """The counted runs that have lost their payloads, some of their values, or the definition of a tool."""
+
+    def runs_with_calls(self, since: str = "") -> set[str]:
+        """Find the runs that started a call which may count."""
+        query = sa.select(_events.stream, _events.tool).distinct().filter_by(tenant=self._tenant, type=CallStarted.type)
+        rows = self._connection.execute(query.where(_events.time >= max(since, self._earliest)))
+        interested = cache(self._totals_about)
+        return {run_id for run_id, tool in rows if any(self._matters(total, run_id) for total in interested(tool))}
+
+    def count_run(self, run_id: str) -> list[Entry]:
+        """Derive one run's entries."""
+        events = read_entries(self._connection, run_id)
+        self.heads[run_id] = len(events)
+        if any(event.payload is None for event in events):
+            self.partly_erased.add(run_id)
+            starts = [event for event in events if event.type == CallStarted.type]
+            found = [self._unknown(t, run_id, f"#{e.seq}", e.time) for t in self._totals.values() for e in starts]
+            return [entry for entry in found if entry]
+        values, created = self._past.values([run_id])[run_id], events[0].event()
+        assert isinstance(created, RunCreated)
+        if values.gone:
+            self.partly_erased.add(run_id)
+        run = begin(run_id, created, events[0].moment)
+        judged: dict[str, list[tuple[Trial, bool]] | None] = {}
+        reserved: dict[str, list[Entry]] = {}
+        last = max((each.seq for each in events if each.type in (CallStarted.type, CallFinished.type)), default=0)
+        for recorded in events[1:]:
+            if recorded.seq > last and run.open_calls.keys().isdisjoint(reserved):
+                break  # nothing later can add an amount or give one back
+            event = recorded.event()
+            if isinstance(event, CallDecided) and event.decision == "allow" and self._totals_about(event.tool):
+                facts = self._past.facts(run, event, recorded.moment, values, lambda _: Decimal(0))
+                judged[event.call] = self._try_rules(facts, recorded.time) if facts else None
+            elif isinstance(event, CallStarted) and event.call in judged:
+                own = self._entries(run, event, recorded.time, judged[event.call])
+                reserved[event.call] = list({each.key: each for each in own}.values())
+            fold(run, event, recorded.moment, recorded.actor)
+        return [entry for call, own in reserved.items() if run.calls[call].counts_towards_totals for entry in own]
+
+    def count_restores(self) -> list[Entry]:
+        """Make an unknown entry for each restore in a window: the calls made after its backup are not on record."""
+        stream, found = admin_stream(self._tenant), []
+        query = sa.select(_events.seq, _events.time).filter_by(tenant=self._tenant, type=Restored.type)
+        for seq, time in self._connection.execute(query.where(tables.UNCOMMON_TYPE)).all():
+            for total in self._totals.values():
+                runs = [top for top, began in self.unfinished.items() if began < time]
+                for run_id in runs if total.total.is_per_run else [stream]:
+                    found.append(self._unknown(total, run_id, f"{RESTORE} {seq}", time))
+        return [entry for entry in found if entry]
+
+    def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[Trial, bool]]:
+        """Try the rules on a call under each of its labels. Each trial comes with whether it sums a masked value."""
+        later = self._renames.later_labels(Labels(facts.agent, facts.callers, facts.tool, facts.effect), time)
+        trials = [*self._policy.judge(facts).trials]
+        trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).trials]
+        return [(trial, facts.sums_masked_value(trial.rule)) for trial in trials]
+
+    def _entries(
+        self, run: Run, started: CallStarted, time: str, trials: list[tuple[Trial, bool]] | None
+    ) -> Iterator[Entry]:
+        """Give the entries of one attempt. Without `trials`, its tool's definition is lost."""
+        unknown = partial(self._unknown, run_id=run.id, call=started.call, time=time)
+        if trials is None:
+            self.partly_erased.add(run.id)
+            rules = self._policy.covering(run.created.agent, run.calls[started.call].tool, started.effect, run.callers)
+            yield from filter(None, (unknown(self._totals[rule.id]) for rule in rules))
+        for trial, is_masked in trials or ():
+            total, charge = self._totals[trial.rule.id], trial.charge
+            if trial.error and (entry := unknown(total)):
+                yield entry
+            elif charge and self._is_within(total, run.id, time):
+                meter = party_meter(self._keys, self._tenant, total.id, charge.parties)
+                yield Entry(run.id, started.call, meter, self._tenant, time, "call", total.id, charge.parts, is_masked)
+
+    def _unknown(self, total: RunningTotal, run_id: str, call: str, time: str) -> Entry | None:
+        if not self._is_within(total, run_id, time):
+            return None
+        meter = shared_meter(self._keys, self._tenant, total.id, root_of(run_id) if total.total.is_per_run else None)
+        return Entry(run_id, call, meter, self._tenant, time, "unknown", total.id)
+
+    def _is_within(self, total: RunningTotal, run_id: str, time: str) -> bool:
+        return time > self._starts[total.id] and self._matters(total, run_id)
+
+    def _matters(self, total: RunningTotal, run_id: str) -> bool:
+        return not total.total.is_per_run or root_of(run_id) in self.unfinished
+
+    def _totals_about(self, tool: str | None) -> list[RunningTotal]:
+        """Select the totals whose filter of tools lets this one through. An erased call's tool is None."""
+        names = {name for each in self._renames.names_of_tool(tool) for name in names_of(each)} if tool else set()
+        filters = ((total, total.rule_for_past_calls.tools) for total in self._totals.values())
+        return [total for total, tools in filters if not (tool and tools) or not names.isdisjoint(tools)]
+
+
+def unfinished_runs(connection: sa.Connection, tenant: str) -> dict[str, str]:
+    """Find when each unfinished top run began. A total per run matters for no other run."""
+    query = sa.select(_runs.id, _runs.created_at).where(_runs.tenant == tenant, _runs.status.in_(UNFINISHED))
+    return {run_id: began for run_id, began in connection.execute(query) if run_id == root_of(run_id)}

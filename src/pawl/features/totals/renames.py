@@ -1,0 +1,148 @@
+"""Following past calls through renamed tools and agents and relabelled effects, so that none of those reopens a limit.
+
+No file says what a thing used to be called. So each recorded load is compared with the one before it.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import WorkspaceLoaded
+from pawl.domain.values import JsonObject
+from pawl.kernel.facts import CallFacts
+from pawl.runtime.editions import newest_of
+from pawl.storage import tables
+from pawl.workspace.model import Workspace
+from pawl.workspace.tools import KINDS
+
+_NOT_YET = "~"
+"""Sorts after every time."""
+
+
+class Labels(NamedTuple):
+    """What the filters of a rule see of a call."""
+
+    agent: str
+    callers: tuple[str, ...]
+    tool: str
+    effect: str
+
+
+class _Load(NamedTuple):
+    time: str
+    agents: Mapping[str, str]
+    tools: Mapping[str, str]
+    """Each version, by name."""
+    held: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class _Change:
+    """What one load renamed or relabelled."""
+
+    time: str
+    agents: dict[str, list[str]]
+    """The possible new names of each agent that went."""
+    tools: dict[str, list[tuple[str, str]]]
+    """The possible new names and effects of each tool that went or has another effect."""
+
+    def successors(self, labels: Labels) -> set[Labels]:
+        chains = {(*labels.callers, labels.agent)}
+        for old, names in self.agents.items():
+            chains |= {tuple(new if each == old else each for each in chain) for chain in chains for new in names}
+        tools = [(labels.tool, labels.effect), *self.tools.get(labels.tool, ())]
+        return {Labels(chain[-1], chain[:-1], *tool) for chain in chains for tool in tools}
+
+
+class Renames:
+    """The changes since some time, and those that an `upcoming` workspace would make."""
+
+    def __init__(self, connection: sa.Connection, since: str, upcoming: Workspace | None = None) -> None:
+        self._connection = connection
+        self._upcoming = {each.version: each.body for each in upcoming.tool_snapshots.values()} if upcoming else {}
+        loads = _loads(connection, since)
+        if upcoming:
+            tools = {name: snapshot.version for name, snapshot in upcoming.tool_snapshots.items()}
+            loads.append(_Load(_NOT_YET, dict.fromkeys(upcoming.agents, ""), tools, upcoming.unavailable))
+        changes = (self._change(before, after) for before, after in pairwise(loads))
+        self._changes = [change for change in changes if change.agents or change.tools]
+
+    @property
+    def upcoming(self) -> set[str]:
+        """The variables of rules, `agent` and `tool`, whose subjects the upcoming workspace renames or relabels."""
+        changes = (change for change in self._changes if change.time == _NOT_YET)
+        return {name for each in changes for name, some in (("agent", each.agents), ("tool", each.tools)) if some}
+
+    def later_labels(self, labels: Labels, time: str) -> list[Labels]:
+        """Give the other labels that a call made at `time` may have had since."""
+        found = {labels}
+        for change in (change for change in self._changes if time <= change.time):
+            found = {successor for each in found for successor in change.successors(each)}
+        return sorted(found - {labels})
+
+    def names_of_tool(self, tool: str) -> set[str]:
+        """Give a tool's name, and each that it may have had since."""
+        names = {tool}
+        for change in self._changes:
+            names |= {new for name in names for new, _ in change.tools.get(name, ())}
+        return names
+
+    def _change(self, before: _Load, after: _Load) -> _Change:
+        """Take any new agent for one that went, and a new tool for one that went if the two are alike."""
+        new_agents = sorted(after.agents.keys() - before.agents.keys())
+        agents = {name: new_agents for name in before.agents.keys() - after.agents.keys() if new_agents}
+        # A family's members also come and go with what its server lists, so a rule's filter has to tell of those.
+        gone = {name for name in before.tools.keys() - after.tools.keys() - after.held.keys() if "__" not in name}
+        new = {name: self._definition(after.tools[name]) for name in after.tools.keys() - before.tools.keys() if gone}
+        tools = {}
+        for name, version in before.tools.items():
+            if name in gone and new:
+                old = self._definition(version)
+                tools[name] = [(each, _effect(tool)) for each, tool in new.items() if _are_alike(old, tool)]
+            elif after.tools.get(name, version) != version:
+                effect = _effect(self._definition(after.tools[name]))
+                tools[name] = [(name, effect)] if effect != _effect(self._definition(version)) else []
+        return _Change(after.time, agents, {name: successors for name, successors in tools.items() if successors})
+
+    def _definition(self, version: str) -> JsonObject:
+        kept = sa.select(tables.definitions.c.body).filter_by(version=version)
+        with suppress(ValueError):  # `pawl audit verify` reports a definition that is lost or changed
+            if isinstance(tool := json.loads(self._upcoming.get(version) or self._connection.scalar(kept) or ""), dict):
+                return tool
+        return {}
+
+
+def relabelled(facts: CallFacts, labels: Labels) -> CallFacts:
+    """Give the facts of a call as they would be if it had been made under other labels."""
+    created = facts.run.created
+    parent = created.parent and created.parent.model_copy(update={"callers": labels.callers})
+    call = replace(facts.call, tool=labels.tool)
+    created = created.model_copy(update={"agent": labels.agent, "parent": parent})
+    run = replace(facts.run, created=created, calls=facts.run.calls | {call.id: call})
+    tool = facts.definition.model_copy(update={"effect": labels.effect})
+    return CallFacts(run, call, tool, facts.arguments, facts.user, facts.values, facts.now, facts.spent)
+
+
+def _loads(connection: sa.Connection, since: str) -> list[_Load]:
+    """Read the loads from the one that was in force at `since`, oldest first."""
+    query, time = newest_of(WorkspaceLoaded), tables.events.c.time
+    rows = [*connection.execute(query.where(time >= since)), *connection.execute(query.where(time < since).limit(1))]
+    loads = ((row.time, WorkspaceLoaded.model_validate_json(row.payload)) for row in reversed(rows))
+    return [_Load(time, load.agents, load.tools, load.held) for time, load in loads]
+
+
+def _effect(tool: JsonObject) -> str:
+    return str(tool.get("effect")).lower()
+
+
+def _are_alike(old: JsonObject, new: JsonObject) -> bool:
+    """Say whether two tools are reached in the same way, or have the same effect and the same parameters."""
+    if any(kind in old and old[kind] == new.get(kind) for kind in KINDS):
+        return True
+    first, second = (set(tool.get("parameters", {}).get("properties", ())) for tool in (old, new))
+    return bool(first) and first == second and _effect(old) == _effect(new)

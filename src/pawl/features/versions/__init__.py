@@ -1,0 +1,10 @@
+"""Agents' versions: their history, the differences between them, and restoring one."""
+
+from pawl.registry import Feature
+
+FEATURE = Feature(
+    __name__,
+    routes=("api:router",),
+    commands=("cli:app",),
+    pages=("pages:router",),
+)

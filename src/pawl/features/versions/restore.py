@@ -1,0 +1,225 @@
+"""Putting a version of an agent back into the workspace's files."""
+
+import codecs
+import os
+import stat
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pawl.audit.definitions import store_definitions
+from pawl.audit.files import write_whole
+from pawl.domain.classification import highest
+from pawl.domain.errors import Conflict, Forbidden, PawlError
+from pawl.domain.oversight_events import AgentRestored
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen, JsonObject, new_id, to_json
+from pawl.features.versions import rendering, yaml_editing
+from pawl.features.versions.lookup import Shelf, class_of, snapshot_of
+from pawl.gateway import inputs
+from pawl.runtime.editions import accepted_edition, last_load
+from pawl.runtime.system import System
+from pawl.storage.database import Transaction
+from pawl.workspace.agents import Agent
+from pawl.workspace.editions import load_edition, take_edition
+from pawl.workspace.files import Edition
+from pawl.workspace.loader import load_workspace
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.validation import Source
+from pawl.workspace.variables import decode
+
+_ENCODINGS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Restoration(Frozen):
+    agent: str
+    version: str
+    file: str
+    changed: bool
+    """False if the file already said this."""
+    replaced: str | None
+    """The version that the file had. Null if it had no sound one."""
+    kept_at: str | None
+    """A copy of the file as it was."""
+    written_out: list[str]
+    """The references, such as ${NAME}, that gave way to the version's own values."""
+    in_force: bool
+    """Whether a server last loaded this version."""
+    four_eyes: bool
+    """Before that, the file has to be proposed and accepted."""
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    file: str
+    before: bytes | None
+    after: bytes
+    written_out: list[str]
+
+
+def may_restore(system: System, caller: User) -> bool:
+    return caller.tenant == DEFAULT_TENANT and system.access.permits(caller, "manage agents")
+
+
+def restore(
+    system: System, caller: User, agent: str, version: str, *, reason: str = "", write_out: bool = False
+) -> Restoration:
+    """Nothing is changed unless the workspace would then load, with exactly that version and no other difference."""
+    if not may_restore(system, caller):
+        raise Forbidden(f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'.")
+    reason = inputs.text("reason", reason)
+    with system.database.read() as connection:
+        shelf, loaded = Shelf.read(system.root, connection), last_load(connection)
+        accepted = accepted_edition(connection)
+    version, replaced, bodies = shelf.resolve(agent, version), shelf.in_file(agent), shelf.bodies(agent)
+    system.access.require_clearance(
+        caller, highest(class_of(bodies[each]) for each in (version, replaced) if each), "This agent"
+    )
+    outcome = {"agent": agent, "version": version, "replaced": replaced}
+    standing = {"in_force": bool(loaded and loaded.agents.get(agent) == version), "four_eyes": accepted is not None}
+    if version == replaced:
+        file = shelf.agents.sources[agent].document.file
+        return Restoration(**outcome, file=file, changed=False, kept_at=None, written_out=[], **standing)
+    try:
+        rewrite = _plan(system.root, shelf, agent, version, accepted)
+        if rewrite.written_out and not write_out:
+            raise Conflict(
+                f"{rewrite.file} reads {', '.join(rewrite.written_out)} where this version differs, so restoring it "
+                "would write out the value that was read then. Allow that (--write-out), or edit the file by hand."
+            )
+        event = AgentRestored(
+            **outcome, file=rewrite.file, written_out=rewrite.written_out, reason=reason, by=caller.id
+        )
+        kept_at = _keep_replaced(system, shelf.agents.sound.get(agent), rewrite)
+        _commit(system, caller, event, rewrite)
+    except OSError as error:
+        problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
+        raise Conflict(f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.") from None
+    return Restoration(
+        **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, **standing
+    )
+
+
+def _plan(root: Path, shelf: Shelf, agent: str, version: str, accepted: Edition | None) -> _Rewrite:
+    source, body = shelf.agents.sources.get(agent), shelf.bodies(agent)[version]
+    if not shelf.agents.complete:  # the agent may be in the file that cannot be read
+        raise _unloadable(WorkspaceError(shelf.faults))
+    wanted = _readable(body, version)
+    file = source.document.file if source else f"agents/{agent}.yaml"
+    before = (root / file).read_bytes() if (root / file).exists() else None
+    text = decode(before or b"").replace("\r\n", "\n")
+    versions = {name: shelf.in_file(name) for name in shelf.agents.sound} | {agent: version}
+    refusal = Conflict(
+        f"{file} cannot be rewritten so that only '{agent}' changes; YAML anchors may tie others to it. Nothing was "
+        f"changed. Edit it by hand, from `pawl agents show {agent} {version[:12]}`."
+    )
+    for candidate in _candidates(text, source, shelf.agents.sound.get(agent), wanted):
+        after = _encoded(candidate, like=before or b"")
+        try:
+            workspace = _load_with(root, file, after, accepted)
+        except WorkspaceError as error:
+            refusal = _unloadable(error)
+            continue
+        if {name: snapshot.version for name, snapshot in workspace.agent_snapshots.items()} == versions:
+            return _Rewrite(
+                file, before, after, sorted(_references(source) - _references(workspace.agent_sources[agent]))
+            )
+    raise refusal
+
+
+def _readable(body: str, version: str) -> Agent:
+    try:
+        if snapshot_of(agent := Agent.model_validate_json(body)).version == version:
+            return agent
+    except ValidationError:
+        pass
+    raise Conflict(
+        "No file would give this version: another release of Pawl kept it, or it has been tampered with. "
+        "Run `pawl audit verify`, and copy what you need from `pawl agents show`."
+    )
+
+
+def _candidates(text: str, source: Source | None, current: Agent | None, wanted: Agent) -> Iterator[str]:
+    target = rendering.essentials(snapshot_of(wanted).body)
+    if source is None:
+        yield (f"{text.rstrip()}\n---\n" if text.strip() else "") + rendering.as_yaml(yaml_editing.literally(target))
+        return
+    # A faulty definition has no meaning to compare, so its values are compared as they stand.
+    now: JsonObject = rendering.essentials(snapshot_of(current).body) if current else source.value
+    written, whole = yaml_editing.keeping(source.written, now, target), wanted.model_dump(mode="json")
+    changes = {key: written[key] for key in target if to_json(now.get(key)) != to_json(target[key])}
+    yield from yaml_editing.spliced(text, source, changes, {key: whole.get(key) for key in now if key not in target})
+
+
+def _encoded(text: str, like: bytes) -> bytes:
+    mark = next((mark for mark in _ENCODINGS if like.startswith(mark)), b"")
+    return mark + (text.replace("\n", "\r\n") if "\r\n" in decode(like) else text).encode(_ENCODINGS.get(mark, "utf-8"))
+
+
+def _load_with(root: Path, file: str, content: bytes, accepted: Edition | None) -> Workspace:
+    """Loads a mirror of the workspace, made of links, in which only this file differs.
+
+    The folders above are mirrored too, for a path such as ../secrets/key.
+    """
+    root = root.resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        real, mirror = Path(root.anchor), Path(folder, "top")
+        for part in (root / file).parts[1:]:
+            mirror.mkdir()
+            for entry in real.iterdir() if os.access(real, os.R_OK) else ():
+                if entry.name != part:
+                    (mirror / entry.name).symlink_to(entry)
+            real, mirror = real / part, mirror / part
+        mirror.write_bytes(content)
+        root = Path(folder, "top", *root.parts[1:])
+        return load_edition(root, take_edition(root), accepted) if accepted else load_workspace(root)
+
+
+def _references(source: Source | None) -> Counter[str]:
+    return Counter(supplied.reference for _, supplied in source.supplied) if source else Counter()
+
+
+def _unloadable(error: WorkspaceError) -> Conflict:
+    return Conflict(f"With this version the workspace would not load, so nothing was changed:\n{error}")
+
+
+def _keep_replaced(system: System, replaced: Agent | None, rewrite: _Rewrite) -> str | None:
+    """The version, and also the file, since a version has no comments, no references and no faults."""
+    if replaced:
+        system.database.write(lambda transaction: store_definitions(transaction, [snapshot_of(replaced)]))
+    if rewrite.before is None:
+        return None
+    copy = system.state / "replaced" / f"{new_id(Path(rewrite.file).stem)}.yaml"
+    copy.parent.mkdir(exist_ok=True)
+    write_whole(copy, [rewrite.before])
+    return f".pawl/replaced/{copy.name}"
+
+
+def _commit(system: System, caller: User, event: AgentRestored, rewrite: _Rewrite) -> None:
+    """The file is written inside the transaction of its event, and put back if that cannot commit."""
+    path = (system.root / rewrite.file).resolve()
+    mode = 0o644 if rewrite.before is None else stat.S_IMODE(path.stat().st_mode)
+    is_written = False
+
+    def commit(transaction: Transaction) -> None:
+        nonlocal is_written
+        transaction.lock("agents")
+        if (path.read_bytes() if path.exists() else None) != rewrite.before:
+            raise Conflict(f"{rewrite.file} has just been changed by someone else. Look at it, and try again.")
+        system.gateway.administer(transaction, caller, event)
+        path.parent.mkdir(exist_ok=True)
+        write_whole(path, [rewrite.after], mode=mode)
+        is_written = True
+
+    try:
+        system.database.write(commit)
+    except PawlError:
+        if is_written and rewrite.before is None:
+            path.unlink()
+        elif is_written and rewrite.before is not None:
+            write_whole(path, [rewrite.before], mode=mode)
+        raise

@@ -1,0 +1,222 @@
+"""An agent's versions. All tenants share the definitions; the runs and the scores are the caller's tenant's."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from pawl.domain.admin_events import WorkspaceLoaded
+from pawl.domain.classification import Classification, highest
+from pawl.domain.errors import Conflict
+from pawl.domain.oversight_events import AgentRestored
+from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.domain.values import Frozen
+from pawl.domain.views import Page
+from pawl.features.versions import rendering
+from pawl.features.versions.lookup import Shelf, class_of
+from pawl.runtime.editions import last_load
+from pawl.runtime.system import System
+from pawl.storage import tables
+from pawl.storage.tables.evaluations import evaluations
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+_DIGEST_CHARS = 64
+
+_runs, _events = tables.runs.c, tables.events.c
+
+
+class Term(Frozen):
+    """From when a server put a version in force until one put another there, whether or not it ran all that time."""
+
+    since: datetime
+    until: datetime | None
+
+
+class Score(Frozen):
+    id: str
+    """The evaluation's."""
+    set_name: str
+    set_digest: str
+    """Scores are comparable only where this is the same."""
+    model: str
+    cases: int
+    score: float
+    low: float
+    high: float
+    created_at: datetime
+
+
+class Version(Frozen):
+    version: str
+    classification: Classification
+    first_seen: datetime | None
+    """Null if nothing that the caller may read names it."""
+    in_force: bool
+    in_file: bool
+    terms: list[Term]
+    runs: int
+    succeeded: int
+    """With `runs`: less those that have been erased."""
+    scores: list[Score]
+    """The latest for each set and model, newest first."""
+    previous: str | None
+    """The version that was first seen before it."""
+    changed: list[str]
+    """The keys in which it differs from that one."""
+
+
+class History(Page[Version]):
+    """Newest first."""
+
+    agent: str
+    file: str | None
+    """Null if no file defines it now."""
+
+
+class AgentState(Frozen):
+    agent: str
+    versions: int
+    in_force: str | None
+    in_file: str | None
+
+
+class Text(Frozen):
+    agent: str
+    version: str
+    yaml: str
+
+
+class Difference(Frozen):
+    agent: str
+    before: str
+    after: str
+    lines: list[str]
+    """Each behind '+', '-' or a space, or else '…'."""
+
+
+class _Use(NamedTuple):
+    runs: int = 0
+    succeeded: int = 0
+    first_at: str = ""
+
+
+def list_agents(system: System, caller: User) -> Page[AgentState]:
+    """Those that have since been removed too."""
+    shelf = _shelf(system, caller)
+    with system.database.read() as connection:
+        loaded = load.agents if (load := last_load(connection)) else {}
+    states = [
+        AgentState(agent=agent, versions=len(kept), in_force=loaded.get(agent), in_file=shelf.in_file(agent))
+        for agent, kept in sorted(shelf.kept.items())
+    ]
+    return Page(items=states)
+
+
+def get_history(system: System, caller: User, agent: str) -> History:
+    shelf = _shelf(system, caller)
+    bodies, in_file = shelf.bodies(agent), shelf.in_file(agent)
+    with system.database.read() as connection:
+        terms, scores = _terms(connection, agent), _scores(connection, caller.tenant, agent)
+        used, sightings = _use(connection, caller.tenant, agent), _restores(connection, agent)
+    sightings += [(term.since, version) for version in terms for term in terms[version]]
+    sightings += [(score.created_at, version) for version in scores for score in scores[version]]
+    sightings += [(datetime.fromisoformat(use.first_at), version) for version, use in used.items()]
+    seen = {version: time for time, version in sorted(sightings, reverse=True)}
+    order = sorted(bodies, key=lambda each: (each == in_file and each not in seen, seen.get(each, _NEVER), each))
+    versions = [
+        Version(
+            version=version,
+            classification=class_of(bodies[version]),
+            first_seen=seen.get(version),
+            in_force=any(term.until is None for term in terms[version]),
+            in_file=version == in_file,
+            terms=terms[version],
+            runs=used.get(version, _Use()).runs,
+            succeeded=used.get(version, _Use()).succeeded,
+            scores=_latest(scores[version]),
+            previous=previous,
+            changed=rendering.changed_keys(bodies[previous], bodies[version]) if previous else [],
+        )
+        for previous, version in zip([None, *order], order, strict=False)
+    ]
+    source = shelf.agents.sources.get(agent)
+    return History(agent=agent, file=source.document.file if source else None, items=versions[::-1])
+
+
+def get_text(system: System, caller: User, agent: str, version: str) -> Text:
+    shelf = _shelf(system, caller)
+    version = shelf.resolve(agent, version)
+    body = shelf.bodies(agent)[version]
+    system.access.require_clearance(caller, class_of(body), "This version")
+    return Text(agent=agent, version=version, yaml=rendering.as_yaml(rendering.essentials(body)))
+
+
+def compare(system: System, caller: User, agent: str, before: str, after: str | None = None) -> Difference:
+    """By default with what its file says now."""
+    shelf = _shelf(system, caller)
+    before, after = shelf.resolve(agent, before), shelf.resolve(agent, after) if after else shelf.in_file(agent)
+    if after is None:
+        raise Conflict(f"No file has a sound definition of '{agent}'. Name a second version to compare with.")
+    bodies = [shelf.bodies(agent)[version] for version in (before, after)]
+    system.access.require_clearance(caller, highest(map(class_of, bodies)), "One of these versions")
+    return Difference(agent=agent, before=before, after=after, lines=rendering.diff(*bodies))
+
+
+def _shelf(system: System, caller: User) -> Shelf:
+    system.access.require(caller, "read every run")
+    with system.database.read() as connection:
+        return Shelf.read(system.root, connection)
+
+
+def _of_the_host(connection: sa.Connection, kind: str) -> list[tuple[datetime, str]]:
+    """The default tenant is told of every load, and a younger one only of those since it began."""
+    query = sa.select(_events.time, _events.payload).filter_by(tenant=DEFAULT_TENANT, type=kind)
+    rows = connection.execute(query.where(tables.UNCOMMON_TYPE).order_by(_events.time, _events.seq))
+    return [(datetime.fromisoformat(time), payload) for time, payload in rows]
+
+
+def _terms(connection: sa.Connection, agent: str) -> dict[str, list[Term]]:
+    terms: dict[str, list[Term]] = defaultdict(list)
+    standing = None
+    for time, payload in _of_the_host(connection, WorkspaceLoaded.type):
+        if (version := WorkspaceLoaded.model_validate_json(payload).agents.get(agent)) != standing:
+            if standing:
+                terms[standing][-1] = Term(since=terms[standing][-1].since, until=time)
+            if standing := version:
+                terms[standing].append(Term(since=time, until=None))
+    return terms
+
+
+def _restores(connection: sa.Connection, agent: str) -> list[tuple[datetime, str]]:
+    """When each was replaced, which may be all that is known of it."""
+    restores = _of_the_host(connection, AgentRestored.type)
+    events = ((time, AgentRestored.model_validate_json(payload)) for time, payload in restores)
+    return [(time, event.replaced) for time, event in events if event.agent == agent and event.replaced]
+
+
+def _scores(connection: sa.Connection, tenant: str, agent: str) -> dict[str, list[Score]]:
+    scores = defaultdict(list)
+    query = sa.select(evaluations).filter_by(tenant=tenant, agent=agent).order_by(evaluations.c.seq)
+    for row in connection.execute(query).mappings():
+        scores[row["agent_version"]].append(Score(**row))
+    return scores
+
+
+def _latest(scores: list[Score]) -> list[Score]:
+    latest = {(score.set_digest, score.model): score for score in scores}
+    return sorted(latest.values(), key=lambda score: score.created_at, reverse=True)
+
+
+def _use(connection: sa.Connection, tenant: str, agent: str) -> dict[str, _Use]:
+    """By version, which is cut out of the text because PostgreSQL refuses to parse JSON that holds a NUL."""
+    find = sa.func.strpos if connection.dialect.name == "postgresql" else sa.func.instr
+    marker = f'"agent":"{agent}","agent_version":"'
+    version = sa.func.substr(_events.payload, find(_events.payload, marker) + len(marker), _DIGEST_CHARS)
+    each = sa.select(version.label("version"), _runs.status, _runs.created_at)
+    each = each.join_from(tables.runs, tables.events, (_events.stream == _runs.id) & (_events.seq == 1))
+    runs = each.where(_runs.tenant == tenant, _runs.agent == agent).subquery().c
+    query = sa.select(
+        runs.version, sa.func.count(), sa.func.count().filter(runs.status == "succeeded"), sa.func.min(runs.created_at)
+    )
+    return {row[0]: _Use._make(row[1:]) for row in connection.execute(query.group_by(runs.version))}

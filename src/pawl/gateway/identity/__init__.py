@@ -1,0 +1,1 @@
+"""Authentication and authorization: who someone is, and what they may do."""

@@ -1,0 +1,129 @@
+"""What each role may do, tenant by tenant."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Literal, TypeAlias
+
+import casbin
+
+from pawl.domain.classification import Classification, exceeds, highest
+from pawl.domain.errors import Forbidden
+from pawl.domain.placeholders import ALL_KINDS
+from pawl.domain.users import OFFICES, User
+from pawl.workspace.settings import ActsFor, Role
+
+Permission: TypeAlias = Literal[
+    "read every run",
+    "control every run",
+    "set switches",
+    "read the audit log",
+    "manage the audit log",
+    "manage keys",
+    "manage knowledge",
+    "manage baselines",
+    "review runs",
+    "manage agents",
+]
+
+BUILT_IN_ROLES = ("user", "approver", "operator", "auditor", "admin")
+
+_GRANTS: dict[str, tuple[Permission, ...]] = {
+    "operator": ("read every run", "control every run", "set switches", "manage baselines"),
+    "auditor": ("read every run", "read the audit log", "review runs"),
+    "admin": ("manage the audit log", "manage keys", "manage knowledge", "manage agents"),
+}
+# Not approver: whoever hands out keys should not be a vote by default.
+_ADMIN_INHERITS = ("user", "operator", "auditor")
+
+_PLAIN_ROLE = Role()
+
+_MODEL = """
+[request_definition]
+r = role, tenant, permission
+[policy_definition]
+p = role, permission
+[role_definition]
+g = _, _, _
+[policy_effect]
+e = some(where (p.eft == allow))
+[matchers]
+m = r.permission == p.permission && g(r.role, p.role, r.tenant)
+"""
+
+_CASBIN = threading.Lock()
+"""Casbin parses its matcher each time, and Python 3.11's `ast.parse` can fail when two threads are in it."""
+
+
+class Access:
+    """Only roles are ever subjects here, so a user who is named like a role gains nothing."""
+
+    def __init__(self, roles: Mapping[str, Role]) -> None:
+        self._roles = roles
+        self._enforcer = cache(self._build_enforcer)
+        self._implied = cache(self._ask_implied)
+        self._granted = cache(self._ask_granted)
+
+    def expand(self, tenant: str, roles: Iterable[str]) -> tuple[str, ...]:
+        """The roles, with all that they inherit in this tenant."""
+        return tuple(sorted({name for role in roles for name in (role, *self._implied(role, tenant))}))
+
+    def permits(self, user: User, permission: Permission) -> bool:
+        return any(self._granted(role, user.tenant, permission) for role in user.roles)
+
+    def require(self, user: User, permission: Permission) -> None:
+        if not self.permits(user, permission):
+            roles = " or ".join(role for role, granted in _GRANTS.items() if permission in granted)
+            raise Forbidden(f"{user.id} may not {permission}. That takes the role {roles}.")
+
+    def clearance(self, user: User) -> Classification:
+        """The highest class that any of the user's roles may read."""
+        return highest(self._definition(role, user.tenant).clearance_as(role) for role in user.roles)
+
+    def clears(self, user: User, classification: Classification) -> bool:
+        return not exceeds(classification, self.clearance(user))
+
+    def require_clearance(self, user: User, classification: Classification, subject: str) -> None:
+        if not self.clears(user, classification):
+            raise Forbidden(
+                f"{subject} is {classification}, and {user.id} is cleared for {self.clearance(user)} data only. "
+                "That takes a role with a higher 'clearance'."
+            )
+
+    def reveals(self, user: User, kind: str) -> bool:
+        """Whether a role of the user's is cleared to see masked values of this kind."""
+        return any({kind, ALL_KINDS}.intersection(self._definition(role, user.tenant).reveals) for role in user.roles)
+
+    def mandates(self, tenant: str, roles: Iterable[str]) -> list[ActsFor]:
+        """For whom someone with these roles may act."""
+        return [mandate for role in roles if (mandate := self._definition(role, tenant).acts_for)]
+
+    def lent(self, tenant: str, mandates: Iterable[ActsFor], held: Iterable[str]) -> tuple[str, ...]:
+        """The roles of someone who holds `held`, while a service acts for them under `mandates`."""
+        roles = (role for each in mandates for role in (*each.roles, *set(each.if_held).intersection(held)))
+        return tuple(role for role in self.expand(tenant, roles) if role not in OFFICES)
+
+    def _definition(self, role: str, tenant: str) -> Role:
+        defined = self._roles.get(role)
+        return defined if defined and (defined.tenants is None or tenant in defined.tenants) else _PLAIN_ROLE
+
+    def _ask_implied(self, role: str, tenant: str) -> list[str]:
+        with _CASBIN:
+            return list(self._enforcer(tenant).get_implicit_roles_for_user(role, tenant))
+
+    def _ask_granted(self, role: str, tenant: str, permission: Permission) -> bool:
+        with _CASBIN:
+            return bool(self._enforcer(tenant).enforce(role, tenant, permission))
+
+    def _build_enforcer(self, tenant: str) -> casbin.Enforcer:
+        enforcer = casbin.Enforcer(casbin.Enforcer.new_model(text=_MODEL))
+        for role, permissions in _GRANTS.items():
+            for permission in permissions:
+                enforcer.add_policy(role, permission)
+        links = [("admin", parent) for parent in _ADMIN_INHERITS]
+        for name, custom in self._roles.items():
+            if custom.tenants is None or tenant in custom.tenants:
+                links += [(name, parent) for parent in custom.inherits]
+        for role, parent in links:
+            enforcer.add_grouping_policy(role, parent, tenant)
+        return enforcer

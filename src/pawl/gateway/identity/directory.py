@@ -1,0 +1,124 @@
+"""What is known of people just now: their attributes, where a route leads, and whom they cover for."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.approvals import Voter, unresolved
+from pawl.domain.classification import Classification
+from pawl.domain.events import Covering, Route
+from pawl.domain.users import User
+from pawl.domain.values import stamp
+from pawl.gateway.identity.access import Access
+from pawl.gateway.identity.actors import find_actor
+from pawl.gateway.identity.authentication import attributes_held, attributes_on_keys, roles_held
+from pawl.gateway.identity.sign_ins import recorded_attributes
+from pawl.storage import tables
+from pawl.storage.tables.approvers import covers
+from pawl.workspace.sections.directory import Listing, attribute_name, read_directory
+from pawl.workspace.settings import Settings
+
+
+def follow(route: Route, interested: Collection[str], listing: Listing, tenant: str, value_of: "_ValueOf") -> Route:
+    """Where it leads from the first of `interested`, who are the requester and any service that acts for them."""
+    route, (found, *_) = unresolved(route), interested
+    if listing.fault:
+        return route.model_copy(update={"problem": "unreadable"})
+    for attribute in route.who.split(".") if route.who else [route.same or ""]:
+        value = value_of(found, attribute)
+        if not (value := listing.person(tenant, value) if value and route.who else value):
+            return route.model_copy(update={"problem": "unknown"})
+        found = value
+    return route.model_copy(update={"problem": "requester"} if route.who and found in interested else {"found": found})
+
+
+_ValueOf = Callable[[str, str], str | None]
+
+
+def named_alike(attributes: Mapping[str, str]) -> dict[str, str]:
+    return {attribute_name(name): value.strip() for name, value in attributes.items()}
+
+
+def in_force(now: datetime) -> sa.ColumnElement[bool]:
+    return covers.c.withdrawn_at.is_(None) & (covers.c.starts_at <= stamp(now)) & (covers.c.ends_at > stamp(now))
+
+
+@dataclass(frozen=True)
+class Roster:
+    """Nothing is remembered here but the directory's file, so every process gives the same answers."""
+
+    root: Path
+    settings: Settings
+
+    @property
+    def listing(self) -> Listing:
+        return read_directory(self.root, self.settings.directory)
+
+    def attributes(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
+        """The directory's word counts over their newest token's, however old, and that over their keys'."""
+        found = {}
+        if actor := find_actor(connection, tenant, name):
+            signed_in = connection.execute(sa.select(tables.sign_ins.c.attributes).filter_by(id=actor)).first()
+            found = named_alike(attributes_on_keys(connection, actor, now))
+            found |= named_alike(recorded_attributes(signed_in)) if signed_in else {}
+        return self._listed(tenant, name, found)
+
+    def _as_voter(self, connection: sa.Connection, tenant: str, name: str, now: datetime) -> dict[str, str]:
+        """A token's attributes entitle them to a vote for only as long as its roles do."""
+        actor = find_actor(connection, tenant, name)
+        return self._listed(tenant, name, named_alike(attributes_held(connection, actor, now)) if actor else {})
+
+    def _listed(self, tenant: str, name: str, found: dict[str, str]) -> dict[str, str]:
+        if (listing := self.listing).fault:
+            return {}
+        return {key: value for key, value in (found | listing.people.get((tenant, name), {})).items() if key and value}
+
+    def value_of(self, connection: sa.Connection, tenant: str, now: datetime, name: str, attribute: str) -> str | None:
+        return self.attributes(connection, tenant, name, now).get(attribute)
+
+    def follow(self, connection: sa.Connection, route: Route, requester: User, now: datetime) -> Route:
+        interested, tenant = tuple(filter(None, (requester.id, requester.via))), requester.tenant
+        return follow(route, interested, self.listing, tenant, partial(self.value_of, connection, tenant, now))
+
+    def says(
+        self, connection: sa.Connection, access: Access, user: User, now: datetime, about: Classification = "public"
+    ) -> list[Voter]:
+        """Their own, then one for each person whom they cover for and who is cleared for what it is `about`.
+
+        Those are made of the absent person's own roles, so cover is never passed on.
+        """
+        says = [Voter(user.actor, user.id, user.roles, self._as_voter(connection, user.tenant, user.id, now))]
+        if user.via or not self._may_cover(user.roles):
+            return says
+        theirs = sa.select(covers).filter_by(tenant=user.tenant, deputy=user.id).where(in_force(now))
+        rows = connection.execute(theirs.order_by(covers.c.id)).all()
+        lent = filter(None, (self._lent(connection, access, says[0], row, now) for row in rows))
+        return says + [say for say in lent if access.clears(user.model_copy(update={"roles": say.roles}), about)]
+
+    def as_of_now(self, connection: sa.Connection, access: Access, tenant: str, voter: Voter, now: datetime) -> Voter:
+        """Someone who has voted. Their vote outlasts the dates of a cover, but not its withdrawal."""
+        held = roles_held(connection, access, tenant, voter.actor, voter.name, now)
+        if voter.covering:
+            standing = sa.select(covers).filter_by(id=voter.covering.cover, withdrawn_at=None)
+            row = connection.execute(standing).first() if self._may_cover(held) else None
+            lent = self._lent(connection, access, voter, row, now) if row else None
+            held = lent.roles if lent else ()
+        roles = tuple(role for role in voter.roles if role in held)
+        return replace(voter, roles=roles, attributes=self._as_voter(connection, tenant, voter.speaks_for, now))
+
+    def _may_cover(self, roles: Iterable[str]) -> bool:
+        cover = self.settings.cover
+        return cover is not None and any(role in cover.roles or not cover.roles for role in roles)
+
+    def _lent(self, connection: sa.Connection, access: Access, deputy: Voter, row: Any, now: datetime) -> Voter | None:
+        if (actor := find_actor(connection, row.tenant, row.absent)) is None:
+            return None
+        held = roles_held(connection, access, row.tenant, actor, row.absent, now)
+        roles = tuple(role for role in row.roles.split() if role in held)
+        attributes = self._as_voter(connection, row.tenant, row.absent, now)
+        return Voter(deputy.actor, deputy.name, roles, attributes, Covering(cover=row.id, user=row.absent, actor=actor))

@@ -1,0 +1,24 @@
+"""The says that a caller has in approvals: their own, and those of the people whom they cover for."""
+
+import sqlalchemy as sa
+
+from pawl.domain.approvals import Approval, Voter
+from pawl.domain.classification import Classification
+from pawl.domain.run import Run
+from pawl.domain.users import User
+from pawl.gateway.identity.directory import Roster
+from pawl.runtime.system import System
+
+
+def roster_of(system: System) -> Roster:
+    return Roster(system.root, system.settings)
+
+
+def says_of(system: System, connection: sa.Connection, caller: User, about: Classification = "public") -> list[Voter]:
+    return roster_of(system).says(connection, system.access, caller, system.journal.clock(), about)
+
+
+def say_in(system: System, caller: User, run: Run, approval: Approval) -> Voter | None:
+    """The one that they would vote with. None if they may not decide."""
+    with system.database.read() as connection:
+        return approval.say_of(says_of(system, connection, caller, run.classification))

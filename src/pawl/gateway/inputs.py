@@ -1,0 +1,114 @@
+"""Times as people type them."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from pawl.domain.errors import InvalidRequest, NotFound
+from pawl.domain.values import Json, NotJson, storable, to_json
+from pawl.gateway.identity.actors import find_actor
+from pawl.workspace.fields import NAME, parse_duration
+
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+
+
+def parse_moment(text: str, now: datetime, zone: ZoneInfo, *, end: bool = False) -> datetime:
+    """A day stands for its start or, as the `end` of a range, for the start of the next, so that it is included."""
+    try:
+        moment = _read(text.strip().lower(), now, zone)
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment + timedelta(days=end), time.min)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+    except (ValueError, OverflowError):
+        examples = "2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00Z, today, yesterday or 2h"
+        raise InvalidRequest(f"{text[:80]!r} is not a time. Write it like {examples}.") from None
+
+
+def _read(text: str, now: datetime, zone: ZoneInfo) -> date | datetime:
+    if text == "now":
+        return now
+    if text in _DAYS_AGO:
+        return now.astimezone(zone).date() - timedelta(days=_DAYS_AGO[text])
+    if age := re.fullmatch(r"(.*[smhd])( ago)?", text):
+        return now - timedelta(seconds=parse_duration(age[1]))
+    iso = text.upper().replace("/", "-")
+    with suppress(ValueError):
+        return date.fromisoformat(iso)
+    return datetime.fromisoformat(iso)
+
+
+# MERGED Limits on what people send, and paging through what they ask for.
+MAX_COMMENT_CHARS = 4_000
+MAX_TEXT_CHARS = 200_000
+DEFAULT_PAGE = 50
+MAX_PAGE = 500
+
+_USER_ID = re.compile(r"[^\s\x00-\x1f\x7f]{1,128}")
+
+
+def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bool = False) -> str:
+    if required and not value.strip():
+        raise InvalidRequest(f"The {label} is empty. Give one.")
+    if len(value) > limit:
+        raise InvalidRequest(f"The {label} has {len(value):,} characters, and the limit is {limit:,}. Shorten it.")
+    return cleaned(value)
+
+
+def cleaned(value: str) -> str:
+    return str(storable(value.replace("\0", "\ufffd")))  # PostgreSQL's text cannot hold a NUL
+
+
+def json_value(label: str, value: Json) -> Json:
+    try:
+        plain = storable(value)
+    except NotJson as error:
+        raise InvalidRequest(f"The {label} cannot be kept: {error}. Send plain JSON.") from None
+    text(label, to_json(plain), MAX_TEXT_CHARS)
+    return plain
+
+
+def name(label: str, value: str) -> str:
+    if not NAME.fullmatch(value):
+        raise InvalidRequest(f"{value[:80]!r} cannot be a {label}. Use up to 64 letters, digits, '_', '-' and '.'.")
+    return value
+
+
+def user_id(value: str) -> str:
+    if not (_USER_ID.fullmatch(value) and value.isprintable()):
+        raise InvalidRequest(f"{value[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.")
+    return value
+
+
+def actor_of(connection: sa.Connection, tenant: str, user: str) -> str:
+    """Return the opaque id of a user who is named in any letter case. Raises `NotFound`."""
+    if actor := find_actor(connection, tenant, user_id(user)) or find_actor(connection, tenant, user.lower()):
+        return actor
+    raise NotFound(f"There is no user '{user}' in this tenant. `pawl keys list` shows them.")
+
+
+def known_id(label: str, value: str) -> str:
+    """Something that is not even shaped like an id is not looked for."""
+    if not NAME.fullmatch(value):
+        raise NotFound(f"There is no {label} {value[:80]!r}. Check the id.")
+    return value
+
+
+def newest_first(
+    connection: sa.Connection,
+    query: sa.Select[*tuple[Any, ...]],
+    key: sa.ColumnElement[str],
+    cursor: str | None,
+    limit: int,
+) -> tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]:
+    """One page of rows, and the cursor of the next."""
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.")
+    if cursor:
+        query = query.where(key < name("cursor", cursor))
+    rows = connection.execute(query.order_by(key.desc()).limit(limit + 1)).all()
+    return rows[:limit], rows[limit - 1]._mapping[key] if len(rows) > limit else None

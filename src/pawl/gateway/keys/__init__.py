@@ -1,1 +1,0 @@
-"""Pawl's own keys, and where they are kept."""

@@ -1,0 +1,1 @@
+"""Finding personal data and secrets in text. It keeps no memory of what was found."""

@@ -1,0 +1,208 @@
+"""Putting tokens in place of values, for one run."""
+
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple
+
+from pawl.domain.errors import InvalidRequest
+from pawl.domain.events import RunCreated, StepThought
+from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS, Finding
+from pawl.domain.names import name_words
+from pawl.domain.placeholders import (
+    PART,
+    TOKEN,
+    Value,
+    Values,
+    blocked,
+    escape,
+    map_texts,
+    parse_token,
+    part_of,
+    parts_of,
+    texts_in,
+    tokens_in,
+)
+from pawl.domain.values import Json, JsonObject
+from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.masked_fields import E, content_of, with_content
+from pawl.gateway.masking.restrictions import Restrictions
+from pawl.gateway.masking.scanner import Scanned, Scanner
+from pawl.gateway.masking.vault import MAX_VALUES, Vault
+from pawl.storage.database import Transaction
+
+_VAGUE_KINDS = (*NAME_AND_ADDRESS, DERIVED)
+"""A text that is also a value of another kind is masked as that kind."""
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    value: Value
+    is_echo: bool
+
+
+class Masker:
+    """Masks what the detector finds, and every value that the run or its conversation has already met."""
+
+    def __init__(self, scanner: Scanner, vault: Vault, run: RunCreated) -> None:
+        self._scanner = scanner
+        self._vault = vault
+        self._run = run
+        self._has_read_conversation = False
+
+    @cached_property
+    def _echoes(self) -> Echoes:
+        return Echoes.of(self._vault.values)
+
+    @cached_property
+    def _restrictions(self) -> Restrictions:
+        restrictions = Restrictions()
+        for kind, value in self._vault.tokens:
+            restrictions.learn(kind, value)
+        return restrictions
+
+    @property
+    def values(self) -> Values:
+        return self._vault.values
+
+    def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
+        content = content_of(event)
+        written: set[str] | None = set() if isinstance(event, StepThought) else None
+        may_ask_for_parts = written is not None and self.values
+        scanned = self._scanner.scan_content(self._with_parts(transaction, content) if may_ask_for_parts else content)
+        masked = dict(zip(content, self._mask(transaction, [*scanned.values()], by_person, written), strict=True))
+        if masked != content or any(isinstance(text, Scanned) for text in texts_in(content)):
+            event = with_content(event, masked)
+        return event.model_copy(update={"written": tuple(sorted(written))}) if written else event
+
+    def mask(self, transaction: Transaction, value: Json, *, by_person: bool = False) -> Json:
+        return self._mask(transaction, self._scanner.scan(value), by_person, None)
+
+    def mask_computed(self, transaction: Transaction, value: Json) -> Json:
+        """Mask the known values in a text that was computed from some of them. Its other placeholders stay."""
+        return self._mask(transaction, _without_detection(self.recognise(value)), False, set())
+
+    def redact(self, transaction: Transaction, text: str) -> str:
+        """Replace each known value with its kind, in a text that can hold no placeholders."""
+        self._read_conversation(transaction)
+        return self._echoes.redact(text)
+
+    def recognise(self, value: Json) -> Json:
+        """For what was computed from real values: each that is one of them is marked as such, however short it is."""
+        if isinstance(value, dict):
+            return {key: self.recognise(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.recognise(item) for item in value]
+        if not isinstance(value, bool | None) and (known := self._echoes.identify(text := str(value))):
+            return Scanned.of(text, [Finding(0, len(text), *known)], None if isinstance(value, str) else value)
+        return value
+
+    def _with_parts(self, transaction: Transaction, content: JsonObject) -> JsonObject:
+        """Replace each part that a model asks for, such as [NAME_1.first], with a placeholder of its own."""
+        parts: dict[str, tuple[str, Value]] = {}
+        for found in PART.finditer("\n".join(texts_in(content))):
+            if (typed := part_of(found, self.values)) is not None:
+                kind = parse_token(whole := f"[{found[1]}]").kind
+                normal, restricted = self._echoes.normal_of(kind, typed, typed), not self.values[whole].unrestricted
+                parts[found[0]] = kind, self._restrictions.decide(kind, typed, normal, restricted=restricted)
+        in_calls = {
+            found[0]: f"[{found[1]}]" for found in PART.finditer("\n".join(texts_in(content.get("turn.calls"))))
+        }
+        for part, whole in in_calls.items():  # a tool must not get "Li Wei" as a last name, nor "Schmidt" as both parts
+            if part in parts and not parts_of(whole, value := self.values[whole]):
+                is_wrong = Counter(in_calls.values())[whole] > 1 or len(name_words(str(value.typed))) > 1
+                if is_wrong:
+                    del parts[part]
+        if not parts:
+            return content
+        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, dict.fromkeys(parts.values()))
+        tokens = {part: token for part, value in parts.items() if (token := self._vault.tokens.get(value))}
+        return {
+            path: map_texts(value, lambda text: PART.sub(lambda found: tokens.get(found[0], found[0]), text))
+            for path, value in content.items()
+        }
+
+    def _read_conversation(self, transaction: Transaction) -> None:
+        """Learn the values of the conversation's other runs. A child looks each time, as its siblings run beside it."""
+        key = self._run.conversation_key
+        if key and (self._run.parent or not self._has_read_conversation):
+            for kind, value in self._vault.read_others(transaction.connection, key):
+                self._echoes.meet(kind, str(value.typed), value.normal)
+                self._restrictions.learn(kind, value)
+            self._has_read_conversation = True
+
+    def _mask(self, transaction: Transaction, scanned: Json, by_person: bool, written: set[str] | None) -> Json:
+        """With `written`, it is a model's: its tokens stay, and those of the values that it spelt out are added."""
+        texts = [text for text in texts_in(scanned) if isinstance(text, Scanned)]
+        self._read_conversation(transaction)
+        self._meet(texts)
+        spans = {id(text): self._spans(text, spare_tokens=written is not None) for text in texts}
+        if not any(spans.values()):
+            return map_texts(scanned, lambda text: self._replace(text, [], written))
+        found = dict.fromkeys((span.kind, span.value) for each in spans.values() for span in each)
+        kept = [each for each in found if self._run.treatment(each[0], restricted=not each[1].unrestricted) != "block"]
+        if len(kept) < len(found) and by_person:
+            refused = min(kind for kind, _ in found.keys() - kept)
+            raise InvalidRequest(f"The agent '{self._run.agent}' takes no {refused}. Remove it from the text.")
+        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, kept)
+        if by_person and not found.keys() <= self._vault.tokens.keys():
+            raise InvalidRequest(f"A run can hold {MAX_VALUES:,} masked values, and this has more. Split the task.")
+        return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
+
+    def _meet(self, texts: list[Scanned]) -> None:
+        """Learn what was found in the texts. Restricted values go first, as a name may repeat or contain one."""
+        findings = [(text, found) for text in texts for found in text.findings]
+        findings.sort(key=lambda each: each[1].kind in _VAGUE_KINDS and each[1] not in each[0].restricted)
+        for text, found in findings:
+            typed = text[found.start : found.end]
+            normal = self._echoes.normal_of(found.kind, typed, found.normal)
+            self._echoes.meet(found.kind, typed, normal)
+            self._restrictions.decide(found.kind, typed, normal, restricted=found in text.restricted)
+
+    def _replace(self, text: str, spans: list[_Span], written: set[str] | None) -> Json:
+        plain = escape if written is None else str
+        if not spans:
+            return text.number if isinstance(text, Scanned) and text.number is not None else plain(str(text))
+        pieces, done = [], 0
+        for start, end, kind, value, _ in spans:
+            pieces += [plain(text[done:start]), self._vault.tokens.get((kind, value)) or blocked(kind)]
+            done = end
+        if written is not None:
+            written |= tokens_in(pieces[1::2])
+        return "".join([*pieces, plain(text[done:])])
+
+    def _spans(self, text: Scanned, *, spare_tokens: bool) -> list[_Span]:
+        places = [
+            (start, end, kind, self._echoes.normal_of(kind, text[start:end], normal), False)
+            for start, end, kind, normal in text.findings
+        ]
+        if not text.is_name:
+            places += [(*found, True) for found in self._echoes.find(text)]
+        if not places:
+            return []
+        taken = {at for token in TOKEN.finditer(text) for at in range(*token.span())} if spare_tokens else None
+        kept: list[_Span] = []
+        places.sort(key=lambda place: (place[0], -place[1], place[2] in _VAGUE_KINDS, place[4]))
+        for start, end, kind, normal, is_echo in places:
+            if (text.number is not None and end - start < len(text)) or (taken and taken & set(range(start, end))):
+                continue
+            if kept and start < kept[-1].end:
+                if end <= kept[-1].end or not kept[-1].is_echo:
+                    continue
+                before = kept.pop()  # half of an address must not be left bare
+                if before.kind in NAME_AND_ADDRESS and (head := text[before.start : start].rstrip(" ,")):
+                    value = self._restrictions.decide(before.kind, head, head, restricted=not before.value.unrestricted)
+                    kept.append(before._replace(end=before.start + len(head), value=value))
+            typed = text[start:end] if text.number is None else text.number
+            kept.append(_Span(start, end, kind, self._restrictions.decide(kind, typed, normal), is_echo))
+        return kept
+
+
+def _without_detection(value: Json) -> Json:
+    """Mark every text as scanned, so that only known values are masked in it."""
+    if isinstance(value, dict):
+        return {Scanned.of(key, [], is_name=key.islower()): _without_detection(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_detection(item) for item in value]
+    return Scanned.of(value, []) if isinstance(value, str) and not isinstance(value, Scanned) else value

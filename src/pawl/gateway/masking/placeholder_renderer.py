@@ -1,0 +1,175 @@
+"""What a model is shown of a run's tokens, and which of them it may therefore use."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Set
+from functools import partial
+
+from pawl.domain.models import Message, ModelMessage, Observation, Turn, UserMessage
+from pawl.domain.placeholders import (
+    TOKEN,
+    Values,
+    fill,
+    map_texts,
+    of_kinds,
+    parse_token,
+    parts_of,
+    plain_token,
+    texts_in,
+)
+from pawl.domain.run import Run
+from pawl.domain.values import Json
+
+_ADVICE = {
+    "name": (
+        "A placeholder such as [NAME_1] stands for a person's real name. Copy it exactly into tool calls and answers, "
+        "where the name is filled in. For only the first or last name, write [NAME_1.first] or [NAME_1.last]. "
+        "[NAME_1.2] is another spelling of [NAME_1]."
+    ),
+    "address": (
+        "A placeholder such as [ADDRESS_1] stands for a real address. Copy it exactly into tool calls and answers, "
+        "where the address is filled in. For only a part, write [ADDRESS_1.street], [ADDRESS_1.city], "
+        "[ADDRESS_1.state], [ADDRESS_1.postcode] or [ADDRESS_1.country]."
+    ),
+}
+_GOES_ON = re.compile(r"[/\\@_]|[.-][\w\[]")
+
+
+class Showing:
+    """Of one run. A prompt mostly extends the one before, and then only its new messages are looked at."""
+
+    def __init__(self) -> None:
+        self._last: Message | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._sent: list[Message] = []
+        self.tokens: dict[str, str] = {}
+        """By each placeholder that the model was shown: the one that it stands for in the journal."""
+        self._casual: set[str] = set()
+        """Names and addresses that the user has typed in a sentence, and that no record would spell so."""
+        self._parts: dict[str, set[tuple[str, str, str]]] = {}
+        """By first or last name in lower case: each full name that has it, which part it is, and how it is spelt."""
+
+    def show(self, messages: tuple[Message, ...], run: Run, values: Values) -> tuple[Message, ...]:
+        """Rewrite the placeholders as the model is to see them, and put in the values that the agent lets pass."""
+        seen = len(self._sent)
+        if not (0 < seen <= len(messages) and messages[seen - 1] is self._last):
+            seen = 0
+            self._reset()
+        passed = {token: str(value.typed) for token, value in run.passed_values(values).items()}
+        seen_as = {token: plain_token(token) for token in values if "." in token} | passed
+        for message in messages[seen:]:
+            changes = seen_as
+            if names := self._note("\n".join(texts_in(_texts_of(message))), seen_as, values):
+                changes = seen_as | self._show_names(names, values, by_user=isinstance(message, UserMessage)) | passed
+            self._sent.append(_rewritten(message, changes) if changes else message)
+            self._last = message
+        return tuple(self._sent)
+
+    def advice(self, run: Run) -> str:
+        """Give what to add to the instructions of a model that has been shown the placeholder of a name or address."""
+        if not self.tokens:
+            return ""
+        kinds = (kind for kind in _ADVICE if of_kinds(self.tokens, [kind]) and run.created.treatment(kind) != "pass")
+        return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
+
+    def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> list[re.Match[str]]:
+        """Note the placeholders in a message, and return those of names and addresses.
+
+        A document must not respell the caller's value with wide or invisible letters.
+        """
+        names = []
+        for found in TOKEN.finditer(text):
+            token, plain = found[0], plain_token(found[0])
+            before = self.tokens.setdefault(plain, token)
+            if token.startswith(("[NAME_", "[ADDRESS_")) and token in values:
+                names.append(found)
+            elif before != token and (token not in seen_as or _is_ordinary(str(values[token].typed))):
+                self.tokens[plain] = token
+        return names
+
+    def _show_names(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
+        """Give the placeholder that the model sees for each name and address in a message."""
+        tokens = {found[0] for found in names}
+        untidy = {token for token in tokens if not _is_tidy(str(values[token].typed))}
+        in_sentences = tokens - {found[0] for found in names if not _is_in_sentence(found)} if by_user else set()
+        casual = in_sentences & untidy
+        self._casual |= casual
+        self._casual -= {found[0] for found in names if not (_is_in_sentence(found) or _is_whole_field(found))}
+        for found in names:  # a record's spelling takes the place of a casual one
+            plain = plain_token(found[0])
+            if self.tokens[plain] in self._casual and found[0] not in untidy and _is_whole_field(found):
+                self.tokens[plain] = found[0]
+        shown = {token: self._label(token) for token in tokens}
+        for token in casual:
+            if (first := values.get(self.tokens[plain_token(token)])) and _is_tidy(str(first.typed)):
+                shown[token] = plain_token(token)
+        return shown | self._as_parts(names, values, in_sentences)
+
+    def _label(self, token: str) -> str:
+        """Show each spelling of a name or an address apart, so that the model can copy any of them exactly."""
+        plain = plain_token(token)
+        label = plain if self.tokens[plain] == token else f"{plain[:-1]}.{parse_token(token).spelling}]"
+        self.tokens[label] = token
+        return label
+
+    def _as_parts(self, names: list[re.Match[str]], values: Values, in_sentences: Set[str]) -> dict[str, str]:
+        """Show "Ms Schmidt" as "Ms [NAME_1.last]" if only one full name ends so, so that the model connects them.
+
+        The letter case has to agree, as it matters in a path or a login, except in a sentence of the user's.
+        """
+        tokens = {found[0] for found in names if found[0].startswith("[NAME_")}
+        for token in tokens:
+            for part, typed in parts_of(token, values[token]).items():
+                self._parts.setdefault(typed.casefold(), set()).add((token, part, typed))
+        shown = {}
+        for token in tokens - {found[0] for found in names if _is_whole_field(found)}:
+            typed = str(values[token].typed)
+            readings = self._parts.get(typed.casefold(), ())
+            fitting = [(whole, part) for whole, part, spelt in readings if spelt == typed or token in in_sentences]
+            if fitting and len({(plain_token(whole), part) for whole, part, _ in readings}) == 1:
+                whole, part = min(fitting, key=lambda each: (each[0] != self.tokens[plain_token(each[0])], each))
+                shown[token] = f"{self._label(whole)[:-1]}.{part}]"
+        return shown
+
+
+def _is_in_sentence(found: re.Match[str]) -> bool:
+    """Tell whether a placeholder stands as a word of its own, and not within a path, a login or a quotation."""
+    before = found.string[found.start() - 1] if found.start() else " "
+    return (before.isspace() or not before.isascii()) and not _GOES_ON.match(found.string, found.end())
+
+
+def _is_whole_field(found: re.Match[str]) -> bool:
+    return found.string.endswith('"', 0, found.start()) and found.string.startswith('"', found.end())
+
+
+def _is_tidy(spelling: str) -> bool:
+    """Tell whether a name or an address is written as a record would have it."""
+    is_plain = spelling.isprintable() and unicodedata.is_normalized("NFKC", spelling)
+    return is_plain and not spelling.islower() and not any(odd in spelling for odd in ("  ", "%", "\\"))
+
+
+def _is_ordinary(spelling: str) -> bool:
+    return spelling.isascii() and spelling.isprintable() and "%" not in spelling
+
+
+def _texts_of(message: Message) -> list[Json]:
+    if isinstance(message, UserMessage):
+        return [message.text]
+    turn = message.turn
+    return [
+        turn.thought,
+        turn.reasoning if turn.calls else None,
+        turn.answer,
+        *(call.arguments for call in turn.calls),
+        *(each.text for each in message.observations),
+    ]
+
+
+def _rewritten(message: Message, seen_as: Mapping[str, str]) -> Message:
+    change = partial(fill, replacements=seen_as)
+    if isinstance(message, UserMessage):
+        return UserMessage(change(message.text))
+    turn = Turn.model_validate(map_texts(message.turn.model_dump(), change))
+    return ModelMessage(turn, tuple(Observation(each.call_id, change(each.text)) for each in message.observations))

@@ -1,0 +1,242 @@
+"""The slow half of masking: finding values. It needs no transaction, so it is done ahead wherever texts are large."""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pawl.domain.errors import PawlError
+from pawl.domain.findings import NAME_AND_ADDRESS, Finding
+from pawl.domain.values import Json, JsonObject, storable
+from pawl.gateway.masking.detection.detector import Detector
+from pawl.gateway.masking.detection.fields import MAX_LABEL, field_named, labels_of
+from pawl.gateway.masking.detection.tables import is_header
+from pawl.gateway.masking.masked_fields import E, content_of, with_content
+from pawl.workspace.sections.masking import Masking
+
+_SMALLEST_SUSPECT_NUMBER = 10**6
+_QUICK_CHARS, _CHARS_PER_ITEM = 1000, 20
+_NONE: Set[Finding] = frozenset()
+_CAPTIONS = ("label", "name", "key", "field")
+_COLUMN_KEYS = frozenset({"columns", "cols", "column_names", "columnNames", "header", "headers", "fields"})
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+_FIELD_NAME = re.compile(r"[a-z_][A-Za-z0-9_]{0,63}")
+_JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0-9][0-9.]*))""")
+
+
+class Scanned(str):
+    """A text that carries what was found in it."""
+
+    __slots__ = ("findings", "is_name", "number", "restricted")
+
+    findings: list[Finding]
+    number: int | float | None
+    """What it was, if it was a JSON number."""
+    is_name: bool
+    """Of a field or a tool. A value that happens to be the same word must not rename it."""
+    restricted: Set[Finding]
+    """Those of the findings that are names or addresses, and that the workspace's own settings cover."""
+
+    @classmethod
+    def of(
+        cls, text: str, findings: list[Finding], number: int | float | None = None, *, is_name: bool = False
+    ) -> Self:
+        scanned = cls(text)
+        scanned.findings, scanned.number, scanned.is_name, scanned.restricted = findings, number, is_name, _NONE
+        return scanned
+
+
+class Scanner:
+    def __init__(self, settings: Callable[[], Masking], root: Path) -> None:
+        """`settings` raises if they have a fault. Then nothing can be masked, and only redaction goes on."""
+        self._settings = settings
+        self._root = root
+        self.detector: Callable[[], Detector] = cache(lambda: Detector(settings(), root))
+        self._quick_detector: Callable[[], Detector] = cache(self._build_quick_detector)
+
+    def use(self, masking: Masking) -> None:
+        """Detect by these settings from now on."""
+        self._settings = lambda: masking
+        self.detector = cache(lambda: Detector(masking, self._root))
+        self._quick_detector = cache(self._build_quick_detector)
+
+    def without_model(self) -> "Scanner":
+        """Make a scanner that follows this one's settings, and never runs the name model."""
+        return _ScannerWithoutModel(self)
+
+    def scan_event(self, event: E, fields: Mapping[str, str] | None = None, tool: str = "") -> E:
+        """`fields` gives the kind of whatever lies at certain paths of the result of `tool`."""
+        return with_content(event, self.scan_content(content_of(event), fields, tool))
+
+    def scan_content(self, content: JsonObject, fields: Mapping[str, str] | None = None, tool: str = "") -> JsonObject:
+        content = dict(content)
+        for path, value in content.items():
+            if path == "turn.calls":
+                content[path] = [[self._name(tool), self.scan_arguments(arguments)] for tool, arguments in value]
+            elif path.endswith(("error", "because")) and fields:
+                content[path] = self._scan_error(value, fields)
+            elif path.endswith("result"):
+                content[path] = self.scan(value, tool and f"{tool} result", fields)
+            else:
+                content[path] = self.scan(value)
+        return content
+
+    def is_quick(self, *values: Json) -> bool:
+        """Whether scanning these takes less time than handing them to another thread would. Numbers count too."""
+        room, unread = _QUICK_CHARS, list(values)
+        while unread and room >= 0:
+            if isinstance(item := unread.pop(), str):
+                room -= len(item)
+            elif isinstance(item, (dict, list, tuple)) and (room := room - _CHARS_PER_ITEM * len(item)) >= 0:
+                unread += (*item, *item.values()) if isinstance(item, dict) else item
+        return room >= 0 and self.detector().is_quick
+
+    def scan_arguments(self, arguments: Mapping[str, Json]) -> Json:
+        labelled = zip(arguments.items(), labels_of("", tuple(arguments)), strict=True)
+        return {self._name(name): self.scan(value, label) for (name, value), label in labelled}
+
+    def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
+        """`value`, with a `Scanned` in place of each text and of each number that could be personal."""
+        if isinstance(value, str):
+            return value if isinstance(value, Scanned) else self._scan_text(value, label, fields)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict):
+            return self._scan_record(value, label, fields)
+        if isinstance(value, (list, tuple)):
+            if len(value) > 1 and (headings := _headings(value[0])) and _is_rows(value) and is_header(headings):
+                return type(value)(
+                    [self.scan(value[0], "", fields), *self._scan_rows(value[1:], labels_of(label, headings), fields)]
+                )
+            return type(value)([self.scan(item, label, fields) for item in value])
+        if not (fields and fields.get("")) and _is_harmless(value, label):
+            return value
+        return self._scan_text(str(value if value % 1 else int(value)), label, fields, value)  # Excel exports 1.38e10
+
+    def _scan_text(
+        self, text: str, label: str, fields: Mapping[str, str] | None, number: int | float | None = None
+    ) -> Scanned:
+        text, detector = text if text.isascii() else storable(text), self.detector()
+        findings = detector.find(text, label)
+        if fields and (kind := fields.get("")) and text.strip():
+            if [found[:3] for found in findings] != [(0, len(text), kind)]:
+                findings = [Finding(0, len(text), kind, text)]
+            return self.mark_restricted(Scanned.of(text, findings, number), findings)
+        scanned = Scanned.of(text, findings, number)
+        return self.mark_restricted(scanned) if findings and detector.has_own_rules else scanned
+
+    def mark_restricted(self, text: Scanned, declared: Sequence[Finding] = ()) -> Scanned:
+        """Mark the names and addresses that overlap an own pattern, a listed word or what `result.mask` declares."""
+        names = [found for found in text.findings if found.kind in NAME_AND_ADDRESS]
+        text.restricted = _NONE
+        if names and (own := [*declared, *self.detector().find_own(text)]):
+            spared = () if self._settings().restrict is None else NAME_AND_ADDRESS  # then `restrict` alone decides
+            covered = {at for start, end, kind, _ in own if kind not in spared for at in range(start, end)}
+            text.restricted = {found for found in names if not covered.isdisjoint(range(found.start, found.end))}
+        return text
+
+    def redact(self, text: str) -> str:
+        """For text that belongs to no run. What is found in it is not kept anywhere."""
+        pieces, done = [], 0
+        for found in self._quick_detector().find(text) if text else ():
+            pieces += [text[done : found.start], f"[{found.kind.upper()}]"]
+            done = found.end
+        return "".join(pieces) + text[done:]
+
+    def _scan_record(self, record: JsonObject, label: str, fields: Mapping[str, str] | None) -> JsonObject:
+        scanned, columns = {}, _columns(record)
+        for (key, item), own_label in zip(record.items(), labels_of(label, tuple(record)), strict=True):
+            below = fields and _below(fields, key)
+            if key == "value":  # a form's field says beside its value what that is
+                own_label = next((record[name] for name in _CAPTIONS if isinstance(record.get(name), str)), own_label)
+            if columns and _is_rows(item):
+                scanned[self._key(key, fields)] = self._scan_rows(item, labels_of(own_label, columns), below)
+            else:
+                scanned[self._key(key, fields)] = self.scan(item, own_label, below)
+        return scanned
+
+    def _scan_rows(self, rows: Sequence[Json], labels: tuple[str, ...], fields: Mapping[str, str] | None) -> list[Json]:
+        return [
+            [self.scan(cell, label, fields) for cell, label in zip(row, chain(labels, repeat("")), strict=False)]
+            for row in rows
+        ]
+
+    def _name(self, name: str) -> Json:
+        """Of a tool or of one of its arguments, which the gate has to recognise."""
+        return Scanned.of(name, [], is_name=True) if _IDENTIFIER.fullmatch(name) else self.scan(name)
+
+    def _key(self, key: str, fields: Mapping[str, str] | None) -> Json:
+        """Below a masked path, a key that is not shaped like a field's name is taken to be data."""
+        if isinstance(key, Scanned) or not _FIELD_NAME.fullmatch(key):
+            return self.scan(key, fields=fields)
+        scanned = Scanned.of(key, self.detector().find(key), is_name=True)
+        return self.mark_restricted(scanned) if scanned.findings else scanned
+
+    def _scan_error(self, error: str, fields: Mapping[str, str]) -> Scanned:
+        """An error quotes the beginning of a body, which no longer parses. So fields are known by their last name."""
+        kinds, text = {path.rpartition(".")[2].casefold(): kind for path, kind in fields.items()}, storable(error)
+        named = [
+            Finding(*member.span(member.lastindex or 0), kinds[member[1].casefold()], member[member.lastindex or 0])
+            for member in _JSON_MEMBER.finditer(text)
+            if member[1].casefold() in kinds
+        ]
+        return self.mark_restricted(Scanned.of(text, [*named, *self.detector().find(text)]), named)
+
+    def _build_quick_detector(self) -> Detector:
+        """A stop must neither wait for a language model to load nor fail on a faulty file."""
+        try:
+            return Detector(self._settings().model_copy(update={"presidio": None}), self._root)
+        except PawlError:
+            return Detector(Masking(), self._root)
+
+
+class _ScannerWithoutModel(Scanner):
+    def __init__(self, full: Scanner) -> None:
+        self._settings = lambda: full._settings()
+        self.detector = lambda: full.detector().without_model
+        self._quick_detector = lambda: full._quick_detector()
+
+
+def _is_harmless(number: float, label: str) -> bool:
+    return bool(number % 1) or (number < _SMALLEST_SUSPECT_NUMBER and not field_named(label[-MAX_LABEL:]).kind)
+
+
+def _columns(record: JsonObject) -> tuple[str, ...]:
+    """The headings that a record gives for its lists of rows, if it does."""
+    if _COLUMN_KEYS.isdisjoint(record):
+        return ()
+    return next((headings for key in record if key in _COLUMN_KEYS and (headings := _headings(record[key]))), ())
+
+
+def _headings(row: Json) -> tuple[str, ...]:
+    """Each is a text, or an object with a `name`. Nothing, if the row is anything else."""
+    if not isinstance(row, list):
+        return ()
+    names: tuple[Json, ...] = tuple(cell.get("name") if isinstance(cell, dict) else cell for cell in row)
+    return names if all(isinstance(name, str) for name in names) else ()
+
+
+def _is_rows(value: Json) -> bool:
+    return isinstance(value, (list, tuple)) and all(isinstance(row, list) for row in value)
+
+
+def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:
+    """The paths as seen from `key`. The empty path covers all that lies below."""
+    steps = ((path.partition("."), kind) for path, kind in fields.items())
+    return {rest: kind for (first, _, rest), kind in steps if not first or first.casefold() == key.casefold()}
+
+
+# MERGED Scanning off the event loop, on threads of its own.
+T = TypeVar("T")
+
+_THREADS = ThreadPoolExecutor(32, "pawl-scanner")
+
+
+def in_scanning_thread(scan: Callable[[], T]) -> asyncio.Future[T]:
+    """Run a scan on another thread. The name model can take minutes, so it is kept out of the loop's shared pool."""
+    return asyncio.get_running_loop().run_in_executor(_THREADS, copy_context().run, scan)

@@ -1,0 +1,184 @@
+"""The values behind tokens, encrypted.
+
+Each run has its own copy of the values that it has met. So a token means nothing in another run, and erasing a
+run takes its values with it. The runs of one conversation agree on the numbers, and read each other's
+values only to recognise them.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+import structlog
+
+from pawl.domain.placeholders import Place, Value, parse_token, token_for
+from pawl.domain.values import to_json
+from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+log = structlog.get_logger()
+
+MAX_VALUES = 10_000
+"""In one run."""
+
+Identity: TypeAlias = tuple[str, str]
+"""A kind and a normal form: what makes two spellings one value."""
+
+_vault = tables.vault.c
+_OF_RUN = sa.select(tables.vault).where(_vault.run_id == sa.bindparam("run"))
+_AT = sa.update(tables.vault).where(
+    _vault.run_id == sa.bindparam("at_run"),
+    _vault.kind == sa.bindparam("at_kind"),
+    _vault.number == sa.bindparam("at_number"),
+    _vault.spelling == sa.bindparam("at_spelling"),
+    _vault.key.is_not(None),  # a rotation must not bring back what was erased meanwhile
+)
+
+
+class Vault:
+    """One run's values, in memory."""
+
+    def __init__(self, connection: sa.Connection, key_file: KeyFile, run_id: str) -> None:
+        self.values: dict[str, Value] = {}
+        self.tokens: dict[tuple[str, Value], str] = {}
+        """By kind and value."""
+        self._key_file = key_file
+        self._run_id = run_id
+        self._numbers: dict[Identity, int] = {}
+        self._last_number: Counter[str] = Counter()
+        self._last_spelling: Counter[tuple[str, int]] = Counter()
+        self._read_up_to: Counter[str] = Counter()
+        """By kind: the highest number that `read_others` has returned."""
+        rows = connection.execute(_OF_RUN, {"run": run_id}).all()
+        keys = key_file.load(connection) if any(row.key for row in rows) else None
+        for row in rows:
+            self._remember(place_of(row._mapping), unseal(keys, row) if keys else None)
+
+    def keep(
+        self, transaction: Transaction, tenant: str, conversation: str | None, found: Iterable[tuple[str, Value]]
+    ) -> None:
+        """Give a token to each that has none, for as long as there is room."""
+        new = [each for each in found if each not in self.tokens][: MAX_VALUES - len(self.values)]
+        if not new:
+            return
+        keys = self._key_file.load(transaction.connection)
+        if conversation:
+            self._agree(transaction, keys, conversation, {(kind, value.normal) for kind, value in new})
+        rows = []
+        for kind, value in new:
+            number = self._numbers.get((kind, value.normal)) or self._last_number[kind] + 1
+            place = Place(kind, number, self._last_spelling[kind, number] + 1)
+            self._remember(place, value)
+            row = {"run_id": self._run_id, **place._asdict(), "conversation": conversation, "tenant": tenant}
+            rows.append(row | _seal(keys, row, value))
+        transaction.connection.execute(sa.insert(tables.vault), rows)
+
+    def read_others(self, connection: sa.Connection, conversation: str) -> list[tuple[str, Value]]:
+        """Return the kind and one spelling of each value that the conversation has gained since the last call."""
+        of_conversation = _vault.conversation == conversation
+        last = sa.select(_vault.kind, sa.func.max(_vault.number)).group_by(_vault.kind)
+        last = last.where(of_conversation, _vault.kind != "email")  # the detector finds those in any text
+        newest: dict[str, int] = dict(connection.execute(last).all())
+        unread = [
+            (_vault.kind == kind) & _vault.number.between(self._read_up_to[kind] + 1, number)
+            for kind, number in newest.items()
+            if number > self._read_up_to[kind]
+        ]
+        self._read_up_to |= Counter(newest)
+        if not unread:
+            return []
+        query = sa.select(tables.vault).where(of_conversation, sa.or_(*unread), _vault.key.is_not(None))
+        place = sa.func.row_number().over(partition_by=(_vault.kind, _vault.number), order_by=_vault.spelling)
+        ranked = query.add_columns(place.label("place")).subquery()
+        first = sa.select(ranked).where(ranked.c.place == 1).order_by(ranked.c.number.desc()).limit(MAX_VALUES)
+        rows = [row for row in connection.execute(first) if not self._last_spelling[row.kind, row.number]]
+        keys = self._key_file.load(connection) if rows else None
+        return [(row.kind, value) for row in rows if keys and (value := unseal(keys, row))]
+
+    def _agree(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
+        """Take up the numbers that other runs of the conversation have given, and give none of them again."""
+        transaction.lock(f"conversation:{conversation}")
+        connection = transaction.connection
+        for kind in {kind for kind, _ in new}:
+            last = sa.select(sa.func.max(_vault.number)).filter_by(conversation=conversation, kind=kind)
+            self._last_number[kind] = max(self._last_number[kind], connection.scalar(last) or 0)
+        for key in keys.by_id.values():
+            wanted = {key.fingerprint(conversation, *identity): identity for identity in new}
+            given = sa.select(_vault.fingerprint, _vault.kind, _vault.number).where(_vault.fingerprint.in_(wanted))
+            for fingerprint, kind, number in connection.execute(given.distinct()):
+                if not self._last_spelling[kind, number]:
+                    self._numbers.setdefault(wanted[fingerprint], number)
+
+    def _remember(self, place: Place, value: Value | None) -> None:
+        kind, number, spelling = place
+        self._last_number[kind] = max(self._last_number[kind], number)
+        self._last_spelling[kind, number] = max(self._last_spelling[kind, number], spelling)
+        if value:
+            token = self.tokens[kind, value] = token_for(*place)
+            self.values[token], self._numbers[kind, value.normal] = value, number
+
+
+def open_values(connection: sa.Connection, key_file: KeyFile, run_id: str, tokens: Iterable[str]) -> dict[str, Value]:
+    """Decrypt only the values that these tokens stand for in a run, in all their spellings."""
+    wanted = {(place.kind, place.number) for place in map(parse_token, tokens)}
+    if not wanted:
+        return {}
+    query = _OF_RUN.where(_vault.number.in_({number for _, number in wanted}), _vault.key.is_not(None))
+    rows = [row for row in connection.execute(query, {"run": run_id}) if (row.kind, row.number) in wanted]
+    if not rows:
+        return {}
+    keys = key_file.load(connection)
+    return {token_for(*place_of(row._mapping)): value for row in rows if (value := unseal(keys, row))}
+
+
+def place_of(row: Mapping[Any, Any]) -> Place:
+    return Place(row["kind"], row["number"], row["spelling"])
+
+
+def unseal(keys: Keys, row: Any) -> Value | None:
+    """None if it is erased, or cannot be opened. Either way its token restores nothing."""
+    if row.key is None:
+        return None
+    key = keys.by_id.get(row.key)
+    content = key.open(row.sealed, _place(row._mapping)) if key else None
+    if content is None:
+        log.error("a masked value cannot be opened", run=row.run_id, key=row.key, key_present=key is not None)
+        return None
+    return Value(*json.loads(content))
+
+
+def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
+    """Move rows to the current key, and say how many could be opened."""
+    changes = [
+        _at(row.run_id, place_of(row._mapping)) | _seal(keys, row._mapping, value)
+        for row in rows
+        if (value := unseal(keys, row))
+    ]
+    if changes:
+        transaction.connection.execute(_AT, changes)
+    return len(changes)
+
+
+def destroy(transaction: Transaction, run_id: str, tokens: Iterable[str]) -> None:
+    nothing = {"key": None, "sealed": None, "fingerprint": None}
+    transaction.connection.execute(_AT, [_at(run_id, parse_token(token)) | nothing for token in tokens])
+
+
+def _at(run_id: str, place: Place) -> dict[str, Any]:
+    return {"at_run": run_id, "at_kind": place.kind, "at_number": place.number, "at_spelling": place.spelling}
+
+
+def _place(row: Mapping[str, Any]) -> str:
+    return f"{row['run_id']} {token_for(*place_of(row))}"
+
+
+def _seal(keys: Keys, row: Mapping[str, Any], value: Value) -> dict[str, Any]:
+    key, conversation = keys.current, row["conversation"]
+    return {
+        "key": key.id,
+        "sealed": key.seal(to_json(value).encode(), _place(row)),
+        "fingerprint": key.fingerprint(conversation, row["kind"], value.normal) if conversation else None,
+    }

@@ -1,1 +1,0 @@
-"""The crossing to webhooks and mail."""

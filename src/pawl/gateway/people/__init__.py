@@ -1,1 +1,0 @@
-"""Who someone is, and what they may do."""

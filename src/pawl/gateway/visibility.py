@@ -1,0 +1,99 @@
+"""Who may see which runs and approvals. What a caller may not see does not exist for them."""
+
+from typing import get_args
+
+import sqlalchemy as sa
+
+from pawl.audit import audience
+from pawl.audit.chain import Entry
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.approvals import Voter
+from pawl.domain.classification import Classification
+from pawl.domain.errors import Gone, NotFound
+from pawl.domain.events import ReviewNoted, RunEnded, RunErased, RunHeld
+from pawl.domain.run import Run
+from pawl.domain.users import User
+from pawl.domain.values import JsonObject
+from pawl.domain.views import EventView
+from pawl.gateway import inputs
+from pawl.gateway.identity.voters import says_of
+from pawl.runtime.system import System
+from pawl.storage import tables
+
+_runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
+_WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
+    RunHeld.type: {"reason": ""},
+    RunEnded.type: {"detail": "", "by": None},
+}
+
+
+def visible_approvals(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
+    """Those of their own runs, those that ask them, and those that they have voted on."""
+    if system.access.permits(caller, "read every run"):
+        return _approvals.tenant == caller.tenant
+    theirs = (_approvals.requester == caller.actor) | audience.has_vote_of(caller.id)
+    return (_approvals.tenant == caller.tenant) & (theirs | asking(system, connection, caller))
+
+
+def asking(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
+    """Cover adds only what is pending, and what the absent person could decide."""
+    own, *lent = says_of(system, connection, caller)
+    covered = (audience.asks_for(say) & _open_to(system, caller, say) for say in lent)
+    return sa.or_(audience.asks_for(own), *covered)
+
+
+def _open_to(system: System, deputy: User, say: Voter) -> sa.ColumnElement[bool]:
+    assert say.covering
+    absent, runs = deputy.model_copy(update={"roles": say.roles}), tables.runs.alias()
+    classes = [each for each in get_args(Classification) if system.access.clears(absent, each)]
+    is_cleared = sa.exists().where(runs.c.id == _approvals.run_id, runs.c.classification.in_(classes))
+    is_their_own = (_approvals.requester == say.covering.actor) | audience.is_through(say.speaks_for)
+    return (_approvals.status == "pending") & ~is_their_own & is_cleared
+
+
+def listed_runs(system: System, caller: User) -> sa.ColumnElement[bool]:
+    everything = system.access.permits(caller, "read every run")
+    return _runs.tenant == caller.tenant if everything else _runs.actor == caller.actor
+
+
+def require_run(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+    """An approver may also read a run that has asked them, to see what led to the call."""
+    listed = sa.select(_runs.id).where(_runs.id == inputs.known_id("run", run_id), listed_runs(system, caller))
+    asked = sa.select(_approvals.id).where(_approvals.run_id == run_id).limit(1)
+    if connection.scalar(listed) or connection.scalar(asked.where(visible_approvals(system, connection, caller))):
+        return
+    erased = sa.select(_events.time).filter_by(stream=run_id, tenant=caller.tenant, type=RunErased.type)
+    if system.access.permits(caller, "read every run") and (time := connection.scalar(erased)):
+        raise Gone(f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log.")
+    raise NotFound(f"There is no run {run_id} that {caller.id} may see. Check the id and the key.")
+
+
+def require_readable(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+    """For its events. An operator who may see that a run exists, and stop it, may still not be cleared for those."""
+    require_run(system, connection, caller, run_id)
+    require_cleared(system, connection, caller, run_id)
+
+
+def require_cleared(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+    if classification := connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id)):
+        system.access.require_clearance(caller, classification, "This run")
+
+
+def view_event(system: System, caller: User, entry: Entry) -> EventView:
+    """An event of a run that the caller may read, without what may have been written about them.
+
+    Only auditors get the text of an auditor's note. Only they and operators learn who set a switch, or the reason that
+    a run stored by 0.1.0 holds for it.
+    """
+    view = entry.view()
+    if view.payload and entry.type == ReviewNoted.type and not system.access.permits(caller, "review runs"):
+        return view.model_copy(update={"payload": {"review": view.payload["review"]}})
+    if view.payload and view.payload.get("switch") and not system.access.permits(caller, "read every run"):
+        return view.model_copy(update={"payload": view.payload | _WITHOUT_SWITCH_DETAILS.get(entry.type, {})})
+    return view
+
+
+def read_run(system: System, caller: User, run_id: str) -> Run:
+    with system.database.read() as connection:
+        require_run(system, connection, caller, run_id)
+        return replay(read_entries(connection, run_id))

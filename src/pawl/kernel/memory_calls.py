@@ -1,0 +1,79 @@
+"""The calls to long-term memory that no model chooses: a recall before the first step, and a note at the end."""
+
+from dataclasses import replace
+
+from pawl.domain.events import RunEnded
+from pawl.domain.switches import Footprint, strongest
+from pawl.domain.tools import names_of
+from pawl.domain.values import to_text
+from pawl.domain.work_events import CallProposed
+from pawl.kernel.strategies.context import Scene
+from pawl.workspace.kinds.memory import MAX_QUERY_CHARS
+from pawl.workspace.tools import Tool
+
+_ASKED_CHARS, _OUTCOME_CHARS = 300, 500
+_EFFECTS_NOTED = 5
+
+
+def recall_first(scene: Scene) -> CallProposed | None:
+    run = scene.run
+    if run.steps or run.plan or "recall" in run.chores or scene.agent.flow:
+        return None
+    tool = _member(scene, "recall")
+    if not (tool and tool.memory and tool.memory.recall_first):
+        return None
+    return scene.propose(tool.name, {"query": _opening(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
+
+
+def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
+    """The answer is the model's own summary, so none is asked for. What was done comes from the journal."""
+    run, tool = scene.run, _member(scene, "remember")
+    if not (tool and tool.memory and tool.memory.history) or "history" in run.chores or run.created.parent:
+        return None
+    if _was_about_memory(scene):
+        return None
+    done = [
+        f"{call.tool} {_opening(to_text(call.requested), 120)}"
+        for call in run.calls.values()
+        if call.verdict == "ok" and call.sent_effect and _is_outward(scene, call.tool)
+    ]
+    outcome = (
+        f"{ending.detail} {to_text(ending.output)}" if ending.status == "succeeded" else f"It failed. {ending.detail}"
+    )
+    lines = [
+        f"Asked: {_opening(run.created.input, _ASKED_CHARS)}",
+        *(f"Did: {effect}" for effect in done[-_EFFECTS_NOTED:]),
+        f"Outcome: {_opening(outcome.strip(), _OUTCOME_CHARS)}",
+    ]
+    return scene.propose(tool.name, {"kind": "task", "text": "\n".join(lines)}, "history")
+
+
+def _member(scene: Scene, member: str) -> Tool | None:
+    """Unless a switch covers it. Turning memory off must not stop runs whose models never asked for it."""
+    tools = (scene.tools.get(name) for name in scene.run.created.tools)
+    if (tool := next((tool for tool in tools if tool and tool.memory and tool.member == member), None)) is None:
+        return None
+    calling = replace(Footprint.of(scene.run), tools=frozenset(names_of(tool.name)))
+    return None if strongest(scene.switches, calling) else tool
+
+
+def _was_about_memory(scene: Scene) -> bool:
+    """A note of it would repeat what was to be forgotten, or be a copy of an item that outlives its replacement."""
+    calls = scene.run.calls.values()
+    inward = [call for call in calls if not _is_outward(scene, call.tool)]
+    if any(scene.tools[call.tool].member == "forget" for call in inward):
+        return True
+    did_more = any(call.verdict == "ok" and _is_outward(scene, call.tool) for call in calls)
+    return not did_more and any(call.verdict == "ok" and call.result for call in inward)
+
+
+def _is_outward(scene: Scene, name: str) -> bool:
+    return name not in scene.tools or not scene.tools[name].memory
+
+
+def _opening(text: str, limit: int) -> str:
+    """Never half of a token."""
+    if len(text) <= limit:
+        return text
+    head = text[:limit]
+    return f"{head[: head.rfind('[')] if head.rfind('[') > max(head.rfind(']'), limit - 50) else head}…"

@@ -1,0 +1,74 @@
+"""What the gateway is handed with an admitted call."""
+
+from pawl.domain.approvals import Approval
+from pawl.domain.events import CallStarted
+from pawl.domain.placeholders import Values, parse_token, plain_token, unrestricted_values, with_values
+from pawl.domain.run import Run
+from pawl.domain.tools import Labels, RunContext
+from pawl.domain.traces import span_id, trace_id, traceparent_of
+from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.kernel.arguments import as_queried, as_sent
+from pawl.kernel.calls import RETRIES
+from pawl.kernel.outages import request_for
+from pawl.kernel.result_checks import sandbox_inputs
+from pawl.kernel.strategies.context import Scene
+from pawl.runtime.tool_calls import Errand
+from pawl.workspace.tools import Tool
+
+
+def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False) -> Errand:
+    run, call = scene.run, scene.run.calls[intent.call]
+    inputs = sandbox_inputs(run, tool, scene.tools)
+    if inputs and call.unrestricted:
+        inputs = with_values(inputs, unrestricted_values(values, call.unrestricted))
+    if tool.memory or tool.knowledge:
+        arguments = carry(call.arguments, values)
+    else:
+        restored = as_queried if tool.query and "[" in call.arguments["sql"] else as_sent
+        arguments = restored(tool, call.arguments, values, run.open_values(values, call.unrestricted))
+    context = RunContext(
+        run.id,
+        run.user.id,
+        run.tenant,
+        run.idempotency_key(call),
+        roles=call.roles,
+        inputs=inputs,
+        traceparent=_traceparent(run, intent) if traced else None,
+        actor=run.user.actor,
+        agent=run.created.agent,
+        call=call.id,
+        labels=Labels(tainted=run.tainted, classification=run.classification),
+        supplied=_supplied(run, values) if tool.memory else {},
+        via=run.user.via,
+        approval=intent.approval,
+        approvers=_approvers(run.approvals[intent.approval]) if intent.approval else (),
+    )
+    return Errand(
+        intent,
+        tool,
+        arguments,
+        context,
+        takes_copy=not call.is_lookup,
+        acted_at=run.acted_at,
+        is_last=call.failures >= RETRIES or call.continued_outage is not None,
+        request=request_for(run, call, tool),
+        # At the end of its wait, a call that could end in doubt is not sent to a service that is still down.
+        is_cleared=call.outage is not None and (tool.repeatable or scene.now < call.outage.until),
+        seq=run.seq,
+        admitted_at=scene.now,
+    )
+
+
+def _traceparent(run: Run, intent: CallStarted) -> str:
+    return traceparent_of(trace_id(run.id, run.created.traceparent), span_id(run.id, intent.call, intent.attempt))
+
+
+def _approvers(approval: Approval) -> tuple[str, ...]:
+    return tuple(sorted(approval.votes[voter.actor].by for voter in approval.approvers))
+
+
+def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
+    return {
+        actor: {(parse_token(token).kind, value.normal) for token, value in values.items() if plain_token(token) in own}
+        for actor, own in run.supplied.items()
+    }

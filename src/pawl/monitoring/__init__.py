@@ -1,1 +1,0 @@
-"""Whether agents still behave as they did: baselines, alerts, review and telemetry, all derived from the journal."""

@@ -1,1 +1,0 @@
-"""What is normal for each agent, and alerts when it changes."""

@@ -1,1 +1,0 @@
-"""What auditors look at: a sample of runs, and a periodic report."""

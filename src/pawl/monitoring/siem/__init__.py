@@ -1,1 +1,0 @@
-"""Streaming the journal to a SIEM."""

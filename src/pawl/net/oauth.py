@@ -1,0 +1,162 @@
+"""Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4). They are kept in memory only."""
+
+import asyncio
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from contextvars import Context
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import httpx2
+
+from pawl.domain.values import JsonObject
+from pawl.net.addresses import Refused
+from pawl.net.tls import TlsFault
+from pawl.net.transport import lasting_failure
+from pawl.workspace.kinds.authentication import OAuth2
+
+FETCH_SECONDS = 10.0
+MAX_ANSWER_BYTES = 64 * 1024
+
+_UNTOLD_LIFE, _LONGEST_LIFE = 300.0, 86400.0
+_RENEWED_AT, _USED_UNTIL = 0.75, 0.9
+"""Shares of a token's life. The rest is for the journey, and for a clock that differs."""
+_REMEMBERED = 8
+_TOKEN = re.compile(r"[!-~]+")
+_HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "pawl"}
+_REMEDIES = {
+    "invalid_client": "Check client_id and client_secret, and whether client_auth should be basic or post.",
+    "invalid_scope": "Check the scopes, and that the client may have them.",
+    "invalid_target": "Check the audience or the resource.",
+    "invalid_request": "Check whether it needs scopes, an audience or a resource.",
+    "access_denied": "Check that the client may have a token for this audience.",
+    "unauthorized_client": "Allow the client the client_credentials grant.",
+    "unsupported_grant_type": "Allow the client the client_credentials grant.",
+}
+
+
+class NoToken(Exception):
+    """So the call that needed one is not sent. The message quotes nothing that the authorization server chose."""
+
+    def __init__(self, cause: str, *, may_pass: bool = False) -> None:
+        super().__init__(cause)
+        self.may_pass = may_pass
+
+
+@dataclass(frozen=True)
+class _Grant:
+    token: str = field(repr=False)
+    renew_at: datetime
+    usable_until: datetime
+
+
+class AccessTokens:
+    """Of one client, for one set of scopes. However many calls need a token, one request is made for it."""
+
+    def __init__(
+        self, client: OAuth2, connect: Callable[[], httpx2.AsyncBaseTransport], clock: Callable[[], datetime]
+    ) -> None:
+        self._client, self._connect, self._clock = client, connect, clock
+        self._grant: _Grant | None = None
+        self._fetching: asyncio.Task[str] | None = None
+        self.recent: deque[str] = deque(maxlen=_REMEMBERED)
+        """An API may repeat a token that has been replaced, and is still good."""
+
+    async def get(self) -> tuple[str, bool]:
+        """With whether it is new. One that is getting old serves while the next is fetched. Raises `NoToken`."""
+        now, grant = self._clock(), self._grant
+        if not grant or now >= grant.usable_until:
+            return await asyncio.shield(self._renew()), True
+        if now >= grant.renew_at:
+            self._renew()
+        return grant.token, False
+
+    def discard(self, token: str) -> None:
+        """An API has refused it. Of many calls that say so, only the first costs a request."""
+        if self._grant and self._grant.token == token:
+            self._grant = None
+
+    async def close(self) -> None:
+        if self._fetching:
+            self._fetching.cancel()
+            await asyncio.wait([self._fetching])
+
+    def _renew(self) -> asyncio.Task[str]:
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch(), context=Context())  # it is no one run's
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._fetching
+
+    async def _fetch(self) -> str:
+        asked_at = self._clock()
+        try:
+            token, life = _granted(*await self._ask())
+        except NoToken as error:
+            raise NoToken(f"The authorization server gave no token. {error}", may_pass=error.may_pass) from None
+        self.recent.append(token)
+        self._grant = _Grant(token, asked_at + life * _RENEWED_AT, asked_at + life * _USED_UNTIL)
+        return token
+
+    async def _ask(self) -> tuple[int, JsonObject]:
+        try:
+            async with asyncio.timeout(FETCH_SECONDS), self._connect() as transport:
+                response = await transport.handle_async_request(_request(self._client))
+                return response.status_code, await _document(response)
+        except TimeoutError:
+            raise NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", may_pass=True) from None
+        except TlsFault as fault:
+            raise NoToken(str(fault), may_pass=fault.may_pass) from None
+        except Refused as refusal:
+            raise NoToken(str(refusal)) from None
+        except httpx2.InvalidURL:
+            raise NoToken("Its address is malformed. Correct oauth2.token_url.") from None
+        except httpx2.HTTPError as error:
+            if cause := lasting_failure(error, sent=False):
+                raise NoToken(cause.replace("goes in ca_file", "goes in oauth2.ca_file")) from None
+            detail = str(error) if isinstance(error, httpx2.ConnectError) else "the connection was lost"
+            raise NoToken(f"It could not be reached: {detail.rstrip('.')}.", may_pass=True) from None
+
+
+def _request(client: OAuth2) -> httpx2.Request:
+    asked = {"scope": " ".join(client.scopes), "audience": client.audience, "resource": client.resource}
+    headers = dict(_HEADERS)
+    if client.secret and client.client_auth == "basic":
+        headers["Authorization"] = f"Basic {client.basic}"
+    else:
+        asked |= {"client_id": client.client_id, "client_secret": client.secret}
+    form = {"grant_type": "client_credentials"} | {name: value for name, value in asked.items() if value}
+    return httpx2.Request("POST", client.token_url, headers=headers, data=form)
+
+
+async def _document(response: httpx2.Response) -> JsonObject:
+    """Empty unless it is a JSON object of a sensible size."""
+    body = b""
+    async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
+        async for piece in pieces:
+            if len(body := body + piece) > MAX_ANSWER_BYTES:
+                return {}
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(body), dict):
+            return document
+    return {}
+
+
+def _granted(status: int, answer: JsonObject) -> tuple[str, timedelta]:
+    if status >= 500 or status in (408, 429):
+        raise NoToken(f"It answered {status}.", may_pass=True)
+    if (code := str(answer.get("error"))) in _REMEDIES:
+        raise NoToken(f"It answered {status}, {code}. {_REMEDIES[code]}")
+    if not 200 <= status < 300:
+        raise NoToken(f"It answered {status}. Check oauth2.token_url and the client; no redirect is followed.")
+    token = answer.get("access_token")
+    if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
+        raise NoToken("Its answer holds none. Check that oauth2.token_url is its token endpoint.")
+    if str(answer.get("token_type", "bearer")).lower() != "bearer":
+        raise NoToken("It gave one that is not a bearer token. Have it issue those to this client.")
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        if (seconds := float(answer["expires_in"])) >= 0:  # some servers send it as text
+            return token, timedelta(seconds=min(seconds, _LONGEST_LIFE))
+    return token, timedelta(seconds=_UNTOLD_LIFE)

@@ -1,0 +1,144 @@
+"""Opening connections only to checked addresses.
+
+A name is resolved once, and the socket is opened to the address that was checked, so a name server cannot give one
+answer to the check and another to the connection. TLS and the Host header still use the name. A proxy
+is given that address too.
+"""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from ipaddress import ip_address
+from typing import Any, TypeAlias
+
+import httpcore2
+import httpx2
+
+from pawl.net.addresses import Address, Reach, literal_addresses
+from pawl.net.tls import handshake_failure
+from pawl.net.tunnel import open_tunnel
+from pawl.workspace.sections.network import ForwardProxy, Network
+
+Resolver: TypeAlias = Callable[[str], Awaitable[Sequence[str]]]
+
+FRESH = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+"""A service may close an idle connection just as a request sets out on it. That looks the same as the service dying
+halfway through, so an effect pays for a new connection rather than risk needless doubt. Such a pool needs no closing.
+"""
+
+_SECONDS_PER_ADDRESS = 1.5
+"""While others are left to try. A dead IPv6 route must not use up the whole call."""
+
+
+async def resolve(name: str) -> list[str]:
+    """The system's resolver. Raises `OSError`."""
+    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    return [str(address[0]) for *_, address in found]
+
+
+@dataclass(frozen=True)
+class Wire:
+    """How names are looked up and sockets opened."""
+
+    resolver: Resolver = resolve
+    connector: httpcore2.AsyncNetworkBackend = field(default_factory=httpcore2.AnyIOBackend)
+    network: Network = field(default_factory=Network)
+
+
+async def checked_addresses(reach: Reach, host: str, resolver: Resolver = resolve) -> list[Address]:
+    """The addresses to connect to. One forbidden answer refuses them all. Raises `Refused` and `OSError`."""
+    if literal := literal_addresses(host):
+        return literal
+    addresses = [ip_address(answer) for answer in dict.fromkeys(await resolver(host))]
+    if not addresses:
+        raise OSError("the name has no address")
+    for address in addresses:
+        reach.check_address(host, address)
+    return addresses
+
+
+def lasting_failure(error: Exception, *, sent: bool) -> str | None:
+    """Cause and remedy, if the proxy or TLS stopped a request before its server read it, and would do so again."""
+    return str(error) if isinstance(error, httpx2.ProxyError) else handshake_failure(error, sent=sent)
+
+
+def transport_for(trust: ssl.SSLContext, network: Network) -> httpx2.AsyncHTTPTransport:
+    """For a server that pawl.yaml names. No argument can choose that address, so it is not checked."""
+    return _Transport(trust, FRESH, _Backend(Wire(network=network)))
+
+
+class _Transport(httpx2.AsyncHTTPTransport):
+    def __init__(self, trust: ssl.SSLContext, limits: httpx2.Limits, backend: httpcore2.AsyncNetworkBackend) -> None:
+        # The base class takes no backend. Its own pool is never made, so there is no unguarded one to fall back on.
+        self._new_pool = partial(
+            httpcore2.AsyncConnectionPool,
+            ssl_context=trust,
+            max_connections=limits.max_connections,
+            max_keepalive_connections=limits.max_keepalive_connections,
+            keepalive_expiry=limits.keepalive_expiry,
+            network_backend=backend,
+        )
+        self._shared = None if limits is FRESH else self._new_pool()
+
+    @property
+    def _pool(self) -> httpcore2.AsyncConnectionPool:  # type: ignore[override]
+        """A pool goes through all its connections for each request, which is no use where none is used twice."""
+        return self._shared or self._new_pool()
+
+
+class GuardedTransport(_Transport):
+    """A pool whose every connection was admitted by one `Reach`. A request outside it raises `Refused`."""
+
+    def __init__(self, reach: Reach, trust: ssl.SSLContext, limits: httpx2.Limits, wire: Wire) -> None:
+        super().__init__(trust, limits, GuardedBackend(reach, wire))
+        self._reach = reach
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        self._reach.check_url(request.url)
+        return await super().handle_async_request(request)
+
+
+class _Backend(httpcore2.AsyncNetworkBackend):
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,  # noqa: ASYNC109 (the library's signature)
+        local_address: str | None = None,
+        socket_options: Iterable[Any] | None = None,
+    ) -> httpcore2.AsyncNetworkStream:
+        proxy, connector = self._wire.network.proxy_for(host), self._wire.connector
+        connect = partial(open_tunnel, proxy, connector) if proxy else connector.connect_tcp
+        *others, last = await self._targets(host, proxy)
+        for target in others:
+            with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
+                return await connect(target, port, _SECONDS_PER_ADDRESS)
+        return await connect(last, port, timeout)
+
+    async def _targets(self, host: str, proxy: ForwardProxy | None) -> list[str]:
+        return [host]
+
+
+class GuardedBackend(_Backend):
+    def __init__(self, reach: Reach, wire: Wire) -> None:
+        super().__init__(wire)
+        self._reach = reach
+
+    async def _targets(self, host: str, proxy: ForwardProxy | None) -> list[str]:
+        """A tool with `networks` has asked for more than a proxy's word, so `by_name` does not apply to it."""
+        proxy = None if self._reach.networks else proxy
+        by_name = proxy is not None and proxy.resolves(host)
+        try:
+            addresses = await checked_addresses(self._reach, host, self._wire.resolver)
+        except OSError as error:
+            if not by_name:
+                advice = ". If only the proxy can resolve it, list it under network.proxy.by_name." if proxy else ""
+                raise httpcore2.ConnectError(f"{error}{advice}") from None
+        return [host] if by_name else [str(address) for address in addresses]

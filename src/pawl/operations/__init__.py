@@ -1,1 +1,0 @@
-"""What people do. The API and the CLI each parse, call one of these, and render."""

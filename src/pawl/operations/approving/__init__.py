@@ -1,1 +1,0 @@
-"""What waits for people, who may decide it, and their decisions."""

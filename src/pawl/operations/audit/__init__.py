@@ -1,1 +1,0 @@
-"""What auditors do with the journal, and what becomes of it over time."""

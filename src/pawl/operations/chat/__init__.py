@@ -1,1 +1,0 @@
-"""Agents as OpenAI-style models."""

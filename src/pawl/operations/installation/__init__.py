@@ -1,1 +1,0 @@
-"""Setting Pawl up, checking it, and moving what it has stored."""

@@ -1,1 +1,0 @@
-"""Trying a policy, and putting it in force."""

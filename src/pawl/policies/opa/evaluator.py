@@ -1,0 +1,207 @@
+"""Asking Open Policy Agent about a call. Whatever goes wrong, the answer is to deny."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import structlog
+from pydantic import ValidationError
+
+from pawl.domain.errors import PawlError, Unavailable
+from pawl.domain.values import Json, JsonObject, storable
+from pawl.policies.opa.module import ANSWER, PRESENCE, Module
+from pawl.policies.opa.process import NoOpa, OpaProcess, find_opa
+from pawl.workspace.model import Workspace, WorkspaceError
+from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import OPA_RULE
+
+try:
+    from pawl.policies.opa.client import FAILURES, Client, Refusal
+except ModuleNotFoundError:
+    raise NoOpa("policies/ holds Rego, which needs the extra 'opa'. Install Pawl with [opa] after its name.") from None
+
+log = structlog.get_logger()
+
+_LOAD_SECONDS = 10.0
+_CHECK_SECONDS = 1.0
+_MAX_REASON = 1000
+
+
+@asynccontextmanager
+async def consulting(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator["OpaConsultant"]:
+    """Raises `WorkspaceError` for faults in the Rego, `NoOpa`, and `Unavailable`.
+
+    With `may_be_down`, a server at a URL that cannot be had is no error: calls are denied until it can.
+    """
+    consultant = OpaConsultant(workspace)
+    try:
+        try:
+            await consultant.load()
+        except Unavailable as error:
+            if not (may_be_down and workspace.settings.opa.url):
+                raise
+            consultant.report(error)
+        keeper = asyncio.create_task(consultant.keep_loaded())
+        try:
+            yield consultant
+        finally:
+            keeper.cancel()
+            await asyncio.wait([keeper])
+    finally:
+        await consultant.close()
+
+
+class OpaConsultant:
+    """Answers for one version of the Rego."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._settings, self._root = workspace.settings.opa, workspace.root
+        self._module = Module(workspace.rego)
+        self._program = None if self._settings.url else find_opa()
+        self._process: OpaProcess | None = None
+        self._client = None if self._program else Client(self._settings, self._root)
+        self._is_vetted = False
+        """Nothing is asked of a module that might reach the network."""
+        self._trouble: PawlError | None = None
+
+    async def ask(self, document: JsonObject) -> Rule:
+        if not (self._client and self._is_vetted):
+            is_faulty = isinstance(self._trouble, WorkspaceError)
+            return _denial("refuses the policy" if is_faulty else "has not loaded the policy yet")
+        if (lost := document.get("lost")) and (field := self._module.lost_field(lost)):
+            return _denial(f"cannot judge this call: a value in '{field}' was blocked or erased")
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                strict = {"strict-builtin-errors": "true"}
+                reply = await self._client.query_rule(document, self._module.entry_package, ANSWER, strict)
+        except Exception as error:
+            return _denial(self._cause(error, self._settings.timeout))
+        match reply:
+            case {"result": [answer]}:
+                return _rule(answer)
+            case {"result": []}:
+                return _denial("has no decision for this call: 'decision' is undefined")
+            case dict() if "result" not in reply:
+                return _denial("has lost the policy, which is being loaded again")
+        return _denial("sent a malformed reply")
+
+    async def load(self) -> None:
+        """Do whatever is missing: start the server, upload the module, vet it."""
+        try:
+            async with asyncio.timeout(_LOAD_SECONDS):
+                client = await self._running()
+                reply = await client.query_rule({}, self._module.entry_package, PRESENCE)
+                if not (self._is_vetted and isinstance(reply, dict) and reply.get("result") is True):
+                    await self._upload(client)
+        except (Refusal, *FAILURES) as error:
+            where = f" at {self._settings.url}" if self._settings.url else ""
+            advice = "Check it, and `opa` in pawl.yaml." if where else "Check that `opa run --server` works here."
+            raise Unavailable(f"Open Policy Agent{where} {self._cause(error, _LOAD_SECONDS)}. {advice}") from None
+
+    async def keep_loaded(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            try:
+                await self.load()
+            except PawlError as error:
+                self.report(error)
+            else:
+                self.report(None)
+
+    def report(self, trouble: PawlError | None) -> None:
+        if trouble and str(trouble) != str(self._trouble):
+            log.error("opa unusable; every call is denied", error=str(trouble))
+        elif self._trouble and not trouble:
+            log.info("opa usable again")
+        self._trouble = trouble
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if self._process:
+            self._process.stop()
+            self._process = None
+        if client:
+            try:
+                if not self._program:
+                    await self._remove(client)
+            finally:
+                await client.close_connection()
+
+    async def _running(self) -> Client:
+        if self._program and not (self._process and self._process.is_alive):
+            if self._process:
+                log.warning("opa died; starting it again")
+            await self.close()
+            process = self._process = OpaProcess(self._program)
+            self._client = Client(self._settings, self._root, process.socket)
+            while process.is_alive:
+                if await self._client.check_health(diagnostic_url="http://opa/health"):
+                    break
+                await asyncio.sleep(0.01)
+        if self._client is None:
+            raise ConnectionError
+        return self._client
+
+    async def _upload(self, client: Client) -> None:
+        module = self._module
+        try:
+            await client.update_policy_from_string(module.text, module.package, rego_compat=False)
+        except Refusal as refusal:
+            if refusal.status == 400 and refusal.errors:
+                raise WorkspaceError([module.fault(error) for error in refusal.errors]) from None
+            raise
+        match await client.get_policy(module.package):
+            case {"result": {"ast": {"rules": list(rules)}}}:
+                if faults := list(module.refusals(rules, has_data=not self._program)):
+                    await self._remove(client)
+                    raise WorkspaceError(faults)
+                await client.update_policy_from_string(module.entry_text, module.entry_package, rego_compat=False)
+                self._is_vetted = True
+            case _:
+                raise ValueError("no syntax tree")
+
+    async def _remove(self, client: Client) -> None:
+        with suppress(Refusal, *FAILURES):
+            async with asyncio.timeout(self._settings.timeout):
+                with suppress(Refusal):  # a module that was refused never got one
+                    await client.delete_policy(self._module.entry_package)
+                await client.delete_policy(self._module.package)
+
+    def _cause(self, error: Exception, seconds: float) -> str:
+        """In our own words, because OPA's messages quote the values that it was given."""
+        match error:
+            case TimeoutError():
+                return f"did not answer within {seconds:g} s"
+            case Refusal(status=401 | 403):
+                return "refuses Pawl's token"
+            case Refusal(errors=[first, *_]) if place := self._module.place(first):
+                is_conflict = first.get("code") == "eval_conflict_error"
+                what = "found two different values for one rule" if is_conflict else "failed on a value"
+                return f"{what} at {place[0]}:{place[1]}"
+            case Refusal(errors=[{"location": {"file": self._module.entry_package}}, *_]):
+                return "failed on a value in a calculation, such as a text or a division by zero"
+            case Refusal(status=status):
+                return f"answered with HTTP {status}"
+            case OSError() if hasattr(error, "certificate_error"):
+                return "has a certificate that is not trusted"
+            case ValueError():
+                return "sent a malformed reply"
+        return "sent a malformed reply" if hasattr(error, "status") else "cannot be reached"
+
+
+def _rule(answer: Json) -> Rule:
+    fields = {"decision": answer} if isinstance(answer, str) else answer
+    if not isinstance(fields, dict) or fields.get("decision") not in ("allow", "approve", "deny"):
+        return _denial("gave a malformed decision: it is not allow, approve or deny")
+    if fields.keys() - {"decision", "reason", "approval"}:
+        return _denial("gave a malformed decision: it has keys besides decision, reason and approval")
+    if isinstance(reason := fields.get("reason"), str):
+        fields = fields | {"reason": storable(reason[:_MAX_REASON])}
+    try:
+        return Rule.model_validate({"id": OPA_RULE, **fields})
+    except ValidationError:
+        return _denial("gave a malformed decision: its reason or its approval is not valid")
+
+
+def _denial(cause: str) -> Rule:
+    return Rule(id=OPA_RULE, decision="deny", reason=f"Open Policy Agent {cause}.")

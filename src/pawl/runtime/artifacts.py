@@ -1,0 +1,90 @@
+"""The files that calls produce. The journal has their names and digests, and their content is encrypted beside it."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact, Outcome
+from pawl.domain.values import storable
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+_MEDIA_TYPE = re.compile(r"[a-z]{1,20}/[a-z0-9.+-]{1,100}")
+_NOT_IN_A_NAME = re.compile(r"[^\w .()\[\]+-]|^[ .-]+")
+_LONGEST_NAME = 100
+
+_artifacts = tables.artifacts.c
+
+
+def vetted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
+    """With the files that fit the limits, under names that are safe in a log, a header and a folder."""
+    if not outcome.artifacts:
+        return outcome
+    kept, room = [], MAX_ARTIFACT_BYTES
+    for artifact in outcome.artifacts[:MAX_ARTIFACTS]:
+        if (room := room - artifact.size) >= 0:
+            name = _NOT_IN_A_NAME.sub("_", redact(storable(artifact.name))[-_LONGEST_NAME:]) or "file"
+            kind = artifact.media_type if _MEDIA_TYPE.fullmatch(artifact.media_type) else "application/octet-stream"
+            kept.append(artifact.model_copy(update={"name": name, "media_type": kind}))
+    return outcome.model_copy(update={"artifacts": tuple(kept)})
+
+
+def showing(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
+    """Mark the files of a call that was given names or addresses, as its tool may have written those into them."""
+    marks = {"unmasked": True, "for_requester": True, "kinds": kinds}
+    marked = (each if each.unmasked else each.model_copy(update=marks) for each in outcome.artifacts)
+    return outcome.model_copy(update={"artifacts": tuple(marked)})
+
+
+def keep(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) -> Outcome:
+    """Returns the outcome without their content."""
+    for artifact in outcome.artifacts:
+        transaction.upsert(tables.artifacts, _sealed(keys, run_id, artifact.digest, artifact.content), replace=False)
+    return outcome.model_copy(
+        update={"artifacts": tuple(artifact.model_copy(update={"content": b""}) for artifact in outcome.artifacts)}
+    )
+
+
+def content_of(connection: sa.Connection, keys: Keys, run_id: str, artifact: Artifact) -> bytes | None:
+    """None if it was erased, or is not what the journal says."""
+    content = stored_content(connection, keys, run_id, artifact.digest)
+    return content if content is not None and hashlib.sha256(content).hexdigest() == artifact.digest else None
+
+
+def stored_content(connection: sa.Connection, keys: Keys, run_id: str, digest: str) -> bytes | None:
+    """Decrypt what is stored under a digest. None if there is nothing, or no key opens it."""
+    row = connection.execute(sa.select(tables.artifacts).filter_by(run_id=run_id, digest=digest)).first()
+    return _opened(keys, row) if row else None
+
+
+def stored_digests(connection: sa.Connection, run_id: str) -> set[str]:
+    """Return the digests of a run's files that have not been erased."""
+    return set(connection.scalars(sa.select(_artifacts.digest).filter_by(run_id=run_id)))
+
+
+def reseal(transaction: Transaction, keys: Keys, run_id: str, digest: str) -> None:
+    """Move one to the current key, if it is still there and can be opened."""
+    this = (_artifacts.run_id == run_id) & (_artifacts.digest == digest)
+    row = transaction.connection.execute(sa.select(tables.artifacts).where(this)).first()
+    if row and (content := _opened(keys, row)) is not None:
+        sealed = _sealed(keys, run_id, digest, content)
+        transaction.connection.execute(sa.update(tables.artifacts).where(this).values(sealed))
+
+
+def destroy(transaction: Transaction, run_id: str, artifacts: Iterable[Artifact]) -> None:
+    chosen = _artifacts.digest.in_([artifact.digest for artifact in artifacts])
+    transaction.connection.execute(sa.delete(tables.artifacts).where(_artifacts.run_id == run_id, chosen))
+
+
+def _sealed(keys: Keys, run_id: str, digest: str, content: bytes) -> dict[str, Any]:
+    key = keys.current
+    return {"run_id": run_id, "digest": digest, "key": key.id, "sealed": key.seal(content, f"{run_id} {digest}")}
+
+
+def _opened(keys: Keys, row: Any) -> bytes | None:
+    key = keys.by_id.get(row.key)
+    return key.open(row.sealed, f"{row.run_id} {row.digest}") if key else None

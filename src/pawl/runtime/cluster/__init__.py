@@ -1,0 +1,1 @@
+"""Advancing runs on several processes that share a PostgreSQL database."""

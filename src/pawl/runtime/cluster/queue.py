@@ -1,0 +1,117 @@
+"""A run's job in Procrastinate's queue, made and ended inside Pawl's own transactions. Each tenant has a queue.
+
+A run that is due has exactly one job, waiting or taken. Whoever changes that holds the run's lock, so a commit that
+lands as a driver returns either finds the job still there, and is seen when it is handed back, or makes the next.
+A job's id is never used again: a worker that comes back to a job that has gone can claim and finish nothing.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from pawl.domain.trees import root_of
+from pawl.domain.values import stamp
+from pawl.runtime.due_runs import STILL_HELD, tenants_due
+from pawl.runtime.transaction import Ledger
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+ADVANCE = "advance"
+
+NEAR = timedelta(seconds=2)
+"""A timer becomes a job only when it is this close, since each fetch passes over those that are not yet due."""
+
+_runs = tables.runs.c
+_jobs = sa.table("procrastinate_jobs", sa.column("lock")).c
+
+_DEFER = sa.text("""
+    SELECT procrastinate_defer_jobs_v1(ARRAY[
+        ROW(:queue, :task, 0, :lock, :lock, :arguments, clock_timestamp() + :delay)
+    ]::procrastinate_job_to_defer_v1[])
+    WHERE NOT EXISTS (SELECT FROM procrastinate_jobs WHERE lock = :lock)
+""").bindparams(sa.bindparam("delay", type_=sa.Interval()))
+_CANCEL_TIMER = sa.text("""
+    SELECT procrastinate_cancel_job_v1(id, false, true) FROM procrastinate_jobs
+    WHERE lock = :lock AND status = 'todo' AND scheduled_at > now()
+""")
+_STANDING = sa.text("SELECT id FROM procrastinate_jobs WHERE id = :id")
+_FINISH = sa.text("SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FROM procrastinate_jobs WHERE id = :id")
+
+
+def attend_to(ledger: Ledger) -> None:
+    """After a commit that is not one of a driver's steps."""
+    run = ledger.run
+    if ledger.appended or run.seq == 1:
+        _schedule(ledger.transaction, run.id, run.tenant, run.wake_at, ledger.now, sooner=run.seq > 1)
+
+
+def stands(job_id: int, ledger: Ledger) -> bool:
+    """Whether the job is still the run's."""
+    return ledger.transaction.connection.scalar(_STANDING, {"id": job_id}) is not None
+
+
+def hand_back(
+    transaction: Transaction, job_id: int, run_id: str, now: datetime, *, rest: float = 0, fence: bool = False
+) -> None:
+    """End a job, and make the next if the run needs one. With `fence` its driver may be alive, and admits no more.
+
+    The run may need one even if this job has gone: its driver may have recorded an outcome that settles a doubt.
+    """
+    transaction.lock(root_of(run_id))
+    if finish(transaction, job_id) and fence:
+        transaction.connection.execute(sa.update(tables.runs).filter_by(id=run_id).values(epoch=_runs.epoch + 1))
+    _schedule_as_stored(transaction, run_id, now, rest)
+
+
+def without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
+    """The runs that come due after `since`, or are near it, and have none."""
+    connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")  # a plan may predate a burst
+    by = stamp(now + NEAR)
+    lacking = sa.select(_runs.id).where(~sa.exists().where(_jobs.lock == _runs.id.collate("default")))
+    found = list(connection.scalars(lacking.where(STILL_HELD)))
+    due = lacking.where(_runs.wake_at > (stamp(since) if since else ""), _runs.wake_at <= by)
+    for tenant in tenants_due(connection, by):
+        found += connection.scalars(due.where(_runs.tenant == tenant).order_by(_runs.wake_at))
+    return found
+
+
+def supply(run_ids: Sequence[str], now: datetime, transaction: Transaction) -> None:
+    for run_id in sorted(run_ids):
+        transaction.lock(root_of(run_id))
+        _schedule_as_stored(transaction, run_id, now)
+
+
+def defer(
+    transaction: Transaction, task: str, queue: str, lock: str, delay: timedelta | None = None, **arguments: str
+) -> None:
+    """Unless there is a job with this lock. The caller keeps others from doing the same meanwhile."""
+    values = {"task": task, "queue": queue, "lock": lock, "delay": delay, "arguments": json.dumps(arguments)}
+    transaction.connection.execute(_DEFER, values)
+
+
+def finish(transaction: Transaction, job_id: int) -> bool:
+    """False if someone else has."""
+    return transaction.connection.execute(_FINISH, {"id": job_id}).first() is not None
+
+
+def _schedule_as_stored(transaction: Transaction, run_id: str, now: datetime, rest: float = 0) -> None:
+    query = sa.select(_runs.tenant, _runs.wake_at, _runs.updated_at, STILL_HELD.label("held")).filter_by(id=run_id)
+    row = transaction.connection.execute(query).first()
+    if row and (row.wake_at or row.held):
+        if rest:
+            defer(transaction, ADVANCE, row.tenant, run_id, timedelta(seconds=rest), run_id=run_id)
+        else:
+            is_due = row.held or row.wake_at <= row.updated_at  # whatever the clock of the process that wrote it said
+            _schedule(transaction, run_id, row.tenant, now if is_due else datetime.fromisoformat(row.wake_at), now)
+
+
+def _schedule(
+    transaction: Transaction, run_id: str, tenant: str, at: datetime | None, now: datetime, *, sooner: bool = False
+) -> None:
+    if at is None or at > now + NEAR:
+        return
+    if sooner:
+        transaction.connection.execute(_CANCEL_TIMER, {"lock": run_id})
+    defer(transaction, ADVANCE, tenant, run_id, at - now if at > now else None, run_id=run_id)

@@ -1,0 +1,66 @@
+"""Answers that models are writing just now. They are in no journal, so nothing may depend on them.
+
+A reader looks when it likes, and a run that nobody reads pays nothing for each piece that arrives.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from pawl.domain.models import Peek
+from pawl.domain.placeholders import Values, adopt, without_open_token
+from pawl.domain.run import Run
+from pawl.domain.switches import Footprint
+from pawl.gateway.masking.vault import MAX_VALUES
+
+
+class Readable(Protocol):
+    @property
+    def footprint(self) -> Footprint: ...
+
+    def text(self, lead_in: float) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    peek: Peek
+    shown: Mapping[str, str]
+    """The token that each plain one stands for, of those that the model was shown."""
+    footprint: Footprint
+
+    def text(self, lead_in: float) -> str:
+        """With the run's tokens. Values that the model spelt out are bare, so it is only for whoever started it."""
+        text = without_open_token(self.peek(lead_in))
+        return adopt(text, self.shown) if "[" in text else text
+
+
+class Drafts:
+    def __init__(self) -> None:
+        self._by_run: dict[str, Draft] = {}
+        self.elsewhere: Callable[[str], Readable | None] | None = None
+        """Finds those of the other processes of a cluster."""
+
+    def of(self, run_id: str) -> Readable | None:
+        return self.here(run_id) or (self.elsewhere(run_id) if self.elsewhere else None)
+
+    def here(self, run_id: str) -> Draft | None:
+        return self._by_run.get(run_id)
+
+    @contextmanager
+    def offering(self, run_id: str, footprint: Footprint, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
+        def offer(peek: Peek) -> None:
+            self._by_run[run_id] = Draft(peek, shown, footprint)
+
+        try:
+            yield offer
+        finally:
+            self._by_run.pop(run_id, None)
+
+
+def survives_masking(run: Run, values: Values) -> bool:
+    """Whether whoever started the run will get back each value that the model spells out.
+
+    A blocked one is cut out, and no part of a text is known to be free of one before the whole has been read.
+    """
+    return "block" not in run.created.masking.values() and len(values) < MAX_VALUES // 2

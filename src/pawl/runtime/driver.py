@@ -1,0 +1,316 @@
+"""The driver does a run's I/O: commit, start what was committed, wait for something to happen, repeat.
+
+It starts only what its own commit has just admitted. Work that the journal shows in flight and that this
+driver did not start belongs to a process that is gone, and is never taken to have failed cleanly.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import structlog
+
+from pawl.domain.errors import Unavailable
+from pawl.domain.events import (
+    CallDoubted,
+    CallEvaluated,
+    CallFinished,
+    CallStarted,
+    StepFailed,
+    StepObserved,
+    StepThought,
+)
+from pawl.domain.outage_events import OutageExpired, OutageWaiting
+from pawl.domain.placeholders import Values
+from pawl.domain.stop import Stop
+from pawl.domain.switches import Footprint
+from pawl.domain.tools import Outcome
+from pawl.domain.traces import trace_id
+from pawl.domain.values import stamp
+from pawl.gateway.masking.known_values import values_of_this_run
+from pawl.gateway.masking.placeholder_renderer import Showing
+from pawl.kernel.external_policy import Opinion
+from pawl.kernel.limits import seconds_allowed
+from pawl.kernel.loop import Kernel
+from pawl.kernel.moves import Wait, backoff
+from pawl.kernel.strategies.context import Scene, fail
+from pawl.kernel.strategies.react import would_stand
+from pawl.kernel.strategies.selection import prompt_for
+from pawl.kernel.switches import obey_switches
+from pawl.kernel.tool_requests import errand_for
+from pawl.kernel.transcript import Transcript
+from pawl.runtime.drafts import survives_masking
+from pawl.runtime.executor import Outside
+from pawl.runtime.recorder import Recorder
+from pawl.runtime.transaction import Ledger
+
+log = structlog.get_logger()
+
+Fact: TypeAlias = StepThought | StepFailed | CallFinished | Opinion
+
+_MODEL, _POLICY = "model", "policy"
+_NO_EPOCH = -1
+
+
+@dataclass
+class _Work:
+    task: asyncio.Task[Fact]
+    stop: Stop
+
+
+@dataclass
+class _Committed:
+    ledger: Ledger
+    scene: Scene | None = None
+    """None when this driver may start nothing."""
+    wait: Wait = field(default_factory=Wait)
+    values: Values = field(default_factory=dict)
+
+
+class Driver:
+    def __init__(
+        self,
+        run_id: str,
+        kernel: Kernel,
+        recorder: Recorder,
+        outside: Outside,
+        may_claim: Callable[[Ledger], bool] | None = None,
+    ) -> None:
+        """In a cluster, `may_claim` says whether the run is still this worker's when its first commit comes."""
+        self.run_id = run_id
+        self._may_claim = may_claim
+        self.seq = 0
+        """How far the run's stream has been read."""
+        self.footprint: Footprint | None = None
+        self._kernel, self._recorder, self._outside = kernel, recorder, outside
+        self._ledger: Ledger | None = None
+        self._epoch: int | None = None
+        self._trace: str | None = None
+        self._work: dict[str, _Work] = {}
+        """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
+        self._transcript, self._showing = Transcript(), Showing()
+        self._signal = asyncio.Event()
+        self._news = 0
+        self._draining = False
+
+    def notice(self, seq: int) -> None:
+        """The stream has grown to `seq`, perhaps by someone else's commit."""
+        self._news = max(self._news, seq)
+        if seq > self.seq and self._ledger:
+            self.wake()
+
+    def wake(self) -> None:
+        self._signal.set()
+
+    def drain(self) -> None:
+        """Record what is in flight, start nothing more, and return."""
+        self._draining = True
+        self.wake()
+
+    def stop_work(self) -> None:
+        for work in self._work.values():
+            work.stop.set()
+
+    def cut_short(self) -> None:
+        """Stop work, and commit only once it has ended: commits compete with the closing of connections."""
+        self.stop_work()
+        if all(work.task.done() for work in self._work.values()):
+            self.wake()
+
+    async def drive(self) -> None:
+        """Return when the run has ended, or waits for a person or a service. Nothing of it then remains in memory."""
+        try:
+            while True:
+                self._signal.clear()
+                committed = await self._commit()
+                run, until = committed.ledger.run, committed.wait.until
+                if committed.scene:
+                    self._start(committed.ledger, committed.scene, committed.values)
+                if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
+                    self._launch(_POLICY, inquiry.make(), Stop(), None)
+                if run.ending:
+                    self.stop_work()
+                if self._news > self.seq or self._signal.is_set():
+                    continue
+                if not self._work and until is None:
+                    if run.ending:
+                        self._outside.release(run.id)
+                    return
+                delay = until and (until - committed.ledger.now).total_seconds()
+                timer = asyncio.get_running_loop().call_later(delay, self.wake) if delay else None
+                await self._signal.wait()
+                if timer:
+                    timer.cancel()
+        finally:
+            for work in self._work.values():
+                work.task.cancel()
+
+    async def _commit(self) -> _Committed:
+        """Record the facts in hand and advance. They stay in hand for as long as the journal is unavailable."""
+        failures, broken = 0, False
+        while True:
+            broken |= self._drop_broken_work()
+            facts = {key: self._fact_of(work) for key, work in self._work.items() if work.task.done()}
+            transact = partial(self._transact, list(facts.values()), set(self._work), broken)
+            known, self._ledger = self._ledger, None
+            try:
+                committed = await self._submit(transact, known)
+            except Unavailable as error:
+                failures += 1
+                log.error("journal unavailable", error=str(error))
+                await asyncio.sleep(backoff(min(failures, 4), None))
+                continue
+            except Exception:
+                if broken:
+                    raise
+                log.exception("run cannot be advanced")
+                broken = True
+                continue
+            ledger = self._ledger = committed.ledger
+            self.seq, self.footprint, self._epoch = (
+                ledger.run.seq,
+                Footprint.of(ledger.run),
+                self._epoch or ledger.epoch,
+            )
+            for key in facts:
+                del self._work[key]
+            return committed
+
+    def _fact_of(self, work: _Work) -> Fact:
+        """A call that a shutdown cut short is recorded as after a crash, so that it can go on after the restart."""
+        fact = work.task.result()
+        if not (self._draining and work.stop.is_set() and isinstance(fact, CallFinished) and fact.outcome.error):
+            return fact
+        outcome = fact.outcome.model_copy(update={"retryable": True})
+        return fact.model_copy(update={"outcome": outcome, "interrupted": True})
+
+    async def _submit(self, transact: Callable[[Ledger], _Committed], known: Ledger | None) -> _Committed:
+        """The trace is known once the run has been read. The tasks and threads that start from here inherit it."""
+        try:
+            return await asyncio.wrap_future(self._recorder.record(self.run_id, transact, known))
+        finally:
+            if self._epoch is None:
+                structlog.contextvars.bind_contextvars(trace=self._trace)
+
+    def _drop_broken_work(self) -> bool:
+        """Work that raised has no fact. It is recorded like work that a crash cut off."""
+        broken = [key for key, work in self._work.items() if work.task.done() and work.task.exception()]
+        for key in broken:
+            log.error("work failed", exc_info=self._work.pop(key).task.exception())
+        return bool(broken)
+
+    def _transact(self, facts: list[Fact], mine: set[str], broken: bool, ledger: Ledger) -> _Committed:
+        if self._epoch is None and self._may_claim and not self._may_claim(ledger):
+            self._epoch = _NO_EPOCH
+        if self._epoch is None:
+            self._trace = trace_id(self.run_id, ledger.run.created.traceparent)
+            ledger.claim()
+        elif ledger.epoch != self._epoch:
+            for fact in facts:
+                if isinstance(fact, CallFinished):  # late, but it is still what happened
+                    ledger.append(fact)
+            return _Committed(ledger)
+        obey_switches(ledger)
+        for fact in [*facts, *_orphans(ledger, mine)]:
+            if not isinstance(fact, Opinion):
+                _record(ledger, fact)
+        if broken:
+            _give_up(ledger)
+            return _Committed(ledger)
+        opinion = next((fact for fact in facts if isinstance(fact, Opinion)), None)
+        wait = self._kernel.advance(
+            ledger, may_start=not self._draining, opinion=opinion, breakers=self._recorder.breakers
+        )
+        return _Committed(ledger, self._kernel.scene(ledger), wait, ledger.values)
+
+    def _start(self, ledger: Ledger, scene: Scene, values: Values) -> None:
+        run = ledger.run
+        time_left = seconds_allowed(run, scene.agent.limits) - run.seconds
+        values_of_this_run.set(values)  # the tasks that start here inherit it
+        for event in ledger.appended:
+            stop = Stop()
+            if isinstance(event, StepObserved):
+                self._launch(_MODEL, self._think(event, scene, values, stop), stop, time_left)
+            elif isinstance(event, CallStarted) and not event.child:
+                call = run.calls[event.call]
+                traced = self._kernel.gate.workspace.settings.telemetry.propagates(run.tenant)
+                errand = errand_for(scene, event, ledger.admitted[call.id], values, traced=traced)
+                attempt = self._outside.act(errand, stop, self._record_late)
+                # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
+                self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)
+            elif isinstance(event, OutageWaiting | OutageExpired):
+                _log_outage(ledger, event)
+
+    def _think(self, step: StepObserved, scene: Scene, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
+        run, prompt = scene.run, prompt_for(scene, self._transcript)
+        messages = self._showing.show(prompt.messages, run, values)
+        advice = self._showing.advice(run)
+        prompt = replace(prompt, messages=messages, instructions=prompt.instructions + advice, has_names=bool(advice))
+        is_open = would_stand(scene) and survives_masking(run, values)
+        return self._outside.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
+
+    def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:
+        def done(_: object) -> None:
+            if timer:
+                timer.cancel()
+            self.wake()
+
+        task = asyncio.create_task(work)
+        timer = None if limit is None else task.get_loop().call_later(limit, stop.set)
+        task.add_done_callback(done)
+        self._work[key] = _Work(task, stop)
+
+    def _record_late(self, fact: CallFinished) -> None:
+        """If this is lost, the call merely stays in doubt."""
+        with suppress(Unavailable):
+            self._recorder.record(self.run_id, lambda ledger: ledger.append(fact))
+
+
+def _record(ledger: Ledger, fact: StepThought | StepFailed | CallFinished) -> None:
+    """Unless a commit that seemed to fail has recorded it already."""
+    run = ledger.run
+    if isinstance(fact, CallFinished):
+        call = run.calls[fact.call]
+        if call.stage == "running" and call.attempts == fact.attempt:
+            ledger.append(fact)
+    elif run.thinking and fact.step == len(run.steps):
+        if isinstance(fact, StepThought):
+            place = {"aside": True} if run.aside else {"calls": run.next_call_ids(len(fact.turn.calls))}
+            fact = fact.model_copy(update=place)
+        ledger.append(fact)
+
+
+def _log_outage(ledger: Ledger, event: OutageWaiting | OutageExpired) -> None:
+    """Log the start of a wait and its expiry, and not each time that the request is put off in between."""
+    run, named = ledger.run, {event.service.kind: event.service.name}
+    outage = run.calls[event.call].outage if event.call else run.model_outage
+    if isinstance(event, OutageExpired):
+        log.error("outage outlasted the wait", **named)
+    elif outage and outage.since == ledger.now:
+        log.warning("run waits out an outage", until=stamp(outage.until), **named)
+
+
+def _give_up(ledger: Ledger) -> None:
+    """End the run and leave nothing due, or the same fault would be met again at once. Doubts are kept."""
+    if not ledger.run.ending:
+        ledger.append(fail("internal_error", "Pawl could not advance this run. The server's log says why."))
+    for call in ledger.run.calls_at("finished"):
+        good = call.outcome is not None and call.outcome.status == "ok"
+        settled = CallEvaluated(call=call.id, verdict="unchecked" if good else "error")
+        ledger.append(CallDoubted(call=call.id) if call.unsure else settled)
+
+
+def _orphans(ledger: Ledger, mine: set[str]) -> list[Fact]:
+    run, error = ledger.run, "Pawl stopped while this was in flight."
+    facts: list[Fact] = []
+    if run.thinking and _MODEL not in mine:
+        facts.append(StepFailed(step=len(run.steps), failure="interrupted", error=error))
+    for call in run.calls_at("running"):
+        if call.id not in mine and call.started:
+            read = call.started.effect == "read"
+            outcome = Outcome(status="failed" if read else "unknown", error=error, retryable=True, stopped=read)
+            facts.append(CallFinished(call=call.id, attempt=call.attempts, outcome=outcome, interrupted=True))
+    return facts

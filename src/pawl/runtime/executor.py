@@ -1,0 +1,137 @@
+"""The crossing from the kernel to models and tools. Whatever happens out there comes back as an event."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import structlog
+
+from pawl.domain.events import CallFinished, StepFailed, StepObserved, StepThought
+from pawl.domain.models import ModelError, Models, Peek, Prompt
+from pawl.domain.placeholders import adopt, map_texts, texts_in
+from pawl.domain.run import Run
+from pawl.domain.stop import Stop
+from pawl.domain.switches import Footprint
+from pawl.domain.tools import Outcome
+from pawl.domain.values import JsonObject
+from pawl.gateway.masking.masked_fields import content_of, with_content
+from pawl.gateway.masking.scanner import in_scanning_thread
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.runtime.artifacts import vetted
+from pawl.runtime.circuit_breaker import Request
+from pawl.runtime.recorder import Recorder
+from pawl.runtime.tool_calls import Errand, Sending
+from pawl.tools.toolbox import Toolbox
+
+log = structlog.get_logger()
+
+
+class Outside:
+    """A long text is scanned here, off the event loop, so that the commit that masks it stays short."""
+
+    def __init__(self, models: Models, tools: Toolbox, recorder: Recorder, keys: Keys) -> None:
+        self._models = models
+        self._tools = tools
+        self._sending = Sending(tools, recorder, keys)
+        self._scanner = recorder.gateway.scanner
+        self._drafts = recorder.drafts
+        self._breakers = recorder.breakers
+        self._cache_salt = cache(partial(keys.digest, "cache salt"))
+
+    def think(
+        self, step: StepObserved, run: Run, prompt: Prompt, tokens: Mapping[str, str], stop: Stop, *, is_open: bool
+    ) -> Coroutine[Any, Any, StepThought | StepFailed]:
+        """The run is read at once, because the next commit changes it on another thread.
+
+        The prompt and its `tokens` are from `Showing`. With `is_open`, an answer can be read while it is written.
+        """
+        sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
+        drafting = self._drafts.offering(run.id, Footprint.of(run), tokens) if is_open else nullcontext()
+        request = Request.to_model(step.model, run.tenant, run.id, run.model_failed_at if run.model_failures else None)
+
+        async def think() -> StepThought | StepFailed:
+            with drafting as offer:
+                fact = await self._ask(step.step, step.model, sent, stop, offer)
+            if isinstance(fact, StepFailed):
+                return self._counted(request, fact)
+            self._breakers.record_answer(request)
+            content = content_of(fact)
+            if not self._scanner.is_quick(*content.values()):
+                return await in_scanning_thread(lambda: self._scanner.scan_event(_adopted(fact, content, tokens)))
+            return _adopted(fact, content, tokens)
+
+        return think()
+
+    def _counted(self, request: Request, failed: StepFailed) -> StepFailed:
+        """Tell the model's circuit breaker of a failure, and add the cause that it finds."""
+        if failed.failure == "unavailable":
+            cause = self._breakers.record_failure(request, failed.cause, failed.retry_after)
+            return failed.model_copy(update={"cause": cause})
+        if failed.failure != "interrupted":
+            self._breakers.record_answer(request)
+        return failed
+
+    async def _ask(
+        self, step: int, model: str, prompt: Prompt, stop: Stop, offer: Callable[[Peek], None] | None
+    ) -> StepThought | StepFailed:
+        """A stop cancels the request, so it is recorded only once the connection is closed."""
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(None) as cancelling:
+                with stop.calling(lambda: cancelling.reschedule(0)):
+                    turn = await self._models.complete(model, prompt, offer)
+        except TimeoutError:
+            return StepFailed(step=step, failure="interrupted", error="The request was closed.", seconds=_since(began))
+        except ModelError as error:
+            return StepFailed(
+                step=step,
+                failure=error.failure,
+                error=str(error),
+                retry_after=error.retry_after,
+                cause=error.cause,
+                usage=error.usage,
+                seconds=_since(began),
+            )
+        if turn.hint:
+            log.warning("model needs attention", model=model, hint=turn.hint)
+        return StepThought(step=step, turn=turn, seconds=_since(began))
+
+    async def act(self, errand: Errand, stop: Stop, on_late: Callable[[CallFinished], None]) -> CallFinished:
+        intent, began = errand.intent, time.monotonic()
+
+        def finished(outcome: Outcome) -> CallFinished:
+            outcome = vetted(outcome, self._scanner.redact)
+            fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
+            return self._scanner.scan_event(fact, errand.tool.result.mask, errand.tool.name)
+
+        def report_late(outcome: Outcome) -> None:
+            in_scanning_thread(lambda: on_late(finished(outcome)))
+
+        outcome = await self._sending.send(errand, stop, report_late)
+        texts = outcome.result, outcome.metadata, outcome.error
+        if outcome.artifacts or errand.tool.result.mask or not self._scanner.is_quick(*texts):
+            return await in_scanning_thread(lambda: finished(outcome))
+        return CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
+
+    def release(self, run_id: str) -> None:
+        self._tools.release(run_id)
+
+    async def close(self) -> None:
+        await self._tools.close()
+        await self._models.close()
+
+
+def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]) -> StepThought:
+    if all(adopt(text, shown) == text for text in texts_in(content) if "[" in text):
+        return thought
+    return with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
+
+
+def _since(began: float) -> float:
+    """Rounded up, so that a request that was stopped at a run's time limit has reached it."""
+    return math.ceil((time.monotonic() - began) * 1000 + 1) / 1000

@@ -1,0 +1,133 @@
+"""One process at a time advances a workspace's runs, or else the processes of a cluster, which share the lease.
+
+The promises do not rest on this: epochs fence a second driver. But two servers would keep taking each other's
+runs over, and put every effect in flight in doubt.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+import structlog
+from filelock import FileLock, Timeout
+
+from pawl.domain.errors import Conflict
+from pawl.runtime.background_jobs import in_background
+from pawl.storage.database import Database, Postgres, lock_number
+
+log = structlog.get_logger()
+
+_RENEW_SECONDS = 2.0
+
+KEEPALIVES = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
+"""They make PostgreSQL free a lock within half a minute of the holder's machine vanishing."""
+WORKER_LOCKS = 0x70617702
+"""The first half of the lock that a worker holds while it lives. The second is its id."""
+
+_SESSION = f"SET lock_timeout = '1s'; {KEEPALIVES}"
+_HOLDERS = sa.text("""
+    SELECT count(*) FROM pg_locks
+    WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = :lock
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+""")
+_WORKERS = sa.text("SELECT count(*) FROM procrastinate_workers WHERE last_heartbeat > now() - interval '5 seconds'")
+_LOCK_NOT_AVAILABLE = "55P03"
+
+
+class LeaseTaken(Conflict):
+    """Another process is advancing this workspace's runs."""
+
+
+@asynccontextmanager
+async def lease(state: Path, database: Database, purpose: str) -> AsyncIterator[None]:
+    """It is freed when its holder dies, however that happens."""
+    with folder_lease(state, purpose):
+        if not isinstance(database, Postgres):
+            yield
+            return
+        await asyncio.to_thread(require_durability, database)
+        session = _SessionLease(database)
+        try:
+            await asyncio.to_thread(session.renew)
+            async with in_background(session.keep()):
+                yield
+        finally:
+            session.release()
+
+
+def require_durability(database: Postgres) -> None:
+    """Raise `PawlError` if runs must not be advanced on this server, and log what else is amiss with it."""
+    for warning in database.check_durability():
+        log.warning("database needs attention", why=warning)
+
+
+def is_taken(state: Path, database: Database) -> bool:
+    try:
+        with FileLock(state / "lease.lock", timeout=0):
+            pass
+    except Timeout:
+        return True
+    if not isinstance(database, Postgres):
+        return False
+    with database.read() as connection:  # asked before a migration too, when there may be no table of workers
+        return bool(connection.scalar(_HOLDERS, {"lock": lock_number("lease")}))
+
+
+def headcount(database: Postgres) -> tuple[int, int]:
+    """How many processes serve it, and how many of those advance runs."""
+    with database.read() as connection:
+        return connection.scalar(_HOLDERS, {"lock": lock_number("lease")}) or 0, connection.scalar(_WORKERS) or 0
+
+
+@contextmanager
+def folder_lease(state: Path, purpose: str) -> Iterator[None]:
+    lock, note = FileLock(state / "lease.lock", thread_local=False), state / "lease.holder"
+    try:
+        lock.acquire(timeout=0.2)  # long enough to outwait someone who is only looking
+    except Timeout:
+        holder = note.read_text() if note.exists() else "another process"
+        raise LeaseTaken(f"This workspace is already served by {holder}. Use that one, or stop it first.") from None
+    try:
+        note.write_text(f"`{purpose}` (process {os.getpid()})")
+        yield
+    finally:
+        lock.release()
+
+
+class _SessionLease:
+    """Excludes a server that reaches the same PostgreSQL database from another folder or machine."""
+
+    def __init__(self, database: Postgres) -> None:
+        self._database = database
+        self._connection: sa.Connection | None = None
+
+    async def keep(self) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            await asyncio.to_thread(self.renew)
+
+    def renew(self) -> None:
+        """Take the lock, or take it back after the database has restarted. Raises only if another holds it."""
+        try:
+            if self._connection:
+                self._connection.exec_driver_sql("SELECT 1")
+                return
+            self._connection = self._database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            self._connection.exec_driver_sql(_SESSION)
+            self._connection.execute(sa.select(sa.func.pg_advisory_lock(lock_number("lease"))))
+        except sa.exc.SQLAlchemyError as error:
+            self.release()
+            if getattr(getattr(error, "orig", None), "sqlstate", None) == _LOCK_NOT_AVAILABLE:
+                raise LeaseTaken(
+                    f"{self._database.label} is already served from elsewhere. Stop its servers and workers first."
+                ) from None
+
+    def release(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            with suppress(sa.exc.SQLAlchemyError):
+                connection.invalidate()  # back in the pool, it would keep the lock
+                connection.close()

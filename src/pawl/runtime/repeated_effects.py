@@ -1,0 +1,58 @@
+"""Keeps a chat from having an effect twice before its user has been told of the first time.
+
+A message does not wait for the run of an earlier one. Its run is shown that task without an answer, so a weak model
+may take the task up again, and so may a user who is impatient or whose reply broke off.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.placeholders import TOKEN, map_texts, plain_token
+from pawl.domain.run import Call, Run
+from pawl.domain.trees import root_of
+from pawl.domain.values import Json, same_json
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+
+DENIAL = "The run for another message of this chat has this same call, so it is not made twice."
+
+_runs, _turns = tables.runs.c, tables.chats.turns.c
+
+
+def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
+    """Tell whether an overlapping run of the chat has made the same call, or an earlier one is waiting to make it."""
+    connection, root = transaction.connection, root_of(run.id)
+    first_turn = connection.scalar(sa.select(sa.func.min(_turns.id)).where(_turns.run_id == root))
+    if first_turn is None:
+        return False
+    transaction.lock(f"conversation:{run.created.conversation_key}")
+    overlapping = sa.select(_turns.run_id).where(_turns.id > first_turn, _turns.unreported.contains(root))
+    later = connection.scalars(overlapping.where(_turns.run_id > root).distinct()).all()
+    return any(_same_calls(connection, run.created.unfinished, run, call)) or any(
+        other.started for other in _same_calls(connection, later, run, call)
+    )
+
+
+def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, call: Call) -> Iterator[Call]:
+    """Yield the calls like `call`, in these runs and their children, that have taken effect or still can.
+
+    A flow's step without any template is the same for every task, so making it for another task is no repeat.
+    """
+    wanted = _comparable(call.requested)
+    is_constant_step = call.purpose == "flow" and call.requested.keys() <= set(call.literal)
+    for root in run_ids:
+        for run_id in connection.scalars(sa.select(_runs.id).where(tables.within(_runs.id, root))).all():
+            other_run = replay(read_entries(connection, run_id))
+            is_flow_for_another_task = is_constant_step and other_run.created.input != run.created.input
+            for other in other_run.calls.values():
+                counts = other.verdict is None or (other.took_effect and not is_flow_for_another_task)
+                is_live = other.tool == call.tool and counts
+                if is_live and any(same_json(_comparable(each), wanted) for each in (other.proposed, other.requested)):
+                    yield other
+
+
+def _comparable(arguments: Json) -> Json:
+    """Drop the spelling from each placeholder. The runs of a chat agree on the rest of it."""
+    return map_texts(arguments, lambda text: TOKEN.sub(lambda found: plain_token(found[0]), text))

@@ -1,0 +1,54 @@
+"""Giving a user the result of their own earlier read.
+
+The cache only points into the journal. So a copy is as masked as its run, gets the new run's tokens on its way in,
+and is gone once that run, or a value in it, is erased.
+"""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from pawl.audit.journal import read_entries, replay
+from pawl.domain.errors import PawlError
+from pawl.domain.placeholders import lost_fields
+from pawl.domain.tools import Copy, Outcome, ToolContext
+from pawl.domain.values import JsonObject, stamp
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.vault import Vault
+from pawl.gateway.masking.vault_keys import Keys
+from pawl.storage import tables
+from pawl.workspace.tools import Tool
+
+
+class Copies:
+    """Of one read: this tool as it is defined now, these real arguments, and this user with these roles."""
+
+    def __init__(self, gateway: Gateway, keys: Keys, tool: Tool, arguments: JsonObject, context: ToolContext) -> None:
+        self._gateway = gateway
+        self._run_id = context.run_id
+        who = context.tenant, context.user, context.roles
+        definition = tool.model_dump(mode="json"), tool.python and tool.function.source_digest
+        self._id = keys.digest("cache", who, definition, sorted(arguments.items()))
+
+    def find(self, seconds: float, since: datetime | None = None, because: str | None = None) -> Outcome | None:
+        """One that is no older than `seconds`, nor than `since`. It blocks."""
+        oldest = self._gateway.journal.clock() - timedelta(seconds=seconds)
+        recent = tables.cache.c.time > stamp(max(oldest, since or oldest))
+        with suppress(PawlError), self._gateway.journal.database.read() as connection:
+            if row := connection.execute(sa.select(tables.cache).filter_by(id=self._id).where(recent)).first():
+                call = replay(read_entries(connection, row.run_id)).calls.get(row.call)
+                values = Vault(connection, self._gateway.key_file, row.run_id).values
+                is_good = call and call.verdict == "ok" and call.started and not call.remark
+                if call and call.outcome and is_good and not lost_fields([call.result, call.outcome.metadata], values):
+                    copy = Copy(run=row.run_id, call=row.call, time=row.time, because=because)
+                    result, metadata = carry([call.result, call.outcome.metadata], values)
+                    return Outcome(status="ok", result=result, metadata=metadata, copy_of=copy)
+        return None
+
+    def note(self, call_id: str, asked_at: datetime) -> None:
+        """That this call is about to record a result. If this is lost, the source is merely asked again."""
+        row = {"id": self._id, "run_id": self._run_id, "call": call_id, "time": stamp(asked_at)}
+        with suppress(PawlError):
+            self._gateway.journal.database.submit(lambda transaction: transaction.upsert(tables.cache, row))

@@ -1,0 +1,148 @@
+"""Keeping the runs of a tree in step: a stop goes down, and news goes up, in the transaction that causes it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from pawl.domain.errors import PawlError
+from pawl.domain.events import CallFinished, RunEnded
+from pawl.domain.outages import Outage
+from pawl.domain.run import ENDED, Call, Run, Status
+from pawl.domain.tools import Labels, Outcome
+from pawl.domain.trees import parent_of
+from pawl.domain.values import Json
+from pawl.domain.work_events import ChildChanged, ParentPaused, ParentResumed
+from pawl.runtime.artifacts import vetted
+from pawl.runtime.transaction import Ledger
+from pawl.workspace.agents import POST, SEND_MESSAGE
+
+Consequence: TypeAlias = tuple[str, Callable[[Ledger], None]]
+"""A run, and what to do in it."""
+
+PARTLY_FAILED = "partly_failed"
+"""The key in a delegation's metadata that says what failed in a child that answered all the same."""
+
+_EFFECTS_TOLD = 12
+
+
+class Stance(NamedTuple):
+    """All of a run that its parent and its children go by."""
+
+    status: Status
+    approvals: tuple[str, ...]
+    question_call: str | None
+    outage: Outage | None
+    ended: bool
+    halted: bool
+
+    @classmethod
+    def of(cls, run: Run) -> "Stance":
+        """A child has not ended for its parent while an effect may be under way, or the parent could ask again."""
+        status: Status = run.status
+        if status == "queued" or (status == "paused" and run.is_busy):
+            status = "running"
+        if run.ending and run.open_calls:
+            waits = (call.waits_for if call.stage != "in_doubt" else "in_doubt" for call in run.open_calls.values())
+            status = "in_doubt" if "in_doubt" in waits else "running"
+        question_call = None if run.ending else run.question_call
+        outage = run.outage and run.outage.model_copy(update={"error": ""})  # the parent may be of a lower class
+        return cls(status, run.pending_approvals, question_call, outage, bool(run.ending), run.halted)
+
+
+UNRELATED = Stance("running", (), None, None, ended=False, halted=False)
+"""Will do for a run that has neither a parent nor a child yet."""
+
+
+def consequences(ledger: Ledger, before: Stance) -> Iterator[Consequence]:
+    """Of what `ledger` has appended. News goes up first, because what the children do about it may overtake it."""
+    run = ledger.run
+    if not (run.created.parent or run.children):
+        return
+    now = Stance.of(run)
+    if (parent := parent_of(run.id)) and now[:4] != before[:4] and before.status not in ENDED:
+        yield parent, partial(_report, ledger, now)
+    if (now.ended, now.halted) != (before.ended, before.halted) or (now.halted and ledger.spawned):
+        for call in run.calls_at("delegated"):
+            yield call.child or "", partial(_follow, run)
+
+
+def _follow(parent: Run, ledger: Ledger) -> None:
+    child = ledger.run
+    if child.ending:
+        return
+    if ending := parent.ending:
+        why = ending.detail if ending.by else ""  # a failure can quote results, of a class that the child lacks
+        detail = f"The run that delegated to it ended as {ending.status}. {why}".strip()
+        ledger.append(RunEnded(status="killed", reason="killed", detail=detail, by=ending.by, switch=ending.switch))
+    elif parent.halted != child.parent_paused:
+        ledger.append(ParentPaused() if parent.halted else ParentResumed())
+
+
+def _report(below: Ledger, stance: Stance, ledger: Ledger) -> None:
+    child = below.run
+    assert child.created.parent
+    call = ledger.run.calls[child.created.parent.call]
+    if call.stage != "delegated":
+        return
+    news = ChildChanged(
+        call=call.id,
+        status=stance.status,
+        approvals=stance.approvals,
+        question_call=stance.question_call,
+        outage=stance.outage,
+    )
+    if child.asking and stance.question_call not in (None, call.news and call.news.question_call):
+        ledger.classify(child.classification, call.id)
+        try:
+            ledger.append(news.model_copy(update={"question": below.carry(child.asking.question)}))
+        except PawlError:  # killing one child brings up another's question, and a stop must not need the vault
+            ledger.append(news.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
+    else:
+        ledger.append(news)
+    if stance.status in ENDED:
+        finished = CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds)
+        ledger.append(finished, only_names=stance.status == "killed")
+
+
+def _outcome(below: Ledger) -> Outcome:
+    child, ending = below.run, below.run.ending
+    assert ending
+    labelled = Outcome(status="failed", labels=Labels(tainted=child.tainted, classification=child.classification))
+    if ending.status == "killed":
+        return labelled.model_copy(update={"error": f"'{child.created.agent}' was stopped.{_effects(child)}"})
+    if ending.status == "failed":
+        error = f"'{child.created.agent}' failed ({ending.reason}): {ending.detail}{_effects(child)}"
+        return labelled.model_copy(update={"error": below.carry(error)})
+    files = (below.with_content(each) for each in child.artifacts.values() if each.kinds or not each.unmasked)
+    answered = {"status": "ok", "result": below.carry(_answer(child)), "artifacts": tuple(filter(None, files))}
+    if ending.detail:  # some of its work failed, and its answer alone may not say so
+        answered["metadata"] = {PARTLY_FAILED: below.carry(ending.detail)}
+    return vetted(labelled.model_copy(update=answered), str)
+
+
+def _answer(child: Run) -> Json:
+    assert child.ending
+    if not (child.created.parent and child.created.parent.peer):
+        return child.ending.output
+    done = [call for call in child.calls.values() if call.verdict == "ok" and not call.started]
+    return {
+        "answer": child.ending.output,
+        "posts": [call.requested for call in done if call.tool == POST],
+        "messages": [call.requested for call in done if call.tool == SEND_MESSAGE],
+        "effects": [[call.tool, call.requested] for call in _acts(child)],
+    }
+
+
+def _effects(child: Run) -> str:
+    called = ", ".join(call.tool for call in _acts(child))
+    return called and f" Before that it had called: {called}."
+
+
+def _acts(child: Run) -> list[Call]:
+    """So that they are not asked for again."""
+    done = [
+        call
+        for call in child.calls.values()
+        if call.child or (call.sent_effect and call.verdict in ("ok", "failed_checks"))
+    ]
+    return done[-_EFFECTS_TOLD:]

@@ -1,0 +1,108 @@
+"""Advancing runs: as the workspace's server, or standing in for one from the CLI."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
+
+from pawl.domain.errors import PawlError
+from pawl.features.audit.retention import retain_continuously
+from pawl.features.audit.sealing import seal_continuously
+from pawl.features.memory.maintenance import expire_continuously
+from pawl.features.notifications.service import deliver_continuously
+from pawl.features.policy.enforcement import enforcing
+from pawl.features.tools.mcp_discovery import surveying
+from pawl.runtime.background_jobs import Chores, in_background
+from pawl.runtime.driver_pool import Drivers
+from pawl.runtime.lease import LeaseTaken, headcount, is_taken, lease
+from pawl.runtime.shared_keys import share_keys
+from pawl.runtime.system import System
+from pawl.storage.database import Postgres
+from pawl.storage.schema import rewrite_revision
+
+if TYPE_CHECKING:
+    from pawl.runtime.cluster.presence import Presence
+
+_STAND_IN_GRACE = 10.0
+
+
+@asynccontextmanager
+async def serving(system: System, more_chores: Chores = nullcontext) -> AsyncIterator[Drivers]:
+    """As the one server on SQLite, and on PostgreSQL as one of any number of workers."""
+
+    @asynccontextmanager
+    async def chores() -> AsyncIterator[None]:
+        ours = seal_continuously(system), deliver_continuously(system), retain_continuously(system)
+        async with in_background(*ours), more_chores():
+            yield
+
+    async with (
+        attending(system) as presence,
+        in_background(expire_continuously(system)),  # each has its own index to tidy
+        surveying(system) as mcp,
+        system.dispatching(mcp=mcp, presence=presence, chores=chores) as drivers,
+    ):
+        yield drivers
+
+
+@asynccontextmanager
+async def attending(system: System) -> AsyncIterator["Presence | None"]:
+    """All that a server does which advances no runs: it holds or shares the lease, and keeps its workspace current."""
+    if not isinstance(system.database, Postgres):
+        async with lease(system.state, system.database, "pawl serve"), enforcing(system):
+            yield None
+        return
+    from pawl.runtime.cluster.presence import present
+    from pawl.runtime.cluster.relay import Relay
+
+    async with present(system.database) as presence:
+        share_keys(system)
+        relay = Relay(presence, system.recorder, system.settings.chat.lead_in_chars)
+        async with enforcing(system), in_background(relay.serve()):
+            yield presence
+
+
+def require_cluster(system: System, command: str) -> None:
+    if not isinstance(system.database, Postgres):
+        raise PawlError(f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.")
+
+
+class StandIn(AsyncExitStack):
+    """Advances runs in this process while no other does: one run, or with `only` unset, all of them."""
+
+    def __init__(self, system: System, only: str | None = None) -> None:
+        super().__init__()
+        self._system = system
+        self._only = only
+
+    async def take_over(self) -> None:
+        system = self._system
+        if not is_served(system):
+            with suppress(LeaseTaken):
+                await self.enter_async_context(lease(system.state, system.database, "pawl run"))
+                share_keys(system)
+                await self.enter_async_context(enforcing(system))
+                await self.enter_async_context(in_background(seal_continuously(system)))
+                await self.enter_async_context(system.dispatching(self._only, _STAND_IN_GRACE))
+
+    async def step_down(self) -> None:
+        """So that waiting for a person keeps no other run, and no server, from starting."""
+        await self.aclose()
+
+
+def is_served(system: System) -> bool:
+    return is_taken(system.state, system.database)
+
+
+def describe_servers(system: System) -> tuple[bool, str]:
+    """Not in order if there are servers, and no worker."""
+    if not is_served(system):
+        return True, "None is running."
+    processes, workers = headcount(system.database) if isinstance(system.database, Postgres) else (1, 1)
+    if not workers:
+        return False, "No worker is up, so no run advances and nothing is sealed. Start `pawl worker`."
+    return True, "One is running." if processes == 1 else f"{processes} are running, {workers} of them with a worker."
+
+
+def check_ready(system: System) -> None:
+    """Raises `Unavailable` unless the database takes a write."""
+    system.database.write(rewrite_revision)

@@ -1,0 +1,292 @@
+"""Storing the sums and counts that rules limit. An amount is reserved in the transaction that admits its call.
+
+A running total has one meter for each party, such as a payee, and one that counts for every party. That last meter
+holds what cannot be assigned: calls whose amounts are unknown, and the figures that operators enter for them.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.domain.run import Run
+from pawl.domain.trees import root_of
+from pawl.domain.values import new_id, stamp, to_json
+from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.policies.facts import PARTS, UNKNOWN_TOTAL, Charge, from_parts
+from pawl.policies.measures import measure_of
+from pawl.storage.database import Transaction
+from pawl.storage.prepared import Prepared
+from pawl.storage.tables.totals import entries, running
+from pawl.workspace.rules import Rule, Total
+
+Kind: TypeAlias = Literal["call", "unknown", "settled", "entered"]
+"""An `unknown` entry closes its total. It becomes `settled` once an operator has `entered` a figure for it."""
+
+RESTORE = "restore"
+"""Begins the `call` of an entry that stands for the calls which a restore lost."""
+
+_PRUNING_LAG = timedelta(minutes=5)
+"""Entries outlast their window by this long, so that processes whose clocks differ a little agree."""
+_BILLION = 10**9
+_ROWS_AT_ONCE = 1000
+
+_entries, _running = entries.c, running.c
+_RUNNING_TOTAL = Prepared(
+    sa.select(_running.id, _running.seconds).filter_by(measure=sa.bindparam("measure"), key_check=sa.bindparam("key"))
+)
+_SUMS = sa.select(  # the units are summed in two halves, because a sum of 64-bit integers can overflow
+    sa.func.sum(_entries.units // _BILLION),
+    sa.func.sum(_entries.units % _BILLION),
+    sa.func.sum(_entries.fraction),
+    sa.func.count().filter(_entries.kind == "unknown"),
+).where(_entries.meter.in_([sa.bindparam("party"), sa.bindparam("everyone")]), _entries.time > sa.bindparam("start"))
+_SPENT = Prepared(_SUMS)
+_SPENT_BY_CALL = Prepared(_SUMS.where(_entries.run_id == sa.bindparam("run"), _entries.call == sa.bindparam("own")))
+_PRUNE = Prepared(
+    sa.delete(entries).where(_entries.total == sa.bindparam("id"), _entries.time <= sa.bindparam("start"))
+)
+
+
+class Entry(NamedTuple):
+    """One amount in a running total."""
+
+    run_id: str
+    call: str
+    meter: str
+    tenant: str
+    time: str
+    kind: Kind
+    total: str | None
+    parts: int = 0
+    masked: bool = False
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.run_id, self.call, self.meter
+
+    @property
+    def is_restore(self) -> bool:
+        return self.call.startswith(RESTORE)
+
+
+@dataclass(frozen=True)
+class RunningTotal:
+    """A sum that is kept for every rule with the same measure."""
+
+    id: str
+    rule: Rule
+    seconds: float | None
+    """How far back its entries are complete. None for a total per run that has no window."""
+    zone: str | None = None
+    former_names: Mapping[str, list[str]] = field(default_factory=dict)
+    """Tools and agents that an earlier form of the rule covered, and that have since been renamed or removed."""
+    is_counted: bool = False
+    """False after an upgrade, a restore or a late outcome, until its entries have been checked against the journal."""
+
+    @classmethod
+    def new(cls, rule: Rule, zone: str) -> Self:
+        assert rule.total
+        reads_clock = any("now" in expression.variables for expression in rule.expressions)
+        return cls(to_json([new_id("total")]), rule, rule.total.within, zone if reads_clock else None)
+
+    @property
+    def total(self) -> Total:
+        assert self.rule.total
+        return self.rule.total
+
+    @cached_property
+    def rule_for_past_calls(self) -> Rule:
+        """The rule, with its filters widened by the former names."""
+        filters = {key: getattr(self.rule, key) for key in self.former_names}
+        return self.rule.model_copy(update={k: (*v, *self.former_names[k]) for k, v in filters.items() if v})
+
+
+def party_meter(keys: Keys, tenant: str, total_id: str, parties: Iterable[str]) -> str:
+    """Name the meter of one party. It is keyed, because it is made from real values such as a payee's account."""
+    return keys.digest("total", tenant, *json.loads(total_id), *parties)
+
+
+def shared_meter(keys: Keys, tenant: str, total_id: str, top_run: str | None) -> str:
+    """Name the meter that counts for every party. A total per run has one for each run."""
+    return keys.digest("shared total", tenant, total_id, top_run)
+
+
+def window_start(now: datetime, seconds: float | None) -> str:
+    return stamp(now - timedelta(seconds=seconds)) if seconds else ""
+
+
+def lock_totals(transaction: Transaction, tenant: str) -> None:
+    transaction.lock(f"totals:{tenant}")
+
+
+class Totals:
+    """The totals as one run sees them, inside one transaction."""
+
+    def __init__(self, transaction: Transaction, key_file: KeyFile, run: Run, now: datetime) -> None:
+        self._transaction, self._connection = transaction, transaction.connection
+        self._key_file = key_file
+        self._run = run
+        self._now = now
+
+    def spent(self, call_id: str, charge: Charge) -> Decimal:
+        """Add up every call but this one. No other run of the tenant reserves anything until this transaction ends."""
+        run = self._run
+        lock_totals(self._transaction, run.tenant)
+        if (found := self._running_total(charge)) is None:
+            return UNKNOWN_TOTAL
+        terms = {
+            "party": party_meter(self._keys, run.tenant, found[0], charge.parties),
+            "everyone": self._shared_meter(found[0], charge),
+            "start": window_start(self._now, charge.within),
+        }
+        [sums] = _SPENT.rows(self._connection, terms)
+        own: Sequence[int | None] = (0, 0, 0, 0)
+        if run.calls[call_id].started:
+            [own] = _SPENT_BY_CALL.rows(self._connection, terms | {"run": run.id, "own": call_id})
+        billions, units, fraction, unknown = (int(a or 0) - int(b or 0) for a, b in zip(sums, own, strict=True))
+        return UNKNOWN_TOTAL if unknown else from_parts((billions * _BILLION + units) * PARTS + fraction)
+
+    def reserve(self, call_id: str, charges: Iterable[Charge], masked_rules: Collection[str] = ()) -> None:
+        """Add a call that is about to start to its totals."""
+        run, time = self._run, stamp(self._now)
+        for charge in charges:
+            if (found := self._running_total(charge)) is None:
+                continue  # it will be counted from the journal
+            total_id, seconds = found
+            if seconds:
+                _PRUNE.run(
+                    self._connection, [{"id": total_id, "start": window_start(self._now - _PRUNING_LAG, seconds)}]
+                )
+            if charge.amount == UNKNOWN_TOTAL:
+                meter = self._shared_meter(total_id, charge)
+                entry = Entry(run.id, call_id, meter, run.tenant, time, "unknown", total_id)
+            else:
+                meter = party_meter(self._keys, run.tenant, total_id, charge.parties)
+                is_masked = charge.rule in masked_rules
+                entry = Entry(run.id, call_id, meter, run.tenant, time, "call", total_id, charge.parts, is_masked)
+            write_entries(self._transaction, [entry])
+
+    def release(self, call_id: str) -> None:
+        """Take a call out of every total, because it had no effect or is about to be reserved again."""
+        its_own = (_entries.run_id == self._run.id) & (_entries.call == call_id)
+        if self._connection.scalar(sa.select(_entries.meter).where(its_own).limit(1)):
+            lock_totals(self._transaction, self._run.tenant)
+            self._connection.execute(sa.delete(entries).where(its_own))
+
+    @cached_property
+    def _keys(self) -> Keys:
+        return self._key_file.load(self._connection)
+
+    def _shared_meter(self, total_id: str, charge: Charge) -> str:
+        return shared_meter(self._keys, self._run.tenant, total_id, root_of(self._run.id) if charge.per_run else None)
+
+    def _running_total(self, charge: Charge) -> tuple[str, float | None] | None:
+        """Find the id and the window of the total that answers for a charge, if one has been counted."""
+        terms = {"measure": charge.measure, "key": _key_check(self._keys)}
+        for total_id, seconds in _RUNNING_TOTAL.rows(self._connection, terms):
+            if covers(seconds, charge.within):
+                return total_id, seconds
+        return None
+
+
+def covers(seconds: float | None, wanted: float | None) -> bool:
+    """Say whether one window is at least as long as another. None is endless."""
+    return seconds is None or (wanted is not None and wanted <= seconds)
+
+
+def read_running_totals(connection: sa.Connection, keys: Keys) -> list[RunningTotal]:
+    """Read those that can still be used. One is of no use if its key is lost or its rule no longer loads."""
+    found = []
+    for row in connection.execute(sa.select(running).order_by(_running.id)):
+        try:
+            rule = Rule.model_validate_json(row.rule)
+            total = RunningTotal(row.id, rule, row.seconds, row.zone, json.loads(row.former_names))
+        except ValueError:
+            continue
+        if rule.total and row.key_check in (None, _key_check(keys)):
+            found.append(replace(total, is_counted=row.measure == measure_of(rule)))
+    return found
+
+
+def has_running_totals(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(_running.id).limit(1)) is not None
+
+
+def replace_running_totals(transaction: Transaction, keys: Keys, totals: Collection[RunningTotal]) -> None:
+    """Keep exactly these, as counted. The entries of all others are deleted."""
+    connection = transaction.connection
+    dropped = connection.scalars(sa.select(_running.id).where(_running.id.not_in([each.id for each in totals]))).all()
+    connection.execute(sa.delete(entries).where(_entries.total.in_(dropped)))
+    connection.execute(sa.delete(running))
+    for total in totals:
+        row = {
+            "id": total.id,
+            "measure": measure_of(total.rule),
+            "key_check": _key_check(keys),
+            "zone": total.zone,
+            "rule": total.rule.model_dump_json(exclude_none=True),
+            "former_names": to_json(total.former_names),
+            "seconds": total.seconds,
+        }
+        connection.execute(sa.insert(running), row)
+
+
+def require_recount(transaction: Transaction) -> None:
+    """Close every total until it has been checked against the journal again."""
+    transaction.connection.execute(sa.update(running).values(measure=None))
+
+
+def is_recount_required(connection: sa.Connection) -> bool:
+    return connection.scalar(sa.select(_running.id).filter_by(measure=None).limit(1)) is not None
+
+
+def count_open_totals(connection: sa.Connection, keys: Keys, measures: Collection[str]) -> int:
+    """Count the stored totals that the gate would use for these measures."""
+    usable = sa.select(sa.func.count()).where(_running.measure.in_(measures), _running.key_check == _key_check(keys))
+    return connection.scalar(usable) or 0
+
+
+def has_negative_entry(connection: sa.Connection) -> bool:
+    """Look in every total and tenant, because the gate adds up entries by their meter alone."""
+    negative = sa.select(_entries.meter).where((_entries.units < 0) | (_entries.fraction < 0))
+    return connection.scalar(negative.limit(1)) is not None
+
+
+def read_entries_of(connection: sa.Connection, tenant: str, total_id: str, start: str) -> list[Entry]:
+    """Read a tenant's entries in one total, after `start`."""
+    own = sa.select(entries).where(_entries.total == total_id, _entries.time > start, _entries.tenant == tenant)
+    return [_entry(row) for row in connection.execute(own)]
+
+
+def read_unassigned_entries(connection: sa.Connection, tenant: str, start: str) -> list[Entry]:
+    """Read the entries that do not name their total. They count wherever their meter is in use."""
+    query = sa.select(entries).where(_entries.total.is_(None), _entries.time > start, _entries.tenant == tenant)
+    return [_entry(row) for row in connection.execute(query)]
+
+
+def write_entries(transaction: Transaction, written: Iterable[Entry]) -> None:
+    """Insert entries, each in place of any with the same key."""
+    rows = [_row(entry) for entry in written]
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        transaction.upsert(entries, *rows[first : first + _ROWS_AT_ONCE])
+
+
+def _key_check(keys: Keys) -> str:
+    return keys.digest("totals")[:16]
+
+
+def _row(entry: Entry) -> dict[str, object]:
+    row = entry._asdict()
+    units, fraction = divmod(row.pop("parts"), PARTS)
+    return row | {"units": units, "fraction": fraction, "masked": int(entry.masked)}
+
+
+def _entry(row: sa.Row[*tuple[object, ...]]) -> Entry:
+    place = row.run_id, row.call, row.meter, row.tenant, row.time
+    return Entry(*place, row.kind, row.total, row.units * PARTS + row.fraction, bool(row.masked))

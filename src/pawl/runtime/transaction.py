@@ -1,0 +1,226 @@
+"""One run inside one transaction: the only way in which anything enters its stream."""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import sqlalchemy as sa
+from pydantic_core import PydanticSerializationError
+
+from pawl.audit.journal import RunLog
+from pawl.domain.classification import Classification, exceeds
+from pawl.domain.errors import PawlError
+from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepFailed, StepThought, ValuesErased
+from pawl.domain.expressions import ExpressionError
+from pawl.domain.placeholders import Values, of_kinds, restore, tokens_in, unrestricted_values, with_values
+from pawl.domain.run import Call
+from pawl.domain.switches import Switch
+from pawl.domain.tools import Artifact
+from pawl.domain.trees import root_of
+from pawl.domain.users import KERNEL, User
+from pawl.domain.values import Json, JsonObject, digest, same_json, storable
+from pawl.gateway.identity.access import Access
+from pawl.gateway.identity.authentication import roles_held, roles_lent
+from pawl.gateway.masking.masked_fields import ALREADY_MASKED, content_of, with_redacted_reason
+from pawl.gateway.masking.masker import Masker
+from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.scanner import Scanner
+from pawl.gateway.masking.vault import Vault
+from pawl.gateway.masking.vault_keys import KeyFile
+from pawl.gateway.quotas import Quotas
+from pawl.runtime import artifacts
+from pawl.runtime.loaded_versions import Version, version_in_force
+from pawl.runtime.totals import Totals, require_recount
+from pawl.storage import tables
+from pawl.storage.database import Transaction
+from pawl.storage.prepared import Prepared
+from pawl.workspace.tools import Tool
+
+_SWITCH_COLUMNS = tables.switches.c.keys()
+_ACTIVE_SWITCHES = Prepared(sa.select(tables.switches).where(tables.switches.c.lifted_at.is_(None)))
+
+
+def active_switches(connection: sa.Connection) -> list[Switch]:
+    return [Switch(**dict(zip(_SWITCH_COLUMNS, row, strict=True))) for row in _ACTIVE_SWITCHES.rows(connection, {})]
+
+
+@dataclass(frozen=True)
+class Guards:
+    """What every ledger of a workspace shares."""
+
+    access: Access
+    quotas: Quotas
+    scanner: Scanner
+    key_file: KeyFile
+
+
+class Ledger:
+    """What is read here cannot change before what is appended here is committed."""
+
+    def __init__(self, transaction: Transaction, log: RunLog, guards: Guards, masker: Masker | None = None) -> None:
+        """`masker` spares reading the vault again, and is only good while nobody else has written to the run."""
+        self.transaction = transaction
+        self.log = log
+        self.run, self.now = log.run, log.now
+        self.appended: list[Event] = []
+        self.admitted: dict[str, Tool] = {}
+        """By call: the definition under which each intent among those was judged."""
+        self.spawned: list[tuple[str, RunCreated]] = []
+        """Children, which are created once this run has been saved."""
+        self.access = guards.access
+        self.masker = masker
+        self._guards = guards
+
+    @property
+    def epoch(self) -> int:
+        return self.log.epoch
+
+    def claim(self) -> None:
+        """Take the run over. Whoever drove it before can admit nothing more."""
+        self.log.epoch += 1
+
+    def append(self, event: Event, actor: str = KERNEL, *, only_names: bool = False) -> None:
+        """Masked. Raises `InvalidRequest` if a person gives a kind of value that the agent blocks.
+
+        With `only_names` its text holds nothing but the workspace's own. So a stop can do without the vault.
+        """
+        outcome = event.outcome if type(event) is CallFinished else None
+        if outcome and outcome.labels:
+            self.classify(outcome.labels.classification, event.__dict__["call"])
+        if type(event) not in ALREADY_MASKED:
+            is_typed = actor != KERNEL and type(event) is not ValuesErased
+            event = with_redacted_reason(event, self._redact_typed if is_typed else self._guards.scanner.redact)
+            if content_of(event) and not only_names:
+                event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
+        if outcome and outcome.artifacts and isinstance(event, CallFinished):
+            keys = self._guards.key_file.load(self.transaction.connection)
+            outcome = artifacts.vetted(event.outcome, partial(self._masker().redact, self.transaction))
+            if (call := self.run.calls[event.call]).unrestricted and not call.child:
+                outcome = artifacts.showing(outcome, call.unrestricted)
+            event = event.model_copy(update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, outcome)})
+        started = [call for call in self.run.open_calls.values() if call.started]
+        try:
+            self.log.append(event, actor)
+        except PydanticSerializationError:  # broken Unicode must not cost the record of what happened
+            event = event.model_validate(storable(event.model_dump()))
+            self.log.append(event, actor)
+        self.appended.append(event)
+        if type(event) is StepThought:
+            self._guards.quotas.charge(self.transaction, self.run, event.turn.input_tokens + event.turn.output_tokens)
+        elif type(event) is StepFailed:
+            self._guards.quotas.charge(self.transaction, self.run, sum(event.usage))
+        for call in started:
+            if not call.counts_towards_totals:
+                self.totals.release(call.id)
+        if type(event) is CallFinished and _was_wrongly_released(self.run.calls[event.call]):
+            require_recount(self.transaction)
+
+    def classify(self, classification: Classification, call_id: str, actor: str = KERNEL) -> None:
+        """Before the run sees data of this class."""
+        if exceeds(classification, self.run.classification):
+            self.append(RunClassified(classification=classification, call=call_id), actor)
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self.transaction, self._guards.key_file, self.run, self.now)
+
+    @property
+    def values(self) -> Values:
+        return self._masker().values
+
+    def real(self, masked: Json) -> Json:
+        """For policy and checks. What they make of it goes through `mask` before it is recorded."""
+        return restore(masked, self.values if tokens_in(masked) else {})
+
+    def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
+        """Apply a function to masked data as if its unrestricted values were in the clear. The result is masked."""
+        if not (tokens := of_kinds(tokens_in(masked), kinds)):
+            return function(masked)
+        values = unrestricted_values({token: self.values[token] for token in tokens & self.values.keys()}, kinds)
+        real = function(with_values(masked, values))
+        with suppress(ExpressionError):
+            if same_json(with_values(passed_on := function(masked), values), real):
+                return passed_on
+        return self._masker().mask_computed(self.transaction, real)
+
+    def carry(self, masked: Json) -> Json:
+        """For another run."""
+        return carry(masked, self.values if tokens_in(masked) else {})
+
+    def with_content(self, artifact: Artifact) -> Artifact | None:
+        connection = self.transaction.connection
+        content = artifacts.content_of(connection, self._guards.key_file.load(connection), self.run.id, artifact)
+        return None if content is None else artifact.model_copy(update={"content": content})
+
+    def tokens_in_tree(self) -> dict[str, int]:
+        """By run, from the top one down."""
+        runs = tables.runs.c
+        query = sa.select(runs.id, runs.tokens).where(tables.within(runs.id, root_of(self.run.id)))
+        used = dict(self.transaction.connection.execute(query).all()) | {self.run.id: self.run.tokens}
+        return used | {child: 0 for child, _ in self.spawned}
+
+    def mask(self, text: str) -> str:
+        masked: str = text and self._masker().mask(self.transaction, text)
+        return masked
+
+    def mask_arguments(self, arguments: JsonObject, *, by_person: bool = False) -> JsonObject:
+        """Those that no person typed were computed from real values."""
+        masker = self._masker()
+        scanned = self._guards.scanner.scan_arguments(arguments if by_person else masker.recognise(arguments))
+        masked: JsonObject = masker.mask(self.transaction, scanned, by_person=by_person)
+        return masked
+
+    def over_budget(self) -> str | None:
+        """Why the run may not ask its model again, if a token budget forbids it."""
+        return self._guards.quotas.exhausted(self.transaction, self.run)
+
+    @cached_property
+    def switches(self) -> list[Switch]:
+        return active_switches(self.transaction.connection)
+
+    def is_in_force(self, version: Version) -> bool:
+        """False once another version of the agents, tools and policy has been recorded, or accepted."""
+        return version_in_force(self.transaction.connection) in (None, version)
+
+    def still_held(self, actor: str, user_id: str, roles: Iterable[str]) -> tuple[str, ...]:
+        """Those of `roles` that the user has not lost since."""
+        held = roles_held(self.transaction.connection, self.access, self.run.tenant, actor, user_id, self.now)
+        return tuple(role for role in roles if role in held)
+
+    def requester(self) -> User:
+        """Who started the run, less the roles that they have lost since."""
+        user = self.run.user
+        if user.via:
+            lent = roles_lent(self.transaction.connection, self.access, user, self.now)
+            return user.model_copy(update={"roles": tuple(role for role in user.roles if role in lent)})
+        held = self.still_held(user.actor, user.id, user.roles)
+        return user if held == user.roles else user.model_copy(update={"roles": held})
+
+    def definition(self, version: str) -> str:
+        """The kept body of an agent, a tool, a policy or a list of offers."""
+        query = sa.select(tables.definitions.c.body).where(tables.definitions.c.version == version)
+        body: str | None = self.transaction.connection.scalar(query)
+        if body is None or digest(body) != version:
+            raise PawlError(f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.")
+        return body
+
+    def _redact_typed(self, reason: str) -> str:
+        """Redact what the detector finds and, if the vault opens without a wait, the values that the run has met."""
+        reason = self._guards.scanner.redact(reason)
+        with suppress(PawlError):
+            if self._guards.key_file.is_at_hand:
+                return self._masker().redact(self.transaction, reason)
+        return reason
+
+    def _masker(self) -> Masker:
+        if self.masker is None:
+            vault = Vault(self.transaction.connection, self._guards.key_file, self.run.id)
+            self.masker = Masker(self._guards.scanner, vault, self.run.created)
+        return self.masker
+
+
+def _was_wrongly_released(call: Call) -> bool:
+    """Say whether a call took effect after all, although its amounts had been taken out of the totals."""
+    was_released = call.started is not None and call.started.reserved and call.verdict not in ("ok", "failed_checks")
+    return call.succeeded_late and was_released

@@ -1,0 +1,1 @@
+"""Tools with `http`: one request to a service."""

@@ -1,0 +1,160 @@
+"""HTTP tools: one request, with a read's redirects, and an exact account of how far it got.
+
+Requests go straight to a transport. A client would add what must not happen here: unchecked redirects, proxies from
+the environment, cookies carried from one caller to the next, and the URL in a log.
+"""
+
+import asyncio
+import contextlib
+from functools import partial
+
+import httpx2
+
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.values import JsonObject
+from pawl.net.addresses import Refused, origin
+from pawl.net.oauth import NoToken
+from pawl.net.tls import TlsFault
+from pawl.net.transport import lasting_failure
+from pawl.tools.attempt import Backend, failed, unanswered
+from pawl.tools.connections import Connections, Proof
+from pawl.tools.excerpts import excerpt
+from pawl.tools.http.request import MAX_REDIRECTS, build_request, redirected, secrets_of
+from pawl.tools.http.response import accepted, accepted_without_body, rejected, size_limit
+from pawl.tools.jwt_claims import of_call
+from pawl.workspace.kinds.http import Http
+from pawl.workspace.tools import Tool
+
+
+class HttpBackend(Backend):
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "HttpAttempt":
+        assert tool.http
+        request = build_request(tool, tool.http, arguments, context.idempotency_key)
+        if context.traceparent:
+            request.headers.setdefault("traceparent", context.traceparent)
+        return HttpAttempt(tool, tool.http, request, context, self._connections)
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+
+class HttpAttempt:
+    def __init__(
+        self, tool: Tool, http: Http, request: httpx2.Request, context: ToolContext, connections: Connections
+    ) -> None:
+        self._tool = tool
+        self._http = http
+        self._request = request
+        self._claims = partial(of_call, tool.name, context)
+        self._connections = connections
+        self._proof = Proof()
+        self._awaits_token = False
+        self._sent = False
+        self._interrupted = False
+        self._response: httpx2.Response | None = None
+
+    def start(self) -> asyncio.Future[Outcome]:
+        self._task = asyncio.create_task(self._exchange())
+        return self._task
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self._task.cancel()
+
+    def cut_short(self, why: str) -> Outcome:
+        if self._response is not None and self._tool.effect != "read":
+            return self._without_body(self._response, "it did not arrive in time")
+        if not self._sent:
+            cause = ": the authorization server had not answered" * self._awaits_token
+            return failed(f"{why} The request had not been sent{cause}.", retryable=True)
+        return unanswered(self._tool, why)
+
+    async def _trace(self, event: str, _: object) -> None:
+        if event.endswith(".send_request_headers.started"):
+            if self._interrupted:  # even if the cancellation was lost on the way, "not sent" must stay true
+                raise asyncio.CancelledError
+            self._sent = True
+
+    async def _exchange(self) -> Outcome:
+        try:
+            self._response = response = await self._follow(self._request)
+        except Refused as error:
+            opening = "The service's redirect was not followed." if self._sent else "The request was not sent."
+            return failed(f"{opening} {excerpt(str(error), self._http.credentials)}")
+        except (NoToken, TlsFault) as error:
+            cause = excerpt(str(error), self._http.credentials)
+            return failed(f"The request was not sent. {cause}", retryable=error.may_pass)
+        except httpx2.InvalidURL:
+            return failed("One of the tool's hosts is malformed. Correct http.url or http.hosts.")
+        except Exception as error:
+            return self._broke(error)
+        outcome = await self._outcome(response)
+        is_stale = self._proof.may_recover_from(response.status_code) and self._tool.repeatable
+        return outcome.model_copy(update={"retryable": True}) if is_stale else outcome
+
+    async def _outcome(self, response: httpx2.Response) -> Outcome:
+        try:
+            body = await _read(response)
+        except httpx2.DecodingError:
+            return self._without_body(response, "its compression is corrupt")
+        except Exception:
+            return self._without_body(response, "the connection was lost while it arrived", retryable=True)
+        if body is None:
+            return self._without_body(response, f"it is larger than {size_limit(response) // 2**20} MiB")
+        if response.is_success:
+            return accepted(self._tool, self._http, response, body)
+        return rejected(self._tool, self._http, response, body)
+
+    async def _follow(self, request: httpx2.Request) -> httpx2.Response:
+        """An effect is sent once, wherever the answer points, so only a read can be refused after sending."""
+        is_read, has_left = self._tool.effect == "read", False
+        for _ in range(MAX_REDIRECTS + 1):
+            has_left |= origin(request.url) != origin(self._request.url)  # tokens and the certificate stay behind
+            transport = self._connections.transport(self._http, reusing=is_read, anonymous=has_left)
+            self._proof = Proof() if has_left else await self._prove(request)
+            request.extensions["trace"] = self._trace
+            response = await transport.handle_async_request(request)
+            if not is_read or not response.has_redirect_location:
+                return response
+            await response.aclose()
+            request = redirected(self._http, request, response)
+        raise Refused(f"There were more than {MAX_REDIRECTS} in a row. Set http.url to the final address.")
+
+    async def _prove(self, request: httpx2.Request) -> Proof:
+        self._awaits_token = self._http.oauth2 is not None
+        proof = await self._connections.prove(self._http, request, self._claims)
+        self._awaits_token = False
+        if tokens := self._connections.shown_to(self._http):
+            self._http = self._http.holding(tokens)
+            self._tool = self._tool.model_copy(update={"http": self._http})
+        return proof
+
+    def _without_body(self, response: httpx2.Response, reason: str, *, retryable: bool = False) -> Outcome:
+        """The status alone says whether an effect happened."""
+        if response.is_success:
+            return accepted_without_body(self._tool, self._http, response, reason, retryable=retryable)
+        return rejected(self._tool, self._http, response, b"")
+
+    def _broke(self, error: Exception) -> Outcome:
+        detail = excerpt(str(error), secrets_of(self._http)) or type(error).__name__
+        if cause := lasting_failure(error, sent=self._sent):
+            return failed(f"The request did not reach the service. {cause}")
+        if self._sent:
+            if self._http.cert_file:
+                detail = f"{detail.rstrip('.')}. It may distrust Pawl's certificate, which `pawl doctor` would show."
+            return unanswered(self._tool, f"The connection was lost before the service answered: {detail}")
+        return failed(f"The service could not be reached: {detail}", retryable=True)
+
+
+async def _read(response: httpx2.Response) -> bytes | None:
+    """None once it passes the limit. The decoder yields bounded pieces, so a compression bomb stops here too."""
+    body, limit = bytearray(), size_limit(response)
+    async with contextlib.aclosing(response), contextlib.aclosing(response.aiter_bytes()) as pieces:
+        async for piece in pieces:
+            body += piece
+            if len(body) > limit:
+                return None
+    return bytes(body)

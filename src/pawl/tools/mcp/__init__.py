@@ -1,0 +1,1 @@
+"""Tools with `mcp`: the tools of an MCP server."""

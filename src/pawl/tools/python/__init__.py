@@ -1,0 +1,1 @@
+"""Tools with `python`: a function in the workspace."""

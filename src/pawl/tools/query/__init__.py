@@ -1,0 +1,1 @@
+"""Tools with `query`: a read-only SQL statement that the model writes."""

@@ -1,0 +1,194 @@
+"""From the model's text to a statement that can read only what is listed. No I/O, but sqlglot is slow to import.
+
+Each table is replaced by a selection of its listed columns, and each WITH name by one of our own, so a name that is
+taken for the wrong one of the two finds nothing. The rest runs as it was written: sqlglot's own rendering would
+change what some functions mean.
+"""
+
+import logging
+import re
+from collections.abc import Container, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from sqlglot import Dialect, Parser, Token, exp
+from sqlglot.errors import ParseError, TokenError
+
+from pawl.domain.quoting import MAX_STATEMENT_CHARS
+from pawl.domain.sql_quoting import MAX_NODES, TEXT, Statement
+from pawl.tools.attempt import CannotSend
+from pawl.tools.excerpts import excerpt
+from pawl.tools.query.lexer import Edits, check_words, quoted, respell
+from pawl.workspace.kinds.query import Query
+
+OWN_NAME = "pawl_with_"
+
+_MAX_DEPTH = 100
+_ONLY_SELECT = "Only one SELECT statement can be run. Nothing can be changed."
+_TOO_DEEP = "The statement is nested too deeply. Simplify it."
+_ONLY_TABLES = "FROM takes tables and subqueries, not functions. For a series, use WITH RECURSIVE."
+_REFUSED: dict[type | tuple[type, ...], str] = {
+    (exp.DML, exp.DDL, exp.Command): _ONLY_SELECT,
+    exp.Into: "SELECT INTO would make a table. Leave out INTO.",
+    exp.Lock: "Rows cannot be locked. Leave out FOR UPDATE or FOR SHARE.",
+    (exp.Placeholder, exp.Parameter): "There are no parameters. Write the values out.",
+    (exp.Dot, exp.Operator): "Functions, operators and fields cannot be qualified. Use a plain name.",
+    exp.ObjectIdentifier: "The catalog cannot be read. Cast to an ordinary type.",
+}
+
+_PERCENT = "\0"
+"""Stands for the % of a parameter until the others are escaped. No statement holds this character."""
+_TAKES_ANY_TYPE = re.compile(r"concat(ws)?|is|tuple|row|count|format|jsonb?_(build_.+|object_agg|agg)|jsonb?objectagg")
+"""The functions and operators in which PostgreSQL cannot infer a parameter's type."""
+
+# Its warnings quote the statement, which may hold revealed values.
+logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
+
+
+class Confined(NamedTuple):
+    statement: str
+    sources: dict[str, str]
+    """For each listed table that it uses, the statement that selects what may be read there."""
+    parameters: dict[str, str]
+    """The literals that hold restored values. They are sent apart from the statement."""
+    revealed: Mapping[int, frozenset[str]]
+    """As in `Statement`. Like `tree` and `tokens`, it is about the text as the model wrote it."""
+    tree: exp.Expr
+    tokens: list[Token]
+
+
+def confine(text: str, query: Query) -> Confined:
+    """Raises `CannotSend`, in words by which the model can correct itself."""
+    tokens, tree = _parse(text, query)
+    for node in tree.walk():
+        _check(node)
+    aliases = {_span(alias.this)[0] for alias in tree.find_all(exp.TableAlias) if alias.this}
+    check_words(tokens, aliases, query)
+    edits, sources = _replace_tables(tree, query)
+    revealed = text.revealed if isinstance(text, Statement) else {}
+    bindings, parameters = _bind(tokens, tree, revealed, query)
+    statement = respell(text, tokens, edits | bindings, query)
+    if parameters and query.database == "PostgreSQL":  # to its driver, % begins a parameter
+        statement = statement.replace("%", "%%").replace(_PERCENT, "%")
+    return Confined(statement, sources, parameters, revealed, tree, tokens)
+
+
+def selection(table: str, query: Query) -> str:
+    columns = ", ".join(quoted(column, query) for column in query.tables[table]) or "*"
+    return f"SELECT {columns} FROM {'.'.join(quoted(part, query) for part in table.split('.'))}"
+
+
+def _parse(text: str, query: Query) -> tuple[list[Token], exp.Expr]:
+    if len(text) > MAX_STATEMENT_CHARS or "\0" in text:
+        raise CannotSend(f"The statement must be text of up to {MAX_STATEMENT_CHARS:,} characters.")
+    dialect = Dialect.get_or_raise(query.language)
+    try:
+        tokens = dialect.tokenize(text)
+        parsed = dialect.parser(max_nodes=MAX_NODES).parse(list(tokens), text)
+    except TokenError:
+        raise CannotSend("This is not valid SQL: a quote, a bracket or a comment is left open.") from None
+    except ParseError as error:
+        first = error.errors[0] if error.errors else {}
+        problem = re.sub(r"<(class|Token) .*>", "something else", first.get("description") or str(error))
+        if problem.startswith("Maximum"):
+            raise CannotSend(_TOO_DEEP) from None
+        raise CannotSend(excerpt(f"This is not valid SQL near '{first.get('highlight')}': {problem}.")) from None
+    except RecursionError:
+        raise CannotSend(_TOO_DEEP) from None
+    trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
+    if len(trees) != 1 or not isinstance(trees[0], exp.Query):
+        raise CannotSend(_ONLY_SELECT)
+    if any(node.depth > _MAX_DEPTH for node in trees[0].walk()):
+        raise CannotSend(_TOO_DEEP)
+    return tokens, trees[0]
+
+
+def _check(node: exp.Expr) -> None:
+    for kind, reason in _REFUSED.items():
+        if isinstance(node, kind):
+            raise CannotSend(reason)
+    if isinstance(node, exp.DataType) and node.this == exp.DataType.Type.USERDEFINED:
+        raise CannotSend("That type cannot be used. Cast to an ordinary one, such as text.")
+    if isinstance(node, exp.In) and node.args.get("field"):
+        raise CannotSend("IN takes a list or a SELECT, in parentheses.")
+    is_source = isinstance(node.parent, exp.From | exp.Join | exp.Lateral) and node.arg_key == "this"
+    if is_source and not isinstance(node, exp.Table | exp.Subquery | exp.Values | exp.Lateral):
+        raise CannotSend(_ONLY_TABLES)
+    if isinstance(node, exp.Table):
+        if not isinstance(node.this, exp.Identifier):
+            raise CannotSend(_ONLY_TABLES)
+        if {key for key, value in node.args.items() if value} - {"this", "db", "catalog", "alias", "joins"}:
+            raise CannotSend("Give a table only its name and an alias.")
+
+
+def _replace_tables(tree: exp.Expr, query: Query) -> tuple[Edits, dict[str, str]]:
+    ctes = list(tree.find_all(exp.CTE))
+    own_names = {id(cte): f"{OWN_NAME}{number}" for number, cte in enumerate(ctes)}
+    edits = {_span(cte.args["alias"].this): f"{own_names[id(cte)]} " for cte in ctes}
+    sources = {}
+    for table in tree.find_all(exp.Table):
+        if cte := cte_named_by(table, query):
+            source = own_names[id(cte)]
+        else:
+            listed = listed_name(table, query)
+            sources[listed] = selection(listed, query)
+            source = f"({sources[listed]})"
+        name = quoted(table.name if table.this.quoted else table.name.lower(), query)
+        edits[_span(table.parts[0])[0], _span(table.this)[1]] = f"{source} " if table.alias else f"{source} AS {name} "
+    for column in tree.find_all(exp.Column):
+        if column.db:  # what was sales.orders.total is now the alias's
+            edits[_span(column.parts[0])[0], _span(column.args["table"])[0] - 1] = ""
+    return edits, sources
+
+
+def _bind(tokens: list[Token], tree: exp.Expr, revealed: Container[int], query: Query) -> tuple[Edits, dict[str, str]]:
+    """Put a parameter in place of each string that holds a restored value, wherever SQL's grammar allows one."""
+    literals = {node.meta.get("start"): node for node in tree.find_all(exp.Literal, exp.RawString)}
+    edits: Edits = {}
+    names: dict[tuple[str, bool], str] = {}
+    for before, token in pairwise(tokens):
+        is_typed = before.token_type in Parser.TYPE_TOKENS  # as in DATE '2026-01-31'
+        if token.start not in revealed or token.token_type not in TEXT or token.start not in literals or is_typed:
+            continue
+        user = literals[token.start].parent
+        function = user.name.lower() if isinstance(user, exp.Anonymous) else user.key if user else ""
+        needs_type = bool(_TAKES_ANY_TYPE.fullmatch(function))
+        # Equal strings share a parameter, or an expression would not be the same one in GROUP BY.
+        name = names.setdefault((token.text, needs_type), f"value_{len(names) + 1}")
+        parameter = f":{name}" if query.database == "SQLite" else f"{_PERCENT}({name})s"
+        edits[token.start, token.end] = f"CAST({parameter} AS text) " if needs_type else f"{parameter} "
+    return edits, {name: text for (text, _), name in names.items()}
+
+
+def _span(name: exp.Expr | None) -> tuple[int, int]:
+    """Its first and last characters' places in the text."""
+    if name is None or "start" not in name.meta:
+        raise CannotSend("A table or an alias has a name that cannot be checked. Use a plain one.")
+    return name.meta["start"], name.meta["end"]
+
+
+def cte_named_by(table: exp.Table, query: Query) -> exp.CTE | None:
+    """Within a WITH, only earlier names are in sight, unless it is recursive. SQLite needs no keyword for that."""
+    inner: exp.Expr = table
+    while not table.db and (outer := inner.parent):
+        visible = outer.ctes if isinstance(outer, exp.Query) and not isinstance(inner, exp.With) else []
+        if isinstance(outer, exp.With) and isinstance(inner, exp.CTE):
+            shadows = any(name.lower() == table.name.lower() for name in query.tables)
+            recursive = outer.recursive or (query.database == "SQLite" and not shadows)
+            visible = outer.expressions if recursive else outer.expressions[: inner.index]
+        for cte in visible:
+            if cte.alias.lower() == table.name.lower():
+                return cte
+        inner = outer
+    return None
+
+
+def listed_name(table: exp.Table, query: Query) -> str:
+    """Return a table's name as the tool lists it. Raises `CannotSend` if it does not."""
+    written = ".".join(part.name for part in table.parts)
+    spellings = {name.lower(): name for name in query.tables}
+    if query.database == "SQLite":
+        spellings |= {f"main.{spelling}": name for spelling, name in spellings.items()}
+    if written.lower() not in spellings:
+        raise CannotSend(f"The table {excerpt(written)} cannot be read. Use only: {', '.join(query.tables)}.")
+    return spellings[written.lower()]

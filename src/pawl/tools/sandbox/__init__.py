@@ -1,0 +1,1 @@
+"""Tools with `sandbox`: Python that the model writes, run under bubblewrap."""

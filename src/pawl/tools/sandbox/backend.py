@@ -1,0 +1,120 @@
+"""Tools with `sandbox`: Python that the model wrote, run under bubblewrap or not at all."""
+
+import asyncio
+import signal
+import threading
+import time
+from pathlib import Path
+
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.values import JsonObject, to_json
+from pawl.tools.attempt import Backend, CannotSend, failed
+from pawl.tools.overruns import own_time
+from pawl.tools.results import succeeded
+from pawl.tools.sandbox.process import Ending, collect, run
+from pawl.tools.threads import in_thread
+from pawl.workspace.kinds.sandbox import Sandbox
+from pawl.workspace.tools import Tool
+
+_MAX_TRACEBACK_CHARS = 3000
+_QUEUE_POLL_SECONDS = 0.02
+_KILLED_BY = 128
+"""Bubblewrap's exit status is this plus the number of the signal."""
+
+
+def probe(root: Path, sandbox: Sandbox | None = None) -> str | None:
+    """Why code cannot be run here, with the remedy, or None if it can. It starts a real sandbox, and blocks."""
+    try:
+        with run(root, sandbox or Sandbox(), "", {}, time.monotonic() + Sandbox.seconds, threading.Event()) as ending:
+            return _failure(ending, sandbox or Sandbox())
+    except (CannotSend, OSError) as error:
+        return str(error)
+
+
+class Sandboxes(Backend):
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+        self._places: dict[tuple[str, int], threading.Semaphore] = {}
+
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SandboxAttempt":
+        assert tool.sandbox
+        limit = tool.sandbox.concurrent
+        places = self._places.setdefault((tool.name, limit), threading.Semaphore(limit))
+        return SandboxAttempt(self._root, tool, tool.sandbox, arguments["code"], context, places)
+
+
+class SandboxAttempt:
+    def __init__(
+        self, root: Path, tool: Tool, sandbox: Sandbox, code: str, context: ToolContext, places: threading.Semaphore
+    ) -> None:
+        self._root = root
+        self._tool = tool
+        self._sandbox = sandbox
+        self._code = code
+        self._inputs = {f"{name}.json": result for name, result in context.inputs.items()}
+        self._places = places
+        self._stop = threading.Event()
+        self._begun = time.monotonic()
+
+    def start(self) -> asyncio.Future[Outcome]:
+        return in_thread(self._run_in_turn, self._tool.name)
+
+    def interrupt(self) -> None:
+        self._stop.set()
+
+    def cut_short(self, why: str) -> Outcome:
+        return failed(why)
+
+    def _run_in_turn(self) -> Outcome:
+        while not self._places.acquire(timeout=_QUEUE_POLL_SECONDS):
+            if self._stop.is_set() or time.monotonic() > self._begun + self._tool.deadline / 2:
+                return failed("Every sandbox is busy, so the code was not run.", retryable=True)
+        try:
+            return self._run()
+        except CannotSend as error:
+            return failed(f"There is no working sandbox, and code is never run without one. {error}")
+        except Exception as error:
+            reason = error.strerror if isinstance(error, OSError) else type(error).__name__
+            return failed(f"The server could not run the sandbox: {reason}.", retryable=True)
+        finally:
+            self._places.release()
+
+    def _run(self) -> Outcome:
+        inputs = {name: to_json(result).encode() for name, result in self._inputs.items()}
+        until = self._begun + own_time(self._tool)
+        with run(self._root, self._sandbox, self._code, inputs, until, self._stop) as ending:
+            if ending.folder is None:
+                return failed("The sandbox did not start in time.", retryable=True)
+            if failure := _failure(ending, self._sandbox):
+                return failed(f"{failure}{self._missing_inputs(failure)}")
+            artifacts, left_out = collect(ending.folder, inputs, unmasked=bool(self._tool.reveal))
+        result = {"files": [artifact.name for artifact in artifacts], "left_out": left_out, "output": _text(ending)}
+        if not left_out:
+            del result["left_out"]
+        return succeeded(self._tool, result).model_copy(update={"artifacts": tuple(artifacts)})
+
+    def _missing_inputs(self, failure: str) -> str:
+        if not self._sandbox.inputs or "FileNotFoundError" not in failure:
+            return ""
+        present = ", ".join(self._inputs) or "none"
+        return f"\nA tool's file exists once a call to that tool has succeeded. The files now: {present}."
+
+
+def _failure(ending: Ending, sandbox: Sandbox) -> str | None:
+    if ending.stopped:
+        return ending.stopped
+    if ending.status == 0:
+        return None
+    if ending.status == _KILLED_BY + signal.SIGXCPU:
+        return f"The code used up its {sandbox.cpu:g}s of processor time. Make it do less."
+    output = _text(ending).rstrip()
+    if len(output) > _MAX_TRACEBACK_CHARS:  # between words, since half of a value would not be masked
+        output = "… " + "".join(output[-_MAX_TRACEBACK_CHARS:].split(maxsplit=1)[1:])
+    if "MemoryError" in output:
+        output += f"\nThe code may use {sandbox.memory_mib} MiB of memory."
+    how = f"was killed by signal {ending.status - _KILLED_BY}" if ending.status > _KILLED_BY else "failed"
+    return f"The code {how}, and its files were not kept.\n{output}".rstrip()
+
+
+def _text(ending: Ending) -> str:
+    return ending.output.decode(errors="replace").replace("\0", "\ufffd")

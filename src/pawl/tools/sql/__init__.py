@@ -1,0 +1,1 @@
+"""Tools with `sql`: a fixed SQL statement, with values from the model."""

@@ -1,0 +1,196 @@
+"""From a statement's rows to an outcome, reading no more of them than can be kept."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, CursorResult
+from sqlalchemy.exc import DBAPIError, StatementError
+
+from pawl.domain.tools import Outcome
+from pawl.domain.values import JsonObject, NotJson
+from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
+from pawl.tools.excerpts import excerpt
+from pawl.tools.results import MAX_BYTES, TOO_LARGE, encode, succeeded, unusable
+from pawl.tools.sql.databases import Database, Databases
+from pawl.tools.threads import in_thread, spawn
+from pawl.workspace.credential_checks import credentials_of
+from pawl.workspace.tools import Sql, Tool
+
+
+class WrongShape(Exception):
+    """The rows are not what the tool's author expected, so the transaction must not commit."""
+
+
+def collect(tool: Tool, sql: Sql, result: CursorResult[Any]) -> Outcome:
+    return _one(tool, named(result)) if sql.single else _all(tool, named(result), sql.max_rows)
+
+
+def named(result: CursorResult[Any]) -> Iterator[JsonObject]:
+    columns = list(result.keys())
+    if repeated := [name for name in columns if columns.count(name) > 1]:
+        raise WrongShape(f"The statement returns two columns named '{repeated[0]}'. Rename one with AS.")
+    return (dict(zip(columns, values, strict=True)) for values in result)
+
+
+def _one(tool: Tool, found: Iterator[JsonObject]) -> Outcome:
+    row = next(found, None)
+    if next(found, None) is not None:
+        raise WrongShape("The statement matched more than one row, and the tool expects at most one.")
+    return succeeded(tool, row)
+
+
+def _all(tool: Tool, found: Iterator[JsonObject], max_rows: int) -> Outcome:
+    """Too many rows never become a shorter list: a total over some of them would look like the truth."""
+    rows: list[JsonObject] = []
+    size = 0
+    for row in found:
+        if len(rows) == max_rows:
+            return unusable(tool, f"it has more than {max_rows} rows, which is the tool's limit")
+        try:
+            size += len(encode(row))
+        except NotJson as error:
+            return unusable(tool, str(error))
+        if size > MAX_BYTES:
+            return unusable(tool, TOO_LARGE)
+        rows.append(row)
+    return succeeded(tool, rows)
+
+
+# MERGED An attempt at a database: one statement in one transaction, in a thread.
+# MERGED
+# MERGED An attempt that has been interrupted never begins its commit. So, on a database that rolls back, the only
+# MERGED outcome that can be unknown is that of a commit already on its way.
+_LOCK_POLL_SECONDS = 0.01
+_CANCEL_PAUSES = (0.02, 0.05, 0.2, 1, 5, 0)
+
+
+class Stage(Enum):
+    UNSENT = auto()
+    EXECUTING = auto()
+    COMMITTING = auto()
+
+
+class _Interrupted(Exception):
+    pass
+
+
+class DatabaseBackend(Backend):
+    def __init__(self, root: Path) -> None:
+        self._databases = Databases(root)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._databases.close)
+
+
+class Transaction(ABC):
+    def __init__(self, tool: Tool, url: str, databases: Databases) -> None:
+        self._tool = tool
+        self._url = url
+        self._databases = databases
+        self._read_only = tool.effect == "read"
+        self._database: Database | None = None
+        self._stage = Stage.UNSENT
+        self._interrupted = threading.Event()
+        self._stage_lock = threading.Lock()
+        self._driver_connection: Any = None
+        self._cancel_lock = threading.Lock()  # held during I/O, so never taken on the event loop
+
+    def start(self) -> asyncio.Future[Outcome]:
+        return in_thread(self._run, self._tool.name)
+
+    def interrupt(self) -> None:
+        with self._stage_lock:
+            self._interrupted.set()
+        spawn(self._cancel, self._tool.name)
+
+    def cut_short(self, why: str) -> Outcome:
+        return self._ended(why)
+
+    def _ended(self, error: str, *, retryable: bool = False) -> Outcome:
+        """The outcome of stopping at the present stage."""
+        rolls_back = self._database is not None and self._database.dialect.rolls_back
+        if self._stage is Stage.UNSENT or (self._stage is Stage.EXECUTING and rolls_back):
+            return failed(error, retryable=retryable)
+        return doubtful(self._tool, error, retryable=retryable)
+
+    def _advance(self, stage: Stage) -> None:
+        with self._stage_lock:
+            if self._interrupted.is_set():
+                raise _Interrupted("Nothing was committed.")
+            self._stage = stage
+
+    def _run(self) -> Outcome:
+        try:
+            self._database = self._databases.get(self._url, read_only=self._read_only)
+            return self._transact_when_unlocked(self._database)
+        except (CannotSend, WrongShape, _Interrupted) as error:
+            return self._ended(str(error))
+        except Exception as error:
+            return self._ended(f"The statement could not be run: {self._quote(error)}")
+
+    def _transact_when_unlocked(self, database: Database) -> Outcome:
+        dialect = database.dialect
+        while True:
+            try:
+                return self._transact(database)
+            except DBAPIError as error:
+                if self._stage is Stage.COMMITTING and dialect.refused_commit(error):
+                    self._stage = Stage.EXECUTING
+                if dialect.should_wait(error) and not self._interrupted.wait(_LOCK_POLL_SECONDS):
+                    continue
+                return self._explain(database, error)
+
+    @abstractmethod
+    def _transact(self, database: Database) -> Outcome:
+        """Use `_connect`, and `_advance` before each stage."""
+
+    def _explain(self, database: Database, error: DBAPIError) -> Outcome:
+        opening = "The commit was not confirmed" if self._stage is Stage.COMMITTING else "The database said"
+        message = f"{opening}: {self._quote(error).rstrip('.')}. {database.dialect.remedy(error)}"
+        outcome = self._ended(message.rstrip(), retryable=database.dialect.may_pass(error))
+        # A lock, a conflict or a timeout can come from this one statement, and must not count as the server's outage.
+        is_down = self._stage is Stage.UNSENT or error.connection_invalidated
+        return outcome if is_down else outcome.model_copy(update={"cause": None})
+
+    @contextlib.contextmanager
+    def _connect(self, database: Database) -> Iterator[Connection]:
+        """A connection that `_cancel` can reach. Whatever is not committed on it is rolled back."""
+        connection = database.engine.connect()
+        self._driver_connection = connection.connection.driver_connection
+        clean = False
+        try:
+            yield connection
+            clean = True
+        finally:
+            with self._cancel_lock:
+                self._driver_connection = None
+            with contextlib.suppress(Exception):  # a failure to tidy up must not hide a commit
+                # A cancellation that is still on its way would hit the connection's next user.
+                if not clean or self._interrupted.is_set():
+                    connection.invalidate()
+                connection.close()
+
+    def _cancel(self) -> None:
+        """More than once, because a cancellation that arrives just before its statement is ignored."""
+        for pause in _CANCEL_PAUSES:
+            with self._cancel_lock:
+                if self._database is None or self._driver_connection is None:
+                    return
+                with contextlib.suppress(Exception):  # the attempt is then reported as not stopped
+                    self._database.dialect.cancel(self._driver_connection)
+            time.sleep(pause)
+
+    def _quote(self, error: BaseException) -> str:
+        """The driver's first line. The rest, and SQLAlchemy's wrapping, show the statement and other rows' values."""
+        if isinstance(error, StatementError) and error.orig:
+            error = error.orig
+        first_line = str(error).strip().partition("\n")[0] or type(error).__name__
+        known = self._database.secrets if self._database else ()
+        return excerpt(first_line, {self._url, *credentials_of(self._tool), *known})

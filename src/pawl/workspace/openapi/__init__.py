@@ -1,1 +1,0 @@
-"""From an OpenAPI document to tools' files."""
