@@ -27,7 +27,7 @@ from pawl.features.policy.replay import replay_policy
 from pawl.features.totals.recount import Recount
 from pawl.kernel.facts import CallFacts
 from pawl.policies.policy import Policy
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
 from pawl.workspace.rules import Rule
 from tests.support.bench import Bench, schema
@@ -82,22 +82,22 @@ class History:
             )
             self._system.recorder.create(transaction, self.last, created, partial(self._play, number))
 
-    def _play(self, number: int, ledger: Ledger) -> None:
+    def _play(self, number: int, tx: RunTransaction) -> None:
         refund = {"amount": self._random.randrange(1, 100), "to": "[EMAIL_1]"}
         plan = [("lookup", {"order": number}), ("mail", {"to": "[EMAIL_1]"}), ("refund", refund)]
         for step, (tool, arguments) in enumerate(plan, 1):
-            for event in self._call(ledger, step, tool, arguments):
-                ledger.log.append(event, "kernel")
-        ledger.log.append(e.StepObserved(step=4, model="default"), "kernel")
-        ledger.log.append(e.StepThought(step=4, turn=Turn(answer="It is dealt with."), seconds=0.4), "kernel")
-        ledger.log.append(e.RunEnded(status="succeeded", reason="answered", output="It is dealt with."), "kernel")
+            for event in self._call(tx, step, tool, arguments):
+                tx.log.append(event, "kernel")
+        tx.log.append(e.StepObserved(step=4, model="default"), "kernel")
+        tx.log.append(e.StepThought(step=4, turn=Turn(answer="It is dealt with."), seconds=0.4), "kernel")
+        tx.log.append(e.RunEnded(status="succeeded", reason="answered", output="It is dealt with."), "kernel")
 
-    def _call(self, ledger: Ledger, step: int, tool: str, arguments: JsonObject) -> Iterator[e.Event]:
-        [call] = ledger.run.next_call_ids(1)
+    def _call(self, tx: RunTransaction, step: int, tool: str, arguments: JsonObject) -> Iterator[e.Event]:
+        [call] = tx.run.next_call_ids(1)
         turn = Turn(thought="The order comes first.", calls=(Proposal(tool=tool, arguments=arguments),))
         yield e.StepObserved(step=step, model="default")
         yield e.StepThought(step=step, turn=turn, calls=(call,), seconds=0.4)
-        self._kernel.gate.admit(ledger, self._system.workspace.agents["support"], ledger.run.calls[call])
+        self._kernel.gate.admit(tx, self._system.workspace.agents["support"], tx.run.calls[call])
         result = {"state": "delivered", "note": "signed for " * 20}
         yield e.CallFinished(call=call, attempt=1, outcome=Outcome(status="ok", result=result), seconds=0.1)
         yield e.CallEvaluated(call=call, verdict="unchecked")

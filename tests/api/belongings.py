@@ -103,7 +103,7 @@ class Belongings:
         """Put straight into the run, so that these tests need no sandbox."""
         outcome = Outcome(status="failed", artifacts=[Artifact.of(f"{MARK}.txt", "text/plain", MARK.encode())])
         late = CallFinished(call=self.call_id, attempt=0, outcome=outcome)
-        self._bench.system.recorder.record(self.run_id, lambda ledger: ledger.append(late)).result()
+        self._bench.system.recorder.record(self.run_id, lambda tx: tx.append(late)).result()
         return self._bench.view(self.run_id).artifacts[0].id
 
     @cached_property

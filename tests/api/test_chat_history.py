@@ -319,7 +319,7 @@ def test_an_effect_that_succeeded_after_it_was_given_up_is_reported_and_not_repe
     run_id = waiting.pawl["run_id"]
     late = CallFinished(call="call00001", attempt=1, outcome=Outcome(status="ok", result={}))
     within = bench.system.recorder.within
-    bench.system.database.write(lambda transaction: within(transaction, run_id, lambda ledger: ledger.append(late)))
+    bench.system.database.write(lambda transaction: within(transaction, run_id, lambda tx: tx.append(late)))
     control.kill_run(bench.system, bench.operator, run_id, "Enough.")
     until(lambda: report_on(bench.system, bench.requester, run_id, "").has_ended)
 

@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from pawl.domain.errors import Forbidden, InvalidRequest
-from pawl.domain.models import Offer, Prompt
+from pawl.domain.models import Prompt, ToolSpec
 from pawl.features.approvals import service as approvals
 from pawl.features.masking import reveals
 from pawl.features.runs import control
@@ -442,7 +442,7 @@ def test_a_model_fills_fields_with_the_parts_of_an_address_and_the_city_stays_re
 @pytest.mark.parametrize("has_names", [True, False])
 def test_a_grammar_lets_a_model_write_a_placeholder_where_the_value_would_fit(has_names):
     fields = {"to": {"enum": [NAME, "Bo Lind"]}, "zip": {"type": "string", "pattern": r"^\d{5}$"}}
-    offer = Offer(name="ship", description="", parameters=schema(**fields))
+    offer = ToolSpec(name="ship", description="", parameters=schema(**fields))
     grammar = Draft202012Validator(reply_schema(Prompt("", (), (offer,), has_names=has_names), thinks_aloud=False))
 
     tries = [{"to": "[NAME_1.2]"}, {"zip": "[ADDRESS_1.postcode]"}, {"zip": "soon"}]

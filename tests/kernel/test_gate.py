@@ -146,7 +146,7 @@ def test_each_decision_names_versions_that_are_kept_without_their_secrets(bench,
     [decided] = bench.events(run.id, "call.decided")
 
     def kept(version):
-        return bench.system.recorder.record(run.id, lambda ledger: ledger.definition(version)).result()
+        return bench.system.recorder.record(run.id, lambda tx: tx.definition(version)).result()
 
     assert bench.service.requests[0].headers["Authorization"] == "Bearer s3cret-token"
     assert "Bearer ${BILLING_TOKEN}" in kept(decided["tool_version"])

@@ -70,6 +70,6 @@ def test_the_models_settings_are_recorded_when_they_change_and_without_its_key(b
     bench.restart().decide(run.approvals[0])
     bench.settle(run.id)
     first, second, third = (each["model_version"] for each in bench.events(run.id, "step.observed"))
-    kept = bench.system.recorder.record(run.id, lambda ledger: ledger.definition(third)).result()
+    kept = bench.system.recorder.record(run.id, lambda tx: tx.definition(third)).result()
 
     assert (second, first != third, '"temperature":0.7' in kept, "s3cret" in kept) == (None, True, True, False)

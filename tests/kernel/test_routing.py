@@ -172,7 +172,7 @@ def test_reminders_come_at_their_interval_and_stop(b):
         b.pass_time(hours=3)  # the two that were missed are not made up for
         until(lambda reminders=reminders: len(b.events(run_id, "approval.reminded")) == reminders)
 
-    run = b.system.recorder.record(run_id, lambda ledger: ledger.run).result()
+    run = b.system.recorder.record(run_id, lambda tx: tx.run).result()
     assert (run.status, run.wake_at) == ("waiting_approval", read(b, approval).expires_at)
 
 

@@ -9,7 +9,7 @@ import pytest
 from pawl.domain.run import ENDED
 from pawl.features.erasure.masked_values import erase_values
 from pawl.features.runs import control
-from pawl.gateway.masking.placeholder_renderer import Showing
+from pawl.gateway.masking.placeholder_renderer import PlaceholderRenderer
 from pawl.kernel.transcript import Transcript
 from tests.support.bench import until
 from tests.support.mailing import CARD, EMAIL, OTHER, mailing
@@ -22,7 +22,7 @@ STEPS = 14
 @pytest.fixture
 def stale(monkeypatch):
     """For each use of either, whether it differed from a new one."""
-    found, of, show = [], Transcript.of, Showing.show
+    found, of, show = [], Transcript.of, PlaceholderRenderer.show
 
     def checked_of(transcript, run):
         messages = of(transcript, run)
@@ -30,12 +30,12 @@ def stale(monkeypatch):
         return messages
 
     def checked_show(showing, *given):
-        messages, fresh = show(showing, *given), Showing()
+        messages, fresh = show(showing, *given), PlaceholderRenderer()
         found.append((messages, showing.tokens) != (show(fresh, *given), fresh.tokens))
         return messages
 
     monkeypatch.setattr(Transcript, "of", checked_of)
-    monkeypatch.setattr(Showing, "show", checked_show)
+    monkeypatch.setattr(PlaceholderRenderer, "show", checked_show)
     return found
 
 

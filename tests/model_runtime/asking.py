@@ -6,11 +6,11 @@ from typing import Any
 
 import pytest
 
-from pawl.domain.models import ModelError, ModelMessage, Observation, Offer, Prompt, Proposal, Turn, UserMessage
+from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
 from pawl.domain.values import storable
 from pawl.model_runtime.runtime import ModelRuntime
 
-STOCK = Offer(
+STOCK = ToolSpec(
     name="get_stock",
     description="Count the stock of a product.",
     parameters={
@@ -27,7 +27,7 @@ STOCK = Offer(
         "$defs": {"Filter": {"type": "object"}},
     },
 )
-SITES = Offer(name="list_sites", description="List the sites.", parameters={"type": "object", "properties": {}})
+SITES = ToolSpec(name="list_sites", description="List the sites.", parameters={"type": "object", "properties": {}})
 PROMPT = Prompt("Keep the stock.", (UserMessage("How many of A?"),), (STOCK, SITES))
 
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from pawl.domain.models import Offer, Prompt
+from pawl.domain.models import Prompt, ToolSpec
 from pawl.model_runtime.completion import Completion
 from pawl.model_runtime.drafts import answer_so_far
 from pawl.model_runtime.parsing import parse
 
-PROMPT = Prompt("Help.", (), (Offer(name="refund", description="", parameters={}),))
+PROMPT = Prompt("Help.", (), (ToolSpec(name="refund", description="", parameters={}),))
 NATIVE = {"max_tokens": 4096, "messages": [], "tools": [{}]}
 JSON = {"max_tokens": 4096, "messages": [], "response_format": {}}
 CALL = '{"name": "refund", "arguments": {"amount": 5}}'

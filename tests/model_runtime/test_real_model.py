@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from pawl.domain.models import Offer, Prompt, UserMessage
+from pawl.domain.models import Prompt, ToolSpec, UserMessage
 from pawl.domain.schemas import Schema
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.workspace.settings import Model
@@ -12,7 +12,7 @@ from tests.support.real_model import real_model
 
 pytestmark = [pytest.mark.real_model, pytest.mark.xdist_group("real_model")]
 
-SALES = Offer(
+SALES = ToolSpec(
     name="get_sales",
     description="Get a region's sales for a month.",
     parameters={
@@ -78,8 +78,8 @@ def test_the_server_compiles_the_grammar_for_awkward_schemas(model):
         "anything": True,
     }
     offers = (
-        Offer(name="awkward", description="", parameters={"type": "object", "properties": members}),
-        Offer(name="bare", description="", parameters={}),
+        ToolSpec(name="awkward", description="", parameters={"type": "object", "properties": members}),
+        ToolSpec(name="bare", description="", parameters={}),
     )
     turn = model.run(model.runtime.complete("terse", task("Go.", offers=offers)))
     assert turn.raw.startswith("{")

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from pawl.domain.models import ModelMessage, Observation, Offer, Prompt, Proposal, Turn, UserMessage
+from pawl.domain.models import ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
 from pawl.domain.schemas import Schema
 from pawl.model_runtime.rendering import render
 from pawl.workspace.settings import Model
@@ -129,7 +129,9 @@ def test_the_grammar_admits_offered_calls_and_the_answer_only():
 def test_definitions_of_the_same_name_stay_apart_and_may_recurse():
     def tool(name, kind):
         members = {"value": {"$ref": "#/$defs/Value"}, "next": {"$ref": "#"}}
-        return Offer(name=name, description="", parameters={"properties": members, "$defs": {"Value": {"type": kind}}})
+        return ToolSpec(
+            name=name, description="", parameters={"properties": members, "$defs": {"Value": {"type": kind}}}
+        )
 
     schema = Schema(grammar(offers=(tool("text", "string"), tool("count", "integer"))))
     assert not schema.problems({"tool": "text", "arguments": {"value": "a", "next": {"value": "b"}}})

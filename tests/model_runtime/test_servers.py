@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from pawl.domain.models import ModelMessage, Observation, Offer, Proposal, Turn, UserMessage
+from pawl.domain.models import ModelMessage, Observation, Proposal, ToolSpec, Turn, UserMessage
 from pawl.model_runtime.rendering import render
 from pawl.workspace.settings import Model
 from tests.model_runtime import rules
@@ -40,7 +40,7 @@ def test_mistral_s_rules_are_kept_and_calls_have_their_real_names(server, connec
     server.respond = lambda request: calls(*((tool["function"]["name"], {}) for tool in request["tools"]))
     model = connect(model=name, thinking=False, calling=calling)
     history = (UserMessage("Hello."), ModelMessage(Turn(answer="")), *PROMPT.messages, TWO_CALLS, UserMessage("Hurry."))
-    long = Offer(name="s" * 60 + ".search", description="", parameters={})
+    long = ToolSpec(name="s" * 60 + ".search", description="", parameters={})
     for _ in range(2):
         refusals.clear()
         turn = model.ask(messages=history, offers=(DOTTED, LOOKALIKE, long))

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 import httpx2
 import pytest
 
-from pawl.net.addresses import Reach, Refused, literal_addresses
+from pawl.net.addresses import EgressPolicy, Refused, literal_addresses
 
 RESERVED = [
     *("127.0.0.1", "127.9.9.9", "::1", "0.0.0.0", "0.1.2.3", "::", "224.0.0.1", "255.255.255.255", "ff02::1"),
@@ -16,7 +16,7 @@ RESERVED = [
 
 
 def check(address, *networks):
-    Reach.of("https://api.test", networks=networks).check_address("api.test", ip_address(address))
+    EgressPolicy.of("https://api.test", networks=networks).check_address("api.test", ip_address(address))
 
 
 @pytest.mark.parametrize("address", RESERVED)
@@ -52,7 +52,7 @@ def test_only_an_address_or_localhost_means_itself():
     assert meant == {"10.0.0.7": ["10.0.0.7"], "LocalHost.": ["127.0.0.1", "::1"], "localhost.test": [], "s3": []}
 
 
-REACH = Reach.of("https://api.test/{id}", ("Files.test", "old.test:8080", "[fd12:0::1]:81", "例子.test"))
+REACH = EgressPolicy.of("https://api.test/{id}", ("Files.test", "old.test:8080", "[fd12:0::1]:81", "例子.test"))
 
 
 @pytest.mark.parametrize(

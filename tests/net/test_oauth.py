@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from pawl.domain.values import utc_now
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from tests.support.authorization_server import LIFE, SECRET, authorization_server
 from tests.support.tool_server import ToolServer, drop, reply
 from tests.tools.bench import Bench, until
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.anyio
 
 class Rig(Bench):
     def __init__(self, root, authority, api):
-        super().__init__(root, Wire(self._resolve), lambda: utc_now() + timedelta(seconds=self.ahead))
+        super().__init__(root, NetworkBackend(self._resolve), lambda: utc_now() + timedelta(seconds=self.ahead))
         self.authority, self.api, self.ahead = authority, api, 0
 
     def call(self, effect="write", client=None, **http):

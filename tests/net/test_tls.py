@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from pawl.domain.values import utc_now
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.workspace.sections.network import Network
 from tests.support.tool_server import Action, ToolServer, reply
 from tests.tools.bench import Bench
@@ -124,7 +124,7 @@ async def test_the_companys_ca_joins_the_systems_and_a_tools_own_replaces_both(t
     public.cert_pem.write_to_path(tmp_path / "system.pem")
     trustme.CA().cert_pem.write_to_path(tmp_path / "own.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
-    bench = Bench(tmp_path, Wire(network=Network(ca_file="ca.pem")))
+    bench = Bench(tmp_path, NetworkBackend(network=Network(ca_file="ca.pem")))
     with ToolServer(company.server()) as inside, ToolServer(context) as outside:
         for api in (inside, outside):
             assert (await bench.start("write", http={"url": api.url})).status == "ok"

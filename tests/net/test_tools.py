@@ -7,7 +7,7 @@ import httpcore2
 import pytest
 import trustme
 
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.tools.http.request import MAX_REDIRECTS
 from tests.support.tool_server import ToolServer, reply
 from tests.tools.bench import Bench
@@ -48,7 +48,7 @@ def network():
 
 @pytest.fixture
 async def bench(tmp_path, network):
-    bench = Bench(tmp_path, Wire(network.resolve, network))
+    bench = Bench(tmp_path, NetworkBackend(network.resolve, network))
     yield bench
     await bench.toolbox.close()
 

@@ -6,7 +6,7 @@ import pytest
 
 from pawl.gateway.identity.discovery import discover
 from pawl.model_runtime.runtime import ModelRuntime
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.workspace.sections import network
 from pawl.workspace.sections.network import ForwardProxy, Network
 from pawl.workspace.settings import Settings
@@ -41,7 +41,7 @@ def call(tmp_path, proxy):
         return [] if name.endswith(".outside.test") else ["127.0.0.1"]
 
     def call(http, **settings):
-        return Bench(tmp_path, Wire(resolve, network=Network(proxy=proxy.settings | settings))).start(
+        return Bench(tmp_path, NetworkBackend(resolve, network=Network(proxy=proxy.settings | settings))).start(
             "write", http=http
         )
 

@@ -140,10 +140,10 @@ class Rig:
     def _submit_and_wait(self, work):
         future = self._submit(work)
         wait([future])
-        ledger = None if future.exception() else getattr(future.result(), "ledger", None)
-        if ledger:
-            self.on_commit(ledger)
-        if ledger and ledger.appended and self.lose_next_acknowledgement:
+        tx = None if future.exception() else getattr(future.result(), "ledger", None)
+        if tx:
+            self.on_commit(tx)
+        if tx and tx.appended and self.lose_next_acknowledgement:
             self.lose_next_acknowledgement, future = False, Future()
             future.set_exception(Unavailable("The connection was lost during the commit."))
         return future

@@ -44,7 +44,7 @@ def test_a_stale_driver_admits_nothing_but_its_late_outcome_is_recorded(bench, r
     assert bench.view(run_id).status == "in_doubt"
 
     admitted = []
-    rig.on_commit = lambda ledger: admitted.append([event.type for event in ledger.appended])
+    rig.on_commit = lambda tx: admitted.append([event.type for event in tx.appended])
     rig.attempts[0].end(OK)
     rig.dispatch(run_id)
 
@@ -122,8 +122,8 @@ def test_a_switch_waits_for_an_admission_that_has_already_read_the_switches(benc
     system, operator, run_id = bench.system, bench.operator, bench.start()
     has_read, may_commit = threading.Event(), threading.Event()
 
-    def admission(ledger):
-        assert ledger.switches == []
+    def admission(tx):
+        assert tx.switches == []
         has_read.set()
         may_commit.wait(60)
 
@@ -139,7 +139,7 @@ def test_a_switch_waits_for_an_admission_that_has_already_read_the_switches(benc
             # It reaches no run, so only the exclusion of admissions can make it wait.
             switch = pool.submit(switches.set_switch, system, operator, "tool", "refund", "pause", "A test.")
             until(lambda: waiters() == 1)
-            second = system.recorder.record(run_id, lambda ledger: ledger.switches)
+            second = system.recorder.record(run_id, lambda tx: tx.switches)
             until(lambda: waiters() == 2)
             assert not switch.done()
         finally:

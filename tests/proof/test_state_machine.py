@@ -206,13 +206,13 @@ class Kernel(RuleBasedStateMachine):
 
     @invariant()
     def the_run_is_due_exactly_when_the_kernel_has_work(self):
-        def probe(ledger):
-            run = ledger.run
-            stored = ledger.transaction.connection.scalar(sa.select(tables.runs.c.wake_at).filter_by(id=self.id))
-            due, in_flight = stored is not None and stored <= stamp(ledger.now), run.thinking or run.calls_at("running")
-            wait = self.system.kernel.advance(ledger)
+        def probe(tx):
+            run = tx.run
+            stored = tx.transaction.connection.scalar(sa.select(tables.runs.c.wake_at).filter_by(id=self.id))
+            due, in_flight = stored is not None and stored <= stamp(tx.now), run.thinking or run.calls_at("running")
+            wait = self.system.kernel.advance(tx)
             # A pause leaves alone the runs that wait for people, and holds them when they next try to move.
-            moves = [event for event in ledger.appended if due or not isinstance(event, RunHeld | RunReleased)]
+            moves = [event for event in tx.appended if due or not isinstance(event, RunHeld | RunReleased)]
             raise Probe(due, bool(in_flight or moves or wait.until), moves)
 
         due, has_work, moves = self.system.recorder.record(self.id, probe).exception().args

@@ -123,8 +123,8 @@ def test_a_call_that_is_merely_late_is_sent_without_its_run_being_replayed(bench
 def test_a_stop_ends_the_admission_of_a_process_that_has_fallen_silent_and_nothing_of_it_is_kept(bench):
     run_id, operator, inside, wake = bench.start(), bench.operator, threading.Event(), threading.Event()
 
-    def admit(ledger):
-        silent.kernel.advance(ledger)
+    def admit(tx):
+        silent.kernel.advance(tx)
         inside.set()
         wake.wait()
 
@@ -150,11 +150,11 @@ def test_no_call_is_judged_by_a_policy_that_another_process_has_replaced(bench):
         step=1, turn=Turn(calls=[Proposal(tool="refund", arguments={"amount": 5})]), calls=("c1",), seconds=0
     )
 
-    def advance(kernel, ledger):
-        kernel.advance(ledger)
-        if ledger.run.thinking and not ledger.run.calls:
-            ledger.append(thought)
-            kernel.advance(ledger)
+    def advance(kernel, tx):
+        kernel.advance(tx)
+        if tx.run.thinking and not tx.run.calls:
+            tx.append(thought)
+            kernel.advance(tx)
 
     bench.system.recorder.record(run_id, partial(advance, stale)).result()
     assert bench.events(run_id, "call.decided") == []

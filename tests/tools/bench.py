@@ -9,7 +9,7 @@ from typing import Any
 from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, utc_now
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.functions import load_function
@@ -19,7 +19,7 @@ PATIENCE = 60
 
 
 class Bench:
-    def __init__(self, root: Path, wire: Wire | None = None, clock: Callable[[], datetime] = utc_now) -> None:
+    def __init__(self, root: Path, wire: NetworkBackend | None = None, clock: Callable[[], datetime] = utc_now) -> None:
         self.root = root
         self._tools: dict[str, Tool] = {}
         self.toolbox = Toolbox(root, Connections(root, wire, clock=clock))

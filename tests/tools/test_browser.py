@@ -15,7 +15,7 @@ from PIL import Image
 from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.domain.values import to_text
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.kinds.browser import Browser
@@ -43,7 +43,7 @@ async def toolbox():
         return ["127.0.0.1"]
 
     need_chromium()
-    toolbox = Toolbox(Path(), Connections(Path(), Wire(resolver)))
+    toolbox = Toolbox(Path(), Connections(Path(), NetworkBackend(resolver)))
     yield toolbox
     await toolbox.close()
 

@@ -19,7 +19,7 @@ from mcp.server import MCPServer
 
 from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.toolbox import Toolbox
@@ -39,7 +39,7 @@ class Rig:
         self.server = Scripted(root / "server").offer(tool("act"))
         self.mcp = {"command": self.server.command}
         self.listings, self.stop = [], Stop()
-        wire = Wire(resolver=self._resolve)
+        wire = NetworkBackend(resolver=self._resolve)
         self.backend = McpBackend(root, lambda _, listing: self.listings.append(listing), Connections(root, wire))
         self.toolbox = Toolbox(root, mcp=self.backend)
 

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 import pawl
 from pawl import registry
 from pawl.api import probes, problems
-from pawl.api.auth import Door, is_stop
+from pawl.api.auth import AuthMiddleware, is_stop
 from pawl.api.body_limits import BodyLimits
 from pawl.api.cors import Cors
 from pawl.console.app import Hardened, create_console
@@ -58,7 +58,7 @@ def _with_probes(system: System, openapi_url: str | None) -> FastAPI:
 def create_app(system: System) -> FastAPI:
     app = _with_probes(system, "/openapi.json")
     app.add_middleware(BodyLimits)
-    app.add_middleware(Door)  # the last to be added is the first to be asked
+    app.add_middleware(AuthMiddleware)  # the last to be added is the first to be asked
     for router in registry.parts("routes"):
         app.include_router(router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503))
     for router in (_open, *registry.parts("public_routes")):

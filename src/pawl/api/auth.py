@@ -66,7 +66,7 @@ def _acted_for(request: Request) -> str | None:
         raise InvalidRequest(f"The header {ACTING_HEADER} is not UTF-8. Percent-encode the name.") from None
 
 
-class Door:
+class AuthMiddleware:
     """FastAPI parses a body before it runs a route's dependencies, so those would come too late."""
 
     def __init__(self, app: ASGIApp) -> None:

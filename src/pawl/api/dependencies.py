@@ -56,7 +56,7 @@ async def _secret(credentials: Annotated[HTTPAuthorizationCredentials | None, De
     return secret_of(credentials)
 
 
-Served = Annotated[System, Depends(_system)]
+SystemDep = Annotated[System, Depends(_system)]
 Secret = Annotated[str, Depends(_secret)]
 
 
@@ -65,7 +65,7 @@ async def _caller(request: Request, _: Secret) -> User:
     return await admit(request)
 
 
-async def _recheck(request: Request, system: Served, secret: Secret) -> Callable[[], User]:
+async def _recheck(request: Request, system: SystemDep, secret: Secret) -> Callable[[], User]:
     caller = await admit(request)
 
     def identify() -> User:

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 
 from pawl.api import problems
-from pawl.api.dependencies import Served
+from pawl.api.dependencies import SystemDep
 from pawl.domain.errors import Unavailable
 from pawl.runtime.serving import check_ready
 
@@ -17,7 +17,7 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/readyz", responses=problems.documented(503))
-def readiness(system: Served, request: Request) -> dict[str, str]:
+def readiness(system: SystemDep, request: Request) -> dict[str, str]:
     """The database can be written, and the server is not draining."""
     if request.app.state.draining:
         raise Unavailable("The server is shutting down.")

@@ -7,7 +7,7 @@ from pawl.audit.audience import words_for
 from pawl.domain.approvals import Approval
 from pawl.domain.events import Event
 from pawl.domain.run import Run
-from pawl.domain.switches import Footprint
+from pawl.domain.switches import RunScope
 from pawl.domain.values import stamp
 from pawl.workspace.fields import NAME
 
@@ -28,7 +28,7 @@ def run_row(run: Run) -> Row:
         "agent": run.created.agent,
         "model": run.asked_model,
         "classification": run.classification,
-        "tools": spaced([name for name in Footprint.of(run).tools if NAME.fullmatch(name)]),
+        "tools": spaced([name for name in RunScope.of(run).tools if NAME.fullmatch(name)]),
         "status": run.status,
         "reason": run.ending and run.ending.reason,
         "switch": run.ending.switch if run.ending else run.held and run.held.switch,

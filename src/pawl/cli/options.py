@@ -43,7 +43,7 @@ RunId = Annotated[str, typer.Argument(metavar="RUN")]
 
 
 @contextmanager
-def acting(
+def open_workspace(
     workspace: Path, key: str | None, tenant: str | None, *, founding: bool = False, as_written: bool = False
 ) -> Iterator[tuple["System", "User"]]:
     """Commands work on the database itself, so they need no server. With `founding`, the tenant may be new."""

@@ -55,7 +55,7 @@ class OtherUser(Forbidden):
 
 
 @dataclass
-class Caller:
+class PublicPageContext:
     """Someone who may not have signed in."""
 
     request: Request
@@ -80,7 +80,7 @@ class Caller:
         query = urlencode([pair for pair in self.request.query_params.multi_items() if pair[0] != "notice"])
         return f"{self.request.url.path}{'?' * bool(query)}{query}" if self.request.method == "GET" else f"{ROOT}/"
 
-    def page(self, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
+    def render(self, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
         theme = self.request.cookies.get(THEME)
         frame = {
             "here": self.here,
@@ -92,7 +92,7 @@ class Caller:
         templates = environment(self.language, self.system.settings.timezone)
         return HTMLResponse(templates.get_template(template).render(frame | self._frame() | values), status_code)
 
-    def done(self, path: str, notice: str | None = None) -> Response:
+    def redirect(self, path: str, notice: str | None = None) -> Response:
         """Go on to `path`, which starts below the console's root."""
         address = f"{ROOT}{path}" + (f"{'&' if '?' in path else '?'}notice={notice}" if notice else "")
         return Response(None, 204, {"Location": address}) if self.is_script else RedirectResponse(address, 303)
@@ -102,7 +102,7 @@ class Caller:
 
 
 @dataclass
-class Member(Caller):
+class PageContext(PublicPageContext):
     user: User
     csrf: str
 
@@ -126,28 +126,28 @@ def within_console(address: str) -> str:
     return address if re.fullmatch(rf"{ROOT}/[\w/-]*(\?[!-\[\]-~]*)?", address, re.ASCII) else f"{ROOT}/"
 
 
-async def _stranger(request: Request) -> Caller:
+async def _stranger(request: Request) -> PublicPageContext:
     """Browsers say where a request comes from. That also guards the sign-in form, which has no session to tie to."""
     if request.method != "GET":
         site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
         is_own = site == "same-origin" if site else not origin or origin.partition("://")[2] == request.url.netloc
         if not is_own:
             raise Forbidden("This form was sent from another site. Open the console, and do it there.")
-    return Caller(request)
+    return PublicPageContext(request)
 
 
-Stranger = Annotated[Caller, Depends(_stranger)]
+PublicPageDep = Annotated[PublicPageContext, Depends(_stranger)]
 
 
-def member_of(request: Request) -> Member:
+def signed_in_context(request: Request) -> PageContext:
     if not (secret := cookies.read(request, cookies.SESSION)):
         raise Unauthenticated("Sign in first.")
-    user = sessions.user_of(Caller(request).system, secret)
-    return Member(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
+    user = sessions.user_of(PublicPageContext(request).system, secret)
+    return PageContext(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
 
 
-async def _visit(request: Request, caller: Stranger) -> Member:
-    member = await run_in_threadpool(member_of, request)
+async def _visit(request: Request, caller: PublicPageDep) -> PageContext:
+    member = await run_in_threadpool(signed_in_context, request)
     if request.headers.get("x-pawl-actor", member.user.actor) != member.user.actor:
         raise OtherUser(N("Someone else has signed in on this browser. Reload the page."))
     if request.method != "GET":
@@ -163,4 +163,4 @@ async def _visit(request: Request, caller: Stranger) -> Member:
     return member
 
 
-Visit = Annotated[Member, Depends(_visit)]
+PageDep = Annotated[PageContext, Depends(_visit)]

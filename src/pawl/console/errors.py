@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from pawl.console.context import Caller, member_of
+from pawl.console.context import PublicPageContext, signed_in_context
 from pawl.console.language import N, catalog
 from pawl.domain import errors
 from pawl.domain.values import storable
@@ -37,20 +37,20 @@ def install(app: FastAPI) -> None:
 
 def _handle(request: Request, error: Exception) -> Response:
     status, detail = _explain(error)
-    stranger, title = Caller(request), _TITLES.get(status, _TITLES[422])
+    stranger, title = PublicPageContext(request), _TITLES.get(status, _TITLES[422])
     if status >= 500:
         log.error("page failed", path=request.url.path, error=type(error).__name__)
     if stranger.is_script:
         words = catalog(stranger.language)
         return JSONResponse({"title": words.get(title, title), "detail": words.get(detail, detail)}, status)
     if status == 401:
-        return stranger.done(f"/sign-in?{urlencode({'next': stranger.here})}")
+        return stranger.redirect(f"/sign-in?{urlencode({'next': stranger.here})}")
     caller = stranger
     if status < 500:  # the frame of a signed-in page needs the database, which may be what has failed
         with suppress(errors.PawlError):
-            caller = member_of(request)
+            caller = signed_in_context(request)
     detail = catalog(caller.language).get(detail, detail)
-    return caller.page("error.html", status, status=status, title=title, detail=detail)
+    return caller.render("error.html", status, status=status, title=title, detail=detail)
 
 
 def _explain(error: Exception) -> tuple[int, str]:

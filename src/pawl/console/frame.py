@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import RedirectResponse
 
 from pawl.console import cookies
-from pawl.console.context import LANGUAGE, THEME, Stranger, Visit, within_console
+from pawl.console.context import LANGUAGE, THEME, PageDep, PublicPageDep, within_console
 from pawl.console.language import Language
 
 router = APIRouter()
@@ -15,19 +15,19 @@ _A_YEAR = 365 * 86400
 
 
 @router.get("/")
-def home(visit: Visit) -> Response:
-    return visit.done("/inbox")
+def home(ctx: PageDep) -> Response:
+    return ctx.redirect("/inbox")
 
 
 @router.get("/status")
-def status(visit: Visit) -> Response:
+def status(ctx: PageDep) -> Response:
     """The frame alone. Pages that have nothing live of their own poll it."""
-    return visit.page("base.html")
+    return ctx.render("base.html")
 
 
 @router.get("/preferences")
 def prefer(
-    caller: Stranger,
+    caller: PublicPageDep,
     language: Language | None = None,
     theme: Literal["auto", "light", "dark"] | None = None,
     back: Annotated[str, Query(alias="next")] = "",

@@ -9,7 +9,7 @@ from pawl.domain.outages import Cause
 from pawl.domain.values import Frozen, Json, JsonObject
 
 
-class Offer(Frozen):
+class ToolSpec(Frozen):
     """A tool as the model sees it."""
 
     name: str
@@ -75,7 +75,7 @@ Message: TypeAlias = UserMessage | ModelMessage
 class Prompt:
     instructions: str
     messages: tuple[Message, ...]
-    offers: tuple[Offer, ...] = ()
+    offers: tuple[ToolSpec, ...] = ()
     answer_schema: JsonObject | None = None
     examples: tuple[Message, ...] = ()
     """Worked tasks, shown as earlier turns to a model that has no native tool calling."""

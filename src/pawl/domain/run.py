@@ -264,7 +264,7 @@ class Run:
     may_branch: bool = False
     """In a flow or a team: something has changed that may let a branch go on, while others wait."""
     children: list[Call] = field(default_factory=list)
-    chores: dict[str, Call] = field(default_factory=dict)
+    background_jobs: dict[str, Call] = field(default_factory=dict)
     """Its calls to memory that no model chose, by purpose."""
 
     calls: dict[str, Call] = field(default_factory=dict)

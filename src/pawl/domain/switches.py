@@ -18,7 +18,7 @@ SWITCH_RULE = "switch:"
 
 
 @dataclass(frozen=True, slots=True)
-class Footprint:
+class RunScope:
     """What a run is using now. It comes within a tool's scope by calling the tool, not by listing it."""
 
     tenant: str
@@ -30,7 +30,7 @@ class Footprint:
     """A switch on an agent also reaches all that it has delegated."""
 
     @classmethod
-    def of(cls, run: Run) -> "Footprint":
+    def of(cls, run: Run) -> "RunScope":
         created, callers = run.created, run.callers
         tools = set((*callers, created.agent)[1:])  # its work is part of the calls that delegated it
         for call in run.open_calls.values():
@@ -51,7 +51,7 @@ class Switch(Frozen):
     lifted_by: str | None = None
     lifted_at: datetime | None = None
 
-    def reaches(self, run: Footprint) -> bool:
+    def reaches(self, run: RunScope) -> bool:
         if self.scope == "all":
             return True
         if self.tenant != run.tenant:
@@ -60,7 +60,7 @@ class Switch(Frozen):
         return self.scope == "tenant" or self.target in names[self.scope]
 
 
-def strongest(switches: Iterable[Switch], run: Footprint) -> Switch | None:
+def strongest(switches: Iterable[Switch], run: RunScope) -> Switch | None:
     """The switch that stops a run: a kill before a pause, then the oldest."""
     reaching = (switch for switch in switches if switch.mode != "supervise" and switch.reaches(run))
     return min(reaching, key=lambda switch: (switch.mode != "kill", switch.id), default=None)

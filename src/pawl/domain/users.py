@@ -11,7 +11,7 @@ DEFAULT_TENANT = "default"
 LOCAL_PREFIX = "local:"
 """Marks someone at the workspace's own shell. Access to its files already lets them make any key."""
 
-OFFICES = frozenset({"approver", "operator", "auditor", "admin"})
+PRIVILEGED_ROLES = frozenset({"approver", "operator", "auditor", "admin"})
 """The roles that nobody has while a service acts for them."""
 
 KERNEL = "kernel"

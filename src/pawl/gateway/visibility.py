@@ -16,7 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.domain.views import EventView
 from pawl.gateway import inputs
-from pawl.gateway.identity.voters import says_of
+from pawl.gateway.identity.voters import voter_identities
 from pawl.runtime.system import System
 from pawl.storage import tables
 
@@ -37,7 +37,7 @@ def visible_approvals(system: System, connection: sa.Connection, caller: User) -
 
 def asking(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
     """Cover adds only what is pending, and what the absent person could decide."""
-    own, *lent = says_of(system, connection, caller)
+    own, *lent = voter_identities(system, connection, caller)
     covered = (audience.asks_for(say) & _open_to(system, caller, say) for say in lent)
     return sa.or_(audience.asks_for(own), *covered)
 

@@ -16,8 +16,8 @@ from pawl.domain.events import (
 )
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, new_id, same_json
-from pawl.gateway.identity.directory import Roster
-from pawl.runtime.transaction import Ledger
+from pawl.gateway.identity.directory import UserDirectory
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.rules import Quorum, Rule
 
 EXPIRED = "Nobody approved it in time."
@@ -60,7 +60,7 @@ def _route_of(quorum: Quorum) -> Route | None:
 
 
 def outstanding(
-    ledger: Ledger, roster: Roster, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
+    tx: RunTransaction, directory: UserDirectory, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
     """What must still be asked before this exact call may start. None if nothing."""
     approval = call.approval
@@ -72,16 +72,16 @@ def outstanding(
             call=call.id,
             revision=1,
             tool_version=terms.tool_version,
-            requirements=_routed(ledger, roster, needs),
+            requirements=_routed(tx, directory, needs),
             reason=reason,
             readings=terms.readings,
         )
-    needs = _routed(ledger, roster, merge(approval.requirements, needs))
+    needs = _routed(tx, directory, merge(approval.requirements, needs))
     is_outdated = has_new_facts(approval, terms.readings)
     changed = not same_json(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
     used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks anew
     revised = changed or used_up or is_outdated
-    voters = [] if revised else _voters_now(ledger, roster, approval, needs)
+    voters = [] if revised else _voters_now(tx, directory, approval, needs)
     if not (unmet := approval.unmet(needs, voters)):
         return None
     # Whoever is asked again gets the whole window. Only a clock that is still running goes on.
@@ -92,7 +92,7 @@ def outstanding(
         call=call.id,
         revision=approval.revision + revised,
         tool_version=terms.tool_version,
-        requirements=_renewed(needs, [need for need in unmet if need not in running], ledger.now),
+        requirements=_renewed(needs, [need for need in unmet if need not in running], tx.now),
         reason=" ".join([*warnings, reason]).strip() or approval.reason,
         lapsed_votes=_lapsed(approval, voters),
         readings=terms.readings,
@@ -106,11 +106,11 @@ def has_new_facts(approval: Approval, readings: Iterable[Reading]) -> bool:
     return not all(same_json(reading.model_dump(), agreed.get(reading.rule)) for reading in readings)
 
 
-def reroute(ledger: Ledger, roster: Roster, approval: Approval) -> bool:
+def reroute(tx: RunTransaction, directory: UserDirectory, approval: Approval) -> bool:
     """Put a pending approval to those whom its routes lead to now, and say whether they are others than before."""
-    if approval.status != "pending" or roster.listing.fault:
+    if approval.status != "pending" or directory.listing.fault:
         return False
-    needs = _routed(ledger, roster, approval.requirements)
+    needs = _routed(tx, directory, approval.requirements)
     if needs == approval.requirements:
         return False
     moved = [need for need in needs if need not in approval.requirements]
@@ -119,14 +119,14 @@ def reroute(ledger: Ledger, roster: Roster, approval: Approval) -> bool:
         call=approval.call,
         revision=approval.revision,
         tool_version=approval.tool_version,
-        requirements=_renewed(needs, moved, ledger.now),
+        requirements=_renewed(needs, moved, tx.now),
         reason=approval.reason,
         origins=approval.origins,
         readings=approval.readings,
     )
-    ledger.append(restated)
+    tx.append(restated)
     if not approval.open_requirements:  # whom it leads to now had agreed already, for another rule
-        ledger.append(ApprovalClosed(approval=approval.id, status="approved"))
+        tx.append(ApprovalClosed(approval=approval.id, status="approved"))
     return True
 
 
@@ -140,9 +140,9 @@ def followed(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> 
     return tuple(need.model_copy(update={"route": follow(need.route)}) if need.route else need for need in needs)
 
 
-def _routed(ledger: Ledger, roster: Roster, needs: Iterable[Requirement]) -> tuple[Requirement, ...]:
-    connection = ledger.transaction.connection
-    return followed(needs, lambda route: roster.follow(connection, route, ledger.run.user, ledger.now))
+def _routed(tx: RunTransaction, directory: UserDirectory, needs: Iterable[Requirement]) -> tuple[Requirement, ...]:
+    connection = tx.transaction.connection
+    return followed(needs, lambda route: directory.follow(connection, route, tx.run.user, tx.now))
 
 
 def _renewed(needs: Iterable[Requirement], anew: list[Requirement], now: datetime) -> tuple[Requirement, ...]:
@@ -152,9 +152,11 @@ def _renewed(needs: Iterable[Requirement], anew: list[Requirement], now: datetim
     )
 
 
-def _voters_now(ledger: Ledger, roster: Roster, approval: Approval, needs: tuple[Requirement, ...]) -> list[Voter]:
-    connection, tenant = ledger.transaction.connection, ledger.run.tenant
-    voters = (roster.as_of_now(connection, ledger.access, tenant, voter, ledger.now) for voter in approval.approvers)
+def _voters_now(
+    tx: RunTransaction, directory: UserDirectory, approval: Approval, needs: tuple[Requirement, ...]
+) -> list[Voter]:
+    connection, tenant = tx.transaction.connection, tx.run.tenant
+    voters = (directory.as_of_now(connection, tx.access, tenant, voter, tx.now) for voter in approval.approvers)
     return [as_recorded(voter, needs) for voter in voters]
 
 

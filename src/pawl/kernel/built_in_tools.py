@@ -1,46 +1,48 @@
 """The tools that the kernel answers itself."""
 
 from pawl.domain.events import CallDecided, Event, QuestionAsked
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call
 from pawl.domain.schemas import Schema
 from pawl.domain.work_events import CallNoted, PlanDropped
-from pawl.gateway.identity.directory import Roster
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.kernel import approvals, tool_groups
 from pawl.kernel.strategies import flows, plans
-from pawl.kernel.strategies.context import Scene
-from pawl.runtime.transaction import Ledger
+from pawl.kernel.strategies.context import StrategyContext
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import APPROVAL, ASK_USER, REPLAN, USE_GROUP
 from pawl.workspace.rules import Rule
 
 
-def is_own(call: Call, offers: dict[str, Offer]) -> bool:
+def is_own(call: Call, offers: dict[str, ToolSpec]) -> bool:
     return call.tool in offers or (call.purpose is not None and call.tool in (APPROVAL, ASK_USER.name))
 
 
-def answer(ledger: Ledger, roster: Roster, scene: Scene, offers: dict[str, Offer], call: Call) -> Event:
+def answer(
+    tx: RunTransaction, directory: UserDirectory, ctx: StrategyContext, offers: dict[str, ToolSpec], call: Call
+) -> Event:
     if call.purpose == "approval":
-        return _put_to_people(ledger, roster, scene, call)
+        return _put_to_people(tx, directory, ctx, call)
     if call.tool in offers and (problems := Schema(offers[call.tool].parameters).problems(call.requested)):
         return _refuse(call, f"The arguments are invalid: {'; '.join(problems)}.")
     if call.tool == ASK_USER.name:
         return QuestionAsked(call=call.id, question=call.requested["question"])
     if call.tool == USE_GROUP:
-        return tool_groups.choose(scene.run, scene.agent, call)
-    if call.tool == REPLAN and plans.may_replan(scene.run, scene.agent):
+        return tool_groups.choose(ctx.run, ctx.agent, call)
+    if call.tool == REPLAN and plans.may_replan(ctx.run, ctx.agent):
         return PlanDropped(reason=call.requested["reason"], call=call.id)
     if call.tool == REPLAN:
         return _refuse(call, "No more plans can be drafted. Finish this one as well as you can.")
     return CallNoted(call=call.id)
 
 
-def _put_to_people(ledger: Ledger, roster: Roster, scene: Scene, call: Call) -> Event:
+def _put_to_people(tx: RunTransaction, directory: UserDirectory, ctx: StrategyContext, call: Call) -> Event:
     """It lets the run go on. Each call that follows is still judged for itself."""
-    asking = scene.agent.plan or flows.step_named(scene, call.subject)
-    what = "each plan" if scene.agent.plan else f"the step '{call.subject}'"
-    reason = f"The agent '{scene.agent.name}' asks for approval of {what}."
-    needs = approvals.requirements_of([Rule(id=call.subject, decision="approve", approval=asking.approval)], ledger.now)
-    request = approvals.outstanding(ledger, roster, call, approvals.Terms(call.arguments), needs, reason)
+    asking = ctx.agent.plan or flows.step_named(ctx, call.subject)
+    what = "each plan" if ctx.agent.plan else f"the step '{call.subject}'"
+    reason = f"The agent '{ctx.agent.name}' asks for approval of {what}."
+    needs = approvals.requirements_of([Rule(id=call.subject, decision="approve", approval=asking.approval)], tx.now)
+    request = approvals.outstanding(tx, directory, call, approvals.Terms(call.arguments), needs, reason)
     return request or CallNoted(call=call.id)
 
 

@@ -10,8 +10,8 @@ from pawl.kernel import approvals, doubts, rechecks
 from pawl.kernel.moves import Admit, Wait, backoff, may_retry_soon
 from pawl.kernel.outages import put_off
 from pawl.kernel.result_checks import evaluate
-from pawl.kernel.strategies.context import Scene
-from pawl.runtime.transaction import Ledger
+from pawl.kernel.strategies.context import StrategyContext
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.tools import Tool
 
 RETRIES = 2
@@ -19,18 +19,18 @@ MAX_INTERRUPTIONS = 12
 """Attempts that a crash cut short are not failures, but a call that causes the crash must not loop."""
 
 
-def bookkeeping(ledger: Ledger, scene: Scene) -> Event | None:
+def bookkeeping(tx: RunTransaction, ctx: StrategyContext) -> Event | None:
     """What follows from things that have already happened. It goes on while a run is paused or ended."""
-    for call in ledger.run.open_calls.values():
+    for call in tx.run.open_calls.values():
         event = None
         if call.stage == "finished":
-            event = _conclude(ledger, scene, call)
+            event = _conclude(tx, ctx, call)
         elif call.stage == "in_doubt":
-            event = doubts.read_lookup(ledger, call, scene.tools.get(call.tool))
-        elif call.stage in ("ready", "approval") and not ledger.run.halted and _is_unwanted(call):
+            event = doubts.read_lookup(tx, call, ctx.tools.get(call.tool))
+        elif call.stage in ("ready", "approval") and not tx.run.halted and _is_unwanted(call):
             event = CallWithdrawn(call=call.id)
         elif call.stage == "approval" and call.approval:
-            event = approvals.expire(call.approval, ledger.now) or approvals.remind(call.approval, ledger.now)
+            event = approvals.expire(call.approval, tx.now) or approvals.remind(call.approval, tx.now)
         if event:
             return event
     return None
@@ -45,24 +45,24 @@ def _is_unwanted(call: Call) -> bool:
     return call.outage is not None and call.origin.stage != "in_doubt"
 
 
-def _conclude(ledger: Ledger, scene: Scene, call: Call) -> Event:
-    run, outcome, tool = ledger.run, call.outcome, scene.tools.get(call.tool)
+def _conclude(tx: RunTransaction, ctx: StrategyContext, call: Call) -> Event:
+    run, outcome, tool = tx.run, call.outcome, ctx.tools.get(call.tool)
     assert outcome
     if outcome.status == "ok":
-        return evaluate(call, tool, ledger.real)
-    if tool and not run.ending and (retry := _retry(scene, call, tool)):
+        return evaluate(call, tool, tx.real)
+    if tool and not run.ending and (retry := _retry(ctx, call, tool)):
         return retry
     if call.unsure:
-        return doubts.raise_doubt(ledger, call, tool)
+        return doubts.raise_doubt(tx, call, tool)
     if tool and tool.fallback and not (run.ending or call.is_recheck):
         [fallback] = run.next_call_ids(1)
         return CallAdded(
             call=fallback, tool=tool.fallback, arguments=call.requested, serves=call.id, purpose="fallback"
         )
-    return evaluate(call, tool, ledger.real)
+    return evaluate(call, tool, tx.real)
 
 
-def _retry(scene: Scene, call: Call, tool: Tool) -> Event | None:
+def _retry(ctx: StrategyContext, call: Call, tool: Tool) -> Event | None:
     """Schedule another attempt, soon or after an outage. Returns None if the failure stands.
 
     A call is sent again only if its last attempt is known to have changed nothing, or if it is safe to repeat.
@@ -77,12 +77,12 @@ def _retry(scene: Scene, call: Call, tool: Tool) -> Event | None:
     if outcome.cause == "request":
         is_spent = call.own_failures > RETRIES
         return None if is_spent else CallPostponed(call=call.id, delay=backoff(call.own_failures, None))
-    is_soon = may_retry_soon(outcome.retry_after, waits_out_outages=scene.outage_wait is not None)
+    is_soon = may_retry_soon(outcome.retry_after, waits_out_outages=ctx.outage_wait is not None)
     if is_soon and call.failures <= RETRIES and outcome.cause != "breaker" and not call.continued_outage:
         return CallPostponed(call=call.id, delay=backoff(call.failures, outcome.retry_after))
     if (tool.fallback and not call.is_recheck) or call.purpose == "history":  # the answer does not wait for a note
         return None
-    return put_off(scene, Service(kind="tool", name=call.tool), call, outcome.retry_after)
+    return put_off(ctx, Service(kind="tool", name=call.tool), call, outcome.retry_after)
 
 
 def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit | Wait:

@@ -11,7 +11,7 @@ from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.limits import budgets_of, seconds_allowed
 from pawl.kernel.run_creation import opening, usable_offers
 from pawl.kernel.strategies import teams
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 
@@ -19,16 +19,16 @@ MAX_RUNS = 200
 """In one tree."""
 
 
-def require_room(workspace: Workspace, ledger: Ledger, agent: Agent, call: Call) -> None:
+def require_room(workspace: Workspace, tx: RunTransaction, agent: Agent, call: Call) -> None:
     """Raises `Refused`."""
-    run, name = ledger.run, call.tool
+    run, name = tx.run, call.tool
     if name in (*run.callers, agent.name):
         raise Refused(f"'{name}' has delegated this work, so it cannot be given it back.")
-    if _depth(ledger, agent) == 0:
+    if _depth(tx, agent) == 0:
         raise Refused("Delegation may go no deeper. Do this yourself.")
     if call.purpose is None and len(run.children) >= agent.limits.max_children:
         raise Refused(f"You have delegated {len(run.children)} times, which is the limit. Go on without.")
-    if len(ledger.tokens_in_tree()) >= MAX_RUNS:
+    if len(tx.tokens_in_tree()) >= MAX_RUNS:
         raise Refused(f"This work already has {MAX_RUNS} runs, which is the limit. Go on without.")
     if any(each.tool == name and each.news and each.news.status == "killed" for each in run.children):
         raise Refused(f"'{name}' was stopped, so it is not started again.")
@@ -38,10 +38,10 @@ def require_room(workspace: Workspace, ledger: Ledger, agent: Agent, call: Call)
         raise Refused(f"This run is {run.classification}, which is above the ceiling of the model of '{name}'.")
 
 
-def spawn(workspace: Workspace, ledger: Ledger, agent: Agent, user: User, call: Call) -> str:
+def spawn(workspace: Workspace, tx: RunTransaction, agent: Agent, user: User, call: Call) -> str:
     """Returns the child's id. Its task is a model's writing, and so is no trusted source."""
-    run, child = ledger.run, workspace.agents[call.tool]
-    offers = usable_offers(workspace, ledger.access, user, child)
+    run, child = tx.run, workspace.agents[call.tool]
+    offers = usable_offers(workspace, tx.access, user, child)
     seconds = max(seconds_allowed(run, agent.limits) - run.seconds, 0)
     if agent.team and call.purpose == "turn":
         descriptions = {name: each.description for name, each in workspace.agents.items() if name in run.created.tools}
@@ -54,23 +54,23 @@ def spawn(workspace: Workspace, ledger: Ledger, agent: Agent, user: User, call: 
         tainted=run.tainted,
         budgets=budgets_of(run, agent.limits),
         seconds=seconds,
-        depth=_depth(ledger, agent) - 1,
+        depth=_depth(tx, agent) - 1,
         peer=call.purpose == "turn",
     )
     given = {
         "parent": parent,
-        "input": ledger.carry(call.arguments["task"]),
-        "context": ledger.carry(tuple(teams.documents_for(run, agent, call)) if agent.team else ()),
+        "input": tx.carry(call.arguments["task"]),
+        "context": tx.carry(tuple(teams.documents_for(run, agent, call)) if agent.team else ()),
         "conversation_key": run.created.conversation_key,
         "unfinished": run.created.unfinished,
         "traceparent": run.created.traceparent,
         "classification": highest([run.classification, child.classification]),
     }
-    store_definitions(ledger.transaction, kept)
-    ledger.spawned.append((child_id(run.id, len(run.children) + 1), event.model_copy(update=given)))
-    return ledger.spawned[-1][0]
+    store_definitions(tx.transaction, kept)
+    tx.spawned.append((child_id(run.id, len(run.children) + 1), event.model_copy(update=given)))
+    return tx.spawned[-1][0]
 
 
-def _depth(ledger: Ledger, agent: Agent) -> int:
-    parent = ledger.run.created.parent
+def _depth(tx: RunTransaction, agent: Agent) -> int:
+    parent = tx.run.created.parent
     return min(agent.limits.max_depth, parent.depth) if parent else agent.limits.max_depth

@@ -8,23 +8,23 @@ from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, NotJson, storable
 from pawl.kernel.arguments import as_sent
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.tools import Tool
 
 
-def raise_doubt(ledger: Ledger, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
-    if tool and tool.lookup and not ledger.run.ending and not lost_fields(call.arguments, ledger.values):
-        variables = _variables(ledger, call, tool)
+def raise_doubt(tx: RunTransaction, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
+    if tool and tool.lookup and not tx.run.ending and not lost_fields(call.arguments, tx.values):
+        variables = _variables(tx, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
             arguments = {
                 name: storable(Expression(source, variables).value(scope(variables)))
                 for name, source in tool.lookup.arguments.items()
             }
-            [lookup] = ledger.run.next_call_ids(1)
+            [lookup] = tx.run.next_call_ids(1)
             return CallAdded(
                 call=lookup,
                 tool=tool.lookup.tool,
-                arguments=ledger.mask_arguments(arguments),
+                arguments=tx.mask_arguments(arguments),
                 serves=call.id,
                 purpose="lookup",
                 delay=tool.lookup.after,
@@ -32,13 +32,13 @@ def raise_doubt(ledger: Ledger, call: Call, tool: Tool | None) -> CallAdded | Ca
     return CallDoubted(call=call.id)
 
 
-def read_lookup(ledger: Ledger, call: Call, tool: Tool | None) -> CallResolved | None:
+def read_lookup(tx: RunTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
     """The resolution that a finished lookup proves, if it proves exactly one."""
     lookup = call.helper and call.helper.substitute
     if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
         return None
-    lost = lost_fields({"args": call.arguments, "result": lookup.result}, ledger.values)
-    variables = _variables(ledger, call, tool) | {"result": ledger.real(lookup.result)}
+    lost = lost_fields({"args": call.arguments, "result": lookup.result}, tx.values)
+    variables = _variables(tx, call, tool) | {"result": tx.real(lookup.result)}
     try:
         tests = [
             Expression(source or "false", variables) for source in (tool.lookup.happened, tool.lookup.not_happened)
@@ -55,6 +55,6 @@ def read_lookup(ledger: Ledger, call: Call, tool: Tool | None) -> CallResolved |
     return CallResolved(call=call.id, resolution="happened" if happened else "not_happened")
 
 
-def _variables(ledger: Ledger, call: Call, tool: Tool) -> JsonObject:
-    sent = as_sent(tool, call.arguments, ledger.values, ledger.run.open_values(ledger.values, call.unrestricted))
-    return {"args": sent, "idempotency_key": ledger.run.idempotency_key(call)}
+def _variables(tx: RunTransaction, call: Call, tool: Tool) -> JsonObject:
+    sent = as_sent(tool, call.arguments, tx.values, tx.run.open_values(tx.values, call.unrestricted))
+    return {"args": sent, "idempotency_key": tx.run.idempotency_key(call)}

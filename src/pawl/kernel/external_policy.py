@@ -15,22 +15,22 @@ _FRESH_FOR = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
-class Inquiry:
+class ExternalPolicyQuery:
     call: str
     consultant: Consultant
     document: JsonObject
     asked_at: datetime
 
-    async def make(self) -> "Opinion":
-        return Opinion(self, await self.consultant.ask(self.document))
+    async def make(self) -> "ExternalPolicyDecision":
+        return ExternalPolicyDecision(self, await self.consultant.ask(self.document))
 
 
 @dataclass(frozen=True)
-class Opinion:
-    inquiry: Inquiry
+class ExternalPolicyDecision:
+    inquiry: ExternalPolicyQuery
     answer: Rule
 
-    def answers(self, inquiry: Inquiry) -> bool:
+    def answers(self, inquiry: ExternalPolicyQuery) -> bool:
         ours = self.inquiry
         then, now = (to_json(each.document | {"now": None}) for each in (ours, inquiry))
         is_same = ours.call == inquiry.call and ours.consultant is inquiry.consultant and then == now

@@ -11,11 +11,11 @@ from pawl.domain.run import Call, Run
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
-from pawl.gateway.identity.directory import Roster
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, language_of, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
-from pawl.kernel.external_policy import Inquiry, Opinion
+from pawl.kernel.external_policy import ExternalPolicyDecision, ExternalPolicyQuery
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
 from pawl.kernel.rechecks import take_readings
@@ -25,7 +25,7 @@ from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.runtime.loaded_versions import Version
 from pawl.runtime.repeated_effects import DENIAL, is_repeat
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
@@ -46,69 +46,69 @@ class Gate:
         self.workspace = workspace
         self.version = Version.of(workspace)
         """Of those two. A reload replaces it last, and calls are admitted only while it is the one in force."""
-        self.roster = Roster(workspace.root, workspace.settings)
+        self.directory = UserDirectory(workspace.root, workspace.settings)
         self._zone = ZoneInfo(workspace.settings.timezone)
 
-    def admit(self, ledger: Ledger, agent: Agent, call: Call, opinion: Opinion | None = None) -> Inquiry | None:
+    def admit(
+        self, tx: RunTransaction, agent: Agent, call: Call, opinion: ExternalPolicyDecision | None = None
+    ) -> ExternalPolicyQuery | None:
         """Deny the call, put it to people, or record the intent to send it. Or say what has to be asked first."""
         workspace, policy = self.workspace, self.policy
-        facts = self._facts(workspace, ledger, agent, call, call.requested)
+        facts = self._facts(workspace, tx, agent, call, call.requested)
         if isinstance(facts, CallDecided):
-            ledger.append(facts)
+            tx.append(facts)
             return None
         ruling = policy.judge(facts)
         if policy.consultant and ruling.decision != "deny":
-            inquiry = Inquiry(call.id, policy.consultant, document(facts), ledger.now)
+            inquiry = ExternalPolicyQuery(call.id, policy.consultant, document(facts), tx.now)
             if not (opinion and opinion.answers(inquiry)):
                 return inquiry
             ruling = ruling.with_opinion(opinion.answer, call.tool)
-        readings = _rechecked(ledger, facts, ruling, policy)
+        readings = _rechecked(tx, facts, ruling, policy)
         if isinstance(readings, CallAdded | CallDecided):
-            ledger.append(readings)
+            tx.append(readings)
             return None
-        judgement = self._conclude(workspace, ledger, facts, call.requested, ruling, policy.version, readings)
-        ledger.append(judgement.decision)
+        judgement = self._conclude(workspace, tx, facts, call.requested, ruling, policy.version, readings)
+        tx.append(judgement.decision)
         if judgement.request:
-            ledger.append(judgement.request)
+            tx.append(judgement.request)
         elif judgement.decision.decision == "allow":
-            child = delegation.spawn(workspace, ledger, agent, facts.user, call) if facts.definition.agent else None
-            _start(workspace, ledger, call, facts.definition, judgement, child)
+            child = delegation.spawn(workspace, tx, agent, facts.user, call) if facts.definition.agent else None
+            _start(workspace, tx, call, facts.definition, judgement, child)
         return None
 
-    def judge_edit(self, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
+    def judge_edit(self, tx: RunTransaction, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
         """Nothing is appended. A consultant has its say, and facts are read, when the edited call is admitted."""
         workspace, policy = self.workspace, self.policy
-        facts = self._facts(workspace, ledger, agent, call, requested)
+        facts = self._facts(workspace, tx, agent, call, requested)
         if isinstance(facts, CallDecided):
             return Judgement(facts)
         readings = call.approval.readings if call.approval else ()
-        return self._conclude(workspace, ledger, facts, requested, policy.judge(facts), policy.version, readings)
+        return self._conclude(workspace, tx, facts, requested, policy.judge(facts), policy.version, readings)
 
     def _facts(
-        self, workspace: Workspace, ledger: Ledger, agent: Agent, call: Call, requested: JsonObject
+        self, workspace: Workspace, tx: RunTransaction, agent: Agent, call: Call, requested: JsonObject
     ) -> CallFacts | CallDecided:
         """Or the denial of a call that whitelist, roles, class, tokens or schema keep from getting to policy."""
-        user = ledger.requester()
+        user = tx.requester()
         try:
-            tool = _permitted_tool(workspace, ledger.run, agent, user, call)
-            _require_cleared(workspace, ledger, user, tool)
+            tool = _permitted_tool(workspace, tx.run, agent, user, call)
+            _require_cleared(workspace, tx, user, tool)
             if tool.agent:
-                delegation.require_room(workspace, ledger, agent, call)
-            arguments = grounded(ledger.run, call, tool, complete(tool, user, requested))
-            _require_sendable(workspace, ledger, tool, arguments)
-            if ledger.run.created.conversation_key and tool.effect != "read" and not call.started:
-                _require_no_repeat(ledger, call)
+                delegation.require_room(workspace, tx, agent, call)
+            arguments = grounded(tx.run, call, tool, complete(tool, user, requested))
+            _require_sendable(workspace, tx, tool, arguments)
+            if tx.run.created.conversation_key and tool.effect != "read" and not call.started:
+                _require_no_repeat(tx, call)
         except Refused as refusal:
             return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal))
-        spent = partial(ledger.totals.spent, call.id)
-        return CallFacts(
-            ledger.run, call, tool, arguments, user, ledger.values, ledger.now.astimezone(self._zone), spent
-        )
+        spent = partial(tx.totals.spent, call.id)
+        return CallFacts(tx.run, call, tool, arguments, user, tx.values, tx.now.astimezone(self._zone), spent)
 
     def _conclude(
         self,
         workspace: Workspace,
-        ledger: Ledger,
+        tx: RunTransaction,
         facts: CallFacts,
         requested: JsonObject,
         ruling: Ruling,
@@ -118,15 +118,15 @@ class Gate:
         """From what policy asks for, and the votes as they stand now."""
         call, arguments, tool = facts.call, facts.arguments, facts.definition
         version = workspace.tool_snapshots[tool.name].version
-        decision, reason, request = ruling.decision, ledger.mask(ruling.reason), None
+        decision, reason, request = ruling.decision, tx.mask(ruling.reason), None
         rules = ruling.rules
         if decision != "deny":
-            supervising = supervision(ledger, call, tool)
-            needs = approvals.requirements_of((*rules, *supervising), ledger.now)
+            supervising = supervision(tx, call, tool)
+            needs = approvals.requirements_of((*rules, *supervising), tx.now)
             if supervising and decision == "allow":
                 rules, reason = (*rules, *supervising), supervising[0].reason or ""
             terms = approvals.Terms(arguments, version, readings)
-            request = approvals.outstanding(ledger, self.roster, call, terms, needs, reason if needs else "")
+            request = approvals.outstanding(tx, self.directory, call, terms, needs, reason if needs else "")
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
         if request:
             origins = facts.provenance.origins(call, requested, arguments, facts.variable("args"))
@@ -145,8 +145,8 @@ class Gate:
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
             language=language if (language := language_of(tool)) and tokens_in(arguments) else None,
-            unrestricted=_kinds_of(_given_freely(workspace, ledger, tool, arguments)),
-            roles=None if facts.user.roles == ledger.run.user.roles else facts.user.roles,
+            unrestricted=_kinds_of(_given_freely(workspace, tx, tool, arguments)),
+            roles=None if facts.user.roles == tx.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),
             closed_totals=tuple(trial.rule.id for trial in ruling.trials if trial.is_closed),
             shadow_rules=tuple(trial.rule.id for trial in ruling.shadows),
@@ -162,7 +162,7 @@ class Gate:
 
 
 def _rechecked(
-    ledger: Ledger, facts: CallFacts, ruling: Ruling, policy: Policy
+    tx: RunTransaction, facts: CallFacts, ruling: Ruling, policy: Policy
 ) -> tuple[Reading, ...] | CallAdded | CallDecided:
     """The facts that its rules ask for, the read that has to come first, or the denial for want of them.
 
@@ -176,7 +176,7 @@ def _rechecked(
     try:
         if facts.call.is_recheck:
             raise Refused("A read that itself needs approval cannot check another call's facts.")
-        return take_readings(ledger, facts, (rule for rule in policy.rules if rule.id in asking))
+        return take_readings(tx, facts, (rule for rule in policy.rules if rule.id in asking))
     except Refused as refusal:
         return CallDecided(call=facts.call.id, tool=facts.tool, decision="deny", reason=str(refusal))
 
@@ -221,44 +221,44 @@ def _require_still_granted(workspace: Workspace, run: Run, user: User, call: Cal
         raise Refused(f"'{call.tool}' has been taken from your tools.")
 
 
-def _require_no_repeat(ledger: Ledger, call: Call) -> None:
-    if is_repeat(ledger.transaction, ledger.run, call):
+def _require_no_repeat(tx: RunTransaction, call: Call) -> None:
+    if is_repeat(tx.transaction, tx.run, call):
         raise Refused(DENIAL)
 
 
-def _require_cleared(workspace: Workspace, ledger: Ledger, user: User, tool: Tool) -> None:
+def _require_cleared(workspace: Workspace, tx: RunTransaction, user: User, tool: Tool) -> None:
     """A result that neither the model nor the user may be shown would only cost them the run."""
-    if not exceeds(tool.classification, ledger.run.classification):
+    if not exceeds(tool.classification, tx.run.classification):
         return
     about = f"The results of '{tool.name}' are {tool.classification}"
-    if not ledger.access.clears(user, tool.classification):
+    if not tx.access.clears(user, tool.classification):
         raise Refused(f"{about}, and the user is not cleared for that.")
-    if not first_cleared(workspace.settings.models, ledger.run.model, tool.classification):
+    if not first_cleared(workspace.settings.models, tx.run.model, tool.classification):
         raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
 
 
-def _require_sendable(workspace: Workspace, ledger: Ledger, tool: Tool, arguments: JsonObject) -> None:
-    values = ledger.values
-    open_values = {**ledger.run.open_values(values, ()), **_given_freely(workspace, ledger, tool, arguments)}
+def _require_sendable(workspace: Workspace, tx: RunTransaction, tool: Tool, arguments: JsonObject) -> None:
+    values = tx.values
+    open_values = {**tx.run.open_values(values, ()), **_given_freely(workspace, tx, tool, arguments)}
     if not (tool.agent or tool.memory):  # those two are handed values that stay masked
         # Code can compare a placeholder with those in its input files, so there it means something.
-        understood = tokens_in(sandbox_inputs(ledger.run, tool, workspace.tools)) if tool.sandbox else ()
+        understood = tokens_in(sandbox_inputs(tx.run, tool, workspace.tools)) if tool.sandbox else ()
         require_usable_tokens(tool, arguments, values, {*open_values, *understood}, workspace.kinds)
     if problems := tool.validator.masked_problems(as_sent(tool, arguments, values, open_values), arguments):
         raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
 
-def _given_freely(workspace: Workspace, ledger: Ledger, tool: Tool, arguments: JsonObject) -> Values:
+def _given_freely(workspace: Workspace, tx: RunTransaction, tool: Tool, arguments: JsonObject) -> Values:
     """Select the values in a call, and in a sandbox's input files, that its tool gets without `reveal`."""
-    if not (values := ledger.values):
+    if not (values := tx.values):
         return {}
-    tokens = tokens_in([arguments, sandbox_inputs(ledger.run, tool, workspace.tools)] if tool.sandbox else arguments)
+    tokens = tokens_in([arguments, sandbox_inputs(tx.run, tool, workspace.tools)] if tool.sandbox else arguments)
     sent = {token: values[token] for token in tokens if token in values}
     if tool.knowledge:  # the index is Pawl's own, and the embedding model is not sent the values
         return sent
     if not any(value.unrestricted for value in sent.values()):
         return {}
-    return unrestricted_values(sent, workspace.unrestricted_for_tools(ledger.run.created))
+    return unrestricted_values(sent, workspace.unrestricted_for_tools(tx.run.created))
 
 
 def _kinds_of(values: Values) -> tuple[str, ...]:
@@ -275,18 +275,18 @@ def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
 
 
 def _start(
-    workspace: Workspace, ledger: Ledger, call: Call, tool: Tool, judgement: Judgement, child: str | None
+    workspace: Workspace, tx: RunTransaction, call: Call, tool: Tool, judgement: Judgement, child: str | None
 ) -> None:
-    ledger.classify(tool.classification, call.id)
+    tx.classify(tool.classification, call.id)
     revealed = tokens_in([call.arguments[name] for name in call.reveal])
     if call.unrestricted and not (child or tool.memory):  # those two keep values masked
-        revealed.update(_given_freely(workspace, ledger, tool, call.arguments))
+        revealed.update(_given_freely(workspace, tx, tool, call.arguments))
     if revealed:
-        ledger.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
+        tx.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))
     if call.started:  # this attempt takes the place of the last
-        ledger.totals.release(call.id)
+        tx.totals.release(call.id)
     if judgement.charges:
-        ledger.totals.reserve(call.id, judgement.charges, judgement.masked_totals)
+        tx.totals.reserve(call.id, judgement.charges, judgement.masked_totals)
     intent = CallStarted(
         call=call.id,
         attempt=call.attempts + 1,
@@ -297,5 +297,5 @@ def _start(
         reserved=bool(judgement.charges),
         child=child,
     )
-    ledger.append(intent)
-    ledger.admitted[call.id] = tool
+    tx.append(intent)
+    tx.admitted[call.id] = tool

@@ -7,7 +7,7 @@ from pawl.domain.run import Run, Step
 from pawl.domain.trees import is_within
 from pawl.domain.values import Json, to_json
 from pawl.kernel.strategies.context import fail
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import Limits
 
 
@@ -25,15 +25,15 @@ def budgets_of(run: Run, limits: Limits) -> dict[str, int]:
     return (run.created.parent.budgets if run.created.parent else {}) | {run.id: limits.max_tokens}
 
 
-def out_of_tokens(ledger: Ledger, limits: Limits) -> RunEnded | None:
+def out_of_tokens(tx: RunTransaction, limits: Limits) -> RunEnded | None:
     """Asked before each request to a model. A run's limit covers all below it, so children share what is left."""
-    run = ledger.run
-    by_run = ledger.tokens_in_tree() if run.created.parent or run.children else {run.id: run.tokens}
+    run = tx.run
+    by_run = tx.tokens_in_tree() if run.created.parent or run.children else {run.id: run.tokens}
     for top, limit in budgets_of(run, limits).items():
         if (used := sum(tokens for each, tokens in by_run.items() if is_within(each, top))) >= limit:
             who = "The run" if len(by_run) == 1 else f"With its children, {top}"
             return fail("token_limit", f"{who} used {used} tokens, and its limit is {limit}.")
-    return fail("token_budget", spent) if (spent := ledger.over_budget()) else None
+    return fail("token_budget", spent) if (spent := tx.over_budget()) else None
 
 
 def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from pawl.domain.events import RunEnded
-from pawl.domain.switches import Footprint, strongest
+from pawl.domain.switches import RunScope, strongest
 from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
 from pawl.domain.work_events import CallProposed
-from pawl.kernel.strategies.context import Scene
+from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.kinds.memory import MAX_QUERY_CHARS
 from pawl.workspace.tools import Tool
 
@@ -15,27 +15,27 @@ _ASKED_CHARS, _OUTCOME_CHARS = 300, 500
 _EFFECTS_NOTED = 5
 
 
-def recall_first(scene: Scene) -> CallProposed | None:
-    run = scene.run
-    if run.steps or run.plan or "recall" in run.chores or scene.agent.flow:
+def recall_first(ctx: StrategyContext) -> CallProposed | None:
+    run = ctx.run
+    if run.steps or run.plan or "recall" in run.background_jobs or ctx.agent.flow:
         return None
-    tool = _member(scene, "recall")
+    tool = _member(ctx, "recall")
     if not (tool and tool.memory and tool.memory.recall_first):
         return None
-    return scene.propose(tool.name, {"query": _opening(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
+    return ctx.propose(tool.name, {"query": _opening(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
 
 
-def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
+def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
     """The answer is the model's own summary, so none is asked for. What was done comes from the journal."""
-    run, tool = scene.run, _member(scene, "remember")
-    if not (tool and tool.memory and tool.memory.history) or "history" in run.chores or run.created.parent:
+    run, tool = ctx.run, _member(ctx, "remember")
+    if not (tool and tool.memory and tool.memory.history) or "history" in run.background_jobs or run.created.parent:
         return None
-    if _was_about_memory(scene):
+    if _was_about_memory(ctx):
         return None
     done = [
         f"{call.tool} {_opening(to_text(call.requested), 120)}"
         for call in run.calls.values()
-        if call.verdict == "ok" and call.sent_effect and _is_outward(scene, call.tool)
+        if call.verdict == "ok" and call.sent_effect and _is_outward(ctx, call.tool)
     ]
     outcome = (
         f"{ending.detail} {to_text(ending.output)}" if ending.status == "succeeded" else f"It failed. {ending.detail}"
@@ -45,30 +45,30 @@ def note_history(scene: Scene, ending: RunEnded) -> CallProposed | None:
         *(f"Did: {effect}" for effect in done[-_EFFECTS_NOTED:]),
         f"Outcome: {_opening(outcome.strip(), _OUTCOME_CHARS)}",
     ]
-    return scene.propose(tool.name, {"kind": "task", "text": "\n".join(lines)}, "history")
+    return ctx.propose(tool.name, {"kind": "task", "text": "\n".join(lines)}, "history")
 
 
-def _member(scene: Scene, member: str) -> Tool | None:
+def _member(ctx: StrategyContext, member: str) -> Tool | None:
     """Unless a switch covers it. Turning memory off must not stop runs whose models never asked for it."""
-    tools = (scene.tools.get(name) for name in scene.run.created.tools)
+    tools = (ctx.tools.get(name) for name in ctx.run.created.tools)
     if (tool := next((tool for tool in tools if tool and tool.memory and tool.member == member), None)) is None:
         return None
-    calling = replace(Footprint.of(scene.run), tools=frozenset(names_of(tool.name)))
-    return None if strongest(scene.switches, calling) else tool
+    calling = replace(RunScope.of(ctx.run), tools=frozenset(names_of(tool.name)))
+    return None if strongest(ctx.switches, calling) else tool
 
 
-def _was_about_memory(scene: Scene) -> bool:
+def _was_about_memory(ctx: StrategyContext) -> bool:
     """A note of it would repeat what was to be forgotten, or be a copy of an item that outlives its replacement."""
-    calls = scene.run.calls.values()
-    inward = [call for call in calls if not _is_outward(scene, call.tool)]
-    if any(scene.tools[call.tool].member == "forget" for call in inward):
+    calls = ctx.run.calls.values()
+    inward = [call for call in calls if not _is_outward(ctx, call.tool)]
+    if any(ctx.tools[call.tool].member == "forget" for call in inward):
         return True
-    did_more = any(call.verdict == "ok" and _is_outward(scene, call.tool) for call in calls)
+    did_more = any(call.verdict == "ok" and _is_outward(ctx, call.tool) for call in calls)
     return not did_more and any(call.verdict == "ok" and call.result for call in inward)
 
 
-def _is_outward(scene: Scene, name: str) -> bool:
-    return name not in scene.tools or not scene.tools[name].memory
+def _is_outward(ctx: StrategyContext, name: str) -> bool:
+    return name not in ctx.tools or not ctx.tools[name].memory
 
 
 def _opening(text: str, limit: int) -> str:

@@ -8,7 +8,7 @@ from pawl.domain.outages import Service
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.moves import Wait, backoff, may_retry_soon
 from pawl.kernel.outages import put_off
-from pawl.kernel.strategies.context import Scene
+from pawl.kernel.strategies.context import StrategyContext
 
 
 class NoTurn(NamedTuple):
@@ -18,8 +18,8 @@ class NoTurn(NamedTuple):
     detail: str
 
 
-def ask(scene: Scene, step: int, calls: tuple[str, ...] = ()) -> Event | Wait | NoTurn:
-    run, models, name = scene.run, scene.models, scene.run.asked_model
+def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event | Wait | NoTurn:
+    run, models, name = ctx.run, ctx.models, ctx.run.asked_model
     if name not in models:
         return NoTurn("model_error", f"The model '{name}' is no longer in pawl.yaml.")
     cleared = first_cleared(models, name, run.classification)
@@ -35,12 +35,12 @@ def ask(scene: Scene, step: int, calls: tuple[str, ...] = ()) -> Event | Wait | 
         StepObserved(step=step, model=name, calls=calls, aside=run.aside is not None),
     )
     if failure is None or run.model_failed_at is None:
-        return Wait(run.model_retry_at) if run.model_retry_at and run.model_retry_at > scene.now else again
-    if _gets_quick_retry(scene, failure, model.retries):
+        return Wait(run.model_retry_at) if run.model_retry_at and run.model_retry_at > ctx.now else again
+    if _gets_quick_retry(ctx, failure, model.retries):
         due = run.model_failed_at + timedelta(seconds=backoff(run.model_failures, failure.retry_after))
-        return Wait(due) if due > scene.now else again
+        return Wait(due) if due > ctx.now else again
     is_down = failure.failure == "unavailable" and failure.cause != "request"
-    if event := do_without(scene, is_down=is_down, retry_after=failure.retry_after):
+    if event := do_without(ctx, is_down=is_down, retry_after=failure.retry_after):
         return event
     waited = "Pawl waited for the model, and it did not come back. " * (
         f"model:{run.unavailable_model or name}" in run.given_up
@@ -48,26 +48,26 @@ def ask(scene: Scene, step: int, calls: tuple[str, ...] = ()) -> Event | Wait | 
     return NoTurn("context_overflow" if failure.failure == "overflow" else "model_error", waited + failure.error)
 
 
-def do_without(scene: Scene, *, is_down: bool, retry_after: float | None = None) -> Event | None:
+def do_without(ctx: StrategyContext, *, is_down: bool, retry_after: float | None = None) -> Event | None:
     """Turn from the current model to its fallback or, at the end of the chain, wait for the first that was down.
 
     Each round of a wait goes through the chain again, so the run goes on with whichever model comes back first.
     """
-    run, name = scene.run, scene.run.asked_model
-    if fallback := first_cleared(scene.models, scene.models[name].fallback, run.classification):
+    run, name = ctx.run, ctx.run.asked_model
+    if fallback := first_cleared(ctx.models, ctx.models[name].fallback, run.classification):
         return ModelReplaced(model=fallback, unavailable=is_down)
     if not (is_down or run.unavailable_model):
         return None
-    return put_off(scene, Service(kind="model", name=run.unavailable_model or name), None, retry_after)
+    return put_off(ctx, Service(kind="model", name=run.unavailable_model or name), None, retry_after)
 
 
-def _gets_quick_retry(scene: Scene, failure: StepFailed, retries: int) -> bool:
-    run = scene.run
+def _gets_quick_retry(ctx: StrategyContext, failure: StepFailed, retries: int) -> bool:
+    run = ctx.run
     if failure.cause == "request":
         return run.model_own_failures <= retries
-    is_soon = may_retry_soon(failure.retry_after, waits_out_outages=scene.outage_wait is not None)
+    is_soon = may_retry_soon(failure.retry_after, waits_out_outages=ctx.outage_wait is not None)
     return failure.failure == "unavailable" and is_soon and not run.model_outage and run.model_failures <= retries
 
 
-def has_overflowed(scene: Scene) -> bool:
-    return scene.run.model_failure is not None and scene.run.model_failure.failure == "overflow"
+def has_overflowed(ctx: StrategyContext) -> bool:
+    return ctx.run.model_failure is not None and ctx.run.model_failure.failure == "overflow"

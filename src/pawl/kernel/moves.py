@@ -7,7 +7,7 @@ from typing import TypeAlias
 from pawl.domain.events import Event, RunEnded
 from pawl.domain.run import Call, Run
 from pawl.domain.work_events import RunWaiting
-from pawl.kernel.external_policy import Inquiry
+from pawl.kernel.external_policy import ExternalPolicyQuery
 from pawl.runtime.circuit_breaker import SHORTEST_PAUSE
 
 _FIRST_BACKOFF = 0.25
@@ -24,7 +24,7 @@ class Wait:
     """For work in flight, for a person, until a backoff is over, or for the answer to an inquiry."""
 
     until: datetime | None = None
-    inquiry: Inquiry | None = None
+    inquiry: ExternalPolicyQuery | None = None
 
 
 Move: TypeAlias = Event | list[Event] | Admit | Wait

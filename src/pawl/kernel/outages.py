@@ -12,8 +12,8 @@ from pawl.domain.outage_events import OutageExpired, OutageWaiting, RunSuspended
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
 from pawl.kernel.moves import Wait
-from pawl.kernel.strategies.context import Scene
-from pawl.runtime.circuit_breaker import LONGEST_PAUSE, Breakers, Request, pause_after
+from pawl.kernel.strategies.context import StrategyContext
+from pawl.runtime.circuit_breaker import LONGEST_PAUSE, CircuitBreakers, Request, pause_after
 from pawl.workspace.tools import Tool
 
 UNCLEAR_READ_WAIT = timedelta(seconds=90)
@@ -25,41 +25,41 @@ _FALLBACK_SHARE = 0.2
 
 
 def put_off(
-    scene: Scene, service: Service, call: Call | None, at_least: float | None
+    ctx: StrategyContext, service: Service, call: Call | None, at_least: float | None
 ) -> OutageWaiting | OutageExpired | None:
     """Begin, continue or end a request's wait. Returns None if it is not to wait at all.
 
     `at_least` is the seconds that the service has asked for with Retry-After.
     """
-    now, outage = scene.now, call.continued_outage if call else scene.run.model_outage
+    now, outage = ctx.now, call.continued_outage if call else ctx.run.model_outage
     if outage:
         since, until = outage.since, outage.until
-    elif scene.outage_wait and not _has_given_up(scene, service, scene.outage_wait):
-        since, until = now, now + scene.outage_wait
+    elif ctx.outage_wait and not _has_given_up(ctx, service, ctx.outage_wait):
+        since, until = now, now + ctx.outage_wait
     else:
         return None
     call_id, left = call and call.id, (until - now).total_seconds()
     if left <= (at_least or 0) or (call and _may_be_a_bad_read(call) and now >= since + UNCLEAR_READ_WAIT):
         return OutageExpired(service=service, call=call_id) if outage else None
-    delay = _delay(scene, since, at_least or 0)
+    delay = _delay(ctx, since, at_least or 0)
     return OutageWaiting(service=service, call=call_id, delay=min(delay, left), until=until)
 
 
-def hold_call(scene: Scene, breakers: Breakers, call: Call) -> OutageWaiting | None:
+def hold_call(ctx: StrategyContext, breakers: CircuitBreakers, call: Call) -> OutageWaiting | None:
     """Put a waiting call off again, without an attempt, unless its tool is back or it is chosen as the probe."""
-    outage, tool = call.outage, scene.tools.get(call.tool)
+    outage, tool = call.outage, ctx.tools.get(call.tool)
     if not (outage and tool) or call.rechecks:  # facts that have just been read for it would go stale
         return None
-    left = (outage.until - scene.now).total_seconds()
-    if left <= 0 or not (seconds := breakers.hold(request_for(scene.run, call, tool), outage.since)):
+    left = (outage.until - ctx.now).total_seconds()
+    if left <= 0 or not (seconds := breakers.hold(request_for(ctx.run, call, tool), outage.since)):
         return None
-    delay = min(_delay(scene, outage.since, min(seconds, LONGEST_PAUSE)), left)  # the breaker may close sooner
+    delay = min(_delay(ctx, outage.since, min(seconds, LONGEST_PAUSE)), left)  # the breaker may close sooner
     return OutageWaiting(service=outage.service, call=call.id, delay=delay, until=outage.until)
 
 
-def return_to_first_source(scene: Scene, call: Call) -> CallAdded | None:
+def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None:
     """Go through a waiting read's tool and its fallbacks again, so that it goes on with whichever is back first."""
-    outage, now, earlier = call.outage, scene.now, call.predecessors
+    outage, now, earlier = call.outage, ctx.now, call.predecessors
     if not (outage and call.waiting_since and now < outage.until):
         return None
     if now - call.waiting_since < (now - outage.since) * _FALLBACK_SHARE:
@@ -67,16 +67,16 @@ def return_to_first_source(scene: Scene, call: Call) -> CallAdded | None:
     if any(each.approval for each in (call, *earlier)):  # a new call would be put to people again
         return None
     down = [each.tool for each in earlier if each.outcome and each.outcome.cause not in (None, "request")]
-    if not down or down[-1] not in scene.tools:
+    if not down or down[-1] not in ctx.tools:
         return None
-    [again] = scene.run.next_call_ids(1)
+    [again] = ctx.run.next_call_ids(1)
     return CallAdded(call=again, tool=down[-1], arguments=call.requested, serves=call.id, purpose="fallback")
 
 
-def hold_model_request(scene: Scene, breakers: Breakers, model: str) -> bool:
+def hold_model_request(ctx: StrategyContext, breakers: CircuitBreakers, model: str) -> bool:
     """Whether the model's circuit breaker keeps the run from asking it now."""
-    run, outage = scene.run, scene.run.model_outage
-    if not scene.outage_wait or (outage and scene.now >= outage.until):
+    run, outage = ctx.run, ctx.run.model_outage
+    if not ctx.outage_wait or (outage and ctx.now >= outage.until):
         return False
     request = Request.to_model(model, run.tenant, run.id, run.model_failed_at)
     return breakers.hold(request, outage.since if outage else None) > 0
@@ -93,17 +93,17 @@ def suspend(run: Run, wait: Wait, now: datetime) -> RunSuspended | Wait:
     return Wait() if run.suspended_until and run.suspended_until > now else RunSuspended(until=wait.until)
 
 
-def _delay(scene: Scene, since: datetime, at_least: float) -> float:
+def _delay(ctx: StrategyContext, since: datetime, at_least: float) -> float:
     """A pause that differs from run to run, so that those which failed together do not come back together."""
-    pause = pause_after((scene.now - since).total_seconds())
-    jitter = random.Random(f"{scene.run.id} {scene.run.seq}").uniform(0, _JITTER * pause)
+    pause = pause_after((ctx.now - since).total_seconds())
+    jitter = random.Random(f"{ctx.run.id} {ctx.run.seq}").uniform(0, _JITTER * pause)
     return round(max(pause * (1 - _JITTER), at_least) + jitter, 3)
 
 
-def _has_given_up(scene: Scene, service: Service, wait: timedelta) -> bool:
+def _has_given_up(ctx: StrategyContext, service: Service, wait: timedelta) -> bool:
     """Whether the run has just waited for this service in vain. Its next request to it would wait as long again."""
-    given_up_at = scene.run.given_up.get(service.key)
-    return given_up_at is not None and scene.now < given_up_at + wait
+    given_up_at = ctx.run.given_up.get(service.key)
+    return given_up_at is not None and ctx.now < given_up_at + wait
 
 
 def _may_be_a_bad_read(call: Call) -> bool:

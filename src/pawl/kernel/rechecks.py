@@ -17,7 +17,7 @@ from pawl.domain.values import Json, JsonObject, NotJson, same_json, storable
 from pawl.kernel.approvals import has_new_facts
 from pawl.kernel.arguments import Refused
 from pawl.kernel.facts import CallFacts
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.rules import Recheck, Rule
 
 FRESH_FOR = timedelta(minutes=1)
@@ -35,21 +35,21 @@ def is_reading(call: Call) -> bool:
     return any(read.stage != "settled" for read in call.rechecks)
 
 
-def take_readings(ledger: Ledger, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
+def take_readings(tx: RunTransaction, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
     """What the rules' reads have found, or else the next that has to be made. Raises `Refused`."""
     call, readings = facts.call, []
     for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
-        arguments = _arguments(ledger, facts, rule, recheck)
+        arguments = _arguments(tx, facts, rule, recheck)
         made = [read for read in call.rechecks if read.tool == recheck.tool and same_json(read.requested, arguments)]
         failed = [read for read in made if read.verdict != "ok"]
         if failed and (failed[1:] or failed[0].verdict != "error"):  # one error may be a server that was stopping
             raise _refusal(rule, f"'{recheck.tool}' {_failure(failed[-1])}")
-        if made and made[-1].verdict == "ok" and _is_fresh(ledger, made[-1]):
-            readings.append(_reading(ledger, rule, recheck, made[-1]))
+        if made and made[-1].verdict == "ok" and _is_fresh(tx, made[-1]):
+            readings.append(_reading(tx, rule, recheck, made[-1]))
             continue
         if len(made) >= MAX_READS:
             raise _refusal(rule, f"'{recheck.tool}' was read {MAX_READS} times, and each went stale")
-        [read] = ledger.run.next_call_ids(1)
+        [read] = tx.run.next_call_ids(1)
         return CallAdded(call=read, tool=recheck.tool, arguments=arguments, serves=call.id, purpose="recheck")
     if call.approval and len(call.approval.outdated) >= MAX_CHANGES and has_new_facts(call.approval, readings):
         raise Refused(f"The facts behind this call have changed after each of {MAX_CHANGES + 1} approvals.")
@@ -67,7 +67,7 @@ def _failure(read: Call) -> str:
     return "gave a result that failed its checks" if read.verdict == "failed_checks" else "failed"
 
 
-def _arguments(ledger: Ledger, facts: CallFacts, rule: str, recheck: Recheck) -> JsonObject:
+def _arguments(tx: RunTransaction, facts: CallFacts, rule: str, recheck: Recheck) -> JsonObject:
     variables = {"args": facts.variable("args")}
     try:
         expressions = {name: Expression(source, variables) for name, source in recheck.arguments.items()}
@@ -76,17 +76,17 @@ def _arguments(ledger: Ledger, facts: CallFacts, rule: str, recheck: Recheck) ->
         real = {name: storable(expression.value(scope(variables))) for name, expression in expressions.items()}
     except (ExpressionError, NotJson) as error:
         raise _refusal(rule, f"an argument of '{recheck.tool}' cannot be evaluated, for {error}") from None
-    return ledger.mask_arguments(real)
+    return tx.mask_arguments(real)
 
 
-def _is_fresh(ledger: Ledger, read: Call) -> bool:
+def _is_fresh(tx: RunTransaction, read: Call) -> bool:
     """Not one that an operator answered in its tool's place, nor one from before a pause or an effect of the run's."""
     if read.started_at is None or read.finished_at is None or read.remark:
         return False
-    return ledger.now - read.finished_at <= FRESH_FOR and read.started_at >= (ledger.run.acted_at or read.started_at)
+    return tx.now - read.finished_at <= FRESH_FOR and read.started_at >= (tx.run.acted_at or read.started_at)
 
 
-def _reading(ledger: Ledger, rule: str, recheck: Recheck, read: Call) -> Reading:
+def _reading(tx: RunTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
     """Within a run a value always gets the same token, so masked facts compare as the real ones do."""
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
     found = {field: _at(read.result, path) for field, path in paths}
@@ -96,7 +96,7 @@ def _reading(ledger: Ledger, rule: str, recheck: Recheck, read: Call) -> Reading
         if meant := _respelt(read.result, field.split(".")):  # the field may be optional, so both are compared
             found[".".join(meant)] = _at(read.result, meant)
     facts = {path: None if value is _ABSENT else value for path, value in found.items()}
-    if lost := [path for path, value in facts.items() if lost_fields(value, ledger.values)]:
+    if lost := [path for path, value in facts.items() if lost_fields(value, tx.values)]:
         raise _refusal(rule, f"a value in '{lost[0]}' was blocked or erased, so no change to it would show")
     return Reading(rule=rule, tool=recheck.tool, facts=facts)
 

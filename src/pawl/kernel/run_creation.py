@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import RunCreated
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.gateway.identity.access import Access
@@ -18,7 +18,7 @@ from pawl.workspace.model import Snapshot, Workspace
 
 def usable_offers(
     workspace: Workspace, access: Access, user: User, agent: Agent, narrowed: Sequence[str] | None = None
-) -> list[Offer]:
+) -> list[ToolSpec]:
     """The whitelist, narrowed by the user's roles and by their request."""
     tools = workspace.named(agent.whitelist)
     usable = [tool for tool in tools if tool.permits(user) and access.clears(user, tool.classification)]
@@ -39,7 +39,7 @@ def today_in(workspace: Workspace, now: datetime) -> str:
 
 
 def opening(
-    workspace: Workspace, user: User, agent: Agent, offers: list[Offer], today: str
+    workspace: Workspace, user: User, agent: Agent, offers: list[ToolSpec], today: str
 ) -> tuple[RunCreated, tuple[Snapshot, Snapshot]]:
     """Without its task, and with the definitions that have to be kept for it."""
     offers = offers + group_offer(agent, [offer.name for offer in offers])

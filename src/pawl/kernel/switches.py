@@ -4,41 +4,39 @@ from dataclasses import replace
 
 from pawl.domain.events import RunEnded, RunHeld, RunReleased
 from pawl.domain.run import Call
-from pawl.domain.switches import SWITCH_RULE, Footprint, strongest
+from pawl.domain.switches import SWITCH_RULE, RunScope, strongest
 from pawl.domain.tools import names_of
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.rules import Rule
 from pawl.workspace.tools import Tool
 
 
-def obey_switches(ledger: Ledger) -> None:
+def obey_switches(tx: RunTransaction) -> None:
     """Kill, hold or release the run.
 
     The run's stream names the switch and leaves its reason out, because the requester and approvers read that stream.
     """
-    run = ledger.run
-    if run.ending or not (ledger.switches or run.held):
+    run = tx.run
+    if run.ending or not (tx.switches or run.held):
         return
-    switch = strongest(ledger.switches, Footprint.of(run))
+    switch = strongest(tx.switches, RunScope.of(run))
     if switch is None:
         if run.held:
-            ledger.append(RunReleased())
+            tx.append(RunReleased())
     elif switch.mode == "kill":
-        ledger.append(RunEnded(status="killed", reason="killed", by=switch.set_by, switch=switch.id))
+        tx.append(RunEnded(status="killed", reason="killed", by=switch.set_by, switch=switch.id))
     elif run.held is None or run.held.switch != switch.id:
-        ledger.append(RunHeld(switch=switch.id, reason=""))
+        tx.append(RunHeld(switch=switch.id, reason=""))
 
 
 # MERGED A switch that stops nothing, and puts each effect in its scope to an approver.
-def supervision(ledger: Ledger, call: Call, tool: Tool) -> tuple[Rule, ...]:
+def supervision(tx: RunTransaction, call: Call, tool: Tool) -> tuple[Rule, ...]:
     """The oldest that reaches the call, as a rule. The note at a run's end is Pawl's own, and is left out."""
-    on = [switch for switch in ledger.switches if switch.mode == "supervise"]
+    on = [switch for switch in tx.switches if switch.mode == "supervise"]
     if not on or tool.effect == "read" or call.purpose == "history":
         return ()
-    run = ledger.run
-    calling = replace(
-        Footprint.of(run), tools=frozenset((*names_of(call.tool), *(*run.callers, run.created.agent)[1:]))
-    )
+    run = tx.run
+    calling = replace(RunScope.of(run), tools=frozenset((*names_of(call.tool), *(*run.callers, run.created.agent)[1:])))
     switch = min((switch.id for switch in on if switch.reaches(calling)), default=None)
     reason = "An operator's switch puts this effect to an approver."  # its own reason is not for models or users
     return (Rule.model_construct(id=SWITCH_RULE + switch, decision="approve", reason=reason),) if switch else ()

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Sequence
 
 from pawl.domain.events import GroupChosen
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call, Run
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import USE_GROUP, Agent
 
 
-def group_offer(agent: Agent, tools: Sequence[str]) -> list[Offer]:
+def group_offer(agent: Agent, tools: Sequence[str]) -> list[ToolSpec]:
     """The tool that picks among the groups in which this user has any of `tools`."""
     groups = {name: group for name, group in agent.groups.items() if _among(tools, group.tools)}
     lines = (f"{name}: {group.description}" for name, group in groups.items())
     description = "\n".join(["Get the tools of one group, in place of those of the group before. Groups:", *lines])
     choice = {"group": {"type": "string", "enum": list(groups)}}
     parameters = {"type": "object", "properties": choice, "required": ["group"], "additionalProperties": False}
-    return [Offer(name=USE_GROUP, description=description, parameters=parameters)] if groups else []
+    return [ToolSpec(name=USE_GROUP, description=description, parameters=parameters)] if groups else []
 
 
 def choose(run: Run, agent: Agent, call: Call) -> GroupChosen:
@@ -24,7 +24,7 @@ def choose(run: Run, agent: Agent, call: Call) -> GroupChosen:
     return GroupChosen(call=call.id, group=name, tools=_among(run.created.tools, agent.groups[name].tools))
 
 
-def on_offer(run: Run, agent: Agent, offers: tuple[Offer, ...]) -> tuple[Offer, ...]:
+def on_offer(run: Run, agent: Agent, offers: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
     """Those of no group, then those of the chosen one."""
     if not agent.groups:
         return offers

@@ -11,14 +11,16 @@ from pawl.kernel.arguments import as_queried, as_sent
 from pawl.kernel.calls import RETRIES
 from pawl.kernel.outages import request_for
 from pawl.kernel.result_checks import sandbox_inputs
-from pawl.kernel.strategies.context import Scene
-from pawl.runtime.tool_calls import Errand
+from pawl.kernel.strategies.context import StrategyContext
+from pawl.runtime.tool_calls import ToolRequest
 from pawl.workspace.tools import Tool
 
 
-def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False) -> Errand:
-    run, call = scene.run, scene.run.calls[intent.call]
-    inputs = sandbox_inputs(run, tool, scene.tools)
+def tool_request_for(
+    ctx: StrategyContext, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False
+) -> ToolRequest:
+    run, call = ctx.run, ctx.run.calls[intent.call]
+    inputs = sandbox_inputs(run, tool, ctx.tools)
     if inputs and call.unrestricted:
         inputs = with_values(inputs, unrestricted_values(values, call.unrestricted))
     if tool.memory or tool.knowledge:
@@ -43,7 +45,7 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         approval=intent.approval,
         approvers=_approvers(run.approvals[intent.approval]) if intent.approval else (),
     )
-    return Errand(
+    return ToolRequest(
         intent,
         tool,
         arguments,
@@ -53,9 +55,9 @@ def errand_for(scene: Scene, intent: CallStarted, tool: Tool, values: Values, *,
         is_last=call.failures >= RETRIES or call.continued_outage is not None,
         request=request_for(run, call, tool),
         # At the end of its wait, a call that could end in doubt is not sent to a service that is still down.
-        is_cleared=call.outage is not None and (tool.repeatable or scene.now < call.outage.until),
+        is_cleared=call.outage is not None and (tool.repeatable or ctx.now < call.outage.until),
         seq=run.seq,
-        admitted_at=scene.now,
+        admitted_at=ctx.now,
     )
 
 

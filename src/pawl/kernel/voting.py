@@ -8,10 +8,10 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
-from pawl.gateway.identity.directory import Roster
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.kernel.approvals import as_recorded, expire
 from pawl.kernel.loop import Kernel
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,17 @@ class Ballot:
     """The same arguments, if they were scanned for personal data ahead of the transaction."""
 
 
-def vote(ledger: Ledger, kernel: Kernel | None, roster: Roster, approval: Approval, user: User, ballot: Ballot) -> None:
-    if approval.status == "pending" and (expiry := expire(approval, ledger.now)):
-        ledger.append(expiry)
+def vote(
+    tx: RunTransaction, kernel: Kernel | None, directory: UserDirectory, approval: Approval, user: User, ballot: Ballot
+) -> None:
+    if approval.status == "pending" and (expiry := expire(approval, tx.now)):
+        tx.append(expiry)
     earlier = approval.votes.get(user.actor)
-    says = roster.says(ledger.transaction.connection, ledger.access, user, ledger.now, ledger.run.classification)
+    says = directory.says(tx.transaction.connection, tx.access, user, tx.now, tx.run.classification)
     voter = _say_of(approval, user, says)
-    ledger.access.require_clearance(user, ledger.run.classification, "This run")
-    call = ledger.run.calls[approval.call]
-    edit = (
-        None if ballot.arguments is None else _masked_edit(ledger, approval, ballot.arguments, ballot.scanned_arguments)
-    )
+    tx.access.require_clearance(user, tx.run.classification, "This run")
+    call = tx.run.calls[approval.call]
+    edit = None if ballot.arguments is None else _masked_edit(tx, approval, ballot.arguments, ballot.scanned_arguments)
     if edit is not None and ballot.decision == "reject":
         raise InvalidRequest("Arguments can be edited only when approving. Leave them out to reject.")
     if edit is not None and (same_json(edit, approval.arguments) or same_json(edit, call.requested)):
@@ -55,9 +55,9 @@ def vote(ledger: Ledger, kernel: Kernel | None, roster: Roster, approval: Approv
         assert kernel, "an edit is judged afresh"
         if not approval.say_of(says[:1]):
             raise Forbidden(f"Covering for {voter.speaks_for} lets you approve or reject this, but not edit it.")
-        _edit(ledger, kernel, approval, user, edit)
+        _edit(tx, kernel, approval, user, edit)
         voter = says[0]
-    _cast(ledger, approval, as_recorded(voter, approval.requirements), ballot)
+    _cast(tx, approval, as_recorded(voter, approval.requirements), ballot)
 
 
 def _would_add(approval: Approval, voter: Voter) -> bool:
@@ -79,31 +79,31 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
     raise Forbidden(f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.")
 
 
-def _masked_edit(ledger: Ledger, approval: Approval, typed: JsonObject, scanned: JsonObject | None) -> JsonObject:
+def _masked_edit(tx: RunTransaction, approval: Approval, typed: JsonObject, scanned: JsonObject | None) -> JsonObject:
     """An argument that comes back as the approver was shown it has not changed, whatever tokens it holds."""
-    shown = ledger.run.shown_to_approver(approval, ledger.values)
+    shown = tx.run.shown_to_approver(approval, tx.values)
     same = {name for name in typed.keys() & shown.keys() if same_json(typed[name], shown[name])}
     edited = {name: argument for name, argument in (scanned or typed).items() if name not in same}
-    changed = ledger.mask_arguments(edited, by_person=True)
+    changed = tx.mask_arguments(edited, by_person=True)
     return {name: argument for name, argument in approval.arguments.items() if name in same} | changed
 
 
-def _edit(ledger: Ledger, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
-    call = ledger.run.calls[approval.call]
+def _edit(tx: RunTransaction, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
+    call = tx.run.calls[approval.call]
     if call.purpose == "approval":
         raise InvalidRequest("This approval has nothing to edit. Reject it, and say in the comment what should change.")
     if call.started:
         raise Conflict("This call has been sent before with these arguments, so they cannot change. Reject it instead.")
-    judgement = kernel.gate.judge_edit(ledger, kernel.briefing(ledger).agent, call, arguments)
+    judgement = kernel.gate.judge_edit(tx, kernel.snapshot(tx).agent, call, arguments)
     if judgement.request is None:
         raise InvalidRequest(f"The edit is refused, and the approval is unchanged. {judgement.decision.reason}")
     edited = ApprovalEdited(approval=approval.id, by=user.id, arguments=kernel.gate.without_bound(call, arguments))
-    ledger.append(edited, user.actor)
-    ledger.append(judgement.decision)
-    ledger.append(judgement.request)
+    tx.append(edited, user.actor)
+    tx.append(judgement.decision)
+    tx.append(judgement.request)
 
 
-def _cast(ledger: Ledger, approval: Approval, voter: Voter, ballot: Ballot) -> None:
+def _cast(tx: RunTransaction, approval: Approval, voter: Voter, ballot: Ballot) -> None:
     voted = ApprovalVoted(
         approval=approval.id,
         revision=approval.revision,
@@ -114,10 +114,10 @@ def _cast(ledger: Ledger, approval: Approval, voter: Voter, ballot: Ballot) -> N
         decision=ballot.decision,
     )
     # Validation would make a plain text of a comment that has been scanned.
-    ledger.append(voted.model_copy(update={"comment": ballot.comment}), voter.actor)
+    tx.append(voted.model_copy(update={"comment": ballot.comment}), voter.actor)
     if ballot.decision == "reject":
         comment = approval.votes[voter.actor].comment  # masked by now
         reason = f"Their comment: {comment}" if comment else ""
-        ledger.append(ApprovalClosed(approval=approval.id, status="rejected", reason=reason))
+        tx.append(ApprovalClosed(approval=approval.id, status="rejected", reason=reason))
     elif not approval.open_requirements:
-        ledger.append(ApprovalClosed(approval=approval.id, status="approved"))
+        tx.append(ApprovalClosed(approval=approval.id, status="approved"))

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from pawl.domain.models import ModelError, ModelMessage, Observation, Offer, Prompt, Proposal, Turn, UserMessage
+from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
 from pawl.domain.values import JsonObject
 from pawl.model_runtime.completion import Completion
 from pawl.model_runtime.failures import PARSER_ADVICE
@@ -20,7 +20,7 @@ NO_CACHE_SALT = (
     "Upgrade the server or the proxy before it, or accept that with 'cache_salt: false'."
 )
 _BARE = Prompt("Be brief.", (UserMessage("Say OK."),))
-_CLOCK = Offer(
+_CLOCK = ToolSpec(
     name="get_time",
     description="Tell the time in a city.",
     parameters={"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},

@@ -34,7 +34,7 @@ class Refused(Exception):
 
 
 @dataclass(frozen=True)
-class Reach:
+class EgressPolicy:
     """Where one tool may connect."""
 
     hosts: frozenset[tuple[str, int | None]]
@@ -45,12 +45,12 @@ class Reach:
     """Of the tool's file, for a refusal to point to."""
 
     @classmethod
-    def listing(cls, section: str, hosts: tuple[str, ...], networks: tuple[str, ...] = ()) -> "Reach":
+    def listing(cls, section: str, hosts: tuple[str, ...], networks: tuple[str, ...] = ()) -> "EgressPolicy":
         """Only these, written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
         return cls(frozenset(map(_declared, hosts)), tuple(map(ip_network, networks)), section)
 
     @classmethod
-    def of(cls, url: str, hosts: tuple[str, ...] = (), networks: tuple[str, ...] = ()) -> "Reach":
+    def of(cls, url: str, hosts: tuple[str, ...] = (), networks: tuple[str, ...] = ()) -> "EgressPolicy":
         """The host of `url`, and others written as `host` or `host:port`. Raises `httpx2.InvalidURL`."""
         _, host, port = origin(httpx2.URL(url))
         return cls(frozenset({(host, port), *map(_declared, hosts)}), tuple(map(ip_network, networks)))

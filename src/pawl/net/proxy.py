@@ -1,4 +1,4 @@
-"""A loopback proxy that holds another program to one `Reach`.
+"""A loopback proxy that holds another program to one `EgressPolicy`.
 
 It speaks the CONNECT command of SOCKS 5 (RFC 1928), so it is given names to resolve and never parses what it carries.
 """
@@ -10,8 +10,8 @@ from ipaddress import ip_address
 
 import httpcore2
 
-from pawl.net.addresses import Reach, Refused
-from pawl.net.transport import GuardedBackend, Wire
+from pawl.net.addresses import EgressPolicy, Refused
+from pawl.net.transport import GuardedBackend, NetworkBackend
 
 _VERSION, _CONNECT, _NAME = 5, 1, 3
 _ADDRESS_BYTES = {1: 4, 4: 16}
@@ -22,7 +22,9 @@ _BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException
 
 
 class Proxy:
-    def __init__(self, reach: Reach, wire: Wire, on_refusal: Callable[[str, Refused], None] | None = None) -> None:
+    def __init__(
+        self, reach: EgressPolicy, wire: NetworkBackend, on_refusal: Callable[[str, Refused], None] | None = None
+    ) -> None:
         """`on_refusal` is given the host too."""
         self._reach = reach
         self._backend = GuardedBackend(reach, wire)

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import httpcore2
 import httpx2
 
-from pawl.net.addresses import Address, Reach, literal_addresses
+from pawl.net.addresses import Address, EgressPolicy, literal_addresses
 from pawl.net.tls import handshake_failure
 from pawl.net.tunnel import open_tunnel
 from pawl.workspace.sections.network import ForwardProxy, Network
@@ -41,7 +41,7 @@ async def resolve(name: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Wire:
+class NetworkBackend:
     """How names are looked up and sockets opened."""
 
     resolver: Resolver = resolve
@@ -49,7 +49,7 @@ class Wire:
     network: Network = field(default_factory=Network)
 
 
-async def checked_addresses(reach: Reach, host: str, resolver: Resolver = resolve) -> list[Address]:
+async def checked_addresses(reach: EgressPolicy, host: str, resolver: Resolver = resolve) -> list[Address]:
     """The addresses to connect to. One forbidden answer refuses them all. Raises `Refused` and `OSError`."""
     if literal := literal_addresses(host):
         return literal
@@ -68,7 +68,7 @@ def lasting_failure(error: Exception, *, sent: bool) -> str | None:
 
 def transport_for(trust: ssl.SSLContext, network: Network) -> httpx2.AsyncHTTPTransport:
     """For a server that pawl.yaml names. No argument can choose that address, so it is not checked."""
-    return _Transport(trust, FRESH, _Backend(Wire(network=network)))
+    return _Transport(trust, FRESH, _Backend(NetworkBackend(network=network)))
 
 
 class _Transport(httpx2.AsyncHTTPTransport):
@@ -91,9 +91,9 @@ class _Transport(httpx2.AsyncHTTPTransport):
 
 
 class GuardedTransport(_Transport):
-    """A pool whose every connection was admitted by one `Reach`. A request outside it raises `Refused`."""
+    """A pool whose every connection was admitted by one `EgressPolicy`. A request outside it raises `Refused`."""
 
-    def __init__(self, reach: Reach, trust: ssl.SSLContext, limits: httpx2.Limits, wire: Wire) -> None:
+    def __init__(self, reach: EgressPolicy, trust: ssl.SSLContext, limits: httpx2.Limits, wire: NetworkBackend) -> None:
         super().__init__(trust, limits, GuardedBackend(reach, wire))
         self._reach = reach
 
@@ -103,7 +103,7 @@ class GuardedTransport(_Transport):
 
 
 class _Backend(httpcore2.AsyncNetworkBackend):
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: NetworkBackend) -> None:
         self._wire = wire
 
     async def connect_tcp(
@@ -127,7 +127,7 @@ class _Backend(httpcore2.AsyncNetworkBackend):
 
 
 class GuardedBackend(_Backend):
-    def __init__(self, reach: Reach, wire: Wire) -> None:
+    def __init__(self, reach: EgressPolicy, wire: NetworkBackend) -> None:
         super().__init__(wire)
         self._reach = reach
 

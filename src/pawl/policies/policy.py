@@ -17,7 +17,7 @@ MAX_AMOUNT = 10**15
 _WORDING: dict[Decision, str] = {"deny": "forbids this call", "approve": "asks for approval", "allow": ""}
 
 
-class Trial(NamedTuple):
+class RuleResult(NamedTuple):
     """How one rule whose filters let a call through fared with it."""
 
     rule: Rule
@@ -48,18 +48,18 @@ class Ruling(NamedTuple):
     reason: str
     rules: tuple[Rule, ...] = ()
     """Every enforced rule that matched, in order of id."""
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[RuleResult, ...] = ()
     """Shadow rules are among these."""
 
     def with_opinion(self, opinion: Rule, tool: str) -> "Ruling":
         """The stricter answer wins. An opinion cannot allow what no rule does."""
         if self.decision == "deny":
             return self
-        trials = (*self.trials, Trial(opinion, True))
+        trials = (*self.trials, RuleResult(opinion, True))
         return _combine(_enforced(trials), tool, trials)
 
     @property
-    def shadows(self) -> list[Trial]:
+    def shadows(self) -> list[RuleResult]:
         """Those that matched or failed."""
         return [trial for trial in self.trials if trial.rule.shadow and (trial.matched or trial.error)]
 
@@ -139,7 +139,7 @@ class _Docket(NamedTuple):
 
 def _foregone(rules: list[Rule], tool: str) -> Ruling | None:
     """The ruling for every call, where no rule looks at any."""
-    trials = tuple(Trial(rule, True) for rule in rules)
+    trials = tuple(RuleResult(rule, True) for rule in rules)
     return None if any(rule.expressions for rule in rules) else _combine(_enforced(trials), tool, trials)
 
 
@@ -152,17 +152,17 @@ class _Hearing:
         self._scope: Scope | None = None
         self._lost = {name: lost for name, fact in needs.variables.items() if (lost := facts.lost(fact))}
 
-    def try_rule(self, rule: Rule) -> Trial:
+    def try_rule(self, rule: Rule) -> RuleResult:
         try:
             if rule.condition and not rule.condition.holds(self._scope_for(rule.condition)):
-                return Trial(rule)
+                return RuleResult(rule)
             if rule.total is None:
-                return Trial(rule, True)
+                return RuleResult(rule, True)
             charge = self._charge(rule, rule.total)
         except ExpressionError as error:
-            return Trial(rule, error=str(error))
+            return RuleResult(rule, error=str(error))
         total = self._facts.spent(charge) + charge.amount
-        return Trial(rule, total > Decimal(str(rule.total.above)), charge=charge, total=total)
+        return RuleResult(rule, total > Decimal(str(rule.total.above)), charge=charge, total=total)
 
     def _charge(self, rule: Rule, total: Total) -> Charge:
         amount = total.amount.value(self._scope_for(total.amount))
@@ -191,11 +191,11 @@ class _Hearing:
         return self._scope
 
 
-def _enforced(trials: Iterable[Trial]) -> list[Trial]:
+def _enforced(trials: Iterable[RuleResult]) -> list[RuleResult]:
     return [trial for trial in trials if not trial.rule.shadow]
 
 
-def _combine(counted: Sequence[Trial], tool: str, trials: tuple[Trial, ...]) -> Ruling:
+def _combine(counted: Sequence[RuleResult], tool: str, trials: tuple[RuleResult, ...]) -> Ruling:
     matched, decisions, is_open = [], set(), False
     for rule, is_match, error, _, _, inherited in counted:
         if error:
@@ -214,7 +214,7 @@ def _combine(counted: Sequence[Trial], tool: str, trials: tuple[Trial, ...]) -> 
     return Ruling(decision, " ".join(filter(None, reasons)), tuple(matched), trials)
 
 
-def _reason(trial: Trial, does: str) -> str:
+def _reason(trial: RuleResult, does: str) -> str:
     rule = trial.rule
     if trial.is_closed:
         return f"Rule '{rule.id}' {does}, because its total is not known. An operator can enter the missing figure."

@@ -9,7 +9,7 @@ from pawl.domain.events import Decision
 from pawl.domain.values import Frozen
 from pawl.policies.facts import Facts
 from pawl.policies.logic import split
-from pawl.policies.policy import Policy, Ruling, Trial
+from pawl.policies.policy import Policy, RuleResult, Ruling
 from pawl.workspace.rules import Rule
 
 
@@ -56,7 +56,7 @@ def _filtered(rule: Rule, facts: Facts) -> RuleAccount:
     )
 
 
-def _tried(trial: Trial, facts: Facts, blinded: Collection[str], secret_totals: Collection[str]) -> RuleAccount:
+def _tried(trial: RuleResult, facts: Facts, blinded: Collection[str], secret_totals: Collection[str]) -> RuleAccount:
     rule, is_blind = trial.rule, trial.rule.id in blinded
     joined_by, parts = split(rule.when or "true")
     return RuleAccount(

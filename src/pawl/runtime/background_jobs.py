@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeAlias
 
-Chores: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]
+BackgroundJobs: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]
 """Work that only one process of a cluster does at a time, for as long as the block lasts."""
 
 

@@ -77,7 +77,7 @@ class _Breaker:
         return self.answered_at is not None and self.answered_at > moment
 
 
-class Breakers:
+class CircuitBreakers:
     """Each tenant's failures count for that tenant alone. The methods may be called from any thread."""
 
     def __init__(self, clock: Callable[[], datetime]) -> None:

@@ -16,7 +16,7 @@ from pawl.audit.journal import Commit, Journal
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.driver import Driver
-from pawl.runtime.driver_pool import REST_SECONDS, Drivers
+from pawl.runtime.driver_pool import REST_SECONDS, DriverPool
 from pawl.runtime.due_runs import STILL_HELD, tenants_due
 from pawl.storage import tables
 from pawl.storage.prepared import Prepared
@@ -24,7 +24,7 @@ from pawl.storage.prepared import Prepared
 _runs = tables.runs.c
 
 
-class Dispatcher(Drivers):
+class Dispatcher(DriverPool):
     def __init__(
         self, journal: Journal, new_driver: Callable[[str], Driver], capacity: int, only: str | None = None
     ) -> None:

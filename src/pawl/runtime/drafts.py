@@ -11,13 +11,13 @@ from typing import Protocol
 from pawl.domain.models import Peek
 from pawl.domain.placeholders import Values, adopt, without_open_token
 from pawl.domain.run import Run
-from pawl.domain.switches import Footprint
+from pawl.domain.switches import RunScope
 from pawl.gateway.masking.vault import MAX_VALUES
 
 
 class Readable(Protocol):
     @property
-    def footprint(self) -> Footprint: ...
+    def footprint(self) -> RunScope: ...
 
     def text(self, lead_in: float) -> str: ...
 
@@ -27,7 +27,7 @@ class Draft:
     peek: Peek
     shown: Mapping[str, str]
     """The token that each plain one stands for, of those that the model was shown."""
-    footprint: Footprint
+    footprint: RunScope
 
     def text(self, lead_in: float) -> str:
         """With the run's tokens. Values that the model spelt out are bare, so it is only for whoever started it."""
@@ -48,7 +48,7 @@ class Drafts:
         return self._by_run.get(run_id)
 
     @contextmanager
-    def offering(self, run_id: str, footprint: Footprint, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
+    def offering(self, run_id: str, footprint: RunScope, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
         def offer(peek: Peek) -> None:
             self._by_run[run_id] = Draft(peek, shown, footprint)
 

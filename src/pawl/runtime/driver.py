@@ -26,30 +26,30 @@ from pawl.domain.events import (
 from pawl.domain.outage_events import OutageExpired, OutageWaiting
 from pawl.domain.placeholders import Values
 from pawl.domain.stop import Stop
-from pawl.domain.switches import Footprint
+from pawl.domain.switches import RunScope
 from pawl.domain.tools import Outcome
 from pawl.domain.traces import trace_id
 from pawl.domain.values import stamp
 from pawl.gateway.masking.known_values import values_of_this_run
-from pawl.gateway.masking.placeholder_renderer import Showing
-from pawl.kernel.external_policy import Opinion
+from pawl.gateway.masking.placeholder_renderer import PlaceholderRenderer
+from pawl.kernel.external_policy import ExternalPolicyDecision
 from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.loop import Kernel
 from pawl.kernel.moves import Wait, backoff
-from pawl.kernel.strategies.context import Scene, fail
+from pawl.kernel.strategies.context import StrategyContext, fail
 from pawl.kernel.strategies.react import would_stand
 from pawl.kernel.strategies.selection import prompt_for
 from pawl.kernel.switches import obey_switches
-from pawl.kernel.tool_requests import errand_for
+from pawl.kernel.tool_requests import tool_request_for
 from pawl.kernel.transcript import Transcript
 from pawl.runtime.drafts import survives_masking
-from pawl.runtime.executor import Outside
+from pawl.runtime.executor import Executor
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 
 log = structlog.get_logger()
 
-Fact: TypeAlias = StepThought | StepFailed | CallFinished | Opinion
+Fact: TypeAlias = StepThought | StepFailed | CallFinished | ExternalPolicyDecision
 
 _MODEL, _POLICY = "model", "policy"
 _NO_EPOCH = -1
@@ -63,8 +63,8 @@ class _Work:
 
 @dataclass
 class _Committed:
-    ledger: Ledger
-    scene: Scene | None = None
+    tx: RunTransaction
+    ctx: StrategyContext | None = None
     """None when this driver may start nothing."""
     wait: Wait = field(default_factory=Wait)
     values: Values = field(default_factory=dict)
@@ -76,22 +76,22 @@ class Driver:
         run_id: str,
         kernel: Kernel,
         recorder: Recorder,
-        outside: Outside,
-        may_claim: Callable[[Ledger], bool] | None = None,
+        executor: Executor,
+        may_claim: Callable[[RunTransaction], bool] | None = None,
     ) -> None:
         """In a cluster, `may_claim` says whether the run is still this worker's when its first commit comes."""
         self.run_id = run_id
         self._may_claim = may_claim
         self.seq = 0
         """How far the run's stream has been read."""
-        self.footprint: Footprint | None = None
-        self._kernel, self._recorder, self._outside = kernel, recorder, outside
-        self._ledger: Ledger | None = None
+        self.footprint: RunScope | None = None
+        self._kernel, self._recorder, self._executor = kernel, recorder, executor
+        self._tx: RunTransaction | None = None
         self._epoch: int | None = None
         self._trace: str | None = None
         self._work: dict[str, _Work] = {}
         """By call id, `_MODEL` or `_POLICY`, from its start until its fact is committed."""
-        self._transcript, self._showing = Transcript(), Showing()
+        self._transcript, self._showing = Transcript(), PlaceholderRenderer()
         self._signal = asyncio.Event()
         self._news = 0
         self._draining = False
@@ -99,7 +99,7 @@ class Driver:
     def notice(self, seq: int) -> None:
         """The stream has grown to `seq`, perhaps by someone else's commit."""
         self._news = max(self._news, seq)
-        if seq > self.seq and self._ledger:
+        if seq > self.seq and self._tx:
             self.wake()
 
     def wake(self) -> None:
@@ -126,9 +126,9 @@ class Driver:
             while True:
                 self._signal.clear()
                 committed = await self._commit()
-                run, until = committed.ledger.run, committed.wait.until
-                if committed.scene:
-                    self._start(committed.ledger, committed.scene, committed.values)
+                run, until = committed.tx.run, committed.wait.until
+                if committed.ctx:
+                    self._start(committed.tx, committed.ctx, committed.values)
                 if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
                     self._launch(_POLICY, inquiry.make(), Stop(), None)
                 if run.ending:
@@ -137,9 +137,9 @@ class Driver:
                     continue
                 if not self._work and until is None:
                     if run.ending:
-                        self._outside.release(run.id)
+                        self._executor.release(run.id)
                     return
-                delay = until and (until - committed.ledger.now).total_seconds()
+                delay = until and (until - committed.tx.now).total_seconds()
                 timer = asyncio.get_running_loop().call_later(delay, self.wake) if delay else None
                 await self._signal.wait()
                 if timer:
@@ -155,7 +155,7 @@ class Driver:
             broken |= self._drop_broken_work()
             facts = {key: self._fact_of(work) for key, work in self._work.items() if work.task.done()}
             transact = partial(self._transact, list(facts.values()), set(self._work), broken)
-            known, self._ledger = self._ledger, None
+            known, self._tx = self._tx, None
             try:
                 committed = await self._submit(transact, known)
             except Unavailable as error:
@@ -169,11 +169,11 @@ class Driver:
                 log.exception("run cannot be advanced")
                 broken = True
                 continue
-            ledger = self._ledger = committed.ledger
+            tx = self._tx = committed.tx
             self.seq, self.footprint, self._epoch = (
-                ledger.run.seq,
-                Footprint.of(ledger.run),
-                self._epoch or ledger.epoch,
+                tx.run.seq,
+                RunScope.of(tx.run),
+                self._epoch or tx.epoch,
             )
             for key in facts:
                 del self._work[key]
@@ -187,7 +187,9 @@ class Driver:
         outcome = fact.outcome.model_copy(update={"retryable": True})
         return fact.model_copy(update={"outcome": outcome, "interrupted": True})
 
-    async def _submit(self, transact: Callable[[Ledger], _Committed], known: Ledger | None) -> _Committed:
+    async def _submit(
+        self, transact: Callable[[RunTransaction], _Committed], known: RunTransaction | None
+    ) -> _Committed:
         """The trace is known once the run has been read. The tasks and threads that start from here inherit it."""
         try:
             return await asyncio.wrap_future(self._recorder.record(self.run_id, transact, known))
@@ -202,55 +204,53 @@ class Driver:
             log.error("work failed", exc_info=self._work.pop(key).task.exception())
         return bool(broken)
 
-    def _transact(self, facts: list[Fact], mine: set[str], broken: bool, ledger: Ledger) -> _Committed:
-        if self._epoch is None and self._may_claim and not self._may_claim(ledger):
+    def _transact(self, facts: list[Fact], mine: set[str], broken: bool, tx: RunTransaction) -> _Committed:
+        if self._epoch is None and self._may_claim and not self._may_claim(tx):
             self._epoch = _NO_EPOCH
         if self._epoch is None:
-            self._trace = trace_id(self.run_id, ledger.run.created.traceparent)
-            ledger.claim()
-        elif ledger.epoch != self._epoch:
+            self._trace = trace_id(self.run_id, tx.run.created.traceparent)
+            tx.claim()
+        elif tx.epoch != self._epoch:
             for fact in facts:
                 if isinstance(fact, CallFinished):  # late, but it is still what happened
-                    ledger.append(fact)
-            return _Committed(ledger)
-        obey_switches(ledger)
-        for fact in [*facts, *_orphans(ledger, mine)]:
-            if not isinstance(fact, Opinion):
-                _record(ledger, fact)
+                    tx.append(fact)
+            return _Committed(tx)
+        obey_switches(tx)
+        for fact in [*facts, *_orphans(tx, mine)]:
+            if not isinstance(fact, ExternalPolicyDecision):
+                _record(tx, fact)
         if broken:
-            _give_up(ledger)
-            return _Committed(ledger)
-        opinion = next((fact for fact in facts if isinstance(fact, Opinion)), None)
-        wait = self._kernel.advance(
-            ledger, may_start=not self._draining, opinion=opinion, breakers=self._recorder.breakers
-        )
-        return _Committed(ledger, self._kernel.scene(ledger), wait, ledger.values)
+            _give_up(tx)
+            return _Committed(tx)
+        opinion = next((fact for fact in facts if isinstance(fact, ExternalPolicyDecision)), None)
+        wait = self._kernel.advance(tx, may_start=not self._draining, opinion=opinion, breakers=self._recorder.breakers)
+        return _Committed(tx, self._kernel.ctx(tx), wait, tx.values)
 
-    def _start(self, ledger: Ledger, scene: Scene, values: Values) -> None:
-        run = ledger.run
-        time_left = seconds_allowed(run, scene.agent.limits) - run.seconds
+    def _start(self, tx: RunTransaction, ctx: StrategyContext, values: Values) -> None:
+        run = tx.run
+        time_left = seconds_allowed(run, ctx.agent.limits) - run.seconds
         values_of_this_run.set(values)  # the tasks that start here inherit it
-        for event in ledger.appended:
+        for event in tx.appended:
             stop = Stop()
             if isinstance(event, StepObserved):
-                self._launch(_MODEL, self._think(event, scene, values, stop), stop, time_left)
+                self._launch(_MODEL, self._think(event, ctx, values, stop), stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]
                 traced = self._kernel.gate.workspace.settings.telemetry.propagates(run.tenant)
-                errand = errand_for(scene, event, ledger.admitted[call.id], values, traced=traced)
-                attempt = self._outside.act(errand, stop, self._record_late)
+                tool_request = tool_request_for(ctx, event, tx.admitted[call.id], values, traced=traced)
+                attempt = self._executor.act(tool_request, stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.
                 self._launch(call.id, attempt, stop, time_left if event.effect == "read" and not call.serves else None)
             elif isinstance(event, OutageWaiting | OutageExpired):
-                _log_outage(ledger, event)
+                _log_outage(tx, event)
 
-    def _think(self, step: StepObserved, scene: Scene, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
-        run, prompt = scene.run, prompt_for(scene, self._transcript)
+    def _think(self, step: StepObserved, ctx: StrategyContext, values: Values, stop: Stop) -> Coroutine[Any, Any, Fact]:
+        run, prompt = ctx.run, prompt_for(ctx, self._transcript)
         messages = self._showing.show(prompt.messages, run, values)
         advice = self._showing.advice(run)
         prompt = replace(prompt, messages=messages, instructions=prompt.instructions + advice, has_names=bool(advice))
-        is_open = would_stand(scene) and survives_masking(run, values)
-        return self._outside.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
+        is_open = would_stand(ctx) and survives_masking(run, values)
+        return self._executor.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
 
     def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:
         def done(_: object) -> None:
@@ -266,45 +266,45 @@ class Driver:
     def _record_late(self, fact: CallFinished) -> None:
         """If this is lost, the call merely stays in doubt."""
         with suppress(Unavailable):
-            self._recorder.record(self.run_id, lambda ledger: ledger.append(fact))
+            self._recorder.record(self.run_id, lambda tx: tx.append(fact))
 
 
-def _record(ledger: Ledger, fact: StepThought | StepFailed | CallFinished) -> None:
+def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -> None:
     """Unless a commit that seemed to fail has recorded it already."""
-    run = ledger.run
+    run = tx.run
     if isinstance(fact, CallFinished):
         call = run.calls[fact.call]
         if call.stage == "running" and call.attempts == fact.attempt:
-            ledger.append(fact)
+            tx.append(fact)
     elif run.thinking and fact.step == len(run.steps):
         if isinstance(fact, StepThought):
             place = {"aside": True} if run.aside else {"calls": run.next_call_ids(len(fact.turn.calls))}
             fact = fact.model_copy(update=place)
-        ledger.append(fact)
+        tx.append(fact)
 
 
-def _log_outage(ledger: Ledger, event: OutageWaiting | OutageExpired) -> None:
+def _log_outage(tx: RunTransaction, event: OutageWaiting | OutageExpired) -> None:
     """Log the start of a wait and its expiry, and not each time that the request is put off in between."""
-    run, named = ledger.run, {event.service.kind: event.service.name}
+    run, named = tx.run, {event.service.kind: event.service.name}
     outage = run.calls[event.call].outage if event.call else run.model_outage
     if isinstance(event, OutageExpired):
         log.error("outage outlasted the wait", **named)
-    elif outage and outage.since == ledger.now:
+    elif outage and outage.since == tx.now:
         log.warning("run waits out an outage", until=stamp(outage.until), **named)
 
 
-def _give_up(ledger: Ledger) -> None:
+def _give_up(tx: RunTransaction) -> None:
     """End the run and leave nothing due, or the same fault would be met again at once. Doubts are kept."""
-    if not ledger.run.ending:
-        ledger.append(fail("internal_error", "Pawl could not advance this run. The server's log says why."))
-    for call in ledger.run.calls_at("finished"):
+    if not tx.run.ending:
+        tx.append(fail("internal_error", "Pawl could not advance this run. The server's log says why."))
+    for call in tx.run.calls_at("finished"):
         good = call.outcome is not None and call.outcome.status == "ok"
         settled = CallEvaluated(call=call.id, verdict="unchecked" if good else "error")
-        ledger.append(CallDoubted(call=call.id) if call.unsure else settled)
+        tx.append(CallDoubted(call=call.id) if call.unsure else settled)
 
 
-def _orphans(ledger: Ledger, mine: set[str]) -> list[Fact]:
-    run, error = ledger.run, "Pawl stopped while this was in flight."
+def _orphans(tx: RunTransaction, mine: set[str]) -> list[Fact]:
+    run, error = tx.run, "Pawl stopped while this was in flight."
     facts: list[Fact] = []
     if run.thinking and _MODEL not in mine:
         facts.append(StepFailed(step=len(run.steps), failure="interrupted", error=error))

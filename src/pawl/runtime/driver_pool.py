@@ -70,7 +70,7 @@ class Slots:
         self._held[tenant] -= 1
 
 
-class Drivers(ABC):
+class DriverPool(ABC):
     """It tells them of commits and switches, and drains them."""
 
     def __init__(self, journal: Journal, capacity: int) -> None:

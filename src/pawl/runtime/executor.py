@@ -16,7 +16,7 @@ from pawl.domain.models import ModelError, Models, Peek, Prompt
 from pawl.domain.placeholders import adopt, map_texts, texts_in
 from pawl.domain.run import Run
 from pawl.domain.stop import Stop
-from pawl.domain.switches import Footprint
+from pawl.domain.switches import RunScope
 from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject
 from pawl.gateway.masking.masked_fields import content_of, with_content
@@ -25,19 +25,19 @@ from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.artifacts import vetted
 from pawl.runtime.circuit_breaker import Request
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.tool_calls import Errand, Sending
+from pawl.runtime.tool_calls import ToolCaller, ToolRequest
 from pawl.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
 
 
-class Outside:
+class Executor:
     """A long text is scanned here, off the event loop, so that the commit that masks it stays short."""
 
     def __init__(self, models: Models, tools: Toolbox, recorder: Recorder, keys: Keys) -> None:
         self._models = models
         self._tools = tools
-        self._sending = Sending(tools, recorder, keys)
+        self._sending = ToolCaller(tools, recorder, keys)
         self._scanner = recorder.gateway.scanner
         self._drafts = recorder.drafts
         self._breakers = recorder.breakers
@@ -51,7 +51,7 @@ class Outside:
         The prompt and its `tokens` are from `Showing`. With `is_open`, an answer can be read while it is written.
         """
         sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
-        drafting = self._drafts.offering(run.id, Footprint.of(run), tokens) if is_open else nullcontext()
+        drafting = self._drafts.offering(run.id, RunScope.of(run), tokens) if is_open else nullcontext()
         request = Request.to_model(step.model, run.tenant, run.id, run.model_failed_at if run.model_failures else None)
 
         async def think() -> StepThought | StepFailed:
@@ -101,20 +101,20 @@ class Outside:
             log.warning("model needs attention", model=model, hint=turn.hint)
         return StepThought(step=step, turn=turn, seconds=_since(began))
 
-    async def act(self, errand: Errand, stop: Stop, on_late: Callable[[CallFinished], None]) -> CallFinished:
-        intent, began = errand.intent, time.monotonic()
+    async def act(self, tool_request: ToolRequest, stop: Stop, on_late: Callable[[CallFinished], None]) -> CallFinished:
+        intent, began = tool_request.intent, time.monotonic()
 
         def finished(outcome: Outcome) -> CallFinished:
             outcome = vetted(outcome, self._scanner.redact)
             fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
-            return self._scanner.scan_event(fact, errand.tool.result.mask, errand.tool.name)
+            return self._scanner.scan_event(fact, tool_request.tool.result.mask, tool_request.tool.name)
 
         def report_late(outcome: Outcome) -> None:
             in_scanning_thread(lambda: on_late(finished(outcome)))
 
-        outcome = await self._sending.send(errand, stop, report_late)
+        outcome = await self._sending.send(tool_request, stop, report_late)
         texts = outcome.result, outcome.metadata, outcome.error
-        if outcome.artifacts or errand.tool.result.mask or not self._scanner.is_quick(*texts):
+        if outcome.artifacts or tool_request.tool.result.mask or not self._scanner.is_quick(*texts):
             return await in_scanning_thread(lambda: finished(outcome))
         return CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
 

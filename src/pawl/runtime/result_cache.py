@@ -22,7 +22,7 @@ from pawl.storage import tables
 from pawl.workspace.tools import Tool
 
 
-class Copies:
+class ResultCache:
     """Of one read: this tool as it is defined now, these real arguments, and this user with these roles."""
 
     def __init__(self, gateway: Gateway, keys: Keys, tool: Tool, arguments: JsonObject, context: ToolContext) -> None:

@@ -13,10 +13,10 @@ from pawl.domain.trees import parent_of
 from pawl.domain.values import Json
 from pawl.domain.work_events import ChildChanged, ParentPaused, ParentResumed
 from pawl.runtime.artifacts import vetted
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import POST, SEND_MESSAGE
 
-Consequence: TypeAlias = tuple[str, Callable[[Ledger], None]]
+Consequence: TypeAlias = tuple[str, Callable[[RunTransaction], None]]
 """A run, and what to do in it."""
 
 PARTLY_FAILED = "partly_failed"
@@ -25,7 +25,7 @@ PARTLY_FAILED = "partly_failed"
 _EFFECTS_TOLD = 12
 
 
-class Stance(NamedTuple):
+class TreeStatus(NamedTuple):
     """All of a run that its parent and its children go by."""
 
     status: Status
@@ -36,7 +36,7 @@ class Stance(NamedTuple):
     halted: bool
 
     @classmethod
-    def of(cls, run: Run) -> "Stance":
+    def of(cls, run: Run) -> "TreeStatus":
         """A child has not ended for its parent while an effect may be under way, or the parent could ask again."""
         status: Status = run.status
         if status == "queued" or (status == "paused" and run.is_busy):
@@ -49,39 +49,39 @@ class Stance(NamedTuple):
         return cls(status, run.pending_approvals, question_call, outage, bool(run.ending), run.halted)
 
 
-UNRELATED = Stance("running", (), None, None, ended=False, halted=False)
+UNRELATED = TreeStatus("running", (), None, None, ended=False, halted=False)
 """Will do for a run that has neither a parent nor a child yet."""
 
 
-def consequences(ledger: Ledger, before: Stance) -> Iterator[Consequence]:
+def consequences(tx: RunTransaction, before: TreeStatus) -> Iterator[Consequence]:
     """Of what `ledger` has appended. News goes up first, because what the children do about it may overtake it."""
-    run = ledger.run
+    run = tx.run
     if not (run.created.parent or run.children):
         return
-    now = Stance.of(run)
+    now = TreeStatus.of(run)
     if (parent := parent_of(run.id)) and now[:4] != before[:4] and before.status not in ENDED:
-        yield parent, partial(_report, ledger, now)
-    if (now.ended, now.halted) != (before.ended, before.halted) or (now.halted and ledger.spawned):
+        yield parent, partial(_report, tx, now)
+    if (now.ended, now.halted) != (before.ended, before.halted) or (now.halted and tx.spawned):
         for call in run.calls_at("delegated"):
             yield call.child or "", partial(_follow, run)
 
 
-def _follow(parent: Run, ledger: Ledger) -> None:
-    child = ledger.run
+def _follow(parent: Run, tx: RunTransaction) -> None:
+    child = tx.run
     if child.ending:
         return
     if ending := parent.ending:
         why = ending.detail if ending.by else ""  # a failure can quote results, of a class that the child lacks
         detail = f"The run that delegated to it ended as {ending.status}. {why}".strip()
-        ledger.append(RunEnded(status="killed", reason="killed", detail=detail, by=ending.by, switch=ending.switch))
+        tx.append(RunEnded(status="killed", reason="killed", detail=detail, by=ending.by, switch=ending.switch))
     elif parent.halted != child.parent_paused:
-        ledger.append(ParentPaused() if parent.halted else ParentResumed())
+        tx.append(ParentPaused() if parent.halted else ParentResumed())
 
 
-def _report(below: Ledger, stance: Stance, ledger: Ledger) -> None:
+def _report(below: RunTransaction, stance: TreeStatus, tx: RunTransaction) -> None:
     child = below.run
     assert child.created.parent
-    call = ledger.run.calls[child.created.parent.call]
+    call = tx.run.calls[child.created.parent.call]
     if call.stage != "delegated":
         return
     news = ChildChanged(
@@ -92,19 +92,19 @@ def _report(below: Ledger, stance: Stance, ledger: Ledger) -> None:
         outage=stance.outage,
     )
     if child.asking and stance.question_call not in (None, call.news and call.news.question_call):
-        ledger.classify(child.classification, call.id)
+        tx.classify(child.classification, call.id)
         try:
-            ledger.append(news.model_copy(update={"question": below.carry(child.asking.question)}))
+            tx.append(news.model_copy(update={"question": below.carry(child.asking.question)}))
         except PawlError:  # killing one child brings up another's question, and a stop must not need the vault
-            ledger.append(news.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
+            tx.append(news.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
     else:
-        ledger.append(news)
+        tx.append(news)
     if stance.status in ENDED:
         finished = CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds)
-        ledger.append(finished, only_names=stance.status == "killed")
+        tx.append(finished, only_names=stance.status == "killed")
 
 
-def _outcome(below: Ledger) -> Outcome:
+def _outcome(below: RunTransaction) -> Outcome:
     child, ending = below.run, below.run.ending
     assert ending
     labelled = Outcome(status="failed", labels=Labels(tainted=child.tainted, classification=child.classification))

@@ -11,8 +11,8 @@ from pawl.features.memory.maintenance import expire_continuously
 from pawl.features.notifications.service import deliver_continuously
 from pawl.features.policy.enforcement import enforcing
 from pawl.features.tools.mcp_discovery import surveying
-from pawl.runtime.background_jobs import Chores, in_background
-from pawl.runtime.driver_pool import Drivers
+from pawl.runtime.background_jobs import BackgroundJobs, in_background
+from pawl.runtime.driver_pool import DriverPool
 from pawl.runtime.lease import LeaseTaken, headcount, is_taken, lease
 from pawl.runtime.shared_keys import share_keys
 from pawl.runtime.system import System
@@ -26,20 +26,20 @@ _STAND_IN_GRACE = 10.0
 
 
 @asynccontextmanager
-async def serving(system: System, more_chores: Chores = nullcontext) -> AsyncIterator[Drivers]:
+async def serving(system: System, more_jobs: BackgroundJobs = nullcontext) -> AsyncIterator[DriverPool]:
     """As the one server on SQLite, and on PostgreSQL as one of any number of workers."""
 
     @asynccontextmanager
-    async def chores() -> AsyncIterator[None]:
+    async def background_jobs() -> AsyncIterator[None]:
         ours = seal_continuously(system), deliver_continuously(system), retain_continuously(system)
-        async with in_background(*ours), more_chores():
+        async with in_background(*ours), more_jobs():
             yield
 
     async with (
         attending(system) as presence,
         in_background(expire_continuously(system)),  # each has its own index to tidy
         surveying(system) as mcp,
-        system.dispatching(mcp=mcp, presence=presence, chores=chores) as drivers,
+        system.dispatching(mcp=mcp, presence=presence, background_jobs=background_jobs) as drivers,
     ):
         yield drivers
 
@@ -66,7 +66,7 @@ def require_cluster(system: System, command: str) -> None:
         raise PawlError(f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.")
 
 
-class StandIn(AsyncExitStack):
+class LocalRunner(AsyncExitStack):
     """Advances runs in this process while no other does: one run, or with `only` unset, all of them."""
 
     def __init__(self, system: System, only: str | None = None) -> None:

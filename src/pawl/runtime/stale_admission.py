@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
-from pawl.domain.switches import Footprint, strongest
+from pawl.domain.switches import RunScope, strongest
 from pawl.domain.values import stamp
 from pawl.runtime.transaction import active_switches
 from pawl.storage import tables
@@ -24,7 +24,7 @@ _runs = tables.runs.c
 _HEAD = Prepared(sa.select(_runs.seq, _runs.updated_at).where(_runs.id == sa.bindparam("run")))
 
 
-async def is_void(
+async def is_stale_admission(
     journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime, stop: asyncio.Event
 ) -> bool:
     """Whether its run has been killed, or another driver has given the call up. One that is not late costs nothing."""
@@ -51,6 +51,6 @@ def _stands(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitt
         run = replay(entries)
     except PawlError:  # it has been erased, or lost in a restore
         return False
-    call, switch = run.calls.get(intent.call), strongest(switches, Footprint.of(run))
+    call, switch = run.calls.get(intent.call), strongest(switches, RunScope.of(run))
     is_killed = run.ending is not None or (switch is not None and switch.mode == "kill")
     return not is_killed and call is not None and call.stage == "running" and call.attempts == intent.attempt

@@ -26,14 +26,14 @@ from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.gateway.quotas import Quotas
 from pawl.kernel.loop import Kernel
 from pawl.policies.policy import Policy
-from pawl.runtime.background_jobs import Chores, in_background
+from pawl.runtime.background_jobs import BackgroundJobs, in_background
 from pawl.runtime.cluster.queue import attend_to
 from pawl.runtime.editions import accepted_edition, load_permitted
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_versions import Version, version_in_force, was_ever_in_force
 from pawl.runtime.pins import Pins, count_pins, read_pins, record_listing
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Postgres
 from pawl.storage.schema import open_database
 from pawl.workspace.loader import load_settings, sends_notices
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from pawl.features.memory.store import LongTermMemory
     from pawl.net.issuer import Issuer
     from pawl.runtime.cluster.presence import Presence
-    from pawl.runtime.driver_pool import Drivers
+    from pawl.runtime.driver_pool import DriverPool
     from pawl.tools.connections import Connections
     from pawl.tools.mcp.backend import McpBackend
 
@@ -195,13 +195,13 @@ class System:
 
     def connections(self) -> "Connections":
         """For one event loop. Whichever backend is given them closes them."""
-        from pawl.net.transport import Wire
+        from pawl.net.transport import NetworkBackend
         from pawl.tools.connections import Connections
 
         def sign(audience: str, claims: JsonObject) -> str:
             return self.issuer.sign(audience, claims)
 
-        return Connections(self.root, Wire(network=self.workspace.settings.network), sign, self.journal.clock)
+        return Connections(self.root, NetworkBackend(network=self.workspace.settings.network), sign, self.journal.clock)
 
     def mcp_backend(self) -> "McpBackend":
         """One that records whatever its servers list. The caller closes it."""
@@ -225,8 +225,8 @@ class System:
         grace: float = DRAIN_SECONDS,
         mcp: "McpBackend | None" = None,
         presence: "Presence | None" = None,
-        chores: Chores = nullcontext,
-    ) -> AsyncIterator["Drivers"]:
+        background_jobs: BackgroundJobs = nullcontext,
+    ) -> AsyncIterator["DriverPool"]:
         """Advance runs in the background, and drain on the way out. The chores outlast the drain.
 
         The caller holds the lease, or shares it by its `presence` in a cluster.
@@ -237,7 +237,7 @@ class System:
         from pawl.model_runtime.reloading import ReloadingModels
         from pawl.runtime.dispatcher import Dispatcher
         from pawl.runtime.driver import Driver
-        from pawl.runtime.executor import Outside
+        from pawl.runtime.executor import Executor
         from pawl.tools.query.backend import QueryBackend
         from pawl.tools.toolbox import Toolbox
 
@@ -252,29 +252,29 @@ class System:
         connections = self.connections()
         query = QueryBackend(self.root, Columns(self.gateway.scanner))
         toolbox = Toolbox(self.root, connections, knowledge=knowledge, query=query, memory=memory, mcp=mcp)
-        outside = Outside(models, toolbox, self.recorder, keys)
+        executor = Executor(models, toolbox, self.recorder, keys)
         capacity = workspace.settings.max_active_runs
 
-        def new_driver(run_id: str, may_claim: Callable[[Ledger], bool] | None = None) -> Driver:
-            return Driver(run_id, kernel, self.recorder, outside, may_claim)
+        def new_driver(run_id: str, may_claim: Callable[[RunTransaction], bool] | None = None) -> Driver:
+            return Driver(run_id, kernel, self.recorder, executor, may_claim)
 
-        drivers: Drivers
+        drivers: DriverPool
         if presence:
             from pawl.runtime.cluster.worker import Worker
 
-            drivers = Worker(self.journal, new_driver, capacity, presence, chores, lambda: self.is_behind)
+            drivers = Worker(self.journal, new_driver, capacity, presence, background_jobs, lambda: self.is_behind)
         else:
             drivers = Dispatcher(self.journal, new_driver, capacity, only)
         try:
             await models.start()
-            async with nullcontext() if presence else chores(), in_background(drivers.serve()):
+            async with nullcontext() if presence else background_jobs(), in_background(drivers.serve()):
                 try:
                     await drivers.started.wait()
                     yield drivers
                 finally:
                     await drivers.drain(grace)
         finally:
-            await outside.close()
+            await executor.close()
 
 
 class _Unopened:

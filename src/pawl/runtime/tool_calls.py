@@ -15,8 +15,8 @@ from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.circuit_breaker import SHORTEST_PAUSE, Request
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.refusals import mark_in_force, read_marks
-from pawl.runtime.result_cache import Copies
-from pawl.runtime.stale_admission import is_void
+from pawl.runtime.result_cache import ResultCache
+from pawl.runtime.stale_admission import is_stale_admission
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 
@@ -24,7 +24,7 @@ _VOID = "The call was not sent: Pawl stalled after admitting it, and the run was
 
 
 @dataclass(frozen=True)
-class Errand:
+class ToolRequest:
     intent: CallStarted
     tool: Tool
     arguments: JsonObject
@@ -44,49 +44,58 @@ class Errand:
     admitted_at: datetime
 
 
-class Sending:
+class ToolCaller:
     def __init__(self, toolbox: Toolbox, recorder: Recorder, keys: Keys) -> None:
         self._toolbox, self._recorder, self._keys = toolbox, recorder, keys
         self._breakers = recorder.breakers
 
-    async def send(self, errand: Errand, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
-        cache = errand.tool.cache
-        if not (cache and errand.takes_copy):
-            return (await self._attempt(errand, stop, on_late))[0]
-        copies = Copies(self._recorder.gateway, self._keys, errand.tool, errand.arguments, errand.context)
-        if cache.fresh and (copy := await asyncio.to_thread(copies.find, cache.fresh, errand.acted_at)):
+    async def send(self, tool_request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
+        cache = tool_request.tool.cache
+        if not (cache and tool_request.takes_copy):
+            return (await self._attempt(tool_request, stop, on_late))[0]
+        copies = ResultCache(
+            self._recorder.gateway, self._keys, tool_request.tool, tool_request.arguments, tool_request.context
+        )
+        if cache.fresh and (copy := await asyncio.to_thread(copies.find, cache.fresh, tool_request.acted_at)):
             return copy
         asked_at = self._recorder.gateway.journal.clock()
-        outcome, is_down = await self._attempt(errand, stop, on_late)
+        outcome, is_down = await self._attempt(tool_request, stop, on_late)
         if outcome.status == "ok" and not outcome.artifacts:
-            copies.note(errand.intent.call, asked_at)
+            copies.note(tool_request.intent.call, asked_at)
         elif is_down and cache.stale:
-            return await asyncio.to_thread(copies.find, cache.stale, errand.acted_at, outcome.error) or outcome
+            return await asyncio.to_thread(copies.find, cache.stale, tool_request.acted_at, outcome.error) or outcome
         return outcome
 
-    async def _attempt(self, errand: Errand, stop: Stop, on_late: Callable[[Outcome], None]) -> tuple[Outcome, bool]:
+    async def _attempt(
+        self, tool_request: ToolRequest, stop: Stop, on_late: Callable[[Outcome], None]
+    ) -> tuple[Outcome, bool]:
         """With whether the source is down, as far as this call will find out."""
-        tool, context = errand.tool, errand.context
-        if not errand.is_cleared and self._breakers.hold(errand.request):
+        tool, context = tool_request.tool, tool_request.context
+        if not tool_request.is_cleared and self._breakers.hold(tool_request.request):
             error = f"'{tool.name}' is unavailable: it has failed several times in a row, so nothing was sent."
             return Outcome(status="failed", error=error, retryable=True, cause="breaker"), True
-        if await is_void(
-            self._recorder.gateway.journal, context.run_id, errand.intent, errand.seq, errand.admitted_at, stop
+        if await is_stale_admission(
+            self._recorder.gateway.journal,
+            context.run_id,
+            tool_request.intent,
+            tool_request.seq,
+            tool_request.admitted_at,
+            stop,
         ):
             return Outcome(status="failed", error=_VOID, retryable=True), False
-        outcome = await self._toolbox.attempt(tool, errand.arguments, context, stop, on_late)
+        outcome = await self._toolbox.attempt(tool, tool_request.arguments, context, stop, on_late)
         if outcome.is_tool_error and await asyncio.to_thread(self._errors_are_refusals, tool, context.tenant):
             outcome = Outcome(status="failed", error=outcome.error)
         if stop.is_set():
             return outcome.model_copy(update={"cause": None}), False
         if not outcome.retryable:
-            self._breakers.record_answer(errand.request)
+            self._breakers.record_answer(tool_request.request)
             return outcome, False
-        is_in_doubt = outcome.status == "unknown" and not errand.intent.repeatable
+        is_in_doubt = outcome.status == "unknown" and not tool_request.intent.repeatable
         cause = self._breakers.record_failure(
-            errand.request, outcome.cause, outcome.retry_after, is_in_doubt=is_in_doubt
+            tool_request.request, outcome.cause, outcome.retry_after, is_in_doubt=is_in_doubt
         )
-        is_down = errand.is_last or (outcome.retry_after or 0) > SHORTEST_PAUSE
+        is_down = tool_request.is_last or (outcome.retry_after or 0) > SHORTEST_PAUSE
         return outcome.model_copy(update={"cause": cause}), is_down
 
     def _errors_are_refusals(self, tool: Tool, tenant: str) -> bool:

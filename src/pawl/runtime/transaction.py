@@ -46,7 +46,7 @@ def active_switches(connection: sa.Connection) -> list[Switch]:
 
 
 @dataclass(frozen=True)
-class Guards:
+class TransactionServices:
     """What every ledger of a workspace shares."""
 
     access: Access
@@ -55,10 +55,12 @@ class Guards:
     key_file: KeyFile
 
 
-class Ledger:
+class RunTransaction:
     """What is read here cannot change before what is appended here is committed."""
 
-    def __init__(self, transaction: Transaction, log: RunLog, guards: Guards, masker: Masker | None = None) -> None:
+    def __init__(
+        self, transaction: Transaction, log: RunLog, guards: TransactionServices, masker: Masker | None = None
+    ) -> None:
         """`masker` spares reading the vault again, and is only good while nobody else has written to the run."""
         self.transaction = transaction
         self.log = log

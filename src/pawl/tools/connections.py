@@ -10,10 +10,10 @@ import httpx2
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import JsonObject, utc_now
-from pawl.net.addresses import Reach
+from pawl.net.addresses import EgressPolicy
 from pawl.net.oauth import AccessTokens, NoToken
 from pawl.net.tls import Tls
-from pawl.net.transport import FRESH, GuardedTransport, Wire
+from pawl.net.transport import FRESH, GuardedTransport, NetworkBackend
 from pawl.tools.jwt_claims import of_request
 from pawl.workspace.kinds.authentication import Authenticated, OAuth2
 from pawl.workspace.kinds.http import Http
@@ -48,11 +48,15 @@ class Connections:
     """Pools and access tokens are made on first use. Tools share one only if all that it depends on is the same."""
 
     def __init__(
-        self, root: Path, wire: Wire | None = None, sign: Sign = _cannot_sign, clock: Callable[[], datetime] = utc_now
+        self,
+        root: Path,
+        wire: NetworkBackend | None = None,
+        sign: Sign = _cannot_sign,
+        clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self.wire = wire or Wire()
+        self.wire = wire or NetworkBackend()
         self._root, self._sign, self._clock = root, sign, clock
-        self._pools: dict[tuple[Reach, object], GuardedTransport] = {}
+        self._pools: dict[tuple[EgressPolicy, object], GuardedTransport] = {}
         self._tokens: dict[tuple[OAuth2, Tls], AccessTokens] = {}
 
     def tls(self, section: Authenticated) -> Tls:
@@ -60,7 +64,7 @@ class Connections:
 
     def transport(self, http: Http, *, reusing: bool = False, anonymous: bool = False) -> GuardedTransport:
         """Raises `TlsFault` and `httpx2.InvalidURL`."""
-        reach, tls = Reach.of(http.url, http.hosts, http.networks), self.tls(http)
+        reach, tls = EgressPolicy.of(http.url, http.hosts, http.networks), self.tls(http)
         tls = replace(tls, cert_file=None, key_file=None) if anonymous else tls
         trust = tls.context() if http.hosts else tls.context(http.url)
         if tls.cert_file or not reusing:  # a connection that was kept would outlive the certificate's renewal
@@ -90,7 +94,7 @@ class Connections:
         tls = replace(self.tls(section), ca_file=client.ca_file)
 
         def connect() -> GuardedTransport:
-            reach = replace(Reach.of(client.token_url, networks=client.networks), section="oauth2")
+            reach = replace(EgressPolicy.of(client.token_url, networks=client.networks), section="oauth2")
             return GuardedTransport(reach, tls.context(client.token_url), FRESH, self.wire)
 
         if (client, tls) not in self._tokens:

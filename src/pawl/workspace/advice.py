@@ -11,7 +11,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.placeholders import treatment_of
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.personal_arguments import personal_arguments
 from pawl.workspace.references import Found
 from pawl.workspace.rules import Quorum, Rule
@@ -25,7 +25,9 @@ _WORDS_COMPARED = 200
 _WORD = re.compile(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+")
 
 
-def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+def find_warnings(
+    settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
+) -> Iterator[ConfigError]:
     openers = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
     known = [tool for tool in tools.sound.values() if not tool.is_family]
     yield from _useless_helpers(known, tools)
@@ -57,7 +59,7 @@ def find_warnings(settings: Settings, agents: Found[Agent], tools: Found[Tool], 
                 yield rules.sources[rule.id].fault(f"{problem} Give it a 'clearance', or its holders another role.")
 
 
-def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[Tool]) -> Iterator[Fault]:
+def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[Tool]) -> Iterator[ConfigError]:
     """Find the arguments that plainly take a masked value, and that cannot be given one."""
     for tool in known:
         listing = [agent for agent in agents.sound.values() if not names_of(tool.name).isdisjoint(agent.whitelist)]
@@ -68,7 +70,7 @@ def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[
                 yield tools.sources[tool.name].fault(f"{problem} Add it to 'reveal'.")
 
 
-def _memory_pitfalls(agent: Agent, source: Source, tool: Tool, rules: Found[Rule]) -> Iterator[Fault]:
+def _memory_pitfalls(agent: Agent, source: Source, tool: Tool, rules: Found[Rule]) -> Iterator[ConfigError]:
     if tool.memory and tool.member == "recall" and agent.public:
         problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
         yield source.fault(f"{problem} Give each a key, or leave it out.", "public")
@@ -80,7 +82,7 @@ def _memory_pitfalls(agent: Agent, source: Source, tool: Tool, rules: Found[Rule
                 yield rules.sources[rule.id].fault(f"{problem} Add a condition, or set 'history: false'.")
 
 
-def _unknown_arguments(tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+def _unknown_arguments(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
     """Find the fields of `args` that a rule reads and that none of its tools can be given."""
     for rule in rules.sound.values():
         fields = {field for each in rule.expressions for name, field in each.reads if name == "args" and field}
@@ -98,7 +100,7 @@ def _lists_every_argument(tool: Tool) -> bool:
     return schema.get("additionalProperties") is False and "patternProperties" not in schema
 
 
-def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[Fault]:
+def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
     """Elsewhere this is a fault, but an MCP server's tools are known only once they are pinned."""
     for tool in known:
         for key, name in (("fallback", tool.fallback), ("lookup", tool.lookup and tool.lookup.tool)):
@@ -107,7 +109,7 @@ def _useless_helpers(known: list[Tool], tools: Found[Tool]) -> Iterator[Fault]:
                 yield tools.sources[tool.name].fault(f"{problem} Set its effect, or name another.", key)
 
 
-def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found[Tool]) -> Iterator[Fault]:
+def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found[Tool]) -> Iterator[ConfigError]:
     """What makes a model pick the wrong tool."""
     by_name = {tool.name: tool for tool in listed}
     groups = [{name for name in by_name if names_of(name) & set(group.tools)} for group in agent.groups.values()]

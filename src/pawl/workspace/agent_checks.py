@@ -6,7 +6,7 @@ from pawl.domain.classification import exceeds
 from pawl.domain.errors import suggest
 from pawl.domain.tools import names_of
 from pawl.workspace.agents import USE_GROUP, Agent
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import KeyPath
 from pawl.workspace.flows import Step, walk
 from pawl.workspace.references import Found
@@ -17,7 +17,7 @@ from pawl.workspace.validation import Source
 _ASKING = ("plan", "judge", "review", "summaries")
 
 
-def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | None) -> Iterator[Fault]:
+def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | None) -> Iterator[ConfigError]:
     for source in agents.sources.values():
         yield from tools.check(source, "tools")
     for name, agent in agents.sound.items():
@@ -28,7 +28,7 @@ def check_agents(agents: Found[Agent], tools: Found[Tool], settings: Settings | 
         yield from _check_models(agent, source, settings) if settings else ()
 
 
-def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[Fault]:
+def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[ConfigError]:
     yield from tools.check(source, "judge", "tools")
     for group in agent.groups:
         yield from tools.check(source, "groups", group, "tools")
@@ -39,7 +39,7 @@ def _check_tools(agent: Agent, tools: Found[Tool], source: Source) -> Iterator[F
         yield from _check_step(step, tools, source, path)
 
 
-def _check_step(step: Step, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[Fault]:
+def _check_step(step: Step, tools: Found[Tool], source: Source, path: KeyPath) -> Iterator[ConfigError]:
     """What can be told before there are values."""
     if step.tool and not tools.may_exist(step.tool):
         yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
@@ -58,7 +58,7 @@ def _check_step(step: Step, tools: Found[Tool], source: Source, path: KeyPath) -
             yield source.fault(f"'{tool.name}' needs '{name}'. Add it under 'arguments'.", *path, "tool")
 
 
-def _check_whitelist(agent: Agent, source: Source) -> Iterator[Fault]:
+def _check_whitelist(agent: Agent, source: Source) -> Iterator[ConfigError]:
     uses: list[tuple[str, KeyPath]] = [(name, ("answer", "requires")) for name in agent.answer.requires]
     for number, example in enumerate(agent.examples):
         uses += [(step.tool, ("examples", number, "steps", index, "tool")) for index, step in enumerate(example.steps)]
@@ -69,7 +69,7 @@ def _check_whitelist(agent: Agent, source: Source) -> Iterator[Fault]:
             yield source.fault(f"'{name}' is not among the agent's tools. {suggest(name, agent.whitelist)}", *path)
 
 
-def _check_delegates(agent: Agent, source: Source) -> Iterator[Fault]:
+def _check_delegates(agent: Agent, source: Source) -> Iterator[ConfigError]:
     uses: list[tuple[str | None, KeyPath]] = [(step.agent, (*path, "agent")) for step, path in walk(agent.flow or ())]
     uses += [(name, ("answer", "tolerates")) for name in agent.answer.tolerates]
     uses += [(getattr(agent.team, key, None), ("team", key)) for key in ("lead", "supervisor")]
@@ -78,7 +78,7 @@ def _check_delegates(agent: Agent, source: Source) -> Iterator[Fault]:
             yield source.fault(f"'{name}' is not among its 'delegates'. {suggest(name, agent.delegates)}", *path)
 
 
-def _check_models(agent: Agent, source: Source, settings: Settings) -> Iterator[Fault]:
+def _check_models(agent: Agent, source: Source, settings: Settings) -> Iterator[ConfigError]:
     uses: list[tuple[str | None, KeyPath]] = [(agent.model, ("model",))]
     uses += [(step.model.name, (*path, "model", "name")) for step, path in walk(agent.flow or ()) if step.model]
     uses += [(getattr(getattr(agent, key), "model", None), (key, "model")) for key in _ASKING]

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.placeholders import Treatment
 from pawl.domain.schemas import Schema
 from pawl.domain.values import Json, JsonObject
@@ -14,10 +14,10 @@ from pawl.workspace.fields import (
     Count,
     Definition,
     Duration,
+    FieldError,
     JsonSchema,
     Kind,
     Lower,
-    Misplaced,
     Name,
     Names,
     OnOrOff,
@@ -26,7 +26,7 @@ from pawl.workspace.flows import Step, check_flow
 from pawl.workspace.strategies import Judge, Planning, Reviewer, Summaries, Team
 from pawl.workspace.templates import Template
 
-ASK_USER = Offer(
+ASK_USER = ToolSpec(
     name="ask_user",
     description="Ask the user a question and wait for the reply. Use it only when you cannot go on without one.",
     parameters={
@@ -148,11 +148,11 @@ class Agent(Definition):
         fixed = "flow" if self.flow else "team" if self.team else None
         for key in ("team", "plan", "judge", "review", "summaries", "groups", "ask_user", "examples"):
             if fixed not in (None, key) and getattr(self, key):
-                raise Misplaced(f"this is for the loop, and an agent with a {fixed} has none. Remove it.", key)
+                raise FieldError(f"this is for the loop, and an agent with a {fixed} has none. Remove it.", key)
         if self.answer.value is not None and not self.flow:
-            raise Misplaced("only a flow's answer comes from its file. Remove it.", "answer", "value")
+            raise FieldError("only a flow's answer comes from its file. Remove it.", "answer", "value")
         if self.flow:
             check_flow(self.flow, self.answer.value)
         if self.team and (self.tools or not self.peers):
-            raise Misplaced("a team's members are its 'delegates', and it has no 'tools' of its own.", "team")
+            raise FieldError("a team's members are its 'delegates', and it has no 'tools' of its own.", "team")
         return self

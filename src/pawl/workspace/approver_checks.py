@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pawl.domain.errors import suggest
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.references import Found
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.directory import attribute_name, read_directory
@@ -15,7 +15,7 @@ from pawl.workspace.validation import Source
 _SKIPPED_SHOWN = 20
 
 
-def check_settings(root: Path, source: Source, settings: Settings) -> Iterator[Fault]:
+def check_settings(root: Path, source: Source, settings: Settings) -> Iterator[ConfigError]:
     if fault := read_directory(root, settings.directory).fault:
         yield fault
     if (mail := settings.mail) and not settings.console.url:
@@ -25,7 +25,7 @@ def check_settings(root: Path, source: Source, settings: Settings) -> Iterator[F
         yield source.fault(f"there is no file {mail.ca_file}. Paths start at the workspace.", "mail", "ca_file")
 
 
-def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
     for name, source in rules.sources.items():
         yield from tools.check(source, "recheck", "tool")
         recheck = rules.sound[name].recheck if name in rules.sound else None
@@ -38,7 +38,7 @@ def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
             yield source.fault(problem, "recheck", "arguments", argument)
 
 
-def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterator[Fault]:
+def warn_of_routes(root: Path, settings: Settings, rules: Found[Rule]) -> Iterator[ConfigError]:
     """Keys can carry any attribute, so a route is doubted only where attributes are meant to come from elsewhere."""
     listing = read_directory(root, settings.directory)
     yield from listing.skipped[:_SKIPPED_SHOWN]

@@ -11,7 +11,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.events import Decision
 from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.documents import Fault, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Unreadable, read_documents
 from pawl.workspace.fields import Class, Definition, KeyPath, Lower, Name, Names, Strings
 from pawl.workspace.files import files_in
 from pawl.workspace.loader import TEST_SUFFIXES, policy_folders
@@ -113,7 +113,7 @@ class CaseFile(Definition):
     cases: tuple[Case, ...]
 
 
-def load_cases(workspace: Workspace, faults: list[Fault]) -> list[tuple[Case, Source]]:
+def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[Case, Source]]:
     """The sound ones. They are parsed one by one, so that a faulty one hides nothing about its neighbours."""
     cases = []
     for file in _case_files(workspace, faults):
@@ -129,7 +129,7 @@ def load_cases(workspace: Workspace, faults: list[Fault]) -> list[tuple[Case, So
     return cases
 
 
-def _case_files(workspace: Workspace, faults: list[Fault]) -> Iterator[Source]:
+def _case_files(workspace: Workspace, faults: list[ConfigError]) -> Iterator[Source]:
     """As they are written: a `${NAME}` in a case is text, as it would be in an attacker's mail."""
     root = workspace.root
     files = (path for folder in policy_folders(root) for path in files_in(folder))
@@ -138,9 +138,9 @@ def _case_files(workspace: Workspace, faults: list[Fault]) -> Iterator[Source]:
         try:
             documents = read_documents(root, path)
         except Unreadable as error:
-            faults.append(Fault(name, error.line, str(error)))
+            faults.append(ConfigError(name, error.line, str(error)))
             continue
         if not documents:
-            faults.append(Fault(name, 1, "this file is empty. Write 'cases:' in it, or remove it."))
+            faults.append(ConfigError(name, 1, "this file is empty. Write 'cases:' in it, or remove it."))
         for document in documents:
             yield Source(replace(document, value=document.written, unset={}, supplied=[]), ())

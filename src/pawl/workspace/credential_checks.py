@@ -7,7 +7,7 @@ from pydantic import BaseModel, SecretStr
 
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace import credentials
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import KeyPath
 from pawl.workspace.kinds.mcp import in_command, in_environment
 from pawl.workspace.settings import Settings
@@ -22,7 +22,9 @@ _FILLED_IN = "\0"
 _TOO_SHORT_TO_TELL = 7
 
 
-def check_credentials(sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]) -> Iterator[Fault]:
+def check_credentials(
+    sources: Iterable[Source], settings: Settings | None, tools: Iterable[Tool]
+) -> Iterator[ConfigError]:
     """A fault for each credential that is filled into a tool, an agent or a rule anywhere but where it is sent."""
     known = set(_secrets_in(settings)).union(*map(credentials_of, tools))
     used = credentials.pattern_for(secret for secret in known if len(secret) > _TOO_SHORT_TO_TELL)
@@ -57,7 +59,7 @@ def without_credentials(source: Source) -> JsonObject:
     return written
 
 
-def warn_of_credentials(sources: Iterable[Source]) -> Iterator[Fault]:
+def warn_of_credentials(sources: Iterable[Source]) -> Iterator[ConfigError]:
     advice = "a credential is written out here, where git would keep it. Read it with ${NAME} or ${file:PATH}."
     faults = (source.fault(advice, *path) for source in sources for path, _ in _written_out(source))
     return iter(dict.fromkeys(faults))  # a family's members share its source

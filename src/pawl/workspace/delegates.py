@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.model import Snapshot
 from pawl.workspace.references import Found
 from pawl.workspace.tools import Tool
@@ -18,7 +18,7 @@ _TASK = {
 }
 
 
-def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[Fault]) -> dict[str, Snapshot]:
+def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snapshot]:
     """A delegation is a read, because it changes nothing itself. Each call of the child is judged for what it is."""
     snapshots = {}
     for agent in agents.sound.values():
@@ -43,7 +43,7 @@ def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[Fault])
     return snapshots
 
 
-def _check_circles(start: str, agents: Found[Agent]) -> Iterator[Fault]:
+def _check_circles(start: str, agents: Found[Agent]) -> Iterator[ConfigError]:
     """Breadth first, so that a wide web of agents costs no more than its size."""
     chains, seen = [[start]], set()
     for each in chains:

@@ -24,7 +24,7 @@ _TOO_SHORT_TO_HIDE = 3
 
 
 @dataclass(frozen=True, order=True)
-class Fault:
+class ConfigError:
     """Something wrong in a workspace file. The message ends with what to do about it."""
 
     file: str
@@ -60,7 +60,7 @@ class Document:
     parsed: _Parsed | None = field(default=None, repr=False, compare=False)
     """Keeps its text in `_in_use`."""
 
-    def fault(self, path: KeyPath, message: str) -> Fault:
+    def fault(self, path: KeyPath, message: str) -> ConfigError:
         """A fault at `path`, or at the nearest thing around it that is in the file. It shows no supplied value."""
         for place, supplied in self.supplied:
             related = place[: len(path)] == path[: len(place)]
@@ -68,7 +68,7 @@ class Document:
                 message = supplied.reference.join(pattern_for([value], re.IGNORECASE).split(message))
         while path and path not in self.lines:
             path = path[:-1]
-        return Fault(self.file, self.lines.get(path, 1), message)
+        return ConfigError(self.file, self.lines.get(path, 1), message)
 
 
 class Unreadable(Exception):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pawl.workspace.credential_checks import warn_of_credentials
-from pawl.workspace.documents import Fault, Unreadable
+from pawl.workspace.documents import ConfigError, Unreadable
 from pawl.workspace.files import FOLDERS, POLICIES, Edition, EditionFiles, Files, folders_named
 from pawl.workspace.functions import FunctionError
 from pawl.workspace.loader import YAML_SUFFIXES, entries_in, is_policy, load_settings, load_workspace
@@ -19,7 +19,7 @@ MAX_CHARS = 16 * 2**20
 
 def read_files(root: Path) -> Edition:
     """Read the tools, agents and policy that are on disk. It runs no code. Raises `WorkspaceError`."""
-    disk, faults = Files(root), list[Fault]()
+    disk, faults = Files(root), list[ConfigError]()
     paths = [path for folder in ("tools", "agents") for path in disk.under(folder)]
     paths = [path for path in paths if path.suffix.lower() in YAML_SUFFIXES]
     files = _read(disk, [*paths, *filter(is_policy, disk.under(POLICIES))], faults)
@@ -34,7 +34,7 @@ def take_edition(root: Path) -> Edition:
     files = read_files(root).files
     if sum(map(len, files.values())) > MAX_CHARS:
         problem = f"with this file, tools, agents and policy exceed {MAX_CHARS // 2**20} MiB. Remove what is unused."
-        raise WorkspaceError([Fault(max(files, key=lambda name: len(files[name])), 1, problem)])
+        raise WorkspaceError([ConfigError(max(files, key=lambda name: len(files[name])), 1, problem)])
     four_eyes = load_settings(root, "four_eyes").four_eyes
     return Edition(files=files, role=four_eyes.role if four_eyes else None)
 
@@ -79,16 +79,16 @@ def require_folders(running: Workspace) -> None:
     in_use = {name.partition("/")[0].lower() for name in (running.files.files if running.files else ())}
     problem = "this folder cannot be read. Put it back, or check its name and permissions."
     if gone := [name for name in FOLDERS if name in in_use and not folders_named(running.root, name)]:
-        raise WorkspaceError([Fault(name, 1, problem) for name in gone])
+        raise WorkspaceError([ConfigError(name, 1, problem) for name in gone])
 
 
-def _read(disk: Files, paths: list[Path], faults: list[Fault]) -> dict[str, str]:
+def _read(disk: Files, paths: list[Path], faults: list[ConfigError]) -> dict[str, str]:
     texts = {}
     for path in paths:
         try:
             texts[disk.name(path)] = disk.text(path)
         except Unreadable as error:
-            faults.append(Fault(disk.name(path), error.line, str(error)))
+            faults.append(ConfigError(disk.name(path), error.line, str(error)))
     return texts
 
 

@@ -9,7 +9,7 @@ from pawl.domain.pins import qualified
 from pawl.domain.tools import member_name
 from pawl.domain.values import JsonObject
 from pawl.workspace.credential_checks import without_credentials
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.model import Snapshot, Workspace
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
@@ -20,7 +20,7 @@ class Made(NamedTuple):
     snapshot: Snapshot
 
 
-def make_member(source: Source, member: str, described: JsonObject, faults: list[Fault]) -> Made | None:
+def make_member(source: Source, member: str, described: JsonObject, faults: list[ConfigError]) -> Made | None:
     """What the file says of this tool outranks how it is `described`, and that outranks what it says of them all."""
 
     said = source.value | described | source.value.get("tools", {}).get(member, {})
@@ -41,7 +41,7 @@ def make_member(source: Source, member: str, described: JsonObject, faults: list
     return Made(tool, Snapshot.of("tool", keys(without_credentials(source)))) if tool else None
 
 
-def fixed_members(family: Tool, source: Source, faults: list[Fault]) -> list[Made]:
+def fixed_members(family: Tool, source: Source, faults: list[ConfigError]) -> list[Made]:
     """Of a family whose tools are Pawl's own."""
     section = family.browser or family.memory
     members = section.members if section else {}
@@ -64,7 +64,7 @@ def with_members(
     reasons = {name: reason for name, reason in workspace.held.items() if not name.startswith(prefix)}
     reasons |= {qualified(family, member): reason for member, reason in held.items()}
     for member in (member for member in described if member not in held):
-        faults: list[Fault] = []
+        faults: list[ConfigError] = []
         if made := make_member(source, member, described[member], faults):
             tools[made.tool.name], snapshots[made.tool.name] = made
             sources[made.tool.name] = source

@@ -34,7 +34,7 @@ class Definition(BaseModel):
     )
 
 
-class Misplaced(ValueError):
+class FieldError(ValueError):
     """A fault that a validator found below itself, at `path`, so that the right line is reported."""
 
     def __init__(self, message: str, *path: str | int) -> None:
@@ -74,10 +74,10 @@ def _check_schema(document: JsonObject) -> JsonObject:
         remedy = "See json-schema.org for the keywords."
         if "type" in error.path[-1:]:
             remedy = "The types are string, number, integer, boolean, array, object and null."
-        raise Misplaced(f"not a valid JSON Schema: {error}. {remedy}", *error.path) from None
+        raise FieldError(f"not a valid JSON Schema: {error}. {remedy}", *error.path) from None
     for path in unknown_keywords(document):
         advice = suggest(str(path[-1]), KEYWORDS) if get_close_matches(str(path[-1]), KEYWORDS) else _PROPERTIES_ADVICE
-        raise Misplaced(f"not a JSON Schema keyword, so it would check nothing. {advice}", *path)
+        raise FieldError(f"not a JSON Schema keyword, so it would check nothing. {advice}", *path)
     return document
 
 

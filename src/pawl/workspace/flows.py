@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from pawl.domain.errors import suggest
 from pawl.domain.expressions import Expression
 from pawl.domain.values import Json
-from pawl.workspace.fields import Definition, JsonSchema, KeyPath, Literally, Misplaced, Name, OnOrOff, cel_over
+from pawl.workspace.fields import Definition, FieldError, JsonSchema, KeyPath, Literally, Name, OnOrOff, cel_over
 from pawl.workspace.rules import Quorum
 from pawl.workspace.templates import FLOW_VARIABLES, Template, TextTemplate, compiled, expressions_in
 
@@ -68,28 +68,28 @@ class Step(Definition):
     def _explain_usual_slips(cls, keys: Json) -> Json:
         given = keys if isinstance(keys, dict) else {}
         if isinstance(when := given.get("when"), str) and when.lstrip().startswith("{{"):
-            raise Misplaced("this is CEL already. Leave the braces out.", "when")
+            raise FieldError("this is CEL already. Leave the braces out.", "when")
         if isinstance(given.get("model"), str):
-            raise Misplaced("write model: {prompt: ...}, and add name: ... to choose the model.", "model")
+            raise FieldError("write model: {prompt: ...}, and add name: ... to choose the model.", "model")
         if "task" in given:
-            raise Misplaced("this is an argument. Write arguments: {task: ...}.", "task")
+            raise FieldError("this is an argument. Write arguments: {task: ...}.", "task")
         if isinstance(branches := given.get("parallel"), list) and any(isinstance(each, dict) for each in branches):
-            raise Misplaced("each branch is a list of steps, even of one. Write - [{id: ...}].", "parallel")
+            raise FieldError("each branch is a list of steps, even of one. Write - [{id: ...}].", "parallel")
         return keys
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if not _ID.fullmatch(self.id):
-            raise Misplaced("CEL could not name this. Use letters, digits and '_', like check_stock.", "id")
+            raise FieldError("CEL could not name this. Use letters, digits and '_', like check_stock.", "id")
         if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
             raise ValueError(f"a step needs one of {', '.join(map(repr, _KINDS))}. Give exactly one.")
         if "when" in self.model_fields_set and self.when is None:
-            raise Misplaced("this is blank. Fill it in, or remove the key to take the step always.", "when")
+            raise FieldError("this is blank. Fill it in, or remove the key to take the step always.", "when")
         if (self.model or self.parallel) and (self.arguments or self.optional):
             key = "arguments" if self.arguments else "optional"
-            raise Misplaced("only a tool, an agent or an approval has this. Remove it.", key)
+            raise FieldError("only a tool, an agent or an approval has this. Remove it.", key)
         if self.agent and self.arguments.keys() != {"task"}:
-            raise Misplaced("an agent takes a task and nothing else. Write arguments: {task: ...}.", "arguments")
+            raise FieldError("an agent takes a task and nothing else. Write arguments: {task: ...}.", "arguments")
         return self
 
 
@@ -110,14 +110,14 @@ def unconditional(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def check_flow(steps: Sequence[Step], answer: Json) -> None:
-    """Raises `Misplaced` for a name that is taken twice, or that is used where it cannot have a value yet."""
+    """Raises `FieldError` for a name that is taken twice, or that is used where it cannot have a value yet."""
     seen: set[str] = set()
     for step, path in walk(steps):
         if step.id in seen:
-            raise Misplaced(f"there are two steps '{step.id}'. Rename one.", *path, "id")
+            raise FieldError(f"there are two steps '{step.id}'. Rename one.", *path, "id")
         seen.add(step.id)
     if len(seen) > MAX_STEPS:
-        raise Misplaced(f"it has more than {MAX_STEPS} steps. Move some into agents of their own.", "flow")
+        raise FieldError(f"it has more than {MAX_STEPS} steps. Move some into agents of their own.", "flow")
     known = _check_uses(steps, set(), ("flow",))
     for expression in expressions_in(answer):
         _require_known(expression, known, ("answer", "value"))
@@ -137,4 +137,4 @@ def _check_uses(steps: Sequence[Step], before: Set[str], path: KeyPath) -> set[s
 def _require_known(expression: Expression, known: Set[str], path: KeyPath) -> None:
     for name in _USE.findall(expression.source):
         if name not in known:
-            raise Misplaced(f"no step '{name}' is sure to have ended by here. {suggest(name, known)}", *path)
+            raise FieldError(f"no step '{name}' is sure to have ended by here. {suggest(name, known)}", *path)

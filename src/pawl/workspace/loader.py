@@ -11,7 +11,7 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.approver_checks import check_rechecks, check_settings, warn_of_routes
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
-from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.families import fixed_members
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.functions import FunctionError
@@ -35,7 +35,7 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
     A process that is `running` a workspace cannot be given new variables. So a tool that needs one is left out, and
     the rest is loaded: a new tool must not hold up a stricter rule that came with it.
     """
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     files, source = files or Files(root), _settings_source(root, faults)
     if running and running.settings_source and not faults:
         source = _without_unset_variables(source, running.settings_source)
@@ -92,12 +92,12 @@ def _without_unset_variables(source: Source, running: Source) -> Source:
     return Source(replace(source.document, value=value, unset={}), ())
 
 
-def _unset_in(source: Source) -> list[Fault]:
+def _unset_in(source: Source) -> list[ConfigError]:
     depth, unset = len(source.path), source.document.unset
     return [source.fault(why, *path[depth:]) for path, why in unset.items() if path[:depth] == source.path]
 
 
-def add_members(tools: Found[Tool], faults: list[Fault]) -> dict[str, Snapshot]:
+def add_members(tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snapshot]:
     """Those of an MCP server are known only once it has been asked."""
     for name, source in tools.sources.items():
         if (prefix := name.partition("__")[0]) != name and prefix in tools.sources:
@@ -125,12 +125,12 @@ def load_policy(workspace: Workspace, folder: Path) -> Workspace:
         paths = [(top, path) for top in folders for path in policy_files(top)]
     except OSError as error:
         problem = f"this folder cannot be read: {error.strerror}. Put it back, or check its name and permissions."
-        raise WorkspaceError([Fault(folder.relative_to(base).as_posix(), 1, problem)]) from None
+        raise WorkspaceError([ConfigError(folder.relative_to(base).as_posix(), 1, problem)]) from None
     return _with_policy(workspace, Files(base), paths)
 
 
 def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Path]]) -> Workspace:
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     rules, rego = _read_policy(files, paths, faults)
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
     tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
@@ -146,7 +146,7 @@ def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Pat
 
 def _warnings(
     root: Path, settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
-) -> Iterator[Fault]:
+) -> Iterator[ConfigError]:
     yield from find_warnings(settings, agents, tools, rules)
     yield from warn_of_credentials(tools.sources.values())
     yield from warn_of_routes(root, settings, rules)
@@ -178,7 +178,7 @@ def load_settings(root: Path, *needed: str) -> Settings:
     edited. So a faulty section is left at its default here, unless it says which database to use, or is
     among the `needed`.
     """
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     source = _settings_source(root, faults)
     if settings := source.parse(Settings, faults):
         if faults:
@@ -199,7 +199,7 @@ def load_settings(root: Path, *needed: str) -> Settings:
     return Settings.model_validate(sound)
 
 
-def settings_fault(root: Path, message: str, *path: str) -> Fault:
+def settings_fault(root: Path, message: str, *path: str) -> ConfigError:
     return _settings_source(root, []).fault(message, *path)
 
 
@@ -209,7 +209,7 @@ def sends_notices(root: Path) -> bool:
     return isinstance(written, dict) and bool(written.get("webhooks") or written.get("mail"))
 
 
-def _settings_source(root: Path, faults: list[Fault]) -> Source:
+def _settings_source(root: Path, faults: list[ConfigError]) -> Source:
     if not (root / SETTINGS_FILE).is_file():
         raise NotFound(f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace.")
     documents = _read(Files(root), root / SETTINGS_FILE, faults) or []
@@ -218,15 +218,15 @@ def _settings_source(root: Path, faults: list[Fault]) -> Source:
     return Source(documents[0] if documents else Document(SETTINGS_FILE, {}, {}), ())
 
 
-def _read(files: Files, path: Path, faults: list[Fault]) -> list[Document] | None:
+def _read(files: Files, path: Path, faults: list[ConfigError]) -> list[Document] | None:
     try:
         return read_documents(files.root, path, files.text(path))
     except Unreadable as error:
-        faults.append(Fault(files.name(path), error.line, str(error)))
+        faults.append(ConfigError(files.name(path), error.line, str(error)))
         return None
 
 
-def entries_in(files: Files, folder: str, found: Found[D], faults: list[Fault]) -> Iterator[Source]:
+def entries_in(files: Files, folder: str, found: Found[D], faults: list[ConfigError]) -> Iterator[Source]:
     for path in files.under(folder):
         if path.suffix.lower() in YAML_SUFFIXES:
             documents = _read(files, path, faults)
@@ -242,7 +242,7 @@ def _definitions(documents: list[Document]) -> Iterator[Source]:
 
 
 def _read_policy(
-    files: Files, paths: list[tuple[Path, Path]], faults: list[Fault]
+    files: Files, paths: list[tuple[Path, Path]], faults: list[ConfigError]
 ) -> tuple[Found[Rule], tuple[Rego, ...]]:
     rules: Found[Rule] = Found("rule", "id")
     rego = []
@@ -251,17 +251,17 @@ def _read_policy(
         if path.suffix.lower() in YAML_SUFFIXES:
             documents = _read(files, path, faults)
             if documents == []:
-                faults.append(Fault(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
+                faults.append(ConfigError(name, 1, "this file is empty. If that is meant, write 'rules: []' in it."))
             for entry in rule_entries(documents or [], faults):
                 rules.add(entry, entry.parse(Rule, faults), faults)
         elif path.suffix.lower() == ".rego":
             try:
                 rego.append(read_rego(files.root, folder, path, files.text(path)))
             except Unreadable as error:
-                faults.append(Fault(name, error.line, str(error)))
+                faults.append(ConfigError(name, error.line, str(error)))
         else:
             # Passing over a misnamed file would silently drop its deny rules.
-            faults.append(Fault(name, 1, "this file is not read as policy. Rename it to .yaml, or move it out."))
+            faults.append(ConfigError(name, 1, "this file is not read as policy. Rename it to .yaml, or move it out."))
     return rules, tuple(rego)
 
 
@@ -269,7 +269,7 @@ def _items(source: Source) -> Iterator[Source]:
     return (source.at(index) for index, item in enumerate(source.value) if item is not None)
 
 
-def rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Source]:
+def rule_entries(documents: list[Document], faults: list[ConfigError]) -> Iterator[Source]:
     """Rules are parsed one by one, so that a faulty one hides nothing about its neighbours."""
     for entry in _definitions(documents):
         value = entry.value
@@ -283,7 +283,7 @@ def rule_entries(documents: list[Document], faults: list[Fault]) -> Iterator[Sou
             entry.parse(PolicyFile, faults)
 
 
-def parse_tool(files: Files, source: Source, faults: list[Fault]) -> Tool | None:
+def parse_tool(files: Files, source: Source, faults: list[ConfigError]) -> Tool | None:
     tool = source.parse(Tool, faults)
     if tool and (keys := tool.model_fields_set & {"member", "agent"}):
         faults.append(source.fault("unknown key. Remove it.", min(keys)))

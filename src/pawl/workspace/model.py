@@ -12,7 +12,7 @@ from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import Edition
 from pawl.workspace.flows import walk
 from pawl.workspace.references import kinds_of
@@ -28,7 +28,7 @@ Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model", "edition
 class WorkspaceError(PawlError):
     """The workspace's files have faults."""
 
-    def __init__(self, faults: Sequence[Fault]) -> None:
+    def __init__(self, faults: Sequence[ConfigError]) -> None:
         self.faults = sorted(set(faults))
         super().__init__("\n".join(map(str, self.faults)))
 
@@ -60,7 +60,7 @@ class Workspace:
     rules: tuple[Rule, ...]
     tool_snapshots: dict[str, Snapshot]
     """As written, with `${NAME}` and `${file:PATH}` left in place, and without any credential that is written out."""
-    warnings: tuple[Fault, ...] = ()
+    warnings: tuple[ConfigError, ...] = ()
     rego: tuple[Rego, ...] = ()
     agent_sources: dict[str, Source] = field(default_factory=dict, repr=False)
     tool_sources: dict[str, Source] = field(default_factory=dict, repr=False)

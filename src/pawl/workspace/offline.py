@@ -6,7 +6,7 @@ from pathlib import Path
 from pawl.domain.values import JsonObject
 from pawl.workspace.agents import Agent
 from pawl.workspace.delegates import add_delegates
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES, Files
 from pawl.workspace.loader import (
     add_members,
@@ -39,7 +39,7 @@ def unreachable(tool: JsonObject) -> JsonObject:
 
 def load_offline(root: Path) -> Workspace:
     """No pins are read, so that it is the same on every machine. Raises `WorkspaceError`."""
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     settings = load_settings(root, "timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
@@ -57,7 +57,7 @@ def load_offline(root: Path) -> Workspace:
     return replace(workspace, tools=Presuming(workspace))
 
 
-def _offline_tool(root: Path, entry: Source, faults: list[Fault]) -> Tool | None:
+def _offline_tool(root: Path, entry: Source, faults: list[ConfigError]) -> Tool | None:
     if not isinstance(entry.value, dict) or "python" in entry.value:  # its parameters come from its signature
         return parse_tool(Files(root), entry, faults)
     ways_out = [(*entry.path, key) for key in _WAYS_OUT]

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pawl.domain.values import Json
-from pawl.workspace.documents import Converter, Document, Fault, Unreadable, explain_yaml
+from pawl.workspace.documents import ConfigError, Converter, Document, Unreadable, explain_yaml
 from pawl.workspace.loader import rule_entries
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found, check_rules
@@ -23,8 +23,8 @@ def with_pasted_rules(workspace: Workspace, text: str) -> Workspace:
     try:
         documents = _documents(text)
     except Unreadable as error:
-        raise WorkspaceError([Fault(_FILE, error.line, str(error))]) from None
-    faults = [] if documents else [Fault(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
+        raise WorkspaceError([ConfigError(_FILE, error.line, str(error))]) from None
+    faults = [] if documents else [ConfigError(_FILE, 1, "there are no rules. If that is meant, write 'rules: []'.")]
     rules: Found[Rule] = Found("rule", "id")
     for entry in rule_entries(documents, faults):
         rules.add(entry, entry.parse(Rule, faults), faults)

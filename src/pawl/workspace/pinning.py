@@ -8,13 +8,13 @@ from dataclasses import replace
 from pawl.domain.errors import suggest
 from pawl.domain.pins import UNUSABLE, Described, Pin, qualified
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.documents import Fault, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Unreadable, read_documents
 from pawl.workspace.families import with_members
 from pawl.workspace.fields import NAME, KeyPath
 from pawl.workspace.kinds.mcp_schemas import OddSchema, parameters_from
 from pawl.workspace.loader import policy_files, policy_folders, rule_entries
 from pawl.workspace.model import Workspace
-from pawl.workspace.tools import Member, Tool
+from pawl.workspace.tools import Tool, ToolOptions
 from pawl.workspace.validation import Source
 
 _HELD = {
@@ -73,7 +73,7 @@ def _keys(pinned: Described) -> JsonObject:
 
 def presume(family: Tool, name: str) -> Tool:
     """For judging only: one of a server's tools as its file describes it, taking any arguments."""
-    own = next((keys for tool, keys in family.tools.items() if qualified(family.name, tool) == name), Member())
+    own = next((keys for tool, keys in family.tools.items() if qualified(family.name, tool) == name), ToolOptions())
     keys: JsonObject = {key: getattr(family, key) for key in Tool.model_fields}
     keys |= {key: getattr(own, key) for key in own.model_fields_set}
     keys |= {"name": name, "member": name.partition("__")[2], "tools": {}, "parameters": {"type": "object"}}
@@ -113,7 +113,7 @@ def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
             found += [(tool, workspace.agent_sources[name], where) for tool in names]
     for name, tool in (workspace.families | workspace.tools).items():
         source = workspace.tool_sources[name]
-        parts: dict[KeyPath, Member] = {("tools", member): keys for member, keys in tool.tools.items()}
+        parts: dict[KeyPath, ToolOptions] = {("tools", member): keys for member, keys in tool.tools.items()}
         for path, keys in (parts | ({} if tool.member else {(): tool})).items():
             found += [(keys.fallback, source, (*path, "fallback"))]
             found += [(keys.lookup.tool if keys.lookup else None, source, (*path, "lookup"))]
@@ -125,7 +125,7 @@ def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
             yield named, source, path
 
 
-def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[Fault]:
+def unoffered(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> list[ConfigError]:
     """A misspelt name leaves a rule with nothing to deny, or a tool with the effect of the rest."""
     offered = {name: [pin.name for pin in pins[name] if pin.offered] for name in servers_of(workspace) if name in pins}
 

@@ -9,7 +9,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.findings import DERIVED
 from pawl.domain.placeholders import ALL_KINDS
 from pawl.workspace.agents import OWN_TOOLS, Agent
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
@@ -28,7 +28,7 @@ class Found(Generic[D]):
     complete: bool = True
     """False if one of their files could not be parsed: any name might be defined in it."""
 
-    def add(self, source: Source, definition: D | None, faults: list[Fault]) -> None:
+    def add(self, source: Source, definition: D | None, faults: list[ConfigError]) -> None:
         name = source.value.get(self.name_key) if isinstance(source.value, dict) else None
         if not isinstance(name, str):
             return
@@ -41,7 +41,7 @@ class Found(Generic[D]):
         if definition is not None:
             self.sound[name] = definition
 
-    def check(self, source: Source, *path: str | int) -> Iterator[Fault]:
+    def check(self, source: Source, *path: str | int) -> Iterator[ConfigError]:
         """A fault for each name at `path` that is not one of these. It works on faulty definitions too."""
         value = source.value
         for key in path:
@@ -63,7 +63,7 @@ def check_references(
     agents: Found[Agent],
     tools: Found[Tool],
     rules: Found[Rule],
-) -> Iterator[Fault]:
+) -> Iterator[ConfigError]:
     yield from check_rules(agents, tools, rules)
     for name in tools.sources.keys() & set(OWN_TOOLS):
         yield tools.sources[name].fault("this name belongs to a built-in tool. Choose another.", "name")
@@ -100,7 +100,7 @@ def check_references(
             )
 
 
-def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[Fault]:
+def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
     for name, source in rules.sources.items():
         yield from tools.check(source, "tools")
         yield from agents.check(source, "agents")
@@ -116,7 +116,9 @@ def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
     return kinds
 
 
-def _check_kinds(settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]) -> Iterator[Fault]:
+def _check_kinds(
+    settings_source: Source, settings: Settings, agents: Found[Agent], kinds: set[str]
+) -> Iterator[ConfigError]:
     """A misspelt `crad: block` would let every card through."""
     uses = [(agents.sources[name], agent.masking, ("masking",)) for name, agent in agents.sound.items()]
     roles = [(settings_source, role.reveals, ("roles", name, "reveals")) for name, role in settings.roles.items()]
@@ -125,12 +127,12 @@ def _check_kinds(settings_source: Source, settings: Settings, agents: Found[Agen
             yield source.fault(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
 
 
-def _check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[Fault]:
+def _check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[ConfigError]:
     if name and not (root / name).is_file():
         yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)
 
 
-def _check_proofs(root: Path, tool: Tool, source: Source, settings: Settings | None) -> Iterator[Fault]:
+def _check_proofs(root: Path, tool: Tool, source: Source, settings: Settings | None) -> Iterator[ConfigError]:
     if not (section := tool.http or tool.mcp):
         return
     for key in ("ca_file", "cert_file", "key_file"):
@@ -142,7 +144,7 @@ def _check_proofs(root: Path, tool: Tool, source: Source, settings: Settings | N
         yield source.fault(f"the token has no issuer. {advice}", tool.kind, "signed_token")
 
 
-def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[Fault]:
+def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[ConfigError]:
     source = tools.sources[tool.name]
     fallback = tools.sound.get(tool.fallback or "")
     lookup = tools.sound.get(tool.lookup.tool) if tool.lookup else None

@@ -16,7 +16,7 @@ from pydantic import (
 from pawl.domain.expressions import Expression
 from pawl.domain.tools import Effect, names_of
 from pawl.domain.values import JsonObject
-from pawl.workspace.fields import Count, Definition, Duration, Literally, Lower, Misplaced, Name, OneOrMany, cel_over
+from pawl.workspace.fields import Count, Definition, Duration, FieldError, Literally, Lower, Name, OneOrMany, cel_over
 from pawl.workspace.sections.directory import Attribute
 
 RULE_VARIABLES = ("args", "tool", "agent", "user", "run", "results", "now")
@@ -78,16 +78,16 @@ class Quorum(Definition):
         if self.confirm and (self.model_fields_set & {"role", "count"} or self.who or self.same):
             raise ValueError("'confirm' asks the requester alone. To ask a role too, write a second rule.")
         if self.who and self.same:
-            raise Misplaced("'who' names the person already. To ask both, write a second rule.", "same")
+            raise FieldError("'who' names the person already. To ask both, write a second rule.", "same")
         if self.who and self.count > 1:
-            raise Misplaced("'who' names one person. To ask more, write a rule for each.", "count")
+            raise FieldError("'who' names one person. To ask more, write a rule for each.", "count")
         if self.fallback and not (self.who or self.same):
-            raise Misplaced("there is nothing to fall back from. Add 'who' or 'same', or use 'role'.", "fallback")
+            raise FieldError("there is nothing to fall back from. Add 'who' or 'same', or use 'role'.", "fallback")
         if self.remind and self.remind.every >= max(self.expires, self.escalate.expires if self.escalate else 0):
-            raise Misplaced("it would expire before the first reminder. Remind sooner, or raise 'expires'.", "remind")
+            raise FieldError("it would expire before the first reminder. Remind sooner, or raise 'expires'.", "remind")
         for key in ("who", "same"):
             if key in self.model_fields_set and not getattr(self, key):
-                raise Misplaced("this is blank. Fill it in, or remove the key to ask the whole role.", key)
+                raise FieldError("this is blank. Fill it in, or remove the key to ask the whole role.", key)
         return self
 
     @model_serializer(mode="wrap")
@@ -188,14 +188,14 @@ class Rule(Definition):
     def _is_unambiguous(self) -> Self:
         for key in ("approval", "recheck"):
             if getattr(self, key) and self.decision != "approve":
-                raise Misplaced("nobody is asked unless the decision is 'approve'. Change one of them.", key)
+                raise FieldError("nobody is asked unless the decision is 'approve'. Change one of them.", key)
         if self.total and self.decision == "allow":
-            raise Misplaced(
+            raise FieldError(
                 "a total says what happens above it. Use 'approve' or 'deny', beside a rule that allows.", "total"
             )
         for key in ("tools", "agents", "effects", "when", "total"):
             if key in self.model_fields_set and not getattr(self, key):
-                raise Misplaced("this is blank. Fill it in, or remove the key to match every call.", key)
+                raise FieldError("this is blank. Fill it in, or remove the key to match every call.", key)
         return self
 
 

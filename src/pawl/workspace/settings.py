@@ -9,16 +9,16 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
-from pawl.domain.users import OFFICES
+from pawl.domain.users import PRIVILEGED_ROLES
 from pawl.domain.values import JsonObject
 from pawl.workspace.fields import (
     Class,
     Count,
     Definition,
     Duration,
+    FieldError,
     Kind,
     Lower,
-    Misplaced,
     Name,
     Names,
     OneOrMany,
@@ -132,7 +132,7 @@ class ActsFor(Definition):
     @field_validator("roles", "if_held")
     @classmethod
     def _are_not_offices(cls, roles: tuple[str, ...]) -> tuple[str, ...]:
-        if offices := OFFICES.intersection(roles):
+        if offices := PRIVILEGED_ROLES.intersection(roles):
             raise ValueError(f"a service cannot act as {min(offices)}: that takes the person's own key. Remove it.")
         return roles
 
@@ -245,9 +245,9 @@ class Settings(Definition):
             chain = [first]
             while name := models[chain[-1]].fallback:
                 if name not in models:
-                    raise Misplaced(f"unknown model '{name}'. {suggest(name, models)}", chain[-1], "fallback")
+                    raise FieldError(f"unknown model '{name}'. {suggest(name, models)}", chain[-1], "fallback")
                 if name in chain:
                     circle = " → ".join([*chain, name])
-                    raise Misplaced(f"fallbacks go in a circle: {circle}. Remove one.", chain[-1], "fallback")
+                    raise FieldError(f"fallbacks go in a circle: {circle}. Remove one.", chain[-1], "fallback")
                 chain.append(name)
         return models

@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from pawl.domain.errors import suggest
 from pawl.domain.expressions import Expression
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.schemas import Schema
 from pawl.domain.tools import Effect
 from pawl.domain.users import User
@@ -19,10 +19,10 @@ from pawl.workspace.fields import (
     Count,
     Definition,
     Duration,
+    FieldError,
     JsonSchema,
     Kind,
     Lower,
-    Misplaced,
     Name,
     Names,
     OnOrOff,
@@ -89,10 +89,10 @@ class Sql(Definition):
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
         if not re.match(r"[\w+]+://", self.url):
-            raise Misplaced("this is not a database URL. Write it like sqlite:///data.db.", "url")
+            raise FieldError("this is not a database URL. Write it like sqlite:///data.db.", "url")
         for name in SQL_PARAMETER.findall(" ".join(match[0] for match in SQL_NOT_CODE.finditer(self.statement))):
             advice = f"Take it out of the quotes, as in '%' || :{name} || '%', or write \\:{name} for the text itself."
-            raise Misplaced(f":{name} is inside quotes or a comment, where it cannot be bound. {advice}", "statement")
+            raise FieldError(f":{name} is inside quotes or a comment, where it cannot be bound. {advice}", "statement")
         return self
 
 
@@ -165,7 +165,7 @@ class Rest(Definition):
     duration: Duration = Field(30.0, alias="for")
 
 
-class Member(Definition):
+class ToolOptions(Definition):
     """What any tool may say, and so what may differ among the tools of a family."""
 
     description: str = ""
@@ -196,7 +196,7 @@ class Member(Definition):
     rest: Rest = Rest()
 
 
-class Tool(Member):
+class Tool(ToolOptions):
     """A tool."""
 
     name: Name
@@ -212,7 +212,7 @@ class Tool(Member):
     mcp: Mcp | None = None
     browser: Browser | None = None
     memory: Annotated[Memory | None, OnOrOff] = None
-    tools: dict[str, Member] = {}
+    tools: dict[str, ToolOptions] = {}
     """For a family: what differs for one of its tools, under the name that the tool has there."""
     member: SkipJsonSchema[str | None] = None
     """Which of its family's tools this is. No file sets it."""
@@ -289,7 +289,7 @@ class Tool(Member):
         return Schema(self.closed_parameters)
 
     @cached_property
-    def offer(self) -> Offer:
+    def offer(self) -> ToolSpec:
         parameters = dict(self.closed_parameters)
         if self.hidden or self.reveal:
             shown = {k: v for k, v in self.properties.items() if k not in self.hidden}
@@ -297,7 +297,7 @@ class Tool(Member):
         if self.bind:
             parameters["required"] = [k for k in parameters.get("required", ()) if k not in self.bind]
         usage = f"{self.description}\n{self.built_in.usage}".strip() if self.built_in else self.description
-        return Offer(name=self.name, description=usage, parameters=parameters)
+        return ToolSpec(name=self.name, description=usage, parameters=parameters)
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
@@ -305,18 +305,18 @@ class Tool(Member):
         if sum(getattr(self, kind) is not None for kind in (*KINDS, "agent")) != 1:
             raise ValueError(f"a tool needs one of {', '.join(map(repr, KINDS))}. Give exactly one.")
         if "effect" not in given and not self.is_family:
-            raise Misplaced("this key is required. Add it.", "effect")
+            raise FieldError("this key is required. Add it.", "effect")
         if "parameters" in given and (self.built_in or self.is_family):
-            raise Misplaced(f"a tool with '{self.kind}' has parameters of its own. Remove them.", "parameters")
+            raise FieldError(f"a tool with '{self.kind}' has parameters of its own. Remove them.", "parameters")
         if self.built_in and self.effect != "read":
-            raise Misplaced(f"a tool with '{self.kind}' changes nothing. Write read.", "effect")
+            raise FieldError(f"a tool with '{self.kind}' changes nothing. Write read.", "effect")
         if self.tools and not self.is_family:
-            raise Misplaced("only 'mcp', 'browser' and 'memory' have tools of their own. Remove it.", "tools")
+            raise FieldError("only 'mcp', 'browser' and 'memory' have tools of their own. Remove it.", "tools")
         if self.is_family and ("__" in self.name or self.name.endswith("_")):
-            raise Misplaced("'__' joins this name to those of its tools. Choose one without.", "name")
+            raise FieldError("'__' joins this name to those of its tools. Choose one without.", "name")
         for key in given.intersection(("bind", "reveal", "normalize", "accept_tokens", "fallback", "lookup")):
             if self.is_family:
-                raise Misplaced("this differs from tool to tool. Move it under tools: {NAME: ...}.", key)
+                raise FieldError("this differs from tool to tool. Move it under tools: {NAME: ...}.", key)
         return self
 
     @model_validator(mode="after")
@@ -324,39 +324,39 @@ class Tool(Member):
         if self.cache and (
             (self.effect != "read" and not self.is_family) or self.browser or self.sandbox or self.memory
         ):
-            raise Misplaced(
+            raise FieldError(
                 "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
             )
         if self.cache and self.knowledge:
-            raise Misplaced("a copy could hold passages that have since been removed. Remove it.", "cache")
+            raise FieldError("a copy could hold passages that have since been removed. Remove it.", "cache")
         if self.memory and self.result.trusted:
-            raise Misplaced("a model wrote what is remembered, so it can vouch for no value. Remove it.", "result")
+            raise FieldError("a model wrote what is remembered, so it can vouch for no value. Remove it.", "result")
         if self.result.refused_when and self.kind not in ("http", "mcp", "python"):
-            raise Misplaced(
+            raise FieldError(
                 "only 'http', 'mcp' and 'python' tools can refuse in a result. Use 'checks'.", "result", "refused_when"
             )
         if self.parameters.get("type", "object") != "object":
-            raise Misplaced("arguments are always an object. Write type: object.", "parameters", "type")
+            raise FieldError("arguments are always an object. Write type: object.", "parameters", "type")
         if self.fallback and self.effect != "read":
-            raise Misplaced("only a read may have a fallback: an effect could happen twice. Remove it.", "fallback")
+            raise FieldError("only a read may have a fallback: an effect could happen twice. Remove it.", "fallback")
         if self.lookup and self.effect == "read":
-            raise Misplaced("a read is never in doubt, so it needs no lookup. Remove it.", "lookup")
+            raise FieldError("a read is never in doubt, so it needs no lookup. Remove it.", "lookup")
         if self.http and self.effect == "read" and self.http.method in ("PUT", "PATCH", "DELETE"):
-            raise Misplaced(f"a {self.http.method} request is not a read. Use write or delete.", "effect")
+            raise FieldError(f"a {self.http.method} request is not a read. Use write or delete.", "effect")
         if self.http and PLACEHOLDER.search(re.split(r"[/?]", self.http.url.split("//", 1)[1])[0]):
-            raise Misplaced("an argument cannot choose the host. Write the host out.", "http", "url")
+            raise FieldError("an argument cannot choose the host. Write the host out.", "http", "url")
         for name in set(self.normalize).difference(self.reveal):
-            raise Misplaced(f"'{name}' gets no values to normalize. Add it to 'reveal'.", "normalize")
+            raise FieldError(f"'{name}' gets no values to normalize. Add it to 'reveal'.", "normalize")
         for name in set(self.accept_tokens).intersection(self.reveal):
-            raise Misplaced(f"'{name}' is under 'reveal', so it gets values. Keep it in one list.", "accept_tokens")
+            raise FieldError(f"'{name}' is under 'reveal', so it gets values. Keep it in one list.", "accept_tokens")
         if self.python and "parameters" not in self.model_fields_set:
             return self  # checked again once the signature has been read
         for name, path in self._argument_uses():
             if name not in self.properties:
-                raise Misplaced(f"'{name}' is not among the parameters. {suggest(name, self.properties)}", *path)
+                raise FieldError(f"'{name}' is not among the parameters. {suggest(name, self.properties)}", *path)
         for name in self.bind:
             if self.sql and name not in SQL_PARAMETER.findall(self.sql.statement):
-                raise Misplaced(
+                raise FieldError(
                     f"the statement never uses :{name}, so it would see everyone's rows. Use it.", "bind", name
                 )
         return self

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from pawl.domain.errors import suggest
 from pawl.domain.values import Json
-from pawl.workspace.documents import Document, Fault
+from pawl.workspace.documents import ConfigError, Document
 from pawl.workspace.fields import Definition, KeyPath
 from pawl.workspace.variables import Supplied
 
@@ -48,11 +48,11 @@ class Source:
     def at(self, *path: str | int) -> "Source":
         return Source(self.document, (*self.path, *path))
 
-    def fault(self, message: str, *path: str | int) -> Fault:
+    def fault(self, message: str, *path: str | int) -> ConfigError:
         label = ".".join(str(key) for key in path if isinstance(key, str) and key != "[key]")
         return self.document.fault((*self.path, *path), f"{label}: {message}" if label else message)
 
-    def parse(self, kind: type[D], faults: list[Fault], value: Json = None) -> D | None:
+    def parse(self, kind: type[D], faults: list[ConfigError], value: Json = None) -> D | None:
         """The definition, or None after adding every reason to `faults`."""
         depth = len(self.path)
         unset = {path[depth:]: why for path, why in self.document.unset.items() if path[:depth] == self.path}
@@ -66,7 +66,7 @@ class Source:
             return None
         return None if unset else definition
 
-    def _explain(self, kind: type[Definition], detail: ErrorDetails) -> Fault:
+    def _explain(self, kind: type[Definition], detail: ErrorDetails) -> ConfigError:
         path, context = detail["loc"], detail.get("ctx", {})
         match detail["type"]:
             case "extra_forbidden":

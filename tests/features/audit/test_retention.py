@@ -112,9 +112,9 @@ def test_a_request_in_flight_prevents_erasure(sqlite_bench):
     bench = sqlite_bench
     run_id = bench.start()
 
-    def die_thinking(ledger):
-        ledger.append(StepObserved(step=1, model="default"))
-        ledger.append(RunEnded(status="killed", reason="killed"))
+    def die_thinking(tx):
+        tx.append(StepObserved(step=1, model="default"))
+        tx.append(RunEnded(status="killed", reason="killed"))
 
     bench.system.recorder.record(run_id, die_thinking).result()
     with pytest.raises(Conflict, match="in flight"):

@@ -190,7 +190,7 @@ def test_a_notice_is_rolled_back_with_its_event(bench):
 
     def end_then_fail(transaction):
         ending = RunEnded(status="killed", reason="killed")
-        bench.system.recorder.within(transaction, run_id, lambda ledger: ledger.append(ending))
+        bench.system.recorder.within(transaction, run_id, lambda tx: tx.append(ending))
         raise LookupError(transaction.connection.scalar(sa.select(tables.outbox.c.type)))
 
     with pytest.raises(LookupError, match=r"run\.finished"):

@@ -105,5 +105,5 @@ def test_a_reason_that_an_earlier_release_stored_in_the_run_is_hidden_too(sqlite
     run_id = bench.start()
     ended = RunEnded(status="killed", reason="killed", detail=SECRET, by="olga", switch="sw_1")
     for event in (RunHeld(switch="sw_1", reason=SECRET), ended):
-        bench.system.recorder.record(run_id, lambda ledger, event=event: ledger.append(event)).result()
+        bench.system.recorder.record(run_id, lambda tx, event=event: tx.append(event)).result()
         assert SECRET not in all_that_is_shown(bench, bench.requester, run_id)

@@ -461,7 +461,7 @@ def test_a_read_that_answers_after_it_was_given_up_closes_no_limit(sqlite_bench)
     late = CallFinished(call="call00001", attempt=1, outcome=Outcome(status="ok", result={}))
 
     def closes_limits(transaction):
-        bench.system.recorder.within(transaction, run.id, lambda ledger: ledger.append(late))
+        bench.system.recorder.within(transaction, run.id, lambda tx: tx.append(late))
         return is_recount_required(transaction.connection)
 
     assert not bench.system.database.write(closes_limits)

@@ -95,7 +95,7 @@ def _proposed(run: Run, event: e.CallProposed, actor: str) -> None:
     call = open_call(run, Call(event.call, len(run.steps), event.tool, event.arguments, event.arguments))
     call.purpose, call.subject, call.literal = event.purpose, event.subject, event.literal
     if event.purpose in ("recall", "history"):
-        run.chores[event.purpose] = call
+        run.background_jobs[event.purpose] = call
     elif run.plan:
         run.plan.call = call.id
     elif run.tasks:

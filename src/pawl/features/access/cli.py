@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting, write_out
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace, write_out
 
 _LOCAL = "http://127.0.0.1:8080"
 
@@ -35,7 +35,7 @@ def console(
         server = None if url is None else origin(url)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--url") from None
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         address = link(server or system.settings.console.url or _LOCAL, sessions.create_link(system, key, user.tenant))
         if as_json:
             return output.emit({"url": address, "user": user.id, "minutes": sessions.LINK_MINUTES})
@@ -71,7 +71,7 @@ def create(
     if any("=" not in pair for pair in attribute or ()):
         raise typer.BadParameter("write it like department=finance.", param_hint="--attribute")
     attributes = dict(pair.split("=", 1) for pair in attribute or ())
-    with acting(workspace, None, tenant, founding=True) as (system, admin):
+    with open_workspace(workspace, None, tenant, founding=True) as (system, admin):
         key = create_key(system, admin, user, role, attributes, DEFAULT_LIFE if expires is None else expires)
         if as_json:
             output.emit(key)
@@ -95,7 +95,7 @@ def list_all(
     from pawl.cli import output
     from pawl.features.access.keys import list_keys
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         page = list_keys(system, admin, cursor, limit)
     if as_json:
         return output.emit(page)
@@ -118,7 +118,7 @@ def revoke(
     from pawl.cli import output
     from pawl.features.access.keys import revoke_key
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         key = revoke_key(system, admin, key_id)
     return output.emit(key) if as_json else output.say(f"Revoked {key.id} of {key.user}.")
 
@@ -137,7 +137,7 @@ def users_list_all(
     from pawl.cli import output
     from pawl.features.access.users import list_users
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         page = list_users(system, admin, cursor, limit)
     if as_json:
         return output.emit(page)
@@ -155,7 +155,7 @@ def block(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json: A
     from pawl.cli import output
     from pawl.features.access.users import block_user
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         view = block_user(system, admin, user)
     if as_json:
         return output.emit(view)
@@ -168,20 +168,20 @@ def unblock(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json:
     from pawl.cli import output
     from pawl.features.access.users import unblock_user
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         view = unblock_user(system, admin, user)
     return output.emit(view) if as_json else output.say(f"Unblocked {view.user}.")
 
 
-@users_app.command()
-def users_link(
+@users_app.command("link")
+def link_user(
     account: str, user: str, reason: Why, workspace: Folder = HERE, tenant: Tenant = None, as_json: AsJson = False
 ) -> None:
     """Say whose a waiting account is. For someone who was given a leaver's name, choose a new name."""
     from pawl.cli import output
     from pawl.features.access.users import link_account
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         made = link_account(system, admin, account, user, reason)
     return output.emit(made) if as_json else output.say(f"The account {made.account} signs in as {made.user}.")
 
@@ -192,7 +192,7 @@ def change_provider(reason: Why, workspace: Folder = HERE, tenant: Tenant = None
     from pawl.cli import output
     from pawl.features.access import users
 
-    with acting(workspace, None, tenant) as (system, admin):
+    with open_workspace(workspace, None, tenant) as (system, admin):
         change = users.change_provider(system, admin, reason)
     if as_json:
         return output.emit(change)
@@ -215,7 +215,7 @@ def quotas(
     from pawl.cli import output
     from pawl.features.access.quotas import list_quotas
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_quotas(system, user, cursor, limit)
     if as_json:
         return output.emit(page)
@@ -246,7 +246,7 @@ def access_review(
     from pawl.cli import output
     from pawl.features.access.access_review import as_csv, review_access
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         review = review_access(system, caller, idle_days)
     if file:
         write_out([as_csv(review)], file)

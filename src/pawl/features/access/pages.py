@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 from pydantic import BaseModel, Field
 
-from pawl.console.context import Member, Visit
+from pawl.console.context import PageContext, PageDep
 from pawl.console.downloads import Spreadsheet
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.values import new_id
@@ -31,75 +31,75 @@ class Draft(BaseModel):
 
 
 @router.get("/keys")
-def list_keys(visit: Visit, cursor: str | None = None) -> Response:
-    page, now = keys.list_keys(visit.system, visit.user, cursor), visit.system.journal.clock()
-    return visit.page(
+def list_keys(ctx: PageDep, cursor: str | None = None) -> Response:
+    page, now = keys.list_keys(ctx.system, ctx.user, cursor), ctx.system.journal.clock()
+    return ctx.render(
         "keys.html",
         rows=[(key, _state(key, now)) for key in page.items],
         cursor=page.next,
-        has_provider=visit.system.settings.oidc is not None,
+        has_provider=ctx.system.settings.oidc is not None,
     )
 
 
 @router.get("/keys/new")
-def new_key(visit: Visit) -> Response:
-    visit.system.access.require(visit.user, "manage keys")
-    return _form(visit, Draft(roles=["user"]))
+def new_key(ctx: PageDep) -> Response:
+    ctx.system.access.require(ctx.user, "manage keys")
+    return _form(ctx, Draft(roles=["user"]))
 
 
 @router.post("/keys")
-def create_key(visit: Visit, draft: Annotated[Draft, Form()]) -> Response:
+def create_key(ctx: PageDep, draft: Annotated[Draft, Form()]) -> Response:
     """The secret is in this answer and nowhere else, so there is no redirect."""
-    visit.system.access.require(visit.user, "manage keys")
+    ctx.system.access.require(ctx.user, "manage keys")
     roles = [*draft.roles, *re.findall(r"[^\s,，、]+", draft.other_roles)]
     try:
         attributes = _attributes(draft.attributes)
         user = draft.user.strip()
-        key = keys.create_key(visit.system, visit.user, user, roles, attributes, draft.expires, draft.key_id)
+        key = keys.create_key(ctx.system, ctx.user, user, roles, attributes, draft.expires, draft.key_id)
     except Conflict:
-        return visit.page("key_repeated.html", 409, key_id=draft.key_id, here="/console/keys")
+        return ctx.render("key_repeated.html", 409, key_id=draft.key_id, here="/console/keys")
     except InvalidRequest as error:
-        return _form(visit, draft, str(error))
-    return visit.page("key_made.html", 201, key=key, here="/console/keys")
+        return _form(ctx, draft, str(error))
+    return ctx.render("key_made.html", 201, key=key, here="/console/keys")
 
 
 @router.post("/keys/{key_id}/revoke")
-def revoke_key(visit: Visit, key_id: str) -> Response:
-    keys.revoke_key(visit.system, visit.user, key_id)
-    return visit.done("/keys", "saved")
+def revoke_key(ctx: PageDep, key_id: str) -> Response:
+    keys.revoke_key(ctx.system, ctx.user, key_id)
+    return ctx.redirect("/keys", "saved")
 
 
 @router.get("/users")
-def list_users(visit: Visit, cursor: str | None = None) -> Response:
-    page = users.list_users(visit.system, visit.user, cursor)
-    now = visit.system.journal.clock()
-    return visit.page("users.html", people=page.items, cursor=page.next, now=now, has_provider=True)
+def list_users(ctx: PageDep, cursor: str | None = None) -> Response:
+    page = users.list_users(ctx.system, ctx.user, cursor)
+    now = ctx.system.journal.clock()
+    return ctx.render("users.html", people=page.items, cursor=page.next, now=now, has_provider=True)
 
 
 @router.post("/users/block")
-def block_user(visit: Visit, user: Annotated[str, Form()]) -> Response:
-    users.block_user(visit.system, visit.user, user)
-    return visit.done("/users", "saved")
+def block_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
+    users.block_user(ctx.system, ctx.user, user)
+    return ctx.redirect("/users", "saved")
 
 
 @router.post("/users/unblock")
-def unblock_user(visit: Visit, user: Annotated[str, Form()]) -> Response:
-    users.unblock_user(visit.system, visit.user, user)
-    return visit.done("/users", "saved")
+def unblock_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
+    users.unblock_user(ctx.system, ctx.user, user)
+    return ctx.redirect("/users", "saved")
 
 
 @router.post("/users/link")
 def link_account(
-    visit: Visit, account: Annotated[str, Form()], user: Annotated[str, Form()], reason: Annotated[str, Form()]
+    ctx: PageDep, account: Annotated[str, Form()], user: Annotated[str, Form()], reason: Annotated[str, Form()]
 ) -> Response:
-    users.link_account(visit.system, visit.user, account, user.strip(), reason)
-    return visit.done("/users", "saved")
+    users.link_account(ctx.system, ctx.user, account, user.strip(), reason)
+    return ctx.redirect("/users", "saved")
 
 
-def _form(visit: Member, draft: Draft, problem: str | None = None) -> Response:
-    own = [role for role in visit.system.settings.roles if role not in BUILT_IN_ROLES]
+def _form(ctx: PageContext, draft: Draft, problem: str | None = None) -> Response:
+    own = [role for role in ctx.system.settings.roles if role not in BUILT_IN_ROLES]
     values = {"draft": draft, "own_roles": own, "problem": problem, "here": "/console/keys/new"}
-    return visit.page("key_new.html", 422 if problem else 200, **values)
+    return ctx.render("key_new.html", 422 if problem else 200, **values)
 
 
 def _attributes(text: str) -> dict[str, str]:
@@ -123,11 +123,11 @@ access_review_router = APIRouter()
 
 
 @access_review_router.get("/access-review")
-def show_review(visit: Visit) -> Response:
-    review = review_access(visit.system, visit.user)
-    return visit.page("access_review.html", review=review, has_provider=visit.system.settings.oidc is not None)
+def show_review(ctx: PageDep) -> Response:
+    review = review_access(ctx.system, ctx.user)
+    return ctx.render("access_review.html", review=review, has_provider=ctx.system.settings.oidc is not None)
 
 
 @access_review_router.get("/access-review.csv")
-def export_review(visit: Visit) -> Response:
-    return Spreadsheet.named("access-review", as_csv(review_access(visit.system, visit.user)))
+def export_review(ctx: PageDep) -> Response:
+    return Spreadsheet.named("access-review", as_csv(review_access(ctx.system, ctx.user)))

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Query, Response
 from fastapi.responses import RedirectResponse
 
 from pawl.console import cookies
-from pawl.console.context import Caller, Stranger, Visit, within_console
+from pawl.console.context import PageDep, PublicPageContext, PublicPageDep, within_console
 from pawl.console.language import N
 from pawl.console.rendering import ROOT
 from pawl.domain.errors import PawlError, Unauthenticated, Unavailable
@@ -54,7 +54,7 @@ _PROBLEMS = {
 
 
 @router.get("/sign-in")
-def form(caller: Stranger, back: Back = "", sent: bool = False) -> Response:
+def form(caller: PublicPageDep, back: Back = "", sent: bool = False) -> Response:
     if secret := cookies.read(caller.request, cookies.SESSION):
         with suppress(Unauthenticated):
             sessions.user_of(caller.system, secret)
@@ -64,7 +64,7 @@ def form(caller: Stranger, back: Back = "", sent: bool = False) -> Response:
 
 @router.post("/sign-in")
 def with_key(
-    caller: Stranger, key: Annotated[str, Form()] = "", back: Annotated[str, Form(alias="next")] = ""
+    caller: PublicPageDep, key: Annotated[str, Form()] = "", back: Annotated[str, Form(alias="next")] = ""
 ) -> Response:
     try:
         return _enter(caller, sessions.sign_in_with_key(caller.system, key), back)
@@ -75,7 +75,7 @@ def with_key(
 
 
 @router.api_route("/sign-in/link", methods=["GET", "HEAD"])
-def with_link(caller: Stranger, secret: str = "") -> Response:
+def with_link(caller: PublicPageDep, secret: str = "") -> Response:
     """Only a person's visit uses the link up, and not a link checker or a browser that fetches ahead."""
     if caller.request.method == "HEAD":
         return Response()
@@ -90,7 +90,7 @@ def with_link(caller: Stranger, secret: str = "") -> Response:
 
 
 @router.get("/sign-in/oidc")
-def to_provider(caller: Stranger, back: Back = "") -> Response:
+def to_provider(caller: PublicPageDep, back: Back = "") -> Response:
     attempt = sessions.new_secret()
     try:
         response = RedirectResponse(sessions.provider_address(caller.system, attempt, _redirect_uri(caller)), 303)
@@ -102,7 +102,7 @@ def to_provider(caller: Stranger, back: Back = "") -> Response:
 
 
 @router.get("/sign-in/callback")
-def from_provider(caller: Stranger) -> Response:
+def from_provider(caller: PublicPageDep) -> Response:
     request = caller.request
     attempt, _, kept = (cookies.read(request, _ATTEMPT) or "").partition(".")
     back = unquote(kept)
@@ -118,17 +118,17 @@ def from_provider(caller: Stranger) -> Response:
 
 
 @router.post("/sign-out")
-def sign_out(visit: Visit) -> Response:
+def sign_out(ctx: PageDep) -> Response:
     try:
-        sessions.sign_out(visit.system, cookies.read(visit.request, cookies.SESSION) or "")
-        response = visit.done("/sign-in")
+        sessions.sign_out(ctx.system, cookies.read(ctx.request, cookies.SESSION) or "")
+        response = ctx.redirect("/sign-in")
     except Unavailable:
-        response = _page(Caller(visit.request), "", "sign-out", 503)
-    cookies.drop(visit.request, response, cookies.SESSION)
+        response = _page(PublicPageContext(ctx.request), "", "sign-out", 503)
+    cookies.drop(ctx.request, response, cookies.SESSION)
     return response
 
 
-def _enter(caller: Caller, secret: str, back: str) -> Response:
+def _enter(caller: PublicPageContext, secret: str, back: str) -> Response:
     """Over plain HTTP a browser drops the cookie in silence, so it is first sent to a page that can say so."""
     request, address = caller.request, within_console(back)
     if request.scope["scheme"] == "http" and not cookies.is_local(request):
@@ -138,23 +138,25 @@ def _enter(caller: Caller, secret: str, back: str) -> Response:
     return response
 
 
-def _redirect_uri(caller: Caller) -> str:
+def _redirect_uri(caller: PublicPageContext) -> str:
     """Never from the Host header, which whoever sends the request chooses."""
     if not (url := caller.system.settings.console.url):
         raise Unauthenticated("Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.")
     return f"{url}{ROOT}/sign-in/callback"
 
 
-def _refused(caller: Caller, back: str, error: PawlError) -> Response:
+def _refused(caller: PublicPageContext, back: str, error: PawlError) -> Response:
     if isinstance(error, Unavailable) and not isinstance(error, ProviderUnusable):
         return _page(caller, back, "journal", 503)
     return _page(caller, back, "provider", error.status, str(error))
 
 
-def _page(caller: Caller, back: str, problem: str | None, status: int = 200, cause: str | None = None) -> Response:
+def _page(
+    caller: PublicPageContext, back: str, problem: str | None, status: int = 200, cause: str | None = None
+) -> Response:
     settings, query = caller.system.settings, urlencode({"next": within_console(back)})
     has_provider = settings.oidc and settings.oidc.client_id
-    return caller.page(
+    return caller.render(
         "sign_in.html",
         status,
         here=f"{ROOT}/sign-in?{query}",

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, acting
+from pawl.cli.options import HERE, AsJson, Folder, open_workspace
 
 app = typer.Typer()
 
@@ -291,7 +291,7 @@ def key_stores(
 
     if action == "list" and folder:
         raise typer.BadParameter("only move writes files. Leave it out.", param_hint="--output")
-    with acting(workspace, None, None) as (system, _):
+    with open_workspace(workspace, None, None) as (system, _):
         reports = list(move_keys(system, folder) if action == "move" else examine_keys(system))
     if as_json:
         output.emit({"items": [report.model_dump() for report in reports]})

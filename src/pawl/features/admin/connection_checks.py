@@ -10,13 +10,13 @@ import httpx2
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import utc_now
-from pawl.net.addresses import Reach, Refused, origin
+from pawl.net.addresses import EgressPolicy, Refused, origin
 from pawl.net.oauth import NoToken
 from pawl.net.tls import Tls, TlsFault, certificates_in, handshake_failure, out_of_date
 from pawl.net.transport import GuardedBackend
 from pawl.tools.connections import Connections
 from pawl.tools.excerpts import excerpt
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.kinds.http import Http
 from pawl.workspace.loader import settings_fault
 from pawl.workspace.model import Workspace
@@ -30,7 +30,7 @@ _SECONDS_TO_CONNECT = 10.0
 _SECONDS_TO_OBJECT = 0.25
 
 
-def check_certificates(workspace: Workspace) -> tuple[list[Fault], list[Fault]]:
+def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[ConfigError]]:
     """Faults and warnings. Neither keeps a server from starting: one tool's certificate must not stop the others."""
     root, issuing, company_ca = workspace.root, workspace.settings.issuer, workspace.settings.network.ca_file
     found = [
@@ -121,7 +121,7 @@ async def probe(connections: Connections, http: Http) -> tuple[bool, str]:
 async def _connect(connections: Connections, http: Http) -> None:
     scheme, host, port = origin(httpx2.URL(http.url))
     trust = connections.tls(http).context(http.url)
-    backend = GuardedBackend(Reach.of(http.url, networks=http.networks), connections.wire)
+    backend = GuardedBackend(EgressPolicy.of(http.url, networks=http.networks), connections.wire)
     stream = await backend.connect_tcp(host, port or 0)
     try:
         if scheme == "https":

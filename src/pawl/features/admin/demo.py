@@ -25,7 +25,7 @@ from pawl.features.runs import control, timeline_text
 from pawl.features.runs import service as runs
 from pawl.features.runs.streaming import follow
 from pawl.gateway.identity import sessions
-from pawl.runtime.serving import StandIn, serving
+from pawl.runtime.serving import LocalRunner, serving
 from pawl.runtime.system import System
 from pawl.workspace.loader import SETTINGS_FILE
 from pawl.workspace.starter import has_starter_tools
@@ -87,7 +87,7 @@ class _Demo:
         self.ended: list[RunView] = []
 
     async def unattended(self, why: str) -> None:
-        async with StandIn(self._system) as stand_in:
+        async with LocalRunner(self._system) as stand_in:
             await stand_in.take_over()
             for task in TASKS:
                 await self._watch(self._start(task), partial(self._approve, why), stand_in.take_over)

@@ -24,7 +24,7 @@ from pawl.gateway.masking.detection.detector import Detector
 from pawl.gateway.masking.detection.name_model import files
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.runtime.serving import check_ready, describe_servers
 from pawl.runtime.system import System, opening_policy, state_folder
 from pawl.storage.database import Postgres
@@ -32,7 +32,7 @@ from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.sandbox.backend import probe as probe_sandbox
 from pawl.tools.toolbox import Toolbox
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.editor_schemas import write_editor_schemas
 from pawl.workspace.files import POLICIES
 from pawl.workspace.kinds.http import Http
@@ -110,14 +110,14 @@ def check_workspace(root: Path) -> Workspace:
     except WorkspaceError:
         raise
     except PawlError as error:
-        unchecked = Fault(workspace.rego[0].file, 1, f"the Rego was not checked. {error}")
+        unchecked = ConfigError(workspace.rego[0].file, 1, f"the Rego was not checked. {error}")
         return replace(workspace, warnings=(*workspace.warnings, unchecked))
     return workspace
 
 
-def check_golden_sets(workspace: Workspace) -> list[Fault]:
+def check_golden_sets(workspace: Workspace) -> list[ConfigError]:
     """No server reads them, so their faults stop none."""
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     load_sets(workspace, faults)
     return sorted(set(faults))
 
@@ -238,7 +238,7 @@ def _issuer(workspace: Workspace) -> "Issuer":
 
 
 def _connections(workspace: Workspace) -> Connections:
-    wire = Wire(network=workspace.settings.network)
+    wire = NetworkBackend(network=workspace.settings.network)
     return Connections(workspace.root, wire, lambda audience, claims: _issuer(workspace).sign(audience, claims))
 
 

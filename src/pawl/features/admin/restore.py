@@ -42,7 +42,7 @@ from pawl.gateway.rate_limits import keeping_use
 from pawl.runtime.editions import last_accepted, last_load, rules_in_force
 from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.archive import Manifest, open_archive
 from pawl.storage.cluster_state import OUTLAST_A_RESTORE
@@ -237,9 +237,9 @@ def _limits(connection: sa.Connection) -> list[str]:
     return []
 
 
-def _hold(ledger: Ledger) -> None:
+def _hold(tx: RunTransaction) -> None:
     """By the kernel, so that only an operator can resume it."""
-    ledger.append(RunPaused(by="restore", reason=_HELD))
-    for call in ledger.run.calls_at("approval", "ready"):
+    tx.append(RunPaused(by="restore", reason=_HELD))
+    for call in tx.run.calls_at("approval", "ready"):
         if call.approval and call.approval.status in ("pending", "approved"):
-            ledger.append(ApprovalClosed(approval=call.approval.id, status="lapsed", reason=_LAPSED))
+            tx.append(ApprovalClosed(approval=call.approval.id, status="lapsed", reason=_LAPSED))

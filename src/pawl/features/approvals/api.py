@@ -4,7 +4,7 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.values import JsonObject
@@ -28,7 +28,7 @@ class Decision(Body):
 
 @router.get("")
 def list_approvals(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     status: ApprovalStatus | None = None,
     run_id: str | None = None,
@@ -40,13 +40,13 @@ def list_approvals(
 
 
 @router.get("/{approval_id}", responses=documented(404))
-def get_approval(system: Served, caller: Caller, approval_id: str) -> ApprovalView:
+def get_approval(system: SystemDep, caller: Caller, approval_id: str) -> ApprovalView:
     """The call exactly as it would be sent, who must agree, and who has."""
     return service.get_approval(system, caller, approval_id)
 
 
 @router.post("/{approval_id}/decision", responses=documented(403, 404, 409))
-def decide(system: Served, caller: Caller, approval_id: str, body: Decision) -> ApprovalView:
+def decide(system: SystemDep, caller: Caller, approval_id: str, body: Decision) -> ApprovalView:
     """Vote. Repeating a decision is harmless. One that comes too late, or on an old revision, gets 409."""
     return service.decide(
         system,
@@ -74,18 +74,20 @@ class NewCover(Body):
 
 
 @cover_router.get("")
-def list_covers(system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[CoverView]:
+def list_covers(
+    system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+) -> Page[CoverView]:
     """Those that the caller is a party to. An auditor sees all of the tenant's."""
     return cover.list_covers(system, caller, cursor=cursor, limit=limit)
 
 
 @cover_router.post("", status_code=201, responses=documented(403, 409))
-def name_cover(system: Served, caller: Caller, body: NewCover) -> CoverView:
+def name_cover(system: SystemDep, caller: Caller, body: NewCover) -> CoverView:
     """Name who votes for someone while they are away."""
     return cover.name_cover(system, caller, body.deputy, body.until, since=body.since, absent=body.absent)
 
 
 @cover_router.delete("/{cover_id}", responses=documented(403, 404))
-def withdraw_cover(system: Served, caller: Caller, cover_id: str) -> CoverView:
+def withdraw_cover(system: SystemDep, caller: Caller, cover_id: str) -> CoverView:
     """Votes cast under it stop counting for every call that has not started."""
     return cover.withdraw_cover(system, caller, cover_id)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting, parse_json
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace, parse_json
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ def approvals(
     from pawl.features.approvals.service import get_approval, list_approvals
     from pawl.features.runs import timeline_text
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if approval_id:
             view = get_approval(system, user, approval_id)
             return output.emit(view) if as_json else timeline_text.show_approval(view)
@@ -90,7 +90,7 @@ def _decide(
     from pawl.features.runs import timeline_text
     from pawl.features.runs.cli import mention_missing_server
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         view = decide(system, user, approval_id, decision, **ballot)
         if as_json:
             output.emit(view)
@@ -119,7 +119,7 @@ def name(
     from pawl.cli import output
     from pawl.features.approvals.cover import name_cover
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         view = name_cover(system, user, deputy, until, since=since, absent=absent)
     if as_json:
         return output.emit(view)
@@ -148,7 +148,7 @@ def list_all(
     from pawl.cli import output
     from pawl.features.approvals.cover import list_covers
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_covers(system, user, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
@@ -169,6 +169,6 @@ def withdraw(
     from pawl.cli import output
     from pawl.features.approvals.cover import withdraw_cover
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         view = withdraw_cover(system, user, cover_id)
     return output.emit(view) if as_json else output.say(f"{view.deputy} no longer covers for {view.absent}.")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Form, Request, Response
 
-from pawl.console.context import Member, Visit
+from pawl.console.context import PageContext, PageDep
 from pawl.console.language import N
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.features.approvals import argument_form, cover, inbox, service
@@ -16,10 +16,10 @@ router = APIRouter()
 
 
 @router.get("/inbox")
-def show_inbox(visit: Visit) -> Response:
-    system = visit.system
-    waiting, has_cover = inbox.read(system, visit.user), system.settings.cover is not None
-    return visit.page("inbox.html", inbox=waiting, now=system.journal.clock(), has_cover=has_cover)
+def show_inbox(ctx: PageDep) -> Response:
+    system = ctx.system
+    waiting, has_cover = inbox.read(system, ctx.user), system.settings.cover is not None
+    return ctx.render("inbox.html", inbox=waiting, now=system.journal.clock(), has_cover=has_cover)
 
 
 # MERGED One approval: reading it, deciding it, and editing its arguments.
@@ -33,17 +33,17 @@ async def _typed(request: Request) -> dict[str, str]:
 
 
 @approvals_router.get("")
-def show_approval(visit: Visit, approval_id: str, seen: int | None = None) -> Response:
+def show_approval(ctx: PageDep, approval_id: str, seen: int | None = None) -> Response:
     """The call is never replaced under the approver's eyes. A poll gives the revision `seen`, to hear of changes."""
-    case = service.explain(visit.system, visit.user, approval_id)
-    timeline = None if case.approval.withheld else read_timeline(visit, case.approval.run_id)
-    seen = seen if visit.is_script and seen else case.approval.revision
-    return visit.page("approval.html", case=case, approval=case.approval, timeline=timeline, seen=seen)
+    case = service.explain(ctx.system, ctx.user, approval_id)
+    timeline = None if case.approval.withheld else read_timeline(ctx, case.approval.run_id)
+    seen = seen if ctx.is_script and seen else case.approval.revision
+    return ctx.render("approval.html", case=case, approval=case.approval, timeline=timeline, seen=seen)
 
 
 @approvals_router.post("/decision")
 def decide(
-    visit: Visit,
+    ctx: PageDep,
     approval_id: str,
     decision: Annotated[Literal["approve", "reject"], Form()],
     revision: Annotated[int, Form()],
@@ -55,41 +55,41 @@ def decide(
         raise InvalidRequest("The arguments are not a JSON object. Go back to the form.")
     try:
         view = service.decide(
-            visit.system, visit.user, approval_id, decision, revision=revision, arguments=edit, comment=comment
+            ctx.system, ctx.user, approval_id, decision, revision=revision, arguments=edit, comment=comment
         )
     except Conflict:
         raise Conflict(_OVERTAKEN) from None
-    if all(vote.by != visit.user.id for vote in view.votes):  # they agree with a decision that came first
+    if all(vote.by != ctx.user.id for vote in view.votes):  # they agree with a decision that came first
         raise Conflict(_OVERTAKEN)
-    return visit.done("/inbox", view.status if view.status in ("approved", "rejected") else "voted")
+    return ctx.redirect("/inbox", view.status if view.status in ("approved", "rejected") else "voted")
 
 
 @approvals_router.get("/edit")
-def edit(visit: Visit, approval_id: str) -> Response:
-    return _form(visit, _editable(visit, approval_id), {})
+def edit(ctx: PageDep, approval_id: str) -> Response:
+    return _form(ctx, _editable(ctx, approval_id), {})
 
 
 @approvals_router.post("/edit")
-def compare(visit: Visit, approval_id: str, typed: Annotated[dict[str, str], Depends(_typed)]) -> Response:
+def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Depends(_typed)]) -> Response:
     """Nothing is decided here: it shows what would change."""
-    case = _editable(visit, approval_id)
+    case = _editable(ctx, approval_id)
     if typed.get("revision") != str(case.approval.revision):
         raise Conflict(_OVERTAKEN)
     if "again" in typed:
-        return _form(visit, case, typed)
+        return _form(ctx, case, typed)
     try:
         arguments = argument_form.edited(case, typed)
     except InvalidRequest as error:
-        return _form(visit, case, typed, str(error))
+        return _form(ctx, case, typed, str(error))
     if not (changes := argument_form.changes(case.approval.arguments, arguments)):
-        return _form(visit, case, typed, N("Nothing has been changed."))
+        return _form(ctx, case, typed, N("Nothing has been changed."))
     kept = {field.key: typed.get(field.key, field.shown) for field in argument_form.fields_of(case)}
     values = {"changes": changes, "arguments": arguments, "encoded": json.dumps(arguments), "typed": kept}
-    return visit.page("approval_diff.html", approval=case.approval, **values)
+    return ctx.render("approval_diff.html", approval=case.approval, **values)
 
 
-def _editable(visit: Member, approval_id: str) -> Explanation:
-    case = service.explain(visit.system, visit.user, approval_id)
+def _editable(ctx: PageContext, approval_id: str) -> Explanation:
+    case = service.explain(ctx.system, ctx.user, approval_id)
     if case.approval.status != "pending":
         raise Conflict(_OVERTAKEN)
     if case.approval.withheld or not (case.may_decide and case.may_edit):
@@ -97,9 +97,9 @@ def _editable(visit: Member, approval_id: str) -> Explanation:
     return case
 
 
-def _form(visit: Member, case: Explanation, typed: dict[str, str], problem: str | None = None) -> Response:
+def _form(ctx: PageContext, case: Explanation, typed: dict[str, str], problem: str | None = None) -> Response:
     values = {"approval": case.approval, "fields": argument_form.fields_of(case), "typed": typed, "problem": problem}
-    return visit.page("approval_edit.html", 422 if problem else 200, **values)
+    return ctx.render("approval_edit.html", 422 if problem else 200, **values)
 
 
 # MERGED Cover for absence: who votes for whom, and naming a deputy.
@@ -107,24 +107,24 @@ cover_router = APIRouter(prefix="/cover")
 
 
 @cover_router.get("")
-def list_covers(visit: Visit, cursor: str | None = None) -> Response:
-    covers = cover.list_covers(visit.system, visit.user, cursor=cursor)
-    return visit.page("cover.html", covers=covers, is_on=visit.system.settings.cover is not None)
+def list_covers(ctx: PageDep, cursor: str | None = None) -> Response:
+    covers = cover.list_covers(ctx.system, ctx.user, cursor=cursor)
+    return ctx.render("cover.html", covers=covers, is_on=ctx.system.settings.cover is not None)
 
 
 @cover_router.post("")
 def name_cover(
-    visit: Visit,
+    ctx: PageDep,
     deputy: Annotated[str, Form()],
     until: Annotated[str, Form()],
     since: Annotated[str, Form()] = "",
     absent: Annotated[str, Form()] = "",
 ) -> Response:
-    cover.name_cover(visit.system, visit.user, deputy, until, since=since or None, absent=absent.strip() or None)
-    return visit.done("/cover", "saved")
+    cover.name_cover(ctx.system, ctx.user, deputy, until, since=since or None, absent=absent.strip() or None)
+    return ctx.redirect("/cover", "saved")
 
 
 @cover_router.post("/{cover_id}/withdraw")
-def withdraw_cover(visit: Visit, cover_id: str) -> Response:
-    cover.withdraw_cover(visit.system, visit.user, cover_id)
-    return visit.done("/cover", "saved")
+def withdraw_cover(ctx: PageDep, cover_id: str) -> Response:
+    cover.withdraw_cover(ctx.system, ctx.user, cover_id)
+    return ctx.redirect("/cover", "saved")

@@ -10,7 +10,7 @@ from pawl.domain.errors import NotFound, Unavailable
 from pawl.gateway.identity.voters import roster_of
 from pawl.kernel.approvals import reroute
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 
 log = structlog.get_logger()
@@ -22,9 +22,9 @@ _approvals = tables.approvals.c
 
 async def reroute_continuously(system: System) -> None:
     """Until cancelled. While the file stays as it is, this only asks for its date."""
-    roster, followed = roster_of(system), None
+    directory, followed = roster_of(system), None
     while system.settings.directory.file:
-        if (listing := await asyncio.to_thread(lambda: roster.listing)) is not followed:
+        if (listing := await asyncio.to_thread(lambda: directory.listing)) is not followed:
             try:
                 if listing.fault:
                     log.error("directory unreadable", error=str(listing.fault))
@@ -56,9 +56,9 @@ def _pending_alike(system: System) -> list[list[tuple[str, str]]]:
 async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None:
     """Whether it has moved. None if it has been decided meanwhile, and so says nothing of its like."""
 
-    def move(ledger: Ledger) -> bool | None:
-        approval = ledger.run.approvals[approval_id]
-        return reroute(ledger, roster_of(system), approval) if approval.status == "pending" else None
+    def move(tx: RunTransaction) -> bool | None:
+        approval = tx.run.approvals[approval_id]
+        return reroute(tx, roster_of(system), approval) if approval.status == "pending" else None
 
     try:
         return await asyncio.wrap_future(system.recorder.record(run_id, move))

@@ -18,13 +18,13 @@ from pawl.domain.views import ApprovalView, Page
 from pawl.features.masking.reveals import show_approval
 from pawl.features.runs.artifacts import may_open, screenshot_for
 from pawl.gateway import inputs
-from pawl.gateway.identity.directory import Roster
-from pawl.gateway.identity.voters import roster_of, says_of
+from pawl.gateway.identity.directory import UserDirectory
+from pawl.gateway.identity.voters import roster_of, voter_identities
 from pawl.gateway.visibility import visible_approvals
 from pawl.kernel.approvals import reroute
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.workspace.loader import load_settings
 
@@ -91,7 +91,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
         version = next((each.policy_version for each in asking if each.call == approval.call), None)
         policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
-        says = says_of(system, connection, caller, run.classification)
+        says = voter_identities(system, connection, caller, run.classification)
     say, rules = approval.say_of(says), {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
     screenshot = screenshot_for(run, approval.call)
@@ -133,28 +133,28 @@ def decide(
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)
         is_routed = connection.scalar(sa.select(audience.is_routed()).where(_approvals.id == approval_id))
-    roster = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system)
+    directory = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system)
     kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
     scanner = system.gateway.scanner
     scanned = arguments and scanner.scan_arguments(arguments)
     ballot = Ballot(decision, revision, arguments, comment and scanner.scan(comment), scanned)
 
-    def record(ledger: Ledger) -> Run:
-        vote(ledger, kernel, roster, ledger.run.approvals[approval_id], caller, ballot)
-        return ledger.run
+    def record(tx: RunTransaction) -> Run:
+        vote(tx, kernel, directory, tx.run.approvals[approval_id], caller, ballot)
+        return tx.run
 
     return show_approval(system, caller, system.recorder.record(run_id, record).result(), approval_id)
 
 
-def _rerouted(system: System, run_id: str, approval_id: str) -> Roster:
+def _rerouted(system: System, run_id: str, approval_id: str) -> UserDirectory:
     """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
-    roster = roster_of(system)
+    directory = roster_of(system)
     if not system.settings.directory.file:
         load_settings(system.root, "directory")  # a faulty section was left at its default, which is no directory
-    if fault := roster.listing.fault:
+    if fault := directory.listing.fault:
         raise Unavailable(f"Nobody can decide this until an operator has mended the directory. {fault}")
-    system.recorder.record(run_id, lambda ledger: reroute(ledger, roster, ledger.run.approvals[approval_id])).result()
-    return roster
+    system.recorder.record(run_id, lambda tx: reroute(tx, directory, tx.run.approvals[approval_id])).result()
+    return directory
 
 
 def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:

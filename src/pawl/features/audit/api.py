@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.audit.evidence import Bundle
 from pawl.audit.findings import Report
@@ -32,49 +32,49 @@ class Verification(Body):
 
 
 @router.post("/verify")
-def verify_journal(system: Served, caller: Caller, body: Verification | None = None) -> Report:
+def verify_journal(system: SystemDep, caller: Caller, body: Verification | None = None) -> Report:
     """Check the tenant's log. A log that fails is still a 200: read `ok`."""
     return verification.verify_against(system, caller, body.checkpoint if body else None)
 
 
 @router.get("/export", response_class=JsonLines)
-def export_journal(system: Served, caller: Caller) -> JsonLines:
+def export_journal(system: SystemDep, caller: Caller) -> JsonLines:
     """The tenant's whole log, sealed, as JSON Lines. The export is recorded in it."""
     return JsonLines(evidence.export_journal(system, caller))
 
 
 @router.get("/evidence/{run_id}", responses=documented(404))
-def get_evidence(system: Served, caller: Caller, run_id: str, since: Annotated[int | None, _SINCE] = None) -> Bundle:
+def get_evidence(system: SystemDep, caller: Caller, run_id: str, since: Annotated[int | None, _SINCE] = None) -> Bundle:
     """One run's events, approvals, definitions and proofs, to be verified offline."""
     return evidence.gather_evidence(system, caller, run_id, since)
 
 
 @router.get("/checkpoint")
-def get_checkpoint(system: Served, caller: Caller) -> Checkpoint:
+def get_checkpoint(system: SystemDep, caller: Caller) -> Checkpoint:
     """Seal what is new, and give the signed checkpoint. Keep it: later logs must extend it."""
     return sealing.take_checkpoint(system, caller)
 
 
 @router.get("/proofs/inclusion", responses=documented(404))
-def prove_inclusion(system: Served, caller: Caller, stream: str, seq: int) -> evidence.InclusionProof:
+def prove_inclusion(system: SystemDep, caller: Caller, stream: str, seq: int) -> evidence.InclusionProof:
     """That the log holds this event."""
     return evidence.inclusion_proof(system, caller, stream, seq)
 
 
 @router.get("/proofs/consistency")
-def prove_consistency(system: Served, caller: Caller, since: Annotated[int, _SINCE]) -> evidence.ConsistencyProof:
+def prove_consistency(system: SystemDep, caller: Caller, since: Annotated[int, _SINCE]) -> evidence.ConsistencyProof:
     """That the log has only grown since an earlier checkpoint."""
     return evidence.consistency_proof(system, caller, since)
 
 
 @router.get("/public-key")
-def get_public_key(system: Served, caller: Caller) -> sealing.PublicKeys:
+def get_public_key(system: SystemDep, caller: Caller) -> sealing.PublicKeys:
     """The first and the current signing key, with the endorsements between them."""
     return sealing.public_keys(system, caller)
 
 
 @router.post("/rotate-key")
-def rotate_signing_key(system: Served, caller: Caller) -> sealing.PublicKeys:
+def rotate_signing_key(system: SystemDep, caller: Caller) -> sealing.PublicKeys:
     """Replace the key that all tenants share. For admins of the default tenant."""
     return sealing.rotate_key(system, caller)
 
@@ -96,13 +96,13 @@ class ExportedSearch(Search):
 
 
 @search_router.get("")
-def search_events(system: Served, caller: Caller, query: Annotated[PagedSearch, Query()]) -> Page[Hit]:
+def search_events(system: SystemDep, caller: Caller, query: Annotated[PagedSearch, Query()]) -> Page[Hit]:
     """The tenant's events, newest first. The search is itself recorded."""
     return search.search_events(system, caller, _terms(query), cursor=query.cursor, limit=query.limit)
 
 
 @search_router.get("/export", response_class=StreamingResponse)
-def export_events(system: Served, caller: Caller, query: Annotated[ExportedSearch, Query()]) -> StreamingResponse:
+def export_events(system: SystemDep, caller: Caller, query: Annotated[ExportedSearch, Query()]) -> StreamingResponse:
     """Every result of a search, as CSV or JSON Lines. The export is itself recorded."""
     chunks = search.export_events(system, caller, _terms(query), query.format)
     headers = {"Content-Disposition": f'attachment; filename="events.{query.format}"'}
@@ -134,7 +134,7 @@ class NewHold(Body):
 
 
 @retention_router.post("/erasures", responses=documented(404, 409))
-def erase_runs(system: Served, caller: Caller, body: Erasure) -> ErasureReport:
+def erase_runs(system: SystemDep, caller: Caller, body: Erasure) -> ErasureReport:
     """Destroy a finished run and the later ones that were shown it, or all that are older than a duration."""
     if body.run is not None and body.older_than is None:
         return retention.erase_run(system, caller, body.run, body.reason, dry_run=body.dry_run)
@@ -144,20 +144,20 @@ def erase_runs(system: Served, caller: Caller, body: Erasure) -> ErasureReport:
 
 
 @retention_router.post("/holds", status_code=201, responses=documented(404, 410))
-def place_hold(system: Served, caller: Caller, body: NewHold) -> Hold:
+def place_hold(system: SystemDep, caller: Caller, body: NewHold) -> Hold:
     """Place a legal hold. Once this answers, nothing that it covers is erased."""
     return holds.place_hold(system, caller, body.scope, body.target, body.reason)
 
 
 @retention_router.get("/holds")
 def list_holds(
-    system: Served, caller: Caller, released: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    system: SystemDep, caller: Caller, released: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Hold]:
     """List the legal holds in force, and with `released` the past ones too."""
     return holds.list_holds(system, caller, released=released, cursor=cursor, limit=limit)
 
 
 @retention_router.delete("/holds/{hold_id}", responses=documented(404))
-def release_hold(system: Served, caller: Caller, hold_id: str, reason: str = "") -> Hold:
+def release_hold(system: SystemDep, caller: Caller, hold_id: str, reason: str = "") -> Hold:
     """Release a legal hold. What it covered may be erased again, by retention too."""
     return holds.release_hold(system, caller, hold_id, reason)

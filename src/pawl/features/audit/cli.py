@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, acting, write_out
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
 from pawl.features.admin.cli import ToMount
 from pawl.features.erasure.cli import NOT_PURGED
 
@@ -50,7 +50,7 @@ def verify(
     from pawl.runtime.system import System
 
     if key:
-        with acting(workspace, key, tenant) as (system, user):
+        with open_workspace(workspace, key, tenant) as (system, user):
             return _conclude(verify_journal(system, user, held, trust), as_json)
     with System(workspace) as system:  # not as a local user, whose first appearance would write to the database
         return _conclude(verify_workspace(system, held, trust, tenant), as_json)
@@ -69,7 +69,7 @@ def export(
     from pawl.features.audit.evidence import export_journal
     from pawl.features.audit.search import Search, export_events
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if form == "csv":
             return write_out(export_events(system, user, Search(), "csv"), output)
         with closing(export_journal(system, user)) as chunks:
@@ -91,7 +91,7 @@ def evidence(
     from pawl.features.audit.evidence import gather_evidence
 
     since = Checkpoint.read(checkpoint).size if checkpoint else None
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         _write_json(gather_evidence(system, user, run_id, since), output)
 
 
@@ -102,7 +102,7 @@ def take_checkpoint(
     """Seal what is new and print the signed checkpoint. Keep it: later logs must extend it."""
     from pawl.features.audit import sealing
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         _write_json(sealing.take_checkpoint(system, user), output)
 
 
@@ -120,7 +120,7 @@ def prove(
     from pawl.audit.statements import Checkpoint
     from pawl.features.audit.evidence import consistency_proof, inclusion_proof
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if stream is not None and seq is not None and checkpoint is None:
             return _write_json(inclusion_proof(system, user, stream, seq))
         if stream is None and checkpoint:
@@ -139,7 +139,7 @@ def show_public_key(
     """Print the first public key, which verifies every checkpoint, in PEM."""
     from pawl.features.audit.sealing import public_keys
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         keys = public_keys(system, user)
     return _write_json(keys) if as_json else print(keys.current if current else keys.first, end="")
 
@@ -152,7 +152,7 @@ def rotate_key(
     from pawl.cli import output
     from pawl.features.audit import sealing
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         keys = sealing.rotate_key(system, user, to_mount)
     if as_json:
         return output.emit(keys)
@@ -218,7 +218,7 @@ def search(
     terms = Search(
         since=since, until=until, user=user, agent=agent, tool=tool, decision=decision, type=kind, run=run, text=text
     )
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         if form:
             return write_out(export_events(system, caller, terms, form), file)
         page = search_events(system, caller, terms, cursor=cursor, limit=limit)
@@ -253,7 +253,7 @@ def erase(
         raise typer.BadParameter("name exactly one of a run and --older-than.")
     if not (dry_run or reason.strip()):
         raise typer.BadParameter("say why, for those who find the run gone.", param_hint="--reason")
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if older_than is None:
             report = erase_run(system, user, run_id or "", reason, dry_run=dry_run)
         else:
@@ -293,7 +293,7 @@ def hold(
     if (run_id is not None) + (user is not None) + everything != 1:
         raise typer.BadParameter("name exactly one of a run, --user and --all.")
     scope: HoldScope = "tenant" if everything else "run" if user is None else "user"
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         _show(place_hold(system, caller, scope, run_id or user, reason), as_json)
 
 
@@ -309,7 +309,7 @@ def release(
     """Release a legal hold."""
     from pawl.features.audit.holds import release_hold
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         _show(release_hold(system, user, hold_id, reason), as_json)
 
 
@@ -327,7 +327,7 @@ def holds(
     from pawl.cli import output
     from pawl.features.audit.holds import list_holds
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_holds(system, user, released=released, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)

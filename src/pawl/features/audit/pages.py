@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 
-from pawl.console.context import Member, Visit
+from pawl.console.context import PageContext, PageDep
 from pawl.console.downloads import JsonLines
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import EVENT_TYPES
@@ -49,64 +49,62 @@ Terms = Annotated[dict[str, str] | None, Depends(_terms)]
 
 @router.get("")
 def review(
-    visit: Visit, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief"
+    ctx: PageDep, terms: Terms, cursor: str | None = None, patience: Literal["brief", "long"] = "brief"
 ) -> Response:
     """A search is recorded each time, so its page polls only the frame."""
     if terms is None:
-        return _state(visit)
+        return _state(ctx)
     values = {"terms": terms, "types": _types(), "results": None, "problem": None, "continued": bool(cursor)}
     try:
         results = search.search_events(
-            visit.system, visit.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience]
+            ctx.system, ctx.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience]
         )
     except InvalidRequest as error:
-        return visit.page("audit_results.html", 422, **values | {"problem": str(error)})
-    return visit.page("audit_results.html", **values | {"results": results, "gist_of": _gist})
+        return ctx.render("audit_results.html", 422, **values | {"problem": str(error)})
+    return ctx.render("audit_results.html", **values | {"results": results, "gist_of": _gist})
 
 
 @router.post("/verify")
-def verify(visit: Visit) -> Response:
-    status.start_verification(visit.system, visit.user)
-    return visit.done("/audit")
+def verify(ctx: PageDep) -> Response:
+    status.start_verification(ctx.system, ctx.user)
+    return ctx.redirect("/audit")
 
 
 @router.get("/results")
-def download_results(visit: Visit, terms: Terms, format: ExportFormat) -> Response:
-    chunks = search.export_events(visit.system, visit.user, Search(**terms or {}), format)
+def download_results(ctx: PageDep, terms: Terms, format: ExportFormat) -> Response:
+    chunks = search.export_events(ctx.system, ctx.user, Search(**terms or {}), format)
     return StreamingResponse(chunks, headers=_named(f"events.{format}"), media_type=_MEDIA_TYPES[format])
 
 
 @router.get("/export")
-def download_log(visit: Visit) -> Response:
-    return JsonLines(
-        evidence.export_journal(visit.system, visit.user), headers=_named(f"{visit.user.tenant}-log.jsonl")
-    )
+def download_log(ctx: PageDep) -> Response:
+    return JsonLines(evidence.export_journal(ctx.system, ctx.user), headers=_named(f"{ctx.user.tenant}-log.jsonl"))
 
 
 @router.get("/public-key")
-def download_public_key(visit: Visit) -> Response:
-    pem = sealing.public_keys(visit.system, visit.user).first
+def download_public_key(ctx: PageDep) -> Response:
+    pem = sealing.public_keys(ctx.system, ctx.user).first
     return Response(pem, headers=_named("pawl.pem"), media_type="application/x-pem-file")
 
 
 @router.get("/checkpoint")
-def download_checkpoint(visit: Visit) -> Response:
-    checkpoint = sealing.take_checkpoint(visit.system, visit.user)
-    headers = _named(f"{visit.user.tenant}-checkpoint-{checkpoint.size}.json")
+def download_checkpoint(ctx: PageDep) -> Response:
+    checkpoint = sealing.take_checkpoint(ctx.system, ctx.user)
+    headers = _named(f"{ctx.user.tenant}-checkpoint-{checkpoint.size}.json")
     return Response(checkpoint.model_dump_json(), headers=headers, media_type="application/json")
 
 
 @router.get("/evidence")
 @router.get("/evidence/{run_id}")
-def download_evidence(visit: Visit, run_id: str) -> Response:
+def download_evidence(ctx: PageDep, run_id: str) -> Response:
     run_id = run_id.strip()
-    bundle = evidence.gather_evidence(visit.system, visit.user, run_id)
+    bundle = evidence.gather_evidence(ctx.system, ctx.user, run_id)
     return Response(bundle.model_dump_json(), headers=_named(f"{run_id}.json"), media_type="application/json")
 
 
-def _state(visit: Member) -> Response:
-    seal, last = status.get_seal(visit.system, visit.user), status.last_verification(visit.system, visit.user)
-    return visit.page("audit.html", seal=seal, verification=last, terms={}, types=_types())
+def _state(ctx: PageContext) -> Response:
+    seal, last = status.get_seal(ctx.system, ctx.user), status.last_verification(ctx.system, ctx.user)
+    return ctx.render("audit.html", seal=seal, verification=last, terms={}, types=_types())
 
 
 def _types() -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.baselines import alerts, pinning, service
@@ -21,25 +21,25 @@ class NewPin(Body):
 
 
 @router.get("")
-def list_baselines(system: Served, caller: Caller) -> Page[Outline]:
+def list_baselines(system: SystemDep, caller: Caller) -> Page[Outline]:
     """What each agent is compared with."""
     return service.list_standings(system, caller)
 
 
 @router.get("/{agent}", responses=documented(404))
-def get_baseline(system: Served, caller: Caller, agent: str) -> Standing:
+def get_baseline(system: SystemDep, caller: Caller, agent: str) -> Standing:
     """Each measure over the agent's last runs, with its normal band."""
     return service.get_standing(system, caller, agent)
 
 
 @router.put("/{agent}/pin", responses=documented(404))
-def pin_baseline(system: Served, caller: Caller, agent: str, body: NewPin) -> Standing:
+def pin_baseline(system: SystemDep, caller: Caller, agent: str, body: NewPin) -> Standing:
     """Compare every version of the agent with the runs of this period."""
     return pinning.pin(system, caller, agent, body.since, body.until, body.reason)
 
 
 @router.delete("/{agent}/pin", responses=documented(404, 409))
-def unpin_baseline(system: Served, caller: Caller, agent: str, reason: str = "") -> Standing:
+def unpin_baseline(system: SystemDep, caller: Caller, agent: str, reason: str = "") -> Standing:
     """The learnt baselines apply again."""
     return pinning.unpin(system, caller, agent, reason)
 
@@ -54,7 +54,7 @@ class Acknowledgement(Body):
 
 @alerts_router.get("")
 def list_alerts(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     status: AlertStatus | None = None,
     agent: str | None = None,
@@ -66,12 +66,12 @@ def list_alerts(
 
 
 @alerts_router.get("/{alert_id}", responses=documented(404))
-def get_alert(system: Served, caller: Caller, alert_id: str) -> Alert:
+def get_alert(system: SystemDep, caller: Caller, alert_id: str) -> Alert:
     """What moved, runs that show it, and what changed near that time."""
     return alerts.get_alert(system, caller, alert_id)
 
 
 @alerts_router.post("/{alert_id}/acknowledge", responses=documented(404, 409))
-def acknowledge_alert(system: Served, caller: Caller, alert_id: str, body: Acknowledgement | None = None) -> Alert:
+def acknowledge_alert(system: SystemDep, caller: Caller, alert_id: str, body: Acknowledgement | None = None) -> Alert:
     """A switch that the alert has set stays on."""
     return alerts.acknowledge(system, caller, alert_id, body.reason if body else "")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
 
 if TYPE_CHECKING:
     from pawl.features.baselines.alerts import Alert
@@ -36,7 +36,7 @@ def baselines(
         raise typer.BadParameter("name an agent, and one of --pin and --unpin.")
     if (until and not pins) or (reason and not (pins or unpin)):
         raise typer.BadParameter("--until and --reason go with --pin. Add that, or leave them out.")
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         stand_in(system, user)
         if agent is None:
             page = list_standings(system, user)
@@ -118,7 +118,7 @@ def alerts(
         raise typer.BadParameter("name the alert to acknowledge. `pawl alerts` lists them.")
     if reason and not acknowledge:
         raise typer.BadParameter("it goes with --acknowledge. Add that.", param_hint="--reason")
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         stand_in(system, user)
         if alert_id:
             alert = (

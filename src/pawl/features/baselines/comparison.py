@@ -10,7 +10,7 @@ from pawl.features.baselines.detector import EPISODE, Alarm, Signal, Watch
 from pawl.features.baselines.findings import find
 from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.profiles import learn
-from pawl.features.baselines.queries import Baseline, Shelf, keep_watch
+from pawl.features.baselines.queries import Baseline, BaselineStore, keep_watch
 from pawl.features.baselines.samples import SAMPLE, count_runs, latest
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
@@ -81,8 +81,8 @@ class Judge:
         return None if signals or told else anchor.id
 
     @property
-    def _shelf(self) -> Shelf:
-        return Shelf(self.transaction.connection, self.tenant, self.agent)
+    def _shelf(self) -> BaselineStore:
+        return BaselineStore(self.transaction.connection, self.tenant, self.agent)
 
     def _alerter(self, baseline: Baseline) -> Alerter:
         return Alerter(self.system, self.transaction, self.tenant, self.agent, baseline.id)

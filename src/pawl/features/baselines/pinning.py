@@ -7,7 +7,7 @@ from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
 from pawl.features.baselines.profiles import learn
-from pawl.features.baselines.queries import Shelf, lock_baselines
+from pawl.features.baselines.queries import BaselineStore, lock_baselines
 from pawl.features.baselines.samples import latest
 from pawl.features.baselines.service import Standing, get_standing
 from pawl.gateway import inputs
@@ -55,7 +55,7 @@ def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standin
 
 def _release(system: System, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
     lock_baselines(transaction)
-    if pinned := Shelf(transaction.connection, caller.tenant, agent).pin():
+    if pinned := BaselineStore(transaction.connection, caller.tenant, agent).pin():
         event = BaselineUnpinned(baseline=pinned.id, agent=agent, reason=reason, by=caller.id)
         system.gateway.administer(transaction, caller, event)
     return pinned is not None

@@ -33,7 +33,7 @@ class Baseline:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class BaselineStore:
     connection: sa.Connection
     tenant: str
     agent: str

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from pawl.audit.chain import Entry
 from pawl.domain.events import CallDecided
 from pawl.domain.run import Run
-from pawl.domain.switches import Footprint, Switch
+from pawl.domain.switches import RunScope, Switch
 from pawl.features.baselines.measures import Sample
 from pawl.storage.tables.baselines import samples
 
@@ -48,7 +48,7 @@ def counts(run: Run, actions: Sequence[Switch]) -> bool:
     if any(call.news and call.news.status == "killed" for call in run.children):
         return False
     during = (s for s in actions if s.set_at <= run.updated_at and run.created_at <= (s.lifted_at or run.created_at))
-    return not any(switch.reaches(Footprint.of(run)) for switch in during)
+    return not any(switch.reaches(RunScope.of(run)) for switch in during)
 
 
 def latest(connection: sa.Connection, limit: int, *which: sa.ColumnElement[bool], **equal: str) -> list[Sample]:

@@ -17,7 +17,7 @@ from pawl.domain.views import Page
 from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of, values_of
 from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
-from pawl.features.baselines.queries import Baseline, Shelf
+from pawl.features.baselines.queries import Baseline, BaselineStore
 from pawl.features.baselines.samples import count_runs, latest
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
@@ -89,7 +89,9 @@ class Standing(Outline):
 def list_standings(system: System, caller: User) -> Page[Outline]:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
-        shelves = (Shelf(connection, caller.tenant, agent) for agent in _agents(system, connection, caller.tenant))
+        shelves = (
+            BaselineStore(connection, caller.tenant, agent) for agent in _agents(system, connection, caller.tenant)
+        )
         return Page(items=[_outline(system, shelf)[0] for shelf in shelves])
 
 
@@ -98,7 +100,7 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
     with system.database.read() as connection:
         if agent not in (known := _agents(system, connection, caller.tenant)):
             raise NotFound(f"There is no agent {agent[:80]!r}. {suggest(agent, known)}")
-        shelf = Shelf(connection, caller.tenant, agent)
+        shelf = BaselineStore(connection, caller.tenant, agent)
         outline, baseline = _outline(system, shelf)
         watch = shelf.watch(baseline) if baseline else Watch()
         runs = latest(connection, GROUP * _GROUPS, tenant=caller.tenant, agent=agent)
@@ -118,7 +120,7 @@ def _agents(system: System, connection: sa.Connection, tenant: str) -> list[str]
     return sorted(names)
 
 
-def _outline(system: System, shelf: Shelf) -> tuple[Outline, Baseline | None]:
+def _outline(system: System, shelf: BaselineStore) -> tuple[Outline, Baseline | None]:
     connection, settings, its = (
         shelf.connection,
         system.settings.baselines,

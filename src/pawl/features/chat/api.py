@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from pawl.api.auth import ACTING_HEADER
-from pawl.api.dependencies import Caller, Secret, Served
+from pawl.api.dependencies import Caller, Secret, SystemDep
 from pawl.api.problems import CodedError, as_openai_error, documented
 from pawl.domain.errors import InvalidRequest, PawlError, Unavailable
 from pawl.domain.run import ENDED
@@ -42,14 +42,14 @@ _REPEATED = "The same request came before, and this is from its run. For a new r
 
 
 @router.get("/models")
-def list_models(system: Served, caller: Caller) -> ChatModels:
+def list_models(system: SystemDep, caller: Caller) -> ChatModels:
     """The agents that this key may start."""
     agents = runs.list_agents(system, caller).items
     return ChatModels(data=[ChatModel(id=agent.name, description=agent.description) for agent in agents])
 
 
 @router.get("/models/{agent}", responses=documented(404))
-def get_model(system: Served, caller: Caller, agent: str) -> ChatModel:
+def get_model(system: SystemDep, caller: Caller, agent: str) -> ChatModel:
     """One agent, if this key may start it."""
     return ChatModel(id=agent, description=runs.startable(system, caller, agent).description)
 
@@ -60,7 +60,7 @@ def get_model(system: Served, caller: Caller, agent: str) -> ChatModel:
     responses={200: {"content": {_SSE: {"schema": {"type": "string"}}}}, **documented(404, 409, 424)},
 )
 async def complete_chat(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     secret: Secret,
     request: Request,

@@ -252,7 +252,7 @@ class _Request:
         assert run.asking
         self._system.access.require_clearance(caller, run.classification, "This run")
         event = event.model_copy(update={"call": run.asking.id})
-        self._system.recorder.within(transaction, run.id, lambda ledger: ledger.append(event, caller.actor))
+        self._system.recorder.within(transaction, run.id, lambda tx: tx.append(event, caller.actor))
         return True
 
     def _retried(self, connection: sa.Connection) -> ChatTurn | None:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.features.erasure import service
 from pawl.features.erasure.receipts import Receipt
@@ -21,6 +21,6 @@ class PersonErasure(Body):
 
 
 @router.post("/erasures")
-def erase_person(system: Served, caller: Caller, body: PersonErasure) -> Receipt:
+def erase_person(system: SystemDep, caller: Caller, body: PersonErasure) -> Receipt:
     """Destroy every copy of a person's data, and search again. It cannot be undone. Check `complete` in the answer."""
     return service.erase_person(system, caller, body.values, body.user, body.reason, dry_run=body.dry_run)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting, decode_text
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, decode_text, open_workspace
 
 if TYPE_CHECKING:
     from pawl.features.erasure.receipts import CopyGroup, Receipt
@@ -78,7 +78,7 @@ def erase(
     if "-" in (value or ()) and not (yes or dry_run):
         raise typer.BadParameter("the values take up standard input. See --dry-run first, and then give --yes.")
     values = read_values(value)
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         with _progress() as progress:
             plan = service.plan_erasure(system, caller, values, user, progress)
         receipt = plan.preview

@@ -17,7 +17,7 @@ from pawl.features.memory.values import Contents
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
@@ -47,14 +47,14 @@ class Eraser:
         """Destroy masked values or files of a run, which keeps its events. Its unmasked files go in either case."""
         connection, plain = transaction.connection, set(map(plain_token, placeholders))
 
-        def destroy(ledger: Ledger) -> None:
+        def destroy(tx: RunTransaction) -> None:
             erasure.require_unheld(connection, run_id)
             # A run that is under way may have met another spelling since the search.
-            tokens = tuple(sorted(token for token in ledger.values if plain_token(token) in plain))
+            tokens = tuple(sorted(token for token in tx.values if plain_token(token) in plain))
             stored = artifacts.stored_digests(connection, run_id)
             files = {
                 name: file
-                for name, file in ledger.run.artifacts.items()
+                for name, file in tx.run.artifacts.items()
                 if file.digest in stored and (file.unmasked or name in file_ids)
             }
             if tokens:
@@ -63,7 +63,7 @@ class Eraser:
                 artifacts.destroy(transaction, run_id, files.values())
                 connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))
                 event = ValuesErased(tokens=tokens, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
-                ledger.append(event, self.caller.actor)
+                tx.append(event, self.caller.actor)
 
         join_admissions(transaction)
         erasure.lock_holds(transaction, self.caller.tenant, shared=True)

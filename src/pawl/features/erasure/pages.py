@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from markupsafe import Markup
 from pydantic import BaseModel
 
-from pawl.console.context import Member, Visit
+from pawl.console.context import PageContext, PageDep
 from pawl.console.language import N, translate
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError
 from pawl.features.erasure import service
@@ -50,21 +50,21 @@ class Typed(BaseModel):
 
 
 @router.get("")
-def show_form(visit: Visit) -> Response:
-    visit.system.access.require(visit.user, "manage the audit log")
-    return _page(visit, Typed())
+def show_form(ctx: PageDep) -> Response:
+    ctx.system.access.require(ctx.user, "manage the audit log")
+    return _page(ctx, Typed())
 
 
 @router.post("")
-def search_or_erase(visit: Visit, typed: Annotated[Typed, Form()]) -> Response:
+def search_or_erase(ctx: PageDep, typed: Annotated[Typed, Form()]) -> Response:
     try:
-        service.prepare_search(visit.system, visit.user, typed.lines, typed.user.strip() or None)
+        service.prepare_search(ctx.system, ctx.user, typed.lines, typed.user.strip() or None)
     except (InvalidRequest, NotFound) as error:
-        return _page(visit, typed, 422, problem=str(error))
-    return StreamingResponse(_work(visit, typed), media_type="text/html", headers={"X-Accel-Buffering": "no"})
+        return _page(ctx, typed, 422, problem=str(error))
+    return StreamingResponse(_work(ctx, typed), media_type="text/html", headers={"X-Accel-Buffering": "no"})
 
 
-def _work(visit: Member, typed: Typed) -> Iterator[str]:
+def _work(ctx: PageContext, typed: Typed) -> Iterator[str]:
     """Yield the top of the page, a line of progress now and then, and the rest once the work is done.
 
     The work goes on to its end if the browser leaves.
@@ -75,35 +75,35 @@ def _work(visit: Member, typed: Typed) -> Iterator[str]:
         latest[0] = stage, done, size
 
     pool = ThreadPoolExecutor(1, "pawl-erasure")
-    job = pool.submit(_search_and_erase, visit, typed, note)
+    job = pool.submit(_search_and_erase, ctx, typed, note)
     pool.shutdown(wait=False)
-    yield _halves(_page(visit, typed))[0]
+    yield _halves(_page(ctx, typed))[0]
     while not wait([job], _SECONDS_BETWEEN_LINES).done:
         stage, done, size = latest[0]
-        yield _PROGRESS_LINE.format(translate(visit.language, _STAGES[stage]), done, size)
+        yield _PROGRESS_LINE.format(translate(ctx.language, _STAGES[stage]), done, size)
     try:
         page = job.result()
     except PawlError as error:
-        page = _page(visit, typed, problem=str(error))
+        page = _page(ctx, typed, problem=str(error))
     except Exception:
         log.exception("an erasure broke off")
-        page = _page(visit, typed, problem=N("Pawl met an error of its own. The server's log has it. Try again."))
+        page = _page(ctx, typed, problem=N("Pawl met an error of its own. The server's log has it. Try again."))
     yield _halves(page)[1]
 
 
-def _search_and_erase(visit: Member, typed: Typed, progress: Progress) -> Response:
+def _search_and_erase(ctx: PageContext, typed: Typed, progress: Progress) -> Response:
     """Erase only if the search finds just what was confirmed. Otherwise show the preview."""
-    plan = service.plan_erasure(visit.system, visit.user, typed.lines, typed.user.strip() or None, progress)
+    plan = service.plan_erasure(ctx.system, ctx.user, typed.lines, typed.user.strip() or None, progress)
     if typed.confirmed == plan.digest:
-        return _page(visit, typed, receipt=service.carry_out(visit.system, visit.user, plan, typed.reason, progress))
+        return _page(ctx, typed, receipt=service.carry_out(ctx.system, ctx.user, plan, typed.reason, progress))
     problem = (
         N("What would be destroyed has changed, so nothing was erased. Check it again.") if typed.confirmed else None
     )
-    return _page(visit, typed, receipt=plan.preview, digest=plan.digest, problem=problem)
+    return _page(ctx, typed, receipt=plan.preview, digest=plan.digest, problem=problem)
 
 
-def _page(visit: Member, typed: Typed, status: int = 200, **values: object) -> Response:
-    return visit.page("erasure.html", status, **{"typed": typed, "receipt": None, "problem": None} | values)
+def _page(ctx: PageContext, typed: Typed, status: int = 200, **values: object) -> Response:
+    return ctx.render("erasure.html", status, **{"typed": typed, "receipt": None, "problem": None} | values)
 
 
 def _halves(page: Response) -> list[str]:

@@ -25,7 +25,7 @@ from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.memory import queries as memory_queries
 from pawl.features.memory.values import Contents
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 
@@ -207,9 +207,9 @@ class _Repetition:
         self._system.journal.append_admin(self._transaction, tenant, event, KERNEL)
 
 
-def _kill(ledger: Ledger) -> None:
-    if not ledger.run.ending:
-        ledger.append(RunEnded(status="killed", reason="killed", by="restore"))
+def _kill(tx: RunTransaction) -> None:
+    if not tx.run.ending:
+        tx.append(RunEnded(status="killed", reason="killed", by="restore"))
 
 
 def _count_erasures(connection: sa.Connection) -> Counter[tuple[str, str]]:

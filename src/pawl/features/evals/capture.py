@@ -25,7 +25,7 @@ from pawl.features.evals.selection import choose_sets, require_agent
 from pawl.gateway import inputs
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.runtime.system import System
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.model import Workspace, WorkspaceError
 
 _HEADING = "# yaml-language-server: $schema=../.pawl/schemas/golden-set.json\ncases:\n"
@@ -69,12 +69,12 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
     before = path.read_bytes() if path.exists() else None
     path.parent.mkdir(exist_ok=True)
     write_whole(path, [_appended(read_text(path) if before else _HEADING, {"name": title, **case})], mode=0o644)
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     golden = load_set(workspace, set_name, stem, faults)
     if faults:
         path.unlink() if before is None else write_whole(path, [before], mode=0o644)
         raise WorkspaceError(
-            [Fault(each.file, each.line, f"the case was not added. {each.message}") for each in faults]
+            [ConfigError(each.file, each.line, f"the case was not added. {each.message}") for each in faults]
         )
     copied = AuditRead(action="export", query={"run": run_id, "golden_set": set_name}, by=caller.id)
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, copied))

@@ -11,7 +11,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, JsonObject, to_text
 from pawl.workspace.agents import OWN_TOOLS
-from pawl.workspace.fields import Count, Definition, KeyPath, Lower, Misplaced, Name, Names, Strings
+from pawl.workspace.fields import Count, Definition, FieldError, KeyPath, Lower, Name, Names, Strings
 from pawl.workspace.model import Workspace
 
 CONTAINS = "$contains"
@@ -46,7 +46,7 @@ def _check_patterns(arguments: JsonObject) -> JsonObject:
         if isinstance(value, dict) and CONTAINS in value:
             facts = _listed(value[CONTAINS])
             if len(value) > 1 or not facts or not all(isinstance(f, str | int | float) and f != "" for f in facts):
-                raise Misplaced(f"{CONTAINS} stands alone, with a fact or a list of them. Correct it.", name)
+                raise FieldError(f"{CONTAINS} stands alone, with a fact or a list of them. Correct it.", name)
         elif isinstance(value, dict):
             _check_patterns(value)
     return arguments

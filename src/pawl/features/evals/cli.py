@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, acting, write_out
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
 
 if TYPE_CHECKING:
     from pawl.features.evals.replay import RunReplay
@@ -94,7 +94,7 @@ def run(
     problems: list[str] = []
 
     async def play_all() -> None:
-        with acting(workspace, key, tenant, as_written=True) as (system, caller):
+        with open_workspace(workspace, key, tenant, as_written=True) as (system, caller):
             async for report in evaluate(system, caller, options, cli_reports.Ticker(repeat)):
                 reports.append(report)
                 if not as_json:
@@ -137,7 +137,7 @@ def list_evaluations(
     from pawl.cli import output
     from pawl.features.evals import cli_reports, service
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         page = service.list_evaluations(system, caller, agent, set_name, cursor, limit)
     return output.emit(page) if as_json else cli_reports.show_list(page)
 
@@ -151,7 +151,7 @@ def show(
     from pawl.features.evals import cli_reports
     from pawl.features.evals.service import get_evaluation
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         found = get_evaluation(system, caller, evaluation)
     return output.emit(found) if as_json else cli_reports.show_evaluation(found)
 
@@ -170,7 +170,7 @@ def compare(
     from pawl.features.evals import cli_reports
     from pawl.features.evals.service import compare_evaluations
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         comparison = compare_evaluations(system, caller, before, after)
     return output.emit(comparison) if as_json else cli_reports.show_comparison(comparison)
 
@@ -188,7 +188,7 @@ def accept(
     from pawl.cli import output
     from pawl.features.evals import service
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         path = service.accept(system, caller, evaluation, reason)
     return output.emit({"file": str(path)}) if as_json else output.say(f"Wrote {path}. Commit it.", "green")
 
@@ -207,7 +207,7 @@ def add(
     from pawl.cli import output
     from pawl.features.evals.capture import add_case
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         added = add_case(system, caller, run, set_name, name)
     if as_json:
         return output.emit(added)
@@ -247,7 +247,7 @@ def replay(
     from pawl.cli import output
     from pawl.features.evals.replay import replay_run
 
-    with giving_a_verdict(as_json), acting(workspace, key, tenant, as_written=True) as (system, user):
+    with giving_a_verdict(as_json), open_workspace(workspace, key, tenant, as_written=True) as (system, user):
         result = asyncio.run(replay_run(system, user, run_id, model=model))
     output.emit(result) if as_json else _show(result)
     raise typer.Exit(1 if result.departs else 0)

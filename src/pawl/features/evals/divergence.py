@@ -21,7 +21,7 @@ class Tree(NamedTuple):
     values: Mapping[str, Values]
 
 
-class Beat(Frozen):
+class StepDiff(Frozen):
     """One call, or a run's end, before and now. Both sides hold the record's tokens."""
 
     run: str
@@ -33,7 +33,7 @@ class Beat(Frozen):
     differs: Difference | None
 
 
-def beats(before: Tree, now: Tree) -> Iterator[Beat]:
+def beats(before: Tree, now: Tree) -> Iterator[StepDiff]:
     """As far as the record goes. Whatever follows the first difference means little."""
     return _Comparison(before, now).of(next(iter(before.runs.values())), next(iter(now.runs.values())))
 
@@ -43,7 +43,7 @@ class _Comparison:
         self._before, self._now = before, now
         self._tokens = _renumbering(before, now)
 
-    def of(self, old: Run, new: Run) -> Iterator[Beat]:
+    def of(self, old: Run, new: Run) -> Iterator[StepDiff]:
         olds, news = _by_place(old), _by_place(new)
         for place in olds | (news if ended_by_itself(old) else {}):
             was, got = olds.get(place), news.get(place)
@@ -86,9 +86,9 @@ class _Comparison:
         before: str,
         now: str,
         differs: Difference | None,
-    ) -> Beat:
+    ) -> StepDiff:
         now = fill(now, self._tokens)
-        return Beat(run=old.id, agent=old.created.agent, step=step, before=before, now=now, differs=differs)
+        return StepDiff(run=old.id, agent=old.created.agent, step=step, before=before, now=now, differs=differs)
 
 
 def _by_place(run: Run) -> dict[tuple[str, int], Call]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pawl.domain.values import digest, to_json
 from pawl.features.evals.case_rows import read_csv, read_json_lines, read_text
 from pawl.features.evals.cases import Case, SetFile
-from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.files import files_in
 from pawl.workspace.model import Workspace
 from pawl.workspace.validation import Source
@@ -58,7 +58,7 @@ class GoldenSet:
         return digest(to_json(sorted(json.dumps(case, sort_keys=True) for case in cases)))
 
 
-def find_sets(root: Path, faults: list[Fault]) -> dict[str, Path]:
+def find_sets(root: Path, faults: list[ConfigError]) -> dict[str, Path]:
     """The stem of each, by name."""
     stems = {}
     for folder in (path for path in sorted(root.iterdir()) if path.name.lower() == EVALS and path.is_dir()):
@@ -67,7 +67,7 @@ def find_sets(root: Path, faults: list[Fault]) -> dict[str, Path]:
                 stems[path.relative_to(folder).with_suffix("").as_posix()] = path.with_suffix("")
             elif not (path.name.lower().endswith((REFERENCE_SUFFIX, ".md")) or path.name.startswith("~$")):
                 message = "this file is not read as a golden set. Save it as .yaml, .jsonl or .csv, or move it out."
-                faults.append(Fault(path.relative_to(root).as_posix(), 1, message))
+                faults.append(ConfigError(path.relative_to(root).as_posix(), 1, message))
     return stems
 
 
@@ -76,11 +76,13 @@ def files_of(stem: Path) -> list[Path]:
     return [path for path in beside if path.stem == stem.name and path.suffix.lower() in _FORMATS]
 
 
-def load_sets(workspace: Workspace, faults: list[Fault]) -> list[GoldenSet]:
+def load_sets(workspace: Workspace, faults: list[ConfigError]) -> list[GoldenSet]:
     return [load_set(workspace, name, stem, faults) for name, stem in find_sets(workspace.root, faults).items()]
 
 
-def load_set(workspace: Workspace, name: str, stem: Path, faults: list[Fault], agent: str | None = None) -> GoldenSet:
+def load_set(
+    workspace: Workspace, name: str, stem: Path, faults: list[ConfigError], agent: str | None = None
+) -> GoldenSet:
     """With its sound cases. `agent` is for those that name none."""
     known = len(faults)
     files = [Source(document, ()) for path in files_of(stem) for document in _read(workspace.root, path, faults)]
@@ -109,11 +111,11 @@ def load_set(workspace: Workspace, name: str, stem: Path, faults: list[Fault], a
             cases[case.title] = Placed(case, place.file, place.line)
     if not cases and len(faults) == known:
         label = _label(workspace.root, next(iter(files_of(stem)), stem))
-        faults.append(Fault(label, 1, "this set has no cases. Write some, or remove it."))
+        faults.append(ConfigError(label, 1, "this set has no cases. Write some, or remove it."))
     return GoldenSet(name, stem, tuple(cases.values()), head.tolerance, head.min_score)
 
 
-def _read(root: Path, path: Path, faults: list[Fault]) -> list[Document]:
+def _read(root: Path, path: Path, faults: list[ConfigError]) -> list[Document]:
     """As it is written: a `${NAME}` in a case is text."""
     file = _label(root, path)
     try:
@@ -121,7 +123,7 @@ def _read(root: Path, path: Path, faults: list[Fault]) -> list[Document]:
             return [reader(file, read_text(path))]
         documents = read_documents(path.parent, path)
     except Unreadable as error:
-        faults.append(Fault(file, error.line, str(error)))
+        faults.append(ConfigError(file, error.line, str(error)))
         return []
     return [replace(each, file=file, value=each.written, unset={}, supplied=[]) for each in documents]
 
@@ -130,7 +132,7 @@ def _label(root: Path, path: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _head(workspace: Workspace, files: Sequence[Source], faults: list[Fault]) -> SetFile:
+def _head(workspace: Workspace, files: Sequence[Source], faults: list[ConfigError]) -> SetFile:
     """All but the cases. Only one document may give it."""
     heads: list[SetFile] = []
     for file in (file for file in files if not isinstance(file.value, list)):
@@ -149,7 +151,7 @@ def _case_sources(file: Source) -> Iterator[Source]:
         yield from (listing.at(index) for index, case in enumerate(listing.value) if case is not None)
 
 
-def _parse(source: Source, workspace: Workspace, faults: list[Fault]) -> Case | None:
+def _parse(source: Source, workspace: Workspace, faults: list[ConfigError]) -> Case | None:
     """Programs that write JSON Lines put null, or "", where a case says nothing."""
     value = source.value
     given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value

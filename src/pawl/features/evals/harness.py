@@ -33,7 +33,7 @@ from pawl.policies.policy import Policy
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.dispatcher import Dispatcher
 from pawl.runtime.driver import Driver
-from pawl.runtime.executor import Outside
+from pawl.runtime.executor import Executor
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System, opening_policy
 from pawl.storage.schema import open_database
@@ -59,7 +59,7 @@ class Stage:
         self.workspace, self.models = workspace, models
         self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
         self._kernel.outage_wait = None  # a play that meets an outage is reported as one at once
-        self._kernel.gate.roster = FullRoster(workspace.root, workspace.settings)
+        self._kernel.gate.directory = FullRoster(workspace.root, workspace.settings)
 
     async def play(self, script: Script) -> Performance:
         """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""
@@ -80,10 +80,10 @@ class Stage:
         began, people = time.monotonic(), People(script, self._kernel, recorder)
         keys = recorder.gateway.vault_keys()
         await recorder.gateway.journal.database.write_async(lambda tx: start_empty_totals(tx, keys, self.workspace))
-        outside = Outside(self.models, ScriptedTools(script, recorder, people.halt), recorder, keys)
+        executor = Executor(self.models, ScriptedTools(script, recorder, people.halt), recorder, keys)
         dispatcher = Dispatcher(
             recorder.gateway.journal,
-            lambda run_id: Driver(run_id, self._kernel, recorder, outside),
+            lambda run_id: Driver(run_id, self._kernel, recorder, executor),
             self.workspace.settings.max_active_runs,
         )
         async with in_background(dispatcher.serve()):

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from fastapi import APIRouter, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.console.language import N
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.domain.evaluation_events import Cause
@@ -27,21 +27,21 @@ _RECENT = 10
 
 
 @router.get("")
-def list_evaluations(visit: Visit, agent: str = "", set_name: str = "", cursor: str | None = None) -> Response:
-    page = service.list_evaluations(visit.system, visit.user, agent, set_name, cursor)
+def list_evaluations(ctx: PageDep, agent: str = "", set_name: str = "", cursor: str | None = None) -> Response:
+    page = service.list_evaluations(ctx.system, ctx.user, agent, set_name, cursor)
     filters = {"agent": agent, "set_name": set_name}
-    return visit.page("evaluations.html", page=page, filters=filters, agents=sorted(visit.system.workspace.agents))
+    return ctx.render("evaluations.html", page=page, filters=filters, agents=sorted(ctx.system.workspace.agents))
 
 
 @router.get("/{evaluation_id}")
-def show_evaluation(visit: Visit, evaluation_id: str, before: str = "") -> Response:
+def show_evaluation(ctx: PageDep, evaluation_id: str, before: str = "") -> Response:
     """It is compared with its reference, unless that was run elsewhere or is closed to the reader."""
-    evaluation, comparison = service.get_evaluation(visit.system, visit.user, evaluation_id), None
+    evaluation, comparison = service.get_evaluation(ctx.system, ctx.user, evaluation_id), None
     if before:
-        comparison = service.compare_evaluations(visit.system, visit.user, before, evaluation_id)
+        comparison = service.compare_evaluations(ctx.system, ctx.user, before, evaluation_id)
     elif evaluation.reference:
         with suppress(NotFound, Forbidden, InvalidRequest):
-            comparison = service.compare_evaluations(visit.system, visit.user, evaluation.reference, evaluation_id)
-    recent = service.list_evaluations(visit.system, visit.user, set_name=evaluation.set_name, limit=_RECENT).items
+            comparison = service.compare_evaluations(ctx.system, ctx.user, evaluation.reference, evaluation_id)
+    recent = service.list_evaluations(ctx.system, ctx.user, set_name=evaluation.set_name, limit=_RECENT).items
     others = [each for each in recent if each.id != evaluation.id]
-    return visit.page("evaluation.html", evaluation=evaluation, comparison=comparison, others=others, causes=_CAUSES)
+    return ctx.render("evaluation.html", evaluation=evaluation, comparison=comparison, others=others, causes=_CAUSES)

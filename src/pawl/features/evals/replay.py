@@ -14,7 +14,7 @@ from pawl.domain.events import CallDecided, CallResolved, CallSupplied, RunGuide
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
-from pawl.features.evals.divergence import Beat, Tree, beats
+from pawl.features.evals.divergence import StepDiff, Tree, beats
 from pawl.features.evals.harness import staging
 from pawl.features.evals.recording import Recording, read_recording
 from pawl.features.evals.scenario import ended_by_itself
@@ -31,7 +31,7 @@ class RunReplay(Frozen):
     run: str
     changed: list[str]
     """The definitions that are not what they were then."""
-    beats: list[Beat]
+    beats: list[StepDiff]
     """Up to and with the first that differs."""
     departs: bool
     caveats: list[str]
@@ -56,7 +56,7 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     is_explained = any(name.startswith(("the agent", "the tool")) for name in changed)
     if performance.run.created.offers_version != recording.run.created.offers_version and not is_explained:
         changed.append("a tool that it was offered")
-    shown: list[Beat] = []
+    shown: list[StepDiff] = []
     now = Tree({run.id: run for run in performance.runs}, performance.values)
     for beat in beats(Tree(recording.runs, recording.values), now):
         shown.append(beat)

@@ -13,7 +13,7 @@ from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
-from pawl.workspace.documents import Document, Fault, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.references import Found
 from pawl.workspace.validation import Source
@@ -23,7 +23,7 @@ _SHORTEST_VERSION = 6
 
 def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = None) -> list[GoldenSet]:
     """All, if none is named. `agent` is for the cases that name none. Raises `WorkspaceError`."""
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     stems = find_sets(workspace.root, [] if names else faults)
     chosen = dict(_locate(name, stems) for name in names) or stems
     sets = [load_set(workspace, name, stem, faults, agent) for name, stem in chosen.items()]
@@ -72,7 +72,7 @@ def _from_file(path: Path, agent: str) -> Source:
     try:
         files = [Source(document, ()) for document in read_documents(path.parent, path)]
     except Unreadable as error:
-        raise WorkspaceError([Fault(path.name, error.line, str(error))]) from None
+        raise WorkspaceError([ConfigError(path.name, error.line, str(error))]) from None
     for file in files:
         for source in map(file.at, range(len(file.value))) if isinstance(file.value, list) else [file]:
             if isinstance(source.value, dict) and source.value.get("name") == agent:
@@ -96,7 +96,7 @@ def _kept(system: System, version: str, agent: str) -> Source:
 
 def _with_agent(workspace: Workspace, source: Source) -> Workspace:
     """An old or a draft definition may name tools and models that the workspace lacks."""
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     if agent := source.parse(Agent, faults):
         agents = Found("agent", "name", {agent.name: source}, {agent.name: agent})
         tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)

@@ -8,7 +8,7 @@ from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.features.evals.scenario import Request, Script
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.tools.attempt import failed
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
@@ -33,8 +33,8 @@ class ScriptedTools(Toolbox):
     ) -> Outcome:
         assert isinstance(context, RunContext)
 
-        def request(ledger: Ledger) -> Request:
-            return Request(context.agent, tool.name, ledger.real(ledger.run.calls[context.call].arguments))
+        def request(tx: RunTransaction) -> Request:
+            return Request(context.agent, tool.name, tx.real(tx.run.calls[context.call].arguments))
 
         if outcome := self._script.result(await asyncio.wrap_future(self._recorder.record(context.run_id, request))):
             return outcome

@@ -19,21 +19,21 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject, digest, new_id
 from pawl.features.evals.scenario import Request, Script
 from pawl.gateway.identity.actors import actor_for
-from pawl.gateway.identity.directory import Roster
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.loop import Kernel
 from pawl.kernel.run_creation import opening, today_in, usable_offers
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 _RUNS = sa.select(tables.runs.c.id, tables.runs.c.status, tables.runs.c.wake_at)
 
 
-class FullRoster(Roster):
+class FullRoster(UserDirectory):
     """It makes up what the case and the directory leave out, so that routing an approval breaks no golden set."""
 
     def value_of(self, connection: sa.Connection, tenant: str, now: datetime, name: str, attribute: str) -> str:
@@ -118,33 +118,33 @@ class People:
             self._recorder.within(transaction, self._top, self._end)
         return all(status in ENDED and wake_at is None for _, status, wake_at in rows)
 
-    def _answer(self, ledger: Ledger) -> None:
-        run = ledger.run
+    def _answer(self, tx: RunTransaction) -> None:
+        run = tx.run
         for call in run.calls_at("approval", "question", "in_doubt"):
             if call.stage == "approval" and call.approval:
-                self._decide(ledger, call.approval)
-            elif call.stage == "question" and (text := self._script.reply(str(ledger.real(call.question)))):
+                self._decide(tx, call.approval)
+            elif call.stage == "question" and (text := self._script.reply(str(tx.real(call.question)))):
                 self._replies.append((run.id, call.id, text))
             elif call.stage == "question":
                 self.halt("There is no reply to the agent's question.")
             elif call.needs_operator:
                 self.halt(f"The outcome of a call to {call.tool} is unknown.")
 
-    def _decide(self, ledger: Ledger, approval: Approval) -> None:
-        run, tool = ledger.run, ledger.run.calls[approval.call].tool
-        decision = self._script.vote(Request(run.created.agent, tool, ledger.real(approval.arguments)))
+    def _decide(self, tx: RunTransaction, approval: Approval) -> None:
+        run, tool = tx.run, tx.run.calls[approval.call].tool
+        decision = self._script.vote(Request(run.created.agent, tool, tx.real(approval.arguments)))
         if decision is None:
             return self.halt(f"There is no decision on the approval of {tool}.")
         if decision == "expire":
-            return ledger.append(ApprovalClosed(approval=approval.id, status="expired", reason=EXPIRED))
-        ballot, roster = decision if isinstance(decision, Ballot) else Ballot(decision), self._kernel.gate.roster
+            return tx.append(ApprovalClosed(approval=approval.id, status="expired", reason=EXPIRED))
+        ballot, directory = decision if isinstance(decision, Ballot) else Ballot(decision), self._kernel.gate.directory
         while approval.status == "pending":
             need = approval.open_requirements[0]
             if need.role and not asks(need):
                 return self.halt(f"The approval of {tool} asks {describe(need)}.")
-            voter, seq = self._approver(ledger, approval, asks(need)[0]) if need.role else run.user, run.seq
+            voter, seq = self._approver(tx, approval, asks(need)[0]) if need.role else run.user, run.seq
             try:
-                vote(ledger, self._kernel, roster, approval, voter, replace(ballot, revision=approval.revision))
+                vote(tx, self._kernel, directory, approval, voter, replace(ballot, revision=approval.revision))
             except (InvalidRequest, Forbidden) as refusal:
                 return self.halt(str(refusal))
             if run.seq == seq:
@@ -152,25 +152,25 @@ class People:
             ballot = replace(ballot, arguments=None)
         return None
 
-    def _approver(self, ledger: Ledger, approval: Approval, ask: Ask) -> User:
+    def _approver(self, tx: RunTransaction, approval: Approval, ask: Ask) -> User:
         """With the requester's roles too, and so cleared for whatever the run holds.
 
         Someone who is named votes once, so they get the role of each rule that names them.
         """
         attribute, value = ask.trait or (NAME, new_id("approver"))
         alike = (each.role for need in approval.requirements for each in asks(need) if each.trait == ask.trait)
-        roles = (ask.role, *(alike if ask.trait else ()), *ledger.run.user.roles)
+        roles = (ask.role, *(alike if ask.trait else ()), *tx.run.user.roles)
         if attribute == NAME:
-            return self._enrol(ledger.transaction, value, roles)
-        return self._enrol(ledger.transaction, new_id("approver"), roles, {attribute: value})
+            return self._enrol(tx.transaction, value, roles)
+        return self._enrol(tx.transaction, new_id("approver"), roles, {attribute: value})
 
-    def _end(self, ledger: Ledger) -> None:
-        if not ledger.run.ending:
-            ledger.append(RunEnded(status="killed", reason="killed", detail=self.unscripted or ""))
+    def _end(self, tx: RunTransaction) -> None:
+        if not tx.run.ending:
+            tx.append(RunEnded(status="killed", reason="killed", detail=self.unscripted or ""))
 
 
-def _reply(call_id: str, text: str, ledger: Ledger) -> None:
-    run = ledger.run
+def _reply(call_id: str, text: str, tx: RunTransaction) -> None:
+    run = tx.run
     if not run.ending and run.calls[call_id].stage == "question":
         answered = QuestionAnswered(call=call_id, by=run.user.id, text="")
-        ledger.append(answered.model_copy(update={"text": text}), run.user.actor)
+        tx.append(answered.model_copy(update={"text": text}), run.user.actor)

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.classification import Classification
 from pawl.domain.errors import InvalidRequest
@@ -43,7 +43,7 @@ class Upload(Body):
 
 @router.get("/documents")
 def list_documents(
-    system: Served, caller: Caller, collection: str | None = None, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    system: SystemDep, caller: Caller, collection: str | None = None, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[DocumentView]:
     """The documents that the caller may read, newest first. An auditor also sees those for other roles."""
     return service.list_documents(system, caller, collection, cursor, limit)
@@ -51,7 +51,7 @@ def list_documents(
 
 @router.put("/documents", responses=documented(403, 409), openapi_extra=_FILE)
 async def upload_document(
-    system: Served, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
+    system: SystemDep, caller: Caller, request: Request, upload: Annotated[Upload, Query()]
 ) -> Report:
     """Index the file that is the body, in place of an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
@@ -62,12 +62,12 @@ async def upload_document(
 
 
 @router.delete("/documents/{document_id}", responses=documented(403, 404))
-def remove_document(system: Served, caller: Caller, document_id: str) -> DocumentView:
+def remove_document(system: SystemDep, caller: Caller, document_id: str) -> DocumentView:
     """No search that begins after this returns any of it."""
     return service.remove_document(system, caller, document_id)
 
 
 @router.post("/search", responses=documented(409))
-def search_knowledge(system: Served, caller: Caller, body: Question) -> Page[Passage]:
+def search_knowledge(system: SystemDep, caller: Caller, body: Question) -> Page[Passage]:
     """The relevant passages that the caller may read, best first, with detected values redacted."""
     return Page(items=service.search(system, caller, body.query, body.collection, body.limit))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
 
 if TYPE_CHECKING:
     from pawl.domain.users import User
@@ -175,7 +175,7 @@ def _library(workspace: Path, key: str | None, tenant: str | None) -> Iterator[t
     """Open the workspace, and first encrypt any documents that an earlier release stored."""
     from pawl.features.knowledge.document_keys import encrypt_old_documents
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         encrypt_old_documents(system.database, system.gateway.key_file)
         yield system, caller
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.features.erasure import masked_values
 from pawl.features.erasure.masked_values import ValueErasureReport
@@ -29,14 +29,14 @@ class ValueErasure(Body):
 
 
 @router.post("/runs/{run_id}/reveal", responses=documented(410))
-def reveal(system: Served, caller: Caller, run_id: str, body: Reveal | None = None) -> Revealed:
+def reveal(system: SystemDep, caller: Caller, run_id: str, body: Reveal | None = None) -> Revealed:
     """The values behind a run's tokens. It is recorded in the run."""
     body = body or Reveal()
     return reveals.reveal(system, caller, run_id, body.tokens, body.reason)
 
 
 @router.post("/vault/erasures")
-def erase_values(system: Served, caller: Caller, body: ValueErasure) -> ValueErasureReport:
+def erase_values(system: SystemDep, caller: Caller, body: ValueErasure) -> ValueErasureReport:
     """Destroy only masked values, in every run of the tenant. `remaining` lists where they are still found."""
     return masked_values.erase_values(
         system, caller, body.reason, values=body.values, supplier=body.supplier, dry_run=body.dry_run

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, open_workspace
 from pawl.features.admin.cli import ToMount
 from pawl.features.erasure.cli import NOT_PURGED, Values, read_values, show_groups
 
@@ -26,7 +26,7 @@ def reveal(
     from pawl.cli import output
     from pawl.features.masking import reveals
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         revealed = reveals.reveal(system, user, run_id, tokens or None, reason)
     if as_json:
         return output.emit(revealed)
@@ -54,7 +54,7 @@ def erase(
     if not (dry_run or reason.strip()):
         raise typer.BadParameter("say why, for those who find the values gone.", param_hint="--reason")
     values = read_values(value)
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         report = erase_values(system, user, reason, values=values, supplier=supplier, dry_run=dry_run)
     if as_json:
         output.emit(report)
@@ -84,7 +84,7 @@ def rotate(
     from pawl.cli import output
     from pawl.features.masking.key_rotation import rotate_key
 
-    with acting(workspace, None, None) as (system, _):
+    with open_workspace(workspace, None, None) as (system, _):
         rotation = rotate_key(system, lost=lost, output=to_mount)
     if as_json:
         return output.emit(rotation)

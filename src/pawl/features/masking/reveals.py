@@ -29,7 +29,7 @@ from pawl.gateway.identity.voters import say_in
 from pawl.gateway.masking.vault import MAX_VALUES, Vault, open_values
 from pawl.gateway.visibility import require_readable
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 
 SAME_LOOK = timedelta(minutes=15)
@@ -68,12 +68,12 @@ def _reason_for(system: System, switch_id: str) -> str:
         return connection.scalar(sa.select(tables.switches.c.reason).filter_by(id=switch_id)) or ""
 
 
-def note_echo(ledger: Ledger) -> None:
+def note_echo(tx: RunTransaction) -> None:
     """In the commit that creates a run, for a caller who is about to be shown it. That spares `show_run` another."""
-    created = ledger.run.created
+    created = tx.run.created
     if tokens := tokens_in([created.input, created.conversation]):
         echo = ValuesRevealed(tokens=tuple(sorted(tokens)), to="caller", by=created.user.signature)
-        ledger.append(echo, created.user.actor)
+        tx.append(echo, created.user.actor)
 
 
 def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> Values:
@@ -123,8 +123,8 @@ def reveal(
     with system.database.read() as connection:
         require_readable(system, connection, caller, run_id)
 
-    def record(ledger: Ledger) -> Revealed:
-        run, values = ledger.run, ledger.values
+    def record(tx: RunTransaction) -> Revealed:
+        run, values = tx.run, tx.values
         system.access.require_clearance(caller, run.classification, "This run")
         visible = _visible(system, caller, run, {*values, *(asked or ())}, values)
         for token in asked or ():
@@ -140,7 +140,7 @@ def reveal(
                 raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
         shown = asked if asked is not None else [token for token in values if token in visible]
         if shown:
-            ledger.append(
+            tx.append(
                 ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor
             )
         return Revealed(values={token: values[token].typed for token in shown})
@@ -186,10 +186,10 @@ def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Lit
     def unrecorded(run: Run) -> list[str]:
         return sorted(token for token in tokens if run.revealed.get((caller.actor, token), since) <= since)
 
-    def record(ledger: Ledger) -> Values:
-        values = ledger.values
-        if new := [token for token in unrecorded(ledger.run) if token in values]:
-            ledger.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.signature), caller.actor)
+    def record(tx: RunTransaction) -> Values:
+        values = tx.values
+        if new := [token for token in unrecorded(tx.run) if token in values]:
+            tx.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.signature), caller.actor)
         return values
 
     if not tokens:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.memory import Kind, Sharing
 from pawl.domain.views import Page
@@ -26,7 +26,7 @@ class LessonDecision(Body):
 
 @router.get("/items")
 def list_memories(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     user: str | None = None,
     kind: Kind | None = None,
@@ -38,26 +38,30 @@ def list_memories(
 
 
 @router.delete("/items/{item_id}")
-def delete_memory(system: Served, caller: Caller, item_id: str) -> Deletion:
+def delete_memory(system: SystemDep, caller: Caller, item_id: str) -> Deletion:
     """One's own or, for an admin, anyone's."""
     return service.delete_memory(system, caller, item_id)
 
 
 @router.post("/erasures")
-def delete_all_memories(system: Served, caller: Caller, body: Clearing) -> Deletion:
+def delete_all_memories(system: SystemDep, caller: Caller, body: Clearing) -> Deletion:
     """Delete all that is kept about a user."""
     return service.delete_all(system, caller, body.user)
 
 
 @router.get("/lessons")
 def list_lessons(
-    system: Served, caller: Caller, sharing: Sharing | None = None, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    system: SystemDep,
+    caller: Caller,
+    sharing: Sharing | None = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_PAGE,
 ) -> Page[MemoryView]:
     """The approved lessons and the caller's own. Approvers and auditors see all."""
     return service.list_lessons(system, caller, sharing, cursor, limit)
 
 
 @router.post("/lessons/{lesson_id}/decision")
-def decide_lesson(system: Served, caller: Caller, lesson_id: str, body: LessonDecision) -> MemoryView:
+def decide_lesson(system: SystemDep, caller: Caller, lesson_id: str, body: LessonDecision) -> MemoryView:
     """Share a lesson with the tenant's users, or keep it from them. An id never stands for another text."""
     return service.decide_lesson(system, caller, lesson_id, body.decision)

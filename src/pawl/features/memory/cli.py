@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
 
 if TYPE_CHECKING:
     from pawl.features.memory.service import MemoryView
@@ -33,7 +33,7 @@ def list_memories(
     from pawl.cli import output
     from pawl.features.memory import service
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         page = service.list_memories(system, caller, user, kind, cursor, limit)
     if as_json:
         return output.emit(page)
@@ -58,7 +58,7 @@ def delete(
 
     if (item is not None) == everything or (user is not None and not everything):
         raise typer.BadParameter("give either an item's id, or --all with or without --user.")
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         done = service.delete_all(system, caller, user) if item is None else service.delete_memory(system, caller, item)
     if as_json:
         return output.emit(done)
@@ -79,7 +79,7 @@ def lessons(
     from pawl.cli import output
     from pawl.features.memory import service
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         page = service.list_lessons(system, caller, sharing, cursor, limit)
     if as_json:
         return output.emit(page)
@@ -94,7 +94,7 @@ def approve(
     """Share another user's lesson with everyone in the tenant."""
     from pawl.features.memory import service
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         _report(service.decide_lesson(system, caller, lesson, "approve"), as_json)
 
 
@@ -105,7 +105,7 @@ def reject(
     """Keep a lesson to its author, even if it was approved before."""
     from pawl.features.memory import service
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         _report(service.decide_lesson(system, caller, lesson, "reject"), as_json)
 
 

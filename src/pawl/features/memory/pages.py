@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.console.language import N
 from pawl.features.memory import service
 from pawl.features.memory.service import Deletion
@@ -25,34 +25,34 @@ _WORDS = {
 
 
 @router.get("")
-def show_memory(visit: Visit, user: str = "", cursor: str | None = None) -> Response:
-    whose = user.strip() or visit.user.id
-    page = service.list_memories(visit.system, visit.user, whose, cursor=cursor)
-    return visit.page("memory.html", page=page, whose=whose, words=_WORDS, lessons=False)
+def show_memory(ctx: PageDep, user: str = "", cursor: str | None = None) -> Response:
+    whose = user.strip() or ctx.user.id
+    page = service.list_memories(ctx.system, ctx.user, whose, cursor=cursor)
+    return ctx.render("memory.html", page=page, whose=whose, words=_WORDS, lessons=False)
 
 
 @router.get("/lessons")
-def show_lessons(visit: Visit, cursor: str | None = None) -> Response:
-    page = service.list_lessons(visit.system, visit.user, cursor=cursor)
-    return visit.page("memory.html", page=page, words=_WORDS, lessons=True, decides=service.decides_lessons(visit.user))
+def show_lessons(ctx: PageDep, cursor: str | None = None) -> Response:
+    page = service.list_lessons(ctx.system, ctx.user, cursor=cursor)
+    return ctx.render("memory.html", page=page, words=_WORDS, lessons=True, decides=service.decides_lessons(ctx.user))
 
 
 @router.post("/lessons/{lesson_id}/decide")
-def decide_lesson(visit: Visit, lesson_id: str, decision: Annotated[Literal["approve", "reject"], Form()]) -> Response:
-    service.decide_lesson(visit.system, visit.user, lesson_id, decision)
-    return visit.done("/memory/lessons", "saved")
+def decide_lesson(ctx: PageDep, lesson_id: str, decision: Annotated[Literal["approve", "reject"], Form()]) -> Response:
+    service.decide_lesson(ctx.system, ctx.user, lesson_id, decision)
+    return ctx.redirect("/memory/lessons", "saved")
 
 
 @router.post("/items/{item_id}/delete")
-def delete_memory(visit: Visit, item_id: str, whose: Annotated[str, Form()] = "") -> Response:
-    return _deleted(visit, service.delete_memory(visit.system, visit.user, item_id), whose)
+def delete_memory(ctx: PageDep, item_id: str, whose: Annotated[str, Form()] = "") -> Response:
+    return _deleted(ctx, service.delete_memory(ctx.system, ctx.user, item_id), whose)
 
 
 @router.post("/delete")
-def delete_all(visit: Visit, whose: Annotated[str, Form()]) -> Response:
-    return _deleted(visit, service.delete_all(visit.system, visit.user, whose), whose)
+def delete_all(ctx: PageDep, whose: Annotated[str, Form()]) -> Response:
+    return _deleted(ctx, service.delete_all(ctx.system, ctx.user, whose), whose)
 
 
-def _deleted(visit: Visit, deletion: Deletion, whose: str) -> Response:
-    path = "/memory" if whose in ("", visit.user.id) else f"/memory?{urlencode({'user': whose})}"
-    return visit.done(path, "held" if deletion.held else "saved")
+def _deleted(ctx: PageDep, deletion: Deletion, whose: str) -> Response:
+    path = "/memory" if whose in ("", ctx.user.id) else f"/memory?{urlencode({'user': whose})}"
+    return ctx.redirect(path, "held" if deletion.held else "saved")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.notifications import service
@@ -19,31 +19,31 @@ class Addressee(Body):
 
 @router.get("/notices")
 def list_notices(
-    system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Undelivered]:
     """Those that have not reached their webhook."""
     return service.list_undelivered(system, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/notices/retry")
-def retry_notices(system: Served, caller: Caller) -> Retried:
+def retry_notices(system: SystemDep, caller: Caller) -> Retried:
     """Queue afresh every notice that has failed."""
     return service.retry(system, caller)
 
 
 @router.post("/notices/{notice_id}/retry", responses=documented(404))
-def retry_notice(system: Served, caller: Caller, notice_id: str) -> Retried:
+def retry_notice(system: SystemDep, caller: Caller, notice_id: str) -> Retried:
     """Queue one notice afresh."""
     return service.retry(system, caller, notice_id)
 
 
 @router.post("/webhooks/{name}/test", responses=documented(404))
-def test_webhook(system: Served, caller: Caller, name: str) -> Trial:
+def test_webhook(system: SystemDep, caller: Caller, name: str) -> Trial:
     """Send a test notice now, and say whether the receiver took it."""
     return service.send_test(system, caller, name)
 
 
 @router.post("/mail/test", responses=documented(409))
-def test_mail(system: Served, caller: Caller, body: Addressee) -> MailTrial:
+def test_mail(system: SystemDep, caller: Caller, body: Addressee) -> MailTrial:
     """Send a test mail to a user now, and say whether the mail server took it."""
     return send_test_mail(system, caller, body.user)

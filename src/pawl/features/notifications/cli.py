@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
 
 app = typer.Typer()
 mail = typer.Typer(name="mail", help="Test personal notices by email.", no_args_is_help=True)
@@ -22,7 +22,7 @@ def try_mail(
     from pawl.cli import output
     from pawl.features.notifications.mail import send_test_mail
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         trial = send_test_mail(system, caller, user)
     if as_json:
         output.emit(trial)
@@ -50,7 +50,7 @@ def webhooks(
         raise typer.BadParameter("name the webhook to test, as it is in pawl.yaml.")
     if action == "list" and which is not None:
         raise typer.BadParameter("list takes no name. Leave it out.")
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if action == "retry":
             retried = retry(system, user, which)
             return output.emit(retried) if as_json else output.say(f"Queued for the server: {retried.notices}.")

@@ -14,7 +14,7 @@ from pawl.domain.events import ApprovalEscalated, ApprovalReminded, ApprovalRequ
 from pawl.domain.run import Run
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.webhooks import Topic
@@ -39,12 +39,12 @@ def calls_needing_operator(run: Run) -> set[str]:
     return {call.id for call in run.open_calls.values() if call.needs_operator}
 
 
-def queue_notices(ledger: Ledger, doubted_before: Set[str]) -> None:
-    run = ledger.run
-    for topic, details in _news(ledger, doubted_before):
+def queue_notices(tx: RunTransaction, doubted_before: Set[str]) -> None:
+    run = tx.run
+    for topic, details in _news(tx, doubted_before):
         data = {"run_id": run.id, "agent": run.created.agent, "status": run.status} | details
         data |= {"parent": parent_of(run.id)} if run.created.parent else {}
-        queue_notice(ledger.transaction, run.tenant, run.id, topic, data, ledger.now)
+        queue_notice(tx.transaction, run.tenant, run.id, topic, data, tx.now)
 
 
 def queue_notice(
@@ -60,10 +60,10 @@ def queue_notice(
     transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
 
 
-def _news(ledger: Ledger, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
+def _news(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:
     """Nobody is called to an approval or a question that the same transaction has already closed."""
-    run = ledger.run
-    for event in ledger.appended:
+    run = tx.run
+    for event in tx.appended:
         match event:
             case ApprovalRequested() if run.approvals[event.approval].status == "pending":
                 topic: Topic = "approval.revised" if event.revision > 1 else "approval.waiting"

@@ -17,7 +17,7 @@ from pawl.features.notifications.mail_sender import MailSender
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import is_blocked
 from pawl.gateway.identity.directory import in_force
-from pawl.gateway.identity.voters import roster_of, says_of
+from pawl.gateway.identity.voters import roster_of, voter_identities
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.tables.approvers import covers
@@ -107,7 +107,7 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
     for user in people.values():
         may_vote = user.actor not in approval.votes and system.access.clears(user, run.classification)
         is_candidate = may_vote and (user.holds_any(roles) or user.id in deputies)
-        if is_candidate and any(map(is_awaited, says_of(system, connection, user, run.classification))):
+        if is_candidate and any(map(is_awaited, voter_identities(system, connection, user, run.classification))):
             yield user.id
     # A manager who has never signed in has no roles yet, and gets them by following the link.
     for name in (ask.trait[1] for ask in everyone if ask.trait and ask.trait[0] == NAME):

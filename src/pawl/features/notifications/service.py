@@ -49,9 +49,9 @@ class Trial(Frozen):
 
 async def deliver_continuously(system: System) -> None:
     """Until cancelled. In a workspace without webhooks, mail or a directory it soon returns."""
-    async with asyncio.TaskGroup() as chores:
-        chores.create_task(Courier(system).serve())
-        chores.create_task(reroute_continuously(system))
+    async with asyncio.TaskGroup() as background_jobs:
+        background_jobs.create_task(Courier(system).serve())
+        background_jobs.create_task(reroute_continuously(system))
 
 
 def list_undelivered(

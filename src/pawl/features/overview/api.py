@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Caller, Served
+from pawl.api.dependencies import Caller, SystemDep
 from pawl.features.overview import service
 from pawl.features.overview.service import Overview, Period
 
@@ -10,6 +10,6 @@ router = APIRouter(tags=["Overview"])
 
 
 @router.get("/overview")
-def get_overview(system: Served, caller: Caller, period: Period = "24h") -> Overview:
+def get_overview(system: SystemDep, caller: Caller, period: Period = "24h") -> Overview:
     """What is under way, and figures over time. Operators and auditors get the tenant's, and others their own runs'."""
     return service.get_overview(system, caller, period)

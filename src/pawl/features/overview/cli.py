@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def overview(
     from pawl.cli import output
     from pawl.features.overview.service import get_overview
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         found = get_overview(system, user, period)
     if as_json:
         return output.emit(found)

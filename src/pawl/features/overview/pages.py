@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 from fastapi import APIRouter, Response
 
 from pawl.console import charts
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.console.language import Language
 from pawl.features.overview.service import Period, get_overview, get_present, get_waiting_for
 
@@ -19,19 +19,19 @@ _MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {
 
 
 @router.get("/overview")
-def overview(visit: Visit, period: Period = "24h") -> Response:
-    found = get_overview(visit.system, visit.user, period)
+def overview(ctx: PageDep, period: Period = "24h") -> Response:
+    found = get_overview(ctx.system, ctx.user, period)
     parts, zone = found.intervals, ZoneInfo(found.timezone)
     starts = [part.start.astimezone(zone) for part in parts]
-    return visit.page(
+    return ctx.render(
         "overview.html",
         overview=found,
         now=found.now,
         waiting_for=found.waiting_for,
-        as_of=visit.system.journal.clock(),
+        as_of=ctx.system.journal.clock(),
         labels=[f"{start:%H:%M}" if period == "24h" else f"{start:%m-%d}" for start in starts],
         label_every=_LABEL_EVERY[period],
-        short=lambda number: _short(number, visit.language),
+        short=lambda number: _short(number, ctx.language),
         outcomes=charts.bars([(part.succeeded, part.failed, part.killed) for part in parts]),
         denials=charts.bars([(part.denied, part.rejected) for part in parts]),
         tokens=charts.bars([(part.tokens,) for part in parts]),
@@ -40,10 +40,10 @@ def overview(visit: Visit, period: Period = "24h") -> Response:
 
 
 @router.get("/overview/now")
-def present(visit: Visit) -> Response:
+def present(ctx: PageDep) -> Response:
     """What the page polls. The charts cost too much for that."""
-    system, user = visit.system, visit.user
-    return visit.page("overview_now.html", now=get_present(system, user), waiting_for=get_waiting_for(system, user))
+    system, user = ctx.system, ctx.user
+    return ctx.render("overview_now.html", now=get_present(system, user), waiting_for=get_waiting_for(system, user))
 
 
 def _short(number: int, language: Language) -> str:

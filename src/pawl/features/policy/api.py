@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import ConfigDict, model_validator
 
-from pawl.api.dependencies import Body, Bounded, Caller, Served
+from pawl.api.dependencies import Body, Bounded, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.values import Json, storable
 from pawl.features.policy import explain, exposure, replay, status, test_runner
@@ -41,20 +41,20 @@ class ReplayRequest(Body):
 
 
 @router.get("/policy/tests")
-def run_policy_tests(system: Served, caller: Caller) -> CaseReport:
+def run_policy_tests(system: SystemDep, caller: Caller) -> CaseReport:
     """Run the cases in policies/ against the files beside them, as they are now."""
     return test_runner.run_tests(system, caller)
 
 
 @router.post("/policy/explanation")
-def explain_situation(system: Served, caller: Caller, situation: DescribedCall) -> Explanation:
+def explain_situation(system: SystemDep, caller: Caller, situation: DescribedCall) -> Explanation:
     """How the policy in force would decide a call. Nothing is sent or recorded."""
     return explain.explain_situation(system, caller, situation.model_dump(exclude_unset=True))
 
 
 @router.get("/runs/{run_id}/calls/{call_id}/explanation", responses=documented(404, 410))
 def explain_call(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     run_id: str,
     call_id: str,
@@ -66,7 +66,7 @@ def explain_call(
 
 
 @router.post("/policy/replay")
-def replay_policy(system: Served, caller: Caller, body: ReplayRequest) -> Replay:
+def replay_policy(system: SystemDep, caller: Caller, body: ReplayRequest) -> Replay:
     """Judge the tenant's recorded calls by a candidate policy. The replay is itself recorded."""
     return replay.replay_policy(system, caller, body.candidate, since=body.since, until=body.until, agent=body.agent)
 
@@ -76,7 +76,7 @@ exposure_router = APIRouter(prefix="/policy", tags=["Policy"])
 
 
 @exposure_router.get("/exposure")
-def read_exposure(system: Served, caller: Caller) -> Exposure:
+def read_exposure(system: SystemDep, caller: Caller) -> Exposure:
     """Under the policy in force: the effects that need no person, and the paths out from confidential data."""
     return exposure.read_exposure(system, caller)
 
@@ -86,12 +86,12 @@ reloading_router = APIRouter(prefix="/policy", tags=["Policy"], responses=docume
 
 
 @reloading_router.get("")
-def get_policy_status(system: Served, caller: Caller) -> PolicyStatus:
+def get_policy_status(system: SystemDep, caller: Caller) -> PolicyStatus:
     """The version in force and since when, and any faults that keep the files from replacing it."""
     return status.policy_status(system, caller)
 
 
 @reloading_router.post("/reload", responses=documented(409))
-def reload_policy(system: Served, caller: Caller) -> Reload:
+def reload_policy(system: SystemDep, caller: Caller) -> Reload:
     """Load the agents, tools and policy now. If the answer has `faults`, the last good version stays in force."""
     return status.reload_policy(system, caller)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting, decode_text, parse_json, write_out
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, decode_text, open_workspace, parse_json, write_out
 
 if TYPE_CHECKING:
     from pawl.features.policy.status import PolicyStatus
@@ -78,7 +78,7 @@ def explain(
     if roles:
         described["user"] = described.get("user", {}) | {"roles": roles}
     if run and call and not described:
-        with acting(workspace, key, tenant) as (system, caller):
+        with open_workspace(workspace, key, tenant) as (system, caller):
             explanation = explain_call(system, caller, run, call, seq=seq, current=current)
     elif described and not run and seq is None:
         explanation = explain_offline(workspace.resolve(), described, tenant)
@@ -106,7 +106,7 @@ def replay(
     from pawl.features.policy import cli_reports
     from pawl.features.policy.replay import replay_policy
 
-    with acting(workspace, key, tenant) as (system, caller):
+    with open_workspace(workspace, key, tenant) as (system, caller):
         report = replay_policy(system, caller, candidate, since=since, until=until, agent=agent)
     return output.emit(report) if as_json else cli_reports.show_replay(report)
 
@@ -176,7 +176,7 @@ def reload(workspace: Folder = HERE, key: Key = None, as_json: AsJson = False) -
     """
     from pawl.features.policy.status import reload_policy
 
-    with acting(workspace, key, None) as (system, user):
+    with open_workspace(workspace, key, None) as (system, user):
         done = reload_policy(system, user)
     _show(done, "The server loaded a new version." if done.changed else "The server already has these files.", as_json)
 
@@ -189,7 +189,7 @@ def status(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_
     """
     from pawl.features.policy.status import policy_status
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         found = policy_status(system, user)
     _show(found, "A server is running." if found.served else "No server is running.", as_json)
 

@@ -29,7 +29,7 @@ from pawl.policies.policy import Ruling
 from pawl.policies.trace import RuleAccount, account_for
 from pawl.runtime.system import System
 from pawl.workspace.cases import Situation
-from pawl.workspace.documents import Document, Fault
+from pawl.workspace.documents import ConfigError, Document
 from pawl.workspace.model import Workspace
 from pawl.workspace.offline import load_offline
 from pawl.workspace.sections.opa import OPA_RULE
@@ -86,7 +86,7 @@ def explain_offline(root: Path, described: JsonObject, tenant: str | None) -> Ex
 
 
 def _imagine(workspace: Workspace, described: JsonObject, access: Access, tenant: str, now: datetime) -> Explanation:
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     source = Source(Document("", inputs.json_value("call", described)), ())
     if situation := source.parse(Situation, faults):
         faults += [source.fault(message, *path) for message, path in situation.misfits(workspace)]
@@ -138,9 +138,9 @@ def explain_call(
             about = about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
         matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
         if current and about.decision == "approve":
-            now, roster = system.journal.clock(), roster_of(system)
+            now, directory = system.journal.clock(), roster_of(system)
             needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
-            needs = followed(needs, lambda route: roster.follow(connection, route, run.user, now))
+            needs = followed(needs, lambda route: directory.follow(connection, route, run.user, now))
         else:
             needs = () if current else _asked_then(entries[recorded.seq :])
         return about.model_copy(update={"asks": list(map(RequirementView.of, needs))})

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 from pydantic import BaseModel
 
-from pawl.console.context import Member, Visit
+from pawl.console.context import PageContext, PageDep
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.numbers import InexactNumber, read_json
 from pawl.domain.values import Json, JsonObject
@@ -34,64 +34,62 @@ class Proposed(BaseModel):
 
 
 @router.get("")
-def show_tests(visit: Visit) -> Response:
-    return visit.page("policy_tests.html", report=test_runner.run_tests(visit.system, visit.user))
+def show_tests(ctx: PageDep) -> Response:
+    return ctx.render("policy_tests.html", report=test_runner.run_tests(ctx.system, ctx.user))
 
 
 @router.get("/explain")
 def explain_call(
-    visit: Visit, run: str = "", call: str = "", seq: int | None = None, current: bool = False
+    ctx: PageDep, run: str = "", call: str = "", seq: int | None = None, current: bool = False
 ) -> Response:
     asked = {"run": run.strip(), "call": call.strip(), "current": current}
     if not (run or call):
-        return _explain_page(visit)
+        return _explain_page(ctx)
     try:
-        explanation = explain.explain_call(
-            visit.system, visit.user, run.strip(), call.strip(), seq=seq, current=current
-        )
+        explanation = explain.explain_call(ctx.system, ctx.user, run.strip(), call.strip(), seq=seq, current=current)
     except NotFound as error:
-        return _explain_page(visit, error.status, asked=asked, problem=str(error))
-    return _explain_page(visit, asked=asked, explanation=explanation)
+        return _explain_page(ctx, error.status, asked=asked, problem=str(error))
+    return _explain_page(ctx, asked=asked, explanation=explanation)
 
 
 @router.post("/explain")
-def explain_situation(visit: Visit, typed: Annotated[Described, Form()]) -> Response:
+def explain_situation(ctx: PageDep, typed: Annotated[Described, Form()]) -> Response:
     named = {name: value for name in ("tool", "agent", "input") if (value := getattr(typed, name))}
     try:
         described = _object(typed.given, "run's state") | named | {"args": _object(typed.args, "arguments")}
-        explanation = explain.explain_situation(visit.system, visit.user, described)
+        explanation = explain.explain_situation(ctx.system, ctx.user, described)
     except InvalidRequest as error:
-        return _explain_page(visit, 422, typed=typed, problem=str(error))
-    return _explain_page(visit, typed=typed, explanation=explanation)
+        return _explain_page(ctx, 422, typed=typed, problem=str(error))
+    return _explain_page(ctx, typed=typed, explanation=explanation)
 
 
 @router.get("/replay")
-def show_replay(visit: Visit) -> Response:
-    replaying.require_replayer(visit.system, visit.user)
-    catalog = read_catalog(visit.system, visit.user)
-    return _replay_page(visit, catalog, Proposed(candidate=as_yaml(catalog.rules), since="30d"))
+def show_replay(ctx: PageDep) -> Response:
+    replaying.require_replayer(ctx.system, ctx.user)
+    catalog = read_catalog(ctx.system, ctx.user)
+    return _replay_page(ctx, catalog, Proposed(candidate=as_yaml(catalog.rules), since="30d"))
 
 
 @router.post("/replay")
-def replay(visit: Visit, typed: Annotated[Proposed, Form()]) -> Response:
-    catalog, candidate = read_catalog(visit.system, visit.user), typed.candidate if typed.candidate.strip() else None
+def replay(ctx: PageDep, typed: Annotated[Proposed, Form()]) -> Response:
+    catalog, candidate = read_catalog(ctx.system, ctx.user), typed.candidate if typed.candidate.strip() else None
     try:
         report = replaying.replay_policy(
-            visit.system, visit.user, candidate, since=typed.since.strip(), until=typed.until.strip(), agent=typed.agent
+            ctx.system, ctx.user, candidate, since=typed.since.strip(), until=typed.until.strip(), agent=typed.agent
         )
     except InvalidRequest as error:
-        return _replay_page(visit, catalog, typed, 422, problem=str(error))
-    return _replay_page(visit, catalog, typed, report=report)
+        return _replay_page(ctx, catalog, typed, 422, problem=str(error))
+    return _replay_page(ctx, catalog, typed, report=report)
 
 
-def _explain_page(visit: Member, status: int = 200, **values: Json) -> Response:
+def _explain_page(ctx: PageContext, status: int = 200, **values: Json) -> Response:
     blank = {"asked": {}, "typed": Described(), "explanation": None, "problem": None}
-    return visit.page("policy_explain.html", status, catalog=read_catalog(visit.system, visit.user), **blank | values)
+    return ctx.render("policy_explain.html", status, catalog=read_catalog(ctx.system, ctx.user), **blank | values)
 
 
-def _replay_page(visit: Member, catalog: Catalog, typed: Proposed, status: int = 200, **values: Json) -> Response:
+def _replay_page(ctx: PageContext, catalog: Catalog, typed: Proposed, status: int = 200, **values: Json) -> Response:
     blank = {"report": None, "problem": None}
-    return visit.page("policy_replay.html", status, catalog=catalog, typed=typed, **blank | values)
+    return ctx.render("policy_replay.html", status, catalog=catalog, typed=typed, **blank | values)
 
 
 def _object(text: str, label: str) -> JsonObject:
@@ -111,8 +109,8 @@ exposure_router = APIRouter()
 
 
 @exposure_router.get("/policy/exposure")
-def show_exposure(visit: Visit) -> Response:
-    return visit.page("exposure.html", exposure=read_exposure(visit.system, visit.user))
+def show_exposure(ctx: PageDep) -> Response:
+    return ctx.render("exposure.html", exposure=read_exposure(ctx.system, ctx.user))
 
 
 # MERGED Agents, tools, models and rules, as the server has loaded them.
@@ -120,5 +118,5 @@ workspace_router = APIRouter()
 
 
 @workspace_router.get("/workspace")
-def show_workspace(visit: Visit) -> Response:
-    return visit.page("workspace.html", catalog=read_catalog(visit.system, visit.user))
+def show_workspace(ctx: PageDep) -> Response:
+    return ctx.render("workspace.html", catalog=read_catalog(ctx.system, ctx.user))

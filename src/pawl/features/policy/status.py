@@ -27,7 +27,7 @@ from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.database import Transaction
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.loader import SETTINGS_FILE
 from pawl.workspace.model import Workspace
 
@@ -77,7 +77,7 @@ def reload_policy(system: System, caller: User) -> Reload:
     return Reload(**dict(_status(system)), changed=system.version_in_force() != before)
 
 
-def server_objections(workspace: Workspace) -> list[Fault]:
+def server_objections(workspace: Workspace) -> list[ConfigError]:
     """Report what a running server has against files that are sound here. Its environment may differ from this one."""
     if not (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
         return []  # checking files makes no database
@@ -88,7 +88,7 @@ def server_objections(workspace: Workspace) -> list[Fault]:
         return []
     said = [f"the running server last refused the files: {fault}" for fault in status.faults]
     said += [f"the running server holds the tool '{name}': {why}" for name, why in status.held.items()]
-    return [Fault(SETTINGS_FILE, 1, f"{each} See `pawl policy reload`.") for each in said if status.served]
+    return [ConfigError(SETTINGS_FILE, 1, f"{each} See `pawl policy reload`.") for each in said if status.served]
 
 
 def announce_load(system: System, transaction: Transaction, loaded: WorkspaceLoaded) -> None:

@@ -15,10 +15,10 @@ from pawl.features.policy.reevaluate import judging
 from pawl.features.policy.synthetic_calls import asked_in, facts_of
 from pawl.gateway.identity.access import Access
 from pawl.kernel.arguments import Refused
-from pawl.policies.policy import Ruling, Trial
+from pawl.policies.policy import RuleResult, Ruling
 from pawl.runtime.system import System
 from pawl.workspace.cases import Case, load_cases
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES
 from pawl.workspace.loader import load_policy
 from pawl.workspace.model import Workspace, WorkspaceError
@@ -60,7 +60,7 @@ class RuleCoverage(Frozen):
 class CaseReport(Frozen):
     cases: list[CaseResult] = []
     rules: list[RuleCoverage] = []
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
 
     @property
     def failures(self) -> list[CaseResult]:
@@ -96,9 +96,9 @@ def run_tests_offline(root: Path) -> CaseReport:
 
 
 def _report(workspace: Workspace) -> CaseReport:
-    faults: list[Fault] = []
+    faults: list[ConfigError] = []
     results, access = [], Access(workspace.settings.roles)
-    trials: list[Trial] = []
+    trials: list[RuleResult] = []
     tenant = workspace.settings.directory.tenant
     with judging(workspace) as judge:
         for case, source in load_cases(workspace, faults):
@@ -151,7 +151,7 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(sorted(names)) or "none"
 
 
-def _coverage(rules: list[Rule], trials: list[Trial]) -> list[RuleCoverage]:
+def _coverage(rules: list[Rule], trials: list[RuleResult]) -> list[RuleCoverage]:
     """A rule that could not be evaluated has been seen to do neither."""
     outcomes: dict[str, list[bool]] = {rule.id: [] for rule in rules}
     for trial in (trial for trial in trials if not trial.error):

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.features.proposals import service
 from pawl.features.proposals.service import Decision, Proposal, Proposals
@@ -22,24 +22,24 @@ class ProposalDecision(Body):
 
 
 @router.get("")
-def list_proposals(system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Proposals:
+def list_proposals(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Proposals:
     """Newest first, with the files on the server's disk that nobody has accepted."""
     return service.list_proposals(system, caller, cursor, limit)
 
 
 @router.post("", status_code=201, responses=documented(409))
-def propose(system: Served, caller: Caller, body: NewProposal) -> Proposal:
+def propose(system: SystemDep, caller: Caller, body: NewProposal) -> Proposal:
     """Propose the tools, agents and policy on the server's disk."""
     return service.propose(system, caller, body.reason)
 
 
 @router.get("/{proposal_id}", responses=documented(404))
-def get_proposal(system: Served, caller: Caller, proposal_id: str) -> Proposal:
+def get_proposal(system: SystemDep, caller: Caller, proposal_id: str) -> Proposal:
     """Its diff, its replay and what it does to the exposure."""
     return service.get_proposal(system, caller, proposal_id)
 
 
 @router.post("/{proposal_id}/decision", responses=documented(404, 409))
-def decide_proposal(system: Served, caller: Caller, proposal_id: str, body: ProposalDecision) -> Proposal:
+def decide_proposal(system: SystemDep, caller: Caller, proposal_id: str, body: ProposalDecision) -> Proposal:
     """Accept or reject it. Its proposer can only reject it, which withdraws it."""
     return service.decide(system, caller, proposal_id, body.decision, body.comment)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, open_workspace
 
 if TYPE_CHECKING:
     from pawl.features.proposals.service import Decision, Proposal
@@ -26,7 +26,7 @@ def list_all(
     from pawl.cli import output
     from pawl.features.proposals.service import list_proposals
 
-    with acting(workspace, key, None) as (system, caller):
+    with open_workspace(workspace, key, None) as (system, caller):
         found = list_proposals(system, caller, cursor, limit)
     if as_json:
         return output.emit(found)
@@ -53,7 +53,7 @@ def new(
     """Propose the tools, agents and policy that are on disk."""
     from pawl.features.proposals.service import propose
 
-    with acting(workspace, key, None) as (system, caller):
+    with open_workspace(workspace, key, None) as (system, caller):
         _show(propose(system, caller, reason), as_json)
 
 
@@ -62,7 +62,7 @@ def show(proposal: ProposalId, workspace: Folder = HERE, key: Key = None, as_jso
     """Show a proposal's diff, replay and exposure."""
     from pawl.features.proposals.service import get_proposal
 
-    with acting(workspace, key, None) as (system, caller):
+    with open_workspace(workspace, key, None) as (system, caller):
         _show(get_proposal(system, caller, proposal), as_json)
 
 
@@ -86,7 +86,7 @@ def _decide(workspace: Path, key: str | None, proposal: str, decision: "Decision
     from pawl.cli import output
     from pawl.features.proposals.service import decide
 
-    with acting(workspace, key, None) as (system, caller):
+    with open_workspace(workspace, key, None) as (system, caller):
         decided = decide(system, caller, proposal, decision, comment)
     if as_json:
         return output.emit(decided)

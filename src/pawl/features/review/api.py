@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.console.language import Language
 from pawl.domain.oversight_events import Verdict
@@ -32,20 +32,20 @@ class NewVerdict(Body):
 
 
 @router.get("/review/samples")
-def list_samples(system: Served, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[Sample]:
+def list_samples(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[Sample]:
     """Each period's, with how far its review has come."""
     return service.list_samples(system, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/review/samples", responses=documented(409))
-def draw_samples(system: Served, caller: Caller) -> Page[Sample]:
+def draw_samples(system: SystemDep, caller: Caller) -> Page[Sample]:
     """Draw those that are due, without waiting for the server's next pass. None is drawn twice."""
     return Page(items=jobs.draw_samples(system, caller))
 
 
 @router.get("/review/runs")
 def list_sampled_runs(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     status: Listing = "waiting",
     sample: str | None = None,
@@ -57,20 +57,20 @@ def list_sampled_runs(
 
 
 @router.get("/review/runs/{run_id}", responses=documented(404, 410))
-def get_review(system: Served, caller: Caller, run_id: str) -> Item:
+def get_review(system: SystemDep, caller: Caller, run_id: str) -> Item:
     """Every verdict on a run, whether or not it was sampled."""
     return service.get_item(system, caller, run_id)
 
 
 @router.post("/review/runs/{run_id}/verdict", responses=documented(404, 409, 410))
-def record_verdict(system: Served, caller: Caller, run_id: str, body: NewVerdict) -> Item:
+def record_verdict(system: SystemDep, caller: Caller, run_id: str, body: NewVerdict) -> Item:
     """It supersedes the one before, which stays on record. Nobody reviews a run that they took part in."""
     return service.record_verdict(system, caller, run_id, body.verdict, body.note, body.supersedes)
 
 
 @router.get("/report")
 def get_report(
-    system: Served, caller: Caller, since: Since = None, until: Until = None, verify: Verify = False
+    system: SystemDep, caller: Caller, since: Since = None, until: Until = None, verify: Verify = False
 ) -> Report:
     """Activity, denials, approvals, switches, alerts, verdicts and verification. Reading it is recorded."""
     return make_report(system, caller, since, until, verify=verify)
@@ -78,7 +78,7 @@ def get_report(
 
 @router.get("/report.html", response_class=HTMLResponse)
 def download_report(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     since: Since = None,
     until: Until = None,

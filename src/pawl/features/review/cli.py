@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, acting, write_out
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
 
 if TYPE_CHECKING:
     from pawl.features.review.service import Item, Sample
@@ -37,7 +37,7 @@ def list_runs(
     from pawl.cli import output
     from pawl.features.review.service import list_items
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_items(system, user, status, sample=sample, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
@@ -56,7 +56,7 @@ def show(
     """Show why a run was picked, and every verdict on it. `pawl runs RUN` shows what it did."""
     from pawl.features.review.service import get_item
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         _print_item(get_item(system, user, run_id), as_json)
 
 
@@ -76,7 +76,7 @@ def record(
     """Give a verdict on a run. It supersedes the one before, which stays on record."""
     from pawl.features.review.service import record_verdict
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         _print_item(record_verdict(system, user, run_id, verdict, note, supersedes), as_json)
 
 
@@ -87,7 +87,7 @@ def draw(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_js
     from pawl.domain.views import Page
     from pawl.features.review.jobs import draw_samples
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         drawn = draw_samples(system, user)
     if as_json:
         return output.emit(Page(items=drawn))
@@ -108,7 +108,7 @@ def samples(
     from pawl.cli import output
     from pawl.features.review.service import list_samples
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_samples(system, user, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
@@ -140,7 +140,7 @@ def report(
     from pawl.features.review.pages import as_file
     from pawl.features.review.report import make_report
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         made = make_report(system, user, since, until, verify=verify)
     if file is None and not as_json and sys.stdout.isatty():
         file = Path(made.file_name)

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Response
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.console.language import Language, N
 from pawl.console.rendering import environment
 from pawl.domain.errors import Conflict
@@ -38,48 +38,48 @@ _SAMPLES = 12
 
 
 @router.get("")
-def show_queue(visit: Visit, status: Listing = "waiting", sample: str = "", cursor: str | None = None) -> Response:
-    return visit.page(
+def show_queue(ctx: PageDep, status: Listing = "waiting", sample: str = "", cursor: str | None = None) -> Response:
+    return ctx.render(
         "review.html",
-        queue=service.list_items(visit.system, visit.user, status, sample=sample, cursor=cursor),
-        samples=service.list_samples(visit.system, visit.user, limit=_SAMPLES).items,
+        queue=service.list_items(ctx.system, ctx.user, status, sample=sample, cursor=cursor),
+        samples=service.list_samples(ctx.system, ctx.user, limit=_SAMPLES).items,
         filters={"status": status, "sample": sample},
     )
 
 
 @router.get("/report")
 def show_report(
-    visit: Visit, since: str = "", until: str = "", verify: bool = False, download: bool = False
+    ctx: PageDep, since: str = "", until: str = "", verify: bool = False, download: bool = False
 ) -> Response:
     """The console allows no inline style, so its page links to what the file holds."""
-    report = make_report(visit.system, visit.user, since.strip(), until.strip(), verify=verify)
+    report = make_report(ctx.system, ctx.user, since.strip(), until.strip(), verify=verify)
     if download:
-        return as_download(report, visit.language)
+        return as_download(report, ctx.language)
     same = urlencode({"since": report.since.isoformat(), "until": report.until.isoformat()})
-    return visit.page("report.html", report=report, style=None, same=same)
+    return ctx.render("report.html", report=report, style=None, same=same)
 
 
 @router.get("/{run_id}")
-def show_item(visit: Visit, run_id: str, seen: str = "") -> Response:
+def show_item(ctx: PageDep, run_id: str, seen: str = "") -> Response:
     """A poll gives the verdict that was `seen` when the page was opened, and gets only the parts that can change."""
-    item = service.get_item(visit.system, visit.user, run_id)
-    if not visit.is_script:
+    item = service.get_item(ctx.system, ctx.user, run_id)
+    if not ctx.is_script:
         seen = item.reviews[0].id if item.reviews else ""
-    is_open = not visit.is_script and item.barred not in ("erased", "uncleared")
-    run = runs.get_run(visit.system, visit.user, run_id) if is_open else None
-    return visit.page("review_run.html", item=item, run=run, seen=seen, timeline=run and read_timeline(visit, run_id))
+    is_open = not ctx.is_script and item.barred not in ("erased", "uncleared")
+    run = runs.get_run(ctx.system, ctx.user, run_id) if is_open else None
+    return ctx.render("review_run.html", item=item, run=run, seen=seen, timeline=run and read_timeline(ctx, run_id))
 
 
 @router.post("/{run_id}")
 def record_verdict(
-    visit: Visit,
+    ctx: PageDep,
     run_id: str,
     verdict: Annotated[Verdict, Form()],
     note: Annotated[str, Form()] = "",
     supersedes: Annotated[str, Form()] = "",
 ) -> Response:
     try:
-        item = service.record_verdict(visit.system, visit.user, run_id, verdict, note.replace("\r\n", "\n"), supersedes)
+        item = service.record_verdict(ctx.system, ctx.user, run_id, verdict, note.replace("\r\n", "\n"), supersedes)
     except service.UnreadVerdict:
         raise Conflict(N("Another verdict came first, so yours was not recorded. Read it before you go on.")) from None
-    return visit.done("/review" if item.sample and len(item.reviews) == 1 else f"/review/{run_id}", "saved")
+    return ctx.redirect("/review" if item.sample and len(item.reviews) == 1 else f"/review/{run_id}", "saved")

@@ -18,7 +18,7 @@ from pawl.features.review.unreviewed import KEPT, REVIEWED, WAITING, took_part
 from pawl.gateway import inputs
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.tables import unindexed
 from pawl.storage.tables.reviews import draws, picks, reviews
@@ -136,8 +136,8 @@ def record_verdict(
     with system.database.read() as connection:
         require_run(system, connection, caller, run_id)
 
-    def record(ledger: Ledger) -> None:
-        item = _item(system, ledger.transaction.connection, caller, run_id)
+    def record(tx: RunTransaction) -> None:
+        item = _item(system, tx.transaction.connection, caller, run_id)
         _require_unbarred(system, caller, item)
         if [(last.verdict, last.note, last.reviewed_by) for last in item.reviews[:1]] == [(verdict, note, caller.id)]:
             return
@@ -150,8 +150,8 @@ def record_verdict(
         if supersedes is None and _softens_anothers(item, caller, verdict):
             _require_read(item, "")
         if note:
-            ledger.append(ReviewNoted(review=event.review, note=note), caller.actor)
-        system.gateway.administer(ledger.transaction, caller, event)
+            tx.append(ReviewNoted(review=event.review, note=note), caller.actor)
+        system.gateway.administer(tx.transaction, caller, event)
 
     system.recorder.record(run_id, record).result()
     return get_item(system, caller, run_id)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Recheck, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, Recheck, SystemDep
 from pawl.api.problems import documented
 from pawl.console.downloads import download
 from pawl.domain.errors import PawlError
@@ -36,14 +36,14 @@ class NewRun(Body):
 
 
 @router.get("/agents")
-def list_agents(system: Served, caller: Caller) -> Page[AgentView]:
+def list_agents(system: SystemDep, caller: Caller) -> Page[AgentView]:
     """The agents that this key may start."""
     return service.list_agents(system, caller)
 
 
 @router.post("/runs", status_code=202, responses=documented(403, 404, 409))
 def start_run(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     body: NewRun,
     response: Response,
@@ -60,7 +60,7 @@ def start_run(
 
 @router.get("/runs")
 def list_runs(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     status: Status | None = None,
     agent: str | None = None,
@@ -73,7 +73,7 @@ def list_runs(
 
 
 @router.get("/runs/{run_id}", responses=documented(404, 410))
-def get_run(system: Served, caller: Caller, run_id: str) -> RunView:
+def get_run(system: SystemDep, caller: Caller, run_id: str) -> RunView:
     """A run's status, and its answer or what it is waiting for."""
     return service.get_run(system, caller, run_id)
 
@@ -98,7 +98,7 @@ _MAX_SEQ = 2**31 - 1
     },
 )
 def list_events(
-    system: Served,
+    system: SystemDep,
     caller: Caller,
     identify: Recheck,
     request: Request,
@@ -175,49 +175,49 @@ class Resolution(Body):
 
 
 @control_router.post("/pause")
-def pause_run(system: Served, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
+def pause_run(system: SystemDep, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
     """Calls in flight finish, and no other starts."""
     return control.pause_run(system, caller, run_id, body.reason if body else "")
 
 
 @control_router.post("/resume")
-def resume_run(system: Served, caller: Caller, run_id: str) -> RunView:
+def resume_run(system: SystemDep, caller: Caller, run_id: str) -> RunView:
     """Undo a pause. An operator's pause takes an operator."""
     return control.resume_run(system, caller, run_id)
 
 
 @control_router.post("/kill")
-def kill_run(system: Served, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
+def kill_run(system: SystemDep, caller: Caller, run_id: str, body: Stop | None = None) -> RunView:
     """End the run and cancel what it is doing. `in_flight` says what has become of each request."""
     return control.kill_run(system, caller, run_id, body.reason if body else "")
 
 
 @control_router.post("/reply")
-def reply(system: Served, caller: Caller, run_id: str, body: Reply) -> RunView:
+def reply(system: SystemDep, caller: Caller, run_id: str, body: Reply) -> RunView:
     """Answer the question of a run that is `waiting_input`."""
     return control.reply(system, caller, run_id, body.text, body.call)
 
 
 @control_router.post("/guidance")
-def guide(system: Served, caller: Caller, run_id: str, body: Words) -> RunView:
+def guide(system: SystemDep, caller: Caller, run_id: str, body: Words) -> RunView:
     """Add an operator's guidance to a paused run. The model reads it before its next turn."""
     return control.guide(system, caller, run_id, body.text)
 
 
 @control_router.post("/answer")
-def give_answer(system: Served, caller: Caller, run_id: str, body: FinalAnswer) -> RunView:
+def give_answer(system: SystemDep, caller: Caller, run_id: str, body: FinalAnswer) -> RunView:
     """End a paused run with an operator's own answer."""
     return control.give_answer(system, caller, run_id, body.output)
 
 
 @control_router.post("/calls/{call_id}/result")
-def supply_result(system: Served, caller: Caller, run_id: str, call_id: str, body: SuppliedResult) -> RunView:
+def supply_result(system: SystemDep, caller: Caller, run_id: str, call_id: str, body: SuppliedResult) -> RunView:
     """Give the result of a paused run's call, instead of making it."""
     return control.supply_result(system, caller, run_id, call_id, body.result)
 
 
 @control_router.post("/calls/{call_id}/resolution")
-def resolve_doubt(system: Served, caller: Caller, run_id: str, call_id: str, body: Resolution) -> RunView:
+def resolve_doubt(system: SystemDep, caller: Caller, run_id: str, call_id: str, body: Resolution) -> RunView:
     """Say what became of a call in doubt. While it may still land, anything but `happened` needs `force`."""
     return control.resolve_doubt(system, caller, run_id, call_id, **body.model_dump())
 
@@ -231,6 +231,6 @@ artifacts_router = APIRouter(tags=["Runs"])
     response_class=Response,
     responses={200: {"content": {"*/*": {}}}, **documented(404, 410)},
 )
-def get_artifact(system: Served, caller: Caller, run_id: str, artifact_id: str) -> Response:
+def get_artifact(system: SystemDep, caller: Caller, run_id: str, artifact_id: str) -> Response:
     """The content of one of the run's `artifacts`."""
     return download(open_artifact(system, caller, run_id, artifact_id))

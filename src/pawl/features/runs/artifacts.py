@@ -33,7 +33,7 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
     since = system.journal.clock() - SAME_LOOK
     if artifact.unmasked and run.revealed.get((caller.actor, artifact_id), since) <= since:
         event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)
-        system.recorder.record(run.id, lambda ledger: ledger.append(event, caller.actor)).result()
+        system.recorder.record(run.id, lambda tx: tx.append(event, caller.actor)).result()
     return artifact.model_copy(update={"content": content})
 
 

@@ -15,8 +15,8 @@ from pawl.cli.options import (
     Limit,
     RunId,
     Tenant,
-    acting,
     decode_text,
+    open_workspace,
     parse_json,
     write_out,
 )
@@ -65,7 +65,7 @@ def run(
     from pawl.features.tools.mcp_discovery import meet_servers
 
     documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         for problem in meet_servers(system, agent):
             output.say(output.one_line(problem), "yellow", stderr=True)
         started = start_run(
@@ -84,7 +84,7 @@ def follow(
     as_json: AsJson = False,
 ) -> None:
     """Watch a run, and advance it if no server is up."""
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         _watch(system, user, run_id, wait, as_json)
 
 
@@ -106,7 +106,7 @@ def runs(
     from pawl.features.runs import timeline_text
     from pawl.features.runs.service import get_run, list_events, list_runs
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if run_id is None:
             page = list_runs(system, user, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit)
             if as_json:
@@ -145,7 +145,7 @@ def agents(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_
     from pawl.cli import output
     from pawl.features.runs.service import list_agents
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_agents(system, user)
     if as_json:
         return output.emit(page)
@@ -162,7 +162,7 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
     from pawl.features.runs import timeline_text
     from pawl.features.runs.service import get_run
     from pawl.features.runs.streaming import follow
-    from pawl.runtime.serving import StandIn
+    from pawl.runtime.serving import LocalRunner
 
     announced = set()
 
@@ -176,7 +176,7 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
 
     async def watch() -> None:
         polls_in_queue = 0
-        async with StandIn(system, run_id) as stand_in, aclosing(follow(system, lambda: user, run_id)) as feed:
+        async with LocalRunner(system, run_id) as stand_in, aclosing(follow(system, lambda: user, run_id)) as feed:
             async for news in feed:
                 for event in () if as_json else news.events:
                     timeline_text.show_event(event)
@@ -307,7 +307,7 @@ def steer(
     from pawl.cli import output
     from pawl.features.runs import timeline_text
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         view = operation(system, user, *arguments, **options)
         if as_json:
             output.emit(view)
@@ -349,7 +349,7 @@ def artifacts(
     from pawl.features.runs.artifacts import open_artifact
     from pawl.features.runs.service import get_run
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if artifact_id is None:
             run = get_run(system, user, run_id)
             system.access.require_clearance(user, run.classification, "This run")

@@ -22,7 +22,7 @@ from pawl.gateway import inputs
 from pawl.gateway.masking.masked_fields import E
 from pawl.gateway.visibility import read_run, require_run
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.tools import Tool
@@ -37,8 +37,8 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
     """Calls in flight finish, and no other starts."""
     event = e.RunPaused(by=caller.signature, reason=inputs.text("reason", reason))
 
-    def pause(ledger: Ledger) -> e.Event | None:
-        run = _unfinished(ledger.run)
+    def pause(tx: RunTransaction) -> e.Event | None:
+        run = _unfinished(tx.run)
         # An operator's pause replaces the requester's, who could otherwise undo it. Never the reverse.
         return None if run.paused and (run.paused_by == caller.actor or not _operates(system, caller)) else event
 
@@ -46,8 +46,8 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
 
 
 def resume_run(system: System, caller: User, run_id: str) -> RunView:
-    def resume(ledger: Ledger) -> e.Event | None:
-        run = _unfinished(ledger.run)
+    def resume(tx: RunTransaction) -> e.Event | None:
+        run = _unfinished(tx.run)
         if run.paused is None and run.held:
             raise Conflict(f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.")
         if run.paused is None and run.parent_paused:
@@ -65,10 +65,10 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
     """No call starts after this. `in_flight` says what was under way, in it or below, and what became of it."""
     event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.signature)
 
-    def kill(ledger: Ledger) -> e.Event | None:
-        if ledger.run.status == "killed":
+    def kill(tx: RunTransaction) -> e.Event | None:
+        if tx.run.status == "killed":
             return None
-        _unfinished(ledger.run)
+        _unfinished(tx.run)
         return event
 
     view = _steer(system, caller, run_id, kill, owner_may=True, blind=True)
@@ -101,10 +101,10 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
         return get_run(system, caller, run_id)
     event = _scanned(system, e.QuestionAnswered(call="", by=caller.signature, text=text))
 
-    def answer(ledger: Ledger) -> e.Event:
-        questions = ledger.run.calls_at("question")
+    def answer(tx: RunTransaction) -> e.Event:
+        questions = tx.run.calls_at("question")
         if not questions:
-            raise Conflict(f"This run has asked nothing; it is {ledger.run.status}.")
+            raise Conflict(f"This run has asked nothing; it is {tx.run.status}.")
         if call_id not in (None, questions[0].id):
             raise Conflict(_ANOTHER_QUESTION)
         return event.model_copy(update={"call": questions[0].id})
@@ -124,9 +124,9 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     system.access.require(caller, "control every run")
     kernel = system.kernel
 
-    def add(ledger: Ledger) -> list[str]:
+    def add(tx: RunTransaction) -> list[str]:
         """Returns the children to guide next."""
-        run, agent = ledger.run, kernel.briefing(ledger).agent
+        run, agent = tx.run, kernel.snapshot(tx).agent
         if run.id == run_id:
             system.access.require_clearance(caller, run.classification, "This run")
             _paused(run)
@@ -142,9 +142,9 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
                 f"This run waits for {run.id}, a flow or a team, which would go on without reading the guidance. "
                 "Kill that run first, or let it finish."
             )
-        is_repeated = any(ledger.real(unread).partition(": ")[2] == text for unread in run.notes[-1:])
+        is_repeated = any(tx.real(unread).partition(": ")[2] == text for unread in run.notes[-1:])
         if not (is_repeated and run.unread_guidance):
-            ledger.append(event, caller.actor)
+            tx.append(event, caller.actor)
         return [call.child for call in run.calls_at("delegated") if call.child]
 
     def commit(transaction: Transaction) -> None:
@@ -163,14 +163,14 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
         system, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool
     )
 
-    def supply(ledger: Ledger) -> e.Event:
-        call = _call(_paused(ledger.run), call_id)
+    def supply(tx: RunTransaction) -> e.Event:
+        call = _call(_paused(tx.run), call_id)
         if call.unsure or call.stage not in ("ready", "approval"):
             raise Conflict(f"{call_id} is not waiting to be sent, so its result cannot be supplied.")
         if call.purpose == "approval":
             raise Conflict(f"{call_id} asks for an approval, which only an approver can give.")
         if tool:
-            ledger.classify(tool.classification, call.id, caller.actor)
+            tx.classify(tool.classification, call.id, caller.actor)
         return event
 
     return _steer(system, caller, run_id, supply)
@@ -181,11 +181,11 @@ def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunV
     output, kernel = inputs.json_value("answer", output), system.kernel
     event = _scanned(system, e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id))
 
-    def answer(ledger: Ledger) -> e.Event:
-        run = _paused(ledger.run)
+    def answer(tx: RunTransaction) -> e.Event:
+        run = _paused(tx.run)
         if run.is_busy or any(call.unsure or call.waits_for == "in_doubt" for call in run.open_calls.values()):
             raise Conflict("A call is in flight or in doubt. Wait for it, or resolve it, before answering.")
-        validator = kernel.briefing(ledger).agent.answer.validator
+        validator = kernel.snapshot(tx).agent.answer.validator
         if validator and (problems := validator.problems(output)):
             raise InvalidRequest(f"The answer does not fit the agent's schema: {'; '.join(problems)}.")
         return event
@@ -219,8 +219,8 @@ def resolve_doubt(
     event = e.CallResolved(call=call_id, resolution=resolution, by=caller.id, comment=comment, result=result)
     event = _scanned(system, event, tool)
 
-    def resolve(ledger: Ledger) -> e.Event:
-        run = ledger.run
+    def resolve(tx: RunTransaction) -> e.Event:
+        run = tx.run
         call = _call(run, call_id)
         if call.stage != "in_doubt":
             raise Conflict(f"{call_id} is not in doubt. Read the run again: it may just have been resolved.")
@@ -233,10 +233,10 @@ def resolve_doubt(
             if not (doubt.is_tool_error and tool and tool.mcp and tool.mcp.pin):
                 raise Conflict(f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark.")
             mark = RefusalsMarked(tool=tool.name, pin=tool.mcp.pin, by=caller.id, run=run.id, call=call.id)
-            system.gateway.administer(ledger.transaction, caller, mark)
+            system.gateway.administer(tx.transaction, caller, mark)
             return event  # the tool has answered, so its request is not on its way any more
         until = doubt.may_land_until
-        risky = resolution != "happened" and ledger.now < until
+        risky = resolution != "happened" and tx.now < until
         if risky and not force:
             raise Conflict(
                 f"The request may still be on its way, and take effect, until {stamp(until)[:19]}Z. "
@@ -251,7 +251,7 @@ def _steer(
     system: System,
     caller: User,
     run_id: str,
-    decide: Callable[[Ledger], e.Event | None],
+    decide: Callable[[RunTransaction], e.Event | None],
     *,
     owner_may: bool = False,
     blind: bool = False,
@@ -260,14 +260,14 @@ def _steer(
     with system.database.read() as connection:
         require_run(system, connection, caller, run_id)
 
-    def steer(ledger: Ledger) -> Run:
-        if not (owner_may and ledger.run.user.actor == caller.actor):
+    def steer(tx: RunTransaction) -> Run:
+        if not (owner_may and tx.run.user.actor == caller.actor):
             system.access.require(caller, "control every run")
         if not blind:
-            system.access.require_clearance(caller, ledger.run.classification, "This run")
-        if event := decide(ledger):
-            ledger.append(event, caller.actor)
-        return ledger.run
+            system.access.require_clearance(caller, tx.run.classification, "This run")
+        if event := decide(tx):
+            tx.append(event, caller.actor)
+        return tx.run
 
     run = system.database.write_urgently(lambda transaction: system.recorder.within(transaction, run_id, steer))
     # What its children made of this was recorded after the ledger had been saved.

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias, get_args
 from fastapi import APIRouter, Form, Response
 from fastapi.responses import HTMLResponse
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.console.downloads import PICTURES, download
 from pawl.console.language import N
 from pawl.console.text import inert
@@ -24,13 +24,13 @@ router = APIRouter(prefix="/runs")
 
 @router.get("")
 def list_runs(
-    visit: Visit, status: Status | Literal[""] = "", agent: str = "", user: str = "", cursor: str | None = None
+    ctx: PageDep, status: Status | Literal[""] = "", agent: str = "", user: str = "", cursor: str | None = None
 ) -> Response:
     agent, user = agent.strip(), user.strip()
-    found = service.list_runs(visit.system, visit.user, status=status or None, agent=agent, user=user, cursor=cursor)
-    startable = service.list_agents(visit.system, visit.user).items
-    agents = list(visit.system.workspace.agents) if visit.may("read every run") else [each.name for each in startable]
-    return visit.page(
+    found = service.list_runs(ctx.system, ctx.user, status=status or None, agent=agent, user=user, cursor=cursor)
+    startable = service.list_agents(ctx.system, ctx.user).items
+    agents = list(ctx.system.workspace.agents) if ctx.may("read every run") else [each.name for each in startable]
+    return ctx.render(
         "runs.html",
         runs=found,
         filters={"status": status, "agent": agent, "user": user},
@@ -41,14 +41,14 @@ def list_runs(
 
 
 @router.get("/new")
-def new_run(visit: Visit) -> Response:
-    agents = service.list_agents(visit.system, visit.user).items
-    return visit.page("run_new.html", agents=agents, once=secrets.token_hex(16))
+def new_run(ctx: PageDep) -> Response:
+    agents = service.list_agents(ctx.system, ctx.user).items
+    return ctx.render("run_new.html", agents=agents, once=secrets.token_hex(16))
 
 
 @router.post("")
 def start_run(
-    visit: Visit,
+    ctx: PageDep,
     agent: Annotated[str, Form()],
     once: Annotated[str, Form()],
     task: Annotated[str, Form()] = "",
@@ -59,35 +59,35 @@ def start_run(
     documents = [context.replace("\r\n", "\n")] if context.strip() else []
     task = task.replace("\r\n", "\n")
     run = service.start_run(
-        visit.system,
-        visit.user,
+        ctx.system,
+        ctx.user,
         agent,
         task,
         context=documents,
         conversation=conversation.strip() or None,
         idempotency_key=once,
     )
-    return visit.done(f"/runs/{run.id}")
+    return ctx.redirect(f"/runs/{run.id}")
 
 
 @router.get("/{run_id}")
-def show_run(visit: Visit, run_id: str) -> Response:
-    run = service.get_run(visit.system, visit.user, run_id)
-    return visit.page(
+def show_run(ctx: PageDep, run_id: str) -> Response:
+    run = service.get_run(ctx.system, ctx.user, run_id)
+    return ctx.render(
         "run.html",
         run=run,
-        timeline=None if run.withheld else read_timeline(visit, run_id),
+        timeline=None if run.withheld else read_timeline(ctx, run_id),
         pictures=PICTURES,
         ended=run.status in ENDED,
-        own=run.user == visit.user.id,
-        operates=visit.may("control every run"),
+        own=run.user == ctx.user.id,
+        operates=ctx.may("control every run"),
     )
 
 
 @router.post("/{run_id}/reveal")
-def reveal(visit: Visit, run_id: str, token: Annotated[str, Form()]) -> Response:
+def reveal(ctx: PageDep, run_id: str, token: Annotated[str, Form()]) -> Response:
     try:
-        [value] = reveals.reveal(visit.system, visit.user, run_id, [token]).values.values()
+        [value] = reveals.reveal(ctx.system, ctx.user, run_id, [token]).values.values()
     except Forbidden:
         raise Forbidden(
             N("You may not see this value. If you need it for your work, ask an administrator for access.")
@@ -103,44 +103,44 @@ Tick: TypeAlias = Annotated[bool, Form()]
 
 
 @control_router.post("/stop")
-def stop(visit: Visit, run_id: str, mode: Annotated[Literal["pause", "kill"], Form()], reason: Text = "") -> Response:
-    (control.pause_run if mode == "pause" else control.kill_run)(visit.system, visit.user, run_id, reason)
-    return visit.done(f"/runs/{run_id}")
+def stop(ctx: PageDep, run_id: str, mode: Annotated[Literal["pause", "kill"], Form()], reason: Text = "") -> Response:
+    (control.pause_run if mode == "pause" else control.kill_run)(ctx.system, ctx.user, run_id, reason)
+    return ctx.redirect(f"/runs/{run_id}")
 
 
 @control_router.post("/resume")
-def resume(visit: Visit, run_id: str) -> Response:
-    control.resume_run(visit.system, visit.user, run_id)
-    return visit.done(f"/runs/{run_id}")
+def resume(ctx: PageDep, run_id: str) -> Response:
+    control.resume_run(ctx.system, ctx.user, run_id)
+    return ctx.redirect(f"/runs/{run_id}")
 
 
 @control_router.post("/calls/{call_id}/reply")
-def reply(visit: Visit, run_id: str, call_id: str, text: Text = "") -> Response:
-    control.reply(visit.system, visit.user, run_id, _value(text), call_id)
-    return visit.done(f"/runs/{run_id}", "replied")
+def reply(ctx: PageDep, run_id: str, call_id: str, text: Text = "") -> Response:
+    control.reply(ctx.system, ctx.user, run_id, _value(text), call_id)
+    return ctx.redirect(f"/runs/{run_id}", "replied")
 
 
 @control_router.post("/guidance")
-def guide(visit: Visit, run_id: str, text: Text = "") -> Response:
-    control.guide(visit.system, visit.user, run_id, _value(text))
-    return visit.done(f"/runs/{run_id}", "guided")
+def guide(ctx: PageDep, run_id: str, text: Text = "") -> Response:
+    control.guide(ctx.system, ctx.user, run_id, _value(text))
+    return ctx.redirect(f"/runs/{run_id}", "guided")
 
 
 @control_router.post("/answer")
-def answer(visit: Visit, run_id: str, text: Text, as_json: Tick = False) -> Response:
-    control.give_answer(visit.system, visit.user, run_id, _value(text, as_json))
-    return visit.done(f"/runs/{run_id}")
+def answer(ctx: PageDep, run_id: str, text: Text, as_json: Tick = False) -> Response:
+    control.give_answer(ctx.system, ctx.user, run_id, _value(text, as_json))
+    return ctx.redirect(f"/runs/{run_id}")
 
 
 @control_router.post("/calls/{call_id}/result")
-def supply(visit: Visit, run_id: str, call_id: str, text: Text, as_json: Tick = False) -> Response:
-    control.supply_result(visit.system, visit.user, run_id, call_id, _value(text, as_json))
-    return visit.done(f"/runs/{run_id}", "supplied")
+def supply(ctx: PageDep, run_id: str, call_id: str, text: Text, as_json: Tick = False) -> Response:
+    control.supply_result(ctx.system, ctx.user, run_id, call_id, _value(text, as_json))
+    return ctx.redirect(f"/runs/{run_id}", "supplied")
 
 
 @control_router.post("/calls/{call_id}/resolution")
 def resolve(
-    visit: Visit,
+    ctx: PageDep,
     run_id: str,
     call_id: str,
     resolution: Annotated[Literal["happened", "not_happened", "retry"], Form()],
@@ -150,8 +150,8 @@ def resolve(
     errors_are_refusals: Tick = False,
 ) -> Response:
     control.resolve_doubt(
-        visit.system,
-        visit.user,
+        ctx.system,
+        ctx.user,
         run_id,
         call_id,
         resolution,
@@ -160,7 +160,7 @@ def resolve(
         force=force,
         errors_are_refusals=errors_are_refusals,
     )
-    return visit.done(f"/runs/{run_id}", "resolved")
+    return ctx.redirect(f"/runs/{run_id}", "resolved")
 
 
 def _value(text: str, as_json: bool = False) -> Json:
@@ -172,5 +172,5 @@ artifacts_router = APIRouter()
 
 
 @artifacts_router.get("/runs/{run_id}/artifacts/{artifact_id}")
-def get_artifact(visit: Visit, run_id: str, artifact_id: str) -> Response:
-    return download(open_artifact(visit.system, visit.user, run_id, artifact_id))
+def get_artifact(ctx: PageDep, run_id: str, artifact_id: str) -> Response:
+    return download(open_artifact(ctx.system, ctx.user, run_id, artifact_id))

@@ -20,7 +20,7 @@ from pawl.gateway.visibility import listed_runs, read_run, require_readable, vie
 from pawl.kernel.run_creation import opening, today_in, usable_offers
 from pawl.kernel.switches import obey_switches
 from pawl.runtime.system import System
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
@@ -122,10 +122,10 @@ def prepare_run(
     event = event.model_copy(update=given)
     event = system.gateway.scanner.scan_event(event)
 
-    def begin(ledger: Ledger) -> Run:
-        run = _unless_killed(ledger)
+    def begin(tx: RunTransaction) -> Run:
+        run = _unless_killed(tx)
         if echoed:
-            note_echo(ledger)
+            note_echo(tx)
         return run
 
     def create(transaction: Transaction) -> Run:
@@ -163,11 +163,11 @@ def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
     return run
 
 
-def _unless_killed(ledger: Ledger) -> Run:
-    obey_switches(ledger)
-    if ending := ledger.run.ending:
+def _unless_killed(tx: RunTransaction) -> Run:
+    obey_switches(tx)
+    if ending := tx.run.ending:
         raise Conflict(f"A kill switch ({ending.switch}) refuses this run. An operator can lift it.")
-    return ledger.run
+    return tx.run
 
 
 def get_run(system: System, caller: User, run_id: str) -> RunView:

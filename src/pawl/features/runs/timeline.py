@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pawl.console.context import Member
+from pawl.console.context import PageContext
 from pawl.domain import events as e
 from pawl.domain import outage_events as o
 from pawl.domain import work_events as w
@@ -144,11 +144,11 @@ def _add_wait(entries: list[Entry] | list[Call | Aside | Entry], wait: Entry) ->
     entries.append(wait)
 
 
-def read_timeline(visit: Member, run_id: str) -> Timeline:
+def read_timeline(ctx: PageContext, run_id: str) -> Timeline:
     entries: list[Entry] = []
     after: str | None = "0"
     while after:
-        page = service.list_events(visit.system, visit.user, run_id, int(after))
+        page = service.list_events(ctx.system, ctx.user, run_id, int(after))
         entries += [Entry(view.time, e.EVENT_TYPES[view.type].model_validate(view.payload)) for view in page.items]
         after = page.next
     first, *rest = entries

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.features.siem import service
 from pawl.features.siem.service import Destination, Destinations, SiemTrial
@@ -16,18 +16,18 @@ class Resending(Body):
 
 
 @router.get("")
-def list_destinations(system: Served, caller: Caller) -> Destinations:
+def list_destinations(system: SystemDep, caller: Caller) -> Destinations:
     """Those that get this tenant's events, and how far behind each is."""
     return service.list_destinations(system, caller)
 
 
 @router.post("/{name}/test", responses=documented(404))
-def test_destination(system: Served, caller: Caller, name: str) -> SiemTrial:
+def test_destination(system: SystemDep, caller: Caller, name: str) -> SiemTrial:
     """Send a test record now, and say whether the receiver took it."""
     return service.send_test(system, caller, name)
 
 
 @router.post("/{name}/resend", responses=documented(404))
-def resend_events(system: Served, caller: Caller, name: str, body: Resending) -> Destination:
+def resend_events(system: SystemDep, caller: Caller, name: str, body: Resending) -> Destination:
     """Have the server send again every event from a time on."""
     return service.resend(system, caller, name, body.since)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def siem(
         raise typer.BadParameter("test and resend take a destination's name, as it is in pawl.yaml. list takes none.")
     if (since is not None) + everything != (action == "resend"):
         raise typer.BadParameter("resend takes either --since or --all. The others take neither.")
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if name is not None and action == "resend":
             rewound = resend(system, user, name, since)
             return output.emit(rewound) if as_json else output.say(f"Waiting for the server: {rewound.waiting:,}.")

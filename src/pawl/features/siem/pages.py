@@ -4,18 +4,18 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.features.siem import service
 
 router = APIRouter(prefix="/siem")
 
 
 @router.get("")
-def list_destinations(visit: Visit) -> Response:
-    return visit.page("siem.html", destinations=service.list_destinations(visit.system, visit.user).items)
+def list_destinations(ctx: PageDep) -> Response:
+    return ctx.render("siem.html", destinations=service.list_destinations(ctx.system, ctx.user).items)
 
 
 @router.post("/resend")
-def resend_events(visit: Visit, name: Annotated[str, Form()], since: Annotated[str, Form()] = "") -> Response:
-    service.resend(visit.system, visit.user, name, since)
-    return visit.done("/siem", "saved")
+def resend_events(ctx: PageDep, name: Annotated[str, Form()], since: Annotated[str, Form()] = "") -> Response:
+    service.resend(ctx.system, ctx.user, name, since)
+    return ctx.redirect("/siem", "saved")

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Served
+from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.switches import Mode, Scope, Switch
 from pawl.domain.views import Page, SwitchView
@@ -21,7 +21,7 @@ class NewSwitch(Body):
 
 
 @router.post("", status_code=201)
-def set_switch(system: Served, caller: Caller, body: NewSwitch) -> SwitchView:
+def set_switch(system: SystemDep, caller: Caller, body: NewSwitch) -> SwitchView:
     """Pause or kill every run in a scope. Once this answers, no call in the scope is admitted.
 
     With the mode `supervise` runs go on, and each effect in the scope needs an approver.
@@ -31,19 +31,19 @@ def set_switch(system: Served, caller: Caller, body: NewSwitch) -> SwitchView:
 
 @router.get("")
 def list_switches(
-    system: Served, caller: Caller, lifted: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    system: SystemDep, caller: Caller, lifted: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Switch]:
     """List the switches that are on, and with `lifted` the past ones too."""
     return service.list_switches(system, caller, lifted=lifted, cursor=cursor, limit=limit)
 
 
 @router.get("/{switch_id}", responses=documented(404))
-def get_switch(system: Served, caller: Caller, switch_id: str) -> SwitchView:
+def get_switch(system: SystemDep, caller: Caller, switch_id: str) -> SwitchView:
     """What the switch found in flight, and what has become of each request."""
     return service.get_switch(system, caller, switch_id)
 
 
 @router.delete("/{switch_id}", responses=documented(404, 409))
-def lift_switch(system: Served, caller: Caller, switch_id: str, reason: str = "") -> SwitchView:
+def lift_switch(system: SystemDep, caller: Caller, switch_id: str, reason: str = "") -> SwitchView:
     """Paused runs go on, and the answer says which those are. Killed ones stay killed."""
     return service.lift_switch(system, caller, switch_id, reason)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
 from pawl.features.runs.cli import steer
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _stopper(mode: "Mode") -> Callable[..., None]:
         if not reason.strip():
             raise typer.BadParameter("say why, for other operators and for auditors.", param_hint="--reason")
         [(scope, target)] = scopes.items()
-        with acting(workspace, key, tenant) as (system, caller):
+        with open_workspace(workspace, key, tenant) as (system, caller):
             return _show(set_switch(system, caller, scope, target or None, mode, reason), as_json)
 
     return stop
@@ -79,7 +79,7 @@ def resume(
 
     if not which.startswith("sw_"):
         return steer(workspace, key, tenant, as_json, resume_run, which)
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         return _show(lift_switch(system, user, which, reason), as_json)
 
 
@@ -98,7 +98,7 @@ def switches(
     from pawl.cli import output
     from pawl.features.switches.service import get_switch, list_switches
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         if switch_id:
             return _show(get_switch(system, user, switch_id), as_json)
         page = list_switches(system, user, lifted=lifted, cursor=cursor, limit=limit)

@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.console.language import N
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.switches import Mode, Scope
@@ -14,19 +14,19 @@ router = APIRouter(prefix="/switches")
 
 
 @router.get("")
-def list_switches(visit: Visit, cursor: str | None = None) -> Response:
-    found = service.list_switches(visit.system, visit.user, lifted=True, cursor=cursor)
-    return visit.page("switches.html", history=found)
+def list_switches(ctx: PageDep, cursor: str | None = None) -> Response:
+    found = service.list_switches(ctx.system, ctx.user, lifted=True, cursor=cursor)
+    return ctx.render("switches.html", history=found)
 
 
 @router.get("/new")
-def new_switch(visit: Visit) -> Response:
-    return visit.page("switch_new.html", reach=service.survey(visit.system, visit.user))
+def new_switch(ctx: PageDep) -> Response:
+    return ctx.render("switch_new.html", reach=service.survey(ctx.system, ctx.user))
 
 
 @router.post("")
 def set_switch(
-    visit: Visit,
+    ctx: PageDep,
     what: Annotated[str, Form()],
     mode: Annotated[Mode, Form()],
     reason: Annotated[str, Form()] = "",
@@ -38,19 +38,19 @@ def set_switch(
         raise InvalidRequest(N("You typed a user, but chose something else to stop. Keep one of the two."))
     for scope in get_args(Scope):
         if scope == name:
-            switch = service.set_switch(visit.system, visit.user, scope, target or user.strip() or None, mode, reason)
-            return visit.done(f"/switches/{switch.id}")
+            switch = service.set_switch(ctx.system, ctx.user, scope, target or user.strip() or None, mode, reason)
+            return ctx.redirect(f"/switches/{switch.id}")
     raise InvalidRequest(N("Choose what to stop."))
 
 
 @router.get("/{switch_id}")
-def show_switch(visit: Visit, switch_id: str) -> Response:
-    switch = service.get_switch(visit.system, visit.user, switch_id)
-    return visit.page("switch.html", switch=switch, runs=service.stopped_by(visit.system, visit.user, switch_id))
+def show_switch(ctx: PageDep, switch_id: str) -> Response:
+    switch = service.get_switch(ctx.system, ctx.user, switch_id)
+    return ctx.render("switch.html", switch=switch, runs=service.stopped_by(ctx.system, ctx.user, switch_id))
 
 
 @router.post("/{switch_id}/lift")
-def lift_switch(visit: Visit, switch_id: str, reason: Annotated[str, Form()] = "") -> Response:
+def lift_switch(ctx: PageDep, switch_id: str, reason: Annotated[str, Form()] = "") -> Response:
     """After a pause, its page shows which runs now go on."""
-    switch = service.lift_switch(visit.system, visit.user, switch_id, reason)
-    return visit.done(f"/switches/{switch.id}" if switch.mode == "pause" else "/switches", "lifted")
+    switch = service.lift_switch(ctx.system, ctx.user, switch_id, reason)
+    return ctx.redirect(f"/switches/{switch.id}" if switch.mode == "pause" else "/switches", "lifted")

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from pawl.api.dependencies import Caller, Served
+from pawl.api.dependencies import Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.features.telemetry.service import scrape
 
@@ -12,6 +12,6 @@ router = APIRouter(tags=["Health"])
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=documented(401, 403, 429, 503))
-def metrics(system: Served, caller: Caller) -> PlainTextResponse:
+def metrics(system: SystemDep, caller: Caller) -> PlainTextResponse:
     """The metrics of the key's tenant, for Prometheus. It takes the role monitor, operator or auditor."""
     return PlainTextResponse(scrape(system, caller), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -5,7 +5,7 @@ from typing import Annotated
 import structlog
 from fastapi import APIRouter, Query, Response
 
-from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.features.tools import issuer, service
@@ -25,19 +25,19 @@ class MarkedTool(Body):
 
 
 @router.get("")
-def list_tools(system: Served, caller: Caller) -> Tools:
+def list_tools(system: SystemDep, caller: Caller) -> Tools:
     """Every tool, and for one that its MCP server has changed, the diff. No server is asked."""
     return service.list_tools(system, caller)
 
 
 @router.post("/accept", responses=documented(404, 409))
-def accept_change(system: Served, caller: Caller, body: Acceptance) -> ToolView:
+def accept_change(system: SystemDep, caller: Caller, body: Acceptance) -> ToolView:
     """Put a changed or new definition in force. If it has changed again since that diff, the answer is 409."""
     return service.accept(system, caller, body.tool, body.revision)
 
 
 @router.post("/unmark", status_code=204, responses=documented(404))
-def unmark_refusals(system: Served, caller: Caller, body: MarkedTool) -> None:
+def unmark_refusals(system: SystemDep, caller: Caller, body: MarkedTool) -> None:
     """Undo `errors_are_refusals`, so that the MCP tool's errors put its calls in doubt again."""
     service.unmark_refusals(system, caller, body.tool)
 
@@ -52,7 +52,7 @@ _REVOKE = Query(description="The key may have been stolen: stop publishing it at
 
 
 @public.get("/.well-known/jwks.json", responses=documented(503))
-def issuer_key_set(system: Served, response: Response) -> issuer.KeySet:
+def issuer_key_set(system: SystemDep, response: Response) -> issuer.KeySet:
     """The public keys of the tokens that Pawl signs for tools. It takes no key."""
     response.headers["Cache-Control"] = "max-age=300"
     try:
@@ -63,12 +63,12 @@ def issuer_key_set(system: Served, response: Response) -> issuer.KeySet:
 
 
 @issuer_router.get("/keys")
-def list_issuer_keys(system: Served, caller: Caller) -> issuer.IssuerKeys:
+def list_issuer_keys(system: SystemDep, caller: Caller) -> issuer.IssuerKeys:
     """Which key signs, and which others are published. For auditors."""
     return issuer.list_keys(system, caller)
 
 
 @issuer_router.post("/rotate-key", responses=documented(409))
-def rotate_issuer_key(system: Served, caller: Caller, revoke: Annotated[bool, _REVOKE] = False) -> issuer.IssuerKeys:
+def rotate_issuer_key(system: SystemDep, caller: Caller, revoke: Annotated[bool, _REVOKE] = False) -> issuer.IssuerKeys:
     """Replace the key that all tenants share. For admins of the default tenant."""
     return issuer.rotate_key(system, caller, revoke=revoke)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 if TYPE_CHECKING:
     from pawl.features.tools.importer import Imported
@@ -32,7 +32,7 @@ def list_tools(
     from pawl.cli import output
     from pawl.features.tools import service
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         tools = service.list_tools(system, user, ask=ask)
     waiting = sum(bool(tool.revision) for tool in tools.items)
     if as_json:
@@ -59,7 +59,7 @@ def unmark(
     from pawl.cli import output
     from pawl.features.tools import service
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         service.unmark_refusals(system, user, name)
     output.say(output.one_line(f"The errors of {name} put its calls in doubt again."))
 
@@ -82,7 +82,7 @@ def diff(
     from pawl.domain.tools import names_of
     from pawl.features.tools import service
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         tools = service.list_tools(system, user, ask=ask)
     if name and name not in (known := {each for tool in tools.items for each in names_of(tool.name)}):
         raise NotFound(f"There is no tool {name[:80]!r}. {suggest(name, known)}")
@@ -112,7 +112,7 @@ def accept(
     from pawl.cli import output
     from pawl.features.tools import service
 
-    with acting(workspace, key, None) as (system, user):
+    with open_workspace(workspace, key, None) as (system, user):
         tool = service.accept(system, user, name, revision)
     if as_json:
         return output.emit(tool)
@@ -245,7 +245,7 @@ def keys(workspace: Folder = HERE, key: Key = None, as_json: AsJson = False) -> 
     """Show which key signs, and which others are published."""
     from pawl.features.tools.issuer import list_keys
 
-    with acting(workspace, key, None) as (system, user):
+    with open_workspace(workspace, key, None) as (system, user):
         _show(list_keys(system, user), as_json)
 
 
@@ -255,7 +255,7 @@ def jwks(workspace: Folder = HERE) -> None:
     from pawl.cli import output
     from pawl.features.tools.issuer import key_set
 
-    with acting(workspace, None, None) as (system, _):
+    with open_workspace(workspace, None, None) as (system, _):
         output.emit(key_set(system))
 
 
@@ -269,7 +269,7 @@ def rotate(
     """Sign with the next key. The old one is destroyed, and its public half stays published for a while."""
     from pawl.features.tools.issuer import rotate_key
 
-    with acting(workspace, key, None) as (system, user):
+    with open_workspace(workspace, key, None) as (system, user):
         _show(rotate_key(system, user, revoke=revoke), as_json)
 
 

@@ -4,25 +4,25 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.features.tools import service
 
 router = APIRouter(prefix="/tools")
 
 
 @router.get("")
-def list_tools(visit: Visit) -> Response:
-    tools = service.list_tools(visit.system, visit.user)
-    return visit.page("tools.html", tools=tools, may_accept=service.may_accept(visit.system, visit.user))
+def list_tools(ctx: PageDep) -> Response:
+    tools = service.list_tools(ctx.system, ctx.user)
+    return ctx.render("tools.html", tools=tools, may_accept=service.may_accept(ctx.system, ctx.user))
 
 
 @router.post("/accept")
-def accept_change(visit: Visit, tool: Annotated[str, Form()], revision: Annotated[str, Form()]) -> Response:
-    service.accept(visit.system, visit.user, tool, revision)
-    return visit.done("/tools", "saved")
+def accept_change(ctx: PageDep, tool: Annotated[str, Form()], revision: Annotated[str, Form()]) -> Response:
+    service.accept(ctx.system, ctx.user, tool, revision)
+    return ctx.redirect("/tools", "saved")
 
 
 @router.post("/unmark")
-def unmark_refusals(visit: Visit, tool: Annotated[str, Form()]) -> Response:
-    service.unmark_refusals(visit.system, visit.user, tool)
-    return visit.done("/tools", "saved")
+def unmark_refusals(ctx: PageDep, tool: Annotated[str, Form()]) -> Response:
+    service.unmark_refusals(ctx.system, ctx.user, tool)
+    return ctx.redirect("/tools", "saved")

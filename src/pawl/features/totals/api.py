@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.totals import service
@@ -20,12 +20,12 @@ class Figure(Body):
 
 
 @router.get("")
-def list_totals(system: Served, caller: Caller) -> Page[TotalView]:
+def list_totals(system: SystemDep, caller: Caller) -> Page[TotalView]:
     """What each total of the policy in force holds, and whether its limit is closed."""
     return service.list_totals(system, caller)
 
 
 @router.post("/{rule_id}/figures", responses=documented(404, 409))
-def enter_figure(system: Served, caller: Caller, rule_id: str, body: Figure) -> TotalView:
+def enter_figure(system: SystemDep, caller: Caller, rule_id: str, body: Figure) -> TotalView:
     """Enter what is missing from a closed total. A figure without a `party` reopens the limit."""
     return service.enter_figure(system, caller, rule_id, body.amount, body.reason, body.party)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 if TYPE_CHECKING:
     from pawl.features.totals.views import TotalView
@@ -20,7 +20,7 @@ def list_all(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, a
     from pawl.cli import output
     from pawl.features.totals.service import list_totals
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = list_totals(system, user)
     if as_json:
         output.emit(page)
@@ -46,7 +46,7 @@ def enter(
     from pawl.cli import output
     from pawl.features.totals.service import enter_figure
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         total = enter_figure(system, user, rule, amount, reason, party or ())
     return output.emit(total) if as_json else show_totals([total])
 

@@ -18,7 +18,7 @@ from pawl.features.policy.reevaluate import Past
 from pawl.features.totals.renames import Labels, Renames, relabelled
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.kernel.facts import CallFacts
-from pawl.policies.policy import Policy, Trial
+from pawl.policies.policy import Policy, RuleResult
 from pawl.runtime.totals import RESTORE, Entry, RunningTotal, party_meter, shared_meter, window_start
 from pawl.storage import tables
 from pawl.workspace.model import Workspace
@@ -78,7 +78,7 @@ class CallCounter:
         if values.gone:
             self.partly_erased.add(run_id)
         run = begin(run_id, created, events[0].moment)
-        judged: dict[str, list[tuple[Trial, bool]] | None] = {}
+        judged: dict[str, list[tuple[RuleResult, bool]] | None] = {}
         reserved: dict[str, list[Entry]] = {}
         last = max((each.seq for each in events if each.type in (CallStarted.type, CallFinished.type)), default=0)
         for recorded in events[1:]:
@@ -105,7 +105,7 @@ class CallCounter:
                     found.append(self._unknown(total, run_id, f"{RESTORE} {seq}", time))
         return [entry for entry in found if entry]
 
-    def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[Trial, bool]]:
+    def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
         """Try the rules on a call under each of its labels. Each trial comes with whether it sums a masked value."""
         later = self._renames.later_labels(Labels(facts.agent, facts.callers, facts.tool, facts.effect), time)
         trials = [*self._policy.judge(facts).trials]
@@ -113,7 +113,7 @@ class CallCounter:
         return [(trial, facts.sums_masked_value(trial.rule)) for trial in trials]
 
     def _entries(
-        self, run: Run, started: CallStarted, time: str, trials: list[tuple[Trial, bool]] | None
+        self, run: Run, started: CallStarted, time: str, trials: list[tuple[RuleResult, bool]] | None
     ) -> Iterator[Entry]:
         """Give the entries of one attempt. Without `trials`, its tool's definition is lost."""
         unknown = partial(self._unknown, run_id=run.id, call=started.call, time=time)

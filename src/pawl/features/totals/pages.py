@@ -4,25 +4,25 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.features.totals import service
 
 router = APIRouter(prefix="/policy/totals")
 
 
 @router.get("")
-def list_totals(visit: Visit) -> Response:
-    return visit.page("totals.html", totals=service.list_totals(visit.system, visit.user).items)
+def list_totals(ctx: PageDep) -> Response:
+    return ctx.render("totals.html", totals=service.list_totals(ctx.system, ctx.user).items)
 
 
 @router.post("/{rule_id}")
 def enter_figure(
-    visit: Visit,
+    ctx: PageDep,
     rule_id: str,
     amount: Annotated[str, Form()],
     reason: Annotated[str, Form()],
     party: Annotated[list[str] | None, Form()] = None,
 ) -> Response:
     values = party if party and any(value.strip() for value in party) else []
-    service.enter_figure(visit.system, visit.user, rule_id, amount, reason, values)
-    return visit.done("/policy/totals", "saved")
+    service.enter_figure(ctx.system, ctx.user, rule_id, amount, reason, values)
+    return ctx.redirect("/policy/totals", "saved")

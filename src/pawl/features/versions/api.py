@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Served
+from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.features.versions import restore, service
 from pawl.features.versions.restore import Restoration
@@ -18,24 +18,24 @@ class Restore(Body):
 
 
 @router.get("")
-def list_versions(system: Served, caller: Caller, agent: str) -> History:
+def list_versions(system: SystemDep, caller: Caller, agent: str) -> History:
     """When each was in force, with the tenant's runs and scores."""
     return service.get_history(system, caller, agent)
 
 
 @router.get("/{version}")
-def get_version(system: Served, caller: Caller, agent: str, version: str) -> Text:
+def get_version(system: SystemDep, caller: Caller, agent: str, version: str) -> Text:
     """Show one version of an agent as YAML, without the defaults."""
     return service.get_text(system, caller, agent, version)
 
 
 @router.get("/{version}/diff", responses=documented(409))
-def compare_versions(system: Served, caller: Caller, agent: str, version: str, to: str | None = None) -> Difference:
+def compare_versions(system: SystemDep, caller: Caller, agent: str, version: str, to: str | None = None) -> Difference:
     """Compare this version with another, by default the one in the agent's file."""
     return service.compare(system, caller, agent, version, to)
 
 
 @router.post("/{version}/restore", responses=documented(409))
-def restore_version(system: Served, caller: Caller, agent: str, version: str, body: Restore) -> Restoration:
+def restore_version(system: SystemDep, caller: Caller, agent: str, version: str, body: Restore) -> Restoration:
     """Rewrite the agent in the workspace's file. A server loads it within seconds, unless four-eyes is on."""
     return restore.restore(system, caller, agent, version, reason=body.reason, write_out=body.write_out)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, acting
+from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 app = typer.Typer(name="agents", help="See each agent's versions, compare them, and restore one.", no_args_is_help=True)
 
@@ -20,7 +20,7 @@ def list_agents(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None
     from pawl.cli import output
     from pawl.features.versions import service
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         page = service.list_agents(system, user)
     if as_json:
         return output.emit(page)
@@ -36,7 +36,7 @@ def history(
     from pawl.cli import output
     from pawl.features.versions.service import get_history
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         found = get_history(system, user, agent)
     if as_json:
         return output.emit(found)
@@ -73,7 +73,7 @@ def show(
     from pawl.cli import output
     from pawl.features.versions.service import get_text
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         text = get_text(system, user, agent, version)
     return output.emit(text) if as_json else output.say(text.yaml.removesuffix("\n"))
 
@@ -92,7 +92,7 @@ def diff(
     from pawl.cli import output
     from pawl.features.versions.service import compare
 
-    with acting(workspace, key, tenant) as (system, user):
+    with open_workspace(workspace, key, tenant) as (system, user):
         found = compare(system, user, agent, before, after)
     if as_json:
         return output.emit(found)
@@ -117,7 +117,7 @@ def restore(
     from pawl.cli import output
     from pawl.features.versions import restore as restoring
 
-    with acting(workspace, key, None) as (system, user):
+    with open_workspace(workspace, key, None) as (system, user):
         done = restoring.restore(system, user, agent, version, reason=reason, write_out=write_out)
     if as_json:
         return output.emit(done)

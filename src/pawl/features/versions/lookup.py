@@ -13,7 +13,7 @@ from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.storage import tables
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.model import Snapshot
@@ -24,10 +24,10 @@ _PREFIX = re.compile(r"[0-9a-f]{4,64}")
 
 
 @dataclass(frozen=True)
-class Shelf:
+class VersionStore:
     agents: Found[Agent]
     """In the files, which a server may not have read since they changed."""
-    faults: list[Fault]
+    faults: list[ConfigError]
     kept: dict[str, dict[str, str]]
     """By agent and version: the body. Those in the files are among them."""
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from pawl.console.context import Visit
+from pawl.console.context import PageDep
 from pawl.features.versions import restore as restoring
 from pawl.features.versions import service
 
@@ -12,19 +12,19 @@ router = APIRouter(prefix="/workspace/agents/{agent}")
 
 
 @router.get("")
-def show_history(visit: Visit, agent: str) -> Response:
-    return visit.page("versions.html", history=service.get_history(visit.system, visit.user, agent))
+def show_history(ctx: PageDep, agent: str) -> Response:
+    return ctx.render("versions.html", history=service.get_history(ctx.system, ctx.user, agent))
 
 
 @router.get("/{version}")
-def show_version(visit: Visit, agent: str, version: str, against: str = "") -> Response:
-    system, user = visit.system, visit.user
+def show_version(ctx: PageDep, agent: str, version: str, against: str = "") -> Response:
+    system, user = ctx.system, ctx.user
     text, found = service.get_text(system, user, agent, version), service.get_history(system, user, agent)
     readable = {each.version: each for each in found.items if system.access.clears(user, each.classification)}
     shown = readable.pop(text.version)
     against = against or (shown.previous if shown.previous in readable else "") or ""
     in_file = next((each.version for each in readable.values() if each.in_file), None)
-    return visit.page(
+    return ctx.render(
         "version.html",
         history=found,
         shown=shown,
@@ -38,11 +38,11 @@ def show_version(visit: Visit, agent: str, version: str, against: str = "") -> R
 
 @router.post("/{version}/restore")
 def restore(
-    visit: Visit,
+    ctx: PageDep,
     agent: str,
     version: str,
     reason: Annotated[str, Form()] = "",
     write_out: Annotated[bool, Form()] = False,
 ) -> Response:
-    restoring.restore(visit.system, visit.user, agent, version, reason=reason, write_out=write_out)
-    return visit.done(f"/workspace/agents/{agent}", "saved")
+    restoring.restore(ctx.system, ctx.user, agent, version, reason=reason, write_out=write_out)
+    return ctx.redirect(f"/workspace/agents/{agent}", "saved")

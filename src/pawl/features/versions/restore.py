@@ -19,7 +19,7 @@ from pawl.domain.oversight_events import AgentRestored
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.features.versions import rendering, yaml_editing
-from pawl.features.versions.lookup import Shelf, class_of, snapshot_of
+from pawl.features.versions.lookup import VersionStore, class_of, snapshot_of
 from pawl.gateway import inputs
 from pawl.runtime.editions import accepted_edition, last_load
 from pawl.runtime.system import System
@@ -73,7 +73,7 @@ def restore(
         raise Forbidden(f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'.")
     reason = inputs.text("reason", reason)
     with system.database.read() as connection:
-        shelf, loaded = Shelf.read(system.root, connection), last_load(connection)
+        shelf, loaded = VersionStore.read(system.root, connection), last_load(connection)
         accepted = accepted_edition(connection)
     version, replaced, bodies = shelf.resolve(agent, version), shelf.in_file(agent), shelf.bodies(agent)
     system.access.require_clearance(
@@ -104,7 +104,7 @@ def restore(
     )
 
 
-def _plan(root: Path, shelf: Shelf, agent: str, version: str, accepted: Edition | None) -> _Rewrite:
+def _plan(root: Path, shelf: VersionStore, agent: str, version: str, accepted: Edition | None) -> _Rewrite:
     source, body = shelf.agents.sources.get(agent), shelf.bodies(agent)[version]
     if not shelf.agents.complete:  # the agent may be in the file that cannot be read
         raise _unloadable(WorkspaceError(shelf.faults))

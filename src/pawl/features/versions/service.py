@@ -14,7 +14,7 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.versions import rendering
-from pawl.features.versions.lookup import Shelf, class_of
+from pawl.features.versions.lookup import VersionStore, class_of
 from pawl.runtime.editions import last_load
 from pawl.runtime.system import System
 from pawl.storage import tables
@@ -163,10 +163,10 @@ def compare(system: System, caller: User, agent: str, before: str, after: str | 
     return Difference(agent=agent, before=before, after=after, lines=rendering.diff(*bodies))
 
 
-def _shelf(system: System, caller: User) -> Shelf:
+def _shelf(system: System, caller: User) -> VersionStore:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
-        return Shelf.read(system.root, connection)
+        return VersionStore.read(system.root, connection)
 
 
 def _of_the_host(connection: sa.Connection, kind: str) -> list[tuple[datetime, str]]:

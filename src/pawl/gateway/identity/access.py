@@ -10,7 +10,7 @@ import casbin
 from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import Forbidden
 from pawl.domain.placeholders import ALL_KINDS
-from pawl.domain.users import OFFICES, User
+from pawl.domain.users import PRIVILEGED_ROLES, User
 from pawl.workspace.settings import ActsFor, Role
 
 Permission: TypeAlias = Literal[
@@ -101,7 +101,7 @@ class Access:
     def lent(self, tenant: str, mandates: Iterable[ActsFor], held: Iterable[str]) -> tuple[str, ...]:
         """The roles of someone who holds `held`, while a service acts for them under `mandates`."""
         roles = (role for each in mandates for role in (*each.roles, *set(each.if_held).intersection(held)))
-        return tuple(role for role in self.expand(tenant, roles) if role not in OFFICES)
+        return tuple(role for role in self.expand(tenant, roles) if role not in PRIVILEGED_ROLES)
 
     def _definition(self, role: str, tenant: str) -> Role:
         defined = self._roles.get(role)

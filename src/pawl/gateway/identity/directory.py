@@ -49,7 +49,7 @@ def in_force(now: datetime) -> sa.ColumnElement[bool]:
 
 
 @dataclass(frozen=True)
-class Roster:
+class UserDirectory:
     """Nothing is remembered here but the directory's file, so every process gives the same answers."""
 
     root: Path

@@ -6,19 +6,21 @@ from pawl.domain.approvals import Approval, Voter
 from pawl.domain.classification import Classification
 from pawl.domain.run import Run
 from pawl.domain.users import User
-from pawl.gateway.identity.directory import Roster
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.runtime.system import System
 
 
-def roster_of(system: System) -> Roster:
-    return Roster(system.root, system.settings)
+def roster_of(system: System) -> UserDirectory:
+    return UserDirectory(system.root, system.settings)
 
 
-def says_of(system: System, connection: sa.Connection, caller: User, about: Classification = "public") -> list[Voter]:
+def voter_identities(
+    system: System, connection: sa.Connection, caller: User, about: Classification = "public"
+) -> list[Voter]:
     return roster_of(system).says(connection, system.access, caller, system.journal.clock(), about)
 
 
 def say_in(system: System, caller: User, run: Run, approval: Approval) -> Voter | None:
     """The one that they would vote with. None if they may not decide."""
     with system.database.read() as connection:
-        return approval.say_of(says_of(system, connection, caller, run.classification))
+        return approval.say_of(voter_identities(system, connection, caller, run.classification))

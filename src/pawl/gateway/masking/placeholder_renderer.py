@@ -35,7 +35,7 @@ _ADVICE = {
 _GOES_ON = re.compile(r"[/\\@_]|[.-][\w\[]")
 
 
-class Showing:
+class PlaceholderRenderer:
     """Of one run. A prompt mostly extends the one before, and then only its new messages are looked at."""
 
     def __init__(self) -> None:

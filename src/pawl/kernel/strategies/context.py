@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pawl.domain.events import Reason, RunEnded
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.run import Run
 from pawl.domain.switches import Switch
 from pawl.domain.values import Json, JsonObject
@@ -16,10 +16,10 @@ from pawl.workspace.tools import Tool
 
 
 @dataclass(frozen=True, slots=True)
-class Scene:
+class StrategyContext:
     run: Run
     agent: Agent
-    offers: tuple[Offer, ...]
+    offers: tuple[ToolSpec, ...]
     models: Mapping[str, Model]
     tools: Mapping[str, Tool]
     now: datetime

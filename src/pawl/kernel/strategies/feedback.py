@@ -8,7 +8,7 @@ from pawl.domain.values import to_text
 from pawl.domain.work import Aside
 from pawl.domain.work_events import AnswerReviewed, ResultJudged
 from pawl.kernel.result_checks import clip
-from pawl.kernel.strategies.context import Scene, fail
+from pawl.kernel.strategies.context import StrategyContext, fail
 from pawl.kernel.strategies.side_queries import Question, open_aside, record_of
 from pawl.kernel.transcript import conversation, observe
 
@@ -27,19 +27,19 @@ _REVIEWER = (
 )
 
 
-def judge(scene: Scene) -> Event | None:
-    settings, steps = scene.agent.judge, scene.run.steps
+def judge(ctx: StrategyContext) -> Event | None:
+    settings, steps = ctx.agent.judge, ctx.run.steps
     if not (settings and steps):
         return None
     for call in (call.substitute for call in steps[-1].calls):
         is_chosen = settings.tools is None or not names_of(call.tool).isdisjoint(settings.tools)
         if is_chosen and call.evaluation and call.evaluation.verdict == "unchecked" and not call.judgement:
-            return open_aside(scene, "judgement", settings.model, call.id)
+            return open_aside(ctx, "judgement", settings.model, call.id)
     return None
 
 
-def judge_question(scene: Scene, aside: Aside) -> Question:
-    run, call = scene.run, scene.run.calls[aside.subject]
+def judge_question(ctx: StrategyContext, aside: Aside) -> Question:
+    run, call = ctx.run, ctx.run.calls[aside.subject]
     text = (
         f"Task: {clip(run.created.input, _TASK_CHARS)}\n"
         f"Call: {call.tool} {clip(to_text(call.requested), _RESULT_CHARS)}\n"
@@ -55,25 +55,25 @@ def judge_question(scene: Scene, aside: Aside) -> Question:
     )
 
 
-def review(scene: Scene, step: Step) -> Event | None:
+def review(ctx: StrategyContext, step: Step) -> Event | None:
     """None once the answer may stand."""
-    settings = scene.agent.review
+    settings = ctx.agent.review
     if not settings or (step.review and step.review.verdict == "accept"):
         return None
     if step.review is None:
-        return open_aside(scene, "review", settings.model)
-    if scene.run.vetoes > settings.rounds:
+        return open_aside(ctx, "review", settings.model)
+    if ctx.run.vetoes > settings.rounds:
         return fail("vetoed", f"The reviewer vetoed the answer: {step.review.reason}")
     return StepCorrected(step=step.number, message=f"A reviewer found an error: {step.review.reason} Correct it.")
 
 
-def review_question(scene: Scene, aside: Aside) -> Question:
+def review_question(ctx: StrategyContext, aside: Aside) -> Question:
     """It sees what the agent saw, as one text. An answer that cannot be reviewed does not go out."""
-    assert scene.agent.review
-    instructions = f"{_REVIEWER}\n\n{scene.agent.review.instructions.strip()}".strip()
+    assert ctx.agent.review
+    instructions = f"{_REVIEWER}\n\n{ctx.agent.review.instructions.strip()}".strip()
     schema = record_of(verdict={"type": "string", "enum": ["accept", "veto"]}, reason=_REASON)
     return Question(
-        Prompt(instructions, (UserMessage(conversation(scene.run)),), answer_schema=schema),
+        Prompt(instructions, (UserMessage(conversation(ctx.run)),), answer_schema=schema),
         lambda answer: AnswerReviewed(verdict=answer["verdict"], reason=to_text(answer["reason"])[:_REASON_CHARS]),
         lambda why: fail(why.reason, f"The answer could not be reviewed. {why.detail}"),
     )

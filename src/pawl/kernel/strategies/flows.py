@@ -14,7 +14,7 @@ from pawl.domain.work_events import StepBegan, ValueFilled
 from pawl.kernel.metadata import shown_metadata
 from pawl.kernel.moves import Wait
 from pawl.kernel.result_checks import selected
-from pawl.kernel.strategies.context import Scene, fail, succeed
+from pawl.kernel.strategies.context import StrategyContext, fail, succeed
 from pawl.kernel.strategies.side_queries import Question, open_aside
 from pawl.kernel.transcript import instructions_for, observe
 from pawl.workspace.agents import APPROVAL
@@ -25,23 +25,23 @@ from pawl.workspace.tools import Tool
 CALLED_OFF = "The flow had already failed. "
 
 
-def next_move(scene: Scene) -> Event | Wait:
-    return _through(scene, scene.agent.flow or ()) or _answer(scene)
+def next_move(ctx: StrategyContext) -> Event | Wait:
+    return _through(ctx, ctx.agent.flow or ()) or _answer(ctx)
 
 
-def step_named(scene: Scene, name: str) -> Step:
-    return next(step for step, _ in walk(scene.agent.flow or ()) if step.id == name)
+def step_named(ctx: StrategyContext, name: str) -> Step:
+    return next(step for step, _ in walk(ctx.agent.flow or ()) if step.id == name)
 
 
-def question(scene: Scene, aside: Aside) -> Question:
-    filling = step_named(scene, aside.subject).model
+def question(ctx: StrategyContext, aside: Aside) -> Question:
+    filling = step_named(ctx, aside.subject).model
     assert filling
     examples: list[Message] = []
     for sample in filling.examples:
         examples += [UserMessage(sample.prompt), ModelMessage(Turn(answer=sample.answer))]
     prompt = Prompt(
-        instructions_for(scene.run, filling.instructions or scene.agent.instructions),
-        (UserMessage(_rebuilt(scene, filling.prompt) if aside.prompt is None else aside.prompt),),
+        instructions_for(ctx.run, filling.instructions or ctx.agent.instructions),
+        (UserMessage(_rebuilt(ctx, filling.prompt) if aside.prompt is None else aside.prompt),),
         answer_schema=filling.json_schema,
         examples=tuple(examples),
     )
@@ -52,114 +52,114 @@ def question(scene: Scene, aside: Aside) -> Question:
     )
 
 
-def _through(scene: Scene, steps: Sequence[Step]) -> Event | Wait | None:
+def _through(ctx: StrategyContext, steps: Sequence[Step]) -> Event | Wait | None:
     """None once they have all ended."""
     for step in steps:
         try:
-            if move := _take(scene, step):
+            if move := _take(ctx, step):
                 return move
         except ExpressionError as error:
             return fail("flow_failed", f"The step '{step.id}' could not be evaluated: {error}.")
     return None
 
 
-def _take(scene: Scene, step: Step) -> Event | Wait | None:
-    run, state = scene.run, scene.run.flow.get(step.id)
+def _take(ctx: StrategyContext, step: Step) -> Event | Wait | None:
+    run, state = ctx.run, ctx.run.flow.get(step.id)
     if state is None:
-        return StepBegan(step=len(run.steps) + 1, name=step.id, skipped=not _holds(scene, step.when))
+        return StepBegan(step=len(run.steps) + 1, name=step.id, skipped=not _holds(ctx, step.when))
     if state.skipped or state.filled:
         return None
     if step.parallel:
-        moves = [move for branch in step.parallel if (move := _through(scene, branch))]
+        moves = [move for branch in step.parallel if (move := _through(ctx, branch))]
         return min(moves, key=lambda move: (not isinstance(move, RunEnded), isinstance(move, Wait)), default=None)
     if step.model:
-        prompt = to_text(_filled(scene, step.model.prompt))
-        opened = open_aside(scene, "value", step.model.name, step.id)
+        prompt = to_text(_filled(ctx, step.model.prompt))
+        opened = open_aside(ctx, "value", step.model.name, step.id)
         with suppress(ExpressionError):
-            if _rebuilt(scene, step.model.prompt) == prompt:
+            if _rebuilt(ctx, step.model.prompt) == prompt:
                 return opened
         return opened.model_copy(update={"prompt": prompt})
     if state.call is None:
         literal = tuple(name for name, value in step.arguments.items() if not any(expressions_in(value)))
-        tool, arguments = step.tool or step.agent or APPROVAL, _filled(scene, step.arguments)
+        tool, arguments = step.tool or step.agent or APPROVAL, _filled(ctx, step.arguments)
         if step.agent:
             arguments = {"task": to_text(arguments["task"])}
-        return scene.propose(tool, arguments, "approval" if step.approval else "flow", step.id, literal)
+        return ctx.propose(tool, arguments, "approval" if step.approval else "flow", step.id, literal)
     call = run.calls[state.call]
     if call.substitute.verdict is None:
         return Wait()
-    return None if call.substitute.verdict == "ok" or step.optional else fail("flow_failed", _failure(scene, call))
+    return None if call.substitute.verdict == "ok" or step.optional else fail("flow_failed", _failure(ctx, call))
 
 
-def _answer(scene: Scene) -> RunEnded:
-    run, answer = scene.run, scene.agent.answer
+def _answer(ctx: StrategyContext) -> RunEnded:
+    run, answer = ctx.run, ctx.agent.answer
     try:
-        values = _variables(scene, whole=False)["steps"]
-        named = [step.id for step, _ in walk(scene.agent.flow or ()) if step.id in values]
-        output = _filled(scene, answer.value) if answer.value is not None else values[named[-1]] if named else None
+        values = _variables(ctx, whole=False)["steps"]
+        named = [step.id for step, _ in walk(ctx.agent.flow or ()) if step.id in values]
+        output = _filled(ctx, answer.value) if answer.value is not None else values[named[-1]] if named else None
     except ExpressionError as error:
         return fail("flow_failed", f"The answer could not be evaluated: {error}.")
-    if answer.validator and (problems := answer.validator.masked_problems(scene.real(output), output)):
+    if answer.validator and (problems := answer.validator.masked_problems(ctx.real(output), output)):
         return fail("flow_failed", f"The answer does not fit its schema: {'; '.join(problems)}.")
     calls = [run.calls[state.call] for state in run.flow.values() if state.call]
     if missing := set(answer.requires).difference(call.tool for call in calls if call.substitute.verdict == "ok"):
         return fail("flow_failed", f"The answer requires {', '.join(sorted(missing))}, which did not succeed.")
     failed = [call for call in calls if call.substitute.verdict != "ok"]
-    detail = " ".join(_failure(scene, call) for call in failed)
-    if answer.value is None and not answer.validator and named and _is_cleanup(scene, named[-1], failed):
+    detail = " ".join(_failure(ctx, call) for call in failed)
+    if answer.value is None and not answer.validator and named and _is_cleanup(ctx, named[-1], failed):
         output = f"{detail} The flow then ran the step '{named[-1]}', which returned: {to_text(output)}"
     return succeed(output, detail)
 
 
-def _is_cleanup(scene: Scene, name: str, failed: Sequence[Call]) -> bool:
+def _is_cleanup(ctx: StrategyContext, name: str, failed: Sequence[Call]) -> bool:
     """Tell whether a step is an effect that followed a failed step, such as the reversal of a booking.
 
     Its result says that the cleanup worked, and a reader would take that for the success of the whole flow.
     """
-    state = scene.run.flow[name]
-    call = scene.run.calls[state.call] if state.call else None
-    is_conditional = all(step.id != name for step in unconditional(scene.agent.flow or ()))
+    state = ctx.run.flow[name]
+    call = ctx.run.calls[state.call] if state.call else None
+    is_conditional = all(step.id != name for step in unconditional(ctx.agent.flow or ()))
     return bool(call and call.may_have_acted and is_conditional and any(each.step < call.step for each in failed))
 
 
-def _failure(scene: Scene, call: Call) -> str:
+def _failure(ctx: StrategyContext, call: Call) -> str:
     if call.remark.startswith(CALLED_OFF):
         return call.remark.removeprefix(CALLED_OFF)
     why = "; ".join(call.evaluation.problems) + "." if call.evaluation and call.evaluation.problems else None
-    return f"The step '{call.subject}' did not succeed. {why or observe(scene.run, call)}"
+    return f"The step '{call.subject}' did not succeed. {why or observe(ctx.run, call)}"
 
 
-def _holds(scene: Scene, when: str | None) -> bool:
+def _holds(ctx: StrategyContext, when: str | None) -> bool:
     """On whole results and real values, like a rule."""
     if when is None:
         return True
     condition = compiled(when)
-    masked = _variables(scene, whole=True)
-    kept = {token: Value(token, token) for token in tokens_in(masked) if scene.real(token) != token}
+    masked = _variables(ctx, whole=True)
+    kept = {token: Value(token, token) for token in tokens_in(masked) if ctx.real(token) != token}
     if lost := condition.names(lost_fields(masked, kept)):
         raise ExpressionError(f"a value in '{lost[0]}' was blocked or erased")
-    return condition.holds(scope(scene.real(masked)))
+    return condition.holds(scope(ctx.real(masked)))
 
 
-def _filled(scene: Scene, template: Json) -> Json:
+def _filled(ctx: StrategyContext, template: Json) -> Json:
     """Fill a template in from selected fields. Restricted values stay masked, so no expression can spell one out."""
-    return scene.compute(lambda variables: fill_in(template, scope(variables)), _variables(scene, whole=False))
+    return ctx.compute(lambda variables: fill_in(template, scope(variables)), _variables(ctx, whole=False))
 
 
-def _rebuilt(scene: Scene, prompt: Json) -> str:
+def _rebuilt(ctx: StrategyContext, prompt: Json) -> str:
     """Fill a prompt in from masked results alone, which needs no transaction."""
-    return to_text(fill_in(prompt, scope(_variables(scene, whole=False))))
+    return to_text(fill_in(prompt, scope(_variables(ctx, whole=False))))
 
 
-def _variables(scene: Scene, *, whole: bool) -> JsonObject:
-    run, steps, responses = scene.run, {}, {}
+def _variables(ctx: StrategyContext, *, whole: bool) -> JsonObject:
+    run, steps, responses = ctx.run, {}, {}
     for name, state in run.flow.items():
         call = run.calls[state.call].substitute if state.call else None
         if state.filled:
             steps[name] = state.value
         elif call and call.verdict == "ok" and call.purpose == "approval":
             steps[name] = True
-        elif call and call.verdict == "ok" and (tool := scene.tools.get(call.tool)):
+        elif call and call.verdict == "ok" and (tool := ctx.tools.get(call.tool)):
             steps[name] = call.result if whole else selected(call.result, tool.result)
             responses[name] = _response(call, tool, whole=whole)
     return {

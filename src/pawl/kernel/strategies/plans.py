@@ -1,19 +1,19 @@
 """Plans: a few coarse steps, each of which the loop works through."""
 
 from pawl.domain.events import Event
-from pawl.domain.models import Offer, Prompt, UserMessage
+from pawl.domain.models import Prompt, ToolSpec, UserMessage
 from pawl.domain.run import Run
 from pawl.domain.values import to_text
 from pawl.domain.work import Aside, Plan
 from pawl.domain.work_events import PlanAdvanced, PlanDrafted, PlanDropped
-from pawl.kernel.strategies.context import Scene, fail
+from pawl.kernel.strategies.context import StrategyContext, fail
 from pawl.kernel.strategies.side_queries import Question, open_aside, record_of
 from pawl.kernel.transcript import conversation, instructions_for
 from pawl.workspace.agents import APPROVAL, REPLAN, Agent
 
 FEWEST, MOST = 3, 5
 
-REPLAN_OFFER = Offer(
+REPLAN_OFFER = ToolSpec(
     name=REPLAN,
     description="Give the plan up and have a new one drafted. Use it only when the plan cannot work.",
     parameters=record_of(reason={"type": "string", "minLength": 1}) | {"additionalProperties": False},
@@ -22,17 +22,17 @@ REPLAN_OFFER = Offer(
 _STEP = {"type": "string", "minLength": 1, "maxLength": 300}
 
 
-def before_work(scene: Scene) -> Event | None:
+def before_work(ctx: StrategyContext) -> Event | None:
     """None while there is a plan to work on."""
-    run, settings, plan = scene.run, scene.agent.plan, scene.run.plan
+    run, settings, plan = ctx.run, ctx.agent.plan, ctx.run.plan
     if settings is None or (plan and plan.at and plan.dropped is None):
         return None
     if plan is None or plan.dropped is not None:
-        return open_aside(scene, "plan", settings.model)
+        return open_aside(ctx, "plan", settings.model)
     if settings.approval and plan.call is None:
-        return scene.propose(APPROVAL, {"plan": list(plan.steps)}, "approval", "plan")
+        return ctx.propose(APPROVAL, {"plan": list(plan.steps)}, "approval", "plan")
     if plan.call and (call := run.calls[plan.call]).verdict != "ok":
-        if call.verdict == "rejected" and may_replan(run, scene.agent):
+        if call.verdict == "rejected" and may_replan(run, ctx.agent):
             return PlanDropped(reason=f"An approver rejected it. {call.remark}".strip())
         return fail("plan_rejected", f"The plan was not approved ({call.verdict}). {call.remark}".strip())
     return advance(plan)
@@ -50,16 +50,16 @@ def advance(plan: Plan) -> PlanAdvanced:
     return PlanAdvanced(to=to, note=f"The plan:\n{listed}\n{note}" if to == 1 else note)
 
 
-def question(scene: Scene, aside: Aside) -> Question:
-    run, plan = scene.run, scene.run.plan
+def question(ctx: StrategyContext, aside: Aside) -> Question:
+    run, plan = ctx.run, ctx.run.plan
     fewest = 1 if run.steps else FEWEST  # part of the work has been done
-    tools = [f"- {name}: {scene.tools[name].description}" for name in run.created.tools if name in scene.tools]
+    tools = [f"- {name}: {ctx.tools[name].description}" for name in run.created.tools if name in ctx.tools]
     dropped = f"The last plan was {to_text(plan.steps)}. It was dropped: {plan.dropped}\n" if plan else ""
     request = f"{dropped}Do not do the task yet. Draft a plan of {fewest} to {MOST} coarse steps for what remains."
     text = "\n\n".join([conversation(run), "\n".join(["The tools will be:", *(tools or ["none"])]), request])
     schema = record_of(steps={"type": "array", "items": _STEP, "minItems": fewest, "maxItems": MOST})
     return Question(
-        Prompt(instructions_for(run, scene.agent.instructions), (UserMessage(text),), answer_schema=schema),
+        Prompt(instructions_for(run, ctx.agent.instructions), (UserMessage(text),), answer_schema=schema),
         lambda answer: PlanDrafted(steps=tuple(map(to_text, answer["steps"]))),
         lambda why: fail(*why),
     )

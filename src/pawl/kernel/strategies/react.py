@@ -7,46 +7,44 @@ from pawl.kernel.limits import out_of_steps, out_of_time
 from pawl.kernel.model_requests import NoTurn, ask, has_overflowed
 from pawl.kernel.moves import Move
 from pawl.kernel.strategies import feedback, plans, summaries
-from pawl.kernel.strategies.context import Scene, fail, succeed
+from pawl.kernel.strategies.context import StrategyContext, fail, succeed
 from pawl.kernel.strategies.side_queries import misfit
 from pawl.kernel.transcript import is_last_part, observe
 
 _REMINDER = "If this message asks for something new, first call"
 
 
-def next_move(scene: Scene) -> Move:
-    run, limits = scene.run, scene.agent.limits
+def next_move(ctx: StrategyContext) -> Move:
+    run, limits = ctx.run, ctx.agent.limits
     step = run.steps[-1] if run.steps else None
     has_answered = step and step.turn and not (step.calls or step.corrected or step.superseded)
-    if step and step.turn and has_answered and (reaction := _hear(scene, step, step.turn)):
+    if step and step.turn and has_answered and (reaction := _hear(ctx, step, step.turn)):
         return reaction
     if ending := out_of_time(run, limits):
         return ending
     if step and step.turn is None:  # its request failed, or was interrupted
-        if cut := summaries.resume_cut(scene) or (has_overflowed(scene) and summaries.deeper_cut(scene)):
+        if cut := summaries.resume_cut(ctx) or (has_overflowed(ctx) and summaries.deeper_cut(ctx)):
             return cut
-        move = ask(scene, step.number)
-    elif (
-        event := out_of_steps(run, limits) or summaries.tidy(scene) or feedback.judge(scene) or plans.before_work(scene)
-    ):
+        move = ask(ctx, step.number)
+    elif event := out_of_steps(run, limits) or summaries.tidy(ctx) or feedback.judge(ctx) or plans.before_work(ctx):
         return event
     else:
-        move = ask(scene, len(run.steps) + 1, tuple(call.id for call in step.calls) if step else ())
+        move = ask(ctx, len(run.steps) + 1, tuple(call.id for call in step.calls) if step else ())
     return fail(*move) if isinstance(move, NoTurn) else move
 
 
-def would_stand(scene: Scene) -> bool:
+def would_stand(ctx: StrategyContext) -> bool:
     """Whether `_hear` would end the run with the next answer, whatever it says, so that it can be shown early."""
-    run, agent = scene.run, scene.agent
+    run, agent = ctx.run, ctx.agent
     is_checked = agent.review or agent.answer.json_schema is not None
-    return is_last_part(run) and not (run.aside or is_checked or _missing_calls(scene) or _unexcused(scene))
+    return is_last_part(run) and not (run.aside or is_checked or _missing_calls(ctx) or _unexcused(ctx))
 
 
-def _hear(scene: Scene, step: Step, turn: Turn) -> Event | None:
+def _hear(ctx: StrategyContext, step: Step, turn: Turn) -> Event | None:
     """A turn without calls. None if guidance came while it was answering, which has to be heard first."""
-    run, is_final = scene.run, is_last_part(scene.run)
-    objection = turn.fault or (is_final and _objection(scene, turn))
-    if objection and run.corrections >= scene.agent.limits.max_corrections:
+    run, is_final = ctx.run, is_last_part(ctx.run)
+    objection = turn.fault or (is_final and _objection(ctx, turn))
+    if objection and run.corrections >= ctx.agent.limits.max_corrections:
         hint = f" {turn.hint}" if turn.hint else ""
         return fail("unusable_replies", f"The model gave no usable reply. The last objection: {objection}{hint}")
     if objection:
@@ -55,43 +53,43 @@ def _hear(scene: Scene, step: Step, turn: Turn) -> Event | None:
         return None
     if run.plan and not is_final:
         return plans.advance(run.plan)
-    if unexcused := _unexcused(scene):
+    if unexcused := _unexcused(ctx):
         return fail("child_failed", " ".join(unexcused))
-    uncalled = [f"No call to {tool} succeeded for this message." for tool in _unmet(scene)]
-    return feedback.review(scene, step) or succeed(turn.answer, " ".join([*_failed_children(run).values(), *uncalled]))
+    uncalled = [f"No call to {tool} succeeded for this message." for tool in _unmet(ctx)]
+    return feedback.review(ctx, step) or succeed(turn.answer, " ".join([*_failed_children(run).values(), *uncalled]))
 
 
-def _objection(scene: Scene, turn: Turn) -> str:
-    missing = _missing_calls(scene)
-    if needed := [tool for tool in missing if tool not in scene.run.created.earlier_effects]:
+def _objection(ctx: StrategyContext, turn: Turn) -> str:
+    missing = _missing_calls(ctx)
+    if needed := [tool for tool in missing if tool not in ctx.run.created.earlier_effects]:
         return f"You may not answer yet. First call {' and '.join(needed)} successfully."
     if missing:
         return f"{_REMINDER} {' and '.join(missing)}. If it is only about earlier work, give your answer again."
-    return misfit(scene, turn.answer, scene.agent.answer.validator)
+    return misfit(ctx, turn.answer, ctx.agent.answer.validator)
 
 
-def _missing_calls(scene: Scene) -> list[str]:
+def _missing_calls(ctx: StrategyContext) -> list[str]:
     """List the required tools that still hold the answer back.
 
     In a chat, "Is it done?" must not force a second refund. So an effect of an earlier message is asked for only once.
     """
-    run = scene.run
+    run = ctx.run
     notes = (note for step in run.steps for note in step.notes)
     was_reminded = bool(run.created.earlier_effects) and any(note.startswith(_REMINDER) for note in notes)
-    return [tool for tool in _unmet(scene) if not (was_reminded and tool in run.created.earlier_effects)]
+    return [tool for tool in _unmet(ctx) if not (was_reminded and tool in run.created.earlier_effects)]
 
 
-def _unmet(scene: Scene) -> list[str]:
+def _unmet(ctx: StrategyContext) -> list[str]:
     def has_succeeded(tool: str) -> bool:
-        calls = (call for call in scene.run.calls.values() if call.tool == tool and not call.is_recheck)
+        calls = (call for call in ctx.run.calls.values() if call.tool == tool and not call.is_recheck)
         return any(call.substitute.verdict == "ok" for call in calls)
 
-    return [tool for tool in scene.agent.answer.requires if not has_succeeded(tool)]
+    return [tool for tool in ctx.agent.answer.requires if not has_succeeded(tool)]
 
 
-def _unexcused(scene: Scene) -> list[str]:
-    failures = _failed_children(scene.run)
-    return [report for agent, report in failures.items() if agent not in scene.agent.answer.tolerates]
+def _unexcused(ctx: StrategyContext) -> list[str]:
+    failures = _failed_children(ctx.run)
+    return [report for agent, report in failures.items() if agent not in ctx.agent.answer.tolerates]
 
 
 def _failed_children(run: Run) -> dict[str, str]:

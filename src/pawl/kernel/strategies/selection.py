@@ -11,11 +11,11 @@ from pawl.kernel import memory_calls
 from pawl.kernel.limits import out_of_time
 from pawl.kernel.moves import Move, Wait, waiting
 from pawl.kernel.strategies import feedback, flows, plans, react, side_queries, summaries, teams
-from pawl.kernel.strategies.context import Scene
+from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.transcript import Transcript, build_prompt
 from pawl.runtime.run_trees import PARTLY_FAILED
 
-_QUESTIONS: dict[Topic, Callable[[Scene, Aside], side_queries.Question]] = {
+_QUESTIONS: dict[Topic, Callable[[StrategyContext, Aside], side_queries.Question]] = {
     "summary": summaries.question,
     "judgement": feedback.judge_question,
     "review": feedback.review_question,
@@ -24,16 +24,16 @@ _QUESTIONS: dict[Topic, Callable[[Scene, Aside], side_queries.Question]] = {
 }
 
 
-def next_move(scene: Scene) -> Move:
+def next_move(ctx: StrategyContext) -> Move:
     """The loop is asked only when no call is open. A flow or a team has branches, and is asked while some are."""
-    run = scene.run
-    if "history" in run.chores and run.chores["history"].verdict is None:
+    run = ctx.run
+    if "history" in run.background_jobs and run.background_jobs["history"].verdict is None:
         return waiting(run)
-    move = _choose(scene)
+    move = _choose(ctx)
     if isinstance(move, RunEnded):
         move = _with_failures_below(run, move)
         is_retrying = any(call.unsure for call in run.open_calls.values())  # ending would put that in doubt
-        return waiting(run) if run.is_busy or is_retrying else memory_calls.note_history(scene, move) or move
+        return waiting(run) if run.is_busy or is_retrying else memory_calls.note_history(ctx, move) or move
     return waiting(run) if move == Wait() else move
 
 
@@ -47,27 +47,27 @@ def _with_failures_below(run: Run, ending: RunEnded) -> RunEnded:
     return ending.model_copy(update={"detail": " ".join([ending.detail, *below]).strip()}) if below else ending
 
 
-def call_off(scene: Scene, call: Call) -> CallDecided | None:
+def call_off(ctx: StrategyContext, call: Call) -> CallDecided | None:
     """A step's call may have waited its turn while another branch failed."""
     is_unsent = not call.started or (call.outage is not None and not call.unsure)
-    if scene.agent.flow and call.subject and is_unsent and isinstance(ending := _choose(scene), RunEnded):
+    if ctx.agent.flow and call.subject and is_unsent and isinstance(ending := _choose(ctx), RunEnded):
         return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=flows.CALLED_OFF + ending.detail)
     return None
 
 
-def prompt_for(scene: Scene, transcript: Transcript) -> Prompt:
-    if aside := scene.run.aside:
-        return side_queries.prompt_of(aside, _QUESTIONS[aside.topic](scene, aside))
-    return build_prompt(scene.run, scene.agent, scene.offers, transcript)
+def prompt_for(ctx: StrategyContext, transcript: Transcript) -> Prompt:
+    if aside := ctx.run.aside:
+        return side_queries.prompt_of(aside, _QUESTIONS[aside.topic](ctx, aside))
+    return build_prompt(ctx.run, ctx.agent, ctx.offers, transcript)
 
 
-def _choose(scene: Scene) -> Move:
-    run, agent = scene.run, scene.agent
+def _choose(ctx: StrategyContext) -> Move:
+    run, agent = ctx.run, ctx.agent
     if aside := run.aside:
         ending = None if aside.turn else out_of_time(run, agent.limits)
-        return ending or side_queries.next_move(scene, aside, _QUESTIONS[aside.topic](scene, aside))
+        return ending or side_queries.next_move(ctx, aside, _QUESTIONS[aside.topic](ctx, aside))
     if agent.flow:
-        return flows.next_move(scene)
+        return flows.next_move(ctx)
     if agent.team:
-        return teams.next_move(scene)
-    return memory_calls.recall_first(scene) or react.next_move(scene)
+        return teams.next_move(ctx)
+    return memory_calls.recall_first(ctx) or react.next_move(ctx)

@@ -14,7 +14,7 @@ from pawl.domain.work import Aside
 from pawl.domain.work_events import AsideOpened, Topic
 from pawl.kernel.model_requests import NoTurn, ask, has_overflowed
 from pawl.kernel.moves import Move
-from pawl.kernel.strategies.context import Scene
+from pawl.kernel.strategies.context import StrategyContext
 
 _NO_TOOLS = "You have no tools here. Give the answer itself."
 
@@ -28,25 +28,25 @@ class Question:
     """What to try before another model."""
 
 
-def open_aside(scene: Scene, topic: Topic, model: str | None, subject: str = "") -> AsideOpened:
-    return AsideOpened(topic=topic, model=model or scene.run.model, subject=subject)
+def open_aside(ctx: StrategyContext, topic: Topic, model: str | None, subject: str = "") -> AsideOpened:
+    return AsideOpened(topic=topic, model=model or ctx.run.model, subject=subject)
 
 
 def record_of(**properties: JsonObject) -> JsonObject:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def next_move(scene: Scene, aside: Aside, question: Question) -> Move:
+def next_move(ctx: StrategyContext, aside: Aside, question: Question) -> Move:
     if aside.turn is None:
-        if question.overflowed and has_overflowed(scene):
+        if question.overflowed and has_overflowed(ctx):
             return question.overflowed
-        move = ask(scene, len(scene.run.steps))
+        move = ask(ctx, len(ctx.run.steps))
         return question.unanswered(move) if isinstance(move, NoTurn) else move
-    objection = aside.turn.fault or _NO_TOOLS * bool(aside.turn.calls) or _misfit(scene, aside.turn.answer, question)
+    objection = aside.turn.fault or _NO_TOOLS * bool(aside.turn.calls) or _misfit(ctx, aside.turn.answer, question)
     if not objection:
         return question.answered(aside.turn.answer)
-    if len(aside.corrections) < scene.agent.limits.max_corrections:
-        return StepCorrected(step=len(scene.run.steps), message=objection)
+    if len(aside.corrections) < ctx.agent.limits.max_corrections:
+        return StepCorrected(step=len(ctx.run.steps), message=objection)
     detail = f"The model gave no usable {aside.topic}. The last objection: {objection} {aside.turn.hint or ''}"
     return question.unanswered(NoTurn("unusable_replies", detail.strip()))
 
@@ -59,11 +59,11 @@ def prompt_of(aside: Aside, question: Question) -> Prompt:
     return replace(question.prompt, messages=tuple(messages))
 
 
-def _misfit(scene: Scene, answer: Json, question: Question) -> str:
+def _misfit(ctx: StrategyContext, answer: Json, question: Question) -> str:
     schema = question.prompt.answer_schema
-    return misfit(scene, answer, None if schema is None else Schema(schema))
+    return misfit(ctx, answer, None if schema is None else Schema(schema))
 
 
-def misfit(scene: Scene, answer: Json, schema: Schema | None) -> str:
-    problems = schema.masked_problems(scene.real(answer), answer) if schema else ()
+def misfit(ctx: StrategyContext, answer: Json, schema: Schema | None) -> str:
+    problems = schema.masked_problems(ctx.real(answer), answer) if schema else ()
     return f"Your answer does not fit its schema: {'; '.join(problems)}. Answer again." if problems else ""

@@ -11,7 +11,7 @@ from pawl.domain.values import to_text
 from pawl.domain.work import Aside, Summary
 from pawl.domain.work_events import TextSummarised
 from pawl.kernel.result_checks import clip, selected
-from pawl.kernel.strategies.context import Scene
+from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.strategies.side_queries import Question, open_aside
 from pawl.kernel.transcript import observe, step_text
 
@@ -33,16 +33,16 @@ _INSTRUCTIONS = (
 )
 
 
-def tidy(scene: Scene) -> Event | None:
+def tidy(ctx: StrategyContext) -> Event | None:
     """Between two steps: what has to be summarised before the next."""
-    run, room = scene.run, _room(scene, scene.run.model)
-    if not (scene.agent.summaries and run.steps):
+    run, room = ctx.run, _room(ctx, ctx.run.model)
+    if not (ctx.agent.summaries and run.steps):
         return None
     last = run.steps[-1]
     for call in (call.substitute for call in last.calls):
-        if _is_oversized(scene, call, room) and (aside := _read_on(scene, call.id)):
+        if _is_oversized(ctx, call, room) and (aside := _read_on(ctx, call.id)):
             return aside
-    if unfinished := resume_cut(scene):
+    if unfinished := resume_cut(ctx):
         return unfinished
     if not (room and last.turn):
         return None
@@ -50,56 +50,56 @@ def tidy(scene: Scene) -> Event | None:
         return None
     dropped, kept = len(run.steps) - 1, estimate_tokens(step_text(run, last))
     while (
-        dropped > _dropped(scene)
+        dropped > _dropped(ctx)
         and (kept := kept + estimate_tokens(step_text(run, run.steps[dropped - 1]))) <= _KEPT * room
     ):
         dropped -= 1
-    return _cut(scene, dropped) if dropped > _dropped(scene) and run.cut_before <= last.number else None
+    return _cut(ctx, dropped) if dropped > _dropped(ctx) and run.cut_before <= last.number else None
 
 
-def resume_cut(scene: Scene) -> Event | None:
-    begun = max((int(subject) for subject in scene.run.summaries if subject.isdigit()), default=0)
-    return _cut(scene, begun) if begun > _dropped(scene) else None
+def resume_cut(ctx: StrategyContext) -> Event | None:
+    begun = max((int(subject) for subject in ctx.run.summaries if subject.isdigit()), default=0)
+    return _cut(ctx, begun) if begun > _dropped(ctx) else None
 
 
-def deeper_cut(scene: Scene) -> Event | None:
+def deeper_cut(ctx: StrategyContext) -> Event | None:
     """After an overflow: drop the older half of the steps, or at the last step halve its results."""
-    cut = scene.run.cut or ContextCut(dropped_steps=0)
-    shown = scene.run.steps[cut.dropped_steps : -1]
+    cut = ctx.run.cut or ContextCut(dropped_steps=0)
+    shown = ctx.run.steps[cut.dropped_steps : -1]
     if len(shown) > 1:
-        return _cut(scene, cut.dropped_steps + len(shown) // 2)
-    if scene.run.created.history and not scene.run.cut:  # any cut drops the earlier runs of the conversation
+        return _cut(ctx, cut.dropped_steps + len(shown) // 2)
+    if ctx.run.created.history and not ctx.run.cut:  # any cut drops the earlier runs of the conversation
         return cut
-    longest = max((len(observe(scene.run, call)) for step in shown for call in step.calls), default=0)
+    longest = max((len(observe(ctx.run, call)) for step in shown for call in step.calls), default=0)
     halved = min(longest, cut.max_chars or longest) // 2
     return cut.model_copy(update={"max_chars": halved}) if halved >= _SHORTEST_OBSERVATION else None
 
 
-def question(scene: Scene, aside: Aside) -> Question:
-    run, subject = scene.run, aside.subject
-    summary, text = run.summaries.get(subject, Summary()), _text(scene, subject)
-    room = _room(scene, aside.model) or _room(scene, run.model) or _ASSUMED_CONTEXT // 2
+def question(ctx: StrategyContext, aside: Aside) -> Question:
+    run, subject = ctx.run, aside.subject
+    summary, text = run.summaries.get(subject, Summary()), _text(ctx, subject)
+    room = _room(ctx, aside.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
     # A third of the room at three bytes a token, which leaves enough for digits, the task and the summary so far.
     piece = text[summary.through :][:room].encode()[: room >> summary.overflows].decode(errors="ignore") or " "
     earlier = summary.text or (run.cut.summary if run.cut and subject.isdigit() else "")
     parts = {"Task": clip(run.created.input, _TASK_CHARS), "Summary so far": earlier, "New text": piece}
     message = UserMessage("\n\n".join(f"{label}:\n{part}" for label, part in parts.items() if part))
-    prompt = Prompt(_INSTRUCTIONS.format(words=_longest(scene) // 8), (message,), asks_context=True)
+    prompt = Prompt(_INSTRUCTIONS.format(words=_longest(ctx) // 8), (message,), asks_context=True)
     read = TextSummarised(subject=subject, through=summary.through, length=len(text))
     return Question(
         prompt,
         lambda answer: read.model_copy(
-            update={"through": min(len(text), read.through + len(piece)), "kept": _longest(scene)}
+            update={"through": min(len(text), read.through + len(piece)), "kept": _longest(ctx)}
         ),
         lambda _: read.model_copy(update={"outcome": "failed"}),
         read.model_copy(update={"outcome": "overflowed"}) if summary.overflows < _MAX_OVERFLOWS else None,
     )
 
 
-def _cut(scene: Scene, dropped: int) -> Event:
+def _cut(ctx: StrategyContext, dropped: int) -> Event:
     """If the summary fails, the steps are still dropped, and the model keeps the list of their calls."""
-    run = scene.run
-    if scene.agent.summaries and (aside := _read_on(scene, str(dropped))):
+    run = ctx.run
+    if ctx.agent.summaries and (aside := _read_on(ctx, str(dropped))):
         return aside
     cut = run.cut or ContextCut(dropped_steps=0)
     read = run.summaries.get(str(dropped), Summary())
@@ -107,39 +107,39 @@ def _cut(scene: Scene, dropped: int) -> Event:
     return cut.model_copy(update={"dropped_steps": dropped, "summary": summary if read.text else cut.summary})
 
 
-def _read_on(scene: Scene, subject: str) -> Event | None:
-    assert scene.agent.summaries
-    summary = scene.run.summaries.get(subject)
+def _read_on(ctx: StrategyContext, subject: str) -> Event | None:
+    assert ctx.agent.summaries
+    summary = ctx.run.summaries.get(subject)
     if summary and (summary.failed or summary.through >= summary.length or summary.pieces >= MAX_PIECES):
         return None
-    return open_aside(scene, "summary", scene.agent.summaries.model, subject)
+    return open_aside(ctx, "summary", ctx.agent.summaries.model, subject)
 
 
-def _is_oversized(scene: Scene, call: Call, room: int | None) -> bool:
-    if not (call.evaluation and call.evaluation.verdict != "error" and call.tool in scene.tools):
+def _is_oversized(ctx: StrategyContext, call: Call, room: int | None) -> bool:
+    if not (call.evaluation and call.evaluation.verdict != "error" and call.tool in ctx.tools):
         return False
-    text = _text(scene, call.id)
-    return len(text) > scene.tools[call.tool].result.max_chars or bool(room and estimate_tokens(text) > _LARGE * room)
+    text = _text(ctx, call.id)
+    return len(text) > ctx.tools[call.tool].result.max_chars or bool(room and estimate_tokens(text) > _LARGE * room)
 
 
-def _text(scene: Scene, subject: str) -> str:
+def _text(ctx: StrategyContext, subject: str) -> str:
     if subject.isdigit():
-        return "\n".join(step_text(scene.run, step) for step in scene.run.steps[_dropped(scene) : int(subject)])
-    call = scene.run.calls[subject]
-    return to_text(selected(call.result, scene.tools[call.tool].result)) if call.tool in scene.tools else ""
+        return "\n".join(step_text(ctx.run, step) for step in ctx.run.steps[_dropped(ctx) : int(subject)])
+    call = ctx.run.calls[subject]
+    return to_text(selected(call.result, ctx.tools[call.tool].result)) if call.tool in ctx.tools else ""
 
 
-def _room(scene: Scene, name: str) -> int | None:
+def _room(ctx: StrategyContext, name: str) -> int | None:
     """In tokens, for a prompt."""
-    model = scene.models.get(name)
-    context = model and (model.context or scene.run.contexts.get(name))
+    model = ctx.models.get(name)
+    context = model and (model.context or ctx.run.contexts.get(name))
     return max(context - model.max_output_tokens, context // 4) if model and context else None
 
 
-def _longest(scene: Scene) -> int:
+def _longest(ctx: StrategyContext) -> int:
     """Of a summary, in characters."""
-    return min(max((_room(scene, scene.run.model) or _ASSUMED_CONTEXT) // 4, 200), 6000)
+    return min(max((_room(ctx, ctx.run.model) or _ASSUMED_CONTEXT) // 4, 200), 6000)
 
 
-def _dropped(scene: Scene) -> int:
-    return scene.run.cut.dropped_steps if scene.run.cut else 0
+def _dropped(ctx: StrategyContext) -> int:
+    return ctx.run.cut.dropped_steps if ctx.run.cut else 0

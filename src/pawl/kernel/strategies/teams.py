@@ -5,7 +5,7 @@ is the reply. Once all of a task's requests have replies, its owner gets another
 """
 
 from pawl.domain.events import Event
-from pawl.domain.models import Offer
+from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call, Run
 from pawl.domain.traces import trace_id
 from pawl.domain.values import Json, to_text
@@ -13,7 +13,7 @@ from pawl.domain.work import Task
 from pawl.domain.work_events import BoardPosted, Intent, MessageSent, StepBegan, TurnClosed
 from pawl.kernel.moves import Move, Wait
 from pawl.kernel.result_checks import clip
-from pawl.kernel.strategies.context import Scene, fail, succeed
+from pawl.kernel.strategies.context import StrategyContext, fail, succeed
 from pawl.kernel.strategies.side_queries import record_of
 from pawl.kernel.transcript import observe
 from pawl.workspace.agents import ASK_USER, POST, SEND_MESSAGE, Agent
@@ -27,32 +27,32 @@ _TEXT = {"type": "string", "minLength": 1, "maxLength": _ENTRY_CHARS}
 _CLOSED = {"additionalProperties": False}
 
 
-def next_move(scene: Scene) -> Move:
-    run, team = scene.run, scene.agent.team
+def next_move(ctx: StrategyContext) -> Move:
+    run, team = ctx.run, ctx.agent.team
     assert team
     if not run.tasks:
-        return _message(run, USER, team.lead or scene.agent.peers[0], _FIRST, "request", run.created.input)
+        return _message(run, USER, team.lead or ctx.agent.peers[0], _FIRST, "request", run.created.input)
     for name, task in run.tasks.items():
         if task.call and run.calls[task.call].verdict:
-            return _pass_on(scene, name, task, run.calls[task.call])
+            return _pass_on(ctx, name, task, run.calls[task.call])
     if reply := run.tasks[_FIRST].reply:
         escalated = [call.subject for call in run.calls.values() if call.purpose == "escalation"]
-        validator = scene.agent.answer.validator
-        if validator and (problems := validator.masked_problems(scene.real(reply.content), reply.content)):
+        validator = ctx.agent.answer.validator
+        if validator and (problems := validator.masked_problems(ctx.real(reply.content), reply.content)):
             return fail("unusable_replies", f"The team's answer does not fit its schema: {'; '.join(problems)}.")
         return succeed(reply.content, f"Escalated: {', '.join(escalated)}." if escalated else "")
     ready = [name for name, task in run.tasks.items() if not (task.call or task.awaiting or task.reply)]
     if ready and sum(call.purpose == "turn" for call in run.calls.values()) < team.max_turns:
         request = run.tasks[ready[0]].request
-        turn = scene.propose(request.recipient, {"task": to_text(request.content)}, "turn", ready[0])
+        turn = ctx.propose(request.recipient, {"task": to_text(request.content)}, "turn", ready[0])
         return [StepBegan(step=len(run.steps) + 1, name=request.recipient), turn]
     if ready and not run.open_calls:
-        return _escalate(scene, _FIRST, f"The team has used up its {team.max_turns} turns.")
+        return _escalate(ctx, _FIRST, f"The team has used up its {team.max_turns} turns.")
     return Wait()
 
 
-def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[Offer]:
-    post = Offer(
+def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[ToolSpec]:
+    post = ToolSpec(
         name=POST,
         description="Put a finding on the team's board, in place of any with the same key.",
         parameters=record_of(key=_TEXT | {"maxLength": 64}, value=_TEXT) | _CLOSED,
@@ -63,7 +63,7 @@ def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[O
         "To reply to whoever asked you, just answer. Peers:"
     )
     to, intent = {"type": "string", "enum": list(others)}, {"type": "string", "enum": ["request", "inform"]}
-    send = Offer(
+    send = ToolSpec(
         name=SEND_MESSAGE,
         description="\n".join([usage, *(f"{name}: {description}" for name, description in others.items())]),
         parameters=record_of(to=to, intent=intent, content=_TEXT) | _CLOSED,
@@ -104,12 +104,12 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
     return [*run.created.context, *("\n".join([f"{title}:", *lines]) for title, lines in parts.items() if lines)]
 
 
-def _pass_on(scene: Scene, name: str, task: Task, call: Call) -> Move:
-    run, asker = scene.run, task.request.sender
+def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
+    run, asker = ctx.run, task.request.sender
     if call.verdict != "ok":
         why = (call.outcome and call.outcome.error) or observe(run, call)
         is_stopped = call.news is not None and call.news.status == "killed"
-        return fail("child_failed", why) if is_stopped or call.purpose == "escalation" else _escalate(scene, name, why)
+        return fail("child_failed", why) if is_stopped or call.purpose == "escalation" else _escalate(ctx, name, why)
     if call.purpose == "escalation" or not call.child:
         sender = call.tool if call.child else USER
         return [_message(run, sender, asker, name, "reply", call.result), TurnClosed(task=name)]
@@ -128,16 +128,16 @@ def _pass_on(scene: Scene, name: str, task: Task, call: Call) -> Move:
     return [*events, TurnClosed(task=name)]
 
 
-def _escalate(scene: Scene, name: str, why: str) -> Move:
-    assert scene.agent.team
-    supervisor, request = scene.agent.team.supervisor, scene.run.tasks[name].request
+def _escalate(ctx: StrategyContext, name: str, why: str) -> Move:
+    assert ctx.agent.team
+    supervisor, request = ctx.agent.team.supervisor, ctx.run.tasks[name].request
     text = (
         f"{request.recipient} has not finished this task: {clip(to_text(request.content), _ENTRY_CHARS)}\n"
         f"{why}\nGive the answer in its place."
     )
     tool, arguments = (supervisor, {"task": text}) if supervisor else (ASK_USER.name, {"question": text})
-    began = StepBegan(step=len(scene.run.steps) + 1, name=supervisor or USER)
-    return [began, scene.propose(tool, arguments, "escalation", name)]
+    began = StepBegan(step=len(ctx.run.steps) + 1, name=supervisor or USER)
+    return [began, ctx.propose(tool, arguments, "escalation", name)]
 
 
 def _message(

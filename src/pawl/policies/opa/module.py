@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from string import Template
 
 from pawl.domain.values import Json
-from pawl.workspace.documents import Fault
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.sections.opa import Rego
 
 ANSWER = "pawl_answer"
@@ -97,17 +97,17 @@ class Module:
                 return self._lines[row - 2][:2]
         return None
 
-    def fault(self, error: Json) -> Fault:
+    def fault(self, error: Json) -> ConfigError:
         """From an error in compiling, which has seen no call's values."""
         message = " ".join(str(error.get("message")).replace(f"data.{self.package}.", "").split())
         if place := self.place(error):
-            return Fault(*place, f"OPA refuses this: {message.replace(self.package, 'pawl')}.")
+            return ConfigError(*place, f"OPA refuses this: {message.replace(self.package, 'pawl')}.")
         if "var decision is unsafe" in message or "pawl_each" in message:
-            return Fault(self._files[0].file, 1, "no Rego file has a rule 'decision'. Add one.")
+            return ConfigError(self._files[0].file, 1, "no Rego file has a rule 'decision'. Add one.")
         advice = " Look for a bracket that is left open." if error.get("code") == "rego_parse_error" else ""
-        return Fault(*self._lines[-1][:2], f"OPA refuses this: {message}.{advice}")
+        return ConfigError(*self._lines[-1][:2], f"OPA refuses this: {message}.{advice}")
 
-    def refusals(self, tree: Json, *, has_data: bool) -> Iterator[Fault]:
+    def refusals(self, tree: Json, *, has_data: bool) -> Iterator[ConfigError]:
         """From OPA's own syntax tree, in which every spelling of a name is the same."""
         for path in set(_references(tree)):
             name = ".".join(path[:2])
@@ -118,11 +118,11 @@ class Module:
             elif path[0] == "data" and path[1:2] != (self.package,) and not has_data:
                 yield self._at(name, f"{name} is never defined in the OPA that Pawl starts. Put the data in a rule.")
 
-    def _at(self, name: str, message: str) -> Fault:
+    def _at(self, name: str, message: str) -> ConfigError:
         """The tree has no line numbers."""
         written = re.compile(r"[^#]*\b" + r"\W+".join(map(re.escape, name.split("."))))
         file, line, _ = next((each for each in self._lines if written.match(each[2])), self._lines[0])
-        return Fault(file, line, message)
+        return ConfigError(file, line, message)
 
 
 def _joined(files: Sequence[Rego]) -> Iterator[tuple[str, int, str]]:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.due_runs import STILL_HELD, tenants_due
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 
@@ -40,16 +40,16 @@ _STANDING = sa.text("SELECT id FROM procrastinate_jobs WHERE id = :id")
 _FINISH = sa.text("SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FROM procrastinate_jobs WHERE id = :id")
 
 
-def attend_to(ledger: Ledger) -> None:
+def attend_to(tx: RunTransaction) -> None:
     """After a commit that is not one of a driver's steps."""
-    run = ledger.run
-    if ledger.appended or run.seq == 1:
-        _schedule(ledger.transaction, run.id, run.tenant, run.wake_at, ledger.now, sooner=run.seq > 1)
+    run = tx.run
+    if tx.appended or run.seq == 1:
+        _schedule(tx.transaction, run.id, run.tenant, run.wake_at, tx.now, sooner=run.seq > 1)
 
 
-def stands(job_id: int, ledger: Ledger) -> bool:
+def stands(job_id: int, tx: RunTransaction) -> bool:
     """Whether the job is still the run's."""
-    return ledger.transaction.connection.scalar(_STANDING, {"id": job_id}) is not None
+    return tx.transaction.connection.scalar(_STANDING, {"id": job_id}) is not None
 
 
 def hand_back(

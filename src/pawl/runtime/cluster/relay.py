@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
 from pawl.domain.errors import PawlError
-from pawl.domain.switches import Footprint
+from pawl.domain.switches import RunScope
 from pawl.domain.values import JsonObject
 from pawl.runtime.cluster.presence import NEWS, Presence
 from pawl.runtime.drafts import Draft, Readable
@@ -32,7 +32,7 @@ _NOTIFY = f"SELECT pg_notify('{NEWS}', payload) FROM unnest(%(payloads)s::text[]
 @dataclass(frozen=True)
 class _Copy:
     id: str
-    footprint: Footprint
+    footprint: RunScope
     written: str
     heard_at: float = field(default_factory=time.monotonic)
 
@@ -147,7 +147,7 @@ class Relay:
                 before = copy.written if copy and copy.id == draft_id else ""
                 if run_id in self._read_at and at <= len(before):
                     text = before[:at] + piece
-                    footprint = Footprint(
+                    footprint = RunScope(
                         **fields | {"tools": frozenset(fields["tools"]), "callers": tuple(fields["callers"])}
                     )
                     self._copies[run_id] = _Copy(draft_id, footprint, before if before.startswith(text) else text)

@@ -14,18 +14,18 @@ from procrastinate.worker import Worker as JobWorker
 
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Unavailable
-from pawl.runtime.background_jobs import Chores, in_background
+from pawl.runtime.background_jobs import BackgroundJobs, in_background
 from pawl.runtime.cluster import queue as jobs
 from pawl.runtime.cluster.maintenance import CHORES, HEARTBEAT_SECONDS, Upkeep, end_chores
 from pawl.runtime.cluster.presence import JOBS, Presence
 from pawl.runtime.driver import Driver
-from pawl.runtime.driver_pool import REST_SECONDS, Drivers
-from pawl.runtime.transaction import Ledger
+from pawl.runtime.driver_pool import REST_SECONDS, DriverPool
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
 
 log = structlog.get_logger()
 
-NewDriver: TypeAlias = Callable[[str, Callable[[Ledger], bool]], Driver]
+NewDriver: TypeAlias = Callable[[str, Callable[[RunTransaction], bool]], Driver]
 
 _FETCH_SECONDS = 0.5
 """Between looks at the queue, for timers. A new job is announced."""
@@ -46,7 +46,7 @@ _WANTED = "SELECT 1 FROM runs WHERE id = %(id)s AND (wake_at IS NOT NULL OR reas
 _STANDING = "SELECT 1 FROM procrastinate_jobs WHERE id = %(id)s"
 
 
-class Worker(Drivers):
+class Worker(DriverPool):
     """`chores` are a job too, which never ends. So one worker does them, and they move on as a run does."""
 
     def __init__(
@@ -55,13 +55,13 @@ class Worker(Drivers):
         new_driver: NewDriver,
         capacity: int,
         presence: Presence,
-        chores: Chores,
+        background_jobs: BackgroundJobs,
         is_behind: Callable[[], bool] = lambda: False,
     ) -> None:
         """While `is_behind`, the process lacks the version in force, and leaves its runs to other workers."""
         super().__init__(journal, capacity)
         self._is_behind = is_behind
-        self._new_driver, self._presence, self._chores = new_driver, presence, chores
+        self._new_driver, self._presence, self._background_jobs = new_driver, presence, background_jobs
         self._taken: set[int] = set()
         self._may_have_lost_one = False
         """A fetch failed, and may have been committed all the same."""
@@ -163,7 +163,7 @@ class Worker(Drivers):
         """A worker that wakes may do them for a moment beside their next holder. Each is safe against that."""
         job_id, rest = context.job.id or 0, 0.0
         try:
-            async with self._chores():
+            async with self._background_jobs():
                 log.info("doing the chores")
                 while not await self._closes_within(HEARTBEAT_SECONDS):
                     with suppress(Unavailable):

@@ -8,8 +8,8 @@ import httpx2
 
 from pawl.domain.tools import Artifact, Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.net.addresses import Reach, Refused
-from pawl.net.transport import Wire
+from pawl.net.addresses import EgressPolicy, Refused
+from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
 from pawl.tools.browser.chromium import NoContext, reason_for
 from pawl.tools.browser.page import Page, Shown
@@ -26,7 +26,7 @@ _GONE = (
 
 
 class Browsers(Backend):
-    def __init__(self, root: Path, wire: Wire) -> None:
+    def __init__(self, root: Path, wire: NetworkBackend) -> None:
         self._pages = Pages(root, wire)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "BrowserAttempt":
@@ -159,10 +159,10 @@ class BrowserAttempt:
             self._pages.discard(self._owner, self._page)
 
 
-def _reach_for(settings: Browser, address: str) -> Reach:
+def _reach_for(settings: Browser, address: str) -> EgressPolicy:
     """The proxy has the last word. This spares a refused address a browser, and refuses what never meets a proxy."""
     try:
-        reach = Reach.listing("browser", settings.hosts, settings.networks)
+        reach = EgressPolicy.listing("browser", settings.hosts, settings.networks)
     except httpx2.InvalidURL:
         raise CannotSend("One of the browser's hosts is malformed. Correct browser.hosts.") from None
     try:

@@ -11,9 +11,9 @@ from contextvars import Context
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pawl.net.addresses import Reach
+from pawl.net.addresses import EgressPolicy
 from pawl.net.proxy import Proxy
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 
@@ -69,7 +69,7 @@ def find_program(root: Path, named: str | None) -> str:
 class Chromium:
     """One process. Once it is `dead`, another takes its place."""
 
-    def __init__(self, program: str, wire: Wire) -> None:
+    def __init__(self, program: str, wire: NetworkBackend) -> None:
         self._parts = AsyncExitStack()
         self._launch = asyncio.create_task(self._start(program, wire), context=Context())  # it is no one run's
         self._silent = False
@@ -108,12 +108,12 @@ class Chromium:
         with suppress(Exception):
             await self._parts.aclose()
 
-    async def _start(self, program: str, wire: Wire) -> "Browser":
+    async def _start(self, program: str, wire: NetworkBackend) -> "Browser":
         try:
             api = await asyncio.to_thread(importlib.import_module, "playwright.async_api")
         except ImportError:
             raise CannotSend("A browser needs Playwright. Install it with: pip install 'pawl-os[browser]'") from None
-        nowhere = Proxy(Reach(frozenset()), wire)  # for Chromium's own traffic
+        nowhere = Proxy(EgressPolicy(frozenset()), wire)  # for Chromium's own traffic
         self._parts.push_async_callback(nowhere.close)
         stand_ins = self._parts.enter_context(tempfile.TemporaryDirectory(prefix="pawl-browser-"))
         playwright = await self._parts.enter_async_context(api.async_playwright())  # leaving it ends Chromium

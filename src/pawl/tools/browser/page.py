@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from pawl.domain.values import JsonObject
-from pawl.net.addresses import Reach
+from pawl.net.addresses import EgressPolicy
 from pawl.net.proxy import Proxy
-from pawl.net.transport import Wire
+from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import CannotSend
 from pawl.tools.browser.chromium import Chromium
 from pawl.tools.browser.notices import Notices
@@ -39,7 +39,7 @@ class Page:
 
     traffic: Traffic
 
-    def __init__(self, settings: Browser, reach: Reach, chromium: Chromium, wire: Wire) -> None:
+    def __init__(self, settings: Browser, reach: EgressPolicy, chromium: Chromium, wire: NetworkBackend) -> None:
         self.settings = settings
         self.lock = asyncio.Lock()
         self.notices = Notices()

@@ -5,8 +5,8 @@ from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pawl.net.addresses import Reach
-from pawl.net.transport import Wire
+from pawl.net.addresses import EgressPolicy
+from pawl.net.transport import NetworkBackend
 from pawl.tools.browser.chromium import Chromium, find_program
 from pawl.tools.browser.page import Page
 from pawl.workspace.kinds.browser import Browser
@@ -22,7 +22,7 @@ class Crowded(Exception):
 
 
 class Pages:
-    def __init__(self, root: Path, wire: Wire) -> None:
+    def __init__(self, root: Path, wire: NetworkBackend) -> None:
         self._root = root
         self._wire = wire
         self._chromiums: dict[str | None, Chromium] = {}
@@ -36,7 +36,7 @@ class Pages:
             self.discard(owner, page)
         return self._pages.get(owner)
 
-    def add(self, owner: Owner, settings: Browser, reach: Reach) -> Page:
+    def add(self, owner: Owner, settings: Browser, reach: EgressPolicy) -> Page:
         """Raises `CannotSend` and `Crowded`."""
         others = [
             (each, page) for each in list(self._pages) if each.family == owner.family and (page := self.find(each))

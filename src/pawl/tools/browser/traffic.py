@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
-from pawl.net.addresses import Reach, Refused
+from pawl.net.addresses import EgressPolicy, Refused
 
 if TYPE_CHECKING:
     from playwright.async_api import Page, Request, Response
@@ -23,7 +23,7 @@ _HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_
 class Traffic:
     """Since `begin`. A request is decisive if it loads the page itself or if an action submits it."""
 
-    def __init__(self, page: "Page", reach: Reach) -> None:
+    def __init__(self, page: "Page", reach: EgressPolicy) -> None:
         self._page = page
         self._reach = reach
         self.begin(acting=False)

@@ -10,7 +10,7 @@ from urllib.parse import quote_plus
 from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, field_validator, model_validator
 
 from pawl.workspace import credentials
-from pawl.workspace.fields import Definition, Lower, Misplaced, OneOrMany, Url
+from pawl.workspace.fields import Definition, FieldError, Lower, OneOrMany, Url
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 RESERVED_HEADER = re.compile(
@@ -133,16 +133,16 @@ class Authenticated(Definition):
         if not self.url:
             return self
         if self.key_file and not self.cert_file:
-            raise Misplaced("a key needs its certificate. Add 'cert_file'.", "key_file")
+            raise FieldError("a key needs its certificate. Add 'cert_file'.", "key_file")
         if self.cert_file and not self.url.lower().startswith("https"):
-            raise Misplaced("a certificate is shown only over TLS. Use an https address.", "cert_file")
+            raise FieldError("a certificate is shown only over TLS. Use an https address.", "cert_file")
         if self.oauth2 and not (self.oauth2.secret or self.cert_file):
-            raise Misplaced("the client has no proof. Add 'client_secret', or give the tool a 'cert_file'.", "oauth2")
+            raise FieldError("the client has no proof. Add 'client_secret', or give the tool a 'cert_file'.", "oauth2")
         taken = {name.lower() for name in self.headers} | ({"authorization"} if _LOGIN.match(self.url) else set())
         if self.oauth2 and "authorization" in taken:
-            raise Misplaced("its token goes in Authorization, which the url or headers set too. Keep one.", "oauth2")
+            raise FieldError("its token goes in Authorization, which the url or headers set too. Keep one.", "oauth2")
         taken |= {"authorization"} if self.oauth2 else set()
         if self.signed_token and self.signed_token.header.lower() in taken:
             problem = f"the header {self.signed_token.header} is taken. Name another, as in header: Pawl-Token."
-            raise Misplaced(problem, "signed_token")
+            raise FieldError(problem, "signed_token")
         return self

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pawl.domain.values import JsonObject
-from pawl.workspace.fields import Count, Definition, Duration, Misplaced, OneOrMany, Strings
+from pawl.workspace.fields import Count, Definition, Duration, FieldError, OneOrMany, Strings
 from pawl.workspace.kinds.authentication import Networks
 from pawl.workspace.kinds.http import check_host
 
@@ -52,7 +52,7 @@ class Browser(Definition):
     @model_validator(mode="after")
     def _reaches_something(self) -> Self:
         if not self.hosts:
-            raise Misplaced("with no hosts, no page could be opened. List them, like shop.example.com.", "hosts")
+            raise FieldError("with no hosts, no page could be opened. List them, like shop.example.com.", "hosts")
         return self
 
     @property

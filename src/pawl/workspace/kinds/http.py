@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pawl.workspace.fields import Misplaced, OneOrMany, Strings, Upper, Url
+from pawl.workspace.fields import FieldError, OneOrMany, Strings, Upper, Url
 from pawl.workspace.kinds.authentication import HEADER_NAME, RESERVED_HEADER, Authenticated
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -55,11 +55,11 @@ class Http(Authenticated):
         taken = self.own_headers
         for argument, name in self.header_arguments.items():
             if not HEADER_NAME.fullmatch(name) or RESERVED_HEADER.fullmatch(name) or name.lower() in taken:
-                raise Misplaced(
+                raise FieldError(
                     f"an argument cannot set the header '{name}'. Name another.", "header_arguments", argument
                 )
             taken.add(name.lower())
         content_type = next((value for name, value in self.headers.items() if name.lower() == "content-type"), "")
         if self.files not in ((), (self.body,)) and not content_type.strip().lower().startswith(MULTIPART):
-            raise Misplaced(f"files need a multipart body. Add the header Content-Type: {MULTIPART}.", "files")
+            raise FieldError(f"files need a multipart body. Add the header Content-Type: {MULTIPART}.", "files")
         return self

@@ -8,7 +8,7 @@ from pydantic import model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from pawl.workspace import credentials
-from pawl.workspace.fields import Duration, Misplaced, Strings
+from pawl.workspace.fields import Duration, FieldError, Strings
 from pawl.workspace.kinds.authentication import Authenticated
 from pawl.workspace.kinds.http import Http
 
@@ -63,7 +63,7 @@ class Mcp(Authenticated):
             raise ValueError("a server needs 'command' or 'url'. Give exactly one.")
         way, foreign = ("url", ("env", "cwd")) if self.url else ("command", {*Authenticated.model_fields} - {"url"})
         for key in self.model_fields_set.intersection(foreign):
-            raise Misplaced(f"a server with '{way}' has no use for this. Remove it.", key)
+            raise FieldError(f"a server with '{way}' has no use for this. Remove it.", key)
         for name in (name for name in self.env if not _VARIABLE_NAME.fullmatch(name)):
-            raise Misplaced("this cannot be a variable's name. Write it like API_TOKEN.", "env", name)
+            raise FieldError("this cannot be a variable's name. Write it like API_TOKEN.", "env", name)
         return self

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, Language
 from pawl.domain.values import JsonObject
-from pawl.workspace.fields import Misplaced, Strings
+from pawl.workspace.fields import FieldError, Strings
 from pawl.workspace.kinds.built_in import BuiltIn
 
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "postgresql": "PostgreSQL"}
@@ -69,7 +69,7 @@ class Query(BuiltIn):
     @model_validator(mode="after")
     def _can_be_enforced(self) -> Self:
         if not _URL.match(self.url):
-            raise Misplaced(
+            raise FieldError(
                 "a model's own statements can be confined only on sqlite:/// and postgresql://. "
                 "For another database, write the statement yourself in a tool with 'sql'.",
                 "url",
@@ -77,10 +77,10 @@ class Query(BuiltIn):
         seen = set()
         for table in self.tables:
             if not re.fullmatch(r"[^.]+" if self.database == "SQLite" else r"([^.]+\.)?[^.]+", table):
-                raise Misplaced(
+                raise FieldError(
                     "this is not a table's name. Write orders or, in PostgreSQL, sales.orders.", "tables", table
                 )
             if table.lower() in seen:
-                raise Misplaced("this table is listed twice. Keep one.", "tables", table)
+                raise FieldError("this table is listed twice. Keep one.", "tables", table)
             seen.add(table.lower())
         return self

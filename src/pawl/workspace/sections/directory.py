@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.users import DEFAULT_TENANT, person_id
-from pawl.workspace.documents import Fault, Unreadable, read_documents
+from pawl.workspace.documents import ConfigError, Unreadable, read_documents
 from pawl.workspace.fields import Definition, Name
 from pawl.workspace.variables import decode
 
@@ -58,8 +58,8 @@ class Listing:
     """By tenant and name. An empty value says that they have no such attribute."""
     names: dict[tuple[str, str], str] = field(default_factory=dict)
     """By tenant and id. Empty for an id that two people have."""
-    skipped: list[Fault] = field(default_factory=list)
-    fault: Fault | None = None
+    skipped: list[ConfigError] = field(default_factory=list)
+    fault: ConfigError | None = None
     """With it, nothing is known."""
 
     @property
@@ -95,13 +95,13 @@ def _read(root: Path, settings: Directory, _version: object) -> Listing:
         read = _yaml_rows if path.suffix.lower() in (".yaml", ".yml", ".json") else _csv_rows
         for line, row in read(path, settings.user):
             if problem := _add(listing, settings, row):
-                listing.skipped.append(Fault(file, line, problem))
+                listing.skipped.append(ConfigError(file, line, problem))
         if not listing.people:
             raise Unreadable(1, f"it lists nobody. Give each person a row with their '{settings.user}'.")
         if settings.id and settings.id not in listing.columns:
             raise Unreadable(1, f"no column is named '{settings.id}'. Add it, or change 'directory.id'.")
     except Unreadable as error:
-        return Listing(fault=Fault(file, error.line, str(error)))
+        return Listing(fault=ConfigError(file, error.line, str(error)))
     return listing
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, SecretStr, model_validator
 
 from pawl.domain.classification import Classification
-from pawl.workspace.fields import Class, Count, Definition, Duration, Lower, Misplaced, Name, Url
+from pawl.workspace.fields import Class, Count, Definition, Duration, FieldError, Lower, Name, Url
 from pawl.workspace.sections.network import Remote
 
 
@@ -54,7 +54,7 @@ class Embeddings(Remote):
         if self.base_url and not self.model:
             raise ValueError("'model' is missing. Add the name under which the server offers the model.")
         for key in self.model_fields_set & {"model", "api_key", "ca_file"} if not self.base_url else ():
-            raise Misplaced("this is for a server. Add 'base_url', or write embedded: {source: NAME}.", key)
+            raise FieldError("this is for a server. Add 'base_url', or write embedded: {source: NAME}.", key)
         return self
 
 

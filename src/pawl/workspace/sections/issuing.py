@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from pawl.workspace.fields import Definition, Duration, Misplaced, Strings, Url
+from pawl.workspace.fields import Definition, Duration, FieldError, Strings, Url
 
 
 class Issuing(Definition):
@@ -23,5 +23,5 @@ class Issuing(Definition):
     @model_validator(mode="after")
     def _has_a_name(self) -> Self:
         if self.model_fields_set and not self.url:
-            raise Misplaced("this key is required. Add the address at which APIs reach Pawl.", "url")
+            raise FieldError("this key is required. Add the address at which APIs reach Pawl.", "url")
         return self

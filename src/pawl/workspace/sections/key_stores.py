@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from pawl.workspace.fields import NAME, Definition, Duration, Misplaced, Name
+from pawl.workspace.fields import NAME, Definition, Duration, FieldError, Name
 from pawl.workspace.sections.peers import Peer, check_address
 
 
@@ -70,8 +70,8 @@ class KeyStores(Definition):
     def _fit_together(self) -> Self:
         for name, place in (("signing", self.signing), ("vault", self.vault)):
             if place.transit and not self.transit:
-                raise Misplaced("no server is named for this key. Add keys.transit, with its 'url'.", name, "transit")
+                raise FieldError("no server is named for this key. Add keys.transit, with its 'url'.", name, "transit")
         for field in ("file", "transit"):
             if getattr(self.vault, field) and getattr(self.vault, field) == getattr(self.signing, field):
-                raise Misplaced("the signing key has this already. Give each key its own.", "vault", field)
+                raise FieldError("the signing key has this already. Give each key its own.", "vault", field)
         return self

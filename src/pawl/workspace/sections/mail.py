@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, TypeAlias, get_args
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from pawl.workspace.fields import Duration, Lower, Misplaced, OneOrMany
+from pawl.workspace.fields import Duration, FieldError, Lower, OneOrMany
 from pawl.workspace.sections.network import Remote
 
 MailTopic: TypeAlias = Literal[
@@ -67,7 +67,7 @@ class Mail(Remote):
         if (self.username is None) != (self.password is None):
             raise ValueError("'username' and 'password' go together. Give both, or neither.")
         if self.password and self.security == "none":
-            raise Misplaced("the password would be sent in the clear. Use starttls or tls.", "security")
+            raise FieldError("the password would be sent in the clear. Use starttls or tls.", "security")
         if self.password and not f"{self.username}{self.password.get_secret_value()}".isascii():
-            raise Misplaced("only ASCII can be sent as a user name or a password. Choose another.", "password")
+            raise FieldError("only ASCII can be sent as a user name or a password. Choose another.", "password")
         return self

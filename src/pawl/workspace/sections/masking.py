@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pawl.domain.findings import BUILT_IN_KINDS
-from pawl.workspace.fields import Definition, Kind, Lower, Misplaced, OneOrMany, Upper
+from pawl.workspace.fields import Definition, FieldError, Kind, Lower, OneOrMany, Upper
 
 
 def compile_pattern(pattern: str) -> Any:
@@ -66,7 +66,7 @@ class OwnPattern(Definition):
     @model_validator(mode="after")
     def _has_the_group(self) -> Self:
         if not 0 <= self.group_number <= compile_pattern(self.pattern).groups:
-            raise Misplaced(f"the pattern has no group {self.group!r}. Put the part to mask in brackets.", "group")
+            raise FieldError(f"the pattern has no group {self.group!r}. Put the part to mask in brackets.", "group")
         return self
 
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, model_validator
 
 from pawl.domain.errors import PawlError
-from pawl.workspace.fields import Definition, Misplaced, OneOrMany
+from pawl.workspace.fields import Definition, FieldError, OneOrMany
 
 _DOMAIN = re.compile(r"(?:\*?\.)?([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?")
 _THIS_MACHINE = ("localhost", "127.0.0.0/8", "::1/128")
@@ -64,7 +64,7 @@ class ForwardProxy(Definition):
     @model_validator(mode="after")
     def _has_both_or_neither(self) -> Self:
         if (self.user is None) != (self.password is None):
-            raise Misplaced("'user' and 'password' go together. Add the other.", "user" if self.user else "password")
+            raise FieldError("'user' and 'password' go together. Add the other.", "user" if self.user else "password")
         return self
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import model_validator
 
-from pawl.workspace.fields import Misplaced
+from pawl.workspace.fields import FieldError
 from pawl.workspace.sections.network import Remote
 
 
@@ -22,7 +22,7 @@ class Peer(Remote):
     @model_validator(mode="after")
     def _key_has_a_certificate(self) -> Self:
         if self.key_file and not self.cert_file:
-            raise Misplaced("a key is of no use without its certificate. Add 'cert_file'.", "key_file")
+            raise FieldError("a key is of no use without its certificate. Add 'cert_file'.", "key_file")
         return self
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
-from pawl.workspace.fields import Count, Definition, Lower, Misplaced, Names, Strings, parse_duration
+from pawl.workspace.fields import Count, Definition, FieldError, Lower, Names, Strings, parse_duration
 
 Per: TypeAlias = Literal["user", "agent", "tenant"]
 Measure: TypeAlias = Literal["requests", "runs", "concurrent_runs", "tokens"]
@@ -59,7 +59,7 @@ class Quota(Definition):
         if all(getattr(self, measure) is None for measure in MEASURES):
             raise ValueError(f"this quota limits nothing. Add one of: {', '.join(MEASURES)}.")
         if self.per == "agent" and self.requests:
-            raise Misplaced("the only requests made to an agent start runs. Limit those with 'runs'.", "requests")
+            raise FieldError("the only requests made to an agent start runs. Limit those with 'runs'.", "requests")
         return self
 
     def covers(self, tenant: str, name: str) -> bool:

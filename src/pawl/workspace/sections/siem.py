@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.workspace.fields import NAME, Class, Definition, Duration, Lower, Misplaced, Name, OneOrMany
+from pawl.workspace.fields import NAME, Class, Definition, Duration, FieldError, Lower, Name, OneOrMany
 from pawl.workspace.sections.peers import Peer, check_address
 from pawl.workspace.sections.telemetry import Headers
 
@@ -60,7 +60,7 @@ class Collector(Peer):
     @model_validator(mode="after")
     def _certificates_have_a_use(self) -> Self:
         if (self.ca_file or self.cert_file) and not self.address.startswith("https"):
-            raise Misplaced("certificates are set, but this address is not encrypted. Begin it with https://.", "url")
+            raise FieldError("certificates are set, but this address is not encrypted. Begin it with https://.", "url")
         return self
 
     @property
@@ -116,7 +116,7 @@ def _named_apart(destinations: tuple[Siem, ...]) -> tuple[Siem, ...]:
     names = [destination.name for destination in destinations]
     for index, name in enumerate(names):
         if name in names[:index]:
-            raise Misplaced(f"another destination is called '{name}'. Rename one.", index, "name")
+            raise FieldError(f"another destination is called '{name}'. Rename one.", index, "name")
     return destinations
 
 

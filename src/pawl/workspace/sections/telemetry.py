@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr, field_validator
 
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.workspace.fields import Class, Definition, Duration, Misplaced, Name, Names, Url
+from pawl.workspace.fields import Class, Definition, Duration, FieldError, Name, Names, Url
 from pawl.workspace.sections.network import Remote
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -18,7 +18,7 @@ def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
     values = {name: value.get_secret_value().strip() for name, value in headers.items()}
     for name, value in values.items():
         if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
-            raise Misplaced("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
+            raise FieldError("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
     return {name: SecretStr(value) for name, value in values.items()}
 
 
