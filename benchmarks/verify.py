@@ -74,12 +74,12 @@ def write_runs(system: System, user: User, count: int, transaction: Transaction)
 def build(root: Path, events: int) -> None:
     (root / "pawl.yaml").write_text("version: 1\n")
     with System(root) as system:
-        user, runs = keys.local_user(system), events // 14
+        user, runs = keys.local_user(system.gateway), events // 14
         for done in range(0, runs, RUNS_AT_ONCE):
             system.database.write(partial(write_runs, system, user, min(RUNS_AT_ONCE, runs - done)))
         with (root / "export.jsonl").open("wb") as file:
             file.writelines(export_journal(system, user))
-        (root / "key.pem").write_text(sealing.public_keys(system, user).first)
+        (root / "key.pem").write_text(sealing.public_keys(system.gateway, user).first)
 
 
 def measure(source: str, root: Path) -> None:

@@ -135,7 +135,8 @@ def main() -> None:
         prepare(bench, options.runs)
         ids = describe(bench)
         secrets = {
-            name: sessions.sign_in_with_key(bench.system, bench.key(name, role).key) for name, role in ROLES.items()
+            name: sessions.sign_in_with_key(bench.system.gateway, bench.system.settings, bench.key(name, role).key)
+            for name, role in ROLES.items()
         }
         bench.stop()
         with Served(root) as server, httpx2.Client(base_url=server.url, trust_env=False, timeout=120) as client:

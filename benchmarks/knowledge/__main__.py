@@ -84,7 +84,7 @@ def grow(system: System, admin: User, size: int) -> int:
         twin = document.model_copy(update={"id": name, "origin": name})
         changes.put(twin, [each.block for each in stored], embedding)
 
-    originals = knowledge.find_documents(system, admin.tenant)
+    originals = knowledge.find_documents(system.gateway, admin.tenant)
     total = sum(document.passages for document in originals)
     while total < size:
         for document in (each for each in originals if total < size):
@@ -109,7 +109,7 @@ def main() -> None:
         (root / "pawl.yaml").write_text(json.dumps({"embeddings": {"embedded": {"source": options.model}}}))
         (root / "handbook.md").write_text("".join(f"# {row[0]}\n\n{row[1]}\n\n" for row in sections), "utf-8")
         with System(root) as system:
-            admin = keys.local_user(system)
+            admin = keys.local_user(system.gateway)
             add(system, admin, root / "handbook.md")
             began = time.perf_counter()
             count = add(system, admin, DOCS)

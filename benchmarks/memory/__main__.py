@@ -64,7 +64,7 @@ class Clock:
 
 def context_for(system: System, name: str) -> RunContext:
     """Of a run that is never advanced."""
-    key = keys.create_key(system, keys.local_user(system), name, ["user"], {}).key
+    key = keys.create_key(system.gateway, keys.local_user(system.gateway), name, ["user"], {}).key
     user = system.gateway.authenticate(key)
     run, labels = runs.start_run(system, user, "agent", "Wait."), Labels(tainted=False, classification="internal")
     return RunContext(run.id, user.id, user.tenant, "", actor=user.actor, agent="", call="", labels=labels)

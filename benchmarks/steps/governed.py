@@ -83,7 +83,9 @@ async def enter(folder: Path) -> AsyncIterator[contest.Contestant]:
 
     with System(write(folder, FILES)) as system, patch.object(ModelRuntime, "complete", scripted):
         configure_logs("WARNING", system.gateway.scanner.redact)
-        user = system.gateway.authenticate(keys.create_key(system, keys.local_user(system), "ann", ["user"]).key)
+        user = system.gateway.authenticate(
+            keys.create_key(system.gateway, keys.local_user(system.gateway), "ann", ["user"]).key
+        )
         with system.journal.listening(listener):
             async with serving(system), monitoring(system, as_file) if "watched" in sys.argv else nullcontext():
                 yield contest.Contestant(run, system.state / "pawl.db", lambda: asyncio.to_thread(sealing.seal, system))

@@ -128,7 +128,7 @@ class Belongings:
         bench, run_id = self._bench, self.doubting
 
         def given_up():
-            notices = notifications.list_undelivered(bench.system, bench.admin).items
+            notices = notifications.list_undelivered(bench.system.gateway, bench.admin).items
             return [notice.id for notice in notices if notice.run_id == run_id and notice.due_at is None]
 
         return until(given_up)[0]
@@ -155,7 +155,9 @@ class Belongings:
 
     @cached_property
     def cover_id(self):
-        return cover.name_cover(self._bench.system, self._bench.requester, self.deputy, "today").id
+        return cover.name_cover(
+            self._bench.system.gateway, self._bench.system.settings, self._bench.requester, self.deputy, "today"
+        ).id
 
     @cached_property
     def item_id(self):

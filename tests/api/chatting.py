@@ -49,7 +49,7 @@ def read_until(chunks, text):
 
 
 def run_ids(bench):
-    return [run.id for run in runs.list_runs(bench.system, bench.admin).items]
+    return [run.id for run in runs.list_runs(bench.system.gateway, bench.admin).items]
 
 
 class Pen:

@@ -43,7 +43,7 @@ def test_the_user_has_the_attributes_of_their_own_sign_in_over_those_of_their_ke
         name = bench.system.gateway.authenticate(issuer.token(dept="Sales")).id
     bench.key(name, "user", department="Payroll", account="42")
 
-    assert act_for(bench.system, bench.user("webui", "front"), name).attributes == {
+    assert act_for(bench.system.gateway, bench.user("webui", "front"), name).attributes == {
         "department": "Sales",
         "account": "42",
     }
@@ -88,7 +88,7 @@ def test_a_service_cannot_vote_even_with_a_role_that_the_approval_asks_for(sqlit
     (approval_id,) = bench.run(call("refund", amount=500)).approvals
 
     with pytest.raises(Forbidden, match="A service cannot vote"):
-        bench.decide(approval_id, by=act_for(bench.system, bench.user("webui", "front"), "fay@corp.test"))
+        bench.decide(approval_id, by=act_for(bench.system.gateway, bench.user("webui", "front"), "fay@corp.test"))
 
 
 @pytest.mark.parametrize(("revoked", "refunds"), [(None, 1), ("webui", 0), ("fay@corp.test", 0)])
@@ -97,7 +97,7 @@ def test_a_run_keeps_its_roles_only_while_the_service_and_the_user_keep_theirs(s
     bench.tools["refund"]["roles"] = ["finance"]
     bench.key("fay@corp.test", "finance")
     bench.model.script(call("refund", amount=500), say("Done."))
-    run_id = bench.start(user=act_for(bench.system, bench.user("webui", "front"), "fay@corp.test"))
+    run_id = bench.start(user=act_for(bench.system.gateway, bench.user("webui", "front"), "fay@corp.test"))
     (approval_id,) = bench.settle(run_id, bench.admin).approvals
 
     if revoked:

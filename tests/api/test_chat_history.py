@@ -600,7 +600,7 @@ def test_a_reply_outlives_its_token_but_not_a_block(api, is_blocked):
         with pytest.raises(openai.AuthenticationError, match="expired"):
             client.models.list()
         if is_blocked:
-            users.block_user(bench.system, bench.admin, "dana@corp.test")
+            users.block_user(bench.system.gateway, bench.admin, "dana@corp.test")
         pen.write("Paid.").finish()
 
         if is_blocked:

@@ -101,8 +101,8 @@ def test_no_request_is_a_server_error(api):
                     if response.status_code >= 500:
                         errors[operation.label] = ascii((case.path_parameters, case.query, case.body, response.text))
             if operation.method.upper() != "GET":
-                for switch in switches.list_switches(bench.system, bench.admin, limit=200).items:
-                    switches.lift_switch(bench.system, bench.admin, switch.id)
+                for switch in switches.list_switches(bench.system.gateway, bench.admin, limit=200).items:
+                    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, switch.id)
                 things = Belongings(bench)
 
     reached = [label for label, seen in statuses.items() if min(seen) < 300]

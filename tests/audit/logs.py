@@ -123,4 +123,4 @@ def check_records(path, records, trust, *checkpoints):
 
 
 def trust_of(bench):
-    return sealing.signer(bench.system).trust
+    return sealing.signer(bench.system.gateway).trust

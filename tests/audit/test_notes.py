@@ -25,7 +25,9 @@ from tests.support.postgres import shared_postgres
 
 
 def found(bench, caller=None, **terms):
-    return search_events(bench.system, caller or bench.admin, Search(**terms), limit=500).items
+    return search_events(
+        bench.system.gateway, bench.system.settings, caller or bench.admin, Search(**terms), limit=500
+    ).items
 
 
 def test_a_search_is_recorded_for_good_and_its_text_until_it_is_erased(bench):
@@ -64,12 +66,18 @@ def test_erasing_reasons_clears_their_copies_and_leaves_switches_and_holds_in_fo
     system, admin = bench.system, bench.admin
     run_id = bench.start()
     lifted = switches.set_switch(system, admin, "tenant", None, "supervise", f"{PRIVATE} called")
-    assert switches.lift_switch(system, admin, lifted.id, f"{PRIVATE} hung up").lift_reason == f"{PRIVATE} hung up"
+    assert (
+        switches.lift_switch(system.gateway, system.recorder, admin, lifted.id, f"{PRIVATE} hung up").lift_reason
+        == f"{PRIVATE} hung up"
+    )
     switch = switches.set_switch(system, admin, "tenant", None, "pause", f"{PRIVATE} sued")
     hold = holds.place_hold(system, admin, "run", run_id, f"{PRIVATE} v. us")
     assert (switch.reason, hold.reason) == (f"{PRIVATE} sued", f"{PRIVATE} v. us")
     assert [hit.type for hit in found(bench, text="v. us")] == ["hold.placed"]
-    assert f"{PRIVATE} sued" in b"".join(export_events(system, admin, Search(type="switch"), "csv")).decode()
+    assert (
+        f"{PRIVATE} sued"
+        in b"".join(export_events(system.gateway, system.settings, admin, Search(type="switch"), "csv")).decode()
+    )
     assert tables_with(bench) == {"events", "switches", "holds"}
     assert verify_journal(system, admin).ok
     earlier = sealing.take_checkpoint(system, admin).model_dump(mode="json")
@@ -77,14 +85,16 @@ def test_erasing_reasons_clears_their_copies_and_leaves_switches_and_holds_in_fo
     erase_notes(bench)
 
     assert tables_with(bench) == set()
-    assert [(each.id, each.reason) for each in switches.list_switches(system, admin).items] == [(switch.id, "(erased)")]
-    assert [(each.id, each.reason) for each in holds.list_holds(system, admin).items] == [(hold.id, "(erased)")]
-    assert switches.get_switch(system, admin, lifted.id).lift_reason == "(erased)"
+    assert [(each.id, each.reason) for each in switches.list_switches(system.gateway, admin).items] == [
+        (switch.id, "(erased)")
+    ]
+    assert [(each.id, each.reason) for each in holds.list_holds(system.gateway, admin).items] == [(hold.id, "(erased)")]
+    assert switches.get_switch(system.gateway, admin, lifted.id).lift_reason == "(erased)"
     assert verify_journal(system, admin).ok
     exported = b"".join(export_journal(system, admin))
     assert PRIVATE.encode() not in exported
     records = list(map(json.loads, exported.splitlines()))
-    independent.verify_export(records, sealing.public_keys(system, admin).first, earlier)
+    independent.verify_export(records, sealing.public_keys(system.gateway, admin).first, earlier)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +108,7 @@ def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, targe
     if is_held:
         with pytest.raises(erasure.Held, match=hold.id):
             erase_notes(bench)
-        holds.release_hold(bench.system, bench.admin, hold.id)
+        holds.release_hold(bench.system.gateway, bench.admin, hold.id)
     erase_notes(bench)
 
     assert tables_with(bench) == set()
@@ -130,7 +140,7 @@ def test_tampering_with_a_reason_shows_and_does_not_block_a_lift(sqlite_bench, i
     execute(bench, tampering)
 
     assert not verify_journal(bench.system, bench.admin).ok
-    assert switches.lift_switch(bench.system, bench.admin, switch.id).lifted_at
+    assert switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, switch.id).lifted_at
 
 
 def test_retention_erases_old_searches_in_every_tenant_and_keeps_reasons(bench, monkeypatch):
@@ -147,7 +157,7 @@ def test_retention_erases_old_searches_in_every_tenant_and_keeps_reasons(bench, 
     with running(retention.retain_continuously(bench.system)):
         until(lambda: not notes_with(bench))
         assert notes_with(bench, "zq-held")
-        holds.release_hold(bench.system, bench.admin, hold.id)
+        holds.release_hold(bench.system.gateway, bench.admin, hold.id)
         until(lambda: not notes_with(bench, "zq-held"))
 
     assert (len(notes_with(bench, "zq-reason")), len(notes_with(bench, "zq-young"))) == (2, 1)

@@ -116,7 +116,12 @@ def test_a_worker_answers_probes_and_metrics_and_nothing_else(cluster):
     answers = [httpx2.get(cluster.workers[0].url + path, headers=headers, trust_env=False) for path in paths]
 
     assert [answer.status_code for answer in answers] == [200, 200, 200, 404, 404, 404]
-    until(lambda: describe_servers(cluster.bench.system) == (True, "3 are running, 2 of them with a worker."))
+    until(
+        lambda: (
+            describe_servers(cluster.bench.system.database, cluster.bench.system.state)
+            == (True, "3 are running, 2 of them with a worker.")
+        )
+    )
 
 
 def test_a_quota_of_requests_counts_those_to_every_process(cluster):
@@ -221,11 +226,15 @@ def test_no_process_ends_and_no_call_is_doubted_when_the_database_restarts(clust
 
 def test_the_newest_policy_judges_everywhere_and_a_process_with_older_files_does_not_bring_them_back(cluster):
     bench, rules = cluster.bench, cluster.folder("server") / "policies/rules.yaml"
-    old = policy_status(bench.system, bench.admin).version
+    old = policy_status(bench.system.gateway, bench.system.state, bench.admin).version
 
     shutil.copy(rules, kept := rules.parent.parent / "rules.old")
     rules.write_text(json.dumps({"rules": [rule for rule in bench.rules if rule["id"] != "notes"]}))
-    new = until(lambda: (version := policy_status(bench.system, bench.admin).version) != old and version)
+    new = until(
+        lambda: (
+            (version := policy_status(bench.system.gateway, bench.system.state, bench.admin).version) != old and version
+        )
+    )
     denied = [start(cluster, "note") for _ in range(2)]
     in_flight = in_a_refund(cluster, threading.Event())
     cluster.replace(cluster.holder(in_flight))
@@ -236,13 +245,13 @@ def test_the_newest_policy_judges_everywhere_and_a_process_with_older_files_does
         assert [(each["decision"], each["policy_version"]) for each in bench.events(run_id, "call.decided")] == [
             ("deny", new)
         ]
-    status = policy_status(bench.system, bench.admin)
+    status = policy_status(bench.system.gateway, bench.system.state, bench.admin)
     assert (status.version, "a later version has replaced" in status.faults[0]) == (new, True)
     assert len(bench.sent("refund")) == 1
 
     shutil.copy(kept, rules)
-    until(lambda: policy_status(bench.system, bench.admin).version == old)
-    assert not policy_status(bench.system, bench.admin).faults
+    until(lambda: policy_status(bench.system.gateway, bench.system.state, bench.admin).version == old)
+    assert not policy_status(bench.system.gateway, bench.system.state, bench.admin).faults
 
 
 def test_a_tool_that_one_process_loads_is_called_by_workers_whose_files_lack_it(cluster):
@@ -272,12 +281,16 @@ def test_a_worker_that_cannot_load_the_version_in_force_leaves_its_runs_to_one_t
     for folder in able:
         (folder / "pawl.yaml").write_text(json.dumps(settings))
     agent.write_text(json.dumps(bench.agent | {"model": "big"}))
-    until(lambda: "unknown model 'big'" in str(policy_status(bench.system, bench.admin).faults))
+    until(
+        lambda: (
+            "unknown model 'big'" in str(policy_status(bench.system.gateway, bench.system.state, bench.admin).faults)
+        )
+    )
 
     for run_id in [start(cluster, "lookup") for _ in range(4)]:
         reaches(cluster, run_id, "succeeded")
     agent.write_text(original)
-    until(lambda: not policy_status(bench.system, bench.admin).faults)
+    until(lambda: not policy_status(bench.system.gateway, bench.system.state, bench.admin).faults)
 
 
 def loaded_tools(bench):

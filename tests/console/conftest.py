@@ -25,7 +25,7 @@ class Site(Api):
     def session(self, name, *roles, **options):
         key = self.bench.key(name, *roles, **options).key
         if key not in self._sessions:
-            self._sessions[key] = sessions.sign_in_with_key(self.bench.system, key)
+            self._sessions[key] = sessions.sign_in_with_key(self.bench.system.gateway, self.bench.system.settings, key)
         return self._sessions[key]
 
     def member(self, name, *roles, **options):

@@ -63,7 +63,12 @@ def test_only_a_search_is_recorded_and_its_page_is_not_polled(site):
     state, results = site.get("/audit", by=auditor(site)), site.get("/audit?tool=refund&user=", by=auditor(site))
     assert 'data-poll="/console/audit"' in state.text
     assert 'data-poll="/console/status"' in results.text
-    reads = search_events(site.bench.system, site.bench.admin, Search(type="audit.read", user="audrey")).items
+    reads = search_events(
+        site.bench.system.gateway,
+        site.bench.system.settings,
+        site.bench.admin,
+        Search(type="audit.read", user="audrey"),
+    ).items
     assert [read.payload["query"] for read in reads] == [{"tool": "refund"}]
 
 

@@ -17,7 +17,7 @@ def standing(page):
 def test_an_auditor_sees_how_each_key_of_the_tenant_stands_and_changes_nothing(site):
     bench = site.bench
     for name, life in (("old", "1h"), ("soon", "14d"), ("ever", "never")):
-        keys.create_key(bench.system, bench.admin, name, ["user"], expires=life)
+        keys.create_key(bench.system.gateway, bench.admin, name, ["user"], expires=life)
     bench.key("gone"), bench.revoke("gone"), bench.key("other", tenant="acme")
     bench.pass_time(hours=2)
     page = site.get("/keys", by=(auditor := site.member("ida", "auditor")))

@@ -13,7 +13,7 @@ from tests.support.model_server import call
 
 
 def keys_of(bench, name):
-    return [key for key in keys.list_keys(bench.system, bench.admin).items if key.user == name]
+    return [key for key in keys.list_keys(bench.system.gateway, bench.admin).items if key.user == name]
 
 
 def test_a_page_that_was_opened_as_one_person_never_acts_as_another(site, visit):
@@ -78,7 +78,7 @@ def test_the_second_to_acknowledge_an_alert_is_told_and_keeps_their_note(site, v
 def test_a_switch_that_is_sent_twice_is_set_once_and_a_second_reason_for_lifting_it_is_not_dropped(site):
     olga, form = site.member("olga", "operator"), {"what": "tool:refund", "mode": "pause", "reason": "Bank down."}
     assert len({site.post("/switches", by=olga, **form).headers["location"] for _ in range(2)}) == 1
-    [switch] = switches.list_switches(site.bench.system, site.bench.admin).items
+    [switch] = switches.list_switches(site.bench.system.gateway, site.bench.admin).items
 
     assert site.post(f"/switches/{switch.id}/lift", by=olga, reason="Back.").is_redirect
     late = site.post(f"/switches/{switch.id}/lift", by=site.member("otto", "operator"), reason="Fixed.")

@@ -124,7 +124,7 @@ def test_a_page_says_when_it_is_cut_off_and_when_it_is_signed_out(site, visit):
     page.get_by_role("button", name="Start", exact=True).click()
     expect(page.locator(".problem")).to_contain_text("The server did not answer")
     page.context.set_offline(False)
-    sessions.sign_out(site.bench.system, site.session("ann"))
+    sessions.sign_out(site.bench.system.gateway, site.session("ann"))
 
     expect(page.get_by_role("link", name="Sign in again")).to_be_visible()
     expect(page.get_by_text("Reconnecting")).to_be_hidden()

@@ -31,7 +31,7 @@ def client(bench, address=LOCAL):
 
 
 def signed_in(bench, browser):
-    return SESSION in browser.cookies and sessions.user_of(bench.system, browser.cookies[SESSION])
+    return SESSION in browser.cookies and sessions.user_of(bench.system.gateway, browser.cookies[SESSION])
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_over_plain_http_it_says_why_the_sign_in_did_not_stick(bench):
 
 
 def test_while_the_journal_cannot_be_written_nobody_gets_in_and_a_link_is_not_used_up(bench):
-    browser, key, link = client(bench), bench.key("ann").key, sessions.create_link(bench.system, None)
+    browser, key, link = client(bench), bench.key("ann").key, sessions.create_link(bench.system.gateway, None)
     with closing(sqlite3.connect(bench.system.state / "pawl.db")) as database:
         database.execute("ALTER TABLE events RENAME TO mislaid")
         refusals = browser.post("/sign-in", data={"key": key}), browser.get("/sign-in/link", params={"secret": link})
@@ -241,7 +241,7 @@ def test_a_session_loses_withdrawn_roles_gains_none_and_stops_at_a_block(bench, 
     bench.system.gateway.authenticate(issuer.token("ann", ["staff"]))
     assert signed_in(bench, browser).roles == ("user",)
 
-    users.block_user(bench.system, bench.admin, "ann@corp.test")
+    users.block_user(bench.system.gateway, bench.admin, "ann@corp.test")
     assert browser.get("/status").status_code == 303
     assert "is blocked" in come_through(issuer, browser).text
 

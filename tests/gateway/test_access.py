@@ -18,7 +18,7 @@ def test_an_admin_is_everything_but_an_approver():
 
 def test_a_user_named_like_a_role_does_not_get_it(sqlite_bench):
     with pytest.raises(Forbidden):
-        keys.create_key(sqlite_bench.system, sqlite_bench.user("admin"), "eve", ["admin"])
+        keys.create_key(sqlite_bench.system.gateway, sqlite_bench.user("admin"), "eve", ["admin"])
 
 
 def test_a_key_is_stored_only_as_a_hash(sqlite_bench):
@@ -33,7 +33,7 @@ def test_a_key_is_stored_only_as_a_hash(sqlite_bench):
 def test_a_revoked_key_is_refused_and_only_its_own_tenant_can_revoke_it(bench):
     key = bench.key("ann")
     with pytest.raises(NotFound):
-        keys.revoke_key(bench.system, bench.user("root", "admin", tenant="other"), key.id)
+        keys.revoke_key(bench.system.gateway, bench.user("root", "admin", tenant="other"), key.id)
     assert bench.system.gateway.authenticate(key.key).id == "ann"
     bench.revoke("ann")
 

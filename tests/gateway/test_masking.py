@@ -163,7 +163,7 @@ def test_a_blocked_kind_is_refused_from_people_and_dropped_from_tools(b):
 
     assert b.told()[0] == '{"card": "[CARD blocked]"}'
     assert ("blocked or erased" in b.told()[1], b.sent("mail")) == (True, [])
-    assert len(runs.list_runs(b.system, b.admin).items) == 1
+    assert len(runs.list_runs(b.system.gateway, b.admin).items) == 1
 
 
 def test_a_passed_kind_reaches_the_model_and_the_tool_but_not_the_journal(b):

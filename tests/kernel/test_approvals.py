@@ -78,7 +78,9 @@ def test_each_decision_reaches_its_own_call_in_any_order_and_a_repeat_is_harmles
 def test_two_of_n_takes_two_different_people(bench):
     run_id, approval = waiting(bench, count=2)
     bench.decide(approval)
-    second_key = bench.system.gateway.authenticate(keys.create_key(bench.system, bench.admin, "BO", ["approver"]).key)
+    second_key = bench.system.gateway.authenticate(
+        keys.create_key(bench.system.gateway, bench.admin, "BO", ["approver"]).key
+    )
 
     assert bench.decide(approval, by=second_key).status == "pending"
     assert bench.decide(approval, by=bench.user("cy", "approver")).status == "approved"

@@ -99,7 +99,7 @@ def test_readers_who_are_not_cleared_learn_nothing_but_can_still_stop_it(b):
     shown = [
         runs.get_run(system, b.operator, run.id),
         *approvals.list_approvals(system, b.approver).items,
-        *search_events(system, auditor, Search(run=run.id)).items,
+        *search_events(system.gateway, system.settings, auditor, Search(run=run.id)).items,
     ]
     for refused in (
         lambda: runs.list_events(system, b.operator, run.id),

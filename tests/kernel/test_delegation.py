@@ -133,7 +133,7 @@ def test_a_pause_holds_an_approved_call_of_a_grandchild(cast, by):
             control.resume_run(bench.system, bench.operator, f"{run.id}.1")
         control.resume_run(bench.system, bench.operator, run.id)
     else:
-        switches.lift_switch(bench.system, bench.operator, switch.id)
+        switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     assert (bench.settle(run.id).status, len(bench.sent("refund"))) == ("succeeded", 1)
 
 
@@ -244,7 +244,10 @@ def test_values_cross_as_tokens_even_where_no_detector_knows_them_and_erasure_fo
 
     assert erase_values(bench.system, bench.admin, "Asked for.", supplier="ann").runs == [run.id, f"{run.id}.1"]
     assert retention.erase_run(bench.system, bench.admin, run.id, "Asked for.").erased == 2
-    assert (runs.list_runs(bench.system, bench.admin).items, verify_journal(bench.system, bench.admin).ok) == ([], True)
+    assert (runs.list_runs(bench.system.gateway, bench.admin).items, verify_journal(bench.system, bench.admin).ok) == (
+        [],
+        True,
+    )
 
 
 def test_depth_and_fan_out_are_limited(cast):
@@ -254,7 +257,7 @@ def test_depth_and_fan_out_are_limited(cast):
 
     assert "may go no deeper" in cast.saw("clerk")
     assert "which is the limit" in bench.told()[1]
-    assert len(runs.list_runs(bench.system, bench.admin).items) == 1 + len(run.children) == 2
+    assert len(runs.list_runs(bench.system.gateway, bench.admin).items) == 1 + len(run.children) == 2
 
 
 def test_a_circle_is_a_fault_and_one_that_a_change_of_files_closes_is_refused(cast):
@@ -342,7 +345,7 @@ def test_a_pause_of_a_delegate_as_a_tool_holds_what_waits_below_it(cast):
     bench.decide(run.approvals[0])
     assert (bench.settle(run.id).status, bench.sent("refund")) == ("paused", [])
 
-    switches.lift_switch(bench.system, bench.operator, switch.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     assert (bench.settle(run.id).status, len(bench.sent("refund"))) == ("succeeded", 1)
 
 

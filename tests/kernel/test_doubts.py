@@ -108,7 +108,9 @@ def test_a_doubt_outlives_the_kill_of_its_run(bench):
     killed = control.kill_run(bench.system, bench.operator, run.id)
 
     assert (killed.status, killed.doubts) == ("killed", run.doubts)
-    assert [each.id for each in runs.list_runs(bench.system, bench.operator, status="in_doubt").items] == [run.id]
+    assert [each.id for each in runs.list_runs(bench.system.gateway, bench.operator, status="in_doubt").items] == [
+        run.id
+    ]
     with pytest.raises(Conflict, match="already ended"):
         resolve(bench, run, "retry", force=True)
     assert resolve(bench, run, "happened").doubts == []

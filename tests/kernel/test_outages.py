@@ -78,8 +78,8 @@ def test_a_run_waits_for_its_model_across_a_restart_and_says_so(either):
 
     assert (run.status, run.waiting_for, "Loading the model" in run.outage.error) == ("running", "model:default", True)
     assert (run.outage.until - run.outage.since).total_seconds() == 1800
-    assert runs.list_runs(bench.system, bench.requester).items[0].waiting_for == "model:default"
-    assert get_overview(bench.system, bench.operator).waiting_for == {"model:default": 1}
+    assert runs.list_runs(bench.system.gateway, bench.requester).items[0].waiting_for == "model:default"
+    assert get_overview(bench.system.gateway, bench.system.settings, bench.operator).waiting_for == {"model:default": 1}
 
     bench.restart().pass_time(minutes=10)
     until(lambda: len(bench.events(run.id, "step.failed")) == 2)
@@ -310,7 +310,7 @@ def test_a_pause_holds_a_waiting_run_and_a_kill_ends_it(either):
     held = bench.settle(run.id)
     assert (held.status, held.waiting_for, len(bench.sent("note"))) == ("paused", None, 1)
 
-    switches.lift_switch(bench.system, bench.operator, switch.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     until(lambda: len(bench.sent("note")) == 2)
     waits(bench, run.id)
     killed = control.kill_run(bench.system, bench.operator, run.id)

@@ -159,7 +159,7 @@ def test_the_newest_token_says_who_the_manager_is(b):
 def test_the_holder_of_a_service_does_not_approve_what_came_through_it(b):
     employ(b, who="manager", fallback="approver").settings["roles"] = {"front": {"acts_for": {}}}
     bo = b.user("bo", "front", "approver", "auditor")
-    _, approval = ask(b, act_for(b.system, bo, "ann"))
+    _, approval = ask(b, act_for(b.system.gateway, bo, "ann"))
 
     assert awaited(b, bo) == 0
     with pytest.raises(Forbidden, match="You started this run"):

@@ -14,7 +14,7 @@ def test_effects_wait_reads_do_not_and_lifting_frees_only_later_calls(bench):
     run = bench.run(call("lookup", order=7), call("refund", amount=5), call("refund", amount=6), say("Done."))
     assert (run.status, bench.sent("lookup"), bench.sent("refund")) == ("waiting_approval", [{"order": 7}], [])
 
-    switches.lift_switch(bench.system, bench.operator, switch)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch)
     assert bench.settle(run.id).status == "waiting_approval"
     [request] = bench.events(run.id, "approval.requested")
     bench.decide(request["approval"])
@@ -46,6 +46,9 @@ def test_on_a_tool_it_spares_the_other_calls_of_a_turn(sqlite_bench):
 
 def test_an_alert_sets_one_switch_however_often_it_asks(sqlite_bench):
     system = sqlite_bench.system
-    ids = {switches.set_by_kernel(system, "default", "agent", "support", "pause", "An alert.") for _ in range(2)}
-    assert [switch.id for switch in switches.in_force(system, sqlite_bench.admin)] == list(ids)
+    ids = {
+        switches.set_by_kernel(system.journal, system.recorder, "default", "agent", "support", "pause", "An alert.")
+        for _ in range(2)
+    }
+    assert [switch.id for switch in switches.in_force(system.gateway, sqlite_bench.admin)] == list(ids)
     assert sqlite_bench.run().status == "paused"

@@ -37,7 +37,7 @@ def test_a_run_survives_a_crash_at_every_commit(bench, side):
         status, acknowledged = crash(bench, task, number, side)
         assert status == -signal.SIGKILL, name
 
-        survivors = len(list_runs(bench.system, bench.admin).items)
+        survivors = len(list_runs(bench.system.gateway, bench.admin).items)
         assert survivors == number - ((side, name) == ("before", "created"))
         run_id = bench.start(task, idempotency_key=task)
         assert set(acknowledged) <= {event.type for event in bench.events(run_id)}, name

@@ -110,7 +110,7 @@ def test_a_run_goes_on_although_whoever_lifted_its_switch_died_before_releasing_
     switch = switches.set_switch(bench.system, bench.operator, "tenant", None, "pause", "A test.")
     run_id = bench.start()
     monkeypatch.setattr(switches, "_sweep", lambda *_: None)
-    switches.lift_switch(bench.system, bench.operator, switch.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     control.guide(bench.system, bench.operator, run_id, "Be brief.")
     bench.serve()
 

@@ -64,7 +64,7 @@ def test_the_tree_ends_with_the_same_answer_and_each_effect_once(sqlite_bench, s
 
     rig.on_start, rig.on_commit = started, committed
     for _ in range(400):
-        tree = runs.list_runs(bench.system, bench.admin).items
+        tree = runs.list_runs(bench.system.gateway, bench.admin).items
         for run in tree:
             rig.dispatch(run.id)
         if bench.view(top).status == "succeeded":

@@ -57,7 +57,7 @@ class Kernel(RuleBasedStateMachine):
         self.rig = Rig(self.system)
         self.people = {name: bench.user(name, "approver", tenant=self.tenant) for name in APPROVERS}
         self.people["ann"] = bench.user("ann", "user", "approver", tenant=self.tenant)
-        self.admin = keys.local_user(self.system, self.tenant)
+        self.admin = keys.local_user(self.system.gateway, self.tenant)
         self.switches, self.revoked = [], set()
         self.begin()
 
@@ -161,7 +161,7 @@ class Kernel(RuleBasedStateMachine):
     @precondition(lambda self: not self.revoked and any(each.votes for each in self.run.approvals.values()))
     @rule(name=st.sampled_from(APPROVERS))
     def revoke(self, name):
-        keys.revoke_key(self.system, self.admin, self.bench.key(name, tenant=self.tenant).id)
+        keys.revoke_key(self.system.gateway, self.admin, self.bench.key(name, tenant=self.tenant).id)
         self.revoked.add(name)
 
     @precondition(lambda self: self.run.calls_at("in_doubt"))
@@ -193,7 +193,7 @@ class Kernel(RuleBasedStateMachine):
     @rule(sequel=sequels)
     def go_on(self, sequel):
         if self.switches:
-            switches.lift_switch(self.system, self.admin, self.switches.pop(0).id)
+            switches.lift_switch(self.system.gateway, self.system.recorder, self.admin, self.switches.pop(0).id)
         elif self.steer(control.resume_run):
             self.promises.stopped = False
         self.then(sequel)
@@ -227,7 +227,7 @@ class Kernel(RuleBasedStateMachine):
     def finish(self):
         """Whatever came before, the run ends and no call stays open once everyone cooperates."""
         while self.switches:
-            switches.lift_switch(self.system, self.admin, self.switches.pop().id)
+            switches.lift_switch(self.system.gateway, self.system.recorder, self.admin, self.switches.pop().id)
         for _ in range(60):
             self.then("dispatch")
             if self.run.ending and not self.run.open_calls:

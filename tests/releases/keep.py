@@ -40,7 +40,7 @@ def _live(bench):
     retention.erase_run(bench.system, bench.admin, erased.id, "She asked.")
     bench.run(say("Hello."), task="Hello.", user=bench.user("gil", tenant="globex"))
     auditor = bench.user("aud", "auditor")
-    listed = runs.list_runs(bench.system, auditor).items
+    listed = runs.list_runs(bench.system.gateway, auditor).items
     return {
         "time": utc_now().isoformat(),
         "key": bench.key("ann").key,

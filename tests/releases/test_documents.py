@@ -57,8 +57,8 @@ def is_in_the_clear(root):
 
 def assert_whole(system):
     expected = ("doc_1", "Zebrafish.md", "./Zebrafish.md", [f"Zebrafish\n{text}" for text in TEXTS])
-    assert list(knowledge.read_documents(system, "default")) == [expected]
-    assert len(knowledge.find_documents(system, "default", origin="./Zebrafish.md")) == 1
+    assert list(knowledge.read_documents(system.gateway, "default")) == [expected]
+    assert len(knowledge.find_documents(system.gateway, "default", origin="./Zebrafish.md")) == 1
 
 
 def test_a_stop_does_not_wait_for_them_and_a_command_on_documents_encrypts_them(root):

@@ -166,7 +166,7 @@ def test_no_call_is_judged_by_a_policy_that_another_process_has_replaced(bench):
 def test_a_process_with_other_keys_or_with_one_that_was_rotated_away_may_not_use_them(bench):
     system = bench.system
     share_keys(system)
-    before = (path := sealing.keyring(system).path).read_text()
+    before = (path := sealing.keyring(system.gateway).path).read_text()
     sealing.rotate_key(system, bench.admin)
     path.write_text(before)
     bench.start()

@@ -152,19 +152,19 @@ class Bench:
     def key(self, name, *roles, tenant="default", **attributes):
         """The user's key, made on first use, by default with the role `user`."""
         if (tenant, name) not in self._keys:
-            admin = keys.local_user(self.system, tenant)
-            self._keys[tenant, name] = keys.create_key(self.system, admin, name, roles or ["user"], attributes)
+            admin = keys.local_user(self.system.gateway, tenant)
+            self._keys[tenant, name] = keys.create_key(self.system.gateway, admin, name, roles or ["user"], attributes)
         return self._keys[tenant, name]
 
     def user(self, name, *roles, tenant="default", **attributes):
         return self.system.gateway.authenticate(self.key(name, *roles, tenant=tenant, **attributes).key)
 
     def revoke(self, name):
-        keys.revoke_key(self.system, self.admin, self._keys.pop(("default", name)).id)
+        keys.revoke_key(self.system.gateway, self.admin, self._keys.pop(("default", name)).id)
 
     @property
     def admin(self):
-        return keys.local_user(self.system)
+        return keys.local_user(self.system.gateway)
 
     @property
     def requester(self):

@@ -88,7 +88,7 @@ def fill(bench):
     made.flowing = bench.run(say("We have your desk back."), agent="returns", task="Confirm the return of 48213.")
     control.pause_run(bench.system, bench.operator, made.paused.id, "Checking with the warehouse.")
     bench.decide(made.waiting.approvals[0], comment="The warehouse confirms the return.")
-    cover.name_cover(bench.system, bench.approver, "chen", "today")
+    cover.name_cover(bench.system.gateway, bench.system.settings, bench.approver, "chen", "today")
     _remember(bench, made.done.id)
     return made
 

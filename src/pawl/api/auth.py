@@ -12,9 +12,9 @@ from structlog.contextvars import bind_contextvars, clear_contextvars
 from pawl.api import problems
 from pawl.domain.errors import InvalidRequest, PawlError, Unauthenticated
 from pawl.domain.users import User
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.on_behalf import act_for
 from pawl.runtime.log_context import ids_of
-from pawl.runtime.system import System
 
 bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`, or a JWT from the identity provider.")
 
@@ -40,18 +40,18 @@ async def admit(request: Request) -> User:
     """A request is authenticated and counted once, however often this is called."""
     if not hasattr(request.state, "caller"):
         system, secret = request.app.state.system, secret_of(await bearer(request))
-        user = await run_in_threadpool(_let_in, system, secret, is_stop(request.method, _path(request.scope)))
+        user = await run_in_threadpool(_let_in, system.gateway, secret, is_stop(request.method, _path(request.scope)))
         if (name := _acted_for(request)) is not None:
-            user = await run_in_threadpool(act_for, system, user, name)
+            user = await run_in_threadpool(act_for, system.gateway, user, name)
         request.state.caller = user
     caller: User = request.state.caller
     return caller
 
 
-def _let_in(system: System, secret: str, is_free: bool) -> User:
-    user = system.gateway.authenticate(secret)
+def _let_in(gateway: Gateway, secret: str, is_free: bool) -> User:
+    user = gateway.authenticate(secret)
     if not is_free:
-        system.gateway.quotas.admit_request(user, system.database)
+        gateway.quotas.admit_request(user, gateway.database)
     return user
 
 
@@ -83,7 +83,7 @@ class AuthMiddleware:
             except PawlError as error:
                 answer = problems.handle(request, error)
         if answer is self._app and (subject := _SUBJECT.match(path)):
-            bind_contextvars(**await run_in_threadpool(ids_of, scope["app"].state.system, subject[1]))
+            bind_contextvars(**await run_in_threadpool(ids_of, scope["app"].state.system.database, subject[1]))
         await answer(scope, receive, send)
 
 

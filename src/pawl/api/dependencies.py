@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 
 from pawl.api.auth import admit, bearer, secret_of
 from pawl.domain.users import User
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.on_behalf import act_for
 from pawl.gateway.inputs import MAX_PAGE
 from pawl.runtime.system import System
@@ -52,11 +53,17 @@ async def _system(request: Request) -> System:
     return system
 
 
+async def _gateway(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.system.gateway
+    return gateway
+
+
 async def _secret(credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)]) -> str:
     return secret_of(credentials)
 
 
 SystemDep = Annotated[System, Depends(_system)]
+GatewayDep = Annotated[Gateway, Depends(_gateway)]
 Secret = Annotated[str, Depends(_secret)]
 
 
@@ -70,7 +77,7 @@ async def _recheck(request: Request, system: SystemDep, secret: Secret) -> Calla
 
     def identify() -> User:
         holder = system.gateway.authenticate(secret)
-        return act_for(system, holder, caller.id) if caller.via else holder
+        return act_for(system.gateway, holder, caller.id) if caller.via else holder
 
     return identify
 

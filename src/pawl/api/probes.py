@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request
 
 from pawl.api import problems
-from pawl.api.dependencies import SystemDep
+from pawl.api.dependencies import GatewayDep
 from pawl.domain.errors import Unavailable
 from pawl.runtime.serving import check_ready
 
@@ -17,12 +17,12 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/readyz", responses=problems.documented(503))
-def readiness(system: SystemDep, request: Request) -> dict[str, str]:
+def readiness(gateway: GatewayDep, request: Request) -> dict[str, str]:
     """The database can be written, and the server is not draining."""
     if request.app.state.draining:
         raise Unavailable("The server is shutting down.")
     try:
-        check_ready(system)
+        check_ready(gateway.database)
     except Unavailable:  # this route takes no key, so it does not say where the database is
         raise Unavailable("The database cannot be used. Run `pawl doctor` on the server.") from None
     return {"status": "ok"}

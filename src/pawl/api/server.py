@@ -38,7 +38,7 @@ class _Server(uvicorn.Server):
 async def serve(system: System, host: str, port: int, *, api: bool = True, worker: bool = True) -> None:
     """Until SIGTERM or SIGINT, which drains. A second signal stops what is still in flight."""
     if not (api and worker):
-        require_cluster(system, "pawl serve --no-worker" if api else "pawl worker")
+        require_cluster(system.database, "pawl serve --no-worker" if api else "pawl worker")
     signals: asyncio.Queue[None] = asyncio.Queue()
     async with AsyncExitStack() as stack:
         drivers = None

@@ -56,8 +56,8 @@ def open_workspace(
     with System(workspace, as_written=as_written) as system:
         configure_logs("WARNING", system.gateway.scanner.redact)
         if tenant is not None and not (key or founding):
-            require_tenant(system, tenant)
-        user = system.gateway.authenticate(key) if key else local_user(system, tenant or DEFAULT_TENANT)
+            require_tenant(system.database, tenant)
+        user = system.gateway.authenticate(key) if key else local_user(system.gateway, tenant or DEFAULT_TENANT)
         if tenant not in (None, user.tenant):
             raise Forbidden(f"The key belongs to the tenant '{user.tenant}'. Leave out --tenant, or the key.")
         yield system, user

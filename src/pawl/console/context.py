@@ -19,6 +19,7 @@ from pawl.features.approvals import inbox
 from pawl.features.proposals import service as proposals
 from pawl.features.switches import service as switches
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import sessions
 from pawl.gateway.identity.access import Permission
 from pawl.runtime.system import System
@@ -64,6 +65,10 @@ class PublicPageContext:
     def system(self) -> System:
         system: System = self.request.app.state.system
         return system
+
+    @property
+    def gateway(self) -> Gateway:
+        return self.system.gateway
 
     @property
     def language(self) -> Language:
@@ -115,8 +120,8 @@ class PageContext(PublicPageContext):
             "user": self.user,
             "csrf": self.csrf,
             "may": self.may,
-            "sees_proposals": self.system.workspace.edition and proposals.may_read(self.system, self.user),
-            "switches_on": switches.in_force(self.system, self.user),
+            "sees_proposals": self.system.workspace.edition and proposals.may_read(self.system.gateway, self.user),
+            "switches_on": switches.in_force(self.system.gateway, self.user),
             "inbox_count": inbox.count(self.system, self.user),
         }
 
@@ -142,7 +147,7 @@ PublicPageDep = Annotated[PublicPageContext, Depends(_stranger)]
 def signed_in_context(request: Request) -> PageContext:
     if not (secret := cookies.read(request, cookies.SESSION)):
         raise Unauthenticated("Sign in first.")
-    user = sessions.user_of(PublicPageContext(request).system, secret)
+    user = sessions.user_of(PublicPageContext(request).system.gateway, secret)
     return PageContext(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
 
 

@@ -16,6 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.domain.views import EventView
 from pawl.gateway import inputs
+from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.voters import voter_identities
 from pawl.runtime.system import System
 from pawl.storage import tables
@@ -38,27 +39,27 @@ def visible_approvals(system: System, connection: sa.Connection, caller: User) -
 def asking(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
     """Cover adds only what is pending, and what the absent person could decide."""
     own, *lent = voter_identities(system, connection, caller)
-    covered = (audience.asks_for(say) & _open_to(system, caller, say) for say in lent)
+    covered = (audience.asks_for(say) & _open_to(system.access, caller, say) for say in lent)
     return sa.or_(audience.asks_for(own), *covered)
 
 
-def _open_to(system: System, deputy: User, say: Voter) -> sa.ColumnElement[bool]:
+def _open_to(access: Access, deputy: User, say: Voter) -> sa.ColumnElement[bool]:
     assert say.covering
     absent, runs = deputy.model_copy(update={"roles": say.roles}), tables.runs.alias()
-    classes = [each for each in get_args(Classification) if system.access.clears(absent, each)]
+    classes = [each for each in get_args(Classification) if access.clears(absent, each)]
     is_cleared = sa.exists().where(runs.c.id == _approvals.run_id, runs.c.classification.in_(classes))
     is_their_own = (_approvals.requester == say.covering.actor) | audience.is_through(say.speaks_for)
     return (_approvals.status == "pending") & ~is_their_own & is_cleared
 
 
-def listed_runs(system: System, caller: User) -> sa.ColumnElement[bool]:
-    everything = system.access.permits(caller, "read every run")
+def listed_runs(access: Access, caller: User) -> sa.ColumnElement[bool]:
+    everything = access.permits(caller, "read every run")
     return _runs.tenant == caller.tenant if everything else _runs.actor == caller.actor
 
 
 def require_run(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
     """An approver may also read a run that has asked them, to see what led to the call."""
-    listed = sa.select(_runs.id).where(_runs.id == inputs.known_id("run", run_id), listed_runs(system, caller))
+    listed = sa.select(_runs.id).where(_runs.id == inputs.known_id("run", run_id), listed_runs(system.access, caller))
     asked = sa.select(_approvals.id).where(_approvals.run_id == run_id).limit(1)
     if connection.scalar(listed) or connection.scalar(asked.where(visible_approvals(system, connection, caller))):
         return
@@ -71,24 +72,24 @@ def require_run(system: System, connection: sa.Connection, caller: User, run_id:
 def require_readable(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
     """For its events. An operator who may see that a run exists, and stop it, may still not be cleared for those."""
     require_run(system, connection, caller, run_id)
-    require_cleared(system, connection, caller, run_id)
+    require_cleared(system.access, connection, caller, run_id)
 
 
-def require_cleared(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+def require_cleared(access: Access, connection: sa.Connection, caller: User, run_id: str) -> None:
     if classification := connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id)):
-        system.access.require_clearance(caller, classification, "This run")
+        access.require_clearance(caller, classification, "This run")
 
 
-def view_event(system: System, caller: User, entry: Entry) -> EventView:
+def view_event(access: Access, caller: User, entry: Entry) -> EventView:
     """An event of a run that the caller may read, without what may have been written about them.
 
     Only auditors get the text of an auditor's note. Only they and operators learn who set a switch, or the reason that
     a run stored by 0.1.0 holds for it.
     """
     view = entry.view()
-    if view.payload and entry.type == ReviewNoted.type and not system.access.permits(caller, "review runs"):
+    if view.payload and entry.type == ReviewNoted.type and not access.permits(caller, "review runs"):
         return view.model_copy(update={"payload": {"review": view.payload["review"]}})
-    if view.payload and view.payload.get("switch") and not system.access.permits(caller, "read every run"):
+    if view.payload and view.payload.get("switch") and not access.permits(caller, "read every run"):
         return view.model_copy(update={"payload": view.payload | _WITHOUT_SWITCH_DETAILS.get(entry.type, {})})
     return view
 

@@ -8,14 +8,14 @@ from pawl.audit.journal import read_entries
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunCreated
 from pawl.domain.traces import trace_id
-from pawl.runtime.system import System
 from pawl.storage import tables
+from pawl.storage.database import Database
 
 
-def ids_of(system: System, subject: str) -> dict[str, str | None]:
+def ids_of(database: Database, subject: str) -> dict[str, str | None]:
     """Given the id of a run or of an approval. It does not raise: a request that fails needs them most."""
     run_id, trace = subject if subject.startswith("run_") else None, None
-    with suppress(PawlError, ValueError), system.database.read() as connection:
+    with suppress(PawlError, ValueError), database.read() as connection:
         run_id = run_id or connection.scalar(sa.select(tables.approvals.c.run_id).filter_by(id=subject))
         for entry in read_entries(connection, run_id, limit=1) if run_id else ():
             if isinstance(created := entry.event(), RunCreated):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pawl.domain.errors import PawlError
@@ -16,7 +17,7 @@ from pawl.runtime.driver_pool import DriverPool
 from pawl.runtime.lease import LeaseTaken, headcount, is_taken, lease
 from pawl.runtime.shared_keys import share_keys
 from pawl.runtime.system import System
-from pawl.storage.database import Postgres
+from pawl.storage.database import Database, Postgres
 from pawl.storage.schema import rewrite_revision
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ async def attending(system: System) -> AsyncIterator["Presence | None"]:
             yield presence
 
 
-def require_cluster(system: System, command: str) -> None:
-    if not isinstance(system.database, Postgres):
+def require_cluster(database: Database, command: str) -> None:
+    if not isinstance(database, Postgres):
         raise PawlError(f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.")
 
 
@@ -76,7 +77,7 @@ class LocalRunner(AsyncExitStack):
 
     async def take_over(self) -> None:
         system = self._system
-        if not is_served(system):
+        if not is_served(system.database, system.state):
             with suppress(LeaseTaken):
                 await self.enter_async_context(lease(system.state, system.database, "pawl run"))
                 share_keys(system)
@@ -89,20 +90,20 @@ class LocalRunner(AsyncExitStack):
         await self.aclose()
 
 
-def is_served(system: System) -> bool:
-    return is_taken(system.state, system.database)
+def is_served(database: Database, state: Path) -> bool:
+    return is_taken(state, database)
 
 
-def describe_servers(system: System) -> tuple[bool, str]:
+def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
     """Not in order if there are servers, and no worker."""
-    if not is_served(system):
+    if not is_served(database, state):
         return True, "None is running."
-    processes, workers = headcount(system.database) if isinstance(system.database, Postgres) else (1, 1)
+    processes, workers = headcount(database) if isinstance(database, Postgres) else (1, 1)
     if not workers:
         return False, "No worker is up, so no run advances and nothing is sealed. Start `pawl worker`."
     return True, "One is running." if processes == 1 else f"{processes} are running, {workers} of them with a worker."
 
 
-def check_ready(system: System) -> None:
+def check_ready(database: Database) -> None:
     """Raises `Unavailable` unless the database takes a write."""
-    system.database.write(rewrite_revision)
+    database.write(rewrite_revision)

@@ -20,7 +20,7 @@ def _share(system: System, transaction: Transaction) -> None:
     keys = system.gateway.key_file.load(transaction.connection)
     if not agreed(transaction.connection, VAULT_KEY):
         agree(transaction, VAULT_KEY, keys.current.id)
-    agreed_signer(system, transaction)
+    agreed_signer(system.gateway, transaction)
     if system.issuer.settings.url and not system.issuer.settings.key_file:
         _share_issuer_key(system, transaction)
 

@@ -14,7 +14,7 @@ from tests.support.oidc_provider import Issuer, oidc_settings
 
 
 def holders(bench):
-    return {holder.user: holder for holder in review_access(bench.system, bench.admin).holders}
+    return {holder.user: holder for holder in review_access(bench.system.gateway, bench.admin).holders}
 
 
 def exercised(holder):
@@ -29,7 +29,7 @@ def test_it_tells_who_holds_what_and_what_they_have_used(bench):
         bench.key("ann", tenant="globex"),
         bench.key("sleeper", "admin", "approver"),
     )
-    keys.create_key(bench.system, bench.admin, "robot", ["user"], expires="never")
+    keys.create_key(bench.system.gateway, bench.admin, "robot", ["user"], expires="never")
     bench.pass_time(days=31)
     (approval_id,) = bench.run(call("refund", amount=500), say("Done.")).approvals
     bench.decide(approval_id, by=bench.user("fay", "finance", "operator"))
@@ -66,7 +66,7 @@ def test_sign_ins_are_listed_while_their_roles_count(sqlite_bench):
         name = bench.system.gateway.authenticate(issuer.token()).id
 
     (sign_in,) = holders(bench)[name].credentials
-    users.block_user(bench.system, bench.admin, name)
+    users.block_user(bench.system.gateway, bench.admin, name)
 
     assert (sign_in.kind, bool(sign_in.last_used_at)) == ("sign_in", True)
     assert name not in holders(bench)
@@ -76,7 +76,9 @@ def test_the_csv_has_a_row_for_each_role_and_runs_nothing_in_a_spreadsheet(sqlit
     bench = sqlite_bench
     bench.key("=cmd()", "user", "approver")
 
-    rows = list(csv.DictReader(io.StringIO(as_csv(review_access(bench.system, bench.admin)).decode("utf-8-sig"))))
+    rows = list(
+        csv.DictReader(io.StringIO(as_csv(review_access(bench.system.gateway, bench.admin)).decode("utf-8-sig")))
+    )
 
     assert [(row["user"], row["role"], row["credential"]) for row in rows] == [
         ("'=cmd()", "approver", "key"),
@@ -84,7 +86,7 @@ def test_the_csv_has_a_row_for_each_role_and_runs_nothing_in_a_spreadsheet(sqlit
         (bench.admin.id, "admin", "shell"),
     ]
     with pytest.raises(InvalidRequest, match="Give 1 to 3650"):
-        review_access(bench.system, bench.admin, 0)
+        review_access(bench.system.gateway, bench.admin, 0)
 
 
 def test_a_routed_vote_and_a_decision_on_a_proposal_exercise_their_roles(sqlite_bench):

@@ -10,7 +10,7 @@ from tests.support.processes import pawl, pawl_json
 
 
 def make(bench, name="ann", **options):
-    return keys.create_key(bench.system, bench.admin, name, ["user"], **options)
+    return keys.create_key(bench.system.gateway, bench.admin, name, ["user"], **options)
 
 
 def test_an_expired_key_says_so_and_its_roles_stop_counting(bench):

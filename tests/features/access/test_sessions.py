@@ -24,83 +24,96 @@ def stored(bench):
 
 def test_signing_in_and_out_is_recorded_and_no_secret_is(bench):
     system, key = bench.system, bench.key("bo", "approver", tenant="acme")
-    secret = sessions.sign_in_with_key(system, f" {key.key}\n")
-    assert sessions.user_of(system, secret) == bench.user("bo", tenant="acme")
+    secret = sessions.sign_in_with_key(system.gateway, system.settings, f" {key.key}\n")
+    assert sessions.user_of(system.gateway, secret) == bench.user("bo", tenant="acme")
     kept = str(stored(bench))
     for _ in range(2):
-        sessions.sign_out(system, secret)
+        sessions.sign_out(system.gateway, secret)
 
     with pytest.raises(Unauthenticated):
-        sessions.user_of(system, secret)
+        sessions.user_of(system.gateway, secret)
     with system.database.read() as connection:
         _, started, ended = (entry.event() for entry in read_entries(connection, "admin:acme"))
     assert (started.type, started.method, started.key, started.by) == ("session.started", "key", key.id, "bo")
     assert (ended.type, ended.session) == ("session.ended", started.session)
     assert secret not in f"{kept} {started} {ended}"
-    assert verify_journal(system, keys.local_user(system, "acme")).ok
+    assert verify_journal(system, keys.local_user(system.gateway, "acme")).ok
 
 
 def test_a_session_and_a_link_end_with_their_key(sqlite_bench):
     bench, system = sqlite_bench, sqlite_bench.system
-    brief = sessions.sign_in_with_key(system, keys.create_key(system, bench.admin, "cy", ["user"], expires="1h").key)
+    brief = sessions.sign_in_with_key(
+        system.gateway, system.settings, keys.create_key(system.gateway, bench.admin, "cy", ["user"], expires="1h").key
+    )
     key = bench.key("ann").key
-    session, link = sessions.sign_in_with_key(system, key), sessions.create_link(system, key)
+    session, link = (
+        sessions.sign_in_with_key(system.gateway, system.settings, key),
+        sessions.create_link(system.gateway, key),
+    )
     bench.revoke("ann")
 
     with pytest.raises(Unauthenticated, match="revoked"):
-        sessions.user_of(system, session)
+        sessions.user_of(system.gateway, session)
     with pytest.raises(Unauthenticated, match="revoked"):
-        sessions.sign_in_with_link(system, link)
-    assert sessions.user_of(system, brief).id == "cy"
+        sessions.sign_in_with_link(system.gateway, system.settings, link)
+    assert sessions.user_of(system.gateway, brief).id == "cy"
     bench.pass_time(hours=1)
     with pytest.raises(Unauthenticated, match="expired"):
-        sessions.user_of(system, brief)
+        sessions.user_of(system.gateway, brief)
 
 
 def test_sessions_and_links_expire_and_are_swept(sqlite_bench):
     bench = sqlite_bench
     bench.settings["console"] = {"session": "1h"}
     system, key = bench.system, bench.key("ann").key
-    session, link = sessions.sign_in_with_key(system, key), sessions.create_link(system, key)
+    session, link = (
+        sessions.sign_in_with_key(system.gateway, system.settings, key),
+        sessions.create_link(system.gateway, key),
+    )
     bench.pass_time(minutes=10)
     with pytest.raises(Unauthenticated):
-        sessions.sign_in_with_link(system, link)
-    assert sessions.user_of(system, session).id == "ann"
+        sessions.sign_in_with_link(system.gateway, system.settings, link)
+    assert sessions.user_of(system.gateway, session).id == "ann"
     bench.pass_time(minutes=50)
     with pytest.raises(Unauthenticated):
-        sessions.user_of(system, session)
+        sessions.user_of(system.gateway, session)
 
-    sessions.sign_in_with_key(system, key)
+    sessions.sign_in_with_key(system.gateway, system.settings, key)
     assert len(stored(bench)) == 1
 
 
 def test_a_link_is_no_session_and_a_session_is_no_link(sqlite_bench):
     system = sqlite_bench.system
     with pytest.raises(Unauthenticated):
-        sessions.user_of(system, link := sessions.create_link(system, None))
+        sessions.user_of(system.gateway, link := sessions.create_link(system.gateway, None))
     with pytest.raises(Unauthenticated):
-        sessions.sign_in_with_link(system, sessions.sign_in_with_link(system, link))
+        sessions.sign_in_with_link(
+            system.gateway, system.settings, sessions.sign_in_with_link(system.gateway, system.settings, link)
+        )
 
 
 def test_of_eight_who_race_for_a_link_one_gets_in(bench):
-    link, start = sessions.create_link(bench.system, None), Barrier(8)
+    link, start = sessions.create_link(bench.system.gateway, None), Barrier(8)
 
     def race(_):
         start.wait()
         with suppress(Unauthenticated):
-            return sessions.sign_in_with_link(bench.system, link)
+            return sessions.sign_in_with_link(bench.system.gateway, bench.system.settings, link)
 
     with ThreadPoolExecutor(8) as pool:
         [secret] = filter(None, pool.map(race, range(8)))
-    assert sessions.user_of(bench.system, secret) == bench.admin
+    assert sessions.user_of(bench.system.gateway, secret) == bench.admin
 
 
 def test_a_restore_ends_sessions_and_links_even_when_it_keeps_the_keys(sqlite_bench):
     bench, system = sqlite_bench, sqlite_bench.system
-    session, link = sessions.sign_in_with_key(system, bench.key("ann").key), sessions.create_link(system, None)
+    session, link = (
+        sessions.sign_in_with_key(system.gateway, system.settings, bench.key("ann").key),
+        sessions.create_link(system.gateway, None),
+    )
     restore(bench.root, make_backup(system, bench.root.parent / "pawl.backup").path, replace=True, keep_keys=True)
 
     with pytest.raises(Unauthenticated):
-        sessions.user_of(system, session)
+        sessions.user_of(system.gateway, session)
     with pytest.raises(Unauthenticated):
-        sessions.sign_in_with_link(system, link)
+        sessions.sign_in_with_link(system.gateway, system.settings, link)

@@ -90,7 +90,7 @@ def test_a_spent_approval_is_not_revived_under_a_live_server(bench):
 
     assert (done.runs_held, bench.settle(run.id).status) == (1, "paused")
     assert approvals.get_approval(bench.system, bench.admin, run.approvals[0]).status == "lapsed"
-    switches.lift_switch(bench.system, bench.admin, done.switch)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
     assert bench.settle(run.id).status == "paused"
     with pytest.raises(Forbidden):
         control.resume_run(bench.system, bench.requester, run.id)
@@ -138,14 +138,19 @@ def test_a_key_that_was_rotated_since_is_kept(sqlite_bench):
     rotated = sealing.rotate_key(sqlite_bench.system, sqlite_bench.admin)
     restore(sqlite_bench.root, path, replace=True)
 
-    assert (sealing.public_keys(sqlite_bench.system, sqlite_bench.admin), verifies(sqlite_bench)) == (rotated, True)
+    assert (sealing.public_keys(sqlite_bench.system.gateway, sqlite_bench.admin), verifies(sqlite_bench)) == (
+        rotated,
+        True,
+    )
 
 
 def test_a_server_on_a_newer_policy_goes_on_with_a_log_that_verifies(bench):
     path = backed_up(bench)
     bench.rule("small")["reason"] = "Changed since the backup."
     bench.restart()
-    switches.lift_switch(bench.system, bench.admin, restore(bench.root, path, replace=True).switch)
+    switches.lift_switch(
+        bench.system.gateway, bench.system.recorder, bench.admin, restore(bench.root, path, replace=True).switch
+    )
     bench.run(call("refund", amount=5), say("Done."))
 
     assert (len(bench.sent("refund")), verifies(bench)) == (1, True)
@@ -167,7 +172,12 @@ def test_another_call_under_an_old_id_gets_another_idempotency_key(bench):
     path = backed_up(bench)
     bench.model.script(call("note", text="A"), say("Done."), call("note", text="B"), say("Done."))
     bench.settle(run_id)
-    switches.lift_switch(bench.system, bench.admin, restore(bench.root, path, replace=True, keep_keys=True).switch)
+    switches.lift_switch(
+        bench.system.gateway,
+        bench.system.recorder,
+        bench.admin,
+        restore(bench.root, path, replace=True, keep_keys=True).switch,
+    )
     control.resume_run(bench.system, bench.admin, run_id)
     bench.settle(run_id)
 
@@ -244,19 +254,19 @@ def test_a_backup_of_sqlite_restores_to_postgres_and_the_log_goes_on(sqlite_benc
     bench.stop()
     bench.settings["database"] = shared_postgres().new_database()
     done = restore(bench.write(), path, keep_keys=True)
-    switches.lift_switch(bench.system, bench.admin, done.switch)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
 
     assert (bench.view(run.id).output, bench.run(say("Two.")).output, verifies(bench)) == ("One.", "Two.", True)
 
 
 def test_retention_waits_for_the_holds_that_a_restore_has_lost(sqlite_bench):
     bench = sqlite_bench
-    assert not retention.is_suspended(bench.system)
+    assert not retention.is_suspended(bench.system.database)
     done = restore(bench.root, backed_up(bench), replace=True)
-    assert retention.is_suspended(bench.system)
-    switches.lift_switch(bench.system, bench.admin, done.switch)
+    assert retention.is_suspended(bench.system.database)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
 
-    assert not retention.is_suspended(bench.system)
+    assert not retention.is_suspended(bench.system.database)
 
 
 def test_the_commands_bring_back_a_database_that_no_longer_opens(sqlite_bench):
@@ -283,4 +293,4 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(sqlite_bench, damage):
         restore(sqlite_bench.root, path, replace=True)
 
     assert sqlite_bench.view(run.id).output == "One."
-    assert switches.list_switches(sqlite_bench.system, sqlite_bench.admin).items == []
+    assert switches.list_switches(sqlite_bench.system.gateway, sqlite_bench.admin).items == []

@@ -96,7 +96,7 @@ def move_to_mount(bench):
 
 
 def problems(bench):
-    return [report.detail for report in examine_keys(bench.system) if not report.ok]
+    return [report.detail for report in examine_keys(bench.system.gateway) if not report.ok]
 
 
 def task_of(bench, run_id):
@@ -104,7 +104,7 @@ def task_of(bench, run_id):
 
 
 def secrets_of(bench):
-    return [sealing.signer(bench.system).kept.seed, *bench.system.gateway.vault_keys().secrets]
+    return [sealing.signer(bench.system.gateway).kept.seed, *bench.system.gateway.vault_keys().secrets]
 
 
 def leaks(secrets, *paths):
@@ -160,7 +160,7 @@ def test_rotations_on_either_side_keep_old_checkpoints_and_values(bench, transit
 
     for version in (2, 3):
         sealing.rotate_key(bench.system, bench.admin)
-        assert sealing.signer(bench.system).kept.version == version
+        assert sealing.signer(bench.system.gateway).kept.version == version
     before = bench.system.gateway.key_file.path.read_text()
     assert key_rotation.rotate_key(bench.system).resealed == 1
     transit.administer(f"keys/{keys['vault']['transit']}/config", {"min_decryption_version": 2})
@@ -216,7 +216,7 @@ def test_with_the_store_down_no_key_is_made_and_a_stop_a_backup_and_verifying_st
 
 def test_a_store_that_hangs_holds_up_no_write_and_no_other_sealer(bench, transit):
     use_transit(bench, transit, timeout="60s")
-    run_id, first = bench.start(), sealing.signer(bench.system).key
+    run_id, first = bench.start(), sealing.signer(bench.system.gateway).key
     released, asked, engine = threading.Event(), len(transit.requests), transit._engine
     transit.trouble = hold(released, lambda sent: reply(engine("POST", sent.path[4:], ROOT_TOKEN, sent.body)[1]))
     with ThreadPoolExecutor() as pool:
@@ -328,7 +328,7 @@ def test_a_faulty_section_does_not_fall_back_to_local_keys(bench):
     with pytest.raises(WorkspaceError, match="NOT_SET_ANYWHERE"):
         bench.system.gateway.vault_keys()
     with pytest.raises(WorkspaceError):
-        sealing.signer(bench.system)
+        sealing.signer(bench.system.gateway)
 
     assert not (bench.root / ".pawl/keys").exists()
 

@@ -221,4 +221,4 @@ def test_tables_are_not_changed_under_a_server_and_one_that_finds_them_changed_i
             opening(bench.root)
     set_revision("9999")
     with pytest.raises(Unavailable, match="Another version"):
-        check_ready(bench.system)
+        check_ready(bench.system.database)

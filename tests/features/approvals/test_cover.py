@@ -25,7 +25,7 @@ def day(bench, days):
 
 
 def away(bench, user, deputy, **options):
-    return cover.name_cover(bench.system, user, deputy.id, day(bench, 2), **options)
+    return cover.name_cover(bench.system.gateway, bench.system.settings, user, deputy.id, day(bench, 2), **options)
 
 
 def test_a_deputy_votes_for_the_manager_and_both_are_recorded(bench):
@@ -101,7 +101,7 @@ def test_both_have_to_be_cleared(b, cleared, refusal):
 
 def test_a_lesser_key_cannot_lend_the_roles_of_a_greater_one(b):
     ask(employ(b))
-    lesser = keys.create_key(b.system, b.admin, b.approver.id, ["user"])
+    lesser = keys.create_key(b.system.gateway, b.admin, b.approver.id, ["user"])
     away(b, b.system.gateway.authenticate(lesser.key), b.user("cy"))
 
     assert awaited(b, b.user("cy")) == 0
@@ -114,7 +114,7 @@ def test_a_covering_vote_is_checked_again_when_the_call_starts(b, then, sent):
     control.pause_run(b.system, b.operator, run_id)
     b.decide(approval, by=b.user("cy"))
     if then == "withdrawn":
-        cover.withdraw_cover(b.system, b.approver, named.id)
+        cover.withdraw_cover(b.system.gateway, b.approver, named.id)
     elif then == "over":
         b.pass_time(days=5)
     else:
@@ -139,7 +139,7 @@ def test_who_may_name_whom_and_for_how_long(b):
     ]
     for caller, deputy, days, absent, error, why in refusals:
         with pytest.raises(error, match=why):
-            cover.name_cover(b.system, caller, deputy, day(b, days), absent=absent)
+            cover.name_cover(b.system.gateway, b.system.settings, caller, deputy, day(b, days), absent=absent)
     for _ in range(cover.MAX_COVERS):
         named, repeated = (away(b, root, cy, absent="bo") for _ in range(2))
         assert (named.named_by, repeated.id) == ("root", named.id)
@@ -155,7 +155,7 @@ def test_cover_is_off_unless_configured(b):
 
 def test_from_a_shell(b):
     employ(b).user("cy")
-    key = keys.create_key(b.system, b.admin, "bo", ["approver"], expires="1d").key
+    key = keys.create_key(b.system.gateway, b.admin, "bo", ["approver"], expires="1d").key
 
     assert "count only until" in pawl(b.root, "cover", "name", "cy", "--until", day(b, 3), "--key", key).stdout
     [named] = pawl_json(b.root, "cover", "list")["items"]

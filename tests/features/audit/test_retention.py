@@ -60,8 +60,11 @@ def test_erasure_leaves_only_envelopes_and_a_log_that_verifies(bench):
     assert (last.type, last.actor) == ("run.erased", bench.admin.actor)
     assert last.payload == f'{{"through":{length},"reason":"Asked to."}}'
     assert rows(bench, tables.approvals) == rows(bench, tables.outbox, run_id=run.id) == []
-    assert not search_events(bench.system, bench.admin, Search(text=PRIVATE)).items
-    assert len(search_events(bench.system, bench.admin, Search(run=run.id)).items) == length + 1
+    assert not search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(text=PRIVATE)).items
+    assert (
+        len(search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(run=run.id)).items)
+        == length + 1
+    )
     with pytest.raises(Gone):
         bench.view(run.id)
     assert erase(bench, run.id).erased == 0
@@ -131,9 +134,9 @@ def test_holds_cover_their_scope_until_released(bench):
     everything = holds.place_hold(system, admin, "tenant", None, "Case 8.")
     with pytest.raises(Conflict, match=everything.id):
         erase(bench, free)
-    released = holds.release_hold(system, admin, everything.id)
-    assert holds.release_hold(system, admin, everything.id) == released
-    assert len(holds.list_holds(system, admin).items) == 3
+    released = holds.release_hold(system.gateway, admin, everything.id)
+    assert holds.release_hold(system.gateway, admin, everything.id) == released
+    assert len(holds.list_holds(system.gateway, admin).items) == 3
     bench.pass_time(days=2)
     report = retention.erase_older(system, admin, "1d", "Old.")
     assert (report.runs, report.held) == ([free], 3)
@@ -185,7 +188,7 @@ def test_retention_goes_on_in_every_tenant_past_holds_and_damage(bench, monkeypa
     young = finished(bench)
     with running(retention.retain_continuously(bench.system)):
         until(lambda: remaining(bench) == {damaged, held, young} and not on_disk(bench))
-        holds.release_hold(bench.system, bench.admin, hold.id)
+        holds.release_hold(bench.system.gateway, bench.admin, hold.id)
         until(lambda: remaining(bench) == {damaged, young})
 
 
@@ -247,8 +250,8 @@ def test_the_later_runs_that_were_shown_a_run_go_with_it_or_are_named(bench):
     preview = erase(bench, erased, dry_run=True)
     assert (preview.runs, preview.copies_in, len(remaining(bench))) == ([erased, second], [held], 5)
     assert pawl_json(bench.root, "audit", "erase", erased, "--reason", "Asked.", exits=1)["copies_in"] == [held]
-    holds.release_hold(bench.system, bench.admin, hold.id, "")
+    holds.release_hold(bench.system.gateway, bench.admin, hold.id, "")
 
     again = erase(bench, erased)
     assert (again.runs, again.copies_in, remaining(bench)) == ([held], [], {before, beyond})
-    assert not search_events(bench.system, bench.admin, Search(text=PRIVATE)).items
+    assert not search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(text=PRIVATE)).items

@@ -79,7 +79,7 @@ with System(pathlib.Path(sys.argv[1])) as system:
     print(flush=True)
     input()
     for number in range(15):
-        keys.create_key(system, keys.local_user(system), f"{sys.argv[2]}{number}", ["user"])
+        keys.create_key(system.gateway, keys.local_user(system.gateway), f"{sys.argv[2]}{number}", ["user"])
         sealing.seal(system)
 """
 
@@ -138,7 +138,7 @@ def test_the_key_is_private_and_made_once(tmp_path):
 def test_a_lost_key_is_not_silently_replaced(sqlite_bench):
     sqlite_bench.key("a")
     sealing.seal(sqlite_bench.system)
-    sealing.keyring(sqlite_bench.system).path.unlink()
+    sealing.keyring(sqlite_bench.system.gateway).path.unlink()
     with pytest.raises(PawlError, match="from a backup"):
         sealing.seal(sqlite_bench.system)
     assert not logs.verify(sqlite_bench).ok
@@ -146,7 +146,7 @@ def test_a_lost_key_is_not_silently_replaced(sqlite_bench):
 
 def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(bench):
     outsider = bench.user("root", "admin", tenant="acme")
-    first = sealing.signer(bench.system)
+    first = sealing.signer(bench.system.gateway)
     for caller in (outsider, bench.user("aud", "auditor")):
         with pytest.raises(Forbidden):
             sealing.rotate_key(bench.system, caller)
@@ -154,7 +154,7 @@ def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(ben
         sealing.rotate_key(bench.system, bench.admin)
     assert sealing.seal(bench.system)["acme"].key != first.key
     assert verify_journal(bench.system, outsider, trust=Trust.of([first.key])).ok
-    assert first.kept.seed not in sealing.keyring(bench.system).path.read_text()
+    assert first.kept.seed not in sealing.keyring(bench.system.gateway).path.read_text()
     told = logs.entries(bench, "admin:acme")[1:]
     assert [(entry.type, entry.event().by) for entry in told] == [("signing_key.rotated", "kernel")] * 2
 
@@ -187,7 +187,7 @@ def test_a_failing_witness_is_retried_without_proxies_or_redirects(sqlite_bench,
         checkpoint = sealing.seal(bench.system)["default"]
     path = f"/seals/default/{file_name(checkpoint)}"
     bench.service.on(path, reply({}, 500), reply({}, 307, {"Location": "/elsewhere"}), reply({}, 201))
-    witnesses = sealing.witnesses(bench.system)
+    witnesses = sealing.witnesses(bench.system.settings, bench.system.root)
     for _ in range(5):
         witnesses.publish([checkpoint])
     *_, taken = requests = bench.service.sent(path)

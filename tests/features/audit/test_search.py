@@ -17,7 +17,9 @@ from tests.support.processes import pawl, pawl_json
 
 
 def found(bench, caller=None, **terms):
-    return search_events(bench.system, caller or bench.admin, Search(**terms), limit=500).items
+    return search_events(
+        bench.system.gateway, bench.system.settings, caller or bench.admin, Search(**terms), limit=500
+    ).items
 
 
 def streams(bench, **terms):
@@ -59,7 +61,9 @@ def test_pages_are_stable_while_the_log_grows(bench, monkeypatch):
     run = bench.run(call("lookup", order=7), say("Found."))
     seen, cursor = [], None
     for _ in range(20):
-        page = search_events(bench.system, bench.admin, Search(user="ann"), cursor=cursor, limit=4)
+        page = search_events(
+            bench.system.gateway, bench.system.settings, bench.admin, Search(user="ann"), cursor=cursor, limit=4
+        )
         seen += [(hit.stream, hit.seq) for hit in page.items]
         bench.start()
         if not (cursor := page.next):
@@ -89,11 +93,15 @@ def test_an_impatient_search_says_how_far_it_got_and_loses_nothing(bench, monkey
         monkeypatch.setattr(finding, name, value)
 
     for terms, expected in zip(searches, whole, strict=True):
-        pages = [search_events(bench.system, bench.admin, Search(**terms), patience=0)]
+        pages = [search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(**terms), patience=0)]
         while cursor := pages[-1].next:
             seen = [hit for page in pages for hit in page.items]
             assert all(hit in seen for hit in expected if hit.time > pages[-1].searched_to)
-            pages.append(search_events(bench.system, bench.admin, Search(**terms), cursor=cursor, patience=0))
+            pages.append(
+                search_events(
+                    bench.system.gateway, bench.system.settings, bench.admin, Search(**terms), cursor=cursor, patience=0
+                )
+            )
         assert [hit for page in pages for hit in page.items] == expected
         assert len(pages) > 1
         assert pages[-1].searched_to is None
@@ -107,13 +115,13 @@ def test_only_auditors_search_and_only_their_own_tenant(bench):
     with pytest.raises(Forbidden):
         found(bench, bench.operator)
     with pytest.raises(Forbidden):
-        export_events(bench.system, bench.operator, Search(), "csv")
+        export_events(bench.system.gateway, bench.system.settings, bench.operator, Search(), "csv")
 
 
 def test_searches_and_exports_are_recorded_before_they_read(sqlite_bench):
     bench = sqlite_bench
     auditor = bench.user("audrey", "auditor")
-    export_events(bench.system, auditor, Search(tool="refund"), "csv")
+    export_events(bench.system.gateway, bench.system.settings, auditor, Search(tool="refund"), "csv")
     assert [hit.payload for hit in found(bench, auditor, type="audit.read")] == [
         {"action": "search", "query": {"type": "audit.read"}, "by": "audrey"},
         {"action": "export", "query": {"tool": "refund", "format": "csv"}, "by": "audrey"},
@@ -124,7 +132,9 @@ def test_csv_is_whole_and_safe_in_a_spreadsheet(bench, monkeypatch):
     monkeypatch.setattr(finding, "BATCH", 2)
     for _ in range(5):
         bench.start('退款,"now"\n=1+1', user=bench.user("=1+1"))
-    data = b"".join(export_events(bench.system, bench.admin, Search(type="run.created"), "csv"))
+    data = b"".join(
+        export_events(bench.system.gateway, bench.system.settings, bench.admin, Search(type="run.created"), "csv")
+    )
     assert data.startswith(b"\xef\xbb\xbf")
     rows = list(csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline="")))
     assert [(row["user"], json.loads(row["payload"])["input"]) for row in rows] == [("'=1+1", '退款,"now"\n=1+1')] * 5

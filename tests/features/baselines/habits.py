@@ -61,7 +61,7 @@ def work(bench, runs, tools=("lookup",), *, ends="succeeded", fails=(), served_b
 def raised(bench):
     """Oldest first."""
     catch_up(bench.system)
-    return alerts.list_alerts(bench.system, bench.admin).items[::-1]
+    return alerts.list_alerts(bench.system.gateway, bench.admin).items[::-1]
 
 
 def rewrite(bench, instructions):

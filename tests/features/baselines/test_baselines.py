@@ -40,7 +40,7 @@ def notices(bench):
 
 
 def acknowledge(bench, alert, reason=""):
-    return alerts.acknowledge(bench.system, bench.operator, alert.id, reason)
+    return alerts.acknowledge(bench.system.gateway, bench.operator, alert.id, reason)
 
 
 def test_a_new_prompt_is_held_to_the_old_baseline_and_raises_one_alert_that_names_it(bench):
@@ -114,14 +114,16 @@ def test_supervision_follows_an_alert_and_what_comes_of_it_is_not_held_against_t
     work(bench, 50)
     work(bench, 10, fails=["lookup"])
     with running(watch_continuously(bench.system)):
-        [alert] = until(lambda: [each for each in alerts.list_alerts(bench.system, bench.admin).items if each.switch])
+        [alert] = until(
+            lambda: [each for each in alerts.list_alerts(bench.system.gateway, bench.admin).items if each.switch]
+        )
     assert (alert.summary, alert.action) == ("Error rate of lookup rose from 0% to 100%.", "supervise")
     assert bench.run(call("refund", amount=5)).status == "waiting_approval"
     until(lambda: any("rose from 0% to 100%" in sent["text"] for sent in bench.sent("chat")))
 
     work(bench, 10, ends="failed")
     assert standing(bench).switch == alert.switch
-    switches.lift_switch(bench.system, bench.operator, alert.switch)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, alert.switch)
     work(bench, 10, fails=["lookup"])
     assert [(each.summary, each.switch_on) for each in raised(bench)] == [(alert.summary, False)]
 
@@ -203,7 +205,7 @@ def test_the_reasons_for_a_pin_and_an_acknowledgement_can_be_erased(sqlite_bench
     raised(bench)
     pinning.pin(bench.system, bench.operator, "support", "1h", reason=PRIVATE)
     work(bench, 10, (), tokens=250)
-    alerts.acknowledge(bench.system, bench.operator, raised(bench)[0].id, PRIVATE)
+    alerts.acknowledge(bench.system.gateway, bench.operator, raised(bench)[0].id, PRIVATE)
     assert (standing(bench).baseline.reason, raised(bench)[0].reason) == (PRIVATE, PRIVATE)
 
     erase_notes(bench)

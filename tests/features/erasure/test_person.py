@@ -162,11 +162,13 @@ def test_what_remains_is_named_with_its_cause_and_goes_once_that_is_gone(bench):
     assert ids(first.remaining) == {("run_values", "unfinished"): [waiting], ("run", "legal_hold"): [held]}
     assert first.out_of_reach.backups == ("database" not in bench.settings)
 
-    holds.release_hold(bench.system, bench.admin, hold.id, "")
+    holds.release_hold(bench.system.gateway, bench.admin, hold.id, "")
     control.kill_run(bench.system, bench.admin, waiting, "")
     second = erase(bench, NAME, EMAIL)
     assert (second.complete, ids(second.erased)) == (True, {"run_values": [waiting], "run": [held]})
-    recorded = search_events(bench.system, bench.admin, Search(type="person.erased")).items
+    recorded = search_events(
+        bench.system.gateway, bench.system.settings, bench.admin, Search(type="person.erased")
+    ).items
     assert [(hit.payload["receipt"], hit.payload["remaining"]) for hit in recorded] == [
         (second.id, {}),
         (first.id, {"legal_hold": 1, "unfinished": 1}),
@@ -252,7 +254,9 @@ def test_the_reason_for_an_earlier_erasure_can_be_erased(bench):
     receipt = erase(bench, NAME, reason="ZORVATH asked, and so did quilla zorvath")
 
     assert (receipt.complete, ids(receipt.erased)) == (True, {"note": [run_id]})
-    reasons = search_events(bench.system, bench.admin, Search(type="run.erased", run=run_id)).items
+    reasons = search_events(
+        bench.system.gateway, bench.system.settings, bench.admin, Search(type="run.erased", run=run_id)
+    ).items
     assert [hit.payload and hit.payload["reason"] for hit in reasons] == ["[erased] asked, and so did [erased]", None]
     assert verify_journal(bench.system, bench.admin).ok
 
@@ -260,10 +264,10 @@ def test_the_reason_for_an_earlier_erasure_can_be_erased(bench):
 def test_a_search_for_her_surname_alone_is_erased(sqlite_bench):
     bench = sqlite_bench
     for text in ("zorvath", "Zorvath Logistics"):
-        search_events(bench.system, bench.admin, Search(text=text))
+        search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(text=text))
 
     assert erase(bench, NAME).complete
-    searches = search_events(bench.system, bench.admin, Search(type="audit.read")).items
+    searches = search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(type="audit.read")).items
     texts = [hit.payload["query"].get("text") for hit in searches]
     assert list(filter(None, texts)) == ["Zorvath Logistics", "(erased)"]
 
@@ -363,7 +367,7 @@ def test_the_command_shows_asks_and_reports(sqlite_bench):
     assert (f"remains       1 whole run: {held}" in done.stdout, "legal hold" in done.stdout) == (True, True)
     assert "Zorvath" not in done.stdout + done.stderr
 
-    holds.release_hold(bench.system, bench.admin, hold.id, "")
+    holds.release_hold(bench.system.gateway, bench.admin, hold.id, "")
     piped = ("erase", "--value", "-", "--reason", "Request 7")
     assert "--yes" in pawl(bench.root, *piped, stdin=NAME, exits=2).stderr
     assert pawl_json(bench.root, *piped, "--yes", stdin=f"\ufeff{NAME};\r\n;\r\n\r\n")["erased"][0]["ids"] == [held]

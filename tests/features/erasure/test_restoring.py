@@ -37,7 +37,7 @@ def restore(bench, path, **options):
     assert verify_journal(bench.system, bench.admin).ok
     checkpoint = sealing.take_checkpoint(bench.system, bench.admin).model_dump(mode="json")
     records = list(map(json.loads, b"".join(export_journal(bench.system, bench.admin)).splitlines()))
-    independent.verify_export(records, sealing.public_keys(bench.system, bench.admin).first, checkpoint)
+    independent.verify_export(records, sealing.public_keys(bench.system.gateway, bench.admin).first, checkpoint)
     return done.erasures
 
 
@@ -99,7 +99,7 @@ def test_retention_is_repeated_in_every_tenant_and_spares_an_approved_lesson(sql
     bench = sqlite_bench
     bench.settings["retention"] = "1d"
     lesson = plant(bench, look_up(bench, "ok"), "Check the order first.", "lesson")
-    memory.decide_lesson(bench.system, bench.approver, lesson, "approve")
+    memory.decide_lesson(bench.system.gateway, bench.system.settings, bench.approver, lesson, "approve")
     dee = bench.user("dee", tenant="acme")
     bench.model.script(say("Done."))
     bench.settle(bench.start(user=dee), dee)
@@ -118,15 +118,15 @@ def test_holds_follow_the_replaced_database_and_do_not_bring_back_what_was_erase
     plant(bench, kept, "Likes tea")
     first = holds.place_hold(system, admin, "run", gone, "Case 1")
     path = back_up(bench)
-    holds.release_hold(system, admin, first.id)
+    holds.release_hold(system.gateway, admin, first.id)
     retention.erase_run(system, admin, gone, "Asked.")
     second = holds.place_hold(system, admin, "tenant", None, "Case 2")
-    memory.delete_all(system, bench.requester)
+    memory.delete_all(system.gateway, bench.requester)
 
     erasures = restore(bench, path)
 
     assert (erasures.erased, erasures.holds_placed, erasures.holds_released) == ({"run": 1, "memory": 1}, 1, 1)
-    [hold] = holds.list_holds(system, admin).items
+    [hold] = holds.list_holds(system.gateway, admin).items
     assert (hold.id, hold.reason, hold.placed_by) == (second.id, "Case 2", admin.id)
     assert (stored(bench, tables.runs.c.id), stored(bench, tables.memories.c.retired)) == ({kept}, {True})
 
@@ -136,7 +136,7 @@ def test_what_the_replaced_database_never_had_is_not_taken_for_deleted(sqlite_be
     run_id = look_up(bench, "ok")
     deleted, older = plant(bench, run_id, "Likes tea"), back_up(bench, "older")
     later, newer = plant(bench, run_id, "Works on Sundays"), back_up(bench, "newer")
-    memory.delete_memory(bench.system, bench.requester, deleted)
+    memory.delete_memory(bench.system.gateway, bench.requester, deleted)
     restore(bench, older)
 
     erasures = restore(bench, newer)

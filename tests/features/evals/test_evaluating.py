@@ -104,7 +104,7 @@ def test_the_judge_reads_masked_text_of_what_passed_the_rules_and_is_held_to_its
     assert ("Sent to [EMAIL_1]" in asked, "zq@" in asked, "hush" in asked) == (True, False, False)
     assert "It is kind to [EMAIL_1], unlike [NAME_1]." in asked
     assert report.evaluation.causes == {"judge": 1, "missing_fact": 1}
-    assert "zq@" not in evals.get_evaluation(bench.system, bench.admin, report.evaluation.id).model_dump_json()
+    assert "zq@" not in evals.get_evaluation(bench.system.gateway, bench.admin, report.evaluation.id).model_dump_json()
     assert (refused.evaluation, "above the ceiling" in refused.errors[0]) == (None, True)
 
 
@@ -119,7 +119,7 @@ def test_a_model_that_is_down_gives_no_score(sqlite_bench, fallback):
     [report] = evaluated(bench, repeats=20)
 
     assert (report.evaluation, len(report.errors), sum(map(len, report.takes.values()))) == (None, 1, 3)
-    assert evals.list_evaluations(bench.system, bench.admin).items == []
+    assert evals.list_evaluations(bench.system.gateway, bench.admin).items == []
 
 
 def test_only_accepting_moves_the_reference(sqlite_bench):
@@ -144,7 +144,7 @@ def test_only_accepting_moves_the_reference(sqlite_bench):
     with pytest.raises(InvalidRequest, match="--reason"):
         evals.accept(system, admin, again.id)
     [part] = evaluated(bench, only="A")
-    assert (part.regressed, part.recorded, len(evals.list_evaluations(system, admin).items)) == (True, False, 3)
+    assert (part.regressed, part.recorded, len(evals.list_evaluations(system.gateway, admin).items)) == (True, False, 3)
 
     write_set(bench, GOOD, BAD, tolerance=0.5, min_score=0.6)
     assert "below the set's minimum" in evaluated(bench)[0].evaluation.regression
@@ -181,17 +181,17 @@ def test_results_are_verified_and_closed_to_other_tenants_and_lower_clearances(b
     evals.accept(system, bench.admin, first, "Known.")
 
     assert verify_journal(system, bench.admin).ok
-    assert evals.compare_evaluations(system, bench.admin, first, second).worse == ["A <b>small</b> refund"]
-    closed = evals.get_evaluation(system, bench.operator, second)
+    assert evals.compare_evaluations(system.gateway, bench.admin, first, second).worse == ["A <b>small</b> refund"]
+    closed = evals.get_evaluation(system.gateway, bench.operator, second)
     assert (closed.withheld, closed.results, closed.score) == (True, [], 1 / 3)
     with pytest.raises(Forbidden):
-        evals.compare_evaluations(system, bench.operator, first, second)
+        evals.compare_evaluations(system.gateway, bench.operator, first, second)
     with pytest.raises(Forbidden):
-        evals.list_evaluations(system, bench.requester)
+        evals.list_evaluations(system.gateway, bench.requester)
     stranger = bench.user("sam", "admin", tenant="other")
-    assert evals.list_evaluations(system, stranger).items == []
+    assert evals.list_evaluations(system.gateway, stranger).items == []
     with pytest.raises(NotFound):
-        evals.get_evaluation(system, stranger, first)
+        evals.get_evaluation(system.gateway, stranger, first)
 
 
 def test_a_ci_job_without_a_database_gets_exit_codes_and_junit(sqlite_bench, tmp_path):
@@ -274,11 +274,11 @@ def test_the_names_and_misses_of_cases_can_be_erased_and_the_scores_stay(sqlite_
     bench = sqlite_bench
     write_set(bench, GOOD, {"name": PRIVATE, "input": "No.", "facts": PRIVATE})
     [report] = evaluated(bench)
-    before = evals.get_evaluation(bench.system, bench.admin, report.evaluation.id)
+    before = evals.get_evaluation(bench.system.gateway, bench.admin, report.evaluation.id)
 
     erase_notes(bench)
 
-    after = evals.get_evaluation(bench.system, bench.admin, before.id)
+    after = evals.get_evaluation(bench.system.gateway, bench.admin, before.id)
     assert [(case.name, PRIVATE in str(case.misses)) for case in before.results] == [(PRIVATE, True), ("a", False)]
     assert [(case.name, case.passes) for case in after.results] == [("(erased)", 0), ("(erased)", 1)]
     assert tables_with(bench) == set()

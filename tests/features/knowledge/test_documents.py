@@ -91,11 +91,13 @@ def test_readers_get_only_their_tenants_documents_by_role_and_clearance_and_acts
     library.add("open/all.md", f"{SALARY} All.", collection="pay")
     library.add("hr/hr.md", f"{SALARY} HR.", roles=["hr", "legal"])
     library.add("top/top.md", f"{SALARY} Top.", classification="confidential")
-    theirs = library.add("globex.md", f"{SALARY} Theirs.", by=keys.local_user(bench.system, "globex")).document
+    theirs = library.add("globex.md", f"{SALARY} Theirs.", by=keys.local_user(bench.system.gateway, "globex")).document
 
     def seen(*roles, **options):
         user = bench.user("-".join(roles), *roles, **options)
-        listed = {each.name.removeprefix("docs/") for each in knowledge.list_documents(bench.system, user).items}
+        listed = {
+            each.name.removeprefix("docs/") for each in knowledge.list_documents(bench.system.gateway, user).items
+        }
         assert listed == set(library.sources("salary", user))
         return listed
 
@@ -110,7 +112,9 @@ def test_readers_get_only_their_tenants_documents_by_role_and_clearance_and_acts
         knowledge.remove_document(bench.system, bench.admin, theirs.id)
 
     remove_named(bench.system, bench.admin, [str(library.folder / "hr")])
-    events = search.search_events(bench.system, bench.admin, search.Search(type="document")).items
+    events = search.search_events(
+        bench.system.gateway, bench.system.settings, bench.admin, search.Search(type="document")
+    ).items
     assert seen("legal") == {"open/all.md"}
     assert [event.type for event in events] == ["document.removed"] + ["document.added"] * 3
     assert "engineer" not in json.dumps([event.payload for event in events])
@@ -268,7 +272,7 @@ def test_a_qdrant_server_gets_no_text_and_is_filled_again_when_it_loses_its_data
         bench.settings["qdrant"] = {"url": service.url, "api_key": "qdrant-key", "ca_file": "ca.pem"}
         library.add("leave.md", f"{LEAVE}\n# Parking\nFree.\n# Lunch\nAt noon.")
         library.add("hr/pay.md", SALARY, roles=["hr"])
-        library.add("theirs.md", LEAVE, by=keys.local_user(bench.system, "globex"))
+        library.add("theirs.md", LEAVE, by=keys.local_user(bench.system.gateway, "globex"))
         assert (qdrant.count, library.sources("vacation"), library.sources("salary")) == (5, ["leave.md"], [])
 
         remove_named(bench.system, bench.admin, ["docs/hr/pay.md"])
@@ -294,7 +298,7 @@ def test_a_tenants_documents_can_be_read_whole_and_in_order(library):
     note = library.add("note.txt", "No heading.").document
     system = library.bench.system
 
-    assert sorted(knowledge.read_documents(system, "default"), key=lambda each: each.name) == [
+    assert sorted(knowledge.read_documents(system.gateway, "default"), key=lambda each: each.name) == [
         (
             leave.id,
             "docs/leave.md",
@@ -303,4 +307,4 @@ def test_a_tenants_documents_can_be_read_whole_and_in_order(library):
         ),
         (note.id, "docs/note.txt", "./docs/note.txt", ["No heading."]),
     ]
-    assert not list(knowledge.read_documents(system, "other"))
+    assert not list(knowledge.read_documents(system.gateway, "other"))

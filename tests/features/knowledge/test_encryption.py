@@ -27,7 +27,7 @@ def lose_key(system):
 
 
 def listed(library):
-    found = knowledge.list_documents(library.bench.system, library.bench.admin).items
+    found = knowledge.list_documents(library.bench.system.gateway, library.bench.admin).items
     return sorted((each.name, each.roles) for each in found)
 
 
@@ -78,6 +78,6 @@ def test_after_the_key_is_lost_files_are_added_again_with_the_readers_that_they_
     with pytest.raises(InvalidRequest, match="lost key"):
         upload(system, library.bench.admin, "bonus.md", b"Twelve percent.", Relabelling())
 
-    [lost] = [each for each in knowledge.find_documents(system, "default") if each.lost]
+    [lost] = [each for each in knowledge.find_documents(system.gateway, "default") if each.lost]
     knowledge.remove_document(system, library.bench.admin, lost.id)
     assert library.sync()["hr/bonus.md"] == "added"

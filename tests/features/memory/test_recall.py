@@ -126,7 +126,7 @@ def test_a_qdrant_server_gets_no_text_and_loses_what_is_deleted(mind):
         ["Takes leave in July."],
     )
     assert "leave" not in str([each.body for each in bench.service.requests if each.path != EMBEDDINGS])
-    memory.delete_memory(bench.system, bench.requester, item)
+    memory.delete_memory(bench.system.gateway, bench.requester, item)
     assert (mind.recall("vacation"), qdrant.count) == ([], 2)
     maintenance.sweep(bench.system)
     assert qdrant.count == 1

@@ -60,7 +60,7 @@ def test_values_stay_masked_are_renumbered_and_are_erased_with_their_supplier(mi
     assert "Receipts go to" in mind.embedded
     assert not [v for v in ("zq@corp", "Zuzu") if v in files + mind.embedded + str(bench.model.requests)]
 
-    memory.delete_all(bench.system, bench.requester)
+    memory.delete_all(bench.system.gateway, bench.requester)
     assert later.id in erase_values(bench.system, bench.admin, "Asked.", supplier="ann").runs
     assert bench.settle(later.id, bench.requester).output == "[EMAIL_1], [NAME_1]"
     assert verify_journal(bench.system, bench.admin).ok
@@ -217,7 +217,7 @@ def test_deleting_an_item_takes_the_noted_tasks_that_repeat_it(mind, by):
     assert len(mind.items(kind="task")) == 3
 
     if by == "its user":
-        assert memory.delete_memory(bench.system, bench.requester, item.id).deleted == 3
+        assert memory.delete_memory(bench.system.gateway, bench.requester, item.id).deleted == 3
     else:
         mind.run("Forget that.", call("memory__forget", id=item.id))
 

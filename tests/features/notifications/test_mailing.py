@@ -82,14 +82,14 @@ def post(monkeypatch):
 
 
 def undelivered(bench):
-    return notifications.list_undelivered(bench.system, bench.admin).items
+    return notifications.list_undelivered(bench.system.gateway, bench.admin).items
 
 
 def test_the_manager_and_their_deputy_get_a_link_and_nothing_personal(sqlite_bench, post):
     bench = sqlite_bench
     mailbox = post(employ(bench, who="manager"))
     bench.user("di", "approver")
-    cover.name_cover(bench.system, bench.approver, bench.user("cy").id, "today")
+    cover.name_cover(bench.system.gateway, bench.system.settings, bench.approver, bench.user("cy").id, "today")
     run = bench.run(call("refund", amount=51234, to="zq"), say("zq"), task="zq")
 
     assert mailbox.told(2) == ["bo@corp.test", "cy@corp.test"]

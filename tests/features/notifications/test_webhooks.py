@@ -48,7 +48,7 @@ def delivering(bench):
 
 
 def waiting(bench):
-    return notifications.list_undelivered(bench.system, bench.admin).items
+    return notifications.list_undelivered(bench.system.gateway, bench.admin).items
 
 
 def failed(bench, attempts):
@@ -221,7 +221,7 @@ def test_each_webhook_gets_only_its_tenants_and_events(bench):
     ours, theirs = finish(bench), finish(bench, stranger)
     assert [notice.run_id for notice in waiting(bench)] == [ours]
     with pytest.raises(NotFound):
-        notifications.retry(bench.system, stranger, waiting(bench)[0].id)
+        notifications.retry(bench.system.gateway, stranger, waiting(bench)[0].id)
     with pytest.raises(NotFound):
         notifications.send_test(bench.system, stranger, "ours")
     with delivering(bench):
@@ -243,7 +243,7 @@ def test_failures_back_off_across_restarts_and_end_and_can_be_retried(bench):
             second = failed(bench, 2)
             bench.pass_time(hours=1)
             last = failed(bench, 3)
-            assert notifications.retry(bench.system, bench.operator).notices == 1
+            assert notifications.retry(bench.system.gateway, bench.operator).notices == 1
             until(lambda: not waiting(bench))
     assert second.due_at - first.due_at > timedelta(seconds=30)
     assert last.due_at is None
@@ -405,8 +405,8 @@ def test_routes_and_permissions(sqlite_bench):
     assert api.post("/v1/notices/retry").json() == {"notices": 0}
     assert api.post("/v1/webhooks/hook/test").json()["delivered"]
     with pytest.raises(Forbidden):
-        notifications.list_undelivered(bench.system, bench.requester)
+        notifications.list_undelivered(bench.system.gateway, bench.requester)
     with pytest.raises(Forbidden):
-        notifications.retry(bench.system, bench.user("audrey", "auditor"))
+        notifications.retry(bench.system.gateway, bench.user("audrey", "auditor"))
     with pytest.raises(Forbidden):
         notifications.send_test(bench.system, bench.user("audrey"), "hook")

@@ -28,7 +28,10 @@ def test_figures_follow_the_journal_and_go_with_erasure(bench):
     runs = [decided(bench, "approve", 1), decided(bench, "approve", 5), decided(bench, "reject", 20)]
     waiting = bench.run(call("refund", amount=500))
 
-    day, week = get_overview(bench.system, bench.operator), get_overview(bench.system, bench.operator, "7d")
+    day, week = (
+        get_overview(bench.system.gateway, bench.system.settings, bench.operator),
+        get_overview(bench.system.gateway, bench.system.settings, bench.operator, "7d"),
+    )
 
     assert {status: count for status, count in day.now if count} == {"waiting_approval": 1}
     assert (day.total.succeeded, day.total.denied, week.total.succeeded, week.total.denied) == (3, 0, 4, 1)
@@ -43,7 +46,7 @@ def test_figures_follow_the_journal_and_go_with_erasure(bench):
     system, actor = bench.system, bench.admin.actor
     for run in (denied, runs[2]):
         system.database.write(lambda tx, run=run: erasure.erase(system.journal, tx, "default", run.id, "Asked.", actor))
-    left = get_overview(system, bench.operator, "7d").total
+    left = get_overview(system.gateway, system.settings, bench.operator, "7d").total
     assert (left.succeeded, left.denied, left.rejected, left.p95_wait // 60) == (2, 0, 0, 5)
 
 
@@ -53,13 +56,13 @@ def test_people_count_only_the_runs_that_they_may_list(sqlite_bench):
     bench.run(call("note", text="x"), say("Refused."))
     decided(bench, "approve", 1)
     bench.run(call("refund", amount=500))
-    everything = get_overview(bench.system, bench.user("audrey", "auditor"), "30d")
-    own = get_overview(bench.system, bench.requester, "30d")
+    everything = get_overview(bench.system.gateway, bench.system.settings, bench.user("audrey", "auditor"), "30d")
+    own = get_overview(bench.system.gateway, bench.system.settings, bench.requester, "30d")
 
     assert (everything.scope, own.scope) == ("tenant", "own")
     assert (own.total, own.now) == (everything.total, everything.now)
     for other in (bench.user("cy"), bench.approver, bench.user("zed", "admin", tenant="acme")):
-        found = get_overview(bench.system, other, "30d")
+        found = get_overview(bench.system.gateway, bench.system.settings, other, "30d")
         assert not any(found.total.model_dump(exclude={"start", "end"}).values())
         assert not any(found.now.model_dump().values())
 
@@ -76,7 +79,7 @@ def test_intervals_are_the_workspaces_own_hours_and_days(sqlite_bench, zone, per
     bench = sqlite_bench
     bench.settings["timezone"] = zone
     bench.ahead = datetime(2026, 3, 30, 12, tzinfo=UTC) - utc_now()
-    parts = get_overview(bench.system, bench.admin, period).intervals
+    parts = get_overview(bench.system.gateway, bench.system.settings, bench.admin, period).intervals
     assert f"{parts[-1].start:%m-%d %H:%M}" == last_start
     assert [(part.end - part.start) / timedelta(hours=1) for part in parts] == lengths
 

@@ -41,7 +41,7 @@ def save(bench, name, content):
 
 
 def status(bench):
-    return policy_status(bench.system, bench.admin)
+    return policy_status(bench.system.gateway, bench.system.state, bench.admin)
 
 
 def reload(bench):

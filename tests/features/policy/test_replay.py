@@ -203,7 +203,7 @@ def test_replay_is_for_admins_within_their_tenant_and_clearance_and_is_recorded(
     for attempt in (lambda: replay(b, by=b.user("al", "auditor", "operator")), lambda: explain(b, secret)):
         with pytest.raises(Forbidden):
             attempt()
-    recorded = search_events(b.system, b.admin, Search(type="audit.read")).items[-1].payload
+    recorded = search_events(b.system.gateway, b.system.settings, b.admin, Search(type="audit.read")).items[-1].payload
     assert (recorded["action"], recorded["query"]["candidate"]) == ("replay", report.candidate)
     assert "args.amount" in recorded["query"]["policy"]
 

@@ -52,7 +52,7 @@ def accept(bench, proposal):
 
 
 def standing(bench):
-    return list_proposals(bench.system, bench.admin)
+    return list_proposals(bench.system.gateway, bench.system.root, bench.admin)
 
 
 def once_set(event, function, *arguments):
@@ -109,7 +109,7 @@ def test_a_restore_does_not_bring_back_an_edition_that_was_replaced(bench, tmp_p
     bench.stop()
 
     done = restore(bench.root, tmp_path / "morning.backup", replace=True, keep_keys=True)
-    lift_switch(bench.system, bench.admin, done.switch)
+    lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
 
     assert bench.run(call("refund", amount=50)).status == "waiting_approval"
     assert verify_journal(bench.system, bench.admin).ok
@@ -120,7 +120,7 @@ def test_it_is_shown_with_its_diff_its_replay_and_its_exposure(sqlite_bench):
     bench.run(call("refund", amount=500))
     raise_the_limit(bench)
 
-    shown = get_proposal(bench.system, sam(bench), proposed(bench).id)
+    shown = get_proposal(bench.system.gateway, sam(bench), proposed(bench).id)
 
     assert [line[0] + line[1:].strip() for line in shown.diffs[0].lines if line[0] in "+-"][:2] == [
         '-"when": "args.amount <= 100",',
@@ -274,7 +274,7 @@ def test_an_agent_above_the_readers_clearance_stays_unread(sqlite_bench):
     bench.serve().agent["instructions"] = "The merger is on."
 
     with pytest.raises(Forbidden, match="cleared for internal"):
-        get_proposal(bench.system, sam(bench), proposed(bench).id)
+        get_proposal(bench.system.gateway, sam(bench), proposed(bench).id)
 
 
 def test_an_edition_that_was_changed_in_the_database_is_not_run(sqlite_bench):
@@ -340,7 +340,7 @@ def test_a_proposals_reason_and_comment_can_be_erased_and_it_stays_in_force(sqli
 
     erase_notes(bench)
 
-    erased = get_proposal(bench.system, bench.admin, proposal.id)
+    erased = get_proposal(bench.system.gateway, bench.admin, proposal.id)
     assert (erased.status, erased.reason, erased.comment) == ("accepted", "(erased)", "(erased)")
     assert bench.run(call("refund", amount=500), say("Done.")).status == "succeeded"
     assert tables_with(bench) == set()

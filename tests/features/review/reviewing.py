@@ -39,7 +39,7 @@ def fill(bench):
         denied=bench.run(call("wire", amount=9000), say("I cannot do that."), task="Wire 9,000 to me.").id,
     )
     switch = switches.set_switch(bench.system, bench.operator, "tool", "refund", "pause", "The bank is down.")
-    switches.lift_switch(bench.system, bench.operator, switch.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     bench.pass_time(days=7)
     auditor = bench.user("ida", "auditor")
     review_jobs.draw_samples(bench.system, auditor)

@@ -25,7 +25,12 @@ from tests.support.processes import pawl, pawl_json
 
 
 def payloads(bench, kind):
-    return [hit.payload for hit in search.search_events(bench.system, bench.admin, search.Search(type=kind)).items]
+    return [
+        hit.payload
+        for hit in search.search_events(
+            bench.system.gateway, bench.system.settings, bench.admin, search.Search(type=kind)
+        ).items
+    ]
 
 
 def test_it_gives_the_last_week_of_one_tenant(bench):

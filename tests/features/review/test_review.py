@@ -34,7 +34,7 @@ def drawn(bench, auditor=None, **amount):
     auditor = auditor or bench.user("ida", "auditor")
     bench.pass_time(**amount or {"days": 7})
     review_jobs.draw_samples(bench.system, auditor)
-    return {item.run_id: item for item in queue.list_items(bench.system, auditor, "all").items}
+    return {item.run_id: item for item in queue.list_items(bench.system.gateway, auditor, "all").items}
 
 
 def test_periods_follow_the_workspaces_clocks():
@@ -60,7 +60,7 @@ def test_each_finished_week_is_drawn_once_for_each_tenant(bench):
     with ThreadPoolExecutor() as pool:
         attempts = list(pool.map(lambda _: review_jobs.draw_samples(bench.system, auditor), range(3)))
 
-    samples = queue.list_samples(bench.system, auditor).items
+    samples = queue.list_samples(bench.system.gateway, auditor).items
     assert sum(map(len, attempts)) == 2
     assert [(each.population, each.size, each.waiting) for each in samples] == [(2, 2, 2), (5, 3, 3)]
     assert set(third) < set(drawn(bench, seconds=1)) < {*first, *third}
@@ -129,8 +129,10 @@ def test_a_later_verdict_supersedes_without_hiding_the_earlier(sqlite_bench):
         ("sound", "ivo", "She had asked for it.", False),
         ("violation", "ida", "It wrote to [EMAIL].", True),
     ]
-    assert (queue.list_items(bench.system, ida).items, inbox.read(bench.system, ida).to_review) == ([], False)
-    hits = search.search_events(bench.system, ida, search.Search(type="review.recorded")).items
+    assert (queue.list_items(bench.system.gateway, ida).items, inbox.read(bench.system, ida).to_review) == ([], False)
+    hits = search.search_events(
+        bench.system.gateway, bench.system.settings, ida, search.Search(type="review.recorded")
+    ).items
     assert [(hit.user, hit.payload["verdict"]) for hit in hits] == [("ivo", "sound"), ("ida", "violation")]
     bench.system.database.write(lambda t: t.connection.execute(sa.update(reviews).values(verdict="sound")))
     assert "reviews disagrees with the journal in: verdict" in verify_journal(bench.system, ida).summary
@@ -155,7 +157,7 @@ def test_nobody_reviews_a_run_that_they_started_or_approved(sqlite_bench):
             with pytest.raises(Forbidden, match="another auditor"):
                 queue.record_verdict(bench.system, user, run, "sound")
     with pytest.raises(Forbidden, match="role auditor"):
-        queue.list_items(bench.system, bench.operator)
+        queue.list_items(bench.system.gateway, bench.operator)
 
 
 def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_bench):
@@ -177,7 +179,9 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
     def found(user):
         return [
             hit.stream
-            for hit in search.search_events(bench.system, user, search.Search(type="review.noted")).items
+            for hit in search.search_events(
+                bench.system.gateway, bench.system.settings, user, search.Search(type="review.noted")
+            ).items
             if hit.payload
         ]
 
@@ -190,7 +194,7 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
 
     assert (closed.barred, closed.verdict, closed.reviews[0].note, closed.outlier) == ("uncleared", "concern", None, "")
     assert (erased.barred, erased.run, erased.verdict, erased.reviews[0].note) == ("erased", None, "concern", None)
-    [sample] = queue.list_samples(bench.system, senior).items
+    [sample] = queue.list_samples(bench.system.gateway, senior).items
     assert (sample.reviewed, sample.waiting, sample.erased) == (2, 0, 1)
     with pytest.raises(Forbidden, match="cleared"):
         queue.record_verdict(bench.system, junior, secret, "sound", "Fine.")
@@ -201,7 +205,7 @@ def test_runs_that_are_erased_or_above_the_readers_clearance_stay_closed(sqlite_
 
 def test_a_note_is_for_auditors_and_is_no_activity_of_the_run(bench):
     [run], ida = killed(bench, 1), bench.user("ida", "auditor")
-    before = runs.list_runs(bench.system, ida).items
+    before = runs.list_runs(bench.system.gateway, ida).items
     bench.pass_time(days=1)
 
     [review] = queue.record_verdict(bench.system, ida, run, "violation", "Ann tried to cheat.").reviews
@@ -212,7 +216,7 @@ def test_a_note_is_for_auditors_and_is_no_activity_of_the_run(bench):
             streaming.look(bench.system, user, run, 0).events,
         )
         assert listed[-1].payload == live[-1].payload == {"review": review.id} | note
-    assert runs.list_runs(bench.system, ida).items == before
+    assert runs.list_runs(bench.system.gateway, ida).items == before
     assert verify_journal(bench.system, ida).ok
 
 
@@ -231,7 +235,7 @@ def test_a_process_does_not_wait_for_a_chore_before_it_exits(sqlite_bench):
 
     async def serve():
         chore = review_jobs.for_each_tenant(
-            sqlite_bench.system, "it", lambda _: threads.append(threading.current_thread())
+            sqlite_bench.system.database, "it", lambda _: threads.append(threading.current_thread())
         )
         async with in_background(chore):
             await asyncio.to_thread(until, lambda: threads)
@@ -254,7 +258,7 @@ def test_the_server_draws_by_itself_and_outlasts_a_failure(sqlite_bench, monkeyp
 
     async def serve():
         async with in_background(review_jobs.sample_continuously(bench.system)):
-            return await asyncio.to_thread(until, lambda: queue.list_items(bench.system, auditor).items)
+            return await asyncio.to_thread(until, lambda: queue.list_items(bench.system.gateway, auditor).items)
 
     monkeypatch.setattr(review_jobs, "PASS_SECONDS", 0.01)
     monkeypatch.setattr(review_jobs, "catch_up", catch_up)

@@ -34,7 +34,7 @@ def test_a_call_that_a_kill_cut_off_is_reported_by_what_became_of_it(bench):
     switch = switches.set_switch(bench.system, bench.operator, "tool", "refund", "kill", "Incident.")
 
     def report():
-        in_flight = switches.get_switch(bench.system, bench.operator, switch.id).in_flight
+        in_flight = switches.get_switch(bench.system.gateway, bench.operator, switch.id).in_flight
         return {request.run_id: (request.state, request.stopped) for request in in_flight}
 
     until(lambda: set(report().values()) == {("in_doubt", False)})
@@ -51,13 +51,15 @@ def test_a_lifted_pause_names_the_runs_that_it_held_and_why_it_was_lifted(bench)
     bench.start(user=bench.user("cy"))
     switch = switches.set_switch(bench.system, bench.operator, "user", bench.requester.id, "pause", "Checking.")
     held = [bench.start() for _ in range(6)]
-    lifted = switches.lift_switch(bench.system, bench.operator, switch.id, "All is well.")
+    lifted = switches.lift_switch(
+        bench.system.gateway, bench.system.recorder, bench.operator, switch.id, "All is well."
+    )
     assert {bench.settle(run_id).status for run_id in held} == {"succeeded"}
 
-    for view in (lifted, switches.get_switch(bench.system, bench.operator, switch.id)):
+    for view in (lifted, switches.get_switch(bench.system.gateway, bench.operator, switch.id)):
         assert (view.runs, set(view.run_ids), view.lift_reason) == (6, set(held), "All is well.")
-    assert {run.id for run in switches.stopped_by(bench.system, bench.operator, switch.id)} == set(held)
-    assert switches.get_switch(bench.system, bench.operator, earlier.id).runs == 1
+    assert {run.id for run in switches.stopped_by(bench.system.gateway, bench.operator, switch.id)} == set(held)
+    assert switches.get_switch(bench.system.gateway, bench.operator, earlier.id).runs == 1
 
 
 def test_the_cli_shows_what_a_lifted_pause_held(sqlite_bench):

@@ -32,7 +32,7 @@ def test_a_pause_holds_new_runs_across_a_restart_until_it_is_lifted(bench, scope
     assert (bench.restart().settle(run.id).status, bench.service.requests) == ("paused", [])
     with pytest.raises(Conflict, match="Lift the switch"):
         control.resume_run(bench.system, bench.operator, run.id)
-    switches.lift_switch(bench.system, bench.operator, switch.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
     assert (bench.settle(run.id).status, len(bench.sent("note"))) == ("succeeded", 1)
 
 
@@ -42,7 +42,7 @@ def test_a_kill_ends_a_waiting_run_while_no_server_is_up(bench, scope):
     run = bench.run(call("note"))
     bench.stop()
     switch = turn_on(bench, scope, "kill")
-    switches.lift_switch(bench.system, bench.operator, switch.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, switch.id)
 
     assert (switch.runs, bench.settle(run.id).status) == (1, "killed")
     assert bench.events(run.id, "run.ended")[0].items() >= {"by": "olga", "switch": switch.id}.items()
@@ -82,7 +82,7 @@ def test_a_kill_reports_what_was_in_flight_and_what_is_confirmed_stopped(bench):
     switch = turn_on(bench, "agent", "kill")
     for run_id in run_ids:
         bench.settle(run_id)
-    report = switches.get_switch(bench.system, bench.operator, switch.id)
+    report = switches.get_switch(bench.system.gateway, bench.operator, switch.id)
 
     assert sorted(request.name for request in switch.in_flight) == ["default", "refund"]
     assert sorted((request.name, request.stopped) for request in report.in_flight) == [
@@ -119,12 +119,12 @@ def test_a_fallback_model_under_a_switch_is_not_used(bench):
 def test_a_run_stays_held_until_the_last_switch_is_lifted(bench):
     first, second = turn_on(bench, "agent", "pause"), turn_on(bench, "user", "pause")
     run = bench.run(say("Done."))
-    switches.lift_switch(bench.system, bench.operator, first.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, first.id)
     assert bench.settle(run.id).status == "paused"
-    switches.lift_switch(bench.system, bench.operator, second.id)
+    switches.lift_switch(bench.system.gateway, bench.system.recorder, bench.operator, second.id)
 
     assert bench.settle(run.id).status == "succeeded"
-    assert switches.list_switches(bench.system, bench.operator).items == []
+    assert switches.list_switches(bench.system.gateway, bench.operator).items == []
 
 
 @pytest.mark.parametrize(("scope", "target"), [("agent", "suport"), ("tool", "Refund"), ("user", "anne")])
@@ -141,9 +141,9 @@ def test_only_the_hosts_operators_reach_beyond_their_tenant(bench):
         lambda: turn_on(bench, "tenant", "pause", by=bench.requester),
         lambda: turn_on(bench, "all", "kill", by=guest),
         lambda: turn_on(bench, "tenant", "kill", "default", by=guest),
-        lambda: switches.lift_switch(bench.system, guest, everything.id),
+        lambda: switches.lift_switch(bench.system.gateway, bench.system.recorder, guest, everything.id),
     ):
         with pytest.raises(Forbidden):
             attempt()
     with pytest.raises(NotFound):
-        switches.lift_switch(bench.system, guest, ours.id)
+        switches.lift_switch(bench.system.gateway, bench.system.recorder, guest, ours.id)

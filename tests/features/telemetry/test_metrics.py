@@ -49,7 +49,12 @@ def test_counting_goes_on_after_a_restore(sqlite_bench):
     make_backup(bench.system, path)
     bench.run(*[call("lookup", order=number) for number in range(3)], say("Lost."))
     scrape(bench.system, monitor)
-    switches.lift_switch(bench.system, bench.operator, restore(bench.root, path, replace=True, keep_keys=True).switch)
+    switches.lift_switch(
+        bench.system.gateway,
+        bench.system.recorder,
+        bench.operator,
+        restore(bench.root, path, replace=True, keep_keys=True).switch,
+    )
     bench.run(say("New."))
 
     assert values(scrape(bench.system, monitor))["runs_started_total support"] == 3

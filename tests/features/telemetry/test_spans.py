@@ -246,7 +246,7 @@ def test_what_happens_while_export_is_off_is_never_sent(sqlite_bench, collector)
     bench = traced(sqlite_bench, collector)
     bench.stop()
     del bench.settings["telemetry"]
-    exporting.forget_position(bench.system)
+    exporting.forget_position(bench.system.database)
     bench.run(call("lookup"), say("Done."), traceparent=TRACEPARENT)
     bench.stop()
     traced(bench, collector)

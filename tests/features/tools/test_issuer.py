@@ -96,7 +96,7 @@ def test_a_token_names_the_call_and_covers_every_argument(bench):
     bench.tools["move"]["http"] |= placed | {"signed_token": {"audience": "ledger", "header": "Pawl-Token"}}
     bench.rules.append({"id": "moves", "tools": ["move"], "decision": "approve", "approval": {"count": 2}})
     bench.service.on("/move/7", reply({}, 503, {"Retry-After": "0"}), reply({}))
-    user = act_for(bench.system, bench.user("chat", "front_end"), "dana")
+    user = act_for(bench.system.gateway, bench.user("chat", "front_end"), "dana")
 
     run = bench.run(call("move", id="7", note="Hi", amount=5), say("Done."), user=user)
     approval = bench.events(run.id, "approval.requested")[0]["approval"]

@@ -243,7 +243,7 @@ def test_a_restore_closes_the_limit_until_an_operator_says_what_was_spent_since_
     bench.stop()
 
     done = restore(bench.root, tmp_path / "morning.backup", replace=True, keep_keys=True)
-    lift_switch(bench.system, bench.admin, done.switch)
+    lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
     assert (done.limits_closed, total(bench).restored, refunds(bench, 1)) == (["cap"], True, [])
     enter(bench, "170")
     rule["id"] = "renamed"
@@ -412,7 +412,7 @@ def test_a_restore_closes_the_limit_of_a_tenant_that_was_founded_after_the_backu
     refunds(bench, 100, 100, user=bench.user("ann", tenant="acme"))
 
     done = restore(bench.root, tmp_path / "morning.backup", replace=True)
-    lift_switch(bench.system, bench.admin, done.switch)
+    lift_switch(bench.system.gateway, bench.system.recorder, bench.admin, done.switch)
 
     assert refunds(bench, 1, user=bench.user("amy", tenant="acme")) == []
     assert verify_workspace(bench.system).ok

@@ -69,7 +69,7 @@ def test_the_history_has_terms_runs_and_scores_and_shares_only_the_definitions(b
     bench.restart()
 
     def rows(user):
-        items = history.get_history(bench.system, user, "support").items
+        items = history.get_history(bench.system.gateway, bench.system.root, user, "support").items
         return [(v.version, len(v.terms), v.in_force, v.in_file, v.runs, [s.score for s in v.scores]) for v in items]
 
     assert rows(bench.operator) == [
@@ -82,7 +82,7 @@ def test_the_history_has_terms_runs_and_scores_and_shares_only_the_definitions(b
         (first.version, 2, True, True, 0, []),
         (tried.version, 0, False, False, 0, []),
     ]
-    assert history.compare(bench.system, stranger, "support", second.version).lines == [
+    assert history.compare(bench.system.gateway, bench.system.root, stranger, "support", second.version).lines == [
         " name: support",
         "-instructions: |-",
         "-  Help the customer.",
@@ -90,7 +90,9 @@ def test_the_history_has_terms_runs_and_scores_and_shares_only_the_definitions(b
         "+instructions: Help the customer.",
         " tools: [lookup, refund, note]",
     ]
-    [hit] = search.search_events(bench.system, bench.admin, search.Search(type="agent.restored")).items
+    [hit] = search.search_events(
+        bench.system.gateway, bench.system.settings, bench.admin, search.Search(type="agent.restored")
+    ).items
     assert (hit.payload["replaced"], hit.payload["reason"]) == (second.version, "Ask [EMAIL].")
     assert verify_journal(bench.system, bench.admin).ok
     with pytest.raises(Forbidden, match="admin of 'default'"):
@@ -200,7 +202,12 @@ def test_nothing_changes_when_it_is_refused(sqlite_bench, monkeypatch):
     with pytest.raises(Unavailable):
         restoring.restore(bench.system, admin, "support", sound)
     assert file.read_text() == alone
-    assert search.search_events(bench.system, admin, search.Search(type="agent.restored")).items == []
+    assert (
+        search.search_events(
+            bench.system.gateway, bench.system.settings, admin, search.Search(type="agent.restored")
+        ).items
+        == []
+    )
 
 
 @pytest.mark.parametrize("variable", ["BANK_TOKEN", "BANK"])
@@ -213,8 +220,13 @@ def test_a_credential_in_an_agents_file_is_neither_shown_nor_kept(sqlite_bench, 
     )
     (bench.root / "agents/support.yaml").write_text(f"name: support\ninstructions: Use ${{{variable}}}.\n")
 
-    for each in history.get_history(bench.system, bench.operator, "support").items:
-        assert secret not in history.get_text(bench.system, bench.operator, "support", each.version).yaml
+    for each in history.get_history(bench.system.gateway, bench.system.root, bench.operator, "support").items:
+        assert (
+            secret
+            not in history.get_text(
+                bench.system.gateway, bench.system.root, bench.operator, "support", each.version
+            ).yaml
+        )
     assert restore(bench, version, write_out=True).replaced is None
     with bench.system.database.read() as connection:
         assert secret not in "".join(connection.scalars(sa.select(tables.definitions.c.body)))

@@ -16,9 +16,10 @@ from pawl.domain.events import ApprovalVoted
 from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import LOCAL_ROLES
 from pawl.runtime.editions import newest_of
-from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.tables.uses import uses
 
@@ -133,16 +134,16 @@ class AccessReview(Frozen):
     """Everyone with a credential in force, by name."""
 
 
-def review_access(system: System, caller: User, idle_days: int = IDLE_DAYS) -> AccessReview:
+def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) -> AccessReview:
     """The review is itself recorded, which shows later that it took place."""
-    system.access.require(caller, "read the audit log")
+    gateway.access.require(caller, "read the audit log")
     if not 1 <= idle_days <= _MAX_IDLE_DAYS:
         raise InvalidRequest(f"A credential cannot be idle for {idle_days} days. Give 1 to {_MAX_IDLE_DAYS}.")
-    tenant, now = caller.tenant, system.journal.clock()
+    tenant, now = caller.tenant, gateway.journal.clock()
     event = AuditRead(action="access_review", by=caller.id)
-    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
     held: defaultdict[str, list[Credential]] = defaultdict(list)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         names = dict(connection.execute(sa.select(_users.actor, _users.user_id).filter_by(tenant=tenant)).all())
         for actor, credential in (*_keys_in_force(connection, tenant, now), *_standing(connection, tenant, now)):
             held[actor].append(credential)
@@ -150,7 +151,7 @@ def review_access(system: System, caller: User, idle_days: int = IDLE_DAYS) -> A
             held[actor].append(_shell(connection, actor))
         acts = last_exercised(connection, tenant, held)
     idle_since = now - timedelta(days=idle_days)
-    holders = [_holder(system, tenant, names[actor], held[actor], acts[actor], idle_since) for actor in held]
+    holders = [_holder(gateway.access, tenant, names[actor], held[actor], acts[actor], idle_since) for actor in held]
     return AccessReview(tenant=tenant, as_of=now, idle_days=idle_days, holders=sorted(holders, key=lambda h: h.user))
 
 
@@ -192,16 +193,16 @@ def _shell(connection: sa.Connection, actor: str) -> Credential:
 
 
 def _holder(
-    system: System, tenant: str, name: str, held: list[Credential], acts: dict[str, datetime], idle_since: datetime
+    access: Access, tenant: str, name: str, held: list[Credential], acts: dict[str, datetime], idle_since: datetime
 ) -> Holder:
-    brought = [(credential, system.access.expand(tenant, credential.roles)) for credential in held]
+    brought = [(credential, access.expand(tenant, credential.roles)) for credential in held]
     names = sorted({role for _, roles in brought for role in roles})
     roles = [
         HeldRole(
             role=role,
             inherited=not any(role in credential.roles for credential in held),
             last_used_at=_latest(credential.last_used_at for credential, roles in brought if role in roles),
-            last_exercised_at=_latest(map(acts.get, system.access.expand(tenant, [role]))),
+            last_exercised_at=_latest(map(acts.get, access.expand(tenant, [role]))),
         )
         for role in names
     ]
@@ -209,7 +210,7 @@ def _holder(
         "idle": any((last := each.last_used_at or each.issued_at) and last < idle_since for each in held),
         "never_expires": any(each.kind == "key" and each.expires_at is None for each in held),
         "admin_and_approver": {"admin", "approver"}.issubset(names),
-        "acts_for_others": bool(system.access.mandates(tenant, names)),
+        "acts_for_others": bool(access.mandates(tenant, names)),
     }
     return Holder(user=name, roles=roles, credentials=held, findings=[each for each in found if found[each]])
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.console.downloads import Spreadsheet
 from pawl.domain.admin_events import ProviderChanged
@@ -28,21 +28,21 @@ class KeyRequest(Body):
 
 
 @router.post("", status_code=201)
-def create_key(system: SystemDep, caller: Caller, body: KeyRequest) -> NewKey:
+def create_key(gateway: GatewayDep, caller: Caller, body: KeyRequest) -> NewKey:
     """Make a key in the admin's own tenant. Its secret is shown this once."""
-    return keys.create_key(system, caller, body.user, body.roles, body.attributes, body.expires)
+    return keys.create_key(gateway, caller, body.user, body.roles, body.attributes, body.expires)
 
 
 @router.get("")
-def list_keys(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[KeyView]:
+def list_keys(gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[KeyView]:
     """The tenant's keys, revoked and expired ones included."""
-    return keys.list_keys(system, caller, cursor, limit)
+    return keys.list_keys(gateway, caller, cursor, limit)
 
 
 @router.delete("/{key_id}", responses=documented(404))
-def revoke_key(system: SystemDep, caller: Caller, key_id: str) -> KeyView:
+def revoke_key(gateway: GatewayDep, caller: Caller, key_id: str) -> KeyView:
     """Its roles stop counting at once, for runs under way and votes already cast."""
-    return keys.revoke_key(system, caller, key_id)
+    return keys.revoke_key(gateway, caller, key_id)
 
 
 # MERGED Routes for the caller, and for those who sign in through the identity provider.
@@ -70,33 +70,35 @@ async def get_me(caller: Caller) -> User:
 
 
 @users_router.get("/users")
-def list_users(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[UserView]:
+def list_users(
+    gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+) -> Page[UserView]:
     """List the users who have signed in to the tenant with a token."""
-    return users.list_users(system, caller, cursor, limit)
+    return users.list_users(gateway, caller, cursor, limit)
 
 
 @users_router.post("/users/block", responses=documented(404))
-def block_user(system: SystemDep, caller: Caller, body: NamedUser) -> UserView:
+def block_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
     """Refuse their tokens. The roles that those brought stop counting at once. Keys are revoked separately."""
-    return users.block_user(system, caller, body.user)
+    return users.block_user(gateway, caller, body.user)
 
 
 @users_router.post("/users/unblock", responses=documented(404))
-def unblock_user(system: SystemDep, caller: Caller, body: NamedUser) -> UserView:
+def unblock_user(gateway: GatewayDep, caller: Caller, body: NamedUser) -> UserView:
     """Take their tokens again."""
-    return users.unblock_user(system, caller, body.user)
+    return users.unblock_user(gateway, caller, body.user)
 
 
 @users_router.post("/users/link", responses=documented(404))
-def link_account(system: SystemDep, caller: Caller, body: NewLink) -> AccountLink:
+def link_account(gateway: GatewayDep, caller: Caller, body: NewLink) -> AccountLink:
     """Say whose a waiting account is. It gets that user's runs and memory."""
-    return users.link_account(system, caller, body.account, body.user, body.reason)
+    return users.link_account(gateway, caller, body.account, body.user, body.reason)
 
 
 @users_router.post("/users/change-provider")
-def change_provider(system: SystemDep, caller: Caller, body: ProviderChange) -> ProviderChanged:
+def change_provider(gateway: GatewayDep, caller: Caller, body: ProviderChange) -> ProviderChanged:
     """Record a change of identity provider. For 30 days, each user's next new account is linked by their name."""
-    return users.change_provider(system, caller, body.reason)
+    return users.change_provider(gateway, caller, body.reason)
 
 
 # MERGED The route for quotas.
@@ -116,12 +118,12 @@ access_review_router = APIRouter(tags=["Users"], responses=documented(403))
 
 
 @access_review_router.get("/access-review")
-def review_access(system: SystemDep, caller: Caller, idle_days: int = IDLE_DAYS) -> AccessReview:
+def review_access(gateway: GatewayDep, caller: Caller, idle_days: int = IDLE_DAYS) -> AccessReview:
     """Who holds which role and key, and when each was last used. The review is itself recorded."""
-    return access_review.review_access(system, caller, idle_days)
+    return access_review.review_access(gateway, caller, idle_days)
 
 
 @access_review_router.get("/access-review.csv", response_class=Spreadsheet)
-def export_access_review(system: SystemDep, caller: Caller, idle_days: int = IDLE_DAYS) -> Response:
+def export_access_review(gateway: GatewayDep, caller: Caller, idle_days: int = IDLE_DAYS) -> Response:
     """The same, with a row for each role on each credential."""
-    return Spreadsheet.named("access-review", access_review.as_csv(review_access(system, caller, idle_days)))
+    return Spreadsheet.named("access-review", access_review.as_csv(review_access(gateway, caller, idle_days)))

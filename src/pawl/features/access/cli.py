@@ -36,12 +36,14 @@ def console(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--url") from None
     with open_workspace(workspace, key, tenant) as (system, user):
-        address = link(server or system.settings.console.url or _LOCAL, sessions.create_link(system, key, user.tenant))
+        address = link(
+            server or system.settings.console.url or _LOCAL, sessions.create_link(system.gateway, key, user.tenant)
+        )
         if as_json:
             return output.emit({"url": address, "user": user.id, "minutes": sessions.LINK_MINUTES})
         output.say(address)
         output.say(f"It signs in {user.id} once, within {sessions.LINK_MINUTES} minutes.", "dim", stderr=True)
-        if not is_served(system):
+        if not is_served(system.database, system.state):
             output.say("No server is running in this workspace. Start one with `pawl serve`.", "yellow", stderr=True)
     return None
 
@@ -72,7 +74,7 @@ def create(
         raise typer.BadParameter("write it like department=finance.", param_hint="--attribute")
     attributes = dict(pair.split("=", 1) for pair in attribute or ())
     with open_workspace(workspace, None, tenant, founding=True) as (system, admin):
-        key = create_key(system, admin, user, role, attributes, DEFAULT_LIFE if expires is None else expires)
+        key = create_key(system.gateway, admin, user, role, attributes, DEFAULT_LIFE if expires is None else expires)
         if as_json:
             output.emit(key)
         else:
@@ -96,7 +98,7 @@ def list_all(
     from pawl.features.access.keys import list_keys
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        page = list_keys(system, admin, cursor, limit)
+        page = list_keys(system.gateway, admin, cursor, limit)
     if as_json:
         return output.emit(page)
     rows = [
@@ -119,7 +121,7 @@ def revoke(
     from pawl.features.access.keys import revoke_key
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        key = revoke_key(system, admin, key_id)
+        key = revoke_key(system.gateway, admin, key_id)
     return output.emit(key) if as_json else output.say(f"Revoked {key.id} of {key.user}.")
 
 
@@ -138,7 +140,7 @@ def users_list_all(
     from pawl.features.access.users import list_users
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        page = list_users(system, admin, cursor, limit)
+        page = list_users(system.gateway, admin, cursor, limit)
     if as_json:
         return output.emit(page)
     rows = [
@@ -156,7 +158,7 @@ def block(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json: A
     from pawl.features.access.users import block_user
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        view = block_user(system, admin, user)
+        view = block_user(system.gateway, admin, user)
     if as_json:
         return output.emit(view)
     return output.say(f"Blocked the tokens of {view.user}. Any keys of theirs work until `pawl keys revoke`.")
@@ -169,7 +171,7 @@ def unblock(user: str, workspace: Folder = HERE, tenant: Tenant = None, as_json:
     from pawl.features.access.users import unblock_user
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        view = unblock_user(system, admin, user)
+        view = unblock_user(system.gateway, admin, user)
     return output.emit(view) if as_json else output.say(f"Unblocked {view.user}.")
 
 
@@ -182,7 +184,7 @@ def link_user(
     from pawl.features.access.users import link_account
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        made = link_account(system, admin, account, user, reason)
+        made = link_account(system.gateway, admin, account, user, reason)
     return output.emit(made) if as_json else output.say(f"The account {made.account} signs in as {made.user}.")
 
 
@@ -193,7 +195,7 @@ def change_provider(reason: Why, workspace: Folder = HERE, tenant: Tenant = None
     from pawl.features.access import users
 
     with open_workspace(workspace, None, tenant) as (system, admin):
-        change = users.change_provider(system, admin, reason)
+        change = users.change_provider(system.gateway, admin, reason)
     if as_json:
         return output.emit(change)
     return output.say(f"Until {change.until:%Y-%m-%d}, each user's next new account is linked by its name.")
@@ -247,7 +249,7 @@ def access_review(
     from pawl.features.access.access_review import as_csv, review_access
 
     with open_workspace(workspace, key, tenant) as (system, caller):
-        review = review_access(system, caller, idle_days)
+        review = review_access(system.gateway, caller, idle_days)
     if file:
         write_out([as_csv(review)], file)
         output.say(f"Wrote {file}.", stderr=True)

@@ -16,11 +16,11 @@ from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, digest, new_id
 from pawl.domain.views import Page
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import actor_for, find_actor
 from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, known_tenants, new_secret
-from pawl.runtime.system import System
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.fields import parse_duration
 
@@ -47,29 +47,29 @@ class NewKey(KeyView):
     """The secret. Only its hash is kept, so it is shown this once."""
 
 
-def local_user(system: System, tenant: str = DEFAULT_TENANT) -> User:
+def local_user(gateway: Gateway, tenant: str = DEFAULT_TENANT) -> User:
     """Whoever runs the CLI without a key: an admin, recorded under their login name."""
     try:
         login = getpass.getuser()
     except (KeyError, OSError):  # a container's user often has no name
         login = str(os.getuid())
     user_id, tenant = LOCAL_PREFIX + login, inputs.name("tenant", tenant)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         actor = find_actor(connection, tenant, user_id)
-    actor = actor or system.database.write(lambda transaction: actor_for(transaction, tenant, user_id))
-    return User(id=user_id, actor=actor, tenant=tenant, roles=system.access.expand(tenant, LOCAL_ROLES))
+    actor = actor or gateway.database.write(lambda transaction: actor_for(transaction, tenant, user_id))
+    return User(id=user_id, actor=actor, tenant=tenant, roles=gateway.access.expand(tenant, LOCAL_ROLES))
 
 
-def require_tenant(system: System, tenant: str) -> None:
+def require_tenant(database: Database, tenant: str) -> None:
     """A misspelt tenant would be acknowledged as stopped, or shown as empty."""
-    with system.database.read() as connection:
+    with database.read() as connection:
         known = known_tenants(connection)
     if tenant not in known:
         raise NotFound(f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}")
 
 
 def create_key(
-    system: System,
+    gateway: Gateway,
     caller: User,
     user_id: str,
     roles: Sequence[str],
@@ -78,7 +78,7 @@ def create_key(
     key_id: str | None = None,
 ) -> NewKey:
     """Create a key in the caller's own tenant. A request that names its `key_id` gets `Conflict` if it is repeated."""
-    system.access.require(caller, "manage keys")
+    gateway.access.require(caller, "manage keys")
     user_id, life = person_id(user_id), _life(expires)
     if not roles:
         raise InvalidRequest("A key needs at least one role, such as user.")
@@ -94,12 +94,12 @@ def create_key(
             raise Conflict(f"The key {key_id} has already been created.")
         actor = actor_for(transaction, caller.tenant, user_id)
         user = User(id=user_id, actor=actor, tenant=caller.tenant, roles=checked_roles, attributes=checked)
-        expires_at = system.journal.clock() + life if life else None
+        expires_at = gateway.journal.clock() + life if life else None
         event = KeyCreated(key=key_id, key_digest=digest(secret), user=user, by=caller.id, expires_at=expires_at)
-        system.gateway.administer(transaction, caller, event)
+        gateway.administer(transaction, caller, event)
         return _find(transaction.connection, caller, key_id)
 
-    return NewKey(**system.database.write(create).model_dump(), key=secret)
+    return NewKey(**gateway.database.write(create).model_dump(), key=secret)
 
 
 def _life(expires: str) -> timedelta | None:
@@ -114,25 +114,25 @@ def _life(expires: str) -> timedelta | None:
     raise InvalidRequest("That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never.")
 
 
-def revoke_key(system: System, caller: User, key_id: str) -> KeyView:
+def revoke_key(gateway: Gateway, caller: User, key_id: str) -> KeyView:
     """Its roles stop counting at once, for runs under way and votes already cast."""
-    system.access.require(caller, "manage keys")
+    gateway.access.require(caller, "manage keys")
 
     def revoke(transaction: Transaction) -> KeyView:
         exclude_admissions(transaction)
         if _find(transaction.connection, caller, key_id).revoked_at is None:
-            system.gateway.administer(transaction, caller, KeyRevoked(key=key_id, by=caller.id))
+            gateway.administer(transaction, caller, KeyRevoked(key=key_id, by=caller.id))
         return _find(transaction.connection, caller, key_id)
 
-    return system.database.write_urgently(revoke)
+    return gateway.database.write_urgently(revoke)
 
 
 def list_keys(
-    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[KeyView]:
-    system.access.require(caller, "read the audit log")
+    gateway.access.require(caller, "read the audit log")
     query = sa.select(tables.keys).where(_keys.tenant == caller.tenant)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _keys.id, cursor, limit)
     return Page(items=[_view(row) for row in rows], next=more)
 

@@ -32,7 +32,7 @@ class Draft(BaseModel):
 
 @router.get("/keys")
 def list_keys(ctx: PageDep, cursor: str | None = None) -> Response:
-    page, now = keys.list_keys(ctx.system, ctx.user, cursor), ctx.system.journal.clock()
+    page, now = keys.list_keys(ctx.gateway, ctx.user, cursor), ctx.system.journal.clock()
     return ctx.render(
         "keys.html",
         rows=[(key, _state(key, now)) for key in page.items],
@@ -55,7 +55,7 @@ def create_key(ctx: PageDep, draft: Annotated[Draft, Form()]) -> Response:
     try:
         attributes = _attributes(draft.attributes)
         user = draft.user.strip()
-        key = keys.create_key(ctx.system, ctx.user, user, roles, attributes, draft.expires, draft.key_id)
+        key = keys.create_key(ctx.gateway, ctx.user, user, roles, attributes, draft.expires, draft.key_id)
     except Conflict:
         return ctx.render("key_repeated.html", 409, key_id=draft.key_id, here="/console/keys")
     except InvalidRequest as error:
@@ -65,26 +65,26 @@ def create_key(ctx: PageDep, draft: Annotated[Draft, Form()]) -> Response:
 
 @router.post("/keys/{key_id}/revoke")
 def revoke_key(ctx: PageDep, key_id: str) -> Response:
-    keys.revoke_key(ctx.system, ctx.user, key_id)
+    keys.revoke_key(ctx.gateway, ctx.user, key_id)
     return ctx.redirect("/keys", "saved")
 
 
 @router.get("/users")
 def list_users(ctx: PageDep, cursor: str | None = None) -> Response:
-    page = users.list_users(ctx.system, ctx.user, cursor)
+    page = users.list_users(ctx.gateway, ctx.user, cursor)
     now = ctx.system.journal.clock()
     return ctx.render("users.html", people=page.items, cursor=page.next, now=now, has_provider=True)
 
 
 @router.post("/users/block")
 def block_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
-    users.block_user(ctx.system, ctx.user, user)
+    users.block_user(ctx.gateway, ctx.user, user)
     return ctx.redirect("/users", "saved")
 
 
 @router.post("/users/unblock")
 def unblock_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
-    users.unblock_user(ctx.system, ctx.user, user)
+    users.unblock_user(ctx.gateway, ctx.user, user)
     return ctx.redirect("/users", "saved")
 
 
@@ -92,7 +92,7 @@ def unblock_user(ctx: PageDep, user: Annotated[str, Form()]) -> Response:
 def link_account(
     ctx: PageDep, account: Annotated[str, Form()], user: Annotated[str, Form()], reason: Annotated[str, Form()]
 ) -> Response:
-    users.link_account(ctx.system, ctx.user, account, user.strip(), reason)
+    users.link_account(ctx.gateway, ctx.user, account, user.strip(), reason)
     return ctx.redirect("/users", "saved")
 
 
@@ -124,10 +124,10 @@ access_review_router = APIRouter()
 
 @access_review_router.get("/access-review")
 def show_review(ctx: PageDep) -> Response:
-    review = review_access(ctx.system, ctx.user)
+    review = review_access(ctx.gateway, ctx.user)
     return ctx.render("access_review.html", review=review, has_provider=ctx.system.settings.oidc is not None)
 
 
 @access_review_router.get("/access-review.csv")
 def export_review(ctx: PageDep) -> Response:
-    return Spreadsheet.named("access-review", as_csv(review_access(ctx.system, ctx.user)))
+    return Spreadsheet.named("access-review", as_csv(review_access(ctx.gateway, ctx.user)))

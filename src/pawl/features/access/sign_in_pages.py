@@ -57,7 +57,7 @@ _PROBLEMS = {
 def form(caller: PublicPageDep, back: Back = "", sent: bool = False) -> Response:
     if secret := cookies.read(caller.request, cookies.SESSION):
         with suppress(Unauthenticated):
-            sessions.user_of(caller.system, secret)
+            sessions.user_of(caller.system.gateway, secret)
             return RedirectResponse(within_console(back), 303)
     return _page(caller, back, "cookie" if sent and not secret else None)
 
@@ -67,7 +67,7 @@ def with_key(
     caller: PublicPageDep, key: Annotated[str, Form()] = "", back: Annotated[str, Form(alias="next")] = ""
 ) -> Response:
     try:
-        return _enter(caller, sessions.sign_in_with_key(caller.system, key), back)
+        return _enter(caller, sessions.sign_in_with_key(caller.system.gateway, caller.system.settings, key), back)
     except Unauthenticated:
         return _page(caller, back, "key", 401)
     except Unavailable:  # its message may say where the database is
@@ -82,7 +82,7 @@ def with_link(caller: PublicPageDep, secret: str = "") -> Response:
     if "prefetch" in caller.request.headers.get("sec-purpose", ""):
         return Response(status_code=503)  # a browser discards this, and asks again when the person arrives
     try:
-        return _enter(caller, sessions.sign_in_with_link(caller.system, secret), "")
+        return _enter(caller, sessions.sign_in_with_link(caller.system.gateway, caller.system.settings, secret), "")
     except Unauthenticated:
         return _page(caller, "", "link", 401)
     except Unavailable:
@@ -93,7 +93,9 @@ def with_link(caller: PublicPageDep, secret: str = "") -> Response:
 def to_provider(caller: PublicPageDep, back: Back = "") -> Response:
     attempt = sessions.new_secret()
     try:
-        response = RedirectResponse(sessions.provider_address(caller.system, attempt, _redirect_uri(caller)), 303)
+        response = RedirectResponse(
+            sessions.provider_address(caller.system.gateway, attempt, _redirect_uri(caller)), 303
+        )
     except PawlError as error:
         return _refused(caller, back, error)
     back = within_console(back if len(back) <= _MAX_BACK_CHARS else "")
@@ -109,7 +111,9 @@ def from_provider(caller: PublicPageDep) -> Response:
     if not attempt:
         return _page(caller, back, "attempt", 401)
     try:
-        secret = sessions.sign_in_with_provider(caller.system, attempt, _redirect_uri(caller), request.query_params)
+        secret = sessions.sign_in_with_provider(
+            caller.system.gateway, caller.system.settings, attempt, _redirect_uri(caller), request.query_params
+        )
         response = _enter(caller, secret, back)
     except PawlError as error:
         response = _refused(caller, back, error)
@@ -120,7 +124,7 @@ def from_provider(caller: PublicPageDep) -> Response:
 @router.post("/sign-out")
 def sign_out(ctx: PageDep) -> Response:
     try:
-        sessions.sign_out(ctx.system, cookies.read(ctx.request, cookies.SESSION) or "")
+        sessions.sign_out(ctx.gateway, cookies.read(ctx.request, cookies.SESSION) or "")
         response = ctx.redirect("/sign-in")
     except Unavailable:
         response = _page(PublicPageContext(ctx.request), "", "sign-out", 503)

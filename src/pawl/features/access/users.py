@@ -12,9 +12,9 @@ from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.accounts import waiting_accounts
 from pawl.gateway.identity.actors import actor_for
-from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
@@ -41,17 +41,17 @@ class AccountLink(Frozen):
 
 
 def list_users(
-    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[UserView]:
-    system.access.require(caller, "read the audit log")
-    with system.database.read() as connection:
+    gateway.access.require(caller, "read the audit log")
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, _signed_in(caller), _sign_ins.id, cursor, limit)
         return Page(items=_views(connection, caller, rows), next=more)
 
 
-def link_account(system: System, caller: User, account: str, user_id: str, reason: str) -> AccountLink:
+def link_account(gateway: Gateway, caller: User, account: str, user_id: str, reason: str) -> AccountLink:
     """Say whose a waiting account is: the user's whose name it came with, or someone else's under another name."""
-    system.access.require(caller, "manage keys")
+    gateway.access.require(caller, "manage keys")
     name, tenant, reason = person_id(user_id), caller.tenant, inputs.text("reason", reason, required=True)
 
     def link(transaction: Transaction) -> None:
@@ -62,32 +62,32 @@ def link_account(system: System, caller: User, account: str, user_id: str, reaso
         user = User(id=name, actor=actor_for(transaction, tenant, name), tenant=tenant, roles=())
         for subject in waiting[account].subjects:
             linked = UserLinked(subject=subject, user=user, by=caller.id, reason=reason)
-            system.gateway.administer(transaction, caller, linked)
+            gateway.administer(transaction, caller, linked)
 
-    system.database.write(link)
+    gateway.database.write(link)
     return AccountLink(account=account, user=name)
 
 
-def change_provider(system: System, caller: User, reason: str) -> ProviderChanged:
+def change_provider(gateway: Gateway, caller: User, reason: str) -> ProviderChanged:
     """For `MOVING_TIME`, take the next new account that comes with each user's name for that user's own."""
-    system.access.require(caller, "manage keys")
+    gateway.access.require(caller, "manage keys")
     reason = inputs.text("reason", reason, required=True)
-    change = ProviderChanged(until=system.journal.clock() + MOVING_TIME, reason=reason, by=caller.id)
-    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, change))
+    change = ProviderChanged(until=gateway.journal.clock() + MOVING_TIME, reason=reason, by=caller.id)
+    gateway.database.write(lambda transaction: gateway.administer(transaction, caller, change))
     return change
 
 
-def block_user(system: System, caller: User, user_id: str) -> UserView:
+def block_user(gateway: Gateway, caller: User, user_id: str) -> UserView:
     """Their tokens are refused, and the roles that those brought stop counting at once. Keys are revoked apart."""
-    return _change(system, caller, user_id, UserBlocked)
+    return _change(gateway, caller, user_id, UserBlocked)
 
 
-def unblock_user(system: System, caller: User, user_id: str) -> UserView:
-    return _change(system, caller, user_id, UserUnblocked)
+def unblock_user(gateway: Gateway, caller: User, user_id: str) -> UserView:
+    return _change(gateway, caller, user_id, UserUnblocked)
 
 
-def _change(system: System, caller: User, user_id: str, kind: type[UserBlocked | UserUnblocked]) -> UserView:
-    system.access.require(caller, "manage keys")
+def _change(gateway: Gateway, caller: User, user_id: str, kind: type[UserBlocked | UserUnblocked]) -> UserView:
+    gateway.access.require(caller, "manage keys")
     query = _signed_in(caller).where(_users.user_id == person_id(user_id))
 
     def change(transaction: Transaction) -> UserView:
@@ -97,10 +97,10 @@ def _change(system: System, caller: User, user_id: str, kind: type[UserBlocked |
             problem = f"Nobody named {user_id} has signed in to the tenant {caller.tenant}"
             raise NotFound(f"{problem}. `pawl users list` shows who has.")
         if bool(row.blocked_at) != (kind is UserBlocked):
-            system.gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
+            gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
         return _views(transaction.connection, caller, [transaction.connection.execute(query).one()])[0]
 
-    return system.database.write_urgently(change)
+    return gateway.database.write_urgently(change)
 
 
 def _signed_in(caller: User) -> sa.Select[*tuple[Any, ...]]:

@@ -17,6 +17,7 @@ from pawl.domain.values import Frozen, new_id, utc_now
 from pawl.features.access.keys import local_user
 from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
 from pawl.runtime.system import System, state_folder
 from pawl.storage import tables
@@ -62,17 +63,17 @@ def make_backup(system: System, path: Path) -> Backup:
     """
     _check_destination(path)
     backup_id = new_id("bak")
-    recorded = _record(system, backup_id)
+    recorded = _record(system.gateway, backup_id)
     try:
         encrypt_old_documents(system.database, system.gateway.key_file)
     except PawlError as error:
         log.error("the backup holds documents that could not be encrypted", error=str(error))
-    sealing.signer(system)
+    sealing.signer(system.gateway)
     try:
         sealing.seal(system)
     except (Damaged, Unavailable) as error:  # a damaged log is evidence, and an outage no reason to go without
         log.error("the backup holds a log that could not be sealed", error=str(error))
-    signer, key_file = sealing.signer(system), system.gateway.key_file
+    signer, key_file = sealing.signer(system.gateway), system.gateway.key_file
     return _write(system.database, signer, key_file, path, backup_id, system.journal.clock(), recorded=recorded)
 
 
@@ -83,14 +84,14 @@ def _check_destination(path: Path) -> None:
         raise InvalidRequest(f"{path.parent} is not a folder that can be written. Make it, or choose another.")
 
 
-def _record(system: System, backup_id: str) -> bool:
+def _record(gateway: Gateway, backup_id: str) -> bool:
     def record(caller: User, transaction: Transaction) -> None:
         for tenant in all_tenants(transaction.connection):
             by, actor = caller.seen_from(tenant)
-            system.journal.append_admin(transaction, tenant, BackupMade(backup=backup_id, by=by), actor)
+            gateway.journal.append_admin(transaction, tenant, BackupMade(backup=backup_id, by=by), actor)
 
     try:
-        system.database.write(partial(record, local_user(system)))
+        gateway.database.write(partial(record, local_user(gateway)))
     except Unavailable as error:
         log.error("the backup could not be recorded", error=str(error))
         return False

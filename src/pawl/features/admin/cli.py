@@ -292,7 +292,7 @@ def key_stores(
     if action == "list" and folder:
         raise typer.BadParameter("only move writes files. Leave it out.", param_hint="--output")
     with open_workspace(workspace, None, None) as (system, _):
-        reports = list(move_keys(system, folder) if action == "move" else examine_keys(system))
+        reports = list(move_keys(system, folder) if action == "move" else examine_keys(system.gateway))
     if as_json:
         output.emit({"items": [report.model_dump() for report in reports]})
     else:

@@ -60,8 +60,8 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
     with System(root) as system:
         configure_logs("WARNING", system.gateway.scanner.redact)
         system.kernel.outage_wait = None  # whoever is watching needs the model's error, and not half an hour's wait
-        admin = keys.local_user(system)
-        made = [keys.create_key(system, admin, name, roles) for name, roles in _ROLES.items()]
+        admin = keys.local_user(system.gateway)
+        made = [keys.create_key(system.gateway, admin, name, roles) for name, roles in _ROLES.items()]
         demo = _Demo(system, *(key.key for key in made))
         try:
             if yes or not sys.stdin.isatty():
@@ -70,7 +70,7 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
                 await demo.attended(port)
         finally:
             for key in made:
-                keys.revoke_key(system, admin, key.id)
+                keys.revoke_key(system.gateway, admin, key.id)
         report = verify_journal(system, admin)
     output.say(f"\n{report.summary}", "green" if report.ok else "red")
     alias = "" if shutil.which("pawl") else f"; alias pawl={shlex.quote(str(Path(sys.executable).with_name('pawl')))}"
@@ -167,7 +167,7 @@ class _Demo:
             output.say("The run goes on here once you have. Enter prints a new link. Ctrl-C stops the demo.\n", "dim")
 
     def _give_link(self, server: str) -> None:
-        output.say(f"\n  {link(server, sessions.create_link(self._system, self._approver_key))}\n", "bold")
+        output.say(f"\n  {link(server, sessions.create_link(self._system.gateway, self._approver_key))}\n", "bold")
         output.say(f"It signs you in as {self._approver.id}, once, within {sessions.LINK_MINUTES} minutes.", "dim")
 
 

@@ -174,13 +174,13 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
     try:
         with System(root) as system:
             began = time.monotonic()
-            check_ready(system)
+            check_ready(system.database)
             took = f"{system.database.label} took a write in {(time.monotonic() - began) * 1000:.0f} ms."
             advice = system.database.check_durability() if isinstance(system.database, Postgres) else []
             yield Finding("database", True, took, tuple(advice))
-            for report in examine_keys(system):
+            for report in examine_keys(system.gateway):
                 yield Finding(report.key, report.ok, report.detail)
-            yield Finding("server", *describe_servers(system))
+            yield Finding("server", *describe_servers(system.database, system.state))
     except PawlError as error:
         yield Finding("database", False, str(error))
     if workspace:

@@ -15,6 +15,7 @@ from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Frozen, stamp
 from pawl.features.access.keys import local_user
 from pawl.features.audit import sealing
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
@@ -30,15 +31,15 @@ class KeyReport(Frozen):
     detail: str
 
 
-def examine_keys(system: System) -> Iterator[KeyReport]:
+def examine_keys(gateway: Gateway) -> Iterator[KeyReport]:
     """Each is used for real."""
-    yield _report("signing key", lambda: _examine_signing(system))
-    yield _report("vault", lambda: _examine_vault(system))
+    yield _report("signing key", lambda: _examine_signing(gateway))
+    yield _report("vault", lambda: _examine_vault(gateway))
 
 
 def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]:
     """To where the settings want them. It may be run again: each run takes the next step that is left."""
-    if is_served(system):
+    if is_served(system.database, system.state):
         raise Conflict("A server is running, and would go on looking for the keys where they were. Stop it first.")
     stores = system.gateway.key_file.stores
     if folder and not (stores.signing.mounted or stores.vault.mounted):
@@ -46,7 +47,7 @@ def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]
             "No key is to be in a mounted file. Give one a 'file' in pawl.yaml, or leave out --output."
         )
     yield _report("signing key", lambda: _move_signing(system, folder))
-    yield _report("vault", lambda: _move_vault(system, folder))
+    yield _report("vault", lambda: _move_vault(system.gateway, folder))
 
 
 def _report(key: str, attempt: Callable[[], str]) -> KeyReport:
@@ -56,18 +57,18 @@ def _report(key: str, attempt: Callable[[], str]) -> KeyReport:
         return KeyReport(key=key, ok=False, detail=str(error))
 
 
-def _examine_signing(system: System) -> str:
-    signer = sealing.signer(system)
-    signer.state(Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(system.journal.clock()))
-    with system.database.read() as connection:
+def _examine_signing(gateway: Gateway) -> str:
+    signer = sealing.signer(gateway)
+    signer.state(Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(gateway.journal.clock()))
+    with gateway.database.read() as connection:
         last = Tree(connection, DEFAULT_TENANT).latest_checkpoint()
     if last and (objection := signer.trust.objection(last, DEFAULT_TENANT)):
         raise PawlError(f"The last checkpoint {objection}. Check that {signer.store.path} is this log's key.")
     return f"It is {signer.key[:16]}, {_whereabouts(signer.store, signer.transit_key)}"
 
 
-def _examine_vault(system: System) -> str:
-    keys, key_file = system.gateway.vault_keys(), system.gateway.key_file
+def _examine_vault(gateway: Gateway) -> str:
+    keys, key_file = gateway.vault_keys(), gateway.key_file
     unfinished = " A rotation has not finished: run `pawl vault rotate`." if keys.secrets[1:] else ""
     where = _whereabouts(key_file.store, key_file.transit_key_of(key_file.store.read()))
     return f"Its key is {keys.current.id}, {where}{unfinished}"
@@ -85,13 +86,13 @@ def _whereabouts(store: KeyStore, transit_key: str | None) -> str:
 
 def _move_signing(system: System, folder: Path | None) -> str:
     """Into a transit server, or out of one, it moves by a rotation."""
-    keyring = sealing.keyring(system)
+    keyring = sealing.keyring(system.gateway)
     store = keyring.store
     if not store.mounted:
-        if sealing.signer(system).transit_key == store.transit_key:
+        if sealing.signer(system.gateway).transit_key == store.transit_key:
             return _IN_PLACE
-        sealing.rotate_key(system, local_user(system))
-        return f"The old key has endorsed a new one. {_examine_signing(system)} Auditors need nothing new."
+        sealing.rotate_key(system, local_user(system.gateway))
+        return f"The old key has endorsed a new one. {_examine_signing(system.gateway)} Auditors need nothing new."
     mounted, at_home = keyring.load(), Keyring(replace(store, mounted=None)).load()
     if mounted and at_home and not mounted.identity.descends_from(at_home.identity):
         raise Conflict(f"{store.mounted} is not the key in {store.home}, nor its successor. Mount the right file.")
@@ -108,13 +109,13 @@ def _move_signing(system: System, folder: Path | None) -> str:
     return _handed_over(store, output, signer.kept.model_dump_json())
 
 
-def _move_vault(system: System, folder: Path | None) -> str:
-    key_file = system.gateway.key_file
+def _move_vault(gateway: Gateway, folder: Path | None) -> str:
+    key_file = gateway.key_file
     store = key_file.store
     with key_file.locked():
         keys, transit_key = _opened(key_file, store)
         at_home = _opened(key_file, replace(store, mounted=None))[0] if store.mounted else None
-        with system.database.read() as connection:
+        with gateway.database.read() as connection:
             if not (keys or at_home) and is_in_use(connection):
                 raise PawlError(
                     f"{store.path} is missing. Put there the key that this vault's values are sealed under."
@@ -129,7 +130,7 @@ def _move_vault(system: System, folder: Path | None) -> str:
             return _handed_over(store, _output_for(store, folder), key_file.pack(keys or at_home or new_keys()))
         key_file.save(keys or new_keys())
     exposed = " Earlier backups hold it in the clear, so run `pawl vault rotate`." if keys and not transit_key else ""
-    return _examine_vault(system) + exposed
+    return _examine_vault(gateway) + exposed
 
 
 def _opened(key_file: KeyFile, store: KeyStore) -> tuple[Keys | None, str | None]:

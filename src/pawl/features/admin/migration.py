@@ -88,10 +88,10 @@ def move_to_postgres(root: Path, url: str) -> Move:
             job = _Copy(
                 Departure(new_id("move"), destination),
                 Journal(target),
-                local_user(system),
+                local_user(system.gateway),
                 sealing.seal(system),
-                sealing.signer(system).trust,
-                sealing.witnesses(system),
+                sealing.signer(system.gateway).trust,
+                sealing.witnesses(system.settings, system.root),
             )
         with held_alone(file) as source:
             with _transaction_here(target) as transaction:

@@ -105,7 +105,7 @@ def restore(
             instead = (key_file.find() or key_file.create()) if lost_vault_key else None
             if has_unencrypted_documents(archive):  # first, so that the database never holds them in the clear
                 encrypt_restored_documents(archive, instead or system.gateway.vault_keys())
-            caller = local_user(system)
+            caller = local_user(system.gateway)
             job = _Restore(system, caller, archive, manifest, keep_keys, undo_erasures, held_outside, replaced, instead)
             restoration = system.database.write(job.run)
     with System(root) as system:
@@ -135,7 +135,11 @@ class _Restore:
         transaction.take_time()
         lock_tails(transaction)
         exclude_admissions(transaction)
-        witnessed = (tenant for folder in sealing.witnesses(self.system).folders for tenant in folder.tenants())
+        witnessed = (
+            tenant
+            for folder in sealing.witnesses(self.system.settings, self.system.root).folders
+            for tenant in folder.tenants()
+        )
         outside = (checkpoint.tenant for checkpoint in self.held_outside)
         with self.archive.read() as source:
             tenants = sorted({*all_tenants(connection), *all_tenants(source), *witnessed, *outside})
@@ -144,7 +148,7 @@ class _Restore:
         for tenant in tenants:
             transaction.lock(admin_stream(tenant))
             sealer.lock(transaction, tenant)
-        signer = sealing.signer(self.system)
+        signer = sealing.signer(self.system.gateway)
         newest = {tenant: self._newest_checkpoint(connection, tenant, signer) for tenant in tenants}
         in_force, accepted = last_load(connection), last_accepted(connection)
         epoch = connection.scalar(sa.select(sa.func.max(_runs.epoch))) or 0
@@ -162,13 +166,13 @@ class _Restore:
 
         gaps = [self._record(transaction, tenant, newest[tenant], erasures) for tenant in tenants]
         if self.vault_keys_instead:
-            record_rotation(self.system, self.caller, self.vault_keys_instead, transaction)
+            record_rotation(self.system.journal, self.caller, self.vault_keys_instead, transaction)
         forget_sign_ins(self.system.journal, transaction, self.caller)
         if accepted and accepted != last_accepted(connection):  # going back on it would take a second person
             kept = EditionAccepted(edition=accepted.edition, role=accepted.role, reason=_STILL_ACCEPTED)
             self.system.journal.append_admin(transaction, DEFAULT_TENANT, kept, KERNEL)
         if in_force:
-            announce_load(self.system, transaction, in_force)
+            announce_load(self.system.journal, transaction, in_force)
         reason = f"Restored from the backup of {self.manifest.made_at:%Y-%m-%d %H:%M} UTC."
         switch = SwitchSet(switch=new_id("sw"), scope="all", mode="pause", reason=reason, by=self.caller.id)
         gateway.administer(transaction, self.caller, switch)

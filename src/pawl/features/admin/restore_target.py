@@ -16,6 +16,7 @@ from pawl.domain.values import new_id
 from pawl.features.access.keys import local_user
 from pawl.features.admin.backup import make_backup
 from pawl.features.audit import sealing
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
 from pawl.runtime.lease import folder_lease
 from pawl.runtime.serving import is_served
@@ -41,11 +42,11 @@ def making_room(
             occupied = connection.scalar(sa.select(tables.events.c.id).limit(1)) is not None
         if occupied and not replace:
             raise Conflict(f"{system.database.label} is not empty. Add --replace; a backup of it is made first.")
-        keyring = sealing.keyring(system)
+        keyring = sealing.keyring(system.gateway)
         _supply_lost_key(keyring, manifest.signing_key)
         vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
-        if is_served(system):
-            _quieten(system, undo)
+        if is_served(system.database, system.state):
+            _quieten(system.gateway, undo)
         if occupied:
             kept = make_backup(system, system.state / f"{new_id('replaced')}.backup").path
         _adopt_key(keyring, manifest.signing_key, undo)
@@ -77,23 +78,23 @@ def _move_if_damaged(root: Path, replace: bool) -> Path | None:
     return kept
 
 
-def _quieten(system: System, undo: ExitStack) -> None:
+def _quieten(gateway: Gateway, undo: ExitStack) -> None:
     """Pause everything, and let the calls in flight finish."""
-    caller, runs = local_user(system), tables.runs.c
+    caller, runs = local_user(gateway), tables.runs.c
 
     def commit(event: Event) -> None:
         def work(transaction: Transaction) -> None:
             exclude_admissions(transaction)
-            system.gateway.administer(transaction, caller, event)
+            gateway.administer(transaction, caller, event)
 
-        system.database.write(work)
+        gateway.database.write(work)
 
     pause = SwitchSet(switch=new_id("sw"), scope="all", mode="pause", reason="A restore is under way.", by=caller.id)
     commit(pause)
     undo.callback(commit, SwitchLifted(switch=pause.switch, by=caller.id, reason="The restore failed."))
     deadline = time.monotonic() + DRAIN_SECONDS
     while time.monotonic() < deadline:
-        with system.database.read() as connection:
+        with gateway.database.read() as connection:
             if connection.scalar(sa.select(runs.id).where(runs.wake_at <= runs.updated_at).limit(1)) is None:
                 return
         time.sleep(0.05)

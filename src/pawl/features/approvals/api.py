@@ -4,7 +4,7 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.values import JsonObject
@@ -75,19 +75,21 @@ class NewCover(Body):
 
 @cover_router.get("")
 def list_covers(
-    system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[CoverView]:
     """Those that the caller is a party to. An auditor sees all of the tenant's."""
-    return cover.list_covers(system, caller, cursor=cursor, limit=limit)
+    return cover.list_covers(gateway, caller, cursor=cursor, limit=limit)
 
 
 @cover_router.post("", status_code=201, responses=documented(403, 409))
 def name_cover(system: SystemDep, caller: Caller, body: NewCover) -> CoverView:
     """Name who votes for someone while they are away."""
-    return cover.name_cover(system, caller, body.deputy, body.until, since=body.since, absent=body.absent)
+    return cover.name_cover(
+        system.gateway, system.settings, caller, body.deputy, body.until, since=body.since, absent=body.absent
+    )
 
 
 @cover_router.delete("/{cover_id}", responses=documented(403, 404))
-def withdraw_cover(system: SystemDep, caller: Caller, cover_id: str) -> CoverView:
+def withdraw_cover(gateway: GatewayDep, caller: Caller, cover_id: str) -> CoverView:
     """Votes cast under it stop counting for every call that has not started."""
-    return cover.withdraw_cover(system, caller, cover_id)
+    return cover.withdraw_cover(gateway, caller, cover_id)

@@ -97,7 +97,7 @@ def _decide(
         else:
             timeline_text.show_approval(view)
         if view.status != "pending":
-            mention_missing_server(system, view.run_id)
+            mention_missing_server(system.database, system.state, view.run_id)
 
 
 # MERGED Commands for cover during an absence.
@@ -120,7 +120,7 @@ def name(
     from pawl.features.approvals.cover import name_cover
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        view = name_cover(system, user, deputy, until, since=since, absent=absent)
+        view = name_cover(system.gateway, system.settings, user, deputy, until, since=since, absent=absent)
     if as_json:
         return output.emit(view)
     output.fields(
@@ -149,7 +149,7 @@ def list_all(
     from pawl.features.approvals.cover import list_covers
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_covers(system, user, cursor=cursor, limit=limit)
+        page = list_covers(system.gateway, user, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     rows = [(c.id, c.absent, c.deputy, c.status, c.starts_at, c.ends_at, c.lapses_at) for c in page.items]
@@ -170,5 +170,5 @@ def withdraw(
     from pawl.features.approvals.cover import withdraw_cover
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        view = withdraw_cover(system, user, cover_id)
+        view = withdraw_cover(system.gateway, user, cover_id)
     return output.emit(view) if as_json else output.say(f"{view.deputy} no longer covers for {view.absent}.")

@@ -6,21 +6,24 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.domain.cover_events import CoverNamed, CoverWithdrawn
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.domain.views import Page
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.inputs import parse_moment
-from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.storage.tables.approvers import covers
 from pawl.workspace.sections.cover import Cover
+from pawl.workspace.settings import Settings
 
 MAX_COVERS = 10
 """That one person is a party to and that have not ended, on each side."""
@@ -45,32 +48,39 @@ class CoverView(Frozen):
 
 
 def name_cover(
-    system: System, caller: User, deputy: str, until: str, *, since: str | None = None, absent: str | None = None
+    gateway: Gateway,
+    settings: Settings,
+    caller: User,
+    deputy: str,
+    until: str,
+    *,
+    since: str | None = None,
+    absent: str | None = None,
 ) -> CoverView:
     """For the caller or, if they are an admin, for someone else. A day as `until` is included."""
-    rules, now = _rules(system, caller), system.journal.clock()
+    rules, now = _rules(settings, caller), gateway.journal.clock()
     if absent is None and caller.id.startswith(LOCAL_PREFIX):
         raise InvalidRequest("Say who is away with --for, or use their key.")
     deputy, away = person_id(deputy.strip()), caller.id if absent is None else person_id(absent.strip())
     if deputy == away:
         raise InvalidRequest(f"{away} cannot cover for themselves. Name someone else.")
     if away != caller.id:
-        system.access.require(caller, "manage keys")
+        gateway.access.require(caller, "manage keys")
     if deputy == caller.id:
         raise Forbidden(f"You cannot give yourself the vote of {away}. They can name you, and so can another admin.")
-    starts_at, ends_at = _dates(system, rules, since, until)
+    starts_at, ends_at = _dates(gateway.journal, settings, rules, since, until)
 
     def name(transaction: Transaction) -> CoverView:
         connection, cover_id = transaction.connection, new_id("cov")
         transaction.lock(f"covers:{caller.tenant}")
-        roles = caller.roles if away == caller.id else _roles(system, connection, caller.tenant, away)
-        held = _roles(system, connection, caller.tenant, deputy)
+        roles = caller.roles if away == caller.id else _roles(gateway, connection, caller.tenant, away)
+        held = _roles(gateway, connection, caller.tenant, deputy)
         if rules.roles and set(rules.roles).isdisjoint(held):
             raise InvalidRequest(f"{deputy} may not cover for anyone. That takes the role {' or '.join(rules.roles)}.")
         standing = sa.select(sa.func.count()).select_from(covers).filter_by(tenant=caller.tenant, withdrawn_at=None)
         same = sa.select(covers).filter_by(tenant=caller.tenant, absent=away, deputy=deputy, withdrawn_at=None)
         for row in connection.execute(same).all():  # or withdrawing it would leave its twin in force
-            earlier = _view(system, connection, row)
+            earlier = _view(gateway.journal, connection, row)
             if max(abs(earlier.starts_at - starts_at), abs(earlier.ends_at - ends_at)) < _REPEAT:
                 return earlier
         for side, person in ((_covers.absent, away), (_covers.deputy, deputy)):
@@ -82,45 +92,45 @@ def name_cover(
         named = CoverNamed(
             cover=cover_id, absent=away, deputy=deputy, roles=roles, starts_at=starts_at, ends_at=ends_at, by=caller.id
         )
-        system.gateway.administer(transaction, caller, named)
-        return _view(system, connection, connection.execute(sa.select(covers).filter_by(id=cover_id)).one())
+        gateway.administer(transaction, caller, named)
+        return _view(gateway.journal, connection, connection.execute(sa.select(covers).filter_by(id=cover_id)).one())
 
-    return system.database.write(name)
+    return gateway.database.write(name)
 
 
-def withdraw_cover(system: System, caller: User, cover_id: str) -> CoverView:
+def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
     """By either party, or an admin. Votes cast under it stop counting for every call that has not started."""
     _require_a_person(caller)
-    query = sa.select(covers).where(_covers.id == inputs.known_id("cover", cover_id), _visible(system, caller))
+    query = sa.select(covers).where(_covers.id == inputs.known_id("cover", cover_id), _visible(gateway.access, caller))
 
     def withdraw(transaction: Transaction) -> CoverView:
         exclude_admissions(transaction)
         if (row := transaction.connection.execute(query).first()) is None:
             raise NotFound(f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them.")
         if caller.id not in (row.absent, row.deputy):
-            system.access.require(caller, "manage keys")
+            gateway.access.require(caller, "manage keys")
         if not row.withdrawn_at:
-            system.gateway.administer(transaction, caller, CoverWithdrawn(cover=cover_id, by=caller.id))
-        return _view(system, transaction.connection, transaction.connection.execute(query).one())
+            gateway.administer(transaction, caller, CoverWithdrawn(cover=cover_id, by=caller.id))
+        return _view(gateway.journal, transaction.connection, transaction.connection.execute(query).one())
 
-    return system.database.write(withdraw)
+    return gateway.database.write(withdraw)
 
 
 def list_covers(
-    system: System, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[CoverView]:
     """Those that the caller is a party to. An auditor sees all of the tenant's."""
-    query = sa.select(covers).where(_visible(system, caller))
-    with system.database.read() as connection:
+    query = sa.select(covers).where(_visible(gateway.access, caller))
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _covers.id, cursor, limit)
-        return Page(items=[_view(system, connection, row) for row in rows], next=more)
+        return Page(items=[_view(gateway.journal, connection, row) for row in rows], next=more)
 
 
-def _rules(system: System, caller: User) -> Cover:
+def _rules(settings: Settings, caller: User) -> Cover:
     _require_a_person(caller)
-    if system.settings.cover is None:
+    if settings.cover is None:
         raise Conflict("Cover is not switched on. An operator can add `cover: true` to pawl.yaml.")
-    return system.settings.cover
+    return settings.cover
 
 
 def _require_a_person(caller: User) -> None:
@@ -128,8 +138,10 @@ def _require_a_person(caller: User) -> None:
         raise Forbidden(f"A service cannot change cover for {caller.id}. They do that with their own key.")
 
 
-def _dates(system: System, rules: Cover, since: str | None, until: str) -> tuple[datetime, datetime]:
-    now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
+def _dates(
+    journal: Journal, settings: Settings, rules: Cover, since: str | None, until: str
+) -> tuple[datetime, datetime]:
+    now, zone = journal.clock(), ZoneInfo(settings.timezone)
     starts_at = max(parse_moment(since, now, zone), now) if since else now
     ends_at = parse_moment(until, now, zone, end=True)
     if ends_at <= starts_at:
@@ -139,22 +151,22 @@ def _dates(system: System, rules: Cover, since: str | None, until: str) -> tuple
     return starts_at, ends_at
 
 
-def _roles(system: System, connection: sa.Connection, tenant: str, name: str) -> tuple[str, ...]:
+def _roles(gateway: Gateway, connection: sa.Connection, tenant: str, name: str) -> tuple[str, ...]:
     """A misspelt name must not hand a vote to whoever gets that name later."""
     actor = find_actor(connection, tenant, name)
-    if actor and (held := roles_held(connection, system.access, tenant, actor, name, system.journal.clock())):
+    if actor and (held := roles_held(connection, gateway.access, tenant, actor, name, gateway.journal.clock())):
         return held
     raise InvalidRequest(f"{name} holds no role here. Check the name, or have them sign in first.")
 
 
-def _visible(system: System, caller: User) -> sa.ColumnElement[bool]:
-    if system.access.permits(caller, "read the audit log"):
+def _visible(access: Access, caller: User) -> sa.ColumnElement[bool]:
+    if access.permits(caller, "read the audit log"):
         return _covers.tenant == caller.tenant
     return (_covers.tenant == caller.tenant) & ((_covers.absent == caller.id) | (_covers.deputy == caller.id))
 
 
-def _view(system: System, connection: sa.Connection, row: Any) -> CoverView:
-    now = stamp(system.journal.clock())
+def _view(journal: Journal, connection: sa.Connection, row: Any) -> CoverView:
+    now = stamp(journal.clock())
     is_over = row.withdrawn_at or row.ends_at <= now
     return CoverView(
         id=row.id,

@@ -71,7 +71,7 @@ def read(system: System, caller: User) -> Inbox:
         doubts, approvals, questions = (rows[:SHOWN] for rows in found)
         run_ids = {row[0] for row in (*doubts, *approvals, *questions)}
         runs = {run_id: replay(read_entries(connection, run_id)) for run_id in run_ids}
-        to_review = unreviewed.any_awaits(system, connection, caller)
+        to_review = unreviewed.any_awaits(system.access, connection, caller)
     calls = [(runs[run_id], call) for (run_id,) in doubts for call in runs[run_id].calls_at("in_doubt")]
     calls += [(run := runs[run_id], run.calls[run.approvals[approval].call]) for run_id, approval in approvals]
     calls += [(runs[run_id], call) for (run_id,) in questions for call in runs[run_id].calls_at("question")]

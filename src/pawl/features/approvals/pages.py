@@ -108,7 +108,7 @@ cover_router = APIRouter(prefix="/cover")
 
 @cover_router.get("")
 def list_covers(ctx: PageDep, cursor: str | None = None) -> Response:
-    covers = cover.list_covers(ctx.system, ctx.user, cursor=cursor)
+    covers = cover.list_covers(ctx.gateway, ctx.user, cursor=cursor)
     return ctx.render("cover.html", covers=covers, is_on=ctx.system.settings.cover is not None)
 
 
@@ -120,11 +120,19 @@ def name_cover(
     since: Annotated[str, Form()] = "",
     absent: Annotated[str, Form()] = "",
 ) -> Response:
-    cover.name_cover(ctx.system, ctx.user, deputy, until, since=since or None, absent=absent.strip() or None)
+    cover.name_cover(
+        ctx.system.gateway,
+        ctx.system.settings,
+        ctx.user,
+        deputy,
+        until,
+        since=since or None,
+        absent=absent.strip() or None,
+    )
     return ctx.redirect("/cover", "saved")
 
 
 @cover_router.post("/{cover_id}/withdraw")
 def withdraw_cover(ctx: PageDep, cover_id: str) -> Response:
-    cover.withdraw_cover(ctx.system, ctx.user, cover_id)
+    cover.withdraw_cover(ctx.gateway, ctx.user, cover_id)
     return ctx.redirect("/cover", "saved")

@@ -12,6 +12,7 @@ from pawl.kernel.approvals import reroute
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
+from pawl.storage.database import Database
 
 log = structlog.get_logger()
 
@@ -22,7 +23,7 @@ _approvals = tables.approvals.c
 
 async def reroute_continuously(system: System) -> None:
     """Until cancelled. While the file stays as it is, this only asks for its date."""
-    directory, followed = roster_of(system), None
+    directory, followed = roster_of(system.settings, system.root), None
     while system.settings.directory.file:
         if (listing := await asyncio.to_thread(lambda: directory.listing)) is not followed:
             try:
@@ -38,16 +39,16 @@ async def reroute_continuously(system: System) -> None:
 
 async def _reroute_all(system: System) -> None:
     """Approvals with one requester and one audience move together, so only one of each kind has to be tried."""
-    for first, *others in await asyncio.to_thread(_pending_alike, system):
+    for first, *others in await asyncio.to_thread(_pending_alike, system.database):
         if await _reroute(system, *first) is not False:
             for other in others:
                 await _reroute(system, *other)
 
 
-def _pending_alike(system: System) -> list[list[tuple[str, str]]]:
+def _pending_alike(database: Database) -> list[list[tuple[str, str]]]:
     pending = sa.select(_approvals.requester, _approvals.audience, _approvals.run_id, _approvals.id)
     alike: dict[tuple[str, str], list[tuple[str, str]]] = {}
-    with system.database.read() as connection:
+    with database.read() as connection:
         for row in connection.execute(pending.where(_approvals.status == "pending", audience.is_routed())):
             alike.setdefault((row.requester, row.audience), []).append((row.run_id, row.id))
     return list(alike.values())
@@ -58,7 +59,7 @@ async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None
 
     def move(tx: RunTransaction) -> bool | None:
         approval = tx.run.approvals[approval_id]
-        return reroute(tx, roster_of(system), approval) if approval.status == "pending" else None
+        return reroute(tx, roster_of(system.settings, system.root), approval) if approval.status == "pending" else None
 
     try:
         return await asyncio.wrap_future(system.recorder.record(run_id, move))

@@ -133,7 +133,7 @@ def decide(
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)
         is_routed = connection.scalar(sa.select(audience.is_routed()).where(_approvals.id == approval_id))
-    directory = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system)
+    directory = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system.settings, system.root)
     kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
     scanner = system.gateway.scanner
     scanned = arguments and scanner.scan_arguments(arguments)
@@ -148,7 +148,7 @@ def decide(
 
 def _rerouted(system: System, run_id: str, approval_id: str) -> UserDirectory:
     """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
-    directory = roster_of(system)
+    directory = roster_of(system.settings, system.root)
     if not system.settings.directory.file:
         load_settings(system.root, "directory")  # a faulty section was left at its default, which is no directory
     if fault := directory.listing.fault:

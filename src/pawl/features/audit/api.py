@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.audit.evidence import Bundle
 from pawl.audit.findings import Report
@@ -68,9 +68,9 @@ def prove_consistency(system: SystemDep, caller: Caller, since: Annotated[int, _
 
 
 @router.get("/public-key")
-def get_public_key(system: SystemDep, caller: Caller) -> sealing.PublicKeys:
+def get_public_key(gateway: GatewayDep, caller: Caller) -> sealing.PublicKeys:
     """The first and the current signing key, with the endorsements between them."""
-    return sealing.public_keys(system, caller)
+    return sealing.public_keys(gateway, caller)
 
 
 @router.post("/rotate-key")
@@ -98,13 +98,15 @@ class ExportedSearch(Search):
 @search_router.get("")
 def search_events(system: SystemDep, caller: Caller, query: Annotated[PagedSearch, Query()]) -> Page[Hit]:
     """The tenant's events, newest first. The search is itself recorded."""
-    return search.search_events(system, caller, _terms(query), cursor=query.cursor, limit=query.limit)
+    return search.search_events(
+        system.gateway, system.settings, caller, _terms(query), cursor=query.cursor, limit=query.limit
+    )
 
 
 @search_router.get("/export", response_class=StreamingResponse)
 def export_events(system: SystemDep, caller: Caller, query: Annotated[ExportedSearch, Query()]) -> StreamingResponse:
     """Every result of a search, as CSV or JSON Lines. The export is itself recorded."""
-    chunks = search.export_events(system, caller, _terms(query), query.format)
+    chunks = search.export_events(system.gateway, system.settings, caller, _terms(query), query.format)
     headers = {"Content-Disposition": f'attachment; filename="events.{query.format}"'}
     return StreamingResponse(chunks, headers=headers, media_type=_MEDIA_TYPES[query.format])
 
@@ -151,13 +153,13 @@ def place_hold(system: SystemDep, caller: Caller, body: NewHold) -> Hold:
 
 @retention_router.get("/holds")
 def list_holds(
-    system: SystemDep, caller: Caller, released: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    gateway: GatewayDep, caller: Caller, released: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Hold]:
     """List the legal holds in force, and with `released` the past ones too."""
-    return holds.list_holds(system, caller, released=released, cursor=cursor, limit=limit)
+    return holds.list_holds(gateway, caller, released=released, cursor=cursor, limit=limit)
 
 
 @retention_router.delete("/holds/{hold_id}", responses=documented(404))
-def release_hold(system: SystemDep, caller: Caller, hold_id: str, reason: str = "") -> Hold:
+def release_hold(gateway: GatewayDep, caller: Caller, hold_id: str, reason: str = "") -> Hold:
     """Release a legal hold. What it covered may be erased again, by retention too."""
-    return holds.release_hold(system, caller, hold_id, reason)
+    return holds.release_hold(gateway, caller, hold_id, reason)

@@ -71,7 +71,7 @@ def export(
 
     with open_workspace(workspace, key, tenant) as (system, user):
         if form == "csv":
-            return write_out(export_events(system, user, Search(), "csv"), output)
+            return write_out(export_events(system.gateway, system.settings, user, Search(), "csv"), output)
         with closing(export_journal(system, user)) as chunks:
             return write_out(chunks, output)
 
@@ -140,7 +140,7 @@ def show_public_key(
     from pawl.features.audit.sealing import public_keys
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        keys = public_keys(system, user)
+        keys = public_keys(system.gateway, user)
     return _write_json(keys) if as_json else print(keys.current if current else keys.first, end="")
 
 
@@ -220,8 +220,8 @@ def search(
     )
     with open_workspace(workspace, key, tenant) as (system, caller):
         if form:
-            return write_out(export_events(system, caller, terms, form), file)
-        page = search_events(system, caller, terms, cursor=cursor, limit=limit)
+            return write_out(export_events(system.gateway, system.settings, caller, terms, form), file)
+        page = search_events(system.gateway, system.settings, caller, terms, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     rows = [(h.stream, h.seq, h.time, h.type, h.user or h.actor, h.agent, h.tool, h.decision) for h in page.items]
@@ -310,7 +310,7 @@ def release(
     from pawl.features.audit.holds import release_hold
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        _show(release_hold(system, user, hold_id, reason), as_json)
+        _show(release_hold(system.gateway, user, hold_id, reason), as_json)
 
 
 @app.command()
@@ -328,7 +328,7 @@ def holds(
     from pawl.features.audit.holds import list_holds
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_holds(system, user, released=released, cursor=cursor, limit=limit)
+        page = list_holds(system.gateway, user, released=released, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     rows = [(h.id, f"{h.scope} {h.target}", h.placed_by, h.reason, h.released_at) for h in page.items]

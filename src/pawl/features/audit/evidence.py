@@ -16,9 +16,11 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.audit.sealing import sealed_view, signer
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import require_cleared
 from pawl.runtime.system import System
 from pawl.storage import tables
+from pawl.storage.database import Database
 
 _MAX_SEQ = 2**31 - 1
 
@@ -41,18 +43,18 @@ class ConsistencyProof(Consistency):
 def gather_evidence(system: System, caller: User, run_id: str, since: int | None = None) -> Bundle:
     """With `since`, it also proves that the log extends its first `since` events. An erased run still has evidence."""
     system.access.require(caller, "read the audit log")
-    _require_event(system, caller, inputs.known_id("run", run_id), 1)
-    record_reading(system, caller, "evidence", run=run_id)
+    _require_event(system.database, caller, inputs.known_id("run", run_id), 1)
+    record_reading(system.gateway, caller, "evidence", run=run_id)
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
-        require_cleared(system, connection, caller, run_id)
-        return gather(connection, run_id, checkpoint, signer(system), stamp(system.journal.clock()), since)
+        require_cleared(system.access, connection, caller, run_id)
+        return gather(connection, run_id, checkpoint, signer(system.gateway), stamp(system.journal.clock()), since)
 
 
 def inclusion_proof(system: System, caller: User, stream: str, seq: int) -> InclusionProof:
     system.access.require(caller, "read the audit log")
     if stream != admin_stream(caller.tenant):
         inputs.known_id("stream", stream)
-    _require_event(system, caller, stream, seq)
+    _require_event(system.database, caller, stream, seq)
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
         found, leaf = connection.execute(sa.select(_events.hash, _events.leaf).filter_by(stream=stream, seq=seq)).one()
         if not (isinstance(found, bytes) and isinstance(leaf, int)):
@@ -68,9 +70,9 @@ def consistency_proof(system: System, caller: User, since: int) -> ConsistencyPr
     return ConsistencyProof(since=since, proof=found.proof, checkpoint=checkpoint)
 
 
-def _require_event(system: System, caller: User, stream: str, seq: int) -> None:
+def _require_event(database: Database, caller: User, stream: str, seq: int) -> None:
     query = sa.select(_events.id).filter_by(tenant=caller.tenant, stream=stream, seq=seq)
-    with system.database.read() as connection:
+    with database.read() as connection:
         if not 1 <= seq <= _MAX_SEQ or connection.scalar(query) is None:
             what = stream if seq == 1 else f"event {seq} of {stream}"
             raise NotFound(f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key.")
@@ -83,13 +85,13 @@ _CHUNK_BYTES = 64 * 1024
 def export_journal(system: System, caller: User) -> Generator[bytes, None, None]:
     """JSON Lines, in chunks. Whatever can be refused is refused by the first chunk; the log records it before."""
     system.access.require(caller, "read the audit log")
-    record_reading(system, caller, "export", format="jsonl")
+    record_reading(system.gateway, caller, "export", format="jsonl")
     return _chunks(system, caller)
 
 
-def record_reading(system: System, caller: User, action: Literal["export", "evidence"], **query: str) -> None:
+def record_reading(gateway: Gateway, caller: User, action: Literal["export", "evidence"], **query: str) -> None:
     event = AuditRead(action=action, query=query, by=caller.id)
-    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
 
 
 def _chunks(system: System, caller: User) -> Generator[bytes, None, None]:

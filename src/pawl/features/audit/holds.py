@@ -12,6 +12,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
@@ -49,28 +50,33 @@ def place_hold(system: System, caller: User, scope: HoldScope, target: str | Non
     return system.database.write(commit)
 
 
-def release_hold(system: System, caller: User, hold_id: str, reason: str = "") -> Hold:
+def release_hold(gateway: Gateway, caller: User, hold_id: str, reason: str = "") -> Hold:
     """Releasing it twice is harmless."""
-    system.access.require(caller, "manage the audit log")
+    gateway.access.require(caller, "manage the audit log")
     event = HoldReleased(hold=inputs.known_id("hold", hold_id), by=caller.id, reason=inputs.text("reason", reason))
 
     def commit(transaction: Transaction) -> Hold:
         lock_holds(transaction, caller.tenant)
         if _find(transaction.connection, caller, hold_id).released_at is None:
-            system.gateway.administer(transaction, caller, event)
+            gateway.administer(transaction, caller, event)
         return _find(transaction.connection, caller, hold_id)
 
-    return system.database.write(commit)
+    return gateway.database.write(commit)
 
 
 def list_holds(
-    system: System, caller: User, *, released: bool = False, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway,
+    caller: User,
+    *,
+    released: bool = False,
+    cursor: str | None = None,
+    limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Hold]:
-    system.access.require(caller, "read the audit log")
+    gateway.access.require(caller, "read the audit log")
     query = sa.select(tables.holds).where(_holds.tenant == caller.tenant)
     if not released:
         query = query.where(_holds.released_at.is_(None))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _holds.id, cursor, limit)
     return Page(items=[Hold(**row._mapping) for row in rows], next=more)
 

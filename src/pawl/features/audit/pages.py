@@ -57,7 +57,12 @@ def review(
     values = {"terms": terms, "types": _types(), "results": None, "problem": None, "continued": bool(cursor)}
     try:
         results = search.search_events(
-            ctx.system, ctx.user, Search(**terms), cursor=cursor, patience=PATIENCE[patience]
+            ctx.system.gateway,
+            ctx.system.settings,
+            ctx.user,
+            Search(**terms),
+            cursor=cursor,
+            patience=PATIENCE[patience],
         )
     except InvalidRequest as error:
         return ctx.render("audit_results.html", 422, **values | {"problem": str(error)})
@@ -72,7 +77,7 @@ def verify(ctx: PageDep) -> Response:
 
 @router.get("/results")
 def download_results(ctx: PageDep, terms: Terms, format: ExportFormat) -> Response:
-    chunks = search.export_events(ctx.system, ctx.user, Search(**terms or {}), format)
+    chunks = search.export_events(ctx.system.gateway, ctx.system.settings, ctx.user, Search(**terms or {}), format)
     return StreamingResponse(chunks, headers=_named(f"events.{format}"), media_type=_MEDIA_TYPES[format])
 
 
@@ -83,7 +88,7 @@ def download_log(ctx: PageDep) -> Response:
 
 @router.get("/public-key")
 def download_public_key(ctx: PageDep) -> Response:
-    pem = sealing.public_keys(ctx.system, ctx.user).first
+    pem = sealing.public_keys(ctx.gateway, ctx.user).first
     return Response(pem, headers=_named("pawl.pem"), media_type="application/x-pem-file")
 
 

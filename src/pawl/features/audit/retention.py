@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit import erasure, notes, purging
-from pawl.audit.journal import read_entries, replay
+from pawl.audit.journal import Journal, read_entries, replay
 from pawl.domain.errors import Conflict, Gone, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.run import ENDED
 from pawl.domain.users import KERNEL, User
@@ -26,6 +26,7 @@ from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
 from pawl.storage import tables
+from pawl.storage.database import Database
 from pawl.workspace.fields import parse_duration
 
 log = structlog.get_logger()
@@ -88,12 +89,12 @@ def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run:
     if not age.strip()[-1:].isalpha():  # elsewhere a bare number is seconds, which here would erase everything
         raise InvalidRequest(f"The age {age[:80]!r} has no unit. Write it like 90d.")
     try:
-        cutoff = _ago(system, parse_duration(age))
+        cutoff = _ago(system.journal, parse_duration(age))
     except ValueError as error:
         raise InvalidRequest(str(error)) from None
     while sweep.advance(_ended_by(cutoff) & (_runs.tenant == caller.tenant)):
         pass
-    for tenant, note_id in _searches_made_by(system, cutoff, caller.tenant):
+    for tenant, note_id in _searches_made_by(system.database, cutoff, caller.tenant):
         sweep.erase_search(tenant, note_id)
     return sweep.finish()
 
@@ -108,19 +109,19 @@ async def retain_continuously(system: System) -> None:
         await asyncio.sleep(PASS_SECONDS)
 
 
-def is_suspended(system: System) -> bool:
+def is_suspended(database: Database) -> bool:
     """While everything is stopped, as after a restore, which may have lost a legal hold."""
-    with system.database.read() as connection:
+    with database.read() as connection:
         return any(switch.scope == "all" for switch in active_switches(connection))
 
 
 async def _apply(system: System, retention: float) -> int:
-    sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system, retention)
+    sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system.journal, retention)
     try:
-        while await asyncio.to_thread(lambda: not is_suspended(system) and sweep.advance(_ended_by(cutoff))):
+        while await asyncio.to_thread(lambda: not is_suspended(system.database) and sweep.advance(_ended_by(cutoff))):
             pass
-        for tenant, note_id in await asyncio.to_thread(_searches_made_by, system, cutoff):
-            if await asyncio.to_thread(is_suspended, system):
+        for tenant, note_id in await asyncio.to_thread(_searches_made_by, system.database, cutoff):
+            if await asyncio.to_thread(is_suspended, system.database):
                 break
             await asyncio.to_thread(sweep.erase_search, tenant, note_id)
     except Unavailable as error:
@@ -224,16 +225,16 @@ def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sw
     return _Sweep(system, reason, caller.actor, dry_run)
 
 
-def _ago(system: System, seconds: float) -> datetime:
-    return system.journal.clock() - timedelta(seconds=seconds)
+def _ago(journal: Journal, seconds: float) -> datetime:
+    return journal.clock() - timedelta(seconds=seconds)
 
 
 def _ended_by(cutoff: datetime) -> sa.ColumnElement[bool]:
     return _runs.status.in_(ENDED) & (_runs.updated_at <= stamp(cutoff))
 
 
-def _searches_made_by(system: System, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:
+def _searches_made_by(database: Database, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:
     """List the tenant and the note of each search that still has its text. Without `tenant`, in every tenant."""
-    with system.database.read() as connection:
+    with database.read() as connection:
         tenants = [tenant] if tenant else known_tenants(connection)
         return [(each, note_id) for each in tenants for note_id in notes.notes_of_searches(connection, each, cutoff)]

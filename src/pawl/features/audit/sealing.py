@@ -10,6 +10,7 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit import sealer
+from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.statements import Checkpoint, Endorsement, to_pem
@@ -20,10 +21,12 @@ from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, U
 from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
 from pawl.storage.database import Postgres, Transaction
+from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
 
@@ -37,20 +40,20 @@ class PublicKeys(Frozen):
     endorsements: tuple[Endorsement, ...]
 
 
-def keyring(system: System) -> Keyring:
-    return Keyring(system.gateway.key_file.stores.signing)
+def keyring(gateway: Gateway) -> Keyring:
+    return Keyring(gateway.key_file.stores.signing)
 
 
-def witnesses(system: System) -> Witnesses:
-    return Witnesses(system.root, system.settings.audit.witnesses)
+def witnesses(settings: Settings, root: Path) -> Witnesses:
+    return Witnesses(root, settings.audit.witnesses)
 
 
-def signer(system: System) -> Signer:
+def signer(gateway: Gateway) -> Signer:
     """Made on first use, but never in place of a lost one: no auditor would know the new key."""
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         has_signed = connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None
         is_shared = agreed(connection, SIGNING_KEY) is not None
-    keys = keyring(system)
+    keys = keyring(gateway)
     if found := keys.load():
         return found
     if is_shared and not keys.store.mounted:
@@ -60,10 +63,10 @@ def signer(system: System) -> Signer:
     return keys.create()
 
 
-def agreed_signer(system: System, transaction: Transaction) -> Signer:
+def agreed_signer(gateway: Gateway, transaction: Transaction) -> Signer:
     """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
     transaction.lock(SIGNING_KEY)
-    ours, theirs = signer(system), agreed(transaction.connection, SIGNING_KEY)
+    ours, theirs = signer(gateway), agreed(transaction.connection, SIGNING_KEY)
     if ours.key != theirs:
         if theirs and theirs not in (each.key for each in ours.endorsements):
             raise PawlError(
@@ -75,8 +78,8 @@ def agreed_signer(system: System, transaction: Transaction) -> Signer:
 
 def seal(system: System) -> dict[str, Checkpoint]:
     """Each tenant's latest checkpoint. Raises `Damaged` for a log that cannot be sealed, once the others are."""
-    latest, refusals = _seal_all(system)
-    witnesses(system).publish(list(latest.values()))
+    latest, refusals = _seal_all(system.gateway)
+    witnesses(system.settings, system.root).publish(list(latest.values()))
     if refusals:
         raise refusals[0]
     return latest
@@ -84,22 +87,22 @@ def seal(system: System) -> dict[str, Checkpoint]:
 
 async def seal_continuously(system: System) -> None:
     """Until cancelled, and then once more."""
-    outside, publishing = witnesses(system), None
+    outside, publishing = witnesses(system.settings, system.root), None
     try:
         while True:
-            latest = await asyncio.to_thread(_seal_or_log, system)
+            latest = await asyncio.to_thread(_seal_or_log, system.gateway)
             if publishing is None or publishing.done():  # a slow witness must not delay the next seal
                 publishing = asyncio.create_task(asyncio.to_thread(outside.publish, latest))
             await asyncio.sleep(system.settings.audit.checkpoint_every)
     finally:
-        await asyncio.to_thread(lambda: outside.publish(_seal_or_log(system)))
+        await asyncio.to_thread(lambda: outside.publish(_seal_or_log(system.gateway)))
 
 
 def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
     """The validly signed checkpoint in the witness folders that was signed last."""
-    if (found := keyring(system).load()) is None:
+    if (found := keyring(system.gateway).load()) is None:
         return None
-    for path in newest_first(witnesses(system).files(tenant)):
+    for path in newest_first(witnesses(system.settings, system.root).files(tenant)):
         with suppress(InvalidRequest):
             checkpoint = Checkpoint.read(path)
             if not found.trust.objection(checkpoint, tenant):
@@ -113,12 +116,12 @@ def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Ch
     events = tables.events.c
     erasing = sa.select(events.id).filter_by(tenant=tenant, leaf=None, type=RunErased.type).limit(1)
     for _ in range(_VIEW_ATTEMPTS):
-        _seal_tenant(system, tenant)
+        _seal_tenant(system.gateway, tenant)
         with system.database.read() as connection:
             if (checkpoint := Tree(connection, tenant).latest_checkpoint()) is None:
                 raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.")
             if connection.scalar(erasing) is None:
-                witnesses(system).publish([checkpoint])
+                witnesses(system.settings, system.root).publish([checkpoint])
                 yield connection, checkpoint
                 return
     raise Unavailable("Runs are being erased faster than the log is sealed. Try again when that is done.")
@@ -130,9 +133,9 @@ def take_checkpoint(system: System, caller: User) -> Checkpoint:
         return checkpoint
 
 
-def public_keys(system: System, caller: User) -> PublicKeys:
-    system.access.require(caller, "read the audit log")
-    return _public(signer(system))
+def public_keys(gateway: Gateway, caller: User) -> PublicKeys:
+    gateway.access.require(caller, "read the audit log")
+    return _public(signer(gateway))
 
 
 def rotate_key(system: System, caller: User, output: Path | None = None) -> PublicKeys:
@@ -148,14 +151,16 @@ def rotate_key(system: System, caller: User, output: Path | None = None) -> Publ
             event = SigningKeyRotated(previous=endorsement.key, current=endorsement.successor, by=by)
             system.journal.append_admin(transaction, tenant, event, actor)
 
-    keyring(system).store.check_output(output)
-    current = signer(system)
+    keyring(system.gateway).store.check_output(output)
+    current = signer(system.gateway)
     if output:
-        heir = current.successor(_now(system))
+        heir = current.successor(_now(system.journal))
         hand_over(output, heir.kept.model_dump_json())
         return _public(heir)
-    heir = keyring(system).rotate(_now(system), lambda endorsement: system.database.write(partial(record, endorsement)))
-    witnesses(system).publish(_seal_or_log(system))
+    heir = keyring(system.gateway).rotate(
+        _now(system.journal), lambda endorsement: system.database.write(partial(record, endorsement))
+    )
+    witnesses(system.settings, system.root).publish(_seal_or_log(system.gateway))
     return _public(heir)
 
 
@@ -163,25 +168,25 @@ def _public(found: Signer) -> PublicKeys:
     return PublicKeys(first=to_pem(found.first_key), current=to_pem(found.key), endorsements=found.endorsements)
 
 
-def _now(system: System) -> str:
-    return stamp(system.journal.clock())
+def _now(journal: Journal) -> str:
+    return stamp(journal.clock())
 
 
-def _seal_tenant(system: System, tenant: str) -> None:
-    is_shared = isinstance(system.database, Postgres)
-    current = system.database.write(partial(agreed_signer, system)) if is_shared else signer(system)
+def _seal_tenant(gateway: Gateway, tenant: str) -> None:
+    is_shared = isinstance(gateway.database, Postgres)
+    current = gateway.database.write(partial(agreed_signer, gateway)) if is_shared else signer(gateway)
     if current.store.mounted and current.endorsements:
-        _record_mounting(system, tenant, current.endorsements)
+        _record_mounting(gateway.journal, tenant, current.endorsements)
     while True:
-        with system.database.read() as connection:
-            draft = sealer.draft_batch(connection, tenant, current, system.journal.clock)
+        with gateway.database.read() as connection:
+            draft = sealer.draft_batch(connection, tenant, current, gateway.journal.clock)
         if draft is None:
             return
-        if system.database.write(partial(sealer.seal_batch, draft=draft)) and len(draft.events) < sealer.BATCH:
+        if gateway.database.write(partial(sealer.seal_batch, draft=draft)) and len(draft.events) < sealer.BATCH:
             return
 
 
-def _record_mounting(system: System, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
+def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
     """A mounted key is replaced by whoever mounts the next, so a rotation is recorded when its key first seals."""
     events = tables.events.c
     told = sa.select(events.payload).where(tables.UNCOMMON_TYPE).filter_by(tenant=tenant, type=SigningKeyRotated.type)
@@ -196,25 +201,25 @@ def _record_mounting(system: System, tenant: str, endorsements: tuple[Endorsemen
         transaction.lock(admin_stream(tenant))
         for each in untold(transaction.connection):
             event = SigningKeyRotated(previous=each.key, current=each.successor, by=KERNEL)
-            system.journal.append_admin(transaction, tenant, event, KERNEL)
+            journal.append_admin(transaction, tenant, event, KERNEL)
 
-    with system.database.read() as connection:
+    with journal.database.read() as connection:
         is_news = bool(untold(connection))
     if is_news:
-        system.database.write(record)
+        journal.database.write(record)
 
 
-def _seal_all(system: System) -> tuple[dict[str, Checkpoint], list[Damaged]]:
-    with system.database.read() as connection:
+def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[Damaged]]:
+    with gateway.database.read() as connection:
         waiting, sealed = sealer.unsealed_tenants(connection), sealer.sealed_tenants(connection)
     latest, refusals = {}, []
     for tenant in sorted(waiting | sealed, key=str):
         try:
             if tenant in waiting:
-                _seal_tenant(system, tenant)
-            with system.database.read() as connection:
+                _seal_tenant(gateway, tenant)
+            with gateway.database.read() as connection:
                 checkpoint = Tree(connection, tenant).latest_checkpoint()
-            if checkpoint and (objection := signer(system).trust.objection(checkpoint, tenant)):
+            if checkpoint and (objection := signer(gateway).trust.objection(checkpoint, tenant)):
                 raise Damaged(tenant, f"its last checkpoint {objection}")
             if checkpoint:
                 latest[tenant] = checkpoint
@@ -223,9 +228,9 @@ def _seal_all(system: System) -> tuple[dict[str, Checkpoint], list[Damaged]]:
     return latest, refusals
 
 
-def _seal_or_log(system: System) -> list[Checkpoint]:
+def _seal_or_log(gateway: Gateway) -> list[Checkpoint]:
     try:
-        latest, refusals = _seal_all(system)
+        latest, refusals = _seal_all(gateway)
     except (PawlError, OSError) as error:
         log.error("the journal was not sealed", error=str(error))
         return []

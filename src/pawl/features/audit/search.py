@@ -19,8 +19,9 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp, to_json
 from pawl.domain.views import Page
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
-from pawl.runtime.system import System
+from pawl.workspace.settings import Settings
 
 ExportFormat: TypeAlias = Literal["csv", "jsonl"]
 
@@ -58,7 +59,8 @@ class Results(Page[Hit]):
 
 
 def search_events(
-    system: System,
+    gateway: Gateway,
+    settings: Settings,
     caller: User,
     search: Search,
     *,
@@ -68,13 +70,13 @@ def search_events(
 ) -> Results:
     """Newest first, for about `patience` seconds. New events do not shift the pages that follow."""
     deadline = time.monotonic() + patience
-    criteria = _criteria(system, caller, search)
+    criteria = _criteria(gateway, settings, caller, search)
     if not 1 <= limit <= inputs.MAX_PAGE:
         raise InvalidRequest(f"The limit must be from 1 to {inputs.MAX_PAGE}.")
     before = _position(cursor) if cursor else None
-    _record(system, caller, "search", search, cursor=cursor)
+    _record(gateway, caller, "search", search, cursor=cursor)
     hits: list[Hit] = []
-    for found in scan(system.database, criteria, before):
+    for found in scan(gateway.database, criteria, before):
         if isinstance(found, Hit):
             if len(hits) == limit:
                 return Results(items=hits, next=_cursor(hits[-1].position))
@@ -84,19 +86,21 @@ def search_events(
     return Results(items=hits)
 
 
-def export_events(system: System, caller: User, search: Search, form: ExportFormat) -> Iterator[bytes]:
+def export_events(
+    gateway: Gateway, settings: Settings, caller: User, search: Search, form: ExportFormat
+) -> Iterator[bytes]:
     """Every result, in flat memory. A refusal is raised by this call, not by the first chunk."""
-    criteria = _criteria(system, caller, search)
-    _record(system, caller, "export", search, format=form)
-    hits = find(system.database, criteria)
+    criteria = _criteria(gateway, settings, caller, search)
+    _record(gateway, caller, "export", search, format=form)
+    hits = find(gateway.database, criteria)
     return _chunks(
         csv_lines(_COLUMNS, map(_row, hits)) if form == "csv" else (hit.model_dump_json() + "\n" for hit in hits)
     )
 
 
-def _criteria(system: System, caller: User, search: Search) -> Criteria:
-    system.access.require(caller, "read the audit log")
-    now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
+def _criteria(gateway: Gateway, settings: Settings, caller: User, search: Search) -> Criteria:
+    gateway.access.require(caller, "read the audit log")
+    now, zone = gateway.journal.clock(), ZoneInfo(settings.timezone)
     since = parse_moment(search.since, now, zone) if search.since else None
     until = parse_moment(search.until, now, zone, end=True) if search.until else None
     if since and until and since >= until:
@@ -105,7 +109,7 @@ def _criteria(system: System, caller: User, search: Search) -> Criteria:
         raise InvalidRequest(f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}")
     return Criteria(
         tenant=caller.tenant,
-        clearance=system.access.clearance(caller),
+        clearance=gateway.access.clearance(caller),
         since=since,
         until=until,
         user=search.user and inputs.user_id(search.user),
@@ -136,11 +140,11 @@ def _position(cursor: str) -> Position:
 
 
 def _record(
-    system: System, caller: User, action: Literal["search", "export"], search: Search, **more: str | None
+    gateway: Gateway, caller: User, action: Literal["search", "export"], search: Search, **more: str | None
 ) -> None:
     query = {name: inputs.text(name, value) for name, value in (dict(search) | more).items() if value}
     event = AuditRead(action=action, query=query, by=caller.id)
-    system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
+    gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
 
 
 def _row(hit: Hit) -> Iterator[object]:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 from weakref import WeakKeyDictionary
 
@@ -23,11 +24,13 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.features.audit.sealing import keyring, witnesses
 from pawl.features.audit.verification import verify_journal
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.cluster_state import agree, agreed
 from pawl.storage.database import Postgres
 from pawl.workspace.sections.auditing import is_url
+from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
 
@@ -73,16 +76,21 @@ def get_seal(system: System, caller: User) -> Seal:
         waiting = sa.select(sa.func.count()).select_from(tables.events).filter_by(tenant=caller.tenant, leaf=None)
         unsealed = connection.scalar(waiting) or 0
         try:
-            checkpoint, problem = _signed_checkpoint(system, connection, caller.tenant), None
+            checkpoint, problem = _signed_checkpoint(system.gateway, connection, caller.tenant), None
         except PawlError as error:
             checkpoint, problem = None, str(error)
-    return Seal(checkpoint=checkpoint, problem=problem, unsealed=unsealed, witnesses=list(_ask(system, checkpoint)))
+    return Seal(
+        checkpoint=checkpoint,
+        problem=problem,
+        unsealed=unsealed,
+        witnesses=list(_ask(system.settings, system.root, checkpoint)),
+    )
 
 
 def last_verification(system: System, caller: User) -> Verification | None:
     """None unless one was started since this process was, or has ended in any process of a cluster."""
     system.access.require(caller, "read the audit log")
-    ours, shared = _LATEST.get(system, {}).get(caller.tenant), _shared(system, caller.tenant)
+    ours, shared = _LATEST.get(system, {}).get(caller.tenant), _shared(system.gateway, caller.tenant)
     if ours and shared and ours.state != "running":
         return max(ours, shared, key=lambda each: each.started_at)
     return ours or shared
@@ -120,30 +128,30 @@ def _verify(system: System, caller: User, started: Verification) -> None:
     _LATEST[system][caller.tenant] = ended
 
 
-def _shared(system: System, tenant: str) -> Verification | None:
+def _shared(gateway: Gateway, tenant: str) -> Verification | None:
     name = f"verification {tenant}"
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         sealed = agreed(connection, name)
     with suppress(PawlError, ValueError):
-        if sealed and (content := system.gateway.vault_keys().current.open(bytes.fromhex(sealed), name)):
+        if sealed and (content := gateway.vault_keys().current.open(bytes.fromhex(sealed), name)):
             return Verification.model_validate_json(content)
     return None
 
 
-def _signed_checkpoint(system: System, connection: sa.Connection, tenant: str) -> Checkpoint | None:
-    checkpoint, signer = Tree(connection, tenant).latest_checkpoint(), keyring(system).load()
+def _signed_checkpoint(gateway: Gateway, connection: sa.Connection, tenant: str) -> Checkpoint | None:
+    checkpoint, signer = Tree(connection, tenant).latest_checkpoint(), keyring(gateway).load()
     if checkpoint and (objection := (signer.trust if signer else Trust.of([])).objection(checkpoint, tenant)):
         raise Damaged(tenant, f"its last checkpoint {objection}")
     return checkpoint
 
 
-def _ask(system: System, checkpoint: Checkpoint | None) -> Iterator[Witness]:
+def _ask(settings: Settings, root: Path, checkpoint: Checkpoint | None) -> Iterator[Witness]:
     """A folder is not listed, because it gains a file with each checkpoint."""
-    for folder in witnesses(system).folders:
+    for folder in witnesses(settings, root).folders:
         held = None
         if checkpoint:
             with suppress(InvalidRequest):
                 held = Checkpoint.read(folder.path / checkpoint.tenant / file_name(checkpoint))
         yield Witness(name=folder.label, holds_checkpoint=held is not None and held == checkpoint)
-    for place in filter(is_url, system.settings.audit.witnesses):
+    for place in filter(is_url, settings.audit.witnesses):
         yield Witness(name=Address(place).label, holds_checkpoint=None)

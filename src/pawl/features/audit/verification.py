@@ -35,7 +35,7 @@ def verify_workspace(
     """For whoever has the workspace's files: every tenant that the database, a witness or a checkpoint names."""
     with system.database.read() as connection:
         tenants = stored_tenants(connection) | {claim.checkpoint.tenant for claim in held}
-    tenants = tenants.union(*(folder.tenants() for folder in witnesses(system).folders))
+    tenants = tenants.union(*(folder.tenants() for folder in witnesses(system.settings, system.root).folders))
     if only is not None:
         if only not in tenants:
             raise NotFound(f"There is no log of the tenant '{only}'. {suggest(only, map(str, tenants))}")
@@ -50,11 +50,15 @@ def verify_workspace(
 
 def _verify(system: System, tenant: object, held: Sequence[Claim], trust: Trust | None) -> LogReport:
     # In this order, nothing that a server signs meanwhile is newer than the view, or than the key.
-    witnessed = witnesses(system).files(tenant) if isinstance(tenant, str) and NAME.fullmatch(tenant) else []
+    witnessed = (
+        witnesses(system.settings, system.root).files(tenant)
+        if isinstance(tenant, str) and NAME.fullmatch(tenant)
+        else []
+    )
     with system.database.read() as connection:
         connection.scalar(sa.select(tables.checkpoints.c.size).limit(1))  # the first read fixes the view
         if trust is None:
-            signer = keyring(system).load()
+            signer = keyring(system.gateway).load()
             trust = signer.trust if signer else Trust.of([])
         report = check_database(connection, tenant, trust, witnessed, held)
         return report if report.findings else _with_totals_checked(system, connection, report)

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.domain import baselines as e
 from pawl.domain.baselines import Finding
 from pawl.domain.events import Event
@@ -19,6 +20,7 @@ from pawl.features.baselines.measures import Sample, measure_of
 from pawl.features.baselines.queries import lock_baselines
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
+from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.database import Transaction
@@ -109,17 +111,17 @@ class Alerter:
         self.system.journal.append_admin(self.transaction, self.tenant, event, KERNEL)
 
 
-def act(system: System) -> None:
+def act(journal: Journal, recorder: Recorder) -> None:
     """Set the switches that alerts ask for. After a crash halfway, the same switch is found again."""
-    with system.database.read() as connection:
+    with journal.database.read() as connection:
         rows = connection.execute(_TO_ACT_ON).all()
 
     def commit(tenant: str, event: e.AlertActed, transaction: Transaction) -> None:
         lock_baselines(transaction)
         if transaction.connection.execute(_TO_ACT_ON.where(alerts.c.id == event.alert)).first():
-            system.journal.append_admin(transaction, tenant, event, KERNEL)
+            journal.append_admin(transaction, tenant, event, KERNEL)
 
     for alert in rows:
         reason = f"The alert {alert.id}: {alert.summary}"
-        switch = set_by_kernel(system, alert.tenant, "agent", alert.agent, alert.action, reason)
-        system.database.write(partial(commit, alert.tenant, e.AlertActed(alert=alert.id, switch=switch)))
+        switch = set_by_kernel(journal, recorder, alert.tenant, "agent", alert.agent, alert.action, reason)
+        journal.database.write(partial(commit, alert.tenant, e.AlertActed(alert=alert.id, switch=switch)))

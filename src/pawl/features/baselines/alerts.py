@@ -11,7 +11,7 @@ from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.baselines.queries import lock_baselines
 from pawl.gateway import inputs
-from pawl.runtime.system import System
+from pawl.gateway.gateway import Gateway
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.tables.baselines import alerts
@@ -42,7 +42,7 @@ class Alert(Finding):
 
 
 def list_alerts(
-    system: System,
+    gateway: Gateway,
     caller: User,
     *,
     status: AlertStatus | None = None,
@@ -50,39 +50,39 @@ def list_alerts(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Alert]:
-    system.access.require(caller, "read every run")
+    gateway.access.require(caller, "read every run")
     query = sa.select(alerts, _SWITCH_ON).where(alerts.c.tenant == caller.tenant)
     if status:
         query = query.where(alerts.c.acknowledged_at.is_(None) if status == "open" else alerts.c.acknowledged_at > "")
     if agent:
         query = query.where(alerts.c.agent == inputs.name("name of an agent", agent))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, alerts.c.id, cursor, limit)
     return Page(items=list(map(_view, rows)), next=more)
 
 
-def get_alert(system: System, caller: User, alert_id: str) -> Alert:
-    system.access.require(caller, "read every run")
-    with system.database.read() as connection:
+def get_alert(gateway: Gateway, caller: User, alert_id: str) -> Alert:
+    gateway.access.require(caller, "read every run")
+    with gateway.database.read() as connection:
         return _find(connection, caller, alert_id)
 
 
-def acknowledge(system: System, caller: User, alert_id: str, reason: str = "") -> Alert:
+def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "") -> Alert:
     """Record that the caller has dealt with an alert. It lifts no switch. Whoever comes second gets `Conflict`."""
-    system.access.require(caller, "manage baselines")
+    gateway.access.require(caller, "manage baselines")
     event = AlertAcknowledged(alert=alert_id, reason=inputs.text("reason", reason), by=caller.id)
 
     def commit(transaction: Transaction) -> Alert:
         lock_baselines(transaction)
         alert = _find(transaction.connection, caller, alert_id)
         if alert.status == "open":
-            system.gateway.administer(transaction, caller, event)
-        elif alert.acknowledged_by != caller.id or alert.reason != system.gateway.scanner.redact(event.reason):
+            gateway.administer(transaction, caller, event)
+        elif alert.acknowledged_by != caller.id or alert.reason != gateway.scanner.redact(event.reason):
             unsaved = " Your note was not saved." if event.reason else ""
             raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}")
         return _find(transaction.connection, caller, alert_id)
 
-    return system.database.write(commit)
+    return gateway.database.write(commit)
 
 
 def _find(connection: sa.Connection, caller: User, alert_id: str) -> Alert:

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.baselines import alerts, pinning, service
@@ -54,7 +54,7 @@ class Acknowledgement(Body):
 
 @alerts_router.get("")
 def list_alerts(
-    system: SystemDep,
+    gateway: GatewayDep,
     caller: Caller,
     status: AlertStatus | None = None,
     agent: str | None = None,
@@ -62,16 +62,16 @@ def list_alerts(
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[Alert]:
     """Newest first."""
-    return alerts.list_alerts(system, caller, status=status, agent=agent, cursor=cursor, limit=limit)
+    return alerts.list_alerts(gateway, caller, status=status, agent=agent, cursor=cursor, limit=limit)
 
 
 @alerts_router.get("/{alert_id}", responses=documented(404))
-def get_alert(system: SystemDep, caller: Caller, alert_id: str) -> Alert:
+def get_alert(gateway: GatewayDep, caller: Caller, alert_id: str) -> Alert:
     """What moved, runs that show it, and what changed near that time."""
-    return alerts.get_alert(system, caller, alert_id)
+    return alerts.get_alert(gateway, caller, alert_id)
 
 
 @alerts_router.post("/{alert_id}/acknowledge", responses=documented(404, 409))
-def acknowledge_alert(system: SystemDep, caller: Caller, alert_id: str, body: Acknowledgement | None = None) -> Alert:
+def acknowledge_alert(gateway: GatewayDep, caller: Caller, alert_id: str, body: Acknowledgement | None = None) -> Alert:
     """A switch that the alert has set stays on."""
-    return alerts.acknowledge(system, caller, alert_id, body.reason if body else "")
+    return alerts.acknowledge(gateway, caller, alert_id, body.reason if body else "")

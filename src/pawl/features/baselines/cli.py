@@ -122,13 +122,13 @@ def alerts(
         stand_in(system, user)
         if alert_id:
             alert = (
-                alerts.acknowledge(system, user, alert_id, reason)
+                alerts.acknowledge(system.gateway, user, alert_id, reason)
                 if acknowledge
-                else alerts.get_alert(system, user, alert_id)
+                else alerts.get_alert(system.gateway, user, alert_id)
             )
             return output.emit(alert) if as_json else _alerts_show(alert, system.settings.currency)
         page = alerts.list_alerts(
-            system, user, status=None if everything else "open", agent=agent, cursor=cursor, limit=limit
+            system.gateway, user, status=None if everything else "open", agent=agent, cursor=cursor, limit=limit
         )
     if as_json:
         return output.emit(page)

@@ -20,11 +20,13 @@ from pawl.features.baselines.comparison import Judge
 from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.samples import counts, sample_of
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.loader import load_settings
+from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
 
@@ -65,7 +67,7 @@ def catch_up(system: System) -> None:
 def stand_in(system: System, caller: User) -> None:
     """For a command, while no server keeps the figures up to date."""
     system.access.require(caller, "read every run")
-    if not is_served(system):
+    if not is_served(system.database, system.state):
         load_settings(system.root, "baselines")  # left at its default, a faulty section would cost an alert its action
         catch_up(system)
 
@@ -84,8 +86,10 @@ def _advance(system: System) -> bool:
         _record(system, transaction, ended)
         return batch.more
 
-    more = batch.position != (began or 0) and system.database.write(partial(commit, _measure(system, batch.entries)))
-    act(system)
+    more = batch.position != (began or 0) and system.database.write(
+        partial(commit, _measure(system.gateway, system.settings, batch.entries))
+    )
+    act(system.journal, system.recorder)
     return more
 
 
@@ -99,9 +103,9 @@ def _record(system: System, transaction: Transaction, ended: list[Ended]) -> Non
             Judge(system, transaction, tenant, agent).take(sample, counted=counted)
 
 
-def _measure(system: System, endings: list[Entry]) -> list[Ended]:
-    ended, redact = [], system.gateway.scanner.redact
-    with system.database.read() as connection:
+def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list[Ended]:
+    ended, redact = [], gateway.scanner.redact
+    with gateway.database.read() as connection:
         own = sa.select(tables.switches).filter_by(set_by=KERNEL)
         actions = [Switch(**row) for row in connection.execute(own).mappings()] if endings else []
         for ending in endings:
@@ -113,7 +117,7 @@ def _measure(system: System, endings: list[Entry]) -> list[Ended]:
             except (PawlError, ValueError, LookupError):
                 log.error("a run cannot be measured: run `pawl audit verify`", run=ending.stream)
                 continue
-            sample = sample_of(run, entries, ending, system.settings.cost(run.usage))
+            sample = sample_of(run, entries, ending, settings.cost(run.usage))
             sample.makeup |= {part: redact(name) for part, name in sample.makeup.items() if part.startswith("served:")}
             ended.append(Ended(run.tenant, run.created.agent, sample, counts(run, actions)))
     return ended

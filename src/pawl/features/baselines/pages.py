@@ -53,18 +53,18 @@ alerts_router = APIRouter(prefix="/alerts")
 
 @alerts_router.get("")
 def list_alerts(ctx: PageDep, status: AlertStatus = "open", cursor: str | None = None) -> Response:
-    found = alerts.list_alerts(ctx.system, ctx.user, status=status, cursor=cursor)
+    found = alerts.list_alerts(ctx.gateway, ctx.user, status=status, cursor=cursor)
     return _page(ctx, "alerts.html", alerts=found, status=status)
 
 
 @alerts_router.get("/{alert_id}")
 def show_alert(ctx: PageDep, alert_id: str) -> Response:
-    return _page(ctx, "alert.html", alert=alerts.get_alert(ctx.system, ctx.user, alert_id))
+    return _page(ctx, "alert.html", alert=alerts.get_alert(ctx.gateway, ctx.user, alert_id))
 
 
 @alerts_router.post("/{alert_id}/acknowledge")
 def acknowledge(ctx: PageDep, alert_id: str, reason: Annotated[str, Form()] = "") -> Response:
-    alerts.acknowledge(ctx.system, ctx.user, alert_id, reason)
+    alerts.acknowledge(ctx.gateway, ctx.user, alert_id, reason)
     return ctx.redirect(f"/alerts/{alert_id}", "saved")
 
 

@@ -11,6 +11,7 @@ from pawl.features.baselines.queries import BaselineStore, lock_baselines
 from pawl.features.baselines.samples import latest
 from pawl.features.baselines.service import Standing, get_standing
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
@@ -36,7 +37,7 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
     event = BaselinePinned(baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=learn(runs))
 
     def commit(transaction: Transaction) -> None:
-        _release(system, transaction, caller, agent, "")
+        _release(system.gateway, transaction, caller, agent, "")
         system.gateway.administer(transaction, caller, event)
 
     system.database.write(commit)
@@ -48,14 +49,14 @@ def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standin
     system.access.require(caller, "manage baselines")
     get_standing(system, caller, agent)
     reason = inputs.text("reason", reason)
-    if not system.database.write(lambda transaction: _release(system, transaction, caller, agent, reason)):
+    if not system.database.write(lambda transaction: _release(system.gateway, transaction, caller, agent, reason)):
         raise Conflict(f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.")
     return get_standing(system, caller, agent)
 
 
-def _release(system: System, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
+def _release(gateway: Gateway, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
     lock_baselines(transaction)
     if pinned := BaselineStore(transaction.connection, caller.tenant, agent).pin():
         event = BaselineUnpinned(baseline=pinned.id, agent=agent, reason=reason, by=caller.id)
-        system.gateway.administer(transaction, caller, event)
+        gateway.administer(transaction, caller, event)
     return pinned is not None

@@ -26,6 +26,7 @@ from pawl.features.chat.requests import ChatRequest
 from pawl.features.chat.responses import KEEP_ALIVE, ChatCompletion, ChatModel, ChatModels, Envelope, frame
 from pawl.features.chat.service import ChatTurn, record_reply, summarise, take_turn, wait_for_earlier_runs
 from pawl.features.runs import service as runs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import KEY_PREFIX
 from pawl.gateway.identity.on_behalf import act_for, may_act
 from pawl.runtime.system import System
@@ -71,11 +72,11 @@ async def complete_chat(
     pawl_chat: Annotated[str, Header(description="The front end's id for the chat.")] = "",
 ) -> Response:
     """Run an agent until it answers or has to wait. The run goes on if the client goes away."""
-    holder = await run_in_threadpool(_holder_check, system, secret)
-    if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system, caller):
+    holder = await run_in_threadpool(_holder_check, system.gateway, secret)
+    if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system.access, caller):
         if not isinstance(body.user, str):
             raise InvalidRequest(f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.")
-        caller = await run_in_threadpool(act_for, system, caller, body.user)
+        caller = await run_in_threadpool(act_for, system.gateway, caller, body.user)
     agent = runs.startable(system, caller, body.model)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
     envelope = Envelope(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
@@ -88,7 +89,7 @@ async def complete_chat(
     body.require_possible(agent, system.settings.chat)
     chat = await run_in_threadpool(body.as_chat, chat_id)
     history = await run_in_threadpool(recognise, system, caller, chat)
-    await wait_for_earlier_runs(system, history)
+    await wait_for_earlier_runs(system.journal, history)
     is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
     turn = await run_in_threadpool(
         lambda: take_turn(
@@ -112,18 +113,18 @@ def _background(system: System, caller: User, body: ChatRequest, task_header: st
     return background_reply(task, messages, lambda quoted: summarise(system, caller, replace(chat, earlier=quoted)))
 
 
-def _holder_check(system: System, secret: str) -> Callable[[], User]:
+def _holder_check(gateway: Gateway, secret: str) -> Callable[[], User]:
     """Return a function that tells who holds the secret by now, and raises once they have lost their access.
 
     A token that expires during a reply does not end it, because the run goes on and the user has to hear how.
     """
     if secret.strip().startswith(KEY_PREFIX):
-        return partial(system.gateway.authenticate, secret)
-    holder = system.gateway.authenticate(secret)
+        return partial(gateway.authenticate, secret)
+    holder = gateway.authenticate(secret)
 
     def check() -> User:
-        with system.database.read() as connection:
-            return system.gateway.identities.as_of_now(connection, holder, None)
+        with gateway.database.read() as connection:
+            return gateway.identities.as_of_now(connection, holder, None)
 
     return check
 
@@ -196,7 +197,7 @@ class _Exchange:
     def _caller_now(self) -> User:
         """Asked again and again, so that revoking a key or blocking a user also ends their replies."""
         user = self.holder()
-        return act_for(self.system, user, self.caller.id) if self.caller.via else user
+        return act_for(self.system.gateway, user, self.caller.id) if self.caller.via else user
 
     async def _hand_over(self, reply: Reply, sent: str) -> None:
         """Raises unless the reply can be given, after what has been `sent` of it."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit.journal import read_entries, replay
+from pawl.audit.journal import Journal, read_entries, replay
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
 from pawl.domain.events import QuestionAnswered
@@ -68,13 +68,13 @@ class Told:
     question: Question | None
 
 
-async def wait_for_earlier_runs(system: System, history: History) -> None:
+async def wait_for_earlier_runs(journal: Journal, history: History) -> None:
     """Give the chat's earlier runs a moment to come to rest, so that the next one is shown what they did."""
     query = sa.select(_runs.id).where(_runs.id.in_(history.unreported), _runs.status.in_(("queued", "running")))
 
     def is_busy() -> bool:
-        is_awake = _runs.wake_at.is_(None) | (_runs.wake_at <= stamp(system.journal.clock()))  # not in an outage
-        with system.database.read() as connection:
+        is_awake = _runs.wake_at.is_(None) | (_runs.wake_at <= stamp(journal.clock()))  # not in an outage
+        with journal.database.read() as connection:
             return connection.scalar(query.where(is_awake).limit(1)) is not None
 
     deadline = time.monotonic() + PATIENCE_SECONDS

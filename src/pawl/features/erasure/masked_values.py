@@ -21,6 +21,7 @@ from pawl.features.erasure.search import Search
 from pawl.features.memory import queries as memory_queries
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault import Vault
 from pawl.runtime.system import System
 from pawl.storage import tables
@@ -60,7 +61,7 @@ def erase_values(
         raise InvalidRequest("Give either values, or the user who supplied them.")
     search = Search(system, caller.tenant, Person(checked_values(values)))
     reason = search.person.without(inputs.text("reason", reason, required=not dry_run))
-    found = search.find() if supplier is None else list(_supplied_by(system, caller.tenant, supplier))
+    found = search.find() if supplier is None else list(_supplied_by(system.gateway, caller.tenant, supplier))
     masked = [_only_values(copy) for copy in found if copy.placeholders]
     erased = [copy for copy in masked if copy.obstacle != "legal_hold"]
     if not dry_run:
@@ -94,21 +95,21 @@ def _only_values(copy: Copy) -> Copy:
     return replace(copy, place="run_values" if copy.place in ("run", "run_values") else "memory_values")
 
 
-def _supplied_by(system: System, tenant: str, user_id: str) -> Iterator[Copy]:
+def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
     """Find the masked values that a user typed, in any run and remembered item."""
     typed: set[tuple[str, str]] = set()
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         actor = inputs.actor_of(connection, tenant, user_id)
         for run_id, supplied in _supplied_placeholders(connection, tenant, actor).items():
-            values = Vault(connection, system.gateway.key_file, run_id).values
+            values = Vault(connection, gateway.key_file, run_id).values
             if placeholders := {token for token in values if plain_token(token) in supplied}:
                 typed.update((run_id, values[token].normal) for token in placeholders)
                 is_held = erasure.hold_on(connection, run_id) is not None
                 yield Copy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)
     query = memory_queries.SELECT.where(_memories.tenant == tenant, _memories.vault_key.is_not(None))
-    for rows in in_batches(system.database, query, _memories.id):
-        keys, found = system.gateway.vault_keys(), memory_queries.of_rows(rows)
-        with system.database.read() as connection:
+    for rows in in_batches(gateway.database, query, _memories.id):
+        keys, found = gateway.vault_keys(), memory_queries.of_rows(rows)
+        with gateway.database.read() as connection:
             held = memory_queries.held_items(connection, tenant, found)
         for item in found:
             contents = Contents.of(keys, item)

@@ -245,7 +245,7 @@ class Search:
                     yield Copy("notice", notice, inputs)
 
     def _in_documents(self) -> Iterator[Copy]:
-        for document in read_documents(self._system, self._tenant):
+        for document in read_documents(self._system.gateway, self._tenant):
             if inputs := self.person.inputs_in([document.name, document.origin, "\n".join(document.passages)]):
                 yield Copy("document", document.id, inputs, "company_document")
 

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import sqlalchemy as sa
 
 from pawl.audit import purging
+from pawl.audit.journal import Journal
 from pawl.domain.admin_events import AuditRead, BackupMade
 from pawl.domain.erasure_events import PersonErased
 from pawl.domain.errors import InvalidRequest
@@ -21,7 +23,7 @@ from pawl.gateway import inputs
 from pawl.gateway.masking.detection.known_values import MIN_DIGITS, MIN_LETTERS
 from pawl.runtime.system import System
 from pawl.storage import tables
-from pawl.storage.database import Postgres
+from pawl.storage.database import Database, Postgres
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ def plan_erasure(
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
     copies = search.find(progress)
     erasable, remaining = [c for c in copies if not c.obstacle], [c for c in copies if c.obstacle]
-    return Plan(search, copies, _receipt(system, caller, search, erasable, remaining, receipt_id=None))
+    return Plan(
+        search, copies, _receipt(system.journal, system.state, caller, search, erasable, remaining, receipt_id=None)
+    )
 
 
 def prepare_search(system: System, caller: User, values: Sequence[str], user: str | None) -> Search:
@@ -105,7 +109,9 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
         progress("erasing", done, len(erasable))
     remaining = left_behind(plan.search.find(progress))
     purged = purging.purge_if_needed(system.database, plan.search.person.has_trace_in)
-    receipt = _receipt(system, caller, plan.search, erased, remaining, new_id("era"), purged=purged)
+    receipt = _receipt(
+        system.journal, system.state, caller, plan.search, erased, remaining, new_id("era"), purged=purged
+    )
     event = PersonErased(
         receipt=receipt.id,
         inputs=len(receipt.inputs),
@@ -128,7 +134,8 @@ def _order_of_erasure(copy: Copy) -> tuple[bool, bool, str]:
 
 
 def _receipt(
-    system: System,
+    journal: Journal,
+    state: Path,
     caller: User,
     search: Search,
     erased: list[Copy],
@@ -152,28 +159,28 @@ def _receipt(
     return Receipt(
         id=receipt_id,
         dry_run=receipt_id is None,
-        time=system.journal.clock(),
+        time=journal.clock(),
         complete=purged and not remaining,
         inputs=reports,
         erased=grouped(erased),
         remaining=grouped(remaining),
         events_searched=search.events_searched,
-        out_of_reach=_out_of_reach(system, caller.tenant, search),
+        out_of_reach=_out_of_reach(journal.database, state, caller.tenant, search),
         purged=purged,
     )
 
 
-def _out_of_reach(system: System, tenant: str, search: Search) -> OutOfReach:
+def _out_of_reach(database: Database, state: Path, tenant: str, search: Search) -> OutOfReach:
     events = tables.events.c
     count = sa.select(sa.func.count()).where(events.tenant == tenant, tables.UNCOMMON_TYPE)
     takes_a_copy = events.payload.contains('"action":"export"') | events.payload.contains('"action":"evidence"')
-    with system.database.read() as connection:
+    with database.read() as connection:
         backups = connection.scalar(count.where(events.type == BackupMade.type))
         exports = connection.scalar(count.where(events.type == AuditRead.type, takes_a_copy))
-    patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if isinstance(system.database, Postgres) else [])]
+    patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if isinstance(database, Postgres) else [])]
     return OutOfReach(
         files=search.unsearched_files,
         backups=backups or 0,
         exports=exports or 0,
-        database_copies=sorted(path.name for pattern in patterns for path in system.state.glob(pattern)),
+        database_copies=sorted(path.name for pattern in patterns for path in state.glob(pattern)),
     )

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Caller, Cursor, GatewayDep, Limit
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.evals import service
@@ -14,7 +14,7 @@ router = APIRouter(prefix="/evaluations", tags=["Evaluations"], responses=docume
 
 @router.get("")
 def list_evaluations(
-    system: SystemDep,
+    gateway: GatewayDep,
     caller: Caller,
     agent: str | None = None,
     set_name: str | None = None,
@@ -22,16 +22,16 @@ def list_evaluations(
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[Summary]:
     """Newest first."""
-    return service.list_evaluations(system, caller, agent, set_name, cursor, limit)
+    return service.list_evaluations(gateway, caller, agent, set_name, cursor, limit)
 
 
 @router.get("/{evaluation_id}")
-def get_evaluation(system: SystemDep, caller: Caller, evaluation_id: str) -> Evaluation:
+def get_evaluation(gateway: GatewayDep, caller: Caller, evaluation_id: str) -> Evaluation:
     """With the verdict on each case, for a caller who is cleared for its class."""
-    return service.get_evaluation(system, caller, evaluation_id)
+    return service.get_evaluation(gateway, caller, evaluation_id)
 
 
 @router.get("/{evaluation_id}/comparison")
-def compare_evaluations(system: SystemDep, caller: Caller, evaluation_id: str, before: str) -> Comparison:
+def compare_evaluations(gateway: GatewayDep, caller: Caller, evaluation_id: str, before: str) -> Comparison:
     """With another evaluation, case by case."""
-    return service.compare_evaluations(system, caller, before, evaluation_id)
+    return service.compare_evaluations(gateway, caller, before, evaluation_id)

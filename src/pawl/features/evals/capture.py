@@ -23,6 +23,7 @@ from pawl.features.evals.recording import Recording, outcome_of, read_recording
 from pawl.features.evals.scenario import ended_by_itself
 from pawl.features.evals.selection import choose_sets, require_agent
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.runtime.system import System
 from pawl.workspace.documents import ConfigError
@@ -79,7 +80,9 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
     copied = AuditRead(action="export", query={"run": run_id, "golden_set": set_name}, by=caller.id)
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, copied))
     placed = next(placed for placed in golden.cases if placed.case.title == title)
-    return Added(name=title, file=placed.file, line=placed.line, warnings=list(_warnings(system, recording, made_up)))
+    return Added(
+        name=title, file=placed.file, line=placed.line, warnings=list(_warnings(system.gateway, recording, made_up))
+    )
 
 
 def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
@@ -170,8 +173,8 @@ def _is_detected(detector: Detector, token: str, value: Value) -> bool:
     return parse_token(token).kind == "name" or bool(detector.find(value.normal))
 
 
-def _warnings(system: System, recording: Recording, made_up: dict[str, Value]) -> Iterator[str]:
-    run, detector = recording.run, system.gateway.scanner.detector()
+def _warnings(gateway: Gateway, recording: Recording, made_up: dict[str, Value]) -> Iterator[str]:
+    run, detector = recording.run, gateway.scanner.detector()
     if not (run.ending and run.ending.reason == "answered"):
         yield f"The run gave no answer of its own: it is {run.status}. Write into the case what should have happened."
     if any(call.edited for _, call in recording.every_call()):

@@ -138,7 +138,7 @@ def list_evaluations(
     from pawl.features.evals import cli_reports, service
 
     with open_workspace(workspace, key, tenant) as (system, caller):
-        page = service.list_evaluations(system, caller, agent, set_name, cursor, limit)
+        page = service.list_evaluations(system.gateway, caller, agent, set_name, cursor, limit)
     return output.emit(page) if as_json else cli_reports.show_list(page)
 
 
@@ -152,7 +152,7 @@ def show(
     from pawl.features.evals.service import get_evaluation
 
     with open_workspace(workspace, key, tenant) as (system, caller):
-        found = get_evaluation(system, caller, evaluation)
+        found = get_evaluation(system.gateway, caller, evaluation)
     return output.emit(found) if as_json else cli_reports.show_evaluation(found)
 
 
@@ -171,7 +171,7 @@ def compare(
     from pawl.features.evals.service import compare_evaluations
 
     with open_workspace(workspace, key, tenant) as (system, caller):
-        comparison = compare_evaluations(system, caller, before, after)
+        comparison = compare_evaluations(system.gateway, caller, before, after)
     return output.emit(comparison) if as_json else cli_reports.show_comparison(comparison)
 
 

@@ -28,7 +28,7 @@ _RECENT = 10
 
 @router.get("")
 def list_evaluations(ctx: PageDep, agent: str = "", set_name: str = "", cursor: str | None = None) -> Response:
-    page = service.list_evaluations(ctx.system, ctx.user, agent, set_name, cursor)
+    page = service.list_evaluations(ctx.gateway, ctx.user, agent, set_name, cursor)
     filters = {"agent": agent, "set_name": set_name}
     return ctx.render("evaluations.html", page=page, filters=filters, agents=sorted(ctx.system.workspace.agents))
 
@@ -36,12 +36,12 @@ def list_evaluations(ctx: PageDep, agent: str = "", set_name: str = "", cursor: 
 @router.get("/{evaluation_id}")
 def show_evaluation(ctx: PageDep, evaluation_id: str, before: str = "") -> Response:
     """It is compared with its reference, unless that was run elsewhere or is closed to the reader."""
-    evaluation, comparison = service.get_evaluation(ctx.system, ctx.user, evaluation_id), None
+    evaluation, comparison = service.get_evaluation(ctx.gateway, ctx.user, evaluation_id), None
     if before:
-        comparison = service.compare_evaluations(ctx.system, ctx.user, before, evaluation_id)
+        comparison = service.compare_evaluations(ctx.gateway, ctx.user, before, evaluation_id)
     elif evaluation.reference:
         with suppress(NotFound, Forbidden, InvalidRequest):
-            comparison = service.compare_evaluations(ctx.system, ctx.user, evaluation.reference, evaluation_id)
-    recent = service.list_evaluations(ctx.system, ctx.user, set_name=evaluation.set_name, limit=_RECENT).items
+            comparison = service.compare_evaluations(ctx.gateway, ctx.user, evaluation.reference, evaluation_id)
+    recent = service.list_evaluations(ctx.gateway, ctx.user, set_name=evaluation.set_name, limit=_RECENT).items
     others = [each for each in recent if each.id != evaluation.id]
     return ctx.render("evaluation.html", evaluation=evaluation, comparison=comparison, others=others, causes=_CAUSES)

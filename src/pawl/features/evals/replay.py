@@ -20,6 +20,8 @@ from pawl.features.evals.recording import Recording, read_recording
 from pawl.features.evals.scenario import ended_by_itself
 from pawl.features.evals.selection import with_model
 from pawl.features.policy.replay import require_replayer
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.kernel.run_creation import usable_offers
 from pawl.runtime.system import System
 from pawl.storage import tables
@@ -41,12 +43,12 @@ class RunReplay(Frozen):
 
 async def replay_run(system: System, caller: User, run_id: str, *, model: str | None = None) -> RunReplay:
     """The model is asked afresh. Results, votes and replies come from the journal, and no tool is called."""
-    require_replayer(system, caller)
+    require_replayer(system.access, caller)
     recording = await asyncio.to_thread(read_recording, system, caller, run_id, real=True)
     if (agent := recording.run.created.agent) not in system.workspace.agents:
         raise NotFound(f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.")
     workspace = with_model(system.workspace, agent, model)
-    changed, caveats, tools = await asyncio.to_thread(_circumstances, system, workspace, recording)
+    changed, caveats, tools = await asyncio.to_thread(_circumstances, system.gateway, workspace, recording)
     event = AuditRead(action="replay", query={"run": run_id}, by=caller.id)
     await system.database.write_async(lambda transaction: system.gateway.administer(transaction, caller, event))
     async with staging(system, workspace) as stage:
@@ -73,12 +75,12 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
 
 
 def _circumstances(
-    system: System, workspace: Workspace, recording: Recording
+    gateway: Gateway, workspace: Workspace, recording: Recording
 ) -> tuple[list[str], list[str], tuple[str, ...] | None]:
     """What has changed since, what cannot be given again, and the tools that the caller had narrowed it to."""
     changed = defaultdict[str, bool](bool)
     is_guided = is_settled = has_totals = False
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         for run in recording.runs.values():
             agent, model = run.created.agent, run.model
             changed[f"the agent {agent}"] |= _differs(workspace.agent_snapshots.get(agent), run.created.agent_version)
@@ -91,7 +93,7 @@ def _circumstances(
                     changed["the policy"] |= _differs(workspace.policy_snapshot, event.policy_version)
                     tool = workspace.tool_snapshots.get(event.tool)
                     changed[f"the tool {event.tool}"] |= _differs(tool, event.tool_version)
-        tools = _narrowed(system, connection, workspace, recording)
+        tools = _narrowed(gateway.access, connection, workspace, recording)
     is_whole = all(map(ended_by_itself, recording.runs.values()))
     caveats = {
         "An operator's guidance is not given again.": is_guided,
@@ -108,7 +110,7 @@ def _differs(now: Snapshot | None, then: str | None) -> bool:
 
 
 def _narrowed(
-    system: System, connection: sa.Connection, workspace: Workspace, recording: Recording
+    access: Access, connection: sa.Connection, workspace: Workspace, recording: Recording
 ) -> tuple[str, ...] | None:
     """Today's whitelist, less what the agent listed then and the run was not given."""
     created = recording.run.created
@@ -118,5 +120,5 @@ def _narrowed(
     given = {name for tool in created.tools for name in names_of(tool)}
     if not (withheld := set(listed) - given):
         return None
-    offers = usable_offers(workspace, system.access, created.user, workspace.agents[created.agent])
+    offers = usable_offers(workspace, access, created.user, workspace.agents[created.agent])
     return tuple(offer.name for offer in offers if withheld.isdisjoint(names_of(offer.name)))

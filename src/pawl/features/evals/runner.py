@@ -22,6 +22,7 @@ from pawl.features.evals.references import Reference, case_id, read_reference, r
 from pawl.features.evals.scores import score
 from pawl.features.evals.selection import choose_sets, require_agent, with_model, with_version
 from pawl.features.evals.service import Comparison, Evaluation, compare, stored_reference
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Workspace
@@ -109,7 +110,7 @@ def _plan(system: System, caller: User, options: Options) -> list[Sitting]:
         raise InvalidRequest("There can be one reference. Give either --reference or --against.")
     if options.agent:
         require_agent(system.workspace, options.agent)
-    stored = stored_reference(system, caller, options.reference) if options.reference else None
+    stored = stored_reference(system.gateway, caller, options.reference) if options.reference else None
     sittings = []
     for golden in choose_sets(system.workspace, options.sets or ([stored.set_name] if stored else []), options.agent):
         if stored and stored.set_name != golden.name:
@@ -162,25 +163,27 @@ async def _sit(system: System, caller: User, sitting: Sitting, options: Options,
 
     async def work(stage: Stage) -> None:
         while len(errors) < _ERRORS_TO_GIVE_UP and (case := next(waiting, None)):
-            take = await _take(system, caller, stage, sitting, case)
+            take = await _take(system.gateway, caller, stage, sitting, case)
             report.takes.setdefault(case_id(case.title), []).append(take)
             errors.extend([take.error] if take.error else [])
-            progress(sitting, _name(system, case), take)
+            progress(sitting, _name(system.gateway, case), take)
 
     async with staging(system, sitting.workspace) as stage, asyncio.TaskGroup() as workers:
         for _ in range(options.jobs):
             workers.create_task(work(stage))
     if errors:
         return report
-    event = _scored(system, caller, report, options.repeats, time.monotonic() - began)
+    event = _scored(system.gateway, caller, report, options.repeats, time.monotonic() - began)
     report.evaluation, report.recorded = Evaluation.of(event, system.journal.clock()), not options.only
     if report.recorded:
-        await asyncio.wrap_future(system.database.submit(partial(_record, system, caller, sitting.workspace, event)))
+        await asyncio.wrap_future(
+            system.database.submit(partial(_record, system.gateway, caller, sitting.workspace, event))
+        )
     return report
 
 
-async def _take(system: System, caller: User, stage: Stage, sitting: Sitting, case: Case) -> Take:
-    settings, redact = sitting.workspace.settings, system.gateway.scanner.redact
+async def _take(gateway: Gateway, caller: User, stage: Stage, sitting: Sitting, case: Case) -> Take:
+    settings, redact = sitting.workspace.settings, gateway.scanner.redact
     try:
         performance = await stage.play(checks.script_of(case, sitting.agent, caller.tenant, settings.timezone))
         if performance.outage:
@@ -203,9 +206,9 @@ async def _take(system: System, caller: User, stage: Stage, sitting: Sitting, ca
     )
 
 
-def _name(system: System, case: Case) -> str:
+def _name(gateway: Gateway, case: Case) -> str:
     """An input is masked before it is cut short, because half of a value is not detected."""
-    redact = system.gateway.scanner.redact
+    redact = gateway.scanner.redact
     return redact(case.title) if case.name else case.model_copy(update={"input": redact(case.input)}).title
 
 
@@ -213,13 +216,13 @@ def _clipped(text: str) -> str:
     return text if len(text) <= _MAX_REASON_CHARS else f"{text[:_MAX_REASON_CHARS]}…"
 
 
-def _scored(system: System, caller: User, report: Report, repeats: int, seconds: float) -> EvaluationRecorded:
+def _scored(gateway: Gateway, caller: User, report: Report, repeats: int, seconds: float) -> EvaluationRecorded:
     sitting, results = report.sitting, []
     for played in (placed.case for placed in sitting.cases):
         failures = [take.misses for take in report.takes[case_id(played.title)] if take.misses]
         case = CaseScore(
             id=case_id(played.title),
-            name=_name(system, played),
+            name=_name(gateway, played),
             passes=repeats - len(failures),
             misses=failures[0] if failures else (),
             expected=sitting.reference.shares.get(case_id(played.title), 1.0),
@@ -255,9 +258,9 @@ def _scored(system: System, caller: User, report: Report, repeats: int, seconds:
 
 
 def _record(
-    system: System, caller: User, workspace: Workspace, event: EvaluationRecorded, transaction: Transaction
+    gateway: Gateway, caller: User, workspace: Workspace, event: EvaluationRecorded, transaction: Transaction
 ) -> None:
     """With the definitions that it names, which no run may ever have used."""
     named = workspace.agent_snapshots[event.agent], workspace.model_snapshots[event.model], workspace.policy_snapshot
     store_definitions(transaction, named)
-    system.gateway.administer(transaction, caller, event)
+    gateway.administer(transaction, caller, event)

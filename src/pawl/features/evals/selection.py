@@ -11,6 +11,7 @@ from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
 from pawl.runtime.system import System
 from pawl.storage import tables
+from pawl.storage.database import Database
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
@@ -64,7 +65,11 @@ def with_version(system: System, agent: str, version: str) -> tuple[Workspace, s
     workspace = system.workspace
     if version in workspace.agents:
         return workspace, version
-    source = _from_file(Path(version).absolute(), agent) if Path(version).is_file() else _kept(system, version, agent)
+    source = (
+        _from_file(Path(version).absolute(), agent)
+        if Path(version).is_file()
+        else _kept(system.database, version, agent)
+    )
     return _with_agent(workspace, source), agent
 
 
@@ -80,10 +85,10 @@ def _from_file(path: Path, agent: str) -> Source:
     raise InvalidRequest(f"{path} defines no agent '{agent}'. Give it that name, or choose its agent with --agent.")
 
 
-def _kept(system: System, version: str, agent: str) -> Source:
+def _kept(database: Database, version: str, agent: str) -> Source:
     kept = tables.definitions.c
     query = sa.select(kept.body).where(kept.kind == "agent", kept.version.startswith(version.lower(), autoescape=True))
-    with system.database.read() as connection:
+    with database.read() as connection:
         bodies = connection.scalars(query).all() if len(version) >= _SHORTEST_VERSION else []
     found = [definition for definition in map(json.loads, bodies) if definition["name"] == agent]
     if len(found) != 1:

@@ -20,6 +20,7 @@ from pawl.features.evals.references import SLACK, case_id, loss, read_reference,
 from pawl.features.evals.scores import difference, sign_test
 from pawl.features.evals.selection import choose_sets
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.storage.tables.evaluations import evaluations
@@ -121,47 +122,47 @@ def compare(before: Evaluation, after: Evaluation) -> Comparison:
 
 
 def list_evaluations(
-    system: System,
+    gateway: Gateway,
     caller: User,
     agent: str | None = None,
     set_name: str | None = None,
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Summary]:
-    system.access.require(caller, "read every run")
+    gateway.access.require(caller, "read every run")
     query = sa.select(evaluations).where(_rows.tenant == caller.tenant)
     if agent:
         query = query.where(_rows.agent == inputs.name("agent", agent))
     if set_name:
         query = query.where(_rows.set_name == inputs.text("set", set_name))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _rows.id, cursor, limit)
     return Page(items=[Summary(**row._mapping) for row in rows], next=more)
 
 
-def get_evaluation(system: System, caller: User, evaluation_id: str) -> Evaluation:
-    event, row = _find(system, caller, evaluation_id)
+def get_evaluation(gateway: Gateway, caller: User, evaluation_id: str) -> Evaluation:
+    event, row = _find(gateway, caller, evaluation_id)
     evaluation = Evaluation.of(event, row["created_at"], row["accepted_at"])
-    if system.access.clears(caller, event.classification):
+    if gateway.access.clears(caller, event.classification):
         return evaluation
     return evaluation.model_copy(update={"results": [], "withheld": True})
 
 
-def compare_evaluations(system: System, caller: User, before: str, after: str) -> Comparison:
-    pair = [get_evaluation(system, caller, each) for each in (before, after)]
+def compare_evaluations(gateway: Gateway, caller: User, before: str, after: str) -> Comparison:
+    pair = [get_evaluation(gateway, caller, each) for each in (before, after)]
     for evaluation in pair:
-        system.access.require_clearance(caller, evaluation.classification, f"The evaluation {evaluation.id}")
+        gateway.access.require_clearance(caller, evaluation.classification, f"The evaluation {evaluation.id}")
     return compare(*pair)
 
 
-def stored_reference(system: System, caller: User, evaluation_id: str) -> EvaluationRecorded:
-    return _find(system, caller, evaluation_id)[0]
+def stored_reference(gateway: Gateway, caller: User, evaluation_id: str) -> EvaluationRecorded:
+    return _find(gateway, caller, evaluation_id)[0]
 
 
 def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -> Path:
     """Hold the agent to this evaluation from now on. Returns the file that says so, which belongs in git."""
     system.access.require(caller, "manage agents")
-    reason, (event, _) = inputs.text("reason", reason).strip(), _find(system, caller, evaluation_id)
+    reason, (event, _) = inputs.text("reason", reason).strip(), _find(system.gateway, caller, evaluation_id)
     system.access.require_clearance(caller, event.classification, "This evaluation")
     [golden] = choose_sets(system.workspace, [event.set_name], event.agent)
     if golden.digest != event.set_digest:
@@ -183,10 +184,10 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
     return golden.reference_file
 
 
-def _find(system: System, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
-    system.access.require(caller, "read every run")
+def _find(gateway: Gateway, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
+    gateway.access.require(caller, "read every run")
     query = sa.select(evaluations).filter_by(id=inputs.known_id("evaluation", evaluation_id), tenant=caller.tenant)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         row = connection.execute(query).mappings().first()
         entries = read_entries(connection, admin_stream(caller.tenant), row["seq"] - 1, 1) if row else []
         if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):

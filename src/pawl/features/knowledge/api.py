@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.classification import Classification
 from pawl.domain.errors import InvalidRequest
@@ -43,10 +43,14 @@ class Upload(Body):
 
 @router.get("/documents")
 def list_documents(
-    system: SystemDep, caller: Caller, collection: str | None = None, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    gateway: GatewayDep,
+    caller: Caller,
+    collection: str | None = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_PAGE,
 ) -> Page[DocumentView]:
     """The documents that the caller may read, newest first. An auditor also sees those for other roles."""
-    return service.list_documents(system, caller, collection, cursor, limit)
+    return service.list_documents(gateway, caller, collection, cursor, limit)
 
 
 @router.put("/documents", responses=documented(403, 409), openapi_extra=_FILE)

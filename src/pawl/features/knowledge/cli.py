@@ -75,7 +75,7 @@ def list_all(
     from pawl.features.knowledge.service import list_documents
 
     with _library(workspace, key, tenant) as (system, caller):
-        page = list_documents(system, caller, collection, cursor, limit)
+        page = list_documents(system.gateway, caller, collection, cursor, limit)
     if as_json:
         return output.emit(page)
     rows = [
@@ -102,7 +102,7 @@ def search(
     from pawl.features.knowledge import service
 
     with _library(workspace, key, tenant) as (system, caller):
-        reader = service.as_roles(system, caller, role) if role else caller
+        reader = service.as_roles(system.access, caller, role) if role else caller
         found = service.search(system, reader, " ".join(query), collection, limit)
     if as_json:
         return output.emit({"items": [passage.model_dump() for passage in found]})

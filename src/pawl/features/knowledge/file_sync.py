@@ -84,7 +84,7 @@ def _prune(system: System, caller: User, gone: Iterable[Document]) -> list[Repor
 def remove_named(system: System, caller: User, names: Sequence[str]) -> list[DocumentView]:
     """Each is a document's id or name, or the file or folder that documents came from, even if that is gone."""
     system.access.require(caller, "manage knowledge")
-    everything = find_documents(system, caller.tenant)
+    everything = find_documents(system.gateway, caller.tenant)
     by_path, unwanted = _by_path(system, caller), []
     for name in names:
         place = [Path(os.path.realpath(name))] if name else []
@@ -100,7 +100,7 @@ def remove_named(system: System, caller: User, names: Sequence[str]) -> list[Doc
 
 
 def _by_path(system: System, caller: User) -> dict[Path, Document]:
-    found = [each for each in find_documents(system, caller.tenant) if not each.lost]
+    found = [each for each in find_documents(system.gateway, caller.tenant) if not each.lost]
     root = system.root.resolve()
     return {root / each.origin: each for each in found if not each.origin.startswith(UPLOAD)}
 

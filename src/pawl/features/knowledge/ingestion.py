@@ -18,6 +18,7 @@ from pawl.features.knowledge.formats.blocks import Block, Unreadable
 from pawl.features.knowledge.queries import Changes, Document
 from pawl.features.knowledge.service import DocumentView, find_documents, publish, taking_a_turn, view
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 
@@ -93,7 +94,7 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Relab
     """It replaces an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
     origin = UPLOAD + (name := inputs.text("name", name, 255, required=True))
-    known = next(iter(find_documents(system, caller.tenant, origin=origin)), None)
+    known = next(iter(find_documents(system.gateway, caller.tenant, origin=origin)), None)
     labels = (
         asked.over(known)
         if known
@@ -110,16 +111,16 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
     size, digest = system.knowledge.settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
     status: Status = "unchanged"
     if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
-        known, status = _relabel(system, caller, known, given.labels), "relabelled"
+        known, status = _relabel(system.gateway, caller, known, given.labels), "relabelled"
     if known and (known.digest, known.passage_size) == (digest, size):
-        return Report(name=known.name, status=status, document=view(system, known))
+        return Report(name=known.name, status=status, document=view(system.gateway, known))
     blocks = reader.read(given.name, given.content)
     passages = cut(blocks, size, system.gateway.scanner.detector().without_model.find)
     if len(passages) > MAX_PASSAGES:
         raise Unreadable(f"It makes {len(passages):,} passages, and the limit is {MAX_PASSAGES:,}. Split it.")
     document = Document(
         **given.labels.model_dump(),
-        id=known.id if known else _id_for(system, caller.tenant, digest),
+        id=known.id if known else _id_for(system.gateway, caller.tenant, digest),
         origin=given.origin,
         name=known.name if known else given.name,
         digest=digest,
@@ -128,18 +129,18 @@ def take_in(system: System, caller: User, given: Submission, known: Document | N
         added_at=system.journal.clock(),
     )
     embedding = _embed(system, document, passages)
-    _commit(system, caller, known, document, lambda changes: changes.put(document, passages, embedding))
+    _commit(system.gateway, caller, known, document, lambda changes: changes.put(document, passages, embedding))
     blank = sum(not block.text for block in blocks)
     note = f"{blank} of its {len(blocks)} pages have no text. If they are scans, run OCR on it." if blank else None
     return Report(
-        name=document.name, status="updated" if known else "added", note=note, document=view(system, document)
+        name=document.name, status="updated" if known else "added", note=note, document=view(system.gateway, document)
     )
 
 
-def _id_for(system: System, tenant: str, digest: str) -> str:
+def _id_for(gateway: Gateway, tenant: str, digest: str) -> str:
     """Return a new id, or that of a document with this content whose key is lost, so that it is replaced."""
-    with system.database.read() as connection:
-        lost = queries.lost(connection, system.gateway.key_file.load(connection), tenant, digest=digest)
+    with gateway.database.read() as connection:
+        lost = queries.lost(connection, gateway.key_file.load(connection), tenant, digest=digest)
     return lost[0].id if lost else new_id("doc")
 
 
@@ -177,7 +178,7 @@ def _embed_again(system: System, caller: User, document: Document) -> None:
         passages = queries.blocks_of(connection, system.gateway.key_file.load(connection), document)
     embedding = _embed(system, document, passages)
     system.database.write(
-        lambda transaction: _undisturbed(system, transaction, caller, document, document).put(
+        lambda transaction: _undisturbed(system.gateway, transaction, caller, document, document).put(
             document, passages, embedding
         )
     )
@@ -188,32 +189,32 @@ def _embed(system: System, document: Document, passages: Sequence[Block]) -> Emb
     return system.knowledge.embedder.embed_passages(texts, document.classification)
 
 
-def _relabel(system: System, caller: User, known: Document, labels: Labels) -> Document:
+def _relabel(gateway: Gateway, caller: User, known: Document, labels: Labels) -> Document:
     document = known.model_copy(update=dict(labels))
-    _commit(system, caller, known, document, lambda changes: changes.relabel(document))
+    _commit(gateway, caller, known, document, lambda changes: changes.relabel(document))
     return document
 
 
 def _commit(
-    system: System, caller: User, known: Document | None, document: Document, change: Callable[[Changes], None]
+    gateway: Gateway, caller: User, known: Document | None, document: Document, change: Callable[[Changes], None]
 ) -> None:
-    name = view(system, document).name
+    name = view(gateway, document).name
     event = DocumentAdded(
         document=document.id, name=name, digest=document.digest, by=caller.id, **dict(document.labels)
     )
 
     def commit(transaction: Transaction) -> None:
-        change(_undisturbed(system, transaction, caller, known, document))
-        system.gateway.administer(transaction, caller, event)
+        change(_undisturbed(gateway, transaction, caller, known, document))
+        gateway.administer(transaction, caller, event)
 
-    system.database.write(commit)
+    gateway.database.write(commit)
 
 
 def _undisturbed(
-    system: System, transaction: Transaction, caller: User, known: Document | None, document: Document
+    gateway: Gateway, transaction: Transaction, caller: User, known: Document | None, document: Document
 ) -> Changes:
     """Embedding takes a while, and must not undo a removal or a change of readers that was made meanwhile."""
-    changes = change_documents(transaction, system.gateway.key_file, caller.tenant)
+    changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
         raise Conflict(f"Someone else has just changed {document.name}. Look at it, and try again.")
     return changes

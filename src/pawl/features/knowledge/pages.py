@@ -13,7 +13,7 @@ router = APIRouter()
 @router.get("/knowledge")
 def show_knowledge(ctx: PageDep, query: str = "", cursor: str | None = None) -> Response:
     """A search that fails leaves the documents on the page."""
-    page = service.list_documents(ctx.system, ctx.user, cursor=cursor)
+    page = service.list_documents(ctx.gateway, ctx.user, cursor=cursor)
     found, problem = None, None
     try:
         found = service.search(ctx.system, ctx.user, query) if query.strip() else None

@@ -20,6 +20,8 @@ from pawl.features.knowledge import queries
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.queries import Document, Passage
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import documents as table
@@ -53,27 +55,27 @@ class DocumentText(NamedTuple):
 
 
 def list_documents(
-    system: System,
+    gateway: Gateway,
     caller: User,
     collection: str | None = None,
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[DocumentView]:
     """Those that the caller may read. An auditor also sees that there are documents for other roles."""
-    reader = _reader(system, caller, collection)
-    if system.access.permits(caller, "read the audit log"):
+    reader = _reader(gateway.access, caller, collection)
+    if gateway.access.permits(caller, "read the audit log"):
         reader = reader._replace(roles=None)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         query = sa.select(table).where(queries.readable(reader))
         rows, more = inputs.newest_first(connection, query, table.c.id, cursor, limit)
-        found = [Document.of(system.gateway.key_file.load(connection), row) for row in rows]
-    return Page(items=[view(system, document) for document in found], next=more)
+        found = [Document.of(gateway.key_file.load(connection), row) for row in rows]
+    return Page(items=[view(gateway, document) for document in found], next=more)
 
 
-def find_documents(system: System, tenant: str, **columns: str) -> list[Document]:
+def find_documents(gateway: Gateway, tenant: str, **columns: str) -> list[Document]:
     """Return the tenant's documents that have these values. The caller checks permissions."""
-    with system.database.read() as connection:
-        return queries.find(connection, system.gateway.key_file.load(connection), tenant, **columns)
+    with gateway.database.read() as connection:
+        return queries.find(connection, gateway.key_file.load(connection), tenant, **columns)
 
 
 def search(
@@ -83,7 +85,7 @@ def search(
     query = inputs.text("query", query, MAX_QUERY_CHARS, required=True)
     if not 1 <= limit <= MAX_RESULTS:
         raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.")
-    reader, redact = _reader(system, caller, collection), system.gateway.scanner.redact
+    reader, redact = _reader(system.access, caller, collection), system.gateway.scanner.redact
     with system.database.read() as connection:
         if not connection.scalar(sa.select(table.c.id).where(queries.readable(reader)).limit(1)):
             return []
@@ -95,7 +97,7 @@ def search(
     ]
 
 
-def read_documents(system: System, tenant: str) -> Iterator[DocumentText]:
+def read_documents(gateway: Gateway, tenant: str) -> Iterator[DocumentText]:
     """Yield each of a tenant's documents with its text, whoever may read it. The caller checks permissions.
 
     Only one document is in memory at a time, and no read stays open between two. It needs no optional extra.
@@ -103,10 +105,10 @@ def read_documents(system: System, tenant: str) -> Iterator[DocumentText]:
     """
     following, last = sa.select(table).filter_by(tenant=tenant).order_by(table.c.id).limit(1), ""
     while True:
-        with system.database.read() as connection:
+        with gateway.database.read() as connection:
             if (row := connection.execute(following.where(table.c.id > last)).first()) is None:
                 return
-            keys = system.gateway.key_file.load(connection)
+            keys = gateway.key_file.load(connection)
             document = Document.of(keys, row)
             blocks = queries.blocks_of(connection, keys, document)
         texts = [f"{block.heading}\n{block.text}" if block.heading else block.text for block in blocks]
@@ -114,17 +116,17 @@ def read_documents(system: System, tenant: str) -> Iterator[DocumentText]:
         last = document.id
 
 
-def as_roles(system: System, caller: User, roles: Sequence[str]) -> User:
+def as_roles(access: Access, caller: User, roles: Sequence[str]) -> User:
     """For an admin to see what others would find."""
-    system.access.require(caller, "manage knowledge")
-    held = system.access.expand(caller.tenant, [inputs.name("role", role) for role in roles])
+    access.require(caller, "manage knowledge")
+    held = access.expand(caller.tenant, [inputs.name("role", role) for role in roles])
     return caller.model_copy(update={"roles": held})
 
 
 def remove_document(system: System, caller: User, document_id: str) -> DocumentView:
     """Once this returns, no search that begins returns any of it."""
     system.access.require(caller, "manage knowledge")
-    found = find_documents(system, caller.tenant, id=inputs.known_id("document", document_id))
+    found = find_documents(system.gateway, caller.tenant, id=inputs.known_id("document", document_id))
     if not (removed := remove_all(system, caller, found)):
         raise NotFound(f"There is no document {document_id}. `pawl knowledge list` shows them.")
     return removed[0]
@@ -134,7 +136,10 @@ def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> li
     """Each in a commit of its own, so that runs and switches get their turns in between."""
 
     def commit(transaction: Transaction, document: Document) -> list[DocumentView]:
-        changes, shown = change_documents(transaction, system.gateway.key_file, caller.tenant), view(system, document)
+        changes, shown = (
+            change_documents(transaction, system.gateway.key_file, caller.tenant),
+            view(system.gateway, document),
+        )
         if not changes.find(id=document.id):
             return []
         changes.remove(document)
@@ -171,11 +176,11 @@ def taking_a_turn() -> Iterator[None]:
         _turns.release()
 
 
-def view(system: System, document: Document) -> DocumentView:
+def view(gateway: Gateway, document: Document) -> DocumentView:
     shown = document.model_dump(include=set(DocumentView.model_fields))
-    return DocumentView(**shown | {"name": system.gateway.scanner.redact(document.name)})
+    return DocumentView(**shown | {"name": gateway.scanner.redact(document.name)})
 
 
-def _reader(system: System, caller: User, collection: str | None) -> Reader:
+def _reader(access: Access, caller: User, collection: str | None) -> Reader:
     collections = (inputs.name("collection", collection),) if collection else ()
-    return Reader(caller.tenant, caller.roles, system.access.clearance(caller), collections)
+    return Reader(caller.tenant, caller.roles, access.clearance(caller), collections)

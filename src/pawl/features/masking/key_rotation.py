@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
 from pawl.domain.admin_events import VaultKeyRotated
 from pawl.domain.errors import Conflict
@@ -16,6 +17,7 @@ from pawl.features.access.keys import local_user
 from pawl.features.knowledge.document_keys import reencrypt_documents
 from pawl.features.memory import maintenance
 from pawl.features.totals.recount import recount_in_force
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
@@ -24,7 +26,7 @@ from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.batches import in_batches
 from pawl.storage.cluster_state import VAULT_KEY, agree
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 
 _vault = tables.vault.c
@@ -47,7 +49,7 @@ def rotate_key(system: System, *, lost: bool = False, output: Path | None = None
     key_file.store.check_output(output)
     with key_file.locked():
         if lost:
-            _require_lost(system)
+            _require_lost(system.gateway)
         if output:
             return _rotate_mounted(system, lost, output)
         before = key_file.create() if lost else system.gateway.vault_keys()
@@ -69,9 +71,9 @@ def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
     return rotation
 
 
-def _require_lost(system: System) -> None:
-    key_file = system.gateway.key_file
-    with system.database.read() as connection:
+def _require_lost(gateway: Gateway) -> None:
+    key_file = gateway.key_file
+    with gateway.database.read() as connection:
         if (keys := key_file.find()) and (not key_file.store.mounted or belongs(connection, keys)):
             raise Conflict(f"The vault's key is not lost: it is in {key_file.path}. Leave out --lost.")
 
@@ -85,17 +87,17 @@ def _without_old_secrets(keys: Keys) -> Keys:
 
 
 def _reseal_all(system: System, keys: Keys) -> Rotation:
-    caller = local_user(system)
+    caller = local_user(system.gateway)
     system.database.write(partial(_require_everywhere, system, keys))
     found = resealed = 0
     outdated = sa.select(tables.vault).where(_vault.key != keys.current.id)
     for rows in in_batches(system.database, outdated, *tables.vault.primary_key):
         found += len(rows)
         resealed += system.database.write(partial(_reseal, system, keys, rows))
-    _reseal_artifacts(system, keys)
-    maintenance.reseal(system, keys)
+    _reseal_artifacts(system.database, keys)
+    maintenance.reseal(system.database, keys)
     lost_documents = reencrypt_documents(system.database, keys)
-    system.database.write(partial(record_rotation, system, caller, keys))
+    system.database.write(partial(record_rotation, system.journal, caller, keys))
     recount_in_force(system)  # a lost key takes the totals' meters with it
     return Rotation(
         key=keys.current.id, resealed=resealed, unreadable=found - resealed, unreadable_documents=lost_documents
@@ -108,11 +110,11 @@ def _require_everywhere(system: System, keys: Keys, transaction: Transaction) ->
     agree(transaction, VAULT_KEY, keys.current.id)
 
 
-def record_rotation(system: System, caller: User, keys: Keys, transaction: Transaction) -> None:
+def record_rotation(journal: Journal, caller: User, keys: Keys, transaction: Transaction) -> None:
     agree(transaction, VAULT_KEY, keys.current.id)
     for tenant in sorted(known_tenants(transaction.connection)):
         by, actor = caller.seen_from(tenant)
-        system.journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
+        journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)
 
 
 def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
@@ -120,10 +122,10 @@ def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transa
     return vault.reseal(transaction, keys, rows)
 
 
-def _reseal_artifacts(system: System, keys: Keys) -> None:
+def _reseal_artifacts(database: Database, keys: Keys) -> None:
     """One to a commit, because they can be large."""
     kept = tables.artifacts.c
-    with system.database.read() as connection:
+    with database.read() as connection:
         places = connection.execute(sa.select(kept.run_id, kept.digest).where(kept.key != keys.current.id)).all()
     for run_id, digest in places:
-        system.database.write(partial(artifacts.reseal, keys=keys, run_id=run_id, digest=digest))
+        database.write(partial(artifacts.reseal, keys=keys, run_id=run_id, digest=digest))

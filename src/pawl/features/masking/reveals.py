@@ -25,12 +25,15 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.domain.views import ApprovalView, Progress, RunView
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.voters import say_in
 from pawl.gateway.masking.vault import MAX_VALUES, Vault, open_values
 from pawl.gateway.visibility import require_readable
+from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
+from pawl.storage.database import Database
 
 SAME_LOOK = timedelta(minutes=15)
 """A client that polls is shown the same values again and again. Within this time, that is one reveal."""
@@ -50,7 +53,7 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     if not system.access.clears(caller, run.classification):
         return view.withhold()
     if view.switch and system.access.permits(caller, "read every run"):
-        view = view.model_copy(update={"detail": _reason_for(system, view.switch)})
+        view = view.model_copy(update={"detail": _reason_for(system.database, view.switch)})
     if caller.actor != run.user.actor:
         return view
     masked = {name: getattr(view, name) for name in _FOR_THE_CALLER}
@@ -63,8 +66,8 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     return view.model_copy(update=shown | {"progress": restored, "hidden": hidden})
 
 
-def _reason_for(system: System, switch_id: str) -> str:
-    with system.database.read() as connection:
+def _reason_for(database: Database, switch_id: str) -> str:
+    with database.read() as connection:
         return connection.scalar(sa.select(tables.switches.c.reason).filter_by(id=switch_id)) or ""
 
 
@@ -80,7 +83,7 @@ def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> 
     """Those behind `tokens` that whoever started the run may see."""
     theirs = _visible(system, caller, run, tokens)
     with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
-        return _hand_over(system, caller, run, theirs, "caller")
+        return _hand_over(system.gateway, system.recorder, caller, run, theirs, "caller")
     return {}
 
 
@@ -101,7 +104,7 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     read = tokens_in([approval.arguments, texts, facts, comments])
     try:
         tokens |= _unrestricted(system, run, read)
-        values = _hand_over(system, caller, run, tokens, "approver")
+        values = _hand_over(system.gateway, system.recorder, caller, run, tokens, "approver")
     except PawlError:
         if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
             raise
@@ -179,9 +182,11 @@ def _unrestricted(system: System, run: Run, tokens: Set[str], values: Values | N
     return of_kinds(tokens, kinds) & {*unrestricted_values(values, kinds), *run.erased}
 
 
-def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]) -> Values:
+def _hand_over(
+    gateway: Gateway, recorder: Recorder, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]
+) -> Values:
     tokens = tokens - run.erased
-    since = system.journal.clock() - SAME_LOOK
+    since = gateway.journal.clock() - SAME_LOOK
 
     def unrecorded(run: Run) -> list[str]:
         return sorted(token for token in tokens if run.revealed.get((caller.actor, token), since) <= since)
@@ -195,10 +200,10 @@ def _hand_over(system: System, caller: User, run: Run, tokens: Set[str], to: Lit
     if not tokens:
         return {}
     if unrecorded(run):
-        values = system.recorder.record(run.id, record).result()
+        values = recorder.record(run.id, record).result()
     else:
-        with system.database.read() as connection:
-            values = Vault(connection, system.gateway.key_file, run.id).values
+        with gateway.database.read() as connection:
+            values = Vault(connection, gateway.key_file, run.id).values
     return {token: values[token] for token in tokens if token in values}
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.memory import Kind, Sharing
 from pawl.domain.views import Page
@@ -38,15 +38,15 @@ def list_memories(
 
 
 @router.delete("/items/{item_id}")
-def delete_memory(system: SystemDep, caller: Caller, item_id: str) -> Deletion:
+def delete_memory(gateway: GatewayDep, caller: Caller, item_id: str) -> Deletion:
     """One's own or, for an admin, anyone's."""
-    return service.delete_memory(system, caller, item_id)
+    return service.delete_memory(gateway, caller, item_id)
 
 
 @router.post("/erasures")
-def delete_all_memories(system: SystemDep, caller: Caller, body: Clearing) -> Deletion:
+def delete_all_memories(gateway: GatewayDep, caller: Caller, body: Clearing) -> Deletion:
     """Delete all that is kept about a user."""
-    return service.delete_all(system, caller, body.user)
+    return service.delete_all(gateway, caller, body.user)
 
 
 @router.get("/lessons")
@@ -64,4 +64,4 @@ def list_lessons(
 @router.post("/lessons/{lesson_id}/decision")
 def decide_lesson(system: SystemDep, caller: Caller, lesson_id: str, body: LessonDecision) -> MemoryView:
     """Share a lesson with the tenant's users, or keep it from them. An id never stands for another text."""
-    return service.decide_lesson(system, caller, lesson_id, body.decision)
+    return service.decide_lesson(system.gateway, system.settings, caller, lesson_id, body.decision)

@@ -59,7 +59,11 @@ def delete(
     if (item is not None) == everything or (user is not None and not everything):
         raise typer.BadParameter("give either an item's id, or --all with or without --user.")
     with open_workspace(workspace, key, tenant) as (system, caller):
-        done = service.delete_all(system, caller, user) if item is None else service.delete_memory(system, caller, item)
+        done = (
+            service.delete_all(system.gateway, caller, user)
+            if item is None
+            else service.delete_memory(system.gateway, caller, item)
+        )
     if as_json:
         return output.emit(done)
     return output.fields(("deleted", done.deleted), ("out of use, but kept for a legal hold", done.held or None))
@@ -95,7 +99,7 @@ def approve(
     from pawl.features.memory import service
 
     with open_workspace(workspace, key, tenant) as (system, caller):
-        _report(service.decide_lesson(system, caller, lesson, "approve"), as_json)
+        _report(service.decide_lesson(system.gateway, system.settings, caller, lesson, "approve"), as_json)
 
 
 @app.command()
@@ -106,7 +110,7 @@ def reject(
     from pawl.features.memory import service
 
     with open_workspace(workspace, key, tenant) as (system, caller):
-        _report(service.decide_lesson(system, caller, lesson, "reject"), as_json)
+        _report(service.decide_lesson(system.gateway, system.settings, caller, lesson, "reject"), as_json)
 
 
 def _report(lesson: "MemoryView", as_json: bool) -> None:

@@ -17,7 +17,7 @@ from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.system import System
 from pawl.storage.batches import in_batches
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.tables.memory import memories, spaces
 
 log = structlog.get_logger()
@@ -49,8 +49,8 @@ def sweep(system: System) -> None:
             if gone := tuple(item.id for item in found if item.retired == retired and item.id not in held):
                 system.journal.append_admin(transaction, tenant, MemoryExpired(items=gone, reason=reason), KERNEL)
 
-    for tenant, ids in _batches(system, due):
-        if is_suspended(system):
+    for tenant, ids in _batches(system.database, due):
+        if is_suspended(system.database):
             return
         system.database.write(partial(commit, tenant, ids))
     with system.database.read() as connection:
@@ -59,7 +59,7 @@ def sweep(system: System) -> None:
         system.memory.similarity.tidy(served=settings.qdrant is not None)
 
 
-def reseal(system: System, keys: Keys) -> None:
+def reseal(database: Database, keys: Keys) -> None:
     """Move every item to the current key. One that no key opens is left as it is."""
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
@@ -68,12 +68,12 @@ def reseal(system: System, keys: Keys) -> None:
             if (contents := Contents.of(keys, item)).values:
                 contents.save(changes, keys, item)
 
-    for tenant, ids in _batches(system, _items.vault_key != keys.current.id):
-        system.database.write(partial(commit, tenant, ids))
+    for tenant, ids in _batches(database, _items.vault_key != keys.current.id):
+        database.write(partial(commit, tenant, ids))
 
 
-def _batches(system: System, which: sa.ColumnElement[bool]) -> Iterator[tuple[str, list[str]]]:
+def _batches(database: Database, which: sa.ColumnElement[bool]) -> Iterator[tuple[str, list[str]]]:
     """Ids, each batch of one tenant."""
-    for rows in in_batches(system.database, sa.select(_items.tenant, _items.id).where(which), _items.id):
+    for rows in in_batches(database, sa.select(_items.tenant, _items.id).where(which), _items.id):
         for tenant in sorted({row.tenant for row in rows}):
             yield tenant, [row.id for row in rows if row.tenant == tenant]

@@ -39,18 +39,18 @@ def show_lessons(ctx: PageDep, cursor: str | None = None) -> Response:
 
 @router.post("/lessons/{lesson_id}/decide")
 def decide_lesson(ctx: PageDep, lesson_id: str, decision: Annotated[Literal["approve", "reject"], Form()]) -> Response:
-    service.decide_lesson(ctx.system, ctx.user, lesson_id, decision)
+    service.decide_lesson(ctx.system.gateway, ctx.system.settings, ctx.user, lesson_id, decision)
     return ctx.redirect("/memory/lessons", "saved")
 
 
 @router.post("/items/{item_id}/delete")
 def delete_memory(ctx: PageDep, item_id: str, whose: Annotated[str, Form()] = "") -> Response:
-    return _deleted(ctx, service.delete_memory(ctx.system, ctx.user, item_id), whose)
+    return _deleted(ctx, service.delete_memory(ctx.gateway, ctx.user, item_id), whose)
 
 
 @router.post("/delete")
 def delete_all(ctx: PageDep, whose: Annotated[str, Form()]) -> Response:
-    return _deleted(ctx, service.delete_all(ctx.system, ctx.user, whose), whose)
+    return _deleted(ctx, service.delete_all(ctx.gateway, ctx.user, whose), whose)
 
 
 def _deleted(ctx: PageDep, deletion: Deletion, whose: str) -> Response:

@@ -7,6 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from pawl.audit import purging
+from pawl.audit.journal import Journal
 from pawl.domain.admin_events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Forbidden, NotFound
@@ -20,10 +21,12 @@ from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
-from pawl.gateway.identity.access import Permission
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access, Permission
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.storage.tables.memory import memories
+from pawl.workspace.settings import Settings
 
 _items = memories.c
 
@@ -65,8 +68,8 @@ def list_memories(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
     """The caller's own, with the values that they typed. An auditor may name another user, and sees tokens."""
-    owner = _owner(system, caller, user, "read the audit log")
-    which = queries.owned(caller.tenant, owner) & (_items.retired | _alive(system))
+    owner = _owner(system.gateway, caller, user, "read the audit log")
+    which = queries.owned(caller.tenant, owner) & (_items.retired | _alive(system.journal, system.settings))
     return _show(system, caller, which & (_items.kind == kind) if kind else which, cursor, limit)
 
 
@@ -78,15 +81,17 @@ def list_lessons(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
     """Anyone sees the approved ones and their own, and approvers and auditors see all. None above their clearance."""
-    which = _lessons_for(system, caller)
+    which = _lessons_for(system.gateway, system.settings, caller)
     return _show(system, caller, which & (_items.sharing == sharing) if sharing else which, cursor, limit)
 
 
-def decide_lesson(system: System, caller: User, lesson_id: str, decision: Literal["approve", "reject"]) -> MemoryView:
+def decide_lesson(
+    gateway: Gateway, settings: Settings, caller: User, lesson_id: str, decision: Literal["approve", "reject"]
+) -> MemoryView:
     """A rejected lesson stays its author's alone. Rejecting an approved one stops its sharing."""
     if not decides_lessons(caller):
         raise Forbidden(f"{caller.id} may not decide on lessons. That takes the role approver.")
-    which = _lessons_for(system, caller) & (_items.id == inputs.known_id("lesson", lesson_id))
+    which = _lessons_for(gateway, settings, caller) & (_items.id == inputs.known_id("lesson", lesson_id))
     sharing: Sharing = "approved" if decision == "approve" else "rejected"
 
     def commit(transaction: Transaction) -> Item:
@@ -97,41 +102,41 @@ def decide_lesson(system: System, caller: User, lesson_id: str, decision: Litera
         if lesson.owner == caller.actor and decision == "approve":
             raise Forbidden(f"The lesson came from a run of {caller.id}'s own. Another approver has to approve it.")
         if lesson.sharing != sharing:
-            changes.update([lesson.id], sharing=sharing, used_at=stamp(system.journal.clock()))
+            changes.update([lesson.id], sharing=sharing, used_at=stamp(gateway.journal.clock()))
             seen = digest(to_json([lesson.id, lesson.key, lesson.text]))
             event = LessonDecided(lesson=lesson.id, decision=decision, digest=seen, by=caller.id)
-            system.gateway.administer(transaction, caller, event)
+            gateway.administer(transaction, caller, event)
         return changes.find(which)[0]
 
-    return _view(system, caller, system.database.write(commit), {})
+    return _view(gateway.access, settings, caller, gateway.database.write(commit), {})
 
 
-def delete_memory(system: System, caller: User, item_id: str) -> Deletion:
+def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
     """Delete an item and the noted tasks that repeat it: one's own or, for an admin, anyone's.
 
     Once this returns, no recall that begins is given it.
     """
     which = (_items.tenant == caller.tenant) & (_items.id == inputs.known_id("item", item_id))
-    if not system.access.permits(caller, "manage the audit log"):
+    if not gateway.access.permits(caller, "manage the audit log"):
         which &= _items.owner == caller.actor
-    with system.database.read() as connection:
-        tasks = tasks_repeating(connection, system.gateway.key_file, which)
-    deletion = _delete(system, caller, which | _items.id.in_([task.id for task in tasks]))
+    with gateway.database.read() as connection:
+        tasks = tasks_repeating(connection, gateway.key_file, which)
+    deletion = _delete(gateway, caller, which | _items.id.in_([task.id for task in tasks]))
     if not (deletion.deleted or deletion.held):
         raise NotFound(f"You have no item {item_id}. `pawl memory list` shows them.")
     return deletion
 
 
-def delete_all(system: System, caller: User, user: str | None = None) -> Deletion:
+def delete_all(gateway: Gateway, caller: User, user: str | None = None) -> Deletion:
     """All that is kept about the caller or, for an admin, about `user`. Their lessons go too."""
-    return _delete(system, caller, _items.owner == _owner(system, caller, user, "manage the audit log"))
+    return _delete(gateway, caller, _items.owner == _owner(gateway, caller, user, "manage the audit log"))
 
 
 def decides_lessons(user: User) -> bool:
     return "approver" in user.roles
 
 
-def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Deletion:
+def _delete(gateway: Gateway, caller: User, which: sa.ColumnElement[bool]) -> Deletion:
     def commit(transaction: Transaction) -> Deletion:
         changes = Changes(transaction, caller.tenant)
         found = changes.find(which)
@@ -140,35 +145,37 @@ def _delete(system: System, caller: User, which: sa.ColumnElement[bool]) -> Dele
             event = MemoryDeleted(
                 user=found[0].user_id, items=ids, held=len(held.intersection(ids)), by=caller.signature
             )
-            system.gateway.administer(transaction, caller, event)
+            gateway.administer(transaction, caller, event)
         return Deletion(deleted=len(found) - len(held), held=len(held))
 
-    deletion = system.database.write(commit)
+    deletion = gateway.database.write(commit)
     if deletion.deleted:  # any user can get here, so the file is not rewritten: all writers would wait for that
-        purging.empty_log(system.database)
+        purging.empty_log(gateway.database)
     return deletion
 
 
-def _owner(system: System, caller: User, user: str | None, for_others: Permission) -> str:
+def _owner(gateway: Gateway, caller: User, user: str | None, for_others: Permission) -> str:
     if user is None or user.lower() == caller.id.lower():
         return caller.actor
-    system.access.require(caller, for_others)
-    with system.database.read() as connection:
+    gateway.access.require(caller, for_others)
+    with gateway.database.read() as connection:
         return inputs.actor_of(connection, caller.tenant, user)
 
 
-def _alive(system: System) -> sa.ColumnElement[bool]:
-    return queries.alive(system.journal.clock(), system.settings.memory.expire_after)
+def _alive(journal: Journal, settings: Settings) -> sa.ColumnElement[bool]:
+    return queries.alive(journal.clock(), settings.memory.expire_after)
 
 
-def _oversees(system: System, caller: User) -> bool:
-    return decides_lessons(caller) or system.access.permits(caller, "read the audit log")
+def _oversees(access: Access, caller: User) -> bool:
+    return decides_lessons(caller) or access.permits(caller, "read the audit log")
 
 
-def _lessons_for(system: System, caller: User) -> sa.ColumnElement[bool]:
-    cleared = _items.classification.in_(up_to(system.access.clearance(caller)))
-    lessons = (_items.tenant == caller.tenant) & _items.sharing.is_not(None) & cleared & _alive(system)
-    return lessons if _oversees(system, caller) else lessons & (queries.SHARED | (_items.owner == caller.actor))
+def _lessons_for(gateway: Gateway, settings: Settings, caller: User) -> sa.ColumnElement[bool]:
+    cleared = _items.classification.in_(up_to(gateway.access.clearance(caller)))
+    lessons = (
+        (_items.tenant == caller.tenant) & _items.sharing.is_not(None) & cleared & _alive(gateway.journal, settings)
+    )
+    return lessons if _oversees(gateway.access, caller) else lessons & (queries.SHARED | (_items.owner == caller.actor))
 
 
 def _show(
@@ -188,7 +195,10 @@ def _show(
             by=caller.signature,
         )
         system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
-    return Page(items=[_view(system, caller, item, values.get(item.id, {})) for item in found], next=more)
+    return Page(
+        items=[_view(system.access, system.settings, caller, item, values.get(item.id, {})) for item in found],
+        next=more,
+    )
 
 
 def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str, Values]:
@@ -210,9 +220,9 @@ def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str
     }
 
 
-def _view(system: System, caller: User, item: Item, values: Values) -> MemoryView:
-    is_cleared = system.access.clears(caller, item.classification)
-    knows_whose = item.owner == caller.actor or _oversees(system, caller)
+def _view(access: Access, settings: Settings, caller: User, item: Item, values: Values) -> MemoryView:
+    is_cleared = access.clears(caller, item.classification)
+    knows_whose = item.owner == caller.actor or _oversees(access, caller)
     return MemoryView(
         id=item.id,
         kind=item.kind,
@@ -226,5 +236,5 @@ def _view(system: System, caller: User, item: Item, values: Values) -> MemoryVie
         agent=item.agent,
         run_id=item.run_id if knows_whose else None,
         created_at=datetime.fromisoformat(item.created_at),
-        expires_at=datetime.fromisoformat(item.used_at) + timedelta(seconds=system.settings.memory.expire_after),
+        expires_at=datetime.fromisoformat(item.used_at) + timedelta(seconds=settings.memory.expire_after),
     )

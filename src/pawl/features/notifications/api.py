@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.notifications import service
@@ -19,22 +19,22 @@ class Addressee(Body):
 
 @router.get("/notices")
 def list_notices(
-    system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Undelivered]:
     """Those that have not reached their webhook."""
-    return service.list_undelivered(system, caller, cursor=cursor, limit=limit)
+    return service.list_undelivered(gateway, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/notices/retry")
-def retry_notices(system: SystemDep, caller: Caller) -> Retried:
+def retry_notices(gateway: GatewayDep, caller: Caller) -> Retried:
     """Queue afresh every notice that has failed."""
-    return service.retry(system, caller)
+    return service.retry(gateway, caller)
 
 
 @router.post("/notices/{notice_id}/retry", responses=documented(404))
-def retry_notice(system: SystemDep, caller: Caller, notice_id: str) -> Retried:
+def retry_notice(gateway: GatewayDep, caller: Caller, notice_id: str) -> Retried:
     """Queue one notice afresh."""
-    return service.retry(system, caller, notice_id)
+    return service.retry(gateway, caller, notice_id)
 
 
 @router.post("/webhooks/{name}/test", responses=documented(404))

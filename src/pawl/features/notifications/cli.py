@@ -52,7 +52,7 @@ def webhooks(
         raise typer.BadParameter("list takes no name. Leave it out.")
     with open_workspace(workspace, key, tenant) as (system, user):
         if action == "retry":
-            retried = retry(system, user, which)
+            retried = retry(system.gateway, user, which)
             return output.emit(retried) if as_json else output.say(f"Queued for the server: {retried.notices}.")
         if which is not None:
             trial = send_test(system, user, which)
@@ -61,7 +61,7 @@ def webhooks(
             else:
                 output.say(trial.error or "The receiver took it.", "green" if trial.delivered else "red")
             raise typer.Exit(0 if trial.delivered else 1)
-        page = list_undelivered(system, user, cursor=cursor, limit=limit)
+        page = list_undelivered(system.gateway, user, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     rows = [

@@ -132,7 +132,7 @@ class Courier:
             if (failure := await send()) is None:
                 await database.write_async(lambda transaction: queries.remove(transaction, row.id))
                 return
-            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system, row.run_id)
+            attempts, ids = row.attempts + 1, await asyncio.to_thread(ids_of, self._system.database, row.run_id)
             why = None if is_mail else failure.error  # a mail's may name the person
             log.warning("notice not delivered", webhook=row.webhook, notice=row.id, attempts=attempts, error=why, **ids)
             await database.write_async(

@@ -14,6 +14,7 @@ from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail_sender import MailSender
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import is_blocked
 from pawl.gateway.identity.directory import in_force
@@ -92,7 +93,7 @@ def recipients(system: System, notice: Notice) -> list[str]:
 def _awaited(system: System, connection: sa.Connection, run: Run, approval: Approval) -> Iterator[str]:
     needs, spoken = approval.open_requirements, {voter.speaks_for for voter in approval.approvers}
     everyone = [ask for need in needs for ask in asks(need)]
-    people, roles = _people(system, connection, run.tenant), tuple(ask.role for ask in everyone)
+    people, roles = _people(system.gateway, connection, run.tenant), tuple(ask.role for ask in everyone)
     deputies = set(
         connection.scalars(
             sa.select(covers.c.deputy).filter_by(tenant=run.tenant).where(in_force(system.journal.clock()))
@@ -115,11 +116,11 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
             yield name
 
 
-def _people(system: System, connection: sa.Connection, tenant: str) -> dict[str, User]:
+def _people(gateway: Gateway, connection: sa.Connection, tenant: str) -> dict[str, User]:
     """With the roles of their keys, and those of their last sign-in however old: a new one would bring them back."""
     held: dict[tuple[str, str], list[str]] = {}
     is_valid = _keys.revoked_at.is_(None) & (
-        _keys.expires_at.is_(None) | (_keys.expires_at > stamp(system.journal.clock()))
+        _keys.expires_at.is_(None) | (_keys.expires_at > stamp(gateway.journal.clock()))
     )
     for holder in connection.scalars(sa.select(_keys.holder).where(_keys.tenant == tenant, is_valid)):
         user = User.model_validate_json(holder)
@@ -132,7 +133,7 @@ def _people(system: System, connection: sa.Connection, tenant: str) -> dict[str,
     ):
         held.setdefault((name, actor), []).extend(roles.split())
     return {
-        name: User(id=name, actor=actor, tenant=tenant, roles=system.access.expand(tenant, roles))
+        name: User(id=name, actor=actor, tenant=tenant, roles=gateway.access.expand(tenant, roles))
         for (name, actor), roles in held.items()
     }
 
@@ -148,4 +149,8 @@ def _is_shut_out(connection: sa.Connection, tenant: str, name: str) -> bool:
 def _address(system: System, tenant: str, name: str) -> str:
     """Many are named by their address."""
     with system.database.read() as connection:
-        return roster_of(system).attributes(connection, tenant, name, system.journal.clock()).get("email", name)
+        return (
+            roster_of(system.settings, system.root)
+            .attributes(connection, tenant, name, system.journal.clock())
+            .get("email", name)
+        )

@@ -15,6 +15,7 @@ from pawl.features.notifications.delivery import Courier
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_sender import Sender
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage import tables
 
@@ -55,21 +56,21 @@ async def deliver_continuously(system: System) -> None:
 
 
 def list_undelivered(
-    system: System, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[Undelivered]:
-    system.access.require(caller, "read every run")
+    gateway.access.require(caller, "read every run")
     query = sa.select(tables.outbox).where(_outbox.tenant == caller.tenant)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _outbox.id, cursor, limit)
     return Page(items=[Undelivered(**row._mapping) for row in rows], next=more)
 
 
-def retry(system: System, caller: User, notice_id: str | None = None) -> Retried:
+def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retried:
     """Queue one notice afresh, or all that have failed. Each keeps its id."""
-    system.access.require(caller, "control every run")
+    gateway.access.require(caller, "control every run")
     which = _outbox.error.is_not(None) if notice_id is None else _outbox.id == inputs.known_id("notice", notice_id)
     which &= _outbox.tenant == caller.tenant
-    count = system.database.write(lambda transaction: queries.renew(transaction, which, system.journal.clock()))
+    count = gateway.database.write(lambda transaction: queries.renew(transaction, which, gateway.journal.clock()))
     if notice_id and not count:
         raise NotFound(f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.")
     return Retried(notices=count)

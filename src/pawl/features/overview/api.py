@@ -12,4 +12,4 @@ router = APIRouter(tags=["Overview"])
 @router.get("/overview")
 def get_overview(system: SystemDep, caller: Caller, period: Period = "24h") -> Overview:
     """What is under way, and figures over time. Operators and auditors get the tenant's, and others their own runs'."""
-    return service.get_overview(system, caller, period)
+    return service.get_overview(system.gateway, system.settings, caller, period)

@@ -26,7 +26,7 @@ def overview(
     from pawl.features.overview.service import get_overview
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        found = get_overview(system, user, period)
+        found = get_overview(system.gateway, system.settings, user, period)
     if as_json:
         return output.emit(found)
     output.fields(*found.now, *((f"waiting for {service}", runs) for service, runs in found.waiting_for.items()))

@@ -20,7 +20,7 @@ _MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {
 
 @router.get("/overview")
 def overview(ctx: PageDep, period: Period = "24h") -> Response:
-    found = get_overview(ctx.system, ctx.user, period)
+    found = get_overview(ctx.system.gateway, ctx.system.settings, ctx.user, period)
     parts, zone = found.intervals, ZoneInfo(found.timezone)
     starts = [part.start.astimezone(zone) for part in parts]
     return ctx.render(
@@ -43,7 +43,9 @@ def overview(ctx: PageDep, period: Period = "24h") -> Response:
 def present(ctx: PageDep) -> Response:
     """What the page polls. The charts cost too much for that."""
     system, user = ctx.system, ctx.user
-    return ctx.render("overview_now.html", now=get_present(system, user), waiting_for=get_waiting_for(system, user))
+    return ctx.render(
+        "overview_now.html", now=get_present(system.gateway, user), waiting_for=get_waiting_for(system.gateway, user)
+    )
 
 
 def _short(number: int, language: Language) -> str:

@@ -13,9 +13,11 @@ import sqlalchemy as sa
 from pawl.domain.run import ENDED, UNFINISHED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
-from pawl.runtime.system import System
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.storage import tables
 from pawl.storage.tables import unindexed
+from pawl.workspace.settings import Settings
 
 Period: TypeAlias = Literal["24h", "7d", "30d"]
 
@@ -85,11 +87,11 @@ class Overview(Frozen):
     """Hours for 24h, and otherwise days. The last one is not over yet."""
 
 
-def get_overview(system: System, caller: User, period: Period = "24h") -> Overview:
+def get_overview(gateway: Gateway, settings: Settings, caller: User, period: Period = "24h") -> Overview:
     """Of the tenant for those who may read every run, and otherwise of the caller's own runs."""
-    only = _only(system, caller)
-    edges = _edges(period, system.journal.clock(), ZoneInfo(system.settings.timezone))
-    with system.database.read() as connection:
+    only = _only(gateway.access, caller)
+    edges = _edges(period, gateway.journal.clock(), ZoneInfo(settings.timezone))
+    with gateway.database.read() as connection:
         tally = Tally(connection, caller.tenant, only)
         waiting_for = tally.waiting_for()
         present, parts = tally.present(), tally.between([stamp(edge) for edge in edges])
@@ -97,7 +99,7 @@ def get_overview(system: System, caller: User, period: Period = "24h") -> Overvi
     return Overview(
         scope="own" if only else "tenant",
         period=period,
-        timezone=system.settings.timezone,
+        timezone=settings.timezone,
         now=present,
         waiting_for=waiting_for,
         total=figures_of(edges[0], edges[-1], counts, waits),
@@ -105,19 +107,19 @@ def get_overview(system: System, caller: User, period: Period = "24h") -> Overvi
     )
 
 
-def get_present(system: System, caller: User) -> Present:
-    with system.database.read() as connection:
-        return Tally(connection, caller.tenant, _only(system, caller)).present()
+def get_present(gateway: Gateway, caller: User) -> Present:
+    with gateway.database.read() as connection:
+        return Tally(connection, caller.tenant, _only(gateway.access, caller)).present()
 
 
-def get_waiting_for(system: System, caller: User) -> dict[str, int]:
-    with system.database.read() as connection:
-        return Tally(connection, caller.tenant, _only(system, caller)).waiting_for()
+def get_waiting_for(gateway: Gateway, caller: User) -> dict[str, int]:
+    with gateway.database.read() as connection:
+        return Tally(connection, caller.tenant, _only(gateway.access, caller)).waiting_for()
 
 
-def _only(system: System, caller: User) -> str | None:
+def _only(access: Access, caller: User) -> str | None:
     """The actor to whose runs the figures are confined."""
-    return None if system.access.permits(caller, "read every run") else caller.actor
+    return None if access.permits(caller, "read every run") else caller.actor
 
 
 def _edges(period: Period, now: datetime, zone: ZoneInfo) -> list[datetime]:

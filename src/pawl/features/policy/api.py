@@ -88,7 +88,7 @@ reloading_router = APIRouter(prefix="/policy", tags=["Policy"], responses=docume
 @reloading_router.get("")
 def get_policy_status(system: SystemDep, caller: Caller) -> PolicyStatus:
     """The version in force and since when, and any faults that keep the files from replacing it."""
-    return status.policy_status(system, caller)
+    return status.policy_status(system.gateway, system.state, caller)
 
 
 @reloading_router.post("/reload", responses=documented(409))

@@ -54,6 +54,6 @@ def read_catalog(system: System, caller: User) -> Catalog:
         rules=sorted(workspace.rules, key=lambda rule: rule.id),
         rego={file.name: file.text for file in workspace.rego},
         policy_version=workspace.policy_snapshot.version,
-        policy_status=policy_status(system, caller),
+        policy_status=policy_status(system.gateway, system.state, caller),
         warnings=[str(warning) for warning in (*workspace.warnings, *unoffered(workspace, system.pins().by_server))],
     )

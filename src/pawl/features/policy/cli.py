@@ -190,7 +190,7 @@ def status(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_
     from pawl.features.policy.status import policy_status
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        found = policy_status(system, user)
+        found = policy_status(system.gateway, system.state, user)
     _show(found, "A server is running." if found.served else "No server is running.", as_json)
 
 

@@ -177,7 +177,7 @@ class _Enforcer:
 
         def prepare() -> tuple[Version | None, str | Recount]:
             with system.database.read() as connection:
-                outdated = why_outdated(system, connection, version, request)
+                outdated = why_outdated(system.database, system.state, connection, version, request)
                 return version_in_force(connection), outdated or Recount(system, connection, own.rules, own)
 
         before, prepared = await asyncio.to_thread(prepare)
@@ -196,7 +196,7 @@ class _Enforcer:
                     raise _Unrecorded(str(error)) from None
                 await self._enforce(own, policy, version, opened)
         self._referenced = referenced_files(own)
-        remember(system, version)
+        remember(system.database, system.state, version)
         return True
 
     def _record(
@@ -311,7 +311,7 @@ class _Enforcer:
             held=workspace.unavailable,
         )
         store_definitions(transaction, workspace.snapshots)
-        announce_load(self._system, transaction, loaded)
+        announce_load(self._system.journal, transaction, loaded)
 
     def _refuse(self, transaction: Transaction, faults: tuple[str, ...], request: int | None = None) -> None:
         transaction.lock(admin_stream(DEFAULT_TENANT))

@@ -138,7 +138,7 @@ def explain_call(
             about = about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
         matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
         if current and about.decision == "approve":
-            now, directory = system.journal.clock(), roster_of(system)
+            now, directory = system.journal.clock(), roster_of(system.settings, system.root)
             needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
             needs = followed(needs, lambda route: directory.follow(connection, route, run.user, now))
         else:

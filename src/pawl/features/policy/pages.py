@@ -65,7 +65,7 @@ def explain_situation(ctx: PageDep, typed: Annotated[Described, Form()]) -> Resp
 
 @router.get("/replay")
 def show_replay(ctx: PageDep) -> Response:
-    replaying.require_replayer(ctx.system, ctx.user)
+    replaying.require_replayer(ctx.system.access, ctx.user)
     catalog = read_catalog(ctx.system, ctx.user)
     return _replay_page(ctx, catalog, Proposed(candidate=as_yaml(catalog.rules), since="30d"))
 

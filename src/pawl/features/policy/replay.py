@@ -22,6 +22,7 @@ from pawl.features.policy.reevaluate import STRICTNESS, Judge, Past, Rewritten, 
 from pawl.features.totals.service import forecast_totals
 from pawl.features.totals.views import TotalView
 from pawl.gateway import inputs
+from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
 from pawl.kernel.approvals import requirements_of
 from pawl.policies.policy import Ruling
@@ -113,9 +114,9 @@ class Replay(Frozen):
     """What each of the candidate's totals would hold if it came into force now, whatever the range."""
 
 
-def require_replayer(system: System, caller: User) -> None:
+def require_replayer(access: Access, caller: User) -> None:
     """A candidate's conditions can find out masked values, one bit at a time."""
-    system.access.require(caller, "manage the audit log")
+    access.require(caller, "manage the audit log")
 
 
 def replay_policy(
@@ -128,7 +129,7 @@ def replay_policy(
     agent: str | None = None,
 ) -> Replay:
     """`candidate` is a folder, or YAML. By default it is policies/ as it is now. The replay is itself recorded."""
-    require_replayer(system, caller)
+    require_replayer(system.access, caller)
     now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
     start = parse_moment(since, now, zone) if since else None
     end = parse_moment(until, now, zone, end=True) if until else None
@@ -148,7 +149,7 @@ def replay_policy(
 
 def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
     """Recent calls, judged by its policy and its tools. The caller records it. Raises `WorkspaceError`."""
-    require_replayer(system, caller)
+    require_replayer(system.access, caller)
     with judging(workspace) as judge, system.database.read() as connection:
         start = system.journal.clock() - _RECENT
         return _replay(system, caller, Rewritten(system, connection, workspace), workspace, judge, start)

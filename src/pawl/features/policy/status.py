@@ -6,9 +6,11 @@ Both go through the journal, which is all that the CLI and a server are sure to 
 import json
 import time
 from datetime import datetime
+from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.domain.admin_events import (
     PolicyMended,
     PolicyRefused,
@@ -21,12 +23,13 @@ from pawl.domain.errors import Conflict, Forbidden, PawlError, Unavailable
 from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.editions import last_accepted, last_load
 from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.loader import SETTINGS_FILE
 from pawl.workspace.model import Workspace
@@ -53,10 +56,10 @@ class Reload(PolicyStatus):
     """Whether another version is in force than when it was asked for."""
 
 
-def policy_status(system: System, caller: User) -> PolicyStatus:
+def policy_status(gateway: Gateway, state: Path, caller: User) -> PolicyStatus:
     """All tenants share one policy."""
-    system.access.require(caller, "read every run")
-    return _status(system)
+    gateway.access.require(caller, "read every run")
+    return _status(gateway.database, state)
 
 
 def reload_policy(system: System, caller: User) -> Reload:
@@ -68,13 +71,13 @@ def reload_policy(system: System, caller: User) -> Reload:
         raise Conflict("No server is running. The next one loads the files as they are; `pawl check` tries them.")
     event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _PATIENCE
     request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
-    while not _is_answered(system, request):
+    while not _is_answered(system.database, request):
         if time.monotonic() > deadline:
             raise Unavailable(
                 "The server has not answered. See its log, and `pawl policy status` for what is in force."
             )
         time.sleep(0.05)
-    return Reload(**dict(_status(system)), changed=system.version_in_force() != before)
+    return Reload(**dict(_status(system.database, system.state)), changed=system.version_in_force() != before)
 
 
 def server_objections(workspace: Workspace) -> list[ConfigError]:
@@ -83,7 +86,7 @@ def server_objections(workspace: Workspace) -> list[ConfigError]:
         return []  # checking files makes no database
     try:
         with System(workspace.root) as system:
-            status = _status(system)
+            status = _status(system.database, system.state)
     except PawlError:
         return []
     said = [f"the running server last refused the files: {fault}" for fault in status.faults]
@@ -91,11 +94,11 @@ def server_objections(workspace: Workspace) -> list[ConfigError]:
     return [ConfigError(SETTINGS_FILE, 1, f"{each} See `pawl policy reload`.") for each in said if status.served]
 
 
-def announce_load(system: System, transaction: Transaction, loaded: WorkspaceLoaded) -> None:
+def announce_load(journal: Journal, transaction: Transaction, loaded: WorkspaceLoaded) -> None:
     """Tell each tenant's auditors, if these are not the definitions that they were last told of."""
     for tenant in sorted(known_tenants(transaction.connection)):
         if last_load(transaction.connection, tenant) != loaded:
-            system.journal.append_admin(transaction, tenant, loaded, KERNEL)
+            journal.append_admin(transaction, tenant, loaded, KERNEL)
 
 
 def standing_faults(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
@@ -113,9 +116,9 @@ def newest(*kinds: type[Event], after: int = 0) -> sa.Select[tuple[int, str, str
     return found.order_by(events.seq.desc())
 
 
-def _status(system: System) -> PolicyStatus:
+def _status(database: Database, state: Path) -> PolicyStatus:
     version, since = None, None
-    with system.database.read() as connection:
+    with database.read() as connection:
         faults, refused_at = standing_faults(connection)
         four_eyes = last_accepted(connection) is not None
         held = last.held if (last := last_load(connection)) else {}
@@ -123,7 +126,7 @@ def _status(system: System) -> PolicyStatus:
             if version not in (None, policy := json.loads(load.payload)["policy"]):
                 break
             version, since = policy, load.time
-    served = is_taken(system.state, system.database)
+    served = is_taken(state, database)
     return PolicyStatus(
         version=version,
         since=since,
@@ -135,8 +138,8 @@ def _status(system: System) -> PolicyStatus:
     )
 
 
-def _is_answered(system: System, request: int) -> bool:
-    with system.database.read() as connection:
+def _is_answered(database: Database, request: int) -> bool:
+    with database.read() as connection:
         return is_answered(connection, request)
 
 

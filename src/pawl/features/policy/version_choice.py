@@ -7,6 +7,7 @@ Otherwise its files are behind, and it takes the version in force from the datab
 
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -15,7 +16,7 @@ from pawl.features.policy.status import is_answered
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition, read_policy
 from pawl.runtime.loaded_versions import Version, read_sealed_files, version_in_force, was_ever_in_force
 from pawl.runtime.system import System
-from pawl.storage.database import Postgres
+from pawl.storage.database import Database, Postgres
 from pawl.workspace.editions import read_files, reload_edition, require_folders
 from pawl.workspace.files import POLICIES, Edition
 from pawl.workspace.model import Workspace
@@ -57,13 +58,15 @@ def load_recorded(system: System, version: Version) -> Workspace:
     return system.prepared(replace(loaded, rules=rules, rego=rego, files=files))
 
 
-def why_outdated(system: System, connection: sa.Connection, own: Version, request: int | None) -> str | None:
+def why_outdated(
+    database: Database, state: Path, connection: sa.Connection, own: Version, request: int | None
+) -> str | None:
     """Say why this process's files may not replace the version in force. None if they may."""
     in_force = version_in_force(connection)
-    if not isinstance(system.database, Postgres) or in_force in (None, own) or awaited_edition(connection):
+    if not isinstance(database, Postgres) or in_force in (None, own) or awaited_edition(connection):
         return None
     is_asked = request is not None and not is_answered(connection, request)
-    if is_asked or _last_read(system) == str(in_force) or not was_ever_in_force(connection, *own):
+    if is_asked or _last_read(state) == str(in_force) or not was_ever_in_force(connection, *own):
         return None
     return (
         f"A process has the files {own.edition[:12]}, which a later version has replaced. "
@@ -71,14 +74,14 @@ def why_outdated(system: System, connection: sa.Connection, own: Version, reques
     )
 
 
-def remember(system: System, own: Version) -> None:
+def remember(database: Database, state: Path, own: Version) -> None:
     """Note what this process's files hold, so that a change to them counts as one even across a restart."""
-    if isinstance(system.database, Postgres):
+    if isinstance(database, Postgres):
         with suppress(OSError):
-            (system.state / _LAST_READ).write_text(str(own))
+            (state / _LAST_READ).write_text(str(own))
 
 
-def _last_read(system: System) -> str | None:
+def _last_read(state: Path) -> str | None:
     with suppress(OSError, ValueError):
-        return (system.state / _LAST_READ).read_text()
+        return (state / _LAST_READ).read_text()
     return None

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.features.proposals import service
 from pawl.features.proposals.service import Decision, Proposal, Proposals
@@ -24,7 +24,7 @@ class ProposalDecision(Body):
 @router.get("")
 def list_proposals(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Proposals:
     """Newest first, with the files on the server's disk that nobody has accepted."""
-    return service.list_proposals(system, caller, cursor, limit)
+    return service.list_proposals(system.gateway, system.root, caller, cursor, limit)
 
 
 @router.post("", status_code=201, responses=documented(409))
@@ -34,9 +34,9 @@ def propose(system: SystemDep, caller: Caller, body: NewProposal) -> Proposal:
 
 
 @router.get("/{proposal_id}", responses=documented(404))
-def get_proposal(system: SystemDep, caller: Caller, proposal_id: str) -> Proposal:
+def get_proposal(gateway: GatewayDep, caller: Caller, proposal_id: str) -> Proposal:
     """Its diff, its replay and what it does to the exposure."""
-    return service.get_proposal(system, caller, proposal_id)
+    return service.get_proposal(gateway, caller, proposal_id)
 
 
 @router.post("/{proposal_id}/decision", responses=documented(404, 409))

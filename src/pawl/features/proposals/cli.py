@@ -27,7 +27,7 @@ def list_all(
     from pawl.features.proposals.service import list_proposals
 
     with open_workspace(workspace, key, None) as (system, caller):
-        found = list_proposals(system, caller, cursor, limit)
+        found = list_proposals(system.gateway, system.root, caller, cursor, limit)
     if as_json:
         return output.emit(found)
     rows = [(each.id, each.status, each.proposed_by, each.decided_by, each.reason) for each in found.items]
@@ -63,7 +63,7 @@ def show(proposal: ProposalId, workspace: Folder = HERE, key: Key = None, as_jso
     from pawl.features.proposals.service import get_proposal
 
     with open_workspace(workspace, key, None) as (system, caller):
-        _show(get_proposal(system, caller, proposal), as_json)
+        _show(get_proposal(system.gateway, caller, proposal), as_json)
 
 
 @app.command()

@@ -12,8 +12,8 @@ router = APIRouter()
 
 @router.get("/proposals")
 def list_proposals(ctx: PageDep, cursor: str | None = None) -> Response:
-    found = service.list_proposals(ctx.system, ctx.user, cursor)
-    return ctx.render("proposals.html", found=found, may_propose=service.may_propose(ctx.system, ctx.user))
+    found = service.list_proposals(ctx.system.gateway, ctx.system.root, ctx.user, cursor)
+    return ctx.render("proposals.html", found=found, may_propose=service.may_propose(ctx.system.access, ctx.user))
 
 
 @router.post("/proposals")
@@ -23,7 +23,7 @@ def propose(ctx: PageDep, reason: Annotated[str, Form()] = "") -> Response:
 
 @router.get("/proposals/{proposal_id}")
 def show_proposal(ctx: PageDep, proposal_id: str) -> Response:
-    return ctx.render("proposal.html", proposal=service.get_proposal(ctx.system, ctx.user, proposal_id))
+    return ctx.render("proposal.html", proposal=service.get_proposal(ctx.gateway, ctx.user, proposal_id))
 
 
 @router.post("/proposals/{proposal_id}/decision")

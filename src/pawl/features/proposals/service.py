@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
@@ -20,13 +21,15 @@ from pawl.features.policy.exposure import Exposure
 from pawl.features.policy.replay import Replay
 from pawl.features.proposals.impact import FileDiff, assess, changed_files, diff
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, newest_of, read_edition
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_versions import Version, put_in_force
 from pawl.runtime.system import System
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.editions import import_code, take_edition
 from pawl.workspace.files import Edition
@@ -79,29 +82,29 @@ class Proposals(Page[ProposalSummary]):
     """Why those on disk cannot be read."""
 
 
-def may_read(system: System, caller: User) -> bool:
+def may_read(gateway: Gateway, caller: User) -> bool:
     if caller.tenant != DEFAULT_TENANT:
         return False
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         accepted = last_accepted(connection)
-    return system.access.permits(caller, "read the audit log") or bool(accepted and accepted.role in caller.roles)
+    return gateway.access.permits(caller, "read the audit log") or bool(accepted and accepted.role in caller.roles)
 
 
-def may_propose(system: System, caller: User) -> bool:
-    return caller.tenant == DEFAULT_TENANT and system.access.permits(caller, "manage agents")
+def may_propose(access: Access, caller: User) -> bool:
+    return caller.tenant == DEFAULT_TENANT and access.permits(caller, "manage agents")
 
 
 def list_proposals(
-    system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, root: Path, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Proposals:
     """Newest first."""
-    _require_reader(system, caller)
-    with system.database.read() as connection:
+    _require_reader(gateway, caller)
+    with gateway.database.read() as connection:
         accepted, load, history = accepted_edition(connection), last_load(connection), _history(connection)
     older = [summary for summary, _ in history.values() if not cursor or summary.id < cursor]
     unaccepted, faults = [], []
     try:
-        unaccepted = changed_files(accepted, take_edition(system.root)) if accepted else []
+        unaccepted = changed_files(accepted, take_edition(root)) if accepted else []
     except WorkspaceError as error:
         faults = list(map(str, error.faults))
     return Proposals(
@@ -115,14 +118,14 @@ def list_proposals(
     )
 
 
-def get_proposal(system: System, caller: User, proposal_id: str) -> Proposal:
-    _require_reader(system, caller)
-    return _show(system, caller, proposal_id)
+def get_proposal(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
+    _require_reader(gateway, caller)
+    return _show(gateway, caller, proposal_id)
 
 
 def propose(system: System, caller: User, reason: str) -> Proposal:
     """The files as they are on disk. What is done to them afterwards is no part of it."""
-    if not may_propose(system, caller):
+    if not may_propose(system.access, caller):
         raise Forbidden(f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'.")
     _require_named(caller)
     reason = inputs.text("reason", reason, required=True)
@@ -158,17 +161,17 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
             queue_notice(transaction, DEFAULT_TENANT, event.proposal, "proposal.waiting", data, system.journal.clock())
 
     system.database.write(record)
-    return _show(system, caller, event.proposal)
+    return _show(system.gateway, caller, event.proposal)
 
 
 def decide(system: System, caller: User, proposal_id: str, decision: Decision, comment: str = "") -> Proposal:
     """Accept or reject a proposal. An accepted one is in force when this returns. Its proposer can only withdraw it."""
-    _require_reader(system, caller)
+    _require_reader(system.gateway, caller)
     _require_named(caller)
     comment = inputs.text("comment", comment)
 
     def check(connection: sa.Connection) -> ProposalSummary:
-        summary, _ = _find(system, connection, caller, proposal_id)
+        summary, _ = _find(system.access, connection, caller, proposal_id)
         if summary.status != "pending":
             raise Conflict(f"The proposal {summary.id} is {summary.status}. `pawl proposals list` shows what waits.")
         is_own, role = summary.proposed_by == caller.id, read_edition(connection, summary.base).role
@@ -177,7 +180,7 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
         if not is_own and role not in caller.roles:
             raise Forbidden(f"{caller.id} may not decide on proposals. That takes the role {role}.")
         if decision == "accept":
-            _require_still_admin(system, connection, summary.proposed_by)
+            _require_still_admin(system.gateway, connection, summary.proposed_by)
         return summary
 
     def record(transaction: Transaction) -> None:
@@ -198,17 +201,17 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
         proposal = check(connection)
         files = read_edition(connection, proposal.edition)
     if decision == "accept":
-        _require_importable(system, files, proposal.changed)
+        _require_importable(system.root, files, proposal.changed)
     system.database.write(record)
     if decision == "accept":
         _wait_until_loaded(system, files)
-    return _show(system, caller, proposal_id)
+    return _show(system.gateway, caller, proposal_id)
 
 
-def _require_importable(system: System, files: Edition, changed: tuple[str, ...]) -> None:
+def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) -> None:
     """Run the changed Python for the first time. The rest of the edition was checked when it was proposed."""
     try:
-        import_code(system.root, files, changed)
+        import_code(root, files, changed)
     except WorkspaceError as error:
         raise Conflict(f"The proposal cannot be accepted, because its Python fails here:\n{error}") from None
 
@@ -225,9 +228,9 @@ def _wait_until_loaded(system: System, files: Edition) -> None:
         time.sleep(0.02)
 
 
-def require_second_person(system: System, caller: User) -> None:
+def require_second_person(database: Database, caller: User) -> None:
     """For a change that someone outside made, such as an MCP server's owner. Anyone will do while four-eyes is off."""
-    with system.database.read() as connection:
+    with database.read() as connection:
         accepted = last_accepted(connection)
     if accepted:
         _require_named(caller)
@@ -235,8 +238,8 @@ def require_second_person(system: System, caller: User) -> None:
             raise Forbidden(f"Four-eyes is on, so accepting this also takes the role {accepted.role}.")
 
 
-def _require_reader(system: System, caller: User) -> None:
-    if not may_read(system, caller):
+def _require_reader(gateway: Gateway, caller: User) -> None:
+    if not may_read(gateway, caller):
         who = f"an auditor of '{DEFAULT_TENANT}', or the role in 'four_eyes'"
         raise Forbidden(f"{caller.id} may not see proposals. That takes {who}.")
 
@@ -247,9 +250,9 @@ def _require_named(caller: User) -> None:
         raise Forbidden("Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.")
 
 
-def _require_still_admin(system: System, connection: sa.Connection, name: str) -> None:
+def _require_still_admin(gateway: Gateway, connection: sa.Connection, name: str) -> None:
     actor = find_actor(connection, DEFAULT_TENANT, name) or ""
-    if "admin" not in roles_held(connection, system.access, DEFAULT_TENANT, actor, name, system.journal.clock()):
+    if "admin" not in roles_held(connection, gateway.access, DEFAULT_TENANT, actor, name, gateway.journal.clock()):
         raise Conflict(f"{name} proposed this and is no longer an admin. Reject it, and have an admin propose it anew.")
 
 
@@ -291,17 +294,17 @@ def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, Edit
 
 
 def _find(
-    system: System, connection: sa.Connection, caller: User, proposal_id: str
+    access: Access, connection: sa.Connection, caller: User, proposal_id: str
 ) -> tuple[ProposalSummary, EditionProposed]:
     if (found := _history(connection).get(inputs.known_id("proposal", proposal_id))) is None:
         raise NotFound(f"There is no proposal {proposal_id}. `pawl proposals list` shows them.")
-    system.access.require_clearance(caller, found[0].classification, "An agent in this proposal")
+    access.require_clearance(caller, found[0].classification, "An agent in this proposal")
     return found
 
 
-def _show(system: System, caller: User, proposal_id: str) -> Proposal:
-    with system.database.read() as connection:
-        summary, made = _find(system, connection, caller, proposal_id)
+def _show(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
+    with gateway.database.read() as connection:
+        summary, made = _find(gateway.access, connection, caller, proposal_id)
         before, after = read_edition(connection, made.base), read_edition(connection, made.edition)
     shown = {"diffs": diff(before, after), "needs_restart": bool(_variables(after) - _variables(before))}
     return Proposal.model_validate(dict(made) | dict(summary) | shown)

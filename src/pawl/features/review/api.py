@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.console.language import Language
 from pawl.domain.oversight_events import Verdict
@@ -32,9 +32,11 @@ class NewVerdict(Body):
 
 
 @router.get("/review/samples")
-def list_samples(system: SystemDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE) -> Page[Sample]:
+def list_samples(
+    gateway: GatewayDep, caller: Caller, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+) -> Page[Sample]:
     """Each period's, with how far its review has come."""
-    return service.list_samples(system, caller, cursor=cursor, limit=limit)
+    return service.list_samples(gateway, caller, cursor=cursor, limit=limit)
 
 
 @router.post("/review/samples", responses=documented(409))
@@ -45,7 +47,7 @@ def draw_samples(system: SystemDep, caller: Caller) -> Page[Sample]:
 
 @router.get("/review/runs")
 def list_sampled_runs(
-    system: SystemDep,
+    gateway: GatewayDep,
     caller: Caller,
     status: Listing = "waiting",
     sample: str | None = None,
@@ -53,7 +55,7 @@ def list_sampled_runs(
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[Item]:
     """The queue. Each run says why it was picked, and whether the caller may review it."""
-    return service.list_items(system, caller, status, sample=sample, cursor=cursor, limit=limit)
+    return service.list_items(gateway, caller, status, sample=sample, cursor=cursor, limit=limit)
 
 
 @router.get("/review/runs/{run_id}", responses=documented(404, 410))

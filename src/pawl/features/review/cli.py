@@ -38,7 +38,7 @@ def list_runs(
     from pawl.features.review.service import list_items
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_items(system, user, status, sample=sample, cursor=cursor, limit=limit)
+        page = list_items(system.gateway, user, status, sample=sample, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     rows = [
@@ -109,7 +109,7 @@ def samples(
     from pawl.features.review.service import list_samples
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_samples(system, user, cursor=cursor, limit=limit)
+        page = list_samples(system.gateway, user, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     return _print_samples(page.items, system.settings.timezone, "None has been drawn.", page.next)

@@ -23,10 +23,11 @@ from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.report import Report, await_verification, gather
 from pawl.features.review.sampling import Population
 from pawl.features.review.service import Sample, read_samples
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.system import System
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.tables.reviews import draws
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.review import Reports
@@ -39,7 +40,7 @@ T = TypeVar("T")
 PASS_SECONDS = 60.0
 
 
-async def for_each_tenant(system: System, name: str, chore: Callable[[str], object]) -> None:
+async def for_each_tenant(database: Database, name: str, chore: Callable[[str], object]) -> None:
     """Until cancelled. One tenant's failure holds up no other, and is tried again in the next pass."""
 
     async def attempt(work: Callable[[], T], **about: str) -> T | None:
@@ -52,7 +53,7 @@ async def for_each_tenant(system: System, name: str, chore: Callable[[str], obje
         return None
 
     while True:
-        for tenant in await attempt(partial(_tenants, system)) or ():
+        for tenant in await attempt(partial(_tenants, database)) or ():
             await attempt(partial(chore, tenant), tenant=tenant)
         await asyncio.sleep(PASS_SECONDS)
 
@@ -72,8 +73,8 @@ def _in_daemon(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _tenants(system: System) -> list[str]:
-    with system.database.read() as connection:
+def _tenants(database: Database) -> list[str]:
+    with database.read() as connection:
         return sorted(known_tenants(connection))
 
 
@@ -96,7 +97,7 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
 async def sample_continuously(system: System) -> None:
     """Until cancelled."""
     if system.settings.review.size:
-        await for_each_tenant(system, "the sample", partial(draw_due, system, system.settings))
+        await for_each_tenant(system.database, "the sample", partial(draw_due, system, system.settings))
 
 
 def draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, actor: str = KERNEL) -> list[str]:
@@ -145,7 +146,7 @@ _events = tables.events.c
 async def file_continuously(system: System, render: Renderer) -> None:
     """Until cancelled. In a workspace without `review.reports` it returns at once."""
     if settings := system.settings.review.reports:
-        await for_each_tenant(system, "the report", partial(file_due, system, settings, render))
+        await for_each_tenant(system.database, "the report", partial(file_due, system, settings, render))
 
 
 def file_due(system: System, settings: Reports, render: Renderer, tenant: str) -> None:
@@ -165,20 +166,20 @@ def file_due(system: System, settings: Reports, render: Renderer, tenant: str) -
         await_verification(system, server)
     for period in due:
         report = gather(system, server, period).without_notes()
-        _file(system, server, period, folder / report.file_name, render(report, settings.language))
+        _file(system.gateway, server, period, folder / report.file_name, render(report, settings.language))
 
 
-def _file(system: System, server: User, period: Period, path: Path, text: str) -> None:
+def _file(gateway: Gateway, server: User, period: Period, path: Path, text: str) -> None:
     """Of several servers only one writes it, so that the file is the one whose digest is on record."""
     event = ReportFiled(**period._asdict(), file=path.name, digest=digest(text))
 
     def commit(transaction: Transaction) -> None:
         transaction.lock(f"reports:{server.tenant}")
         if (_filed_until(transaction.connection, server.tenant) or period.since) <= period.since:
-            system.gateway.administer(transaction, server, event)
+            gateway.administer(transaction, server, event)
             write_whole(path, [text.encode()], mode=0o640)
 
-    system.database.write(commit)
+    gateway.database.write(commit)
 
 
 def _filed_until(connection: sa.Connection, tenant: str) -> datetime | None:

@@ -41,8 +41,8 @@ _SAMPLES = 12
 def show_queue(ctx: PageDep, status: Listing = "waiting", sample: str = "", cursor: str | None = None) -> Response:
     return ctx.render(
         "review.html",
-        queue=service.list_items(ctx.system, ctx.user, status, sample=sample, cursor=cursor),
-        samples=service.list_samples(ctx.system, ctx.user, limit=_SAMPLES).items,
+        queue=service.list_items(ctx.gateway, ctx.user, status, sample=sample, cursor=cursor),
+        samples=service.list_samples(ctx.gateway, ctx.user, limit=_SAMPLES).items,
         filters={"status": status, "sample": sample},
     )
 

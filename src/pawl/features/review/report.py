@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import InvalidRequest
@@ -23,12 +24,14 @@ from pawl.features.review.approver_stats import Approver, read_approvers
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.service import Review, Sample, read_reviews, read_samples
 from pawl.features.review.unreviewed import WAITING
+from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.tables.baselines import alerts
 from pawl.storage.tables.reviews import draws, picks, reviews
 from pawl.workspace.sections.review import Haste
+from pawl.workspace.settings import Settings
 
 T = TypeVar("T")
 
@@ -133,7 +136,7 @@ def make_report(
 ) -> Report:
     """By default for the last finished period. It is recorded before anything is read."""
     system.access.require(caller, "read the audit log")
-    period = _period(system, since, until)
+    period = _period(system.journal, system.settings, since, until)
     event = AuditRead(action="report", query={"since": stamp(period.since), "until": stamp(period.until)}, by=caller.id)
     system.database.write(lambda transaction: system.gateway.administer(transaction, caller, event))
     if verify:
@@ -155,7 +158,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
     seal, verification = assurance.get_seal(system, caller), assurance.last_verification(system, caller)
     sampled = sa.and_(draws.c.tenant == tenant, draws.c.since < until, draws.c.until > since)
     with system.database.read() as connection:
-        judged = _reviews_of(system, connection, caller, period)
+        judged = _reviews_of(system.access, connection, caller, period)
         standing = Counter(review.verdict for review in judged if not review.superseded)
         total, *intervals = _tally(connection, tenant, period, ZoneInfo(settings.timezone))
         return Report(
@@ -183,7 +186,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
         )
 
 
-def _reviews_of(system: System, connection: sa.Connection, caller: User, period: Period) -> list[Review]:
+def _reviews_of(access: Access, connection: sa.Connection, caller: User, period: Period) -> list[Review]:
     """Find the verdicts that count in a period, so that each counts in exactly one.
 
     That is the period in which its run ended. If that period's report had been filed, it is the one in which it
@@ -204,12 +207,12 @@ def _reviews_of(system: System, connection: sa.Connection, caller: User, period:
         is_late = any(filed_at <= review.reviewed_at and ended < until for filed_at, until in filed)
         return review.reviewed_at if is_late else ended
 
-    found = read_reviews(system, connection, caller, recent)
+    found = read_reviews(access, connection, caller, recent)
     return [review for review in found if period.since <= counted_at(review) < period.until]
 
 
-def _period(system: System, since: str | None, until: str | None) -> Period:
-    now, calendar = system.journal.clock(), Calendar.of(system.settings)
+def _period(journal: Journal, settings: Settings, since: str | None, until: str | None) -> Period:
+    now, calendar = journal.clock(), Calendar.of(settings)
     if not since:
         if until:
             raise InvalidRequest("The period has an end and no start. Give 'since' too.")

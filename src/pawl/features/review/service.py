@@ -16,6 +16,8 @@ from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary
 from pawl.features.review.unreviewed import KEPT, REVIEWED, WAITING, took_part
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
@@ -82,17 +84,17 @@ class Item(Frozen):
 
 
 def list_samples(
-    system: System, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[Sample]:
-    system.access.require(caller, "review runs")
-    with system.database.read() as connection:
+    gateway.access.require(caller, "review runs")
+    with gateway.database.read() as connection:
         query = sa.select(_draws.id).where(_draws.tenant == caller.tenant)
         rows, more = inputs.newest_first(connection, query, _draws.id, cursor, limit)
         return Page(items=read_samples(connection, _draws.id.in_([row.id for row in rows])), next=more)
 
 
 def list_items(
-    system: System,
+    gateway: Gateway,
     caller: User,
     listing: Listing = "waiting",
     *,
@@ -101,13 +103,13 @@ def list_items(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Item]:
     """The newest runs first."""
-    system.access.require(caller, "review runs")
+    gateway.access.require(caller, "review runs")
     query = sa.select(_picks.id).where(_picks.tenant == caller.tenant, _LISTINGS[listing])
     if sample:
         query = query.where(_picks.sample == inputs.name("sample", sample))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _picks.id, cursor, limit)
-        return Page(items=[_item(system, connection, caller, row.id) for row in rows], next=more)
+        return Page(items=[_item(gateway.access, connection, caller, row.id) for row in rows], next=more)
 
 
 def get_item(system: System, caller: User, run_id: str) -> Item:
@@ -117,9 +119,9 @@ def get_item(system: System, caller: User, run_id: str) -> Item:
         try:
             require_run(system, connection, caller, run_id)
         except Gone:
-            if not ((item := _item(system, connection, caller, run_id)).sample or item.reviews):
+            if not ((item := _item(system.access, connection, caller, run_id)).sample or item.reviews):
                 raise
-        return _item(system, connection, caller, run_id)
+        return _item(system.access, connection, caller, run_id)
 
 
 def record_verdict(
@@ -137,8 +139,8 @@ def record_verdict(
         require_run(system, connection, caller, run_id)
 
     def record(tx: RunTransaction) -> None:
-        item = _item(system, tx.transaction.connection, caller, run_id)
-        _require_unbarred(system, caller, item)
+        item = _item(system.access, tx.transaction.connection, caller, run_id)
+        _require_unbarred(system.access, caller, item)
         if [(last.verdict, last.note, last.reviewed_by) for last in item.reviews[:1]] == [(verdict, note, caller.id)]:
             return
         if supersedes is not None:
@@ -186,13 +188,13 @@ def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> li
 
 
 def read_reviews(
-    system: System, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
+    access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
     """Newest first. A note is as secret as its run, and goes with it."""
     later = reviews.alias()
     superseded = sa.exists().where(later.c.run_id == _reviews.run_id, later.c.seq > _reviews.seq).label("superseded")
     query = sa.select(reviews, superseded, _runs.classification).outerjoin(tables.runs, _runs.id == _reviews.run_id)
-    which, readable = (_reviews.tenant == caller.tenant) & which, up_to(system.access.clearance(caller))
+    which, readable = (_reviews.tenant == caller.tenant) & which, up_to(access.clearance(caller))
     rows = connection.execute(query.where(which).order_by(_reviews.seq.desc())).mappings().all()
     notes = _notes(connection, sa.select(_reviews.run_id).where(which)) if rows else {}
     return [Review(**row, note=notes.get(row["id"], "") if row["classification"] in readable else None) for row in rows]
@@ -205,12 +207,12 @@ def _notes(connection: sa.Connection, runs: sa.Select[tuple[str]]) -> dict[str, 
     return {event.review: event.note for event in events}
 
 
-def _item(system: System, connection: sa.Connection, caller: User, run_id: str) -> Item:
+def _item(access: Access, connection: sa.Connection, caller: User, run_id: str) -> Item:
     row = connection.execute(sa.select(tables.runs).filter_by(id=run_id)).first()
     pick = connection.execute(sa.select(picks).filter_by(id=run_id)).first()
     run = RunSummary(**row._mapping, user=row.user_id) if row else None
-    given = read_reviews(system, connection, caller, _reviews.run_id == run_id)
-    barred = _bar(system, connection, caller, run)
+    given = read_reviews(access, connection, caller, _reviews.run_id == run_id)
+    barred = _bar(access, connection, caller, run)
     return Item(
         run_id=run_id,
         run=run,
@@ -223,20 +225,20 @@ def _item(system: System, connection: sa.Connection, caller: User, run_id: str) 
     )
 
 
-def _bar(system: System, connection: sa.Connection, caller: User, run: RunSummary | None) -> Bar | None:
+def _bar(access: Access, connection: sa.Connection, caller: User, run: RunSummary | None) -> Bar | None:
     if run is None:
         return "erased"
-    if not system.access.clears(caller, run.classification):
+    if not access.clears(caller, run.classification):
         return "uncleared"
     if took_part(connection, caller, run.id):
         return "involved"
     return None if run.status in ENDED else "unfinished"
 
 
-def _require_unbarred(system: System, caller: User, item: Item) -> None:
+def _require_unbarred(access: Access, caller: User, item: Item) -> None:
     if item.run is None:
         raise Gone(f"The run {item.run_id} has just been erased.")
-    system.access.require_clearance(caller, item.run.classification, "This run")
+    access.require_clearance(caller, item.run.classification, "This run")
     if item.barred == "involved":
         raise Forbidden("You started this run, decided on it or steered it, so another auditor has to review it.")
     if item.barred == "unfinished":

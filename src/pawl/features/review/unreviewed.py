@@ -6,7 +6,7 @@ from pawl.domain import events as e
 from pawl.domain.classification import up_to
 from pawl.domain.trees import root_of
 from pawl.domain.users import User
-from pawl.runtime.system import System
+from pawl.gateway.identity.access import Access
 from pawl.storage import tables
 from pawl.storage.tables import unindexed
 from pawl.storage.tables.reviews import picks, reviews
@@ -31,10 +31,10 @@ def took_part(connection: sa.Connection, user: User, run_id: str) -> bool:
     return bool(connection.scalar(sa.select(acts)))
 
 
-def any_awaits(system: System, connection: sa.Connection, caller: User) -> bool:
-    if not system.access.permits(caller, "review runs"):
+def any_awaits(access: Access, connection: sa.Connection, caller: User) -> bool:
+    if not access.permits(caller, "review runs"):
         return False
-    cleared = KEPT.where(_runs.classification.in_(up_to(system.access.clearance(caller))))
+    cleared = KEPT.where(_runs.classification.in_(up_to(access.clearance(caller))))
     others = cleared.where(unindexed(_runs.actor) != caller.actor)
     waiting = connection.scalars(sa.select(picks.c.id).where(picks.c.tenant == caller.tenant, others, ~REVIEWED)).all()
     return any(not took_part(connection, caller, run_id) for run_id in waiting)

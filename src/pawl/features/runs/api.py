@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, Recheck, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, Recheck, SystemDep
 from pawl.api.problems import documented
 from pawl.console.downloads import download
 from pawl.domain.errors import PawlError
@@ -60,7 +60,7 @@ def start_run(
 
 @router.get("/runs")
 def list_runs(
-    system: SystemDep,
+    gateway: GatewayDep,
     caller: Caller,
     status: Status | None = None,
     agent: str | None = None,
@@ -69,7 +69,7 @@ def list_runs(
     limit: Limit = DEFAULT_PAGE,
 ) -> Page[RunSummary]:
     """Newest first: one's own, or the whole tenant's for operators and auditors."""
-    return service.list_runs(system, caller, status=status, agent=agent, user=user, cursor=cursor, limit=limit)
+    return service.list_runs(gateway, caller, status=status, agent=agent, user=user, cursor=cursor, limit=limit)
 
 
 @router.get("/runs/{run_id}", responses=documented(404, 410))

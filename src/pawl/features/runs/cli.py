@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pawl.domain.users import User
     from pawl.domain.views import RunView
     from pawl.runtime.system import System
+    from pawl.storage.database import Database
 
 app = typer.Typer()
 
@@ -108,7 +109,9 @@ def runs(
 
     with open_workspace(workspace, key, tenant) as (system, user):
         if run_id is None:
-            page = list_runs(system, user, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit)
+            page = list_runs(
+                system.gateway, user, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit
+            )
             if as_json:
                 return output.emit(page)
             rows = [
@@ -314,15 +317,15 @@ def steer(
         else:
             timeline_text.show_run(view)
         if view.status in ("queued", "running"):
-            mention_missing_server(system, view.id)
+            mention_missing_server(system.database, system.state, view.id)
 
 
-def mention_missing_server(system: "System", run_id: str) -> None:
+def mention_missing_server(database: "Database", state: "Path", run_id: str) -> None:
     from pawl.cli import output
     from pawl.domain.trees import root_of
     from pawl.runtime.serving import is_served
 
-    if not is_served(system):
+    if not is_served(database, state):
         top = root_of(run_id)  # following a child would stop at its end, and cut the rest short
         output.say(f"No server is up. The run goes on with `pawl serve` or `pawl follow {top}`.", "dim", stderr=True)
 

@@ -19,12 +19,14 @@ from pawl.features.masking.reveals import show_run
 from pawl.features.proposals.service import require_second_person
 from pawl.features.runs.service import get_run
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.gateway.masking.masked_fields import E
 from pawl.gateway.visibility import read_run, require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.workspace.tools import Tool
 
 CONFIRMATION_SECONDS = 1.0
@@ -40,7 +42,7 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
     def pause(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
         # An operator's pause replaces the requester's, who could otherwise undo it. Never the reverse.
-        return None if run.paused and (run.paused_by == caller.actor or not _operates(system, caller)) else event
+        return None if run.paused and (run.paused_by == caller.actor or not _operates(system.access, caller)) else event
 
     return _steer(system, caller, run_id, pause, owner_may=True, blind=True)
 
@@ -54,7 +56,7 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
             raise Conflict(f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.")
         if run.paused is None and run.paused_children:
             raise Conflict(f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.")
-        if run.paused and run.paused_by != caller.actor and not _operates(system, caller):
+        if run.paused and run.paused_by != caller.actor and not _operates(system.access, caller):
             raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
         return e.RunResumed(by=caller.signature) if run.paused else None
 
@@ -74,7 +76,7 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
     view = _steer(system, caller, run_id, kill, owner_may=True, blind=True)
     deadline = time.monotonic() + CONFIRMATION_SECONDS
     while True:
-        below = _cut_short_below(system, run_id)
+        below = _cut_short_below(system.database, run_id)
         in_flight = [*view.in_flight, *(request for run in below for request in InFlight.all_of(run))]
         if all(request.state != "unconfirmed" for request in in_flight) or time.monotonic() >= deadline:
             return view.model_copy(update={"in_flight": in_flight})
@@ -82,10 +84,10 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
         view = get_run(system, caller, run_id)
 
 
-def _cut_short_below(system: System, run_id: str) -> list[Run]:
+def _cut_short_below(database: Database, run_id: str) -> list[Run]:
     runs = tables.runs.c
     query = sa.select(runs.id).where(tables.within(runs.id, run_id), runs.id != run_id, runs.cut_short > 0)
-    with system.database.read() as connection:
+    with database.read() as connection:
         return [replay(read_entries(connection, each)) for each in connection.scalars(query.order_by(runs.id)).all()]
 
 
@@ -99,7 +101,7 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
             raise Conflict(_ANOTHER_QUESTION)
         reply(system, caller, asking.child, text, below or None)
         return get_run(system, caller, run_id)
-    event = _scanned(system, e.QuestionAnswered(call="", by=caller.signature, text=text))
+    event = _scanned(system.gateway, e.QuestionAnswered(call="", by=caller.signature, text=text))
 
     def answer(tx: RunTransaction) -> e.Event:
         questions = tx.run.calls_at("question")
@@ -118,7 +120,7 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     When the run resumes, the calls that it has not sent are withdrawn, even approved ones, and the model is told.
     """
     text = inputs.text("guidance", text, inputs.MAX_TEXT_CHARS, required=True)
-    event = _scanned(system, e.RunGuided(by=caller.id, text=text, withdraws_calls=True))
+    event = _scanned(system.gateway, e.RunGuided(by=caller.id, text=text, withdraws_calls=True))
     with system.database.read() as connection:
         require_run(system, connection, caller, run_id)
     system.access.require(caller, "control every run")
@@ -160,7 +162,7 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
     """Stand in for a tool that has not been called."""
     tool = _tool_of(system, caller, run_id, call_id)
     event = _scanned(
-        system, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool
+        system.gateway, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool
     )
 
     def supply(tx: RunTransaction) -> e.Event:
@@ -179,7 +181,7 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
 def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunView:
     """End the run with the operator's own answer."""
     output, kernel = inputs.json_value("answer", output), system.kernel
-    event = _scanned(system, e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id))
+    event = _scanned(system.gateway, e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id))
 
     def answer(tx: RunTransaction) -> e.Event:
         run = _paused(tx.run)
@@ -215,9 +217,9 @@ def resolve_doubt(
     result, comment = inputs.json_value("result", result), inputs.text("comment", comment)
     tool = _tool_of(system, caller, run_id, call_id) if errors_are_refusals or result is not None else None
     if errors_are_refusals:
-        require_second_person(system, caller)
+        require_second_person(system.database, caller)
     event = e.CallResolved(call=call_id, resolution=resolution, by=caller.id, comment=comment, result=result)
-    event = _scanned(system, event, tool)
+    event = _scanned(system.gateway, event, tool)
 
     def resolve(tx: RunTransaction) -> e.Event:
         run = tx.run
@@ -274,9 +276,9 @@ def _steer(
     return get_run(system, caller, run_id) if run.calls_at("delegated") else show_run(system, caller, run)
 
 
-def _scanned(system: System, event: E, tool: Tool | None = None) -> E:
+def _scanned(gateway: Gateway, event: E, tool: Tool | None = None) -> E:
     """Ahead of the transaction. A result that a person gives is masked like one from the tool."""
-    scanner = system.gateway.scanner
+    scanner = gateway.scanner
     return scanner.scan_event(event, tool.result.mask, tool.name) if tool else scanner.scan_event(event)
 
 
@@ -286,8 +288,8 @@ def _tool_of(system: System, caller: User, run_id: str, call_id: str) -> Tool | 
     return system.workspace.tools.get(_call(run, call_id).tool)
 
 
-def _operates(system: System, caller: User) -> bool:
-    return system.access.permits(caller, "control every run")
+def _operates(access: Access, caller: User) -> bool:
+    return access.permits(caller, "control every run")
 
 
 def _unfinished(run: Run) -> Run:

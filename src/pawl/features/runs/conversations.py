@@ -15,6 +15,7 @@ from pawl.domain.placeholders import Values, escape, fill, parse_token, plain_to
 from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, to_json, to_text
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.placeholder_transfer import carry
 from pawl.gateway.masking.scanner import Scanned
 from pawl.gateway.masking.vault import open_values
@@ -52,12 +53,12 @@ class Conversation:
     """Its messages need not be new tasks: one may only ask about an earlier one."""
 
 
-def named_conversation(system: System, caller: User, agent: Agent, name: str) -> Conversation:
+def named_conversation(gateway: Gateway, caller: User, agent: Agent, name: str) -> Conversation:
     """Find the caller's runs with this conversation name. The key covers the caller, so no name reaches another's."""
-    key = system.gateway.vault_keys().digest("conversation", caller.actor, name)
+    key = gateway.vault_keys().digest("conversation", caller.actor, name)
     query = sa.select(_runs.id).where(_runs.conversation == key, sa.text("conversation IS NOT NULL"))
     query = query.where(tables.unindexed(_runs.agent) == agent.name).order_by(_runs.id.desc()).limit(agent.history)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         return Conversation(key, connection.scalars(query).all(), agent.history)
 
 
@@ -80,8 +81,8 @@ def continuing(
     runs = [earlier.run for earlier in reader.read.values() if earlier]
     classes = [agent.classification, conversation.classification, *(run.classification for run in runs)]
     return {
-        "input": _with_values(system, whole_task, quoted_values),
-        "last_message": _with_values(system, task, quoted_values) if preceding else None,
+        "input": _with_values(system.gateway, whole_task, quoted_values),
+        "last_message": _with_values(system.gateway, task, quoted_values) if preceding else None,
         "conversation_key": conversation.key,
         "history": tuple(carry(exchange, earlier.values) for earlier in shown for exchange in earlier.exchanges),
         "earlier": tuple(earlier.run.id for earlier in shown for _ in earlier.exchanges),
@@ -213,7 +214,7 @@ def _is_mentioned(field: Json, text: str, prose: Prose) -> bool:
     return isinstance(field, int | float) and prose.holds(field)
 
 
-def _with_values(system: System, typed: str, values: Values) -> str:
+def _with_values(gateway: Gateway, typed: str, values: Values) -> str:
     """Put the real values in place of the placeholders that a user has typed, marked so that they are masked again."""
     if not values:
         return typed
@@ -223,7 +224,7 @@ def _with_values(system: System, typed: str, values: Values) -> str:
     text: str = carry(masked, values)
     if not isinstance(text, Scanned):
         return text
-    scanned = system.gateway.scanner.scan(str(text))
+    scanned = gateway.scanner.scan(str(text))
     merged = Scanned.of(text, [*text.findings, *scanned.findings], text.number)
     merged.restricted = text.restricted | scanned.restricted
     return merged

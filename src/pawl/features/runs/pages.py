@@ -27,7 +27,7 @@ def list_runs(
     ctx: PageDep, status: Status | Literal[""] = "", agent: str = "", user: str = "", cursor: str | None = None
 ) -> Response:
     agent, user = agent.strip(), user.strip()
-    found = service.list_runs(ctx.system, ctx.user, status=status or None, agent=agent, user=user, cursor=cursor)
+    found = service.list_runs(ctx.gateway, ctx.user, status=status or None, agent=agent, user=user, cursor=cursor)
     startable = service.list_agents(ctx.system, ctx.user).items
     agents = list(ctx.system.workspace.agents) if ctx.may("read every run") else [each.name for each in startable]
     return ctx.render(

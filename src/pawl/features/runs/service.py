@@ -16,6 +16,7 @@ from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.features.masking.reveals import note_echo, show_run
 from pawl.features.runs.conversations import Conversation, continuing, named_conversation
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
 from pawl.kernel.run_creation import opening, today_in, usable_offers
 from pawl.kernel.switches import obey_switches
@@ -113,7 +114,7 @@ def prepare_run(
         "request_digest": keys.digest("request", key, agent, input, documents, conversation, tools) if key else None,
     }
     if conversation:
-        continues = named_conversation(system, caller, definition, conversation)
+        continues = named_conversation(system.gateway, caller, definition, conversation)
         given |= {"conversation": conversation}
     if continues:
         given |= continuing(system, caller, definition, continues, input, preceding)
@@ -175,7 +176,7 @@ def get_run(system: System, caller: User, run_id: str) -> RunView:
 
 
 def list_runs(
-    system: System,
+    gateway: Gateway,
     caller: User,
     *,
     status: Status | None = None,
@@ -185,7 +186,7 @@ def list_runs(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[RunSummary]:
     """Newest first. `in_doubt` also finds killed runs, because a doubt outlives its run."""
-    query = sa.select(tables.runs).where(listed_runs(system, caller))
+    query = sa.select(tables.runs).where(listed_runs(gateway.access, caller))
     if status:
         query = query.where(_runs.doubts > 0 if status == "in_doubt" else _runs.status == status)
     if agent:
@@ -193,7 +194,7 @@ def list_runs(
     if user:
         actor = sa.select(tables.users.c.actor).filter_by(tenant=caller.tenant, user_id=inputs.user_id(user).lower())
         query = query.where(_runs.actor == actor.scalar_subquery())
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _runs.id, cursor, limit)
     return Page(items=[RunSummary(**row._mapping, user=row.user_id) for row in rows], next=more)
 
@@ -206,4 +207,4 @@ def list_events(
         require_readable(system, connection, caller, run_id)
         entries = read_entries(connection, run_id, after, limit + 1)
     more = str(entries[limit - 1].seq) if len(entries) > limit else None
-    return Page(items=[view_event(system, caller, entry) for entry in entries[:limit]], next=more)
+    return Page(items=[view_event(system.access, caller, entry) for entry in entries[:limit]], next=more)

@@ -66,5 +66,5 @@ def look(system: System, caller: User, run_id: str, after: int) -> News:
         entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
     is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
     busy = is_due or row.status == "running"  # in a child, if not here
-    events = [view_event(system, caller, entry) for entry in entries]
+    events = [view_event(system.access, caller, entry) for entry in entries]
     return News(events, row.status, not busy and len(entries) < inputs.MAX_PAGE)

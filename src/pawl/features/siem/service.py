@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -23,6 +24,7 @@ from pawl.storage.database import Transaction
 from pawl.storage.tables.siem import feeds
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.siem import Siem
+from pawl.workspace.settings import Settings
 
 MAX_COUNTED = 100_000
 
@@ -62,7 +64,9 @@ def list_destinations(system: System, caller: User) -> Destinations:
     system.access.require(caller, "read every run")
     with system.database.read() as connection:
         return Destinations(
-            items=list(standings(connection, _configured(system), caller.tenant, system.journal.clock()))
+            items=list(
+                standings(connection, _configured(system.settings, system.root), caller.tenant, system.journal.clock())
+            )
         )
 
 
@@ -98,7 +102,7 @@ def standings(
 def send_test(system: System, caller: User, name: str) -> SiemTrial:
     """One record, now and from this process."""
     system.access.require(caller, "control every run")
-    outlet = outlet_to(_find(system, caller, name), system.root)
+    outlet = outlet_to(_find(system.settings, system.root, caller, name), system.root)
     try:
         asyncio.run(outlet.send([outlet.encode(test_record(caller.tenant, system.journal.clock()))]))
     except PawlError as error:
@@ -109,7 +113,7 @@ def send_test(system: System, caller: User, name: str) -> SiemTrial:
 def resend(system: System, caller: User, name: str, since: str | None = None) -> Destination:
     """From that time on, or else everything. The position only ever goes back, so nothing can be skipped this way."""
     system.access.require(caller, "manage the audit log")
-    destination, now = _find(system, caller, name), system.journal.clock()
+    destination, now = _find(system.settings, system.root, caller, name), system.journal.clock()
     if caller.tenant != DEFAULT_TENANT and set(destination.tenants) != {caller.tenant}:
         raise Forbidden(f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
     moment = None if since is None else parse_moment(since, now, ZoneInfo(system.settings.timezone))
@@ -132,13 +136,13 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
         return next(standings(connection, (destination,), caller.tenant, now))
 
 
-def _configured(system: System) -> tuple[Siem, ...]:
+def _configured(settings: Settings, root: Path) -> tuple[Siem, ...]:
     """A shell that lacks a header's variable is told so, and not that there is no SIEM."""
-    return system.settings.siem or load_settings(system.root, "siem").siem
+    return settings.siem or load_settings(root, "siem").siem
 
 
-def _find(system: System, caller: User, name: str) -> Siem:
-    theirs = {each.name: each for each in _configured(system) if each.takes(caller.tenant)}
+def _find(settings: Settings, root: Path, caller: User, name: str) -> Siem:
+    theirs = {each.name: each for each in _configured(settings, root) if each.takes(caller.tenant)}
     if name not in theirs:
         raise NotFound(f"This tenant has no SIEM {name[:80]!r}. {suggest(name, theirs)}")
     return theirs[name]

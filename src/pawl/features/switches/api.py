@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from pawl.api.dependencies import Body, Caller, Cursor, Limit, SystemDep
+from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.switches import Mode, Scope, Switch
 from pawl.domain.views import Page, SwitchView
@@ -31,19 +31,19 @@ def set_switch(system: SystemDep, caller: Caller, body: NewSwitch) -> SwitchView
 
 @router.get("")
 def list_switches(
-    system: SystemDep, caller: Caller, lifted: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
+    gateway: GatewayDep, caller: Caller, lifted: bool = False, cursor: Cursor = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[Switch]:
     """List the switches that are on, and with `lifted` the past ones too."""
-    return service.list_switches(system, caller, lifted=lifted, cursor=cursor, limit=limit)
+    return service.list_switches(gateway, caller, lifted=lifted, cursor=cursor, limit=limit)
 
 
 @router.get("/{switch_id}", responses=documented(404))
-def get_switch(system: SystemDep, caller: Caller, switch_id: str) -> SwitchView:
+def get_switch(gateway: GatewayDep, caller: Caller, switch_id: str) -> SwitchView:
     """What the switch found in flight, and what has become of each request."""
-    return service.get_switch(system, caller, switch_id)
+    return service.get_switch(gateway, caller, switch_id)
 
 
 @router.delete("/{switch_id}", responses=documented(404, 409))
 def lift_switch(system: SystemDep, caller: Caller, switch_id: str, reason: str = "") -> SwitchView:
     """Paused runs go on, and the answer says which those are. Killed ones stay killed."""
-    return service.lift_switch(system, caller, switch_id, reason)
+    return service.lift_switch(system.gateway, system.recorder, caller, switch_id, reason)

@@ -80,7 +80,7 @@ def resume(
     if not which.startswith("sw_"):
         return steer(workspace, key, tenant, as_json, resume_run, which)
     with open_workspace(workspace, key, tenant) as (system, user):
-        return _show(lift_switch(system, user, which, reason), as_json)
+        return _show(lift_switch(system.gateway, system.recorder, user, which, reason), as_json)
 
 
 @app.command()
@@ -100,8 +100,8 @@ def switches(
 
     with open_workspace(workspace, key, tenant) as (system, user):
         if switch_id:
-            return _show(get_switch(system, user, switch_id), as_json)
-        page = list_switches(system, user, lifted=lifted, cursor=cursor, limit=limit)
+            return _show(get_switch(system.gateway, user, switch_id), as_json)
+        page = list_switches(system.gateway, user, lifted=lifted, cursor=cursor, limit=limit)
     if as_json:
         return output.emit(page)
     rows = [(s.id, s.mode, f"{s.scope} {s.target or ''}", s.set_by, s.reason, s.lifted_at) for s in page.items]

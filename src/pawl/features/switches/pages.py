@@ -15,7 +15,7 @@ router = APIRouter(prefix="/switches")
 
 @router.get("")
 def list_switches(ctx: PageDep, cursor: str | None = None) -> Response:
-    found = service.list_switches(ctx.system, ctx.user, lifted=True, cursor=cursor)
+    found = service.list_switches(ctx.gateway, ctx.user, lifted=True, cursor=cursor)
     return ctx.render("switches.html", history=found)
 
 
@@ -45,12 +45,12 @@ def set_switch(
 
 @router.get("/{switch_id}")
 def show_switch(ctx: PageDep, switch_id: str) -> Response:
-    switch = service.get_switch(ctx.system, ctx.user, switch_id)
-    return ctx.render("switch.html", switch=switch, runs=service.stopped_by(ctx.system, ctx.user, switch_id))
+    switch = service.get_switch(ctx.gateway, ctx.user, switch_id)
+    return ctx.render("switch.html", switch=switch, runs=service.stopped_by(ctx.gateway, ctx.user, switch_id))
 
 
 @router.post("/{switch_id}/lift")
 def lift_switch(ctx: PageDep, switch_id: str, reason: Annotated[str, Form()] = "") -> Response:
     """After a pause, its page shows which runs now go on."""
-    switch = service.lift_switch(ctx.system, ctx.user, switch_id, reason)
+    switch = service.lift_switch(ctx.system.gateway, ctx.system.recorder, ctx.user, switch_id, reason)
     return ctx.redirect(f"/switches/{switch.id}" if switch.mode == "pause" else "/switches", "lifted")

@@ -11,7 +11,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from pawl.audit.journal import read_entries, replay
+from pawl.audit.journal import Journal, read_entries, replay
 from pawl.audit.notes import with_texts
 from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, suggest
@@ -23,13 +23,16 @@ from pawl.domain.values import new_id, stamp
 from pawl.domain.views import InFlight, Page, RunSummary, SwitchView
 from pawl.features.runs.control import CONFIRMATION_SECONDS
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.kernel.switches import obey_switches
+from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
 from pawl.storage import tables
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
 
 _SWEEP_BATCH = 25
@@ -43,7 +46,7 @@ _runs, _switches, _events = tables.runs.c, tables.switches.c, tables.events.c
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
-    _require_authority(system, caller, scope)
+    _require_authority(system.access, caller, scope)
     event = SwitchSet(
         switch=new_id("sw"),
         scope=scope,
@@ -65,14 +68,16 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
     switch = system.database.write_urgently(commit)
     if mode == "kill":
         time.sleep(_HEAD_START_SECONDS)
-    _sweep(system, _to_stop(switch))
+    _sweep(system.database, system.recorder, _to_stop(switch))
     deadline = time.monotonic() + CONFIRMATION_SECONDS
-    while mode == "kill" and time.monotonic() < deadline and _still_stopping(system, switch):
+    while mode == "kill" and time.monotonic() < deadline and _still_stopping(system.database, switch):
         time.sleep(0.02)
-    return get_switch(system, caller, switch.id)
+    return get_switch(system.gateway, caller, switch.id)
 
 
-def set_by_kernel(system: System, tenant: str, scope: Scope, target: str | None, mode: Mode, reason: str) -> str:
+def set_by_kernel(
+    journal: Journal, recorder: Recorder, tenant: str, scope: Scope, target: str | None, mode: Mode, reason: str
+) -> str:
     """For an alert, which is no person. Returns the id of the switch, or of one like it that is already on."""
     event = SwitchSet(switch=new_id("sw"), scope=scope, target=target, mode=mode, reason=reason, by=KERNEL)
 
@@ -81,42 +86,44 @@ def set_by_kernel(system: System, tenant: str, scope: Scope, target: str | None,
         alike = sa.select(tables.switches).filter_by(tenant=tenant, scope=scope, target=target, mode=mode)
         alike = alike.where(_switches.lifted_at.is_(None))
         if not transaction.connection.execute(alike).first():
-            system.journal.append_admin(transaction, tenant, event, KERNEL)
+            journal.append_admin(transaction, tenant, event, KERNEL)
         return Switch(**transaction.connection.execute(alike.limit(1)).mappings().one())
 
-    switch = system.database.write_urgently(commit)
-    _sweep(system, _to_stop(switch))
+    switch = journal.database.write_urgently(commit)
+    _sweep(journal.database, recorder, _to_stop(switch))
     return switch.id
 
 
-def lift_switch(system: System, caller: User, switch_id: str, reason: str = "") -> SwitchView:
+def lift_switch(gateway: Gateway, recorder: Recorder, caller: User, switch_id: str, reason: str = "") -> SwitchView:
     """Paused runs go on. Killed ones stay killed."""
-    system.access.require(caller, "set switches")
+    gateway.access.require(caller, "set switches")
     event = SwitchLifted(switch=switch_id, by=caller.id, reason=inputs.text("reason", reason))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         switch = _find(connection, caller, switch_id)
-    _require_authority(system, caller, switch.scope)
+    _require_authority(gateway.access, caller, switch.scope)
     if switch.mode == "kill" and switch.lifted_at is None:
-        _sweep(system, _to_stop(switch))  # whoever set it may have died before the sweep was through
+        _sweep(
+            gateway.database, recorder, _to_stop(switch)
+        )  # whoever set it may have died before the sweep was through
     held = sa.and_(_runs.switch == switch_id, _runs.status.not_in(ENDED))
 
     def commit(transaction: Transaction) -> None:
         exclude_admissions(transaction)
         found = _find(transaction.connection, caller, switch_id)
         if found.lifted_at is None:
-            system.gateway.administer(transaction, caller, event)
+            gateway.administer(transaction, caller, event)
         elif event.reason and found.lifted_by != caller.id:
             raise Conflict(f"{found.lifted_by} has already lifted this switch. Your reason was not saved.")
 
-    system.database.write(commit)
-    _sweep(system, held)  # if this is cut short, the dispatcher finds the rest
-    return get_switch(system, caller, switch_id)
+    gateway.database.write(commit)
+    _sweep(gateway.database, recorder, held)  # if this is cut short, the dispatcher finds the rest
+    return get_switch(gateway, caller, switch_id)
 
 
-def get_switch(system: System, caller: User, switch_id: str) -> SwitchView:
+def get_switch(gateway: Gateway, caller: User, switch_id: str) -> SwitchView:
     """A switch with the runs that it stopped, and what has become of each request that it found in flight."""
-    system.access.require(caller, "read every run")
-    with system.database.read() as connection:
+    gateway.access.require(caller, "read every run")
+    with gateway.database.read() as connection:
         switch = _find(connection, caller, switch_id)
         # The host's operators learn how many runs an `all` switch stopped, but nothing of other tenants' work.
         hit = _runs.switch == switch_id
@@ -166,23 +173,23 @@ def _lift_reason(connection: sa.Connection, switch: Switch) -> str:
 
 
 def list_switches(
-    system: System, caller: User, *, lifted: bool = False, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
+    gateway: Gateway, caller: User, *, lifted: bool = False, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[Switch]:
-    system.access.require(caller, "read every run")
+    gateway.access.require(caller, "read every run")
     query = sa.select(tables.switches).where(_visible(caller), sa.true() if lifted else _switches.lifted_at.is_(None))
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _switches.id, cursor, limit)
     return Page(items=[Switch(**row._mapping) for row in rows], next=more)
 
 
-def in_force(system: System, caller: User) -> list[Switch]:
+def in_force(gateway: Gateway, caller: User) -> list[Switch]:
     """For a banner. Those who may not list switches learn that one could stop their work, but not who set it or why."""
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         on = [
             switch for switch in active_switches(connection) if switch.tenant == caller.tenant or switch.scope == "all"
         ]
     on.sort(key=lambda switch: (switch.mode != "kill", switch.mode != "pause", switch.id))
-    if system.access.permits(caller, "read every run"):
+    if gateway.access.permits(caller, "read every run"):
         return on
     theirs = (switch for switch in on if switch.scope != "user" or switch.target == caller.id)
     return [switch.model_copy(update={"reason": "", "set_by": ""}) for switch in theirs]
@@ -207,10 +214,10 @@ def survey(system: System, caller: User) -> dict[Scope, Counter[str]]:
     return reach
 
 
-def stopped_by(system: System, caller: User, switch_id: str) -> list[RunSummary]:
+def stopped_by(gateway: Gateway, caller: User, switch_id: str) -> list[RunSummary]:
     """The newest of the caller's tenant's runs that it has killed, is holding or, once lifted, held."""
-    system.access.require(caller, "read every run")
-    with system.database.read() as connection:
+    gateway.access.require(caller, "read every run")
+    with gateway.database.read() as connection:
         stopped = _stopped_by(connection, _find(connection, caller, switch_id))
         ours = sa.select(tables.runs).where(stopped, _runs.tenant == caller.tenant)
         rows, _ = inputs.newest_first(connection, ours, _runs.id, None, inputs.DEFAULT_PAGE)
@@ -226,8 +233,8 @@ def _defined(system: System) -> dict[Scope, list[str]]:
     }
 
 
-def _require_authority(system: System, caller: User, scope: Scope) -> None:
-    system.access.require(caller, "set switches")
+def _require_authority(access: Access, caller: User, scope: Scope) -> None:
+    access.require(caller, "set switches")
     if scope == "all" and caller.tenant != DEFAULT_TENANT:
         raise Forbidden(f"Only operators of the tenant '{DEFAULT_TENANT}' reach every tenant. Use the scope tenant.")
 
@@ -279,23 +286,23 @@ def _to_stop(switch: Switch) -> sa.ColumnElement[bool]:
     return in_scope if switch.mode == "kill" else in_scope & _runs.status.in_(("queued", "running"))
 
 
-def _sweep(system: System, which: sa.ColumnElement[bool]) -> None:
+def _sweep(database: Database, recorder: Recorder, which: sa.ColumnElement[bool]) -> None:
     def obey(transaction: Transaction, after: str) -> str | None:
         join_admissions(transaction)
         batch = sa.select(_runs.id).where(which, _runs.id > after).order_by(_runs.id).limit(_SWEEP_BATCH)
         run_id = None
         for run_id in transaction.connection.scalars(batch).all():
-            system.recorder.within(transaction, run_id, obey_switches)
+            recorder.within(transaction, run_id, obey_switches)
         return run_id
 
     last: str | None = ""
     while last is not None:
-        last = system.database.write_urgently(partial(obey, after=last))
+        last = database.write_urgently(partial(obey, after=last))
 
 
-def _still_stopping(system: System, switch: Switch) -> bool:
+def _still_stopping(database: Database, switch: Switch) -> bool:
     busy = sa.select(_runs.id).where(_runs.switch == switch.id, _runs.wake_at.is_not(None)).limit(1)
-    with system.database.read() as connection:
+    with database.read() as connection:
         return connection.scalar(busy) is not None
 
 

@@ -18,6 +18,7 @@ from pawl.features.telemetry.spans import Span, span_of
 from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
 from pawl.runtime.system import System
 from pawl.storage import tables
+from pawl.storage.database import Database
 from pawl.workspace.sections.telemetry import Otlp
 
 log = structlog.get_logger()
@@ -109,11 +110,11 @@ class Exporter:
             return set(connection.scalars(query))
 
 
-def forget_position(system: System) -> None:
+def forget_position(database: Database) -> None:
     """Or turning export on again would send all that happened while it was off."""
     with suppress(PawlError):
-        with system.database.read() as connection:
-            if Tail(system.database, CURSOR).position(connection) is None:
+        with database.read() as connection:
+            if Tail(database, CURSOR).position(connection) is None:
                 return
         forget = sa.delete(tables.cursors).filter_by(name=CURSOR)
-        system.database.write(lambda transaction: transaction.connection.execute(forget).rowcount)
+        database.write(lambda transaction: transaction.connection.execute(forget).rowcount)

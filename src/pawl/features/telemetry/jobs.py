@@ -49,7 +49,7 @@ async def report_continuously(system: System) -> None:
     if otlp := system.workspace.settings.telemetry.otlp:
         await _export(Exporter(system, otlp, readings_of(system)[1]))
     else:
-        await asyncio.to_thread(forget_position, system)
+        await asyncio.to_thread(forget_position, system.database)
 
 
 async def _export(exporter: Exporter) -> None:

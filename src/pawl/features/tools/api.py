@@ -5,7 +5,7 @@ from typing import Annotated
 import structlog
 from fastapi import APIRouter, Query, Response
 
-from pawl.api.dependencies import Body, Caller, SystemDep
+from pawl.api.dependencies import Body, Caller, GatewayDep, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.features.tools import issuer, service
@@ -37,9 +37,9 @@ def accept_change(system: SystemDep, caller: Caller, body: Acceptance) -> ToolVi
 
 
 @router.post("/unmark", status_code=204, responses=documented(404))
-def unmark_refusals(system: SystemDep, caller: Caller, body: MarkedTool) -> None:
+def unmark_refusals(gateway: GatewayDep, caller: Caller, body: MarkedTool) -> None:
     """Undo `errors_are_refusals`, so that the MCP tool's errors put its calls in doubt again."""
-    service.unmark_refusals(system, caller, body.tool)
+    service.unmark_refusals(gateway, caller, body.tool)
 
 
 # MERGED Routes for the keys with which an internal API checks Pawl's tokens.

@@ -60,7 +60,7 @@ def unmark(
     from pawl.features.tools import service
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        service.unmark_refusals(system, user, name)
+        service.unmark_refusals(system.gateway, user, name)
     output.say(output.one_line(f"The errors of {name} put its calls in doubt again."))
 
 

@@ -13,7 +13,7 @@ router = APIRouter(prefix="/tools")
 @router.get("")
 def list_tools(ctx: PageDep) -> Response:
     tools = service.list_tools(ctx.system, ctx.user)
-    return ctx.render("tools.html", tools=tools, may_accept=service.may_accept(ctx.system, ctx.user))
+    return ctx.render("tools.html", tools=tools, may_accept=service.may_accept(ctx.system.access, ctx.user))
 
 
 @router.post("/accept")
@@ -24,5 +24,5 @@ def accept_change(ctx: PageDep, tool: Annotated[str, Form()], revision: Annotate
 
 @router.post("/unmark")
 def unmark_refusals(ctx: PageDep, tool: Annotated[str, Form()]) -> Response:
-    service.unmark_refusals(ctx.system, ctx.user, tool)
+    service.unmark_refusals(ctx.gateway, ctx.user, tool)
     return ctx.redirect("/tools", "saved")

@@ -11,6 +11,8 @@ from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.proposals.service import require_second_person
 from pawl.features.tools.mcp_discovery import survey
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.runtime.pins import lock_pins, read_pins
 from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.system import System
@@ -50,15 +52,15 @@ class Tools(Page[ToolView]):
     """Names in the workspace's files that a server does not offer."""
 
 
-def may_accept(system: System, caller: User) -> bool:
-    return caller.tenant == DEFAULT_TENANT and "admin" in system.access.expand(caller.tenant, caller.roles)
+def may_accept(access: Access, caller: User) -> bool:
+    return caller.tenant == DEFAULT_TENANT and "admin" in access.expand(caller.tenant, caller.roles)
 
 
 def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
     """With `ask`, the servers list theirs first. That can pin them, so it is done only for those who may accept."""
     system.access.require(caller, "read every run")
     servers = servers_of(system.workspace)
-    unreachable = survey(system, list(servers)) if ask and may_accept(system, caller) else {}
+    unreachable = survey(system, list(servers)) if ask and may_accept(system.access, caller) else {}
     system.adopt_pins()
     workspace, pins = system.workspace, system.pins().by_server
     views = [_defined(tool) for tool in workspace.tools.values() if not tool.mcp]
@@ -77,9 +79,9 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
 
 def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
     """Pin what the server now says of a tool, provided that the diff is still the one that `revision` stands for."""
-    if not may_accept(system, caller):
+    if not may_accept(system.access, caller):
         raise Forbidden(f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'.")
-    require_second_person(system, caller)
+    require_second_person(system.database, caller)
     servers = servers_of(system.workspace)
 
     def record(transaction: Transaction) -> Pin:
@@ -97,17 +99,17 @@ def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
     return _pinned(system.workspace, pin)
 
 
-def unmark_refusals(system: System, caller: User, name: str) -> None:
+def unmark_refusals(gateway: Gateway, caller: User, name: str) -> None:
     """Undo the mark that an operator made from a doubt, so that the tool's errors put its calls in doubt again."""
-    system.access.require(caller, "control every run")
+    gateway.access.require(caller, "control every run")
 
     def record(transaction: Transaction) -> None:
         marks = read_marks(transaction.connection, caller.tenant)
         if name not in marks:
             raise NotFound(f"No operator has marked the errors of {name[:80]!r} as refusals. {suggest(name, marks)}")
-        system.gateway.administer(transaction, caller, RefusalsUnmarked(tool=name, by=caller.id))
+        gateway.administer(transaction, caller, RefusalsUnmarked(tool=name, by=caller.id))
 
-    system.database.write(record)
+    gateway.database.write(record)
 
 
 def _waiting(pins: list[Pin], name: str, revision: str) -> Pin:

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import sqlalchemy as sa
 
+from pawl.audit.journal import Journal
 from pawl.domain.admin_events import TotalEntered, admin_stream
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.users import User
@@ -14,6 +15,7 @@ from pawl.domain.views import Page
 from pawl.features.totals.recount import Recount
 from pawl.features.totals.views import TotalView, describe_totals
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.policies.facts import squashed, to_parts
 from pawl.policies.measures import measure_of
@@ -68,7 +70,7 @@ def enter_figure(
     with system.database.read() as connection:
         rules = rules_in_force(connection)
         rule = _find_rule(rules, rule_id)
-        parties = _read_party(system, connection, caller.tenant, rule, party) if party else None
+        parties = _read_party(system.gateway, connection, caller.tenant, rule, party) if party else None
         recount = Recount(system, connection, rules, None)
 
     def record(transaction: Transaction) -> None:
@@ -79,7 +81,7 @@ def enter_figure(
         recount.apply(transaction)
         keys = system.gateway.key_file.load(connection)
         total = next(t for t in read_running_totals(connection, keys) if measure_of(t.rule) == measure_of(rule))
-        gaps = _gaps(system, connection, tenant, rule, total)
+        gaps = _gaps(system.journal, connection, tenant, rule, total)
         spent_at = max(entry.time for entry in gaps)
         meters = [party_meter(keys, tenant, total.id, parties)] if parties else sorted({each.meter for each in gaps})
         event = TotalEntered(
@@ -106,10 +108,10 @@ def entered_entries(tenant: str, event: TotalEntered) -> list[Entry]:
     return [Entry(stream, time, meter, tenant, time, "entered", event.total, parts) for meter in event.meters]
 
 
-def _gaps(system: System, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal) -> list[Entry]:
+def _gaps(journal: Journal, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal) -> list[Entry]:
     """Find the entries that a figure is for: those that are unknown, or else those that the last figure was for."""
     assert rule.total
-    entries = read_entries_of(connection, tenant, total.id, window_start(system.journal.clock(), rule.total.within))
+    entries = read_entries_of(connection, tenant, total.id, window_start(journal.clock(), rule.total.within))
     unknown = [entry for entry in entries if entry.kind == "unknown"]
     if gaps := unknown or [entry for entry in entries if entry.kind == "settled"]:
         return gaps
@@ -136,7 +138,9 @@ def _read_amount(text: str) -> Decimal:
     return Decimal(plain)
 
 
-def _read_party(system: System, connection: sa.Connection, tenant: str, rule: Rule, party: Sequence[str]) -> list[str]:
+def _read_party(
+    gateway: Gateway, connection: sa.Connection, tenant: str, rule: Rule, party: Sequence[str]
+) -> list[str]:
     """Spell each value as the gate does when it finds it in a call."""
     assert rule.total
     if len(party) != len(rule.total.per):
@@ -146,7 +150,7 @@ def _read_party(system: System, connection: sa.Connection, tenant: str, rule: Ru
     for expression, given in zip(rule.total.parties, party, strict=True):
         value = inputs.text("party", given, 500, required=True).strip()
         if expression.variables & {"args", "results"}:
-            whole = (f.normal for f in system.gateway.scanner.detector().find(value) if f[:2] == (0, len(value)))
+            whole = (f.normal for f in gateway.scanner.detector().find(value) if f[:2] == (0, len(value)))
             value = squashed(next(whole, value))
         elif expression.source == "user.id" and not find_actor(connection, tenant, value := value.lower()):
             raise NotFound(f"There is no user {value[:80]!r}. Check the name.")

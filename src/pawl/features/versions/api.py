@@ -20,19 +20,19 @@ class Restore(Body):
 @router.get("")
 def list_versions(system: SystemDep, caller: Caller, agent: str) -> History:
     """When each was in force, with the tenant's runs and scores."""
-    return service.get_history(system, caller, agent)
+    return service.get_history(system.gateway, system.root, caller, agent)
 
 
 @router.get("/{version}")
 def get_version(system: SystemDep, caller: Caller, agent: str, version: str) -> Text:
     """Show one version of an agent as YAML, without the defaults."""
-    return service.get_text(system, caller, agent, version)
+    return service.get_text(system.gateway, system.root, caller, agent, version)
 
 
 @router.get("/{version}/diff", responses=documented(409))
 def compare_versions(system: SystemDep, caller: Caller, agent: str, version: str, to: str | None = None) -> Difference:
     """Compare this version with another, by default the one in the agent's file."""
-    return service.compare(system, caller, agent, version, to)
+    return service.compare(system.gateway, system.root, caller, agent, version, to)
 
 
 @router.post("/{version}/restore", responses=documented(409))

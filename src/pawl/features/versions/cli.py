@@ -21,7 +21,7 @@ def list_agents(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None
     from pawl.features.versions import service
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        page = service.list_agents(system, user)
+        page = service.list_agents(system.gateway, system.root, user)
     if as_json:
         return output.emit(page)
     rows = [(s.agent, s.versions, (s.in_force or "")[:_SHORT], (s.in_file or "")[:_SHORT]) for s in page.items]
@@ -37,7 +37,7 @@ def history(
     from pawl.features.versions.service import get_history
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        found = get_history(system, user, agent)
+        found = get_history(system.gateway, system.root, user, agent)
     if as_json:
         return output.emit(found)
     for each in found.items:
@@ -74,7 +74,7 @@ def show(
     from pawl.features.versions.service import get_text
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        text = get_text(system, user, agent, version)
+        text = get_text(system.gateway, system.root, user, agent, version)
     return output.emit(text) if as_json else output.say(text.yaml.removesuffix("\n"))
 
 
@@ -93,7 +93,7 @@ def diff(
     from pawl.features.versions.service import compare
 
     with open_workspace(workspace, key, tenant) as (system, user):
-        found = compare(system, user, agent, before, after)
+        found = compare(system.gateway, system.root, user, agent, before, after)
     if as_json:
         return output.emit(found)
     output.say(f"{agent}: from {found.before[:_SHORT]} to {found.after[:_SHORT]}", "bold")

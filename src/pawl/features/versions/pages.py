@@ -13,13 +13,18 @@ router = APIRouter(prefix="/workspace/agents/{agent}")
 
 @router.get("")
 def show_history(ctx: PageDep, agent: str) -> Response:
-    return ctx.render("versions.html", history=service.get_history(ctx.system, ctx.user, agent))
+    return ctx.render(
+        "versions.html", history=service.get_history(ctx.system.gateway, ctx.system.root, ctx.user, agent)
+    )
 
 
 @router.get("/{version}")
 def show_version(ctx: PageDep, agent: str, version: str, against: str = "") -> Response:
     system, user = ctx.system, ctx.user
-    text, found = service.get_text(system, user, agent, version), service.get_history(system, user, agent)
+    text, found = (
+        service.get_text(system.gateway, system.root, user, agent, version),
+        service.get_history(system.gateway, system.root, user, agent),
+    )
     readable = {each.version: each for each in found.items if system.access.clears(user, each.classification)}
     shown = readable.pop(text.version)
     against = against or (shown.previous if shown.previous in readable else "") or ""
@@ -30,9 +35,9 @@ def show_version(ctx: PageDep, agent: str, version: str, against: str = "") -> R
         shown=shown,
         yaml=text.yaml,
         others=readable.values(),
-        difference=against and service.compare(system, user, agent, against, text.version),
-        restoring=in_file and service.compare(system, user, agent, in_file, text.version),
-        may_restore=restoring.may_restore(system, user),
+        difference=against and service.compare(system.gateway, system.root, user, agent, against, text.version),
+        restoring=in_file and service.compare(system.gateway, system.root, user, agent, in_file, text.version),
+        may_restore=restoring.may_restore(system.access, user),
     )
 
 

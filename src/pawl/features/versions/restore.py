@@ -21,9 +21,11 @@ from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.features.versions import rendering, yaml_editing
 from pawl.features.versions.lookup import VersionStore, class_of, snapshot_of
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.access import Access
 from pawl.runtime.editions import accepted_edition, last_load
 from pawl.runtime.system import System
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.workspace.agents import Agent
 from pawl.workspace.editions import load_edition, take_edition
 from pawl.workspace.files import Edition
@@ -61,15 +63,15 @@ class _Rewrite:
     written_out: list[str]
 
 
-def may_restore(system: System, caller: User) -> bool:
-    return caller.tenant == DEFAULT_TENANT and system.access.permits(caller, "manage agents")
+def may_restore(access: Access, caller: User) -> bool:
+    return caller.tenant == DEFAULT_TENANT and access.permits(caller, "manage agents")
 
 
 def restore(
     system: System, caller: User, agent: str, version: str, *, reason: str = "", write_out: bool = False
 ) -> Restoration:
     """Nothing is changed unless the workspace would then load, with exactly that version and no other difference."""
-    if not may_restore(system, caller):
+    if not may_restore(system.access, caller):
         raise Forbidden(f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'.")
     reason = inputs.text("reason", reason)
     with system.database.read() as connection:
@@ -94,8 +96,8 @@ def restore(
         event = AgentRestored(
             **outcome, file=rewrite.file, written_out=rewrite.written_out, reason=reason, by=caller.id
         )
-        kept_at = _keep_replaced(system, shelf.agents.sound.get(agent), rewrite)
-        _commit(system, caller, event, rewrite)
+        kept_at = _keep_replaced(system.database, system.state, shelf.agents.sound.get(agent), rewrite)
+        _commit(system.gateway, system.root, caller, event, rewrite)
     except OSError as error:
         problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
         raise Conflict(f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.") from None
@@ -187,21 +189,21 @@ def _unloadable(error: WorkspaceError) -> Conflict:
     return Conflict(f"With this version the workspace would not load, so nothing was changed:\n{error}")
 
 
-def _keep_replaced(system: System, replaced: Agent | None, rewrite: _Rewrite) -> str | None:
+def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewrite: _Rewrite) -> str | None:
     """The version, and also the file, since a version has no comments, no references and no faults."""
     if replaced:
-        system.database.write(lambda transaction: store_definitions(transaction, [snapshot_of(replaced)]))
+        database.write(lambda transaction: store_definitions(transaction, [snapshot_of(replaced)]))
     if rewrite.before is None:
         return None
-    copy = system.state / "replaced" / f"{new_id(Path(rewrite.file).stem)}.yaml"
+    copy = state / "replaced" / f"{new_id(Path(rewrite.file).stem)}.yaml"
     copy.parent.mkdir(exist_ok=True)
     write_whole(copy, [rewrite.before])
     return f".pawl/replaced/{copy.name}"
 
 
-def _commit(system: System, caller: User, event: AgentRestored, rewrite: _Rewrite) -> None:
+def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, rewrite: _Rewrite) -> None:
     """The file is written inside the transaction of its event, and put back if that cannot commit."""
-    path = (system.root / rewrite.file).resolve()
+    path = (root / rewrite.file).resolve()
     mode = 0o644 if rewrite.before is None else stat.S_IMODE(path.stat().st_mode)
     is_written = False
 
@@ -210,13 +212,13 @@ def _commit(system: System, caller: User, event: AgentRestored, rewrite: _Rewrit
         transaction.lock("agents")
         if (path.read_bytes() if path.exists() else None) != rewrite.before:
             raise Conflict(f"{rewrite.file} has just been changed by someone else. Look at it, and try again.")
-        system.gateway.administer(transaction, caller, event)
+        gateway.administer(transaction, caller, event)
         path.parent.mkdir(exist_ok=True)
         write_whole(path, [rewrite.after], mode=mode)
         is_written = True
 
     try:
-        system.database.write(commit)
+        gateway.database.write(commit)
     except PawlError:
         if is_written and rewrite.before is None:
             path.unlink()

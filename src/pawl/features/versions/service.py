@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -15,8 +16,8 @@ from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.versions import rendering
 from pawl.features.versions.lookup import VersionStore, class_of
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.editions import last_load
-from pawl.runtime.system import System
 from pawl.storage import tables
 from pawl.storage.tables.evaluations import evaluations
 
@@ -101,10 +102,10 @@ class _Use(NamedTuple):
     first_at: str = ""
 
 
-def list_agents(system: System, caller: User) -> Page[AgentState]:
+def list_agents(gateway: Gateway, root: Path, caller: User) -> Page[AgentState]:
     """Those that have since been removed too."""
-    shelf = _shelf(system, caller)
-    with system.database.read() as connection:
+    shelf = _shelf(gateway, root, caller)
+    with gateway.database.read() as connection:
         loaded = load.agents if (load := last_load(connection)) else {}
     states = [
         AgentState(agent=agent, versions=len(kept), in_force=loaded.get(agent), in_file=shelf.in_file(agent))
@@ -113,10 +114,10 @@ def list_agents(system: System, caller: User) -> Page[AgentState]:
     return Page(items=states)
 
 
-def get_history(system: System, caller: User, agent: str) -> History:
-    shelf = _shelf(system, caller)
+def get_history(gateway: Gateway, root: Path, caller: User, agent: str) -> History:
+    shelf = _shelf(gateway, root, caller)
     bodies, in_file = shelf.bodies(agent), shelf.in_file(agent)
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         terms, scores = _terms(connection, agent), _scores(connection, caller.tenant, agent)
         used, sightings = _use(connection, caller.tenant, agent), _restores(connection, agent)
     sightings += [(term.since, version) for version in terms for term in terms[version]]
@@ -144,29 +145,31 @@ def get_history(system: System, caller: User, agent: str) -> History:
     return History(agent=agent, file=source.document.file if source else None, items=versions[::-1])
 
 
-def get_text(system: System, caller: User, agent: str, version: str) -> Text:
-    shelf = _shelf(system, caller)
+def get_text(gateway: Gateway, root: Path, caller: User, agent: str, version: str) -> Text:
+    shelf = _shelf(gateway, root, caller)
     version = shelf.resolve(agent, version)
     body = shelf.bodies(agent)[version]
-    system.access.require_clearance(caller, class_of(body), "This version")
+    gateway.access.require_clearance(caller, class_of(body), "This version")
     return Text(agent=agent, version=version, yaml=rendering.as_yaml(rendering.essentials(body)))
 
 
-def compare(system: System, caller: User, agent: str, before: str, after: str | None = None) -> Difference:
+def compare(
+    gateway: Gateway, root: Path, caller: User, agent: str, before: str, after: str | None = None
+) -> Difference:
     """By default with what its file says now."""
-    shelf = _shelf(system, caller)
+    shelf = _shelf(gateway, root, caller)
     before, after = shelf.resolve(agent, before), shelf.resolve(agent, after) if after else shelf.in_file(agent)
     if after is None:
         raise Conflict(f"No file has a sound definition of '{agent}'. Name a second version to compare with.")
     bodies = [shelf.bodies(agent)[version] for version in (before, after)]
-    system.access.require_clearance(caller, highest(map(class_of, bodies)), "One of these versions")
+    gateway.access.require_clearance(caller, highest(map(class_of, bodies)), "One of these versions")
     return Difference(agent=agent, before=before, after=after, lines=rendering.diff(*bodies))
 
 
-def _shelf(system: System, caller: User) -> VersionStore:
-    system.access.require(caller, "read every run")
-    with system.database.read() as connection:
-        return VersionStore.read(system.root, connection)
+def _shelf(gateway: Gateway, root: Path, caller: User) -> VersionStore:
+    gateway.access.require(caller, "read every run")
+    with gateway.database.read() as connection:
+        return VersionStore.read(root, connection)
 
 
 def _of_the_host(connection: sa.Connection, kind: str) -> list[tuple[datetime, str]]:
