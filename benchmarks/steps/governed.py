@@ -22,7 +22,7 @@ from pawl.features.audit import sealing
 from pawl.features.review.pages import as_file
 from pawl.features.runs import service as runs
 from pawl.model_runtime.runtime import ModelRuntime
-from pawl.runtime.monitoring import monitoring
+from pawl.runtime.monitoring_jobs import monitoring
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System
 

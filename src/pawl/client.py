@@ -22,12 +22,16 @@ _RECONNECTS = 20
 class ApiError(Exception):
     """The server refused the request, or could not be reached, in which case `status` is None."""
 
-    def __init__(self, status: int | None, detail: str, retry_after: int | None = None) -> None:
+    def __init__(
+        self, status: int | None, detail: str, retry_after: int | None = None, code: str | None = None
+    ) -> None:
         super().__init__(detail)
         self.status = status
         self.detail = detail
         self.retry_after = retry_after
         """The seconds that the server asked to be given, with a 429 or a 503."""
+        self.code = code
+        """The stable name of the cause, such as `run_not_found`. None if the answer did not come from Pawl."""
 
 
 class Client:
@@ -202,6 +206,8 @@ def _check(response: httpx2.Response) -> None:
     if not response.is_success:
         response.read()
         is_problem = response.headers.get("content-type") == "application/problem+json"
-        detail = response.json()["detail"] if is_problem else response.reason_phrase
+        problem = response.json() if is_problem else {"detail": response.reason_phrase}
         wait = response.headers.get("retry-after", "")
-        raise ApiError(response.status_code, detail, int(wait) if wait.isdecimal() else None)
+        raise ApiError(
+            response.status_code, problem["detail"], int(wait) if wait.isdecimal() else None, problem.get("code")
+        )

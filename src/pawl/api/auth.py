@@ -32,7 +32,9 @@ def is_stop(method: str, path: str) -> bool:
 
 def secret_of(credentials: HTTPAuthorizationCredentials | None) -> str:
     if credentials is None:
-        raise Unauthenticated("Send the header Authorization: Bearer KEY. `pawl keys create` makes a key.")
+        raise Unauthenticated(
+            "Send the header Authorization: Bearer KEY. `pawl keys create` makes a key.", code="credentials_missing"
+        )
     return credentials.credentials
 
 
@@ -59,11 +61,15 @@ def _acted_for(request: Request) -> str | None:
     """An empty header is refused later, not skipped: a front end that lost the name must not run as itself."""
     names = request.headers.getlist(ACTING_HEADER)
     if len(names) > 1:
-        raise InvalidRequest(f"The header {ACTING_HEADER} came {len(names)} times. Send it once.")
+        raise InvalidRequest(
+            f"The header {ACTING_HEADER} came {len(names)} times. Send it once.", code="invalid_header"
+        )
     try:
         return unquote(names[0].encode("latin-1").decode(), errors="strict") if names else None
     except UnicodeDecodeError:
-        raise InvalidRequest(f"The header {ACTING_HEADER} is not UTF-8. Percent-encode the name.") from None
+        raise InvalidRequest(
+            f"The header {ACTING_HEADER} is not UTF-8. Percent-encode the name.", code="invalid_header"
+        ) from None
 
 
 class AuthMiddleware:

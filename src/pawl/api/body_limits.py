@@ -43,7 +43,7 @@ class BodyLimits:
             nonlocal replaced
             if message.get("status") == 413:
                 replaced = True
-                await problem(413)(scope, receive, send)
+                await problem(413, "too_large")(scope, receive, send)
             elif not replaced:
                 await send(message)
 
@@ -71,7 +71,7 @@ def _form_refusal(body: bytes) -> JSONResponse | None:
     """The form parser has the same limit, but takes seconds to pass over empty fields without counting them."""
     if body.count(b"&") < MAX_FIELDS:
         return None
-    return problem(422, f"The form has more than {MAX_FIELDS:,} fields. Send fewer.")
+    return problem(422, "too_large", f"The form has more than {MAX_FIELDS:,} fields. Send fewer.")
 
 
 def _refusal(body: bytes) -> JSONResponse | None:
@@ -80,11 +80,19 @@ def _refusal(body: bytes) -> JSONResponse | None:
     outside_strings = b" ".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])  # a value and its key have four quotes
     depths = accumulate(array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS)))
     if b"\0" in body or MAX_DEPTH + 1 in depths:  # NULs mean UTF-16 or UTF-32, which would parse, unchecked
-        return problem(400)
+        return problem(400, "unreadable_body")
     if unescaped.count(b'"') >= 4 * MAX_VALUES or sum(map(outside_strings.count, b",[{")) > MAX_VALUES:
-        return problem(422, f"The body holds more than {MAX_VALUES:,} values. Send fewer.")
+        return problem(422, "too_large", f"The body holds more than {MAX_VALUES:,} values. Send fewer.")
     if b"NaN" in outside_strings or b"Infinity" in outside_strings or _LONG_NUMBER.search(outside_strings):
-        return problem(422, f"A number is not finite, or has more than {_MAX_DIGITS} digits. Send it as a string.")
+        return problem(
+            422,
+            "invalid_number",
+            f"A number is not finite, or has more than {_MAX_DIGITS} digits. Send it as a string.",
+        )
     if not all(survives_parsing(number.decode()) for number in _LONG_DECIMAL.findall(outside_strings)):
-        return problem(422, "A decimal number is out of range, or has too many digits to keep. Send it as a string.")
+        return problem(
+            422,
+            "invalid_number",
+            "A decimal number is out of range, or has too many digits to keep. Send it as a string.",
+        )
     return None

@@ -20,9 +20,11 @@ async def health() -> dict[str, str]:
 def readiness(gateway: GatewayDep, request: Request) -> dict[str, str]:
     """The database can be written, and the server is not draining."""
     if request.app.state.draining:
-        raise Unavailable("The server is shutting down.")
+        raise Unavailable("The server is shutting down.", code="shutting_down")
     try:
         check_ready(gateway.database)
     except Unavailable:  # this route takes no key, so it does not say where the database is
-        raise Unavailable("The database cannot be used. Run `pawl doctor` on the server.") from None
+        raise Unavailable(
+            "The database cannot be used. Run `pawl doctor` on the server.", code="database_unavailable"
+        ) from None
     return {"status": "ok"}

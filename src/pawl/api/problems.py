@@ -24,6 +24,7 @@ MAX_BODY_BYTES = 4 * 2**20
 MAX_DETAIL_CHARS = 8000
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+_CODES = {400: "unreadable_body", 404: "route_not_found", 405: "method_not_allowed", 413: "too_large"}
 _DETAILS = {
     400: "The body cannot be read as JSON. Send UTF-8, nested at most 64 levels deep.",
     404: "There is no such route. See /docs.",
@@ -50,34 +51,30 @@ _CHAT_PATH = re.compile(r"/v1/(?:chat|models)(?:/|$)")
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 424: "run_error", 429: "rate_limit_error"}
 
 
-class CodedError(errors.PawlError):
-    """One that a chat client can tell from others of its status."""
-
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
-
-
 class Problem(BaseModel):
     type: str = "about:blank"
     title: str
     status: int
     detail: str
     """The cause, and what to do about it."""
+    code: str
+    """A stable name for the cause."""
 
 
 class _ProblemResponse(JSONResponse):
     """An error response, which also has OpenAI's form on the chat routes. The route is known only when it is sent."""
 
-    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None, code: str | None) -> None:
-        super().__init__(_document(status, detail), status, headers, MEDIA_TYPE)
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None, code: str) -> None:
+        super().__init__(_document(status, code, detail), status, headers, MEDIA_TYPE)
         self._detail, self._given, self._code = detail, dict(headers or {}), code
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not _CHAT_PATH.match(scope["path"].removeprefix(scope.get("root_path", ""))):
             return await super().__call__(scope, receive, send)
         status = 400 if self.status_code == 422 else self.status_code  # which is what OpenAI's clients expect
-        document = _document(status, self._detail) | {"error": _openai_error(status, self._detail, self._code)}
+        document = _document(status, self._code, self._detail) | {
+            "error": _openai_error(status, self._detail, self._code)
+        }
         headers = self._given | ({"X-Should-Retry": "false"} if status == 409 else {})
         return await JSONResponse(document, status, headers, MEDIA_TYPE)(scope, receive, send)
 
@@ -97,21 +94,27 @@ def install(app: FastAPI) -> None:
 
 def handle(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
-        return problem(422, _explain(request, error))
+        return problem(422, "invalid_request", _explain(request, error))
     if isinstance(error, HTTPException):
-        return problem(error.status_code, _DETAILS.get(error.status_code, error.detail), error.headers)
+        return problem(
+            error.status_code,
+            _CODES.get(error.status_code, "invalid_request"),
+            _DETAILS.get(error.status_code, error.detail),
+            error.headers,
+        )
     if isinstance(error, errors.OverQuota):
-        return problem(429, str(error), {"Retry-After": str(error.retry_after)})
+        return problem(429, error.code, str(error), {"Retry-After": str(error.retry_after)})
     status = error.status if isinstance(error, errors.PawlError) else 500
     if status >= 500:
         log.error("request failed", path=request.url.path, error=type(error).__name__)
-    detail = str(error) if isinstance(error, errors.PawlError) else "Pawl failed. The server's log says why."
-    return problem(status, detail, _HEADERS.get(status), error.code if isinstance(error, CodedError) else None)
+    if isinstance(error, errors.PawlError):
+        return problem(status, error.code, str(error), _HEADERS.get(status))
+    return problem(status, "internal_error", "Pawl failed. The server's log says why.")
 
 
 def as_openai_error(error: errors.PawlError) -> JsonObject:
     """Format an error as OpenAI does, for a stream whose status has already been sent."""
-    return _openai_error(error.status, _safe(str(error)), error.code if isinstance(error, CodedError) else None)
+    return _openai_error(error.status, _safe(str(error)), error.code)
 
 
 def _explain(request: Request, error: RequestValidationError) -> str:
@@ -129,7 +132,7 @@ def _explain(request: Request, error: RequestValidationError) -> str:
 
 
 def problem(
-    status: int, detail: str | None = None, headers: Mapping[str, str] | None = None, code: str | None = None
+    status: int, code: str, detail: str | None = None, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
     return _ProblemResponse(status, _safe(detail or _DETAILS.get(status, "")), headers, code)
 
@@ -138,10 +141,10 @@ def _safe(detail: str) -> str:
     return shortened(_CREDENTIAL.sub("…", storable(detail[: 2 * MAX_DETAIL_CHARS])), MAX_DETAIL_CHARS)
 
 
-def _document(status: int, detail: str) -> JsonObject:
-    return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump()
+def _document(status: int, code: str, detail: str) -> JsonObject:
+    return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code).model_dump()
 
 
-def _openai_error(status: int, message: str, code: str | None) -> JsonObject:
+def _openai_error(status: int, message: str, code: str) -> JsonObject:
     kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     return {"message": message, "type": kind, "param": None, "code": code}

@@ -18,7 +18,7 @@ from pawl.domain.errors import PawlError
 from pawl.features.review.pages import as_file
 from pawl.features.telemetry.jobs import count_continuously
 from pawl.runtime.background_jobs import in_background
-from pawl.runtime.monitoring import monitoring
+from pawl.runtime.monitoring_jobs import monitoring
 from pawl.runtime.serving import attending, require_cluster, serving
 from pawl.runtime.system import DRAIN_SECONDS, System
 
@@ -89,6 +89,8 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
-        raise PawlError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or --port.") from None
+        raise PawlError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another with --host or --port.", code="cannot_listen"
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -38,7 +38,9 @@ class Entry(NamedTuple):
 
     def event(self) -> Event:
         if self.type not in EVENT_TYPES or self.payload is None:
-            raise PawlError(f"Event {self.seq} of {self.stream} cannot be read. Run `pawl audit verify`.")
+            raise PawlError(
+                f"Event {self.seq} of {self.stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
+            )
         return EVENT_TYPES[self.type].model_validate_json(self.payload)
 
     def view(self) -> EventView:

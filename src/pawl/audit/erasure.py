@@ -25,6 +25,8 @@ _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c,
 class Held(Conflict):
     """A legal hold covers what was to be erased."""
 
+    code = "legal_hold"
+
     @classmethod
     def by(cls, hold: str, subject: str) -> Self:
         return cls(f"The legal hold {hold} covers {subject}. It can be erased after `pawl audit release {hold}`.")
@@ -74,13 +76,23 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
     require_unheld(connection, run.id)
     parent = sa.select(_runs.id).where(_runs.id == parent_of(run.id), _runs.status.in_(UNFINISHED))
     if run.created.parent and connection.scalar(parent):  # its tokens still count against that run's limit
-        raise Conflict(f"The run that delegated to {run.id} has not finished. Wait, or kill it.")
+        raise Conflict(
+            f"The run that delegated to {run.id} has not finished. Wait, or kill it.", code="run_not_finished"
+        )
     if not run.ending:
-        raise Conflict(f"The run {run.id} is {run.status}, and only finished runs are erased. Wait, or kill it.")
+        raise Conflict(
+            f"The run {run.id} is {run.status}, and only finished runs are erased. Wait, or kill it.",
+            code="run_not_finished",
+        )
     if run.thinking or run.calls_at("running", "delegated", "finished"):
-        raise Conflict(f"The run {run.id} still has a request in flight. Wait for a server to record its outcome.")
+        raise Conflict(
+            f"The run {run.id} still has a request in flight. Wait for a server to record its outcome.",
+            code="request_in_flight",
+        )
     if any(call.unsure or call.stage == "in_doubt" for call in run.open_calls.values()):
-        raise Conflict(f"The run {run.id} has a call in doubt. Have an operator resolve it first.")
+        raise Conflict(
+            f"The run {run.id} has a call in doubt. Have an operator resolve it first.", code="call_in_doubt"
+        )
 
 
 def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, reason: str, actor: str) -> None:

@@ -77,7 +77,8 @@ def prove_consistency(tree: Tree, checkpoint: Checkpoint, since: int) -> Consist
     if not 0 <= since <= checkpoint.size:
         raise InvalidRequest(
             f"The log has {checkpoint.size:,} events, so it cannot extend one of {since:,}. "
-            "Check the tenant, and run `pawl audit verify --checkpoint FILE`."
+            "Check the tenant, and run `pawl audit verify --checkpoint FILE`.",
+            code="checkpoint_mismatch",
         )
     return Consistency(since=since, proof=tree.consistency_proof(since, checkpoint.size))
 

@@ -29,12 +29,14 @@ def check_file(path: Path, trust: Trust, held: Iterable[Claim] = ()) -> Report:
     try:
         file = path.open("rb")
     except OSError as error:
-        raise InvalidRequest(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        raise InvalidRequest(
+            f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable"
+        ) from None
     with file:
         lines = _lines(file)
         number, first = next(lines, (0, b""))
         if not first:
-            raise InvalidRequest(f"{path} is empty. {_REMEDY}")
+            raise InvalidRequest(f"{path} is empty. {_REMEDY}", code="invalid_audit_file")
         try:
             opening = _opening(first, lines)
             if opening.get("record") == "export":
@@ -42,11 +44,15 @@ def check_file(path: Path, trust: Trust, held: Iterable[Claim] = ()) -> Report:
             elif opening.get("record") == "evidence":
                 bundle = Bundle.model_validate(opening)
                 if extra := next(lines, None):
-                    raise InvalidRequest(f"{path}, line {extra[0]}, is not part of the bundle. {_REMEDY}")
+                    raise InvalidRequest(
+                        f"{path}, line {extra[0]}, is not part of the bundle. {_REMEDY}", code="invalid_audit_file"
+                    )
             else:
                 raise ValueError("it begins neither an export nor a bundle")
         except ValueError as error:
-            raise InvalidRequest(f"{path}, line {number}, cannot be read: {_explain(error)}. {_REMEDY}") from None
+            raise InvalidRequest(
+                f"{path}, line {number}, cannot be read: {_explain(error)}. {_REMEDY}", code="invalid_audit_file"
+            ) from None
         if opening["record"] == "export":
             return Report.of([check_export(header, lines, shown(str(path)), trust, held)], "export")
     return Report.of([check_bundle(bundle, trust, held)], f"evidence for {bundle.head.stream}")

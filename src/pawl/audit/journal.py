@@ -96,7 +96,7 @@ def replay(entries: Iterable[Entry], run: Run | None = None) -> Run:
         elif isinstance(event, RunCreated):
             run = begin(entry.stream, event, entry.moment)
     if run is None:
-        raise NotFound("The journal has no events for this run. Run `pawl audit verify`.")
+        raise NotFound("The journal has no events for this run. Run `pawl audit verify`.", code="journal_damaged")
     return run
 
 
@@ -124,7 +124,7 @@ class Journal:
         transaction.lock(root_of(run_id))
         position = _POSITION.rows(transaction.connection, {"run": run_id})
         if not position:
-            raise NotFound(f"There is no run {run_id}.")
+            raise NotFound(f"There is no run {run_id}.", code="run_not_found")
         [(seq, epoch)] = position
         if known and known.epoch != epoch:
             known = None  # after a restore, what it knows may no longer be in the journal

@@ -29,6 +29,8 @@ class Transit(Protocol):
 class NotMoved(Conflict):
     """The key is not yet where the settings want it."""
 
+    code = "key_not_moved"
+
     def __init__(self, what: str, path: Path, transit_key: str) -> None:
         super().__init__(
             f"{what} is still in the clear in {path}, though pawl.yaml puts it behind the transit key "
@@ -68,22 +70,31 @@ class KeyStore:
         except FileNotFoundError:
             raise
         except OSError as error:
-            raise PawlError(f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.") from None
+            raise PawlError(
+                f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.", code="key_file_unusable"
+            ) from None
 
     def write(self, content: str, *, replace: bool = True) -> None:
         if self.mounted:  # above all, no new key stands in for one that should be there
-            raise PawlError(f"The key file {self.mounted} is missing. {self.remedy}")
+            raise PawlError(f"The key file {self.mounted} is missing. {self.remedy}", code="key_file_unusable")
         self.home.parent.mkdir(mode=0o700, exist_ok=True)
         write_whole(self.home, [content.encode()], replace=replace)
 
     def check_output(self, output: Path | None) -> None:
         """Of a command that changes the key."""
         if self.mounted and not output:
-            raise InvalidRequest(f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that.")
+            raise InvalidRequest(
+                f"Pawl never writes to {self.mounted}. Run the command with --output, and mount that.",
+                code="conflicting_options",
+            )
         if output and not self.mounted:
-            raise InvalidRequest(f"The key is not in a mounted file, but in {self.home}. Leave out --output.")
+            raise InvalidRequest(
+                f"The key is not in a mounted file, but in {self.home}. Leave out --output.", code="conflicting_options"
+            )
         if output and output.exists():
-            raise Conflict(f"{output} already exists. Choose a new name: a key never replaces another.")
+            raise Conflict(
+                f"{output} already exists. Choose a new name: a key never replaces another.", code="file_exists"
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -101,4 +112,6 @@ def hand_over(output: Path, content: str) -> None:
         output.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_whole(output, [content.encode()], replace=False)
     except OSError as error:
-        raise InvalidRequest(f"{output} cannot be written: {error.strerror}. Give another --output.") from None
+        raise InvalidRequest(
+            f"{output} cannot be written: {error.strerror}. Give another --output.", code="file_unwritable"
+        ) from None

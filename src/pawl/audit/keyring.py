@@ -102,7 +102,8 @@ class Signer:
         if not (signed := unsigned.model_copy(update={"signature": signature.hex()})).is_intact:
             raise PawlError(
                 f"The transit key '{kept.transit}' is not the one that {self.store.path} names. "
-                "Point keys.transit at the server and the mount that hold it, or restore it there."
+                "Point keys.transit at the server and the mount that hold it, or restore it there.",
+                code="key_file_unusable",
             )
         return signed
 
@@ -143,7 +144,7 @@ class Keyring:
             return None
         except ValueError:
             pass
-        raise PawlError(f"The signing key {self.path} is damaged. {self.store.remedy}")
+        raise PawlError(f"The signing key {self.path} is damaged. {self.store.remedy}", code="key_file_unusable")
 
     def parse(self, content: str) -> Signer | None:
         """None if it only names a key."""

@@ -49,7 +49,7 @@ def read_note(connection: sa.Connection, tenant: str, note_id: str) -> NoteWritt
     """Read a note, whose `act` is the type of the event that it belongs to. Raises `NotFound` if it is erased."""
     query = sa.select(_events.payload).filter_by(stream=note_id, seq=1, tenant=tenant, type=NoteWritten.type)
     if (payload := connection.scalar(query)) is None:
-        raise NotFound(f"There is no note {note_id}, or it has been erased.")
+        raise NotFound(f"There is no note {note_id}, or it has been erased.", code="note_not_found")
     return NoteWritten.model_validate_json(payload)
 
 

@@ -250,7 +250,9 @@ def _hit(row: _Row, act: Event | None, folded: str) -> Hit | None:
             return None
         return Hit(**dict(entry.view()), user=user, agent=agent, tool=tool, decision=decision)
     except ValueError:
-        raise PawlError(f"Event {entry.seq} of {entry.stream} cannot be read. Run `pawl audit verify`.") from None
+        raise PawlError(
+            f"Event {entry.seq} of {entry.stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
+        ) from None
 
 
 def _is_own_record(hit: Hit, criteria: Criteria) -> bool:

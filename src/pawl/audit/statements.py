@@ -79,9 +79,13 @@ class Checkpoint(Statement):
         try:
             return cls.model_validate_json(path.read_text("utf-8-sig"))
         except OSError as error:
-            raise InvalidRequest(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+            raise InvalidRequest(
+                f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable"
+            ) from None
         except ValueError:
-            raise InvalidRequest(f"{path} is not a checkpoint. `pawl audit checkpoint` prints one.") from None
+            raise InvalidRequest(
+                f"{path} is not a checkpoint. `pawl audit checkpoint` prints one.", code="invalid_audit_file"
+            ) from None
 
 
 class Head(Statement):
@@ -108,12 +112,16 @@ class Trust:
         try:
             keys = [load_pem_public_key(block) for block in _PEM.findall(path.read_bytes())]
         except OSError as error:
-            raise InvalidRequest(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+            raise InvalidRequest(
+                f"{path} cannot be read: {error.strerror}. Check the path.", code="file_unreadable"
+            ) from None
         except (ValueError, UnsupportedAlgorithm):
             keys = []
         if usable := [key.public_bytes_raw().hex() for key in keys if isinstance(key, Ed25519PublicKey)]:
             return cls.of(usable)
-        raise InvalidRequest(f"{path} holds no Ed25519 public key in PEM. `pawl audit public-key` prints one.")
+        raise InvalidRequest(
+            f"{path} holds no Ed25519 public key in PEM. `pawl audit public-key` prints one.", code="invalid_audit_file"
+        )
 
     def reaches(self, statement: Statement) -> bool:
         keys = set(self.keys)

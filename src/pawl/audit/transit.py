@@ -30,7 +30,10 @@ class TransitClient:
         with self._understanding():
             key = self._ask("GET", f"keys/{name}")
             if key["type"] != "ed25519" or key.get("derived"):
-                raise Unavailable(f"The transit key '{name}' is not a plain Ed25519 key. Make one with type=ed25519.")
+                raise Unavailable(
+                    f"The transit key '{name}' is not a plain Ed25519 key. Make one with type=ed25519.",
+                    code="key_store_unavailable",
+                )
             return {int(number): base64.b64decode(each["public_key"]).hex() for number, each in key["keys"].items()}
 
     def sign(self, name: str, version: int, message: bytes) -> bytes:
@@ -47,7 +50,10 @@ class TransitClient:
             self._ask("GET", f"keys/{name}")  # given a name that it does not know, `encrypt` would make a key
             wrapped: str = self._ask("POST", f"encrypt/{name}", {"plaintext": _encoded(content)})["ciphertext"]
         if self.unwrap(name, wrapped) != content:  # the only copy is about to be replaced
-            raise Unavailable(f"{self._label} does not give back what it wrapped. Check that it is a transit server.")
+            raise Unavailable(
+                f"{self._label} does not give back what it wrapped. Check that it is a transit server.",
+                code="key_store_unavailable",
+            )
         return wrapped
 
     def unwrap(self, name: str, wrapped: str) -> bytes:
@@ -59,7 +65,10 @@ class TransitClient:
         try:
             yield
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Unavailable(f"{self._label} does not answer like a transit server. Check keys.transit.") from None
+            raise Unavailable(
+                f"{self._label} does not answer like a transit server. Check keys.transit.",
+                code="key_store_unavailable",
+            ) from None
 
     def _ask(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
         server, token = self._server, self._token()
@@ -71,11 +80,18 @@ class TransitClient:
             with ThreadPoolExecutor(1) as thread:  # the caller's may have an event loop of its own
                 response = thread.submit(asyncio.run, self._exchange(request)).result()
         except TimeoutError:
-            raise Unavailable(f"{self._label} did not answer within {server.timeout:g}s. Check it.") from None
+            raise Unavailable(
+                f"{self._label} did not answer within {server.timeout:g}s. Check it.", code="key_store_unavailable"
+            ) from None
         except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise Unavailable(f"{self._label} could not be reached. {why_unreachable(error)}") from None
+            raise Unavailable(
+                f"{self._label} could not be reached. {why_unreachable(error)}", code="key_store_unavailable"
+            ) from None
         if not response.is_success:
-            raise Unavailable(f"{self._label} answered {response.status_code} for {path}. {_advice(response, token)}")
+            raise Unavailable(
+                f"{self._label} answered {response.status_code} for {path}. {_advice(response, token)}",
+                code="key_store_unavailable",
+            )
         data: JsonObject = response.json()["data"] if response.content else {}
         return data
 
@@ -99,8 +115,14 @@ class TransitClient:
         if token and token.isascii() and token.isprintable():
             return token
         if file:
-            raise Unavailable(f"No token for the key store can be read from {file}. Put one there, on one line.")
-        raise Unavailable(f"There is no token for the key store. Set {server.token_variable}, or give a token_file.")
+            raise Unavailable(
+                f"No token for the key store can be read from {file}. Put one there, on one line.",
+                code="key_store_unavailable",
+            )
+        raise Unavailable(
+            f"There is no token for the key store. Set {server.token_variable}, or give a token_file.",
+            code="key_store_unavailable",
+        )
 
 
 def _encoded(content: bytes) -> str:

@@ -42,6 +42,8 @@ def hashes_in(tile: object) -> list[bytes]:
 class Damaged(PawlError):
     """The stored log contradicts itself, so nothing more is signed or proved about it."""
 
+    code = "journal_damaged"
+
     def __init__(self, tenant: object, problem: str) -> None:
         super().__init__(f"The audit log of the tenant {tenant!r} is damaged: {problem}. Run `pawl audit verify`.")
 

@@ -107,4 +107,6 @@ def _children(folder: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise PawlError(f"The witness {folder} cannot be read: {error.strerror}. Check its permissions.") from None
+        raise PawlError(
+            f"The witness {folder} cannot be read: {error.strerror}. Check its permissions.", code="file_unreadable"
+        ) from None

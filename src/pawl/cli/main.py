@@ -47,6 +47,6 @@ def main() -> None:
         from pawl.cli import output
 
         if "--json" in sys.argv:
-            output.emit({"error": str(error)})
+            output.emit({"error": str(error), "code": error.code if isinstance(error, PawlError) else "os_error"})
         output.say(str(error), "red", stderr=True)
         sys.exit(1)

@@ -59,7 +59,9 @@ def open_workspace(
             require_tenant(system.database, tenant)
         user = system.gateway.authenticate(key) if key else local_user(system.gateway, tenant or DEFAULT_TENANT)
         if tenant not in (None, user.tenant):
-            raise Forbidden(f"The key belongs to the tenant '{user.tenant}'. Leave out --tenant, or the key.")
+            raise Forbidden(
+                f"The key belongs to the tenant '{user.tenant}'. Leave out --tenant, or the key.", code="wrong_tenant"
+            )
         yield system, user
 
 
@@ -98,4 +100,6 @@ def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
         else:
             write_whole(path.resolve(), chunks)
     except OSError as error:
-        raise PawlError(f"{path} cannot be written: {error.strerror}. Name another file.") from None
+        raise PawlError(
+            f"{path} cannot be written: {error.strerror}. Name another file.", code="file_unwritable"
+        ) from None

@@ -52,6 +52,8 @@ _MAX_FORM_CHARS = 3 * inputs.MAX_TEXT_CHARS
 class OtherUser(Forbidden):
     """The page that is asking was made for someone other than the person who is signed in."""
 
+    code = "other_user"
+
     status = 412
 
 
@@ -137,7 +139,9 @@ async def _stranger(request: Request) -> PublicPageContext:
         site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
         is_own = site == "same-origin" if site else not origin or origin.partition("://")[2] == request.url.netloc
         if not is_own:
-            raise Forbidden("This form was sent from another site. Open the console, and do it there.")
+            raise Forbidden(
+                "This form was sent from another site. Open the console, and do it there.", code="cross_site_request"
+            )
     return PublicPageContext(request)
 
 
@@ -146,7 +150,7 @@ PublicPageDep = Annotated[PublicPageContext, Depends(_stranger)]
 
 def signed_in_context(request: Request) -> PageContext:
     if not (secret := cookies.read(request, cookies.SESSION)):
-        raise Unauthenticated("Sign in first.")
+        raise Unauthenticated("Sign in first.", code="credentials_missing")
     user = sessions.user_of(PublicPageContext(request).system.gateway, secret)
     return PageContext(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
 
@@ -159,9 +163,9 @@ async def _visit(request: Request, caller: PublicPageDep) -> PageContext:
         form = await request.form()
         given = form.get("csrf")
         if not (isinstance(given, str) and given.isascii() and hmac.compare_digest(given, member.csrf)):
-            raise Forbidden("This form is from an earlier sign-in. Reload the page, and try again.")
+            raise Forbidden("This form is from an earlier sign-in. Reload the page, and try again.", code="stale_form")
         if sum(len(value) for _, value in form.multi_items() if isinstance(value, str)) > _MAX_FORM_CHARS:
-            raise InvalidRequest(N("The form holds too much text. Go back, and shorten it."))
+            raise InvalidRequest(N("The form holds too much text. Go back, and shorten it."), code="too_large")
     is_opened = request.method == "GET" and not caller.is_script
     if not (_STOPS.search(request.url.path) or (is_opened and _LEADS_TO_A_STOP.search(request.url.path))):
         await run_in_threadpool(caller.system.gateway.quotas.admit_request, member.user, caller.system.database)

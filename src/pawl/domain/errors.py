@@ -8,7 +8,14 @@ class PawlError(Exception):
     """The base of every expected failure. It is shown without a traceback."""
 
     status = 500
-    """Over HTTP."""
+    """The HTTP status."""
+    code = "setup_error"
+    """A stable name for the cause, for programs and tests. Messages may be reworded, but a released code stays."""
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code:
+            self.code = code
 
 
 class InvalidRequest(PawlError):
@@ -47,13 +54,19 @@ class Conflict(PawlError):
     status = 409
 
 
+class RunFailed(PawlError):
+    """The run that a chat request waited for failed or was killed. The code is the reason that the run ended."""
+
+    status = 424
+
+
 class OverQuota(PawlError):
     """A quota is used up. Nothing was done."""
 
     status = 429
 
-    def __init__(self, message: str, retry_after: int) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, retry_after: int, *, code: str) -> None:
+        super().__init__(message, code=code)
         self.retry_after = retry_after
         """In seconds."""
 
@@ -62,6 +75,7 @@ class Unavailable(PawlError):
     """The database or the identity provider cannot be used. Nothing was acknowledged; try again."""
 
     status = 503
+    code = "unavailable"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -101,6 +101,8 @@ ModelFailure: TypeAlias = Literal[
 class ModelError(PawlError):
     """A request that produced no turn."""
 
+    code = "model_error"
+
     def __init__(self, failure: ModelFailure, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.failure: ModelFailure = failure

@@ -26,7 +26,7 @@ def parse_moment(text: str, now: datetime, zone: ZoneInfo, *, end: bool = False)
         return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
     except (ValueError, OverflowError):
         examples = "2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00Z, today, yesterday or 2h"
-        raise InvalidRequest(f"{text[:80]!r} is not a time. Write it like {examples}.") from None
+        raise InvalidRequest(f"{text[:80]!r} is not a time. Write it like {examples}.", code="invalid_time") from None
 
 
 def _read(text: str, now: datetime, zone: ZoneInfo) -> date | datetime:
@@ -53,9 +53,11 @@ _USER_ID = re.compile(r"[^\s\x00-\x1f\x7f]{1,128}")
 
 def text(label: str, value: str, limit: int = MAX_COMMENT_CHARS, *, required: bool = False) -> str:
     if required and not value.strip():
-        raise InvalidRequest(f"The {label} is empty. Give one.")
+        raise InvalidRequest(f"The {label} is empty. Give one.", code="value_required")
     if len(value) > limit:
-        raise InvalidRequest(f"The {label} has {len(value):,} characters, and the limit is {limit:,}. Shorten it.")
+        raise InvalidRequest(
+            f"The {label} has {len(value):,} characters, and the limit is {limit:,}. Shorten it.", code="too_large"
+        )
     return cleaned(value)
 
 
@@ -67,20 +69,24 @@ def json_value(label: str, value: Json) -> Json:
     try:
         plain = storable(value)
     except NotJson as error:
-        raise InvalidRequest(f"The {label} cannot be kept: {error}. Send plain JSON.") from None
+        raise InvalidRequest(f"The {label} cannot be kept: {error}. Send plain JSON.", code="invalid_value") from None
     text(label, to_json(plain), MAX_TEXT_CHARS)
     return plain
 
 
 def name(label: str, value: str) -> str:
     if not NAME.fullmatch(value):
-        raise InvalidRequest(f"{value[:80]!r} cannot be a {label}. Use up to 64 letters, digits, '_', '-' and '.'.")
+        raise InvalidRequest(
+            f"{value[:80]!r} cannot be a {label}. Use up to 64 letters, digits, '_', '-' and '.'.", code="invalid_name"
+        )
     return value
 
 
 def user_id(value: str) -> str:
     if not (_USER_ID.fullmatch(value) and value.isprintable()):
-        raise InvalidRequest(f"{value[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.")
+        raise InvalidRequest(
+            f"{value[:80]!r} cannot be a user. Use up to 128 visible characters without spaces.", code="invalid_name"
+        )
     return value
 
 
@@ -88,13 +94,13 @@ def actor_of(connection: sa.Connection, tenant: str, user: str) -> str:
     """Return the opaque id of a user who is named in any letter case. Raises `NotFound`."""
     if actor := find_actor(connection, tenant, user_id(user)) or find_actor(connection, tenant, user.lower()):
         return actor
-    raise NotFound(f"There is no user '{user}' in this tenant. `pawl keys list` shows them.")
+    raise NotFound(f"There is no user '{user}' in this tenant. `pawl keys list` shows them.", code="user_not_found")
 
 
 def known_id(label: str, value: str) -> str:
     """Something that is not even shaped like an id is not looked for."""
     if not NAME.fullmatch(value):
-        raise NotFound(f"There is no {label} {value[:80]!r}. Check the id.")
+        raise NotFound(f"There is no {label} {value[:80]!r}. Check the id.", code="id_not_found")
     return value
 
 
@@ -107,7 +113,7 @@ def newest_first(
 ) -> tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]:
     """One page of rows, and the cursor of the next."""
     if not 1 <= limit <= MAX_PAGE:
-        raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.")
+        raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.", code="invalid_limit")
     if cursor:
         query = query.where(key < name("cursor", cursor))
     rows = connection.execute(query.order_by(key.desc()).limit(limit + 1)).all()

@@ -135,5 +135,5 @@ def _refusal(full: Sequence[Reading]) -> OverQuota:
     limit, wait = reading.limit, max(math.ceil(reading.wait), 1)
     quota = f"The {limit.per} {limit.name} has reached the quota of {limit.amount:,} {_NOUNS[limit.measure]}"
     if limit.measure == "concurrent_runs":
-        return OverQuota(f"{quota}. Try again when one has ended, or kill one.", wait)
-    return OverQuota(f"{quota} in {window(limit.seconds)}. Try again in {wait:,} s.", wait)
+        return OverQuota(f"{quota}. Try again when one has ended, or kill one.", wait, code="too_many_runs")
+    return OverQuota(f"{quota} in {window(limit.seconds)}. Try again in {wait:,} s.", wait, code="quota_exceeded")

@@ -65,8 +65,12 @@ def require_run(system: System, connection: sa.Connection, caller: User, run_id:
         return
     erased = sa.select(_events.time).filter_by(stream=run_id, tenant=caller.tenant, type=RunErased.type)
     if system.access.permits(caller, "read every run") and (time := connection.scalar(erased)):
-        raise Gone(f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log.")
-    raise NotFound(f"There is no run {run_id} that {caller.id} may see. Check the id and the key.")
+        raise Gone(
+            f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log.", code="run_erased"
+        )
+    raise NotFound(
+        f"There is no run {run_id} that {caller.id} may see. Check the id and the key.", code="run_not_found"
+    )
 
 
 def require_readable(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:

@@ -26,7 +26,10 @@ def usable_offers(
     names = {name for offer in offers for name in names_of(offer.name)}
     for name in narrowed or ():
         if name not in names:
-            raise InvalidRequest(f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}")
+            raise InvalidRequest(
+                f"'tools' can only narrow, and {name[:80]!r} is not on offer. {suggest(name, names)}",
+                code="tool_not_allowed",
+            )
     return [offer for offer in offers if narrowed is None or not names_of(offer.name).isdisjoint(narrowed)]
 
 

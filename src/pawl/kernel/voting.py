@@ -36,7 +36,9 @@ def vote(
     call = tx.run.calls[approval.call]
     edit = None if ballot.arguments is None else _masked_edit(tx, approval, ballot.arguments, ballot.scanned_arguments)
     if edit is not None and ballot.decision == "reject":
-        raise InvalidRequest("Arguments can be edited only when approving. Leave them out to reject.")
+        raise InvalidRequest(
+            "Arguments can be edited only when approving. Leave them out to reject.", code="conflicting_options"
+        )
     if edit is not None and (same_json(edit, approval.arguments) or same_json(edit, call.requested)):
         edit = None
     is_repeat = earlier and earlier.decision == ballot.decision and edit is None
@@ -45,16 +47,22 @@ def vote(
     if (ballot.revision or 1) != approval.revision:
         raise Conflict(
             f"The call has changed and is now at revision {approval.revision}. "
-            f"Read it again, then decide with revision {approval.revision}."
+            f"Read it again, then decide with revision {approval.revision}.",
+            code="approval_changed",
         )
     if approval.status != "pending":
         if edit is None and approval.status == {"approve": "approved", "reject": "rejected"}[ballot.decision]:
             return
-        raise Conflict(f"This approval is already {approval.status}, so the decision changes nothing.")
+        raise Conflict(
+            f"This approval is already {approval.status}, so the decision changes nothing.", code="approval_closed"
+        )
     if edit is not None:
         assert kernel, "an edit is judged afresh"
         if not approval.say_of(says[:1]):
-            raise Forbidden(f"Covering for {voter.speaks_for} lets you approve or reject this, but not edit it.")
+            raise Forbidden(
+                f"Covering for {voter.speaks_for} lets you approve or reject this, but not edit it.",
+                code="edit_not_allowed",
+            )
         _edit(tx, kernel, approval, user, edit)
         voter = says[0]
     _cast(tx, approval, as_recorded(voter, approval.requirements), ballot)
@@ -70,13 +78,16 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
     if voter := approval.say_of(says):
         return voter
     if user.id in approval.interested:
-        raise Forbidden("You started this run, so someone else has to decide.")
+        raise Forbidden("You started this run, so someone else has to decide.", code="own_request")
     if approval.is_routed:
         asked = "; and ".join(describe(need) for need in approval.requirements)
-        raise Forbidden(f"{user.id} may not decide this. It asks {asked}.")
+        raise Forbidden(f"{user.id} may not decide this. It asks {asked}.", code="not_an_approver")
     if not approval.audience:
-        raise Forbidden("Only the user who started this run can confirm this call.")
-    raise Forbidden(f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.")
+        raise Forbidden("Only the user who started this run can confirm this call.", code="not_an_approver")
+    raise Forbidden(
+        f"{user.id} may not decide this. That takes a key with the role {' or '.join(approval.audience)}.",
+        code="not_an_approver",
+    )
 
 
 def _masked_edit(tx: RunTransaction, approval: Approval, typed: JsonObject, scanned: JsonObject | None) -> JsonObject:
@@ -91,12 +102,20 @@ def _masked_edit(tx: RunTransaction, approval: Approval, typed: JsonObject, scan
 def _edit(tx: RunTransaction, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
     call = tx.run.calls[approval.call]
     if call.purpose == "approval":
-        raise InvalidRequest("This approval has nothing to edit. Reject it, and say in the comment what should change.")
+        raise InvalidRequest(
+            "This approval has nothing to edit. Reject it, and say in the comment what should change.",
+            code="edit_not_allowed",
+        )
     if call.started:
-        raise Conflict("This call has been sent before with these arguments, so they cannot change. Reject it instead.")
+        raise Conflict(
+            "This call has been sent before with these arguments, so they cannot change. Reject it instead.",
+            code="edit_not_allowed",
+        )
     judgement = kernel.gate.judge_edit(tx, kernel.snapshot(tx).agent, call, arguments)
     if judgement.request is None:
-        raise InvalidRequest(f"The edit is refused, and the approval is unchanged. {judgement.decision.reason}")
+        raise InvalidRequest(
+            f"The edit is refused, and the approval is unchanged. {judgement.decision.reason}", code="invalid_edit"
+        )
     edited = ApprovalEdited(approval=approval.id, by=user.id, arguments=kernel.gate.without_bound(call, arguments))
     tx.append(edited, user.actor)
     tx.append(judgement.decision)

@@ -35,7 +35,9 @@ class OnnxModel:
                     open_hub().hf_hub_download(self.name, name)
                 except Exception as error:  # the hub's client and its HTTP library share no base class
                     remedy = "Check the network, or set embeddings.embedded.source to another model or to a folder."
-                    raise PawlError(f"Cannot download {name} of {self.name} ({_gist(error)}). {remedy}") from None
+                    raise PawlError(
+                        f"Cannot download {name} of {self.name} ({_gist(error)}). {remedy}", code="download_failed"
+                    ) from None
 
     def embed(self, texts: Sequence[str], stop: threading.Event) -> list[Vector]:
         with self._loading:
@@ -73,7 +75,9 @@ class OnnxModel:
     def _load(self) -> tuple[Any, Any]:
         words, weights = self._find(_TOKENIZER), self._find(self._settings.file)
         if not (words and weights):
-            raise Conflict(f"{self.name} is not on this machine. `pawl knowledge rebuild` downloads it.")
+            raise Conflict(
+                f"{self.name} is not on this machine. `pawl knowledge rebuild` downloads it.", code="rebuild_required"
+            )
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at import
         import onnxruntime
         from tokenizers import Tokenizer, Truncation

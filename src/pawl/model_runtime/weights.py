@@ -65,7 +65,8 @@ def require_extra(*modules: str) -> None:
         if find_spec(module) is None:
             raise PawlError(
                 f"An embedded model needs {module}, from Pawl's extra 'local'. Install pawl-os[local], "
-                "or give the model a 'base_url'."
+                "or give the model a 'base_url'.",
+                code="extra_missing",
             )
 
 
@@ -157,7 +158,7 @@ def _download(embedded: Embedded) -> Path:
     except Exception as error:  # the hub's client, its HTTP library and its transfer engine share no base class
         cause = next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
         remedy = "Check the name and the network, set HF_TOKEN for a gated model, or set 'source' to a local file."
-        raise PawlError(f"Cannot download {embedded.source} ({cause}). {remedy}") from None
+        raise PawlError(f"Cannot download {embedded.source} ({cause}). {remedy}", code="download_failed") from None
     return path.parents[name.count("/")]
 
 

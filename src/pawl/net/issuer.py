@@ -53,7 +53,8 @@ class Issuer:
         if self.settings.key_file:
             raise Conflict(
                 f"The key is yours, in {self.settings.key_file}. Replace that file, "
-                "and list the old key under issuer.also_publish for a while."
+                "and list the old key under issuer.also_publish for a while.",
+                code="key_not_managed",
             )
         self.own.rotate(self._clock(), None if revoke else timedelta(seconds=self.settings.overlap), record)
 
@@ -64,4 +65,7 @@ class Issuer:
 
     def _require_a_name(self) -> None:
         if not self.settings.url:
-            raise Conflict("Pawl signs no tokens yet. Add issuer: {url: https://pawl.example.com} to pawl.yaml.")
+            raise Conflict(
+                "Pawl signs no tokens yet. Add issuer: {url: https://pawl.example.com} to pawl.yaml.",
+                code="feature_disabled",
+            )

@@ -51,12 +51,16 @@ def read_policy(connection: sa.Connection, version: str) -> tuple[tuple[Rule, ..
     """Read the rules and the Rego of a policy that was once in force."""
     body = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version))
     if body is None or digest(body) != version:
-        raise Gone(f"The policy {version[:12]} is missing or was changed. Run `pawl audit verify`.")
+        raise Gone(
+            f"The policy {version[:12]} is missing or was changed. Run `pawl audit verify`.", code="journal_damaged"
+        )
     kept = json.loads(body)
     try:
         rules = tuple(Rule.model_validate(rule) for rule in kept["rules"])
     except ValueError:
-        raise Gone(f"The policy {version[:12]} has a rule that this version of Pawl cannot read.") from None
+        raise Gone(
+            f"The policy {version[:12]} has a rule that this version of Pawl cannot read.", code="policy_unreadable"
+        ) from None
     return rules, tuple(Rego(f"{POLICIES}/{name}", name, text) for name, text in kept.get("rego", {}).items())
 
 
@@ -68,7 +72,9 @@ def rules_in_force(connection: sa.Connection) -> tuple[Rule, ...]:
 def read_edition(connection: sa.Connection, version: str) -> Edition:
     body = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version))
     if body is None or digest(body) != version:
-        raise PawlError(f"The edition {version[:12]} is missing or was changed. Run `pawl audit verify`.")
+        raise PawlError(
+            f"The edition {version[:12]} is missing or was changed. Run `pawl audit verify`.", code="journal_damaged"
+        )
     return Edition.model_validate_json(body)
 
 

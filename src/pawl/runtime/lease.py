@@ -40,6 +40,8 @@ _LOCK_NOT_AVAILABLE = "55P03"
 class LeaseTaken(Conflict):
     """Another process is advancing this workspace's runs."""
 
+    code = "server_running"
+
 
 @asynccontextmanager
 async def lease(state: Path, database: Database, purpose: str) -> AsyncIterator[None]:

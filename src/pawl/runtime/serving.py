@@ -64,7 +64,10 @@ async def attending(system: System) -> AsyncIterator["Presence | None"]:
 
 def require_cluster(database: Database, command: str) -> None:
     if not isinstance(database, Postgres):
-        raise PawlError(f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.")
+        raise PawlError(
+            f"`{command}` needs PostgreSQL. On SQLite, one `pawl serve` does everything: use that.",
+            code="postgres_required",
+        )
 
 
 class LocalRunner(AsyncExitStack):

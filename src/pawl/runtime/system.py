@@ -161,7 +161,7 @@ class System:
         deadline = time.monotonic() + _LOADING_SECONDS
         while problem := self._disagreement():
             if self.is_behind or time.monotonic() > deadline:
-                raise Unavailable(f"{problem} See `pawl policy status`.")
+                raise Unavailable(f"{problem} See `pawl policy status`.", code="server_not_ready")
             time.sleep(0.02)
         return self.workspace
 

@@ -204,7 +204,10 @@ class RunTransaction:
         query = sa.select(tables.definitions.c.body).where(tables.definitions.c.version == version)
         body: str | None = self.transaction.connection.scalar(query)
         if body is None or digest(body) != version:
-            raise PawlError(f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.")
+            raise PawlError(
+                f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.",
+                code="journal_damaged",
+            )
         return body
 
     def _redact_typed(self, reason: str) -> str:

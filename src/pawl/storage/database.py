@@ -108,7 +108,10 @@ class Database(ABC):
 
     def unavailable(self, error: Exception) -> Unavailable:
         cause = (str(getattr(error, "orig", error)).splitlines() or ["no reason given"])[0]
-        return Unavailable(f"{self.label} cannot be used: {cause}. Check that it is reachable, whole and has space.")
+        return Unavailable(
+            f"{self.label} cannot be used: {cause}. Check that it is reachable, whole and has space.",
+            code="database_unavailable",
+        )
 
 
 @dataclass
@@ -136,7 +139,7 @@ class Sqlite(Database):
 
     def submit(self, work: Callable[[Transaction], T]) -> Future[T]:
         if self._closed:
-            raise Unavailable(_CLOSED)
+            raise Unavailable(_CLOSED, code="database_unavailable")
         job = _Job(work)
         self._jobs.put(job)
         return job.future
@@ -235,9 +238,13 @@ class Postgres(Database):
                 hide_parameters=True,
             )
         except sa.exc.ArgumentError:
-            raise PawlError("The database's URL has hosts and ports that do not pair up. Check its form.") from None
+            raise PawlError(
+                "The database's URL has hosts and ports that do not pair up. Check its form.", code="invalid_url"
+            ) from None
         except ImportError:
-            raise PawlError("PostgreSQL needs its driver. Install Pawl with the extra 'postgres'.") from None
+            raise PawlError(
+                "PostgreSQL needs its driver. Install Pawl with the extra 'postgres'.", code="extra_missing"
+            ) from None
         self.connection_options: dict[str, Any] = {**self.engine.dialect.create_connect_args(url)[1], **options}
         """For a connection outside the pool."""
         self._writers = ThreadPoolExecutor(_POSTGRES_WRITERS, "pawl-writer")
@@ -253,7 +260,7 @@ class Postgres(Database):
         try:
             return self._writers.submit(self._commit, work)
         except RuntimeError:
-            raise Unavailable(_CLOSED) from None
+            raise Unavailable(_CLOSED, code="database_unavailable") from None
 
     def write_urgently(self, work: Callable[[Transaction], T]) -> T:
         """On the caller's thread, since every writer may be waiting for a process that has frozen."""

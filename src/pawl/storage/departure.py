@@ -32,6 +32,8 @@ class Departure(NamedTuple):
 
 
 class Departed(Conflict):
+    code = "database_moved"
+
     def __init__(self, departure: Departure) -> None:
         moved = (
             f"This workspace's database has moved to {departure.destination}. Name that as 'database' in pawl.yaml."
@@ -74,6 +76,11 @@ def held_alone(path: Path) -> Iterator[sa.Connection]:
             connection.commit()
         except sa.exc.DBAPIError as error:
             if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-                raise Conflict(f"Another process has {path} open. Stop it, or let it finish.") from None
-            raise Unavailable(f"The database {path} cannot be used: {error.orig}. Check that it is whole.") from None
+                raise Conflict(
+                    f"Another process has {path} open. Stop it, or let it finish.", code="server_running"
+                ) from None
+            raise Unavailable(
+                f"The database {path} cannot be used: {error.orig}. Check that it is whole.",
+                code="database_unavailable",
+            ) from None
         yield connection

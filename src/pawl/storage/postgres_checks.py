@@ -49,7 +49,7 @@ def require_own_session(label: str, session: Session, connect: Callable[[], Sess
     with closing(connect()) as other:
         pairs = {(turn, _backend_of((session, other)[turn])) for turn in _TURNS}
     if not len(pairs) == len({backend for _, backend in pairs}) == 2:
-        raise PawlError(f"{label} {_POOLED}")
+        raise PawlError(f"{label} {_POOLED}", code="database_unusable")
 
 
 def check_durability(label: str, connection: sa.Connection, hosts: list[str]) -> list[str]:
@@ -60,7 +60,7 @@ def check_durability(label: str, connection: sa.Connection, hosts: list[str]) ->
     server, warnings = connection.execute(_SETTINGS).one(), []
     if not server.syncs:
         if not (server.is_local and all(map(_is_this_machine, hosts))):
-            raise PawlError(f"{label} {_NO_FSYNC}")
+            raise PawlError(f"{label} {_NO_FSYNC}", code="database_unusable")
         warnings.append(f"{label} {_NO_FSYNC}")
     if server.commits == "off":
         warnings.append(f"{label} has synchronous_commit=off. Pawl turns it on for its own sessions.")

@@ -60,7 +60,9 @@ def _postgres_url(url: str) -> sa.URL:
     try:
         parsed = parse_url(url)
     except ValueError:
-        raise PawlError("'database' in pawl.yaml is not a URL. Write postgresql://user:password@host/name.") from None
+        raise PawlError(
+            "'database' in pawl.yaml is not a URL. Write postgresql://user:password@host/name.", code="invalid_url"
+        ) from None
     return parsed
 
 
@@ -72,13 +74,20 @@ def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | N
     if found == HEAD:
         return found
     if found is None and (others := sa.inspect(transaction.connection).get_table_names()):
-        raise Conflict(f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one.")
+        raise Conflict(
+            f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one.",
+            code="database_not_empty",
+        )
     if found is not None and not (found.isdigit() and found < HEAD):
-        raise PawlError(f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl.")
+        raise PawlError(
+            f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl.",
+            code="database_unusable",
+        )
     if found is not None and is_served():
         raise Conflict(
             f"This Pawl needs the database at revision {HEAD}, and an older one is serving it at {found}. "
-            "Stop its servers and workers, and run `pawl migrate`. Until then, use that version's commands."
+            "Stop its servers and workers, and run `pawl migrate`. Until then, use that version's commands.",
+            code="server_running",
         )
     settings = config.Config(attributes={"connection": transaction.connection})
     settings.set_main_option("script_location", "pawl.storage:migrations")

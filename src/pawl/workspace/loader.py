@@ -211,7 +211,10 @@ def sends_notices(root: Path) -> bool:
 
 def _settings_source(root: Path, faults: list[ConfigError]) -> Source:
     if not (root / SETTINGS_FILE).is_file():
-        raise NotFound(f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace.")
+        raise NotFound(
+            f"{root} has no {SETTINGS_FILE}. Run `pawl init` there, or name a folder with --workspace.",
+            code="workspace_not_found",
+        )
     documents = _read(Files(root), root / SETTINGS_FILE, faults) or []
     if len(documents) > 1:
         faults.append(documents[1].fault((), "a second document starts here. Remove the '---' line."))

@@ -28,6 +28,8 @@ Kind: TypeAlias = Literal["agent", "offers", "tool", "policy", "model", "edition
 class WorkspaceError(PawlError):
     """The workspace's files have faults."""
 
+    code = "invalid_workspace"
+
     def __init__(self, faults: Sequence[ConfigError]) -> None:
         self.faults = sorted(set(faults))
         super().__init__("\n".join(map(str, self.faults)))

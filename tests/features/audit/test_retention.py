@@ -212,7 +212,7 @@ def test_refusals(sqlite_bench):
     ]
     for error, operation, *arguments in refused:
         with pytest.raises(error):
-            operation(system, *arguments)
+            operation(system.gateway if operation in (holds.release_hold, holds.list_holds) else system, *arguments)
 
 
 def test_routes(sqlite_bench):

@@ -65,7 +65,10 @@ def require_tenant(database: Database, tenant: str) -> None:
     with database.read() as connection:
         known = known_tenants(connection)
     if tenant not in known:
-        raise NotFound(f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}")
+        raise NotFound(
+            f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}",
+            code="tenant_not_found",
+        )
 
 
 def create_key(
@@ -81,9 +84,11 @@ def create_key(
     gateway.access.require(caller, "manage keys")
     user_id, life = person_id(user_id), _life(expires)
     if not roles:
-        raise InvalidRequest("A key needs at least one role, such as user.")
+        raise InvalidRequest("A key needs at least one role, such as user.", code="value_required")
     if max(len(roles), len(attributes or ())) > _MAX_ON_A_KEY:
-        raise InvalidRequest(f"A key carries at most {_MAX_ON_A_KEY} roles, and as many attributes. Give fewer.")
+        raise InvalidRequest(
+            f"A key carries at most {_MAX_ON_A_KEY} roles, and as many attributes. Give fewer.", code="too_large"
+        )
     checked_roles = tuple(sorted({inputs.name("role", role) for role in roles}))
     checked = {inputs.name("attribute", k): inputs.text("attribute", v) for k, v in (attributes or {}).items()}
     key_id, secret = key_id or new_id("key"), new_secret()
@@ -91,7 +96,7 @@ def create_key(
     def create(transaction: Transaction) -> KeyView:
         transaction.lock(key_id)
         if transaction.connection.scalar(sa.select(_keys.id).where(_keys.id == key_id)):
-            raise Conflict(f"The key {key_id} has already been created.")
+            raise Conflict(f"The key {key_id} has already been created.", code="already_done")
         actor = actor_for(transaction, caller.tenant, user_id)
         user = User(id=user_id, actor=actor, tenant=caller.tenant, roles=checked_roles, attributes=checked)
         expires_at = gateway.journal.clock() + life if life else None
@@ -111,7 +116,9 @@ def _life(expires: str) -> timedelta | None:
     with suppress(ValueError):
         if len(text) < 40 and text[-1:].isalpha():  # a bare 90 would be seconds
             return timedelta(seconds=parse_duration(text))
-    raise InvalidRequest("That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never.")
+    raise InvalidRequest(
+        "That is not a time for a key to last. Write 'expires' like 12h, 90d, 1y or never.", code="invalid_duration"
+    )
 
 
 def revoke_key(gateway: Gateway, caller: User, key_id: str) -> KeyView:
@@ -139,11 +146,14 @@ def list_keys(
 
 def _find(connection: sa.Connection, caller: User, key_id: str) -> KeyView:
     if key_id.startswith(KEY_PREFIX):
-        raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.")
+        raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.", code="secret_as_id")
     query = sa.select(tables.keys).where(_keys.id == inputs.known_id("key", key_id), _keys.tenant == caller.tenant)
     row = connection.execute(query).first()
     if row is None:
-        raise NotFound(f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them.")
+        raise NotFound(
+            f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them.",
+            code="key_not_found",
+        )
     return _view(row)
 
 

@@ -145,7 +145,10 @@ def _enter(caller: PublicPageContext, secret: str, back: str) -> Response:
 def _redirect_uri(caller: PublicPageContext) -> str:
     """Never from the Host header, which whoever sends the request chooses."""
     if not (url := caller.system.settings.console.url):
-        raise Unauthenticated("Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.")
+        raise Unauthenticated(
+            "Pawl does not know its own address. Ask an admin to set console.url in pawl.yaml.",
+            code="sign_in_not_configured",
+        )
     return f"{url}{ROOT}/sign-in/callback"
 
 

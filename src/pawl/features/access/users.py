@@ -58,7 +58,10 @@ def link_account(gateway: Gateway, caller: User, account: str, user_id: str, rea
         transaction.lock(admin_stream(tenant))
         waiting = {each.account: each for each in waiting_accounts(transaction.connection, tenant)}
         if account not in waiting:
-            raise NotFound(f"No account {account[:40]!r} waits to be linked. `pawl users list` shows those that do.")
+            raise NotFound(
+                f"No account {account[:40]!r} waits to be linked. `pawl users list` shows those that do.",
+                code="user_not_found",
+            )
         user = User(id=name, actor=actor_for(transaction, tenant, name), tenant=tenant, roles=())
         for subject in waiting[account].subjects:
             linked = UserLinked(subject=subject, user=user, by=caller.id, reason=reason)
@@ -95,7 +98,7 @@ def _change(gateway: Gateway, caller: User, user_id: str, kind: type[UserBlocked
         row = transaction.connection.execute(query).first()
         if row is None:
             problem = f"Nobody named {user_id} has signed in to the tenant {caller.tenant}"
-            raise NotFound(f"{problem}. `pawl users list` shows who has.")
+            raise NotFound(f"{problem}. `pawl users list` shows who has.", code="user_not_found")
         if bool(row.blocked_at) != (kind is UserBlocked):
             gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
         return _views(transaction.connection, caller, [transaction.connection.execute(query).one()])[0]

@@ -71,11 +71,17 @@ def upgrade_schema(root: Path) -> Upgrade:
 def move_to_postgres(root: Path, url: str) -> Move:
     """`url` may hold `${NAME}` and `${file:PATH}`. After an interruption, call it again."""
     if load_settings(root, "audit", "keys").database:
-        raise Conflict("pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done.")
+        raise Conflict(
+            "pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done.",
+            code="already_moved",
+        )
     url, state = _filled(url, root), state_folder(root)
     destination, file = _address(url), state / "pawl.db"
     if not file.exists():
-        raise InvalidRequest(f"There is no {file} to move. For a new installation, just set 'database' in pawl.yaml.")
+        raise InvalidRequest(
+            f"There is no {file} to move. For a new installation, just set 'database' in pawl.yaml.",
+            code="nothing_to_move",
+        )
     with suppress(Departed):
         upgrade_schema(root)  # later, this would take the move's own lease for an older server's
     with folder_lease(state, "pawl migrate"), closing(schema.connect(url, file)) as target:
@@ -117,7 +123,10 @@ class _Copy:
         tenants = sorted(stored_tenants(connection) | self.checkpoints.keys(), key=str)
         report = Report.of([self._verify(connection, tenant) for tenant in tenants])
         if not report.ok:
-            raise Conflict(f"The copy does not verify. {report.summary} {_UNMOVED} Run `pawl audit verify`.")
+            raise Conflict(
+                f"The copy does not verify. {report.summary} {_UNMOVED} Run `pawl audit verify`.",
+                code="copy_not_verified",
+            )
         for tenant in sorted(self.checkpoints.keys() | {DEFAULT_TENANT}):
             self._record(transaction, tenant)
         note_departure(source, self.departure)
@@ -150,10 +159,13 @@ def _occupy(transaction: Transaction, destination: str) -> None:
     """Keep servers and commands out of the destination until the transaction ends, and see that it is unused."""
     connection = transaction.connection
     if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(lock_number("lease")))):
-        raise Conflict(f"{destination} is being served, or moved into. Stop that process, or give another database.")
+        raise Conflict(
+            f"{destination} is being served, or moved into. Stop that process, or give another database.",
+            code="server_running",
+        )
     connection.exec_driver_sql(f"LOCK TABLE {_all_tables(connection)}")
     if newest_id(connection):
-        raise Conflict(f"{destination} holds a journal already. Give an empty database.")
+        raise Conflict(f"{destination} holds a journal already. Give an empty database.", code="database_not_empty")
 
 
 def _resume(source: sa.Connection, target: Database, begun: Departure, destination: str, file: Path) -> Move | None:
@@ -195,7 +207,7 @@ def _filled(url: str, root: Path) -> str:
     try:
         return VARIABLE.sub(lambda found: found[0][1:] if found["escaped"] else supply(found, root).value, url).strip()
     except Unset as error:
-        raise InvalidRequest(f"--to cannot be read: {error}") from None
+        raise InvalidRequest(f"--to cannot be read: {error}", code="invalid_url") from None
 
 
 def _address(url: str) -> str:
@@ -204,4 +216,6 @@ def _address(url: str) -> str:
         if parsed.get_backend_name().lower() in ("postgresql", "postgres") and parsed.database:
             hosts = {key: parsed.query[key] for key in ("host", "port") if key in parsed.query}
             return str(sa.URL.create("postgresql", None, None, parsed.host, parsed.port, parsed.database, hosts))
-    raise InvalidRequest("--to is not a PostgreSQL URL. Write postgresql://user:password@host/name.")
+    raise InvalidRequest(
+        "--to is not a PostgreSQL URL. Write postgresql://user:password@host/name.", code="invalid_url"
+    )

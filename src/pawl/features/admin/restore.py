@@ -99,7 +99,9 @@ def restore(
         trust = identity_in(manifest.signing_key).trust
         for file, checkpoint in zip(checkpoints, held_outside, strict=True):
             if objection := trust.objection(checkpoint, checkpoint.tenant):
-                raise InvalidRequest(f"The checkpoint {file} is not of this backup's log: it {objection}.")
+                raise InvalidRequest(
+                    f"The checkpoint {file} is not of this backup's log: it {objection}.", code="checkpoint_mismatch"
+                )
         with making_room(root, manifest, replace, lost_vault_key) as (system, replaced):
             key_file = system.gateway.key_file
             instead = (key_file.find() or key_file.create()) if lost_vault_key else None

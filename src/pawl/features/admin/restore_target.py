@@ -41,7 +41,10 @@ def making_room(
         with system.database.read() as connection:
             occupied = connection.scalar(sa.select(tables.events.c.id).limit(1)) is not None
         if occupied and not replace:
-            raise Conflict(f"{system.database.label} is not empty. Add --replace; a backup of it is made first.")
+            raise Conflict(
+                f"{system.database.label} is not empty. Add --replace; a backup of it is made first.",
+                code="database_not_empty",
+            )
         keyring = sealing.keyring(system.gateway)
         _supply_lost_key(keyring, manifest.signing_key)
         vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
@@ -68,7 +71,7 @@ def _move_if_damaged(root: Path, replace: bool) -> Path | None:
             raise
         problem = str(error)
     if not replace:
-        raise Conflict(f"{problem} To set it aside and restore, add --replace.")
+        raise Conflict(f"{problem} To set it aside and restore, add --replace.", code="database_unusable")
     state = state_folder(root)
     kept = state / new_id("damaged")
     with folder_lease(state, "pawl restore"):
@@ -107,7 +110,8 @@ def _supply_lost_key(keyring: Keyring, signing_key: str) -> None:
         if not ((present := keyring.load()) and present.identity.descends_from(theirs)):
             raise Conflict(
                 f"The backup's log is signed by the key {theirs.public[:16]}. "
-                f"Put the file with that key, or with a later one, at {keyring.path}."
+                f"Put the file with that key, or with a later one, at {keyring.path}.",
+                code="wrong_key_file",
             )
         return
     with suppress(PawlError):
@@ -126,7 +130,8 @@ def _add_vault_keys(key_file: KeyFile, vault_keys: str, lost: bool) -> Keys | No
         if missing := [each for each in ids if not (ours and each in ours.by_id)]:
             raise Conflict(
                 f"The backup's values are sealed under the vault key {missing[0]}. Put the file with that key at "
-                f"{key_file.path}. If it is gone for good, so are those values: add --lost-vault-key."
+                f"{key_file.path}. If it is gone for good, so are those values: add --lost-vault-key.",
+                code="wrong_key_file",
             )
         return None
     with suppress(DamagedKeyFile):

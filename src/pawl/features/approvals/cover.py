@@ -60,14 +60,17 @@ def name_cover(
     """For the caller or, if they are an admin, for someone else. A day as `until` is included."""
     rules, now = _rules(settings, caller), gateway.journal.clock()
     if absent is None and caller.id.startswith(LOCAL_PREFIX):
-        raise InvalidRequest("Say who is away with --for, or use their key.")
+        raise InvalidRequest("Say who is away with --for, or use their key.", code="value_required")
     deputy, away = person_id(deputy.strip()), caller.id if absent is None else person_id(absent.strip())
     if deputy == away:
-        raise InvalidRequest(f"{away} cannot cover for themselves. Name someone else.")
+        raise InvalidRequest(f"{away} cannot cover for themselves. Name someone else.", code="self_cover")
     if away != caller.id:
         gateway.access.require(caller, "manage keys")
     if deputy == caller.id:
-        raise Forbidden(f"You cannot give yourself the vote of {away}. They can name you, and so can another admin.")
+        raise Forbidden(
+            f"You cannot give yourself the vote of {away}. They can name you, and so can another admin.",
+            code="self_cover",
+        )
     starts_at, ends_at = _dates(gateway.journal, settings, rules, since, until)
 
     def name(transaction: Transaction) -> CoverView:
@@ -76,7 +79,10 @@ def name_cover(
         roles = caller.roles if away == caller.id else _roles(gateway, connection, caller.tenant, away)
         held = _roles(gateway, connection, caller.tenant, deputy)
         if rules.roles and set(rules.roles).isdisjoint(held):
-            raise InvalidRequest(f"{deputy} may not cover for anyone. That takes the role {' or '.join(rules.roles)}.")
+            raise InvalidRequest(
+                f"{deputy} may not cover for anyone. That takes the role {' or '.join(rules.roles)}.",
+                code="permission_denied",
+            )
         standing = sa.select(sa.func.count()).select_from(covers).filter_by(tenant=caller.tenant, withdrawn_at=None)
         same = sa.select(covers).filter_by(tenant=caller.tenant, absent=away, deputy=deputy, withdrawn_at=None)
         for row in connection.execute(same).all():  # or withdrawing it would leave its twin in force
@@ -88,7 +94,10 @@ def name_cover(
                 connection.execute(standing.where(side == person, _covers.ends_at > stamp(now))).scalar_one()
                 >= MAX_COVERS
             ):
-                raise Conflict(f"{person} is in {MAX_COVERS} covers already, which is the limit. Withdraw one.")
+                raise Conflict(
+                    f"{person} is in {MAX_COVERS} covers already, which is the limit. Withdraw one.",
+                    code="too_many_covers",
+                )
         named = CoverNamed(
             cover=cover_id, absent=away, deputy=deputy, roles=roles, starts_at=starts_at, ends_at=ends_at, by=caller.id
         )
@@ -106,7 +115,10 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
     def withdraw(transaction: Transaction) -> CoverView:
         exclude_admissions(transaction)
         if (row := transaction.connection.execute(query).first()) is None:
-            raise NotFound(f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them.")
+            raise NotFound(
+                f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them.",
+                code="cover_not_found",
+            )
         if caller.id not in (row.absent, row.deputy):
             gateway.access.require(caller, "manage keys")
         if not row.withdrawn_at:
@@ -129,13 +141,18 @@ def list_covers(
 def _rules(settings: Settings, caller: User) -> Cover:
     _require_a_person(caller)
     if settings.cover is None:
-        raise Conflict("Cover is not switched on. An operator can add `cover: true` to pawl.yaml.")
+        raise Conflict(
+            "Cover is not switched on. An operator can add `cover: true` to pawl.yaml.", code="feature_disabled"
+        )
     return settings.cover
 
 
 def _require_a_person(caller: User) -> None:
     if caller.via:
-        raise Forbidden(f"A service cannot change cover for {caller.id}. They do that with their own key.")
+        raise Forbidden(
+            f"A service cannot change cover for {caller.id}. They do that with their own key.",
+            code="service_not_allowed",
+        )
 
 
 def _dates(
@@ -145,9 +162,13 @@ def _dates(
     starts_at = max(parse_moment(since, now, zone), now) if since else now
     ends_at = parse_moment(until, now, zone, end=True)
     if ends_at <= starts_at:
-        raise InvalidRequest("This cover would end before it begins. Give its last day, like 2027-03-14.")
+        raise InvalidRequest(
+            "This cover would end before it begins. Give its last day, like 2027-03-14.", code="empty_period"
+        )
     if ends_at - starts_at > timedelta(seconds=rules.longest):
-        raise InvalidRequest(f"A cover may last {rules.longest / 86400:g} days at most. Choose an earlier end.")
+        raise InvalidRequest(
+            f"A cover may last {rules.longest / 86400:g} days at most. Choose an earlier end.", code="out_of_range"
+        )
     return starts_at, ends_at
 
 
@@ -156,7 +177,9 @@ def _roles(gateway: Gateway, connection: sa.Connection, tenant: str, name: str) 
     actor = find_actor(connection, tenant, name)
     if actor and (held := roles_held(connection, gateway.access, tenant, actor, name, gateway.journal.clock())):
         return held
-    raise InvalidRequest(f"{name} holds no role here. Check the name, or have them sign in first.")
+    raise InvalidRequest(
+        f"{name} holds no role here. Check the name, or have them sign in first.", code="user_not_found"
+    )
 
 
 def _visible(access: Access, caller: User) -> sa.ColumnElement[bool]:

@@ -52,15 +52,15 @@ def decide(
 ) -> Response:
     edit = argument_form.parse_json("arguments", arguments) if arguments else None
     if not isinstance(edit, dict | None):
-        raise InvalidRequest("The arguments are not a JSON object. Go back to the form.")
+        raise InvalidRequest("The arguments are not a JSON object. Go back to the form.", code="invalid_value")
     try:
         view = service.decide(
             ctx.system, ctx.user, approval_id, decision, revision=revision, arguments=edit, comment=comment
         )
     except Conflict:
-        raise Conflict(_OVERTAKEN) from None
+        raise Conflict(_OVERTAKEN, code="approval_changed") from None
     if all(vote.by != ctx.user.id for vote in view.votes):  # they agree with a decision that came first
-        raise Conflict(_OVERTAKEN)
+        raise Conflict(_OVERTAKEN, code="approval_changed")
     return ctx.redirect("/inbox", view.status if view.status in ("approved", "rejected") else "voted")
 
 
@@ -74,7 +74,7 @@ def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Dep
     """Nothing is decided here: it shows what would change."""
     case = _editable(ctx, approval_id)
     if typed.get("revision") != str(case.approval.revision):
-        raise Conflict(_OVERTAKEN)
+        raise Conflict(_OVERTAKEN, code="approval_changed")
     if "again" in typed:
         return _form(ctx, case, typed)
     try:
@@ -91,9 +91,9 @@ def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Dep
 def _editable(ctx: PageContext, approval_id: str) -> Explanation:
     case = service.explain(ctx.system, ctx.user, approval_id)
     if case.approval.status != "pending":
-        raise Conflict(_OVERTAKEN)
+        raise Conflict(_OVERTAKEN, code="approval_changed")
     if case.approval.withheld or not (case.may_decide and case.may_edit):
-        raise Forbidden(N("You cannot edit this call."))
+        raise Forbidden(N("You cannot edit this call."), code="edit_not_allowed")
     return case
 
 

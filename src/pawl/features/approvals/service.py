@@ -128,7 +128,10 @@ def decide(
     comment: str = "",
 ) -> ApprovalView:
     if caller.via:
-        raise Forbidden(f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.")
+        raise Forbidden(
+            f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.",
+            code="service_not_allowed",
+        )
     arguments, comment = inputs.json_value("arguments", arguments), inputs.text("comment", comment)
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)
@@ -152,7 +155,9 @@ def _rerouted(system: System, run_id: str, approval_id: str) -> UserDirectory:
     if not system.settings.directory.file:
         load_settings(system.root, "directory")  # a faulty section was left at its default, which is no directory
     if fault := directory.listing.fault:
-        raise Unavailable(f"Nobody can decide this until an operator has mended the directory. {fault}")
+        raise Unavailable(
+            f"Nobody can decide this until an operator has mended the directory. {fault}", code="directory_unusable"
+        )
     system.recorder.record(run_id, lambda tx: reroute(tx, directory, tx.run.approvals[approval_id])).result()
     return directory
 
@@ -162,6 +167,7 @@ def _run_of(system: System, connection: sa.Connection, caller: User, approval_id
     run_id: str | None = connection.scalar(query.where(visible_approvals(system, connection, caller)))
     if run_id is None:
         raise NotFound(
-            f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles."
+            f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles.",
+            code="approval_not_found",
         )
     return run_id

@@ -142,7 +142,7 @@ def erase_runs(system: SystemDep, caller: Caller, body: Erasure) -> ErasureRepor
         return retention.erase_run(system, caller, body.run, body.reason, dry_run=body.dry_run)
     if body.older_than is not None and body.run is None:
         return retention.erase_older(system, caller, body.older_than, body.reason, dry_run=body.dry_run)
-    raise InvalidRequest("Give exactly one of 'run' and 'older_than'.")
+    raise InvalidRequest("Give exactly one of 'run' and 'older_than'.", code="conflicting_options")
 
 
 @retention_router.post("/holds", status_code=201, responses=documented(404, 410))

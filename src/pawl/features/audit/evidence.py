@@ -75,7 +75,10 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
     with database.read() as connection:
         if not 1 <= seq <= _MAX_SEQ or connection.scalar(query) is None:
             what = stream if seq == 1 else f"event {seq} of {stream}"
-            raise NotFound(f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key.")
+            raise NotFound(
+                f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key.",
+                code="event_not_found",
+            )
 
 
 # MERGED Taking a copy of the audit log.

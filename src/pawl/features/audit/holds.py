@@ -87,22 +87,24 @@ def _checked_target(
     """A misspelt target would be acknowledged and protect nothing, so it is refused."""
     if scope == "tenant":
         if target not in (None, caller.tenant):
-            raise Forbidden(f"{caller.id} is an admin of the tenant '{caller.tenant}' only.")
+            raise Forbidden(f"{caller.id} is an admin of the tenant '{caller.tenant}' only.", code="wrong_tenant")
         return caller.tenant
     if not target:
-        raise InvalidRequest(f"The scope {scope} needs a target: the id of the {scope}.")
+        raise InvalidRequest(f"The scope {scope} needs a target: the id of the {scope}.", code="value_required")
     if scope == "run":
         require_run(system, connection, caller, target)
         return target
     for spelling in (inputs.user_id(target), target.lower()):
         if find_actor(connection, caller.tenant, spelling):
             return spelling
-    raise InvalidRequest(f"There is no user '{target}' in this tenant. `pawl keys list` shows them.")
+    raise InvalidRequest(
+        f"There is no user '{target}' in this tenant. `pawl keys list` shows them.", code="user_not_found"
+    )
 
 
 def _find(connection: sa.Connection, caller: User, hold_id: str) -> Hold:
     query = sa.select(tables.holds).where(_holds.id == hold_id, _holds.tenant == caller.tenant)
     row = connection.execute(query).mappings().first()
     if row is None:
-        raise NotFound(f"There is no hold {hold_id}. `pawl audit holds` lists them.")
+        raise NotFound(f"There is no hold {hold_id}. `pawl audit holds` lists them.", code="hold_not_found")
     return Hold(**row)

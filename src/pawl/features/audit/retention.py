@@ -87,11 +87,11 @@ def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run:
     """Erase the tenant's finished runs whose last event is older than `age`, such as 90d, and searches that old."""
     sweep = _authorised(system, caller, reason, dry_run)
     if not age.strip()[-1:].isalpha():  # elsewhere a bare number is seconds, which here would erase everything
-        raise InvalidRequest(f"The age {age[:80]!r} has no unit. Write it like 90d.")
+        raise InvalidRequest(f"The age {age[:80]!r} has no unit. Write it like 90d.", code="invalid_duration")
     try:
         cutoff = _ago(system.journal, parse_duration(age))
     except ValueError as error:
-        raise InvalidRequest(str(error)) from None
+        raise InvalidRequest(str(error), code="invalid_duration") from None
     while sweep.advance(_ended_by(cutoff) & (_runs.tenant == caller.tenant)):
         pass
     for tenant, note_id in _searches_made_by(system.database, cutoff, caller.tenant):

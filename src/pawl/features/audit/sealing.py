@@ -57,9 +57,9 @@ def signer(gateway: Gateway) -> Signer:
     if found := keys.load():
         return found
     if is_shared and not keys.store.mounted:
-        raise PawlError(f"The signing key {keys.path} is missing. {SHARE_KEYS}")
+        raise PawlError(f"The signing key {keys.path} is missing. {SHARE_KEYS}", code="key_file_unusable")
     if has_signed or keys.store.mounted:
-        raise PawlError(f"The signing key {keys.path} is missing. {keys.store.remedy}")
+        raise PawlError(f"The signing key {keys.path} is missing. {keys.store.remedy}", code="key_file_unusable")
     return keys.create()
 
 
@@ -70,7 +70,8 @@ def agreed_signer(gateway: Gateway, transaction: Transaction) -> Signer:
     if ours.key != theirs:
         if theirs and theirs not in (each.key for each in ours.endorsements):
             raise PawlError(
-                f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}"
+                f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}",
+                code="key_file_unusable",
             )
         agree(transaction, SIGNING_KEY, ours.key)
     return ours
@@ -119,12 +120,14 @@ def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Ch
         _seal_tenant(system.gateway, tenant)
         with system.database.read() as connection:
             if (checkpoint := Tree(connection, tenant).latest_checkpoint()) is None:
-                raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.")
+                raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.", code="tenant_not_found")
             if connection.scalar(erasing) is None:
                 witnesses(system.settings, system.root).publish([checkpoint])
                 yield connection, checkpoint
                 return
-    raise Unavailable("Runs are being erased faster than the log is sealed. Try again when that is done.")
+    raise Unavailable(
+        "Runs are being erased faster than the log is sealed. Try again when that is done.", code="too_busy"
+    )
 
 
 def take_checkpoint(system: System, caller: User) -> Checkpoint:
@@ -142,7 +145,10 @@ def rotate_key(system: System, caller: User, output: Path | None = None) -> Publ
     """The successor of a mounted key is written to `output`, and signs once it is mounted."""
     system.access.require(caller, "manage the audit log")
     if caller.tenant != DEFAULT_TENANT:
-        raise Forbidden(f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"All tenants share the signing key. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
 
     def record(endorsement: Endorsement, transaction: Transaction) -> None:
         connection = transaction.connection

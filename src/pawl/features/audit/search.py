@@ -72,7 +72,7 @@ def search_events(
     deadline = time.monotonic() + patience
     criteria = _criteria(gateway, settings, caller, search)
     if not 1 <= limit <= inputs.MAX_PAGE:
-        raise InvalidRequest(f"The limit must be from 1 to {inputs.MAX_PAGE}.")
+        raise InvalidRequest(f"The limit must be from 1 to {inputs.MAX_PAGE}.", code="invalid_limit")
     before = _position(cursor) if cursor else None
     _record(gateway, caller, "search", search, cursor=cursor)
     hits: list[Hit] = []
@@ -104,9 +104,14 @@ def _criteria(gateway: Gateway, settings: Settings, caller: User, search: Search
     since = parse_moment(search.since, now, zone) if search.since else None
     until = parse_moment(search.until, now, zone, end=True) if search.until else None
     if since and until and since >= until:
-        raise InvalidRequest(f"The range from {stamp(since)} until {stamp(until)} is empty. Swap or widen its ends.")
+        raise InvalidRequest(
+            f"The range from {stamp(since)} until {stamp(until)} is empty. Swap or widen its ends.", code="empty_period"
+        )
     if search.decision and search.decision not in DECISIONS:
-        raise InvalidRequest(f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}")
+        raise InvalidRequest(
+            f"There is no decision {search.decision[:80]!r}. {suggest(search.decision, DECISIONS)}",
+            code="invalid_value",
+        )
     return Criteria(
         tenant=caller.tenant,
         clearance=gateway.access.clearance(caller),
@@ -126,7 +131,7 @@ def _criteria(gateway: Gateway, settings: Settings, caller: User, search: Search
 def _types(name: str) -> tuple[str, ...]:
     if types := tuple(kind for kind in EVENT_TYPES if name in (kind, kind.partition(".")[0])):
         return types
-    raise InvalidRequest(f"There is no event type {name[:80]!r}. {suggest(name, EVENT_TYPES)}")
+    raise InvalidRequest(f"There is no event type {name[:80]!r}. {suggest(name, EVENT_TYPES)}", code="invalid_value")
 
 
 def _cursor(position: Position) -> str:
@@ -135,7 +140,9 @@ def _cursor(position: Position) -> str:
 
 def _position(cursor: str) -> Position:
     if not (parts := _CURSOR.fullmatch(cursor)):
-        raise InvalidRequest(f"{cursor[:80]!r} is not a cursor. Pass the `next` of the page before.")
+        raise InvalidRequest(
+            f"{cursor[:80]!r} is not a cursor. Pass the `next` of the page before.", code="invalid_cursor"
+        )
     return Position(parts[1], parts[2], int(parts[3]))
 
 

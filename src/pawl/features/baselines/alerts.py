@@ -79,7 +79,9 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
             gateway.administer(transaction, caller, event)
         elif alert.acknowledged_by != caller.id or alert.reason != gateway.scanner.redact(event.reason):
             unsaved = " Your note was not saved." if event.reason else ""
-            raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}")
+            raise Conflict(
+                f"{alert.acknowledged_by} has already acknowledged this alert.{unsaved}", code="already_done"
+            )
         return _find(transaction.connection, caller, alert_id)
 
     return gateway.database.write(commit)
@@ -88,7 +90,7 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
 def _find(connection: sa.Connection, caller: User, alert_id: str) -> Alert:
     which = (alerts.c.id == inputs.known_id("alert", alert_id)) & (alerts.c.tenant == caller.tenant)
     if (row := connection.execute(sa.select(alerts, _SWITCH_ON).where(which)).first()) is None:
-        raise NotFound(f"There is no alert {alert_id}. `pawl alerts --all` lists them.")
+        raise NotFound(f"There is no alert {alert_id}. `pawl alerts --all` lists them.", code="alert_not_found")
     return _view(row)
 
 

@@ -26,13 +26,13 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
     now, zone = system.journal.clock(), ZoneInfo(system.settings.timezone)
     start, end = parse_moment(since, now, zone), parse_moment(until, now, zone, end=True)
     if start >= end:
-        raise InvalidRequest("The period ends before it begins. Swap its two times.")
+        raise InvalidRequest("The period ends before it begins. Swap its two times.", code="empty_period")
     within = (samples.c.ended_at >= stamp(start), samples.c.ended_at < stamp(end))
     with system.database.read() as connection:
         runs = latest(connection, MOST_RUNS, *within, tenant=caller.tenant, agent=agent)
     if len(runs) < FEWEST_RUNS:
         problem = f"A baseline needs {FEWEST_RUNS} runs, and {agent} has {len(runs)} that count in that period."
-        raise InvalidRequest(f"{problem} Choose a longer one.")
+        raise InvalidRequest(f"{problem} Choose a longer one.", code="too_few_runs")
     reason = inputs.text("reason", reason)
     event = BaselinePinned(baseline=new_id("bl"), agent=agent, reason=reason, by=caller.id, profile=learn(runs))
 
@@ -50,7 +50,9 @@ def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standin
     get_standing(system, caller, agent)
     reason = inputs.text("reason", reason)
     if not system.database.write(lambda transaction: _release(system.gateway, transaction, caller, agent, reason)):
-        raise Conflict(f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.")
+        raise Conflict(
+            f"No baseline of {agent} is pinned. `pawl baselines` shows what each agent has.", code="baseline_not_pinned"
+        )
     return get_standing(system, caller, agent)
 
 

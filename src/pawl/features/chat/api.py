@@ -13,8 +13,8 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from pawl.api.auth import ACTING_HEADER
 from pawl.api.dependencies import Caller, Secret, SystemDep
-from pawl.api.problems import CodedError, as_openai_error, documented
-from pawl.domain.errors import InvalidRequest, PawlError, Unavailable
+from pawl.api.problems import as_openai_error, documented
+from pawl.domain.errors import Conflict, InvalidRequest, PawlError, RunFailed, Unavailable
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import new_id
@@ -75,7 +75,9 @@ async def complete_chat(
     holder = await run_in_threadpool(_holder_check, system.gateway, secret)
     if body.user not in (None, "") and ACTING_HEADER not in request.headers and may_act(system.access, caller):
         if not isinstance(body.user, str):
-            raise InvalidRequest(f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.")
+            raise InvalidRequest(
+                f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.", code="invalid_name"
+            )
         caller = await run_in_threadpool(act_for, system.gateway, caller, body.user)
     agent = runs.startable(system, caller, body.model)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -191,7 +193,7 @@ class _Exchange:
         async with aclosing(updates):
             async for update in updates:
                 if self.request.app.state.closing and not update.reply:
-                    raise Unavailable(f"The server is shutting down. {_AGAIN}")
+                    raise Unavailable(f"The server is shutting down. {_AGAIN}", code="shutting_down")
                 yield update
 
     def _caller_now(self) -> User:
@@ -205,9 +207,9 @@ class _Exchange:
         is_lost = run.status in ("failed", "killed")
         if not is_lost and not reply.text.startswith(sent):
             cause = f"What was sent is not the answer: the run {run.id} went on, and is now {run.status}."
-            raise CodedError(409, "answer_withdrawn", f"{cause} {_AGAIN if run.status in ENDED else reply.text}")
+            raise Conflict(f"{cause} {_AGAIN if run.status in ENDED else reply.text}", code="answer_withdrawn")
         await run_in_threadpool(record_reply, self.system, self.caller, self.seat, self.turn, reply.told)
         if is_lost:
-            raise CodedError(
-                424, run.reason or run.status, f"{reply.text} {_REPEATED}" if reply.is_repeat else reply.text
+            raise RunFailed(
+                f"{reply.text} {_REPEATED}" if reply.is_repeat else reply.text, code=run.reason or run.status
             )

@@ -180,7 +180,7 @@ class _Follower:
     def _reply(self, caller: User) -> Reply | None:
         """Put the reply together. Returns None if the run has gone on meanwhile."""
         if (own := report_on(self._system, caller, self._run_id, self._address)) is None:
-            raise Gone(f"The run {self._run_id} has just been erased.")
+            raise Gone(f"The run {self._run_id} has just been erased.", code="run_erased")
         self._system.access.require_clearance(caller, own.run.classification, "This run")
         if own.run.status in ("queued", "running") and not self._is_long(own.run.outage):
             return None

@@ -77,11 +77,19 @@ class ChatRequest(_Lenient):
     def as_chat(self, chat_id: str = "") -> Chat:
         last = next((each for each in reversed(self.messages) if each.role not in ("system", "developer")), None)
         if last and last.role in ("tool", "function"):
-            raise InvalidRequest(f"{_OWN_TOOLS}, so it has asked for no tool's result. End with the user's message.")
+            raise InvalidRequest(
+                f"{_OWN_TOOLS}, so it has asked for no tool's result. End with the user's message.",
+                code="no_user_message",
+            )
         if last is None or last.role != "user":
-            raise InvalidRequest("The last message must be the user's, because it is the agent's task. Add one.")
+            raise InvalidRequest(
+                "The last message must be the user's, because it is the agent's task. Add one.", code="no_user_message"
+            )
         if other := next((part.type for part in last.parts if not part.is_text), None):
-            raise InvalidRequest(f"Agents take only text, and the last message has {other[:40]!r}. Send it as text.")
+            raise InvalidRequest(
+                f"Agents take only text, and the last message has {other[:40]!r}. Send it as text.",
+                code="unsupported_parameter",
+            )
         attachments, task = split_attachments(last.read().text)
         earlier = without_additions([message.read() for message in self.messages if message is not last])
         return Chat(self.model, [*earlier, *attachments], task, self.seat, inputs.text("chat id", chat_id, 255))
@@ -97,13 +105,25 @@ class ChatRequest(_Lenient):
     def require_possible(self, agent: Agent, settings: ChatSettings) -> None:
         choice = self.tool_choice or self.function_call or "auto"
         if choice not in ("auto", "none"):
-            raise InvalidRequest(f"{_OWN_TOOLS}, so 'tool_choice' cannot be met. Leave it out.")
+            raise InvalidRequest(
+                f"{_OWN_TOOLS}, so 'tool_choice' cannot be met. Leave it out.", code="unsupported_parameter"
+            )
         if self.offers_tools and settings.client_tools == "refuse":
-            raise InvalidRequest(f"{_OWN_TOOLS}. Leave 'tools' out, or have the operator remove chat.client_tools.")
+            raise InvalidRequest(
+                f"{_OWN_TOOLS}. Leave 'tools' out, or have the operator remove chat.client_tools.",
+                code="unsupported_parameter",
+            )
         if self.n not in (None, 1):
-            raise InvalidRequest("Each choice would be a run with effects of its own, so 'n' must be 1.")
+            raise InvalidRequest(
+                "Each choice would be a run with effects of its own, so 'n' must be 1.", code="unsupported_parameter"
+            )
         if self.logprobs or set(self.modalities or ()) - {"text"}:
-            raise InvalidRequest("An agent's reply is only text. Leave out 'logprobs' and 'modalities'.")
+            raise InvalidRequest(
+                "An agent's reply is only text. Leave out 'logprobs' and 'modalities'.", code="unsupported_parameter"
+            )
         if self.response_format and self.response_format.type != "text" and agent.answer.json_schema is None:
             remedy = "Leave out 'response_format', or give the agent an answer.schema."
-            raise InvalidRequest(f"'{agent.name}' answers in text, and a client cannot change that. {remedy}")
+            raise InvalidRequest(
+                f"'{agent.name}' answers in text, and a client cannot change that. {remedy}",
+                code="unsupported_parameter",
+            )

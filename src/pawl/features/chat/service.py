@@ -261,7 +261,10 @@ class _Request:
         if (row := connection.execute(query.limit(1)).first()) is None:
             return None
         if row.content != self._content:
-            raise Conflict(f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key.")
+            raise Conflict(
+                f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key.",
+                code="idempotency_key_reused",
+            )
         now, window = self._system.journal.clock(), timedelta(seconds=self._system.settings.chat.repeat_after)
         run = _read(connection, row.run_id)
         if self._is_keyed:
@@ -343,5 +346,5 @@ def _may_act(run: Run) -> bool:
 
 def _read(connection: sa.Connection, run_id: str) -> Run:
     if not connection.scalar(sa.select(_runs.id).where(_runs.id == run_id)):
-        raise Conflict(f"The run {run_id} has just been erased. Send the message again.")
+        raise Conflict(f"The run {run_id} has just been erased. Send the message again.", code="run_erased")
     return replay(read_entries(connection, run_id))

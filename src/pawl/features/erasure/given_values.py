@@ -61,13 +61,14 @@ def values_on_lines(lines: Iterable[str]) -> list[str]:
 def checked_values(values: Sequence[str]) -> list[str]:
     """Apply the limits, take off quotes, bullets, labels and remarks, and refuse a whole row of a table."""
     if len(values) > MAX_VALUES:
-        raise InvalidRequest(f"That is more than {MAX_VALUES} values. Erase them in parts.")
+        raise InvalidRequest(f"That is more than {MAX_VALUES} values. Erase them in parts.", code="too_large")
     checked = [_bare(inputs.text("value", value, MAX_VALUE_CHARS, required=True)) for value in values]
     for number, value in enumerate(checked, 1):
         if _holds_several(unicodedata.normalize("NFKC", value)):
             raise InvalidRequest(
                 f"Value {number} seems to hold several values, and would be found nowhere. Give each name, address and "
-                "number by itself, with commas between the parts of an address."
+                "number by itself, with commas between the parts of an address.",
+                code="several_values",
             )
     return checked
 

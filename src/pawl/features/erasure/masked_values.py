@@ -58,7 +58,7 @@ def erase_values(
     """Destroy these values, or all that a user typed, in the tenant's runs and memory. Report what still holds them."""
     system.access.require(caller, "manage the audit log")
     if bool(values) == (supplier is not None):
-        raise InvalidRequest("Give either values, or the user who supplied them.")
+        raise InvalidRequest("Give either values, or the user who supplied them.", code="conflicting_options")
     search = Search(system, caller.tenant, Person(checked_values(values)))
     reason = search.person.without(inputs.text("reason", reason, required=not dry_run))
     found = search.find() if supplier is None else list(_supplied_by(system.gateway, caller.tenant, supplier))

@@ -117,7 +117,7 @@ class _Repetition:
         [later] = memory_queries.find(self._replaced, _memories.id == item.id)
         left = Contents.of(keys, later).values
         if later.sealed and not left:
-            raise PawlError(f"No key opens {item.id}.")
+            raise PawlError(f"No key opens {item.id}.", code="key_file_unusable")
         if gone := Contents.of(keys, item).values.keys() - left.keys():
             copy = Copy("memory_values", item.id, set(), placeholders=gone)
             self._eraser(item.tenant).destroy_within(self._transaction, copy)

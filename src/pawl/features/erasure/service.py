@@ -75,19 +75,23 @@ def prepare_search(system: System, caller: User, values: Sequence[str], user: st
     """Check the caller and the inputs, without searching yet."""
     system.access.require(caller, "manage the audit log")
     if not values and user is None:
-        raise InvalidRequest("Give something that is known of the person: a name, an address, a number or a user.")
+        raise InvalidRequest(
+            "Give something that is known of the person: a name, an address, a number or a user.", code="value_required"
+        )
     values = checked_values(values)
     person = Person(values)
     for number, value in enumerate(person.values, 1):
         if is_only_a_heading(values[number - 1]):
             raise InvalidRequest(
                 f"Value {number} looks like a heading or an ordinary word, and would match other people's data. "
-                "Leave it out, or give the full name."
+                "Leave it out, or give the full name.",
+                code="value_too_common",
             )
         if not value.is_distinctive:
             raise InvalidRequest(
                 f"Value {number} is too short to tell one person from others. "
-                f"Give at least {MIN_LETTERS} letters, {MIN_DIGITS} digits or two Chinese characters."
+                f"Give at least {MIN_LETTERS} letters, {MIN_DIGITS} digits or two Chinese characters.",
+                code="value_too_short",
             )
     if user is None:
         return Search(system, caller.tenant, person)

@@ -46,7 +46,9 @@ async def ask_judge(
     """`rubric` is redacted. Raises `PawlError` if there is no verdict to be had."""
     classification, run = highest(run.classification for run in performance.runs), performance.run
     if (cleared := first_cleared(models, name, classification)) is None:
-        raise InvalidRequest(f"The run is {classification}, above the ceiling of the judge '{name}'. Name another.")
+        raise InvalidRequest(
+            f"The run is {classification}, above the ceiling of the judge '{name}'. Name another.", code="above_ceiling"
+        )
     record = {
         "task": run.created.input,
         "documents": run.created.context,

@@ -68,11 +68,13 @@ def _read(golden: GoldenSet) -> dict[str, _Accepted]:
     try:
         return _FILE.validate_json(read_text(path)) if path.exists() else {}
     except Unreadable as error:
-        raise PawlError(f"{path}:{error.line}: {error}") from None
+        raise PawlError(f"{path}:{error.line}: {error}", code="reference_damaged") from None
     except ValidationError as error:
         first = error.errors()[0]
         problem = ": ".join([*map(str, first["loc"]), first["msg"]])
-        raise PawlError(f"{path} is damaged. {problem}. Restore it, or delete it and accept anew.") from None
+        raise PawlError(
+            f"{path} is damaged. {problem}. Restore it, or delete it and accept anew.", code="reference_damaged"
+        ) from None
 
 
 def loss(case: CaseScore, repeats: int) -> float:

@@ -46,7 +46,9 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     require_replayer(system.access, caller)
     recording = await asyncio.to_thread(read_recording, system, caller, run_id, real=True)
     if (agent := recording.run.created.agent) not in system.workspace.agents:
-        raise NotFound(f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.")
+        raise NotFound(
+            f"The workspace no longer has the agent '{agent}'. Put it back, and replay again.", code="agent_not_found"
+        )
     workspace = with_model(system.workspace, agent, model)
     changed, caveats, tools = await asyncio.to_thread(_circumstances, system.gateway, workspace, recording)
     event = AuditRead(action="replay", query={"run": run_id}, by=caller.id)
@@ -54,7 +56,7 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
     async with staging(system, workspace) as stage:
         performance = await stage.play(replace(recording.script(), tools=tools))
     if performance.outage:
-        raise Unavailable(f"The run could not be replayed. {performance.outage}")
+        raise Unavailable(f"The run could not be replayed. {performance.outage}", code="replay_failed")
     is_explained = any(name.startswith(("the agent", "the tool")) for name in changed)
     if performance.run.created.offers_version != recording.run.created.offers_version and not is_explained:
         changed.append("a tool that it was offered")

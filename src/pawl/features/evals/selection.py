@@ -31,7 +31,10 @@ def choose_sets(workspace: Workspace, names: Sequence[str], agent: str | None = 
     if faults:
         raise WorkspaceError(faults)
     if not sets:
-        raise NotFound(f"There is no golden set. Write one in {EVALS}/, or make a case with `pawl eval add RUN`.")
+        raise NotFound(
+            f"There is no golden set. Write one in {EVALS}/, or make a case with `pawl eval add RUN`.",
+            code="golden_set_not_found",
+        )
     return sets
 
 
@@ -42,12 +45,15 @@ def _locate(name: str, stems: dict[str, Path]) -> tuple[str, Path]:
     path = Path(name).absolute()
     if path.name and path in files_of(stem := path.with_suffix("")):
         return next((known for known in stems if stems[known].resolve() == stem.resolve()), name), stem
-    raise NotFound(f"There is no golden set, and no .yaml, .jsonl or .csv file, {name[:200]!r}. {suggest(name, stems)}")
+    raise NotFound(
+        f"There is no golden set, and no .yaml, .jsonl or .csv file, {name[:200]!r}. {suggest(name, stems)}",
+        code="golden_set_not_found",
+    )
 
 
 def require_agent(workspace: Workspace, name: str) -> Agent:
     if name not in workspace.agents:
-        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, workspace.agents)}")
+        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, workspace.agents)}", code="agent_not_found")
     return workspace.agents[name]
 
 
@@ -55,7 +61,10 @@ def with_model(workspace: Workspace, agent: str, model: str | None) -> Workspace
     if model is None:
         return workspace
     if model not in workspace.settings.models:
-        raise NotFound(f"There is no model {model[:80]!r} in pawl.yaml. {suggest(model, workspace.settings.models)}")
+        raise NotFound(
+            f"There is no model {model[:80]!r} in pawl.yaml. {suggest(model, workspace.settings.models)}",
+            code="model_not_found",
+        )
     definition = workspace.agents[agent].model_dump(mode="json", exclude_unset=True) | {"model": model}
     return _with_agent(workspace, Source(Document(f"{agent} on {model}", definition), ()))
 
@@ -82,7 +91,10 @@ def _from_file(path: Path, agent: str) -> Source:
         for source in map(file.at, range(len(file.value))) if isinstance(file.value, list) else [file]:
             if isinstance(source.value, dict) and source.value.get("name") == agent:
                 return source
-    raise InvalidRequest(f"{path} defines no agent '{agent}'. Give it that name, or choose its agent with --agent.")
+    raise InvalidRequest(
+        f"{path} defines no agent '{agent}'. Give it that name, or choose its agent with --agent.",
+        code="agent_not_found",
+    )
 
 
 def _kept(database: Database, version: str, agent: str) -> Source:
@@ -94,7 +106,8 @@ def _kept(database: Database, version: str, agent: str) -> Source:
     if len(found) != 1:
         raise NotFound(
             f"{version[:200]!r} is no agent, no file, and not one version of '{agent}'. "
-            f"Give at least {_SHORTEST_VERSION} characters of a version."
+            f"Give at least {_SHORTEST_VERSION} characters of a version.",
+            code="version_not_found",
         )
     return Source(Document(f"version {version}", found[0]), ())
 

@@ -103,7 +103,9 @@ def compare(before: Evaluation, after: Evaluation) -> Comparison:
     earlier = {case.id: case.passes / before.repeats for case in before.results}
     changes = [(case, case.passes / after.repeats - earlier[case.id]) for case in after.results if case.id in earlier]
     if not changes:
-        raise InvalidRequest(f"{before.id} and {after.id} have no case in common. Compare two of the same set.")
+        raise InvalidRequest(
+            f"{before.id} and {after.id} have no case in common. Compare two of the same set.", code="different_sets"
+        )
     better = [case.name for case, change in changes if change > SLACK]
     worse = [case.name for case, change in changes if change < -SLACK]
     estimate = difference([change for _, change in changes])
@@ -166,14 +168,20 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
     system.access.require_clearance(caller, event.classification, "This evaluation")
     [golden] = choose_sets(system.workspace, [event.set_name], event.agent)
     if golden.digest != event.set_digest:
-        raise Conflict(f"The set '{golden.name}' has changed since {event.evaluation}. Run `pawl eval` again.")
+        raise Conflict(
+            f"The set '{golden.name}' has changed since {event.evaluation}. Run `pawl eval` again.",
+            code="golden_set_changed",
+        )
     if {case.id for case in event.results} != {case_id(each.case.title) for each in golden.cases_of(event.agent)}:
-        raise Conflict(f"{event.evaluation} is of another agent's cases. Run `pawl eval --agent {event.agent}`.")
+        raise Conflict(
+            f"{event.evaluation} is of another agent's cases. Run `pawl eval --agent {event.agent}`.",
+            code="different_sets",
+        )
     standing = read_reference(golden, event.agent).shares  # not the one that it was run against: that can be chosen
     results = [case.model_copy(update={"expected": standing.get(case.id, 1.0)}) for case in event.results]
     if not reason and any(loss(case, event.repeats) for case in results):
         why = regression(golden, results, event.repeats) or "Some cases did worse than expected."
-        raise InvalidRequest(f"{why} To accept that from now on, say why with --reason.")
+        raise InvalidRequest(f"{why} To accept that from now on, say why with --reason.", code="reason_required")
     accepted = EvaluationAccepted(evaluation=event.evaluation, reason=reason, by=caller.id)
 
     def commit(transaction: Transaction) -> None:
@@ -191,5 +199,7 @@ def _find(gateway: Gateway, caller: User, evaluation_id: str) -> tuple[Evaluatio
         row = connection.execute(query).mappings().first()
         entries = read_entries(connection, admin_stream(caller.tenant), row["seq"] - 1, 1) if row else []
         if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):
-            raise NotFound(f"There is no evaluation {evaluation_id}. `pawl eval list` shows them.")
+            raise NotFound(
+                f"There is no evaluation {evaluation_id}. `pawl eval list` shows them.", code="evaluation_not_found"
+            )
         return with_texts(connection, caller.tenant, event), row

@@ -80,10 +80,16 @@ class People:
     def _start(self, task: JsonObject, transaction: Transaction) -> None:
         script, recorder, workspace = self._script, self._recorder, self._kernel.gate.workspace
         if (agent := workspace.agents.get(script.agent)) is None:
-            raise NotFound(f"There is no agent {script.agent[:80]!r}. {suggest(script.agent, workspace.agents)}")
+            raise NotFound(
+                f"There is no agent {script.agent[:80]!r}. {suggest(script.agent, workspace.agents)}",
+                code="agent_not_found",
+            )
         user = self._enrol(transaction, script.user, script.roles or agent.roles, script.attributes)
         if not user.holds_any(agent.roles):
-            raise Forbidden(f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.")
+            raise Forbidden(
+                f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.",
+                code="agent_not_allowed",
+            )
         offers = usable_offers(workspace, recorder.gateway.access, user, agent, script.tools)
         event, kept = opening(workspace, user, agent, offers, today_in(workspace, recorder.gateway.journal.clock()))
         given = task | {"conversation_key": self._top}

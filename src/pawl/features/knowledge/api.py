@@ -60,7 +60,7 @@ async def upload_document(
     """Index the file that is the body, in place of an earlier upload of the same name."""
     system.access.require(caller, "manage knowledge")
     if upload.role and upload.everyone:
-        raise InvalidRequest("'everyone' contradicts 'role'. Give one of them.")
+        raise InvalidRequest("'everyone' contradicts 'role'. Give one of them.", code="conflicting_options")
     asked = Relabelling(upload.collection, () if upload.everyone else upload.role or None, upload.classification)
     return await run_in_threadpool(ingestion.upload, system, caller, upload.name, await request.body(), asked)
 

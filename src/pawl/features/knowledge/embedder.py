@@ -46,7 +46,8 @@ class GatedEmbedder:
         if not self.accepts(classification):
             raise InvalidRequest(
                 f"It is {classification}, and the embedding model may see {self._settings.highest_class} data at most. "
-                "Raise 'ceiling' under 'embeddings', or use an embedded model."
+                "Raise 'ceiling' under 'embeddings', or use an embedded model.",
+                code="above_ceiling",
             )
         sent = [
             self._settings.passage_prefix + _PROBE,

@@ -50,7 +50,9 @@ class Relabelling(NamedTuple):
     def over(self, labels: Labels) -> Labels:
         level = labels.classification if self.classification is None else self.classification.lower()
         if level not in CLASSIFICATIONS:
-            raise InvalidRequest(f"There is no classification {level[:80]!r}. {suggest(level, CLASSIFICATIONS)}")
+            raise InvalidRequest(
+                f"There is no classification {level[:80]!r}. {suggest(level, CLASSIFICATIONS)}", code="invalid_value"
+            )
         roles = labels.roles if self.roles is None else sorted({inputs.name("role", role) for role in self.roles})
         collection = labels.collection if self.collection is None else inputs.name("collection", self.collection)
         return Labels.model_validate({"collection": collection, "roles": roles, "classification": level})
@@ -85,7 +87,8 @@ class LostDocuments:
             raise InvalidRequest(
                 "It may be one of the restricted documents that were encrypted under a lost key. "
                 "Give its classification and its roles (--role or --everyone), or remove those documents. "
-                "`pawl knowledge list` shows them."
+                "`pawl knowledge list` shows them.",
+                code="document_key_lost",
             )
         return None
 
@@ -160,7 +163,8 @@ def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) 
             if not knowledge.embedder.accepts(each.classification):
                 raise InvalidRequest(
                     f"{each.name} is {each.classification}, which is above the embedding model's 'ceiling'. "
-                    "Raise that, or remove the document."
+                    "Raise that, or remove the document.",
+                    code="above_ceiling",
                 )
         system.gateway.administer(transaction, caller, KnowledgeRebuilt(model=signature.name, by=caller.id))
         return outdated
@@ -216,5 +220,7 @@ def _undisturbed(
     """Embedding takes a while, and must not undo a removal or a change of readers that was made meanwhile."""
     changes = change_documents(transaction, gateway.key_file, caller.tenant)
     if changes.find(origin=document.origin) != ([known] if known else []):
-        raise Conflict(f"Someone else has just changed {document.name}. Look at it, and try again.")
+        raise Conflict(
+            f"Someone else has just changed {document.name}. Look at it, and try again.", code="changed_meanwhile"
+        )
     return changes

@@ -155,7 +155,8 @@ def require_like(stored: Signature, present: Signature) -> None:
         )
         raise Conflict(
             f"The embedding model, {present.name}, {change} when the documents were added. "
-            "Run `pawl knowledge rebuild`, or change it back. A server has to be restarted to use another."
+            "Run `pawl knowledge rebuild`, or change it back. A server has to be restarted to use another.",
+            code="rebuild_required",
         )
 
 

@@ -59,7 +59,10 @@ class Library:
             partitions = set(connection.scalars(sa.select(PARTITION).where(readable(reader)).distinct()))
             signature = signature_of(connection, reader.tenant)
             if partitions and connection.scalar(outdated(keys, reader.tenant).limit(1)):
-                raise Conflict("A change of embedding model is half done. Let `pawl knowledge rebuild` finish.")
+                raise Conflict(
+                    "A change of embedding model is half done. Let `pawl knowledge rebuild` finish.",
+                    code="rebuild_required",
+                )
         if not (partitions and signature and query.strip()):
             return []
         vector = None

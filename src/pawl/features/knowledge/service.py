@@ -84,7 +84,7 @@ def search(
     """Detected values are redacted: seeing one takes a reveal, and that takes a run."""
     query = inputs.text("query", query, MAX_QUERY_CHARS, required=True)
     if not 1 <= limit <= MAX_RESULTS:
-        raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.")
+        raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.", code="invalid_limit")
     reader, redact = _reader(system.access, caller, collection), system.gateway.scanner.redact
     with system.database.read() as connection:
         if not connection.scalar(sa.select(table.c.id).where(queries.readable(reader)).limit(1)):
@@ -128,7 +128,9 @@ def remove_document(system: System, caller: User, document_id: str) -> DocumentV
     system.access.require(caller, "manage knowledge")
     found = find_documents(system.gateway, caller.tenant, id=inputs.known_id("document", document_id))
     if not (removed := remove_all(system, caller, found)):
-        raise NotFound(f"There is no document {document_id}. `pawl knowledge list` shows them.")
+        raise NotFound(
+            f"There is no document {document_id}. `pawl knowledge list` shows them.", code="document_not_found"
+        )
     return removed[0]
 
 
@@ -167,11 +169,13 @@ def publish(system: System, tenant: str) -> None:
 def taking_a_turn() -> Iterator[None]:
     """Requests that wait for a hung model or a hung Qdrant must not use up the threads that a kill is served on."""
     if not _turns.acquire(blocking=False):
-        raise Unavailable(f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.")
+        raise Unavailable(
+            f"{MAX_AT_ONCE} searches and uploads are under way already. Try again shortly.", code="too_busy"
+        )
     try:
         yield
     except ModelError as error:
-        raise Unavailable(str(error)) from None
+        raise Unavailable(str(error), code="embeddings_unavailable") from None
     finally:
         _turns.release()
 

@@ -156,7 +156,10 @@ class ServerVectors(Vectors):
 def _connect(settings: Qdrant, root: Path) -> QdrantClient:
     key = settings.api_key.get_secret_value().strip() if settings.api_key else None
     if key and not (key.isascii() and key.isprintable()):
-        raise PawlError("Qdrant's 'api_key' holds a character that no header can carry. Copy the key again.")
+        raise PawlError(
+            "Qdrant's 'api_key' holds a character that no header can carry. Copy the key again.",
+            code="vector_store_unavailable",
+        )
     try:
         trust = Tls(root, settings.ca_file, settings.network.ca_file).context()
         return QdrantClient(
@@ -169,9 +172,12 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
             check_compatibility=False,  # that request would go by the environment's proxy, without the CA
         )
     except TlsFault as fault:
-        raise PawlError(f"Qdrant cannot be asked. {fault}") from None
+        raise PawlError(f"Qdrant cannot be asked. {fault}", code="vector_store_unavailable") from None
     except ValueError:
-        raise PawlError("Qdrant's 'url' is not a valid address. Write it like http://127.0.0.1:6333.") from None
+        raise PawlError(
+            "Qdrant's 'url' is not a valid address. Write it like http://127.0.0.1:6333.",
+            code="vector_store_unavailable",
+        ) from None
 
 
 @contextmanager
@@ -180,19 +186,32 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except ResourceExhaustedResponse:
-        raise Unavailable("Qdrant is overloaded. Check its load and its limits.") from None
+        raise Unavailable(
+            "Qdrant is overloaded. Check its load and its limits.", code="vector_store_unavailable"
+        ) from None
     except UnexpectedResponse as error:
         status = error.status_code or 500
         if status in (404, 408, 429) or status >= 500:  # a collection that is gone is made again by the next search
-            raise Unavailable(f"Qdrant answered {status}. Check its log, and 'url' under 'qdrant'.") from None
-        raise PawlError(f"Qdrant answered {status}. Check 'url' and 'api_key' under 'qdrant'.") from None
+            raise Unavailable(
+                f"Qdrant answered {status}. Check its log, and 'url' under 'qdrant'.", code="vector_store_unavailable"
+            ) from None
+        raise PawlError(
+            f"Qdrant answered {status}. Check 'url' and 'api_key' under 'qdrant'.", code="vector_store_unavailable"
+        ) from None
     except ResponseHandlingException as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            raise PawlError("Qdrant's certificate is not trusted. Set 'ca_file' to the CA that signed it.") from None
+            raise PawlError(
+                "Qdrant's certificate is not trusted. Set 'ca_file' to the CA that signed it.",
+                code="vector_store_unavailable",
+            ) from None
         cause = type(error.source).__name__
-        raise Unavailable(f"Qdrant gave no usable answer ({cause}). Start it, or correct its 'url'.") from None
+        raise Unavailable(
+            f"Qdrant gave no usable answer ({cause}). Start it, or correct its 'url'.", code="vector_store_unavailable"
+        ) from None
     except (ValueError, AssertionError):
-        raise PawlError("What answers at 'url' under 'qdrant' is not Qdrant. Correct the address.") from None
+        raise PawlError(
+            "What answers at 'url' under 'qdrant' is not Qdrant. Correct the address.", code="vector_store_unavailable"
+        ) from None
 
 
 def _parameters(size: int) -> models.VectorParams:

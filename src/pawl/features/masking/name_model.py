@@ -38,7 +38,9 @@ def _download(repository: str, name: str, revision: str) -> str:
         return str(open_hub().hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # the hub's client and its HTTP library share no base class
         remedy = "Check the network, or run this with --to on another machine and copy the folder."
-        raise PawlError(f"Cannot download {name} of {repository} ({type(error).__name__}). {remedy}") from None
+        raise PawlError(
+            f"Cannot download {name} of {repository} ({type(error).__name__}). {remedy}", code="download_failed"
+        ) from None
 
 
 def describe_masking(workspace: Workspace) -> str:

@@ -135,12 +135,18 @@ def reveal(
                 kind = parse_token(token).kind
                 raise Forbidden(
                     f"You may not see {token}. If you need it for your work, ask an administrator for access. "
-                    f"They can add {kind} to 'reveals' for one of your roles."
+                    f"They can add {kind} to 'reveals' for one of your roles.",
+                    code="reveal_not_allowed",
                 )
             if token in run.erased:
-                raise Gone(f"The value behind {token} was erased. The run's events say by whom, and why.")
+                raise Gone(
+                    f"The value behind {token} was erased. The run's events say by whom, and why.", code="value_erased"
+                )
             if token not in values:
-                raise NotFound(f"This run has no {token}. A token means something only in the run that shows it.")
+                raise NotFound(
+                    f"This run has no {token}. A token means something only in the run that shows it.",
+                    code="placeholder_not_found",
+                )
         shown = asked if asked is not None else [token for token in values if token in visible]
         if shown:
             tx.append(
@@ -214,8 +220,8 @@ def _as_text(name: str, value: object) -> object:
 
 def _checked(tokens: Sequence[str]) -> list[str]:
     if len(tokens) > MAX_VALUES:
-        raise InvalidRequest(f"A run has at most {MAX_VALUES:,} tokens. Ask for fewer.")
+        raise InvalidRequest(f"A run has at most {MAX_VALUES:,} tokens. Ask for fewer.", code="too_large")
     checked = sorted({f"[{token.strip().strip('[]').upper()}]" for token in tokens})
     if not all(map(TOKEN.fullmatch, checked)):
-        raise InvalidRequest("One of these is not a token. Write each like EMAIL_1 or [EMAIL_1].")
+        raise InvalidRequest("One of these is not a token. Write each like EMAIL_1 or [EMAIL_1].", code="invalid_value")
     return checked

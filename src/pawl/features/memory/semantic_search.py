@@ -114,7 +114,7 @@ class Meanings:
         texts = [without_numbering(f"{item.key}: {item.text}" if item.key else item.text) for item in items]
         vectors, present = self._embedder.embed_passages(texts, highest(item.classification for item in items), stop)
         if not signature.is_like(present):
-            raise Unavailable("The embedding model changed between two requests.")
+            raise Unavailable("The embedding model changed between two requests.", code="embeddings_unavailable")
         self._database.write(partial(_save, tenant, items, vectors, space))
 
     def _shelve(self, shelf: _Shelf, items: Sequence[Item], space: str) -> None:

@@ -90,17 +90,25 @@ def decide_lesson(
 ) -> MemoryView:
     """A rejected lesson stays its author's alone. Rejecting an approved one stops its sharing."""
     if not decides_lessons(caller):
-        raise Forbidden(f"{caller.id} may not decide on lessons. That takes the role approver.")
+        raise Forbidden(
+            f"{caller.id} may not decide on lessons. That takes the role approver.", code="permission_denied"
+        )
     which = _lessons_for(gateway, settings, caller) & (_items.id == inputs.known_id("lesson", lesson_id))
     sharing: Sharing = "approved" if decision == "approve" else "rejected"
 
     def commit(transaction: Transaction) -> Item:
         changes = Changes(transaction, caller.tenant)
         if not (found := changes.find(which)):
-            raise NotFound(f"There is no lesson {lesson_id}. It may have been reworded: see `pawl memory lessons`.")
+            raise NotFound(
+                f"There is no lesson {lesson_id}. It may have been reworded: see `pawl memory lessons`.",
+                code="lesson_not_found",
+            )
         lesson = found[0]
         if lesson.owner == caller.actor and decision == "approve":
-            raise Forbidden(f"The lesson came from a run of {caller.id}'s own. Another approver has to approve it.")
+            raise Forbidden(
+                f"The lesson came from a run of {caller.id}'s own. Another approver has to approve it.",
+                code="own_request",
+            )
         if lesson.sharing != sharing:
             changes.update([lesson.id], sharing=sharing, used_at=stamp(gateway.journal.clock()))
             seen = digest(to_json([lesson.id, lesson.key, lesson.text]))
@@ -123,7 +131,7 @@ def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
         tasks = tasks_repeating(connection, gateway.key_file, which)
     deletion = _delete(gateway, caller, which | _items.id.in_([task.id for task in tasks]))
     if not (deletion.deleted or deletion.held):
-        raise NotFound(f"You have no item {item_id}. `pawl memory list` shows them.")
+        raise NotFound(f"You have no item {item_id}. `pawl memory list` shows them.", code="memory_not_found")
     return deletion
 
 

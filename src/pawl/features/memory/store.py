@@ -74,7 +74,9 @@ class LongTermMemory:
         asked = gist_of(masked, contents.values, today, self._settings.distinct, asking=True)
         if period.strip():
             if not (periods := gist_of(period, {}, today, (), asking=True).periods):
-                raise InvalidRequest("The period is not understood. Write it like 2026-11, 2026-11-03 or last week.")
+                raise InvalidRequest(
+                    "The period is not understood. Write it like 2026-11, 2026-11-03 or last week.", code="invalid_time"
+                )
             asked = replace(asked, periods=periods)
         everything = [each.about for each in known.values()]
         fitting = [each for each in everything if kind in (None, each.kind) and fits(each, asked, today)]
@@ -108,9 +110,12 @@ class LongTermMemory:
             used_at=now,
         )
         if not item.text:
-            raise InvalidRequest("The text is empty. Say what is to be remembered.")
+            raise InvalidRequest("The text is empty. Say what is to be remembered.", code="value_required")
         if kind == "lesson" and contents.values:
-            raise InvalidRequest("A lesson may be shared with other users, so it can hold no token. Write it without.")
+            raise InvalidRequest(
+                "A lesson may be shared with other users, so it can hold no token. Write it without.",
+                code="placeholder_in_lesson",
+            )
         new, older = self._opened(item, contents), self._read(_rivals(item))
         near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
         cosines = self.similarity.cosines(context, _with_key(item), near)
@@ -130,11 +135,14 @@ class LongTermMemory:
             _require_wanted(context.cancelled)
             found = changes.find(readable, self._alive(), _items.id == item_id)
             if found and found[0].is_shared:
-                raise Conflict("That lesson is shared with other users, so only a person can delete it.")
+                raise Conflict(
+                    "That lesson is shared with other users, so only a person can delete it.", code="lesson_shared"
+                )
             if found and context.labels.tainted and not found[0].tainted:
                 raise Conflict(
                     "This run has read untrusted text, so it cannot delete what a trusted one remembered. "
-                    "The user can, on the console's page Memory or with `pawl memory delete`."
+                    "The user can, on the console's page Memory or with `pawl memory delete`.",
+                    code="run_tainted",
                 )
             removable = [task for task in tasks if task.tainted or not context.labels.tainted]
             changes.drop(found and [*found, *removable])
@@ -152,7 +160,7 @@ class LongTermMemory:
         if done := changes.find(_items.run_id == item.run_id, _items.call == item.call):
             return Kept(done[0].id)
         if not changes.connection.scalar(sa.select(tables.runs.c.id).filter_by(id=item.run_id)):
-            raise Conflict("The run has been erased.")
+            raise Conflict("The run has been erased.", code="run_erased")
         keys = self._gateway.key_file.load(changes.connection)
         older = self._open(keys, changes.find(_rivals(item), self._alive(), _items.id.not_in(unrelated)))
         twins = [each.item for each in older if _is_twin(each, new)]
@@ -180,7 +188,9 @@ class LongTermMemory:
         removable = [each for each in changes.find(own, _items.kind == "task") if each.tainted or not item.tainted]
         tasks = sorted(removable, key=lambda each: each.used_at)[:excess]
         if len(tasks) < excess:
-            raise Conflict(f"This user's memory is full, at {count} items. Some have to be deleted first.")
+            raise Conflict(
+                f"This user's memory is full, at {count} items. Some have to be deleted first.", code="memory_full"
+            )
         changes.drop(tasks)
         event = MemoryExpired(items=tuple(each.id for each in tasks), reason="full")
         self._journal.append_admin(transaction, item.tenant, event, KERNEL)

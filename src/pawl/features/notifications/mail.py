@@ -43,14 +43,17 @@ def send_test_mail(system: System, caller: User, user: str) -> MailTrial:
     system.access.require(caller, "control every run")
     settings, user = system.workspace.settings, person_id(user.strip())
     if settings.mail is None:
-        raise Conflict("pawl.yaml has no 'mail' section. Add one, with the SMTP server's host and a sender.")
+        raise Conflict(
+            "pawl.yaml has no 'mail' section. Add one, with the SMTP server's host and a sender.",
+            code="feature_disabled",
+        )
     sender, address, now = (
         MailSender(settings.mail, system.root),
         _address(system, caller.tenant, user),
         system.journal.clock(),
     )
     if objection := sender.objection(user, address):
-        raise InvalidRequest(objection)
+        raise InvalidRequest(objection, code="invalid_value")
     notice = Notice(type="webhook.test", timestamp=now, data={}).linked(settings.console.url)
     error = sender.send(new_id("msg"), notice, address, now)
     return MailTrial(user=user, delivered=error is None, error=error)

@@ -72,7 +72,9 @@ def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retri
     which &= _outbox.tenant == caller.tenant
     count = gateway.database.write(lambda transaction: queries.renew(transaction, which, gateway.journal.clock()))
     if notice_id and not count:
-        raise NotFound(f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.")
+        raise NotFound(
+            f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.", code="notice_not_found"
+        )
     return Retried(notices=count)
 
 
@@ -81,7 +83,7 @@ def send_test(system: System, caller: User, name: str) -> Trial:
     system.access.require(caller, "control every run")
     webhooks = {hook.name: hook for hook in system.workspace.settings.webhooks if caller.tenant in hook.tenants}
     if name not in webhooks:
-        raise NotFound(f"This tenant has no webhook {name[:80]!r}. {suggest(name, webhooks)}")
+        raise NotFound(f"This tenant has no webhook {name[:80]!r}. {suggest(name, webhooks)}", code="webhook_not_found")
     now = system.journal.clock()
     notice = Notice(type="webhook.test", timestamp=now, data={"tenant": caller.tenant, "webhook": name})
     failure = asyncio.run(Sender(webhooks[name], system.root).send(new_id("msg"), notice, now))

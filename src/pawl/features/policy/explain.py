@@ -91,7 +91,7 @@ def _imagine(workspace: Workspace, described: JsonObject, access: Access, tenant
     if situation := source.parse(Situation, faults):
         faults += [source.fault(message, *path) for message, path in situation.misfits(workspace)]
     if faults or situation is None:
-        raise InvalidRequest("\n".join(fault.message for fault in faults))
+        raise InvalidRequest("\n".join(fault.message for fault in faults), code="invalid_workspace")
     about = Explanation(tool=situation.tool, agent=situation.agent, arguments=situation.args)
     try:
         facts = facts_of(situation, workspace, access, tenant, now)
@@ -162,7 +162,7 @@ def _judgements(entries: list[Entry], run_id: str, call_id: str) -> list[Recorde
         found.append(Recorded(seq=entry.seq, time=entry.moment, **said))
     if not found:
         advice = suggest(call_id, {event.call for _, event in judged})
-        raise NotFound(f"The run {run_id} has no decision on a call {call_id[:80]!r}. {advice}")
+        raise NotFound(f"The run {run_id} has no decision on a call {call_id[:80]!r}. {advice}", code="event_not_found")
     return found
 
 
@@ -170,7 +170,7 @@ def _choose(judgements: list[Recorded], seq: int | None) -> Recorded:
     if chosen := [each for each in judgements if seq in (None, each.seq)]:
         return max(chosen, key=lambda each: STRICTNESS[each.decision])
     known = ", ".join(str(each.seq) for each in judgements)
-    raise NotFound(f"Event {seq} is no decision on this call. Choose from: {known}.")
+    raise NotFound(f"Event {seq} is no decision on this call. Choose from: {known}.", code="event_not_found")
 
 
 def _rehear(

@@ -161,7 +161,9 @@ class History:
             self._catch_up(stream, first)
         for seq, time, actor, kind, payload in stream.unfolded:
             if payload is None or kind not in EVENT_TYPES:
-                raise PawlError(f"Event {seq} of {stream.id} cannot be read. Run `pawl audit verify`.")
+                raise PawlError(
+                    f"Event {seq} of {stream.id} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
+                )
             event = self._parse_recurring(kind, payload) if kind in _RECURRING else _parse(kind, payload)
             self._advance(stream, event, datetime.fromisoformat(time), actor, is_wanted)
         stream.unfolded.clear()

@@ -96,11 +96,13 @@ def _object(text: str, label: str) -> JsonObject:
     try:
         value = read_json(text.strip() or "{}")
     except InexactNumber as error:
-        raise InvalidRequest(f"In the {label}, {error}.") from None
+        raise InvalidRequest(f"In the {label}, {error}.", code="invalid_value") from None
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):
-        raise InvalidRequest(f'The {label} must be a JSON object. Write it like {{"key": "value"}}.')
+        raise InvalidRequest(
+            f'The {label} must be a JSON object. Write it like {{"key": "value"}}.', code="invalid_value"
+        )
     return value
 
 

@@ -134,7 +134,9 @@ def replay_policy(
     start = parse_moment(since, now, zone) if since else None
     end = parse_moment(until, now, zone, end=True) if until else None
     if start and end and start >= end:
-        raise InvalidRequest(f"The range from {stamp(start)} until {stamp(end)} is empty. Swap or widen its ends.")
+        raise InvalidRequest(
+            f"The range from {stamp(start)} until {stamp(end)} is empty. Swap or widen its ends.", code="empty_period"
+        )
     if agent:
         _require_agent(system, caller, inputs.name("agent", agent))
     try:
@@ -144,7 +146,7 @@ def replay_policy(
             with system.database.read() as connection:
                 return _replay(system, caller, Past(system, connection), workspace, judge, start, end, agent or None)
     except WorkspaceError as error:
-        raise InvalidRequest(str(error)) from None
+        raise InvalidRequest(str(error), code="invalid_workspace") from None
 
 
 def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
@@ -179,7 +181,9 @@ def _require_agent(system: System, caller: User, agent: str) -> None:
     with system.database.read() as connection:
         has_run = connection.scalar(sa.select(tables.runs.c.id).filter_by(tenant=caller.tenant, agent=agent).limit(1))
     if not has_run and agent not in system.workspace.agents:
-        raise InvalidRequest(f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}")
+        raise InvalidRequest(
+            f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}", code="agent_not_found"
+        )
 
 
 def _load(system: System, candidate: Path | str | None) -> Workspace:

@@ -65,16 +65,22 @@ def policy_status(gateway: Gateway, state: Path, caller: User) -> PolicyStatus:
 def reload_policy(system: System, caller: User) -> Reload:
     """Returns once the server has done it, or has found faults."""
     if caller.tenant != DEFAULT_TENANT or "admin" not in system.access.expand(caller.tenant, caller.roles):
-        raise Forbidden(f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
     before = system.version_in_force()
     if not is_taken(system.state, system.database):
-        raise Conflict("No server is running. The next one loads the files as they are; `pawl check` tries them.")
+        raise Conflict(
+            "No server is running. The next one loads the files as they are; `pawl check` tries them.", code="no_server"
+        )
     event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _PATIENCE
     request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
     while not _is_answered(system.database, request):
         if time.monotonic() > deadline:
             raise Unavailable(
-                "The server has not answered. See its log, and `pawl policy status` for what is in force."
+                "The server has not answered. See its log, and `pawl policy status` for what is in force.",
+                code="server_not_ready",
             )
         time.sleep(0.05)
     return Reload(**dict(_status(system.database, system.state)), changed=system.version_in_force() != before)

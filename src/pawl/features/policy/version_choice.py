@@ -48,7 +48,10 @@ def load_recorded(system: System, version: Version) -> Workspace:
     with system.database.read() as connection:
         # Only a policy that the journal names, so that none can be put in force without auditors seeing it.
         if (load := last_load(connection)) is None or load.policy != version.policy:
-            raise PawlError("The version in force is not the one that the journal names. Run `pawl audit verify`.")
+            raise PawlError(
+                "The version in force is not the one that the journal names. Run `pawl audit verify`.",
+                code="journal_damaged",
+            )
         rules, rego = read_policy(connection, load.policy)
         files = accepted_edition(connection)
         if files is None or files.version != version.edition:

@@ -126,7 +126,10 @@ def get_proposal(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
 def propose(system: System, caller: User, reason: str) -> Proposal:
     """The files as they are on disk. What is done to them afterwards is no part of it."""
     if not may_propose(system.access, caller):
-        raise Forbidden(f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"All tenants share the workspace. Proposing a change takes an admin of '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
     _require_named(caller)
     reason = inputs.text("reason", reason, required=True)
     try:
@@ -135,7 +138,7 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
             accepted = _base_for(connection, edition)
         impact = assess(system, caller, accepted, edition)
     except WorkspaceError as error:
-        raise InvalidRequest(str(error)) from None
+        raise InvalidRequest(str(error), code="invalid_workspace") from None
     system.access.require_clearance(caller, impact.classification, "An agent in the changed files")
     event = EditionProposed(
         proposal=new_id("prp"),
@@ -153,7 +156,9 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
     def record(transaction: Transaction) -> None:
         transaction.lock(admin_stream(DEFAULT_TENANT))
         if _base_for(transaction.connection, edition) != accepted:
-            raise Conflict("Another proposal was accepted meanwhile. Propose the files again.")
+            raise Conflict(
+                "Another proposal was accepted meanwhile. Propose the files again.", code="changed_meanwhile"
+            )
         store_definitions(transaction, [Snapshot.of_edition(edition)])
         system.gateway.administer(transaction, caller, event)
         if sends_notices(system.root):
@@ -173,12 +178,20 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
     def check(connection: sa.Connection) -> ProposalSummary:
         summary, _ = _find(system.access, connection, caller, proposal_id)
         if summary.status != "pending":
-            raise Conflict(f"The proposal {summary.id} is {summary.status}. `pawl proposals list` shows what waits.")
+            raise Conflict(
+                f"The proposal {summary.id} is {summary.status}. `pawl proposals list` shows what waits.",
+                code="proposal_closed",
+            )
         is_own, role = summary.proposed_by == caller.id, read_edition(connection, summary.base).role
         if is_own and decision == "accept":
-            raise Forbidden(f"{caller.id} made this proposal, so someone else with the role {role} has to accept it.")
+            raise Forbidden(
+                f"{caller.id} made this proposal, so someone else with the role {role} has to accept it.",
+                code="own_request",
+            )
         if not is_own and role not in caller.roles:
-            raise Forbidden(f"{caller.id} may not decide on proposals. That takes the role {role}.")
+            raise Forbidden(
+                f"{caller.id} may not decide on proposals. That takes the role {role}.", code="permission_denied"
+            )
         if decision == "accept":
             _require_still_admin(system.gateway, connection, summary.proposed_by)
         return summary
@@ -213,7 +226,9 @@ def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) ->
     try:
         import_code(root, files, changed)
     except WorkspaceError as error:
-        raise Conflict(f"The proposal cannot be accepted, because its Python fails here:\n{error}") from None
+        raise Conflict(
+            f"The proposal cannot be accepted, because its Python fails here:\n{error}", code="invalid_workspace"
+        ) from None
 
 
 def _wait_until_loaded(system: System, files: Edition) -> None:
@@ -223,7 +238,8 @@ def _wait_until_loaded(system: System, files: Edition) -> None:
         if time.monotonic() > deadline:
             raise Unavailable(
                 "The proposal is accepted, but no server has loaded it yet, and calls wait until one has. "
-                "`pawl policy status` says why."
+                "`pawl policy status` says why.",
+                code="server_not_ready",
             )
         time.sleep(0.02)
 
@@ -235,35 +251,48 @@ def require_second_person(database: Database, caller: User) -> None:
     if accepted:
         _require_named(caller)
         if accepted.role not in caller.roles:
-            raise Forbidden(f"Four-eyes is on, so accepting this also takes the role {accepted.role}.")
+            raise Forbidden(
+                f"Four-eyes is on, so accepting this also takes the role {accepted.role}.", code="permission_denied"
+            )
 
 
 def _require_reader(gateway: Gateway, caller: User) -> None:
     if not may_read(gateway, caller):
         who = f"an auditor of '{DEFAULT_TENANT}', or the role in 'four_eyes'"
-        raise Forbidden(f"{caller.id} may not see proposals. That takes {who}.")
+        raise Forbidden(f"{caller.id} may not see proposals. That takes {who}.", code="permission_denied")
 
 
 def _require_named(caller: User) -> None:
     """Someone at the shell and the holder of a key could be one person."""
     if caller.via or caller.id.startswith(LOCAL_PREFIX):
-        raise Forbidden("Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.")
+        raise Forbidden(
+            "Four-eyes has to tell two people apart. Use your own key or token, in --key or PAWL_KEY.",
+            code="key_required",
+        )
 
 
 def _require_still_admin(gateway: Gateway, connection: sa.Connection, name: str) -> None:
     actor = find_actor(connection, DEFAULT_TENANT, name) or ""
     if "admin" not in roles_held(connection, gateway.access, DEFAULT_TENANT, actor, name, gateway.journal.clock()):
-        raise Conflict(f"{name} proposed this and is no longer an admin. Reject it, and have an admin propose it anew.")
+        raise Conflict(
+            f"{name} proposed this and is no longer an admin. Reject it, and have an admin propose it anew.",
+            code="proposer_not_admin",
+        )
 
 
 def _base_for(connection: sa.Connection, edition: Edition) -> Edition:
     if (accepted := accepted_edition(connection)) is None:
-        raise Conflict("Four-eyes is off. Add 'four_eyes: {role: admin}' to pawl.yaml, and restart the server.")
+        raise Conflict(
+            "Four-eyes is off. Add 'four_eyes: {role: admin}' to pawl.yaml, and restart the server.",
+            code="feature_disabled",
+        )
     if edition.version == accepted.version:
-        raise Conflict("The files on disk are the accepted ones, so there is nothing to propose.")
+        raise Conflict(
+            "The files on disk are the accepted ones, so there is nothing to propose.", code="nothing_to_propose"
+        )
     for summary, _ in _history(connection).values():
         if summary.status == "pending" and summary.edition == edition.version:
-            raise Conflict(f"These files already wait for a second person, as {summary.id}.")
+            raise Conflict(f"These files already wait for a second person, as {summary.id}.", code="nothing_to_propose")
     return accepted
 
 
@@ -297,7 +326,9 @@ def _find(
     access: Access, connection: sa.Connection, caller: User, proposal_id: str
 ) -> tuple[ProposalSummary, EditionProposed]:
     if (found := _history(connection).get(inputs.known_id("proposal", proposal_id))) is None:
-        raise NotFound(f"There is no proposal {proposal_id}. `pawl proposals list` shows them.")
+        raise NotFound(
+            f"There is no proposal {proposal_id}. `pawl proposals list` shows them.", code="proposal_not_found"
+        )
     access.require_clearance(caller, found[0].classification, "An agent in this proposal")
     return found
 

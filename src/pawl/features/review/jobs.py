@@ -88,7 +88,7 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
     system.access.require(caller, "review runs")
     settings = load_settings(system.root, "review", "timezone", "baselines")  # none may be left at its default
     if not settings.review.size:
-        raise Conflict("Sampling is off. Set review.size in pawl.yaml.")
+        raise Conflict("Sampling is off. Set review.size in pawl.yaml.", code="feature_disabled")
     drawn = draw_due(system, settings, caller.tenant, caller.id, caller.actor)
     with system.database.read() as connection:
         return read_samples(connection, draws.c.id.in_(drawn))

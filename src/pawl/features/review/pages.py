@@ -81,5 +81,8 @@ def record_verdict(
     try:
         item = service.record_verdict(ctx.system, ctx.user, run_id, verdict, note.replace("\r\n", "\n"), supersedes)
     except service.UnreadVerdict:
-        raise Conflict(N("Another verdict came first, so yours was not recorded. Read it before you go on.")) from None
+        raise Conflict(
+            N("Another verdict came first, so yours was not recorded. Read it before you go on."),
+            code="changed_meanwhile",
+        ) from None
     return ctx.redirect("/review" if item.sample and len(item.reviews) == 1 else f"/review/{run_id}", "saved")

@@ -215,14 +215,16 @@ def _period(journal: Journal, settings: Settings, since: str | None, until: str 
     now, calendar = journal.clock(), Calendar.of(settings)
     if not since:
         if until:
-            raise InvalidRequest("The period has an end and no start. Give 'since' too.")
+            raise InvalidRequest("The period has an end and no start. Give 'since' too.", code="value_required")
         return calendar.before(now)
     start = parse_moment(since, now, calendar.zone)
     end = min(parse_moment(until, now, calendar.zone, end=True), now) if until else now
     if start >= end:
-        raise InvalidRequest(f"The period from {stamp(start)} until {stamp(end)} is empty. Start it earlier.")
+        raise InvalidRequest(
+            f"The period from {stamp(start)} until {stamp(end)} is empty. Start it earlier.", code="empty_period"
+        )
     if (end - start).days > MAX_DAYS or start.year < 1970:
-        raise InvalidRequest("A report covers at most ten years, from 1970 on. Start it later.")
+        raise InvalidRequest("A report covers at most ten years, from 1970 on. Start it later.", code="out_of_range")
     return Period(start, end)
 
 

@@ -36,6 +36,8 @@ _runs, _events, _picks, _reviews, _draws = tables.runs.c, tables.events.c, picks
 class UnreadVerdict(Conflict):
     """A verdict stands that the caller has not read."""
 
+    code = "changed_meanwhile"
+
 
 class Sample(Frozen):
     id: str
@@ -146,9 +148,11 @@ def record_verdict(
         if supersedes is not None:
             _require_read(item, supersedes)
         if not note and verdict != "sound":
-            raise InvalidRequest(f"A {verdict} needs a note. Say what you saw.")
+            raise InvalidRequest(f"A {verdict} needs a note. Say what you saw.", code="reason_required")
         if not note and item.verdict not in (None, verdict):
-            raise InvalidRequest(f"This run was judged a {item.verdict}. Say in a note why that no longer holds.")
+            raise InvalidRequest(
+                f"This run was judged a {item.verdict}. Say in a note why that no longer holds.", code="reason_required"
+            )
         if supersedes is None and _softens_anothers(item, caller, verdict):
             _require_read(item, "")
         if note:
@@ -237,9 +241,15 @@ def _bar(access: Access, connection: sa.Connection, caller: User, run: RunSummar
 
 def _require_unbarred(access: Access, caller: User, item: Item) -> None:
     if item.run is None:
-        raise Gone(f"The run {item.run_id} has just been erased.")
+        raise Gone(f"The run {item.run_id} has just been erased.", code="run_erased")
     access.require_clearance(caller, item.run.classification, "This run")
     if item.barred == "involved":
-        raise Forbidden("You started this run, decided on it or steered it, so another auditor has to review it.")
+        raise Forbidden(
+            "You started this run, decided on it or steered it, so another auditor has to review it.",
+            code="own_request",
+        )
     if item.barred == "unfinished":
-        raise Conflict(f"The run {item.run_id} is {item.run.status}, and only finished runs are reviewed. Wait.")
+        raise Conflict(
+            f"The run {item.run_id} is {item.run.status}, and only finished runs are reviewed. Wait.",
+            code="run_not_finished",
+        )

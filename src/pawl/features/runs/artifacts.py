@@ -19,17 +19,23 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
     run = read_run(system, caller, run_id)
     system.access.require_clearance(caller, run.classification, "This run")
     if (artifact := run.artifacts.get(artifact_id)) is None:
-        raise NotFound(f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}")
+        raise NotFound(
+            f"This run has no artifact {artifact_id[:80]!r}. {suggest(artifact_id, run.artifacts)}",
+            code="artifact_not_found",
+        )
     if not may_open(system, caller, run, artifact_id):
         kinds = " and ".join(artifact.kinds) or ALL_KINDS
         raise Forbidden(
-            f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists {kinds}."
+            f"{artifact.name} may show masked values. Opening it takes a role whose 'reveals' lists {kinds}.",
+            code="reveal_not_allowed",
         )
     with system.database.read() as connection:
         content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
     if content is None:
         cause = "It was erased" if run.erased else "It is damaged, or its key is lost"
-        raise Gone(f"{artifact.name} cannot be opened. {cause}. A backup may still have it.")
+        raise Gone(
+            f"{artifact.name} cannot be opened. {cause}. A backup may still have it.", code="artifact_unreadable"
+        )
     since = system.journal.clock() - SAME_LOOK
     if artifact.unmasked and run.revealed.get((caller.actor, artifact_id), since) <= since:
         event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)

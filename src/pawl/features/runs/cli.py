@@ -363,6 +363,6 @@ def artifacts(
         artifact = open_artifact(system, user, run_id, artifact_id)
     target = path or Path(artifact.name)
     if path is None and target.exists():  # the name was a model's choice
-        raise Conflict(f"{target} already exists. Say where to save it with --output.")
+        raise Conflict(f"{target} already exists. Say where to save it with --output.", code="file_exists")
     write_out([artifact.content], target)
     return output.emit({"path": str(target)}) if as_json else output.say(f"Saved {target}.", "green", stderr=True)

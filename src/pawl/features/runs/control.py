@@ -51,13 +51,22 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
     def resume(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
         if run.paused is None and run.held:
-            raise Conflict(f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.")
+            raise Conflict(
+                f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.", code="held_by_switch"
+            )
         if run.paused is None and run.parent_paused:
-            raise Conflict(f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.")
+            raise Conflict(
+                f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.", code="paused_elsewhere"
+            )
         if run.paused is None and run.paused_children:
-            raise Conflict(f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.")
+            raise Conflict(
+                f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.",
+                code="paused_elsewhere",
+            )
         if run.paused and run.paused_by != caller.actor and not _operates(system.access, caller):
-            raise Forbidden(f"{run.paused.by} paused this run, so it takes an operator to resume it.")
+            raise Forbidden(
+                f"{run.paused.by} paused this run, so it takes an operator to resume it.", code="paused_by_operator"
+            )
         return e.RunResumed(by=caller.signature) if run.paused else None
 
     return _steer(system, caller, run_id, resume, owner_may=True, blind=True)
@@ -98,7 +107,7 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
     if asking and asking.child:
         here, _, below = (call_id or "").partition(".")
         if call_id and not (here == asking.id and below):
-            raise Conflict(_ANOTHER_QUESTION)
+            raise Conflict(_ANOTHER_QUESTION, code="changed_meanwhile")
         reply(system, caller, asking.child, text, below or None)
         return get_run(system, caller, run_id)
     event = _scanned(system.gateway, e.QuestionAnswered(call="", by=caller.signature, text=text))
@@ -106,9 +115,9 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
     def answer(tx: RunTransaction) -> e.Event:
         questions = tx.run.calls_at("question")
         if not questions:
-            raise Conflict(f"This run has asked nothing; it is {tx.run.status}.")
+            raise Conflict(f"This run has asked nothing; it is {tx.run.status}.", code="no_question")
         if call_id not in (None, questions[0].id):
-            raise Conflict(_ANOTHER_QUESTION)
+            raise Conflict(_ANOTHER_QUESTION, code="changed_meanwhile")
         return event.model_copy(update={"call": questions[0].id})
 
     return _steer(system, caller, run_id, answer, owner_may=True)
@@ -137,12 +146,14 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
         if (agent.flow or agent.team) and run.id == run_id:
             raise Conflict(
                 "No model steers a flow or a team, so none would read this. "
-                "Guide one of its children, give the result of a waiting call, or kill the run."
+                "Guide one of its children, give the result of a waiting call, or kill the run.",
+                code="guidance_unread",
             )
         if agent.flow or agent.team:
             raise Conflict(
                 f"This run waits for {run.id}, a flow or a team, which would go on without reading the guidance. "
-                "Kill that run first, or let it finish."
+                "Kill that run first, or let it finish.",
+                code="guidance_unread",
             )
         is_repeated = any(tx.real(unread).partition(": ")[2] == text for unread in run.notes[-1:])
         if not (is_repeated and run.unread_guidance):
@@ -168,9 +179,13 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
     def supply(tx: RunTransaction) -> e.Event:
         call = _call(_paused(tx.run), call_id)
         if call.unsure or call.stage not in ("ready", "approval"):
-            raise Conflict(f"{call_id} is not waiting to be sent, so its result cannot be supplied.")
+            raise Conflict(
+                f"{call_id} is not waiting to be sent, so its result cannot be supplied.", code="call_not_waiting"
+            )
         if call.purpose == "approval":
-            raise Conflict(f"{call_id} asks for an approval, which only an approver can give.")
+            raise Conflict(
+                f"{call_id} asks for an approval, which only an approver can give.", code="approval_required"
+            )
         if tool:
             tx.classify(tool.classification, call.id, caller.actor)
         return event
@@ -186,10 +201,15 @@ def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunV
     def answer(tx: RunTransaction) -> e.Event:
         run = _paused(tx.run)
         if run.is_busy or any(call.unsure or call.waits_for == "in_doubt" for call in run.open_calls.values()):
-            raise Conflict("A call is in flight or in doubt. Wait for it, or resolve it, before answering.")
+            raise Conflict(
+                "A call is in flight or in doubt. Wait for it, or resolve it, before answering.",
+                code="request_in_flight",
+            )
         validator = kernel.snapshot(tx).agent.answer.validator
         if validator and (problems := validator.problems(output)):
-            raise InvalidRequest(f"The answer does not fit the agent's schema: {'; '.join(problems)}.")
+            raise InvalidRequest(
+                f"The answer does not fit the agent's schema: {'; '.join(problems)}.", code="invalid_answer"
+            )
         return event
 
     return _steer(system, caller, run_id, answer)
@@ -213,7 +233,10 @@ def resolve_doubt(
     With `errors_are_refusals`, the MCP tool's later errors in this tenant fail their calls and raise no doubt.
     """
     if errors_are_refusals and resolution != "not_happened":
-        raise InvalidRequest("A refused call did not happen. Resolve it so, or leave the tool's errors unmarked.")
+        raise InvalidRequest(
+            "A refused call did not happen. Resolve it so, or leave the tool's errors unmarked.",
+            code="conflicting_options",
+        )
     result, comment = inputs.json_value("result", result), inputs.text("comment", comment)
     tool = _tool_of(system, caller, run_id, call_id) if errors_are_refusals or result is not None else None
     if errors_are_refusals:
@@ -225,15 +248,23 @@ def resolve_doubt(
         run = tx.run
         call = _call(run, call_id)
         if call.stage != "in_doubt":
-            raise Conflict(f"{call_id} is not in doubt. Read the run again: it may just have been resolved.")
+            raise Conflict(
+                f"{call_id} is not in doubt. Read the run again: it may just have been resolved.", code="not_in_doubt"
+            )
         if attempt not in (None, call.attempts):
-            raise Conflict(f"The doubt is now about attempt {call.attempts} of {call_id}. Read the run again.")
+            raise Conflict(
+                f"The doubt is now about attempt {call.attempts} of {call_id}. Read the run again.",
+                code="changed_meanwhile",
+            )
         if resolution == "retry":
             _unfinished(run)
         doubt = Doubt.of(run, call)
         if errors_are_refusals:
             if not (doubt.is_tool_error and tool and tool.mcp and tool.mcp.pin):
-                raise Conflict(f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark.")
+                raise Conflict(
+                    f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark.",
+                    code="not_in_doubt",
+                )
             mark = RefusalsMarked(tool=tool.name, pin=tool.mcp.pin, by=caller.id, run=run.id, call=call.id)
             system.gateway.administer(tx.transaction, caller, mark)
             return event  # the tool has answered, so its request is not on its way any more
@@ -242,7 +273,8 @@ def resolve_doubt(
         if risky and not force:
             raise Conflict(
                 f"The request may still be on its way, and take effect, until {stamp(until)[:19]}Z. "
-                "Wait until then, or repeat this with force if you know that it cannot."
+                "Wait until then, or repeat this with force if you know that it cannot.",
+                code="request_in_flight",
             )
         return event.model_copy(update={"forced": risky})
 
@@ -294,17 +326,19 @@ def _operates(access: Access, caller: User) -> bool:
 
 def _unfinished(run: Run) -> Run:
     if run.ending:
-        raise Conflict(f"This run has already ended as {run.status}. Start a new one.")
+        raise Conflict(f"This run has already ended as {run.status}. Start a new one.", code="run_ended")
     return run
 
 
 def _paused(run: Run) -> Run:
     if not _unfinished(run).halted:
-        raise Conflict("Only a paused run can be taken over. Pause it first.")
+        raise Conflict("Only a paused run can be taken over. Pause it first.", code="run_not_paused")
     return run
 
 
 def _call(run: Run, call_id: str) -> Call:
     if call_id not in run.calls:
-        raise NotFound(f"This run has no call {call_id[:80]!r}. {suggest(call_id, run.open_calls)}")
+        raise NotFound(
+            f"This run has no call {call_id[:80]!r}. {suggest(call_id, run.open_calls)}", code="call_not_found"
+        )
     return run.calls[call_id]

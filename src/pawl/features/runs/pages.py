@@ -90,7 +90,8 @@ def reveal(ctx: PageDep, run_id: str, token: Annotated[str, Form()]) -> Response
         [value] = reveals.reveal(ctx.system, ctx.user, run_id, [token]).values.values()
     except Forbidden:
         raise Forbidden(
-            N("You may not see this value. If you need it for your work, ask an administrator for access.")
+            N("You may not see this value. If you need it for your work, ask an administrator for access."),
+            code="reveal_not_allowed",
         ) from None
     return HTMLResponse(inert(value))
 

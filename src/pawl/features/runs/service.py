@@ -91,7 +91,9 @@ def prepare_run(
     workspace = system.current_workspace()
     definition = startable(system, caller, agent, workspace)
     if len(context) > MAX_DOCUMENTS:
-        raise InvalidRequest(f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.")
+        raise InvalidRequest(
+            f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.", code="too_large"
+        )
     input = inputs.text("input", input, inputs.MAX_TEXT_CHARS, required=True)
     inputs.text("input", "".join([*preceding, input]), inputs.MAX_TEXT_CHARS)
     documents = tuple(inputs.text("context", document, inputs.MAX_TEXT_CHARS) for document in context)
@@ -102,7 +104,9 @@ def prepare_run(
     called = (step.tool or step.agent for step in unconditional(definition.flow or ()) if not step.optional)
     if missing := {*definition.answer.requires, *filter(None, called)}.difference(offer.name for offer in offers):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
-        raise InvalidRequest(f"{problem}. Keep it in 'tools', and use a key whose roles permit it.")
+        raise InvalidRequest(
+            f"{problem}. Keep it in 'tools', and use a key whose roles permit it.", code="tool_not_allowed"
+        )
     today, keys = today_in(workspace, system.journal.clock()), system.gateway.vault_keys()
     event, kept = opening(workspace, caller, definition, offers, today)
     given: JsonObject = {
@@ -144,9 +148,12 @@ def startable(system: System, caller: User, name: str, workspace: Workspace | No
     agents = (workspace or system.workspace).agents
     if name not in agents:
         theirs = [agent.name for agent in agents.values() if caller.holds_any(agent.roles)]
-        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, theirs)}")
+        raise NotFound(f"There is no agent {name[:80]!r}. {suggest(name, theirs)}", code="agent_not_found")
     if not caller.holds_any(agents[name].roles):
-        raise Forbidden(f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.")
+        raise Forbidden(
+            f"{caller.id} may not start '{name}'. That takes the role {' or '.join(agents[name].roles)}.",
+            code="agent_not_allowed",
+        )
     system.access.require_clearance(caller, agents[name].classification, f"The agent '{name}'")
     return agents[name]
 
@@ -160,14 +167,19 @@ def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
         return None
     run = replay(read_entries(transaction.connection, run_id))
     if run.created.request_digest != event.request_digest:
-        raise Conflict(f"This Idempotency-Key started {run_id} with a different request. Use a new key.")
+        raise Conflict(
+            f"This Idempotency-Key started {run_id} with a different request. Use a new key.",
+            code="idempotency_key_reused",
+        )
     return run
 
 
 def _unless_killed(tx: RunTransaction) -> Run:
     obey_switches(tx)
     if ending := tx.run.ending:
-        raise Conflict(f"A kill switch ({ending.switch}) refuses this run. An operator can lift it.")
+        raise Conflict(
+            f"A kill switch ({ending.switch}) refuses this run. An operator can lift it.", code="held_by_switch"
+        )
     return tx.run
 
 

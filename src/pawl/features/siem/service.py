@@ -115,7 +115,10 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
     system.access.require(caller, "manage the audit log")
     destination, now = _find(system.settings, system.root, caller, name), system.journal.clock()
     if caller.tenant != DEFAULT_TENANT and set(destination.tenants) != {caller.tenant}:
-        raise Forbidden(f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
     moment = None if since is None else parse_moment(since, now, ZoneInfo(system.settings.timezone))
     recent = sa.true() if moment is None else _events.time >= stamp(moment)
     with system.database.read() as connection:
@@ -144,5 +147,5 @@ def _configured(settings: Settings, root: Path) -> tuple[Siem, ...]:
 def _find(settings: Settings, root: Path, caller: User, name: str) -> Siem:
     theirs = {each.name: each for each in _configured(settings, root) if each.takes(caller.tenant)}
     if name not in theirs:
-        raise NotFound(f"This tenant has no SIEM {name[:80]!r}. {suggest(name, theirs)}")
+        raise NotFound(f"This tenant has no SIEM {name[:80]!r}. {suggest(name, theirs)}", code="siem_not_found")
     return theirs[name]

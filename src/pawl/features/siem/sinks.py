@@ -10,6 +10,8 @@ from pawl.domain.values import JsonObject
 class Refused(PawlError):
     """The receiver objects to what was sent. It may have taken a part."""
 
+    code = "receiver_rejected"
+
 
 class Outlet(Protocol):
     batch_events: int

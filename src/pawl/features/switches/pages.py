@@ -35,12 +35,14 @@ def set_switch(
     """`what` is SCOPE:TARGET. A user who has no unfinished run is not among the choices, and is typed."""
     name, _, target = what.partition(":")
     if user.strip() and what != "user:":
-        raise InvalidRequest(N("You typed a user, but chose something else to stop. Keep one of the two."))
+        raise InvalidRequest(
+            N("You typed a user, but chose something else to stop. Keep one of the two."), code="conflicting_options"
+        )
     for scope in get_args(Scope):
         if scope == name:
             switch = service.set_switch(ctx.system, ctx.user, scope, target or user.strip() or None, mode, reason)
             return ctx.redirect(f"/switches/{switch.id}")
-    raise InvalidRequest(N("Choose what to stop."))
+    raise InvalidRequest(N("Choose what to stop."), code="value_required")
 
 
 @router.get("/{switch_id}")

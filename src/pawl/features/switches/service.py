@@ -113,7 +113,9 @@ def lift_switch(gateway: Gateway, recorder: Recorder, caller: User, switch_id: s
         if found.lifted_at is None:
             gateway.administer(transaction, caller, event)
         elif event.reason and found.lifted_by != caller.id:
-            raise Conflict(f"{found.lifted_by} has already lifted this switch. Your reason was not saved.")
+            raise Conflict(
+                f"{found.lifted_by} has already lifted this switch. Your reason was not saved.", code="already_done"
+            )
 
     gateway.database.write(commit)
     _sweep(gateway.database, recorder, held)  # if this is cut short, the dispatcher finds the rest
@@ -236,25 +238,32 @@ def _defined(system: System) -> dict[Scope, list[str]]:
 def _require_authority(access: Access, caller: User, scope: Scope) -> None:
     access.require(caller, "set switches")
     if scope == "all" and caller.tenant != DEFAULT_TENANT:
-        raise Forbidden(f"Only operators of the tenant '{DEFAULT_TENANT}' reach every tenant. Use the scope tenant.")
+        raise Forbidden(
+            f"Only operators of the tenant '{DEFAULT_TENANT}' reach every tenant. Use the scope tenant.",
+            code="default_tenant_only",
+        )
 
 
 def _checked_target(system: System, caller: User, scope: Scope, target: str | None) -> str | None:
     """A misspelt target would be acknowledged and stop nothing, so it is refused."""
     if scope == "tenant" and target not in (None, caller.tenant):
-        raise Forbidden(f"{caller.id} is an operator of the tenant '{caller.tenant}' only.")
+        raise Forbidden(f"{caller.id} is an operator of the tenant '{caller.tenant}' only.", code="wrong_tenant")
     if scope == "all" and target is not None:
-        raise InvalidRequest("The scope all takes no target. Leave it out, or choose a narrower scope.")
+        raise InvalidRequest(
+            "The scope all takes no target. Leave it out, or choose a narrower scope.", code="conflicting_options"
+        )
     if scope in ("all", "tenant"):
         return None if scope == "all" else caller.tenant
     if not target:
-        raise InvalidRequest(f"The scope {scope} needs a target: the name of the {scope}.")
+        raise InvalidRequest(f"The scope {scope} needs a target: the name of the {scope}.", code="value_required")
     target = inputs.user_id(target).lower() if scope == "user" else inputs.name(scope, target)
     with system.database.read() as connection:
         if scope == "user":
             if find_actor(connection, caller.tenant, target):
                 return target
-            raise InvalidRequest(f"There is no user '{target}' in this tenant. `pawl keys list` shows them.")
+            raise InvalidRequest(
+                f"There is no user '{target}' in this tenant. `pawl keys list` shows them.", code="user_not_found"
+            )
         if connection.scalar(sa.select(_runs.id).where(_in_scope(scope, caller.tenant, target)).limit(1)):
             return target
     try:
@@ -262,7 +271,7 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
     except PawlError:
         return target  # broken files must not stand in the way of a stop
     if target not in known[scope]:
-        raise InvalidRequest(f"There is no {scope} '{target}'. {suggest(target, known[scope])}")
+        raise InvalidRequest(f"There is no {scope} '{target}'. {suggest(target, known[scope])}", code="unknown_target")
     return target
 
 
@@ -314,5 +323,7 @@ def _find(connection: sa.Connection, caller: User, switch_id: str) -> Switch:
     query = sa.select(tables.switches).where(_switches.id == inputs.known_id("switch", switch_id), _visible(caller))
     row = connection.execute(query).mappings().first()
     if row is None:
-        raise NotFound(f"There is no switch {switch_id}. `pawl switches` shows those that are on.")
+        raise NotFound(
+            f"There is no switch {switch_id}. `pawl switches` shows those that are on.", code="switch_not_found"
+        )
     return Switch(**row)

@@ -23,6 +23,8 @@ _REMEDIES = {
 class NotDelivered(PawlError):
     """The same spans may be taken later, once the receiver is back or the settings are right."""
 
+    code = "not_delivered"
+
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
@@ -30,6 +32,8 @@ class NotDelivered(PawlError):
 
 class Rejected(PawlError):
     """The receiver objects to the spans themselves."""
+
+    code = "receiver_rejected"
 
     def __init__(self, answer: int) -> None:
         super().__init__(f"The receiver answered {answer}. Its own log says why.")

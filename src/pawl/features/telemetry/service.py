@@ -28,7 +28,7 @@ def scrape(system: System, caller: User) -> bytes:
     telemetry = system.workspace.settings.telemetry
     if not (set(caller.roles).intersection(telemetry.scrapers) or system.access.permits(caller, "read every run")):
         roles = " or ".join((*telemetry.scrapers, "operator", "auditor"))
-        raise Forbidden(f"{caller.id} may not read the metrics. That takes the role {roles}.")
+        raise Forbidden(f"{caller.id} may not read the metrics. That takes the role {roles}.", code="permission_denied")
     (meter, tally), deadline = readings_of(system), time.monotonic() + _COUNTING_SECONDS
     while meter.count() and time.monotonic() < deadline:
         pass

@@ -85,7 +85,7 @@ def diff(
     with open_workspace(workspace, key, tenant) as (system, user):
         tools = service.list_tools(system, user, ask=ask)
     if name and name not in (known := {each for tool in tools.items for each in names_of(tool.name)}):
-        raise NotFound(f"There is no tool {name[:80]!r}. {suggest(name, known)}")
+        raise NotFound(f"There is no tool {name[:80]!r}. {suggest(name, known)}", code="tool_not_found")
     waiting = [tool for tool in tools.items if tool.revision and name in (None, *names_of(tool.name))]
     if as_json:
         output.emit(tools.model_copy(update={"items": waiting}))

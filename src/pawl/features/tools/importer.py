@@ -77,11 +77,15 @@ def import_operations(
     """With nothing named and no tags, all of them. Nothing is written unless every named one can be."""
     load_settings(root)
     if base_url is not None and not re.fullmatch(r"https?://[^\s/?#{}][^\s?#{}]*", _stood_in(base_url), re.IGNORECASE):
-        raise InvalidRequest("The base URL is not a web address. Write it like https://api.example.com/v1.")
+        raise InvalidRequest(
+            "The base URL is not a web address. Write it like https://api.example.com/v1.", code="invalid_url"
+        )
     try:
         Expression(refused_when or "true", ("result",))
     except ExpressionError as error:
-        raise InvalidRequest(f"The condition for a refusal cannot be used: {error}") from None
+        raise InvalidRequest(
+            f"The condition for a refusal cannot be used: {error}", code="invalid_expression"
+        ) from None
     spec = read_spec(path)
     operations = spec.operations()
     asked = {_find(operations, wanted).name for wanted in named}
@@ -91,12 +95,16 @@ def import_operations(
     for operation in (each for each in operations if each.name in asked | tagged or not (named or tags)):
         name = inputs.name("tool's name", f"{snake_case(prefix)}_{operation.name}"[:64].lstrip("_"))
         if name in files:
-            raise InvalidRequest(f"With that prefix, two tools would be named {name}. Give a shorter one.")
+            raise InvalidRequest(
+                f"With that prefix, two tools would be named {name}. Give a shorter one.", code="name_taken"
+            )
         try:
             files[name] = tool_file(spec, operation, name, _address(spec, operation, base_url), refused_when)
         except Unsupported as error:
             if operation.name in asked:
-                raise InvalidRequest(prose(f"{operation.label} cannot be imported: {error}", "Leave it out.")) from None
+                raise InvalidRequest(
+                    prose(f"{operation.label} cannot be imported: {error}", "Leave it out."), code="invalid_openapi"
+                ) from None
             skipped.append(_listed(operation, error))
     variables = {name: holds for file in files.values() for name, holds in file.variables.items()}
     return Imported(written=_write(root, files, force), skipped=skipped, variables=variables)
@@ -109,7 +117,9 @@ def _stood_in(base_url: str) -> str:
 def _address(spec: Spec, operation: Operation, base_url: str | None) -> str:
     if address := address_of(server_of(spec, operation), base_url):
         return address
-    raise InvalidRequest("The document does not say where the service is. Give its address with --base-url.")
+    raise InvalidRequest(
+        "The document does not say where the service is. Give its address with --base-url.", code="value_required"
+    )
 
 
 def _find(operations: list[Operation], wanted: str) -> Operation:
@@ -118,9 +128,13 @@ def _find(operations: list[Operation], wanted: str) -> Operation:
     found = exact or [each for each in operations if each.id and wanted.lower() == each.id.lower()]
     if not found:
         known = [each.label if path else each.name for each in operations]
-        raise NotFound(prose(f"There is no operation {wanted[:80]!r}.", suggest(wanted, known)))
+        raise NotFound(
+            prose(f"There is no operation {wanted[:80]!r}.", suggest(wanted, known)), code="operation_not_found"
+        )
     if len(found) > 1:
-        raise InvalidRequest(f"Several operations have that id. Choose from: {', '.join(e.name for e in found)}.")
+        raise InvalidRequest(
+            f"Several operations have that id. Choose from: {', '.join(e.name for e in found)}.", code="ambiguous_name"
+        )
     return found[0]
 
 
@@ -128,7 +142,7 @@ def _tagged(operations: list[Operation], tag: str) -> list[Operation]:
     if found := [each for each in operations if tag.lower() in map(str.lower, each.tags)]:
         return found
     known = {tag for each in operations for tag in each.tags}
-    raise NotFound(prose(f"No operation has the tag {tag[:80]!r}.", suggest(tag, known)))
+    raise NotFound(prose(f"No operation has the tag {tag[:80]!r}.", suggest(tag, known)), code="operation_not_found")
 
 
 def _listed(operation: Operation, unsupported: Unsupported | None = None) -> Listed:
@@ -151,9 +165,15 @@ def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[Written]
         own = f"tools/{name}.yaml"
         for other, home in homes:
             if (other == name) != (home == own):
-                raise Conflict(f"{home} holds the tool '{other}', which is in the way. Choose names with --prefix.")
+                raise Conflict(
+                    f"{home} holds the tool '{other}', which is in the way. Choose names with --prefix.",
+                    code="name_taken",
+                )
         if (root / own).exists() and not force:
-            raise Conflict(f"{own} already exists, so nothing was written. Replace it with --force, or use --prefix.")
+            raise Conflict(
+                f"{own} already exists, so nothing was written. Replace it with --force, or use --prefix.",
+                code="file_exists",
+            )
         http, effect = file.definition["http"], file.definition["effect"]
         written.append(
             Written(

@@ -49,7 +49,10 @@ def list_keys(system: System, caller: User) -> IssuerKeys:
 def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerKeys:
     system.access.require(caller, "manage keys")
     if caller.tenant != DEFAULT_TENANT:
-        raise Forbidden(f"All tenants share the issuer's key. Ask an admin of the tenant '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"All tenants share the issuer's key. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
 
     def record(key: "Key", transaction: Transaction) -> None:
         agree(transaction, ISSUER_KEY, key.id)

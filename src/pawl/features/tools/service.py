@@ -80,7 +80,10 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
 def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
     """Pin what the server now says of a tool, provided that the diff is still the one that `revision` stands for."""
     if not may_accept(system.access, caller):
-        raise Forbidden(f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"All tenants share the tools. Accepting a change takes an admin of '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
     require_second_person(system.database, caller)
     servers = servers_of(system.workspace)
 
@@ -106,7 +109,10 @@ def unmark_refusals(gateway: Gateway, caller: User, name: str) -> None:
     def record(transaction: Transaction) -> None:
         marks = read_marks(transaction.connection, caller.tenant)
         if name not in marks:
-            raise NotFound(f"No operator has marked the errors of {name[:80]!r} as refusals. {suggest(name, marks)}")
+            raise NotFound(
+                f"No operator has marked the errors of {name[:80]!r} as refusals. {suggest(name, marks)}",
+                code="tool_not_found",
+            )
         gateway.administer(transaction, caller, RefusalsUnmarked(tool=name, by=caller.id))
 
     gateway.database.write(record)
@@ -115,13 +121,19 @@ def unmark_refusals(gateway: Gateway, caller: User, name: str) -> None:
 def _waiting(pins: list[Pin], name: str, revision: str) -> Pin:
     named = [pin for pin in pins if pin.name == name]
     if not named:
-        raise NotFound(f"No MCP server has a tool {name[:80]!r}. {suggest(name, [pin.name for pin in pins])}")
+        raise NotFound(
+            f"No MCP server has a tool {name[:80]!r}. {suggest(name, [pin.name for pin in pins])}",
+            code="tool_not_found",
+        )
     if not any(pin.revision for pin in named):
-        raise Conflict(f"'{name}' has no change to accept. It may have been accepted, undone or withdrawn.")
+        raise Conflict(
+            f"'{name}' has no change to accept. It may have been accepted, undone or withdrawn.",
+            code="no_pending_change",
+        )
     for pin in named:
         if pin.revision == revision:
             return pin
-    raise Conflict(f"That is not the change that waits for '{name}'. Look at its diff again.")
+    raise Conflict(f"That is not the change that waits for '{name}'. Look at its diff again.", code="changed_meanwhile")
 
 
 def _defined(tool: Tool) -> ToolView:

@@ -49,18 +49,26 @@ class VersionStore:
 
     def bodies(self, agent: str) -> dict[str, str]:
         if agent not in self.kept:
-            raise NotFound(f"There is no agent {agent[:80]!r}. {suggest(agent, self.kept)}")
+            raise NotFound(f"There is no agent {agent[:80]!r}. {suggest(agent, self.kept)}", code="agent_not_found")
         return self.kept[agent]
 
     def resolve(self, agent: str, prefix: str) -> str:
         bodies, prefix = self.bodies(agent), prefix.strip().lower()
         if not _PREFIX.fullmatch(prefix):
-            raise InvalidRequest(f"{prefix[:80]!r} is not a version. Give at least its first 4 hexadecimal digits.")
+            raise InvalidRequest(
+                f"{prefix[:80]!r} is not a version. Give at least its first 4 hexadecimal digits.", code="invalid_value"
+            )
         found = sorted(version for version in bodies if version.startswith(prefix))
         if not found:
-            raise NotFound(f"'{agent}' has no version {prefix}. `pawl agents history {agent}` lists them.")
+            raise NotFound(
+                f"'{agent}' has no version {prefix}. `pawl agents history {agent}` lists them.",
+                code="version_not_found",
+            )
         if len(found) > 1:
-            raise InvalidRequest(f"Several versions start so. Choose from: {', '.join(each[:12] for each in found)}.")
+            raise InvalidRequest(
+                f"Several versions start so. Choose from: {', '.join(each[:12] for each in found)}.",
+                code="ambiguous_name",
+            )
         return found[0]
 
 

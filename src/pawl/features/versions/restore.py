@@ -72,7 +72,10 @@ def restore(
 ) -> Restoration:
     """Nothing is changed unless the workspace would then load, with exactly that version and no other difference."""
     if not may_restore(system.access, caller):
-        raise Forbidden(f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'.")
+        raise Forbidden(
+            f"All tenants share the agents. Restoring one takes an admin of '{DEFAULT_TENANT}'.",
+            code="default_tenant_only",
+        )
     reason = inputs.text("reason", reason)
     with system.database.read() as connection:
         shelf, loaded = VersionStore.read(system.root, connection), last_load(connection)
@@ -91,7 +94,8 @@ def restore(
         if rewrite.written_out and not write_out:
             raise Conflict(
                 f"{rewrite.file} reads {', '.join(rewrite.written_out)} where this version differs, so restoring it "
-                "would write out the value that was read then. Allow that (--write-out), or edit the file by hand."
+                "would write out the value that was read then. Allow that (--write-out), or edit the file by hand.",
+                code="version_not_restorable",
             )
         event = AgentRestored(
             **outcome, file=rewrite.file, written_out=rewrite.written_out, reason=reason, by=caller.id
@@ -100,7 +104,9 @@ def restore(
         _commit(system.gateway, system.root, caller, event, rewrite)
     except OSError as error:
         problem = f"The file of '{agent}' cannot be rewritten: {error.strerror}"
-        raise Conflict(f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.") from None
+        raise Conflict(
+            f"{problem}. Nothing was changed. Check the permissions of agents/ and .pawl/.", code="file_unwritable"
+        ) from None
     return Restoration(
         **outcome, file=rewrite.file, changed=True, kept_at=kept_at, written_out=rewrite.written_out, **standing
     )
@@ -117,7 +123,8 @@ def _plan(root: Path, shelf: VersionStore, agent: str, version: str, accepted: E
     versions = {name: shelf.in_file(name) for name in shelf.agents.sound} | {agent: version}
     refusal = Conflict(
         f"{file} cannot be rewritten so that only '{agent}' changes; YAML anchors may tie others to it. Nothing was "
-        f"changed. Edit it by hand, from `pawl agents show {agent} {version[:12]}`."
+        f"changed. Edit it by hand, from `pawl agents show {agent} {version[:12]}`.",
+        code="version_not_restorable",
     )
     for candidate in _candidates(text, source, shelf.agents.sound.get(agent), wanted):
         after = _encoded(candidate, like=before or b"")
@@ -141,7 +148,8 @@ def _readable(body: str, version: str) -> Agent:
         pass
     raise Conflict(
         "No file would give this version: another release of Pawl kept it, or it has been tampered with. "
-        "Run `pawl audit verify`, and copy what you need from `pawl agents show`."
+        "Run `pawl audit verify`, and copy what you need from `pawl agents show`.",
+        code="version_not_restorable",
     )
 
 
@@ -186,7 +194,9 @@ def _references(source: Source | None) -> Counter[str]:
 
 
 def _unloadable(error: WorkspaceError) -> Conflict:
-    return Conflict(f"With this version the workspace would not load, so nothing was changed:\n{error}")
+    return Conflict(
+        f"With this version the workspace would not load, so nothing was changed:\n{error}", code="invalid_workspace"
+    )
 
 
 def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewrite: _Rewrite) -> str | None:
@@ -211,7 +221,10 @@ def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, re
         nonlocal is_written
         transaction.lock("agents")
         if (path.read_bytes() if path.exists() else None) != rewrite.before:
-            raise Conflict(f"{rewrite.file} has just been changed by someone else. Look at it, and try again.")
+            raise Conflict(
+                f"{rewrite.file} has just been changed by someone else. Look at it, and try again.",
+                code="changed_meanwhile",
+            )
         gateway.administer(transaction, caller, event)
         path.parent.mkdir(exist_ok=True)
         write_whole(path, [rewrite.after], mode=mode)

@@ -160,7 +160,10 @@ def compare(
     shelf = _shelf(gateway, root, caller)
     before, after = shelf.resolve(agent, before), shelf.resolve(agent, after) if after else shelf.in_file(agent)
     if after is None:
-        raise Conflict(f"No file has a sound definition of '{agent}'. Name a second version to compare with.")
+        raise Conflict(
+            f"No file has a sound definition of '{agent}'. Name a second version to compare with.",
+            code="invalid_workspace",
+        )
     bodies = [shelf.bodies(agent)[version] for version in (before, after)]
     gateway.access.require_clearance(caller, highest(map(class_of, bodies)), "One of these versions")
     return Difference(agent=agent, before=before, after=after, lines=rendering.diff(*bodies))

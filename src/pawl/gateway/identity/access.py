@@ -74,7 +74,7 @@ class Access:
     def require(self, user: User, permission: Permission) -> None:
         if not self.permits(user, permission):
             roles = " or ".join(role for role, granted in _GRANTS.items() if permission in granted)
-            raise Forbidden(f"{user.id} may not {permission}. That takes the role {roles}.")
+            raise Forbidden(f"{user.id} may not {permission}. That takes the role {roles}.", code="permission_denied")
 
     def clearance(self, user: User) -> Classification:
         """The highest class that any of the user's roles may read."""
@@ -87,7 +87,8 @@ class Access:
         if not self.clears(user, classification):
             raise Forbidden(
                 f"{subject} is {classification}, and {user.id} is cleared for {self.clearance(user)} data only. "
-                "That takes a role with a higher 'clearance'."
+                "That takes a role with a higher 'clearance'.",
+                code="not_cleared",
             )
 
     def reveals(self, user: User, kind: str) -> bool:

@@ -61,14 +61,18 @@ def _account_ids(settings: Oidc, tenant: str, claims: JsonObject) -> list[Json]:
 def _name(claim: str, claims: JsonObject) -> str:
     name = _find(claims, claim)
     if not isinstance(name, str):
-        raise Unauthenticated(f"The token has no text in '{claim}' to name its user. Have the provider add it.")
+        raise Unauthenticated(
+            f"The token has no text in '{claim}' to name its user. Have the provider add it.", code="invalid_token"
+        )
     is_email = claim.endswith("email") or (claim != "sub" and name == claims.get("email"))
     if is_email and claims.get("email_verified", True) not in (True, "true"):
-        raise Unauthenticated("The token's email address is not verified. Verify it with the provider.")
+        raise Unauthenticated(
+            "The token's email address is not verified. Verify it with the provider.", code="invalid_token"
+        )
     try:
         return person_id(name)
     except InvalidRequest as error:
-        raise Unauthenticated(f"The token's '{claim}' cannot name a user. {error}") from None
+        raise Unauthenticated(f"The token's '{claim}' cannot name a user. {error}", code="invalid_token") from None
 
 
 def _tenant(settings: Oidc, claims: JsonObject) -> str:
@@ -76,11 +80,14 @@ def _tenant(settings: Oidc, claims: JsonObject) -> str:
         return settings.tenant
     if not _has_values(claims, source.claim):
         problem = f"The token has no claim '{source.claim}' to name a tenant of this workspace"
-        raise Forbidden(f"{problem}. Have the provider add it, or ask an admin to check oidc.tenant_from.")
+        raise Forbidden(
+            f"{problem}. Have the provider add it, or ask an admin to check oidc.tenant_from.",
+            code="token_claims_unusable",
+        )
     tenants = {source.map[value] for value in _values(claims, source.claim) if value in source.map}
     if len(tenants) != 1:
         problem = f"The token's '{source.claim}' names {'more than one' if tenants else 'no'} tenant of this workspace"
-        raise Forbidden(f"{problem}. Ask an admin to check oidc.tenant_from.")
+        raise Forbidden(f"{problem}. Ask an admin to check oidc.tenant_from.", code="token_claims_unusable")
     return tenants.pop()
 
 
@@ -103,11 +110,15 @@ def _has_values(claims: JsonObject, path: str) -> bool:
         if is_elsewhere or (path == "groups" and claims.get("hasgroups")):
             raise Forbidden(
                 f"The provider left the claim '{path}' out of the token, as Entra ID does above 200 groups. "
-                "Have it send only the groups that are assigned to this application, or use application roles."
+                "Have it send only the groups that are assigned to this application, or use application roles.",
+                code="token_claims_unusable",
             )
         return False
     if any(isinstance(value, dict | list) for value in (found if isinstance(found, list) else [found])):
-        raise Forbidden(f"The token's claim '{path}' is not a text or a list of texts. Ask an admin to check its path.")
+        raise Forbidden(
+            f"The token's claim '{path}' is not a text or a list of texts. Ask an admin to check its path.",
+            code="token_claims_unusable",
+        )
     return True
 
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class ProviderUnusable(Unavailable):
     """It is the identity provider that cannot be used, and not the database. Anyone may be shown why."""
 
+    code = "identity_provider_unavailable"
+
 
 @contextmanager
 def _asking_the_provider() -> Iterator[None]:
@@ -35,7 +37,9 @@ def _asking_the_provider() -> Iterator[None]:
 class CodeFlow:
     def __init__(self, provider: "Provider", attempt: str, redirect_uri: str) -> None:
         if provider.settings.client_id is None:
-            raise Unauthenticated("The console has no client at the identity provider. Set oidc.client_id.")
+            raise Unauthenticated(
+                "The console has no client at the identity provider. Set oidc.client_id.", code="sign_in_not_configured"
+            )
         self._provider = provider
         self._client_id = provider.settings.client_id
         self._redirect_uri = redirect_uri
@@ -62,17 +66,24 @@ class CodeFlow:
     def claims(self, answer: Mapping[str, str]) -> JsonObject:
         """Those of the ID token that the code in the provider's answer stands for."""
         if answer.get("error") == "access_denied":
-            raise Unauthenticated("The identity provider did not let you in. Try again, or ask an admin for access.")
+            raise Unauthenticated(
+                "The identity provider did not let you in. Try again, or ask an admin for access.",
+                code="sign_in_failed",
+            )
         if not _same(answer.get("state"), self._state):
-            raise Unauthenticated("This sign-in was not started in this browser, or took too long. Start again.")
+            raise Unauthenticated(
+                "This sign-in was not started in this browser, or took too long. Start again.", code="sign_in_failed"
+            )
         if "error" in answer or not answer.get("code"):
             raise _refused(answer.get("error"))
         claims = self._provider.verify(self._redeem(answer["code"]), [self._client_id])
         is_shared = isinstance(claims["aud"], list) and len(claims["aud"]) > 1
         if (is_shared or "azp" in claims) and claims.get("azp") != self._client_id:
-            raise Unauthenticated("The ID token was issued to another client. Ask an admin to check oidc.client_id.")
+            raise Unauthenticated(
+                "The ID token was issued to another client. Ask an admin to check oidc.client_id.", code="invalid_token"
+            )
         if not _same(claims.get("nonce"), self._nonce):
-            raise Unauthenticated("The ID token is from another sign-in. Start again.")
+            raise Unauthenticated("The ID token is from another sign-in. Start again.", code="invalid_token")
         return claims
 
     def _redeem(self, code: str) -> str:
@@ -82,7 +93,10 @@ class CodeFlow:
         if "error" in answer:
             raise _refused(answer["error"])
         if not isinstance(token := answer.get("id_token"), str):
-            raise Unavailable("The identity provider sent no ID token. Ask an admin to allow the scope openid.")
+            raise Unavailable(
+                "The identity provider sent no ID token. Ask an admin to allow the scope openid.",
+                code="identity_provider_unavailable",
+            )
         return token
 
     def _credentials(self) -> tuple[dict[str, str], dict[str, str]]:
@@ -99,10 +113,12 @@ class CodeFlow:
 def _refused(error: Json) -> Unauthenticated:
     """Only the error's code is quoted. Its description may hold anything."""
     if error == "invalid_grant":
-        return Unauthenticated("The identity provider no longer accepts this sign-in. Start again.")
+        return Unauthenticated(
+            "The identity provider no longer accepts this sign-in. Start again.", code="sign_in_failed"
+        )
     code = f" ({error})" if isinstance(error, str) and re.fullmatch(r"[a-z_]{1,40}", error) else ""
     remedy = "Try again, or ask an admin to check oidc.client_id, client_secret and scopes."
-    return Unauthenticated(f"The identity provider refused the sign-in{code}. {remedy}")
+    return Unauthenticated(f"The identity provider refused the sign-in{code}. {remedy}", code="sign_in_failed")
 
 
 def _same(given: Json, expected: str) -> bool:

@@ -37,7 +37,10 @@ class Published:
 
 def unusable(cause: str) -> Unavailable:
     """Anyone may be shown this, so it quotes neither an address nor an answer."""
-    return Unavailable(f"Tokens cannot be checked now, though keys still work. The identity provider {cause}")
+    return Unavailable(
+        f"Tokens cannot be checked now, though keys still work. The identity provider {cause}",
+        code="identity_provider_unavailable",
+    )
 
 
 async def discover(settings: Oidc, root: Path) -> Published:

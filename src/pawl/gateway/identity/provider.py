@@ -78,14 +78,18 @@ class Provider:
         """The claims of a token that this provider issued for one of `audiences`, and that is valid now."""
         signed, claims = _parse(token)
         if claims.get("iss") != self.settings.issuer:
-            raise Unauthenticated("The token is from another issuer. Get one from this workspace's provider.")
+            raise Unauthenticated(
+                "The token is from another issuer. Get one from this workspace's provider.", code="invalid_token"
+            )
         if not _is_signed(signed, self._current()):
             is_fresh = self._refresh()
             if not _is_signed(signed, published := self._current()):
                 kid = signed.protected.get("kid")
                 if not is_fresh and not any(kid and key.kid == kid for key in published.keys):
                     raise self._unavailable()
-                raise Unauthenticated("The token is not signed by any of the provider's keys. Get a new one.")
+                raise Unauthenticated(
+                    "The token is not signed by any of the provider's keys. Get a new one.", code="invalid_token"
+                )
         _check_claims(claims, audiences, self._clock().timestamp())
         return claims
 
@@ -124,7 +128,11 @@ class Provider:
         return abs(self._clock().timestamp() - moment)
 
     def _unavailable(self) -> Unavailable:
-        return Unavailable(self._failure) if self._failure else unusable("has not answered yet. Try again.")
+        return (
+            Unavailable(self._failure, code="identity_provider_unavailable")
+            if self._failure
+            else unusable("has not answered yet. Try again.")
+        )
 
 
 def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
@@ -132,10 +140,14 @@ def _parse(token: str) -> tuple[jws.CompactSignature, JsonObject]:
         if len(token) <= _MAX_TOKEN_CHARS:
             signed = jws.extract_compact(token.encode(), registry=_REGISTRY)
             if signed.protected["alg"] not in _ALGORITHMS:
-                raise Unauthenticated("The token is not signed with a private key. Have the provider use RS256.")
+                raise Unauthenticated(
+                    "The token is not signed with a private key. Have the provider use RS256.", code="invalid_token"
+                )
             if isinstance(claims := json.loads(signed.payload), dict):
                 return signed, claims
-    raise Unauthenticated("This is neither a key nor a signed JWT. Send a key, or a JWT from the identity provider.")
+    raise Unauthenticated(
+        "This is neither a key nor a signed JWT. Send a key, or a JWT from the identity provider.", code="invalid_token"
+    )
 
 
 def _is_signed(signed: jws.CompactSignature, published: Published) -> bool:
@@ -152,12 +164,18 @@ def _is_signed(signed: jws.CompactSignature, published: Published) -> bool:
 def _check_claims(claims: JsonObject, audiences: Collection[str], now: float) -> None:
     named = claims.get("aud")
     if not any(audience in (named if isinstance(named, list) else [named]) for audience in audiences):
-        raise Unauthenticated(f"The token is for another audience. Get one for {' or '.join(audiences)}.")
+        raise Unauthenticated(
+            f"The token is for another audience. Get one for {' or '.join(audiences)}.", code="invalid_token"
+        )
     times = claims.get("exp", -1), claims.get("iat", -1), claims.get("nbf", 0)
     is_timed = all(type(time) in (int, float) and 0 <= time < _LAST_SECOND for time in times)
     if not (is_timed and isinstance(claims.get("sub"), str) and claims["sub"]):
-        raise Unauthenticated("The token lacks a sound 'sub', 'iat' or 'exp'. Have the provider add them.")
+        raise Unauthenticated(
+            "The token lacks a sound 'sub', 'iat' or 'exp'. Have the provider add them.", code="invalid_token"
+        )
     if claims["exp"] + LEEWAY_SECONDS <= now:
-        raise Unauthenticated("The token has expired. Get a new one.")
+        raise Unauthenticated("The token has expired. Get a new one.", code="token_expired")
     if max(claims["iat"], claims.get("nbf", 0)) - LEEWAY_SECONDS > now:
-        raise Unauthenticated("The token is not valid yet. Check the clocks of the server and the provider.")
+        raise Unauthenticated(
+            "The token is not valid yet. Check the clocks of the server and the provider.", code="invalid_token"
+        )

@@ -63,7 +63,9 @@ def sign_in_with_provider(
 
 def sign_in_with_link(gateway: Gateway, settings: Settings, secret: str) -> str:
     """The new session's secret. Of two who race, the one whose delete finds the row wins."""
-    spent = Unauthenticated("This link has been used, or has expired. `pawl console` prints a new one.")
+    spent = Unauthenticated(
+        "This link has been used, or has expired. `pawl console` prints a new one.", code="link_expired"
+    )
 
     def redeem(transaction: Transaction) -> str:
         link = transaction.connection.execute(_TAKE, _live(gateway.journal, "link", secret)).first()
@@ -96,7 +98,7 @@ def user_of(gateway: Gateway, secret: str) -> User:
     with gateway.database.read() as connection:
         session = connection.execute(_FIND, _live(gateway.journal, "session", secret)).first()
         if session is None:
-            raise Unauthenticated("Your session has ended. Sign in again.")
+            raise Unauthenticated("Your session has ended. Sign in again.", code="session_ended")
         return _holder(gateway, connection, session)
 
 
@@ -113,7 +115,9 @@ def sign_out(gateway: Gateway, secret: str) -> None:
 def _key_holder(gateway: Gateway, key: str) -> tuple[str, User]:
     """A token is not taken, because the session would outlast it."""
     if not key.strip().startswith(KEY_PREFIX):
-        raise Unauthenticated(f"This is not a key: keys start with {KEY_PREFIX}. Ask an admin for one.")
+        raise Unauthenticated(
+            f"This is not a key: keys start with {KEY_PREFIX}. Ask an admin for one.", code="invalid_key"
+        )
     return gateway.identities.key_holder(key)
 
 

@@ -46,14 +46,19 @@ def sign_in(journal: Journal, claimed: Claimed) -> User:
     if isinstance(known, AccountRefused):
         raise Forbidden(
             f"The name {known.user} has been used here by another account at the identity provider. "
-            f"Ask an admin to say whose account {known.account} is, in the console or with `pawl users link`."
+            f"Ask an admin to say whose account {known.account} is, in the console or with `pawl users link`.",
+            code="account_mismatch",
         )
     if known.blocked_at:
-        raise Unauthenticated(f"{known.user_id} is blocked. An admin can undo that with `pawl users unblock`.")
+        raise Unauthenticated(
+            f"{known.user_id} is blocked. An admin can undo that with `pawl users unblock`.", code="user_blocked"
+        )
     if not claimed.roles:
         raise _without_roles(known.user_id)
     if not (roles := _roles(claimed, known)):
-        raise Unauthenticated("The token's roles have been withdrawn since it was issued. Get a new token.")
+        raise Unauthenticated(
+            "The token's roles have been withdrawn since it was issued. Get a new token.", code="token_expired"
+        )
     return User(id=known.user_id, actor=known.id, tenant=claimed.tenant, roles=roles, attributes=claimed.attributes)
 
 
@@ -122,9 +127,12 @@ def _is_news(claimed: Claimed, known: Any) -> bool:
 def _without_claim(claim: str) -> Forbidden:
     return Forbidden(
         f"The token has no claim '{claim}', so it says nothing of your roles, and no role has been withdrawn. "
-        "Ask an admin to have the provider put that claim in both ID tokens and access tokens, or for a group."
+        "Ask an admin to have the provider put that claim in both ID tokens and access tokens, or for a group.",
+        code="no_role",
     )
 
 
 def _without_roles(name: str) -> Forbidden:
-    return Forbidden(f"The token gives {name} no role here. Ask an admin for a group that oidc.roles maps to one.")
+    return Forbidden(
+        f"The token gives {name} no role here. Ask an admin for a group that oidc.roles maps to one.", code="no_role"
+    )

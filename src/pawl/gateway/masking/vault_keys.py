@@ -94,6 +94,8 @@ class _Named(Exact):
 class DamagedKeyFile(PawlError):
     """The file is there, and holds no keys."""
 
+    code = "key_file_unusable"
+
 
 class KeyFile:
     def __init__(self, folder: Path, root: Path | None = None) -> None:
@@ -125,15 +127,24 @@ class KeyFile:
         if keys := self.find():
             if self.store.mounted and keys is not self._vetted:
                 if not belongs(connection, keys):
-                    raise PawlError(f"{self.path} is not the key of this vault. Mount the right file. {_IF_LOST}")
+                    raise PawlError(
+                        f"{self.path} is not the key of this vault. Mount the right file. {_IF_LOST}",
+                        code="key_file_unusable",
+                    )
                 self._vetted = keys
             if theirs and theirs not in keys.by_id:  # a run waits for this: a new file may be on its way
-                raise Unavailable(f"{self.path} does not hold the vault's key of this cluster. {SHARE_KEYS}")
+                raise Unavailable(
+                    f"{self.path} does not hold the vault's key of this cluster. {SHARE_KEYS}", code="key_file_unusable"
+                )
             return keys
         if theirs and not self.store.mounted:
-            raise PawlError(f"The vault's key, {self.path}, is missing. {SHARE_KEYS} {_IF_LOST}")
+            raise PawlError(
+                f"The vault's key, {self.path}, is missing. {SHARE_KEYS} {_IF_LOST}", code="key_file_unusable"
+            )
         if self.store.mounted or is_in_use(connection):
-            raise PawlError(f"The vault's key, {self.path}, is missing. {self.store.remedy} {_IF_LOST}")
+            raise PawlError(
+                f"The vault's key, {self.path}, is missing. {self.store.remedy} {_IF_LOST}", code="key_file_unusable"
+            )
         return self.create()
 
     def find(self) -> Keys | None:
@@ -148,7 +159,9 @@ class KeyFile:
         except FileNotFoundError:
             pass
         except OSError as error:
-            raise PawlError(f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.") from None
+            raise PawlError(
+                f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.", code="key_file_unusable"
+            ) from None
         except ValueError:
             raise DamagedKeyFile(f"The vault's key {self.path} is damaged. {self.store.remedy}") from None
         return self._read[1] if self._read else None
@@ -209,14 +222,14 @@ class KeyFile:
         """A write may be waiting. So a server that is slow to fail is asked only a fifth of the time."""
         began, (until, why) = time.monotonic(), self._outage
         if began < until:
-            raise Unavailable(why)
+            raise Unavailable(why, code="key_store_unavailable")
         try:
             return self.store.server().unwrap(kept.transit, kept.wrapped)
         except Unavailable as error:
             why = f"The vault's key cannot be opened. {error}"
             if (took := time.monotonic() - began) > _SLOW_SECONDS:
                 self._outage = began + 5 * took, why
-            raise Unavailable(why) from None
+            raise Unavailable(why, code="key_store_unavailable") from None
 
 
 _KEPT: TypeAdapter[Keys | _Wrapped] = TypeAdapter(Keys | _Wrapped)

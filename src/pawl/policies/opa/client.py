@@ -57,4 +57,4 @@ def _trust(settings: Opa, root: Path) -> ssl.SSLContext:
     try:
         return Tls(root, settings.ca_file, settings.network.ca_file).context(settings.url or "")
     except TlsFault as fault:
-        raise PawlError(f"OPA cannot be asked. {fault}") from None
+        raise PawlError(f"OPA cannot be asked. {fault}", code="policy_server_unavailable") from None

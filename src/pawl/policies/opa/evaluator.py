@@ -96,7 +96,10 @@ class OpaConsultant:
         except (Refusal, *FAILURES) as error:
             where = f" at {self._settings.url}" if self._settings.url else ""
             advice = "Check it, and `opa` in pawl.yaml." if where else "Check that `opa run --server` works here."
-            raise Unavailable(f"Open Policy Agent{where} {self._cause(error, _LOAD_SECONDS)}. {advice}") from None
+            raise Unavailable(
+                f"Open Policy Agent{where} {self._cause(error, _LOAD_SECONDS)}. {advice}",
+                code="policy_server_unavailable",
+            ) from None
 
     async def keep_loaded(self) -> None:
         while True:

@@ -18,6 +18,8 @@ _TETHER = 'exec 3<&0; (read -r _ <&3; rm -f "$0/socket"; rmdir "$0"; kill -s KIL
 class NoOpa(PawlError):
     """There is Rego, and nothing that could evaluate it."""
 
+    code = "policy_server_unavailable"
+
 
 def find_opa() -> str:
     if program := shutil.which("opa"):

@@ -47,6 +47,8 @@ _SESSION = "; ".join(
 class StoodIn(Unavailable):
     """A command is advancing runs, because no server was up."""
 
+    code = "server_running"
+
 
 class Presence(BaseAsyncConnector):
     """Procrastinate's connector too. A statement raises `Unavailable`, and the next one connects anew."""

@@ -14,7 +14,7 @@ _APPLIED = "SELECT obj_description('procrastinate_jobs'::regclass)"
 def upgrade_queue(connection: sa.Connection) -> None:
     spec = find_spec("procrastinate")
     if spec is None or spec.origin is None:
-        raise PawlError("PostgreSQL needs Procrastinate. Install Pawl with the extra 'postgres'.")
+        raise PawlError("PostgreSQL needs Procrastinate. Install Pawl with the extra 'postgres'.", code="extra_missing")
     folder = Path(spec.origin).with_name("sql")
     migrations = sorted((folder / "migrations").glob("*.sql"))
     if not sa.inspect(connection).has_table("procrastinate_jobs"):
@@ -22,7 +22,10 @@ def upgrade_queue(connection: sa.Connection) -> None:
     elif applied := connection.exec_driver_sql(_APPLIED).scalar():
         scripts = [script for script in migrations if script.name > applied]
     else:
-        raise PawlError("Another program keeps Procrastinate's tables in this database. Give Pawl one of its own.")
+        raise PawlError(
+            "Another program keeps Procrastinate's tables in this database. Give Pawl one of its own.",
+            code="database_unusable",
+        )
     for script in scripts:
         connection.exec_driver_sql(script.read_text().replace("%", "%%"))
     connection.exec_driver_sql(f"COMMENT ON TABLE procrastinate_jobs IS '{migrations[-1].name}'")

@@ -16,6 +16,8 @@ _JUNK = re.compile("\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\xad\u200b\ufeff\ud80
 class Unreadable(InvalidRequest):
     """The fault is one file's. The message does not name it."""
 
+    code = "document_unreadable"
+
 
 class Block(NamedTuple):
     text: str

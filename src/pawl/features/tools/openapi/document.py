@@ -114,23 +114,28 @@ class Spec:
 
 def read_spec(path: Path) -> Spec:
     if re.match(r"https?:/", str(path), re.IGNORECASE):
-        raise InvalidRequest("Pawl fetches nothing. Download the document, and give the file's name.")
+        raise InvalidRequest(
+            "Pawl fetches nothing. Download the document, and give the file's name.", code="invalid_openapi"
+        )
     if not path.exists() or path.is_dir():
-        raise NotFound(f"There is no file {path}. Give an OpenAPI document, in JSON or YAML.")
+        raise NotFound(f"There is no file {path}. Give an OpenAPI document, in JSON or YAML.", code="file_not_found")
     with path.open("rb") as file:
         data = file.read(MAX_JSON_MIB * 2**20 + 1)
     try:
         document = _parse(data, path.suffix.lower())
     except Unreadable as error:
-        raise InvalidRequest(f"{path}:{error.line}: {error}") from None
+        raise InvalidRequest(f"{path}:{error.line}: {error}", code="invalid_openapi") from None
     if isinstance(document, dict) and str(document.get("swagger")).strip() in ("2", "2.0"):
         document = upgrade_document(document)
     elif not isinstance(document, dict) or not re.match(r"3\.[01](\.|$)", str(document.get("openapi")).strip()):
         raise InvalidRequest(
-            f"{path} is not OpenAPI 3.0 or 3.1, nor Swagger 2. It should have a line like `openapi: 3.1.0`."
+            f"{path} is not OpenAPI 3.0 or 3.1, nor Swagger 2. It should have a line like `openapi: 3.1.0`.",
+            code="invalid_openapi",
         )
     if not isinstance(document.get("paths"), dict) or not Spec(document).operations():
-        raise InvalidRequest(f"{path} has no operations under 'paths', so there is nothing to import.")
+        raise InvalidRequest(
+            f"{path} has no operations under 'paths', so there is nothing to import.", code="invalid_openapi"
+        )
     return Spec(document)
 
 
