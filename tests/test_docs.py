@@ -99,10 +99,29 @@ def test_each_command_that_gives_auditors_evidence(sqlite_bench):
     assert len(commands) > 25
 
 
+def anchors(page):
+    """Returns the anchors that GitHub gives to a page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_to_every_page():
+    readme, *pages = PAGES
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_definitions_are_sound(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+def test_definitions_are_sound(page):
     for text in blocks(page, "yaml"):
         value = YAML(typ="safe").load(re.sub(r'(?<=")\$\{\w+\}|(?<=url: )\$\{\w+\}', "http://127.0.0.1", text))
         for key, kind in {"rules": PolicyFile, "effect": Tool, "instructions": Agent}.items():

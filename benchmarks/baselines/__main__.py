@@ -1,4 +1,4 @@
-"""Prints the table of docs/baselines.md: python -m benchmarks.baselines
+"""Prints the figures for alerts in docs/benchmarks.md: python -m benchmarks.baselines
 
 The thresholds were tuned with `--seed tune`. The default seed was kept for the published figures.
 """

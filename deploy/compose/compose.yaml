@@ -1,4 +1,4 @@
-# Pawl on one machine with a GPU. Run ./prepare first; docs/deploying.md has the steps.
+# Pawl on one machine with a GPU. Run ./prepare first; docs/deployment.md has the steps.
 name: pawl
 
 x-confined: &confined

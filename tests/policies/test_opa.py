@@ -325,7 +325,7 @@ def test_a_private_ca_is_trusted_only_when_named(bench, tmp_path):
 
 
 def test_the_documented_policy_works(bench):
-    page = (Path(__file__).parents[2] / "docs/opa.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/policies.md").read_text()
     bench.files["policies/main.rego"] = page.split("```rego\n")[1].split("```")[0]
     cases = [(5, {"to": True}), (60, {"to": True}), (5, {"to": False}), (5, {})]
     found = answers(bench, *({"tool": "refund", "args": {"amount": n}, "trusted": trusted} for n, trusted in cases))

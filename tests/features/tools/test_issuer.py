@@ -29,7 +29,7 @@ from tests.support.processes import pawl
 from tests.support.tool_server import reply
 
 PAWL = "https://pawl.example.com"
-DOCS = Path(__file__).parents[3] / "docs/internal-apis.md"
+DOCS = Path(__file__).parents[3] / "docs/network.md"
 
 
 @pytest.fixture
