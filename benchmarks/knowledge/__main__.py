@@ -27,6 +27,7 @@ from pawl.features.knowledge import queries as knowledge_queries
 from pawl.features.knowledge import service as knowledge
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.file_sync import add_files
+from pawl.features.knowledge.tool import shared_knowledge
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.storage.tables.knowledge import passages
@@ -55,7 +56,7 @@ def hit_rates(system: System, admin: User) -> None:
     matrix = np.stack([np.frombuffer(row.vector, np.float32) for row in rows])
 
     def by_vectors(question: str) -> list[str | None]:
-        [vector], _ = system.knowledge.embedder.embed_query(question, "public", threading.Event())
+        [vector], _ = shared_knowledge(system).embedder.embed_query(question, "public", threading.Event())
         return [rows[n].block.heading for n in np.argsort(-matrix @ np.frombuffer(vector, np.float32))[:TOP]]
 
     def hybrid(question: str) -> list[str | None]:

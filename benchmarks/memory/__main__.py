@@ -22,8 +22,9 @@ import numpy as np
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.values import new_id
 from pawl.features.access import keys
+from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import semantic_search
-from pawl.features.memory.store import LongTermMemory
+from pawl.features.memory.store import LongTermMemory, shared_memory
 from pawl.features.runs import service as runs
 from pawl.runtime.system import System
 from pawl.workspace.kinds.memory import Memory
@@ -74,9 +75,9 @@ def searches(system: System, clock: Clock, name: str, half: Half) -> dict[str, S
     context, names = context_for(system, name), {}
     for item, (day, kind, key, text) in sorted(half.items.items(), key=lambda each: each[1]):
         clock.now = datetime.fromisoformat(f"{day}T09:00Z")
-        names[system.memory.remember(replace(context, idempotency_key=item), kind, text, key).id] = item
+        names[shared_memory(system).remember(replace(context, idempotency_key=item), kind, text, key).id] = item
     clock.now = ASKED_AT
-    embedder, order = system.knowledge.embedder, list(half.items)
+    embedder, order = shared_knowledge(system).embedder, list(half.items)
     texts = [f"{key}: {text}" if key else text for _, _, key, text in half.items.values()]
     matrix = np.stack([np.frombuffer(each, np.float32) for each in embedder.embed_passages(texts, "public").vectors])
 
@@ -94,7 +95,7 @@ def searches(system: System, clock: Clock, name: str, half: Half) -> dict[str, S
         ]
 
     return {
-        "Pawl": by(system.memory),
+        "Pawl": by(shared_memory(system)),
         "Pawl, words alone": by(LongTermMemory(system.gateway, system.settings, NoVectors())),
         "vectors alone": by_vectors(-1),
         "vectors, with Pawl's threshold": by_vectors(system.settings.memory.min_similarity),
@@ -126,11 +127,11 @@ def time_recalls(system: System, half: Half, size: int) -> None:
     context, texts = context_for(system, "busy"), [row[3] for row in half.items.values()]
     for number in range(size):
         text = f"{texts[number % len(texts)]} ({number})"
-        system.memory.remember(replace(context, idempotency_key=new_id("call")), "commitment", text, "")
+        shared_memory(system).remember(replace(context, idempotency_key=new_id("call")), "commitment", text, "")
     seconds = []
     for question in [*["What is new?"] * (size // 100 + 1), *(each[0] for each in half.questions)]:
         began = time.perf_counter()
-        system.memory.recall(context, "internal", question, None, "", TOP)
+        shared_memory(system).recall(context, "internal", question, None, "", TOP)
         seconds.append(time.perf_counter() - began)
     median = statistics.median(seconds[-len(half.questions) :])
     print(f"Among {size:,} items that have their vectors, a recall takes a median of {median * 1000:.0f} ms")
@@ -153,7 +154,7 @@ def main() -> None:
         (agents / "agent.yaml").write_text("{name: agent, instructions: Wait.}")
         Path(folder, "pawl.yaml").write_text(json.dumps(settings))
         with System(Path(folder), clock) as system:
-            system.knowledge.embedder.download()
+            shared_knowledge(system).embedder.download()
             for name in [options.half] if options.half else HALVES:
                 half = Half.read(name)
                 print(f"{name}: {len(half.questions)} questions about {len(half.items)} items")

@@ -2,6 +2,7 @@
 
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.values import new_id
+from pawl.features.memory.store import shared_memory
 from pawl.gateway.masking.scanner import Scanned
 
 
@@ -16,4 +17,6 @@ def plant(bench, run_id, text, kind="fact", key="", *, user=None, **labels):
     user, scanned = user or bench.requester, bench.system.gateway.scanner.scan(text)
     assert isinstance(scanned, Scanned)
     typed = {user.actor: {(found.kind, found.normal) for found in scanned.findings}}
-    return bench.system.memory.remember(context_of(user, run_id, supplied=typed, **labels), kind, scanned, key).id
+    return (
+        shared_memory(bench.system).remember(context_of(user, run_id, supplied=typed, **labels), kind, scanned, key).id
+    )

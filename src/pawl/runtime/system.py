@@ -7,9 +7,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import Journal
@@ -43,8 +43,6 @@ from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 
 if TYPE_CHECKING:
-    from pawl.features.knowledge.tool import Knowledge
-    from pawl.features.memory.store import LongTermMemory
     from pawl.net.issuer import Issuer
     from pawl.runtime.cluster.presence import Presence
     from pawl.runtime.driver_pool import DriverPool
@@ -54,6 +52,8 @@ if TYPE_CHECKING:
 DRAIN_SECONDS = 25.0
 """Under the 30 seconds that process managers usually wait after SIGTERM."""
 _LOADING_SECONDS = 10.0
+
+T = TypeVar("T")
 
 
 class System:
@@ -82,8 +82,9 @@ class System:
         self.is_behind = False
         """Whether it has tried to load the version in force, and cannot."""
         self._adopted: tuple[int, int] | None = None
-        self._adopting, self._opening = threading.Lock(), threading.Lock()
-        self._knowledge: Knowledge | None = None
+        self._adopting = threading.Lock()
+        self.services: dict[object, Any] = {}
+        """What each function that is marked `shared_service` has built for this system."""
 
     def __enter__(self) -> Self:
         return self
@@ -110,25 +111,6 @@ class System:
         self.database.write(lambda transaction: store_definitions(transaction, workspace.snapshots))
         consultant = _Unopened() if workspace.rego else None
         return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
-
-    @property
-    def knowledge(self) -> "Knowledge":
-        """A faulty section is not left at its default here: that would be another embedding model."""
-        from pawl.features.knowledge.tool import Knowledge
-
-        with self._opening:
-            if self._knowledge is None:
-                settings = load_settings(self.root, "embeddings", "qdrant", "knowledge", "masking")
-                self._knowledge = Knowledge(self.gateway, settings, self.root)
-            return self._knowledge
-
-    @cached_property
-    def memory(self) -> "LongTermMemory":
-        from pawl.features.memory.semantic_search import Similarity
-        from pawl.features.memory.store import LongTermMemory
-
-        similarity = Similarity(self.database, lambda: self.knowledge, self.root)
-        return LongTermMemory(self.gateway, self.workspace.settings, similarity)
 
     @cached_property
     def issuer(self) -> "Issuer":
@@ -231,7 +213,8 @@ class System:
 
         The caller holds the lease, or shares it by its `presence` in a cluster.
         """
-        from pawl.features.knowledge.tool import KnowledgeBackend
+        from pawl.features.knowledge.tool import KnowledgeBackend, shared_knowledge
+        from pawl.features.memory.store import shared_memory
         from pawl.features.memory.tool import MemoryBackend
         from pawl.gateway.masking.columns import Columns
         from pawl.model_runtime.reloading import ReloadingModels
@@ -247,8 +230,8 @@ class System:
         # A missing word list or name model has to stop the start, and not the first run.
         await asyncio.to_thread(self.gateway.scanner.detector().load)
         models = ReloadingModels(lambda: self.workspace.settings.models, self.root)
-        knowledge = KnowledgeBackend(self.gateway, lambda: self.knowledge)
-        memory, mcp = MemoryBackend(self.memory, self.access), mcp or self.mcp_backend()
+        knowledge = KnowledgeBackend(self.gateway, lambda: shared_knowledge(self))
+        memory, mcp = MemoryBackend(shared_memory(self), self.access), mcp or self.mcp_backend()
         connections = self.connections()
         query = QueryBackend(self.root, Columns(self.gateway.scanner))
         toolbox = Toolbox(self.root, connections, knowledge=knowledge, query=query, memory=memory, mcp=mcp)
@@ -275,6 +258,24 @@ class System:
                     await drivers.drain(grace)
         finally:
             await executor.close()
+
+
+def shared_service(build: Callable[[System], T]) -> Callable[[System], T]:
+    """Decorate a function so that it builds its result once for each `System`, when it is first called.
+
+    A feature uses this for an object that is costly to have twice. If `build` raises, the next call tries again.
+    """
+    building = threading.Lock()
+
+    @wraps(build)
+    def get(system: System) -> T:
+        with building:
+            if build not in system.services:
+                system.services[build] = build(system)
+            service: T = system.services[build]
+            return service
+
+    return get
 
 
 class _Unopened:

@@ -5,6 +5,7 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from pawl.features.memory import service as memory
+from pawl.features.memory.store import shared_memory
 from pawl.features.runs import control
 from pawl.storage import tables
 from tests.features.knowledge.library import EMBEDDINGS, embedder
@@ -45,7 +46,10 @@ class Mind:
 
     def recall(self, query, kind=None, period="", user=None):
         context = context_of(user or self.bench.requester, "")
-        return [each.item.text for each in self.bench.system.memory.recall(context, "internal", query, kind, period, 4)]
+        return [
+            each.item.text
+            for each in shared_memory(self.bench.system).recall(context, "internal", query, kind, period, 4)
+        ]
 
     def items(self, reader=None, **options):
         return memory.list_memories(self.bench.system, reader or self.bench.requester, **options).items

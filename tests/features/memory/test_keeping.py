@@ -13,6 +13,7 @@ from pawl.features.erasure.masked_values import erase_values
 from pawl.features.masking import key_rotation
 from pawl.features.memory import maintenance
 from pawl.features.memory import service as memory
+from pawl.features.memory.store import shared_memory
 from pawl.features.switches import service as switches
 from tests.support.bench import until
 from tests.support.remembering import context_of
@@ -48,7 +49,7 @@ def test_a_lesson_is_shared_only_while_someone_else_has_approved_that_text(mind)
     with pytest.raises(NotFound):
         memory.delete_memory(system.gateway, cy, lesson)
     with pytest.raises(Conflict, match="only a person"):
-        system.memory.forget(context_of(cy, mind.source), lesson)
+        shared_memory(system).forget(context_of(cy, mind.source), lesson)
 
     memory.decide_lesson(system.gateway, system.settings, bench.approver, lesson, "reject")
     assert (mind.recall("exports", user=cy), mind.plant(LESSON, "lesson", user=author)) == ([], lesson)

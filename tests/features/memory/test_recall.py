@@ -9,6 +9,7 @@ from pawl.domain.values import utc_now
 from pawl.features.knowledge import tool
 from pawl.features.memory import maintenance, semantic_search
 from pawl.features.memory import service as memory
+from pawl.features.memory.store import shared_memory
 from tests.features.knowledge.library import EMBEDDINGS, QdrantStandIn, embedder
 from tests.support.remembering import context_of
 from tests.support.tool_server import hang, reply
@@ -81,7 +82,7 @@ def test_a_newer_fact_replaces_an_older_and_duplicates_merge(stored_mind):
 def test_a_call_that_is_sent_again_writes_once_and_a_full_memory_gives_up_only_tasks(mind):
     mind.bench.settings["memory"] = {"max_items": 2}
     context = context_of(mind.bench.requester, mind.source)
-    first, again = (mind.bench.system.memory.remember(context, "task", "Asked: one.", "") for _ in range(2))
+    first, again = (shared_memory(mind.bench.system).remember(context, "task", "Asked: one.", "") for _ in range(2))
     mind.plant("Has a cat."), mind.plant("Has a dog.")
 
     assert (first.id, mind.texts()) == (again.id, ["Has a dog.", "Has a cat."])

@@ -14,6 +14,7 @@ from pawl.features.knowledge.formats.reader import SUFFIXES, Unreadable
 from pawl.features.knowledge.ingestion import UPLOAD, LostDocuments, Progress, Relabelling, Report, Submission, take_in
 from pawl.features.knowledge.queries import Document
 from pawl.features.knowledge.service import DocumentView, find_documents, publish, remove_all
+from pawl.features.knowledge.tool import shared_knowledge
 from pawl.runtime.system import System
 
 _MAX_PATH_BYTES = 2000
@@ -60,7 +61,7 @@ def add_files(
     yield from _prune(system, caller, (each for each in gone if not each.is_restricted))
     undecided = False
     if files:
-        system.knowledge.embedder.download()
+        shared_knowledge(system).embedder.download()
     for done, (path, name) in enumerate(files):
         progress(done, len(files), name)
         try:
@@ -176,7 +177,7 @@ def _origin(root: Path, path: Path) -> str:
 
 
 def _read(system: System, path: Path) -> bytes:
-    limit = system.knowledge.settings.knowledge.max_file_mib
+    limit = shared_knowledge(system).settings.knowledge.max_file_mib
     try:
         if not path.is_file():  # opening a pipe would block
             raise Unreadable("It is not an ordinary file. Save its content in one.")

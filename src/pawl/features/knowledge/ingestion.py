@@ -17,6 +17,7 @@ from pawl.features.knowledge.formats import reader
 from pawl.features.knowledge.formats.blocks import Block, Unreadable
 from pawl.features.knowledge.queries import Changes, Document
 from pawl.features.knowledge.service import DocumentView, find_documents, publish, taking_a_turn, view
+from pawl.features.knowledge.tool import shared_knowledge
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
@@ -111,7 +112,7 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Relab
 
 def take_in(system: System, caller: User, given: Submission, known: Document | None) -> Report:
     """Raises `InvalidRequest` for a fault of this document's. Any other error would meet the next one too."""
-    size, digest = system.knowledge.settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
+    size, digest = shared_knowledge(system).settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
     status: Status = "unchanged"
     if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
         known, status = _relabel(system.gateway, caller, known, given.labels), "relabelled"
@@ -150,7 +151,7 @@ def _id_for(gateway: Gateway, tenant: str, digest: str) -> str:
 def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) -> int:
     """Fill the index afresh, with new vectors if the model is another. Returns how many documents got those."""
     system.access.require(caller, "manage knowledge")
-    knowledge = system.knowledge
+    knowledge = shared_knowledge(system)
     knowledge.embedder.download()
     signature = knowledge.embedder.embed_passages([], "public").signature
 
@@ -190,7 +191,7 @@ def _embed_again(system: System, caller: User, document: Document) -> None:
 
 def _embed(system: System, document: Document, passages: Sequence[Block]) -> Embedding:
     texts = [queries.in_context(document.name, each.heading, each.text) for each in passages]
-    return system.knowledge.embedder.embed_passages(texts, document.classification)
+    return shared_knowledge(system).embedder.embed_passages(texts, document.classification)
 
 
 def _relabel(gateway: Gateway, caller: User, known: Document, labels: Labels) -> Document:

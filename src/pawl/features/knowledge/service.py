@@ -19,6 +19,7 @@ from pawl.domain.views import Page
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.queries import Document, Passage
+from pawl.features.knowledge.tool import shared_knowledge
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
@@ -90,7 +91,7 @@ def search(
         if not connection.scalar(sa.select(table.c.id).where(queries.readable(reader)).limit(1)):
             return []
     with taking_a_turn():
-        found = system.knowledge.library.search(reader, query, "internal", limit, threading.Event())
+        found = shared_knowledge(system).library.search(reader, query, "internal", limit, threading.Event())
     return [
         each.model_copy(update={key: redact(text) for key, text in each if key != "document" and isinstance(text, str)})
         for each in found
@@ -160,7 +161,7 @@ def publish(system: System, tenant: str) -> None:
     """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
     if system.settings.qdrant:
         try:
-            system.knowledge.library.catch_up(tenant)
+            shared_knowledge(system).library.catch_up(tenant)
         except PawlError as error:
             log.warning("the change is saved, and Qdrant will get it with the next search", error=str(error))
 

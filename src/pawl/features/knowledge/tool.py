@@ -19,10 +19,12 @@ from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.gateway import Gateway
+from pawl.runtime.system import System, shared_service
 from pawl.storage import tables
 from pawl.tools.attempt import Attempt, Backend, failed
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread
+from pawl.workspace.loader import load_settings
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 
@@ -61,6 +63,13 @@ class Knowledge:
             if self._library is None:
                 self._library = Library(self._database, self._load_keys, self.embedder, self.settings, self._root)
             return self._library
+
+
+@shared_service
+def shared_knowledge(system: System) -> Knowledge:
+    """Return the system's one `Knowledge`. A faulty section raises: its default would be another embedding model."""
+    settings = load_settings(system.root, "embeddings", "qdrant", "knowledge", "masking")
+    return Knowledge(system.gateway, settings, system.root)
 
 
 class KnowledgeBackend(Backend):

@@ -13,6 +13,7 @@ from pawl.domain.users import KERNEL
 from pawl.features.audit.retention import PASS_SECONDS, is_suspended
 from pawl.features.memory import queries
 from pawl.features.memory.queries import Changes
+from pawl.features.memory.store import shared_memory
 from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.system import System
@@ -56,7 +57,7 @@ def sweep(system: System) -> None:
     with system.database.read() as connection:
         has_vectors = connection.scalar(sa.select(spaces.c.id).limit(1))
     if has_vectors:
-        system.memory.similarity.tidy(served=settings.qdrant is not None)
+        shared_memory(system).similarity.tidy(served=settings.qdrant is not None)
 
 
 def reseal(database: Database, keys: Keys) -> None:

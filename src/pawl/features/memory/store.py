@@ -22,6 +22,7 @@ from pawl.domain.placeholders import TOKEN, Value, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
+from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import queries
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
@@ -31,6 +32,7 @@ from pawl.features.memory.values import Contents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.known_values import Echoes
 from pawl.gateway.masking.vault_keys import Keys
+from pawl.runtime.system import System, shared_service
 from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
@@ -275,3 +277,10 @@ def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str
         return typed if found.start in placeholders else contents.token(found.kind, Value(typed, found.normal))
 
     return Echoes.of(*(each.contents.values for each in known)).replace(masked, placeholder)
+
+
+@shared_service
+def shared_memory(system: System) -> LongTermMemory:
+    """Return the system's one `LongTermMemory`."""
+    similarity = Similarity(system.database, lambda: shared_knowledge(system), system.root)
+    return LongTermMemory(system.gateway, system.workspace.settings, similarity)
