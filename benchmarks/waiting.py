@@ -22,12 +22,12 @@ import sqlalchemy as sa
 
 import pawl
 from benchmarks import usage
+from pawl.audit import tables
 from pawl.audit.journal import read_entries
 from pawl.domain.events import ApprovalRequested
 from pawl.domain.values import new_id
 from pawl.features.audit import sealing
 from pawl.features.baselines.jobs import catch_up
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from tests.support import model_server, tool_server
 from tests.support.bench import Bench, until

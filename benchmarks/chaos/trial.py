@@ -14,8 +14,8 @@ import sqlalchemy as sa
 from benchmarks.chaos import world
 from benchmarks.chaos.evidence import Evidence, Record
 from benchmarks.chaos.people import Dismissed, People
+from pawl.audit import tables
 from pawl.audit.journal import read_entries
-from pawl.storage import tables
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer
 from tests.support.processes import PAWL, Served, environment

@@ -20,9 +20,9 @@ import httpx2
 import sqlalchemy as sa
 
 from benchmarks.console.history import History, define
+from pawl.audit import tables
 from pawl.console import cookies
 from pawl.gateway.identity import sessions
-from pawl.storage import tables
 from tests.support.bench import Bench
 from tests.support.model_server import ModelServer
 from tests.support.processes import Served

@@ -27,10 +27,10 @@ from pawl.features.knowledge import queries as knowledge_queries
 from pawl.features.knowledge import service as knowledge
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.file_sync import add_files
+from pawl.features.knowledge.tables import passages
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.knowledge import passages
 from pawl.workspace.sections.embeddings import Onnx
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -25,8 +25,16 @@ from pawl.features import (
     totals,
     versions,
 )
+from pawl.registry import Feature
+
+CORE = Feature(
+    "pawl",
+    tables=("storage.tables", "audit.tables", "gateway.tables", "runtime.tables"),
+)
+"""The parts of the packages below the features."""
 
 FEATURES = (
+    CORE,
     runs.FEATURE,
     approvals.FEATURE,
     switches.FEATURE,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
-PartKind: TypeAlias = Literal["routes", "public_routes", "probe_routes", "commands", "pages"]
+PartKind: TypeAlias = Literal["routes", "public_routes", "probe_routes", "commands", "pages", "tables"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Feature:
     """Each is an `APIRouter`, which the API serves at its root, and a worker serves too."""
     commands: tuple[str, ...] = ()
     """Each is a `Typer`, whose commands are added to `pawl`."""
+    tables: tuple[str, ...] = ()
+    """Each is a module that declares tables. Backups, restores and moves copy them all."""
     pages: tuple[str, ...] = ()
     """Each is an `APIRouter`, which the console serves."""
 

@@ -8,8 +8,8 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.features.audit import retention
+from pawl.features.chat import tables
 from pawl.features.runs import control
-from pawl.storage import tables
 from tests.api.chatting import Pen, ask, joined, messages, run_ids, sdk, text_of
 from tests.api.conftest import Api
 from tests.support.bench import until
@@ -198,14 +198,12 @@ def test_the_same_request_is_one_run_at_once_and_after_a_restart_until_it_is_era
         assert text_of(ask(sdk(api), task)) == "Refunded."
         [run_id] = run_ids(bench)
         with bench.system.database.read() as connection:
-            [row] = connection.execute(sa.select(tables.chats.turns)).all()
+            [row] = connection.execute(sa.select(tables.turns)).all()
         assert not any(word in str(row) for word in ("ann", "Refund"))
 
         retention.erase_run(bench.system, bench.admin, run_id, "Asked to.")
         with bench.system.database.read() as connection:
-            assert [
-                connection.execute(sa.select(each)).all() for each in (tables.chats.turns, tables.chats.replies)
-            ] == [[], []]
+            assert [connection.execute(sa.select(each)).all() for each in (tables.turns, tables.replies)] == [[], []]
         assert text_of(ask(sdk(api), task)) == "Anew."
     finally:
         api.close()

@@ -10,12 +10,11 @@ from pawl.domain.events import CallFinished
 from pawl.domain.tools import Outcome
 from pawl.features.access import users
 from pawl.features.audit import retention
-from pawl.features.chat import replies
+from pawl.features.chat import replies, tables
 from pawl.features.chat import service as turns
 from pawl.features.chat.run_reports import report_on
 from pawl.features.runs import control
 from pawl.gateway.masking import vault
-from pawl.storage import tables
 from tests.api.chatting import Pen, ask, joined, messages, run_ids, sdk, text_of
 from tests.api.conftest import Api
 from tests.support.bench import until
@@ -283,8 +282,8 @@ def test_a_waiting_run_is_guarded_and_reported_without_its_exact_reply(api, befo
         thread = bench.system.gateway.vault_keys().digest(
             bench.requester.actor, "", "chat thread", [["user", "Pay B1."]]
         )
-        as_stored = sa.update(tables.chats.turns).values(message=None, thread=thread)
-        for change in (as_stored, sa.delete(tables.chats.replies)):
+        as_stored = sa.update(tables.turns).values(message=None, thread=thread)
+        for change in (as_stored, sa.delete(tables.replies)):
             bench.system.database.write(lambda transaction, change=change: transaction.connection.execute(change))
     chat = ["Pay B1.", notice, "Is it done?"]
     chat.append(text_of(ask(ann, *chat)))
@@ -302,7 +301,7 @@ def test_a_turn_that_broke_off_under_the_first_release_is_not_continued_by_anoth
     ann = sdk(api)
     ask(ann, "Pay B1.")
     thread = bench.system.gateway.vault_keys().digest(bench.requester.actor, "", "chat thread", [["user", "Pay B1."]])
-    as_stored = sa.update(tables.chats.turns).values(message=None, thread=thread)
+    as_stored = sa.update(tables.turns).values(message=None, thread=thread)
     bench.system.database.write(lambda transaction: transaction.connection.execute(as_stored))
 
     assert text_of(ask(ann, "Pay B1.", "", "Hello.", model="other")) == "Hello."

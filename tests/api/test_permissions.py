@@ -9,8 +9,8 @@ from fastapi.routing import iter_route_contexts
 
 from pawl.api.app import create_app
 from pawl.features.notifications import delivery
+from pawl.features.notifications.tables import outbox
 from pawl.gateway.identity.access import BUILT_IN_ROLES
-from pawl.storage.tables import outbox
 from tests.api.belongings import MARK, Belongings, furnish
 from tests.support.bench import until
 

@@ -4,6 +4,7 @@ import json
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry, entry_hash, payload_hash
 from pawl.audit.file_check import check_file
 from pawl.audit.journal import read_entries
@@ -15,7 +16,7 @@ from pawl.features.approvals import service as approvals
 from pawl.features.audit import sealing
 from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.verification import verify_journal
-from pawl.storage import tables
+from pawl.storage.copying import declared_tables
 from tests.support.model_server import call, say
 
 events = tables.events.c
@@ -80,7 +81,7 @@ def unseal(bench):
 
 
 def empty(bench):
-    execute(bench, *(sa.delete(table) for table in tables.metadata.tables.values()))
+    execute(bench, *(sa.delete(table) for table in declared_tables()))
 
 
 def erase(bench, run_id, short_by=0):

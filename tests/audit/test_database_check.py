@@ -6,12 +6,13 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import HoldPlaced, Restored
 from pawl.domain.values import utc_now
 from pawl.features.audit import sealing
 from pawl.features.audit.verification import verify_workspace
 from pawl.features.switches import service as switches
-from pawl.storage import tables
+from pawl.gateway import tables as gateway_tables
 from tests.audit import logs
 from tests.audit.logs import edit, events, execute, first_bad, verify
 
@@ -98,7 +99,7 @@ def test_projections_must_follow_from_the_journal(bench, run):
     administer(bench, HoldPlaced(hold="hold_1", scope="tenant", reason="case", by="x"))
     columns = {"runs": "status", "approvals": "status", "keys": "holder", "switches": "lifted_at"}
     for name, column in (columns | {"holds": "released_at", "users": "user_id"}).items():
-        table = tables.metadata.tables[name]
+        table = tables.events.metadata.tables[name]
         [key] = table.primary_key
         with bench.system.database.read() as connection:
             rows = [dict(row) for row in connection.execute(sa.select(table)).mappings()]
@@ -162,7 +163,7 @@ def test_a_restore_is_a_gap_to_a_witness_and_a_failure_to_an_auditor(bench):
         bench,
         sa.delete(tables.events).where(events.leaf >= 1),
         sa.delete(tables.checkpoints).where(tables.checkpoints.c.size > 1),
-        sa.delete(tables.keys).where(tables.keys.c.holder.contains('"id":"bo"')),
+        sa.delete(gateway_tables.keys).where(gateway_tables.keys.c.holder.contains('"id":"bo"')),
         sa.delete(tables.users).where(tables.users.c.user_id == "bo"),
     )
     logs.rebuild_tree(bench)
@@ -204,7 +205,7 @@ def test_a_value_of_any_type_anywhere_is_a_finding(sqlite_bench):
         database.execute("PRAGMA synchronous=OFF")
         for table, which in rows.items():
             database.execute(f"CREATE TEMP TABLE sound_{table} AS SELECT * FROM {table}")
-            for column in tables.metadata.tables[table].c.keys():  # noqa: SIM118
+            for column in tables.events.metadata.tables[table].c.keys():  # noqa: SIM118
                 for junk in () if f"{table}.{column}" in exempt else JUNK:
                     assert database.execute(f"UPDATE {table} SET {column} = {junk} WHERE {which}").rowcount
                     report = verify_workspace(bench.system)

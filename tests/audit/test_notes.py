@@ -5,7 +5,7 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from pawl.audit import erasure, notes
+from pawl.audit import erasure, notes, tables
 from pawl.domain.errors import NotFound
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.migration import move_to_postgres
@@ -15,7 +15,7 @@ from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.search import Search, export_events, search_events
 from pawl.features.audit.verification import verify_journal
 from pawl.features.switches import service as switches
-from pawl.storage import tables
+from pawl.runtime import tables as runtime_tables
 from tests.audit import independent
 from tests.audit.logs import execute
 from tests.support.background import running
@@ -124,11 +124,11 @@ def test_one_tenant_cannot_erase_the_note_of_another(sqlite_bench):
 @pytest.mark.parametrize(
     ("is_erased", "tampering"),
     [
-        (False, sa.update(tables.switches).values(reason="(erased)")),
+        (False, sa.update(runtime_tables.switches).values(reason="(erased)")),
         (False, sa.update(tables.events).filter_by(type="note.written").values(payload="{")),
         (False, sa.update(tables.events).filter_by(type="note.written").values(payload=None, salt=None)),
         (False, sa.delete(tables.events).filter_by(type="note.written")),
-        (True, sa.update(tables.switches).values(reason="Something else.")),
+        (True, sa.update(runtime_tables.switches).values(reason="Something else.")),
     ],
 )
 def test_tampering_with_a_reason_shows_and_does_not_block_a_lift(sqlite_bench, is_erased, tampering):

@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
+from pawl.audit import tables
 from pawl.audit.merkle import Frontier
 from pawl.audit.tree import Tree
-from pawl.storage import schema, tables
+from pawl.storage import schema
 from tests.audit.test_merkle import LEAVES, mth, path, subproof
 from tests.support.postgres import shared_postgres
 

@@ -6,13 +6,13 @@ import sqlalchemy as sa
 from playwright.sync_api import expect
 
 from pawl.audit import search as finding
+from pawl.audit import tables
 from pawl.audit.file_check import check_file, held_claims
 from pawl.audit.statements import Trust
 from pawl.domain.errors import Unavailable
 from pawl.features.audit import pages as audit_pages
 from pawl.features.audit import sealing, status
 from pawl.features.audit.search import Search, search_events
-from pawl.storage import tables
 from tests.support.bench import until
 from tests.support.model_server import call, say
 

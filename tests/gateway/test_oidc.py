@@ -16,10 +16,10 @@ from pawl.domain.errors import Forbidden, NotFound, Unauthenticated, Unavailable
 from pawl.domain.values import utc_now
 from pawl.features.access import users
 from pawl.features.audit.verification import verify_journal
+from pawl.gateway import tables
 from pawl.gateway.identity import discovery
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.identity.sign_ins import forget_sign_ins
-from pawl.storage import tables
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.oidc import Oidc
 from tests.support.bench import until

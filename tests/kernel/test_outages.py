@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from structlog.testing import capture_logs
 
+from pawl.audit import tables
 from pawl.domain.values import stamp
 from pawl.features.audit.verification import verify_journal
 from pawl.features.overview.service import get_overview
@@ -15,7 +16,6 @@ from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from pawl.features.switches import service as switches
 from pawl.features.telemetry.gauges import tenant_gauges
-from pawl.storage import tables
 from tests.support.bench import schema, until
 from tests.support.cast import Cast, answer
 from tests.support.model_server import ModelServer, call, calls, fail, hang, say

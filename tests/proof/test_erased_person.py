@@ -8,7 +8,10 @@ import sqlalchemy as sa
 
 from pawl.features.audit.evidence import export_journal
 from pawl.features.knowledge import service as knowledge
-from pawl.storage import tables
+from pawl.features.memory import tables as memory_tables
+from pawl.gateway import tables as gateway_tables
+from pawl.runtime import tables as runtime_tables
+from pawl.storage.copying import declared_tables
 from tests.features.evals.golden import evaluated, write_set
 from tests.features.knowledge.library import Library
 from tests.proof.test_planted_values import stored_bytes
@@ -38,7 +41,7 @@ NO_PERSONAL_TEXT = {
 
 
 def test_every_table_is_searched_or_holds_no_personal_text():
-    assert set(tables.metadata.tables) == SEARCHED | NO_PERSONAL_TEXT
+    assert {table.name for table in declared_tables()} == SEARCHED | NO_PERSONAL_TEXT
 
 
 class Staff:
@@ -129,7 +132,7 @@ def everything_stored(bench):
 
 def sealed_values(bench):
     with bench.system.database.read() as connection:
-        columns = (table.c.sealed for table in (tables.vault, tables.artifacts, tables.memories))
+        columns = (table.c.sealed for table in (gateway_tables.vault, runtime_tables.artifacts, memory_tables.memories))
         return [sealed for column in columns for sealed in connection.scalars(sa.select(column)) if sealed]
 
 

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from pawl.audit import tables
 from pawl.domain.errors import Conflict, Forbidden, NotFound
 from pawl.domain.events import RunHeld, RunReleased
 from pawl.domain.tools import Outcome
@@ -16,7 +17,6 @@ from pawl.domain.values import stamp
 from pawl.features.access import keys
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
-from pawl.storage import tables
 from tests.proof.promises import Promises
 from tests.proof.rig import BUSY, OK, REFUSED, UNKNOWN, Rig
 from tests.support.bench import schema

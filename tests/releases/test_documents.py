@@ -14,8 +14,8 @@ from pawl.features.admin.backup import back_up
 from pawl.features.admin.migration import move_to_postgres, upgrade_schema
 from pawl.features.admin.restore import restore
 from pawl.features.knowledge import service as knowledge
+from pawl.features.knowledge.tables import passages
 from pawl.runtime.system import System
-from pawl.storage.tables.knowledge import passages
 from tests.releases.keep import FOLDER, addresses
 from tests.support.postgres import shared_postgres
 from tests.support.processes import pawl

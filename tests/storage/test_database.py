@@ -8,19 +8,24 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from pawl.audit import tables
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.storage import schema, tables
+from pawl.storage import schema
+from pawl.storage.copying import declared_tables
 from pawl.storage.prepared import Prepared
 
 
 def test_the_migrations_build_exactly_the_declared_tables(bench):
     config = Config()
     config.set_main_option("script_location", "pawl.storage:migrations")
+    declared = sa.MetaData()  # not the shared one, which also holds tables that are imported but not declared
+    for table in declared_tables():
+        table.to_metadata(declared)
 
     assert ScriptDirectory.from_config(config).get_current_head() == schema.HEAD
     with bench.system.database.read() as connection:
         ours = {"include_name": lambda name, kind, _: not (kind == "table" and name.startswith("procrastinate_"))}
-        assert compare_metadata(MigrationContext.configure(connection, opts=ours), tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection, opts=ours), declared) == []
 
 
 def test_a_database_from_a_newer_version_is_refused(bench):

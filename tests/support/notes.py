@@ -4,8 +4,9 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.notes import erase_note
-from pawl.storage import tables
+from pawl.storage.copying import declared_tables
 
 PRIVATE = "zq-private-7"
 """No detector finds it, as may happen to any name."""
@@ -30,5 +31,5 @@ def erase_notes(bench, text=PRIVATE):
 
 def tables_with(bench, text=PRIVATE):
     with bench.system.database.read() as connection:
-        everything = tables.events.metadata.sorted_tables
+        everything = declared_tables()
         return {table.name for table in everything if text in str(connection.execute(sa.select(table)).all())}

@@ -16,9 +16,9 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from pawl.audit import tables
 from pawl.domain.approvals import NAME, Approval, Trait, Voter, asks, unresolved
 from pawl.domain.values import digest, to_json
-from pawl.storage import tables
 
 _AUDIENCE = tables.approvals.c.audience
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pawl.storage import tables
+from pawl.audit import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot
 

@@ -6,13 +6,19 @@ from typing import Self
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict
 from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.trees import parent_of
 from pawl.domain.users import KERNEL
-from pawl.storage import tables
+from pawl.features.baselines import tables as baselines_tables
+from pawl.features.chat import tables as chat_tables
+from pawl.features.memory import tables as memory_tables
+from pawl.features.notifications import tables as notifications_tables
+from pawl.gateway import tables as gateway_tables
+from pawl.runtime import tables as runtime_tables
 from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
 
@@ -109,18 +115,24 @@ def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id:
     """Do what `erase` does, without its checks."""
     connection = transaction.connection
     destroy_payloads(journal, transaction, tenant, run_id, reason, actor)
-    for table in (tables.approvals, tables.vault, tables.artifacts, tables.cache, tables.baselines.samples):
+    for table in (
+        tables.approvals,
+        gateway_tables.vault,
+        runtime_tables.artifacts,
+        runtime_tables.cache,
+        baselines_tables.samples,
+    ):
         connection.execute(sa.delete(table).where(table.c.run_id == run_id))
-    for table in (tables.chats.turns, tables.chats.replies):
+    for table in (chat_tables.turns, chat_tables.replies):
         connection.execute(sa.delete(table).filter_by(run_id=run_id))
     lock_memory(transaction, tenant)
-    remembered = sa.delete(tables.memories).filter_by(run_id=run_id)
+    remembered = sa.delete(memory_tables.memories).filter_by(run_id=run_id)
     # An approved lesson is the tenant's and holds no value, so the mere age of its run does not take it.
-    unshared = tables.memories.c.sharing.is_distinct_from("approved")
+    unshared = memory_tables.memories.c.sharing.is_distinct_from("approved")
     connection.execute(remembered.where(unshared) if actor == KERNEL else remembered)
     connection.execute(sa.delete(tables.runs).where(_runs.id == run_id))
     transaction.lock(OUTBOX_LOCK)
-    connection.execute(sa.delete(tables.outbox).where(tables.outbox.c.run_id == run_id))
+    connection.execute(sa.delete(notifications_tables.outbox).where(notifications_tables.outbox.c.run_id == run_id))
 
 
 def destroy_payloads(

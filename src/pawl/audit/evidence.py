@@ -6,6 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.export import definition_records
 from pawl.audit.journal import ENTRY_COLUMNS
@@ -18,7 +19,6 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import ModelReplaced, RunCreated
 from pawl.domain.values import JsonObject
 from pawl.domain.work_events import AsideOpened
-from pawl.storage import tables
 
 _events = tables.events.c
 

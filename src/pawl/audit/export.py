@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import pydantic_core
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.database_check import streamed
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.records import ExportHeader, KeptDefinition, event_record
 from pawl.audit.references import kept_definitions, references
 from pawl.audit.statements import Checkpoint
-from pawl.storage import tables
 
 _events, _checkpoints = tables.events.c, tables.checkpoints.c
 

@@ -8,6 +8,7 @@ from functools import cache
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import GENESIS, Entry, link
 from pawl.audit.changes import admin_change
 from pawl.audit.projections import Row, approval_row, run_row, search_terms
@@ -20,7 +21,6 @@ from pawl.domain.run import Run
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp, utc_now
-from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 from pawl.storage.prepared import Prepared
 

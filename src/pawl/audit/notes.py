@@ -6,6 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.changes import admin_change
 from pawl.audit.erasure import Held, destroy_payloads, lock_holds
@@ -14,7 +15,7 @@ from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.notes import E, NoteWritten, insert_texts, is_note, note_of
 from pawl.domain.values import stamp
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.storage.database import Transaction
 
 __all__ = [
@@ -96,7 +97,7 @@ def _erase_copies(connection: sa.Connection, act: Entry) -> None:
 def _read_texts(connection: sa.Connection, tenant: str, note_ids: Collection[str]) -> dict[str, dict[str, str]]:
     """Read the texts of each note. An erased note has none, and a damaged one is left out."""
     query = sa.select(_events.stream, _events.payload).where(
-        _events.stream.in_(note_ids), _events.seq == 1, tables.unindexed(_events.tenant) == tenant
+        _events.stream.in_(note_ids), _events.seq == 1, unindexed(_events.tenant) == tenant
     )
     texts: dict[str, dict[str, str]] = {}
     for note_id, payload in connection.execute(query).all() if note_ids else ():

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.changes import TABLES, admin_change
 from pawl.audit.findings import LAST, Findings, shown
@@ -18,8 +19,7 @@ from pawl.domain.fold import begin, fold
 from pawl.domain.notes import NoteWritten, is_note
 from pawl.domain.run import Run
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
-from pawl.storage import tables
-from pawl.storage.tables.pins import pins, servers
+from pawl.runtime.tables import pins, servers
 
 _RUNS_AT_ONCE = 200
 _NO_TERMS = (None, None)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.events import RunErased, ValuesErased
-from pawl.storage import tables
 from pawl.storage.database import Database
 from pawl.storage.unused_space import read_unused_space
 

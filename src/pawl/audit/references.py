@@ -5,11 +5,11 @@ from collections.abc import Collection
 import pydantic_core
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import WorkspaceLoaded
 from pawl.domain.edition_events import EditionAccepted, EditionProposed
 from pawl.domain.events import ApprovalRequested, CallDecided, RunCreated, StepObserved
 from pawl.domain.oversight_events import AgentRestored
-from pawl.storage import tables
 
 _FIELDS = {
     RunCreated.type: {"agent_version": "agent", "offers_version": "offers"},

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.keyring import Signer
 from pawl.audit.merkle import Frontier
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.values import stamp
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
 from pawl.workspace.fields import NAME

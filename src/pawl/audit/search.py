@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.notes import with_texts_all
@@ -25,9 +26,8 @@ from pawl.domain.events import Event
 from pawl.domain.notes import NOTE_PREFIX, NoteWritten
 from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.storage.database import Database
-from pawl.storage.tables import unindexed
 
 BATCH = 200
 STRIDE = 2_000

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.domain.admin_events import Restored
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.storage import tables
 from pawl.storage.database import Database, Postgres, Transaction
 
 _PATIENCE_SECONDS = 1.0

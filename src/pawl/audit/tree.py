@@ -8,10 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.merkle import Frontier, Node, consistency_spans, inclusion_spans, node_hash, root_of, subtrees_of
 from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
-from pawl.storage import tables
 from pawl.storage.prepared import Prepared
 
 HEIGHT, WIDTH = 4, 16

@@ -4,7 +4,7 @@ from typing import get_args
 
 import sqlalchemy as sa
 
-from pawl.audit import audience
+from pawl.audit import audience, tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import Voter
@@ -19,7 +19,6 @@ from pawl.gateway import inputs
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.voters import voter_identities
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 _runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
 _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact, Outcome
 from pawl.domain.values import storable
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.storage import tables
+from pawl.runtime import tables
 from pawl.storage.database import Transaction
 
 _MEDIA_TYPE = re.compile(r"[a-z]{1,20}/[a-z0-9.+-]{1,100}")

@@ -12,13 +12,13 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Commit, Journal
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.driver import Driver
 from pawl.runtime.driver_pool import REST_SECONDS, DriverPool
 from pawl.runtime.due_runs import STILL_HELD, tenants_due
-from pawl.storage import tables
 from pawl.storage.prepared import Prepared
 
 _runs = tables.runs.c

@@ -11,12 +11,12 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.journal import Commit, Journal
 from pawl.domain.errors import Unavailable
 from pawl.domain.switches import Switch, strongest
 from pawl.runtime.driver import Driver
 from pawl.runtime.transaction import active_switches
-from pawl.storage import tables
 
 log = structlog.get_logger()
 

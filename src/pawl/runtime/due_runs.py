@@ -2,10 +2,11 @@
 
 import sqlalchemy as sa
 
-from pawl.storage import tables
+from pawl.audit import tables
+from pawl.runtime import tables as runtime_tables
 from pawl.storage.prepared import Prepared
 
-_runs, _switches = tables.runs.c, tables.switches.c
+_runs, _switches = tables.runs.c, runtime_tables.switches.c
 
 # It steps through the index from one tenant to the next, however many runs each has waiting.
 _TENANTS_SQL = """

@@ -6,9 +6,9 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import PawlError
 from pawl.gateway.masking.vault_keys import Key, Keys
+from pawl.runtime.tables import loads
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
-from pawl.storage.tables.loads import loads
 from pawl.workspace.files import Edition
 from pawl.workspace.model import Workspace
 

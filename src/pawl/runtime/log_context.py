@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunCreated
 from pawl.domain.traces import trace_id
-from pawl.storage import tables
 from pawl.storage.database import Database
 
 

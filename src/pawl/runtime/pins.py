@@ -11,8 +11,8 @@ from pawl.domain.admin_events import ServerMet, ToolOffered, ToolPinned, admin_s
 from pawl.domain.events import Event
 from pawl.domain.pins import Described, Listing, Pin
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
+from pawl.runtime.tables import pins, servers
 from pawl.storage.database import Transaction
-from pawl.storage.tables.pins import pins, servers
 
 
 @dataclass(frozen=True)

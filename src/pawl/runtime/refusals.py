@@ -2,8 +2,9 @@
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import RefusalsMarked, RefusalsUnmarked, admin_stream
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.workspace.tools import Tool
 
 _events = tables.events.c
@@ -15,7 +16,7 @@ def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMark
         tables.UNCOMMON_TYPE,
         _events.tenant == tenant,
         _events.type.in_((RefusalsMarked.type, RefusalsUnmarked.type)),
-        tables.unindexed(_events.stream) == admin_stream(tenant),
+        unindexed(_events.stream) == admin_stream(tenant),
     )
     marks: dict[str, RefusalsMarked] = {}
     for kind, payload in connection.execute(query.order_by(_events.seq)):

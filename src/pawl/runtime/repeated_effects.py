@@ -8,17 +8,18 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.placeholders import TOKEN, map_texts, plain_token
 from pawl.domain.run import Call, Run
 from pawl.domain.trees import root_of
 from pawl.domain.values import Json, same_json
-from pawl.storage import tables
+from pawl.features.chat import tables as chat_tables
 from pawl.storage.database import Transaction
 
 DENIAL = "The run for another message of this chat has this same call, so it is not made twice."
 
-_runs, _turns = tables.runs.c, tables.chats.turns.c
+_runs, _turns = tables.runs.c, chat_tables.turns.c
 
 
 def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:

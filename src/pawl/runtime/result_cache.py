@@ -18,7 +18,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.placeholder_transfer import carry
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.storage import tables
+from pawl.runtime import tables
 from pawl.workspace.tools import Tool
 
 

@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
 from pawl.domain.switches import RunScope, strongest
 from pawl.domain.values import stamp
 from pawl.runtime.transaction import active_switches
-from pawl.storage import tables
 from pawl.storage.prepared import Prepared
 
 LATE = timedelta(seconds=0.5)

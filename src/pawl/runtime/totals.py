@@ -20,9 +20,9 @@ from pawl.domain.values import new_id, stamp, to_json
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.policies.facts import PARTS, UNKNOWN_TOTAL, Charge, from_parts
 from pawl.policies.measures import measure_of
+from pawl.runtime.tables import entries, running
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
-from pawl.storage.tables.totals import entries, running
 from pawl.workspace.rules import Rule, Total
 
 Kind: TypeAlias = Literal["call", "unknown", "settled", "entered"]

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
 
+from pawl.audit import tables
 from pawl.audit.journal import RunLog
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
@@ -30,15 +31,15 @@ from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.quotas import Quotas
 from pawl.runtime import artifacts
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.loaded_versions import Version, version_in_force
 from pawl.runtime.totals import Totals, require_recount
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
 from pawl.workspace.tools import Tool
 
-_SWITCH_COLUMNS = tables.switches.c.keys()
-_ACTIVE_SWITCHES = Prepared(sa.select(tables.switches).where(tables.switches.c.lifted_at.is_(None)))
+_SWITCH_COLUMNS = runtime_tables.switches.c.keys()
+_ACTIVE_SWITCHES = Prepared(sa.select(runtime_tables.switches).where(runtime_tables.switches.c.lifted_at.is_(None)))
 
 
 def active_switches(connection: sa.Connection) -> list[Switch]:

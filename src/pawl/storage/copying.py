@@ -2,26 +2,36 @@
 
 import sqlalchemy as sa
 
-from pawl.storage import tables
+from pawl import registry
+from pawl.storage.columns import CopyOptions
 
-_ROWS_AT_ONCE = 250
+
+def declared_tables() -> list[sa.Table]:
+    """Return the tables that the features and the packages below them declare, by name."""
+    values = (value for module in registry.parts("tables") for value in vars(module).values())
+    return sorted({value for value in values if isinstance(value, sa.Table)}, key=lambda table: table.name)
 
 
 def replace_all(source: sa.Connection, target: sa.Connection) -> None:
-    """In flat memory. Both are at the same revision, and `source` is one consistent view.
+    """Replace the target's rows with the source's, in constant memory.
 
-    Definitions are only added to: a server that is up goes on naming those that it loaded. For the same reason
-    the version in force is not copied, and the target keeps its own.
+    Both databases must be at the same revision, and `source` must be one consistent view.
     """
-    for table in (table for table in tables.metadata.sorted_tables if table is not tables.loads.loads):
-        if table is not tables.definitions:
-            target.execute(sa.delete(table))
-        at_once = 1 if table is tables.artifacts else _ROWS_AT_ONCE  # each of those is a whole file
-        with source.execute(sa.select(table).execution_options(yield_per=at_once)) as rows:
-            for batch in rows.mappings().partitions():
-                if table is tables.definitions:
-                    target.execute(sa.delete(table).where(table.c.version.in_([row["version"] for row in batch])))
-                target.execute(sa.insert(table), [dict(row) for row in batch])
-        if target.dialect.name == "postgresql" and (serial := table.autoincrement_column) is not None:
-            sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
-            target.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))
+    for table in declared_tables():
+        options = table.info.get("copy", CopyOptions())
+        if not options.skip:
+            _copy_table(table, options, source, target)
+
+
+def _copy_table(table: sa.Table, options: CopyOptions, source: sa.Connection, target: sa.Connection) -> None:
+    if not options.keep_existing:
+        target.execute(sa.delete(table))
+    with source.execute(sa.select(table).execution_options(yield_per=options.rows_at_once)) as rows:
+        for batch in rows.mappings().partitions():
+            if options.keep_existing:
+                [key] = table.primary_key
+                target.execute(sa.delete(table).where(key.in_([row[key.name] for row in batch])))
+            target.execute(sa.insert(table), [dict(row) for row in batch])
+    if target.dialect.name == "postgresql" and (serial := table.autoincrement_column) is not None:
+        sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
+        target.execute(sa.select(sa.func.setval(sequence, sa.func.max(serial))))

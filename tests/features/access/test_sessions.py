@@ -13,8 +13,8 @@ from pawl.features.access import keys
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.restore import restore
 from pawl.features.audit.verification import verify_journal
+from pawl.gateway import tables
 from pawl.gateway.identity import sessions
-from pawl.storage import tables
 
 
 def stored(bench):

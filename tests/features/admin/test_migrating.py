@@ -8,6 +8,7 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import Conflict, Unavailable
 from pawl.features.admin import migration
 from pawl.features.admin.migration import move_to_postgres, upgrade_schema
@@ -15,7 +16,8 @@ from pawl.features.audit import sealing
 from pawl.features.audit.verification import verify_against, verify_workspace
 from pawl.runtime.serving import check_ready
 from pawl.runtime.system import System
-from pawl.storage import schema, tables
+from pawl.storage import schema
+from pawl.storage.copying import declared_tables
 from pawl.storage.database import lock_number
 from tests.support.model_server import call, say
 from tests.support.postgres import shared_postgres
@@ -31,7 +33,7 @@ def contents(bench):
     with bench.system.database.read() as connection:
         return {
             table.name: connection.execute(sa.select(table).order_by(*table.primary_key)).all()
-            for table in tables.metadata.sorted_tables
+            for table in declared_tables()
             if table.name != "loads"  # the next server records what it loads
         }
 
@@ -79,7 +81,7 @@ def test_what_no_event_could_rebuild_arrives_too(sqlite_bench, url):
 
     def fill(transaction):
         for name in ("memories", "memory_spaces", "libraries", "documents", "passages", "cursors", "feeds"):
-            table = tables.metadata.tables[name]
+            table = tables.events.metadata.tables[name]
             columns = (column for column in table.columns if column.name != "unencrypted")  # that starts an upgrade
             transaction.upsert(table, {column.name: samples[column.type.python_type] for column in columns})
 

@@ -8,14 +8,14 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from pawl.api.app import create_app
-from pawl.audit import purging
+from pawl.audit import purging, tables
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound
 from pawl.domain.events import RunEnded, StepObserved
 from pawl.features.audit import holds, retention
 from pawl.features.audit.search import Search, search_events
 from pawl.features.audit.verification import verify_journal
+from pawl.features.notifications import tables as notifications_tables
 from pawl.features.runs import control
-from pawl.storage import tables
 from tests.support.background import running
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -53,13 +53,13 @@ def test_erasure_leaves_only_envelopes_and_a_log_that_verifies(bench):
     bench.decide(run.approvals[0], comment=PRIVATE)
     bench.settle(run.id)
     other, length = bench.run(say("Kept.")), len(bench.events(run.id))
-    assert rows(bench, tables.outbox, run_id=run.id)
+    assert rows(bench, notifications_tables.outbox, run_id=run.id)
     assert erase(bench, run.id).runs == [run.id]
     *covered, last = sorted(rows(bench, tables.events, stream=run.id), key=lambda row: row.seq)
     assert [(row.salt, row.payload, row.tool, row.decision) for row in covered] == [(None,) * 4] * length
     assert (last.type, last.actor) == ("run.erased", bench.admin.actor)
     assert last.payload == f'{{"through":{length},"reason":"Asked to."}}'
-    assert rows(bench, tables.approvals) == rows(bench, tables.outbox, run_id=run.id) == []
+    assert rows(bench, tables.approvals) == rows(bench, notifications_tables.outbox, run_id=run.id) == []
     assert not search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(text=PRIVATE)).items
     assert (
         len(search_events(bench.system.gateway, bench.system.settings, bench.admin, Search(run=run.id)).items)

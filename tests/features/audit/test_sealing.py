@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 import sqlalchemy as sa
 
-from pawl.audit import sealer
+from pawl.audit import sealer, tables
 from pawl.audit.key_store import KeyStore
 from pawl.audit.keyring import Keyring
 from pawl.audit.statements import Checkpoint, Trust
@@ -18,7 +18,6 @@ from pawl.domain.errors import Forbidden, PawlError, Unavailable
 from pawl.features.audit import sealing
 from pawl.features.audit.evidence import gather_evidence
 from pawl.features.audit.verification import verify_journal, verify_workspace
-from pawl.storage import tables
 from pawl.workspace.sections.auditing import Auditing
 from tests.audit import logs
 from tests.support.bench import until

@@ -9,11 +9,11 @@ from pawl.features.audit.verification import verify_journal
 from pawl.features.baselines import alerts, pinning
 from pawl.features.baselines.jobs import watch_continuously
 from pawl.features.baselines.service import get_standing
+from pawl.features.baselines.tables import samples
+from pawl.features.notifications import tables
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_formats import plain_text
 from pawl.features.switches import service as switches
-from pawl.storage import tables
-from pawl.storage.tables.baselines import samples
 from pawl.workspace.model import WorkspaceError
 from tests.features.baselines.habits import raised, rewrite, work
 from tests.support.background import running

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 import sqlalchemy as sa
 
-from pawl.audit import purging
+from pawl.audit import purging, tables
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
 from pawl.features.admin.backup import make_backup
 from pawl.features.audit import holds, retention
@@ -17,12 +17,13 @@ from pawl.features.erasure import service as erasure
 from pawl.features.erasure.file_text import searchable_text
 from pawl.features.erasure.masked_values import erase_values
 from pawl.features.knowledge import service as knowledge
+from pawl.features.memory import tables as memory_tables
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from pawl.features.runs.artifacts import open_artifact
 from pawl.features.totals import service as totals
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.masking import vault
-from pawl.storage import tables
 from tests.features.knowledge.library import Library
 from tests.proof.test_planted_values import stored_bytes
 from tests.support.bench import schema
@@ -53,7 +54,9 @@ def left_in_vault(bench):
     keys = bench.system.gateway.vault_keys()
     with bench.system.database.read() as connection:
         return {
-            value.typed for row in connection.execute(sa.select(tables.vault)) if (value := vault.unseal(keys, row))
+            value.typed
+            for row in connection.execute(sa.select(gateway_tables.vault))
+            if (value := vault.unseal(keys, row))
         }
 
 
@@ -204,7 +207,9 @@ def test_memory_loses_a_value_or_the_whole_item(sqlite_bench):
 
     assert ids(erase(bench, NAME, EMAIL).erased) == {"memory_values": [masked], "memory": [clear]}
     with bench.system.database.read() as connection:
-        left = connection.execute(sa.select(tables.memories.c.id, tables.memories.c.sealed).order_by("id")).all()
+        left = connection.execute(
+            sa.select(memory_tables.memories.c.id, memory_tables.memories.c.sealed).order_by("id")
+        ).all()
     assert left == [(masked, None), (other, None)]
 
 

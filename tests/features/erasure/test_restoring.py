@@ -6,6 +6,7 @@ import shutil
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import Gone
 from pawl.features.admin import restore as restoring
 from pawl.features.admin.backup import make_backup
@@ -14,9 +15,9 @@ from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.verification import verify_journal
 from pawl.features.erasure.masked_values import erase_values
 from pawl.features.memory import service as memory
+from pawl.features.memory import tables as memory_tables
 from pawl.features.runs import control
 from pawl.features.runs.artifacts import open_artifact
-from pawl.storage import tables
 from tests.audit import independent
 from tests.features.erasure.test_person import CLEAR, EMAIL, NAME, erase, look_up
 from tests.support.bench import until
@@ -63,7 +64,7 @@ def test_an_erased_person_stays_erased(bench):
         assert (erasures.all_known, erasures.failed) == (True, [])
 
     assert bench.events(masked, "values.erased")[0]["tokens"] == ["[EMAIL_1]"]
-    assert (bench.view(other).status, stored(bench, tables.memories.c.id)) == ("succeeded", items)
+    assert (bench.view(other).status, stored(bench, memory_tables.memories.c.id)) == ("succeeded", items)
     with pytest.raises(Gone):
         bench.view(clear)
     with pytest.raises(Gone):
@@ -109,7 +110,7 @@ def test_retention_is_repeated_in_every_tenant_and_spares_an_approved_lesson(sql
     until(lambda: not stored(bench, tables.runs.c.id))
 
     assert restore(bench, path).erased == {"run": 2}
-    assert (stored(bench, tables.runs.c.id), stored(bench, tables.memories.c.id)) == (set(), {lesson})
+    assert (stored(bench, tables.runs.c.id), stored(bench, memory_tables.memories.c.id)) == (set(), {lesson})
 
 
 def test_holds_follow_the_replaced_database_and_do_not_bring_back_what_was_erased_before_them(bench):
@@ -128,7 +129,7 @@ def test_holds_follow_the_replaced_database_and_do_not_bring_back_what_was_erase
     assert (erasures.erased, erasures.holds_placed, erasures.holds_released) == ({"run": 1, "memory": 1}, 1, 1)
     [hold] = holds.list_holds(system.gateway, admin).items
     assert (hold.id, hold.reason, hold.placed_by) == (second.id, "Case 2", admin.id)
-    assert (stored(bench, tables.runs.c.id), stored(bench, tables.memories.c.retired)) == ({kept}, {True})
+    assert (stored(bench, tables.runs.c.id), stored(bench, memory_tables.memories.c.retired)) == ({kept}, {True})
 
 
 def test_what_the_replaced_database_never_had_is_not_taken_for_deleted(sqlite_bench):
@@ -141,7 +142,7 @@ def test_what_the_replaced_database_never_had_is_not_taken_for_deleted(sqlite_be
 
     erasures = restore(bench, newer)
 
-    assert (stored(bench, tables.memories.c.id), erasures.all_known) == ({later}, False)
+    assert (stored(bench, memory_tables.memories.c.id), erasures.all_known) == ({later}, False)
 
 
 def test_an_erasure_that_cannot_be_repeated_is_named_and_the_restore_goes_on(sqlite_bench):

@@ -5,13 +5,13 @@ import asyncio
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import Forbidden, InvalidRequest, Unavailable
 from pawl.features.evals.harness import staging
 from pawl.features.evals.recording import read_recording
 from pawl.features.evals.replay import replay_run
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
-from pawl.storage import tables
 from tests.support.bench import schema
 from tests.support.cast import Cast
 from tests.support.model_server import call, fail, say

@@ -7,8 +7,8 @@ from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.features.knowledge import service as knowledge
 from pawl.features.knowledge.ingestion import Relabelling, rebuild, upload
 from pawl.features.knowledge.queries import LOST_NAME
+from pawl.features.knowledge.tables import documents, passages
 from pawl.features.masking.key_rotation import rotate_key
-from pawl.storage.tables.knowledge import documents, passages
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, embedder
 
 

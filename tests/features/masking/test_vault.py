@@ -17,10 +17,10 @@ from pawl.features.masking.key_rotation import rotate_key
 from pawl.features.masking.reveals import reveal
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
+from pawl.gateway import tables
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.runtime.system import System
-from pawl.storage import tables
 from tests.support.bench import until
 from tests.support.mailing import EMAIL, OTHER, mailing, prompt
 from tests.support.model_server import call, say

@@ -4,10 +4,11 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.features.memory import service as memory
+from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.store import shared_memory
 from pawl.features.runs import control
-from pawl.storage import tables
 from tests.features.knowledge.library import EMBEDDINGS, embedder
 from tests.support.model_server import call, say
 from tests.support.remembering import context_of, plant
@@ -59,7 +60,7 @@ class Mind:
 
     def rows(self):
         with self.bench.system.database.read() as connection:
-            return connection.execute(sa.select(tables.memories).order_by("id")).all()
+            return connection.execute(sa.select(memory_tables.memories).order_by("id")).all()
 
     def recorded(self, kind):
         """The payloads of the administrative events of a type."""

@@ -16,12 +16,11 @@ from pawl.api.app import create_app
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
 from pawl.domain.events import RunEnded
 from pawl.domain.values import utc_now
-from pawl.features.notifications import delivery
+from pawl.features.notifications import delivery, tables
 from pawl.features.notifications import service as notifications
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_formats import plain_text
 from pawl.features.runs import control
-from pawl.storage import tables
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.background import running

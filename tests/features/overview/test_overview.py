@@ -5,11 +5,10 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from pawl.api.app import create_app
-from pawl.audit import erasure
+from pawl.audit import erasure, tables
 from pawl.domain.values import utc_now
 from pawl.features.audit.verification import verify_journal
 from pawl.features.overview.service import get_overview
-from pawl.storage import tables
 from tests.support.model_server import call, say
 from tests.support.processes import pawl, pawl_json
 

@@ -8,10 +8,10 @@ import shutil
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.policy import enforcement
 from pawl.features.policy.status import policy_status, reload_policy
-from pawl.storage import tables
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace import documents
 from tests.console.conftest import site  # noqa: F401

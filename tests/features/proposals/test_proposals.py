@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.restore import restore
@@ -16,7 +17,6 @@ from pawl.features.proposals import service as proposals
 from pawl.features.proposals.service import decide, get_proposal, list_proposals, propose
 from pawl.features.switches.service import lift_switch
 from pawl.features.tools import service as tools
-from pawl.storage import tables
 from tests.console.conftest import site  # noqa: F401
 from tests.support.bench import until
 from tests.support.model_server import call, say

@@ -8,16 +8,16 @@ from functools import partial
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import digest, utc_now
 from pawl.features.audit import retention, search
+from pawl.features.baselines.tables import alerts
 from pawl.features.review import jobs as review_jobs
 from pawl.features.review import service as review
 from pawl.features.review.pages import as_file
 from pawl.features.review.report import make_report
 from pawl.features.switches import service as switches
-from pawl.storage import tables
-from pawl.storage.tables.baselines import alerts
 from tests.console.conftest import site  # noqa: F401
 from tests.features.review.reviewing import approved, fill, killed, start_the_week
 from tests.support.model_server import call, say

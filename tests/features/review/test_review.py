@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit.tables import events
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound
 from pawl.features.approvals import inbox
 from pawl.features.audit import retention, search
@@ -18,11 +19,10 @@ from pawl.features.review import jobs as review_jobs
 from pawl.features.review import service as queue
 from pawl.features.review.periods import Calendar
 from pawl.features.review.sampling import Population
+from pawl.features.review.tables import reviews
 from pawl.features.runs import control, streaming
 from pawl.features.runs import service as runs
 from pawl.runtime.background_jobs import in_background
-from pawl.storage.tables import events
-from pawl.storage.tables.reviews import reviews
 from tests.features.review.reviewing import approved, killed, start_the_week
 from tests.support.bench import until
 from tests.support.model_server import call, say

@@ -8,7 +8,7 @@ from pawl.features.audit import retention
 from pawl.features.erasure.masked_values import erase_values
 from pawl.features.masking import key_rotation
 from pawl.features.runs.artifacts import open_artifact
-from pawl.storage import tables
+from pawl.runtime import tables
 from tests.api.conftest import api  # noqa: F401
 from tests.support.mailing import EMAIL
 from tests.support.model_server import call, say

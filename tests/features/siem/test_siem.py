@@ -12,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 from anyio.streams.tls import TLSStream
 
+from pawl.audit import tables
 from pawl.domain.errors import Forbidden, NotFound, PawlError
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.doctor import check_workspace
@@ -24,7 +25,6 @@ from pawl.features.siem.exporter import Feed, feed_continuously
 from pawl.features.switches import service as switches
 from pawl.features.telemetry.service import scrape
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.background import running

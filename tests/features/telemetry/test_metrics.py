@@ -11,13 +11,14 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from pawl.api.app import create_app
+from pawl.audit import tables
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.restore import restore
+from pawl.features.baselines.tables import alerts
+from pawl.features.notifications import tables as notifications_tables
 from pawl.features.switches import service as switches
 from pawl.features.telemetry.exporter import CURSOR
 from pawl.features.telemetry.service import scrape
-from pawl.storage import tables
-from pawl.storage.tables.baselines import alerts
 from tests.support.model_server import call, calls, fail, say
 from tests.support.tool_server import drop
 
@@ -117,7 +118,10 @@ def test_what_runs_have_done_and_how_things_stand(bench):
 
 
 def leave_work_undone(transaction):
-    for table, given in [(alerts, {"agent": "support", "announced": True}), (tables.outbox, {"attempts": 9})]:
+    for table, given in [
+        (alerts, {"agent": "support", "announced": True}),
+        (notifications_tables.outbox, {"attempts": 9}),
+    ]:
         required = {column.name: "x" for column in table.c if not column.nullable}
         transaction.upsert(table, required | {"tenant": "default"} | given)
     transaction.upsert(tables.cursors, {"name": CURSOR, "position": 0})

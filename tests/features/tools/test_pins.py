@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden, NotFound
 from pawl.features.admin.doctor import check_workspace, diagnose, init_workspace
@@ -22,7 +23,6 @@ from pawl.features.switches import service as switches
 from pawl.features.tools import mcp_discovery
 from pawl.features.tools import service as pins
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.workspace.kinds.mcp import in_command
 from pawl.workspace.kinds.mcp_schemas import parameters_from
 from pawl.workspace.loader import load_workspace

@@ -20,8 +20,8 @@ from pawl.features.runs import control
 from pawl.features.switches.service import lift_switch
 from pawl.features.totals import recount as recounting
 from pawl.features.totals.service import enter_figure, forecast_totals, list_totals
+from pawl.runtime.tables import entries, running
 from pawl.runtime.totals import is_recount_required
-from pawl.storage.tables.totals import entries, running
 from pawl.workspace.loader import load_workspace
 from tests.kernel.test_totals import limit, refunds
 from tests.support.bench import schema, until

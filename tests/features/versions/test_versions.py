@@ -7,6 +7,7 @@ import re
 import pytest
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
 from pawl.domain.values import to_json
@@ -15,7 +16,6 @@ from pawl.features.audit.verification import verify_journal
 from pawl.features.versions import restore as restoring
 from pawl.features.versions import service as history
 from pawl.features.versions.lookup import snapshot_of
-from pawl.storage import tables
 from pawl.workspace.agents import Agent
 from pawl.workspace.loader import load_workspace
 from tests.console.conftest import site  # noqa: F401

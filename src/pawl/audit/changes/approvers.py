@@ -8,7 +8,7 @@ from pawl.audit.projections import Row, spaced
 from pawl.domain.cover_events import CoverNamed, CoverWithdrawn
 from pawl.domain.events import Event
 from pawl.domain.values import stamp
-from pawl.storage.tables.approvers import covers
+from pawl.gateway.tables import covers
 
 TABLES: tuple[Table, ...] = (covers,)
 

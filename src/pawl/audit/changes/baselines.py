@@ -8,7 +8,7 @@ from pawl.audit.projections import Row
 from pawl.domain import baselines as e
 from pawl.domain.events import Event
 from pawl.domain.users import KERNEL
-from pawl.storage.tables.baselines import alerts, baselines
+from pawl.features.baselines.tables import alerts, baselines
 
 TABLES: tuple[Table, ...] = (baselines, alerts)
 

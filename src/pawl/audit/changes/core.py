@@ -2,16 +2,24 @@
 
 from sqlalchemy import Table
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.changes.change import Change
 from pawl.audit.projections import Row, spaced
 from pawl.domain import admin_events as admin
 from pawl.domain.events import Event
 from pawl.domain.values import stamp, to_json
-from pawl.storage import tables
-from pawl.storage.tables.pins import pins, servers
+from pawl.gateway import tables as gateway_tables
+from pawl.runtime import tables as runtime_tables
+from pawl.runtime.tables import pins, servers
 
-TABLES: tuple[Table, ...] = (tables.keys, tables.subjects, tables.sign_ins, tables.switches, tables.holds)
+TABLES: tuple[Table, ...] = (
+    gateway_tables.keys,
+    gateway_tables.subjects,
+    gateway_tables.sign_ins,
+    runtime_tables.switches,
+    tables.holds,
+)
 
 
 def change(entry: Entry, event: Event) -> Change | None:
@@ -19,30 +27,34 @@ def change(entry: Entry, event: Event) -> Change | None:
         case admin.KeyCreated():
             row: Row = {"id": event.key, "digest": event.key_digest, "tenant": entry.tenant, "actor": event.user.actor}
             row |= {"holder": event.user.model_dump_json(), "created_at": entry.time, "revoked_at": None}
-            return Change(tables.keys, row | {"expires_at": event.expires_at and stamp(event.expires_at)}, new=True)
+            return Change(
+                gateway_tables.keys, row | {"expires_at": event.expires_at and stamp(event.expires_at)}, new=True
+            )
         case admin.KeyRevoked():
-            return Change(tables.keys, {"id": event.key, "revoked_at": entry.time}, new=False)
+            return Change(gateway_tables.keys, {"id": event.key, "revoked_at": entry.time}, new=False)
         case admin.UserLinked():
             row = {"id": event.subject, "tenant": entry.tenant, "actor": event.user.actor}
-            return Change(tables.subjects, row, new=True)
+            return Change(gateway_tables.subjects, row, new=True)
         case admin.UserSeen():
             row = {"id": event.user.actor, "roles": spaced(list(event.user.roles)), "until": stamp(event.until)}
             row["attributes"] = to_json(event.user.attributes) if event.user.attributes else None
             row |= {"tenant": entry.tenant, "blocked_at": None} if event.first else {}
-            return Change(tables.sign_ins, row, new=event.first)
+            return Change(gateway_tables.sign_ins, row, new=event.first)
         case admin.UserForgotten():
-            return Change(tables.sign_ins, {"id": event.actor, "roles": spaced([]), "until": entry.time}, new=False)
+            return Change(
+                gateway_tables.sign_ins, {"id": event.actor, "roles": spaced([]), "until": entry.time}, new=False
+            )
         case admin.UserBlocked():
-            return Change(tables.sign_ins, {"id": event.actor, "blocked_at": entry.time}, new=False)
+            return Change(gateway_tables.sign_ins, {"id": event.actor, "blocked_at": entry.time}, new=False)
         case admin.UserUnblocked():
-            return Change(tables.sign_ins, {"id": event.actor, "blocked_at": None}, new=False)
+            return Change(gateway_tables.sign_ins, {"id": event.actor, "blocked_at": None}, new=False)
         case admin.SwitchSet():
             row = {"id": event.switch, "tenant": entry.tenant, "scope": event.scope, "target": event.target}
             row |= {"mode": event.mode, "reason": event.reason, "set_by": event.by, "set_at": entry.time}
-            return Change(tables.switches, row | {"lifted_by": None, "lifted_at": None}, new=True)
+            return Change(runtime_tables.switches, row | {"lifted_by": None, "lifted_at": None}, new=True)
         case admin.SwitchLifted():
             return Change(
-                tables.switches, {"id": event.switch, "lifted_by": event.by, "lifted_at": entry.time}, new=False
+                runtime_tables.switches, {"id": event.switch, "lifted_by": event.by, "lifted_at": entry.time}, new=False
             )
         case admin.HoldPlaced():
             row = {"id": event.hold, "tenant": entry.tenant, "scope": event.scope, "target": event.target}

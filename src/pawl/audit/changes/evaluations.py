@@ -6,7 +6,7 @@ from pawl.audit.chain import Entry
 from pawl.audit.changes.change import Change
 from pawl.domain.evaluation_events import EvaluationAccepted, EvaluationRecorded
 from pawl.domain.events import Event
-from pawl.storage.tables.evaluations import evaluations
+from pawl.features.evals.tables import evaluations
 
 TABLES: tuple[Table, ...] = (evaluations,)
 

@@ -8,7 +8,7 @@ from pawl.audit.projections import Row, spaced
 from pawl.domain.events import Event
 from pawl.domain.oversight_events import RunPicked, RunReviewed, SampleDrawn
 from pawl.domain.values import stamp
-from pawl.storage.tables.reviews import draws, picks, reviews
+from pawl.features.review.tables import draws, picks, reviews
 
 TABLES: tuple[Table, ...] = (draws, picks, reviews)
 

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.audience import roles_in
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.edition_events import EditionAccepted, EditionDeclined
@@ -16,12 +17,12 @@ from pawl.domain.events import ApprovalVoted
 from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import LOCAL_ROLES
+from pawl.gateway.tables import uses
 from pawl.runtime.editions import newest_of
-from pawl.storage import tables
-from pawl.storage.tables.uses import uses
 
 _ACTS = {
     "operator": ("switch.set", "switch.lifted", "run.guided", "call.supplied", "call.resolved", "alert.acknowledged"),
@@ -95,7 +96,12 @@ Finding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "act
 _MAX_IDLE_DAYS = 3650
 _COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "expires", "last_used", "findings")
 
-_keys, _sign_ins, _users, _access_review_events = tables.keys.c, tables.sign_ins.c, tables.users.c, tables.events.c
+_keys, _sign_ins, _users, _access_review_events = (
+    gateway_tables.keys.c,
+    gateway_tables.sign_ins.c,
+    tables.users.c,
+    tables.events.c,
+)
 
 
 class Credential(Frozen):
@@ -173,7 +179,7 @@ def _rows(holder: Holder) -> Iterator[tuple[object, ...]]:
 
 def _keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
     in_force = _keys.revoked_at.is_(None) & (_keys.expires_at.is_(None) | (_keys.expires_at > stamp(now)))
-    query = sa.select(tables.keys, uses.c.used_at).outerjoin(uses, uses.c.id == _keys.id)
+    query = sa.select(gateway_tables.keys, uses.c.used_at).outerjoin(uses, uses.c.id == _keys.id)
     for row in connection.execute(query.where(_keys.tenant == tenant, in_force).order_by(_keys.id)):
         times = {"issued_at": row.created_at, "expires_at": row.expires_at, "last_used_at": row.used_at}
         yield row.actor, Credential(kind="key", key=row.id, roles=User.model_validate_json(row.holder).roles, **times)
@@ -181,7 +187,7 @@ def _keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Ite
 
 def _standing(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
     standing = _sign_ins.blocked_at.is_(None) & (_sign_ins.until > stamp(now))
-    query = sa.select(tables.sign_ins, uses.c.used_at).outerjoin(uses, uses.c.id == _sign_ins.id)
+    query = sa.select(gateway_tables.sign_ins, uses.c.used_at).outerjoin(uses, uses.c.id == _sign_ins.id)
     for row in connection.execute(query.where(_sign_ins.tenant == tenant, standing)):
         if roles := tuple(row.roles.split()):
             yield row.id, Credential(kind="sign_in", roles=roles, expires_at=row.until, last_used_at=row.used_at)

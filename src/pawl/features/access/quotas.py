@@ -2,13 +2,13 @@
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway.quotas import window
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per
 
 _users = tables.users.c

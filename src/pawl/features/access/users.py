@@ -6,22 +6,23 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import ProviderChanged, UserBlocked, UserLinked, UserUnblocked, admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway import inputs
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.accounts import waiting_accounts
 from pawl.gateway.identity.actors import actor_for
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 
 MOVING_TIME = timedelta(days=30)
 
-_sign_ins, _users = tables.sign_ins.c, tables.users.c
+_sign_ins, _users = gateway_tables.sign_ins.c, tables.users.c
 
 
 class UserView(Frozen):
@@ -107,7 +108,7 @@ def _change(gateway: Gateway, caller: User, user_id: str, kind: type[UserBlocked
 
 
 def _signed_in(caller: User) -> sa.Select[*tuple[Any, ...]]:
-    named = sa.select(tables.sign_ins, _users.user_id).join(tables.users, _users.actor == _sign_ins.id)
+    named = sa.select(gateway_tables.sign_ins, _users.user_id).join(tables.users, _users.actor == _sign_ins.id)
     return named.where(_sign_ins.tenant == caller.tenant)
 
 

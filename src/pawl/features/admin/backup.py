@@ -8,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.tree import Damaged
 from pawl.domain.admin_events import BackupMade
@@ -20,7 +21,6 @@ from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
 from pawl.runtime.system import System, state_folder
-from pawl.storage import tables
 from pawl.storage.archive import Manifest, open_copy, write_archive
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.loader import load_settings

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.key_store import KeyStore, hand_over
 from pawl.audit.keyring import Keyring, generate
 from pawl.audit.statements import Checkpoint
@@ -19,7 +20,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 _IN_PLACE = "It is where pawl.yaml wants it."
 _COPY_GONE = "The mounted file holds it, and the copy in .pawl/keys/ is deleted."

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.database_check import check_database, stored_tenants
 from pawl.audit.findings import LogReport, Report
 from pawl.audit.journal import Journal
@@ -31,8 +32,8 @@ from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.system import System, state_folder
-from pawl.storage import schema, tables
-from pawl.storage.copying import replace_all
+from pawl.storage import schema
+from pawl.storage.copying import declared_tables, replace_all
 from pawl.storage.database import Database, Transaction, lock_number
 from pawl.storage.departure import Departed, Departure, cancel_departure, find_departure, held_alone, note_departure
 from pawl.storage.postgres_urls import parse_url
@@ -200,7 +201,7 @@ def _finish(source: sa.Connection, departure: Departure, file: Path) -> Move:
 
 
 def _all_tables(connection: sa.Connection) -> str:
-    return ", ".join(map(connection.dialect.identifier_preparer.format_table, tables.metadata.sorted_tables))
+    return ", ".join(map(connection.dialect.identifier_preparer.format_table, declared_tables()))
 
 
 def _filled(url: str, root: Path) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.audit import sealer
+from pawl.audit import sealer, tables
 from pawl.audit.erasure import lock_holds
 from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.statements import Checkpoint
@@ -33,8 +33,11 @@ from pawl.features.audit import sealing
 from pawl.features.erasure.reapply import RepeatedErasures, repeat_erasures
 from pawl.features.knowledge.document_keys import encrypt_restored_documents, has_unencrypted_documents
 from pawl.features.masking.key_rotation import record_rotation
+from pawl.features.notifications import tables as notifications_tables
 from pawl.features.policy.status import announce_load
+from pawl.features.siem import tables as siem_tables
 from pawl.features.totals.recount import recount_in_force
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.gateway.masking.vault_keys import Keys
@@ -43,7 +46,7 @@ from pawl.runtime.editions import last_accepted, last_load, rules_in_force
 from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
+from pawl.storage import tables as storage_tables
 from pawl.storage.archive import Manifest, open_archive
 from pawl.storage.cluster_state import OUTLAST_A_RESTORE
 from pawl.storage.copying import replace_all
@@ -51,7 +54,7 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
 
-_runs, _keys = tables.runs.c, tables.keys.c
+_runs, _keys = tables.runs.c, gateway_tables.keys.c
 
 _HELD = "Restored from a backup. Check what this run did after the backup was made before you resume it."
 _STILL_ACCEPTED = "It was accepted in the database that a restore replaced."
@@ -160,10 +163,12 @@ class _Restore:
             replace_all(source, connection)
         connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
         require_recount(transaction)
-        connection.execute(sa.delete(tables.outbox))
-        connection.execute(sa.delete(tables.sessions))
-        connection.execute(sa.delete(tables.agreed).where(tables.agreed.c.name.not_in(OUTLAST_A_RESTORE)))
-        connection.execute(sa.update(tables.siem.feeds).values(claim=None))  # voids a batch on its way to a SIEM
+        connection.execute(sa.delete(notifications_tables.outbox))
+        connection.execute(sa.delete(gateway_tables.sessions))
+        connection.execute(
+            sa.delete(storage_tables.agreed).where(storage_tables.agreed.c.name.not_in(OUTLAST_A_RESTORE))
+        )
+        connection.execute(sa.update(siem_tables.feeds).values(claim=None))  # voids a batch on its way to a SIEM
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
         gaps = [self._record(transaction, tenant, newest[tenant], erasures) for tenant in tenants]

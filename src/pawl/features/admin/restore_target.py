@@ -7,6 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.files import write_whole
 from pawl.audit.keyring import Keyring, identity_in
 from pawl.domain.admin_events import SwitchLifted, SwitchSet
@@ -21,7 +22,6 @@ from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
 from pawl.runtime.lease import folder_lease
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import DRAIN_SECONDS, System, state_folder
-from pawl.storage import tables
 from pawl.storage.archive import Manifest
 from pawl.storage.database import Sqlite, Transaction
 from pawl.storage.locks import exclude_admissions

@@ -12,16 +12,15 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.domain.views import Page
-from pawl.gateway import inputs
+from pawl.gateway import inputs, tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.inputs import parse_moment
-from pawl.storage import tables
+from pawl.gateway.tables import covers
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
-from pawl.storage.tables.approvers import covers
 from pawl.workspace.sections.cover import Cover
 from pawl.workspace.settings import Settings
 

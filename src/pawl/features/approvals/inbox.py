@@ -5,7 +5,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from pawl.audit import audience
+from pawl.audit import audience, tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
@@ -14,7 +14,7 @@ from pawl.features.review import unreviewed
 from pawl.gateway.identity.voters import say_in
 from pawl.gateway.visibility import asking, visible_approvals
 from pawl.runtime.system import System
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.workspace.agents import ASK_USER
 
 SHOWN = 25
@@ -58,7 +58,7 @@ class Inbox(Frozen):
 def read(system: System, caller: User) -> Inbox:
     mine = _runs.tenant == caller.tenant
     if not system.access.permits(caller, "read every run"):  # few runs wait, and one user may have very many
-        mine &= tables.unindexed(_runs.actor) == caller.actor
+        mine &= unindexed(_runs.actor) == caller.actor
     doubting = sa.select(_runs.id).where(mine, _runs.doubts > 0).order_by(_runs.updated_at)
     inquiring = sa.select(_runs.id).where(mine, _ASKING)
     inquiring = inquiring.order_by(_runs.actor != caller.actor, _runs.updated_at)
@@ -85,7 +85,7 @@ def count(system: System, caller: User) -> int:
         sa.select(sa.func.count()).where(
             _runs.tenant == caller.tenant,
             _ASKING,
-            tables.unindexed(_runs.actor) == caller.actor,
+            unindexed(_runs.actor) == caller.actor,
         ),
     ]
     if system.access.permits(caller, "control every run"):

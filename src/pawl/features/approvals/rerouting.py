@@ -5,13 +5,12 @@ import asyncio
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import audience
+from pawl.audit import audience, tables
 from pawl.domain.errors import NotFound, Unavailable
 from pawl.gateway.identity.voters import roster_of
 from pawl.kernel.approvals import reroute
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Database
 
 log = structlog.get_logger()

@@ -5,7 +5,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from pawl.audit import audience
+from pawl.audit import audience, tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
@@ -25,7 +25,6 @@ from pawl.kernel.approvals import reroute
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.workspace.loader import load_settings
 
 _approvals = tables.approvals.c

@@ -5,6 +5,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.evidence import Bundle, Consistency, gather, prove_consistency
 from pawl.audit.export import export_lines
 from pawl.audit.statements import Checkpoint
@@ -19,7 +20,6 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import require_cleared
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Database
 
 _MAX_SEQ = 2**31 - 1

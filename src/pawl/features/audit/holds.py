@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.erasure import lock_holds
 from pawl.domain.admin_events import HoldPlaced, HoldReleased
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
@@ -16,7 +17,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 HoldScope: TypeAlias = Literal["tenant", "user", "run"]

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import erasure, notes, purging
+from pawl.audit import erasure, notes, purging, tables
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.domain.errors import Conflict, Gone, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.run import ENDED
@@ -25,7 +25,6 @@ from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
-from pawl.storage import tables
 from pawl.storage.database import Database
 from pawl.workspace.fields import parse_duration
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import sealer
+from pawl.audit import sealer, tables
 from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
 from pawl.audit.keyring import Keyring, Signer
@@ -23,7 +23,6 @@ from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
 from pawl.storage.database import Postgres, Transaction
 from pawl.workspace.settings import Settings

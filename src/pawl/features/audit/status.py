@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.findings import LogReport
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Damaged, Tree
@@ -26,7 +27,6 @@ from pawl.features.audit.sealing import keyring, witnesses
 from pawl.features.audit.verification import verify_journal
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.cluster_state import agree, agreed
 from pawl.storage.database import Postgres
 from pawl.workspace.sections.auditing import is_url

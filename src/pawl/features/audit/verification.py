@@ -5,6 +5,7 @@ from itertools import islice
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.database_check import check_database, stored_tenants
 from pawl.audit.findings import MAX_FINDINGS, Finding, LogReport, Report
 from pawl.audit.statements import Checkpoint, Trust
@@ -15,7 +16,6 @@ from pawl.features.audit.sealing import keyring, witnesses
 from pawl.features.totals.verification import check_totals
 from pawl.runtime.system import System
 from pawl.runtime.totals import has_running_totals
-from pawl.storage import tables
 from pawl.workspace.fields import NAME
 
 

@@ -18,13 +18,13 @@ from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.findings import merged
 from pawl.features.baselines.measures import Sample, measure_of
 from pawl.features.baselines.queries import lock_baselines
+from pawl.features.baselines.tables import alerts
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
+from pawl.runtime import tables
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Transaction
-from pawl.storage.tables.baselines import alerts
 from pawl.workspace.loader import sends_notices
 from pawl.workspace.sections.webhooks import Topic
 

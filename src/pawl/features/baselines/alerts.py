@@ -10,11 +10,11 @@ from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.baselines.queries import lock_baselines
+from pawl.features.baselines.tables import alerts
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.storage import tables
+from pawl.runtime import tables
 from pawl.storage.database import Transaction
-from pawl.storage.tables.baselines import alerts
 
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 

@@ -12,9 +12,9 @@ from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.profiles import learn
 from pawl.features.baselines.queries import Baseline, BaselineStore, keep_watch
 from pawl.features.baselines.samples import SAMPLE, count_runs, latest
+from pawl.features.baselines.tables import samples
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.baselines import samples
 from pawl.workspace.sections.baselines import MOST_RUNS
 
 

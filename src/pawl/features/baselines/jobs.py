@@ -7,6 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.erasure import lock_holds
 from pawl.audit.journal import read_entries, replay
@@ -21,9 +22,9 @@ from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.samples import counts, sample_of
 from pawl.gateway.gateway import Gateway
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.loader import load_settings
 from pawl.workspace.settings import Settings
@@ -106,7 +107,7 @@ def _record(system: System, transaction: Transaction, ended: list[Ended]) -> Non
 def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list[Ended]:
     ended, redact = [], gateway.scanner.redact
     with gateway.database.read() as connection:
-        own = sa.select(tables.switches).filter_by(set_by=KERNEL)
+        own = sa.select(runtime_tables.switches).filter_by(set_by=KERNEL)
         actions = [Switch(**row) for row in connection.execute(own).mappings()] if endings else []
         for ending in endings:
             entries = read_entries(connection, ending.stream)

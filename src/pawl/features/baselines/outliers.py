@@ -13,7 +13,7 @@ from pawl.domain.values import stamp
 from pawl.features.baselines import descriptions
 from pawl.features.baselines.measures import SIZES, Sample
 from pawl.features.baselines.samples import SAMPLE, latest
-from pawl.storage.tables.baselines import samples
+from pawl.features.baselines.tables import samples
 
 _PEERS = 2000
 _LARGE = 2.0

@@ -10,12 +10,12 @@ from pawl.features.baselines.profiles import learn
 from pawl.features.baselines.queries import BaselineStore, lock_baselines
 from pawl.features.baselines.samples import latest
 from pawl.features.baselines.service import Standing, get_standing
+from pawl.features.baselines.tables import samples
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.baselines import samples
 from pawl.workspace.sections.baselines import FEWEST_RUNS, MOST_RUNS
 
 

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 from pawl.domain.baselines import Profile
 from pawl.features.baselines.cusum import Yardstick
 from pawl.features.baselines.detector import Watch
+from pawl.features.baselines.tables import baselines, watches
 from pawl.storage.database import Transaction
-from pawl.storage.tables.baselines import baselines, watches
 
 _WATCH = TypeAdapter(Watch)
 

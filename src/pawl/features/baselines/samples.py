@@ -12,7 +12,7 @@ from pawl.domain.events import CallDecided
 from pawl.domain.run import Run
 from pawl.domain.switches import RunScope, Switch
 from pawl.features.baselines.measures import Sample
-from pawl.storage.tables.baselines import samples
+from pawl.features.baselines.tables import samples
 
 SAMPLE = TypeAdapter(Sample)
 

@@ -19,9 +19,9 @@ from pawl.features.baselines.measures import SIZES, Sample, family_of, level, to
 from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
 from pawl.features.baselines.queries import Baseline, BaselineStore
 from pawl.features.baselines.samples import count_runs, latest
+from pawl.features.baselines.tables import alerts, baselines, samples
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
-from pawl.storage.tables.baselines import alerts, baselines, samples
 
 GROUP = 25
 """Runs to a point."""

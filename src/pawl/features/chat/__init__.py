@@ -4,5 +4,6 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    tables=("tables",),
     routes=("api:router",),
 )

@@ -14,21 +14,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.classification import Classification, highest
 from pawl.domain.placeholders import TOKEN
 from pawl.domain.users import User
 from pawl.domain.views import ASK_FOR_ACCESS
+from pawl.features.chat import tables as chat_tables
 from pawl.features.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, Chat, Message, Question
 from pawl.gateway import inputs
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 MAX_TURNS = 2500
 """How far back a chat is followed."""
 _MAX_LINKS = 50
 _HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_FOR_ACCESS)}\s*\Z")
 
-_TURNS, _REPLIES = tables.chats.turns, tables.chats.replies
+_TURNS, _REPLIES = chat_tables.turns, chat_tables.replies
 _turns, _replies = _TURNS.c, _REPLIES.c
 _ANSWERED = sa.select(_turns.id, _turns.run_id, _replies.unreported, _replies.question).join(
     _REPLIES, _replies.turn_id == _turns.id

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.events import CallDecided
 from pawl.domain.run import ENDED, Call, Run
@@ -17,7 +18,6 @@ from pawl.features.chat.messages import Question
 from pawl.features.masking.reveals import show_run
 from pawl.runtime import repeated_effects
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 _QUOTED_CHARS = 60
 _WAITS = {

@@ -13,6 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
@@ -21,13 +22,13 @@ from pawl.domain.placeholders import blocked, treatment_of
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
+from pawl.features.chat import tables as chat_tables
 from pawl.features.chat.history import Digests, History, recognise
 from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, Chat, Message, Question, as_context
 from pawl.features.runs import service as runs
 from pawl.features.runs.conversations import Conversation
 from pawl.gateway import inputs
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 from pawl.workspace.agents import Agent
@@ -38,7 +39,7 @@ PATIENCE_SECONDS = 10.0
 """How long a message waits for an earlier run of its chat that is still at work."""
 _MAX_UNFINISHED = 20
 
-_TURNS = tables.chats.turns
+_TURNS = chat_tables.turns
 _turns, _runs = _TURNS.c, tables.runs.c
 
 
@@ -124,7 +125,7 @@ def record_reply(system: System, caller: User, seat: str, turn: ChatTurn, told: 
         untold = sa.update(_TURNS).where(_turns.run_id.in_(told.ended), _turns.told_at.is_(None))
         connection.execute(untold.values(told_at=now))
         if told.text and connection.scalar(sa.select(_turns.id).where(_turns.id == turn.id)):  # or it was erased
-            transaction.upsert(tables.chats.replies, row)
+            transaction.upsert(chat_tables.replies, row)
 
     system.database.write(record)
 

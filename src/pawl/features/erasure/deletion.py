@@ -12,13 +12,15 @@ from pawl.domain.events import ValuesErased
 from pawl.domain.placeholders import plain_token
 from pawl.domain.users import User
 from pawl.features.erasure.receipts import Copy
+from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.values import Contents
+from pawl.features.notifications import tables as notifications_tables
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 
@@ -61,7 +63,7 @@ class Eraser:
                 vault.destroy(transaction, run_id, tokens)
             if tokens or files:
                 artifacts.destroy(transaction, run_id, files.values())
-                connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))
+                connection.execute(sa.delete(runtime_tables.cache).filter_by(run_id=run_id))
                 event = ValuesErased(tokens=tokens, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
                 tx.append(event, self.caller.actor)
 
@@ -86,7 +88,7 @@ class Eraser:
                 self._destroy_note(transaction, copy.id)
             case "notice":
                 transaction.lock(erasure.OUTBOX_LOCK)
-                transaction.connection.execute(sa.delete(tables.outbox).filter_by(id=copy.id))
+                transaction.connection.execute(sa.delete(notifications_tables.outbox).filter_by(id=copy.id))
             case _:
                 raise AssertionError(f"{copy.place} always has an obstacle")
 
@@ -102,7 +104,7 @@ class Eraser:
     def _destroy_in_memory(self, transaction: Transaction, copy: Copy) -> None:
         join_admissions(transaction)  # so that no rotation passes over what is sealed here
         changes = Changes(transaction, self.caller.tenant)
-        found = changes.find(tables.memories.c.id == copy.id)
+        found = changes.find(memory_tables.memories.c.id == copy.id)
         if changes.held(found):
             raise erasure.Held(f"A legal hold covers {copy.id}.")
         if copy.place == "memory":

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, purging
+from pawl.audit import erasure, purging, tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import VaultErased
 from pawl.domain.errors import InvalidRequest
@@ -19,15 +19,16 @@ from pawl.features.erasure.matching import Person
 from pawl.features.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped, left_behind
 from pawl.features.erasure.search import Search
 from pawl.features.memory import queries as memory_queries
+from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault import Vault
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.batches import in_batches
 
-_vault, _events, _memories = tables.vault.c, tables.events.c, tables.memories.c
+_vault, _events, _memories = gateway_tables.vault.c, tables.events.c, memory_tables.memories.c
 
 
 class ValueErasureReport(Frozen):

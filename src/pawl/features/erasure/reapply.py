@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure
+from pawl.audit import erasure, tables
 from pawl.domain.admin_events import DocumentRemoved, HoldPlaced, HoldReleased, MemoryDeleted, Restored, VaultErased
 from pawl.domain.erasure_events import Place
 from pawl.domain.errors import PawlError
@@ -21,19 +21,20 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.features.erasure.deletion import Eraser
 from pawl.features.erasure.receipts import Copy
+from pawl.features.knowledge import tables as knowledge_tables
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.memory import queries as memory_queries
+from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 _REASON = "Repeated by a restore, because it was done after the backup was made."
 _END_OF_TIME = "~"
 
 _events, _holds, _runs = tables.events.c, tables.holds.c, tables.runs.c
-_memories, _documents = tables.memories.c, tables.knowledge.documents.c
+_memories, _documents = memory_tables.memories.c, knowledge_tables.documents.c
 
 
 class RepeatedErasures(Frozen):

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, notes
+from pawl.audit import erasure, notes, tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.admin_events import admin_stream
@@ -26,12 +26,16 @@ from pawl.features.erasure.receipts import Copy
 from pawl.features.evals.golden_sets import EVALS
 from pawl.features.knowledge.service import read_documents
 from pawl.features.memory import queries as memory_queries
+from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
+from pawl.features.notifications import tables as notifications_tables
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.batches import BATCH, in_batches
+from pawl.storage.columns import unindexed
 from pawl.storage.database import Database
 
 Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
@@ -40,7 +44,7 @@ Progress: TypeAlias = Callable[[Stage, int, int], None]
 
 _NEXT_EVENT, _NEXT_FIELD = "\x1e", "\x1f"
 
-_events, _runs, _vault, _files = tables.events.c, tables.runs.c, tables.vault.c, tables.artifacts.c
+_events, _runs, _vault, _files = tables.events.c, tables.runs.c, gateway_tables.vault.c, runtime_tables.artifacts.c
 
 
 def no_progress(stage: Stage, done: int, size: int) -> None:
@@ -113,11 +117,11 @@ class Search:
             progress("events", min(reached, last), last)
 
     def _scan_vault(self, progress: Progress) -> None:
-        query = sa.select(tables.vault).where(_vault.tenant == self._tenant, _vault.key.is_not(None))
+        query = sa.select(gateway_tables.vault).where(_vault.tenant == self._tenant, _vault.key.is_not(None))
         done, size = 0, self._count(query)
         with self._system.gateway.key_file.locked():  # a rotation would put values under a key that this has not got
             keys = self._system.gateway.vault_keys()
-            for rows in in_batches(self._database, query, *tables.vault.primary_key):
+            for rows in in_batches(self._database, query, *gateway_tables.vault.primary_key):
                 for row in rows:
                     value = vault.unseal(keys, row)
                     if value and (found := self.person.filter.keywords_in(f"{value.typed}\0{value.normal}")):
@@ -129,7 +133,7 @@ class Search:
 
     def _scan_files(self, progress: Progress) -> None:
         query = sa.select(_files.run_id, _files.digest).join(tables.runs, _runs.id == _files.run_id)
-        query = query.where(tables.unindexed(_runs.tenant) == self._tenant)
+        query = query.where(unindexed(_runs.tenant) == self._tenant)
         done, size = 0, self._count(query)
         for rows in in_batches(self._database, query, _files.run_id, _files.digest):
             for run_id, digest in rows:
@@ -216,7 +220,7 @@ class Search:
 
     def _in_memory(self, whole_runs: Collection[str]) -> Iterator[Copy]:
         """Search the remembered items. One whose run is erased whole is reported as going whole too."""
-        memories = tables.memories.c
+        memories = memory_tables.memories.c
         for rows in in_batches(
             self._database, memory_queries.SELECT.where(memories.tenant == self._tenant), memories.id
         ):
@@ -237,7 +241,7 @@ class Search:
                 yield copy
 
     def _in_notices(self) -> Iterator[Copy]:
-        outbox = tables.outbox.c
+        outbox = notifications_tables.outbox.c
         query = sa.select(outbox.id, outbox.body, outbox.error).where(outbox.tenant == self._tenant)
         for rows in in_batches(self._database, query, outbox.id):
             for notice, body, error in rows:
@@ -293,7 +297,7 @@ def _payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[list[
     payload = sa.func.replace(_events.payload, _NEXT_EVENT, " ")  # a damaged one may
     line = _events.stream + _NEXT_FIELD + sa.cast(_events.seq, sa.Text) + _NEXT_FIELD + payload
     query = sa.select(_events.id, line.label("line")).where(_events.id > sa.bindparam("after"))
-    query = query.where(tables.unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
+    query = query.where(unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
     batch = query.order_by(_events.id).limit(BATCH).subquery()
     joined, reached = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT)), 0
     while True:

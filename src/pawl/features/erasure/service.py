@@ -7,7 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.audit import purging
+from pawl.audit import purging, tables
 from pawl.audit.journal import Journal
 from pawl.domain.admin_events import AuditRead, BackupMade
 from pawl.domain.erasure_events import PersonErased
@@ -22,7 +22,6 @@ from pawl.features.erasure.search import Progress, Search, no_progress
 from pawl.gateway import inputs
 from pawl.gateway.masking.detection.known_values import MIN_DIGITS, MIN_LETTERS
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Database, Postgres
 
 

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Gone, InvalidRequest
 from pawl.domain.events import Inherited, RunCreated
@@ -24,7 +25,6 @@ from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.visibility import require_readable
 from pawl.kernel.voting import Ballot
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 _T = TypeVar("_T")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.errors import NotFound, Unavailable
@@ -24,7 +25,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.kernel.run_creation import usable_offers
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.workspace.agents import ASK_USER
 from pawl.workspace.model import Snapshot, Workspace
 

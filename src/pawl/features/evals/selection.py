@@ -7,10 +7,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Database
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent

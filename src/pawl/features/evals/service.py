@@ -19,11 +19,11 @@ from pawl.domain.views import Page
 from pawl.features.evals.references import SLACK, case_id, loss, read_reference, regression, write_reference
 from pawl.features.evals.scores import difference, sign_test
 from pawl.features.evals.selection import choose_sets
+from pawl.features.evals.tables import evaluations
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.evaluations import evaluations
 
 _rows = evaluations.c
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
 from pawl.domain.admin_events import KeyCreated, SwitchSet
 from pawl.domain.approvals import NAME, Approval, Ask, asks, describe
@@ -27,7 +28,6 @@ from pawl.kernel.run_creation import opening, today_in, usable_offers
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 _RUNS = sa.select(tables.runs.c.id, tables.runs.c.status, tables.runs.c.wake_at)

@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from pawl.audit.purging import purge
 from pawl.features.knowledge.queries import Changes
+from pawl.features.knowledge.tables import documents, libraries
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.storage.cluster_state import VAULT_KEY, agree, agreed
 from pawl.storage.database import Database, Postgres, Transaction
-from pawl.storage.tables.knowledge import documents, libraries
 
 _WRITERS = "document keys"
 """A lock that writers of documents share. A rotation waits for it, as they may have loaded the old key."""

@@ -14,8 +14,8 @@ from pawl.domain.knowledge import Embedding, Labels, Reader, Signature, Vector
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.features.knowledge.encryption import Keys, decrypt, encrypt
 from pawl.features.knowledge.formats.blocks import Block
+from pawl.features.knowledge.tables import documents, libraries, passages
 from pawl.storage.database import Transaction
-from pawl.storage.tables.knowledge import documents, libraries, passages
 
 _documents, _passages, _libraries = documents.c, passages.c, libraries.c
 

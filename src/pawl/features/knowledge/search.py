@@ -26,9 +26,9 @@ from pawl.features.knowledge.queries import (
     signature_of,
     stored_passages,
 )
+from pawl.features.knowledge.tables import documents, libraries, passages
 from pawl.features.knowledge.vector_index import LocalVectors, ServerVectors
 from pawl.storage.database import Database
-from pawl.storage.tables.knowledge import documents, libraries, passages
 from pawl.workspace.settings import Settings
 
 _FLOAT_BYTES = 4

@@ -19,13 +19,13 @@ from pawl.domain.views import Page
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.queries import Document, Passage
+from pawl.features.knowledge.tables import documents as table
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.knowledge import documents as table
 from pawl.workspace.kinds.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
 
 log = structlog.get_logger()

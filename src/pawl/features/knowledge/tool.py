@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Reader, Stopped
@@ -20,7 +21,6 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System, shared_service
-from pawl.storage import tables
 from pawl.tools.attempt import Attempt, Backend, failed
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread

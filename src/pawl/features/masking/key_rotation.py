@@ -17,19 +17,20 @@ from pawl.features.access.keys import local_user
 from pawl.features.knowledge.document_keys import reencrypt_documents
 from pawl.features.memory import maintenance
 from pawl.features.totals.recount import recount_in_force
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.runtime import artifacts
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.batches import in_batches
 from pawl.storage.cluster_state import VAULT_KEY, agree
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 
-_vault = tables.vault.c
+_vault = gateway_tables.vault.c
 
 
 class Rotation(Frozen):
@@ -92,8 +93,8 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
     caller = local_user(system.gateway)
     system.database.write(partial(_require_everywhere, system, keys))
     found = resealed = 0
-    outdated = sa.select(tables.vault).where(_vault.key != keys.current.id)
-    for rows in in_batches(system.database, outdated, *tables.vault.primary_key):
+    outdated = sa.select(gateway_tables.vault).where(_vault.key != keys.current.id)
+    for rows in in_batches(system.database, outdated, *gateway_tables.vault.primary_key):
         found += len(rows)
         resealed += system.database.write(partial(_reseal, system, keys, rows))
     _reseal_artifacts(system.database, keys)
@@ -126,7 +127,7 @@ def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transa
 
 def _reseal_artifacts(database: Database, keys: Keys) -> None:
     """One to a commit, because they can be large."""
-    kept = tables.artifacts.c
+    kept = runtime_tables.artifacts.c
     with database.read() as connection:
         places = connection.execute(sa.select(kept.run_id, kept.digest).where(kept.key != keys.current.id)).all()
     for run_id, digest in places:

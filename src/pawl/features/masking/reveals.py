@@ -29,10 +29,10 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.voters import say_in
 from pawl.gateway.masking.vault import MAX_VALUES, Vault, open_values
 from pawl.gateway.visibility import require_readable
+from pawl.runtime import tables
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Database
 
 SAME_LOOK = timedelta(minutes=15)

@@ -14,12 +14,12 @@ from pawl.features.audit.retention import PASS_SECONDS, is_suspended
 from pawl.features.memory import queries
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.store import shared_memory
+from pawl.features.memory.tables import memories, spaces
 from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.system import System
 from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
-from pawl.storage.tables.memory import memories, spaces
 
 log = structlog.get_logger()
 

@@ -2,19 +2,21 @@
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.events import CallFinished
 from pawl.domain.placeholders import restore
 from pawl.features.knowledge.bm25 import terms
 from pawl.features.memory import queries
+from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.queries import Item
 from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 
 _HEADINGS = frozenset(terms("Asked Did Outcome"))
 """Every noted task has these words."""
 
-_events, _items = tables.events.c, tables.memories.c
+_events, _items = tables.events.c, memory_tables.memories.c
 
 
 def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.ColumnElement[bool]) -> list[Item]:
@@ -31,7 +33,7 @@ def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.Colu
     )
     recalls = sa.select(_events.stream).where(
         _events.stream.in_(sa.select(_items.run_id).where(is_task)),
-        tables.unindexed(_events.type) == CallFinished.type,
+        unindexed(_events.type) == CallFinished.type,
         _events.payload.contains(item.id, autoescape=True),
     )
     recalled_by, words = set(connection.scalars(recalls)), _words(keys, item)

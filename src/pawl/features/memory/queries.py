@@ -7,13 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure
+from pawl.audit import erasure, tables
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.memory import Kind, Sharing
 from pawl.domain.values import stamp
-from pawl.storage import tables
+from pawl.features.memory.tables import memories
 from pawl.storage.database import Transaction
-from pawl.storage.tables.memory import memories
 
 _items, _holds, _runs = memories.c, tables.holds.c, tables.runs.c
 

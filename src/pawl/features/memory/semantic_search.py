@@ -21,8 +21,8 @@ from pawl.features.knowledge.tool import Knowledge
 from pawl.features.knowledge.vector_index import LocalVectors, Point, ServerVectors, Vectors
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.ranking import without_numbering
+from pawl.features.memory.tables import memories, spaces
 from pawl.storage.database import Database, Transaction
-from pawl.storage.tables.memory import memories, spaces
 from pawl.workspace.sections.embeddings import Qdrant
 
 _BATCH, _MOST_EMBEDDED = 8, 128

@@ -19,13 +19,13 @@ from pawl.domain.views import Page
 from pawl.features.memory import queries
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
+from pawl.features.memory.tables import memories
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access, Permission
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.memory import memories
 from pawl.workspace.settings import Settings
 
 _items = memories.c

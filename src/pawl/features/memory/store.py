@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import MemoryExpired
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Conflict, InvalidRequest
@@ -28,15 +29,14 @@ from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.ranking import Candidate, fits, gist_of, rank
 from pawl.features.memory.semantic_search import Similarity
+from pawl.features.memory.tables import memories
 from pawl.features.memory.values import Contents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.known_values import Echoes
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.system import System, shared_service
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
-from pawl.storage.tables.memory import memories
 from pawl.workspace.settings import Settings
 
 _items = memories.c

@@ -16,7 +16,7 @@ import structlog
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import stamp
-from pawl.features.notifications import queries
+from pawl.features.notifications import queries, tables
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail import Postman, recipients
 from pawl.features.notifications.pacing import SPACING, Pace
@@ -24,7 +24,6 @@ from pawl.features.notifications.queries import Failure
 from pawl.features.notifications.webhook_sender import Sender
 from pawl.runtime.log_context import ids_of
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.workspace.sections.mail import Mail
 from pawl.workspace.sections.webhooks import Webhook
 

@@ -14,8 +14,8 @@ from pawl.domain.events import ApprovalEscalated, ApprovalReminded, ApprovalRequ
 from pawl.domain.run import Run
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
+from pawl.features.notifications import tables
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.webhooks import Topic
 

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import NAME, Approval, Voter, asks
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
@@ -14,14 +15,14 @@ from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail_sender import MailSender
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import is_blocked
 from pawl.gateway.identity.directory import in_force
 from pawl.gateway.identity.voters import roster_of, voter_identities
+from pawl.gateway.tables import covers
 from pawl.runtime.system import System
-from pawl.storage import tables
-from pawl.storage.tables.approvers import covers
 from pawl.workspace.sections.mail import Mail
 
 log = structlog.get_logger()
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 MAX_RECIPIENTS = 100
 """Of one notice. A rule that asks everyone must not mail the whole company."""
 
-_keys, _sign_ins, _users = tables.keys.c, tables.sign_ins.c, tables.users.c
+_keys, _sign_ins, _users = gateway_tables.keys.c, gateway_tables.sign_ins.c, tables.users.c
 
 
 class MailTrial(Frozen):
@@ -129,7 +130,7 @@ def _people(gateway: Gateway, connection: sa.Connection, tenant: str) -> dict[st
         user = User.model_validate_json(holder)
         held.setdefault((user.id, user.actor), []).extend(user.roles)
     signed_in = sa.select(_users.user_id, _users.actor, _sign_ins.roles).join(
-        tables.sign_ins, _users.actor == _sign_ins.id
+        gateway_tables.sign_ins, _users.actor == _sign_ins.id
     )
     for name, actor, roles in connection.execute(
         signed_in.where(_users.tenant == tenant, _sign_ins.blocked_at.is_(None))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from pawl.audit.erasure import OUTBOX_LOCK
 from pawl.domain.values import new_id, stamp
-from pawl.storage import tables
+from pawl.features.notifications import tables
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.mail import Mail
 from pawl.workspace.sections.webhooks import Webhook

@@ -10,14 +10,13 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
 from pawl.features.approvals.rerouting import reroute_continuously
-from pawl.features.notifications import queries
+from pawl.features.notifications import queries, tables
 from pawl.features.notifications.delivery import Courier
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_sender import Sender
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 _outbox = tables.outbox.c
 

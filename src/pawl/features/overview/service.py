@@ -10,13 +10,13 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.run import ENDED, UNFINISHED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.storage import tables
-from pawl.storage.tables import unindexed
+from pawl.storage.columns import Key, unindexed
 from pawl.workspace.settings import Settings
 
 Period: TypeAlias = Literal["24h", "7d", "30d"]
@@ -25,7 +25,7 @@ _DAYS = {"7d": 7, "30d": 30}
 _CLOSINGS = ("approved", "rejected", "expired")
 
 _runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
-_START, _END = sa.bindparam("start", type_=tables.Key), sa.bindparam("end", type_=tables.Key)
+_START, _END = sa.bindparam("start", type_=Key), sa.bindparam("end", type_=Key)
 _FINISHED = (
     sa.select(_runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
     .where(_runs.status.in_(ENDED), tables.FINISHED, _runs.updated_at >= _START, _runs.updated_at < _END)

@@ -16,6 +16,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
 from pawl.domain.admin_events import (
     PolicyMended,
@@ -39,7 +40,6 @@ from pawl.runtime.editions import last_accepted, last_load
 from pawl.runtime.loaded_versions import Version, put_in_force, seal_files, version_in_force
 from pawl.runtime.system import System, opening_policy
 from pawl.runtime.totals import is_recount_required
-from pawl.storage import tables
 from pawl.storage.database import Postgres, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
 from pawl.workspace.editions import take_edition

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import PawlError
@@ -22,7 +23,7 @@ from pawl.features.policy.reevaluate import Judge, Past, RunValues, blinded_rule
 from pawl.policies.facts import Charge
 from pawl.policies.policy import Policy, Ruling
 from pawl.policies.simulated_totals import SimulatedTotals
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 
 _PAGE = 1000
 _TELLING = {"call.decided", "approval.requested"}
@@ -131,7 +132,7 @@ class History:
             yield from stream.reheard()
 
     def _pages(self, first: int, last: int | None) -> Iterator[list[Any]]:
-        query = sa.select(*_COLUMNS).where(tables.unindexed(_events.tenant) == self._tenant)
+        query = sa.select(*_COLUMNS).where(unindexed(_events.tenant) == self._tenant)
         query = query if last is None else query.where(_events.id <= last)
         query = query.where(_events.id >= sa.bindparam("first")).order_by(_events.id).limit(_PAGE)
         while page := list(self._past.connection.execute(query, {"first": first}).all()):

@@ -13,17 +13,18 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.events import CallDecided, Decision
 from pawl.domain.placeholders import Value, Values, token_for
 from pawl.domain.run import Run
 from pawl.domain.values import digest
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.masking.vault import place_of, unseal
 from pawl.kernel.facts import CallFacts
 from pawl.policies.facts import Charge, Facts, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.runtime.editions import read_policy
 from pawl.runtime.system import System, opening_policy
-from pawl.storage import tables
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.offline import unreachable
 from pawl.workspace.sections.opa import OPA_RULE
@@ -59,7 +60,7 @@ def judging(workspace: Workspace) -> Iterator[Judge]:
 # MERGED Judging a recorded call again, with the facts that the gate had then.
 _JUDGED = {"name", "effect", "parameters", "reveal", "normalize"}
 """All of a tool that a call's facts depend on."""
-_VAULTS = sa.select(tables.vault).where(tables.vault.c.run_id.in_(sa.bindparam("runs", expanding=True)))
+_VAULTS = sa.select(gateway_tables.vault).where(gateway_tables.vault.c.run_id.in_(sa.bindparam("runs", expanding=True)))
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.approvals import party
 from pawl.domain.errors import InvalidRequest, suggest
@@ -27,7 +28,6 @@ from pawl.gateway.inputs import parse_moment
 from pawl.kernel.approvals import requirements_of
 from pawl.policies.policy import Ruling
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.workspace.files import POLICIES
 from pawl.workspace.loader import load_policy
 from pawl.workspace.model import Workspace, WorkspaceError

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal
 from pawl.domain.admin_events import (
     PolicyMended,
@@ -28,7 +29,6 @@ from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.editions import last_accepted, last_load
 from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.loader import SETTINGS_FILE

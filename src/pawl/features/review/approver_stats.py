@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.domain.approvals import roles_asked
 from pawl.domain.events import ApprovalEdited, ApprovalEscalated, ApprovalRequested, ApprovalVoted
 from pawl.domain.values import Frozen, stamp
 from pawl.features.review.periods import Period
-from pawl.storage import tables
-from pawl.storage.tables import unindexed
+from pawl.storage.columns import unindexed
 from pawl.workspace.sections.review import Haste
 
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias, TypeVar
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.files import write_whole
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.oversight_events import ReportFiled, SampleDrawn
@@ -23,12 +24,11 @@ from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.report import Report, await_verification, gather
 from pawl.features.review.sampling import Population
 from pawl.features.review.service import Sample, read_samples
+from pawl.features.review.tables import draws
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.system import System
-from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
-from pawl.storage.tables.reviews import draws
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.review import Reports
 from pawl.workspace.settings import Settings

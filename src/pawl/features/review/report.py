@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal
 from pawl.domain.admin_events import AuditRead
 from pawl.domain.classification import Classification, up_to
@@ -19,17 +20,18 @@ from pawl.domain.switches import Switch
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.audit import status as assurance
+from pawl.features.baselines.tables import alerts
 from pawl.features.overview.service import Figures, Tally, figures_of
 from pawl.features.review.approver_stats import Approver, read_approvers
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.service import Review, Sample, read_reviews, read_samples
+from pawl.features.review.tables import draws, picks, reviews
 from pawl.features.review.unreviewed import WAITING
 from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
-from pawl.storage import tables
-from pawl.storage.tables.baselines import alerts
-from pawl.storage.tables.reviews import draws, picks, reviews
+from pawl.storage.columns import unindexed
 from pawl.workspace.sections.review import Haste
 from pawl.workspace.settings import Settings
 
@@ -39,7 +41,7 @@ LISTED = 100
 MAX_DAYS = 3660
 _BY_THE_DAY = timedelta(days=45)
 
-_runs, _events, _switches = tables.runs.c, tables.events.c, tables.switches.c
+_runs, _events, _switches = tables.runs.c, tables.events.c, runtime_tables.switches.c
 
 
 class Listed(Frozen, Generic[T]):
@@ -194,7 +196,7 @@ def _reviews_of(access: Access, connection: sa.Connection, caller: User, period:
     """
     recent = (reviews.c.tenant == caller.tenant) & (reviews.c.reviewed_at >= stamp(period.since))
     of_runs = _events.stream.in_(sa.select(reviews.c.run_id).where(recent))
-    ends = sa.select(_events.stream, _events.time).where(of_runs, tables.unindexed(_events.type) == RunEnded.type)
+    ends = sa.select(_events.stream, _events.time).where(of_runs, unindexed(_events.type) == RunEnded.type)
     ended_at = {run_id: datetime.fromisoformat(time) for run_id, time in connection.execute(ends)}
     filings = sa.select(_events.time, _events.payload).filter_by(tenant=caller.tenant, type=ReportFiled.type)
     filed = [
@@ -255,11 +257,11 @@ def _erased(connection: sa.Connection, tenant: str, period: Period) -> int:
 
 def _unsealed(connection: sa.Connection, tenant: str, period: Period) -> int:
     waiting = sa.select(sa.func.count()).select_from(tables.events).filter_by(tenant=tenant, leaf=None)
-    return connection.scalar(waiting.where(_during(tables.unindexed(_events.time), period))) or 0
+    return connection.scalar(waiting.where(_during(unindexed(_events.time), period))) or 0
 
 
 def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Activity]:
-    agent = tables.unindexed(_runs.agent)
+    agent = unindexed(_runs.agent)
     query = sa.select(agent, _runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
     query = query.where(_runs.tenant == tenant, _runs.status.in_(ENDED), tables.FINISHED)
     query = query.where(_during(_runs.updated_at, period)).group_by(agent, _runs.status)
@@ -282,7 +284,7 @@ def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: 
 
 def _switches_on(connection: sa.Connection, tenant: str, period: Period) -> list[Switch]:
     lasting = _switches.lifted_at.is_(None) | (_switches.lifted_at >= stamp(period.since))
-    query = sa.select(tables.switches).where(_switches.set_at < stamp(period.until), lasting)
+    query = sa.select(runtime_tables.switches).where(_switches.set_at < stamp(period.until), lasting)
     query = query.where((_switches.tenant == tenant) | (_switches.scope == "all")).order_by(_switches.set_at)
     return [Switch(**row) for row in connection.execute(query).mappings()]
 

@@ -8,15 +8,15 @@ from itertools import chain, islice, zip_longest
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain import events as e
 from pawl.domain.oversight_events import Ground, RunPicked
 from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.baselines.outliers import most_unusual
 from pawl.features.review.periods import Period
-from pawl.storage import tables
-from pawl.storage.tables import unindexed
-from pawl.storage.tables.reviews import picks
+from pawl.features.review.tables import picks
+from pawl.storage.columns import unindexed
 from pawl.workspace.sections.review import Review
 
 _LOOK_BACK = timedelta(days=31)

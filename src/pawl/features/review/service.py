@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.classification import up_to
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
 from pawl.domain.events import ReviewNoted
@@ -14,6 +15,7 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary
+from pawl.features.review.tables import draws, picks, reviews
 from pawl.features.review.unreviewed import KEPT, REVIEWED, WAITING, took_part
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -21,9 +23,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
-from pawl.storage.tables import unindexed
-from pawl.storage.tables.reviews import draws, picks, reviews
+from pawl.storage.columns import unindexed
 
 Listing: TypeAlias = Literal["waiting", "reviewed", "all"]
 Bar: TypeAlias = Literal["erased", "uncleared", "involved", "unfinished"]

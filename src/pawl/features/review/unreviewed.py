@@ -2,14 +2,14 @@
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain import events as e
 from pawl.domain.classification import up_to
 from pawl.domain.trees import root_of
 from pawl.domain.users import User
+from pawl.features.review.tables import picks, reviews
 from pawl.gateway.identity.access import Access
-from pawl.storage import tables
-from pawl.storage.tables import unindexed
-from pawl.storage.tables.reviews import picks, reviews
+from pawl.storage.columns import unindexed
 
 _PARTS = (e.RunCreated, e.ApprovalVoted, e.ApprovalEdited, e.RunGuided, e.CallSupplied, e.CallResolved, e.RunEnded)
 

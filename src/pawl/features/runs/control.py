@@ -6,6 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain import events as e
 from pawl.domain.admin_events import RefusalsMarked
@@ -25,7 +26,6 @@ from pawl.gateway.masking.masked_fields import E
 from pawl.gateway.visibility import read_run, require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.tools import Tool
 

@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.classification import Classification, highest
 from pawl.domain.events import Inherited
@@ -15,6 +16,7 @@ from pawl.domain.placeholders import Values, escape, fill, parse_token, plain_to
 from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, to_json, to_text
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.placeholder_transfer import carry
 from pawl.gateway.masking.scanner import Scanned
@@ -22,7 +24,7 @@ from pawl.gateway.masking.vault import open_values
 from pawl.gateway.masking.word_boundaries import Prose
 from pawl.kernel.provenance import Provenance
 from pawl.runtime.system import System
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.workspace.agents import Agent
 
 MAX_CHARS = 12_000
@@ -32,7 +34,7 @@ _MAX_QUOTED = 100
 _ARGUMENT_CHARS = 300
 _WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 
-_runs, _vault = tables.runs.c, tables.vault.c
+_runs, _vault = tables.runs.c, gateway_tables.vault.c
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def named_conversation(gateway: Gateway, caller: User, agent: Agent, name: str) 
     """Find the caller's runs with this conversation name. The key covers the caller, so no name reaches another's."""
     key = gateway.vault_keys().digest("conversation", caller.actor, name)
     query = sa.select(_runs.id).where(_runs.conversation == key, sa.text("conversation IS NOT NULL"))
-    query = query.where(tables.unindexed(_runs.agent) == agent.name).order_by(_runs.id.desc()).limit(agent.history)
+    query = query.where(unindexed(_runs.agent) == agent.name).order_by(_runs.id.desc()).limit(agent.history)
     with gateway.database.read() as connection:
         return Conversation(key, connection.scalars(query).all(), agent.history)
 

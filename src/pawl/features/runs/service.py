@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
@@ -22,7 +23,6 @@ from pawl.kernel.run_creation import opening, today_in, usable_offers
 from pawl.kernel.switches import obey_switches
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 from pawl.workspace.agents import Agent

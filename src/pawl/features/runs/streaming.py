@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Commit, read_entries
 from pawl.domain.run import ENDED, Status
 from pawl.domain.users import User
@@ -15,7 +16,6 @@ from pawl.domain.views import EventView
 from pawl.gateway import inputs
 from pawl.gateway.visibility import require_readable, view_event
 from pawl.runtime.system import System
-from pawl.storage import tables
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,11 @@ from pawl.features.siem.http_sink import CollectorOutlet
 from pawl.features.siem.records import read_records, reduced, test_record
 from pawl.features.siem.sinks import Outlet, Refused
 from pawl.features.siem.syslog_sink import SyslogOutlet
+from pawl.features.siem.tables import feeds
 from pawl.features.telemetry.receiver import NotDelivered
 from pawl.kernel.moves import backoff
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.storage.tables.siem import feeds
 from pawl.workspace.sections.siem import Siem
 
 log = structlog.get_logger()

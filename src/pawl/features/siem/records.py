@@ -13,6 +13,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.notes import with_texts
@@ -23,7 +24,7 @@ from pawl.domain.events import Event
 from pawl.domain.notes import extract_texts, is_note, note_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, stamp
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.workspace.sections.siem import EVERY_TENANT, Siem
 
 TEST = "siem.test"
@@ -71,7 +72,7 @@ _events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
 
 def of_tenants(destination: Siem) -> sa.ColumnElement[bool]:
     everyone = EVERY_TENANT in destination.tenants
-    return sa.true() if everyone else tables.unindexed(_events.tenant).in_(destination.tenants)
+    return sa.true() if everyone else unindexed(_events.tenant).in_(destination.tenants)
 
 
 def read_records(

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.tail import newest_id
 from pawl.domain.admin_events import SiemRefused, SiemRewound, admin_stream
 from pawl.domain.classification import Classification
@@ -17,11 +18,11 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.siem.exporter import outlet_to
 from pawl.features.siem.records import of_tenants, test_record
+from pawl.features.siem.tables import feeds
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.storage.database import Transaction
-from pawl.storage.tables.siem import feeds
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.siem import Siem
 from pawl.workspace.settings import Settings
@@ -76,7 +77,7 @@ def standings(
     for destination in (each for each in destinations if each.takes(tenant)):
         feed = connection.execute(sa.select(feeds).filter_by(name=destination.name)).first()
         position = feed.position if feed else 0 if destination.history else newest_id(connection)
-        behind = sa.select(_events.time).where(_events.id > position, tables.unindexed(_events.tenant) == tenant)
+        behind = sa.select(_events.time).where(_events.id > position, unindexed(_events.tenant) == tenant)
         waiting = behind.order_by(_events.id).limit(MAX_COUNTED).subquery()
         count, oldest = connection.execute(sa.select(sa.func.count(), sa.func.min(waiting.c.time))).one()
         refusals = sa.select(sa.func.count()).where(

@@ -11,6 +11,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.audit.notes import with_texts
 from pawl.domain.admin_events import SwitchLifted, SwitchSet
@@ -28,10 +29,10 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.kernel.switches import obey_switches
+from pawl.runtime import tables as runtime_tables
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
-from pawl.storage import tables
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
 
@@ -42,7 +43,7 @@ _CLOCK_SKEW = timedelta(minutes=5)
 _HEAD_START_SECONDS = 0.1
 """For the dispatcher to close connections, before the sweep competes with it for the interpreter."""
 
-_runs, _switches, _events = tables.runs.c, tables.switches.c, tables.events.c
+_runs, _switches, _events = tables.runs.c, runtime_tables.switches.c, tables.events.c
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
@@ -83,7 +84,7 @@ def set_by_kernel(
 
     def commit(transaction: Transaction) -> Switch:
         exclude_admissions(transaction)
-        alike = sa.select(tables.switches).filter_by(tenant=tenant, scope=scope, target=target, mode=mode)
+        alike = sa.select(runtime_tables.switches).filter_by(tenant=tenant, scope=scope, target=target, mode=mode)
         alike = alike.where(_switches.lifted_at.is_(None))
         if not transaction.connection.execute(alike).first():
             journal.append_admin(transaction, tenant, event, KERNEL)
@@ -178,7 +179,9 @@ def list_switches(
     gateway: Gateway, caller: User, *, lifted: bool = False, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[Switch]:
     gateway.access.require(caller, "read every run")
-    query = sa.select(tables.switches).where(_visible(caller), sa.true() if lifted else _switches.lifted_at.is_(None))
+    query = sa.select(runtime_tables.switches).where(
+        _visible(caller), sa.true() if lifted else _switches.lifted_at.is_(None)
+    )
     with gateway.database.read() as connection:
         rows, more = inputs.newest_first(connection, query, _switches.id, cursor, limit)
     return Page(items=[Switch(**row._mapping) for row in rows], next=more)
@@ -320,7 +323,9 @@ def _visible(caller: User) -> sa.ColumnElement[bool]:
 
 
 def _find(connection: sa.Connection, caller: User, switch_id: str) -> Switch:
-    query = sa.select(tables.switches).where(_switches.id == inputs.known_id("switch", switch_id), _visible(caller))
+    query = sa.select(runtime_tables.switches).where(
+        _switches.id == inputs.known_id("switch", switch_id), _visible(caller)
+    )
     row = connection.execute(query).mappings().first()
     if row is None:
         raise NotFound(

@@ -9,6 +9,7 @@ from typing import get_args
 import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 
+from pawl.audit import tables
 from pawl.audit.tail import Restore, Tail, last_restore
 from pawl.domain.events import Decision, StepThought
 from pawl.domain.models import ModelFailure
@@ -16,7 +17,7 @@ from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.telemetry.activities import Activity, ApprovalWait, Attempt, Creation, ModelRequest, Ruling, WholeRun
 from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
 
@@ -63,7 +64,7 @@ class _UnkeptTail(Tail):
         known, self._restore = self._restore, last_restore(connection)
         if self.reached is None:
             events = tables.events.c
-            before = sa.select(events.id).where(tables.unindexed(events.time) < self._since)
+            before = sa.select(events.id).where(unindexed(events.time) < self._since)
             self.reached = connection.scalar(before.order_by(events.id.desc()).limit(1)) or 0
         elif self._restore and self._restore != known:
             self.reached = self._restore.id

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.tail import Batch, Tail
 from pawl.domain.classification import up_to
 from pawl.domain.errors import PawlError
@@ -17,7 +18,7 @@ from pawl.features.telemetry.receiver import Receiver, Rejected
 from pawl.features.telemetry.spans import Span, span_of
 from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
 from pawl.runtime.system import System
-from pawl.storage import tables
+from pawl.storage.columns import unindexed
 from pawl.storage.database import Database
 from pawl.workspace.sections.telemetry import Otlp
 
@@ -44,7 +45,7 @@ class Tally:
 class Exporter:
     def __init__(self, system: System, otlp: Otlp, tally: Tally) -> None:
         self._system, self._otlp, self._tally = system, otlp, tally
-        theirs = tables.unindexed(tables.events.c.tenant).in_(otlp.tenants)
+        theirs = unindexed(tables.events.c.tenant).in_(otlp.tenants)
         self._tail = Tail(system.database, CURSOR, FOLLOWED, theirs, from_now=True)
         self._follower = Follower(system.database, with_content=otlp.content is not None)
         self._receiver = Receiver(otlp, system.root)

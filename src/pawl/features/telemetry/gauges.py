@@ -9,15 +9,16 @@ import sqlalchemy as sa
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from pawl.audit import tables
 from pawl.domain.run import UNFINISHED
 from pawl.domain.switches import Mode
+from pawl.features.baselines.tables import alerts
+from pawl.features.notifications import tables as notifications_tables
 from pawl.features.siem.service import Destination
 from pawl.features.telemetry.exporter import CURSOR, Tally
 from pawl.runtime.transaction import active_switches
-from pawl.storage import tables
-from pawl.storage.tables.baselines import alerts
 
-_runs, _approvals, _events, _outbox = tables.runs.c, tables.approvals.c, tables.events.c, tables.outbox.c
+_runs, _approvals, _events, _outbox = tables.runs.c, tables.approvals.c, tables.events.c, notifications_tables.outbox.c
 
 
 def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[Metric]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.domain import events as e
@@ -29,7 +30,6 @@ from pawl.features.telemetry.activities import (
     WholeRun,
 )
 from pawl.kernel.result_checks import clip
-from pawl.storage import tables
 from pawl.storage.database import Database
 from pawl.workspace.agents import OWN_TOOLS
 

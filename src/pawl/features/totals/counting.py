@@ -7,6 +7,7 @@ from functools import cache, partial
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import read_entries
 from pawl.domain.admin_events import Restored, admin_stream
 from pawl.domain.events import CallDecided, CallFinished, CallStarted, RunCreated
@@ -20,7 +21,6 @@ from pawl.gateway.masking.vault_keys import Keys
 from pawl.kernel.facts import CallFacts
 from pawl.policies.policy import Policy, RuleResult
 from pawl.runtime.totals import RESTORE, Entry, RunningTotal, party_meter, shared_meter, window_start
-from pawl.storage import tables
 from pawl.workspace.model import Workspace
 
 _events, _runs = tables.events.c, tables.runs.c

@@ -11,6 +11,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit import tables
 from pawl.domain.admin_events import Restored, TotalCounted
 from pawl.domain.users import KERNEL
 from pawl.domain.values import stamp
@@ -33,7 +34,6 @@ from pawl.runtime.totals import (
     window_start,
     write_entries,
 )
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.model import Workspace

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.admin_events import TotalEntered
 from pawl.domain.trees import root_of
 from pawl.features.policy.reevaluate import Past
@@ -24,7 +25,6 @@ from pawl.runtime.totals import (
     read_running_totals,
     window_start,
 )
-from pawl.storage import tables
 
 _events = tables.events.c
 

@@ -8,9 +8,9 @@ from typing import Self
 import pydantic_core
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.classification import Classification
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
-from pawl.storage import tables
 from pawl.workspace.agents import Agent
 from pawl.workspace.credential_checks import check_credentials
 from pawl.workspace.documents import ConfigError

@@ -8,16 +8,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal
 from pawl.domain.admin_events import AccountRefused, ProviderChanged, UserLinked, admin_stream
 from pawl.domain.events import Event
 from pawl.domain.users import User
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.claims import Claimed
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
-_events, _subjects, _users = tables.events.c, tables.subjects.c, tables.users.c
+_events, _subjects, _users = tables.events.c, gateway_tables.subjects.c, tables.users.c
 
 
 def link_account(journal: Journal, transaction: Transaction, claimed: Claimed) -> User | AccountRefused:

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.values import new_id
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 _users = tables.users.c

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import JsonObject, digest, stamp, storable
+from pawl.gateway import tables as gateway_tables
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.claims import read_claims
 from pawl.gateway.identity.last_used import Uses
 from pawl.gateway.identity.sign_ins import recorded_attributes, sign_in
-from pawl.storage import tables
 from pawl.storage.prepared import Prepared
 from pawl.workspace.sections.oidc import Oidc
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 LOCAL_ROLES = ("admin",)
 KEY_PREFIX = "pawl_"
 
-_keys, _sign_ins = tables.keys.c, tables.sign_ins.c
+_keys, _sign_ins = gateway_tables.keys.c, gateway_tables.sign_ins.c
 _ACTOR, _NOW = sa.bindparam("actor", type_=sa.Text), sa.bindparam("now", type_=sa.Text)
 _KEY = sa.select(_keys.id, _keys.holder, _keys.expires_at, _keys.revoked_at)
 _STANDING = (_sign_ins.id == _ACTOR, _sign_ins.blocked_at.is_(None), _sign_ins.until > _NOW)

@@ -14,12 +14,12 @@ from pawl.domain.classification import Classification
 from pawl.domain.events import Covering, Route
 from pawl.domain.users import User
 from pawl.domain.values import stamp
+from pawl.gateway import tables
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import attributes_held, attributes_on_keys, roles_held
 from pawl.gateway.identity.sign_ins import recorded_attributes
-from pawl.storage import tables
-from pawl.storage.tables.approvers import covers
+from pawl.gateway.tables import covers
 from pawl.workspace.sections.directory import Listing, attribute_name, read_directory
 from pawl.workspace.settings import Settings
 

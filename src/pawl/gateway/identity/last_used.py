@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import stamp
-from pawl.storage.tables.uses import uses
+from pawl.gateway.tables import uses
 
 PRECISION = timedelta(minutes=5)
 

@@ -15,8 +15,8 @@ import structlog
 
 from pawl.domain.placeholders import Place, Value, parse_token, token_for
 from pawl.domain.values import to_json
+from pawl.gateway import tables
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 log = structlog.get_logger()

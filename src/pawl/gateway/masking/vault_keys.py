@@ -13,6 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field, TypeAdapter
 
+from pawl.audit import tables
 from pawl.audit.key_store import KeyStore, NotMoved
 from pawl.audit.key_stores import Stores
 from pawl.audit.statements import Exact, Hex32, Word
@@ -20,11 +21,18 @@ from pawl.domain.admin_events import VaultKeyRotated
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Json, to_json
-from pawl.storage import tables
+from pawl.features.knowledge.tables import documents
+from pawl.features.memory import tables as memory_tables
+from pawl.gateway import tables as gateway_tables
+from pawl.runtime import tables as runtime_tables
 from pawl.storage.cluster_state import SHARE_KEYS, VAULT_KEY, agreed
-from pawl.storage.tables.knowledge import documents
 
-SEALING = (tables.vault.c.key, tables.memories.c.vault_key, tables.artifacts.c.key, documents.c.vault_key)
+SEALING = (
+    gateway_tables.vault.c.key,
+    memory_tables.memories.c.vault_key,
+    runtime_tables.artifacts.c.key,
+    documents.c.vault_key,
+)
 """The columns that say under which key their row is sealed."""
 
 _NONCE_BYTES = 12

@@ -11,11 +11,11 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from pawl.audit import tables
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.due_runs import STILL_HELD, tenants_due
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import tables
 from pawl.storage.database import Transaction
 
 ADVANCE = "advance"

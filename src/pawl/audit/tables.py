@@ -1,8 +1,11 @@
-"""The journal with its seals and projections, and what the gateway keeps about people."""
+"""The tables of the journal: its events, their Merkle log, and the rows that are derived from them.
+
+`events` is the truth. The derived rows are written in the same transactions and can be checked against it.
+"""
 
 from sqlalchemy import BigInteger, ColumnElement, Index, Integer, LargeBinary, Text, UniqueConstraint, text
 
-from pawl.storage.tables.columns import Key, Row, Serial, column, partial_index
+from pawl.storage.columns import Key, Row, Serial, column, copy_options, partial_index, table_of
 
 # The conditions of partial indexes. A query must repeat one word for word to use its index. They leave out what
 # every step writes, so that a step pays for few of them.
@@ -17,11 +20,6 @@ FINISHED = text("reason IS NOT NULL")
 def within(column: ColumnElement[str], top: str) -> ColumnElement[bool]:
     """A run and all below it. '/' is the character after '.', so an index can answer this."""
     return (column == top) | ((column > f"{top}.") & (column < f"{top}/"))
-
-
-def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """The same text, in a form that keeps the planner off its indexes. SQLite has no statistics to choose by."""
-    return column.concat("")
 
 
 class EventRow(Row, table=True):
@@ -88,17 +86,11 @@ class CursorRow(Row, table=True):
     """An event's id."""
 
 
-class AgreedRow(Row, table=True):
-    """Something that must be the same in each process of a cluster."""
-
-    __tablename__ = "agreed"
-
-    name: str = column(Key, primary_key=True)
-    value: str = column(Text)
-
-
 class DefinitionRow(Row, table=True):
+    """An agent, tool or policy, by its digest. A restore only adds rows: a running server still names its own."""
+
     __tablename__ = "definitions"
+    __table_args__ = (copy_options(keep_existing=True),)
 
     version: str = column(Key, primary_key=True)
     kind: str = column(Key)
@@ -182,89 +174,6 @@ class UserRow(Row, table=True):
     user_id: str = column(Key)
 
 
-class KeyRow(Row, table=True):
-    __tablename__ = "keys"
-    __table_args__ = (UniqueConstraint("digest", name="keys_digest"), Index("keys_by_actor", "actor"))
-
-    id: str = column(Key, primary_key=True)
-    digest: str = column(Key)
-    tenant: str = column(Key)
-    actor: str = column(Key)
-    holder: str = column(Text)
-    """The user as JSON, with the roles and attributes that this key carries."""
-    created_at: str = column(Key)
-    expires_at: str | None = column(Key)
-    revoked_at: str | None = column(Key)
-
-
-class SubjectRow(Row, table=True):
-    """Which user one of the identity provider's subjects is."""
-
-    __tablename__ = "subjects"
-
-    id: str = column(Key, primary_key=True)
-    tenant: str = column(Key)
-    actor: str = column(Key)
-
-
-class SignInRow(Row, table=True):
-    """What the identity provider last said of a user."""
-
-    __tablename__ = "sign_ins"
-
-    id: str = column(Key, primary_key=True)
-    """The user's actor."""
-    tenant: str = column(Key)
-    roles: str = column(Key)
-    """Each between spaces."""
-    until: str = column(Key)
-    blocked_at: str | None = column(Key)
-    newest_token: str | None = column(Key)
-    """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
-    attributes: str | None = column(Text)
-    """As JSON, if it brought any."""
-
-
-class SessionRow(Row, table=True):
-    """Someone who is signed in to the console, or a link that will sign them in once."""
-
-    __tablename__ = "sessions"
-
-    digest: str = column(Key, primary_key=True)
-    kind: str = column(Key)
-    tenant: str = column(Key)
-    holder: str = column(Text)
-    key: str | None = column(Key)
-    """The id of the key that it stands on. Without one, it stands on a sign-in at the identity provider."""
-    expires_at: str = column(Key)
-
-
-class UsageRow(Row, table=True):
-    """Runs or tokens that count against a quota until the same moment. It outlives the erasure of those runs."""
-
-    __tablename__ = "usage"
-
-    meter: str = column(Key, primary_key=True)
-    until: str = column(Key, primary_key=True)
-    amount: int = column(BigInteger)
-
-
-class SwitchRow(Row, table=True):
-    __tablename__ = "switches"
-    __table_args__ = (Index("switches_by_lifted_at", "lifted_at"),)
-
-    id: str = column(Key, primary_key=True)
-    tenant: str = column(Key)
-    scope: str = column(Key)
-    target: str | None = column(Key)
-    mode: str = column(Key)
-    reason: str = column(Text)
-    set_by: str = column(Key)
-    set_at: str = column(Key)
-    lifted_by: str | None = column(Key)
-    lifted_at: str | None = column(Key)
-
-
 class HoldRow(Row, table=True):
     """A legal hold: what it covers is not erased."""
 
@@ -281,45 +190,12 @@ class HoldRow(Row, table=True):
     released_at: str | None = column(Key)
 
 
-class OutboxRow(Row, table=True):
-    """A notice on its way to a webhook. It is queued in the transaction of the event that it announces."""
-
-    __tablename__ = "outbox"
-    __table_args__ = (Index("outbox_by_due_at", "due_at"), Index("outbox_by_run", "run_id"))
-
-    id: str = column(Key, primary_key=True)
-    tenant: str = column(Key)
-    run_id: str = column(Key)
-    type: str = column(Key)
-    body: str = column(Text)
-    webhook: str | None = column(Key)
-    """None until the server, which knows the webhooks, has made a copy for each."""
-    attempts: int
-    created_at: str = column(Key)
-    due_at: str | None = column(Key)
-    """None once it has been given up."""
-    error: str | None = column(Text)
-    recipient: str | None = column(Key)
-    """The user, for a copy that goes by mail. None until it has been copied for each who is to be told."""
-
-
-class VaultRow(Row, table=True):
-    """The value behind one token of one run. Unlike the rest, it cannot be derived from the events."""
-
-    __tablename__ = "vault"
-    __table_args__ = (
-        Index("vault_by_fingerprint", "fingerprint"),
-        Index("vault_by_conversation", "conversation", "kind", "number"),
-    )
-
-    run_id: str = column(Key, primary_key=True)
-    kind: str = column(Key, primary_key=True)
-    number: int = column(Integer, primary_key=True)
-    spelling: int = column(Integer, primary_key=True)
-    tenant: str = column(Key)
-    conversation: str | None = column(Key)
-    fingerprint: bytes | None = column(LargeBinary)
-    """With `conversation`: keyed digests, by which its later runs give a value the same number."""
-    key: str | None = column(Key)
-    sealed: bytes | None = column(LargeBinary)
-    """With `key` and `fingerprint`: None once erased. The row stays, so that its number is not used again."""
+events = table_of(EventRow)
+tiles = table_of(TileRow)
+checkpoints = table_of(CheckpointRow)
+cursors = table_of(CursorRow)
+definitions = table_of(DefinitionRow)
+runs = table_of(RunRow)
+approvals = table_of(ApprovalRow)
+users = table_of(UserRow)
+holds = table_of(HoldRow)

@@ -1,8 +1,8 @@
-"""Company knowledge. The vector index is built from these."""
+"""The tables of company knowledge, from which the vector index is built."""
 
 from sqlalchemy import Boolean, Index, LargeBinary, Text, UniqueConstraint, false
 
-from pawl.storage.tables.columns import Key, Row, column
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class LibraryRow(Row, table=True):
@@ -64,4 +64,6 @@ class PassageRow(Row, table=True):
     vector: bytes = column(LargeBinary)
 
 
-libraries, documents, passages = (Row.metadata.tables[name] for name in ("libraries", "documents", "passages"))
+libraries = table_of(LibraryRow)
+documents = table_of(DocumentRow)
+passages = table_of(PassageRow)

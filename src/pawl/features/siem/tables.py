@@ -1,8 +1,8 @@
-"""How far each SIEM has been sent the journal."""
+"""The table that records how much of the journal each SIEM has received."""
 
-from sqlalchemy import BigInteger, Table, Text
+from sqlalchemy import BigInteger, Text
 
-from pawl.storage.tables.columns import Key, Row, column, metadata
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class FeedRow(Row, table=True):
@@ -21,4 +21,4 @@ class FeedRow(Row, table=True):
     failing_since: str | None = column(Key)
 
 
-feeds: Table = metadata.tables["feeds"]
+feeds = table_of(FeedRow)

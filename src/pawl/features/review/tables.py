@@ -1,8 +1,8 @@
-"""Samples of runs, and auditors' verdicts. They name runs, and outlive their erasure."""
+"""The tables of review: samples of runs, and auditors' verdicts. They name runs, and outlive their erasure."""
 
-from sqlalchemy import BigInteger, Index, Table, Text, UniqueConstraint
+from sqlalchemy import BigInteger, Index, Text, UniqueConstraint
 
-from pawl.storage.tables.columns import Key, Row, column, metadata
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class DrawRow(Row, table=True):
@@ -48,6 +48,6 @@ class ReviewRow(Row, table=True):
     reviewed_at: str = column(Key)
 
 
-draws: Table = metadata.tables["draws"]
-picks: Table = metadata.tables["picks"]
-reviews: Table = metadata.tables["reviews"]
+draws = table_of(DrawRow)
+picks = table_of(PickRow)
+reviews = table_of(ReviewRow)

@@ -1,8 +1,8 @@
-"""What each run measured, what is normal for each agent, and the alerts that were raised."""
+"""The tables of baselines: what each run measured, what is normal for each agent, and the alerts raised."""
 
-from sqlalchemy import Index, Table, Text
+from sqlalchemy import Index, Text
 
-from pawl.storage.tables.columns import Key, Row, column, metadata
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class SampleRow(Row, table=True):
@@ -80,7 +80,7 @@ class AlertRow(Row, table=True):
     recovered_at: str | None = column(Key)
 
 
-samples: Table = metadata.tables["samples"]
-baselines: Table = metadata.tables["baselines"]
-watches: Table = metadata.tables["watches"]
-alerts: Table = metadata.tables["alerts"]
+samples = table_of(SampleRow)
+baselines = table_of(BaselineRow)
+watches = table_of(WatchRow)
+alerts = table_of(AlertRow)

@@ -1,8 +1,8 @@
-"""Evaluations. The score of each case is only in the event."""
+"""The table of evaluations. The score of each case is only in the event."""
 
 from sqlalchemy import Double, Index, Text
 
-from pawl.storage.tables.columns import Key, Row, column
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class EvaluationRow(Row, table=True):
@@ -32,4 +32,4 @@ class EvaluationRow(Row, table=True):
     accepted_at: str | None = column(Key)
 
 
-evaluations = Row.metadata.tables["evaluations"]
+evaluations = table_of(EvaluationRow)

@@ -1,8 +1,8 @@
-"""The messages of chats and the replies to them, as keyed digests. The rows are erased with their run."""
+"""The tables of chats: messages and replies, stored as keyed digests and erased with their run."""
 
 from sqlalchemy import Index, Text
 
-from pawl.storage.tables.columns import Key, Row, column, metadata
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class ChatTurnRow(Row, table=True):
@@ -53,5 +53,5 @@ class ChatReplyRow(Row, table=True):
     """The question that the next message answers: a run's id, a space and its `question_call`."""
 
 
-turns = metadata.tables["chat_turns"]
-replies = metadata.tables["chat_replies"]
+turns = table_of(ChatTurnRow)
+replies = table_of(ChatReplyRow)

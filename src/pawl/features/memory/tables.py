@@ -1,8 +1,8 @@
-"""Long-term memory. The vector index is built from these."""
+"""The tables of long-term memory, from which the vector index is built."""
 
 from sqlalchemy import Index, LargeBinary, Text
 
-from pawl.storage.tables.columns import Key, Row, column
+from pawl.storage.columns import Key, Row, column, table_of
 
 
 class MemoryRow(Row, table=True):
@@ -53,4 +53,5 @@ class SpaceRow(Row, table=True):
     probe: bytes = column(LargeBinary)
 
 
-memories, spaces = (Row.metadata.tables[name] for name in ("memories", "memory_spaces"))
+memories = table_of(MemoryRow)
+spaces = table_of(SpaceRow)

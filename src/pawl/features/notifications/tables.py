@@ -1,0 +1,30 @@
+"""The table of notifications that wait to be delivered."""
+
+from sqlalchemy import Index, Text
+
+from pawl.storage.columns import Key, Row, column, table_of
+
+
+class OutboxRow(Row, table=True):
+    """A notice on its way to a webhook. It is queued in the transaction of the event that it announces."""
+
+    __tablename__ = "outbox"
+    __table_args__ = (Index("outbox_by_due_at", "due_at"), Index("outbox_by_run", "run_id"))
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    run_id: str = column(Key)
+    type: str = column(Key)
+    body: str = column(Text)
+    webhook: str | None = column(Key)
+    """None until the server, which knows the webhooks, has made a copy for each."""
+    attempts: int
+    created_at: str = column(Key)
+    due_at: str | None = column(Key)
+    """None once it has been given up."""
+    error: str | None = column(Text)
+    recipient: str | None = column(Key)
+    """The user, for a copy that goes by mail. None until it has been copied for each who is to be told."""
+
+
+outbox = table_of(OutboxRow)

@@ -1,0 +1,129 @@
+"""The tables of the gateway: credentials and sign-ins, quota usage, and the vault of masked values."""
+
+from sqlalchemy import BigInteger, Index, Integer, LargeBinary, Text, UniqueConstraint
+
+from pawl.storage.columns import Key, Row, column, table_of
+
+
+class KeyRow(Row, table=True):
+    __tablename__ = "keys"
+    __table_args__ = (UniqueConstraint("digest", name="keys_digest"), Index("keys_by_actor", "actor"))
+
+    id: str = column(Key, primary_key=True)
+    digest: str = column(Key)
+    tenant: str = column(Key)
+    actor: str = column(Key)
+    holder: str = column(Text)
+    """The user as JSON, with the roles and attributes that this key carries."""
+    created_at: str = column(Key)
+    expires_at: str | None = column(Key)
+    revoked_at: str | None = column(Key)
+
+
+class SubjectRow(Row, table=True):
+    """Which user one of the identity provider's subjects is."""
+
+    __tablename__ = "subjects"
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    actor: str = column(Key)
+
+
+class SignInRow(Row, table=True):
+    """What the identity provider last said of a user."""
+
+    __tablename__ = "sign_ins"
+
+    id: str = column(Key, primary_key=True)
+    """The user's actor."""
+    tenant: str = column(Key)
+    roles: str = column(Key)
+    """Each between spaces."""
+    until: str = column(Key)
+    blocked_at: str | None = column(Key)
+    newest_token: str | None = column(Key)
+    """When it was issued. Bookkeeping, not history: a token that changes nothing leaves no event."""
+    attributes: str | None = column(Text)
+    """As JSON, if it brought any."""
+
+
+class SessionRow(Row, table=True):
+    """Someone who is signed in to the console, or a link that will sign them in once."""
+
+    __tablename__ = "sessions"
+
+    digest: str = column(Key, primary_key=True)
+    kind: str = column(Key)
+    tenant: str = column(Key)
+    holder: str = column(Text)
+    key: str | None = column(Key)
+    """The id of the key that it stands on. Without one, it stands on a sign-in at the identity provider."""
+    expires_at: str = column(Key)
+
+
+class UseRow(Row, table=True):
+    __tablename__ = "uses"
+
+    id: str = column(Key, primary_key=True)
+    """A key's, or the actor of a sign-in."""
+    used_at: str = column(Key)
+
+
+class CoverRow(Row, table=True):
+    __tablename__ = "covers"
+    __table_args__ = (Index("covers_by_deputy", "tenant", "deputy", "ends_at"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    absent: str = column(Key)
+    deputy: str = column(Key)
+    roles: str = column(Key)
+    """Each between spaces."""
+    starts_at: str = column(Key)
+    ends_at: str = column(Key)
+    named_by: str = column(Key)
+    withdrawn_by: str | None = column(Key)
+    withdrawn_at: str | None = column(Key)
+
+
+class UsageRow(Row, table=True):
+    """Runs or tokens that count against a quota until the same moment. It outlives the erasure of those runs."""
+
+    __tablename__ = "usage"
+
+    meter: str = column(Key, primary_key=True)
+    until: str = column(Key, primary_key=True)
+    amount: int = column(BigInteger)
+
+
+class VaultRow(Row, table=True):
+    """The value behind one token of one run. Unlike the rest, it cannot be derived from the events."""
+
+    __tablename__ = "vault"
+    __table_args__ = (
+        Index("vault_by_fingerprint", "fingerprint"),
+        Index("vault_by_conversation", "conversation", "kind", "number"),
+    )
+
+    run_id: str = column(Key, primary_key=True)
+    kind: str = column(Key, primary_key=True)
+    number: int = column(Integer, primary_key=True)
+    spelling: int = column(Integer, primary_key=True)
+    tenant: str = column(Key)
+    conversation: str | None = column(Key)
+    fingerprint: bytes | None = column(LargeBinary)
+    """With `conversation`: keyed digests, by which its later runs give a value the same number."""
+    key: str | None = column(Key)
+    sealed: bytes | None = column(LargeBinary)
+    """With `key` and `fingerprint`: None once erased. The row stays, so that its number is not used again."""
+
+
+keys = table_of(KeyRow)
+subjects = table_of(SubjectRow)
+sign_ins = table_of(SignInRow)
+sessions = table_of(SessionRow)
+uses = table_of(UseRow)
+covers = table_of(CoverRow)
+usage = table_of(UsageRow)
+vault = table_of(VaultRow)

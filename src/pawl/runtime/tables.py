@@ -1,0 +1,140 @@
+"""The tables that a run's transaction reads or writes beside the journal."""
+
+from sqlalchemy import BigInteger, Double, Index, LargeBinary, Text
+
+from pawl.storage.columns import Key, Row, Serial, column, copy_options, table_of
+
+
+class SwitchRow(Row, table=True):
+    __tablename__ = "switches"
+    __table_args__ = (Index("switches_by_lifted_at", "lifted_at"),)
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    scope: str = column(Key)
+    target: str | None = column(Key)
+    mode: str = column(Key)
+    reason: str = column(Text)
+    set_by: str = column(Key)
+    set_at: str = column(Key)
+    lifted_by: str | None = column(Key)
+    lifted_at: str | None = column(Key)
+
+
+class RunningTotalRow(Row, table=True):
+    """A sum that is being kept for one or more rules of the policy in force."""
+
+    __tablename__ = "running_totals"
+
+    id: str = column(Key, primary_key=True)
+    """A JSON list. Every meter of this total is a keyed digest that begins with its items."""
+    measure: str | None = column(Key)
+    """Identifies what is summed. None until the entries have been checked against the journal."""
+    key_check: str | None = column(Key)
+    """Identifies the key that made the meters."""
+    zone: str | None = column(Key)
+    """The workspace's time zone, if the rule reads the clock."""
+    rule: str = column(Text)
+    former_names: str = column(Text)
+    """As JSON: tools and agents that no longer exist, and whose calls still count."""
+    seconds: float | None = column(Double)
+    """The longest window that a rule has asked of it. Entries are complete for that long."""
+
+
+class TotalEntryRow(Row, table=True):
+    """One amount in a running total. It outlives the erasure of its run, which must not lift a limit."""
+
+    __tablename__ = "total_entries"
+    __table_args__ = (
+        Index("total_entries_by_meter", "meter", "time", "kind", "units", "fraction"),  # answers a sum by itself
+        Index("total_entries_by_total", "total", "time"),
+    )
+
+    run_id: str = column(Key, primary_key=True)
+    call: str = column(Key, primary_key=True)
+    meter: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    time: str = column(Key)
+    kind: str = column(Key)
+    total: str | None = column(Key)
+    """None where only the meter tells."""
+    units: int = column(BigInteger)
+    fraction: int = column(BigInteger)
+    """In units of 10 to the power of -12."""
+    masked: int
+    """1 if the amount is a masked value."""
+
+
+class ArtifactRow(Row, table=True):
+    """The content of a file that a call produced. The call's outcome names it by its digest."""
+
+    __tablename__ = "artifacts"
+    __table_args__ = (copy_options(rows_at_once=1),)
+
+    run_id: str = column(Key, primary_key=True)
+    digest: str = column(Key, primary_key=True)
+    key: str = column(Key)
+    sealed: bytes = column(LargeBinary)
+
+
+class CacheRow(Row, table=True):
+    """Where in the journal the newest result of a read is. The result itself is stored only there."""
+
+    __tablename__ = "cache"
+    __table_args__ = (Index("cache_by_run", "run_id"),)
+
+    id: str = column(Key, primary_key=True)
+    """A keyed digest of the user, the tool and the arguments."""
+    run_id: str = column(Key)
+    call: str = column(Key)
+    time: str = column(Key)
+
+
+class ServerRow(Row, table=True):
+    """An MCP server that has been seen, so that nothing more of it is pinned unasked."""
+
+    __tablename__ = "servers"
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+
+
+class PinRow(Row, table=True):
+    """Each definition is JSON, beside its version."""
+
+    __tablename__ = "pins"
+
+    id: str = column(Key, primary_key=True)
+    tenant: str = column(Key)
+    server: str = column(Key)
+    tool: str = column(Key)
+    pinned: str | None = column(Text)
+    pinned_version: str | None = column(Key)
+    offered: str | None = column(Text)
+    offered_version: str | None = column(Key)
+    seq: int = column(BigInteger)
+    """Of the last event about it."""
+
+
+class LoadRow(Row, table=True):
+    """One version of the agents, tools and policy. The newest row is in force. No backup holds this table."""
+
+    __tablename__ = "loads"
+    __table_args__ = (copy_options(skip=True),)
+
+    id: int = column(Serial, primary_key=True)
+    edition: str = column(Key)
+    policy: str | None = column(Key)
+    """None for an edition that has been accepted, until a server has loaded it."""
+    sealed: bytes | None = column(LargeBinary)
+    """In a cluster, the files in force, encrypted: they may have a credential written out."""
+
+
+switches = table_of(SwitchRow)
+running = table_of(RunningTotalRow)
+entries = table_of(TotalEntryRow)
+artifacts = table_of(ArtifactRow)
+cache = table_of(CacheRow)
+servers = table_of(ServerRow)
+pins = table_of(PinRow)
+loads = table_of(LoadRow)

@@ -1,0 +1,17 @@
+"""The table of values that the processes of a cluster share."""
+
+from sqlalchemy import Text
+
+from pawl.storage.columns import Key, Row, column, table_of
+
+
+class AgreedRow(Row, table=True):
+    """Something that must be the same in each process of a cluster."""
+
+    __tablename__ = "agreed"
+
+    name: str = column(Key, primary_key=True)
+    value: str = column(Text)
+
+
+agreed = table_of(AgreedRow)
