@@ -16,9 +16,10 @@ from pawl.gateway.masking.vault_keys import new_keys
 from pawl.runtime import stale_admission
 from pawl.runtime.cluster import queue
 from pawl.runtime.driver import Driver
-from pawl.runtime.loaded_versions import Version, put_in_force
+from pawl.runtime.loaded_versions import put_in_force
 from pawl.runtime.shared_keys import share_keys
 from pawl.runtime.system import System
+from pawl.workspace.model import Version
 from tests.support.bench import until
 from tests.support.model_server import call, say
 from tests.support.processes import pawl

@@ -1,5 +1,8 @@
 """A run and the runs that it has delegated to. A child's id is its parent's, a dot, and a number."""
 
+PARTLY_FAILED = "partly_failed"
+"""The key in a delegation's metadata that says what failed in a child that answered all the same."""
+
 
 def child_id(parent: str, number: int) -> str:
     return f"{parent}.{number}"

@@ -16,8 +16,7 @@ from pawl.domain.events import (
 )
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, new_id, same_json
-from pawl.gateway.identity.directory import UserDirectory
-from pawl.runtime.transaction import RunTransaction
+from pawl.kernel.protocols import KernelTransaction
 from pawl.workspace.rules import Quorum, Rule
 
 EXPIRED = "Nobody approved it in time."
@@ -60,7 +59,7 @@ def _route_of(quorum: Quorum) -> Route | None:
 
 
 def outstanding(
-    tx: RunTransaction, directory: UserDirectory, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
+    tx: KernelTransaction, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
     """What must still be asked before this exact call may start. None if nothing."""
     approval = call.approval
@@ -72,16 +71,16 @@ def outstanding(
             call=call.id,
             revision=1,
             tool_version=terms.tool_version,
-            requirements=_routed(tx, directory, needs),
+            requirements=followed(needs, tx.resolve_route),
             reason=reason,
             readings=terms.readings,
         )
-    needs = _routed(tx, directory, merge(approval.requirements, needs))
+    needs = followed(merge(approval.requirements, needs), tx.resolve_route)
     is_outdated = has_new_facts(approval, terms.readings)
     changed = not same_json(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
     used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks anew
     revised = changed or used_up or is_outdated
-    voters = [] if revised else _voters_now(tx, directory, approval, needs)
+    voters = [] if revised else [as_recorded(tx.refresh_voter(voter), needs) for voter in approval.approvers]
     if not (unmet := approval.unmet(needs, voters)):
         return None
     # Whoever is asked again gets the whole window. Only a clock that is still running goes on.
@@ -106,11 +105,11 @@ def has_new_facts(approval: Approval, readings: Iterable[Reading]) -> bool:
     return not all(same_json(reading.model_dump(), agreed.get(reading.rule)) for reading in readings)
 
 
-def reroute(tx: RunTransaction, directory: UserDirectory, approval: Approval) -> bool:
+def reroute(tx: KernelTransaction, approval: Approval) -> bool:
     """Put a pending approval to those whom its routes lead to now, and say whether they are others than before."""
-    if approval.status != "pending" or directory.listing.fault:
+    if approval.status != "pending" or not tx.is_directory_readable():
         return False
-    needs = _routed(tx, directory, approval.requirements)
+    needs = followed(approval.requirements, tx.resolve_route)
     if needs == approval.requirements:
         return False
     moved = [need for need in needs if need not in approval.requirements]
@@ -140,24 +139,11 @@ def followed(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> 
     return tuple(need.model_copy(update={"route": follow(need.route)}) if need.route else need for need in needs)
 
 
-def _routed(tx: RunTransaction, directory: UserDirectory, needs: Iterable[Requirement]) -> tuple[Requirement, ...]:
-    connection = tx.transaction.connection
-    return followed(needs, lambda route: directory.follow(connection, route, tx.run.user, tx.now))
-
-
 def _renewed(needs: Iterable[Requirement], anew: list[Requirement], now: datetime) -> tuple[Requirement, ...]:
     return tuple(
         need.model_copy(update={"expires_at": now + timedelta(seconds=need.window)}) if need in anew else need
         for need in needs
     )
-
-
-def _voters_now(
-    tx: RunTransaction, directory: UserDirectory, approval: Approval, needs: tuple[Requirement, ...]
-) -> list[Voter]:
-    connection, tenant = tx.transaction.connection, tx.run.tenant
-    voters = (directory.as_of_now(connection, tx.access, tenant, voter, tx.now) for voter in approval.approvers)
-    return [as_recorded(voter, needs) for voter in voters]
 
 
 def _lapsed(approval: Approval, voters: Iterable[Voter]) -> tuple[str, ...]:

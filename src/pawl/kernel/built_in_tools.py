@@ -5,11 +5,10 @@ from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call
 from pawl.domain.schemas import Schema
 from pawl.domain.work_events import CallNoted, PlanDropped
-from pawl.gateway.identity.directory import UserDirectory
 from pawl.kernel import approvals, tool_groups
+from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.strategies import flows, plans
 from pawl.kernel.strategies.context import StrategyContext
-from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import APPROVAL, ASK_USER, REPLAN, USE_GROUP
 from pawl.workspace.rules import Rule
 
@@ -18,11 +17,9 @@ def is_own(call: Call, offers: dict[str, ToolSpec]) -> bool:
     return call.tool in offers or (call.purpose is not None and call.tool in (APPROVAL, ASK_USER.name))
 
 
-def answer(
-    tx: RunTransaction, directory: UserDirectory, ctx: StrategyContext, offers: dict[str, ToolSpec], call: Call
-) -> Event:
+def answer(tx: KernelTransaction, ctx: StrategyContext, offers: dict[str, ToolSpec], call: Call) -> Event:
     if call.purpose == "approval":
-        return _put_to_people(tx, directory, ctx, call)
+        return _put_to_people(tx, ctx, call)
     if call.tool in offers and (problems := Schema(offers[call.tool].parameters).problems(call.requested)):
         return _refuse(call, f"The arguments are invalid: {'; '.join(problems)}.")
     if call.tool == ASK_USER.name:
@@ -36,13 +33,13 @@ def answer(
     return CallNoted(call=call.id)
 
 
-def _put_to_people(tx: RunTransaction, directory: UserDirectory, ctx: StrategyContext, call: Call) -> Event:
+def _put_to_people(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
     """It lets the run go on. Each call that follows is still judged for itself."""
     asking = ctx.agent.plan or flows.step_named(ctx, call.subject)
     what = "each plan" if ctx.agent.plan else f"the step '{call.subject}'"
     reason = f"The agent '{ctx.agent.name}' asks for approval of {what}."
     needs = approvals.requirements_of([Rule(id=call.subject, decision="approve", approval=asking.approval)], tx.now)
-    request = approvals.outstanding(tx, directory, call, approvals.Terms(call.arguments), needs, reason)
+    request = approvals.outstanding(tx, call, approvals.Terms(call.arguments), needs, reason)
     return request or CallNoted(call=call.id)
 
 

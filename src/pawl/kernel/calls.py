@@ -7,11 +7,12 @@ from pawl.domain.events import CallAdded, CallPostponed, CallWithdrawn, Event
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
 from pawl.kernel import approvals, doubts, rechecks
-from pawl.kernel.moves import Admit, Wait, backoff, may_retry_soon
+from pawl.kernel.moves import Admit, Wait
 from pawl.kernel.outages import put_off
+from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.result_checks import evaluate
+from pawl.kernel.retries import backoff, may_retry_soon
 from pawl.kernel.strategies.context import StrategyContext
-from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.tools import Tool
 
 RETRIES = 2
@@ -19,7 +20,7 @@ MAX_INTERRUPTIONS = 12
 """Attempts that a crash cut short are not failures, but a call that causes the crash must not loop."""
 
 
-def bookkeeping(tx: RunTransaction, ctx: StrategyContext) -> Event | None:
+def bookkeeping(tx: KernelTransaction, ctx: StrategyContext) -> Event | None:
     """What follows from things that have already happened. It goes on while a run is paused or ended."""
     for call in tx.run.open_calls.values():
         event = None
@@ -45,7 +46,7 @@ def _is_unwanted(call: Call) -> bool:
     return call.outage is not None and call.origin.stage != "in_doubt"
 
 
-def _conclude(tx: RunTransaction, ctx: StrategyContext, call: Call) -> Event:
+def _conclude(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
     run, outcome, tool = tx.run, call.outcome, ctx.tools.get(call.tool)
     assert outcome
     if outcome.status == "ok":

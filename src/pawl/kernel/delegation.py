@@ -1,6 +1,5 @@
 """Starting a child. It gets no more than its parent has: the same user, and what is left of its time and tokens."""
 
-from pawl.audit.definitions import store_definitions
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.events import Parent
 from pawl.domain.run import Call
@@ -9,9 +8,9 @@ from pawl.domain.users import User
 from pawl.kernel.arguments import Refused
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.limits import budgets_of, seconds_allowed
+from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.run_creation import opening, usable_offers
 from pawl.kernel.strategies import teams
-from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 
@@ -19,7 +18,7 @@ MAX_RUNS = 200
 """In one tree."""
 
 
-def require_room(workspace: Workspace, tx: RunTransaction, agent: Agent, call: Call) -> None:
+def require_room(workspace: Workspace, tx: KernelTransaction, agent: Agent, call: Call) -> None:
     """Raises `Refused`."""
     run, name = tx.run, call.tool
     if name in (*run.callers, agent.name):
@@ -38,7 +37,7 @@ def require_room(workspace: Workspace, tx: RunTransaction, agent: Agent, call: C
         raise Refused(f"This run is {run.classification}, which is above the ceiling of the model of '{name}'.")
 
 
-def spawn(workspace: Workspace, tx: RunTransaction, agent: Agent, user: User, call: Call) -> str:
+def spawn(workspace: Workspace, tx: KernelTransaction, agent: Agent, user: User, call: Call) -> str:
     """Returns the child's id. Its task is a model's writing, and so is no trusted source."""
     run, child = tx.run, workspace.agents[call.tool]
     offers = usable_offers(workspace, tx.access, user, child)
@@ -66,11 +65,11 @@ def spawn(workspace: Workspace, tx: RunTransaction, agent: Agent, user: User, ca
         "traceparent": run.created.traceparent,
         "classification": highest([run.classification, child.classification]),
     }
-    store_definitions(tx.transaction, kept)
-    tx.spawned.append((child_id(run.id, len(run.children) + 1), event.model_copy(update=given)))
-    return tx.spawned[-1][0]
+    run_id = child_id(run.id, len(run.children) + 1)
+    tx.spawn(run_id, event.model_copy(update=given), kept)
+    return run_id
 
 
-def _depth(tx: RunTransaction, agent: Agent) -> int:
+def _depth(tx: KernelTransaction, agent: Agent) -> int:
     parent = tx.run.created.parent
     return min(agent.limits.max_depth, parent.depth) if parent else agent.limits.max_depth

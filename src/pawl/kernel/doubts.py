@@ -8,11 +8,11 @@ from pawl.domain.placeholders import lost_fields
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, NotJson, storable
 from pawl.kernel.arguments import as_sent
-from pawl.runtime.transaction import RunTransaction
+from pawl.kernel.protocols import KernelTransaction
 from pawl.workspace.tools import Tool
 
 
-def raise_doubt(tx: RunTransaction, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
+def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
     if tool and tool.lookup and not tx.run.ending and not lost_fields(call.arguments, tx.values):
         variables = _variables(tx, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
@@ -32,7 +32,7 @@ def raise_doubt(tx: RunTransaction, call: Call, tool: Tool | None) -> CallAdded 
     return CallDoubted(call=call.id)
 
 
-def read_lookup(tx: RunTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
+def read_lookup(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
     """The resolution that a finished lookup proves, if it proves exactly one."""
     lookup = call.helper and call.helper.substitute
     if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
@@ -55,6 +55,6 @@ def read_lookup(tx: RunTransaction, call: Call, tool: Tool | None) -> CallResolv
     return CallResolved(call=call.id, resolution="happened" if happened else "not_happened")
 
 
-def _variables(tx: RunTransaction, call: Call, tool: Tool) -> JsonObject:
+def _variables(tx: KernelTransaction, call: Call, tool: Tool) -> JsonObject:
     sent = as_sent(tool, call.arguments, tx.values, tx.run.open_values(tx.values, call.unrestricted))
     return {"args": sent, "idempotency_key": tx.run.idempotency_key(call)}

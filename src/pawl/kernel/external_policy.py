@@ -1,7 +1,7 @@
-"""Asking a policy that lies outside, which no transaction may wait for.
+"""Questions to an external policy server (OPA), which no transaction may wait for.
 
-The gate stops at a call that needs its opinion. The driver asks, and brings the answer to the next commit. That
-counts only if the gate would still ask the very same, so an opinion never outlives the facts that it was given.
+The gate stops at a call that needs the server's decision. The driver asks, and brings the answer to the next commit.
+The answer counts only if the gate would still ask the same question, so it never outlives the facts behind it.
 """
 
 from dataclasses import dataclass
@@ -21,17 +21,14 @@ class ExternalPolicyQuery:
     document: JsonObject
     asked_at: datetime
 
-    async def make(self) -> "ExternalPolicyDecision":
-        return ExternalPolicyDecision(self, await self.consultant.ask(self.document))
-
 
 @dataclass(frozen=True)
 class ExternalPolicyDecision:
-    inquiry: ExternalPolicyQuery
+    policy_query: ExternalPolicyQuery
     answer: Rule
 
-    def answers(self, inquiry: ExternalPolicyQuery) -> bool:
-        ours = self.inquiry
-        then, now = (to_json(each.document | {"now": None}) for each in (ours, inquiry))
-        is_same = ours.call == inquiry.call and ours.consultant is inquiry.consultant and then == now
-        return is_same and inquiry.asked_at - ours.asked_at < _FRESH_FOR
+    def answers(self, policy_query: ExternalPolicyQuery) -> bool:
+        ours = self.policy_query
+        then, now = (to_json(each.document | {"now": None}) for each in (ours, policy_query))
+        is_same = ours.call == policy_query.call and ours.consultant is policy_query.consultant and then == now
+        return is_same and policy_query.asked_at - ours.asked_at < _FRESH_FOR

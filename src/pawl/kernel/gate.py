@@ -11,24 +11,23 @@ from pawl.domain.run import Call, Run
 from pawl.domain.tools import names_of
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
-from pawl.gateway.identity.directory import UserDirectory
 from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, language_of, require_usable_tokens
 from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.external_policy import ExternalPolicyDecision, ExternalPolicyQuery
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
+from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.rechecks import take_readings
 from pawl.kernel.result_checks import sandbox_inputs
 from pawl.kernel.switches import supervision
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
-from pawl.runtime.loaded_versions import Version
-from pawl.runtime.repeated_effects import DENIAL, is_repeat
-from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import Agent
-from pawl.workspace.model import Workspace
+from pawl.workspace.model import Version, Workspace
 from pawl.workspace.tools import Tool
+
+REPEATED_CALL = "The run for another message of this chat has this same call, so it is not made twice."
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,10 @@ class Gate:
         self.workspace = workspace
         self.version = Version.of(workspace)
         """Of those two. A reload replaces it last, and calls are admitted only while it is the one in force."""
-        self.directory = UserDirectory(workspace.root, workspace.settings)
         self._zone = ZoneInfo(workspace.settings.timezone)
 
     def admit(
-        self, tx: RunTransaction, agent: Agent, call: Call, opinion: ExternalPolicyDecision | None = None
+        self, tx: KernelTransaction, agent: Agent, call: Call, external_decision: ExternalPolicyDecision | None = None
     ) -> ExternalPolicyQuery | None:
         """Deny the call, put it to people, or record the intent to send it. Or say what has to be asked first."""
         workspace, policy = self.workspace, self.policy
@@ -60,10 +58,10 @@ class Gate:
             return None
         ruling = policy.judge(facts)
         if policy.consultant and ruling.decision != "deny":
-            inquiry = ExternalPolicyQuery(call.id, policy.consultant, document(facts), tx.now)
-            if not (opinion and opinion.answers(inquiry)):
-                return inquiry
-            ruling = ruling.with_opinion(opinion.answer, call.tool)
+            policy_query = ExternalPolicyQuery(call.id, policy.consultant, document(facts), tx.now)
+            if not (external_decision and external_decision.answers(policy_query)):
+                return policy_query
+            ruling = ruling.with_opinion(external_decision.answer, call.tool)
         readings = _rechecked(tx, facts, ruling, policy)
         if isinstance(readings, CallAdded | CallDecided):
             tx.append(readings)
@@ -77,7 +75,7 @@ class Gate:
             _start(workspace, tx, call, facts.definition, judgement, child)
         return None
 
-    def judge_edit(self, tx: RunTransaction, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
+    def judge_edit(self, tx: KernelTransaction, agent: Agent, call: Call, requested: JsonObject) -> Judgement:
         """Nothing is appended. A consultant has its say, and facts are read, when the edited call is admitted."""
         workspace, policy = self.workspace, self.policy
         facts = self._facts(workspace, tx, agent, call, requested)
@@ -87,7 +85,7 @@ class Gate:
         return self._conclude(workspace, tx, facts, requested, policy.judge(facts), policy.version, readings)
 
     def _facts(
-        self, workspace: Workspace, tx: RunTransaction, agent: Agent, call: Call, requested: JsonObject
+        self, workspace: Workspace, tx: KernelTransaction, agent: Agent, call: Call, requested: JsonObject
     ) -> CallFacts | CallDecided:
         """Or the denial of a call that whitelist, roles, class, tokens or schema keep from getting to policy."""
         user = tx.requester()
@@ -98,8 +96,8 @@ class Gate:
                 delegation.require_room(workspace, tx, agent, call)
             arguments = grounded(tx.run, call, tool, complete(tool, user, requested))
             _require_sendable(workspace, tx, tool, arguments)
-            if tx.run.created.conversation_key and tool.effect != "read" and not call.started:
-                _require_no_repeat(tx, call)
+            if tx.run.created.conversation_key and tool.effect != "read" and not call.started and tx.is_repeat(call):
+                raise Refused(REPEATED_CALL)
         except Refused as refusal:
             return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=str(refusal))
         spent = partial(tx.totals.spent, call.id)
@@ -108,7 +106,7 @@ class Gate:
     def _conclude(
         self,
         workspace: Workspace,
-        tx: RunTransaction,
+        tx: KernelTransaction,
         facts: CallFacts,
         requested: JsonObject,
         ruling: Ruling,
@@ -126,7 +124,7 @@ class Gate:
             if supervising and decision == "allow":
                 rules, reason = (*rules, *supervising), supervising[0].reason or ""
             terms = approvals.Terms(arguments, version, readings)
-            request = approvals.outstanding(tx, self.directory, call, terms, needs, reason if needs else "")
+            request = approvals.outstanding(tx, call, terms, needs, reason if needs else "")
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
         if request:
             origins = facts.provenance.origins(call, requested, arguments, facts.variable("args"))
@@ -162,7 +160,7 @@ class Gate:
 
 
 def _rechecked(
-    tx: RunTransaction, facts: CallFacts, ruling: Ruling, policy: Policy
+    tx: KernelTransaction, facts: CallFacts, ruling: Ruling, policy: Policy
 ) -> tuple[Reading, ...] | CallAdded | CallDecided:
     """The facts that its rules ask for, the read that has to come first, or the denial for want of them.
 
@@ -221,12 +219,7 @@ def _require_still_granted(workspace: Workspace, run: Run, user: User, call: Cal
         raise Refused(f"'{call.tool}' has been taken from your tools.")
 
 
-def _require_no_repeat(tx: RunTransaction, call: Call) -> None:
-    if is_repeat(tx.transaction, tx.run, call):
-        raise Refused(DENIAL)
-
-
-def _require_cleared(workspace: Workspace, tx: RunTransaction, user: User, tool: Tool) -> None:
+def _require_cleared(workspace: Workspace, tx: KernelTransaction, user: User, tool: Tool) -> None:
     """A result that neither the model nor the user may be shown would only cost them the run."""
     if not exceeds(tool.classification, tx.run.classification):
         return
@@ -237,7 +230,7 @@ def _require_cleared(workspace: Workspace, tx: RunTransaction, user: User, tool:
         raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
 
 
-def _require_sendable(workspace: Workspace, tx: RunTransaction, tool: Tool, arguments: JsonObject) -> None:
+def _require_sendable(workspace: Workspace, tx: KernelTransaction, tool: Tool, arguments: JsonObject) -> None:
     values = tx.values
     open_values = {**tx.run.open_values(values, ()), **_given_freely(workspace, tx, tool, arguments)}
     if not (tool.agent or tool.memory):  # those two are handed values that stay masked
@@ -248,7 +241,7 @@ def _require_sendable(workspace: Workspace, tx: RunTransaction, tool: Tool, argu
         raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
 
-def _given_freely(workspace: Workspace, tx: RunTransaction, tool: Tool, arguments: JsonObject) -> Values:
+def _given_freely(workspace: Workspace, tx: KernelTransaction, tool: Tool, arguments: JsonObject) -> Values:
     """Select the values in a call, and in a sandbox's input files, that its tool gets without `reveal`."""
     if not (values := tx.values):
         return {}
@@ -275,7 +268,7 @@ def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
 
 
 def _start(
-    workspace: Workspace, tx: RunTransaction, call: Call, tool: Tool, judgement: Judgement, child: str | None
+    workspace: Workspace, tx: KernelTransaction, call: Call, tool: Tool, judgement: Judgement, child: str | None
 ) -> None:
     tx.classify(tool.classification, call.id)
     revealed = tokens_in([call.arguments[name] for name in call.reveal])

@@ -6,8 +6,8 @@ from pawl.domain.events import RunEnded
 from pawl.domain.run import Run, Step
 from pawl.domain.trees import is_within
 from pawl.domain.values import Json, to_json
+from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.strategies.context import fail
-from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import Limits
 
 
@@ -25,7 +25,7 @@ def budgets_of(run: Run, limits: Limits) -> dict[str, int]:
     return (run.created.parent.budgets if run.created.parent else {}) | {run.id: limits.max_tokens}
 
 
-def out_of_tokens(tx: RunTransaction, limits: Limits) -> RunEnded | None:
+def out_of_tokens(tx: KernelTransaction, limits: Limits) -> RunEnded | None:
     """Asked before each request to a model. A run's limit covers all below it, so children share what is left."""
     run = tx.run
     by_run = tx.tokens_in_tree() if run.created.parent or run.children else {run.id: run.tokens}

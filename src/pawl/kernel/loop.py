@@ -15,12 +15,11 @@ from pawl.kernel.gate import Gate
 from pawl.kernel.limits import out_of_time, out_of_tokens
 from pawl.kernel.model_requests import do_without
 from pawl.kernel.moves import Admit, Move, Wait, once_idle
+from pawl.kernel.protocols import Breakers, KernelTransaction
 from pawl.kernel.strategies import selection
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.switches import obey_switches
 from pawl.policies.policy import Policy
-from pawl.runtime.circuit_breaker import CircuitBreakers
-from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
@@ -51,7 +50,7 @@ class Kernel:
     def tools(self) -> Mapping[str, Tool]:
         return self.gate.workspace.tools
 
-    def snapshot(self, tx: RunTransaction) -> AgentSnapshot:
+    def snapshot(self, tx: KernelTransaction) -> AgentSnapshot:
         versions = tx.run.created.agent_version, tx.run.created.offers_version
         if versions not in self._briefings:
             agent, offers = map(tx.definition, versions)
@@ -60,7 +59,7 @@ class Kernel:
             )
         return self._briefings[versions]
 
-    def ctx(self, tx: RunTransaction) -> StrategyContext:
+    def ctx(self, tx: KernelTransaction) -> StrategyContext:
         kept, switches = self.snapshot(tx), () if tx.run.ending else tx.switches
         return StrategyContext(
             tx.run,
@@ -77,11 +76,11 @@ class Kernel:
 
     def advance(
         self,
-        tx: RunTransaction,
+        tx: KernelTransaction,
         *,
         may_start: bool = True,
-        opinion: ExternalPolicyDecision | None = None,
-        breakers: CircuitBreakers | None = None,
+        external_decision: ExternalPolicyDecision | None = None,
+        breakers: Breakers | None = None,
     ) -> Wait:
         """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""
         if may_start and self._may_be_behind(tx):
@@ -99,12 +98,12 @@ class Kernel:
                 case Wait() as wait:
                     return wait
                 case Admit(call) if built_in_tools.is_own(call, own):
-                    tx.append(built_in_tools.answer(tx, self.gate.directory, ctx, own, call))
+                    tx.append(built_in_tools.answer(tx, ctx, own, call))
                 case Admit() if not tx.is_in_force(self.gate.version):
                     return Wait(tx.now + _ADOPTION)
                 case Admit(call):
-                    if inquiry := self.gate.admit(tx, ctx.agent, call, opinion):
-                        return Wait(inquiry=inquiry)
+                    if policy_query := self.gate.admit(tx, ctx.agent, call, external_decision):
+                        return Wait(policy_query=policy_query)
                 case StepObserved(model=model) as step if snapshots[model].version != tx.run.model_version:
                     tx.append(step.model_copy(update={"model_version": snapshots[model].version}))
                 case list() as events:
@@ -113,13 +112,13 @@ class Kernel:
                 case event:
                     tx.append(event)
 
-    def _may_be_behind(self, tx: RunTransaction) -> bool:
+    def _may_be_behind(self, tx: KernelTransaction) -> bool:
         """Say whether the run may come from a version that this process has yet to load, with a model that it lacks."""
         created, version = tx.run.created, self.gate.version
         known = self.gate.workspace.agent_snapshots.get(created.agent)
         return (known is None or known.version != created.agent_version) and not tx.is_in_force(version)
 
-    def _next_move(self, tx: RunTransaction, ctx: StrategyContext, may_start: bool) -> Move:
+    def _next_move(self, tx: KernelTransaction, ctx: StrategyContext, may_start: bool) -> Move:
         run, agent = ctx.run, ctx.agent
         if event := calls.bookkeeping(tx, ctx):
             return event
@@ -141,7 +140,7 @@ class Kernel:
         return Wait(min(filter(None, (move.until, admission.until)), default=None)) if isinstance(move, Wait) else move
 
 
-def _heeding_outages(ctx: StrategyContext, breakers: CircuitBreakers | None, move: Move) -> Move:
+def _heeding_outages(ctx: StrategyContext, breakers: Breakers | None, move: Move) -> Move:
     """Put off a request whose service is still down, and suspend a run that only waits for one."""
     match move:
         case Wait():

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from pawl.domain.events import Event, ModelReplaced, Reason, StepFailed, StepObserved
 from pawl.domain.outages import Service
 from pawl.kernel.ceilings import first_cleared
-from pawl.kernel.moves import Wait, backoff, may_retry_soon
+from pawl.kernel.moves import Wait
 from pawl.kernel.outages import put_off
+from pawl.kernel.retries import backoff, may_retry_soon
 from pawl.kernel.strategies.context import StrategyContext
 
 

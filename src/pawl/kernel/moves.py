@@ -8,10 +8,6 @@ from pawl.domain.events import Event, RunEnded
 from pawl.domain.run import Call, Run
 from pawl.domain.work_events import RunWaiting
 from pawl.kernel.external_policy import ExternalPolicyQuery
-from pawl.runtime.circuit_breaker import SHORTEST_PAUSE
-
-_FIRST_BACKOFF = 0.25
-_LONGEST_BACKOFF = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +17,10 @@ class Admit:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """For work in flight, for a person, until a backoff is over, or for the answer to an inquiry."""
+    """For work in flight, for a person, until a backoff is over, or for the answer to an policy_query."""
 
     until: datetime | None = None
-    inquiry: ExternalPolicyQuery | None = None
+    policy_query: ExternalPolicyQuery | None = None
 
 
 Move: TypeAlias = Event | list[Event] | Admit | Wait
@@ -38,12 +34,3 @@ def waiting(run: Run) -> RunWaiting | Wait:
 def once_idle(run: Run, ending: RunEnded) -> Move:
     """Cutting a call or a child short could put an effect in doubt."""
     return waiting(run) if run.is_busy else ending
-
-
-def may_retry_soon(retry_after: float | None, *, waits_out_outages: bool) -> bool:
-    """Whether a Retry-After is short enough for a quick retry, during which the run keeps its driver."""
-    return (retry_after or 0) <= (SHORTEST_PAUSE if waits_out_outages else _LONGEST_BACKOFF)
-
-
-def backoff(failures: int, retry_after: float | None) -> float:
-    return min(max(_FIRST_BACKOFF * 2.0 ** (failures - 1), retry_after or 0), _LONGEST_BACKOFF)

@@ -12,8 +12,9 @@ from pawl.domain.outage_events import OutageExpired, OutageWaiting, RunSuspended
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
 from pawl.kernel.moves import Wait
+from pawl.kernel.protocols import Breakers
+from pawl.kernel.retries import LONGEST_PAUSE, ServiceRequest, pause_after
 from pawl.kernel.strategies.context import StrategyContext
-from pawl.runtime.circuit_breaker import LONGEST_PAUSE, CircuitBreakers, Request, pause_after
 from pawl.workspace.tools import Tool
 
 UNCLEAR_READ_WAIT = timedelta(seconds=90)
@@ -45,7 +46,7 @@ def put_off(
     return OutageWaiting(service=service, call=call_id, delay=min(delay, left), until=until)
 
 
-def hold_call(ctx: StrategyContext, breakers: CircuitBreakers, call: Call) -> OutageWaiting | None:
+def hold_call(ctx: StrategyContext, breakers: Breakers, call: Call) -> OutageWaiting | None:
     """Put a waiting call off again, without an attempt, unless its tool is back or it is chosen as the probe."""
     outage, tool = call.outage, ctx.tools.get(call.tool)
     if not (outage and tool) or call.rechecks:  # facts that have just been read for it would go stale
@@ -73,17 +74,17 @@ def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None
     return CallAdded(call=again, tool=down[-1], arguments=call.requested, serves=call.id, purpose="fallback")
 
 
-def hold_model_request(ctx: StrategyContext, breakers: CircuitBreakers, model: str) -> bool:
+def hold_model_request(ctx: StrategyContext, breakers: Breakers, model: str) -> bool:
     """Whether the model's circuit breaker keeps the run from asking it now."""
     run, outage = ctx.run, ctx.run.model_outage
     if not ctx.outage_wait or (outage and ctx.now >= outage.until):
         return False
-    request = Request.to_model(model, run.tenant, run.id, run.model_failed_at)
+    request = ServiceRequest.to_model(model, run.tenant, run.id, run.model_failed_at)
     return breakers.hold(request, outage.since if outage else None) > 0
 
 
-def request_for(run: Run, call: Call, tool: Tool) -> Request:
-    return Request.to_tool(tool, run.tenant, run.user.id, f"{run.id}-{call.id}", call.finished_at)
+def request_for(run: Run, call: Call, tool: Tool) -> ServiceRequest:
+    return ServiceRequest.to_tool(tool, run.tenant, run.user.id, f"{run.id}-{call.id}", call.finished_at)
 
 
 def suspend(run: Run, wait: Wait, now: datetime) -> RunSuspended | Wait:

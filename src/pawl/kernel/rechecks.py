@@ -17,7 +17,7 @@ from pawl.domain.values import Json, JsonObject, NotJson, same_json, storable
 from pawl.kernel.approvals import has_new_facts
 from pawl.kernel.arguments import Refused
 from pawl.kernel.facts import CallFacts
-from pawl.runtime.transaction import RunTransaction
+from pawl.kernel.protocols import KernelTransaction
 from pawl.workspace.rules import Recheck, Rule
 
 FRESH_FOR = timedelta(minutes=1)
@@ -35,7 +35,7 @@ def is_reading(call: Call) -> bool:
     return any(read.stage != "settled" for read in call.rechecks)
 
 
-def take_readings(tx: RunTransaction, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
+def take_readings(tx: KernelTransaction, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
     """What the rules' reads have found, or else the next that has to be made. Raises `Refused`."""
     call, readings = facts.call, []
     for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
@@ -67,7 +67,7 @@ def _failure(read: Call) -> str:
     return "gave a result that failed its checks" if read.verdict == "failed_checks" else "failed"
 
 
-def _arguments(tx: RunTransaction, facts: CallFacts, rule: str, recheck: Recheck) -> JsonObject:
+def _arguments(tx: KernelTransaction, facts: CallFacts, rule: str, recheck: Recheck) -> JsonObject:
     variables = {"args": facts.variable("args")}
     try:
         expressions = {name: Expression(source, variables) for name, source in recheck.arguments.items()}
@@ -79,14 +79,14 @@ def _arguments(tx: RunTransaction, facts: CallFacts, rule: str, recheck: Recheck
     return tx.mask_arguments(real)
 
 
-def _is_fresh(tx: RunTransaction, read: Call) -> bool:
+def _is_fresh(tx: KernelTransaction, read: Call) -> bool:
     """Not one that an operator answered in its tool's place, nor one from before a pause or an effect of the run's."""
     if read.started_at is None or read.finished_at is None or read.remark:
         return False
     return tx.now - read.finished_at <= FRESH_FOR and read.started_at >= (tx.run.acted_at or read.started_at)
 
 
-def _reading(tx: RunTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
+def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
     """Within a run a value always gets the same token, so masked facts compare as the real ones do."""
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
     found = {field: _at(read.result, path) for field, path in paths}

@@ -6,12 +6,12 @@ from pawl.domain.events import RunEnded, RunHeld, RunReleased
 from pawl.domain.run import Call
 from pawl.domain.switches import SWITCH_RULE, RunScope, strongest
 from pawl.domain.tools import names_of
-from pawl.runtime.transaction import RunTransaction
+from pawl.kernel.protocols import KernelTransaction
 from pawl.workspace.rules import Rule
 from pawl.workspace.tools import Tool
 
 
-def obey_switches(tx: RunTransaction) -> None:
+def obey_switches(tx: KernelTransaction) -> None:
     """Kill, hold or release the run.
 
     The run's stream names the switch and leaves its reason out, because the requester and approvers read that stream.
@@ -30,7 +30,7 @@ def obey_switches(tx: RunTransaction) -> None:
 
 
 # MERGED A switch that stops nothing, and puts each effect in its scope to an approver.
-def supervision(tx: RunTransaction, call: Call, tool: Tool) -> tuple[Rule, ...]:
+def supervision(tx: KernelTransaction, call: Call, tool: Tool) -> tuple[Rule, ...]:
     """The oldest that reaches the call, as a rule. The note at a run's end is Pawl's own, and is left out."""
     on = [switch for switch in tx.switches if switch.mode == "supervise"]
     if not on or tool.effect == "read" or call.purpose == "history":

@@ -8,10 +8,9 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
-from pawl.gateway.identity.directory import UserDirectory
 from pawl.kernel.approvals import as_recorded, expire
 from pawl.kernel.loop import Kernel
-from pawl.runtime.transaction import RunTransaction
+from pawl.kernel.protocols import KernelTransaction
 
 
 @dataclass(frozen=True)
@@ -24,13 +23,11 @@ class Ballot:
     """The same arguments, if they were scanned for personal data ahead of the transaction."""
 
 
-def vote(
-    tx: RunTransaction, kernel: Kernel | None, directory: UserDirectory, approval: Approval, user: User, ballot: Ballot
-) -> None:
+def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user: User, ballot: Ballot) -> None:
     if approval.status == "pending" and (expiry := expire(approval, tx.now)):
         tx.append(expiry)
     earlier = approval.votes.get(user.actor)
-    says = directory.says(tx.transaction.connection, tx.access, user, tx.now, tx.run.classification)
+    says = tx.voter_identities(user)
     voter = _say_of(approval, user, says)
     tx.access.require_clearance(user, tx.run.classification, "This run")
     call = tx.run.calls[approval.call]
@@ -90,7 +87,9 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
     )
 
 
-def _masked_edit(tx: RunTransaction, approval: Approval, typed: JsonObject, scanned: JsonObject | None) -> JsonObject:
+def _masked_edit(
+    tx: KernelTransaction, approval: Approval, typed: JsonObject, scanned: JsonObject | None
+) -> JsonObject:
     """An argument that comes back as the approver was shown it has not changed, whatever tokens it holds."""
     shown = tx.run.shown_to_approver(approval, tx.values)
     same = {name for name in typed.keys() & shown.keys() if same_json(typed[name], shown[name])}
@@ -99,7 +98,7 @@ def _masked_edit(tx: RunTransaction, approval: Approval, typed: JsonObject, scan
     return {name: argument for name, argument in approval.arguments.items() if name in same} | changed
 
 
-def _edit(tx: RunTransaction, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
+def _edit(tx: KernelTransaction, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
     call = tx.run.calls[approval.call]
     if call.purpose == "approval":
         raise InvalidRequest(
@@ -122,7 +121,7 @@ def _edit(tx: RunTransaction, kernel: Kernel, approval: Approval, user: User, ar
     tx.append(judgement.request)
 
 
-def _cast(tx: RunTransaction, approval: Approval, voter: Voter, ballot: Ballot) -> None:
+def _cast(tx: KernelTransaction, approval: Approval, voter: Voter, ballot: Ballot) -> None:
     voted = ApprovalVoted(
         approval=approval.id,
         revision=approval.revision,

@@ -9,54 +9,18 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Self, TypeAlias
 
 import structlog
 
 from pawl.domain.outages import Cause
-from pawl.workspace.tools import Tool
+from pawl.kernel.retries import BreakerScope, ServiceRequest, pause_after
 
 log = structlog.get_logger()
 
-Scope: TypeAlias = tuple[str, ...]
-"""A service's kind and name, a tenant, and a user or the empty string."""
-
-SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
 _SHORTEST_COSTLY_PAUSE, _LONGEST_COSTLY_PAUSE = 10.0, 300.0
 """Between probes that end in doubt. The pause doubles, because each of them is work for an operator."""
 _LONGEST_RETRY_AFTER = 30 * 60.0
 """For how long one answer's Retry-After may hold back the requests of other runs."""
-
-
-def pause_after(seconds_down: float) -> float:
-    """The seconds between attempts on a service that has been down for this long."""
-    return min(max(seconds_down / 4, SHORTEST_PAUSE), LONGEST_PAUSE)
-
-
-@dataclass(frozen=True)
-class Request:
-    """A call, or a request to a model, as the breaker of its service sees it."""
-
-    scope: Scope
-    id: str
-    """The same for each of its attempts."""
-    failed_at: datetime | None = None
-    """When its last attempt failed."""
-    threshold: int = 5
-    """How many failures in a row open the breaker."""
-    pause: float | None = None
-    """The seconds between probes, if the tool's file fixes them."""
-
-    @classmethod
-    def to_model(cls, name: str, tenant: str, run_id: str, failed_at: datetime | None) -> Self:
-        return cls(("model", name, tenant, ""), run_id, failed_at)
-
-    @classmethod
-    def to_tool(cls, tool: Tool, tenant: str, user: str, call_key: str, failed_at: datetime | None) -> Self:
-        """Where the model writes the work or picks the page, each user has a breaker of their own."""
-        scope = "tool", tool.name, tenant, user if tool.query or tool.sandbox or tool.browser else ""
-        pause = tool.rest.duration if "duration" in tool.rest.model_fields_set else None
-        return cls(scope, call_key, failed_at, tool.rest.after, pause)
 
 
 @dataclass
@@ -82,12 +46,12 @@ class CircuitBreakers:
 
     def __init__(self, clock: Callable[[], datetime]) -> None:
         self._clock = clock
-        self._breakers: dict[Scope, _Breaker] = {}
+        self._breakers: dict[BreakerScope, _Breaker] = {}
         self._lock = threading.Lock()
-        self.on_change: Callable[[Scope, float | None], None] | None = None
+        self.on_change: Callable[[BreakerScope, float | None], None] | None = None
         """Tells the other processes of a cluster, which `adopt` the change."""
 
-    def hold(self, request: Request, waiting_since: datetime | None = None) -> float:
+    def hold(self, request: ServiceRequest, waiting_since: datetime | None = None) -> float:
         """The seconds for which the request must be held back, or 0 if it may go out now, perhaps as the probe."""
         with self._lock:
             breaker, now = self._breakers.setdefault(request.scope, _Breaker()), self._clock()
@@ -99,7 +63,7 @@ class CircuitBreakers:
             breaker.probe, breaker.next_probe_at = request.id, now + _pause(breaker, request, now)
             return 0
 
-    def record_answer(self, request: Request) -> None:
+    def record_answer(self, request: ServiceRequest) -> None:
         """Close the breaker. A refusal is an answer too."""
         with self._lock:
             before = self._breakers.get(request.scope)
@@ -109,7 +73,7 @@ class CircuitBreakers:
             self._tell(request.scope, None)
 
     def record_failure(
-        self, request: Request, cause: Cause | None, retry_after: float | None, *, is_in_doubt: bool = False
+        self, request: ServiceRequest, cause: Cause | None, retry_after: float | None, *, is_in_doubt: bool = False
     ) -> Cause:
         """Count a failure that may pass, and return its cause as far as the service's other requests reveal it."""
         if cause == "request":
@@ -138,7 +102,7 @@ class CircuitBreakers:
         self._tell(request.scope, (probe_at - now).total_seconds())
         return "outage"
 
-    def adopt(self, scope: Scope, seconds: float | None) -> None:
+    def adopt(self, scope: BreakerScope, seconds: float | None) -> None:
         """Open a breaker for so many seconds or, given None, close it, as another process has."""
         with self._lock:
             breaker, now = self._breakers.setdefault(scope, _Breaker()), self._clock()
@@ -148,17 +112,17 @@ class CircuitBreakers:
                 breaker.is_open, breaker.next_probe_at = True, now + timedelta(seconds=seconds)
                 breaker.failing_since = breaker.failing_since or now
 
-    def _tell(self, scope: Scope, seconds: float | None) -> None:
+    def _tell(self, scope: BreakerScope, seconds: float | None) -> None:
         if self.on_change:
             self.on_change(scope, seconds)
 
 
-def _pause(breaker: _Breaker, request: Request, now: datetime) -> timedelta:
+def _pause(breaker: _Breaker, request: ServiceRequest, now: datetime) -> timedelta:
     seconds_down = (now - (breaker.failing_since or now)).total_seconds()
     costly = min(max(seconds_down, _SHORTEST_COSTLY_PAUSE), _LONGEST_COSTLY_PAUSE)
     return timedelta(seconds=request.pause or (costly if breaker.causes_doubts else pause_after(seconds_down)))
 
 
-def _named(scope: Scope) -> dict[str, str]:
+def _named(scope: BreakerScope) -> dict[str, str]:
     kind, name, tenant, _ = scope
     return {kind: name, "tenant": tenant}

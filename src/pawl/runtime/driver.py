@@ -32,19 +32,20 @@ from pawl.domain.traces import trace_id
 from pawl.domain.values import stamp
 from pawl.gateway.masking.known_values import values_of_this_run
 from pawl.gateway.masking.placeholder_renderer import PlaceholderRenderer
-from pawl.kernel.external_policy import ExternalPolicyDecision
+from pawl.kernel.external_policy import ExternalPolicyDecision, ExternalPolicyQuery
 from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.loop import Kernel
-from pawl.kernel.moves import Wait, backoff
+from pawl.kernel.moves import Wait
+from pawl.kernel.retries import backoff
 from pawl.kernel.strategies.context import StrategyContext, fail
 from pawl.kernel.strategies.react import would_stand
 from pawl.kernel.strategies.selection import prompt_for
 from pawl.kernel.switches import obey_switches
-from pawl.kernel.tool_requests import tool_request_for
 from pawl.kernel.transcript import Transcript
 from pawl.runtime.drafts import survives_masking
 from pawl.runtime.executor import Executor
 from pawl.runtime.recorder import Recorder
+from pawl.runtime.tool_requests import tool_request_for
 from pawl.runtime.transaction import RunTransaction
 
 log = structlog.get_logger()
@@ -129,8 +130,8 @@ class Driver:
                 run, until = committed.tx.run, committed.wait.until
                 if committed.ctx:
                     self._start(committed.tx, committed.ctx, committed.values)
-                if (inquiry := committed.wait.inquiry) and _POLICY not in self._work:
-                    self._launch(_POLICY, inquiry.make(), Stop(), None)
+                if (policy_query := committed.wait.policy_query) and _POLICY not in self._work:
+                    self._launch(_POLICY, _ask_external_policy(policy_query), Stop(), None)
                 if run.ending:
                     self.stop_work()
                 if self._news > self.seq or self._signal.is_set():
@@ -222,8 +223,10 @@ class Driver:
         if broken:
             _give_up(tx)
             return _Committed(tx)
-        opinion = next((fact for fact in facts if isinstance(fact, ExternalPolicyDecision)), None)
-        wait = self._kernel.advance(tx, may_start=not self._draining, opinion=opinion, breakers=self._recorder.breakers)
+        external_decision = next((fact for fact in facts if isinstance(fact, ExternalPolicyDecision)), None)
+        wait = self._kernel.advance(
+            tx, may_start=not self._draining, external_decision=external_decision, breakers=self._recorder.breakers
+        )
         return _Committed(tx, self._kernel.ctx(tx), wait, tx.values)
 
     def _start(self, tx: RunTransaction, ctx: StrategyContext, values: Values) -> None:
@@ -267,6 +270,10 @@ class Driver:
         """If this is lost, the call merely stays in doubt."""
         with suppress(Unavailable):
             self._recorder.record(self.run_id, lambda tx: tx.append(fact))
+
+
+async def _ask_external_policy(query: ExternalPolicyQuery) -> ExternalPolicyDecision:
+    return ExternalPolicyDecision(query, await query.consultant.ask(query.document))
 
 
 def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -> None:

@@ -22,8 +22,8 @@ from pawl.domain.values import JsonObject
 from pawl.gateway.masking.masked_fields import content_of, with_content
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.gateway.masking.vault_keys import Keys
+from pawl.kernel.retries import ServiceRequest
 from pawl.runtime.artifacts import vetted
-from pawl.runtime.circuit_breaker import Request
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.tool_calls import ToolCaller, ToolRequest
 from pawl.tools.toolbox import Toolbox
@@ -52,7 +52,9 @@ class Executor:
         """
         sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
         drafting = self._drafts.offering(run.id, RunScope.of(run), tokens) if is_open else nullcontext()
-        request = Request.to_model(step.model, run.tenant, run.id, run.model_failed_at if run.model_failures else None)
+        request = ServiceRequest.to_model(
+            step.model, run.tenant, run.id, run.model_failed_at if run.model_failures else None
+        )
 
         async def think() -> StepThought | StepFailed:
             with drafting as offer:
@@ -67,7 +69,7 @@ class Executor:
 
         return think()
 
-    def _counted(self, request: Request, failed: StepFailed) -> StepFailed:
+    def _counted(self, request: ServiceRequest, failed: StepFailed) -> StepFailed:
         """Tell the model's circuit breaker of a failure, and add the cause that it finds."""
         if failed.failure == "unavailable":
             cause = self._breakers.record_failure(request, failed.cause, failed.retry_after)

@@ -1,7 +1,5 @@
 """Recording which version of the agents, tools and policy is in force, so that every process judges by that one."""
 
-from typing import NamedTuple
-
 import sqlalchemy as sa
 
 from pawl.domain.errors import PawlError
@@ -10,23 +8,10 @@ from pawl.runtime.tables import loads
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
 from pawl.workspace.files import Edition
-from pawl.workspace.model import Workspace
+from pawl.workspace.model import Version
 
 _NEWEST = loads.c.id == sa.select(sa.func.max(loads.c.id)).scalar_subquery()
 _IN_FORCE = Prepared(sa.select(loads.c.edition, loads.c.policy).where(_NEWEST))
-
-
-class Version(NamedTuple):
-    """Identifies the agents, tools and policy together."""
-
-    edition: str
-    """The digest of their files."""
-    policy: str | None
-    """The version of the rules with their variables filled in. None until a server has loaded the edition."""
-
-    @classmethod
-    def of(cls, workspace: Workspace) -> "Version":
-        return cls(workspace.files.version if workspace.files else "", workspace.policy_snapshot.version)
 
 
 def version_in_force(connection: sa.Connection) -> Version | None:

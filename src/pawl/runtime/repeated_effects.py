@@ -17,8 +17,6 @@ from pawl.domain.values import Json, same_json
 from pawl.features.chat import tables as chat_tables
 from pawl.storage.database import Transaction
 
-DENIAL = "The run for another message of this chat has this same call, so it is not made twice."
-
 _runs, _turns = tables.runs.c, chat_tables.turns.c
 
 

@@ -9,7 +9,7 @@ from pawl.domain.events import CallFinished, RunEnded
 from pawl.domain.outages import Outage
 from pawl.domain.run import ENDED, Call, Run, Status
 from pawl.domain.tools import Labels, Outcome
-from pawl.domain.trees import parent_of
+from pawl.domain.trees import PARTLY_FAILED, parent_of
 from pawl.domain.values import Json
 from pawl.domain.work_events import ChildChanged, ParentPaused, ParentResumed
 from pawl.runtime.artifacts import vetted
@@ -19,8 +19,6 @@ from pawl.workspace.agents import POST, SEND_MESSAGE
 Consequence: TypeAlias = tuple[str, Callable[[RunTransaction], None]]
 """A run, and what to do in it."""
 
-PARTLY_FAILED = "partly_failed"
-"""The key in a delegation's metadata that says what failed in a child that answered all the same."""
 
 _EFFECTS_TOLD = 12
 

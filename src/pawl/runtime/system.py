@@ -20,6 +20,7 @@ from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import Identities
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.gateway.masking.scanner import Scanner
 from pawl.gateway.masking.vault_keys import vault_key_file
@@ -30,14 +31,14 @@ from pawl.runtime.background_jobs import BackgroundJobs, in_background
 from pawl.runtime.cluster.queue import attend_to
 from pawl.runtime.editions import accepted_edition, load_permitted
 from pawl.runtime.lease import is_taken
-from pawl.runtime.loaded_versions import Version, version_in_force, was_ever_in_force
+from pawl.runtime.loaded_versions import version_in_force, was_ever_in_force
 from pawl.runtime.pins import Pins, count_pins, read_pins, record_listing
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Postgres
 from pawl.storage.schema import open_database
 from pawl.workspace.loader import load_settings, sends_notices
-from pawl.workspace.model import Workspace
+from pawl.workspace.model import Version, Workspace
 from pawl.workspace.pinning import servers_of, with_pins
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
@@ -75,7 +76,9 @@ class System:
         scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
         quotas, key_file = Quotas(self.settings.quotas, clock), vault_key_file(self.root, self.state)
         self.gateway = Gateway(self.journal, identities, self.access, quotas, scanner, key_file)
-        self.recorder = Recorder(self.gateway, announcing=sends_notices(self.root))
+        self.recorder = Recorder(
+            self.gateway, UserDirectory(self.root, self.settings), announcing=sends_notices(self.root)
+        )
         self.recorder.on_saved = attend_to if isinstance(self.database, Postgres) else None
         self.follows_changes = False
         """Whether this process loads each version that comes into force."""

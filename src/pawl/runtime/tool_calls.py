@@ -12,7 +12,7 @@ from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, RunContext
 from pawl.domain.values import JsonObject
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.runtime.circuit_breaker import SHORTEST_PAUSE, Request
+from pawl.kernel.retries import SHORTEST_PAUSE, ServiceRequest
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.result_cache import ResultCache
@@ -36,7 +36,7 @@ class ToolRequest:
     """The run's last effect, which no copy may predate."""
     is_last: bool
     """If this attempt fails, no quick retry follows."""
-    request: Request
+    request: ServiceRequest
     is_cleared: bool
     """The call has been waiting for its tool, and goes out without the circuit breaker being asked again."""
     seq: int

@@ -9,10 +9,21 @@ import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
 
 from pawl.audit import tables
+from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import RunLog
+from pawl.domain.approvals import Voter
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
-from pawl.domain.events import CallFinished, Event, RunClassified, RunCreated, StepFailed, StepThought, ValuesErased
+from pawl.domain.events import (
+    CallFinished,
+    Event,
+    Route,
+    RunClassified,
+    RunCreated,
+    StepFailed,
+    StepThought,
+    ValuesErased,
+)
 from pawl.domain.expressions import ExpressionError
 from pawl.domain.placeholders import Values, of_kinds, restore, tokens_in, unrestricted_values, with_values
 from pawl.domain.run import Call
@@ -23,6 +34,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Json, JsonObject, digest, same_json, storable
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import roles_held, roles_lent
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.masked_fields import ALREADY_MASKED, content_of, with_redacted_reason
 from pawl.gateway.masking.masker import Masker
 from pawl.gateway.masking.placeholder_transfer import carry
@@ -32,10 +44,12 @@ from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.quotas import Quotas
 from pawl.runtime import artifacts
 from pawl.runtime import tables as runtime_tables
-from pawl.runtime.loaded_versions import Version, version_in_force
+from pawl.runtime.loaded_versions import version_in_force
+from pawl.runtime.repeated_effects import is_repeat
 from pawl.runtime.totals import Totals, require_recount
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
+from pawl.workspace.model import Snapshot, Version
 from pawl.workspace.tools import Tool
 
 _SWITCH_COLUMNS = runtime_tables.switches.c.keys()
@@ -54,6 +68,7 @@ class TransactionServices:
     quotas: Quotas
     scanner: Scanner
     key_file: KeyFile
+    directory: UserDirectory
 
 
 class RunTransaction:
@@ -199,6 +214,27 @@ class RunTransaction:
             return user.model_copy(update={"roles": tuple(role for role in user.roles if role in lent)})
         held = self.still_held(user.actor, user.id, user.roles)
         return user if held == user.roles else user.model_copy(update={"roles": held})
+
+    def is_directory_readable(self) -> bool:
+        return not self._guards.directory.listing.fault
+
+    def resolve_route(self, route: Route) -> Route:
+        return self._guards.directory.follow(self.transaction.connection, route, self.run.user, self.now)
+
+    def voter_identities(self, user: User) -> list[Voter]:
+        connection, classification = self.transaction.connection, self.run.classification
+        return self._guards.directory.says(connection, self.access, user, self.now, classification)
+
+    def refresh_voter(self, voter: Voter) -> Voter:
+        connection = self.transaction.connection
+        return self._guards.directory.as_of_now(connection, self.access, self.run.tenant, voter, self.now)
+
+    def is_repeat(self, call: Call) -> bool:
+        return is_repeat(self.transaction, self.run, call)
+
+    def spawn(self, run_id: str, event: RunCreated, definitions: Iterable[Snapshot]) -> None:
+        store_definitions(self.transaction, definitions)
+        self.spawned.append((run_id, event))
 
     def definition(self, version: str) -> str:
         """The kept body of an agent, a tool, a policy or a list of offers."""

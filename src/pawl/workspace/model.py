@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunCreated
@@ -160,3 +160,16 @@ class Workspace:
             *(quorum.fallback for quorum in quorums if quorum.fallback),
             *(quorum.escalate.role for quorum in quorums if quorum.escalate),
         }
+
+
+class Version(NamedTuple):
+    """Identifies the agents, tools and policy together."""
+
+    edition: str
+    """The digest of their files."""
+    policy: str | None
+    """The version of the rules with their variables filled in. None until a server has loaded the edition."""
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Version":
+        return cls(workspace.files.version if workspace.files else "", workspace.policy_snapshot.version)

@@ -58,7 +58,7 @@ async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None
 
     def move(tx: RunTransaction) -> bool | None:
         approval = tx.run.approvals[approval_id]
-        return reroute(tx, roster_of(system.settings, system.root), approval) if approval.status == "pending" else None
+        return reroute(tx, approval) if approval.status == "pending" else None
 
     try:
         return await asyncio.wrap_future(system.recorder.record(run_id, move))

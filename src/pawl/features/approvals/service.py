@@ -18,7 +18,6 @@ from pawl.domain.views import ApprovalView, Page
 from pawl.features.masking.reveals import show_approval
 from pawl.features.runs.artifacts import may_open, screenshot_for
 from pawl.gateway import inputs
-from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.identity.voters import roster_of, voter_identities
 from pawl.gateway.visibility import visible_approvals
 from pawl.kernel.approvals import reroute
@@ -135,20 +134,21 @@ def decide(
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)
         is_routed = connection.scalar(sa.select(audience.is_routed()).where(_approvals.id == approval_id))
-    directory = _rerouted(system, run_id, approval_id) if is_routed else roster_of(system.settings, system.root)
+    if is_routed:
+        _reroute(system, run_id, approval_id)
     kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
     scanner = system.gateway.scanner
     scanned = arguments and scanner.scan_arguments(arguments)
     ballot = Ballot(decision, revision, arguments, comment and scanner.scan(comment), scanned)
 
     def record(tx: RunTransaction) -> Run:
-        vote(tx, kernel, directory, tx.run.approvals[approval_id], caller, ballot)
+        vote(tx, kernel, tx.run.approvals[approval_id], caller, ballot)
         return tx.run
 
     return show_approval(system, caller, system.recorder.record(run_id, record).result(), approval_id)
 
 
-def _rerouted(system: System, run_id: str, approval_id: str) -> UserDirectory:
+def _reroute(system: System, run_id: str, approval_id: str) -> None:
     """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
     directory = roster_of(system.settings, system.root)
     if not system.settings.directory.file:
@@ -157,8 +157,7 @@ def _rerouted(system: System, run_id: str, approval_id: str) -> UserDirectory:
         raise Unavailable(
             f"Nobody can decide this until an operator has mended the directory. {fault}", code="directory_unusable"
         )
-    system.recorder.record(run_id, lambda tx: reroute(tx, directory, tx.run.approvals[approval_id])).result()
-    return directory
+    system.recorder.record(run_id, lambda tx: reroute(tx, tx.run.approvals[approval_id])).result()
 
 
 def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:

@@ -16,7 +16,7 @@ from pawl.domain.values import same_json, to_text
 from pawl.domain.views import RunView
 from pawl.features.chat.messages import Question
 from pawl.features.masking.reveals import show_run
-from pawl.runtime import repeated_effects
+from pawl.kernel.gate import REPEATED_CALL
 from pawl.runtime.system import System
 
 _QUOTED_CHARS = 60
@@ -136,11 +136,11 @@ def _not_done(system: System, run: Run, malformed: set[str]) -> Iterator[str]:
 
     def is_made_up_for(call: Call) -> bool:
         later = (each for each in chosen if each.step > call.step and each.tool == call.tool and each.verdict == "ok")
-        was_corrected = call.id in malformed and not call.rechecks and call.remark != repeated_effects.DENIAL
+        was_corrected = call.id in malformed and not call.rechecks and call.remark != REPEATED_CALL
         return call.succeeded_late or any(was_corrected or same_json(each.requested, call.requested) for each in later)
 
     missed = Counter(
-        (call.tool, _REPEATED if call.remark == repeated_effects.DENIAL else _NOT_DONE[call.verdict])
+        (call.tool, _REPEATED if call.remark == REPEATED_CALL else _NOT_DONE[call.verdict])
         for call in chosen
         if call.verdict and call.verdict in _NOT_DONE and is_effect(call) and not is_made_up_for(call)
     )

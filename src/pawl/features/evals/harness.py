@@ -59,7 +59,6 @@ class Stage:
         self.workspace, self.models = workspace, models
         self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
         self._kernel.outage_wait = None  # a play that meets an outage is reported as one at once
-        self._kernel.gate.directory = FullRoster(workspace.root, workspace.settings)
 
     async def play(self, script: Script) -> Performance:
         """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""
@@ -72,9 +71,8 @@ class Stage:
     def _recorder(self, journal: Journal, folder: Path) -> Recorder:
         access = self._system.access
         identities, quotas = Identities(journal, access, None, self._system.root), Quotas((), journal.clock)
-        return Recorder(
-            Gateway(journal, identities, access, quotas, self._system.gateway.scanner, _FleetingKeys(folder))
-        )
+        gateway = Gateway(journal, identities, access, quotas, self._system.gateway.scanner, _FleetingKeys(folder))
+        return Recorder(gateway, FullRoster(self.workspace.root, self.workspace.settings))
 
     async def _play(self, script: Script, recorder: Recorder) -> Performance:
         began, people = time.monotonic(), People(script, self._kernel, recorder)

@@ -14,7 +14,7 @@ from pawl.domain.values import JsonObject, to_text
 from pawl.features.evals.scenario import Performance
 from pawl.gateway.masking.known_values import Echoes
 from pawl.kernel.ceilings import first_cleared
-from pawl.kernel.moves import backoff
+from pawl.kernel.retries import backoff
 from pawl.kernel.strategies.side_queries import record_of
 from pawl.workspace.settings import Model
 

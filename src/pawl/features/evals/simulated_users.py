@@ -143,14 +143,14 @@ class People:
             return self.halt(f"There is no decision on the approval of {tool}.")
         if decision == "expire":
             return tx.append(ApprovalClosed(approval=approval.id, status="expired", reason=EXPIRED))
-        ballot, directory = decision if isinstance(decision, Ballot) else Ballot(decision), self._kernel.gate.directory
+        ballot = decision if isinstance(decision, Ballot) else Ballot(decision)
         while approval.status == "pending":
             need = approval.open_requirements[0]
             if need.role and not asks(need):
                 return self.halt(f"The approval of {tool} asks {describe(need)}.")
             voter, seq = self._approver(tx, approval, asks(need)[0]) if need.role else run.user, run.seq
             try:
-                vote(tx, self._kernel, directory, approval, voter, replace(ballot, revision=approval.revision))
+                vote(tx, self._kernel, approval, voter, replace(ballot, revision=approval.revision))
             except (InvalidRequest, Forbidden) as refusal:
                 return self.halt(str(refusal))
             if run.seq == seq:

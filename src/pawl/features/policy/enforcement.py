@@ -37,13 +37,13 @@ from pawl.features.totals.recount import Recount, recount_in_force
 from pawl.policies.policy import Policy
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.editions import last_accepted, last_load
-from pawl.runtime.loaded_versions import Version, put_in_force, seal_files, version_in_force
+from pawl.runtime.loaded_versions import put_in_force, seal_files, version_in_force
 from pawl.runtime.system import System, opening_policy
 from pawl.runtime.totals import is_recount_required
 from pawl.storage.database import Postgres, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
 from pawl.workspace.editions import take_edition
-from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
+from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
 from pawl.workspace.watching import Fingerprint, fingerprint_files, fingerprint_folders, referenced_files
 
 log = structlog.get_logger()

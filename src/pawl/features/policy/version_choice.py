@@ -14,12 +14,12 @@ import sqlalchemy as sa
 from pawl.domain.errors import PawlError
 from pawl.features.policy.status import is_answered
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition, read_policy
-from pawl.runtime.loaded_versions import Version, read_sealed_files, version_in_force, was_ever_in_force
+from pawl.runtime.loaded_versions import read_sealed_files, version_in_force, was_ever_in_force
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Postgres
 from pawl.workspace.editions import read_files, reload_edition, require_folders
 from pawl.workspace.files import POLICIES, Edition
-from pawl.workspace.model import Workspace
+from pawl.workspace.model import Version, Workspace
 
 _LAST_READ = "files.version"
 

@@ -27,14 +27,14 @@ from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, newest_of, read_edition
 from pawl.runtime.lease import is_taken
-from pawl.runtime.loaded_versions import Version, put_in_force
+from pawl.runtime.loaded_versions import put_in_force
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.editions import import_code, take_edition
 from pawl.workspace.files import Edition
 from pawl.workspace.loader import sends_notices
-from pawl.workspace.model import Snapshot, WorkspaceError
+from pawl.workspace.model import Snapshot, Version, WorkspaceError
 from pawl.workspace.variables import VARIABLE
 
 Status: TypeAlias = Literal["pending", "accepted", "rejected", "withdrawn", "outdated"]

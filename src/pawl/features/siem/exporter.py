@@ -25,7 +25,7 @@ from pawl.features.siem.sinks import Outlet, Refused
 from pawl.features.siem.syslog_sink import SyslogOutlet
 from pawl.features.siem.tables import feeds
 from pawl.features.telemetry.receiver import NotDelivered
-from pawl.kernel.moves import backoff
+from pawl.kernel.retries import backoff
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.siem import Siem

@@ -12,7 +12,7 @@ from pawl.domain.errors import PawlError
 from pawl.features.telemetry.counters import Meter
 from pawl.features.telemetry.exporter import Exporter, Tally, forget_position
 from pawl.features.telemetry.receiver import NotDelivered
-from pawl.kernel.moves import backoff
+from pawl.kernel.retries import backoff
 from pawl.runtime.system import System
 
 log = structlog.get_logger()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pawl.domain.events import CallDecided, RunEnded
 from pawl.domain.models import Prompt
 from pawl.domain.run import Call, Run
+from pawl.domain.trees import PARTLY_FAILED
 from pawl.domain.work import Aside
 from pawl.domain.work_events import Topic
 from pawl.kernel import memory_calls
@@ -13,7 +14,6 @@ from pawl.kernel.moves import Move, Wait, waiting
 from pawl.kernel.strategies import feedback, flows, plans, react, side_queries, summaries, teams
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.transcript import Transcript, build_prompt
-from pawl.runtime.run_trees import PARTLY_FAILED
 
 _QUESTIONS: dict[Topic, Callable[[StrategyContext, Aside], side_queries.Question]] = {
     "summary": summaries.question,

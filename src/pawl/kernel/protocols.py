@@ -1,0 +1,124 @@
+"""What the kernel needs from the runtime. These protocols are its only way to storage, masking and identity."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Protocol
+
+from pawl.domain.approvals import Voter
+from pawl.domain.classification import Classification
+from pawl.domain.events import Event, Route, RunCreated
+from pawl.domain.placeholders import Values
+from pawl.domain.run import Call, Run
+from pawl.domain.switches import Switch
+from pawl.domain.users import User
+from pawl.domain.values import Json, JsonObject
+from pawl.gateway.identity.access import Access
+from pawl.kernel.retries import ServiceRequest
+from pawl.policies.facts import Charge
+from pawl.workspace.model import Snapshot, Version
+from pawl.workspace.tools import Tool
+
+
+class Breakers(Protocol):
+    """The circuit breakers of the workspace's models and tools."""
+
+    def hold(self, request: ServiceRequest, waiting_since: datetime | None) -> float:
+        """Return the seconds for which a request must be held back, or 0 if it may be sent now."""
+
+
+class RunningTotals(Protocol):
+    """The sums that rules with a `total` limit, as one run sees them."""
+
+    def spent(self, call_id: str, charge: Charge) -> Decimal:
+        """Add up what every call but this one has put towards the charge's total."""
+
+    def reserve(self, call_id: str, charges: Iterable[Charge], masked_rules: Collection[str]) -> None:
+        """Add a call that is about to start to its totals."""
+
+    def release(self, call_id: str) -> None:
+        """Take a call out of every total."""
+
+
+class KernelTransaction(Protocol):
+    """One run inside one transaction. Nothing that is read here can change before what is appended is committed."""
+
+    run: Run
+    """The run's state, including every event appended so far."""
+    now: datetime
+    access: Access
+    admitted: dict[str, Tool]
+    """The definition that each call started in this transaction was judged by, keyed by call id."""
+
+    # The journal
+
+    def append(self, event: Event, actor: str = ...) -> None:
+        """Mask an event, record it and fold it into `run`."""
+
+    def classify(self, classification: Classification, call_id: str) -> None:
+        """Raise the run's classification to that of the data which a call is about to bring in."""
+
+    def spawn(self, run_id: str, event: RunCreated, definitions: Iterable[Snapshot]) -> None:
+        """Create a child run in this transaction, and store the definitions that its first event names."""
+
+    def definition(self, version: str) -> str:
+        """Return the stored JSON of an agent or a list of tool specifications."""
+
+    # Masked values
+
+    @property
+    def values(self) -> Values:
+        """The real value behind each of the run's placeholders."""
+
+    def real(self, masked: Json) -> Json:
+        """Replace placeholders with real values, for policy and checks."""
+
+    def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
+        """Apply a function to data with its unrestricted values of these kinds restored, and mask the result."""
+
+    def carry(self, masked: Json) -> Json:
+        """Restore real values, each tagged with its kind, so that another run can mask them again."""
+
+    def mask(self, text: str) -> str:
+        """Replace the sensitive values in a text with placeholders."""
+
+    def mask_arguments(self, arguments: JsonObject, *, by_person: bool = ...) -> JsonObject:
+        """Mask a call's arguments, which a person typed or which were computed from real values."""
+
+    # Limits and switches
+
+    @property
+    def switches(self) -> Sequence[Switch]:
+        """The switches that are on."""
+
+    @property
+    def totals(self) -> RunningTotals: ...
+
+    def tokens_in_tree(self) -> dict[str, int]:
+        """Return the model tokens that each run in this run's tree has used."""
+
+    def over_budget(self) -> str | None:
+        """Return the reason if a token quota forbids another request to a model."""
+
+    def is_in_force(self, version: Version) -> bool:
+        """Tell whether calls may still be judged by this version of the agents, tools and policy."""
+
+    def is_repeat(self, call: Call) -> bool:
+        """Tell whether an overlapping run of the same chat has made this call, or is waiting to."""
+
+    # People
+
+    def requester(self) -> User:
+        """Return the user who started the run, without the roles that they have lost since."""
+
+    def is_directory_readable(self) -> bool:
+        """Tell whether the user directory's file can be read."""
+
+    def resolve_route(self, route: Route) -> Route:
+        """Look up where an approval's route leads from the run's requester."""
+
+    def voter_identities(self, user: User) -> list[Voter]:
+        """List the identities under which a user may vote: their own, then one for each person they cover for."""
+
+    def refresh_voter(self, voter: Voter) -> Voter:
+        """Return someone who has voted, with the roles and attributes that they still have."""
