@@ -10,7 +10,8 @@ from pawl.storage.database import Database, Postgres, Sqlite, Transaction
 from pawl.storage.departure import Departed, find_departure
 from pawl.storage.postgres_urls import parse_url
 
-HEAD = "0020"
+_FIRST_RELEASE = "0016"
+HEAD = "0017"
 """The newest migration. Knowing it spares each command the import of Alembic."""
 
 IsServed = Callable[[Database], bool]
@@ -78,7 +79,7 @@ def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | N
             f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one.",
             code="database_not_empty",
         )
-    if found is not None and not (found.isdigit() and found < HEAD):
+    if found is not None and not (found.isdigit() and _FIRST_RELEASE <= found < HEAD):
         raise PawlError(
             f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl.",
             code="database_unusable",

@@ -217,7 +217,7 @@ def test_tables_are_not_changed_under_a_server_and_one_that_finds_them_changed_i
         bench.system.database.write(lambda transaction: transaction.connection.execute(statement, {"value": value}))
 
     bench.serve()
-    set_revision("0001")
+    set_revision("0016")
     for opening in (upgrade_schema, System):
         with pytest.raises(Conflict, match="an older one is serving it"):
             opening(bench.root)

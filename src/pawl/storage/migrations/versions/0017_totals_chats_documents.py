@@ -1,10 +1,11 @@
-"""Totals that are exact and outlive edits to their rules, and the version of the workspace that is in force."""
+"""Upgrade the totals, chats and documents of release 0.1.0, and add the table `loads`."""
 
 import json
 from itertools import islice
 
 import sqlalchemy as sa
 from alembic import op
+from alembic.operations import BatchOperations
 
 from pawl.storage.migrations.columns import KEY, optional, required
 
@@ -28,6 +29,14 @@ def upgrade() -> None:
         *optional(sa.LargeBinary, "sealed"),
     )
     op.execute("DELETE FROM agreed WHERE name = 'policy'")
+    op.add_column("runs", sa.Column("waiting_for", KEY))
+    _upgrade_totals()
+    _upgrade_chats()
+    _upgrade_documents()
+
+
+def _upgrade_totals() -> None:
+    """Store totals exactly, in a form that outlives edits to their rules."""
     running_totals = op.create_table(
         "running_totals",
         sa.Column("id", KEY, primary_key=True),
@@ -78,3 +87,46 @@ def _entry(row: sa.Row[*tuple[object, ...]]) -> dict[str, object]:
     units, millionths = divmod(int(row.amount), 10**6)
     kept = {name: row._mapping[name] for name in ("run_id", "call", "meter", "tenant", "time")}
     return kept | {"kind": "call", "units": units, "fraction": millionths * 10**6, "masked": 0}
+
+
+def _upgrade_chats() -> None:
+    """Link each turn to its parent, and move replies to a table of their own."""
+    op.create_table(
+        "chat_replies",
+        *required(KEY, "turn_id", "text", "run_id", "classification"),
+        *optional(sa.Text, "unreported"),
+        *optional(KEY, "question"),
+        sa.PrimaryKeyConstraint("turn_id", "text"),
+    )
+    op.create_index("chat_replies_by_text", "chat_replies", ["text"])
+    op.create_index("chat_replies_by_run", "chat_replies", ["run_id"])
+    op.execute(
+        "INSERT INTO chat_replies (turn_id, text, run_id, classification) "
+        "SELECT chat_turns.id, answer, run_id, classification FROM chat_turns JOIN runs ON runs.id = run_id "
+        "WHERE answer IS NOT NULL"
+    )
+    op.drop_index("chat_turns_by_answer", "chat_turns")
+    op.drop_column("chat_turns", "answer")
+    op.drop_column("chat_turns", "unheard")
+    for column in (*optional(KEY, "message", "parent"), *optional(sa.Text, "unreported")):
+        op.add_column("chat_turns", column)
+    op.create_index("chat_turns_by_message", "chat_turns", ["message", "parent"])
+
+
+def _upgrade_documents() -> None:
+    """Prepare documents for encryption. The first process that has the vault's key encrypts the existing rows."""
+    op.add_column("libraries", sa.Column("unencrypted", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.execute("UPDATE libraries SET unencrypted = true")
+    with op.batch_alter_table("documents") as table:
+        table.drop_constraint("documents_by_origin")
+        for column in optional(KEY, "vault_key", "origin_digest"):
+            table.add_column(column)
+        _to_bytes(table, "name", "origin")
+        table.create_unique_constraint("documents_by_origin", ["tenant", "origin_digest"])
+    with op.batch_alter_table("passages") as table:
+        _to_bytes(table, "heading", "text")
+
+
+def _to_bytes(table: BatchOperations, *columns: str) -> None:
+    for name in columns:
+        table.alter_column(name, type_=sa.LargeBinary, postgresql_using=f"convert_to({name}, 'UTF8')")
