@@ -8,7 +8,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -19,10 +19,8 @@ from pawl.domain.events import RunEnded
 from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.features.access import keys
 from pawl.features.audit import sealing
-from pawl.features.review.pages import as_file
 from pawl.features.runs import service as runs
 from pawl.model_runtime.runtime import ModelRuntime
-from pawl.runtime.monitoring_jobs import monitoring
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System
 
@@ -87,7 +85,7 @@ async def enter(folder: Path) -> AsyncIterator[contest.Contestant]:
             keys.create_key(system.gateway, keys.local_user(system.gateway), "ann", ["user"]).key
         )
         with system.journal.listening(listener):
-            async with serving(system), monitoring(system, as_file) if "watched" in sys.argv else nullcontext():
+            async with serving(system, monitoring="watched" in sys.argv):
                 yield contest.Contestant(run, system.state / "pawl.db", lambda: asyncio.to_thread(sealing.seal, system))
 
 

@@ -9,7 +9,28 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
-PartKind: TypeAlias = Literal["routes", "public_routes", "probe_routes", "commands", "pages", "tables"]
+PartKind: TypeAlias = Literal[
+    "routes", "public_routes", "probe_routes", "commands", "pages", "tables", "lifespans", "startup", "run_observers"
+]
+
+
+JobGroup: TypeAlias = Literal["cluster", "monitoring", "worker", "process", "local_runner"]
+"""Where a background job runs.
+
+- cluster: in one worker at a time, until that worker's runs have drained.
+- monitoring: likewise, but only under `pawl serve` and `pawl worker`. These stop before the cluster jobs do.
+- worker: in every server that advances runs.
+- process: in every `pawl serve` and `pawl worker`, whether or not it advances runs.
+- local_runner: in a command such as `pawl run`, while it advances runs because no server does.
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A background job: an async function that takes the `System`, and runs until it is cancelled or has no work."""
+
+    function: str
+    group: JobGroup
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,13 @@ class Feature:
     """Each is a module that declares tables. Backups, restores and moves copy them all."""
     pages: tuple[str, ...] = ()
     """Each is an `APIRouter`, which the console serves."""
+    jobs: tuple[Job, ...] = ()
+    lifespans: tuple[str, ...] = ()
+    """Each takes the `System` and returns an async context manager, which is open while the process holds the lease."""
+    startup: tuple[str, ...] = ()
+    """Each takes the `System`, and is called on a thread before the process advances any run. It may stop the start."""
+    run_observers: tuple[str, ...] = ()
+    """Each takes the workspace's folder, and returns a `RunObserver`, or None if the workspace does not need it."""
 
 
 def features() -> tuple[Feature, ...]:
@@ -43,3 +71,13 @@ def parts(kind: PartKind) -> tuple[Any, ...]:
     return tuple(
         pkgutil.resolve_name(f"{feature.package}.{name}") for feature in features() for name in getattr(feature, kind)
     )
+
+
+def jobs(group: JobGroup) -> list[Any]:
+    """Import and return the functions of every feature's jobs in one group."""
+    return [
+        pkgutil.resolve_name(f"{feature.package}.{job.function}")
+        for feature in features()
+        for job in feature.jobs
+        if job.group == group
+    ]

@@ -13,9 +13,9 @@ from pawl.audit.tree import Tree
 from pawl.audit.verification import Claim
 from pawl.domain.events import RunErased
 from pawl.features.approvals import service as approvals
-from pawl.features.audit import sealing
 from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.verification import verify_journal
+from pawl.runtime.signing_key import signer
 from pawl.storage.copying import declared_tables
 from tests.support.model_server import call, say
 
@@ -124,4 +124,4 @@ def check_records(path, records, trust, *checkpoints):
 
 
 def trust_of(bench):
-    return sealing.signer(bench.system.gateway).trust
+    return signer(bench.system.gateway).trust

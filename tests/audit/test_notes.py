@@ -10,7 +10,7 @@ from pawl.domain.errors import NotFound
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.migration import move_to_postgres
 from pawl.features.admin.restore import restore
-from pawl.features.audit import holds, retention, sealing
+from pawl.features.audit import holds, jobs, retention, sealing
 from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.search import Search, export_events, search_events
 from pawl.features.audit.verification import verify_journal
@@ -144,7 +144,7 @@ def test_tampering_with_a_reason_shows_and_does_not_block_a_lift(sqlite_bench, i
 
 
 def test_retention_erases_old_searches_in_every_tenant_and_keeps_reasons(bench, monkeypatch):
-    monkeypatch.setattr(retention, "PASS_SECONDS", 0.01)
+    monkeypatch.setattr(jobs, "RETENTION_SECONDS", 0.01)
     bench.settings["retention"] = "30d"
     found(bench, bench.user("audrey", "auditor"), text="zq-held")
     for searcher in (bench.admin, bench.user("zed", "auditor", tenant="acme")):
@@ -154,7 +154,7 @@ def test_retention_erases_old_searches_in_every_tenant_and_keeps_reasons(bench, 
     bench.pass_time(days=31)
     found(bench, text="zq-young")
 
-    with running(retention.retain_continuously(bench.system)):
+    with running(jobs.apply_retention(bench.system)):
         until(lambda: not notes_with(bench))
         assert notes_with(bench, "zq-held")
         holds.release_hold(bench.system.gateway, bench.admin, hold.id)

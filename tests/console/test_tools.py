@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from pawl.features.tools import mcp_discovery
+from pawl.runtime import mcp_discovery
 from tests.features.tools.test_pins import add_server
 from tests.support.mcp_server import tool
 from tests.support.model_server import call, say

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
-from pawl.features.approvals import rerouting
+from pawl.features.approvals import jobs as approvals_jobs
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
 from pawl.features.evals.replay import replay_run
@@ -22,7 +22,7 @@ from tests.support.staff import ask, awaited, employ, read, reorganise
 
 @pytest.fixture
 def b(sqlite_bench, monkeypatch):
-    monkeypatch.setattr(rerouting, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(approvals_jobs, "POLL_SECONDS", 3600)
     return sqlite_bench
 
 
@@ -118,7 +118,7 @@ def test_a_former_manager_is_refused_and_the_new_one_asked(b):
 
 
 def test_what_waits_follows_the_directory(b, monkeypatch):
-    monkeypatch.setattr(rerouting, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(approvals_jobs, "POLL_SECONDS", 0.01)
     employ(b, who="manager")
     waiting = [ask(b), ask(b), ask(b, b.user("ed"))]
     reorganise(b, "ann,bo", "ann,cy")

@@ -18,6 +18,7 @@ from pawl.runtime.cluster import queue
 from pawl.runtime.driver import Driver
 from pawl.runtime.loaded_versions import put_in_force
 from pawl.runtime.shared_keys import share_keys
+from pawl.runtime.signing_key import keyring
 from pawl.runtime.system import System
 from pawl.workspace.model import Version
 from tests.support.bench import until
@@ -167,7 +168,7 @@ def test_no_call_is_judged_by_a_policy_that_another_process_has_replaced(bench):
 def test_a_process_with_other_keys_or_with_one_that_was_rotated_away_may_not_use_them(bench):
     system = bench.system
     share_keys(system)
-    before = (path := sealing.keyring(system.gateway).path).read_text()
+    before = (path := keyring(system.gateway).path).read_text()
     sealing.rotate_key(system, bench.admin)
     path.write_text(before)
     bench.start()

@@ -8,7 +8,6 @@ import pytest
 from procrastinate.manager import JobManager
 
 from pawl.domain.errors import Unavailable
-from pawl.runtime.background_jobs import in_background
 from pawl.runtime.cluster.maintenance import Upkeep
 from pawl.runtime.cluster.presence import present
 from pawl.runtime.serving import serving
@@ -71,13 +70,15 @@ def test_chores_that_fail_are_begun_again_and_the_worker_goes_on(bench, monkeypa
     monkeypatch.setattr("pawl.runtime.cluster.worker.REST_SECONDS", 0.01)
     begun = []
 
-    async def chore():
+    async def chore(system):
         begun.append(True)
         if len(begun) == 1:
             raise OSError("The disk is full.")
 
+    monkeypatch.setattr("pawl.runtime.serving.jobs", lambda group: [chore] if group == "cluster" else [])
+
     async def serve():
-        async with serving(bench.system, lambda: in_background(chore())):
+        async with serving(bench.system):
             await asyncio.to_thread(until, lambda: len(begun) == 2)
 
     asyncio.run(serve())

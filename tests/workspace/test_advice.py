@@ -3,7 +3,7 @@
 import pytest
 
 from pawl.features.admin.doctor import check_workspace
-from pawl.features.tools.mcp_discovery import meet_servers
+from pawl.runtime.mcp_discovery import meet_servers
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.features.tools.test_pins import add_server

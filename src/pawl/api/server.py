@@ -6,7 +6,6 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from functools import partial
 
 import structlog
 import uvicorn
@@ -15,11 +14,7 @@ from fastapi import FastAPI
 from pawl.api.app import create_app, create_probes
 from pawl.api.timeouts import GuardedConnection
 from pawl.domain.errors import PawlError
-from pawl.features.review.pages import as_file
-from pawl.features.telemetry.jobs import count_continuously
-from pawl.runtime.background_jobs import in_background
-from pawl.runtime.monitoring_jobs import monitoring
-from pawl.runtime.serving import attending, require_cluster, serving
+from pawl.runtime.serving import attending, require_cluster, running_jobs, serving
 from pawl.runtime.system import DRAIN_SECONDS, System
 
 log = structlog.get_logger()
@@ -43,10 +38,10 @@ async def serve(system: System, host: str, port: int, *, api: bool = True, worke
     async with AsyncExitStack() as stack:
         drivers = None
         if worker:
-            drivers = await stack.enter_async_context(serving(system, partial(monitoring, system, as_file)))
+            drivers = await stack.enter_async_context(serving(system, monitoring=True))
         else:
             await stack.enter_async_context(attending(system))
-        await stack.enter_async_context(in_background(count_continuously(system)))
+        await stack.enter_async_context(running_jobs(system, "process"))
         listener = stack.enter_context(listen(host, port))
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)

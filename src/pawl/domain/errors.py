@@ -78,6 +78,17 @@ class Unavailable(PawlError):
     code = "unavailable"
 
 
+class NotDelivered(PawlError):
+    """A receiver did not take what Pawl sent. It may take the same later, once it is back or the settings are right."""
+
+    code = "not_delivered"
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """The seconds that the receiver asked Pawl to wait, if it did."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the right one."""
     names = {name.lower(): name for name in sorted(known)}

@@ -1,9 +1,19 @@
-"""Work that goes on for as long as a block of code does."""
+"""Running background jobs: starting and stopping them with a block of code, and the loop that repeats their work."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+import structlog
+
+from pawl.domain.errors import NotDelivered, PawlError
+from pawl.kernel.retries import backoff
+
+log = structlog.get_logger()
+
+_MAX_DOUBLINGS = 10
 
 BackgroundJobs: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]
 """Work that only one process of a cluster does at a time, for as long as the block lasts."""
@@ -11,7 +21,10 @@ BackgroundJobs: TypeAlias = Callable[[], AbstractAsyncContextManager[object]]
 
 @asynccontextmanager
 async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """A job that fails ends the block: a server that has quietly stopped working is worse than a dead one."""
+    """Run jobs until the block ends, and then cancel them.
+
+    A job that fails ends the block: a server that has quietly stopped working is worse than a dead one.
+    """
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in jobs]
@@ -21,3 +34,58 @@ async def in_background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]
                 task.cancel()
     except BaseExceptionGroup as failures:
         raise failures.exceptions[0] from None
+
+
+@dataclass
+class Retry:
+    """Which failures a repeating job survives, how it logs them, and how long it waits after one."""
+
+    message: str
+    """Logged at each failure."""
+    errors: type[Exception] = Exception
+    """Any other exception ends the job, and with it the process."""
+    delay: float | None = None
+    """Seconds to wait. Without it, the wait doubles with each failure, and honours a receiver's Retry-After."""
+    recovered: str | None = None
+    """Logged at the first success after a failure."""
+    log_fields: dict[str, str] = field(default_factory=dict)
+    failures: int = field(default=0, init=False)
+    """How many passes in a row have failed."""
+
+    def record_failure(self, error: Exception) -> float:
+        """Log a failure, and return the seconds to wait before the next pass."""
+        self.failures += 1
+        write = log.error if isinstance(error, PawlError) else log.exception
+        write(self.message, error=str(error), **self.log_fields)
+        if self.delay is not None:
+            return self.delay
+        retry_after = error.retry_after if isinstance(error, NotDelivered) else None
+        return backoff(min(self.failures, _MAX_DOUBLINGS), retry_after)
+
+    def record_success(self) -> None:
+        if self.failures and self.recovered:
+            log.info(self.recovered, **self.log_fields)
+        self.failures = 0
+
+
+async def repeat(run_pass: Callable[[], Awaitable[object]], interval: float, retry: Retry | None = None) -> None:
+    """Call `run_pass` until cancelled, waiting `interval` seconds after each pass. Only `retry` catches errors."""
+    while True:
+        wait = interval
+        try:
+            await run_pass()
+        except Exception as error:
+            if retry is None or not isinstance(error, retry.errors):
+                raise
+            wait = retry.record_failure(error)
+        else:
+            if retry:
+                retry.record_success()
+        await asyncio.sleep(wait)
+
+
+async def flush(run_pass: Callable[[], Awaitable[object]], seconds: float) -> None:
+    """Give a stopping job one last pass, within a time limit. What it fails to do is left for the next start."""
+    with suppress(Exception):
+        async with asyncio.timeout(seconds):
+            await run_pass()

@@ -1,14 +1,13 @@
 """Opening a transaction on a run, and saving what was appended in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from structlog.contextvars import bind_contextvars, reset_contextvars
 
 from pawl.domain.events import RunCreated
 from pawl.domain.traces import trace_id
-from pawl.features.notifications.enqueue import calls_needing_operator, queue_notices
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.masker import Masker
@@ -22,11 +21,14 @@ from pawl.storage.locks import join_admissions
 
 T = TypeVar("T")
 
+RunObserver: TypeAlias = Callable[[RunTransaction], Callable[[], None]]
+"""Called before each change to a run. What it returns is called once the change is saved, in the same transaction."""
+
 
 class Recorder:
     """Creates runs and appends to them. Each change to a run is work that it does on a `RunTransaction`."""
 
-    def __init__(self, gateway: Gateway, directory: UserDirectory, *, announcing: bool = False) -> None:
+    def __init__(self, gateway: Gateway, directory: UserDirectory, observers: Sequence[RunObserver] = ()) -> None:
         self.gateway = gateway
         self.drafts = Drafts()
         self.breakers = CircuitBreakers(lambda: gateway.journal.clock())
@@ -36,7 +38,7 @@ class Recorder:
             gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, directory
         )
         """For use in transactions, where the name model would hold up every other write."""
-        self._announcing = announcing
+        self._observers = observers
 
     def record(
         self, run_id: str, work: Callable[[RunTransaction], T], known: RunTransaction | None = None
@@ -72,7 +74,7 @@ class Recorder:
 
     def _through(self, tx: RunTransaction, work: Callable[[RunTransaction], T], *, is_driven: bool = False) -> T:
         transaction, run = tx.transaction, tx.run
-        doubted = calls_needing_operator(run) if self._announcing else set()
+        after_save = [observe(tx) for observe in self._observers] if self._observers else ()
         before = TreeStatus.of(run) if run.created.parent or run.children else UNRELATED
         bound = bind_contextvars(run=run.id, trace=trace_id(run.id, run.created.traceparent))
         try:
@@ -82,8 +84,8 @@ class Recorder:
         self.gateway.journal.save_run(transaction, tx.log)
         if self.on_saved and not is_driven:
             self.on_saved(tx)
-        if self._announcing:
-            queue_notices(tx, doubted)
+        for notify in after_save:
+            notify()
         for child, event in tx.spawned:
             self.create(transaction, child, event, lambda _: None)
         for run_id, consequence in consequences(tx, before):

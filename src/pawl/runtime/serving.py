@@ -1,20 +1,16 @@
 """Advancing runs: as the workspace's server, or standing in for one from the CLI."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pawl.domain.errors import PawlError
-from pawl.features.audit.retention import retain_continuously
-from pawl.features.audit.sealing import seal_continuously
-from pawl.features.memory.maintenance import expire_continuously
-from pawl.features.notifications.service import deliver_continuously
-from pawl.features.policy.enforcement import enforcing
-from pawl.features.tools.mcp_discovery import surveying
-from pawl.runtime.background_jobs import BackgroundJobs, in_background
+from pawl.registry import JobGroup, jobs, parts
+from pawl.runtime.background_jobs import in_background
 from pawl.runtime.driver_pool import DriverPool
 from pawl.runtime.lease import LeaseTaken, headcount, is_taken, lease
+from pawl.runtime.mcp_discovery import surveying
 from pawl.runtime.shared_keys import share_keys
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Postgres
@@ -27,20 +23,19 @@ _STAND_IN_GRACE = 10.0
 
 
 @asynccontextmanager
-async def serving(system: System, more_jobs: BackgroundJobs = nullcontext) -> AsyncIterator[DriverPool]:
-    """As the one server on SQLite, and on PostgreSQL as one of any number of workers."""
+async def serving(system: System, *, monitoring: bool = False) -> AsyncIterator[DriverPool]:
+    """Advance runs and run the features' jobs: as the one server on SQLite, or as one of many workers on PostgreSQL."""
 
     @asynccontextmanager
-    async def background_jobs() -> AsyncIterator[None]:
-        ours = seal_continuously(system), deliver_continuously(system), retain_continuously(system)
-        async with in_background(*ours), more_jobs():
+    async def cluster_jobs() -> AsyncIterator[None]:
+        async with running_jobs(system, "cluster"), running_jobs(system, "monitoring") if monitoring else nullcontext():
             yield
 
     async with (
         attending(system) as presence,
-        in_background(expire_continuously(system)),  # each has its own index to tidy
+        running_jobs(system, "worker"),
         surveying(system) as mcp,
-        system.dispatching(mcp=mcp, presence=presence, background_jobs=background_jobs) as drivers,
+        system.dispatching(mcp=mcp, presence=presence, background_jobs=cluster_jobs) as drivers,
     ):
         yield drivers
 
@@ -49,7 +44,7 @@ async def serving(system: System, more_jobs: BackgroundJobs = nullcontext) -> As
 async def attending(system: System) -> AsyncIterator["Presence | None"]:
     """All that a server does which advances no runs: it holds or shares the lease, and keeps its workspace current."""
     if not isinstance(system.database, Postgres):
-        async with lease(system.state, system.database, "pawl serve"), enforcing(system):
+        async with lease(system.state, system.database, "pawl serve"), _feature_lifespans(system):
             yield None
         return
     from pawl.runtime.cluster.presence import present
@@ -58,8 +53,21 @@ async def attending(system: System) -> AsyncIterator["Presence | None"]:
     async with present(system.database) as presence:
         share_keys(system)
         relay = Relay(presence, system.recorder, system.settings.chat.lead_in_chars)
-        async with enforcing(system), in_background(relay.serve()):
+        async with _feature_lifespans(system), in_background(relay.serve()):
             yield presence
+
+
+def running_jobs(system: System, group: JobGroup) -> AbstractAsyncContextManager[None]:
+    """Run one group of the features' background jobs until the block ends."""
+    return in_background(*(job(system) for job in jobs(group)))
+
+
+@asynccontextmanager
+async def _feature_lifespans(system: System) -> AsyncIterator[None]:
+    async with AsyncExitStack() as stack:
+        for lifespan in parts("lifespans"):
+            await stack.enter_async_context(lifespan(system))
+        yield
 
 
 def require_cluster(database: Database, command: str) -> None:
@@ -84,8 +92,8 @@ class LocalRunner(AsyncExitStack):
             with suppress(LeaseTaken):
                 await self.enter_async_context(lease(system.state, system.database, "pawl run"))
                 share_keys(system)
-                await self.enter_async_context(enforcing(system))
-                await self.enter_async_context(in_background(seal_continuously(system)))
+                await self.enter_async_context(_feature_lifespans(system))
+                await self.enter_async_context(running_jobs(system, "local_runner"))
                 await self.enter_async_context(system.dispatching(self._only, _STAND_IN_GRACE))
 
     async def step_down(self) -> None:

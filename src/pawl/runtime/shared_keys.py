@@ -3,7 +3,7 @@
 from functools import partial
 
 from pawl.domain.errors import PawlError
-from pawl.features.audit.sealing import agreed_signer
+from pawl.runtime.signing_key import agreed_signer
 from pawl.runtime.system import System
 from pawl.storage.cluster_state import ISSUER_KEY, SHARE_KEYS, VAULT_KEY, agree, agreed
 from pawl.storage.database import Postgres, Transaction

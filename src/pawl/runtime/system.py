@@ -16,7 +16,6 @@ from pawl.audit.journal import Journal
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.pins import Listing
 from pawl.domain.values import JsonObject, utc_now
-from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import Identities
@@ -27,6 +26,7 @@ from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.gateway.quotas import Quotas
 from pawl.kernel.loop import Kernel
 from pawl.policies.policy import Policy
+from pawl.registry import parts
 from pawl.runtime.background_jobs import BackgroundJobs, in_background
 from pawl.runtime.cluster.queue import attend_to
 from pawl.runtime.editions import accepted_edition, load_permitted
@@ -37,7 +37,7 @@ from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Postgres
 from pawl.storage.schema import open_database
-from pawl.workspace.loader import load_settings, sends_notices
+from pawl.workspace.loader import load_settings
 from pawl.workspace.model import Version, Workspace
 from pawl.workspace.pinning import servers_of, with_pins
 from pawl.workspace.rules import Rule
@@ -76,9 +76,8 @@ class System:
         scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
         quotas, key_file = Quotas(self.settings.quotas, clock), vault_key_file(self.root, self.state)
         self.gateway = Gateway(self.journal, identities, self.access, quotas, scanner, key_file)
-        self.recorder = Recorder(
-            self.gateway, UserDirectory(self.root, self.settings), announcing=sends_notices(self.root)
-        )
+        observers = [observer for build in parts("run_observers") if (observer := build(self.root))]
+        self.recorder = Recorder(self.gateway, UserDirectory(self.root, self.settings), observers)
         self.recorder.on_saved = attend_to if isinstance(self.database, Postgres) else None
         self.follows_changes = False
         """Whether this process loads each version that comes into force."""
@@ -229,7 +228,8 @@ class System:
 
         workspace, kernel = self.workspace, self.kernel
         keys = self.gateway.vault_keys()
-        await asyncio.to_thread(encrypt_old_documents, self.database, self.gateway.key_file)
+        for start in parts("startup"):
+            await asyncio.to_thread(start, self)
         # A missing word list or name model has to stop the start, and not the first run.
         await asyncio.to_thread(self.gateway.scanner.detector().load)
         models = ReloadingModels(lambda: self.workspace.settings.models, self.root)

@@ -18,6 +18,7 @@ from pawl.features.audit.verification import verify_journal
 from pawl.features.masking import key_rotation
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
+from pawl.runtime.signing_key import signer
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.audit import logs
@@ -104,7 +105,7 @@ def task_of(bench, run_id):
 
 
 def secrets_of(bench):
-    return [sealing.signer(bench.system.gateway).kept.seed, *bench.system.gateway.vault_keys().secrets]
+    return [signer(bench.system.gateway).kept.seed, *bench.system.gateway.vault_keys().secrets]
 
 
 def leaks(secrets, *paths):
@@ -160,7 +161,7 @@ def test_rotations_on_either_side_keep_old_checkpoints_and_values(bench, transit
 
     for version in (2, 3):
         sealing.rotate_key(bench.system, bench.admin)
-        assert sealing.signer(bench.system.gateway).kept.version == version
+        assert signer(bench.system.gateway).kept.version == version
     before = bench.system.gateway.key_file.path.read_text()
     assert key_rotation.rotate_key(bench.system).resealed == 1
     transit.administer(f"keys/{keys['vault']['transit']}/config", {"min_decryption_version": 2})
@@ -216,7 +217,7 @@ def test_with_the_store_down_no_key_is_made_and_a_stop_a_backup_and_verifying_st
 
 def test_a_store_that_hangs_holds_up_no_write_and_no_other_sealer(bench, transit):
     use_transit(bench, transit, timeout="60s")
-    run_id, first = bench.start(), sealing.signer(bench.system.gateway).key
+    run_id, first = bench.start(), signer(bench.system.gateway).key
     released, asked, engine = threading.Event(), len(transit.requests), transit._engine
     transit.trouble = hold(released, lambda sent: reply(engine("POST", sent.path[4:], ROOT_TOKEN, sent.body)[1]))
     with ThreadPoolExecutor() as pool:
@@ -328,7 +329,7 @@ def test_a_faulty_section_does_not_fall_back_to_local_keys(bench):
     with pytest.raises(WorkspaceError, match="NOT_SET_ANYWHERE"):
         bench.system.gateway.vault_keys()
     with pytest.raises(WorkspaceError):
-        sealing.signer(bench.system.gateway)
+        signer(bench.system.gateway)
 
     assert not (bench.root / ".pawl/keys").exists()
 

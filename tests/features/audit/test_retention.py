@@ -11,7 +11,7 @@ from pawl.api.app import create_app
 from pawl.audit import purging, tables
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound
 from pawl.domain.events import RunEnded, StepObserved
-from pawl.features.audit import holds, retention
+from pawl.features.audit import holds, jobs, retention
 from pawl.features.audit.search import Search, search_events
 from pawl.features.audit.verification import verify_journal
 from pawl.features.notifications import tables as notifications_tables
@@ -177,7 +177,7 @@ def test_age_tenant_and_dry_run(bench, monkeypatch):
 
 
 def test_retention_goes_on_in_every_tenant_past_holds_and_damage(bench, monkeypatch):
-    monkeypatch.setattr(retention, "PASS_SECONDS", 0.01)
+    monkeypatch.setattr(jobs, "RETENTION_SECONDS", 0.01)
     bench.settings["retention"] = "30d"
     damaged, held = finished(bench), finished(bench)
     finished(bench, PRIVATE, bench.user("zed", tenant="acme"))
@@ -186,7 +186,7 @@ def test_retention_goes_on_in_every_tenant_past_holds_and_damage(bench, monkeypa
     bench.system.database.write(lambda transaction: transaction.connection.execute(damage))
     bench.pass_time(days=31)
     young = finished(bench)
-    with running(retention.retain_continuously(bench.system)):
+    with running(jobs.apply_retention(bench.system)):
         until(lambda: remaining(bench) == {damaged, held, young} and not on_disk(bench))
         holds.release_hold(bench.system.gateway, bench.admin, hold.id)
         until(lambda: remaining(bench) == {damaged, young})

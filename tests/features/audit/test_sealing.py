@@ -17,7 +17,9 @@ from pawl.audit.witnesses import file_name
 from pawl.domain.errors import Forbidden, PawlError, Unavailable
 from pawl.features.audit import sealing
 from pawl.features.audit.evidence import gather_evidence
+from pawl.features.audit.jobs import seal_journal
 from pawl.features.audit.verification import verify_journal, verify_workspace
+from pawl.runtime.signing_key import keyring, signer
 from pawl.workspace.sections.auditing import Auditing
 from tests.audit import logs
 from tests.support.bench import until
@@ -27,7 +29,7 @@ from tests.support.tool_server import reply
 @contextmanager
 def sealing_in_background(system):
     loop = asyncio.new_event_loop()
-    task = loop.create_task(sealing.seal_continuously(system))
+    task = loop.create_task(seal_journal(system))
 
     def serve():
         with suppress(asyncio.CancelledError):
@@ -137,7 +139,7 @@ def test_the_key_is_private_and_made_once(tmp_path):
 def test_a_lost_key_is_not_silently_replaced(sqlite_bench):
     sqlite_bench.key("a")
     sealing.seal(sqlite_bench.system)
-    sealing.keyring(sqlite_bench.system.gateway).path.unlink()
+    keyring(sqlite_bench.system.gateway).path.unlink()
     with pytest.raises(PawlError, match="from a backup"):
         sealing.seal(sqlite_bench.system)
     assert not logs.verify(sqlite_bench).ok
@@ -145,7 +147,7 @@ def test_a_lost_key_is_not_silently_replaced(sqlite_bench):
 
 def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(bench):
     outsider = bench.user("root", "admin", tenant="acme")
-    first = sealing.signer(bench.system.gateway)
+    first = signer(bench.system.gateway)
     for caller in (outsider, bench.user("aud", "auditor")):
         with pytest.raises(Forbidden):
             sealing.rotate_key(bench.system, caller)
@@ -153,7 +155,7 @@ def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(ben
         sealing.rotate_key(bench.system, bench.admin)
     assert sealing.seal(bench.system)["acme"].key != first.key
     assert verify_journal(bench.system, outsider, trust=Trust.of([first.key])).ok
-    assert first.kept.seed not in sealing.keyring(bench.system.gateway).path.read_text()
+    assert first.kept.seed not in keyring(bench.system.gateway).path.read_text()
     told = logs.entries(bench, "admin:acme")[1:]
     assert [(entry.type, entry.event().by) for entry in told] == [("signing_key.rotated", "kernel")] * 2
 

@@ -7,7 +7,7 @@ from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.features.audit import retention
 from pawl.features.audit.verification import verify_journal
 from pawl.features.baselines import alerts, pinning
-from pawl.features.baselines.jobs import watch_continuously
+from pawl.features.baselines.jobs import measure_runs
 from pawl.features.baselines.service import get_standing
 from pawl.features.baselines.tables import samples
 from pawl.features.notifications import tables
@@ -113,7 +113,7 @@ def test_supervision_follows_an_alert_and_what_comes_of_it_is_not_held_against_t
     bench = watched(sqlite_bench, {"action": "supervise", "measures": "errors"}, {"action": "pause", "agents": "other"})
     work(bench, 50)
     work(bench, 10, fails=["lookup"])
-    with running(watch_continuously(bench.system)):
+    with running(measure_runs(bench.system)):
         [alert] = until(
             lambda: [each for each in alerts.list_alerts(bench.system.gateway, bench.admin).items if each.switch]
         )

@@ -19,6 +19,7 @@ from pawl.domain.values import utc_now
 from pawl.features.notifications import delivery, tables
 from pawl.features.notifications import service as notifications
 from pawl.features.notifications.enqueue import Notice
+from pawl.features.notifications.jobs import deliver_notices
 from pawl.features.notifications.webhook_formats import plain_text
 from pawl.features.runs import control
 from pawl.workspace.loader import load_workspace
@@ -43,7 +44,7 @@ def add_hook(bench, name="hook", **more):
 
 
 def delivering(bench):
-    return running(notifications.deliver_continuously(bench.system))
+    return running(deliver_notices(bench.system))
 
 
 def waiting(bench):

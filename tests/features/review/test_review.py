@@ -257,7 +257,7 @@ def test_the_server_draws_by_itself_and_outlasts_a_failure(sqlite_bench, monkeyp
             raise failures.pop()
 
     async def serve():
-        async with in_background(review_jobs.sample_continuously(bench.system)):
+        async with in_background(review_jobs.sample_periods(bench.system)):
             return await asyncio.to_thread(until, lambda: queue.list_items(bench.system.gateway, auditor).items)
 
     monkeypatch.setattr(review_jobs, "PASS_SECONDS", 0.01)

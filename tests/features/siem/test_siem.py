@@ -19,11 +19,12 @@ from pawl.features.admin.doctor import check_workspace
 from pawl.features.admin.restore import restore
 from pawl.features.audit import retention
 from pawl.features.audit.verification import verify_journal
-from pawl.features.siem import exporter
+from pawl.features.siem import exporter, jobs
 from pawl.features.siem import service as standing
-from pawl.features.siem.exporter import Feed, feed_continuously
+from pawl.features.siem.exporter import Feed
 from pawl.features.switches import service as switches
 from pawl.features.telemetry.service import scrape
+from pawl.runtime import background_jobs
 from pawl.runtime.system import System
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -266,13 +267,13 @@ def _records_waiting(tls):
 
 
 def test_a_server_resumes_after_outages_and_a_dead_destination_holds_up_no_other(sqlite_bench, siem, monkeypatch):
-    monkeypatch.setattr(exporter, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(exporter, "backoff", lambda *_: 0.01)
+    monkeypatch.setattr(jobs, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(background_jobs, "backoff", lambda *_: 0.01)
     monkeypatch.setattr(exporter.CollectorOutlet, "batch_events", 3)
     bench, answers = send_to(sqlite_bench, siem), iter([200, None, 503, 200, 429, 401])
     bench.settings["siem"].append({"name": "dead", "http": {"url": f"http://127.0.0.1:{free_port()}"}})
     siem.answer = lambda _: next(answers, 200)
-    with running(feed_continuously(bench.system)):
+    with running(jobs.stream_journal(bench.system)):
         bench.run(call("lookup"), say("Done."))
         until(lambda: arrived(siem) == journal(bench))
         siem.stop()
@@ -280,7 +281,7 @@ def test_a_server_resumes_after_outages_and_a_dead_destination_holds_up_no_other
         until(lambda: "could not be reached" in (status(bench).error or ""))
     bench.stop()
     siem.start()
-    with running(feed_continuously(bench.system)):
+    with running(jobs.stream_journal(bench.system)):
         until(lambda: status(bench).waiting == 0)
 
     assert arrived(siem) == journal(bench)

@@ -234,7 +234,7 @@ def test_the_chore_outlasts_an_outage_and_flushes_when_it_is_stopped(sqlite_benc
     monkeypatch.setattr(telemetry_jobs, "POLL_SECONDS", 3600)
     collector.answers.append((503, {}, b""))
     bench.run(say("One."))
-    with capture_logs() as logs, running(telemetry_jobs.report_continuously(bench.system)):
+    with capture_logs() as logs, running(telemetry_jobs.export_spans(bench.system)):
         until(lambda: len(logs) == 2)
         bench.run(say("Two."))
 

@@ -20,8 +20,8 @@ from pawl.features.policy.status import reload_policy
 from pawl.features.policy.test_runner import run_tests_offline
 from pawl.features.runs import service as runs
 from pawl.features.switches import service as switches
-from pawl.features.tools import mcp_discovery
 from pawl.features.tools import service as pins
+from pawl.runtime import mcp_discovery
 from pawl.runtime.system import System
 from pawl.workspace.kinds.mcp import in_command
 from pawl.workspace.kinds.mcp_schemas import parameters_from

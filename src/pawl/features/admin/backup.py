@@ -20,6 +20,7 @@ from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
+from pawl.runtime import signing_key
 from pawl.runtime.system import System, state_folder
 from pawl.storage.archive import Manifest, open_copy, write_archive
 from pawl.storage.database import Database, Transaction
@@ -68,12 +69,12 @@ def make_backup(system: System, path: Path) -> Backup:
         encrypt_old_documents(system.database, system.gateway.key_file)
     except PawlError as error:
         log.error("the backup holds documents that could not be encrypted", error=str(error))
-    sealing.signer(system.gateway)
+    signing_key.signer(system.gateway)
     try:
         sealing.seal(system)
     except (Damaged, Unavailable) as error:  # a damaged log is evidence, and an outage no reason to go without
         log.error("the backup holds a log that could not be sealed", error=str(error))
-    signer, key_file = sealing.signer(system.gateway), system.gateway.key_file
+    signer, key_file = signing_key.signer(system.gateway), system.gateway.key_file
     return _write(system.database, signer, key_file, path, backup_id, system.journal.clock(), recorded=recorded)
 
 

@@ -18,6 +18,7 @@ from pawl.features.access.keys import local_user
 from pawl.features.audit import sealing
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
+from pawl.runtime import signing_key
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
 
@@ -62,7 +63,7 @@ def _report(key: str, attempt: Callable[[], str]) -> KeyReport:
 
 
 def _examine_signing(gateway: Gateway) -> str:
-    signer = sealing.signer(gateway)
+    signer = signing_key.signer(gateway)
     signer.state(Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(gateway.journal.clock()))
     with gateway.database.read() as connection:
         last = Tree(connection, DEFAULT_TENANT).latest_checkpoint()
@@ -93,10 +94,10 @@ def _whereabouts(store: KeyStore, transit_key: str | None) -> str:
 
 def _move_signing(system: System, folder: Path | None) -> str:
     """Into a transit server, or out of one, it moves by a rotation."""
-    keyring = sealing.keyring(system.gateway)
+    keyring = signing_key.keyring(system.gateway)
     store = keyring.store
     if not store.mounted:
-        if sealing.signer(system.gateway).transit_key == store.transit_key:
+        if signing_key.signer(system.gateway).transit_key == store.transit_key:
             return _IN_PLACE
         sealing.rotate_key(system, local_user(system.gateway))
         return f"The old key has endorsed a new one. {_examine_signing(system.gateway)} Auditors need nothing new."

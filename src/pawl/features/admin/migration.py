@@ -31,6 +31,7 @@ from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.runtime.lease import folder_lease, is_taken
+from pawl.runtime.signing_key import signer
 from pawl.runtime.system import System, state_folder
 from pawl.storage import schema
 from pawl.storage.copying import declared_tables, replace_all
@@ -97,7 +98,7 @@ def move_to_postgres(root: Path, url: str) -> Move:
                 Journal(target),
                 local_user(system.gateway),
                 sealing.seal(system),
-                sealing.signer(system.gateway).trust,
+                signer(system.gateway).trust,
                 sealing.witnesses(system.settings, system.root),
             )
         with held_alone(file) as source:

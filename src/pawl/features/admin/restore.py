@@ -42,6 +42,7 @@ from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.gateway.rate_limits import keeping_use
+from pawl.runtime import signing_key
 from pawl.runtime.editions import last_accepted, last_load, rules_in_force
 from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
@@ -153,7 +154,7 @@ class _Restore:
         for tenant in tenants:
             transaction.lock(admin_stream(tenant))
             sealer.lock(transaction, tenant)
-        signer = sealing.signer(self.system.gateway)
+        signer = signing_key.signer(self.system.gateway)
         newest = {tenant: self._newest_checkpoint(connection, tenant, signer) for tenant in tenants}
         in_force, accepted = last_load(connection), last_accepted(connection)
         epoch = connection.scalar(sa.select(sa.func.max(_runs.epoch))) or 0

@@ -16,9 +16,9 @@ from pawl.domain.events import Event
 from pawl.domain.values import new_id
 from pawl.features.access.keys import local_user
 from pawl.features.admin.backup import make_backup
-from pawl.features.audit import sealing
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
+from pawl.runtime import signing_key
 from pawl.runtime.lease import folder_lease
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import DRAIN_SECONDS, System, state_folder
@@ -45,7 +45,7 @@ def making_room(
                 f"{system.database.label} is not empty. Add --replace; a backup of it is made first.",
                 code="database_not_empty",
             )
-        keyring = sealing.keyring(system.gateway)
+        keyring = signing_key.keyring(system.gateway)
         _supply_lost_key(keyring, manifest.signing_key)
         vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
         if is_served(system.database, system.state):

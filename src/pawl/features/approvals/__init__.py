@@ -1,10 +1,11 @@
 """Approvals: the inbox, votes on a call, and deputies who cover for an absent approver."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
     routes=("api:router", "api:cover_router"),
     commands=("cli:app", "cli:cover"),
     pages=("pages:router", "pages:approvals_router", "pages:cover_router"),
+    jobs=(Job("jobs:follow_directory", "cluster"),),
 )

@@ -1,10 +1,15 @@
 """What auditors do with the journal: sealing, verification, export, search, legal holds and retention."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
     routes=("api:router", "api:search_router", "api:retention_router"),
     commands=("cli:app",),
     pages=("pages:router",),
+    jobs=(
+        Job("jobs:seal_journal", "cluster"),
+        Job("jobs:seal_journal", "local_runner"),
+        Job("jobs:apply_retention", "cluster"),
+    ),
 )

@@ -15,10 +15,11 @@ from pawl.domain.classification import highest
 from pawl.domain.errors import NotFound
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
-from pawl.features.audit.sealing import sealed_view, signer
+from pawl.features.audit.sealing import sealed_view
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import require_cleared
+from pawl.runtime.signing_key import signer
 from pawl.runtime.system import System
 from pawl.storage.database import Database
 

@@ -30,7 +30,6 @@ from pawl.workspace.fields import parse_duration
 
 log = structlog.get_logger()
 
-PASS_SECONDS = 600.0
 BATCH = 25
 
 _runs = tables.runs.c
@@ -98,23 +97,14 @@ def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run:
     return sweep.finish()
 
 
-async def retain_continuously(system: System) -> None:
-    """Until cancelled. In a workspace without `retention` it returns at once."""
-    retention = system.workspace.settings.retention
-    while retention is not None:
-        # Never a rewrite of the file: it holds up every write, and so an operator's kill, at a time that nobody chose.
-        if await _apply(system, retention) and not await asyncio.to_thread(purging.empty_log, system.database):
-            log.warning("erased text is still in the database's write-ahead log")
-        await asyncio.sleep(PASS_SECONDS)
-
-
 def is_suspended(database: Database) -> bool:
     """While everything is stopped, as after a restore, which may have lost a legal hold."""
     with database.read() as connection:
         return any(switch.scope == "all" for switch in active_switches(connection))
 
 
-async def _apply(system: System, retention: float) -> int:
+async def erase_expired(system: System, retention: float) -> int:
+    """Erase the runs and searches of every tenant that are older than `retention` seconds. Return how many."""
     sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system.journal, retention)
     try:
         while await asyncio.to_thread(lambda: not is_suspended(system.database) and sweep.advance(_ended_by(cutoff))):

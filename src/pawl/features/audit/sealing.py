@@ -1,6 +1,5 @@
 """Sealing the journal, handing checkpoints to the witnesses, and the key that signs them."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,7 +11,7 @@ import structlog
 from pawl.audit import sealer, tables
 from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
-from pawl.audit.keyring import Keyring, Signer
+from pawl.audit.keyring import Signer
 from pawl.audit.statements import Checkpoint, Endorsement, to_pem
 from pawl.audit.tree import Damaged, Tree
 from pawl.audit.witnesses import Witnesses, newest_first
@@ -22,8 +21,8 @@ from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.gateway.gateway import Gateway
+from pawl.runtime.signing_key import agreed_signer, keyring, signer
 from pawl.runtime.system import System
-from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
 from pawl.storage.database import Postgres, Transaction
 from pawl.workspace.settings import Settings
 
@@ -39,41 +38,8 @@ class PublicKeys(Frozen):
     endorsements: tuple[Endorsement, ...]
 
 
-def keyring(gateway: Gateway) -> Keyring:
-    return Keyring(gateway.key_file.stores.signing)
-
-
 def witnesses(settings: Settings, root: Path) -> Witnesses:
     return Witnesses(root, settings.audit.witnesses)
-
-
-def signer(gateway: Gateway) -> Signer:
-    """Made on first use, but never in place of a lost one: no auditor would know the new key."""
-    with gateway.database.read() as connection:
-        has_signed = connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None
-        is_shared = agreed(connection, SIGNING_KEY) is not None
-    keys = keyring(gateway)
-    if found := keys.load():
-        return found
-    if is_shared and not keys.store.mounted:
-        raise PawlError(f"The signing key {keys.path} is missing. {SHARE_KEYS}", code="key_file_unusable")
-    if has_signed or keys.store.mounted:
-        raise PawlError(f"The signing key {keys.path} is missing. {keys.store.remedy}", code="key_file_unusable")
-    return keys.create()
-
-
-def agreed_signer(gateway: Gateway, transaction: Transaction) -> Signer:
-    """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
-    transaction.lock(SIGNING_KEY)
-    ours, theirs = signer(gateway), agreed(transaction.connection, SIGNING_KEY)
-    if ours.key != theirs:
-        if theirs and theirs not in (each.key for each in ours.endorsements):
-            raise PawlError(
-                f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}",
-                code="key_file_unusable",
-            )
-        agree(transaction, SIGNING_KEY, ours.key)
-    return ours
 
 
 def seal(system: System) -> dict[str, Checkpoint]:
@@ -83,19 +49,6 @@ def seal(system: System) -> dict[str, Checkpoint]:
     if refusals:
         raise refusals[0]
     return latest
-
-
-async def seal_continuously(system: System) -> None:
-    """Until cancelled, and then once more."""
-    outside, publishing = witnesses(system.settings, system.root), None
-    try:
-        while True:
-            latest = await asyncio.to_thread(_seal_or_log, system.gateway)
-            if publishing is None or publishing.done():  # a slow witness must not delay the next seal
-                publishing = asyncio.create_task(asyncio.to_thread(outside.publish, latest))
-            await asyncio.sleep(system.settings.audit.checkpoint_every)
-    finally:
-        await asyncio.to_thread(lambda: outside.publish(_seal_or_log(system.gateway)))
 
 
 def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
@@ -165,7 +118,7 @@ def rotate_key(system: System, caller: User, output: Path | None = None) -> Publ
     heir = keyring(system.gateway).rotate(
         _now(system.journal), lambda endorsement: system.database.write(partial(record, endorsement))
     )
-    witnesses(system.settings, system.root).publish(_seal_or_log(system.gateway))
+    witnesses(system.settings, system.root).publish(seal_or_log(system.gateway))
     return _public(heir)
 
 
@@ -233,7 +186,8 @@ def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[Damaged]]:
     return latest, refusals
 
 
-def _seal_or_log(gateway: Gateway) -> list[Checkpoint]:
+def seal_or_log(gateway: Gateway) -> list[Checkpoint]:
+    """Seal every tenant's log, and return the latest checkpoints. A failure is logged, not raised."""
     try:
         latest, refusals = _seal_all(gateway)
     except (PawlError, OSError) as error:

@@ -23,9 +23,10 @@ from pawl.audit.witnesses import Address, file_name
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
-from pawl.features.audit.sealing import keyring, witnesses
+from pawl.features.audit.sealing import witnesses
 from pawl.features.audit.verification import verify_journal
 from pawl.gateway.gateway import Gateway
+from pawl.runtime.signing_key import keyring
 from pawl.runtime.system import System
 from pawl.storage.cluster_state import agree, agreed
 from pawl.storage.database import Postgres

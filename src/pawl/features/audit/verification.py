@@ -12,8 +12,9 @@ from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.verification import Claim
 from pawl.domain.errors import NotFound, PawlError, suggest
 from pawl.domain.users import User
-from pawl.features.audit.sealing import keyring, witnesses
+from pawl.features.audit.sealing import witnesses
 from pawl.features.totals.verification import check_totals
+from pawl.runtime.signing_key import keyring
 from pawl.runtime.system import System
 from pawl.runtime.totals import has_running_totals
 from pawl.workspace.fields import NAME

@@ -1,6 +1,6 @@
 """Baselines: what is normal for each agent, and alerts when its behaviour changes."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
@@ -8,4 +8,5 @@ FEATURE = Feature(
     routes=("api:router", "api:alerts_router"),
     commands=("cli:app",),
     pages=("pages:router", "pages:alerts_router"),
+    jobs=(Job("jobs:measure_runs", "monitoring"),),
 )

@@ -23,6 +23,7 @@ from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.samples import counts, sample_of
 from pawl.gateway.gateway import Gateway
 from pawl.runtime import tables as runtime_tables
+from pawl.runtime.background_jobs import Retry, repeat
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
@@ -45,18 +46,14 @@ class Ended(NamedTuple):
     counted: bool
 
 
-async def watch_continuously(system: System) -> None:
-    """Until cancelled."""
-    while True:
-        try:
-            more = await asyncio.to_thread(_advance, system)
-        except Exception as error:  # keeping watch must never take the server down
-            log.error(
-                "the watch on baselines is postponed", error=str(error), exc_info=not isinstance(error, PawlError)
-            )
-            await asyncio.sleep(_RETRY_SECONDS)
-        else:
-            await asyncio.sleep(0 if more else _PASS_SECONDS)
+async def measure_runs(system: System) -> None:
+    """Measure each run that ends, and compare it with its agent's baseline."""
+
+    async def measure() -> None:
+        while await asyncio.to_thread(_advance, system):
+            pass
+
+    await repeat(measure, _PASS_SECONDS, Retry("the watch on baselines is postponed", delay=_RETRY_SECONDS))
 
 
 def catch_up(system: System) -> None:

@@ -8,4 +8,5 @@ FEATURE = Feature(
     routes=("api:router",),
     commands=("cli:app",),
     pages=("pages:router",),
+    startup=("document_keys:encrypt_at_startup",),
 )

@@ -9,6 +9,7 @@ from pawl.audit.purging import purge
 from pawl.features.knowledge.queries import Changes
 from pawl.features.knowledge.tables import documents, libraries
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.runtime.system import System
 from pawl.storage.cluster_state import VAULT_KEY, agree, agreed
 from pawl.storage.database import Database, Postgres, Transaction
 
@@ -66,6 +67,11 @@ def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
         _rewrite_tables(database)
     if purge(database):
         database.write(_note_encrypted)
+
+
+def encrypt_at_startup(system: System) -> None:
+    """Finish an upgrade's encryption before any run can search the documents."""
+    encrypt_old_documents(system.database, system.gateway.key_file)
 
 
 def encrypt_restored_documents(copy: Database, keys: Keys) -> None:

@@ -1,6 +1,6 @@
 """Long-term memory: what agents remember about each user, and the lessons that a tenant shares."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
@@ -8,4 +8,5 @@ FEATURE = Feature(
     routes=("api:router",),
     commands=("cli:app",),
     pages=("pages:router",),
+    jobs=(Job("jobs:expire_memories", "worker"),),
 )

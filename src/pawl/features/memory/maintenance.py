@@ -1,16 +1,13 @@
 """Deleting remembered items that have expired, and encrypting the rest anew when the vault's key is rotated."""
 
-import asyncio
 from collections.abc import Iterator
 from functools import partial
 
 import sqlalchemy as sa
-import structlog
 
 from pawl.domain.admin_events import MemoryExpired
-from pawl.domain.errors import PawlError
 from pawl.domain.users import KERNEL
-from pawl.features.audit.retention import PASS_SECONDS, is_suspended
+from pawl.features.audit.retention import is_suspended
 from pawl.features.memory import queries
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.store import shared_memory
@@ -21,19 +18,7 @@ from pawl.runtime.system import System
 from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
 
-log = structlog.get_logger()
-
 _items = memories.c
-
-
-async def expire_continuously(system: System) -> None:
-    """Until cancelled."""
-    while True:
-        try:
-            await asyncio.to_thread(sweep, system)
-        except PawlError as error:
-            log.error("the sweep of memory is postponed", error=str(error))
-        await asyncio.sleep(PASS_SECONDS)
 
 
 def sweep(system: System) -> None:

@@ -1,10 +1,12 @@
 """Notifications by webhook and mail."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app", "cli:mail"),
+    jobs=(Job("jobs:deliver_notices", "cluster"),),
+    run_observers=("enqueue:run_observer",),
 )

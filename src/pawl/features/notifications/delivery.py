@@ -22,6 +22,7 @@ from pawl.features.notifications.mail import Postman, recipients
 from pawl.features.notifications.pacing import SPACING, Pace
 from pawl.features.notifications.queries import Failure
 from pawl.features.notifications.webhook_sender import Sender
+from pawl.runtime.background_jobs import repeat
 from pawl.runtime.log_context import ids_of
 from pawl.runtime.system import System
 from pawl.workspace.sections.mail import Mail
@@ -52,15 +53,17 @@ class Courier:
         self._pace = Pace()
 
     async def serve(self) -> None:
-        """Until cancelled. Without webhooks or mail, it only clears what earlier ones left."""
+        """Deliver notices until cancelled. Without webhooks or mail, only clear what earlier ones left."""
         async with asyncio.TaskGroup() as tasks:
-            while True:
-                for name in await self._with_work() - self._busy:
-                    self._busy.add(name)
-                    tasks.create_task(self._deliver_all(name))
-                if not (self._webhooks or self._mail):
-                    return
-                await asyncio.sleep(POLL_SECONDS)
+            if self._webhooks or self._mail:
+                await repeat(partial(self._start_deliveries, tasks), POLL_SECONDS)
+            else:
+                await self._start_deliveries(tasks)
+
+    async def _start_deliveries(self, tasks: asyncio.TaskGroup) -> None:
+        for name in await self._with_work() - self._busy:
+            self._busy.add(name)
+            tasks.create_task(self._deliver_all(name))
 
     async def _with_work(self) -> set[str]:
         try:

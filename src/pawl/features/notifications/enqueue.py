@@ -3,8 +3,10 @@
 A notice leaves the host, so it holds ids and the workspace's own names, never what a person, model or tool wrote.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import Literal, Self
 
 import sqlalchemy as sa
@@ -15,8 +17,10 @@ from pawl.domain.run import Run
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
 from pawl.features.notifications import tables
+from pawl.runtime.recorder import RunObserver
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
+from pawl.workspace.loader import sends_notices
 from pawl.workspace.sections.webhooks import Topic
 
 _PAGES = {"approval_id": "approvals", "alert_id": "alerts", "proposal_id": "proposals", "run_id": "runs"}
@@ -35,11 +39,20 @@ class Notice(Frozen):
         return self.model_copy(update={"data": self.data | {"link": f"{console}/console{page}"}}) if console else self
 
 
-def calls_needing_operator(run: Run) -> set[str]:
+def run_observer(root: Path) -> RunObserver | None:
+    """Return the observer that queues notices about runs, if the workspace has webhooks or mail."""
+    return _observe if sends_notices(root) else None
+
+
+def _observe(tx: RunTransaction) -> Callable[[], None]:
+    return partial(_queue_notices, tx, _calls_needing_operator(tx.run))
+
+
+def _calls_needing_operator(run: Run) -> set[str]:
     return {call.id for call in run.open_calls.values() if call.needs_operator}
 
 
-def queue_notices(tx: RunTransaction, doubted_before: Set[str]) -> None:
+def _queue_notices(tx: RunTransaction, doubted_before: Set[str]) -> None:
     run = tx.run
     for topic, details in _news(tx, doubted_before):
         data = {"run_id": run.id, "agent": run.created.agent, "status": run.status} | details
@@ -77,7 +90,7 @@ def _news(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic,
             case RunEnded():
                 yield "run.finished", {"reason": event.reason}
     # No one event says this: a doubt also falls to a person when its lookup ends without an answer.
-    for call in sorted(calls_needing_operator(run) - doubted_before):
+    for call in sorted(_calls_needing_operator(run) - doubted_before):
         yield "call.in_doubt", {"call": call, "tool": run.calls[call].tool}
 
 

@@ -1,4 +1,4 @@
-"""Webhooks: delivering notices, seeing what has not arrived, and trying again."""
+"""Webhooks: seeing what has not arrived, and trying again."""
 
 import asyncio
 from datetime import datetime
@@ -9,9 +9,7 @@ from pawl.domain.errors import NotFound, suggest
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
-from pawl.features.approvals.rerouting import reroute_continuously
 from pawl.features.notifications import queries, tables
-from pawl.features.notifications.delivery import Courier
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_sender import Sender
 from pawl.gateway import inputs
@@ -45,13 +43,6 @@ class Trial(Frozen):
     webhook: str
     delivered: bool
     error: str | None
-
-
-async def deliver_continuously(system: System) -> None:
-    """Until cancelled. In a workspace without webhooks, mail or a directory it soon returns."""
-    async with asyncio.TaskGroup() as background_jobs:
-        background_jobs.create_task(Courier(system).serve())
-        background_jobs.create_task(reroute_continuously(system))
 
 
 def list_undelivered(

@@ -7,4 +7,5 @@ FEATURE = Feature(
     routes=("api:router", "api:exposure_router", "api:reloading_router"),
     commands=("cli:app",),
     pages=("pages:router", "pages:exposure_router", "pages:workspace_router"),
+    lifespans=("enforcement:enforcing",),
 )

@@ -1,6 +1,6 @@
 """Periodic review: a sample of runs for auditors to judge, and a report on each period."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
@@ -8,4 +8,5 @@ FEATURE = Feature(
     routes=("api:router",),
     commands=("cli:app", "cli:review"),
     pages=("pages:router",),
+    jobs=(Job("jobs:sample_periods", "monitoring"), Job("jobs:file_reports", "monitoring")),
 )

@@ -1,4 +1,4 @@
-"""A chore that is done for each tenant in turn."""
+"""The background jobs that draw each finished period's sample and file its report, for each tenant in turn."""
 
 import asyncio
 import threading
@@ -7,19 +7,21 @@ from concurrent.futures import Future
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeAlias, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 import structlog
 
 from pawl.audit import tables
 from pawl.audit.files import write_whole
+from pawl.console.language import Language
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.oversight_events import ReportFiled, SampleDrawn
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import digest, new_id, stamp
 from pawl.features.audit.status import last_verification
 from pawl.features.baselines.jobs import catch_up
+from pawl.features.review.pages import as_file
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.report import Report, await_verification, gather
 from pawl.features.review.sampling import Population
@@ -27,6 +29,7 @@ from pawl.features.review.service import Sample, read_samples
 from pawl.features.review.tables import draws
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
+from pawl.runtime.background_jobs import repeat
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.loader import load_settings
@@ -40,8 +43,8 @@ T = TypeVar("T")
 PASS_SECONDS = 60.0
 
 
-async def for_each_tenant(database: Database, name: str, chore: Callable[[str], object]) -> None:
-    """Until cancelled. One tenant's failure holds up no other, and is tried again in the next pass."""
+async def for_each_tenant(database: Database, name: str, job: Callable[[str], object]) -> None:
+    """Call `job` for each tenant at an interval. One tenant's failure holds up no other, and is tried again."""
 
     async def attempt(work: Callable[[], T], **about: str) -> T | None:
         try:
@@ -52,10 +55,11 @@ async def for_each_tenant(database: Database, name: str, chore: Callable[[str], 
             log.exception(f"{name} is postponed", **about)
         return None
 
-    while True:
+    async def visit_tenants() -> None:
         for tenant in await attempt(partial(_tenants, database)) or ():
-            await attempt(partial(chore, tenant), tenant=tenant)
-        await asyncio.sleep(PASS_SECONDS)
+            await attempt(partial(job, tenant), tenant=tenant)
+
+    await repeat(visit_tenants, PASS_SECONDS)
 
 
 def _in_daemon(work: Callable[[], T]) -> Future[T]:
@@ -78,7 +82,6 @@ def _tenants(database: Database) -> list[str]:
         return sorted(known_tenants(connection))
 
 
-# MERGED Drawing each finished period's sample, once.
 FIRST_PERIODS = 4
 """How far back a tenant's first sample goes, so that an old journal does not bury its auditors."""
 
@@ -94,8 +97,8 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
         return read_samples(connection, draws.c.id.in_(drawn))
 
 
-async def sample_continuously(system: System) -> None:
-    """Until cancelled."""
+async def sample_periods(system: System) -> None:
+    """Draw the sample of each period that has finished, if the workspace sets `review.size`."""
     if system.settings.review.size:
         await for_each_tenant(system.database, "the sample", partial(draw_due, system, system.settings))
 
@@ -137,19 +140,16 @@ def _sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
     return datetime.fromisoformat(until) if until else None
 
 
-# MERGED Writing each finished period's report to a folder.
-Renderer: TypeAlias = Callable[[Report, Literal["en", "zh"]], str]
-
 _events = tables.events.c
 
 
-async def file_continuously(system: System, render: Renderer) -> None:
-    """Until cancelled. In a workspace without `review.reports` it returns at once."""
+async def file_reports(system: System) -> None:
+    """Write the report on each period that has finished to a folder, if the workspace sets `review.reports`."""
     if settings := system.settings.review.reports:
-        await for_each_tenant(system.database, "the report", partial(file_due, system, settings, render))
+        await for_each_tenant(system.database, "the report", partial(file_due, system, settings, as_file))
 
 
-def file_due(system: System, settings: Reports, render: Renderer, tenant: str) -> None:
+def file_due(system: System, settings: Reports, render: Callable[[Report, Language], str], tenant: str) -> None:
     """The journal says which have been filed, so that a file may be moved away."""
     calendar, now = Calendar.of(system.settings), system.journal.clock()
     with system.database.read() as connection:

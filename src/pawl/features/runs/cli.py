@@ -63,7 +63,7 @@ def run(
     """
     from pawl.cli import output
     from pawl.features.runs.service import start_run
-    from pawl.features.tools.mcp_discovery import meet_servers
+    from pawl.runtime.mcp_discovery import meet_servers
 
     documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
     with open_workspace(workspace, key, tenant) as (system, user):

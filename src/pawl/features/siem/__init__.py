@@ -1,6 +1,6 @@
 """Streaming the journal to a SIEM."""
 
-from pawl.registry import Feature
+from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
@@ -8,4 +8,5 @@ FEATURE = Feature(
     routes=("api:router",),
     commands=("cli:app",),
     pages=("pages:router",),
+    jobs=(Job("jobs:stream_journal", "monitoring"),),
 )

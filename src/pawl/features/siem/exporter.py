@@ -1,4 +1,4 @@
-"""The chore that streams the journal. The journal is the queue: a position moves on only after a delivery.
+"""Sending the journal to one SIEM. The journal is the queue: a position moves on only after a delivery.
 
 Each batch is sent under a claim in the database. So of several processes one sends at a time, and a batch that was
 read before a restore or a rewind cannot move the position after it.
@@ -16,7 +16,7 @@ import structlog
 
 from pawl.audit.tail import newest_id, settled_through
 from pawl.domain.admin_events import SiemRefused, admin_stream
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import NotDelivered, PawlError
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id, stamp
 from pawl.features.siem.http_sink import CollectorOutlet
@@ -24,17 +24,12 @@ from pawl.features.siem.records import read_records, reduced, test_record
 from pawl.features.siem.sinks import Outlet, Refused
 from pawl.features.siem.syslog_sink import SyslogOutlet
 from pawl.features.siem.tables import feeds
-from pawl.features.telemetry.receiver import NotDelivered
-from pawl.kernel.retries import backoff
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.siem import Siem
 
 log = structlog.get_logger()
 
-POLL_SECONDS = 1.0
-FLUSH_SECONDS = 3.0
-"""For the last events, when the server stops. What is left then is sent after its next start."""
 _FEW = 16
 _CLAIM_MARGIN = timedelta(seconds=5)
 
@@ -55,13 +50,6 @@ def outlet_to(destination: Siem, root: Path) -> Outlet:
     return CollectorOutlet(destination.http, destination.timeout, root)
 
 
-async def feed_continuously(system: System) -> None:
-    """Until cancelled. No destination waits for another."""
-    async with asyncio.TaskGroup() as tasks:
-        for destination in system.workspace.settings.siem:
-            tasks.create_task(Feed(system, destination).serve())
-
-
 class Feed:
     def __init__(self, system: System, destination: Siem) -> None:
         self._system, self._destination = system, destination
@@ -69,27 +57,6 @@ class Feed:
         self._row = _feeds.name == destination.name
         self._size = self._outlet.batch_events
         self._log = log.bind(destination=destination.name)
-
-    async def serve(self) -> None:
-        failures = 0
-        try:
-            while True:
-                try:
-                    await self.catch_up()
-                except Exception as error:  # watching must never take the server down
-                    self._log.error("the SIEM is held up", error=str(error), exc_info=not isinstance(error, PawlError))
-                    failures += 1
-                    asked = error.retry_after if isinstance(error, NotDelivered) else None
-                    await asyncio.sleep(backoff(min(failures, 10), asked))
-                    continue
-                if failures:
-                    self._log.info("the SIEM has caught up")
-                failures = 0
-                await asyncio.sleep(POLL_SECONDS)
-        finally:
-            with suppress(Exception):
-                async with asyncio.timeout(0 if failures else FLUSH_SECONDS):
-                    await self.catch_up()
 
     async def catch_up(self) -> None:
         """Or leave it to the process that is at it. Raises `PawlError`, and then goes on from the same place."""

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import httpx2
 
+from pawl.domain.errors import NotDelivered
 from pawl.domain.values import JsonObject
 from pawl.features.siem.records import seconds_of, to_line
 from pawl.features.siem.sinks import Refused
-from pawl.features.telemetry.receiver import NotDelivered
 from pawl.net.peers import tls_for, why_unreachable
 from pawl.net.transport import transport_for
 from pawl.workspace.sections.siem import Collector

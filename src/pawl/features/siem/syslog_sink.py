@@ -16,9 +16,9 @@ import anyio
 from anyio.abc import ByteStream, SocketStream
 from anyio.streams.tls import TLSStream
 
+from pawl.domain.errors import NotDelivered
 from pawl.domain.values import JsonObject
 from pawl.features.siem.records import seconds_of, to_line
-from pawl.features.telemetry.receiver import NotDelivered
 from pawl.net.peers import tls_for, why_unreachable
 from pawl.workspace.sections.siem import Syslog
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx2
 
-from pawl.domain.errors import PawlError
+from pawl.domain.errors import NotDelivered, PawlError
 from pawl.net.tls import Tls, TlsFault
 from pawl.net.transport import lasting_failure, transport_for
 from pawl.workspace.sections.telemetry import Otlp
@@ -18,16 +18,6 @@ _REMEDIES = {
     **dict.fromkeys((401, 403), "Check the credential in 'headers'."),
     **dict.fromkeys((301, 302, 307, 308, 404, 405, 415), "Point 'url' at its OTLP/HTTP traces, often :4318/v1/traces."),
 }
-
-
-class NotDelivered(PawlError):
-    """The same spans may be taken later, once the receiver is back or the settings are right."""
-
-    code = "not_delivered"
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class Rejected(PawlError):

@@ -10,9 +10,9 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.proposals.service import require_second_person
-from pawl.features.tools.mcp_discovery import survey
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
+from pawl.runtime.mcp_discovery import survey
 from pawl.runtime.pins import lock_pins, read_pins
 from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.system import System

@@ -9,6 +9,7 @@ from pawl.audit import audience, tables
 from pawl.domain.errors import NotFound, Unavailable
 from pawl.gateway.identity.voters import roster_of
 from pawl.kernel.approvals import reroute
+from pawl.runtime.background_jobs import Retry, repeat
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Database
@@ -20,20 +21,23 @@ POLL_SECONDS = 2.0
 _approvals = tables.approvals.c
 
 
-async def reroute_continuously(system: System) -> None:
-    """Until cancelled. While the file stays as it is, this only asks for its date."""
+async def follow_directory(system: System) -> None:
+    """Reroute the pending approvals whenever the directory's file changes. Between changes, only its date is read."""
     directory, followed = roster_of(system.settings, system.root), None
-    while system.settings.directory.file:
-        if (listing := await asyncio.to_thread(lambda: directory.listing)) is not followed:
-            try:
-                if listing.fault:
-                    log.error("directory unreadable", error=str(listing.fault))
-                else:
-                    await _reroute_all(system)
-                followed = listing
-            except Unavailable as error:
-                log.error("approvals not rerouted", error=str(error))
-        await asyncio.sleep(POLL_SECONDS)
+
+    async def reroute_if_changed() -> None:
+        nonlocal followed
+        listing = await asyncio.to_thread(lambda: directory.listing)
+        if listing is followed:
+            return
+        if listing.fault:
+            log.error("directory unreadable", error=str(listing.fault))
+        else:
+            await _reroute_all(system)
+        followed = listing
+
+    if system.settings.directory.file:
+        await repeat(reroute_if_changed, POLL_SECONDS, Retry("approvals not rerouted", Unavailable, POLL_SECONDS))
 
 
 async def _reroute_all(system: System) -> None:

@@ -1,0 +1,46 @@
+"""The background jobs that seal the journal and erase what has outlived `retention`."""
+
+import asyncio
+
+import structlog
+
+from pawl.audit import purging
+from pawl.features.audit.retention import erase_expired
+from pawl.features.audit.sealing import seal_or_log, witnesses
+from pawl.runtime.background_jobs import repeat
+from pawl.runtime.system import System
+
+log = structlog.get_logger()
+
+RETENTION_SECONDS = 600.0
+
+
+async def seal_journal(system: System) -> None:
+    """Seal the journal and hand the checkpoints to the witnesses, at an interval and once more when cancelled."""
+    outside = witnesses(system.settings, system.root)
+    publishing: asyncio.Task[None] | None = None
+
+    async def seal() -> None:
+        nonlocal publishing
+        latest = await asyncio.to_thread(seal_or_log, system.gateway)
+        if publishing is None or publishing.done():  # a slow witness must not delay the next seal
+            publishing = asyncio.create_task(asyncio.to_thread(outside.publish, latest))
+
+    try:
+        await repeat(seal, system.settings.audit.checkpoint_every)
+    finally:
+        await asyncio.to_thread(lambda: outside.publish(seal_or_log(system.gateway)))
+
+
+async def apply_retention(system: System) -> None:
+    """Erase old runs and searches at an interval, if the workspace sets `retention`."""
+    retention = system.workspace.settings.retention
+    if retention is None:
+        return
+
+    async def erase() -> None:
+        # Never a rewrite of the file: it holds up every write, and so an operator's kill, at a time that nobody chose.
+        if await erase_expired(system, retention) and not await asyncio.to_thread(purging.empty_log, system.database):
+            log.warning("erased text is still in the database's write-ahead log")
+
+    await repeat(erase, RETENTION_SECONDS)
