@@ -29,6 +29,14 @@ from pawl.registry import Feature
 
 CORE = Feature(
     "pawl",
+    events=(
+        "domain.events",
+        "domain.outage_events",
+        "domain.work_events",
+        "audit.events",
+        "gateway.events",
+        "runtime.events",
+    ),
     tables=("storage.tables", "audit.tables", "gateway.tables", "runtime.tables"),
 )
 """The parts of the packages below the features."""

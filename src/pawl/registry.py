@@ -10,7 +10,16 @@ from functools import cache
 from typing import Any, Literal, TypeAlias
 
 PartKind: TypeAlias = Literal[
-    "routes", "public_routes", "probe_routes", "commands", "pages", "tables", "lifespans", "startup", "run_observers"
+    "routes",
+    "public_routes",
+    "probe_routes",
+    "commands",
+    "pages",
+    "tables",
+    "events",
+    "lifespans",
+    "startup",
+    "run_observers",
 ]
 
 
@@ -46,6 +55,8 @@ class Feature:
     """Each is an `APIRouter`, which the API serves at its root, and a worker serves too."""
     commands: tuple[str, ...] = ()
     """Each is a `Typer`, whose commands are added to `pawl`."""
+    events: tuple[str, ...] = ()
+    """Each is a module of `Event` classes. The journal can read only the events that are declared here."""
     tables: tuple[str, ...] = ()
     """Each is a module that declares tables. Backups, restores and moves copy them all."""
     pages: tuple[str, ...] = ()

@@ -4,19 +4,19 @@ import base64
 import itertools
 from functools import cached_property
 
-from pawl.domain.admin_events import UserSeen
-from pawl.domain.baselines import AlertRaised, Finding
 from pawl.domain.events import CallFinished
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import new_id, utc_now
 from pawl.features.approvals import cover
 from pawl.features.audit import holds
 from pawl.features.baselines import pinning
+from pawl.features.baselines.events import AlertRaised, Finding
 from pawl.features.baselines.jobs import catch_up
 from pawl.features.notifications import service as notifications
 from pawl.features.proposals import service as proposals
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
+from pawl.gateway.events import UserSeen
 from tests.features.baselines.habits import work
 from tests.features.versions.versioning import evaluate
 from tests.support.bench import until

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import HoldPlaced, Restored
+from pawl.audit.events import HoldPlaced, Restored
 from pawl.domain.values import utc_now
 from pawl.features.audit import sealing
 from pawl.features.audit.verification import verify_workspace

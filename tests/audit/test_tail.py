@@ -6,8 +6,8 @@ import pytest
 
 from pawl.audit import tail
 from pawl.audit.tail import Tail
-from pawl.domain.admin_events import BackupMade
 from pawl.features.admin.backup import make_backup
+from pawl.features.admin.events import BackupMade
 from pawl.features.admin.restore import restore
 
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from pawl.domain.errors import InvalidRequest
-from pawl.domain.events import EVENT_TYPES
+from pawl.domain.events import event_types
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from pawl.gateway.masking import masked_fields, vault
@@ -318,9 +318,9 @@ def test_a_setting_that_would_do_nothing_is_a_fault(b, change, fault):
 
 
 def test_every_event_of_a_run_says_where_its_outside_text_is():
-    of_runs = {kind for kind in EVENT_TYPES.values() if kind.__module__ == "pawl.domain.events"}
+    of_runs = {kind for kind in event_types().values() if kind.__module__ == "pawl.domain.events"}
 
-    assert of_runs - masked_fields._MASKED.keys() == {EVENT_TYPES["run.erased"]}
+    assert of_runs - masked_fields._MASKED.keys() == {event_types()["run.erased"]}
 
 
 def test_a_fields_label_says_what_its_value_is(sqlite_bench):

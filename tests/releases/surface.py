@@ -9,7 +9,7 @@ from pydantic import BaseModel
 import pawl
 from pawl.api.app import create_app
 from pawl.cli.main import app
-from pawl.domain.events import EVENT_TYPES
+from pawl.domain.events import event_types
 from pawl.workspace.editor_schemas import editor_schemas
 
 
@@ -20,7 +20,7 @@ def documents(system):
         "cli.json": dict(_commands(typer.main.get_command(app), "pawl")),
         "python.json": dict(each for name in pawl.__all__ for each in _members(name, getattr(pawl, name))),
         "files.json": editor_schemas(),
-        "events.json": {name: kind.model_json_schema() for name, kind in sorted(EVENT_TYPES.items())},
+        "events.json": {name: kind.model_json_schema() for name, kind in sorted(event_types().items())},
     }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pydantic_core
 
 from pawl.domain.errors import PawlError
-from pawl.domain.events import EVENT_TYPES, Event
+from pawl.domain.events import Event, event_types
 from pawl.domain.views import EventView
 
 FORMAT_VERSION = 1
@@ -37,11 +37,12 @@ class Entry(NamedTuple):
         return datetime.fromisoformat(self.time)
 
     def event(self) -> Event:
-        if self.type not in EVENT_TYPES or self.payload is None:
+        kind = event_types().get(self.type)
+        if kind is None or self.payload is None:
             raise PawlError(
                 f"Event {self.seq} of {self.stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
             )
-        return EVENT_TYPES[self.type].model_validate_json(self.payload)
+        return kind.model_validate_json(self.payload)
 
     def view(self) -> EventView:
         return EventView(

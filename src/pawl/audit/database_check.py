@@ -14,6 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import projected_tables
 from pawl.audit.chain import Entry
 from pawl.audit.findings import UNSEALED, Finding, LogReport, shown
 from pawl.audit.journal import ENTRY_COLUMNS
@@ -25,8 +26,6 @@ from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import HEIGHT, WIDTH, hashes_in
 from pawl.audit.verification import Chain, Claim, Verifier
 from pawl.domain.errors import InvalidRequest
-from pawl.gateway import tables as gateway_tables
-from pawl.runtime import tables as runtime_tables
 from pawl.workspace.fields import NAME
 
 _ROWS_AT_ONCE = 500
@@ -42,17 +41,9 @@ def streamed(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> I
 
 def stored_tenants(connection: sa.Connection) -> set[Any]:
     """Every one that any table names, since a log may have been emptied, or rows invented without one."""
-    named = (
-        tables.events,
-        tables.checkpoints,
-        tables.runs,
-        tables.approvals,
-        gateway_tables.keys,
-        runtime_tables.switches,
-    )
-    named_too = (tables.holds, gateway_tables.sign_ins, gateway_tables.subjects)
+    named = (tables.events, tables.checkpoints, tables.runs, tables.approvals, *projected_tables())
     with _any_text(connection):
-        return set(connection.scalars(sa.union(*(sa.select(table.c.tenant) for table in named + named_too))))
+        return set(connection.scalars(sa.union(*(sa.select(table.c.tenant) for table in named))))
 
 
 def check_database(

@@ -9,14 +9,18 @@ from functools import cache
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import (
+    NOTE_PREFIX,
+    AdminEvent,
+    admin_stream,
+    extract_texts,
+)
 from pawl.audit.chain import GENESIS, Entry, link
-from pawl.audit.changes import admin_change
+from pawl.audit.events import NoteWritten
 from pawl.audit.projections import Row, approval_row, run_row, search_terms
-from pawl.domain.admin_events import admin_stream
 from pawl.domain.errors import NotFound
-from pawl.domain.events import Event, RunCreated
+from pawl.domain.events import Event, RunCreated, event_types
 from pawl.domain.fold import begin, fold
-from pawl.domain.notes import NOTE_PREFIX, NoteWritten, extract_texts
 from pawl.domain.run import Run
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL
@@ -102,6 +106,7 @@ def replay(entries: Iterable[Entry], run: Run | None = None) -> Run:
 
 class Journal:
     def __init__(self, database: Database, clock: Callable[[], datetime] = utc_now) -> None:
+        event_types()  # imports the events here, and not while a transaction holds locks
         self.database = database
         self.clock = clock
         self._listeners: list[Callable[[Commit], None]] = []
@@ -152,7 +157,7 @@ class Journal:
                 transaction.upsert(tables.approvals, approval_row(run, approval, changed_at))
         self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))
 
-    def append_admin(self, transaction: Transaction, tenant: str, event: Event, actor: str) -> Entry:
+    def append_admin(self, transaction: Transaction, tenant: str, event: AdminEvent, actor: str) -> Entry:
         """Append to the tenant's stream. What was typed with the act goes into a note, which can be erased."""
         note_id = new_id(NOTE_PREFIX)
         stored, texts = extract_texts(event, note_id)
@@ -161,8 +166,8 @@ class Journal:
             note = NoteWritten(act=event.type, seq=entry.seq, texts=texts)
             first = link(tenant, note_id, 1, GENESIS, entry.time, actor, note)
             _INSERT_EVENTS.run(transaction.connection, [_event_row(first)])
-        if change := admin_change(entry, event):
-            table = change.table
+        if (table := event.table) is not None:
+            change = event.project(entry)
             statement = sa.insert(table) if change.new else sa.update(table).where(table.c.id == change.row["id"])
             transaction.connection.execute(statement.values(change.row))
         return entry

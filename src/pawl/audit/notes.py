@@ -1,4 +1,4 @@
-"""Reading and erasing notes, which hold the text typed with administrative acts. See `pawl.domain.notes`."""
+"""Reading and erasing notes, which hold the text typed with administrative acts. See `pawl.audit.admin_events`."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -7,26 +7,21 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import (
+    AdminEvent,
+    E,
+    admin_stream,
+    insert_texts,
+    note_of,
+)
 from pawl.audit.chain import Entry
-from pawl.audit.changes import admin_change
 from pawl.audit.erasure import Held, destroy_payloads, lock_holds
+from pawl.audit.events import AuditRead, NoteWritten
 from pawl.audit.journal import Journal, read_entries
-from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.errors import NotFound
-from pawl.domain.notes import E, NoteWritten, insert_texts, is_note, note_of
 from pawl.domain.values import stamp
 from pawl.storage.columns import unindexed
 from pawl.storage.database import Transaction
-
-__all__ = [
-    "erase_note",
-    "is_note",
-    "notes_of_searches",
-    "read_note",
-    "require_erasable_note",
-    "with_texts",
-    "with_texts_all",
-]
 
 _events, _holds, _users = tables.events.c, tables.holds.c, tables.users.c
 
@@ -89,9 +84,12 @@ def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id:
 def _erase_copies(connection: sa.Connection, act: Entry) -> None:
     """Overwrite the columns that the act's event filled from its note."""
     event = act.event()
-    stored, erased = admin_change(act, event), admin_change(act, insert_texts(event, {}))
-    if stored and erased and (columns := {name: new for name, new in erased.row.items() if new != stored.row[name]}):
-        connection.execute(sa.update(erased.table).filter_by(id=erased.row["id"]).values(columns))
+    if not isinstance(event, AdminEvent) or event.table is None:
+        return
+    stored = event.project(act).row
+    erased = insert_texts(event, {}).project(act).row
+    if columns := {name: value for name, value in erased.items() if value != stored[name]}:
+        connection.execute(sa.update(event.table).filter_by(id=erased["id"]).values(columns))
 
 
 def _read_texts(connection: sa.Connection, tenant: str, note_ids: Collection[str]) -> dict[str, dict[str, str]]:

@@ -7,19 +7,17 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import AdminEvent, admin_stream, is_note, projected_tables
 from pawl.audit.chain import Entry
-from pawl.audit.changes import TABLES, admin_change
+from pawl.audit.events import NoteWritten
 from pawl.audit.findings import LAST, Findings, shown
 from pawl.audit.notes import with_texts
 from pawl.audit.projections import Row, approval_row, run_row, search_terms
 from pawl.audit.verification import Chain
-from pawl.domain.admin_events import KeyCreated, UserLinked, admin_stream
-from pawl.domain.events import Event, RunCreated, RunErased
+from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.fold import begin, fold
-from pawl.domain.notes import NoteWritten, is_note
 from pawl.domain.run import Run
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
-from pawl.runtime.tables import pins, servers
 
 _RUNS_AT_ONCE = 200
 _NO_TERMS = (None, None)
@@ -76,10 +74,10 @@ class ProjectionCheck:
                 events.type == RunCreated.type,
             )
             self._compare(table, (table.c.tenant == self._tenant) & ~created, {})
-        for table in TABLES:
+        for table in projected_tables():
             self._compare(table, table.c.tenant == self._tenant, self._admin[table])
         self._compare(tables.users, tables.users.c.tenant == self._tenant, self._admin[tables.users])
-        for table in (servers, pins) if self._tenant == DEFAULT_TENANT else ():
+        for table in projected_tables(shared=True) if self._tenant == DEFAULT_TENANT else ():
             self._compare(table, sa.true(), self._admin[table])  # they are in force whatever tenant they name
 
     def _apply(self, chain: Chain, entry: Entry) -> tuple[str | None, str | None] | None:
@@ -90,12 +88,8 @@ class ProjectionCheck:
             return None
         event = entry.event()
         if chain.stream == self._admin_stream:
-            if isinstance(event, KeyCreated | UserLinked):
-                self._meet(event.user)
-            # The note is read only for the few events that fill a table.
-            if change := admin_change(entry, event) and admin_change(entry, self._with_texts(event)):
-                rows, row_id = self._admin[change.table], change.row["id"]
-                rows[row_id] = change.row if change.new else rows[row_id] | change.row
+            if isinstance(event, AdminEvent):
+                self._project(entry, event)
             return _NO_TERMS
         if is_note(chain.stream) and isinstance(event, NoteWritten) and entry.seq == 1:
             return _NO_TERMS
@@ -109,8 +103,13 @@ class ProjectionCheck:
         self._meet(event.user)
         return _NO_TERMS
 
-    def _with_texts(self, event: Event) -> Event:
-        return with_texts(self._connection, self._tenant, event)
+    def _project(self, entry: Entry, event: AdminEvent) -> None:
+        if user := event.introduced_user():
+            self._meet(user)
+        if event.table is not None:
+            change = with_texts(self._connection, self._tenant, event).project(entry)
+            rows, row_id = self._admin[event.table], change.row["id"]
+            rows[row_id] = change.row if change.new else rows[row_id] | change.row
 
     def _meet(self, user: User) -> None:
         self._admin[tables.users][user.actor] = {"actor": user.actor, "tenant": user.tenant, "user_id": user.id}

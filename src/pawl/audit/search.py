@@ -16,14 +16,14 @@ from typing import Any, NamedTuple, TypeAlias
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import NOTE_PREFIX, admin_stream
 from pawl.audit.chain import Entry
+from pawl.audit.events import AuditRead, NoteWritten
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.notes import with_texts_all
-from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import PawlError
 from pawl.domain.events import Event
-from pawl.domain.notes import NOTE_PREFIX, NoteWritten
 from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
 from pawl.storage.columns import unindexed

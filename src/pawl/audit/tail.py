@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.chain import Entry
+from pawl.audit.events import Restored
 from pawl.audit.journal import ENTRY_COLUMNS
-from pawl.domain.admin_events import Restored
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.storage.database import Database, Postgres, Transaction
 

@@ -6,11 +6,12 @@ Nothing here believes its input: any field may hold a value of any type. Damage 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.chain import FORMAT_VERSION, GENESIS, Entry, entry_hash, payload_hash
+from pawl.audit.events import Restored
 from pawl.audit.findings import UNSEALED, Findings, LogReport, shown
 from pawl.audit.references import references
 from pawl.audit.statements import Checkpoint, Trust
-from pawl.domain.admin_events import Restored, admin_stream
 from pawl.domain.events import RunErased
 from pawl.domain.values import digest, stamp
 

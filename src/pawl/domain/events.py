@@ -5,8 +5,10 @@ may never change, and a new field needs one.
 """
 
 from datetime import datetime
-from typing import Any, ClassVar, Literal, TypeAlias
+from functools import cache
+from typing import ClassVar, Literal, TypeAlias
 
+from pawl import registry
 from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
 from pawl.domain.outages import Cause
@@ -15,8 +17,6 @@ from pawl.domain.quoting import Language
 from pawl.domain.tools import Effect, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, Json, JsonObject
-
-EVENT_TYPES: dict[str, type["Event"]] = {}
 
 Decision: TypeAlias = Literal["allow", "approve", "deny"]
 Reason: TypeAlias = Literal[
@@ -45,9 +45,13 @@ class Event(Frozen):
 
     type: ClassVar[str]
 
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        EVENT_TYPES[cls.type] = cls
+
+@cache
+def event_types() -> dict[str, type[Event]]:
+    """Return each event class by its type, from the modules that are declared as `events` in a `Feature`."""
+    values = (value for module in registry.parts("events") for value in vars(module).values())
+    classes = (value for value in values if isinstance(value, type) and issubclass(value, Event))
+    return {kind.type: kind for kind in classes if hasattr(kind, "type")}
 
 
 # The run

@@ -1,7 +1,7 @@
 """The data gateway, through which people's requests reach the journal."""
 
+from pawl.audit.admin_events import AdminEvent
 from pawl.audit.journal import Journal
-from pawl.domain.events import Event
 from pawl.domain.placeholders import map_texts
 from pawl.domain.users import User
 from pawl.gateway.identity.access import Access
@@ -35,10 +35,9 @@ class Gateway:
     def authenticate(self, secret: str) -> User:
         return self.identities.authenticate(secret)
 
-    def administer(self, transaction: Transaction, user: User, event: Event) -> None:
+    def administer(self, transaction: Transaction, user: User, event: AdminEvent) -> None:
         """Record an administrative act, in the user's tenant. What they typed with it is redacted."""
-        typed = {name: value for name, value in event if name in ("reason", "query")}
-        event = event.model_copy(update=map_texts(typed, self.scanner.redact))
+        event = event.model_copy(update=map_texts(event.fields_to_redact(), self.scanner.redact))
         self.journal.append_admin(transaction, user.tenant, event, user.actor)
 
     def vault_keys(self) -> Keys:

@@ -8,12 +8,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import WorkspaceLoaded, admin_stream
-from pawl.domain.edition_events import EditionAccepted
+from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import Gone, PawlError
 from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import digest
+from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.workspace.editions import load_edition, read_files, take_edition
 from pawl.workspace.files import POLICIES, Edition
 from pawl.workspace.model import Workspace, WorkspaceError

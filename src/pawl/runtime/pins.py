@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from pawl.audit.admin_events import AdminEvent, admin_stream
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import ServerMet, ToolOffered, ToolPinned, admin_stream
-from pawl.domain.events import Event
 from pawl.domain.pins import Described, Listing, Pin
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
+from pawl.runtime.events import ServerMet, ToolOffered, ToolPinned
 from pawl.runtime.tables import pins, servers
 from pawl.storage.database import Transaction
 
@@ -57,7 +57,7 @@ def record_listing(journal: Journal, server: str, listing: Listing, *, only_if_u
         journal.database.write(record)
 
 
-def _news(connection: sa.Connection, server: str, listing: Listing) -> Iterator[Event]:
+def _news(connection: sa.Connection, server: str, listing: Listing) -> Iterator[AdminEvent]:
     if connection.scalar(sa.select(servers.c.id).filter_by(id=server)) is None:
         yield ServerMet(server=server)
         for tool, now in listing.items():

@@ -3,7 +3,8 @@
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import RefusalsMarked, RefusalsUnmarked, admin_stream
+from pawl.audit.admin_events import admin_stream
+from pawl.runtime.events import RefusalsMarked, RefusalsUnmarked
 from pawl.storage.columns import unindexed
 from pawl.workspace.tools import Tool
 

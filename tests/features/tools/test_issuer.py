@@ -16,7 +16,7 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 
 from pawl.api.app import create_app
-from pawl.domain.admin_events import admin_stream
+from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.tools import issuer
 from pawl.gateway.identity.on_behalf import act_for

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import admin_stream
+from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden, NotFound
 from pawl.features.admin.doctor import check_workspace, diagnose, init_workspace
 from pawl.features.policy import enforcement

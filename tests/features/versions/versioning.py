@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from pawl.audit.definitions import store_definitions
-from pawl.domain.evaluation_events import CaseScore, EvaluationRecorded
 from pawl.domain.values import new_id
+from pawl.features.evals.events import CaseScore, EvaluationRecorded
 from pawl.workspace.loader import load_workspace
 from tests.support.model_server import say
 

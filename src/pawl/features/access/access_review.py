@@ -10,19 +10,20 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.audience import roles_in
-from pawl.domain.admin_events import AuditRead
-from pawl.domain.edition_events import EditionAccepted, EditionDeclined
+from pawl.audit.events import AuditRead
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import ApprovalVoted
 from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
+from pawl.features.proposals.events import EditionDeclined
 from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import LOCAL_ROLES
 from pawl.gateway.tables import uses
 from pawl.runtime.editions import newest_of
+from pawl.runtime.events import EditionAccepted
 
 _ACTS = {
     "operator": ("switch.set", "switch.lifted", "run.guided", "call.supplied", "call.resolved", "alert.acknowledged"),

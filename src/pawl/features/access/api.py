@@ -5,7 +5,6 @@ from fastapi import APIRouter, Response
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.console.downloads import Spreadsheet
-from pawl.domain.admin_events import ProviderChanged
 from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.access import access_review, keys, quotas, users
@@ -13,6 +12,7 @@ from pawl.features.access.access_review import IDLE_DAYS, AccessReview
 from pawl.features.access.keys import DEFAULT_LIFE, KeyView, NewKey
 from pawl.features.access.quotas import QuotaView
 from pawl.features.access.users import AccountLink, UserView
+from pawl.gateway.events import ProviderChanged
 from pawl.gateway.inputs import DEFAULT_PAGE
 
 router = APIRouter(prefix="/keys", tags=["Keys"], responses=documented(403))

@@ -10,12 +10,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.domain.admin_events import KeyCreated, KeyRevoked
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, digest, new_id
 from pawl.domain.views import Page
 from pawl.gateway import inputs, tables
+from pawl.gateway.events import KeyCreated, KeyRevoked
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import actor_for, find_actor
 from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, known_tenants, new_secret

@@ -7,13 +7,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import ProviderChanged, UserBlocked, UserLinked, UserUnblocked, admin_stream
+from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway import tables as gateway_tables
+from pawl.gateway.events import ProviderChanged, UserBlocked, UserLinked, UserUnblocked
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.accounts import waiting_accounts
 from pawl.gateway.identity.actors import actor_for

@@ -4,5 +4,6 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    events=("events",),
     commands=("cli:app",),
 )

@@ -11,11 +11,11 @@ import structlog
 from pawl.audit import tables
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.tree import Damaged
-from pawl.domain.admin_events import BackupMade
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id, utc_now
 from pawl.features.access.keys import local_user
+from pawl.features.admin.events import BackupMade
 from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway

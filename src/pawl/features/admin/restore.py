@@ -14,13 +14,13 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit import sealer, tables
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.erasure import lock_holds
+from pawl.audit.events import Restored
 from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tail import lock_tails
 from pawl.audit.tree import Damaged, Tree
-from pawl.domain.admin_events import KeyRevoked, Restored, SwitchSet, admin_stream
-from pawl.domain.edition_events import EditionAccepted
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.events import ApprovalClosed, RunPaused
 from pawl.domain.run import ENDED
@@ -38,12 +38,14 @@ from pawl.features.policy.status import announce_load
 from pawl.features.siem import tables as siem_tables
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway import tables as gateway_tables
+from pawl.gateway.events import KeyRevoked
 from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.gateway.rate_limits import keeping_use
 from pawl.runtime import signing_key
 from pawl.runtime.editions import last_accepted, last_load, rules_in_force
+from pawl.runtime.events import EditionAccepted, SwitchSet
 from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
 from pawl.runtime.transaction import RunTransaction

@@ -8,17 +8,17 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import AdminEvent
 from pawl.audit.files import write_whole
 from pawl.audit.keyring import Keyring, identity_in
-from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Conflict, PawlError, Unavailable
-from pawl.domain.events import Event
 from pawl.domain.values import new_id
 from pawl.features.access.keys import local_user
 from pawl.features.admin.backup import make_backup
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
 from pawl.runtime import signing_key
+from pawl.runtime.events import SwitchLifted, SwitchSet
 from pawl.runtime.lease import folder_lease
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import DRAIN_SECONDS, System, state_folder
@@ -85,7 +85,7 @@ def _quieten(gateway: Gateway, undo: ExitStack) -> None:
     """Pause everything, and let the calls in flight finish."""
     caller, runs = local_user(gateway), tables.runs.c
 
-    def commit(event: Event) -> None:
+    def commit(event: AdminEvent) -> None:
         def work(transaction: Transaction) -> None:
             exclude_admissions(transaction)
             gateway.administer(transaction, caller, event)

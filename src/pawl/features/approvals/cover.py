@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
-from pawl.domain.cover_events import CoverNamed, CoverWithdrawn
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.domain.views import Page
 from pawl.gateway import inputs, tables
+from pawl.gateway.events import CoverNamed, CoverWithdrawn
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor

@@ -6,11 +6,12 @@ from typing import Literal
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_stream
+from pawl.audit.events import AuditRead
 from pawl.audit.evidence import Bundle, Consistency, gather, prove_consistency
 from pawl.audit.export import export_lines
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tree import Damaged, Tree
-from pawl.domain.admin_events import AuditRead, admin_stream
 from pawl.domain.classification import highest
 from pawl.domain.errors import NotFound
 from pawl.domain.users import User

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.erasure import lock_holds
-from pawl.domain.admin_events import HoldPlaced, HoldReleased
+from pawl.audit.events import HoldPlaced, HoldReleased
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id

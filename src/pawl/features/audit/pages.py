@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from pawl.console.context import PageContext, PageDep
 from pawl.console.downloads import JsonLines
 from pawl.domain.errors import InvalidRequest
-from pawl.domain.events import EVENT_TYPES
+from pawl.domain.events import event_types
 from pawl.domain.values import JsonObject, to_json
 from pawl.features.audit import evidence, sealing, search, status
 from pawl.features.audit.search import ExportFormat, Search
@@ -114,7 +114,7 @@ def _state(ctx: PageContext) -> Response:
 
 def _types() -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
-    for kind in sorted(EVENT_TYPES):
+    for kind in sorted(event_types()):
         families.setdefault(kind.partition(".")[0], []).append(kind)
     return families
 

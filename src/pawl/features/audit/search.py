@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import ConfigDict
 
+from pawl.audit.events import AuditRead
 from pawl.audit.search import Criteria, Hit, Position, find, scan
-from pawl.domain.admin_events import AuditRead
 from pawl.domain.errors import InvalidRequest, suggest
-from pawl.domain.events import EVENT_TYPES
+from pawl.domain.events import event_types
 from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp, to_json
@@ -129,9 +129,9 @@ def _criteria(gateway: Gateway, settings: Settings, caller: User, search: Search
 
 
 def _types(name: str) -> tuple[str, ...]:
-    if types := tuple(kind for kind in EVENT_TYPES if name in (kind, kind.partition(".")[0])):
+    if types := tuple(kind for kind in event_types() if name in (kind, kind.partition(".")[0])):
         return types
-    raise InvalidRequest(f"There is no event type {name[:80]!r}. {suggest(name, EVENT_TYPES)}", code="invalid_value")
+    raise InvalidRequest(f"There is no event type {name[:80]!r}. {suggest(name, event_types())}", code="invalid_value")
 
 
 def _cursor(position: Position) -> str:

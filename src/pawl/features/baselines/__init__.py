@@ -4,6 +4,7 @@ from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
+    events=("events",),
     tables=("tables",),
     routes=("api:router", "api:alerts_router"),
     commands=("cli:app",),

@@ -7,14 +7,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.admin_events import AdminEvent
 from pawl.audit.journal import Journal
-from pawl.domain import baselines as e
-from pawl.domain.baselines import Finding
-from pawl.domain.events import Event
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id
 from pawl.features.baselines import descriptions
+from pawl.features.baselines import events as e
 from pawl.features.baselines.detector import Watch
+from pawl.features.baselines.events import Finding
 from pawl.features.baselines.findings import merged
 from pawl.features.baselines.measures import Sample, measure_of
 from pawl.features.baselines.queries import lock_baselines
@@ -107,7 +107,7 @@ class Alerter:
     def _lasting(self) -> sa.Select[*tuple[Any, ...]]:
         return self._select().filter_by(kind="shift", recovered_at=None)
 
-    def _append(self, event: Event) -> None:
+    def _append(self, event: AdminEvent) -> None:
         self.system.journal.append_admin(self.transaction, self.tenant, event, KERNEL)
 
 

@@ -5,16 +5,17 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from pawl.domain.baselines import Action, AlertAcknowledged, Finding
 from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.users import User
 from pawl.domain.views import Page
+from pawl.features.baselines.events import AlertAcknowledged, Finding
 from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.tables import alerts
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime import tables
 from pawl.storage.database import Transaction
+from pawl.workspace.sections.baselines import Action
 
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from pawl.domain.baselines import BaselineLearnt, Finding
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
 from pawl.features.baselines.alert_rules import Alerter
 from pawl.features.baselines.detector import EPISODE, Alarm, Signal, Watch
+from pawl.features.baselines.events import BaselineLearnt, Finding
 from pawl.features.baselines.findings import find
 from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.profiles import learn

@@ -8,11 +8,12 @@ from statistics import geometric_mean
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.baselines import AlertKind, Finding, Move, Profile, Revision
 from pawl.domain.values import JsonObject
 from pawl.features.baselines.detector import EPISODE, Signal
+from pawl.features.baselines.events import Finding, Move, Profile, Revision
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of
 from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
+from pawl.workspace.sections.baselines import AlertKind
 
 _EXAMPLES = 5
 _REVISIONS = 10

@@ -2,10 +2,10 @@
 
 from zoneinfo import ZoneInfo
 
-from pawl.domain.baselines import BaselinePinned, BaselineUnpinned
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
+from pawl.features.baselines.events import BaselinePinned, BaselineUnpinned
 from pawl.features.baselines.profiles import learn
 from pawl.features.baselines.queries import BaselineStore, lock_baselines
 from pawl.features.baselines.samples import latest

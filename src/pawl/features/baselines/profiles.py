@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from pawl.domain.baselines import Profile, Tally
+from pawl.features.baselines.events import Profile, Tally
 from pawl.features.baselines.measures import SIZES, Sample, level
 
 FEWEST_SIZES = 20

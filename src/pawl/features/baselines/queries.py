@@ -7,9 +7,9 @@ from functools import lru_cache
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from pawl.domain.baselines import Profile
 from pawl.features.baselines.cusum import Yardstick
 from pawl.features.baselines.detector import Watch
+from pawl.features.baselines.events import Profile
 from pawl.features.baselines.tables import baselines, watches
 from pawl.storage.database import Transaction
 

@@ -9,12 +9,12 @@ from typing import Literal, get_args
 
 import sqlalchemy as sa
 
-from pawl.domain.baselines import Action, Family, Profile
 from pawl.domain.errors import NotFound, PawlError, suggest
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.baselines.detector import Watch
+from pawl.features.baselines.events import Profile
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of, values_of
 from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
 from pawl.features.baselines.queries import Baseline, BaselineStore
@@ -22,6 +22,7 @@ from pawl.features.baselines.samples import count_runs, latest
 from pawl.features.baselines.tables import alerts, baselines, samples
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
+from pawl.workspace.sections.baselines import Action, Family
 
 GROUP = 25
 """Runs to a point."""

@@ -8,12 +8,12 @@ import sqlalchemy as sa
 
 from pawl.audit import erasure, purging, tables
 from pawl.audit.journal import read_entries, replay
-from pawl.domain.admin_events import VaultErased
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.placeholders import plain_token
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.features.erasure.deletion import Eraser
+from pawl.features.erasure.events import VaultErased
 from pawl.features.erasure.given_values import checked_values
 from pawl.features.erasure.matching import Person
 from pawl.features.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped, left_behind

@@ -12,19 +12,22 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 
 from pawl.audit import erasure, tables
-from pawl.domain.admin_events import DocumentRemoved, HoldPlaced, HoldReleased, MemoryDeleted, Restored, VaultErased
-from pawl.domain.erasure_events import Place
+from pawl.audit.admin_events import AdminEvent
+from pawl.audit.events import HoldPlaced, HoldReleased, Restored
 from pawl.domain.errors import PawlError
-from pawl.domain.events import Event, RunEnded, RunErased, ValuesErased
+from pawl.domain.events import RunEnded, RunErased, ValuesErased
 from pawl.domain.run import UNFINISHED
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.features.erasure.deletion import Eraser
+from pawl.features.erasure.events import Place, VaultErased
 from pawl.features.erasure.receipts import Copy
 from pawl.features.knowledge import tables as knowledge_tables
 from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.memory import queries as memory_queries
 from pawl.features.memory import tables as memory_tables
+from pawl.features.memory.events import MemoryDeleted
 from pawl.features.memory.values import Contents
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
@@ -204,7 +207,7 @@ class _Repetition:
     def _eraser(self, tenant: str) -> Eraser:
         return Eraser(self._system, User(id=KERNEL, actor=KERNEL, tenant=tenant, roles=()), _REASON)
 
-    def _record(self, tenant: str, event: Event) -> None:
+    def _record(self, tenant: str, event: AdminEvent) -> None:
         self._system.journal.append_admin(self._transaction, tenant, event, KERNEL)
 
 

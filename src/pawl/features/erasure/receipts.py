@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, TypeAlias, get_args
 
-from pawl.domain.erasure_events import Obstacle, Place
 from pawl.domain.values import Frozen
+from pawl.features.erasure.events import Obstacle, Place
 
 MAX_LISTED = 100
 

@@ -13,13 +13,13 @@ from typing import Any, Literal, TypeAlias
 import sqlalchemy as sa
 
 from pawl.audit import erasure, notes, tables
+from pawl.audit.admin_events import admin_stream, is_note
 from pawl.audit.chain import Entry
 from pawl.audit.journal import read_entries, replay
-from pawl.domain.admin_events import admin_stream
-from pawl.domain.erasure_events import Obstacle
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.run import Run
 from pawl.domain.trees import root_of
+from pawl.features.erasure.events import Obstacle
 from pawl.features.erasure.file_text import searchable_text
 from pawl.features.erasure.matching import Person, split_payload
 from pawl.features.erasure.receipts import Copy
@@ -159,7 +159,7 @@ class Search:
         with self._database.read() as connection:
             own = set(connection.scalars(sa.select(_runs.id).filter_by(actor=self.actor))) if self.actor else set()
         likely = {stream for stream, found in self._keywords.items() if self.person.filter.passes(found)}
-        likely.update(filter(notes.is_note, self._keywords))  # one word of a name is enough there
+        likely.update(filter(is_note, self._keywords))  # one word of a name is enough there
         streams, copies = sorted(likely | own | self._in_files.keys()), {}
         for done, stream in enumerate(streams, 1):
             copies[stream] = self._in_stream(stream, is_own=stream in own)

@@ -8,13 +8,14 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit import purging, tables
+from pawl.audit.events import AuditRead
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import AuditRead, BackupMade
-from pawl.domain.erasure_events import PersonErased
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.users import User
 from pawl.domain.values import digest, new_id, to_json
+from pawl.features.admin.events import BackupMade
 from pawl.features.erasure.deletion import Eraser
+from pawl.features.erasure.events import PersonErased
 from pawl.features.erasure.given_values import checked_values, is_only_a_heading
 from pawl.features.erasure.matching import Person
 from pawl.features.erasure.receipts import Copy, InputKind, InputReport, OutOfReach, Receipt, grouped, left_behind

@@ -4,6 +4,7 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    events=("events",),
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:commands", "cli:app"),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 
+from pawl.audit.events import AuditRead
 from pawl.audit.files import write_whole
-from pawl.domain.admin_events import AuditRead
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.placeholders import Value, parse_token, plain_token, restore, tokens_in
 from pawl.domain.run import Call

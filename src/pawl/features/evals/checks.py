@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from zoneinfo import ZoneInfo
 
-from pawl.domain.evaluation_events import Miss
 from pawl.domain.tools import Outcome, names_of
 from pawl.domain.values import JsonObject, to_json, to_text
 from pawl.features.evals.cases import Case, Declared
+from pawl.features.evals.events import Miss
 from pawl.features.evals.facts import fits, states
 from pawl.features.evals.scenario import Performance, Played, Request, Script
 from pawl.features.policy.test_runner import A_WEDNESDAY_MORNING

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Response
 from pawl.console.context import PageDep
 from pawl.console.language import N
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
-from pawl.domain.evaluation_events import Cause
 from pawl.features.evals import service
+from pawl.features.evals.events import Cause
 
 router = APIRouter(prefix="/evaluations")
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.events import AuditRead
 from pawl.audit.journal import read_entries
-from pawl.domain.admin_events import AuditRead
 from pawl.domain.errors import NotFound, Unavailable
 from pawl.domain.events import CallDecided, CallResolved, CallSupplied, RunGuided
 from pawl.domain.tools import names_of

@@ -10,11 +10,11 @@ from typing import TypeAlias
 from pawl.audit.definitions import store_definitions
 from pawl.domain.classification import Classification, highest
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError
-from pawl.domain.evaluation_events import CaseScore, EvaluationRecorded, Miss
 from pawl.domain.users import User
 from pawl.domain.values import new_id, to_text
 from pawl.features.evals import checks
 from pawl.features.evals.cases import Case
+from pawl.features.evals.events import CaseScore, EvaluationRecorded, Miss
 from pawl.features.evals.golden_sets import GoldenSet, Placed
 from pawl.features.evals.harness import Stage, staging
 from pawl.features.evals.judge import ask_judge, with_placeholders

@@ -7,15 +7,15 @@ from typing import Self
 
 import sqlalchemy as sa
 
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.journal import read_entries
 from pawl.audit.notes import with_texts
-from pawl.domain.admin_events import admin_stream
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
-from pawl.domain.evaluation_events import CaseScore, Cause, EvaluationAccepted, EvaluationRecorded
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
+from pawl.features.evals.events import CaseScore, Cause, EvaluationAccepted, EvaluationRecorded
 from pawl.features.evals.references import SLACK, case_id, loss, read_reference, regression, write_reference
 from pawl.features.evals.scores import difference, sign_test
 from pawl.features.evals.selection import choose_sets

@@ -10,7 +10,6 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
-from pawl.domain.admin_events import KeyCreated, SwitchSet
 from pawl.domain.approvals import NAME, Approval, Ask, asks, describe
 from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
@@ -19,6 +18,7 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, digest, new_id
 from pawl.features.evals.scenario import Request, Script
+from pawl.gateway.events import KeyCreated
 from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import in_scanning_thread
@@ -26,6 +26,7 @@ from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.loop import Kernel
 from pawl.kernel.run_creation import opening, today_in, usable_offers
 from pawl.kernel.voting import Ballot, vote
+from pawl.runtime.events import SwitchSet
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction

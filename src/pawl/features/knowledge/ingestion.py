@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from pawl.domain.admin_events import DocumentAdded, KnowledgeRebuilt
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import Conflict, InvalidRequest, suggest
 from pawl.domain.knowledge import Embedding, Labels
@@ -13,6 +12,7 @@ from pawl.domain.values import Frozen, new_id
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.chunking import cut
 from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.knowledge.events import DocumentAdded, KnowledgeRebuilt
 from pawl.features.knowledge.formats import reader
 from pawl.features.knowledge.formats.blocks import Block, Unreadable
 from pawl.features.knowledge.queries import Changes, Document

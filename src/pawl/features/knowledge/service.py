@@ -10,7 +10,6 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import structlog
 
-from pawl.domain.admin_events import DocumentRemoved
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.knowledge import Labels, Reader
 from pawl.domain.models import ModelError
@@ -18,6 +17,7 @@ from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.document_keys import change_documents
+from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.knowledge.queries import Document, Passage
 from pawl.features.knowledge.tables import documents as table
 from pawl.features.knowledge.tool import shared_knowledge

@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
-from pawl.domain.admin_events import VaultKeyRotated
 from pawl.domain.errors import Conflict
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
@@ -18,6 +17,7 @@ from pawl.features.knowledge.document_keys import reencrypt_documents
 from pawl.features.memory import maintenance
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway import tables as gateway_tables
+from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking import vault

@@ -5,10 +5,10 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from pawl.domain.admin_events import MemoryExpired
 from pawl.domain.users import KERNEL
 from pawl.features.audit.retention import is_suspended
 from pawl.features.memory import queries
+from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.store import shared_memory
 from pawl.features.memory.tables import memories, spaces

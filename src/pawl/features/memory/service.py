@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from pawl.audit import purging
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Forbidden, NotFound
 from pawl.domain.memory import Kind, Sharing
@@ -17,6 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
 from pawl.features.memory import queries
+from pawl.features.memory.events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.tables import memories

@@ -13,7 +13,6 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import MemoryExpired
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.findings import Finding
@@ -25,6 +24,7 @@ from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import queries
+from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.ranking import Candidate, fits, gist_of, rank

@@ -4,6 +4,7 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    events=("events",),
     routes=("api:router", "api:exposure_router", "api:reloading_router"),
     commands=("cli:app",),
     pages=("pages:router", "pages:exposure_router", "pages:workspace_router"),

@@ -17,26 +17,19 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit import tables
+from pawl.audit.admin_events import AdminEvent, admin_stream
 from pawl.audit.definitions import store_definitions
-from pawl.domain.admin_events import (
-    PolicyMended,
-    PolicyRefused,
-    ReloadAnswered,
-    ReloadRequested,
-    WorkspaceLoaded,
-    admin_stream,
-)
-from pawl.domain.edition_events import EditionAccepted
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.domain.values import storable
+from pawl.features.policy.events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested
 from pawl.features.policy.status import announce_load, is_answered, newest, standing_faults
 from pawl.features.policy.version_choice import awaited_edition, load_own, load_recorded, remember, why_outdated
 from pawl.features.totals.recount import Recount, recount_in_force
 from pawl.policies.policy import Policy
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.editions import last_accepted, last_load
+from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.runtime.loaded_versions import put_in_force, seal_files, version_in_force
 from pawl.runtime.system import System, opening_policy
 from pawl.runtime.totals import is_recount_required
@@ -334,7 +327,7 @@ class _Enforcer:
         if request and not is_answered(transaction.connection, request):
             self._append(transaction, ReloadAnswered(request=request))
 
-    def _append(self, transaction: Transaction, event: Event) -> None:
+    def _append(self, transaction: Transaction, event: AdminEvent) -> None:
         self._system.journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
 
     async def _write(self, work: Callable[[Transaction], T]) -> T:

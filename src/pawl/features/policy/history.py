@@ -15,7 +15,7 @@ from pawl.audit import tables
 from pawl.audit.journal import read_entries
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import PawlError
-from pawl.domain.events import EVENT_TYPES, ApprovalEdited, CallDecided, CallStarted, Event, RunCreated
+from pawl.domain.events import ApprovalEdited, CallDecided, CallStarted, Event, RunCreated, event_types
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import Call, Run
 from pawl.domain.values import stamp
@@ -161,7 +161,7 @@ class History:
         if stream.run is None and (first := stream.unfolded[0][0]) > 1:
             self._catch_up(stream, first)
         for seq, time, actor, kind, payload in stream.unfolded:
-            if payload is None or kind not in EVENT_TYPES:
+            if payload is None or kind not in event_types():
                 raise PawlError(
                     f"Event {seq} of {stream.id} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
                 )
@@ -225,7 +225,7 @@ class History:
 
 
 def _parse(kind: str, payload: str) -> Event:
-    return EVENT_TYPES[kind].model_validate_json(payload)
+    return event_types()[kind].model_validate_json(payload)
 
 
 def _is_over(run: Run | None) -> bool:

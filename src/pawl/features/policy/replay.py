@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import AuditRead
+from pawl.audit.events import AuditRead
 from pawl.domain.approvals import party
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import CallDecided, Decision

@@ -11,22 +11,17 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import (
-    PolicyMended,
-    PolicyRefused,
-    ReloadAnswered,
-    ReloadRequested,
-    WorkspaceLoaded,
-    admin_stream,
-)
 from pawl.domain.errors import Conflict, Forbidden, PawlError, Unavailable
 from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen
+from pawl.features.policy.events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.editions import last_accepted, last_load
+from pawl.runtime.events import WorkspaceLoaded
 from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Transaction

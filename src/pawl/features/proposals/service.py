@@ -7,11 +7,10 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.definitions import store_definitions
 from pawl.audit.notes import with_texts
-from pawl.domain.admin_events import admin_stream
 from pawl.domain.classification import Classification
-from pawl.domain.edition_events import EditionAccepted, EditionDeclined, EditionProposed
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, JsonObject, new_id
@@ -19,6 +18,7 @@ from pawl.domain.views import Page
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.policy.exposure import Exposure
 from pawl.features.policy.replay import Replay
+from pawl.features.proposals.events import EditionDeclined, EditionProposed
 from pawl.features.proposals.impact import FileDiff, assess, changed_files, diff
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -26,6 +26,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, newest_of, read_edition
+from pawl.runtime.events import EditionAccepted
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_versions import put_in_force
 from pawl.runtime.system import System

@@ -8,9 +8,9 @@ from fastapi.responses import HTMLResponse
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.console.language import Language
-from pawl.domain.oversight_events import Verdict
 from pawl.domain.views import Page
 from pawl.features.review import jobs, service
+from pawl.features.review.events import Verdict
 from pawl.features.review.pages import as_download
 from pawl.features.review.report import Report, make_report
 from pawl.features.review.service import Item, Listing, Sample

@@ -16,11 +16,11 @@ from pawl.audit import tables
 from pawl.audit.files import write_whole
 from pawl.console.language import Language
 from pawl.domain.errors import Conflict, PawlError
-from pawl.domain.oversight_events import ReportFiled, SampleDrawn
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import digest, new_id, stamp
 from pawl.features.audit.status import last_verification
 from pawl.features.baselines.jobs import catch_up
+from pawl.features.review.events import ReportFiled, SampleDrawn
 from pawl.features.review.pages import as_file
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.report import Report, await_verification, gather

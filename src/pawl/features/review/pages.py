@@ -12,8 +12,8 @@ from pawl.console.context import PageDep
 from pawl.console.language import Language, N
 from pawl.console.rendering import environment
 from pawl.domain.errors import Conflict
-from pawl.domain.oversight_events import Verdict
 from pawl.features.review import service
+from pawl.features.review.events import Verdict
 from pawl.features.review.report import Report, make_report
 from pawl.features.review.service import Listing
 from pawl.features.runs import service as runs

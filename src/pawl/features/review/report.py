@@ -9,12 +9,11 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.events import AuditRead
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import AuditRead
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunEnded
-from pawl.domain.oversight_events import ReportFiled, Verdict
 from pawl.domain.run import ENDED
 from pawl.domain.switches import Switch
 from pawl.domain.users import KERNEL, User
@@ -23,6 +22,7 @@ from pawl.features.audit import status as assurance
 from pawl.features.baselines.tables import alerts
 from pawl.features.overview.service import Figures, Tally, figures_of
 from pawl.features.review.approver_stats import Approver, read_approvers
+from pawl.features.review.events import ReportFiled, Verdict
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.service import Review, Sample, read_reviews, read_samples
 from pawl.features.review.tables import draws, picks, reviews

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.domain import events as e
-from pawl.domain.oversight_events import Ground, RunPicked
 from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.baselines.outliers import most_unusual
+from pawl.features.review.events import Ground, RunPicked
 from pawl.features.review.periods import Period
 from pawl.features.review.tables import picks
 from pawl.storage.columns import unindexed

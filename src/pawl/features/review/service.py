@@ -10,11 +10,11 @@ from pawl.audit import tables
 from pawl.domain.classification import up_to
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
 from pawl.domain.events import ReviewNoted
-from pawl.domain.oversight_events import Ground, RunReviewed, Verdict
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary
+from pawl.features.review.events import Ground, RunReviewed, Verdict
 from pawl.features.review.tables import draws, picks, reviews
 from pawl.features.review.unreviewed import KEPT, REVIEWED, WAITING, took_part
 from pawl.gateway import inputs

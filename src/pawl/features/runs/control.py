@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
 from pawl.domain import events as e
-from pawl.domain.admin_events import RefusalsMarked
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.run import Call, Run
 from pawl.domain.trees import parent_of
@@ -24,6 +23,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.masking.masked_fields import E
 from pawl.gateway.visibility import read_run, require_run
+from pawl.runtime.events import RefusalsMarked
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Database, Transaction

@@ -149,7 +149,7 @@ def read_timeline(ctx: PageContext, run_id: str) -> Timeline:
     after: str | None = "0"
     while after:
         page = service.list_events(ctx.system, ctx.user, run_id, int(after))
-        entries += [Entry(view.time, e.EVENT_TYPES[view.type].model_validate(view.payload)) for view in page.items]
+        entries += [Entry(view.time, e.event_types()[view.type].model_validate(view.payload)) for view in page.items]
         after = page.next
     first, *rest = entries
     assert isinstance(first.event, e.RunCreated)

@@ -39,7 +39,7 @@ Line = tuple[str, str, str]
 def show_event(view: EventView) -> None:
     if view.payload is None:
         return
-    event = e.EVENT_TYPES[view.type].model_validate(view.payload)
+    event = e.event_types()[view.type].model_validate(view.payload)
     for label, text, style in _loop_lines(event) or _people_lines(event) or _work_lines(event):
         grid = Table.grid(padding=(0, 1))
         grid.add_column(width=11, style="dim")

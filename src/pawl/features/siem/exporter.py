@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.tail import newest_id, settled_through
-from pawl.domain.admin_events import SiemRefused, admin_stream
 from pawl.domain.errors import NotDelivered, PawlError
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id, stamp
+from pawl.features.siem.events import SiemRefused
 from pawl.features.siem.http_sink import CollectorOutlet
 from pawl.features.siem.records import read_records, reduced, test_record
 from pawl.features.siem.sinks import Outlet, Refused

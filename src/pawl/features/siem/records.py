@@ -14,14 +14,13 @@ from typing import Any, Literal, Union, get_args, get_origin
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_stream, extract_texts, is_note, note_of
 from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.notes import with_texts
-from pawl.domain.admin_events import admin_stream
 from pawl.domain.classification import exceeds
 from pawl.domain.errors import PawlError
 from pawl.domain.events import Event
-from pawl.domain.notes import extract_texts, is_note, note_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, stamp
 from pawl.storage.columns import unindexed

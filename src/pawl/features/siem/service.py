@@ -10,12 +10,13 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.tail import newest_id
-from pawl.domain.admin_events import SiemRefused, SiemRewound, admin_stream
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, stamp
+from pawl.features.siem.events import SiemRefused, SiemRewound
 from pawl.features.siem.exporter import outlet_to
 from pawl.features.siem.records import of_tenants, test_record
 from pawl.features.siem.tables import feeds

@@ -14,7 +14,6 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.audit.notes import with_texts
-from pawl.domain.admin_events import SwitchLifted, SwitchSet
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, suggest
 from pawl.domain.events import RunHeld
 from pawl.domain.run import ENDED, UNFINISHED
@@ -30,6 +29,7 @@ from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.kernel.switches import obey_switches
 from pawl.runtime import tables as runtime_tables
+from pawl.runtime.events import SwitchLifted, SwitchSet
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches

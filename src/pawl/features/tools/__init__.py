@@ -4,6 +4,7 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    events=("events",),
     routes=("api:router", "api:issuer_router"),
     commands=("cli:app", "cli:issuer_app"),
     pages=("pages:router",),

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from pawl.domain.admin_events import RefusalsUnmarked, ToolPinned
 from pawl.domain.errors import Conflict, Forbidden, NotFound, suggest
 from pawl.domain.pins import Pin, State
 from pawl.domain.tools import Effect
@@ -12,6 +11,7 @@ from pawl.domain.views import Page
 from pawl.features.proposals.service import require_second_person
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
+from pawl.runtime.events import RefusalsUnmarked, ToolPinned
 from pawl.runtime.mcp_discovery import survey
 from pawl.runtime.pins import lock_pins, read_pins
 from pawl.runtime.refusals import mark_in_force, read_marks

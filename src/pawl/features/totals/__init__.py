@@ -4,6 +4,7 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    events=("events",),
     routes=("api:router",),
     commands=("cli:app",),
     pages=("pages:router",),

@@ -8,8 +8,9 @@ from functools import cache, partial
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_stream
+from pawl.audit.events import Restored
 from pawl.audit.journal import read_entries
-from pawl.domain.admin_events import Restored, admin_stream
 from pawl.domain.events import CallDecided, CallFinished, CallStarted, RunCreated
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import UNFINISHED, Run

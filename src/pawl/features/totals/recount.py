@@ -12,11 +12,12 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit import tables
-from pawl.domain.admin_events import Restored, TotalCounted
+from pawl.audit.events import Restored
 from pawl.domain.users import KERNEL
 from pawl.domain.values import stamp
 from pawl.features.policy.reevaluate import Past
 from pawl.features.totals.counting import CallCounter
+from pawl.features.totals.events import TotalCounted
 from pawl.features.totals.renames import Renames
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking.vault_keys import Keys

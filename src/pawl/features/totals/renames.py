@@ -13,10 +13,10 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import WorkspaceLoaded
 from pawl.domain.values import JsonObject
 from pawl.kernel.facts import CallFacts
 from pawl.runtime.editions import newest_of
+from pawl.runtime.events import WorkspaceLoaded
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import KINDS
 

@@ -7,11 +7,12 @@ from decimal import Decimal
 
 import sqlalchemy as sa
 
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import TotalEntered, admin_stream
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.users import User
 from pawl.domain.views import Page
+from pawl.features.totals.events import TotalEntered
 from pawl.features.totals.recount import Recount
 from pawl.features.totals.views import TotalView, describe_totals
 from pawl.gateway import inputs

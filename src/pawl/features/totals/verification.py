@@ -7,10 +7,10 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import TotalEntered
 from pawl.domain.trees import root_of
 from pawl.features.policy.reevaluate import Past
 from pawl.features.totals.counting import CallCounter
+from pawl.features.totals.events import TotalEntered
 from pawl.features.totals.service import entered_entries
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.policies.measures import measure_of

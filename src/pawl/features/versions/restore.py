@@ -15,10 +15,10 @@ from pawl.audit.definitions import store_definitions
 from pawl.audit.files import write_whole
 from pawl.domain.classification import highest
 from pawl.domain.errors import Conflict, Forbidden, PawlError
-from pawl.domain.oversight_events import AgentRestored
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.features.versions import rendering, yaml_editing
+from pawl.features.versions.events import AgentRestored
 from pawl.features.versions.lookup import VersionStore, class_of, snapshot_of
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.admin_events import WorkspaceLoaded
 from pawl.domain.classification import Classification, highest
 from pawl.domain.errors import Conflict
-from pawl.domain.oversight_events import AgentRestored
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.evals.tables import evaluations
 from pawl.features.versions import rendering
+from pawl.features.versions.events import AgentRestored
 from pawl.features.versions.lookup import VersionStore, class_of
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.editions import last_load
+from pawl.runtime.events import WorkspaceLoaded
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _DIGEST_CHARS = 64

@@ -9,11 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_stream
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import AccountRefused, ProviderChanged, UserLinked, admin_stream
 from pawl.domain.events import Event
 from pawl.domain.users import User
 from pawl.gateway import tables as gateway_tables
+from pawl.gateway.events import AccountRefused, ProviderChanged, UserLinked
 from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.claims import Claimed
 from pawl.storage.database import Transaction

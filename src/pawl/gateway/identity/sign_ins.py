@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.journal import Journal
-from pawl.domain.admin_events import AccountRefused, UserForgotten, UserSeen
 from pawl.domain.errors import Forbidden, Unauthenticated
 from pawl.domain.users import User
 from pawl.domain.values import stamp
 from pawl.gateway import tables as gateway_tables
+from pawl.gateway.events import AccountRefused, UserForgotten, UserSeen
 from pawl.gateway.identity.accounts import link_account
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.claims import Claimed

@@ -1,12 +1,16 @@
 """The `baselines` section of pawl.yaml."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from pawl.domain.baselines import Action, AlertKind, Family
 from pawl.workspace.fields import Definition, Lower, Names, OneOrMany
+
+Family: TypeAlias = Literal["steps", "seconds", "tokens", "cost", "success", "denials", "rejections", "mix", "errors"]
+"""A measure is one of these or, for the last two, one of these with a tool: `errors:refund`."""
+AlertKind: TypeAlias = Literal["outlier", "shift", "drift"]
+Action: TypeAlias = Literal["pause", "supervise"]
 
 FEWEST_RUNS = 50
 MOST_RUNS = 2000

@@ -1,15 +1,20 @@
 """Every text in an administrative event is either erasable or known not to be typed."""
 
+import importlib
+import re
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
-import pawl.api.app  # noqa: F401  it imports every event
-from pawl.domain.admin_events import AuditRead, SwitchLifted, TotalEntered
-from pawl.domain.events import EVENT_TYPES, RunErased
-from pawl.domain.notes import TYPED_FIELDS, NoteWritten, extract_texts, insert_texts, note_of
+import pawl
+from pawl.audit.admin_events import AdminEvent, admin_event_types, extract_texts, insert_texts, note_of
+from pawl.audit.events import AuditRead, NoteWritten
+from pawl.domain.events import Event, RunErased, event_types
 from pawl.domain.values import new_id
+from pawl.features.totals.events import TotalEntered
 from pawl.gateway.masking.masked_fields import _MASKED
+from pawl.runtime.events import SwitchLifted
 
 _ACCOUNT = "user.id user.actor user.tenant user.roles user.attributes user.via"
 _PROFILE = "profile.tallies profile.fences profile.makeup"
@@ -88,6 +93,13 @@ NOT_TYPED = {
 NOTE = new_id("note")
 
 
+def subclasses(base):
+    for kind in base.__subclasses__():
+        if kind.__module__.startswith("pawl."):
+            yield kind
+        yield from subclasses(kind)
+
+
 def text_fields(annotation, path=""):
     if annotation in (str, Any):
         yield path
@@ -99,11 +111,24 @@ def text_fields(annotation, path=""):
             yield from text_fields(argument, path)
 
 
+def test_every_event_class_is_declared_under_a_type_of_its_own():
+    """If this fails, list the event's module under `events` in its `Feature`."""
+    for path in Path(pawl.__file__).parent.rglob("*.py"):
+        if re.search(r"^class \w+\(.*Event\):", path.read_text(), re.MULTILINE):
+            importlib.import_module(".".join(path.relative_to(Path(pawl.__file__).parents[1]).with_suffix("").parts))
+
+    assert set(subclasses(Event)) - {AdminEvent} == set(event_types().values())
+
+
+def test_every_event_is_administrative_or_passes_through_masking():
+    assert set(event_types().values()) - set(admin_event_types()) - set(_MASKED) == {RunErased, NoteWritten}
+
+
 def test_every_text_of_an_administrative_event_is_accounted_for():
-    """If this fails for a new field that people can type into, add it to `TYPED_FIELDS`. Otherwise to `NOT_TYPED`."""
+    """If this fails for a new field that people can type into, add it to `typed_fields`. Otherwise to `NOT_TYPED`."""
     wrong = {}
-    for kind in set(EVENT_TYPES.values()) - {*_MASKED, RunErased, NoteWritten}:
-        typed = {"query" if path.startswith("query.") else path for path in TYPED_FIELDS.get(kind, ())}
+    for kind in admin_event_types():
+        typed = {"query" if path.startswith("query.") else path for path in kind.typed_fields}
         listed = typed | set(NOT_TYPED.get(kind.type, "").split())
         if differing := listed ^ (set(text_fields(kind)) - {"by"}):
             wrong[kind.type] = differing

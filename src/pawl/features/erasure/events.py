@@ -1,8 +1,8 @@
-"""The record of erasing a person, in the tenant's stream. It follows the rules of `events`, and names nobody."""
+"""The events that record an erasure. They do not name the person."""
 
 from typing import Literal, TypeAlias
 
-from pawl.domain.events import Event
+from pawl.audit.admin_events import AdminEvent
 
 Place: TypeAlias = Literal[
     "run_values",
@@ -18,13 +18,31 @@ Place: TypeAlias = Literal[
     "definition",
     "workspace_file",
 ]
+
+
 Obstacle: TypeAlias = Literal["legal_hold", "unfinished", "damaged", "company_document", "permanent", "not_erased"]
 
 
-class PersonErased(Event):
+class VaultErased(AdminEvent):
+    """A person's values were looked for and destroyed. Each run that held some says which of its tokens they were."""
+
+    type = "vault.erased"
+    typed_fields = ("reason",)
+    supplier: str | None = None
+    """Absent when they were chosen by value."""
+    values: int
+    runs: int
+    memories: int = 0
+    held: int
+    reason: str
+    by: str
+
+
+class PersonErased(AdminEvent):
     """A person's data was searched for and destroyed. Each run and note that held some has an event of its own."""
 
     type = "person.erased"
+    typed_fields = ("reason",)
     receipt: str
     inputs: int
     erased: dict[Place, int]

@@ -1,16 +1,18 @@
-"""Four-eyes. All tenants share the workspace, so these are only in the default tenant's stream."""
+"""The events of proposed changes. All tenants share the workspace, so they are only in the default tenant's stream."""
 
 from typing import Literal
 
+from pawl.audit.admin_events import AdminEvent
 from pawl.domain.classification import Classification
-from pawl.domain.events import Event
 from pawl.domain.values import JsonObject
 
 
-class EditionProposed(Event):
+class EditionProposed(AdminEvent):
     """With all that the second person is shown beside the diff."""
 
     type = "edition.proposed"
+    typed_fields = ("reason",)
+    definition_fields = (("edition", "edition"),)
     proposal: str
     edition: str
     base: str
@@ -26,19 +28,9 @@ class EditionProposed(Event):
     by: str
 
 
-class EditionAccepted(Event):
-    """An edition was accepted. Without `proposal`, a server found it when four-eyes began, or a restore kept it."""
-
-    type = "edition.accepted"
-    edition: str
-    role: str | None
-    proposal: str | None = None
-    reason: str = ""
-    by: str | None = None
-
-
-class EditionDeclined(Event):
+class EditionDeclined(AdminEvent):
     type = "edition.declined"
+    typed_fields = ("reason",)
     proposal: str
     outcome: Literal["rejected", "withdrawn"]
     reason: str = ""

@@ -1,10 +1,12 @@
-"""Evaluations of agents, in the tenant's stream. They follow the rules of `events`, and hold no task and no answer."""
+"""The events of evaluations. They hold no task and no answer."""
 
 from typing import Literal, TypeAlias
 
+from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.chain import Entry
 from pawl.domain.classification import Classification
-from pawl.domain.events import Event
 from pawl.domain.values import Frozen
+from pawl.features.evals import tables
 
 Cause: TypeAlias = Literal[
     "forbidden_tool",
@@ -39,10 +41,13 @@ class CaseScore(Frozen):
     """The share of passes in the reference."""
 
 
-class EvaluationRecorded(Event):
+class EvaluationRecorded(AdminEvent):
     """Every case of a set was played and judged. One that was cut short is not recorded."""
 
     type = "evaluation.recorded"
+    table = tables.evaluations
+    typed_fields = ("regression", "results.name", "results.misses.text")
+    unredacted_fields = ("regression", "results")
     evaluation: str
     agent: str
     agent_version: str
@@ -69,11 +74,28 @@ class EvaluationRecorded(Event):
     results: tuple[CaseScore, ...]
     by: str
 
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            **{name: value for name, value in self if name in tables.evaluations.c},
+            id=self.evaluation,
+            tenant=entry.tenant,
+            seq=entry.seq,
+            cases=len(self.results),
+            regressed=self.regression is not None,
+            created_at=entry.time,
+            accepted_at=None,
+        )
 
-class EvaluationAccepted(Event):
+
+class EvaluationAccepted(AdminEvent):
     """It was made the reference of its set and agent."""
 
     type = "evaluation.accepted"
+    table = tables.evaluations
+    typed_fields = ("reason",)
     evaluation: str
     reason: str = ""
     by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.evaluation, accepted_at=entry.time)

@@ -1,0 +1,135 @@
+"""The base of administrative events, of which each tenant has one stream, and the notes that hold their typed texts.
+
+Like a run's events, they are a stored format: a default may never change, and a new field needs one.
+
+Nothing in a tenant's `admin:` stream can be erased. So each text that a person typed is replaced by the id of a note,
+which is a stream of its own whose one event holds those texts.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+from sqlalchemy import Table
+
+from pawl.audit.chain import Entry
+from pawl.domain.events import Event, event_types
+from pawl.domain.users import User
+from pawl.domain.values import Json
+
+E = TypeVar("E", bound=Event)
+
+NOTE_PREFIX = "note"
+ERASED = "(erased)"
+"""What is shown in place of a text whose note has been erased."""
+
+_NOTE_ID = re.compile(rf"{NOTE_PREFIX}_[0-9a-f]{{25}}")
+_RUN_ID = re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*")
+
+
+@dataclass(frozen=True)
+class Change:
+    """What an event does to its table: a new row, or new values for some columns of the row with this `id`."""
+
+    row: dict[str, Any]
+    new: bool
+
+    @classmethod
+    def insert(cls, **row: Any) -> Self:
+        return cls(row, new=True)
+
+    @classmethod
+    def update(cls, **row: Any) -> Self:
+        return cls(row, new=False)
+
+
+class AdminEvent(Event):
+    """An event in a tenant's stream. Its class also declares its typed texts and the row that it writes."""
+
+    typed_fields: ClassVar[tuple[str, ...]] = ()
+    """The texts that may name a person. They are redacted and go into a note. A dotted path leads through lists."""
+    unredacted_fields: ClassVar[tuple[str, ...]] = ()
+    """The typed fields that the gateway does not redact, because they are masked already or must stay exact."""
+    definition_fields: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """Each field that holds versions of definitions, with their kind. Exports include those definitions."""
+    table: ClassVar[Table | None] = None
+    """The table that `project` changes. It has the columns `id` and `tenant`, and only rows that events made."""
+    table_is_shared: ClassVar[bool] = False
+    """True if the table's rows apply to every tenant, and only the default tenant's stream writes them."""
+
+    def project(self, entry: Entry) -> Change:
+        """Return the change to `table`. The journal applies it, and verification derives it again to compare."""
+        raise NotImplementedError
+
+    def introduced_user(self) -> User | None:
+        """Return the user for whom this event justifies a row in the table `users`."""
+        return None
+
+    def fields_to_redact(self) -> dict[str, Any]:
+        """Return the values that the gateway redacts before the event is recorded, by field."""
+        names = {path.partition(".")[0] for path in self.typed_fields} - set(self.unredacted_fields)
+        return {name: getattr(self, name) for name in names}
+
+
+def admin_stream(tenant: str) -> str:
+    """Return the name of a tenant's stream of administrative events."""
+    return f"admin:{tenant}"
+
+
+def admin_event_types() -> list[type[AdminEvent]]:
+    """Return every declared class of administrative event."""
+    return [kind for kind in event_types().values() if issubclass(kind, AdminEvent)]
+
+
+def projected_tables(*, shared: bool = False) -> list[Table]:
+    """Return the tables that administrative events fill: those with rows for each tenant, or else the shared ones."""
+    tables = [kind.table for kind in admin_event_types() if kind.table_is_shared == shared]
+    return [table for table in dict.fromkeys(tables) if table is not None]
+
+
+def is_note(stream: str) -> bool:
+    """Tell whether a stream's name is a note's."""
+    return _NOTE_ID.fullmatch(stream) is not None
+
+
+def extract_texts(event: E, note_id: str) -> tuple[E, dict[str, str]]:
+    """Replace an event's typed texts with `note_id`. Return that event, and the texts by place."""
+    texts = {}
+
+    def extract(place: str, text: str) -> str:
+        if not text or _RUN_ID.fullmatch(text):  # an id names nobody, and says for good which run was looked at
+            return text
+        texts[place] = text
+        return note_id
+
+    return _map_typed(event, extract), texts
+
+
+def note_of(event: Event) -> str | None:
+    """Return the id of the note that a stored event refers to. Events stored by 0.1.0 hold their texts themselves."""
+    texts = extract_texts(event, "")[1]
+    return next(filter(is_note, texts.values()), None)
+
+
+def insert_texts(event: E, texts: Mapping[str, str]) -> E:
+    """Put a note's texts back into the event that refers to it. Those that are not given are shown as erased."""
+    return _map_typed(event, lambda place, text: texts.get(place, ERASED) if is_note(text) else text)
+
+
+def _map_typed(event: E, change: Callable[[str, str], str]) -> E:
+    if not isinstance(event, AdminEvent) or not event.typed_fields:
+        return event
+    fields = event.model_dump()
+    for path in event.typed_fields:
+        fields = _map_path(fields, path.split("."), (), change)
+    return type(event).model_validate(fields)
+
+
+def _map_path(value: Json, path: list[str], place: tuple[str, ...], change: Callable[[str, str], str]) -> Json:
+    if isinstance(value, tuple):
+        return tuple(_map_path(item, path, (*place, str(index)), change) for index, item in enumerate(value))
+    if not path:
+        return value and change(".".join(place), value)
+    name, *rest = path
+    return value | {name: _map_path(value[name], rest, (*place, name), change)} if name in value else value

@@ -1,0 +1,83 @@
+"""The administrative events that the journal itself reads: legal holds, readings of the log, restores and notes."""
+
+from datetime import datetime
+from typing import Literal
+
+from pawl.audit import tables
+from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.chain import Entry
+from pawl.domain.events import Event
+
+
+class HoldPlaced(AdminEvent):
+    type = "hold.placed"
+    table = tables.holds
+    typed_fields = ("reason",)
+    hold: str
+    scope: Literal["tenant", "user", "run"]
+    target: str | None = None
+    reason: str
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            id=self.hold,
+            tenant=entry.tenant,
+            scope=self.scope,
+            target=self.target,
+            reason=self.reason,
+            placed_by=self.by,
+            placed_at=entry.time,
+            released_by=None,
+            released_at=None,
+        )
+
+
+class HoldReleased(AdminEvent):
+    type = "hold.released"
+    table = tables.holds
+    typed_fields = ("reason",)
+    hold: str
+    by: str
+    reason: str = ""
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.hold, released_by=self.by, released_at=entry.time)
+
+
+class AuditRead(AdminEvent):
+    """Someone searched the audit log, or took a copy of some of it."""
+
+    type = "audit.read"
+    typed_fields = ("query.text", "query.user", "query.agent", "query.tool", "query.run", "query.policy")
+    action: Literal["search", "export", "evidence", "replay", "report", "access_review", "person"]
+    query: dict[str, str] = {}
+    by: str
+
+
+class Restored(AdminEvent):
+    """The log was put back to a backup. Whatever was sealed after that was made is gone from it."""
+
+    type = "backup.restored"
+    backup: str
+    made_at: datetime
+    size: int
+    """Of the tenant's Merkle log in the backup."""
+    lost_size: int | None = None
+    lost_root: str | None = None
+    """With `lost_size`: the newest checkpoint found, if the backup's log does not extend it."""
+    erasures_kept: bool = False
+    """Every erasure that came after the backup was known, and has been repeated."""
+    by: str
+
+
+class NoteWritten(Event):
+    """The texts that were typed with one administrative act. It is the first event of the note's stream."""
+
+    type = "note.written"
+    act: str
+    """The type of the act's event."""
+    seq: int
+    """The position of that event in the tenant's stream."""
+    texts: dict[str, str]
+    """Each text by its place in that event, such as `reason` or `results.0.name`."""

@@ -1,0 +1,201 @@
+"""The events of baselines and alerts. They hold names and numbers, and none of a run's text."""
+
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.chain import Entry
+from pawl.domain.users import KERNEL
+from pawl.domain.values import Frozen
+from pawl.features.baselines import tables
+from pawl.workspace.sections.baselines import Action, AlertKind, Family
+
+Tally: TypeAlias = tuple[tuple[float, int], ...]
+"""Each value with the number of runs that had it, lowest first."""
+
+
+class Profile(Frozen):
+    """How a number of runs went."""
+
+    runs: int
+    since: datetime
+    until: datetime
+    tallies: dict[str, Tally]
+    """By measure."""
+    fences: dict[str, float]
+    """By measure: the size above which one run alone is an outlier."""
+    makeup: dict[str, str]
+    """What the last of them were made with."""
+
+
+class Move(Frozen):
+    measure: Family
+    tool: str | None = None
+    before: float | None
+    """The baseline's typical size, or its rate. Null if it never met the measure."""
+    after: float
+    rose: bool
+    runs: int
+    """How many `after` is taken over."""
+
+
+class Revision(Frozen):
+    """Something that the agent is made with, and that changed."""
+
+    what: Literal["prompt", "agent", "policy", "model", "tool"]
+    name: str = ""
+    before: str
+    after: str
+    parts: tuple[str, ...] = ()
+    """The keys or rules that differ."""
+    at: datetime
+    """The end of the first run that had it."""
+
+
+class Finding(Frozen):
+    kind: AlertKind
+    version: str
+    """Of the agent, in the run that settled it."""
+    since: datetime
+    until: datetime
+    moves: tuple[Move, ...]
+    examples: tuple[str, ...]
+    revisions: tuple[Revision, ...]
+
+
+class BaselineLearnt(AdminEvent):
+    type = "baseline.learnt"
+    table = tables.baselines
+    baseline: str
+    agent: str
+    version: str
+    anchor: str | None = None
+    profile: Profile
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            **_baseline_row(self, entry), version=self.version, anchor=self.anchor, reason="", set_by=KERNEL
+        )
+
+
+class BaselinePinned(AdminEvent):
+    type = "baseline.pinned"
+    table = tables.baselines
+    typed_fields = ("reason",)
+    baseline: str
+    agent: str
+    reason: str = ""
+    by: str
+    profile: Profile
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            **_baseline_row(self, entry), version=None, anchor=None, reason=self.reason, set_by=self.by
+        )
+
+
+def _baseline_row(event: BaselineLearnt | BaselinePinned, entry: Entry) -> dict[str, Any]:
+    return {
+        "id": event.baseline,
+        "tenant": entry.tenant,
+        "agent": event.agent,
+        "set_at": entry.time,
+        "profile": event.profile.model_dump_json(exclude_defaults=True),
+        "unpinned_at": None,
+    }
+
+
+class BaselineUnpinned(AdminEvent):
+    type = "baseline.unpinned"
+    table = tables.baselines
+    typed_fields = ("reason",)
+    baseline: str
+    agent: str
+    reason: str = ""
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.baseline, unpinned_at=entry.time)
+
+
+class AlertRaised(AdminEvent):
+    type = "alert.raised"
+    table = tables.alerts
+    alert: str
+    agent: str
+    summary: str
+    baseline: str
+    announced: bool
+    action: Action | None = None
+    finding: Finding
+
+    def project(self, entry: Entry) -> Change:
+        unset = dict.fromkeys(("switch", "acknowledged_by", "acknowledged_at", "reason", "recovered_at"))
+        return Change.insert(
+            **_alert_row(self),
+            tenant=entry.tenant,
+            agent=self.agent,
+            baseline=self.baseline,
+            raised_at=entry.time,
+            **unset,
+        )
+
+
+class AlertUpdated(AdminEvent):
+    """More has moved, an outlier has turned out to begin a shift, or a shift found in old runs still lasts."""
+
+    type = "alert.updated"
+    table = tables.alerts
+    alert: str
+    agent: str
+    summary: str
+    announced: bool
+    action: Action | None = None
+    finding: Finding
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(**_alert_row(self))
+
+
+def _alert_row(event: AlertRaised | AlertUpdated) -> dict[str, Any]:
+    return {
+        "id": event.alert,
+        "kind": event.finding.kind,
+        "summary": event.summary,
+        "action": event.action,
+        "finding": event.finding.model_dump_json(exclude_defaults=True),
+        "announced": event.announced,
+    }
+
+
+class AlertActed(AdminEvent):
+    type = "alert.acted"
+    table = tables.alerts
+    alert: str
+    switch: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.alert, switch=self.switch)
+
+
+class AlertAcknowledged(AdminEvent):
+    type = "alert.acknowledged"
+    table = tables.alerts
+    typed_fields = ("reason",)
+    alert: str
+    reason: str = ""
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.alert, acknowledged_by=self.by, acknowledged_at=entry.time, reason=self.reason)
+
+
+class AlertRecovered(AdminEvent):
+    """All that had moved is back to normal."""
+
+    type = "alert.recovered"
+    table = tables.alerts
+    alert: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.alert, recovered_at=entry.time)

@@ -1,0 +1,88 @@
+"""The events of sampling runs, reviewing them and filing reports."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.chain import Entry
+from pawl.audit.projections import spaced
+from pawl.domain.values import stamp
+from pawl.features.review import tables
+
+Verdict: TypeAlias = Literal["sound", "concern", "violation"]
+
+
+Ground: TypeAlias = Literal["random", "outlier", "doubt", "takeover", "edit", "denial", "rejection"]
+
+
+class SampleDrawn(AdminEvent):
+    """A `sample.picked` for each of its runs follows, in the same commit."""
+
+    type = "sample.drawn"
+    table = tables.draws
+    sample: str
+    since: datetime
+    until: datetime
+    population: int
+    """How many runs it was drawn from."""
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            id=self.sample,
+            tenant=entry.tenant,
+            population=self.population,
+            since=stamp(self.since),
+            until=stamp(self.until),
+            drawn_at=entry.time,
+        )
+
+
+class RunPicked(AdminEvent):
+    type = "sample.picked"
+    table = tables.picks
+    sample: str
+    run: str
+    grounds: tuple[Ground, ...]
+    outlier: str = ""
+    """How it differs from its agent's other runs."""
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            id=self.run,
+            tenant=entry.tenant,
+            sample=self.sample,
+            outlier=self.outlier,
+            grounds=spaced(list(self.grounds)),
+        )
+
+
+class RunReviewed(AdminEvent):
+    """It supersedes every earlier verdict on the run. Its note is a `review.noted` in the run's own stream."""
+
+    type = "review.recorded"
+    table = tables.reviews
+    review: str
+    run: str
+    verdict: Verdict
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            id=self.review,
+            tenant=entry.tenant,
+            run_id=self.run,
+            seq=entry.seq,
+            verdict=self.verdict,
+            reviewed_by=self.by,
+            reviewed_at=entry.time,
+        )
+
+
+class ReportFiled(AdminEvent):
+    type = "report.filed"
+    since: datetime
+    until: datetime
+    file: str
+    digest: str
+    """The SHA-256 of the file."""

@@ -1,0 +1,23 @@
+"""The events of sending the journal to a SIEM."""
+
+from datetime import datetime
+
+from pawl.audit.admin_events import AdminEvent
+
+
+class SiemRefused(AdminEvent):
+    """A SIEM took other records, and refused this event's even as a bare envelope."""
+
+    type = "siem.refused"
+    destination: str
+    stream: str
+    seq: int
+
+
+class SiemRewound(AdminEvent):
+    """Someone had events sent to a SIEM again."""
+
+    type = "siem.rewound"
+    destination: str
+    since: datetime | None = None
+    by: str

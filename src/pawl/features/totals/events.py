@@ -1,0 +1,33 @@
+"""The events of counting the totals that rules limit."""
+
+from pawl.audit.admin_events import AdminEvent
+
+
+class TotalCounted(AdminEvent):
+    """A new or changed rule's window was filled from the recorded calls, before the rule came into force."""
+
+    type = "total.counted"
+    rule: str
+    total: str
+    calls: int
+    unknown: int = 0
+    """Calls and restores whose amounts could not be known. Any of them closes the limit."""
+
+
+class TotalEntered(AdminEvent):
+    """An operator stated how much was spent in the calls that Pawl could not count."""
+
+    type = "total.entered"
+    typed_fields = ("party", "reason")
+    unredacted_fields = ("party",)
+    rule: str
+    total: str
+    amount: str
+    """An exact decimal."""
+    party: tuple[str, ...] = ()
+    """The values of the rule's `per`, redacted. Without them the amount counts for everyone, and the limit reopens."""
+    meters: tuple[str, ...]
+    spent_at: str
+    """The time from which the amount counts: that of the last call that could not be counted."""
+    reason: str
+    by: str

@@ -1,0 +1,20 @@
+"""The event of putting an agent back to an earlier version."""
+
+from pawl.audit.admin_events import AdminEvent
+
+
+class AgentRestored(AdminEvent):
+    """An agent's file was put back to a version. Only in the default tenant."""
+
+    type = "agent.restored"
+    typed_fields = ("reason",)
+    definition_fields = (("version", "agent"), ("replaced", "agent"))
+    agent: str
+    version: str
+    replaced: str | None = None
+    """Absent if the files had no sound definition of it."""
+    file: str
+    written_out: tuple[str, ...] = ()
+    """The references, such as ${NAME}, that gave way to the version's own values."""
+    reason: str = ""
+    by: str

@@ -1,0 +1,218 @@
+"""The administrative events of keys, accounts, console sessions, cover for absence, and the vault's key."""
+
+from datetime import datetime
+from typing import Literal
+
+from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.chain import Entry
+from pawl.audit.projections import spaced
+from pawl.domain.users import User
+from pawl.domain.values import stamp, to_json
+from pawl.gateway import tables
+
+
+class KeyCreated(AdminEvent):
+    type = "key.created"
+    table = tables.keys
+    key: str
+    key_digest: str
+    user: User
+    by: str
+    expires_at: datetime | None = None
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            id=self.key,
+            digest=self.key_digest,
+            tenant=entry.tenant,
+            actor=self.user.actor,
+            holder=self.user.model_dump_json(),
+            created_at=entry.time,
+            revoked_at=None,
+            expires_at=self.expires_at and stamp(self.expires_at),
+        )
+
+    def introduced_user(self) -> User:
+        return self.user
+
+
+class KeyRevoked(AdminEvent):
+    type = "key.revoked"
+    table = tables.keys
+    key: str
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.key, revoked_at=entry.time)
+
+
+class UserLinked(AdminEvent):
+    """The identity provider's subject is this user from now on, whatever it is later called."""
+
+    type = "user.linked"
+    table = tables.subjects
+    typed_fields = ("reason",)
+    subject: str
+    """A digest."""
+    user: User
+    by: str | None = None
+    """The admin who said whose account it is, unless it was linked at sign-in."""
+    reason: str | None = None
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(id=self.subject, tenant=entry.tenant, actor=self.user.actor)
+
+    def introduced_user(self) -> User:
+        return self.user
+
+
+class AccountRefused(AdminEvent):
+    """An unknown account at the identity provider came with the name of a user who has another."""
+
+    type = "user.account_refused"
+    subjects: tuple[str, ...]
+    actor: str
+    user: str
+
+    @property
+    def account(self) -> str:
+        """A short id by which people can refer to it."""
+        return self.subjects[0][:12]
+
+
+class ProviderChanged(AdminEvent):
+    """An admin said that everyone has a new account under their old name. Each user's next one is linked by name."""
+
+    type = "user.provider_changed"
+    typed_fields = ("reason",)
+    until: datetime
+    reason: str
+    by: str
+
+
+class UserSeen(AdminEvent):
+    """The roles that a token brought: for the first time, changed, or due to lapse."""
+
+    type = "user.seen"
+    table = tables.sign_ins
+    user: User
+    until: datetime
+    first: bool = False
+
+    def project(self, entry: Entry) -> Change:
+        row = {
+            "id": self.user.actor,
+            "roles": spaced(list(self.user.roles)),
+            "until": stamp(self.until),
+            "attributes": to_json(self.user.attributes) if self.user.attributes else None,
+        }
+        if self.first:
+            return Change.insert(**row, tenant=entry.tenant, blocked_at=None)
+        return Change.update(**row)
+
+
+class UserForgotten(AdminEvent):
+    """The roles that their tokens brought no longer count."""
+
+    type = "user.forgotten"
+    table = tables.sign_ins
+    actor: str
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.actor, roles=spaced([]), until=entry.time)
+
+
+class UserBlocked(AdminEvent):
+    type = "user.blocked"
+    table = tables.sign_ins
+    actor: str
+    user: str
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.actor, blocked_at=entry.time)
+
+
+class UserUnblocked(AdminEvent):
+    type = "user.unblocked"
+    table = tables.sign_ins
+    actor: str
+    user: str
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.actor, blocked_at=None)
+
+
+class LinkCreated(AdminEvent):
+    """A link that signs its user in to the console, once."""
+
+    type = "link.created"
+    link: str
+    key: str | None = None
+    by: str
+    expires_at: datetime
+
+
+class SessionStarted(AdminEvent):
+    """Someone signed in to the console."""
+
+    type = "session.started"
+    session: str
+    method: Literal["key", "oidc", "link"]
+    key: str | None = None
+    link: str | None = None
+    by: str
+    expires_at: datetime
+
+
+class SessionEnded(AdminEvent):
+    """Someone signed out of the console. A session that expires, or whose key is revoked, leaves no such event."""
+
+    type = "session.ended"
+    session: str
+    by: str
+
+
+class CoverNamed(AdminEvent):
+    type = "cover.named"
+    table = tables.covers
+    cover: str
+    absent: str
+    deputy: str
+    roles: tuple[str, ...]
+    """The most that the deputy votes with."""
+    starts_at: datetime
+    ends_at: datetime
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.insert(
+            id=self.cover,
+            tenant=entry.tenant,
+            absent=self.absent,
+            deputy=self.deputy,
+            starts_at=stamp(self.starts_at),
+            ends_at=stamp(self.ends_at),
+            named_by=self.by,
+            roles=spaced(list(self.roles)),
+            withdrawn_by=None,
+            withdrawn_at=None,
+        )
+
+
+class CoverWithdrawn(AdminEvent):
+    type = "cover.withdrawn"
+    table = tables.covers
+    cover: str
+    by: str
+
+    def project(self, entry: Entry) -> Change:
+        return Change.update(id=self.cover, withdrawn_by=self.by, withdrawn_at=entry.time)
+
+
+class VaultKeyRotated(AdminEvent):
+    type = "vault.rotated"
+    current: str
+    by: str
