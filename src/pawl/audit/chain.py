@@ -1,15 +1,18 @@
 """The hash chain: how an event becomes an entry that cannot be changed unnoticed."""
 
+import builtins
 import hashlib
 import os
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pydantic_core
 
 from pawl.domain.errors import PawlError
 from pawl.domain.events import Event, event_types
 from pawl.domain.views import EventView
+
+E = TypeVar("E", bound=Event)
 
 FORMAT_VERSION = 1
 GENESIS = bytes(32)
@@ -43,6 +46,10 @@ class Entry(NamedTuple):
                 f"Event {self.seq} of {self.stream} cannot be read. Run `pawl audit verify`.", code="journal_damaged"
             )
         return kind.model_validate_json(self.payload)
+
+    def read(self, kind: builtins.type[E]) -> E:
+        """Parse the payload as the type of event that the caller has selected. Raises `ValueError` if it is not one."""
+        return kind.model_validate_json(self.payload or "")
 
     def view(self) -> EventView:
         return EventView(

@@ -6,8 +6,8 @@ from functools import cache
 import pydantic_core
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_event_types
+from pawl.audit.definitions import find_definition
 from pawl.domain.events import ApprovalRequested, CallDecided, RunCreated, StepObserved
 
 _RUN_FIELDS = {
@@ -43,8 +43,5 @@ def references(event_type: str, payload: str | None) -> dict[str, str]:
 
 
 def kept_definitions(connection: sa.Connection, versions: Collection[str]) -> list[tuple[str, str, str]]:
-    """The version, kind and body of those that the database has."""
-    columns = tables.definitions.c
-    query = sa.select(columns.version, columns.kind, columns.body).filter_by(version=sa.bindparam("version"))
-    rows = (connection.execute(query, {"version": version}).first() for version in sorted(versions))
-    return [(row.version, row.kind, row.body) for row in rows if row]
+    """Read the version, kind and body of those of these definitions that the database has."""
+    return list(filter(None, (find_definition(connection, version) for version in sorted(versions))))

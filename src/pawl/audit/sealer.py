@@ -43,6 +43,11 @@ def unsealed_tenants(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(_events.tenant).where(_events.leaf.is_(None)).distinct()))
 
 
+def has_checkpoints(connection: sa.Connection) -> bool:
+    """Tell whether any tenant's log has been signed."""
+    return connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None
+
+
 def sealed_tenants(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(tables.checkpoints.c.tenant).distinct()))
 

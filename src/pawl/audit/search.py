@@ -185,7 +185,7 @@ def _leads(criteria: Criteria, before: Position | None) -> Iterator[sa.Select[An
         yield ours.where(_events.tool == criteria.tool)
     if criteria.decision and criteria.decision != "allow":
         yield ours.where(_events.decision == criteria.decision, tables.NOT_ALLOWED)
-    if criteria.types and not any(f"'{kind}'" in tables.UNCOMMON_TYPE.text for kind in criteria.types):
+    if criteria.types and set(tables.COMMON_TYPES).isdisjoint(criteria.types):
         yield sa.union_all(*(ours.where(_events.type == kind, tables.UNCOMMON_TYPE) for kind in criteria.types))
     of_runs = ids.join_from(tables.runs, tables.events, _events.stream == _runs.id)
     if criteria.agent:

@@ -9,12 +9,12 @@ from pawl.storage.columns import Key, Row, Serial, column, copy_options, partial
 
 # The conditions of partial indexes. A query must repeat one word for word to use its index. They leave out what
 # every step writes, so that a step pays for few of them.
-UNCOMMON_TYPE = text(
-    "type NOT IN ('step.observed', 'step.thought', 'call.decided', 'call.started', 'call.finished', 'call.evaluated')"
-)
+COMMON_TYPES = ("step.observed", "step.thought", "call.decided", "call.started", "call.finished", "call.evaluated")
+UNCOMMON_TYPE = text(f"type NOT IN {COMMON_TYPES}")
 NOT_ALLOWED = text("decision <> 'allow'")
 BY_PERSON = text("actor <> 'kernel'")
 FINISHED = text("reason IS NOT NULL")
+IN_DOUBT = text("doubts > 0")
 
 
 def within(column: ColumnElement[str], top: str) -> ColumnElement[bool]:
@@ -104,7 +104,7 @@ class RunRow(Row, table=True):
         Index("runs_by_actor", "actor", "id"),
         Index("runs_by_status", "tenant", "status", "id"),
         Index("runs_by_agent", "tenant", "agent", "id"),
-        partial_index("runs_in_doubt", text("doubts > 0"), "tenant", "id"),
+        partial_index("runs_in_doubt", IN_DOUBT, "tenant", "id"),
         partial_index("runs_finished", FINISHED, "tenant", "status", "updated_at", "actor", "tokens", "reason"),
         partial_index("runs_by_conversation", text("conversation IS NOT NULL"), "conversation", "id"),
         Index("runs_by_switch", "switch"),

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.values import Json, NotJson, storable, to_json
 from pawl.gateway.identity.actors import find_actor
+from pawl.storage.paging import PageRequest
 from pawl.workspace.fields import NAME, parse_duration
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
@@ -102,6 +103,13 @@ def known_id(label: str, value: str) -> str:
     if not NAME.fullmatch(value):
         raise NotFound(f"There is no {label} {value[:80]!r}. Check the id.", code="id_not_found")
     return value
+
+
+def page(cursor: str | None, limit: int) -> PageRequest:
+    """Check the cursor and the limit with which someone asks for a page."""
+    if not 1 <= limit <= MAX_PAGE:
+        raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.", code="invalid_limit")
+    return PageRequest(name("cursor", cursor) if cursor else None, limit)
 
 
 def newest_first(

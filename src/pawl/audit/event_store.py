@@ -1,0 +1,299 @@
+"""Reading events across streams. `journal.read_entries` reads one stream, and `search` serves auditors' searches."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Generator, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import sqlalchemy as sa
+
+from pawl.audit import tables
+from pawl.audit.chain import Entry
+from pawl.audit.filters import Condition, Subquery, Tenants, of_tenants, within
+from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.run_store import RunQuery
+from pawl.domain.classification import Classification
+from pawl.domain.events import Event
+from pawl.storage.batches import BATCH
+from pawl.storage.columns import unindexed
+from pawl.storage.database import Database
+
+E = TypeVar("E", bound=Event)
+
+_ROWS_AT_ONCE = 200
+_NEXT_EVENT, _NEXT_FIELD = "\x1e", "\x1f"
+
+_events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
+_NEWEST = sa.select(sa.func.max(_events.id))
+
+
+class AnnotatedEntry(NamedTuple):
+    """An event with its id, its tool, its run's agent and class, and its actor's name, as far as it has them."""
+
+    entry: Entry
+    id: int
+    tool: str | None
+    agent: str | None
+    classification: Classification | None
+    user_id: str | None
+
+
+@dataclass(frozen=True)
+class EventQuery:
+    """The events that meet every filter which is given. Times are stamps. Narrow one with `dataclasses.replace`.
+
+    Events come in the order of their ids if those are bounded, and otherwise in their order within each stream.
+    """
+
+    tenant: Tenants
+    types: Collection[str] | None = None
+    _: KW_ONLY
+    stream: str | None = None
+    among: Subquery | None = None
+    """The streams that this selects."""
+    tree: str | None = None
+    """The streams of this run and those below it."""
+    of_runs: RunQuery | None = None
+    """Checked for each event, so another filter should narrow them first."""
+    after_seq: int | None = None
+    before_seq: int | None = None
+    after_id: int | None = None
+    through_id: int | None = None
+    since: str | None = None
+    until: str | None = None
+    """Events at this very time are left out."""
+    actor: str | None = None
+    """A person, and never the kernel."""
+    decision: str | None = None
+    """Any but `allow`."""
+    tool_suffix: str | None = None
+    containing: str | None = None
+    """A piece of the payload's JSON. SQLite ignores its letter case."""
+    erased: bool | None = None
+    unsealed: bool = False
+
+    def entries(self, connection: sa.Connection, limit: int | None = None) -> list[Entry]:
+        query = self.select(*ENTRY_COLUMNS).order_by(*self._order).limit(limit)
+        return [Entry._make(row) for row in connection.execute(query)]
+
+    def iterate(self, connection: sa.Connection) -> Generator[Entry, None, None]:
+        """Yield what `entries` lists, without holding it all in memory."""
+        query = self.select(*ENTRY_COLUMNS).order_by(*self._order)
+        with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
+            yield from map(Entry._make, rows)
+
+    def annotated(self, connection: sa.Connection) -> Generator[AnnotatedEntry, None, None]:
+        """Yield what `iterate` does, each with the facts about it that other tables hold."""
+        query = (
+            self.select(*ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id)
+            .outerjoin(tables.runs, _runs.id == _events.stream)
+            .outerjoin(tables.users, _users.actor == _events.actor)
+            .order_by(*self._order)
+        )
+        width = len(ENTRY_COLUMNS)
+        with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
+            for row in rows:
+                yield AnnotatedEntry(Entry._make(row[:width]), *row[width:])
+
+    def without_hashes(self, connection: sa.Connection, limit: int) -> Sequence[Sequence[Any]]:
+        """List the id, stream, seq, time, actor, type and payload of each, for a walk that reads very many."""
+        fields = _events.id, _events.stream, _events.seq, _events.time, _events.actor, _events.type, _events.payload
+        return connection.execute(self.select(*fields).order_by(*self._order).limit(limit)).all()
+
+    def last(self, connection: sa.Connection) -> Entry | None:
+        row = connection.execute(self._last()).first()
+        return Entry._make(row) if row else None
+
+    def exists(self, connection: sa.Connection) -> bool:
+        return connection.scalar(self.select(_events.id).limit(1)) is not None
+
+    def count(self, connection: sa.Connection) -> int:
+        return connection.scalar(self.select(sa.func.count())) or 0
+
+    def backlog(self, connection: sa.Connection, limit: int | None = None) -> tuple[int, str | None]:
+        """Count the events up to `limit`, and return the earliest time among those too."""
+        counted = self.select(_events.time).order_by(*self._order).limit(limit).subquery()
+        count, earliest = connection.execute(sa.select(sa.func.count(), sa.func.min(counted.c.time))).one()
+        return count, earliest
+
+    def first_id(self, connection: sa.Connection) -> int | None:
+        # With the bare column, the planner would walk the whole journal by id until an event matches.
+        found: int | None = connection.scalar(self.select(sa.func.min(_events.id + 0)))
+        return found
+
+    def last_id(self, connection: sa.Connection) -> int | None:
+        found: int | None = connection.scalar(self.select(sa.func.max(_events.id + 0)))
+        return found
+
+    def earliest_time(self, connection: sa.Connection) -> str | None:
+        found: str | None = connection.scalar(self.select(sa.func.min(_events.time)))
+        return found
+
+    def latest_time(self, connection: sa.Connection) -> str | None:
+        found: str | None = connection.scalar(self.select(sa.func.max(_events.time)))
+        return found
+
+    def latest_acts(self, connection: sa.Connection) -> Sequence[sa.Row[str, str, str]]:
+        """List the time, actor and type of each actor's latest event of each type."""
+        query = self.select(sa.func.max(_events.time), _events.actor, _events.type)
+        return connection.execute(query.group_by(_events.actor, _events.type)).all()
+
+    def streams(self, connection: sa.Connection) -> set[str]:
+        return set(connection.scalars(self.stream_ids()))
+
+    def stream_ids(self) -> Subquery:
+        """Build a subquery of these events' streams, for the `among` of another query."""
+        return self.select(_events.stream).correlate(None)
+
+    def lengths(self, connection: sa.Connection) -> dict[str, int]:
+        """Return the highest `seq` among these events, by stream."""
+        return dict(sorted(map(tuple, connection.execute(self.select(_events.stream, _events.seq)))))
+
+    def tools(self, connection: sa.Connection) -> Sequence[sa.Row[str, Any]]:
+        """List each pair of a stream and a tool once. The tool is None for an event that is about none."""
+        return connection.execute(self.select(_events.stream, _events.tool).distinct()).all()
+
+    def occurs_in(self, stream: sa.ColumnElement[str]) -> Condition:
+        """Build the condition that a column of another table names a stream with one of these events."""
+        found = sa.exists().where(_events.stream == stream, *self._conditions(by_key=True))
+        return found.correlate_except(tables.events)
+
+    def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+        """Build a statement over these events. It is for this package, which alone has the columns."""
+        by_stream = self.stream is not None or self.among is not None or self.tree is not None
+        conditions = self._conditions(by_key=by_stream or self.after_id is not None)
+        return sa.select(*columns).select_from(tables.events).where(*conditions)
+
+    @property
+    def _order(self) -> list[sa.ColumnElement[Any]]:
+        if self.after_id is not None or self.unsealed:
+            return [_events.id]
+        return [_events.seq] if self.among is None else [_events.stream, _events.seq]
+
+    def _last(self) -> sa.Select[*tuple[Any, ...]]:
+        return self.select(*ENTRY_COLUMNS).order_by(*(column.desc() for column in self._order)).limit(1)
+
+    def _conditions(self, *, by_key: bool) -> Iterator[Condition]:
+        """Yield the filters in a form that leaves the planner one good index, since SQLite has no statistics.
+
+        A stream or a range of ids comes first, and then the actor. Otherwise the tenant leads, with the condition of
+        whichever partial index covers the events.
+        """
+        by_tenant = not by_key and self.actor is None
+        yield from of_tenants(_events.tenant if by_tenant else unindexed(_events.tenant), self.tenant)
+        time = unindexed(_events.time) if by_key or self.unsealed else _events.time
+        if self.since is not None:
+            yield time >= self.since
+        if self.until is not None:
+            yield time < self.until
+        if self.types is not None:
+            yield (_events.type if by_tenant else unindexed(_events.type)).in_(self.types)
+            if by_tenant and not self.unsealed and set(tables.COMMON_TYPES).isdisjoint(self.types):
+                yield sa.and_(tables.UNCOMMON_TYPE)
+        if self.actor is not None and by_key:
+            yield unindexed(_events.actor) == self.actor
+        elif self.actor is not None:
+            yield sa.and_(_events.actor == self.actor, tables.BY_PERSON)
+        if self.decision is not None:
+            yield sa.and_(_events.decision == self.decision, tables.NOT_ALLOWED)
+        yield from self._places()
+        if self.tool_suffix is not None:
+            yield _events.tool.endswith(self.tool_suffix, autoescape=True)
+        if self.containing is not None:
+            yield _events.payload.contains(self.containing, autoescape=True)
+        if self.erased is not None:
+            yield _events.payload.is_(None) if self.erased else _events.payload.is_not(None)
+        if self.unsealed:
+            yield _events.leaf.is_(None)
+
+    def _places(self) -> Iterator[Condition]:
+        """Yield the filters on where an event is: in which stream, where in that, and where in the journal."""
+        if self.stream is not None:
+            yield _events.stream == self.stream
+        if self.among is not None:
+            yield _events.stream.in_(self.among)
+        if self.tree is not None:
+            yield within(_events.stream, self.tree)
+        if self.of_runs is not None:
+            yield self.of_runs.includes(_events.stream)
+        if self.after_seq is not None:
+            yield _events.seq > self.after_seq
+        if self.before_seq is not None:
+            yield _events.seq < self.before_seq
+        if self.after_id is not None:
+            yield _events.id > self.after_id
+        if self.through_id is not None:
+            yield _events.id <= self.through_id
+
+
+def events_of(connection: sa.Connection, tenant: str, kind: type[E]) -> list[E]:
+    """Read a tenant's administrative events of one type, oldest first."""
+    return [entry.read(kind) for entry in EventQuery(tenant, [kind.type]).entries(connection)]
+
+
+def last_event(connection: sa.Connection, tenant: str, kind: type[E]) -> E | None:
+    """Read a tenant's latest administrative event of one type."""
+    row = connection.execute(_last_of(tenant, kind.type)).first()
+    return Entry._make(row).read(kind) if row else None
+
+
+@lru_cache
+def _last_of(tenant: str, event_type: str) -> sa.Select[*tuple[Any, ...]]:
+    return EventQuery(tenant, [event_type])._last()
+
+
+def hash_and_leaf(connection: sa.Connection, tenant: str, stream: str, seq: int) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return an event's hash and its position in the Merkle log, unchecked. None if the tenant has no such event."""
+    query = EventQuery(tenant, stream=stream).select(_events.hash, _events.leaf)
+    return connection.execute(query.where(_events.seq == seq)).first()
+
+
+def newest_id(connection: sa.Connection) -> int:
+    """Return the id of the journal's newest event, or 0 if it is empty."""
+    return connection.scalar(_NEWEST) or 0
+
+
+def last_id_before(connection: sa.Connection, time: str) -> int:
+    """Return the id of the newest event before a time, or 0. It is quick only for a recent time."""
+    before = sa.select(_events.id).where(unindexed(_events.time) < time)
+    return connection.scalar(before.order_by(_events.id.desc()).limit(1)) or 0
+
+
+def scan_payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[list[str]]]]:
+    """Yield a tenant's events in batches, each event as its stream, seq and payload, with the batch's highest id.
+
+    The database joins a batch into one text. Python's SQLite driver gives up the interpreter's lock for every row, and
+    waiting for it in a busy server makes the scan several times slower. JSON holds no control characters.
+    """
+    payload = sa.func.replace(_events.payload, _NEXT_EVENT, " ")  # a damaged one may
+    line = _events.stream + _NEXT_FIELD + sa.cast(_events.seq, sa.Text) + _NEXT_FIELD + payload
+    query = sa.select(_events.id, line.label("line")).where(_events.id > sa.bindparam("after"))
+    query = query.where(unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
+    batch = query.order_by(_events.id).limit(BATCH).subquery()
+    joined, reached = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT)), 0
+    while True:
+        with database.read() as connection:
+            reached, text = connection.execute(joined, {"after": reached}).one()
+        if reached is None:
+            return
+        yield reached, [line.split(_NEXT_FIELD, 2) for line in text.split(_NEXT_EVENT)]
+
+
+def diverged_after(journal: sa.Connection, other: sa.Connection) -> str | None:
+    """Return the time of a journal's last event before the first that another database lacks.
+
+    It is empty if the other lacks even the first event, and None if it has them all.
+    """
+
+    def is_missing(position: int) -> bool:
+        query = sa.select(_events.stream, _events.seq, _events.hash).where(_events.id >= position)
+        event = journal.execute(query.order_by(_events.id).limit(1)).one()
+        return other.scalar(sa.select(_events.id).filter_by(**event._asdict())) is None
+
+    last = newest_id(journal)
+    if not last or not is_missing(last):
+        return None
+    first_missing = bisect_left(range(last), True, key=is_missing)
+    shared = sa.select(_events.time).where(_events.id < first_missing).order_by(_events.id.desc()).limit(1)
+    return journal.scalar(shared) or ""

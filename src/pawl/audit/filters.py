@@ -1,0 +1,33 @@
+"""The conditions that queries of events, runs and approvals have in common."""
+
+from enum import Enum
+from typing import Final, TypeAlias
+
+import sqlalchemy as sa
+
+Condition: TypeAlias = sa.ColumnElement[bool]
+Column: TypeAlias = sa.ColumnElement[str]
+Subquery: TypeAlias = sa.Select[str]
+"""A query of one text column, such as the run ids in a feature's own table."""
+
+
+class _AllTenants(Enum):
+    ALL = "all"
+
+
+ALL_TENANTS: Final = _AllTenants.ALL
+"""Given in place of a tenant by work that spans the installation. No query leaves its tenant out by default."""
+
+Tenants: TypeAlias = str | tuple[str, ...] | _AllTenants
+
+
+def of_tenants(column: Column, tenants: Tenants) -> list[Condition]:
+    """Return the conditions that confine a query to one tenant or to several. `ALL_TENANTS` needs none."""
+    if tenants is ALL_TENANTS:
+        return []
+    return [column.in_(tenants) if isinstance(tenants, tuple) else column == tenants]
+
+
+def within(column: Column, top: str) -> Condition:
+    """Match the id of a run and those of all runs below it. '/' follows '.', so an index can answer this."""
+    return (column == top) | ((column > f"{top}.") & (column < f"{top}/"))

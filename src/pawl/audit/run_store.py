@@ -1,0 +1,237 @@
+"""Reading the table `runs`, which has one row for each run that has not been erased.
+
+`RunQuery` searches within a tenant. The functions that take a run's id check no tenant: their caller has got the id
+from the journal, or has checked that the user may see the run.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import sqlalchemy as sa
+
+from pawl.audit import tables
+from pawl.audit.filters import ALL_TENANTS, Column, Condition, Subquery, Tenants, of_tenants, within
+from pawl.domain.classification import Classification
+from pawl.domain.run import ENDED, Status
+from pawl.domain.views import RunSummary
+from pawl.storage.columns import unindexed
+from pawl.storage.paging import PageRequest, newest_first
+from pawl.storage.prepared import Prepared
+
+Order: TypeAlias = Literal["oldest", "newest", "least_recently_updated", "random"]
+Grouping: TypeAlias = Literal["status", "agent", "model", "user_id", "tools", "waiting_for"]
+
+
+class RunRecord(NamedTuple):
+    """A run as its row has it, which takes no replay of its events. `tables.RunRow` explains the fields."""
+
+    id: str
+    tenant: str
+    actor: str
+    user_id: str
+    agent: str
+    classification: Classification
+    status: Status
+    reason: str | None
+    waiting_for: str | None
+    steps: int
+    tokens: int
+    seq: int
+    created_at: str
+    updated_at: str
+    wake_at: str | None
+
+    def summary(self) -> RunSummary:
+        return RunSummary(**self._asdict(), user=self.user_id)
+
+
+_runs = tables.runs.c
+_RECORD = [_runs[name] for name in RunRecord._fields]
+_ORDERS: dict[Order | None, Any] = {
+    None: None,
+    "oldest": _runs.id,
+    "newest": _runs.id.desc(),
+    "least_recently_updated": _runs.updated_at,
+    "random": sa.func.random(),
+}
+_BY_ID = sa.select(*_RECORD).where(_runs.id == sa.bindparam("run"))
+_HEAD = Prepared(sa.select(_runs.seq, _runs.updated_at).where(_runs.id == sa.bindparam("run")))
+_LENGTHS = sa.select(_runs.id, _runs.seq).where(_runs.id.in_(sa.bindparam("runs", expanding=True)))
+
+
+@dataclass(frozen=True)
+class RunQuery:
+    """The runs that meet every filter which is given. Times are stamps. Narrow one with `dataclasses.replace`."""
+
+    tenant: Tenants
+    _: KW_ONLY
+    among: Collection[str] | Subquery | None = None
+    tree: str | None = None
+    """This run and those below it."""
+    after_id: str | None = None
+    actor: str | None = None
+    """Who started it."""
+    not_actor: str | None = None
+    user_id: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    calling: str | None = None
+    """The tool of one of its open calls."""
+    statuses: Collection[Status] | None = None
+    reason: str | None = None
+    classes: Collection[Classification] | None = None
+    switch: str | None = None
+    """The switch that holds it or killed it."""
+    conversation: str | None = None
+    idempotency_key: str | None = None
+    created_after: str | None = None
+    updated_by: str | None = None
+    ended_between: tuple[str, str] | None = None
+    """It has ended, and its last activity is at or after the first time and before the second."""
+    in_doubt: bool = False
+    """It has a call in doubt, which a killed run can have too."""
+    cut_short: bool = False
+    """It was killed with a request in flight."""
+    scheduled: bool = False
+    """The kernel is to look at it, at once or later."""
+    working: bool = False
+    """It is being advanced, and waits for no person or timer."""
+
+    def records(
+        self, connection: sa.Connection, order: Order | None = None, limit: int | None = None
+    ) -> list[RunRecord]:
+        query = self.select(*_RECORD).order_by(_ORDERS[order]).limit(limit)
+        return [RunRecord._make(row) for row in connection.execute(query)]
+
+    def ids(
+        self, connection: sa.Connection, order: Order | None = None, limit: int | None = None, offset: int | None = None
+    ) -> Sequence[str]:
+        return connection.scalars(self.select(_runs.id).order_by(_ORDERS[order]).limit(limit).offset(offset)).all()
+
+    def page(self, connection: sa.Connection, page: PageRequest) -> tuple[list[RunSummary], str | None]:
+        """Return one page of runs, newest first, and the cursor of the next page."""
+        rows, cursor = newest_first(connection, self.select(*_RECORD), _runs.id, page)
+        return [RunRecord._make(row).summary() for row in rows], cursor
+
+    def exists(self, connection: sa.Connection) -> bool:
+        return bool(self.ids(connection, limit=1))
+
+    def count(self, connection: sa.Connection) -> int:
+        return connection.scalar(self.select(sa.func.count())) or 0
+
+    def count_doubts(self, connection: sa.Connection) -> int:
+        """Count the calls that are in doubt in these runs."""
+        return connection.scalar(self.select(sa.func.sum(_runs.doubts)).where(tables.IN_DOUBT)) or 0
+
+    def count_by(self, connection: sa.Connection, grouping: Grouping) -> dict[str, int]:
+        """Count the runs with each value of a field, in the order of those values. Runs without one are left out."""
+        column = _runs[grouping]
+        query = self.select(column, sa.func.count()).where(column.is_not(None)).group_by(column).order_by(column)
+        return dict(map(tuple, connection.execute(query)))
+
+    def classifications(self, connection: sa.Connection) -> Sequence[Classification]:
+        """List the classes that these runs have."""
+        return connection.scalars(self.select(_runs.classification).distinct()).all()
+
+    def totals_by(self, connection: sa.Connection, *groupings: Grouping) -> list[tuple[Sequence[str], int, int]]:
+        """Return each combination of the fields' values, with its number of runs and the tokens that they used."""
+        # To group by agent, the planner would walk that index over all of the tenant's runs.
+        columns = [unindexed(_runs.agent) if name == "agent" else _runs[name] for name in groupings]
+        query = self.select(sa.func.count(), sa.func.sum(_runs.tokens), *columns).group_by(*columns)
+        return [(values, count, int(tokens)) for count, tokens, *values in connection.execute(query)]
+
+    def includes(self, run_id: Column) -> Condition:
+        """Build the condition that a column of another table names one of these runs."""
+        found = sa.exists().where(_runs.id == run_id, *self._conditions(by_id=True))
+        return found.correlate_except(tables.runs)
+
+    def select(self, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+        """Build a statement over these runs. It is for this package, which alone has the columns."""
+        by_id = self.among is not None or self.tree is not None or self.idempotency_key is not None
+        return sa.select(*columns).select_from(tables.runs).where(*self._conditions(by_id=by_id))
+
+    def _conditions(self, *, by_id: bool) -> Iterator[Condition]:
+        """Yield the filters in a form that leaves the planner one good index, since SQLite has no statistics.
+
+        An id, a key, a conversation or a switch comes first. Then comes a status that few runs have, or a period, and
+        then the actor.
+        """
+        by_key = by_id or self.conversation is not None or self.switch is not None
+        is_unfinished = self.statuses is not None and set(self.statuses).isdisjoint(ENDED)
+        by_status = self.tenant is not ALL_TENANTS and (is_unfinished or self.in_doubt or bool(self.ended_between))
+        by_actor = self.actor is not None and not (by_key or by_status)
+
+        yield from of_tenants(unindexed(_runs.tenant) if by_key or by_actor else _runs.tenant, self.tenant)
+        equalities = (
+            (_runs.actor if by_actor else unindexed(_runs.actor), self.actor),
+            (_runs.user_id, self.user_id),
+            (_runs.agent, self.agent),
+            (_runs.model, self.model),
+            (_runs.reason, self.reason),
+            (_runs.switch, self.switch),
+            (_runs.conversation, self.conversation),
+            (_runs.idempotency_key, self.idempotency_key),
+        )
+        yield from (column == value for column, value in equalities if value is not None)
+        sets = ((_runs.id, self.among), (_runs.status, self.statuses), (_runs.classification, self.classes))
+        yield from (column.in_(values) for column, values in sets if values is not None)
+        if self.tree is not None:
+            yield within(_runs.id, self.tree)
+        if self.after_id is not None:
+            yield _runs.id > self.after_id
+        if self.not_actor is not None:
+            yield _runs.actor != self.not_actor
+        if self.calling is not None:
+            yield _runs.tools.contains(f" {self.calling} ", autoescape=True)
+        if self.created_after is not None:
+            yield _runs.created_at > self.created_after
+        if self.updated_by is not None:
+            yield _runs.updated_at <= self.updated_by
+        if self.ended_between:
+            since, until = self.ended_between
+            yield sa.and_(tables.FINISHED, _runs.updated_at >= since, _runs.updated_at < until)
+        if self.in_doubt:
+            yield sa.and_(tables.IN_DOUBT)
+        if self.cut_short:
+            yield _runs.cut_short > 0
+        if self.scheduled:
+            yield _runs.wake_at.is_not(None)
+        if self.working:
+            yield _runs.wake_at <= _runs.updated_at
+
+
+def find_run(connection: sa.Connection, run_id: str) -> RunRecord | None:
+    """Return a run's row, or None if there is no such run or it has been erased."""
+    row = connection.execute(_BY_ID, {"run": run_id}).first()
+    return RunRecord._make(row) if row else None
+
+
+def tree_ids(connection: sa.Connection, top: str) -> Sequence[str]:
+    """List a run and those below it, parents before their children."""
+    return RunQuery(ALL_TENANTS, tree=top).ids(connection, "oldest")
+
+
+def tree_tokens(connection: sa.Connection, top: str) -> dict[str, int]:
+    """Return the tokens that a run and each one below it have used, by run."""
+    return dict(connection.execute(sa.select(_runs.id, _runs.tokens).where(within(_runs.id, top))).all())
+
+
+def is_last_event(connection: sa.Connection, run_id: str, seq: int, time: str) -> bool:
+    """Tell whether a run's last event has this position and time."""
+    return (seq, time) in map(tuple, _HEAD.rows(connection, {"run": run_id}))
+
+
+def run_lengths(connection: sa.Connection, run_ids: list[str]) -> dict[str, int]:
+    """Return how many events each of these runs has."""
+    return dict(connection.execute(_LENGTHS, {"runs": run_ids}).all()) if run_ids else {}
+
+
+def highest_epoch(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.max(_runs.epoch))) or 0
+
+
+def fence_drivers(connection: sa.Connection, runs: RunQuery, by: int = 1) -> None:
+    """Raise the epoch of some runs, so that a driver which holds one of them can commit nothing more."""
+    chosen = runs._conditions(by_id=True)
+    connection.execute(sa.update(tables.runs).where(*chosen).values(epoch=_runs.epoch + by))

@@ -1,0 +1,25 @@
+"""Reading a table one page at a time, newest first."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+
+class PageRequest(NamedTuple):
+    """Which page to read: at most `limit` rows whose key is below `cursor`."""
+
+    cursor: str | None
+    limit: int
+
+
+def newest_first(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], key: sa.ColumnElement[str], page: PageRequest
+) -> tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]:
+    """Return one page of a query's rows in descending order of `key`, and the cursor of the next page, if any."""
+    if page.cursor:
+        query = query.where(key < page.cursor)
+    rows = connection.execute(query.order_by(key.desc()).limit(page.limit + 1)).all()
+    if len(rows) <= page.limit:
+        return rows, None
+    return rows[: page.limit], rows[page.limit - 1]._mapping[key]
