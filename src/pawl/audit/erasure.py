@@ -1,13 +1,14 @@
 """Destroying what a run said, while its chain of envelopes stays whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.journal import Journal
+from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict
 from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.run import UNFINISHED, Run
@@ -69,6 +70,13 @@ def covering_hold() -> sa.ScalarSelect[str]:
 def hold_on(connection: sa.Connection, run_id: str) -> str | None:
     """Return the id of a legal hold that covers a run, if there is one."""
     return connection.scalar(sa.select(covering_hold()).where(_runs.id == run_id))
+
+
+def holds_on(connection: sa.Connection, runs: RunQuery, limit: int | None = None) -> Sequence[sa.Row[str, str, Any]]:
+    """List the id and tenant of each run, oldest first, with the id of a legal hold that covers it or else None."""
+    return connection.execute(
+        runs.select(_runs.id, _runs.tenant, covering_hold()).order_by(_runs.id).limit(limit)
+    ).all()
 
 
 def require_unheld(connection: sa.Connection, run_id: str) -> None:

@@ -11,8 +11,8 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
 from pawl.audit.journal import Commit, Journal
+from pawl.audit.run_store import run_lengths
 from pawl.domain.errors import Unavailable
 from pawl.domain.switches import Switch, strongest
 from pawl.runtime.driver import Driver
@@ -27,9 +27,6 @@ POLL_SECONDS = 0.1
 REST_SECONDS = 30.0
 """Before a run whose driver broke is tried again."""
 _RECORDING_SECONDS = 3.0
-
-_runs = tables.runs.c
-_POSITIONS = sa.select(_runs.id, _runs.seq).where(_runs.id.in_(sa.bindparam("runs", expanding=True)))
 
 
 _GUARANTEED = 10
@@ -142,7 +139,7 @@ class DriverPool(ABC):
 
         def read() -> tuple[list[Switch], list[Commit], T]:
             with self._journal.database.read() as connection:
-                positions = connection.execute(_POSITIONS, {"runs": driven}).all() if driven else ()
+                positions = run_lengths(connection, driven).items()
                 return active_switches(connection), [Commit(*row) for row in positions], also(connection)
 
         self._look_now.clear()

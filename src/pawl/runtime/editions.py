@@ -3,16 +3,14 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.definitions import verified_body
+from pawl.audit.event_store import EventQuery, last_event
 from pawl.domain.errors import Gone, PawlError
-from pawl.domain.events import Event
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.domain.values import digest
 from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.workspace.editions import load_edition, read_files, take_edition
 from pawl.workspace.files import POLICIES, Edition
@@ -20,37 +18,24 @@ from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import Rego
 
-_events = tables.events.c
-
-
-def newest_of(*kinds: type[Event]) -> sa.Select[*tuple[Any, ...]]:
-    wanted = (_events.tenant == DEFAULT_TENANT, _events.type.in_([kind.type for kind in kinds]), tables.UNCOMMON_TYPE)
-    found = sa.select(_events.seq, _events.type, _events.time, _events.actor, _events.payload).where(*wanted)
-    return found.order_by(_events.seq.desc())
-
-
-_LAST_ACCEPTED = newest_of(EditionAccepted).limit(1)
-
 
 def last_accepted(connection: sa.Connection) -> EditionAccepted | None:
     """None while four-eyes is off."""
-    row = connection.execute(_LAST_ACCEPTED).first()
-    accepted = EditionAccepted.model_validate_json(row.payload) if row else None
+    accepted = last_event(connection, DEFAULT_TENANT, EditionAccepted)
     return accepted if accepted and accepted.role else None
 
 
 def last_load(connection: sa.Connection, tenant: str = DEFAULT_TENANT) -> WorkspaceLoaded | None:
     """Read which definitions a server last put in force."""
-    loads = sa.select(_events.payload).filter_by(stream=admin_stream(tenant), type=WorkspaceLoaded.type)
+    last = EventQuery(tenant, [WorkspaceLoaded.type], stream=admin_stream(tenant)).last(connection)
     with suppress(ValueError):
-        return WorkspaceLoaded.model_validate_json(connection.scalar(loads.order_by(_events.seq.desc()).limit(1)) or "")
+        return last.read(WorkspaceLoaded) if last else None
     return None
 
 
 def read_policy(connection: sa.Connection, version: str) -> tuple[tuple[Rule, ...], tuple[Rego, ...]]:
     """Read the rules and the Rego of a policy that was once in force."""
-    body = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version))
-    if body is None or digest(body) != version:
+    if (body := verified_body(connection, version)) is None:
         raise Gone(
             f"The policy {version[:12]} is missing or was changed. Run `pawl audit verify`.", code="journal_damaged"
         )
@@ -70,8 +55,7 @@ def rules_in_force(connection: sa.Connection) -> tuple[Rule, ...]:
 
 
 def read_edition(connection: sa.Connection, version: str) -> Edition:
-    body = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version))
-    if body is None or digest(body) != version:
+    if (body := verified_body(connection, version)) is None:
         raise PawlError(
             f"The edition {version[:12]} is missing or was changed. Run `pawl audit verify`.", code="journal_damaged"
         )

@@ -2,30 +2,23 @@
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import EventQuery
 from pawl.runtime.events import RefusalsMarked, RefusalsUnmarked
-from pawl.storage.columns import unindexed
 from pawl.workspace.tools import Tool
-
-_events = tables.events.c
 
 
 def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMarked]:
     """The latest mark of each tool that has not been unmarked since, by the tool's name."""
-    query = sa.select(_events.type, _events.payload).where(
-        tables.UNCOMMON_TYPE,
-        _events.tenant == tenant,
-        _events.type.in_((RefusalsMarked.type, RefusalsUnmarked.type)),
-        unindexed(_events.stream) == admin_stream(tenant),
-    )
     marks: dict[str, RefusalsMarked] = {}
-    for kind, payload in connection.execute(query.order_by(_events.seq)):
-        if kind == RefusalsMarked.type:
-            mark = RefusalsMarked.model_validate_json(payload)
+    for entry in EventQuery(tenant, [RefusalsMarked.type, RefusalsUnmarked.type]).entries(connection):
+        if entry.stream != admin_stream(tenant):
+            continue
+        if entry.type == RefusalsMarked.type:
+            mark = entry.read(RefusalsMarked)
             marks[mark.tool] = mark
         else:
-            marks.pop(RefusalsUnmarked.model_validate_json(payload).tool, None)
+            marks.pop(entry.read(RefusalsUnmarked).tool, None)
     return marks
 
 

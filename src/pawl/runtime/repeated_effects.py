@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import tree_ids
 from pawl.domain.placeholders import TOKEN, map_texts, plain_token
 from pawl.domain.run import Call, Run
 from pawl.domain.trees import root_of
@@ -17,7 +17,7 @@ from pawl.domain.values import Json, same_json
 from pawl.features.chat import tables as chat_tables
 from pawl.storage.database import Transaction
 
-_runs, _turns = tables.runs.c, chat_tables.turns.c
+_turns = chat_tables.turns.c
 
 
 def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
@@ -42,7 +42,7 @@ def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, cal
     wanted = _comparable(call.requested)
     is_constant_step = call.purpose == "flow" and call.requested.keys() <= set(call.literal)
     for root in run_ids:
-        for run_id in connection.scalars(sa.select(_runs.id).where(tables.within(_runs.id, root))).all():
+        for run_id in tree_ids(connection, root):
             other_run = replay(read_entries(connection, run_id))
             is_flow_for_another_task = is_constant_step and other_run.created.input != run.created.input
             for other in other_run.calls.values():

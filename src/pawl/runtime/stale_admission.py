@@ -4,24 +4,19 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.journal import Journal, read_entries, replay
+from pawl.audit.run_store import is_last_event
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
 from pawl.domain.switches import RunScope, strongest
 from pawl.domain.values import stamp
 from pawl.runtime.transaction import active_switches
-from pawl.storage.prepared import Prepared
 
 LATE = timedelta(seconds=0.5)
 _LOOKS = 3
 """A process that is only overloaded has to send in the end."""
 
-_runs = tables.runs.c
 # With the time, since a restore can leave another event at the same place.
-_HEAD = Prepared(sa.select(_runs.seq, _runs.updated_at).where(_runs.id == sa.bindparam("run")))
 
 
 async def is_stale_admission(
@@ -43,7 +38,7 @@ def _stands(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitt
     """Overload makes every call late, so the run is replayed only if something may have happened to it."""
     with journal.database.read() as connection:
         switches = active_switches(connection)
-        is_as_admitted = (seq, stamp(admitted_at)) in map(tuple, _HEAD.rows(connection, {"run": run_id}))
+        is_as_admitted = is_last_event(connection, run_id, seq, stamp(admitted_at))
         if is_as_admitted and not any(switch.mode == "kill" for switch in switches):
             return True
         entries = read_entries(connection, run_id)

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
 
-from pawl.audit import tables
-from pawl.audit.definitions import store_definitions
+from pawl.audit.definitions import store_definitions, verified_body
 from pawl.audit.journal import RunLog
+from pawl.audit.run_store import tree_tokens
 from pawl.domain.approvals import Voter
 from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import PawlError
@@ -31,7 +31,7 @@ from pawl.domain.switches import Switch
 from pawl.domain.tools import Artifact
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL, User
-from pawl.domain.values import Json, JsonObject, digest, same_json, storable
+from pawl.domain.values import Json, JsonObject, same_json, storable
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import roles_held, roles_lent
 from pawl.gateway.identity.directory import UserDirectory
@@ -173,9 +173,7 @@ class RunTransaction:
 
     def tokens_in_tree(self) -> dict[str, int]:
         """By run, from the top one down."""
-        runs = tables.runs.c
-        query = sa.select(runs.id, runs.tokens).where(tables.within(runs.id, root_of(self.run.id)))
-        used = dict(self.transaction.connection.execute(query).all()) | {self.run.id: self.run.tokens}
+        used = tree_tokens(self.transaction.connection, root_of(self.run.id)) | {self.run.id: self.run.tokens}
         return used | {child: 0 for child, _ in self.spawned}
 
     def mask(self, text: str) -> str:
@@ -238,9 +236,7 @@ class RunTransaction:
 
     def definition(self, version: str) -> str:
         """The kept body of an agent, a tool, a policy or a list of offers."""
-        query = sa.select(tables.definitions.c.body).where(tables.definitions.c.version == version)
-        body: str | None = self.transaction.connection.scalar(query)
-        if body is None or digest(body) != version:
+        if (body := verified_body(self.transaction.connection, version)) is None:
             raise PawlError(
                 f"The definition {version[:12]} is missing or was changed. Run `pawl audit verify`.",
                 code="journal_damaged",

@@ -10,11 +10,13 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.audience import roles_in
+from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
+from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import ApprovalVoted
 from pawl.domain.spreadsheets import csv_lines
-from pawl.domain.users import LOCAL_PREFIX, User
+from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.proposals.events import EditionDeclined
 from pawl.gateway import tables as gateway_tables
@@ -22,7 +24,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import LOCAL_ROLES
 from pawl.gateway.tables import uses
-from pawl.runtime.editions import newest_of
 from pawl.runtime.events import EditionAccepted
 
 _ACTS = {
@@ -41,28 +42,28 @@ _ACTS = {
 }
 _ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
 
-_events, _runs, _approvals = tables.events.c, tables.runs.c, tables.approvals.c
-_LAST = sa.func.max(_events.time)
+_events, _approvals = tables.events.c, tables.approvals.c
 
 
 def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> dict[str, dict[str, datetime]]:
     """By actor, then by role. An actor who has done nothing maps to an empty dict."""
     last: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
-    acts = (*_offices(connection, tenant), *_votes(connection, tenant), *_starts(connection, actors))
+    acts = (*_offices(connection, tenant), *_votes(connection, tenant), *_starts(connection, tenant, actors))
     for time, actor, role in sorted([*acts, *_second_looks(connection)]):
         last[actor][role] = datetime.fromisoformat(time)
     return last
 
 
 def _offices(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
-    query = sa.select(_LAST, _events.actor, _events.type).where(_of_type(tenant, *_ROLE_FOR))
-    for time, actor, kind in connection.execute(query.group_by(_events.actor, _events.type)):
+    for time, actor, kind in EventQuery(tenant, list(_ROLE_FOR)).latest_acts(connection):
         yield time, actor, _ROLE_FOR[kind]
 
 
 def _votes(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
     """A vote counts for each role that its run asked for."""
-    query = sa.select(_LAST, _events.actor, _approvals.audience).where(_of_type(tenant, ApprovalVoted.type))
+    query = EventQuery(tenant, [ApprovalVoted.type]).select(
+        sa.func.max(_events.time), _events.actor, _approvals.audience
+    )
     query = query.join(tables.approvals, _approvals.run_id == _events.stream)
     for time, actor, audience in connection.execute(query.group_by(_events.actor, _approvals.audience)):
         yield from ((time, actor, role) for role in roles_in(audience))
@@ -71,22 +72,17 @@ def _votes(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, s
 def _second_looks(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:
     """Deciding on someone else's proposal counts for the role that four-eyes named then."""
     role = None
-    for row in reversed(connection.execute(newest_of(EditionAccepted, EditionDeclined)).all()):
-        decision = json.loads(row.payload)
+    for row in EventQuery(DEFAULT_TENANT, [EditionAccepted.type, EditionDeclined.type]).entries(connection):
+        decision = json.loads(row.payload or "")
         if role and decision.get("outcome") != "withdrawn":
             yield row.time, row.actor, role
         role = decision.get("role") if row.type == EditionAccepted.type else role
 
 
-def _starts(connection: sa.Connection, actors: Iterable[str]) -> Iterator[tuple[str, str, str]]:
-    newest = sa.select(_runs.created_at).where(_runs.actor == sa.bindparam("actor")).order_by(_runs.id.desc()).limit(1)
+def _starts(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> Iterator[tuple[str, str, str]]:
     for actor in actors:
-        if time := connection.scalar(newest, {"actor": actor}):
-            yield time, actor, "user"
-
-
-def _of_type(tenant: str, *kinds: str) -> sa.ColumnElement[bool]:
-    return sa.and_(_events.tenant == tenant, _events.type.in_(kinds), tables.UNCOMMON_TYPE)
+        for run in RunQuery(tenant, actor=actor).records(connection, "newest", limit=1):
+            yield run.created_at, actor, "user"
 
 
 # MERGED Who holds which role and key, and when each was last used.
@@ -97,12 +93,7 @@ Finding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "act
 _MAX_IDLE_DAYS = 3650
 _COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "expires", "last_used", "findings")
 
-_keys, _sign_ins, _users, _access_review_events = (
-    gateway_tables.keys.c,
-    gateway_tables.sign_ins.c,
-    tables.users.c,
-    tables.events.c,
-)
+_keys, _sign_ins, _users = gateway_tables.keys.c, gateway_tables.sign_ins.c, tables.users.c
 
 
 class Credential(Frozen):
@@ -157,7 +148,7 @@ def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) ->
         for actor, credential in (*_keys_in_force(connection, tenant, now), *_standing(connection, tenant, now)):
             held[actor].append(credential)
         for actor in (actor for actor, name in names.items() if name.startswith(LOCAL_PREFIX)):
-            held[actor].append(_shell(connection, actor))
+            held[actor].append(_shell(connection, tenant, actor))
         acts = last_exercised(connection, tenant, held)
     idle_since = now - timedelta(days=idle_days)
     holders = [_holder(gateway.access, tenant, names[actor], held[actor], acts[actor], idle_since) for actor in held]
@@ -194,10 +185,8 @@ def _standing(connection: sa.Connection, tenant: str, now: datetime) -> Iterator
             yield row.id, Credential(kind="sign_in", roles=roles, expires_at=row.until, last_used_at=row.used_at)
 
 
-def _shell(connection: sa.Connection, actor: str) -> Credential:
-    last = connection.scalar(
-        sa.select(sa.func.max(_access_review_events.time)).where(_access_review_events.actor == actor, tables.BY_PERSON)
-    )
+def _shell(connection: sa.Connection, tenant: str, actor: str) -> Credential:
+    last = EventQuery(tenant, actor=actor).latest_time(connection)
     return Credential(kind="shell", roles=LOCAL_ROLES, last_used_at=last)
 
 

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.key_store import KeyStore, hand_over
 from pawl.audit.keyring import Keyring, generate
+from pawl.audit.sealer import has_checkpoints
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tree import Tree
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
@@ -112,7 +110,7 @@ def _move_signing(system: System, folder: Path | None) -> str:
     output = _output_for(store, folder)
     if (signer := mounted or at_home) is None:
         with system.database.read() as connection:
-            if connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None:
+            if has_checkpoints(connection):
                 raise PawlError(
                     f"{store.mounted} is missing. Mount the key that has signed this log.", code="key_file_unusable"
                 )

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.database_check import check_database, stored_tenants
+from pawl.audit.event_store import EventQuery, events_of
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.findings import LogReport, Report
 from pawl.audit.journal import Journal
 from pawl.audit.sealer import sealed_tenants
@@ -40,8 +41,6 @@ from pawl.storage.departure import Departed, Departure, cancel_departure, find_d
 from pawl.storage.postgres_urls import parse_url
 from pawl.workspace.loader import load_settings
 from pawl.workspace.variables import VARIABLE, Unset, supply
-
-_events = tables.events.c
 
 _UNMOVED = "Nothing has moved."
 
@@ -179,9 +178,9 @@ def _resume(source: sa.Connection, target: Database, begun: Departure, destinati
         transaction.lock("lease", shared=True)  # its commit may still be under way
         if schema.revision(transaction.connection) is None:
             return False
-        records = sa.select(_events.payload).where(tables.UNCOMMON_TYPE, _events.type == DatabaseMoved.type)
-        payloads = transaction.connection.scalars(records.where(_events.tenant == DEFAULT_TENANT))
-        return any(DatabaseMoved.model_validate_json(payload).move == begun.move for payload in payloads)
+        return any(
+            moved.move == begun.move for moved in events_of(transaction.connection, DEFAULT_TENANT, DatabaseMoved)
+        )
 
     if target.write(has_arrived):
         return _finish(source, begun, file)
@@ -195,7 +194,7 @@ def _finish(source: sa.Connection, departure: Departure, file: Path) -> Move:
     return Move(
         id=departure.move,
         destination=departure.destination,
-        events=source.scalar(sa.select(sa.func.count()).select_from(tables.events)) or 0,
+        events=EventQuery(ALL_TENANTS).count(source),
         checkpoints=[checkpoint for checkpoint in found if checkpoint],
         left_behind=file,
     )

@@ -13,17 +13,19 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.audit import sealer, tables
+from pawl.audit import sealer
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.erasure import lock_holds
 from pawl.audit.events import Restored
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.keyring import Signer, identity_in
+from pawl.audit.run_store import RunQuery, fence_drivers, highest_epoch
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tail import lock_tails
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.events import ApprovalClosed, RunPaused
-from pawl.domain.run import ENDED
+from pawl.domain.run import UNFINISHED
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, new_id
 from pawl.features.access.keys import local_user
@@ -57,7 +59,7 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
 
-_runs, _keys = tables.runs.c, gateway_tables.keys.c
+_keys = gateway_tables.keys.c
 
 _HELD = "Restored from a backup. Check what this run did after the backup was made before you resume it."
 _STILL_ACCEPTED = "It was accepted in the database that a restore replaced."
@@ -159,12 +161,12 @@ class _Restore:
         signer = signing_key.signer(self.system.gateway)
         newest = {tenant: self._newest_checkpoint(connection, tenant, signer) for tenant in tenants}
         in_force, accepted = last_load(connection), last_accepted(connection)
-        epoch = connection.scalar(sa.select(sa.func.max(_runs.epoch))) or 0
+        epoch = highest_epoch(connection)
 
         erasures = self.archive.write(partial(repeat_erasures, self.system, connection, undo=self.undo_erasures))
         with keeping_use(connection), self.archive.read() as source:
             replace_all(source, connection)
-        connection.execute(sa.update(tables.runs).values(epoch=_runs.epoch + epoch + 1))  # fences live drivers
+        fence_drivers(connection, RunQuery(ALL_TENANTS), by=epoch + 1)
         require_recount(transaction)
         connection.execute(sa.delete(notifications_tables.outbox))
         connection.execute(sa.delete(gateway_tables.sessions))
@@ -186,7 +188,7 @@ class _Restore:
         reason = f"Restored from the backup of {self.manifest.made_at:%Y-%m-%d %H:%M} UTC."
         switch = SwitchSet(switch=new_id("sw"), scope="all", mode="pause", reason=reason, by=self.caller.id)
         gateway.administer(transaction, self.caller, switch)
-        unfinished = connection.scalars(sa.select(_runs.id).where(_runs.status.not_in(ENDED)).order_by(_runs.id)).all()
+        unfinished = RunQuery(ALL_TENANTS, statuses=UNFINISHED).ids(connection, "oldest")
         for run_id in unfinished:
             self.system.recorder.within(transaction, run_id, _hold)
         return Restoration(

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.admin_events import AdminEvent
+from pawl.audit.event_store import EventQuery
 from pawl.audit.files import write_whole
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.keyring import Keyring, identity_in
+from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.domain.values import new_id
 from pawl.features.access.keys import local_user
@@ -39,7 +39,7 @@ def making_room(
     kept = _move_if_damaged(root, replace)
     with System(root) as system, ExitStack() as undo:
         with system.database.read() as connection:
-            occupied = connection.scalar(sa.select(tables.events.c.id).limit(1)) is not None
+            occupied = EventQuery(ALL_TENANTS).exists(connection)
         if occupied and not replace:
             raise Conflict(
                 f"{system.database.label} is not empty. Add --replace; a backup of it is made first.",
@@ -83,7 +83,7 @@ def _move_if_damaged(root: Path, replace: bool) -> Path | None:
 
 def _quieten(gateway: Gateway, undo: ExitStack) -> None:
     """Pause everything, and let the calls in flight finish."""
-    caller, runs = local_user(gateway), tables.runs.c
+    caller = local_user(gateway)
 
     def commit(event: AdminEvent) -> None:
         def work(transaction: Transaction) -> None:
@@ -98,7 +98,7 @@ def _quieten(gateway: Gateway, undo: ExitStack) -> None:
     deadline = time.monotonic() + DRAIN_SECONDS
     while time.monotonic() < deadline:
         with gateway.database.read() as connection:
-            if connection.scalar(sa.select(runs.id).where(runs.wake_at <= runs.updated_at).limit(1)) is None:
+            if not RunQuery(ALL_TENANTS, working=True).exists(connection):
                 return
         time.sleep(0.05)
 

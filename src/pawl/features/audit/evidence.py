@@ -3,13 +3,12 @@
 from collections.abc import Generator
 from typing import Literal
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import hash_and_leaf
 from pawl.audit.events import AuditRead
 from pawl.audit.evidence import Bundle, Consistency, gather, prove_consistency
 from pawl.audit.export import export_lines
+from pawl.audit.run_store import RunQuery
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.classification import highest
@@ -25,8 +24,6 @@ from pawl.runtime.system import System
 from pawl.storage.database import Database
 
 _MAX_SEQ = 2**31 - 1
-
-_events = tables.events.c
 
 
 class InclusionProof(Frozen):
@@ -58,7 +55,7 @@ def inclusion_proof(system: System, caller: User, stream: str, seq: int) -> Incl
         inputs.known_id("stream", stream)
     _require_event(system.database, caller, stream, seq)
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
-        found, leaf = connection.execute(sa.select(_events.hash, _events.leaf).filter_by(stream=stream, seq=seq)).one()
+        found, leaf = hash_and_leaf(connection, caller.tenant, stream, seq) or (None, None)
         if not (isinstance(found, bytes) and isinstance(leaf, int)):
             raise Damaged(caller.tenant, f"event {seq} of {stream} cannot be read")
         proof = Tree(connection, caller.tenant).inclusion_proof(leaf, checkpoint.size)
@@ -73,9 +70,8 @@ def consistency_proof(system: System, caller: User, since: int) -> ConsistencyPr
 
 
 def _require_event(database: Database, caller: User, stream: str, seq: int) -> None:
-    query = sa.select(_events.id).filter_by(tenant=caller.tenant, stream=stream, seq=seq)
     with database.read() as connection:
-        if not 1 <= seq <= _MAX_SEQ or connection.scalar(query) is None:
+        if not 1 <= seq <= _MAX_SEQ or hash_and_leaf(connection, caller.tenant, stream, seq) is None:
             what = stream if seq == 1 else f"event {seq} of {stream}"
             raise NotFound(
                 f"The log of the tenant '{caller.tenant}' has no {what}. Check the id and the key.",
@@ -101,8 +97,8 @@ def record_reading(gateway: Gateway, caller: User, action: Literal["export", "ev
 
 def _chunks(system: System, caller: User) -> Generator[bytes, None, None]:
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
-        classes = sa.select(tables.runs.c.classification).filter_by(tenant=caller.tenant).distinct()
-        system.access.require_clearance(caller, highest(connection.scalars(classes)), "Some of the log")
+        classes = RunQuery(caller.tenant).classifications(connection)
+        system.access.require_clearance(caller, highest(classes), "Some of the log")
         chunk = bytearray()
         for line in export_lines(connection, checkpoint):
             chunk += line

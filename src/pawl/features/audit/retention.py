@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
 import structlog
 
-from pawl.audit import erasure, notes, purging, tables
+from pawl.audit import erasure, notes, purging
+from pawl.audit.filters import ALL_TENANTS, Tenants
 from pawl.audit.journal import Journal, read_entries, replay
+from pawl.audit.run_store import RunQuery, find_run, tree_ids
 from pawl.domain.errors import Conflict, Gone, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.run import ENDED
 from pawl.domain.users import KERNEL, User
@@ -31,8 +32,6 @@ from pawl.workspace.fields import parse_duration
 log = structlog.get_logger()
 
 BATCH = 25
-
-_runs = tables.runs.c
 
 
 class ErasureReport(Frozen):
@@ -63,7 +62,7 @@ def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run
     sweep, tree = _authorised(system, caller, reason, dry_run), list[str]()
     with suppress(Gone), system.database.read() as connection:
         require_run(system, connection, caller, run_id)
-        tree = _tree(connection, run_id)
+        tree = list(tree_ids(connection, run_id))
         for each in tree:  # so that it is not left half erased
             erasure.require_erasable(connection, replay(read_entries(connection, each)))
     with system.database.read() as connection:
@@ -72,13 +71,9 @@ def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run
         sweep.erase(caller.tenant, each)
     later = [each for each, shown in erasure.continuations(system.database, caller.tenant, run_id) if run_id in shown]
     with system.database.read() as connection:
-        copies = [each for top in later for each in reversed(_tree(connection, top))]
+        copies = [each for top in later for each in reversed(tree_ids(connection, top))]
     kept = [each for each in copies if not sweep.erase_if_possible(caller.tenant, each)]
     return sweep.finish(copies_in=sorted({*kept, *recalling.difference(tree, copies)}))
-
-
-def _tree(connection: sa.Connection, run_id: str) -> list[str]:
-    return list(connection.scalars(sa.select(_runs.id).where(tables.within(_runs.id, run_id)).order_by(_runs.id)))
 
 
 def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run: bool = False) -> ErasureReport:
@@ -90,7 +85,7 @@ def erase_older(system: System, caller: User, age: str, reason: str, *, dry_run:
         cutoff = _ago(system.journal, parse_duration(age))
     except ValueError as error:
         raise InvalidRequest(str(error), code="invalid_duration") from None
-    while sweep.advance(_ended_by(cutoff) & (_runs.tenant == caller.tenant)):
+    while sweep.advance(caller.tenant, cutoff):
         pass
     for tenant, note_id in _searches_made_by(system.database, cutoff, caller.tenant):
         sweep.erase_search(tenant, note_id)
@@ -107,7 +102,7 @@ async def erase_expired(system: System, retention: float) -> int:
     """Erase the runs and searches of every tenant that are older than `retention` seconds. Return how many."""
     sweep, cutoff = _Sweep(system, "retention", KERNEL), _ago(system.journal, retention)
     try:
-        while await asyncio.to_thread(lambda: not is_suspended(system.database) and sweep.advance(_ended_by(cutoff))):
+        while await asyncio.to_thread(lambda: not is_suspended(system.database) and sweep.advance(ALL_TENANTS, cutoff)):
             pass
         for tenant, note_id in await asyncio.to_thread(_searches_made_by, system.database, cutoff):
             if await asyncio.to_thread(is_suspended, system.database):
@@ -135,11 +130,11 @@ class _Sweep:
     runs: list[str] = field(default_factory=list)
     after: str = ""
 
-    def advance(self, due: sa.ColumnElement[bool]) -> bool:
-        """Deal with the next batch. False if there was none."""
-        query = sa.select(_runs.id, _runs.tenant, erasure.covering_hold()).where(due, _runs.id > self.after)
+    def advance(self, tenants: Tenants, cutoff: datetime) -> bool:
+        """Erase the next batch of the runs that had ended by `cutoff`. Return False if there was none."""
+        due = RunQuery(tenants, statuses=ENDED, updated_by=stamp(cutoff), after_id=self.after)
         with self.system.database.read() as connection:
-            batch = connection.execute(query.order_by(_runs.id).limit(BATCH)).all()
+            batch = erasure.holds_on(connection, due, BATCH)
         for run_id, tenant, hold in batch:
             self.after = run_id
             if hold:  # this only saves a transaction: the check that counts is inside it
@@ -153,7 +148,7 @@ class _Sweep:
         try:
             if self.dry_run:
                 with database.read() as connection:
-                    if not connection.scalar(sa.select(_runs.id).where(_runs.id == run_id)):
+                    if not find_run(connection, run_id):
                         return
                     erasure.require_erasable(connection, replay(read_entries(connection, run_id)))
             else:
@@ -216,10 +211,6 @@ def _authorised(system: System, caller: User, reason: str, dry_run: bool) -> _Sw
 
 def _ago(journal: Journal, seconds: float) -> datetime:
     return journal.clock() - timedelta(seconds=seconds)
-
-
-def _ended_by(cutoff: datetime) -> sa.ColumnElement[bool]:
-    return _runs.status.in_(ENDED) & (_runs.updated_at <= stamp(cutoff))
 
 
 def _searches_made_by(database: Database, cutoff: datetime, tenant: str | None = None) -> list[tuple[str, str]]:

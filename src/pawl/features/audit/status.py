@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
 from pawl.audit.findings import LogReport
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Damaged, Tree
@@ -74,8 +74,7 @@ def get_seal(system: System, caller: User) -> Seal:
     """Seals nothing, and reads no event's content."""
     system.access.require(caller, "read the audit log")
     with system.database.read() as connection:
-        waiting = sa.select(sa.func.count()).select_from(tables.events).filter_by(tenant=caller.tenant, leaf=None)
-        unsealed = connection.scalar(waiting) or 0
+        unsealed = EventQuery(caller.tenant, unsealed=True).count(connection)
         try:
             checkpoint, problem = _signed_checkpoint(system.gateway, connection, caller.tenant), None
         except PawlError as error:

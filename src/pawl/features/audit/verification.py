@@ -5,9 +5,9 @@ from itertools import islice
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.database_check import check_database, stored_tenants
 from pawl.audit.findings import MAX_FINDINGS, Finding, LogReport, Report
+from pawl.audit.sealer import has_checkpoints
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.verification import Claim
 from pawl.domain.errors import NotFound, PawlError, suggest
@@ -59,7 +59,7 @@ def _verify(system: System, tenant: object, held: Sequence[Claim], trust: Trust 
         else []
     )
     with system.database.read() as connection:
-        connection.scalar(sa.select(tables.checkpoints.c.size).limit(1))  # the first read fixes the view
+        has_checkpoints(connection)  # the first read fixes the view
         if trust is None:
             signer = keyring(system.gateway).load()
             trust = signer.trust if signer else Trust.of([])

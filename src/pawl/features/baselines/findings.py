@@ -7,7 +7,7 @@ from statistics import geometric_mean
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.definitions import find_definition
 from pawl.domain.values import JsonObject
 from pawl.features.baselines.detector import EPISODE, Signal
 from pawl.features.baselines.events import Finding, Move, Profile, Revision
@@ -109,6 +109,6 @@ def _revision(connection: sa.Connection, part: str, before: str, after: str, sam
 
 def _definition(connection: sa.Connection, version: str) -> JsonObject:
     """By key or, for a policy, by rule."""
-    row = connection.execute(sa.select(tables.definitions).filter_by(version=version)).first()
+    row = find_definition(connection, version)
     body: JsonObject = json.loads(row.body) if row else {}
     return {rule["id"]: rule for rule in body["rules"]} | body.get("rego", {}) if row and row.kind == "policy" else body

@@ -14,7 +14,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.classification import Classification, highest
 from pawl.domain.placeholders import TOKEN
 from pawl.domain.users import User
@@ -76,7 +76,7 @@ class Digests:
 
 def recognise(system: System, caller: User, chat: Chat) -> History:
     with system.database.read() as connection:
-        return _Recogniser(connection, caller.actor, Digests(system, caller), chat).history()
+        return _Recogniser(connection, caller, Digests(system, caller), chat).history()
 
 
 def has_sent(system: System, caller: User, chat: Chat, texts: Sequence[str]) -> bool:
@@ -124,8 +124,9 @@ class _Position:
 
 
 class _Recogniser:
-    def __init__(self, connection: sa.Connection, actor: str, digests: Digests, chat: Chat) -> None:
-        self._connection, self._actor, self._digests, self._chat = connection, actor, digests, chat
+    def __init__(self, connection: sa.Connection, caller: User, digests: Digests, chat: Chat) -> None:
+        self._connection, self._digests, self._chat = connection, digests, chat
+        self._is_with_agent = RunQuery(caller.tenant, actor=caller.actor, agent=chat.agent).includes(_turns.run_id)
         *self._exchanges, self._new = _exchanges(digests, chat)
         self._recent = list(enumerate(self._exchanges))[-MAX_EARLIER:]
 
@@ -168,8 +169,7 @@ class _Recogniser:
             if exchange.message:
                 answered = answered.where(_turns.message == exchange.message)
             elif exchange.is_distinctive:
-                runs = tables.runs.c
-                answered = answered.join(tables.runs, runs.id == _turns.run_id).where(runs.agent == self._chat.agent)
+                answered = answered.where(self._is_with_agent)
             else:
                 continue
             # Chats with the same words from the start share their placeholders, so either will do.
@@ -205,11 +205,10 @@ class _Recogniser:
 
     def _linked(self, index: int, exchange: _Exchange) -> _Position | None:
         """Find a turn by the link to its run, in a reply that a client has reformatted or that 0.1.0 wrote."""
-        reply, runs = exchange.messages[-1], tables.runs.c
+        reply = exchange.messages[-1]
         if reply.role != "assistant" or not (run_ids := RUN_LINK.findall(reply.text)[-_MAX_LINKS:]):
             return None
-        turns = sa.select(_TURNS).join(tables.runs, runs.id == _turns.run_id).where(_turns.run_id.in_(run_ids))
-        turns = turns.where(runs.actor == self._actor, runs.agent == self._chat.agent)
+        turns = sa.select(_TURNS).where(_turns.run_id.in_(run_ids), self._is_with_agent)
         turns = turns.where(_turns.message.is_(None) | (_turns.message == exchange.message))  # 0.1.0 kept none
         turn = self._first(turns.order_by(_turns.id.desc()))
         return replace(self._before_reply(index, turn), question=Question.linked_in(reply.text)) if turn else None
@@ -221,16 +220,16 @@ class _Recogniser:
         *before, last = self._exchanges
         said = [message for exchange in before for message in exchange.messages if message.text]
         thread = self._digests.of(self._chat.seat, "chat thread", [*said, last.messages[0]])
-        runs = tables.runs.c
-        turns = sa.select(_TURNS).join(tables.runs, runs.id == _turns.run_id).where(_turns.thread == thread)
-        turns = turns.where(runs.agent == self._chat.agent)  # that digest does not cover the agent
+        turns = sa.select(_TURNS).where(
+            _turns.thread == thread, self._is_with_agent
+        )  # that digest does not cover the agent
         turn = self._first(turns.order_by(_turns.id.desc()))
         return self._before_reply(len(before), turn) if turn and not turn.told_at else None
 
     def _before_reply(self, index: int, turn: Any) -> _Position:
         """Take up a turn whose reply is missing from the history, so that its run has yet to be reported."""
-        status = self._connection.scalar(sa.select(tables.runs.c.status).filter_by(id=turn.run_id))
-        was_told_as_error = turn.told_at and status != "succeeded"
+        run = find_run(self._connection, turn.run_id)
+        was_told_as_error = turn.told_at and (run is None or run.status != "succeeded")
         return _Position(
             index, turn.id, [*(turn.unreported or "").split(), *([] if was_told_as_error else [turn.run_id])]
         )

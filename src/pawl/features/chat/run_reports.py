@@ -5,10 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import tree_ids
 from pawl.domain.events import CallDecided
 from pawl.domain.run import ENDED, Call, Run
 from pawl.domain.users import User
@@ -103,9 +101,8 @@ class Report:
 
 def report_on(system: System, caller: User, run_id: str, address: str) -> Report | None:
     """Read one of the caller's runs, with its children. Returns None if it has been erased."""
-    runs = tables.runs.c
     with system.database.read() as connection:
-        ids = connection.scalars(sa.select(runs.id).where(tables.within(runs.id, run_id)).order_by(runs.id)).all()
+        ids = tree_ids(connection, run_id)
         streams = [read_entries(connection, each) for each in ids]
     if run_id not in ids:
         return None

@@ -13,8 +13,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import Journal, read_entries, replay
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
 from pawl.domain.events import QuestionAnswered
@@ -40,7 +41,7 @@ PATIENCE_SECONDS = 10.0
 _MAX_UNFINISHED = 20
 
 _TURNS = chat_tables.turns
-_turns, _runs = _TURNS.c, tables.runs.c
+_turns = _TURNS.c
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,12 @@ class Told:
 
 async def wait_for_earlier_runs(journal: Journal, history: History) -> None:
     """Give the chat's earlier runs a moment to come to rest, so that the next one is shown what they did."""
-    query = sa.select(_runs.id).where(_runs.id.in_(history.unreported), _runs.status.in_(("queued", "running")))
+    at_work = RunQuery(ALL_TENANTS, among=history.unreported, statuses=("queued", "running"))
 
     def is_busy() -> bool:
-        is_awake = _runs.wake_at.is_(None) | (_runs.wake_at <= stamp(journal.clock()))  # not in an outage
-        with journal.database.read() as connection:
-            return connection.scalar(query.where(is_awake).limit(1)) is not None
+        now = stamp(journal.clock())
+        with journal.database.read() as connection:  # one that wakes later is waiting out an outage
+            return any(run.wake_at is None or run.wake_at <= now for run in at_work.records(connection))
 
     deadline = time.monotonic() + PATIENCE_SECONDS
     while history.unreported and time.monotonic() < deadline:  # polled, because they may be in another process
@@ -236,8 +237,8 @@ class _Request:
     def _answer(self, transaction: Transaction, question: Question, event: QuestionAnswered) -> bool:
         """Answer the question if it is still open. A made-up link can name only a run of the user's own chats."""
         connection, caller = transaction.connection, self._caller
-        theirs = sa.select(_runs.id).join(_TURNS, _turns.run_id == _runs.id)
-        theirs = theirs.where(_runs.id == question.run_id, _runs.actor == caller.actor, _runs.agent == self._chat.agent)
+        is_theirs = RunQuery(caller.tenant, actor=caller.actor, agent=self._chat.agent).includes(_turns.run_id)
+        theirs = sa.select(_turns.id).where(_turns.run_id == question.run_id, is_theirs)
         transaction.lock(question.run_id)
         if not connection.scalar(theirs.limit(1)):
             return False
@@ -303,10 +304,12 @@ class _Request:
         """List the runs whose end the user has not heard. They cannot be asking for those effects a second time."""
         history = self._history
         # The newest reply may have been sent, but if its run is unreported, it did not arrive.
-        unheard = sa.exists().where(_turns.run_id == _runs.id, _turns.told_at.is_(None) | (_turns.id == history.parent))
-        is_open = _runs.status.in_(UNFINISHED) | (_runs.id.in_(history.unreported) & unheard)
-        query = sa.select(_runs.id).where(_runs.id.in_(history.run_ids), is_open)
-        return connection.scalars(query.order_by(_runs.id.desc()).limit(_MAX_UNFINISHED)).all()
+        is_unheard = _turns.told_at.is_(None) | (_turns.id == history.parent)
+        unheard = set(
+            connection.scalars(sa.select(_turns.run_id).where(_turns.run_id.in_(history.unreported), is_unheard))
+        )
+        earlier = RunQuery(self._caller.tenant, among=history.run_ids).records(connection, "newest")
+        return [run.id for run in earlier if run.status in UNFINISHED or run.id in unheard][:_MAX_UNFINISHED]
 
     def _conversation_key(self, connection: sa.Connection) -> str:
         """Chats that open with the same words share a key, so equal replies always hold equal values."""
@@ -346,6 +349,6 @@ def _may_act(run: Run) -> bool:
 
 
 def _read(connection: sa.Connection, run_id: str) -> Run:
-    if not connection.scalar(sa.select(_runs.id).where(_runs.id == run_id)):
+    if not find_run(connection, run_id):
         raise Conflict(f"The run {run_id} has just been erased. Send the message again.", code="run_erased")
     return replay(read_entries(connection, run_id))

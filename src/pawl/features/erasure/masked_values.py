@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, purging, tables
+from pawl.audit import erasure, purging
+from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.placeholders import plain_token
@@ -28,7 +29,7 @@ from pawl.gateway.masking.vault import Vault
 from pawl.runtime.system import System
 from pawl.storage.batches import in_batches
 
-_vault, _events, _memories = gateway_tables.vault.c, tables.events.c, memory_tables.memories.c
+_vault, _memories = gateway_tables.vault.c, memory_tables.memories.c
 
 
 class ValueErasureReport(Frozen):
@@ -123,8 +124,8 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
 
 def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -> dict[str, set[str]]:
     """Return, by run, the plain placeholders of the values that an actor typed."""
-    acted = sa.exists().where(_events.stream == _vault.run_id, _events.actor == actor)
-    may_recall = sa.exists().where(_events.stream == _vault.run_id, _events.tool.endswith("recall"))
+    acted = EventQuery(tenant, actor=actor).occurs_in(_vault.run_id)
+    may_recall = EventQuery(tenant, tool_suffix="recall").occurs_in(_vault.run_id)
     holding = sa.select(_vault.run_id).where(_vault.tenant == tenant, acted | may_recall).distinct()
     supplied: defaultdict[str, set[str]] = defaultdict(set)
     for run in (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all()):

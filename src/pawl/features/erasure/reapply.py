@@ -4,7 +4,6 @@ They are found by comparing ids with the database that is about to be replaced. 
 copy, so erased text never enters that database, and a restore that is cut short changes nothing.
 """
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,11 @@ import sqlalchemy as sa
 
 from pawl.audit import erasure, tables
 from pawl.audit.admin_events import AdminEvent
+from pawl.audit.event_store import EventQuery, diverged_after
 from pawl.audit.events import HoldPlaced, HoldReleased, Restored
+from pawl.audit.filters import ALL_TENANTS
+from pawl.audit.journal import read_entries
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunEnded, RunErased, ValuesErased
 from pawl.domain.run import UNFINISHED
@@ -36,7 +39,7 @@ from pawl.storage.database import Transaction
 _REASON = "Repeated by a restore, because it was done after the backup was made."
 _END_OF_TIME = "~"
 
-_events, _holds, _runs = tables.events.c, tables.holds.c, tables.runs.c
+_holds = tables.holds.c
 _memories, _documents = memory_tables.memories.c, knowledge_tables.documents.c
 
 
@@ -80,7 +83,9 @@ class _Repetition:
     def __init__(self, system: System, replaced: sa.Connection, backup: Transaction) -> None:
         self._system, self._replaced = system, replaced
         self._transaction, self._backup = backup, backup.connection
-        self.shared_until = _shared_until(replaced, backup.connection)
+        diverged = diverged_after(backup.connection, replaced)
+        self.shared_until = _END_OF_TIME if diverged is None else diverged
+        """The replaced database lacks later things without having deleted them: it may be new, or restored itself."""
         self.erased: Counter[Place] = Counter()
         self.failed: set[str] = set()
 
@@ -160,9 +165,9 @@ class _Repetition:
 
     def erase_streams(self) -> None:
         """Erase runs and notes. From one that the backup has as erased, this takes the reason given for that."""
-        due, stored = _count_erasures(self._replaced) - _count_erasures(self._backup), sa.select(_events.id)
-        streams = [each for each in sorted(due) if self._backup.scalar(stored.filter_by(stream=each[1], seq=1))]
-        unfinished = set(self._backup.scalars(sa.select(_runs.id).where(_runs.status.in_(UNFINISHED))))
+        due = _count_erasures(self._replaced) - _count_erasures(self._backup)
+        streams = [(tenant, stream) for tenant, stream in sorted(due) if read_entries(self._backup, stream, limit=1)]
+        unfinished = set(RunQuery(ALL_TENANTS, statuses=UNFINISHED).ids(self._backup))
         for _, run_id in streams:  # before any is erased, so that parents and children learn of each other's end
             if run_id in unfinished:
                 with self._attempt(run_id):
@@ -170,7 +175,7 @@ class _Repetition:
                     self._system.recorder.within(self._transaction, run_id, _kill)
         for tenant, stream in streams:
             with self._attempt(stream):
-                if self._backup.scalar(sa.select(_runs.id).filter_by(id=stream)):
+                if find_run(self._backup, stream):
                     erasure.require_unheld(self._backup, stream)
                     erasure.destroy_run(self._system.journal, self._transaction, tenant, stream, _REASON, KERNEL)
                     self.erased["run"] += 1
@@ -181,18 +186,16 @@ class _Repetition:
 
     def erase_values(self) -> None:
         """Destroy masked values and files in the runs that remain."""
-        query = sa.select(_events.tenant, _events.stream, _events.payload).filter_by(type=ValuesErased.type)
         payloads = defaultdict(list)
-        for tenant, run_id, payload in self._replaced.execute(query.where(_events.payload.is_not(None))):
-            payloads[tenant, run_id].append(payload)
+        for entry in EventQuery(ALL_TENANTS, [ValuesErased.type], erased=False).entries(self._replaced):
+            payloads[entry.tenant, entry.stream].append(entry.payload or "")
         for (tenant, run_id), recorded in payloads.items():
-            length = sa.select(_runs.seq).filter_by(id=run_id)
-            if (before := self._backup.scalar(length)) is None:
+            if (before := find_run(self._backup, run_id)) is None:
                 continue
             with self._attempt(run_id):
                 for event in map(ValuesErased.model_validate_json, recorded):
                     self._eraser(tenant).destroy_in_run(self._transaction, run_id, event.tokens, event.artifacts)
-                if self._backup.scalar(length) != before:
+                if find_run(self._backup, run_id) != before:
                     self.erased["run_values"] += 1
 
     @contextmanager
@@ -218,31 +221,13 @@ def _kill(tx: RunTransaction) -> None:
 
 def _count_erasures(connection: sa.Connection) -> Counter[tuple[str, str]]:
     """Count how often each stream has been erased, by tenant and stream."""
-    query = sa.select(_events.tenant, _events.stream).filter_by(type=RunErased.type).where(tables.UNCOMMON_TYPE)
-    return Counter((tenant, stream) for tenant, stream in connection.execute(query))
-
-
-def _shared_until(replaced: sa.Connection, backup: sa.Connection) -> str:
-    """Return the time up to which the replaced database had all that the backup has.
-
-    It lacks later things without having deleted them: it may be new, or have been restored from an older backup.
-    """
-
-    def is_missing(position: int) -> bool:
-        query = sa.select(_events.stream, _events.seq, _events.hash).where(_events.id >= position)
-        event = backup.execute(query.order_by(_events.id).limit(1)).one()
-        return replaced.scalar(sa.select(_events.id).filter_by(**event._asdict())) is None
-
-    last = backup.scalar(sa.select(sa.func.max(_events.id)))
-    if last is None or not is_missing(last):
-        return _END_OF_TIME
-    first_missing = bisect_left(range(last), True, key=is_missing)
-    shared = sa.select(_events.time).where(_events.id < first_missing).order_by(_events.id.desc()).limit(1)
-    return backup.scalar(shared) or ""
+    erasures = EventQuery(ALL_TENANTS, [RunErased.type]).iterate(connection)
+    return Counter((entry.tenant, entry.stream) for entry in erasures)
 
 
 def _has_lost_erasures(replaced: sa.Connection, backup: sa.Connection) -> bool:
     """Tell whether the replaced database has been through a restore, since the backup, that did not keep them all."""
-    query = sa.select(_events.hash).filter_by(type=Restored.type).where(tables.UNCOMMON_TYPE)
-    query = query.where(~_events.payload.contains('"erasures_kept":true'))
-    return not set(replaced.scalars(query)) <= set(backup.scalars(query))
+    restores = EventQuery(ALL_TENANTS, [Restored.type], erased=False)
+    known = {entry.hash for entry in restores.entries(backup)}
+    since = (entry for entry in restores.entries(replaced) if entry.hash not in known)
+    return any('"erasures_kept":true' not in (entry.payload or "") for entry in since)

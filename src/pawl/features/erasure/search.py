@@ -12,10 +12,13 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, notes, tables
+from pawl.audit import erasure, notes
 from pawl.audit.admin_events import admin_stream, is_note
 from pawl.audit.chain import Entry
+from pawl.audit.definitions import all_definitions
+from pawl.audit.event_store import EventQuery, newest_id, scan_payloads
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.run import Run
 from pawl.domain.trees import root_of
@@ -34,17 +37,14 @@ from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
 from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
-from pawl.storage.batches import BATCH, in_batches
-from pawl.storage.columns import unindexed
-from pawl.storage.database import Database
+from pawl.storage.batches import in_batches
 
 Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
 Progress: TypeAlias = Callable[[Stage, int, int], None]
 """Called with a stage, how much of it is done, and its size."""
 
-_NEXT_EVENT, _NEXT_FIELD = "\x1e", "\x1f"
 
-_events, _runs, _vault, _files = tables.events.c, tables.runs.c, gateway_tables.vault.c, runtime_tables.artifacts.c
+_vault, _files = gateway_tables.vault.c, runtime_tables.artifacts.c
 
 
 def no_progress(stage: Stage, done: int, size: int) -> None:
@@ -100,9 +100,9 @@ class Search:
     def _scan_events(self, progress: Progress) -> Iterator[Copy]:
         """Collect the keywords in each stream. Administrative events are judged at once, each by itself."""
         with self._database.read() as connection:
-            last = connection.scalar(sa.select(sa.func.max(_events.id))) or 0
+            last = newest_id(connection)
         admin, quick, self.events_searched = admin_stream(self._tenant), self.person.filter, 0
-        for reached, rows in _payloads(self._database, self._tenant):
+        for reached, rows in scan_payloads(self._database, self._tenant):
             for position, found in quick.keywords_in_each(row[-1] for row in rows).items():
                 stream, seq, payload = rows[position]
                 if stream != admin:
@@ -132,8 +132,7 @@ class Search:
                 progress("values", min(done, size), size)
 
     def _scan_files(self, progress: Progress) -> None:
-        query = sa.select(_files.run_id, _files.digest).join(tables.runs, _runs.id == _files.run_id)
-        query = query.where(unindexed(_runs.tenant) == self._tenant)
+        query = sa.select(_files.run_id, _files.digest).where(RunQuery(self._tenant).includes(_files.run_id))
         done, size = 0, self._count(query)
         for rows in in_batches(self._database, query, _files.run_id, _files.digest):
             for run_id, digest in rows:
@@ -157,7 +156,7 @@ class Search:
 
     def _in_streams(self, progress: Progress) -> list[Copy]:
         with self._database.read() as connection:
-            own = set(connection.scalars(sa.select(_runs.id).filter_by(actor=self.actor))) if self.actor else set()
+            own = set(RunQuery(self._tenant, actor=self.actor).ids(connection)) if self.actor else set()
         likely = {stream for stream, found in self._keywords.items() if self.person.filter.passes(found)}
         likely.update(filter(is_note, self._keywords))  # one word of a name is enough there
         streams, copies = sorted(likely | own | self._in_files.keys()), {}
@@ -181,7 +180,7 @@ class Search:
             entries = read_entries(connection, stream)
             parts = [split_payload(entry.payload) for entry in entries if entry.payload]
             said, who = [said for said, _ in parts], [who for _, who in parts]
-            if not connection.scalar(sa.select(_runs.id).where(_runs.id == stream)):
+            if not find_run(connection, stream):
                 # A note, or an erased run of which only the reason for the erasure is left.
                 inputs = self.person.inputs_in(said) | self.person.shortened_in(chain.from_iterable(said))
                 return [Copy("note", stream, inputs, self._note_obstacle(connection, stream))] if inputs else []
@@ -254,11 +253,9 @@ class Search:
                 yield Copy("document", document.id, inputs, "company_document")
 
     def _in_definitions(self) -> Iterator[Copy]:
-        version, body = tables.definitions.c.version, tables.definitions.c.body
-        for rows in in_batches(self._database, sa.select(version, body), version):
-            for row in rows:
-                if inputs := self.person.inputs_in(row.body):
-                    yield Copy("definition", row.version, inputs, "permanent")
+        for definition in all_definitions(self._database):
+            if inputs := self.person.inputs_in(definition.body):
+                yield Copy("definition", definition.version, inputs, "permanent")
 
     def _in_workspace(self) -> Iterator[Copy]:
         """Search the evaluation sets and the word lists, which are the files that hold customers' data."""
@@ -273,10 +270,9 @@ class Search:
         """Add the user's account, and the runs of other people in which they acted and that are not erased."""
         if self.actor is None:
             return copies
-        is_anothers = sa.exists().where(_runs.id == _events.stream, _runs.actor != self.actor)
-        acted = sa.select(_events.stream).where(_events.actor == self.actor, tables.BY_PERSON, is_anothers).distinct()
+        acts = EventQuery(self._tenant, actor=self.actor, of_runs=RunQuery(self._tenant, not_actor=self.actor))
         with self._database.read() as connection:
-            places = {self.actor, *connection.scalars(acted)}
+            places = {self.actor, *acts.streams(connection)}
         for copy in copies:
             if copy.place in ("run", "account") and copy.id in places:
                 places.remove(copy.id)
@@ -286,26 +282,6 @@ class Search:
     def _count(self, query: sa.Select[*tuple[Any, ...]]) -> int:
         with self._database.read() as connection:
             return connection.scalar(query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0
-
-
-def _payloads(database: Database, tenant: str) -> Iterator[tuple[int, list[list[str]]]]:
-    """Yield batches of events, each as its stream, position and payload, with the highest id in the batch.
-
-    The database joins a batch into one text. Python's SQLite driver gives up the interpreter's lock for every row, and
-    waiting for it in a busy server makes the search several times slower. JSON holds no control characters.
-    """
-    payload = sa.func.replace(_events.payload, _NEXT_EVENT, " ")  # a damaged one may
-    line = _events.stream + _NEXT_FIELD + sa.cast(_events.seq, sa.Text) + _NEXT_FIELD + payload
-    query = sa.select(_events.id, line.label("line")).where(_events.id > sa.bindparam("after"))
-    query = query.where(unindexed(_events.tenant) == tenant, _events.payload.is_not(None))
-    batch = query.order_by(_events.id).limit(BATCH).subquery()
-    joined, reached = sa.select(sa.func.max(batch.c.id), sa.func.aggregate_strings(batch.c.line, _NEXT_EVENT)), 0
-    while True:
-        with database.read() as connection:
-            reached, text = connection.execute(joined, {"after": reached}).one()
-        if reached is None:
-            return
-        yield reached, [line.split(_NEXT_FIELD, 2) for line in text.split(_NEXT_EVENT)]
 
 
 def _replayed(entries: list[Entry]) -> Run | None:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from pawl.audit import purging, tables
+from pawl.audit import purging
+from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
 from pawl.audit.journal import Journal
 from pawl.domain.errors import InvalidRequest
@@ -175,16 +174,14 @@ def _receipt(
 
 
 def _out_of_reach(database: Database, state: Path, tenant: str, search: Search) -> OutOfReach:
-    events = tables.events.c
-    count = sa.select(sa.func.count()).where(events.tenant == tenant, tables.UNCOMMON_TYPE)
-    takes_a_copy = events.payload.contains('"action":"export"') | events.payload.contains('"action":"evidence"')
+    copying = [EventQuery(tenant, [AuditRead.type], containing=f'"action":"{each}"') for each in ("export", "evidence")]
     with database.read() as connection:
-        backups = connection.scalar(count.where(events.type == BackupMade.type))
-        exports = connection.scalar(count.where(events.type == AuditRead.type, takes_a_copy))
+        backups = EventQuery(tenant, [BackupMade.type]).count(connection)
+        exports = sum(readings.count(connection) for readings in copying)
     patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if isinstance(database, Postgres) else [])]
     return OutOfReach(
         files=search.unsearched_files,
-        backups=backups or 0,
-        exports=exports or 0,
+        backups=backups,
+        exports=exports,
         database_copies=sorted(path.name for pattern in patterns for path in state.glob(pattern)),
     )

@@ -7,8 +7,8 @@ from typing import Literal, TypeVar
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import tree_ids
 from pawl.domain.errors import Gone, InvalidRequest
 from pawl.domain.events import Inherited, RunCreated
 from pawl.domain.placeholders import Values, restore
@@ -125,8 +125,7 @@ def read_recording(system: System, caller: User, run_id: str, *, real: bool = Fa
 def read_tree(
     connection: sa.Connection, key_file: KeyFile | None, top: str
 ) -> tuple[dict[str, Run], dict[str, Values]]:
-    ids = tables.runs.c.id
-    found = connection.scalars(sa.select(ids).where(tables.within(ids, top)).order_by(ids)).all()
+    found = tree_ids(connection, top)
     runs = {run_id: replay(read_entries(connection, run_id)) for run_id in found}
     return runs, {run_id: Vault(connection, key_file, run_id).values if key_file else {} for run_id in found}
 

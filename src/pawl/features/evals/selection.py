@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
+from pawl.audit.definitions import definitions_of_kind
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.features.evals.golden_sets import EVALS, GoldenSet, files_of, find_sets, load_set
 from pawl.runtime.system import System
@@ -98,10 +96,9 @@ def _from_file(path: Path, agent: str) -> Source:
 
 
 def _kept(database: Database, version: str, agent: str) -> Source:
-    kept = tables.definitions.c
-    query = sa.select(kept.body).where(kept.kind == "agent", kept.version.startswith(version.lower(), autoescape=True))
     with database.read() as connection:
-        bodies = connection.scalars(query).all() if len(version) >= _SHORTEST_VERSION else []
+        stored = definitions_of_kind(connection, "agent", version.lower()) if len(version) >= _SHORTEST_VERSION else []
+    bodies = [each.body for each in stored]
     found = [definition for definition in map(json.loads, bodies) if definition["name"] == agent]
     if len(found) != 1:
         raise NotFound(

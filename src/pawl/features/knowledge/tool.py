@@ -8,10 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
+from pawl.audit.run_store import find_run
 from pawl.domain.classification import CLASSIFICATIONS
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Reader, Stopped
@@ -86,9 +85,10 @@ class KnowledgeBackend(Backend):
         clearance = min(self._gateway.access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
         reader = Reader(user.tenant, user.roles, clearance, tool.knowledge.collections)
         with self._gateway.journal.database.read() as connection:  # a query may quote whatever its run has read
-            of_run = connection.scalar(sa.select(tables.runs.c.classification).filter_by(id=context.run_id))
+            run = find_run(connection, context.run_id)
+        of_run = run.classification if run else "restricted"
         library = self._knowledge().library
-        found = library.search(reader, query, of_run or "restricted", tool.knowledge.passages, context.cancelled)
+        found = library.search(reader, query, of_run, tool.knowledge.passages, context.cancelled)
         passages = [passage.model_dump(exclude={"document"}, exclude_none=True) for passage in found]
         return succeeded(tool, {"passages": passages} if passages else {"passages": [], "note": _NOTHING})
 

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
 from pawl.domain.events import CallFinished
 from pawl.domain.placeholders import restore
 from pawl.features.knowledge.bm25 import terms
@@ -11,12 +11,11 @@ from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.queries import Item
 from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
-from pawl.storage.columns import unindexed
 
 _HEADINGS = frozenset(terms("Asked Did Outcome"))
 """Every noted task has these words."""
 
-_events, _items = tables.events.c, memory_tables.memories.c
+_items = memory_tables.memories.c
 
 
 def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.ColumnElement[bool]) -> list[Item]:
@@ -31,12 +30,9 @@ def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.Colu
     is_task = (
         queries.owned(item.tenant, item.owner) & (_items.kind == "task") & (_items.id != item.id) & ~_items.retired
     )
-    recalls = sa.select(_events.stream).where(
-        _events.stream.in_(sa.select(_items.run_id).where(is_task)),
-        unindexed(_events.type) == CallFinished.type,
-        _events.payload.contains(item.id, autoescape=True),
-    )
-    recalled_by, words = set(connection.scalars(recalls)), _words(keys, item)
+    of_tasks = sa.select(_items.run_id).where(is_task)
+    recalls = EventQuery(item.tenant, [CallFinished.type], among=of_tasks, containing=item.id)
+    recalled_by, words = recalls.streams(connection), _words(keys, item)
 
     def repeats(task: Item) -> bool:
         shared = words & _words(keys, task)

@@ -8,13 +8,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from pawl.audit import erasure, tables
+from pawl.audit.event_store import EventQuery
+from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.memory import Kind, Sharing
 from pawl.domain.values import stamp
 from pawl.features.memory.tables import memories
 from pawl.storage.database import Transaction
 
-_items, _holds, _runs = memories.c, tables.holds.c, tables.runs.c
+_items, _holds = memories.c, tables.holds.c
 
 SHARED = _items.sharing == "approved"
 
@@ -79,12 +81,10 @@ def readable(tenant: str, owner: str, ceiling: Classification) -> sa.ColumnEleme
 
 def runs_that_recalled(connection: sa.Connection, tenant: str, writers: Collection[str]) -> set[str]:
     """Return the runs that have recalled an item which one of these runs wrote."""
-    events = tables.events.c
-    recalls = sa.select(events.stream).where(events.tenant == tenant, events.tool.endswith("recall"))
     found: set[str] = set()
     for item in find(connection, _items.run_id.in_(writers)):
-        mentions = recalls.where(events.time >= item.created_at, events.payload.contains(item.id, autoescape=True))
-        found.update(connection.scalars(mentions))
+        recalls = EventQuery(tenant, tool_suffix="recall", since=item.created_at, containing=item.id)
+        found |= recalls.streams(connection)
     return found
 
 
@@ -94,8 +94,8 @@ def held_items(connection: sa.Connection, tenant: str, items: Sequence[Item]) ->
     holds = {(scope, target) for scope, target in connection.execute(active)}
     if not holds:
         return set()
-    sources = _runs.id.in_({item.run_id for item in items})
-    runs = set(connection.scalars(sa.select(_runs.id).where(sources, erasure.covering_hold().is_not(None))))
+    sources = RunQuery(tenant, among={item.run_id for item in items})
+    runs = {run_id for run_id, _, hold in erasure.holds_on(connection, sources) if hold}
     return {i.id for i in items if i.run_id in runs or holds & {("tenant", tenant), ("user", i.user_id)}}
 
 

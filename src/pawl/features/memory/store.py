@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.run_store import find_run
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.findings import Finding
@@ -161,7 +161,7 @@ class LongTermMemory:
         _require_wanted(stop)
         if done := changes.find(_items.run_id == item.run_id, _items.call == item.call):
             return Kept(done[0].id)
-        if not changes.connection.scalar(sa.select(tables.runs.c.id).filter_by(id=item.run_id)):
+        if not find_run(changes.connection, item.run_id):
             raise Conflict("The run has been erased.", code="run_erased")
         keys = self._gateway.key_file.load(changes.connection)
         older = self._open(keys, changes.find(_rivals(item), self._alive(), _items.id.not_in(unrelated)))

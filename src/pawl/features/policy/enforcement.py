@@ -13,17 +13,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
 from pawl.audit.admin_events import AdminEvent, admin_stream
 from pawl.audit.definitions import store_definitions
+from pawl.audit.event_store import EventQuery
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.domain.values import storable
 from pawl.features.policy.events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested
-from pawl.features.policy.status import announce_load, is_answered, newest, standing_faults
+from pawl.features.policy.status import announce_load, host_events, is_answered, standing_faults
 from pawl.features.policy.version_choice import awaited_edition, load_own, load_recorded, remember, why_outdated
 from pawl.features.totals.recount import Recount, recount_in_force
 from pawl.policies.policy import Policy
@@ -53,7 +52,6 @@ _CANNOT_FOLLOW = (
     "A process cannot load the version in force, so it advances no runs. "
     "Give it what is missing, or put its own files in force with `pawl policy reload`."
 )
-_HEAD = sa.select(sa.func.max(tables.events.c.seq)).filter_by(stream=admin_stream(DEFAULT_TENANT))
 
 T = TypeVar("T")
 
@@ -280,12 +278,13 @@ class _Enforcer:
         if (workspace := system.workspace).tool_snapshots is not self._recorded:
             system.database.write(partial(self._record_pinned_tools, workspace))
         with system.database.read() as connection:
-            if (head := connection.scalar(_HEAD) or 0) <= self._read_to:
+            newest = EventQuery(DEFAULT_TENANT, stream=admin_stream(DEFAULT_TENANT)).last(connection)
+            if (head := newest.seq if newest else 0) <= self._read_to:
                 return None
             kinds = (ReloadRequested,) if self._read_to else (ReloadRequested, ReloadAnswered)
-            last = connection.execute(newest(*kinds, after=self._read_to).limit(1)).first()
+            last = host_events(*kinds, after=self._read_to).last(connection)
         if last and last.type == ReloadRequested.type:
-            return int(last.seq)
+            return last.seq
         self._read_to = head
         return None
 

@@ -3,16 +3,15 @@
 That order is the one in which the gate saw its totals grow. A run is in memory only from its first event to its last.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries
+from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import PawlError
 from pawl.domain.events import ApprovalEdited, CallDecided, CallStarted, Event, RunCreated, event_types
@@ -23,18 +22,11 @@ from pawl.features.policy.reevaluate import Judge, Past, RunValues, blinded_rule
 from pawl.policies.facts import Charge
 from pawl.policies.policy import Policy, Ruling
 from pawl.policies.simulated_totals import SimulatedTotals
-from pawl.storage.columns import unindexed
 
 _PAGE = 1000
 _TELLING = {"call.decided", "approval.requested"}
 _RECURRING = {"step.observed", "call.decided", "call.started", "call.evaluated"}
 """Most of these say the very same in run after run."""
-
-_events, _runs = tables.events.c, tables.runs.c
-_COLUMNS = _events.id, _events.stream, _events.seq, _events.time, _events.actor, _events.type, _events.payload
-_RUNS = sa.select(_runs.id, _runs.seq, _runs.agent, _runs.classification).where(
-    _runs.id.in_(sa.bindparam("runs", expanding=True))
-)
 
 
 class Hearing(NamedTuple):
@@ -91,13 +83,15 @@ class History:
     def calls(self, since: datetime | None, until: datetime | None, agent: str | None) -> Iterator[Reheard]:
         """Those that policy was first asked about in the range."""
         start, end = stamp(since) if since else "", stamp(until) if until else "~"
-        last = self._event_id(sa.func.max, _events.time < end) if until else None
+        last = EventQuery(self._tenant, until=end).last_id(self._past.connection) if until else None
         if last or not until:
             yield from self._walk(self._first_needed(since), last, start, end, agent)
 
     def count_up_to(self, run_id: str, seq: int, time: datetime) -> None:
         """Bring `totals` to where they stood before that event."""
-        event = self._event_id(sa.func.min, (_events.stream == run_id) & (_events.seq == seq))
+        event = EventQuery(self._tenant, stream=run_id, after_seq=seq - 1, before_seq=seq + 1).first_id(
+            self._past.connection
+        )
         if self._counting.rules and event:
             # The event itself is included, so that its run is caught up with. Being judged reserves nothing.
             list(self._walk(min(self._first_needed(time) or event, event), event, "~", "~", None))
@@ -107,12 +101,7 @@ class History:
             return 0
         window = max((rule.total.within or 0 for rule in self._counting.rules if rule.total), default=0)
         earliest = max(since, datetime.fromisoformat("1970-01-01T00:00Z")) - timedelta(seconds=window)
-        return self._event_id(sa.func.min, _events.time >= stamp(earliest))
-
-    def _event_id(self, pick: Any, condition: sa.ColumnElement[bool]) -> int | None:
-        query = sa.select(pick(_events.id + 0)).where(_events.tenant == self._tenant, condition)  # not by its index
-        found: int | None = self._past.connection.scalar(query)
-        return found
+        return EventQuery(self._tenant, since=stamp(earliest)).first_id(self._past.connection)
 
     def _walk(self, first: int | None, last: int | None, start: str, end: str, agent: str | None) -> Iterator[Reheard]:
         for page in self._pages(first, last) if first is not None else ():
@@ -131,22 +120,20 @@ class History:
         for stream in self._open.values():
             yield from stream.reheard()
 
-    def _pages(self, first: int, last: int | None) -> Iterator[list[Any]]:
-        query = sa.select(*_COLUMNS).where(unindexed(_events.tenant) == self._tenant)
-        query = query if last is None else query.where(_events.id <= last)
-        query = query.where(_events.id >= sa.bindparam("first")).order_by(_events.id).limit(_PAGE)
-        while page := list(self._past.connection.execute(query, {"first": first}).all()):
+    def _pages(self, first: int, last: int | None) -> Iterator[Sequence[Sequence[Any]]]:
+        rest = EventQuery(self._tenant, after_id=first - 1, through_id=last)
+        while page := rest.without_hashes(self._past.connection, _PAGE):
             yield page
-            first = page[-1][0] + 1
+            rest = replace(rest, after_id=page[-1][0])
 
     def _meet(self, names: set[str], agent: str | None) -> dict[str, bool]:
         """Open those that are runs and matter. Returns those above clearance, each with whether it is wanted."""
-        rows = self._past.connection.execute(_RUNS, {"runs": list(names)}).all()
+        rows = RunQuery(self._tenant, among=names).records(self._past.connection)
         needed = [row for row in rows if self._counting.rules or agent in (None, row.agent)]
         readable = [row for row in needed if row.classification in self._cleared]
         values = self._past.values([row.id for row in readable])
-        for run_id, last, its_agent, _ in readable:
-            self._open[run_id] = _Stream(run_id, last, values[run_id], agent in (None, its_agent))
+        for row in readable:
+            self._open[row.id] = _Stream(row.id, row.seq, values[row.id], agent in (None, row.agent))
         return {row.id: agent in (None, row.agent) for row in needed if row.classification not in self._cleared}
 
     def _pass_over(self, kind: str, in_range: bool, *, is_erased: bool, is_withheld: bool | None) -> None:

@@ -13,11 +13,10 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.definitions import verified_body
 from pawl.domain.events import CallDecided, Decision
 from pawl.domain.placeholders import Value, Values, token_for
 from pawl.domain.run import Run
-from pawl.domain.values import digest
 from pawl.gateway import tables as gateway_tables
 from pawl.gateway.masking.vault import place_of, unseal
 from pawl.kernel.facts import CallFacts
@@ -140,8 +139,7 @@ class Past:
             return None
 
     def _body(self, version: str | None) -> str:
-        body = self.connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version))
-        if not isinstance(body, str) or digest(body) != version:
+        if (body := verified_body(self.connection, version)) is None:
             raise ValueError("no such definition")
         return body
 

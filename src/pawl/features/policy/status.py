@@ -10,8 +10,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict, Forbidden, PawlError, Unavailable
 from pawl.domain.events import Event
@@ -103,18 +103,16 @@ def announce_load(journal: Journal, transaction: Transaction, loaded: WorkspaceL
 
 
 def standing_faults(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
-    last = connection.execute(newest(PolicyRefused, PolicyMended).limit(1)).first()
+    last = host_events(PolicyRefused, PolicyMended).last(connection)
     if last is None or last.type == PolicyMended.type:
         return (), None
-    return PolicyRefused.model_validate_json(last.payload).faults, datetime.fromisoformat(last.time)
+    return last.read(PolicyRefused).faults, last.moment
 
 
-def newest(*kinds: type[Event], after: int = 0) -> sa.Select[tuple[int, str, str, str]]:
-    """Of the default tenant's administrative events."""
-    events = tables.events.c
-    wanted = (events.stream == admin_stream(DEFAULT_TENANT), events.type.in_([kind.type for kind in kinds]))
-    found = sa.select(events.seq, events.type, events.time, events.payload).where(*wanted, events.seq > after)
-    return found.order_by(events.seq.desc())
+def host_events(*kinds: type[Event], after: int = 0) -> EventQuery:
+    """Select the default tenant's administrative events of these types, after a position in their stream."""
+    types = [kind.type for kind in kinds]
+    return EventQuery(DEFAULT_TENANT, types, stream=admin_stream(DEFAULT_TENANT), after_seq=after)
 
 
 def _status(database: Database, state: Path) -> PolicyStatus:
@@ -123,8 +121,8 @@ def _status(database: Database, state: Path) -> PolicyStatus:
         faults, refused_at = standing_faults(connection)
         four_eyes = last_accepted(connection) is not None
         held = last.held if (last := last_load(connection)) else {}
-        for load in connection.execute(newest(WorkspaceLoaded)).all():
-            if version not in (None, policy := json.loads(load.payload)["policy"]):
+        for load in reversed(host_events(WorkspaceLoaded).entries(connection)):
+            if version not in (None, policy := json.loads(load.payload or "")["policy"]):
                 break
             version, since = policy, load.time
     served = is_taken(state, database)
@@ -145,5 +143,5 @@ def _is_answered(database: Database, request: int) -> bool:
 
 
 def is_answered(connection: sa.Connection, request: int) -> bool:
-    last = connection.execute(newest(ReloadAnswered, after=request).limit(1)).first()
-    return last is not None and ReloadAnswered.model_validate_json(last.payload).request >= request
+    last = host_events(ReloadAnswered, after=request).last(connection)
+    return last is not None and last.read(ReloadAnswered).request >= request

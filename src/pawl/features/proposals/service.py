@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.definitions import store_definitions
+from pawl.audit.event_store import EventQuery
 from pawl.audit.notes import with_texts
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
@@ -25,7 +26,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
-from pawl.runtime.editions import accepted_edition, last_accepted, last_load, newest_of, read_edition
+from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition
 from pawl.runtime.events import EditionAccepted
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_versions import put_in_force
@@ -302,18 +303,19 @@ def _history(connection: sa.Connection) -> dict[str, tuple[ProposalSummary, Edit
     history = {}
     decided: dict[str | None, dict[str, object]] = {}
     unless_decided: Status = "pending"
-    for row in connection.execute(newest_of(EditionProposed, EditionAccepted, EditionDeclined)).all():
+    types = [EditionProposed.type, EditionAccepted.type, EditionDeclined.type]
+    for row in reversed(EventQuery(DEFAULT_TENANT, types).entries(connection)):
         if row.type == EditionProposed.type:
-            made = with_texts(connection, DEFAULT_TENANT, EditionProposed.model_validate_json(row.payload))
+            made = with_texts(connection, DEFAULT_TENANT, row.read(EditionProposed))
             facts = {"id": made.proposal, "proposed_by": made.by, "proposed_at": row.time, "status": unless_decided}
             summary = ProposalSummary.model_validate(dict(made) | facts | decided.get(made.proposal, {}))
             history[made.proposal] = summary, made
             continue
         event: EditionAccepted | EditionDeclined
         if row.type == EditionAccepted.type:
-            event, status, unless_decided = EditionAccepted.model_validate_json(row.payload), "accepted", "outdated"
+            event, status, unless_decided = row.read(EditionAccepted), "accepted", "outdated"
         else:
-            status = (event := EditionDeclined.model_validate_json(row.payload)).outcome
+            status = (event := row.read(EditionDeclined)).outcome
         decided[event.proposal] = {
             "status": status,
             "decided_by": event.by,

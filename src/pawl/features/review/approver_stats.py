@@ -5,25 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.chain import Entry
-from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.event_store import EventQuery
+from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import roles_asked
 from pawl.domain.events import ApprovalEdited, ApprovalEscalated, ApprovalRequested, ApprovalVoted
 from pawl.domain.values import Frozen, stamp
 from pawl.features.review.periods import Period
-from pawl.storage.columns import unindexed
 from pawl.workspace.sections.review import Haste
 
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
 _BURST = 3
 """So many votes in quick succession are a sweep of the inbox. Two may be a pair that was read together."""
-
-_events, _runs = tables.events.c, tables.runs.c
 
 
 class Approver(Frozen):
@@ -49,17 +47,14 @@ class _Vote(NamedTuple):
 
 def read_approvers(connection: sa.Connection, tenant: str, period: Period, haste: Haste) -> list[Approver]:
     """Those who are flagged come first. A requester who confirms their own call is no approver."""
-    votes = tables.events.alias().c
-    voted = sa.select(votes.stream).where(
-        votes.tenant == tenant, votes.type == ApprovalVoted.type, tables.UNCOMMON_TYPE
-    )
-    voted = voted.where(votes.time >= stamp(period.since), votes.time < stamp(period.until))
-    query = sa.select(*ENTRY_COLUMNS, _runs.actor.label("requester")).join(tables.runs, _runs.id == _events.stream)
-    query = query.where(_events.stream.in_(voted), unindexed(_events.type).in_(_TYPES))
-    rows = connection.execute(query.order_by(_events.stream, _events.seq).execution_options(yield_per=1000))
+    voted = EventQuery(tenant, [ApprovalVoted.type], since=stamp(period.since), until=stamp(period.until)).stream_ids()
+    requesters = {run.id: run.actor for run in RunQuery(tenant, among=voted).records(connection)}
+    entries = EventQuery(tenant, _TYPES, among=voted).iterate(connection)
     by_user: dict[str, list[_Vote]] = defaultdict(list)
-    for (_, requester), of_run in groupby(rows, key=lambda row: (row.stream, row.requester)):
-        for vote in _votes((Entry(*row[:-1]) for row in of_run), requester):
+    for run_id, of_run in groupby(entries, key=attrgetter("stream")):
+        if run_id not in requesters:  # it has been erased
+            continue
+        for vote in _votes(of_run, requesters[run_id]):
             if period.since <= vote.time < period.until:
                 by_user[vote.by].append(vote)
     approvers = (_summary(user, cast, haste) for user, cast in by_user.items())

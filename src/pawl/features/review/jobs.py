@@ -12,7 +12,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery, last_event
 from pawl.audit.files import write_whole
 from pawl.console.language import Language
 from pawl.domain.errors import Conflict, PawlError
@@ -140,9 +140,6 @@ def _sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
     return datetime.fromisoformat(until) if until else None
 
 
-_events = tables.events.c
-
-
 async def file_reports(system: System) -> None:
     """Write the report on each period that has finished to a folder, if the workspace sets `review.reports`."""
     if settings := system.settings.review.reports:
@@ -183,12 +180,11 @@ def _file(gateway: Gateway, server: User, period: Period, path: Path, text: str)
 
 
 def _filed_until(connection: sa.Connection, tenant: str) -> datetime | None:
-    filed = sa.select(_events.payload).filter_by(tenant=tenant, type=ReportFiled.type).where(tables.UNCOMMON_TYPE)
-    last = connection.scalar(filed.order_by(_events.time.desc(), _events.seq.desc()).limit(1))
-    return ReportFiled.model_validate_json(last).until if last else None
+    filed = last_event(connection, tenant, ReportFiled)
+    return filed.until if filed else None
 
 
 def _first_due(connection: sa.Connection, tenant: str, calendar: Calendar, now: datetime) -> datetime:
     """The start of the last finished period, unless the tenant is younger than that."""
-    first = connection.scalar(sa.select(sa.func.min(_events.time)).filter_by(tenant=tenant))
+    first = EventQuery(tenant).earliest_time(connection)
     return max(calendar.before(now).since, calendar.around(datetime.fromisoformat(first) if first else now).since)

@@ -8,9 +8,11 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
 from pawl.audit.journal import Journal
+from pawl.audit.run_store import RunQuery
+from pawl.audit.statistics import count_by_tool
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunEnded
@@ -31,7 +33,6 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
-from pawl.storage.columns import unindexed
 from pawl.workspace.sections.review import Haste
 from pawl.workspace.settings import Settings
 
@@ -41,7 +42,7 @@ LISTED = 100
 MAX_DAYS = 3660
 _BY_THE_DAY = timedelta(days=45)
 
-_runs, _events, _switches = tables.runs.c, tables.events.c, runtime_tables.switches.c
+_switches = runtime_tables.switches.c
 
 
 class Listed(Frozen, Generic[T]):
@@ -171,7 +172,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             made_by=None if caller.actor == KERNEL else caller.id,
             total=total,
             intervals=intervals,
-            erased=_erased(connection, tenant, period),
+            erased=EventQuery(tenant, [RunEnded.type], since=since, until=until, erased=True).count(connection),
             agents=_agents(connection, tenant, period),
             denials=_listed(_denials(connection, tenant, period, system.access.clearance(caller))),
             approvers=read_approvers(connection, tenant, period, settings.review.haste),
@@ -183,7 +184,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             findings=_listed([review for review in judged if review.verdict != "sound"]),
             unreviewed=connection.scalar(sa.select(sa.func.count()).where(picks.c.tenant == tenant, WAITING)) or 0,
             seal=seal,
-            unsealed=_unsealed(connection, tenant, period),
+            unsealed=EventQuery(tenant, since=since, until=until, unsealed=True).count(connection),
             verification=verification,
         )
 
@@ -195,14 +196,10 @@ def _reviews_of(access: Access, connection: sa.Connection, caller: User, period:
     was given.
     """
     recent = (reviews.c.tenant == caller.tenant) & (reviews.c.reviewed_at >= stamp(period.since))
-    of_runs = _events.stream.in_(sa.select(reviews.c.run_id).where(recent))
-    ends = sa.select(_events.stream, _events.time).where(of_runs, unindexed(_events.type) == RunEnded.type)
-    ended_at = {run_id: datetime.fromisoformat(time) for run_id, time in connection.execute(ends)}
-    filings = sa.select(_events.time, _events.payload).filter_by(tenant=caller.tenant, type=ReportFiled.type)
-    filed = [
-        (datetime.fromisoformat(time), ReportFiled.model_validate_json(payload).until)
-        for time, payload in connection.execute(filings.where(tables.UNCOMMON_TYPE))
-    ]
+    ends = EventQuery(caller.tenant, [RunEnded.type], among=sa.select(reviews.c.run_id).where(recent))
+    ended_at = {entry.stream: entry.moment for entry in ends.iterate(connection)}
+    filings = EventQuery(caller.tenant, [ReportFiled.type]).entries(connection)
+    filed = [(entry.moment, entry.read(ReportFiled).until) for entry in filings]
 
     def counted_at(review: Review) -> datetime:
         ended = ended_at.get(review.run_id, review.reviewed_at)
@@ -249,37 +246,18 @@ def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInf
     ]
 
 
-def _erased(connection: sa.Connection, tenant: str, period: Period) -> int:
-    ended = sa.select(sa.func.count()).where(_events.tenant == tenant, _events.type == RunEnded.type)
-    gone = ended.where(tables.UNCOMMON_TYPE, _during(_events.time, period), _events.payload.is_(None))
-    return connection.scalar(gone) or 0
-
-
-def _unsealed(connection: sa.Connection, tenant: str, period: Period) -> int:
-    waiting = sa.select(sa.func.count()).select_from(tables.events).filter_by(tenant=tenant, leaf=None)
-    return connection.scalar(waiting.where(_during(unindexed(_events.time), period))) or 0
-
-
 def _agents(connection: sa.Connection, tenant: str, period: Period) -> list[Activity]:
-    agent = unindexed(_runs.agent)
-    query = sa.select(agent, _runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
-    query = query.where(_runs.tenant == tenant, _runs.status.in_(ENDED), tables.FINISHED)
-    query = query.where(_during(_runs.updated_at, period)).group_by(agent, _runs.status)
+    ended = RunQuery(tenant, statuses=ENDED, ended_between=(stamp(period.since), stamp(period.until)))
     counts: dict[str, Counter[str]] = {}
-    for name, status, count, tokens in connection.execute(query):
-        counts.setdefault(name, Counter()).update({status: count, "tokens": int(tokens)})
+    for (name, status), count, tokens in ended.totals_by(connection, "agent", "status"):
+        counts.setdefault(name, Counter()).update({status: count, "tokens": tokens})
     return [Activity(agent=name, **counts[name]) for name in sorted(counts)]
 
 
 def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: Classification) -> list[Denials]:
     """The name of a denied tool is whatever the model wrote, so it is as secret as its run."""
-    tool = sa.case((_runs.classification.in_(up_to(clearance)), _events.tool)).label("tool")
-    each = sa.select(_runs.agent, tool, _runs.id).join_from(tables.events, tables.runs, _runs.id == _events.stream)
-    each = each.where(_events.tenant == tenant, _events.decision == "deny", tables.NOT_ALLOWED)
-    denied = each.where(_during(_events.time, period)).subquery().c
-    calls, runs = sa.func.count().label("calls"), sa.func.count(denied.id.distinct()).label("runs")
-    query = sa.select(denied.agent, denied.tool, calls, runs).group_by(denied.agent, denied.tool)
-    return [Denials(**row) for row in connection.execute(query.order_by(calls.desc(), denied.agent)).mappings()]
+    denied = EventQuery(tenant, decision="deny", since=stamp(period.since), until=stamp(period.until))
+    return [Denials(**each._asdict()) for each in count_by_tool(connection, denied, up_to(clearance))]
 
 
 def _switches_on(connection: sa.Connection, tenant: str, period: Period) -> list[Switch]:

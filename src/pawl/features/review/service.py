@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias, get_args
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.classification import up_to
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest
 from pawl.domain.events import ReviewNoted
@@ -23,14 +24,13 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage.columns import unindexed
 
 Listing: TypeAlias = Literal["waiting", "reviewed", "all"]
 Bar: TypeAlias = Literal["erased", "uncleared", "involved", "unfinished"]
 
 _LISTINGS: dict[Listing, sa.ColumnElement[bool]] = {"waiting": WAITING, "reviewed": REVIEWED, "all": sa.true()}
 
-_runs, _events, _picks, _reviews, _draws = tables.runs.c, tables.events.c, picks.c, reviews.c, draws.c
+_picks, _reviews, _draws = picks.c, reviews.c, draws.c
 
 
 class UnreadVerdict(Conflict):
@@ -197,24 +197,25 @@ def read_reviews(
     """Newest first. A note is as secret as its run, and goes with it."""
     later = reviews.alias()
     superseded = sa.exists().where(later.c.run_id == _reviews.run_id, later.c.seq > _reviews.seq).label("superseded")
-    query = sa.select(reviews, superseded, _runs.classification).outerjoin(tables.runs, _runs.id == _reviews.run_id)
-    which, readable = (_reviews.tenant == caller.tenant) & which, up_to(access.clearance(caller))
+    readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller))).includes(_reviews.run_id)
+    query = sa.select(reviews, superseded, readable.label("readable"))
+    which = (_reviews.tenant == caller.tenant) & which
     rows = connection.execute(query.where(which).order_by(_reviews.seq.desc())).mappings().all()
-    notes = _notes(connection, sa.select(_reviews.run_id).where(which)) if rows else {}
-    return [Review(**row, note=notes.get(row["id"], "") if row["classification"] in readable else None) for row in rows]
+    notes = _notes(connection, caller.tenant, sa.select(_reviews.run_id).where(which)) if rows else {}
+    return [Review(**row, note=notes.get(row["id"], "") if row["readable"] else None) for row in rows]
 
 
-def _notes(connection: sa.Connection, runs: sa.Select[tuple[str]]) -> dict[str, str]:
-    """By review."""
-    noted = sa.select(_events.payload).where(_events.stream.in_(runs), unindexed(_events.type) == ReviewNoted.type)
-    events = map(ReviewNoted.model_validate_json, filter(None, connection.scalars(noted)))
+def _notes(connection: sa.Connection, tenant: str, runs: sa.Select[str]) -> dict[str, str]:
+    """Read the auditors' notes on some runs, by review."""
+    noted = EventQuery(tenant, [ReviewNoted.type], among=runs, erased=False).entries(connection)
+    events = (entry.read(ReviewNoted) for entry in noted)
     return {event.review: event.note for event in events}
 
 
 def _item(access: Access, connection: sa.Connection, caller: User, run_id: str) -> Item:
-    row = connection.execute(sa.select(tables.runs).filter_by(id=run_id)).first()
+    row = find_run(connection, run_id)
     pick = connection.execute(sa.select(picks).filter_by(id=run_id)).first()
-    run = RunSummary(**row._mapping, user=row.user_id) if row else None
+    run = row.summary() if row else None
     given = read_reviews(access, connection, caller, _reviews.run_id == run_id)
     barred = _bar(access, connection, caller, run)
     return Item(

@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable
 from typing import Literal
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery
 from pawl.domain import events as e
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.run import Call, Run
@@ -94,10 +93,9 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
 
 
 def _cut_short_below(database: Database, run_id: str) -> list[Run]:
-    runs = tables.runs.c
-    query = sa.select(runs.id).where(tables.within(runs.id, run_id), runs.id != run_id, runs.cut_short > 0)
+    below = RunQuery(ALL_TENANTS, tree=run_id, after_id=run_id, cut_short=True)
     with database.read() as connection:
-        return [replay(read_entries(connection, each)) for each in connection.scalars(query.order_by(runs.id)).all()]
+        return [replay(read_entries(connection, each)) for each in below.ids(connection, "oldest")]
 
 
 def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:

@@ -8,8 +8,8 @@ from itertools import chain, islice
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.classification import Classification, highest
 from pawl.domain.events import Inherited
 from pawl.domain.placeholders import Values, escape, fill, parse_token, plain_token, tokens_in
@@ -24,7 +24,6 @@ from pawl.gateway.masking.vault import open_values
 from pawl.gateway.masking.word_boundaries import Prose
 from pawl.kernel.provenance import Provenance
 from pawl.runtime.system import System
-from pawl.storage.columns import unindexed
 from pawl.workspace.agents import Agent
 
 MAX_CHARS = 12_000
@@ -34,7 +33,7 @@ _MAX_QUOTED = 100
 _ARGUMENT_CHARS = 300
 _WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 
-_runs, _vault = tables.runs.c, gateway_tables.vault.c
+_vault = gateway_tables.vault.c
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,9 @@ class Conversation:
 def named_conversation(gateway: Gateway, caller: User, agent: Agent, name: str) -> Conversation:
     """Find the caller's runs with this conversation name. The key covers the caller, so no name reaches another's."""
     key = gateway.vault_keys().digest("conversation", caller.actor, name)
-    query = sa.select(_runs.id).where(_runs.conversation == key, sa.text("conversation IS NOT NULL"))
-    query = query.where(unindexed(_runs.agent) == agent.name).order_by(_runs.id.desc()).limit(agent.history)
+    runs = RunQuery(caller.tenant, conversation=key, agent=agent.name)
     with gateway.database.read() as connection:
-        return Conversation(key, connection.scalars(query).all(), agent.history)
+        return Conversation(key, runs.ids(connection, "newest", agent.history), agent.history)
 
 
 def continuing(
@@ -167,8 +165,8 @@ class _Reader:
                 yield earlier
 
     def _load(self, run_id: str) -> _Earlier | None:
-        classification = self._connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id))
-        if classification is None or not self._system.access.clears(self._caller, classification):
+        row = find_run(self._connection, run_id)
+        if row is None or not self._system.access.clears(self._caller, row.classification):
             return None
         run = replay(read_entries(self._connection, run_id))
         earlier = _Earlier(run, {}, self._conversation.max_chars // 3)

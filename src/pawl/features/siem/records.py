@@ -6,6 +6,7 @@ as no person, model or tool could have worded: numbers, choices from a fixed lis
 
 import json
 from collections.abc import Generator
+from contextlib import closing
 from datetime import datetime
 from functools import cache
 from types import NoneType, UnionType
@@ -13,17 +14,15 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream, extract_texts, is_note, note_of
-from pawl.audit.chain import Entry
-from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.event_store import AnnotatedEntry, EventQuery
+from pawl.audit.filters import ALL_TENANTS, Tenants
 from pawl.audit.notes import with_texts
 from pawl.domain.classification import exceeds
 from pawl.domain.errors import PawlError
 from pawl.domain.events import Event
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, stamp
-from pawl.storage.columns import unindexed
 from pawl.workspace.sections.siem import EVERY_TENANT, Siem
 
 TEST = "siem.test"
@@ -66,26 +65,17 @@ _NAMES = {
 }
 """By type, or family of types: the further fields that are facts. Text is left out unless it is listed here."""
 
-_events, _runs, _users = tables.events.c, tables.runs.c, tables.users.c
 
-
-def of_tenants(destination: Siem) -> sa.ColumnElement[bool]:
-    everyone = EVERY_TENANT in destination.tenants
-    return sa.true() if everyone else unindexed(_events.tenant).in_(destination.tenants)
+def tenants_of(destination: Siem) -> Tenants:
+    return ALL_TENANTS if EVERY_TENANT in destination.tenants else tuple(destination.tenants)
 
 
 def read_records(
     connection: sa.Connection, destination: Siem, after: int, through: int
 ) -> Generator[tuple[int, JsonObject], None, None]:
     """In order, each with its event's id."""
-    query = (
-        sa.select(*ENTRY_COLUMNS, _events.id, _events.tool, _runs.agent, _runs.classification, _users.user_id)
-        .outerjoin_from(tables.events, tables.runs, _runs.id == _events.stream)
-        .outerjoin(tables.users, _users.actor == _events.actor)
-        .where(_events.id > after, _events.id <= through, of_tenants(destination))
-        .order_by(_events.id)
-    )
-    with connection.execute(query.execution_options(yield_per=100)) as rows:
+    events = EventQuery(tenants_of(destination), after_id=after, through_id=through)
+    with closing(events.annotated(connection)) as rows:
         for row in rows:
             yield row.id, _record(connection, row, destination)
 
@@ -115,8 +105,8 @@ def seconds_of(record: JsonObject) -> float | None:
         return None
 
 
-def _record(connection: sa.Connection, row: Any, destination: Siem) -> JsonObject:
-    entry = Entry(*row[: len(Entry._fields)])
+def _record(connection: sa.Connection, row: AnnotatedEntry, destination: Siem) -> JsonObject:
+    entry = row.entry
     record = {name: _plain(getattr(entry, name)) for name in _ENVELOPE}
     if entry.payload is None:
         return record | {"omitted": "erased"}

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import EventQuery
 from pawl.audit.tail import newest_id
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
@@ -18,11 +18,10 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.siem.events import SiemRefused, SiemRewound
 from pawl.features.siem.exporter import outlet_to
-from pawl.features.siem.records import of_tenants, test_record
+from pawl.features.siem.records import tenants_of, test_record
 from pawl.features.siem.tables import feeds
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
-from pawl.storage.columns import unindexed
 from pawl.storage.database import Transaction
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.siem import Siem
@@ -30,7 +29,7 @@ from pawl.workspace.settings import Settings
 
 MAX_COUNTED = 100_000
 
-_events, _feeds = tables.events.c, feeds.c
+_feeds = feeds.c
 
 
 class Destination(Frozen):
@@ -78,15 +77,8 @@ def standings(
     for destination in (each for each in destinations if each.takes(tenant)):
         feed = connection.execute(sa.select(feeds).filter_by(name=destination.name)).first()
         position = feed.position if feed else 0 if destination.history else newest_id(connection)
-        behind = sa.select(_events.time).where(_events.id > position, unindexed(_events.tenant) == tenant)
-        waiting = behind.order_by(_events.id).limit(MAX_COUNTED).subquery()
-        count, oldest = connection.execute(sa.select(sa.func.count(), sa.func.min(waiting.c.time))).one()
-        refusals = sa.select(sa.func.count()).where(
-            tables.UNCOMMON_TYPE,
-            _events.tenant == tenant,
-            _events.type == SiemRefused.type,
-            _events.payload.contains(f'"destination":"{destination.name}"', autoescape=True),
-        )
+        count, oldest = EventQuery(tenant, after_id=position).backlog(connection, MAX_COUNTED)
+        refusals = EventQuery(tenant, [SiemRefused.type], containing=f'"destination":"{destination.name}"')
         yield Destination(
             name=destination.name,
             format=destination.http.format if destination.http else "syslog",
@@ -94,7 +86,7 @@ def standings(
             content=destination.content,
             waiting=count,
             lag_seconds=max((now - datetime.fromisoformat(oldest)).total_seconds(), 0) if oldest else 0,
-            refused=connection.scalar(refusals) or 0,
+            refused=refusals.count(connection),
             delivered_at=feed.delivered_at if feed else None,
             error=feed.error if feed else None,
             failing_since=feed.failing_since if feed else None,
@@ -122,9 +114,9 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
             code="default_tenant_only",
         )
     moment = None if since is None else parse_moment(since, now, ZoneInfo(system.settings.timezone))
-    recent = sa.true() if moment is None else _events.time >= stamp(moment)
+    recent = EventQuery(tenants_of(destination), since=stamp(moment) if moment else None)
     with system.database.read() as connection:
-        first = connection.scalar(sa.select(sa.func.min(_events.id)).where(recent, of_tenants(destination)))
+        first = recent.first_id(connection)
 
     def rewind(transaction: Transaction) -> None:
         connection = transaction.connection

@@ -6,17 +6,20 @@ writes that down in each run, so that it is done even when no server is up.
 
 import time
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.audit.notes import with_texts
+from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, suggest
 from pawl.domain.events import RunHeld
-from pawl.domain.run import ENDED, UNFINISHED
+from pawl.domain.run import UNFINISHED
 from pawl.domain.switches import Mode, Scope, Switch
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import new_id, stamp
@@ -43,7 +46,7 @@ _CLOCK_SKEW = timedelta(minutes=5)
 _HEAD_START_SECONDS = 0.1
 """For the dispatcher to close connections, before the sweep competes with it for the interpreter."""
 
-_runs, _switches, _events = tables.runs.c, runtime_tables.switches.c, tables.events.c
+_switches = runtime_tables.switches.c
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
@@ -69,7 +72,7 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
     switch = system.database.write_urgently(commit)
     if mode == "kill":
         time.sleep(_HEAD_START_SECONDS)
-    _sweep(system.database, system.recorder, _to_stop(switch))
+    _stop_runs(system.database, system.recorder, switch)
     deadline = time.monotonic() + CONFIRMATION_SECONDS
     while mode == "kill" and time.monotonic() < deadline and _still_stopping(system.database, switch):
         time.sleep(0.02)
@@ -91,7 +94,7 @@ def set_by_kernel(
         return Switch(**transaction.connection.execute(alike.limit(1)).mappings().one())
 
     switch = journal.database.write_urgently(commit)
-    _sweep(journal.database, recorder, _to_stop(switch))
+    _stop_runs(journal.database, recorder, switch)
     return switch.id
 
 
@@ -103,10 +106,8 @@ def lift_switch(gateway: Gateway, recorder: Recorder, caller: User, switch_id: s
         switch = _find(connection, caller, switch_id)
     _require_authority(gateway.access, caller, switch.scope)
     if switch.mode == "kill" and switch.lifted_at is None:
-        _sweep(
-            gateway.database, recorder, _to_stop(switch)
-        )  # whoever set it may have died before the sweep was through
-    held = sa.and_(_runs.switch == switch_id, _runs.status.not_in(ENDED))
+        _stop_runs(gateway.database, recorder, switch)  # whoever set it may have died before the sweep was through
+    held = RunQuery(ALL_TENANTS, switch=switch_id, statuses=UNFINISHED)
 
     def commit(transaction: Transaction) -> None:
         exclude_admissions(transaction)
@@ -129,49 +130,36 @@ def get_switch(gateway: Gateway, caller: User, switch_id: str) -> SwitchView:
     with gateway.database.read() as connection:
         switch = _find(connection, caller, switch_id)
         # The host's operators learn how many runs an `all` switch stopped, but nothing of other tenants' work.
-        hit = _runs.switch == switch_id
-        busy = sa.select(_runs.id).where(hit, _runs.tenant == caller.tenant)
-        busy = busy.where(_runs.cut_short > 0 if switch.mode == "kill" else _runs.wake_at <= _runs.updated_at)
-        runs = [
-            replay(read_entries(connection, run_id)) for run_id in connection.scalars(busy.order_by(_runs.id)).all()
-        ]
+        is_kill = switch.mode == "kill"
+        busy = RunQuery(caller.tenant, switch=switch_id, cut_short=is_kill, working=not is_kill)
+        runs = [replay(read_entries(connection, run_id)) for run_id in busy.ids(connection, "oldest")]
         stopped = _stopped_by(connection, switch)
-        ours = stopped & (_runs.tenant == caller.tenant)
-        count = connection.scalar(sa.select(sa.func.count()).where(stopped if switch.tenant == caller.tenant else ours))
-        run_ids = connection.scalars(sa.select(_runs.id).where(ours).order_by(_runs.id.desc()).limit(_RUNS_NAMED)).all()
+        ours = replace(stopped, tenant=caller.tenant)
+        count = (stopped if switch.tenant == caller.tenant else ours).count(connection)
+        run_ids = ours.ids(connection, "newest", _RUNS_NAMED)
         lift_reason = _lift_reason(connection, switch)
     in_flight = [request for run in runs for request in InFlight.all_of(run)]
     return SwitchView(
-        **switch.model_dump(), runs=count or 0, run_ids=list(run_ids), lift_reason=lift_reason, in_flight=in_flight
+        **switch.model_dump(), runs=count, run_ids=list(run_ids), lift_reason=lift_reason, in_flight=in_flight
     )
 
 
-def _stopped_by(connection: sa.Connection, switch: Switch) -> sa.ColumnElement[bool]:
-    """The runs that a switch has killed or holds. A run's row forgets a pause that is lifted, and its events do not."""
+def _stopped_by(connection: sa.Connection, switch: Switch) -> RunQuery:
+    """Select the runs that a switch has killed or holds. A run's row forgets a lifted pause, and its events do not."""
     if switch.mode != "pause" or switch.lifted_at is None:
-        return _runs.switch == switch.id
-    tenants = known_tenants(connection) if switch.scope == "all" else [switch.tenant]
-    held = sa.select(_events.stream).where(
-        tables.UNCOMMON_TYPE,
-        _events.tenant.in_(tenants),
-        _events.type == RunHeld.type,
-        _events.time >= stamp(switch.set_at - _CLOCK_SKEW),
-        _events.time <= stamp(switch.lifted_at + _CLOCK_SKEW),
-        _events.payload.contains(switch.id, autoescape=True),
-    )
-    return _runs.id.in_(held)
+        return RunQuery(ALL_TENANTS, switch=switch.id)
+    tenants = tuple(known_tenants(connection)) if switch.scope == "all" else switch.tenant
+    since, until = stamp(switch.set_at - _CLOCK_SKEW), stamp(switch.lifted_at + _CLOCK_SKEW)
+    held = EventQuery(tenants, [RunHeld.type], since=since, until=until, containing=switch.id)
+    return RunQuery(ALL_TENANTS, among=held.stream_ids())
 
 
 def _lift_reason(connection: sa.Connection, switch: Switch) -> str:
     if switch.lifted_at is None:
         return ""
-    lifts = sa.select(_events.payload).where(
-        tables.UNCOMMON_TYPE,
-        _events.tenant == switch.tenant,
-        _events.type == SwitchLifted.type,
-        _events.time == stamp(switch.lifted_at),
-    )
-    events = (SwitchLifted.model_validate_json(payload) for payload in connection.scalars(lifts).all() if payload)
+    since, until = stamp(switch.lifted_at), stamp(switch.lifted_at + timedelta.resolution)
+    lifts = EventQuery(switch.tenant, [SwitchLifted.type], since=since, until=until, erased=False)
+    events = (entry.read(SwitchLifted) for entry in lifts.entries(connection))
     return next((with_texts(connection, switch.tenant, each).reason for each in events if each.switch == switch.id), "")
 
 
@@ -205,17 +193,15 @@ def survey(system: System, caller: User) -> dict[Scope, Counter[str]]:
     system.access.require(caller, "set switches")
     reach: dict[Scope, Counter[str]] = {"tenant": Counter({"": 0}), "user": Counter()}
     reach |= {scope: Counter(dict.fromkeys(names, 0)) for scope, names in _defined(system).items()}
-    groups = (_runs.user_id, _runs.agent, _runs.model, _runs.tools)
-    unfinished = sa.select(sa.func.count()).where(_runs.status.in_(UNFINISHED))
+    ours = RunQuery(caller.tenant, statuses=UNFINISHED)
     with system.database.read() as connection:
-        ours = unfinished.add_columns(*groups).where(_runs.tenant == caller.tenant).group_by(*groups)
-        for count, user, agent, model, tools in connection.execute(ours):
+        for (user, agent, model, tools), count, _ in ours.totals_by(connection, "user_id", "agent", "model", "tools"):
             used: dict[Scope, list[str]] = {"user": [user], "agent": [agent], "model": [model], "tool": tools.split()}
             reach["tenant"][""] += count
             for scope, targets in used.items():
                 reach[scope].update(dict.fromkeys(targets, count))
         if caller.tenant == DEFAULT_TENANT and len(tenants := known_tenants(connection)) > 1:
-            reach["all"] = Counter({"": connection.scalar(unfinished.where(_runs.tenant.in_(tenants))) or 0})
+            reach["all"] = Counter({"": replace(ours, tenant=tuple(tenants)).count(connection)})
     return reach
 
 
@@ -224,9 +210,8 @@ def stopped_by(gateway: Gateway, caller: User, switch_id: str) -> list[RunSummar
     gateway.access.require(caller, "read every run")
     with gateway.database.read() as connection:
         stopped = _stopped_by(connection, _find(connection, caller, switch_id))
-        ours = sa.select(tables.runs).where(stopped, _runs.tenant == caller.tenant)
-        rows, _ = inputs.newest_first(connection, ours, _runs.id, None, inputs.DEFAULT_PAGE)
-    return [RunSummary(**row._mapping, user=row.user_id) for row in rows]
+        runs, _ = replace(stopped, tenant=caller.tenant).page(connection, inputs.page(None, inputs.DEFAULT_PAGE))
+    return runs
 
 
 def _defined(system: System) -> dict[Scope, list[str]]:
@@ -267,7 +252,7 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
             raise InvalidRequest(
                 f"There is no user '{target}' in this tenant. `pawl keys list` shows them.", code="user_not_found"
             )
-        if connection.scalar(sa.select(_runs.id).where(_in_scope(scope, caller.tenant, target)).limit(1)):
+        if _in_scope(scope, caller.tenant, target).exists(connection):
             return target
     try:
         known = _defined(system)
@@ -278,32 +263,32 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
     return target
 
 
-def _in_scope(scope: Scope, tenant: str, target: str | None) -> sa.ColumnElement[bool]:
-    """The unfinished runs that `Switch.reaches` can be true of."""
-    narrower = {
-        "user": _runs.user_id == target,
-        "agent": _runs.agent == target,
-        "model": _runs.model == target,
-        "tool": _runs.tools.contains(f" {target} ", autoescape=True),
-    }
-    tenants = sa.true() if scope == "all" else _runs.tenant == tenant
-    return sa.and_(_runs.status.in_(UNFINISHED), tenants, narrower.get(scope, sa.true()))
+def _in_scope(scope: Scope, tenant: str, target: str | None) -> RunQuery:
+    """Select the unfinished runs that `Switch.reaches` can be true of."""
+    return RunQuery(
+        ALL_TENANTS if scope == "all" else tenant,
+        statuses=UNFINISHED,
+        user_id=target if scope == "user" else None,
+        agent=target if scope == "agent" else None,
+        model=target if scope == "model" else None,
+        calling=target if scope == "tool" else None,
+    )
 
 
-def _to_stop(switch: Switch) -> sa.ColumnElement[bool]:
-    """A pause passes over the runs that wait for people: they are held when they next try to move."""
-    if switch.mode == "supervise":
-        return sa.false()
-    in_scope = _in_scope(switch.scope, switch.tenant, switch.target)
-    return in_scope if switch.mode == "kill" else in_scope & _runs.status.in_(("queued", "running"))
+def _stop_runs(database: Database, recorder: Recorder, switch: Switch) -> None:
+    """Kill or hold the runs in a switch's scope. Runs that wait for people are held when they next try to move."""
+    runs = _in_scope(switch.scope, switch.tenant, switch.target)
+    if switch.mode == "kill":
+        _sweep(database, recorder, runs)
+    elif switch.mode == "pause":
+        _sweep(database, recorder, replace(runs, statuses=("queued", "running")))
 
 
-def _sweep(database: Database, recorder: Recorder, which: sa.ColumnElement[bool]) -> None:
+def _sweep(database: Database, recorder: Recorder, runs: RunQuery) -> None:
     def obey(transaction: Transaction, after: str) -> str | None:
         join_admissions(transaction)
-        batch = sa.select(_runs.id).where(which, _runs.id > after).order_by(_runs.id).limit(_SWEEP_BATCH)
         run_id = None
-        for run_id in transaction.connection.scalars(batch).all():
+        for run_id in replace(runs, after_id=after).ids(transaction.connection, "oldest", _SWEEP_BATCH):
             recorder.within(transaction, run_id, obey_switches)
         return run_id
 
@@ -313,9 +298,8 @@ def _sweep(database: Database, recorder: Recorder, which: sa.ColumnElement[bool]
 
 
 def _still_stopping(database: Database, switch: Switch) -> bool:
-    busy = sa.select(_runs.id).where(_runs.switch == switch.id, _runs.wake_at.is_not(None)).limit(1)
     with database.read() as connection:
-        return connection.scalar(busy) is not None
+        return RunQuery(ALL_TENANTS, switch=switch.id, scheduled=True).exists(connection)
 
 
 def _visible(caller: User) -> sa.ColumnElement[bool]:

@@ -7,10 +7,11 @@ from functools import cache, partial
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import EventQuery
 from pawl.audit.events import Restored
 from pawl.audit.journal import read_entries
+from pawl.audit.run_store import RunQuery
 from pawl.domain.events import CallDecided, CallFinished, CallStarted, RunCreated
 from pawl.domain.fold import begin, fold
 from pawl.domain.run import UNFINISHED, Run
@@ -23,8 +24,6 @@ from pawl.kernel.facts import CallFacts
 from pawl.policies.policy import Policy, RuleResult
 from pawl.runtime.totals import RESTORE, Entry, RunningTotal, party_meter, shared_meter, window_start
 from pawl.workspace.model import Workspace
-
-_events, _runs = tables.events.c, tables.runs.c
 
 
 class CallCounter:
@@ -60,8 +59,7 @@ class CallCounter:
 
     def runs_with_calls(self, since: str = "") -> set[str]:
         """Find the runs that started a call which may count."""
-        query = sa.select(_events.stream, _events.tool).distinct().filter_by(tenant=self._tenant, type=CallStarted.type)
-        rows = self._connection.execute(query.where(_events.time >= max(since, self._earliest)))
+        rows = EventQuery(self._tenant, [CallStarted.type], since=max(since, self._earliest)).tools(self._connection)
         interested = cache(self._totals_about)
         return {run_id for run_id, tool in rows if any(self._matters(total, run_id) for total in interested(tool))}
 
@@ -98,12 +96,11 @@ class CallCounter:
     def count_restores(self) -> list[Entry]:
         """Make an unknown entry for each restore in a window: the calls made after its backup are not on record."""
         stream, found = admin_stream(self._tenant), []
-        query = sa.select(_events.seq, _events.time).filter_by(tenant=self._tenant, type=Restored.type)
-        for seq, time in self._connection.execute(query.where(tables.UNCOMMON_TYPE)).all():
+        for restore in EventQuery(self._tenant, [Restored.type]).entries(self._connection):
             for total in self._totals.values():
-                runs = [top for top, began in self.unfinished.items() if began < time]
+                runs = [top for top, began in self.unfinished.items() if began < restore.time]
                 for run_id in runs if total.total.is_per_run else [stream]:
-                    found.append(self._unknown(total, run_id, f"{RESTORE} {seq}", time))
+                    found.append(self._unknown(total, run_id, f"{RESTORE} {restore.seq}", restore.time))
         return [entry for entry in found if entry]
 
     def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
@@ -151,5 +148,5 @@ class CallCounter:
 
 def unfinished_runs(connection: sa.Connection, tenant: str) -> dict[str, str]:
     """Find when each unfinished top run began. A total per run matters for no other run."""
-    query = sa.select(_runs.id, _runs.created_at).where(_runs.tenant == tenant, _runs.status.in_(UNFINISHED))
-    return {run_id: began for run_id, began in connection.execute(query) if run_id == root_of(run_id)}
+    unfinished = RunQuery(tenant, statuses=UNFINISHED).records(connection)
+    return {run.id: run.created_at for run in unfinished if run.id == root_of(run.id)}

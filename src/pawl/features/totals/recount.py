@@ -11,8 +11,9 @@ from datetime import timedelta
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
 from pawl.audit.events import Restored
+from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.users import KERNEL
 from pawl.domain.values import stamp
 from pawl.features.policy.reevaluate import Past
@@ -44,8 +45,6 @@ log = structlog.get_logger()
 
 _OVERLAP = timedelta(minutes=1)
 """An event's time can be this much before its commit, allowing for the clocks of other machines."""
-
-_events = tables.events.c
 
 
 @dataclass(frozen=True)
@@ -129,8 +128,8 @@ class Recount:
     def _catch_up(self, connection: sa.Connection, tenant: str, counter: CallCounter) -> None:
         """Count again each run that has grown since it was read, and each that has made its first call."""
         since, by_run = stamp(self._began - _OVERLAP), self._by_run.setdefault(tenant, {})
-        recent = sa.select(_events.stream, _events.seq).where(_events.tenant == tenant, _events.time >= since)
-        grown = {run_id for run_id, seq in connection.execute(recent) if seq > self._heads.get(run_id, seq)}
+        recent = EventQuery(tenant, since=since).lengths(connection)
+        grown = {run_id for run_id, seq in recent.items() if seq > self._heads.get(run_id, seq)}
         for run_id in grown | (counter.runs_with_calls(since) - by_run.keys()):
             by_run[run_id] = counter.count_run(run_id)
 
@@ -186,7 +185,7 @@ def start_empty_totals(transaction: Transaction, keys: Keys, workspace: Workspac
 
 def _restored_tenants(connection: sa.Connection) -> set[str]:
     """Find the tenants that a restore has touched. One that was founded after the backup has lost its users."""
-    return set(connection.scalars(sa.select(_events.tenant).filter_by(type=Restored.type).where(tables.UNCOMMON_TYPE)))
+    return {entry.tenant for entry in EventQuery(ALL_TENANTS, [Restored.type]).entries(connection)}
 
 
 def _match(

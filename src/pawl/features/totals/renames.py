@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.definitions import definition_body
+from pawl.audit.event_store import EventQuery
+from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import JsonObject
 from pawl.kernel.facts import CallFacts
-from pawl.runtime.editions import newest_of
 from pawl.runtime.events import WorkspaceLoaded
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import KINDS
@@ -110,9 +111,9 @@ class Renames:
         return _Change(after.time, agents, {name: successors for name, successors in tools.items() if successors})
 
     def _definition(self, version: str) -> JsonObject:
-        kept = sa.select(tables.definitions.c.body).filter_by(version=version)
+        body = self._upcoming.get(version) or definition_body(self._connection, version)
         with suppress(ValueError):  # `pawl audit verify` reports a definition that is lost or changed
-            if isinstance(tool := json.loads(self._upcoming.get(version) or self._connection.scalar(kept) or ""), dict):
+            if isinstance(tool := json.loads(body or ""), dict):
                 return tool
         return {}
 
@@ -130,9 +131,9 @@ def relabelled(facts: CallFacts, labels: Labels) -> CallFacts:
 
 def _loads(connection: sa.Connection, since: str) -> list[_Load]:
     """Read the loads from the one that was in force at `since`, oldest first."""
-    query, time = newest_of(WorkspaceLoaded), tables.events.c.time
-    rows = [*connection.execute(query.where(time >= since)), *connection.execute(query.where(time < since).limit(1))]
-    loads = ((row.time, WorkspaceLoaded.model_validate_json(row.payload)) for row in reversed(rows))
+    before = EventQuery(DEFAULT_TENANT, [WorkspaceLoaded.type], until=since).last(connection)
+    later = EventQuery(DEFAULT_TENANT, [WorkspaceLoaded.type], since=since).entries(connection)
+    loads = ((entry.time, entry.read(WorkspaceLoaded)) for entry in (before, *later) if entry)
     return [_Load(time, load.agents, load.tools, load.held) for time, load in loads]
 
 

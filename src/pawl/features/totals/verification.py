@@ -6,7 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import events_of
 from pawl.domain.trees import root_of
 from pawl.features.policy.reevaluate import Past
 from pawl.features.totals.counting import CallCounter
@@ -26,8 +26,6 @@ from pawl.runtime.totals import (
     window_start,
 )
 
-_events = tables.events.c
-
 
 def check_totals(system: System, connection: sa.Connection, keys: Keys, tenant: str) -> Iterator[str]:
     """Describe each way in which the stored totals differ from what the journal gives.
@@ -44,7 +42,7 @@ def check_totals(system: System, connection: sa.Connection, keys: Keys, tenant: 
     names = {total.id: total.rule.id for total in stored}
     counter = CallCounter(Past(system, connection), keys, tenant, totals, now)
     derived = [entry for run_id in counter.runs_with_calls() for entry in counter.count_run(run_id)]
-    figures = _figures(connection, tenant)
+    figures = events_of(connection, tenant, TotalEntered)
     derived += counter.count_restores() + [entry for figure in figures for entry in entered_entries(tenant, figure)]
     for total in totals:
         expected = [entry for entry in derived if entry.total == total.id]
@@ -85,9 +83,3 @@ def _differences(
             yield f"the entry for {name} has no basis there"
         elif (stored.parts, stored.time, stored.kind.replace("settled", "unknown")) != (due.parts, due.time, due.kind):
             yield f"the entry for {name} was changed"
-
-
-def _figures(connection: sa.Connection, tenant: str) -> list[TotalEntered]:
-    """Read every figure that an operator entered, oldest first."""
-    query = sa.select(_events.payload).filter_by(tenant=tenant, type=TotalEntered.type).where(tables.UNCOMMON_TYPE)
-    return [TotalEntered.model_validate_json(payload) for payload in connection.scalars(query.order_by(_events.seq))]

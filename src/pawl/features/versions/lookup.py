@@ -8,7 +8,7 @@ from typing import Self
 import pydantic_core
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.definitions import definitions_of_kind
 from pawl.domain.classification import Classification
 from pawl.domain.errors import InvalidRequest, NotFound, suggest
 from pawl.workspace.agents import Agent
@@ -38,9 +38,9 @@ class VersionStore:
             shelf.agents.add(entry, entry.parse(Agent, shelf.faults), shelf.faults)
         for name in _holding_credentials(root, shelf.agents):
             del shelf.agents.sound[name]
-        stored = sa.select(tables.definitions.c.version, tables.definitions.c.body).filter_by(kind="agent")
+        stored = [(each.version, each.body) for each in definitions_of_kind(connection, "agent")]
         written = [(each.version, each.body) for each in map(snapshot_of, shelf.agents.sound.values())]
-        for version, body in (*connection.execute(stored), *written):
+        for version, body in (*stored, *written):
             shelf.kept.setdefault(pydantic_core.from_json(body)["name"], {})[version] = body
         return shelf
 

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import EventQuery, events_of
 from pawl.audit.journal import Journal
-from pawl.domain.events import Event
 from pawl.domain.users import User
 from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import AccountRefused, ProviderChanged, UserLinked
@@ -19,7 +19,7 @@ from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.claims import Claimed
 from pawl.storage.database import Transaction
 
-_events, _subjects, _users = tables.events.c, gateway_tables.subjects.c, tables.users.c
+_subjects, _users = gateway_tables.subjects.c, tables.users.c
 
 
 def link_account(journal: Journal, transaction: Transaction, claimed: Claimed) -> User | AccountRefused:
@@ -45,8 +45,7 @@ def link_account(journal: Journal, transaction: Transaction, claimed: Claimed) -
 
 def waiting_accounts(connection: sa.Connection, tenant: str) -> list[AccountRefused]:
     """List the accounts that were refused and have not been linked since, oldest first."""
-    rows = connection.execute(_recorded(tenant, AccountRefused).order_by(_events.seq))
-    refused = [AccountRefused.model_validate_json(row.payload) for row in rows]
+    refused = events_of(connection, tenant, AccountRefused)
     return [each for each in refused if not _owners(connection, each.subjects)]
 
 
@@ -54,18 +53,13 @@ def _may_link_by_name(journal: Journal, connection: sa.Connection, tenant: str, 
     """Tell whether the user has no account yet, or none since an admin recently said that the provider has changed."""
     if connection.scalar(sa.select(_subjects.id).where(_subjects.actor == actor).limit(1)) is None:
         return True
-    change = connection.execute(_recorded(tenant, ProviderChanged).order_by(_events.seq.desc()).limit(1)).first()
-    if change is None or ProviderChanged.model_validate_json(change.payload).until <= journal.clock():
+    change = EventQuery(tenant, [ProviderChanged.type]).last(connection)
+    if change is None or change.read(ProviderChanged).until <= journal.clock():
         return False
-    since = connection.execute(_recorded(tenant, UserLinked).where(_events.seq > change.seq))
-    return all(UserLinked.model_validate_json(row.payload).user.actor != actor for row in since.all())
+    since = EventQuery(tenant, [UserLinked.type], after_seq=change.seq).entries(connection)
+    return all(entry.read(UserLinked).user.actor != actor for entry in since)
 
 
 def _owners(connection: sa.Connection, subjects: tuple[str, ...]) -> dict[str, Any]:
     owners = sa.select(_subjects.id, _users.actor, _users.user_id).join(tables.users, _users.actor == _subjects.actor)
     return {row.id: row for row in connection.execute(owners.where(_subjects.id.in_(subjects)))}
-
-
-def _recorded(tenant: str, kind: type[Event]) -> sa.Select[int, str]:
-    wanted = (_events.tenant == tenant, _events.type == kind.type, tables.UNCOMMON_TYPE)
-    return sa.select(_events.seq, _events.payload).where(*wanted)

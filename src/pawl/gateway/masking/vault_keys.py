@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field, TypeAdapter
 
-from pawl.audit import tables
+from pawl.audit.event_store import last_event
 from pawl.audit.key_store import KeyStore, NotMoved
 from pawl.audit.key_stores import Stores
 from pawl.audit.statements import Exact, Hex32, Word
@@ -255,12 +255,8 @@ def is_in_use(connection: sa.Connection, ids: Collection[str] | None = None) -> 
 
 def belongs(connection: sa.Connection, keys: Keys) -> bool:
     """False for the keys of another vault, or those from before a rotation."""
-    events = tables.events.c
-    rotations = sa.select(events.payload).where(
-        tables.UNCOMMON_TYPE, events.tenant == DEFAULT_TENANT, events.type == VaultKeyRotated.type
-    )
-    latest = connection.scalar(rotations.order_by(events.seq.desc()).limit(1))
-    if latest and VaultKeyRotated.model_validate_json(latest).current in keys.by_id:
+    latest = last_event(connection, DEFAULT_TENANT, VaultKeyRotated)
+    if latest and latest.current in keys.by_id:
         return True
     return is_in_use(connection, keys.by_id) or not is_in_use(connection)
 
