@@ -31,8 +31,7 @@ CORE = Feature(
     "pawl",
     events=(
         "domain.events",
-        "domain.outage_events",
-        "domain.work_events",
+        "domain.strategy_events",
         "audit.events",
         "gateway.events",
         "runtime.events",

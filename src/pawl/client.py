@@ -10,7 +10,8 @@ from urllib.parse import quote
 import httpx2
 
 from pawl.domain.approvals import ApprovalStatus
-from pawl.domain.run import ENDED, Status
+from pawl.domain.events import Status
+from pawl.domain.run import ENDED
 from pawl.domain.switches import Mode, Scope
 from pawl.domain.traces import read_traceparent
 from pawl.domain.values import JsonObject

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from pawl.kernel.result_checks import select
+from pawl.kernel.results import select
 from pawl.workspace.tools import Tool
 from tests.support.bench import schema
 from tests.support.model_server import call, say

@@ -17,14 +17,14 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from pawl.audit import tables
-from pawl.domain.approvals import NAME, Approval, Trait, Voter, asks, unresolved
+from pawl.domain.approvals import NAME, Approval, Trait, Voter, approver_groups, unresolved
 from pawl.domain.values import digest, to_json
 
 _AUDIENCE = tables.approvals.c.audience
 
 
 def words_for(approval: Approval) -> list[str]:
-    asked = [ask for need in approval.requirements for ask in asks(need)]
+    asked = [ask for need in approval.requirements for ask in approver_groups(need)]
     words = {f"{_short(ask.trait)}:{ask.role}" if ask.trait else ask.role for ask in asked}
     words |= {f"~{_short(unresolved(need.route).model_dump())}" for need in approval.requirements if need.route}
     words |= {f"+{_short((NAME, vote.by))}" for vote in approval.votes.values() if vote.covering or approval.is_routed}

@@ -17,8 +17,8 @@ from pawl.audit.statements import Checkpoint, Exact, Head, Hex32, Size
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import ModelReplaced, RunCreated
+from pawl.domain.strategy_events import SideQueryOpened
 from pawl.domain.values import JsonObject
-from pawl.domain.work_events import AsideOpened
 
 _events = tables.events.c
 
@@ -64,7 +64,7 @@ def summarise(entries: Iterable[Entry]) -> Summary:
         for version, kind in references(entry.type, entry.payload).items():
             if version not in versions.setdefault(kind, []):
                 versions[kind].append(version)
-        if entry.payload and entry.type in (RunCreated.type, ModelReplaced.type, AsideOpened.type):
+        if entry.payload and entry.type in (RunCreated.type, ModelReplaced.type, SideQueryOpened.type):
             models.append(json.loads(entry.payload)["model"])
         if entry.payload and entry.type.startswith("approval."):
             payload = json.loads(entry.payload)

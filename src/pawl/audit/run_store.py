@@ -13,7 +13,8 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.filters import ALL_TENANTS, Column, Condition, Subquery, Tenants, of_tenants, within
 from pawl.domain.classification import Classification
-from pawl.domain.run import ENDED, Status
+from pawl.domain.events import Status
+from pawl.domain.run import ENDED
 from pawl.domain.views import RunSummary
 from pawl.storage.columns import unindexed
 from pawl.storage.paging import PageRequest, newest_first

@@ -27,7 +27,7 @@ def comparable(value: str) -> str:
     return " ".join(value.casefold().split())
 
 
-class Ask(NamedTuple):
+class ApproverGroup(NamedTuple):
     """The holders of a role, or those of them who have a trait."""
 
     role: str
@@ -57,7 +57,7 @@ class Voter:
     def traits(self) -> set[Trait]:
         return {(NAME, self.speaks_for), *((name, comparable(value)) for name, value in self.attributes.items())}
 
-    def answers(self, ask: Ask) -> bool:
+    def answers(self, ask: ApproverGroup) -> bool:
         return ask.role in self.roles and (ask.trait is None or ask.trait in self.traits)
 
 
@@ -100,7 +100,7 @@ class Approval:
             return requirement.role is None and not voter.covering
         if voter.name in self.interested or voter.speaks_for in self.interested:
             return False
-        return any(map(voter.answers, asks(requirement)))
+        return any(map(voter.answers, approver_groups(requirement)))
 
     def tally(self, requirement: Requirement, voters: Iterable[Voter]) -> int:
         """Someone who is absent and all who cover for them count once, even if the absent one votes for another."""
@@ -148,34 +148,34 @@ class Approval:
         return any(need.route for need in self.requirements)
 
 
-def asks(requirement: Requirement) -> list[Ask]:
+def approver_groups(requirement: Requirement) -> list[ApproverGroup]:
     """Escalation adds a role, whatever the route. Those who were asked first may still answer."""
     role, route, found = requirement.role, requirement.route, []
     if role and not route:
-        found.append(Ask(role))
+        found.append(ApproverGroup(role))
     elif role and route and route.found:
-        found.append(Ask(role, (route.same, comparable(route.found)) if route.same else (NAME, route.found)))
+        found.append(ApproverGroup(role, (route.same, comparable(route.found)) if route.same else (NAME, route.found)))
     elif route and route.fallback and route.problem != "unreadable":  # a broken file must not widen who may approve
-        found.append(Ask(route.fallback))
+        found.append(ApproverGroup(route.fallback))
     if requirement.escalated and requirement.escalation_role:
-        found.append(Ask(requirement.escalation_role))
+        found.append(ApproverGroup(requirement.escalation_role))
     return found
 
 
 def roles_asked(requirement: Requirement) -> list[str]:
-    return [ask.role for ask in asks(requirement)]
+    return [ask.role for ask in approver_groups(requirement)]
 
 
-def party(requirement: Requirement) -> str | None:
+def approver_label(requirement: Requirement) -> str | None:
     """Whom its rule names, whoever that comes to. None when the requester is to confirm."""
     if (route := requirement.route) is None:
         return requirement.role
     return f"{requirement.role} ({route.who or f'same {route.same}'})"
 
 
-def describe(requirement: Requirement) -> str:
+def describe_approvers(requirement: Requirement) -> str:
     """Who is asked, and why them."""
-    route, everyone = requirement.route, asks(requirement)
+    route, everyone = requirement.route, approver_groups(requirement)
     roles = [ask.role for ask in everyone if not ask.trait]
     if route is None:
         return " or ".join(roles) or "the requester"
@@ -192,7 +192,7 @@ def unresolved(route: Route) -> Route:
     return route.model_copy(update={"found": None, "problem": None})
 
 
-def merge(standing: tuple[Requirement, ...], current: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
+def merge_requirements(standing: tuple[Requirement, ...], current: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
     """Requirements only accumulate: neither an edit nor a change of policy lowers the quorum."""
 
     def terms(need: Requirement) -> object:

@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, TypeAlias
 from pawl import registry
 from pawl.domain.classification import Classification
 from pawl.domain.models import ModelFailure, Turn
-from pawl.domain.outages import Cause
+from pawl.domain.outages import Cause, Service
 from pawl.domain.placeholders import Treatment, treatment_of
 from pawl.domain.quoting import Language
 from pawl.domain.tools import Effect, Outcome
@@ -19,6 +19,9 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, Json, JsonObject
 
 Decision: TypeAlias = Literal["allow", "approve", "deny"]
+Status: TypeAlias = Literal[
+    "queued", "running", "waiting_approval", "waiting_input", "paused", "in_doubt", "succeeded", "failed", "killed"
+]
 Reason: TypeAlias = Literal[
     "answered",
     "taken_over",
@@ -571,3 +574,34 @@ class ApprovalClosed(Event):
     approval: str
     status: Literal["approved", "rejected", "expired", "lapsed"]
     reason: str = ""
+
+
+# Outages
+
+
+class OutageWaiting(Event):
+    """A service is unavailable, and a request to it is put off. It is recorded again each time that this recurs."""
+
+    type = "outage.waiting"
+    service: Service
+    call: str | None = None
+    """Absent for a request to a model. The run then goes back to that model, if a fallback had taken over."""
+    delay: float
+    """Seconds until the request is considered again."""
+    until: datetime
+    """When Pawl stops waiting."""
+
+
+class OutageExpired(Event):
+    """The service did not come back in time, so the request's last failure stands."""
+
+    type = "outage.expired"
+    service: Service
+    call: str | None = None
+
+
+class RunSuspended(Event):
+    """The run has nothing to do before `until`, because of an outage. Any other activity ends the suspension."""
+
+    type = "run.suspended"
+    until: datetime

@@ -27,18 +27,25 @@ from pawl.domain.events import (
     RunEnded,
     RunHeld,
     RunPaused,
+    Status,
     StepFailed,
 )
 from pawl.domain.models import Turn
 from pawl.domain.outages import Outage
 from pawl.domain.placeholders import Value, Values, parse_token, plain_token, unrestricted_values
 from pawl.domain.quoting import Language, restore_quoted
+from pawl.domain.strategy_events import (
+    AnswerReviewed,
+    BoardPosted,
+    ChildChanged,
+    MessageSent,
+    Purpose,
+    ResultJudged,
+)
+from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, Task
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
-from pawl.domain.work import Aside, FlowStep, Plan, Summary, Task
-from pawl.domain.work_events import AnswerReviewed, BoardPosted, ChildChanged, MessageSent, Purpose, ResultJudged
-from pawl.domain.work_events import Status as Status
 
 Stage: TypeAlias = Literal["ready", "approval", "question", "delegated", "running", "finished", "in_doubt", "settled"]
 Verdict: TypeAlias = Literal[
@@ -251,7 +258,7 @@ class Run:
     cut_before: int = 0
     """The first step that was taken after it."""
 
-    aside: Aside | None = None
+    aside: SideQuery | None = None
     contexts: dict[str, int] = field(default_factory=dict)
     """The context length of each model that has told it."""
     summaries: dict[str, Summary] = field(default_factory=dict)

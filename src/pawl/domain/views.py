@@ -5,11 +5,11 @@ from typing import Generic, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import computed_field
 
-from pawl.domain.approvals import Approval, ApprovalStatus, describe, roles_asked
+from pawl.domain.approvals import Approval, ApprovalStatus, describe_approvers, roles_asked
 from pawl.domain.classification import Classification
-from pawl.domain.events import ApprovalVoted, Origin, Reason, Requirement, Route
+from pawl.domain.events import ApprovalVoted, Origin, Reason, Requirement, Route, Status
 from pawl.domain.outages import Outage
-from pawl.domain.run import Call, Run, Status
+from pawl.domain.run import Call, Run
 from pawl.domain.switches import Switch
 from pawl.domain.traces import trace_id
 from pawl.domain.trees import parent_of
@@ -326,7 +326,7 @@ class RequirementView(Frozen):
             rule=need.rule,
             roles=roles_asked(need),
             route=need.route,
-            asks=describe(need),
+            asks=describe_approvers(need),
             count=need.count,
             approved=approved,
             expires_at=need.expires_at,

@@ -12,7 +12,8 @@ from typing import TypeAlias, get_args
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.domain.run import ENDED, Status
+from pawl.domain.events import Status
+from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.gateway import tables as gateway_tables
 from pawl.storage.database import Transaction

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from pawl.domain.approvals import Approval, Voter, merge
+from pawl.domain.approvals import Approval, Voter, merge_requirements
 from pawl.domain.events import (
     ApprovalClosed,
     ApprovalEscalated,
@@ -58,7 +58,7 @@ def _route_of(quorum: Quorum) -> Route | None:
     return Route(who=quorum.who, same=quorum.same, fallback=quorum.fallback) if quorum.who or quorum.same else None
 
 
-def outstanding(
+def approval_needed(
     tx: KernelTransaction, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
     """What must still be asked before this exact call may start. None if nothing."""
@@ -71,11 +71,11 @@ def outstanding(
             call=call.id,
             revision=1,
             tool_version=terms.tool_version,
-            requirements=followed(needs, tx.resolve_route),
+            requirements=with_resolved_routes(needs, tx.resolve_route),
             reason=reason,
             readings=terms.readings,
         )
-    needs = followed(merge(approval.requirements, needs), tx.resolve_route)
+    needs = with_resolved_routes(merge_requirements(approval.requirements, needs), tx.resolve_route)
     is_outdated = has_new_facts(approval, terms.readings)
     changed = not same_json(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
     used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks anew
@@ -109,7 +109,7 @@ def reroute(tx: KernelTransaction, approval: Approval) -> bool:
     """Put a pending approval to those whom its routes lead to now, and say whether they are others than before."""
     if approval.status != "pending" or not tx.is_directory_readable():
         return False
-    needs = followed(approval.requirements, tx.resolve_route)
+    needs = with_resolved_routes(approval.requirements, tx.resolve_route)
     if needs == approval.requirements:
         return False
     moved = [need for need in needs if need not in approval.requirements]
@@ -135,7 +135,7 @@ def as_recorded(voter: Voter, needs: Iterable[Requirement]) -> Voter:
     return replace(voter, attributes={name: value for name, value in voter.attributes.items() if name in asked})
 
 
-def followed(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> tuple[Requirement, ...]:
+def with_resolved_routes(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> tuple[Requirement, ...]:
     return tuple(need.model_copy(update={"route": follow(need.route)}) if need.route else need for need in needs)
 
 

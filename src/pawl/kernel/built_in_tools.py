@@ -4,7 +4,7 @@ from pawl.domain.events import CallDecided, Event, QuestionAsked
 from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call
 from pawl.domain.schemas import Schema
-from pawl.domain.work_events import CallNoted, PlanDropped
+from pawl.domain.strategy_events import CallNoted, PlanDropped
 from pawl.kernel import approvals, tool_groups
 from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.strategies import flows, plans
@@ -39,7 +39,7 @@ def _put_to_people(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> E
     what = "each plan" if ctx.agent.plan else f"the step '{call.subject}'"
     reason = f"The agent '{ctx.agent.name}' asks for approval of {what}."
     needs = approvals.requirements_of([Rule(id=call.subject, decision="approve", approval=asking.approval)], tx.now)
-    request = approvals.outstanding(tx, call, approvals.Terms(call.arguments), needs, reason)
+    request = approvals.approval_needed(tx, call, approvals.Terms(call.arguments), needs, reason)
     return request or CallNoted(call=call.id)
 
 

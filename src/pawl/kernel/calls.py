@@ -10,7 +10,7 @@ from pawl.kernel import approvals, doubts, rechecks
 from pawl.kernel.moves import Admit, Wait
 from pawl.kernel.outages import put_off
 from pawl.kernel.protocols import KernelTransaction
-from pawl.kernel.result_checks import evaluate
+from pawl.kernel.results import evaluate
 from pawl.kernel.retries import backoff, may_retry_soon
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool

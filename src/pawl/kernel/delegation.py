@@ -6,10 +6,10 @@ from pawl.domain.run import Call
 from pawl.domain.trees import child_id
 from pawl.domain.users import User
 from pawl.kernel.arguments import Refused
-from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.limits import budgets_of, seconds_allowed
+from pawl.kernel.model_requests import first_cleared_model
 from pawl.kernel.protocols import KernelTransaction
-from pawl.kernel.run_creation import opening, usable_offers
+from pawl.kernel.run_creation import first_event, usable_tool_specs
 from pawl.kernel.strategies import teams
 from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
@@ -33,20 +33,20 @@ def require_room(workspace: Workspace, tx: KernelTransaction, agent: Agent, call
         raise Refused(f"'{name}' was stopped, so it is not started again.")
     child = workspace.agents[name]
     is_higher = exceeds(run.classification, child.classification)
-    if is_higher and not first_cleared(workspace.settings.models, child.model, run.classification):
+    if is_higher and not first_cleared_model(workspace.settings.models, child.model, run.classification):
         raise Refused(f"This run is {run.classification}, which is above the ceiling of the model of '{name}'.")
 
 
 def spawn(workspace: Workspace, tx: KernelTransaction, agent: Agent, user: User, call: Call) -> str:
     """Returns the child's id. Its task is a model's writing, and so is no trusted source."""
     run, child = tx.run, workspace.agents[call.tool]
-    offers = usable_offers(workspace, tx.access, user, child)
+    offers = usable_tool_specs(workspace, tx.access, user, child)
     seconds = max(seconds_allowed(run, agent.limits) - run.seconds, 0)
     if agent.team and call.purpose == "turn":
         descriptions = {name: each.description for name, each in workspace.agents.items() if name in run.created.tools}
         offers += teams.offers_for(agent, child.name, descriptions)
         seconds = min(seconds, agent.team.timeout)
-    event, kept = opening(workspace, user, child, offers, run.created.today)
+    event, kept = first_event(workspace, user, child, offers, run.created.today)
     parent = Parent(
         call=call.id,
         callers=(*run.callers, agent.name),

@@ -13,13 +13,13 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject, same_json
 from pawl.kernel import approvals, delegation
 from pawl.kernel.arguments import Refused, as_sent, complete, language_of, require_usable_tokens
-from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.external_policy import ExternalPolicyDecision, ExternalPolicyQuery
 from pawl.kernel.facts import CallFacts
 from pawl.kernel.grounding import grounded
+from pawl.kernel.model_requests import first_cleared_model
 from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.rechecks import take_readings
-from pawl.kernel.result_checks import sandbox_inputs
+from pawl.kernel.results import sandbox_inputs
 from pawl.kernel.switches import supervision
 from pawl.policies.facts import Charge, document
 from pawl.policies.policy import Policy, Ruling
@@ -124,7 +124,7 @@ class Gate:
             if supervising and decision == "allow":
                 rules, reason = (*rules, *supervising), supervising[0].reason or ""
             terms = approvals.Terms(arguments, version, readings)
-            request = approvals.outstanding(tx, call, terms, needs, reason if needs else "")
+            request = approvals.approval_needed(tx, call, terms, needs, reason if needs else "")
             decision, reason = ("approve", request.reason) if request else ("allow", "" if needs else reason)
         if request:
             origins = facts.provenance.origins(call, requested, arguments, facts.variable("args"))
@@ -226,7 +226,7 @@ def _require_cleared(workspace: Workspace, tx: KernelTransaction, user: User, to
     about = f"The results of '{tool.name}' are {tool.classification}"
     if not tx.access.clears(user, tool.classification):
         raise Refused(f"{about}, and the user is not cleared for that.")
-    if not first_cleared(workspace.settings.models, tx.run.model, tool.classification):
+    if not first_cleared_model(workspace.settings.models, tx.run.model, tool.classification):
         raise Refused(f"{about}, which is above the ceiling of this run's model and of its fallbacks.")
 
 

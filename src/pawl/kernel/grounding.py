@@ -10,7 +10,7 @@ from pawl.kernel.arguments import Refused
 from pawl.workspace.tools import Tool
 
 
-def shown_by(run: Run, call: Call) -> Call | None:
+def last_page_call(run: Run, call: Call) -> Call | None:
     """The call that last showed this one's browser to the model before it proposed this one. It has a screenshot."""
     prefix = _sibling(call, "")
     earlier = (each for each in reversed(run.calls.values()) if each.step < call.step and each.tool.startswith(prefix))
@@ -21,7 +21,7 @@ def grounded(run: Run, call: Call, tool: Tool, arguments: JsonObject) -> JsonObj
     """With what the outline said of the element. Raises `Refused`."""
     if not tool.supplied or type(number := arguments.get("element")) is not int:
         return arguments  # the schema has the last word on an element that is no number
-    shown, read = shown_by(run, call), _sibling(call, "read")
+    shown, read = last_page_call(run, call), _sibling(call, "read")
     if shown is None:
         raise Refused(f"You have not seen a page yet. Call {_sibling(call, 'open')}, and wait for its outline.")
     page = shown.result

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from pawl.domain.events import RunEnded
+from pawl.domain.strategy_events import CallProposed
 from pawl.domain.switches import RunScope, strongest
 from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
-from pawl.domain.work_events import CallProposed
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.kinds.memory import MAX_QUERY_CHARS
 from pawl.workspace.tools import Tool

@@ -1,15 +1,17 @@
 """Getting a turn out of a model, for the loop and for an aside alike: ceilings, retries, fallbacks and outages."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import NamedTuple
 
+from pawl.domain.classification import Classification, exceeds
 from pawl.domain.events import Event, ModelReplaced, Reason, StepFailed, StepObserved
 from pawl.domain.outages import Service
-from pawl.kernel.ceilings import first_cleared
 from pawl.kernel.moves import Wait
 from pawl.kernel.outages import put_off
 from pawl.kernel.retries import backoff, may_retry_soon
 from pawl.kernel.strategies.context import StrategyContext
+from pawl.workspace.settings import Model
 
 
 class NoTurn(NamedTuple):
@@ -23,9 +25,9 @@ def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event |
     run, models, name = ctx.run, ctx.models, ctx.run.asked_model
     if name not in models:
         return NoTurn("model_error", f"The model '{name}' is no longer in pawl.yaml.")
-    cleared = first_cleared(models, name, run.classification)
+    cleared = first_cleared_model(models, name, run.classification)
     if cleared is None and run.aside:
-        cleared = first_cleared(models, run.model, run.classification)
+        cleared = first_cleared_model(models, run.model, run.classification)
     if cleared is None:
         return NoTurn("above_ceiling", f"The run is {run.classification}, above the ceiling of the model '{name}'.")
     if cleared != name:
@@ -55,7 +57,7 @@ def do_without(ctx: StrategyContext, *, is_down: bool, retry_after: float | None
     Each round of a wait goes through the chain again, so the run goes on with whichever model comes back first.
     """
     run, name = ctx.run, ctx.run.asked_model
-    if fallback := first_cleared(ctx.models, ctx.models[name].fallback, run.classification):
+    if fallback := first_cleared_model(ctx.models, ctx.models[name].fallback, run.classification):
         return ModelReplaced(model=fallback, unavailable=is_down)
     if not (is_down or run.unavailable_model):
         return None
@@ -72,3 +74,12 @@ def _gets_quick_retry(ctx: StrategyContext, failure: StepFailed, retries: int) -
 
 def has_overflowed(ctx: StrategyContext) -> bool:
     return ctx.run.model_failure is not None and ctx.run.model_failure.failure == "overflow"
+
+
+def first_cleared_model(models: Mapping[str, Model], name: str | None, classification: Classification) -> str | None:
+    """The model itself, or else the first of its fallbacks whose ceiling is high enough."""
+    while name and name in models:
+        if not exceeds(classification, models[name].ceiling):
+            return name
+        name = models[name].fallback
+    return None

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from pawl.domain.events import Event, RunEnded
 from pawl.domain.run import Call, Run
-from pawl.domain.work_events import RunWaiting
+from pawl.domain.strategy_events import RunWaiting
 from pawl.kernel.external_policy import ExternalPolicyQuery
 
 

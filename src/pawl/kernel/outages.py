@@ -7,8 +7,7 @@ no driver. The service's circuit breaker decides which of the waiting requests g
 import random
 from datetime import datetime, timedelta
 
-from pawl.domain.events import CallAdded
-from pawl.domain.outage_events import OutageExpired, OutageWaiting, RunSuspended
+from pawl.domain.events import CallAdded, OutageExpired, OutageWaiting, RunSuspended
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
 from pawl.kernel.moves import Wait

@@ -16,7 +16,7 @@ from pawl.workspace.agents import ASK_USER, Agent
 from pawl.workspace.model import Snapshot, Workspace
 
 
-def usable_offers(
+def usable_tool_specs(
     workspace: Workspace, access: Access, user: User, agent: Agent, narrowed: Sequence[str] | None = None
 ) -> list[ToolSpec]:
     """The whitelist, narrowed by the user's roles and by their request."""
@@ -41,7 +41,7 @@ def today_in(workspace: Workspace, now: datetime) -> str:
     return f"{local:%A, %Y-%m-%d} ({zone}). The task was given at {local:%H:%M} (UTC{offset[:3]}:{offset[3:]})"
 
 
-def opening(
+def first_event(
     workspace: Workspace, user: User, agent: Agent, offers: list[ToolSpec], today: str
 ) -> tuple[RunCreated, tuple[Snapshot, Snapshot]]:
     """Without its task, and with the definitions that have to be kept for it."""

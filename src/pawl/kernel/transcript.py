@@ -8,7 +8,7 @@ from pawl.domain.models import Message, ModelMessage, Observation, Prompt, Propo
 from pawl.domain.placeholders import escape, tokens_in
 from pawl.domain.run import Call, Run, Step
 from pawl.domain.values import to_text
-from pawl.kernel.result_checks import clip
+from pawl.kernel.results import clip
 from pawl.kernel.tool_groups import on_offer
 from pawl.workspace.agents import Agent, Example
 

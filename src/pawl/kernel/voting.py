@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pawl.domain.approvals import Approval, Voter, describe
+from pawl.domain.approvals import Approval, Voter, describe_approvers
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.domain.events import ApprovalClosed, ApprovalEdited, ApprovalVoted
 from pawl.domain.users import User
@@ -77,7 +77,7 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
     if user.id in approval.interested:
         raise Forbidden("You started this run, so someone else has to decide.", code="own_request")
     if approval.is_routed:
-        asked = "; and ".join(describe(need) for need in approval.requirements)
+        asked = "; and ".join(describe_approvers(need) for need in approval.requirements)
         raise Forbidden(f"{user.id} may not decide this. It asks {asked}.", code="not_an_approver")
     if not approval.audience:
         raise Forbidden("Only the user who started this run can confirm this call.", code="not_an_approver")

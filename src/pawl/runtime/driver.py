@@ -19,11 +19,12 @@ from pawl.domain.events import (
     CallEvaluated,
     CallFinished,
     CallStarted,
+    OutageExpired,
+    OutageWaiting,
     StepFailed,
     StepObserved,
     StepThought,
 )
-from pawl.domain.outage_events import OutageExpired, OutageWaiting
 from pawl.domain.placeholders import Values
 from pawl.domain.stop import Stop
 from pawl.domain.switches import RunScope
@@ -38,7 +39,7 @@ from pawl.kernel.loop import Kernel
 from pawl.kernel.moves import Wait
 from pawl.kernel.retries import backoff
 from pawl.kernel.strategies.context import StrategyContext, fail
-from pawl.kernel.strategies.react import would_stand
+from pawl.kernel.strategies.react import is_next_answer_final
 from pawl.kernel.strategies.selection import prompt_for
 from pawl.kernel.switches import obey_switches
 from pawl.kernel.transcript import Transcript
@@ -252,7 +253,7 @@ class Driver:
         messages = self._showing.show(prompt.messages, run, values)
         advice = self._showing.advice(run)
         prompt = replace(prompt, messages=messages, instructions=prompt.instructions + advice, has_names=bool(advice))
-        is_open = would_stand(ctx) and survives_masking(run, values)
+        is_open = is_next_answer_final(ctx) and survives_masking(run, values)
         return self._executor.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
 
     def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:

@@ -5,13 +5,13 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from pawl.domain.errors import PawlError
-from pawl.domain.events import CallFinished, RunEnded
+from pawl.domain.events import CallFinished, RunEnded, Status
 from pawl.domain.outages import Outage
-from pawl.domain.run import ENDED, Call, Run, Status
+from pawl.domain.run import ENDED, Call, Run
+from pawl.domain.strategy_events import ChildChanged, ParentPaused, ParentResumed
 from pawl.domain.tools import Labels, Outcome
 from pawl.domain.trees import PARTLY_FAILED, parent_of
 from pawl.domain.values import Json
-from pawl.domain.work_events import ChildChanged, ParentPaused, ParentResumed
 from pawl.runtime.artifacts import vetted
 from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.agents import POST, SEND_MESSAGE

@@ -10,7 +10,7 @@ from pawl.gateway.masking.placeholder_transfer import carry
 from pawl.kernel.arguments import as_queried, as_sent
 from pawl.kernel.calls import RETRIES
 from pawl.kernel.outages import request_for
-from pawl.kernel.result_checks import sandbox_inputs
+from pawl.kernel.results import sandbox_inputs
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.runtime.tool_calls import ToolRequest
 from pawl.workspace.tools import Tool

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from pawl.domain import events as e
-from pawl.domain.fold import loop, outages, work  # noqa: F401 (they fill the table)
+from pawl.domain.fold import loop, strategies  # noqa: F401 (importing them registers their handlers)
 from pawl.domain.fold.base import HANDLERS, supply
 from pawl.domain.placeholders import plain_token, tokens_in
 from pawl.domain.run import Run

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from pawl.domain.run import Status
+from pawl.domain.events import Status
 from pawl.domain.values import JsonObject, to_json
 from pawl.features.chat.replies import Reply
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
-from pawl.domain.approvals import party
+from pawl.domain.approvals import approver_label
 from pawl.domain.placeholders import Values, fill, parse_token, plain_token, restore, token_for
 from pawl.domain.run import Call, Run
 from pawl.domain.switches import SWITCH_RULE
@@ -113,7 +113,7 @@ def _decision(call: Call) -> str:
         return "denied"
     needs = call.approval.requirements if call.approval else ()
     asked = sorted(
-        f"{need.count} {party(need) or 'requester'}" for need in needs if not need.rule.startswith(SWITCH_RULE)
+        f"{need.count} {approver_label(need) or 'requester'}" for need in needs if not need.rule.startswith(SWITCH_RULE)
     )
     return f"needs approval ({', '.join(asked)})" if asked else "allowed"
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pawl.domain import events as e
-from pawl.domain.work_events import ResultJudged, TextSummarised
+from pawl.domain.strategy_events import ResultJudged, TextSummarised
 
 _OPA_IS_DOWN = re.compile(
     r"Open Policy Agent (?:cannot be reached|did not answer|has lost|has not loaded|answered with HTTP"

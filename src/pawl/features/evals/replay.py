@@ -23,7 +23,7 @@ from pawl.features.evals.selection import with_model
 from pawl.features.policy.replay import require_replayer
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.kernel.run_creation import usable_offers
+from pawl.kernel.run_creation import usable_tool_specs
 from pawl.runtime.system import System
 from pawl.workspace.agents import ASK_USER
 from pawl.workspace.model import Snapshot, Workspace
@@ -122,5 +122,5 @@ def _narrowed(
     given = {name for tool in created.tools for name in names_of(tool)}
     if not (withheld := set(listed) - given):
         return None
-    offers = usable_offers(workspace, access, created.user, workspace.agents[created.agent])
+    offers = usable_tool_specs(workspace, access, created.user, workspace.agents[created.agent])
     return tuple(offer.name for offer in offers if withheld.isdisjoint(names_of(offer.name)))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
-from pawl.domain.approvals import NAME, Approval, Ask, asks, describe
+from pawl.domain.approvals import NAME, Approval, ApproverGroup, approver_groups, describe_approvers
 from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
@@ -24,7 +24,7 @@ from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.kernel.approvals import EXPIRED
 from pawl.kernel.loop import Kernel
-from pawl.kernel.run_creation import opening, today_in, usable_offers
+from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.events import SwitchSet
 from pawl.runtime.recorder import Recorder
@@ -91,8 +91,8 @@ class People:
                 f"{user.id} may not start '{agent.name}'. That takes the role {' or '.join(agent.roles)}.",
                 code="agent_not_allowed",
             )
-        offers = usable_offers(workspace, recorder.gateway.access, user, agent, script.tools)
-        event, kept = opening(workspace, user, agent, offers, today_in(workspace, recorder.gateway.journal.clock()))
+        offers = usable_tool_specs(workspace, recorder.gateway.access, user, agent, script.tools)
+        event, kept = first_event(workspace, user, agent, offers, today_in(workspace, recorder.gateway.journal.clock()))
         given = task | {"conversation_key": self._top}
         given |= {"classification": highest([agent.classification, script.classification])}
         event = event.model_copy(update={**given, "trusted_input": not agent.public, **script.created})
@@ -147,9 +147,9 @@ class People:
         ballot = decision if isinstance(decision, Ballot) else Ballot(decision)
         while approval.status == "pending":
             need = approval.open_requirements[0]
-            if need.role and not asks(need):
-                return self.halt(f"The approval of {tool} asks {describe(need)}.")
-            voter, seq = self._approver(tx, approval, asks(need)[0]) if need.role else run.user, run.seq
+            if need.role and not approver_groups(need):
+                return self.halt(f"The approval of {tool} asks {describe_approvers(need)}.")
+            voter, seq = self._approver(tx, approval, approver_groups(need)[0]) if need.role else run.user, run.seq
             try:
                 vote(tx, self._kernel, approval, voter, replace(ballot, revision=approval.revision))
             except (InvalidRequest, Forbidden) as refusal:
@@ -159,13 +159,15 @@ class People:
             ballot = replace(ballot, arguments=None)
         return None
 
-    def _approver(self, tx: RunTransaction, approval: Approval, ask: Ask) -> User:
+    def _approver(self, tx: RunTransaction, approval: Approval, ask: ApproverGroup) -> User:
         """With the requester's roles too, and so cleared for whatever the run holds.
 
         Someone who is named votes once, so they get the role of each rule that names them.
         """
         attribute, value = ask.trait or (NAME, new_id("approver"))
-        alike = (each.role for need in approval.requirements for each in asks(need) if each.trait == ask.trait)
+        alike = (
+            each.role for need in approval.requirements for each in approver_groups(need) if each.trait == ask.trait
+        )
         roles = (ask.role, *(alike if ask.trait else ()), *tx.run.user.roles)
         if attribute == NAME:
             return self._enrol(tx.transaction, value, roles)

@@ -8,7 +8,7 @@ import structlog
 
 from pawl.audit import tables
 from pawl.audit.journal import read_entries, replay
-from pawl.domain.approvals import NAME, Approval, Voter, asks
+from pawl.domain.approvals import NAME, Approval, Voter, approver_groups
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.run import Run
 from pawl.domain.users import User, person_id
@@ -96,7 +96,7 @@ def recipients(system: System, notice: Notice) -> list[str]:
 
 def _awaited(system: System, connection: sa.Connection, run: Run, approval: Approval) -> Iterator[str]:
     needs, spoken = approval.open_requirements, {voter.speaks_for for voter in approval.approvers}
-    everyone = [ask for need in needs for ask in asks(need)]
+    everyone = [ask for need in needs for ask in approver_groups(need)]
     people, roles = _people(system.gateway, connection, run.tenant), tuple(ask.role for ask in everyone)
     deputies = set(
         connection.scalars(

@@ -21,7 +21,7 @@ from pawl.gateway import inputs
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.voters import roster_of
 from pawl.gateway.visibility import require_readable
-from pawl.kernel.approvals import followed, requirements_of
+from pawl.kernel.approvals import requirements_of, with_resolved_routes
 from pawl.kernel.arguments import Refused
 from pawl.kernel.facts import CallFacts
 from pawl.policies.facts import UNKNOWN_TOTAL, Charge
@@ -140,7 +140,7 @@ def explain_call(
         if current and about.decision == "approve":
             now, directory = system.journal.clock(), roster_of(system.settings, system.root)
             needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
-            needs = followed(needs, lambda route: directory.follow(connection, route, run.user, now))
+            needs = with_resolved_routes(needs, lambda route: directory.follow(connection, route, run.user, now))
         else:
             needs = () if current else _asked_then(entries[recorded.seq :])
         return about.model_copy(update={"asks": list(map(RequirementView.of, needs))})

@@ -11,7 +11,7 @@ from pawl.domain.tools import Effect, member_name
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, to_json
 from pawl.gateway.quotas import window
-from pawl.kernel.ceilings import first_cleared
+from pawl.kernel.model_requests import first_cleared_model
 from pawl.policies.reachability import Opening, Situation, find_opening
 from pawl.runtime.system import System
 from pawl.workspace.agents import Agent
@@ -118,7 +118,7 @@ class _Reach:
         models, tools = workspace.settings.models, (workspace.tools[name] for name in sorted(names))
         is_known = agent.model in models  # it is not, where its address comes from a variable that is unset here
         self._tools = [
-            tool for tool in tools if not is_known or first_cleared(models, agent.model, tool.classification)
+            tool for tool in tools if not is_known or first_cleared_model(models, agent.model, tool.classification)
         ]
         self._highest = highest([agent.classification, *(tool.classification for tool in self._tools)])
         self._own: dict[str | None, Classification] = {None: agent.classification}

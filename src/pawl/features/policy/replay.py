@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.events import AuditRead
-from pawl.domain.approvals import party
+from pawl.domain.approvals import approver_label
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import CallDecided, Decision
 from pawl.domain.switches import SWITCH_RULE
@@ -272,7 +272,7 @@ class _Tally:
             self._changes[call.tool, by_policy, after.decision, before.rules, *_cause(after)].add(reheard)
         if call.approval and by_policy != "allow":
             needs = [need for need in call.approval.requirements if not need.rule.startswith(SWITCH_RULE)]
-            self._before.add(day, [(party(need), need.count) for need in needs])
+            self._before.add(day, [(approver_label(need), need.count) for need in needs])
         if after.decision != "allow":
             self._after.add(day, _needs(rulings, hearings[0].time))
 
@@ -319,5 +319,5 @@ def _needs(rulings: list[Ruling], time: datetime) -> list[tuple[str | None, int]
     for ruling in rulings:
         if ruling.decision == "deny":
             break
-        needs += [(party(need), need.count) for need in requirements_of(ruling.rules, time)]
+        needs += [(approver_label(need), need.count) for need in requirements_of(ruling.rules, time)]
     return needs

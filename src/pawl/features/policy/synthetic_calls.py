@@ -13,11 +13,11 @@ from pawl.domain.values import Json, JsonObject, utc_now
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.directory import follow, named_alike
 from pawl.gateway.masking.word_boundaries import Prose
-from pawl.kernel.approvals import followed, requirements_of
+from pawl.kernel.approvals import requirements_of, with_resolved_routes
 from pawl.kernel.arguments import Refused, as_judged, complete
-from pawl.kernel.ceilings import first_cleared
+from pawl.kernel.model_requests import first_cleared_model
 from pawl.kernel.provenance import Trust
-from pawl.kernel.result_checks import select
+from pawl.kernel.results import select
 from pawl.policies.policy import Ruling
 from pawl.policies.stated_facts import GivenFacts
 from pawl.workspace.agents import Agent
@@ -74,7 +74,7 @@ def asked_in(situation: Situation, ruling: Ruling, workspace: Workspace, tenant:
         return (listing.people.get((tenant, person), {}) | (given if person == name else {})).get(attribute)
 
     needs = requirements_of(ruling.rules if ruling.decision == "approve" else (), utc_now())
-    return followed(needs, lambda route: follow(route, (name,), listing, tenant, value_of))
+    return with_resolved_routes(needs, lambda route: follow(route, (name,), listing, tenant, value_of))
 
 
 def _agent(situation: Situation, workspace: Workspace, user: User) -> Agent:
@@ -118,7 +118,7 @@ def _require_permitted(
         if (
             agent is not _NO_AGENT
             and agent.model in models
-            and not first_cleared(models, agent.model, tool.classification)
+            and not first_cleared_model(models, agent.model, tool.classification)
         ):
             raise Refused(f"{about}, which is above the ceiling of the agent's model and of its fallbacks.")
     if tool.agent and name in (*situation.callers, agent.name):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from pawl.domain.approvals import NAME, asks, comparable
+from pawl.domain.approvals import NAME, approver_groups, comparable
 from pawl.domain.events import Decision, Requirement
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
@@ -142,7 +142,7 @@ def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: It
 
 def _asked(need: Requirement) -> str:
     """As a case writes it."""
-    for role, trait in asks(need):
+    for role, trait in approver_groups(need):
         return role if trait is None else trait[1] if trait[0] == NAME else f"{role} of {trait[1]}"
     return "nobody" if need.route else "requester"
 

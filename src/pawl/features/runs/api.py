@@ -12,7 +12,7 @@ from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, Reche
 from pawl.api.problems import documented
 from pawl.console.downloads import download
 from pawl.domain.errors import PawlError
-from pawl.domain.run import Status
+from pawl.domain.events import Status
 from pawl.domain.values import Json
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.features.runs import control, service, streaming

@@ -9,7 +9,7 @@ from pawl.domain.users import User
 from pawl.features.masking.reveals import SAME_LOOK
 from pawl.gateway.identity.voters import say_in
 from pawl.gateway.visibility import read_run
-from pawl.kernel.grounding import shown_by
+from pawl.kernel.grounding import last_page_call
 from pawl.runtime.artifacts import content_of
 from pawl.runtime.system import System
 
@@ -59,5 +59,5 @@ def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
 
 def screenshot_for(run: Run, call_id: str) -> str | None:
     """Of the page that a browser's call would act on."""
-    shown = shown_by(run, run.calls[call_id])
+    shown = last_page_call(run, run.calls[call_id])
     return shown.artifacts[-1] if shown and shown.artifacts else None

@@ -11,7 +11,8 @@ from pawl.console.downloads import PICTURES, download
 from pawl.console.language import N
 from pawl.console.text import inert
 from pawl.domain.errors import Forbidden
-from pawl.domain.run import ENDED, Status
+from pawl.domain.events import Status
+from pawl.domain.run import ENDED
 from pawl.domain.values import Json
 from pawl.features.approvals.argument_form import parse_json
 from pawl.features.masking import reveals

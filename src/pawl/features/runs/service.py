@@ -8,8 +8,8 @@ from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
-from pawl.domain.events import RunCreated
-from pawl.domain.run import Run, Status
+from pawl.domain.events import RunCreated, Status
+from pawl.domain.run import Run
 from pawl.domain.traces import read_traceparent
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, new_id
@@ -19,7 +19,7 @@ from pawl.features.runs.conversations import Conversation, continuing, named_con
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
-from pawl.kernel.run_creation import opening, today_in, usable_offers
+from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
@@ -42,7 +42,7 @@ def list_agents(system: System, caller: User) -> Page[AgentView]:
             name=agent.name,
             description=agent.description,
             version=workspace.agent_snapshots[agent.name].version,
-            tools=[offer.name for offer in usable_offers(workspace, system.access, caller, agent)],
+            tools=[offer.name for offer in usable_tool_specs(workspace, system.access, caller, agent)],
         )
         for agent in workspace.agents.values()
         if caller.holds_any(agent.roles) and system.access.clears(caller, agent.classification)
@@ -100,7 +100,7 @@ def prepare_run(
     conversation = conversation and inputs.text("conversation", conversation, 200)
     key = idempotency_key and inputs.text("Idempotency-Key", idempotency_key, 255)
     run_id = new_id("run")
-    offers = usable_offers(workspace, system.access, caller, definition, tools)
+    offers = usable_tool_specs(workspace, system.access, caller, definition, tools)
     called = (step.tool or step.agent for step in unconditional(definition.flow or ()) if not step.optional)
     if missing := {*definition.answer.requires, *filter(None, called)}.difference(offer.name for offer in offers):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
@@ -108,7 +108,7 @@ def prepare_run(
             f"{problem}. Keep it in 'tools', and use a key whose roles permit it.", code="tool_not_allowed"
         )
     today, keys = today_in(workspace, system.journal.clock()), system.gateway.vault_keys()
-    event, kept = opening(workspace, caller, definition, offers, today)
+    event, kept = first_event(workspace, caller, definition, offers, today)
     given: JsonObject = {
         "input": input,
         "context": documents,

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.journal import Commit, read_entries
-from pawl.domain.run import ENDED, Status
+from pawl.domain.events import Status
+from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import stamp
 from pawl.domain.views import EventView

@@ -5,14 +5,19 @@ from datetime import datetime
 
 from pawl.console.context import PageContext
 from pawl.domain import events as e
-from pawl.domain import outage_events as o
-from pawl.domain import work_events as w
+from pawl.domain import strategy_events
 from pawl.domain.models import Turn
 from pawl.domain.tools import Artifact, artifact_id
 from pawl.domain.values import JsonObject
 from pawl.features.runs import service
 
-_CLOSING_AN_ASIDE = (w.TextSummarised, w.ResultJudged, w.AnswerReviewed, w.ValueFilled, w.PlanDrafted)
+_CLOSING_AN_ASIDE = (
+    strategy_events.TextSummarised,
+    strategy_events.ResultJudged,
+    strategy_events.AnswerReviewed,
+    strategy_events.ValueFilled,
+    strategy_events.PlanDrafted,
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Entry:
 
 @dataclass
 class Aside:
-    topic: w.Topic
+    topic: strategy_events.Topic
     time: datetime
     model: str
     turn: Turn | None = None
@@ -49,7 +54,7 @@ class Step:
     """0 holds what happened before the model was first asked."""
     time: datetime
     model: str = ""
-    began: w.StepBegan | None = None
+    began: strategy_events.StepBegan | None = None
     """For one that a flow or a team took."""
     thought: e.StepThought | None = None
     thinking: bool = False
@@ -83,7 +88,7 @@ class Timeline:
             case _ if self._aside and isinstance(event, _CLOSING_AN_ASIDE):
                 self._aside.entries.append(entry)
                 self._aside = None
-            case w.AsideOpened():
+            case strategy_events.SideQueryOpened():
                 self._aside = Aside(event.topic, entry.time, event.model)
                 step.parts.append(self._aside)
             case e.StepObserved() if self._aside:
@@ -94,7 +99,7 @@ class Timeline:
             case e.StepFailed() | e.StepCorrected() | e.ModelReplaced() if self._aside:
                 self._aside.entries.append(entry)
                 step.thinking = False
-            case w.StepBegan():
+            case strategy_events.StepBegan():
                 self.steps.append(Step(event.step, entry.time, began=event))
             case e.StepObserved():
                 if event.step > step.number:
@@ -107,15 +112,15 @@ class Timeline:
             case e.StepFailed():
                 step.thinking, step.seconds = False, step.seconds + event.seconds
                 step.parts.append(entry)
-            case e.CallAdded() | w.CallProposed():
+            case e.CallAdded() | strategy_events.CallProposed():
                 self._open(step, Call(event.call, event.tool, event.arguments, event.purpose))
             case e.ValuesErased() | e.ValuesRevealed(call=None):
                 self.looks.append(entry)
-            case o.RunSuspended():
+            case e.RunSuspended():
                 pass
-            case o.OutageWaiting(call=None):
+            case e.OutageWaiting(call=None):
                 _add_wait(self._aside.entries if self._aside else step.parts, entry)
-            case o.OutageWaiting(call=str(call_id)):
+            case e.OutageWaiting(call=str(call_id)):
                 _add_wait(self._calls[call_id][1].entries, entry)
             case e.ReviewNoted():
                 pass  # it is shown with its verdict
@@ -139,7 +144,7 @@ class Timeline:
 
 def _add_wait(entries: list[Entry] | list[Call | Aside | Entry], wait: Entry) -> None:
     """Keep only the last of the waits that follow each other without an attempt in between."""
-    if entries and isinstance(last := entries[-1], Entry) and isinstance(last.event, o.OutageWaiting):
+    if entries and isinstance(last := entries[-1], Entry) and isinstance(last.event, e.OutageWaiting):
         entries.pop()
     entries.append(wait)
 

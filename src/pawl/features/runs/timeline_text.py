@@ -4,9 +4,9 @@ from rich.table import Table
 from rich.text import Text
 
 from pawl.cli import output
+from pawl.domain import events as domain_events
 from pawl.domain import events as e
-from pawl.domain import outage_events as o
-from pawl.domain import work_events as w
+from pawl.domain import strategy_events
 from pawl.domain.approvals import roles_asked
 from pawl.domain.values import stamp, to_json, to_text
 from pawl.domain.views import ApprovalView, EventView, FactView, InFlight, RunView
@@ -112,10 +112,10 @@ def _loop_lines(event: e.Event) -> list[Line]:
             return [("erased", f"{', '.join(event.tokens)}, by {event.by}. {event.reason}", "dim")]
         case e.CallWithdrawn():
             return [("  act", f"{event.call} is withdrawn, and will not be sent", "yellow")]
-        case o.OutageWaiting():
+        case domain_events.OutageWaiting():
             wait = f"next try in {event.delay:.0f} s, giving up at {stamp(event.until)[:19]}Z"
             return [("  waiting", f"{event.service} is unavailable; {wait}", "yellow")]
-        case o.OutageExpired():
+        case domain_events.OutageExpired():
             return [("  waiting", f"{event.service} did not come back in time", "red")]
         case e.CallDoubted():
             return [("  evaluate", f"nobody knows whether {event.call} took effect", "red")]
@@ -156,7 +156,7 @@ def _people_lines(event: e.Event) -> list[Line]:
 
 def _work_lines(event: e.Event) -> list[Line]:
     match event:
-        case w.StepBegan():
+        case strategy_events.StepBegan():
             return [
                 (
                     f"{event.step} step",
@@ -164,13 +164,13 @@ def _work_lines(event: e.Event) -> list[Line]:
                     "dim" if event.skipped else "bold",
                 )
             ]
-        case w.CallProposed():
+        case strategy_events.CallProposed():
             return [(f"  {event.purpose}", f"{event.tool} {to_text(event.arguments)}", "cyan")]
-        case w.AsideOpened():
+        case strategy_events.SideQueryOpened():
             return [("  aside", f"the model '{event.model}' is asked for a {event.topic}", "dim")]
-        case w.TextSummarised(outcome="failed"):
+        case strategy_events.TextSummarised(outcome="failed"):
             return [("  aside", "the text could not be summarised", "yellow")]
-        case w.ResultJudged() | w.AnswerReviewed():
+        case strategy_events.ResultJudged() | strategy_events.AnswerReviewed():
             return [
                 (
                     "  evaluate",
@@ -178,19 +178,25 @@ def _work_lines(event: e.Event) -> list[Line]:
                     "green" if event.verdict in ("good", "accept") else "red",
                 )
             ]
-        case w.PlanAdvanced():
+        case strategy_events.PlanAdvanced():
             return [("plan", line, "bold") for line in event.note.splitlines() if line]
-        case w.PlanDropped():
+        case strategy_events.PlanDropped():
             return [("plan", f"dropped. {event.reason}", "yellow")]
         case e.CallStarted(child=str()):
             return [("  act", f"delegated to {event.child}", "dim")]
-        case w.ChildChanged(status="waiting_approval" | "waiting_input" | "paused" | "in_doubt"):
+        case strategy_events.ChildChanged(status="waiting_approval" | "waiting_input" | "paused" | "in_doubt"):
             return [("  child", f"{event.status}. {event.question or ''}", "yellow")]
-        case w.ChildChanged() if event.outage:
+        case strategy_events.ChildChanged() if event.outage:
             return [("  child", f"waits for {event.outage.service} until {stamp(event.outage.until)[:19]}Z", "yellow")]
-        case w.ParentPaused() | w.ParentResumed():
-            return [("paused" if isinstance(event, w.ParentPaused) else "resumed", "with its parent", "yellow")]
-        case w.MessageSent():
+        case strategy_events.ParentPaused() | strategy_events.ParentResumed():
+            return [
+                (
+                    "paused" if isinstance(event, strategy_events.ParentPaused) else "resumed",
+                    "with its parent",
+                    "yellow",
+                )
+            ]
+        case strategy_events.MessageSent():
             return [
                 (
                     f"  {event.intent}",
@@ -198,7 +204,7 @@ def _work_lines(event: e.Event) -> list[Line]:
                     "",
                 )
             ]
-        case w.BoardPosted():
+        case strategy_events.BoardPosted():
             return [("  board", f"{event.key} = {event.value} ({event.author})", "")]
     return []
 

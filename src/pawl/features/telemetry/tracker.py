@@ -17,8 +17,8 @@ from pawl.audit.chain import Entry
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.domain import events as e
 from pawl.domain.errors import PawlError
+from pawl.domain.strategy_events import CallProposed, StepBegan
 from pawl.domain.values import Json, to_text
-from pawl.domain.work_events import CallProposed, StepBegan
 from pawl.features.telemetry.activities import (
     Activity,
     ApprovalWait,
@@ -29,7 +29,7 @@ from pawl.features.telemetry.activities import (
     Ruling,
     WholeRun,
 )
-from pawl.kernel.result_checks import clip
+from pawl.kernel.results import clip
 from pawl.storage.database import Database
 from pawl.workspace.agents import OWN_TOOLS
 

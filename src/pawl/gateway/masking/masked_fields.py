@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from pawl.domain import events as domain_events
 from pawl.domain import events as e
-from pawl.domain import outage_events as o
-from pawl.domain import work_events as w
+from pawl.domain import strategy_events
 from pawl.domain.models import Proposal
 from pawl.domain.values import Json, JsonObject
 
@@ -30,7 +30,7 @@ _MASKED: dict[type[e.Event], tuple[str, ...]] = {
     e.CallSupplied: ("result",),
     e.QuestionAnswered: ("text", "context"),
     e.ApprovalVoted: ("comment",),
-    w.ChildChanged: ("question",),
+    strategy_events.ChildChanged: ("question",),
 }
 # The kernel makes the rest from what is already masked. Where it works on real values, it masks what comes of them.
 _MASKED |= dict.fromkeys(
@@ -39,10 +39,31 @@ _MASKED |= dict.fromkeys(
         *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked, e.GroupChosen),
         *(e.CallAdded, e.CallDecided, e.CallStarted, e.CallPostponed, e.CallEvaluated, e.CallDoubted),
         *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalReminded, e.ApprovalEscalated, e.ApprovalClosed),
-        *(e.CallWithdrawn, o.OutageWaiting, o.OutageExpired, o.RunSuspended),
-        *(w.AsideOpened, w.TextSummarised, w.ResultJudged, w.AnswerReviewed, w.ValueFilled),
-        *(w.PlanDrafted, w.PlanAdvanced, w.PlanDropped, w.StepBegan, w.CallProposed, w.CallNoted, w.RunWaiting),
-        *(w.ParentPaused, w.ParentResumed, w.MessageSent, w.BoardPosted, w.TurnClosed, e.ReviewNoted),
+        *(e.CallWithdrawn, domain_events.OutageWaiting, domain_events.OutageExpired, domain_events.RunSuspended),
+        *(
+            strategy_events.SideQueryOpened,
+            strategy_events.TextSummarised,
+            strategy_events.ResultJudged,
+            strategy_events.AnswerReviewed,
+            strategy_events.ValueFilled,
+        ),
+        *(
+            strategy_events.PlanDrafted,
+            strategy_events.PlanAdvanced,
+            strategy_events.PlanDropped,
+            strategy_events.StepBegan,
+            strategy_events.CallProposed,
+            strategy_events.CallNoted,
+            strategy_events.RunWaiting,
+        ),
+        *(
+            strategy_events.ParentPaused,
+            strategy_events.ParentResumed,
+            strategy_events.MessageSent,
+            strategy_events.BoardPosted,
+            strategy_events.TurnClosed,
+            e.ReviewNoted,
+        ),
     ),
     (),
 )

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from pawl.domain.events import Reason, RunEnded
 from pawl.domain.models import ToolSpec
 from pawl.domain.run import Run
+from pawl.domain.strategy_events import CallProposed, Purpose
 from pawl.domain.switches import Switch
 from pawl.domain.values import Json, JsonObject
-from pawl.domain.work_events import CallProposed, Purpose
 from pawl.workspace.agents import Agent
 from pawl.workspace.settings import Model
 from pawl.workspace.tools import Tool

@@ -3,13 +3,13 @@
 from pawl.domain.events import Event, StepCorrected
 from pawl.domain.models import Prompt, UserMessage
 from pawl.domain.run import Step
+from pawl.domain.strategy_events import AnswerReviewed, ResultJudged
+from pawl.domain.strategy_state import SideQuery
 from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
-from pawl.domain.work import Aside
-from pawl.domain.work_events import AnswerReviewed, ResultJudged
-from pawl.kernel.result_checks import clip
+from pawl.kernel.results import clip
 from pawl.kernel.strategies.context import StrategyContext, fail
-from pawl.kernel.strategies.side_queries import Question, open_aside, record_of
+from pawl.kernel.strategies.side_queries import Question, object_schema, open_side_query
 from pawl.kernel.transcript import conversation, observe
 
 _TASK_CHARS, _RESULT_CHARS, _REASON_CHARS = 2000, 2000, 300
@@ -34,18 +34,18 @@ def judge(ctx: StrategyContext) -> Event | None:
     for call in (call.substitute for call in steps[-1].calls):
         is_chosen = settings.tools is None or not names_of(call.tool).isdisjoint(settings.tools)
         if is_chosen and call.evaluation and call.evaluation.verdict == "unchecked" and not call.judgement:
-            return open_aside(ctx, "judgement", settings.model, call.id)
+            return open_side_query(ctx, "judgement", settings.model, call.id)
     return None
 
 
-def judge_question(ctx: StrategyContext, aside: Aside) -> Question:
+def judge_question(ctx: StrategyContext, aside: SideQuery) -> Question:
     run, call = ctx.run, ctx.run.calls[aside.subject]
     text = (
         f"Task: {clip(run.created.input, _TASK_CHARS)}\n"
         f"Call: {call.tool} {clip(to_text(call.requested), _RESULT_CHARS)}\n"
         f"Result: {clip(observe(run, call), _RESULT_CHARS)}"
     )
-    schema = record_of(verdict={"type": "string", "enum": ["good", "bad"]}, reason=_REASON)
+    schema = object_schema(verdict={"type": "string", "enum": ["good", "bad"]}, reason=_REASON)
     return Question(
         Prompt(_JUDGE, (UserMessage(text),), answer_schema=schema),
         lambda answer: ResultJudged(
@@ -61,17 +61,17 @@ def review(ctx: StrategyContext, step: Step) -> Event | None:
     if not settings or (step.review and step.review.verdict == "accept"):
         return None
     if step.review is None:
-        return open_aside(ctx, "review", settings.model)
+        return open_side_query(ctx, "review", settings.model)
     if ctx.run.vetoes > settings.rounds:
         return fail("vetoed", f"The reviewer vetoed the answer: {step.review.reason}")
     return StepCorrected(step=step.number, message=f"A reviewer found an error: {step.review.reason} Correct it.")
 
 
-def review_question(ctx: StrategyContext, aside: Aside) -> Question:
+def review_question(ctx: StrategyContext, aside: SideQuery) -> Question:
     """It sees what the agent saw, as one text. An answer that cannot be reviewed does not go out."""
     assert ctx.agent.review
     instructions = f"{_REVIEWER}\n\n{ctx.agent.review.instructions.strip()}".strip()
-    schema = record_of(verdict={"type": "string", "enum": ["accept", "veto"]}, reason=_REASON)
+    schema = object_schema(verdict={"type": "string", "enum": ["accept", "veto"]}, reason=_REASON)
     return Question(
         Prompt(instructions, (UserMessage(conversation(ctx.run)),), answer_schema=schema),
         lambda answer: AnswerReviewed(verdict=answer["verdict"], reason=to_text(answer["reason"])[:_REASON_CHARS]),

@@ -8,14 +8,13 @@ from pawl.domain.expressions import ExpressionError, scope
 from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
 from pawl.domain.placeholders import Value, lost_fields, tokens_in
 from pawl.domain.run import Call
+from pawl.domain.strategy_events import StepBegan, ValueFilled
+from pawl.domain.strategy_state import SideQuery
 from pawl.domain.values import Json, JsonObject, to_text
-from pawl.domain.work import Aside
-from pawl.domain.work_events import StepBegan, ValueFilled
-from pawl.kernel.metadata import shown_metadata
 from pawl.kernel.moves import Wait
-from pawl.kernel.result_checks import selected
+from pawl.kernel.results import selected, shown_metadata
 from pawl.kernel.strategies.context import StrategyContext, fail, succeed
-from pawl.kernel.strategies.side_queries import Question, open_aside
+from pawl.kernel.strategies.side_queries import Question, open_side_query
 from pawl.kernel.transcript import instructions_for, observe
 from pawl.workspace.agents import APPROVAL
 from pawl.workspace.flows import Step, unconditional, walk
@@ -33,7 +32,7 @@ def step_named(ctx: StrategyContext, name: str) -> Step:
     return next(step for step, _ in walk(ctx.agent.flow or ()) if step.id == name)
 
 
-def question(ctx: StrategyContext, aside: Aside) -> Question:
+def question(ctx: StrategyContext, aside: SideQuery) -> Question:
     filling = step_named(ctx, aside.subject).model
     assert filling
     examples: list[Message] = []
@@ -74,7 +73,7 @@ def _take(ctx: StrategyContext, step: Step) -> Event | Wait | None:
         return min(moves, key=lambda move: (not isinstance(move, RunEnded), isinstance(move, Wait)), default=None)
     if step.model:
         prompt = to_text(_filled(ctx, step.model.prompt))
-        opened = open_aside(ctx, "value", step.model.name, step.id)
+        opened = open_side_query(ctx, "value", step.model.name, step.id)
         with suppress(ExpressionError):
             if _rebuilt(ctx, step.model.prompt) == prompt:
                 return opened

@@ -3,11 +3,11 @@
 from pawl.domain.events import Event
 from pawl.domain.models import Prompt, ToolSpec, UserMessage
 from pawl.domain.run import Run
+from pawl.domain.strategy_events import PlanAdvanced, PlanDrafted, PlanDropped
+from pawl.domain.strategy_state import Plan, SideQuery
 from pawl.domain.values import to_text
-from pawl.domain.work import Aside, Plan
-from pawl.domain.work_events import PlanAdvanced, PlanDrafted, PlanDropped
 from pawl.kernel.strategies.context import StrategyContext, fail
-from pawl.kernel.strategies.side_queries import Question, open_aside, record_of
+from pawl.kernel.strategies.side_queries import Question, object_schema, open_side_query
 from pawl.kernel.transcript import conversation, instructions_for
 from pawl.workspace.agents import APPROVAL, REPLAN, Agent
 
@@ -16,7 +16,7 @@ FEWEST, MOST = 3, 5
 REPLAN_OFFER = ToolSpec(
     name=REPLAN,
     description="Give the plan up and have a new one drafted. Use it only when the plan cannot work.",
-    parameters=record_of(reason={"type": "string", "minLength": 1}) | {"additionalProperties": False},
+    parameters=object_schema(reason={"type": "string", "minLength": 1}) | {"additionalProperties": False},
 )
 
 _STEP = {"type": "string", "minLength": 1, "maxLength": 300}
@@ -28,7 +28,7 @@ def before_work(ctx: StrategyContext) -> Event | None:
     if settings is None or (plan and plan.at and plan.dropped is None):
         return None
     if plan is None or plan.dropped is not None:
-        return open_aside(ctx, "plan", settings.model)
+        return open_side_query(ctx, "plan", settings.model)
     if settings.approval and plan.call is None:
         return ctx.propose(APPROVAL, {"plan": list(plan.steps)}, "approval", "plan")
     if plan.call and (call := run.calls[plan.call]).verdict != "ok":
@@ -50,14 +50,14 @@ def advance(plan: Plan) -> PlanAdvanced:
     return PlanAdvanced(to=to, note=f"The plan:\n{listed}\n{note}" if to == 1 else note)
 
 
-def question(ctx: StrategyContext, aside: Aside) -> Question:
+def question(ctx: StrategyContext, aside: SideQuery) -> Question:
     run, plan = ctx.run, ctx.run.plan
     fewest = 1 if run.steps else FEWEST  # part of the work has been done
     tools = [f"- {name}: {ctx.tools[name].description}" for name in run.created.tools if name in ctx.tools]
     dropped = f"The last plan was {to_text(plan.steps)}. It was dropped: {plan.dropped}\n" if plan else ""
     request = f"{dropped}Do not do the task yet. Draft a plan of {fewest} to {MOST} coarse steps for what remains."
     text = "\n\n".join([conversation(run), "\n".join(["The tools will be:", *(tools or ["none"])]), request])
-    schema = record_of(steps={"type": "array", "items": _STEP, "minItems": fewest, "maxItems": MOST})
+    schema = object_schema(steps={"type": "array", "items": _STEP, "minItems": fewest, "maxItems": MOST})
     return Question(
         Prompt(instructions_for(run, ctx.agent.instructions), (UserMessage(text),), answer_schema=schema),
         lambda answer: PlanDrafted(steps=tuple(map(to_text, answer["steps"]))),

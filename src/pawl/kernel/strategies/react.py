@@ -33,7 +33,7 @@ def next_move(ctx: StrategyContext) -> Move:
     return fail(*move) if isinstance(move, NoTurn) else move
 
 
-def would_stand(ctx: StrategyContext) -> bool:
+def is_next_answer_final(ctx: StrategyContext) -> bool:
     """Whether `_hear` would end the run with the next answer, whatever it says, so that it can be shown early."""
     run, agent = ctx.run, ctx.agent
     is_checked = agent.review or agent.answer.json_schema is not None

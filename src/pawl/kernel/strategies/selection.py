@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pawl.domain.events import CallDecided, RunEnded
 from pawl.domain.models import Prompt
 from pawl.domain.run import Call, Run
+from pawl.domain.strategy_events import Topic
+from pawl.domain.strategy_state import SideQuery
 from pawl.domain.trees import PARTLY_FAILED
-from pawl.domain.work import Aside
-from pawl.domain.work_events import Topic
 from pawl.kernel import memory_calls
 from pawl.kernel.limits import out_of_time
 from pawl.kernel.moves import Move, Wait, waiting
@@ -15,7 +15,7 @@ from pawl.kernel.strategies import feedback, flows, plans, react, side_queries, 
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.transcript import Transcript, build_prompt
 
-_QUESTIONS: dict[Topic, Callable[[StrategyContext, Aside], side_queries.Question]] = {
+_QUESTIONS: dict[Topic, Callable[[StrategyContext, SideQuery], side_queries.Question]] = {
     "summary": summaries.question,
     "judgement": feedback.judge_question,
     "review": feedback.review_question,

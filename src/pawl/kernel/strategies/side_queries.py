@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pawl.domain.events import Event, StepCorrected
 from pawl.domain.models import Message, ModelMessage, Prompt, UserMessage
 from pawl.domain.schemas import Schema
+from pawl.domain.strategy_events import SideQueryOpened, Topic
+from pawl.domain.strategy_state import SideQuery
 from pawl.domain.values import Json, JsonObject
-from pawl.domain.work import Aside
-from pawl.domain.work_events import AsideOpened, Topic
 from pawl.kernel.model_requests import NoTurn, ask, has_overflowed
 from pawl.kernel.moves import Move
 from pawl.kernel.strategies.context import StrategyContext
@@ -28,15 +28,15 @@ class Question:
     """What to try before another model."""
 
 
-def open_aside(ctx: StrategyContext, topic: Topic, model: str | None, subject: str = "") -> AsideOpened:
-    return AsideOpened(topic=topic, model=model or ctx.run.model, subject=subject)
+def open_side_query(ctx: StrategyContext, topic: Topic, model: str | None, subject: str = "") -> SideQueryOpened:
+    return SideQueryOpened(topic=topic, model=model or ctx.run.model, subject=subject)
 
 
-def record_of(**properties: JsonObject) -> JsonObject:
+def object_schema(**properties: JsonObject) -> JsonObject:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def next_move(ctx: StrategyContext, aside: Aside, question: Question) -> Move:
+def next_move(ctx: StrategyContext, aside: SideQuery, question: Question) -> Move:
     if aside.turn is None:
         if question.overflowed and has_overflowed(ctx):
             return question.overflowed
@@ -51,7 +51,7 @@ def next_move(ctx: StrategyContext, aside: Aside, question: Question) -> Move:
     return question.unanswered(NoTurn("unusable_replies", detail.strip()))
 
 
-def prompt_of(aside: Aside, question: Question) -> Prompt:
+def prompt_of(aside: SideQuery, question: Question) -> Prompt:
     messages: list[Message] = list(question.prompt.messages)
     for turn, objection in aside.corrections:
         shown = turn.model_copy(update={"fault": objection}) if turn.calls else turn

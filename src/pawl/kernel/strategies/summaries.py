@@ -7,12 +7,12 @@ call is never parted from its result, and the task is never dropped.
 from pawl.domain.events import ContextCut, Event
 from pawl.domain.models import Prompt, UserMessage, estimate_tokens
 from pawl.domain.run import Call
+from pawl.domain.strategy_events import TextSummarised
+from pawl.domain.strategy_state import SideQuery, Summary
 from pawl.domain.values import to_text
-from pawl.domain.work import Aside, Summary
-from pawl.domain.work_events import TextSummarised
-from pawl.kernel.result_checks import clip, selected
+from pawl.kernel.results import clip, selected
 from pawl.kernel.strategies.context import StrategyContext
-from pawl.kernel.strategies.side_queries import Question, open_aside
+from pawl.kernel.strategies.side_queries import Question, open_side_query
 from pawl.kernel.transcript import observe, step_text
 
 MAX_PIECES = 16
@@ -75,7 +75,7 @@ def deeper_cut(ctx: StrategyContext) -> Event | None:
     return cut.model_copy(update={"max_chars": halved}) if halved >= _SHORTEST_OBSERVATION else None
 
 
-def question(ctx: StrategyContext, aside: Aside) -> Question:
+def question(ctx: StrategyContext, aside: SideQuery) -> Question:
     run, subject = ctx.run, aside.subject
     summary, text = run.summaries.get(subject, Summary()), _text(ctx, subject)
     room = _room(ctx, aside.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
@@ -112,7 +112,7 @@ def _read_on(ctx: StrategyContext, subject: str) -> Event | None:
     summary = ctx.run.summaries.get(subject)
     if summary and (summary.failed or summary.through >= summary.length or summary.pieces >= MAX_PIECES):
         return None
-    return open_aside(ctx, "summary", ctx.agent.summaries.model, subject)
+    return open_side_query(ctx, "summary", ctx.agent.summaries.model, subject)
 
 
 def _is_oversized(ctx: StrategyContext, call: Call, room: int | None) -> bool:

@@ -7,14 +7,14 @@ is the reply. Once all of a task's requests have replies, its owner gets another
 from pawl.domain.events import Event
 from pawl.domain.models import ToolSpec
 from pawl.domain.run import Call, Run
+from pawl.domain.strategy_events import BoardPosted, Intent, MessageSent, StepBegan, TurnClosed
+from pawl.domain.strategy_state import Task
 from pawl.domain.traces import trace_id
 from pawl.domain.values import Json, to_text
-from pawl.domain.work import Task
-from pawl.domain.work_events import BoardPosted, Intent, MessageSent, StepBegan, TurnClosed
 from pawl.kernel.moves import Move, Wait
-from pawl.kernel.result_checks import clip
+from pawl.kernel.results import clip
 from pawl.kernel.strategies.context import StrategyContext, fail, succeed
-from pawl.kernel.strategies.side_queries import record_of
+from pawl.kernel.strategies.side_queries import object_schema
 from pawl.kernel.transcript import observe
 from pawl.workspace.agents import ASK_USER, POST, SEND_MESSAGE, Agent
 
@@ -55,7 +55,7 @@ def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[T
     post = ToolSpec(
         name=POST,
         description="Put a finding on the team's board, in place of any with the same key.",
-        parameters=record_of(key=_TEXT | {"maxLength": 64}, value=_TEXT) | _CLOSED,
+        parameters=object_schema(key=_TEXT | {"maxLength": 64}, value=_TEXT) | _CLOSED,
     )
     others = {name: descriptions[name] for name in team.peers if name != member and name in descriptions}
     usage = (
@@ -66,7 +66,7 @@ def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[T
     send = ToolSpec(
         name=SEND_MESSAGE,
         description="\n".join([usage, *(f"{name}: {description}" for name, description in others.items())]),
-        parameters=record_of(to=to, intent=intent, content=_TEXT) | _CLOSED,
+        parameters=object_schema(to=to, intent=intent, content=_TEXT) | _CLOSED,
     )
     return [post, send] if others else [post]
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from pawl.domain.models import Turn
+from pawl.domain.strategy_events import MessageSent, Topic
 from pawl.domain.values import Json
-from pawl.domain.work_events import MessageSent, Topic
 
 
 @dataclass(slots=True)
-class Aside:
+class SideQuery:
     topic: Topic
     model: str
     subject: str

@@ -1,11 +1,11 @@
 """The events of asides, plans, flows, children and teams."""
 
-from pawl.domain import work_events as e
+from pawl.domain import strategy_events
 from pawl.domain.fold.base import close_model_request, on, open_call, settle
 from pawl.domain.run import Call, Run, Step
+from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, Task
 from pawl.domain.tools import Outcome
 from pawl.domain.values import Json, to_text
-from pawl.domain.work import Aside, FlowStep, Plan, Summary, Task
 
 
 def _close(run: Run) -> Json:
@@ -24,13 +24,13 @@ def _done(run: Run, call: Call, result: str) -> None:
 
 
 @on
-def _opened(run: Run, event: e.AsideOpened, actor: str) -> None:
-    run.aside = Aside(event.topic, event.model, event.subject, event.prompt)
+def _opened(run: Run, event: strategy_events.SideQueryOpened, actor: str) -> None:
+    run.aside = SideQuery(event.topic, event.model, event.subject, event.prompt)
     close_model_request(run)
 
 
 @on
-def _summarised(run: Run, event: e.TextSummarised, actor: str) -> None:
+def _summarised(run: Run, event: strategy_events.TextSummarised, actor: str) -> None:
     summary, answer = run.summaries.setdefault(event.subject, Summary()), _close(run)
     summary.through, summary.length = event.through, event.length
     if event.outcome == "answered":
@@ -40,13 +40,13 @@ def _summarised(run: Run, event: e.TextSummarised, actor: str) -> None:
 
 
 @on
-def _judged(run: Run, event: e.ResultJudged, actor: str) -> None:
+def _judged(run: Run, event: strategy_events.ResultJudged, actor: str) -> None:
     _close(run)
     run.calls[event.call].judgement = event
 
 
 @on
-def _reviewed(run: Run, event: e.AnswerReviewed, actor: str) -> None:
+def _reviewed(run: Run, event: strategy_events.AnswerReviewed, actor: str) -> None:
     _close(run)
     run.steps[-1].review = event
     run.vetoes += event.verdict == "veto"
@@ -54,19 +54,19 @@ def _reviewed(run: Run, event: e.AnswerReviewed, actor: str) -> None:
 
 
 @on
-def _filled(run: Run, event: e.ValueFilled, actor: str) -> None:
+def _filled(run: Run, event: strategy_events.ValueFilled, actor: str) -> None:
     step = run.flow[event.name]
     step.filled, step.value = True, _close(run)
 
 
 @on
-def _drafted(run: Run, event: e.PlanDrafted, actor: str) -> None:
+def _drafted(run: Run, event: strategy_events.PlanDrafted, actor: str) -> None:
     _close(run)
     run.plan = Plan(event.steps, run.plan.draft + 1 if run.plan else 1)
 
 
 @on
-def _advanced(run: Run, event: e.PlanAdvanced, actor: str) -> None:
+def _advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) -> None:
     assert run.plan
     run.plan.at, run.corrections = event.to, 0
     run.notes.append(event.note)
@@ -75,7 +75,7 @@ def _advanced(run: Run, event: e.PlanAdvanced, actor: str) -> None:
 
 
 @on
-def _dropped(run: Run, event: e.PlanDropped, actor: str) -> None:
+def _dropped(run: Run, event: strategy_events.PlanDropped, actor: str) -> None:
     assert run.plan
     run.plan.dropped = event.reason
     if event.call:
@@ -83,7 +83,7 @@ def _dropped(run: Run, event: e.PlanDropped, actor: str) -> None:
 
 
 @on
-def _began(run: Run, event: e.StepBegan, actor: str) -> None:
+def _began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
     run.steps.append(Step(event.step))
     run.may_branch = True
     if not run.tasks:
@@ -91,7 +91,7 @@ def _began(run: Run, event: e.StepBegan, actor: str) -> None:
 
 
 @on
-def _proposed(run: Run, event: e.CallProposed, actor: str) -> None:
+def _proposed(run: Run, event: strategy_events.CallProposed, actor: str) -> None:
     call = open_call(run, Call(event.call, len(run.steps), event.tool, event.arguments, event.arguments))
     call.purpose, call.subject, call.literal = event.purpose, event.subject, event.literal
     if event.purpose in ("recall", "history"):
@@ -105,35 +105,35 @@ def _proposed(run: Run, event: e.CallProposed, actor: str) -> None:
 
 
 @on
-def _noted(run: Run, event: e.CallNoted, actor: str) -> None:
+def _noted(run: Run, event: strategy_events.CallNoted, actor: str) -> None:
     call = run.calls[event.call]
     _done(run, call, "Approved." if call.approval else "Noted.")
 
 
 @on
-def _waiting(run: Run, event: e.RunWaiting, actor: str) -> None:
+def _waiting(run: Run, event: strategy_events.RunWaiting, actor: str) -> None:
     run.may_branch = False
 
 
 @on
-def _changed(run: Run, event: e.ChildChanged, actor: str) -> None:
+def _changed(run: Run, event: strategy_events.ChildChanged, actor: str) -> None:
     call = run.calls[event.call]
     call.news, call.question = event, event.question or (event.question_call and call.question)
     run.may_branch = bool(run.flow or run.tasks)
 
 
 @on
-def _parent_paused(run: Run, event: e.ParentPaused, actor: str) -> None:
+def _parent_paused(run: Run, event: strategy_events.ParentPaused, actor: str) -> None:
     run.parent_paused = True
 
 
 @on
-def _parent_resumed(run: Run, event: e.ParentResumed, actor: str) -> None:
+def _parent_resumed(run: Run, event: strategy_events.ParentResumed, actor: str) -> None:
     run.parent_paused = False
 
 
 @on
-def _sent(run: Run, event: e.MessageSent, actor: str) -> None:
+def _sent(run: Run, event: strategy_events.MessageSent, actor: str) -> None:
     run.messages.append(event)
     run.may_branch = True
     if event.intent == "request":
@@ -148,10 +148,10 @@ def _sent(run: Run, event: e.MessageSent, actor: str) -> None:
 
 
 @on
-def _posted(run: Run, event: e.BoardPosted, actor: str) -> None:
+def _posted(run: Run, event: strategy_events.BoardPosted, actor: str) -> None:
     run.board[event.key] = event
 
 
 @on
-def _turn_closed(run: Run, event: e.TurnClosed, actor: str) -> None:
+def _turn_closed(run: Run, event: strategy_events.TurnClosed, actor: str) -> None:
     run.tasks[event.task].call = None

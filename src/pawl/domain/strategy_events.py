@@ -5,22 +5,19 @@ They follow the rules of `events`.
 
 from typing import Literal, TypeAlias
 
-from pawl.domain.events import Event
+from pawl.domain.events import Event, Status
 from pawl.domain.outages import Outage
 from pawl.domain.values import Json, JsonObject
 
 Topic: TypeAlias = Literal["summary", "judgement", "review", "plan", "value"]
 Purpose: TypeAlias = Literal["flow", "approval", "turn", "escalation", "recall", "history"]
 Intent: TypeAlias = Literal["request", "inform", "reply"]
-Status: TypeAlias = Literal[
-    "queued", "running", "waiting_approval", "waiting_input", "paused", "in_doubt", "succeeded", "failed", "killed"
-]
 
 
 # Asides: a model is asked something, and offered no tools. Each is closed by the event that says what came of it.
 
 
-class AsideOpened(Event):
+class SideQueryOpened(Event):
     type = "aside.opened"
     topic: Topic
     model: str
