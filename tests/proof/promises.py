@@ -62,7 +62,9 @@ class Promises:
         self._expect(not (self.stopped or switched), f"{request} started after a stop")
         run = self._rig.replay(self._run_id)
         if tool is None:
-            self._expect(run.thinking and not run.open_calls, "the model was asked without a record, or too soon")
+            self._expect(
+                run.request.in_flight and not run.open_calls, "the model was asked without a record, or too soon"
+            )
             return
         call = request.intent.call
         self._expect(run.calls[call].started.attempt == request.intent.attempt, f"{call} was sent without a record")

@@ -189,7 +189,7 @@ class Kernel(RuleBasedStateMachine):
             self.promises.stopped = True
         self.then(sequel)
 
-    @precondition(lambda self: self.switches or (self.run.paused and not self.run.ending))
+    @precondition(lambda self: self.switches or (self.run.stops.paused and not self.run.ending))
     @rule(sequel=sequels)
     def go_on(self, sequel):
         if self.switches:
@@ -209,7 +209,10 @@ class Kernel(RuleBasedStateMachine):
         def probe(tx):
             run = tx.run
             stored = tx.transaction.connection.scalar(sa.select(tables.runs.c.wake_at).filter_by(id=self.id))
-            due, in_flight = stored is not None and stored <= stamp(tx.now), run.thinking or run.calls_at("running")
+            due, in_flight = (
+                stored is not None and stored <= stamp(tx.now),
+                run.request.in_flight or run.calls_at("running"),
+            )
             wait = self.system.kernel.advance(tx)
             # A pause leaves alone the runs that wait for people, and holds them when they next try to move.
             moves = [event for event in tx.appended if due or not isinstance(event, RunHeld | RunReleased)]
@@ -234,7 +237,7 @@ class Kernel(RuleBasedStateMachine):
                 assert self.run.ending.reason != "internal_error"
                 assert not self.promises.breaches
                 return
-            if self.run.paused and self.steer(control.resume_run):
+            if self.run.stops.paused and self.steer(control.resume_run):
                 self.promises.stopped = False
             for call in self.run.calls_at("in_doubt"):
                 self.steer(control.resolve_doubt, call.id, "happened")

@@ -154,7 +154,7 @@ def test_no_call_is_judged_by_a_policy_that_another_process_has_replaced(bench):
 
     def advance(kernel, tx):
         kernel.advance(tx)
-        if tx.run.thinking and not tx.run.calls:
+        if tx.run.request.in_flight and not tx.run.calls:
             tx.append(thought)
             kernel.advance(tx)
 

@@ -98,12 +98,12 @@ def require_erasable(connection: sa.Connection, run: Run) -> None:
             f"The run {run.id} is {run.status}, and only finished runs are erased. Wait, or kill it.",
             code="run_not_finished",
         )
-    if run.thinking or run.calls_at("running", "delegated", "finished"):
+    if run.request.in_flight or run.calls_at("running", "delegated", "finished"):
         raise Conflict(
             f"The run {run.id} still has a request in flight. Wait for a server to record its outcome.",
             code="request_in_flight",
         )
-    if any(call.unsure or call.stage == "in_doubt" for call in run.open_calls.values()):
+    if any(call.outcome_unknown or call.stage == "in_doubt" for call in run.open_calls.values()):
         raise Conflict(
             f"The run {run.id} has a call in doubt. Have an operator resolve it first.", code="call_in_doubt"
         )

@@ -152,7 +152,7 @@ class Journal:
             return
         _INSERT_EVENTS.run(transaction.connection, log.pending)
         for approval in run.approvals.values():
-            if (index := approval.changed - log.pending[0]["seq"]) >= 0:
+            if (index := approval.changed_seq - log.pending[0]["seq"]) >= 0:
                 changed_at = datetime.fromisoformat(log.pending[index]["time"])
                 transaction.upsert(tables.approvals, approval_row(run, approval, changed_at))
         self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))

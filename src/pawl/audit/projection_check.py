@@ -59,7 +59,7 @@ class ProjectionCheck:
         if run and not chain.erased:
             self._runs[run.id] = run_row(run)
             for approval in run.approvals.values():
-                self._approvals[approval.id] = approval_row(run, approval, times[approval.changed])
+                self._approvals[approval.id] = approval_row(run, approval, times[approval.changed_seq])
         if len(self._closed) >= _RUNS_AT_ONCE:
             self._compare_runs()
 

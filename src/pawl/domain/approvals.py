@@ -50,14 +50,14 @@ class Voter:
         return cls(actor, vote.by, vote.roles, vote.attributes, vote.covering)
 
     @property
-    def speaks_for(self) -> str:
+    def represents(self) -> str:
         return self.covering.user if self.covering else self.name
 
     @property
     def traits(self) -> set[Trait]:
-        return {(NAME, self.speaks_for), *((name, comparable(value)) for name, value in self.attributes.items())}
+        return {(NAME, self.represents), *((name, comparable(value)) for name, value in self.attributes.items())}
 
-    def answers(self, ask: ApproverGroup) -> bool:
+    def belongs_to(self, ask: ApproverGroup) -> bool:
         return ask.role in self.roles and (ask.trait is None or ask.trait in self.traits)
 
 
@@ -85,10 +85,10 @@ class Approval:
     """On this revision, by actor, so that nobody counts twice."""
     spent: bool = False
     """It has let out an attempt that is not safe to repeat."""
-    told_at: datetime | None = None
+    notified_at: datetime | None = None
     """When people were last asked or reminded."""
     reminded: int = 0
-    changed: int = 0
+    changed_seq: int = 0
     """The sequence number of the last event that touched it."""
 
     @property
@@ -98,15 +98,15 @@ class Approval:
     def counts(self, voter: Voter, requirement: Requirement) -> bool:
         if voter.actor == self.requester:
             return requirement.role is None and not voter.covering
-        if voter.name in self.interested or voter.speaks_for in self.interested:
+        if voter.name in self.interested or voter.represents in self.interested:
             return False
-        return any(map(voter.answers, approver_groups(requirement)))
+        return any(map(voter.belongs_to, approver_groups(requirement)))
 
     def tally(self, requirement: Requirement, voters: Iterable[Voter]) -> int:
         """Someone who is absent and all who cover for them count once, even if the absent one votes for another."""
         counted = [voter for voter in voters if self.counts(voter, requirement)]
         present = {voter.name for voter in counted}
-        return len({voter.speaks_for for voter in counted if not (voter.covering and voter.speaks_for in present)})
+        return len({voter.represents for voter in counted if not (voter.covering and voter.represents in present)})
 
     def unmet(self, requirements: Iterable[Requirement], voters: list[Voter]) -> list[Requirement]:
         return [need for need in requirements if self.tally(need, voters) < need.count]
@@ -115,7 +115,7 @@ class Approval:
     def open_requirements(self) -> list[Requirement]:
         return self.unmet(self.requirements, self.approvers)
 
-    def say_of(self, says: Sequence[Voter]) -> Voter | None:
+    def best_identity(self, says: Sequence[Voter]) -> Voter | None:
         """Of one person's says, the one that helps most, or else the first. None if they may not decide."""
         needs, approvers = self.open_requirements, self.approvers
 
@@ -134,9 +134,9 @@ class Approval:
     @property
     def remind_at(self) -> datetime | None:
         pauses = [need.remind_every for need in self.open_requirements if self.reminded < need.reminders]
-        if not (self.status == "pending" and self.told_at and pauses):
+        if not (self.status == "pending" and self.notified_at and pauses):
             return None
-        return self.told_at + timedelta(seconds=min(pauses))
+        return self.notified_at + timedelta(seconds=min(pauses))
 
     @property
     def audience(self) -> list[str]:

@@ -8,7 +8,7 @@ A call moves through these stages:
                       finished → ready            a retry, at once or after an outage
                       finished → in_doubt → settled, or ready at an operator's word
 
-A call that may have had its effect (`unsure`) never settles as a failure or a denial. It goes in doubt.
+A call that may have had its effect (`outcome_unknown`) never settles as a failure or a denial. It goes in doubt.
 """
 
 from collections.abc import Collection
@@ -36,13 +36,11 @@ from pawl.domain.placeholders import Value, Values, parse_token, plain_token, un
 from pawl.domain.quoting import Language, restore_quoted
 from pawl.domain.strategy_events import (
     AnswerReviewed,
-    BoardPosted,
     ChildChanged,
-    MessageSent,
     Purpose,
     ResultJudged,
 )
-from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, Task
+from pawl.domain.strategy_state import FlowStep, Plan, SideQuery, Summary, TeamState
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, digest, to_json
@@ -87,7 +85,7 @@ class Call:
     """Absent for a call that the model chose."""
     subject: str = ""
     literal: tuple[str, ...] = ()
-    helper: "Call | None" = None
+    follow_up: "Call | None" = None
     """The fallback or the lookup that serves this call."""
     rechecks: "list[Call]" = field(default_factory=list)
     """The reads that were made for it since it was last sent or put to people."""
@@ -107,13 +105,13 @@ class Call:
     predates_guidance: bool = False
     """The model chose it before reading an operator's guidance, so it must not be sent."""
     outcome: Outcome | None = None
-    unsure: bool = False
-    unknown: dict[int, str | None] = field(default_factory=dict)
+    outcome_unknown: bool = False
+    unknown_attempts: dict[int, str | None] = field(default_factory=dict)
     """The errors of the attempts whose outcome is unknown, by attempt."""
     succeeded_late: bool = False
     """An abandoned attempt at an effect reported success after the call had been settled."""
     artifacts: list[str] = field(default_factory=list)
-    news: ChildChanged | None = None
+    child_update: ChildChanged | None = None
     """The last from its child."""
 
     verdict: Verdict | None = None
@@ -156,8 +154,8 @@ class Call:
 
     @property
     def waits_for(self) -> Status:
-        if self.stage == "delegated" and self.news:
-            return self.news.status
+        if self.stage == "delegated" and self.child_update:
+            return self.child_update.status
         return (
             "waiting_approval"
             if self.stage == "approval"
@@ -184,7 +182,7 @@ class Call:
     @property
     def substitute(self) -> "Call":
         """The last of its fallbacks, or itself."""
-        return self.helper.substitute if self.helper and self.helper.purpose == "fallback" else self
+        return self.follow_up.substitute if self.follow_up and self.follow_up.purpose == "fallback" else self
 
     @property
     def predecessors(self) -> "list[Call]":
@@ -203,7 +201,7 @@ class Call:
 
     @property
     def needs_operator(self) -> bool:
-        return self.stage == "in_doubt" and (self.helper is None or self.helper.substitute.stage == "settled")
+        return self.stage == "in_doubt" and (self.follow_up is None or self.follow_up.substitute.stage == "settled")
 
 
 @dataclass(slots=True)
@@ -220,94 +218,141 @@ class Step:
 
 
 @dataclass(slots=True)
+class ModelRequest:
+    """The run's current request to a model, across its retries and fallbacks."""
+
+    in_flight: bool = False
+    failure: StepFailed | None = None
+    """The failure of the last attempt, until the kernel has reacted to it."""
+    failed_at: datetime | None = None
+    failures: int = 0
+    own_failures: int = 0
+    """How many of the failures happened while the model's server was up."""
+    unavailable_model: str | None = None
+    """The first model that was down, if a fallback has taken over since."""
+    outage: Outage | None = None
+    retry_at: datetime | None = None
+    """When to try again during an outage."""
+
+
+@dataclass(slots=True)
+class PromptState:
+    """What shapes the model's next prompt, apart from the steps themselves."""
+
+    notes: list[str] = field(default_factory=list)
+    """Corrections, guidance and plan instructions that the model has not been shown yet."""
+    has_unread_guidance: bool = False
+    """An operator's guidance is among the notes."""
+    corrections: int = 0
+    """How many unusable replies the model has given in a row."""
+    vetoes: int = 0
+    """How many answers the reviewer has vetoed."""
+    cut: ContextCut | None = None
+    """The latest shortening of the transcript."""
+    first_step_after_cut: int = 0
+    summaries: dict[str, Summary] = field(default_factory=dict)
+    """Keyed by a call's id, or by the number of the last step that is summarised."""
+    context_lengths: dict[str, int] = field(default_factory=dict)
+    """The context length of each model whose server has reported it."""
+    tool_group: GroupChosen | None = None
+    transcript_version: int = 0
+    """Counts the events that can change what the model is told of an earlier step, and so void a cached transcript."""
+
+
+@dataclass(slots=True)
+class PlaceholderHistory:
+    """Who has supplied, seen or erased the values behind the run's placeholders."""
+
+    supplied: dict[str, set[str]] = field(default_factory=dict)
+    """The plain placeholders of the values that each actor typed, here or in a run that this one recalls."""
+    written: set[str] = field(default_factory=set)
+    """The plain placeholders of the values that the model, or an operator answering in its place, spelt out."""
+    revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
+    """When each actor was last shown each placeholder's value, or each unmasked artifact."""
+    erased: set[str] = field(default_factory=set)
+    """The placeholders and artifacts whose content is gone."""
+
+
+@dataclass(slots=True)
+class RunUsage:
+    """The model tokens and the time that a run has used, without those of its children's own requests."""
+
+    tokens: int = 0
+    by_model: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Input and output tokens."""
+    seconds: float = 0
+    """Time spent on models and tools, not on waiting for people or outages."""
+    charged_until: datetime | None = None
+    """When the work that was counted last ended."""
+
+
+@dataclass(slots=True)
+class Stops:
+    """What has paused a run, and what was in flight when it ended."""
+
+    paused: RunPaused | None = None
+    paused_by: str | None = None
+    """The actor who paused it."""
+    held: RunHeld | None = None
+    """Set while a switch pauses it."""
+    parent_paused: bool = False
+    cut_off_request: bool = False
+    """A request to a model was in flight when the run ended."""
+    cut_off_calls: tuple[Call, ...] = ()
+    """The calls that were in flight when the run ended."""
+
+
+@dataclass(slots=True)
 class Run:
+    """The state of one run, as folded from its events."""
+
     id: str
     created: RunCreated
     created_at: datetime
     updated_at: datetime
     model: str
+    """The agent's model, or the fallback that has replaced it."""
     classification: Classification
-    """The highest that it has seen."""
+    """The highest classification of any data that the run has seen."""
     tainted: bool = False
-    """It has read something untrusted."""
+    """The run has read something untrusted."""
     model_version: str | None = None
     seq: int = 1
-    upheavals: int = 0
-    """Its events that are no part of a plain step. Only those can change what the model is told of an earlier one."""
+    """The sequence number of the last event."""
+    ending: RunEnded | None = None
 
     steps: list[Step] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """Not yet shown to the model."""
-    unread_guidance: bool = False
-    """An operator's guidance is among those notes."""
-    thinking: bool = False
-    model_failure: StepFailed | None = None
-    model_failed_at: datetime | None = None
-    model_failures: int = 0
-    model_own_failures: int = 0
-    """Those of them that happened while the model's server was up."""
-    unavailable_model: str | None = None
-    """The first model that was down for the current request, if a fallback has taken over since."""
-    model_outage: Outage | None = None
-    model_retry_at: datetime | None = None
-    suspended_until: datetime | None = None
-    given_up: dict[str, datetime] = field(default_factory=dict)
-    """When it stopped waiting for each service that has not answered it since, by the service's key."""
-    corrections: int = 0
-    cut: ContextCut | None = None
-    cut_before: int = 0
-    """The first step that was taken after it."""
-
-    aside: SideQuery | None = None
-    contexts: dict[str, int] = field(default_factory=dict)
-    """The context length of each model that has told it."""
-    summaries: dict[str, Summary] = field(default_factory=dict)
-    vetoes: int = 0
-    plan: Plan | None = None
-    flow: dict[str, FlowStep] = field(default_factory=dict)
-    tasks: dict[str, Task] = field(default_factory=dict)
-    messages: list[MessageSent] = field(default_factory=list)
-    board: dict[str, BoardPosted] = field(default_factory=dict)
-    may_branch: bool = False
-    """In a flow or a team: something has changed that may let a branch go on, while others wait."""
-    children: list[Call] = field(default_factory=list)
-    background_jobs: dict[str, Call] = field(default_factory=dict)
-    """Its calls to memory that no model chose, by purpose."""
+    request: ModelRequest = field(default_factory=ModelRequest)
+    prompt: PromptState = field(default_factory=PromptState)
+    placeholders: PlaceholderHistory = field(default_factory=PlaceholderHistory)
+    usage: RunUsage = field(default_factory=RunUsage)
+    stops: Stops = field(default_factory=Stops)
 
     calls: dict[str, Call] = field(default_factory=dict)
     open_calls: dict[str, Call] = field(default_factory=dict)
-    """Those not settled, so that choosing the next move costs the same at any length of run."""
+    """The calls that are not settled, so that choosing the next move costs the same at any length of run."""
+    children: list[Call] = field(default_factory=list)
+    """The calls that have started a child run."""
+    memory_calls: dict[str, Call] = field(default_factory=dict)
+    """The calls to memory that no model chose, keyed by purpose."""
     results: dict[str, Json] = field(default_factory=dict)
     """Each tool's latest good result."""
     approvals: dict[str, Approval] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
     acted_at: datetime | None = None
-    """When its last effect ended. What was read before that may no longer be true."""
-    group: GroupChosen | None = None
+    """When the last effect ended. What was read before that may no longer be true."""
 
-    supplied: dict[str, set[str]] = field(default_factory=dict)
-    """By actor: the plain tokens of the values that they typed, here or in a run that this one recalls."""
-    written: set[str] = field(default_factory=set)
-    """Those of the values that the model, or an operator answering in its place, spelt out."""
-    revealed: dict[tuple[str, str], datetime] = field(default_factory=dict)
-    """When each actor was last shown each token's value, or each unmasked artifact."""
-    erased: set[str] = field(default_factory=set)
+    side_query: SideQuery | None = None
+    plan: Plan | None = None
+    flow: dict[str, FlowStep] = field(default_factory=dict)
+    team: TeamState = field(default_factory=TeamState)
+    may_branch: bool = False
+    """In a flow or a team, something has changed that may let one branch go on while others wait."""
 
-    tokens: int = 0
-    usage: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """By model: input and output tokens."""
-    seconds: float = 0
-    """Spent on models and tools."""
-    charged_until: datetime | None = None
-
-    paused: RunPaused | None = None
-    paused_by: str | None = None
-    held: RunHeld | None = None
-    parent_paused: bool = False
-    ending: RunEnded | None = None
-    ended_thinking: bool = False
-    ended_calling: tuple[Call, ...] = ()
-    """With `ended_thinking`: what was in flight at the end."""
+    suspended_until: datetime | None = None
+    """Set while an outage leaves the run nothing to do."""
+    given_up: dict[str, datetime] = field(default_factory=dict)
+    """When the run stopped waiting for each service that has not answered it since, keyed by `Service.key`."""
 
     @property
     def user(self) -> User:
@@ -320,7 +365,7 @@ class Run:
     @property
     def halted(self) -> bool:
         """Nothing new may start."""
-        return bool(self.ending or self.paused or self.held or self.parent_paused)
+        return bool(self.ending or self.stops.paused or self.stops.held or self.stops.parent_paused)
 
     @property
     def callers(self) -> tuple[str, ...]:
@@ -328,7 +373,7 @@ class Run:
 
     @property
     def asked_model(self) -> str:
-        return self.aside.model if self.aside else self.model
+        return self.side_query.model if self.side_query else self.model
 
     @property
     def is_busy(self) -> bool:
@@ -341,12 +386,14 @@ class Run:
         if self.halted:
             return None
         waiting = (call.outage for call in self.live_calls() if call.stage in ("ready", "running", "finished"))
-        return self.model_outage or next(filter(None, waiting), None)
+        return self.request.outage or next(filter(None, waiting), None)
 
     @property
     def outage(self) -> Outage | None:
         """Its own wait for a model or a tool, or else that of a run below it."""
-        below = (call.news.outage for call in self.calls_at("delegated") if call.news and not self.halted)
+        below = (
+            call.child_update.outage for call in self.calls_at("delegated") if call.child_update and not self.halted
+        )
         return self.own_outage or next(filter(None, below), None)
 
     @property
@@ -356,11 +403,16 @@ class Run:
     @property
     def pending_approvals(self) -> tuple[str, ...]:
         """Its own, then those below it."""
-        below = (approval for call in self.calls_at("delegated") if call.news for approval in call.news.approvals)
+        below = (
+            approval
+            for call in self.calls_at("delegated")
+            if call.child_update
+            for approval in call.child_update.approvals
+        )
         return (*(call.approval.id for call in self.calls_at("approval") if call.approval), *below)
 
     @property
-    def asking(self) -> Call | None:
+    def asking_call(self) -> Call | None:
         """The call whose question is answered next: its own, or one that a child has passed up."""
         below = (call for call in self.calls_at("delegated") if call.question)
         return next(iter(self.calls_at("question")), None) or next(below, None)
@@ -368,9 +420,9 @@ class Run:
     @property
     def question_call(self) -> str | None:
         """Names one question: the call that asks it, after those of the delegations that lead there."""
-        if (call := self.asking) is None:
+        if (call := self.asking_call) is None:
             return None
-        return f"{call.id}.{call.news.question_call}" if call.news else call.id
+        return f"{call.id}.{call.child_update.question_call}" if call.child_update else call.id
 
     @property
     def paused_children(self) -> list[str]:
@@ -378,11 +430,11 @@ class Run:
 
     def is_open(self, token: str) -> bool:
         """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
-        return plain_token(token) in self.written or self._passes(token)
+        return plain_token(token) in self.placeholders.written or self._passes(token)
 
     def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
         """Select the values that a tool gets in any argument: those that the model knows, and unrestricted ones."""
-        if not (self.written or unrestricted):
+        if not (self.placeholders.written or unrestricted):
             return self.passed_values(values)
         released = unrestricted_values(values, unrestricted)
         return {token: value for token, value in values.items() if token in released or self.is_open(token)}
@@ -432,7 +484,7 @@ class Run:
             return "in_doubt"
         if self.halted:
             return "paused"
-        if not (self.steps or self.calls or self.aside or self.plan or self.model_outage):
+        if not (self.steps or self.calls or self.side_query or self.plan or self.request.outage):
             return "queued"
         if self._has_work:
             return "running"
@@ -453,7 +505,7 @@ class Run:
     @property
     def wake_at(self) -> datetime | None:
         """When the kernel next has work to do here. None if only a person, or a child, can move the run."""
-        if self.thinking or self.calls_at("running", "finished"):
+        if self.request.in_flight or self.calls_at("running", "finished"):
             return self.updated_at
         if not (self.halted or self._needs_operator or self.suspended_until) and self._has_work:
             return self.updated_at

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pawl.domain.models import Turn
-from pawl.domain.strategy_events import MessageSent, Topic
+from pawl.domain.strategy_events import BoardPosted, MessageSent, Topic
 from pawl.domain.values import Json
 
 
@@ -57,3 +57,12 @@ class Task:
     """Its turn, or its escalation, until that is closed."""
     awaiting: set[str] = field(default_factory=set)
     reply: MessageSent | None = None
+
+
+@dataclass(slots=True)
+class TeamState:
+    """What the members of a team share."""
+
+    tasks: dict[str, Task] = field(default_factory=dict)
+    messages: list[MessageSent] = field(default_factory=list)
+    board: dict[str, BoardPosted] = field(default_factory=dict)

@@ -78,15 +78,15 @@ class Doubt(Frozen):
             arguments=call.arguments,
             idempotency_key=run.idempotency_key(call),
             error=_why_unknown(call),
-            is_tool_error=bool(call.outcome and call.outcome.is_tool_error and len(call.unknown) == 1),
+            is_tool_error=bool(call.outcome and call.outcome.is_tool_error and len(call.unknown_attempts) == 1),
             may_land_until=call.started_at + timedelta(seconds=call.started.timeout) + LANDING_GRACE,
         )
 
 
 def _why_unknown(call: Call) -> str | None:
     """The error of the last attempt that may have taken effect. That of a later one could say that nothing was sent."""
-    attempt = max(call.unknown, default=call.attempts)
-    error = call.unknown.get(attempt, call.outcome.error if call.outcome else None)
+    attempt = max(call.unknown_attempts, default=call.attempts)
+    error = call.unknown_attempts.get(attempt, call.outcome.error if call.outcome else None)
     return error if attempt == call.attempts else f"Attempt {attempt} of {call.attempts} may have taken effect. {error}"
 
 
@@ -104,14 +104,14 @@ class InFlight(Frozen):
 
     @classmethod
     def all_of(cls, run: Run) -> list[Self]:
-        thinking = run.ended_thinking if run.ending else run.thinking
+        thinking = run.stops.cut_off_request if run.ending else run.request.in_flight
         requests = []
         if thinking:
-            state: RequestState = "unconfirmed" if run.thinking else "stopped"
+            state: RequestState = "unconfirmed" if run.request.in_flight else "stopped"
             requests.append(
-                cls(run_id=run.id, kind="model", name=run.asked_model, stopped=not run.thinking, state=state)
+                cls(run_id=run.id, kind="model", name=run.asked_model, stopped=not run.request.in_flight, state=state)
             )
-        for call in run.ended_calling if run.ending else run.calls_at("running"):
+        for call in run.stops.cut_off_calls if run.ending else run.calls_at("running"):
             state = _state_of(call)
             stopped = state in ("stopped", "did_not_take_effect")
             requests.append(cls(run_id=run.id, kind="tool", name=call.tool, call=call.id, stopped=stopped, state=state))
@@ -123,7 +123,7 @@ def _state_of(call: Call) -> RequestState:
         return "unconfirmed"
     if not call.sent_effect:
         return "stopped" if call.outcome.stopped else "unconfirmed"
-    if call.unsure:
+    if call.outcome_unknown:
         return "in_doubt"
     return "took_effect" if call.outcome.status == "ok" or call.succeeded_late else "did_not_take_effect"
 
@@ -228,7 +228,7 @@ class RunView(RunSummary):
             via=run.user.via,
             classification=run.classification,
             steps=len(run.steps),
-            tokens=run.tokens,
+            tokens=run.usage.tokens,
             created_at=run.created_at,
             updated_at=run.updated_at,
             trace_id=trace_id(run.id, run.created.traceparent),
@@ -241,9 +241,9 @@ class RunView(RunSummary):
             outage=run.outage,
             waiting_for=run.waiting_for,
             progress=_progress(run) if ending and ending.status != "succeeded" else None,
-            seconds=round(run.seconds, 3),
+            seconds=round(run.usage.seconds, 3),
             approvals=list(run.pending_approvals),
-            question=run.asking and run.asking.question,
+            question=run.asking_call and run.asking_call.question,
             question_call=run.question_call,
             waiting_calls=[
                 WaitingCall(
@@ -256,7 +256,10 @@ class RunView(RunSummary):
             artifacts=ArtifactView.all_of(run),
             children=[
                 ChildView(
-                    id=call.child, call=call.id, agent=call.tool, status=call.news.status if call.news else "running"
+                    id=call.child,
+                    call=call.id,
+                    agent=call.tool,
+                    status=call.child_update.status if call.child_update else "running",
                 )
                 for call in run.children
             ],
@@ -282,7 +285,7 @@ class RunView(RunSummary):
 def _stopping_switch(run: Run) -> str | None:
     if run.ending:
         return run.ending.switch
-    return run.held.switch if run.held and not run.paused else None
+    return run.stops.held.switch if run.stops.held and not run.stops.paused else None
 
 
 def _detail(run: Run) -> str:
@@ -290,11 +293,11 @@ def _detail(run: Run) -> str:
         return "A switch stopped this run." if run.ending else "A switch holds this run until an operator lifts it."
     if run.ending:
         return run.ending.detail
-    if run.paused:
-        return run.paused.reason
+    if run.stops.paused:
+        return run.stops.paused.reason
     if outage := run.outage:
         return f"It is waiting for {outage.service}, which is unavailable, and goes on by itself when that is back."
-    if run.parent_paused:
+    if run.stops.parent_paused:
         return "The run that delegated to this one is paused."
     return " ".join(f"Its child {child} is paused." for child in run.paused_children)
 

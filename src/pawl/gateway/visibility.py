@@ -47,7 +47,7 @@ def _open_to(access: Access, deputy: User, say: Voter) -> sa.ColumnElement[bool]
     absent, runs = deputy.model_copy(update={"roles": say.roles}), tables.runs.alias()
     classes = [each for each in get_args(Classification) if access.clears(absent, each)]
     is_cleared = sa.exists().where(runs.c.id == _approvals.run_id, runs.c.classification.in_(classes))
-    is_their_own = (_approvals.requester == say.covering.actor) | audience.is_through(say.speaks_for)
+    is_their_own = (_approvals.requester == say.covering.actor) | audience.is_through(say.represents)
     return (_approvals.status == "pending") & ~is_their_own & is_cleared
 
 

@@ -85,7 +85,7 @@ def approval_needed(
         return None
     # Whoever is asked again gets the whole window. Only a clock that is still running goes on.
     running = approval.open_requirements if approval.status == "pending" else []
-    warnings = [_RESEND] * call.unsure + [_CHANGED] * is_outdated
+    warnings = [_RESEND] * call.outcome_unknown + [_CHANGED] * is_outdated
     return ApprovalRequested(
         approval=approval.id,
         call=call.id,

@@ -53,7 +53,7 @@ def _conclude(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
         return evaluate(call, tool, tx.real)
     if tool and not run.ending and (retry := _retry(ctx, call, tool)):
         return retry
-    if call.unsure:
+    if call.outcome_unknown:
         return doubts.raise_doubt(tx, call, tool)
     if tool and tool.fallback and not (run.ending or call.is_recheck):
         [fallback] = run.next_call_ids(1)

@@ -29,7 +29,7 @@ def require_room(workspace: Workspace, tx: KernelTransaction, agent: Agent, call
         raise Refused(f"You have delegated {len(run.children)} times, which is the limit. Go on without.")
     if len(tx.tokens_in_tree()) >= MAX_RUNS:
         raise Refused(f"This work already has {MAX_RUNS} runs, which is the limit. Go on without.")
-    if any(each.tool == name and each.news and each.news.status == "killed" for each in run.children):
+    if any(each.tool == name and each.child_update and each.child_update.status == "killed" for each in run.children):
         raise Refused(f"'{name}' was stopped, so it is not started again.")
     child = workspace.agents[name]
     is_higher = exceeds(run.classification, child.classification)
@@ -41,7 +41,7 @@ def spawn(workspace: Workspace, tx: KernelTransaction, agent: Agent, user: User,
     """Returns the child's id. Its task is a model's writing, and so is no trusted source."""
     run, child = tx.run, workspace.agents[call.tool]
     offers = usable_tool_specs(workspace, tx.access, user, child)
-    seconds = max(seconds_allowed(run, agent.limits) - run.seconds, 0)
+    seconds = max(seconds_allowed(run, agent.limits) - run.usage.seconds, 0)
     if agent.team and call.purpose == "turn":
         descriptions = {name: each.description for name, each in workspace.agents.items() if name in run.created.tools}
         offers += teams.offers_for(agent, child.name, descriptions)

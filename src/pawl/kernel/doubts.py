@@ -34,7 +34,7 @@ def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdd
 
 def read_lookup(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
     """The resolution that a finished lookup proves, if it proves exactly one."""
-    lookup = call.helper and call.helper.substitute
+    lookup = call.follow_up and call.follow_up.substitute
     if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
         return None
     lost = lost_fields({"args": call.arguments, "result": lookup.result}, tx.values)

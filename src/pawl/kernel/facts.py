@@ -101,7 +101,7 @@ class CallFacts:
             case _ if name == BRIEF_RUN:
                 labels = {"classification": run.classification, "tainted": run.tainted, "callers": list(run.callers)}
                 # The top run's id, or each child would get a total per run of its own.
-                return {"id": root_of(run.id), "steps": len(run.steps), "tokens": run.tokens, **labels}
+                return {"id": root_of(run.id), "steps": len(run.steps), "tokens": run.usage.tokens, **labels}
             case "now":
                 return self.now
         return {"args": self.arguments, "tool": self.tool, "agent": self.agent, "results": run.results}[name]

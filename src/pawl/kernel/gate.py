@@ -202,7 +202,7 @@ def _relies_on_repeating(call: Call) -> bool:
     """Whether Pawl scheduled this attempt only because the tool was a read, or idempotent, at the last one."""
     if not (call.not_before and call.started and call.started.repeatable):  # an operator's retry has no `not_before`
         return False
-    return call.unsure or not call.sent_effect
+    return call.outcome_unknown or not call.sent_effect
 
 
 def _require_still_granted(workspace: Workspace, run: Run, user: User, call: Call) -> None:

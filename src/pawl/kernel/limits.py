@@ -16,7 +16,7 @@ def seconds_allowed(run: Run, limits: Limits) -> float:
 
 
 def out_of_time(run: Run, limits: Limits) -> RunEnded | None:
-    if run.seconds >= (allowed := seconds_allowed(run, limits)):
+    if run.usage.seconds >= (allowed := seconds_allowed(run, limits)):
         return fail("time_limit", f"The run used up its {allowed:g} seconds.")
     return None
 
@@ -28,7 +28,7 @@ def budgets_of(run: Run, limits: Limits) -> dict[str, int]:
 def out_of_tokens(tx: KernelTransaction, limits: Limits) -> RunEnded | None:
     """Asked before each request to a model. A run's limit covers all below it, so children share what is left."""
     run = tx.run
-    by_run = tx.tokens_in_tree() if run.created.parent or run.children else {run.id: run.tokens}
+    by_run = tx.tokens_in_tree() if run.created.parent or run.children else {run.id: run.usage.tokens}
     for top, limit in budgets_of(run, limits).items():
         if (used := sum(tokens for each, tokens in by_run.items() if is_within(each, top))) >= limit:
             who = "The run" if len(by_run) == 1 else f"With its children, {top}"

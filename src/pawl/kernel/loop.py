@@ -122,7 +122,7 @@ class Kernel:
         run, agent = ctx.run, ctx.agent
         if event := calls.bookkeeping(tx, ctx):
             return event
-        if run.halted or run.thinking or not may_start:
+        if run.halted or run.request.in_flight or not may_start:
             return Wait()
         if not run.open_calls:
             return selection.next_move(ctx)

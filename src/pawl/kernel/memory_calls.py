@@ -17,7 +17,7 @@ _EFFECTS_NOTED = 5
 
 def recall_first(ctx: StrategyContext) -> CallProposed | None:
     run = ctx.run
-    if run.steps or run.plan or "recall" in run.background_jobs or ctx.agent.flow:
+    if run.steps or run.plan or "recall" in run.memory_calls or ctx.agent.flow:
         return None
     tool = _member(ctx, "recall")
     if not (tool and tool.memory and tool.memory.recall_first):
@@ -28,7 +28,7 @@ def recall_first(ctx: StrategyContext) -> CallProposed | None:
 def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
     """The answer is the model's own summary, so none is asked for. What was done comes from the journal."""
     run, tool = ctx.run, _member(ctx, "remember")
-    if not (tool and tool.memory and tool.memory.history) or "history" in run.background_jobs or run.created.parent:
+    if not (tool and tool.memory and tool.memory.history) or "history" in run.memory_calls or run.created.parent:
         return None
     if _was_about_memory(ctx):
         return None

@@ -26,7 +26,7 @@ def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event |
     if name not in models:
         return NoTurn("model_error", f"The model '{name}' is no longer in pawl.yaml.")
     cleared = first_cleared_model(models, name, run.classification)
-    if cleared is None and run.aside:
+    if cleared is None and run.side_query:
         cleared = first_cleared_model(models, run.model, run.classification)
     if cleared is None:
         return NoTurn("above_ceiling", f"The run is {run.classification}, above the ceiling of the model '{name}'.")
@@ -34,19 +34,19 @@ def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event |
         return ModelReplaced(model=cleared)
     model, failure, again = (
         models[name],
-        run.model_failure,
-        StepObserved(step=step, model=name, calls=calls, aside=run.aside is not None),
+        run.request.failure,
+        StepObserved(step=step, model=name, calls=calls, aside=run.side_query is not None),
     )
-    if failure is None or run.model_failed_at is None:
-        return Wait(run.model_retry_at) if run.model_retry_at and run.model_retry_at > ctx.now else again
+    if failure is None or run.request.failed_at is None:
+        return Wait(run.request.retry_at) if run.request.retry_at and run.request.retry_at > ctx.now else again
     if _gets_quick_retry(ctx, failure, model.retries):
-        due = run.model_failed_at + timedelta(seconds=backoff(run.model_failures, failure.retry_after))
+        due = run.request.failed_at + timedelta(seconds=backoff(run.request.failures, failure.retry_after))
         return Wait(due) if due > ctx.now else again
     is_down = failure.failure == "unavailable" and failure.cause != "request"
     if event := do_without(ctx, is_down=is_down, retry_after=failure.retry_after):
         return event
     waited = "Pawl waited for the model, and it did not come back. " * (
-        f"model:{run.unavailable_model or name}" in run.given_up
+        f"model:{run.request.unavailable_model or name}" in run.given_up
     )
     return NoTurn("context_overflow" if failure.failure == "overflow" else "model_error", waited + failure.error)
 
@@ -59,21 +59,21 @@ def do_without(ctx: StrategyContext, *, is_down: bool, retry_after: float | None
     run, name = ctx.run, ctx.run.asked_model
     if fallback := first_cleared_model(ctx.models, ctx.models[name].fallback, run.classification):
         return ModelReplaced(model=fallback, unavailable=is_down)
-    if not (is_down or run.unavailable_model):
+    if not (is_down or run.request.unavailable_model):
         return None
-    return put_off(ctx, Service(kind="model", name=run.unavailable_model or name), None, retry_after)
+    return put_off(ctx, Service(kind="model", name=run.request.unavailable_model or name), None, retry_after)
 
 
 def _gets_quick_retry(ctx: StrategyContext, failure: StepFailed, retries: int) -> bool:
     run = ctx.run
     if failure.cause == "request":
-        return run.model_own_failures <= retries
+        return run.request.own_failures <= retries
     is_soon = may_retry_soon(failure.retry_after, waits_out_outages=ctx.outage_wait is not None)
-    return failure.failure == "unavailable" and is_soon and not run.model_outage and run.model_failures <= retries
+    return failure.failure == "unavailable" and is_soon and not run.request.outage and run.request.failures <= retries
 
 
 def has_overflowed(ctx: StrategyContext) -> bool:
-    return ctx.run.model_failure is not None and ctx.run.model_failure.failure == "overflow"
+    return ctx.run.request.failure is not None and ctx.run.request.failure.failure == "overflow"
 
 
 def first_cleared_model(models: Mapping[str, Model], name: str | None, classification: Classification) -> str | None:

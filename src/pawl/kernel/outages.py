@@ -31,7 +31,7 @@ def put_off(
 
     `at_least` is the seconds that the service has asked for with Retry-After.
     """
-    now, outage = ctx.now, call.continued_outage if call else ctx.run.model_outage
+    now, outage = ctx.now, call.continued_outage if call else ctx.run.request.outage
     if outage:
         since, until = outage.since, outage.until
     elif ctx.outage_wait and not _has_given_up(ctx, service, ctx.outage_wait):
@@ -75,10 +75,10 @@ def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None
 
 def hold_model_request(ctx: StrategyContext, breakers: Breakers, model: str) -> bool:
     """Whether the model's circuit breaker keeps the run from asking it now."""
-    run, outage = ctx.run, ctx.run.model_outage
+    run, outage = ctx.run, ctx.run.request.outage
     if not ctx.outage_wait or (outage and ctx.now >= outage.until):
         return False
-    request = ServiceRequest.to_model(model, run.tenant, run.id, run.model_failed_at)
+    request = ServiceRequest.to_model(model, run.tenant, run.id, run.request.failed_at)
     return breakers.hold(request, outage.since if outage else None) > 0
 
 
@@ -88,7 +88,7 @@ def request_for(run: Run, call: Call, tool: Tool) -> ServiceRequest:
 
 def suspend(run: Run, wait: Wait, now: datetime) -> RunSuspended | Wait:
     """Turn a wait for an outage into a suspension, so that no driver has to sit it out."""
-    if wait.until is None or run.thinking or run.calls_at("running") or not run.own_outage:
+    if wait.until is None or run.request.in_flight or run.calls_at("running") or not run.own_outage:
         return wait
     return Wait() if run.suspended_until and run.suspended_until > now else RunSuspended(until=wait.until)
 

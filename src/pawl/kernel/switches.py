@@ -17,15 +17,15 @@ def obey_switches(tx: KernelTransaction) -> None:
     The run's stream names the switch and leaves its reason out, because the requester and approvers read that stream.
     """
     run = tx.run
-    if run.ending or not (tx.switches or run.held):
+    if run.ending or not (tx.switches or run.stops.held):
         return
     switch = strongest(tx.switches, RunScope.of(run))
     if switch is None:
-        if run.held:
+        if run.stops.held:
             tx.append(RunReleased())
     elif switch.mode == "kill":
         tx.append(RunEnded(status="killed", reason="killed", by=switch.set_by, switch=switch.id))
-    elif run.held is None or run.held.switch != switch.id:
+    elif run.stops.held is None or run.stops.held.switch != switch.id:
         tx.append(RunHeld(switch=switch.id, reason=""))
 
 

@@ -29,7 +29,7 @@ def on_offer(run: Run, agent: Agent, offers: tuple[ToolSpec, ...]) -> tuple[Tool
     if not agent.groups:
         return offers
     grouped = _among(run.created.tools, (name for group in agent.groups.values() for name in group.tools))
-    chosen = run.group.tools if run.group else ()
+    chosen = run.prompt.tool_group.tools if run.prompt.tool_group else ()
     return (*(each for each in offers if each.name not in grouped), *(each for each in offers if each.name in chosen))
 
 

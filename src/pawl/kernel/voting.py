@@ -55,9 +55,9 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
         )
     if edit is not None:
         assert kernel, "an edit is judged afresh"
-        if not approval.say_of(says[:1]):
+        if not approval.best_identity(says[:1]):
             raise Forbidden(
-                f"Covering for {voter.speaks_for} lets you approve or reject this, but not edit it.",
+                f"Covering for {voter.represents} lets you approve or reject this, but not edit it.",
                 code="edit_not_allowed",
             )
         _edit(tx, kernel, approval, user, edit)
@@ -68,11 +68,11 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
 def _would_add(approval: Approval, voter: Voter) -> bool:
     """Their earlier vote counts for nothing since the approval was rerouted, and this say of theirs would."""
     earlier = Voter.of(voter.actor, approval.votes[voter.actor])
-    return approval.status == "pending" and not approval.say_of([earlier])
+    return approval.status == "pending" and not approval.best_identity([earlier])
 
 
 def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
-    if voter := approval.say_of(says):
+    if voter := approval.best_identity(says):
         return voter
     if user.id in approval.interested:
         raise Forbidden("You started this run, so someone else has to decide.", code="own_request")

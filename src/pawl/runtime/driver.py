@@ -232,7 +232,7 @@ class Driver:
 
     def _start(self, tx: RunTransaction, ctx: StrategyContext, values: Values) -> None:
         run = tx.run
-        time_left = seconds_allowed(run, ctx.agent.limits) - run.seconds
+        time_left = seconds_allowed(run, ctx.agent.limits) - run.usage.seconds
         values_of_this_run.set(values)  # the tasks that start here inherit it
         for event in tx.appended:
             stop = Stop()
@@ -284,9 +284,9 @@ def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -
         call = run.calls[fact.call]
         if call.stage == "running" and call.attempts == fact.attempt:
             tx.append(fact)
-    elif run.thinking and fact.step == len(run.steps):
+    elif run.request.in_flight and fact.step == len(run.steps):
         if isinstance(fact, StepThought):
-            place = {"aside": True} if run.aside else {"calls": run.next_call_ids(len(fact.turn.calls))}
+            place = {"aside": True} if run.side_query else {"calls": run.next_call_ids(len(fact.turn.calls))}
             fact = fact.model_copy(update=place)
         tx.append(fact)
 
@@ -294,7 +294,7 @@ def _record(tx: RunTransaction, fact: StepThought | StepFailed | CallFinished) -
 def _log_outage(tx: RunTransaction, event: OutageWaiting | OutageExpired) -> None:
     """Log the start of a wait and its expiry, and not each time that the request is put off in between."""
     run, named = tx.run, {event.service.kind: event.service.name}
-    outage = run.calls[event.call].outage if event.call else run.model_outage
+    outage = run.calls[event.call].outage if event.call else run.request.outage
     if isinstance(event, OutageExpired):
         log.error("outage outlasted the wait", **named)
     elif outage and outage.since == tx.now:
@@ -308,13 +308,13 @@ def _give_up(tx: RunTransaction) -> None:
     for call in tx.run.calls_at("finished"):
         good = call.outcome is not None and call.outcome.status == "ok"
         settled = CallEvaluated(call=call.id, verdict="unchecked" if good else "error")
-        tx.append(CallDoubted(call=call.id) if call.unsure else settled)
+        tx.append(CallDoubted(call=call.id) if call.outcome_unknown else settled)
 
 
 def _orphans(tx: RunTransaction, mine: set[str]) -> list[Fact]:
     run, error = tx.run, "Pawl stopped while this was in flight."
     facts: list[Fact] = []
-    if run.thinking and _MODEL not in mine:
+    if run.request.in_flight and _MODEL not in mine:
         facts.append(StepFailed(step=len(run.steps), failure="interrupted", error=error))
     for call in run.calls_at("running"):
         if call.id not in mine and call.started:

@@ -53,7 +53,7 @@ class Executor:
         sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
         drafting = self._drafts.offering(run.id, RunScope.of(run), tokens) if is_open else nullcontext()
         request = ServiceRequest.to_model(
-            step.model, run.tenant, run.id, run.model_failed_at if run.model_failures else None
+            step.model, run.tenant, run.id, run.request.failed_at if run.request.failures else None
         )
 
         async def think() -> StepThought | StepFailed:

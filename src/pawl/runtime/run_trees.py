@@ -72,7 +72,7 @@ def _follow(parent: Run, tx: RunTransaction) -> None:
         why = ending.detail if ending.by else ""  # a failure can quote results, of a class that the child lacks
         detail = f"The run that delegated to it ended as {ending.status}. {why}".strip()
         tx.append(RunEnded(status="killed", reason="killed", detail=detail, by=ending.by, switch=ending.switch))
-    elif parent.halted != child.parent_paused:
+    elif parent.halted != child.stops.parent_paused:
         tx.append(ParentPaused() if parent.halted else ParentResumed())
 
 
@@ -89,16 +89,18 @@ def _report(below: RunTransaction, stance: TreeStatus, tx: RunTransaction) -> No
         question_call=stance.question_call,
         outage=stance.outage,
     )
-    if child.asking and stance.question_call not in (None, call.news and call.news.question_call):
+    if child.asking_call and stance.question_call not in (None, call.child_update and call.child_update.question_call):
         tx.classify(child.classification, call.id)
         try:
-            tx.append(news.model_copy(update={"question": below.carry(child.asking.question)}))
+            tx.append(news.model_copy(update={"question": below.carry(child.asking_call.question)}))
         except PawlError:  # killing one child brings up another's question, and a stop must not need the vault
             tx.append(news.model_copy(update={"question": f"Read the question in {child.id}."}), only_names=True)
     else:
         tx.append(news)
     if stance.status in ENDED:
-        finished = CallFinished(call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.seconds)
+        finished = CallFinished(
+            call=call.id, attempt=call.attempts, outcome=_outcome(below), seconds=child.usage.seconds
+        )
         tx.append(finished, only_names=stance.status == "killed")
 
 

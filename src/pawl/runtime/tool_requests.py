@@ -72,5 +72,5 @@ def _approvers(approval: Approval) -> tuple[str, ...]:
 def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
     return {
         actor: {(parse_token(token).kind, value.normal) for token, value in values.items() if plain_token(token) in own}
-        for actor, own in run.supplied.items()
+        for actor, own in run.placeholders.supplied.items()
     }

@@ -173,7 +173,7 @@ class RunTransaction:
 
     def tokens_in_tree(self) -> dict[str, int]:
         """By run, from the top one down."""
-        used = tree_tokens(self.transaction.connection, root_of(self.run.id)) | {self.run.id: self.run.tokens}
+        used = tree_tokens(self.transaction.connection, root_of(self.run.id)) | {self.run.id: self.run.usage.tokens}
         return used | {child: 0 for child, _ in self.spawned}
 
     def mask(self, text: str) -> str:

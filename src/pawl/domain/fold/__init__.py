@@ -31,7 +31,7 @@ def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
         typed = sorted(tokens_in([event.input]) - tokens_in(inherited.quoted))
         asked = [question for question, _ in event.history]
         supply(run, event.user.actor, typed, event.context, event.conversation, asked, inherited.supplied)
-        run.written.update(map(plain_token, tokens_in(inherited.written)))
+        run.placeholders.written.update(map(plain_token, tokens_in(inherited.written)))
     return run
 
 
@@ -39,12 +39,12 @@ def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     """Advance `run` by its next event, in place."""
     run.seq += 1
     kind = type(event)
-    run.upheavals += kind not in _PLAIN_STEP
+    run.prompt.transcript_version += kind not in _PLAIN_STEP
     # Being read or reviewed, or losing a value, is no activity of the run's, and must not put off its retention.
     if kind not in _NO_ACTIVITY:
         run.updated_at, run.suspended_until = time, None
         HANDLERS[kind](run, event, actor)
     elif isinstance(event, e.ValuesRevealed):
-        run.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
+        run.placeholders.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
     elif isinstance(event, e.ValuesErased):
-        run.erased.update(event.tokens, event.artifacts)
+        run.placeholders.erased.update(event.tokens, event.artifacts)

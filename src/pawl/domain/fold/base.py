@@ -27,9 +27,9 @@ def open_call(run: Run, call: Call) -> Call:
 def lapse(run: Run, call: Call) -> None:
     """The call will not be sent, so no vote may make it ready again."""
     approval = call.approval
-    is_unsent = not call.started or (call.outage is not None and call.stage == "ready" and not call.unsure)
+    is_unsent = not call.started or (call.outage is not None and call.stage == "ready" and not call.outcome_unknown)
     if approval and (approval.status == "pending" or (approval.status == "approved" and is_unsent)):
-        approval.status, approval.changed = "lapsed", run.seq
+        approval.status, approval.changed_seq = "lapsed", run.seq
 
 
 def make_ready(call: Call, not_before: datetime) -> None:
@@ -41,32 +41,32 @@ def make_ready(call: Call, not_before: datetime) -> None:
 
 def close_model_request(run: Run) -> None:
     """Forget the failures of a request to a model, once it is answered or another takes its place."""
-    run.model_failure, run.model_failures, run.model_own_failures = None, 0, 0
-    run.model_outage = run.model_retry_at = run.unavailable_model = None
+    run.request.failure, run.request.failures, run.request.own_failures = None, 0, 0
+    run.request.outage = run.request.retry_at = run.request.unavailable_model = None
 
 
 def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
     lapse(run, call)
     call.outage = None
-    if call.unsure:
+    if call.outcome_unknown:
         call.stage = "in_doubt"
         return
     call.stage, call.verdict, call.remark = "settled", verdict, remark or call.remark
     del run.open_calls[call.id]
-    run.may_branch = bool(run.flow or run.tasks)
+    run.may_branch = bool(run.flow or run.team.tasks)
     if verdict == "ok" and not call.is_recheck:
         run.results[call.tool] = call.result
 
 
 def charge(run: Run, seconds: float) -> None:
     """Count work that ends now, without counting twice the time in which reads overlapped."""
-    if run.charged_until:
-        seconds = min(seconds, max(0, (run.updated_at - run.charged_until).total_seconds()))
-    run.seconds += seconds
-    run.charged_until = run.updated_at
+    if run.usage.charged_until:
+        seconds = min(seconds, max(0, (run.updated_at - run.usage.charged_until).total_seconds()))
+    run.usage.seconds += seconds
+    run.usage.charged_until = run.updated_at
 
 
 def supply(run: Run, actor: str, *content: Json) -> None:
     """What a person types is escaped, so each token in it stands for a value that they gave."""
     if tokens := tokens_in(content):
-        run.supplied.setdefault(actor, set()).update(map(plain_token, tokens))
+        run.placeholders.supplied.setdefault(actor, set()).update(map(plain_token, tokens))

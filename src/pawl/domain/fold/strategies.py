@@ -10,7 +10,7 @@ from pawl.domain.values import Json, to_text
 
 def _close(run: Run) -> Json:
     """The aside, and give its answer."""
-    aside, run.aside = run.aside, None
+    aside, run.side_query = run.side_query, None
     close_model_request(run)
     run.may_branch = bool(run.flow)
     return aside.turn.answer if aside and aside.turn else None
@@ -25,13 +25,13 @@ def _done(run: Run, call: Call, result: str) -> None:
 
 @on
 def _opened(run: Run, event: strategy_events.SideQueryOpened, actor: str) -> None:
-    run.aside = SideQuery(event.topic, event.model, event.subject, event.prompt)
+    run.side_query = SideQuery(event.topic, event.model, event.subject, event.prompt)
     close_model_request(run)
 
 
 @on
 def _summarised(run: Run, event: strategy_events.TextSummarised, actor: str) -> None:
-    summary, answer = run.summaries.setdefault(event.subject, Summary()), _close(run)
+    summary, answer = run.prompt.summaries.setdefault(event.subject, Summary()), _close(run)
     summary.through, summary.length = event.through, event.length
     if event.outcome == "answered":
         summary.text, summary.pieces = to_text(answer)[: event.kept], summary.pieces + 1
@@ -49,8 +49,8 @@ def _judged(run: Run, event: strategy_events.ResultJudged, actor: str) -> None:
 def _reviewed(run: Run, event: strategy_events.AnswerReviewed, actor: str) -> None:
     _close(run)
     run.steps[-1].review = event
-    run.vetoes += event.verdict == "veto"
-    run.corrections = 0
+    run.prompt.vetoes += event.verdict == "veto"
+    run.prompt.corrections = 0
 
 
 @on
@@ -68,8 +68,8 @@ def _drafted(run: Run, event: strategy_events.PlanDrafted, actor: str) -> None:
 @on
 def _advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) -> None:
     assert run.plan
-    run.plan.at, run.corrections = event.to, 0
-    run.notes.append(event.note)
+    run.plan.at, run.prompt.corrections = event.to, 0
+    run.prompt.notes.append(event.note)
     if event.to > 1:
         run.steps[-1].superseded = True
 
@@ -86,7 +86,7 @@ def _dropped(run: Run, event: strategy_events.PlanDropped, actor: str) -> None:
 def _began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
     run.steps.append(Step(event.step))
     run.may_branch = True
-    if not run.tasks:
+    if not run.team.tasks:
         run.flow[event.name] = FlowStep(event.skipped)
 
 
@@ -95,11 +95,11 @@ def _proposed(run: Run, event: strategy_events.CallProposed, actor: str) -> None
     call = open_call(run, Call(event.call, len(run.steps), event.tool, event.arguments, event.arguments))
     call.purpose, call.subject, call.literal = event.purpose, event.subject, event.literal
     if event.purpose in ("recall", "history"):
-        run.background_jobs[event.purpose] = call
+        run.memory_calls[event.purpose] = call
     elif run.plan:
         run.plan.call = call.id
-    elif run.tasks:
-        run.tasks[event.subject].call = call.id
+    elif run.team.tasks:
+        run.team.tasks[event.subject].call = call.id
     else:
         run.flow[event.subject].call = call.id
 
@@ -118,40 +118,40 @@ def _waiting(run: Run, event: strategy_events.RunWaiting, actor: str) -> None:
 @on
 def _changed(run: Run, event: strategy_events.ChildChanged, actor: str) -> None:
     call = run.calls[event.call]
-    call.news, call.question = event, event.question or (event.question_call and call.question)
-    run.may_branch = bool(run.flow or run.tasks)
+    call.child_update, call.question = event, event.question or (event.question_call and call.question)
+    run.may_branch = bool(run.flow or run.team.tasks)
 
 
 @on
 def _parent_paused(run: Run, event: strategy_events.ParentPaused, actor: str) -> None:
-    run.parent_paused = True
+    run.stops.parent_paused = True
 
 
 @on
 def _parent_resumed(run: Run, event: strategy_events.ParentResumed, actor: str) -> None:
-    run.parent_paused = False
+    run.stops.parent_paused = False
 
 
 @on
 def _sent(run: Run, event: strategy_events.MessageSent, actor: str) -> None:
-    run.messages.append(event)
+    run.team.messages.append(event)
     run.may_branch = True
     if event.intent == "request":
-        run.tasks[event.task] = Task(event)
+        run.team.tasks[event.task] = Task(event)
         if event.within:
-            run.tasks[event.within].awaiting.add(event.task)
+            run.team.tasks[event.within].awaiting.add(event.task)
     elif event.intent == "reply":
-        task = run.tasks[event.task]
+        task = run.team.tasks[event.task]
         task.reply = event
         if task.request.within:
-            run.tasks[task.request.within].awaiting.discard(event.task)
+            run.team.tasks[task.request.within].awaiting.discard(event.task)
 
 
 @on
 def _posted(run: Run, event: strategy_events.BoardPosted, actor: str) -> None:
-    run.board[event.key] = event
+    run.team.board[event.key] = event
 
 
 @on
 def _turn_closed(run: Run, event: strategy_events.TurnClosed, actor: str) -> None:
-    run.tasks[event.task].call = None
+    run.team.tasks[event.task].call = None

@@ -90,7 +90,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         version = next((each.policy_version for each in asking if each.call == approval.call), None)
         policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
         says = voter_identities(system, connection, caller, run.classification)
-    say, rules = approval.say_of(says), {need.rule for need in approval.requirements}
+    say, rules = approval.best_identity(says), {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
     screenshot = screenshot_for(run, approval.call)
     return Explanation(
@@ -108,8 +108,8 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         bound=list(tool.hidden) if tool else [],
         may_decide=say is not None,
         covering_for=say.covering.user if say and say.covering else None,
-        may_edit=tool is not None and not run.calls[approval.call].started and bool(approval.say_of(says[:1])),
-        halted=run.paused.reason if run.paused else "" if run.halted and not run.ending else None,
+        may_edit=tool is not None and not run.calls[approval.call].started and bool(approval.best_identity(says[:1])),
+        halted=run.stops.paused.reason if run.stops.paused else "" if run.halted and not run.ending else None,
         voted=vote and vote.decision,
         screenshot=screenshot if screenshot and may_open(system, caller, run, screenshot) else None,
     )

@@ -115,7 +115,7 @@ def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list
             except (PawlError, ValueError, LookupError):
                 log.error("a run cannot be measured: run `pawl audit verify`", run=ending.stream)
                 continue
-            sample = sample_of(run, entries, ending, settings.cost(run.usage))
+            sample = sample_of(run, entries, ending, settings.cost(run.usage.by_model))
             sample.makeup |= {part: redact(name) for part, name in sample.makeup.items() if part.startswith("served:")}
             ended.append(Ended(run.tenant, run.created.agent, sample, counts(run, actions)))
     return ended

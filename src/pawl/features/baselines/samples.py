@@ -26,7 +26,7 @@ def sample_of(run: Run, entries: Sequence[Entry], ending: Entry, cost: float | N
     for call in calls:
         if call.started and call.verdict in _FAILED:
             failures[call.tool].append(_FAILED[call.verdict])
-    sizes = {"steps": len(run.steps), "seconds": run.seconds, "tokens": run.tokens, "cost": cost}
+    sizes = {"steps": len(run.steps), "seconds": run.usage.seconds, "tokens": run.usage.tokens, "cost": cost}
     return Sample(
         run_id=run.id,
         version=run.created.agent_version,
@@ -45,7 +45,7 @@ def counts(run: Run, actions: Sequence[Switch]) -> bool:
     """Whether it speaks for its agent. A run under an alert's own switch would feed that alert."""
     if run.ending and (run.ending.status == "killed" or run.ending.reason == "taken_over"):
         return False
-    if any(call.news and call.news.status == "killed" for call in run.children):
+    if any(call.child_update and call.child_update.status == "killed" for call in run.children):
         return False
     during = (s for s in actions if s.set_at <= run.updated_at and run.created_at <= (s.lifted_at or run.created_at))
     return not any(switch.reaches(RunScope.of(run)) for switch in during)
@@ -67,8 +67,8 @@ def count_runs(connection: sa.Connection, at_most: int, **equal: str) -> int:
 def _makeup(run: Run, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
     yield "agent", run.created.agent_version
     yield "model", run.model
-    if run.model_version and len(run.usage) == 1:
-        yield f"settings:{next(iter(run.usage))}", run.model_version
+    if run.model_version and len(run.usage.by_model) == 1:
+        yield f"settings:{next(iter(run.usage.by_model))}", run.model_version
     if run.steps and (turn := run.steps[-1].turn) and turn.served_by:
         yield f"served:{run.model}", turn.served_by[:100]
     for entry in entries:

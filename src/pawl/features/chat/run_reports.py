@@ -118,7 +118,7 @@ def report_on(system: System, caller: User, run_id: str, address: str) -> Report
         notes += filter(None, [view.hidden_note])
     elif view.status in ENDED:
         notes += _effects(tree)
-    usage = [used for run in tree for used in run.usage.values()]
+    usage = [used for run in tree for used in run.usage.by_model.values()]
     read, written = sum(read for read, _ in usage), sum(written for _, written in usage)
     return Report(view, f"{address}/console/runs/{run_id}", list(dict.fromkeys(notes)), read, written)
 

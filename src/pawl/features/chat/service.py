@@ -245,15 +245,15 @@ class _Request:
         run = _read(connection, question.run_id)
         if run.ending or run.question_call != question.call:
             answered_here = sa.select(_turns.id).where(_turns.run_id == run.id, _turns.parent == self._history.parent)
-            if run.asking and self._history.parent and connection.scalar(answered_here.limit(1)):
+            if run.asking_call and self._history.parent and connection.scalar(answered_here.limit(1)):
                 # This is an edit of the answer. The run's next question belongs to the branch that was left.
                 self._unreported = [each for each in self._unreported if each != run.id]
             return False
-        while run.asking and run.asking.child:
-            run = _read(connection, run.asking.child)
-        assert run.asking
+        while run.asking_call and run.asking_call.child:
+            run = _read(connection, run.asking_call.child)
+        assert run.asking_call
         self._system.access.require_clearance(caller, run.classification, "This run")
-        event = event.model_copy(update={"call": run.asking.id})
+        event = event.model_copy(update={"call": run.asking_call.id})
         self._system.recorder.within(transaction, run.id, lambda tx: tx.append(event, caller.actor))
         return True
 

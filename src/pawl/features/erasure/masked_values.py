@@ -129,7 +129,7 @@ def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -
     holding = sa.select(_vault.run_id).where(_vault.tenant == tenant, acted | may_recall).distinct()
     supplied: defaultdict[str, set[str]] = defaultdict(set)
     for run in (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all()):
-        if not (placeholders := run.supplied.get(actor)):
+        if not (placeholders := run.placeholders.supplied.get(actor)):
             continue
         key = run.created.conversation_key  # its children and later runs may hold copies, under the same placeholders
         sharing = connection.scalars(sa.select(_vault.run_id).filter_by(conversation=key).distinct()) if key else ()

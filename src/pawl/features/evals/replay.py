@@ -72,7 +72,7 @@ async def replay_run(system: System, caller: User, run_id: str, *, model: str | 
         beats=shown,
         departs=any(beat.differs for beat in shown),
         caveats=caveats,
-        tokens=sum(run.tokens for run in performance.runs),
+        tokens=sum(run.usage.tokens for run in performance.runs),
     )
 
 
@@ -101,7 +101,7 @@ def _circumstances(
         "An operator's guidance is not given again.": is_guided,
         "A call that an operator or a lookup settled is given as if its tool had answered.": is_settled,
         "Totals start from zero, without what other runs had spent.": has_totals,
-        "Some of the run's values have been erased.": any(run.erased for run in recording.runs.values()),
+        "Some of the run's values have been erased.": any(run.placeholders.erased for run in recording.runs.values()),
         "The run or a child did not end by itself, so it is compared as far as it got.": not is_whole,
     }
     return [name for name, is_so in changed.items() if is_so], [text for text, is_so in caveats.items() if is_so], tools

@@ -108,7 +108,7 @@ class Performance:
     def usage(self) -> dict[str, tuple[int, int]]:
         """For `Settings.cost`."""
         usage: dict[str, tuple[int, int]] = {}
-        for model, (read, written) in (each for run in self.runs for each in run.usage.items()):
+        for model, (read, written) in (each for run in self.runs for each in run.usage.by_model.items()):
             before = usage.get(model, (0, 0))
             usage[model] = before[0] + read, before[1] + written
         return usage

@@ -60,7 +60,7 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
     progress = view.progress and view.progress.model_dump()
     values = callers_values(system, caller, run, tokens_in([masked, progress]))
     shown = {name: _as_text(name, value) for name, value in restore(masked, values).items()}
-    left = tokens_in([view.output, view.question]) - values.keys() - run.erased
+    left = tokens_in([view.output, view.question]) - values.keys() - run.placeholders.erased
     hidden = sorted(left - _visible(system, caller, run, left))
     restored = progress and Progress.model_validate(restore(progress, values))
     return view.model_copy(update=shown | {"progress": restored, "hidden": hidden})
@@ -138,7 +138,7 @@ def reveal(
                     f"They can add {kind} to 'reveals' for one of your roles.",
                     code="reveal_not_allowed",
                 )
-            if token in run.erased:
+            if token in run.placeholders.erased:
                 raise Gone(
                     f"The value behind {token} was erased. The run's events say by whom, and why.", code="value_erased"
                 )
@@ -159,7 +159,7 @@ def reveal(
 
 def _visible(system: System, caller: User, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
     """Select the placeholders whose values the caller may see. `values` spares reading the vault."""
-    is_requester, typed = caller.actor == run.user.actor, run.supplied.get(caller.actor, ())
+    is_requester, typed = caller.actor == run.user.actor, run.placeholders.supplied.get(caller.actor, ())
     visible = {
         token
         for token in tokens
@@ -185,17 +185,17 @@ def _unrestricted(system: System, run: Run, tokens: Set[str], values: Values | N
     if values is None:
         with system.database.read() as connection:
             values = open_values(connection, system.gateway.key_file, run.id, tokens)
-    return of_kinds(tokens, kinds) & {*unrestricted_values(values, kinds), *run.erased}
+    return of_kinds(tokens, kinds) & {*unrestricted_values(values, kinds), *run.placeholders.erased}
 
 
 def _hand_over(
     gateway: Gateway, recorder: Recorder, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]
 ) -> Values:
-    tokens = tokens - run.erased
+    tokens = tokens - run.placeholders.erased
     since = gateway.journal.clock() - SAME_LOOK
 
     def unrecorded(run: Run) -> list[str]:
-        return sorted(token for token in tokens if run.revealed.get((caller.actor, token), since) <= since)
+        return sorted(token for token in tokens if run.placeholders.revealed.get((caller.actor, token), since) <= since)
 
     def record(tx: RunTransaction) -> Values:
         values = tx.values

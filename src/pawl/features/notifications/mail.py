@@ -95,7 +95,7 @@ def recipients(system: System, notice: Notice) -> list[str]:
 
 
 def _awaited(system: System, connection: sa.Connection, run: Run, approval: Approval) -> Iterator[str]:
-    needs, spoken = approval.open_requirements, {voter.speaks_for for voter in approval.approvers}
+    needs, spoken = approval.open_requirements, {voter.represents for voter in approval.approvers}
     everyone = [ask for need in needs for ask in approver_groups(need)]
     people, roles = _people(system.gateway, connection, run.tenant), tuple(ask.role for ask in everyone)
     deputies = set(
@@ -105,7 +105,7 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
     )
 
     def is_awaited(voter: Voter) -> bool:
-        return voter.speaks_for not in spoken and any(approval.counts(voter, need) for need in needs)
+        return voter.represents not in spoken and any(approval.counts(voter, need) for need in needs)
 
     if any(need.role is None for need in needs):
         yield run.user.id

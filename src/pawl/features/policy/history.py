@@ -217,4 +217,4 @@ def _parse(kind: str, payload: str) -> Event:
 
 def _is_over(run: Run | None) -> bool:
     """All that can still follow is that its values are read or erased, which may be years later."""
-    return run is not None and not (run.open_calls or run.thinking)
+    return run is not None and not (run.open_calls or run.request.in_flight)

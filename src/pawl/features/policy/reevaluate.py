@@ -159,7 +159,7 @@ def with_values(facts: CallFacts, values: Values) -> CallFacts:
 
 def blinded_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: RunValues) -> tuple[str, ...]:
     """Those that need a value which was erased after the call. What was lost before it is judged as it was then."""
-    if not (since := values.gone - facts.run.erased):
+    if not (since := values.gone - facts.run.placeholders.erased):
         return ()
     whole = with_values(facts, values.kept | {token: Value(token, token) for token in since})
     errors = {trial.rule.id: trial.error for trial in policy.judge(whole).trials}

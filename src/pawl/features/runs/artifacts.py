@@ -32,12 +32,12 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
     with system.database.read() as connection:
         content = content_of(connection, system.gateway.key_file.load(connection), run.id, artifact)
     if content is None:
-        cause = "It was erased" if run.erased else "It is damaged, or its key is lost"
+        cause = "It was erased" if run.placeholders.erased else "It is damaged, or its key is lost"
         raise Gone(
             f"{artifact.name} cannot be opened. {cause}. A backup may still have it.", code="artifact_unreadable"
         )
     since = system.journal.clock() - SAME_LOOK
-    if artifact.unmasked and run.revealed.get((caller.actor, artifact_id), since) <= since:
+    if artifact.unmasked and run.placeholders.revealed.get((caller.actor, artifact_id), since) <= since:
         event = ValuesRevealed(tokens=(), artifact=artifact_id, to="reader", by=caller.signature)
         system.recorder.record(run.id, lambda tx: tx.append(event, caller.actor)).result()
     return artifact.model_copy(update={"content": content})

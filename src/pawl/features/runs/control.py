@@ -41,7 +41,11 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
     def pause(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
         # An operator's pause replaces the requester's, who could otherwise undo it. Never the reverse.
-        return None if run.paused and (run.paused_by == caller.actor or not _operates(system.access, caller)) else event
+        return (
+            None
+            if run.stops.paused and (run.stops.paused_by == caller.actor or not _operates(system.access, caller))
+            else event
+        )
 
     return _steer(system, caller, run_id, pause, owner_may=True, blind=True)
 
@@ -49,24 +53,26 @@ def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> Ru
 def resume_run(system: System, caller: User, run_id: str) -> RunView:
     def resume(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
-        if run.paused is None and run.held:
+        if run.stops.paused is None and run.stops.held:
             raise Conflict(
-                f"The switch {run.held.switch} holds this run. Lift the switch to let it go on.", code="held_by_switch"
+                f"The switch {run.stops.held.switch} holds this run. Lift the switch to let it go on.",
+                code="held_by_switch",
             )
-        if run.paused is None and run.parent_paused:
+        if run.stops.paused is None and run.stops.parent_paused:
             raise Conflict(
                 f"{parent_of(run.id)}, which delegated to this run, is paused. Resume that.", code="paused_elsewhere"
             )
-        if run.paused is None and run.paused_children:
+        if run.stops.paused is None and run.paused_children:
             raise Conflict(
                 f"This run is not paused itself, but waits for {run.paused_children[0]}. Resume that.",
                 code="paused_elsewhere",
             )
-        if run.paused and run.paused_by != caller.actor and not _operates(system.access, caller):
+        if run.stops.paused and run.stops.paused_by != caller.actor and not _operates(system.access, caller):
             raise Forbidden(
-                f"{run.paused.by} paused this run, so it takes an operator to resume it.", code="paused_by_operator"
+                f"{run.stops.paused.by} paused this run, so it takes an operator to resume it.",
+                code="paused_by_operator",
             )
-        return e.RunResumed(by=caller.signature) if run.paused else None
+        return e.RunResumed(by=caller.signature) if run.stops.paused else None
 
     return _steer(system, caller, run_id, resume, owner_may=True, blind=True)
 
@@ -101,7 +107,7 @@ def _cut_short_below(database: Database, run_id: str) -> list[Run]:
 def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
     """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
-    asking = read_run(system, caller, run_id).asking
+    asking = read_run(system, caller, run_id).asking_call
     if asking and asking.child:
         here, _, below = (call_id or "").partition(".")
         if call_id and not (here == asking.id and below):
@@ -153,8 +159,8 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
                 "Kill that run first, or let it finish.",
                 code="guidance_unread",
             )
-        is_repeated = any(tx.real(unread).partition(": ")[2] == text for unread in run.notes[-1:])
-        if not (is_repeated and run.unread_guidance):
+        is_repeated = any(tx.real(unread).partition(": ")[2] == text for unread in run.prompt.notes[-1:])
+        if not (is_repeated and run.prompt.has_unread_guidance):
             tx.append(event, caller.actor)
         return [call.child for call in run.calls_at("delegated") if call.child]
 
@@ -176,7 +182,7 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
 
     def supply(tx: RunTransaction) -> e.Event:
         call = _call(_paused(tx.run), call_id)
-        if call.unsure or call.stage not in ("ready", "approval"):
+        if call.outcome_unknown or call.stage not in ("ready", "approval"):
             raise Conflict(
                 f"{call_id} is not waiting to be sent, so its result cannot be supplied.", code="call_not_waiting"
             )
@@ -198,7 +204,7 @@ def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunV
 
     def answer(tx: RunTransaction) -> e.Event:
         run = _paused(tx.run)
-        if run.is_busy or any(call.unsure or call.waits_for == "in_doubt" for call in run.open_calls.values()):
+        if run.is_busy or any(call.outcome_unknown or call.waits_for == "in_doubt" for call in run.open_calls.values()):
             raise Conflict(
                 "A call is in flight or in doubt. Wait for it, or resolve it, before answering.",
                 code="request_in_flight",

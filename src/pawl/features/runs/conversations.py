@@ -122,7 +122,7 @@ class _Earlier:
         return list(zip(texts[::2], texts[1::2], strict=True))
 
     def is_users(self, token: str) -> bool:
-        return plain_token(token) in self.run.supplied.get(self.run.user.actor, ())
+        return plain_token(token) in self.run.placeholders.supplied.get(self.run.user.actor, ())
 
 
 class _Reader:
@@ -196,7 +196,9 @@ def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inhe
         fields += [field for field in earlier.provenance.trusted_fields() if _is_mentioned(field, text, prose)]
         trusted |= {to_json(field): carry(field, values) for field in fields if tokens_in([field]) <= values.keys()}
         supplied |= {token: carry(token, values) for token in tokens if earlier.is_users(token)}
-        written |= {token: carry(token, values) for token in tokens if plain_token(token) in earlier.run.written}
+        written |= {
+            token: carry(token, values) for token in tokens if plain_token(token) in earlier.run.placeholders.written
+        }
     if not (trusted or supplied or written or quoted):
         return None
     # Validation would turn each text that `carry` has marked into a plain one.
@@ -241,8 +243,8 @@ def _outcome(run: Run) -> str:
     if ending and ending.status == "succeeded":
         answer = to_text(ending.output)
         return answer if ending.detail in answer else f"{answer}\n[{ending.detail}]"
-    if run.asking and run.asking.question and not ending:
-        return run.asking.question
+    if run.asking_call and run.asking_call.question and not ending:
+        return run.asking_call.question
     sent = [call.tool for call in run.calls.values() if call.may_have_acted]
     called = f" It had already called: {', '.join(sent)}." if sent else ""
     if ending:

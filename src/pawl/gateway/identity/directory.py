@@ -109,7 +109,7 @@ class UserDirectory:
             lent = self._lent(connection, access, voter, row, now) if row else None
             held = lent.roles if lent else ()
         roles = tuple(role for role in voter.roles if role in held)
-        return replace(voter, roles=roles, attributes=self._as_voter(connection, tenant, voter.speaks_for, now))
+        return replace(voter, roles=roles, attributes=self._as_voter(connection, tenant, voter.represents, now))
 
     def _may_cover(self, roles: Iterable[str]) -> bool:
         cover = self.settings.cover

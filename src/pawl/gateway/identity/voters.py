@@ -28,4 +28,4 @@ def voter_identities(
 def say_in(system: System, caller: User, run: Run, approval: Approval) -> Voter | None:
     """The one that they would vote with. None if they may not decide."""
     with system.database.read() as connection:
-        return approval.say_of(voter_identities(system, connection, caller, run.classification))
+        return approval.best_identity(voter_identities(system, connection, caller, run.classification))

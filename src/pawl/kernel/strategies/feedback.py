@@ -62,7 +62,7 @@ def review(ctx: StrategyContext, step: Step) -> Event | None:
         return None
     if step.review is None:
         return open_side_query(ctx, "review", settings.model)
-    if ctx.run.vetoes > settings.rounds:
+    if ctx.run.prompt.vetoes > settings.rounds:
         return fail("vetoed", f"The reviewer vetoed the answer: {step.review.reason}")
     return StepCorrected(step=step.number, message=f"A reviewer found an error: {step.review.reason} Correct it.")
 

@@ -37,19 +37,19 @@ def is_next_answer_final(ctx: StrategyContext) -> bool:
     """Whether `_hear` would end the run with the next answer, whatever it says, so that it can be shown early."""
     run, agent = ctx.run, ctx.agent
     is_checked = agent.review or agent.answer.json_schema is not None
-    return is_last_part(run) and not (run.aside or is_checked or _missing_calls(ctx) or _unexcused(ctx))
+    return is_last_part(run) and not (run.side_query or is_checked or _missing_calls(ctx) or _unexcused(ctx))
 
 
 def _hear(ctx: StrategyContext, step: Step, turn: Turn) -> Event | None:
     """A turn without calls. None if guidance came while it was answering, which has to be heard first."""
     run, is_final = ctx.run, is_last_part(ctx.run)
     objection = turn.fault or (is_final and _objection(ctx, turn))
-    if objection and run.corrections >= ctx.agent.limits.max_corrections:
+    if objection and run.prompt.corrections >= ctx.agent.limits.max_corrections:
         hint = f" {turn.hint}" if turn.hint else ""
         return fail("unusable_replies", f"The model gave no usable reply. The last objection: {objection}{hint}")
     if objection:
         return StepCorrected(step=step.number, message=objection)
-    if run.notes:
+    if run.prompt.notes:
         return None
     if run.plan and not is_final:
         return plans.advance(run.plan)

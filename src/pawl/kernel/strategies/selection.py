@@ -27,12 +27,12 @@ _QUESTIONS: dict[Topic, Callable[[StrategyContext, SideQuery], side_queries.Ques
 def next_move(ctx: StrategyContext) -> Move:
     """The loop is asked only when no call is open. A flow or a team has branches, and is asked while some are."""
     run = ctx.run
-    if "history" in run.background_jobs and run.background_jobs["history"].verdict is None:
+    if "history" in run.memory_calls and run.memory_calls["history"].verdict is None:
         return waiting(run)
     move = _choose(ctx)
     if isinstance(move, RunEnded):
         move = _with_failures_below(run, move)
-        is_retrying = any(call.unsure for call in run.open_calls.values())  # ending would put that in doubt
+        is_retrying = any(call.outcome_unknown for call in run.open_calls.values())  # ending would put that in doubt
         return waiting(run) if run.is_busy or is_retrying else memory_calls.note_history(ctx, move) or move
     return waiting(run) if move == Wait() else move
 
@@ -49,21 +49,21 @@ def _with_failures_below(run: Run, ending: RunEnded) -> RunEnded:
 
 def call_off(ctx: StrategyContext, call: Call) -> CallDecided | None:
     """A step's call may have waited its turn while another branch failed."""
-    is_unsent = not call.started or (call.outage is not None and not call.unsure)
+    is_unsent = not call.started or (call.outage is not None and not call.outcome_unknown)
     if ctx.agent.flow and call.subject and is_unsent and isinstance(ending := _choose(ctx), RunEnded):
         return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=flows.CALLED_OFF + ending.detail)
     return None
 
 
 def prompt_for(ctx: StrategyContext, transcript: Transcript) -> Prompt:
-    if aside := ctx.run.aside:
+    if aside := ctx.run.side_query:
         return side_queries.prompt_of(aside, _QUESTIONS[aside.topic](ctx, aside))
     return build_prompt(ctx.run, ctx.agent, ctx.offers, transcript)
 
 
 def _choose(ctx: StrategyContext) -> Move:
     run, agent = ctx.run, ctx.agent
-    if aside := run.aside:
+    if aside := run.side_query:
         ending = None if aside.turn else out_of_time(run, agent.limits)
         return ending or side_queries.next_move(ctx, aside, _QUESTIONS[aside.topic](ctx, aside))
     if agent.flow:

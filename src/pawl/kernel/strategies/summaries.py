@@ -46,7 +46,7 @@ def tidy(ctx: StrategyContext) -> Event | None:
         return unfinished
     if not (room and last.turn):
         return None
-    if last.turn.input_tokens + estimate_tokens(step_text(run, last) + "".join(run.notes)) <= _FULL * room:
+    if last.turn.input_tokens + estimate_tokens(step_text(run, last) + "".join(run.prompt.notes)) <= _FULL * room:
         return None
     dropped, kept = len(run.steps) - 1, estimate_tokens(step_text(run, last))
     while (
@@ -54,21 +54,21 @@ def tidy(ctx: StrategyContext) -> Event | None:
         and (kept := kept + estimate_tokens(step_text(run, run.steps[dropped - 1]))) <= _KEPT * room
     ):
         dropped -= 1
-    return _cut(ctx, dropped) if dropped > _dropped(ctx) and run.cut_before <= last.number else None
+    return _cut(ctx, dropped) if dropped > _dropped(ctx) and run.prompt.first_step_after_cut <= last.number else None
 
 
 def resume_cut(ctx: StrategyContext) -> Event | None:
-    begun = max((int(subject) for subject in ctx.run.summaries if subject.isdigit()), default=0)
+    begun = max((int(subject) for subject in ctx.run.prompt.summaries if subject.isdigit()), default=0)
     return _cut(ctx, begun) if begun > _dropped(ctx) else None
 
 
 def deeper_cut(ctx: StrategyContext) -> Event | None:
     """After an overflow: drop the older half of the steps, or at the last step halve its results."""
-    cut = ctx.run.cut or ContextCut(dropped_steps=0)
+    cut = ctx.run.prompt.cut or ContextCut(dropped_steps=0)
     shown = ctx.run.steps[cut.dropped_steps : -1]
     if len(shown) > 1:
         return _cut(ctx, cut.dropped_steps + len(shown) // 2)
-    if ctx.run.created.history and not ctx.run.cut:  # any cut drops the earlier runs of the conversation
+    if ctx.run.created.history and not ctx.run.prompt.cut:  # any cut drops the earlier runs of the conversation
         return cut
     longest = max((len(observe(ctx.run, call)) for step in shown for call in step.calls), default=0)
     halved = min(longest, cut.max_chars or longest) // 2
@@ -77,11 +77,11 @@ def deeper_cut(ctx: StrategyContext) -> Event | None:
 
 def question(ctx: StrategyContext, aside: SideQuery) -> Question:
     run, subject = ctx.run, aside.subject
-    summary, text = run.summaries.get(subject, Summary()), _text(ctx, subject)
+    summary, text = run.prompt.summaries.get(subject, Summary()), _text(ctx, subject)
     room = _room(ctx, aside.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
     # A third of the room at three bytes a token, which leaves enough for digits, the task and the summary so far.
     piece = text[summary.through :][:room].encode()[: room >> summary.overflows].decode(errors="ignore") or " "
-    earlier = summary.text or (run.cut.summary if run.cut and subject.isdigit() else "")
+    earlier = summary.text or (run.prompt.cut.summary if run.prompt.cut and subject.isdigit() else "")
     parts = {"Task": clip(run.created.input, _TASK_CHARS), "Summary so far": earlier, "New text": piece}
     message = UserMessage("\n\n".join(f"{label}:\n{part}" for label, part in parts.items() if part))
     prompt = Prompt(_INSTRUCTIONS.format(words=_longest(ctx) // 8), (message,), asks_context=True)
@@ -101,15 +101,15 @@ def _cut(ctx: StrategyContext, dropped: int) -> Event:
     run = ctx.run
     if ctx.agent.summaries and (aside := _read_on(ctx, str(dropped))):
         return aside
-    cut = run.cut or ContextCut(dropped_steps=0)
-    read = run.summaries.get(str(dropped), Summary())
+    cut = run.prompt.cut or ContextCut(dropped_steps=0)
+    read = run.prompt.summaries.get(str(dropped), Summary())
     summary = read.text + _UNFINISHED * (read.through < read.length)
     return cut.model_copy(update={"dropped_steps": dropped, "summary": summary if read.text else cut.summary})
 
 
 def _read_on(ctx: StrategyContext, subject: str) -> Event | None:
     assert ctx.agent.summaries
-    summary = ctx.run.summaries.get(subject)
+    summary = ctx.run.prompt.summaries.get(subject)
     if summary and (summary.failed or summary.through >= summary.length or summary.pieces >= MAX_PIECES):
         return None
     return open_side_query(ctx, "summary", ctx.agent.summaries.model, subject)
@@ -132,7 +132,7 @@ def _text(ctx: StrategyContext, subject: str) -> str:
 def _room(ctx: StrategyContext, name: str) -> int | None:
     """In tokens, for a prompt."""
     model = ctx.models.get(name)
-    context = model and (model.context or ctx.run.contexts.get(name))
+    context = model and (model.context or ctx.run.prompt.context_lengths.get(name))
     return max(context - model.max_output_tokens, context // 4) if model and context else None
 
 
@@ -142,4 +142,4 @@ def _longest(ctx: StrategyContext) -> int:
 
 
 def _dropped(ctx: StrategyContext) -> int:
-    return ctx.run.cut.dropped_steps if ctx.run.cut else 0
+    return ctx.run.prompt.cut.dropped_steps if ctx.run.prompt.cut else 0

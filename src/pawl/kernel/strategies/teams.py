@@ -30,20 +30,20 @@ _CLOSED = {"additionalProperties": False}
 def next_move(ctx: StrategyContext) -> Move:
     run, team = ctx.run, ctx.agent.team
     assert team
-    if not run.tasks:
+    if not run.team.tasks:
         return _message(run, USER, team.lead or ctx.agent.peers[0], _FIRST, "request", run.created.input)
-    for name, task in run.tasks.items():
+    for name, task in run.team.tasks.items():
         if task.call and run.calls[task.call].verdict:
             return _pass_on(ctx, name, task, run.calls[task.call])
-    if reply := run.tasks[_FIRST].reply:
+    if reply := run.team.tasks[_FIRST].reply:
         escalated = [call.subject for call in run.calls.values() if call.purpose == "escalation"]
         validator = ctx.agent.answer.validator
         if validator and (problems := validator.masked_problems(ctx.real(reply.content), reply.content)):
             return fail("unusable_replies", f"The team's answer does not fit its schema: {'; '.join(problems)}.")
         return succeed(reply.content, f"Escalated: {', '.join(escalated)}." if escalated else "")
-    ready = [name for name, task in run.tasks.items() if not (task.call or task.awaiting or task.reply)]
+    ready = [name for name, task in run.team.tasks.items() if not (task.call or task.awaiting or task.reply)]
     if ready and sum(call.purpose == "turn" for call in run.calls.values()) < team.max_turns:
-        request = run.tasks[ready[0]].request
+        request = run.team.tasks[ready[0]].request
         turn = ctx.propose(request.recipient, {"task": to_text(request.content)}, "turn", ready[0])
         return [StepBegan(step=len(run.steps) + 1, name=request.recipient), turn]
     if ready and not run.open_calls:
@@ -73,7 +73,7 @@ def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[T
 
 def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
     """A member sees the messages about its task and those that inform it. A supervisor sees them all."""
-    asked = {name for name, task in run.tasks.items() if task.request.within == call.subject}
+    asked = {name for name, task in run.team.tasks.items() if task.request.within == call.subject}
 
     def is_seen(message: MessageSent) -> bool:
         informs = message.intent == "inform" and message.recipient == call.tool
@@ -81,7 +81,7 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
 
     messages = [
         f"{each.sender} to {each.recipient} ({each.intent}, {each.task}): {clip(to_text(each.content), _ENTRY_CHARS)}"
-        for each in run.messages
+        for each in run.team.messages
         if is_seen(each)
     ]
     # Each turn starts afresh, and would do its task's effects again.
@@ -92,12 +92,12 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
         if call.purpose == "escalation" or turn.subject == call.subject
         for tool, arguments in turn.result["effects"]
     ]
-    asker = run.tasks[call.subject].request.sender
+    asker = run.team.tasks[call.subject].request.sender
     parts = {
         "The team": [team.instructions.strip(), f"You are asked by {asker}."],
         "The team's task": [] if call.subject == _FIRST and call.purpose == "turn" else [run.created.input],
         "Earlier in the conversation": [f"Task: {task}\nAnswer: {answer}" for task, answer in run.created.history],
-        "The board": [f"{post.key} (by {post.author}): {post.value}" for post in run.board.values()],
+        "The board": [f"{post.key} (by {post.author}): {post.value}" for post in run.team.board.values()],
         "Messages": messages,
         "Already called in earlier turns": effects,
     }
@@ -108,7 +108,7 @@ def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
     run, asker = ctx.run, task.request.sender
     if call.verdict != "ok":
         why = (call.outcome and call.outcome.error) or observe(run, call)
-        is_stopped = call.news is not None and call.news.status == "killed"
+        is_stopped = call.child_update is not None and call.child_update.status == "killed"
         return fail("child_failed", why) if is_stopped or call.purpose == "escalation" else _escalate(ctx, name, why)
     if call.purpose == "escalation" or not call.child:
         sender = call.tool if call.child else USER
@@ -117,20 +117,20 @@ def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
         BoardPosted(author=call.tool, key=to_text(post["key"]), value=to_text(post["value"]))
         for post in call.result["posts"]
     ]
-    opened = len(run.tasks)
+    opened = len(run.team.tasks)
     for sent in call.result["messages"]:
         is_request = sent["intent"] == "request"
         opened += is_request
         about, within = (f"task{opened}", name) if is_request else (name, None)
         events.append(_message(run, call.tool, sent["to"], about, sent["intent"], sent["content"], within))
-    if opened == len(run.tasks):
+    if opened == len(run.team.tasks):
         events.append(_message(run, call.tool, asker, name, "reply", call.result["answer"]))
     return [*events, TurnClosed(task=name)]
 
 
 def _escalate(ctx: StrategyContext, name: str, why: str) -> Move:
     assert ctx.agent.team
-    supervisor, request = ctx.agent.team.supervisor, ctx.run.tasks[name].request
+    supervisor, request = ctx.agent.team.supervisor, ctx.run.team.tasks[name].request
     text = (
         f"{request.recipient} has not finished this task: {clip(to_text(request.content), _ENTRY_CHARS)}\n"
         f"{why}\nGive the answer in its place."
