@@ -5,15 +5,15 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
-from pawl.domain.events import Status
-from pawl.domain.run import ENDED
+from pawl.audit.run_store import RunQuery
+from pawl.audit.statistics import use_by_start
+from pawl.domain.run import UNFINISHED
 from pawl.domain.values import stamp
 from pawl.gateway import tables as gateway_tables
 from pawl.storage.database import Transaction
@@ -25,9 +25,8 @@ POLL_SECONDS = 5.0
 _SLICES = 60
 """Use is kept in this many rows to a window, so it may count for a sixtieth longer, and never for less."""
 _SWEEP_SECONDS = 60
-_UNFINISHED = [status for status in get_args(Status) if status not in ENDED]
 
-_usage, _runs = gateway_tables.usage.c, tables.runs.c
+_usage = gateway_tables.usage.c
 
 Slice: TypeAlias = tuple[str, int]
 """The moment until which an amount counts, and that amount."""
@@ -66,8 +65,7 @@ class Reading:
 def read(connection: sa.Connection, limit: Limit, now: datetime, missed: Sequence[Slice] = ()) -> Reading:
     """Read a limit's use. `missed` is what `find_missed` gave for it."""
     if limit.measure == "concurrent_runs":
-        unfinished = sa.select(sa.func.count()).where(_runs_of(limit), _runs.status.in_(_UNFINISHED))
-        return Reading(limit, connection.scalar(unfinished) or 0, POLL_SECONDS)
+        return Reading(limit, replace(_runs_of(limit), statuses=UNFINISHED).count(connection), POLL_SECONDS)
     start = stamp(now)
     slices = sorted([*_slices(connection, limit, now), *(each for each in missed if each[0] > start)])
     used = left = sum(amount for _, amount in slices)
@@ -86,15 +84,14 @@ def find_missed(connection: sa.Connection, limit: Limit, now: datetime) -> list[
     if limit.measure not in ("runs", "tokens"):
         return []
     window = timedelta(seconds=limit.seconds)
-    chars, rounding = (19, timedelta(seconds=1)) if limit.seconds <= 3600 else (16, timedelta(minutes=1))
-    began = sa.func.substr(_runs.created_at, 1, chars).label("began")
-    use = sa.func.sum(_runs.tokens) if limit.measure == "tokens" else sa.func.count().filter(~_runs.id.contains("."))
-    query = sa.select(began, use).where(_runs_of(limit), _runs.created_at > stamp(now - window))
-    recorded = connection.execute(query.group_by(began).order_by(began.desc())).all()
-    lacking = sum(int(amount) for _, amount in recorded) - sum(amount for _, amount in _slices(connection, limit, now))
+    is_short = limit.seconds <= 3600
+    rounding = timedelta(seconds=1) if is_short else timedelta(minutes=1)
+    runs = replace(_runs_of(limit), created_after=stamp(now - window))
+    recorded = use_by_start(connection, runs, limit.measure, "second" if is_short else "minute")
+    lacking = sum(amount for _, amount in recorded) - sum(amount for _, amount in _slices(connection, limit, now))
     missed = []
     for moment, amount in recorded:
-        if (part := min(int(amount), lacking)) > 0:
+        if (part := min(amount, lacking)) > 0:
             missed.append((stamp(datetime.fromisoformat(moment).replace(tzinfo=UTC) + rounding + window), part))
             lacking -= part
     return missed
@@ -105,9 +102,10 @@ def _slices(connection: sa.Connection, limit: Limit, now: datetime) -> list[Slic
     return [(until, amount) for until, amount in connection.execute(counting)]
 
 
-def _runs_of(limit: Limit) -> sa.ColumnElement[bool]:
-    whose = {"user": _runs.actor, "agent": _runs.agent, "tenant": _runs.tenant}[limit.per]
-    return sa.and_(_runs.tenant == limit.tenant, whose == limit.subject)
+def _runs_of(limit: Limit) -> RunQuery:
+    actor = limit.subject if limit.per == "user" else None
+    agent = limit.subject if limit.per == "agent" else None
+    return RunQuery(limit.tenant, actor=actor, agent=agent)
 
 
 def lock(transaction: Transaction, limits: Sequence[Limit]) -> None:

@@ -1,9 +1,7 @@
 """The key that signs the journal's checkpoints: loading it, making the first, and sharing one in a cluster."""
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.keyring import Keyring, Signer
+from pawl.audit.sealer import has_checkpoints
 from pawl.domain.errors import PawlError
 from pawl.gateway.gateway import Gateway
 from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
@@ -17,7 +15,7 @@ def keyring(gateway: Gateway) -> Keyring:
 def signer(gateway: Gateway) -> Signer:
     """Made on first use, but never in place of a lost one: no auditor would know the new key."""
     with gateway.database.read() as connection:
-        has_signed = connection.scalar(sa.select(tables.checkpoints.c.size).limit(1)) is not None
+        has_signed = has_checkpoints(connection)
         is_shared = agreed(connection, SIGNING_KEY) is not None
     keys = keyring(gateway)
     if found := keys.load():

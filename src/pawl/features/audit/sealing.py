@@ -8,8 +8,9 @@ from pathlib import Path
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import sealer, tables
+from pawl.audit import sealer
 from pawl.audit.admin_events import admin_stream
+from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
 from pawl.audit.keyring import Signer
@@ -67,14 +68,13 @@ def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
 @contextmanager
 def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Checkpoint]]:
     """Seal, and give a view in which the last checkpoint covers every erasure. Else payloads would just be missing."""
-    events = tables.events.c
-    erasing = sa.select(events.id).filter_by(tenant=tenant, leaf=None, type=RunErased.type).limit(1)
+    erasing = EventQuery(tenant, [RunErased.type], unsealed=True)
     for _ in range(_VIEW_ATTEMPTS):
         _seal_tenant(system.gateway, tenant)
         with system.database.read() as connection:
             if (checkpoint := Tree(connection, tenant).latest_checkpoint()) is None:
                 raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.", code="tenant_not_found")
-            if connection.scalar(erasing) is None:
+            if not erasing.exists(connection):
                 witnesses(system.settings, system.root).publish([checkpoint])
                 yield connection, checkpoint
                 return
@@ -147,13 +147,12 @@ def _seal_tenant(gateway: Gateway, tenant: str) -> None:
 
 def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsement, ...]) -> None:
     """A mounted key is replaced by whoever mounts the next, so a rotation is recorded when its key first seals."""
-    events = tables.events.c
-    told = sa.select(events.payload).where(tables.UNCOMMON_TYPE).filter_by(tenant=tenant, type=SigningKeyRotated.type)
+    told = EventQuery(tenant, [SigningKeyRotated.type])
 
     def untold(connection: sa.Connection) -> list[Endorsement]:
         last = Tree(connection, tenant).latest_checkpoint()
         since = endorsements[len(last.endorsements) :] if last else ()
-        recorded = "".join(connection.scalars(told)) if since else ""
+        recorded = "".join(entry.payload or "" for entry in told.entries(connection)) if since else ""
         return [each for each in since if each.successor not in recorded]
 
     def record(transaction: Transaction) -> None:

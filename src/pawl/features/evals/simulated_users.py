@@ -8,8 +8,8 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
+from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import NAME, Approval, ApproverGroup, approver_groups, describe_approvers
 from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
@@ -30,8 +30,6 @@ from pawl.runtime.events import SwitchSet
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
-
-_RUNS = sa.select(tables.runs.c.id, tables.runs.c.status, tables.runs.c.wake_at)
 
 
 class FullRoster(UserDirectory):
@@ -117,13 +115,13 @@ class People:
 
     def _attend(self, transaction: Transaction) -> bool:
         """True once it is all over."""
-        rows = transaction.connection.execute(_RUNS).all()
-        for run_id, status, _ in rows:
-            if status in ("waiting_approval", "waiting_input", "in_doubt"):
-                self._recorder.within(transaction, run_id, self._answer)
+        runs = RunQuery(self._script.tenant).records(transaction.connection, "oldest")
+        for run in runs:
+            if run.status in ("waiting_approval", "waiting_input", "in_doubt"):
+                self._recorder.within(transaction, run.id, self._answer)
         if self.unscripted:
             self._recorder.within(transaction, self._top, self._end)
-        return all(status in ENDED and wake_at is None for _, status, wake_at in rows)
+        return all(run.status in ENDED and run.wake_at is None for run in runs)
 
     def _answer(self, tx: RunTransaction) -> None:
         run = tx.run

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
+from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import approver_label
 from pawl.domain.errors import InvalidRequest, suggest
 from pawl.domain.events import CallDecided, Decision
@@ -179,7 +180,7 @@ def _replay(
 def _require_agent(system: System, caller: User, agent: str) -> None:
     """A misspelt name must not pass for a history in which nothing changes."""
     with system.database.read() as connection:
-        has_run = connection.scalar(sa.select(tables.runs.c.id).filter_by(tenant=caller.tenant, agent=agent).limit(1))
+        has_run = RunQuery(caller.tenant, agent=agent).exists(connection)
     if not has_run and agent not in system.workspace.agents:
         raise InvalidRequest(
             f"There is no agent '{agent}'. {suggest(agent, system.workspace.agents)}", code="agent_not_found"
@@ -204,10 +205,8 @@ def _record(system: System, caller: User, candidate: Workspace, **terms: str | N
 
 
 def _erased_runs(connection: sa.Connection, tenant: str, start: datetime | None, end: datetime | None) -> int:
-    events = tables.events.c
-    query = sa.select(sa.func.count(events.stream.distinct())).filter_by(tenant=tenant, type=CallDecided.type)
-    query = query.where(events.payload.is_(None), events.time >= (stamp(start) if start else ""))
-    return connection.scalar(query.where(events.time < stamp(end)) if end else query) or 0
+    since, until = stamp(start) if start else "", stamp(end) if end else None
+    return len(EventQuery(tenant, [CallDecided.type], since=since, until=until, erased=True).streams(connection))
 
 
 @dataclass

@@ -5,10 +5,8 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.journal import Commit, read_entries
+from pawl.audit.run_store import find_run
 from pawl.domain.events import Status
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
@@ -60,10 +58,10 @@ async def follow(
 
 
 def look(system: System, caller: User, run_id: str, after: int) -> News:
-    runs = tables.runs.c
     with system.database.read() as connection:
         require_readable(system, connection, caller, run_id)
-        row = connection.execute(sa.select(runs.status, runs.wake_at, runs.updated_at).where(runs.id == run_id)).one()
+        row = find_run(connection, run_id)
+        assert row
         entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)
     is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
     busy = is_due or row.status == "running"  # in a child, if not here

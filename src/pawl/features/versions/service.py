@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
+from pawl.audit.statistics import VersionUse, use_by_version
 from pawl.domain.classification import Classification, highest
 from pawl.domain.errors import Conflict
 from pawl.domain.users import DEFAULT_TENANT, User
@@ -22,9 +23,6 @@ from pawl.runtime.editions import last_load
 from pawl.runtime.events import WorkspaceLoaded
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
-_DIGEST_CHARS = 64
-
-_runs, _events = tables.runs.c, tables.events.c
 
 
 class Term(Frozen):
@@ -96,12 +94,6 @@ class Difference(Frozen):
     """Each behind '+', '-' or a space, or else '…'."""
 
 
-class _Use(NamedTuple):
-    runs: int = 0
-    succeeded: int = 0
-    first_at: str = ""
-
-
 def list_agents(gateway: Gateway, root: Path, caller: User) -> Page[AgentState]:
     """Those that have since been removed too."""
     shelf = _shelf(gateway, root, caller)
@@ -119,7 +111,7 @@ def get_history(gateway: Gateway, root: Path, caller: User, agent: str) -> Histo
     bodies, in_file = shelf.bodies(agent), shelf.in_file(agent)
     with gateway.database.read() as connection:
         terms, scores = _terms(connection, agent), _scores(connection, caller.tenant, agent)
-        used, sightings = _use(connection, caller.tenant, agent), _restores(connection, agent)
+        used, sightings = use_by_version(connection, caller.tenant, agent), _restores(connection, agent)
     sightings += [(term.since, version) for version in terms for term in terms[version]]
     sightings += [(score.created_at, version) for version in scores for score in scores[version]]
     sightings += [(datetime.fromisoformat(use.first_at), version) for version, use in used.items()]
@@ -133,8 +125,8 @@ def get_history(gateway: Gateway, root: Path, caller: User, agent: str) -> Histo
             in_force=any(term.until is None for term in terms[version]),
             in_file=version == in_file,
             terms=terms[version],
-            runs=used.get(version, _Use()).runs,
-            succeeded=used.get(version, _Use()).succeeded,
+            runs=used.get(version, VersionUse()).runs,
+            succeeded=used.get(version, VersionUse()).succeeded,
             scores=_latest(scores[version]),
             previous=previous,
             changed=rendering.changed_keys(bodies[previous], bodies[version]) if previous else [],
@@ -177,9 +169,8 @@ def _shelf(gateway: Gateway, root: Path, caller: User) -> VersionStore:
 
 def _of_the_host(connection: sa.Connection, kind: str) -> list[tuple[datetime, str]]:
     """The default tenant is told of every load, and a younger one only of those since it began."""
-    query = sa.select(_events.time, _events.payload).filter_by(tenant=DEFAULT_TENANT, type=kind)
-    rows = connection.execute(query.where(tables.UNCOMMON_TYPE).order_by(_events.time, _events.seq))
-    return [(datetime.fromisoformat(time), payload) for time, payload in rows]
+    entries = sorted(EventQuery(DEFAULT_TENANT, [kind]).entries(connection), key=attrgetter("time"))
+    return [(entry.moment, entry.payload or "") for entry in entries]
 
 
 def _terms(connection: sa.Connection, agent: str) -> dict[str, list[Term]]:
@@ -212,17 +203,3 @@ def _scores(connection: sa.Connection, tenant: str, agent: str) -> dict[str, lis
 def _latest(scores: list[Score]) -> list[Score]:
     latest = {(score.set_digest, score.model): score for score in scores}
     return sorted(latest.values(), key=lambda score: score.created_at, reverse=True)
-
-
-def _use(connection: sa.Connection, tenant: str, agent: str) -> dict[str, _Use]:
-    """By version, which is cut out of the text because PostgreSQL refuses to parse JSON that holds a NUL."""
-    find = sa.func.strpos if connection.dialect.name == "postgresql" else sa.func.instr
-    marker = f'"agent":"{agent}","agent_version":"'
-    version = sa.func.substr(_events.payload, find(_events.payload, marker) + len(marker), _DIGEST_CHARS)
-    each = sa.select(version.label("version"), _runs.status, _runs.created_at)
-    each = each.join_from(tables.runs, tables.events, (_events.stream == _runs.id) & (_events.seq == 1))
-    runs = each.where(_runs.tenant == tenant, _runs.agent == agent).subquery().c
-    query = sa.select(
-        runs.version, sa.func.count(), sa.func.count().filter(runs.status == "succeeded"), sa.func.min(runs.created_at)
-    )
-    return {row[0]: _Use._make(row[1:]) for row in connection.execute(query.group_by(runs.version))}
