@@ -1,26 +1,28 @@
 """Reading the whole journal as it grows: every event once, each stream's in order, from a place that is kept."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.chain import Entry
+from pawl.audit.event_store import EventQuery, newest_id
 from pawl.audit.events import Restored
-from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.storage.database import Database, Postgres, Transaction
 
 _PATIENCE_SECONDS = 1.0
 
-_events, _id, _cursors = tables.events.c, tables.events.c.id, tables.cursors.c
+_cursors = tables.cursors.c
+_EVERYTHING = EventQuery(ALL_TENANTS)
 _POSITION = sa.select(_cursors.position).where(_cursors.name == sa.bindparam("name"))
-_NEWEST = sa.select(sa.func.max(_id))
 _LAST_RESTORE = (
-    sa.select(_id, _events.hash)
-    .where(tables.UNCOMMON_TYPE, _events.tenant == DEFAULT_TENANT, _events.type == Restored.type)
-    .order_by(_events.seq.desc())
+    EventQuery(DEFAULT_TENANT, [Restored.type])
+    .select(tables.events.c.id, tables.events.c.hash)
+    .order_by(tables.events.c.seq.desc())
     .limit(1)
 )
 _WRITERS = sa.text(
@@ -48,7 +50,9 @@ class Batch(NamedTuple):
 class Tail:
     """A batch comes again until its position is kept. Keep it with what came of it, and nothing is done twice."""
 
-    def __init__(self, database: Database, name: str, *which: sa.ColumnElement[bool], from_now: bool = False) -> None:
+    def __init__(
+        self, database: Database, name: str, which: EventQuery = _EVERYTHING, *, from_now: bool = False
+    ) -> None:
         """`which` picks events. With `from_now`, a name that is new passes over what the journal already holds."""
         self._database, self._name, self._which, self._from_now = database, name, which, from_now
 
@@ -62,9 +66,9 @@ class Tail:
         after = after or 0
         if newest <= after or (through := settled_through(self._database, after, span)) == after:
             return Batch([], after, more=False, restore=restore)
-        query = sa.select(*ENTRY_COLUMNS).where(_id > after, _id <= through, *self._which).order_by(_id)
+        events = replace(self._which, after_id=after, through_id=through)
         with self._database.read() as connection:
-            return Batch([Entry(*row) for row in connection.execute(query)], through, through < newest, restore)
+            return Batch(events.entries(connection), through, through < newest, restore)
 
     def position(self, connection: sa.Connection) -> int | None:
         position: int | None = connection.scalar(_POSITION, {"name": self._name})
@@ -78,6 +82,17 @@ class Tail:
         transaction.upsert(tables.cursors, {"name": self._name, "position": batch.position})
         return True
 
+    def forget(self, transaction: Transaction) -> None:
+        """Delete the kept position, so that the name is new again."""
+        transaction.connection.execute(sa.delete(tables.cursors).where(_cursors.name == self._name))
+
+
+def oldest_unread(connection: sa.Connection, name: str) -> str | None:
+    """Return the time of the first event after a tail's kept position. None if there is none, or no position."""
+    if (position := connection.scalar(_POSITION, {"name": name})) is None:
+        return None
+    return EventQuery(ALL_TENANTS, after_id=position).backlog(connection, 1)[1]
+
 
 def lock_tails(transaction: Transaction, *, shared: bool = False) -> None:
     transaction.lock("tails", shared=shared)
@@ -86,10 +101,6 @@ def lock_tails(transaction: Transaction, *, shared: bool = False) -> None:
 def last_restore(connection: sa.Connection) -> Restore | None:
     row = connection.execute(_LAST_RESTORE).first()
     return Restore(*row) if row else None
-
-
-def newest_id(connection: sa.Connection) -> int:
-    return connection.scalar(_NEWEST) or 0
 
 
 def settled_through(database: Database, after: int, span: int) -> int:

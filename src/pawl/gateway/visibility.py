@@ -1,12 +1,15 @@
 """Who may see which runs and approvals. What a caller may not see does not exist for them."""
 
+from dataclasses import replace
 from typing import get_args
 
 import sqlalchemy as sa
 
 from pawl.audit import audience, tables
 from pawl.audit.chain import Entry
+from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.approvals import Voter
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Gone, NotFound
@@ -20,7 +23,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.voters import voter_identities
 from pawl.runtime.system import System
 
-_runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
+_approvals = tables.approvals.c
 _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
     RunHeld.type: {"reason": ""},
     RunEnded.type: {"detail": "", "by": None},
@@ -51,19 +54,19 @@ def _open_to(access: Access, deputy: User, say: Voter) -> sa.ColumnElement[bool]
     return (_approvals.status == "pending") & ~is_their_own & is_cleared
 
 
-def listed_runs(access: Access, caller: User) -> sa.ColumnElement[bool]:
-    everything = access.permits(caller, "read every run")
-    return _runs.tenant == caller.tenant if everything else _runs.actor == caller.actor
+def listed_runs(access: Access, caller: User) -> RunQuery:
+    """Select the runs that a caller may list: the tenant's, or else their own."""
+    return RunQuery(caller.tenant, actor=None if access.permits(caller, "read every run") else caller.actor)
 
 
 def require_run(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
     """An approver may also read a run that has asked them, to see what led to the call."""
-    listed = sa.select(_runs.id).where(_runs.id == inputs.known_id("run", run_id), listed_runs(system.access, caller))
+    listed = replace(listed_runs(system.access, caller), among=[inputs.known_id("run", run_id)])
     asked = sa.select(_approvals.id).where(_approvals.run_id == run_id).limit(1)
-    if connection.scalar(listed) or connection.scalar(asked.where(visible_approvals(system, connection, caller))):
+    if listed.exists(connection) or connection.scalar(asked.where(visible_approvals(system, connection, caller))):
         return
-    erased = sa.select(_events.time).filter_by(stream=run_id, tenant=caller.tenant, type=RunErased.type)
-    if system.access.permits(caller, "read every run") and (time := connection.scalar(erased)):
+    erasures = EventQuery(caller.tenant, [RunErased.type], stream=run_id)
+    if system.access.permits(caller, "read every run") and (time := erasures.earliest_time(connection)):
         raise Gone(
             f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log.", code="run_erased"
         )
@@ -79,8 +82,8 @@ def require_readable(system: System, connection: sa.Connection, caller: User, ru
 
 
 def require_cleared(access: Access, connection: sa.Connection, caller: User, run_id: str) -> None:
-    if classification := connection.scalar(sa.select(_runs.classification).where(_runs.id == run_id)):
-        access.require_clearance(caller, classification, "This run")
+    if run := find_run(connection, run_id):
+        access.require_clearance(caller, run.classification, "This run")
 
 
 def view_event(access: Access, caller: User, entry: Entry) -> EventView:

@@ -6,22 +6,18 @@ its driver, and recovering from a crash is no different from starting.
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.due_runs import DueRuns
 from pawl.audit.journal import Commit, Journal
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.driver import Driver
 from pawl.runtime.driver_pool import REST_SECONDS, DriverPool
-from pawl.runtime.due_runs import STILL_HELD, tenants_due
-from pawl.storage.prepared import Prepared
-
-_runs = tables.runs.c
+from pawl.runtime.transaction import LIFTED_PAUSES
 
 
 class Dispatcher(DriverPool):
@@ -34,11 +30,7 @@ class Dispatcher(DriverPool):
         self._only = only
         self._resting: dict[str, float] = {}
         """Runs whose driver broke, and when to try them again."""
-        mine = sa.select(_runs.id, _runs.tenant).limit(sa.bindparam("room"))
-        mine = mine.where(tables.within(_runs.id, root_of(only))) if only else mine
-        self._still_held = Prepared(mine.where(STILL_HELD))
-        self._due = mine.where(_runs.tenant == sa.bindparam("tenant"), _runs.wake_at <= sa.bindparam("now"))
-        self._due = self._due.order_by(_runs.wake_at)
+        self._due = DueRuns(LIFTED_PAUSES, root_of(only) if only else None)
 
     async def serve(self) -> None:
         async with self._watching():
@@ -55,13 +47,7 @@ class Dispatcher(DriverPool):
     def _read(self, connection: sa.Connection) -> dict[str, list[str]]:
         """The runs that are due, by tenant, the oldest last."""
         now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._resting)
-        rows = list(self._still_held.rows(connection, {"room": room}))
-        for tenant in tenants_due(connection, now):
-            rows += connection.execute(self._due, {"tenant": tenant, "now": now, "room": room})
-        due = defaultdict(list)
-        for run_id, tenant in reversed(rows):
-            due[tenant].append(run_id)
-        return due
+        return self._due.read(connection, now, room)
 
     def _start_in_turn(self, due: dict[str, list[str]]) -> None:
         while tenant := self._slots.next_of(due):

@@ -54,6 +54,10 @@ from pawl.workspace.tools import Tool
 
 _SWITCH_COLUMNS = runtime_tables.switches.c.keys()
 _ACTIVE_SWITCHES = Prepared(sa.select(runtime_tables.switches).where(runtime_tables.switches.c.lifted_at.is_(None)))
+LIFTED_PAUSES = sa.select(runtime_tables.switches.c.id).where(
+    runtime_tables.switches.c.mode == "pause", runtime_tables.switches.c.lifted_at.is_not(None)
+)
+"""A run that one of these still holds was missed when the pause was lifted, and is due."""
 
 
 def active_switches(connection: sa.Connection) -> list[Switch]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
 from pawl.audit.keyring import Keyring, Signer
+from pawl.audit.sealer import sealed_tenants
 from pawl.audit.tree import Damaged
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import User
@@ -19,6 +19,7 @@ from pawl.features.admin.events import BackupMade
 from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
 from pawl.runtime import signing_key
 from pawl.runtime.system import System, state_folder
@@ -117,6 +118,4 @@ def _write(
 
 
 def all_tenants(connection: sa.Connection) -> list[str]:
-    return sorted(
-        connection.scalars(sa.union(sa.select(tables.users.c.tenant), sa.select(tables.checkpoints.c.tenant)))
-    )
+    return sorted(known_tenants(connection) | sealed_tenants(connection))

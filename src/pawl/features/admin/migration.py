@@ -13,13 +13,12 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.audit.database_check import check_database, stored_tenants
-from pawl.audit.event_store import EventQuery, events_of
+from pawl.audit.event_store import EventQuery, events_of, newest_id
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.findings import LogReport, Report
 from pawl.audit.journal import Journal
 from pawl.audit.sealer import sealed_tenants
 from pawl.audit.statements import Checkpoint, Trust
-from pawl.audit.tail import newest_id
 from pawl.audit.tree import Tree
 from pawl.audit.verification import Claim
 from pawl.audit.witnesses import Witnesses

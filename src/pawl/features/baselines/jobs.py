@@ -7,10 +7,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.erasure import lock_holds
+from pawl.audit.event_store import EventQuery
+from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import Tail
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunEnded
@@ -72,7 +74,7 @@ def stand_in(system: System, caller: User) -> None:
 
 def _advance(system: System) -> bool:
     """Says whether there is more."""
-    tail = Tail(system.database, _NAME, tables.events.c.type == RunEnded.type)
+    tail = Tail(system.database, _NAME, EventQuery(ALL_TENANTS, [RunEnded.type]))
     with system.database.read() as connection:
         began = tail.position(connection)
     batch = tail.read(_SPAN)
@@ -94,8 +96,7 @@ def _advance(system: System) -> bool:
 def _record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
     for tenant in sorted({each.tenant for each in ended}):
         lock_holds(transaction, tenant)  # so that no sample outlives the erasure of its run
-    runs = sa.select(tables.runs.c.id).where(tables.runs.c.id.in_([each.sample.run_id for each in ended]))
-    kept = set(transaction.connection.scalars(runs))
+    kept = set(RunQuery(ALL_TENANTS, among=[each.sample.run_id for each in ended]).ids(transaction.connection))
     for tenant, agent, sample, counted in sorted(ended, key=lambda each: each.tenant):  # the order of locks
         if sample.run_id in kept:
             Judge(system, transaction, tenant, agent).take(sample, counted=counted)

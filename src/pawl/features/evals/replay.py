@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.definitions import definition_body
 from pawl.audit.events import AuditRead
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import NotFound, Unavailable
@@ -116,7 +116,7 @@ def _narrowed(
 ) -> tuple[str, ...] | None:
     """Today's whitelist, less what the agent listed then and the run was not given."""
     created = recording.run.created
-    body = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=created.agent_version)) or "{}"
+    body = definition_body(connection, created.agent_version) or "{}"
     then = json.loads(body)
     listed = [*then.get("tools", ()), *then.get("delegates", ()), *[ASK_USER.name] * then.get("ask_user", False)]
     given = {name for tool in created.tools for name in names_of(tool)}

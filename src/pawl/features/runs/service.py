@@ -1,12 +1,11 @@
 """Starting runs and reading them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import RunCreated, Status
 from pawl.domain.run import Run
@@ -18,6 +17,7 @@ from pawl.features.masking.reveals import note_echo, show_run
 from pawl.features.runs.conversations import Conversation, continuing, named_conversation
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
 from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches
@@ -30,8 +30,6 @@ from pawl.workspace.flows import unconditional
 from pawl.workspace.model import Workspace
 
 MAX_DOCUMENTS = 100
-
-_runs = tables.runs.c
 
 
 def list_agents(system: System, caller: User) -> Page[AgentView]:
@@ -162,13 +160,13 @@ def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
     if event.idempotency_key is None:
         return None
     transaction.lock(event.idempotency_key)
-    run_id = transaction.connection.scalar(sa.select(_runs.id).filter_by(idempotency_key=event.idempotency_key))
-    if run_id is None:
+    started = RunQuery(event.user.tenant, idempotency_key=event.idempotency_key).ids(transaction.connection)
+    if not started:
         return None
-    run = replay(read_entries(transaction.connection, run_id))
+    run = replay(read_entries(transaction.connection, started[0]))
     if run.created.request_digest != event.request_digest:
         raise Conflict(
-            f"This Idempotency-Key started {run_id} with a different request. Use a new key.",
+            f"This Idempotency-Key started {run.id} with a different request. Use a new key.",
             code="idempotency_key_reused",
         )
     return run
@@ -198,17 +196,21 @@ def list_runs(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[RunSummary]:
     """Newest first. `in_doubt` also finds killed runs, because a doubt outlives its run."""
-    query = sa.select(tables.runs).where(listed_runs(gateway.access, caller))
+    runs = listed_runs(gateway.access, caller)
     if status:
-        query = query.where(_runs.doubts > 0 if status == "in_doubt" else _runs.status == status)
+        runs = replace(runs, in_doubt=True) if status == "in_doubt" else replace(runs, statuses=[status])
     if agent:
-        query = query.where(_runs.agent == inputs.name("agent", agent))
-    if user:
-        actor = sa.select(tables.users.c.actor).filter_by(tenant=caller.tenant, user_id=inputs.user_id(user).lower())
-        query = query.where(_runs.actor == actor.scalar_subquery())
+        runs = replace(runs, agent=inputs.name("agent", agent))
+    user = user and inputs.user_id(user).lower()
+    page = inputs.page(cursor, limit)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _runs.id, cursor, limit)
-    return Page(items=[RunSummary(**row._mapping, user=row.user_id) for row in rows], next=more)
+        if user:
+            actor = find_actor(connection, caller.tenant, user)
+            if actor is None or runs.actor not in (None, actor):
+                return Page(items=[])
+            runs = replace(runs, actor=actor)
+        items, more = runs.page(connection, page)
+    return Page(items=items, next=more)
 
 
 def list_events(

@@ -15,7 +15,8 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit.admin_events import admin_stream
-from pawl.audit.tail import newest_id, settled_through
+from pawl.audit.event_store import newest_id
+from pawl.audit.tail import settled_through
 from pawl.domain.errors import NotDelivered, PawlError
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id, stamp

@@ -10,8 +10,7 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 
 from pawl.audit.admin_events import admin_stream
-from pawl.audit.event_store import EventQuery
-from pawl.audit.tail import newest_id
+from pawl.audit.event_store import EventQuery, newest_id
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
 from pawl.domain.users import DEFAULT_TENANT, User

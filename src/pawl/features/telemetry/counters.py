@@ -9,7 +9,7 @@ from typing import get_args
 import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 
-from pawl.audit import tables
+from pawl.audit.event_store import last_id_before
 from pawl.audit.tail import Restore, Tail, last_restore
 from pawl.domain.events import Decision, StepThought
 from pawl.domain.models import ModelFailure
@@ -17,7 +17,6 @@ from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.telemetry.activities import Activity, ApprovalWait, Attempt, Creation, ModelRequest, Ruling, WholeRun
 from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
-from pawl.storage.columns import unindexed
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
 
@@ -63,9 +62,7 @@ class _UnkeptTail(Tail):
     def position(self, connection: sa.Connection) -> int:
         known, self._restore = self._restore, last_restore(connection)
         if self.reached is None:
-            events = tables.events.c
-            before = sa.select(events.id).where(unindexed(events.time) < self._since)
-            self.reached = connection.scalar(before.order_by(events.id.desc()).limit(1)) or 0
+            self.reached = last_id_before(connection, self._since)
         elif self._restore and self._restore != known:
             self.reached = self._restore.id
         return self.reached

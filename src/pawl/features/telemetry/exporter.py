@@ -3,14 +3,13 @@
 import asyncio
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
+from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import Batch, Tail
 from pawl.domain.classification import up_to
 from pawl.domain.errors import PawlError
@@ -18,7 +17,6 @@ from pawl.features.telemetry.receiver import Receiver, Rejected
 from pawl.features.telemetry.spans import Span, span_of
 from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
 from pawl.runtime.system import System
-from pawl.storage.columns import unindexed
 from pawl.storage.database import Database
 from pawl.workspace.sections.telemetry import Otlp
 
@@ -45,8 +43,7 @@ class Tally:
 class Exporter:
     def __init__(self, system: System, otlp: Otlp, tally: Tally) -> None:
         self._system, self._otlp, self._tally = system, otlp, tally
-        theirs = unindexed(tables.events.c.tenant).in_(otlp.tenants)
-        self._tail = Tail(system.database, CURSOR, FOLLOWED, theirs, from_now=True)
+        self._tail = Tail(system.database, CURSOR, replace(FOLLOWED, tenant=tuple(otlp.tenants)), from_now=True)
         self._follower = Follower(system.database, with_content=otlp.content is not None)
         self._receiver = Receiver(otlp, system.root)
         self._size = BATCH
@@ -107,10 +104,10 @@ class Exporter:
         """Those whose content may be sent, by their class as it is now. It only ever rises."""
         if not (self._otlp.content and spans):
             return set()
-        runs, ids = tables.runs.c, {span.activity.run.id for span in spans}
-        query = sa.select(runs.id).where(runs.id.in_(ids), runs.classification.in_(up_to(self._otlp.content)))
+        ids = {span.activity.run.id for span in spans}
+        runs = RunQuery(tuple(self._otlp.tenants), among=ids, classes=up_to(self._otlp.content))
         with self._system.database.read() as connection:
-            return set(connection.scalars(query))
+            return set(runs.ids(connection))
 
 
 def forget_position(database: Database) -> None:
@@ -119,5 +116,4 @@ def forget_position(database: Database) -> None:
         with database.read() as connection:
             if Tail(database, CURSOR).position(connection) is None:
                 return
-        forget = sa.delete(tables.cursors).filter_by(name=CURSOR)
-        database.write(lambda transaction: transaction.connection.execute(forget).rowcount)
+        database.write(Tail(database, CURSOR).forget)

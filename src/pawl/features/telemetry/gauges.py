@@ -10,6 +10,9 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from pawl.audit import tables
+from pawl.audit.event_store import EventQuery
+from pawl.audit.run_store import RunQuery
+from pawl.audit.tail import oldest_unread
 from pawl.domain.run import UNFINISHED
 from pawl.domain.switches import Mode
 from pawl.features.baselines.tables import alerts
@@ -18,26 +21,21 @@ from pawl.features.siem.service import Destination
 from pawl.features.telemetry.exporter import CURSOR, Tally
 from pawl.runtime.transaction import active_switches
 
-_runs, _approvals, _events, _outbox = tables.runs.c, tables.approvals.c, tables.events.c, notifications_tables.outbox.c
+_approvals, _outbox = tables.approvals.c, notifications_tables.outbox.c
 
 
 def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[Metric]:
     count = sa.func.count()
 
-    unfinished = sa.select(_runs.status, count).where(_runs.tenant == tenant, _runs.status.in_(UNFINISHED))
-    statuses = dict(connection.execute(unfinished.group_by(_runs.status)).all())
+    statuses = RunQuery(tenant, statuses=UNFINISHED).count_by(connection, "status")
     yield _by(
         "runs_unfinished", "Runs that have not ended.", "status", {each: statuses.get(each, 0) for each in UNFINISHED}
     )
 
-    waiting = sa.select(_runs.waiting_for, count).filter_by(tenant=tenant, status="running")
-    services = connection.execute(waiting.where(_runs.waiting_for.is_not(None)).group_by(_runs.waiting_for)).all()
-    yield _by(
-        "runs_waiting_out_outage", "Runs that wait for a model or a tool that is down.", "service", dict(services)
-    )
+    services = RunQuery(tenant, statuses=["running"]).count_by(connection, "waiting_for")
+    yield _by("runs_waiting_out_outage", "Runs that wait for a model or a tool that is down.", "service", services)
 
-    doubts = sa.select(sa.func.sum(_runs.doubts)).where(_runs.tenant == tenant, sa.text("doubts > 0"))
-    yield _gauge("calls_in_doubt", "Calls whose effect is unknown.", connection.scalar(doubts) or 0)
+    yield _gauge("calls_in_doubt", "Calls whose effect is unknown.", RunQuery(tenant).count_doubts(connection))
 
     pending = sa.select(_approvals.changed_at, _approvals.waited_ms).filter_by(tenant=tenant, status="pending")
     ages = [_age(changed_at, now) + waited_ms / 1000 for changed_at, waited_ms in connection.execute(pending)]
@@ -47,9 +45,7 @@ def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iter
     modes = Counter(each.mode for each in active_switches(connection) if each.tenant == tenant or each.scope == "all")
     yield _by("switches", "Switches that are on.", "mode", {mode: modes[mode] for mode in get_args(Mode)})
 
-    is_unsealed = (_events.tenant == tenant) & _events.leaf.is_(None)
-    unsealed, first = connection.execute(sa.select(count, sa.func.min(_events.id)).where(is_unsealed)).one()
-    oldest = connection.scalar(sa.select(_events.time).filter_by(id=first))
+    unsealed, oldest = EventQuery(tenant, unsealed=True).backlog(connection)
     yield _gauge("unsealed_events", "Events that no checkpoint covers yet.", unsealed)
     yield _gauge("oldest_unsealed_event_age_seconds", "Of those events.", _age(oldest, now))
 
@@ -64,8 +60,7 @@ def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iter
 
 
 def export_gauges(connection: sa.Connection, tally: Tally, now: datetime) -> Iterator[Metric]:
-    position = sa.select(tables.cursors.c.position).filter_by(name=CURSOR).scalar_subquery()
-    oldest = connection.scalar(sa.select(_events.time).where(_events.id > position).order_by(_events.id).limit(1))
+    oldest = oldest_unread(connection, CURSOR)
     yield _gauge(
         "span_export_lag_seconds", "The age of the oldest event that export has yet to pass.", _age(oldest, now)
     )

@@ -6,15 +6,16 @@ not among them, as after a restart, is read again from the journal.
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
 from pawl.audit.chain import Entry
-from pawl.audit.journal import ENTRY_COLUMNS
+from pawl.audit.event_store import EventQuery
+from pawl.audit.filters import ALL_TENANTS
 from pawl.domain import events as e
 from pawl.domain.errors import PawlError
 from pawl.domain.strategy_events import CallProposed, StepBegan
@@ -42,13 +43,12 @@ MAX_CONTENT_CHARS = 4000
 UNKNOWN_TOOL = "(unknown)"
 """Stands for any name that a model made up."""
 
-_events = tables.events.c
 _KINDS: tuple[type[e.Event], ...] = (
     *(e.RunCreated, e.RunEnded, StepBegan, e.StepObserved, e.StepThought, e.StepFailed),
     *(CallProposed, e.CallAdded, e.CallDecided, e.CallStarted, e.CallFinished, e.CallSupplied),
     *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalClosed),
 )
-FOLLOWED = _events.type.in_([kind.type for kind in _KINDS]) & _events.payload.is_not(None)
+FOLLOWED = EventQuery(ALL_TENANTS, [kind.type for kind in _KINDS], erased=False)
 """An erased event says nothing."""
 
 
@@ -81,10 +81,8 @@ class Follower:
         """None if the run has been erased since."""
         if entry.seq == 1:
             return self._open(entry)
-        earlier = sa.select(*ENTRY_COLUMNS).where(_events.stream == entry.stream, _events.seq < entry.seq, FOLLOWED)
-        query = earlier.order_by(_events.seq).execution_options(yield_per=BATCH)
-        with self._database.read() as connection, connection.execute(query) as rows:
-            entries = (Entry(*row) for row in rows)
+        earlier = replace(FOLLOWED, stream=entry.stream, before_seq=entry.seq)
+        with self._database.read() as connection, closing(earlier.iterate(connection)) as entries:
             run = self._open(first) if (first := next(entries, None)) else None
             for each in entries:
                 if run and (event := _read(each)):

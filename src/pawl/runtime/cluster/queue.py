@@ -11,11 +11,12 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.due_runs import due_without_job, next_wake
+from pawl.audit.filters import ALL_TENANTS
+from pawl.audit.run_store import RunQuery, fence_drivers
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
-from pawl.runtime.due_runs import STILL_HELD, tenants_due
-from pawl.runtime.transaction import RunTransaction
+from pawl.runtime.transaction import LIFTED_PAUSES, RunTransaction
 from pawl.storage.database import Transaction
 
 ADVANCE = "advance"
@@ -23,7 +24,6 @@ ADVANCE = "advance"
 NEAR = timedelta(seconds=2)
 """A timer becomes a job only when it is this close, since each fetch passes over those that are not yet due."""
 
-_runs = tables.runs.c
 _jobs = sa.table("procrastinate_jobs", sa.column("lock")).c
 
 _DEFER = sa.text("""
@@ -61,20 +61,14 @@ def hand_back(
     """
     transaction.lock(root_of(run_id))
     if finish(transaction, job_id) and fence:
-        transaction.connection.execute(sa.update(tables.runs).filter_by(id=run_id).values(epoch=_runs.epoch + 1))
+        fence_drivers(transaction.connection, RunQuery(ALL_TENANTS, among=[run_id]))
     _schedule_as_stored(transaction, run_id, now, rest)
 
 
 def without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
     """The runs that come due after `since`, or are near it, and have none."""
     connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")  # a plan may predate a burst
-    by = stamp(now + NEAR)
-    lacking = sa.select(_runs.id).where(~sa.exists().where(_jobs.lock == _runs.id.collate("default")))
-    found = list(connection.scalars(lacking.where(STILL_HELD)))
-    due = lacking.where(_runs.wake_at > (stamp(since) if since else ""), _runs.wake_at <= by)
-    for tenant in tenants_due(connection, by):
-        found += connection.scalars(due.where(_runs.tenant == tenant).order_by(_runs.wake_at))
-    return found
+    return due_without_job(connection, LIFTED_PAUSES, _jobs.lock, stamp(since) if since else "", stamp(now + NEAR))
 
 
 def supply(run_ids: Sequence[str], now: datetime, transaction: Transaction) -> None:
@@ -97,14 +91,13 @@ def finish(transaction: Transaction, job_id: int) -> bool:
 
 
 def _schedule_as_stored(transaction: Transaction, run_id: str, now: datetime, rest: float = 0) -> None:
-    query = sa.select(_runs.tenant, _runs.wake_at, _runs.updated_at, STILL_HELD.label("held")).filter_by(id=run_id)
-    row = transaction.connection.execute(query).first()
-    if row and (row.wake_at or row.held):
-        if rest:
-            defer(transaction, ADVANCE, row.tenant, run_id, timedelta(seconds=rest), run_id=run_id)
-        else:
-            is_due = row.held or row.wake_at <= row.updated_at  # whatever the clock of the process that wrote it said
-            _schedule(transaction, run_id, row.tenant, now if is_due else datetime.fromisoformat(row.wake_at), now)
+    if (wake := next_wake(transaction.connection, LIFTED_PAUSES, run_id, stamp(now))) is None:
+        return
+    tenant, due_at = wake
+    if rest:
+        defer(transaction, ADVANCE, tenant, run_id, timedelta(seconds=rest), run_id=run_id)
+    else:
+        _schedule(transaction, run_id, tenant, datetime.fromisoformat(due_at), now)
 
 
 def _schedule(
