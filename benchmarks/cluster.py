@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psycopg
 
-from pawl.storage.database import lock_number
+from pawl.storage import locks
 from tests.support import tool_server
 from tests.support.bench import Bench, until
 from tests.support.cluster import Cluster, freeze, thaw
@@ -113,7 +113,7 @@ def _kill(cluster: Cluster) -> float:
     sleeper = cluster.holder(stuck)
     bench.service.disconnected.clear()
     with cluster.connect() as blocker, cluster.server.client(bench.key("olga", "operator")) as operator:
-        blocker.execute("SELECT pg_advisory_lock(%s)", [lock_number(stuck)])
+        blocker.execute("SELECT pg_advisory_lock(%s)", [locks.RUN_TREE.number(stuck)])
         release.set()
         until(lambda: cluster.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         freeze(sleeper)

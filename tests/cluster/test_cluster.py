@@ -14,7 +14,7 @@ from pawl.features.policy.status import policy_status
 from pawl.runtime.cluster.maintenance import CHORES
 from pawl.runtime.editions import last_load
 from pawl.runtime.serving import describe_servers
-from pawl.storage.database import lock_number
+from pawl.storage import locks
 from tests.support import model_server, tool_server
 from tests.support.bench import Bench, until
 from tests.support.cluster import Cluster, freeze, thaw
@@ -196,7 +196,7 @@ def test_a_worker_that_froze_inside_an_admission_does_not_hold_up_a_kill(cluster
     sleeper = cluster.holder(stuck)
     assert cluster.holder(other) not in (None, sleeper)
     with cluster.connect() as blocker, client(cluster, "olga", "operator") as olga:
-        blocker.execute("SELECT pg_advisory_lock(%s)", [lock_number(stuck)])
+        blocker.execute("SELECT pg_advisory_lock(%s)", [locks.RUN_TREE.number(stuck)])
         release.set()
         until(lambda: cluster.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         with frozen(sleeper):

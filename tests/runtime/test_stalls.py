@@ -12,7 +12,7 @@ from pawl.runtime.cluster.maintenance import Upkeep
 from pawl.runtime.cluster.presence import present
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System
-from pawl.storage import eviction
+from pawl.storage import eviction, locks
 from tests.support.bench import until
 
 pytestmark = pytest.mark.parametrize("bench", ["postgres"], indirect=True)
@@ -48,7 +48,7 @@ def test_the_transactions_that_a_frozen_process_has_queued_for_a_lock_end_with_t
     inside, wake = threading.Event(), threading.Event()
 
     def hold(transaction):
-        transaction.lock("a quota")
+        transaction.lock(locks.QUOTA, "a quota")
         inside.set()
         wake.wait()
 

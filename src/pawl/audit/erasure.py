@@ -20,11 +20,9 @@ from pawl.features.memory import tables as memory_tables
 from pawl.features.notifications import tables as notifications_tables
 from pawl.gateway import tables as gateway_tables
 from pawl.runtime import tables as runtime_tables
+from pawl.storage import locks
 from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
-
-OUTBOX_LOCK = "outbox"
-"""Held while notices are copied, so that no copy outlives the erasure of its run, and while many are changed."""
 
 _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c, tables.users.c
 
@@ -37,16 +35,6 @@ class Held(Conflict):
     @classmethod
     def by(cls, hold: str, subject: str) -> Self:
         return cls(f"The legal hold {hold} covers {subject}. It can be erased after `pawl audit release {hold}`.")
-
-
-def lock_holds(transaction: Transaction, tenant: str, *, shared: bool = False) -> None:
-    """Erasures share it and placing a hold excludes them. It is taken before any stream."""
-    transaction.lock(f"holds:{tenant}", shared=shared)
-
-
-def lock_memory(transaction: Transaction, tenant: str) -> None:
-    """Held by whatever changes a tenant's remembered items. It is taken after runs and before the tenant's stream."""
-    transaction.lock(f"memory:{tenant}")
 
 
 def covering_hold() -> sa.ScalarSelect[str]:
@@ -114,7 +102,7 @@ def erase(journal: Journal, transaction: Transaction, tenant: str, run_id: str, 
 
     Raises `Conflict`, or `NotFound` if it is gone already.
     """
-    lock_holds(transaction, tenant, shared=True)
+    transaction.lock(locks.HOLDS, tenant, shared=True)
     require_erasable(transaction.connection, journal.open_run(transaction, run_id).run)
     destroy_run(journal, transaction, tenant, run_id, reason, actor)
 
@@ -133,13 +121,13 @@ def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id:
         connection.execute(sa.delete(table).where(table.c.run_id == run_id))
     for table in (chat_tables.turns, chat_tables.replies):
         connection.execute(sa.delete(table).filter_by(run_id=run_id))
-    lock_memory(transaction, tenant)
+    transaction.lock(locks.MEMORY, tenant)
     remembered = sa.delete(memory_tables.memories).filter_by(run_id=run_id)
     # An approved lesson is the tenant's and holds no value, so the mere age of its run does not take it.
     unshared = memory_tables.memories.c.sharing.is_distinct_from("approved")
     connection.execute(remembered.where(unshared) if actor == KERNEL else remembered)
     connection.execute(sa.delete(tables.runs).where(_runs.id == run_id))
-    transaction.lock(OUTBOX_LOCK)
+    transaction.lock(locks.OUTBOX)
     connection.execute(sa.delete(notifications_tables.outbox).where(notifications_tables.outbox.c.run_id == run_id))
 
 
@@ -148,7 +136,7 @@ def destroy_payloads(
 ) -> None:
     """Record an erasure in a stream, and destroy every payload before it. That includes an earlier erasure's."""
     connection = transaction.connection
-    transaction.lock(stream)
+    transaction.lock(locks.STREAM, stream)
     through = connection.scalar(sa.select(sa.func.max(_events.seq)).where(_events.stream == stream))
     journal.append_unfolded(transaction, tenant, stream, RunErased(through=through, reason=reason), actor)
     covered = (_events.stream == stream) & (_events.seq <= through)

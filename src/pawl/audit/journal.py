@@ -25,6 +25,7 @@ from pawl.domain.run import Run
 from pawl.domain.trees import root_of
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp, utc_now
+from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.prepared import Prepared
 
@@ -126,7 +127,7 @@ class Journal:
 
         The runs of a tree share one lock, so that a transaction can go from any of them to any other.
         """
-        transaction.lock(root_of(run_id))
+        transaction.lock(locks.RUN_TREE, root_of(run_id))
         position = _POSITION.rows(transaction.connection, {"run": run_id})
         if not position:
             raise NotFound(f"There is no run {run_id}.", code="run_not_found")
@@ -174,7 +175,7 @@ class Journal:
 
     def append_unfolded(self, transaction: Transaction, tenant: str, stream: str, event: Event, actor: str) -> Entry:
         """Append an event that is no part of any run's state."""
-        transaction.lock(stream)
+        transaction.lock(locks.STREAM, stream)
         events = tables.events.c
         last = sa.select(events.seq, events.hash).where(events.stream == stream).order_by(events.seq.desc()).limit(1)
         seq, head = transaction.connection.execute(last).first() or (0, GENESIS)

@@ -15,11 +15,12 @@ from pawl.audit.admin_events import (
     note_of,
 )
 from pawl.audit.chain import Entry
-from pawl.audit.erasure import Held, destroy_payloads, lock_holds
+from pawl.audit.erasure import Held, destroy_payloads
 from pawl.audit.events import AuditRead, NoteWritten
 from pawl.audit.journal import Journal, read_entries
 from pawl.domain.errors import NotFound
 from pawl.domain.values import stamp
+from pawl.storage import locks
 from pawl.storage.columns import unindexed
 from pawl.storage.database import Transaction
 
@@ -72,8 +73,8 @@ def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id:
     Raises `Held`, or `NotFound` if it is gone already. Call `purging.purge` after the commit.
     """
     connection = transaction.connection
-    lock_holds(transaction, tenant, shared=True)
-    transaction.lock(note_id)
+    transaction.lock(locks.HOLDS, tenant, shared=True)
+    transaction.lock(locks.STREAM, note_id)
     note = read_note(connection, tenant, note_id)
     require_erasable_note(connection, tenant, note_id)
     destroy_payloads(journal, transaction, tenant, note_id, reason, actor)

@@ -16,6 +16,7 @@ from pawl.audit.merkle import Frontier
 from pawl.audit.statements import Checkpoint
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.values import stamp
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
 from pawl.workspace.fields import NAME
@@ -52,11 +53,6 @@ def sealed_tenants(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(tables.checkpoints.c.tenant).distinct()))
 
 
-def lock(transaction: Transaction, tenant: str) -> None:
-    """A tenant has one sealer at a time."""
-    transaction.lock(f"sealer:{tenant}")
-
-
 class Draft(NamedTuple):
     """A batch that is signed, and not yet part of the log."""
 
@@ -89,7 +85,7 @@ def draft_batch(connection: sa.Connection, tenant: str, signer: Signer, clock: C
 def seal_batch(transaction: Transaction, draft: Draft) -> bool:
     """False if another sealer or a restore came first. Then nobody ever sees the draft's checkpoint."""
     connection, checkpoint, tenant = transaction.connection, draft.checkpoint, draft.checkpoint.tenant
-    lock(transaction, tenant)
+    transaction.lock(locks.SEALER, tenant)
     waiting = _unsealed(connection, tenant, min(draft.events), 2 * BATCH)  # more may have been committed among them
     if not draft.events.items() <= waiting.items() or Tree(connection, tenant).latest_checkpoint() != draft.follows:
         return False

@@ -1,6 +1,5 @@
 """Reading the whole journal as it grows: every event once, each stream's in order, from a place that is kept."""
 
-import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +11,8 @@ from pawl.audit.event_store import EventQuery, newest_id
 from pawl.audit.events import Restored
 from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.storage.database import Database, Postgres, Transaction
+from pawl.storage import locks
+from pawl.storage.database import Database, Transaction
 
 _PATIENCE_SECONDS = 1.0
 
@@ -24,10 +24,6 @@ _LAST_RESTORE = (
     .select(tables.events.c.id, tables.events.c.hash)
     .order_by(tables.events.c.seq.desc())
     .limit(1)
-)
-_WRITERS = sa.text(
-    "SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock' "
-    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 
 
@@ -76,7 +72,7 @@ class Tail:
 
     def keep(self, transaction: Transaction, batch: Batch) -> bool:
         """Before any lock that a restore takes. False, with nothing kept, if there was one since the batch was read."""
-        lock_tails(transaction, shared=True)
+        transaction.lock(locks.TAILS, shared=True)
         if last_restore(transaction.connection) != batch.restore:
             return False
         transaction.upsert(tables.cursors, {"name": self._name, "position": batch.position})
@@ -94,10 +90,6 @@ def oldest_unread(connection: sa.Connection, name: str) -> str | None:
     return EventQuery(ALL_TENANTS, after_id=position).backlog(connection, 1)[1]
 
 
-def lock_tails(transaction: Transaction, *, shared: bool = False) -> None:
-    transaction.lock("tails", shared=shared)
-
-
 def last_restore(connection: sa.Connection) -> Restore | None:
     row = connection.execute(_LAST_RESTORE).first()
     return Restore(*row) if row else None
@@ -107,17 +99,6 @@ def settled_through(database: Database, after: int, span: int) -> int:
     """An id at most `span` beyond `after`, up to which no event is still to be committed. It blocks."""
     with database.read() as connection:
         newest = newest_id(connection)
-    return min(newest, after + span) if newest > after and _outwait_writers(database) else after
-
-
-def _outwait_writers(database: Database) -> bool:
-    """On PostgreSQL a lower id may commit later. Whoever has drawn one holds a lock on the table until then."""
-    if not isinstance(database, Postgres):
-        return True
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    with database.read() as connection:
-        writers = set(connection.scalars(_WRITERS))
-        while writers and time.monotonic() < deadline:
-            time.sleep(0.005)
-            writers &= set(connection.scalars(_WRITERS))
-    return not writers
+    if newest > after and database.outwait_inserts(tables.events, _PATIENCE_SECONDS):
+        return min(newest, after + span)
+    return after

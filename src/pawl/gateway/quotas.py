@@ -11,7 +11,8 @@ from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.gateway import rate_limits
 from pawl.gateway.rate_limits import Limit, Reading
-from pawl.storage.database import Database, Postgres, Transaction
+from pawl.storage.cluster_state import is_shared
+from pawl.storage.database import Database, Transaction
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per, Quota, Rate
 
 DEFAULT_REQUESTS = Rate(30_000, 60)
@@ -33,14 +34,14 @@ class Quotas:
     def admit_request(self, user: User, database: Database) -> None:
         """Raises `OverQuota`. A request that is refused is not counted. It blocks."""
         limits = self._limits_on(user, None, "requests")
-        shared = [limit for limit in limits if isinstance(database, Postgres) and not _is_default(limit)]
+        shared = [limit for limit in limits if database.is_shared and not _is_default(limit)]
 
         def count_here() -> None:
             if full := self._requests.take([each for each in limits if each not in shared], self._clock().timestamp()):
                 raise _refusal(full)
 
         def count(transaction: Transaction) -> None:
-            transaction.connection.exec_driver_sql("SET LOCAL synchronous_commit = off")  # a crash may forget a few
+            transaction.skip_fsync()  # a crash may forget a few
             rate_limits.lock(transaction, shared)
             if full := self._full(transaction, shared):
                 raise _refusal(full)
@@ -87,7 +88,7 @@ class Quotas:
         return list({limit.meter: limit for limit in limits}.values())
 
     def read(self, connection: sa.Connection, limit: Limit) -> Reading:
-        if limit.measure == "requests" and (connection.dialect.name != "postgresql" or _is_default(limit)):
+        if limit.measure == "requests" and (not is_shared(connection) or _is_default(limit)):
             return self._requests.read(limit, self._clock().timestamp())
         if limit.meter not in self._missed:
             self._missed[limit.meter] = rate_limits.find_missed(connection, limit, self._clock())

@@ -16,6 +16,7 @@ from pawl.audit.statistics import use_by_start
 from pawl.domain.run import UNFINISHED
 from pawl.domain.values import stamp
 from pawl.gateway import tables as gateway_tables
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.quotas import Measure, Per
 
@@ -110,7 +111,7 @@ def _runs_of(limit: Limit) -> RunQuery:
 
 def lock(transaction: Transaction, limits: Sequence[Limit]) -> None:
     for meter in sorted(limit.meter for limit in limits):
-        transaction.lock(meter)
+        transaction.lock(locks.QUOTA, meter)
 
 
 def add(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> None:

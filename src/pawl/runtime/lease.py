@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 
 from pawl.domain.errors import Conflict
 from pawl.runtime.background_jobs import in_background
-from pawl.storage.database import Database, Postgres, lock_number
+from pawl.storage import locks
+from pawl.storage.database import Database, Postgres
 
 log = structlog.get_logger()
 
@@ -75,13 +76,13 @@ def is_taken(state: Path, database: Database) -> bool:
     if not isinstance(database, Postgres):
         return False
     with database.read() as connection:  # asked before a migration too, when there may be no table of workers
-        return bool(connection.scalar(_HOLDERS, {"lock": lock_number("lease")}))
+        return bool(connection.scalar(_HOLDERS, {"lock": locks.LEASE.number()}))
 
 
 def headcount(database: Postgres) -> tuple[int, int]:
     """How many processes serve it, and how many of those advance runs."""
     with database.read() as connection:
-        return connection.scalar(_HOLDERS, {"lock": lock_number("lease")}) or 0, connection.scalar(_WORKERS) or 0
+        return connection.scalar(_HOLDERS, {"lock": locks.LEASE.number()}) or 0, connection.scalar(_WORKERS) or 0
 
 
 @contextmanager
@@ -119,7 +120,7 @@ class _SessionLease:
                 return
             self._connection = self._database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
             self._connection.exec_driver_sql(_SESSION)
-            self._connection.execute(sa.select(sa.func.pg_advisory_lock(lock_number("lease"))))
+            self._connection.execute(sa.select(sa.func.pg_advisory_lock(locks.LEASE.number())))
         except sa.exc.SQLAlchemyError as error:
             self.release()
             if getattr(getattr(error, "orig", None), "sqlstate", None) == _LOCK_NOT_AVAILABLE:

@@ -12,6 +12,7 @@ from pawl.domain.pins import Described, Listing, Pin
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.runtime.events import ServerMet, ToolOffered, ToolPinned
 from pawl.runtime.tables import pins, servers
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 
@@ -39,15 +40,11 @@ def read_pins(connection: sa.Connection) -> Pins:
     return Pins(by_server, count_pins(connection))
 
 
-def lock_pins(transaction: Transaction) -> None:
-    transaction.lock(admin_stream(DEFAULT_TENANT))
-
-
 def record_listing(journal: Journal, server: str, listing: Listing, *, only_if_unmet: bool = False) -> None:
     """Pin it if the server has never been seen, and else record where it differs from the last."""
 
     def record(transaction: Transaction) -> None:
-        lock_pins(transaction)
+        transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         for event in list(_news(transaction.connection, server, listing)):
             journal.append_admin(transaction, DEFAULT_TENANT, event, KERNEL)
 

@@ -15,6 +15,7 @@ from pawl.domain.run import Call, Run
 from pawl.domain.trees import root_of
 from pawl.domain.values import Json, same_json
 from pawl.features.chat import tables as chat_tables
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 _turns = chat_tables.turns.c
@@ -26,7 +27,7 @@ def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
     first_turn = connection.scalar(sa.select(sa.func.min(_turns.id)).where(_turns.run_id == root))
     if first_turn is None:
         return False
-    transaction.lock(f"conversation:{run.created.conversation_key}")
+    transaction.lock(locks.CONVERSATION, str(run.created.conversation_key))
     overlapping = sa.select(_turns.run_id).where(_turns.id > first_turn, _turns.unreported.contains(root))
     later = connection.scalars(overlapping.where(_turns.run_id > root).distinct()).all()
     return any(_same_calls(connection, run.created.unfinished, run, call)) or any(

@@ -5,18 +5,19 @@ from functools import partial
 from pawl.domain.errors import PawlError
 from pawl.runtime.signing_key import agreed_signer
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.cluster_state import ISSUER_KEY, SHARE_KEYS, VAULT_KEY, agree, agreed
-from pawl.storage.database import Postgres, Transaction
+from pawl.storage.database import Transaction
 
 
 def share_keys(system: System) -> None:
     """Raises `PawlError` if one is missing here, or is another."""
-    if isinstance(system.database, Postgres):
+    if system.database.is_shared:
         system.database.write(partial(_share, system))
 
 
 def _share(system: System, transaction: Transaction) -> None:
-    transaction.lock("keys")
+    transaction.lock(locks.SHARED_KEYS)
     keys = system.gateway.key_file.load(transaction.connection)
     if not agreed(transaction.connection, VAULT_KEY):
         agree(transaction, VAULT_KEY, keys.current.id)

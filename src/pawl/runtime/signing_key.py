@@ -4,6 +4,7 @@ from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.sealer import has_checkpoints
 from pawl.domain.errors import PawlError
 from pawl.gateway.gateway import Gateway
+from pawl.storage import locks
 from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
 from pawl.storage.database import Transaction
 
@@ -29,7 +30,7 @@ def signer(gateway: Gateway) -> Signer:
 
 def agreed_signer(gateway: Gateway, transaction: Transaction) -> Signer:
     """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
-    transaction.lock(SIGNING_KEY)
+    transaction.lock(locks.SIGNING_KEY)
     ours, theirs = signer(gateway), agreed(transaction.connection, SIGNING_KEY)
     if ours.key != theirs:
         if theirs and theirs not in (each.key for each in ours.endorsements):

@@ -21,6 +21,7 @@ from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.policies.facts import PARTS, UNKNOWN_TOTAL, Charge, from_parts
 from pawl.policies.measures import measure_of
 from pawl.runtime.tables import entries, running
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.prepared import Prepared
 from pawl.workspace.rules import Rule, Total
@@ -121,10 +122,6 @@ def window_start(now: datetime, seconds: float | None) -> str:
     return stamp(now - timedelta(seconds=seconds)) if seconds else ""
 
 
-def lock_totals(transaction: Transaction, tenant: str) -> None:
-    transaction.lock(f"totals:{tenant}")
-
-
 class Totals:
     """The totals as one run sees them, inside one transaction."""
 
@@ -137,7 +134,7 @@ class Totals:
     def spent(self, call_id: str, charge: Charge) -> Decimal:
         """Add up every call but this one. No other run of the tenant reserves anything until this transaction ends."""
         run = self._run
-        lock_totals(self._transaction, run.tenant)
+        self._transaction.lock(locks.TOTALS, run.tenant)
         if (found := self._running_total(charge)) is None:
             return UNKNOWN_TOTAL
         terms = {
@@ -176,7 +173,7 @@ class Totals:
         """Take a call out of every total, because it had no effect or is about to be reserved again."""
         its_own = (_entries.run_id == self._run.id) & (_entries.call == call_id)
         if self._connection.scalar(sa.select(_entries.meter).where(its_own).limit(1)):
-            lock_totals(self._transaction, self._run.tenant)
+            self._transaction.lock(locks.TOTALS, self._run.tenant)
             self._connection.execute(sa.delete(entries).where(its_own))
 
     @cached_property

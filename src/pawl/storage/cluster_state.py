@@ -15,9 +15,14 @@ SHARE_KEYS = "Every process on one database needs the same key files: mount them
 _VALUE = sa.select(tables.agreed.c.value).where(tables.agreed.c.name == sa.bindparam("name"))
 
 
+def is_shared(connection: sa.Connection) -> bool:
+    """Return `Database.is_shared` for the database of a connection."""
+    return connection.dialect.name == "postgresql"
+
+
 def agreed(connection: sa.Connection, name: str) -> str | None:
     """Always None on SQLite, where one process has the last word."""
-    return connection.scalar(_VALUE, {"name": name}) if connection.dialect.name == "postgresql" else None
+    return connection.scalar(_VALUE, {"name": name}) if is_shared(connection) else None
 
 
 def agree(transaction: Transaction, name: str, value: str) -> None:

@@ -7,21 +7,22 @@ import queue
 import secrets
 import sqlite3
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.storage import eviction, postgres_checks
+from pawl.storage import eviction, postgres_checks, unused_space
 from pawl.storage.postgres_urls import hosts_of, on_the_primary
 
 T = TypeVar("T")
@@ -29,6 +30,24 @@ T = TypeVar("T")
 _BATCH = 64
 _POSTGRES_WRITERS = 8
 _CLOSED = "Pawl is shutting down. Try again when it is back."
+_CHECKPOINT_ATTEMPT_MS = 100
+_TABLE_WRITERS = sa.text(
+    "SELECT virtualtransaction FROM pg_locks WHERE relation = CAST(:table AS regclass) AND mode = 'RowExclusiveLock' "
+    "AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+
+
+@dataclass(frozen=True)
+class Lock:
+    """A kind of advisory lock. `pawl.storage.locks` lists them all."""
+
+    name: str
+    """With `{}` in place of the subject, if there is one lock for each tenant, run or the like."""
+
+    def number(self, subject: str = "") -> int:
+        """Return the number by which PostgreSQL knows the lock."""
+        name = self.name.format(subject)
+        return int.from_bytes(hashlib.sha256(f"pawl:{name}".encode()).digest()[:8], signed=True)
 
 
 @dataclass
@@ -36,16 +55,21 @@ class Transaction:
     connection: Connection
     after_commit: list[Callable[[], None]] = field(default_factory=list)
 
-    def lock(self, name: str, *, shared: bool = False) -> None:
-        """Hold a named lock until the end. SQLite needs none: its one writer excludes all others."""
+    def lock(self, lock: Lock, subject: str = "", *, shared: bool = False) -> None:
+        """Hold a lock until the transaction ends. SQLite needs none: its one writer excludes all others."""
         if self.connection.dialect.name == "postgresql":
             take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
-            self.connection.execute(sa.select(take(lock_number(name))))
+            self.connection.execute(sa.select(take(lock.number(subject))))
 
     def take_time(self) -> None:
         """Keep other processes from taking this one for frozen, however long it is busy between two statements."""
         if self.connection.dialect.name == "postgresql":
             self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(eviction.UNHURRIED, 0)))
+
+    def skip_fsync(self) -> None:
+        """Let the commit return before it is on disk, for writes that a crash may forget. SQLite always waits."""
+        if self.connection.dialect.name == "postgresql":
+            self.connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
 
     def upsert(self, table: Table, *rows: dict[str, Any], replace: bool = True) -> None:
         """Insert each row, or else replace the one with its primary key, or leave that one be."""
@@ -61,14 +85,12 @@ def _upsert(dialect: str, table: Table, replaced: tuple[str, ...]) -> sa.Executa
     return insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes)
 
 
-def lock_number(name: str) -> int:
-    return int.from_bytes(hashlib.sha256(f"pawl:{name}".encode()).digest()[:8], signed=True)
-
-
 class Database(ABC):
     engine: Engine
     label: str
     """Names the database to a person, without credentials."""
+    is_shared: ClassVar[bool]
+    """Whether several processes can serve it at once."""
 
     @abstractmethod
     def submit(self, work: Callable[[Transaction], T]) -> Future[T]:
@@ -83,6 +105,32 @@ class Database(ABC):
 
     async def write_async(self, work: Callable[[Transaction], T]) -> T:
         return await asyncio.wrap_future(self.submit(work))
+
+    def check_durability(self) -> list[str]:
+        """Return warnings about the server's settings, or raise `PawlError` if it must not be served."""
+        return []
+
+    def is_whole(self) -> bool:
+        """Tell whether a database file is undamaged, by reading every page. Raises `Unavailable` for worse damage."""
+        return True
+
+    def outwait_inserts(self, table: Table, seconds: float) -> bool:
+        """Wait until every id that the table has given out is committed or rolled back. False if that took too long."""
+        return True
+
+    def empty_log(self, seconds: float, *, rewrite: bool = False) -> bool:
+        """Empty a database file's write-ahead log, which keeps deleted text. With `rewrite`, first rewrite the file.
+
+        Return False if a read that outlasted `seconds`, or a full disk, prevented it.
+        """
+        return True
+
+    def read_unused_space(self) -> bytes | None:
+        """Return what the unused space in a database file's pages holds, or None if the file cannot be read."""
+        return b""
+
+    def drop_old_versions(self, *tables: Table) -> None:  # noqa: B027  only PostgreSQL keeps them
+        """Drop the old versions of these tables' rows now. If the tables are busy, the server does so later."""
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -123,7 +171,10 @@ class _Job:
 class Sqlite(Database):
     """One thread writes. Work that queues up behind it shares the next commit, and so the next fsync."""
 
+    is_shared = False
+
     def __init__(self, path: Path) -> None:
+        self._path = path
         self.label = f"The database {path}"
         url = sa.URL.create("sqlite", database=str(path))
         self.engine = sa.create_engine(url, connect_args={"timeout": 30}, max_overflow=-1, hide_parameters=True)
@@ -151,9 +202,28 @@ class Sqlite(Database):
         super().close()
 
     def is_whole(self) -> bool:
-        """Reads every page. Raises `Unavailable` for worse damage."""
         with self.read() as connection:
             return bool(connection.exec_driver_sql("PRAGMA quick_check").scalar() == "ok")
+
+    def empty_log(self, seconds: float, *, rewrite: bool = False) -> bool:
+        with suppress(sqlite3.OperationalError), closing(self.engine.raw_connection()) as connection:
+            connection.detach()  # so that the pool is not left with an impatient connection
+            with closing(connection.cursor()) as cursor:
+                if rewrite:
+                    cursor.execute("VACUUM")
+                # Writers also wait while a checkpoint waits for readers, so it tries often and briefly.
+                cursor.execute(f"PRAGMA busy_timeout={_CHECKPOINT_ATTEMPT_MS}")
+                deadline = time.monotonic() + seconds
+                while True:
+                    cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                    [(busy, *_)] = cursor.fetchall()
+                    if not busy or time.monotonic() > deadline:
+                        return not busy
+                    time.sleep(2 * _CHECKPOINT_ATTEMPT_MS / 1000)
+        return False
+
+    def read_unused_space(self) -> bytes | None:
+        return unused_space.read_unused_space(self._path)
 
     @staticmethod
     def _configure(connection: sqlite3.Connection, _record: object) -> None:
@@ -222,6 +292,8 @@ def _driver_of(connection: Connection) -> sqlite3.Connection:
 class Postgres(Database):
     """Writers run side by side, and exclude each other by `Transaction.lock`."""
 
+    is_shared = True
+
     def __init__(self, url: sa.URL) -> None:
         url, self._hosts = on_the_primary(url), hosts_of(url)
         self.label = f"The database {url.database} on {', '.join(self._hosts) or 'this machine'}"
@@ -252,9 +324,25 @@ class Postgres(Database):
         sa.event.listen(self.engine, "connect", self._configure, insert=True)
 
     def check_durability(self) -> list[str]:
-        """Return warnings about the server's settings, or raise `PawlError` if it must not be served."""
         with self.read() as connection:
             return postgres_checks.check_durability(self.label, connection, self._hosts)
+
+    def outwait_inserts(self, table: Table, seconds: float) -> bool:
+        # A lower id may commit later than a higher one. Whoever has drawn one holds a lock on the table until then.
+        query = _TABLE_WRITERS.bindparams(table=table.name)
+        deadline = time.monotonic() + seconds
+        with self.read() as connection:
+            writers = set(connection.scalars(query))
+            while writers and time.monotonic() < deadline:
+                time.sleep(0.005)
+                writers &= set(connection.scalars(query))
+        return not writers
+
+    def drop_old_versions(self, *tables: Table) -> None:
+        names = ", ".join(table.name for table in tables)
+        with suppress(sa.exc.DBAPIError), self.engine.connect() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {names}")  # ANALYZE replaces its samples
 
     def submit(self, work: Callable[[Transaction], T]) -> Future[T]:
         try:

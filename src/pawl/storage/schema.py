@@ -6,6 +6,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from pawl.domain.errors import Conflict, PawlError, Unavailable
+from pawl.storage import locks
 from pawl.storage.database import Database, Postgres, Sqlite, Transaction
 from pawl.storage.departure import Departed, find_departure
 from pawl.storage.postgres_urls import parse_url
@@ -70,7 +71,7 @@ def _postgres_url(url: str) -> sa.URL:
 def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | None:
     from alembic import command, config
 
-    transaction.lock("schema")
+    transaction.lock(locks.SCHEMA)
     found = revision(transaction.connection)
     if found == HEAD:
         return found

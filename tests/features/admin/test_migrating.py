@@ -16,9 +16,8 @@ from pawl.features.audit import sealing
 from pawl.features.audit.verification import verify_against, verify_workspace
 from pawl.runtime.serving import check_ready
 from pawl.runtime.system import System
-from pawl.storage import schema
+from pawl.storage import locks, schema
 from pawl.storage.copying import declared_tables
-from pawl.storage.database import lock_number
 from tests.support.model_server import call, say
 from tests.support.postgres import shared_postgres
 from tests.support.processes import pawl, pawl_json
@@ -155,7 +154,7 @@ def test_it_is_refused_while_either_side_is_in_use(sqlite_bench, url):
         with pytest.raises(Conflict, match="'invoices'"):
             move_to_postgres(bench.root, url)
         other.execute("DROP TABLE invoices")
-        other.execute("SELECT pg_advisory_lock_shared(%s)", [lock_number("lease")])
+        other.execute("SELECT pg_advisory_lock_shared(%s)", [locks.LEASE.number()])
         with pytest.raises(Conflict, match="is being served"):
             move_to_postgres(bench.root, url)
 

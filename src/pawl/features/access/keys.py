@@ -19,6 +19,7 @@ from pawl.gateway.events import KeyCreated, KeyRevoked
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import actor_for, find_actor
 from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, known_tenants, new_secret
+from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.fields import parse_duration
@@ -93,7 +94,7 @@ def create_key(
     key_id, secret = key_id or new_id("key"), new_secret()
 
     def create(transaction: Transaction) -> KeyView:
-        transaction.lock(key_id)
+        transaction.lock(locks.REQUEST, key_id)
         if transaction.connection.scalar(sa.select(_keys.id).where(_keys.id == key_id)):
             raise Conflict(f"The key {key_id} has already been created.", code="already_done")
         actor = actor_for(transaction, caller.tenant, user_id)

@@ -18,6 +18,7 @@ from pawl.gateway.events import ProviderChanged, UserBlocked, UserLinked, UserUn
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.accounts import waiting_accounts
 from pawl.gateway.identity.actors import actor_for
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 
@@ -57,7 +58,7 @@ def link_account(gateway: Gateway, caller: User, account: str, user_id: str, rea
     name, tenant, reason = person_id(user_id), caller.tenant, inputs.text("reason", reason, required=True)
 
     def link(transaction: Transaction) -> None:
-        transaction.lock(admin_stream(tenant))
+        transaction.lock(locks.STREAM, admin_stream(tenant))
         waiting = {each.account: each for each in waiting_accounts(transaction.connection, tenant)}
         if account not in waiting:
             raise NotFound(

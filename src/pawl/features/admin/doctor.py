@@ -27,7 +27,6 @@ from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.net.transport import NetworkBackend
 from pawl.runtime.serving import check_ready, describe_servers
 from pawl.runtime.system import System, opening_policy, state_folder
-from pawl.storage.database import Postgres
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.sandbox.backend import probe as probe_sandbox
@@ -184,7 +183,7 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             began = time.monotonic()
             check_ready(system.database)
             took = f"{system.database.label} took a write in {(time.monotonic() - began) * 1000:.0f} ms."
-            advice = system.database.check_durability() if isinstance(system.database, Postgres) else []
+            advice = system.database.check_durability()
             yield Finding("database", True, took, tuple(advice))
             for report in examine_keys(system.gateway):
                 yield Finding(report.key, report.ok, report.detail)

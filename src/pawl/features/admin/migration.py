@@ -33,9 +33,9 @@ from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.signing_key import signer
 from pawl.runtime.system import System, state_folder
-from pawl.storage import schema
+from pawl.storage import locks, schema
 from pawl.storage.copying import declared_tables, replace_all
-from pawl.storage.database import Database, Transaction, lock_number
+from pawl.storage.database import Database, Transaction
 from pawl.storage.departure import Departed, Departure, cancel_departure, find_departure, held_alone, note_departure
 from pawl.storage.postgres_urls import parse_url
 from pawl.workspace.loader import load_settings
@@ -158,7 +158,7 @@ def _transaction_here(target: Database) -> Iterator[Transaction]:
 def _occupy(transaction: Transaction, destination: str) -> None:
     """Keep servers and commands out of the destination until the transaction ends, and see that it is unused."""
     connection = transaction.connection
-    if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(lock_number("lease")))):
+    if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(locks.LEASE.number()))):
         raise Conflict(
             f"{destination} is being served, or moved into. Stop that process, or give another database.",
             code="server_running",
@@ -174,7 +174,7 @@ def _resume(source: sa.Connection, target: Database, begun: Departure, destinati
         raise Departed(begun)
 
     def has_arrived(transaction: Transaction) -> bool:
-        transaction.lock("lease", shared=True)  # its commit may still be under way
+        transaction.lock(locks.LEASE, shared=True)  # its commit may still be under way
         if schema.revision(transaction.connection) is None:
             return False
         return any(

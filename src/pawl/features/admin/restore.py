@@ -13,15 +13,12 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from pawl.audit import sealer
 from pawl.audit.admin_events import admin_stream
-from pawl.audit.erasure import lock_holds
 from pawl.audit.events import Restored
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.run_store import RunQuery, fence_drivers, highest_epoch
 from pawl.audit.statements import Checkpoint
-from pawl.audit.tail import lock_tails
 from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.events import ApprovalClosed, RunPaused
@@ -51,6 +48,7 @@ from pawl.runtime.events import EditionAccepted, SwitchSet
 from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
 from pawl.runtime.transaction import RunTransaction
+from pawl.storage import locks
 from pawl.storage import tables as storage_tables
 from pawl.storage.archive import Manifest, open_archive
 from pawl.storage.cluster_state import OUTLAST_A_RESTORE
@@ -143,7 +141,7 @@ class _Restore:
     def run(self, transaction: Transaction) -> Restoration:
         connection, gateway = transaction.connection, self.system.gateway
         transaction.take_time()
-        lock_tails(transaction)
+        transaction.lock(locks.TAILS)
         exclude_admissions(transaction)
         witnessed = (
             tenant
@@ -154,10 +152,10 @@ class _Restore:
         with self.archive.read() as source:
             tenants = sorted({*all_tenants(connection), *all_tenants(source), *witnessed, *outside})
         for tenant in tenants:
-            lock_holds(transaction, tenant)  # so that nothing is erased between the comparison and the copy
+            transaction.lock(locks.HOLDS, tenant)  # so that nothing is erased between the comparison and the copy
         for tenant in tenants:
-            transaction.lock(admin_stream(tenant))
-            sealer.lock(transaction, tenant)
+            transaction.lock(locks.STREAM, admin_stream(tenant))
+            transaction.lock(locks.SEALER, tenant)
         signer = signing_key.signer(self.system.gateway)
         newest = {tenant: self._newest_checkpoint(connection, tenant, signer) for tenant in tenants}
         in_force, accepted = last_load(connection), last_accepted(connection)

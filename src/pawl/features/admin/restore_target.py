@@ -23,7 +23,7 @@ from pawl.runtime.lease import folder_lease
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import DRAIN_SECONDS, System, state_folder
 from pawl.storage.archive import Manifest
-from pawl.storage.database import Sqlite, Transaction
+from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
 
@@ -63,7 +63,7 @@ def making_room(
 def _move_if_damaged(root: Path, replace: bool) -> Path | None:
     try:
         with System(root) as system:
-            if not isinstance(system.database, Sqlite) or system.database.is_whole():
+            if system.database.is_whole():
                 return None
         problem = f"{system.database.label} is damaged."
     except Unavailable as error:

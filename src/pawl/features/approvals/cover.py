@@ -19,6 +19,7 @@ from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.inputs import parse_moment
 from pawl.gateway.tables import covers
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.sections.cover import Cover
@@ -74,7 +75,7 @@ def name_cover(
 
     def name(transaction: Transaction) -> CoverView:
         connection, cover_id = transaction.connection, new_id("cov")
-        transaction.lock(f"covers:{caller.tenant}")
+        transaction.lock(locks.COVERS, caller.tenant)
         roles = caller.roles if away == caller.id else _roles(gateway, connection, caller.tenant, away)
         held = _roles(gateway, connection, caller.tenant, deputy)
         if rules.roles and set(rules.roles).isdisjoint(held):

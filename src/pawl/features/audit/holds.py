@@ -6,7 +6,6 @@ from typing import Literal, TypeAlias
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.audit.erasure import lock_holds
 from pawl.audit.events import HoldPlaced, HoldReleased
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import User
@@ -17,6 +16,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 HoldScope: TypeAlias = Literal["tenant", "user", "run"]
@@ -41,7 +41,7 @@ def place_hold(system: System, caller: User, scope: HoldScope, target: str | Non
     reason = inputs.text("reason", reason, required=True)
 
     def commit(transaction: Transaction) -> Hold:
-        lock_holds(transaction, caller.tenant)
+        transaction.lock(locks.HOLDS, caller.tenant)
         checked = _checked_target(system, transaction.connection, caller, scope, target)
         event = HoldPlaced(hold=new_id("hold"), scope=scope, target=checked, reason=reason, by=caller.id)
         system.gateway.administer(transaction, caller, event)
@@ -56,7 +56,7 @@ def release_hold(gateway: Gateway, caller: User, hold_id: str, reason: str = "")
     event = HoldReleased(hold=inputs.known_id("hold", hold_id), by=caller.id, reason=inputs.text("reason", reason))
 
     def commit(transaction: Transaction) -> Hold:
-        lock_holds(transaction, caller.tenant)
+        transaction.lock(locks.HOLDS, caller.tenant)
         if _find(transaction.connection, caller, hold_id).released_at is None:
             gateway.administer(transaction, caller, event)
         return _find(transaction.connection, caller, hold_id)

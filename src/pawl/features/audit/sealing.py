@@ -25,7 +25,8 @@ from pawl.features.audit.events import SigningKeyRotated
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.signing_key import agreed_signer, keyring, signer
 from pawl.runtime.system import System
-from pawl.storage.database import Postgres, Transaction
+from pawl.storage import locks
+from pawl.storage.database import Transaction
 from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
@@ -132,7 +133,7 @@ def _now(journal: Journal) -> str:
 
 
 def _seal_tenant(gateway: Gateway, tenant: str) -> None:
-    is_shared = isinstance(gateway.database, Postgres)
+    is_shared = gateway.database.is_shared
     current = gateway.database.write(partial(agreed_signer, gateway)) if is_shared else signer(gateway)
     if current.store.mounted and current.endorsements:
         _record_mounting(gateway.journal, tenant, current.endorsements)
@@ -156,7 +157,7 @@ def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsem
         return [each for each in since if each.successor not in recorded]
 
     def record(transaction: Transaction) -> None:
-        transaction.lock(admin_stream(tenant))
+        transaction.lock(locks.STREAM, admin_stream(tenant))
         for each in untold(transaction.connection):
             event = SigningKeyRotated(previous=each.key, current=each.successor, by=KERNEL)
             journal.append_admin(transaction, tenant, event, KERNEL)

@@ -29,7 +29,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.runtime.signing_key import keyring
 from pawl.runtime.system import System
 from pawl.storage.cluster_state import agree, agreed
-from pawl.storage.database import Postgres
 from pawl.workspace.sections.auditing import is_url
 from pawl.workspace.settings import Settings
 
@@ -120,7 +119,7 @@ def _verify(system: System, caller: User, started: Verification) -> None:
         log.exception("a verification broke off", tenant=caller.tenant)
         outcome = {"state": "unfinished", "error": "Pawl met an error of its own. The server's log has it."}
     ended = started.model_copy(update=outcome | {"ended_at": system.journal.clock()})
-    if ended.report and isinstance(system.database, Postgres):
+    if ended.report and system.database.is_shared:
         with suppress(PawlError):
             key, name = system.gateway.vault_keys().current, f"verification {caller.tenant}"
             sealed = key.seal(ended.model_dump_json().encode(), name).hex()

@@ -17,13 +17,13 @@ from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.events import Finding
 from pawl.features.baselines.findings import merged
 from pawl.features.baselines.measures import Sample, measure_of
-from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.tables import alerts
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
 from pawl.runtime import tables
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.loader import sends_notices
 from pawl.workspace.sections.webhooks import Topic
@@ -117,7 +117,7 @@ def act(journal: Journal, recorder: Recorder) -> None:
         rows = connection.execute(_TO_ACT_ON).all()
 
     def commit(tenant: str, event: e.AlertActed, transaction: Transaction) -> None:
-        lock_baselines(transaction)
+        transaction.lock(locks.BASELINES)
         if transaction.connection.execute(_TO_ACT_ON.where(alerts.c.id == event.alert)).first():
             journal.append_admin(transaction, tenant, event, KERNEL)
 

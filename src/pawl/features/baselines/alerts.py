@@ -9,11 +9,11 @@ from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.baselines.events import AlertAcknowledged, Finding
-from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.tables import alerts
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime import tables
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.baselines import Action
 
@@ -74,7 +74,7 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
     event = AlertAcknowledged(alert=alert_id, reason=inputs.text("reason", reason), by=caller.id)
 
     def commit(transaction: Transaction) -> Alert:
-        lock_baselines(transaction)
+        transaction.lock(locks.BASELINES)
         alert = _find(transaction.connection, caller, alert_id)
         if alert.status == "open":
             gateway.administer(transaction, caller, event)

@@ -8,7 +8,6 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit.chain import Entry
-from pawl.audit.erasure import lock_holds
 from pawl.audit.event_store import EventQuery
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import read_entries, replay
@@ -21,13 +20,13 @@ from pawl.domain.users import KERNEL, User
 from pawl.features.baselines.alert_rules import act
 from pawl.features.baselines.comparison import Judge
 from pawl.features.baselines.measures import Sample
-from pawl.features.baselines.queries import lock_baselines
 from pawl.features.baselines.samples import counts, sample_of
 from pawl.gateway.gateway import Gateway
 from pawl.runtime import tables as runtime_tables
 from pawl.runtime.background_jobs import Retry, repeat
 from pawl.runtime.serving import is_served
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.loader import load_settings
 from pawl.workspace.settings import Settings
@@ -80,7 +79,7 @@ def _advance(system: System) -> bool:
     batch = tail.read(_SPAN)
 
     def commit(ended: list[Ended], transaction: Transaction) -> bool:
-        lock_baselines(transaction)
+        transaction.lock(locks.BASELINES)
         if tail.position(transaction.connection) != began or not tail.keep(transaction, batch):
             return True  # another process was quicker, or has restored a backup
         _record(system, transaction, ended)
@@ -95,7 +94,7 @@ def _advance(system: System) -> bool:
 
 def _record(system: System, transaction: Transaction, ended: list[Ended]) -> None:
     for tenant in sorted({each.tenant for each in ended}):
-        lock_holds(transaction, tenant)  # so that no sample outlives the erasure of its run
+        transaction.lock(locks.HOLDS, tenant)  # so that no sample outlives the erasure of its run
     kept = set(RunQuery(ALL_TENANTS, among=[each.sample.run_id for each in ended]).ids(transaction.connection))
     for tenant, agent, sample, counted in sorted(ended, key=lambda each: each.tenant):  # the order of locks
         if sample.run_id in kept:

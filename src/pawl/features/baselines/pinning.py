@@ -7,7 +7,7 @@ from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
 from pawl.features.baselines.events import BaselinePinned, BaselineUnpinned
 from pawl.features.baselines.profiles import learn
-from pawl.features.baselines.queries import BaselineStore, lock_baselines
+from pawl.features.baselines.queries import BaselineStore
 from pawl.features.baselines.samples import latest
 from pawl.features.baselines.service import Standing, get_standing
 from pawl.features.baselines.tables import samples
@@ -15,6 +15,7 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.baselines import FEWEST_RUNS, MOST_RUNS
 
@@ -57,7 +58,7 @@ def unpin(system: System, caller: User, agent: str, reason: str = "") -> Standin
 
 
 def _release(gateway: Gateway, transaction: Transaction, caller: User, agent: str, reason: str) -> bool:
-    lock_baselines(transaction)
+    transaction.lock(locks.BASELINES)
     if pinned := BaselineStore(transaction.connection, caller.tenant, agent).pin():
         event = BaselineUnpinned(baseline=pinned.id, agent=agent, reason=reason, by=caller.id)
         gateway.administer(transaction, caller, event)

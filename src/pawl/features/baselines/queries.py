@@ -64,11 +64,6 @@ def keep_watch(transaction: Transaction, baseline: Baseline, watch: Watch) -> No
     transaction.upsert(watches, {"baseline": baseline.id, "state": _WATCH.dump_json(watch).decode()})
 
 
-def lock_baselines(transaction: Transaction) -> None:
-    """Held by whatever changes a baseline or an alert. It is taken before any other lock."""
-    transaction.lock("baselines")
-
-
 @lru_cache(maxsize=256)
 def _yardstick(profile: str) -> Yardstick:
     return Yardstick(Profile.model_validate_json(profile))

@@ -25,7 +25,6 @@ from pawl.gateway.visibility import read_run
 from pawl.runtime.drafts import Readable
 from pawl.runtime.system import System
 from pawl.runtime.transaction import active_switches
-from pawl.storage.database import Postgres
 
 POLL_SECONDS = 1.0
 """For what other processes commit."""
@@ -71,7 +70,7 @@ async def follow_turn(
     """
     loop, grown = asyncio.get_running_loop(), asyncio.Event()
     follower = _Follower(system, caller, turn, address, drafts, bare)
-    poll = min(POLL_SECONDS, _CLUSTER_POLL_SECONDS) if isinstance(system.database, Postgres) else POLL_SECONDS
+    poll = min(POLL_SECONDS, _CLUSTER_POLL_SECONDS) if system.database.is_shared else POLL_SECONDS
 
     def listener(commit: Commit) -> None:
         if commit.stream == turn.run_id:

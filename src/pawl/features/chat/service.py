@@ -30,6 +30,7 @@ from pawl.features.runs import service as runs
 from pawl.features.runs.conversations import Conversation
 from pawl.gateway import inputs
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 from pawl.workspace.agents import Agent
@@ -121,7 +122,7 @@ def record_reply(system: System, caller: User, seat: str, turn: ChatTurn, told: 
 
     def record(transaction: Transaction) -> None:
         for run_id in sorted({turn.run_id, *told.ended}):
-            transaction.lock(run_id)
+            transaction.lock(locks.RUN_TREE, run_id)
         connection = transaction.connection
         untold = sa.update(_TURNS).where(_turns.run_id.in_(told.ended), _turns.told_at.is_(None))
         connection.execute(untold.values(told_at=now))
@@ -209,8 +210,8 @@ class _Request:
     ) -> ChatTurn | None:
         """Record the turn. Returns None if it takes a new run and `create` is missing."""
         join_admissions(transaction)
-        transaction.lock(self._request)
-        transaction.lock(self._history.thread)
+        transaction.lock(locks.REQUEST, self._request)
+        transaction.lock(locks.REQUEST, self._history.thread)
         connection = transaction.connection
         if turn := self._retried(connection) or self._regenerated(connection):
             return turn
@@ -239,7 +240,7 @@ class _Request:
         connection, caller = transaction.connection, self._caller
         is_theirs = RunQuery(caller.tenant, actor=caller.actor, agent=self._chat.agent).includes(_turns.run_id)
         theirs = sa.select(_turns.id).where(_turns.run_id == question.run_id, is_theirs)
-        transaction.lock(question.run_id)
+        transaction.lock(locks.RUN_TREE, question.run_id)
         if not connection.scalar(theirs.limit(1)):
             return False
         run = _read(connection, question.run_id)

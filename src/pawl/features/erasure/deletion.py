@@ -21,6 +21,7 @@ from pawl.runtime import artifacts
 from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 
@@ -68,7 +69,7 @@ class Eraser:
                 tx.append(event, self.caller.actor)
 
         join_admissions(transaction)
-        erasure.lock_holds(transaction, self.caller.tenant, shared=True)
+        transaction.lock(locks.HOLDS, self.caller.tenant, shared=True)
         self.system.recorder.within(transaction, run_id, destroy)
 
     def destroy_within(self, transaction: Transaction, copy: Copy) -> None:
@@ -87,7 +88,7 @@ class Eraser:
             case "note":
                 self._destroy_note(transaction, copy.id)
             case "notice":
-                transaction.lock(erasure.OUTBOX_LOCK)
+                transaction.lock(locks.OUTBOX)
                 transaction.connection.execute(sa.delete(notifications_tables.outbox).filter_by(id=copy.id))
             case _:
                 raise AssertionError(f"{copy.place} always has an obstacle")

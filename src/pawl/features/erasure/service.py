@@ -22,7 +22,7 @@ from pawl.features.erasure.search import Progress, Search, no_progress
 from pawl.gateway import inputs
 from pawl.gateway.masking.detection.known_values import MIN_DIGITS, MIN_LETTERS
 from pawl.runtime.system import System
-from pawl.storage.database import Database, Postgres
+from pawl.storage.database import Database
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def _out_of_reach(database: Database, state: Path, tenant: str, search: Search) 
     with database.read() as connection:
         backups = EventQuery(tenant, [BackupMade.type]).count(connection)
         exports = sum(readings.count(connection) for readings in copying)
-    patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if isinstance(database, Postgres) else [])]
+    patterns = ["*.backup", "damaged_*", "restoring_*", *(["pawl.db"] if database.is_shared else [])]
     return OutOfReach(
         files=search.unsearched_files,
         backups=backups,

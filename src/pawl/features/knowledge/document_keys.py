@@ -1,28 +1,25 @@
 """Keeping documents under the vault's current key: when they are written, at a rotation, and after an upgrade."""
 
-from contextlib import suppress
 from functools import partial
 
 import sqlalchemy as sa
 
 from pawl.audit.purging import purge
 from pawl.features.knowledge.queries import Changes
-from pawl.features.knowledge.tables import documents, libraries
+from pawl.features.knowledge.tables import documents, libraries, passages
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.runtime.system import System
-from pawl.storage.cluster_state import VAULT_KEY, agree, agreed
-from pawl.storage.database import Database, Postgres, Transaction
-
-_WRITERS = "document keys"
-"""A lock that writers of documents share. A rotation waits for it, as they may have loaded the old key."""
+from pawl.storage import locks
+from pawl.storage.cluster_state import VAULT_KEY, agree, agreed, is_shared
+from pawl.storage.database import Database, Transaction
 
 
 def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -> Changes:
     """Begin changing a tenant's documents. Raises `PawlError` if the vault's key is not at hand."""
-    transaction.lock(_WRITERS, shared=True)
+    transaction.lock(locks.DOCUMENT_WRITERS, shared=True)
     connection = transaction.connection
-    if connection.dialect.name == "postgresql" and not agreed(connection, VAULT_KEY):
-        transaction.lock("keys")  # no server has started yet, and the first must not bring another key
+    if is_shared(connection) and not agreed(connection, VAULT_KEY):
+        transaction.lock(locks.SHARED_KEYS)  # no server has started yet, and the first must not bring another key
         agree(transaction, VAULT_KEY, key_file.load(connection).current.id)
     return Changes(transaction, key_file.load(connection), tenant)
 
@@ -33,7 +30,7 @@ def reencrypt_documents(database: Database, keys: Keys) -> int:
     def reencrypt(tenant: str, document_id: str, transaction: Transaction) -> bool:
         return Changes(transaction, keys, tenant).reencrypt(document_id)
 
-    database.write(lambda transaction: transaction.lock(_WRITERS))
+    database.write(lambda transaction: transaction.lock(locks.DOCUMENT_WRITERS))
     others = sa.select(documents.c.tenant, documents.c.id).where(
         documents.c.vault_key.is_distinct_from(keys.current.id)
     )
@@ -63,8 +60,7 @@ def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
         rows = connection.execute(sa.select(documents.c.tenant, documents.c.id).filter_by(vault_key=None)).all()
     for row in rows:
         database.write(partial(encrypt, *row))
-    if isinstance(database, Postgres):
-        _rewrite_tables(database)
+    database.drop_old_versions(documents, passages)
     if purge(database):
         database.write(_note_encrypted)
 
@@ -82,10 +78,3 @@ def encrypt_restored_documents(copy: Database, keys: Keys) -> None:
 
 def _note_encrypted(transaction: Transaction) -> None:
     transaction.connection.execute(sa.update(libraries).values(unencrypted=False))
-
-
-def _rewrite_tables(database: Postgres) -> None:
-    """Drop old row versions and the planner's samples now. If the tables are busy, autovacuum does so later."""
-    with suppress(sa.exc.DBAPIError), database.engine.connect() as connection:
-        connection.execution_options(isolation_level="AUTOCOMMIT")
-        connection.exec_driver_sql("VACUUM (FULL, ANALYZE, SKIP_LOCKED) documents, passages")

@@ -15,6 +15,7 @@ from pawl.domain.values import Frozen, new_id, stamp
 from pawl.features.knowledge.encryption import Keys, decrypt, encrypt
 from pawl.features.knowledge.formats.blocks import Block
 from pawl.features.knowledge.tables import documents, libraries, passages
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 _documents, _passages, _libraries = documents.c, passages.c, libraries.c
@@ -164,7 +165,7 @@ class Changes:
     """To one tenant's documents, within a transaction."""
 
     def __init__(self, transaction: Transaction, keys: Keys, tenant: str) -> None:
-        transaction.lock(f"library:{tenant}")
+        transaction.lock(locks.LIBRARY, tenant)
         self.connection, self.keys = transaction.connection, keys
         self._transaction, self._tenant = transaction, tenant
         self.connection.execute(sa.update(libraries).filter_by(tenant=tenant).values(revision=new_id("rev")))

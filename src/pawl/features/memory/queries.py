@@ -14,6 +14,7 @@ from pawl.domain.classification import Classification, up_to
 from pawl.domain.memory import Kind, Sharing
 from pawl.domain.values import stamp
 from pawl.features.memory.tables import memories
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 _items, _holds = memories.c, tables.holds.c
@@ -103,8 +104,8 @@ class Changes:
     """To one tenant's memory, within a transaction. No legal hold is placed meanwhile."""
 
     def __init__(self, transaction: Transaction, tenant: str) -> None:
-        erasure.lock_holds(transaction, tenant, shared=True)
-        erasure.lock_memory(transaction, tenant)
+        transaction.lock(locks.HOLDS, tenant, shared=True)
+        transaction.lock(locks.MEMORY, tenant)
         self.connection, self._tenant = transaction.connection, tenant
 
     def find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Item]:

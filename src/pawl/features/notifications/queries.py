@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from pawl.audit.erasure import OUTBOX_LOCK
 from pawl.domain.values import new_id, stamp
 from pawl.features.notifications import tables
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.mail import Mail
 from pawl.workspace.sections.webhooks import Webhook
@@ -36,7 +36,7 @@ class Failure(NamedTuple):
 
 def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Sequence[str] = ()) -> int:
     """Replace some new notices by a copy for each webhook that wants them and one to be mailed, and say how many."""
-    transaction.lock(OUTBOX_LOCK)
+    transaction.lock(locks.OUTBOX)
     connection = transaction.connection
     new = sa.select(tables.outbox).where(_outbox.webhook.is_(None)).order_by(_outbox.id).limit(_BATCH)
     rows = connection.execute(new).mappings().all()
@@ -55,7 +55,7 @@ def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Seque
 
 def fan_out(transaction: Transaction, message_id: str, recipients: Sequence[str]) -> None:
     """Replace a notice that is to be mailed by a copy for each person, unless another process has."""
-    transaction.lock(OUTBOX_LOCK)
+    transaction.lock(locks.OUTBOX)
     row = transaction.connection.execute(sa.select(tables.outbox).where(_outbox.id == message_id)).mappings().first()
     if row and recipients:
         copies = [{**row, "id": new_id("msg"), "recipient": name} for name in recipients]
@@ -77,7 +77,7 @@ def postpone(
     transaction: Transaction, receiver: Webhook | Mail, message_id: str, attempts: int, failure: Failure, now: datetime
 ) -> None:
     """Record a failed attempt. All that is past its life goes with it, so a dead receiver's queue stays bounded."""
-    transaction.lock(OUTBOX_LOCK)
+    transaction.lock(locks.OUTBOX)
     delay = failure.wait or _DELAYS[min(attempts, len(_DELAYS)) - 1] * random.uniform(1, 1.2)
     due_at, update = stamp(now + timedelta(seconds=delay)), sa.update(tables.outbox)
     failed = {"attempts": attempts, "error": failure.error, "due_at": due_at}
@@ -90,7 +90,7 @@ def postpone(
 
 def expire(transaction: Transaction, receiver: Webhook | Mail, error: str, now: datetime) -> None:
     """Give up the receiver's notices that are past their life, and delete those that were given up long ago."""
-    transaction.lock(OUTBOX_LOCK)
+    transaction.lock(locks.OUTBOX)
     oldest = now - timedelta(seconds=receiver.give_up_after)
     its = _outbox.webhook == (MAIL if isinstance(receiver, Mail) else receiver.name)
     give_up(transaction, its & (_outbox.created_at <= stamp(oldest)), error)
@@ -98,7 +98,7 @@ def expire(transaction: Transaction, receiver: Webhook | Mail, error: str, now: 
 
 
 def renew(transaction: Transaction, which: sa.ColumnElement[bool], now: datetime) -> int:
-    transaction.lock(OUTBOX_LOCK)
+    transaction.lock(locks.OUTBOX)
     fresh = sa.update(tables.outbox).where(which).values(attempts=0, created_at=stamp(now), due_at=stamp(now))
     return transaction.connection.execute(fresh).rowcount
 

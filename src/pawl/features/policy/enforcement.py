@@ -32,7 +32,8 @@ from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.runtime.loaded_versions import put_in_force, seal_files, version_in_force
 from pawl.runtime.system import System, opening_policy
 from pawl.runtime.totals import is_recount_required
-from pawl.storage.database import Postgres, Transaction
+from pawl.storage import locks
+from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
 from pawl.workspace.editions import take_edition
 from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
@@ -132,7 +133,7 @@ class _Enforcer:
         system, edition = self._system, self._system.workspace.edition
 
         def found(transaction: Transaction) -> None:
-            transaction.lock(admin_stream(DEFAULT_TENANT))
+            transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
             if edition and edition.role and not last_accepted(transaction.connection):
                 store_definitions(transaction, [Snapshot.of_edition(edition)])
                 self._append(transaction, EditionAccepted(edition=edition.version, role=edition.role))
@@ -199,7 +200,7 @@ class _Enforcer:
             return False
         recount.apply(transaction)
         if version != before:
-            is_shared = isinstance(system.database, Postgres) and own.files and not own.edition
+            is_shared = system.database.is_shared and own.files and not own.edition
             keys = system.gateway.key_file.load(connection) if is_shared else None
             put_in_force(transaction, version, seal_files(keys, own.files) if keys and own.files else None)
         self._record_load(transaction, own)
@@ -306,7 +307,7 @@ class _Enforcer:
         announce_load(self._system.journal, transaction, loaded)
 
     def _refuse(self, transaction: Transaction, faults: tuple[str, ...], request: int | None = None) -> None:
-        transaction.lock(admin_stream(DEFAULT_TENANT))
+        transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         if standing_faults(transaction.connection)[0] != faults:
             version = self._policy_in_force(transaction)
             self._append(transaction, PolicyRefused(policy=version, faults=faults))
@@ -314,7 +315,7 @@ class _Enforcer:
         self._answer(transaction, request)
 
     def _withdraw_complaint(self, transaction: Transaction) -> None:
-        transaction.lock(admin_stream(DEFAULT_TENANT))
+        transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         if _CANNOT_FOLLOW in standing_faults(transaction.connection)[0]:
             self._append(transaction, PolicyMended(policy=self._policy_in_force(transaction)))
 

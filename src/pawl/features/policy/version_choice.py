@@ -16,7 +16,7 @@ from pawl.features.policy.status import is_answered
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition, read_policy
 from pawl.runtime.loaded_versions import read_sealed_files, version_in_force, was_ever_in_force
 from pawl.runtime.system import System
-from pawl.storage.database import Database, Postgres
+from pawl.storage.database import Database
 from pawl.workspace.editions import read_files, reload_edition, require_folders
 from pawl.workspace.files import POLICIES, Edition
 from pawl.workspace.model import Version, Workspace
@@ -66,7 +66,7 @@ def why_outdated(
 ) -> str | None:
     """Say why this process's files may not replace the version in force. None if they may."""
     in_force = version_in_force(connection)
-    if not isinstance(database, Postgres) or in_force in (None, own) or awaited_edition(connection):
+    if not database.is_shared or in_force in (None, own) or awaited_edition(connection):
         return None
     is_asked = request is not None and not is_answered(connection, request)
     if is_asked or _last_read(state) == str(in_force) or not was_ever_in_force(connection, *own):
@@ -79,7 +79,7 @@ def why_outdated(
 
 def remember(database: Database, state: Path, own: Version) -> None:
     """Note what this process's files hold, so that a change to them counts as one even across a restart."""
-    if isinstance(database, Postgres):
+    if database.is_shared:
         with suppress(OSError):
             (state / _LAST_READ).write_text(str(own))
 

@@ -31,6 +31,7 @@ from pawl.runtime.events import EditionAccepted
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_versions import put_in_force
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.editions import import_code, take_edition
@@ -156,7 +157,7 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
     )
 
     def record(transaction: Transaction) -> None:
-        transaction.lock(admin_stream(DEFAULT_TENANT))
+        transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         if _base_for(transaction.connection, edition) != accepted:
             raise Conflict(
                 "Another proposal was accepted meanwhile. Propose the files again.", code="changed_meanwhile"
@@ -200,7 +201,7 @@ def decide(system: System, caller: User, proposal_id: str, decision: Decision, c
 
     def record(transaction: Transaction) -> None:
         exclude_admissions(transaction)  # so that no call is admitted, and no key revoked, meanwhile
-        transaction.lock(admin_stream(DEFAULT_TENANT))
+        transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         summary = check(transaction.connection)
         said = {"proposal": summary.id, "reason": comment, "by": caller.id}
         if decision == "reject":

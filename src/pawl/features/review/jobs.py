@@ -31,6 +31,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.background_jobs import repeat
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.review import Reports
@@ -123,7 +124,7 @@ def _draw(system: System, settings: Settings, tenant: str, period: Period, by: s
         picked = population.pick(sample.sample, settings.review)
 
     def commit(transaction: Transaction) -> str | None:
-        transaction.lock(f"samples:{tenant}")
+        transaction.lock(locks.SAMPLES, tenant)
         if (until := _sampled_until(transaction.connection, tenant)) and until > period.since:
             return None  # another process was quicker
         for event in (sample, *picked):
@@ -171,7 +172,7 @@ def _file(gateway: Gateway, server: User, period: Period, path: Path, text: str)
     event = ReportFiled(**period._asdict(), file=path.name, digest=digest(text))
 
     def commit(transaction: Transaction) -> None:
-        transaction.lock(f"reports:{server.tenant}")
+        transaction.lock(locks.REPORTS, server.tenant)
         if (_filed_until(transaction.connection, server.tenant) or period.since) <= period.since:
             gateway.administer(transaction, server, event)
             write_whole(path, [text.encode()], mode=0o640)

@@ -23,6 +23,7 @@ from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 from pawl.workspace.agents import Agent
@@ -159,7 +160,7 @@ def startable(system: System, caller: User, name: str, workspace: Workspace | No
 def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
     if event.idempotency_key is None:
         return None
-    transaction.lock(event.idempotency_key)
+    transaction.lock(locks.REQUEST, event.idempotency_key)
     started = RunQuery(event.user.tenant, idempotency_key=event.idempotency_key).ids(transaction.connection)
     if not started:
         return None

@@ -27,6 +27,7 @@ from pawl.features.siem.sinks import Outlet, Refused
 from pawl.features.siem.syslog_sink import SyslogOutlet
 from pawl.features.siem.tables import feeds
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.siem import Siem
 
@@ -152,7 +153,9 @@ class Feed:
         delivery = {"delivered_at": stamp(journal.clock()), "error": None, "failing_since": None}
         noteworthy = refused and record["type"] != SiemRefused.type  # or each such note would beget the next
         if noteworthy:
-            transaction.lock(admin_stream(record["tenant"]))  # before the feed's row, as in a restore or a rewind
+            transaction.lock(
+                locks.STREAM, admin_stream(record["tenant"])
+            )  # before the feed's row, as in a restore or a rewind
         kept = self._release(claim, transaction, position=batch.position, **(delivery if batch.messages else {}))
         if kept and noteworthy:
             note = SiemRefused(destination=self._destination.name, stream=record["stream"], seq=record["seq"])

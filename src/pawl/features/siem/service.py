@@ -21,6 +21,7 @@ from pawl.features.siem.records import tenants_of, test_record
 from pawl.features.siem.tables import feeds
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.siem import Siem
@@ -119,7 +120,7 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
 
     def rewind(transaction: Transaction) -> None:
         connection = transaction.connection
-        transaction.lock(admin_stream(caller.tenant))
+        transaction.lock(locks.STREAM, admin_stream(caller.tenant))
         start = 0 if destination.history else newest_id(connection)
         transaction.upsert(feeds, {"name": name, "position": start}, replace=False)
         if first is not None:

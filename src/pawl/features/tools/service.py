@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import Conflict, Forbidden, NotFound, suggest
 from pawl.domain.pins import Pin, State
 from pawl.domain.tools import Effect
@@ -13,9 +14,10 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.runtime.events import RefusalsUnmarked, ToolPinned
 from pawl.runtime.mcp_discovery import survey
-from pawl.runtime.pins import lock_pins, read_pins
+from pawl.runtime.pins import read_pins
 from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Workspace
 from pawl.workspace.pinning import presume, servers_of, unoffered
@@ -88,7 +90,7 @@ def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
     servers = servers_of(system.workspace)
 
     def record(transaction: Transaction) -> Pin:
-        lock_pins(transaction)
+        transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
         by_server = read_pins(transaction.connection).by_server
         pin = _waiting([pin for server in servers for pin in by_server.get(server, ())], name, revision)
         assert pin.offered

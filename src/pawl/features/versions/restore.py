@@ -25,6 +25,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.runtime.editions import accepted_edition, last_load
 from pawl.runtime.system import System
+from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.workspace.agents import Agent
 from pawl.workspace.editions import load_edition, take_edition
@@ -219,7 +220,7 @@ def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, re
 
     def commit(transaction: Transaction) -> None:
         nonlocal is_written
-        transaction.lock("agents")
+        transaction.lock(locks.AGENT_FILES)
         if (path.read_bytes() if path.exists() else None) != rewrite.before:
             raise Conflict(
                 f"{rewrite.file} has just been changed by someone else. Look at it, and try again.",

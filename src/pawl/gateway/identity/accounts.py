@@ -17,6 +17,7 @@ from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import AccountRefused, ProviderChanged, UserLinked
 from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.claims import Claimed
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 _subjects, _users = gateway_tables.subjects.c, tables.users.c
@@ -25,7 +26,7 @@ _subjects, _users = gateway_tables.subjects.c, tables.users.c
 def link_account(journal: Journal, transaction: Transaction, claimed: Claimed) -> User | AccountRefused:
     """Find the user of a token's account, and link it if it is new. If it has to wait for an admin, record that."""
     connection, tenant = transaction.connection, claimed.tenant
-    transaction.lock(admin_stream(tenant))
+    transaction.lock(locks.STREAM, admin_stream(tenant))
     linked = _owners(connection, claimed.subjects)
     owner = next((linked[subject] for subject in claimed.subjects if subject in linked), None)
     name, actor = (

@@ -17,6 +17,7 @@ from pawl.domain.placeholders import Place, Value, parse_token, token_for
 from pawl.domain.values import to_json
 from pawl.gateway import tables
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 log = structlog.get_logger()
@@ -100,7 +101,7 @@ class Vault:
 
     def _agree(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
         """Take up the numbers that other runs of the conversation have given, and give none of them again."""
-        transaction.lock(f"conversation:{conversation}")
+        transaction.lock(locks.CONVERSATION, conversation)
         connection = transaction.connection
         for kind in {kind for kind, _ in new}:
             last = sa.select(sa.func.max(_vault.number)).filter_by(conversation=conversation, kind=kind)

@@ -15,6 +15,7 @@ from pawl.domain.errors import Unavailable
 from pawl.runtime.cluster import queue
 from pawl.runtime.cluster.presence import Presence
 from pawl.runtime.lease import WORKER_LOCKS
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 log = structlog.get_logger()
@@ -108,13 +109,13 @@ class Upkeep:
 
 
 def end_chores(transaction: Transaction, job_id: int, rest: float = 0) -> None:
-    transaction.lock(CHORES)
+    transaction.lock(locks.CHORES)
     if queue.finish(transaction, job_id):
         _defer_chores(transaction, rest)
 
 
 def _defer_chores(transaction: Transaction, rest: float = 0) -> None:
-    transaction.lock(CHORES)
+    transaction.lock(locks.CHORES)
     queue.defer(transaction, CHORES, CHORES, CHORES, timedelta(seconds=rest) if rest else None)
 
 

@@ -18,7 +18,8 @@ from psycopg.rows import dict_row
 from pawl.domain.errors import Unavailable
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.lease import KEEPALIVES, WORKER_LOCKS, require_durability
-from pawl.storage.database import Postgres, lock_number
+from pawl.storage import locks
+from pawl.storage.database import Postgres
 from pawl.storage.eviction import EVICT, PATIENTLY
 
 log = structlog.get_logger()
@@ -129,7 +130,7 @@ class Presence(BaseAsyncConnector):
 
     async def _take_locks(self, connection: psycopg.AsyncConnection[Row]) -> None:
         await connection.execute(_SESSION)
-        cursor = await connection.execute("SELECT pg_try_advisory_lock_shared(%s) AS got", [lock_number("lease")])
+        cursor = await connection.execute("SELECT pg_try_advisory_lock_shared(%s) AS got", [locks.LEASE.number()])
         if not (await cursor.fetchall())[0]["got"]:
             raise StoodIn(f"{self.database.label} is being served by `pawl run`, or is being moved.")
         if self.worker_id:

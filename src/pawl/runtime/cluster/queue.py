@@ -17,6 +17,7 @@ from pawl.audit.run_store import RunQuery, fence_drivers
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.transaction import LIFTED_PAUSES, RunTransaction
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 ADVANCE = "advance"
@@ -59,7 +60,7 @@ def hand_back(
 
     The run may need one even if this job has gone: its driver may have recorded an outcome that settles a doubt.
     """
-    transaction.lock(root_of(run_id))
+    transaction.lock(locks.RUN_TREE, root_of(run_id))
     if finish(transaction, job_id) and fence:
         fence_drivers(transaction.connection, RunQuery(ALL_TENANTS, among=[run_id]))
     _schedule_as_stored(transaction, run_id, now, rest)
@@ -73,7 +74,7 @@ def without_job(connection: sa.Connection, since: datetime | None, now: datetime
 
 def supply(run_ids: Sequence[str], now: datetime, transaction: Transaction) -> None:
     for run_id in sorted(run_ids):
-        transaction.lock(root_of(run_id))
+        transaction.lock(locks.RUN_TREE, root_of(run_id))
         _schedule_as_stored(transaction, run_id, now)
 
 
