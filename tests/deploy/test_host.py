@@ -9,7 +9,7 @@ import pytest
 from typer.main import get_command
 
 from pawl.cli.main import app
-from pawl.runtime.system import DRAIN_SECONDS
+from pawl.runtime.dispatching import DRAIN_SECONDS
 from tests.support.containers import DEPLOY, ROOT, output_of, program
 from tests.support.processes import PAWL
 

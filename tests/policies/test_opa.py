@@ -17,7 +17,7 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.features.admin.doctor import check_workspace, diagnose
 from pawl.features.runs import control
 from pawl.policies.opa import evaluator
-from pawl.runtime.system import opening_policy
+from pawl.runtime.loaded_workspace import opening_policy
 from pawl.workspace.loader import load_policy, load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.support.bench import until

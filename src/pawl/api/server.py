@@ -14,8 +14,9 @@ from fastapi import FastAPI
 from pawl.api.app import create_app, create_probes
 from pawl.api.timeouts import GuardedConnection
 from pawl.domain.errors import PawlError
+from pawl.runtime.dispatching import DRAIN_SECONDS
 from pawl.runtime.serving import attending, require_cluster, running_jobs, serving
-from pawl.runtime.system import DRAIN_SECONDS, System
+from pawl.runtime.system import System
 
 log = structlog.get_logger()
 

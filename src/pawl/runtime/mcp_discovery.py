@@ -10,6 +10,7 @@ import structlog
 
 from pawl.domain.errors import Unavailable
 from pawl.runtime.background_jobs import in_background
+from pawl.runtime.dispatching import mcp_backend
 from pawl.runtime.system import System
 from pawl.workspace.pinning import servers_of, unoffered
 from pawl.workspace.tools import Tool
@@ -30,8 +31,8 @@ _RELOAD_POLL_SECONDS = 0.25
 async def surveying(system: System) -> AsyncIterator["McpBackend"]:
     """Ask each server now and then, so that a new tool or a mended server is noticed without a call."""
     asked: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
-    unseen = servers_of(system.workspace).keys() - system.pins().by_server.keys()
-    mcp = system.mcp_backend()
+    unseen = servers_of(system.workspace).keys() - system.loaded.pins().by_server.keys()
+    mcp = mcp_backend(system)
     try:
         async with in_background(_follow_workspace(system, mcp, asked)):
             with suppress(TimeoutError):
@@ -70,7 +71,7 @@ async def _keep_surveying(system: System, mcp: "McpBackend", family: Tool, asked
 
 
 def _problems(system: System, server: str) -> list[str]:
-    workspace, pins = system.workspace, system.pins().by_server[server]
+    workspace, pins = system.workspace, system.loaded.pins().by_server[server]
     held = [f"'{pin.name}' is held. {workspace.held[pin.name]}" for pin in pins if pin.name in workspace.held]
     return [*held, *map(str, unoffered(workspace, {server: pins}))]
 
@@ -79,7 +80,7 @@ def survey(system: System, names: Collection[str]) -> dict[str, str]:
     """Ask these servers, all at once, and record what they say. Returns why each that failed did."""
 
     async def ask_all() -> list[str | None]:
-        mcp = system.mcp_backend()
+        mcp = mcp_backend(system)
         try:
             return await asyncio.gather(*(mcp.survey(system.workspace.families[name]) for name in names))
         finally:
@@ -94,4 +95,4 @@ def meet_servers(system: System, agent: str) -> list[str]:
     workspace = system.workspace
     listed = [name for each in workspace.tree_of(agent) for name in each.tools] if agent in workspace.agents else ()
     wanted = servers_of(workspace).keys() & {name.partition("__")[0] for name in listed}
-    return list(survey(system, sorted(wanted - system.pins().by_server.keys())).values())
+    return list(survey(system, sorted(wanted - system.loaded.pins().by_server.keys())).values())

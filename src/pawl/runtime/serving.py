@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pawl.domain.errors import PawlError
 from pawl.registry import JobGroup, jobs, parts
 from pawl.runtime.background_jobs import in_background
+from pawl.runtime.dispatching import dispatching
 from pawl.runtime.driver_pool import DriverPool
 from pawl.runtime.lease import LeaseTaken, headcount, is_taken, lease
 from pawl.runtime.mcp_discovery import surveying
@@ -35,7 +36,7 @@ async def serving(system: System, *, monitoring: bool = False) -> AsyncIterator[
         attending(system) as presence,
         running_jobs(system, "worker"),
         surveying(system) as mcp,
-        system.dispatching(mcp=mcp, presence=presence, background_jobs=cluster_jobs) as drivers,
+        dispatching(system, mcp=mcp, presence=presence, background_jobs=cluster_jobs) as drivers,
     ):
         yield drivers
 
@@ -88,26 +89,22 @@ class LocalRunner(AsyncExitStack):
 
     async def take_over(self) -> None:
         system = self._system
-        if not is_served(system.database, system.state):
+        if not is_taken(system.state, system.database):
             with suppress(LeaseTaken):
                 await self.enter_async_context(lease(system.state, system.database, "pawl run"))
                 share_keys(system)
                 await self.enter_async_context(_feature_lifespans(system))
                 await self.enter_async_context(running_jobs(system, "local_runner"))
-                await self.enter_async_context(system.dispatching(self._only, _STAND_IN_GRACE))
+                await self.enter_async_context(dispatching(system, self._only, _STAND_IN_GRACE))
 
     async def step_down(self) -> None:
         """So that waiting for a person keeps no other run, and no server, from starting."""
         await self.aclose()
 
 
-def is_served(database: Database, state: Path) -> bool:
-    return is_taken(state, database)
-
-
 def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
     """Not in order if there are servers, and no worker."""
-    if not is_served(database, state):
+    if not is_taken(state, database):
         return True, "None is running."
     processes, workers = headcount(database) if isinstance(database, Postgres) else (1, 1)
     if not workers:

@@ -367,7 +367,7 @@ async def test_doctor_probes_each_server_and_pins_nothing(sqlite_bench, anyio_ba
 
     assert (found["mcp crm"].ok, found["mcp crm"].detail) == (True, "It offers 1 tool. Nothing is pinned yet.")
     assert (found["mcp gone"].ok, "no program" in found["mcp gone"].detail) == (False, True)
-    assert bench.system.pins().by_server == {}
+    assert bench.system.loaded.pins().by_server == {}
 
 
 def test_credentials_stay_out_of_the_journal(sqlite_bench, monkeypatch):

@@ -28,7 +28,7 @@ def console(
     """Print a link that signs you in to the console, once."""
     from pawl.cli import output
     from pawl.gateway.identity import sessions
-    from pawl.runtime.serving import is_served
+    from pawl.runtime.lease import is_taken
     from pawl.workspace.sections.console import origin
 
     try:
@@ -43,7 +43,7 @@ def console(
             return output.emit({"url": address, "user": user.id, "minutes": sessions.LINK_MINUTES})
         output.say(address)
         output.say(f"It signs in {user.id} once, within {sessions.LINK_MINUTES} minutes.", "dim", stderr=True)
-        if not is_served(system.database, system.state):
+        if not is_taken(system.state, system.database):
             output.say("No server is running in this workspace. Start one with `pawl serve`.", "yellow", stderr=True)
     return None
 

@@ -25,8 +25,9 @@ from pawl.gateway.masking.detection.name_model import files
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.model_runtime.weights import CAPABLE, SMALL, hub_serves
 from pawl.net.transport import NetworkBackend
+from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.serving import check_ready, describe_servers
-from pawl.runtime.system import System, opening_policy, state_folder
+from pawl.runtime.system import System, state_folder
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.sandbox.backend import probe as probe_sandbox
@@ -144,7 +145,7 @@ def _pins(workspace: Workspace) -> dict[str, list[Pin]]:
     """Checking files makes no database, and needs none."""
     if servers_of(workspace) and (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
         with suppress(PawlError), System(workspace.root) as system:
-            return system.pins().by_server
+            return system.loaded.pins().by_server
     return {}
 
 

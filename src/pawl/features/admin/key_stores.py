@@ -17,7 +17,7 @@ from pawl.features.audit import sealing
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
 from pawl.runtime import signing_key
-from pawl.runtime.serving import is_served
+from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 
 _IN_PLACE = "It is where pawl.yaml wants it."
@@ -38,7 +38,7 @@ def examine_keys(gateway: Gateway) -> Iterator[KeyReport]:
 
 def move_keys(system: System, folder: Path | None = None) -> Iterator[KeyReport]:
     """To where the settings want them. It may be run again: each run takes the next step that is left."""
-    if is_served(system.database, system.state):
+    if is_taken(system.state, system.database):
         raise Conflict(
             "A server is running, and would go on looking for the keys where they were. Stop it first.",
             code="server_running",

@@ -18,10 +18,10 @@ from pawl.features.admin.backup import make_backup
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
 from pawl.runtime import signing_key
+from pawl.runtime.dispatching import DRAIN_SECONDS
 from pawl.runtime.events import SwitchLifted, SwitchSet
-from pawl.runtime.lease import folder_lease
-from pawl.runtime.serving import is_served
-from pawl.runtime.system import DRAIN_SECONDS, System, state_folder
+from pawl.runtime.lease import folder_lease, is_taken
+from pawl.runtime.system import System, state_folder
 from pawl.storage.archive import Manifest
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
@@ -48,7 +48,7 @@ def making_room(
         keyring = signing_key.keyring(system.gateway)
         _supply_lost_key(keyring, manifest.signing_key)
         vault_keys = _add_vault_keys(system.gateway.key_file, manifest.vault_keys, lost_vault_key)
-        if is_served(system.database, system.state):
+        if is_taken(system.state, system.database):
             _quieten(system.gateway, undo)
         if occupied:
             kept = make_backup(system, system.state / f"{new_id('replaced')}.backup").path

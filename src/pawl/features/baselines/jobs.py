@@ -24,7 +24,7 @@ from pawl.features.baselines.samples import counts, sample_of
 from pawl.gateway.gateway import Gateway
 from pawl.runtime import tables as runtime_tables
 from pawl.runtime.background_jobs import Retry, repeat
-from pawl.runtime.serving import is_served
+from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
@@ -66,7 +66,7 @@ def catch_up(system: System) -> None:
 def stand_in(system: System, caller: User) -> None:
     """For a command, while no server keeps the figures up to date."""
     system.access.require(caller, "read every run")
-    if not is_served(system.database, system.state):
+    if not is_taken(system.state, system.database):
         load_settings(system.root, "baselines")  # left at its default, a faulty section would cost an alert its action
         catch_up(system)
 

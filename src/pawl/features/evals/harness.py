@@ -34,8 +34,9 @@ from pawl.runtime.background_jobs import in_background
 from pawl.runtime.dispatcher import Dispatcher
 from pawl.runtime.driver import Driver
 from pawl.runtime.executor import Executor
+from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.system import System, opening_policy
+from pawl.runtime.system import System
 from pawl.storage.schema import open_database
 from pawl.workspace.model import Workspace
 

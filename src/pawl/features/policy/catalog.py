@@ -55,5 +55,7 @@ def read_catalog(system: System, caller: User) -> Catalog:
         rego={file.name: file.text for file in workspace.rego},
         policy_version=workspace.policy_snapshot.version,
         policy_status=policy_status(system.gateway, system.state, caller),
-        warnings=[str(warning) for warning in (*workspace.warnings, *unoffered(workspace, system.pins().by_server))],
+        warnings=[
+            str(warning) for warning in (*workspace.warnings, *unoffered(workspace, system.loaded.pins().by_server))
+        ],
     )

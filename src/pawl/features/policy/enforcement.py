@@ -30,7 +30,8 @@ from pawl.runtime.background_jobs import in_background
 from pawl.runtime.editions import last_accepted, last_load
 from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.runtime.loaded_versions import put_in_force, seal_files, version_in_force
-from pawl.runtime.system import System, opening_policy
+from pawl.runtime.loaded_workspace import opening_policy
+from pawl.runtime.system import System
 from pawl.runtime.totals import is_recount_required
 from pawl.storage import locks
 from pawl.storage.database import Transaction
@@ -88,7 +89,7 @@ class _Enforcer:
     async def start(self) -> None:
         """Install what the process loaded when it opened the workspace, unless the files have changed since."""
         system = self._system
-        system.adopt_pins()
+        system.loaded.adopt_pins()
         self._found_four_eyes()
         while True:
             seen, own = self._fingerprint(), system.workspace
@@ -97,10 +98,10 @@ class _Enforcer:
             if await self._install(own, None):
                 break
         await self._follow()
-        system.follows_changes = True
+        system.loaded.follows_changes = True
 
     async def close(self) -> None:
-        self._system.follows_changes = False
+        self._system.loaded.follows_changes = False
         await self._opened.aclose()
 
     async def watch(self) -> None:
@@ -212,18 +213,18 @@ class _Enforcer:
     async def _follow(self) -> bool:
         """Load the version that another process put in force. True if one has been accepted, and awaits loading."""
         system = self._system
-        in_force = await asyncio.to_thread(system.version_in_force)
+        in_force = await asyncio.to_thread(system.loaded.version_in_force)
         if in_force is None or in_force.policy is None or (self._is_open and in_force == system.kernel.gate.version):
-            system.is_behind = False
+            system.loaded.is_behind = False
             return in_force is not None and in_force.policy is None
         failed, retry_at = self._unloadable
         if in_force != failed or time.monotonic() >= retry_at:
             try:
                 await self._adopt(in_force)
-                system.is_behind = False
+                system.loaded.is_behind = False
             except PawlError as error:
-                if in_force == await asyncio.to_thread(system.version_in_force):
-                    system.is_behind, self._unloadable = True, (in_force, time.monotonic() + RETRY_SECONDS)
+                if in_force == await asyncio.to_thread(system.loaded.version_in_force):
+                    system.loaded.is_behind, self._unloadable = True, (in_force, time.monotonic() + RETRY_SECONDS)
                     await self._write(partial(self._refuse, faults=(_CANNOT_FOLLOW, *_faults(error))))
         return False
 
@@ -252,7 +253,7 @@ class _Enforcer:
         """Hand a version to the gate. What is no longer needed is left in `opened`."""
         gate = self._system.kernel.gate
         replaced, was = gate.policy, gate.version
-        await asyncio.to_thread(self._system.enforce, workspace, policy, version)
+        await asyncio.to_thread(self._system.loaded.enforce, workspace, policy, version)
         self._recorded, self._is_open = workspace.tool_snapshots, True
         if version != was:
             log.info("workspace reloaded", policy=version.policy, files=version.edition)
@@ -275,7 +276,7 @@ class _Enforcer:
     def _catch_up(self) -> int | None:
         """Adopt the pins that another process recorded, and return the newest request to reload that is unanswered."""
         system = self._system
-        system.adopt_pins()
+        system.loaded.adopt_pins()
         if (workspace := system.workspace).tool_snapshots is not self._recorded:
             system.database.write(partial(self._record_pinned_tools, workspace))
         with system.database.read() as connection:

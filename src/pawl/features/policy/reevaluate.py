@@ -23,7 +23,8 @@ from pawl.kernel.facts import CallFacts
 from pawl.policies.facts import Charge, Facts, document
 from pawl.policies.policy import Policy, Ruling
 from pawl.runtime.editions import read_policy
-from pawl.runtime.system import System, opening_policy
+from pawl.runtime.loaded_workspace import opening_policy
+from pawl.runtime.system import System
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.offline import unreachable
 from pawl.workspace.sections.opa import OPA_RULE

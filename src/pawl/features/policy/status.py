@@ -64,7 +64,7 @@ def reload_policy(system: System, caller: User) -> Reload:
             f"All tenants share the policy. Reloading it takes an admin of the tenant '{DEFAULT_TENANT}'.",
             code="default_tenant_only",
         )
-    before = system.version_in_force()
+    before = system.loaded.version_in_force()
     if not is_taken(system.state, system.database):
         raise Conflict(
             "No server is running. The next one loads the files as they are; `pawl check` tries them.", code="no_server"
@@ -78,7 +78,7 @@ def reload_policy(system: System, caller: User) -> Reload:
                 code="server_not_ready",
             )
         time.sleep(0.05)
-    return Reload(**dict(_status(system.database, system.state)), changed=system.version_in_force() != before)
+    return Reload(**dict(_status(system.database, system.state)), changed=system.loaded.version_in_force() != before)
 
 
 def server_objections(workspace: Workspace) -> list[ConfigError]:

@@ -40,7 +40,7 @@ def load_own(system: System) -> Workspace:
     if files is None:
         require_folders(running)
         files = read_files(system.root)
-    return system.prepared(reload_edition(running, files))
+    return system.loaded.prepared(reload_edition(running, files))
 
 
 def load_recorded(system: System, version: Version) -> Workspace:
@@ -58,7 +58,7 @@ def load_recorded(system: System, version: Version) -> Workspace:
             files = read_sealed_files(connection, system.gateway.key_file.load(connection), version)
     others = {name: text for name, text in files.files.items() if name.partition("/")[0].lower() != POLICIES}
     loaded = reload_edition(system.workspace, Edition(files=others, role=files.role))
-    return system.prepared(replace(loaded, rules=rules, rego=rego, files=files))
+    return system.loaded.prepared(replace(loaded, rules=rules, rego=rego, files=files))
 
 
 def why_outdated(

@@ -46,7 +46,7 @@ def diff(before: Edition, after: Edition) -> list[FileDiff]:
 
 def assess(system: System, caller: User, accepted: Edition, proposed: Edition) -> Impact:
     """Raises `WorkspaceError` if the proposed edition has faults. None of its new code is run."""
-    pins = system.pins().by_server
+    pins = system.loaded.pins().by_server
     after = with_pins(load_edition(system.root, proposed, accepted), pins)
     loaded, was, now = [after], Exposure(effects=[], leaks=[]), analyse(after)
     with suppress(WorkspaceError):  # it may no longer load, and this proposal may be the cure

@@ -237,7 +237,7 @@ def _require_importable(root: Path, files: Edition, changed: tuple[str, ...]) ->
 def _wait_until_loaded(system: System, files: Edition) -> None:
     """Wait for a server, if one is up. No call is admitted by the earlier edition meanwhile."""
     deadline = time.monotonic() + _LOADING_SECONDS
-    while system.version_in_force() == Version(files.version, None) and is_taken(system.state, system.database):
+    while system.loaded.version_in_force() == Version(files.version, None) and is_taken(system.state, system.database):
         if time.monotonic() > deadline:
             raise Unavailable(
                 "The proposal is accepted, but no server has loaded it yet, and calls wait until one has. "

@@ -323,9 +323,9 @@ def steer(
 def mention_missing_server(database: "Database", state: "Path", run_id: str) -> None:
     from pawl.cli import output
     from pawl.domain.trees import root_of
-    from pawl.runtime.serving import is_served
+    from pawl.runtime.lease import is_taken
 
-    if not is_served(database, state):
+    if not is_taken(state, database):
         top = root_of(run_id)  # following a child would stop at its end, and cut the rest short
         output.say(f"No server is up. The run goes on with `pawl serve` or `pawl follow {top}`.", "dim", stderr=True)
 

@@ -87,7 +87,7 @@ def prepare_run(
 
     A chat passes the runs that it `continues`, and any `preceding` messages that belong to the task.
     """
-    workspace = system.current_workspace()
+    workspace = system.loaded.current_workspace()
     definition = startable(system, caller, agent, workspace)
     if len(context) > MAX_DOCUMENTS:
         raise InvalidRequest(

@@ -63,8 +63,8 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
     system.access.require(caller, "read every run")
     servers = servers_of(system.workspace)
     unreachable = survey(system, list(servers)) if ask and may_accept(system.access, caller) else {}
-    system.adopt_pins()
-    workspace, pins = system.workspace, system.pins().by_server
+    system.loaded.adopt_pins()
+    workspace, pins = system.workspace, system.loaded.pins().by_server
     views = [_defined(tool) for tool in workspace.tools.values() if not tool.mcp]
     views += [_pinned(workspace, pin) for server in servers for pin in pins.get(server, ())]
     with system.database.read() as connection:
@@ -100,7 +100,7 @@ def accept(system: System, caller: User, name: str, revision: str) -> ToolView:
         return Pin(pin.server, pin.tool, pin.offered, pin.offered)
 
     pin = system.database.write(record)
-    system.adopt_pins()
+    system.loaded.adopt_pins()
     return _pinned(system.workspace, pin)
 
 

@@ -58,11 +58,22 @@ class Scanner:
         self._root = root
         self.detector: Callable[[], Detector] = cache(lambda: Detector(settings(), root))
         self._quick_detector: Callable[[], Detector] = cache(self._build_quick_detector)
+        self._prepared: tuple[Masking, Detector] | None = None
+
+    def prepare(self, masking: Masking) -> None:
+        """Load the detector for these settings, ready for `use`. Raises `PawlError` if a list or model is missing."""
+        detector = Detector(masking, self._root)
+        detector.load()
+        self._prepared = masking, detector
 
     def use(self, masking: Masking) -> None:
         """Detect by these settings from now on."""
+        if self._prepared is None or self._prepared[0] != masking:
+            self.prepare(masking)
+        assert self._prepared
+        (_, detector), self._prepared = self._prepared, None
         self._settings = lambda: masking
-        self.detector = cache(lambda: Detector(masking, self._root))
+        self.detector = lambda: detector
         self._quick_detector = cache(self._build_quick_detector)
 
     def without_model(self) -> "Scanner":

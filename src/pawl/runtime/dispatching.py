@@ -1,0 +1,116 @@
+"""Assembling the models, tools and drivers that advance runs. They are imported late, because they are slow to load."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+from pawl.domain.pins import Listing
+from pawl.domain.values import JsonObject
+from pawl.registry import parts
+from pawl.runtime.background_jobs import BackgroundJobs, in_background
+from pawl.runtime.pins import record_listing
+from pawl.runtime.system import System
+from pawl.runtime.transaction import RunTransaction
+from pawl.storage.database import Postgres
+
+if TYPE_CHECKING:
+    from pawl.runtime.cluster.presence import Presence
+    from pawl.runtime.driver_pool import DriverPool
+    from pawl.tools.connections import Connections
+    from pawl.tools.mcp.backend import McpBackend
+
+DRAIN_SECONDS = 25.0
+"""Under the 30 seconds that process managers usually wait after SIGTERM."""
+
+
+def tool_connections(system: System) -> "Connections":
+    """Make the connections that tools use on one event loop. The backend that is given them closes them."""
+    from pawl.net.transport import NetworkBackend
+    from pawl.tools.connections import Connections
+
+    def sign(audience: str, claims: JsonObject) -> str:
+        return system.issuer.sign(audience, claims)
+
+    return Connections(
+        system.root, NetworkBackend(network=system.workspace.settings.network), sign, system.journal.clock
+    )
+
+
+def mcp_backend(system: System) -> "McpBackend":
+    """Make an MCP backend that records the tools that its servers list. The caller closes it."""
+    from pawl.tools.mcp.backend import McpBackend
+
+    told: dict[str, Listing] = {}
+
+    def witness(server: str, listing: Listing) -> None:
+        # Workers that run two versions of a server would otherwise contradict each other at every call.
+        is_repeat = isinstance(system.database, Postgres) and told.get(server) == listing
+        record_listing(system.journal, server, listing, only_if_unmet=is_repeat)
+        told[server] = listing
+        system.loaded.adopt_pins()
+
+    return McpBackend(system.root, witness, tool_connections(system))
+
+
+@asynccontextmanager
+async def dispatching(
+    system: System,
+    only: str | None = None,
+    grace: float = DRAIN_SECONDS,
+    mcp: "McpBackend | None" = None,
+    presence: "Presence | None" = None,
+    background_jobs: BackgroundJobs = nullcontext,
+) -> AsyncIterator["DriverPool"]:
+    """Advance runs in the background, and drain on the way out. `background_jobs` outlast the drain.
+
+    The caller holds the lease, or shares it by its `presence` in a cluster.
+    """
+    from pawl.features.knowledge.tool import KnowledgeBackend, shared_knowledge
+    from pawl.features.memory.store import shared_memory
+    from pawl.features.memory.tool import MemoryBackend
+    from pawl.gateway.masking.columns import Columns
+    from pawl.model_runtime.reloading import ReloadingModels
+    from pawl.runtime.dispatcher import Dispatcher
+    from pawl.runtime.driver import Driver
+    from pawl.runtime.executor import Executor
+    from pawl.tools.query.backend import QueryBackend
+    from pawl.tools.toolbox import Toolbox
+
+    workspace, kernel = system.workspace, system.kernel
+    keys = system.gateway.vault_keys()
+    for start in parts("startup"):
+        await asyncio.to_thread(start, system)
+    # A missing word list or name model has to stop the start, and not the first run.
+    await asyncio.to_thread(system.gateway.scanner.detector().load)
+    models = ReloadingModels(lambda: system.workspace.settings.models, system.root)
+    knowledge = KnowledgeBackend(system.gateway, lambda: shared_knowledge(system))
+    memory, mcp = MemoryBackend(shared_memory(system), system.access), mcp or mcp_backend(system)
+    connections = tool_connections(system)
+    query = QueryBackend(system.root, Columns(system.gateway.scanner))
+    toolbox = Toolbox(system.root, connections, knowledge=knowledge, query=query, memory=memory, mcp=mcp)
+    executor = Executor(models, toolbox, system.recorder, keys)
+    capacity = workspace.settings.max_active_runs
+
+    def new_driver(run_id: str, may_claim: Callable[[RunTransaction], bool] | None = None) -> Driver:
+        return Driver(run_id, kernel, system.recorder, executor, may_claim)
+
+    drivers: DriverPool
+    if presence:
+        from pawl.runtime.cluster.worker import Worker
+
+        drivers = Worker(
+            system.journal, new_driver, capacity, presence, background_jobs, lambda: system.loaded.is_behind
+        )
+    else:
+        drivers = Dispatcher(system.journal, new_driver, capacity, only)
+    try:
+        await models.start()
+        async with nullcontext() if presence else background_jobs(), in_background(drivers.serve()):
+            try:
+                await drivers.started.wait()
+                yield drivers
+            finally:
+                await drivers.drain(grace)
+    finally:
+        await executor.close()

@@ -1,0 +1,145 @@
+"""The agents, tools and policy that one process has loaded, and replacing them while it runs."""
+
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pawl.audit.definitions import store_definitions
+from pawl.domain.errors import Unavailable
+from pawl.domain.values import JsonObject
+from pawl.gateway.gateway import Gateway
+from pawl.kernel.loop import Kernel
+from pawl.policies.policy import Policy
+from pawl.runtime.editions import accepted_edition, load_permitted
+from pawl.runtime.lease import is_taken
+from pawl.runtime.loaded_versions import version_in_force, was_ever_in_force
+from pawl.runtime.pins import Pins, count_pins, read_pins
+from pawl.workspace.model import Version, Workspace
+from pawl.workspace.pinning import servers_of, with_pins
+from pawl.workspace.rules import Rule
+from pawl.workspace.sections.opa import OPA_RULE
+from pawl.workspace.settings import Settings
+
+if TYPE_CHECKING:
+    pass
+
+_LOADING_SECONDS = 10.0
+
+
+class LoadedWorkspace:
+    """This process's copy of the workspace, and the kernel that judges by it. Both are loaded on first use."""
+
+    def __init__(self, root: Path, state: Path, settings: Settings, gateway: Gateway, *, as_written: bool) -> None:
+        self._root, self._state = root, state
+        self._database, self._scanner = gateway.database, gateway.scanner
+        self._wants_four_eyes = settings.four_eyes is not None
+        self._as_written = as_written
+        self.follows_changes = False
+        """Whether this process loads each version that comes into force."""
+        self.is_behind = False
+        """Whether it has tried to load the version in force, and cannot."""
+        self._adopted: tuple[int, int] | None = None
+        self._adopting = threading.Lock()
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        """The workspace, with the pinned tools of its MCP servers. Raises `WorkspaceError` if any file has a fault."""
+        with self._database.read() as connection:
+            accepted = None if self._as_written else accepted_edition(connection)
+        workspace = load_permitted(self._root, accepted, founding=self._wants_four_eyes)
+        if not servers_of(workspace):
+            return workspace
+        pins = self.pins()
+        self._adopted = pins.count
+        return with_pins(workspace, pins.by_server)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The kernel. Every definition that its decisions can name is stored before it makes one."""
+        workspace = self.workspace
+        self._database.write(lambda transaction: store_definitions(transaction, workspace.snapshots))
+        consultant = _Unopened() if workspace.rego else None
+        return Kernel(workspace, Policy(workspace.rules, workspace.policy_snapshot.version, consultant))
+
+    def prepared(self, workspace: Workspace) -> Workspace:
+        """Add the pinned tools to a workspace that has been loaded again, and check what `enforce` will need."""
+        if workspace.settings.masking != self.workspace.settings.masking:
+            self._scanner.prepare(workspace.settings.masking)  # a missing list or model is a fault of the files
+        return with_pins(workspace, self.pins().by_server) if servers_of(workspace) else workspace
+
+    def enforce(self, workspace: Workspace, policy: Policy, version: Version) -> None:
+        """Judge calls by this version from the next one on. The caller has recorded it. It blocks."""
+        gate = self.kernel.gate
+        with self._adopting:
+            if workspace.settings.masking != self.workspace.settings.masking:
+                self._scanner.use(workspace.settings.masking)
+            self.workspace = gate.workspace = workspace
+            gate.policy, gate.version, self._adopted = policy, version, None
+        self.adopt_pins()  # there may be newer ones than those that it was prepared with
+
+    def version_in_force(self) -> Version | None:
+        with self._database.read() as connection:
+            return version_in_force(connection)
+
+    def current_workspace(self) -> Workspace:
+        """Wait until this process and the servers have the same version, and give the workspace to start a run with."""
+        deadline = time.monotonic() + _LOADING_SECONDS
+        while problem := self._disagreement():
+            if self.is_behind or time.monotonic() > deadline:
+                raise Unavailable(f"{problem} See `pawl policy status`.", code="server_not_ready")
+            time.sleep(0.02)
+        return self.workspace
+
+    def _disagreement(self) -> str | None:
+        with self._database.read() as connection:
+            if (in_force := version_in_force(connection)) is None:
+                return None
+            if self.follows_changes:
+                is_loaded = in_force == self.kernel.gate.version
+                return None if is_loaded else "This server has not loaded the version in force."
+            is_known = self._as_written or was_ever_in_force(connection, Version.of(self.workspace).edition)
+        return (
+            None if is_known or not is_taken(self._state, self._database) else "The server has not loaded these files."
+        )
+
+    def pins(self) -> Pins:
+        with self._database.read() as connection:
+            return read_pins(connection)
+
+    def adopt_pins(self) -> None:
+        """Use the MCP tools that any process has pinned, from the next call on. It blocks."""
+        if not servers_of(self.workspace):
+            return
+        with self._adopting:
+            with self._database.read() as connection:
+                if count_pins(connection) == self._adopted:
+                    return
+                pins = read_pins(connection)
+            gate, pinned = self.kernel.gate, with_pins(self.workspace, pins.by_server)
+            self._database.write(lambda transaction: store_definitions(transaction, pinned.tool_snapshots.values()))
+            self.workspace = gate.workspace = pinned
+            self._adopted = pins.count
+
+
+class _Unopened:
+    """Stands for the Rego in a process that has not opened the policy, so that no call gets past it there."""
+
+    async def ask(self, document: JsonObject) -> Rule:
+        return Rule(id=OPA_RULE, decision="deny", reason="Open Policy Agent has not been started.")
+
+
+@asynccontextmanager
+async def opening_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator[Policy]:
+    """Open the workspace's policy, with OPA behind it if there is Rego. Raises what `opa.consulting` does."""
+    version = workspace.policy_snapshot.version
+    if not workspace.rego:
+        yield Policy(workspace.rules, version)
+        return
+    from pawl.policies.opa.evaluator import consulting
+
+    async with consulting(workspace, may_be_down=may_be_down) as consultant:
+        yield Policy(workspace.rules, version, consultant)
