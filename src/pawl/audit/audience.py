@@ -1,88 +1,69 @@
-"""Who an approval is for, as words in one column, and the SQL that looks for a person among them.
+"""Whom an approval concerns, as rows of the table `approval_audience`. `approval_store` searches them."""
 
-approver          every holder of the role
-3f9a…:approver    those of them who have the trait with that digest
-~77c1…            a route, whatever it has found
-+3f9a…            someone who has voted, and may go on reading it though they would not be asked now
-!3f9a…            someone whose vote on this revision stands
-?                 the requester, who is to confirm
--3f9a…            a service that acts for the requester, and so is not asked
-"""
-
-from typing import Any
+from typing import Literal, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
-from sqlalchemy.ext.compiler import compiles
-from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.sql.functions import FunctionElement
 
 from pawl.audit import tables
-from pawl.domain.approvals import NAME, Approval, Trait, Voter, approver_groups, unresolved
+from pawl.domain.approvals import NAME, Approval, Trait, approver_groups, unresolved
 from pawl.domain.values import digest, to_json
 
-_AUDIENCE = tables.approvals.c.audience
+Relation: TypeAlias = Literal["asked", "route", "confirmation", "voted", "vote_stands", "service"]
+"""
+asked          the holders of `role`, or those of them who have the trait `subject`
+route          the rule's route `subject`, whomever it has found
+confirmation   the requester, who is to confirm
+voted          the voter `subject`, who may go on reading the approval though it would not ask them now
+vote_stands    the voter `subject`, whose vote on the pending revision stands
+service        the service `subject`, which acts for the requester and so is not asked
+"""
+
+_approvals, _audience = tables.approvals.c, tables.approval_audience.c
 
 
-def words_for(approval: Approval) -> list[str]:
-    asked = [ask for need in approval.requirements for ask in approver_groups(need)]
-    words = {f"{_short(ask.trait)}:{ask.role}" if ask.trait else ask.role for ask in asked}
-    words |= {f"~{_short(unresolved(need.route).model_dump())}" for need in approval.requirements if need.route}
-    words |= {f"+{_short((NAME, vote.by))}" for vote in approval.votes.values() if vote.covering or approval.is_routed}
-    words |= {f"-{_short((NAME, service))}" for service in approval.interested[1:]}
-    words |= {f"!{_short((NAME, vote.by))}" for vote in approval.votes.values() if approval.status == "pending"}
-    words |= {"?" for need in approval.requirements if need.role is None}
-    return list(words)
+class Member(NamedTuple):
+    """One entry in an approval's audience. `subject` is a digest, so the table holds no name or attribute."""
+
+    relation: Relation
+    subject: str = ""
+    role: str = ""
 
 
-def roles_in(audience: str) -> set[str]:
-    return {word.rpartition(":")[2] for word in audience.split() if word[0] not in "~+-!?"}
+def audience_of(approval: Approval) -> set[Member]:
+    """Derive an approval's audience from its state. Writing and verifying both do it here."""
+    members = {Member("service", digest_of_name(service)) for service in approval.interested[1:]}
+    for need in approval.requirements:
+        for group in approver_groups(need):
+            members.add(Member("asked", digest_of(group.trait) if group.trait else "", group.role))
+        if need.route:
+            members.add(Member("route", digest_of(unresolved(need.route).model_dump())))
+        if need.role is None:
+            members.add(Member("confirmation"))
+    for vote in approval.votes.values():
+        if vote.covering or approval.is_routed:
+            members.add(Member("voted", digest_of_name(vote.by)))
+        if approval.status == "pending":
+            members.add(Member("vote_stands", digest_of_name(vote.by)))
+    return members
 
 
-def asks_for(voter: Voter) -> sa.ColumnElement[bool]:
-    """Most rows are told apart without a look for each pair of a trait and a role."""
-
-    def any_role(prefix: str = "") -> sa.ColumnElement[bool]:
-        return sa.or_(sa.false(), *(_holds(f" {prefix}{role} ") for role in voter.roles))
-
-    routed = (_holds(f" {prefix}") & any_role(prefix) for prefix in (f"{_short(each)}:" for each in voter.traits))
-    return any_role() | (is_routed() & sa.or_(*routed))
+def write_audience(connection: sa.Connection, approval: Approval) -> None:
+    """Replace an approval's stored audience with the one that it has."""
+    connection.execute(sa.delete(tables.approval_audience).where(_audience.approval_id == approval.id))
+    if rows := [{"approval_id": approval.id, **member._asdict()} for member in audience_of(approval)]:
+        connection.execute(sa.insert(tables.approval_audience), rows)
 
 
-def is_routed() -> sa.ColumnElement[bool]:
-    return _holds(" ~")
+def delete_approvals(connection: sa.Connection, run_id: str) -> None:
+    """Delete the rows of a run's approvals, with their audiences."""
+    of_run = sa.select(_approvals.id).where(_approvals.run_id == run_id)
+    connection.execute(sa.delete(tables.approval_audience).where(_audience.approval_id.in_(of_run)))
+    connection.execute(sa.delete(tables.approvals).where(_approvals.run_id == run_id))
 
 
-def has_vote_of(name: str) -> sa.ColumnElement[bool]:
-    return _holds(f" +{_short((NAME, name))} ")
-
-
-def is_decided_by(name: str) -> sa.ColumnElement[bool]:
-    return _holds(f" !{_short((NAME, name))} ")
-
-
-def asks_requester() -> sa.ColumnElement[bool]:
-    return _holds(" ? ")
-
-
-def is_through(service: str) -> sa.ColumnElement[bool]:
-    return _holds(f" -{_short((NAME, service))} ")
-
-
-def _holds(text: str) -> sa.ColumnElement[bool]:
-    """Not LIKE, which ignores case on SQLite and would confuse two roles."""
-    return _Position(_AUDIENCE, text) > 0
-
-
-class _Position(FunctionElement[int]):
-    inherit_cache = True
-    type = sa.Integer()
-
-
-@compiles(_Position)
-def _position(element: _Position, compiler: SQLCompiler, **options: Any) -> str:
-    function = "instr" if compiler.dialect.name == "sqlite" else "strpos"
-    return f"{function}({compiler.process(element.clauses, **options)})"
-
-
-def _short(value: Trait | dict[str, object]) -> str:
+def digest_of(value: Trait | dict[str, object]) -> str:
     return digest(to_json(value))[:32]
+
+
+def digest_of_name(name: str) -> str:
+    return digest_of((NAME, name))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.audience import delete_approvals
 from pawl.audit.journal import Journal
 from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict
@@ -111,8 +112,8 @@ def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id:
     """Do what `erase` does, without its checks."""
     connection = transaction.connection
     destroy_payloads(journal, transaction, tenant, run_id, reason, actor)
+    delete_approvals(connection, run_id)
     for table in (
-        tables.approvals,
         gateway_tables.vault,
         runtime_tables.artifacts,
         runtime_tables.cache,

@@ -15,6 +15,7 @@ from pawl.audit.admin_events import (
     admin_stream,
     extract_texts,
 )
+from pawl.audit.audience import write_audience
 from pawl.audit.chain import GENESIS, Entry, link
 from pawl.audit.events import NoteWritten
 from pawl.audit.projections import Row, approval_row, run_row, search_terms
@@ -156,6 +157,7 @@ class Journal:
             if (index := approval.changed_seq - log.pending[0]["seq"]) >= 0:
                 changed_at = datetime.fromisoformat(log.pending[index]["time"])
                 transaction.upsert(tables.approvals, approval_row(run, approval, changed_at))
+                write_audience(transaction.connection, approval)
         self._announce(transaction, Commit(run.id, run.seq, wake_at, run.tenant, log.is_driven))
 
     def append_admin(self, transaction: Transaction, tenant: str, event: AdminEvent, actor: str) -> Entry:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.admin_events import AdminEvent, admin_stream, is_note, projected_tables
+from pawl.audit.audience import Member, audience_of
 from pawl.audit.chain import Entry
 from pawl.audit.events import NoteWritten
 from pawl.audit.findings import LAST, Findings, shown
@@ -37,6 +38,7 @@ class ProjectionCheck:
         self._closed: list[Chain] = []
         self._runs: dict[str, Row] = {}
         self._approvals: dict[str, Row] = {}
+        self._audiences: dict[str, set[Member]] = {}
 
     def add(self, chain: Chain, entry: Entry, terms: tuple[object, object]) -> None:
         """Call it after the verifier has followed the entry."""
@@ -60,6 +62,7 @@ class ProjectionCheck:
             self._runs[run.id] = run_row(run)
             for approval in run.approvals.values():
                 self._approvals[approval.id] = approval_row(run, approval, times[approval.changed_seq])
+                self._audiences[approval.id] = audience_of(approval)
         if len(self._closed) >= _RUNS_AT_ONCE:
             self._compare_runs()
 
@@ -74,6 +77,9 @@ class ProjectionCheck:
                 events.type == RunCreated.type,
             )
             self._compare(table, (table.c.tenant == self._tenant) & ~created, {})
+        if self._tenant == DEFAULT_TENANT:  # rows without an approval belong to no tenant
+            has_approval = sa.exists().where(tables.approvals.c.id == tables.approval_audience.c.approval_id)
+            self._compare_audiences(~has_approval, {})
         for table in projected_tables():
             self._compare(table, table.c.tenant == self._tenant, self._admin[table])
         self._compare(tables.users, tables.users.c.tenant == self._tenant, self._admin[tables.users])
@@ -123,7 +129,16 @@ class ProjectionCheck:
                 self._findings.event(chain.place + 0.5, run_id, chain.seq + 1, problem)
         self._compare(tables.runs, runs.id.in_(chains), self._runs)
         self._compare(tables.approvals, tables.approvals.c.run_id.in_(chains), self._approvals)
-        self._closed, self._runs, self._approvals = [], {}, {}
+        self._compare_audiences(tables.approval_audience.c.approval_id.in_(self._audiences), self._audiences)
+        self._closed, self._runs, self._approvals, self._audiences = [], {}, {}, {}
+
+    def _compare_audiences(self, which: sa.ColumnElement[bool], expected: dict[str, set[Member]]) -> None:
+        found: dict[str, set[Member]] = {approval_id: set() for approval_id in expected}
+        for row in self._connection.execute(sa.select(tables.approval_audience).where(which)):
+            found.setdefault(row.approval_id, set()).add(Member(row.relation, row.subject, row.role))
+        for approval_id, members in found.items():
+            if members != expected.get(approval_id):
+                self._findings.add(f"The table approval_audience disagrees with the journal on {shown(approval_id)}.")
 
     def _compare(self, table: sa.Table, which: sa.ColumnElement[bool], expected: dict[str, Row]) -> None:
         [key] = table.primary_key

@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
-from pawl.audit.audience import words_for
 from pawl.domain.approvals import Approval
 from pawl.domain.events import Event
 from pawl.domain.run import Run
@@ -53,7 +52,6 @@ def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
         "run_id": run.id,
         "requester": approval.requester,
         "status": approval.status,
-        "audience": spaced(words_for(approval)),
         "expires_at": approval.expires_at and stamp(approval.expires_at),
         "changed_at": stamp(changed_at),
         "waited_ms": max(0, (changed_at - approval.created_at) // timedelta(milliseconds=1)),

@@ -49,6 +49,11 @@ def busiest_streams(connection: sa.Connection, events: EventQuery, runs: RunQuer
     return connection.scalars(query.order_by(sa.func.count().desc(), sa.func.random()).limit(limit)).all()
 
 
+def tokens_by_time(connection: sa.Connection, runs: RunQuery) -> Sequence[sa.Row[str, int]]:
+    """List the time of each run's last activity, with the tokens that it has used."""
+    return connection.execute(runs.select(_runs.updated_at, _runs.tokens)).all()
+
+
 def use_by_version(connection: sa.Connection, tenant: str, agent: str) -> dict[str, VersionUse]:
     """Count an agent's runs by its version.
 

@@ -157,12 +157,22 @@ class ApprovalRow(Row, table=True):
     run_id: str = column(Key)
     requester: str = column(Key)
     status: str = column(Key)
-    audience: str = column(Key)
-    """Who is asked, in the words of `audit.audience`, each between spaces."""
     expires_at: str | None = column(Key)
     changed_at: str = column(Key)
     waited_ms: int = column(BigInteger)
     """From when it was first asked until `changed_at`."""
+
+
+class AudienceRow(Row, table=True):
+    """Someone whom an approval concerns. `audience.Member` explains the fields."""
+
+    __tablename__ = "approval_audience"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    approval_id: str = column(Key, primary_key=True)
+    relation: str = column(Key, primary_key=True)
+    subject: str = column(Key, primary_key=True)
+    role: str = column(Key, primary_key=True)
 
 
 class UserRow(Row, table=True):
@@ -197,5 +207,6 @@ cursors = table_of(CursorRow)
 definitions = table_of(DefinitionRow)
 runs = table_of(RunRow)
 approvals = table_of(ApprovalRow)
+approval_audience = table_of(AudienceRow)
 users = table_of(UserRow)
 holds = table_of(HoldRow)

@@ -5,12 +5,11 @@ from typing import get_args
 
 import sqlalchemy as sa
 
-from pawl.audit import audience, tables
+from pawl.audit.approval_store import ApprovalQuery, Participant
 from pawl.audit.chain import Entry
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery, find_run
-from pawl.domain.approvals import Voter
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Gone, NotFound
 from pawl.domain.events import ReviewNoted, RunEnded, RunErased, RunHeld
@@ -23,35 +22,27 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.voters import voter_identities
 from pawl.runtime.system import System
 
-_approvals = tables.approvals.c
 _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
     RunHeld.type: {"reason": ""},
     RunEnded.type: {"detail": "", "by": None},
 }
 
 
-def visible_approvals(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
-    """Those of their own runs, those that ask them, and those that they have voted on."""
+def visible_approvals(system: System, connection: sa.Connection, caller: User) -> ApprovalQuery:
+    """Select the tenant's approvals, or else those that the caller requested, is asked by or has voted on."""
     if system.access.permits(caller, "read every run"):
-        return _approvals.tenant == caller.tenant
-    theirs = (_approvals.requester == caller.actor) | audience.has_vote_of(caller.id)
-    return (_approvals.tenant == caller.tenant) & (theirs | asking(system, connection, caller))
+        return ApprovalQuery(caller.tenant)
+    return ApprovalQuery(caller.tenant, visible_to=as_participant(system, connection, caller))
 
 
-def asking(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
-    """Cover adds only what is pending, and what the absent person could decide."""
-    own, *lent = voter_identities(system, connection, caller)
-    covered = (audience.asks_for(say) & _open_to(system.access, caller, say) for say in lent)
-    return sa.or_(audience.asks_for(own), *covered)
-
-
-def _open_to(access: Access, deputy: User, say: Voter) -> sa.ColumnElement[bool]:
-    assert say.covering
-    absent, runs = deputy.model_copy(update={"roles": say.roles}), tables.runs.alias()
-    classes = [each for each in get_args(Classification) if access.clears(absent, each)]
-    is_cleared = sa.exists().where(runs.c.id == _approvals.run_id, runs.c.classification.in_(classes))
-    is_their_own = (_approvals.requester == say.covering.actor) | audience.is_through(say.represents)
-    return (_approvals.status == "pending") & ~is_their_own & is_cleared
+def as_participant(system: System, connection: sa.Connection, caller: User) -> Participant:
+    """Describe the caller as a voter, with the absent people whom they cover for and what those are cleared for."""
+    own, *covered = voter_identities(system, connection, caller)
+    covering = []
+    for voter in covered:
+        absent = caller.model_copy(update={"roles": voter.roles})
+        covering.append((voter, [each for each in get_args(Classification) if system.access.clears(absent, each)]))
+    return Participant(own, covering)
 
 
 def listed_runs(access: Access, caller: User) -> RunQuery:
@@ -62,8 +53,9 @@ def listed_runs(access: Access, caller: User) -> RunQuery:
 def require_run(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
     """An approver may also read a run that has asked them, to see what led to the call."""
     listed = replace(listed_runs(system.access, caller), among=[inputs.known_id("run", run_id)])
-    asked = sa.select(_approvals.id).where(_approvals.run_id == run_id).limit(1)
-    if listed.exists(connection) or connection.scalar(asked.where(visible_approvals(system, connection, caller))):
+    if listed.exists(connection):
+        return
+    if replace(visible_approvals(system, connection, caller), run_id=run_id).first(connection):
         return
     erasures = EventQuery(caller.tenant, [RunErased.type], stream=run_id)
     if system.access.permits(caller, "read every run") and (time := erasures.earliest_time(connection)):

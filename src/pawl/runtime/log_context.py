@@ -2,9 +2,7 @@
 
 from contextlib import suppress
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
+from pawl.audit.approval_store import find_approval
 from pawl.audit.journal import read_entries
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunCreated
@@ -16,7 +14,8 @@ def ids_of(database: Database, subject: str) -> dict[str, str | None]:
     """Given the id of a run or of an approval. It does not raise: a request that fails needs them most."""
     run_id, trace = subject if subject.startswith("run_") else None, None
     with suppress(PawlError, ValueError), database.read() as connection:
-        run_id = run_id or connection.scalar(sa.select(tables.approvals.c.run_id).filter_by(id=subject))
+        if run_id is None and (approval := find_approval(connection, subject)):
+            run_id = approval.run_id
         for entry in read_entries(connection, run_id, limit=1) if run_id else ():
             if isinstance(created := entry.event(), RunCreated):
                 trace = trace_id(entry.stream, created.traceparent)

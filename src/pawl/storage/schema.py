@@ -12,7 +12,7 @@ from pawl.storage.departure import Departed, find_departure
 from pawl.storage.postgres_urls import parse_url
 
 _FIRST_RELEASE = "0016"
-HEAD = "0017"
+HEAD = "0018"
 """The newest migration. Knowing it spares each command the import of Alembic."""
 
 IsServed = Callable[[Database], bool]

@@ -9,12 +9,11 @@ from typing import Literal, TypeAlias
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.audit.audience import roles_in
+from pawl.audit.approval_store import latest_votes
 from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
 from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import InvalidRequest
-from pawl.domain.events import ApprovalVoted
 from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
@@ -42,13 +41,11 @@ _ACTS = {
 }
 _ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
 
-_events, _approvals = tables.events.c, tables.approvals.c
-
 
 def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> dict[str, dict[str, datetime]]:
     """By actor, then by role. An actor who has done nothing maps to an empty dict."""
     last: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
-    acts = (*_offices(connection, tenant), *_votes(connection, tenant), *_starts(connection, tenant, actors))
+    acts = (*_offices(connection, tenant), *latest_votes(connection, tenant), *_starts(connection, tenant, actors))
     for time, actor, role in sorted([*acts, *_second_looks(connection)]):
         last[actor][role] = datetime.fromisoformat(time)
     return last
@@ -57,16 +54,6 @@ def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]
 def _offices(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
     for time, actor, kind in EventQuery(tenant, list(_ROLE_FOR)).latest_acts(connection):
         yield time, actor, _ROLE_FOR[kind]
-
-
-def _votes(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
-    """A vote counts for each role that its run asked for."""
-    query = EventQuery(tenant, [ApprovalVoted.type]).select(
-        sa.func.max(_events.time), _events.actor, _approvals.audience
-    )
-    query = query.join(tables.approvals, _approvals.run_id == _events.stream)
-    for time, actor, audience in connection.execute(query.group_by(_events.actor, _approvals.audience)):
-        yield from ((time, actor, role) for role in roles_in(audience))
 
 
 def _second_looks(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:

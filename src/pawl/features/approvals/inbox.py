@@ -1,20 +1,19 @@
 """Everything that waits for a person, most urgent first: calls in doubt, approvals by their expiry, then questions."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
-import sqlalchemy as sa
-
-from pawl.audit import audience, tables
+from pawl.audit.approval_store import ApprovalQuery
 from pawl.audit.journal import read_entries, replay
+from pawl.audit.run_store import RunQuery
 from pawl.domain.run import Call, Run
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.review import unreviewed
 from pawl.gateway.identity.voters import say_in
-from pawl.gateway.visibility import asking, visible_approvals
+from pawl.gateway.visibility import as_participant, visible_approvals
 from pawl.runtime.system import System
-from pawl.storage.columns import unindexed
 from pawl.workspace.agents import ASK_USER
 
 SHOWN = 25
@@ -22,10 +21,6 @@ SHOWN = 25
 
 COUNTED = 1000
 """Where the counter stops, so that a long queue does not slow every page."""
-
-_runs, _approvals = tables.runs.c, tables.approvals.c
-_ASKING = _runs.status.in_(("waiting_input", "running")) & _runs.tools.contains(f" {ASK_USER.name} ", autoescape=True)
-"""Also while its other calls go on, but not a run that only passes on the question of its child."""
 
 
 class Item(Frozen):
@@ -56,52 +51,41 @@ class Inbox(Frozen):
 
 
 def read(system: System, caller: User) -> Inbox:
-    mine = _runs.tenant == caller.tenant
-    if not system.access.permits(caller, "read every run"):  # few runs wait, and one user may have very many
-        mine &= unindexed(_runs.actor) == caller.actor
-    doubting = sa.select(_runs.id).where(mine, _runs.doubts > 0).order_by(_runs.updated_at)
-    inquiring = sa.select(_runs.id).where(mine, _ASKING)
-    inquiring = inquiring.order_by(_runs.actor != caller.actor, _runs.updated_at)
+    only = None if system.access.permits(caller, "read every run") else caller.actor
+    doubting, asking, limit = RunQuery(caller.tenant, actor=only, in_doubt=True), _asking(caller.tenant), SHOWN + 1
     with system.database.read() as connection:
-        awaited = _awaits(system, connection, caller)
-        pending = sa.select(_approvals.run_id, _approvals.id).where(_approvals.status == "pending")
-        pending = pending.where(visible_approvals(system, connection, caller))
-        pending = pending.order_by(sa.case((awaited, 0), else_=1), _approvals.expires_at, _approvals.id)
-        found = [connection.execute(query.limit(SHOWN + 1)).all() for query in (doubting, pending, inquiring)]
-        doubts, approvals, questions = (rows[:SHOWN] for rows in found)
-        run_ids = {row[0] for row in (*doubts, *approvals, *questions)}
+        doubts = doubting.ids(connection, "least_recently_updated", limit)
+        pending = replace(visible_approvals(system, connection, caller), statuses=["pending"])
+        approvals = pending.most_urgent(connection, as_participant(system, connection, caller), limit)
+        questions = list(replace(asking, actor=caller.actor).ids(connection, "least_recently_updated", limit))
+        if only is None:
+            questions += replace(asking, not_actor=caller.actor).ids(connection, "least_recently_updated", limit)
+        more = max(len(doubts), len(approvals), len(questions)) > SHOWN
+        doubts, approvals, questions = doubts[:SHOWN], approvals[:SHOWN], questions[:SHOWN]
+        run_ids = {*doubts, *(approval.run_id for approval in approvals), *questions}
         runs = {run_id: replay(read_entries(connection, run_id)) for run_id in run_ids}
         to_review = unreviewed.any_awaits(system.access, connection, caller)
-    calls = [(runs[run_id], call) for (run_id,) in doubts for call in runs[run_id].calls_at("in_doubt")]
-    calls += [(run := runs[run_id], run.calls[run.approvals[approval].call]) for run_id, approval in approvals]
-    calls += [(runs[run_id], call) for (run_id,) in questions for call in runs[run_id].calls_at("question")]
+    calls = [(runs[run_id], call) for run_id in doubts for call in runs[run_id].calls_at("in_doubt")]
+    calls += [(run := runs[each.run_id], run.calls[run.approvals[each.id].call]) for each in approvals]
+    calls += [(runs[run_id], call) for run_id in questions for call in runs[run_id].calls_at("question")]
     items = [_item(system, caller, run, call) for run, call in calls]
-    return Inbox(items=items, more=any(len(rows) > SHOWN for rows in found), to_review=to_review)
+    return Inbox(items=items, more=more, to_review=to_review)
 
 
 def count(system: System, caller: User) -> int:
     """How many wait for the caller, up to `COUNTED`. It is asked for on every page, so it folds no run."""
-    counts = [
-        sa.select(sa.func.count()).where(
-            _runs.tenant == caller.tenant,
-            _ASKING,
-            unindexed(_runs.actor) == caller.actor,
-        ),
-    ]
-    if system.access.permits(caller, "control every run"):
-        counts.append(sa.select(sa.func.sum(_runs.doubts)).where(_runs.tenant == caller.tenant, _runs.doubts > 0))
     with system.database.read() as connection:
-        pending = (_approvals.tenant == caller.tenant) & (_approvals.status == "pending")
-        awaiting = sa.select(_approvals.id).where(pending, _awaits(system, connection, caller)).limit(COUNTED)
-        counts.append(sa.select(sa.func.count()).select_from(awaiting.subquery()))
-        return min(sum(connection.scalar(query) or 0 for query in counts), COUNTED)
+        person = as_participant(system, connection, caller)
+        waiting = ApprovalQuery(caller.tenant, statuses=["pending"], awaiting=person).count(connection, COUNTED)
+        waiting += replace(_asking(caller.tenant), actor=caller.actor).count(connection)
+        if system.access.permits(caller, "control every run"):
+            waiting += RunQuery(caller.tenant).count_doubts(connection)
+    return min(waiting, COUNTED)
 
 
-def _awaits(system: System, connection: sa.Connection, caller: User) -> sa.ColumnElement[bool]:
-    """It asks them, and they have not voted on it as it stands."""
-    others = asking(system, connection, caller) & ~audience.is_through(caller.id)
-    own = _approvals.requester == caller.actor
-    return ((~own & others) | (own & audience.asks_requester())) & ~audience.is_decided_by(caller.id)
+def _asking(tenant: str) -> RunQuery:
+    """Select the runs with an open question, even while other calls go on. One that passes on a child's is left out."""
+    return RunQuery(tenant, statuses=("waiting_input", "running"), calling=ASK_USER.name)
 
 
 def _item(system: System, caller: User, run: Run, call: Call) -> Item:

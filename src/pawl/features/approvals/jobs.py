@@ -2,10 +2,10 @@
 
 import asyncio
 
-import sqlalchemy as sa
 import structlog
 
-from pawl.audit import audience, tables
+from pawl.audit.approval_store import ApprovalQuery, ApprovalRecord
+from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.errors import NotFound, Unavailable
 from pawl.gateway.identity.voters import roster_of
 from pawl.kernel.approvals import reroute
@@ -17,8 +17,6 @@ from pawl.storage.database import Database
 log = structlog.get_logger()
 
 POLL_SECONDS = 2.0
-
-_approvals = tables.approvals.c
 
 
 async def follow_directory(system: System) -> None:
@@ -43,18 +41,14 @@ async def follow_directory(system: System) -> None:
 async def _reroute_all(system: System) -> None:
     """Approvals with one requester and one audience move together, so only one of each kind has to be tried."""
     for first, *others in await asyncio.to_thread(_pending_alike, system.database):
-        if await _reroute(system, *first) is not False:
+        if await _reroute(system, first.run_id, first.id) is not False:
             for other in others:
-                await _reroute(system, *other)
+                await _reroute(system, other.run_id, other.id)
 
 
-def _pending_alike(database: Database) -> list[list[tuple[str, str]]]:
-    pending = sa.select(_approvals.requester, _approvals.audience, _approvals.run_id, _approvals.id)
-    alike: dict[tuple[str, str], list[tuple[str, str]]] = {}
+def _pending_alike(database: Database) -> list[list[ApprovalRecord]]:
     with database.read() as connection:
-        for row in connection.execute(pending.where(_approvals.status == "pending", audience.is_routed())):
-            alike.setdefault((row.requester, row.audience), []).append((row.run_id, row.id))
-    return list(alike.values())
+        return ApprovalQuery(ALL_TENANTS, statuses=["pending"], routed=True).grouped_by_audience(connection)
 
 
 async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None:

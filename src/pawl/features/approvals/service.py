@@ -1,11 +1,13 @@
 """Reading approvals and deciding them."""
 
 import json
+from dataclasses import replace
 from typing import Literal
 
 import sqlalchemy as sa
 
-from pawl.audit import audience, tables
+from pawl.audit.approval_store import ApprovalQuery
+from pawl.audit.definitions import definition_body
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.errors import Forbidden, NotFound, Unavailable
@@ -25,8 +27,6 @@ from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.workspace.loader import load_settings
-
-_approvals = tables.approvals.c
 
 
 class Explanation(Frozen):
@@ -61,14 +61,11 @@ def list_approvals(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[ApprovalView]:
-    query = sa.select(_approvals.id, _approvals.run_id)
-    if status:
-        query = query.where(_approvals.status == status)
-    if run_id:
-        query = query.where(tables.within(_approvals.run_id, inputs.name("run", run_id)))
+    tree = inputs.name("run", run_id) if run_id else None
     with system.database.read() as connection:
-        query = query.where(visible_approvals(system, connection, caller))
-        rows, more = inputs.newest_first(connection, query, _approvals.id, cursor, limit)
+        visible = visible_approvals(system, connection, caller)
+        approvals = replace(visible, statuses=[status] if status else None, tree=tree)
+        rows, more = approvals.page(connection, inputs.page(cursor, limit))
         runs = {stream: replay(read_entries(connection, stream)) for stream in {row.run_id for row in rows}}
     return Page(items=[show_approval(system, caller, runs[row.run_id], row.id) for row in rows], next=more)
 
@@ -88,7 +85,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         decisions = (entry.event() for entry in reversed(entries) if entry.type == CallDecided.type)
         asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
         version = next((each.policy_version for each in asking if each.call == approval.call), None)
-        policy = connection.scalar(sa.select(tables.definitions.c.body).filter_by(version=version)) or "{}"
+        policy = definition_body(connection, version) or "{}"
         says = voter_identities(system, connection, caller, run.classification)
     say, rules = approval.best_identity(says), {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
@@ -133,7 +130,7 @@ def decide(
     arguments, comment = inputs.json_value("arguments", arguments), inputs.text("comment", comment)
     with system.database.read() as connection:
         run_id = _run_of(system, connection, caller, approval_id)
-        is_routed = connection.scalar(sa.select(audience.is_routed()).where(_approvals.id == approval_id))
+        is_routed = ApprovalQuery(caller.tenant, id=approval_id, routed=True).first(connection) is not None
     if is_routed:
         _reroute(system, run_id, approval_id)
     kernel = None if arguments is None else system.kernel  # only an edit needs the workspace's files
@@ -161,11 +158,11 @@ def _reroute(system: System, run_id: str, approval_id: str) -> None:
 
 
 def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:
-    query = sa.select(_approvals.run_id).where(_approvals.id == inputs.known_id("approval", approval_id))
-    run_id: str | None = connection.scalar(query.where(visible_approvals(system, connection, caller)))
-    if run_id is None:
+    inputs.known_id("approval", approval_id)
+    found = replace(visible_approvals(system, connection, caller), id=approval_id).first(connection)
+    if found is None:
         raise NotFound(
             f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles.",
             code="approval_not_found",
         )
-    return run_id
+    return found.run_id

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit import tables
+from pawl.audit.approval_store import ApprovalQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import NAME, Approval, Voter, approver_groups
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
@@ -71,7 +72,7 @@ class Postman:
         system = self._system
         if approval := notice.data.get("approval_id"):
             with system.database.read() as connection:
-                if connection.scalar(sa.select(tables.approvals.c.status).filter_by(id=approval)) != "pending":
+                if not ApprovalQuery(row.tenant, id=approval, statuses=["pending"]).first(connection):
                     return None
         address = _address(system, row.tenant, row.recipient)
         return self._sender.objection(row.recipient, address) or self._sender.send(

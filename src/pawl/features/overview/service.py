@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 from itertools import pairwise
 from typing import Literal, TypeAlias
@@ -10,38 +11,22 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.approval_store import ApprovalQuery
+from pawl.audit.event_store import EventQuery
+from pawl.audit.run_store import RunQuery
+from pawl.audit.statistics import tokens_by_time
+from pawl.domain.approvals import ApprovalStatus
 from pawl.domain.run import ENDED, UNFINISHED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.storage.columns import Key, unindexed
 from pawl.workspace.settings import Settings
 
 Period: TypeAlias = Literal["24h", "7d", "30d"]
 
 _DAYS = {"7d": 7, "30d": 30}
-_CLOSINGS = ("approved", "rejected", "expired")
-
-_runs, _approvals, _events = tables.runs.c, tables.approvals.c, tables.events.c
-_START, _END = sa.bindparam("start", type_=Key), sa.bindparam("end", type_=Key)
-_FINISHED = (
-    sa.select(_runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
-    .where(_runs.status.in_(ENDED), tables.FINISHED, _runs.updated_at >= _START, _runs.updated_at < _END)
-    .group_by(_runs.status)
-)
-# The waits come as one text, because fetching a row for each would take most of the time.
-_CLOSED = (
-    sa.select(
-        _approvals.status, sa.func.count(), sa.func.aggregate_strings(sa.cast(_approvals.waited_ms, sa.Text), " ")
-    )
-    .where(_approvals.status.in_(_CLOSINGS), _approvals.changed_at >= _START, _approvals.changed_at < _END)
-    .group_by(_approvals.status)
-)
-_DENIED = sa.select(sa.func.count()).where(
-    _events.decision == "deny", tables.NOT_ALLOWED, _events.time >= _START, _events.time < _END
-)
+_CLOSINGS: tuple[ApprovalStatus, ...] = ("approved", "rejected", "expired")
 
 
 class Present(Frozen):
@@ -143,46 +128,34 @@ class Tally:
     """Each query for an interval reads only ranges of one index."""
 
     def __init__(self, connection: sa.Connection, tenant: str, actor: str | None) -> None:
-        def own(column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-            return sa.true() if actor is None else unindexed(column) == actor
-
-        self._connection = connection
-        self._runs = (_runs.tenant == tenant) & own(_runs.actor)
-        self._finished = _FINISHED.where(self._runs)
-        self._closed = _CLOSED.where(_approvals.tenant == tenant, own(_approvals.requester))
-        self._denied = _DENIED.where(_events.tenant == tenant)
-        if actor:
-            self._denied = self._denied.where(sa.exists().where(_runs.id == _events.stream, own(_runs.actor)))
+        self._connection, self._tenant, self._actor = connection, tenant, actor
+        self._runs = RunQuery(tenant, actor=actor)
 
     def present(self) -> Present:
-        counts = {status: self._count(_runs.status == status) for status in UNFINISHED}
-        return Present(**counts | {"in_doubt": self._count(_runs.doubts > sa.literal_column("0"))})
+        counts = {status: replace(self._runs, statuses=[status]).count(self._connection) for status in UNFINISHED}
+        return Present(**counts | {"in_doubt": replace(self._runs, in_doubt=True).count(self._connection)})
 
     def waiting_for(self) -> dict[str, int]:
-        waiting = sa.select(_runs.waiting_for, sa.func.count()).where(
-            self._runs, _runs.status == "running", _runs.waiting_for.is_not(None)
-        )
-        return dict(self._connection.execute(waiting.group_by(_runs.waiting_for).order_by(_runs.waiting_for)).all())
+        return replace(self._runs, statuses=["running"]).count_by(self._connection, "waiting_for")
 
     def between(self, edges: list[str]) -> list[tuple[Counter[str], list[int]]]:
         """For each interval: its counts, and its waits in milliseconds."""
-        parts = [self._interval({"start": start, "end": end}) for start, end in pairwise(edges)]
-        unfinished = sa.select(_runs.updated_at, _runs.tokens).where(self._runs, _runs.status == sa.bindparam("status"))
+        parts = [self._interval(start, end) for start, end in pairwise(edges)]
         for status in UNFINISHED:
-            for updated_at, tokens in self._connection.execute(unfinished, {"status": status}).all():
+            for updated_at, tokens in tokens_by_time(self._connection, replace(self._runs, statuses=[status])):
                 if edges[0] <= updated_at < edges[-1]:
                     parts[bisect_right(edges, updated_at) - 1][0]["tokens"] += tokens
         return parts
 
-    def _interval(self, span: dict[str, str]) -> tuple[Counter[str], list[int]]:
-        counts, waits = Counter(denied=self._connection.scalar(self._denied, span) or 0), list[int]()
-        for status, count, tokens in self._connection.execute(self._finished, span).all():
-            counts.update({status: count, "tokens": int(tokens)})
-        for status, count, waited in self._connection.execute(self._closed, span).all():
-            counts[status] = count
-            if status != "expired":
-                waits += map(int, waited.split())
-        return counts, waits
-
-    def _count(self, which: sa.ColumnElement[bool]) -> int:
-        return self._connection.scalar(sa.select(sa.func.count()).where(self._runs, which)) or 0
+    def _interval(self, start: str, end: str) -> tuple[Counter[str], list[int]]:
+        denied = EventQuery(
+            self._tenant, decision="deny", since=start, until=end, of_runs=self._runs if self._actor else None
+        )
+        counts = Counter(denied=denied.count(self._connection))
+        ended = replace(self._runs, statuses=ENDED, ended_between=(start, end))
+        for (outcome,), count, tokens in ended.totals_by(self._connection, "status"):
+            counts.update({outcome: count, "tokens": tokens})
+        closed = ApprovalQuery(self._tenant, statuses=_CLOSINGS, requester=self._actor, changed_between=(start, end))
+        waits = closed.waits(self._connection)
+        counts.update({status: len(waited) for status, waited in waits.items()})
+        return counts, waits.get("approved", []) + waits.get("rejected", [])

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from pawl.audit import tables
+from pawl.audit.approval_store import ApprovalQuery
 from pawl.audit.event_store import EventQuery
 from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import oldest_unread
@@ -21,7 +21,7 @@ from pawl.features.siem.service import Destination
 from pawl.features.telemetry.exporter import CURSOR, Tally
 from pawl.runtime.transaction import active_switches
 
-_approvals, _outbox = tables.approvals.c, notifications_tables.outbox.c
+_outbox = notifications_tables.outbox.c
 
 
 def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[Metric]:
@@ -37,8 +37,8 @@ def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iter
 
     yield _gauge("calls_in_doubt", "Calls whose effect is unknown.", RunQuery(tenant).count_doubts(connection))
 
-    pending = sa.select(_approvals.changed_at, _approvals.waited_ms).filter_by(tenant=tenant, status="pending")
-    ages = [_age(changed_at, now) + waited_ms / 1000 for changed_at, waited_ms in connection.execute(pending)]
+    pending = ApprovalQuery(tenant, statuses=["pending"]).last_changes(connection)
+    ages = [_age(changed_at, now) + waited_ms / 1000 for changed_at, waited_ms in pending]
     yield _gauge("approvals_pending", "Approvals that wait for a vote.", len(ages))
     yield _gauge("oldest_approval_age_seconds", "Of those that are pending.", max(ages, default=0))
 

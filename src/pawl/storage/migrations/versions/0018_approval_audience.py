@@ -1,0 +1,34 @@
+"""Move each approval's audience from a text column into the table `approval_audience`."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from pawl.storage.migrations.columns import KEY
+
+revision = "0018"
+down_revision = "0017"
+
+_BATCH = sa.text("SELECT id, audience FROM approvals WHERE id > :after ORDER BY id LIMIT 1000")
+_RELATION_OF_PREFIX = {"~": "route", "+": "voted", "!": "vote_stands", "?": "confirmation", "-": "service"}
+
+
+def upgrade() -> None:
+    columns = [sa.Column(name, KEY, primary_key=True) for name in ("approval_id", "relation", "subject", "role")]
+    table = op.create_table("approval_audience", *columns, sqlite_with_rowid=False)
+    connection, after = op.get_bind(), ""
+    while approvals := connection.execute(_BATCH, {"after": after}).all():
+        rows = [_row(approval, word) for approval, audience in approvals for word in set(audience.split())]
+        if rows:
+            connection.execute(sa.insert(table), rows)
+        after = approvals[-1].id
+    op.drop_column("approvals", "audience")
+
+
+def _row(approval_id: str, word: str) -> dict[str, str]:
+    """Translate a word of the column: a role, a trait's digest with a colon and a role, or a prefix with a digest."""
+    if relation := _RELATION_OF_PREFIX.get(word[0]):
+        subject, role = word[1:], ""
+    else:
+        relation = "asked"
+        subject, _, role = word.rpartition(":")
+    return {"approval_id": approval_id, "relation": relation, "subject": subject, "role": role}
