@@ -6,6 +6,7 @@ from pawl.domain.placeholders import map_texts
 from pawl.domain.users import User
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import Identities
+from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import Scanner
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.gateway.quotas import Quotas
@@ -23,6 +24,7 @@ class Gateway:
         quotas: Quotas,
         scanner: Scanner,
         key_file: KeyFile,
+        directory: UserDirectory,
     ) -> None:
         self.journal = journal
         self.database = journal.database
@@ -31,6 +33,7 @@ class Gateway:
         self.quotas = quotas
         self.scanner = scanner
         self.key_file = key_file
+        self.directory = directory
 
     def authenticate(self, secret: str) -> User:
         return self.identities.authenticate(secret)

@@ -18,9 +18,9 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject
 from pawl.domain.views import EventView
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.voters import voter_identities
-from pawl.runtime.system import System
 
 _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
     RunHeld.type: {"reason": ""},
@@ -28,20 +28,20 @@ _WITHOUT_SWITCH_DETAILS: dict[str, JsonObject] = {
 }
 
 
-def visible_approvals(system: System, connection: sa.Connection, caller: User) -> ApprovalQuery:
+def visible_approvals(gateway: Gateway, connection: sa.Connection, caller: User) -> ApprovalQuery:
     """Select the tenant's approvals, or else those that the caller requested, is asked by or has voted on."""
-    if system.access.permits(caller, "read every run"):
+    if gateway.access.permits(caller, "read every run"):
         return ApprovalQuery(caller.tenant)
-    return ApprovalQuery(caller.tenant, visible_to=as_participant(system, connection, caller))
+    return ApprovalQuery(caller.tenant, visible_to=as_participant(gateway, connection, caller))
 
 
-def as_participant(system: System, connection: sa.Connection, caller: User) -> Participant:
+def as_participant(gateway: Gateway, connection: sa.Connection, caller: User) -> Participant:
     """Describe the caller as a voter, with the absent people whom they cover for and what those are cleared for."""
-    own, *covered = voter_identities(system, connection, caller)
+    own, *covered = voter_identities(gateway, connection, caller)
     covering = []
     for voter in covered:
         absent = caller.model_copy(update={"roles": voter.roles})
-        covering.append((voter, [each for each in get_args(Classification) if system.access.clears(absent, each)]))
+        covering.append((voter, [each for each in get_args(Classification) if gateway.access.clears(absent, each)]))
     return Participant(own, covering)
 
 
@@ -50,15 +50,15 @@ def listed_runs(access: Access, caller: User) -> RunQuery:
     return RunQuery(caller.tenant, actor=None if access.permits(caller, "read every run") else caller.actor)
 
 
-def require_run(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+def require_run(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:
     """An approver may also read a run that has asked them, to see what led to the call."""
-    listed = replace(listed_runs(system.access, caller), among=[inputs.known_id("run", run_id)])
+    listed = replace(listed_runs(gateway.access, caller), among=[inputs.known_id("run", run_id)])
     if listed.exists(connection):
         return
-    if replace(visible_approvals(system, connection, caller), run_id=run_id).first(connection):
+    if replace(visible_approvals(gateway, connection, caller), run_id=run_id).first(connection):
         return
     erasures = EventQuery(caller.tenant, [RunErased.type], stream=run_id)
-    if system.access.permits(caller, "read every run") and (time := erasures.earliest_time(connection)):
+    if gateway.access.permits(caller, "read every run") and (time := erasures.earliest_time(connection)):
         raise Gone(
             f"The run {run_id} was erased at {time}. Only its envelopes remain in the audit log.", code="run_erased"
         )
@@ -67,10 +67,10 @@ def require_run(system: System, connection: sa.Connection, caller: User, run_id:
     )
 
 
-def require_readable(system: System, connection: sa.Connection, caller: User, run_id: str) -> None:
+def require_readable(gateway: Gateway, connection: sa.Connection, caller: User, run_id: str) -> None:
     """For its events. An operator who may see that a run exists, and stop it, may still not be cleared for those."""
-    require_run(system, connection, caller, run_id)
-    require_cleared(system.access, connection, caller, run_id)
+    require_run(gateway, connection, caller, run_id)
+    require_cleared(gateway.access, connection, caller, run_id)
 
 
 def require_cleared(access: Access, connection: sa.Connection, caller: User, run_id: str) -> None:
@@ -92,7 +92,7 @@ def view_event(access: Access, caller: User, entry: Entry) -> EventView:
     return view
 
 
-def read_run(system: System, caller: User, run_id: str) -> Run:
-    with system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+def read_run(gateway: Gateway, caller: User, run_id: str) -> Run:
+    with gateway.database.read() as connection:
+        require_run(gateway, connection, caller, run_id)
         return replay(read_entries(connection, run_id))

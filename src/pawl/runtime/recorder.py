@@ -9,7 +9,6 @@ from structlog.contextvars import bind_contextvars, reset_contextvars
 from pawl.domain.events import RunCreated
 from pawl.domain.traces import trace_id
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.masker import Masker
 from pawl.gateway.masking.vault import Vault
 from pawl.runtime.circuit_breaker import CircuitBreakers
@@ -28,14 +27,14 @@ RunObserver: TypeAlias = Callable[[RunTransaction], Callable[[], None]]
 class Recorder:
     """Creates runs and appends to them. Each change to a run is work that it does on a `RunTransaction`."""
 
-    def __init__(self, gateway: Gateway, directory: UserDirectory, observers: Sequence[RunObserver] = ()) -> None:
+    def __init__(self, gateway: Gateway, observers: Sequence[RunObserver] = ()) -> None:
         self.gateway = gateway
         self.drafts = Drafts()
         self.breakers = CircuitBreakers(lambda: gateway.journal.clock())
         self.on_saved: Callable[[RunTransaction], None] | None = None
         """Called within each transaction on a run, except those that a driver makes once it has begun."""
         self._guards = TransactionServices(
-            gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, directory
+            gateway.access, gateway.quotas, gateway.scanner.without_model(), gateway.key_file, gateway.directory
         )
         """For use in transactions, where the name model would hold up every other write."""
         self._observers = observers

@@ -53,9 +53,10 @@ class System:
         identities = Identities(self.journal, self.access, self.settings.oidc, self.root)
         scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
         quotas, key_file = Quotas(self.settings.quotas, clock), vault_key_file(self.root, self.state)
-        self.gateway = Gateway(self.journal, identities, self.access, quotas, scanner, key_file)
+        directory = UserDirectory(self.root, self.settings)
+        self.gateway = Gateway(self.journal, identities, self.access, quotas, scanner, key_file, directory)
         observers = [observer for build in parts("run_observers") if (observer := build(self.root))]
-        self.recorder = Recorder(self.gateway, UserDirectory(self.root, self.settings), observers)
+        self.recorder = Recorder(self.gateway, observers)
         self.recorder.on_saved = attend_to if isinstance(self.database, Postgres) else None
         self.loaded = LoadedWorkspace(self.root, self.state, self.settings, self.gateway, as_written=as_written)
         self.services: dict[object, Any] = {}

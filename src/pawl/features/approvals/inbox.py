@@ -55,8 +55,8 @@ def read(system: System, caller: User) -> Inbox:
     doubting, asking, limit = RunQuery(caller.tenant, actor=only, in_doubt=True), _asking(caller.tenant), SHOWN + 1
     with system.database.read() as connection:
         doubts = doubting.ids(connection, "least_recently_updated", limit)
-        pending = replace(visible_approvals(system, connection, caller), statuses=["pending"])
-        approvals = pending.most_urgent(connection, as_participant(system, connection, caller), limit)
+        pending = replace(visible_approvals(system.gateway, connection, caller), statuses=["pending"])
+        approvals = pending.most_urgent(connection, as_participant(system.gateway, connection, caller), limit)
         questions = list(replace(asking, actor=caller.actor).ids(connection, "least_recently_updated", limit))
         if only is None:
             questions += replace(asking, not_actor=caller.actor).ids(connection, "least_recently_updated", limit)
@@ -75,7 +75,7 @@ def read(system: System, caller: User) -> Inbox:
 def count(system: System, caller: User) -> int:
     """How many wait for the caller, up to `COUNTED`. It is asked for on every page, so it folds no run."""
     with system.database.read() as connection:
-        person = as_participant(system, connection, caller)
+        person = as_participant(system.gateway, connection, caller)
         waiting = ApprovalQuery(caller.tenant, statuses=["pending"], awaiting=person).count(connection, COUNTED)
         waiting += replace(_asking(caller.tenant), actor=caller.actor).count(connection)
         if system.access.permits(caller, "control every run"):
@@ -93,7 +93,7 @@ def _item(system: System, caller: User, run: Run, call: Call) -> Item:
     kind: Literal["doubt", "approval", "question"]
     if call.stage == "approval" and approval:
         kind, about, since = "approval", approval.reason, approval.created_at
-        yours = cleared and caller.actor not in approval.votes and bool(say_in(system, caller, run, approval))
+        yours = cleared and caller.actor not in approval.votes and bool(say_in(system.gateway, caller, run, approval))
     elif call.stage == "question":
         kind, about, since, yours = "question", call.question or "", run.updated_at, caller.actor == run.user.actor
     else:

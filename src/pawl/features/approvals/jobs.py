@@ -7,7 +7,6 @@ import structlog
 from pawl.audit.approval_store import ApprovalQuery, ApprovalRecord
 from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.errors import NotFound, Unavailable
-from pawl.gateway.identity.voters import roster_of
 from pawl.kernel.approvals import reroute
 from pawl.runtime.background_jobs import Retry, repeat
 from pawl.runtime.system import System
@@ -21,7 +20,7 @@ POLL_SECONDS = 2.0
 
 async def follow_directory(system: System) -> None:
     """Reroute the pending approvals whenever the directory's file changes. Between changes, only its date is read."""
-    directory, followed = roster_of(system.settings, system.root), None
+    directory, followed = system.gateway.directory, None
 
     async def reroute_if_changed() -> None:
         nonlocal followed

@@ -20,7 +20,7 @@ from pawl.domain.views import ApprovalView, Page
 from pawl.features.masking.reveals import show_approval
 from pawl.features.runs.artifacts import may_open, screenshot_for
 from pawl.gateway import inputs
-from pawl.gateway.identity.voters import roster_of, voter_identities
+from pawl.gateway.identity.voters import voter_identities
 from pawl.gateway.visibility import visible_approvals
 from pawl.kernel.approvals import reroute
 from pawl.kernel.voting import Ballot, vote
@@ -63,7 +63,7 @@ def list_approvals(
 ) -> Page[ApprovalView]:
     tree = inputs.name("run", run_id) if run_id else None
     with system.database.read() as connection:
-        visible = visible_approvals(system, connection, caller)
+        visible = visible_approvals(system.gateway, connection, caller)
         approvals = replace(visible, statuses=[status] if status else None, tree=tree)
         rows, more = approvals.page(connection, inputs.page(cursor, limit))
         runs = {stream: replay(read_entries(connection, stream)) for stream in {row.run_id for row in rows}}
@@ -86,7 +86,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
         version = next((each.policy_version for each in asking if each.call == approval.call), None)
         policy = definition_body(connection, version) or "{}"
-        says = voter_identities(system, connection, caller, run.classification)
+        says = voter_identities(system.gateway, connection, caller, run.classification)
     say, rules = approval.best_identity(says), {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
     screenshot = screenshot_for(run, approval.call)
@@ -147,7 +147,7 @@ def decide(
 
 def _reroute(system: System, run_id: str, approval_id: str) -> None:
     """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
-    directory = roster_of(system.settings, system.root)
+    directory = system.gateway.directory
     if not system.settings.directory.file:
         load_settings(system.root, "directory")  # a faulty section was left at its default, which is no directory
     if fault := directory.listing.fault:
@@ -159,7 +159,7 @@ def _reroute(system: System, run_id: str, approval_id: str) -> None:
 
 def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:
     inputs.known_id("approval", approval_id)
-    found = replace(visible_approvals(system, connection, caller), id=approval_id).first(connection)
+    found = replace(visible_approvals(system.gateway, connection, caller), id=approval_id).first(connection)
     if found is None:
         raise NotFound(
             f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles.",

@@ -92,7 +92,7 @@ def _checked_target(
     if not target:
         raise InvalidRequest(f"The scope {scope} needs a target: the id of the {scope}.", code="value_required")
     if scope == "run":
-        require_run(system, connection, caller, target)
+        require_run(system.gateway, connection, caller, target)
         return target
     for spelling in (inputs.user_id(target), target.lower()):
         if find_actor(connection, caller.tenant, spelling):

@@ -61,7 +61,7 @@ def erase_run(system: System, caller: User, run_id: str, reason: str, *, dry_run
     """
     sweep, tree = _authorised(system, caller, reason, dry_run), list[str]()
     with suppress(Gone), system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+        require_run(system.gateway, connection, caller, run_id)
         tree = list(tree_ids(connection, run_id))
         for each in tree:  # so that it is not left half erased
             erasure.require_erasable(connection, replay(read_entries(connection, each)))

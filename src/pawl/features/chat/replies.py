@@ -130,7 +130,9 @@ class _Follower:
         if not (draft and is_new and news.status == "running") or self._is_switched_off(draft):
             return Update(progress)
         if new := {*tokens_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
-            self._values |= callers_values(self._system, caller, read_run(self._system, caller, self._run_id), new)
+            self._values |= callers_values(
+                self._system, caller, read_run(self._system.gateway, caller, self._run_id), new
+            )
             self._asked |= new
         if hidden := next((part for part in PART.finditer(masked) if part_of(part, self._values) is None), None):
             masked = masked[: hidden.start()]  # its placeholder is known only once the answer is recorded
@@ -141,7 +143,7 @@ class _Follower:
         """Keep `_outage` up to date, and return a line of progress when the run begins to wait for a service."""
         before = self._outage
         if any(before or event.type in ("outage.waiting", "child.changed") for event in events):
-            self._outage = read_run(self._system, caller, self._run_id).outage
+            self._outage = read_run(self._system.gateway, caller, self._run_id).outage
         if self._outage is None or (before and before.service == self._outage.service):
             return ""
         return f"Waiting for {self._outage.service}, which is unavailable.\n"

@@ -72,8 +72,8 @@ class Stage:
     def _recorder(self, journal: Journal, folder: Path) -> Recorder:
         access = self._system.access
         identities, quotas = Identities(journal, access, None, self._system.root), Quotas((), journal.clock)
-        gateway = Gateway(journal, identities, access, quotas, self._system.gateway.scanner, _FleetingKeys(folder))
-        return Recorder(gateway, FullRoster(self.workspace.root, self.workspace.settings))
+        scanner, directory = self._system.gateway.scanner, FullRoster(self.workspace.root, self.workspace.settings)
+        return Recorder(Gateway(journal, identities, access, quotas, scanner, _FleetingKeys(folder), directory))
 
     async def _play(self, script: Script, recorder: Recorder) -> Performance:
         began, people = time.monotonic(), People(script, self._kernel, recorder)

@@ -106,7 +106,7 @@ def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
 def read_recording(system: System, caller: User, run_id: str, *, real: bool = False) -> Recording:
     """Whoever asks for the real values answers for where they go."""
     with system.database.read() as connection:
-        require_readable(system, connection, caller, run_id)
+        require_readable(system.gateway, connection, caller, run_id)
         if run_id != root_of(run_id):
             raise InvalidRequest(
                 f"{run_id} is a child, which cannot start by itself. Name {root_of(run_id)}.", code="child_run"

@@ -93,7 +93,7 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     view = ApprovalView.of(run, approval)
     if not system.access.clears(caller, run.classification):
         return view.withhold()
-    deciding = approval.status == "pending" and say_in(system, caller, run, approval)
+    deciding = approval.status == "pending" and say_in(system.gateway, caller, run, approval)
     if not (deciding or caller.actor in approval.votes):
         return view
     revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
@@ -124,7 +124,7 @@ def reveal(
     """The values of these tokens or, without any, all that the caller may see. Every such request is recorded."""
     reason, asked = inputs.text("reason", reason), None if tokens is None else _checked(tokens)
     with system.database.read() as connection:
-        require_readable(system, connection, caller, run_id)
+        require_readable(system.gateway, connection, caller, run_id)
 
     def record(tx: RunTransaction) -> Revealed:
         run, values = tx.run, tx.values

@@ -21,7 +21,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import is_blocked
 from pawl.gateway.identity.directory import in_force
-from pawl.gateway.identity.voters import roster_of, voter_identities
+from pawl.gateway.identity.voters import voter_identities
 from pawl.gateway.tables import covers
 from pawl.runtime.system import System
 from pawl.workspace.sections.mail import Mail
@@ -113,7 +113,9 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
     for user in people.values():
         may_vote = user.actor not in approval.votes and system.access.clears(user, run.classification)
         is_candidate = may_vote and (user.holds_any(roles) or user.id in deputies)
-        if is_candidate and any(map(is_awaited, voter_identities(system, connection, user, run.classification))):
+        if is_candidate and any(
+            map(is_awaited, voter_identities(system.gateway, connection, user, run.classification))
+        ):
             yield user.id
     # A manager who has never signed in has no roles yet, and gets them by following the link.
     for name in (ask.trait[1] for ask in everyone if ask.trait and ask.trait[0] == NAME):
@@ -154,8 +156,4 @@ def _is_shut_out(connection: sa.Connection, tenant: str, name: str) -> bool:
 def _address(system: System, tenant: str, name: str) -> str:
     """Many are named by their address."""
     with system.database.read() as connection:
-        return (
-            roster_of(system.settings, system.root)
-            .attributes(connection, tenant, name, system.journal.clock())
-            .get("email", name)
-        )
+        return system.gateway.directory.attributes(connection, tenant, name, system.journal.clock()).get("email", name)

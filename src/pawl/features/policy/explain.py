@@ -19,7 +19,6 @@ from pawl.features.policy.reevaluate import STRICTNESS, Judge, Past, blinded_rul
 from pawl.features.policy.synthetic_calls import asked_in, facts_of
 from pawl.gateway import inputs
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.voters import roster_of
 from pawl.gateway.visibility import require_readable
 from pawl.kernel.approvals import requirements_of, with_resolved_routes
 from pawl.kernel.arguments import Refused
@@ -113,7 +112,7 @@ def explain_call(
 ) -> Explanation:
     """Under the policy of that time, or the `current` one. By default, the first of its strictest judgements."""
     with system.database.read() as connection:
-        require_readable(system, connection, caller, run_id)
+        require_readable(system.gateway, connection, caller, run_id)
         system.access.require(caller, "read every run")
         entries = read_entries(connection, run_id)
         judgements = _judgements(entries, run_id, call_id)
@@ -138,7 +137,7 @@ def explain_call(
             about = about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
         matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
         if current and about.decision == "approve":
-            now, directory = system.journal.clock(), roster_of(system.settings, system.root)
+            now, directory = system.journal.clock(), system.gateway.directory
             needs = requirements_of((rule for rule in judge.policy.rules if rule.id in matched), now)
             needs = with_resolved_routes(needs, lambda route: directory.follow(connection, route, run.user, now))
         else:

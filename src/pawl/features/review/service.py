@@ -119,7 +119,7 @@ def get_item(system: System, caller: User, run_id: str) -> Item:
     system.access.require(caller, "review runs")
     with system.database.read() as connection:
         try:
-            require_run(system, connection, caller, run_id)
+            require_run(system.gateway, connection, caller, run_id)
         except Gone:
             if not ((item := _item(system.access, connection, caller, run_id)).sample or item.reviews):
                 raise
@@ -138,7 +138,7 @@ def record_verdict(
     note = system.gateway.scanner.redact(inputs.text("note", note).strip())
     event = RunReviewed(review=new_id("rev"), run=run_id, verdict=verdict, by=caller.id)
     with system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+        require_run(system.gateway, connection, caller, run_id)
 
     def record(tx: RunTransaction) -> None:
         item = _item(system.access, tx.transaction.connection, caller, run_id)

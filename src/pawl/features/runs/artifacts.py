@@ -16,7 +16,7 @@ from pawl.runtime.system import System
 
 def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -> Artifact:
     """With its content. Opening an unmasked one is recorded before it is handed over."""
-    run = read_run(system, caller, run_id)
+    run = read_run(system.gateway, caller, run_id)
     system.access.require_clearance(caller, run.classification, "This run")
     if (artifact := run.artifacts.get(artifact_id)) is None:
         raise NotFound(
@@ -53,7 +53,8 @@ def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
     return any(
         artifact.kinds or artifact_id == screenshot_for(run, approval.call)
         for approval in run.approvals.values()
-        if caller.actor in approval.votes or (approval.status == "pending" and say_in(system, caller, run, approval))
+        if caller.actor in approval.votes
+        or (approval.status == "pending" and say_in(system.gateway, caller, run, approval))
     )
 
 

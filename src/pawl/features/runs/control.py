@@ -107,7 +107,7 @@ def _cut_short_below(database: Database, run_id: str) -> list[Run]:
 def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
     """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
-    asking = read_run(system, caller, run_id).asking_call
+    asking = read_run(system.gateway, caller, run_id).asking_call
     if asking and asking.child:
         here, _, below = (call_id or "").partition(".")
         if call_id and not (here == asking.id and below):
@@ -135,7 +135,7 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     text = inputs.text("guidance", text, inputs.MAX_TEXT_CHARS, required=True)
     event = _scanned(system.gateway, e.RunGuided(by=caller.id, text=text, withdraws_calls=True))
     with system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+        require_run(system.gateway, connection, caller, run_id)
     system.access.require(caller, "control every run")
     kernel = system.kernel
 
@@ -296,7 +296,7 @@ def _steer(
 ) -> RunView:
     """`blind` is for what may be done without being cleared to read the run."""
     with system.database.read() as connection:
-        require_run(system, connection, caller, run_id)
+        require_run(system.gateway, connection, caller, run_id)
 
     def steer(tx: RunTransaction) -> Run:
         if not (owner_may and tx.run.user.actor == caller.actor):
@@ -319,7 +319,7 @@ def _scanned(gateway: Gateway, event: E, tool: Tool | None = None) -> E:
 
 
 def _tool_of(system: System, caller: User, run_id: str, call_id: str) -> Tool | None:
-    run = read_run(system, caller, run_id)
+    run = read_run(system.gateway, caller, run_id)
     system.access.require(caller, "control every run")
     return system.workspace.tools.get(_call(run, call_id).tool)
 

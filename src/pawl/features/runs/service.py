@@ -183,7 +183,7 @@ def _unless_killed(tx: RunTransaction) -> Run:
 
 
 def get_run(system: System, caller: User, run_id: str) -> RunView:
-    return show_run(system, caller, read_run(system, caller, run_id))
+    return show_run(system, caller, read_run(system.gateway, caller, run_id))
 
 
 def list_runs(
@@ -219,7 +219,7 @@ def list_events(
 ) -> Page[EventView]:
     """Oldest first, from the one after sequence number `after`."""
     with system.database.read() as connection:
-        require_readable(system, connection, caller, run_id)
+        require_readable(system.gateway, connection, caller, run_id)
         entries = read_entries(connection, run_id, after, limit + 1)
     more = str(entries[limit - 1].seq) if len(entries) > limit else None
     return Page(items=[view_event(system.access, caller, entry) for entry in entries[:limit]], next=more)

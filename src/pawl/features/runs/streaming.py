@@ -59,7 +59,7 @@ async def follow(
 
 def look(system: System, caller: User, run_id: str, after: int) -> News:
     with system.database.read() as connection:
-        require_readable(system, connection, caller, run_id)
+        require_readable(system.gateway, connection, caller, run_id)
         row = find_run(connection, run_id)
         assert row
         entries = read_entries(connection, run_id, after, inputs.MAX_PAGE)

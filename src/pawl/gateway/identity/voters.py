@@ -1,31 +1,21 @@
 """The says that a caller has in approvals: their own, and those of the people whom they cover for."""
 
-from pathlib import Path
-
 import sqlalchemy as sa
 
 from pawl.domain.approvals import Approval, Voter
 from pawl.domain.classification import Classification
 from pawl.domain.run import Run
 from pawl.domain.users import User
-from pawl.gateway.identity.directory import UserDirectory
-from pawl.runtime.system import System
-from pawl.workspace.settings import Settings
-
-
-def roster_of(settings: Settings, root: Path) -> UserDirectory:
-    return UserDirectory(root, settings)
+from pawl.gateway.gateway import Gateway
 
 
 def voter_identities(
-    system: System, connection: sa.Connection, caller: User, about: Classification = "public"
+    gateway: Gateway, connection: sa.Connection, caller: User, about: Classification = "public"
 ) -> list[Voter]:
-    return roster_of(system.settings, system.root).says(
-        connection, system.access, caller, system.journal.clock(), about
-    )
+    return gateway.directory.says(connection, gateway.access, caller, gateway.journal.clock(), about)
 
 
-def say_in(system: System, caller: User, run: Run, approval: Approval) -> Voter | None:
+def say_in(gateway: Gateway, caller: User, run: Run, approval: Approval) -> Voter | None:
     """The one that they would vote with. None if they may not decide."""
-    with system.database.read() as connection:
-        return approval.best_identity(voter_identities(system, connection, caller, run.classification))
+    with gateway.database.read() as connection:
+        return approval.best_identity(voter_identities(gateway, connection, caller, run.classification))
