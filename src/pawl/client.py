@@ -1,5 +1,6 @@
 """A small, typed client for the HTTP API."""
 
+import math
 import os
 import ssl
 import time
@@ -16,6 +17,7 @@ from pawl.domain.switches import Mode, Scope
 from pawl.domain.traces import read_traceparent
 from pawl.domain.values import JsonObject
 from pawl.domain.views import ApprovalView, EventView, RunSummary, RunView, SwitchView
+from pawl.net.retry_after import parse_retry_after
 
 _RECONNECTS = 20
 
@@ -208,7 +210,7 @@ def _check(response: httpx2.Response) -> None:
         response.read()
         is_problem = response.headers.get("content-type") == "application/problem+json"
         problem = response.json() if is_problem else {"detail": response.reason_phrase}
-        wait = response.headers.get("retry-after", "")
+        wait = parse_retry_after(response.headers.get("Retry-After"))
         raise ApiError(
-            response.status_code, problem["detail"], int(wait) if wait.isdecimal() else None, problem.get("code")
+            response.status_code, problem["detail"], None if wait is None else math.ceil(wait), problem.get("code")
         )

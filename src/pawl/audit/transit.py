@@ -1,30 +1,32 @@
 """The transit API of Vault: signing and wrapping with keys that stay on the server. Pawl makes no key there."""
 
-import asyncio
 import base64
+import json
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx2
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import JsonObject
-from pawl.net.peers import tls_for, why_unreachable
-from pawl.net.transport import transport_for
+from pawl.net.peers import tls_for
+from pawl.net.sender import Answer, HttpSender, NoAnswer
 from pawl.workspace.credentials import HIDDEN
 from pawl.workspace.sections.key_stores import TransitServer
 from pawl.workspace.variables import decode
 
 _MAX_QUOTED_CHARS = 200
+_MAX_ANSWER_BYTES = 4 * 1024 * 1024
 
 
 class TransitClient:
     def __init__(self, server: TransitServer, root: Path) -> None:
         self._server, self._root = server, root
         self._label = f"The key store at {server.url}"
+        self._http = HttpSender.configured(tls_for(server, root), server.network, server.timeout, _MAX_ANSWER_BYTES)
 
     def public_keys(self, name: str) -> dict[int, str]:
         with self._understanding():
@@ -72,38 +74,21 @@ class TransitClient:
 
     def _ask(self, method: str, path: str, body: JsonObject | None = None) -> JsonObject:
         server, token = self._server, self._token()
-        headers = {"X-Vault-Token": token, "X-Vault-Request": "true", "User-Agent": "Pawl"}
+        headers = {"X-Vault-Token": token, "X-Vault-Request": "true"}
         headers |= {"X-Vault-Namespace": server.namespace} if server.namespace else {}
         path = f"{server.mount}/{path}"
+        url = f"{server.url}/v1/{path}"
         try:
-            request = httpx2.Request(method, f"{server.url}/v1/{path}", headers=headers, json=body)
-            with ThreadPoolExecutor(1) as thread:  # the caller's may have an event loop of its own
-                response = thread.submit(asyncio.run, self._exchange(request)).result()
-        except TimeoutError:
+            answer = self._http.send_blocking(partial(httpx2.Request, method, url, headers=headers, json=body))
+        except NoAnswer as failure:
+            raise Unavailable(failure.describe(self._label), code="key_store_unavailable") from None
+        if not answer.is_success:
             raise Unavailable(
-                f"{self._label} did not answer within {server.timeout:g}s. Check it.", code="key_store_unavailable"
-            ) from None
-        except (OSError, httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise Unavailable(
-                f"{self._label} could not be reached. {why_unreachable(error)}", code="key_store_unavailable"
-            ) from None
-        if not response.is_success:
-            raise Unavailable(
-                f"{self._label} answered {response.status_code} for {path}. {_advice(response, token)}",
+                f"{self._label} answered {answer.status} for {path}. {_advice(answer, token)}",
                 code="key_store_unavailable",
             )
-        data: JsonObject = response.json()["data"] if response.content else {}
+        data: JsonObject = json.loads(answer.body)["data"] if answer.body else {}
         return data
-
-    async def _exchange(self, request: httpx2.Request) -> httpx2.Response:
-        trust = tls_for(self._server, self._root).context(self._server.url)
-        async with (
-            asyncio.timeout(self._server.timeout),
-            transport_for(trust, self._server.network) as transport,
-            aclosing(await transport.handle_async_request(request)) as response,
-        ):
-            await response.aread()
-        return response
 
     def _token(self) -> str:
         server = self._server
@@ -129,15 +114,15 @@ def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def _advice(response: httpx2.Response, token: str) -> str:
-    if response.status_code == 403:
+def _advice(answer: Answer, token: str) -> str:
+    if answer.status == 403:
         return "Check that the token is still valid, that its policy allows this path, and 'namespace'."
-    if response.status_code == 404:
+    if answer.status == 404:
         return "Make the key there, and check its name, 'mount' and 'namespace'."
-    if response.is_redirect:
+    if 300 <= answer.status < 400:
         return "No redirect is followed. Point 'url' at the active server, or at a load balancer."
     try:
-        said = " ".join(" ".join(response.json()["errors"]).replace(token, HIDDEN).split())
+        said = " ".join(" ".join(json.loads(answer.body)["errors"]).replace(token, HIDDEN).split())
     except (ValueError, LookupError, TypeError):
         return "Check it."
     return f"It says: {said[:_MAX_QUOTED_CHARS]!r}."

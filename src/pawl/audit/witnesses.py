@@ -1,6 +1,7 @@
 """Copies of checkpoints, kept where whoever can write the database cannot take them back."""
 
 import re
+from base64 import b64encode
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
@@ -10,8 +11,10 @@ import structlog
 from pawl.audit.files import write_whole
 from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
+from pawl.net.tls import Tls
 from pawl.workspace.fields import NAME
 from pawl.workspace.sections.auditing import is_url
+from pawl.workspace.sections.network import Network
 
 log = structlog.get_logger()
 
@@ -52,18 +55,22 @@ class Address:
     def keep(self, checkpoint: Checkpoint) -> None:
         import httpx2  # slow to import, and most workspaces never need it here
 
-        path = f"{self._url.path.rstrip('/')}/{checkpoint.tenant}/{file_name(checkpoint)}"
-        headers = {"Content-Type": "application/json", "If-None-Match": "*"}
-        url, body = urlunsplit(self._url._replace(path=path)), checkpoint.model_dump_json()
+        from pawl.net.sender import HttpSender, NoAnswer
+
+        def build_request() -> httpx2.Request:
+            path = f"{self._url.path.rstrip('/')}/{checkpoint.tenant}/{file_name(checkpoint)}"
+            url = httpx2.URL(urlunsplit(self._url._replace(path=path)))
+            headers = {"Content-Type": "application/json", "If-None-Match": "*"}
+            if url.userinfo:
+                headers["Authorization"] = "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
+            return httpx2.Request("PUT", url, headers=headers, content=checkpoint.model_dump_json())
+
         try:
-            with (
-                httpx2.Client(trust_env=False, follow_redirects=False, timeout=TIMEOUT_SECONDS) as client,
-                client.stream("PUT", url, content=body, headers=headers) as response,
-            ):
-                if not response.is_success and response.status_code != _ALREADY_THERE:
-                    raise PawlError(f"it answered {response.status_code}")
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise PawlError(f"it could not be reached ({type(error).__name__})") from None
+            answer = HttpSender.configured(Tls(Path()), Network(), TIMEOUT_SECONDS).send_blocking(build_request)
+        except NoAnswer as failure:
+            raise PawlError(f"it could not be reached ({type(failure.error).__name__})") from None
+        if not answer.is_success and answer.status != _ALREADY_THERE:
+            raise PawlError(f"it answered {answer.status}")
 
 
 class Witnesses:

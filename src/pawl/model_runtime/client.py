@@ -16,7 +16,8 @@ from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.shortening import shortened
 from pawl.domain.values import Json, JsonObject, storable
 from pawl.model_runtime.completion import MAX_REPLY_CHARS, Completion
-from pawl.model_runtime.failures import classify, explanation, seconds_to_wait
+from pawl.model_runtime.failures import classify, explanation
+from pawl.net.retry_after import parse_retry_after
 from pawl.net.tls import Tls, TlsFault
 from pawl.net.transport import lasting_failure, transport_for
 from pawl.workspace.sections.network import Network
@@ -64,7 +65,7 @@ class Client:
         try:
             async with self._http.stream("POST", self._at("chat/completions"), json=request) as response:
                 if not response.is_success:
-                    wait = seconds_to_wait(response.headers.get("retry-after", ""))
+                    wait = parse_retry_after(response.headers.get("Retry-After"))
                     raise self._rejection(response.status_code, await _read(response), wait)
                 if "text/event-stream" in response.headers.get("content-type", "").lower():
                     await self._read_stream(response, completion)

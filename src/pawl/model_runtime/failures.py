@@ -1,13 +1,11 @@
 """What a server's error means: whether to try again, and what the operator can do."""
 
 import json
-import math
 import re
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 from pawl.domain.models import ModelFailure
-from pawl.domain.values import Json, to_text, utc_now
+from pawl.domain.values import Json, to_text
 
 PARSER_ADVICE = "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser, or set 'calling: json'."
 
@@ -50,13 +48,3 @@ def explanation(body: str) -> str:
         if isinstance(found, dict) and found.get(key):
             found = found[key]
     return to_text(found)
-
-
-def seconds_to_wait(retry_after: str) -> float | None:
-    """A Retry-After header, which holds either seconds or a date."""
-    with suppress(ValueError):
-        seconds = float(retry_after)
-        return max(seconds, 0.0) if math.isfinite(seconds) else None
-    with suppress(ValueError, TypeError, OverflowError):
-        return max((parsedate_to_datetime(retry_after) - utc_now()).total_seconds(), 0.0)
-    return None

@@ -1,19 +1,20 @@
 """Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4). They are kept in memory only."""
 
 import asyncio
-import json
 import re
 from collections import deque
 from collections.abc import Callable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 
 import httpx2
 
 from pawl.domain.values import JsonObject
 from pawl.net.addresses import Refused
+from pawl.net.sender import HttpSender, NoAnswer
 from pawl.net.tls import TlsFault
 from pawl.net.transport import lasting_failure
 from pawl.workspace.kinds.authentication import OAuth2
@@ -26,7 +27,7 @@ _RENEWED_AT, _USED_UNTIL = 0.75, 0.9
 """Shares of a token's life. The rest is for the journey, and for a clock that differs."""
 _REMEMBERED = 8
 _TOKEN = re.compile(r"[!-~]+")
-_HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "pawl"}
+_HEADERS = {"Accept": "application/json", "User-Agent": "pawl"}
 _REMEDIES = {
     "invalid_client": "Check client_id and client_secret, and whether client_auth should be basic or post.",
     "invalid_scope": "Check the scopes, and that the client may have them.",
@@ -57,9 +58,10 @@ class AccessTokens:
     """Of one client, for one set of scopes. However many calls need a token, one request is made for it."""
 
     def __init__(
-        self, client: OAuth2, connect: Callable[[], httpx2.AsyncBaseTransport], clock: Callable[[], datetime]
+        self, client: OAuth2, connect: Callable[[str], httpx2.AsyncBaseTransport], clock: Callable[[], datetime]
     ) -> None:
-        self._client, self._connect, self._clock = client, connect, clock
+        self._client, self._clock = client, clock
+        self._http = HttpSender(connect, FETCH_SECONDS, MAX_ANSWER_BYTES)
         self._grant: _Grant | None = None
         self._fetching: asyncio.Task[str] | None = None
         self.recent: deque[str] = deque(maxlen=_REMEMBERED)
@@ -102,22 +104,26 @@ class AccessTokens:
 
     async def _ask(self) -> tuple[int, JsonObject]:
         try:
-            async with asyncio.timeout(FETCH_SECONDS), self._connect() as transport:
-                response = await transport.handle_async_request(_request(self._client))
-                return response.status_code, await _document(response)
-        except TimeoutError:
-            raise NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", may_pass=True) from None
-        except TlsFault as fault:
-            raise NoToken(str(fault), may_pass=fault.may_pass) from None
-        except Refused as refusal:
-            raise NoToken(str(refusal)) from None
-        except httpx2.InvalidURL:
-            raise NoToken("Its address is malformed. Correct oauth2.token_url.") from None
-        except httpx2.HTTPError as error:
-            if cause := lasting_failure(error, sent=False):
-                raise NoToken(cause.replace("goes in ca_file", "goes in oauth2.ca_file")) from None
-            detail = str(error) if isinstance(error, httpx2.ConnectError) else "the connection was lost"
-            raise NoToken(f"It could not be reached: {detail.rstrip('.')}.", may_pass=True) from None
+            answer = await self._http.send(partial(_request, self._client))
+        except NoAnswer as failure:
+            raise _explain(failure.error) from None
+        return answer.status, answer.json_object() or {}
+
+
+def _explain(error: Exception) -> NoToken:
+    """Say why the token endpoint gave no answer, and whether trying again may help."""
+    if isinstance(error, TimeoutError):
+        return NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", may_pass=True)
+    if isinstance(error, TlsFault):
+        return NoToken(str(error), may_pass=error.may_pass)
+    if isinstance(error, Refused):
+        return NoToken(str(error))
+    if isinstance(error, httpx2.InvalidURL):
+        return NoToken("Its address is malformed. Correct oauth2.token_url.")
+    if cause := lasting_failure(error, sent=False):
+        return NoToken(cause.replace("goes in ca_file", "goes in oauth2.ca_file"))
+    detail = str(error) if isinstance(error, httpx2.ConnectError) else "the connection was lost"
+    return NoToken(f"It could not be reached: {detail.rstrip('.')}.", may_pass=True)
 
 
 def _request(client: OAuth2) -> httpx2.Request:
@@ -129,19 +135,6 @@ def _request(client: OAuth2) -> httpx2.Request:
         asked |= {"client_id": client.client_id, "client_secret": client.secret}
     form = {"grant_type": "client_credentials"} | {name: value for name, value in asked.items() if value}
     return httpx2.Request("POST", client.token_url, headers=headers, data=form)
-
-
-async def _document(response: httpx2.Response) -> JsonObject:
-    """Empty unless it is a JSON object of a sensible size."""
-    body = b""
-    async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
-        async for piece in pieces:
-            if len(body := body + piece) > MAX_ANSWER_BYTES:
-                return {}
-    with suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(body), dict):
-            return document
-    return {}
 
 
 def _granted(status: int, answer: JsonObject) -> tuple[str, timedelta]:

@@ -93,9 +93,9 @@ class Connections:
             return None
         tls = replace(self.tls(section), ca_file=client.ca_file)
 
-        def connect() -> GuardedTransport:
+        def connect(url: str) -> GuardedTransport:
             reach = replace(EgressPolicy.of(client.token_url, networks=client.networks), section="oauth2")
-            return GuardedTransport(reach, tls.context(client.token_url), FRESH, self.wire)
+            return GuardedTransport(reach, tls.context(url), FRESH, self.wire)
 
         if (client, tls) not in self._tokens:
             self._tokens[client, tls] = AccessTokens(client, connect, self._clock)

@@ -196,6 +196,14 @@ def test_a_failing_witness_is_retried_without_proxies_or_redirects(sqlite_bench,
     assert (taken.method, taken.headers["If-None-Match"], Checkpoint(**taken.body)) == ("PUT", "*", checkpoint)
 
 
+def test_a_witness_is_sent_the_credentials_in_its_address(sqlite_bench):
+    bench = sqlite_bench
+    bench.settings["audit"] = {"witnesses": [bench.service.url.replace("//", "//ann:p%40ss@")]}
+    bench.key("a")
+    [request] = bench.service.sent(f"/default/{file_name(sealing.seal(bench.system)['default'])}")
+    assert request.headers["Authorization"] == "Basic YW5uOnBAc3M="
+
+
 @pytest.mark.parametrize("place", ["", "s3://bucket", "https://", "http://["])
 def test_a_witness_is_a_folder_or_a_web_address(place):
     with pytest.raises(ValueError, match="witnesses"):

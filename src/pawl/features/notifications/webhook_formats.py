@@ -10,7 +10,7 @@ import httpx2
 
 from pawl.domain.values import Json, JsonObject
 from pawl.features.notifications.enqueue import Notice
-from pawl.model_runtime.failures import seconds_to_wait
+from pawl.net.sender import Answer
 from pawl.workspace.sections.webhooks import Format, Webhook, signing_key
 
 HEADLINES = {
@@ -92,11 +92,11 @@ def refusal(kind: Format, status: int, body: bytes) -> str | None:
     return f"The receiver refused it with code {code}. Look that up in the manual of {kind}." if code else None
 
 
-def requested_wait(kind: Format, status: int, retry_after: str, body: bytes) -> float | None:
+def requested_wait(kind: Format, answer: Answer) -> float | None:
     """Return how many seconds a receiver that refused a notice wants to be left alone, if it says so."""
-    seconds = seconds_to_wait(retry_after)
+    seconds = answer.retry_after
     if seconds is None:
-        seconds = _TOO_FAST.get((kind, _code(kind, body)), _WAIT_AFTER_429 if status == 429 else None)
+        seconds = _TOO_FAST.get((kind, _code(kind, answer.body)), _WAIT_AFTER_429 if answer.status == 429 else None)
     return None if seconds is None else min(max(seconds, _SHORTEST_WAIT), _LONGEST_WAIT)
 
 

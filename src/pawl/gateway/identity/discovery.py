@@ -1,14 +1,11 @@
-"""Requests to an identity provider: for its endpoints, its signing keys and the token behind a code.
-
-Requests go straight to a transport. A client would add redirects and proxies from the environment.
-"""
+"""Requests to an identity provider: for its endpoints, its signing keys and the token behind a code."""
 
 import asyncio
-import json
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -17,6 +14,7 @@ from joserfc.jwk import JWKRegistry, Key, RSAKey
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import Json, JsonObject
+from pawl.net.sender import Answer, HttpSender, NoAnswer
 from pawl.net.tls import Tls
 from pawl.net.transport import transport_for
 from pawl.workspace.sections.oidc import Oidc, is_protected
@@ -26,7 +24,7 @@ FETCH_SECONDS = 5.0
 _MAX_BYTES = 2**19
 _MAX_KEYS = 64
 _MIN_RSA_BITS = 2048
-_HEADERS = {"accept": "application/json", "accept-encoding": "identity", "user-agent": "Pawl"}
+_HEADERS = {"accept": "application/json"}
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,12 @@ def unusable(cause: str) -> Unavailable:
 
 
 async def discover(settings: Oidc, root: Path) -> Published:
-    """Raises `Unavailable`."""
-    async with _connected(settings, root) as transport:
-        metadata = await _get(transport, settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
+    """Fetch the provider's metadata and signing keys, within one deadline. Raises `Unavailable`."""
+    async with _sender(settings, root) as sender:
+        metadata = await _get(sender, settings.issuer.rstrip("/") + "/.well-known/openid-configuration")
         if metadata.get("issuer") != settings.issuer:
             raise unusable("calls itself by another name. Copy oidc.issuer exactly, with any final slash.")
-        listed = (await _get(transport, endpoint(settings, metadata, "jwks_uri"))).get("keys")
+        listed = (await _get(sender, endpoint(settings, metadata, "jwks_uri"))).get("keys")
     if not isinstance(listed, list):
         raise unusable("lists no keys at its jwks_uri. Check its configuration.")
     return Published(metadata, tuple(key for key in map(_signing_key, listed[:_MAX_KEYS]) if key))
@@ -57,9 +55,9 @@ async def discover(settings: Oidc, root: Path) -> Published:
 
 async def post(settings: Oidc, root: Path, url: str, form: dict[str, str], headers: dict[str, str]) -> JsonObject:
     """The answer to a form, which may be OAuth's refusal of it. Raises `Unavailable`."""
-    async with _connected(settings, root) as transport:
-        request = httpx2.Request("POST", url, headers=_HEADERS | headers, data=form)
-        return await _ask(transport, request, (200, 400, 401, 403))
+    async with _sender(settings, root) as sender:
+        answer = await sender.send(partial(httpx2.Request, "POST", url, headers=_HEADERS | headers, data=form))
+    return _document(answer, (200, 400, 401, 403))
 
 
 def endpoint(settings: Oidc, metadata: JsonObject, name: str) -> str:
@@ -81,14 +79,16 @@ def trust_for(settings: Oidc, root: Path) -> ssl.SSLContext:
 
 
 @asynccontextmanager
-async def _connected(settings: Oidc, root: Path) -> AsyncIterator[httpx2.AsyncHTTPTransport]:
+async def _sender(settings: Oidc, root: Path) -> AsyncIterator[HttpSender]:
+    """Give a sender whose requests share one deadline, and turn its failures into `Unavailable`."""
+    trust = trust_for(settings, root)
     try:
-        trust = trust_for(settings, root)
-        async with asyncio.timeout(FETCH_SECONDS), transport_for(trust, settings.network) as transport:
-            yield transport
-    except TimeoutError:
-        raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        async with asyncio.timeout(FETCH_SECONDS):
+            yield HttpSender(lambda _: transport_for(trust, settings.network), FETCH_SECONDS, _MAX_BYTES)
+    except (TimeoutError, NoAnswer) as failure:
+        error = failure.error if isinstance(failure, NoAnswer) else failure
+        if isinstance(error, TimeoutError):
+            raise unusable(f"did not answer within {FETCH_SECONDS:g}s. Check that it is up.") from None
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise unusable("has a certificate that is not trusted. A private CA goes in oidc.ca_file.") from None
         if isinstance(error, httpx2.ProxyError):
@@ -96,23 +96,18 @@ async def _connected(settings: Oidc, root: Path) -> AsyncIterator[httpx2.AsyncHT
         raise unusable(f"cannot be reached ({type(error).__name__}). Check that it is up, and oidc.issuer.") from None
 
 
-async def _get(transport: httpx2.AsyncHTTPTransport, url: str) -> JsonObject:
-    return await _ask(transport, httpx2.Request("GET", url, headers=_HEADERS), (200,))
+async def _get(sender: HttpSender, url: str) -> JsonObject:
+    return _document(await sender.send(partial(httpx2.Request, "GET", url, headers=_HEADERS)), (200,))
 
 
-async def _ask(transport: httpx2.AsyncHTTPTransport, request: httpx2.Request, statuses: tuple[int, ...]) -> JsonObject:
-    response, body = await transport.handle_async_request(request), b""
-    async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
-        if response.status_code not in statuses:
-            raise unusable(f"answered {response.status_code}. Check it, and oidc.issuer; no redirect is followed.")
-        async for piece in pieces:
-            body += piece
-            if len(body) > _MAX_BYTES:
-                raise unusable(f"sent more than {_MAX_BYTES // 1024} KiB. Check oidc.issuer.")
-    with suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(body), dict):
-            return document
-    raise unusable("did not answer with a JSON object. Check oidc.issuer.")
+def _document(answer: Answer, statuses: tuple[int, ...]) -> JsonObject:
+    if answer.status not in statuses:
+        raise unusable(f"answered {answer.status}. Check it, and oidc.issuer; no redirect is followed.")
+    if answer.is_truncated:
+        raise unusable(f"sent more than {_MAX_BYTES // 1024} KiB. Check oidc.issuer.")
+    if (document := answer.json_object()) is None:
+        raise unusable("did not answer with a JSON object. Check oidc.issuer.")
+    return document
 
 
 def _signing_key(listed: Json) -> Key | None:

@@ -3,9 +3,7 @@
 import codecs
 import mimetypes
 import re
-from datetime import UTC
 from email.message import Message
-from email.utils import parsedate_to_datetime
 from urllib.parse import unquote
 
 import httpx2
@@ -13,7 +11,8 @@ import httpx2
 from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, Artifact, Outcome
-from pawl.domain.values import Json, JsonObject, utc_now
+from pawl.domain.values import Json, JsonObject
+from pawl.net.retry_after import parse_retry_after
 from pawl.tools.attempt import doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.http.request import secrets_of
@@ -215,15 +214,5 @@ def rejected(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> 
     if status not in _MAY_PASS:
         return outcome
     cause = "outage" if status in OUTAGE_STATUSES else None
-    return outcome.model_copy(update={"retryable": True, "retry_after": _retry_after(response), "cause": cause})
-
-
-def _retry_after(response: httpx2.Response) -> float | None:
-    value = response.headers.get("Retry-After", "")
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
-        return float(value)
-    try:
-        moment = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
-        return None
-    return max(0.0, (moment.replace(tzinfo=moment.tzinfo or UTC) - utc_now()).total_seconds())
+    retry_after = parse_retry_after(response.headers.get("Retry-After"))
+    return outcome.model_copy(update={"retryable": True, "retry_after": retry_after, "cause": cause})

@@ -1,0 +1,121 @@
+"""Sending one HTTP request, with a deadline and a limit on the size of the answer.
+
+The request goes straight to a transport, because a client would follow redirects, take proxies from the environment
+and log the URL. No error quotes the request or a library's message, since either may hold a credential.
+"""
+
+import asyncio
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Self
+
+import httpx2
+
+from pawl.domain.errors import NotDelivered
+from pawl.domain.values import JsonObject
+from pawl.net.peers import why_unreachable
+from pawl.net.retry_after import parse_retry_after
+from pawl.net.tls import Tls, TlsFault
+from pawl.net.transport import lasting_failure, transport_for
+from pawl.workspace.sections.network import Network
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An HTTP response, with as much of its body as the sender's limit allows."""
+
+    status: int
+    headers: httpx2.Headers
+    body: bytes
+    is_truncated: bool
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def retry_after(self) -> float | None:
+        return parse_retry_after(self.headers.get("Retry-After"))
+
+    def json_object(self) -> JsonObject | None:
+        """Parse the body. None unless it is one whole JSON object."""
+        with suppress(ValueError, RecursionError):
+            if not self.is_truncated and isinstance(document := json.loads(self.body), dict):
+                return document
+        return None
+
+    def require_success(self, wrong_url_advice: str) -> None:
+        """Raise `NotDelivered` unless the status is 2xx. For a receiver that is configured by `url` and `headers`."""
+        if self.is_success:
+            return
+        if self.status in (401, 403):
+            advice = "Check the credential in 'headers'."
+        elif self.status in (301, 302, 307, 308, 404, 405, 415):
+            advice = wrong_url_advice
+        else:
+            advice = "Check it."
+        raise NotDelivered(f"The receiver answered {self.status}. {advice}", self.retry_after)
+
+
+class NoAnswer(Exception):
+    """A request could not be sent, or its answer did not arrive in time."""
+
+    def __init__(self, error: Exception, timeout: float) -> None:
+        super().__init__(type(error).__name__)
+        self.error = error
+        """Its type says what happened. Its text may hold a credential."""
+        self._timeout = timeout
+
+    def describe(self, server: str, *, if_slow: str = "Check it.", if_down: str | None = None) -> str:
+        """Give the cause and the remedy. `server` begins the sentence, and the other arguments are remedies."""
+        if isinstance(self.error, TimeoutError):
+            return f"{server} did not answer within {self._timeout:g}s. {if_slow}"
+        if if_down is None or lasting_failure(self.error, sent=False):
+            return f"{server} could not be reached. {why_unreachable(self.error)}"
+        if isinstance(self.error, TlsFault):
+            return str(self.error)
+        return f"{server} could not be reached ({type(self.error).__name__}). {if_down}"
+
+
+@dataclass(frozen=True)
+class HttpSender:
+    """Sends requests to one server, each on a connection of its own."""
+
+    connect: Callable[[str], httpx2.AsyncBaseTransport]
+    """Makes the transport for a URL. It is called on a thread, as it may read certificates."""
+    timeout: float
+    """Seconds from connecting until the answer has been read."""
+    max_bytes: int = 0
+    """How much of the answer's body to read. With 0, the body is not waited for."""
+
+    @classmethod
+    def configured(cls, tls: Tls, network: Network, timeout: float, max_bytes: int = 0) -> Self:
+        """Make a sender for a server that pawl.yaml names, whose address therefore needs no check."""
+        return cls(lambda url: transport_for(tls.context(url), network), timeout, max_bytes)
+
+    async def send(self, build_request: Callable[[], httpx2.Request]) -> Answer:
+        """Send a request, or raise `NoAnswer`. It is built here, so that a malformed URL is not quoted either."""
+        try:
+            request = build_request()
+            request.headers.setdefault("User-Agent", "Pawl")  # firewalls often refuse a request without one
+            request.headers["Accept-Encoding"] = "identity"  # a compressed answer could expand without limit
+            transport = await asyncio.to_thread(self.connect, str(request.url))
+            async with asyncio.timeout(self.timeout), transport:
+                return await self._read(await transport.handle_async_request(request))
+        except Exception as error:
+            raise NoAnswer(error, self.timeout) from None
+
+    def send_blocking(self, build_request: Callable[[], httpx2.Request]) -> Answer:
+        """Do what `send` does, for synchronous code. It uses a thread, as the caller's may be running an event loop."""
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, self.send(build_request)).result()
+
+    async def _read(self, response: httpx2.Response) -> Answer:
+        body = b""
+        async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
+            while self.max_bytes and len(body) <= self.max_bytes and (piece := await anext(pieces, None)) is not None:
+                body += piece
+        return Answer(response.status_code, response.headers, body[: self.max_bytes], len(body) > self.max_bytes)
