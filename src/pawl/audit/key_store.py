@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from pawl.audit.files import write_whole
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
+from pawl.storage.files import write_whole
 from pawl.workspace.variables import decode
 
 

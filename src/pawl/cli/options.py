@@ -87,8 +87,8 @@ def decode_text(data: bytes, source: str, option: str) -> str:
 
 def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
     """To standard output, or to a file that appears whole or not at all, for its owner alone."""
-    from pawl.audit.files import write_whole
     from pawl.domain.errors import PawlError
+    from pawl.storage.files import write_whole
 
     if path is None:
         sys.stdout.buffer.writelines(chunks)

@@ -15,10 +15,10 @@ from joserfc.errors import JoseError
 from joserfc.jwk import ECKey, RSAKey
 from pydantic import AwareDatetime
 
-from pawl.audit.files import write_whole
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Frozen, JsonObject
 from pawl.net.tls import TlsFault, read_pem, version_of
+from pawl.storage.files import write_whole
 
 State: TypeAlias = Literal["signing", "next", "retired", "listed"]
 

@@ -21,13 +21,13 @@ from pawl.audit.sealer import sealed_tenants
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Tree
 from pawl.audit.verification import Claim
-from pawl.audit.witnesses import Witnesses
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
 from pawl.features.access.keys import local_user
 from pawl.features.admin.events import DatabaseMoved
 from pawl.features.audit import sealing
+from pawl.features.audit.witnesses import Witnesses
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.runtime.lease import folder_lease, is_taken

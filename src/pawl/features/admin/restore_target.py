@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pawl.audit.admin_events import AdminEvent
 from pawl.audit.event_store import EventQuery
-from pawl.audit.files import write_whole
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.keyring import Keyring, identity_in
 from pawl.audit.run_store import RunQuery
@@ -24,6 +23,7 @@ from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.system import System, state_folder
 from pawl.storage.archive import Manifest
 from pawl.storage.database import Transaction
+from pawl.storage.files import write_whole
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
 

@@ -16,12 +16,12 @@ from pawl.audit.key_store import hand_over
 from pawl.audit.keyring import Signer
 from pawl.audit.statements import Checkpoint, Endorsement, to_pem
 from pawl.audit.tree import Damaged, Tree
-from pawl.audit.witnesses import Witnesses, newest_first
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.audit.events import SigningKeyRotated
+from pawl.features.audit.witnesses import Witnesses, newest_first
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.signing_key import agreed_signer, keyring, signer
 from pawl.runtime.system import System

@@ -19,12 +19,12 @@ from pawl.audit.event_store import EventQuery
 from pawl.audit.findings import LogReport
 from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Damaged, Tree
-from pawl.audit.witnesses import Address, file_name
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.features.audit.sealing import witnesses
 from pawl.features.audit.verification import verify_journal
+from pawl.features.audit.witnesses import Address, file_name
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.signing_key import keyring
 from pawl.runtime.system import System

@@ -9,7 +9,6 @@ from pathlib import Path
 from ruamel.yaml import YAML, MappingNode, SequenceNode
 
 from pawl.audit.events import AuditRead
-from pawl.audit.files import write_whole
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.placeholders import Value, parse_token, plain_token, restore, tokens_in
 from pawl.domain.run import Call
@@ -26,6 +25,7 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.runtime.system import System
+from pawl.storage.files import write_whole
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.model import Workspace, WorkspaceError
 

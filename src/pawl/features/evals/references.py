@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from pawl.audit.files import write_whole
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Frozen, digest
 from pawl.features.evals.case_rows import read_text
 from pawl.features.evals.cases import Share
 from pawl.features.evals.events import CaseScore, EvaluationRecorded
 from pawl.features.evals.golden_sets import GoldenSet
+from pawl.storage.files import write_whole
 from pawl.workspace.documents import Unreadable
 
 SLACK = 1e-4

@@ -13,7 +13,6 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit.event_store import EventQuery, last_event
-from pawl.audit.files import write_whole
 from pawl.console.language import Language
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.users import KERNEL, User
@@ -33,6 +32,7 @@ from pawl.runtime.background_jobs import repeat
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
+from pawl.storage.files import write_whole
 from pawl.workspace.loader import load_settings
 from pawl.workspace.sections.review import Reports
 from pawl.workspace.settings import Settings

@@ -12,7 +12,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pawl.audit.definitions import store_definitions
-from pawl.audit.files import write_whole
 from pawl.domain.classification import highest
 from pawl.domain.errors import Conflict, Forbidden, PawlError
 from pawl.domain.users import DEFAULT_TENANT, User
@@ -27,6 +26,7 @@ from pawl.runtime.editions import accepted_edition, last_load
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
+from pawl.storage.files import write_whole
 from pawl.workspace.agents import Agent
 from pawl.workspace.editions import load_edition, take_edition
 from pawl.workspace.files import Edition

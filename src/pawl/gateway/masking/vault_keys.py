@@ -15,7 +15,6 @@ from pydantic import Field, TypeAdapter
 
 from pawl.audit.event_store import last_event
 from pawl.audit.key_store import KeyStore, NotMoved
-from pawl.audit.key_stores import Stores
 from pawl.audit.statements import Exact, Hex32, Word
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT
@@ -24,6 +23,7 @@ from pawl.features.knowledge.tables import documents
 from pawl.features.memory import tables as memory_tables
 from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import VaultKeyRotated
+from pawl.gateway.key_stores import Stores
 from pawl.runtime import tables as runtime_tables
 from pawl.storage.cluster_state import SHARE_KEYS, VAULT_KEY, agreed
 

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit, urlunsplit
 
 import structlog
 
-from pawl.audit.files import write_whole
 from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
 from pawl.net.tls import Tls
+from pawl.storage.files import write_whole
 from pawl.workspace.fields import NAME
 from pawl.workspace.sections.auditing import is_url
 from pawl.workspace.sections.network import Network

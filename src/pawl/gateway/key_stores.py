@@ -29,7 +29,7 @@ class Stores:
         settings = load_settings(root, "keys").keys if self._root else KeyStores()
         transit: Transit | None = None
         if settings.transit:
-            from pawl.audit.transit import TransitClient
+            from pawl.net.transit import TransitClient
 
             transit = TransitClient(settings.transit, root)
 
