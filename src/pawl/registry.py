@@ -58,7 +58,7 @@ class Feature:
     events: tuple[str, ...] = ()
     """Each is a module of `Event` classes. The journal can read only the events that are declared here."""
     tables: tuple[str, ...] = ()
-    """Each is a module that declares tables. Backups, restores and moves copy them all."""
+    """Each is a module that declares tables. It also says which of their rows go with a run: see `storage.catalog`."""
     pages: tuple[str, ...] = ()
     """Each is an `APIRouter`, which the console serves."""
     jobs: tuple[Job, ...] = ()

@@ -16,7 +16,7 @@ from pawl.features.approvals import service as approvals
 from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.verification import verify_journal
 from pawl.runtime.signing_key import signer
-from pawl.storage.copying import declared_tables
+from pawl.storage.catalog import declared_tables
 from tests.support.model_server import call, say
 
 events = tables.events.c

@@ -11,7 +11,7 @@ from pawl.features.knowledge import service as knowledge
 from pawl.features.memory import tables as memory_tables
 from pawl.gateway import tables as gateway_tables
 from pawl.runtime import tables as runtime_tables
-from pawl.storage.copying import declared_tables
+from pawl.storage.catalog import declared_tables
 from tests.features.evals.golden import evaluated, write_set
 from tests.features.knowledge.library import Library
 from tests.proof.test_planted_values import stored_bytes

@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from pawl.audit import tables
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.storage import schema
-from pawl.storage.copying import declared_tables
+from pawl.storage.catalog import declared_tables
 from pawl.storage.prepared import Prepared
 
 

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.notes import erase_note
-from pawl.storage.copying import declared_tables
+from pawl.storage.catalog import declared_tables
 
 PRIVATE = "zq-private-7"
 """No detector finds it, as may happen to any name."""

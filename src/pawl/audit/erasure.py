@@ -15,14 +15,9 @@ from pawl.domain.events import RunCreated, RunErased
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.trees import parent_of
 from pawl.domain.users import KERNEL
-from pawl.features.baselines import tables as baselines_tables
-from pawl.features.chat import tables as chat_tables
-from pawl.features.memory import tables as memory_tables
-from pawl.features.notifications import tables as notifications_tables
-from pawl.gateway import tables as gateway_tables
-from pawl.runtime import tables as runtime_tables
 from pawl.storage import locks
 from pawl.storage.batches import in_batches
+from pawl.storage.catalog import RunRows, declared
 from pawl.storage.database import Database, Transaction
 
 _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c, tables.users.c
@@ -113,23 +108,14 @@ def destroy_run(journal: Journal, transaction: Transaction, tenant: str, run_id:
     connection = transaction.connection
     destroy_payloads(journal, transaction, tenant, run_id, reason, actor)
     delete_approvals(connection, run_id)
-    for table in (
-        gateway_tables.vault,
-        runtime_tables.artifacts,
-        runtime_tables.cache,
-        baselines_tables.samples,
-    ):
-        connection.execute(sa.delete(table).where(table.c.run_id == run_id))
-    for table in (chat_tables.turns, chat_tables.replies):
-        connection.execute(sa.delete(table).filter_by(run_id=run_id))
-    transaction.lock(locks.MEMORY, tenant)
-    remembered = sa.delete(memory_tables.memories).filter_by(run_id=run_id)
-    # An approved lesson is the tenant's and holds no value, so the mere age of its run does not take it.
-    unshared = memory_tables.memories.c.sharing.is_distinct_from("approved")
-    connection.execute(remembered.where(unshared) if actor == KERNEL else remembered)
+    for rows in declared(RunRows):
+        if rows.lock:
+            transaction.lock(rows.lock, tenant)
+        deletion = sa.delete(rows.table).filter_by(run_id=run_id)
+        if actor == KERNEL and rows.by_retention is not None:
+            deletion = deletion.where(rows.by_retention)
+        connection.execute(deletion)
     connection.execute(sa.delete(tables.runs).where(_runs.id == run_id))
-    transaction.lock(locks.OUTBOX)
-    connection.execute(sa.delete(notifications_tables.outbox).where(notifications_tables.outbox.c.run_id == run_id))
 
 
 def destroy_payloads(

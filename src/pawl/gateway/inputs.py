@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import find_actor
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.values import Json, NotJson, storable, to_json
-from pawl.gateway.identity.actors import find_actor
 from pawl.storage.paging import PageRequest
 from pawl.workspace.fields import NAME, parse_duration
 

@@ -15,7 +15,7 @@ from pawl.audit.run_store import RunQuery
 from pawl.audit.statistics import use_by_start
 from pawl.domain.run import UNFINISHED
 from pawl.domain.values import stamp
-from pawl.gateway import tables as gateway_tables
+from pawl.gateway import tables
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.quotas import Measure, Per
@@ -27,7 +27,7 @@ _SLICES = 60
 """Use is kept in this many rows to a window, so it may count for a sixtieth longer, and never for less."""
 _SWEEP_SECONDS = 60
 
-_usage = gateway_tables.usage.c
+_usage = tables.usage.c
 
 Slice: TypeAlias = tuple[str, int]
 """The moment until which an amount counts, and that amount."""
@@ -118,14 +118,10 @@ def add(transaction: Transaction, limit: Limit, amount: int, now: datetime) -> N
     """The caller holds the limit's lock."""
     connection, width = transaction.connection, limit.seconds / _SLICES
     until = stamp(datetime.fromtimestamp(math.ceil(now.timestamp() / width) * width + limit.seconds, UTC))
-    raised = (
-        sa.update(gateway_tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
-    )
+    raised = sa.update(tables.usage).filter_by(meter=limit.meter, until=until).values(amount=_usage.amount + amount)
     if not connection.execute(raised).rowcount:
-        connection.execute(
-            sa.delete(gateway_tables.usage).where(_usage.meter == limit.meter, _usage.until <= stamp(now))
-        )
-        connection.execute(sa.insert(gateway_tables.usage).values(meter=limit.meter, until=until, amount=amount))
+        connection.execute(sa.delete(tables.usage).where(_usage.meter == limit.meter, _usage.until <= stamp(now)))
+        connection.execute(sa.insert(tables.usage).values(meter=limit.meter, until=until, amount=amount))
 
 
 @contextmanager
@@ -136,9 +132,9 @@ def keeping_use(connection: sa.Connection) -> Iterator[None]:
     amounts: dict[tuple[str, str], int] = {}
     for meter, until, amount in (*before, *connection.execute(sa.select(_usage.meter, _usage.until, _usage.amount))):
         amounts[meter, until] = max(amount, amounts.get((meter, until), 0))
-    connection.execute(sa.delete(gateway_tables.usage))
+    connection.execute(sa.delete(tables.usage))
     if rows := [{"meter": meter, "until": until, "amount": amount} for (meter, until), amount in amounts.items()]:
-        connection.execute(sa.insert(gateway_tables.usage), rows)
+        connection.execute(sa.insert(tables.usage), rows)
 
 
 class Requests:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Index, Integer, LargeBinary, Text, UniqueConstraint
 
+from pawl.storage.catalog import RunRows, VaultKeyColumn
 from pawl.storage.columns import Key, Row, column, table_of
 
 
@@ -127,3 +128,6 @@ uses = table_of(UseRow)
 covers = table_of(CoverRow)
 usage = table_of(UsageRow)
 vault = table_of(VaultRow)
+
+ERASED_VALUES = RunRows(vault)
+VALUE_KEY = VaultKeyColumn(vault.c.key)

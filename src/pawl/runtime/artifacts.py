@@ -3,15 +3,18 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.run_store import RunQuery
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact, Outcome
 from pawl.domain.values import storable
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime import tables
-from pawl.storage.database import Transaction
+from pawl.storage.batches import Scan
+from pawl.storage.database import Database, Transaction
 
 _MEDIA_TYPE = re.compile(r"[a-z]{1,20}/[a-z0-9.+-]{1,100}")
 _NOT_IN_A_NAME = re.compile(r"[^\w .()\[\]+-]|^[ .-]+")
@@ -66,7 +69,22 @@ def stored_digests(connection: sa.Connection, run_id: str) -> set[str]:
     return set(connection.scalars(sa.select(_artifacts.digest).filter_by(run_id=run_id)))
 
 
-def reseal(transaction: Transaction, keys: Keys, run_id: str, digest: str) -> None:
+def scan_tenant(database: Database, tenant: str) -> Scan:
+    """Prepare to read the run and the digest of each of a tenant's files."""
+    query = sa.select(_artifacts.run_id, _artifacts.digest).where(RunQuery(tenant).includes(_artifacts.run_id))
+    return Scan(database, query, (_artifacts.run_id, _artifacts.digest))
+
+
+def reseal_all(database: Database, keys: Keys) -> None:
+    """Encrypt every file under the current key. Each has a commit of its own, because they can be large."""
+    outdated = sa.select(_artifacts.run_id, _artifacts.digest).where(_artifacts.key != keys.current.id)
+    with database.read() as connection:
+        places = connection.execute(outdated).all()
+    for run_id, digest in places:
+        database.write(partial(_reseal, keys=keys, run_id=run_id, digest=digest))
+
+
+def _reseal(transaction: Transaction, keys: Keys, run_id: str, digest: str) -> None:
     """Move one to the current key, if it is still there and can be opened."""
     this = (_artifacts.run_id == run_id) & (_artifacts.digest == digest)
     row = transaction.connection.execute(sa.select(tables.artifacts).where(this)).first()

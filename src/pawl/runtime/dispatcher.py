@@ -17,7 +17,7 @@ from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.driver import Driver
 from pawl.runtime.driver_pool import REST_SECONDS, DriverPool
-from pawl.runtime.transaction import LIFTED_PAUSES
+from pawl.runtime.switch_store import LIFTED_PAUSES
 
 
 class Dispatcher(DriverPool):

@@ -16,7 +16,7 @@ from pawl.audit.run_store import run_lengths
 from pawl.domain.errors import Unavailable
 from pawl.domain.switches import Switch, strongest
 from pawl.runtime.driver import Driver
-from pawl.runtime.transaction import active_switches
+from pawl.runtime.switch_store import active_switches
 
 log = structlog.get_logger()
 

@@ -52,3 +52,8 @@ class ResultCache:
         row = {"id": self._id, "run_id": self._run_id, "call": call_id, "time": stamp(asked_at)}
         with suppress(PawlError):
             self._gateway.journal.database.submit(lambda transaction: transaction.upsert(tables.cache, row))
+
+
+def forget_results(connection: sa.Connection, run_id: str) -> None:
+    """Stop giving out copies of a run's results."""
+    connection.execute(sa.delete(tables.cache).filter_by(run_id=run_id))

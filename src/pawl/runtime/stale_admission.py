@@ -10,7 +10,7 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
 from pawl.domain.switches import RunScope, strongest
 from pawl.domain.values import stamp
-from pawl.runtime.transaction import active_switches
+from pawl.runtime.switch_store import active_switches
 
 LATE = timedelta(seconds=0.5)
 _LOOKS = 3

@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Double, Index, LargeBinary, Text
 
+from pawl.storage.catalog import RunRows, VaultKeyColumn
 from pawl.storage.columns import Key, Row, Serial, column, copy_options, table_of
 
 
@@ -138,3 +139,7 @@ cache = table_of(CacheRow)
 servers = table_of(ServerRow)
 pins = table_of(PinRow)
 loads = table_of(LoadRow)
+
+ERASED_ARTIFACTS = RunRows(artifacts)
+ERASED_RESULTS = RunRows(cache)
+ARTIFACT_KEY = VaultKeyColumn(artifacts.c.key)

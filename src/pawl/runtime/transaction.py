@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import sqlalchemy as sa
 from pydantic_core import PydanticSerializationError
 
 from pawl.audit.definitions import store_definitions, verified_body
@@ -43,25 +42,13 @@ from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.quotas import Quotas
 from pawl.runtime import artifacts
-from pawl.runtime import tables as runtime_tables
 from pawl.runtime.loaded_versions import version_in_force
 from pawl.runtime.repeated_effects import is_repeat
+from pawl.runtime.switch_store import active_switches
 from pawl.runtime.totals import Totals, require_recount
 from pawl.storage.database import Transaction
-from pawl.storage.prepared import Prepared
 from pawl.workspace.model import Snapshot, Version
 from pawl.workspace.tools import Tool
-
-_SWITCH_COLUMNS = runtime_tables.switches.c.keys()
-_ACTIVE_SWITCHES = Prepared(sa.select(runtime_tables.switches).where(runtime_tables.switches.c.lifted_at.is_(None)))
-LIFTED_PAUSES = sa.select(runtime_tables.switches.c.id).where(
-    runtime_tables.switches.c.mode == "pause", runtime_tables.switches.c.lifted_at.is_not(None)
-)
-"""A run that one of these still holds was missed when the pause was lifted, and is due."""
-
-
-def active_switches(connection: sa.Connection) -> list[Switch]:
-    return [Switch(**dict(zip(_SWITCH_COLUMNS, row, strict=True))) for row in _ACTIVE_SWITCHES.rows(connection, {})]
 
 
 @dataclass(frozen=True)

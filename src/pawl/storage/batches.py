@@ -1,6 +1,7 @@
 """Reading a large table in short reads, so that no snapshot stays open and no writer waits."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,3 +23,20 @@ def in_batches(
             return
         yield rows
         rest = first.where(sa.tuple_(*key) > tuple(rows[-1]._mapping[column] for column in key))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A read of a large table that its owner has prepared for someone else. It yields batches of rows."""
+
+    database: Database
+    query: sa.Select[*tuple[Any, ...]]
+    key: tuple[sa.ColumnElement[Any], ...]
+
+    def __iter__(self) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+        return in_batches(self.database, self.query, *self.key)
+
+    def count(self) -> int:
+        """Count the rows, so that progress can be shown."""
+        with self.database.read() as connection:
+            return connection.scalar(self.query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0

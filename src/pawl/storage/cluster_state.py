@@ -7,8 +7,6 @@ from pawl.storage.database import Transaction
 
 VAULT_KEY, SIGNING_KEY, ISSUER_KEY = "vault key", "signing key", "issuer key"
 """Of a key there is only its id here."""
-OUTLAST_A_RESTORE = (VAULT_KEY, SIGNING_KEY)
-"""No backup holds the issuer's key, and a verification was of another log."""
 
 SHARE_KEYS = "Every process on one database needs the same key files: mount them, or copy .pawl/keys/ from another."
 
@@ -27,3 +25,10 @@ def agreed(connection: sa.Connection, name: str) -> str | None:
 
 def agree(transaction: Transaction, name: str, value: str) -> None:
     transaction.upsert(tables.agreed, {"name": name, "value": value})
+
+
+def forget_after_restore(transaction: Transaction) -> None:
+    """Delete all but the keys that a backup holds: the issuer's key is in none, and a verification is outdated."""
+    transaction.connection.execute(
+        sa.delete(tables.agreed).where(tables.agreed.c.name.not_in((VAULT_KEY, SIGNING_KEY)))
+    )

@@ -2,14 +2,8 @@
 
 import sqlalchemy as sa
 
-from pawl import registry
+from pawl.storage.catalog import declared_tables
 from pawl.storage.columns import CopyOptions
-
-
-def declared_tables() -> list[sa.Table]:
-    """Return the tables that the features and the packages below them declare, by name."""
-    values = (value for module in registry.parts("tables") for value in vars(module).values())
-    return sorted({value for value in values if isinstance(value, sa.Table)}, key=lambda table: table.name)
 
 
 def replace_all(source: sa.Connection, target: sa.Connection) -> None:

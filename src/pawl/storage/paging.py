@@ -1,9 +1,12 @@
 """Reading a table one page at a time, newest first."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
+
+PageOfRows: TypeAlias = tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]
+"""The rows of one page, and the cursor of the next if there is one."""
 
 
 class PageRequest(NamedTuple):
@@ -15,7 +18,7 @@ class PageRequest(NamedTuple):
 
 def newest_first(
     connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], key: sa.ColumnElement[str], page: PageRequest
-) -> tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]:
+) -> PageOfRows:
     """Return one page of a query's rows in descending order of `key`, and the cursor of the next page, if any."""
     if page.cursor:
         query = query.where(key < page.cursor)

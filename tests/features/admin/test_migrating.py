@@ -17,7 +17,7 @@ from pawl.features.audit.verification import verify_against, verify_workspace
 from pawl.runtime.serving import check_ready
 from pawl.runtime.system import System
 from pawl.storage import locks, schema
-from pawl.storage.copying import declared_tables
+from pawl.storage.catalog import declared_tables
 from tests.support.model_server import call, say
 from tests.support.postgres import shared_postgres
 from tests.support.processes import pawl, pawl_json

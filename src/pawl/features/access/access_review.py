@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.actors import user_ids
 from pawl.audit.approval_store import latest_votes
 from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
@@ -18,11 +18,10 @@ from pawl.domain.spreadsheets import csv_lines
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.proposals.events import EditionDeclined
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity import credentials
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import LOCAL_ROLES
-from pawl.gateway.tables import uses
 from pawl.runtime.events import EditionAccepted
 
 _ACTS = {
@@ -80,8 +79,6 @@ Finding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "act
 _MAX_IDLE_DAYS = 3650
 _COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "expires", "last_used", "findings")
 
-_keys, _sign_ins, _users = gateway_tables.keys.c, gateway_tables.sign_ins.c, tables.users.c
-
 
 class Credential(Frozen):
     kind: Literal["key", "sign_in", "shell"]
@@ -131,7 +128,7 @@ def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) ->
     gateway.database.write(lambda transaction: gateway.administer(transaction, caller, event))
     held: defaultdict[str, list[Credential]] = defaultdict(list)
     with gateway.database.read() as connection:
-        names = dict(connection.execute(sa.select(_users.actor, _users.user_id).filter_by(tenant=tenant)).all())
+        names = user_ids(connection, tenant)
         for actor, credential in (*_keys_in_force(connection, tenant, now), *_standing(connection, tenant, now)):
             held[actor].append(credential)
         for actor in (actor for actor, name in names.items() if name.startswith(LOCAL_PREFIX)):
@@ -157,18 +154,14 @@ def _rows(holder: Holder) -> Iterator[tuple[object, ...]]:
 
 
 def _keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
-    in_force = _keys.revoked_at.is_(None) & (_keys.expires_at.is_(None) | (_keys.expires_at > stamp(now)))
-    query = sa.select(gateway_tables.keys, uses.c.used_at).outerjoin(uses, uses.c.id == _keys.id)
-    for row in connection.execute(query.where(_keys.tenant == tenant, in_force).order_by(_keys.id)):
+    for row in credentials.keys_in_force(connection, tenant, now):
         times = {"issued_at": row.created_at, "expires_at": row.expires_at, "last_used_at": row.used_at}
         yield row.actor, Credential(kind="key", key=row.id, roles=User.model_validate_json(row.holder).roles, **times)
 
 
 def _standing(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
-    standing = _sign_ins.blocked_at.is_(None) & (_sign_ins.until > stamp(now))
-    query = sa.select(gateway_tables.sign_ins, uses.c.used_at).outerjoin(uses, uses.c.id == _sign_ins.id)
-    for row in connection.execute(query.where(_sign_ins.tenant == tenant, standing)):
-        if roles := tuple(row.roles.split()):
+    for row in credentials.unblocked_sign_ins(connection, tenant):
+        if row.until > stamp(now) and (roles := tuple(row.roles.split())):
             yield row.id, Credential(kind="sign_in", roles=roles, expires_at=row.until, last_used_at=row.used_at)
 
 

@@ -10,15 +10,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import actor_for, find_actor, known_tenants
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, digest, new_id
 from pawl.domain.views import Page
-from pawl.gateway import inputs, tables
+from pawl.gateway import inputs
 from pawl.gateway.events import KeyCreated, KeyRevoked
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.actors import actor_for, find_actor
-from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, known_tenants, new_secret
+from pawl.gateway.identity import credentials
+from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, new_secret
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
@@ -27,8 +28,6 @@ from pawl.workspace.fields import parse_duration
 _MAX_ON_A_KEY = 500
 
 DEFAULT_LIFE = "90d"
-
-_keys = tables.keys.c
 
 
 class KeyView(Frozen):
@@ -95,7 +94,7 @@ def create_key(
 
     def create(transaction: Transaction) -> KeyView:
         transaction.lock(locks.REQUEST, key_id)
-        if transaction.connection.scalar(sa.select(_keys.id).where(_keys.id == key_id)):
+        if credentials.key_exists(transaction.connection, key_id):
             raise Conflict(f"The key {key_id} has already been created.", code="already_done")
         actor = actor_for(transaction, caller.tenant, user_id)
         user = User(id=user_id, actor=actor, tenant=caller.tenant, roles=checked_roles, attributes=checked)
@@ -138,17 +137,15 @@ def list_keys(
     gateway: Gateway, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[KeyView]:
     gateway.access.require(caller, "read the audit log")
-    query = sa.select(tables.keys).where(_keys.tenant == caller.tenant)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _keys.id, cursor, limit)
+        rows, more = credentials.page_of_keys(connection, caller.tenant, inputs.page(cursor, limit))
     return Page(items=[_view(row) for row in rows], next=more)
 
 
 def _find(connection: sa.Connection, caller: User, key_id: str) -> KeyView:
     if key_id.startswith(KEY_PREFIX):
         raise InvalidRequest("That is a key's secret. Give its id, which `pawl keys list` shows.", code="secret_as_id")
-    query = sa.select(tables.keys).where(_keys.id == inputs.known_id("key", key_id), _keys.tenant == caller.tenant)
-    row = connection.execute(query).first()
+    row = credentials.find_key(connection, caller.tenant, inputs.known_id("key", key_id))
     if row is None:
         raise NotFound(
             f"There is no key {key_id} in the tenant {caller.tenant}. `pawl keys list` shows them.",

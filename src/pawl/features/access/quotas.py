@@ -1,8 +1,6 @@
 """The limits that apply, and how much of each is used."""
 
-import sqlalchemy as sa
-
-from pawl.audit import tables
+from pawl.audit.actors import page_of_users
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
@@ -10,8 +8,6 @@ from pawl.gateway import inputs
 from pawl.gateway.quotas import window
 from pawl.runtime.system import System
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per
-
-_users = tables.users.c
 
 
 class QuotaView(Frozen):
@@ -31,9 +27,9 @@ def list_quotas(
     """The tenant's, its agents' and the caller's. Operators and auditors get every user's, `limit` users a page."""
     everything, tenant, quotas = system.access.permits(caller, "read every run"), caller.tenant, system.gateway.quotas
     agents = [agent.name for agent in system.workspace.agents.values() if everything or caller.holds_any(agent.roles)]
-    whose = _users.tenant == tenant if everything else _users.actor == caller.actor
+    only_actor = None if everything else caller.actor
     with system.database.read() as connection:
-        users, more = inputs.newest_first(connection, sa.select(tables.users).where(whose), _users.actor, cursor, limit)
+        users, more = page_of_users(connection, tenant, only_actor, inputs.page(cursor, limit))
         holders: list[tuple[Per, str, str]] = [] if cursor else [("tenant", tenant, tenant)]
         holders += [] if cursor else [("agent", name, name) for name in agents]
         holders += [("user", user.user_id, user.actor) for user in users]

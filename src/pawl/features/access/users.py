@@ -6,25 +6,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.actors import actor_for
 from pawl.audit.admin_events import admin_stream
 from pawl.domain.errors import NotFound
 from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.gateway import inputs
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import ProviderChanged, UserBlocked, UserLinked, UserUnblocked
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity import credentials
 from pawl.gateway.identity.accounts import waiting_accounts
-from pawl.gateway.identity.actors import actor_for
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 
 MOVING_TIME = timedelta(days=30)
-
-_sign_ins, _users = gateway_tables.sign_ins.c, tables.users.c
 
 
 class UserView(Frozen):
@@ -48,7 +45,7 @@ def list_users(
 ) -> Page[UserView]:
     gateway.access.require(caller, "read the audit log")
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, _signed_in(caller), _sign_ins.id, cursor, limit)
+        rows, more = credentials.page_of_sign_ins(connection, caller.tenant, inputs.page(cursor, limit))
         return Page(items=_views(connection, caller, rows), next=more)
 
 
@@ -94,24 +91,21 @@ def unblock_user(gateway: Gateway, caller: User, user_id: str) -> UserView:
 
 def _change(gateway: Gateway, caller: User, user_id: str, kind: type[UserBlocked | UserUnblocked]) -> UserView:
     gateway.access.require(caller, "manage keys")
-    query = _signed_in(caller).where(_users.user_id == person_id(user_id))
+    name = person_id(user_id)
 
     def change(transaction: Transaction) -> UserView:
         exclude_admissions(transaction)
-        row = transaction.connection.execute(query).first()
+        row = credentials.find_sign_in(transaction.connection, caller.tenant, name)
         if row is None:
             problem = f"Nobody named {user_id} has signed in to the tenant {caller.tenant}"
             raise NotFound(f"{problem}. `pawl users list` shows who has.", code="user_not_found")
         if bool(row.blocked_at) != (kind is UserBlocked):
             gateway.administer(transaction, caller, kind(actor=row.id, user=row.user_id, by=caller.id))
-        return _views(transaction.connection, caller, [transaction.connection.execute(query).one()])[0]
+        changed = credentials.find_sign_in(transaction.connection, caller.tenant, name)
+        assert changed
+        return _views(transaction.connection, caller, [changed])[0]
 
     return gateway.database.write_urgently(change)
-
-
-def _signed_in(caller: User) -> sa.Select[*tuple[Any, ...]]:
-    named = sa.select(gateway_tables.sign_ins, _users.user_id).join(tables.users, _users.actor == _sign_ins.id)
-    return named.where(_sign_ins.tenant == caller.tenant)
 
 
 def _views(connection: sa.Connection, caller: User, rows: Iterable[Any]) -> list[UserView]:

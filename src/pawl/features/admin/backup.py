@@ -8,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit.actors import known_tenants
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.sealer import sealed_tenants
 from pawl.audit.tree import Damaged
@@ -19,7 +20,6 @@ from pawl.features.admin.events import BackupMade
 from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
 from pawl.runtime import signing_key
 from pawl.runtime.system import System, state_folder

@@ -34,7 +34,8 @@ from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.signing_key import signer
 from pawl.runtime.system import System, state_folder
 from pawl.storage import locks, schema
-from pawl.storage.copying import declared_tables, replace_all
+from pawl.storage.catalog import declared_tables
+from pawl.storage.copying import replace_all
 from pawl.storage.database import Database, Transaction
 from pawl.storage.departure import Departed, Departure, cancel_departure, find_departure, held_alone, note_departure
 from pawl.storage.postgres_urls import parse_url

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import actor_for
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.events import Restored
 from pawl.audit.filters import ALL_TENANTS
@@ -36,9 +37,9 @@ from pawl.features.notifications import tables as notifications_tables
 from pawl.features.policy.status import announce_load
 from pawl.features.siem import tables as siem_tables
 from pawl.features.totals.recount import recount_in_force
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import KeyRevoked
-from pawl.gateway.identity.actors import actor_for
+from pawl.gateway.identity import credentials
+from pawl.gateway.identity.sessions import end_all_sessions
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.gateway.rate_limits import keeping_use
@@ -48,16 +49,12 @@ from pawl.runtime.events import EditionAccepted, SwitchSet
 from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
 from pawl.runtime.transaction import RunTransaction
-from pawl.storage import locks
-from pawl.storage import tables as storage_tables
+from pawl.storage import cluster_state, locks
 from pawl.storage.archive import Manifest, open_archive
-from pawl.storage.cluster_state import OUTLAST_A_RESTORE
 from pawl.storage.copying import replace_all
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
-
-_keys = gateway_tables.keys.c
 
 _HELD = "Restored from a backup. Check what this run did after the backup was made before you resume it."
 _STILL_ACCEPTED = "It was accepted in the database that a restore replaced."
@@ -167,10 +164,8 @@ class _Restore:
         fence_drivers(connection, RunQuery(ALL_TENANTS), by=epoch + 1)
         require_recount(transaction)
         connection.execute(sa.delete(notifications_tables.outbox))
-        connection.execute(sa.delete(gateway_tables.sessions))
-        connection.execute(
-            sa.delete(storage_tables.agreed).where(storage_tables.agreed.c.name.not_in(OUTLAST_A_RESTORE))
-        )
+        end_all_sessions(transaction)
+        cluster_state.forget_after_restore(transaction)
         connection.execute(sa.update(siem_tables.feeds).values(claim=None))  # voids a batch on its way to a SIEM
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
@@ -236,9 +231,7 @@ class _Restore:
         return Gap(tenant=tenant, restored=size, lost_through=lost.size) if lost else None
 
     def _revoke_keys(self, transaction: Transaction) -> int:
-        active = transaction.connection.execute(
-            sa.select(_keys.id, _keys.tenant).where(_keys.revoked_at.is_(None))
-        ).all()
+        active = credentials.unrevoked_keys(transaction.connection)
         for key_id, tenant in active:
             by, actor = self.caller.seen_from(tenant)
             self.system.journal.append_admin(transaction, tenant, KeyRevoked(key=key_id, by=by), actor)

@@ -6,19 +6,19 @@ from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import find_actor
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import LOCAL_PREFIX, User, person_id
 from pawl.domain.values import Frozen, new_id, stamp
 from pawl.domain.views import Page
-from pawl.gateway import inputs, tables
+from pawl.gateway import inputs
 from pawl.gateway.events import CoverNamed, CoverWithdrawn
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity import covers, credentials
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.gateway.inputs import parse_moment
-from pawl.gateway.tables import covers
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
@@ -30,8 +30,6 @@ MAX_COVERS = 10
 
 _REPEAT = timedelta(minutes=1)
 """Dates such as "now" differ by less than this in a request that is sent twice."""
-
-_covers = covers.c
 
 
 class CoverView(Frozen):
@@ -83,17 +81,13 @@ def name_cover(
                 f"{deputy} may not cover for anyone. That takes the role {' or '.join(rules.roles)}.",
                 code="permission_denied",
             )
-        standing = sa.select(sa.func.count()).select_from(covers).filter_by(tenant=caller.tenant, withdrawn_at=None)
-        same = sa.select(covers).filter_by(tenant=caller.tenant, absent=away, deputy=deputy, withdrawn_at=None)
-        for row in connection.execute(same).all():  # or withdrawing it would leave its twin in force
+        # A repeated request must not make a twin, which would stay in force when the first is withdrawn.
+        for row in covers.standing_covers(connection, caller.tenant, absent=away, deputy=deputy):
             earlier = _view(gateway.journal, connection, row)
             if max(abs(earlier.starts_at - starts_at), abs(earlier.ends_at - ends_at)) < _REPEAT:
                 return earlier
-        for side, person in ((_covers.absent, away), (_covers.deputy, deputy)):
-            if (
-                connection.execute(standing.where(side == person, _covers.ends_at > stamp(now))).scalar_one()
-                >= MAX_COVERS
-            ):
+        for side, person in (("absent", away), ("deputy", deputy)):
+            if covers.count_unended(connection, caller.tenant, now, **{side: person}) >= MAX_COVERS:
                 raise Conflict(
                     f"{person} is in {MAX_COVERS} covers already, which is the limit. Withdraw one.",
                     code="too_many_covers",
@@ -102,7 +96,7 @@ def name_cover(
             cover=cover_id, absent=away, deputy=deputy, roles=roles, starts_at=starts_at, ends_at=ends_at, by=caller.id
         )
         gateway.administer(transaction, caller, named)
-        return _view(gateway.journal, connection, connection.execute(sa.select(covers).filter_by(id=cover_id)).one())
+        return _view(gateway.journal, connection, covers.find_cover(connection, caller.tenant, cover_id))
 
     return gateway.database.write(name)
 
@@ -110,11 +104,11 @@ def name_cover(
 def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
     """By either party, or an admin. Votes cast under it stop counting for every call that has not started."""
     _require_a_person(caller)
-    query = sa.select(covers).where(_covers.id == inputs.known_id("cover", cover_id), _visible(gateway.access, caller))
+    cover_id, party = inputs.known_id("cover", cover_id), _only_party(gateway.access, caller)
 
     def withdraw(transaction: Transaction) -> CoverView:
         exclude_admissions(transaction)
-        if (row := transaction.connection.execute(query).first()) is None:
+        if (row := covers.find_cover(transaction.connection, caller.tenant, cover_id, party)) is None:
             raise NotFound(
                 f"There is no cover {cover_id} that {caller.id} may see. `pawl cover list` shows them.",
                 code="cover_not_found",
@@ -123,7 +117,8 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
             gateway.access.require(caller, "manage keys")
         if not row.withdrawn_at:
             gateway.administer(transaction, caller, CoverWithdrawn(cover=cover_id, by=caller.id))
-        return _view(gateway.journal, transaction.connection, transaction.connection.execute(query).one())
+        withdrawn = covers.find_cover(transaction.connection, caller.tenant, cover_id)
+        return _view(gateway.journal, transaction.connection, withdrawn)
 
     return gateway.database.write(withdraw)
 
@@ -132,9 +127,9 @@ def list_covers(
     gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[CoverView]:
     """Those that the caller is a party to. An auditor sees all of the tenant's."""
-    query = sa.select(covers).where(_visible(gateway.access, caller))
+    party = _only_party(gateway.access, caller)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _covers.id, cursor, limit)
+        rows, more = covers.page_of_covers(connection, caller.tenant, party, inputs.page(cursor, limit))
         return Page(items=[_view(gateway.journal, connection, row) for row in rows], next=more)
 
 
@@ -182,12 +177,6 @@ def _roles(gateway: Gateway, connection: sa.Connection, tenant: str, name: str) 
     )
 
 
-def _visible(access: Access, caller: User) -> sa.ColumnElement[bool]:
-    if access.permits(caller, "read the audit log"):
-        return _covers.tenant == caller.tenant
-    return (_covers.tenant == caller.tenant) & ((_covers.absent == caller.id) | (_covers.deputy == caller.id))
-
-
 def _view(journal: Journal, connection: sa.Connection, row: Any) -> CoverView:
     now = stamp(journal.clock())
     is_over = row.withdrawn_at or row.ends_at <= now
@@ -211,10 +200,11 @@ def _view(journal: Journal, connection: sa.Connection, row: Any) -> CoverView:
 
 
 def _lapses_at(connection: sa.Connection, row: Any, now: str) -> datetime | None:
-    actor, keys, sign_ins = find_actor(connection, row.tenant, row.absent), tables.keys.c, tables.sign_ins.c
-    ends = [
-        *connection.scalars(sa.select(keys.expires_at).filter_by(actor=actor, revoked_at=None)),
-        *connection.scalars(sa.select(sign_ins.until).filter_by(id=actor, blocked_at=None)),
-    ]
+    ends = credentials.expiry_times(connection, find_actor(connection, row.tenant, row.absent))
     last = max((end or row.ends_at for end in ends), default=now)
     return datetime.fromisoformat(last) if last < row.ends_at else None
+
+
+def _only_party(access: Access, caller: User) -> str | None:
+    """Return the user whose covers alone the caller may see, or None if they may see all of the tenant's."""
+    return None if access.permits(caller, "read the audit log") else caller.id

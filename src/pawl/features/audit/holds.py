@@ -5,23 +5,21 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.actors import find_actor
 from pawl.audit.events import HoldPlaced, HoldReleased
+from pawl.audit.hold_store import find_hold, page_of_holds
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 HoldScope: TypeAlias = Literal["tenant", "user", "run"]
-
-_holds = tables.holds.c
 
 
 class Hold(Frozen):
@@ -73,11 +71,8 @@ def list_holds(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Hold]:
     gateway.access.require(caller, "read the audit log")
-    query = sa.select(tables.holds).where(_holds.tenant == caller.tenant)
-    if not released:
-        query = query.where(_holds.released_at.is_(None))
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _holds.id, cursor, limit)
+        rows, more = page_of_holds(connection, caller.tenant, inputs.page(cursor, limit), released=released)
     return Page(items=[Hold(**row._mapping) for row in rows], next=more)
 
 
@@ -103,8 +98,7 @@ def _checked_target(
 
 
 def _find(connection: sa.Connection, caller: User, hold_id: str) -> Hold:
-    query = sa.select(tables.holds).where(_holds.id == hold_id, _holds.tenant == caller.tenant)
-    row = connection.execute(query).mappings().first()
+    row = find_hold(connection, caller.tenant, hold_id)
     if row is None:
         raise NotFound(f"There is no hold {hold_id}. `pawl audit holds` lists them.", code="hold_not_found")
-    return Hold(**row)
+    return Hold(**row._mapping)

@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 import structlog
 
 from pawl.audit import erasure, notes, purging
+from pawl.audit.actors import known_tenants
 from pawl.audit.filters import ALL_TENANTS, Tenants
 from pawl.audit.journal import Journal, read_entries, replay
 from pawl.audit.run_store import RunQuery, find_run, tree_ids
@@ -22,10 +23,9 @@ from pawl.domain.values import Frozen, stamp
 from pawl.features.erasure.receipts import MAX_LISTED
 from pawl.features.memory import queries as memory_queries
 from pawl.gateway import inputs
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.visibility import require_run
+from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
-from pawl.runtime.transaction import active_switches
 from pawl.storage.database import Database
 from pawl.workspace.fields import parse_duration
 

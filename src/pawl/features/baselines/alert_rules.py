@@ -20,7 +20,7 @@ from pawl.features.baselines.measures import Sample, measure_of
 from pawl.features.baselines.tables import alerts
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
-from pawl.runtime import tables
+from pawl.runtime import switch_store
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -30,7 +30,7 @@ from pawl.workspace.sections.webhooks import Topic
 
 _NEWS = timedelta(hours=1)
 """What is found in a run that ended longer ago is recorded, and nobody is called."""
-_ACTED = sa.exists().where(tables.switches.c.id == alerts.c.switch, tables.switches.c.mode == alerts.c.action)
+_ACTED = switch_store.has_mode(alerts.c.switch, alerts.c.action)
 _TO_ACT_ON = (
     sa.select(alerts)
     .filter_by(acknowledged_at=None, recovered_at=None)

@@ -12,15 +12,14 @@ from pawl.features.baselines.events import AlertAcknowledged, Finding
 from pawl.features.baselines.tables import alerts
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.runtime import tables
+from pawl.runtime import switch_store
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.workspace.sections.baselines import Action
 
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 
-_switches = tables.switches.c
-_SWITCH_ON = sa.exists().where(_switches.id == alerts.c.switch, _switches.lifted_at.is_(None)).label("switch_on")
+_SWITCH_ON = switch_store.is_on(alerts.c.switch).label("switch_on")
 
 
 class Alert(Finding):

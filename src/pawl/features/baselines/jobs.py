@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 from typing import NamedTuple
 
-import sqlalchemy as sa
 import structlog
 
 from pawl.audit.chain import Entry
@@ -15,14 +14,13 @@ from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import Tail
 from pawl.domain.errors import PawlError
 from pawl.domain.events import RunEnded
-from pawl.domain.switches import Switch
 from pawl.domain.users import KERNEL, User
 from pawl.features.baselines.alert_rules import act
 from pawl.features.baselines.comparison import Judge
 from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.samples import counts, sample_of
 from pawl.gateway.gateway import Gateway
-from pawl.runtime import tables as runtime_tables
+from pawl.runtime import switch_store
 from pawl.runtime.background_jobs import Retry, repeat
 from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
@@ -104,8 +102,7 @@ def _record(system: System, transaction: Transaction, ended: list[Ended]) -> Non
 def _measure(gateway: Gateway, settings: Settings, endings: list[Entry]) -> list[Ended]:
     ended, redact = [], gateway.scanner.redact
     with gateway.database.read() as connection:
-        own = sa.select(runtime_tables.switches).filter_by(set_by=KERNEL)
-        actions = [Switch(**row) for row in connection.execute(own).mappings()] if endings else []
+        actions = switch_store.switches_with(connection, set_by=KERNEL) if endings else []
         for ending in endings:
             entries = read_entries(connection, ending.stream)
             if entries[0].payload is None:

@@ -20,8 +20,8 @@ from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
 from pawl.features.baselines.queries import Baseline, BaselineStore
 from pawl.features.baselines.samples import count_runs, latest
 from pawl.features.baselines.tables import alerts, baselines, samples
+from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
-from pawl.runtime.transaction import active_switches
 from pawl.workspace.sections.baselines import Action, Family
 
 GROUP = 25

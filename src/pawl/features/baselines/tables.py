@@ -2,6 +2,7 @@
 
 from sqlalchemy import Index, Text
 
+from pawl.storage.catalog import RunRows
 from pawl.storage.columns import Key, Row, column, table_of
 
 
@@ -84,3 +85,5 @@ samples = table_of(SampleRow)
 baselines = table_of(BaselineRow)
 watches = table_of(WatchRow)
 alerts = table_of(AlertRow)
+
+ERASED_SAMPLES = RunRows(samples)

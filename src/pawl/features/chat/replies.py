@@ -23,8 +23,8 @@ from pawl.features.masking.reveals import callers_values
 from pawl.features.runs import streaming
 from pawl.gateway.visibility import read_run
 from pawl.runtime.drafts import Readable
+from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
-from pawl.runtime.transaction import active_switches
 
 POLL_SECONDS = 1.0
 """For what other processes commit."""

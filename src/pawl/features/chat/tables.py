@@ -2,6 +2,7 @@
 
 from sqlalchemy import Index, Text
 
+from pawl.storage.catalog import RunRows
 from pawl.storage.columns import Key, Row, column, table_of
 
 
@@ -55,3 +56,6 @@ class ChatReplyRow(Row, table=True):
 
 turns = table_of(ChatTurnRow)
 replies = table_of(ChatReplyRow)
+
+ERASED_TURNS = RunRows(turns)
+ERASED_REPLIES = RunRows(replies)

@@ -18,7 +18,7 @@ from pawl.features.memory.values import Contents
 from pawl.features.notifications import tables as notifications_tables
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
-from pawl.runtime import tables as runtime_tables
+from pawl.runtime.result_cache import forget_results
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import locks
@@ -64,7 +64,7 @@ class Eraser:
                 vault.destroy(transaction, run_id, tokens)
             if tokens or files:
                 artifacts.destroy(transaction, run_id, files.values())
-                connection.execute(sa.delete(runtime_tables.cache).filter_by(run_id=run_id))
+                forget_results(connection, run_id)
                 event = ValuesErased(tokens=tokens, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
                 tx.append(event, self.caller.actor)
 

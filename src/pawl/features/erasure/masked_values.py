@@ -23,13 +23,13 @@ from pawl.features.memory import queries as memory_queries
 from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault import Vault
 from pawl.runtime.system import System
 from pawl.storage.batches import in_batches
 
-_vault, _memories = gateway_tables.vault.c, memory_tables.memories.c
+_memories = memory_tables.memories.c
 
 
 class ValueErasureReport(Frozen):
@@ -124,15 +124,14 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
 
 def _supplied_placeholders(connection: sa.Connection, tenant: str, actor: str) -> dict[str, set[str]]:
     """Return, by run, the plain placeholders of the values that an actor typed."""
-    acted = EventQuery(tenant, actor=actor).occurs_in(_vault.run_id)
-    may_recall = EventQuery(tenant, tool_suffix="recall").occurs_in(_vault.run_id)
-    holding = sa.select(_vault.run_id).where(_vault.tenant == tenant, acted | may_recall).distinct()
+    acts, recalls = EventQuery(tenant, actor=actor), EventQuery(tenant, tool_suffix="recall")
+    holding = vault.runs_with_events(connection, tenant, acts, recalls)
     supplied: defaultdict[str, set[str]] = defaultdict(set)
-    for run in (replay(read_entries(connection, run_id)) for run_id in connection.scalars(holding).all()):
+    for run in (replay(read_entries(connection, run_id)) for run_id in holding):
         if not (placeholders := run.placeholders.supplied.get(actor)):
             continue
         key = run.created.conversation_key  # its children and later runs may hold copies, under the same placeholders
-        sharing = connection.scalars(sa.select(_vault.run_id).filter_by(conversation=key).distinct()) if key else ()
+        sharing = vault.runs_in_conversation(connection, key) if key else ()
         for run_id in {run.id, *sharing}:
             supplied[run_id] |= placeholders
     return supplied

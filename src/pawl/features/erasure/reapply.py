@@ -10,11 +10,12 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, tables
+from pawl.audit import erasure
 from pawl.audit.admin_events import AdminEvent
 from pawl.audit.event_store import EventQuery, diverged_after
 from pawl.audit.events import HoldPlaced, HoldReleased, Restored
 from pawl.audit.filters import ALL_TENANTS
+from pawl.audit.hold_store import all_holds
 from pawl.audit.journal import read_entries
 from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.errors import PawlError
@@ -39,7 +40,6 @@ from pawl.storage.database import Transaction
 _REASON = "Repeated by a restore, because it was done after the backup was made."
 _END_OF_TIME = "~"
 
-_holds = tables.holds.c
 _memories, _documents = memory_tables.memories.c, knowledge_tables.documents.c
 
 
@@ -90,17 +90,15 @@ class _Repetition:
         self.failed: set[str] = set()
 
     def release_holds(self) -> int:
-        active = set(self._backup.scalars(sa.select(_holds.id).filter_by(released_at=None)))
-        ended = self._replaced.execute(sa.select(tables.holds).where(_holds.released_at.is_not(None)))
-        released = [hold for hold in ended if hold.id in active]
+        active = {hold.id for hold in all_holds(self._backup) if hold.released_at is None}
+        released = [hold for hold in all_holds(self._replaced) if hold.released_at and hold.id in active]
         for hold in released:
             self._record(hold.tenant, HoldReleased(hold=hold.id, by=hold.released_by, reason=_REASON))
         return len(released)
 
     def place_holds(self) -> int:
-        known = set(self._backup.scalars(sa.select(_holds.id)))
-        active = self._replaced.execute(sa.select(tables.holds).filter_by(released_at=None))
-        placed = [hold for hold in active if hold.id not in known]
+        known = {hold.id for hold in all_holds(self._backup)}
+        placed = [hold for hold in all_holds(self._replaced) if hold.released_at is None and hold.id not in known]
         for hold in placed:
             event = HoldPlaced(
                 hold=hold.id, scope=hold.scope, target=hold.target, reason=hold.reason, by=hold.placed_by

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
@@ -32,19 +32,14 @@ from pawl.features.memory import queries as memory_queries
 from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
 from pawl.features.notifications import tables as notifications_tables
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
-from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
 from pawl.storage.batches import in_batches
 
 Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
 Progress: TypeAlias = Callable[[Stage, int, int], None]
 """Called with a stage, how much of it is done, and its size."""
-
-
-_vault, _files = gateway_tables.vault.c, runtime_tables.artifacts.c
 
 
 def no_progress(stage: Stage, done: int, size: int) -> None:
@@ -117,11 +112,11 @@ class Search:
             progress("events", min(reached, last), last)
 
     def _scan_vault(self, progress: Progress) -> None:
-        query = sa.select(gateway_tables.vault).where(_vault.tenant == self._tenant, _vault.key.is_not(None))
-        done, size = 0, self._count(query)
+        scan = vault.scan_tenant(self._database, self._tenant)
+        done, size = 0, scan.count()
         with self._system.gateway.key_file.locked():  # a rotation would put values under a key that this has not got
             keys = self._system.gateway.vault_keys()
-            for rows in in_batches(self._database, query, *gateway_tables.vault.primary_key):
+            for rows in scan:
                 for row in rows:
                     value = vault.unseal(keys, row)
                     if value and (found := self.person.filter.keywords_in(f"{value.typed}\0{value.normal}")):
@@ -132,9 +127,9 @@ class Search:
                 progress("values", min(done, size), size)
 
     def _scan_files(self, progress: Progress) -> None:
-        query = sa.select(_files.run_id, _files.digest).where(RunQuery(self._tenant).includes(_files.run_id))
-        done, size = 0, self._count(query)
-        for rows in in_batches(self._database, query, _files.run_id, _files.digest):
+        scan = artifacts.scan_tenant(self._database, self._tenant)
+        done, size = 0, scan.count()
+        for rows in scan:
             for run_id, digest in rows:
                 if digest not in self._clean_files and (run_id, digest) not in self._unreadable_files:
                     self._scan_file(run_id, digest)
@@ -278,10 +273,6 @@ class Search:
                 places.remove(copy.id)
                 copy.inputs |= self._user
         return [*copies, *(Copy("account", place, self._user, "permanent") for place in places)]
-
-    def _count(self, query: sa.Select[*tuple[Any, ...]]) -> int:
-        with self._database.read() as connection:
-            return connection.scalar(query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0
 
 
 def _replayed(entries: list[Entry]) -> Run | None:

@@ -8,6 +8,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import actor_for
 from pawl.audit.definitions import store_definitions
 from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import NAME, Approval, ApproverGroup, approver_groups, describe_approvers
@@ -19,7 +20,6 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject, digest, new_id
 from pawl.features.evals.scenario import Request, Script
 from pawl.gateway.events import KeyCreated
-from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.kernel.approvals import EXPIRED

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Boolean, Index, LargeBinary, Text, UniqueConstraint, false
 
+from pawl.storage.catalog import VaultKeyColumn
 from pawl.storage.columns import Key, Row, column, table_of
 
 
@@ -67,3 +68,5 @@ class PassageRow(Row, table=True):
 libraries = table_of(LibraryRow)
 documents = table_of(DocumentRow)
 passages = table_of(PassageRow)
+
+DOCUMENT_KEY = VaultKeyColumn(documents.c.vault_key)

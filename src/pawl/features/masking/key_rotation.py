@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-
+from pawl.audit.actors import known_tenants
 from pawl.audit.journal import Journal
 from pawl.audit.key_store import hand_over
 from pawl.domain.errors import Conflict
@@ -16,21 +15,15 @@ from pawl.features.access.keys import local_user
 from pawl.features.knowledge.document_keys import reencrypt_documents
 from pawl.features.memory import maintenance
 from pawl.features.totals.recount import recount_in_force
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.runtime import artifacts
-from pawl.runtime import tables as runtime_tables
 from pawl.runtime.system import System
-from pawl.storage.batches import in_batches
 from pawl.storage.cluster_state import VAULT_KEY, agree
-from pawl.storage.database import Database, Transaction
+from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
-
-_vault = gateway_tables.vault.c
 
 
 class Rotation(Frozen):
@@ -93,11 +86,10 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
     caller = local_user(system.gateway)
     system.database.write(partial(_require_everywhere, system, keys))
     found = resealed = 0
-    outdated = sa.select(gateway_tables.vault).where(_vault.key != keys.current.id)
-    for rows in in_batches(system.database, outdated, *gateway_tables.vault.primary_key):
+    for rows in vault.scan_outdated(system.database, keys):
         found += len(rows)
         resealed += system.database.write(partial(_reseal, system, keys, rows))
-    _reseal_artifacts(system.database, keys)
+    artifacts.reseal_all(system.database, keys)
     maintenance.reseal(system.database, keys)
     lost_documents = reencrypt_documents(system.database, keys)
     system.database.write(partial(record_rotation, system.journal, caller, keys))
@@ -123,12 +115,3 @@ def record_rotation(journal: Journal, caller: User, keys: Keys, transaction: Tra
 def _reseal(system: System, keys: Keys, rows: Sequence[Any], transaction: Transaction) -> int:
     exclude_admissions(transaction)  # it writes to the rows of many runs, and holds none of their locks
     return vault.reseal(transaction, keys, rows)
-
-
-def _reseal_artifacts(database: Database, keys: Keys) -> None:
-    """One to a commit, because they can be large."""
-    kept = runtime_tables.artifacts.c
-    with database.read() as connection:
-        places = connection.execute(sa.select(kept.run_id, kept.digest).where(kept.key != keys.current.id)).all()
-    for run_id, digest in places:
-        database.write(partial(artifacts.reseal, keys=keys, run_id=run_id, digest=digest))

@@ -5,8 +5,6 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
 
-import sqlalchemy as sa
-
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlError
 from pawl.domain.events import ValuesRevealed
 from pawl.domain.findings import NAME_AND_ADDRESS
@@ -29,7 +27,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.voters import say_in
 from pawl.gateway.masking.vault import MAX_VALUES, Vault, open_values
 from pawl.gateway.visibility import require_readable
-from pawl.runtime import tables
+from pawl.runtime import switch_store
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
@@ -68,7 +66,8 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
 
 def _reason_for(database: Database, switch_id: str) -> str:
     with database.read() as connection:
-        return connection.scalar(sa.select(tables.switches.c.reason).filter_by(id=switch_id)) or ""
+        found = switch_store.switches_with(connection, id=switch_id)
+    return found[0].reason if found else ""
 
 
 def note_echo(tx: RunTransaction) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, tables
+from pawl.audit import erasure
 from pawl.audit.event_store import EventQuery
+from pawl.audit.hold_store import held_targets
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.memory import Kind, Sharing
@@ -17,7 +18,7 @@ from pawl.features.memory.tables import memories
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 
-_items, _holds = memories.c, tables.holds.c
+_items = memories.c
 
 SHARED = _items.sharing == "approved"
 
@@ -91,8 +92,7 @@ def runs_that_recalled(connection: sa.Connection, tenant: str, writers: Collecti
 
 def held_items(connection: sa.Connection, tenant: str, items: Sequence[Item]) -> set[str]:
     """Return the ids of the items that a legal hold covers: one on their run, their user or the tenant."""
-    active = sa.select(_holds.scope, _holds.target).filter_by(tenant=tenant, released_at=None)
-    holds = {(scope, target) for scope, target in connection.execute(active)}
+    holds = held_targets(connection, tenant)
     if not holds:
         return set()
     sources = RunQuery(tenant, among={item.run_id for item in items})

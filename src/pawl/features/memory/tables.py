@@ -2,6 +2,8 @@
 
 from sqlalchemy import Index, LargeBinary, Text
 
+from pawl.storage import locks
+from pawl.storage.catalog import RunRows, VaultKeyColumn
 from pawl.storage.columns import Key, Row, column, table_of
 
 
@@ -55,3 +57,7 @@ class SpaceRow(Row, table=True):
 
 memories = table_of(MemoryRow)
 spaces = table_of(SpaceRow)
+
+# An approved lesson is the tenant's and holds no value, so the mere age of its run does not take it.
+ERASED_ITEMS = RunRows(memories, locks.MEMORY, by_retention=memories.c.sharing.is_distinct_from("approved"))
+ITEM_KEY = VaultKeyColumn(memories.c.vault_key)

@@ -6,23 +6,20 @@ from typing import Any
 import sqlalchemy as sa
 import structlog
 
-from pawl.audit import tables
+from pawl.audit.actors import find_actor
 from pawl.audit.approval_store import ApprovalQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.approvals import NAME, Approval, Voter, approver_groups
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.run import Run
 from pawl.domain.users import User, person_id
-from pawl.domain.values import Frozen, new_id, stamp
+from pawl.domain.values import Frozen, new_id
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail_sender import MailSender
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.actors import find_actor
+from pawl.gateway.identity import covers, credentials
 from pawl.gateway.identity.authentication import is_blocked
-from pawl.gateway.identity.directory import in_force
 from pawl.gateway.identity.voters import voter_identities
-from pawl.gateway.tables import covers
 from pawl.runtime.system import System
 from pawl.workspace.sections.mail import Mail
 
@@ -30,8 +27,6 @@ log = structlog.get_logger()
 
 MAX_RECIPIENTS = 100
 """Of one notice. A rule that asks everyone must not mail the whole company."""
-
-_keys, _sign_ins, _users = gateway_tables.keys.c, gateway_tables.sign_ins.c, tables.users.c
 
 
 class MailTrial(Frozen):
@@ -99,11 +94,7 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
     needs, spoken = approval.open_requirements, {voter.represents for voter in approval.approvers}
     everyone = [ask for need in needs for ask in approver_groups(need)]
     people, roles = _people(system.gateway, connection, run.tenant), tuple(ask.role for ask in everyone)
-    deputies = set(
-        connection.scalars(
-            sa.select(covers.c.deputy).filter_by(tenant=run.tenant).where(in_force(system.journal.clock()))
-        )
-    )
+    deputies = {row.deputy for row in covers.covers_in_force(connection, run.tenant, system.journal.clock())}
 
     def is_awaited(voter: Voter) -> bool:
         return voter.represents not in spoken and any(approval.counts(voter, need) for need in needs)
@@ -126,19 +117,11 @@ def _awaited(system: System, connection: sa.Connection, run: Run, approval: Appr
 def _people(gateway: Gateway, connection: sa.Connection, tenant: str) -> dict[str, User]:
     """With the roles of their keys, and those of their last sign-in however old: a new one would bring them back."""
     held: dict[tuple[str, str], list[str]] = {}
-    is_valid = _keys.revoked_at.is_(None) & (
-        _keys.expires_at.is_(None) | (_keys.expires_at > stamp(gateway.journal.clock()))
-    )
-    for holder in connection.scalars(sa.select(_keys.holder).where(_keys.tenant == tenant, is_valid)):
-        user = User.model_validate_json(holder)
+    for key in credentials.keys_in_force(connection, tenant, gateway.journal.clock()):
+        user = User.model_validate_json(key.holder)
         held.setdefault((user.id, user.actor), []).extend(user.roles)
-    signed_in = sa.select(_users.user_id, _users.actor, _sign_ins.roles).join(
-        gateway_tables.sign_ins, _users.actor == _sign_ins.id
-    )
-    for name, actor, roles in connection.execute(
-        signed_in.where(_users.tenant == tenant, _sign_ins.blocked_at.is_(None))
-    ):
-        held.setdefault((name, actor), []).extend(roles.split())
+    for sign_in in credentials.unblocked_sign_ins(connection, tenant):
+        held.setdefault((sign_in.user_id, sign_in.id), []).extend(sign_in.roles.split())
     return {
         name: User(id=name, actor=actor, tenant=tenant, roles=gateway.access.expand(tenant, roles))
         for (name, actor), roles in held.items()
@@ -148,9 +131,7 @@ def _people(gateway: Gateway, connection: sa.Connection, tenant: str) -> dict[st
 def _is_shut_out(connection: sa.Connection, tenant: str, name: str) -> bool:
     """For someone without roles: they are blocked, or they once had a key."""
     actor = find_actor(connection, tenant, name)
-    return bool(
-        actor and (is_blocked(connection, actor) or connection.scalar(sa.select(_keys.id).filter_by(actor=actor)))
-    )
+    return bool(actor and (is_blocked(connection, actor) or credentials.has_had_key(connection, actor)))
 
 
 def _address(system: System, tenant: str, name: str) -> str:

@@ -2,6 +2,8 @@
 
 from sqlalchemy import Index, Text
 
+from pawl.storage import locks
+from pawl.storage.catalog import RunRows
 from pawl.storage.columns import Key, Row, column, table_of
 
 
@@ -28,3 +30,5 @@ class OutboxRow(Row, table=True):
 
 
 outbox = table_of(OutboxRow)
+
+ERASED_NOTICES = RunRows(outbox, locks.OUTBOX)

@@ -15,10 +15,9 @@ import sqlalchemy as sa
 
 from pawl.audit.definitions import verified_body
 from pawl.domain.events import CallDecided, Decision
-from pawl.domain.placeholders import Value, Values, token_for
+from pawl.domain.placeholders import Value, Values
 from pawl.domain.run import Run
-from pawl.gateway import tables as gateway_tables
-from pawl.gateway.masking.vault import place_of, unseal
+from pawl.gateway.masking.vault import open_runs
 from pawl.kernel.facts import CallFacts
 from pawl.policies.facts import Charge, Facts, document
 from pawl.policies.policy import Policy, Ruling
@@ -60,7 +59,6 @@ def judging(workspace: Workspace) -> Iterator[Judge]:
 # MERGED Judging a recorded call again, with the facts that the gate had then.
 _JUDGED = {"name", "effect", "parameters", "reveal", "normalize"}
 """All of a tool that a call's facts depend on."""
-_VAULTS = sa.select(gateway_tables.vault).where(gateway_tables.vault.c.run_id.in_(sa.bindparam("runs", expanding=True)))
 
 
 @dataclass(slots=True)
@@ -94,15 +92,12 @@ class Past:
         return {name: (snapshots[name].version, tool) for name, tool in self._workspace.tools.items()}
 
     def values(self, run_ids: Collection[str]) -> defaultdict[str, RunValues]:
-        rows = self.connection.execute(_VAULTS, {"runs": list(run_ids)}).all()
-        keys = self._key_file.load(self.connection) if any(row.key for row in rows) else None
         found: defaultdict[str, RunValues] = defaultdict(RunValues)
-        for row in rows:
-            token = token_for(*place_of(row._mapping))
-            if value := unseal(keys, row) if keys else None:
-                found[row.run_id].kept[token] = value
+        for run_id, token, value in open_runs(self.connection, self._key_file, run_ids):
+            if value:
+                found[run_id].kept[token] = value
             else:
-                found[row.run_id].gone.add(token)
+                found[run_id].gone.add(token)
         return found
 
     def tool(self, decided: CallDecided) -> Tool | None:

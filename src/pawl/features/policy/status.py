@@ -10,6 +10,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import known_tenants
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
@@ -19,7 +20,6 @@ from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.features.policy.events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.editions import last_accepted, last_load
 from pawl.runtime.events import WorkspaceLoaded
 from pawl.runtime.lease import is_taken

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import find_actor
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.definitions import store_definitions
 from pawl.audit.event_store import EventQuery
@@ -24,7 +25,6 @@ from pawl.features.proposals.impact import FileDiff, assess, changed_files, diff
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import roles_held
 from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition
 from pawl.runtime.events import EditionAccepted

@@ -12,6 +12,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit.actors import known_tenants
 from pawl.audit.event_store import EventQuery, last_event
 from pawl.console.language import Language
 from pawl.domain.errors import Conflict, PawlError
@@ -27,7 +28,6 @@ from pawl.features.review.sampling import Population
 from pawl.features.review.service import Sample, read_samples
 from pawl.features.review.tables import draws
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.background_jobs import repeat
 from pawl.runtime.system import System
 from pawl.storage import locks

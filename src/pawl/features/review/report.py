@@ -31,7 +31,7 @@ from pawl.features.review.tables import draws, picks, reviews
 from pawl.features.review.unreviewed import WAITING
 from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
-from pawl.runtime import tables as runtime_tables
+from pawl.runtime import switch_store
 from pawl.runtime.system import System
 from pawl.workspace.sections.review import Haste
 from pawl.workspace.settings import Settings
@@ -41,8 +41,6 @@ T = TypeVar("T")
 LISTED = 100
 MAX_DAYS = 3660
 _BY_THE_DAY = timedelta(days=45)
-
-_switches = runtime_tables.switches.c
 
 
 class Listed(Frozen, Generic[T]):
@@ -177,7 +175,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             denials=_listed(_denials(connection, tenant, period, system.access.clearance(caller))),
             approvers=read_approvers(connection, tenant, period, settings.review.haste),
             haste=settings.review.haste,
-            switches=_listed(_switches_on(connection, tenant, period)),
+            switches=_listed(switch_store.switches_during(connection, tenant, *period)),
             alerts=_listed(_alerts(connection, tenant, period)),
             samples=read_samples(connection, sampled),
             verdicts={verdict: standing[verdict] for verdict in get_args(Verdict)},
@@ -258,13 +256,6 @@ def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: 
     """The name of a denied tool is whatever the model wrote, so it is as secret as its run."""
     denied = EventQuery(tenant, decision="deny", since=stamp(period.since), until=stamp(period.until))
     return [Denials(**each._asdict()) for each in count_by_tool(connection, denied, up_to(clearance))]
-
-
-def _switches_on(connection: sa.Connection, tenant: str, period: Period) -> list[Switch]:
-    lasting = _switches.lifted_at.is_(None) | (_switches.lifted_at >= stamp(period.since))
-    query = sa.select(runtime_tables.switches).where(_switches.set_at < stamp(period.until), lasting)
-    query = query.where((_switches.tenant == tenant) | (_switches.scope == "all")).order_by(_switches.set_at)
-    return [Switch(**row) for row in connection.execute(query).mappings()]
 
 
 def _alerts(connection: sa.Connection, tenant: str, period: Period) -> list[Alert]:

@@ -12,15 +12,14 @@ from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.classification import Classification, highest
 from pawl.domain.events import Inherited
-from pawl.domain.placeholders import Values, escape, fill, parse_token, plain_token, tokens_in
+from pawl.domain.placeholders import Values, escape, fill, plain_token, tokens_in
 from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, to_json, to_text
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.placeholder_transfer import carry
 from pawl.gateway.masking.scanner import Scanned
-from pawl.gateway.masking.vault import open_values
+from pawl.gateway.masking.vault import open_values, runs_in_conversation
 from pawl.gateway.masking.word_boundaries import Prose
 from pawl.kernel.provenance import Provenance
 from pawl.runtime.system import System
@@ -32,8 +31,6 @@ _MAX_QUOTED = 100
 """Placeholders in one task that are looked up."""
 _ARGUMENT_CHARS = 300
 _WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
-
-_vault = gateway_tables.vault.c
 
 
 @dataclass(frozen=True)
@@ -148,9 +145,7 @@ class _Reader:
         """Find the newest run that showed each placeholder to the user, however far back that is."""
         found = {}
         for token in tokens:
-            kind, number, _ = parse_token(token)
-            query = sa.select(_vault.run_id).filter_by(conversation=self._conversation.key, kind=kind, number=number)
-            holders = set(self._connection.scalars(query))
+            holders = runs_in_conversation(self._connection, self._conversation.key, token)
             for earlier in self._each(run_id for run_id in self._conversation.run_ids if run_id in holders):
                 if token in earlier.values and token in tokens_in(_told(earlier.run)):
                     found[token] = earlier

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from pawl.audit.actors import find_actor
 from pawl.audit.definitions import store_definitions
 from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery
@@ -17,7 +18,6 @@ from pawl.features.masking.reveals import note_echo, show_run
 from pawl.features.runs.conversations import Conversation, continuing, named_conversation
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
 from pawl.kernel.run_creation import first_event, today_in, usable_tool_specs
 from pawl.kernel.switches import obey_switches

@@ -12,6 +12,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import find_actor, known_tenants
 from pawl.audit.event_store import EventQuery
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.journal import Journal, read_entries, replay
@@ -28,14 +29,12 @@ from pawl.features.runs.control import CONFIRMATION_SECONDS
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.actors import find_actor
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.kernel.switches import obey_switches
-from pawl.runtime import tables as runtime_tables
+from pawl.runtime import switch_store
 from pawl.runtime.events import SwitchLifted, SwitchSet
 from pawl.runtime.recorder import Recorder
+from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
-from pawl.runtime.transaction import active_switches
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
 
@@ -45,8 +44,6 @@ _CLOCK_SKEW = timedelta(minutes=5)
 """Allowed for between the process that sets a switch and those that obey it."""
 _HEAD_START_SECONDS = 0.1
 """For the dispatcher to close connections, before the sweep competes with it for the interpreter."""
-
-_switches = runtime_tables.switches.c
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
@@ -63,11 +60,12 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
     def commit(transaction: Transaction) -> Switch:
         exclude_admissions(transaction)
         # A request that is sent twice must not leave a second switch on after the first is lifted.
-        same = sa.select(_switches.id).filter_by(tenant=caller.tenant, scope=scope, target=event.target, mode=mode)
-        same = same.filter_by(set_by=caller.id, reason=system.gateway.scanner.redact(event.reason), lifted_at=None)
-        if not (repeated := transaction.connection.scalar(same.limit(1))):
-            system.gateway.administer(transaction, caller, event)
-        return _find(transaction.connection, caller, repeated or event.switch)
+        redacted = system.gateway.scanner.redact(event.reason)
+        for switch in _alike(transaction.connection, caller.tenant, event):
+            if (switch.set_by, switch.reason) == (caller.id, redacted):
+                return switch
+        system.gateway.administer(transaction, caller, event)
+        return _find(transaction.connection, caller, event.switch)
 
     switch = system.database.write_urgently(commit)
     if mode == "kill":
@@ -87,11 +85,9 @@ def set_by_kernel(
 
     def commit(transaction: Transaction) -> Switch:
         exclude_admissions(transaction)
-        alike = sa.select(runtime_tables.switches).filter_by(tenant=tenant, scope=scope, target=target, mode=mode)
-        alike = alike.where(_switches.lifted_at.is_(None))
-        if not transaction.connection.execute(alike).first():
+        if not _alike(transaction.connection, tenant, event):
             journal.append_admin(transaction, tenant, event, KERNEL)
-        return Switch(**transaction.connection.execute(alike.limit(1)).mappings().one())
+        return _alike(transaction.connection, tenant, event)[0]
 
     switch = journal.database.write_urgently(commit)
     _stop_runs(journal.database, recorder, switch)
@@ -167,12 +163,10 @@ def list_switches(
     gateway: Gateway, caller: User, *, lifted: bool = False, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[Switch]:
     gateway.access.require(caller, "read every run")
-    query = sa.select(runtime_tables.switches).where(
-        _visible(caller), sa.true() if lifted else _switches.lifted_at.is_(None)
-    )
+    page = inputs.page(cursor, limit)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _switches.id, cursor, limit)
-    return Page(items=[Switch(**row._mapping) for row in rows], next=more)
+        found, more = switch_store.page_of_switches(connection, caller.tenant, page, lifted=lifted)
+    return Page(items=found, next=more)
 
 
 def in_force(gateway: Gateway, caller: User) -> list[Switch]:
@@ -302,17 +296,17 @@ def _still_stopping(database: Database, switch: Switch) -> bool:
         return RunQuery(ALL_TENANTS, switch=switch.id, scheduled=True).exists(connection)
 
 
-def _visible(caller: User) -> sa.ColumnElement[bool]:
-    return (_switches.tenant == caller.tenant) | (_switches.scope == "all")
-
-
 def _find(connection: sa.Connection, caller: User, switch_id: str) -> Switch:
-    query = sa.select(runtime_tables.switches).where(
-        _switches.id == inputs.known_id("switch", switch_id), _visible(caller)
-    )
-    row = connection.execute(query).mappings().first()
-    if row is None:
+    switch = switch_store.find_switch(connection, caller.tenant, inputs.known_id("switch", switch_id))
+    if switch is None:
         raise NotFound(
             f"There is no switch {switch_id}. `pawl switches` shows those that are on.", code="switch_not_found"
         )
-    return Switch(**row)
+    return switch
+
+
+def _alike(connection: sa.Connection, tenant: str, event: SwitchSet) -> list[Switch]:
+    """List the tenant's switches that are on and have the event's scope, target and mode."""
+    return switch_store.switches_with(
+        connection, tenant=tenant, scope=event.scope, target=event.target, mode=event.mode, lifted_at=None
+    )

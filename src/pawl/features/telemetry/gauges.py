@@ -19,7 +19,7 @@ from pawl.features.baselines.tables import alerts
 from pawl.features.notifications import tables as notifications_tables
 from pawl.features.siem.service import Destination
 from pawl.features.telemetry.exporter import CURSOR, Tally
-from pawl.runtime.transaction import active_switches
+from pawl.runtime.switch_store import active_switches
 
 _outbox = notifications_tables.outbox.c
 

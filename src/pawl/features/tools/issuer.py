@@ -4,11 +4,11 @@ from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
+from pawl.audit.actors import known_tenants
 from pawl.domain.errors import Forbidden
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.tools.events import IssuerKeyRotated
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.runtime.system import System
 from pawl.storage.cluster_state import ISSUER_KEY, agree
 from pawl.storage.database import Transaction

@@ -11,6 +11,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit.actors import known_tenants
 from pawl.audit.event_store import EventQuery
 from pawl.audit.events import Restored
 from pawl.audit.filters import ALL_TENANTS
@@ -20,7 +21,6 @@ from pawl.features.policy.reevaluate import Past
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalCounted
 from pawl.features.totals.renames import Renames
-from pawl.gateway.identity.authentication import known_tenants
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.policies.measures import measure_of
 from pawl.runtime.editions import rules_in_force

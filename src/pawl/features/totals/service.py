@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import find_actor
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
@@ -17,7 +18,6 @@ from pawl.features.totals.recount import Recount
 from pawl.features.totals.views import TotalView, describe_totals
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.identity.actors import find_actor
 from pawl.policies.facts import squashed, to_parts
 from pawl.policies.measures import measure_of
 from pawl.policies.policy import MAX_AMOUNT

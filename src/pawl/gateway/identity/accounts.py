@@ -8,19 +8,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.actors import actor_for, with_user_id
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import EventQuery, events_of
 from pawl.audit.journal import Journal
 from pawl.domain.users import User
-from pawl.gateway import tables as gateway_tables
+from pawl.gateway import tables
 from pawl.gateway.events import AccountRefused, ProviderChanged, UserLinked
-from pawl.gateway.identity.actors import actor_for
 from pawl.gateway.identity.claims import Claimed
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 
-_subjects, _users = gateway_tables.subjects.c, tables.users.c
+_subjects = tables.subjects.c
 
 
 def link_account(journal: Journal, transaction: Transaction, claimed: Claimed) -> User | AccountRefused:
@@ -62,5 +61,5 @@ def _may_link_by_name(journal: Journal, connection: sa.Connection, tenant: str, 
 
 
 def _owners(connection: sa.Connection, subjects: tuple[str, ...]) -> dict[str, Any]:
-    owners = sa.select(_subjects.id, _users.actor, _users.user_id).join(tables.users, _users.actor == _subjects.actor)
+    owners = with_user_id(sa.select(_subjects.id, _subjects.actor), _subjects.actor)
     return {row.id: row for row in connection.execute(owners.where(_subjects.id.in_(subjects)))}

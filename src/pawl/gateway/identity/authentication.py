@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.actors import find_actor
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Unauthenticated
-from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
+from pawl.domain.users import LOCAL_PREFIX, User
 from pawl.domain.values import JsonObject, digest, stamp, storable
-from pawl.gateway import tables as gateway_tables
+from pawl.gateway import tables
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.claims import read_claims
 from pawl.gateway.identity.last_used import Uses
 from pawl.gateway.identity.sign_ins import recorded_attributes, sign_in
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 LOCAL_ROLES = ("admin",)
 KEY_PREFIX = "pawl_"
 
-_keys, _sign_ins = gateway_tables.keys.c, gateway_tables.sign_ins.c
+_keys, _sign_ins = tables.keys.c, tables.sign_ins.c
 _ACTOR, _NOW = sa.bindparam("actor", type_=sa.Text), sa.bindparam("now", type_=sa.Text)
 _KEY = sa.select(_keys.id, _keys.holder, _keys.expires_at, _keys.revoked_at)
 _STANDING = (_sign_ins.id == _ACTOR, _sign_ins.blocked_at.is_(None), _sign_ins.until > _NOW)
@@ -45,11 +44,6 @@ _HELD = Prepared(
 def new_secret() -> str:
     """256 random bits, so that a fast hash is enough to keep it safe."""
     return KEY_PREFIX + secrets.token_hex(32)
-
-
-def known_tenants(connection: sa.Connection) -> set[str]:
-    """The default one, and each that has a user."""
-    return {DEFAULT_TENANT, *connection.scalars(sa.select(tables.users.c.tenant).distinct())}
 
 
 class Identities:

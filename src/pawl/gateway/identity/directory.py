@@ -9,17 +9,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from pawl.audit.actors import find_actor
 from pawl.domain.approvals import Voter, unresolved
 from pawl.domain.classification import Classification
 from pawl.domain.events import Covering, Route
 from pawl.domain.users import User
-from pawl.domain.values import stamp
 from pawl.gateway import tables
+from pawl.gateway.identity import covers
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.authentication import attributes_held, attributes_on_keys, roles_held
 from pawl.gateway.identity.sign_ins import recorded_attributes
-from pawl.gateway.tables import covers
 from pawl.workspace.sections.directory import Listing, attribute_name, read_directory
 from pawl.workspace.settings import Settings
 
@@ -42,10 +41,6 @@ _ValueOf = Callable[[str, str], str | None]
 
 def named_alike(attributes: Mapping[str, str]) -> dict[str, str]:
     return {attribute_name(name): value.strip() for name, value in attributes.items()}
-
-
-def in_force(now: datetime) -> sa.ColumnElement[bool]:
-    return covers.c.withdrawn_at.is_(None) & (covers.c.starts_at <= stamp(now)) & (covers.c.ends_at > stamp(now))
 
 
 @dataclass(frozen=True)
@@ -95,8 +90,7 @@ class UserDirectory:
         says = [Voter(user.actor, user.id, user.roles, self._as_voter(connection, user.tenant, user.id, now))]
         if user.via or not self._may_cover(user.roles):
             return says
-        theirs = sa.select(covers).filter_by(tenant=user.tenant, deputy=user.id).where(in_force(now))
-        rows = connection.execute(theirs.order_by(covers.c.id)).all()
+        rows = covers.covers_in_force(connection, user.tenant, now, deputy=user.id)
         lent = filter(None, (self._lent(connection, access, says[0], row, now) for row in rows))
         return says + [say for say in lent if access.clears(user.model_copy(update={"roles": say.roles}), about)]
 
@@ -104,9 +98,8 @@ class UserDirectory:
         """Someone who has voted. Their vote outlasts the dates of a cover, but not its withdrawal."""
         held = roles_held(connection, access, tenant, voter.actor, voter.name, now)
         if voter.covering:
-            standing = sa.select(covers).filter_by(id=voter.covering.cover, withdrawn_at=None)
-            row = connection.execute(standing).first() if self._may_cover(held) else None
-            lent = self._lent(connection, access, voter, row, now) if row else None
+            rows = covers.standing_covers(connection, tenant, id=voter.covering.cover) if self._may_cover(held) else ()
+            lent = self._lent(connection, access, voter, rows[0], now) if rows else None
             held = lent.roles if lent else ()
         roles = tuple(role for role in voter.roles if role in held)
         return replace(voter, roles=roles, attributes=self._as_voter(connection, tenant, voter.represents, now))

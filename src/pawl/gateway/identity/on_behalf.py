@@ -1,10 +1,10 @@
 """A service, such as a chat front end, calls in the name of the person in front of it."""
 
+from pawl.audit.actors import actor_for, find_actor
 from pawl.domain.errors import Forbidden
 from pawl.domain.users import User, person_id
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
-from pawl.gateway.identity.actors import actor_for, find_actor
 from pawl.gateway.identity.authentication import attributes_held, is_blocked, roles_held
 
 

@@ -166,3 +166,8 @@ def _holder(gateway: Gateway, connection: sa.Connection, row: Any) -> User:
 def _name(hashed: str) -> str:
     """Enough for an auditor to match a sign-out with its sign-in."""
     return hashed[-16:]
+
+
+def end_all_sessions(transaction: Transaction) -> None:
+    """Sign everyone out of the console, and void every sign-in link."""
+    transaction.connection.execute(sa.delete(tables.sessions))

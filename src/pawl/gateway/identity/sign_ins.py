@@ -6,26 +6,25 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit import tables
+from pawl.audit.actors import find_actor, with_user_id
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Forbidden, Unauthenticated
 from pawl.domain.users import User
 from pawl.domain.values import stamp
-from pawl.gateway import tables as gateway_tables
+from pawl.gateway import tables
 from pawl.gateway.events import AccountRefused, UserForgotten, UserSeen
 from pawl.gateway.identity.accounts import link_account
-from pawl.gateway.identity.actors import find_actor
 from pawl.gateway.identity.claims import Claimed
 from pawl.storage.database import Transaction
 
 _RENEWALS = 10
 """How often within `roles_last` unchanged roles are recorded again."""
 
-_sign_ins, _subjects, _users = gateway_tables.sign_ins.c, gateway_tables.subjects.c, tables.users.c
-_KNOWN = sa.select(gateway_tables.sign_ins, _users.user_id).join(tables.users, _users.actor == _sign_ins.id)
+_sign_ins, _subjects = tables.sign_ins.c, tables.subjects.c
+_KNOWN = with_user_id(sa.select(tables.sign_ins), _sign_ins.id)
 _BY_SUBJECTS = (
     _KNOWN.add_columns(_subjects.id.label("subject"))
-    .join(gateway_tables.subjects, _subjects.actor == _sign_ins.id)
+    .join(tables.subjects, _subjects.actor == _sign_ins.id)
     .where(_subjects.id.in_(sa.bindparam("ids", expanding=True)))
 )
 _BY_ACTOR = _KNOWN.where(_sign_ins.id == sa.bindparam("id"))
@@ -68,7 +67,7 @@ def forget_sign_ins(journal: Journal, transaction: Transaction, caller: User) ->
     for actor, tenant in transaction.connection.execute(sa.select(_sign_ins.id, _sign_ins.tenant)).all():
         by, by_actor = caller.seen_from(tenant)
         journal.append_admin(transaction, tenant, UserForgotten(actor=actor, by=by), by_actor)
-    transaction.connection.execute(sa.update(gateway_tables.sign_ins).values(newest_token=stamp(journal.clock())))
+    transaction.connection.execute(sa.update(tables.sign_ins).values(newest_token=stamp(journal.clock())))
 
 
 def _record(journal: Journal, transaction: Transaction, claimed: Claimed) -> Any:
@@ -87,9 +86,7 @@ def _record(journal: Journal, transaction: Transaction, claimed: Claimed) -> Any
         seen = user.model_copy(update={"roles": roles, "attributes": attributes})
         journal.append_admin(transaction, tenant, UserSeen(user=seen, until=claimed.until, first=not known), actor)
     if known is None or _is_newer(claimed, known):
-        connection.execute(
-            sa.update(gateway_tables.sign_ins).filter_by(id=actor).values(newest_token=stamp(claimed.issued_at))
-        )
+        connection.execute(sa.update(tables.sign_ins).filter_by(id=actor).values(newest_token=stamp(claimed.issued_at)))
     return connection.execute(_BY_ACTOR, {"id": actor}).one()
 
 

@@ -7,18 +7,20 @@ values only to recognise them.
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 import structlog
 
+from pawl.audit.event_store import EventQuery
 from pawl.domain.placeholders import Place, Value, parse_token, token_for
 from pawl.domain.values import to_json
 from pawl.gateway import tables
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.storage import locks
-from pawl.storage.database import Transaction
+from pawl.storage.batches import Scan
+from pawl.storage.database import Database, Transaction
 
 log = structlog.get_logger()
 
@@ -30,6 +32,7 @@ Identity: TypeAlias = tuple[str, str]
 
 _vault = tables.vault.c
 _OF_RUN = sa.select(tables.vault).where(_vault.run_id == sa.bindparam("run"))
+_OF_RUNS = sa.select(tables.vault).where(_vault.run_id.in_(sa.bindparam("runs", expanding=True)))
 _AT = sa.update(tables.vault).where(
     _vault.run_id == sa.bindparam("at_run"),
     _vault.kind == sa.bindparam("at_kind"),
@@ -133,6 +136,43 @@ def open_values(connection: sa.Connection, key_file: KeyFile, run_id: str, token
         return {}
     keys = key_file.load(connection)
     return {token_for(*place_of(row._mapping)): value for row in rows if (value := unseal(keys, row))}
+
+
+def open_runs(
+    connection: sa.Connection, key_file: KeyFile, run_ids: Collection[str]
+) -> Iterator[tuple[str, str, Value | None]]:
+    """Yield the run, the placeholder and the value of all that these runs have masked. An erased value is None."""
+    rows = connection.execute(_OF_RUNS, {"runs": list(run_ids)}).all()
+    keys = key_file.load(connection) if any(row.key for row in rows) else None
+    for row in rows:
+        yield row.run_id, token_for(*place_of(row._mapping)), unseal(keys, row) if keys else None
+
+
+def runs_in_conversation(connection: sa.Connection, conversation: str, placeholder: str | None = None) -> set[str]:
+    """Return a conversation's runs that have masked any value, or the one behind `placeholder` in any spelling."""
+    query = sa.select(_vault.run_id).filter_by(conversation=conversation)
+    if placeholder is not None:
+        kind, number, _ = parse_token(placeholder)
+        query = query.filter_by(kind=kind, number=number)
+    return set(connection.scalars(query))
+
+
+def runs_with_events(connection: sa.Connection, tenant: str, *events: EventQuery) -> Sequence[str]:
+    """List a tenant's runs that have masked a value, and have an event which one of these queries finds."""
+    has_event = sa.or_(*(each.occurs_in(_vault.run_id) for each in events))
+    return connection.scalars(sa.select(_vault.run_id).where(_vault.tenant == tenant, has_event).distinct()).all()
+
+
+def scan_tenant(database: Database, tenant: str) -> Scan:
+    """Prepare to read the rows of all a tenant's values that have not been erased. `unseal` decrypts one."""
+    query = sa.select(tables.vault).where(_vault.tenant == tenant, _vault.key.is_not(None))
+    return Scan(database, query, tuple(tables.vault.primary_key))
+
+
+def scan_outdated(database: Database, keys: Keys) -> Scan:
+    """Prepare to read the rows that are encrypted under another key than the current one."""
+    query = sa.select(tables.vault).where(_vault.key != keys.current.id)
+    return Scan(database, query, tuple(tables.vault.primary_key))
 
 
 def place_of(row: Mapping[Any, Any]) -> Place:

@@ -19,21 +19,10 @@ from pawl.audit.statements import Exact, Hex32, Word
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Json, to_json
-from pawl.features.knowledge.tables import documents
-from pawl.features.memory import tables as memory_tables
-from pawl.gateway import tables as gateway_tables
 from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.key_stores import Stores
-from pawl.runtime import tables as runtime_tables
+from pawl.storage.catalog import VaultKeyColumn, declared
 from pawl.storage.cluster_state import SHARE_KEYS, VAULT_KEY, agreed
-
-SEALING = (
-    gateway_tables.vault.c.key,
-    memory_tables.memories.c.vault_key,
-    runtime_tables.artifacts.c.key,
-    documents.c.vault_key,
-)
-"""The columns that say under which key their row is sealed."""
 
 _NONCE_BYTES = 12
 _SLOW_SECONDS = 1.0
@@ -249,7 +238,8 @@ def vault_key_file(root: Path, state: Path) -> KeyFile:
 
 def is_in_use(connection: sa.Connection, ids: Collection[str] | None = None) -> bool:
     """Whether anything is sealed, under one of these keys or else under any."""
-    chosen = (sa.select(key).where(key.is_not(None) if ids is None else key.in_(ids)) for key in SEALING)
+    columns = (each.column for each in declared(VaultKeyColumn))
+    chosen = (sa.select(key).where(key.is_not(None) if ids is None else key.in_(ids)) for key in columns)
     return any(connection.scalar(query.limit(1)) for query in chosen)
 
 

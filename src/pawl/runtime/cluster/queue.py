@@ -16,7 +16,8 @@ from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.run_store import RunQuery, fence_drivers
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
-from pawl.runtime.transaction import LIFTED_PAUSES, RunTransaction
+from pawl.runtime.switch_store import LIFTED_PAUSES
+from pawl.runtime.transaction import RunTransaction
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 

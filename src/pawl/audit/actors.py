@@ -1,0 +1,49 @@
+"""Actors: the opaque ids that stand for users in the journal, and the table `users` that names them."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.audit import tables
+from pawl.domain.users import DEFAULT_TENANT
+from pawl.domain.values import new_id
+from pawl.storage.database import Transaction
+from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+
+_users = tables.users.c
+
+
+def actor_for(transaction: Transaction, tenant: str, user_id: str) -> str:
+    """Return a user's actor, creating it if they are new. They have one, however many keys and tokens they hold."""
+    transaction.upsert(tables.users, {"actor": new_id("usr"), "tenant": tenant, "user_id": user_id}, replace=False)
+    actor = find_actor(transaction.connection, tenant, user_id)
+    assert actor
+    return actor
+
+
+def find_actor(connection: sa.Connection, tenant: str, user_id: str) -> str | None:
+    actor: str | None = connection.scalar(
+        sa.select(_users.actor).where(_users.tenant == tenant, _users.user_id == user_id)
+    )
+    return actor
+
+
+def known_tenants(connection: sa.Connection) -> set[str]:
+    """Return the default tenant, and each that has a user."""
+    return {DEFAULT_TENANT, *connection.scalars(sa.select(_users.tenant).distinct())}
+
+
+def user_ids(connection: sa.Connection, tenant: str) -> dict[str, str]:
+    """Return the id of each of a tenant's users, by actor."""
+    return dict(connection.execute(sa.select(_users.actor, _users.user_id).filter_by(tenant=tenant)).all())
+
+
+def page_of_users(connection: sa.Connection, tenant: str, actor: str | None, page: PageRequest) -> PageOfRows:
+    """Read a page of a tenant's users, or only the one with this actor."""
+    which = _users.tenant == tenant if actor is None else _users.actor == actor
+    return newest_first(connection, sa.select(tables.users).where(which), _users.actor, page)
+
+
+def with_user_id(query: sa.Select[*tuple[Any, ...]], actor: sa.ColumnElement[str]) -> sa.Select[*tuple[Any, ...]]:
+    """Add the column `user_id` to a query of another table, which has a column of actors."""
+    return query.add_columns(_users.user_id).join(tables.users, _users.actor == actor)

@@ -1,0 +1,72 @@
+"""Reading the keys and sign-ins that users hold, for those who manage, review or notify them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.audit.actors import with_user_id
+from pawl.domain.values import stamp
+from pawl.gateway.tables import keys, sign_ins, uses
+from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+
+_NAMED_SIGN_INS = with_user_id(sa.select(sign_ins), sign_ins.c.id)
+
+
+def key_exists(connection: sa.Connection, key_id: str) -> bool:
+    """Tell whether any tenant has a key with this id."""
+    return connection.scalar(sa.select(keys.c.id).filter_by(id=key_id)) is not None
+
+
+def has_had_key(connection: sa.Connection, actor: str) -> bool:
+    """Tell whether a user has a key, even one that is revoked or has expired."""
+    return connection.scalar(sa.select(keys.c.id).filter_by(actor=actor)) is not None
+
+
+def find_key(connection: sa.Connection, tenant: str, key_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return one of a tenant's keys, in force or not."""
+    return connection.execute(sa.select(keys).filter_by(id=key_id, tenant=tenant)).first()
+
+
+def page_of_keys(connection: sa.Connection, tenant: str, page: PageRequest) -> PageOfRows:
+    """Read a page of a tenant's keys, in force or not."""
+    return newest_first(connection, sa.select(keys).filter_by(tenant=tenant), keys.c.id, page)
+
+
+def keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """List a tenant's keys that are neither revoked nor expired, oldest first, each with `used_at`."""
+    unexpired = keys.c.expires_at.is_(None) | (keys.c.expires_at > stamp(now))
+    query = sa.select(keys, uses.c.used_at).outerjoin(uses, uses.c.id == keys.c.id)
+    query = query.where(keys.c.tenant == tenant, keys.c.revoked_at.is_(None), unexpired)
+    return connection.execute(query.order_by(keys.c.id)).all()
+
+
+def unrevoked_keys(connection: sa.Connection) -> Sequence[sa.Row[str, str]]:
+    """List the id and tenant of every key that has not been revoked."""
+    return connection.execute(sa.select(keys.c.id, keys.c.tenant).filter_by(revoked_at=None)).all()
+
+
+def find_sign_in(connection: sa.Connection, tenant: str, user_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return what the identity provider last said of a user, with `user_id`."""
+    is_theirs = _NAMED_SIGN_INS.selected_columns.user_id == user_id
+    return connection.execute(_NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant, is_theirs)).first()
+
+
+def page_of_sign_ins(connection: sa.Connection, tenant: str, page: PageRequest) -> PageOfRows:
+    """Read a page of a tenant's sign-ins, each with `user_id`."""
+    return newest_first(connection, _NAMED_SIGN_INS.where(sign_ins.c.tenant == tenant), sign_ins.c.id, page)
+
+
+def unblocked_sign_ins(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """List the sign-ins of a tenant's users who are not blocked, however old, each with `user_id` and `used_at`."""
+    query = _NAMED_SIGN_INS.add_columns(uses.c.used_at).outerjoin(uses, uses.c.id == sign_ins.c.id)
+    return connection.execute(query.where(sign_ins.c.tenant == tenant, sign_ins.c.blocked_at.is_(None))).all()
+
+
+def expiry_times(connection: sa.Connection, actor: str | None) -> list[str | None]:
+    """List when each of a user's unrevoked keys, and their sign-in, stops counting. None means never."""
+    return [
+        *connection.scalars(sa.select(keys.c.expires_at).filter_by(actor=actor, revoked_at=None)),
+        *connection.scalars(sa.select(sign_ins.c.until).filter_by(id=actor, blocked_at=None)),
+    ]

@@ -1,0 +1,69 @@
+"""Reading the table of switches. A tenant sees its own switches, and those with the scope `all`."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.switches import Switch
+from pawl.domain.values import stamp
+from pawl.runtime.tables import switches
+from pawl.storage.paging import PageRequest, newest_first
+from pawl.storage.prepared import Prepared
+
+_switches = switches.c
+_COLUMN_NAMES = _switches.keys()
+_ACTIVE = Prepared(sa.select(switches).where(_switches.lifted_at.is_(None)))
+
+LIFTED_PAUSES = sa.select(_switches.id).where(_switches.mode == "pause", _switches.lifted_at.is_not(None))
+"""A subquery of their ids."""
+
+
+def active_switches(connection: sa.Connection) -> list[Switch]:
+    """List every tenant's switches that are on. Each admission of a call reads this."""
+    return [Switch(**dict(zip(_COLUMN_NAMES, row, strict=True))) for row in _ACTIVE.rows(connection, {})]
+
+
+def switches_with(connection: sa.Connection, **columns: str | None) -> list[Switch]:
+    """List every tenant's switches that have these values."""
+    return _read(connection, sa.select(switches).filter_by(**columns))
+
+
+def find_switch(connection: sa.Connection, tenant: str, switch_id: str) -> Switch | None:
+    """Return a switch that the tenant sees, on or lifted."""
+    found = _read(connection, _seen_by(tenant).filter_by(id=switch_id))
+    return found[0] if found else None
+
+
+def page_of_switches(
+    connection: sa.Connection, tenant: str, page: PageRequest, *, lifted: bool
+) -> tuple[list[Switch], str | None]:
+    """Read a page of the switches that the tenant sees and that are on, and with `lifted` the others too."""
+    query = _seen_by(tenant) if lifted else _seen_by(tenant).filter_by(lifted_at=None)
+    rows, cursor = newest_first(connection, query, _switches.id, page)
+    return [Switch(**row._mapping) for row in rows], cursor
+
+
+def switches_during(connection: sa.Connection, tenant: str, since: datetime, until: datetime) -> list[Switch]:
+    """List the switches that the tenant sees and that were on at some time in a period, oldest first."""
+    lasted = _switches.lifted_at.is_(None) | (_switches.lifted_at >= stamp(since))
+    query = _seen_by(tenant).where(_switches.set_at < stamp(until), lasted)
+    return _read(connection, query.order_by(_switches.set_at))
+
+
+def is_on(switch_id: sa.ColumnElement[str]) -> sa.Exists:
+    """Build the condition that a column of another table names a switch that is on."""
+    return sa.exists().where(_switches.id == switch_id, _switches.lifted_at.is_(None))
+
+
+def has_mode(switch_id: sa.ColumnElement[str], mode: sa.ColumnElement[str]) -> sa.Exists:
+    """Build the condition that a column of another table names a switch whose mode is in a second column."""
+    return sa.exists().where(_switches.id == switch_id, _switches.mode == mode)
+
+
+def _seen_by(tenant: str) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(switches).where((_switches.tenant == tenant) | (_switches.scope == "all"))
+
+
+def _read(connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]) -> list[Switch]:
+    return [Switch(**row) for row in connection.execute(query).mappings()]
