@@ -23,12 +23,12 @@ _PROBLEMS = {
 
 
 def comparable(value: str) -> str:
-    """One system's `Sales  EMEA` is another's `sales emea`."""
+    """Normalise an attribute's case and spacing, so that one system's `Sales  EMEA` equals another's `sales emea`."""
     return " ".join(value.casefold().split())
 
 
 class ApproverGroup(NamedTuple):
-    """The holders of a role, or those of them who have a trait."""
+    """The holders of a role, or only those of them who have a trait."""
 
     role: str
     trait: Trait | None = None
@@ -36,14 +36,14 @@ class ApproverGroup(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Voter:
-    """A person with one say: their own, or that of someone whom they cover for."""
+    """A person voting under one identity: their own, or that of someone whom they cover for."""
 
     actor: str
     name: str
     roles: tuple[str, ...]
     attributes: Mapping[str, str] = field(default_factory=dict)
     covering: Covering | None = None
-    """With it, `roles` and `attributes` are the absent person's."""
+    """The absent person whom they cover for. If it is set, `roles` and `attributes` are that person's."""
 
     @classmethod
     def of(cls, actor: str, vote: ApprovalVoted) -> Self:
@@ -51,18 +51,21 @@ class Voter:
 
     @property
     def represents(self) -> str:
+        """The name of the person whose vote this is."""
         return self.covering.user if self.covering else self.name
 
     @property
     def traits(self) -> set[Trait]:
         return {(NAME, self.represents), *((name, comparable(value)) for name, value in self.attributes.items())}
 
-    def belongs_to(self, ask: ApproverGroup) -> bool:
-        return ask.role in self.roles and (ask.trait is None or ask.trait in self.traits)
+    def belongs_to(self, group: ApproverGroup) -> bool:
+        return group.role in self.roles and (group.trait is None or group.trait in self.traits)
 
 
 @dataclass(slots=True)
 class Approval:
+    """The requirements that one call must meet before it starts, and the votes cast on it."""
+
     id: str
     call: str
     requester: str
@@ -72,7 +75,7 @@ class Approval:
     """The names of the requester, and of a service that acts for them."""
     status: ApprovalStatus = "pending"
     revision: int = 0
-    """Covers `arguments`, `tool_version` and `readings`."""
+    """Goes up whenever `arguments`, `tool_version` or `readings` change."""
     arguments: JsonObject = field(default_factory=dict)
     tool_version: str = ""
     requirements: tuple[Requirement, ...] = ()
@@ -80,11 +83,11 @@ class Approval:
     origins: tuple[Origin, ...] = ()
     readings: tuple[Reading, ...] = ()
     outdated: list[tuple[Reading, ...]] = field(default_factory=list)
-    """The readings that people had agreed to, each time that they were asked again because those had changed."""
+    """The readings that approvers had agreed to, each time that they were asked again because those had changed."""
     votes: dict[str, ApprovalVoted] = field(default_factory=dict)
-    """On this revision, by actor, so that nobody counts twice."""
+    """The votes on this revision, keyed by actor so that nobody counts twice."""
     spent: bool = False
-    """It has let out an attempt that is not safe to repeat."""
+    """The approval has been used for an attempt that is not safe to repeat."""
     notified_at: datetime | None = None
     """When people were last asked or reminded."""
     reminded: int = 0
@@ -96,6 +99,7 @@ class Approval:
         return [Voter.of(actor, vote) for actor, vote in self.votes.items() if vote.decision == "approve"]
 
     def counts(self, voter: Voter, requirement: Requirement) -> bool:
+        """Tell whether a voter's vote counts towards a requirement. The requester's counts only as a confirmation."""
         if voter.actor == self.requester:
             return requirement.role is None and not voter.covering
         if voter.name in self.interested or voter.represents in self.interested:
@@ -103,26 +107,30 @@ class Approval:
         return any(map(voter.belongs_to, approver_groups(requirement)))
 
     def tally(self, requirement: Requirement, voters: Iterable[Voter]) -> int:
-        """Someone who is absent and all who cover for them count once, even if the absent one votes for another."""
+        """Count the votes towards a requirement.
+
+        An absent person and all who cover for them count once, even if the absent person also votes for someone else.
+        """
         counted = [voter for voter in voters if self.counts(voter, requirement)]
         present = {voter.name for voter in counted}
         return len({voter.represents for voter in counted if not (voter.covering and voter.represents in present)})
 
     def unmet(self, requirements: Iterable[Requirement], voters: list[Voter]) -> list[Requirement]:
+        """List the requirements for which these voters are too few."""
         return [need for need in requirements if self.tally(need, voters) < need.count]
 
     @property
     def open_requirements(self) -> list[Requirement]:
         return self.unmet(self.requirements, self.approvers)
 
-    def best_identity(self, says: Sequence[Voter]) -> Voter | None:
-        """Of one person's says, the one that helps most, or else the first. None if they may not decide."""
+    def best_identity(self, identities: Sequence[Voter]) -> Voter | None:
+        """Choose which of one person's identities helps the approval most. Return None if none may decide it."""
         needs, approvers = self.open_requirements, self.approvers
 
         def helps(voter: Voter) -> int:
             return sum(self.tally(need, [*approvers, voter]) for need in needs)
 
-        asked = [voter for voter in says if any(self.counts(voter, need) for need in self.requirements)]
+        asked = [voter for voter in identities if any(self.counts(voter, need) for need in self.requirements)]
         return max(asked, key=helps, default=None)
 
     @property
@@ -149,7 +157,7 @@ class Approval:
 
 
 def approver_groups(requirement: Requirement) -> list[ApproverGroup]:
-    """Escalation adds a role, whatever the route. Those who were asked first may still answer."""
+    """List who may vote on a requirement. Escalation adds a role, and those who were asked first may still vote."""
     role, route, found = requirement.role, requirement.route, []
     if role and not route:
         found.append(ApproverGroup(role))
@@ -163,20 +171,20 @@ def approver_groups(requirement: Requirement) -> list[ApproverGroup]:
 
 
 def roles_asked(requirement: Requirement) -> list[str]:
-    return [ask.role for ask in approver_groups(requirement)]
+    return [group.role for group in approver_groups(requirement)]
 
 
 def approver_label(requirement: Requirement) -> str | None:
-    """Whom its rule names, whoever that comes to. None when the requester is to confirm."""
+    """Name whom a requirement's rule asks, without resolving its route. Return None if the requester is to confirm."""
     if (route := requirement.route) is None:
         return requirement.role
     return f"{requirement.role} ({route.who or f'same {route.same}'})"
 
 
 def describe_approvers(requirement: Requirement) -> str:
-    """Who is asked, and why them."""
+    """Say in words who is asked, and why them."""
     route, everyone = requirement.route, approver_groups(requirement)
-    roles = [ask.role for ask in everyone if not ask.trait]
+    roles = [group.role for group in everyone if not group.trait]
     if route is None:
         return " or ".join(roles) or "the requester"
     attribute = (route.who or route.same or "").replace(".", "'s ")
@@ -188,12 +196,12 @@ def describe_approvers(requirement: Requirement) -> str:
 
 
 def unresolved(route: Route) -> Route:
-    """As its rule has it."""
+    """Return a route as its rule states it, without what it was found to lead to."""
     return route.model_copy(update={"found": None, "problem": None})
 
 
 def merge_requirements(standing: tuple[Requirement, ...], current: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
-    """Requirements only accumulate: neither an edit nor a change of policy lowers the quorum."""
+    """Add new requirements to the standing ones. Neither an edit nor a change of policy ever lowers the quorum."""
 
     def terms(need: Requirement) -> object:
         return need.rule, need.role, need.count, need.route and unresolved(need.route)

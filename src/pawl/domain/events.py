@@ -65,15 +65,15 @@ class Parent(Frozen):
 
     call: str
     callers: tuple[str, ...]
-    """The agents above it, from the top."""
+    """The agents above the child, from the top."""
     tainted: bool
     budgets: dict[str, int]
-    """By run above it: the tokens that it and all below it may use."""
+    """The token limit of each run above the child, which covers all the runs below that one."""
     seconds: float
     depth: int
-    """How many more levels may follow below it."""
+    """How many more levels of delegation may follow below the child."""
     peer: bool = False
-    """It takes a turn in a team."""
+    """The child takes a turn in a team."""
 
 
 class Inherited(Frozen):
@@ -90,12 +90,14 @@ class Inherited(Frozen):
 
 
 class RunCreated(Event):
+    """A run has been created, with its user, its task and the versions of the definitions that it keeps."""
+
     type = "run.created"
     user: User
     agent: str
     agent_version: str
     offers_version: str
-    """The tools as they are described to the model, fixed so that each request extends the last."""
+    """The version of the tool specifications that the model is shown, fixed so that each request extends the last."""
     tools: tuple[str, ...]
     """The whitelist, narrowed by the user's roles and by the request."""
     model: str
@@ -118,29 +120,34 @@ class RunCreated(Event):
     history: tuple[tuple[str, str], ...] = ()
     """What was asked and answered earlier in the conversation."""
     earlier: tuple[str, ...] = ()
-    """The runs that those come from."""
+    """The ids of the runs that the history comes from."""
     tainted_history: bool = False
     inherited: Inherited | None = None
     unfinished: tuple[str, ...] = ()
-    """Earlier runs whose end its chat had not been told when it began. It may not repeat their effects."""
+    """Earlier runs of the chat whose end the user had not seen when this one began. It may not repeat their effects."""
     earlier_effects: tuple[str, ...] = ()
     """The tools in `answer.requires` that have an effect, and that an earlier run of its chat has asked for."""
     last_message: str | None = None
     """If the input joins several chat messages: the last one, which alone can be trusted."""
     traceparent: str | None = None
-    """Of whoever started the top run, if they sent a valid one."""
+    """The W3C trace context of whoever started the top run, if they sent a valid one."""
 
     def treatment(self, kind: str, *, restricted: bool = False) -> Treatment:
+        """Return how this run masks values of a kind."""
         return treatment_of(kind, self.masking, () if restricted else self.unrestricted or ())
 
 
 class RunPaused(Event):
+    """A person has paused the run."""
+
     type = "run.paused"
     by: str
     reason: str = ""
 
 
 class RunResumed(Event):
+    """A person has lifted the pause."""
+
     type = "run.resumed"
     by: str
 
@@ -160,6 +167,8 @@ class RunReleased(Event):
 
 
 class RunGuided(Event):
+    """An operator has sent the model guidance, which it reads before its next step."""
+
     type = "run.guided"
     by: str
     text: str
@@ -176,6 +185,8 @@ class RunClassified(Event):
 
 
 class RunEnded(Event):
+    """The run has succeeded, failed or been killed."""
+
     type = "run.ended"
     status: Literal["succeeded", "failed", "killed"]
     reason: Reason
@@ -205,7 +216,7 @@ class ReviewNoted(Event):
 
 
 class ValuesRevealed(Event):
-    """Recorded before the values are handed over."""
+    """Masked values are about to be shown to a tool or a person. It is recorded before they are handed over."""
 
     type = "values.revealed"
     tokens: tuple[str, ...]
@@ -215,11 +226,11 @@ class ValuesRevealed(Event):
     """The person who saw them."""
     reason: str = ""
     artifact: str | None = None
-    """An unmasked file, which may show values that have no token."""
+    """An unmasked file, which may show values that have no placeholder."""
 
 
 class ValuesErased(Event):
-    """These tokens restore nothing any more, and these files are gone."""
+    """The values behind these placeholders, and these files, have been erased."""
 
     type = "values.erased"
     tokens: tuple[str, ...]
@@ -228,31 +239,35 @@ class ValuesErased(Event):
     reason: str
 
 
-# Observe and think
+# Requests to the model
 
 
 class StepObserved(Event):
-    """The model is about to be shown everything before this event or, during an aside, what that is about."""
+    """A request is about to go to the model, for a step of the run or for a side query."""
 
     type = "step.observed"
     step: int
     model: str
     model_version: str | None = None
-    """Of the model's settings, where they are not those of the step before."""
+    """The version of the model's settings, if it differs from that of the step before."""
     calls: tuple[str, ...] = ()
     """The calls whose results are new to the model."""
     aside: bool = False
+    """The request is a side query."""
 
 
 class StepThought(Event):
+    """The model has replied."""
+
     type = "step.thought"
     step: int
     turn: Turn
     calls: tuple[str, ...] = ()
     """Our ids for the turn's calls. A model's own ids repeat, so they are never used."""
     written: tuple[str, ...] = ()
-    """The tokens of values that the model spelt out itself."""
+    """The placeholders of the values that the model spelt out itself."""
     aside: bool = False
+    """The reply is to a side query."""
     seconds: float
 
 
@@ -265,7 +280,7 @@ class StepFailed(Event):
     error: str
     retry_after: float | None = None
     cause: Cause | None = None
-    """For the failure `unavailable`."""
+    """Why the model was unavailable, if that is the failure."""
     seconds: float = 0
     usage: tuple[int, int] = (0, 0)
     """The input and output tokens of a reply that was discarded."""
@@ -294,12 +309,12 @@ class ContextCut(Event):
     type = "context.cut"
     dropped_steps: int
     max_chars: int | None = None
-    """Of each observation that remains."""
+    """The greatest length of each result that is still shown."""
     summary: str = ""
-    """Of the dropped steps."""
+    """A summary of the dropped steps."""
 
 
-# Act and evaluate
+# Calls
 
 
 class CallAdded(Event):
@@ -315,6 +330,8 @@ class CallAdded(Event):
 
 
 class CallDecided(Event):
+    """The gate has allowed a call, denied it or asked for its approval."""
+
     type = "call.decided"
     call: str
     tool: str
@@ -326,28 +343,28 @@ class CallDecided(Event):
     """Absent when the call was refused before policy was asked."""
     tool_version: str | None = None
     arguments: JsonObject | None = None
-    """As judged, where defaults or bindings made them differ from those last recorded."""
+    """The arguments as judged, if defaults or bindings made them differ from those last recorded."""
     reveal: tuple[str, ...] = ()
-    """The arguments in which the tool would get real values for tokens."""
+    """The arguments in which the tool would get real values for placeholders."""
     normalize: tuple[str, ...] = ()
     language: Language | None = None
-    """Of the code in the arguments, if it holds placeholders. It decides how their values are quoted."""
+    """The language of the code in the arguments, if it holds placeholders. It decides how their values are quoted."""
     unrestricted: tuple[str, ...] = ()
     """The kinds whose values the tool would get in every argument. Empty if the call holds no such value."""
     roles: tuple[str, ...] | None = None
-    """The user's, if they have lost some since the run began."""
+    """The user's roles, if they have lost some since the run began."""
     totals: dict[str, float] = {}
-    """By rule: what each total that the call counts towards would come to."""
+    """What each total that the call counts towards would come to, keyed by rule."""
     closed_totals: tuple[str, ...] = ()
     """The rules that matched because their totals were not known."""
     shadow_rules: tuple[str, ...] = ()
-    """Those that matched, or could not be evaluated."""
+    """The shadow rules that matched, or could not be evaluated."""
     shadow_decision: Decision | None = None
-    """What the rules would have decided with those enforced, where that differs."""
+    """What policy would have decided with the shadow rules enforced, if that differs."""
 
 
 class CallStarted(Event):
-    """The intent. It is committed before anything is sent."""
+    """An attempt at a call is about to be sent. This intent is committed before anything leaves."""
 
     type = "call.started"
     call: str
@@ -357,12 +374,14 @@ class CallStarted(Event):
     timeout: float
     approval: str | None = None
     reserved: bool = False
-    """It counts towards a rule's total."""
+    """The call counts towards a rule's total."""
     child: str | None = None
-    """The run that it starts, in the same commit."""
+    """The child run that the call starts, in the same commit."""
 
 
 class CallFinished(Event):
+    """An attempt at a call has ended, with a result, an error or an unknown outcome."""
+
     type = "call.finished"
     call: str
     attempt: int
@@ -388,6 +407,8 @@ class CallWithdrawn(Event):
 
 
 class CallEvaluated(Event):
+    """A call's result has been checked, and what the model sees of it has been chosen."""
+
     type = "call.evaluated"
     call: str
     verdict: Literal["passed", "unchecked", "failed", "error"]
@@ -399,7 +420,7 @@ class CallEvaluated(Event):
     trusted: tuple[str, ...] = ()
     """The paths of the result's trusted fields."""
     clean: bool = False
-    """The model is shown nothing but those."""
+    """The model is shown only trusted fields, so the result does not taint the run."""
 
 
 class CallDoubted(Event):
@@ -410,6 +431,8 @@ class CallDoubted(Event):
 
 
 class CallResolved(Event):
+    """An operator or a lookup has settled a call that was in doubt, or an operator has had it sent again."""
+
     type = "call.resolved"
     call: str
     resolution: Literal["happened", "not_happened", "retry"]
@@ -440,12 +463,16 @@ class GroupChosen(Event):
 
 
 class QuestionAsked(Event):
+    """The run has asked its user a question, and waits for the reply."""
+
     type = "question.asked"
     call: str
     question: str
 
 
 class QuestionAnswered(Event):
+    """The user has replied to the run's question."""
+
     type = "question.answered"
     call: str
     by: str
@@ -473,14 +500,14 @@ class Route(Frozen):
 
 
 class Requirement(Frozen):
-    """What one rule asks for."""
+    """The approval that one rule asks for: from whom, from how many and by when."""
 
     rule: str
     role: str | None
-    """None when the requester is to confirm."""
+    """The role that may approve. None when the requester is to confirm."""
     count: int
     window: float
-    """Seconds allowed."""
+    """The seconds that approvers have to decide."""
     expires_at: datetime
     escalation_role: str | None = None
     escalation_window: float = 0
@@ -488,7 +515,7 @@ class Requirement(Frozen):
     route: Route | None = None
     remind_every: float = 0
     reminders: int = 0
-    """At most so many, each time that people are asked."""
+    """The most reminders that are sent, each time that approvers are asked."""
 
 
 class Reading(Frozen):
@@ -497,11 +524,11 @@ class Reading(Frozen):
     rule: str
     tool: str
     facts: JsonObject
-    """By the path of each field."""
+    """The value of each field, keyed by its path."""
 
 
 class Covering(Frozen):
-    """The absent person whose say a vote is."""
+    """The absent person for whom a vote is cast."""
 
     cover: str
     user: str
@@ -520,7 +547,7 @@ class Origin(Frozen):
 
 
 class ApprovalRequested(Event):
-    """Opens an approval, or restates it. A new revision voids every vote."""
+    """A call needs approval, or its approval is asked for again. A new revision voids every vote."""
 
     type = "approval.requested"
     approval: str
@@ -534,10 +561,12 @@ class ApprovalRequested(Event):
     """Actors whose votes on this revision no longer count."""
     readings: tuple[Reading, ...] = ()
     facts_changed: bool = False
-    """People had agreed, but to other readings than these."""
+    """Approvers had agreed, but to other readings than these."""
 
 
 class ApprovalEdited(Event):
+    """An approver has changed the call's arguments."""
+
     type = "approval.edited"
     approval: str
     by: str
@@ -545,6 +574,8 @@ class ApprovalEdited(Event):
 
 
 class ApprovalVoted(Event):
+    """A person has voted to approve or reject one revision of a call."""
+
     type = "approval.voted"
     approval: str
     revision: int
@@ -553,23 +584,29 @@ class ApprovalVoted(Event):
     decision: Literal["approve", "reject"]
     comment: str = ""
     attributes: dict[str, str] = {}
-    """Those that a route asks about."""
+    """The voter's attributes that a route asks about."""
     covering: Covering | None = None
-    """With it, `roles` and `attributes` are the absent person's."""
+    """The absent person whom the voter covers for. If it is set, `roles` and `attributes` are that person's."""
 
 
 class ApprovalReminded(Event):
+    """Approvers have been reminded of a pending approval."""
+
     type = "approval.reminded"
     approval: str
 
 
 class ApprovalEscalated(Event):
+    """An approval's time has run out, and a further role is asked."""
+
     type = "approval.escalated"
     approval: str
     requirements: tuple[Requirement, ...]
 
 
 class ApprovalClosed(Event):
+    """An approval has been granted or rejected, or has expired or lapsed."""
+
     type = "approval.closed"
     approval: str
     status: Literal["approved", "rejected", "expired", "lapsed"]

@@ -6,7 +6,7 @@ A call moves through these stages:
     ready → delegated → finished
     ready → running → finished → settled
                       finished → ready            a retry, at once or after an outage
-                      finished → in_doubt → settled, or ready at an operator's word
+                      finished → in_doubt → settled, or ready if an operator asks for a retry
 
 A call that may have had its effect (`outcome_unknown`) never settles as a failure or a denial. It goes in doubt.
 """
@@ -55,40 +55,43 @@ UNFINISHED: tuple[Status, ...] = tuple(status for status in get_args(Status) if 
 
 _WAITING = {"approval", "question", "delegated"}
 _WAITS: tuple[Status, ...] = ("running", "waiting_approval", "waiting_input", "paused")
-"""What a run that only waits is said to be, by precedence."""
+"""The statuses of a run that only waits, in order of precedence."""
 
 
 @dataclass(slots=True, eq=False)
 class Call:
+    """One call to a tool, from its proposal through all its attempts until it is settled."""
+
     id: str
     step: int
     tool: str
     requested: JsonObject
     """The arguments from the model, or from the approver who edited them."""
     arguments: JsonObject
-    """As they are sent: with defaults and bound arguments."""
+    """The arguments as they are sent: masked, with defaults and bound arguments."""
     proposed: JsonObject = field(default_factory=dict)
-    """The first that were requested, before any edit."""
+    """The arguments that were first requested, before any edit."""
     reveal: tuple[str, ...] = ()
     normalize: tuple[str, ...] = ()
     language: Language | None = None
     unrestricted: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
-    """Those that the user still held when it was last judged."""
+    """The roles that the user still held when the call was last judged."""
     stage: Stage = "ready"
     edited: bool = False
     approval: Approval | None = None
     question: str | None = None
 
     serves: "Call | None" = None
+    """The call for which this one is a fallback, a lookup or a recheck."""
     purpose: Literal["fallback", "lookup", "recheck"] | Purpose | None = None
-    """Absent for a call that the model chose."""
+    """Why Pawl made the call. None for a call that the model chose."""
     subject: str = ""
     literal: tuple[str, ...] = ()
     follow_up: "Call | None" = None
     """The fallback or the lookup that serves this call."""
     rechecks: "list[Call]" = field(default_factory=list)
-    """The reads that were made for it since it was last sent or put to people."""
+    """The reads that were made for this call since it was last sent or put to approvers."""
 
     not_before: datetime | None = None
     started: CallStarted | None = None
@@ -96,7 +99,7 @@ class Call:
     finished_at: datetime | None = None
     failures: int = 0
     own_failures: int = 0
-    """Those of its failures that happened while the service was up."""
+    """How many of its failures happened while the service was up."""
     outage: Outage | None = None
     """Set from when it first waits for its tool until that wait is over."""
     last_outage: Outage | None = None
@@ -106,13 +109,14 @@ class Call:
     """The model chose it before reading an operator's guidance, so it must not be sent."""
     outcome: Outcome | None = None
     outcome_unknown: bool = False
+    """An attempt may have had its effect, and nothing has shown since whether it did."""
     unknown_attempts: dict[int, str | None] = field(default_factory=dict)
     """The errors of the attempts whose outcome is unknown, by attempt."""
     succeeded_late: bool = False
     """An abandoned attempt at an effect reported success after the call had been settled."""
     artifacts: list[str] = field(default_factory=list)
     child_update: ChildChanged | None = None
-    """The last from its child."""
+    """The latest report from the child run that this call started."""
 
     verdict: Verdict | None = None
     evaluation: CallEvaluated | None = None
@@ -134,12 +138,12 @@ class Call:
 
     @property
     def sent_effect(self) -> bool:
-        """It has been started, and is no read."""
+        """Whether the call has been started, and is not a read."""
         return self.started is not None and self.started.effect != "read"
 
     @property
     def may_have_acted(self) -> bool:
-        """Itself, or through its child."""
+        """Whether the call has sent an effect, or started a child that could have."""
         return self.sent_effect or self.child is not None
 
     @property
@@ -154,34 +158,31 @@ class Call:
 
     @property
     def waits_for(self) -> Status:
+        """The status that this call gives its run while it is open."""
         if self.stage == "delegated" and self.child_update:
             return self.child_update.status
-        return (
-            "waiting_approval"
-            if self.stage == "approval"
-            else "waiting_input"
-            if self.stage == "question"
-            else "running"
-        )
+        if self.stage == "approval":
+            return "waiting_approval"
+        return "waiting_input" if self.stage == "question" else "running"
 
     @property
     def origin(self) -> "Call":
-        """The model's own call that this one is, or serves."""
+        """The call that this one serves, however indirectly, or else this call itself."""
         return self.serves.origin if self.serves else self
 
     @property
     def is_lookup(self) -> bool:
-        """Or the fallback of one, or a recheck: a read that has to tell how things are now."""
+        """Whether the call must show how things are now: it is a lookup, a recheck, or the fallback of one."""
         return self.purpose in ("lookup", "recheck") or (self.serves is not None and self.serves.is_lookup)
 
     @property
     def is_recheck(self) -> bool:
-        """Its result is for the gate and for approvers. Neither the model nor policy learns of it."""
+        """Whether the call reads facts for the gate and approvers. Neither the model nor policy sees its result."""
         return self.purpose == "recheck"
 
     @property
     def substitute(self) -> "Call":
-        """The last of its fallbacks, or itself."""
+        """The last fallback that has taken this call's place, or else this call itself."""
         return self.follow_up.substitute if self.follow_up and self.follow_up.purpose == "fallback" else self
 
     @property
@@ -201,11 +202,14 @@ class Call:
 
     @property
     def needs_operator(self) -> bool:
+        """Whether the call is in doubt, and no lookup that could settle it is still under way."""
         return self.stage == "in_doubt" and (self.follow_up is None or self.follow_up.substitute.stage == "settled")
 
 
 @dataclass(slots=True)
 class Step:
+    """One reply of the model with the calls that it made, or one step of a flow or turn of a team."""
+
     number: int
     notes: list[str] = field(default_factory=list)
     """Corrections and guidance, shown to the model before this step's turn."""
@@ -275,7 +279,7 @@ class PlaceholderHistory:
 
 @dataclass(slots=True)
 class RunUsage:
-    """The model tokens and the time that a run has used, without those of its children's own requests."""
+    """The model tokens that a run has used itself, and the time that it and its children have taken."""
 
     tokens: int = 0
     by_model: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -364,25 +368,27 @@ class Run:
 
     @property
     def halted(self) -> bool:
-        """Nothing new may start."""
+        """Whether the run has ended or is paused, so that nothing new may start."""
         return bool(self.ending or self.stops.paused or self.stops.held or self.stops.parent_paused)
 
     @property
     def callers(self) -> tuple[str, ...]:
+        """The agents of the runs above this one, from the top."""
         return self.created.parent.callers if self.created.parent else ()
 
     @property
     def asked_model(self) -> str:
+        """The model that the current request goes to, which a side query may choose."""
         return self.side_query.model if self.side_query else self.model
 
     @property
     def is_busy(self) -> bool:
-        """Ending it now would cut work short."""
+        """Whether a call or a child is at work, so that ending the run would cut it short."""
         return any(call.waits_for == "running" for call in self.calls_at("running", "delegated"))
 
     @property
     def own_outage(self) -> Outage | None:
-        """The wait of its request to a model, or else of its first call that waits for a tool."""
+        """The outage that the run's model request is waiting out, or else that of its first waiting call."""
         if self.halted:
             return None
         waiting = (call.outage for call in self.live_calls() if call.stage in ("ready", "running", "finished"))
@@ -390,7 +396,7 @@ class Run:
 
     @property
     def outage(self) -> Outage | None:
-        """Its own wait for a model or a tool, or else that of a run below it."""
+        """The outage that this run is waiting out, or else that of a run below it."""
         below = (
             call.child_update.outage for call in self.calls_at("delegated") if call.child_update and not self.halted
         )
@@ -402,7 +408,7 @@ class Run:
 
     @property
     def pending_approvals(self) -> tuple[str, ...]:
-        """Its own, then those below it."""
+        """The ids of the run's own pending approvals, then those of the runs below it."""
         below = (
             approval
             for call in self.calls_at("delegated")
@@ -419,7 +425,7 @@ class Run:
 
     @property
     def question_call(self) -> str | None:
-        """Names one question: the call that asks it, after those of the delegations that lead there."""
+        """The id of the open question: the ids of the delegations that lead to it, then of the call that asks it."""
         if (call := self.asking_call) is None:
             return None
         return f"{call.id}.{call.child_update.question_call}" if call.child_update else call.id
@@ -428,27 +434,35 @@ class Run:
     def paused_children(self) -> list[str]:
         return [call.child for call in self.calls_at("delegated") if call.child and call.waits_for == "paused"]
 
-    def is_open(self, token: str) -> bool:
-        """The model knows its value. That is masked for the journal's sake, and goes wherever the model sends it."""
-        return plain_token(token) in self.placeholders.written or self._passes(token)
+    def is_open(self, placeholder: str) -> bool:
+        """Tell whether the model knows a placeholder's value.
+
+        Such a value is masked only for the journal's sake, and goes wherever the model sends it.
+        """
+        return plain_token(placeholder) in self.placeholders.written or self._passes(placeholder)
 
     def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
         """Select the values that a tool gets in any argument: those that the model knows, and unrestricted ones."""
         if not (self.placeholders.written or unrestricted):
             return self.passed_values(values)
         released = unrestricted_values(values, unrestricted)
-        return {token: value for token, value in values.items() if token in released or self.is_open(token)}
+        return {
+            placeholder: value
+            for placeholder, value in values.items()
+            if placeholder in released or self.is_open(placeholder)
+        }
 
     def passed_values(self, values: Values) -> dict[str, Value]:
+        """Select the values of the kinds that the agent's `masking` lets pass to the model."""
         if "pass" not in self.created.masking.values():
             return {}
-        return {token: value for token, value in values.items() if self._passes(token)}
+        return {placeholder: value for placeholder, value in values.items() if self._passes(placeholder)}
 
-    def _passes(self, token: str) -> bool:
-        return self.created.treatment(parse_token(token).kind) == "pass"
+    def _passes(self, placeholder: str) -> bool:
+        return self.created.treatment(parse_token(placeholder).kind) == "pass"
 
     def shown_to_approver(self, approval: Approval, values: Values) -> JsonObject:
-        """A value wherever the tool would get one, and a token wherever it would get that."""
+        """Return an approval's arguments with a real value exactly where the tool would get one."""
         call = self.calls[approval.call]
         open_values = self.open_values(values, call.unrestricted)
         return {
@@ -459,20 +473,24 @@ class Run:
         }
 
     def calls_at(self, *stages: Stage) -> list[Call]:
+        """List the open calls that are at any of these stages."""
         return [call for call in self.open_calls.values() if call.stage in stages]
 
     def live_calls(self) -> list[Call]:
-        """The open calls that may move. While any is in doubt, only lookups may."""
+        """List the open calls that may move. While any call is in doubt, only its lookups may."""
         if doubts := self.calls_at("in_doubt"):
             return [call for call in self.open_calls.values() if call.serves and call.origin in doubts]
         return list(self.open_calls.values())
 
     def next_call_ids(self, count: int) -> tuple[str, ...]:
-        """Nine letters and digits, which is the only form that some chat templates accept."""
+        """Return ids for new calls. Each has nine letters and digits, the only form that some chat templates accept."""
         return tuple(f"call{len(self.calls) + offset:05}" for offset in range(1, count + 1))
 
     def idempotency_key(self, call: Call) -> str:
-        """It covers the arguments, because after a restore another call can be given the same id."""
+        """Return a call's idempotency key.
+
+        It covers the arguments, because a restore can give another call the same id.
+        """
         return f"{self.id}-{call.id}-{digest(to_json([call.tool, call.requested]))[:8]}"
 
     @property
@@ -496,7 +514,7 @@ class Run:
 
     @property
     def _has_work(self) -> bool:
-        """Of its own, if nothing stops it."""
+        """Whether the run has work of its own to do, if nothing stops it."""
         stages = {
             "ready" if call.predates_guidance and call.stage == "approval" else call.stage for call in self.live_calls()
         }

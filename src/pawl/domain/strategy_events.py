@@ -1,7 +1,4 @@
-"""The events of work that outgrows a plain loop: asides, plans, flows, children and teams.
-
-They follow the rules of `events`.
-"""
+"""The events of side queries, plans, flows, child runs and teams. They are a stored format, like those in `events`."""
 
 from typing import Literal, TypeAlias
 
@@ -14,20 +11,22 @@ Purpose: TypeAlias = Literal["flow", "approval", "turn", "escalation", "recall",
 Intent: TypeAlias = Literal["request", "inform", "reply"]
 
 
-# Asides: a model is asked something, and offered no tools. Each is closed by the event that says what came of it.
+# Side queries
 
 
 class SideQueryOpened(Event):
+    """A model is to be asked one question, without tools. The event that says what came of it closes the query."""
+
     type = "aside.opened"
     topic: Topic
     model: str
     subject: str = ""
     prompt: str | None = None
-    """Of a flow's step, if it was computed from a name or an address and so cannot be rebuilt from masked results."""
+    """A flow step's prompt, if it was computed from a name or an address and cannot be rebuilt from masked results."""
 
 
 class TextSummarised(Event):
-    """The aside's answer now stands for the subject's text, as far as `through`."""
+    """The side query's answer has become the summary of the subject's text, as far as `through`."""
 
     type = "text.summarised"
     subject: str
@@ -40,6 +39,8 @@ class TextSummarised(Event):
 
 
 class ResultJudged(Event):
+    """A second model has said whether a call's result looks right."""
+
     type = "result.judged"
     call: str
     verdict: Literal["good", "bad", "unjudged"]
@@ -47,13 +48,15 @@ class ResultJudged(Event):
 
 
 class AnswerReviewed(Event):
+    """A second model has accepted or vetoed the run's answer."""
+
     type = "answer.reviewed"
     verdict: Literal["accept", "veto"]
     reason: str = ""
 
 
 class ValueFilled(Event):
-    """The aside's answer is the value of this step of the flow."""
+    """The side query's answer has become the value of a step of the flow."""
 
     type = "value.filled"
     name: str
@@ -63,11 +66,15 @@ class ValueFilled(Event):
 
 
 class PlanDrafted(Event):
+    """A model has drafted a plan, which replaces any earlier one."""
+
     type = "plan.drafted"
     steps: tuple[str, ...]
 
 
 class PlanAdvanced(Event):
+    """Work has moved on to a step of the plan."""
+
     type = "plan.advanced"
     to: int
     note: str
@@ -75,17 +82,19 @@ class PlanAdvanced(Event):
 
 
 class PlanDropped(Event):
+    """The plan has been given up, and a new one is to be drafted."""
+
     type = "plan.dropped"
     reason: str
     call: str | None = None
-    """By which the model gave it up. Without one, an approver rejected it."""
+    """The call by which the model gave it up. None if an approver rejected it."""
 
 
 # Steps and calls that no model chose
 
 
 class StepBegan(Event):
-    """A step of a flow, or a turn in a team."""
+    """A step of a flow, or a turn in a team, has begun."""
 
     type = "step.began"
     step: int
@@ -94,7 +103,7 @@ class StepBegan(Event):
 
 
 class CallProposed(Event):
-    """By the agent's file. It passes the gate like a model's."""
+    """The agent's file has proposed a call. It passes the gate like one that a model chose."""
 
     type = "call.proposed"
     call: str
@@ -108,7 +117,7 @@ class CallProposed(Event):
 
 
 class CallNoted(Event):
-    """A call that reaches nothing outside the run has done its job."""
+    """A call to a built-in tool, which reaches nothing outside the run, has done its job."""
 
     type = "call.noted"
     call: str
@@ -124,11 +133,13 @@ class RunWaiting(Event):
 
 
 class ChildChanged(Event):
+    """A child run has changed its status, or what it waits for."""
+
     type = "child.changed"
     call: str
     status: Status
     approvals: tuple[str, ...] = ()
-    """Those pending in it, or below it."""
+    """The approvals that are pending in the child, or below it."""
     question_call: str | None = None
     question: str | None = None
     """Left out while `question_call` stays the same."""
@@ -137,10 +148,14 @@ class ChildChanged(Event):
 
 
 class ParentPaused(Event):
+    """A run above this one has been paused, which pauses this one too."""
+
     type = "parent.paused"
 
 
 class ParentResumed(Event):
+    """No run above this one is paused any longer."""
+
     type = "parent.resumed"
 
 
@@ -148,6 +163,8 @@ class ParentResumed(Event):
 
 
 class MessageSent(Event):
+    """A member of a team, or the user, has sent a request, a reply or a piece of information."""
+
     type = "message.sent"
     sender: str
     recipient: str
@@ -160,6 +177,8 @@ class MessageSent(Event):
 
 
 class BoardPosted(Event):
+    """A member of a team has put an entry on its board, in place of any with the same key."""
+
     type = "board.posted"
     author: str
     key: str
@@ -167,7 +186,7 @@ class BoardPosted(Event):
 
 
 class TurnClosed(Event):
-    """All that came of it has been passed on."""
+    """A turn's posts and messages have all been passed on."""
 
     type = "turn.closed"
     task: str

@@ -1,4 +1,4 @@
-"""The parts of a run's state that only asides, plans, flows and teams have."""
+"""The parts of a run's state that only side queries, summaries, plans, flows and teams use."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,8 @@ from pawl.domain.values import Json
 
 @dataclass(slots=True)
 class SideQuery:
+    """An open question to a model outside the run's own steps, with the replies that were corrected so far."""
+
     topic: Topic
     model: str
     subject: str
@@ -19,10 +21,11 @@ class SideQuery:
 
 @dataclass(slots=True)
 class Summary:
-    """Of a long text, which is read in pieces."""
+    """The summary of a long text, which is read in pieces."""
 
     text: str = ""
     through: int = 0
+    """How many characters of the text have been read."""
     length: int = 0
     pieces: int = 0
     overflows: int = 0
@@ -31,17 +34,22 @@ class Summary:
 
 @dataclass(slots=True)
 class Plan:
+    """The plan that a run works through. `draft` counts the plans drafted so far."""
+
     steps: tuple[str, ...]
     draft: int
     at: int = 0
-    """The step that is being worked on, from 1."""
+    """The number of the step that is being worked on, or 0 before work begins."""
     call: str | None = None
-    """That asks for its approval."""
+    """The id of the call that asks for the plan's approval."""
     dropped: str | None = None
+    """Why the plan was given up."""
 
 
 @dataclass(slots=True)
 class FlowStep:
+    """A step of a flow that has begun, with its call or the value that a model filled in."""
+
     skipped: bool
     call: str | None = None
     filled: bool = False
@@ -50,12 +58,13 @@ class FlowStep:
 
 @dataclass(slots=True)
 class Task:
-    """What one member of a team has been asked."""
+    """A request to one member of a team."""
 
     request: MessageSent
     call: str | None = None
-    """Its turn, or its escalation, until that is closed."""
+    """The id of the call for its current turn or escalation, until that is closed."""
     awaiting: set[str] = field(default_factory=set)
+    """The tasks whose replies this one waits for."""
     reply: MessageSent | None = None
 
 

@@ -27,7 +27,7 @@ _CHANGED = "The facts have changed since this was approved."
 
 @dataclass(frozen=True)
 class Terms:
-    """What people agree to. A change to any of it is a new revision."""
+    """What approvers agree to. A change to any of it makes a new revision of the approval."""
 
     arguments: JsonObject
     tool_version: str = ""
@@ -35,7 +35,7 @@ class Terms:
 
 
 def requirements_of(rules: Iterable[Rule], now: datetime) -> tuple[Requirement, ...]:
-    """Their routes are not followed yet."""
+    """Turn each rule that asks for approval into a requirement. Routes are not resolved yet."""
     quorums = {rule.id: rule.approval or Quorum() for rule in rules if rule.decision == "approve"}
     return tuple(
         Requirement(
@@ -61,7 +61,7 @@ def _route_of(quorum: Quorum) -> Route | None:
 def approval_needed(
     tx: KernelTransaction, call: Call, terms: Terms, needs: tuple[Requirement, ...], reason: str
 ) -> ApprovalRequested | None:
-    """What must still be asked before this exact call may start. None if nothing."""
+    """Return the request that must be approved before this exact call may start, or None if the votes suffice."""
     approval = call.approval
     if approval is None:
         if not needs:
@@ -78,35 +78,37 @@ def approval_needed(
     needs = with_resolved_routes(merge_requirements(approval.requirements, needs), tx.resolve_route)
     is_outdated = has_new_facts(approval, terms.readings)
     changed = not same_json(terms.arguments, approval.arguments) or terms.tool_version != approval.tool_version
-    used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks anew
+    used_up = approval.spent or approval.status not in ("pending", "approved")  # an operator's retry asks renewed
     revised = changed or used_up or is_outdated
     voters = [] if revised else [as_recorded(tx.refresh_voter(voter), needs) for voter in approval.approvers]
     if not (unmet := approval.unmet(needs, voters)):
         return None
     # Whoever is asked again gets the whole window. Only a clock that is still running goes on.
     running = approval.open_requirements if approval.status == "pending" else []
-    warnings = [_RESEND] * call.outcome_unknown + [_CHANGED] * is_outdated
+    warnings = [_RESEND] if call.outcome_unknown else []
+    if is_outdated:
+        warnings.append(_CHANGED)
     return ApprovalRequested(
         approval=approval.id,
         call=call.id,
-        revision=approval.revision + revised,
+        revision=approval.revision + 1 if revised else approval.revision,
         tool_version=terms.tool_version,
-        requirements=_renewed(needs, [need for need in unmet if need not in running], tx.now),
+        requirements=_with_new_deadlines(needs, [need for need in unmet if need not in running], tx.now),
         reason=" ".join([*warnings, reason]).strip() or approval.reason,
-        lapsed_votes=_lapsed(approval, voters),
+        lapsed_votes=_lapsed_votes(approval, voters),
         readings=terms.readings,
         facts_changed=is_outdated,
     )
 
 
 def has_new_facts(approval: Approval, readings: Iterable[Reading]) -> bool:
-    """Also if approvers were never shown one of the readings, because its rule is new."""
+    """Tell whether the readings differ from those that approvers were shown, or include one that they never saw."""
     agreed = {reading.rule: reading.model_dump() for reading in approval.readings}
     return not all(same_json(reading.model_dump(), agreed.get(reading.rule)) for reading in readings)
 
 
 def reroute(tx: KernelTransaction, approval: Approval) -> bool:
-    """Put a pending approval to those whom its routes lead to now, and say whether they are others than before."""
+    """Put a pending approval to whoever its routes lead to now. Return whether that changed anything."""
     if approval.status != "pending" or not tx.is_directory_readable():
         return False
     needs = with_resolved_routes(approval.requirements, tx.resolve_route)
@@ -118,39 +120,44 @@ def reroute(tx: KernelTransaction, approval: Approval) -> bool:
         call=approval.call,
         revision=approval.revision,
         tool_version=approval.tool_version,
-        requirements=_renewed(needs, moved, tx.now),
+        requirements=_with_new_deadlines(needs, moved, tx.now),
         reason=approval.reason,
         origins=approval.origins,
         readings=approval.readings,
     )
     tx.append(restated)
-    if not approval.open_requirements:  # whom it leads to now had agreed already, for another rule
+    if not approval.open_requirements:  # the new approvers had already agreed, for another rule
         tx.append(ApprovalClosed(approval=approval.id, status="approved"))
     return True
 
 
 def as_recorded(voter: Voter, needs: Iterable[Requirement]) -> Voter:
-    """Without the attributes that no route asks about. The journal has no business with the rest of their row."""
+    """Return a voter with only the attributes that a route asks about, so that the journal holds no others."""
     asked = {need.route.same for need in needs if need.route}
     return replace(voter, attributes={name: value for name, value in voter.attributes.items() if name in asked})
 
 
 def with_resolved_routes(needs: Iterable[Requirement], follow: Callable[[Route], Route]) -> tuple[Requirement, ...]:
+    """Return the requirements with `follow` applied to each one's route."""
     return tuple(need.model_copy(update={"route": follow(need.route)}) if need.route else need for need in needs)
 
 
-def _renewed(needs: Iterable[Requirement], anew: list[Requirement], now: datetime) -> tuple[Requirement, ...]:
+def _with_new_deadlines(
+    needs: Iterable[Requirement], renewed: list[Requirement], now: datetime
+) -> tuple[Requirement, ...]:
     return tuple(
-        need.model_copy(update={"expires_at": now + timedelta(seconds=need.window)}) if need in anew else need
+        need.model_copy(update={"expires_at": now + timedelta(seconds=need.window)}) if need in renewed else need
         for need in needs
     )
 
 
-def _lapsed(approval: Approval, voters: Iterable[Voter]) -> tuple[str, ...]:
+def _lapsed_votes(approval: Approval, voters: Iterable[Voter]) -> tuple[str, ...]:
+    """Name the voters whose roles or attributes have changed since they voted."""
     return tuple(voter.actor for voter in voters if voter != Voter.of(voter.actor, approval.votes[voter.actor]))
 
 
 def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscalated | None:
+    """Return the event that expires or escalates an overdue approval, or None if it is not overdue."""
     overdue = [need for need in approval.open_requirements if need.expires_at <= now]
     if not overdue:
         return None
@@ -166,6 +173,6 @@ def expire(approval: Approval, now: datetime) -> ApprovalClosed | ApprovalEscala
 
 
 def remind(approval: Approval, now: datetime) -> ApprovalReminded | None:
-    """One, however many fell due while no server ran."""
+    """Return a reminder if one is due. Several that fell due while no server ran become one."""
     due = approval.remind_at
     return ApprovalReminded(approval=approval.id) if due and due <= now else None

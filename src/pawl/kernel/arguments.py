@@ -1,7 +1,7 @@
-"""From the arguments that a model asked for to those that a tool is sent."""
+"""Turning the arguments that a model asked for into those that policy judges and a tool is sent."""
 
 import re
-from collections.abc import Container, Set
+from collections.abc import Container, Iterable, Set
 
 from pawl.domain.numbers import plain_digits, whole
 from pawl.domain.placeholders import Values, escape, stand_ins
@@ -10,17 +10,23 @@ from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.tools import Tool
 
-_NAMED = 5
+_LISTED = 5
+"""How many placeholders a refusal names."""
 _NUMERIC = {"integer", "number"}
 _DIGITS = re.compile(r"[0-9]{1,100}")
 
 
 class Refused(Exception):
-    """The call does not get as far as policy. The model reads why."""
+    """The gate denies a call before policy is asked. The message is written for the model."""
+
+
+def invalid_arguments(problems: Iterable[str]) -> Refused:
+    """Return the refusal of arguments that do not fit their schema."""
+    return Refused(f"The arguments are invalid: {'; '.join(problems)}.")
 
 
 def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
-    """With defaults and bound arguments, so that policy and approvers judge the real call. It is still masked."""
+    """Add defaults and bound arguments, so that policy and approvers judge the real call. The result is masked."""
     described = {name: schema for name, schema in tool.properties.items() if isinstance(schema, dict)}
     defaults = {name: schema["default"] for name, schema in described.items() if schema.get("default") is not None}
     arguments = requested | {name: value for name, value in defaults.items() if name not in requested}
@@ -39,7 +45,7 @@ def complete(tool: Tool, user: User, requested: JsonObject) -> JsonObject:
     return arguments
 
 
-def require_usable_tokens(
+def require_usable_placeholders(
     tool: Tool, arguments: JsonObject, values: Values, usable: Set[str], kinds: Container[str]
 ) -> None:
     """Refuse a call that would send a placeholder in place of its value. Those in `usable` may go in any argument.
@@ -50,9 +56,9 @@ def require_usable_tokens(
         if name in (*tool.accept_tokens, *tool.supplied):
             continue
         left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else usable))
-        if unknown := [token for token in left if token not in values]:
+        if unknown := [placeholder for placeholder in left if placeholder not in values]:
             raise Refused(
-                f"In '{name}', there is no value behind {', '.join(unknown[:_NAMED])}: it was blocked or erased, has "
+                f"In '{name}', there is no value behind {', '.join(unknown[:_LISTED])}: it was blocked or erased, has "
                 "no such part, or is not one of your tokens. Use only tokens that you were shown, exactly as you "
                 "saw them."
             )
@@ -63,7 +69,9 @@ def require_usable_tokens(
                     f"Nothing was looked up, so do not say that nothing was found. {advice} If there is no other way, "
                     f"say that an administrator has to add '{name}' to this tool's 'reveal'."
                 )
-            raise Refused(f"'{name}' holds {', '.join(left[:_NAMED])}, which '{tool.name}' may not see there. {advice}")
+            raise Refused(
+                f"'{name}' holds {', '.join(left[:_LISTED])}, which '{tool.name}' may not see there. {advice}"
+            )
 
 
 def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
@@ -75,7 +83,7 @@ def as_sent(tool: Tool, arguments: JsonObject, values: Values, open_values: Valu
 
 
 def as_queried(tool: Tool, arguments: JsonObject, values: Values, open_values: Values) -> JsonObject:
-    """Like `as_sent`, for free-form SQL. The statement also says where its values are, so that they can be bound."""
+    """Restore values in a free-form SQL statement, and mark where they are so that they can be bound."""
     from pawl.domain.sql_quoting import restore_in_sql
 
     assert tool.query
@@ -84,17 +92,17 @@ def as_queried(tool: Tool, arguments: JsonObject, values: Values, open_values: V
 
 
 def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
-    """Policy sees every value, and each in the form in which the tool would get it."""
+    """Restore every value for policy, each in the form in which the tool would get it."""
     return {name: _restored(tool, name, argument, values) for name, argument in arguments.items()}
 
 
 def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
-    """One service keeps a phone number as a number and the next wants text, and a model cannot convert a token."""
+    """Restore the values in one argument, quoted for the tool's language or converted to the schema's type."""
     if isinstance(argument, (int, float)) or (isinstance(argument, str) and "[" not in argument):
         return argument
     if (language := language_of(tool)) and isinstance(argument, str):
         return restore_quoted(argument, values, language, normal=name in tool.normalize)
-    return _fitted(argument, tool.properties.get(name), values, normal=name in tool.normalize)
+    return _restored_by_schema(argument, tool.properties.get(name), values, normal=name in tool.normalize)
 
 
 def language_of(tool: Tool) -> Language | None:
@@ -102,19 +110,24 @@ def language_of(tool: Tool) -> Language | None:
     return tool.query.language if tool.query else "python" if tool.sandbox else None
 
 
-def _fitted(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:
+def _restored_by_schema(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:
+    """Restore values as the types that the schema declares.
+
+    One service keeps a phone number as a number and the next wants text, and a model cannot convert a placeholder.
+    """
     if isinstance(masked, str) and (value := values.get(masked)):
         return _as_declared(value.normal if normal else value.typed, schema)
     if isinstance(masked, list):
-        return [_fitted(item, _part(schema, "items"), values, normal=normal) for item in masked]
+        return [_restored_by_schema(item, _subschema(schema, "items"), values, normal=normal) for item in masked]
     restored = restore_quoted(masked, values, normal=normal)
     if not isinstance(masked, dict):
         return restored
-    members, items = _part(schema, "properties"), zip(restored, masked.values(), strict=True)
-    return {key: _fitted(item, members.get(key), values, normal=normal) for key, item in items}
+    members, items = _subschema(schema, "properties"), zip(restored, masked.values(), strict=True)
+    return {key: _restored_by_schema(item, members.get(key), values, normal=normal) for key, item in items}
 
 
 def _as_declared(value: str | int | float, schema: Json) -> Json:
+    """Convert between digits and a number if the schema allows only the other."""
     if isinstance(value, str) and not value.isdigit():
         return value
     types, text = _types(schema), str(value)
@@ -126,6 +139,7 @@ def _as_declared(value: str | int | float, schema: Json) -> Json:
 
 
 def _branches(schema: Json) -> list[JsonObject]:
+    """List a schema and all of its `anyOf` and `oneOf` alternatives."""
     if not isinstance(schema, dict):
         return []
     return [
@@ -139,5 +153,5 @@ def _types(schema: Json) -> set[str]:
     return {name for each in declared for name in ([each] if isinstance(each, str) else each)}
 
 
-def _part(schema: Json, keyword: str) -> JsonObject:
+def _subschema(schema: Json, keyword: str) -> JsonObject:
     return next((branch[keyword] for branch in _branches(schema) if isinstance(branch.get(keyword), dict)), {})

@@ -6,6 +6,7 @@ from pawl.domain.run import Call
 from pawl.domain.schemas import Schema
 from pawl.domain.strategy_events import CallNoted, PlanDropped
 from pawl.kernel import approvals, tool_groups
+from pawl.kernel.arguments import invalid_arguments
 from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.strategies import flows, plans
 from pawl.kernel.strategies.context import StrategyContext
@@ -13,15 +14,17 @@ from pawl.workspace.agents import APPROVAL, ASK_USER, REPLAN, USE_GROUP
 from pawl.workspace.rules import Rule
 
 
-def is_own(call: Call, offers: dict[str, ToolSpec]) -> bool:
-    return call.tool in offers or (call.purpose is not None and call.tool in (APPROVAL, ASK_USER.name))
+def is_built_in(call: Call, tool_specs: dict[str, ToolSpec]) -> bool:
+    """Tell whether the kernel answers this call itself, so that it does not go to the gate."""
+    return call.tool in tool_specs or (call.purpose is not None and call.tool in (APPROVAL, ASK_USER.name))
 
 
-def answer(tx: KernelTransaction, ctx: StrategyContext, offers: dict[str, ToolSpec], call: Call) -> Event:
+def answer(tx: KernelTransaction, ctx: StrategyContext, tool_specs: dict[str, ToolSpec], call: Call) -> Event:
+    """Return the event that answers a call to a built-in tool."""
     if call.purpose == "approval":
-        return _put_to_people(tx, ctx, call)
-    if call.tool in offers and (problems := Schema(offers[call.tool].parameters).problems(call.requested)):
-        return _refuse(call, f"The arguments are invalid: {'; '.join(problems)}.")
+        return _ask_for_approval(tx, ctx, call)
+    if call.tool in tool_specs and (problems := Schema(tool_specs[call.tool].parameters).problems(call.requested)):
+        return _refuse(call, str(invalid_arguments(problems)))
     if call.tool == ASK_USER.name:
         return QuestionAsked(call=call.id, question=call.requested["question"])
     if call.tool == USE_GROUP:
@@ -33,8 +36,11 @@ def answer(tx: KernelTransaction, ctx: StrategyContext, offers: dict[str, ToolSp
     return CallNoted(call=call.id)
 
 
-def _put_to_people(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
-    """It lets the run go on. Each call that follows is still judged for itself."""
+def _ask_for_approval(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
+    """Ask for approval of a plan or a flow's step, or note that it has been given.
+
+    The approval only lets the run go on. Each call that follows is still judged for itself.
+    """
     asking = ctx.agent.plan or flows.step_named(ctx, call.subject)
     what = "each plan" if ctx.agent.plan else f"the step '{call.subject}'"
     reason = f"The agent '{ctx.agent.name}' asks for approval of {what}."

@@ -1,4 +1,4 @@
-"""The next move for a run's open calls. It is the same whatever proposed them."""
+"""The next move for a run's open calls, whichever strategy proposed them."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -16,12 +16,13 @@ from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool
 
 RETRIES = 2
+"""How many quick retries a failed call gets."""
 MAX_INTERRUPTIONS = 12
-"""Attempts that a crash cut short are not failures, but a call that causes the crash must not loop."""
+"""How many attempts crashes may cut short. They are not failures, but a call that causes the crash must not loop."""
 
 
 def bookkeeping(tx: KernelTransaction, ctx: StrategyContext) -> Event | None:
-    """What follows from things that have already happened. It goes on while a run is paused or ended."""
+    """Return the next event that follows from what has already happened, even if the run is paused or has ended."""
     for call in tx.run.open_calls.values():
         event = None
         if call.stage == "finished":
@@ -38,7 +39,7 @@ def bookkeeping(tx: KernelTransaction, ctx: StrategyContext) -> Event | None:
 
 
 def _is_unwanted(call: Call) -> bool:
-    """Whether guidance has overtaken the call, or it is a lookup or a recheck whose answer nobody needs any more."""
+    """Tell whether guidance has overtaken the call, or it is a lookup or a recheck whose answer nobody needs."""
     if not call.is_lookup:
         return call.predates_guidance
     if call.is_recheck and call.serves:
@@ -47,6 +48,7 @@ def _is_unwanted(call: Call) -> bool:
 
 
 def _conclude(tx: KernelTransaction, ctx: StrategyContext, call: Call) -> Event:
+    """Decide what follows a finished attempt: evaluation, a retry, doubt or the tool's fallback."""
     run, outcome, tool = tx.run, call.outcome, ctx.tools.get(call.tool)
     assert outcome
     if outcome.status == "ok":
@@ -87,10 +89,11 @@ def _retry(ctx: StrategyContext, call: Call, tool: Tool) -> Event | None:
 
 
 def next_admission(run: Run, tools: Mapping[str, Tool], now: datetime) -> Admit | Wait:
-    """Calls go in the order proposed. Reads go together; an effect goes alone, after all that came before it.
+    """Choose the next call to put to the gate, or say how long to wait.
 
-    A call that waits for a person holds up nothing else in its turn. One that waits out an outage holds up what the
-    model proposed after it, but no other branch of a flow.
+    Calls go in the order proposed. Reads go together; an effect goes alone, after all that came before it. A call that
+    waits for a person holds up nothing else in its turn. One that waits out an outage holds up what the model proposed
+    after it, but no other branch of a flow.
     """
 
     def is_read(call: Call) -> bool:

@@ -1,4 +1,6 @@
-"""Starting a child. It gets no more than its parent has: the same user, and what is left of its time and tokens."""
+"""Starting a child run. It gets no more than its parent has: the same user, and the time and tokens that are left."""
+
+from collections.abc import Container
 
 from pawl.domain.classification import exceeds, highest
 from pawl.domain.events import Parent
@@ -15,15 +17,14 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.model import Workspace
 
 MAX_RUNS = 200
-"""In one tree."""
+"""How many runs one tree may have."""
 
 
-def require_room(workspace: Workspace, tx: KernelTransaction, agent: Agent, call: Call) -> None:
-    """Raises `Refused`."""
+def require_may_delegate(workspace: Workspace, tx: KernelTransaction, agent: Agent, call: Call) -> None:
+    """Raise `Refused` if a delegation would close a cycle, pass a limit or expose data to an uncleared model."""
     run, name = tx.run, call.tool
-    if name in (*run.callers, agent.name):
-        raise Refused(f"'{name}' has delegated this work, so it cannot be given it back.")
-    if _depth(tx, agent) == 0:
+    require_no_cycle(name, (*run.callers, agent.name))
+    if _levels_left(tx, agent) == 0:
         raise Refused("Delegation may go no deeper. Do this yourself.")
     if call.purpose is None and len(run.children) >= agent.limits.max_children:
         raise Refused(f"You have delegated {len(run.children)} times, which is the limit. Go on without.")
@@ -37,23 +38,29 @@ def require_room(workspace: Workspace, tx: KernelTransaction, agent: Agent, call
         raise Refused(f"This run is {run.classification}, which is above the ceiling of the model of '{name}'.")
 
 
+def require_no_cycle(name: str, chain: Container[str]) -> None:
+    """Raise `Refused` if an agent is already in the chain of those that have delegated this work."""
+    if name in chain:
+        raise Refused(f"'{name}' has delegated this work, so it cannot be given it back.")
+
+
 def spawn(workspace: Workspace, tx: KernelTransaction, agent: Agent, user: User, call: Call) -> str:
-    """Returns the child's id. Its task is a model's writing, and so is no trusted source."""
+    """Create the child run for a call and return its id. A model wrote its task, so the task is not trusted."""
     run, child = tx.run, workspace.agents[call.tool]
-    offers = usable_tool_specs(workspace, tx.access, user, child)
+    tool_specs = usable_tool_specs(workspace, tx.access, user, child)
     seconds = max(seconds_allowed(run, agent.limits) - run.usage.seconds, 0)
     if agent.team and call.purpose == "turn":
         descriptions = {name: each.description for name, each in workspace.agents.items() if name in run.created.tools}
-        offers += teams.offers_for(agent, child.name, descriptions)
+        tool_specs += teams.member_tools(agent, child.name, descriptions)
         seconds = min(seconds, agent.team.timeout)
-    event, kept = first_event(workspace, user, child, offers, run.created.today)
+    event, definitions = first_event(workspace, user, child, tool_specs, run.created.today)
     parent = Parent(
         call=call.id,
         callers=(*run.callers, agent.name),
         tainted=run.tainted,
         budgets=budgets_of(run, agent.limits),
         seconds=seconds,
-        depth=_depth(tx, agent) - 1,
+        depth=_levels_left(tx, agent) - 1,
         peer=call.purpose == "turn",
     )
     given = {
@@ -66,10 +73,11 @@ def spawn(workspace: Workspace, tx: KernelTransaction, agent: Agent, user: User,
         "classification": highest([run.classification, child.classification]),
     }
     run_id = child_id(run.id, len(run.children) + 1)
-    tx.spawn(run_id, event.model_copy(update=given), kept)
+    tx.spawn(run_id, event.model_copy(update=given), definitions)
     return run_id
 
 
-def _depth(tx: KernelTransaction, agent: Agent) -> int:
+def _levels_left(tx: KernelTransaction, agent: Agent) -> int:
+    """Return how many more levels of delegation may follow below this run."""
     parent = tx.run.created.parent
     return min(agent.limits.max_depth, parent.depth) if parent else agent.limits.max_depth

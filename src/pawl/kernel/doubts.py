@@ -13,6 +13,7 @@ from pawl.workspace.tools import Tool
 
 
 def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdded | CallDoubted:
+    """Put a call in doubt, and add its tool's lookup if it has one whose arguments can be computed."""
     if tool and tool.lookup and not tx.run.ending and not lost_fields(call.arguments, tx.values):
         variables = _variables(tx, call, tool)
         with suppress(ExpressionError, NotJson):  # then it is for a person, as if there were no lookup
@@ -33,7 +34,7 @@ def raise_doubt(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallAdd
 
 
 def read_lookup(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallResolved | None:
-    """The resolution that a finished lookup proves, if it proves exactly one."""
+    """Return the resolution that a finished lookup proves, if it proves exactly one."""
     lookup = call.follow_up and call.follow_up.substitute
     if not (tool and tool.lookup and lookup and lookup.verdict == "ok"):
         return None

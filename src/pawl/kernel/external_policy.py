@@ -16,6 +16,8 @@ _FRESH_FOR = timedelta(seconds=30)
 
 @dataclass(frozen=True)
 class ExternalPolicyQuery:
+    """A question about one call, which the driver puts to the external policy."""
+
     call: str
     consultant: Consultant
     document: JsonObject
@@ -24,11 +26,14 @@ class ExternalPolicyQuery:
 
 @dataclass(frozen=True)
 class ExternalPolicyDecision:
-    policy_query: ExternalPolicyQuery
+    """The external policy's answer, with the question that it was given."""
+
+    query: ExternalPolicyQuery
     answer: Rule
 
-    def answers(self, policy_query: ExternalPolicyQuery) -> bool:
-        ours = self.policy_query
-        then, now = (to_json(each.document | {"now": None}) for each in (ours, policy_query))
-        is_same = ours.call == policy_query.call and ours.consultant is policy_query.consultant and then == now
-        return is_same and policy_query.asked_at - ours.asked_at < _FRESH_FOR
+    def answers(self, query: ExternalPolicyQuery) -> bool:
+        """Tell whether this decision is recent, and about the same call with the same facts."""
+        asked = self.query
+        then, now = (to_json(each.document | {"now": None}) for each in (asked, query))
+        is_same = asked.call == query.call and asked.consultant is query.consultant and then == now
+        return is_same and query.asked_at - asked.asked_at < _FRESH_FOR

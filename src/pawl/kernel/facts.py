@@ -1,4 +1,4 @@
-"""What policy is told about a call of a run. It needs only the run's state, so a replay can tell it again."""
+"""What policy is told about a call. It comes from the run's state alone, so a replay can work it out again."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -23,18 +23,18 @@ _MASKED = ("args", "results", "run")
 
 @dataclass
 class CallFacts:
-    """Implements `Facts`, for as long as the run does not change."""
+    """The `Facts` of one call of a run. They are cached, so they hold only while the run does not change."""
 
     run: Run
     call: Call
     definition: Tool
     arguments: JsonObject
-    """Complete, and masked."""
+    """Masked, with defaults and bound arguments."""
     user: User
-    """With the roles that they still hold."""
+    """The requester, with the roles that they still hold."""
     values: Values
     now: datetime
-    """In the workspace's zone."""
+    """The time in the workspace's zone."""
     spent: Callable[[Charge], Decimal]
     _variables: JsonObject = field(default_factory=dict)
     _lost: dict[str, set[str]] = field(default_factory=dict)
@@ -60,6 +60,7 @@ class CallFacts:
         return Provenance(self.run, self.values)
 
     def variable(self, name: str) -> Json:
+        """Return one of the variables that a rule can read, with real values in place of placeholders."""
         if name not in self._variables:
             value = self._as_recorded(name)
             if name in _MASKED:
@@ -71,6 +72,7 @@ class CallFacts:
         return self._variables[name]
 
     def lost(self, name: str) -> Collection[str]:
+        """Name the fields of a variable whose values were blocked or erased."""
         self.variable(name)
         return self._lost.get(name, ())
 
@@ -79,12 +81,13 @@ class CallFacts:
         return self.provenance.trusted
 
     def normal(self, text: str) -> str:
+        """Return the normal form of a text that is one of the run's masked values, or else the text itself."""
         return next(
             (squashed(value.normal) for value in self.values.values() if squashed(str(value.typed)) == text), text
         )
 
     def sums_masked_value(self, rule: Rule) -> bool:
-        """Say whether the rule adds up a masked field, whose value its total would give away."""
+        """Tell whether the rule adds up a masked field, whose value its total would give away."""
         return bool(rule.total and rule.total.amount.names(self._masked_fields))
 
     @cached_property

@@ -1,6 +1,6 @@
-"""From the number that a model gives to the element of the page that it means.
+"""Resolving the element number in a browser call to the element of the page that it means.
 
-It reads only the run, so the model, policy and the approver all judge the same sight of the page.
+Only the run's state is read, so the model, policy and the approver all judge the same view of the page.
 """
 
 from pawl.domain.run import Call, Run
@@ -11,14 +11,14 @@ from pawl.workspace.tools import Tool
 
 
 def last_page_call(run: Run, call: Call) -> Call | None:
-    """The call that last showed this one's browser to the model before it proposed this one. It has a screenshot."""
+    """Find the call that last showed this browser's page to the model before it proposed `call`."""
     prefix = _sibling(call, "")
     earlier = (each for each in reversed(run.calls.values()) if each.step < call.step and each.tool.startswith(prefix))
     return next(filter(_shows_a_page, earlier), None)
 
 
 def grounded(run: Run, call: Call, tool: Tool, arguments: JsonObject) -> JsonObject:
-    """With what the outline said of the element. Raises `Refused`."""
+    """Add the role, label and target of the chosen element to a browser call's arguments. Raises `Refused`."""
     if not tool.supplied or type(number := arguments.get("element")) is not int:
         return arguments  # the schema has the last word on an element that is no number
     shown, read = last_page_call(run, call), _sibling(call, "read")
@@ -40,7 +40,7 @@ def grounded(run: Run, call: Call, tool: Tool, arguments: JsonObject) -> JsonObj
 
 
 def _shows_a_page(call: Call) -> bool:
-    """A result that an operator supplied has no screenshot, so it is never taken for a page."""
+    """Tell whether a call's result is a page. One that an operator supplied has no screenshot, and does not count."""
     pictured = call.stage == "settled" and call.outcome is not None and bool(call.outcome.artifacts)
     return pictured and isinstance(call.result, dict) and isinstance(call.result.get("outline"), list)
 

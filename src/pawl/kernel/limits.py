@@ -1,4 +1,4 @@
-"""What ends a run that finds no answer."""
+"""The limits on time, tokens and steps that end a run which finds no answer."""
 
 import re
 
@@ -12,21 +12,27 @@ from pawl.workspace.agents import Limits
 
 
 def seconds_allowed(run: Run, limits: Limits) -> float:
+    """Return the run's time limit, which for a child is at most what its parent had left."""
     return min(limits.timeout, run.created.parent.seconds) if run.created.parent else limits.timeout
 
 
 def out_of_time(run: Run, limits: Limits) -> RunEnded | None:
+    """Return the run's ending if it has used up its time."""
     if run.usage.seconds >= (allowed := seconds_allowed(run, limits)):
         return fail("time_limit", f"The run used up its {allowed:g} seconds.")
     return None
 
 
 def budgets_of(run: Run, limits: Limits) -> dict[str, int]:
+    """Return the token limit of this run and of each run above it, keyed by run id."""
     return (run.created.parent.budgets if run.created.parent else {}) | {run.id: limits.max_tokens}
 
 
 def out_of_tokens(tx: KernelTransaction, limits: Limits) -> RunEnded | None:
-    """Asked before each request to a model. A run's limit covers all below it, so children share what is left."""
+    """Return the run's ending if a token limit or quota forbids another request to a model.
+
+    A run's limit covers all the runs below it, so children share what is left.
+    """
     run = tx.run
     by_run = tx.tokens_in_tree() if run.created.parent or run.children else {run.id: run.usage.tokens}
     for top, limit in budgets_of(run, limits).items():
@@ -37,6 +43,7 @@ def out_of_tokens(tx: KernelTransaction, limits: Limits) -> RunEnded | None:
 
 
 def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
+    """Return the run's ending if it has used up its steps, or keeps making the same calls."""
     recent = run.steps[-limits.max_repeats :]
     if len(recent) == limits.max_repeats and recent[0].calls and _are_alike(recent):
         tools = ", ".join(dict.fromkeys(call.tool for call in recent[0].calls))
@@ -47,13 +54,16 @@ def out_of_steps(run: Run, limits: Limits) -> RunEnded | None:
 
 
 def _are_alike(steps: list[Step]) -> bool:
-    """Most steps already differ from the one before them in a number."""
-    if _outline(steps[-1]) != _outline(steps[-2]):
+    """Tell whether the steps all make the same calls.
+
+    Numbers are compared first, since that is cheap and usually enough.
+    """
+    if _numeric_arguments(steps[-1]) != _numeric_arguments(steps[-2]):
         return False
-    return len({_gist(step) for step in steps}) == 1
+    return len({_fingerprint(step) for step in steps}) == 1
 
 
-def _outline(step: Step) -> set[tuple[object, ...]]:
+def _numeric_arguments(step: Step) -> set[tuple[object, ...]]:
     calls = step.turn.calls if step.turn else ()
     return {
         (call.tool, name, value)
@@ -63,20 +73,20 @@ def _outline(step: Step) -> set[tuple[object, ...]]:
     }
 
 
-def _gist(step: Step) -> frozenset[str]:
-    """A step's calls without regard to order, case, spacing or punctuation. Any other word or number differs."""
+def _fingerprint(step: Step) -> frozenset[str]:
+    """Describe a step's calls without regard to order, case, spacing or punctuation."""
     return (
-        frozenset(to_json([call.tool, _plain(call.arguments)]) for call in step.turn.calls)
+        frozenset(to_json([call.tool, _normalized(call.arguments)]) for call in step.turn.calls)
         if step.turn
         else frozenset()
     )
 
 
-def _plain(value: Json) -> Json:
+def _normalized(value: Json) -> Json:
     if isinstance(value, dict):
-        return {key: _plain(value[key]) for key in sorted(value)}
+        return {key: _normalized(value[key]) for key in sorted(value)}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_normalized(item) for item in value]
     if isinstance(value, str):
         return re.findall(r"[^\s.,;:!?'\"`。，；：！？、]+", value.casefold())
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,4 +1,4 @@
-"""Advancing a run as far as it can go without I/O. This is the loop; the driver only feeds it."""
+"""The loop, which advances a run as far as it can go without I/O. The driver does the I/O and calls it again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from pawl.kernel import built_in_tools, calls, outages
 from pawl.kernel.external_policy import ExternalPolicyDecision
 from pawl.kernel.gate import Gate
 from pawl.kernel.limits import out_of_time, out_of_tokens
-from pawl.kernel.model_requests import do_without
+from pawl.kernel.model_requests import fall_back_or_wait
 from pawl.kernel.moves import Admit, Move, Wait, once_idle
 from pawl.kernel.protocols import Breakers, KernelTransaction
 from pawl.kernel.strategies import selection
@@ -24,47 +24,52 @@ from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.model import Workspace
 from pawl.workspace.tools import Tool
 
-_ADOPTION = timedelta(seconds=0.2)
+_RELOAD_WAIT = timedelta(seconds=0.2)
+"""How long to wait for this process to load the version that has come into force."""
 
 
 @dataclass(frozen=True)
 class AgentSnapshot:
-    """What a run keeps from its start, whatever happens to the workspace's files."""
+    """The agent and the tool specifications that a run keeps from its start, whatever happens to the files."""
 
     agent: Agent
-    offers: tuple[ToolSpec, ...]
+    tool_specs: tuple[ToolSpec, ...]
 
     @cached_property
-    def own_tools(self) -> dict[str, ToolSpec]:
-        return {offer.name: offer for offer in self.offers if offer.name in OWN_TOOLS}
+    def built_in_tools(self) -> dict[str, ToolSpec]:
+        return {spec.name: spec for spec in self.tool_specs if spec.name in OWN_TOOLS}
 
 
 class Kernel:
+    """Chooses and records the moves of every run of one workspace."""
+
     def __init__(self, workspace: Workspace, policy: Policy) -> None:
         self.gate = Gate(workspace, policy)
         waiting = workspace.settings.outages
         self.outage_wait = timedelta(seconds=waiting.wait) if waiting else None
-        self._briefings: dict[tuple[str, str], AgentSnapshot] = {}
+        self._snapshots: dict[tuple[str, str], AgentSnapshot] = {}
 
     @property
     def tools(self) -> Mapping[str, Tool]:
         return self.gate.workspace.tools
 
     def snapshot(self, tx: KernelTransaction) -> AgentSnapshot:
+        """Return the agent and the tool specifications with which the run began."""
         versions = tx.run.created.agent_version, tx.run.created.offers_version
-        if versions not in self._briefings:
-            agent, offers = map(tx.definition, versions)
-            self._briefings[versions] = AgentSnapshot(
-                Agent.model_validate_json(agent), TypeAdapter(tuple[ToolSpec, ...]).validate_json(offers)
+        if versions not in self._snapshots:
+            agent, tool_specs = map(tx.definition, versions)
+            self._snapshots[versions] = AgentSnapshot(
+                Agent.model_validate_json(agent), TypeAdapter(tuple[ToolSpec, ...]).validate_json(tool_specs)
             )
-        return self._briefings[versions]
+        return self._snapshots[versions]
 
     def ctx(self, tx: KernelTransaction) -> StrategyContext:
-        kept, switches = self.snapshot(tx), () if tx.run.ending else tx.switches
+        """Gather what a strategy needs to choose the run's next move."""
+        snapshot, switches = self.snapshot(tx), () if tx.run.ending else tx.switches
         return StrategyContext(
             tx.run,
-            kept.agent,
-            kept.offers,
+            snapshot.agent,
+            snapshot.tool_specs,
             self.gate.workspace.settings.models,
             self.tools,
             tx.now,
@@ -85,27 +90,27 @@ class Kernel:
         """Make moves until the run must wait. Each `step.observed` and `call.started` is work for the driver."""
         if may_start and self._may_be_behind(tx):
             wait = self.advance(tx, may_start=False)
-            return wait if tx.run.halted else Wait(tx.now + _ADOPTION)
-        ctx, own = self.ctx(tx), self.snapshot(tx).own_tools
-        snapshots = self.gate.workspace.model_snapshots
+            return wait if tx.run.halted else Wait(tx.now + _RELOAD_WAIT)
+        ctx, built_in = self.ctx(tx), self.snapshot(tx).built_in_tools
+        models = self.gate.workspace.model_snapshots
         while True:
             obey_switches(tx)  # before every move: the last one may have brought the run into a scope
             move = self._next_move(tx, ctx, may_start)
             if isinstance(move, StepObserved) and (ending := out_of_tokens(tx, ctx.agent.limits)):
                 move = once_idle(tx.run, ending)
-            move = _heeding_outages(ctx, breakers, move)
+            move = _adjusted_for_outages(ctx, breakers, move)
             match move:
                 case Wait() as wait:
                     return wait
-                case Admit(call) if built_in_tools.is_own(call, own):
-                    tx.append(built_in_tools.answer(tx, ctx, own, call))
+                case Admit(call) if built_in_tools.is_built_in(call, built_in):
+                    tx.append(built_in_tools.answer(tx, ctx, built_in, call))
                 case Admit() if not tx.is_in_force(self.gate.version):
-                    return Wait(tx.now + _ADOPTION)
+                    return Wait(tx.now + _RELOAD_WAIT)
                 case Admit(call):
                     if policy_query := self.gate.admit(tx, ctx.agent, call, external_decision):
                         return Wait(policy_query=policy_query)
-                case StepObserved(model=model) as step if snapshots[model].version != tx.run.model_version:
-                    tx.append(step.model_copy(update={"model_version": snapshots[model].version}))
+                case StepObserved(model=model) as step if models[model].version != tx.run.model_version:
+                    tx.append(step.model_copy(update={"model_version": models[model].version}))
                 case list() as events:
                     for event in events:
                         tx.append(event)
@@ -113,7 +118,7 @@ class Kernel:
                     tx.append(event)
 
     def _may_be_behind(self, tx: KernelTransaction) -> bool:
-        """Say whether the run may come from a version that this process has yet to load, with a model that it lacks."""
+        """Tell whether the run may come from a version that this process has not loaded, with a model that it lacks."""
         created, version = tx.run.created, self.gate.version
         known = self.gate.workspace.agent_snapshots.get(created.agent)
         return (known is None or known.version != created.agent_version) and not tx.is_in_force(version)
@@ -128,7 +133,7 @@ class Kernel:
             return selection.next_move(ctx)
         is_in_doubt = bool(run.calls_at("in_doubt"))
         if (ending := out_of_time(run, agent.limits)) and not is_in_doubt:
-            if run.is_busy and (ready := run.calls_at("ready")):  # or it would be due until its child has ended
+            if run.is_busy and (ready := run.calls_at("ready")):  # or the run stays due until its child ends
                 return CallDecided(call=ready[0].id, tool=ready[0].tool, decision="deny", reason=ending.detail)
             return once_idle(run, ending)
         admission = calls.next_admission(run, ctx.tools, ctx.now)
@@ -140,7 +145,7 @@ class Kernel:
         return Wait(min(filter(None, (move.until, admission.until)), default=None)) if isinstance(move, Wait) else move
 
 
-def _heeding_outages(ctx: StrategyContext, breakers: Breakers | None, move: Move) -> Move:
+def _adjusted_for_outages(ctx: StrategyContext, breakers: Breakers | None, move: Move) -> Move:
     """Put off a request whose service is still down, and suspend a run that only waits for one."""
     match move:
         case Wait():
@@ -148,5 +153,5 @@ def _heeding_outages(ctx: StrategyContext, breakers: Breakers | None, move: Move
         case Admit(call) if breakers:
             return outages.return_to_first_source(ctx, call) or outages.hold_call(ctx, breakers, call) or move
         case StepObserved(model=model) if breakers and outages.hold_model_request(ctx, breakers, model):
-            return do_without(ctx, is_down=True) or move
+            return fall_back_or_wait(ctx, is_down=True) or move
     return move

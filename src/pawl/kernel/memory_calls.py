@@ -16,40 +16,47 @@ _EFFECTS_NOTED = 5
 
 
 def recall_first(ctx: StrategyContext) -> CallProposed | None:
+    """Propose a search of memory for the task, if the agent asks for one and the run has only just begun."""
     run = ctx.run
     if run.steps or run.plan or "recall" in run.memory_calls or ctx.agent.flow:
         return None
-    tool = _member(ctx, "recall")
+    tool = _memory_tool(ctx, "recall")
     if not (tool and tool.memory and tool.memory.recall_first):
         return None
-    return ctx.propose(tool.name, {"query": _opening(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
+    return ctx.propose(tool.name, {"query": _shortened(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
 
 
 def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
-    """The answer is the model's own summary, so none is asked for. What was done comes from the journal."""
-    run, tool = ctx.run, _member(ctx, "remember")
+    """Propose a note in memory of what the run was asked, what it did and how it ended.
+
+    No model is asked for a summary: the answer is one already, and the effects come from the journal.
+    """
+    run, tool = ctx.run, _memory_tool(ctx, "remember")
     if not (tool and tool.memory and tool.memory.history) or "history" in run.memory_calls or run.created.parent:
         return None
     if _was_about_memory(ctx):
         return None
     done = [
-        f"{call.tool} {_opening(to_text(call.requested), 120)}"
+        f"{call.tool} {_shortened(to_text(call.requested), 120)}"
         for call in run.calls.values()
-        if call.verdict == "ok" and call.sent_effect and _is_outward(ctx, call.tool)
+        if call.verdict == "ok" and call.sent_effect and _is_not_memory(ctx, call.tool)
     ]
     outcome = (
         f"{ending.detail} {to_text(ending.output)}" if ending.status == "succeeded" else f"It failed. {ending.detail}"
     )
     lines = [
-        f"Asked: {_opening(run.created.input, _ASKED_CHARS)}",
+        f"Asked: {_shortened(run.created.input, _ASKED_CHARS)}",
         *(f"Did: {effect}" for effect in done[-_EFFECTS_NOTED:]),
-        f"Outcome: {_opening(outcome.strip(), _OUTCOME_CHARS)}",
+        f"Outcome: {_shortened(outcome.strip(), _OUTCOME_CHARS)}",
     ]
     return ctx.propose(tool.name, {"kind": "task", "text": "\n".join(lines)}, "history")
 
 
-def _member(ctx: StrategyContext, member: str) -> Tool | None:
-    """Unless a switch covers it. Turning memory off must not stop runs whose models never asked for it."""
+def _memory_tool(ctx: StrategyContext, member: str) -> Tool | None:
+    """Find the run's `recall` or `remember` tool, unless a switch covers it.
+
+    Turning memory off must not stop runs whose models never asked for it.
+    """
     tools = (ctx.tools.get(name) for name in ctx.run.created.tools)
     if (tool := next((tool for tool in tools if tool and tool.memory and tool.member == member), None)) is None:
         return None
@@ -58,22 +65,28 @@ def _member(ctx: StrategyContext, member: str) -> Tool | None:
 
 
 def _was_about_memory(ctx: StrategyContext) -> bool:
-    """A note of it would repeat what was to be forgotten, or be a copy of an item that outlives its replacement."""
+    """Tell whether the run only used memory, or forgot something.
+
+    A note of such a run would repeat what was to be forgotten, or copy an item and outlive its replacement.
+    """
     calls = ctx.run.calls.values()
-    inward = [call for call in calls if not _is_outward(ctx, call.tool)]
+    inward = [call for call in calls if not _is_not_memory(ctx, call.tool)]
     if any(ctx.tools[call.tool].member == "forget" for call in inward):
         return True
-    did_more = any(call.verdict == "ok" and _is_outward(ctx, call.tool) for call in calls)
+    did_more = any(call.verdict == "ok" and _is_not_memory(ctx, call.tool) for call in calls)
     return not did_more and any(call.verdict == "ok" and call.result for call in inward)
 
 
-def _is_outward(ctx: StrategyContext, name: str) -> bool:
+def _is_not_memory(ctx: StrategyContext, name: str) -> bool:
     return name not in ctx.tools or not ctx.tools[name].memory
 
 
-def _opening(text: str, limit: int) -> str:
-    """Never half of a token."""
+def _shortened(text: str, limit: int) -> str:
+    """Cut a text to a length, without leaving half of a placeholder."""
     if len(text) <= limit:
         return text
     head = text[:limit]
-    return f"{head[: head.rfind('[')] if head.rfind('[') > max(head.rfind(']'), limit - 50) else head}…"
+    bracket = head.rfind("[")
+    if bracket > max(head.rfind("]"), limit - 50):
+        head = head[:bracket]
+    return f"{head}…"

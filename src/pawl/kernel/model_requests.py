@@ -1,4 +1,4 @@
-"""Getting a turn out of a model, for the loop and for an aside alike: ceilings, retries, fallbacks and outages."""
+"""Getting a reply from a model, for a step or a side query: ceilings, retries, fallbacks and outages."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -15,13 +15,14 @@ from pawl.workspace.settings import Model
 
 
 class NoTurn(NamedTuple):
-    """No model is left to try."""
+    """Why no reply can be had, once no model is left to try."""
 
     reason: Reason
     detail: str
 
 
 def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event | Wait | NoTurn:
+    """Return the next move towards a reply: a request, a wait before a retry, a change of model, or giving up."""
     run, models, name = ctx.run, ctx.models, ctx.run.asked_model
     if name not in models:
         return NoTurn("model_error", f"The model '{name}' is no longer in pawl.yaml.")
@@ -32,26 +33,23 @@ def ask(ctx: StrategyContext, step: int, calls: tuple[str, ...] = ()) -> Event |
         return NoTurn("above_ceiling", f"The run is {run.classification}, above the ceiling of the model '{name}'.")
     if cleared != name:
         return ModelReplaced(model=cleared)
-    model, failure, again = (
-        models[name],
-        run.request.failure,
-        StepObserved(step=step, model=name, calls=calls, aside=run.side_query is not None),
-    )
+    model, failure = models[name], run.request.failure
+    request = StepObserved(step=step, model=name, calls=calls, aside=run.side_query is not None)
     if failure is None or run.request.failed_at is None:
-        return Wait(run.request.retry_at) if run.request.retry_at and run.request.retry_at > ctx.now else again
+        return Wait(run.request.retry_at) if run.request.retry_at and run.request.retry_at > ctx.now else request
     if _gets_quick_retry(ctx, failure, model.retries):
         due = run.request.failed_at + timedelta(seconds=backoff(run.request.failures, failure.retry_after))
-        return Wait(due) if due > ctx.now else again
+        return Wait(due) if due > ctx.now else request
     is_down = failure.failure == "unavailable" and failure.cause != "request"
-    if event := do_without(ctx, is_down=is_down, retry_after=failure.retry_after):
+    if event := fall_back_or_wait(ctx, is_down=is_down, retry_after=failure.retry_after):
         return event
-    waited = "Pawl waited for the model, and it did not come back. " * (
-        f"model:{run.request.unavailable_model or name}" in run.given_up
-    )
-    return NoTurn("context_overflow" if failure.failure == "overflow" else "model_error", waited + failure.error)
+    detail = failure.error
+    if f"model:{run.request.unavailable_model or name}" in run.given_up:
+        detail = f"Pawl waited for the model, and it did not come back. {detail}"
+    return NoTurn("context_overflow" if failure.failure == "overflow" else "model_error", detail)
 
 
-def do_without(ctx: StrategyContext, *, is_down: bool, retry_after: float | None = None) -> Event | None:
+def fall_back_or_wait(ctx: StrategyContext, *, is_down: bool, retry_after: float | None = None) -> Event | None:
     """Turn from the current model to its fallback or, at the end of the chain, wait for the first that was down.
 
     Each round of a wait goes through the chain again, so the run goes on with whichever model comes back first.
@@ -73,11 +71,12 @@ def _gets_quick_retry(ctx: StrategyContext, failure: StepFailed, retries: int) -
 
 
 def has_overflowed(ctx: StrategyContext) -> bool:
+    """Tell whether the last request failed because the prompt did not fit the model's context."""
     return ctx.run.request.failure is not None and ctx.run.request.failure.failure == "overflow"
 
 
 def first_cleared_model(models: Mapping[str, Model], name: str | None, classification: Classification) -> str | None:
-    """The model itself, or else the first of its fallbacks whose ceiling is high enough."""
+    """Return the model or, if its ceiling is too low for the data, the first of its fallbacks that may see it."""
     while name and name in models:
         if not exceeds(classification, models[name].ceiling):
             return name

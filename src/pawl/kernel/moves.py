@@ -12,12 +12,14 @@ from pawl.kernel.external_policy import ExternalPolicyQuery
 
 @dataclass(frozen=True, slots=True)
 class Admit:
+    """The move of putting a call to the gate."""
+
     call: Call
 
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """For work in flight, for a person, until a backoff is over, or for the answer to an policy_query."""
+    """The move of waiting: for work in flight, a person, the time `until`, or the external policy's answer."""
 
     until: datetime | None = None
     policy_query: ExternalPolicyQuery | None = None
@@ -27,10 +29,10 @@ Move: TypeAlias = Event | list[Event] | Admit | Wait
 
 
 def waiting(run: Run) -> RunWaiting | Wait:
-    """A run with branches says that they all wait, or it would be looked at again and again."""
+    """Wait. If all branches of a flow or a team wait, record that first, or the run would stay due."""
     return RunWaiting() if run.may_branch and not run.calls_at("running", "ready") else Wait()
 
 
 def once_idle(run: Run, ending: RunEnded) -> Move:
-    """Cutting a call or a child short could put an effect in doubt."""
+    """End the run unless a call or a child is at work, since cutting that short could put an effect in doubt."""
     return waiting(run) if run.is_busy else ending

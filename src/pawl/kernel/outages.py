@@ -17,7 +17,7 @@ from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool
 
 UNCLEAR_READ_WAIT = timedelta(seconds=90)
-"""The wait of a read that the model chose, while nothing shows whether the service or the read is at fault."""
+"""How long a read that the model chose waits, while nothing shows whether the service or the read is at fault."""
 
 _JITTER = 0.5
 _FALLBACK_SHARE = 0.2
@@ -74,7 +74,7 @@ def return_to_first_source(ctx: StrategyContext, call: Call) -> CallAdded | None
 
 
 def hold_model_request(ctx: StrategyContext, breakers: Breakers, model: str) -> bool:
-    """Whether the model's circuit breaker keeps the run from asking it now."""
+    """Tell whether the model's circuit breaker keeps the run from asking it now."""
     run, outage = ctx.run, ctx.run.request.outage
     if not ctx.outage_wait or (outage and ctx.now >= outage.until):
         return False
@@ -83,6 +83,7 @@ def hold_model_request(ctx: StrategyContext, breakers: Breakers, model: str) -> 
 
 
 def request_for(run: Run, call: Call, tool: Tool) -> ServiceRequest:
+    """Describe a call as its tool's circuit breaker sees it."""
     return ServiceRequest.to_tool(tool, run.tenant, run.user.id, f"{run.id}-{call.id}", call.finished_at)
 
 
@@ -94,14 +95,14 @@ def suspend(run: Run, wait: Wait, now: datetime) -> RunSuspended | Wait:
 
 
 def _delay(ctx: StrategyContext, since: datetime, at_least: float) -> float:
-    """A pause that differs from run to run, so that those which failed together do not come back together."""
+    """Return a pause with jitter, so that runs which failed together do not come back together."""
     pause = pause_after((ctx.now - since).total_seconds())
     jitter = random.Random(f"{ctx.run.id} {ctx.run.seq}").uniform(0, _JITTER * pause)
     return round(max(pause * (1 - _JITTER), at_least) + jitter, 3)
 
 
 def _has_given_up(ctx: StrategyContext, service: Service, wait: timedelta) -> bool:
-    """Whether the run has just waited for this service in vain. Its next request to it would wait as long again."""
+    """Tell whether the run has just waited for this service in vain, and so should not wait as long again."""
     given_up_at = ctx.run.given_up.get(service.key)
     return given_up_at is not None and ctx.now < given_up_at + wait
 

@@ -1,7 +1,7 @@
-"""Where the values in a run came from.
+"""Tracing where the values in a run came from, and which of them are trusted.
 
-The labels are in the journal: whether the input is trusted, and which fields of each result are. Nothing that a
-model wrote is looked at here, so it cannot vouch for a value by repeating it.
+The journal records whether the input is trusted, and which fields of each result are. Nothing that a model wrote is
+looked at here, so a model cannot vouch for a value by repeating it.
 """
 
 import re
@@ -21,7 +21,7 @@ MAX_ORIGINS = 40
 
 _JOINED = re.compile(r"[A-Za-z0-9_@-]|\.(?!0+\b)[A-Za-z0-9]")
 _SHORTEST_TRACED = 3
-"""Shorter values turn up everywhere by chance, so only a whole one is traced."""
+"""Shorter values turn up everywhere by chance, so they are traced only where they stand as a whole word."""
 
 
 class _Source(NamedTuple):
@@ -31,14 +31,17 @@ class _Source(NamedTuple):
 
 
 class Trust:
-    """What `trusted(value)` asks."""
+    """A set of trusted texts and fields, which answers a rule's `trusted(value)`."""
 
     def __init__(self, texts: Iterable[Prose], fields: Iterable[Json]) -> None:
         self._texts = list(texts)
         self._fields = {key for field in fields if field not in (None, "") for key in _keys(field)}
 
     def __call__(self, value: Json) -> bool:
-        """A list is trusted if all its items are. A map never is, because a model can choose its keys."""
+        """Tell whether a value is trusted.
+
+        A list is if all its items are. A map never is: a model can choose its keys.
+        """
         if isinstance(value, list):
             return all(map(self, value))
         if not isinstance(value, str | int | float):
@@ -48,20 +51,21 @@ class Trust:
 
 
 def _keys(field: Json) -> list[tuple[bool, Json]]:
-    """One service gives an id as 7, and the next takes it as "7". To Python, though, true is 1."""
+    """List the forms in which a trusted field matches. An id of 7 matches "7", but `true` does not match 1."""
     if isinstance(field, str) and field.isascii() and field.isdigit() and len(field) < 20 and field == str(int(field)):
         return [(False, field), (False, int(field))]
     return [(False, field), (False, str(field))] if type(field) is int else [(isinstance(field, bool), field)]
 
 
 class Provenance:
-    """Of one run, as it stands."""
+    """The sources of the values in one run. It caches, so it holds only while the run does not change."""
 
     def __init__(self, run: Run, values: Values) -> None:
         self._run = run
         self._values = values
 
     def trusted(self, value: Json) -> bool:
+        """Tell whether a real value comes from the user's own words or from a trusted field of a result."""
         if isinstance(value, list):
             return all(map(self.trusted, value))
         return any(trust(value) for _, trust in self._trusted_sources())
@@ -75,12 +79,12 @@ class Provenance:
                 yield from covered(source.masked, parse_paths(source.call.evaluation.trusted))
 
     def origins(self, call: Call, requested: JsonObject, masked: JsonObject, real: JsonObject) -> tuple[Origin, ...]:
-        """For each value among the arguments: the source that vouches for it, or else where it first appeared."""
+        """Find, for each value among the arguments, the source that vouches for it or else where it first appeared."""
         found = []
-        for path, token, value in islice(_leaves((), masked, real), MAX_ORIGINS):
+        for path, placeholder, value in islice(_leaves((), masked, real), MAX_ORIGINS):
             source = next((source for source, trust in self._trusted_sources() if trust(value)), None)
             trusted, name = source is not None, str(path[0])
-            if source := source or self._first_mention(token, value):
+            if source := source or self._first_mention(placeholder, value):
                 tool, step = (source.call.tool, source.call.step) if source.call else (None, None)
                 found.append(Origin(path=path, source=source.kind, trusted=trusted, tool=tool, step=step))
             elif name not in requested or (name in call.literal and not call.edited):
@@ -99,12 +103,12 @@ class Provenance:
 
     @cached_property
     def _sources(self) -> list[_Source]:
-        calls = [call for call in self._run.calls.values() if _has_spoken(call)]
+        calls = [call for call in self._run.calls.values() if _has_visible_outcome(call)]
         metadata = [_Source("result", call.outcome.metadata, call) for call in calls if call.outcome]
-        return [*self._inputs, *map(_said_by, calls), *(source for source in metadata if source.masked)]
+        return [*self._inputs, *map(_source_of, calls), *(source for source in metadata if source.masked)]
 
     def _trusted_sources(self) -> Iterator[tuple[_Source, Trust]]:
-        """The calls are gone through only for a value that the input does not vouch for."""
+        """Yield the trusted sources, the input first, so that the calls are read only for values that are not in it."""
         yield from self._trusted_inputs
         yield from self._trusted_calls
 
@@ -114,7 +118,7 @@ class Provenance:
         if created.trusted_input:
             typed = created.last_message or created.input
             quoted = tokens_in(created.inherited.quoted) if created.inherited else set()
-            supplied = {token: value for token, value in self._values.items() if token not in quoted}
+            supplied = {placeholder: value for placeholder, value in self._values.items() if placeholder not in quoted}
             trusted.append((_Source("input", typed), Trust([Prose(typed, supplied)], ())))
             for asked, _ in created.history:
                 trusted.append((_Source("conversation", asked), Trust([Prose(asked, self._values)], ())))
@@ -127,11 +131,11 @@ class Provenance:
     def _trusted_calls(self) -> list[tuple[_Source, Trust]]:
         trusted = []
         for call in self._run.calls.values():
-            if call.question and self._run.created.trusted_input and _has_spoken(call):
-                source = _said_by(call)
+            if call.question and self._run.created.trusted_input and _has_visible_outcome(call):
+                source = _source_of(call)
                 trusted.append((source, Trust([Prose(str(source.masked), self._values)], ())))
-            elif call.evaluation and call.evaluation.trusted and call.verdict == "ok" and _has_spoken(call):
-                source = _said_by(call)
+            elif call.evaluation and call.evaluation.trusted and call.verdict == "ok" and _has_visible_outcome(call):
+                source = _source_of(call)
                 trusted.append((source, Trust((), self._fields(source.masked, call.evaluation.trusted))))
         return trusted
 
@@ -147,11 +151,11 @@ class Provenance:
         real = (restore(source.masked, self._values) for source in self._sources)
         return ["\n".join([*texts_in(each), "" if isinstance(each, str) else to_json(each)]) for each in real]
 
-    def _first_mention(self, token: Json, value: Json) -> _Source | None:
+    def _first_mention(self, placeholder: Json, value: Json) -> _Source | None:
         if value is None or isinstance(value, bool):
             return None
         whole_number = int(value) if isinstance(value, float) and value.is_integer() else value
-        spellings = {str(whole_number), str(restore(token, self._values))} - {""}
+        spellings = {str(whole_number), str(restore(placeholder, self._values))} - {""}
         texts = list(zip(self._sources, self._texts, strict=True))
         whole = (source for source, text in texts if any(_stands_alone(each, text) for each in spellings))
         pieces = [each for each in spellings if isinstance(value, str) and len(each) >= _SHORTEST_TRACED]
@@ -159,17 +163,20 @@ class Provenance:
         return next(chain(whole, within), None)
 
 
-def _has_spoken(call: Call) -> bool:
+def _has_visible_outcome(call: Call) -> bool:
     return call.outcome is not None and not call.is_recheck
 
 
-def _said_by(call: Call) -> _Source:
+def _source_of(call: Call) -> _Source:
     said = call.outcome.error if call.outcome and call.outcome.status != "ok" else call.result
     return _Source("reply" if call.question else "result", said, call)
 
 
 def _stands_alone(spelling: str, text: str) -> bool:
-    """Looser than `Prose`, and far quicker. It only chooses what an approver is told about an untrusted value."""
+    """Tell whether a spelling occurs in a text as a whole word.
+
+    This is looser than `Prose`, and far quicker. It only chooses what an approver is told about an untrusted value.
+    """
     return any(
         not _JOINED.match(text[max(0, start - 2) : start][::-1]) and not _JOINED.match(text[end : end + 8])
         for start, end in occurrences(text, spelling)
@@ -179,7 +186,7 @@ def _stands_alone(spelling: str, text: str) -> bool:
 def _leaves(
     path: tuple[str | int, ...], masked: Json, real: Json
 ) -> Iterator[tuple[tuple[str | int, ...], Json, Json]]:
-    """The path is that of the masked arguments, because it is recorded."""
+    """Yield the path, masked form and real form of each scalar. Paths use masked keys, because they are recorded."""
     if isinstance(masked, dict):
         for (key, item), real_item in zip(masked.items(), real.values(), strict=True):
             yield from _leaves((*path, key), item, real_item)

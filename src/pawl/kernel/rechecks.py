@@ -22,9 +22,9 @@ from pawl.workspace.rules import Recheck, Rule
 
 FRESH_FOR = timedelta(minutes=1)
 MAX_READS = 5
-"""Of one kind, for one decision. A read is made again when it went stale before the call could start."""
+"""How often one read is made for one decision. It is repeated when it goes stale before the call can start."""
 MAX_CHANGES = 3
-"""How often people are asked again about one call."""
+"""How often approvers are asked again about one call because its facts have changed."""
 
 _ABSENT = object()
 _NEAR_MISS = 0.8
@@ -32,11 +32,12 @@ _NEAR_MISS = 0.8
 
 
 def is_reading(call: Call) -> bool:
+    """Tell whether a call is waiting for one of its rechecks."""
     return any(read.stage != "settled" for read in call.rechecks)
 
 
 def take_readings(tx: KernelTransaction, facts: CallFacts, rules: Iterable[Rule]) -> tuple[Reading, ...] | CallAdded:
-    """What the rules' reads have found, or else the next that has to be made. Raises `Refused`."""
+    """Return what the rules' rechecks have found, or else the next read to make. Raises `Refused`."""
     call, readings = facts.call, []
     for rule, recheck in ((rule.id, rule.recheck) for rule in rules if rule.recheck):
         arguments = _arguments(tx, facts, rule, recheck)
@@ -61,7 +62,7 @@ def _refusal(rule: str, why: str) -> Refused:
 
 
 def _failure(read: Call) -> str:
-    """Without the tool's own words: the model reads this, and nothing of the read has tainted its run."""
+    """Say how a read failed, without the tool's own words: the model reads this, and they would taint its run."""
     if read.verdict == "denied":
         return f"was denied. {read.remark}"
     return "gave a result that failed its checks" if read.verdict == "failed_checks" else "failed"
@@ -80,21 +81,24 @@ def _arguments(tx: KernelTransaction, facts: CallFacts, rule: str, recheck: Rech
 
 
 def _is_fresh(tx: KernelTransaction, read: Call) -> bool:
-    """Not one that an operator answered in its tool's place, nor one from before a pause or an effect of the run's."""
+    """Tell whether a read is recent, came after the run's last effect, and was not answered by an operator."""
     if read.started_at is None or read.finished_at is None or read.remark:
         return False
     return tx.now - read.finished_at <= FRESH_FOR and read.started_at >= (tx.run.acted_at or read.started_at)
 
 
 def _reading(tx: KernelTransaction, rule: str, recheck: Recheck, read: Call) -> Reading:
-    """Within a run a value always gets the same token, so masked facts compare as the real ones do."""
+    """Pick a recheck's fields from its result.
+
+    A value keeps its placeholder, so masked facts compare as real ones do.
+    """
     paths = zip(recheck.fields, parse_paths(recheck.fields), strict=True)
-    found = {field: _at(read.result, path) for field, path in paths}
+    found = {field: _value_at(read.result, path) for field, path in paths}
     if all(value is _ABSENT for value in found.values()):
         raise _refusal(rule, f"the result of '{recheck.tool}' has none of the fields {', '.join(recheck.fields)}")
     for field in [field for field, value in found.items() if value is _ABSENT]:
         if meant := _respelt(read.result, field.split(".")):  # the field may be optional, so both are compared
-            found[".".join(meant)] = _at(read.result, meant)
+            found[".".join(meant)] = _value_at(read.result, meant)
     facts = {path: None if value is _ABSENT else value for path, value in found.items()}
     if lost := [path for path, value in facts.items() if lost_fields(value, tx.values)]:
         raise _refusal(rule, f"a value in '{lost[0]}' was blocked or erased, so no change to it would show")
@@ -105,14 +109,14 @@ def _respelt(result: Json, path: Sequence[str]) -> list[str] | None:
     """Find the path in a result that a missing one is probably a misspelling of."""
     meant: list[str] = []
     for name in path:
-        keys = {key.casefold(): key for key in _keys(_at(result, meant), meant.count(ANY))}
+        keys = {key.casefold(): key for key in _keys(_value_at(result, meant), meant.count(ANY))}
         if name == ANY or name in keys.values():
             meant.append(name)
         elif close := get_close_matches(name.casefold(), keys, 1, _NEAR_MISS):
             meant.append(keys[close[0]])
         else:
             return None
-    return None if _at(result, meant) is _ABSENT else meant
+    return None if _value_at(result, meant) is _ABSENT else meant
 
 
 def _keys(value: Json, wildcards: int) -> list[str]:
@@ -124,15 +128,15 @@ def _keys(value: Json, wildcards: int) -> list[str]:
     return list(value) if isinstance(value, dict) else []
 
 
-def _at(value: Json, path: Sequence[str]) -> Json:
-    """A path passes through lists, and `*` is any key."""
+def _value_at(value: Json, path: Sequence[str]) -> Json:
+    """Return the value at a path, or `_ABSENT`. A path passes through lists, and `*` is any key."""
     if not path:
         return value
     if isinstance(value, list):
-        items = [_at(item, path) for item in value]
+        items = [_value_at(item, path) for item in value]
         is_absent = bool(items) and all(item is _ABSENT for item in items)
         return _ABSENT if is_absent else [None if item is _ABSENT else item for item in items]
     if isinstance(value, dict) and path[0] == ANY:
-        below = _at(list(value.values()), path[1:])
+        below = _value_at(list(value.values()), path[1:])
         return _ABSENT if below is _ABSENT else dict(zip(value, below, strict=True))
-    return _at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else _ABSENT
+    return _value_at(value[path[0]], path[1:]) if isinstance(value, dict) and path[0] in value else _ABSENT

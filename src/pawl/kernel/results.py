@@ -13,7 +13,7 @@ from pawl.workspace.tools import Check, Result, Tool
 
 
 def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> CallEvaluated:
-    """Checks see real values, and the model sees tokens."""
+    """Run a tool's checks on the real result, and choose the masked part of it that the model sees."""
     assert call.outcome
     if call.outcome.status != "ok":
         return CallEvaluated(call=call.id, verdict="error")
@@ -38,13 +38,14 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
 
 
 def sandbox_inputs(run: Run, tool: Tool, tools: Mapping[str, Tool]) -> JsonObject:
-    """Unclipped, but no field that the model is not shown: its code could print that."""
+    """Collect the results that a sandbox gets as files: unclipped, but only the fields that the model may see."""
     wanted = tool.sandbox.inputs if tool.sandbox else ()
     names = [name for name in run.results if name in tools and not names_of(name).isdisjoint(wanted)]
     return {name: selected(run.results[name], tools[name].result) for name in names}
 
 
 def selected(result: Json, rules: Result) -> Json:
+    """Return the part of a result that its tool's `select` keeps."""
     return result if rules.select is None else select(result, [path.split(".") for path in rules.select])
 
 
@@ -78,6 +79,7 @@ def select(value: Json, paths: Sequence[Sequence[str]]) -> Json:
 
 
 def clip(text: str, limit: int) -> str:
+    """Cut a text to a length, and say so at its end."""
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n[Clipped: only the first {limit} of {len(text)} characters are shown.]"
@@ -85,7 +87,7 @@ def clip(text: str, limit: int) -> str:
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]+|(?=[a-f]*[0-9])[0-9a-f]+|[a-f]{4}")
-"""Decimal or hexadecimal. A group of a UUID may have no digit."""
+"""A decimal or hexadecimal number, or a group of a UUID, which may have no digit."""
 _PUNCTUATION = re.compile(r"""[\w/:.?&=,;"<> *-]*""", re.ASCII)
 
 

@@ -36,7 +36,7 @@ class ServiceRequest:
 
     scope: BreakerScope
     id: str
-    """The same for each of its attempts."""
+    """Identifies the request across all of its attempts."""
     failed_at: datetime | None = None
     """When its last attempt failed."""
     threshold: int = 5
@@ -50,7 +50,7 @@ class ServiceRequest:
 
     @classmethod
     def to_tool(cls, tool: Tool, tenant: str, user: str, call_key: str, failed_at: datetime | None) -> Self:
-        """Where the model writes the work or picks the page, each user has a breaker of their own."""
+        """Describe a call. Where the model writes the work or picks the page, each user has a breaker of their own."""
         scope = "tool", tool.name, tenant, user if tool.query or tool.sandbox or tool.browser else ""
         pause = tool.rest.duration if "duration" in tool.rest.model_fields_set else None
         return cls(scope, call_key, failed_at, tool.rest.after, pause)

@@ -1,4 +1,4 @@
-"""Bringing a run into line with the switches."""
+"""Applying the operators' switches to a run: kill, pause and supervise."""
 
 from dataclasses import replace
 
@@ -29,14 +29,17 @@ def obey_switches(tx: KernelTransaction) -> None:
         tx.append(RunHeld(switch=switch.id, reason=""))
 
 
-# MERGED A switch that stops nothing, and puts each effect in its scope to an approver.
 def supervision(tx: KernelTransaction, call: Call, tool: Tool) -> tuple[Rule, ...]:
-    """The oldest that reaches the call, as a rule. The note at a run's end is Pawl's own, and is left out."""
-    on = [switch for switch in tx.switches if switch.mode == "supervise"]
-    if not on or tool.effect == "read" or call.purpose == "history":
+    """Return a rule that asks for approval, if a `supervise` switch covers this effect.
+
+    The rule is named after the oldest such switch. The note in memory at a run's end is Pawl's own, and is exempt.
+    """
+    supervising = [switch for switch in tx.switches if switch.mode == "supervise"]
+    if not supervising or tool.effect == "read" or call.purpose == "history":
         return ()
     run = tx.run
-    calling = replace(RunScope.of(run), tools=frozenset((*names_of(call.tool), *(*run.callers, run.created.agent)[1:])))
-    switch = min((switch.id for switch in on if switch.reaches(calling)), default=None)
+    delegates = (*run.callers, run.created.agent)[1:]  # each agent below the top one was called as a tool
+    calling = replace(RunScope.of(run), tools=frozenset((*names_of(call.tool), *delegates)))
+    switch = min((switch.id for switch in supervising if switch.reaches(calling)), default=None)
     reason = "An operator's switch puts this effect to an approver."  # its own reason is not for models or users
     return (Rule.model_construct(id=SWITCH_RULE + switch, decision="approve", reason=reason),) if switch else ()

@@ -1,4 +1,4 @@
-"""Showing a model few tools at a time. A group is a convenience and no boundary: the whitelist is."""
+"""Showing a model few tools at a time. Groups are a convenience; only the whitelist is a security boundary."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,8 +9,8 @@ from pawl.domain.tools import names_of
 from pawl.workspace.agents import USE_GROUP, Agent
 
 
-def group_offer(agent: Agent, tools: Sequence[str]) -> list[ToolSpec]:
-    """The tool that picks among the groups in which this user has any of `tools`."""
+def group_chooser(agent: Agent, tools: Sequence[str]) -> list[ToolSpec]:
+    """Describe the built-in tool that picks a group, if any group holds one of the user's `tools`."""
     groups = {name: group for name, group in agent.groups.items() if _among(tools, group.tools)}
     lines = (f"{name}: {group.description}" for name, group in groups.items())
     description = "\n".join(["Get the tools of one group, in place of those of the group before. Groups:", *lines])
@@ -20,17 +20,21 @@ def group_offer(agent: Agent, tools: Sequence[str]) -> list[ToolSpec]:
 
 
 def choose(run: Run, agent: Agent, call: Call) -> GroupChosen:
+    """Return the event by which a call to that tool picks its group."""
     name = call.requested["group"]
     return GroupChosen(call=call.id, group=name, tools=_among(run.created.tools, agent.groups[name].tools))
 
 
-def on_offer(run: Run, agent: Agent, offers: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
-    """Those of no group, then those of the chosen one."""
+def visible_tools(run: Run, agent: Agent, tool_specs: tuple[ToolSpec, ...]) -> tuple[ToolSpec, ...]:
+    """Return the tools that the model is shown now: those of no group, then those of the chosen one."""
     if not agent.groups:
-        return offers
+        return tool_specs
     grouped = _among(run.created.tools, (name for group in agent.groups.values() for name in group.tools))
     chosen = run.prompt.tool_group.tools if run.prompt.tool_group else ()
-    return (*(each for each in offers if each.name not in grouped), *(each for each in offers if each.name in chosen))
+    return (
+        *(each for each in tool_specs if each.name not in grouped),
+        *(each for each in tool_specs if each.name in chosen),
+    )
 
 
 def _among(tools: Sequence[str], named: Iterable[str]) -> tuple[str, ...]:

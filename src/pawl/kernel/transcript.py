@@ -1,4 +1,4 @@
-"""Observe: the prompt, as a pure function of the run. Each one extends the last, except after a cut."""
+"""Building the prompt from the run's state. Each prompt extends the last, except after a cut, so prefix caches hit."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from pawl.domain.placeholders import escape, tokens_in
 from pawl.domain.run import Call, Run, Step
 from pawl.domain.values import to_text
 from pawl.kernel.results import clip
-from pawl.kernel.tool_groups import on_offer
+from pawl.kernel.tool_groups import visible_tools
 from pawl.workspace.agents import Agent, Example
 
 _RECALLED_CALLS = 12
@@ -24,28 +24,30 @@ _NOT_RUN = {
 
 
 class Transcript:
-    """A run's messages. Those of its earlier steps are kept, so that a step costs the same however many came before."""
+    """A cache of the messages of a run's earlier steps, so that a step costs the same however many came before."""
 
     def __init__(self) -> None:
         self._run: Run | None = None
-        self._upheavals = self._steps = 0
-        self._kept: list[Message] = []
+        self._version = self._steps = 0
+        self._messages: list[Message] = []
 
     def of(self, run: Run) -> tuple[Message, ...]:
-        if run is not self._run or run.prompt.transcript_version != self._upheavals:
-            self._run, self._upheavals, self._kept = run, run.prompt.transcript_version, list(_opening(run))
+        """Return all of the run's messages."""
+        if run is not self._run or run.prompt.transcript_version != self._version:
+            self._run, self._version, self._messages = run, run.prompt.transcript_version, list(_opening_messages(run))
             self._steps = run.prompt.cut.dropped_steps if run.prompt.cut else 0
         while self._steps < len(run.steps) - 1:
-            self._kept += _messages_of(run, run.steps[self._steps])
+            self._messages += _messages_of(run, run.steps[self._steps])
             self._steps += 1
-        return (*self._kept, *(message for step in run.steps[self._steps :] for message in _messages_of(run, step)))
+        return (*self._messages, *(message for step in run.steps[self._steps :] for message in _messages_of(run, step)))
 
 
-def build_prompt(run: Run, agent: Agent, offers: tuple[ToolSpec, ...], transcript: Transcript) -> Prompt:
+def build_prompt(run: Run, agent: Agent, tool_specs: tuple[ToolSpec, ...], transcript: Transcript) -> Prompt:
+    """Build the prompt for the run's next step."""
     return Prompt(
         instructions=instructions_for(run, agent.instructions),
         messages=transcript.of(run),
-        offers=on_offer(run, agent, offers),
+        offers=visible_tools(run, agent, tool_specs),
         answer_schema=agent.answer.json_schema if is_last_part(run) else None,
         examples=tuple(_examples(agent.examples, run.created.tools)),
         asks_context=agent.summaries is not None,
@@ -53,16 +55,17 @@ def build_prompt(run: Run, agent: Agent, offers: tuple[ToolSpec, ...], transcrip
 
 
 def instructions_for(run: Run, instructions: str) -> str:
+    """Add the date on which the run began to some instructions."""
     return f"{instructions.strip()}\n\nToday is {run.created.today}."
 
 
 def is_last_part(run: Run) -> bool:
-    """An answer now would be the run's, and not only that of one step of its plan."""
+    """Tell whether an answer now would be the run's own, and not only that of one step of its plan."""
     return run.plan is None or run.plan.at == len(run.plan.steps)
 
 
 def conversation(run: Run) -> str:
-    """What the model has been shown, as one text, for a model that is not to carry it on."""
+    """Render what the model has been shown as one text, for a side query to read."""
     earlier = [f"Earlier task: {asked}\nIts answer: {answered}" for asked, answered in run.created.history]
     steps = run.steps[run.prompt.cut.dropped_steps if run.prompt.cut else 0 :]
     return "\n".join(
@@ -71,6 +74,7 @@ def conversation(run: Run) -> str:
 
 
 def step_text(run: Run, step: Step) -> str:
+    """Render one step, with its notes, calls and results, as plain text."""
     lines, longest = list(step.notes), run.prompt.cut and run.prompt.cut.max_chars
     if step.turn and not step.turn.fault:
         lines.append(step.turn.thought if step.calls else f"Answer: {to_text(step.turn.answer)}")
@@ -81,7 +85,7 @@ def step_text(run: Run, step: Step) -> str:
 
 
 def observe(run: Run, call: Call) -> str:
-    """What the model is told about a settled call."""
+    """Return what the model is told about a settled call."""
     last = call.substitute
     if last.tool != call.tool:
         return f"{call.tool} failed, so {last.tool} was tried instead.\n{_report(run, last)}"
@@ -101,7 +105,7 @@ def _report(run: Run, call: Call) -> str:
     evaluation = call.evaluation
     if evaluation is None:  # settled by a person or a lookup, not by the tool
         return "\n".join(filter(None, [call.remark, "" if call.result is None else to_text(call.result)]))
-    lines = [call.remark, _dating(call)]
+    lines = [call.remark, _cache_notice(call)]
     if evaluation.metadata:
         lines.append(f"[Response: {evaluation.metadata}]")
     if call.result is not None or not evaluation.metadata:
@@ -118,12 +122,12 @@ def _report(run: Run, call: Call) -> str:
 
 def _with_placeholders(run: Run, question: str, answer: str) -> str:
     """Let an answer name a placeholder that the user was shown. The journal keeps it escaped, so it gains no trust."""
-    for token in tokens_in([question, *(told for _, told in run.created.history)]):
-        answer = answer.replace(escape(token), token)
+    for placeholder in tokens_in([question, *(told for _, told in run.created.history)]):
+        answer = answer.replace(escape(placeholder), placeholder)
     return answer
 
 
-def _dating(call: Call) -> str:
+def _cache_notice(call: Call) -> str:
     if not (copy := call.outcome and call.outcome.copy_of):
         return ""
     when = f"{copy.time:%Y-%m-%d %H:%M} UTC"
@@ -138,7 +142,7 @@ def _shown(run: Run, call: Call, shown: str | None) -> str:
     return f"[A summary of {part}the result's {summary.length} characters:]\n{summary.text}"
 
 
-def _opening(run: Run) -> Iterator[Message]:
+def _opening_messages(run: Run) -> Iterator[Message]:
     for asked, answered in () if run.prompt.cut else run.created.history:
         yield UserMessage(asked)
         yield ModelMessage(Turn(answer=answered))
@@ -170,7 +174,7 @@ def _task(run: Run) -> str:
 
 
 def _recap(steps: list[Step]) -> Iterator[str]:
-    """Dropped steps leave what people said, and which calls were made, so that no effect is made again."""
+    """Yield what remains of dropped steps: what people said and the calls made, so that no effect is repeated."""
     if not steps:
         return
     calls = [call for step in steps for call in step.calls]

@@ -1,4 +1,7 @@
-"""One person's decision on an approval. Repeating it is harmless; contradicting a closed one is a conflict."""
+"""Recording one person's vote on an approval.
+
+Repeating a vote is harmless; contradicting a closed one is a conflict.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +18,8 @@ from pawl.kernel.protocols import KernelTransaction
 
 @dataclass(frozen=True)
 class Ballot:
+    """One person's decision on an approval, perhaps with edited arguments."""
+
     decision: Literal["approve", "reject"]
     revision: int | None = None
     arguments: JsonObject | None = None
@@ -24,11 +29,12 @@ class Ballot:
 
 
 def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user: User, ballot: Ballot) -> None:
+    """Record a vote, and close the approval if that decides it. `kernel` is needed only to judge an edit."""
     if approval.status == "pending" and (expiry := expire(approval, tx.now)):
         tx.append(expiry)
     earlier = approval.votes.get(user.actor)
-    says = tx.voter_identities(user)
-    voter = _say_of(approval, user, says)
+    identities = tx.voter_identities(user)
+    voter = _voter_for(approval, user, identities)
     tx.access.require_clearance(user, tx.run.classification, "This run")
     call = tx.run.calls[approval.call]
     edit = None if ballot.arguments is None else _masked_edit(tx, approval, ballot.arguments, ballot.scanned_arguments)
@@ -39,7 +45,7 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
     if edit is not None and (same_json(edit, approval.arguments) or same_json(edit, call.requested)):
         edit = None
     is_repeat = earlier and earlier.decision == ballot.decision and edit is None
-    if is_repeat and not _would_add(approval, voter):
+    if is_repeat and not _replaces_void_vote(approval, voter):
         return
     if (ballot.revision or 1) != approval.revision:
         raise Conflict(
@@ -55,24 +61,25 @@ def vote(tx: KernelTransaction, kernel: Kernel | None, approval: Approval, user:
         )
     if edit is not None:
         assert kernel, "an edit is judged afresh"
-        if not approval.best_identity(says[:1]):
+        if not approval.best_identity(identities[:1]):
             raise Forbidden(
                 f"Covering for {voter.represents} lets you approve or reject this, but not edit it.",
                 code="edit_not_allowed",
             )
         _edit(tx, kernel, approval, user, edit)
-        voter = says[0]
+        voter = identities[0]
     _cast(tx, approval, as_recorded(voter, approval.requirements), ballot)
 
 
-def _would_add(approval: Approval, voter: Voter) -> bool:
-    """Their earlier vote counts for nothing since the approval was rerouted, and this say of theirs would."""
+def _replaces_void_vote(approval: Approval, voter: Voter) -> bool:
+    """Tell whether the voter's earlier vote has stopped counting since the approval was rerouted."""
     earlier = Voter.of(voter.actor, approval.votes[voter.actor])
     return approval.status == "pending" and not approval.best_identity([earlier])
 
 
-def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
-    if voter := approval.best_identity(says):
+def _voter_for(approval: Approval, user: User, identities: list[Voter]) -> Voter:
+    """Choose the identity under which the user votes. Raises `Forbidden` if none may decide this approval."""
+    if voter := approval.best_identity(identities):
         return voter
     if user.id in approval.interested:
         raise Forbidden("You started this run, so someone else has to decide.", code="own_request")
@@ -90,7 +97,7 @@ def _say_of(approval: Approval, user: User, says: list[Voter]) -> Voter:
 def _masked_edit(
     tx: KernelTransaction, approval: Approval, typed: JsonObject, scanned: JsonObject | None
 ) -> JsonObject:
-    """An argument that comes back as the approver was shown it has not changed, whatever tokens it holds."""
+    """Mask edited arguments. One that comes back exactly as the approver was shown it keeps its placeholders."""
     shown = tx.run.shown_to_approver(approval, tx.values)
     same = {name for name in typed.keys() & shown.keys() if same_json(typed[name], shown[name])}
     edited = {name: argument for name, argument in (scanned or typed).items() if name not in same}
@@ -99,6 +106,7 @@ def _masked_edit(
 
 
 def _edit(tx: KernelTransaction, kernel: Kernel, approval: Approval, user: User, arguments: JsonObject) -> None:
+    """Judge the edited call, and record it as a new revision of the approval."""
     call = tx.run.calls[approval.call]
     if call.purpose == "approval":
         raise InvalidRequest(

@@ -1,4 +1,4 @@
-"""How each event changes a run. The same events always give the same state."""
+"""The fold, which derives a run's state from its events. The same events always give the same state."""
 
 from datetime import datetime
 
@@ -18,9 +18,11 @@ _PLAIN_STEP = {
     e.CallFinished,
     e.CallEvaluated,
 }
+"""The events that cannot change what the model is told of an earlier step."""
 
 
 def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
+    """Return the state of a run after its first event."""
     run = Run(run_id, event, time, time, event.model, event.classification)
     if event.parent:  # a model wrote its task, so nobody has supplied the values in that
         run.tainted = event.parent.tainted
@@ -39,12 +41,15 @@ def fold(run: Run, event: e.Event, time: datetime, actor: str) -> None:
     """Advance `run` by its next event, in place."""
     run.seq += 1
     kind = type(event)
-    run.prompt.transcript_version += kind not in _PLAIN_STEP
+    if kind not in _PLAIN_STEP:
+        run.prompt.transcript_version += 1
     # Being read or reviewed, or losing a value, is no activity of the run's, and must not put off its retention.
     if kind not in _NO_ACTIVITY:
         run.updated_at, run.suspended_until = time, None
         HANDLERS[kind](run, event, actor)
     elif isinstance(event, e.ValuesRevealed):
-        run.placeholders.revealed |= {(actor, token): time for token in (*event.tokens, event.artifact) if token}
+        run.placeholders.revealed |= {
+            (actor, placeholder): time for placeholder in (*event.tokens, event.artifact) if placeholder
+        }
     elif isinstance(event, e.ValuesErased):
         run.placeholders.erased.update(event.tokens, event.artifacts)

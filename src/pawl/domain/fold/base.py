@@ -1,4 +1,4 @@
-"""The table of handlers, and the changes that several of them make."""
+"""The table of event handlers, and the changes of state that several handlers share."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -14,18 +14,20 @@ HANDLERS: dict[type[e.Event], Callable[[Run, Any, str], None]] = {}
 
 
 def on(handler: _Handler) -> _Handler:
+    """Register a handler for the type of event that its `event` parameter is annotated with."""
     HANDLERS[get_type_hints(handler)["event"]] = handler
     return handler
 
 
 def open_call(run: Run, call: Call) -> Call:
+    """Add a new call to the run."""
     call.proposed = call.requested
     run.calls[call.id] = run.open_calls[call.id] = call
     return call
 
 
 def lapse(run: Run, call: Call) -> None:
-    """The call will not be sent, so no vote may make it ready again."""
+    """Close the approval of a call that will not be sent, so that no vote can make the call ready again."""
     approval = call.approval
     is_unsent = not call.started or (call.outage is not None and call.stage == "ready" and not call.outcome_unknown)
     if approval and (approval.status == "pending" or (approval.status == "approved" and is_unsent)):
@@ -46,6 +48,7 @@ def close_model_request(run: Run) -> None:
 
 
 def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
+    """Close a call with a verdict. One that may have had its effect goes in doubt instead."""
     lapse(run, call)
     call.outage = None
     if call.outcome_unknown:
@@ -59,7 +62,7 @@ def settle(run: Run, call: Call, verdict: Verdict, remark: str = "") -> None:
 
 
 def charge(run: Run, seconds: float) -> None:
-    """Count work that ends now, without counting twice the time in which reads overlapped."""
+    """Add work that ends now to the run's time, without counting twice the time in which reads overlapped."""
     if run.usage.charged_until:
         seconds = min(seconds, max(0, (run.updated_at - run.usage.charged_until).total_seconds()))
     run.usage.seconds += seconds
@@ -67,6 +70,9 @@ def charge(run: Run, seconds: float) -> None:
 
 
 def supply(run: Run, actor: str, *content: Json) -> None:
-    """What a person types is escaped, so each token in it stands for a value that they gave."""
-    if tokens := tokens_in(content):
-        run.placeholders.supplied.setdefault(actor, set()).update(map(plain_token, tokens))
+    """Note that an actor has supplied the values in some content.
+
+    What a person types is escaped, so each placeholder in it stands for a value that they gave.
+    """
+    if placeholders := tokens_in(content):
+        run.placeholders.supplied.setdefault(actor, set()).update(map(plain_token, placeholders))

@@ -1,4 +1,4 @@
-"""The events of the loop itself."""
+"""How the events of the run itself, its steps, calls, approvals and outages change its state."""
 
 from datetime import timedelta
 
@@ -7,12 +7,15 @@ from pawl.domain.approvals import Approval
 from pawl.domain.fold.base import charge, close_model_request, lapse, make_ready, on, open_call, settle, supply
 from pawl.domain.outages import NOT_CHARGED, Outage
 from pawl.domain.placeholders import plain_token, tokens_in
-from pawl.domain.run import Call, Run, Step
+from pawl.domain.run import Call, Run, Step, Verdict
 from pawl.domain.tools import Outcome, artifact_id
 from pawl.domain.values import to_text
 
+_VERDICTS: dict[str, Verdict] = {"error": "error", "failed": "failed_checks"}
 
-def _approval(run: Run, approval_id: str) -> Approval:
+
+def _touch_approval(run: Run, approval_id: str) -> Approval:
+    """Return an approval, and note that the current event changes it."""
     approval = run.approvals[approval_id]
     approval.changed_seq = run.seq
     return approval
@@ -22,27 +25,27 @@ def _approval(run: Run, approval_id: str) -> Approval:
 
 
 @on
-def _paused(run: Run, event: e.RunPaused, actor: str) -> None:
+def _run_paused(run: Run, event: e.RunPaused, actor: str) -> None:
     run.stops.paused, run.stops.paused_by = event, actor
 
 
 @on
-def _resumed(run: Run, event: e.RunResumed, actor: str) -> None:
+def _run_resumed(run: Run, event: e.RunResumed, actor: str) -> None:
     run.stops.paused = run.stops.paused_by = None
 
 
 @on
-def _held(run: Run, event: e.RunHeld, actor: str) -> None:
+def _run_held(run: Run, event: e.RunHeld, actor: str) -> None:
     run.stops.held = event
 
 
 @on
-def _released(run: Run, event: e.RunReleased, actor: str) -> None:
+def _run_released(run: Run, event: e.RunReleased, actor: str) -> None:
     run.stops.held = None
 
 
 @on
-def _guided(run: Run, event: e.RunGuided, actor: str) -> None:
+def _run_guided(run: Run, event: e.RunGuided, actor: str) -> None:
     run.prompt.notes.append(f"Guidance from an operator: {event.text}")
     if event.withdraws_calls:
         run.prompt.has_unread_guidance = True
@@ -52,12 +55,12 @@ def _guided(run: Run, event: e.RunGuided, actor: str) -> None:
 
 
 @on
-def _classified(run: Run, event: e.RunClassified, actor: str) -> None:
+def _run_classified(run: Run, event: e.RunClassified, actor: str) -> None:
     run.classification = event.classification
 
 
 @on
-def _ended(run: Run, event: e.RunEnded, actor: str) -> None:
+def _run_ended(run: Run, event: e.RunEnded, actor: str) -> None:
     run.ending = event
     if event.reason == "taken_over":
         supply(run, actor, event.output)
@@ -67,11 +70,11 @@ def _ended(run: Run, event: e.RunEnded, actor: str) -> None:
         settle(run, call, "abandoned")
 
 
-# Observe and think
+# Requests to the model
 
 
 @on
-def _observed(run: Run, event: e.StepObserved, actor: str) -> None:
+def _step_observed(run: Run, event: e.StepObserved, actor: str) -> None:
     run.model_version = event.model_version or run.model_version
     run.request.in_flight, run.request.failure = True, None
     if run.side_query:
@@ -83,7 +86,7 @@ def _observed(run: Run, event: e.StepObserved, actor: str) -> None:
 
 
 @on
-def _thought(run: Run, event: e.StepThought, actor: str) -> None:
+def _step_thought(run: Run, event: e.StepThought, actor: str) -> None:
     turn = event.turn
     run.placeholders.written.update(map(plain_token, event.written))
     run.request.in_flight = False
@@ -125,13 +128,14 @@ def _step_failed(run: Run, event: e.StepFailed, actor: str) -> None:
     if event.cause not in NOT_CHARGED:
         charge(run, event.seconds)
     if event.failure != "interrupted":
-        run.request.own_failures += event.cause == "request"
+        if event.cause == "request":
+            run.request.own_failures += 1
         run.request.failure, run.request.failed_at = event, run.updated_at
         run.request.failures += 1
 
 
 @on
-def _corrected(run: Run, event: e.StepCorrected, actor: str) -> None:
+def _step_corrected(run: Run, event: e.StepCorrected, actor: str) -> None:
     if run.side_query and run.side_query.turn:
         run.side_query.corrections.append((run.side_query.turn, event.message))
         run.side_query.turn = None
@@ -142,7 +146,7 @@ def _corrected(run: Run, event: e.StepCorrected, actor: str) -> None:
 
 
 @on
-def _replaced(run: Run, event: e.ModelReplaced, actor: str) -> None:
+def _model_replaced(run: Run, event: e.ModelReplaced, actor: str) -> None:
     run.request.failure, run.request.failures, run.request.own_failures = None, 0, 0
     if event.unavailable:
         run.request.unavailable_model = run.request.unavailable_model or run.asked_model
@@ -153,17 +157,18 @@ def _replaced(run: Run, event: e.ModelReplaced, actor: str) -> None:
 
 
 @on
-def _cut(run: Run, event: e.ContextCut, actor: str) -> None:
+def _context_cut(run: Run, event: e.ContextCut, actor: str) -> None:
     run.prompt.cut = event
     close_model_request(run)
-    run.prompt.first_step_after_cut = len(run.steps) + bool(run.steps and run.steps[-1].turn)
+    is_last_answered = run.steps and run.steps[-1].turn
+    run.prompt.first_step_after_cut = len(run.steps) + 1 if is_last_answered else len(run.steps)
 
 
-# Act and evaluate
+# Calls
 
 
 @on
-def _added(run: Run, event: e.CallAdded, actor: str) -> None:
+def _call_added(run: Run, event: e.CallAdded, actor: str) -> None:
     served = run.calls[event.serves]
     call = open_call(run, Call(event.call, served.step, event.tool, event.arguments, event.arguments))
     call.serves, call.purpose = served, event.purpose
@@ -179,7 +184,7 @@ def _added(run: Run, event: e.CallAdded, actor: str) -> None:
 
 
 @on
-def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
+def _call_decided(run: Run, event: e.CallDecided, actor: str) -> None:
     call = run.calls[event.call]
     call.reveal, call.normalize, call.unrestricted = event.reveal, event.normalize, event.unrestricted
     call.language = event.language
@@ -191,7 +196,7 @@ def _decided(run: Run, event: e.CallDecided, actor: str) -> None:
 
 
 @on
-def _started(run: Run, event: e.CallStarted, actor: str) -> None:
+def _call_started(run: Run, event: e.CallStarted, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.started, call.started_at = "running", event, run.updated_at
     call.not_before = call.follow_up = None
@@ -204,18 +209,20 @@ def _started(run: Run, event: e.CallStarted, actor: str) -> None:
 
 
 @on
-def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
+def _call_finished(run: Run, event: e.CallFinished, actor: str) -> None:
     call, outcome = run.calls[event.call], event.outcome
-    for supplier, tokens in ((outcome.labels and outcome.labels.supplied) or {}).items():
-        supply(run, supplier, tokens)
+    for supplier, placeholders in ((outcome.labels and outcome.labels.supplied) or {}).items():
+        supply(run, supplier, placeholders)
     for artifact in outcome.artifacts:
         call.artifacts.append(artifact_id(call.id, len(call.artifacts) + 1))
         run.artifacts[call.artifacts[-1]] = artifact
     if call.stage in ("running", "delegated") and event.attempt == call.attempts:
         call.stage, call.outcome, call.finished_at = "finished", outcome, run.updated_at
         call.outcome_unknown = outcome.status == "unknown" or (call.outcome_unknown and outcome.status == "failed")
-        call.failures += outcome.status != "ok" and not event.interrupted
-        call.own_failures += outcome.cause == "request"
+        if outcome.status != "ok" and not event.interrupted:
+            call.failures += 1
+        if outcome.cause == "request":
+            call.own_failures += 1
         if outcome.status == "unknown":
             call.unknown_attempts[event.attempt] = outcome.error
         elif outcome.status == "ok":
@@ -225,7 +232,7 @@ def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
         if call.may_have_acted:
             run.acted_at = run.updated_at
     elif call.outcome_unknown and call.stage in ("in_doubt", "ready", "approval"):
-        # A late word from an attempt that was given up on. One failure speaks for one attempt only.
+        # An abandoned attempt has reported late. Its failure says nothing about any other attempt.
         if outcome.status == "ok" or (outcome.status == "failed" and _is_only_doubt(call, event.attempt)):
             call.stage, call.outcome, call.outcome_unknown, call.unknown_attempts = "finished", outcome, False, {}
             lapse(run, call)
@@ -238,42 +245,42 @@ def _finished(run: Run, event: e.CallFinished, actor: str) -> None:
 
 
 def _is_only_doubt(call: Call, attempt: int) -> bool:
-    """Whether this attempt is the call's last, and every earlier one is known to have changed nothing."""
+    """Tell whether this attempt is the call's last, and every earlier one is known to have changed nothing."""
     is_repeatable = call.started is not None and call.started.repeatable
     return call.attempts == 1 or (not is_repeatable and list(call.unknown_attempts) == [attempt] == [call.attempts])
 
 
 @on
-def _postponed(run: Run, event: e.CallPostponed, actor: str) -> None:
+def _call_postponed(run: Run, event: e.CallPostponed, actor: str) -> None:
     make_ready(run.calls[event.call], run.updated_at + timedelta(seconds=event.delay))
     run.usage.seconds += event.delay
 
 
 @on
-def _withdrawn(run: Run, event: e.CallWithdrawn, actor: str) -> None:
+def _call_withdrawn(run: Run, event: e.CallWithdrawn, actor: str) -> None:
     settle(run, run.calls[event.call], "withdrawn")
 
 
 @on
-def _evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
+def _call_evaluated(run: Run, event: e.CallEvaluated, actor: str) -> None:
     call = run.calls[event.call]
     call.evaluation = event
     run.tainted |= not (event.clean or call.is_recheck)
-    settle(run, call, "error" if event.verdict == "error" else "failed_checks" if event.verdict == "failed" else "ok")
+    settle(run, call, _VERDICTS.get(event.verdict, "ok"))
 
 
 @on
-def _doubted(run: Run, event: e.CallDoubted, actor: str) -> None:
+def _call_doubted(run: Run, event: e.CallDoubted, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.outage = "in_doubt", None
 
 
 @on
-def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
+def _call_resolved(run: Run, event: e.CallResolved, actor: str) -> None:
     call = run.calls[event.call]
     supply(run, actor, event.comment, event.result)
     if event.resolution == "retry":
-        call.stage, call.not_before = "ready", None  # still unsure, unless the new attempt succeeds
+        call.stage, call.not_before = "ready", None  # its outcome stays unknown unless this attempt succeeds
         call.predates_guidance = False
         return
     witness = "An operator" if event.by else "A lookup"
@@ -285,12 +292,12 @@ def _resolved(run: Run, event: e.CallResolved, actor: str) -> None:
     else:
         refusal = call.outcome.error if call.outcome and call.outcome.is_tool_error else None
         run.tainted |= refusal is not None
-        said = " ".join(filter(None, (event.comment, refusal)))
-        settle(run, call, "error", f"{witness} confirmed that this call had no effect. {said}".strip())
+        remark = " ".join(filter(None, (event.comment, refusal)))
+        settle(run, call, "error", f"{witness} confirmed that this call had no effect. {remark}".strip())
 
 
 @on
-def _supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
+def _call_supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
     call = run.calls[event.call]
     lapse(run, call)
     call.stage, call.outcome = "finished", Outcome(status="ok", result=event.result)
@@ -299,7 +306,7 @@ def _supplied(run: Run, event: e.CallSupplied, actor: str) -> None:
 
 
 @on
-def _chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
+def _group_chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
     call = run.calls[event.call]
     run.prompt.tool_group, call.outcome = (
         event,
@@ -309,13 +316,13 @@ def _chosen(run: Run, event: e.GroupChosen, actor: str) -> None:
 
 
 @on
-def _asked(run: Run, event: e.QuestionAsked, actor: str) -> None:
+def _question_asked(run: Run, event: e.QuestionAsked, actor: str) -> None:
     call = run.calls[event.call]
     call.stage, call.question = "question", event.question
 
 
 @on
-def _answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
+def _question_answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
     call = run.calls[event.call]
     call.outcome = Outcome(status="ok", result=event.text)
     supply(run, actor, event.text, event.context)
@@ -331,14 +338,14 @@ def _answered(run: Run, event: e.QuestionAnswered, actor: str) -> None:
 
 
 @on
-def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
+def _approval_requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
     call = run.calls[event.call]
     if call.approval is None:
         interested = tuple(filter(None, (run.user.id, run.user.via)))
         call.approval = run.approvals[event.approval] = Approval(
             event.approval, call.id, run.user.actor, run.updated_at, interested
         )
-    approval = _approval(run, event.approval)
+    approval = _touch_approval(run, event.approval)
     if event.facts_changed:
         approval.outdated.append(approval.readings)
     approval.readings, call.rechecks = event.readings, []
@@ -351,33 +358,33 @@ def _requested(run: Run, event: e.ApprovalRequested, actor: str) -> None:
 
 
 @on
-def _edited(run: Run, event: e.ApprovalEdited, actor: str) -> None:
-    call = run.calls[_approval(run, event.approval).call]
+def _approval_edited(run: Run, event: e.ApprovalEdited, actor: str) -> None:
+    call = run.calls[_touch_approval(run, event.approval).call]
     supply(run, actor, sorted(tokens_in(event.arguments) - tokens_in(call.arguments)))
     call.requested, call.edited = event.arguments, True
 
 
 @on
-def _voted(run: Run, event: e.ApprovalVoted, actor: str) -> None:
-    _approval(run, event.approval).votes[actor] = event
+def _approval_voted(run: Run, event: e.ApprovalVoted, actor: str) -> None:
+    _touch_approval(run, event.approval).votes[actor] = event
     supply(run, actor, event.comment)
 
 
 @on
-def _escalated(run: Run, event: e.ApprovalEscalated, actor: str) -> None:
-    approval = _approval(run, event.approval)
+def _approval_escalated(run: Run, event: e.ApprovalEscalated, actor: str) -> None:
+    approval = _touch_approval(run, event.approval)
     approval.requirements, approval.notified_at, approval.reminded = event.requirements, run.updated_at, 0
 
 
 @on
-def _reminded(run: Run, event: e.ApprovalReminded, actor: str) -> None:
+def _approval_reminded(run: Run, event: e.ApprovalReminded, actor: str) -> None:
     approval = run.approvals[event.approval]
     approval.notified_at, approval.reminded = run.updated_at, approval.reminded + 1
 
 
 @on
-def _closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
-    approval = _approval(run, event.approval)
+def _approval_closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
+    approval = _touch_approval(run, event.approval)
     approval.status = event.status
     call = run.calls[approval.call]
     if event.status == "approved":
@@ -390,17 +397,17 @@ def _closed(run: Run, event: e.ApprovalClosed, actor: str) -> None:
 
 
 @on
-def _waiting(run: Run, event: e.OutageWaiting, actor: str) -> None:
+def _outage_waiting(run: Run, event: e.OutageWaiting, actor: str) -> None:
     retry_at = run.updated_at + timedelta(seconds=event.delay)
     if event.call:
         call = run.calls[event.call]
         error = call.outcome.error if call.outcome and call.outcome.cause != "breaker" else None
-        call.outage = call.last_outage = _continued(run, call.continued_outage, event, error)
+        call.outage = call.last_outage = _continued_outage(run, call.continued_outage, event, error)
         call.waiting_since = call.waiting_since or run.updated_at
         make_ready(call, retry_at)
         return
     error = run.request.failure.error if run.request.failure else None
-    run.request.outage = _continued(run, run.request.outage, event, error)
+    run.request.outage = _continued_outage(run, run.request.outage, event, error)
     run.request.retry_at, run.request.failure, run.request.unavailable_model = retry_at, None, None
     if run.side_query:
         run.side_query.model = event.service.name
@@ -408,13 +415,13 @@ def _waiting(run: Run, event: e.OutageWaiting, actor: str) -> None:
         run.model = event.service.name
 
 
-def _continued(run: Run, before: Outage | None, event: e.OutageWaiting, error: str | None) -> Outage:
+def _continued_outage(run: Run, before: Outage | None, event: e.OutageWaiting, error: str | None) -> Outage:
     since, last_error = (before.since, before.error) if before else (run.updated_at, "")
     return Outage(service=event.service, since=since, until=event.until, error=error or last_error)
 
 
 @on
-def _expired(run: Run, event: e.OutageExpired, actor: str) -> None:
+def _outage_expired(run: Run, event: e.OutageExpired, actor: str) -> None:
     run.given_up[event.service.key] = run.updated_at
     if event.call:
         call = run.calls[event.call]
@@ -424,5 +431,5 @@ def _expired(run: Run, event: e.OutageExpired, actor: str) -> None:
 
 
 @on
-def _suspended(run: Run, event: e.RunSuspended, actor: str) -> None:
+def _run_suspended(run: Run, event: e.RunSuspended, actor: str) -> None:
     run.suspended_until = event.until

@@ -1,4 +1,4 @@
-"""The events of asides, plans, flows, children and teams."""
+"""How the events of side queries, plans, flows, child runs and teams change a run's state."""
 
 from pawl.domain import strategy_events
 from pawl.domain.fold.base import close_model_request, on, open_call, settle
@@ -8,15 +8,15 @@ from pawl.domain.tools import Outcome
 from pawl.domain.values import Json, to_text
 
 
-def _close(run: Run) -> Json:
-    """The aside, and give its answer."""
-    aside, run.side_query = run.side_query, None
+def _close_side_query(run: Run) -> Json:
+    """Close the open side query, and return its answer."""
+    side_query, run.side_query = run.side_query, None
     close_model_request(run)
     run.may_branch = bool(run.flow)
-    return aside.turn.answer if aside and aside.turn else None
+    return side_query.turn.answer if side_query and side_query.turn else None
 
 
-def _done(run: Run, call: Call, result: str) -> None:
+def _settle_built_in(run: Run, call: Call, result: str) -> None:
     approval, call.approval = call.approval, None  # it has been used, and so does not lapse
     call.outcome = Outcome(status="ok", result=result)
     settle(run, call, "ok")
@@ -24,49 +24,51 @@ def _done(run: Run, call: Call, result: str) -> None:
 
 
 @on
-def _opened(run: Run, event: strategy_events.SideQueryOpened, actor: str) -> None:
+def _side_query_opened(run: Run, event: strategy_events.SideQueryOpened, actor: str) -> None:
     run.side_query = SideQuery(event.topic, event.model, event.subject, event.prompt)
     close_model_request(run)
 
 
 @on
-def _summarised(run: Run, event: strategy_events.TextSummarised, actor: str) -> None:
-    summary, answer = run.prompt.summaries.setdefault(event.subject, Summary()), _close(run)
+def _text_summarised(run: Run, event: strategy_events.TextSummarised, actor: str) -> None:
+    summary, answer = run.prompt.summaries.setdefault(event.subject, Summary()), _close_side_query(run)
     summary.through, summary.length = event.through, event.length
     if event.outcome == "answered":
         summary.text, summary.pieces = to_text(answer)[: event.kept], summary.pieces + 1
-    summary.overflows += event.outcome == "overflowed"
+    if event.outcome == "overflowed":
+        summary.overflows += 1
     summary.failed = event.outcome == "failed"
 
 
 @on
-def _judged(run: Run, event: strategy_events.ResultJudged, actor: str) -> None:
-    _close(run)
+def _result_judged(run: Run, event: strategy_events.ResultJudged, actor: str) -> None:
+    _close_side_query(run)
     run.calls[event.call].judgement = event
 
 
 @on
-def _reviewed(run: Run, event: strategy_events.AnswerReviewed, actor: str) -> None:
-    _close(run)
+def _answer_reviewed(run: Run, event: strategy_events.AnswerReviewed, actor: str) -> None:
+    _close_side_query(run)
     run.steps[-1].review = event
-    run.prompt.vetoes += event.verdict == "veto"
+    if event.verdict == "veto":
+        run.prompt.vetoes += 1
     run.prompt.corrections = 0
 
 
 @on
-def _filled(run: Run, event: strategy_events.ValueFilled, actor: str) -> None:
+def _value_filled(run: Run, event: strategy_events.ValueFilled, actor: str) -> None:
     step = run.flow[event.name]
-    step.filled, step.value = True, _close(run)
+    step.filled, step.value = True, _close_side_query(run)
 
 
 @on
-def _drafted(run: Run, event: strategy_events.PlanDrafted, actor: str) -> None:
-    _close(run)
+def _plan_drafted(run: Run, event: strategy_events.PlanDrafted, actor: str) -> None:
+    _close_side_query(run)
     run.plan = Plan(event.steps, run.plan.draft + 1 if run.plan else 1)
 
 
 @on
-def _advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) -> None:
+def _plan_advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) -> None:
     assert run.plan
     run.plan.at, run.prompt.corrections = event.to, 0
     run.prompt.notes.append(event.note)
@@ -75,15 +77,15 @@ def _advanced(run: Run, event: strategy_events.PlanAdvanced, actor: str) -> None
 
 
 @on
-def _dropped(run: Run, event: strategy_events.PlanDropped, actor: str) -> None:
+def _plan_dropped(run: Run, event: strategy_events.PlanDropped, actor: str) -> None:
     assert run.plan
     run.plan.dropped = event.reason
     if event.call:
-        _done(run, run.calls[event.call], "The plan is dropped. A new one follows.")
+        _settle_built_in(run, run.calls[event.call], "The plan is dropped. A new one follows.")
 
 
 @on
-def _began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
+def _step_began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
     run.steps.append(Step(event.step))
     run.may_branch = True
     if not run.team.tasks:
@@ -91,7 +93,7 @@ def _began(run: Run, event: strategy_events.StepBegan, actor: str) -> None:
 
 
 @on
-def _proposed(run: Run, event: strategy_events.CallProposed, actor: str) -> None:
+def _call_proposed(run: Run, event: strategy_events.CallProposed, actor: str) -> None:
     call = open_call(run, Call(event.call, len(run.steps), event.tool, event.arguments, event.arguments))
     call.purpose, call.subject, call.literal = event.purpose, event.subject, event.literal
     if event.purpose in ("recall", "history"):
@@ -105,18 +107,18 @@ def _proposed(run: Run, event: strategy_events.CallProposed, actor: str) -> None
 
 
 @on
-def _noted(run: Run, event: strategy_events.CallNoted, actor: str) -> None:
+def _call_noted(run: Run, event: strategy_events.CallNoted, actor: str) -> None:
     call = run.calls[event.call]
-    _done(run, call, "Approved." if call.approval else "Noted.")
+    _settle_built_in(run, call, "Approved." if call.approval else "Noted.")
 
 
 @on
-def _waiting(run: Run, event: strategy_events.RunWaiting, actor: str) -> None:
+def _run_waiting(run: Run, event: strategy_events.RunWaiting, actor: str) -> None:
     run.may_branch = False
 
 
 @on
-def _changed(run: Run, event: strategy_events.ChildChanged, actor: str) -> None:
+def _child_changed(run: Run, event: strategy_events.ChildChanged, actor: str) -> None:
     call = run.calls[event.call]
     call.child_update, call.question = event, event.question or (event.question_call and call.question)
     run.may_branch = bool(run.flow or run.team.tasks)
@@ -133,7 +135,7 @@ def _parent_resumed(run: Run, event: strategy_events.ParentResumed, actor: str) 
 
 
 @on
-def _sent(run: Run, event: strategy_events.MessageSent, actor: str) -> None:
+def _message_sent(run: Run, event: strategy_events.MessageSent, actor: str) -> None:
     run.team.messages.append(event)
     run.may_branch = True
     if event.intent == "request":
@@ -148,7 +150,7 @@ def _sent(run: Run, event: strategy_events.MessageSent, actor: str) -> None:
 
 
 @on
-def _posted(run: Run, event: strategy_events.BoardPosted, actor: str) -> None:
+def _board_posted(run: Run, event: strategy_events.BoardPosted, actor: str) -> None:
     run.team.board[event.key] = event
 
 

@@ -13,11 +13,12 @@ from pawl.domain.values import Json, JsonObject, utc_now
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.directory import follow, named_alike
 from pawl.gateway.masking.word_boundaries import Prose
+from pawl.kernel import permissions
 from pawl.kernel.approvals import requirements_of, with_resolved_routes
-from pawl.kernel.arguments import Refused, as_judged, complete
-from pawl.kernel.model_requests import first_cleared_model
+from pawl.kernel.arguments import Refused, as_judged, complete, invalid_arguments
+from pawl.kernel.delegation import require_no_cycle
 from pawl.kernel.provenance import Trust
-from pawl.kernel.results import select
+from pawl.kernel.results import selected
 from pawl.policies.policy import Ruling
 from pawl.policies.stated_facts import GivenFacts
 from pawl.workspace.agents import Agent
@@ -101,28 +102,23 @@ def _require_permitted(
     """Refuse what the gate denies before it asks policy. A tool that is only imagined has no such limits."""
     name = situation.tool
     if why := workspace.held.get(name):
-        raise Refused(f"The tool '{name}' is held. {why}")
+        raise permissions.held_refusal(name, why)
     if (tool := workspace.tools.get(name)) is None:
         return
     if not _has(agent, name) and (situation.agent or not _serves_another(workspace, name)):
         whose = f"the agent '{agent.name}'" if situation.agent else "any agent"
         raise Refused(f"'{name}' is not on the whitelist of {whose}.")
-    has_user, may_start = _names_a_user(situation), agent is _NO_AGENT or user.holds_any(agent.roles)
-    if has_user and not (may_start and tool.permits(user)):
-        raise Refused(f"The user does not hold a role that may use '{name}'.")
+    has_user, is_real_agent = _names_a_user(situation), agent is not _NO_AGENT
+    if has_user:
+        permissions.require_role(user, agent if is_real_agent else None, tool)
     if exceeds(tool.classification, classification):
-        about = f"The results of '{name}' are {tool.classification}"
-        if has_user and not access.clears(user, tool.classification):
-            raise Refused(f"{about}, and the user is not cleared for that.")
+        if has_user:
+            permissions.require_cleared_user(access, user, tool)
         models = workspace.settings.models  # offline, there are none if one of them needs a variable that is not set
-        if (
-            agent is not _NO_AGENT
-            and agent.model in models
-            and not first_cleared_model(models, agent.model, tool.classification)
-        ):
-            raise Refused(f"{about}, which is above the ceiling of the agent's model and of its fallbacks.")
-    if tool.agent and name in (*situation.callers, agent.name):
-        raise Refused(f"'{name}' has delegated this work, so it cannot be given it back.")
+        if is_real_agent and agent.model in models:
+            permissions.require_cleared_model(models, agent.model, tool, "the agent's")
+    if tool.agent:
+        require_no_cycle(name, (*situation.callers, agent.name))
     chain = [workspace.agents.get(each) for each in (*situation.callers, agent.name)]
     if tool.agent and any(each and len(chain) - at > each.limits.max_depth for at, each in enumerate(chain)):
         raise Refused("Delegation may go no deeper.")
@@ -136,8 +132,7 @@ def _serves_another(workspace: Workspace, name: str) -> bool:
 
 
 def _is_clean(result: Json, rules: Result) -> bool:
-    shown = result if rules.select is None else select(result, [path.split(".") for path in rules.select])
-    return cover_all(shown, parse_paths(rules.trusted))
+    return cover_all(selected(result, rules), parse_paths(rules.trusted))
 
 
 def _arguments(situation: Situation, workspace: Workspace, user: User) -> JsonObject:
@@ -145,7 +140,7 @@ def _arguments(situation: Situation, workspace: Workspace, user: User) -> JsonOb
         return situation.args
     arguments = as_judged(tool, complete(tool, user, map_texts(situation.args, escape)), {})
     if problems := tool.validator.problems(arguments):
-        raise Refused(f"The arguments are invalid: {'; '.join(problems)}.")
+        raise invalid_arguments(problems)
     return arguments
 
 

@@ -1,4 +1,4 @@
-"""All that a strategy goes by. Given the same, it makes the same move."""
+"""The input to every strategy, and the events by which a strategy ends a run."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,14 +17,16 @@ from pawl.workspace.tools import Tool
 
 @dataclass(frozen=True, slots=True)
 class StrategyContext:
+    """Everything that a strategy may read. Given the same context, it makes the same move."""
+
     run: Run
     agent: Agent
-    offers: tuple[ToolSpec, ...]
+    tool_specs: tuple[ToolSpec, ...]
     models: Mapping[str, Model]
     tools: Mapping[str, Tool]
     now: datetime
     real: Callable[[Json], Json]
-    """Puts values in place of tokens, for conditions and checks. Nothing that comes of it is recorded."""
+    """Replaces placeholders with values, for conditions and checks. Nothing that comes of it is recorded."""
     compute: Callable[[Callable[[Json], Json], Json], Json]
     """Applies a function to masked data with the unrestricted values put back, and masks what comes of it."""
     switches: Sequence[Switch] = ()
@@ -34,6 +36,7 @@ class StrategyContext:
     def propose(
         self, tool: str, arguments: JsonObject, purpose: Purpose, subject: str = "", literal: tuple[str, ...] = ()
     ) -> CallProposed:
+        """Return the event for a call that the agent's file asks for, and no model chose."""
         [call] = self.run.next_call_ids(1)
         return CallProposed(
             call=call, tool=tool, arguments=arguments, purpose=purpose, subject=subject, literal=literal

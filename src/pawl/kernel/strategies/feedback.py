@@ -1,4 +1,4 @@
-"""Second opinions: on a result that has no checks, and on the answer. Both are advice from a model, and no promise."""
+"""A second model's opinion of a result that has no checks, and of the answer. It is advice, and guarantees nothing."""
 
 from pawl.domain.events import Event, StepCorrected
 from pawl.domain.models import Prompt, UserMessage
@@ -28,6 +28,7 @@ _REVIEWER = (
 
 
 def judge(ctx: StrategyContext) -> Event | None:
+    """Open a side query about the first result of the last step that is neither checked nor judged."""
     settings, steps = ctx.agent.judge, ctx.run.steps
     if not (settings and steps):
         return None
@@ -38,8 +39,9 @@ def judge(ctx: StrategyContext) -> Event | None:
     return None
 
 
-def judge_question(ctx: StrategyContext, aside: SideQuery) -> Question:
-    run, call = ctx.run, ctx.run.calls[aside.subject]
+def judge_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+    """Build the question that asks whether one result is good. If the judge fails, the run goes on."""
+    run, call = ctx.run, ctx.run.calls[side_query.subject]
     text = (
         f"Task: {clip(run.created.input, _TASK_CHARS)}\n"
         f"Call: {call.tool} {clip(to_text(call.requested), _RESULT_CHARS)}\n"
@@ -56,7 +58,7 @@ def judge_question(ctx: StrategyContext, aside: SideQuery) -> Question:
 
 
 def review(ctx: StrategyContext, step: Step) -> Event | None:
-    """None once the answer may stand."""
+    """Have the answer reviewed, or act on a veto. Return None once the answer may stand."""
     settings = ctx.agent.review
     if not settings or (step.review and step.review.verdict == "accept"):
         return None
@@ -67,8 +69,8 @@ def review(ctx: StrategyContext, step: Step) -> Event | None:
     return StepCorrected(step=step.number, message=f"A reviewer found an error: {step.review.reason} Correct it.")
 
 
-def review_question(ctx: StrategyContext, aside: SideQuery) -> Question:
-    """It sees what the agent saw, as one text. An answer that cannot be reviewed does not go out."""
+def review_question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+    """Build the question to the reviewer, who sees what the agent saw. If the reviewer fails, so does the run."""
     assert ctx.agent.review
     instructions = f"{_REVIEWER}\n\n{ctx.agent.review.instructions.strip()}".strip()
     schema = object_schema(verdict={"type": "string", "enum": ["accept", "veto"]}, reason=_REASON)

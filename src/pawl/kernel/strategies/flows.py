@@ -22,54 +22,58 @@ from pawl.workspace.templates import compiled, expressions_in, fill_in
 from pawl.workspace.tools import Tool
 
 CALLED_OFF = "The flow had already failed. "
+"""Begins the reason for denying a step's call after another branch has failed."""
 
 
 def next_move(ctx: StrategyContext) -> Event | Wait:
-    return _through(ctx, ctx.agent.flow or ()) or _answer(ctx)
+    """Take the flow's next step, or end the run if there is none."""
+    return _next_in(ctx, ctx.agent.flow or ()) or _answer(ctx)
 
 
 def step_named(ctx: StrategyContext, name: str) -> Step:
     return next(step for step, _ in walk(ctx.agent.flow or ()) if step.id == name)
 
 
-def question(ctx: StrategyContext, aside: SideQuery) -> Question:
-    filling = step_named(ctx, aside.subject).model
+def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+    """Build the question by which a model fills in a step's value."""
+    filling = step_named(ctx, side_query.subject).model
     assert filling
     examples: list[Message] = []
     for sample in filling.examples:
         examples += [UserMessage(sample.prompt), ModelMessage(Turn(answer=sample.answer))]
     prompt = Prompt(
         instructions_for(ctx.run, filling.instructions or ctx.agent.instructions),
-        (UserMessage(_rebuilt(ctx, filling.prompt) if aside.prompt is None else aside.prompt),),
+        (UserMessage(_rebuilt(ctx, filling.prompt) if side_query.prompt is None else side_query.prompt),),
         answer_schema=filling.json_schema,
         examples=tuple(examples),
     )
     return Question(
         prompt,
-        lambda _: ValueFilled(name=aside.subject),
-        lambda why: fail(why.reason, f"The step '{aside.subject}' failed. {why.detail}"),
+        lambda _: ValueFilled(name=side_query.subject),
+        lambda why: fail(why.reason, f"The step '{side_query.subject}' failed. {why.detail}"),
     )
 
 
-def _through(ctx: StrategyContext, steps: Sequence[Step]) -> Event | Wait | None:
-    """None once they have all ended."""
+def _next_in(ctx: StrategyContext, steps: Sequence[Step]) -> Event | Wait | None:
+    """Return the next move among these steps, or None once they have all ended."""
     for step in steps:
         try:
-            if move := _take(ctx, step):
+            if move := _next_for(ctx, step):
                 return move
         except ExpressionError as error:
             return fail("flow_failed", f"The step '{step.id}' could not be evaluated: {error}.")
     return None
 
 
-def _take(ctx: StrategyContext, step: Step) -> Event | Wait | None:
+def _next_for(ctx: StrategyContext, step: Step) -> Event | Wait | None:
+    """Return the next move for one step, or None once it has ended."""
     run, state = ctx.run, ctx.run.flow.get(step.id)
     if state is None:
         return StepBegan(step=len(run.steps) + 1, name=step.id, skipped=not _holds(ctx, step.when))
     if state.skipped or state.filled:
         return None
     if step.parallel:
-        moves = [move for branch in step.parallel if (move := _through(ctx, branch))]
+        moves = [move for branch in step.parallel if (move := _next_in(ctx, branch))]
         return min(moves, key=lambda move: (not isinstance(move, RunEnded), isinstance(move, Wait)), default=None)
     if step.model:
         prompt = to_text(_filled(ctx, step.model.prompt))
@@ -91,6 +95,7 @@ def _take(ctx: StrategyContext, step: Step) -> Event | Wait | None:
 
 
 def _answer(ctx: StrategyContext) -> RunEnded:
+    """End the run with the flow's answer, if that can be evaluated and meets the agent's requirements."""
     run, answer = ctx.run, ctx.agent.answer
     try:
         values = _variables(ctx, whole=False)["steps"]
@@ -129,12 +134,16 @@ def _failure(ctx: StrategyContext, call: Call) -> str:
 
 
 def _holds(ctx: StrategyContext, when: str | None) -> bool:
-    """On whole results and real values, like a rule."""
+    """Evaluate a step's condition as a rule is evaluated: on whole results and real values."""
     if when is None:
         return True
     condition = compiled(when)
     masked = _variables(ctx, whole=True)
-    kept = {token: Value(token, token) for token in tokens_in(masked) if ctx.real(token) != token}
+    kept = {
+        placeholder: Value(placeholder, placeholder)
+        for placeholder in tokens_in(masked)
+        if ctx.real(placeholder) != placeholder
+    }
     if lost := condition.names(lost_fields(masked, kept)):
         raise ExpressionError(f"a value in '{lost[0]}' was blocked or erased")
     return condition.holds(scope(ctx.real(masked)))
@@ -151,6 +160,10 @@ def _rebuilt(ctx: StrategyContext, prompt: Json) -> str:
 
 
 def _variables(ctx: StrategyContext, *, whole: bool) -> JsonObject:
+    """Return the masked variables of the flow's expressions.
+
+    Unless `whole`, results have only their selected fields.
+    """
     run, steps, responses = ctx.run, {}, {}
     for name, state in run.flow.items():
         call = run.calls[state.call].substitute if state.call else None

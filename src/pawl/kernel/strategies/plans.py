@@ -1,4 +1,4 @@
-"""Plans: a few coarse steps, each of which the loop works through."""
+"""Plans: a model drafts a few coarse steps, and the ReAct strategy works through them one at a time."""
 
 from pawl.domain.events import Event
 from pawl.domain.models import Prompt, ToolSpec, UserMessage
@@ -11,9 +11,9 @@ from pawl.kernel.strategies.side_queries import Question, object_schema, open_si
 from pawl.kernel.transcript import conversation, instructions_for
 from pawl.workspace.agents import APPROVAL, REPLAN, Agent
 
-FEWEST, MOST = 3, 5
+MIN_STEPS, MAX_STEPS = 3, 5
 
-REPLAN_OFFER = ToolSpec(
+REPLAN_TOOL = ToolSpec(
     name=REPLAN,
     description="Give the plan up and have a new one drafted. Use it only when the plan cannot work.",
     parameters=object_schema(reason={"type": "string", "minLength": 1}) | {"additionalProperties": False},
@@ -23,7 +23,7 @@ _STEP = {"type": "string", "minLength": 1, "maxLength": 300}
 
 
 def before_work(ctx: StrategyContext) -> Event | None:
-    """None while there is a plan to work on."""
+    """Return the next move towards an approved plan, or None while there is one to work on."""
     run, settings, plan = ctx.run, ctx.agent.plan, ctx.run.plan
     if settings is None or (plan and plan.at and plan.dropped is None):
         return None
@@ -39,10 +39,12 @@ def before_work(ctx: StrategyContext) -> Event | None:
 
 
 def may_replan(run: Run, agent: Agent) -> bool:
+    """Tell whether the current plan may be dropped for a new draft."""
     return bool(run.plan and agent.plan and run.plan.dropped is None and run.plan.draft <= agent.plan.replans)
 
 
 def advance(plan: Plan) -> PlanAdvanced:
+    """Move on to the plan's next step, with the note that tells the model what to do."""
     to = plan.at + 1
     listed = "".join(f"{number}. {step}\n" for number, step in enumerate(plan.steps, 1))
     then = "give your final answer to the whole task" if to == len(plan.steps) else "answer with what came of it"
@@ -50,14 +52,15 @@ def advance(plan: Plan) -> PlanAdvanced:
     return PlanAdvanced(to=to, note=f"The plan:\n{listed}\n{note}" if to == 1 else note)
 
 
-def question(ctx: StrategyContext, aside: SideQuery) -> Question:
+def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+    """Build the question that asks for a plan, or for a new one in place of one that was dropped."""
     run, plan = ctx.run, ctx.run.plan
-    fewest = 1 if run.steps else FEWEST  # part of the work has been done
+    fewest = 1 if run.steps else MIN_STEPS  # part of the work has been done
     tools = [f"- {name}: {ctx.tools[name].description}" for name in run.created.tools if name in ctx.tools]
     dropped = f"The last plan was {to_text(plan.steps)}. It was dropped: {plan.dropped}\n" if plan else ""
-    request = f"{dropped}Do not do the task yet. Draft a plan of {fewest} to {MOST} coarse steps for what remains."
+    request = f"{dropped}Do not do the task yet. Draft a plan of {fewest} to {MAX_STEPS} coarse steps for what remains."
     text = "\n\n".join([conversation(run), "\n".join(["The tools will be:", *(tools or ["none"])]), request])
-    schema = object_schema(steps={"type": "array", "items": _STEP, "minItems": fewest, "maxItems": MOST})
+    schema = object_schema(steps={"type": "array", "items": _STEP, "minItems": fewest, "maxItems": MAX_STEPS})
     return Question(
         Prompt(instructions_for(run, ctx.agent.instructions), (UserMessage(text),), answer_schema=schema),
         lambda answer: PlanDrafted(steps=tuple(map(to_text, answer["steps"]))),

@@ -1,4 +1,4 @@
-"""Who chooses the next move: an open aside, or else the agent's flow, its team or the loop."""
+"""Choosing which strategy makes the next move: an open side query, or else the agent's flow, its team or ReAct."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,10 @@ _QUESTIONS: dict[Topic, Callable[[StrategyContext, SideQuery], side_queries.Ques
 
 
 def next_move(ctx: StrategyContext) -> Move:
-    """The loop is asked only when no call is open. A flow or a team has branches, and is asked while some are."""
+    """Return the strategy's next move. An ending waits for work in flight, and for the run's note in memory.
+
+    ReAct is asked only when no call is open. A flow or a team has branches, and is asked while some are.
+    """
     run = ctx.run
     if "history" in run.memory_calls and run.memory_calls["history"].verdict is None:
         return waiting(run)
@@ -33,7 +36,9 @@ def next_move(ctx: StrategyContext) -> Move:
     if isinstance(move, RunEnded):
         move = _with_failures_below(run, move)
         is_retrying = any(call.outcome_unknown for call in run.open_calls.values())  # ending would put that in doubt
-        return waiting(run) if run.is_busy or is_retrying else memory_calls.note_history(ctx, move) or move
+        if run.is_busy or is_retrying:
+            return waiting(run)
+        return memory_calls.note_history(ctx, move) or move
     return waiting(run) if move == Wait() else move
 
 
@@ -48,7 +53,7 @@ def _with_failures_below(run: Run, ending: RunEnded) -> RunEnded:
 
 
 def call_off(ctx: StrategyContext, call: Call) -> CallDecided | None:
-    """A step's call may have waited its turn while another branch failed."""
+    """Deny a flow's call that has not been sent, if another branch has failed while it waited."""
     is_unsent = not call.started or (call.outage is not None and not call.outcome_unknown)
     if ctx.agent.flow and call.subject and is_unsent and isinstance(ending := _choose(ctx), RunEnded):
         return CallDecided(call=call.id, tool=call.tool, decision="deny", reason=flows.CALLED_OFF + ending.detail)
@@ -56,16 +61,17 @@ def call_off(ctx: StrategyContext, call: Call) -> CallDecided | None:
 
 
 def prompt_for(ctx: StrategyContext, transcript: Transcript) -> Prompt:
-    if aside := ctx.run.side_query:
-        return side_queries.prompt_of(aside, _QUESTIONS[aside.topic](ctx, aside))
-    return build_prompt(ctx.run, ctx.agent, ctx.offers, transcript)
+    """Build the prompt for the open side query, or else for the run's next step."""
+    if side_query := ctx.run.side_query:
+        return side_queries.prompt_of(side_query, _QUESTIONS[side_query.topic](ctx, side_query))
+    return build_prompt(ctx.run, ctx.agent, ctx.tool_specs, transcript)
 
 
 def _choose(ctx: StrategyContext) -> Move:
     run, agent = ctx.run, ctx.agent
-    if aside := run.side_query:
-        ending = None if aside.turn else out_of_time(run, agent.limits)
-        return ending or side_queries.next_move(ctx, aside, _QUESTIONS[aside.topic](ctx, aside))
+    if side_query := run.side_query:
+        ending = None if side_query.turn else out_of_time(run, agent.limits)
+        return ending or side_queries.next_move(ctx, side_query, _QUESTIONS[side_query.topic](ctx, side_query))
     if agent.flow:
         return flows.next_move(ctx)
     if agent.team:

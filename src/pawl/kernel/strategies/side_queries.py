@@ -1,13 +1,13 @@
-"""An aside: a model is asked one question, and offered no tools.
+"""Side queries: single questions to a model, without tools, for a summary, a judgement, a review, a plan or a value.
 
-It is a request like any other, so switches, ceilings, budgets, masking and recovery all apply to it.
+Each is a request like any other, so switches, ceilings, budgets, masking and recovery all apply to it.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pawl.domain.events import Event, StepCorrected
-from pawl.domain.models import Message, ModelMessage, Prompt, UserMessage
+from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
 from pawl.domain.schemas import Schema
 from pawl.domain.strategy_events import SideQueryOpened, Topic
 from pawl.domain.strategy_state import SideQuery
@@ -21,49 +21,62 @@ _NO_TOOLS = "You have no tools here. Give the answer itself."
 
 @dataclass(frozen=True)
 class Question:
+    """A side query's prompt, and the events that follow when it is answered and when it is not."""
+
     prompt: Prompt
     answered: Callable[[Json], Event]
     unanswered: Callable[[NoTurn], Event]
     overflowed: Event | None = None
-    """What to try before another model."""
+    """The event to record if the prompt does not fit, before another model is tried."""
 
 
 def open_side_query(ctx: StrategyContext, topic: Topic, model: str | None, subject: str = "") -> SideQueryOpened:
+    """Return the event that opens a side query, to the run's own model unless another is named."""
     return SideQueryOpened(topic=topic, model=model or ctx.run.model, subject=subject)
 
 
 def object_schema(**properties: JsonObject) -> JsonObject:
+    """Return the JSON Schema of an object in which all these properties are required."""
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
-def next_move(ctx: StrategyContext, aside: SideQuery, question: Question) -> Move:
-    if aside.turn is None:
+def next_move(ctx: StrategyContext, side_query: SideQuery, question: Question) -> Move:
+    """Ask the question, correct an unusable reply, or close the side query."""
+    if side_query.turn is None:
         if question.overflowed and has_overflowed(ctx):
             return question.overflowed
         move = ask(ctx, len(ctx.run.steps))
         return question.unanswered(move) if isinstance(move, NoTurn) else move
-    objection = aside.turn.fault or _NO_TOOLS * bool(aside.turn.calls) or _misfit(ctx, aside.turn.answer, question)
+    objection = _objection(ctx, side_query.turn, question)
     if not objection:
-        return question.answered(aside.turn.answer)
-    if len(aside.corrections) < ctx.agent.limits.max_corrections:
+        return question.answered(side_query.turn.answer)
+    if len(side_query.corrections) < ctx.agent.limits.max_corrections:
         return StepCorrected(step=len(ctx.run.steps), message=objection)
-    detail = f"The model gave no usable {aside.topic}. The last objection: {objection} {aside.turn.hint or ''}"
+    detail = (
+        f"The model gave no usable {side_query.topic}. The last objection: {objection} {side_query.turn.hint or ''}"
+    )
     return question.unanswered(NoTurn("unusable_replies", detail.strip()))
 
 
-def prompt_of(aside: SideQuery, question: Question) -> Prompt:
+def prompt_of(side_query: SideQuery, question: Question) -> Prompt:
+    """Return the question's prompt, followed by each unusable reply and the objection to it."""
     messages: list[Message] = list(question.prompt.messages)
-    for turn, objection in aside.corrections:
+    for turn, objection in side_query.corrections:
         shown = turn.model_copy(update={"fault": objection}) if turn.calls else turn
         messages += [ModelMessage(shown), UserMessage(objection)]
     return replace(question.prompt, messages=tuple(messages))
 
 
-def _misfit(ctx: StrategyContext, answer: Json, question: Question) -> str:
+def _objection(ctx: StrategyContext, turn: Turn, question: Question) -> str:
+    if turn.fault:
+        return turn.fault
+    if turn.calls:
+        return _NO_TOOLS
     schema = question.prompt.answer_schema
-    return misfit(ctx, answer, None if schema is None else Schema(schema))
+    return schema_objection(ctx, turn.answer, None if schema is None else Schema(schema))
 
 
-def misfit(ctx: StrategyContext, answer: Json, schema: Schema | None) -> str:
+def schema_objection(ctx: StrategyContext, answer: Json, schema: Schema | None) -> str:
+    """Tell the model how its answer fails a schema, or return the empty string if it fits."""
     problems = schema.masked_problems(ctx.real(answer), answer) if schema else ()
     return f"Your answer does not fit its schema: {'; '.join(problems)}. Answer again." if problems else ""

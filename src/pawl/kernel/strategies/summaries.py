@@ -1,7 +1,7 @@
-"""Working memory: keeping the prompt within the model's context.
+"""Keeping the prompt within the model's context, by summarising large results and dropping old steps.
 
-Cuts are rare and large, because each one costs the server's cached prefix. A step is kept or dropped whole, so a
-call is never parted from its result, and the task is never dropped.
+Cuts are rare and large, because each one costs the server's cached prefix. A step is kept or dropped whole, so a call
+is never parted from its result, and the task is never dropped.
 """
 
 from pawl.domain.events import ContextCut, Event
@@ -16,7 +16,7 @@ from pawl.kernel.strategies.side_queries import Question, open_side_query
 from pawl.kernel.transcript import observe, step_text
 
 MAX_PIECES = 16
-"""Of one text. What lies beyond them is left out, and the model is told so."""
+"""How many pieces of one text are summarised. What lies beyond them is left out, and the model is told so."""
 
 _FULL, _KEPT, _LARGE = 0.85, 0.25, 0.25
 """Shares of the room for a prompt: when to cut, what a cut keeps, and what one result may take."""
@@ -33,15 +33,15 @@ _INSTRUCTIONS = (
 )
 
 
-def tidy(ctx: StrategyContext) -> Event | None:
-    """Between two steps: what has to be summarised before the next."""
+def before_step(ctx: StrategyContext) -> Event | None:
+    """Return the summary or the cut that is needed before the next step, if any."""
     run, room = ctx.run, _room(ctx, ctx.run.model)
     if not (ctx.agent.summaries and run.steps):
         return None
     last = run.steps[-1]
     for call in (call.substitute for call in last.calls):
-        if _is_oversized(ctx, call, room) and (aside := _read_on(ctx, call.id)):
-            return aside
+        if _is_oversized(ctx, call, room) and (side_query := _summarise_next_piece(ctx, call.id)):
+            return side_query
     if unfinished := resume_cut(ctx):
         return unfinished
     if not (room and last.turn):
@@ -49,21 +49,24 @@ def tidy(ctx: StrategyContext) -> Event | None:
     if last.turn.input_tokens + estimate_tokens(step_text(run, last) + "".join(run.prompt.notes)) <= _FULL * room:
         return None
     dropped, kept = len(run.steps) - 1, estimate_tokens(step_text(run, last))
-    while (
-        dropped > _dropped(ctx)
-        and (kept := kept + estimate_tokens(step_text(run, run.steps[dropped - 1]))) <= _KEPT * room
-    ):
+    while dropped > _steps_dropped(ctx):
+        kept += estimate_tokens(step_text(run, run.steps[dropped - 1]))
+        if kept > _KEPT * room:
+            break
         dropped -= 1
-    return _cut(ctx, dropped) if dropped > _dropped(ctx) and run.prompt.first_step_after_cut <= last.number else None
+    return (
+        _cut(ctx, dropped) if dropped > _steps_dropped(ctx) and run.prompt.first_step_after_cut <= last.number else None
+    )
 
 
 def resume_cut(ctx: StrategyContext) -> Event | None:
+    """Go on with a cut whose summary was begun and not finished."""
     begun = max((int(subject) for subject in ctx.run.prompt.summaries if subject.isdigit()), default=0)
-    return _cut(ctx, begun) if begun > _dropped(ctx) else None
+    return _cut(ctx, begun) if begun > _steps_dropped(ctx) else None
 
 
 def deeper_cut(ctx: StrategyContext) -> Event | None:
-    """After an overflow: drop the older half of the steps, or at the last step halve its results."""
+    """Shorten a prompt that has overflowed: drop the older half of the steps or, if one is left, halve its results."""
     cut = ctx.run.prompt.cut or ContextCut(dropped_steps=0)
     shown = ctx.run.steps[cut.dropped_steps : -1]
     if len(shown) > 1:
@@ -75,21 +78,22 @@ def deeper_cut(ctx: StrategyContext) -> Event | None:
     return cut.model_copy(update={"max_chars": halved}) if halved >= _SHORTEST_OBSERVATION else None
 
 
-def question(ctx: StrategyContext, aside: SideQuery) -> Question:
-    run, subject = ctx.run, aside.subject
+def question(ctx: StrategyContext, side_query: SideQuery) -> Question:
+    """Build the question that folds the next piece of a text into its summary."""
+    run, subject = ctx.run, side_query.subject
     summary, text = run.prompt.summaries.get(subject, Summary()), _text(ctx, subject)
-    room = _room(ctx, aside.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
+    room = _room(ctx, side_query.model) or _room(ctx, run.model) or _ASSUMED_CONTEXT // 2
     # A third of the room at three bytes a token, which leaves enough for digits, the task and the summary so far.
     piece = text[summary.through :][:room].encode()[: room >> summary.overflows].decode(errors="ignore") or " "
     earlier = summary.text or (run.prompt.cut.summary if run.prompt.cut and subject.isdigit() else "")
     parts = {"Task": clip(run.created.input, _TASK_CHARS), "Summary so far": earlier, "New text": piece}
     message = UserMessage("\n\n".join(f"{label}:\n{part}" for label, part in parts.items() if part))
-    prompt = Prompt(_INSTRUCTIONS.format(words=_longest(ctx) // 8), (message,), asks_context=True)
+    prompt = Prompt(_INSTRUCTIONS.format(words=_summary_chars(ctx) // 8), (message,), asks_context=True)
     read = TextSummarised(subject=subject, through=summary.through, length=len(text))
     return Question(
         prompt,
         lambda answer: read.model_copy(
-            update={"through": min(len(text), read.through + len(piece)), "kept": _longest(ctx)}
+            update={"through": min(len(text), read.through + len(piece)), "kept": _summary_chars(ctx)}
         ),
         lambda _: read.model_copy(update={"outcome": "failed"}),
         read.model_copy(update={"outcome": "overflowed"}) if summary.overflows < _MAX_OVERFLOWS else None,
@@ -97,17 +101,20 @@ def question(ctx: StrategyContext, aside: SideQuery) -> Question:
 
 
 def _cut(ctx: StrategyContext, dropped: int) -> Event:
-    """If the summary fails, the steps are still dropped, and the model keeps the list of their calls."""
+    """Summarise the first `dropped` steps, then drop them.
+
+    If the summary fails, the model keeps the list of their calls.
+    """
     run = ctx.run
-    if ctx.agent.summaries and (aside := _read_on(ctx, str(dropped))):
-        return aside
+    if ctx.agent.summaries and (side_query := _summarise_next_piece(ctx, str(dropped))):
+        return side_query
     cut = run.prompt.cut or ContextCut(dropped_steps=0)
     read = run.prompt.summaries.get(str(dropped), Summary())
-    summary = read.text + _UNFINISHED * (read.through < read.length)
+    summary = read.text + _UNFINISHED if read.through < read.length else read.text
     return cut.model_copy(update={"dropped_steps": dropped, "summary": summary if read.text else cut.summary})
 
 
-def _read_on(ctx: StrategyContext, subject: str) -> Event | None:
+def _summarise_next_piece(ctx: StrategyContext, subject: str) -> Event | None:
     assert ctx.agent.summaries
     summary = ctx.run.prompt.summaries.get(subject)
     if summary and (summary.failed or summary.through >= summary.length or summary.pieces >= MAX_PIECES):
@@ -124,22 +131,22 @@ def _is_oversized(ctx: StrategyContext, call: Call, room: int | None) -> bool:
 
 def _text(ctx: StrategyContext, subject: str) -> str:
     if subject.isdigit():
-        return "\n".join(step_text(ctx.run, step) for step in ctx.run.steps[_dropped(ctx) : int(subject)])
+        return "\n".join(step_text(ctx.run, step) for step in ctx.run.steps[_steps_dropped(ctx) : int(subject)])
     call = ctx.run.calls[subject]
     return to_text(selected(call.result, ctx.tools[call.tool].result)) if call.tool in ctx.tools else ""
 
 
 def _room(ctx: StrategyContext, name: str) -> int | None:
-    """In tokens, for a prompt."""
+    """Return how many tokens a prompt for this model may take, or None if its context length is unknown."""
     model = ctx.models.get(name)
     context = model and (model.context or ctx.run.prompt.context_lengths.get(name))
     return max(context - model.max_output_tokens, context // 4) if model and context else None
 
 
-def _longest(ctx: StrategyContext) -> int:
-    """Of a summary, in characters."""
+def _summary_chars(ctx: StrategyContext) -> int:
+    """Return the greatest length of a summary, in characters."""
     return min(max((_room(ctx, ctx.run.model) or _ASSUMED_CONTEXT) // 4, 200), 6000)
 
 
-def _dropped(ctx: StrategyContext) -> int:
+def _steps_dropped(ctx: StrategyContext) -> int:
     return ctx.run.prompt.cut.dropped_steps if ctx.run.prompt.cut else 0

@@ -19,7 +19,7 @@ from pawl.kernel.transcript import observe
 from pawl.workspace.agents import ASK_USER, POST, SEND_MESSAGE, Agent
 
 USER = "(user)"
-"""Not a name that an agent could have."""
+"""The sender of the team's first task. No agent can have this name."""
 
 _FIRST = "task1"
 _ENTRY_CHARS, _EFFECT_CHARS = 4000, 300
@@ -28,6 +28,7 @@ _CLOSED = {"additionalProperties": False}
 
 
 def next_move(ctx: StrategyContext) -> Move:
+    """Pass on a finished turn's messages, start the next turn, escalate, or end with the team's answer."""
     run, team = ctx.run, ctx.agent.team
     assert team
     if not run.team.tasks:
@@ -51,7 +52,8 @@ def next_move(ctx: StrategyContext) -> Move:
     return Wait()
 
 
-def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[ToolSpec]:
+def member_tools(team: Agent, member: str, descriptions: dict[str, str]) -> list[ToolSpec]:
+    """Describe the built-in tools with which a member posts to the board and writes to its peers."""
     post = ToolSpec(
         name=POST,
         description="Put a finding on the team's board, in place of any with the same key.",
@@ -72,7 +74,10 @@ def offers_for(team: Agent, member: str, descriptions: dict[str, str]) -> list[T
 
 
 def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
-    """A member sees the messages about its task and those that inform it. A supervisor sees them all."""
+    """Build the context for a turn or an escalation.
+
+    A member sees the messages about its task and those that inform it. A supervisor sees them all.
+    """
     asked = {name for name, task in run.team.tasks.items() if task.request.within == call.subject}
 
     def is_seen(message: MessageSent) -> bool:
@@ -105,6 +110,7 @@ def documents_for(run: Run, team: Agent, call: Call) -> list[str]:
 
 
 def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
+    """Turn a finished turn into posts and messages, or escalate its task if it failed."""
     run, asker = ctx.run, task.request.sender
     if call.verdict != "ok":
         why = (call.outcome and call.outcome.error) or observe(run, call)
@@ -119,9 +125,10 @@ def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
     ]
     opened = len(run.team.tasks)
     for sent in call.result["messages"]:
-        is_request = sent["intent"] == "request"
-        opened += is_request
-        about, within = (f"task{opened}", name) if is_request else (name, None)
+        about, within = name, None
+        if sent["intent"] == "request":
+            opened += 1
+            about, within = f"task{opened}", name
         events.append(_message(run, call.tool, sent["to"], about, sent["intent"], sent["content"], within))
     if opened == len(run.team.tasks):
         events.append(_message(run, call.tool, asker, name, "reply", call.result["answer"]))
@@ -129,6 +136,7 @@ def _pass_on(ctx: StrategyContext, name: str, task: Task, call: Call) -> Move:
 
 
 def _escalate(ctx: StrategyContext, name: str, why: str) -> Move:
+    """Hand an unfinished task to the team's supervisor, or to the user if there is none."""
     assert ctx.agent.team
     supervisor, request = ctx.agent.team.supervisor, ctx.run.team.tasks[name].request
     text = (
