@@ -3,7 +3,7 @@
 `events` is the truth. The derived rows are written in the same transactions and can be checked against it.
 """
 
-from sqlalchemy import BigInteger, ColumnElement, Index, Integer, LargeBinary, Text, UniqueConstraint, text
+from sqlalchemy import BigInteger, Index, Integer, LargeBinary, Text, UniqueConstraint, text
 
 from pawl.storage.columns import Key, Row, Serial, column, copy_options, partial_index, table_of
 
@@ -15,11 +15,6 @@ NOT_ALLOWED = text("decision <> 'allow'")
 BY_PERSON = text("actor <> 'kernel'")
 FINISHED = text("reason IS NOT NULL")
 IN_DOUBT = text("doubts > 0")
-
-
-def within(column: ColumnElement[str], top: str) -> ColumnElement[bool]:
-    """A run and all below it. '/' is the character after '.', so an index can answer this."""
-    return (column == top) | ((column > f"{top}.") & (column < f"{top}/"))
 
 
 class EventRow(Row, table=True):
