@@ -12,6 +12,7 @@ from pawl.audit import tables
 from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.policy import enforcement
 from pawl.features.policy.status import policy_status, reload_policy
+from pawl.gateway.masking.detection.detector import Detector
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace import documents
 from tests.console.conftest import site  # noqa: F401
@@ -328,6 +329,17 @@ def test_a_waiting_run_loses_what_its_agent_has_lost(sqlite_bench, on_request_on
     until(lambda: bench.view(run.id).status == "succeeded")
 
     assert (bench.sent("refund"), words in bench.told()[0]) == ([], True)
+
+
+def test_a_reload_detects_with_the_detector_that_it_checked(sqlite_bench, on_request_only, monkeypatch):
+    bench, loaded = sqlite_bench.serve(), []
+    monkeypatch.setattr(Detector, "load", lambda detector: loaded.append(detector))
+    bench.settings["masking"] = {"patterns": [{"kind": "contract", "pattern": "K-[0-9]{6}"}]}
+    bench.write()
+    reload(bench)
+    until(lambda: bench.system.workspace.settings.masking.patterns)
+
+    assert loaded == [bench.system.gateway.scanner.detector()]
 
 
 def test_rules_and_rego_switch_together(sqlite_bench, on_request_only):
