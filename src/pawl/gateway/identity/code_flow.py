@@ -5,13 +5,12 @@ it, so all three are bound to that browser, and a stranger who starts attempts m
 """
 
 import base64
-import hashlib
 import hmac
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from pawl.domain.errors import Unauthenticated, Unavailable
 from pawl.domain.values import Json, JsonObject
@@ -49,18 +48,16 @@ class CodeFlow:
 
     @_asking_the_provider()
     def address(self) -> str:
-        query = {
-            "response_type": "code",
-            "client_id": self._client_id,
-            "redirect_uri": self._redirect_uri,
-            "scope": " ".join(dict.fromkeys(("openid", *self._provider.settings.scopes))),
-            "state": self._state,
-            "nonce": self._nonce,
-            "code_challenge": _encoded(hashlib.sha256(self._verifier.encode()).digest()),
-            "code_challenge_method": "S256",
-        }
+        """Return the provider's URL at which the browser signs in."""
+        from authlib.oauth2 import OAuth2Client  # slow to import
+
+        scope = " ".join(dict.fromkeys(("openid", *self._provider.settings.scopes)))
+        client = OAuth2Client(None, self._client_id, scope=scope, code_challenge_method="S256")
         endpoint = self._provider.endpoint("authorization_endpoint")
-        return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query, quote_via=quote)}"
+        url, _ = client.create_authorization_url(
+            endpoint, self._state, self._verifier, nonce=self._nonce, redirect_uri=self._redirect_uri
+        )
+        return str(url)
 
     @_asking_the_provider()
     def claims(self, answer: Mapping[str, str]) -> JsonObject:
