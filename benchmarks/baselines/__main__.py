@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from benchmarks.baselines.traffic import SHAPES, Shape
 from benchmarks.baselines.trials import CHANGES, Trial
-from pawl.workspace.sections.baselines import Baselines
+from pawl.features.baselines.config import Baselines
 
 _DRIFTING = 100
 """Trials. Each takes hundreds of runs."""

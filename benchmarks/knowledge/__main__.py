@@ -29,9 +29,9 @@ from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.file_sync import add_files
 from pawl.features.knowledge.tables import passages
 from pawl.features.knowledge.tool import shared_knowledge
+from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.embeddings import Onnx
 
 DOCS = Path(__file__).parents[2] / "docs"
 TOP = 4

@@ -24,11 +24,12 @@ from pawl.domain.values import new_id
 from pawl.features.access import keys
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import semantic_search
+from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.store import LongTermMemory, shared_memory
 from pawl.features.runs import service as runs
+from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
 from pawl.workspace.kinds.memory import Memory
-from pawl.workspace.sections.embeddings import Onnx
 
 HALVES = ("development", "held_out")
 ASKED_AT = datetime(2026, 12, 15, 12, tzinfo=UTC)
@@ -98,7 +99,7 @@ def searches(system: System, clock: Clock, name: str, half: Half) -> dict[str, S
         "Pawl": by(shared_memory(system)),
         "Pawl, words alone": by(LongTermMemory(system.gateway, system.settings, NoVectors())),
         "vectors alone": by_vectors(-1),
-        "vectors, with Pawl's threshold": by_vectors(system.settings.memory.min_similarity),
+        "vectors, with Pawl's threshold": by_vectors(system.settings.of(MemorySettings).memory.min_similarity),
     }
 
 

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, Literal, TypeAlias
 
 PartKind: TypeAlias = Literal[
+    "settings",
     "routes",
     "public_routes",
     "probe_routes",
@@ -47,6 +48,8 @@ class Feature:
     """Everything that one folder under `pawl.features` adds to Pawl."""
 
     package: str
+    settings: tuple[str, ...] = ()
+    """Each is a `SettingsPart`, whose fields become sections of pawl.yaml. Every command imports it."""
     routes: tuple[str, ...] = ()
     """Each is an `APIRouter`, which the API serves under /v1."""
     public_routes: tuple[str, ...] = ()
@@ -67,7 +70,7 @@ class Feature:
     startup: tuple[str, ...] = ()
     """Each takes the `System`, and is called on a thread before the process advances any run. It may stop the start."""
     run_observers: tuple[str, ...] = ()
-    """Each takes the workspace's folder, and returns a `RunObserver`, or None if the workspace does not need it."""
+    """Each takes the `Settings`, and returns a `RunObserver`, or None if the workspace does not need it."""
 
 
 def features() -> tuple[Feature, ...]:

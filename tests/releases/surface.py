@@ -10,7 +10,7 @@ import pawl
 from pawl.api.app import create_app
 from pawl.cli.main import app
 from pawl.domain.events import event_types
-from pawl.workspace.editor_schemas import editor_schemas
+from pawl.features.admin.editor_schemas import editor_schemas
 
 
 def documents(system):

@@ -46,7 +46,7 @@ def test_an_unusable_file_is_a_fault_that_leaves_the_rest_of_the_settings(tmp_pa
 
     assert fault.startswith("pawl.yaml:3: ")
     assert message in fault
-    assert load_settings(tmp_path).models == {}
+    assert list(load_settings(tmp_path).broken) == ["models"]
 
 
 @pytest.mark.parametrize(

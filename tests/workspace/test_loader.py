@@ -6,8 +6,8 @@ import textwrap
 import pytest
 
 from pawl.domain.schemas import Schema
+from pawl.features.admin.editor_schemas import editor_schemas
 from pawl.workspace.documents import read_documents
-from pawl.workspace.editor_schemas import editor_schemas
 from pawl.workspace.loader import load_settings, load_workspace
 from pawl.workspace.model import WorkspaceError
 
@@ -220,7 +220,7 @@ def test_a_tool_that_no_rule_allows_is_a_warning(tmp_path):
 
 def test_settings_still_load_without_the_models_key_but_never_with_a_doubtful_database(tmp_path):
     write(tmp_path, changed("pawl.yaml", "calling: native", 'api_key: "${UNSET_IN_TESTS}"'))
-    assert load_settings(tmp_path).models == {}
+    assert list(load_settings(tmp_path).broken) == ["models"]
 
     for line in ("database: ${UNSET_IN_TESTS}", "databse: postgresql://db", "database: [oops"):
         with pytest.raises(WorkspaceError):

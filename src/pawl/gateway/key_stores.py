@@ -26,7 +26,7 @@ class Stores:
     @cached_property
     def _both(self) -> tuple[KeyStore, KeyStore]:
         root = self._root or self._folder
-        settings = load_settings(root, "keys").keys if self._root else KeyStores()
+        settings = load_settings(root).keys if self._root else KeyStores()
         transit: Transit | None = None
         if settings.transit:
             from pawl.net.transit import TransitClient

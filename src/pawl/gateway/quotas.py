@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cached_property
 
 import sqlalchemy as sa
 
@@ -13,6 +14,7 @@ from pawl.gateway import rate_limits
 from pawl.gateway.rate_limits import Limit, Reading
 from pawl.storage.cluster_state import is_shared
 from pawl.storage.database import Database, Transaction
+from pawl.workspace.fields import BrokenSection
 from pawl.workspace.sections.quotas import MEASURES, Measure, Per, Quota, Rate
 
 DEFAULT_REQUESTS = Rate(30_000, 60)
@@ -24,12 +26,18 @@ _NOUNS = {"requests": "requests", "runs": "new runs", "concurrent_runs": "unfini
 class Quotas:
     """Their locks come after admission's. Those for tokens come after the run's too; the others have no run yet."""
 
-    def __init__(self, quotas: Sequence[Quota], clock: Callable[[], datetime]) -> None:
-        self._quotas = {measure: [quota for quota in quotas if getattr(quota, measure)] for measure in MEASURES}
+    def __init__(self, quotas: Sequence[Quota] | BrokenSection, clock: Callable[[], datetime]) -> None:
+        self._section = quotas
         self._clock = clock
         self._requests = rate_limits.Requests()
         self._missed: dict[str, list[rate_limits.Slice]] = {}
         """By meter. Quotas change only with a restart, so each process has to look once."""
+
+    @cached_property
+    def _quotas(self) -> dict[Measure, list[Quota]]:
+        if isinstance(self._section, BrokenSection):
+            raise self._section.error()
+        return {measure: [quota for quota in self._section if getattr(quota, measure)] for measure in MEASURES}
 
     def admit_request(self, user: User, database: Database) -> None:
         """Raises `OverQuota`. A request that is refused is not counted. It blocks."""

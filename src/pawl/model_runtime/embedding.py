@@ -13,9 +13,9 @@ import numpy as np
 from pawl.domain.knowledge import Stopped, Vector
 from pawl.domain.models import ModelError
 from pawl.model_runtime.client import Client
+from pawl.model_runtime.config import Embeddings
 from pawl.model_runtime.failures import classify, explanation
 from pawl.net.tls import Tls
-from pawl.workspace.sections.embeddings import Embeddings
 
 _BATCH = 32
 _MAX_BODY_BYTES = 32 * 2**20

@@ -10,9 +10,9 @@ import numpy as np
 
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.knowledge import Stopped, Vector
+from pawl.model_runtime.config import Onnx
 from pawl.model_runtime.embedding import unit_vectors
 from pawl.model_runtime.weights import REPOSITORY, open_hub
-from pawl.workspace.sections.embeddings import Onnx
 
 _TOKENIZER = "tokenizer.json"
 _FATAL_ONLY = 4

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pawl.net.tls import Tls, TlsFault
 from pawl.net.transport import lasting_failure
-from pawl.workspace.sections.peers import Peer
+from pawl.workspace.sections.network import Peer
 
 
 def tls_for(peer: Peer, root: Path) -> Tls:

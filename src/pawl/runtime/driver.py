@@ -240,7 +240,7 @@ class Driver:
                 self._launch(_MODEL, self._think(event, ctx, values, stop), stop, time_left)
             elif isinstance(event, CallStarted) and not event.child:
                 call = run.calls[event.call]
-                traced = self._kernel.gate.workspace.settings.telemetry.propagates(run.tenant)
+                traced = self._kernel.gate.workspace.settings.propagates_traces(run.tenant)
                 tool_request = tool_request_for(ctx, event, tx.admitted[call.id], values, traced=traced)
                 attempt = self._executor.act(tool_request, stop, self._record_late)
                 # An effect is left to finish: cutting it off at the run's limit would only put it in doubt.

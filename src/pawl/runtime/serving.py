@@ -53,7 +53,7 @@ async def attending(system: System) -> AsyncIterator["Presence | None"]:
 
     async with present(system.database) as presence:
         share_keys(system)
-        relay = Relay(presence, system.recorder, system.settings.chat.lead_in_chars)
+        relay = Relay(presence, system.recorder, system.settings.lead_in_chars)
         async with _feature_lifespans(system), in_background(relay.serve()):
             yield presence
 

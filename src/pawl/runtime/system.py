@@ -49,13 +49,16 @@ class System:
         is_served = partial(is_taken, self.state)
         self.database = open_database(url.get_secret_value() if url else None, self.state / "pawl.db", is_served)
         self.journal = Journal(self.database, clock)
-        self.access = Access(self.settings.roles)
-        identities = Identities(self.journal, self.access, self.settings.oidc, self.root)
-        scanner = Scanner(lambda: load_settings(self.root, "masking").masking, self.root)
-        quotas, key_file = Quotas(self.settings.quotas, clock), vault_key_file(self.root, self.state)
+        broken = self.settings.broken  # runs can be stopped, and keys revoked, whichever section is broken
+        self.access = Access(broken.get("roles") or self.settings.roles)
+        oidc = None if "oidc" in broken else self.settings.oidc  # without it, every token is refused
+        identities = Identities(self.journal, self.access, oidc, self.root)
+        scanner = Scanner(lambda: self.settings.masking, self.root)
+        quotas = Quotas(broken.get("quotas") or self.settings.quotas, clock)
+        key_file = vault_key_file(self.root, self.state)
         directory = UserDirectory(self.root, self.settings)
         self.gateway = Gateway(self.journal, identities, self.access, quotas, scanner, key_file, directory)
-        observers = [observer for build in parts("run_observers") if (observer := build(self.root))]
+        observers = [observer for build in parts("run_observers") if (observer := build(self.settings))]
         self.recorder = Recorder(self.gateway, observers)
         self.recorder.on_saved = attend_to if isinstance(self.database, Postgres) else None
         self.loaded = LoadedWorkspace(self.root, self.state, self.settings, self.gateway, as_written=as_written)
@@ -81,7 +84,7 @@ class System:
     def issuer(self) -> "Issuer":
         from pawl.net.issuer import Issuer
 
-        return Issuer(lambda: load_settings(self.root, "issuer").issuer, self.root, self.state, self.journal.clock)
+        return Issuer(lambda: self.settings.issuer, self.root, self.state, self.journal.clock)
 
 
 def shared_service(build: Callable[[System], T]) -> Callable[[System], T]:

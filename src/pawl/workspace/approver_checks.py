@@ -1,4 +1,4 @@
-"""Checks of what approvals rely on: the directory, mail, and the reads that rules make again."""
+"""Checks of what approvals rely on: the directory, and the reads that rules make again."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,19 +10,8 @@ from pawl.workspace.rules import Rule
 from pawl.workspace.sections.directory import attribute_name, read_directory
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import Source
 
 _SKIPPED_SHOWN = 20
-
-
-def check_settings(root: Path, source: Source, settings: Settings) -> Iterator[ConfigError]:
-    if fault := read_directory(root, settings.directory).fault:
-        yield fault
-    if (mail := settings.mail) and not settings.console.url:
-        advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
-        yield source.fault(f"a notice would have nowhere to link to. {advice}", "mail")
-    if mail and mail.ca_file and not (root / mail.ca_file).is_file():
-        yield source.fault(f"there is no file {mail.ca_file}. Paths start at the workspace.", "mail", "ca_file")
 
 
 def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:

@@ -35,7 +35,7 @@ def take_edition(root: Path) -> Edition:
     if sum(map(len, files.values())) > MAX_CHARS:
         problem = f"with this file, tools, agents and policy exceed {MAX_CHARS // 2**20} MiB. Remove what is unused."
         raise WorkspaceError([ConfigError(max(files, key=lambda name: len(files[name])), 1, problem)])
-    four_eyes = load_settings(root, "four_eyes").four_eyes
+    four_eyes = load_settings(root).four_eyes
     return Edition(files=files, role=four_eyes.role if four_eyes else None)
 
 

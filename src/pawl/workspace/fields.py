@@ -1,13 +1,15 @@
 """The building blocks of every definition: names, durations, schemas and expressions."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from pawl.domain.classification import Classification
-from pawl.domain.errors import suggest
+from pawl.domain.errors import PawlError, suggest
 from pawl.domain.expressions import Expression
 from pawl.domain.schemas import KEYWORDS, Schema, SchemaError, unknown_keywords
 from pawl.domain.values import JsonObject
@@ -40,6 +42,14 @@ class FieldError(ValueError):
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
         self.path = path
+
+
+@dataclass(frozen=True)
+class BrokenSection:
+    """Stands for a section of pawl.yaml that could not be read."""
+
+    error: Callable[[], PawlError]
+    """Makes the error to raise where the section is needed."""
 
 
 def parse_duration(value: Any) -> float:
@@ -111,3 +121,14 @@ Duration = Annotated[
     BeforeValidator(parse_duration),
     WithJsonSchema({"type": ["string", "number"], "examples": ["10s", "5m", "4h"]}),
 ]
+
+
+def is_url(place: str) -> bool:
+    """Tell a web address from a path."""
+    return bool(re.match(r"https?://", place, re.IGNORECASE))
+
+
+def snake_case(text: str) -> str:
+    """Turn a name such as `createHTTPOrder` or `Order-Id` into lower-case words joined by underscores."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", text)
+    return "_".join(re.findall(r"[a-z0-9]+", words.lower()))

@@ -2,25 +2,26 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pawl.domain.errors import NotFound
 from pawl.workspace.advice import find_warnings
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
-from pawl.workspace.approver_checks import check_rechecks, check_settings, warn_of_routes
+from pawl.workspace.approver_checks import check_rechecks, warn_of_routes
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.families import fixed_members
+from pawl.workspace.fields import BrokenSection
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.functions import FunctionError
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.references import Found, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
-from pawl.workspace.sections.network import Network
 from pawl.workspace.sections.opa import Rego, read_rego
-from pawl.workspace.settings import Settings
+from pawl.workspace.settings import Settings, settings_model
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source
 
@@ -39,7 +40,7 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
     files, source = files or Files(root), _settings_source(root, faults)
     if running and running.settings_source and not faults:
         source = _without_unset_variables(source, running.settings_source)
-    settings = None if faults else source.parse(Settings, faults)
+    settings = None if faults else source.parse(settings_model(), faults)
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
     unavailable: dict[str, str] = {}
@@ -57,7 +58,6 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
     faults += check_agents(agents, tools, settings)
     faults += check_references(root, source, settings, agents, tools, rules)
     faults += check_rechecks(tools, rules)
-    faults += check_settings(root, source, settings) if settings else ()
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
     faults += check_credentials(definitions, settings, tools.sound.values())
     if faults or settings is None:
@@ -171,42 +171,36 @@ def _policy_in(files: Files) -> list[tuple[Path, Path]]:
     return [(files.root / path.relative_to(files.root).parts[0], path) for path in paths]
 
 
-def load_settings(root: Path, *needed: str) -> Settings:
-    """The sound parts of pawl.yaml.
+def load_settings(root: Path) -> Settings:
+    """Load pawl.yaml, even if some sections are broken. Reading one of those raises `WorkspaceError`.
 
-    An operator must be able to stop a run from a shell that lacks the model's key, or while a file is half
-    edited. So a faulty section is left at its default here, unless it says which database to use, or is
-    among the `needed`.
+    An operator must be able to stop a run from a shell that lacks the model's key, or while the file is half
+    edited. It raises at once only if there is doubt about which database to use.
     """
     faults: list[ConfigError] = []
-    source = _settings_source(root, faults)
-    if settings := source.parse(Settings, faults):
+    source, model = _settings_source(root, faults), settings_model()
+    if settings := source.parse(model, faults):
         if faults:
             raise WorkspaceError(faults)
         return settings
-    written = source.value if isinstance(source.value, dict) else {"": None}
+    if not isinstance(source.value, dict):
+        raise WorkspaceError(faults)
     unset = {path[0] for path in source.document.unset if path}
     sound = {
         key: value
-        for key, value in written.items()
-        if key not in unset and Source(Document("", {key: value}), ()).parse(Settings, [])
+        for key, value in source.value.items()
+        if key not in unset and Source(Document("", {key: value}), ()).parse(model, [])
     }
-    vital = ("database", "version", *needed)
-    if any(key in vital or key not in Settings.model_fields for key in written.keys() - sound):
+    broken = source.value.keys() - sound
+    if any(key in ("database", "version") or key not in model.model_fields for key in broken):
         raise WorkspaceError(faults)
-    if "network" in written.keys() - sound:
-        sound["network"] = Network.unknown(str(WorkspaceError(faults)))
-    return Settings.model_validate(sound)
+    settings = model.model_validate(sound)
+    settings.mark_broken(broken, BrokenSection(partial(WorkspaceError, faults)))
+    return settings
 
 
 def settings_fault(root: Path, message: str, *path: str) -> ConfigError:
     return _settings_source(root, []).fault(message, *path)
-
-
-def sends_notices(root: Path) -> bool:
-    """By webhook or mail. Also where `load_settings` drops those, so that what such a shell does is announced."""
-    written = _settings_source(root, []).value
-    return isinstance(written, dict) and bool(written.get("webhooks") or written.get("mail"))
 
 
 def _settings_source(root: Path, faults: list[ConfigError]) -> Source:

@@ -11,6 +11,7 @@ from pawl.domain.events import RunCreated
 from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, digest, to_json
+from pawl.registry import parts
 from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import Edition
@@ -152,7 +153,7 @@ class Workspace:
         quorums += [step.approval for agent in agents for step, _ in walk(agent.flow or ()) if step.approval]
         return {
             *self.settings.roles,
-            *self.settings.telemetry.scrapers,
+            *(role for part in parts("settings") for role in part.named_roles(self.settings)),
             *([self.settings.four_eyes.role] if self.settings.four_eyes else ()),
             *(role for agent in self.agents.values() for role in agent.roles),
             *(role for tool in (self.families | self.tools).values() for role in tool.roles or ()),

@@ -40,7 +40,7 @@ def unreachable(tool: JsonObject) -> JsonObject:
 def load_offline(root: Path) -> Workspace:
     """No pins are read, so that it is the same on every machine. Raises `WorkspaceError`."""
     faults: list[ConfigError] = []
-    settings = load_settings(root, "timezone", "roles", "opa")
+    settings = load_settings(root).require("timezone", "roles", "opa")
     tools: Found[Tool] = Found("tool", "name")
     agents: Found[Agent] = Found("agent", "name")
     for entry in entries_in(Files(root), "tools", tools, faults):

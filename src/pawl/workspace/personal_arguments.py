@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pawl.domain.values import Json, JsonObject
-from pawl.features.tools.openapi.document import snake_case
+from pawl.workspace.fields import snake_case
 
 _WORDS = {
     "email": r"e[ _-]?mail(?:[ _]?address)?|mail[ _]address|邮箱|电子邮件",

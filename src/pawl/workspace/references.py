@@ -8,13 +8,15 @@ from typing import Generic
 from pawl.domain.errors import suggest
 from pawl.domain.findings import DERIVED
 from pawl.domain.placeholders import ALL_KINDS
+from pawl.registry import parts
 from pawl.workspace.agents import OWN_TOOLS, Agent
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.rules import Rule
+from pawl.workspace.sections.directory import read_directory
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
-from pawl.workspace.validation import D, Source
+from pawl.workspace.validation import D, Source, check_file
 
 
 @dataclass
@@ -56,6 +58,17 @@ class Found(Generic[D]):
         return name in self.sources or not self.complete or (family is not None and "mcp" in family.value)
 
 
+@dataclass(frozen=True)
+class CheckContext:
+    """What a feature's sections of pawl.yaml are checked against."""
+
+    root: Path
+    source: Source
+    """The whole of pawl.yaml, for reporting a fault at its line."""
+    settings: Settings
+    agents: Found[Agent]
+
+
 def check_references(
     root: Path,
     settings_source: Source,
@@ -74,30 +87,28 @@ def check_references(
     for name, tool in tools.sound.items():
         yield from _check_helpers(tool, tools)
         yield from _check_proofs(root, tool, tools.sources[name], settings)
-    for name, model in settings.models.items() if settings else ():
-        yield from _check_file(root, model.ca_file, settings_source, "models", name, "ca_file")
     if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
     if settings:
-        yield from _check_file(root, settings.network.ca_file, settings_source, "network", "ca_file")
-        yield from _check_file(root, settings.issuer.key_file, settings_source, "issuer", "key_file")
-        yield from _check_file(root, settings.opa.ca_file, settings_source, "opa", "ca_file")
-        for index in range(len(settings.baselines.on_alert)):
-            yield from agents.check(settings_source, "baselines", "on_alert", index, "agents")
-    if settings and settings.oidc:
-        yield from _check_file(root, settings.oidc.ca_file, settings_source, "oidc", "ca_file")
+        context = CheckContext(root, settings_source, settings, agents)
+        yield from _check_core_sections(root, settings_source, settings)
+        for part in parts("settings"):
+            yield from part.check(settings, context)
+
+
+def _check_core_sections(root: Path, source: Source, settings: Settings) -> Iterator[ConfigError]:
+    for name, model in settings.models.items():
+        yield from check_file(root, model.ca_file, source, "models", name, "ca_file")
+    yield from check_file(root, settings.network.ca_file, source, "network", "ca_file")
+    yield from check_file(root, settings.issuer.key_file, source, "issuer", "key_file")
+    yield from check_file(root, settings.opa.ca_file, source, "opa", "ca_file")
+    if fault := read_directory(root, settings.directory).fault:
+        yield fault
+    if settings.oidc:
+        yield from check_file(root, settings.oidc.ca_file, source, "oidc", "ca_file")
         if settings.oidc.client_id and not settings.console.url:
             advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
-            yield settings_source.fault(
-                f"the provider has nowhere to send people back to. {advice}", "oidc", "client_id"
-            )
-    webhooks = settings.webhooks if settings else ()
-    for index, webhook in enumerate(webhooks):
-        yield from _check_file(root, webhook.ca_file, settings_source, "webhooks", index, "ca_file")
-        if any(earlier.name == webhook.name for earlier in webhooks[:index]):
-            yield settings_source.fault(
-                f"there are two webhooks '{webhook.name}'. Rename one.", "webhooks", index, "name"
-            )
+            yield source.fault(f"the provider has nowhere to send people back to. {advice}", "oidc", "client_id")
 
 
 def check_rules(agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
@@ -127,18 +138,13 @@ def _check_kinds(
             yield source.fault(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
 
 
-def _check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[ConfigError]:
-    if name and not (root / name).is_file():
-        yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)
-
-
 def _check_proofs(root: Path, tool: Tool, source: Source, settings: Settings | None) -> Iterator[ConfigError]:
     if not (section := tool.http or tool.mcp):
         return
     for key in ("ca_file", "cert_file", "key_file"):
-        yield from _check_file(root, getattr(section, key), source, tool.kind, key)
+        yield from check_file(root, getattr(section, key), source, tool.kind, key)
     if section.oauth2:
-        yield from _check_file(root, section.oauth2.ca_file, source, tool.kind, "oauth2", "ca_file")
+        yield from check_file(root, section.oauth2.ca_file, source, tool.kind, "oauth2", "ca_file")
     if section.signed_token and settings and not settings.issuer.url:
         advice = "Add issuer: {url: https://pawl.example.com} to pawl.yaml, with the address at which APIs reach Pawl."
         yield source.fault(f"the token has no issuer. {advice}", tool.kind, "signed_token")

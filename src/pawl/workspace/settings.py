@@ -1,17 +1,21 @@
-"""pawl.yaml: models, the database, roles and the rest."""
+"""pawl.yaml: the sections that Pawl's core reads, and how features add their own."""
 
 import zoneinfo
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Literal, Self
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar, cast
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, create_model, field_validator, model_validator
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
 from pawl.domain.users import PRIVILEGED_ROLES
 from pawl.domain.values import JsonObject
+from pawl.registry import parts
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import (
+    BrokenSection,
     Class,
     Count,
     Definition,
@@ -25,30 +29,18 @@ from pawl.workspace.fields import (
     OnOrOff,
     Url,
 )
-from pawl.workspace.kinds.knowledge import Knowledge
-from pawl.workspace.kinds.memory import Remembering
-from pawl.workspace.sections.auditing import Auditing
-from pawl.workspace.sections.baselines import Baselines
-from pawl.workspace.sections.chat import Chat
-from pawl.workspace.sections.console import Console
-from pawl.workspace.sections.cors import Cors
-from pawl.workspace.sections.cover import Cover
-from pawl.workspace.sections.directory import Directory
-from pawl.workspace.sections.embeddings import Embeddings, Qdrant
-from pawl.workspace.sections.four_eyes import FourEyes
+from pawl.workspace.sections.console import Console, Cors
+from pawl.workspace.sections.directory import Cover, Directory
 from pawl.workspace.sections.issuing import Issuing
 from pawl.workspace.sections.key_stores import KeyStores
-from pawl.workspace.sections.mail import Mail
 from pawl.workspace.sections.masking import Masking
-from pawl.workspace.sections.network import Network, Remote
+from pawl.workspace.sections.network import Network, Remote, share_network
 from pawl.workspace.sections.oidc import Oidc
 from pawl.workspace.sections.opa import Opa
-from pawl.workspace.sections.outages import Outages
 from pawl.workspace.sections.quotas import Quota
-from pawl.workspace.sections.review import Review
-from pawl.workspace.sections.siem import Destinations
-from pawl.workspace.sections.telemetry import Telemetry
-from pawl.workspace.sections.webhooks import Webhook
+
+if TYPE_CHECKING:
+    from pawl.workspace.references import CheckContext
 
 
 class Embedded(Definition):
@@ -157,7 +149,54 @@ class Role(Definition):
         return self.clearance or ("restricted" if name == "auditor" else "internal")
 
 
-class Settings(Definition):
+class FourEyes(Definition):
+    """A change to tools, agents or policy takes effect only once a second person has accepted it."""
+
+    role: Name = "admin"
+    """What that person must hold."""
+
+
+class Outages(Definition):
+    """Waiting for a model or a tool that is down. With `outages: false`, a request fails after its quick retries."""
+
+    wait: Duration = 30 * 60.0
+    """How long one request waits for its model or tool to come back."""
+
+
+class SettingsPart(Definition):
+    """Some sections of pawl.yaml. A feature extends this with a field for each of its own, and lists it in `Feature`.
+
+    The loaded settings are one object that inherits from every part. Reading a section that is broken raises
+    `WorkspaceError`, so that no default ever stands in for what the file was meant to say.
+    """
+
+    _broken: dict[str, BrokenSection] = PrivateAttr(default_factory=dict)
+
+    @property
+    def broken(self) -> Mapping[str, BrokenSection]:
+        """Return the sections that could not be read, by key. It is for code that has to work without them."""
+        return self._broken
+
+    def check(self, context: "CheckContext") -> Iterator[ConfigError]:
+        """Find the faults in this part's sections that only show beside other sections and files."""
+        return iter(())
+
+    def named_roles(self) -> tuple[str, ...]:
+        """Return the roles that this part's sections name."""
+        return ()
+
+    if not TYPE_CHECKING:  # a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> object:
+            if name in type(self).model_fields:
+                raise self._broken[name].error()
+            return super().__getattr__(name)
+
+
+Part = TypeVar("Part", bound=SettingsPart)
+
+
+class Settings(SettingsPart):
     """The workspace's settings."""
 
     version: Literal[1] = 1
@@ -170,35 +209,50 @@ class Settings(Definition):
     oidc: Oidc | None = None
     opa: Opa = Opa()
     console: Console = Console()
-    chat: Chat = Chat()
     cors: Cors = Cors()
     issuer: Issuing = Issuing()
     network: Network = Network()
     directory: Directory = Directory()
     cover: Annotated[Cover | None, OnOrOff] = None
     outages: Annotated[Outages | None, OnOrOff] = Outages()
-    mail: Mail | None = None
     four_eyes: FourEyes | None = None
-    siem: Destinations = ()
     keys: KeyStores = KeyStores()
     quotas: tuple[Quota, ...] = ()
     masking: Masking = Masking()
-    embeddings: Embeddings = Embeddings()
-    qdrant: Qdrant | None = None
-    """By default Qdrant runs embedded, in memory."""
-    knowledge: Knowledge = Knowledge()
-    memory: Remembering = Remembering()
-    audit: Auditing = Auditing()
-    baselines: Baselines = Baselines()
-    review: Review = Review()
-    telemetry: Telemetry = Telemetry()
     currency: Annotated[str, Field(min_length=1, max_length=8)] = "USD"
     """Of the models' prices."""
-    retention: Duration | None = None
-    """How long after a run has ended its payloads are erased. By default, never."""
-    webhooks: tuple[Webhook, ...] = ()
     max_active_runs: Count = 500
     """How many runs one process advances at once. The rest stay queued, but each tenant can count on a tenth."""
+
+    def of(self, part: type[Part]) -> Part:
+        """Return these settings typed as one feature's part, as in `settings.of(ChatSettings).chat`."""
+        assert isinstance(self, part), f"no feature lists {part.__name__}"
+        return self
+
+    def require(self, *keys: str) -> Self:
+        """Raise `WorkspaceError` at once if one of these sections is broken, for work that must not stop halfway."""
+        for key in keys:
+            getattr(self, key)
+        return self
+
+    def mark_broken(self, keys: Collection[str], section: BrokenSection) -> None:
+        """Remove the defaults of sections that could not be read, so that reading them raises."""
+        if "network" in keys:  # the default would go round the proxy, and distrust the company's CA
+            share_network(section, self)
+        for key in keys:
+            del self.__dict__[key]
+            self._broken[key] = section
+
+    # The runtime asks these two questions. The feature that owns the section overrides the answer.
+
+    @property
+    def lead_in_chars(self) -> float:
+        """Return how much streamed text is held back while it may still be a remark before a tool call."""
+        return 0
+
+    def propagates_traces(self, tenant: str) -> bool:
+        """Tell whether this tenant's tools are told the `traceparent` of their call."""
+        return False
 
     def cost(self, usage: Mapping[str, tuple[int, int]]) -> float | None:
         """Of input and output tokens, by model. None unless each of those models has a price."""
@@ -211,7 +265,7 @@ class Settings(Definition):
 
     @model_validator(mode="after")
     def _shares_its_network(self) -> Self:
-        self.network.extend_to(self)
+        share_network(self.network, self)
         return self
 
     @field_validator("timezone")
@@ -223,13 +277,6 @@ class Settings(Definition):
             advice = f"Did you mean '{cities[0]}'?" if cities else suggest(name, zones.values())
             raise ValueError(f"unknown time zone '{name}'. {advice}")
         return zones.get(name.lower(), name)
-
-    @field_validator("retention", mode="before")
-    @classmethod
-    def _has_a_unit(cls, age: object) -> object:
-        if age is not None and not str(age).strip()[-1:].isalpha():
-            raise ValueError("a bare number is seconds, which would erase nearly everything. Write it like 90d.")
-        return age
 
     @field_validator("database")
     @classmethod
@@ -251,3 +298,10 @@ class Settings(Definition):
                     raise FieldError(f"fallbacks go in a circle: {circle}. Remove one.", chain[-1], "fallback")
                 chain.append(name)
         return models
+
+
+@cache
+def settings_model() -> type[Settings]:
+    """Return the model of the whole file: `Settings` with every feature's part."""
+    bases = (*reversed(parts("settings")), Settings)
+    return cast(type[Settings], create_model("Settings", __base__=bases, __doc__=Settings.__doc__))

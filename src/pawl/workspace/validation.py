@@ -1,7 +1,9 @@
 """Turning part of a document into a definition, or into faults that say where and what to do."""
 
 import typing
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -117,3 +119,9 @@ def _model_within(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_within, typing.get_args(annotation))), None)
+
+
+def check_file(root: Path, name: str | None, source: Source, *path: str | int) -> Iterator[ConfigError]:
+    """Give a fault at `path` if it names a file that does not exist."""
+    if name and not (root / name).is_file():
+        yield source.fault(f"there is no file {name}. Paths start at the workspace.", *path)

@@ -15,12 +15,12 @@ from pawl.audit.statements import Checkpoint, Trust
 from pawl.audit.tree import Damaged
 from pawl.domain.errors import Forbidden, PawlError, Unavailable
 from pawl.features.audit import sealing
+from pawl.features.audit.config import Auditing
 from pawl.features.audit.evidence import gather_evidence
 from pawl.features.audit.jobs import seal_journal
 from pawl.features.audit.verification import verify_journal, verify_workspace
 from pawl.features.audit.witnesses import file_name
 from pawl.runtime.signing_key import keyring, signer
-from pawl.workspace.sections.auditing import Auditing
 from tests.audit import logs
 from tests.support.bench import until
 from tests.support.tool_server import reply

@@ -15,6 +15,7 @@ from pawl.features.audit import retention, search
 from pawl.features.baselines.tables import alerts
 from pawl.features.review import jobs as review_jobs
 from pawl.features.review import service as review
+from pawl.features.review.config import ReviewSettings
 from pawl.features.review.pages import as_file
 from pawl.features.review.report import make_report
 from pawl.features.switches import service as switches
@@ -171,7 +172,7 @@ def test_the_server_files_each_finished_period_once(sqlite_bench):
     folder, monday = bench.root / "reports/default", bench.system.journal.clock().date()
 
     def file_due():
-        review_jobs.file_due(bench.system, bench.system.settings.review.reports, as_file, "default")
+        review_jobs.file_due(bench.system, bench.system.settings.of(ReviewSettings).review.reports, as_file, "default")
         return sorted(folder.glob("*"))
 
     bench.key("ann")
@@ -194,7 +195,9 @@ def test_a_retry_does_not_verify_anew_and_of_two_servers_one_files(sqlite_bench)
     bench.settings["review"] = {"reports": {"folder": "reports"}}
     killed(bench, 1)
     bench.pass_time(days=7)
-    file_due = partial(review_jobs.file_due, bench.system, bench.system.settings.review.reports, tenant="default")
+    file_due = partial(
+        review_jobs.file_due, bench.system, bench.system.settings.of(ReviewSettings).review.reports, tenant="default"
+    )
     verifications = []
 
     def failing(report, language):
@@ -267,7 +270,7 @@ def test_a_verdict_counts_in_one_month_although_its_sample_spans_two(sqlite_benc
     bench.pass_time(days=35)
     ida = bench.user("ida", "auditor")
     if files_reports:
-        review_jobs.file_due(bench.system, bench.system.settings.review.reports, as_file, "default")
+        review_jobs.file_due(bench.system, bench.system.settings.of(ReviewSettings).review.reports, as_file, "default")
     review_jobs.draw_samples(bench.system, ida)
     review.record_verdict(bench.system, ida, run, "violation", "It did harm.")
     bench.pass_time(days=30)

@@ -21,6 +21,7 @@ from pawl.features.audit import retention
 from pawl.features.audit.verification import verify_journal
 from pawl.features.siem import exporter, jobs
 from pawl.features.siem import service as standing
+from pawl.features.siem.config import SiemSettings
 from pawl.features.siem.exporter import Feed
 from pawl.features.switches import service as switches
 from pawl.features.telemetry.service import scrape
@@ -63,7 +64,7 @@ def send_to(bench, receiver, name="soc", http=None, **settings):
 
 def catch_up(bench, index=0, system=None):
     system = system or bench.system
-    asyncio.run(Feed(system, system.settings.siem[index]).catch_up())
+    asyncio.run(Feed(system, system.settings.of(SiemSettings).siem[index]).catch_up())
 
 
 def journal(bench, tenant="default"):

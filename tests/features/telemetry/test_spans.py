@@ -17,6 +17,7 @@ from pawl.features.runs import control
 from pawl.features.telemetry import exporter as exporting
 from pawl.features.telemetry import jobs as telemetry_jobs
 from pawl.features.telemetry import tracker
+from pawl.features.telemetry.config import TelemetrySettings
 from pawl.features.telemetry.exporter import Exporter, Tally
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -48,7 +49,9 @@ def traced(bench, collector, **settings):
 def export(bench):
     """As a server that has just started would, with nothing in memory."""
     tally = Tally()
-    asyncio.run(Exporter(bench.system, bench.system.workspace.settings.telemetry.otlp, tally).catch_up())
+    asyncio.run(
+        Exporter(bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally).catch_up()
+    )
     return tally
 
 
@@ -177,7 +180,7 @@ def test_an_outage_or_a_wrong_setting_loses_nothing_and_repeats_nothing(sqlite_b
     bench.run(call("lookup"), say("Done."))
     retention.erase_run(bench.system, bench.admin, erased.id, "Asked to.")
     tally = Tally()
-    exporter = Exporter(bench.system, bench.system.workspace.settings.telemetry.otlp, tally)
+    exporter = Exporter(bench.system, bench.system.workspace.settings.of(TelemetrySettings).telemetry.otlp, tally)
     for status, headers, advice in [
         (503, {}, "answered 503"),
         (401, {}, "credential in 'headers'"),

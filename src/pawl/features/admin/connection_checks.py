@@ -10,6 +10,7 @@ import httpx2
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import utc_now
+from pawl.features.siem.config import SiemSettings
 from pawl.net.addresses import EgressPolicy, Refused, origin
 from pawl.net.oauth import NoToken
 from pawl.net.tls import Tls, TlsFault, certificates_in, handshake_failure, out_of_date
@@ -20,9 +21,8 @@ from pawl.workspace.documents import ConfigError
 from pawl.workspace.kinds.http import Http
 from pawl.workspace.loader import settings_fault
 from pawl.workspace.model import Workspace
-from pawl.workspace.sections.network import Network
+from pawl.workspace.sections.network import Network, Peer
 from pawl.workspace.sections.oidc import is_protected
-from pawl.workspace.sections.peers import Peer
 from pawl.workspace.settings import Settings
 
 NOTICE = timedelta(days=14)
@@ -64,7 +64,7 @@ def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[Co
 
 
 def _peers(settings: Settings) -> Iterator[tuple[str, Peer]]:
-    yield from (("siem", destination.peer) for destination in settings.siem)
+    yield from (("siem", destination.peer) for destination in settings.of(SiemSettings).siem)
     if settings.keys.transit:
         yield "keys", settings.keys.transit
 

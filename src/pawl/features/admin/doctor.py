@@ -17,6 +17,7 @@ from pawl.domain.tools import ToolContext
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import utc_now
 from pawl.features.admin import connection_checks
+from pawl.features.admin.editor_schemas import write_editor_schemas
 from pawl.features.admin.key_stores import examine_keys
 from pawl.features.evals.golden_sets import load_sets
 from pawl.features.masking import name_model as masking
@@ -33,7 +34,6 @@ from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.sandbox.backend import probe as probe_sandbox
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.documents import ConfigError
-from pawl.workspace.editor_schemas import write_editor_schemas
 from pawl.workspace.files import POLICIES
 from pawl.workspace.kinds.http import Http
 from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault

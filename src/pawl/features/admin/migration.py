@@ -71,7 +71,7 @@ def upgrade_schema(root: Path) -> Upgrade:
 
 def move_to_postgres(root: Path, url: str) -> Move:
     """`url` may hold `${NAME}` and `${file:PATH}`. After an interruption, call it again."""
-    if load_settings(root, "audit", "keys").database:
+    if load_settings(root).require("audit", "keys").database:
         raise Conflict(
             "pawl.yaml names a PostgreSQL database already. Set 'database' only once the move is done.",
             code="already_moved",

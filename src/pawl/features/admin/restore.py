@@ -96,7 +96,7 @@ def restore(
     checkpoints: Sequence[Path] = (),
 ) -> Restoration:
     """`checkpoints` are those from witnesses that are not folders of this machine."""
-    load_settings(root, "keys")
+    load_settings(root).require("audit", "keys")
     held_outside = [Checkpoint.read(file) for file in checkpoints]
     with open_archive(path, state_folder(root)) as (archive, manifest):
         trust = identity_in(manifest.signing_key).trust

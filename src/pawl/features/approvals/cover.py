@@ -22,7 +22,7 @@ from pawl.gateway.inputs import parse_moment
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
-from pawl.workspace.sections.cover import Cover
+from pawl.workspace.sections.directory import Cover
 from pawl.workspace.settings import Settings
 
 MAX_COVERS = 10

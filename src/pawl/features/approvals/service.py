@@ -26,7 +26,6 @@ from pawl.kernel.approvals import reroute
 from pawl.kernel.voting import Ballot, vote
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
-from pawl.workspace.loader import load_settings
 
 
 class Explanation(Frozen):
@@ -148,8 +147,6 @@ def decide(
 def _reroute(system: System, run_id: str, approval_id: str) -> None:
     """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
     directory = system.gateway.directory
-    if not system.settings.directory.file:
-        load_settings(system.root, "directory")  # a faulty section was left at its default, which is no directory
     if fault := directory.listing.fault:
         raise Unavailable(
             f"Nobody can decide this until an operator has mended the directory. {fault}", code="directory_unusable"

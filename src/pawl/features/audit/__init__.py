@@ -4,6 +4,7 @@ from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
+    settings=("config:AuditSettings",),
     events=("events",),
     routes=("api:router", "api:search_router", "api:retention_router"),
     commands=("cli:app",),

@@ -5,6 +5,7 @@ import asyncio
 import structlog
 
 from pawl.audit import purging
+from pawl.features.audit.config import AuditSettings
 from pawl.features.audit.retention import erase_expired
 from pawl.features.audit.sealing import seal_or_log, witnesses
 from pawl.runtime.background_jobs import repeat
@@ -27,14 +28,14 @@ async def seal_journal(system: System) -> None:
             publishing = asyncio.create_task(asyncio.to_thread(outside.publish, latest))
 
     try:
-        await repeat(seal, system.settings.audit.checkpoint_every)
+        await repeat(seal, system.settings.of(AuditSettings).audit.checkpoint_every)
     finally:
         await asyncio.to_thread(lambda: outside.publish(seal_or_log(system.gateway)))
 
 
 async def apply_retention(system: System) -> None:
     """Erase old runs and searches at an interval, if the workspace sets `retention`."""
-    retention = system.workspace.settings.retention
+    retention = system.workspace.settings.of(AuditSettings).retention
     if retention is None:
         return
 

@@ -20,6 +20,7 @@ from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, U
 from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, stamp
+from pawl.features.audit.config import AuditSettings
 from pawl.features.audit.events import SigningKeyRotated
 from pawl.features.audit.witnesses import Witnesses, newest_first
 from pawl.gateway.gateway import Gateway
@@ -42,7 +43,7 @@ class PublicKeys(Frozen):
 
 
 def witnesses(settings: Settings, root: Path) -> Witnesses:
-    return Witnesses(root, settings.audit.witnesses)
+    return Witnesses(root, settings.of(AuditSettings).audit.witnesses)
 
 
 def seal(system: System) -> dict[str, Checkpoint]:

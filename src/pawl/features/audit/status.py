@@ -22,6 +22,7 @@ from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
+from pawl.features.audit.config import AuditSettings
 from pawl.features.audit.sealing import witnesses
 from pawl.features.audit.verification import verify_journal
 from pawl.features.audit.witnesses import Address, file_name
@@ -29,7 +30,7 @@ from pawl.gateway.gateway import Gateway
 from pawl.runtime.signing_key import keyring
 from pawl.runtime.system import System
 from pawl.storage.cluster_state import agree, agreed
-from pawl.workspace.sections.auditing import is_url
+from pawl.workspace.fields import is_url
 from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
@@ -152,5 +153,5 @@ def _ask(settings: Settings, root: Path, checkpoint: Checkpoint | None) -> Itera
             with suppress(InvalidRequest):
                 held = Checkpoint.read(folder.path / checkpoint.tenant / file_name(checkpoint))
         yield Witness(name=folder.label, holds_checkpoint=held is not None and held == checkpoint)
-    for place in filter(is_url, settings.audit.witnesses):
+    for place in filter(is_url, settings.of(AuditSettings).audit.witnesses):
         yield Witness(name=Address(place).label, holds_checkpoint=None)

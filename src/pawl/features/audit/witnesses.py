@@ -12,8 +12,7 @@ from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
 from pawl.net.tls import Tls
 from pawl.storage.files import write_whole
-from pawl.workspace.fields import NAME
-from pawl.workspace.sections.auditing import is_url
+from pawl.workspace.fields import NAME, is_url
 from pawl.workspace.sections.network import Network
 
 log = structlog.get_logger()

@@ -4,6 +4,7 @@ from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
+    settings=("config:BaselineSettings",),
     events=("events",),
     tables=("tables",),
     routes=("api:router", "api:alerts_router"),

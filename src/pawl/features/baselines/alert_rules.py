@@ -13,11 +13,13 @@ from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id
 from pawl.features.baselines import descriptions
 from pawl.features.baselines import events as e
+from pawl.features.baselines.config import BaselineSettings
 from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.events import Finding
 from pawl.features.baselines.findings import merged
 from pawl.features.baselines.measures import Sample, measure_of
 from pawl.features.baselines.tables import alerts
+from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
 from pawl.runtime import switch_store
@@ -25,8 +27,6 @@ from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.loader import sends_notices
-from pawl.workspace.sections.webhooks import Topic
 
 _NEWS = timedelta(hours=1)
 """What is found in a run that ended longer ago is recorded, and nobody is called."""
@@ -87,7 +87,9 @@ class Alerter:
 
     def _fields(self, finding: Finding, announced: bool) -> JsonObject:
         settings = self.system.settings
-        action = settings.baselines.action_for(self.agent, finding.kind, (move.measure for move in finding.moves))
+        action = settings.of(BaselineSettings).baselines.action_for(
+            self.agent, finding.kind, (move.measure for move in finding.moves)
+        )
         fields = {"agent": self.agent, "summary": descriptions.summary(finding, settings.currency), "finding": finding}
         return fields | {"announced": announced, "action": action if announced else None}
 
@@ -98,7 +100,7 @@ class Alerter:
         # Without versions, for a model's server can call itself anything.
         data |= {"changed": list(dict.fromkeys(f"{each.what} {each.name}".strip() for each in finding.revisions))}
         data |= {"examples": list(finding.examples), "action": event.action}
-        if sends_notices(self.system.root):
+        if self.system.settings.of(NotificationSettings).sends_notices:
             queue_notice(self.transaction, self.tenant, event.alert, topic, data, self.system.journal.clock())
 
     def _select(self) -> sa.Select[*tuple[Any, ...]]:

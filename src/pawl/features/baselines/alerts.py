@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.users import User
 from pawl.domain.views import Page
+from pawl.features.baselines.config import Action
 from pawl.features.baselines.events import AlertAcknowledged, Finding
 from pawl.features.baselines.tables import alerts
 from pawl.gateway import inputs
@@ -15,7 +16,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.runtime import switch_store
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.baselines import Action
 
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
 from pawl.features.baselines.alert_rules import Alerter
+from pawl.features.baselines.config import MOST_RUNS, BaselineSettings
 from pawl.features.baselines.detector import EPISODE, Alarm, Signal, Watch
 from pawl.features.baselines.events import BaselineLearnt, Finding
 from pawl.features.baselines.findings import find
@@ -15,7 +16,6 @@ from pawl.features.baselines.samples import SAMPLE, count_runs, latest
 from pawl.features.baselines.tables import samples
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.baselines import MOST_RUNS
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Judge:
 
     def _learn(self, version: str, predecessor: Baseline | None) -> None:
         """Not while a shift lasts that nobody has acknowledged: it would become normal unnoticed."""
-        connection, wanted = self.transaction.connection, self.system.settings.baselines.runs
+        connection, wanted = self.transaction.connection, self.system.settings.of(BaselineSettings).baselines.runs
         if count_runs(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
             return
         if predecessor and self._alerter(predecessor).awaits_a_person():

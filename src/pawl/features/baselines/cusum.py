@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
+from pawl.features.baselines.config import Family
 from pawl.features.baselines.events import Profile, Tally
 from pawl.features.baselines.measures import SIZES, family_of
 from pawl.features.baselines.profiles import FEWEST_SIZES, normal_level, spread_out, tally_of
-from pawl.workspace.sections.baselines import Family
 
 _FACTOR = 2.0
 """The shift in a size that is looked for."""

@@ -1,8 +1,8 @@
 """Measures and findings in plain words."""
 
+from pawl.features.baselines.config import Family
 from pawl.features.baselines.events import Finding, Move, Revision
 from pawl.features.baselines.measures import SIZES
-from pawl.workspace.sections.baselines import Family
 
 _NAMES: dict[Family, str] = {
     "steps": "steps per task",

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pawl.features.baselines.config import AlertKind
 from pawl.features.baselines.cusum import Test, Yardstick
 from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.worsening import Plateau
-from pawl.workspace.sections.baselines import AlertKind
 
 EPISODE = 50
 """Runs. What is found this soon after something else is taken to have the same cause."""

@@ -8,7 +8,7 @@ from pawl.audit.chain import Entry
 from pawl.domain.users import KERNEL
 from pawl.domain.values import Frozen
 from pawl.features.baselines import tables
-from pawl.workspace.sections.baselines import Action, AlertKind, Family
+from pawl.features.baselines.config import Action, AlertKind, Family
 
 Tally: TypeAlias = tuple[tuple[float, int], ...]
 """Each value with the number of runs that had it, lowest first."""

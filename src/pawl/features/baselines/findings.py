@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from pawl.audit.definitions import find_definition
 from pawl.domain.values import JsonObject
+from pawl.features.baselines.config import AlertKind
 from pawl.features.baselines.detector import EPISODE, Signal
 from pawl.features.baselines.events import Finding, Move, Profile, Revision
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of
 from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
-from pawl.workspace.sections.baselines import AlertKind
 
 _EXAMPLES = 5
 _REVISIONS = 10

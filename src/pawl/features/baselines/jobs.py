@@ -26,7 +26,6 @@ from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.loader import load_settings
 from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
@@ -65,7 +64,7 @@ def stand_in(system: System, caller: User) -> None:
     """For a command, while no server keeps the figures up to date."""
     system.access.require(caller, "read every run")
     if not is_taken(system.state, system.database):
-        load_settings(system.root, "baselines")  # left at its default, a faulty section would cost an alert its action
+        system.settings.require("baselines")
         catch_up(system)
 
 

@@ -6,8 +6,8 @@ from datetime import datetime
 from statistics import fmean, median
 from typing import cast
 
+from pawl.features.baselines.config import Family
 from pawl.features.baselines.events import Move
-from pawl.workspace.sections.baselines import Family
 
 SIZES: tuple[Family, ...] = ("steps", "seconds", "tokens", "cost")
 

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
+from pawl.features.baselines.config import FEWEST_RUNS, MOST_RUNS
 from pawl.features.baselines.events import BaselinePinned, BaselineUnpinned
 from pawl.features.baselines.profiles import learn
 from pawl.features.baselines.queries import BaselineStore
@@ -17,7 +18,6 @@ from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.baselines import FEWEST_RUNS, MOST_RUNS
 
 
 def pin(system: System, caller: User, agent: str, since: str, until: str = "now", reason: str = "") -> Standing:

@@ -13,6 +13,7 @@ from pawl.domain.errors import NotFound, PawlError, suggest
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
+from pawl.features.baselines.config import Action, BaselineSettings, Family
 from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.events import Profile
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of, values_of
@@ -22,7 +23,6 @@ from pawl.features.baselines.samples import count_runs, latest
 from pawl.features.baselines.tables import alerts, baselines, samples
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
-from pawl.workspace.sections.baselines import Action, Family
 
 GROUP = 25
 """Runs to a point."""
@@ -124,7 +124,7 @@ def _agents(system: System, connection: sa.Connection, tenant: str) -> list[str]
 def _outline(system: System, shelf: BaselineStore) -> tuple[Outline, Baseline | None]:
     connection, settings, its = (
         shelf.connection,
-        system.settings.baselines,
+        system.settings.of(BaselineSettings).baselines,
         {"tenant": shelf.tenant, "agent": shelf.agent},
     )
     last = sa.select(samples.c.version).filter_by(**its).order_by(samples.c.ended_at.desc()).limit(1)

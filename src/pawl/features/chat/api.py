@@ -18,6 +18,7 @@ from pawl.domain.errors import Conflict, InvalidRequest, PawlError, RunFailed, U
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import new_id
+from pawl.features.chat.config import ChatSettings
 from pawl.features.chat.front_ends import background_reply, background_task, header_value
 from pawl.features.chat.history import has_sent, recognise
 from pawl.features.chat.messages import Chat
@@ -88,7 +89,7 @@ async def complete_chat(
         if body.stream:
             return Response(envelope.delta(role="assistant") + envelope.ending(text, None), media_type=_SSE)
         return JSONResponse(envelope.whole(text, None).model_dump())
-    body.require_possible(agent, system.settings.chat)
+    body.require_possible(agent, system.settings.of(ChatSettings).chat)
     chat = await run_in_threadpool(body.as_chat, chat_id)
     history = await run_in_threadpool(recognise, system, caller, chat)
     await wait_for_earlier_runs(system.journal, history)

@@ -101,7 +101,7 @@ class _Follower:
         self._turn, self._is_bare = turn, bare
         self._ended_before: list[Report] | None = None
         """The earlier runs that had ended when the first text was ready. The reply opens with them."""
-        self._lead_in = system.settings.chat.lead_in_chars
+        self._lead_in = system.settings.lead_in_chars
         self._seq = 0
         self._outage: Outage | None = None
         self._tools: dict[str, str] = {}

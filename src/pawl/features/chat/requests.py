@@ -7,11 +7,11 @@ from pydantic import ConfigDict, Field
 from pawl.api.dependencies import Bounded
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.values import to_text
+from pawl.features.chat.config import Chat as ChatSection
 from pawl.features.chat.front_ends import split_attachments, without_additions
 from pawl.features.chat.messages import Chat, Message
 from pawl.gateway import inputs
 from pawl.workspace.agents import Agent
-from pawl.workspace.sections.chat import Chat as ChatSettings
 
 MAX_MESSAGES = 5000
 
@@ -102,7 +102,7 @@ class ChatRequest(_Lenient):
     def offers_tools(self) -> bool:
         return bool(self.tools or self.functions) and (self.tool_choice or self.function_call) != "none"
 
-    def require_possible(self, agent: Agent, settings: ChatSettings) -> None:
+    def require_possible(self, agent: Agent, settings: ChatSection) -> None:
         choice = self.tool_choice or self.function_call or "auto"
         if choice not in ("auto", "none"):
             raise InvalidRequest(

@@ -24,6 +24,7 @@ from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
 from pawl.features.chat import tables as chat_tables
+from pawl.features.chat.config import ChatSettings
 from pawl.features.chat.history import Digests, History, recognise
 from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, Chat, Message, Question, as_context
 from pawl.features.runs import service as runs
@@ -173,7 +174,7 @@ class _Request:
         return self._system.gateway.scanner.scan_event(event)
 
     def prepare_run(self, traceparent: str | None) -> Callable[[Transaction], Run]:
-        chat, history, room = self._chat, self._history, self._system.settings.chat.history_chars
+        chat, history, room = self._chat, self._history, self._system.settings.of(ChatSettings).chat.history_chars
         unsent, foreign = history.unsent, history.foreign
         if sum(map(len, (*unsent, chat.task))) > inputs.MAX_TEXT_CHARS:  # or a refused message would end the chat
             unsent, foreign = [], [*foreign, *(Message("user", text) for text in unsent)]
@@ -268,7 +269,10 @@ class _Request:
                 f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key.",
                 code="idempotency_key_reused",
             )
-        now, window = self._system.journal.clock(), timedelta(seconds=self._system.settings.chat.repeat_after)
+        now, window = (
+            self._system.journal.clock(),
+            timedelta(seconds=self._system.settings.of(ChatSettings).chat.repeat_after),
+        )
         run = _read(connection, row.run_id)
         if self._is_keyed:
             is_same = True

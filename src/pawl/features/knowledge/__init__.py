@@ -4,6 +4,7 @@ from pawl.registry import Feature
 
 FEATURE = Feature(
     __name__,
+    settings=("config:KnowledgeSettings",),
     events=("events",),
     tables=("tables",),
     routes=("api:router",),

@@ -8,9 +8,9 @@ from pawl.domain.classification import Classification, exceeds
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.knowledge import Embedding, Signature
 from pawl.gateway.masking.scanner import Scanned
+from pawl.model_runtime.config import Embeddings, Onnx
 from pawl.model_runtime.embedding import EmbeddingModel, ServedModel
 from pawl.model_runtime.embedding_onnx import OnnxModel
-from pawl.workspace.sections.embeddings import Embeddings, Onnx
 
 _PROBE = "The pawl holds the wheel. 棘爪卡住棘轮。"
 """Stored signatures depend on it, so it may never change."""

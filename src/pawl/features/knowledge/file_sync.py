@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.knowledge import Labels
 from pawl.domain.users import User
+from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.formats.reader import SUFFIXES, Unreadable
 from pawl.features.knowledge.ingestion import UPLOAD, LostDocuments, Progress, Relabelling, Report, Submission, take_in
 from pawl.features.knowledge.queries import Document
@@ -177,7 +178,7 @@ def _origin(root: Path, path: Path) -> str:
 
 
 def _read(system: System, path: Path) -> bytes:
-    limit = shared_knowledge(system).settings.knowledge.max_file_mib
+    limit = shared_knowledge(system).settings.of(KnowledgeSettings).knowledge.max_file_mib
     try:
         if not path.is_file():  # opening a pipe would block
             raise Unreadable("It is not an ordinary file. Save its content in one.")

@@ -11,6 +11,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.chunking import cut
+from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentAdded, KnowledgeRebuilt
 from pawl.features.knowledge.formats import reader
@@ -112,7 +113,10 @@ def upload(system: System, caller: User, name: str, content: bytes, asked: Relab
 
 def take_in(system: System, caller: User, given: Submission, known: Document | None) -> Report:
     """Raises `InvalidRequest` for a fault of this document's. Any other error would meet the next one too."""
-    size, digest = shared_knowledge(system).settings.knowledge.passage_size, hashlib.sha256(given.content).hexdigest()
+    size, digest = (
+        shared_knowledge(system).settings.of(KnowledgeSettings).knowledge.passage_size,
+        hashlib.sha256(given.content).hexdigest(),
+    )
     status: Status = "unchanged"
     if known and known.labels != given.labels:  # first, so that readers are shut out even if the rest fails
         known, status = _relabel(system.gateway, caller, known, given.labels), "relabelled"

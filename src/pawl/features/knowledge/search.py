@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
 from pawl.domain.knowledge import Embedder, Reader, Signature
+from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.encryption import Keys
 from pawl.features.knowledge.hybrid_index import Entry, Index, Query
 from pawl.features.knowledge.queries import (
@@ -86,10 +87,13 @@ class Library:
     def _index(self, tenant: str, signature: Signature) -> Index:
         with self._lock:
             if tenant not in self._indexes or self._indexes[tenant][0] != signature:
-                server, size = self._settings.qdrant, len(signature.probe) // _FLOAT_BYTES
+                server, size = self._settings.of(KnowledgeSettings).qdrant, len(signature.probe) // _FLOAT_BYTES
                 vectors = ServerVectors(server, self._root, "knowledge", tenant, size) if server else LocalVectors(size)
                 truth = _Passages(self._database, self._load_keys, tenant, signature)
-                self._indexes[tenant] = signature, Index(truth, vectors, self._settings.embeddings.min_similarity)
+                self._indexes[tenant] = (
+                    signature,
+                    Index(truth, vectors, self._settings.of(KnowledgeSettings).embeddings.min_similarity),
+                )
             return self._indexes[tenant][1]
 
 

@@ -16,6 +16,7 @@ from pawl.domain.models import ModelError
 from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.knowledge import queries
+from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.knowledge.queries import Document, Passage
@@ -159,7 +160,7 @@ def remove_all(system: System, caller: User, unwanted: Iterable[Document]) -> li
 
 def publish(system: System, tenant: str) -> None:
     """Bring a Qdrant server up to date. Nothing depends on it: the next search would do the same."""
-    if system.settings.qdrant:
+    if system.settings.of(KnowledgeSettings).qdrant:
         try:
             shared_knowledge(system).library.catch_up(tenant)
         except PawlError as error:

@@ -18,12 +18,12 @@ from pawl.domain.models import ModelError
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
+from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System, shared_service
 from pawl.tools.attempt import Attempt, Backend, failed
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread
-from pawl.workspace.loader import load_settings
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 
@@ -48,7 +48,9 @@ class Knowledge:
         from pawl.features.knowledge.embedder import GatedEmbedder
 
         self.settings = settings
-        self.embedder: GatedEmbedder = GatedEmbedder(settings.embeddings, root, gateway.scanner.redact)
+        self.embedder: GatedEmbedder = GatedEmbedder(
+            settings.of(KnowledgeSettings).embeddings, root, gateway.scanner.redact
+        )
         self._database, self._load_keys, self._root = gateway.journal.database, gateway.key_file.load, root
         self._opening = threading.Lock()
         self._library: Library | None = None
@@ -67,7 +69,7 @@ class Knowledge:
 @shared_service
 def shared_knowledge(system: System) -> Knowledge:
     """Return the system's one `Knowledge`. A faulty section raises: its default would be another embedding model."""
-    settings = load_settings(system.root, "embeddings", "qdrant", "knowledge", "masking")
+    settings = system.settings.require("embeddings", "qdrant", "knowledge", "masking")
     return Knowledge(system.gateway, settings, system.root)
 
 

@@ -18,8 +18,8 @@ from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedR
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Vector
 from pawl.domain.values import digest
+from pawl.features.knowledge.config import Qdrant
 from pawl.net.tls import Tls, TlsFault
-from pawl.workspace.sections.embeddings import Qdrant
 
 _PAGE = 5000
 

@@ -7,7 +7,9 @@ import sqlalchemy as sa
 
 from pawl.domain.users import KERNEL
 from pawl.features.audit.retention import is_suspended
+from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.memory import queries
+from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.store import shared_memory
@@ -24,7 +26,7 @@ _items = memories.c
 def sweep(system: System) -> None:
     """Delete what has expired, and what was kept only for a legal hold that has been released."""
     settings = system.workspace.settings
-    due = ~queries.alive(system.journal.clock(), settings.memory.expire_after)
+    due = ~queries.alive(system.journal.clock(), settings.of(MemorySettings).memory.expire_after)
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
         changes = Changes(transaction, tenant)
@@ -42,7 +44,7 @@ def sweep(system: System) -> None:
     with system.database.read() as connection:
         has_vectors = connection.scalar(sa.select(spaces.c.id).limit(1))
     if has_vectors:
-        shared_memory(system).similarity.tidy(served=settings.qdrant is not None)
+        shared_memory(system).similarity.tidy(served=settings.of(KnowledgeSettings).qdrant is not None)
 
 
 def reseal(database: Database, keys: Keys) -> None:

@@ -17,13 +17,13 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Embedder, Signature, Stopped, Vector
 from pawl.domain.tools import RunContext
 from pawl.domain.values import new_id
+from pawl.features.knowledge.config import KnowledgeSettings, Qdrant
 from pawl.features.knowledge.tool import Knowledge
 from pawl.features.knowledge.vector_index import LocalVectors, Point, ServerVectors, Vectors
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.ranking import without_numbering
 from pawl.features.memory.tables import memories, spaces
 from pawl.storage.database import Database, Transaction
-from pawl.workspace.sections.embeddings import Qdrant
 
 _BATCH, _MOST_EMBEDDED = 8, 128
 """Each batch is saved, so a comparison that runs out of time still helps the next."""
@@ -199,7 +199,9 @@ class Similarity:
 
         with self._opening:
             if self._meanings is None:
-                self._meanings = Meanings(self._database, knowledge.embedder, knowledge.settings.qdrant, self._root)
+                self._meanings = Meanings(
+                    self._database, knowledge.embedder, knowledge.settings.of(KnowledgeSettings).qdrant, self._root
+                )
             return self._meanings
 
 

@@ -16,6 +16,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
 from pawl.features.memory import queries
+from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
@@ -171,7 +172,7 @@ def _owner(gateway: Gateway, caller: User, user: str | None, for_others: Permiss
 
 
 def _alive(journal: Journal, settings: Settings) -> sa.ColumnElement[bool]:
-    return queries.alive(journal.clock(), settings.memory.expire_after)
+    return queries.alive(journal.clock(), settings.of(MemorySettings).memory.expire_after)
 
 
 def _oversees(access: Access, caller: User) -> bool:
@@ -244,5 +245,6 @@ def _view(access: Access, settings: Settings, caller: User, item: Item, values: 
         agent=item.agent,
         run_id=item.run_id if knows_whose else None,
         created_at=datetime.fromisoformat(item.created_at),
-        expires_at=datetime.fromisoformat(item.used_at) + timedelta(seconds=settings.memory.expire_after),
+        expires_at=datetime.fromisoformat(item.used_at)
+        + timedelta(seconds=settings.of(MemorySettings).memory.expire_after),
     )

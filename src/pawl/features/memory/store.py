@@ -24,6 +24,7 @@ from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import queries
+from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
@@ -65,7 +66,7 @@ class LongTermMemory:
     def __init__(self, gateway: Gateway, settings: Settings, similarity: Similarity) -> None:
         self.similarity = similarity
         self._gateway, self._journal, self._database = gateway, gateway.journal, gateway.journal.database
-        self._settings, self._zone = settings.memory, ZoneInfo(settings.timezone)
+        self._settings, self._zone = settings.of(MemorySettings).memory, ZoneInfo(settings.timezone)
 
     def recall(
         self, context: RunContext, ceiling: Classification, query: str, kind: Kind | None, period: str, limit: int

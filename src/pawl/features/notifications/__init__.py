@@ -4,6 +4,7 @@ from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
+    settings=("config:NotificationSettings",),
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app", "cli:mail"),

@@ -17,6 +17,7 @@ import structlog
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import stamp
 from pawl.features.notifications import queries, tables
+from pawl.features.notifications.config import Mail, NotificationSettings, Webhook
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail import Postman, recipients
 from pawl.features.notifications.pacing import SPACING, Pace
@@ -25,8 +26,6 @@ from pawl.features.notifications.webhook_sender import Sender
 from pawl.runtime.background_jobs import repeat
 from pawl.runtime.log_context import ids_of
 from pawl.runtime.system import System
-from pawl.workspace.sections.mail import Mail
-from pawl.workspace.sections.webhooks import Webhook
 
 log = structlog.get_logger()
 
@@ -45,9 +44,9 @@ _outbox = tables.outbox.c
 class Courier:
     def __init__(self, system: System) -> None:
         self._system = system
-        self._webhooks = system.workspace.settings.webhooks
+        self._webhooks = system.workspace.settings.of(NotificationSettings).webhooks
         self._senders = {webhook.name: Sender(webhook, system.root) for webhook in self._webhooks}
-        self._mail = system.workspace.settings.mail
+        self._mail = system.workspace.settings.of(NotificationSettings).mail
         self._postman = Postman(system, self._mail) if self._mail else None
         self._busy: set[str] = set()
         self._pace = Pace()

@@ -6,7 +6,6 @@ A notice leaves the host, so it holds ids and the workspace's own names, never w
 from collections.abc import Callable, Iterator, Set
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import Literal, Self
 
 import sqlalchemy as sa
@@ -17,11 +16,11 @@ from pawl.domain.run import Run
 from pawl.domain.trees import parent_of
 from pawl.domain.values import Frozen, JsonObject, new_id, stamp
 from pawl.features.notifications import tables
+from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.runtime.recorder import RunObserver
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
-from pawl.workspace.loader import sends_notices
-from pawl.workspace.sections.webhooks import Topic
+from pawl.workspace.settings import Settings
 
 _PAGES = {"approval_id": "approvals", "alert_id": "alerts", "proposal_id": "proposals", "run_id": "runs"}
 
@@ -39,9 +38,9 @@ class Notice(Frozen):
         return self.model_copy(update={"data": self.data | {"link": f"{console}/console{page}"}}) if console else self
 
 
-def run_observer(root: Path) -> RunObserver | None:
+def run_observer(settings: Settings) -> RunObserver | None:
     """Return the observer that queues notices about runs, if the workspace has webhooks or mail."""
-    return _observe if sends_notices(root) else None
+    return _observe if settings.of(NotificationSettings).sends_notices else None
 
 
 def _observe(tx: RunTransaction) -> Callable[[], None]:

@@ -14,6 +14,7 @@ from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.run import Run
 from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen, new_id
+from pawl.features.notifications.config import Mail, NotificationSettings
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail_sender import MailSender
 from pawl.gateway.gateway import Gateway
@@ -21,7 +22,6 @@ from pawl.gateway.identity import covers, credentials
 from pawl.gateway.identity.authentication import is_blocked
 from pawl.gateway.identity.voters import voter_identities
 from pawl.runtime.system import System
-from pawl.workspace.sections.mail import Mail
 
 log = structlog.get_logger()
 
@@ -39,13 +39,13 @@ def send_test_mail(system: System, caller: User, user: str) -> MailTrial:
     """One attempt, now and from this process. Nothing is queued."""
     system.access.require(caller, "control every run")
     settings, user = system.workspace.settings, person_id(user.strip())
-    if settings.mail is None:
+    if (mail := settings.of(NotificationSettings).mail) is None:
         raise Conflict(
             "pawl.yaml has no 'mail' section. Add one, with the SMTP server's host and a sender.",
             code="feature_disabled",
         )
     sender, address, now = (
-        MailSender(settings.mail, system.root),
+        MailSender(mail, system.root),
         _address(system, caller.tenant, user),
         system.journal.clock(),
     )

@@ -11,10 +11,10 @@ from email.message import EmailMessage
 from email.policy import SMTP
 from pathlib import Path
 
+from pawl.features.notifications.config import Mail, is_address
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_formats import HEADLINES
 from pawl.net.tls import Tls, TlsFault
-from pawl.workspace.sections.mail import Mail, is_address
 
 _FOOTER = "The details are behind the link, after you have signed in. A reply to this message decides nothing."
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from pawl.workspace.sections.webhooks import Format, Webhook
+from pawl.features.notifications.config import Format, Webhook
 
 SPACING: dict[Format, float] = {"pawl": 0, "slack": 1.05, "feishu": 0.65, "dingtalk": 3.4, "wecom": 3.4}
 """Seconds between two notices. Slack takes one a second, Feishu 100 a minute, and DingTalk and WeCom 20 a minute."""

@@ -9,10 +9,9 @@ import sqlalchemy as sa
 
 from pawl.domain.values import new_id, stamp
 from pawl.features.notifications import tables
+from pawl.features.notifications.config import Mail, Webhook
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.mail import Mail
-from pawl.workspace.sections.webhooks import Webhook
 
 MAIL = "(mail)"
 """Stands where a webhook's name would, which cannot be this."""

@@ -10,6 +10,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
 from pawl.features.notifications import queries, tables
+from pawl.features.notifications.config import NotificationSettings
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_sender import Sender
 from pawl.gateway import inputs
@@ -71,7 +72,11 @@ def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retri
 def send_test(system: System, caller: User, name: str) -> Trial:
     """One attempt, now and from this process. Nothing is queued."""
     system.access.require(caller, "control every run")
-    webhooks = {hook.name: hook for hook in system.workspace.settings.webhooks if caller.tenant in hook.tenants}
+    webhooks = {
+        hook.name: hook
+        for hook in system.workspace.settings.of(NotificationSettings).webhooks
+        if caller.tenant in hook.tenants
+    }
     if name not in webhooks:
         raise NotFound(f"This tenant has no webhook {name[:80]!r}. {suggest(name, webhooks)}", code="webhook_not_found")
     now = system.journal.clock()

@@ -9,9 +9,9 @@ from datetime import datetime
 import httpx2
 
 from pawl.domain.values import Json, JsonObject
+from pawl.features.notifications.config import Format, Webhook, signing_key
 from pawl.features.notifications.enqueue import Notice
 from pawl.net.sender import Answer
-from pawl.workspace.sections.webhooks import Format, Webhook, signing_key
 
 HEADLINES = {
     "approval.waiting": "A call is waiting for approval",

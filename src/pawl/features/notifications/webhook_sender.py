@@ -4,12 +4,12 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from pawl.features.notifications.config import Webhook
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.queries import Failure
 from pawl.features.notifications.webhook_formats import refusal, render, requested_wait
 from pawl.net.sender import HttpSender, NoAnswer
 from pawl.net.tls import Tls
-from pawl.workspace.sections.webhooks import Webhook
 
 _MAX_ANSWER_BYTES = 16_384
 

@@ -17,6 +17,7 @@ from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Un
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, JsonObject, new_id
 from pawl.domain.views import Page
+from pawl.features.notifications.config import NotificationSettings
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.policy.exposure import Exposure
 from pawl.features.policy.replay import Replay
@@ -36,7 +37,6 @@ from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.editions import import_code, take_edition
 from pawl.workspace.files import Edition
-from pawl.workspace.loader import sends_notices
 from pawl.workspace.model import Snapshot, Version, WorkspaceError
 from pawl.workspace.variables import VARIABLE
 
@@ -164,7 +164,7 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
             )
         store_definitions(transaction, [Snapshot.of_edition(edition)])
         system.gateway.administer(transaction, caller, event)
-        if sends_notices(system.root):
+        if system.settings.of(NotificationSettings).sends_notices:
             data: JsonObject = {"proposal_id": event.proposal, "role": accepted.role}
             queue_notice(transaction, DEFAULT_TENANT, event.proposal, "proposal.waiting", data, system.journal.clock())
 

@@ -4,6 +4,7 @@ from pawl.registry import Feature, Job
 
 FEATURE = Feature(
     __name__,
+    settings=("config:ReviewSettings",),
     events=("events",),
     tables=("tables",),
     routes=("api:router",),

@@ -16,8 +16,8 @@ from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import roles_asked
 from pawl.domain.events import ApprovalEdited, ApprovalEscalated, ApprovalRequested, ApprovalVoted
 from pawl.domain.values import Frozen, stamp
+from pawl.features.review.config import Haste
 from pawl.features.review.periods import Period
-from pawl.workspace.sections.review import Haste
 
 _TYPES = [kind.type for kind in (ApprovalRequested, ApprovalEscalated, ApprovalEdited, ApprovalVoted)]
 _BURST = 3

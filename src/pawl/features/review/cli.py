@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
+from pawl.features.review.config import ReviewSettings
 
 if TYPE_CHECKING:
     from pawl.features.review.service import Item, Sample
@@ -91,7 +92,7 @@ def draw(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_js
         drawn = draw_samples(system, user)
     if as_json:
         return output.emit(Page(items=drawn))
-    every = system.settings.review.every
+    every = system.settings.of(ReviewSettings).review.every
     return _print_samples(drawn, system.settings.timezone, f"No finished {every} has runs and lacks a sample.")
 
 

@@ -20,6 +20,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import digest, new_id, stamp
 from pawl.features.audit.status import last_verification
 from pawl.features.baselines.jobs import catch_up
+from pawl.features.review.config import Reports, ReviewSettings
 from pawl.features.review.events import ReportFiled, SampleDrawn
 from pawl.features.review.pages import as_file
 from pawl.features.review.periods import Calendar, Period
@@ -33,8 +34,6 @@ from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.files import write_whole
-from pawl.workspace.loader import load_settings
-from pawl.workspace.sections.review import Reports
 from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
@@ -90,8 +89,8 @@ FIRST_PERIODS = 4
 def draw_samples(system: System, caller: User) -> list[Sample]:
     """Those that are due for the caller's tenant, which a server would draw by itself."""
     system.access.require(caller, "review runs")
-    settings = load_settings(system.root, "review", "timezone", "baselines")  # none may be left at its default
-    if not settings.review.size:
+    settings = system.settings.require("review", "timezone", "baselines")
+    if not settings.of(ReviewSettings).review.size:
         raise Conflict("Sampling is off. Set review.size in pawl.yaml.", code="feature_disabled")
     drawn = draw_due(system, settings, caller.tenant, caller.id, caller.actor)
     with system.database.read() as connection:
@@ -100,7 +99,7 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
 
 async def sample_periods(system: System) -> None:
     """Draw the sample of each period that has finished, if the workspace sets `review.size`."""
-    if system.settings.review.size:
+    if system.settings.of(ReviewSettings).review.size:
         await for_each_tenant(system.database, "the sample", partial(draw_due, system, system.settings))
 
 
@@ -121,7 +120,7 @@ def _draw(system: System, settings: Settings, tenant: str, period: Period, by: s
     with system.database.read() as connection:
         population = Population(connection, tenant, period)
         sample = SampleDrawn(sample=new_id("smp"), **period._asdict(), population=population.size, by=by)
-        picked = population.pick(sample.sample, settings.review)
+        picked = population.pick(sample.sample, settings.of(ReviewSettings).review)
 
     def commit(transaction: Transaction) -> str | None:
         transaction.lock(locks.SAMPLES, tenant)
@@ -143,7 +142,7 @@ def _sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
 
 async def file_reports(system: System) -> None:
     """Write the report on each period that has finished to a folder, if the workspace sets `review.reports`."""
-    if settings := system.settings.review.reports:
+    if settings := system.settings.of(ReviewSettings).review.reports:
         await for_each_tenant(system.database, "the report", partial(file_due, system, settings, as_file))
 
 
@@ -156,7 +155,7 @@ def file_due(system: System, settings: Reports, render: Callable[[Report, Langua
         return
     folder = system.root / settings.folder / tenant
     folder.mkdir(parents=True, exist_ok=True)
-    if system.settings.review.size:
+    if system.settings.of(ReviewSettings).review.size:
         draw_due(system, system.settings, tenant)  # or the report might come just before its sample
     server = User(id=KERNEL, actor=KERNEL, tenant=tenant, roles=("auditor",))
     last = last_verification(system, server)

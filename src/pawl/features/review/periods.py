@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-from pawl.workspace.sections.review import Cadence
+from pawl.features.review.config import Cadence, ReviewSettings
 from pawl.workspace.settings import Settings
 
 
@@ -21,7 +21,7 @@ class Calendar(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(settings.review.every, ZoneInfo(settings.timezone))
+        return cls(settings.of(ReviewSettings).review.every, ZoneInfo(settings.timezone))
 
     def around(self, moment: datetime) -> Period:
         """From midnight to midnight, however long a change of the clocks makes it."""

@@ -24,6 +24,7 @@ from pawl.features.audit import status as assurance
 from pawl.features.baselines.tables import alerts
 from pawl.features.overview.service import Figures, Tally, figures_of
 from pawl.features.review.approver_stats import Approver, read_approvers
+from pawl.features.review.config import Haste, ReviewSettings
 from pawl.features.review.events import ReportFiled, Verdict
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.service import Review, Sample, read_reviews, read_samples
@@ -33,7 +34,6 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime import switch_store
 from pawl.runtime.system import System
-from pawl.workspace.sections.review import Haste
 from pawl.workspace.settings import Settings
 
 T = TypeVar("T")
@@ -173,8 +173,8 @@ def gather(system: System, caller: User, period: Period) -> Report:
             erased=EventQuery(tenant, [RunEnded.type], since=since, until=until, erased=True).count(connection),
             agents=_agents(connection, tenant, period),
             denials=_listed(_denials(connection, tenant, period, system.access.clearance(caller))),
-            approvers=read_approvers(connection, tenant, period, settings.review.haste),
-            haste=settings.review.haste,
+            approvers=read_approvers(connection, tenant, period, settings.of(ReviewSettings).review.haste),
+            haste=settings.of(ReviewSettings).review.haste,
             switches=_listed(switch_store.switches_during(connection, tenant, *period)),
             alerts=_listed(_alerts(connection, tenant, period)),
             samples=read_samples(connection, sampled),

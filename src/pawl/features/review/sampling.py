@@ -16,10 +16,10 @@ from pawl.domain import events as e
 from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.baselines.outliers import most_unusual
+from pawl.features.review.config import Review
 from pawl.features.review.events import Ground, RunPicked
 from pawl.features.review.periods import Period
 from pawl.features.review.tables import picks
-from pawl.workspace.sections.review import Review
 
 _LOOK_BACK = timedelta(days=31)
 """A run can end long after what made it unusual."""

@@ -20,6 +20,7 @@ from pawl.audit.tail import settled_through
 from pawl.domain.errors import NotDelivered, PawlError
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id, stamp
+from pawl.features.siem.config import Siem
 from pawl.features.siem.events import SiemRefused
 from pawl.features.siem.http_sink import CollectorOutlet
 from pawl.features.siem.records import read_records, reduced, test_record
@@ -29,7 +30,6 @@ from pawl.features.siem.tables import feeds
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.sections.siem import Siem
 
 log = structlog.get_logger()
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
+from pawl.features.siem.config import Siem, SiemSettings
 from pawl.features.siem.exporter import Feed
 from pawl.runtime.background_jobs import Retry, flush, repeat
 from pawl.runtime.system import System
-from pawl.workspace.sections.siem import Siem
 
 POLL_SECONDS = 1.0
 FLUSH_SECONDS = 3.0
@@ -15,7 +15,7 @@ FLUSH_SECONDS = 3.0
 async def stream_journal(system: System) -> None:
     """Send new events to every destination. None waits for another."""
     async with asyncio.TaskGroup() as tasks:
-        for destination in system.workspace.settings.siem:
+        for destination in system.workspace.settings.of(SiemSettings).siem:
             tasks.create_task(_stream_to(system, destination))
 
 

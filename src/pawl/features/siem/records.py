@@ -23,7 +23,7 @@ from pawl.domain.errors import PawlError
 from pawl.domain.events import Event
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, stamp
-from pawl.workspace.sections.siem import EVERY_TENANT, Siem
+from pawl.features.siem.config import EVERY_TENANT, Siem
 
 TEST = "siem.test"
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -15,6 +14,7 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, stamp
+from pawl.features.siem.config import Siem, SiemSettings
 from pawl.features.siem.events import SiemRefused, SiemRewound
 from pawl.features.siem.exporter import outlet_to
 from pawl.features.siem.records import tenants_of, test_record
@@ -23,8 +23,6 @@ from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.workspace.loader import load_settings
-from pawl.workspace.sections.siem import Siem
 from pawl.workspace.settings import Settings
 
 MAX_COUNTED = 100_000
@@ -66,7 +64,7 @@ def list_destinations(system: System, caller: User) -> Destinations:
     with system.database.read() as connection:
         return Destinations(
             items=list(
-                standings(connection, _configured(system.settings, system.root), caller.tenant, system.journal.clock())
+                standings(connection, system.settings.of(SiemSettings).siem, caller.tenant, system.journal.clock())
             )
         )
 
@@ -96,7 +94,7 @@ def standings(
 def send_test(system: System, caller: User, name: str) -> SiemTrial:
     """One record, now and from this process."""
     system.access.require(caller, "control every run")
-    outlet = outlet_to(_find(system.settings, system.root, caller, name), system.root)
+    outlet = outlet_to(_find(system.settings, caller, name), system.root)
     try:
         asyncio.run(outlet.send([outlet.encode(test_record(caller.tenant, system.journal.clock()))]))
     except PawlError as error:
@@ -107,7 +105,7 @@ def send_test(system: System, caller: User, name: str) -> SiemTrial:
 def resend(system: System, caller: User, name: str, since: str | None = None) -> Destination:
     """From that time on, or else everything. The position only ever goes back, so nothing can be skipped this way."""
     system.access.require(caller, "manage the audit log")
-    destination, now = _find(system.settings, system.root, caller, name), system.journal.clock()
+    destination, now = _find(system.settings, caller, name), system.journal.clock()
     if caller.tenant != DEFAULT_TENANT and set(destination.tenants) != {caller.tenant}:
         raise Forbidden(
             f"Several tenants share '{name}'. Ask an admin of the tenant '{DEFAULT_TENANT}'.",
@@ -133,13 +131,8 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
         return next(standings(connection, (destination,), caller.tenant, now))
 
 
-def _configured(settings: Settings, root: Path) -> tuple[Siem, ...]:
-    """A shell that lacks a header's variable is told so, and not that there is no SIEM."""
-    return settings.siem or load_settings(root, "siem").siem
-
-
-def _find(settings: Settings, root: Path, caller: User, name: str) -> Siem:
-    theirs = {each.name: each for each in _configured(settings, root) if each.takes(caller.tenant)}
+def _find(settings: Settings, caller: User, name: str) -> Siem:
+    theirs = {each.name: each for each in settings.of(SiemSettings).siem if each.takes(caller.tenant)}
     if name not in theirs:
         raise NotFound(f"This tenant has no SIEM {name[:80]!r}. {suggest(name, theirs)}", code="siem_not_found")
     return theirs[name]

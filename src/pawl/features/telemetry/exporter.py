@@ -13,12 +13,12 @@ from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import Batch, Tail
 from pawl.domain.classification import up_to
 from pawl.domain.errors import PawlError
+from pawl.features.telemetry.config import Otlp
 from pawl.features.telemetry.receiver import Receiver, Rejected
 from pawl.features.telemetry.spans import Span, span_of
 from pawl.features.telemetry.tracker import BATCH, FOLLOWED, Follower
 from pawl.runtime.system import System
 from pawl.storage.database import Database
-from pawl.workspace.sections.telemetry import Otlp
 
 log = structlog.get_logger()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from pawl.features.telemetry.config import TelemetrySettings
 from pawl.features.telemetry.counters import Meter
 from pawl.features.telemetry.exporter import Exporter, Tally, forget_position
 from pawl.runtime.background_jobs import Retry, flush, repeat
@@ -31,7 +32,7 @@ async def count_metrics(system: System) -> None:
 
 async def export_spans(system: System) -> None:
     """Send spans to `telemetry.otlp`. If that is not set, only forget how far an earlier export had come."""
-    otlp = system.workspace.settings.telemetry.otlp
+    otlp = system.workspace.settings.of(TelemetrySettings).telemetry.otlp
     if not otlp:
         await asyncio.to_thread(forget_position, system.database)
         return

@@ -6,9 +6,9 @@ from pathlib import Path
 import httpx2
 
 from pawl.domain.errors import NotDelivered, PawlError
+from pawl.features.telemetry.config import Otlp
 from pawl.net.sender import HttpSender, NoAnswer
 from pawl.net.tls import Tls
-from pawl.workspace.sections.telemetry import Otlp
 
 _HEADERS = {"Content-Type": "application/x-protobuf", "User-Agent": "Pawl"}
 _MAX_ANSWER_BYTES = 16_384

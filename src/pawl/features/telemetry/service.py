@@ -7,7 +7,9 @@ from prometheus_client import Metric, generate_latest
 
 from pawl.domain.errors import Forbidden
 from pawl.domain.users import DEFAULT_TENANT, User
+from pawl.features.siem.config import SiemSettings
 from pawl.features.siem.service import standings
+from pawl.features.telemetry.config import TelemetrySettings
 from pawl.features.telemetry.gauges import export_gauges, siem_gauges, tenant_gauges
 from pawl.features.telemetry.jobs import readings_of
 from pawl.runtime.system import System
@@ -25,7 +27,7 @@ class _Collected(NamedTuple):
 
 def scrape(system: System, caller: User) -> bytes:
     """All tenants share the export of spans, so only the default one is told of it."""
-    telemetry = system.workspace.settings.telemetry
+    telemetry = system.workspace.settings.of(TelemetrySettings).telemetry
     if not (set(caller.roles).intersection(telemetry.scrapers) or system.access.permits(caller, "read every run")):
         roles = " or ".join((*telemetry.scrapers, "operator", "auditor"))
         raise Forbidden(f"{caller.id} may not read the metrics. That takes the role {roles}.", code="permission_denied")
@@ -37,7 +39,9 @@ def scrape(system: System, caller: User) -> bytes:
         families += tenant_gauges(connection, caller.tenant, now)
         if telemetry.otlp and caller.tenant == DEFAULT_TENANT:
             families += export_gauges(connection, tally, now)
-        if destinations := list(standings(connection, system.workspace.settings.siem, caller.tenant, now)):
+        if destinations := list(
+            standings(connection, system.workspace.settings.of(SiemSettings).siem, caller.tenant, now)
+        ):
             families += siem_gauges(destinations)
     for family in families:
         family.samples = [

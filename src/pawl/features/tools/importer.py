@@ -7,12 +7,13 @@ from pathlib import Path
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
 from pawl.domain.expressions import Expression, ExpressionError
 from pawl.domain.values import Frozen
-from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, read_spec, snake_case
+from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, read_spec
 from pawl.features.tools.openapi.schemas import prose
 from pawl.features.tools.openapi.security import address_of, server_of
 from pawl.features.tools.openapi.tool_files import ANYWHERE, EFFECTS, ToolFile, tool_file
 from pawl.gateway import inputs
 from pawl.storage.files import write_whole
+from pawl.workspace.fields import snake_case
 from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.references import Found

@@ -11,6 +11,7 @@ from pawl.domain.classification import Classification, exceeds, highest
 from pawl.domain.errors import Forbidden
 from pawl.domain.placeholders import ALL_KINDS
 from pawl.domain.users import PRIVILEGED_ROLES, User
+from pawl.workspace.fields import BrokenSection
 from pawl.workspace.settings import ActsFor, Role
 
 Permission: TypeAlias = Literal[
@@ -58,7 +59,8 @@ _CASBIN = threading.Lock()
 class Access:
     """Only roles are ever subjects here, so a user who is named like a role gains nothing."""
 
-    def __init__(self, roles: Mapping[str, Role]) -> None:
+    def __init__(self, roles: Mapping[str, Role] | BrokenSection) -> None:
+        """While `roles` is broken, only the built-in roles grant anything, and nobody is cleared for any data."""
         self._roles = roles
         self._enforcer = cache(self._build_enforcer)
         self._implied = cache(self._ask_implied)
@@ -81,7 +83,7 @@ class Access:
         return highest(self._definition(role, user.tenant).clearance_as(role) for role in user.roles)
 
     def clears(self, user: User, classification: Classification) -> bool:
-        return not exceeds(classification, self.clearance(user))
+        return not isinstance(self._roles, BrokenSection) and not exceeds(classification, self.clearance(user))
 
     def require_clearance(self, user: User, classification: Classification, subject: str) -> None:
         if not self.clears(user, classification):
@@ -105,6 +107,8 @@ class Access:
         return tuple(role for role in self.expand(tenant, roles) if role not in PRIVILEGED_ROLES)
 
     def _definition(self, role: str, tenant: str) -> Role:
+        if isinstance(self._roles, BrokenSection):
+            raise self._roles.error()
         defined = self._roles.get(role)
         return defined if defined and (defined.tenants is None or tenant in defined.tenants) else _PLAIN_ROLE
 
@@ -122,7 +126,8 @@ class Access:
             for permission in permissions:
                 enforcer.add_policy(role, permission)
         links = [("admin", parent) for parent in _ADMIN_INHERITS]
-        for name, custom in self._roles.items():
+        defined = {} if isinstance(self._roles, BrokenSection) else self._roles
+        for name, custom in defined.items():
             if custom.tenants is None or tenant in custom.tenants:
                 links += [(name, parent) for parent in custom.inherits]
         for role, parent in links:

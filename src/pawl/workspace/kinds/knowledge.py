@@ -1,11 +1,11 @@
-"""The section `knowledge` of a tool, and that of pawl.yaml."""
+"""The section `knowledge` of a tool."""
 
 from typing import Annotated
 
 from pydantic import Field
 
 from pawl.domain.values import JsonObject
-from pawl.workspace.fields import Count, Definition, Names
+from pawl.workspace.fields import Names
 from pawl.workspace.kinds.built_in import BuiltIn
 
 MAX_QUERY_CHARS = 1000
@@ -30,11 +30,3 @@ class Search(BuiltIn):
     def parameters(self) -> JsonObject:
         query = {"type": "string", "minLength": 1, "maxLength": MAX_QUERY_CHARS}
         return {"properties": {"query": query | {"description": "A question, or key words."}}, "required": ["query"]}
-
-
-class Knowledge(Definition):
-    """How documents are taken in."""
-
-    passage_size: Annotated[int, Field(ge=200, le=4000)] = 700
-    """In bytes of UTF-8, so that English and Chinese passages say about as much."""
-    max_file_mib: Count = 50

@@ -1,11 +1,11 @@
-"""The `console` section of pawl.yaml."""
+"""The `console` and `cors` sections of pawl.yaml, which say how browsers reach Pawl."""
 
 import re
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from pawl.workspace.fields import Definition, Duration
+from pawl.workspace.fields import Definition, Duration, OneOrMany
 
 _ORIGIN = re.compile(r"(https?://(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?)(?:/console)?/?")
 
@@ -25,3 +25,19 @@ class Console(Definition):
     """The address that browsers use for this server, such as https://pawl.example.com."""
     session: Annotated[Duration, Field(ge=60)] = 12 * 3600.0
     """How long a sign-in lasts."""
+
+
+def _page_origin(url: str) -> str:
+    if "*" in url:
+        raise ValueError("a wildcard would let pages that you do not know call the API. List each origin in full.")
+    try:
+        return origin(url)
+    except ValueError:
+        raise ValueError("this is not an origin. Write it like https://chat.example.com, without a path.") from None
+
+
+class Cors(Definition):
+    """Which web pages may call the API."""
+
+    origins: Annotated[tuple[Annotated[str, AfterValidator(_page_origin)], ...], OneOrMany] = ()
+    """Each like https://chat.example.com. By default, none."""

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, Field
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.users import DEFAULT_TENANT, person_id
 from pawl.workspace.documents import ConfigError, Unreadable, read_documents
-from pawl.workspace.fields import Definition, Name
+from pawl.workspace.fields import Definition, Duration, Name, Names
 from pawl.workspace.variables import decode
 
 MAX_BYTES = 64 * 2**20
@@ -186,3 +186,12 @@ def _yaml_rows(path: Path, key: str) -> _Rows:
 
 def _listed(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
+
+
+class Cover(Definition):
+    """Letting people name who votes for them while they are away."""
+
+    longest: Duration = 30 * 86400.0
+    """How long one cover may last."""
+    roles: Names = ()
+    """A deputy has to hold one of these. By default, any role will do."""

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from pawl.workspace.fields import NAME, Definition, Duration, FieldError, Name
-from pawl.workspace.sections.peers import Peer, check_address
+from pawl.workspace.sections.network import Peer, check_address
 
 
 class TransitServer(Peer):

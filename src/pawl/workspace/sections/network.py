@@ -1,4 +1,4 @@
-"""The `network` section of pawl.yaml: the company's CA and its proxy."""
+"""The `network` section of pawl.yaml, and what the sections that name a server have in common."""
 
 import re
 from contextlib import suppress
@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, model_validator
 
-from pawl.domain.errors import PawlError
-from pawl.workspace.fields import Definition, FieldError, OneOrMany
+from pawl.workspace.fields import BrokenSection, Definition, FieldError, OneOrMany
 
 _DOMAIN = re.compile(r"(?:\*?\.)?([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?")
 _THIS_MACHINE = ("localhost", "127.0.0.0/8", "::1/128")
@@ -75,37 +74,74 @@ class Network(Definition):
     """A PEM file with CAs to trust besides the system's, wherever no other ca_file is given."""
     proxy: ForwardProxy | None = None
 
-    _fault: str | None = PrivateAttr(None)
-
-    @classmethod
-    def unknown(cls, fault: str) -> Self:
-        """Stands for a faulty section. The default would go round the proxy, and distrust the company's CA."""
-        network = cls()
-        network._fault = fault
-        return network
-
     def proxy_for(self, host: str) -> ForwardProxy | None:
         return self.proxy if self.proxy and self.proxy.carries(host) else None
-
-    def extend_to(self, section: object) -> None:
-        """Tell each `Remote` that is written within. Those left at their default are shared, and name no server."""
-        if isinstance(section, Remote):
-            section._network = self
-        if isinstance(section, BaseModel):
-            section = {name: getattr(section, name) for name in section.model_fields_set}
-        if isinstance(section, dict | tuple):
-            for part in section.values() if isinstance(section, dict) else section:
-                self.extend_to(part)
 
 
 class Remote(Definition):
     """A section of pawl.yaml that names a server. Whoever is handed it also knows how to get there."""
 
-    _network: Network = PrivateAttr(default_factory=Network)
+    _network: Network | BrokenSection = PrivateAttr(default_factory=Network)
 
     @property
     def network(self) -> Network:
-        """Raises `PawlError` if that section has a fault."""
-        if self._network._fault:
-            raise PawlError(self._network._fault)
+        """Return the `network` section. Raises `WorkspaceError` if it is broken."""
+        if isinstance(self._network, BrokenSection):
+            raise self._network.error()
         return self._network
+
+
+def share_network(network: Network | BrokenSection, section: object) -> None:
+    """Give the network to each `Remote` in a section. Those left at their default are shared, and name no server."""
+    if isinstance(section, Remote):
+        section._network = network
+    if isinstance(section, BaseModel):
+        section = {name: getattr(section, name) for name in section.model_fields_set}
+    if isinstance(section, dict | tuple):
+        for part in section.values() if isinstance(section, dict) else section:
+            share_network(network, part)
+
+
+class Peer(Remote):
+    """Paths start at the workspace."""
+
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate."""
+    cert_file: str | None = None
+    """A PEM file with the certificate that Pawl presents."""
+    key_file: str | None = None
+    """Its private key, unless that is in the same file."""
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise FieldError("a key is of no use without its certificate. Add 'cert_file'.", "key_file")
+        return self
+
+
+def check_address(url: str, example: str) -> str:
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # its message would quote the address
+        sound = False
+    if not sound or " " in url or not url.isprintable():
+        raise ValueError(f"this is not a web address. Write it like {example}.")
+    if parts.username is not None:
+        raise ValueError("a user and password in the address are not sent. Remove them.")
+    return url
+
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    values = {name: value.get_secret_value().strip() for name, value in headers.items()}
+    for name, value in values.items():
+        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            raise FieldError("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
+    return {name: SecretStr(value) for name, value in values.items()}
+
+
+Headers = Annotated[dict[str, SecretStr], AfterValidator(_can_be_sent)]

@@ -7,10 +7,11 @@ from urllib.parse import quote
 from pydantic import Field
 
 from pawl.domain.values import JsonObject
-from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, snake_case
+from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
 from pawl.features.tools.openapi.schemas import Schemas, prose
 from pawl.features.tools.openapi.security import TEMPLATE, Credentials, Part, parse
 from pawl.workspace.credentials import names_a_credential
+from pawl.workspace.fields import snake_case
 from pawl.workspace.kinds.authentication import HEADER_NAME, RESERVED_HEADER
 from pawl.workspace.kinds.http import FORM, MULTIPART
 

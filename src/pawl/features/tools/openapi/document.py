@@ -14,6 +14,7 @@ from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, storable
 from pawl.features.tools.openapi.swagger import upgrade_document, upgrade_operation
 from pawl.workspace.documents import Converter, Document, Unreadable, explain_yaml
+from pawl.workspace.fields import snake_case
 from pawl.workspace.misreadings import keep_declared_text
 from pawl.workspace.variables import decode
 
@@ -137,11 +138,6 @@ def read_spec(path: Path) -> Spec:
             f"{path} has no operations under 'paths', so there is nothing to import.", code="invalid_openapi"
         )
     return Spec(document)
-
-
-def snake_case(text: str) -> str:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", text)
-    return "_".join(re.findall(r"[a-z0-9]+", words.lower()))
 
 
 def _name(operation_id: str, method: str, path: str) -> str:

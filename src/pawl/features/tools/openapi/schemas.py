@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pawl.domain.schemas import Schema, SchemaError
 from pawl.domain.shortening import shortened
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.features.tools.openapi.document import Spec, Unsupported, snake_case
+from pawl.features.tools.openapi.document import Spec, Unsupported
+from pawl.workspace.fields import snake_case
 
 READ_ONLY: JsonObject = {"readOnly": True}
 """Stands for the schema of such a field until it is removed."""

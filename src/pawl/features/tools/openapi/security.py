@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from pawl.domain.values import Json, JsonObject
-from pawl.features.tools.openapi.document import Operation, Spec, Unsupported, snake_case
+from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
+from pawl.workspace.fields import snake_case
 from pawl.workspace.kinds.authentication import HEADER_NAME
 
 TEMPLATE = re.compile(r"\{([^{}]*)\}")

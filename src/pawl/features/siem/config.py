@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator, model_va
 
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.workspace.fields import NAME, Class, Definition, Duration, FieldError, Lower, Name, OneOrMany
-from pawl.workspace.sections.peers import Peer, check_address
-from pawl.workspace.sections.telemetry import Headers
+from pawl.workspace.sections.network import Headers, Peer, check_address
+from pawl.workspace.settings import SettingsPart
 
 EVERY_TENANT = "*"
 
@@ -121,3 +121,9 @@ def _named_apart(destinations: tuple[Siem, ...]) -> tuple[Siem, ...]:
 
 
 Destinations = Annotated[tuple[Siem, ...], AfterValidator(_named_apart)]
+
+
+class SiemSettings(SettingsPart):
+    """The part of pawl.yaml that belongs to SIEM export."""
+
+    siem: Destinations = ()

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from pawl.workspace.fields import Count, Definition, Duration, Lower
+from pawl.workspace.settings import SettingsPart
 
 Cadence: TypeAlias = Literal["day", "week", "month"]
 
@@ -39,3 +40,9 @@ class Review(Definition):
     """The share of them that is picked for being unusual. The rest are random."""
     haste: Haste = Haste()
     reports: Reports | None = None
+
+
+class ReviewSettings(SettingsPart):
+    """The part of pawl.yaml that belongs to reviews."""
+
+    review: Review = Review()

@@ -1,11 +1,11 @@
-"""The sections `embeddings` and `qdrant` of pawl.yaml: how texts become vectors, and where those are searched."""
+"""The settings of an embedding model, which pawl.yaml gives under `embeddings`."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
 from pawl.domain.classification import Classification
-from pawl.workspace.fields import Class, Count, Definition, Duration, FieldError, Lower, Name, Url
+from pawl.workspace.fields import Class, Count, Definition, Duration, FieldError, Lower, Url
 from pawl.workspace.sections.network import Remote
 
 
@@ -56,16 +56,3 @@ class Embeddings(Remote):
         for key in self.model_fields_set & {"model", "api_key", "ca_file"} if not self.base_url else ():
             raise FieldError("this is for a server. Add 'base_url', or write embedded: {source: NAME}.", key)
         return self
-
-
-class Qdrant(Remote):
-    """A Qdrant server."""
-
-    url: Url
-    api_key: SecretStr | None = None
-    ca_file: str | None = None
-    """A PEM file with the private CA that signed the server's certificate."""
-    prefix: Name = "pawl"
-    """Of its collections' names. Workspaces that share a server each need their own."""
-    timeout: Duration = 10.0
-    """For one request."""

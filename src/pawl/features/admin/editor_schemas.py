@@ -13,11 +13,11 @@ from pawl.features.evals.cases import Case, SetFile
 from pawl.workspace.agents import Agent
 from pawl.workspace.cases import CaseFile
 from pawl.workspace.rules import PolicyFile, Rule
-from pawl.workspace.settings import Settings
+from pawl.workspace.settings import settings_model
 from pawl.workspace.tools import Tool
 
 _FILES: dict[str, Any] = {
-    "pawl": Settings,
+    "pawl": settings_model(),
     "tool": Tool | list[Tool],
     "agent": Agent | list[Agent],
     "policy": PolicyFile | Rule | list[Rule],

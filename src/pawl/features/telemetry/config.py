@@ -1,28 +1,14 @@
 """The `telemetry` section of pawl.yaml."""
 
-import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator
+from pydantic import Field, field_validator
 
 from pawl.domain.users import DEFAULT_TENANT
-from pawl.workspace.fields import Class, Definition, Duration, FieldError, Name, Names, Url
-from pawl.workspace.sections.network import Remote
-
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[\t -~]*")
-
-
-def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
-    values = {name: value.get_secret_value().strip() for name, value in headers.items()}
-    for name, value in values.items():
-        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
-            raise FieldError("HTTP forbids this header. Give a name without spaces, and one line of ASCII.", name)
-    return {name: SecretStr(value) for name, value in values.items()}
-
-
-Headers = Annotated[dict[str, SecretStr], AfterValidator(_can_be_sent)]
+from pawl.workspace.fields import Class, Definition, Duration, Name, Names, Url
+from pawl.workspace.sections.network import Headers, Remote
+from pawl.workspace.settings import SettingsPart
 
 
 class Otlp(Remote):
@@ -68,5 +54,15 @@ class Telemetry(Definition):
     scrapers: Names = ("monitor",)
     """The roles that may read /metrics, beside operators and auditors."""
 
-    def propagates(self, tenant: str) -> bool:
-        return self.otlp is not None and self.otlp.propagate and tenant in self.otlp.tenants
+
+class TelemetrySettings(SettingsPart):
+    """The part of pawl.yaml that belongs to telemetry."""
+
+    telemetry: Telemetry = Telemetry()
+
+    def named_roles(self) -> tuple[str, ...]:
+        return self.telemetry.scrapers
+
+    def propagates_traces(self, tenant: str) -> bool:
+        otlp = self.telemetry.otlp
+        return otlp is not None and otlp.propagate and tenant in otlp.tenants

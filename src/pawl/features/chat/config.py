@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from pawl.workspace.fields import Definition, Duration, Lower
+from pawl.workspace.settings import SettingsPart
 
 
 def _count_or_all(value: object) -> int | str:
@@ -27,6 +28,12 @@ class Chat(Definition):
     client_tools: Annotated[Literal["refuse", "ignore"], Lower] = "ignore"
     """What happens to a request that offers tools of its own without needing them. An agent never calls them."""
 
+
+class ChatSettings(SettingsPart):
+    """The part of pawl.yaml that belongs to the chat API."""
+
+    chat: Chat = Chat()
+
     @property
     def lead_in_chars(self) -> float:
-        return math.inf if self.lead_in == "all" else self.lead_in
+        return math.inf if self.chat.lead_in == "all" else self.chat.lead_in

@@ -1,11 +1,14 @@
 """The `baselines` section of pawl.yaml."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
+from pawl.workspace.documents import ConfigError
 from pawl.workspace.fields import Definition, Lower, Names, OneOrMany
+from pawl.workspace.references import CheckContext
+from pawl.workspace.settings import SettingsPart
 
 Family: TypeAlias = Literal["steps", "seconds", "tokens", "cost", "success", "denials", "rejections", "mix", "errors"]
 """A measure is one of these or, for the last two, one of these with a tool: `errors:refund`."""
@@ -43,3 +46,13 @@ class Baselines(Definition):
         moved = set(moved)
         due = (each for each in self.reactions(agent) if kind in each.kinds and moved & set(each.measures or moved))
         return min((each.action for each in due), key=lambda action: action != "pause", default=None)
+
+
+class BaselineSettings(SettingsPart):
+    """The part of pawl.yaml that belongs to baselines."""
+
+    baselines: Baselines = Baselines()
+
+    def check(self, context: CheckContext) -> Iterator[ConfigError]:
+        for index in range(len(self.baselines.on_alert)):
+            yield from context.agents.check(context.source, "baselines", "on_alert", index, "agents")

@@ -1,0 +1,183 @@
+"""The `mail` and `webhooks` sections of pawl.yaml."""
+
+import base64
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Literal, Self, TypeAlias, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
+
+from pawl.domain.users import DEFAULT_TENANT
+from pawl.workspace.documents import ConfigError
+from pawl.workspace.fields import Duration, FieldError, Lower, Name, Names, OneOrMany
+from pawl.workspace.references import CheckContext
+from pawl.workspace.sections.network import Remote
+from pawl.workspace.settings import SettingsPart
+from pawl.workspace.validation import check_file
+
+MailTopic: TypeAlias = Literal[
+    "approval.waiting", "approval.revised", "approval.escalated", "approval.reminder", "question.asked"
+]
+
+_DOMAIN = r"[A-Za-z0-9](?:[A-Za-z0-9.-]{0,251}[A-Za-z0-9])?"
+_ADDRESS = re.compile(rf"(?=[^@]{{1,64}}@)[\w'+-]+(?:\.[\w'+-]+)*@{_DOMAIN}", re.ASCII)
+_PORTS = {"starttls": 587, "tls": 465, "none": 25}
+
+
+def is_address(text: str) -> bool:
+    """One plain address, with nothing in it that could end a header, start another address or name a relay."""
+    return bool(_ADDRESS.fullmatch(text))
+
+
+def _check_address(text: str) -> str:
+    if not is_address(text):
+        raise ValueError("this is not a plain email address. Write it like pawl@example.com.")
+    return text
+
+
+def _check_host(host: str) -> str:
+    if not re.fullmatch(rf"{_DOMAIN}|[0-9a-f]*:[0-9a-f]*:[0-9a-f:]+", host):
+        raise ValueError("this is not a host's name. Write it like smtp.example.com, and a port in 'port'.")
+    return host
+
+
+Host = Annotated[str, Lower, AfterValidator(_check_host)]
+
+
+class Mail(Remote):
+    """The SMTP server through which people are told what waits for them."""
+
+    host: Host
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """By default 587, or 465 with `tls`, or 25 with `none`."""
+    security: Annotated[Literal["starttls", "tls", "none"], Lower] = "starttls"
+    """With `starttls`, nothing is sent to a server that does not offer it."""
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the server's certificate."""
+    sender: Annotated[str, AfterValidator(_check_address)]
+    domains: Annotated[tuple[Host, ...], OneOrMany] = ()
+    """Those to which mail may go. By default, any."""
+    events: Annotated[tuple[MailTopic, ...], OneOrMany, Field(min_length=1)] = get_args(MailTopic)
+    timeout: Duration = 10.0
+    """For each answer of the server's."""
+    give_up_after: Duration = 86400.0
+    """How long a notice is tried for."""
+
+    @property
+    def server(self) -> tuple[str, int]:
+        return self.host, self.port or _PORTS[self.security]
+
+    @model_validator(mode="after")
+    def _signs_in_safely(self) -> Self:
+        if (self.username is None) != (self.password is None):
+            raise ValueError("'username' and 'password' go together. Give both, or neither.")
+        if self.password and self.security == "none":
+            raise FieldError("the password would be sent in the clear. Use starttls or tls.", "security")
+        if self.password and not f"{self.username}{self.password.get_secret_value()}".isascii():
+            raise FieldError("only ASCII can be sent as a user name or a password. Choose another.", "password")
+        return self
+
+
+Format: TypeAlias = Literal["pawl", "slack", "feishu", "dingtalk", "wecom"]
+Topic: TypeAlias = Literal[
+    "approval.waiting",
+    "approval.revised",
+    "approval.escalated",
+    "approval.reminder",
+    "question.asked",
+    "call.in_doubt",
+    "run.finished",
+    "alert.raised",
+    "alert.updated",
+    "proposal.waiting",
+]
+
+_MIN_KEY_BYTES = 24
+
+
+def signing_key(secret: str) -> bytes:
+    """The key within a Standard Webhooks secret. Empty if it is not one."""
+    with suppress(ValueError):
+        if secret.startswith("whsec_"):
+            return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    return b""
+
+
+class Webhook(Remote):
+    """An address that is told when a run needs a person or has finished, and of alerts and proposals."""
+
+    name: Name
+    url: SecretStr
+    """Whoever knows a chat service's address can post there, so read it from the environment."""
+    format: Annotated[Format, Lower] = "pawl"
+    secret: Annotated[SecretStr | None, Field(validate_default=True)] = None
+    """Signs each request. The format pawl needs one, feishu and dingtalk may have one."""
+    events: Annotated[tuple[Topic, ...], OneOrMany, Field(min_length=1)] = get_args(Topic)
+    """What to announce. By default, everything."""
+    tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
+    """Whose runs and alerts to announce."""
+    ca_file: str | None = None
+    """A PEM file with the private CA that signed the receiver's certificate."""
+    timeout: Duration = 10.0
+    """The deadline for one attempt."""
+    give_up_after: Duration = 3 * 86400.0
+    """How long a notice is tried for."""
+
+    def wants(self, tenant: str, topic: str) -> bool:
+        return tenant in self.tenants and topic in self.events
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: SecretStr) -> SecretStr:
+        text = url.get_secret_value()
+        try:
+            parts = urlsplit(text)
+            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # its message would quote the address
+            sound = False
+        if not sound or " " in text or not text.isprintable():
+            raise ValueError("this is not a web address. Write it like https://hooks.example.com/pawl.")
+        if parts.username is not None:
+            raise ValueError("a user and password in the address are not sent. Remove them, and check the signature.")
+        return url
+
+    @field_validator("secret")
+    @classmethod
+    def _suits_the_format(cls, secret: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        kind = info.data.get("format")
+        if kind == "pawl" and len(signing_key(secret.get_secret_value() if secret else "")) < _MIN_KEY_BYTES:
+            raise ValueError(
+                f"the format pawl needs 'whsec_' and then at least {_MIN_KEY_BYTES} random bytes in base64. "
+                "Make one with: echo whsec_$(openssl rand -base64 32)"
+            )
+        if kind in ("slack", "wecom") and secret:
+            raise ValueError(f"{kind} has no signatures: its address is the secret. Remove this key.")
+        return secret
+
+
+class NotificationSettings(SettingsPart):
+    """The part of pawl.yaml that belongs to notifications."""
+
+    mail: Mail | None = None
+    webhooks: tuple[Webhook, ...] = ()
+
+    @property
+    def sends_notices(self) -> bool:
+        """Tell whether to queue notices. A broken section counts, so a shell without a webhook's secret queues too."""
+        return "mail" in self.broken or "webhooks" in self.broken or bool(self.mail or self.webhooks)
+
+    def check(self, context: CheckContext) -> Iterator[ConfigError]:
+        source = context.source
+        if self.mail:
+            yield from check_file(context.root, self.mail.ca_file, source, "mail", "ca_file")
+            if not context.settings.console.url:
+                advice = "Add console: {url: https://pawl.example.com}, with the address that browsers use."
+                yield source.fault(f"a notice would have nowhere to link to. {advice}", "mail")
+        for index, webhook in enumerate(self.webhooks):
+            yield from check_file(context.root, webhook.ca_file, source, "webhooks", index, "ca_file")
+            if any(earlier.name == webhook.name for earlier in self.webhooks[:index]):
+                yield source.fault(f"there are two webhooks '{webhook.name}'. Rename one.", "webhooks", index, "name")

@@ -1,0 +1,76 @@
+"""A broken section of pawl.yaml raises where it is used, and never stands in the way of a stop."""
+
+import pytest
+
+from pawl.domain.users import User
+from pawl.features.review.config import ReviewSettings
+from pawl.runtime.system import System
+from pawl.workspace.loader import load_settings
+from pawl.workspace.model import WorkspaceError
+from pawl.workspace.settings import settings_model
+from tests.support.model_server import call
+from tests.support.processes import pawl_json
+
+SECTIONS = [key for key in settings_model().model_fields if key not in ("version", "database")]
+
+
+def settings_from(folder, text):
+    (folder / "pawl.yaml").write_text(text)
+    return load_settings(folder)
+
+
+@pytest.mark.parametrize("key", SECTIONS)
+@pytest.mark.parametrize("value", ["${UNSET_IN_TESTS}", "[[half, edited]]"])
+def test_reading_a_broken_section_raises_and_the_others_can_be_read(tmp_path, key, value):
+    settings = settings_from(tmp_path, f"version: 1\n{key}: {value}\n")
+
+    with pytest.raises(WorkspaceError, match=f"pawl.yaml:2: {key}") as raised:
+        getattr(settings, key)
+    assert raised.value.code == "invalid_workspace"
+    defaults = settings_model()()
+    assert all(getattr(settings, other) == getattr(defaults, other) for other in SECTIONS if other != key)
+
+
+def test_a_feature_reads_its_own_section_beside_a_broken_one(tmp_path):
+    settings = settings_from(tmp_path, "review: {size: 7}\nmasking: 3\n")
+
+    assert settings.of(ReviewSettings).review.size == 7
+    with pytest.raises(WorkspaceError):
+        settings.require("review", "masking")
+
+
+def test_no_server_is_reached_while_the_network_section_is_broken(tmp_path):
+    settings = settings_from(tmp_path, "opa: {url: 'https://opa.test'}\nnetwork: {proxy: 3}\n")
+
+    assert settings.opa.url == "https://opa.test"
+    with pytest.raises(WorkspaceError, match=":2: network"):
+        settings.opa.network.proxy_for("opa.test")
+
+
+def test_broken_roles_and_quotas_allow_nothing_more(tmp_path):
+    settings_from(tmp_path, "roles: {auditor: {clearance: internl}}\nquotas: 3\n")
+    auditor = User(id="al", actor="a", tenant="default", roles=("auditor",))
+
+    with System(tmp_path) as system:
+        assert not system.access.clears(auditor, "public")
+        with pytest.raises(WorkspaceError):
+            system.access.require_clearance(auditor, "restricted", "This run")
+        with pytest.raises(WorkspaceError):
+            system.gateway.quotas.admit_request(auditor, system.database)
+
+
+def test_runs_are_stopped_and_keys_revoked_with_every_section_broken(sqlite_bench):
+    bench = sqlite_bench
+    waiting, other = (bench.run(call("refund", amount=500)).id for _ in range(2))
+    bench.key("bo", "approver")
+    bench.stop()
+    key = next(each["id"] for each in pawl_json(bench.root, "keys", "list")["items"] if each["user"] == "bo")
+    bench.settings |= dict.fromkeys(SECTIONS, "${UNSET_IN_TESTS}")
+    root = bench.write()
+
+    assert pawl_json(root, "pause", waiting)["status"] == "paused"
+    assert pawl_json(root, "kill", waiting)["status"] == "killed"
+    switch = pawl_json(root, "kill", "--agent", "support", "--reason", "Incident.")
+    assert (switch["runs"], pawl_json(root, "runs", other)["status"]) == (1, "killed")
+    assert pawl_json(root, "resume", switch["id"])["lifted_at"]
+    assert pawl_json(root, "keys", "revoke", key)["revoked_at"]
