@@ -42,7 +42,7 @@ class Participant:
 
 @dataclass(frozen=True)
 class ApprovalQuery:
-    """The approvals that meet every filter which is given. Times are stamps. Narrow one with `dataclasses.replace`."""
+    """The approvals that meet every filter which is given. Narrow one with `dataclasses.replace`."""
 
     tenant: Tenants
     _: KW_ONLY
@@ -51,9 +51,6 @@ class ApprovalQuery:
     tree: str | None = None
     """Those of this run and of the runs below it."""
     statuses: Collection[ApprovalStatus] | None = None
-    requester: str | None = None
-    changed_between: tuple[str, str] | None = None
-    """At or after the first time, and before the second."""
     routed: bool = False
     """Whom it asks depends on the directory."""
     visible_to: Participant | None = None
@@ -83,13 +80,6 @@ class ApprovalQuery:
         counted = self._select(_approvals.id).limit(limit).subquery()
         return connection.scalar(sa.select(sa.func.count()).select_from(counted)) or 0
 
-    def waits(self, connection: sa.Connection) -> dict[ApprovalStatus, list[int]]:
-        """Return how many milliseconds each had waited when it last changed, by status."""
-        # They come as one text, because fetching a row for each would take most of the time.
-        joined = sa.func.aggregate_strings(sa.cast(_approvals.waited_ms, sa.Text), " ")
-        rows = connection.execute(self._select(_approvals.status, joined).group_by(_approvals.status))
-        return {status: list(map(int, waits.split())) for status, waits in rows}
-
     def last_changes(self, connection: sa.Connection) -> Sequence[sa.Row[str, int]]:
         """List when each last changed, and how many milliseconds it had waited by then."""
         return connection.execute(self._select(_approvals.changed_at, _approvals.waited_ms)).all()
@@ -112,19 +102,14 @@ class ApprovalQuery:
     def _conditions(self) -> Iterator[Condition]:
         by_key = self.id is not None or self.run_id is not None or self.tree is not None
         yield from of_tenants(unindexed(_approvals.tenant) if by_key else _approvals.tenant, self.tenant)
-        equalities = (
-            (_approvals.id, self.id),
-            (_approvals.run_id, self.run_id),
-            (unindexed(_approvals.requester), self.requester),
-        )
-        yield from (column == value for column, value in equalities if value is not None)
+        if self.id is not None:
+            yield _approvals.id == self.id
+        if self.run_id is not None:
+            yield _approvals.run_id == self.run_id
         if self.tree is not None:
             yield within(_approvals.run_id, self.tree)
         if self.statuses is not None:
             yield _approvals.status.in_(self.statuses)
-        if self.changed_between:
-            since, until = self.changed_between
-            yield (_approvals.changed_at >= since) & (_approvals.changed_at < until)
         if self.routed:
             yield _has("route")
         if person := self.visible_to:

@@ -164,8 +164,9 @@ class RunQuery:
         by_actor = self.actor is not None and not (by_key or by_status)
 
         yield from of_tenants(unindexed(_runs.tenant) if by_key or by_actor else _runs.tenant, self.tenant)
+        if self.actor is not None:
+            yield (_runs.actor if by_actor else unindexed(_runs.actor)) == self.actor
         equalities = (
-            (_runs.actor if by_actor else unindexed(_runs.actor), self.actor),
             (_runs.user_id, self.user_id),
             (_runs.agent, self.agent),
             (_runs.model, self.model),

@@ -1,6 +1,10 @@
 """Figures over many runs and events that the database works out, because fetching the rows would take too long."""
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -9,10 +13,29 @@ from pawl.audit import tables
 from pawl.audit.event_store import EventQuery
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification
+from pawl.domain.run import ENDED, UNFINISHED
+from pawl.storage.columns import Key, unindexed
+
+CLOSINGS = ("approved", "rejected", "expired")
+"""The statuses of the approvals that count as closed."""
 
 _DIGEST_CHARS = 64
 
-_events, _runs = tables.events.c, tables.runs.c
+_events, _runs, _approvals = tables.events.c, tables.runs.c, tables.approvals.c
+_START, _END = sa.bindparam("start", type_=Key), sa.bindparam("end", type_=Key)
+_ENDED = (
+    sa.select(_runs.status, sa.func.count(), sa.func.sum(_runs.tokens))
+    .where(_runs.status.in_(ENDED), tables.FINISHED, _runs.updated_at >= _START, _runs.updated_at < _END)
+    .group_by(_runs.status)
+)
+# The waits come as one text, because fetching a row for each would take most of the time.
+_CLOSED = (
+    sa.select(
+        _approvals.status, sa.func.count(), sa.func.aggregate_strings(sa.cast(_approvals.waited_ms, sa.Text), " ")
+    )
+    .where(_approvals.status.in_(CLOSINGS), _approvals.changed_at >= _START, _approvals.changed_at < _END)
+    .group_by(_approvals.status)
+)
 
 
 class ToolCount(NamedTuple):
@@ -49,9 +72,40 @@ def busiest_streams(connection: sa.Connection, events: EventQuery, runs: RunQuer
     return connection.scalars(query.order_by(sa.func.count().desc(), sa.func.random()).limit(limit)).all()
 
 
-def tokens_by_time(connection: sa.Connection, runs: RunQuery) -> Sequence[sa.Row[str, int]]:
-    """List the time of each run's last activity, with the tokens that it has used."""
-    return connection.execute(runs.select(_runs.updated_at, _runs.tokens)).all()
+def outcomes_between(
+    connection: sa.Connection, tenant: str, actor: str | None, edges: Sequence[str]
+) -> list[tuple[Counter[str], list[int]]]:
+    """Count what happened between each two neighbouring times, in a tenant or only in one actor's runs.
+
+    Each interval has a counter, and the milliseconds that its approved and rejected approvals waited. The counter has
+    runs by how they ended, approvals by how they were closed, `denied` calls and `tokens`. The statements are built
+    once, and each reads only ranges of one index.
+    """
+    runs = RunQuery(tenant, actor=actor)
+    ended, closed = _ENDED.where(_runs.tenant == tenant), _CLOSED.where(_approvals.tenant == tenant)
+    if actor:
+        ended = ended.where(unindexed(_runs.actor) == actor)
+        closed = closed.where(unindexed(_approvals.requester) == actor)
+    denials = EventQuery(tenant, decision="deny", of_runs=runs if actor else None)
+    denied = denials.select(sa.func.count()).where(_events.time >= _START, _events.time < _END)
+
+    intervals = []
+    for start, end in pairwise(edges):
+        span = {"start": start, "end": end}
+        counts, waits = Counter(denied=connection.scalar(denied, span) or 0), list[int]()
+        for status, count, tokens in connection.execute(ended, span).all():
+            counts.update({status: count, "tokens": int(tokens)})
+        for status, count, waited in connection.execute(closed, span).all():
+            counts[status] = count
+            if status != "expired":
+                waits += map(int, waited.split())
+        intervals.append((counts, waits))
+
+    unfinished = replace(runs, statuses=UNFINISHED).select(_runs.updated_at, _runs.tokens)
+    for updated_at, tokens in connection.execute(unfinished).all():
+        if edges[0] <= updated_at < edges[-1]:
+            intervals[bisect_right(edges, updated_at) - 1][0]["tokens"] += tokens
+    return intervals
 
 
 def use_by_version(connection: sa.Connection, tenant: str, agent: str) -> dict[str, VersionUse]:

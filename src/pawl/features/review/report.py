@@ -12,7 +12,7 @@ from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
 from pawl.audit.journal import Journal
 from pawl.audit.run_store import RunQuery
-from pawl.audit.statistics import count_by_tool
+from pawl.audit.statistics import count_by_tool, outcomes_between
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunEnded
@@ -22,7 +22,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.audit import status as assurance
 from pawl.features.baselines.tables import alerts
-from pawl.features.overview.service import Figures, Tally, figures_of
+from pawl.features.overview.service import Figures, figures_of
 from pawl.features.review.approver_stats import Approver, read_approvers
 from pawl.features.review.config import Haste, ReviewSettings
 from pawl.features.review.events import ReportFiled, Verdict
@@ -236,7 +236,7 @@ def _listed(items: list[T]) -> Listed[T]:
 def _tally(connection: sa.Connection, tenant: str, period: Period, zone: ZoneInfo) -> list[Figures]:
     """The whole period, and then each part of it."""
     spans = list(Calendar("day" if period.until - period.since <= _BY_THE_DAY else "month", zone).split(*period))
-    parts = Tally(connection, tenant, None).between([stamp(period.since), *(stamp(span.until) for span in spans)])
+    parts = outcomes_between(connection, tenant, None, [stamp(period.since), *(stamp(span.until) for span in spans)])
     counts, waits = sum((counts for counts, _ in parts), Counter[str]()), [ms for _, waits in parts for ms in waits]
     return [
         figures_of(*period, counts, waits),
