@@ -36,7 +36,7 @@ class LoadedWorkspace:
     def __init__(self, root: Path, state: Path, settings: Settings, gateway: Gateway, *, as_written: bool) -> None:
         self._root, self._state = root, state
         self._database, self._scanner = gateway.database, gateway.scanner
-        self._wants_four_eyes = settings.four_eyes is not None
+        self._settings = settings
         self._as_written = as_written
         self.follows_changes = False
         """Whether this process loads each version that comes into force."""
@@ -50,7 +50,7 @@ class LoadedWorkspace:
         """The workspace, with the pinned tools of its MCP servers. Raises `WorkspaceError` if any file has a fault."""
         with self._database.read() as connection:
             accepted = None if self._as_written else accepted_edition(connection)
-        workspace = load_permitted(self._root, accepted, founding=self._wants_four_eyes)
+        workspace = load_permitted(self._root, accepted, founding=self._settings.four_eyes is not None)
         if not servers_of(workspace):
             return workspace
         pins = self.pins()
