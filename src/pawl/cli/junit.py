@@ -1,77 +1,60 @@
-"""JUnit XML, which CI services display."""
+"""Builds the JUnit XML reports that CI services display, from text that may hold any character."""
 
+import io
 import re
 from collections.abc import Iterable
 from itertools import groupby
-from typing import Literal, NamedTuple
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from pawl.features.policy.test_runner import CaseReport
+from junitparser import Attr, Error, TestCase, xunit2
+from junitparser.junitparser import FinalResult
 
-_NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
-_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+_ILLEGAL_IN_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
-class Entry(NamedTuple):
-    suite: str
-    name: str
-    outcome: Literal["failure", "error", "skipped"] | None = None
-    message: str = ""
-    text: str = ""
-    file: str | None = None
-    line: int | None = None
-    seconds: float | None = None
+class Case(TestCase):
+    """A test case, with the place where it is defined. It passes unless it is given a result."""
+
+    file = Attr()
+    line = Attr()
+
+    def __init__(self, suite: str = "", name: str = "", file: str | None = None, line: int | None = None) -> None:
+        super().__init__(_escape(name), _escape(suite))
+        if file is not None:
+            self.file = _escape(file)
+        if line is not None:
+            self.line = str(line)
+
+    def set_result(self, kind: type[FinalResult], message: str, details: str = "") -> None:
+        result = kind(_escape(message))
+        result.text = _escape(details)
+        self.result = [result]
+
+    def set_output(self, text: str) -> None:
+        self.system_out = _escape(text)
 
 
-def document(title: str, entries: Iterable[Entry]) -> bytes:
-    suites = Element("testsuites", name=title)
-    for name, members in groupby(entries, lambda entry: entry.suite):
-        suite = _add(suites, "testsuite", name=name)
-        for entry in members:
-            place = {"file": entry.file, "line": entry.line, "time": entry.seconds and round(entry.seconds, 3)}
-            element = _add(suite, "testcase", name=entry.name, classname=name, **place)
-            if entry.outcome:
-                _add(element, entry.outcome, entry.text, message=entry.message)
-            elif entry.text:
-                _add(element, "system-out", entry.text)
-    for element in (suites, *suites):
-        for attribute, tag in _COUNTS.items():
-            if element is not suites or tag != "skipped":  # the schema has it on a suite only
-                element.set(attribute, str(len(element.findall(f".//{tag}"))))
-    indent(suites)
-    written: bytes = tostring(suites, "utf-8", xml_declaration=True)
-    return written + b"\n"
+def error_cases(suite: str, messages: Iterable[str]) -> list[Case]:
+    """Return a failing case for each problem outside the tests, so that a failed command has no green report."""
+    cases = []
+    for message in messages:
+        case = Case(suite, message)
+        case.set_result(Error, message)
+        cases.append(case)
+    return cases
 
 
-def errors(suite: str, messages: Iterable[str]) -> list[Entry]:
-    """For whatever else fails the command, so that its report is never green then."""
-    return [Entry(suite, message, "error", message) for message in messages]
+def to_xml(title: str, cases: Iterable[Case]) -> bytes:
+    report = xunit2.JUnitXml(title)
+    for name, members in groupby(cases, lambda case: case.classname):
+        suite = xunit2.TestSuite(name)  # type: ignore[no-untyped-call]
+        suite.add_testcases(list(members))
+        report.add_testsuite(suite)
+    report.update_statistics()  # type: ignore[no-untyped-call]
+    written = io.BytesIO()
+    report.write(written)
+    return written.getvalue()
 
 
-def junit(report: CaseReport, problems: list[str]) -> bytes:
-    """Of policy's test cases."""
-    entries = [
-        Entry(
-            case.file,
-            case.name,
-            file=case.file,
-            line=case.line,
-            outcome="failure" if case.failure else None,
-            message=case.failure or "",
-            text=case.reason if case.failure or case.cause != "rules" else "",
-        )
-        for case in report.cases
-    ]
-    return document("pawl policy test", entries + errors("policies", [*map(str, report.faults), *problems]))
-
-
-def _add(parent: Element, tag: str, text: str = "", /, **attributes: object) -> Element:
-    given = {name: _legal(str(value)) for name, value in attributes.items() if value is not None}
-    element = SubElement(parent, tag, given)
-    element.text = _legal(text) or None
-    return element
-
-
-def _legal(text: str) -> str:
-    """XML has no way at all to write most control characters."""
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
+def _escape(text: str) -> str:
+    """Replace characters that XML cannot hold with backslash escapes. junitparser would fail, or write a bad file."""
+    return _ILLEGAL_IN_XML.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from pawl.cli import output
-from pawl.cli.junit import Entry, document, errors
+from junitparser import Failure, Skipped
+
+from pawl.cli import junit, output
 from pawl.domain.values import JsonObject
 from pawl.domain.views import Page
 from pawl.features.evals.references import case_id
@@ -117,15 +118,15 @@ def as_json(report: Report) -> JsonObject:
 
 
 def as_junit(reports: Sequence[Report], problems: Sequence[str]) -> bytes:
-    """It is red just when the command fails. So a case whose failure is known, or tolerated, is `skipped`."""
+    """Return JUnit XML that fails exactly when the command does. A known or tolerated failure is `skipped`."""
     entries = [entry for report in reports for entry in _entries(report)]
-    return document("pawl eval", entries + errors("evals", "\n".join(problems).splitlines()))
+    return junit.to_xml("pawl eval", entries + junit.error_cases("evals", "\n".join(problems).splitlines()))
 
 
-def _entries(report: Report) -> Iterator[Entry]:
+def _entries(report: Report) -> Iterator[junit.Case]:
     suite, evaluation = _title(report), report.evaluation
     if evaluation is None:
-        yield from errors(suite, report.errors)
+        yield from junit.error_cases(suite, report.errors)
         return
     if report.is_rival:
         return
@@ -133,15 +134,18 @@ def _entries(report: Report) -> Iterator[Entry]:
     for placed in report.sitting.cases:
         case = scores[case_id(placed.case.title)]
         takes = report.takes[case.id]
-        entry = Entry(suite, case.name, file=placed.file, line=placed.line, seconds=sum(each.seconds for each in takes))
+        entry = junit.Case(suite, case.name, placed.file, placed.line)
+        entry.time = round(sum(each.seconds for each in takes), 3)
         if case.misses:
             answer = next(take.answer for take in takes if take.misses)
             lines = [f"It passed {case.passes} of {len(takes)}.", *(miss.text for miss in case.misses), answer]
             fails = report.regressed and evaluation.is_worse(case)
-            entry = entry._replace(outcome="failure" if fails else "skipped", message=lines[1], text="\n".join(lines))
+            entry.set_result(Failure if fails else Skipped, lines[1], "\n".join(lines))
         yield entry
     if evaluation.regression and not any(map(evaluation.is_worse, evaluation.results)):
-        yield Entry(suite, "The score", "failure", evaluation.regression)
+        score = junit.Case(suite, "The score")
+        score.set_result(Failure, evaluation.regression)
+        yield score
 
 
 def _title(report: Report) -> str:

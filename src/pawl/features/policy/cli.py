@@ -24,7 +24,6 @@ def run_tests(
 ) -> None:
     """Run the cases in policies/**/*.test.yaml. It needs no database and no credentials."""
     from pawl.cli import output
-    from pawl.cli.junit import junit as as_junit
     from pawl.features.policy import cli_reports
     from pawl.features.policy.test_runner import run_tests_offline
 
@@ -34,7 +33,7 @@ def run_tests(
     if require_coverage and (gaps := [rule.rule for rule in report.rules if not rule.is_full]):
         problems.append(f"Coverage is {report.coverage}%, and 100% is required. Add cases for: {', '.join(gaps)}.")
     if junit:
-        write_out([as_junit(report, problems)], junit)
+        write_out([cli_reports.as_junit(report, problems)], junit)
     passed = report.ok and not problems
     if as_json:
         output.emit(report.model_dump(mode="json") | {"ok": passed, "problems": problems})

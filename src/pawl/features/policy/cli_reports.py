@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from junitparser import Failure
+
+from pawl.cli import junit
 from pawl.cli.output import fields, one_line, say, table
 from pawl.domain.values import to_text
 from pawl.features.totals.cli import show_totals
@@ -29,6 +32,20 @@ _OUTCOMES = {
 }
 _TRUTHS = {True: "true ", False: "false", None: "error"}
 _TONES = {"allow": "green", "approve": "yellow", "deny": "red"}
+
+
+def as_junit(report: "CaseReport", problems: list[str]) -> bytes:
+    """Return the results of the policy's test cases as JUnit XML."""
+    cases = []
+    for result in report.cases:
+        case = junit.Case(result.file, result.name, result.file, result.line)
+        if result.failure:
+            case.set_result(Failure, result.failure, result.reason)
+        elif result.cause != "rules" and result.reason:
+            case.set_output(result.reason)
+        cases.append(case)
+    cases += junit.error_cases("policies", [*map(str, report.faults), *problems])
+    return junit.to_xml("pawl policy test", cases)
 
 
 def show_tests(report: "CaseReport", problems: list[str]) -> None:
