@@ -5,7 +5,8 @@ for them, so that a command does not pay for importing the routes and pages.
 """
 
 import pkgutil
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -23,6 +24,8 @@ PartKind: TypeAlias = Literal[
     "run_observers",
 ]
 
+HelpGroup: TypeAlias = Literal["engineers", "business users", "approvers", "operators", "auditors", "admins"]
+"""Who uses a command. `pawl --help` has a section for each, in this order."""
 
 JobGroup: TypeAlias = Literal["cluster", "monitoring", "worker", "process", "local_runner"]
 """Where a background job runs.
@@ -56,8 +59,12 @@ class Feature:
     """Each is an `APIRouter`, which the API serves at its root."""
     probe_routes: tuple[str, ...] = ()
     """Each is an `APIRouter`, which the API serves at its root, and a worker serves too."""
+    stop_routes: tuple[str, ...] = ()
+    """Each is a regular expression for "METHOD /path" of API routes that stop something. No quota applies to them."""
     commands: tuple[str, ...] = ()
     """Each is a `Typer`, whose commands are added to `pawl`."""
+    help_groups: Mapping[HelpGroup, tuple[str, ...]] = field(default_factory=dict)
+    """The names of those commands, by the section of `pawl --help` that lists them."""
     events: tuple[str, ...] = ()
     """Each is a module of `Event` classes. The journal can read only the events that are declared here."""
     tables: tuple[str, ...] = ()

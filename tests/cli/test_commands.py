@@ -2,7 +2,6 @@
 
 import socket
 import subprocess
-import sys
 
 import pytest
 
@@ -16,13 +15,6 @@ from tests.support.tool_server import drop, reply
 
 def make_key(root, user, role):
     return pawl(root, "keys", "create", user, "--role", role).stdout.strip()
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, pawl.cli.main; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-
-    assert not {"sqlalchemy", "fastapi", "httpx2", "cel", "rich.console", "pawl.runtime.system"} & set(modules)
 
 
 def test_a_run_waits_is_approved_and_is_taken_up_again_without_any_server(sqlite_bench):

@@ -14,29 +14,29 @@ import pawl
 from pawl import registry
 from pawl.api import probes, problems
 from pawl.api.auth import AuthMiddleware, is_stop
-from pawl.api.body_limits import BodyLimits
-from pawl.api.cors import Cors
+from pawl.api.body_limits import BodyLimitMiddleware
+from pawl.api.cors import CorsMiddleware
 from pawl.console.app import Hardened, create_console
 from pawl.console.rendering import ROOT
 from pawl.runtime.system import System
 
 _DOCS_POLICY = "default-src 'self' 'unsafe-inline'; img-src 'self' data:"
 
-_open = APIRouter()
+_public = APIRouter()
 
 
 class _App(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
-        """What `add_middleware` adds would lie inside the handler that answers a crash."""
-        return Cors(super().build_middleware_stack())
+        """Put CORS outermost. `add_middleware` would put it inside the crash handler, and a 500 would lack it."""
+        return CorsMiddleware(super().build_middleware_stack())
 
 
 def create_probes(system: System) -> FastAPI:
-    """All that a worker answers."""
-    return _with_probes(system, None)
+    """Build the application of a worker, which serves only the probes."""
+    return _create_base(system, None)
 
 
-def _with_probes(system: System, openapi_url: str | None) -> FastAPI:
+def _create_base(system: System, openapi_url: str | None) -> FastAPI:
     app = _App(
         title="Pawl",
         summary="The model proposes, policy decides, the journal remembers.",
@@ -56,12 +56,13 @@ def _with_probes(system: System, openapi_url: str | None) -> FastAPI:
 
 
 def create_app(system: System) -> FastAPI:
-    app = _with_probes(system, "/openapi.json")
-    app.add_middleware(BodyLimits)
+    """Build the application of a server: the probes, every feature's routes, the API docs and the console."""
+    app = _create_base(system, "/openapi.json")
+    app.add_middleware(BodyLimitMiddleware)
     app.add_middleware(AuthMiddleware)  # the last to be added is the first to be asked
     for router in registry.parts("routes"):
         app.include_router(router, prefix="/v1", responses=problems.documented(400, 401, 403, 413, 422, 429, 503))
-    for router in (_open, *registry.parts("public_routes")):
+    for router in (_public, *registry.parts("public_routes")):
         app.include_router(router)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
     app.mount(ROOT, Hardened(create_console(system)))
@@ -72,23 +73,24 @@ def create_app(system: System) -> FastAPI:
         document = generate()
         document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
         for path, operations in document["paths"].items():
-            for method in (method for method in operations if is_stop(method, path)):
-                del operations[method]["responses"]["429"]
+            for method, operation in operations.items():
+                if is_stop(method, path):
+                    del operation["responses"]["429"]
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
     return app
 
 
-@_open.get(ROOT, include_in_schema=False)
+@_public.get(ROOT, include_in_schema=False)
 async def console() -> RedirectResponse:
-    """The router's own redirect would name plain HTTP from behind a proxy."""
+    """Add the trailing slash. The router's own redirect is absolute, and would name plain HTTP behind a proxy."""
     return RedirectResponse(f"{ROOT}/")
 
 
-@_open.get("/docs", include_in_schema=False)
+@_public.get("/docs", include_in_schema=False)
 async def docs() -> HTMLResponse:
-    """Served whole from here, and forbidden to load anything else, so that it works without a network."""
+    """Serve Swagger UI from this server's own files, so that it works without the internet."""
     page = get_swagger_ui_html(
         openapi_url="openapi.json",
         title="Pawl API",

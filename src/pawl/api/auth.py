@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may just now. Both are settled before a byte of the body is read."""
+"""Authenticates API requests and counts them against quotas, before any of the body is read."""
 
 import re
 from urllib.parse import unquote
@@ -9,6 +9,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.types import ASGIApp, Receive, Scope, Send
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
+from pawl import registry
 from pawl.api import problems
 from pawl.domain.errors import InvalidRequest, PawlError, Unauthenticated
 from pawl.domain.users import User
@@ -20,13 +21,13 @@ bearer = HTTPBearer(auto_error=False, description="A key from `pawl keys create`
 
 ACTING_HEADER = "Pawl-User"
 
-_STOPS = re.compile(r"POST /v1/(runs/[^/]+/(pause|kill)|switches|users/block)|DELETE /v1/keys/[^/]+")
+_STOPS = re.compile("|".join(route for feature in registry.features() for route in feature.stop_routes))
 _SUBJECT = re.compile(r"/(?:v1|console)/(?:[a-z]+/){1,2}((?:run|apr)_[0-9a-f]{25}(?:\.[0-9]{1,3}){0,16})(?:/|$)")
-"""The run or the approval that a path is about."""
+"""Finds the id of the run or approval in a path, for the log context."""
 
 
 def is_stop(method: str, path: str) -> bool:
-    """Stopping is never rate limited: it is needed most when something is running away."""
+    """Return whether a route stops something. Such routes have no rate limit, since an incident may use it up."""
     return bool(_STOPS.fullmatch(f"{method.upper()} {path}"))
 
 
@@ -39,26 +40,31 @@ def secret_of(credentials: HTTPAuthorizationCredentials | None) -> str:
 
 
 async def admit(request: Request) -> User:
-    """A request is authenticated and counted once, however often this is called."""
+    """Return the caller. A request is authenticated and counted only once, however often this is called."""
     if not hasattr(request.state, "caller"):
         system, secret = request.app.state.system, secret_of(await bearer(request))
-        user = await run_in_threadpool(_let_in, system.gateway, secret, is_stop(request.method, _path(request.scope)))
-        if (name := _acted_for(request)) is not None:
+        user = await run_in_threadpool(
+            _authenticate, system.gateway, secret, is_stop(request.method, _path(request.scope))
+        )
+        if (name := _acting_user(request)) is not None:
             user = await run_in_threadpool(act_for, system.gateway, user, name)
         request.state.caller = user
     caller: User = request.state.caller
     return caller
 
 
-def _let_in(gateway: Gateway, secret: str, is_free: bool) -> User:
+def _authenticate(gateway: Gateway, secret: str, is_exempt: bool) -> User:
     user = gateway.authenticate(secret)
-    if not is_free:
+    if not is_exempt:
         gateway.quotas.admit_request(user, gateway.database)
     return user
 
 
-def _acted_for(request: Request) -> str | None:
-    """An empty header is refused later, not skipped: a front end that lost the name must not run as itself."""
+def _acting_user(request: Request) -> str | None:
+    """Return the name of the user whom the caller acts for, or None if the header is absent.
+
+    An empty name is returned, and refused later, so that a front end that lost the name does not act as itself.
+    """
     names = request.headers.getlist(ACTING_HEADER)
     if len(names) > 1:
         raise InvalidRequest(
@@ -73,13 +79,13 @@ def _acted_for(request: Request) -> str | None:
 
 
 class AuthMiddleware:
-    """FastAPI parses a body before it runs a route's dependencies, so those would come too late."""
+    """Middleware that authenticates /v1 requests. A dependency would run only after FastAPI has parsed the body."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer, path = self._app, _path(scope) if scope["type"] == "http" else ""
+        path = _path(scope) if scope["type"] == "http" else ""
         # Cleared here and not afterwards, because the server logs a crash once this has returned.
         clear_contextvars()
         if path.startswith("/v1/"):
@@ -87,10 +93,11 @@ class AuthMiddleware:
             try:
                 await admit(request)
             except PawlError as error:
-                answer = problems.handle(request, error)
-        if answer is self._app and (subject := _SUBJECT.match(path)):
+                await problems.handle(request, error)(scope, receive, send)
+                return
+        if subject := _SUBJECT.match(path):
             bind_contextvars(**await run_in_threadpool(ids_of, scope["app"].state.system.database, subject[1]))
-        await answer(scope, receive, send)
+        await self._app(scope, receive, send)
 
 
 def _path(scope: Scope) -> str:

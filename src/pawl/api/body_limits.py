@@ -16,7 +16,7 @@ from pawl.domain.numbers import survives_parsing
 from pawl.domain.values import MAX_DEPTH
 
 MAX_VALUES = 120_000
-"""More than fit in the longest result that a person may supply, or in the longest chat."""
+"""The most values in a JSON body: more than fit in the longest supplied result, or in the longest chat."""
 MAX_FIELDS = 1000
 
 _FORM = "application/x-www-form-urlencoded"
@@ -29,8 +29,8 @@ _LONG_NUMBER = re.compile(rb"(?<![\d.])\d{%d}" % (_MAX_DIGITS + 1))
 _LONG_DECIMAL = re.compile(rb"(?<![\d.])(?=[\d.]{17}|[\d.]++[eE][-+]?\d{3})\d++(?=[.eE])(?:\.\d++)?(?:[eE][-+]?\d++)?")
 
 
-class BodyLimits:
-    """Starlette's limit on size would answer in plain text, past every exception handler."""
+class BodyLimitMiddleware:
+    """Middleware that enforces the limits. It replaces Starlette's plain-text 413 with a problem document."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -51,8 +51,11 @@ class BodyLimits:
 
     async def _check(self, scope: Scope, receive: Receive, send: Send) -> None:
         kind = Request(scope).headers.get("content-type", "").lower() if scope["type"] == "http" else ""
-        check = _form_refusal if kind.lstrip().startswith(_FORM) else _refusal if "json" in kind else None
-        if check is None:
+        if kind.lstrip().startswith(_FORM):
+            check = _check_form
+        elif "json" in kind:
+            check = _check_json
+        else:
             return await self._app(scope, receive, send)
         try:
             body = await Request(scope, receive).body()
@@ -67,15 +70,15 @@ class BodyLimits:
         return await (refusal or self._app)(scope, replay, send)
 
 
-def _form_refusal(body: bytes) -> JSONResponse | None:
-    """The form parser has the same limit, but takes seconds to pass over empty fields without counting them."""
+def _check_form(body: bytes) -> JSONResponse | None:
+    """Return an error if a form has too many fields. The form parser's own limit does not count empty ones."""
     if body.count(b"&") < MAX_FIELDS:
         return None
     return problem(422, "too_large", f"The form has more than {MAX_FIELDS:,} fields. Send fewer.")
 
 
-def _refusal(body: bytes) -> JSONResponse | None:
-    """Check a body against the limits, in linear time. What is merely malformed is left for the parser."""
+def _check_json(body: bytes) -> JSONResponse | None:
+    """Return an error if a JSON body breaks a limit. This takes linear time, and leaves bad syntax to the parser."""
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     outside_strings = b" ".join(unescaped.split(b'"', 4 * MAX_VALUES)[::2])  # a value and its key have four quotes
     depths = accumulate(array("b", outside_strings.translate(_STEPS, _NOT_BRACKETS)))

@@ -1,4 +1,4 @@
-"""What every route is handed: the system, the caller, and paging."""
+"""The dependencies and request body classes that the API's routes share."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, Self
@@ -19,7 +19,7 @@ _MAX_FAULTS = 100
 
 
 class Bounded(BaseModel):
-    """Refuses long lists and maps before their items are validated, as each wrong item costs a kilobyte to report."""
+    """A body whose long lists and maps are refused before validation, as each bad item costs a kilobyte to report."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -43,7 +43,7 @@ def _check_length(label: str, value: object) -> None:
 
 
 class Body(Bounded):
-    """An unknown field is an error: a misspelt `tools` must not start a run with all of them."""
+    """A request body that rejects unknown fields, so that a misspelt `tools` cannot start a run with every tool."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
@@ -68,7 +68,7 @@ Secret = Annotated[str, Depends(_secret)]
 
 
 async def _caller(request: Request, _: Secret) -> User:
-    """The secret is asked for so that OpenAPI says that the route needs one."""
+    """Return the caller. This depends on the secret only so that OpenAPI marks the route as needing one."""
     return await admit(request)
 
 
@@ -84,6 +84,6 @@ async def _recheck(request: Request, system: SystemDep, secret: Secret) -> Calla
 
 Caller = Annotated[User, Depends(_caller)]
 Recheck = Annotated[Callable[[], User], Depends(_recheck)]
-"""Who the caller is by now, for a response that lasts. It blocks."""
+"""A blocking function that authenticates the caller again, for a response that streams for a long time."""
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]

@@ -1,4 +1,4 @@
-"""What a process manager asks of a server or a worker."""
+"""The liveness and readiness probes of a server or a worker."""
 
 from fastapi import APIRouter, Request
 

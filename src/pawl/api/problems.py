@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document. On the chat routes it also has the member that OpenAI's have."""
+"""Turns errors into RFC 9457 problem documents. On the chat routes they also have OpenAI's `error` member."""
 
 import re
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ _MEANINGS = {
 }
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait before trying again.", "schema": {"type": "integer"}}}
 _CREDENTIAL = re.compile(r"pawl_[0-9a-f]{16,}|eyJ[\w.-]{16,}")
-"""A key or a token that was sent in the wrong field, and that a message would quote into the caller's logs."""
+"""Matches API keys and JWTs. One that was sent in the wrong field must not be quoted into the caller's logs."""
 _CHAT_PATH = re.compile(r"/v1/(?:chat|models)(?:/|$)")
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 424: "run_error", 429: "rate_limit_error"}
 
@@ -66,7 +66,7 @@ class _ProblemResponse(JSONResponse):
 
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None, code: str) -> None:
         super().__init__(_document(status, code, detail), status, headers, MEDIA_TYPE)
-        self._detail, self._given, self._code = detail, dict(headers or {}), code
+        self._detail, self._extra_headers, self._code = detail, dict(headers or {}), code
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not _CHAT_PATH.match(scope["path"].removeprefix(scope.get("root_path", ""))):
@@ -75,11 +75,12 @@ class _ProblemResponse(JSONResponse):
         document = _document(status, self._code, self._detail) | {
             "error": _openai_error(status, self._detail, self._code)
         }
-        headers = self._given | ({"X-Should-Retry": "false"} if status == 409 else {})
+        headers = self._extra_headers | ({"X-Should-Retry": "false"} if status == 409 else {})
         return await JSONResponse(document, status, headers, MEDIA_TYPE)(scope, receive, send)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Return the OpenAPI descriptions of these error statuses, for a route's `responses`."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     headers = {status: {"headers": _RETRY_AFTER} for status in (429, 503)}
     return {
@@ -93,8 +94,9 @@ def install(app: FastAPI) -> None:
 
 
 def handle(request: Request, error: Exception) -> JSONResponse:
+    """Return the response for any exception. The message of an unexpected one is never sent."""
     if isinstance(error, RequestValidationError):
-        return problem(422, "invalid_request", _explain(request, error))
+        return problem(422, "invalid_request", _describe_invalid(request, error))
     if isinstance(error, HTTPException):
         return problem(
             error.status_code,
@@ -114,10 +116,10 @@ def handle(request: Request, error: Exception) -> JSONResponse:
 
 def as_openai_error(error: errors.PawlError) -> JsonObject:
     """Format an error as OpenAI does, for a stream whose status has already been sent."""
-    return _openai_error(error.status, _safe(str(error)), error.code)
+    return _openai_error(error.status, _sanitize(str(error)), error.code)
 
 
-def _explain(request: Request, error: RequestValidationError) -> str:
+def _describe_invalid(request: Request, error: RequestValidationError) -> str:
     faults = error.errors()
     in_body = any(fault["loc"][0] == "body" for fault in faults)
     if in_body and "json" not in request.headers.get("content-type", ""):
@@ -134,10 +136,10 @@ def _explain(request: Request, error: RequestValidationError) -> str:
 def problem(
     status: int, code: str, detail: str | None = None, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
-    return _ProblemResponse(status, _safe(detail or _DETAILS.get(status, "")), headers, code)
+    return _ProblemResponse(status, _sanitize(detail or _DETAILS.get(status, "")), headers, code)
 
 
-def _safe(detail: str) -> str:
+def _sanitize(detail: str) -> str:
     return shortened(_CREDENTIAL.sub("…", storable(detail[: 2 * MAX_DETAIL_CHARS])), MAX_DETAIL_CHARS)
 
 

@@ -9,17 +9,20 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 HEADER_SECONDS = 15
 BODY_SECONDS = 15
-"""For a pause within a body, and for a whole body beyond what `MIN_BYTES_PER_SECOND` allows it."""
+"""The longest pause within a body, and the grace that a whole body gets on top of `MIN_BYTES_PER_SECOND`."""
 MIN_BYTES_PER_SECOND = 4096
 READING_SECONDS = 30
-"""For a client that takes nothing of what is waiting for it."""
+"""How long a client may read nothing of a reply that is waiting for it."""
 TICK_SECONDS = 1.0
 
 _UNSENT_BYTES = 2**16
 
 
 class GuardedConnection(H11Protocol):
-    """Time is counted in ticks of the event loop, so a server that was busy does not blame its clients."""
+    """An HTTP connection that is closed when its client stalls.
+
+    Time is counted in ticks of the event loop, so that a server that was busy does not blame its clients.
+    """
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

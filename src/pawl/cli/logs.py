@@ -10,11 +10,14 @@ import structlog
 from pawl.gateway.masking.known_values import Echoes, values_of_this_run
 
 _IDS = {"run": re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*"), "trace": re.compile(r"[0-9a-f]{32}")}
-"""Never redacted, or an id that happens to hold a card's or a phone's number could not be searched for."""
+"""Log fields that are never redacted. An id may happen to look like a card number, and must stay searchable."""
 
 
 def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
-    """Pawl logs no content. `redact` is for exceptions and for other people's code, which may quote some."""
+    """Send all logs to standard error, with personal data removed by `redact`.
+
+    Pawl itself logs no content, but exceptions and third-party code may quote some.
+    """
 
     def redacted(_logger: object, _method: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
         plain = {name: value if isinstance(value, int | float | None) else str(value) for name, value in entry.items()}

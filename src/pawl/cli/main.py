@@ -8,10 +8,12 @@ import typer
 
 import pawl
 from pawl import registry
+from pawl.cli.help import RootGroup
 from pawl.domain.errors import PawlError
 
 app = typer.Typer(
     name="pawl",
+    cls=RootGroup,
     help="Pawl runs agents under policy: the model proposes, policy decides, the journal remembers.",
     no_args_is_help=True,
     add_completion=False,
@@ -39,7 +41,8 @@ for commands in registry.parts("commands"):
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not cost the output
+    """Run the command. An expected error is printed as a message, and the exit status is 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # escape characters that the terminal cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()

@@ -21,7 +21,7 @@ Folder = Annotated[
 
 
 def _not_blank(key: str | None) -> str | None:
-    """`--key "$UNSET"` must not fall back to acting as the admin."""
+    """Reject an empty key, so that `--key "$UNSET"` does not fall back to acting as the local admin."""
     if (os.environ.get("PAWL_KEY") if key is None else key) == "":
         raise typer.BadParameter("it is empty. Give a key, or unset PAWL_KEY to act as the local admin.")
     return key
@@ -46,7 +46,10 @@ RunId = Annotated[str, typer.Argument(metavar="RUN")]
 def open_workspace(
     workspace: Path, key: str | None, tenant: str | None, *, founding: bool = False, as_written: bool = False
 ) -> Iterator[tuple["System", "User"]]:
-    """Commands work on the database itself, so they need no server. With `founding`, the tenant may be new."""
+    """Open the workspace and yield it with the caller: the key's user, or the local admin if there is no key.
+
+    Commands work on the database directly, so they need no server. With `founding`, the tenant need not exist yet.
+    """
     from pawl.cli.logs import configure_logs
     from pawl.domain.errors import Forbidden
     from pawl.domain.users import DEFAULT_TENANT
@@ -66,6 +69,7 @@ def open_workspace(
 
 
 def parse_json(text: str, option: str) -> Any:
+    """Parse an option's value as JSON, or raise a usage error that names the option."""
     from pawl.domain.numbers import InexactNumber, read_json
 
     try:
@@ -86,7 +90,7 @@ def decode_text(data: bytes, source: str, option: str) -> str:
 
 
 def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
-    """To standard output, or to a file that appears whole or not at all, for its owner alone."""
+    """Write to standard output or, given a path, atomically to a file that only its owner can read."""
     from pawl.domain.errors import PawlError
     from pawl.storage.files import write_whole
 

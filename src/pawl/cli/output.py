@@ -1,4 +1,4 @@
-"""Printing. Text from users, models and tools is only ever text: no markup, and no control characters."""
+"""Prints to the terminal. Text from users, models and tools is escaped, and is never read as markup."""
 
 import json
 import unicodedata
@@ -21,12 +21,15 @@ def visible(text: str) -> str:
     """Escape whatever could move the cursor, hide a character or reverse the direction of reading."""
     if text.isprintable():
         return text
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in hidden else c for c in text)
+    return "".join(ascii(character)[1:-1] if _is_hidden(character) else character for character in text)
+
+
+def _is_hidden(character: str) -> bool:
+    return character != "\n" and unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def one_line(text: str) -> str:
-    """So that it cannot pass for lines of ours."""
+    """Escape the text and its line breaks, so that it cannot imitate further lines of Pawl's own output."""
     return visible(text).replace("\n", "\\n")
 
 
@@ -42,7 +45,7 @@ def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
 
 
 def show(grid: Table) -> None:
-    """Without the spaces that pad each line to the table's width."""
+    """Print a table without the trailing spaces that Rich pads its lines with."""
     screen = console()
     for segments in screen.render_lines(grid, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
@@ -51,13 +54,13 @@ def show(grid: Table) -> None:
 
 
 def emit(value: BaseModel | Json, *, indent: int | None = 2) -> None:
-    """JSON, in ASCII, which no terminal takes for a command."""
+    """Print a value as JSON. It is all ASCII, so it cannot hold a terminal escape sequence."""
     plain = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
     print(json.dumps(plain, indent=indent), flush=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str, cursor: str | None = None) -> None:
-    """The first column holds ids, which are never wrapped, so that they can be copied."""
+    """Print a table, or `empty` if it has no rows. The first column is never wrapped, so that ids can be copied."""
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for index, header in enumerate(headers):
         grid.add_column(header, overflow="fold", no_wrap=index == 0)
@@ -77,7 +80,7 @@ def diff(lines: Iterable[str]) -> None:
 
 
 def fields(*pairs: tuple[str, object]) -> None:
-    """Labelled values, leaving out the empty ones."""
+    """Print labelled values in two columns, leaving out the empty ones."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -88,5 +91,7 @@ def fields(*pairs: tuple[str, object]) -> None:
 
 
 def _cell(value: object) -> Text:
-    text = f"{value:%Y-%m-%d %H:%M:%S}Z" if isinstance(value, datetime) else "" if value is None else str(value)
+    if value is None:
+        return Text()
+    text = f"{value:%Y-%m-%d %H:%M:%S}Z" if isinstance(value, datetime) else str(value)
     return Text(one_line(text), STATUS_STYLES.get(text, ""))

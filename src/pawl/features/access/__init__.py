@@ -6,5 +6,7 @@ FEATURE = Feature(
     __name__,
     routes=("api:router", "api:users_router", "api:quotas_router", "api:access_review_router"),
     commands=("cli:app", "cli:keys_app", "cli:users_app"),
+    help_groups={"business users": ("console", "quotas"), "auditors": ("access-review",), "admins": ("keys", "users")},
     pages=("sign_in_pages:router", "pages:router", "pages:access_review_router"),
+    stop_routes=("POST /v1/users/block", "DELETE /v1/keys/[^/]+"),
 )

@@ -6,4 +6,8 @@ FEATURE = Feature(
     __name__,
     events=("events",),
     commands=("cli:app",),
+    help_groups={
+        "engineers": ("demo", "init", "check"),
+        "admins": ("doctor", "serve", "worker", "backup", "restore", "migrate", "key-stores"),
+    },
 )

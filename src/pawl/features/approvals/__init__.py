@@ -6,6 +6,7 @@ FEATURE = Feature(
     __name__,
     routes=("api:router", "api:cover_router"),
     commands=("cli:app", "cli:cover"),
+    help_groups={"approvers": ("approvals", "approve", "reject", "cover")},
     pages=("pages:router", "pages:approvals_router", "pages:cover_router"),
     jobs=(Job("jobs:follow_directory", "cluster"),),
 )

@@ -8,6 +8,7 @@ FEATURE = Feature(
     events=("events",),
     routes=("api:router", "api:search_router", "api:retention_router"),
     commands=("cli:app",),
+    help_groups={"auditors": ("audit",)},
     pages=("pages:router",),
     jobs=(
         Job("jobs:seal_journal", "cluster"),

@@ -9,6 +9,7 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router", "api:alerts_router"),
     commands=("cli:app",),
+    help_groups={"operators": ("baselines", "alerts")},
     pages=("pages:router", "pages:alerts_router"),
     jobs=(Job("jobs:measure_runs", "monitoring"),),
 )

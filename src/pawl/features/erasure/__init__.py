@@ -7,5 +7,6 @@ FEATURE = Feature(
     events=("events",),
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"admins": ("erase",)},
     pages=("pages:router",),
 )

@@ -8,5 +8,6 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:commands", "cli:app"),
+    help_groups={"engineers": ("eval", "replay")},
     pages=("pages:router",),
 )

@@ -9,6 +9,7 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"engineers": ("knowledge",)},
     pages=("pages:router",),
     startup=("document_keys:encrypt_at_startup",),
 )

@@ -6,4 +6,5 @@ FEATURE = Feature(
     __name__,
     routes=("api:router",),
     commands=("cli:app", "cli:masking_app"),
+    help_groups={"admins": ("vault", "masking")},
 )

@@ -9,6 +9,7 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"business users": ("memory",)},
     pages=("pages:router",),
     jobs=(Job("jobs:expire_memories", "worker"),),
 )

@@ -8,6 +8,7 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app", "cli:mail"),
+    help_groups={"admins": ("webhooks", "mail")},
     jobs=(Job("jobs:deliver_notices", "cluster"),),
     run_observers=("enqueue:run_observer",),
 )

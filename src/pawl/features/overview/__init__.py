@@ -6,5 +6,6 @@ FEATURE = Feature(
     __name__,
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"operators": ("overview",)},
     pages=("pages:router",),
 )

@@ -7,6 +7,7 @@ FEATURE = Feature(
     events=("events",),
     routes=("api:router", "api:exposure_router", "api:reloading_router"),
     commands=("cli:app",),
+    help_groups={"engineers": ("policy",)},
     pages=("pages:router", "pages:exposure_router", "pages:workspace_router"),
     lifespans=("enforcement:enforcing",),
 )

@@ -9,6 +9,7 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app", "cli:review"),
+    help_groups={"auditors": ("report", "review")},
     pages=("pages:router",),
     jobs=(Job("jobs:sample_periods", "monitoring"), Job("jobs:file_reports", "monitoring")),
 )

@@ -6,5 +6,10 @@ FEATURE = Feature(
     __name__,
     routes=("api:router", "api:events_router", "api:control_router", "api:artifacts_router"),
     commands=("cli:app", "cli:takeover"),
+    help_groups={
+        "business users": ("run", "follow", "runs", "reply", "artifacts"),
+        "operators": ("resolve", "takeover"),
+    },
     pages=("pages:router", "pages:control_router", "pages:artifacts_router"),
+    stop_routes=("POST /v1/runs/[^/]+/(pause|kill)",),
 )

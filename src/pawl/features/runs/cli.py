@@ -142,20 +142,6 @@ def runs(
         return timeline_text.show_run(view)
 
 
-@app.command()
-def agents(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
-    """List the agents that you may start."""
-    from pawl.cli import output
-    from pawl.features.runs.service import list_agents
-
-    with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_agents(system, user)
-    if as_json:
-        return output.emit(page)
-    rows = [(agent.name, ", ".join(agent.tools), agent.description) for agent in page.items]
-    return output.table(("agent", "tools", "description"), rows, empty="No agent is open to your roles.")
-
-
 def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: bool) -> None:
     import asyncio
     from contextlib import aclosing

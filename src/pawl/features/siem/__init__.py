@@ -9,6 +9,7 @@ FEATURE = Feature(
     tables=("tables",),
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"auditors": ("siem",)},
     pages=("pages:router",),
     jobs=(Job("jobs:stream_journal", "monitoring"),),
 )

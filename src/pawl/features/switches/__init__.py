@@ -6,5 +6,7 @@ FEATURE = Feature(
     __name__,
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"operators": ("pause", "kill", "supervise", "resume", "switches")},
     pages=("pages:router",),
+    stop_routes=("POST /v1/switches",),
 )

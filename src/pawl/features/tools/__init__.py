@@ -7,6 +7,7 @@ FEATURE = Feature(
     events=("events",),
     routes=("api:router", "api:issuer_router"),
     commands=("cli:app", "cli:issuer_app"),
+    help_groups={"engineers": ("tools",), "admins": ("issuer",)},
     pages=("pages:router",),
     public_routes=("api:public",),
 )

@@ -7,5 +7,6 @@ FEATURE = Feature(
     events=("events",),
     routes=("api:router",),
     commands=("cli:app",),
+    help_groups={"engineers": ("agents",)},
     pages=("pages:router",),
 )
