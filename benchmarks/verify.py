@@ -23,10 +23,10 @@ from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import new_id
-from pawl.features.access import keys
 from pawl.features.audit import sealing
 from pawl.features.audit.evidence import export_journal
 from pawl.features.audit.verification import verify_workspace
+from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.workspace.model import Snapshot
@@ -74,7 +74,7 @@ def write_runs(system: System, user: User, count: int, transaction: Transaction)
 def build(root: Path, events: int) -> None:
     (root / "pawl.yaml").write_text("version: 1\n")
     with System(root) as system:
-        user, runs = keys.local_user(system.gateway), events // 14
+        user, runs = local_user(system.gateway), events // 14
         for done in range(0, runs, RUNS_AT_ONCE):
             system.database.write(partial(write_runs, system, user, min(RUNS_AT_ONCE, runs - done)))
         with (root / "export.jsonl").open("wb") as file:

@@ -22,13 +22,13 @@ from benchmarks.knowledge.questions import CHINESE, CHINESE_CODES, ENGLISH, ENGL
 from pawl.domain.knowledge import Embedding
 from pawl.domain.users import User
 from pawl.domain.values import new_id
-from pawl.features.access import keys
 from pawl.features.knowledge import queries as knowledge_queries
 from pawl.features.knowledge import service as knowledge
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.file_sync import add_files
 from pawl.features.knowledge.tables import passages
 from pawl.features.knowledge.tool import shared_knowledge
+from pawl.gateway.identity.local_users import local_user
 from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
@@ -110,7 +110,7 @@ def main() -> None:
         (root / "pawl.yaml").write_text(json.dumps({"embeddings": {"embedded": {"source": options.model}}}))
         (root / "handbook.md").write_text("".join(f"# {row[0]}\n\n{row[1]}\n\n" for row in sections), "utf-8")
         with System(root) as system:
-            admin = keys.local_user(system.gateway)
+            admin = local_user(system.gateway)
             add(system, admin, root / "handbook.md")
             began = time.perf_counter()
             count = add(system, admin, DOCS)

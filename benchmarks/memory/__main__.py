@@ -27,6 +27,7 @@ from pawl.features.memory import semantic_search
 from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.store import LongTermMemory, shared_memory
 from pawl.features.runs import service as runs
+from pawl.gateway.identity.local_users import local_user
 from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
 from pawl.workspace.kinds.memory import Memory
@@ -66,7 +67,7 @@ class Clock:
 
 def context_for(system: System, name: str) -> RunContext:
     """Of a run that is never advanced."""
-    key = keys.create_key(system.gateway, keys.local_user(system.gateway), name, ["user"], {}).key
+    key = keys.create_key(system.gateway, local_user(system.gateway), name, ["user"], {}).key
     user = system.gateway.authenticate(key)
     run, labels = runs.start_run(system, user, "agent", "Wait."), Labels(tainted=False, classification="internal")
     return RunContext(run.id, user.id, user.tenant, "", actor=user.actor, agent="", call="", labels=labels)

@@ -20,6 +20,7 @@ from pawl.domain.models import Prompt, Proposal, Turn
 from pawl.features.access import keys
 from pawl.features.audit import sealing
 from pawl.features.runs import service as runs
+from pawl.gateway.identity.local_users import local_user
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System
@@ -82,7 +83,7 @@ async def enter(folder: Path) -> AsyncIterator[contest.Contestant]:
     with System(write(folder, FILES)) as system, patch.object(ModelRuntime, "complete", scripted):
         configure_logs("WARNING", system.gateway.scanner.redact)
         user = system.gateway.authenticate(
-            keys.create_key(system.gateway, keys.local_user(system.gateway), "ann", ["user"]).key
+            keys.create_key(system.gateway, local_user(system.gateway), "ann", ["user"]).key
         )
         with system.journal.listening(listener):
             async with serving(system, monitoring="watched" in sys.argv):

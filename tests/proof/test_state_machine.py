@@ -17,6 +17,7 @@ from pawl.domain.values import stamp
 from pawl.features.access import keys
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
+from pawl.gateway.identity.local_users import local_user
 from tests.proof.promises import Promises
 from tests.proof.rig import BUSY, OK, REFUSED, UNKNOWN, Rig
 from tests.support.bench import schema
@@ -57,7 +58,7 @@ class Kernel(RuleBasedStateMachine):
         self.rig = Rig(self.system)
         self.people = {name: bench.user(name, "approver", tenant=self.tenant) for name in APPROVERS}
         self.people["ann"] = bench.user("ann", "user", "approver", tenant=self.tenant)
-        self.admin = keys.local_user(self.system.gateway, self.tenant)
+        self.admin = local_user(self.system.gateway, self.tenant)
         self.switches, self.revoked = [], set()
         self.begin()
 

@@ -25,6 +25,7 @@ from pawl.features.access import keys
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import service as runs
 from pawl.features.runs.streaming import look
+from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System, state_folder
 from pawl.storage.schema import open_database
@@ -152,7 +153,7 @@ class Bench:
     def key(self, name, *roles, tenant="default", **attributes):
         """The user's key, made on first use, by default with the role `user`."""
         if (tenant, name) not in self._keys:
-            admin = keys.local_user(self.system.gateway, tenant)
+            admin = local_user(self.system.gateway, tenant)
             self._keys[tenant, name] = keys.create_key(self.system.gateway, admin, name, roles or ["user"], attributes)
         return self._keys[tenant, name]
 
@@ -164,7 +165,7 @@ class Bench:
 
     @property
     def admin(self):
-        return keys.local_user(self.system.gateway)
+        return local_user(self.system.gateway)
 
     @property
     def requester(self):

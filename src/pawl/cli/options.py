@@ -53,7 +53,7 @@ def open_workspace(
     from pawl.cli.logs import configure_logs
     from pawl.domain.errors import Forbidden
     from pawl.domain.users import DEFAULT_TENANT
-    from pawl.features.access.keys import local_user, require_tenant
+    from pawl.gateway.identity.local_users import local_user, require_tenant
     from pawl.runtime.system import System
 
     with System(workspace, as_written=as_written) as system:

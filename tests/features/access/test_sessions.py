@@ -15,6 +15,7 @@ from pawl.features.admin.restore import restore
 from pawl.features.audit.verification import verify_journal
 from pawl.gateway import tables
 from pawl.gateway.identity import sessions
+from pawl.gateway.identity.local_users import local_user
 
 
 def stored(bench):
@@ -37,7 +38,7 @@ def test_signing_in_and_out_is_recorded_and_no_secret_is(bench):
     assert (started.type, started.method, started.key, started.by) == ("session.started", "key", key.id, "bo")
     assert (ended.type, ended.session) == ("session.ended", started.session)
     assert secret not in f"{kept} {started} {ended}"
-    assert verify_journal(system, keys.local_user(system.gateway, "acme")).ok
+    assert verify_journal(system, local_user(system.gateway, "acme")).ok
 
 
 def test_a_session_and_a_link_end_with_their_key(sqlite_bench):

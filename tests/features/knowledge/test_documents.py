@@ -9,7 +9,6 @@ import pytest
 import trustme
 
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
-from pawl.features.access import keys
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.restore import restore
 from pawl.features.audit import search
@@ -19,6 +18,7 @@ from pawl.features.knowledge.bm25 import Keywords
 from pawl.features.knowledge.file_sync import remove_named
 from pawl.features.knowledge.hybrid_index import Index
 from pawl.features.knowledge.ingestion import rebuild
+from pawl.gateway.identity.local_users import local_user
 from pawl.workspace.model import WorkspaceError
 from tests.features.knowledge.library import EMBEDDINGS, LEAVE, SALARY, Library, QdrantStandIn, embedder
 from tests.support.tool_server import ToolServer, reply
@@ -91,7 +91,7 @@ def test_readers_get_only_their_tenants_documents_by_role_and_clearance_and_acts
     library.add("open/all.md", f"{SALARY} All.", collection="pay")
     library.add("hr/hr.md", f"{SALARY} HR.", roles=["hr", "legal"])
     library.add("top/top.md", f"{SALARY} Top.", classification="confidential")
-    theirs = library.add("globex.md", f"{SALARY} Theirs.", by=keys.local_user(bench.system.gateway, "globex")).document
+    theirs = library.add("globex.md", f"{SALARY} Theirs.", by=local_user(bench.system.gateway, "globex")).document
 
     def seen(*roles, **options):
         user = bench.user("-".join(roles), *roles, **options)
@@ -272,7 +272,7 @@ def test_a_qdrant_server_gets_no_text_and_is_filled_again_when_it_loses_its_data
         bench.settings["qdrant"] = {"url": service.url, "api_key": "qdrant-key", "ca_file": "ca.pem"}
         library.add("leave.md", f"{LEAVE}\n# Parking\nFree.\n# Lunch\nAt noon.")
         library.add("hr/pay.md", SALARY, roles=["hr"])
-        library.add("theirs.md", LEAVE, by=keys.local_user(bench.system.gateway, "globex"))
+        library.add("theirs.md", LEAVE, by=local_user(bench.system.gateway, "globex"))
         assert (qdrant.count, library.sources("vacation"), library.sources("salary")) == (5, ["leave.md"], [])
 
         remove_named(bench.system, bench.admin, ["docs/hr/pay.md"])

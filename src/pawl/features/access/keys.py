@@ -1,7 +1,5 @@
 """API keys, and who is acting."""
 
-import getpass
-import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -10,18 +8,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit.actors import actor_for, find_actor, known_tenants
-from pawl.domain.errors import Conflict, InvalidRequest, NotFound, suggest
-from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User, person_id
+from pawl.audit.actors import actor_for
+from pawl.domain.errors import Conflict, InvalidRequest, NotFound
+from pawl.domain.users import User, person_id
 from pawl.domain.values import Frozen, digest, new_id
 from pawl.domain.views import Page
 from pawl.gateway import inputs
 from pawl.gateway.events import KeyCreated, KeyRevoked
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import credentials
-from pawl.gateway.identity.authentication import KEY_PREFIX, LOCAL_ROLES, new_secret
+from pawl.gateway.identity.authentication import KEY_PREFIX, new_secret
 from pawl.storage import locks
-from pawl.storage.database import Database, Transaction
+from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.fields import parse_duration
 
@@ -44,30 +42,6 @@ class KeyView(Frozen):
 class NewKey(KeyView):
     key: str
     """The secret. Only its hash is kept, so it is shown this once."""
-
-
-def local_user(gateway: Gateway, tenant: str = DEFAULT_TENANT) -> User:
-    """Whoever runs the CLI without a key: an admin, recorded under their login name."""
-    try:
-        login = getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
-        login = str(os.getuid())
-    user_id, tenant = LOCAL_PREFIX + login, inputs.name("tenant", tenant)
-    with gateway.database.read() as connection:
-        actor = find_actor(connection, tenant, user_id)
-    actor = actor or gateway.database.write(lambda transaction: actor_for(transaction, tenant, user_id))
-    return User(id=user_id, actor=actor, tenant=tenant, roles=gateway.access.expand(tenant, LOCAL_ROLES))
-
-
-def require_tenant(database: Database, tenant: str) -> None:
-    """A misspelt tenant would be acknowledged as stopped, or shown as empty."""
-    with database.read() as connection:
-        known = known_tenants(connection)
-    if tenant not in known:
-        raise NotFound(
-            f"There is no tenant {tenant[:80]!r}; its first key makes one. {suggest(tenant, known)}",
-            code="tenant_not_found",
-        )
 
 
 def create_key(

@@ -15,11 +15,11 @@ from pawl.audit.tree import Damaged
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id, utc_now
-from pawl.features.access.keys import local_user
 from pawl.features.admin.events import BackupMade
 from pawl.features.audit import sealing
 from pawl.features.knowledge.document_keys import encrypt_old_documents
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.local_users import local_user
 from pawl.gateway.masking.vault_keys import KeyFile, vault_key_file
 from pawl.runtime import signing_key
 from pawl.runtime.system import System, state_folder

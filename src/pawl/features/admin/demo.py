@@ -25,6 +25,7 @@ from pawl.features.runs import control, timeline_text
 from pawl.features.runs import service as runs
 from pawl.features.runs.streaming import follow
 from pawl.gateway.identity import sessions
+from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.serving import LocalRunner, serving
 from pawl.runtime.system import System
 from pawl.workspace.loader import SETTINGS_FILE
@@ -61,7 +62,7 @@ async def run_demo(root: Path, yes: bool, port: int) -> bool:
     with System(root) as system:
         configure_logs("WARNING", system.gateway.scanner.redact)
         system.kernel.outage_wait = None  # whoever is watching needs the model's error, and not half an hour's wait
-        admin = keys.local_user(system.gateway)
+        admin = local_user(system.gateway)
         made = [keys.create_key(system.gateway, admin, name, roles) for name, roles in _ROLES.items()]
         demo = _Demo(system, *(key.key for key in made))
         try:

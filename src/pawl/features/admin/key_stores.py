@@ -12,9 +12,9 @@ from pawl.audit.tree import Tree
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Frozen, stamp
-from pawl.features.access.keys import local_user
 from pawl.features.audit import sealing
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.local_users import local_user
 from pawl.gateway.masking.vault_keys import KeyFile, Keys, is_in_use, new_keys
 from pawl.runtime import signing_key
 from pawl.runtime.lease import is_taken

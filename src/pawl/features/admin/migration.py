@@ -24,11 +24,11 @@ from pawl.audit.verification import Claim
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
-from pawl.features.access.keys import local_user
 from pawl.features.admin.events import DatabaseMoved
 from pawl.features.audit import sealing
 from pawl.features.audit.witnesses import Witnesses
 from pawl.features.knowledge.document_keys import encrypt_old_documents
+from pawl.gateway.identity.local_users import local_user
 from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.signing_key import signer

@@ -26,7 +26,6 @@ from pawl.domain.events import ApprovalClosed, RunPaused
 from pawl.domain.run import UNFINISHED
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
 from pawl.domain.values import Frozen, new_id
-from pawl.features.access.keys import local_user
 from pawl.features.admin.backup import all_tenants
 from pawl.features.admin.restore_target import making_room
 from pawl.features.audit import sealing
@@ -39,6 +38,7 @@ from pawl.features.siem import tables as siem_tables
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import KeyRevoked
 from pawl.gateway.identity import credentials
+from pawl.gateway.identity.local_users import local_user
 from pawl.gateway.identity.sessions import end_all_sessions
 from pawl.gateway.identity.sign_ins import forget_sign_ins
 from pawl.gateway.masking.vault_keys import Keys

@@ -12,9 +12,9 @@ from pawl.audit.keyring import Keyring, identity_in
 from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.domain.values import new_id
-from pawl.features.access.keys import local_user
 from pawl.features.admin.backup import make_backup
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.local_users import local_user
 from pawl.gateway.masking.vault_keys import DamagedKeyFile, KeyFile, Keys
 from pawl.runtime import signing_key
 from pawl.runtime.dispatching import DRAIN_SECONDS

@@ -11,12 +11,12 @@ from pawl.audit.key_store import hand_over
 from pawl.domain.errors import Conflict
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
-from pawl.features.access.keys import local_user
 from pawl.features.knowledge.document_keys import reencrypt_documents
 from pawl.features.memory import maintenance
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.gateway import Gateway
+from pawl.gateway.identity.local_users import local_user
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.runtime import artifacts

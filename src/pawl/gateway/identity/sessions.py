@@ -15,12 +15,12 @@ from pawl.audit.journal import Journal
 from pawl.domain.errors import Unauthenticated
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import digest, stamp, storable
-from pawl.features.access.keys import local_user
 from pawl.gateway import tables
 from pawl.gateway.events import LinkCreated, SessionEnded, SessionStarted
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import KEY_PREFIX
 from pawl.gateway.identity.code_flow import CodeFlow
+from pawl.gateway.identity.local_users import local_user
 from pawl.storage.database import Transaction
 from pawl.workspace.settings import Settings
 
