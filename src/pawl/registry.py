@@ -22,6 +22,7 @@ PartKind: TypeAlias = Literal[
     "lifespans",
     "startup",
     "run_observers",
+    "repeat_checks",
 ]
 
 HelpGroup: TypeAlias = Literal["engineers", "business users", "approvers", "operators", "auditors", "admins"]
@@ -78,6 +79,8 @@ class Feature:
     """Each takes the `System`, and is called on a thread before the process advances any run. It may stop the start."""
     run_observers: tuple[str, ...] = ()
     """Each takes the `Settings`, and returns a `RunObserver`, or None if the workspace does not need it."""
+    repeat_checks: tuple[str, ...] = ()
+    """Each takes a transaction, a run and a call, and returns True if the call would repeat another run's effect."""
 
 
 def features() -> tuple[Feature, ...]:

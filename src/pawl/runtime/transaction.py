@@ -41,9 +41,9 @@ from pawl.gateway.masking.scanner import Scanner
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.quotas import Quotas
+from pawl.registry import parts
 from pawl.runtime import artifacts
 from pawl.runtime.loaded_versions import version_in_force
-from pawl.runtime.repeated_effects import is_repeat
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.totals import Totals, require_recount
 from pawl.storage.database import Transaction
@@ -219,7 +219,7 @@ class RunTransaction:
         return self._guards.directory.as_of_now(connection, self.access, self.run.tenant, voter, self.now)
 
     def is_repeat(self, call: Call) -> bool:
-        return is_repeat(self.transaction, self.run, call)
+        return any(check(self.transaction, self.run, call) for check in parts("repeat_checks"))
 
     def spawn(self, run_id: str, event: RunCreated, definitions: Iterable[Snapshot]) -> None:
         store_definitions(self.transaction, definitions)

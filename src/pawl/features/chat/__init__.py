@@ -7,4 +7,5 @@ FEATURE = Feature(
     settings=("config:ChatSettings",),
     tables=("tables",),
     routes=("api:router",),
+    repeat_checks=("repeated_effects:is_repeat",),
 )
