@@ -26,7 +26,6 @@ class TransitClient:
     def __init__(self, server: TransitServer, root: Path) -> None:
         self._server, self._root = server, root
         self._label = f"The key store at {server.url}"
-        self._http = HttpSender.configured(tls_for(server, root), server.network, server.timeout, _MAX_ANSWER_BYTES)
 
     def public_keys(self, name: str) -> dict[int, str]:
         with self._understanding():
@@ -78,8 +77,9 @@ class TransitClient:
         headers |= {"X-Vault-Namespace": server.namespace} if server.namespace else {}
         path = f"{server.mount}/{path}"
         url = f"{server.url}/v1/{path}"
+        sender = HttpSender.configured(tls_for(server, self._root), server.network, server.timeout, _MAX_ANSWER_BYTES)
         try:
-            answer = self._http.send_blocking(partial(httpx2.Request, method, url, headers=headers, json=body))
+            answer = sender.send_blocking(partial(httpx2.Request, method, url, headers=headers, json=body))
         except NoAnswer as failure:
             raise Unavailable(failure.describe(self._label), code="key_store_unavailable") from None
         if not answer.is_success:
