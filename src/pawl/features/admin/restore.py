@@ -32,9 +32,9 @@ from pawl.features.audit import sealing
 from pawl.features.erasure.reapply import RepeatedErasures, repeat_erasures
 from pawl.features.knowledge.document_keys import encrypt_restored_documents, has_unencrypted_documents
 from pawl.features.masking.key_rotation import record_rotation
-from pawl.features.notifications import tables as notifications_tables
+from pawl.features.notifications import queries as notices
 from pawl.features.policy.status import announce_load
-from pawl.features.siem import tables as siem_tables
+from pawl.features.siem.queries import void_claims
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import KeyRevoked
 from pawl.gateway.identity import credentials
@@ -163,10 +163,10 @@ class _Restore:
             replace_all(source, connection)
         fence_drivers(connection, RunQuery(ALL_TENANTS), by=epoch + 1)
         require_recount(transaction)
-        connection.execute(sa.delete(notifications_tables.outbox))
+        notices.remove_all(transaction)
         end_all_sessions(transaction)
         cluster_state.forget_after_restore(transaction)
-        connection.execute(sa.update(siem_tables.feeds).values(claim=None))  # voids a batch on its way to a SIEM
+        void_claims(transaction)
         self.caller = self.caller.model_copy(update={"actor": actor_for(transaction, DEFAULT_TENANT, self.caller.id)})
 
         gaps = [self._record(transaction, tenant, newest[tenant], erasures) for tenant in tenants]

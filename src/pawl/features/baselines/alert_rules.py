@@ -1,5 +1,6 @@
 """From findings to alerts: one for each cause, told to webhooks and acted on only while it is news."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
@@ -11,18 +12,16 @@ from pawl.audit.admin_events import AdminEvent
 from pawl.audit.journal import Journal
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id
-from pawl.features.baselines import descriptions
+from pawl.features.baselines import descriptions, queries
 from pawl.features.baselines import events as e
 from pawl.features.baselines.config import BaselineSettings
 from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.events import Finding
 from pawl.features.baselines.findings import merged
 from pawl.features.baselines.measures import Sample, measure_of
-from pawl.features.baselines.tables import alerts
 from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.features.notifications.enqueue import queue_notice
 from pawl.features.switches.service import set_by_kernel
-from pawl.runtime import switch_store
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -30,13 +29,6 @@ from pawl.storage.database import Transaction
 
 _NEWS = timedelta(hours=1)
 """What is found in a run that ended longer ago is recorded, and nobody is called."""
-_ACTED = switch_store.has_mode(alerts.c.switch, alerts.c.action)
-_TO_ACT_ON = (
-    sa.select(alerts)
-    .filter_by(acknowledged_at=None, recovered_at=None)
-    .where(alerts.c.action.is_not(None), ~_ACTED)
-    .order_by(alerts.c.id)
-)
 
 
 @dataclass(frozen=True)
@@ -51,8 +43,7 @@ class Alerter:
 
     def tell(self, finding: Finding, *, follows: bool) -> None:
         """An acknowledged alert is never added to, because nobody would look at it again."""
-        last = self._select().order_by(alerts.c.id.desc()).limit(1)
-        alert = self.transaction.connection.execute(last).first() if follows else None
+        alert = queries.last_alert(self.transaction.connection, **self._columns()) if follows else None
         is_news = self._is_news(finding.until)
         if alert and not (alert.acknowledged_at or alert.recovered_at or alert.kind == "drift"):
             return self._update(alert, merged(Finding.model_validate_json(alert.finding), finding), is_news)
@@ -64,7 +55,7 @@ class Alerter:
 
     def follow_up(self, watch: Watch, sample: Sample) -> None:
         """Close the shifts that are over, and announce those from the past that a new run finds still lasting."""
-        for alert in self.transaction.connection.execute(self._lasting()).all():
+        for alert in self._lasting():
             finding = Finding.model_validate_json(alert.finding)
             if not any(watch.is_shifted(measure_of(move), move.rose) for move in finding.moves):
                 self._append(e.AlertRecovered(alert=alert.id))
@@ -72,7 +63,7 @@ class Alerter:
                 self._update(alert, finding, is_news=True)
 
     def awaits_a_person(self) -> bool:
-        return self.transaction.connection.execute(self._lasting().filter_by(acknowledged_at=None)).first() is not None
+        return any(alert.acknowledged_at is None for alert in self._lasting())
 
     def _is_news(self, ended_at: datetime) -> bool:
         return self.system.journal.clock() - ended_at <= _NEWS
@@ -103,11 +94,11 @@ class Alerter:
         if self.system.settings.of(NotificationSettings).sends_notices:
             queue_notice(self.transaction, self.tenant, event.alert, topic, data, self.system.journal.clock())
 
-    def _select(self) -> sa.Select[*tuple[Any, ...]]:
-        return sa.select(alerts).filter_by(tenant=self.tenant, agent=self.agent, baseline=self.baseline)
+    def _columns(self) -> dict[str, str]:
+        return {"tenant": self.tenant, "agent": self.agent, "baseline": self.baseline}
 
-    def _lasting(self) -> sa.Select[*tuple[Any, ...]]:
-        return self._select().filter_by(kind="shift", recovered_at=None)
+    def _lasting(self) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        return queries.lasting_shifts(self.transaction.connection, **self._columns())
 
     def _append(self, event: AdminEvent) -> None:
         self.system.journal.append_admin(self.transaction, self.tenant, event, KERNEL)
@@ -116,11 +107,11 @@ class Alerter:
 def act(journal: Journal, recorder: Recorder) -> None:
     """Set the switches that alerts ask for. After a crash halfway, the same switch is found again."""
     with journal.database.read() as connection:
-        rows = connection.execute(_TO_ACT_ON).all()
+        rows = queries.alerts_to_act_on(connection)
 
     def commit(tenant: str, event: e.AlertActed, transaction: Transaction) -> None:
         transaction.lock(locks.BASELINES)
-        if transaction.connection.execute(_TO_ACT_ON.where(alerts.c.id == event.alert)).first():
+        if queries.alerts_to_act_on(transaction.connection, id=event.alert):
             journal.append_admin(transaction, tenant, event, KERNEL)
 
     for alert in rows:

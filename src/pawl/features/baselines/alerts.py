@@ -8,18 +8,15 @@ import sqlalchemy as sa
 from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.users import User
 from pawl.domain.views import Page
+from pawl.features.baselines import queries
 from pawl.features.baselines.config import Action
 from pawl.features.baselines.events import AlertAcknowledged, Finding
-from pawl.features.baselines.tables import alerts
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
-from pawl.runtime import switch_store
 from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 AlertStatus: TypeAlias = Literal["open", "acknowledged"]
-
-_SWITCH_ON = switch_store.is_on(alerts.c.switch).label("switch_on")
 
 
 class Alert(Finding):
@@ -51,13 +48,10 @@ def list_alerts(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Alert]:
     gateway.access.require(caller, "read every run")
-    query = sa.select(alerts, _SWITCH_ON).where(alerts.c.tenant == caller.tenant)
-    if status:
-        query = query.where(alerts.c.acknowledged_at.is_(None) if status == "open" else alerts.c.acknowledged_at > "")
-    if agent:
-        query = query.where(alerts.c.agent == inputs.name("name of an agent", agent))
+    agent = agent and inputs.name("name of an agent", agent)
+    page, is_open = inputs.page(cursor, limit), status == "open" if status else None
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, alerts.c.id, cursor, limit)
+        rows, more = queries.page_of_alerts(connection, caller.tenant, agent, page, is_open=is_open)
     return Page(items=list(map(_view, rows)), next=more)
 
 
@@ -88,8 +82,7 @@ def acknowledge(gateway: Gateway, caller: User, alert_id: str, reason: str = "")
 
 
 def _find(connection: sa.Connection, caller: User, alert_id: str) -> Alert:
-    which = (alerts.c.id == inputs.known_id("alert", alert_id)) & (alerts.c.tenant == caller.tenant)
-    if (row := connection.execute(sa.select(alerts, _SWITCH_ON).where(which)).first()) is None:
+    if (row := queries.find_alert(connection, caller.tenant, inputs.known_id("alert", alert_id))) is None:
         raise NotFound(f"There is no alert {alert_id}. `pawl alerts --all` lists them.", code="alert_not_found")
     return _view(row)
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from pawl.domain.users import KERNEL
-from pawl.domain.values import new_id, stamp
+from pawl.domain.values import new_id
+from pawl.features.baselines import queries
 from pawl.features.baselines.alert_rules import Alerter
 from pawl.features.baselines.config import MOST_RUNS, BaselineSettings
 from pawl.features.baselines.detector import EPISODE, Alarm, Signal, Watch
@@ -12,8 +13,6 @@ from pawl.features.baselines.findings import find
 from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.profiles import learn
 from pawl.features.baselines.queries import Baseline, BaselineStore, keep_watch
-from pawl.features.baselines.samples import SAMPLE, count_runs, latest
-from pawl.features.baselines.tables import samples
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 
@@ -27,9 +26,7 @@ class Judge:
 
     def take(self, sample: Sample, *, counted: bool) -> None:
         baseline = self._shelf.in_force(sample.version) if counted else None
-        row = {"run_id": sample.run_id, "tenant": self.tenant, "agent": self.agent, "version": sample.version}
-        row |= {"ended_at": stamp(sample.ended_at), "body": SAMPLE.dump_json(sample).decode()}
-        self.transaction.upsert(samples, row | {"counted": counted, "baseline": baseline and baseline.id})
+        queries.save_sample(self.transaction, self.tenant, self.agent, sample, baseline, counted=counted)
         if baseline:
             self._compare(sample, baseline)
         if counted and (baseline is None or baseline.version not in (None, sample.version)):
@@ -48,18 +45,20 @@ class Judge:
     def _finding(self, alarm: Alarm, baseline: Baseline, sample: Sample) -> Finding:
         connection = self.transaction.connection
         depth = min(max(signal.span for signal in alarm.signals), MOST_RUNS) + 4 * EPISODE
-        others = samples.c.run_id != sample.run_id  # a clock that was set back must not lose it its place
-        earlier = latest(connection, depth, others, tenant=self.tenant, agent=self.agent, baseline=baseline.id)
+        # The run itself is added last, so that it keeps its place even if the clock was set back.
+        earlier = queries.latest_samples(
+            connection, depth, without_run=sample.run_id, tenant=self.tenant, agent=self.agent, baseline=baseline.id
+        )
         return find(connection, alarm.kind, alarm.signals, baseline.profile, [*earlier, sample])
 
     def _learn(self, version: str, predecessor: Baseline | None) -> None:
         """Not while a shift lasts that nobody has acknowledged: it would become normal unnoticed."""
         connection, wanted = self.transaction.connection, self.system.settings.of(BaselineSettings).baselines.runs
-        if count_runs(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
+        if queries.count_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version) < wanted:
             return
         if predecessor and self._alerter(predecessor).awaits_a_person():
             return
-        runs = latest(connection, wanted, tenant=self.tenant, agent=self.agent, version=version)
+        runs = queries.latest_samples(connection, wanted, tenant=self.tenant, agent=self.agent, version=version)
         anchor = self._check_drift(runs, predecessor) if predecessor else None
         learnt = BaselineLearnt(
             baseline=new_id("bl"), agent=self.agent, version=version, anchor=anchor, profile=learn(runs)

@@ -9,11 +9,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from pawl.domain.values import stamp
-from pawl.features.baselines import descriptions
+from pawl.features.baselines import descriptions, queries
 from pawl.features.baselines.measures import SIZES, Sample
-from pawl.features.baselines.samples import SAMPLE, latest
-from pawl.features.baselines.tables import samples
 
 _PEERS = 2000
 _LARGE = 2.0
@@ -25,13 +22,11 @@ def most_unusual(
     connection: sa.Connection, tenant: str, since: datetime, until: datetime, limit: int
 ) -> list[tuple[str, str]]:
     """Each run's id and why, the oddest first. Runs with nothing odd are left out. Call `watching.catch_up` first."""
-    before = samples.c.ended_at < stamp(until)
-    period = sa.select(samples.c.body).filter_by(tenant=tenant).where(before, samples.c.ended_at >= stamp(since))
 
     def scored() -> Iterator[tuple[float, str, str]]:
-        for agent in connection.scalars(period.with_only_columns(samples.c.agent).distinct()).all():
-            peers = _Peers(latest(connection, _PEERS, before, tenant=tenant, agent=agent))
-            for sample in map(SAMPLE.validate_json, connection.scalars(period.where(samples.c.agent == agent))):
+        for agent in queries.agents_between(connection, tenant, since, until):
+            peers = _Peers(queries.latest_samples(connection, _PEERS, until=until, tenant=tenant, agent=agent))
+            for sample in queries.samples_between(connection, tenant, agent, since, until):
                 if oddities := sorted(peers.oddities(sample), reverse=True):
                     why = "; ".join(words for _, words in oddities[:3])
                     yield sum(surprise for surprise, _ in oddities), sample.run_id, why

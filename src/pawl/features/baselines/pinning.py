@@ -4,14 +4,13 @@ from zoneinfo import ZoneInfo
 
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.users import User
-from pawl.domain.values import new_id, stamp
+from pawl.domain.values import new_id
+from pawl.features.baselines import queries
 from pawl.features.baselines.config import FEWEST_RUNS, MOST_RUNS
 from pawl.features.baselines.events import BaselinePinned, BaselineUnpinned
 from pawl.features.baselines.profiles import learn
 from pawl.features.baselines.queries import BaselineStore
-from pawl.features.baselines.samples import latest
 from pawl.features.baselines.service import Standing, get_standing
-from pawl.features.baselines.tables import samples
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.inputs import parse_moment
@@ -28,9 +27,8 @@ def pin(system: System, caller: User, agent: str, since: str, until: str = "now"
     start, end = parse_moment(since, now, zone), parse_moment(until, now, zone, end=True)
     if start >= end:
         raise InvalidRequest("The period ends before it begins. Swap its two times.", code="empty_period")
-    within = (samples.c.ended_at >= stamp(start), samples.c.ended_at < stamp(end))
     with system.database.read() as connection:
-        runs = latest(connection, MOST_RUNS, *within, tenant=caller.tenant, agent=agent)
+        runs = queries.latest_samples(connection, MOST_RUNS, since=start, until=end, tenant=caller.tenant, agent=agent)
     if len(runs) < FEWEST_RUNS:
         problem = f"A baseline needs {FEWEST_RUNS} runs, and {agent} has {len(runs)} that count in that period."
         raise InvalidRequest(f"{problem} Choose a longer one.", code="too_few_runs")

@@ -1,20 +1,14 @@
-"""Measuring a run from its events, and reading what was measured."""
+"""Measuring a run from its events."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
-
-import sqlalchemy as sa
-from pydantic import TypeAdapter
 
 from pawl.audit.chain import Entry
 from pawl.domain.events import CallDecided
 from pawl.domain.run import Run
 from pawl.domain.switches import RunScope, Switch
 from pawl.features.baselines.measures import Sample
-from pawl.features.baselines.tables import samples
-
-SAMPLE = TypeAdapter(Sample)
 
 _FAILED = {"ok": False, "error": True, "failed_checks": True}
 
@@ -49,19 +43,6 @@ def counts(run: Run, actions: Sequence[Switch]) -> bool:
         return False
     during = (s for s in actions if s.set_at <= run.updated_at and run.created_at <= (s.lifted_at or run.created_at))
     return not any(switch.reaches(RunScope.of(run)) for switch in during)
-
-
-def latest(connection: sa.Connection, limit: int, *which: sa.ColumnElement[bool], **equal: str) -> list[Sample]:
-    """Of the runs that count, oldest first."""
-    query = sa.select(samples.c.body).filter_by(**equal).where(samples.c.counted, *which)
-    bodies = connection.scalars(query.order_by(samples.c.ended_at.desc()).limit(limit)).all()
-    return [SAMPLE.validate_json(body) for body in reversed(bodies)]
-
-
-def count_runs(connection: sa.Connection, at_most: int, **equal: str) -> int:
-    """Of those that count."""
-    some = sa.select(samples.c.run_id).filter_by(**equal).where(samples.c.counted).limit(at_most)
-    return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
 
 def _makeup(run: Run, entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:

@@ -13,14 +13,13 @@ from pawl.domain.errors import NotFound, PawlError, suggest
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
+from pawl.features.baselines import queries
 from pawl.features.baselines.config import Action, BaselineSettings, Family
 from pawl.features.baselines.detector import Watch
 from pawl.features.baselines.events import Profile
 from pawl.features.baselines.measures import SIZES, Sample, family_of, level, tool_of, values_of
 from pawl.features.baselines.profiles import normal_level, spread_out, tally_of
 from pawl.features.baselines.queries import Baseline, BaselineStore
-from pawl.features.baselines.samples import count_runs, latest
-from pawl.features.baselines.tables import alerts, baselines, samples
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 
@@ -104,7 +103,7 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
         shelf = BaselineStore(connection, caller.tenant, agent)
         outline, baseline = _outline(system, shelf)
         watch = shelf.watch(baseline) if baseline else Watch()
-        runs = latest(connection, GROUP * _GROUPS, tenant=caller.tenant, agent=agent)
+        runs = queries.latest_samples(connection, GROUP * _GROUPS, tenant=caller.tenant, agent=agent)
     profile = baseline.profile if baseline else None
     groups = [runs[max(0, end - GROUP) : end] for end in range(len(runs), 0, -GROUP)][::-1]
     measures = {measure for run in runs for measure in run.readings()}.union(profile.tallies if profile else ())
@@ -114,8 +113,7 @@ def get_standing(system: System, caller: User, agent: str) -> Standing:
 
 
 def _agents(system: System, connection: sa.Connection, tenant: str) -> list[str]:
-    met = sa.union(*(sa.select(table.c.agent).filter_by(tenant=tenant) for table in (samples, baselines)))
-    names = set(connection.scalars(met))
+    names = queries.known_agents(connection, tenant)
     with suppress(PawlError):  # broken files leave those that have run
         names.update(system.workspace.agents)
     return sorted(names)
@@ -127,21 +125,19 @@ def _outline(system: System, shelf: BaselineStore) -> tuple[Outline, Baseline | 
         system.settings.of(BaselineSettings).baselines,
         {"tenant": shelf.tenant, "agent": shelf.agent},
     )
-    last = sa.select(samples.c.version).filter_by(**its).order_by(samples.c.ended_at.desc()).limit(1)
-    version = connection.scalar(last) or ""
+    version = queries.last_version(connection, **its) or ""
     baseline, basis = shelf.in_force(version), None
     if baseline:
         basis = Basis(**vars(baseline), **dict(baseline.profile))
-    unanswered = sa.select(sa.func.count()).select_from(alerts).filter_by(**its, acknowledged_at=None)
     own = (KERNEL, shelf.tenant, shelf.agent)
     outline = Outline(
         agent=shelf.agent,
         version=version or None,
         status=_status(baseline, version),
-        runs=count_runs(connection, settings.runs, **its, version=version),
+        runs=queries.count_samples(connection, settings.runs, **its, version=version),
         needed=settings.runs,
         baseline=basis,
-        open_alerts=connection.scalar(unanswered) or 0,
+        open_alerts=queries.count_open_alerts(connection, **its).get(shelf.agent, 0),
         actions=sorted({reaction.action for reaction in settings.reactions(shelf.agent)}),
         switch=next((s.id for s in active_switches(connection) if (s.set_by, s.tenant, s.target) == own), None),
     )

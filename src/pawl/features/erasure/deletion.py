@@ -4,8 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
-import sqlalchemy as sa
-
 from pawl.audit import erasure, notes
 from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.events import ValuesErased
@@ -15,7 +13,7 @@ from pawl.features.erasure.receipts import Copy
 from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.values import Contents
-from pawl.features.notifications import tables as notifications_tables
+from pawl.features.notifications import queries as notices
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
 from pawl.runtime.result_cache import forget_results
@@ -89,7 +87,7 @@ class Eraser:
                 self._destroy_note(transaction, copy.id)
             case "notice":
                 transaction.lock(locks.OUTBOX)
-                transaction.connection.execute(sa.delete(notifications_tables.outbox).filter_by(id=copy.id))
+                notices.remove(transaction, copy.id)
             case _:
                 raise AssertionError(f"{copy.place} always has an obstacle")
 

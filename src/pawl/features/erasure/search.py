@@ -31,7 +31,7 @@ from pawl.features.knowledge.service import read_documents
 from pawl.features.memory import queries as memory_queries
 from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
-from pawl.features.notifications import tables as notifications_tables
+from pawl.features.notifications import queries as notices
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
 from pawl.runtime.system import System
@@ -235,9 +235,7 @@ class Search:
                 yield copy
 
     def _in_notices(self) -> Iterator[Copy]:
-        outbox = notifications_tables.outbox.c
-        query = sa.select(outbox.id, outbox.body, outbox.error).where(outbox.tenant == self._tenant)
-        for rows in in_batches(self._database, query, outbox.id):
+        for rows in notices.scan_texts(self._database, self._tenant):
             for notice, body, error in rows:
                 if inputs := self.person.inputs_in([split_payload(body)[0], error]):
                     yield Copy("notice", notice, inputs)

@@ -15,17 +15,15 @@ from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
+from pawl.features.evals import queries
 from pawl.features.evals.events import CaseScore, Cause, EvaluationAccepted, EvaluationRecorded
 from pawl.features.evals.references import SLACK, case_id, loss, read_reference, regression, write_reference
 from pawl.features.evals.scores import difference, sign_test
 from pawl.features.evals.selection import choose_sets
-from pawl.features.evals.tables import evaluations
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-
-_rows = evaluations.c
 
 
 class Summary(Frozen):
@@ -132,13 +130,13 @@ def list_evaluations(
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[Summary]:
     gateway.access.require(caller, "read every run")
-    query = sa.select(evaluations).where(_rows.tenant == caller.tenant)
+    filters = {}
     if agent:
-        query = query.where(_rows.agent == inputs.name("agent", agent))
+        filters["agent"] = inputs.name("agent", agent)
     if set_name:
-        query = query.where(_rows.set_name == inputs.text("set", set_name))
+        filters["set_name"] = inputs.text("set", set_name)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _rows.id, cursor, limit)
+        rows, more = queries.page_of_evaluations(connection, caller.tenant, inputs.page(cursor, limit), **filters)
     return Page(items=[Summary(**row._mapping) for row in rows], next=more)
 
 
@@ -194,9 +192,8 @@ def accept(system: System, caller: User, evaluation_id: str, reason: str = "") -
 
 def _find(gateway: Gateway, caller: User, evaluation_id: str) -> tuple[EvaluationRecorded, sa.RowMapping]:
     gateway.access.require(caller, "read every run")
-    query = sa.select(evaluations).filter_by(id=inputs.known_id("evaluation", evaluation_id), tenant=caller.tenant)
     with gateway.database.read() as connection:
-        row = connection.execute(query).mappings().first()
+        row = queries.find_evaluation(connection, caller.tenant, inputs.known_id("evaluation", evaluation_id))
         entries = read_entries(connection, admin_stream(caller.tenant), row["seq"] - 1, 1) if row else []
         if not (row and entries and isinstance(event := entries[0].event(), EvaluationRecorded)):
             raise NotFound(

@@ -16,7 +16,7 @@ import structlog
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import stamp
-from pawl.features.notifications import queries, tables
+from pawl.features.notifications import queries
 from pawl.features.notifications.config import Mail, NotificationSettings, Webhook
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.mail import Postman, recipients
@@ -36,9 +36,6 @@ _SLACK = 5.0
 """Seconds of a claim for recording how the attempt went."""
 _UNWANTED = "No webhook of this name asks for it any longer. Put that back in pawl.yaml, then retry."
 _CROWDED_OUT = "Notices came faster than the receiver takes them. Narrow the webhook's 'events'."
-_NEEDS_NOBODY = "run.finished"
-
-_outbox = tables.outbox.c
 
 
 class Courier:
@@ -105,7 +102,7 @@ class Courier:
         elif sender and sender.webhook.wants(row.tenant, row.type):
             await self._post_in_turn(row, sender, notice)
         else:
-            await write(lambda transaction: queries.give_up(transaction, _outbox.id == row.id, _UNWANTED))
+            await write(lambda transaction: queries.give_up(transaction, row.id, _UNWANTED))
 
     async def _post_in_turn(self, row: sa.Row[*tuple[Any, ...]], sender: Sender, notice: Notice) -> None:
         webhook, clock = sender.webhook, self._system.journal.clock
@@ -150,17 +147,11 @@ class Courier:
 
     def _due_names(self) -> set[str | None]:
         with self._system.database.read() as connection:
-            return set(connection.scalars(sa.select(_outbox.webhook).where(self._is_due()).distinct()))
+            return queries.due_receivers(connection, self._system.journal.clock())
 
     def _next_due(self, name: str) -> sa.Row[*tuple[Any, ...]] | None:
-        """Return the oldest notice that needs a person, or else the oldest of all."""
-        due = sa.select(tables.outbox).where(_outbox.webhook == name, self._is_due())
-        order = _outbox.type == _NEEDS_NOBODY, _outbox.due_at, _outbox.id
         with self._system.database.read() as connection:
-            return connection.execute(due.order_by(*order).limit(1)).first()
-
-    def _is_due(self) -> sa.ColumnElement[bool]:
-        return _outbox.due_at <= stamp(self._system.journal.clock())
+            return queries.next_due(connection, name, self._system.journal.clock())
 
 
 async def _mail(postman: Postman, row: sa.Row[*tuple[Any, ...]], notice: Notice) -> Failure | None:

@@ -8,14 +8,12 @@ from datetime import datetime
 from functools import partial
 from typing import Literal, Self
 
-import sqlalchemy as sa
-
 from pawl.domain.approvals import Approval
 from pawl.domain.events import ApprovalEscalated, ApprovalReminded, ApprovalRequested, QuestionAsked, RunEnded
 from pawl.domain.run import Run
 from pawl.domain.trees import parent_of
-from pawl.domain.values import Frozen, JsonObject, new_id, stamp
-from pawl.features.notifications import tables
+from pawl.domain.values import Frozen, JsonObject
+from pawl.features.notifications import queries
 from pawl.features.notifications.config import NotificationSettings, Topic
 from pawl.runtime.recorder import RunObserver
 from pawl.runtime.transaction import RunTransaction
@@ -67,9 +65,7 @@ def queue_notice(
     The row names no webhook yet, because this process may lack the variables that define them.
     """
     body = Notice(type=topic, timestamp=now, data={"tenant": tenant} | data).model_dump_json()
-    row = {"id": new_id("msg"), "tenant": tenant, "run_id": about, "type": topic, "body": body}
-    schedule = {"attempts": 0, "created_at": stamp(now), "due_at": stamp(now)}
-    transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
+    queries.add(transaction, tenant, about, topic, body, now)
 
 
 def _news(tx: RunTransaction, doubted_before: Set[str]) -> Iterator[tuple[Topic, JsonObject]]:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,7 +11,9 @@ from pawl.domain.values import new_id, stamp
 from pawl.features.notifications import tables
 from pawl.features.notifications.config import Mail, Webhook
 from pawl.storage import locks
-from pawl.storage.database import Transaction
+from pawl.storage.batches import Scan
+from pawl.storage.database import Database, Transaction
+from pawl.storage.paging import PageOfRows, PageRequest, newest_first
 
 MAIL = "(mail)"
 """Stands where a webhook's name would, which cannot be this."""
@@ -21,6 +23,7 @@ _DELAYS = (5, 30, 120, 600, 1800, 3600)
 """Seconds after each failed attempt. The last one repeats."""
 _KEPT = timedelta(days=30)
 """How long a notice that was given up can still be retried."""
+_NEEDS_NOBODY = "run.finished"
 
 _outbox = tables.outbox.c
 
@@ -31,6 +34,41 @@ class Failure(NamedTuple):
     error: str
     wait: float | None = None
     """The seconds for which the receiver asked to be sent nothing."""
+
+
+def add(transaction: Transaction, tenant: str, about: str, topic: str, body: str, now: datetime) -> None:
+    """Queue a notice that is due at once, and is not yet addressed to anyone."""
+    row = {"id": new_id("msg"), "tenant": tenant, "run_id": about, "type": topic, "body": body}
+    schedule = {"attempts": 0, "created_at": stamp(now), "due_at": stamp(now)}
+    transaction.connection.execute(sa.insert(tables.outbox), row | schedule)
+
+
+def due_receivers(connection: sa.Connection, now: datetime) -> set[str | None]:
+    """Return the names of the receivers that have a notice due. None stands for notices that are not addressed yet."""
+    return set(connection.scalars(sa.select(_outbox.webhook).where(_outbox.due_at <= stamp(now)).distinct()))
+
+
+def next_due(connection: sa.Connection, receiver: str, now: datetime) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return the receiver's oldest due notice that needs a person, or else its oldest of all."""
+    due = sa.select(tables.outbox).where(_outbox.webhook == receiver, _outbox.due_at <= stamp(now))
+    return connection.execute(due.order_by(_outbox.type == _NEEDS_NOBODY, _outbox.due_at, _outbox.id).limit(1)).first()
+
+
+def page_of_notices(connection: sa.Connection, tenant: str, page: PageRequest) -> PageOfRows:
+    """Read a page of a tenant's undelivered notices."""
+    return newest_first(connection, sa.select(tables.outbox).filter_by(tenant=tenant), _outbox.id, page)
+
+
+def count_notices(connection: sa.Connection, tenant: str) -> tuple[int, int]:
+    """Count a tenant's undelivered notices: those that will be tried, and those that have been given up."""
+    counts = sa.select(sa.func.count(), sa.func.count(_outbox.due_at)).where(_outbox.tenant == tenant)
+    undelivered, due = connection.execute(counts).one()
+    return due, undelivered - due
+
+
+def scan_texts(database: Database, tenant: str) -> Scan:
+    """Prepare to read the id, body and last error of each of a tenant's notices."""
+    return Scan(database, sa.select(_outbox.id, _outbox.body, _outbox.error).filter_by(tenant=tenant), (_outbox.id,))
 
 
 def address(transaction: Transaction, webhooks: Sequence[Webhook], mailed: Sequence[str] = ()) -> int:
@@ -72,6 +110,11 @@ def remove(transaction: Transaction, message_id: str) -> None:
     transaction.connection.execute(sa.delete(tables.outbox).where(_outbox.id == message_id))
 
 
+def remove_all(transaction: Transaction) -> None:
+    """Delete every notice, so that a restore sends none a second time."""
+    transaction.connection.execute(sa.delete(tables.outbox))
+
+
 def postpone(
     transaction: Transaction, receiver: Webhook | Mail, message_id: str, attempts: int, failure: Failure, now: datetime
 ) -> None:
@@ -92,16 +135,24 @@ def expire(transaction: Transaction, receiver: Webhook | Mail, error: str, now: 
     transaction.lock(locks.OUTBOX)
     oldest = now - timedelta(seconds=receiver.give_up_after)
     its = _outbox.webhook == (MAIL if isinstance(receiver, Mail) else receiver.name)
-    give_up(transaction, its & (_outbox.created_at <= stamp(oldest)), error)
+    _give_up(transaction, its & (_outbox.created_at <= stamp(oldest)), error)
     transaction.connection.execute(sa.delete(tables.outbox).where(its, _outbox.created_at <= stamp(oldest - _KEPT)))
 
 
-def renew(transaction: Transaction, which: sa.ColumnElement[bool], now: datetime) -> int:
+def renew(transaction: Transaction, tenant: str, message_id: str | None, now: datetime) -> int:
+    """Queue one of a tenant's notices afresh, or all that have failed. Return how many there were."""
+    which = _outbox.error.is_not(None) if message_id is None else _outbox.id == message_id
+    which &= _outbox.tenant == tenant
     transaction.lock(locks.OUTBOX)
     fresh = sa.update(tables.outbox).where(which).values(attempts=0, created_at=stamp(now), due_at=stamp(now))
     return transaction.connection.execute(fresh).rowcount
 
 
-def give_up(transaction: Transaction, which: sa.ColumnElement[bool], error: str) -> None:
+def give_up(transaction: Transaction, message_id: str, error: str) -> None:
+    """Stop trying to deliver a notice, and record why."""
+    _give_up(transaction, _outbox.id == message_id, error)
+
+
+def _give_up(transaction: Transaction, which: sa.ColumnElement[bool], error: str) -> None:
     waiting = sa.update(tables.outbox).where(which, _outbox.due_at.is_not(None))
     transaction.connection.execute(waiting.values(due_at=None, error=error))

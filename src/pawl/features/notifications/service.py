@@ -3,21 +3,17 @@
 import asyncio
 from datetime import datetime
 
-import sqlalchemy as sa
-
 from pawl.domain.errors import NotFound, suggest
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page
-from pawl.features.notifications import queries, tables
+from pawl.features.notifications import queries
 from pawl.features.notifications.config import NotificationSettings
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_sender import Sender
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
-
-_outbox = tables.outbox.c
 
 
 class Undelivered(Frozen):
@@ -50,18 +46,19 @@ def list_undelivered(
     gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[Undelivered]:
     gateway.access.require(caller, "read every run")
-    query = sa.select(tables.outbox).where(_outbox.tenant == caller.tenant)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _outbox.id, cursor, limit)
+        rows, more = queries.page_of_notices(connection, caller.tenant, inputs.page(cursor, limit))
     return Page(items=[Undelivered(**row._mapping) for row in rows], next=more)
 
 
 def retry(gateway: Gateway, caller: User, notice_id: str | None = None) -> Retried:
     """Queue one notice afresh, or all that have failed. Each keeps its id."""
     gateway.access.require(caller, "control every run")
-    which = _outbox.error.is_not(None) if notice_id is None else _outbox.id == inputs.known_id("notice", notice_id)
-    which &= _outbox.tenant == caller.tenant
-    count = gateway.database.write(lambda transaction: queries.renew(transaction, which, gateway.journal.clock()))
+    if notice_id is not None:
+        inputs.known_id("notice", notice_id)
+    count = gateway.database.write(
+        lambda transaction: queries.renew(transaction, caller.tenant, notice_id, gateway.journal.clock())
+    )
     if notice_id and not count:
         raise NotFound(
             f"There is no undelivered notice {notice_id}. `pawl webhooks` lists them.", code="notice_not_found"

@@ -12,8 +12,9 @@ from pawl.domain.views import Page
 from pawl.features.review import jobs, service
 from pawl.features.review.events import Verdict
 from pawl.features.review.pages import as_download
+from pawl.features.review.queries import Listing
 from pawl.features.review.report import Report, make_report
-from pawl.features.review.service import Item, Listing, Sample
+from pawl.features.review.service import Item, Sample
 from pawl.gateway.inputs import DEFAULT_PAGE
 
 router = APIRouter(tags=["Review"], responses=documented(403))

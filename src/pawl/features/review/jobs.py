@@ -20,6 +20,7 @@ from pawl.domain.users import KERNEL, User
 from pawl.domain.values import digest, new_id, stamp
 from pawl.features.audit.status import last_verification
 from pawl.features.baselines.jobs import catch_up
+from pawl.features.review import queries
 from pawl.features.review.config import Reports, ReviewSettings
 from pawl.features.review.events import ReportFiled, SampleDrawn
 from pawl.features.review.pages import as_file
@@ -27,7 +28,6 @@ from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.report import Report, await_verification, gather
 from pawl.features.review.sampling import Population
 from pawl.features.review.service import Sample, read_samples
-from pawl.features.review.tables import draws
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.background_jobs import repeat
 from pawl.runtime.system import System
@@ -94,7 +94,7 @@ def draw_samples(system: System, caller: User) -> list[Sample]:
         raise Conflict("Sampling is off. Set review.size in pawl.yaml.", code="feature_disabled")
     drawn = draw_due(system, settings, caller.tenant, caller.id, caller.actor)
     with system.database.read() as connection:
-        return read_samples(connection, draws.c.id.in_(drawn))
+        return read_samples(connection, queries.samples_with_ids(drawn))
 
 
 async def sample_periods(system: System) -> None:
@@ -107,7 +107,7 @@ def draw_due(system: System, settings: Settings, tenant: str, by: str = KERNEL, 
     """Each period starts where the last sample ended, so that a change of zone or cadence skips and repeats nothing."""
     calendar, now = Calendar.of(settings), system.journal.clock()
     with system.database.read() as connection:
-        start = _sampled_until(connection, tenant) or calendar.before(now, FIRST_PERIODS).since
+        start = queries.sampled_until(connection, tenant) or calendar.before(now, FIRST_PERIODS).since
     drawn = (_draw(system, settings, tenant, period, by, actor) for period in calendar.finished(start, now))
     return list(filter(None, drawn))
 
@@ -124,7 +124,7 @@ def _draw(system: System, settings: Settings, tenant: str, period: Period, by: s
 
     def commit(transaction: Transaction) -> str | None:
         transaction.lock(locks.SAMPLES, tenant)
-        if (until := _sampled_until(transaction.connection, tenant)) and until > period.since:
+        if (until := queries.sampled_until(transaction.connection, tenant)) and until > period.since:
             return None  # another process was quicker
         for event in (sample, *picked):
             system.journal.append_admin(transaction, tenant, event, actor)
@@ -133,11 +133,6 @@ def _draw(system: System, settings: Settings, tenant: str, period: Period, by: s
     if drawn := system.database.write(commit):
         log.info("sample drawn", tenant=tenant, since=stamp(period.since), runs=len(picked))
     return drawn
-
-
-def _sampled_until(connection: sa.Connection, tenant: str) -> datetime | None:
-    until = connection.scalar(sa.select(sa.func.max(draws.c.until)).where(draws.c.tenant == tenant))
-    return datetime.fromisoformat(until) if until else None
 
 
 async def file_reports(system: System) -> None:

@@ -14,8 +14,8 @@ from pawl.console.rendering import environment
 from pawl.domain.errors import Conflict
 from pawl.features.review import service
 from pawl.features.review.events import Verdict
+from pawl.features.review.queries import Listing
 from pawl.features.review.report import Report, make_report
-from pawl.features.review.service import Listing
 from pawl.features.runs import service as runs
 from pawl.features.runs.timeline import read_timeline
 

@@ -21,15 +21,14 @@ from pawl.domain.switches import Switch
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, stamp
 from pawl.features.audit import status as assurance
-from pawl.features.baselines.tables import alerts
+from pawl.features.baselines.queries import alerts_between
 from pawl.features.overview.service import Figures, figures_of
+from pawl.features.review import queries
 from pawl.features.review.approver_stats import Approver, read_approvers
 from pawl.features.review.config import Haste, ReviewSettings
 from pawl.features.review.events import ReportFiled, Verdict
 from pawl.features.review.periods import Calendar, Period
 from pawl.features.review.service import Review, Sample, read_reviews, read_samples
-from pawl.features.review.tables import draws, picks, reviews
-from pawl.features.review.unreviewed import WAITING
 from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime import switch_store
@@ -157,7 +156,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
     tenant, settings, now = caller.tenant, system.settings, system.journal.clock()
     since, until = map(stamp, period)
     seal, verification = assurance.get_seal(system, caller), assurance.last_verification(system, caller)
-    sampled = sa.and_(draws.c.tenant == tenant, draws.c.since < until, draws.c.until > since)
+    sampled = queries.samples_overlapping(tenant, since, until)
     with system.database.read() as connection:
         judged = _reviews_of(system.access, connection, caller, period)
         standing = Counter(review.verdict for review in judged if not review.superseded)
@@ -180,7 +179,7 @@ def gather(system: System, caller: User, period: Period) -> Report:
             samples=read_samples(connection, sampled),
             verdicts={verdict: standing[verdict] for verdict in get_args(Verdict)},
             findings=_listed([review for review in judged if review.verdict != "sound"]),
-            unreviewed=connection.scalar(sa.select(sa.func.count()).where(picks.c.tenant == tenant, WAITING)) or 0,
+            unreviewed=queries.count_waiting(connection, tenant),
             seal=seal,
             unsealed=EventQuery(tenant, since=since, until=until, unsealed=True).count(connection),
             verification=verification,
@@ -193,8 +192,8 @@ def _reviews_of(access: Access, connection: sa.Connection, caller: User, period:
     That is the period in which its run ended. If that period's report had been filed, it is the one in which it
     was given.
     """
-    recent = (reviews.c.tenant == caller.tenant) & (reviews.c.reviewed_at >= stamp(period.since))
-    ends = EventQuery(caller.tenant, [RunEnded.type], among=sa.select(reviews.c.run_id).where(recent))
+    recent = queries.reviews_since(caller.tenant, period.since)
+    ends = EventQuery(caller.tenant, [RunEnded.type], among=queries.reviewed_runs(recent))
     ended_at = {entry.stream: entry.moment for entry in ends.iterate(connection)}
     filings = EventQuery(caller.tenant, [ReportFiled.type]).entries(connection)
     filed = [(entry.moment, entry.read(ReportFiled).until) for entry in filings]
@@ -223,10 +222,6 @@ def _period(journal: Journal, settings: Settings, since: str | None, until: str 
     if (end - start).days > MAX_DAYS or start.year < 1970:
         raise InvalidRequest("A report covers at most ten years, from 1970 on. Start it later.", code="out_of_range")
     return Period(start, end)
-
-
-def _during(column: sa.ColumnElement[str], period: Period) -> sa.ColumnElement[bool]:
-    return (column >= stamp(period.since)) & (column < stamp(period.until))
 
 
 def _listed(items: list[T]) -> Listed[T]:
@@ -259,5 +254,4 @@ def _denials(connection: sa.Connection, tenant: str, period: Period, clearance: 
 
 
 def _alerts(connection: sa.Connection, tenant: str, period: Period) -> list[Alert]:
-    query = sa.select(alerts).where(alerts.c.tenant == tenant, _during(alerts.c.raised_at, period))
-    return [Alert(**row) for row in connection.execute(query.order_by(alerts.c.raised_at)).mappings()]
+    return [Alert(**row._mapping) for row in alerts_between(connection, tenant, *period)]

@@ -16,10 +16,10 @@ from pawl.domain import events as e
 from pawl.domain.run import ENDED
 from pawl.domain.values import stamp
 from pawl.features.baselines.outliers import most_unusual
+from pawl.features.review import queries
 from pawl.features.review.config import Review
 from pawl.features.review.events import Ground, RunPicked
 from pawl.features.review.periods import Period
-from pawl.features.review.tables import picks
 
 _LOOK_BACK = timedelta(days=31)
 """A run can end long after what made it unusual."""
@@ -91,7 +91,7 @@ class Population:
         """A late outcome can carry a run that was picked into a second period."""
         for run in runs:
             is_member = replace(self._members, among=[run]).exists(self._connection)
-            if is_member and not self._connection.scalar(sa.select(picks.c.id).where(picks.c.id == run)):
+            if is_member and not queries.find_pick(self._connection, run):
                 yield run
 
     def _grounds(self, run: str, is_random: bool, is_outlier: bool) -> tuple[Ground, ...]:

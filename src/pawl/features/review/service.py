@@ -1,6 +1,5 @@
 """The runs that were sampled, and auditors' verdicts on them."""
 
-from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from typing import Literal, TypeAlias, get_args
 
@@ -15,9 +14,10 @@ from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id
 from pawl.domain.views import Page, RunSummary
+from pawl.features.review import queries
 from pawl.features.review.events import Ground, RunReviewed, Verdict
-from pawl.features.review.tables import draws, picks, reviews
-from pawl.features.review.unreviewed import KEPT, REVIEWED, WAITING, took_part
+from pawl.features.review.queries import Listing
+from pawl.features.review.unreviewed import took_part
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
@@ -25,12 +25,7 @@ from pawl.gateway.visibility import require_run
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 
-Listing: TypeAlias = Literal["waiting", "reviewed", "all"]
 Bar: TypeAlias = Literal["erased", "uncleared", "involved", "unfinished"]
-
-_LISTINGS: dict[Listing, sa.ColumnElement[bool]] = {"waiting": WAITING, "reviewed": REVIEWED, "all": sa.true()}
-
-_picks, _reviews, _draws = picks.c, reviews.c, draws.c
 
 
 class UnreadVerdict(Conflict):
@@ -90,9 +85,8 @@ def list_samples(
 ) -> Page[Sample]:
     gateway.access.require(caller, "review runs")
     with gateway.database.read() as connection:
-        query = sa.select(_draws.id).where(_draws.tenant == caller.tenant)
-        rows, more = inputs.newest_first(connection, query, _draws.id, cursor, limit)
-        return Page(items=read_samples(connection, _draws.id.in_([row.id for row in rows])), next=more)
+        rows, more = queries.page_of_samples(connection, caller.tenant, inputs.page(cursor, limit))
+        return Page(items=read_samples(connection, queries.samples_with_ids([row.id for row in rows])), next=more)
 
 
 def list_items(
@@ -106,11 +100,9 @@ def list_items(
 ) -> Page[Item]:
     """The newest runs first."""
     gateway.access.require(caller, "review runs")
-    query = sa.select(_picks.id).where(_picks.tenant == caller.tenant, _LISTINGS[listing])
-    if sample:
-        query = query.where(_picks.sample == inputs.name("sample", sample))
+    sample = sample and inputs.name("sample", sample)
     with gateway.database.read() as connection:
-        rows, more = inputs.newest_first(connection, query, _picks.id, cursor, limit)
+        rows, more = queries.page_of_picks(connection, caller.tenant, listing, sample, inputs.page(cursor, limit))
         return Page(items=[_item(gateway.access, connection, caller, row.id) for row in rows], next=more)
 
 
@@ -180,28 +172,16 @@ def _require_read(item: Item, review_id: str) -> None:
 
 def read_samples(connection: sa.Connection, which: sa.ColumnElement[bool]) -> list[Sample]:
     """Newest first, each as it stands now."""
-    state = sa.case((REVIEWED, "reviewed"), (KEPT, "waiting"), else_="erased")
-    of_draws = (_draws.tenant == _picks.tenant) & (_draws.id == _picks.sample)
-    states: dict[str, Counter[str]] = defaultdict(Counter)
-    for sample, name in connection.execute(sa.select(_picks.sample, state).join(draws, of_draws).where(which)):
-        states[sample].update((name, "size"))
-    return [
-        Sample(**row, **{name: states[row["id"]][name] for name in ("size", "reviewed", "waiting", "erased")})
-        for row in connection.execute(sa.select(draws).where(which).order_by(_draws.until.desc())).mappings()
-    ]
+    return [Sample(**row) for row in queries.read_samples(connection, which)]
 
 
 def read_reviews(
     access: Access, connection: sa.Connection, caller: User, which: sa.ColumnElement[bool]
 ) -> list[Review]:
     """Newest first. A note is as secret as its run, and goes with it."""
-    later = reviews.alias()
-    superseded = sa.exists().where(later.c.run_id == _reviews.run_id, later.c.seq > _reviews.seq).label("superseded")
-    readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller))).includes(_reviews.run_id)
-    query = sa.select(reviews, superseded, readable.label("readable"))
-    which = (_reviews.tenant == caller.tenant) & which
-    rows = connection.execute(query.where(which).order_by(_reviews.seq.desc())).mappings().all()
-    notes = _notes(connection, caller.tenant, sa.select(_reviews.run_id).where(which)) if rows else {}
+    readable = RunQuery(caller.tenant, classes=up_to(access.clearance(caller)))
+    rows = queries.read_reviews(connection, which, readable)
+    notes = _notes(connection, caller.tenant, queries.reviewed_runs(which)) if rows else {}
     return [Review(**row, note=notes.get(row["id"], "") if row["readable"] else None) for row in rows]
 
 
@@ -214,9 +194,9 @@ def _notes(connection: sa.Connection, tenant: str, runs: sa.Select[str]) -> dict
 
 def _item(access: Access, connection: sa.Connection, caller: User, run_id: str) -> Item:
     row = find_run(connection, run_id)
-    pick = connection.execute(sa.select(picks).filter_by(id=run_id)).first()
+    pick = queries.find_pick(connection, run_id)
     run = row.summary() if row else None
-    given = read_reviews(access, connection, caller, _reviews.run_id == run_id)
+    given = read_reviews(access, connection, caller, queries.reviews_of_run(caller.tenant, run_id))
     barred = _bar(access, connection, caller, run)
     return Item(
         run_id=run_id,

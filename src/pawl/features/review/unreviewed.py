@@ -3,22 +3,15 @@
 import sqlalchemy as sa
 
 from pawl.audit.event_store import EventQuery
-from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.run_store import RunQuery
 from pawl.domain import events as e
 from pawl.domain.classification import up_to
 from pawl.domain.trees import root_of
 from pawl.domain.users import User
-from pawl.features.review.tables import picks, reviews
+from pawl.features.review import queries
 from pawl.gateway.identity.access import Access
 
 _PARTS = (e.RunCreated, e.ApprovalVoted, e.ApprovalEdited, e.RunGuided, e.CallSupplied, e.CallResolved, e.RunEnded)
-
-
-REVIEWED = sa.exists().where(reviews.c.run_id == picks.c.id)
-KEPT = RunQuery(ALL_TENANTS).includes(picks.c.id)
-WAITING = KEPT & ~REVIEWED
-"""For a query over `picks`. Nobody can review a run that has been erased."""
 
 
 def took_part(connection: sa.Connection, user: User, run_id: str) -> bool:
@@ -32,6 +25,6 @@ def any_awaits(access: Access, connection: sa.Connection, caller: User) -> bool:
     if not access.permits(caller, "review runs"):
         return False
     cleared = up_to(access.clearance(caller))
-    others = RunQuery(caller.tenant, classes=cleared, not_actor=caller.actor).includes(picks.c.id)
-    waiting = connection.scalars(sa.select(picks.c.id).where(picks.c.tenant == caller.tenant, others, ~REVIEWED)).all()
+    others = RunQuery(caller.tenant, classes=cleared, not_actor=caller.actor)
+    waiting = queries.waiting_among(connection, caller.tenant, others)
     return any(not took_part(connection, caller, run_id) for run_id in waiting)

@@ -9,9 +9,8 @@ from contextlib import closing, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import sqlalchemy as sa
 import structlog
 
 from pawl.audit.admin_events import admin_stream
@@ -20,13 +19,13 @@ from pawl.audit.tail import settled_through
 from pawl.domain.errors import NotDelivered, PawlError
 from pawl.domain.users import KERNEL
 from pawl.domain.values import JsonObject, new_id, stamp
+from pawl.features.siem import queries
 from pawl.features.siem.config import Siem
 from pawl.features.siem.events import SiemRefused
 from pawl.features.siem.http_sink import CollectorOutlet
 from pawl.features.siem.records import read_records, reduced, test_record
 from pawl.features.siem.sinks import Outlet, Refused
 from pawl.features.siem.syslog_sink import SyslogOutlet
-from pawl.features.siem.tables import feeds
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
@@ -35,8 +34,6 @@ log = structlog.get_logger()
 
 _FEW = 16
 _CLAIM_MARGIN = timedelta(seconds=5)
-
-_feeds = feeds.c
 
 
 class _Batch(NamedTuple):
@@ -57,7 +54,7 @@ class Feed:
     def __init__(self, system: System, destination: Siem) -> None:
         self._system, self._destination = system, destination
         self._outlet = outlet_to(destination, system.root)
-        self._row = _feeds.name == destination.name
+        self._name = destination.name
         self._size = self._outlet.batch_events
         self._log = log.bind(destination=destination.name)
 
@@ -73,7 +70,7 @@ class Feed:
                 refused = await self._deliver(batch)
                 await write(partial(self._keep, claim, batch, refused))
             except _TooMany:
-                await write(partial(self._release, claim))
+                await write(partial(queries.release_claim, name=self._name, claim=claim))
                 continue
             except BaseException as error:
                 await write(partial(self._fail, claim, error))
@@ -83,7 +80,7 @@ class Feed:
 
     def _is_due(self) -> bool:
         with self._system.database.read() as connection:
-            feed = connection.execute(sa.select(_feeds.position, self._is_free()).where(self._row)).first()
+            feed = queries.read_position(connection, self._name, self._system.journal.clock())
             return feed is None or bool(feed[1] and feed.position < newest_id(connection))
 
     def _pack(self, after: int) -> _Batch:
@@ -135,18 +132,14 @@ class Feed:
         self._log.error("the SIEM refused an event", stream=record["stream"], seq=record["seq"])
         return True
 
-    def _is_free(self) -> sa.ColumnElement[bool]:
-        return _feeds.claim.is_(None) | (_feeds.claimed_until < stamp(self._system.journal.clock()))
-
     def _claim(self, claim: str, transaction: Transaction) -> int | None:
         """The position, unless another process is sending."""
         connection = transaction.connection
         start = 0 if self._destination.history else newest_id(connection)
-        transaction.upsert(feeds, {"name": self._destination.name, "position": start}, replace=False)
-        until = self._system.journal.clock() + timedelta(seconds=self._outlet.seconds) + _CLAIM_MARGIN
-        claiming = sa.update(feeds).where(self._row, self._is_free()).values(claim=claim, claimed_until=stamp(until))
-        position: int | None = connection.scalar(claiming.returning(_feeds.position))
-        return position
+        queries.add_feed(transaction, self._name, start)
+        now = self._system.journal.clock()
+        until = now + timedelta(seconds=self._outlet.seconds) + _CLAIM_MARGIN
+        return queries.take_claim(transaction, self._name, claim, now, until)
 
     def _keep(self, claim: str, batch: _Batch, refused: bool, transaction: Transaction) -> None:
         journal, record = self._system.journal, batch.first
@@ -156,22 +149,18 @@ class Feed:
             transaction.lock(
                 locks.STREAM, admin_stream(record["tenant"])
             )  # before the feed's row, as in a restore or a rewind
-        kept = self._release(claim, transaction, position=batch.position, **(delivery if batch.messages else {}))
+        kept = queries.release_claim(
+            transaction, self._name, claim, position=batch.position, **(delivery if batch.messages else {})
+        )
         if kept and noteworthy:
             note = SiemRefused(destination=self._destination.name, stream=record["stream"], seq=record["seq"])
             journal.append_admin(transaction, record["tenant"], note, KERNEL)
 
     def _fail(self, claim: str, error: BaseException, transaction: Transaction) -> bool:
         if not isinstance(error, Exception):
-            return self._release(claim, transaction)
+            return queries.release_claim(transaction, self._name, claim)
         why = str(error) if isinstance(error, PawlError) else "Pawl met an error of its own. The server's log has it."
-        since = sa.func.coalesce(_feeds.failing_since, stamp(self._system.journal.clock()))
-        return self._release(claim, transaction, error=why, failing_since=since)
-
-    def _release(self, claim: str, transaction: Transaction, **changes: Any) -> bool:
-        """False if the claim has been voided, or has passed to another process."""
-        claimed = sa.update(feeds).where(self._row, _feeds.claim == claim)
-        return bool(transaction.connection.execute(claimed.values(claim=None, claimed_until=None, **changes)).rowcount)
+        return queries.record_failure(transaction, self._name, claim, why, self._system.journal.clock())
 
 
 class _TooMany(Exception):

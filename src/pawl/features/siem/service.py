@@ -14,11 +14,11 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound, PawlError, suggest
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, stamp
+from pawl.features.siem import queries
 from pawl.features.siem.config import Siem, SiemSettings
 from pawl.features.siem.events import SiemRefused, SiemRewound
 from pawl.features.siem.exporter import outlet_to
 from pawl.features.siem.records import tenants_of, test_record
-from pawl.features.siem.tables import feeds
 from pawl.gateway.inputs import parse_moment
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -26,8 +26,6 @@ from pawl.storage.database import Transaction
 from pawl.workspace.settings import Settings
 
 MAX_COUNTED = 100_000
-
-_feeds = feeds.c
 
 
 class Destination(Frozen):
@@ -73,7 +71,7 @@ def standings(
     connection: sa.Connection, destinations: tuple[Siem, ...], tenant: str, now: datetime
 ) -> Iterator[Destination]:
     for destination in (each for each in destinations if each.takes(tenant)):
-        feed = connection.execute(sa.select(feeds).filter_by(name=destination.name)).first()
+        feed = queries.find_feed(connection, destination.name)
         position = feed.position if feed else 0 if destination.history else newest_id(connection)
         count, oldest = EventQuery(tenant, after_id=position).backlog(connection, MAX_COUNTED)
         refusals = EventQuery(tenant, [SiemRefused.type], containing=f'"destination":"{destination.name}"')
@@ -120,10 +118,9 @@ def resend(system: System, caller: User, name: str, since: str | None = None) ->
         connection = transaction.connection
         transaction.lock(locks.STREAM, admin_stream(caller.tenant))
         start = 0 if destination.history else newest_id(connection)
-        transaction.upsert(feeds, {"name": name, "position": start}, replace=False)
+        queries.add_feed(transaction, name, start)
         if first is not None:
-            earlier = sa.case((_feeds.position < first, _feeds.position), else_=first - 1)
-            connection.execute(sa.update(feeds).filter_by(name=name).values(position=earlier, claim=None))
+            queries.rewind(transaction, name, first)
         system.gateway.administer(transaction, caller, SiemRewound(destination=name, since=moment, by=caller.id))
 
     system.database.write(rewind)

@@ -15,18 +15,14 @@ from pawl.audit.run_store import RunQuery
 from pawl.audit.tail import oldest_unread
 from pawl.domain.run import UNFINISHED
 from pawl.domain.switches import Mode
-from pawl.features.baselines.tables import alerts
-from pawl.features.notifications import tables as notifications_tables
+from pawl.features.baselines.queries import count_open_alerts
+from pawl.features.notifications.queries import count_notices
 from pawl.features.siem.service import Destination
 from pawl.features.telemetry.exporter import CURSOR, Tally
 from pawl.runtime.switch_store import active_switches
 
-_outbox = notifications_tables.outbox.c
-
 
 def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[Metric]:
-    count = sa.func.count()
-
     statuses = RunQuery(tenant, statuses=UNFINISHED).count_by(connection, "status")
     yield _by(
         "runs_unfinished", "Runs that have not ended.", "status", {each: statuses.get(each, 0) for each in UNFINISHED}
@@ -49,13 +45,11 @@ def tenant_gauges(connection: sa.Connection, tenant: str, now: datetime) -> Iter
     yield _gauge("unsealed_events", "Events that no checkpoint covers yet.", unsealed)
     yield _gauge("oldest_unsealed_event_age_seconds", "Of those events.", _age(oldest, now))
 
-    notices = sa.select(count, sa.func.count(_outbox.due_at)).where(_outbox.tenant == tenant)
-    undelivered, due = connection.execute(notices).one()
-    states = {"due": due, "given_up": undelivered - due}
+    due, given_up = count_notices(connection, tenant)
+    states = {"due": due, "given_up": given_up}
     yield _by("undelivered_notices", "Notices that their webhook has not taken.", "state", states)
 
-    unacknowledged = sa.select(alerts.c.agent, count).filter_by(tenant=tenant, acknowledged_at=None)
-    agents = dict(connection.execute(unacknowledged.group_by(alerts.c.agent)).all())
+    agents = count_open_alerts(connection, tenant)
     yield _by("open_alerts", "Alerts on baselines that nobody has acknowledged.", "agent", agents)
 
 

@@ -14,7 +14,7 @@ from pawl.domain.errors import Conflict
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
 from pawl.domain.views import Page
-from pawl.features.evals.tables import evaluations
+from pawl.features.evals.queries import evaluations_of
 from pawl.features.versions import rendering
 from pawl.features.versions.events import AgentRestored
 from pawl.features.versions.lookup import VersionStore, class_of
@@ -194,8 +194,7 @@ def _restores(connection: sa.Connection, agent: str) -> list[tuple[datetime, str
 
 def _scores(connection: sa.Connection, tenant: str, agent: str) -> dict[str, list[Score]]:
     scores = defaultdict(list)
-    query = sa.select(evaluations).filter_by(tenant=tenant, agent=agent).order_by(evaluations.c.seq)
-    for row in connection.execute(query).mappings():
+    for row in evaluations_of(connection, tenant, agent):
         scores[row["agent_version"]].append(Score(**row))
     return scores
 

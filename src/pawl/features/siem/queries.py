@@ -1,0 +1,63 @@
+"""Reading and moving each SIEM's position in the journal. One process at a time claims a feed, and sends its batch."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from pawl.domain.values import stamp
+from pawl.features.siem.tables import feeds
+from pawl.storage.database import Transaction
+
+_feeds = feeds.c
+
+
+def find_feed(connection: sa.Connection, name: str) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return a destination's row, which it has from the first attempt to send to it."""
+    return connection.execute(sa.select(feeds).filter_by(name=name)).first()
+
+
+def read_position(connection: sa.Connection, name: str, now: datetime) -> sa.Row[int, bool] | None:
+    """Return a feed's position, and whether no process has a claim on it."""
+    return connection.execute(sa.select(_feeds.position, _is_free(now)).where(_feeds.name == name)).first()
+
+
+def add_feed(transaction: Transaction, name: str, position: int) -> None:
+    """Start a feed at a position, unless it exists."""
+    transaction.upsert(feeds, {"name": name, "position": position}, replace=False)
+
+
+def take_claim(transaction: Transaction, name: str, claim: str, now: datetime, until: datetime) -> int | None:
+    """Claim a feed and return its position. None if another process is sending."""
+    claiming = (
+        sa.update(feeds).where(_feeds.name == name, _is_free(now)).values(claim=claim, claimed_until=stamp(until))
+    )
+    position: int | None = transaction.connection.scalar(claiming.returning(_feeds.position))
+    return position
+
+
+def release_claim(transaction: Transaction, name: str, claim: str, **changes: Any) -> bool:
+    """End a claim and change these columns. False if the claim has been voided, or has passed to another process."""
+    release = sa.update(feeds).filter_by(name=name, claim=claim).values(claim=None, claimed_until=None, **changes)
+    return bool(transaction.connection.execute(release).rowcount)
+
+
+def record_failure(transaction: Transaction, name: str, claim: str, error: str, now: datetime) -> bool:
+    """End a claim with an error, as `release_claim` does."""
+    since = sa.func.coalesce(_feeds.failing_since, stamp(now))
+    return release_claim(transaction, name, claim, error=error, failing_since=since)
+
+
+def rewind(transaction: Transaction, name: str, event_id: int) -> None:
+    """Move a feed back, if need be, so that this event is sent again. A batch that is on its way is voided."""
+    earlier = sa.case((_feeds.position < event_id, _feeds.position), else_=event_id - 1)
+    transaction.connection.execute(sa.update(feeds).filter_by(name=name).values(position=earlier, claim=None))
+
+
+def void_claims(transaction: Transaction) -> None:
+    """Keep every batch that is on its way from moving its feed's position."""
+    transaction.connection.execute(sa.update(feeds).values(claim=None))
+
+
+def _is_free(now: datetime) -> sa.ColumnElement[bool]:
+    return _feeds.claim.is_(None) | (_feeds.claimed_until < stamp(now))
