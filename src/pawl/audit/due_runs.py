@@ -27,6 +27,9 @@ _TENANTS_SQL = """
 """
 _TENANTS = Prepared(sa.text(_TENANTS_SQL))
 
+NEEDS_WORKER = "SELECT 1 FROM runs WHERE id = %(id)s AND (wake_at IS NOT NULL OR reason IS NULL)"
+"""Gives a row if a run is scheduled or unfinished. It is text, because a worker asks on its own psycopg connection."""
+
 
 class DueRuns:
     """The prepared search that a dispatcher repeats. With `tree`, it looks only at that run and those below it."""

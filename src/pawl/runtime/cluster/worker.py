@@ -12,6 +12,7 @@ from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 from procrastinate.worker import Worker as JobWorker
 
+from pawl.audit.due_runs import NEEDS_WORKER
 from pawl.audit.journal import Journal
 from pawl.domain.errors import Unavailable
 from pawl.runtime.background_jobs import BackgroundJobs, in_background
@@ -42,7 +43,6 @@ _WAITING_QUEUES = """
     SELECT name FROM waiting WHERE name IS NOT NULL
 """
 _TAKEN_BY = "SELECT id, lock FROM procrastinate_jobs WHERE status = 'doing' AND worker_id = %(worker)s"
-_WANTED = "SELECT 1 FROM runs WHERE id = %(id)s AND (wake_at IS NOT NULL OR reason IS NULL)"
 _STANDING = "SELECT 1 FROM procrastinate_jobs WHERE id = %(id)s"
 
 
@@ -155,7 +155,7 @@ class Worker(DriverPool):
     async def _is_wanted(self, run_id: str) -> bool:
         """A job can outlive its reason: the run may have been killed, erased or lost in a restore since."""
         try:
-            return bool(await self._presence.execute_query_all_async(_WANTED, id=run_id))
+            return bool(await self._presence.execute_query_all_async(NEEDS_WORKER, id=run_id))
         except Unavailable:
             return True
 
