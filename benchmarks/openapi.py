@@ -26,6 +26,7 @@ from jsonschema_rs import Draft202012Validator
 from werkzeug.wrappers import Request as FormRequest
 
 from pawl.features.tools.openapi.document import Operation, Spec, read_spec
+from pawl.tools.http.config import Http
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.tools import Tool
 from tests.support.processes import PAWL
@@ -270,12 +271,12 @@ def leaves(value: Any) -> Iterator[str]:
 
 def on_loopback(tool: Tool, server: ToolServer) -> Tool:
     """Send a tool's requests for access tokens to `server` too. `--base-url` leaves the document's token URL alone."""
-    assert tool.http.url.startswith(f"{server.url}/")
-    if tool.http.oauth2 is None:
+    assert tool.config_as(Http).url.startswith(f"{server.url}/")
+    if tool.config_as(Http).oauth2 is None:
         return tool
     server.on("/benchmark-token", reply({"access_token": "benchmark-token", "token_type": "Bearer"}))
-    client = tool.http.oauth2.model_copy(update={"token_url": f"{server.url}/benchmark-token"})
-    return tool.model_copy(update={"http": tool.http.model_copy(update={"oauth2": client})})
+    client = tool.config_as(Http).oauth2.model_copy(update={"token_url": f"{server.url}/benchmark-token"})
+    return tool.with_config(tool.config_as(Http).model_copy(update={"oauth2": client}))
 
 
 async def check_requests(root: Path, spec: Spec, server: ToolServer) -> Counter[str]:
@@ -284,7 +285,7 @@ async def check_requests(root: Path, spec: Spec, server: ToolServer) -> Counter[
         tool = on_loopback(tools[operation.name], server)
         for full in (False, True):
             arguments = example(tool.closed_parameters, tool.parameters, full=full)
-            arguments |= {name: "text" for name in tool.http.header_arguments if arguments.get(name) == TEXT}
+            arguments |= {name: "text" for name in tool.config_as(Http).header_arguments if arguments.get(name) == TEXT}
             if problems := tool.validator.problems(arguments):
                 counts["no valid arguments were made up"] += 1
             else:

@@ -24,13 +24,12 @@ from pawl.domain.values import new_id
 from pawl.features.access import keys
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.features.memory import semantic_search
-from pawl.features.memory.config import MemorySettings
+from pawl.features.memory.config import Memory, MemorySettings
 from pawl.features.memory.store import LongTermMemory, shared_memory
 from pawl.features.runs import service as runs
 from pawl.gateway.identity.local_users import local_user
 from pawl.model_runtime.config import Onnx
 from pawl.runtime.system import System
-from pawl.workspace.kinds.memory import Memory
 
 HALVES = ("development", "held_out")
 ASKED_AT = datetime(2026, 12, 15, 12, tzinfo=UTC)

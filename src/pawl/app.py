@@ -1,4 +1,4 @@
-"""The one list of Pawl's features. `pawl.registry` explains how their parts are found."""
+"""The lists of Pawl's features and kinds of tool. `pawl.registry` explains how their parts are found."""
 
 from pawl.features import (
     access,
@@ -65,4 +65,16 @@ FEATURES = (
     telemetry.FEATURE,
     siem.FEATURE,
     admin.FEATURE,
+)
+
+TOOL_KINDS = (
+    "pawl.tools.http.config:Http",
+    "pawl.tools.sql.config:Sql",
+    "pawl.tools.python.config:Python",
+    "pawl.tools.query.config:Query",
+    "pawl.tools.sandbox.config:Sandbox",
+    "pawl.features.knowledge.config:Search",
+    "pawl.tools.mcp.config:Mcp",
+    "pawl.tools.browser.config:Browser",
+    "pawl.features.memory.config:Memory",
 )

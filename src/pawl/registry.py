@@ -84,7 +84,7 @@ class Feature:
 
 
 def features() -> tuple[Feature, ...]:
-    """Return the list in `pawl.app`. This lookup by name is the only way in which a lower layer reaches a feature."""
+    """Return the list in `pawl.app`. A lower layer reaches a feature only through a lookup by name."""
     listed: tuple[Feature, ...] = pkgutil.resolve_name("pawl.app:FEATURES")
     return listed
 
@@ -105,3 +105,8 @@ def jobs(group: JobGroup) -> list[Any]:
         for job in feature.jobs
         if job.group == group
     ]
+
+
+def listed_tool_kinds() -> tuple[Any, ...]:
+    """Import and return the `ToolKind` classes that `pawl.app` lists."""
+    return tuple(map(pkgutil.resolve_name, pkgutil.resolve_name("pawl.app:TOOL_KINDS")))

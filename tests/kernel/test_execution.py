@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from pawl.kernel.results import select
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from tests.support.bench import schema
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
@@ -139,7 +139,7 @@ def test_awkward_text_and_numbers_survive_the_journal(bench):
     [({"http": {"url": "http://x"}}, "read", 5), ({"python": "a:b"}, "read", 30), ({"python": "a:b"}, "send", 10)],
 )
 def test_default_timeouts(kind, effect, seconds):
-    assert Tool(name="t", effect=effect, **kind).deadline == seconds
+    assert tool_model()(name="t", effect=effect, **kind).deadline == seconds
 
 
 def test_a_result_that_its_checks_cannot_evaluate_fails_them(sqlite_bench):

@@ -9,7 +9,7 @@ from pawl.domain.tools import Outcome
 from pawl.features.runs.artifacts import open_artifact
 from pawl.kernel.results import evaluate
 from pawl.tools.mcp.parsing import read_result
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
 
@@ -87,7 +87,9 @@ def test_a_header_does_not_repeat_a_masked_field(sqlite_bench):
 
 
 def test_mcp_text_does_not_repeat_a_masked_field():
-    tool = Tool(name="hr", effect="read", mcp={"command": ["hr"]}, result={"mask": {"salary": "pay"}})
+    tool = tool_model().model_validate(
+        {"name": "hr", "effect": "read", "mcp": {"command": ["hr"]}, "result": {"mask": {"salary": "pay"}}}
+    )
     answer = {"content": [{"type": "text", "text": "She earns 90,000."}], "structuredContent": {"salary": 90000}}
 
     outcome = read_result(tool, answer, str)
@@ -108,7 +110,9 @@ def test_a_cached_copy_keeps_its_headers(bench):
 def test_text_beside_a_result_does_not_get_around_select(select, is_shown):
     outcome = Outcome(status="ok", result={"id": 7, "salary": 90}, metadata={"content": "The salary is 90."})
     finished = SimpleNamespace(id="c1", outcome=outcome, result=outcome.result)
-    tool = Tool(name="t", effect="read", python="t.py:t", result={"select": select})
+    tool = tool_model().model_validate(
+        {"name": "t", "effect": "read", "python": "t.py:t", "result": {"select": select}}
+    )
 
     assert ("salary" in str(evaluate(finished, tool, lambda value: value).metadata)) == is_shown
 

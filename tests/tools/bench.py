@@ -11,9 +11,10 @@ from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, utc_now
 from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
+from pawl.tools.python.config import Python
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.functions import load_function
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import Tool, tool_model
 
 PATIENCE = 60
 
@@ -34,9 +35,9 @@ class Bench:
         name = f"tool{len(self._tools)}"
         parameters = {"properties": {key: {} for key in (*(arguments or {}), *optional)}}
         definition = {"name": name, "effect": effect, "parameters": parameters, "timeout": PATIENCE, **keys}
-        tool = self._tools[name] = Tool.model_validate(definition)
-        if tool.python:
-            tool = tool.with_function(load_function(self.root, tool.python))
+        tool = self._tools[name] = tool_model().model_validate(definition)
+        if isinstance(config := tool.config, Python):
+            tool = tool.with_config(config.with_function(load_function(self.root, config.reference)))
         attempt = self.toolbox.attempt(tool, arguments or {}, self.context, self.stop, self.late.append)
         return asyncio.create_task(attempt)
 

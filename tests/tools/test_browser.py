@@ -16,10 +16,10 @@ from pawl.domain.stop import Stop
 from pawl.domain.tools import ToolContext
 from pawl.domain.values import to_text
 from pawl.net.transport import NetworkBackend
+from pawl.tools.browser.config import Browser
 from pawl.tools.connections import Connections
 from pawl.tools.toolbox import Toolbox
-from pawl.workspace.kinds.browser import Browser
-from pawl.workspace.tools import Result, Tool
+from pawl.workspace.tools import Result, tool_model
 from tests.support.site import OBEDIENT, Site, need_chromium
 from tests.tools.bench import PATIENCE, until
 
@@ -71,7 +71,7 @@ class Web:
 
     async def call(self, member, **arguments):
         keys = {"name": f"web__{member}", "member": member, "browser": self.settings, "timeout": self.timeout}
-        tool = Tool.model_validate(Browser(**self.settings).members[member] | keys)
+        tool = tool_model().model_validate(Browser(**self.settings).members[member] | keys)
         arguments |= {"view": self.page.get("view")} if tool.supplied else {}
         outcome = await self.toolbox.attempt(tool, arguments, self.context, self.stop, lambda _: None)
         self.page = outcome.result or self.page

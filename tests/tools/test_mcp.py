@@ -23,7 +23,7 @@ from pawl.net.transport import NetworkBackend
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
 from pawl.tools.toolbox import Toolbox
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from tests.support.authorization_server import authorization_server
 from tests.support.certificates import Company
 from tests.support.mcp_server import PNG, Scripted, tool
@@ -44,13 +44,15 @@ class Rig:
         self.toolbox = Toolbox(root, mcp=self.backend)
 
     async def survey(self):
-        return await self.backend.survey(Tool(name="crm", mcp=self.mcp))
+        return await self.backend.survey(tool_model().model_validate({"name": "crm", "mcp": self.mcp}))
 
     async def call(self, effect="write", member="act", seconds=PATIENCE, **arguments):
         if not self.listings:
             assert await self.survey() is None
         mcp = self.mcp | {"pin": self.listings[0][member].version}
-        made = Tool(name=f"crm__{member}", member=member, effect=effect, timeout=seconds, mcp=mcp)
+        made = tool_model().model_validate(
+            {"name": f"crm__{member}", "member": member, "effect": effect, "timeout": seconds, "mcp": mcp}
+        )
         context = ToolContext("run_1", "ann", "acme", "key-1")
         return await self.toolbox.attempt(made, arguments, context, self.stop, lambda _: None)
 
@@ -332,7 +334,7 @@ def test_neither_a_child_nor_its_own_outlives_a_killed_pawl(tmp_path):
         from pawl.tools.mcp.backend import McpBackend
         from pawl.workspace.tools import Tool
         stubborn = ["sh", "-c", "trap '' TERM HUP; sleep 300 & echo $$ $! > pids; wait"]
-        asyncio.run(McpBackend(pathlib.Path(), print).survey(Tool(name="crm", mcp={"command": stubborn})))"""
+        asyncio.run(McpBackend(pathlib.Path(), print).survey(tool_model()(name="crm", mcp={"command": stubborn})))"""
     pids = tmp_path / "pids"
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path) as pawl:
         asyncio.run(until(lambda: pids.exists() and pids.read_text()))

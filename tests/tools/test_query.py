@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pawl.tools.query import statement
 from pawl.tools.query.guards import GUARDS
 from pawl.tools.query.statement import Confined, selection
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from tests.support.postgres import shared_postgres
 from tests.tools.bench import until
 from tests.tools.database import Orders
@@ -99,7 +99,7 @@ def shop(request):
 
 def define(url, timeout=60, **query):
     section = {"url": url, "tables": TABLES} | query
-    return Tool.model_validate({"name": "ask", "effect": "read", "timeout": timeout, "query": section})
+    return tool_model().model_validate({"name": "ask", "effect": "read", "timeout": timeout, "query": section})
 
 
 def ask(bench, shop, sql, **query):

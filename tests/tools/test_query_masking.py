@@ -14,7 +14,7 @@ from pawl.kernel.arguments import as_judged, as_queried
 from pawl.tools.query.backend import QueryBackend
 from pawl.tools.query.statement import confine
 from pawl.workspace.sections.masking import Masking
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from tests.support.postgres import shared_postgres
 from tests.tools.database import Orders
 
@@ -66,7 +66,9 @@ def shop(request, tmp_path_factory):
 def define(shop):
     query = {"url": shop.url, "tables": dict.fromkeys(["orders", "customers", "products", "words", "leads"], "all")}
     result = {"mask": {"rows.diagnosis": "health"}}
-    return Tool.model_validate({"name": "ask", "effect": "read", "query": query, "result": result, "reveal": ["sql"]})
+    return tool_model().model_validate(
+        {"name": "ask", "effect": "read", "query": query, "result": result, "reveal": ["sql"]}
+    )
 
 
 @pytest.fixture
@@ -253,7 +255,7 @@ def test_a_value_that_the_model_spells_out_is_masked_whole_and_reaches_the_datab
 def test_a_value_is_sent_apart_from_the_statement(shop):
     masked = {"sql": "SELECT id FROM words WHERE word LIKE '%[NAME_1]%' AND word <> 'x'"}
     sent = as_queried(tool := define(shop), masked, {"[NAME_1]": Value("O'Brien", "")}, {})["sql"]
-    confined = confine(sent, tool.query)
+    confined = confine(sent, tool.config)
 
     assert sent == "SELECT id FROM words WHERE word LIKE '%O''Brien%' AND word <> 'x'"
     assert "Brien" not in confined.statement

@@ -13,8 +13,8 @@ import pytest
 
 from pawl.domain.tools import MAX_ARTIFACTS
 from pawl.tools.sandbox.backend import probe
-from pawl.workspace.kinds.sandbox import Sandbox
-from pawl.workspace.tools import Tool
+from pawl.tools.sandbox.config import Sandbox
+from pawl.workspace.tools import tool_model
 from tests.support.sandbox import need_bubblewrap
 from tests.tools.bench import Bench, until
 
@@ -36,7 +36,7 @@ def _bubblewrap():
 
 
 def start(bench, code, keys=None, **sandbox):
-    tool = Tool.model_validate({"name": "python", "effect": "read", "sandbox": sandbox, **(keys or {})})
+    tool = tool_model().model_validate({"name": "python", "effect": "read", "sandbox": sandbox, **(keys or {})})
     return asyncio.create_task(
         bench.toolbox.attempt(tool, {"code": code}, bench.context, bench.stop, bench.late.append)
     )

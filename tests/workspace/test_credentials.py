@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from pawl.tools.http.config import Http
 from pawl.workspace.credentials import keys_among
 from pawl.workspace.loader import load_settings, load_workspace
 from tests.workspace.test_loader import AGENT, HTTP, POLICY, TOOL, changed, faults, write
@@ -24,7 +25,7 @@ def test_a_file_is_read_as_people_save_it_and_is_a_credential_under_any_header(t
     files = with_http('headers: {X-Odd: "v1 ${file:.secrets/a}", X-Text: "$${file:a}"}') | {".secrets/a": content}
     workspace = load_workspace(write(tmp_path, files))
 
-    http = workspace.tools["refund"].http
+    http = workspace.tools["refund"].config_as(Http)
     assert (http.headers, http.credentials) == ({"X-Odd": f"v1 {SECRET}", "X-Text": "${file:a}"}, {SECRET})
     assert "${file:.secrets/a}" in kept(workspace)
     assert (SECRET in kept(workspace), workspace.warnings) == (False, ())

@@ -7,6 +7,7 @@ import pytest
 
 from pawl.domain.schemas import Schema
 from pawl.features.admin.editor_schemas import editor_schemas
+from pawl.tools.http.config import Http
 from pawl.workspace.documents import read_documents
 from pawl.workspace.loader import load_settings, load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -199,7 +200,7 @@ def test_lists_subfolders_merge_keys_and_the_environment(tmp_path, monkeypatch):
     """
     tools = load_workspace(write(tmp_path, {"tools/crm/More.YML": textwrap.dedent(more)})).tools
 
-    assert (tools["b"].http.url, tools["b"].description) == ("http://127.0.0.1:7/a", "${KEPT} on 2026-11-01")
+    assert (tools["b"].config_as(Http).url, tools["b"].description) == ("http://127.0.0.1:7/a", "${KEPT} on 2026-11-01")
 
 
 def test_a_python_tools_schema_comes_from_its_signature_and_its_version_from_its_code(tmp_path):

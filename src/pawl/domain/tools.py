@@ -20,13 +20,13 @@ MAX_ARTIFACT_BYTES = 20 * 1024 * 1024
 """With `MAX_ARTIFACTS`: for all that one call produces."""
 
 
-def member_name(family: str, member: str) -> str:
-    """An MCP server or a browser is a family of tools."""
-    return f"{family}__{member}"
+def member_name(toolset: str, member: str) -> str:
+    """An MCP server or a browser is a toolset of tools."""
+    return f"{toolset}__{member}"
 
 
 def names_of(tool: str) -> set[str]:
-    """Whatever names a family, be it a whitelist, a rule or a switch, names each of its members."""
+    """Whatever names a toolset, be it a whitelist, a rule or a switch, names each of its members."""
     return {tool, tool.partition("__")[0]}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Set
 
 from pawl.domain.numbers import plain_digits, whole
 from pawl.domain.placeholders import Values, escape, stand_ins
-from pawl.domain.quoting import Language, restore_quoted
+from pawl.domain.quoting import restore_quoted
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.workspace.tools import Tool
@@ -86,9 +86,10 @@ def as_queried(tool: Tool, arguments: JsonObject, values: Values, open_values: V
     """Restore values in a free-form SQL statement, and mark where they are so that they can be bound."""
     from pawl.domain.sql_quoting import restore_in_sql
 
-    assert tool.query
+    language = tool.config.language
+    assert language
     usable = values if "sql" in tool.reveal else open_values
-    return {"sql": restore_in_sql(arguments["sql"], usable, tool.query.language, normal="sql" in tool.normalize)}
+    return {"sql": restore_in_sql(arguments["sql"], usable, language, normal="sql" in tool.normalize)}
 
 
 def as_judged(tool: Tool, arguments: JsonObject, values: Values) -> JsonObject:
@@ -100,14 +101,9 @@ def _restored(tool: Tool, name: str, argument: Json, values: Values) -> Json:
     """Restore the values in one argument, quoted for the tool's language or converted to the schema's type."""
     if isinstance(argument, (int, float)) or (isinstance(argument, str) and "[" not in argument):
         return argument
-    if (language := language_of(tool)) and isinstance(argument, str):
+    if (language := tool.config.language) and isinstance(argument, str):
         return restore_quoted(argument, values, language, normal=name in tool.normalize)
     return _restored_by_schema(argument, tool.properties.get(name), values, normal=name in tool.normalize)
-
-
-def language_of(tool: Tool) -> Language | None:
-    """Return the language of the code that a model writes for this tool, if it writes any."""
-    return tool.query.language if tool.query else "python" if tool.sandbox else None
 
 
 def _restored_by_schema(masked: Json, schema: Json, values: Values, *, normal: bool) -> Json:

@@ -50,7 +50,7 @@ def read_lookup(tx: KernelTransaction, call: Call, tool: Tool | None) -> CallRes
     except ExpressionError:
         return None
     # An abandoned thread of our own can still make the call, whatever the service says now.
-    sender_alive = tool.python is not None and call.outcome is not None and not call.outcome.stopped
+    sender_alive = tool.config.outlives_timeout and call.outcome is not None and not call.outcome.stopped
     if happened == not_happened or (not_happened and sender_alive):
         return None
     return CallResolved(call=call.id, resolution="happened" if happened else "not_happened")

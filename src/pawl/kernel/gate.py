@@ -15,7 +15,6 @@ from pawl.kernel.arguments import (
     as_sent,
     complete,
     invalid_arguments,
-    language_of,
     require_usable_placeholders,
 )
 from pawl.kernel.external_policy import ExternalPolicyDecision, ExternalPolicyQuery
@@ -164,7 +163,7 @@ class Gate:
             arguments=None if same_json(arguments, call.arguments) else arguments,
             reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
             normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
-            language=language if (language := language_of(tool)) and tokens_in(arguments) else None,
+            language=language if (language := tool.config.language) and tokens_in(arguments) else None,
             unrestricted=_kinds_of(_unrestricted_in_call(workspace, tx, tool, arguments)),
             roles=None if facts.user.roles == tx.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),
@@ -205,9 +204,9 @@ def _require_sendable(workspace: Workspace, tx: KernelTransaction, tool: Tool, a
     """Refuse arguments that hold an unusable placeholder or do not fit the tool's schema."""
     values = tx.values
     open_values = {**tx.run.open_values(values, ()), **_unrestricted_in_call(workspace, tx, tool, arguments)}
-    if not (tool.agent or tool.memory):  # a child run and memory keep values masked
+    if not tool.agent and tool.config.masked_values != "kept":  # a child run and memory keep values masked
         # Code can compare a placeholder with those in its input files, so there it means something.
-        understood = tokens_in(sandbox_inputs(tx.run, tool, workspace.tools)) if tool.sandbox else ()
+        understood = tokens_in(sandbox_inputs(tx.run, tool, workspace.tools)) if tool.config.input_tools else ()
         require_usable_placeholders(tool, arguments, values, {*open_values, *understood}, workspace.kinds)
     if problems := tool.validator.masked_problems(as_sent(tool, arguments, values, open_values), arguments):
         raise invalid_arguments(problems)
@@ -217,9 +216,10 @@ def _unrestricted_in_call(workspace: Workspace, tx: KernelTransaction, tool: Too
     """Select the values in a call, and in a sandbox's input files, that its tool gets without `reveal`."""
     if not (values := tx.values):
         return {}
-    placeholders = tokens_in([arguments, sandbox_inputs(tx.run, tool, workspace.tools)] if tool.sandbox else arguments)
+    inputs = sandbox_inputs(tx.run, tool, workspace.tools) if tool.config.input_tools else None
+    placeholders = tokens_in([arguments, inputs] if inputs else arguments)
     sent = {placeholder: values[placeholder] for placeholder in placeholders if placeholder in values}
-    if tool.knowledge:  # the index is Pawl's own, and the embedding model is not sent the values
+    if tool.config.masked_values == "tagged":
         return sent
     if not any(value.unrestricted for value in sent.values()):
         return {}
@@ -245,7 +245,9 @@ def _start(
     """Record which values the tool will see, reserve the call's amounts, and record the intent to send it."""
     tx.classify(tool.classification, call.id)
     revealed = tokens_in([call.arguments[name] for name in call.reveal])
-    if call.unrestricted and not (child or tool.memory):  # a child run and memory keep values masked
+    if (
+        call.unrestricted and not child and tool.config.masked_values != "kept"
+    ):  # a child run and memory keep values masked
         revealed.update(_unrestricted_in_call(workspace, tx, tool, call.arguments))
     if revealed:
         tx.append(ValuesRevealed(tokens=tuple(sorted(revealed)), to="tool", call=call.id))

@@ -8,7 +8,7 @@ from pawl.domain.switches import RunScope, strongest
 from pawl.domain.tools import names_of
 from pawl.domain.values import to_text
 from pawl.kernel.strategies.context import StrategyContext
-from pawl.workspace.kinds.memory import MAX_QUERY_CHARS
+from pawl.workspace.tool_kind import MemoryKind
 from pawl.workspace.tools import Tool
 
 _ASKED_CHARS, _OUTCOME_CHARS = 300, 500
@@ -21,9 +21,9 @@ def recall_first(ctx: StrategyContext) -> CallProposed | None:
     if run.steps or run.plan or "recall" in run.memory_calls or ctx.agent.flow:
         return None
     tool = _memory_tool(ctx, "recall")
-    if not (tool and tool.memory and tool.memory.recall_first):
+    if not (tool and tool.config_as(MemoryKind).recall_first):
         return None
-    return ctx.propose(tool.name, {"query": _shortened(run.created.input, MAX_QUERY_CHARS - 1)}, "recall")
+    return ctx.propose(tool.name, {"query": _shortened(run.created.input, MemoryKind.max_query_chars - 1)}, "recall")
 
 
 def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
@@ -32,7 +32,9 @@ def note_history(ctx: StrategyContext, ending: RunEnded) -> CallProposed | None:
     No model is asked for a summary: the answer is one already, and the effects come from the journal.
     """
     run, tool = ctx.run, _memory_tool(ctx, "remember")
-    if not (tool and tool.memory and tool.memory.history) or "history" in run.memory_calls or run.created.parent:
+    if not (tool and tool.config_as(MemoryKind).history):
+        return None
+    if "history" in run.memory_calls or run.created.parent:
         return None
     if _was_about_memory(ctx):
         return None
@@ -58,7 +60,7 @@ def _memory_tool(ctx: StrategyContext, member: str) -> Tool | None:
     Turning memory off must not stop runs whose models never asked for it.
     """
     tools = (ctx.tools.get(name) for name in ctx.run.created.tools)
-    if (tool := next((tool for tool in tools if tool and tool.memory and tool.member == member), None)) is None:
+    if (tool := next((tool for tool in tools if tool and _is_memory(tool) and tool.member == member), None)) is None:
         return None
     calling = replace(RunScope.of(ctx.run), tools=frozenset(names_of(tool.name)))
     return None if strongest(ctx.switches, calling) else tool
@@ -77,8 +79,12 @@ def _was_about_memory(ctx: StrategyContext) -> bool:
     return not did_more and any(call.verdict == "ok" and call.result for call in inward)
 
 
+def _is_memory(tool: Tool) -> bool:
+    return isinstance(tool.config, MemoryKind)
+
+
 def _is_not_memory(ctx: StrategyContext, name: str) -> bool:
-    return name not in ctx.tools or not ctx.tools[name].memory
+    return name not in ctx.tools or not _is_memory(ctx.tools[name])
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -9,6 +9,7 @@ from pawl.domain.paths import ANY, cover_all, parse_paths
 from pawl.domain.run import Call, Run
 from pawl.domain.tools import names_of
 from pawl.domain.values import Json, JsonObject, to_text
+from pawl.tools.http.config import Http
 from pawl.workspace.tools import Check, Result, Tool
 
 
@@ -39,7 +40,7 @@ def evaluate(call: Call, tool: Tool | None, real: Callable[[Json], Json]) -> Cal
 
 def sandbox_inputs(run: Run, tool: Tool, tools: Mapping[str, Tool]) -> JsonObject:
     """Collect the results that a sandbox gets as files: unclipped, but only the fields that the model may see."""
-    wanted = tool.sandbox.inputs if tool.sandbox else ()
+    wanted = tool.config.input_tools
     names = [name for name in run.results if name in tools and not names_of(name).isdisjoint(wanted)]
     return {name: selected(run.results[name], tools[name].result) for name in names}
 
@@ -111,7 +112,7 @@ def taints(shown: JsonObject, tool: Tool) -> bool:
 
 def _shown_headers(headers: JsonObject, result: Json, tool: Tool) -> JsonObject:
     """Leave out headers that nobody asked for, if they alone would taint the run and the body can do without them."""
-    is_chosen = tool.http is None or tool.http.response_headers is not None
+    is_chosen = not isinstance(tool.config, Http) or tool.config.response_headers is not None
     if is_chosen or ANY in tool.result.trusted or not cover_all(result, parse_paths(tool.result.trusted)):
         return headers
     return {
@@ -121,6 +122,6 @@ def _shown_headers(headers: JsonObject, result: Json, tool: Tool) -> JsonObject:
 
 def _is_wordless(value: str, tool: Tool) -> bool:
     """Tell whether a header holds only numbers and words of the tool's own address, as `/tickets/8841` does."""
-    own = set(_WORD.findall(tool.http.url.lower())) if tool.http else set()
+    own = set(_WORD.findall(tool.config.url.lower())) if isinstance(tool.config, Http) else set()
     words = _WORD.findall(value.lower())
     return bool(_PUNCTUATION.fullmatch(value)) and all(word in own or _NUMBER.fullmatch(word) for word in words)

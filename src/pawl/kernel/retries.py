@@ -51,6 +51,6 @@ class ServiceRequest:
     @classmethod
     def to_tool(cls, tool: Tool, tenant: str, user: str, call_key: str, failed_at: datetime | None) -> Self:
         """Describe a call. Where the model writes the work or picks the page, each user has a breaker of their own."""
-        scope = "tool", tool.name, tenant, user if tool.query or tool.sandbox or tool.browser else ""
+        scope = "tool", tool.name, tenant, user if tool.config.fails_per_user else ""
         pause = tool.rest.duration if "duration" in tool.rest.model_fields_set else None
         return cls(scope, call_key, failed_at, tool.rest.after, pause)

@@ -17,7 +17,7 @@ from pawl.net.addresses import Refused
 from pawl.net.sender import HttpSender, NoAnswer
 from pawl.net.tls import TlsFault
 from pawl.net.transport import lasting_failure
-from pawl.workspace.kinds.authentication import OAuth2
+from pawl.workspace.authentication import OAuth2
 
 FETCH_SECONDS = 10.0
 MAX_ANSWER_BYTES = 64 * 1024

@@ -66,9 +66,6 @@ async def dispatching(
 
     The caller holds the lease, or shares it by its `presence` in a cluster.
     """
-    from pawl.features.knowledge.tool import KnowledgeBackend, shared_knowledge
-    from pawl.features.memory.store import shared_memory
-    from pawl.features.memory.tool import MemoryBackend
     from pawl.gateway.masking.columns import Columns
     from pawl.model_runtime.reloading import ReloadingModels
     from pawl.runtime.dispatcher import Dispatcher
@@ -84,11 +81,11 @@ async def dispatching(
     # A missing word list or name model has to stop the start, and not the first run.
     await asyncio.to_thread(system.gateway.scanner.detector().load)
     models = ReloadingModels(lambda: system.workspace.settings.models, system.root)
-    knowledge = KnowledgeBackend(system.gateway, lambda: shared_knowledge(system))
-    memory, mcp = MemoryBackend(shared_memory(system), system.access), mcp or mcp_backend(system)
+    mcp = mcp or mcp_backend(system)
     connections = tool_connections(system)
     query = QueryBackend(system.root, Columns(system.gateway.scanner))
-    toolbox = Toolbox(system.root, connections, knowledge=knowledge, query=query, memory=memory, mcp=mcp)
+    toolbox = Toolbox(system.root, connections, system, query=query, mcp=mcp)
+    toolbox.build_all()
     executor = Executor(models, toolbox, system.recorder, keys)
     capacity = workspace.settings.max_active_runs
 

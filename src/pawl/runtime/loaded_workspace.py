@@ -18,11 +18,12 @@ from pawl.runtime.editions import accepted_edition, load_permitted
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_versions import version_in_force, was_ever_in_force
 from pawl.runtime.pins import Pins, count_pins, read_pins
+from pawl.tools.mcp.pinning import with_pins
 from pawl.workspace.model import Version, Workspace
-from pawl.workspace.pinning import servers_of, with_pins
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
+from pawl.workspace.toolsets import servers_of
 
 if TYPE_CHECKING:
     pass

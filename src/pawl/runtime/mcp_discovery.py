@@ -12,8 +12,9 @@ from pawl.domain.errors import Unavailable
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.dispatching import mcp_backend
 from pawl.runtime.system import System
-from pawl.workspace.pinning import servers_of, unoffered
+from pawl.tools.mcp.pinning import unoffered
 from pawl.workspace.tools import Tool
+from pawl.workspace.toolsets import servers_of
 
 if TYPE_CHECKING:
     from pawl.tools.mcp.backend import McpBackend
@@ -47,24 +48,24 @@ async def surveying(system: System) -> AsyncIterator["McpBackend"]:
 async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[str, asyncio.Event]) -> None:
     """Survey the servers that are in force, and begin again whenever a reload changes them."""
     while True:
-        families = system.workspace.families
+        toolsets = system.workspace.toolsets
         servers = servers_of(system.workspace)
         mcp.keep_only(servers.values())
         async with in_background(*(_keep_surveying(system, mcp, servers[name], asked[name]) for name in servers)):
-            while system.workspace.families is families:  # noqa: ASYNC110 (another thread replaces the workspace)
+            while system.workspace.toolsets is toolsets:  # noqa: ASYNC110 (another thread replaces the workspace)
                 await asyncio.sleep(_RELOAD_POLL_SECONDS)
 
 
-async def _keep_surveying(system: System, mcp: "McpBackend", family: Tool, asked: asyncio.Event) -> None:
+async def _keep_surveying(system: System, mcp: "McpBackend", toolset: Tool, asked: asyncio.Event) -> None:
     told: list[str] = []
     delay = FIRST_RETRY_SECONDS
     while True:
-        problem = await mcp.survey(family)
+        problem = await mcp.survey(toolset)
         asked.set()
         with suppress(Unavailable):
-            problems = [problem] if problem else await asyncio.to_thread(_problems, system, family.name)
+            problems = [problem] if problem else await asyncio.to_thread(_problems, system, toolset.name)
             for news in (each for each in problems if each not in told):
-                log.warning("MCP server needs attention", server=family.name, problem=news)
+                log.warning("MCP server needs attention", server=toolset.name, problem=news)
             told = problems
         await asyncio.sleep(delay if problem else RESURVEY_SECONDS)
         delay = min(delay * 2, RESURVEY_SECONDS) if problem else FIRST_RETRY_SECONDS
@@ -82,7 +83,7 @@ def survey(system: System, names: Collection[str]) -> dict[str, str]:
     async def ask_all() -> list[str | None]:
         mcp = mcp_backend(system)
         try:
-            return await asyncio.gather(*(mcp.survey(system.workspace.families[name]) for name in names))
+            return await asyncio.gather(*(mcp.survey(system.workspace.toolsets[name]) for name in names))
         finally:
             await mcp.close()
 

@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import EventQuery
 from pawl.runtime.events import RefusalsMarked, RefusalsUnmarked
+from pawl.tools.mcp.config import pin_of
 from pawl.workspace.tools import Tool
 
 
@@ -25,4 +26,4 @@ def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMark
 def mark_in_force(marks: dict[str, RefusalsMarked], tool: Tool) -> RefusalsMarked | None:
     """The tool's mark, unless its server has changed the tool since."""
     mark = marks.get(tool.name)
-    return mark if mark and tool.mcp and mark.pin == tool.mcp.pin else None
+    return mark if mark and mark.pin == pin_of(tool) else None

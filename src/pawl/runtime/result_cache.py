@@ -29,7 +29,7 @@ class ResultCache:
         self._gateway = gateway
         self._run_id = context.run_id
         who = context.tenant, context.user, context.roles
-        definition = tool.model_dump(mode="json"), tool.python and tool.function.source_digest
+        definition = tool.model_dump(mode="json"), tool.config.code_digest
         self._id = keys.digest("cache", who, definition, sorted(arguments.items()))
 
     def find(self, seconds: float, since: datetime | None = None, because: str | None = None) -> Outcome | None:

@@ -23,10 +23,10 @@ def tool_request_for(
     inputs = sandbox_inputs(run, tool, ctx.tools)
     if inputs and call.unrestricted:
         inputs = with_values(inputs, unrestricted_values(values, call.unrestricted))
-    if tool.memory or tool.knowledge:
+    if tool.config.masked_values != "revealed":
         arguments = carry(call.arguments, values)
     else:
-        restored = as_queried if tool.query and "[" in call.arguments["sql"] else as_sent
+        restored = as_queried if tool.config.binds_values and "[" in call.arguments["sql"] else as_sent
         arguments = restored(tool, call.arguments, values, run.open_values(values, call.unrestricted))
     context = RunContext(
         run.id,
@@ -40,7 +40,7 @@ def tool_request_for(
         agent=run.created.agent,
         call=call.id,
         labels=Labels(tainted=run.tainted, classification=run.classification),
-        supplied=_supplied(run, values) if tool.memory else {},
+        supplied=_supplied(run, values) if tool.config.masked_values == "kept" else {},
         via=run.user.via,
         approval=intent.approval,
         approvers=_approvers(run.approvals[intent.approval]) if intent.approval else (),

@@ -2,13 +2,18 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.workspace.tools import Tool
+
+if TYPE_CHECKING:
+    from pawl.tools.connections import Connections
 
 GRACE_SECONDS = 0.08
 """How long interrupted work has to say how it ended. It bounds the time that a kill takes."""
@@ -31,8 +36,37 @@ class Attempt(Protocol):
         """What is known when the work has given no outcome of its own."""
 
 
+@dataclass(frozen=True)
+class Resources:
+    """What a backend is built from."""
+
+    root: Path
+    """The workspace's folder, at which relative paths start."""
+    connections: "Connections"
+    system: object = None
+    """The `System`, for a feature's backend. Its type belongs to a higher layer."""
+
+
+class Probe(NamedTuple):
+    """What `pawl doctor` found out about a tool."""
+
+    name: str
+    ok: bool
+    detail: str
+
+
 class Backend(ABC):
     """What sends the calls of one kind of tool, and holds its connections."""
+
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        """Build the backend. It opens nothing until a call needs it."""
+        return cls()
+
+    @classmethod
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+        """Find out whether these tools can be reached, in a way that changes nothing. By default, nothing is tried."""
+        return []
 
     @abstractmethod
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:

@@ -14,9 +14,9 @@ from pawl.net.addresses import EgressPolicy
 from pawl.net.oauth import AccessTokens, NoToken
 from pawl.net.tls import Tls
 from pawl.net.transport import FRESH, GuardedTransport, NetworkBackend
+from pawl.tools.http.config import Http
 from pawl.tools.jwt_claims import of_request
-from pawl.workspace.kinds.authentication import Authenticated, OAuth2
-from pawl.workspace.kinds.http import Http
+from pawl.workspace.authentication import Authenticated, OAuth2
 
 Sign: TypeAlias = Callable[[str, JsonObject], str]
 """From an audience and claims to a token. Raises `PawlError`."""

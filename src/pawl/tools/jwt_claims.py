@@ -6,7 +6,7 @@ import httpx2
 
 from pawl.domain.tools import RunContext, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.workspace.kinds.http import Http
+from pawl.tools.http.config import Http
 
 
 def of_call(tool: str, context: ToolContext) -> JsonObject:

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Set
 from decimal import Decimal
 from enum import Enum
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import pydantic
 import pydantic_core
@@ -19,9 +18,7 @@ from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, storable, to_json, to_text
 from pawl.tools.attempt import doubtful, failed
 from pawl.tools.excerpts import excerpt
-from pawl.tools.http.request import secrets_of
-from pawl.workspace.credential_checks import credentials_of
-from pawl.workspace.credentials import HIDDEN, SIGNED, keys_among, pattern_for
+from pawl.workspace.credentials import HIDDEN, SIGNED, pattern_for
 from pawl.workspace.tools import Tool
 
 MAX_BYTES = 1024 * 1024
@@ -41,7 +38,7 @@ def succeeded(tool: Tool, value: Any, metadata: JsonObject | None = None) -> Out
         return unusable(tool, TOO_LARGE)
     result = json.loads(encoded)
     if _is_refusal(tool, result):
-        secrets = secrets_of(tool.http) if tool.http else credentials_of(tool)
+        secrets = tool.config.hidden_in_errors
         return failed(f"The tool refused the call: {excerpt(to_text(result), secrets)}")
     credentials = hidden_credentials(tool)
     if credentials or metadata or SIGNED.encode() in encoded:
@@ -51,10 +48,7 @@ def succeeded(tool: Tool, value: Any, metadata: JsonObject | None = None) -> Out
 
 def hidden_credentials(tool: Tool) -> list[str]:
     """Return the tool's credentials that must not appear in a result."""
-    secrets = credentials_of(tool)
-    if service := tool.http or tool.mcp:
-        secrets |= keys_among([*service.headers.items(), *parse_qsl(urlsplit(service.url or "").query)])
-    return [secret for secret in secrets if len(secret) >= SHORTEST_HIDDEN]
+    return [secret for secret in tool.config.hidden_in_results if len(secret) >= SHORTEST_HIDDEN]
 
 
 def unusable(tool: Tool, reason: str, *, retryable: bool = False) -> Outcome:

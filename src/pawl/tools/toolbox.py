@@ -1,41 +1,44 @@
 """The workspace's tools, behind the one method that the kernel needs."""
 
 import asyncio
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 
 from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.tools.attempt import KILLED, Backend, CannotSend, failed, supervise
-from pawl.tools.browser import Browsers
+from pawl.tools.attempt import KILLED, Backend, CannotSend, Resources, failed, supervise
 from pawl.tools.connections import Connections
-from pawl.tools.http.backend import HttpBackend
-from pawl.tools.python.backend import PythonBackend
-from pawl.tools.query.backend import QueryBackend
-from pawl.tools.sandbox.backend import Sandboxes
-from pawl.tools.sql.backend import SqlBackend
+from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool
 
 
+def backend_class(kind: str) -> type[Backend]:
+    """Import and return the backend that a kind of tool names."""
+    found: type[Backend] = pkgutil.resolve_name(tool_kinds()[kind].backend)
+    return found
+
+
 class Toolbox:
-    """Nothing is opened, and nothing heavy imported, until a call needs it."""
+    """Sends each call through the backend of its tool's kind."""
 
-    def __init__(self, root: Path, connections: Connections | None = None, **more: Backend) -> None:
-        """Relative paths start at `root`.
+    def __init__(
+        self, root: Path, connections: Connections | None = None, system: object = None, **built: Backend
+    ) -> None:
+        """`built` gives backends by kind, in place of those that the kinds would build from `Resources`."""
+        self._resources = Resources(root, connections or Connections(root), system)
+        self._backends = built
 
-        `more` is for the kinds that need the journal, which lies beyond this layer.
-        """
-        connections = connections or Connections(root)
-        self._backends: dict[str, Backend] = {
-            "http": HttpBackend(connections),
-            "sql": SqlBackend(root),
-            "python": PythonBackend(),
-            "query": QueryBackend(root),
-            "sandbox": Sandboxes(root),
-            "browser": Browsers(root, connections.wire),
-            **more,
-        }
+    def build_all(self) -> None:
+        """Build every kind's backend at once, so that no call has to wait for an import."""
+        for kind in tool_kinds():
+            self._backend(kind)
+
+    def _backend(self, kind: str) -> Backend:
+        if kind not in self._backends:
+            self._backends[kind] = backend_class(kind).create(self._resources)
+        return self._backends[kind]
 
     async def attempt(
         self,
@@ -53,7 +56,7 @@ class Toolbox:
         if stop.is_set():
             return failed(f"{KILLED} It had not started.")
         try:
-            attempt = self._backends[tool.kind].prepare(tool, arguments, context)
+            attempt = self._backend(tool.kind).prepare(tool, arguments, context)
         except CannotSend as error:
             return failed(str(error))
         except ValueError:  # its message may quote the tool's address

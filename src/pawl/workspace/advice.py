@@ -29,7 +29,7 @@ def find_warnings(
     settings: Settings, agents: Found[Agent], tools: Found[Tool], rules: Found[Rule]
 ) -> Iterator[ConfigError]:
     openers = [rule for rule in rules.sound.values() if rule.decision != "deny" and not rule.shadow]
-    known = [tool for tool in tools.sound.values() if not tool.is_family]
+    known = [tool for tool in tools.sound.values() if not tool.is_toolset]
     yield from _useless_helpers(known, tools)
     yield from _unknown_arguments(tools, rules)
     yield from _unrevealed_arguments(known, agents, tools)
@@ -45,7 +45,7 @@ def find_warnings(
         if not (agent.flow or agent.team):
             yield from _hard_choices(agent, agents.sources[agent.name], [tool for _, tool in listed], tools)
         for _, tool in listed:
-            yield from _memory_pitfalls(agent, agents.sources[agent.name], tool, rules)
+            yield from tool.config.warnings(tool, agent, agents.sources[agent.name], rules)
         reach = highest([agent.classification, *(tool.classification for _, tool in listed)])
         for rule in openers:
             quorum = rule.approval or Quorum()
@@ -70,24 +70,12 @@ def _unrevealed_arguments(known: list[Tool], agents: Found[Agent], tools: Found[
                 yield tools.sources[tool.name].fault(f"{problem} Add it to 'reveal'.")
 
 
-def _memory_pitfalls(agent: Agent, source: Source, tool: Tool, rules: Found[Rule]) -> Iterator[ConfigError]:
-    if tool.memory and tool.member == "recall" and agent.public:
-        problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
-        yield source.fault(f"{problem} Give each a key, or leave it out.", "public")
-    if tool.memory and tool.member == "remember" and tool.memory.history:
-        for rule in rules.sound.values():
-            always_asks = rule.decision == "approve" and not (rule.when or rule.total or rule.shadow)
-            if always_asks and rule.covers(agent.name, tool.name, tool.effect):
-                problem = f"each answer of '{agent.name}' would wait until the note of its task is approved."
-                yield rules.sources[rule.id].fault(f"{problem} Add a condition, or set 'history: false'.")
-
-
 def _unknown_arguments(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigError]:
     """Find the fields of `args` that a rule reads and that none of its tools can be given."""
     for rule in rules.sound.values():
         fields = {field for each in rule.expressions for name, field in each.reads if name == "args" and field}
         named = [tools.sound.get(name) for name in rule.tools or ()] if fields else []
-        closed = [tool for tool in named if tool and not tool.is_family and _lists_every_argument(tool)]
+        closed = [tool for tool in named if tool and not tool.is_toolset and _lists_every_argument(tool)]
         if closed and len(closed) == len(named):
             known = {name for tool in closed for name in tool.properties}
             for field in sorted(fields - known):
@@ -129,7 +117,7 @@ def _hard_choices(agent: Agent, source: Source, listed: list[Tool], tools: Found
         if other in told or 2 * len(tallies[one] & tallies[other]) < _NEARLY * (len(words[one]) + len(words[other])):
             continue
         together = one in always or other in always or any({one, other} <= group for group in groups)
-        related = by_name[one].browser and names_of(one) & names_of(other)
+        related = by_name[one].config.has_similar_members and names_of(one) & names_of(other)
         if together and not related and SequenceMatcher(None, words[one], words[other], False).ratio() >= _NEARLY:
             told.add(other)
             problem = f"the descriptions of '{one}' and '{other}' are nearly the same."

@@ -45,7 +45,7 @@ def _check_step(step: Step, tools: Found[Tool], source: Source, path: KeyPath) -
         yield source.fault(f"unknown tool '{step.tool}'. {suggest(step.tool, tools.sources)}", *path, "tool")
     if (tool := tools.sound.get(step.tool or "")) is None:
         return
-    if tool.is_family:
+    if tool.is_toolset:
         yield source.fault(f"'{tool.name}' has several tools. Name one, like {tool.name}__NAME.", *path, "tool")
         return
     offered = tool.offer.parameters

@@ -20,7 +20,7 @@ def check_rechecks(tools: Found[Tool], rules: Found[Rule]) -> Iterator[ConfigErr
         recheck = rules.sound[name].recheck if name in rules.sound else None
         if not recheck or (tool := tools.sound.get(recheck.tool)) is None:
             continue
-        if tool.effect != "read" or tool.is_family or tool.agent:
+        if tool.effect != "read" or tool.is_toolset or tool.agent:
             yield source.fault(f"'{tool.name}' is not a read. Name a tool whose effect is read.", "recheck", "tool")
         for argument in sorted(recheck.arguments.keys() - tool.properties.keys()):
             problem = f"'{tool.name}' has no such argument. {suggest(argument, tool.properties)}"

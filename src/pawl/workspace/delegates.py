@@ -6,7 +6,7 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.model import Snapshot
 from pawl.workspace.references import Found
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import Tool, tool_model
 
 MAX_TASK_CHARS = 100_000
 
@@ -39,7 +39,7 @@ def add_delegates(agents: Found[Agent], tools: Found[Tool], faults: list[ConfigE
                 "effect": "read",
                 "parameters": {"properties": {"task": _TASK}, "required": ["task"]},
             }
-            tools.sound[name], snapshots[name] = Tool.model_validate(keys), Snapshot.of("tool", keys)
+            tools.sound[name], snapshots[name] = tool_model().model_validate(keys), Snapshot.of("tool", keys)
     return snapshots
 
 

@@ -13,16 +13,15 @@ from pawl.workspace.approver_checks import check_rechecks, warn_of_routes
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
-from pawl.workspace.families import fixed_members
 from pawl.workspace.fields import BrokenSection
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
-from pawl.workspace.functions import FunctionError
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.references import Found, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.sections.opa import Rego, read_rego
 from pawl.workspace.settings import Settings, settings_model
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import Tool, tool_model
+from pawl.workspace.toolsets import fixed_members
 from pawl.workspace.validation import D, Source
 
 SETTINGS_FILE = "pawl.yaml"
@@ -62,13 +61,13 @@ def load_workspace(root: Path, files: Files | None = None, running: Workspace | 
     faults += check_credentials(definitions, settings, tools.sound.values())
     if faults or settings is None:
         raise WorkspaceError(faults)
-    callable_tools, families = split_families(tools)
+    callable_tools, toolsets = split_toolsets(tools)
     return Workspace(
         root=root,
         settings=settings,
         agents=agents.sound,
         tools=callable_tools,
-        families=families,
+        toolsets=toolsets,
         rules=tuple(rules.sound.values()),
         tool_snapshots={
             name: members.get(name) or _snapshot(tool, tools.sources[name]) for name, tool in callable_tools.items()
@@ -103,17 +102,17 @@ def add_members(tools: Found[Tool], faults: list[ConfigError]) -> dict[str, Snap
         if (prefix := name.partition("__")[0]) != name and prefix in tools.sources:
             faults.append(source.fault(f"this would be taken for one of the tools of '{prefix}'. Rename it.", "name"))
     snapshots = {}
-    for family in list(tools.sound.values()):
-        source = tools.sources[family.name]
-        for tool, snapshot in fixed_members(family, source, faults):
+    for toolset in list(tools.sound.values()):
+        source = tools.sources[toolset.name]
+        for tool, snapshot in fixed_members(toolset, source, faults):
             tools.sources[tool.name], tools.sound[tool.name], snapshots[tool.name] = source, tool, snapshot
     return snapshots
 
 
-def split_families(tools: Found[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
+def split_toolsets(tools: Found[Tool]) -> tuple[dict[str, Tool], dict[str, Tool]]:
     """Those that can be called, and those that stand for several."""
-    families = {name: tool for name, tool in tools.sound.items() if tool.is_family}
-    return {name: tool for name, tool in tools.sound.items() if name not in families}, families
+    toolsets = {name: tool for name, tool in tools.sound.items() if tool.is_toolset}
+    return {name: tool for name, tool in tools.sound.items() if name not in toolsets}, toolsets
 
 
 def load_policy(workspace: Workspace, folder: Path) -> Workspace:
@@ -133,7 +132,7 @@ def _with_policy(workspace: Workspace, files: Files, paths: list[tuple[Path, Pat
     faults: list[ConfigError] = []
     rules, rego = _read_policy(files, paths, faults)
     agents = Found("agent", "name", workspace.agent_sources, workspace.agents)
-    tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
+    tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
     faults += check_rules(agents, tools, rules)
     faults += check_rechecks(tools, rules)
     definitions = [*tools.sources.values(), *agents.sources.values(), *rules.sources.values()]
@@ -281,26 +280,12 @@ def rule_entries(documents: list[Document], faults: list[ConfigError]) -> Iterat
 
 
 def parse_tool(files: Files, source: Source, faults: list[ConfigError]) -> Tool | None:
-    tool = source.parse(Tool, faults)
+    tool = source.parse(tool_model(), faults)
     if tool and (keys := tool.model_fields_set & {"member", "agent"}):
         faults.append(source.fault("unknown key. Remove it.", min(keys)))
         return None
-    if tool is None or tool.python is None:
-        return tool
-    try:
-        function = files.function(tool.python)
-    except FunctionError as error:
-        faults.append(source.fault(str(error), "python"))
-        return None
-    if "parameters" in source.value:
-        faults.append(source.fault("a Python tool's parameters come from its signature. Remove them.", "parameters"))
-        return None
-    described = {"description": function.description, **source.value, "parameters": function.parameters}
-    tool = source.parse(Tool, faults, described)
-    return tool and tool.with_function(function)
+    return tool and tool.config.load(tool, source, files, faults)
 
 
 def _snapshot(tool: Tool, source: Source) -> Snapshot:
-    code = {"parameters": tool.function.parameters, "source_digest": tool.function.source_digest} if tool.python else {}
-    code |= {"parameters": tool.built_in.parameters} if tool.built_in else {}
-    return Snapshot.of("tool", {**without_credentials(source), **code})
+    return Snapshot.of("tool", without_credentials(source) | tool.config.snapshot_fields())

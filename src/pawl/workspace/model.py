@@ -68,12 +68,12 @@ class Workspace:
     agent_sources: dict[str, Source] = field(default_factory=dict, repr=False)
     tool_sources: dict[str, Source] = field(default_factory=dict, repr=False)
     """With `agent_sources`, what another policy is checked against."""
-    families: dict[str, Tool] = field(default_factory=dict)
+    toolsets: dict[str, Tool] = field(default_factory=dict)
     """MCP servers and browsers. Their members are among `tools`, a server's once they have been pinned."""
     held: dict[str, str] = field(default_factory=dict)
     """Members that are not among `tools` for now, each with the reason."""
     unavailable: dict[str, str] = field(default_factory=dict)
-    """Tools and families that are left out because this process lacks a variable or a file, each with the reason."""
+    """Tools and toolsets that are left out because this process lacks a variable or a file, each with the reason."""
     files: Edition | None = field(default=None, repr=False)
     """What it was loaded from, if a server may run it."""
     settings_source: Source | None = field(default=None, repr=False)
@@ -156,7 +156,7 @@ class Workspace:
             *(role for part in parts("settings") for role in part.named_roles(self.settings)),
             *([self.settings.four_eyes.role] if self.settings.four_eyes else ()),
             *(role for agent in self.agents.values() for role in agent.roles),
-            *(role for tool in (self.families | self.tools).values() for role in tool.roles or ()),
+            *(role for tool in (self.toolsets | self.tools).values() for role in tool.roles or ()),
             *(quorum.role for quorum in quorums),
             *(quorum.fallback for quorum in quorums if quorum.fallback),
             *(quorum.escalate.role for quorum in quorums if quorum.escalate),

@@ -14,26 +14,22 @@ from pawl.workspace.loader import (
     load_policy,
     load_settings,
     parse_tool,
-    split_families,
+    split_toolsets,
 )
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.pinning import Presuming
 from pawl.workspace.references import Found
-from pawl.workspace.tools import KINDS, Tool
+from pawl.workspace.tool_kind import tool_kinds
+from pawl.workspace.tools import Tool, tool_model
+from pawl.workspace.toolsets import Presuming
 from pawl.workspace.validation import Source
-
-_WAYS_OUT = ("http", "sql", "python", "query", "mcp")
 
 
 def unreachable(tool: JsonObject) -> JsonObject:
-    """A tool's definition without its way out, which is where addresses and credentials are."""
-    if isinstance(tool.get("query"), dict):
-        return tool | {"query": tool["query"] | {"url": "sqlite:///unreachable"}}
-    if isinstance(tool.get("mcp"), dict):
-        return tool | {"mcp": {"command": "unreachable"}}
-    if tool.keys().isdisjoint(_WAYS_OUT) and not tool.keys().isdisjoint(KINDS):
-        return tool
-    kept = {key: value for key, value in tool.items() if key not in _WAYS_OUT}
+    """Return a tool's definition without addresses and credentials. If its section goes, a stand-in takes its place."""
+    for key, kind in tool_kinds().items():
+        if key in tool and (section := kind.offline(tool[key])) is not None:
+            return tool | {key: section}
+    kept = {key: value for key, value in tool.items() if key not in tool_kinds()}
     return {"parameters": Tool.model_fields["parameters"].default, **kept, "python": "unreachable"}
 
 
@@ -51,15 +47,18 @@ def load_offline(root: Path) -> Workspace:
     add_delegates(agents, tools, faults)
     if faults:
         raise WorkspaceError(faults)
-    callable_tools, families = split_families(tools)
-    bare = Workspace(root, settings, agents.sound, callable_tools, rules=(), tool_snapshots={}, families=families)
+    callable_tools, toolsets = split_toolsets(tools)
+    bare = Workspace(root, settings, agents.sound, callable_tools, rules=(), tool_snapshots={}, toolsets=toolsets)
     workspace = load_policy(replace(bare, agent_sources=agents.sources, tool_sources=tools.sources), root / POLICIES)
     return replace(workspace, tools=Presuming(workspace))
 
 
 def _offline_tool(root: Path, entry: Source, faults: list[ConfigError]) -> Tool | None:
-    if not isinstance(entry.value, dict) or "python" in entry.value:  # its parameters come from its signature
+    reading = {key for key, kind in tool_kinds().items() if kind.reads_parameters}
+    if not isinstance(entry.value, dict) or reading & entry.value.keys():
         return parse_tool(Files(root), entry, faults)
-    ways_out = [(*entry.path, key) for key in _WAYS_OUT]
+    ways_out = [(*entry.path, key) for key, kind in tool_kinds().items() if kind.credential_keys]
     unset = {path: why for path, why in entry.document.unset.items() if path[: len(entry.path) + 1] not in ways_out}
-    return Source(replace(entry.document, unset=unset), entry.path).parse(Tool, faults, unreachable(entry.value))
+    return Source(replace(entry.document, unset=unset), entry.path).parse(
+        tool_model(), faults, unreachable(entry.value)
+    )

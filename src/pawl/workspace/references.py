@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Generic
 
 from pawl.domain.errors import suggest
-from pawl.domain.findings import DERIVED
 from pawl.domain.placeholders import ALL_KINDS
 from pawl.registry import parts
 from pawl.workspace.agents import OWN_TOOLS, Agent
@@ -15,6 +14,7 @@ from pawl.workspace.rules import Rule
 from pawl.workspace.sections.directory import read_directory
 from pawl.workspace.sections.opa import OPA_RULE
 from pawl.workspace.settings import Settings
+from pawl.workspace.tool_kind import tool_kinds
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import D, Source, check_file
 
@@ -54,8 +54,12 @@ class Found(Generic[D]):
                 yield source.fault(f"unknown {self.kind} '{name}'. {suggest(name, self.sources)}", *path, index)
 
     def may_exist(self, name: str) -> bool:
-        family = self.sources.get(name.partition("__")[0]) if self.kind == "tool" else None
-        return name in self.sources or not self.complete or (family is not None and "mcp" in family.value)
+        """Tell whether a name is defined, or could be one of the tools that a server has yet to list."""
+        if name in self.sources or not self.complete:
+            return True
+        toolset = self.sources.get(name.partition("__")[0]) if self.kind == "tool" else None
+        discovering = (key for key, kind in tool_kinds().items() if kind.discovers_members)
+        return toolset is not None and any(key in toolset.value for key in discovering)
 
 
 @dataclass(frozen=True)
@@ -83,10 +87,12 @@ def check_references(
     for source in tools.sources.values():
         yield from tools.check(source, "fallback")
         yield from tools.check(source, "lookup", "tool")
-        yield from tools.check(source, "sandbox", "inputs")
+        for section, kind in tool_kinds().items():
+            for key in kind.tool_keys:
+                yield from tools.check(source, section, key)
     for name, tool in tools.sound.items():
         yield from _check_helpers(tool, tools)
-        yield from _check_proofs(root, tool, tools.sources[name], settings)
+        yield from tool.config.check_references(root, tools.sources[name], settings)
     if settings and tools.complete and tools.sound.keys() == tools.sources.keys():
         yield from _check_kinds(settings_source, settings, agents, kinds_of(settings, tools.sound.values()))
     if settings:
@@ -123,7 +129,7 @@ def kinds_of(settings: Settings, tools: Iterable[Tool]) -> set[str]:
     """Every kind of data that the workspace can mask."""
     kinds = set(settings.masking.kinds)
     for tool in tools:
-        kinds.update(tool.result.mask.values(), [DERIVED] if tool.query else [])
+        kinds.update(tool.result.mask.values(), tool.config.data_kinds)
     return kinds
 
 
@@ -138,24 +144,12 @@ def _check_kinds(
             yield source.fault(f"unknown kind of data '{kind}'. {suggest(kind, kinds)}", *path, kind)
 
 
-def _check_proofs(root: Path, tool: Tool, source: Source, settings: Settings | None) -> Iterator[ConfigError]:
-    if not (section := tool.http or tool.mcp):
-        return
-    for key in ("ca_file", "cert_file", "key_file"):
-        yield from check_file(root, getattr(section, key), source, tool.kind, key)
-    if section.oauth2:
-        yield from check_file(root, section.oauth2.ca_file, source, tool.kind, "oauth2", "ca_file")
-    if section.signed_token and settings and not settings.issuer.url:
-        advice = "Add issuer: {url: https://pawl.example.com} to pawl.yaml, with the address at which APIs reach Pawl."
-        yield source.fault(f"the token has no issuer. {advice}", tool.kind, "signed_token")
-
-
 def _check_helpers(tool: Tool, tools: Found[Tool]) -> Iterator[ConfigError]:
     source = tools.sources[tool.name]
     fallback = tools.sound.get(tool.fallback or "")
     lookup = tools.sound.get(tool.lookup.tool) if tool.lookup else None
     for helper, path in ((fallback, ("fallback",)), (lookup, ("lookup", "tool"))):
-        if helper and (helper.effect != "read" or helper.is_family or helper.agent):
+        if helper and (helper.effect != "read" or helper.is_toolset or helper.agent):
             yield source.fault(f"'{helper.name}' is not a read. Name a tool whose effect is read.", *path)
     chain = [tool.name]
     while fallback and fallback.name not in chain:

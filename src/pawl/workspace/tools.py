@@ -1,10 +1,11 @@
 """tools/*.yaml: what a tool takes, what it does, and how it is reached."""
 
 import re
-from functools import cached_property
-from typing import Annotated, Self
+from collections.abc import Iterable
+from functools import cache, cached_property
+from typing import Annotated, Any, Self, TypeVar, cast
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, create_model, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from pawl.domain.errors import suggest
@@ -25,28 +26,18 @@ from pawl.workspace.fields import (
     Lower,
     Name,
     Names,
-    OnOrOff,
     Strings,
     cel_over,
 )
-from pawl.workspace.functions import Function
-from pawl.workspace.kinds.browser import GROUNDS, Browser
-from pawl.workspace.kinds.built_in import BuiltIn
-from pawl.workspace.kinds.http import PLACEHOLDER, Http
-from pawl.workspace.kinds.knowledge import Search
-from pawl.workspace.kinds.mcp import Mcp
-from pawl.workspace.kinds.memory import Memory
-from pawl.workspace.kinds.query import Query
-from pawl.workspace.kinds.sandbox import Sandbox
+from pawl.workspace.tool_kind import ToolKind, tool_kinds
 
-SQL_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # SQLAlchemy's own rule
-SQL_NOT_CODE = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|\bE'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$(?:[a-z_]\w*)?\$).*?\1""", re.DOTALL | re.IGNORECASE
-)
-KINDS = ("http", "sql", "python", "query", "sandbox", "knowledge", "mcp", "browser", "memory")
 CHECK_VARIABLES = ("args", "result")
 LOOKUP_VARIABLES = ("args", "idempotency_key")
 
+K = TypeVar("K", bound=ToolKind)
+
+_DELEGATION = ToolKind.model_construct()
+"""A delegate has no section, and takes every default of the protocol."""
 _COMPOSING_KEYWORDS = {"allOf", "anyOf", "oneOf", "if", "dependentSchemas", "$ref"}
 
 
@@ -74,26 +65,6 @@ def _loosened(schema: Json) -> Json:
     if "properties" in loose:
         loose["properties"] = {name: _loosened(part) for name, part in loose["properties"].items()}
     return loose | {"type": [loose["type"], "string"]} if loose.get("type") in ("integer", "number") else loose
-
-
-class Sql(Definition):
-    """One statement, with arguments bound to its :parameters."""
-
-    url: str
-    """Any SQLAlchemy URL. A relative SQLite path starts at the workspace."""
-    statement: str
-    single: bool = False
-    """Return the one row itself, or null, instead of a list of rows."""
-    max_rows: Count = 1000
-
-    @model_validator(mode="after")
-    def _can_be_sent(self) -> Self:
-        if not re.match(r"[\w+]+://", self.url):
-            raise FieldError("this is not a database URL. Write it like sqlite:///data.db.", "url")
-        for name in SQL_PARAMETER.findall(" ".join(match[0] for match in SQL_NOT_CODE.finditer(self.statement))):
-            advice = f"Take it out of the quotes, as in '%' || :{name} || '%', or write \\:{name} for the text itself."
-            raise FieldError(f":{name} is inside quotes or a comment, where it cannot be bound. {advice}", "statement")
-        return self
 
 
 class Check(Definition):
@@ -166,12 +137,12 @@ class Rest(Definition):
 
 
 class ToolOptions(Definition):
-    """What any tool may say, and so what may differ among the tools of a family."""
+    """What any tool may say, and so what may differ among the tools of a toolset."""
 
     description: str = ""
     """When to use it. By default, a Python tool's docstring or what an MCP server says."""
     effect: Annotated[Effect, Lower] = "write"
-    """Only a family may leave it out."""
+    """Only a toolset may leave it out."""
     roles: Names | None = None
     """Who may use it. By default, anyone who may start an agent that lists it."""
     bind: dict[str, Annotated[str, AfterValidator(_check_binding)]] = {}
@@ -196,60 +167,53 @@ class ToolOptions(Definition):
     rest: Rest = Rest()
 
 
-class Tool(ToolOptions):
-    """A tool."""
+class _NamedTool(ToolOptions):
+    """The keys that come before the kinds' sections. The order of keys is part of a cached result's id."""
 
     name: Name
     parameters: JsonSchema = {"type": "object", "properties": {}}
     """The arguments, as JSON Schema. A Python tool's come from its signature."""
-    http: Http | None = None
-    sql: Sql | None = None
-    python: str | None = None
-    """A typed function: `file.py:function`, relative to the workspace, or `package.module:function`."""
-    query: Query | None = None
-    sandbox: Sandbox | None = None
-    knowledge: Search | None = None
-    mcp: Mcp | None = None
-    browser: Browser | None = None
-    memory: Annotated[Memory | None, OnOrOff] = None
+
+
+class Tool(_NamedTool):
+    """A tool, of any kind. `tool_model()` extends this with a field for each kind's section, and parses files."""
+
     tools: dict[str, ToolOptions] = {}
-    """For a family: what differs for one of its tools, under the name that the tool has there."""
+    """For a toolset: what differs for one of its tools, under the name that the tool has there."""
     member: SkipJsonSchema[str | None] = None
-    """Which of its family's tools this is. No file sets it."""
+    """Which of its toolset's tools this is. No file sets it."""
     agent: SkipJsonSchema[str | None] = None
     """The delegate that it stands for. No file sets it."""
-    _function: Function | None = None
 
-    @property
-    def function(self) -> Function:
-        """The code of a Python tool, as it was when the tool was loaded."""
-        assert self._function
-        return self._function
-
-    def with_function(self, function: Function) -> Self:
-        """Bind a Python tool's code to a copy of it, so that a reload cannot change what an admitted call runs."""
-        bound = self.model_copy()
-        bound._function = function
-        return bound
-
-    @property
+    @cached_property
     def kind(self) -> str:
-        return next((kind for kind in KINDS if getattr(self, kind) is not None), "agent")
+        """Return the key of the section that says how the tool is reached, or `agent` for a delegate."""
+        return next((kind for kind in tool_kinds() if getattr(self, kind) is not None), "agent")
 
     @property
-    def is_family(self) -> bool:
-        return self.member is None and bool(self.mcp or self.browser or self.memory)
+    def config(self) -> ToolKind:
+        """Return that section."""
+        config: ToolKind = _DELEGATION if self.agent is not None else getattr(self, self.kind)
+        return config
+
+    def config_as(self, kind: type[K]) -> K:
+        """Return the section of a tool that is known to be of this kind, as in the kind's own backend."""
+        config = self.config
+        assert isinstance(config, kind)
+        return config
+
+    def with_config(self, config: ToolKind) -> Self:
+        """Return a copy with another section of the same kind."""
+        return self.model_copy(update={self.kind: config})
 
     @property
-    def built_in(self) -> BuiltIn | None:
-        return self.query or self.sandbox or self.knowledge
+    def is_toolset(self) -> bool:
+        return self.member is None and self.config.is_toolset
 
     @property
     def deadline(self) -> float:
         """Seconds allowed for one attempt."""
-        if self.built_in or self.member:
-            return self.timeout or (self.built_in.seconds if self.built_in else 30.0)
-        return self.timeout or (10.0 if self.effect != "read" else 30.0 if self.python else 5.0)
+        return self.timeout or self.config.default_timeout(self)
 
     @property
     def repeatable(self) -> bool:
@@ -266,7 +230,7 @@ class Tool(ToolOptions):
     @property
     def supplied(self) -> tuple[str, ...]:
         """The arguments that Pawl takes from what the run has seen. They are never required of a caller."""
-        return tuple(name for name in GROUNDS if name in self.properties) if self.browser else ()
+        return tuple(name for name in self.config.supplied_arguments if name in self.properties)
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -276,7 +240,7 @@ class Tool(ToolOptions):
     @cached_property
     def closed_parameters(self) -> JsonObject:
         """The schema in force: an argument that the file does not list is refused, not passed on."""
-        parameters = self.built_in.parameters if self.built_in else self.parameters
+        parameters = self.config.parameters or self.parameters
         schema, keywords = {"type": "object", **parameters}, parameters.keys()
         if keywords & {"additionalProperties", "unevaluatedProperties"}:
             return schema
@@ -296,84 +260,75 @@ class Tool(ToolOptions):
             parameters["properties"] = {k: _taking_tokens(v) if k in self.reveal else v for k, v in shown.items()}
         if self.bind:
             parameters["required"] = [k for k in parameters.get("required", ()) if k not in self.bind]
-        usage = f"{self.description}\n{self.built_in.usage}".strip() if self.built_in else self.description
+        usage = f"{self.description}\n{self.config.usage}".strip() if self.config.usage else self.description
         return ToolSpec(name=self.name, description=usage, parameters=parameters)
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
-        given = self.model_fields_set
-        if sum(getattr(self, kind) is not None for kind in (*KINDS, "agent")) != 1:
-            raise ValueError(f"a tool needs one of {', '.join(map(repr, KINDS))}. Give exactly one.")
-        if "effect" not in given and not self.is_family:
+        given, kinds = self.model_fields_set, tool_kinds()
+        if sum(getattr(self, kind) is not None for kind in (*kinds, "agent")) != 1:
+            raise ValueError(f"a tool needs one of {', '.join(map(repr, kinds))}. Give exactly one.")
+        if "effect" not in given and not self.is_toolset:
             raise FieldError("this key is required. Add it.", "effect")
-        if "parameters" in given and (self.built_in or self.is_family):
+        if "parameters" in given and (self.config.parameters or self.is_toolset):
             raise FieldError(f"a tool with '{self.kind}' has parameters of its own. Remove them.", "parameters")
-        if self.built_in and self.effect != "read":
+        if self.config.is_read_only and self.effect != "read":
             raise FieldError(f"a tool with '{self.kind}' changes nothing. Write read.", "effect")
-        if self.tools and not self.is_family:
-            raise FieldError("only 'mcp', 'browser' and 'memory' have tools of their own. Remove it.", "tools")
-        if self.is_family and ("__" in self.name or self.name.endswith("_")):
+        if self.tools and not self.is_toolset:
+            toolsets = _listed(key for key, kind in kinds.items() if kind.is_toolset)
+            raise FieldError(f"only {toolsets} have tools of their own. Remove it.", "tools")
+        if self.is_toolset and ("__" in self.name or self.name.endswith("_")):
             raise FieldError("'__' joins this name to those of its tools. Choose one without.", "name")
         for key in given.intersection(("bind", "reveal", "normalize", "accept_tokens", "fallback", "lookup")):
-            if self.is_family:
+            if self.is_toolset:
                 raise FieldError("this differs from tool to tool. Move it under tools: {NAME: ...}.", key)
         return self
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if self.cache and (
-            (self.effect != "read" and not self.is_family) or self.browser or self.sandbox or self.memory
-        ):
+        if self.cache and not (self.config.is_cacheable and (self.effect == "read" or self.is_toolset)):
             raise FieldError(
                 "only a read whose result depends on its arguments alone may be cached. Remove it.", "cache"
             )
-        if self.cache and self.knowledge:
-            raise FieldError("a copy could hold passages that have since been removed. Remove it.", "cache")
-        if self.memory and self.result.trusted:
-            raise FieldError("a model wrote what is remembered, so it can vouch for no value. Remove it.", "result")
-        if self.result.refused_when and self.kind not in ("http", "mcp", "python"):
-            raise FieldError(
-                "only 'http', 'mcp' and 'python' tools can refuse in a result. Use 'checks'.", "result", "refused_when"
-            )
+        if self.result.refused_when and not self.config.can_refuse:
+            refusing = _listed(sorted(key for key, kind in tool_kinds().items() if kind.can_refuse))
+            raise FieldError(f"only {refusing} tools can refuse in a result. Use 'checks'.", "result", "refused_when")
         if self.parameters.get("type", "object") != "object":
             raise FieldError("arguments are always an object. Write type: object.", "parameters", "type")
         if self.fallback and self.effect != "read":
             raise FieldError("only a read may have a fallback: an effect could happen twice. Remove it.", "fallback")
         if self.lookup and self.effect == "read":
             raise FieldError("a read is never in doubt, so it needs no lookup. Remove it.", "lookup")
-        if self.http and self.effect == "read" and self.http.method in ("PUT", "PATCH", "DELETE"):
-            raise FieldError(f"a {self.http.method} request is not a read. Use write or delete.", "effect")
-        if self.http and PLACEHOLDER.search(re.split(r"[/?]", self.http.url.split("//", 1)[1])[0]):
-            raise FieldError("an argument cannot choose the host. Write the host out.", "http", "url")
         for name in set(self.normalize).difference(self.reveal):
             raise FieldError(f"'{name}' gets no values to normalize. Add it to 'reveal'.", "normalize")
         for name in set(self.accept_tokens).intersection(self.reveal):
             raise FieldError(f"'{name}' is under 'reveal', so it gets values. Keep it in one list.", "accept_tokens")
-        if self.python and "parameters" not in self.model_fields_set:
-            return self  # checked again once the signature has been read
-        for name, path in self._argument_uses():
-            if name not in self.properties:
-                raise FieldError(f"'{name}' is not among the parameters. {suggest(name, self.properties)}", *path)
+        if self.config.reads_parameters and "parameters" not in self.model_fields_set:
+            return self  # checked again once they have been read
         for name in self.bind:
-            if self.sql and name not in SQL_PARAMETER.findall(self.sql.statement):
-                raise FieldError(
-                    f"the statement never uses :{name}, so it would see everyone's rows. Use it.", "bind", name
-                )
+            self.require_parameters([name], "bind", name)
+        self.require_parameters(self.reveal, "reveal")
+        self.require_parameters(self.accept_tokens, "accept_tokens")
+        self.config.check(self)
+        if "properties" in self.parameters and not self.parameters.keys() & _COMPOSING_KEYWORDS:
+            self.require_parameters(self.parameters.get("required", ()), "parameters", "required")
         return self
 
-    def _argument_uses(self) -> list[tuple[str, tuple[str, ...]]]:
-        uses: list[tuple[str, tuple[str, ...]]] = [(name, ("bind", name)) for name in self.bind]
-        uses += [(name, ("reveal",)) for name in self.reveal]
-        uses += [(name, ("accept_tokens",)) for name in self.accept_tokens]
-        if self.http:
-            uses += [(name, ("http", "url")) for name in PLACEHOLDER.findall(self.http.url)]
-            uses += [(name, ("http", "query")) for name in self.http.query]
-            # With `body`, the others may name its fields.
-            keys = ("header_arguments", *(() if self.http.body else ("joined", "styles", "files")))
-            uses += [(name, ("http", key, name)) for key in keys for name in getattr(self.http, key)]
-            uses += [(self.http.body, ("http", "body"))] if self.http.body else []
-        if self.sql:
-            uses += [(name, ("sql", "statement")) for name in SQL_PARAMETER.findall(self.sql.statement)]
-        if "properties" in self.parameters and not self.parameters.keys() & _COMPOSING_KEYWORDS:
-            uses += [(name, ("parameters", "required")) for name in self.parameters.get("required", ())]
-        return uses
+    def require_parameters(self, names: Iterable[str], *path: str) -> None:
+        """Raise `FieldError` at `path` unless each of these is one of the tool's parameters."""
+        for name in names:
+            if name not in self.properties:
+                raise FieldError(f"'{name}' is not among the parameters. {suggest(name, self.properties)}", *path)
+
+
+def _listed(keys: Iterable[str]) -> str:
+    *others, last = map(repr, keys)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+@cache
+def tool_model() -> type[Tool]:
+    """Return the model of a tool's file: `Tool` with an optional field for each kind."""
+    sections: dict[str, Any] = {key: (kind.field_type(), None) for key, kind in tool_kinds().items()}
+    bases: tuple[Any, ...] = (Tool, create_model("Sections", __base__=_NamedTool, **sections))
+    return cast(type[Tool], create_model("Tool", __base__=bases, __doc__="A tool."))

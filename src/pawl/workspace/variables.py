@@ -11,6 +11,7 @@ VARIABLE = re.compile(
     r"\$(?P<escaped>\$?)\{(?:file:(?!-)(?P<file>[^}]*)|(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?)\}"
 )
 MAX_FILE_BYTES = 64 * 1024
+_FILLED_IN = "\0"
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,13 @@ def _read(root: Path, name: str) -> str:
     if not text:
         raise Unset(f"the file {name} is empty. Put the credential in it.")
     return text
+
+
+def with_defaults(text: str) -> str:
+    """Replace each variable by its default, or else by a mark. A default is written in the file, even if unused."""
+    return VARIABLE.sub(lambda variable: variable["default"] or _FILLED_IN, text)
+
+
+def literal_parts(text: str) -> set[str]:
+    """Return the parts of a text that are written in the file, and not filled in from variables."""
+    return {part.strip() for part in with_defaults(text).split(_FILLED_IN)} - {""}

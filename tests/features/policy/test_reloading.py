@@ -284,7 +284,7 @@ def test_folders_can_be_switched_as_kubernetes_does_and_unchanged_python_keeps_i
     for name in ("pawl.yaml", "agents", "tools", "policies"):
         (root / name).rename(root / "..first" / name)
         (root / name).symlink_to(f"..data/{name}")
-    function = bench.serve().system.workspace.tools["stock"].function.call
+    function = bench.serve().system.workspace.tools["stock"].config.function.call
 
     shutil.copytree(root / "..first", root / "..second")
     (root / "..second/policies/stop.yaml").write_text(json.dumps(STOP))
@@ -292,7 +292,7 @@ def test_folders_can_be_switched_as_kubernetes_does_and_unchanged_python_keeps_i
     shutil.rmtree(root / "..first")
 
     until(lambda: refund(bench)["decision"] == "deny")
-    assert bench.system.workspace.tools["stock"].function.call is function
+    assert bench.system.workspace.tools["stock"].config.function.call is function
 
 
 def test_a_call_runs_the_python_that_it_was_admitted_with(sqlite_bench, on_request_only, monkeypatch):

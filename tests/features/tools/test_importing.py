@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 from pawl.api.app import create_app
 from pawl.domain.errors import Conflict, InvalidRequest, NotFound
 from pawl.features.tools.importer import import_operations, list_operations
-from pawl.workspace.kinds.http import FORM, Http
+from pawl.tools.http.config import FORM, Http
 from pawl.workspace.loader import load_workspace
 from tests.support.asgi import served
 from tests.support.processes import pawl
@@ -163,7 +163,8 @@ def test_pawl_can_import_itself(root, sqlite_bench, monkeypatch):
         for variable in done.variables:
             monkeypatch.setenv(variable, sqlite_bench.key("ann").key)
         tools = {
-            (tool.http.method, tool.http.url.removeprefix(url)): tool for tool in load_workspace(root).tools.values()
+            (tool.config_as(Http).method, tool.config_as(Http).url.removeprefix(url)): tool
+            for tool in load_workspace(root).tools.values()
         }
         started = call(root, tools["POST", "/v1/runs"], agent="support", input="Hello.")
         assert [run["id"] for run in call(root, tools["GET", "/v1/runs"], limit=5)["items"]] == [started["id"]]
@@ -257,7 +258,7 @@ def test_a_body_may_be_one_text_or_file(root, service, kind, schema, given, sent
 def test_a_merge_patch_is_preferred_to_a_json_patch(root):
     content = {f"application/{kind}+json": {"schema": {"type": "object"}} for kind in ("json-patch", "merge-patch")}
     tool = imported(root, spec_of({"requestBody": {"content": content}}, method="patch"))
-    assert tool.http.headers == {"Content-Type": "application/merge-patch+json"}
+    assert tool.config_as(Http).headers == {"Content-Type": "application/merge-patch+json"}
 
 
 def test_a_get_may_describe_an_empty_form(root):
@@ -343,7 +344,7 @@ def test_parameters_are_shared_joined_and_kept_from_credentials(root, sqlite_ben
     document["components"] = {"parameters": {"a/b": {"name": "item-id", "in": "path", "schema": {"type": "integer"}}}}
     tool = imported(root, document, base_url=sqlite_bench.service.url)
     assert tool.properties == {"item_id": {"type": "integer"}, "ids": {"type": "array"}, "filter": {"type": "object"}}
-    assert (tool.http.headers, tool.http.joined) == ({"X-Api-Key": "k1"}, {"ids": ","})
+    assert (tool.config_as(Http).headers, tool.config_as(Http).joined) == ({"X-Api-Key": "k1"}, {"ids": ","})
     call(root, tool, item_id=3, ids=[1, 2], filter={"gt": 5})
     [request] = sqlite_bench.service.requests
     assert (request.path, request.query) == ("/v2/a/3", {"ids": "1,2", "filter[gt]": "5"})
@@ -394,7 +395,7 @@ def test_text_in_a_document_stays_text(root, monkeypatch):
     tool = imported(root, spec_of(operation, "/${PLANTED}/${file:secret}/${", info={"title": "\n".join(texts)}))
     assert "leaked" not in tool.model_dump_json()
     assert tool.effect == "write"
-    assert tool.http.url == "https://api.example.com/${PLANTED}/${file_secret}/$%7B"
+    assert tool.config_as(Http).url == "https://api.example.com/${PLANTED}/${file_secret}/$%7B"
     assert [(tool.properties[text]["const"], tool.properties[text]["enum"]) for text in texts] == [
         (text, texts) for text in texts
     ]
@@ -406,7 +407,10 @@ def test_a_credential_in_the_query_is_no_argument_and_an_empty_body_is_none(root
     parameters = [{"name": name, "in": "query", "required": True} for name in ("access_token", "key")]
     tool = imported(root, spec_of({"parameters": parameters, "requestBody": {"content": {}}}))
 
-    assert (list(tool.properties), tool.http.url) == (["key"], "https://api.example.com/things?access_token=t1")
+    assert (list(tool.properties), tool.config_as(Http).url) == (
+        ["key"],
+        "https://api.example.com/things?access_token=t1",
+    )
 
 
 def test_what_cannot_be_a_tool_is_named_with_the_reason(root):

@@ -12,9 +12,6 @@ from pydantic import ValidationError
 
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
 from pawl.domain.pins import Listing, Pin
-from pawl.domain.stop import Stop
-from pawl.domain.tools import ToolContext
-from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import utc_now
 from pawl.features.admin import connection_checks
 from pawl.features.admin.editor_schemas import write_editor_schemas
@@ -29,19 +26,19 @@ from pawl.net.transport import NetworkBackend
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.serving import check_ready, describe_servers
 from pawl.runtime.system import System, state_folder
+from pawl.tools.attempt import Resources
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.backend import McpBackend
-from pawl.tools.sandbox.backend import probe as probe_sandbox
-from pawl.tools.toolbox import Toolbox
+from pawl.tools.mcp.pinning import unoffered, with_pins
+from pawl.tools.toolbox import backend_class
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.files import POLICIES
-from pawl.workspace.kinds.http import Http
 from pawl.workspace.loader import SETTINGS_FILE, load_policy, load_workspace, policy_folders, settings_fault
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.pinning import servers_of, unoffered, with_pins
 from pawl.workspace.settings import Model
 from pawl.workspace.starter import starter_folder, write_starter
-from pawl.workspace.tools import Sql, Tool
+from pawl.workspace.tool_kind import tool_kinds
+from pawl.workspace.toolsets import servers_of
 
 if TYPE_CHECKING:
     from pawl.net.issuer import Issuer
@@ -203,14 +200,8 @@ async def diagnose(root: Path) -> AsyncIterator[Finding]:
             yield Finding("certificates and keys", not faults, detail, tuple(map(str, (*faults, *warnings))))
         if workspace.settings.issuer.url:
             yield _probe_issuer(workspace)
-        for finding in await _probe_http_tools(workspace):
+        for finding in await _probe_tools(workspace):
             yield finding
-        async for finding in _probe_sql_tools(workspace):
-            yield finding
-        for name, tool in workspace.tools.items():
-            if tool.sandbox:
-                problem = await asyncio.to_thread(probe_sandbox, workspace.root, tool.sandbox)
-                yield Finding(f"tool {name}", not problem, problem or "Its sandbox runs Python.")
         for finding in await _probe_servers(workspace):
             yield finding
         async for finding in _probe_models(workspace):
@@ -258,37 +249,16 @@ def _probe_issuer(workspace: Workspace) -> Finding:
     return Finding("issuer", True, f"It signs as {workspace.settings.issuer.url}, with the key {signing.id}.")
 
 
-async def _probe_http_tools(workspace: Workspace) -> list[Finding]:
-    """Those that need more than a plain connection. Of several that are reached alike, the first stands for all."""
-    alike: dict[object, tuple[Http, list[str]]] = {}
-    for name, tool in workspace.tools.items():
-        if tool.http and connection_checks.is_worth_probing(tool.http, workspace.settings.network):
-            alike.setdefault(connection_checks.way_of(tool.http), (tool.http, []))[1].append(name)
-    connections = _connections(workspace)
+async def _probe_tools(workspace: Workspace) -> list[Finding]:
+    """Let each kind of tool probe its own."""
+    resources, probes = Resources(workspace.root, _connections(workspace)), []
     try:
-        results = await asyncio.gather(*(connection_checks.probe(connections, http) for http, _ in alike.values()))
+        for kind in tool_kinds():
+            if tools := [tool for tool in workspace.tools.values() if tool.kind == kind]:
+                probes += await backend_class(kind).probe(resources, tools)
     finally:
-        await connections.close()
-    return [
-        Finding(f"tool {first}{f' and {len(others)} more' * bool(others)}", *result)
-        for (_, (first, *others)), result in zip(alike.values(), results, strict=True)
-    ]
-
-
-async def _probe_sql_tools(workspace: Workspace) -> AsyncIterator[Finding]:
-    """Each one's database is sent a query of no consequence. Python tools have no harmless probe."""
-    probes = {
-        name: Tool(name=name, effect="read", sql=Sql(url=database.url, statement="SELECT 1"))
-        for name, tool in workspace.tools.items()
-        if (database := tool.sql or tool.query)
-    }
-    toolbox, context = Toolbox(workspace.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
-    try:
-        for name, probe in probes.items():
-            outcome = await toolbox.attempt(probe, {}, context, Stop(), lambda _: None)
-            yield Finding(f"tool {name}", outcome.status == "ok", outcome.error or "Its database answers.")
-    finally:
-        await toolbox.close()
+        await resources.connections.close()
+    return [Finding(f"tool {probe.name}", probe.ok, probe.detail) for probe in probes]
 
 
 async def _probe_servers(workspace: Workspace) -> list[Finding]:

@@ -14,11 +14,12 @@ from pawl.workspace.agents import Agent
 from pawl.workspace.cases import CaseFile
 from pawl.workspace.rules import PolicyFile, Rule
 from pawl.workspace.settings import settings_model
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 
+_TOOL: Any = tool_model()
 _FILES: dict[str, Any] = {
     "pawl": settings_model(),
-    "tool": Tool | list[Tool],
+    "tool": _TOOL | list[_TOOL],
     "agent": Agent | list[Agent],
     "policy": PolicyFile | Rule | list[Rule],
     "policy-test": CaseFile,

@@ -13,6 +13,7 @@ from pawl.domain.values import Json, JsonObject, to_text
 from pawl.workspace.agents import OWN_TOOLS
 from pawl.workspace.fields import Count, Definition, FieldError, KeyPath, Lower, Name, Names, Strings
 from pawl.workspace.model import Workspace
+from pawl.workspace.toolsets import servers_of
 
 CONTAINS = "$contains"
 MAX_INPUT_CHARS = 200_000
@@ -140,8 +141,8 @@ class Terms(Definition):
         named |= {("results", index, "tool"): declared.tool for index, declared in enumerate(self.results)}
         for key in ("tools", "forbidden_tools", "reject", "offered"):
             named |= {(key, index): name for index, name in enumerate(getattr(self, key) or ())}
-        known = {*workspace.tools, *workspace.families, *OWN_TOOLS}
-        servers = {name for name, family in workspace.families.items() if family.mcp}  # they may not be pinned yet
+        known = {*workspace.tools, *workspace.toolsets, *OWN_TOOLS}
+        servers = set(servers_of(workspace))  # they may not be pinned yet
         for path, name in named.items():
             if name not in known and names_of(name).isdisjoint(servers):
                 yield f"unknown tool '{name}'. {suggest(name, known)}", path

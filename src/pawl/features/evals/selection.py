@@ -114,7 +114,7 @@ def _with_agent(workspace: Workspace, source: Source) -> Workspace:
     faults: list[ConfigError] = []
     if agent := source.parse(Agent, faults):
         agents = Found("agent", "name", {agent.name: source}, {agent.name: agent})
-        tools = Found("tool", "name", workspace.tool_sources, workspace.families | workspace.tools)
+        tools = Found("tool", "name", workspace.tool_sources, workspace.toolsets | workspace.tools)
         faults += check_agents(agents, tools, workspace.settings)
         for name in (name for name in agent.delegates if name not in workspace.tools):
             faults.append(source.fault(f"no agent in the workspace delegates to '{name}'. Add it there.", "delegates"))

@@ -11,6 +11,7 @@ from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.tools.attempt import failed
 from pawl.tools.toolbox import Toolbox
+from pawl.workspace.tool_kind import MemoryKind
 from pawl.workspace.tools import Tool
 
 _EMPTY_MEMORY = {"recall": [], "remember": {"remembered": "mem_0"}, "forget": {"forgotten": True}}
@@ -38,7 +39,7 @@ class ScriptedTools(Toolbox):
 
         if outcome := self._script.result(await asyncio.wrap_future(self._recorder.record(context.run_id, request))):
             return outcome
-        if tool.memory:
+        if isinstance(tool.config, MemoryKind):
             ours = Labels(tainted=False, classification="public")
             return Outcome(status="ok", result=_EMPTY_MEMORY[tool.member or ""], labels=ours)
         self._halt(f"There is no result for this call to {tool.name}.")

@@ -12,11 +12,11 @@ from pawl.domain.classification import Classification
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.views import Page
 from pawl.features.knowledge import ingestion, service
+from pawl.features.knowledge.config import MAX_RESULTS
 from pawl.features.knowledge.ingestion import Relabelling, Report
 from pawl.features.knowledge.queries import Passage
 from pawl.features.knowledge.service import DEFAULT_RESULTS, DocumentView
 from pawl.gateway.inputs import DEFAULT_PAGE
-from pawl.workspace.kinds.knowledge import MAX_RESULTS
 
 router = APIRouter(prefix="/knowledge", tags=["Knowledge"])
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from pawl.console.context import PageDep
 from pawl.domain.errors import PawlError
 from pawl.features.knowledge import service
-from pawl.workspace.kinds.knowledge import MAX_QUERY_CHARS
+from pawl.features.knowledge.config import MAX_QUERY_CHARS
 
 router = APIRouter()
 

@@ -16,7 +16,7 @@ from pawl.domain.models import ModelError
 from pawl.domain.users import User
 from pawl.domain.views import Page
 from pawl.features.knowledge import queries
-from pawl.features.knowledge.config import KnowledgeSettings
+from pawl.features.knowledge.config import MAX_QUERY_CHARS, MAX_RESULTS, KnowledgeSettings
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.knowledge.queries import Document, Passage
@@ -27,7 +27,6 @@ from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
-from pawl.workspace.kinds.knowledge import MAX_QUERY_CHARS, MAX_RESULTS
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import structlog
 
@@ -18,10 +18,10 @@ from pawl.domain.models import ModelError
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
-from pawl.features.knowledge.config import KnowledgeSettings
+from pawl.features.knowledge.config import KnowledgeSettings, Search
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System, shared_service
-from pawl.tools.attempt import Attempt, Backend, failed
+from pawl.tools.attempt import Attempt, Backend, Resources, failed
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread
 from pawl.workspace.settings import Settings
@@ -78,19 +78,24 @@ class KnowledgeBackend(Backend):
         self._gateway = gateway
         self._knowledge = knowledge
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        system = resources.system
+        assert isinstance(system, System)
+        return cls(system.gateway, lambda: shared_knowledge(system))
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
         return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)
 
     def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:
-        assert tool.knowledge
         user = User(id=context.user, actor="", tenant=context.tenant, roles=context.roles)
         clearance = min(self._gateway.access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
-        reader = Reader(user.tenant, user.roles, clearance, tool.knowledge.collections)
+        reader = Reader(user.tenant, user.roles, clearance, tool.config_as(Search).collections)
         with self._gateway.journal.database.read() as connection:  # a query may quote whatever its run has read
             run = find_run(connection, context.run_id)
         of_run = run.classification if run else "restricted"
         library = self._knowledge().library
-        found = library.search(reader, query, of_run, tool.knowledge.passages, context.cancelled)
+        found = library.search(reader, query, of_run, tool.config_as(Search).passages, context.cancelled)
         passages = [passage.model_dump(exclude={"document"}, exclude_none=True) for passage in found]
         return succeeded(tool, {"passages": passages} if passages else {"passages": [], "note": _NOTHING})
 

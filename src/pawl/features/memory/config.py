@@ -1,11 +1,90 @@
 """The `memory` kind of tool, and the `memory` section of pawl.yaml."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from pawl.workspace.fields import Definition, Duration, Strings
+from pawl.domain.memory import KINDS
+from pawl.domain.values import JsonObject
+from pawl.workspace.agents import Agent
+from pawl.workspace.documents import ConfigError
+from pawl.workspace.fields import Definition, Duration, FieldError, OnOrOff, Strings
+from pawl.workspace.references import Found
+from pawl.workspace.rules import Rule
 from pawl.workspace.settings import SettingsPart
+from pawl.workspace.tool_kind import MemoryKind, member_keys
+from pawl.workspace.tools import Tool
+from pawl.workspace.validation import Source
+
+MAX_TEXT_CHARS = 2500
+
+_KIND = {"type": "string", "enum": list(KINDS)}
+
+
+def _text(longest: int, description: str) -> JsonObject:
+    return {"type": "string", "maxLength": longest, "description": description}
+
+
+def _member(effect: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:
+    return member_keys(effect, description, *required, **properties) | {"idempotent": effect != "read"}
+
+
+class Memory(MemoryKind):
+    """Long-term memory, for each user their own."""
+
+    key = "memory"
+    backend = "pawl.features.memory.tool:MemoryBackend"
+    seconds = 30.0
+    is_cacheable = False
+    is_toolset = True
+    masked_values = "kept"
+
+    items: Annotated[int, Field(ge=1, le=20)] = 4
+    """How many a recall returns at most."""
+
+    @classmethod
+    def field_type(cls) -> object:
+        return Annotated[cls | None, OnOrOff]
+
+    def check(self, tool: Tool) -> None:
+        if tool.result.trusted:
+            raise FieldError("a model wrote what is remembered, so it can vouch for no value. Remove it.", "result")
+
+    def warnings(self, tool: Tool, agent: Agent, source: Source, rules: Found[Rule]) -> Iterator[ConfigError]:
+        if tool.member == "recall" and agent.public:
+            problem = "memory goes by the key's user, so outsiders who come through one key would share theirs."
+            yield source.fault(f"{problem} Give each a key, or leave it out.", "public")
+        if tool.member == "remember" and self.history:
+            for rule in rules.sound.values():
+                always_asks = rule.decision == "approve" and not (rule.when or rule.total or rule.shadow)
+                if always_asks and rule.covers(agent.name, tool.name, tool.effect):
+                    problem = f"each answer of '{agent.name}' would wait until the note of its task is approved."
+                    yield rules.sources[rule.id].fault(f"{problem} Add a condition, or set 'history: false'.")
+
+    @property
+    def members(self) -> dict[str, JsonObject]:
+        recall = _member(
+            "read",
+            "Look up what you remember of this user from earlier tasks. Returns a few dated items, or none.",
+            query=_text(self.max_query_chars, "A question, or key words. Leave it out for the newest items."),
+            kind=_KIND,
+            period=_text(100, "Only what is about this time, such as 2026-11, Q3 or last week."),
+        )
+        remember = _member(
+            "write",
+            "Keep something for later tasks, at once: a fact or a preference that the user states, a commitment that "
+            "you make, or a general lesson. Not what a tool can look up again. Tasks are kept for you.",
+            "kind",
+            "text",
+            kind=_KIND,
+            text=_text(MAX_TEXT_CHARS, "One sentence that stands alone, with its dates and numbers. Tokens may stay."),
+            key=_text(100, "What it is about, such as 'delivery address'. It replaces what had this key before."),
+        )
+        forget = _member(
+            "delete", "Delete one remembered item, when the user asks.", "id", id=_text(64, "As a recall gave it.")
+        )
+        return {"recall": recall, "remember": remember | {"accept_tokens": ["text", "key"]}, "forget": forget}
 
 
 class Remembering(Definition):

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from typing import Self
 
 import structlog
 
@@ -13,11 +14,13 @@ from pawl.domain.knowledge import Stopped
 from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject
-from pawl.features.memory.store import LongTermMemory, Opened
+from pawl.features.memory.config import Memory
+from pawl.features.memory.store import LongTermMemory, Opened, shared_memory
 from pawl.gateway.identity.access import Access
 from pawl.gateway.masking.placeholder_transfer import carry
 from pawl.gateway.masking.scanner import Scanned
-from pawl.tools.attempt import Attempt, Backend, CannotSend, doubtful, failed
+from pawl.runtime.system import System
+from pawl.tools.attempt import Attempt, Backend, CannotSend, Resources, doubtful, failed
 from pawl.tools.threads import in_thread
 from pawl.workspace.fields import NAME
 from pawl.workspace.tools import Tool
@@ -33,6 +36,12 @@ class MemoryBackend(Backend):
     def __init__(self, memory: LongTermMemory, access: Access) -> None:
         self._memory, self._access = memory, access
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        system = resources.system
+        assert isinstance(system, System)
+        return cls(shared_memory(system), system.access)
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
         assert isinstance(context, RunContext)
         if tool.member != "recall" and exceeds(context.labels.classification, tool.classification):
@@ -44,11 +53,10 @@ class MemoryBackend(Backend):
         return _MemoryAttempt(partial(work, tool, arguments, context), tool, context)
 
     def _recall(self, tool: Tool, arguments: JsonObject, context: RunContext) -> Outcome:
-        assert tool.memory
         user = User(id=context.user, actor=context.actor, tenant=context.tenant, roles=context.roles)
         ceiling = min(self._access.clearance(user), tool.classification, key=CLASSIFICATIONS.index)
         query, kind, period = arguments.get("query", ""), arguments.get("kind"), arguments.get("period", "")
-        found = self._memory.recall(context, ceiling, query, kind, period, tool.memory.items)
+        found = self._memory.recall(context, ceiling, query, kind, period, tool.config_as(Memory).items)
         supplied = defaultdict(list)
         for each in found:
             for token, actors in each.contents.suppliers.items():

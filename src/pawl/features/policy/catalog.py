@@ -7,8 +7,8 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.policy.status import PolicyStatus, policy_status
 from pawl.runtime.system import System
+from pawl.tools.mcp.pinning import unoffered
 from pawl.workspace.agents import Agent
-from pawl.workspace.pinning import unoffered
 from pawl.workspace.rules import Rule
 
 

@@ -14,12 +14,13 @@ from pawl.gateway.quotas import window
 from pawl.kernel.model_requests import first_cleared_model
 from pawl.policies.reachability import Opening, Situation, find_opening
 from pawl.runtime.system import System
+from pawl.tools.mcp.pinning import mentions
 from pawl.workspace.agents import Agent
 from pawl.workspace.fields import NAME
 from pawl.workspace.model import Workspace
-from pawl.workspace.pinning import mentions, presume, servers_of
 from pawl.workspace.rules import RULE_FUNCTIONS, RULE_VARIABLES, Rule
 from pawl.workspace.tools import Tool
+from pawl.workspace.toolsets import presume, servers_of
 
 _ANY = "*"
 

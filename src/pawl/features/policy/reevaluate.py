@@ -27,7 +27,7 @@ from pawl.runtime.system import System
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.offline import unreachable
 from pawl.workspace.sections.opa import OPA_RULE
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import Tool, tool_model
 
 STRICTNESS: dict[Decision, int] = {"allow": 0, "approve": 1, "deny": 2}
 
@@ -130,7 +130,7 @@ class Past:
     def _rebuilt(self, version: str | None) -> Tool | None:
         try:
             kept = json.loads(self._body(version))
-            return Tool.model_validate(unreachable({key: kept[key] for key in kept.keys() & _JUDGED}))
+            return tool_model().model_validate(unreachable({key: kept[key] for key in kept.keys() & _JUDGED}))
         except ValueError:
             return None
 

@@ -10,11 +10,11 @@ from pawl.domain.values import Frozen
 from pawl.features.policy.exposure import Exposure, analyse
 from pawl.features.policy.replay import Replay, replay_edition
 from pawl.runtime.system import System
+from pawl.tools.mcp.pinning import with_pins
 from pawl.workspace.editions import load_edition
 from pawl.workspace.files import Edition
 from pawl.workspace.loader import SETTINGS_FILE
 from pawl.workspace.model import Workspace, WorkspaceError
-from pawl.workspace.pinning import with_pins
 
 _CONTEXT = 6
 

@@ -26,6 +26,7 @@ from pawl.runtime.events import RefusalsMarked
 from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Database, Transaction
+from pawl.tools.mcp.config import pin_of
 from pawl.workspace.tools import Tool
 
 CONFIRMATION_SECONDS = 1.0
@@ -264,12 +265,12 @@ def resolve_doubt(
             _unfinished(run)
         doubt = Doubt.of(run, call)
         if errors_are_refusals:
-            if not (doubt.is_tool_error and tool and tool.mcp and tool.mcp.pin):
+            if not (doubt.is_tool_error and tool and (pin := pin_of(tool))):
                 raise Conflict(
                     f"{call_id} is not in doubt over an MCP tool's own error, so there is nothing to mark.",
                     code="not_in_doubt",
                 )
-            mark = RefusalsMarked(tool=tool.name, pin=tool.mcp.pin, by=caller.id, run=run.id, call=call.id)
+            mark = RefusalsMarked(tool=tool.name, pin=pin, by=caller.id, run=run.id, call=call.id)
             system.gateway.administer(tx.transaction, caller, mark)
             return event  # the tool has answered, so its request is not on its way any more
         until = doubt.may_land_until

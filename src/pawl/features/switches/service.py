@@ -212,7 +212,7 @@ def _defined(system: System) -> dict[Scope, list[str]]:
     workspace = system.workspace
     return {
         "agent": list(workspace.agents),
-        "tool": [*workspace.families, *workspace.tools],
+        "tool": [*workspace.toolsets, *workspace.tools],
         "model": list(workspace.settings.models),
     }
 

@@ -19,9 +19,10 @@ from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
+from pawl.tools.mcp.pinning import unoffered
 from pawl.workspace.model import Workspace
-from pawl.workspace.pinning import presume, servers_of, unoffered
 from pawl.workspace.tools import Tool
+from pawl.workspace.toolsets import presume, servers_of
 
 
 class ToolView(Frozen):
@@ -65,7 +66,7 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
     unreachable = survey(system, list(servers)) if ask and may_accept(system.access, caller) else {}
     system.loaded.adopt_pins()
     workspace, pins = system.workspace, system.loaded.pins().by_server
-    views = [_defined(tool) for tool in workspace.tools.values() if not tool.mcp]
+    views = [_defined(tool) for tool in workspace.tools.values() if not tool.config.discovers_members]
     views += [_pinned(workspace, pin) for server in servers for pin in pins.get(server, ())]
     with system.database.read() as connection:
         marks = read_marks(connection, caller.tenant)
@@ -147,7 +148,7 @@ def _pinned(workspace: Workspace, pin: Pin) -> ToolView:
     return ToolView(
         name=pin.name,
         kind="mcp",
-        effect=(tool or presume(workspace.families[pin.server], pin.name)).effect,
+        effect=(tool or presume(workspace.toolsets[pin.server], pin.name)).effect,
         description=tool.description if tool else "",
         state="unusable" if pin.state == "pinned" and not tool else pin.state,
         held=None if tool else workspace.held.get(pin.name),

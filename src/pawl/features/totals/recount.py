@@ -236,7 +236,7 @@ def _former_names(earlier: list[RunningTotal], workspace: Workspace | None) -> d
     """Find the tools and agents that those totals named and that no longer exist. A rename must not reopen a limit."""
     if workspace is None:
         return {}
-    existing = {"tools": {*workspace.tools, *workspace.families, *workspace.held}, "agents": set(workspace.agents)}
+    existing = {"tools": {*workspace.tools, *workspace.toolsets, *workspace.held}, "agents": set(workspace.agents)}
     gone = {
         key: sorted({name for total in earlier for name in getattr(total.rule_for_past_calls, key) or ()} - names)
         for key, names in existing.items()

@@ -19,7 +19,7 @@ from pawl.domain.values import JsonObject
 from pawl.kernel.facts import CallFacts
 from pawl.runtime.events import WorkspaceLoaded
 from pawl.workspace.model import Workspace
-from pawl.workspace.tools import KINDS
+from pawl.workspace.tool_kind import tool_kinds
 
 _NOT_YET = "~"
 """Sorts after every time."""
@@ -97,7 +97,7 @@ class Renames:
         """Take any new agent for one that went, and a new tool for one that went if the two are alike."""
         new_agents = sorted(after.agents.keys() - before.agents.keys())
         agents = {name: new_agents for name in before.agents.keys() - after.agents.keys() if new_agents}
-        # A family's members also come and go with what its server lists, so a rule's filter has to tell of those.
+        # A toolset's members also come and go with what its server lists, so a rule's filter has to tell of those.
         gone = {name for name in before.tools.keys() - after.tools.keys() - after.held.keys() if "__" not in name}
         new = {name: self._definition(after.tools[name]) for name in after.tools.keys() - before.tools.keys() if gone}
         tools = {}
@@ -143,7 +143,7 @@ def _effect(tool: JsonObject) -> str:
 
 def _are_alike(old: JsonObject, new: JsonObject) -> bool:
     """Say whether two tools are reached in the same way, or have the same effect and the same parameters."""
-    if any(kind in old and old[kind] == new.get(kind) for kind in KINDS):
+    if any(kind in old and old[kind] == new.get(kind) for kind in tool_kinds()):
         return True
     first, second = (set(tool.get("parameters", {}).get("properties", ())) for tool in (old, new))
     return bool(first) and first == second and _effect(old) == _effect(new)

@@ -18,7 +18,7 @@ from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
 from pawl.workspace.model import Snapshot
 from pawl.workspace.references import Found
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import Tool, tool_model
 
 _PREFIX = re.compile(r"[0-9a-f]{4,64}")
 
@@ -76,7 +76,9 @@ def _holding_credentials(root: Path, agents: Found[Agent]) -> list[str]:
     """No server would load these, and as versions they would be shown and kept with the credential filled in."""
     if not (filled := [name for name in agents.sound if agents.sources[name].supplied]):
         return []
-    parsed = (entry.parse(Tool, []) for entry in entries_in(Files(root), "tools", Found[Tool]("tool", "name"), []))
+    parsed = (
+        entry.parse(tool_model(), []) for entry in entries_in(Files(root), "tools", Found[Tool]("tool", "name"), [])
+    )
     settings, tools = load_settings(root), [tool for tool in parsed if tool]
     return [name for name in filled if any(check_credentials([agents.sources[name]], settings, tools))]
 

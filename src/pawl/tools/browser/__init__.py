@@ -1,5 +1,1 @@
 """Tools with `browser`: Chromium, seen as a numbered outline and held to the listed hosts."""
-
-from pawl.tools.browser.backend import Browsers
-
-__all__ = ["Browsers"]

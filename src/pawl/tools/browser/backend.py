@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import httpx2
 
@@ -10,12 +10,12 @@ from pawl.domain.tools import Artifact, Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.net.addresses import EgressPolicy, Refused
 from pawl.net.transport import NetworkBackend
-from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
+from pawl.tools.attempt import Backend, CannotSend, Resources, doubtful, failed
 from pawl.tools.browser.chromium import NoContext, reason_for
+from pawl.tools.browser.config import Browser
 from pawl.tools.browser.page import Page, Shown
 from pawl.tools.browser.pages import Crowded, Owner, Pages
 from pawl.tools.results import succeeded
-from pawl.workspace.kinds.browser import Browser
 from pawl.workspace.tools import Tool
 
 _CHANGED = "The page has changed since you saw it, so nothing was done. Read it again."
@@ -29,10 +29,13 @@ class Browsers(Backend):
     def __init__(self, root: Path, wire: NetworkBackend) -> None:
         self._pages = Pages(root, wire)
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        return cls(resources.root, resources.connections.wire)
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "BrowserAttempt":
-        assert tool.browser
         owner = Owner(context.run_id, tool.name.partition("__")[0])
-        return BrowserAttempt(tool, tool.browser, arguments, self._pages, owner)
+        return BrowserAttempt(tool, tool.config_as(Browser), arguments, self._pages, owner)
 
     def release(self, run_id: str) -> None:
         self._pages.release(run_id)

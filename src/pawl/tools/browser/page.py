@@ -13,11 +13,11 @@ from pawl.net.proxy import Proxy
 from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import CannotSend
 from pawl.tools.browser.chromium import Chromium
+from pawl.tools.browser.config import Browser
 from pawl.tools.browser.notices import Notices
 from pawl.tools.browser.outline import Outline, number_of
 from pawl.tools.browser.traffic import Traffic
 from pawl.tools.browser.world import World
-from pawl.workspace.kinds.browser import Browser
 
 if TYPE_CHECKING:
     from playwright.async_api import Dialog

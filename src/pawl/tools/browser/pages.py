@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from pawl.net.addresses import EgressPolicy
 from pawl.net.transport import NetworkBackend
 from pawl.tools.browser.chromium import Chromium, find_program
+from pawl.tools.browser.config import Browser
 from pawl.tools.browser.page import Page
-from pawl.workspace.kinds.browser import Browser
 
 
 class Owner(NamedTuple):
     run_id: str
-    family: str
+    toolset: str
 
 
 class Crowded(Exception):
@@ -39,7 +39,7 @@ class Pages:
     def add(self, owner: Owner, settings: Browser, reach: EgressPolicy) -> Page:
         """Raises `CannotSend` and `Crowded`."""
         others = [
-            (each, page) for each in list(self._pages) if each.family == owner.family and (page := self.find(each))
+            (each, page) for each in list(self._pages) if each.toolset == owner.toolset and (page := self.find(each))
         ]
         idle = [(each, page) for each, page in others if not page.lock.locked()]
         excess = max(0, len(others) + 1 - settings.max_pages)

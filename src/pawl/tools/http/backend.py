@@ -6,7 +6,9 @@ the environment, cookies carried from one caller to the next, and the URL in a l
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from functools import partial
+from typing import Self
 
 import httpx2
 
@@ -16,13 +18,14 @@ from pawl.net.addresses import Refused, origin
 from pawl.net.oauth import NoToken
 from pawl.net.tls import TlsFault
 from pawl.net.transport import lasting_failure
-from pawl.tools.attempt import Backend, failed, unanswered
+from pawl.tools.attempt import Backend, Probe, Resources, failed, unanswered
 from pawl.tools.connections import Connections, Proof
 from pawl.tools.excerpts import excerpt
-from pawl.tools.http.request import MAX_REDIRECTS, build_request, redirected, secrets_of
+from pawl.tools.http.config import Http
+from pawl.tools.http.probe import probe_services
+from pawl.tools.http.request import MAX_REDIRECTS, build_request, redirected
 from pawl.tools.http.response import accepted, accepted_without_body, rejected, size_limit
 from pawl.tools.jwt_claims import of_call
-from pawl.workspace.kinds.http import Http
 from pawl.workspace.tools import Tool
 
 
@@ -30,12 +33,19 @@ class HttpBackend(Backend):
     def __init__(self, connections: Connections) -> None:
         self._connections = connections
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        return cls(resources.connections)
+
+    @classmethod
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+        return await probe_services(resources.connections, tools)
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "HttpAttempt":
-        assert tool.http
-        request = build_request(tool, tool.http, arguments, context.idempotency_key)
+        request = build_request(tool, tool.config_as(Http), arguments, context.idempotency_key)
         if context.traceparent:
             request.headers.setdefault("traceparent", context.traceparent)
-        return HttpAttempt(tool, tool.http, request, context, self._connections)
+        return HttpAttempt(tool, tool.config_as(Http), request, context, self._connections)
 
     async def close(self) -> None:
         await self._connections.close()
@@ -139,7 +149,7 @@ class HttpAttempt:
         return rejected(self._tool, self._http, response, b"")
 
     def _broke(self, error: Exception) -> Outcome:
-        detail = excerpt(str(error), secrets_of(self._http)) or type(error).__name__
+        detail = excerpt(str(error), self._http.hidden_in_errors) or type(error).__name__
         if cause := lasting_failure(error, sent=self._sent):
             return failed(f"The request did not reach the service. {cause}")
         if self._sent:

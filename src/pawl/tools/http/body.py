@@ -15,7 +15,7 @@ import httpx2
 from pawl.domain.numbers import plain_digits
 from pawl.domain.values import Json, JsonObject, to_json, to_text
 from pawl.tools.attempt import CannotSend
-from pawl.workspace.kinds.http import FORM, MULTIPART, Http
+from pawl.tools.http.config import FORM, MULTIPART, Http
 from pawl.workspace.tools import Tool
 
 Field: TypeAlias = tuple[str, Json]

@@ -3,7 +3,7 @@
 import base64
 import re
 import unicodedata
-from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 import httpx2
 
@@ -11,13 +11,12 @@ from pawl.domain.values import Json, JsonObject, to_text
 from pawl.net.addresses import Refused, origin
 from pawl.tools.attempt import CannotSend
 from pawl.tools.http.body import encode_body, field_text, fields_of, joined
+from pawl.tools.http.config import PLACEHOLDER, Http
 from pawl.workspace.credentials import pattern_for
-from pawl.workspace.kinds.http import PLACEHOLDER, Http
 from pawl.workspace.tools import Tool
 
 DEFAULT_HEADERS = {"Accept": "application/json, */*;q=0.5", "Accept-Encoding": "gzip", "User-Agent": "pawl"}
 _HEADER_LINE = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
-_TOKEN_LENGTH = 20
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\s*\.[.\s]*(?:$|[/\\;?#])")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _MAX_DECODINGS = 4
@@ -49,19 +48,6 @@ def build_request(tool: Tool, http: Http, arguments: JsonObject, idempotency_key
         return httpx2.Request(method, url, headers=headers, content=content)
     except httpx2.InvalidURL:
         raise CannotSend("The request's address is too long or malformed.") from None
-
-
-def secrets_of(http: Http) -> set[str]:
-    """Everything in the definition that may be a credential. Hiding too much does an error no harm."""
-    url = urlsplit(http.url)
-    secrets = {unquote(url.username or ""), unquote(url.password or ""), *http.credentials}
-    secrets |= {value for _, value in parse_qsl(url.query)}
-    secrets |= {pair.partition("=")[2] for pair in url.query.split("&")}
-    secrets |= {part for part in url.path.split("/") if len(part) >= _TOKEN_LENGTH}  # as in a webhook's address
-    for value in map(str.strip, http.headers.values()):
-        # A service may repeat only the token of "Bearer TOKEN", or only one of several cookies.
-        secrets |= {value, value.partition(" ")[2], *re.findall(r'=\s*"?([^\s;,"=][^\s;,"]*)', value)}
-    return secrets
 
 
 def _segment(tool: Tool, written: str, arguments: JsonObject) -> str:

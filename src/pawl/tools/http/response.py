@@ -15,10 +15,9 @@ from pawl.domain.values import Json, JsonObject
 from pawl.net.retry_after import parse_retry_after
 from pawl.tools.attempt import doubtful, failed
 from pawl.tools.excerpts import excerpt
-from pawl.tools.http.request import secrets_of
+from pawl.tools.http.config import Http
 from pawl.tools.results import MAX_BYTES, SHORTEST_HIDDEN, describe_file, hidden_credentials, succeeded, unusable
 from pawl.workspace.credentials import HIDDEN, names_a_credential, pattern_for, without_access_grants
-from pawl.workspace.kinds.http import Http
 from pawl.workspace.tools import Tool
 
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|javascript|urlencoded)")
@@ -90,7 +89,7 @@ def shown_headers(tool: Tool, http: Http, response: httpx2.Response) -> dict[str
     if not headers:
         return {}
     # An address tends to repeat the request's query, so as much is hidden here as in an error.
-    secrets = pattern_for(secret for secret in secrets_of(http) if len(secret) >= SHORTEST_HIDDEN)
+    secrets = pattern_for(secret for secret in http.hidden_in_errors if len(secret) >= SHORTEST_HIDDEN)
     return {
         name: secrets.sub(HIDDEN, _decoded_address(name, secrets.sub(HIDDEN, value))) for name, value in headers.items()
     }
@@ -204,7 +203,7 @@ def rejected(tool: Tool, http: Http, response: httpx2.Response, body: bytes) -> 
         error += ", and an effect's redirect is not followed"
     if headers := [f"{name}: {value}" for name, value in shown_headers(tool, http, response).items() if name != "etag"]:
         error += f" ({excerpt('; '.join(headers))})"
-    quoted = excerpt(text_of(response, body) or body.decode(errors="replace"), secrets_of(http))
+    quoted = excerpt(text_of(response, body) or body.decode(errors="replace"), http.hidden_in_errors)
     error += f": {quoted}" if quoted else "."
     refused = 400 <= status < 500 and status != 408 if http.refusals is None else status in http.refusals
     if refused:

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.tools.attempt import Backend, doubtful, failed, unanswered
+from pawl.tools.attempt import Backend, Resources, doubtful, failed, unanswered
 from pawl.tools.connections import Connections
 from pawl.tools.jwt_claims import of_call
+from pawl.tools.mcp.config import Mcp
 from pawl.tools.mcp.exchange import OVERSIZED, Caller, Exchange, ServerError
 from pawl.tools.mcp.parsing import read_result
 from pawl.tools.mcp.server import Server, Witness
@@ -23,21 +25,26 @@ class McpBackend(Backend):
         self._root, self._witness, self._connections = root, witness, connections or Connections(root)
         self._servers: list[tuple[tuple[str, JsonObject], Server]] = []
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        """Build one that records nothing of what its servers list."""
+        return cls(resources.root, lambda server, listing: None, resources.connections)
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "McpAttempt":
         return McpAttempt(self._server(tool), tool, arguments, context)
 
-    async def survey(self, family: Tool) -> str | None:
+    async def survey(self, toolset: Tool) -> str | None:
         """Have the server list its tools for the witness. Returns why it did not."""
-        server = self._server(family)
+        server = self._server(toolset)
         try:
             await server.ask()
         except ServerError as error:
             return server.explain(error)
         return None
 
-    def keep_only(self, families: Iterable[Tool]) -> None:
+    def keep_only(self, toolsets: Iterable[Tool]) -> None:
         """Disconnect from every server that these do not name, once its calls have ended."""
-        wanted = [_address(family) for family in families]
+        wanted = [_address(toolset) for toolset in toolsets]
         for address, server in self._servers:
             if address not in wanted:
                 server.disconnect()
@@ -47,18 +54,16 @@ class McpBackend(Backend):
         await self._connections.close()
 
     def _server(self, tool: Tool) -> Server:
-        assert tool.mcp
         address = _address(tool)
         if (server := next((server for known, server in self._servers if known == address), None)) is None:
-            server = Server(address[0], tool.mcp, self._root, self._connections, self._witness)
+            server = Server(address[0], tool.config_as(Mcp), self._root, self._connections, self._witness)
             self._servers.append((address, server))
         return server
 
 
 def _address(tool: Tool) -> tuple[str, JsonObject]:
     """Give a server's name and how it is reached. If a reload changes either, it is another server."""
-    assert tool.mcp
-    return tool.name.partition("__")[0], tool.mcp.model_dump(exclude={"pin", "refusals"})
+    return tool.name.partition("__")[0], tool.config_as(Mcp).model_dump(exclude={"pin", "refusals"})
 
 
 class McpAttempt:
@@ -83,19 +88,19 @@ class McpAttempt:
 
     async def _call(self) -> Outcome:
         tool, server = self._tool, self._server
-        assert tool.mcp and tool.member  # noqa: PT018
+        assert tool.member
         try:
             session, listing = await server.ask()
             if tool.member not in listing:
                 return failed("The call was not sent: the server no longer offers this tool.")
-            if listing[tool.member].version != tool.mcp.pin:
+            if listing[tool.member].version != tool.config_as(Mcp).pin:
                 return failed("The call was not sent: the server has changed this tool, so it is held for an admin.")
             with server.calling(session):
                 answer = await session.call_tool(self._exchange, tool.member, self._arguments, self._key)
         except ServerError as error:
             return self._broke(error)
         if tokens := server.access_tokens:
-            tool = tool.model_copy(update={"mcp": tool.mcp.holding(tokens)})
+            tool = tool.with_config(tool.config_as(Mcp).holding(tokens))
         return await asyncio.to_thread(read_result, tool, answer, server.quote)
 
     def _broke(self, error: ServerError) -> Outcome:

@@ -18,6 +18,7 @@ from pawl.net.oauth import NoToken
 from pawl.net.tls import TlsFault
 from pawl.net.transport import lasting_failure
 from pawl.tools.connections import Connections
+from pawl.tools.http.config import Http
 from pawl.tools.mcp.exchange import (
     KEY_FIELD,
     MAX_MESSAGE_BYTES,
@@ -28,7 +29,6 @@ from pawl.tools.mcp.exchange import (
     count_values,
     current,
 )
-from pawl.workspace.kinds.http import Http
 
 _REFUSALS = {401, 403, 404, 405, 413, 429}
 """Not 400, which the protocol also gives for an error that a tool raised."""

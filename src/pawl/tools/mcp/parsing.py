@@ -13,6 +13,7 @@ from pawl.domain.placeholders import map_texts
 from pawl.domain.tools import MAX_ARTIFACTS, Artifact, Outcome
 from pawl.domain.values import Json, JsonObject, NotJson, storable, to_json
 from pawl.tools.attempt import doubtful, failed
+from pawl.tools.mcp.config import Mcp
 from pawl.tools.results import MAX_BYTES, describe_file, encode, succeeded, unusable
 from pawl.workspace.credentials import HIDDEN, pattern_for
 from pawl.workspace.tools import Tool
@@ -44,7 +45,6 @@ def read_listing(tools: list[Json], credentials: Collection[str]) -> Listing:
 
 
 def read_result(tool: Tool, answer: JsonObject, quote: Callable[[str], str]) -> Outcome:
-    assert tool.mcp
     if answer.get("resultType", "complete") != "complete":
         return doubtful(tool, "The server asked for more input, which Pawl never gives.")
     content = answer.get("content")
@@ -52,7 +52,7 @@ def read_result(tool: Tool, answer: JsonObject, quote: Callable[[str], str]) -> 
     if answer.get("isError"):
         said = quote(_error_text(blocks, answer.get("structuredContent")))
         error = f"The tool answered with an error{f': {said}' if said else '.'}"
-        if tool.effect == "read" or {"*", tool.member} & set(tool.mcp.refusals):
+        if tool.effect == "read" or {"*", tool.member} & set(tool.config_as(Mcp).refusals):
             return failed(error)
         return Outcome(status="unknown", error=error, is_tool_error=True)
     if "content" not in answer and "structuredContent" not in answer:

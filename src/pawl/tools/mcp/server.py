@@ -13,10 +13,9 @@ from pawl.domain.errors import Unavailable
 from pawl.domain.pins import Listing
 from pawl.tools.connections import Connections
 from pawl.tools.excerpts import excerpt
-from pawl.tools.http.request import secrets_of
+from pawl.tools.mcp.config import Mcp
 from pawl.tools.mcp.exchange import ServerError
 from pawl.tools.mcp.parsing import read_listing
-from pawl.workspace.kinds.mcp import Mcp
 
 if TYPE_CHECKING:
     from pawl.tools.mcp.session import Session
@@ -64,7 +63,7 @@ class Server:
         return self._mcp.credentials.union(self.access_tokens)
 
     def quote(self, text: str) -> str:
-        return excerpt(text, self._credentials | (secrets_of(http) if (http := self._mcp.http) else set()))
+        return excerpt(text, self._credentials | (http.hidden_in_errors if (http := self._mcp.http) else set()))
 
     def explain(self, error: ServerError) -> str:
         return f"The server '{self._name}' failed: {self.quote(str(error)).rstrip('.')}."

@@ -18,10 +18,10 @@ from mcp_types.methods import validate_server_result
 import pawl
 from pawl.domain.values import Json, JsonObject
 from pawl.tools.connections import Connections
+from pawl.tools.mcp.config import Mcp
 from pawl.tools.mcp.exchange import KEY_FIELD, Exchange, ServerError, current
 from pawl.tools.mcp.http_transport import streamable_http
 from pawl.tools.mcp.stdio_transport import stdio
-from pawl.workspace.kinds.mcp import Mcp
 
 MAX_PAGES = 100
 MAX_TOOLS = 500

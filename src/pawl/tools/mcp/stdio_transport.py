@@ -22,6 +22,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
 from pawl.domain.numbers import protect_numbers
+from pawl.tools.mcp.config import Mcp
 from pawl.tools.mcp.exchange import (
     MAX_MESSAGE_BYTES,
     MAX_MESSAGE_VALUES,
@@ -31,7 +32,6 @@ from pawl.tools.mcp.exchange import (
     count_values,
     current,
 )
-from pawl.workspace.kinds.mcp import Mcp
 
 # Its input is a pipe that ends when Pawl does, however that happens. It then kills its group, which the server joins.
 _TETHER = "trap '' TERM; read -r _; kill -s KILL 0"

@@ -13,6 +13,7 @@ from pawl.domain.tools import Outcome, ToolContext, ToolError
 from pawl.domain.values import JsonObject
 from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
 from pawl.tools.excerpts import excerpt
+from pawl.tools.python.config import Python
 from pawl.tools.results import succeeded
 from pawl.tools.threads import in_thread
 from pawl.workspace.credentials import HIDDEN
@@ -24,7 +25,7 @@ _URL = re.compile(r"""[\w+]{1,40}://[^\s'"]+|(?<=url: )/\S+""")
 
 class PythonBackend(Backend):
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "PythonAttempt":
-        return PythonAttempt(tool, tool.function, arguments, context)
+        return PythonAttempt(tool, tool.config_as(Python).function, arguments, context)
 
 
 class PythonAttempt:

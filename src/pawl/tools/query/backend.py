@@ -16,11 +16,11 @@ from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import Json, JsonObject, NotJson
 from pawl.tools.attempt import failed
 from pawl.tools.overruns import own_time
+from pawl.tools.query.config import Query
 from pawl.tools.results import MAX_BYTES, encode, succeeded, unusable
 from pawl.tools.sql.databases import Database, Databases
 from pawl.tools.sql.dialects import Postgres
 from pawl.tools.sql.transaction import DatabaseBackend, Stage, Transaction, named
-from pawl.workspace.kinds.query import Query
 from pawl.workspace.tools import Tool
 
 if TYPE_CHECKING:
@@ -70,8 +70,7 @@ class QueryBackend(DatabaseBackend):
         self._scanner = scanner
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "QueryAttempt":
-        assert tool.query
-        return QueryAttempt(tool, tool.query, arguments["sql"], self._databases, self._scanner)
+        return QueryAttempt(tool, tool.config_as(Query), arguments["sql"], self._databases, self._scanner)
 
 
 class QueryAttempt(Transaction):

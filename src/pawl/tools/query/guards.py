@@ -15,10 +15,10 @@ from sqlalchemy.exc import DBAPIError
 
 from pawl.domain.values import Json
 from pawl.tools.attempt import CannotSend
+from pawl.tools.query.config import Query
 from pawl.tools.query.lexer import functions_of
 from pawl.tools.query.statement import OWN_NAME, Confined
 from pawl.tools.sql.dialects import Postgres, Sqlite
-from pawl.workspace.kinds.query import Query
 
 MAX_ROW_BYTES = 256 * 1024
 TOO_WIDE = f"A value or a row is larger than {MAX_ROW_BYTES // 1024} KiB. Select less."

@@ -11,7 +11,7 @@ from pawl.domain.errors import suggest
 from pawl.domain.sql_quoting import TEXT
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
-from pawl.workspace.kinds.query import Query
+from pawl.tools.query.config import Query
 
 Edits: TypeAlias = dict[tuple[int, int], str]
 """What to write in place of the text from one character to another."""

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 from sqlglot import Token, TokenType, exp
 
+from pawl.tools.query.config import Query
 from pawl.tools.query.statement import Confined, cte_named_by, listed_name
-from pawl.workspace.kinds.query import Query
 
 _MAX_STEPS = 100_000
 _POSTGRES_NAME_BYTES = 63

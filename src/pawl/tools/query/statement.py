@@ -18,8 +18,8 @@ from pawl.domain.quoting import MAX_STATEMENT_CHARS
 from pawl.domain.sql_quoting import MAX_NODES, TEXT, Statement
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
+from pawl.tools.query.config import Query
 from pawl.tools.query.lexer import Edits, check_words, quoted, respell
-from pawl.workspace.kinds.query import Query
 
 OWN_NAME = "pawl_with_"
 

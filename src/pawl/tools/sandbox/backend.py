@@ -4,16 +4,18 @@ import asyncio
 import signal
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, to_json
-from pawl.tools.attempt import Backend, CannotSend, failed
+from pawl.tools.attempt import Backend, CannotSend, Probe, Resources, failed
 from pawl.tools.overruns import own_time
 from pawl.tools.results import succeeded
+from pawl.tools.sandbox.config import Sandbox
 from pawl.tools.sandbox.process import Ending, collect, run
 from pawl.tools.threads import in_thread
-from pawl.workspace.kinds.sandbox import Sandbox
 from pawl.workspace.tools import Tool
 
 _MAX_TRACEBACK_CHARS = 3000
@@ -36,11 +38,22 @@ class Sandboxes(Backend):
         self._root = root.absolute()
         self._places: dict[tuple[str, int], threading.Semaphore] = {}
 
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        return cls(resources.root)
+
+    @classmethod
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+        probes = []
+        for tool in tools:
+            problem = await asyncio.to_thread(probe, resources.root, tool.config_as(Sandbox))
+            probes.append(Probe(tool.name, not problem, problem or "Its sandbox runs Python."))
+        return probes
+
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SandboxAttempt":
-        assert tool.sandbox
-        limit = tool.sandbox.concurrent
+        limit = tool.config_as(Sandbox).concurrent
         places = self._places.setdefault((tool.name, limit), threading.Semaphore(limit))
-        return SandboxAttempt(self._root, tool, tool.sandbox, arguments["code"], context, places)
+        return SandboxAttempt(self._root, tool, tool.config_as(Sandbox), arguments["code"], context, places)
 
 
 class SandboxAttempt:

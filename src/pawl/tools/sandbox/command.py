@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pawl.tools.attempt import CannotSend
-from pawl.workspace.kinds.sandbox import Sandbox
+from pawl.tools.sandbox.config import Sandbox
 
 FOLDER = "/sandbox"
 MIB = 2**20

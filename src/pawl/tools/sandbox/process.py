@@ -22,8 +22,8 @@ from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact
 from pawl.tools.attempt import CannotSend
 from pawl.tools.excerpts import excerpt
 from pawl.tools.sandbox.command import MIB, command
+from pawl.tools.sandbox.config import Sandbox
 from pawl.tools.sandbox.seccomp import compiled_filter
-from pawl.workspace.kinds.sandbox import Sandbox
 
 _UNSAFE = re.compile(r"^-|[^\w.-]")
 _MAX_NAME_CHARS = 80

@@ -3,16 +3,16 @@
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
 from pawl.tools.results import succeeded
+from pawl.tools.sql.config import Sql
 from pawl.tools.sql.databases import Database, Databases
 from pawl.tools.sql.statement import bind, is_query
 from pawl.tools.sql.transaction import DatabaseBackend, Stage, Transaction, WrongShape, collect
-from pawl.workspace.tools import Sql, Tool
+from pawl.workspace.tools import Tool
 
 
 class SqlBackend(DatabaseBackend):
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SqlAttempt":
-        assert tool.sql
-        return SqlAttempt(tool, tool.sql, arguments, self._databases)
+        return SqlAttempt(tool, tool.config_as(Sql), arguments, self._databases)
 
 
 class SqlAttempt(Transaction):

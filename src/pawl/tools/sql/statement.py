@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy
 
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.workspace.tools import SQL_NOT_CODE, SQL_PARAMETER
+from pawl.tools.sql.config import SQL_NOT_CODE, SQL_PARAMETER
 
 _NULL_TEST = re.compile(rf"{SQL_PARAMETER.pattern}(?=\s+IS\s+(?:NOT\s+)?NULL\b)", re.IGNORECASE)
 _IN_LIST = re.compile(r"\b(NOT\s+)?IN\s*(?:\(\s*:(\w+)\s*\)|(?<=\s):(\w+)(?![:\w]))", re.IGNORECASE)

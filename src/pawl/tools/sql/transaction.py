@@ -5,23 +5,26 @@ import contextlib
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sqlalchemy import Connection, CursorResult
 from sqlalchemy.exc import DBAPIError, StatementError
 
-from pawl.domain.tools import Outcome
+from pawl.domain.stop import Stop
+from pawl.domain.tools import Outcome, ToolContext
+from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import JsonObject, NotJson
-from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
+from pawl.tools.attempt import Backend, CannotSend, Probe, Resources, doubtful, failed
 from pawl.tools.excerpts import excerpt
 from pawl.tools.results import MAX_BYTES, TOO_LARGE, encode, succeeded, unusable
+from pawl.tools.sql.config import DatabaseKind, Sql
 from pawl.tools.sql.databases import Database, Databases
 from pawl.tools.threads import in_thread, spawn
-from pawl.workspace.credential_checks import credentials_of
-from pawl.workspace.tools import Sql, Tool
+from pawl.tools.toolbox import Toolbox
+from pawl.workspace.tools import Tool, tool_model
 
 
 class WrongShape(Exception):
@@ -84,6 +87,25 @@ class _Interrupted(Exception):
 class DatabaseBackend(Backend):
     def __init__(self, root: Path) -> None:
         self._databases = Databases(root)
+
+    @classmethod
+    def create(cls, resources: Resources) -> Self:
+        return cls(resources.root)
+
+    @classmethod
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+        """Send each tool's database a query of no consequence."""
+        toolbox, context = Toolbox(resources.root), ToolContext("doctor", "doctor", DEFAULT_TENANT, "doctor")
+        probes = []
+        try:
+            for tool in tools:
+                sql = {"url": tool.config_as(DatabaseKind).url, "statement": "SELECT 1"}
+                read = tool_model().model_validate({"name": tool.name, "effect": "read", "sql": sql})
+                outcome = await toolbox.attempt(read, {}, context, Stop(), lambda _: None)
+                probes.append(Probe(tool.name, outcome.status == "ok", outcome.error or "Its database answers."))
+        finally:
+            await toolbox.close()
+        return probes
 
     async def close(self) -> None:
         await asyncio.to_thread(self._databases.close)
@@ -193,4 +215,4 @@ class Transaction(ABC):
             error = error.orig
         first_line = str(error).strip().partition("\n")[0] or type(error).__name__
         known = self._database.secrets if self._database else ()
-        return excerpt(first_line, {self._url, *credentials_of(self._tool), *known})
+        return excerpt(first_line, {self._url, *self._tool.config.credentials, *known})

@@ -10,10 +10,10 @@ from pawl.domain.values import JsonObject
 from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
 from pawl.features.tools.openapi.schemas import Schemas, prose
 from pawl.features.tools.openapi.security import TEMPLATE, Credentials, Part, parse
+from pawl.tools.http.config import FORM, MULTIPART
+from pawl.workspace.authentication import HEADER_NAME, RESERVED_HEADER
 from pawl.workspace.credentials import names_a_credential
 from pawl.workspace.fields import snake_case
-from pawl.workspace.kinds.authentication import HEADER_NAME, RESERVED_HEADER
-from pawl.workspace.kinds.http import FORM, MULTIPART
 
 _JSON = re.compile(r"(application|text)/([\w.-]+\+)?json|\*/\*|application/\*")
 _SEPARATORS = {"form": ",", "spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}

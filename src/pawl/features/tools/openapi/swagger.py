@@ -6,7 +6,7 @@ Whatever is malformed is passed on unchanged, and is reported when its operation
 from collections.abc import Callable
 
 from pawl.domain.values import Json, JsonObject
-from pawl.workspace.kinds.http import FORM, MULTIPART
+from pawl.tools.http.config import FORM, MULTIPART
 
 _NOT_SCHEMA = ("name", "in", "description", "required", "collectionFormat", "allowEmptyValue")
 _LIST_STYLES = {

@@ -22,7 +22,7 @@ from pawl.features.tools.openapi.security import credentials_of
 from pawl.workspace.agents import OWN_TOOLS
 from pawl.workspace.documents import MAX_BYTES
 from pawl.workspace.personal_arguments import personal_arguments
-from pawl.workspace.tools import Tool
+from pawl.workspace.tools import tool_model
 from pawl.workspace.variables import VARIABLE
 
 EFFECTS: dict[str, Effect] = {"GET": "read", "POST": "write", "PUT": "write", "PATCH": "write", "DELETE": "delete"}
@@ -159,7 +159,7 @@ def _replacing(value: Json, replace: Callable[[re.Match[str]], str]) -> Json:
 def _check(definition: JsonObject) -> None:
     """As the loader would, with every variable set."""
     try:
-        Tool.model_validate(_replacing(definition, lambda found: found[0][1:] if found["escaped"] else "set"))
+        tool_model().model_validate(_replacing(definition, lambda found: found[0][1:] if found["escaped"] else "set"))
     except ValidationError as error:
         first = error.errors()[0]
         problem = first.get("ctx", {}).get("error", first["msg"])

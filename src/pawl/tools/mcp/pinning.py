@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from pawl.domain.errors import suggest
 from pawl.domain.pins import UNUSABLE, Described, Pin, qualified
-from pawl.domain.values import Json, JsonObject
+from pawl.domain.values import JsonObject
+from pawl.tools.mcp.config import Mcp
+from pawl.tools.mcp.schemas import OddSchema, parameters_from
 from pawl.workspace.documents import ConfigError, Unreadable, read_documents
-from pawl.workspace.families import with_members
 from pawl.workspace.fields import NAME, KeyPath
-from pawl.workspace.kinds.mcp_schemas import OddSchema, parameters_from
 from pawl.workspace.loader import policy_files, policy_folders, rule_entries
 from pawl.workspace.model import Workspace
-from pawl.workspace.tools import Tool, ToolOptions
+from pawl.workspace.tools import ToolOptions
+from pawl.workspace.toolsets import servers_of, with_members
 from pawl.workspace.validation import Source
 
 _HELD = {
@@ -22,10 +23,6 @@ _HELD = {
     "new": "It is new on its server, and an admin has yet to accept it.",
     "withdrawn": "Its server no longer offers it.",
 }
-
-
-def servers_of(workspace: Workspace) -> dict[str, Tool]:
-    return {name: family for name, family in workspace.families.items() if family.mcp}
 
 
 def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Workspace:
@@ -53,7 +50,7 @@ def with_pins(workspace: Workspace, pins: Mapping[str, Sequence[Pin]]) -> Worksp
 def _without_circles(workspace: Workspace) -> Workspace:
     """A failing call would go round one for ever, and the loader cannot see those that pass through a server."""
     held = {}
-    for tool in (tool for tool in workspace.tools.values() if tool.mcp and tool.fallback):
+    for tool in (tool for tool in workspace.tools.values() if isinstance(tool.config, Mcp) and tool.fallback):
         chain = [tool.name]
         while (last := workspace.tools.get(chain[-1])) and last.fallback and last.fallback not in chain:
             chain.append(last.fallback)
@@ -71,37 +68,6 @@ def _keys(pinned: Described) -> JsonObject:
     return keys | ({"description": description} if description else {})
 
 
-def presume(family: Tool, name: str) -> Tool:
-    """For judging only: one of a server's tools as its file describes it, taking any arguments."""
-    own = next((keys for tool, keys in family.tools.items() if qualified(family.name, tool) == name), ToolOptions())
-    keys: JsonObject = {key: getattr(family, key) for key in Tool.model_fields}
-    keys |= {key: getattr(own, key) for key in own.model_fields_set}
-    keys |= {"name": name, "member": name.partition("__")[2], "tools": {}, "parameters": {"type": "object"}}
-    return Tool.model_construct(**keys)
-
-
-class Presuming(dict[str, Tool]):
-    """A workspace's tools where no pins are at hand. Any name that a server's tool could have is taken to be one."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace.tools)
-        self._servers = servers_of(workspace)
-
-    def __missing__(self, name: str) -> Tool:
-        server, _, tool = name.partition("__")
-        if not (tool and server in self._servers):
-            raise KeyError(name)
-        return presume(self._servers[server], name)
-
-    def get(self, name: str, default: Json = None, /) -> Json:
-        with suppress(KeyError):
-            return self[name]
-        return default
-
-    def __contains__(self, name: object) -> bool:
-        return self.get(str(name)) is not None
-
-
 def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
     """Each name of a server's tool that an agent or a tool gives, and where."""
     servers = servers_of(workspace)
@@ -111,15 +77,16 @@ def mentions(workspace: Workspace) -> Iterator[tuple[str, Source, KeyPath]]:
         lists = {("groups", key, "tools"): group.tools for key, group in agent.groups.items()}
         for where, names in (*lists.items(), (("answer", "requires"), agent.answer.requires)):
             found += [(tool, workspace.agent_sources[name], where) for tool in names]
-    for name, tool in (workspace.families | workspace.tools).items():
+    for name, tool in (workspace.toolsets | workspace.tools).items():
         source = workspace.tool_sources[name]
         parts: dict[KeyPath, ToolOptions] = {("tools", member): keys for member, keys in tool.tools.items()}
         for path, keys in (parts | ({} if tool.member else {(): tool})).items():
             found += [(keys.fallback, source, (*path, "fallback"))]
             found += [(keys.lookup.tool if keys.lookup else None, source, (*path, "lookup"))]
-        if name in servers and tool.mcp:
+        if name in servers and isinstance(tool.config, Mcp):
+            refusing = [each for each in tool.config.refusals if each != "*"]
             found += [(qualified(name, member), source, ("tools", member)) for member in tool.tools]
-            found += [(qualified(name, each), source, ("mcp", "refusals")) for each in tool.mcp.refusals if each != "*"]
+            found += [(qualified(name, each), source, ("mcp", "refusals")) for each in refusing]
     for named, source, path in found:
         if named and "__" in named and named.partition("__")[0] in servers:
             yield named, source, path

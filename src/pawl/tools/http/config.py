@@ -2,16 +2,20 @@
 
 import re
 from typing import Annotated, Literal, Self
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pawl.domain.values import Json
+from pawl.workspace.authentication import HEADER_NAME, RESERVED_HEADER, Authenticated
 from pawl.workspace.fields import FieldError, OneOrMany, Strings, Upper, Url
-from pawl.workspace.kinds.authentication import HEADER_NAME, RESERVED_HEADER, Authenticated
+from pawl.workspace.tools import Tool
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 
+_TOKEN_LENGTH = 20
 _HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 
 
@@ -27,6 +31,9 @@ class Http(Authenticated):
 
     The body is JSON, unless `headers` gives another Content-Type.
     """
+
+    key = "http"
+    backend = "pawl.tools.http.backend:HttpBackend"
 
     method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper] | None = None
     """By default GET for a read and POST for anything else."""
@@ -49,6 +56,36 @@ class Http(Authenticated):
     """Statuses by which the service says that it changed nothing. By default, every 4xx but 408."""
     response_headers: Strings | None = None
     """The response headers that the model is told. By default Location, Link, ETag and those for paging and ids."""
+
+    @classmethod
+    def offline(cls, section: Json) -> Json:
+        return None
+
+    @property
+    def hidden_in_errors(self) -> set[str]:
+        url = urlsplit(self.url)
+        secrets = {unquote(url.username or ""), unquote(url.password or ""), *self.credentials}
+        secrets |= {value for _, value in parse_qsl(url.query)}
+        secrets |= {pair.partition("=")[2] for pair in url.query.split("&")}
+        secrets |= {part for part in url.path.split("/") if len(part) >= _TOKEN_LENGTH}  # as in a webhook's address
+        for value in map(str.strip, self.headers.values()):
+            # A service may repeat only the token of "Bearer TOKEN", or only one of several cookies.
+            secrets |= {value, value.partition(" ")[2], *re.findall(r'=\s*"?([^\s;,"=][^\s;,"]*)', value)}
+        return secrets
+
+    def check(self, tool: Tool) -> None:
+        if tool.effect == "read" and self.method in ("PUT", "PATCH", "DELETE"):
+            raise FieldError(f"a {self.method} request is not a read. Use write or delete.", "effect")
+        if PLACEHOLDER.search(re.split(r"[/?]", self.url.split("//", 1)[1])[0]):
+            raise FieldError("an argument cannot choose the host. Write the host out.", "http", "url")
+        tool.require_parameters(PLACEHOLDER.findall(self.url), "http", "url")
+        tool.require_parameters(self.query, "http", "query")
+        # With `body`, the other keys may name its fields.
+        for key in ("header_arguments",) if self.body else ("header_arguments", "joined", "styles", "files"):
+            for name in getattr(self, key):
+                tool.require_parameters([name], "http", key, name)
+        if self.body:
+            tool.require_parameters([self.body], "http", "body")
 
     @model_validator(mode="after")
     def _arguments_stay_in_their_place(self) -> Self:

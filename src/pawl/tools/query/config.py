@@ -5,10 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from pawl.domain.findings import DERIVED
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, Language
-from pawl.domain.values import JsonObject
+from pawl.domain.values import Json, JsonObject
+from pawl.tools.sql.config import DatabaseKind
 from pawl.workspace.fields import FieldError, Strings
-from pawl.workspace.kinds.built_in import BuiltIn
 
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "postgresql": "PostgreSQL"}
 _URL = re.compile(r"(sqlite(?:\+pysqlite)?|postgres|postgresql(?:\+psycopg)?)://")
@@ -32,10 +33,17 @@ Columns = Annotated[
 """Each with a note for the model. Empty stands for all of them."""
 
 
-class Query(BuiltIn):
+class Query(DatabaseKind):
     """A statement that the model writes."""
 
+    key = "query"
+    backend = "pawl.tools.query.backend:QueryBackend"
     seconds = 30.0
+    is_read_only = True
+    data_kinds = (DERIVED,)
+    binds_values = True
+    fails_per_user = True
+
     url: str
     """A SQLite or PostgreSQL URL. A relative SQLite path starts at the workspace."""
     tables: Annotated[dict[str, Columns], Field(min_length=1)]
@@ -44,6 +52,10 @@ class Query(BuiltIn):
     """More functions that may be called, besides the usual ones for arithmetic, text, dates and aggregates."""
     max_rows: Annotated[int, Field(ge=1, le=100_000)] = 200
     """The model is told when there are more."""
+
+    @classmethod
+    def offline(cls, section: Json) -> Json:
+        return section | {"url": "sqlite:///unreachable"} if isinstance(section, dict) else None
 
     @property
     def database(self) -> str:

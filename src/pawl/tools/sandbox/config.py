@@ -1,20 +1,28 @@
 """The section `sandbox` of a tool."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from pawl.domain.quoting import Language
 from pawl.domain.values import JsonObject
 from pawl.workspace.fields import Duration, Names
-from pawl.workspace.kinds.built_in import BuiltIn
+from pawl.workspace.tool_kind import ToolKind
 
 MAX_CODE_CHARS = 100_000
 
 
-class Sandbox(BuiltIn):
+class Sandbox(ToolKind):
     """Python that the model writes."""
 
-    seconds = 60.0
+    key = "sandbox"
+    backend = "pawl.tools.sandbox.backend:Sandboxes"
+    seconds: ClassVar[float] = 60.0
+    is_read_only = True
+    is_cacheable = False
+    tool_keys = ("inputs",)
+    fails_per_user = True
+
     inputs: Names = ()
     """Tools whose latest results the code finds as NAME.json."""
     python: str | None = None
@@ -32,6 +40,14 @@ class Sandbox(BuiltIn):
     """There is only ever one process."""
     concurrent: Annotated[int, Field(ge=1, le=1024)] = 4
     """How many calls to this tool one server runs at a time. The rest wait."""
+
+    @property
+    def language(self) -> Language:
+        return "python"
+
+    @property
+    def input_tools(self) -> tuple[str, ...]:
+        return self.inputs
 
     @property
     def usage(self) -> str:

@@ -2,15 +2,22 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from ipaddress import ip_network
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import quote_plus
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+from urllib.parse import parse_qsl, quote_plus, urlsplit
 
 from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, field_validator, model_validator
 
+from pawl.domain.values import Json
 from pawl.workspace import credentials
-from pawl.workspace.fields import Definition, FieldError, Lower, OneOrMany, Url
+from pawl.workspace.documents import ConfigError
+from pawl.workspace.fields import Definition, FieldError, KeyPath, Lower, OneOrMany, Url
+from pawl.workspace.settings import Settings
+from pawl.workspace.tool_kind import ToolKind
+from pawl.workspace.validation import Source, check_file
+from pawl.workspace.variables import literal_parts, with_defaults
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 RESERVED_HEADER = re.compile(
@@ -90,8 +97,11 @@ class SignedToken(Definition):
         return name
 
 
-class Authenticated(Definition):
-    """A section with an address that Pawl calls."""
+class Authenticated(ToolKind):
+    """A kind of tool that Pawl calls at a web address."""
+
+    can_refuse = True
+    credential_keys: ClassVar[tuple[str, ...]] = ("url", "headers", "oauth2", "cert_file", "key_file")
 
     url: Url | None = None
     headers: dict[str, str] = {}
@@ -122,6 +132,35 @@ class Authenticated(Definition):
     def credentials(self) -> set[str]:
         written = credentials.in_url(self.url or "") | credentials.in_headers(self.headers)
         return written | (self.oauth2.credentials if self.oauth2 else set()) | self._supplied
+
+    @property
+    def hidden_in_results(self) -> set[str]:
+        parameters = [*self.headers.items(), *parse_qsl(urlsplit(self.url or "").query)]
+        return self.credentials | credentials.keys_among(parameters)
+
+    @classmethod
+    def written_credentials(cls, section: Json) -> dict[KeyPath, set[str]]:
+        if not section.get("url"):
+            return {}
+        places: dict[KeyPath, set[str]] = {("url",): credentials.in_url(with_defaults(section["url"]))}
+        for name, value in section.get("headers", {}).items():
+            places["headers", name] = credentials.in_headers({name: with_defaults(value)})
+        if client := section.get("oauth2"):
+            places["oauth2", "token_url"] = credentials.in_url(with_defaults(client["token_url"]))
+            if secret := client.get("client_secret"):
+                places["oauth2", "client_secret"] = literal_parts(secret)
+        return places
+
+    def check_references(self, root: Path, source: Source, settings: Settings | None) -> Iterator[ConfigError]:
+        for key in ("ca_file", "cert_file", "key_file"):
+            yield from check_file(root, getattr(self, key), source, self.key, key)
+        if self.oauth2:
+            yield from check_file(root, self.oauth2.ca_file, source, self.key, "oauth2", "ca_file")
+        if self.signed_token and settings and not settings.issuer.url:
+            advice = (
+                "Add issuer: {url: https://pawl.example.com} to pawl.yaml, with the address at which APIs reach Pawl."
+            )
+            yield source.fault(f"the token has no issuer. {advice}", self.key, "signed_token")
 
     @property
     def own_headers(self) -> set[str]:

@@ -5,9 +5,10 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pawl.domain.values import JsonObject
-from pawl.workspace.fields import Count, Definition, Duration, FieldError, OneOrMany, Strings
-from pawl.workspace.kinds.authentication import Networks
-from pawl.workspace.kinds.http import check_host
+from pawl.tools.http.config import check_host
+from pawl.workspace.authentication import Networks
+from pawl.workspace.fields import Count, Duration, FieldError, OneOrMany, Strings
+from pawl.workspace.tool_kind import ToolKind, member_keys
 
 GROUNDS = {
     "page": "The address of the page.",
@@ -22,19 +23,23 @@ _ELEMENT = {"type": "integer", "minimum": 1, "description": "Its number in the l
 _ONE_AT_A_TIME = "Returns the page afterwards. Wait for that before the next action."
 
 
-def _member(effect: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:
-    parameters = {"type": "object", "properties": properties, "required": list(required)}
-    return {"effect": effect, "description": description, "parameters": parameters}
-
-
 def _action(effect: str, description: str, **properties: JsonObject) -> JsonObject:
     grounds = {name: {"type": "string", "description": meaning} for name, meaning in GROUNDS.items()}
     described = f"{description} {_ONE_AT_A_TIME}"
-    return _member(effect, described, "element", *properties, element=_ELEMENT, **properties, **grounds)
+    return member_keys(effect, described, "element", *properties, element=_ELEMENT, **properties, **grounds)
 
 
-class Browser(Definition):
+class Browser(ToolKind):
     """Chromium, with one page for each run."""
+
+    key = "browser"
+    backend = "pawl.tools.browser.backend:Browsers"
+    seconds = 30.0
+    is_cacheable = False
+    is_toolset = True
+    has_similar_members = True
+    supplied_arguments = tuple(GROUNDS)
+    fails_per_user = True
 
     hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany]
     """All that a page may reach, as `host` (ports 80 and 443) or `host:port`."""
@@ -57,16 +62,15 @@ class Browser(Definition):
 
     @property
     def members(self) -> dict[str, JsonObject]:
-        """The keys of each member: its description, parameters and effect, and any other of a tool's."""
         return {
-            "open": _member(
+            "open": member_keys(
                 "send",
                 f"Open a web address on {', '.join(self.hosts)}. Returns an outline of the page, in which links, "
                 "buttons and fields are numbered elements.",
                 "url",
                 url={"type": "string", "maxLength": 4000, "description": "Beginning with http:// or https://."},
             ),
-            "read": _member(
+            "read": member_keys(
                 "read",
                 "Look again at the page that is open, or at another part of a long one.",
                 part={"type": "integer", "minimum": 1, "description": "By default the first."},

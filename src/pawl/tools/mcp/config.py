@@ -7,10 +7,13 @@ from typing import Self
 from pydantic import model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from pawl.domain.values import Json
+from pawl.tools.http.config import Http
 from pawl.workspace import credentials
-from pawl.workspace.fields import Duration, FieldError, Strings
-from pawl.workspace.kinds.authentication import Authenticated
-from pawl.workspace.kinds.http import Http
+from pawl.workspace.authentication import Authenticated
+from pawl.workspace.fields import Duration, FieldError, KeyPath, Strings
+from pawl.workspace.tools import Tool
+from pawl.workspace.variables import with_defaults
 
 _OPTION = re.compile(r"--?([\w-]+)")
 _SETTING = re.compile(r"(?![a-z0-9_-]+:\S)([\w-]+)[=:](.*)", re.DOTALL)  # not an address, nor an image's tag
@@ -36,6 +39,13 @@ def in_environment(env: Mapping[str, str]) -> set[str]:
 class Mcp(Authenticated):
     """An MCP server: a program to start, or an address that speaks streamable HTTP."""
 
+    key = "mcp"
+    backend = "pawl.tools.mcp.backend:McpBackend"
+    seconds = 30.0
+    is_toolset = True
+    discovers_members = True
+    credential_keys = (*Authenticated.credential_keys, "env", "command")
+
     command: Strings | None = None
     """The program and its arguments. A bare name is looked for on the PATH, and then beside Pawl's Python."""
     env: dict[str, str] = {}
@@ -57,6 +67,20 @@ class Mcp(Authenticated):
     def credentials(self) -> set[str]:
         return super().credentials | in_command(self.command or ()) | in_environment(self.env)
 
+    @classmethod
+    def written_credentials(cls, section: Json) -> dict[KeyPath, set[str]]:
+        places = super().written_credentials(section)
+        for name, value in section.get("env", {}).items():
+            places["env", name] = in_environment({name: with_defaults(value)})
+        if isinstance(command := section.get("command"), list):
+            found = in_command(map(with_defaults, command))
+            places |= {("command", index): found for index in range(len(command))}
+        return places
+
+    @classmethod
+    def offline(cls, section: Json) -> Json:
+        return {"command": "unreachable"} if isinstance(section, dict) else None
+
     @model_validator(mode="after")
     def _has_one_way_in(self) -> Self:
         if bool(self.command) == bool(self.url):
@@ -67,3 +91,8 @@ class Mcp(Authenticated):
         for name in (name for name in self.env if not _VARIABLE_NAME.fullmatch(name)):
             raise FieldError("this cannot be a variable's name. Write it like API_TOKEN.", "env", name)
         return self
+
+
+def pin_of(tool: Tool) -> str | None:
+    """Return the version of the pinned definition of an MCP server's tool, or None for any other tool."""
+    return tool.config.pin if isinstance(tool.config, Mcp) else None

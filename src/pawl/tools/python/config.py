@@ -1,0 +1,75 @@
+"""The key `python` of a tool."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PlainSerializer
+
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.documents import ConfigError
+from pawl.workspace.files import Files
+from pawl.workspace.functions import Function, FunctionError
+from pawl.workspace.tool_kind import ToolKind
+from pawl.workspace.tools import Tool
+from pawl.workspace.validation import Source
+
+_HELP = "A typed function: `file.py:function`, relative to the workspace, or `package.module:function`."
+
+
+class Python(ToolKind):
+    """A Python function. The file gives only the reference to it, as text."""
+
+    key = "python"
+    backend = "pawl.tools.python.backend:PythonBackend"
+    can_refuse = True
+    reads_parameters = True
+    outlives_timeout = True
+
+    reference: str
+    _function: Function | None = None
+
+    @classmethod
+    def field_type(cls) -> object:
+        parse = AfterValidator(lambda reference: cls(reference=reference))
+        write = PlainSerializer(lambda config: config.reference)
+        return Annotated[Annotated[str, parse, write] | None, Field(description=_HELP)]
+
+    @classmethod
+    def offline(cls, section: Json) -> Json:
+        return None
+
+    @property
+    def function(self) -> Function:
+        """Return the code as it was when the tool was loaded."""
+        assert self._function
+        return self._function
+
+    def with_function(self, function: Function) -> Self:
+        """Return a copy that holds this code, so that a reload cannot change what an admitted call runs."""
+        bound = self.model_copy()
+        bound._function = function
+        return bound
+
+    def default_timeout(self, tool: Tool) -> float:
+        return 30.0 if tool.effect == "read" else 10.0
+
+    def load(self, tool: Tool, source: Source, files: Files, faults: list[ConfigError]) -> Tool | None:
+        """Import the function, and take the tool's parameters and default description from it."""
+        try:
+            function = files.function(self.reference)
+        except FunctionError as error:
+            faults.append(source.fault(str(error), "python"))
+            return None
+        if "parameters" in source.value:
+            problem = "a Python tool's parameters come from its signature. Remove them."
+            faults.append(source.fault(problem, "parameters"))
+            return None
+        described = {"description": function.description, **source.value, "parameters": function.parameters}
+        complete = source.parse(type(tool), faults, described)
+        return complete and complete.with_config(self.with_function(function))
+
+    @property
+    def code_digest(self) -> str:
+        return self.function.source_digest
+
+    def snapshot_fields(self) -> JsonObject:
+        return {"parameters": self.function.parameters, "source_digest": self.code_digest}

@@ -1,0 +1,69 @@
+"""The section `sql` of a tool."""
+
+import re
+from typing import Self
+
+from pydantic import model_validator
+
+from pawl.domain.values import Json
+from pawl.workspace import credentials
+from pawl.workspace.fields import Count, FieldError, KeyPath
+from pawl.workspace.tool_kind import ToolKind
+from pawl.workspace.tools import Tool
+from pawl.workspace.variables import with_defaults
+
+SQL_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")  # SQLAlchemy's own rule
+SQL_NOT_CODE = re.compile(
+    r"""--[^\n]*|/\*.*?\*/|\bE'(?:\\.|[^'\\])*'|'[^']*'|"[^"]*"|(\$(?:[a-z_]\w*)?\$).*?\1""", re.DOTALL | re.IGNORECASE
+)
+
+
+class DatabaseKind(ToolKind):
+    """A kind of tool that reaches a database at a URL."""
+
+    credential_keys = ("url",)
+
+    url: str
+
+    @property
+    def credentials(self) -> set[str]:
+        return credentials.in_url(self.url)
+
+    @classmethod
+    def written_credentials(cls, section: Json) -> dict[KeyPath, set[str]]:
+        return {("url",): credentials.in_url(with_defaults(section["url"]))} if section.get("url") else {}
+
+
+class Sql(DatabaseKind):
+    """One statement, with arguments bound to its :parameters."""
+
+    key = "sql"
+    backend = "pawl.tools.sql.backend:SqlBackend"
+
+    url: str
+    """Any SQLAlchemy URL. A relative SQLite path starts at the workspace."""
+    statement: str
+    single: bool = False
+    """Return the one row itself, or null, instead of a list of rows."""
+    max_rows: Count = 1000
+
+    @classmethod
+    def offline(cls, section: Json) -> Json:
+        return None
+
+    def check(self, tool: Tool) -> None:
+        used = SQL_PARAMETER.findall(self.statement)
+        tool.require_parameters(used, "sql", "statement")
+        for name in tool.bind:
+            if name not in used:
+                problem = f"the statement never uses :{name}, so it would see everyone's rows. Use it."
+                raise FieldError(problem, "bind", name)
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if not re.match(r"[\w+]+://", self.url):
+            raise FieldError("this is not a database URL. Write it like sqlite:///data.db.", "url")
+        for name in SQL_PARAMETER.findall(" ".join(match[0] for match in SQL_NOT_CODE.finditer(self.statement))):
+            advice = f"Take it out of the quotes, as in '%' || :{name} || '%', or write \\:{name} for the text itself."
+            raise FieldError(f":{name} is inside quotes or a comment, where it cannot be bound. {advice}", "statement")
+        return self

@@ -1,0 +1,111 @@
+"""The tools that one definition stands for: an MCP server's, a browser's or a memory's."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from pawl.domain.errors import suggest
+from pawl.domain.pins import qualified
+from pawl.domain.tools import member_name
+from pawl.domain.values import Json, JsonObject
+from pawl.workspace.credential_checks import without_credentials
+from pawl.workspace.documents import ConfigError
+from pawl.workspace.model import Snapshot, Workspace
+from pawl.workspace.tool_kind import tool_kinds
+from pawl.workspace.tools import Tool, ToolOptions, tool_model
+from pawl.workspace.validation import Source
+
+
+class Made(NamedTuple):
+    tool: Tool
+    snapshot: Snapshot
+
+
+def make_member(source: Source, member: str, described: JsonObject, faults: list[ConfigError]) -> Made | None:
+    """What the file says of this tool outranks how it is `described`, and that outranks what it says of them all."""
+
+    said = source.value | described | source.value.get("tools", {}).get(member, {})
+    is_read = str(said.get("effect")).strip().lower() == "read"
+
+    def keys(toolset: JsonObject) -> JsonObject:
+        own = {"name": qualified(toolset["name"], member), "member": member}
+        shared = {key: value for key, value in toolset.items() if key != "tools"}
+        written = toolset.get("tools", {}).get(member, {})
+        merged: JsonObject = {"effect": "write"} | shared | described | written | own
+        for kind in described.keys() & tool_kinds():
+            merged[kind] = shared[kind] | described[kind]
+        if "cache" in shared and "cache" not in written and not is_read:
+            del merged["cache"]
+        return merged
+
+    tool = source.parse(tool_model(), faults, keys(source.value))
+    return Made(tool, Snapshot.of("tool", keys(without_credentials(source)))) if tool else None
+
+
+def fixed_members(toolset: Tool, source: Source, faults: list[ConfigError]) -> list[Made]:
+    """Of a toolset whose tools are Pawl's own."""
+    members = toolset.config.members
+    for name in toolset.tools.keys() - members.keys() if members else ():
+        faults.append(source.fault(f"a {toolset.kind} has no such tool. {suggest(name, members)}", "tools", name))
+    return [made for name, keys in members.items() if (made := make_member(source, name, keys, faults))]
+
+
+def with_members(
+    workspace: Workspace, toolset: str, described: Mapping[str, JsonObject], held: Mapping[str, str]
+) -> Workspace:
+    """With these as a server's tools, in place of any that it had. `held` says why some of them may not be called.
+
+    One that does not fit what the file says of it is held too.
+    """
+    prefix, source = member_name(toolset, ""), workspace.tool_sources[toolset]
+    tools = {name: tool for name, tool in workspace.tools.items() if not name.startswith(prefix)}
+    snapshots = {name: workspace.tool_snapshots[name] for name in tools}
+    sources = {name: each for name, each in workspace.tool_sources.items() if not name.startswith(prefix)}
+    reasons = {name: reason for name, reason in workspace.held.items() if not name.startswith(prefix)}
+    reasons |= {qualified(toolset, member): reason for member, reason in held.items()}
+    for member in (member for member in described if member not in held):
+        faults: list[ConfigError] = []
+        if made := make_member(source, member, described[member], faults):
+            tools[made.tool.name], snapshots[made.tool.name] = made
+            sources[made.tool.name] = source
+            reasons.pop(made.tool.name, None)
+        else:
+            reasons[qualified(toolset, member)] = f"It does not fit its definition: {faults[0]}"
+    return replace(workspace, tools=tools, tool_snapshots=snapshots, tool_sources=sources, held=reasons)
+
+
+def servers_of(workspace: Workspace) -> dict[str, Tool]:
+    """Return the toolsets whose tools a server lists, by name."""
+    return {name: toolset for name, toolset in workspace.toolsets.items() if toolset.config.discovers_members}
+
+
+def presume(toolset: Tool, name: str) -> Tool:
+    """For judging only: one of a server's tools as its file describes it, taking any arguments."""
+    own = next((keys for tool, keys in toolset.tools.items() if qualified(toolset.name, tool) == name), ToolOptions())
+    keys: JsonObject = {key: getattr(toolset, key) for key in tool_model().model_fields}
+    keys |= {key: getattr(own, key) for key in own.model_fields_set}
+    keys |= {"name": name, "member": name.partition("__")[2], "tools": {}, "parameters": {"type": "object"}}
+    return tool_model().model_construct(**keys)
+
+
+class Presuming(dict[str, Tool]):
+    """A workspace's tools where no pins are at hand. Any name that a server's tool could have is taken to be one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace.tools)
+        self._servers = servers_of(workspace)
+
+    def __missing__(self, name: str) -> Tool:
+        server, _, tool = name.partition("__")
+        if not (tool and server in self._servers):
+            raise KeyError(name)
+        return presume(self._servers[server], name)
+
+    def get(self, name: str, default: Json = None, /) -> Json:
+        with suppress(KeyError):
+            return self[name]
+        return default
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name)) is not None
