@@ -1,10 +1,8 @@
 """Times as people type them."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
@@ -110,19 +108,3 @@ def page(cursor: str | None, limit: int) -> PageRequest:
     if not 1 <= limit <= MAX_PAGE:
         raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.", code="invalid_limit")
     return PageRequest(name("cursor", cursor) if cursor else None, limit)
-
-
-def newest_first(
-    connection: sa.Connection,
-    query: sa.Select[*tuple[Any, ...]],
-    key: sa.ColumnElement[str],
-    cursor: str | None,
-    limit: int,
-) -> tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]:
-    """One page of rows, and the cursor of the next."""
-    if not 1 <= limit <= MAX_PAGE:
-        raise InvalidRequest(f"The limit must be from 1 to {MAX_PAGE}.", code="invalid_limit")
-    if cursor:
-        query = query.where(key < name("cursor", cursor))
-    rows = connection.execute(query.order_by(key.desc()).limit(limit + 1)).all()
-    return rows[:limit], rows[limit - 1]._mapping[key] if len(rows) > limit else None

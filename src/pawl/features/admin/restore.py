@@ -30,7 +30,8 @@ from pawl.features.admin.backup import all_tenants
 from pawl.features.admin.restore_target import making_room
 from pawl.features.audit import sealing
 from pawl.features.erasure.reapply import RepeatedErasures, repeat_erasures
-from pawl.features.knowledge.document_keys import encrypt_restored_documents, has_unencrypted_documents
+from pawl.features.knowledge.document_keys import encrypt_restored_documents
+from pawl.features.knowledge.queries import has_unencrypted_documents
 from pawl.features.masking.key_rotation import record_rotation
 from pawl.features.notifications import queries as notices
 from pawl.features.policy.status import announce_load

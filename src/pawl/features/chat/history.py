@@ -14,12 +14,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pawl.audit.run_store import RunQuery, find_run
+from pawl.audit.run_store import find_run
 from pawl.domain.classification import Classification, highest
 from pawl.domain.placeholders import TOKEN
 from pawl.domain.users import User
 from pawl.domain.views import ASK_FOR_ACCESS
-from pawl.features.chat import tables as chat_tables
+from pawl.features.chat import queries
 from pawl.features.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, Chat, Message, Question
 from pawl.gateway import inputs
 from pawl.runtime.system import System
@@ -28,12 +28,6 @@ MAX_TURNS = 2500
 """How far back a chat is followed."""
 _MAX_LINKS = 50
 _HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_FOR_ACCESS)}\s*\Z")
-
-_TURNS, _REPLIES = chat_tables.turns, chat_tables.replies
-_turns, _replies = _TURNS.c, _REPLIES.c
-_ANSWERED = sa.select(_turns.id, _turns.run_id, _replies.unreported, _replies.question).join(
-    _REPLIES, _replies.turn_id == _turns.id
-)
 
 
 @dataclass(frozen=True)
@@ -82,9 +76,9 @@ def recognise(system: System, caller: User, chat: Chat) -> History:
 def has_sent(system: System, caller: User, chat: Chat, texts: Sequence[str]) -> bool:
     """Tell whether the user has sent any of these texts to the chat's agent."""
     digests = Digests(system, caller)
-    query = sa.select(_turns.id).where(_turns.message.in_([digests.message(chat, text) for text in texts]))
+    messages = [digests.message(chat, text) for text in texts]
     with system.database.read() as connection:
-        return connection.scalar(query.limit(1)) is not None
+        return queries.any_turn(connection, queries.with_any_message(messages))
 
 
 @dataclass
@@ -126,7 +120,7 @@ class _Position:
 class _Recogniser:
     def __init__(self, connection: sa.Connection, caller: User, digests: Digests, chat: Chat) -> None:
         self._connection, self._digests, self._chat = connection, digests, chat
-        self._is_with_agent = RunQuery(caller.tenant, actor=caller.actor, agent=chat.agent).includes(_turns.run_id)
+        self._is_with_agent = queries.with_agent(caller, chat.agent)
         *self._exchanges, self._new = _exchanges(digests, chat)
         self._recent = list(enumerate(self._exchanges))[-MAX_EARLIER:]
 
@@ -165,42 +159,38 @@ class _Recogniser:
         for index, exchange in reversed(self._recent):
             if exchange.reply is None:
                 continue
-            answered = _ANSWERED.where(_replies.text == exchange.reply).order_by(_turns.id.desc())
             if exchange.message:
-                answered = answered.where(_turns.message == exchange.message)
+                alike = queries.matching(message=exchange.message)
             elif exchange.is_distinctive:
-                answered = answered.where(self._is_with_agent)
+                alike = self._is_with_agent
             else:
                 continue
+            answered = partial(queries.answered_with, self._connection, exchange.reply, alike)
             # Chats with the same words from the start share their placeholders, so either will do.
-            same_thread = self._first(answered.where(_turns.thread == exchange.thread))
-            if same_thread and not (index == 0 and self._may_be_trimmed(exchange, answered)):
-                return _Position.after_reply(index, same_thread)
-            if len(rows := self._connection.execute(answered.limit(2)).all()) == 1:
+            same_thread = answered(queries.matching(thread=exchange.thread))
+            if same_thread and not (index == 0 and self._may_be_trimmed(exchange, exchange.reply, alike)):
+                return _Position.after_reply(index, same_thread[0])
+            if len(rows := answered(limit=2)) == 1:
                 return _Position.after_reply(index, rows[0])
         return _Position()
 
-    def _may_be_trimmed(self, exchange: _Exchange, answered: sa.Select[Any]) -> bool:
+    def _may_be_trimmed(self, exchange: _Exchange, reply: str, alike: queries.Condition) -> bool:
         """Tell whether a chat's opening also occurs in the middle of another, where its placeholders may differ."""
         if self._chat.chat_id or not exchange.has_placeholder:
             return False
-        return self._first(answered.where(_turns.thread != exchange.thread, _turns.parent.is_not(None))) is not None
-
-    def _first(self, query: sa.Select[Any]) -> Any:
-        return self._connection.execute(query.limit(1)).first()
+        elsewhere = queries.within_another_thread(exchange.thread)
+        return bool(queries.answered_with(self._connection, reply, alike, elsewhere))
 
     def _next(self, position: _Position, index: int, exchange: _Exchange) -> _Position | None:
         """Find the turn that follows `position` with this message. Its reply may have failed or broken off."""
-        follows = _turns.thread == exchange.thread
+        follows = queries.matching(thread=exchange.thread)
         if position.turn and exchange.message:
-            follows |= (_turns.message == exchange.message) & (_turns.parent == position.turn)
-        turns = sa.select(_TURNS).where(follows).order_by(_turns.id.desc())
+            follows |= queries.matching(message=exchange.message, parent=position.turn)
         if exchange.reply:
-            answered = _ANSWERED.where(follows, _replies.text == exchange.reply).order_by(_turns.id.desc())
-            if position.turn and (row := self._first(answered)):
-                return _Position.after_reply(index, row)
-            turns = turns.where(~sa.exists().where(_replies.turn_id == _turns.id))
-        turn = self._first(turns)
+            if position.turn and (rows := queries.answered_with(self._connection, exchange.reply, follows)):
+                return _Position.after_reply(index, rows[0])
+            follows &= queries.UNANSWERED
+        turn = queries.newest_turn(self._connection, follows)
         return self._before_reply(index, turn) if turn else None
 
     def _linked(self, index: int, exchange: _Exchange) -> _Position | None:
@@ -208,9 +198,8 @@ class _Recogniser:
         reply = exchange.messages[-1]
         if reply.role != "assistant" or not (run_ids := RUN_LINK.findall(reply.text)[-_MAX_LINKS:]):
             return None
-        turns = sa.select(_TURNS).where(_turns.run_id.in_(run_ids), self._is_with_agent)
-        turns = turns.where(_turns.message.is_(None) | (_turns.message == exchange.message))  # 0.1.0 kept none
-        turn = self._first(turns.order_by(_turns.id.desc()))
+        linked = queries.of_linked_runs(run_ids, exchange.message)
+        turn = queries.newest_turn(self._connection, linked, self._is_with_agent)
         return replace(self._before_reply(index, turn), question=Question.linked_in(reply.text)) if turn else None
 
     def _left_by_first_release(self) -> _Position | None:
@@ -220,10 +209,8 @@ class _Recogniser:
         *before, last = self._exchanges
         said = [message for exchange in before for message in exchange.messages if message.text]
         thread = self._digests.of(self._chat.seat, "chat thread", [*said, last.messages[0]])
-        turns = sa.select(_TURNS).where(
-            _turns.thread == thread, self._is_with_agent
-        )  # that digest does not cover the agent
-        turn = self._first(turns.order_by(_turns.id.desc()))
+        # That digest does not cover the agent.
+        turn = queries.newest_turn(self._connection, queries.matching(thread=thread), self._is_with_agent)
         return self._before_reply(len(before), turn) if turn and not turn.told_at else None
 
     def _before_reply(self, index: int, turn: Any) -> _Position:
@@ -236,18 +223,7 @@ class _Recogniser:
 
     def _lineage(self, turn_id: str | None) -> Sequence[Any]:
         """List a turn and those before it, newest first, with a row for each reply."""
-        if turn_id is None:
-            return []
-        columns = (_turns.id, _turns.parent, _turns.run_id, _turns.message)
-        first = sa.select(*columns, sa.literal_column("0", sa.Integer).label("depth")).where(_turns.id == turn_id)
-        chain = first.cte("chain", recursive=True)
-        chain = chain.union_all(
-            sa.select(*columns, chain.c.depth + 1).where(_turns.id == chain.c.parent, chain.c.depth < MAX_TURNS)
-        )
-        query = sa.select(chain.c.run_id, chain.c.message, _replies.text).select_from(
-            chain.outerjoin(_REPLIES, _replies.turn_id == chain.c.id)
-        )
-        return self._connection.execute(query.order_by(chain.c.depth)).all()
+        return [] if turn_id is None else queries.lineage(self._connection, turn_id, MAX_TURNS)
 
     def _foreign(self, exchanges: Sequence[_Exchange], known: set[str | None]) -> list[Message]:
         def is_known(exchange: _Exchange, message: Message) -> bool:
@@ -264,8 +240,7 @@ class _Recogniser:
     def _classification(self) -> Classification:
         replies = self._with_role("assistant")[-MAX_EARLIER:]
         texts = [self._digests.reply(seat, reply.text) for seat in {"", self._chat.seat} for reply in replies]
-        query = sa.select(_replies.classification).where(_replies.text.in_(texts)).distinct()
-        return highest(self._connection.scalars(query))
+        return highest(queries.classes_of_replies(self._connection, texts))
 
 
 def _exchanges(digests: Digests, chat: Chat) -> list[_Exchange]:

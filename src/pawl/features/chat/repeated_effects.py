@@ -14,22 +14,19 @@ from pawl.domain.placeholders import TOKEN, map_texts, plain_token
 from pawl.domain.run import Call, Run
 from pawl.domain.trees import root_of
 from pawl.domain.values import Json, same_json
-from pawl.features.chat import tables as chat_tables
+from pawl.features.chat import queries
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-
-_turns = chat_tables.turns.c
 
 
 def is_repeat(transaction: Transaction, run: Run, call: Call) -> bool:
     """Tell whether an overlapping run of the chat has made the same call, or an earlier one is waiting to make it."""
     connection, root = transaction.connection, root_of(run.id)
-    first_turn = connection.scalar(sa.select(sa.func.min(_turns.id)).where(_turns.run_id == root))
+    first_turn = queries.first_turn_of(connection, root)
     if first_turn is None:
         return False
     transaction.lock(locks.CONVERSATION, str(run.created.conversation_key))
-    overlapping = sa.select(_turns.run_id).where(_turns.id > first_turn, _turns.unreported.contains(root))
-    later = connection.scalars(overlapping.where(_turns.run_id > root).distinct()).all()
+    later = queries.overlapping_runs(connection, root, first_turn)
     return any(_same_calls(connection, run.created.unfinished, run, call)) or any(
         other.started for other in _same_calls(connection, later, run, call)
     )

@@ -23,7 +23,7 @@ from pawl.domain.placeholders import blocked, treatment_of
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.users import User
 from pawl.domain.values import new_id, stamp
-from pawl.features.chat import tables as chat_tables
+from pawl.features.chat import queries
 from pawl.features.chat.config import ChatSettings
 from pawl.features.chat.history import Digests, History, recognise
 from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, Chat, Message, Question, as_context
@@ -41,9 +41,6 @@ RETRY_HORIZON = timedelta(minutes=15)
 PATIENCE_SECONDS = 10.0
 """How long a message waits for an earlier run of its chat that is still at work."""
 _MAX_UNFINISHED = 20
-
-_TURNS = chat_tables.turns
-_turns = _TURNS.c
 
 
 @dataclass(frozen=True)
@@ -124,11 +121,9 @@ def record_reply(system: System, caller: User, seat: str, turn: ChatTurn, told: 
     def record(transaction: Transaction) -> None:
         for run_id in sorted({turn.run_id, *told.ended}):
             transaction.lock(locks.RUN_TREE, run_id)
-        connection = transaction.connection
-        untold = sa.update(_TURNS).where(_turns.run_id.in_(told.ended), _turns.told_at.is_(None))
-        connection.execute(untold.values(told_at=now))
-        if told.text and connection.scalar(sa.select(_turns.id).where(_turns.id == turn.id)):  # or it was erased
-            transaction.upsert(chat_tables.replies, row)
+        queries.mark_told(transaction, told.ended, now)
+        if told.text:
+            queries.add_reply(transaction, row)
 
     system.database.write(record)
 
@@ -233,21 +228,20 @@ class _Request:
             "parent": self._history.parent,
             "unreported": " ".join(turn.unreported),
         }
-        connection.execute(sa.insert(_TURNS), row)
+        queries.add_turn(transaction, row)
         return turn
 
     def _answer(self, transaction: Transaction, question: Question, event: QuestionAnswered) -> bool:
         """Answer the question if it is still open. A made-up link can name only a run of the user's own chats."""
         connection, caller = transaction.connection, self._caller
-        is_theirs = RunQuery(caller.tenant, actor=caller.actor, agent=self._chat.agent).includes(_turns.run_id)
-        theirs = sa.select(_turns.id).where(_turns.run_id == question.run_id, is_theirs)
+        is_theirs = queries.with_agent(caller, self._chat.agent)
         transaction.lock(locks.RUN_TREE, question.run_id)
-        if not connection.scalar(theirs.limit(1)):
+        if not queries.any_turn(connection, queries.matching(run_id=question.run_id), is_theirs):
             return False
         run = _read(connection, question.run_id)
         if run.ending or run.question_call != question.call:
-            answered_here = sa.select(_turns.id).where(_turns.run_id == run.id, _turns.parent == self._history.parent)
-            if run.asking_call and self._history.parent and connection.scalar(answered_here.limit(1)):
+            answered_here = queries.matching(run_id=run.id, parent=self._history.parent)
+            if run.asking_call and self._history.parent and queries.any_turn(connection, answered_here):
                 # This is an edit of the answer. The run's next question belongs to the branch that was left.
                 self._unreported = [each for each in self._unreported if each != run.id]
             return False
@@ -261,8 +255,7 @@ class _Request:
 
     def _retried(self, connection: sa.Connection) -> ChatTurn | None:
         """Find the turn of an identical request, for as long as this one may be a retry of it."""
-        query = sa.select(_TURNS).where(_turns.request == self._request).order_by(_turns.id.desc())
-        if (row := connection.execute(query.limit(1)).first()) is None:
+        if (row := queries.newest_turn(connection, queries.matching(request=self._request))) is None:
             return None
         if row.content != self._content:
             raise Conflict(
@@ -287,11 +280,11 @@ class _Request:
     def _regenerated(self, connection: sa.Connection) -> ChatTurn | None:
         """Find the turn whose reply is being regenerated, if another run could have its effects a second time."""
         history, message = self._history, self._digests.message(self._chat, self._chat.task)
-        same_place = _turns.thread == history.thread
+        same_place = queries.matching(thread=history.thread)
         if history.parent and history.follows_parent:  # the client may have trimmed its history since
-            same_place |= (_turns.parent == history.parent) & (_turns.message == message)
-        query = sa.select(_TURNS).where(same_place).order_by(_turns.id.desc())
-        if self._is_keyed or (row := connection.execute(query.limit(1)).first()) is None or not self._is_same_chat(row):
+            same_place |= queries.matching(parent=history.parent, message=message)
+        row = None if self._is_keyed else queries.newest_turn(connection, same_place)
+        if row is None or not self._is_same_chat(row):
             return None
         run = _read(connection, row.run_id)
         return replace(self._repeat(row, run), is_regenerated=bool(row.told_at)) if _may_act(run) else None
@@ -309,10 +302,7 @@ class _Request:
         """List the runs whose end the user has not heard. They cannot be asking for those effects a second time."""
         history = self._history
         # The newest reply may have been sent, but if its run is unreported, it did not arrive.
-        is_unheard = _turns.told_at.is_(None) | (_turns.id == history.parent)
-        unheard = set(
-            connection.scalars(sa.select(_turns.run_id).where(_turns.run_id.in_(history.unreported), is_unheard))
-        )
+        unheard = queries.unheard_runs(connection, history.unreported, lost_turn=history.parent)
         earlier = RunQuery(self._caller.tenant, among=history.run_ids).records(connection, "newest")
         return [run.id for run in earlier if run.status in UNFINISHED or run.id in unheard][:_MAX_UNFINISHED]
 
@@ -344,8 +334,7 @@ class _Request:
 
 def _has_gone_on(connection: sa.Connection, turn_id: str, run: Run) -> bool:
     """Tell whether a later message has answered the run's question, which shows that this turn's reply arrived."""
-    later = sa.select(_turns.id).where(_turns.run_id == run.id, _turns.id != turn_id)
-    return connection.scalar(later.limit(1)) is not None
+    return queries.any_turn(connection, queries.matching(run_id=run.id), ~queries.matching(id=turn_id))
 
 
 def _may_act(run: Run) -> bool:

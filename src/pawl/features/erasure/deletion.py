@@ -10,8 +10,7 @@ from pawl.domain.events import ValuesErased
 from pawl.domain.placeholders import plain_token
 from pawl.domain.users import User
 from pawl.features.erasure.receipts import Copy
-from pawl.features.memory import tables as memory_tables
-from pawl.features.memory.queries import Changes
+from pawl.features.memory.queries import Changes, matching
 from pawl.features.memory.values import Contents
 from pawl.features.notifications import queries as notices
 from pawl.gateway.masking import vault
@@ -103,7 +102,7 @@ class Eraser:
     def _destroy_in_memory(self, transaction: Transaction, copy: Copy) -> None:
         join_admissions(transaction)  # so that no rotation passes over what is sealed here
         changes = Changes(transaction, self.caller.tenant)
-        found = changes.find(memory_tables.memories.c.id == copy.id)
+        found = changes.find(matching(id=copy.id))
         if changes.held(found):
             raise erasure.Held(f"A legal hold covers {copy.id}.")
         if copy.place == "memory":

@@ -20,16 +20,12 @@ from pawl.features.erasure.matching import Person
 from pawl.features.erasure.receipts import MAX_LISTED, Copy, CopyGroup, grouped, left_behind
 from pawl.features.erasure.search import Search
 from pawl.features.memory import queries as memory_queries
-from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault import Vault
 from pawl.runtime.system import System
-from pawl.storage.batches import in_batches
-
-_memories = memory_tables.memories.c
 
 
 class ValueErasureReport(Frozen):
@@ -108,9 +104,8 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
                 typed.update((run_id, values[token].normal) for token in placeholders)
                 is_held = erasure.hold_on(connection, run_id) is not None
                 yield Copy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)
-    query = memory_queries.SELECT.where(_memories.tenant == tenant, _memories.vault_key.is_not(None))
-    for rows in in_batches(gateway.database, query, _memories.id):
-        keys, found = gateway.vault_keys(), memory_queries.of_rows(rows)
+    for found in memory_queries.scan_items(gateway.database, tenant, only_with_values=True):
+        keys = gateway.vault_keys()
         with gateway.database.read() as connection:
             held = memory_queries.held_items(connection, tenant, found)
         for item in found:

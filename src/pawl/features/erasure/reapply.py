@@ -26,11 +26,10 @@ from pawl.domain.values import Frozen
 from pawl.features.erasure.deletion import Eraser
 from pawl.features.erasure.events import Place, VaultErased
 from pawl.features.erasure.receipts import Copy
-from pawl.features.knowledge import tables as knowledge_tables
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentRemoved
+from pawl.features.knowledge.queries import all_documents
 from pawl.features.memory import queries as memory_queries
-from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.events import MemoryDeleted
 from pawl.features.memory.values import Contents
 from pawl.runtime.system import System
@@ -39,8 +38,6 @@ from pawl.storage.database import Transaction
 
 _REASON = "Repeated by a restore, because it was done after the backup was made."
 _END_OF_TIME = "~"
-
-_memories, _documents = memory_tables.memories.c, knowledge_tables.documents.c
 
 
 class RepeatedErasures(Frozen):
@@ -108,7 +105,7 @@ class _Repetition:
 
     def delete_memories(self) -> None:
         """Delete the items that are gone, for whatever reason: erasing a person cannot find what is gone already."""
-        kept = dict(self._replaced.execute(sa.select(_memories.id, _memories.sealed)).all())
+        kept = memory_queries.encrypted_values(self._replaced)
         for item in memory_queries.find(self._backup):
             if item.id not in kept and item.created_at <= self.shared_until:
                 with self._attempt(item.id):
@@ -121,7 +118,7 @@ class _Repetition:
 
     def _erase_remembered_values(self, item: memory_queries.Item) -> None:
         keys = self._system.gateway.key_file.load(self._backup)
-        [later] = memory_queries.find(self._replaced, _memories.id == item.id)
+        [later] = memory_queries.find(self._replaced, memory_queries.matching(id=item.id))
         left = Contents.of(keys, later).values
         if later.sealed and not left:
             raise PawlError(f"No key opens {item.id}.", code="key_file_unusable")
@@ -135,18 +132,17 @@ class _Repetition:
 
     def retire_memories(self) -> None:
         """Withdraw from use the items that were deleted, and that a legal hold has kept stored."""
-        retired = set(self._replaced.scalars(sa.select(_memories.id).where(_memories.retired)))
-        for item in memory_queries.find(self._backup, ~_memories.retired) if retired else ():
+        retired = {item.id for item in memory_queries.find(self._replaced, memory_queries.RETIRED)}
+        for item in memory_queries.find(self._backup, ~memory_queries.RETIRED) if retired else ():
             if item.id in retired:
                 held = memory_queries.Changes(self._transaction, item.tenant).drop([item])
                 self._record(item.tenant, MemoryDeleted(user=item.user_id, items=(item.id,), held=len(held), by=KERNEL))
                 self.erased["memory"] += 1
 
     def remove_documents(self) -> None:
-        gateway, kept = self._system.gateway, set(self._replaced.scalars(sa.select(_documents.id)))
-        known = sa.select(_documents.id, _documents.tenant).where(_documents.added_at <= self.shared_until)
-        for document_id, tenant in self._backup.execute(known).all():
-            if document_id not in kept:
+        gateway, kept = self._system.gateway, {row.id for row in all_documents(self._replaced)}
+        for document_id, tenant, _, added_at in all_documents(self._backup):
+            if document_id not in kept and added_at <= self.shared_until:
                 with self._attempt(document_id):
                     changes = change_documents(self._transaction, gateway.key_file, tenant)
                     [document] = changes.find(id=document_id)
@@ -156,10 +152,9 @@ class _Repetition:
                     self.erased["document"] += 1
 
     def outdated_documents(self) -> list[str]:
-        versions = sa.select(_documents.id, _documents.digest)
-        later = dict(self._replaced.execute(versions).all())
-        restored = self._backup.execute(versions.where(_documents.added_at <= self.shared_until))
-        return sorted(document_id for document_id, digest in restored if later.get(document_id, digest) != digest)
+        later = {row.id: row.digest for row in all_documents(self._replaced)}
+        restored = (row for row in all_documents(self._backup) if row.added_at <= self.shared_until)
+        return sorted(row.id for row in restored if later.get(row.id, row.digest) != row.digest)
 
     def erase_streams(self) -> None:
         """Erase runs and notes. From one that the backup has as erased, this takes the reason given for that."""

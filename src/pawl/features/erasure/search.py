@@ -29,13 +29,11 @@ from pawl.features.erasure.receipts import Copy
 from pawl.features.evals.golden_sets import EVALS
 from pawl.features.knowledge.service import read_documents
 from pawl.features.memory import queries as memory_queries
-from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.values import Contents
 from pawl.features.notifications import queries as notices
 from pawl.gateway.masking import vault
 from pawl.runtime import artifacts
 from pawl.runtime.system import System
-from pawl.storage.batches import in_batches
 
 Stage: TypeAlias = Literal["events", "values", "files", "runs", "erasing"]
 Progress: TypeAlias = Callable[[Stage, int, int], None]
@@ -214,12 +212,9 @@ class Search:
 
     def _in_memory(self, whole_runs: Collection[str]) -> Iterator[Copy]:
         """Search the remembered items. One whose run is erased whole is reported as going whole too."""
-        memories = memory_tables.memories.c
-        for rows in in_batches(
-            self._database, memory_queries.SELECT.where(memories.tenant == self._tenant), memories.id
-        ):
+        for items in memory_queries.scan_items(self._database, self._tenant):
             keys, found = self._system.gateway.vault_keys(), []
-            for item in memory_queries.of_rows(rows):
+            for item in items:
                 nearby = self._named.get(root_of(item.run_id), ())
                 verdict = self.person.examine([item.key, item.text], Contents.of(keys, item).values, nearby)
                 if item.owner == self.actor:

@@ -2,11 +2,9 @@
 
 from functools import partial
 
-import sqlalchemy as sa
-
 from pawl.audit.purging import purge
+from pawl.features.knowledge import queries
 from pawl.features.knowledge.queries import Changes
-from pawl.features.knowledge.tables import documents, libraries, passages
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.runtime.system import System
 from pawl.storage import locks
@@ -31,18 +29,9 @@ def reencrypt_documents(database: Database, keys: Keys) -> int:
         return Changes(transaction, keys, tenant).reencrypt(document_id)
 
     database.write(lambda transaction: transaction.lock(locks.DOCUMENT_WRITERS))
-    others = sa.select(documents.c.tenant, documents.c.id).where(
-        documents.c.vault_key.is_distinct_from(keys.current.id)
-    )
     with database.read() as connection:
-        rows = connection.execute(others).all()
+        rows = queries.not_under_key(connection, keys.current.id)
     return sum(not database.write(partial(reencrypt, *row)) for row in rows)
-
-
-def has_unencrypted_documents(database: Database) -> bool:
-    """Whether the database may still hold documents as an earlier release stored them."""
-    with database.read() as connection:
-        return connection.scalar(sa.select(libraries.c.tenant).where(libraries.c.unencrypted).limit(1)) is not None
 
 
 def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
@@ -54,15 +43,15 @@ def encrypt_old_documents(database: Database, key_file: KeyFile) -> None:
     def encrypt(tenant: str, document_id: str, transaction: Transaction) -> None:
         change_documents(transaction, key_file, tenant).reencrypt(document_id)
 
-    if not has_unencrypted_documents(database):
+    if not queries.has_unencrypted_documents(database):
         return
     with database.read() as connection:
-        rows = connection.execute(sa.select(documents.c.tenant, documents.c.id).filter_by(vault_key=None)).all()
+        rows = queries.unencrypted(connection)
     for row in rows:
         database.write(partial(encrypt, *row))
-    database.drop_old_versions(documents, passages)
+    queries.drop_old_versions(database)
     if purge(database):
-        database.write(_note_encrypted)
+        database.write(queries.note_encrypted)
 
 
 def encrypt_at_startup(system: System) -> None:
@@ -73,8 +62,4 @@ def encrypt_at_startup(system: System) -> None:
 def encrypt_restored_documents(copy: Database, keys: Keys) -> None:
     """Encrypt the documents in the temporary copy of an earlier release's backup."""
     reencrypt_documents(copy, keys)
-    copy.write(_note_encrypted)
-
-
-def _note_encrypted(transaction: Transaction) -> None:
-    transaction.connection.execute(sa.update(libraries).values(unencrypted=False))
+    copy.write(queries.note_encrypted)

@@ -162,7 +162,7 @@ def rebuild(system: System, caller: User, progress: Progress = lambda *_: None) 
     def begin(transaction: Transaction) -> list[Document]:
         changes = change_documents(transaction, system.gateway.key_file, caller.tenant)
         changes.adopt(signature)
-        ids = set(transaction.connection.scalars(queries.outdated(changes.keys, caller.tenant)))
+        ids = queries.outdated(transaction.connection, changes.keys, caller.tenant)
         outdated = [each for each in changes.find() if each.id in ids]
         for each in outdated:
             if not knowledge.embedder.accepts(each.classification):

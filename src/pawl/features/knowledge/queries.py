@@ -16,12 +16,13 @@ from pawl.features.knowledge.encryption import Keys, decrypt, encrypt
 from pawl.features.knowledge.formats.blocks import Block
 from pawl.features.knowledge.tables import documents, libraries, passages
 from pawl.storage import locks
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
+from pawl.storage.paging import PageOfRows, PageRequest, newest_first
 
 _documents, _passages, _libraries = documents.c, passages.c, libraries.c
 
-JOINED = passages.join(documents, _documents.id == _passages.document)
-PARTITION = _documents.collection + " " + _documents.classification + _documents.roles
+_JOINED = passages.join(documents, _documents.id == _passages.document)
+_PARTITION = _documents.collection + " " + _documents.classification + _documents.roles
 LOST_NAME = "(cannot be decrypted)"
 
 
@@ -99,8 +100,8 @@ def find(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> 
     origin = columns.pop("origin", None)
     query = sa.select(documents).filter_by(tenant=tenant, **columns)
     if origin is not None:
-        unencrypted = _documents.origin_digest.is_(None) & (_documents.origin == origin.encode())
-        query = query.where((_documents.origin_digest == _origin_digest(keys, tenant, origin)) | unencrypted)
+        is_in_the_clear = _documents.origin_digest.is_(None) & (_documents.origin == origin.encode())
+        query = query.where((_documents.origin_digest == _origin_digest(keys, tenant, origin)) | is_in_the_clear)
     rows = connection.execute(query)
     return sorted((Document.of(keys, row) for row in rows), key=lambda document: document.origin)
 
@@ -113,7 +114,7 @@ def lost(connection: sa.Connection, keys: Keys, tenant: str, **columns: str) -> 
 
 def stored_passages(connection: sa.Connection, keys: Keys, *which: sa.ColumnElement[bool]) -> Iterator[StoredPassage]:
     """Yield the passages that meet the conditions and can be decrypted, each document's in order."""
-    query = sa.select(passages, _documents.vault_key, _documents.name).select_from(JOINED).where(*which)
+    query = sa.select(passages, _documents.vault_key, _documents.name).select_from(_JOINED).where(*which)
     for row in connection.execute(query.order_by(_passages.position)).all():
         source = decrypt(keys, row.vault_key, row.document, name=row.name)
         place = _place(row.document, row.id)
@@ -141,12 +142,82 @@ def signature_of(connection: sa.Connection, tenant: str) -> Signature | None:
     return Signature(*row) if row else None
 
 
-def outdated(keys: Keys, tenant: str) -> sa.Select[str]:
-    """The ids of the documents that a rebuild has yet to give the present model's vectors."""
+def outdated(connection: sa.Connection, keys: Keys, tenant: str, limit: int | None = None) -> set[str]:
+    """Return the ids of the documents that a rebuild has yet to give the present model's vectors."""
     generation = sa.select(_libraries.generation).filter_by(tenant=tenant).scalar_subquery()
-    return sa.select(_documents.id).where(
-        _documents.tenant == tenant, _documents.generation != generation, decryptable(keys)
-    )
+    query = sa.select(_documents.id).where(_documents.tenant == tenant, _documents.generation != generation)
+    return set(connection.scalars(query.where(decryptable(keys)).limit(limit)))
+
+
+def page_of_documents(connection: sa.Connection, reader: Reader, page: PageRequest) -> PageOfRows:
+    """Read a page of the rows of the documents that a reader may read."""
+    return newest_first(connection, sa.select(documents).where(readable(reader)), _documents.id, page)
+
+
+def any_readable(connection: sa.Connection, reader: Reader) -> bool:
+    """Tell whether there is a document that a reader may read."""
+    return connection.scalar(sa.select(_documents.id).where(readable(reader)).limit(1)) is not None
+
+
+def next_document(connection: sa.Connection, tenant: str, after: str) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return the row of a tenant's document whose id follows `after`."""
+    query = sa.select(documents).filter_by(tenant=tenant).where(_documents.id > after)
+    return connection.execute(query.order_by(_documents.id).limit(1)).first()
+
+
+def all_documents(connection: sa.Connection) -> Sequence[sa.Row[str, str, str, str]]:
+    """List the `id`, `tenant`, `digest` and `added_at` of every tenant's documents."""
+    return connection.execute(sa.select(_documents.id, _documents.tenant, _documents.digest, _documents.added_at)).all()
+
+
+def revision_of(connection: sa.Connection, tenant: str) -> str:
+    """Return a text that changes with every change to a tenant's documents."""
+    return connection.scalar(sa.select(_libraries.revision).filter_by(tenant=tenant)) or ""
+
+
+def partitions(connection: sa.Connection, keys: Keys, tenant: str, signature: Signature) -> dict[str, str]:
+    """Return the labels, as one text, of each passage that can be decrypted and has this model's vector, by id."""
+    generation = sa.select(_libraries.generation).filter_by(tenant=tenant, probe=signature.probe).scalar_subquery()
+    query = sa.select(_passages.id, _PARTITION).select_from(_JOINED)
+    query = query.where(_documents.tenant == tenant, _documents.generation == generation, decryptable(keys))
+    return dict(connection.execute(query).all())
+
+
+def readable_partitions(connection: sa.Connection, reader: Reader) -> set[str]:
+    """Return the labels of the documents that a reader may read, in the form that `partitions` gives."""
+    return set(connection.scalars(sa.select(_PARTITION).where(readable(reader)).distinct()))
+
+
+def passages_with_ids(connection: sa.Connection, keys: Keys, ids: Sequence[str]) -> Iterator[StoredPassage]:
+    """Yield those of these passages that exist and can be decrypted, whoever may read them."""
+    return stored_passages(connection, keys, _passages.id.in_(ids))
+
+
+def not_under_key(connection: sa.Connection, key_id: str) -> Sequence[sa.Row[str, str]]:
+    """List the tenant and id of each document that is encrypted under another key than this, or not at all."""
+    query = sa.select(_documents.tenant, _documents.id).where(_documents.vault_key.is_distinct_from(key_id))
+    return connection.execute(query).all()
+
+
+def unencrypted(connection: sa.Connection) -> Sequence[sa.Row[str, str]]:
+    """List the tenant and id of each document that an earlier release stored without encryption."""
+    return connection.execute(sa.select(_documents.tenant, _documents.id).filter_by(vault_key=None)).all()
+
+
+def has_unencrypted_documents(database: Database) -> bool:
+    """Tell whether the database may still hold documents as an earlier release stored them."""
+    with database.read() as connection:
+        return connection.scalar(sa.select(_libraries.tenant).where(_libraries.unencrypted).limit(1)) is not None
+
+
+def note_encrypted(transaction: Transaction) -> None:
+    """Record that no unencrypted document is left, not even as an old copy."""
+    transaction.connection.execute(sa.update(libraries).values(unencrypted=False))
+
+
+def drop_old_versions(database: Database) -> None:
+    """Drop the old versions of rows, which may hold text from before it was encrypted."""
+    database.drop_old_versions(documents, passages)
 
 
 def require_like(stored: Signature, present: Signature) -> None:

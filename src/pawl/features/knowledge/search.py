@@ -11,23 +11,11 @@ import sqlalchemy as sa
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict
 from pawl.domain.knowledge import Embedder, Reader, Signature
+from pawl.features.knowledge import queries
 from pawl.features.knowledge.config import KnowledgeSettings
 from pawl.features.knowledge.encryption import Keys
 from pawl.features.knowledge.hybrid_index import Entry, Index, Query
-from pawl.features.knowledge.queries import (
-    JOINED,
-    PARTITION,
-    Passage,
-    decryptable,
-    in_context,
-    outdated,
-    read_passages,
-    readable,
-    require_like,
-    signature_of,
-    stored_passages,
-)
-from pawl.features.knowledge.tables import documents, libraries, passages
+from pawl.features.knowledge.queries import Passage
 from pawl.features.knowledge.vector_index import LocalVectors, ServerVectors
 from pawl.storage.database import Database
 from pawl.workspace.settings import Settings
@@ -57,9 +45,9 @@ class Library:
         """`classification` is the query's own. One that the embedding model may not see goes by its words alone."""
         with self._database.read() as connection:
             keys = self._load_keys(connection)
-            partitions = set(connection.scalars(sa.select(PARTITION).where(readable(reader)).distinct()))
-            signature = signature_of(connection, reader.tenant)
-            if partitions and connection.scalar(outdated(keys, reader.tenant).limit(1)):
+            partitions = queries.readable_partitions(connection, reader)
+            signature = queries.signature_of(connection, reader.tenant)
+            if partitions and queries.outdated(connection, keys, reader.tenant, limit=1):
                 raise Conflict(
                     "A change of embedding model is half done. Let `pawl knowledge rebuild` finish.",
                     code="rebuild_required",
@@ -69,10 +57,10 @@ class Library:
         vector = None
         if self._embedder.accepts(classification):
             [vector], present = self._embedder.embed_query(query, classification, stop)
-            require_like(signature, present)
+            queries.require_like(signature, present)
         ids = self._index(reader.tenant, signature).search(Query(query, vector, partitions), stop)
         with self._database.read() as connection:
-            found = read_passages(connection, self._load_keys(connection), reader, ids)
+            found = queries.read_passages(connection, self._load_keys(connection), reader, ids)
         distinct: dict[tuple[str | None, str], Passage] = {}
         for passage in found:  # copies of a file must not crowd out the rest
             distinct.setdefault((passage.heading, passage.text), passage)
@@ -80,7 +68,7 @@ class Library:
 
     def catch_up(self, tenant: str, *, afresh: bool = False) -> None:
         with self._database.read() as connection:
-            signature = signature_of(connection, tenant)
+            signature = queries.signature_of(connection, tenant)
         if signature:
             self._index(tenant, signature).catch_up(afresh=afresh)
 
@@ -108,20 +96,16 @@ class _Passages:
 
     def revision(self) -> str:
         with self.database.read() as connection:
-            return connection.scalar(sa.select(libraries.c.revision).filter_by(tenant=self.tenant)) or ""
+            return queries.revision_of(connection, self.tenant)
 
     def partitions(self) -> Mapping[str, str]:
-        generation = sa.select(libraries.c.generation).filter_by(tenant=self.tenant, probe=self.signature.probe)
-        current = (documents.c.tenant == self.tenant) & (documents.c.generation == generation.scalar_subquery())
         with self.database.read() as connection:
-            current &= decryptable(self.load_keys(connection))
-            rows = connection.execute(sa.select(passages.c.id, PARTITION).select_from(JOINED).where(current))
-            return {passage: partition for passage, partition in rows}  # noqa: C416 (a result is no mapping)
+            return queries.partitions(connection, self.load_keys(connection), self.tenant, self.signature)
 
     def entries(self, ids: Sequence[str]) -> Iterable[Entry]:
         with self.database.read() as connection:
-            found = stored_passages(connection, self.load_keys(connection), passages.c.id.in_(ids))
+            found = queries.passages_with_ids(connection, self.load_keys(connection), ids)
             return [
-                Entry(each.id, in_context(each.source, each.block.heading, each.block.text), each.vector)
+                Entry(each.id, queries.in_context(each.source, each.block.heading, each.block.text), each.vector)
                 for each in found
             ]

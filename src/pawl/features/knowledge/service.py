@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-import sqlalchemy as sa
 import structlog
 
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError, Unavailable
@@ -20,7 +19,6 @@ from pawl.features.knowledge.config import MAX_QUERY_CHARS, MAX_RESULTS, Knowled
 from pawl.features.knowledge.document_keys import change_documents
 from pawl.features.knowledge.events import DocumentRemoved
 from pawl.features.knowledge.queries import Document, Passage
-from pawl.features.knowledge.tables import documents as table
 from pawl.features.knowledge.tool import shared_knowledge
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -67,8 +65,7 @@ def list_documents(
     if gateway.access.permits(caller, "read the audit log"):
         reader = reader._replace(roles=None)
     with gateway.database.read() as connection:
-        query = sa.select(table).where(queries.readable(reader))
-        rows, more = inputs.newest_first(connection, query, table.c.id, cursor, limit)
+        rows, more = queries.page_of_documents(connection, reader, inputs.page(cursor, limit))
         found = [Document.of(gateway.key_file.load(connection), row) for row in rows]
     return Page(items=[view(gateway, document) for document in found], next=more)
 
@@ -88,7 +85,7 @@ def search(
         raise InvalidRequest(f"The limit must be from 1 to {MAX_RESULTS}.", code="invalid_limit")
     reader, redact = _reader(system.access, caller, collection), system.gateway.scanner.redact
     with system.database.read() as connection:
-        if not connection.scalar(sa.select(table.c.id).where(queries.readable(reader)).limit(1)):
+        if not queries.any_readable(connection, reader):
             return []
     with taking_a_turn():
         found = shared_knowledge(system).library.search(reader, query, "internal", limit, threading.Event())
@@ -104,10 +101,10 @@ def read_documents(gateway: Gateway, tenant: str) -> Iterator[DocumentText]:
     Only one document is in memory at a time, and no read stays open between two. It needs no optional extra.
     A document whose key is lost has no passages.
     """
-    following, last = sa.select(table).filter_by(tenant=tenant).order_by(table.c.id).limit(1), ""
+    last = ""
     while True:
         with gateway.database.read() as connection:
-            if (row := connection.execute(following.where(table.c.id > last)).first()) is None:
+            if (row := queries.next_document(connection, tenant, last)) is None:
                 return
             keys = gateway.key_file.load(connection)
             document = Document.of(keys, row)

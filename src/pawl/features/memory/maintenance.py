@@ -1,9 +1,6 @@
 """Deleting remembered items that have expired, and encrypting the rest anew when the vault's key is rotated."""
 
-from collections.abc import Iterator
 from functools import partial
-
-import sqlalchemy as sa
 
 from pawl.domain.users import KERNEL
 from pawl.features.audit.retention import is_suspended
@@ -13,14 +10,10 @@ from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.events import MemoryExpired
 from pawl.features.memory.queries import Changes
 from pawl.features.memory.store import shared_memory
-from pawl.features.memory.tables import memories, spaces
 from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.system import System
-from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
-
-_items = memories.c
 
 
 def sweep(system: System) -> None:
@@ -30,19 +23,19 @@ def sweep(system: System) -> None:
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
         changes = Changes(transaction, tenant)
-        found = changes.find(due, _items.id.in_(ids))
+        found = changes.find(due, queries.among(ids))
         held = changes.held(found)
         changes.drop([item for item in found if not (item.retired and item.id in held)])
         for reason, retired in (("unused", False), ("released", True)):
             if gone := tuple(item.id for item in found if item.retired == retired and item.id not in held):
                 system.journal.append_admin(transaction, tenant, MemoryExpired(items=gone, reason=reason), KERNEL)
 
-    for tenant, ids in _batches(system.database, due):
+    for tenant, ids in queries.scan_ids(system.database, due):
         if is_suspended(system.database):
             return
         system.database.write(partial(commit, tenant, ids))
     with system.database.read() as connection:
-        has_vectors = connection.scalar(sa.select(spaces.c.id).limit(1))
+        has_vectors = bool(queries.vector_lengths(connection))
     if has_vectors:
         shared_memory(system).similarity.tidy(served=settings.of(KnowledgeSettings).qdrant is not None)
 
@@ -52,16 +45,9 @@ def reseal(database: Database, keys: Keys) -> None:
 
     def commit(tenant: str, ids: list[str], transaction: Transaction) -> None:
         changes = Changes(transaction, tenant)
-        for item in changes.find(_items.id.in_(ids)):
+        for item in changes.find(queries.among(ids)):
             if (contents := Contents.of(keys, item)).values:
                 contents.save(changes, keys, item)
 
-    for tenant, ids in _batches(database, _items.vault_key != keys.current.id):
+    for tenant, ids in queries.scan_ids(database, queries.under_another_key(keys.current.id)):
         database.write(partial(commit, tenant, ids))
-
-
-def _batches(database: Database, which: sa.ColumnElement[bool]) -> Iterator[tuple[str, list[str]]]:
-    """Ids, each batch of one tenant."""
-    for rows in in_batches(database, sa.select(_items.tenant, _items.id).where(which), _items.id):
-        for tenant in sorted({row.tenant for row in rows}):
-            yield tenant, [row.id for row in rows if row.tenant == tenant]

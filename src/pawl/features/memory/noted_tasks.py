@@ -7,7 +7,6 @@ from pawl.domain.events import CallFinished
 from pawl.domain.placeholders import restore
 from pawl.features.knowledge.bm25 import terms
 from pawl.features.memory import queries
-from pawl.features.memory import tables as memory_tables
 from pawl.features.memory.queries import Item
 from pawl.features.memory.values import Contents
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
@@ -15,10 +14,8 @@ from pawl.gateway.masking.vault_keys import KeyFile, Keys
 _HEADINGS = frozenset(terms("Asked Did Outcome"))
 """Every noted task has these words."""
 
-_items = memory_tables.memories.c
 
-
-def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.ColumnElement[bool]) -> list[Item]:
+def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: queries.Condition) -> list[Item]:
     """Return the tasks that may repeat the one item which meets a condition. They all belong to that item's user.
 
     A task is included if its run wrote the item, if its run recalled the item and it shares a word with it, or if it
@@ -27,10 +24,9 @@ def tasks_repeating(connection: sa.Connection, key_file: KeyFile, which: sa.Colu
     if not (found := queries.find(connection, which)):
         return []
     item, keys = found[0], key_file.load(connection)
-    is_task = (
-        queries.owned(item.tenant, item.owner) & (_items.kind == "task") & (_items.id != item.id) & ~_items.retired
-    )
-    of_tasks = sa.select(_items.run_id).where(is_task)
+    others = queries.owned(item.tenant, item.owner) & ~queries.matching(id=item.id) & ~queries.RETIRED
+    is_task = others & queries.matching(kind="task")
+    of_tasks = queries.writers_of(is_task)
     recalls = EventQuery(item.tenant, [CallFinished.type], among=of_tasks, containing=item.id)
     recalled_by, words = recalls.streams(connection), _words(keys, item)
 

@@ -1,26 +1,34 @@
 """Remembered items in SQL, which alone says what exists and whose it is."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from pawl.audit import erasure
 from pawl.audit.event_store import EventQuery
+from pawl.audit.filters import Subquery
 from pawl.audit.hold_store import held_targets
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
+from pawl.domain.knowledge import Signature
 from pawl.domain.memory import Kind, Sharing
-from pawl.domain.values import stamp
-from pawl.features.memory.tables import memories
+from pawl.domain.values import new_id, stamp
+from pawl.features.memory.tables import memories, spaces
 from pawl.storage import locks
-from pawl.storage.database import Transaction
+from pawl.storage.batches import in_batches
+from pawl.storage.database import Database, Transaction
+from pawl.storage.paging import PageRequest, newest_first
+
+Condition: TypeAlias = sa.ColumnElement[bool]
+"""Chooses items. This module builds the basic ones, and callers combine them with `&`, `|` and `~`."""
 
 _items = memories.c
 
 SHARED = _items.sharing == "approved"
+RETIRED = _items.retired
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,29 +64,115 @@ class Item:
         return self.sharing in ("approved", "rejected")
 
 
-SELECT = sa.select(*(_items[field.name] for field in fields(Item)))
+_SELECT = sa.select(*(_items[field.name] for field in fields(Item)))
 
 
-def of_rows(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[Item]:
+def _of_rows(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[Item]:
     return [Item(**row._asdict()) for row in rows]
 
 
-def find(connection: sa.Connection, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Item]:
+def find(connection: sa.Connection, *conditions: Condition, limit: int | None = None) -> list[Item]:
     """Newest first."""
-    return of_rows(connection.execute(SELECT.where(*conditions).order_by(_items.id.desc()).limit(limit)))
+    return _of_rows(connection.execute(_SELECT.where(*conditions).order_by(_items.id.desc()).limit(limit)))
 
 
-def alive(now: datetime, expire_after: float) -> sa.ColumnElement[bool]:
+def alive(now: datetime, expire_after: float) -> Condition:
     """What is not, no run is given, whether or not it has been swept away yet."""
     return ~_items.retired & (_items.used_at > stamp(now - timedelta(seconds=expire_after)))
 
 
-def owned(tenant: str, owner: str) -> sa.ColumnElement[bool]:
+def owned(tenant: str, owner: str) -> Condition:
     return (_items.tenant == tenant) & (_items.owner == owner)
 
 
-def readable(tenant: str, owner: str, ceiling: Classification) -> sa.ColumnElement[bool]:
+def readable(tenant: str, owner: str, ceiling: Classification) -> Condition:
     return (owned(tenant, owner) | ((_items.tenant == tenant) & SHARED)) & _items.classification.in_(up_to(ceiling))
+
+
+def lessons(tenant: str, ceiling: Classification) -> Condition:
+    """Choose a tenant's lessons up to a class, whether or not they have been decided on."""
+    return (_items.tenant == tenant) & _items.sharing.is_not(None) & _items.classification.in_(up_to(ceiling))
+
+
+def matching(**columns: str) -> Condition:
+    """Choose the items that have these values."""
+    return sa.and_(*(_items[name] == value for name, value in columns.items()))
+
+
+def among(ids: Collection[str]) -> Condition:
+    """Choose the items with these ids."""
+    return _items.id.in_(ids)
+
+
+def under_another_key(key_id: str) -> Condition:
+    """Choose the items whose values are encrypted under another key than this."""
+    return _items.vault_key != key_id
+
+
+def rivals(item: Item) -> Condition:
+    """Choose the items that a new one might replace. A task is history, so only one of the same day can be its twin."""
+    same = owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
+    if item.kind == "task":
+        since = stamp(datetime.fromisoformat(item.created_at) - timedelta(days=1))
+        return same & (_items.kind == "task") & (_items.created_at > since)
+    return same & _items.kind.in_(("fact", "preference") if item.kind in ("fact", "preference") else (item.kind,))
+
+
+def count(connection: sa.Connection, which: Condition) -> int:
+    """Count the chosen items."""
+    return connection.scalar(sa.select(sa.func.count()).where(which)) or 0
+
+
+def page_of_items(connection: sa.Connection, which: Condition, page: PageRequest) -> tuple[list[Item], str | None]:
+    """Read a page of the chosen items."""
+    rows, cursor = newest_first(connection, _SELECT.where(which), _items.id, page)
+    return _of_rows(rows), cursor
+
+
+def scan_items(database: Database, tenant: str, *, only_with_values: bool = False) -> Iterator[list[Item]]:
+    """Yield a tenant's items in batches, or only those that hold masked values."""
+    query = _SELECT.where(_items.tenant == tenant)
+    if only_with_values:
+        query = query.where(_items.vault_key.is_not(None))
+    return map(_of_rows, in_batches(database, query, _items.id))
+
+
+def scan_ids(database: Database, which: Condition) -> Iterator[tuple[str, list[str]]]:
+    """Yield the ids of the chosen items in batches, each batch with its one tenant."""
+    for rows in in_batches(database, sa.select(_items.tenant, _items.id).where(which), _items.id):
+        for tenant in sorted({row.tenant for row in rows}):
+            yield tenant, [row.id for row in rows if row.tenant == tenant]
+
+
+def encrypted_values(connection: sa.Connection) -> dict[str, bytes | None]:
+    """Return the encrypted values of every tenant's items, by id."""
+    return dict(connection.execute(sa.select(_items.id, _items.sealed)).all())
+
+
+def writers_of(which: Condition) -> Subquery:
+    """Build a subquery of the runs that wrote the chosen items."""
+    return sa.select(_items.run_id).where(which)
+
+
+def vectors_in(connection: sa.Connection, space: str, ids: Collection[str]) -> dict[str, bytes]:
+    """Return the vectors of those of these items that have one in this space, by id."""
+    return dict(connection.execute(sa.select(_items.id, _items.vector).filter_by(space=space).where(among(ids))).all())
+
+
+def spaces_by_item(connection: sa.Connection, tenant: str) -> Sequence[sa.Row[str, str]]:
+    """List the id of each of a tenant's items, with the space of its vector."""
+    return connection.execute(sa.select(_items.id, _items.space).filter_by(tenant=tenant)).all()
+
+
+def vector_lengths(connection: sa.Connection) -> Sequence[sa.Row[str, int]]:
+    """List each tenant with each length, in bytes, of the vectors that models have made for it."""
+    return connection.execute(sa.select(spaces.c.tenant, sa.func.length(spaces.c.probe)).distinct()).all()
+
+
+def find_space(connection: sa.Connection, tenant: str, signature: Signature) -> str | None:
+    """Return the id of the tenant's space whose vectors can be compared with those of this model."""
+    rows = connection.execute(sa.select(spaces).filter_by(tenant=tenant).order_by(spaces.c.id)).all()
+    return next((row.id for row in rows if signature.is_like(Signature(row.model, row.probe))), None)
 
 
 def runs_that_recalled(connection: sa.Connection, tenant: str, writers: Collection[str]) -> set[str]:
@@ -108,11 +202,20 @@ class Changes:
         transaction.lock(locks.MEMORY, tenant)
         self.connection, self._tenant = transaction.connection, tenant
 
-    def find(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Item]:
+    def find(self, *conditions: Condition, limit: int | None = None) -> list[Item]:
         return find(self.connection, _items.tenant == self._tenant, *conditions, limit=limit)
 
     def add(self, item: Item) -> None:
         self.connection.execute(sa.insert(memories), asdict(item))
+
+    def space_for(self, signature: Signature) -> str:
+        """Return the id of the space for this model's vectors, which is created if it is new."""
+        if space := find_space(self.connection, self._tenant, signature):
+            return space
+        space = new_id("spc")
+        row = {"id": space, "tenant": self._tenant, "model": signature.name, "probe": signature.probe}
+        self.connection.execute(sa.insert(spaces), row)
+        return space
 
     def update(self, ids: Collection[str], **columns: object) -> None:
         self.connection.execute(sa.update(memories).where(_items.id.in_(ids)).values(**columns))

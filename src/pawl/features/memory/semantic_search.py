@@ -9,20 +9,18 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import sqlalchemy as sa
 import structlog
 
 from pawl.domain.classification import Classification, highest
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Embedder, Signature, Stopped, Vector
 from pawl.domain.tools import RunContext
-from pawl.domain.values import new_id
 from pawl.features.knowledge.config import KnowledgeSettings, Qdrant
 from pawl.features.knowledge.tool import Knowledge
 from pawl.features.knowledge.vector_index import LocalVectors, Point, ServerVectors, Vectors
+from pawl.features.memory import queries
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.ranking import without_numbering
-from pawl.features.memory.tables import memories, spaces
 from pawl.storage.database import Database, Transaction
 
 _BATCH, _MOST_EMBEDDED = 8, 128
@@ -81,32 +79,20 @@ class Meanings:
                 self._shelves.clear()
             return
         with self._database.read() as connection:
-            known = connection.execute(sa.select(spaces.c.tenant, sa.func.length(spaces.c.probe)).distinct()).all()
+            known = queries.vector_lengths(connection)
         for tenant, length in known:
             with self._shelf(tenant, length // _FLOAT_BYTES, threading.Event()) as shelf:
                 held = shelf.vectors.held()
                 with self._database.read() as connection:
-                    query = sa.select(memories.c.id, memories.c.space).filter_by(tenant=tenant)
-                    gone = sorted(held.keys() - {_point(*row) for row in connection.execute(query)})
+                    gone = sorted(held.keys() - {_point(*row) for row in queries.spaces_by_item(connection, tenant)})
                 for start in range(0, len(gone), _POINTS_AT_ONCE):
                     shelf.vectors.remove(gone[start : start + _POINTS_AT_ONCE])
                 self._shelves.pop((tenant, length // _FLOAT_BYTES))
 
     def _space(self, tenant: str, signature: Signature) -> str:
-        def find(connection: sa.Connection) -> str | None:
-            rows = connection.execute(sa.select(spaces).filter_by(tenant=tenant).order_by(spaces.c.id)).all()
-            return next((row.id for row in rows if signature.is_like(Signature(row.model, row.probe))), None)
-
-        def add(transaction: Transaction) -> str:
-            connection = Changes(transaction, tenant).connection
-            if not (space := find(connection)):
-                row = {"id": (space := new_id("spc")), "tenant": tenant, "model": signature.name}
-                connection.execute(sa.insert(spaces), row | {"probe": signature.probe})
-            return space
-
         with self._database.read() as connection:
-            space = find(connection)
-        return space or self._database.write(add)
+            space = queries.find_space(connection, tenant, signature)
+        return space or self._database.write(lambda transaction: Changes(transaction, tenant).space_for(signature))
 
     def _embed(
         self, tenant: str, items: Sequence[Item], signature: Signature, space: str, stop: threading.Event
@@ -119,8 +105,7 @@ class Meanings:
 
     def _shelve(self, shelf: _Shelf, items: Sequence[Item], space: str) -> None:
         with self._database.read() as connection:
-            query = sa.select(memories.c.id, memories.c.vector).filter_by(space=space)
-            vectors = dict(connection.execute(query.where(memories.c.id.in_([item.id for item in items]))).all())
+            vectors = queries.vectors_in(connection, space, [item.id for item in items])
         if points := [Point(_point(i.id, space), _partition(i), vectors[i.id]) for i in items if i.id in vectors]:
             shelf.vectors.add(points)
         for point in points:

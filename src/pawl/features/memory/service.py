@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
-import sqlalchemy as sa
-
 from pawl.audit import purging
 from pawl.audit.journal import Journal
-from pawl.domain.classification import Classification, up_to
+from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound
 from pawl.domain.memory import Kind, Sharing
 from pawl.domain.placeholders import Values, parse_token, restore
@@ -20,7 +18,6 @@ from pawl.features.memory.config import MemorySettings
 from pawl.features.memory.events import LessonDecided, MemoryDeleted, MemoryRead
 from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
-from pawl.features.memory.tables import memories
 from pawl.features.memory.values import Contents
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
@@ -28,8 +25,6 @@ from pawl.gateway.identity.access import Access, Permission
 from pawl.runtime.system import System
 from pawl.storage.database import Transaction
 from pawl.workspace.settings import Settings
-
-_items = memories.c
 
 
 class MemoryView(Frozen):
@@ -70,8 +65,8 @@ def list_memories(
 ) -> Page[MemoryView]:
     """The caller's own, with the values that they typed. An auditor may name another user, and sees tokens."""
     owner = _owner(system.gateway, caller, user, "read the audit log")
-    which = queries.owned(caller.tenant, owner) & (_items.retired | _alive(system.journal, system.settings))
-    return _show(system, caller, which & (_items.kind == kind) if kind else which, cursor, limit)
+    which = queries.owned(caller.tenant, owner) & (queries.RETIRED | _alive(system.journal, system.settings))
+    return _show(system, caller, which & queries.matching(kind=kind) if kind else which, cursor, limit)
 
 
 def list_lessons(
@@ -83,7 +78,7 @@ def list_lessons(
 ) -> Page[MemoryView]:
     """Anyone sees the approved ones and their own, and approvers and auditors see all. None above their clearance."""
     which = _lessons_for(system.gateway, system.settings, caller)
-    return _show(system, caller, which & (_items.sharing == sharing) if sharing else which, cursor, limit)
+    return _show(system, caller, which & queries.matching(sharing=sharing) if sharing else which, cursor, limit)
 
 
 def decide_lesson(
@@ -94,7 +89,7 @@ def decide_lesson(
         raise Forbidden(
             f"{caller.id} may not decide on lessons. That takes the role approver.", code="permission_denied"
         )
-    which = _lessons_for(gateway, settings, caller) & (_items.id == inputs.known_id("lesson", lesson_id))
+    which = _lessons_for(gateway, settings, caller) & queries.matching(id=inputs.known_id("lesson", lesson_id))
     sharing: Sharing = "approved" if decision == "approve" else "rejected"
 
     def commit(transaction: Transaction) -> Item:
@@ -125,12 +120,12 @@ def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
 
     Once this returns, no recall that begins is given it.
     """
-    which = (_items.tenant == caller.tenant) & (_items.id == inputs.known_id("item", item_id))
+    which = queries.matching(tenant=caller.tenant, id=inputs.known_id("item", item_id))
     if not gateway.access.permits(caller, "manage the audit log"):
-        which &= _items.owner == caller.actor
+        which &= queries.matching(owner=caller.actor)
     with gateway.database.read() as connection:
         tasks = tasks_repeating(connection, gateway.key_file, which)
-    deletion = _delete(gateway, caller, which | _items.id.in_([task.id for task in tasks]))
+    deletion = _delete(gateway, caller, which | queries.among([task.id for task in tasks]))
     if not (deletion.deleted or deletion.held):
         raise NotFound(f"You have no item {item_id}. `pawl memory list` shows them.", code="memory_not_found")
     return deletion
@@ -138,14 +133,14 @@ def delete_memory(gateway: Gateway, caller: User, item_id: str) -> Deletion:
 
 def delete_all(gateway: Gateway, caller: User, user: str | None = None) -> Deletion:
     """All that is kept about the caller or, for an admin, about `user`. Their lessons go too."""
-    return _delete(gateway, caller, _items.owner == _owner(gateway, caller, user, "manage the audit log"))
+    return _delete(gateway, caller, queries.matching(owner=_owner(gateway, caller, user, "manage the audit log")))
 
 
 def decides_lessons(user: User) -> bool:
     return "approver" in user.roles
 
 
-def _delete(gateway: Gateway, caller: User, which: sa.ColumnElement[bool]) -> Deletion:
+def _delete(gateway: Gateway, caller: User, which: queries.Condition) -> Deletion:
     def commit(transaction: Transaction) -> Deletion:
         changes = Changes(transaction, caller.tenant)
         found = changes.find(which)
@@ -171,7 +166,7 @@ def _owner(gateway: Gateway, caller: User, user: str | None, for_others: Permiss
         return inputs.actor_of(connection, caller.tenant, user)
 
 
-def _alive(journal: Journal, settings: Settings) -> sa.ColumnElement[bool]:
+def _alive(journal: Journal, settings: Settings) -> queries.Condition:
     return queries.alive(journal.clock(), settings.of(MemorySettings).memory.expire_after)
 
 
@@ -179,21 +174,17 @@ def _oversees(access: Access, caller: User) -> bool:
     return decides_lessons(caller) or access.permits(caller, "read the audit log")
 
 
-def _lessons_for(gateway: Gateway, settings: Settings, caller: User) -> sa.ColumnElement[bool]:
-    cleared = _items.classification.in_(up_to(gateway.access.clearance(caller)))
-    lessons = (
-        (_items.tenant == caller.tenant) & _items.sharing.is_not(None) & cleared & _alive(gateway.journal, settings)
-    )
-    return lessons if _oversees(gateway.access, caller) else lessons & (queries.SHARED | (_items.owner == caller.actor))
+def _lessons_for(gateway: Gateway, settings: Settings, caller: User) -> queries.Condition:
+    lessons = queries.lessons(caller.tenant, gateway.access.clearance(caller)) & _alive(gateway.journal, settings)
+    if _oversees(gateway.access, caller):
+        return lessons
+    return lessons & (queries.SHARED | queries.matching(owner=caller.actor))
 
 
-def _show(
-    system: System, caller: User, which: sa.ColumnElement[bool], cursor: str | None, limit: int
-) -> Page[MemoryView]:
+def _show(system: System, caller: User, which: queries.Condition, cursor: str | None, limit: int) -> Page[MemoryView]:
     """It is recorded before anything is shown."""
     with system.database.read() as connection:
-        rows, more = inputs.newest_first(connection, queries.SELECT.where(which), _items.id, cursor, limit)
-    found = queries.of_rows(rows)
+        found, more = queries.page_of_items(connection, which, inputs.page(cursor, limit))
     read = [item for item in found if system.access.clears(caller, item.classification)]
     values = _own_values(system, caller, read)
     if read:

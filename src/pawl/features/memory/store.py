@@ -10,10 +10,8 @@ from functools import partial
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-import sqlalchemy as sa
-
 from pawl.audit.run_store import find_run
-from pawl.domain.classification import Classification, up_to
+from pawl.domain.classification import Classification
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Stopped
@@ -30,7 +28,6 @@ from pawl.features.memory.noted_tasks import tasks_repeating
 from pawl.features.memory.queries import Changes, Item
 from pawl.features.memory.ranking import Candidate, fits, gist_of, rank
 from pawl.features.memory.semantic_search import Similarity
-from pawl.features.memory.tables import memories
 from pawl.features.memory.values import Contents
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.known_values import Echoes
@@ -39,8 +36,6 @@ from pawl.runtime.system import System, shared_service
 from pawl.storage.database import Transaction
 from pawl.storage.locks import join_admissions
 from pawl.workspace.settings import Settings
-
-_items = memories.c
 
 _SAME_USE = timedelta(hours=1)
 """A use is not written down again within this, which spares most recalls a commit."""
@@ -119,7 +114,7 @@ class LongTermMemory:
                 "A lesson may be shared with other users, so it can hold no token. Write it without.",
                 code="placeholder_in_lesson",
             )
-        new, older = self._opened(item, contents), self._read(_rivals(item))
+        new, older = self._opened(item, contents), self._read(queries.rivals(item))
         near = [each.item for each in older if kind == "preference" and _is_worded_alike(each, new)]
         cosines = self.similarity.cosines(context, _with_key(item), near)
         alike = {each for each, cosine in cosines.items() if cosine >= self._settings.merge_similarity}
@@ -131,12 +126,12 @@ class LongTermMemory:
         """Delete an item and the noted tasks that repeat it. Return False if the user has no such item."""
         readable = queries.readable(context.tenant, context.actor, context.labels.classification)
         with self._database.read() as connection:
-            tasks = tasks_repeating(connection, self._gateway.key_file, readable & (_items.id == item_id))
+            tasks = tasks_repeating(connection, self._gateway.key_file, readable & queries.matching(id=item_id))
 
         def commit(transaction: Transaction) -> bool:
             changes = Changes(transaction, context.tenant)
             _require_wanted(context.cancelled)
-            found = changes.find(readable, self._alive(), _items.id == item_id)
+            found = changes.find(readable, self._alive(), queries.matching(id=item_id))
             if found and found[0].is_shared:
                 raise Conflict(
                     "That lesson is shared with other users, so only a person can delete it.", code="lesson_shared"
@@ -160,12 +155,12 @@ class LongTermMemory:
         join_admissions(transaction)  # so that no rotation passes over what is sealed here
         changes = Changes(transaction, item.tenant)
         _require_wanted(stop)
-        if done := changes.find(_items.run_id == item.run_id, _items.call == item.call):
+        if done := changes.find(queries.matching(run_id=item.run_id, call=item.call)):
             return Kept(done[0].id)
         if not find_run(changes.connection, item.run_id):
             raise Conflict("The run has been erased.", code="run_erased")
         keys = self._gateway.key_file.load(changes.connection)
-        older = self._open(keys, changes.find(_rivals(item), self._alive(), _items.id.not_in(unrelated)))
+        older = self._open(keys, changes.find(queries.rivals(item), self._alive(), ~queries.among(unrelated)))
         twins = [each.item for each in older if _is_twin(each, new)]
         if standing := [each for each in twins if each.is_decided or (item.tainted and not each.tainted)]:
             return Kept(standing[0].id)
@@ -184,11 +179,13 @@ class LongTermMemory:
 
     def _make_room(self, transaction: Transaction, changes: Changes, item: Item) -> None:
         own = queries.owned(item.tenant, item.owner) & self._alive()
-        count = changes.connection.scalar(sa.select(sa.func.count()).where(own)) or 0
+        count = queries.count(changes.connection, own)
         if (excess := count + 1 - self._settings.max_items) <= 0:
             return
         # Like replacing and forgetting, this must not let a tainted run remove what a clean one wrote.
-        removable = [each for each in changes.find(own, _items.kind == "task") if each.tainted or not item.tainted]
+        removable = [
+            each for each in changes.find(own, queries.matching(kind="task")) if each.tainted or not item.tainted
+        ]
         tasks = sorted(removable, key=lambda each: each.used_at)[:excess]
         if len(tasks) < excess:
             raise Conflict(
@@ -204,7 +201,7 @@ class LongTermMemory:
         if ids := [item.id for item in used if item.used_at < lately]:
             self._database.write(lambda transaction: Changes(transaction, tenant).update(ids, used_at=stamp(now)))
 
-    def _read(self, which: sa.ColumnElement[bool]) -> list[Opened]:
+    def _read(self, which: queries.Condition) -> list[Opened]:
         with self._database.read() as connection:
             found, keys = queries.find(connection, which, self._alive()), self._gateway.key_file.load(connection)
         return self._open(keys, found)
@@ -217,7 +214,7 @@ class LongTermMemory:
         gist = gist_of(_with_key(item), contents.values, day, self._settings.distinct)
         return Opened(item, contents, Candidate(item.id, item.kind, day, item.key, gist))
 
-    def _alive(self) -> sa.ColumnElement[bool]:
+    def _alive(self) -> queries.Condition:
         return queries.alive(self._journal.clock(), self._settings.expire_after)
 
     def _day(self, moment: datetime) -> date:
@@ -231,15 +228,6 @@ def _require_wanted(stop: threading.Event) -> None:
 
 def _with_key(item: Item) -> str:
     return f"{item.key}: {item.text}" if item.key else item.text
-
-
-def _rivals(item: Item) -> sa.ColumnElement[bool]:
-    """What it might replace. A task is history, so only one of the same day can be its twin."""
-    same = queries.owned(item.tenant, item.owner) & _items.classification.in_(up_to(item.classification))
-    if item.kind == "task":
-        since = stamp(datetime.fromisoformat(item.created_at) - timedelta(days=1))
-        return same & (_items.kind == "task") & (_items.created_at > since)
-    return same & _items.kind.in_(("fact", "preference") if item.kind in ("fact", "preference") else (item.kind,))
 
 
 def _bare(masked: str, contents: Contents) -> list[str]:
