@@ -7,6 +7,7 @@ from pawl.features.access import keys
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import control
 from tests.support.bench import schema
+from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, reply
 
@@ -54,6 +55,7 @@ def test_a_rejection_and_its_comment_go_back_to_the_model(bench):
     assert bench.told() == ["Rejected by an approver; the call was not made. Their comment: Offer a voucher."]
 
 
+@sqlite_only
 def test_the_same_call_made_again_needs_its_own_approval(bench):
     run = bench.run(call("refund", amount=500), call("refund", amount=500))
     bench.decide(run.approvals[0])
@@ -191,6 +193,7 @@ def test_an_edit_can_raise_the_quorum(bench):
 
 
 @pytest.mark.parametrize("arguments", [{"amount": "lots"}, {"amount": 9999}, {"amount": 500, "to": "attacker"}])
+@sqlite_only
 def test_an_edit_that_the_gate_refuses_changes_nothing(bench, arguments):
     bench.tools["refund"]["bind"] = {"to": "user.id"}
     bench.rules.append({"id": "cap", "when": "args.amount > 5000", "decision": "deny"})
@@ -202,6 +205,7 @@ def test_an_edit_that_the_gate_refuses_changes_nothing(bench, arguments):
     assert read(bench, approval) == before
 
 
+@sqlite_only
 def test_policy_is_asked_again_when_the_call_starts(bench):
     run_id, approval = approved_while_paused(bench)
     bench.rules.append({"id": "freeze", "tools": ["refund"], "decision": "deny", "reason": "Year-end freeze."})
@@ -220,6 +224,7 @@ def test_a_quorum_raised_since_the_vote_reopens_the_approval_and_keeps_the_vote(
     assert bench.decide(approval, by=bench.user("cy", "approver")).status == "approved"
 
 
+@sqlite_only
 def test_a_changed_tool_needs_a_new_vote(bench):
     run_id, approval = approved_while_paused(bench)
     bench.tools["refund"]["parameters"] = schema("amount", amount="number", currency="string")

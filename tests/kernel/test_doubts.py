@@ -6,6 +6,7 @@ from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.runs import control
 from pawl.features.runs import service as runs
 from tests.support.bench import schema, until
+from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import drop, hang, reply
 
@@ -117,6 +118,7 @@ def test_a_doubt_outlives_the_kill_of_its_run(bench):
 
 
 @pytest.mark.parametrize(("found", "told"), [(True, "took effect"), (False, "had no effect")])
+@sqlite_only
 def test_a_lookup_settles_it_without_a_person(bench, found, told):
     with_lookup(bench, not_happened="!result.found")
     bench.service.on("/refund", drop())

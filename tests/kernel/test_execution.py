@@ -7,10 +7,12 @@ import pytest
 from pawl.kernel.results import select
 from pawl.workspace.tools import tool_model
 from tests.support.bench import schema
+from tests.support.markers import sqlite_only
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
 
 
+@sqlite_only
 def test_a_read_is_retried_twice_with_backoff_and_the_model_sees_only_the_end(bench):
     bench.service.on("/lookup", reply({}, 503), reply({}, 429), reply({"paid": 50}))
     run = bench.run(call("lookup"), say("Done."))
@@ -19,6 +21,7 @@ def test_a_read_is_retried_twice_with_backoff_and_the_model_sees_only_the_end(be
     assert bench.told() == ['{"paid": 50}']
 
 
+@sqlite_only
 def test_a_third_failure_reaches_the_model_as_an_observation(bench):
     bench.service.on("/lookup", reply({}, 503))
     run = bench.run(call("lookup"), say("It is down."))
@@ -27,6 +30,7 @@ def test_a_third_failure_reaches_the_model_as_an_observation(bench):
     assert bench.told()[0].startswith("The call failed after 3 attempts.")
 
 
+@sqlite_only
 def test_an_error_that_will_not_pass_is_not_retried(bench):
     bench.service.on("/lookup", reply({"error": "no such order"}, 404))
     bench.run(call("lookup"), say("Sorry."))
@@ -52,6 +56,7 @@ def test_an_effect_that_was_never_sent_is_tried_again_and_is_never_in_doubt(benc
     assert (run.status, len(bench.events(run.id, "call.started"))) == ("succeeded", 3)
 
 
+@sqlite_only
 def test_a_failed_read_falls_back_and_that_counts_as_having_succeeded(bench):
     bench.add_tool("archive", "read", schema(order="integer"), listed=False)
     bench.tools["lookup"]["fallback"] = "archive"

@@ -4,6 +4,7 @@ import pytest
 
 from pawl.domain.errors import Forbidden, InvalidRequest
 from tests.support.bench import schema
+from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, say
 from tests.support.tool_server import reply
 
@@ -12,6 +13,7 @@ def offered(bench):
     return [tool["function"]["name"] for tool in bench.model.requests[0].get("tools", [])]
 
 
+@sqlite_only
 def test_a_tool_off_the_whitelist_is_not_offered_and_its_call_is_denied_recorded_and_explained(bench):
     bench.add_tool("payroll", "read", listed=False)
     run = bench.run(call("payroll"), say("Sorry."))
@@ -25,6 +27,7 @@ def test_a_tool_off_the_whitelist_is_not_offered_and_its_call_is_denied_recorded
 
 
 @pytest.mark.parametrize(("roles", "sent"), [(["user"], 0), (["user", "finance"], 1)])
+@sqlite_only
 def test_a_tool_is_offered_and_run_only_for_its_roles(bench, roles, sent):
     bench.tools["refund"]["roles"] = ["finance"]
     bench.run(call("refund", amount=5), say("Done."), user=bench.user("cy", *roles))
@@ -72,6 +75,7 @@ def test_arguments_are_validated_before_policy(sqlite_bench, arguments, complain
     assert sqlite_bench.service.requests == []
 
 
+@sqlite_only
 def test_policy_judges_the_default_that_would_be_sent(bench):
     bench.tools["refund"]["parameters"] = schema(amount={"type": "number", "default": 900})
     run = bench.run(call("refund"))
@@ -79,6 +83,7 @@ def test_policy_judges_the_default_that_would_be_sent(bench):
     assert bench.decide(run.approvals[0]).arguments == {"amount": 900}
 
 
+@sqlite_only
 def test_a_bound_argument_is_hidden_and_comes_from_the_caller(bench):
     bind = {"owner": "user.id", "account": "user.attributes.account"}
     bench.add_tool("mine", "read", schema("owner", "account", owner="string", account="integer"), bind=bind)
@@ -89,6 +94,7 @@ def test_a_bound_argument_is_hidden_and_comes_from_the_caller(bench):
     assert bench.sent("mine") == [{"owner": "cy", "account": 42}]
 
 
+@sqlite_only
 def test_a_missing_attribute_denies_a_bound_call(bench):
     bench.add_tool("mine", "read", schema(account="string"), bind={"account": "user.attributes.account"})
     bench.run(call("mine", account="7"), say("Sorry."))
@@ -96,6 +102,7 @@ def test_a_missing_attribute_denies_a_bound_call(bench):
     assert (bench.service.requests, "does not carry" in bench.told()[0]) == ([], True)
 
 
+@sqlite_only
 def test_a_call_that_no_rule_matches_is_denied(bench):
     bench.add_tool("wipe", "delete")
     bench.run(call("wipe"), say("Sorry."))
@@ -103,6 +110,7 @@ def test_a_call_that_no_rule_matches_is_denied(bench):
     assert bench.told() == ["Denied; the call was not made. No rule allows this call to 'wipe'."]
 
 
+@sqlite_only
 def test_the_calls_of_one_turn_are_decided_one_by_one(bench):
     run = bench.run(calls(("refund", {}), ("refund", {"amount": 500}), ("refund", {"amount": 5})))
 

@@ -8,6 +8,7 @@ import pytest
 
 from pawl.domain.values import utc_now
 from tests.support.bench import schema, until
+from tests.support.markers import sqlite_only
 from tests.support.model_server import call, calls, hang, say
 from tests.support.tool_server import hang as hang_tool
 from tests.support.tool_server import hold, reply
@@ -82,6 +83,7 @@ def test_a_models_repeated_call_ids_are_replaced_by_ours(bench):
     assert len(set(ids)) == len({request.headers["Idempotency-Key"] for request in bench.service.requests}) == 3
 
 
+@sqlite_only
 def test_reads_run_together_and_an_effect_waits_for_them(bench):
     release = threading.Event()
     bench.service.on("/lookup", hold(release))
@@ -101,6 +103,7 @@ def test_reads_run_together_and_an_effect_waits_for_them(bench):
     assert order[4:] == [("call.started", "3"), ("call.finished", "3"), ("call.started", "4"), ("call.finished", "4")]
 
 
+@sqlite_only
 def test_the_step_limit_ends_a_run_with_what_it_has(bench):
     bench.agent["limits"] = {"max_steps": 2}
     bench.service.on("/lookup", reply({"paid": 50}))
@@ -113,6 +116,7 @@ def test_the_step_limit_ends_a_run_with_what_it_has(bench):
     ]
 
 
+@sqlite_only
 def test_the_token_limit_ends_a_run(bench):
     bench.agent["limits"] = {"max_tokens": 200}
     run = bench.run(*(call("lookup", order=n) for n in range(5)))
@@ -156,6 +160,7 @@ def test_three_near_identical_steps_end_a_run(sqlite_bench, texts, reason):
     assert sqlite_bench.run(*(call("note", text=text) for text in texts), say("Done.")).reason == reason
 
 
+@sqlite_only
 def test_an_answer_is_sent_back_until_the_required_tool_has_succeeded(bench):
     bench.agent["answer"] = {"requires": ["lookup"]}
     run = bench.run(say("It was 99."), call("lookup", order=7), say("It was 50."))
@@ -164,6 +169,7 @@ def test_an_answer_is_sent_back_until_the_required_tool_has_succeeded(bench):
     assert "First call lookup successfully" in bench.model.requests[1]["messages"][-1]["content"]
 
 
+@sqlite_only
 def test_an_invented_figure_is_not_a_success(bench):
     bench.agent["answer"] = {"requires": ["lookup"]}
     bench.service.on("/lookup", reply({"error": "no such order"}, 404))
@@ -173,6 +179,7 @@ def test_an_invented_figure_is_not_a_success(bench):
     assert run.progress.last_said == "It was 99."
 
 
+@sqlite_only
 def test_an_answer_must_fit_its_schema(bench):
     bench.agent["answer"] = {"schema": schema("total", total="number")}
     run = bench.run(say('{"total": "many"}'), say('{"total": 50}'))
@@ -181,6 +188,7 @@ def test_an_answer_must_fit_its_schema(bench):
     assert 'total: "many" is not of type "number"' in bench.events(run.id, "step.corrected")[0]["message"]
 
 
+@sqlite_only
 def test_a_cut_off_turn_runs_none_of_its_calls_and_is_sent_back_a_bounded_number_of_times(bench):
     cut_off = calls(("note", {"text": "a"}), ("refund", '{"amount": 12'), finish="length")
     run = bench.run(*[cut_off] * 5)

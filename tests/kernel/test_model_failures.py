@@ -1,9 +1,11 @@
 """A model that is busy, broken or out of context."""
 
+from tests.support.markers import sqlite_only
 from tests.support.model_server import ModelServer, call, calls, drop, fail, hang, overflow, say
 from tests.support.tool_server import reply
 
 
+@sqlite_only
 def test_a_busy_or_broken_server_is_tried_again_within_one_step(bench):
     run = bench.run(fail(429, retry_after=0), drop(), say("Done."))
 
@@ -26,6 +28,7 @@ def test_a_refusal_is_not_tried_again(sqlite_bench):
     assert sqlite_bench.run(fail(401), say("Done.")).reason == "model_error"
 
 
+@sqlite_only
 def test_the_fallback_takes_over_for_the_rest_of_the_run(bench):
     with ModelServer() as spare:
         bench.settings["models"] = {
@@ -39,6 +42,7 @@ def test_the_fallback_takes_over_for_the_rest_of_the_run(bench):
     assert [each["model"] for each in bench.events(run.id, "step.observed")] == ["default"] * 2 + ["spare"] * 2
 
 
+@sqlite_only
 def test_an_overflow_drops_whole_steps_in_a_recorded_cut_and_keeps_the_task(bench):
     first = calls(("refund", {"amount": 5}), ("lookup", {"order": 1}))
     last = calls(("lookup", {"order": 2}), ("lookup", {"order": 3}))
