@@ -1,7 +1,11 @@
 """A broken section of pawl.yaml raises where it is used, and never stands in the way of a stop."""
 
-import pytest
+import json
 
+import pytest
+from typer.testing import CliRunner
+
+from pawl.cli.main import app
 from pawl.domain.users import User
 from pawl.features.review.config import ReviewSettings
 from pawl.runtime.system import System
@@ -9,9 +13,13 @@ from pawl.workspace.loader import load_settings
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.settings import settings_model
 from tests.support.model_server import call
-from tests.support.processes import pawl_json
 
 SECTIONS = [key for key in settings_model().model_fields if key not in ("version", "database")]
+
+
+def pawl_json(root, *arguments):
+    result = CliRunner().invoke(app, [*arguments, "--workspace", str(root), "--json"], catch_exceptions=False)
+    return json.loads(result.stdout)
 
 
 def settings_from(folder, text):
