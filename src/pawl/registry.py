@@ -17,6 +17,7 @@ PartKind: TypeAlias = Literal[
     "probe_routes",
     "commands",
     "pages",
+    "console",
     "tables",
     "events",
     "lifespans",
@@ -72,6 +73,8 @@ class Feature:
     """Each is a module that declares tables. It also says which of their rows go with a run: see `storage.catalog`."""
     pages: tuple[str, ...] = ()
     """Each is an `APIRouter`, which the console serves."""
+    console: tuple[str, ...] = ()
+    """Each is a `ConsoleParts`: what the feature adds to the menu and to the rest of what every page shares."""
     jobs: tuple[Job, ...] = ()
     lifespans: tuple[str, ...] = ()
     """Each takes the `System` and returns an async context manager, which is open while the process holds the lease."""

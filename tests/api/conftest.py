@@ -6,7 +6,7 @@ import uvicorn
 
 from pawl import Client
 from pawl.api.app import create_app
-from pawl.console.app import Hardened
+from pawl.console.app import SecurityHeadersMiddleware
 from tests.support.bench import until
 
 _IDLE_APPS = []
@@ -15,7 +15,9 @@ _IDLE_APPS = []
 def _app_for(system):
     """One that an earlier test has finished with, if there is one: preparing its routes takes a second."""
     app = _IDLE_APPS.pop() if _IDLE_APPS else create_app(system)
-    console = next(route.app.app for route in app.routes if isinstance(getattr(route, "app", None), Hardened))
+    console = next(
+        route.app.app for route in app.routes if isinstance(getattr(route, "app", None), SecurityHeadersMiddleware)
+    )
     app.state.system = console.state.system = system
     app.state.draining = app.state.closing = False
     return app

@@ -8,7 +8,7 @@ from fastapi.routing import iter_route_contexts
 
 from pawl.console.app import create_console
 from pawl.console.context import within_console
-from pawl.console.text import inert
+from pawl.console.text import safe_text
 from pawl.features.notifications import delivery
 from pawl.features.runs import control
 from tests.api.belongings import MARK, Belongings, furnish
@@ -148,4 +148,4 @@ def test_an_address_to_go_back_to_stays_within_the_console(address):
     "hidden", ["\0", "\r", "\x1b", "\xa0", "\xad", "\u061c", "\u2028", "\u2066", "\u3164", "\ufe0f", "\ufeff"]
 )
 def test_an_invisible_character_is_shown_by_its_code(hidden):
-    assert f'>é中<span class="unseen">U+{ord(hidden):04X}</span>&lt;\n<' in inert(f"é中{hidden}<\n")
+    assert f'>é中<span class="unseen">U+{ord(hidden):04X}</span>&lt;\n<' in safe_text(f"é中{hidden}<\n")

@@ -16,7 +16,7 @@ from pawl.api import probes, problems
 from pawl.api.auth import AuthMiddleware, is_stop
 from pawl.api.body_limits import BodyLimitMiddleware
 from pawl.api.cors import CorsMiddleware
-from pawl.console.app import Hardened, create_console
+from pawl.console.app import SecurityHeadersMiddleware, create_console
 from pawl.console.rendering import ROOT
 from pawl.runtime.system import System
 
@@ -65,7 +65,7 @@ def create_app(system: System) -> FastAPI:
     for router in (_public, *registry.parts("public_routes")):
         app.include_router(router)
     app.mount("/docs/assets", StaticFiles(directory=str(resources.files("fastapi_swagger.resources"))))
-    app.mount(ROOT, Hardened(create_console(system)))
+    app.mount(ROOT, SecurityHeadersMiddleware(create_console(system)))
     generate = app.openapi
 
     @cache

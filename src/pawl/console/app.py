@@ -1,14 +1,12 @@
 """The console, as an application that the server mounts at /console."""
 
-from importlib import resources
-
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pawl import registry
-from pawl.console import errors, frame
+from pawl.console import errors, pages, parts
 from pawl.console.rendering import ROOT
 from pawl.runtime.system import System
 
@@ -31,14 +29,14 @@ def create_console(system: System) -> FastAPI:
     )
     app.state.system = system
     errors.install(app)
-    for router in (frame.router, *registry.parts("pages")):
+    for router in (pages.router, *registry.parts("pages")):
         app.include_router(router)
-    app.mount("/static", StaticFiles(directory=str(resources.files("pawl.console") / "static")))
+    app.mount("/static", StaticFiles(packages=[(package, "static") for package in parts.packages_with("static")]))
     return app
 
 
-class Hardened:
-    """Around the whole console, so that the page for a crash has these headers too."""
+class SecurityHeadersMiddleware:
+    """Middleware that adds security and caching headers. It wraps the whole console, so error pages get them too."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app

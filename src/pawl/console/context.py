@@ -1,8 +1,9 @@
-"""What every page is handed: who is looking, in which language, and the ways to answer them."""
+"""The context that every page handler receives: the user, their language, and methods to render and redirect."""
 
 import hmac
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
@@ -10,14 +11,11 @@ from fastapi import Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from pawl.console import cookies
-from pawl.console.language import Language, N, choose
+from pawl.console import cookies, parts
+from pawl.console.language import N_, Language, choose_language
 from pawl.console.rendering import ROOT, environment
 from pawl.domain.errors import Forbidden, InvalidRequest, Unauthenticated
 from pawl.domain.users import User
-from pawl.features.approvals import inbox
-from pawl.features.proposals import service as proposals
-from pawl.features.switches import service as switches
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity import sessions
@@ -27,39 +25,25 @@ from pawl.runtime.system import System
 LANGUAGE, THEME = "pawl_language", "pawl_theme"
 THEMES = ("auto", "light", "dark")
 
-NOTICES = {
-    "approved": N("Approved. The call will now be checked once more, and sent."),
-    "voted": N("Your approval is recorded. The call waits for the others."),
-    "rejected": N("Rejected. The call will not be sent."),
-    "replied": N("Your reply was sent."),
-    "resolved": N("The doubt is resolved."),
-    "guided": N("The agent will read your guidance when the run resumes."),
-    "supplied": N("The result is recorded. The tool will not be called."),
-    "lifted": N("The switch is lifted."),
-    "held": N("No agent is given it any more. A legal hold keeps it stored until the hold is released."),
-    "saved": N("Done."),
-    "other_user": N("Nothing was done. Someone else has signed in on this browser, and the page is now theirs."),
+_SHARED_NOTICES = {
+    "saved": N_("Done."),
+    "other_user": N_("Nothing was done. Someone else has signed in on this browser, and the page is now theirs."),
 }
-"""An address can name one of these, and so cannot put words of its own on a page."""
 
-_STOPS = re.compile(r"/(runs/[^/]+/stop|switches(/[^/]+)?|keys/[^/]+/revoke|users/block|sign-out)$")
-_LEADS_TO_A_STOP = re.compile(r"/(runs(/[^/]+)?|keys|users)$")
-"""Only their polls are counted, or a spent quota would hide the button."""
 _MAX_FORM_CHARS = 3 * inputs.MAX_TEXT_CHARS
 """Room for a task and its context, or for indented JSON. A larger form is refused without being shown again."""
 
 
-class OtherUser(Forbidden):
-    """The page that is asking was made for someone other than the person who is signed in."""
+class UserChanged(Forbidden):
+    """The request comes from a page that was rendered for someone other than the user who is signed in."""
 
     code = "other_user"
-
     status = 412
 
 
 @dataclass
 class PublicPageContext:
-    """Someone who may not have signed in."""
+    """The context of a page that needs no sign-in."""
 
     request: Request
 
@@ -74,102 +58,133 @@ class PublicPageContext:
 
     @property
     def language(self) -> Language:
-        return choose(self.request.cookies.get(LANGUAGE), self.request.headers.get("accept-language", ""))
+        return choose_language(self.request.cookies.get(LANGUAGE), self.request.headers.get("accept-language", ""))
 
     @property
     def is_script(self) -> bool:
-        """The console's own script is asking, and will deal with the answer in place."""
+        """Whether the request comes from console.js, which shows the response without loading a new page."""
         return "x-pawl-console" in self.request.headers
 
     @property
     def here(self) -> str:
-        """Where to come back to. A form's address cannot be visited."""
+        """The URL that leads back to this page. After a POST it is the home page, as a form's URL has no GET."""
+        if self.request.method != "GET":
+            return f"{ROOT}/"
         query = urlencode([pair for pair in self.request.query_params.multi_items() if pair[0] != "notice"])
-        return f"{self.request.url.path}{'?' * bool(query)}{query}" if self.request.method == "GET" else f"{ROOT}/"
+        return f"{self.request.url.path}?{query}" if query else self.request.url.path
 
     def render(self, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
         theme = self.request.cookies.get(THEME)
-        frame = {
+        shared = {
             "here": self.here,
             "theme": theme if theme in THEMES else "auto",
-            "notice": NOTICES.get(self.request.query_params.get("notice", "")),
+            "notice": _notices().get(self.request.query_params.get("notice", "")),
             "notice_warns": self.request.query_params.get("notice") == "other_user",
             "user": None,
         }
         templates = environment(self.language, self.system.settings.timezone)
-        return HTMLResponse(templates.get_template(template).render(frame | self._frame() | values), status_code)
+        return HTMLResponse(templates.get_template(template).render(shared | self._user_values() | values), status_code)
 
     def redirect(self, path: str, notice: str | None = None) -> Response:
-        """Go on to `path`, which starts below the console's root."""
-        address = f"{ROOT}{path}" + (f"{'&' if '?' in path else '?'}notice={notice}" if notice else "")
+        """Redirect to `path`, which is relative to the console's root, and show the named notice there."""
+        address = f"{ROOT}{path}"
+        if notice:
+            separator = "&" if "?" in path else "?"
+            address += f"{separator}notice={notice}"
         return Response(None, 204, {"Location": address}) if self.is_script else RedirectResponse(address, 303)
 
-    def _frame(self) -> dict[str, Any]:
+    def _user_values(self) -> dict[str, Any]:
         return {}
 
 
 @dataclass
 class PageContext(PublicPageContext):
+    """The context of a page for a signed-in user."""
+
     user: User
     csrf: str
 
     def may(self, permission: Permission) -> bool:
-        """Only for what to offer. Each operation checks for itself."""
+        """Return whether the user has a permission. Use it to choose what to show: each operation checks for itself."""
         return self.system.access.permits(self.user, permission)
 
-    def _frame(self) -> dict[str, Any]:
-        return {
+    def _user_values(self) -> dict[str, Any]:
+        menu = [entry for entry in parts.menu() if entry.is_shown(self.system, self.user)]
+        values = {
             "user": self.user,
             "csrf": self.csrf,
             "may": self.may,
-            "sees_proposals": self.system.workspace.edition and proposals.may_read(self.system.gateway, self.user),
-            "switches_on": switches.in_force(self.system.gateway, self.user),
-            "inbox_count": inbox.count(self.system, self.user),
+            "menu": menu,
+            "menu_counts": {entry.name: entry.count(self.system, self.user) for entry in menu if entry.count},
         }
+        for feature in parts.declared():
+            if feature.page_values:
+                values.update(feature.page_values(self.system, self.user))
+        return values
+
+
+@cache
+def _notices() -> dict[str, str]:
+    notices = dict(_SHARED_NOTICES)
+    for feature in parts.declared():
+        notices.update(feature.notices)
+    return notices
 
 
 def within_console(address: str) -> str:
-    """`address` if it is one of the console's own pages, and else its first."""
+    """Return `address` if it is a page of the console, or else the home page. This prevents open redirects."""
     return address if re.fullmatch(rf"{ROOT}/[\w/-]*(\?[!-\[\]-~]*)?", address, re.ASCII) else f"{ROOT}/"
 
 
-async def _stranger(request: Request) -> PublicPageContext:
-    """Browsers say where a request comes from. That also guards the sign-in form, which has no session to tie to."""
+async def _public_context(request: Request) -> PublicPageContext:
+    """Refuse cross-site form posts by their headers. This also guards the sign-in form, which has no CSRF token."""
     if request.method != "GET":
         site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
-        is_own = site == "same-origin" if site else not origin or origin.partition("://")[2] == request.url.netloc
-        if not is_own:
+        if site:
+            is_same_origin = site == "same-origin"
+        else:
+            is_same_origin = not origin or origin.partition("://")[2] == request.url.netloc
+        if not is_same_origin:
             raise Forbidden(
                 "This form was sent from another site. Open the console, and do it there.", code="cross_site_request"
             )
     return PublicPageContext(request)
 
 
-PublicPageDep = Annotated[PublicPageContext, Depends(_stranger)]
+PublicPageDep = Annotated[PublicPageContext, Depends(_public_context)]
 
 
 def signed_in_context(request: Request) -> PageContext:
+    """Return the context of the session in the request's cookie, or raise `Unauthenticated`."""
     if not (secret := cookies.read(request, cookies.SESSION)):
         raise Unauthenticated("Sign in first.", code="credentials_missing")
     user = sessions.user_of(PublicPageContext(request).system.gateway, secret)
     return PageContext(request, user, hmac.digest(secret.encode(), b"csrf", "sha256").hex())
 
 
-async def _visit(request: Request, caller: PublicPageDep) -> PageContext:
-    member = await run_in_threadpool(signed_in_context, request)
-    if request.headers.get("x-pawl-actor", member.user.actor) != member.user.actor:
-        raise OtherUser(N("Someone else has signed in on this browser. Reload the page."))
+async def _page_context(request: Request, _: PublicPageDep) -> PageContext:
+    """Authenticate the user, check a form's CSRF token and size, and count the request against the user's quota."""
+    ctx = await run_in_threadpool(signed_in_context, request)
+    if request.headers.get("x-pawl-actor", ctx.user.actor) != ctx.user.actor:
+        raise UserChanged(N_("Someone else has signed in on this browser. Reload the page."))
     if request.method != "GET":
         form = await request.form()
         given = form.get("csrf")
-        if not (isinstance(given, str) and given.isascii() and hmac.compare_digest(given, member.csrf)):
+        if not (isinstance(given, str) and given.isascii() and hmac.compare_digest(given, ctx.csrf)):
             raise Forbidden("This form is from an earlier sign-in. Reload the page, and try again.", code="stale_form")
         if sum(len(value) for _, value in form.multi_items() if isinstance(value, str)) > _MAX_FORM_CHARS:
-            raise InvalidRequest(N("The form holds too much text. Go back, and shorten it."), code="too_large")
-    is_opened = request.method == "GET" and not caller.is_script
-    if not (_STOPS.search(request.url.path) or (is_opened and _LEADS_TO_A_STOP.search(request.url.path))):
-        await run_in_threadpool(caller.system.gateway.quotas.admit_request, member.user, caller.system.database)
-    return member
+            raise InvalidRequest(N_("The form holds too much text. Go back, and shorten it."), code="too_large")
+    if not _is_exempt_from_quota(ctx):
+        await run_in_threadpool(ctx.system.gateway.quotas.admit_request, ctx.user, ctx.system.database)
+    return ctx
 
 
-PageDep = Annotated[PageContext, Depends(_visit)]
+def _is_exempt_from_quota(ctx: PageContext) -> bool:
+    """Return whether a request stops something, or opens a page with a stop button, which no quota may hide."""
+    patterns = [path for feature in parts.declared() for path in feature.stop_paths]
+    if ctx.request.method == "GET" and not ctx.is_script:
+        patterns += [path for feature in parts.declared() for path in feature.paths_to_stops]
+    return any(re.search(f"{pattern}$", ctx.request.url.path) for pattern in patterns)
+
+
+PageDep = Annotated[PageContext, Depends(_page_context)]

@@ -24,7 +24,7 @@ def drop(request: Request, response: Response, name: str) -> None:
 
 
 def is_local(request: Request) -> bool:
-    """Plain HTTP to a loopback host, which is not just the last hop from a proxy that speaks HTTPS."""
+    """Return whether the browser uses plain HTTP to a loopback host, with no HTTPS proxy in between."""
     if request.scope["scheme"] != "http" or (request.app.state.system.settings.console.url or "").startswith("https"):
         return False
     try:

@@ -11,11 +11,11 @@ from starlette.types import Receive, Scope, Send
 from pawl.domain.tools import Artifact
 
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-"""Not SVG, which can hold a script."""
+"""The media types that are shown inline. SVG is not among them, because it can hold a script."""
 
 
 def download(artifact: Artifact) -> Response:
-    """A model's code or a stranger's server wrote it, so no browser may run it as one of Pawl's own pages."""
+    """Return an artifact as a download. Its content is untrusted, so no browser may run it as a page of Pawl's."""
     is_picture = artifact.media_type in PICTURES
     headers = {
         "Content-Disposition": f"{'inline' if is_picture else 'attachment'}; filename*=UTF-8''{quote(artifact.name)}",
@@ -42,7 +42,7 @@ class JsonLines(StreamingResponse):
     def __init__(
         self, chunks: Generator[bytes, None, None], status_code: int = 200, headers: Mapping[str, str] | None = None
     ) -> None:
-        """Takes the first chunk at once, while a failure can still be answered as one."""
+        """Read the first chunk at once, so that an early failure can still get an error status."""
         self._chunks = chunks
         super().__init__(chain([next(chunks)], chunks), status_code, headers)
 

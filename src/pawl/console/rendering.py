@@ -1,4 +1,4 @@
-"""The templates, with what each of them may use."""
+"""The Jinja environment: where templates are found, and the globals and filters that they can use."""
 
 import hashlib
 from datetime import datetime
@@ -6,21 +6,30 @@ from functools import cache, partial
 from importlib import resources
 from zoneinfo import ZoneInfo
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from pawl.console.labels import WORDS
-from pawl.console.language import TAGS, Language, N, catalog, translate, translate_count
-from pawl.console.text import hides_characters, inert, unambiguous
+from pawl.console import parts
+from pawl.console.language import N_, TAGS, Language, gettext, translate, translate_count
+from pawl.console.text import hides_characters, safe_text, unambiguous
 from pawl.domain.values import to_json
 
 ROOT = "/console"
+
+_SHARED_LABELS: parts.Labels = {
+    "classification": {
+        "public": (N_("Public"), "plain"),
+        "internal": (N_("Internal"), "plain"),
+        "confidential": (N_("Confidential"), "warn"),
+        "restricted": (N_("Restricted"), "bad"),
+    },
+}
 
 
 @cache
 def environment(language: Language, timezone: str) -> Environment:
     templates = Environment(
-        loader=PackageLoader("pawl.console"),
+        loader=ChoiceLoader([PackageLoader(package) for package in parts.packages_with("templates")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -33,17 +42,19 @@ def environment(language: Language, timezone: str) -> Environment:
         "language": language,
         "language_tag": TAGS[language],
         "timezone": timezone,
-        "asset": _asset,
+        "asset": _asset_url,
+        "console_parts": parts.declared(),
+        "menu_icons": {entry.name: entry.icon for entry in parts.menu()},
     }
     templates.filters |= {
-        "text": inert,
+        "text": safe_text,
         "word": partial(_word, language),
         "badge": partial(_badge, language),
         "moment": partial(_moment, ZoneInfo(timezone)),
         "duration": partial(_duration, language),
         "unambiguous": unambiguous,
         "compact": to_json,
-        "translated": lambda text: catalog(language).get(text, text),
+        "translated": partial(gettext, language),
         "number": "{:,}".format,
     }
     templates.tests["hiding"] = hides_characters
@@ -51,22 +62,33 @@ def environment(language: Language, timezone: str) -> Environment:
 
 
 @cache
-def _asset(name: str) -> str:
-    """Its address changes with its content, so that an upgrade never meets a cached copy."""
-    content = (resources.files("pawl.console") / "static" / name).read_bytes()
+def _asset_url(name: str) -> str:
+    """Return the URL of a static file. It changes with the content, so that an upgrade never meets a cached copy."""
+    candidates = [resources.files(package) / "static" / name for package in parts.packages_with("static")]
+    [content] = [file.read_bytes() for file in candidates if file.is_file()]
     return f"{ROOT}/static/{name}?v={hashlib.sha256(content).hexdigest()[:10]}"
 
 
-def _word(language: Language, value: str, family: str) -> Markup:
-    return translate(language, WORDS[family][value][0])
+@cache
+def _labels() -> parts.Labels:
+    labels = dict(_SHARED_LABELS)
+    for feature in parts.declared():
+        labels.update(feature.labels)
+    return labels
 
 
-def _badge(language: Language, value: str, family: str) -> Markup:
-    return Markup('<span class="badge {}">{}</span>').format(WORDS[family][value][1], _word(language, value, family))
+def _word(language: Language, value: str, enumeration: str) -> Markup:
+    label, _ = _labels()[enumeration][value]
+    return translate(language, label)
+
+
+def _badge(language: Language, value: str, enumeration: str) -> Markup:
+    label, tone = _labels()[enumeration][value]
+    return Markup('<span class="badge {}">{}</span>').format(tone, translate(language, label))
 
 
 def _moment(zone: ZoneInfo, moment: datetime, relative: bool = False, form: str = "%Y-%m-%d %H:%M:%S") -> Markup:
-    """In the workspace's zone. The browser turns a relative one into "in 4 hours", and keeps it current."""
+    """Format a time in the workspace's zone. The browser shows a relative one as "in 4 hours", and updates it."""
     local = moment.astimezone(zone)
     return Markup('<time datetime="{}" title="{}"{}>{}</time>').format(
         local.isoformat(timespec="seconds"),
@@ -77,7 +99,7 @@ def _moment(zone: ZoneInfo, moment: datetime, relative: bool = False, form: str 
 
 
 def _duration(language: Language, seconds: float) -> Markup:
-    for unit, size in ((N("{n} d"), 86400), (N("{n} h"), 3600), (N("{n} min"), 60), (N("{n} s"), 1)):
+    for unit, size in ((N_("{n} d"), 86400), (N_("{n} h"), 3600), (N_("{n} min"), 60), (N_("{n} s"), 1)):
         if seconds >= size:
             return translate(language, unit, n=f"{round(seconds / size, 1):g}")
-    return translate(language, N("{n} ms"), n=round(seconds * 1000))
+    return translate(language, N_("{n} ms"), n=round(seconds * 1000))

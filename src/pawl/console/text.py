@@ -1,4 +1,4 @@
-"""Text from people, models and tools, as inert markup in which nothing can hide."""
+"""Renders text from people, models and tools as escaped HTML in which no character is invisible."""
 
 import json
 import re
@@ -18,10 +18,11 @@ _UNSEEN_LETTERS = re.compile(
 """Fillers and variation selectors, which Unicode files under letters, marks and symbols."""
 
 
-def inert(value: Json, run: str | None = None, limit: int | None = None) -> Markup:
-    """Invisible and direction-changing characters are replaced by their code points.
+def safe_text(value: Json, run: str | None = None, limit: int | None = None) -> Markup:
+    """Return a value as HTML, with invisible and direction-changing characters replaced by their code points.
 
-    Tokens become chips, which can be revealed if their `run` is given. Anything but a string is shown as JSON.
+    Placeholders become chips, which can be revealed if their `run` is given.
+    Anything but a string is shown as JSON.
     """
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
     if limit is not None and len(text) > limit:
@@ -36,22 +37,22 @@ def inert(value: Json, run: str | None = None, limit: int | None = None) -> Mark
 
 
 def unambiguous(value: Json) -> str:
-    """For an argument. A text is quoted where it could be taken for something else, or has spaces at an end."""
+    """Format a call's argument. A string is quoted if it looks like another JSON type, or has a space at an end."""
     if isinstance(value, str) and value == value.strip() and not _LIKE_JSON.match(value):
         return value
     return f'"{value}"' if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
 
 
 def hides_characters(value: Json) -> bool:
-    return 'class="unseen"' in inert(value)
+    return 'class="unseen"' in safe_text(value)
 
 
 def _is_unseen(character: str) -> bool:
     return unicodedata.category(character) in _UNSEEN_CATEGORIES or bool(_UNSEEN_LETTERS.match(character))
 
 
-def _chip(token: str, run: str | None) -> str:
+def _chip(placeholder: str, run: str | None) -> str:
     if run is None:
-        return f'<span class="chip">{token[1:-1]}</span>'
-    about = f'data-run="{escape(run)}" data-token="{token}" aria-describedby="reveal-hint"'
-    return f'<button type="button" class="chip" {about}>{token[1:-1]}</button>'
+        return f'<span class="chip">{placeholder[1:-1]}</span>'
+    about = f'data-run="{escape(run)}" data-token="{placeholder}" aria-describedby="reveal-hint"'
+    return f'<button type="button" class="chip" {about}>{placeholder[1:-1]}</button>'

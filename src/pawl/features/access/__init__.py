@@ -8,5 +8,6 @@ FEATURE = Feature(
     commands=("cli:app", "cli:keys_app", "cli:users_app"),
     help_groups={"business users": ("console", "quotas"), "auditors": ("access-review",), "admins": ("keys", "users")},
     pages=("sign_in_pages:router", "pages:router", "pages:access_review_router"),
+    console=("pages:CONSOLE",),
     stop_routes=("POST /v1/users/block", "DELETE /v1/keys/[^/]+"),
 )

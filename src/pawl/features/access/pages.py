@@ -9,6 +9,8 @@ from pydantic import BaseModel, Field
 
 from pawl.console.context import PageContext, PageDep
 from pawl.console.downloads import Spreadsheet
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.values import new_id
 from pawl.features.access import keys, users
@@ -16,6 +18,20 @@ from pawl.features.access.access_review import as_csv, review_access
 from pawl.gateway.identity.access import BUILT_IN_ROLES
 
 router = APIRouter()
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "keys",
+            N_("Keys"),
+            position=160,
+            icon="M11.5 12.5a4.5 4.5 0 1 0 .01.01L20 4M17 7l3 3",
+            permission="read the audit log",
+        ),
+    ),
+    stop_paths=("/keys/[^/]+/revoke", "/users/block", "/sign-out"),
+    paths_to_stops=("/keys", "/users"),
+)
 
 _SOON = timedelta(days=14)
 

@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from pawl.console import cookies
 from pawl.console.context import PageDep, PublicPageContext, PublicPageDep, within_console
-from pawl.console.language import N
+from pawl.console.language import N_
 from pawl.console.rendering import ROOT
 from pawl.domain.errors import PawlError, Unauthenticated, Unavailable
 from pawl.gateway.identity import sessions
@@ -26,29 +26,29 @@ _MAX_BACK_CHARS = 1_000
 
 _PROBLEMS = {
     "key": (
-        N("This key was not accepted"),
-        N("Check that you pasted all of it. If it has expired or been revoked, ask an admin for a new one."),
+        N_("This key was not accepted"),
+        N_("Check that you pasted all of it. If it has expired or been revoked, ask an admin for a new one."),
     ),
     "link": (
-        N("This link no longer works"),
-        N("A link signs in once, and only for a few minutes. The command pawl console prints a new one."),
+        N_("This link no longer works"),
+        N_("A link signs in once, and only for a few minutes. The command pawl console prints a new one."),
     ),
     "cookie": (
-        N("Your browser did not keep the sign-in"),
-        N("The console needs cookies, and HTTPS on any host but localhost. Ask an admin for its https:// address."),
+        N_("Your browser did not keep the sign-in"),
+        N_("The console needs cookies, and HTTPS on any host but localhost. Ask an admin for its https:// address."),
     ),
     "attempt": (
-        N("This sign-in cannot be finished"),
-        N("It took too long, began in another browser, or its cookie was not kept, as over plain HTTP. Start again."),
+        N_("This sign-in cannot be finished"),
+        N_("It took too long, began in another browser, or its cookie was not kept, as over plain HTTP. Start again."),
     ),
-    "provider": (N("Single sign-on did not succeed"), None),
+    "provider": (N_("Single sign-on did not succeed"), None),
     "journal": (
-        N("Nobody can sign in just now"),
-        N("Each sign-in is recorded, and the audit log cannot be written. Try again, or ask an admin."),
+        N_("Nobody can sign in just now"),
+        N_("Each sign-in is recorded, and the audit log cannot be written. Try again, or ask an admin."),
     ),
     "sign-out": (
-        N("Only this browser is signed out"),
-        N("The audit log cannot be written, so a copy of your session would work until it expires."),
+        N_("Only this browser is signed out"),
+        N_("The audit log cannot be written, so a copy of your session would work until it expires."),
     ),
 }
 

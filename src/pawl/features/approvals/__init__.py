@@ -8,5 +8,6 @@ FEATURE = Feature(
     commands=("cli:app", "cli:cover"),
     help_groups={"approvers": ("approvals", "approve", "reject", "cover")},
     pages=("pages:router", "pages:approvals_router", "pages:cover_router"),
+    console=("pages:CONSOLE",),
     jobs=(Job("jobs:follow_directory", "cluster"),),
 )

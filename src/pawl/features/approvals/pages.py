@@ -6,13 +6,54 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Form, Request, Response
 
 from pawl.console.context import PageContext, PageDep
-from pawl.console.language import N
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.features.approvals import argument_form, cover, inbox, service
 from pawl.features.approvals.service import Explanation
 from pawl.features.runs.timeline import read_timeline
 
 router = APIRouter()
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "inbox",
+            N_("Inbox"),
+            position=10,
+            icon="M3 13l3-8h12l3 8v6H3zM3 13h5l1.5 3h5l1.5-3h5",
+            key="i",
+            count=inbox.count,
+        ),
+    ),
+    labels={
+        "approval": {
+            "pending": (N_("Pending"), "warn"),
+            "approved": (N_("Approved"), "good"),
+            "rejected": (N_("Rejected"), "bad"),
+            "expired": (N_("Expired"), "plain"),
+            "lapsed": (N_("Lapsed"), "plain"),
+        },
+        "vote": {"approve": (N_("Approved"), "good"), "reject": (N_("Rejected"), "bad")},
+        "cover": {
+            "planned": (N_("Not begun"), "info"),
+            "active": (N_("Active"), "good"),
+            "ended": (N_("Over"), "plain"),
+            "withdrawn": (N_("Withdrawn"), "plain"),
+        },
+    },
+    notices={
+        "approved": N_("Approved. The call will now be checked once more, and sent."),
+        "voted": N_("Your approval is recorded. The call waits for the others."),
+        "rejected": N_("Rejected. The call will not be sent."),
+    },
+    shortcuts={
+        "a Enter": N_("Approve"),
+        "r": N_("Reject, with a comment"),
+        "e": N_("Edit the arguments"),
+        "i": N_("Inbox"),
+    },
+)
 
 
 @router.get("/inbox")
@@ -25,7 +66,7 @@ def show_inbox(ctx: PageDep) -> Response:
 # MERGED One approval: reading it, deciding it, and editing its arguments.
 approvals_router = APIRouter(prefix="/approvals/{approval_id}")
 
-_OVERTAKEN = N("Someone else has decided or changed this call, or it has expired. Your decision was not recorded.")
+_OVERTAKEN = N_("Someone else has decided or changed this call, or it has expired. Your decision was not recorded.")
 
 
 async def _typed(request: Request) -> dict[str, str]:
@@ -82,7 +123,7 @@ def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Dep
     except InvalidRequest as error:
         return _form(ctx, case, typed, str(error))
     if not (changes := argument_form.changes(case.approval.arguments, arguments)):
-        return _form(ctx, case, typed, N("Nothing has been changed."))
+        return _form(ctx, case, typed, N_("Nothing has been changed."))
     kept = {field.key: typed.get(field.key, field.shown) for field in argument_form.fields_of(case)}
     values = {"changes": changes, "arguments": arguments, "encoded": json.dumps(arguments), "typed": kept}
     return ctx.render("approval_diff.html", approval=case.approval, **values)
@@ -93,7 +134,7 @@ def _editable(ctx: PageContext, approval_id: str) -> Explanation:
     if case.approval.status != "pending":
         raise Conflict(_OVERTAKEN, code="approval_changed")
     if case.approval.withheld or not (case.may_decide and case.may_edit):
-        raise Forbidden(N("You cannot edit this call."), code="edit_not_allowed")
+        raise Forbidden(N_("You cannot edit this call."), code="edit_not_allowed")
     return case
 
 

@@ -10,6 +10,7 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"auditors": ("audit",)},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
     jobs=(
         Job("jobs:seal_journal", "cluster"),
         Job("jobs:seal_journal", "local_runner"),

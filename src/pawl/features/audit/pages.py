@@ -7,6 +7,8 @@ from fastapi.responses import StreamingResponse
 
 from pawl.console.context import PageContext, PageDep
 from pawl.console.downloads import JsonLines
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import event_types
 from pawl.domain.values import JsonObject, to_json
@@ -14,6 +16,18 @@ from pawl.features.audit import evidence, sealing, search, status
 from pawl.features.audit.search import ExportFormat, Search
 
 router = APIRouter(prefix="/audit")
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "audit",
+            N_("Audit"),
+            position=80,
+            icon="M12 3l8 3v6c0 4.5-3.5 8-8 9-4.5-1-8-4.5-8-9V6zM8.5 12l2.5 2.5 4.5-5",
+            permission="read the audit log",
+        ),
+    ),
+)
 
 PATIENCE = {"brief": 0.08, "long": 5.0}
 """Seconds. The first answer comes at once, and whoever asks to go on is willing to wait."""

@@ -11,5 +11,6 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"operators": ("baselines", "alerts")},
     pages=("pages:router", "pages:alerts_router"),
+    console=("pages:CONSOLE",),
     jobs=(Job("jobs:measure_runs", "monitoring"),),
 )

@@ -6,10 +6,31 @@ from fastapi import APIRouter, Form, Response
 
 from pawl.console import charts
 from pawl.console.context import PageDep
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.baselines import alerts, descriptions, pinning, service
 from pawl.features.baselines.alerts import AlertStatus
 
 router = APIRouter(prefix="/baselines")
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "alerts",
+            N_("Alerts"),
+            position=40,
+            icon="M6 17v-6a6 6 0 0 1 12 0v6l1.5 1.5h-15zM10 21.5h4",
+            permission="read every run",
+        ),
+        MenuEntry(
+            "baselines",
+            N_("Baselines"),
+            position=50,
+            icon="M3 6h18M3 18h18M3 13l4-2.5 4 3.5 5-4 5 2",
+            permission="read every run",
+        ),
+    ),
+)
 
 
 @router.get("")

@@ -15,7 +15,7 @@ from markupsafe import Markup
 from pydantic import BaseModel
 
 from pawl.console.context import PageContext, PageDep
-from pawl.console.language import N, translate
+from pawl.console.language import N_, translate
 from pawl.domain.errors import InvalidRequest, NotFound, PawlError
 from pawl.features.erasure import service
 from pawl.features.erasure.given_values import values_on_lines
@@ -28,11 +28,11 @@ _PROGRESS_MARK = "<!-- progress -->"
 _PROGRESS_LINE = Markup('<label><span>{}</span><progress value="{}" max="{}"></progress></label>')
 _SECONDS_BETWEEN_LINES = 0.5
 _STAGES: dict[Stage, str] = {
-    "events": N("Searching events"),
-    "values": N("Searching masked values"),
-    "files": N("Searching files"),
-    "runs": N("Reading runs"),
-    "erasing": N("Erasing"),
+    "events": N_("Searching events"),
+    "values": N_("Searching masked values"),
+    "files": N_("Searching files"),
+    "runs": N_("Reading runs"),
+    "erasing": N_("Erasing"),
 }
 
 
@@ -87,7 +87,7 @@ def _work(ctx: PageContext, typed: Typed) -> Iterator[str]:
         page = _page(ctx, typed, problem=str(error))
     except Exception:
         log.exception("an erasure broke off")
-        page = _page(ctx, typed, problem=N("Pawl met an error of its own. The server's log has it. Try again."))
+        page = _page(ctx, typed, problem=N_("Pawl met an error of its own. The server's log has it. Try again."))
     yield _halves(page)[1]
 
 
@@ -97,7 +97,7 @@ def _search_and_erase(ctx: PageContext, typed: Typed, progress: Progress) -> Res
     if typed.confirmed == plan.digest:
         return _page(ctx, typed, receipt=service.carry_out(ctx.system, ctx.user, plan, typed.reason, progress))
     problem = (
-        N("What would be destroyed has changed, so nothing was erased. Check it again.") if typed.confirmed else None
+        N_("What would be destroyed has changed, so nothing was erased. Check it again.") if typed.confirmed else None
     )
     return _page(ctx, typed, receipt=plan.preview, digest=plan.digest, problem=problem)
 

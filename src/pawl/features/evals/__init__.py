@@ -10,4 +10,5 @@ FEATURE = Feature(
     commands=("cli:commands", "cli:app"),
     help_groups={"engineers": ("eval", "replay")},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
 )

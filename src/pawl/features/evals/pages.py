@@ -5,23 +5,36 @@ from contextlib import suppress
 from fastapi import APIRouter, Response
 
 from pawl.console.context import PageDep
-from pawl.console.language import N
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.features.evals import service
 from pawl.features.evals.events import Cause
 
 router = APIRouter(prefix="/evaluations")
 
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "evaluations",
+            N_("Evaluations"),
+            position=60,
+            icon="M9 3h6M10 3v6l-5.5 11h15L14 9V3M7.5 15h9",
+            permission="read every run",
+        ),
+    ),
+)
+
 _CAUSES: dict[Cause, str] = {
-    "forbidden_tool": N("Forbidden tool"),
-    "arguments": N("Wrong arguments"),
-    "undeclared": N("Nothing declared"),
-    "status": N("Wrong ending"),
-    "missing_tool": N("Missing call"),
-    "missing_fact": N("Missing fact"),
-    "forbidden_fact": N("Forbidden fact"),
-    "steps": N("Too many steps"),
-    "judge": N("Failed by the judge"),
+    "forbidden_tool": N_("Forbidden tool"),
+    "arguments": N_("Wrong arguments"),
+    "undeclared": N_("Nothing declared"),
+    "status": N_("Wrong ending"),
+    "missing_tool": N_("Missing call"),
+    "missing_fact": N_("Missing fact"),
+    "forbidden_fact": N_("Forbidden fact"),
+    "steps": N_("Too many steps"),
+    "judge": N_("Failed by the judge"),
 }
 _RECENT = 10
 

@@ -11,5 +11,6 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"engineers": ("knowledge",)},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
     startup=("document_keys:encrypt_at_startup",),
 )

@@ -3,11 +3,24 @@
 from fastapi import APIRouter, Response
 
 from pawl.console.context import PageDep
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import PawlError
 from pawl.features.knowledge import service
 from pawl.features.knowledge.config import MAX_QUERY_CHARS
 
 router = APIRouter()
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "knowledge",
+            N_("Knowledge"),
+            position=140,
+            icon="M12 6c-2-2-5-2-8-2v14c3 0 6 0 8 2 2-2 5-2 8-2V4c-3 0-6 0-8 2zM12 6v14",
+        ),
+    ),
+)
 
 
 @router.get("/knowledge")

@@ -11,5 +11,6 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"business users": ("memory",)},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
     jobs=(Job("jobs:expire_memories", "worker"),),
 )

@@ -6,21 +6,27 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.context import PageDep
-from pawl.console.language import N
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.memory import service
 from pawl.features.memory.service import Deletion
 
 router = APIRouter(prefix="/memory")
 
+CONSOLE = ConsoleParts(
+    menu=(MenuEntry("memory", N_("Memory"), position=150, icon="M6 3h12v18l-6-4.5L6 21z"),),
+    notices={"held": N_("No agent is given it any more. A legal hold keeps it stored until the hold is released.")},
+)
+
 _WORDS = {
-    "fact": N("Fact"),
-    "preference": N("Preference"),
-    "commitment": N("Commitment"),
-    "lesson": N("Lesson"),
-    "task": N("Earlier task"),
-    "proposed": N("Not shared yet"),
-    "approved": N("Shared"),
-    "rejected": N("Not to be shared"),
+    "fact": N_("Fact"),
+    "preference": N_("Preference"),
+    "commitment": N_("Commitment"),
+    "lesson": N_("Lesson"),
+    "task": N_("Earlier task"),
+    "proposed": N_("Not shared yet"),
+    "approved": N_("Shared"),
+    "rejected": N_("Not to be shared"),
 }
 
 

@@ -8,4 +8,5 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"operators": ("overview",)},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
 )

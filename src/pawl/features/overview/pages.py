@@ -6,10 +6,15 @@ from fastapi import APIRouter, Response
 
 from pawl.console import charts
 from pawl.console.context import PageDep
-from pawl.console.language import Language
+from pawl.console.language import N_, Language
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.overview.service import Period, get_overview, get_present, get_waiting_for
 
 router = APIRouter()
+
+CONSOLE = ConsoleParts(
+    menu=(MenuEntry("overview", N_("Overview"), position=30, icon="M4 4v16h16M9 16v-4M13.5 16V7M18 16v-6"),),
+)
 
 _LABEL_EVERY: dict[Period, int] = {"24h": 4, "7d": 1, "30d": 5}
 _MAGNITUDES: dict[Language, tuple[tuple[int, str], ...]] = {

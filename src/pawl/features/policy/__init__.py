@@ -9,5 +9,6 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"engineers": ("policy",)},
     pages=("pages:router", "pages:exposure_router", "pages:workspace_router"),
+    console=("pages:CONSOLE",),
     lifespans=("enforcement:enforcing",),
 )

@@ -6,6 +6,8 @@ from fastapi import APIRouter, Form, Response
 from pydantic import BaseModel
 
 from pawl.console.context import PageContext, PageDep
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.numbers import InexactNumber, read_json
 from pawl.domain.values import Json, JsonObject
@@ -16,6 +18,28 @@ from pawl.features.policy.exposure import read_exposure
 from pawl.workspace.pasted import as_yaml
 
 router = APIRouter(prefix="/policy")
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "policy",
+            N_("Policy"),
+            position=100,
+            icon="M6 3h8l5 5v13H6zM14 3v5h5M9.5 13h6M9.5 17h4",
+            permission="read every run",
+        ),
+        MenuEntry(
+            "workspace", N_("Workspace"), position=120, icon="M3 6h6l2 2.5h10V19H3z", permission="read every run"
+        ),
+    ),
+    labels={
+        "decision": {
+            "allow": (N_("Allowed"), "good"),
+            "approve": (N_("Needs approval"), "warn"),
+            "deny": (N_("Denied"), "bad"),
+        },
+    },
+)
 
 
 class Described(BaseModel):

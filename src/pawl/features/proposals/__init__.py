@@ -9,4 +9,5 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"approvers": ("proposals",)},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
 )

@@ -5,9 +5,32 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.context import PageDep
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.proposals import service
 
 router = APIRouter()
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "proposals",
+            N_("Proposals"),
+            position=110,
+            icon="M6 4a2 2 0 1 0 .01 0zM6 8v12M18 16a2 2 0 1 0 .01 0zM18 16V9a3 3 0 0 0-3-3h-4M13 3.5L10.5 6 13 8.5",
+            condition=lambda system, user: bool(system.workspace.edition) and service.may_read(system.gateway, user),
+        ),
+    ),
+    labels={
+        "proposal": {
+            "pending": (N_("Pending"), "warn"),
+            "accepted": (N_("Accepted"), "good"),
+            "rejected": (N_("Rejected"), "bad"),
+            "withdrawn": (N_("Withdrawn"), "plain"),
+            "outdated": (N_("Outdated"), "plain"),
+        },
+    },
+)
 
 
 @router.get("/proposals")

@@ -11,5 +11,6 @@ FEATURE = Feature(
     commands=("cli:app", "cli:review"),
     help_groups={"auditors": ("report", "review")},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
     jobs=(Job("jobs:sample_periods", "monitoring"), Job("jobs:file_reports", "monitoring")),
 )

@@ -9,7 +9,8 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from pawl.console.context import PageDep
-from pawl.console.language import Language, N
+from pawl.console.language import N_, Language
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.console.rendering import environment
 from pawl.domain.errors import Conflict
 from pawl.features.review import service
@@ -22,7 +23,7 @@ from pawl.features.runs.timeline import read_timeline
 
 def as_file(report: Report, language: Language) -> str:
     """It loads nothing, and has no script."""
-    style = Markup((resources.files("pawl.console") / "static" / "report.css").read_text("utf-8"))
+    style = Markup((resources.files("pawl.features.review") / "static" / "report.css").read_text("utf-8"))
     return environment(language, report.timezone).get_template("report.html").render(report=report, style=style)
 
 
@@ -33,6 +34,18 @@ def as_download(report: Report, language: Language) -> HTMLResponse:
 
 # MERGED The review queue, a verdict on one run, and the report.
 router = APIRouter(prefix="/review")
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "review",
+            N_("Review"),
+            position=90,
+            icon="M10.5 4a6.5 6.5 0 1 0 .01 0zM15.5 15.5L21 21M8 10.5l2 2 3.5-3.5",
+            permission="review runs",
+        ),
+    ),
+)
 
 _SAMPLES = 12
 
@@ -82,7 +95,7 @@ def record_verdict(
         item = service.record_verdict(ctx.system, ctx.user, run_id, verdict, note.replace("\r\n", "\n"), supersedes)
     except service.UnreadVerdict:
         raise Conflict(
-            N("Another verdict came first, so yours was not recorded. Read it before you go on."),
+            N_("Another verdict came first, so yours was not recorded. Read it before you go on."),
             code="changed_meanwhile",
         ) from None
     return ctx.redirect("/review" if item.sample and len(item.reviews) == 1 else f"/review/{run_id}", "saved")

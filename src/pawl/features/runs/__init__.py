@@ -11,5 +11,6 @@ FEATURE = Feature(
         "operators": ("resolve", "takeover"),
     },
     pages=("pages:router", "pages:control_router", "pages:artifacts_router"),
+    console=("pages:CONSOLE",),
     stop_routes=("POST /v1/runs/[^/]+/(pause|kill)",),
 )

@@ -8,8 +8,9 @@ from fastapi.responses import HTMLResponse
 
 from pawl.console.context import PageDep
 from pawl.console.downloads import PICTURES, download
-from pawl.console.language import N
-from pawl.console.text import inert
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
+from pawl.console.text import safe_text
 from pawl.domain.errors import Forbidden
 from pawl.domain.events import Status
 from pawl.domain.run import ENDED
@@ -21,6 +22,59 @@ from pawl.features.runs.artifacts import open_artifact
 from pawl.features.runs.timeline import read_timeline
 
 router = APIRouter(prefix="/runs")
+
+CONSOLE = ConsoleParts(
+    menu=(MenuEntry("runs", N_("Runs"), position=20, icon="M4 6h.1M4 12h.1M4 18h.1M9 6h11M9 12h11M9 18h11"),),
+    labels={
+        "status": {
+            "queued": (N_("Queued"), "plain"),
+            "running": (N_("Running"), "info"),
+            "waiting_approval": (N_("Waiting for approval"), "warn"),
+            "waiting_input": (N_("Waiting for a reply"), "warn"),
+            "paused": (N_("Paused"), "warn"),
+            "in_doubt": (N_("In doubt"), "bad"),
+            "succeeded": (N_("Succeeded"), "good"),
+            "failed": (N_("Failed"), "bad"),
+            "killed": (N_("Killed"), "bad"),
+        },
+        "resolution": {
+            "happened": (N_("It happened"), "good"),
+            "not_happened": (N_("It did not happen"), "plain"),
+            "retry": (N_("Send it again"), "warn"),
+        },
+        "topic": {
+            "summary": (N_("Summary"), "plain"),
+            "judgement": (N_("Second opinion"), "plain"),
+            "review": (N_("Review of the answer"), "plain"),
+            "plan": (N_("Plan"), "plain"),
+            "value": (N_("Filled in by the model"), "plain"),
+        },
+        "purpose": {
+            "fallback": (N_("Fallback"), "plain"),
+            "lookup": (N_("Lookup"), "plain"),
+            "recheck": (N_("Checks the facts"), "plain"),
+            "flow": (N_("From the flow"), "plain"),
+            "approval": (N_("From the agent's file"), "plain"),
+            "turn": (N_("A turn in the team"), "plain"),
+            "escalation": (N_("Escalated"), "warn"),
+            "recall": (N_("Before the first step"), "plain"),
+            "history": (N_("After the last step"), "plain"),
+        },
+        "intent": {
+            "request": (N_("Request"), "info"),
+            "inform": (N_("For information"), "plain"),
+            "reply": (N_("Reply"), "good"),
+        },
+    },
+    notices={
+        "replied": N_("Your reply was sent."),
+        "resolved": N_("The doubt is resolved."),
+        "guided": N_("The agent will read your guidance when the run resumes."),
+        "supplied": N_("The result is recorded. The tool will not be called."),
+    },
+    stop_paths=("/runs/[^/]+/stop",),
+    paths_to_stops=("/runs(/[^/]+)?",),
+)
 
 
 @router.get("")
@@ -91,10 +145,10 @@ def reveal(ctx: PageDep, run_id: str, token: Annotated[str, Form()]) -> Response
         [value] = reveals.reveal(ctx.system, ctx.user, run_id, [token]).values.values()
     except Forbidden:
         raise Forbidden(
-            N("You may not see this value. If you need it for your work, ask an administrator for access."),
+            N_("You may not see this value. If you need it for your work, ask an administrator for access."),
             code="reveal_not_allowed",
         ) from None
-    return HTMLResponse(inert(value))
+    return HTMLResponse(safe_text(value))
 
 
 # MERGED The forms that steer one run.

@@ -8,5 +8,6 @@ FEATURE = Feature(
     commands=("cli:app",),
     help_groups={"operators": ("pause", "kill", "supervise", "resume", "switches")},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
     stop_routes=("POST /v1/switches",),
 )

@@ -5,12 +5,49 @@ from typing import Annotated, get_args
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.context import PageDep
-from pawl.console.language import N
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.switches import Mode, Scope
 from pawl.features.switches import service
 
 router = APIRouter(prefix="/switches")
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "switches", N_("Switches"), position=70, icon="M12 3v9M6.5 6.5a8 8 0 1 0 11 0", permission="read every run"
+        ),
+    ),
+    labels={
+        "request": {
+            "unconfirmed": (N_("Not confirmed stopped"), "bad"),
+            "stopped": (N_("Confirmed stopped"), "good"),
+            "in_doubt": (N_("In doubt"), "bad"),
+            "took_effect": (N_("Took effect"), "warn"),
+            "did_not_take_effect": (N_("Did not take effect"), "good"),
+        },
+        "mode": {
+            "pause": (N_("Paused"), "warn"),
+            "kill": (N_("Killed"), "bad"),
+            "supervise": (N_("Supervised"), "warn"),
+        },
+        "scope": {
+            "all": (N_("Every tenant"), "plain"),
+            "tenant": (N_("Tenant"), "plain"),
+            "agent": (N_("Agent"), "plain"),
+            "tool": (N_("Tool"), "plain"),
+            "model": (N_("Model"), "plain"),
+            "user": (N_("User"), "plain"),
+        },
+    },
+    notices={"lifted": N_("The switch is lifted.")},
+    shortcuts={"s": N_("Stop runs…")},
+    sidebar="stop_button.html",
+    banner="switch_banner.html",
+    page_values=lambda system, user: {"switches_on": service.in_force(system.gateway, user)},
+    stop_paths=("/switches(/[^/]+)?",),
+)
 
 
 @router.get("")
@@ -36,13 +73,13 @@ def set_switch(
     name, _, target = what.partition(":")
     if user.strip() and what != "user:":
         raise InvalidRequest(
-            N("You typed a user, but chose something else to stop. Keep one of the two."), code="conflicting_options"
+            N_("You typed a user, but chose something else to stop. Keep one of the two."), code="conflicting_options"
         )
     for scope in get_args(Scope):
         if scope == name:
             switch = service.set_switch(ctx.system, ctx.user, scope, target or user.strip() or None, mode, reason)
             return ctx.redirect(f"/switches/{switch.id}")
-    raise InvalidRequest(N("Choose what to stop."), code="value_required")
+    raise InvalidRequest(N_("Choose what to stop."), code="value_required")
 
 
 @router.get("/{switch_id}")

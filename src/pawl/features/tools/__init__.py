@@ -9,5 +9,6 @@ FEATURE = Feature(
     commands=("cli:app", "cli:issuer_app"),
     help_groups={"engineers": ("tools",), "admins": ("issuer",)},
     pages=("pages:router",),
+    console=("pages:CONSOLE",),
     public_routes=("api:public",),
 )

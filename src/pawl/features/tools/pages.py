@@ -5,9 +5,31 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from pawl.console.context import PageDep
+from pawl.console.language import N_
+from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.features.tools import service
 
 router = APIRouter(prefix="/tools")
+
+CONSOLE = ConsoleParts(
+    menu=(
+        MenuEntry(
+            "tools",
+            N_("Tools"),
+            position=130,
+            icon="M9 3v5M15 3v5M6 8h12v4a6 6 0 0 1-12 0zM12 18v3",
+            permission="read every run",
+        ),
+    ),
+    labels={
+        "effect": {
+            "read": (N_("Reads"), "plain"),
+            "write": (N_("Writes"), "warn"),
+            "send": (N_("Sends"), "warn"),
+            "delete": (N_("Deletes"), "bad"),
+        },
+    },
+)
 
 
 @router.get("")
