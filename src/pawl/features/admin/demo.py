@@ -21,7 +21,7 @@ from pawl.features.access.cli import link
 from pawl.features.admin.doctor import init_workspace
 from pawl.features.approvals import service as approvals
 from pawl.features.audit.verification import verify_journal
-from pawl.features.runs import control, timeline_text
+from pawl.features.runs import control, timeline, timeline_text
 from pawl.features.runs import service as runs
 from pawl.features.runs.streaming import follow
 from pawl.gateway.identity import sessions
@@ -139,8 +139,7 @@ class _Demo:
         system, user = self._system, self._user
         async with aclosing(follow(system, lambda: user, run_id)) as feed:
             async for news in feed:
-                for event in news.events:
-                    timeline_text.show_event(event)
+                timeline_text.show_entries(timeline.interpret(news.events))
                 if news.at_rest and news.status == "waiting_approval":
                     for approval in approvals.list_approvals(system, user, status="pending", run_id=run_id).items:
                         ask(approval)

@@ -77,7 +77,7 @@ async def _typed(request: Request) -> dict[str, str]:
 def show_approval(ctx: PageDep, approval_id: str, seen: int | None = None) -> Response:
     """The call is never replaced under the approver's eyes. A poll gives the revision `seen`, to hear of changes."""
     case = service.explain(ctx.system, ctx.user, approval_id)
-    timeline = None if case.approval.withheld else read_timeline(ctx, case.approval.run_id)
+    timeline = None if case.approval.withheld else read_timeline(ctx.system, ctx.user, case.approval.run_id)
     seen = seen if ctx.is_script and seen else case.approval.revision
     return ctx.render("approval.html", case=case, approval=case.approval, timeline=timeline, seen=seen)
 

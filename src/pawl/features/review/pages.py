@@ -80,7 +80,9 @@ def show_item(ctx: PageDep, run_id: str, seen: str = "") -> Response:
         seen = item.reviews[0].id if item.reviews else ""
     is_open = not ctx.is_script and item.barred not in ("erased", "uncleared")
     run = runs.get_run(ctx.system, ctx.user, run_id) if is_open else None
-    return ctx.render("review_run.html", item=item, run=run, seen=seen, timeline=run and read_timeline(ctx, run_id))
+    return ctx.render(
+        "review_run.html", item=item, run=run, seen=seen, timeline=run and read_timeline(ctx.system, ctx.user, run_id)
+    )
 
 
 @router.post("/{run_id}")

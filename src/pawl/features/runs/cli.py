@@ -104,8 +104,8 @@ def runs(
 ) -> None:
     """List runs, or show one step by step."""
     from pawl.cli import output
-    from pawl.features.runs import timeline_text
-    from pawl.features.runs.service import get_run, list_events, list_runs
+    from pawl.features.runs import timeline, timeline_text
+    from pawl.features.runs.service import get_run, list_runs
 
     with open_workspace(workspace, key, tenant) as (system, user):
         if run_id is None:
@@ -131,12 +131,7 @@ def runs(
         view = get_run(system, user, run_id)
         if as_json:
             return output.emit(view)
-        after: str | None = "0"
-        while after:
-            events = list_events(system, user, run_id, int(after))
-            for event in events.items:
-                timeline_text.show_event(event)
-            after = events.next
+        timeline_text.show_entries(timeline.read_entries(system, user, run_id))
         output.say()
         output.say(f"Trace {view.trace_id}", "dim")
         return timeline_text.show_run(view)
@@ -148,7 +143,7 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
 
     from pawl.cli import output
     from pawl.domain.values import stamp
-    from pawl.features.runs import timeline_text
+    from pawl.features.runs import timeline, timeline_text
     from pawl.features.runs.service import get_run
     from pawl.features.runs.streaming import follow
     from pawl.runtime.serving import LocalRunner
@@ -167,8 +162,8 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
         polls_in_queue = 0
         async with LocalRunner(system, run_id) as stand_in, aclosing(follow(system, lambda: user, run_id)) as feed:
             async for news in feed:
-                for event in () if as_json else news.events:
-                    timeline_text.show_event(event)
+                if not as_json:
+                    timeline_text.show_entries(timeline.interpret(news.events))
                 if any(event.type in ("outage.waiting", "child.changed") for event in news.events):
                     await asyncio.to_thread(announce_outage)
                 if news.at_rest and not wait:

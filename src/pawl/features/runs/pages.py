@@ -131,7 +131,7 @@ def show_run(ctx: PageDep, run_id: str) -> Response:
     return ctx.render(
         "run.html",
         run=run,
-        timeline=None if run.withheld else read_timeline(ctx, run_id),
+        timeline=None if run.withheld else read_timeline(ctx.system, ctx.user, run_id),
         pictures=PICTURES,
         ended=run.status in ENDED,
         own=run.user == ctx.user.id,

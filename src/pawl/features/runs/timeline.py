@@ -1,15 +1,31 @@
-"""A run's events, gathered into steps, and within each step into calls."""
+"""Reads a run's events for people: picks those worth showing, and groups them into steps and calls.
 
+`timeline_text` words each event for the terminal, and templates/timeline.html for the console.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pawl.console.context import PageContext
 from pawl.domain import events as e
 from pawl.domain import strategy_events
 from pawl.domain.models import Turn
 from pawl.domain.tools import Artifact, artifact_id
+from pawl.domain.users import User
 from pawl.domain.values import JsonObject
+from pawl.domain.views import EventView
 from pawl.features.runs import service
+from pawl.runtime.system import System
+
+BOOKKEEPING = (
+    e.ReviewNoted,  # the review page shows it with its verdict
+    e.RunErased,
+    e.RunSuspended,
+    strategy_events.CallNoted,
+    strategy_events.RunWaiting,
+    strategy_events.TurnClosed,
+)
+"""The events that no timeline shows."""
 
 _CLOSING_AN_ASIDE = (
     strategy_events.TextSummarised,
@@ -22,6 +38,8 @@ _CLOSING_AN_ASIDE = (
 
 @dataclass(frozen=True)
 class Entry:
+    """One event, with its time and the files that it produced."""
+
     time: datetime
     event: e.Event
     artifacts: dict[str, Artifact] = field(default_factory=dict)
@@ -29,6 +47,8 @@ class Entry:
 
 @dataclass
 class Aside:
+    """A request to a model outside the agent's own steps, such as for a summary or a second opinion."""
+
     topic: strategy_events.Topic
     time: datetime
     model: str
@@ -40,6 +60,8 @@ class Aside:
 
 @dataclass
 class Call:
+    """A tool call, with the events about it and its approval."""
+
     id: str
     tool: str
     arguments: JsonObject
@@ -50,16 +72,18 @@ class Call:
 
 @dataclass
 class Step:
+    """One step of the run, with its calls, side queries and other events in order."""
+
     number: int
     """0 holds what happened before the model was first asked."""
     time: datetime
     model: str = ""
     began: strategy_events.StepBegan | None = None
-    """For one that a flow or a team took."""
+    """Set if a flow or a team took the step."""
     thought: e.StepThought | None = None
     thinking: bool = False
     seconds: float = 0
-    """On the model and on tools."""
+    """The time spent on the model and on tools."""
     parts: list[Call | Aside | Entry] = field(default_factory=list)
 
     def has(self, call_id: str) -> bool:
@@ -68,12 +92,14 @@ class Step:
 
 @dataclass
 class Timeline:
+    """A whole run, built by adding its entries in order."""
+
     created: e.RunCreated
     steps: list[Step]
     looks: list[Entry] = field(default_factory=list)
-    """Who has seen or erased masked values. That is about the run, and no part of what it did."""
+    """The events in which people revealed or erased masked values. They belong to no step."""
     _calls: dict[str, tuple[Step, Call]] = field(default_factory=dict)
-    """By the id of the call, and by that of its approval."""
+    """Each call and its step, by the id of the call and by that of its approval."""
     _aside: Aside | None = None
 
     def before(self, call_id: str) -> list[Step]:
@@ -116,14 +142,10 @@ class Timeline:
                 self._open(step, Call(event.call, event.tool, event.arguments, event.purpose))
             case e.ValuesErased() | e.ValuesRevealed(call=None):
                 self.looks.append(entry)
-            case e.RunSuspended():
-                pass
             case e.OutageWaiting(call=None):
                 _add_wait(self._aside.entries if self._aside else step.parts, entry)
             case e.OutageWaiting(call=str(call_id)):
                 _add_wait(self._calls[call_id][1].entries, entry)
-            case e.ReviewNoted():
-                pass  # it is shown with its verdict
             case _ if subject := getattr(event, "call", None) or getattr(event, "approval", None):
                 step, call = self._calls[subject]
                 call.entries.append(entry)
@@ -149,14 +171,27 @@ def _add_wait(entries: list[Entry] | list[Call | Aside | Entry], wait: Entry) ->
     entries.append(wait)
 
 
-def read_timeline(ctx: PageContext, run_id: str) -> Timeline:
-    entries: list[Entry] = []
+def interpret(views: Iterable[EventView]) -> Iterator[Entry]:
+    """Yield the events to show to a person, parsed. Those that are withheld, erased or bookkeeping are left out."""
+    for view in views:
+        if view.payload is not None:
+            event = e.event_types()[view.type].model_validate(view.payload)
+            if not isinstance(event, BOOKKEEPING):
+                yield Entry(view.time, event)
+
+
+def read_entries(system: System, caller: User, run_id: str) -> Iterator[Entry]:
+    """Yield all of a run's events that the caller is shown, oldest first."""
     after: str | None = "0"
     while after:
-        page = service.list_events(ctx.system, ctx.user, run_id, int(after))
-        entries += [Entry(view.time, e.event_types()[view.type].model_validate(view.payload)) for view in page.items]
+        page = service.list_events(system, caller, run_id, int(after))
+        yield from interpret(page.items)
         after = page.next
-    first, *rest = entries
+
+
+def read_timeline(system: System, caller: User, run_id: str) -> Timeline:
+    """Return a run's events, grouped for the console. The caller must be cleared to read the run."""
+    first, *rest = read_entries(system, caller, run_id)
     assert isinstance(first.event, e.RunCreated)
     timeline = Timeline(first.event, [Step(0, first.time)])
     for entry in rest:

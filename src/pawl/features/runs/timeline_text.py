@@ -1,15 +1,17 @@
-"""A run's events, a line or two each, and the state that they leave it in."""
+"""Prints a run's events, its state and its approvals in the terminal."""
+
+from collections.abc import Iterable
 
 from rich.table import Table
 from rich.text import Text
 
 from pawl.cli import output
-from pawl.domain import events as domain_events
 from pawl.domain import events as e
 from pawl.domain import strategy_events
 from pawl.domain.approvals import roles_asked
 from pawl.domain.values import stamp, to_json, to_text
-from pawl.domain.views import ApprovalView, EventView, FactView, InFlight, RunView
+from pawl.domain.views import ApprovalView, FactView, InFlight, RunView
+from pawl.features.runs.timeline import Entry
 
 _MAX_CHARS = 400
 _NOT_CLEARED = "the run is {}, and none of your roles is cleared for that"
@@ -36,17 +38,17 @@ Line = tuple[str, str, str]
 """A label, what happened, and a style."""
 
 
-def show_event(view: EventView) -> None:
-    if view.payload is None:
-        return
-    event = e.event_types()[view.type].model_validate(view.payload)
-    for label, text, style in _loop_lines(event) or _people_lines(event) or _work_lines(event):
-        grid = Table.grid(padding=(0, 1))
-        grid.add_column(width=11, style="dim")
-        grid.add_column(overflow="fold")
-        shown = text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}…"
-        grid.add_row(label, Text(output.one_line(shown), style))
-        output.show(grid)
+def show_entries(entries: Iterable[Entry]) -> None:
+    """Print a line or two for each event."""
+    for entry in entries:
+        event = entry.event
+        for label, text, style in _loop_lines(event) or _people_lines(event) or _work_lines(event):
+            grid = Table.grid(padding=(0, 1))
+            grid.add_column(width=11, style="dim")
+            grid.add_column(overflow="fold")
+            shown = text if len(text) <= _MAX_CHARS else f"{text[:_MAX_CHARS]}…"
+            grid.add_row(label, Text(output.one_line(shown), style))
+            output.show(grid)
 
 
 def _loop_lines(event: e.Event) -> list[Line]:
@@ -110,12 +112,14 @@ def _loop_lines(event: e.Event) -> list[Line]:
             ]
         case e.ValuesErased():
             return [("erased", f"{', '.join(event.tokens)}, by {event.by}. {event.reason}", "dim")]
+        case e.CallPostponed():
+            return [("  waiting", f"{event.call} is tried again in {event.delay:.1f} s", "dim")]
         case e.CallWithdrawn():
             return [("  act", f"{event.call} is withdrawn, and will not be sent", "yellow")]
-        case domain_events.OutageWaiting():
+        case e.OutageWaiting():
             wait = f"next try in {event.delay:.0f} s, giving up at {stamp(event.until)[:19]}Z"
             return [("  waiting", f"{event.service} is unavailable; {wait}", "yellow")]
-        case domain_events.OutageExpired():
+        case e.OutageExpired():
             return [("  waiting", f"{event.service} did not come back in time", "red")]
         case e.CallDoubted():
             return [("  evaluate", f"nobody knows whether {event.call} took effect", "red")]
@@ -124,6 +128,8 @@ def _loop_lines(event: e.Event) -> list[Line]:
 
 def _people_lines(event: e.Event) -> list[Line]:
     match event:
+        case e.ApprovalRequested() | e.RunEnded():
+            return []  # `show_run` reports these
         case e.ApprovalVoted():
             verb, style = ("approved", "green") if event.decision == "approve" else ("rejected", "red")
             voter = f"{event.by}, for {event.covering.user}," if event.covering else event.by
@@ -178,6 +184,8 @@ def _work_lines(event: e.Event) -> list[Line]:
                     "green" if event.verdict in ("good", "accept") else "red",
                 )
             ]
+        case strategy_events.PlanDrafted() | strategy_events.ValueFilled():
+            return []  # the model's reply, which is printed just before, holds it
         case strategy_events.PlanAdvanced():
             return [("plan", line, "bold") for line in event.note.splitlines() if line]
         case strategy_events.PlanDropped():
@@ -210,7 +218,7 @@ def _work_lines(event: e.Event) -> list[Line]:
 
 
 def show_run(run: RunView) -> None:
-    """How it stands, and the command that moves it on."""
+    """Print a run's state, and the command that moves it on."""
     results = run.progress.results if run.progress else []
     output.fields(
         ("run", run.id),
@@ -274,7 +282,7 @@ def _describe_fact(fact: FactView) -> str:
 
 
 def show_approval(approval: ApprovalView) -> None:
-    """Arguments are shown whole: nobody should approve what they cannot see."""
+    """Print an approval. Its arguments are never shortened, since nobody should approve what they cannot see."""
     needs = [f"{need.approved} of {need.count} from {need.asks} [{need.rule}]" for need in approval.requirements]
     voters = [f"{vote.by}, for {vote.covering_for}" if vote.covering_for else vote.by for vote in approval.votes]
     output.fields(
