@@ -4,7 +4,7 @@ import subprocess
 import sys
 from typing import get_args
 
-from typer.main import get_command
+from typer.main import get_group
 
 from pawl import registry
 from pawl.cli.main import app
@@ -19,7 +19,7 @@ def help_pages(command, name="pawl", parent=None):
 
 
 def test_each_command_is_listed_once_under_those_who_use_it():
-    root = get_command(app)
+    root = get_group(app)
     _, page = next(help_pages(root))
     listed = {}
     for section in page.split("\nCommands for ")[1:]:
@@ -32,7 +32,7 @@ def test_each_command_is_listed_once_under_those_who_use_it():
 
 
 def test_no_help_is_clipped_at_80_columns():
-    pages = dict(help_pages(get_command(app)))
+    pages = dict(help_pages(get_group(app)))
     lines = [(path, line) for path, page in pages.items() for line in page.partition("\n\n")[2].splitlines()]
 
     assert "pawl agents history" in pages

@@ -21,7 +21,9 @@ def marked():
     options = {"templates/*.html": {"silent": "false"}}
     keywords = {"_": None, "N_": None, "_n": (1, 2)}
     return {
-        package: {found[2] for found in extract.extract_from_dir(resources.files(package), sources, options, keywords)}
+        package: {
+            found[2] for found in extract.extract_from_dir(str(resources.files(package)), sources, options, keywords)
+        }
         for package in (SHELL, *FEATURES)
     }
 

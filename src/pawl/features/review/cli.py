@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
-from pawl.features.review.config import ReviewSettings
 
 if TYPE_CHECKING:
     from pawl.features.review.service import Item, Sample
@@ -86,6 +85,7 @@ def draw(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_js
     """Draw the sample of each finished period that has none. A server does this by itself."""
     from pawl.cli import output
     from pawl.domain.views import Page
+    from pawl.features.review.config import ReviewSettings
     from pawl.features.review.jobs import draw_samples
 
     with open_workspace(workspace, key, tenant) as (system, user):
