@@ -4,7 +4,7 @@ import pytest
 
 from pawl.domain.addresses import split_address
 from pawl.domain.names import split_name
-from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.known_values import KnownValueIndex
 
 MET = [
     *(("name", name) for name in ("Anna Schmidt", "Mark Will", "May Li", "Jürgen Weiß", "王小明", "Rose", "Tom")),
@@ -15,7 +15,7 @@ MET = [
 
 
 def found_in(text):
-    echoes = Echoes()
+    echoes = KnownValueIndex()
     for kind, value in MET:
         echoes.meet(kind, value, value)
     spans, done = [], 0

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.domain.events import RunCreated
-from pawl.domain.placeholders import restore, tokens_in
+from pawl.domain.placeholders import placeholders_in, restore
 from pawl.domain.users import User
 from pawl.domain.values import new_id, to_json
 from pawl.gateway.masking.masker import Masker
@@ -74,5 +74,5 @@ def test_masking_hides_every_value_and_loses_nothing(mask, document):
 
     assert not [value for value in PRIVATE if value in to_json(masked)]
     assert restore(masked, values) == document
-    assert tokens_in(masked) == values.keys()
+    assert placeholders_in(masked) == values.keys()
     assert len(values) == sum(value in to_json(document) for value in PRIVATE)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pawl.domain.placeholders import Value
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import control
-from pawl.gateway.masking.word_boundaries import Prose
+from pawl.gateway.masking.word_boundaries import RestoredText
 from tests.support.bench import schema
 from tests.support.model_server import call, say
 from tests.support.tool_server import reply
@@ -149,11 +149,11 @@ def test_a_run_is_tainted_by_whatever_untrusted_text_the_model_is_shown(b, answe
     ],
 )
 def test_a_value_counts_only_where_it_stands_whole(text, whole, pieces):
-    assert [value for value in whole + pieces if Prose(text, {}).holds(value)] == whole
+    assert [value for value in whole + pieces if RestoredText(text, {}).holds(value)] == whole
 
 
 def test_no_group_of_a_masked_value_counts_and_its_normal_form_does():
-    prose = Prose("Pay [CARD_1].", {"[CARD_1]": Value("4111 1111 1111 1111", "4111111111111111")})
+    prose = RestoredText("Pay [CARD_1].", {"[CARD_1]": Value("4111 1111 1111 1111", "4111111111111111")})
     candidates = ["4111 1111 1111 1111", "4111111111111111", "4111", "1111 1111", 1111, "Pay 4111"]
 
     assert [value for value in candidates if prose.holds(value)] == candidates[:2]
@@ -164,4 +164,4 @@ def test_no_group_of_a_masked_value_counts_and_its_normal_form_does():
 def test_no_proper_piece_of_a_value_is_whole(value):
     pieces = {value[start:end] for start in range(len(value)) for end in range(start + 1, len(value) + 1)}
 
-    assert {piece for piece in pieces if Prose(f"用 ({value}).", {}).holds(piece)} == {value}
+    assert {piece for piece in pieces if RestoredText(f"用 ({value}).", {}).holds(piece)} == {value}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import structlog
 
-from pawl.gateway.masking.known_values import Echoes, values_of_this_run
+from pawl.gateway.masking.known_values import KnownValueIndex, values_of_this_run
 
 _IDS = {"run": re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*"), "trace": re.compile(r"[0-9a-f]{32}")}
 """Log fields that are never redacted. An id may happen to look like a card number, and must stay searchable."""
@@ -23,7 +23,7 @@ def configure_logs(level: str, redact: Callable[[str], str] = str) -> None:
         plain = {name: value if isinstance(value, int | float | None) else str(value) for name, value in entry.items()}
         texts = {name: redact(str(value)) for name, value in plain.items() if _is_text(name, value)}
         if values := values_of_this_run.get():  # a tool may log a name that no detector would know on its own
-            echoes = Echoes.of(values)
+            echoes = KnownValueIndex.of(values)
             texts |= {name: echoes.redact(text) for name, text in texts.items() if name not in ("level", "timestamp")}
         return plain | texts
 

@@ -6,11 +6,11 @@ import unicodedata
 
 from markupsafe import Markup, escape
 
-from pawl.domain.placeholders import TOKEN
+from pawl.domain.placeholders import PLACEHOLDER
 from pawl.domain.values import Json
 
-_SUSPECT = re.compile(rf"{TOKEN.pattern}|[^\n\t -~\u4e00-\u9fa5]")
-_LIKE_JSON = re.compile(rf'(?!{TOKEN.pattern})[\[{{"]|(true|false|null|-?[0-9.]+(e[+-]?[0-9]+)?|)$')
+_SUSPECT = re.compile(rf"{PLACEHOLDER.pattern}|[^\n\t -~\u4e00-\u9fa5]")
+_LIKE_JSON = re.compile(rf'(?!{PLACEHOLDER.pattern})[\[{{"]|(true|false|null|-?[0-9.]+(e[+-]?[0-9]+)?|)$')
 _UNSEEN_CATEGORIES = {"Cc", "Cf", "Cn", "Co", "Cs", "Zl", "Zp", "Zs"}
 _UNSEEN_LETTERS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"

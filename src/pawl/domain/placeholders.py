@@ -23,7 +23,7 @@ Treatment: TypeAlias = Literal["mask", "block", "pass"]
 ALL_KINDS = "all"
 
 _KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
-TOKEN = re.compile(rf"\[{_KIND}{_NUMBER}\]")
+PLACEHOLDER = re.compile(rf"\[{_KIND}{_NUMBER}\]")
 _PART = r"[a-z_]{1,12}"
 PART = re.compile(rf"\[({_KIND}{_NUMBER})\.({_PART})\]")
 """Its groups are the token of the whole value, without brackets, and the part's name."""
@@ -33,7 +33,7 @@ _OPEN = re.compile(r"\[~*+(?:[A-Z][A-Z0-9_.]{0,48}+(?: ?[a-z_]{0,12})?)?\Z")
 _BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
 
 
-class Place(NamedTuple):
+class PlaceholderId(NamedTuple):
     """What a token is made of."""
 
     kind: str
@@ -60,16 +60,16 @@ def treatment_of(kind: str, masking: Mapping[str, Treatment], unrestricted: Cont
     return masking.get(kind) or ("mask" if default == "block" and kind in unrestricted else default)
 
 
-def token_for(kind: str, number: int, spelling: int = 1) -> str:
+def format_placeholder(kind: str, number: int, spelling: int = 1) -> str:
     return f"[{kind.upper()}_{number}]" if spelling == 1 else f"[{kind.upper()}_{number}.{spelling}]"
 
 
-def parse_token(token: str) -> Place:
+def parse_placeholder(token: str) -> PlaceholderId:
     kind, _, numbers = token[1:-1].rpartition("_")
-    return Place(kind.lower(), *map(int, numbers.split(".")))
+    return PlaceholderId(kind.lower(), *map(int, numbers.split(".")))
 
 
-def plain_token(token: str) -> str:
+def plain_placeholder(token: str) -> str:
     """The same for every spelling of one value."""
     return f"{token.partition('.')[0]}]" if "." in token else token
 
@@ -96,8 +96,8 @@ def texts_in(value: Json) -> list[str]:
     return texts
 
 
-def tokens_in(value: Json) -> set[str]:
-    return set(TOKEN.findall("\n".join(texts_in(value))))
+def placeholders_in(value: Json) -> set[str]:
+    return set(PLACEHOLDER.findall("\n".join(texts_in(value))))
 
 
 def of_kinds(tokens: Iterable[str], kinds: Collection[str]) -> set[str]:
@@ -110,7 +110,7 @@ def unrestricted_values(values: Values, kinds: Collection[str]) -> dict[str, Val
     return {token: values[token] for token in of_kinds(values, kinds) if values[token].unrestricted}
 
 
-def stand_ins(value: Json, kinds: Container[str]) -> set[str]:
+def placeholder_lookalikes(value: Json, kinds: Container[str]) -> set[str]:
     """All that a reader would take for a masked value: tokens, their look-alikes, and the marks of blocked values."""
     return {found[0] for text in texts_in(value) for found in _STAND_IN.finditer(text) if found[1].lower() in kinds}
 
@@ -126,7 +126,7 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
     while unread:
         field, item = unread.pop()
         if isinstance(item, str):
-            if "[" in item and (_BLOCKED.search(item) or not values.keys() >= set(TOKEN.findall(item))):
+            if "[" in item and (_BLOCKED.search(item) or not values.keys() >= set(PLACEHOLDER.findall(item))):
                 lost.add(field)
         elif isinstance(item, dict):
             unread += [(key or field, each) for key, each in item.items()]
@@ -136,14 +136,14 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
     return lost
 
 
-def adopt(text: str, shown: Mapping[str, str]) -> str:
+def adopt_placeholders(text: str, shown: Mapping[str, str]) -> str:
     """For a model's text. A token that it was never shown is its own invention, whether or not it exists."""
 
     def adopted_part(found: re.Match[str]) -> str:
         whole = shown.get(f"[{found[1]}]")
         return f"{whole[:-1]}.{found[2]}]" if whole else f"[~{found[0][1:]}"
 
-    return PART.sub(adopted_part, TOKEN.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text))
+    return PART.sub(adopted_part, PLACEHOLDER.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text))
 
 
 def parts_of(token: str, value: Value) -> dict[str, str]:
@@ -163,14 +163,14 @@ def part_of(found: re.Match[str], values: Values) -> str | None:
     return parts_of(token, value).get(part, str(value.typed) if is_of_a_name else None)
 
 
-def without_open_token(text: str) -> str:
+def without_open_placeholder(text: str) -> str:
     """For a text that will go on: less an end that may turn out to be a token, or to look like one."""
     return _OPEN.sub("", text)
 
 
 def fill(text: str, replacements: Mapping[str, str]) -> str:
     """For text that stays inside, so that escapes stay too."""
-    return TOKEN.sub(lambda found: replacements.get(found[0], found[0]), text)
+    return PLACEHOLDER.sub(lambda found: replacements.get(found[0], found[0]), text)
 
 
 def with_values(value: Json, values: Values) -> Json:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 from urllib.parse import quote
 
-from pawl.domain.placeholders import TOKEN, Values, map_texts, parse_token, restore
+from pawl.domain.placeholders import PLACEHOLDER, Values, map_texts, parse_placeholder, restore
 from pawl.domain.values import Json
 
 Language: TypeAlias = Literal["python", "sqlite", "postgres"]
@@ -81,8 +81,10 @@ def restore_escaped(text: str, values: Values, regions: list[_Region], *, normal
     """Restore a text, escaping the values that fall within the regions. Those are in order and do not overlap."""
     pieces, done = [], 0
     for start, end, escape in regions:
-        for found in TOKEN.finditer(text, start, end):
-            is_spared = escape is _in_url and parse_token(found[0]).kind == "secret"  # a signed link must stay exact
+        for found in PLACEHOLDER.finditer(text, start, end):
+            is_spared = (
+                escape is _in_url and parse_placeholder(found[0]).kind == "secret"
+            )  # a signed link must stay exact
             if found[0] in values and not is_spared:
                 value = str(restore(found[0], values, normal=normal))
                 pieces += [str(restore(text[done : found.start()], values, normal=normal)), escape(value)]
@@ -101,7 +103,7 @@ def without_sql_escapes(text: str, values: Values) -> Values:
 
     The detector leaves that doubling out of a value's normal form, which tells it from a value with two real quotes.
     """
-    used = {placeholder: values[placeholder] for placeholder in TOKEN.findall(text) if placeholder in values}
+    used = {placeholder: values[placeholder] for placeholder in PLACEHOLDER.findall(text) if placeholder in values}
     return used | {
         placeholder: value._replace(typed=value.typed.replace("''", "'"))
         for placeholder, value in used.items()

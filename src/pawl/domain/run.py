@@ -32,7 +32,7 @@ from pawl.domain.events import (
 )
 from pawl.domain.models import Turn
 from pawl.domain.outages import Outage
-from pawl.domain.placeholders import Value, Values, parse_token, plain_token, unrestricted_values
+from pawl.domain.placeholders import Value, Values, parse_placeholder, plain_placeholder, unrestricted_values
 from pawl.domain.quoting import Language, restore_quoted
 from pawl.domain.strategy_events import (
     AnswerReviewed,
@@ -439,7 +439,7 @@ class Run:
 
         Such a value is masked only for the journal's sake, and goes wherever the model sends it.
         """
-        return plain_token(placeholder) in self.placeholders.written or self._passes(placeholder)
+        return plain_placeholder(placeholder) in self.placeholders.written or self._passes(placeholder)
 
     def open_values(self, values: Values, unrestricted: Collection[str]) -> Values:
         """Select the values that a tool gets in any argument: those that the model knows, and unrestricted ones."""
@@ -459,7 +459,7 @@ class Run:
         return {placeholder: value for placeholder, value in values.items() if self._passes(placeholder)}
 
     def _passes(self, placeholder: str) -> bool:
-        return self.created.treatment(parse_token(placeholder).kind) == "pass"
+        return self.created.treatment(parse_placeholder(placeholder).kind) == "pass"
 
     def shown_to_approver(self, approval: Approval, values: Values) -> JsonObject:
         """Return an approval's arguments with a real value exactly where the tool would get one."""

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from sqlglot import Dialect, Token, TokenType, exp
 from sqlglot.errors import SqlglotError
 
-from pawl.domain.placeholders import TOKEN, Values, parse_token, restore
+from pawl.domain.placeholders import PLACEHOLDER, Values, parse_placeholder, restore
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, json_strings, restore_escaped, without_sql_escapes
 
 MAX_NODES = 20_000
@@ -48,7 +48,7 @@ class _Edit(NamedTuple):
 
 def restore_in_sql(masked: str, values: Values, dialect: str, *, normal: bool = False) -> str:
     """Return a `Statement`. A text that the tool is going to refuse as too long or malformed gets no value."""
-    if len(masked) > MAX_STATEMENT_CHARS or not any(token in values for token in TOKEN.findall(masked)):
+    if len(masked) > MAX_STATEMENT_CHARS or not any(token in values for token in PLACEHOLDER.findall(masked)):
         return str(restore(masked, {}))
     try:
         return _Restoration(masked, without_sql_escapes(masked, values), dialect, normal).statement()
@@ -84,7 +84,7 @@ class _Restoration:
         tokens = self._dialect.tokenize(masked)
         starts = {token.start for token in tokens if masked[token.start] == "["}
         text, done = "", 0
-        for found in TOKEN.finditer(masked):
+        for found in PLACEHOLDER.finditer(masked):
             if found.start() in starts and found[0] in self._values:
                 text += masked[done : found.start()]
                 text += " " * bool(re.search(r"[\w'&$]\Z", text[-1:]))  # or it could make E'…' or 'a''b'
@@ -101,8 +101,8 @@ class _Restoration:
 
     def _restored(self, token: Token, literal: exp.Expr | None) -> _Edit:
         start, end = token.start, token.end + 1
-        known = [placeholder for placeholder in TOKEN.findall(token.text) if placeholder in self._values]
-        kinds = frozenset(parse_token(placeholder).kind for placeholder in known)
+        known = [placeholder for placeholder in PLACEHOLDER.findall(token.text) if placeholder in self._values]
+        kinds = frozenset(parse_placeholder(placeholder).kind for placeholder in known)
         if token.token_type == TokenType.IDENTIFIER:
             name = self._plain(token.text).replace('"', '""')
             return _Edit(start, end, f'"{name}"')

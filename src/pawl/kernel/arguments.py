@@ -4,7 +4,7 @@ import re
 from collections.abc import Container, Iterable, Set
 
 from pawl.domain.numbers import plain_digits, whole
-from pawl.domain.placeholders import Values, escape, stand_ins
+from pawl.domain.placeholders import Values, escape, placeholder_lookalikes
 from pawl.domain.quoting import restore_quoted
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
@@ -55,7 +55,7 @@ def require_usable_placeholders(
     for name, argument in arguments.items():
         if name in (*tool.accept_tokens, *tool.supplied):
             continue
-        left = sorted(stand_ins(argument, kinds).difference(values if name in tool.reveal else usable))
+        left = sorted(placeholder_lookalikes(argument, kinds).difference(values if name in tool.reveal else usable))
         if unknown := [placeholder for placeholder in left if placeholder not in values]:
             raise Refused(
                 f"In '{name}', there is no value behind {', '.join(unknown[:_LISTED])}: it was blocked or erased, has "

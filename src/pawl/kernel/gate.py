@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pawl.domain.classification import exceeds
 from pawl.domain.events import ApprovalRequested, CallAdded, CallDecided, CallStarted, Reading, ValuesRevealed
-from pawl.domain.placeholders import Values, parse_token, tokens_in, unrestricted_values
+from pawl.domain.placeholders import Values, parse_placeholder, placeholders_in, unrestricted_values
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, same_json
 from pawl.kernel import approvals, delegation, permissions
@@ -161,9 +161,9 @@ class Gate:
             policy_version=policy_version,
             tool_version=version,
             arguments=None if same_json(arguments, call.arguments) else arguments,
-            reveal=tuple(name for name in tool.reveal if tokens_in(arguments.get(name))),
-            normalize=tuple(name for name in tool.normalize if tokens_in(arguments.get(name))),
-            language=language if (language := tool.config.language) and tokens_in(arguments) else None,
+            reveal=tuple(name for name in tool.reveal if placeholders_in(arguments.get(name))),
+            normalize=tuple(name for name in tool.normalize if placeholders_in(arguments.get(name))),
+            language=language if (language := tool.config.language) and placeholders_in(arguments) else None,
             unrestricted=_kinds_of(_unrestricted_in_call(workspace, tx, tool, arguments)),
             roles=None if facts.user.roles == tx.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),
@@ -206,7 +206,7 @@ def _require_sendable(workspace: Workspace, tx: KernelTransaction, tool: Tool, a
     open_values = {**tx.run.open_values(values, ()), **_unrestricted_in_call(workspace, tx, tool, arguments)}
     if not tool.agent and tool.config.masked_values != "kept":  # a child run and memory keep values masked
         # Code can compare a placeholder with those in its input files, so there it means something.
-        understood = tokens_in(sandbox_inputs(tx.run, tool, workspace.tools)) if tool.config.input_tools else ()
+        understood = placeholders_in(sandbox_inputs(tx.run, tool, workspace.tools)) if tool.config.input_tools else ()
         require_usable_placeholders(tool, arguments, values, {*open_values, *understood}, workspace.kinds)
     if problems := tool.validator.masked_problems(as_sent(tool, arguments, values, open_values), arguments):
         raise invalid_arguments(problems)
@@ -217,7 +217,7 @@ def _unrestricted_in_call(workspace: Workspace, tx: KernelTransaction, tool: Too
     if not (values := tx.values):
         return {}
     inputs = sandbox_inputs(tx.run, tool, workspace.tools) if tool.config.input_tools else None
-    placeholders = tokens_in([arguments, inputs] if inputs else arguments)
+    placeholders = placeholders_in([arguments, inputs] if inputs else arguments)
     sent = {placeholder: values[placeholder] for placeholder in placeholders if placeholder in values}
     if tool.config.masked_values == "tagged":
         return sent
@@ -227,7 +227,7 @@ def _unrestricted_in_call(workspace: Workspace, tx: KernelTransaction, tool: Too
 
 
 def _kinds_of(values: Values) -> tuple[str, ...]:
-    return tuple(sorted({parse_token(placeholder).kind for placeholder in values}))
+    return tuple(sorted({parse_placeholder(placeholder).kind for placeholder in values}))
 
 
 def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
@@ -244,7 +244,7 @@ def _start(
 ) -> None:
     """Record which values the tool will see, reserve the call's amounts, and record the intent to send it."""
     tx.classify(tool.classification, call.id)
-    revealed = tokens_in([call.arguments[name] for name in call.reveal])
+    revealed = placeholders_in([call.arguments[name] for name in call.reveal])
     if (
         call.unrestricted and not child and tool.config.masked_values != "kept"
     ):  # a child run and memory keep values masked

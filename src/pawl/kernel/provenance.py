@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 
 from pawl.domain.events import Origin
 from pawl.domain.paths import covered, parse_paths
-from pawl.domain.placeholders import Values, restore, texts_in, tokens_in
+from pawl.domain.placeholders import Values, placeholders_in, restore, texts_in
 from pawl.domain.run import Call, Run
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.gateway.masking.word_boundaries import Prose, occurrences
+from pawl.gateway.masking.word_boundaries import RestoredText, occurrences
 
 MAX_ORIGINS = 40
 
@@ -33,7 +33,7 @@ class _Source(NamedTuple):
 class Trust:
     """A set of trusted texts and fields, which answers a rule's `trusted(value)`."""
 
-    def __init__(self, texts: Iterable[Prose], fields: Iterable[Json]) -> None:
+    def __init__(self, texts: Iterable[RestoredText], fields: Iterable[Json]) -> None:
         self._texts = list(texts)
         self._fields = {key for field in fields if field not in (None, "") for key in _keys(field)}
 
@@ -117,11 +117,11 @@ class Provenance:
         created, trusted = self._run.created, []
         if created.trusted_input:
             typed = created.last_message or created.input
-            quoted = tokens_in(created.inherited.quoted) if created.inherited else set()
+            quoted = placeholders_in(created.inherited.quoted) if created.inherited else set()
             supplied = {placeholder: value for placeholder, value in self._values.items() if placeholder not in quoted}
-            trusted.append((_Source("input", typed), Trust([Prose(typed, supplied)], ())))
+            trusted.append((_Source("input", typed), Trust([RestoredText(typed, supplied)], ())))
             for asked, _ in created.history:
-                trusted.append((_Source("conversation", asked), Trust([Prose(asked, self._values)], ())))
+                trusted.append((_Source("conversation", asked), Trust([RestoredText(asked, self._values)], ())))
         if created.inherited:
             fields = list(created.inherited.trusted)
             trusted.append((_Source("conversation", fields), Trust((), self._fields(fields, ["*"]))))
@@ -133,7 +133,7 @@ class Provenance:
         for call in self._run.calls.values():
             if call.question and self._run.created.trusted_input and _has_visible_outcome(call):
                 source = _source_of(call)
-                trusted.append((source, Trust([Prose(str(source.masked), self._values)], ())))
+                trusted.append((source, Trust([RestoredText(str(source.masked), self._values)], ())))
             elif call.evaluation and call.evaluation.trusted and call.verdict == "ok" and _has_visible_outcome(call):
                 source = _source_of(call)
                 trusted.append((source, Trust((), self._fields(source.masked, call.evaluation.trusted))))
@@ -143,7 +143,7 @@ class Provenance:
         for field in covered(result, parse_paths(paths)):
             if isinstance(field, str) and field in self._values:
                 yield from self._values[field]  # as it was typed, and in its normal form
-            elif tokens_in(field) <= self._values.keys():
+            elif placeholders_in(field) <= self._values.keys():
                 yield restore(field, self._values)
 
     @cached_property
@@ -175,7 +175,7 @@ def _source_of(call: Call) -> _Source:
 def _stands_alone(spelling: str, text: str) -> bool:
     """Tell whether a spelling occurs in a text as a whole word.
 
-    This is looser than `Prose`, and far quicker. It only chooses what an approver is told about an untrusted value.
+    This is looser than `RestoredText`, and far quicker. It only chooses what approvers are told of an untrusted value.
     """
     return any(
         not _JOINED.match(text[max(0, start - 2) : start][::-1]) and not _JOINED.match(text[end : end + 8])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pawl.domain.events import ContextCut
 from pawl.domain.models import Message, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
-from pawl.domain.placeholders import escape, tokens_in
+from pawl.domain.placeholders import escape, placeholders_in
 from pawl.domain.run import Call, Run, Step
 from pawl.domain.values import to_text
 from pawl.kernel.results import clip
@@ -122,7 +122,7 @@ def _report(run: Run, call: Call) -> str:
 
 def _with_placeholders(run: Run, question: str, answer: str) -> str:
     """Let an answer name a placeholder that the user was shown. The journal keeps it escaped, so it gains no trust."""
-    for placeholder in tokens_in([question, *(told for _, told in run.created.history)]):
+    for placeholder in placeholders_in([question, *(told for _, told in run.created.history)]):
         answer = answer.replace(escape(placeholder), placeholder)
     return answer
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pawl.domain.models import Peek
-from pawl.domain.placeholders import Values, adopt, without_open_token
+from pawl.domain.placeholders import Values, adopt_placeholders, without_open_placeholder
 from pawl.domain.run import Run
 from pawl.domain.switches import RunScope
 from pawl.gateway.masking.vault import MAX_VALUES
@@ -31,8 +31,8 @@ class Draft:
 
     def text(self, lead_in: float) -> str:
         """With the run's tokens. Values that the model spelt out are bare, so it is only for whoever started it."""
-        text = without_open_token(self.peek(lead_in))
-        return adopt(text, self.shown) if "[" in text else text
+        text = without_open_placeholder(self.peek(lead_in))
+        return adopt_placeholders(text, self.shown) if "[" in text else text
 
 
 class Drafts:

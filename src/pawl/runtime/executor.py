@@ -13,7 +13,7 @@ import structlog
 
 from pawl.domain.events import CallFinished, StepFailed, StepObserved, StepThought
 from pawl.domain.models import ModelError, Models, Peek, Prompt
-from pawl.domain.placeholders import adopt, map_texts, texts_in
+from pawl.domain.placeholders import adopt_placeholders, map_texts, texts_in
 from pawl.domain.run import Run
 from pawl.domain.stop import Stop
 from pawl.domain.switches import RunScope
@@ -129,9 +129,9 @@ class Executor:
 
 
 def _adopted(thought: StepThought, content: JsonObject, shown: Mapping[str, str]) -> StepThought:
-    if all(adopt(text, shown) == text for text in texts_in(content) if "[" in text):
+    if all(adopt_placeholders(text, shown) == text for text in texts_in(content) if "[" in text):
         return thought
-    return with_content(thought, map_texts(content, lambda text: adopt(text, shown)))
+    return with_content(thought, map_texts(content, lambda text: adopt_placeholders(text, shown)))
 
 
 def _since(began: float) -> float:

@@ -15,7 +15,7 @@ from pawl.domain.placeholders import lost_fields
 from pawl.domain.tools import Copy, Outcome, ToolContext
 from pawl.domain.values import JsonObject, stamp
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime import tables
@@ -43,7 +43,7 @@ class ResultCache:
                 is_good = call and call.verdict == "ok" and call.started and not call.remark
                 if call and call.outcome and is_good and not lost_fields([call.result, call.outcome.metadata], values):
                     copy = Copy(run=row.run_id, call=row.call, time=row.time, because=because)
-                    result, metadata = carry([call.result, call.outcome.metadata], values)
+                    result, metadata = unmask_for_transfer([call.result, call.outcome.metadata], values)
                     return Outcome(status="ok", result=result, metadata=metadata, copy_of=copy)
         return None
 

@@ -2,11 +2,11 @@
 
 from pawl.domain.approvals import Approval
 from pawl.domain.events import CallStarted
-from pawl.domain.placeholders import Values, parse_token, plain_token, unrestricted_values, with_values
+from pawl.domain.placeholders import Values, parse_placeholder, plain_placeholder, unrestricted_values, with_values
 from pawl.domain.run import Run
 from pawl.domain.tools import Labels, RunContext
 from pawl.domain.traces import span_id, trace_id, traceparent_of
-from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.kernel.arguments import as_queried, as_sent
 from pawl.kernel.calls import RETRIES
 from pawl.kernel.outages import request_for
@@ -24,7 +24,7 @@ def tool_request_for(
     if inputs and call.unrestricted:
         inputs = with_values(inputs, unrestricted_values(values, call.unrestricted))
     if tool.config.masked_values != "revealed":
-        arguments = carry(call.arguments, values)
+        arguments = unmask_for_transfer(call.arguments, values)
     else:
         restored = as_queried if tool.config.binds_values and "[" in call.arguments["sql"] else as_sent
         arguments = restored(tool, call.arguments, values, run.open_values(values, call.unrestricted))
@@ -71,6 +71,10 @@ def _approvers(approval: Approval) -> tuple[str, ...]:
 
 def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
     return {
-        actor: {(parse_token(token).kind, value.normal) for token, value in values.items() if plain_token(token) in own}
+        actor: {
+            (parse_placeholder(token).kind, value.normal)
+            for token, value in values.items()
+            if plain_placeholder(token) in own
+        }
         for actor, own in run.placeholders.supplied.items()
     }

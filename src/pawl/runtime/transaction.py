@@ -24,7 +24,7 @@ from pawl.domain.events import (
     ValuesErased,
 )
 from pawl.domain.expressions import ExpressionError
-from pawl.domain.placeholders import Values, of_kinds, restore, tokens_in, unrestricted_values, with_values
+from pawl.domain.placeholders import Values, of_kinds, placeholders_in, restore, unrestricted_values, with_values
 from pawl.domain.run import Call
 from pawl.domain.switches import Switch
 from pawl.domain.tools import Artifact
@@ -36,7 +36,7 @@ from pawl.gateway.identity.authentication import roles_held, roles_lent
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.masked_fields import ALREADY_MASKED, content_of, with_redacted_reason
 from pawl.gateway.masking.masker import Masker
-from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanner
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
@@ -140,11 +140,11 @@ class RunTransaction:
 
     def real(self, masked: Json) -> Json:
         """For policy and checks. What they make of it goes through `mask` before it is recorded."""
-        return restore(masked, self.values if tokens_in(masked) else {})
+        return restore(masked, self.values if placeholders_in(masked) else {})
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
         """Apply a function to masked data as if its unrestricted values were in the clear. The result is masked."""
-        if not (tokens := of_kinds(tokens_in(masked), kinds)):
+        if not (tokens := of_kinds(placeholders_in(masked), kinds)):
             return function(masked)
         values = unrestricted_values({token: self.values[token] for token in tokens & self.values.keys()}, kinds)
         real = function(with_values(masked, values))
@@ -155,7 +155,7 @@ class RunTransaction:
 
     def carry(self, masked: Json) -> Json:
         """For another run."""
-        return carry(masked, self.values if tokens_in(masked) else {})
+        return unmask_for_transfer(masked, self.values if placeholders_in(masked) else {})
 
     def with_content(self, artifact: Artifact) -> Artifact | None:
         connection = self.transaction.connection

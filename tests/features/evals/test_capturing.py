@@ -6,7 +6,7 @@ import pytest
 
 from pawl.domain.errors import Forbidden
 from pawl.domain.findings import BUILT_IN_KINDS
-from pawl.domain.placeholders import Value, token_for
+from pawl.domain.placeholders import Value, format_placeholder
 from pawl.features.evals.capture import add_case
 from pawl.features.evals.fake_values import stand_in
 from pawl.features.evals.selection import choose_sets
@@ -88,7 +88,9 @@ def test_stand_ins_differ_and_are_found_as_their_kind(sqlite_bench):
     detector, real = Detector(workspace.settings.masking, workspace.root), Value("STAFF-Q482913", "")
 
     for kind in (*(kind for kind in BUILT_IN_KINDS if kind != "name"), "staff_id"):
-        texts = [stand_in(token_for(kind, number), real, workspace).normal for number in (1, 2, 101, 999, 1001)]
+        texts = [
+            stand_in(format_placeholder(kind, number), real, workspace).normal for number in (1, 2, 101, 999, 1001)
+        ]
         found = [[(each.kind, text[each.start : each.end]) for each in detector.find(text)] for text in texts]
         assert (found, len(set(texts))) == ([[(kind, text)] for text in texts], 5)
     assert texts[0] == "STAFF-X000001"

@@ -5,7 +5,7 @@ from datetime import datetime
 from pawl.domain import events as e
 from pawl.domain.fold import loop, strategies  # noqa: F401 (importing them registers their handlers)
 from pawl.domain.fold.base import HANDLERS, supply
-from pawl.domain.placeholders import plain_token, tokens_in
+from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Run
 
 _NO_ACTIVITY = {e.ValuesRevealed, e.ValuesErased, e.ReviewNoted}
@@ -30,10 +30,10 @@ def begin(run_id: str, event: e.RunCreated, time: datetime) -> Run:
         run.tainted = bool(event.context) or not event.trusted_input or event.tainted_history
         run.tainted |= event.last_message is not None
         inherited = event.inherited or e.Inherited()
-        typed = sorted(tokens_in([event.input]) - tokens_in(inherited.quoted))
+        typed = sorted(placeholders_in([event.input]) - placeholders_in(inherited.quoted))
         asked = [question for question, _ in event.history]
         supply(run, event.user.actor, typed, event.context, event.conversation, asked, inherited.supplied)
-        run.placeholders.written.update(map(plain_token, tokens_in(inherited.written)))
+        run.placeholders.written.update(map(plain_placeholder, placeholders_in(inherited.written)))
     return run
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, TypeVar, get_type_hints
 
 from pawl.domain import events as e
-from pawl.domain.placeholders import plain_token, tokens_in
+from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Call, Run, Verdict
 from pawl.domain.values import Json
 
@@ -74,5 +74,5 @@ def supply(run: Run, actor: str, *content: Json) -> None:
 
     What a person types is escaped, so each placeholder in it stands for a value that they gave.
     """
-    if placeholders := tokens_in(content):
-        run.placeholders.supplied.setdefault(actor, set()).update(map(plain_token, placeholders))
+    if placeholders := placeholders_in(content):
+        run.placeholders.supplied.setdefault(actor, set()).update(map(plain_placeholder, placeholders))

@@ -6,7 +6,7 @@ from pawl.domain import events as e
 from pawl.domain.approvals import Approval
 from pawl.domain.fold.base import charge, close_model_request, lapse, make_ready, on, open_call, settle, supply
 from pawl.domain.outages import NOT_CHARGED, Outage
-from pawl.domain.placeholders import plain_token, tokens_in
+from pawl.domain.placeholders import placeholders_in, plain_placeholder
 from pawl.domain.run import Call, Run, Step, Verdict
 from pawl.domain.tools import Outcome, artifact_id
 from pawl.domain.values import to_text
@@ -64,7 +64,7 @@ def _run_ended(run: Run, event: e.RunEnded, actor: str) -> None:
     run.ending = event
     if event.reason == "taken_over":
         supply(run, actor, event.output)
-        run.placeholders.written.update(map(plain_token, tokens_in(event.output)))
+        run.placeholders.written.update(map(plain_placeholder, placeholders_in(event.output)))
     run.stops.cut_off_request, run.stops.cut_off_calls = run.request.in_flight, tuple(run.calls_at("running"))
     for call in run.calls_at("ready", "approval", "question"):
         settle(run, call, "abandoned")
@@ -88,7 +88,7 @@ def _step_observed(run: Run, event: e.StepObserved, actor: str) -> None:
 @on
 def _step_thought(run: Run, event: e.StepThought, actor: str) -> None:
     turn = event.turn
-    run.placeholders.written.update(map(plain_token, event.written))
+    run.placeholders.written.update(map(plain_placeholder, event.written))
     run.request.in_flight = False
     close_model_request(run)
     run.given_up.pop(f"model:{run.asked_model}", None)
@@ -360,7 +360,7 @@ def _approval_requested(run: Run, event: e.ApprovalRequested, actor: str) -> Non
 @on
 def _approval_edited(run: Run, event: e.ApprovalEdited, actor: str) -> None:
     call = run.calls[_touch_approval(run, event.approval).call]
-    supply(run, actor, sorted(tokens_in(event.arguments) - tokens_in(call.arguments)))
+    supply(run, actor, sorted(placeholders_in(event.arguments) - placeholders_in(call.arguments)))
     call.requested, call.edited = event.arguments, True
 
 

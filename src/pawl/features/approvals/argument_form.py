@@ -11,14 +11,14 @@ from typing import Literal
 from pawl.console.text import unambiguous
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.numbers import InexactNumber, read_json
-from pawl.domain.placeholders import TOKEN
+from pawl.domain.placeholders import PLACEHOLDER
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.features.approvals.service import Explanation
 
 _LONG_TEXT = 60
 _LONGEST_COMPARED = 1000
 """In words. Comparing them takes quadratic time, so longer texts are simply shown side by side."""
-_WORDS = re.compile(rf"{TOKEN.pattern}|[A-Za-z0-9]+(?:[.,][0-9]+)*|\s+|.", re.DOTALL)
+_WORDS = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9]+(?:[.,][0-9]+)*|\s+|.", re.DOTALL)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from pawl.audit.run_store import find_run
 from pawl.domain.classification import Classification, highest
-from pawl.domain.placeholders import TOKEN
+from pawl.domain.placeholders import PLACEHOLDER
 from pawl.domain.users import User
 from pawl.domain.views import ASK_FOR_ACCESS
 from pawl.features.chat import queries
@@ -93,7 +93,7 @@ class _Exchange:
 
     @property
     def has_placeholder(self) -> bool:
-        return any(role == "assistant" and TOKEN.search(text) for role, text in self.messages)
+        return any(role == "assistant" and PLACEHOLDER.search(text) for role, text in self.messages)
 
     @property
     def is_distinctive(self) -> bool:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import tree_ids
-from pawl.domain.placeholders import TOKEN, map_texts, plain_token
+from pawl.domain.placeholders import PLACEHOLDER, map_texts, plain_placeholder
 from pawl.domain.run import Call, Run
 from pawl.domain.trees import root_of
 from pawl.domain.values import Json, same_json
@@ -52,4 +52,4 @@ def _same_calls(connection: sa.Connection, run_ids: Sequence[str], run: Run, cal
 
 def _comparable(arguments: Json) -> Json:
     """Drop the spelling from each placeholder. The runs of a chat agree on the rest of it."""
-    return map_texts(arguments, lambda text: TOKEN.sub(lambda found: plain_token(found[0]), text))
+    return map_texts(arguments, lambda text: PLACEHOLDER.sub(lambda found: plain_placeholder(found[0]), text))

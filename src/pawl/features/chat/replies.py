@@ -11,7 +11,7 @@ from pawl.audit.journal import Commit
 from pawl.domain.classification import highest
 from pawl.domain.errors import Gone
 from pawl.domain.outages import Outage
-from pawl.domain.placeholders import PART, Value, escape, part_of, restore, tokens_in
+from pawl.domain.placeholders import PART, Value, escape, part_of, placeholders_in, restore
 from pawl.domain.run import ENDED
 from pawl.domain.switches import strongest
 from pawl.domain.users import User
@@ -129,7 +129,7 @@ class _Follower:
         is_new, self._masked = masked not in ("", self._masked), masked
         if not (draft and is_new and news.status == "running") or self._is_switched_off(draft):
             return Update(progress)
-        if new := {*tokens_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
+        if new := {*placeholders_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
             self._values |= callers_values(
                 self._system, caller, read_run(self._system.gateway, caller, self._run_id), new
             )

@@ -7,7 +7,7 @@ from functools import partial
 from pawl.audit import erasure, notes
 from pawl.domain.errors import Conflict, NotFound
 from pawl.domain.events import ValuesErased
-from pawl.domain.placeholders import plain_token
+from pawl.domain.placeholders import plain_placeholder
 from pawl.domain.users import User
 from pawl.features.erasure.receipts import Copy
 from pawl.features.memory.queries import Changes, matching
@@ -45,12 +45,12 @@ class Eraser:
         self, transaction: Transaction, run_id: str, placeholders: Collection[str] = (), file_ids: Collection[str] = ()
     ) -> None:
         """Destroy masked values or files of a run, which keeps its events. Its unmasked files go in either case."""
-        connection, plain = transaction.connection, set(map(plain_token, placeholders))
+        connection, plain = transaction.connection, set(map(plain_placeholder, placeholders))
 
         def destroy(tx: RunTransaction) -> None:
             erasure.require_unheld(connection, run_id)
             # A run that is under way may have met another spelling since the search.
-            tokens = tuple(sorted(token for token in tx.values if plain_token(token) in plain))
+            tokens = tuple(sorted(token for token in tx.values if plain_placeholder(token) in plain))
             stored = artifacts.stored_digests(connection, run_id)
             files = {
                 name: file

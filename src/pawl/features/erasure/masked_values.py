@@ -10,7 +10,7 @@ from pawl.audit import erasure, purging
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import InvalidRequest
-from pawl.domain.placeholders import plain_token
+from pawl.domain.placeholders import plain_placeholder
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
 from pawl.features.erasure.deletion import Eraser
@@ -70,7 +70,7 @@ def erase_values(
     else:
         remaining = search.find()
     runs = sorted(copy.id for copy in erased if copy.place == "run_values")
-    count = sum(len(set(map(plain_token, copy.placeholders))) for copy in erased)
+    count = sum(len(set(map(plain_placeholder, copy.placeholders))) for copy in erased)
     memories, held = len(erased) - len(runs), len(masked) - len(erased)
     if not dry_run:
         supplier = supplier and supplier.lower()
@@ -100,7 +100,7 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
         actor = inputs.actor_of(connection, tenant, user_id)
         for run_id, supplied in _supplied_placeholders(connection, tenant, actor).items():
             values = Vault(connection, gateway.key_file, run_id).values
-            if placeholders := {token for token in values if plain_token(token) in supplied}:
+            if placeholders := {token for token in values if plain_placeholder(token) in supplied}:
                 typed.update((run_id, values[token].normal) for token in placeholders)
                 is_held = erasure.hold_on(connection, run_id) is not None
                 yield Copy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)

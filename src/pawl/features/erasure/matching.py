@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from pawl.domain.placeholders import TOKEN, Values, of_kinds, parts_of, plain_token, restore
+from pawl.domain.placeholders import PLACEHOLDER, Values, of_kinds, parts_of, plain_placeholder, restore
 from pawl.domain.values import Json
 from pawl.gateway.masking.detection.known_values import LONGEST_SPELLING, KeywordFilter, KnownValue, normalize
 from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, is_ordinary
@@ -101,10 +101,12 @@ class Person:
             plain = normalize(str(value.typed))
             parts = {index for index in named if self.values[index].is_part(plain)}
             if parts or whole[token] or value.typed in split_off:
-                chosen.add(plain_token(token))
+                chosen.add(plain_placeholder(token))
                 inputs |= parts
-        kept = {token: value for token, value in values.items() if plain_token(token) not in chosen}
-        clear_text = normalize(TOKEN.sub("[]", "\0".join(text for record in _records(content) for text in record)))
+        kept = {token: value for token, value in values.items() if plain_placeholder(token) not in chosen}
+        clear_text = normalize(
+            PLACEHOLDER.sub("[]", "\0".join(text for record in _records(content) for text in record))
+        )
         clear_parts = {index for index in named if _is_mentioned(self.values[index], clear_text)}
         is_in_the_clear = bool(clear_parts or self.inputs_in(restore(content, kept)))
         return Verdict(inputs | clear_parts, values.keys() - kept.keys(), is_in_the_clear)

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode
 
 from pawl.audit.events import AuditRead
 from pawl.domain.classification import exceeds, highest
-from pawl.domain.placeholders import Value, parse_token, plain_token, restore, tokens_in
+from pawl.domain.placeholders import Value, parse_placeholder, placeholders_in, plain_placeholder, restore
 from pawl.domain.run import Call
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, Json, JsonObject, to_text
@@ -53,8 +53,8 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
     masked = _case_of(recording, workspace)
     name_words: dict[str, str] = {}
     made_up = {
-        token: stand_in(token, real.get(plain_token(token)), workspace, name_words)
-        for token in sorted(tokens_in(masked))
+        token: stand_in(token, real.get(plain_placeholder(token)), workspace, name_words)
+        for token in sorted(placeholders_in(masked))
     }
     case = restore(masked, made_up)
     known = {str(real[token].typed): value.normal for token, value in made_up.items() if token in real}
@@ -149,7 +149,7 @@ def _facts(answer: str, results: list[JsonObject], task: str) -> list[str]:
     """The numbers and the masked values that the answer took from a tool."""
     given = to_text([declared.get("result") for declared in results])
     numbers = [each for each in _NUMBER.findall(answer) if states(given, each) and not states(task, each)]
-    return list(dict.fromkeys([*numbers, *sorted(tokens_in(answer) & tokens_in(given))]))[:_MAX_FACTS]
+    return list(dict.fromkeys([*numbers, *sorted(placeholders_in(answer) & placeholders_in(given))]))[:_MAX_FACTS]
 
 
 def _appended(text: str, case: JsonObject) -> bytes:
@@ -170,7 +170,7 @@ def _appended(text: str, case: JsonObject) -> bytes:
 
 def _is_detected(detector: Detector, token: str, value: Value) -> bool:
     """A made-up name is found wherever the real one was, by its field or by the words around it."""
-    return parse_token(token).kind == "name" or bool(detector.find(value.normal))
+    return parse_placeholder(token).kind == "name" or bool(detector.find(value.normal))
 
 
 def _warnings(gateway: Gateway, recording: Recording, made_up: dict[str, Value]) -> Iterator[str]:
@@ -185,7 +185,9 @@ def _warnings(gateway: Gateway, recording: Recording, made_up: dict[str, Value])
         yield "A call was refused under a switch, and no case has one. If policy allows it, forbid it or give a result."
     if exceeds(classification := highest(each.classification for each in recording.runs.values()), "internal"):
         yield f"The run is {classification}, and the case holds its results."
-    missed = {parse_token(token).kind for token, value in made_up.items() if not _is_detected(detector, token, value)}
+    missed = {
+        parse_placeholder(token).kind for token, value in made_up.items() if not _is_detected(detector, token, value)
+    }
     if missed:
         kinds = ", ".join(sorted(missed))
         yield f"These are made up too, but are masked only where a tool's file names their field: {kinds}."

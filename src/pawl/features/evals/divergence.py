@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from pawl.domain.approvals import approver_label
-from pawl.domain.placeholders import Values, fill, parse_token, plain_token, restore, token_for
+from pawl.domain.placeholders import Values, fill, format_placeholder, parse_placeholder, plain_placeholder, restore
 from pawl.domain.run import Call, Run
 from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.values import Frozen, Json, same_json, to_json, to_text
@@ -138,13 +138,13 @@ def _renumbering(before: Tree, now: Tree) -> dict[str, str]:
     given: dict[tuple[str, str], str] = {}
     last = Counter[str]()
     for token, value in (each for values in before.values.values() for each in values.items()):
-        kind, number, _ = parse_token(token)
-        given[kind, value.normal], last[kind] = plain_token(token), max(last[kind], number)
+        kind, number, _ = parse_placeholder(token)
+        given[kind, value.normal], last[kind] = plain_placeholder(token), max(last[kind], number)
     tokens = {}
     for token, value in (each for values in now.values.values() for each in values.items()):
-        kind = parse_token(token).kind
+        kind = parse_placeholder(token).kind
         if (kind, value.normal) not in given:
             last[kind] += 1
-            given[kind, value.normal] = token_for(kind, last[kind])
+            given[kind, value.normal] = format_placeholder(kind, last[kind])
         tokens[token] = given[kind, value.normal]
     return tokens

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from stdnum import iban, luhn
 from stdnum.cn import ric
 
-from pawl.domain.placeholders import Value, parse_token
+from pawl.domain.placeholders import Value, parse_placeholder
 from pawl.workspace.model import Workspace
 
 _AREA_CODES = (202, 212, 213, 312, 415, 503, 617, 702, 713, 808)
@@ -42,7 +42,7 @@ def stand_in(token: str, real: Value | None, workspace: Workspace, name_words: d
 
     `name_words` collects what each word of a name has become, so that a full name and its parts still agree.
     """
-    kind, number, _ = parse_token(token)
+    kind, number, _ = parse_placeholder(token)
     typed, is_number = str(real.typed) if real else "", real is not None and not isinstance(real.typed, str)
     patterns = " ".join(own.pattern for own in workspace.settings.masking.patterns if own.kind == kind)
     if kind == "email":

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from pawl.domain.classification import highest
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.models import ModelError, Models, Prompt, Turn, UserMessage
-from pawl.domain.placeholders import parse_token, plain_token
+from pawl.domain.placeholders import parse_placeholder, plain_placeholder
 from pawl.domain.run import Call
 from pawl.domain.values import JsonObject, to_text
 from pawl.features.evals.scenario import Performance
-from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.known_values import KnownValueIndex
 from pawl.kernel.model_requests import first_cleared_model
 from pawl.kernel.retries import backoff
 from pawl.kernel.strategies.side_queries import object_schema
@@ -36,8 +36,10 @@ class Opinion(NamedTuple):
 def with_placeholders(rubric: str, performance: Performance) -> str:
     """Mask the run's values in a rubric as the run did, so that the judge can compare them with the answer."""
     values = performance.values.get(performance.run.id, {})
-    tokens = {(parse_token(token).kind, value.normal): plain_token(token) for token, value in values.items()}
-    return Echoes.of(values).replace(rubric, lambda found: tokens.get(found[2:], f"[{found.kind.upper()}]"))
+    tokens = {
+        (parse_placeholder(token).kind, value.normal): plain_placeholder(token) for token, value in values.items()
+    }
+    return KnownValueIndex.of(values).replace(rubric, lambda found: tokens.get(found[2:], f"[{found.kind.upper()}]"))
 
 
 async def ask_judge(

@@ -19,7 +19,7 @@ from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, same_json
 from pawl.features.evals.scenario import Played, Request, Script, played
-from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.visibility import require_readable
@@ -63,9 +63,11 @@ class Recording:
             known = self.values[run.id]
             asked = Request(run.created.agent, call.tool, restore(call.arguments, known))
             if call.question is not None and not call.child:
-                replies.add(_question(str(restore(call.question, known))), carry(call.result, known))
+                replies.add(_question(str(restore(call.question, known))), unmask_for_transfer(call.result, known))
             elif outcome := outcome_of(call):
-                content = {name: carry(getattr(outcome, name), known) for name in ("result", "metadata", "error")}
+                content = {
+                    name: unmask_for_transfer(getattr(outcome, name), known) for name in ("result", "metadata", "error")
+                }
                 results.add(asked, outcome.model_copy(update=content))
             if call.approval:
                 unedited = {name: value for name, value in call.arguments.items() if name not in call.requested}
@@ -80,9 +82,9 @@ class Recording:
         kept = {"trusted_input", "tainted_history", "earlier_effects"} if created.history else set()
         return Script(
             agent=created.agent,
-            input=carry(created.input, values),
-            context=carry(created.context, values),
-            history=carry(created.history, values),
+            input=unmask_for_transfer(created.input, values),
+            context=unmask_for_transfer(created.context, values),
+            history=unmask_for_transfer(created.history, values),
             user=created.user.id,
             roles=created.user.roles,
             attributes=created.user.attributes,
@@ -99,8 +101,8 @@ class Recording:
 
 def _from_conversation(created: RunCreated, values: Values) -> JsonObject:
     """Carry over what decides which of a chat's values are trusted."""
-    inherited = created.inherited and Inherited.model_construct(**carry(dict(created.inherited), values))
-    return {"inherited": inherited, "last_message": carry(created.last_message, values)}
+    inherited = created.inherited and Inherited.model_construct(**unmask_for_transfer(dict(created.inherited), values))
+    return {"inherited": inherited, "last_message": unmask_for_transfer(created.last_message, values)}
 
 
 def read_recording(system: System, caller: User, run_id: str, *, real: bool = False) -> Recording:
@@ -151,7 +153,7 @@ def _ballot(call: Call, values: Values) -> Ballot | Literal["expire"] | None:
         return Ballot("approve", arguments=restore(call.requested, values) if call.edited else None)
     if call.approval.status == "rejected":
         comment = next(vote.comment for vote in call.approval.votes.values() if vote.decision == "reject")
-        return Ballot("reject", comment=carry(comment, values))
+        return Ballot("reject", comment=unmask_for_transfer(comment, values))
     if call.approval.status == "lapsed" and call.outcome:  # an operator gave the result in its place
         return Ballot("approve")
     if call.approval.status == "lapsed" and call.rechecks:  # they agreed, and then the facts could not be confirmed

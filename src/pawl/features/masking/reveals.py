@@ -9,13 +9,13 @@ from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound, PawlEr
 from pawl.domain.events import ValuesRevealed
 from pawl.domain.findings import NAME_AND_ADDRESS
 from pawl.domain.placeholders import (
-    TOKEN,
+    PLACEHOLDER,
     Values,
     of_kinds,
-    parse_token,
-    plain_token,
+    parse_placeholder,
+    placeholders_in,
+    plain_placeholder,
     restore,
-    tokens_in,
     unrestricted_values,
 )
 from pawl.domain.run import Run
@@ -56,9 +56,9 @@ def show_run(system: System, caller: User, run: Run) -> RunView:
         return view
     masked = {name: getattr(view, name) for name in _FOR_THE_CALLER}
     progress = view.progress and view.progress.model_dump()
-    values = callers_values(system, caller, run, tokens_in([masked, progress]))
+    values = callers_values(system, caller, run, placeholders_in([masked, progress]))
     shown = {name: _as_text(name, value) for name, value in restore(masked, values).items()}
-    left = tokens_in([view.output, view.question]) - values.keys() - run.placeholders.erased
+    left = placeholders_in([view.output, view.question]) - values.keys() - run.placeholders.erased
     hidden = sorted(left - _visible(system, caller, run, left))
     restored = progress and Progress.model_validate(restore(progress, values))
     return view.model_copy(update=shown | {"progress": restored, "hidden": hidden})
@@ -73,7 +73,7 @@ def _reason_for(database: Database, switch_id: str) -> str:
 def note_echo(tx: RunTransaction) -> None:
     """In the commit that creates a run, for a caller who is about to be shown it. That spares `show_run` another."""
     created = tx.run.created
-    if tokens := tokens_in([created.input, created.conversation]):
+    if tokens := placeholders_in([created.input, created.conversation]):
         echo = ValuesRevealed(tokens=tuple(sorted(tokens)), to="caller", by=created.user.signature)
         tx.append(echo, created.user.actor)
 
@@ -95,12 +95,12 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     deciding = approval.status == "pending" and say_in(system.gateway, caller, run, approval)
     if not (deciding or caller.actor in approval.votes):
         return view
-    revealed = tokens_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
-    tokens = {token for token in tokens_in(approval.arguments) if token in revealed or run.is_open(token)}
+    revealed = placeholders_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
+    tokens = {token for token in placeholders_in(approval.arguments) if token in revealed or run.is_open(token)}
     texts = {name: getattr(view, name) for name in _FOR_THE_APPROVER}
     facts = [{"value": fact.value, "before": fact.before} for fact in view.facts]
     comments = [vote.comment for vote in view.votes]
-    read = tokens_in([approval.arguments, texts, facts, comments])
+    read = placeholders_in([approval.arguments, texts, facts, comments])
     try:
         tokens |= _unrestricted(system, run, read)
         values = _hand_over(system.gateway, system.recorder, caller, run, tokens, "approver")
@@ -131,7 +131,7 @@ def reveal(
         visible = _visible(system, caller, run, {*values, *(asked or ())}, values)
         for token in asked or ():
             if token not in visible:
-                kind = parse_token(token).kind
+                kind = parse_placeholder(token).kind
                 raise Forbidden(
                     f"You may not see {token}. If you need it for your work, ask an administrator for access. "
                     f"They can add {kind} to 'reveals' for one of your roles.",
@@ -162,9 +162,9 @@ def _visible(system: System, caller: User, run: Run, tokens: Set[str], values: V
     visible = {
         token
         for token in tokens
-        if plain_token(token) in typed
+        if plain_placeholder(token) in typed
         or (is_requester and run.is_open(token))
-        or system.access.reveals(caller, parse_token(token).kind)
+        or system.access.reveals(caller, parse_placeholder(token).kind)
     }
     if is_requester:
         with suppress(PawlError):  # without the vault's key, the run can still be read
@@ -221,6 +221,6 @@ def _checked(tokens: Sequence[str]) -> list[str]:
     if len(tokens) > MAX_VALUES:
         raise InvalidRequest(f"A run has at most {MAX_VALUES:,} tokens. Ask for fewer.", code="too_large")
     checked = sorted({f"[{token.strip().strip('[]').upper()}]" for token in tokens})
-    if not all(map(TOKEN.fullmatch, checked)):
+    if not all(map(PLACEHOLDER.fullmatch, checked)):
         raise InvalidRequest("One of these is not a token. Write each like EMAIL_1 or [EMAIL_1].", code="invalid_value")
     return checked

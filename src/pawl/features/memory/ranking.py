@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pawl.domain.memory import Kind
 from pawl.domain.names import name_words
-from pawl.domain.placeholders import TOKEN, Value, Values, parse_token
+from pawl.domain.placeholders import PLACEHOLDER, Value, Values, parse_placeholder
 from pawl.features.knowledge.bm25 import asked_terms, is_pair, terms
 from pawl.features.memory.periods import Period, day_of, mentions
 from pawl.features.memory.subjects import Subject, coincide, differ, subjects_in
@@ -51,7 +51,9 @@ def gist_of(
 ) -> Gist:
     """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
     gist = _gist(without_numbering(masked), day, distinct, asking)
-    named = {subject for token, value in values.items() for subject in _subjects_of(parse_token(token).kind, value)}
+    named = {
+        subject for token, value in values.items() for subject in _subjects_of(parse_placeholder(token).kind, value)
+    }
     return replace(gist, subjects=gist.subjects | named)
 
 
@@ -63,7 +65,7 @@ def _subjects_of(kind: str, value: Value) -> list[Subject]:
 
 def without_numbering(masked: str) -> str:
     """[EMAIL_2] becomes [EMAIL]: its number means nothing in another text."""
-    return TOKEN.sub(lambda token: f"[{parse_token(token[0]).kind.upper()}]", masked)
+    return PLACEHOLDER.sub(lambda token: f"[{parse_placeholder(token[0]).kind.upper()}]", masked)
 
 
 @lru_cache(maxsize=5000)

@@ -9,7 +9,7 @@ from pawl.audit.journal import Journal
 from pawl.domain.classification import Classification
 from pawl.domain.errors import Forbidden, NotFound
 from pawl.domain.memory import Kind, Sharing
-from pawl.domain.placeholders import Values, parse_token, restore
+from pawl.domain.placeholders import Values, parse_placeholder, restore
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, stamp, to_json
 from pawl.domain.views import Page
@@ -210,7 +210,7 @@ def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str
 
     def is_shown(token: str, contents: Contents) -> bool:
         is_unrestricted = (
-            contents.values[token].unrestricted and parse_token(token).kind in system.workspace.unrestricted
+            contents.values[token].unrestricted and parse_placeholder(token).kind in system.workspace.unrestricted
         )
         return is_unrestricted or caller.actor in contents.suppliers[token]
 

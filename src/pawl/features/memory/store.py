@@ -16,7 +16,7 @@ from pawl.domain.errors import Conflict, InvalidRequest
 from pawl.domain.findings import Finding
 from pawl.domain.knowledge import Stopped
 from pawl.domain.memory import Kind
-from pawl.domain.placeholders import TOKEN, Value, restore
+from pawl.domain.placeholders import PLACEHOLDER, Value, restore
 from pawl.domain.tools import RunContext
 from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp
@@ -30,7 +30,7 @@ from pawl.features.memory.ranking import Candidate, fits, gist_of, rank
 from pawl.features.memory.semantic_search import Similarity
 from pawl.features.memory.values import Contents
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.known_values import KnownValueIndex
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime.system import System, shared_service
 from pawl.storage.database import Transaction
@@ -173,7 +173,7 @@ class LongTermMemory:
         changes.drop(replaced)
         self._make_room(transaction, changes, item)
         heritable = (each.key for each in replaced if item.tainted or not each.tainted)
-        inherited = item.key or next((key for key in heritable if key and not TOKEN.search(key)), "")
+        inherited = item.key or next((key for key in heritable if key and not PLACEHOLDER.search(key)), "")
         changes.add(new.contents.sealed_into(keys, replace(item, key=inherited)))
         return Kept(item.id, [each.id for each in replaced], [each.id for each in outdated if each not in replaced])
 
@@ -259,13 +259,13 @@ def _is_worded_alike(older: Opened, newer: Opened) -> bool:
 
 def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str:
     """A name that no detector finds is bare in a new run's query. It still finds its items, and is not embedded."""
-    placeholders = {at for token in TOKEN.finditer(masked) for at in range(*token.span())}
+    placeholders = {at for token in PLACEHOLDER.finditer(masked) for at in range(*token.span())}
 
     def placeholder(found: Finding) -> str:
         typed = masked[found.start : found.end]
         return typed if found.start in placeholders else contents.token(found.kind, Value(typed, found.normal))
 
-    return Echoes.of(*(each.contents.values for each in known)).replace(masked, placeholder)
+    return KnownValueIndex.of(*(each.contents.values for each in known)).replace(masked, placeholder)
 
 
 @shared_service

@@ -17,7 +17,7 @@ from pawl.domain.values import JsonObject
 from pawl.features.memory.config import Memory
 from pawl.features.memory.store import LongTermMemory, Opened, shared_memory
 from pawl.gateway.identity.access import Access
-from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanned
 from pawl.runtime.system import System
 from pawl.tools.attempt import Attempt, Backend, CannotSend, Resources, doubtful, failed
@@ -61,7 +61,7 @@ class MemoryBackend(Backend):
         for each in found:
             for token, actors in each.contents.suppliers.items():
                 for actor in actors:
-                    supplied[_own(actor)].append(carry(token, each.contents.values))
+                    supplied[_own(actor)].append(unmask_for_transfer(token, each.contents.values))
         labels = Labels(
             tainted=any(each.item.tainted for each in found),
             classification=highest(each.item.classification for each in found),
@@ -93,7 +93,9 @@ def _own(name: str) -> str:
 def _shown(opened: Opened) -> JsonObject:
     item, values = opened.item, opened.contents.values
     shown: JsonObject = {"id": _own(item.id), "kind": item.kind, "noted": opened.about.day.isoformat()}
-    shown |= {name: carry(text, values) for name, text in (("key", item.key), ("text", item.text)) if text}
+    shown |= {
+        name: unmask_for_transfer(text, values) for name, text in (("key", item.key), ("text", item.text)) if text
+    }
     return shown | ({"untrusted": True} if item.tainted else {})
 
 

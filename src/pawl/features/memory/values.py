@@ -9,7 +9,7 @@ from typing import Self
 import structlog
 
 from pawl.domain.findings import NAME_AND_ADDRESS
-from pawl.domain.placeholders import Value, escape, parse_token, token_for
+from pawl.domain.placeholders import Value, escape, format_placeholder, parse_placeholder
 from pawl.domain.values import storable, to_json
 from pawl.features.memory.queries import Changes, Item
 from pawl.gateway.masking.scanner import Scanned
@@ -54,9 +54,9 @@ class Contents:
         return masked
 
     def token(self, kind: str, value: Value) -> str:
-        kinds = {token: parse_token(token).kind for token in self.values}
+        kinds = {token: parse_placeholder(token).kind for token in self.values}
         known = next((token for token in kinds if (kinds[token], self.values[token]) == (kind, value)), None)
-        token = known or token_for(kind, Counter(kinds.values())[kind] + 1)
+        token = known or format_placeholder(kind, Counter(kinds.values())[kind] + 1)
         self.values[token] = value
         return token
 

@@ -12,7 +12,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, utc_now
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.directory import follow, named_alike
-from pawl.gateway.masking.word_boundaries import Prose
+from pawl.gateway.masking.word_boundaries import RestoredText
 from pawl.kernel import permissions
 from pawl.kernel.approvals import requirements_of, with_resolved_routes
 from pawl.kernel.arguments import Refused, as_judged, complete, invalid_arguments
@@ -59,7 +59,7 @@ def facts_of(situation: Situation, workspace: Workspace, access: Access, tenant:
         "results": situation.results,
         "now": _local(datetime.fromisoformat(situation.now) if situation.now else now, workspace),
     }
-    texts = [] if agent.public else [Prose(escape(situation.input), {})]
+    texts = [] if agent.public else [RestoredText(escape(situation.input), {})]
     trust = Trust(texts, [*fields, *covered(list(situation.trusted), [()])])
     effect = situation.effect or workspace.tools[situation.tool].effect
     return GivenFacts(agent.name, situation.tool, effect, variables, trust, situation.totals, situation.callers)

@@ -12,15 +12,15 @@ from pawl.audit.journal import read_entries, replay
 from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.classification import Classification, highest
 from pawl.domain.events import Inherited
-from pawl.domain.placeholders import Values, escape, fill, plain_token, tokens_in
+from pawl.domain.placeholders import Values, escape, fill, placeholders_in, plain_placeholder
 from pawl.domain.run import Run
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, to_json, to_text
 from pawl.gateway.gateway import Gateway
-from pawl.gateway.masking.placeholder_transfer import carry
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanned
 from pawl.gateway.masking.vault import open_values, runs_in_conversation
-from pawl.gateway.masking.word_boundaries import Prose
+from pawl.gateway.masking.word_boundaries import RestoredText
 from pawl.kernel.provenance import Provenance
 from pawl.runtime.system import System
 from pawl.workspace.agents import Agent
@@ -71,7 +71,7 @@ def continuing(
     with system.database.read() as connection:
         reader = _Reader(system, connection, caller, conversation)
         shown = reader.newest_that_fit()
-        quoted = reader.showing(sorted(tokens_in(whole_task))[:_MAX_QUOTED])
+        quoted = reader.showing(sorted(placeholders_in(whole_task))[:_MAX_QUOTED])
     quoted_values = {token: earlier.values[token] for token, earlier in quoted.items()}
     mentions = [(earlier, "\n".join(answer for _, answer in earlier.exchanges)) for earlier in shown]
     mentions += [(earlier, token) for token, earlier in quoted.items()]
@@ -81,7 +81,9 @@ def continuing(
         "input": _with_values(system.gateway, whole_task, quoted_values),
         "last_message": _with_values(system.gateway, task, quoted_values) if preceding else None,
         "conversation_key": conversation.key,
-        "history": tuple(carry(exchange, earlier.values) for earlier in shown for exchange in earlier.exchanges),
+        "history": tuple(
+            unmask_for_transfer(exchange, earlier.values) for earlier in shown for exchange in earlier.exchanges
+        ),
         "earlier": tuple(earlier.run.id for earlier in shown for _ in earlier.exchanges),
         "inherited": _inherited(mentions, quoted_values),
         "unfinished": conversation.unfinished,
@@ -109,17 +111,22 @@ class _Earlier:
     def exchanges(self) -> list[tuple[str, str]]:
         """What the user said and was told, in masked pairs. The next run trusts the first of each pair."""
         run, created = self.run, self.run.created
-        quoted = tokens_in(created.inherited.quoted) if created.inherited else set()
+        quoted = placeholders_in(created.inherited.quoted) if created.inherited else set()
         texts = [fill(created.last_message or created.input, {token: escape(token) for token in quoted})]
         for call in run.calls.values():
             # An operator can reply too, and the user must not be shown values that only the operator typed.
-            if call.question and call.outcome and not call.child and all(map(self.is_users, tokens_in(call.result))):
+            if (
+                call.question
+                and call.outcome
+                and not call.child
+                and all(map(self.is_users, placeholders_in(call.result)))
+            ):
                 texts += [call.question, str(call.result)]
         texts = [_clipped(text, self.max_chars) for text in (*texts, _outcome(run))]
         return list(zip(texts[::2], texts[1::2], strict=True))
 
     def is_users(self, token: str) -> bool:
-        return plain_token(token) in self.run.placeholders.supplied.get(self.run.user.actor, ())
+        return plain_placeholder(token) in self.run.placeholders.supplied.get(self.run.user.actor, ())
 
 
 class _Reader:
@@ -147,7 +154,7 @@ class _Reader:
         for token in tokens:
             holders = runs_in_conversation(self._connection, self._conversation.key, token)
             for earlier in self._each(run_id for run_id in self._conversation.run_ids if run_id in holders):
-                if token in earlier.values and token in tokens_in(_told(earlier.run)):
+                if token in earlier.values and token in placeholders_in(_told(earlier.run)):
                     found[token] = earlier
                     break
         return found
@@ -165,7 +172,7 @@ class _Reader:
             return None
         run = replay(read_entries(self._connection, run_id))
         earlier = _Earlier(run, {}, self._conversation.max_chars // 3)
-        said = tokens_in([*chain(*earlier.exchanges), *_told(run)])
+        said = placeholders_in([*chain(*earlier.exchanges), *_told(run)])
         # Its history and attachments can hold thousands of other values, which the new run has no use for.
         earlier.values = open_values(self._connection, self._system.gateway.key_file, run_id, said)
         return earlier
@@ -185,14 +192,20 @@ def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inhe
     supplied: dict[str, str] = {}
     written: dict[str, str] = {}
     for earlier, text in mentions:
-        values, prose = earlier.values, Prose(text, {})
-        tokens = sorted(tokens_in(text) & values.keys())
+        values, prose = earlier.values, RestoredText(text, {})
+        tokens = sorted(placeholders_in(text) & values.keys())
         fields = [token for token in tokens if earlier.provenance.trusted(values[token].typed)]
         fields += [field for field in earlier.provenance.trusted_fields() if _is_mentioned(field, text, prose)]
-        trusted |= {to_json(field): carry(field, values) for field in fields if tokens_in([field]) <= values.keys()}
-        supplied |= {token: carry(token, values) for token in tokens if earlier.is_users(token)}
+        trusted |= {
+            to_json(field): unmask_for_transfer(field, values)
+            for field in fields
+            if placeholders_in([field]) <= values.keys()
+        }
+        supplied |= {token: unmask_for_transfer(token, values) for token in tokens if earlier.is_users(token)}
         written |= {
-            token: carry(token, values) for token in tokens if plain_token(token) in earlier.run.placeholders.written
+            token: unmask_for_transfer(token, values)
+            for token in tokens
+            if plain_placeholder(token) in earlier.run.placeholders.written
         }
     if not (trusted or supplied or written or quoted):
         return None
@@ -201,11 +214,11 @@ def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inhe
         trusted=tuple(trusted.values()),
         supplied=tuple(supplied.values()),
         written=tuple(written.values()),
-        quoted=tuple(carry(token, quoted) for token in quoted),
+        quoted=tuple(unmask_for_transfer(token, quoted) for token in quoted),
     )
 
 
-def _is_mentioned(field: Json, text: str, prose: Prose) -> bool:
+def _is_mentioned(field: Json, text: str, prose: RestoredText) -> bool:
     if isinstance(field, str):
         return bool(field) and field in text
     return isinstance(field, int | float) and prose.holds(field)
@@ -218,7 +231,7 @@ def _with_values(gateway: Gateway, typed: str, values: Values) -> str:
     masked = escape(typed)
     for token in values:
         masked = masked.replace(escape(token), token)
-    text: str = carry(masked, values)
+    text: str = unmask_for_transfer(masked, values)
     if not isinstance(text, Scanned):
         return text
     scanned = gateway.scanner.scan(str(text))

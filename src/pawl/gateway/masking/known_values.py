@@ -13,7 +13,7 @@ from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 from pawl.domain.addresses import split_address
 from pawl.domain.findings import NAME_AND_ADDRESS, Finding
 from pawl.domain.names import name_words, split_name
-from pawl.domain.placeholders import Values, parse_token
+from pawl.domain.placeholders import Values, parse_placeholder
 from pawl.gateway.masking.detection.plain import Plain, lower
 from pawl.gateway.masking.name_mentions import refers_to_person
 from pawl.gateway.masking.vault import MAX_VALUES, Identity
@@ -63,7 +63,7 @@ class _Search:
         return [Finding(start, end, *self.known[text[start:end]]) for _, start, end in matches]
 
 
-class Echoes:
+class KnownValueIndex:
     """Finds a known value as it was typed, in another case, width or spacing, and a name by one of its words."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class Echoes:
         echoes = cls()
         for values in known:
             for token, value in list(values.items()):  # another thread may add one
-                echoes.meet(parse_token(token).kind, str(value.typed), value.normal)
+                echoes.meet(parse_placeholder(token).kind, str(value.typed), value.normal)
         return echoes
 
     def meet(self, kind: str, spelling: str, normal: str) -> None:

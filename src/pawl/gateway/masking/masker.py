@@ -10,20 +10,20 @@ from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS, Finding
 from pawl.domain.names import name_words
 from pawl.domain.placeholders import (
     PART,
-    TOKEN,
+    PLACEHOLDER,
     Value,
     Values,
     blocked,
     escape,
     map_texts,
-    parse_token,
+    parse_placeholder,
     part_of,
     parts_of,
+    placeholders_in,
     texts_in,
-    tokens_in,
 )
 from pawl.domain.values import Json, JsonObject
-from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.known_values import KnownValueIndex
 from pawl.gateway.masking.masked_fields import E, content_of, with_content
 from pawl.gateway.masking.restrictions import Restrictions
 from pawl.gateway.masking.scanner import Scanned, Scanner
@@ -52,8 +52,8 @@ class Masker:
         self._has_read_conversation = False
 
     @cached_property
-    def _echoes(self) -> Echoes:
-        return Echoes.of(self._vault.values)
+    def _echoes(self) -> KnownValueIndex:
+        return KnownValueIndex.of(self._vault.values)
 
     @cached_property
     def _restrictions(self) -> Restrictions:
@@ -103,7 +103,7 @@ class Masker:
         parts: dict[str, tuple[str, Value]] = {}
         for found in PART.finditer("\n".join(texts_in(content))):
             if (typed := part_of(found, self.values)) is not None:
-                kind = parse_token(whole := f"[{found[1]}]").kind
+                kind = parse_placeholder(whole := f"[{found[1]}]").kind
                 normal, restricted = self._echoes.normal_of(kind, typed, typed), not self.values[whole].unrestricted
                 parts[found[0]] = kind, self._restrictions.decide(kind, typed, normal, restricted=restricted)
         in_calls = {
@@ -173,7 +173,7 @@ class Masker:
             pieces += [plain(text[done:start]), self._vault.tokens.get((kind, value)) or blocked(kind)]
             done = end
         if written is not None:
-            written |= tokens_in(pieces[1::2])
+            written |= placeholders_in(pieces[1::2])
         return "".join([*pieces, plain(text[done:])])
 
     def _spans(self, text: Scanned, *, spare_tokens: bool) -> list[_Span]:
@@ -185,7 +185,7 @@ class Masker:
             places += [(*found, True) for found in self._echoes.find(text)]
         if not places:
             return []
-        taken = {at for token in TOKEN.finditer(text) for at in range(*token.span())} if spare_tokens else None
+        taken = {at for token in PLACEHOLDER.finditer(text) for at in range(*token.span())} if spare_tokens else None
         kept: list[_Span] = []
         places.sort(key=lambda place: (place[0], -place[1], place[2] in _VAGUE_KINDS, place[4]))
         for start, end, kind, normal, is_echo in places:

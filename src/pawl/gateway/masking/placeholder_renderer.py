@@ -7,14 +7,14 @@ from functools import partial
 
 from pawl.domain.models import Message, ModelMessage, Observation, Turn, UserMessage
 from pawl.domain.placeholders import (
-    TOKEN,
+    PLACEHOLDER,
     Values,
     fill,
     map_texts,
     of_kinds,
-    parse_token,
+    parse_placeholder,
     parts_of,
-    plain_token,
+    plain_placeholder,
     texts_in,
 )
 from pawl.domain.run import Run
@@ -58,7 +58,7 @@ class PlaceholderRenderer:
             seen = 0
             self._reset()
         passed = {token: str(value.typed) for token, value in run.passed_values(values).items()}
-        seen_as = {token: plain_token(token) for token in values if "." in token} | passed
+        seen_as = {token: plain_placeholder(token) for token in values if "." in token} | passed
         for message in messages[seen:]:
             changes = seen_as
             if names := self._note("\n".join(texts_in(_texts_of(message))), seen_as, values):
@@ -80,8 +80,8 @@ class PlaceholderRenderer:
         A document must not respell the caller's value with wide or invisible letters.
         """
         names = []
-        for found in TOKEN.finditer(text):
-            token, plain = found[0], plain_token(found[0])
+        for found in PLACEHOLDER.finditer(text):
+            token, plain = found[0], plain_placeholder(found[0])
             before = self.tokens.setdefault(plain, token)
             if token.startswith(("[NAME_", "[ADDRESS_")) and token in values:
                 names.append(found)
@@ -98,19 +98,19 @@ class PlaceholderRenderer:
         self._casual |= casual
         self._casual -= {found[0] for found in names if not (_is_in_sentence(found) or _is_whole_field(found))}
         for found in names:  # a record's spelling takes the place of a casual one
-            plain = plain_token(found[0])
+            plain = plain_placeholder(found[0])
             if self.tokens[plain] in self._casual and found[0] not in untidy and _is_whole_field(found):
                 self.tokens[plain] = found[0]
         shown = {token: self._label(token) for token in tokens}
         for token in casual:
-            if (first := values.get(self.tokens[plain_token(token)])) and _is_tidy(str(first.typed)):
-                shown[token] = plain_token(token)
+            if (first := values.get(self.tokens[plain_placeholder(token)])) and _is_tidy(str(first.typed)):
+                shown[token] = plain_placeholder(token)
         return shown | self._as_parts(names, values, in_sentences)
 
     def _label(self, token: str) -> str:
         """Show each spelling of a name or an address apart, so that the model can copy any of them exactly."""
-        plain = plain_token(token)
-        label = plain if self.tokens[plain] == token else f"{plain[:-1]}.{parse_token(token).spelling}]"
+        plain = plain_placeholder(token)
+        label = plain if self.tokens[plain] == token else f"{plain[:-1]}.{parse_placeholder(token).spelling}]"
         self.tokens[label] = token
         return label
 
@@ -128,8 +128,8 @@ class PlaceholderRenderer:
             typed = str(values[token].typed)
             readings = self._parts.get(typed.casefold(), ())
             fitting = [(whole, part) for whole, part, spelt in readings if spelt == typed or token in in_sentences]
-            if fitting and len({(plain_token(whole), part) for whole, part, _ in readings}) == 1:
-                whole, part = min(fitting, key=lambda each: (each[0] != self.tokens[plain_token(each[0])], each))
+            if fitting and len({(plain_placeholder(whole), part) for whole, part, _ in readings}) == 1:
+                whole, part = min(fitting, key=lambda each: (each[0] != self.tokens[plain_placeholder(each[0])], each))
                 shown[token] = f"{self._label(whole)[:-1]}.{part}]"
         return shown
 

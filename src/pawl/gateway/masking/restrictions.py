@@ -5,7 +5,7 @@ A value keeps the decision that was made when its conversation first met it.
 
 from pawl.domain.findings import BUILT_IN_KINDS, DERIVED, NAME_AND_ADDRESS
 from pawl.domain.placeholders import Value
-from pawl.gateway.masking.known_values import Echoes
+from pawl.gateway.masking.known_values import KnownValueIndex
 from pawl.gateway.masking.vault import Identity
 
 _NEVER_PART_OF_A_NAME = {*BUILT_IN_KINDS, DERIVED}.difference(NAME_AND_ADDRESS)
@@ -14,7 +14,7 @@ _NEVER_PART_OF_A_NAME = {*BUILT_IN_KINDS, DERIVED}.difference(NAME_AND_ADDRESS)
 class Restrictions:
     def __init__(self) -> None:
         self._is_unrestricted: dict[Identity, bool] = {}
-        self._restricted = Echoes()
+        self._restricted = KnownValueIndex()
         self._unlearnt: list[tuple[str, Value]] = []
         """Restricted values that `_restricted` needs only once a new name or address comes."""
 

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 import structlog
 
 from pawl.audit.event_store import EventQuery
-from pawl.domain.placeholders import Place, Value, parse_token, token_for
+from pawl.domain.placeholders import PlaceholderId, Value, format_placeholder, parse_placeholder
 from pawl.domain.values import to_json
 from pawl.gateway import tables
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
@@ -74,7 +74,7 @@ class Vault:
         rows = []
         for kind, value in new:
             number = self._numbers.get((kind, value.normal)) or self._last_number[kind] + 1
-            place = Place(kind, number, self._last_spelling[kind, number] + 1)
+            place = PlaceholderId(kind, number, self._last_spelling[kind, number] + 1)
             self._remember(place, value)
             row = {"run_id": self._run_id, **place._asdict(), "conversation": conversation, "tenant": tenant}
             rows.append(row | _seal(keys, row, value))
@@ -116,18 +116,18 @@ class Vault:
                 if not self._last_spelling[kind, number]:
                     self._numbers.setdefault(wanted[fingerprint], number)
 
-    def _remember(self, place: Place, value: Value | None) -> None:
+    def _remember(self, place: PlaceholderId, value: Value | None) -> None:
         kind, number, spelling = place
         self._last_number[kind] = max(self._last_number[kind], number)
         self._last_spelling[kind, number] = max(self._last_spelling[kind, number], spelling)
         if value:
-            token = self.tokens[kind, value] = token_for(*place)
+            token = self.tokens[kind, value] = format_placeholder(*place)
             self.values[token], self._numbers[kind, value.normal] = value, number
 
 
 def open_values(connection: sa.Connection, key_file: KeyFile, run_id: str, tokens: Iterable[str]) -> dict[str, Value]:
     """Decrypt only the values that these tokens stand for in a run, in all their spellings."""
-    wanted = {(place.kind, place.number) for place in map(parse_token, tokens)}
+    wanted = {(place.kind, place.number) for place in map(parse_placeholder, tokens)}
     if not wanted:
         return {}
     query = _OF_RUN.where(_vault.number.in_({number for _, number in wanted}), _vault.key.is_not(None))
@@ -135,7 +135,7 @@ def open_values(connection: sa.Connection, key_file: KeyFile, run_id: str, token
     if not rows:
         return {}
     keys = key_file.load(connection)
-    return {token_for(*place_of(row._mapping)): value for row in rows if (value := unseal(keys, row))}
+    return {format_placeholder(*place_of(row._mapping)): value for row in rows if (value := unseal(keys, row))}
 
 
 def open_runs(
@@ -145,14 +145,14 @@ def open_runs(
     rows = connection.execute(_OF_RUNS, {"runs": list(run_ids)}).all()
     keys = key_file.load(connection) if any(row.key for row in rows) else None
     for row in rows:
-        yield row.run_id, token_for(*place_of(row._mapping)), unseal(keys, row) if keys else None
+        yield row.run_id, format_placeholder(*place_of(row._mapping)), unseal(keys, row) if keys else None
 
 
 def runs_in_conversation(connection: sa.Connection, conversation: str, placeholder: str | None = None) -> set[str]:
     """Return a conversation's runs that have masked any value, or the one behind `placeholder` in any spelling."""
     query = sa.select(_vault.run_id).filter_by(conversation=conversation)
     if placeholder is not None:
-        kind, number, _ = parse_token(placeholder)
+        kind, number, _ = parse_placeholder(placeholder)
         query = query.filter_by(kind=kind, number=number)
     return set(connection.scalars(query))
 
@@ -175,8 +175,8 @@ def scan_outdated(database: Database, keys: Keys) -> Scan:
     return Scan(database, query, tuple(tables.vault.primary_key))
 
 
-def place_of(row: Mapping[Any, Any]) -> Place:
-    return Place(row["kind"], row["number"], row["spelling"])
+def place_of(row: Mapping[Any, Any]) -> PlaceholderId:
+    return PlaceholderId(row["kind"], row["number"], row["spelling"])
 
 
 def unseal(keys: Keys, row: Any) -> Value | None:
@@ -205,15 +205,15 @@ def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
 
 def destroy(transaction: Transaction, run_id: str, tokens: Iterable[str]) -> None:
     nothing = {"key": None, "sealed": None, "fingerprint": None}
-    transaction.connection.execute(_AT, [_at(run_id, parse_token(token)) | nothing for token in tokens])
+    transaction.connection.execute(_AT, [_at(run_id, parse_placeholder(token)) | nothing for token in tokens])
 
 
-def _at(run_id: str, place: Place) -> dict[str, Any]:
+def _at(run_id: str, place: PlaceholderId) -> dict[str, Any]:
     return {"at_run": run_id, "at_kind": place.kind, "at_number": place.number, "at_spelling": place.spelling}
 
 
 def _place(row: Mapping[str, Any]) -> str:
-    return f"{row['run_id']} {token_for(*place_of(row))}"
+    return f"{row['run_id']} {format_placeholder(*place_of(row))}"
 
 
 def _seal(keys: Keys, row: Mapping[str, Any], value: Value) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 
 from pawl.domain.findings import NAME_AND_ADDRESS
-from pawl.domain.placeholders import TOKEN, Values, parse_token, restore
+from pawl.domain.placeholders import PLACEHOLDER, Values, parse_placeholder, restore
 
 _OPENING = "\"'`([{<“‘«#"
 _CURRENCIES = "$€£¥￥"
@@ -32,18 +32,18 @@ def occurrences(text: str, value: str) -> Iterator[tuple[int, int]]:
         yield start, start + len(value)
 
 
-class Prose:
+class RestoredText:
     """A masked text, with its values put back. No part of a masked value counts, unless it is a name or an address."""
 
     def __init__(self, masked: str, values: Values) -> None:
         self._inside: set[int] = set()
         self._normals: dict[str, list[tuple[int, int]]] = {}
         pieces, length, done = [], 0, 0
-        for token in (token for token in TOKEN.finditer(masked) if token[0] in values):
+        for token in (token for token in PLACEHOLDER.finditer(masked) if token[0] in values):
             before, value = restore(masked[done : token.start()], {}), values[token[0]]
             start, length = length + len(before), length + len(before) + len(str(value.typed))
             pieces += [before, str(value.typed)]
-            if parse_token(token[0]).kind not in NAME_AND_ADDRESS:
+            if parse_placeholder(token[0]).kind not in NAME_AND_ADDRESS:
                 self._inside.update(range(start + 1, length))
             self._normals.setdefault(value.normal, []).append((start, length))
             done = token.end()

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pawl.domain.events import Event, RunEnded
 from pawl.domain.expressions import ExpressionError, scope
 from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
-from pawl.domain.placeholders import Value, lost_fields, tokens_in
+from pawl.domain.placeholders import Value, lost_fields, placeholders_in
 from pawl.domain.run import Call
 from pawl.domain.strategy_events import StepBegan, ValueFilled
 from pawl.domain.strategy_state import SideQuery
@@ -141,7 +141,7 @@ def _holds(ctx: StrategyContext, when: str | None) -> bool:
     masked = _variables(ctx, whole=True)
     kept = {
         placeholder: Value(placeholder, placeholder)
-        for placeholder in tokens_in(masked)
+        for placeholder in placeholders_in(masked)
         if ctx.real(placeholder) != placeholder
     }
     if lost := condition.names(lost_fields(masked, kept)):

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from pawl.domain.findings import Finding
-from pawl.domain.placeholders import tokens_in
+from pawl.domain.placeholders import placeholders_in
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import Json, JsonObject, NotJson
 from pawl.tools.attempt import failed
@@ -132,7 +132,7 @@ class QueryAttempt(Transaction):
         """The warning comes first, where no cut of the result can lose it."""
         rows: list[JsonObject] = []
         size = 0
-        warning = {"warning": _STILL_MASKED} if tokens_in(self._text) else {}
+        warning = {"warning": _STILL_MASKED} if placeholders_in(self._text) else {}
         for row in found:
             try:
                 size += len(encode(row)) + 1
