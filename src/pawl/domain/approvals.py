@@ -56,6 +56,7 @@ class Voter:
 
     @property
     def traits(self) -> set[Trait]:
+        """The name and the attributes by which a route can pick this voter."""
         return {(NAME, self.represents), *((name, comparable(value)) for name, value in self.attributes.items())}
 
     def belongs_to(self, group: ApproverGroup) -> bool:
@@ -121,6 +122,7 @@ class Approval:
 
     @property
     def open_requirements(self) -> list[Requirement]:
+        """The requirements that still lack votes."""
         return self.unmet(self.requirements, self.approvers)
 
     def best_identity(self, identities: Sequence[Voter]) -> Voter | None:

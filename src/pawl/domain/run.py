@@ -404,6 +404,7 @@ class Run:
 
     @property
     def waiting_for(self) -> str | None:
+        """The key of the service whose outage the run is waiting out."""
         return outage.service.key if (outage := self.outage) else None
 
     @property
@@ -495,6 +496,7 @@ class Run:
 
     @property
     def status(self) -> Status:
+        """The status that users see, derived from the rest of the state."""
         if self.ending:
             return self.ending.status
         waits = {call.waits_for for call in self.live_calls()}

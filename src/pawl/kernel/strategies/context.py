@@ -44,8 +44,10 @@ class StrategyContext:
 
 
 def fail(reason: Reason, detail: str) -> RunEnded:
+    """Return the event that ends a run as failed."""
     return RunEnded(status="failed", reason=reason, detail=detail)
 
 
 def succeed(output: Json, detail: str = "") -> RunEnded:
+    """Return the event that ends a run with its answer."""
     return RunEnded(status="succeeded", reason="answered", output=output, detail=detail)
