@@ -3,6 +3,9 @@
 A transaction that makes several moves on runs may come back to an earlier lock. PostgreSQL then breaks the rare
 deadlock, and the driver commits again. On SQLite the locks cost nothing, because its one writer excludes all others.
 
+There are two other exceptions. Erasing a run takes that run's STREAM before MEMORY, while it holds the run's tree.
+A restore takes locks in any order once it has excluded all admissions and erasures.
+
 Processes of different versions must exclude each other, so a lock's name never changes.
 """
 
@@ -14,10 +17,10 @@ LEASE = Lock("lease")
 """Held for a whole session by each process that serves the database, so that a command can tell that it is served."""
 CHORES = Lock("(chores)")
 """Held while the job for a cluster's background work is finished or queued."""
-TAILS = Lock("tails")
-"""Shared by readers of the journal while they save their position. A restore excludes them."""
 BASELINES = Lock("baselines")
 """Held by whatever changes a baseline or an alert."""
+TAILS = Lock("tails")
+"""Shared by readers of the journal while they save their position. A restore excludes them."""
 ADMISSION = Lock("admission")
 """Shared by every transaction on a run. A pause, a kill or a new policy excludes them."""
 HOLDS = Lock("holds:{}")

@@ -122,7 +122,7 @@ def latest_samples(
     without_run: str | None = None,
     **columns: str,
 ) -> list[Sample]:
-    """List the newest samples that count and have these values, oldest first."""
+    """List the newest `counted` samples that have these values, oldest first."""
     query = sa.select(samples.c.body).filter_by(**columns).where(samples.c.counted, *_ended(since, until))
     if without_run:
         query = query.where(samples.c.run_id != without_run)
@@ -131,7 +131,7 @@ def latest_samples(
 
 
 def count_samples(connection: sa.Connection, at_most: int, **columns: str) -> int:
-    """Count the samples that count and have these values."""
+    """Count the `counted` samples that have these values."""
     some = sa.select(samples.c.run_id).filter_by(**columns).where(samples.c.counted).limit(at_most)
     return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
@@ -145,7 +145,7 @@ def agents_between(connection: sa.Connection, tenant: str, since: datetime, unti
 def samples_between(
     connection: sa.Connection, tenant: str, agent: str, since: datetime, until: datetime
 ) -> Iterator[Sample]:
-    """Yield the samples of an agent's runs that ended in a period, whether or not they count."""
+    """Yield the samples of an agent's runs that ended in a period, `counted` or not."""
     query = sa.select(samples.c.body).filter_by(tenant=tenant, agent=agent).where(*_ended(since, until))
     return map(_SAMPLE.validate_json, connection.scalars(query))
 
