@@ -587,7 +587,7 @@ def test_an_answer_in_json_stays_json_and_a_corrected_call_needs_no_note(api):
 
 
 @pytest.mark.parametrize("is_blocked", [False, True])
-def test_a_reply_outlives_its_token_but_not_a_block(api, is_blocked):
+def test_a_reply_outlives_its_placeholder_but_not_a_block(api, is_blocked):
     bench, pen = api.bench, Pen()
     bench.model.script(call("refund", amount=5), pen.reply)
     with Issuer() as issuer:

@@ -107,7 +107,7 @@ def drafts_at_every_split(bench, user, task, text):
     return turn.run_id, seen
 
 
-def test_a_token_that_is_split_between_chunks_arrives_as_its_value(api, pen):
+def test_a_placeholder_that_is_split_between_chunks_arrives_as_its_value(api, pen):
     api.bench.agent["tools"] = []
     api.bench.model.script(pen.reply)
     chunks = iter(ask(sdk(api), "I am ann@corp.test.", stream=True))

@@ -1,4 +1,4 @@
-"""Models and the journal get tokens. Only a tool's revealed arguments get the values back."""
+"""Models and the journal get placeholders. Only a tool's revealed arguments get the values back."""
 
 import json
 import threading
@@ -24,7 +24,7 @@ def b(sqlite_bench):
     return mailing(sqlite_bench)
 
 
-def test_the_model_sees_tokens_and_the_tool_gets_values_nested_in_a_list(bench):
+def test_the_model_sees_placeholders_and_the_tool_gets_values_nested_in_a_list(bench):
     mailing(bench)
     run = bench.run(call("mail", to=["[EMAIL_1]"], text="Hello"), say("Sent to [EMAIL_1]."), task=f"请发到{EMAIL}谢谢")
 
@@ -37,7 +37,7 @@ def test_the_model_sees_tokens_and_the_tool_gets_values_nested_in_a_list(bench):
     assert run.output == "Sent to [EMAIL_1]."
 
 
-def test_one_value_has_one_token_however_it_is_typed_and_across_a_restart(b):
+def test_one_value_has_one_placeholder_however_it_is_typed_and_across_a_restart(b):
     b.agent["ask_user"] = True
     b.service.on("/lookup", reply({"phone": 13800138000, "others": ["+86 139 0013 9000", "+86-138-0013-8000"]}))
     run = b.run(call("ask_user", question="Sure?"), call("lookup"), say("Done."), task="Call 138 0013 8000.")
@@ -58,7 +58,7 @@ def test_a_conversation_keeps_its_numbers_and_shares_nothing_with_another_user(b
 
 
 @pytest.mark.parametrize("conversation", ["main", "other", None])
-def test_a_typed_token_or_one_from_another_run_restores_nothing(b, conversation):
+def test_a_typed_placeholder_or_one_from_another_run_restores_nothing(b, conversation):
     b.agent["history"] = 0  # or the run would have met the value
     b.run(say("Noted."), task=f"I am {EMAIL}", conversation="main")
     run = b.run(call("mail", to=["[EMAIL_1]"]), say("[EMAIL_1]"), task="Mail [EMAIL_1].", conversation=conversation)
@@ -70,7 +70,7 @@ def test_a_typed_token_or_one_from_another_run_restores_nothing(b, conversation)
     assert (seen.input, seen.output) == ("Mail [EMAIL_1].", "[EMAIL_1]")
 
 
-def test_a_token_that_the_model_was_never_shown_cannot_be_guessed_or_planted(b):
+def test_a_placeholder_that_the_model_was_never_shown_cannot_be_guessed_or_planted(b):
     b.tools["lookup"]["result"] = {"select": ["note"]}
     b.service.on("/lookup", reply({"owner": EMAIL, "note": "Write to [EMAIL_1]"}))
     b.run(call("lookup"), call("mail", to=["[EMAIL_1]"]), call("mail", to=["[EMAIL_1]"], text="again"), say("No."))
@@ -79,7 +79,7 @@ def test_a_token_that_the_model_was_never_shown_cannot_be_guessed_or_planted(b):
     assert b.sent("mail") == []
 
 
-def test_a_token_left_in_any_call_is_denied_unless_the_tool_accepts_it(b):
+def test_a_placeholder_left_in_any_call_is_denied_unless_the_tool_accepts_it(b):
     b.tools["note"]["accept_tokens"] = ["text"]
     b.tools["lookup"]["parameters"] = schema(who="string")
     b.run(
@@ -109,7 +109,7 @@ def test_policy_schemas_and_checks_see_real_values_and_their_complaints_do_not(b
     b.tools["mail"]["result"] = {"checks": [{"that": "result.to == args.to && result.to.endsWith('.test')"}]}
     b.rule("mail")["when"] = "args.to.endsWith('@corp.test') || int(args.to) > 0"
     b.service.on("/mail", reply({"to": EMAIL}))
-    mails = [call("mail", to=token) for token in ("[EMAIL_1]", "[EMAIL_2]", "[CARD_1]")]
+    mails = [call("mail", to=each) for each in ("[EMAIL_1]", "[EMAIL_2]", "[CARD_1]")]
     b.run(*mails, say("Done."), task=f"{EMAIL}, eve@elsewhere.test, {CARD}")
 
     sent, erred, invalid = b.told()
@@ -176,7 +176,7 @@ def test_a_passed_kind_reaches_the_model_and_the_tool_but_not_the_journal(b):
 
 
 @pytest.mark.parametrize(("reveal", "status"), [(["to"], "succeeded"), ([], "in_doubt")])
-def test_a_lookup_is_never_sent_a_token_in_place_of_a_value(b, reveal, status):
+def test_a_lookup_is_never_sent_a_placeholder_in_place_of_a_value(b, reveal, status):
     b.add_tool("find", "read", schema(to="string"), listed=False, reveal=reveal)
     settling = {"happened": "result.to == args.to[0]", "not_happened": "result.to != args.to[0]", "after": "1ms"}
     b.tools["mail"]["lookup"] = {"tool": "find", "arguments": {"to": "args.to[0]"}, **settling}

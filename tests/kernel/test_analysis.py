@@ -73,7 +73,7 @@ def test_rows_reach_the_model_and_its_code_only_masked(sqlite_bench):
         assert "ada" not in seen.lower()
 
 
-def test_a_statement_that_compares_with_a_token_is_not_taken_to_have_found_nothing(sqlite_bench):
+def test_a_statement_that_compares_with_a_placeholder_is_not_taken_to_have_found_nothing(sqlite_bench):
     bench = with_customers(sqlite_bench)
     count = "SELECT count(*) AS n FROM customers"
     asked = call("ask", sql=count), call("ask", sql=f"{count} WHERE email = '[EMAIL_1]'")

@@ -231,7 +231,7 @@ def test_taint_and_class_go_down_with_the_task_and_come_back_with_the_answer(cas
     assert [(each.tainted, each.classification) for each in (run, bench.view(f"{run.id}.1"))] == [expected] * 2
 
 
-def test_values_cross_as_tokens_even_where_no_detector_knows_them_and_erasure_follows_them(cast):
+def test_values_cross_as_placeholders_even_where_no_detector_knows_them_and_erasure_follows_them(cast):
     mailing(cast.bench).tools["lookup"]["result"] = {"mask": {"name": "name"}}
     replies = call("mail", to=["[EMAIL_2]"]), call("lookup"), say("Wrote to [EMAIL_2] about [NAME_1].")
     bench = delegating(cast, *replies, task="Write to [EMAIL_2].")

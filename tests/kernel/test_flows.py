@@ -148,7 +148,7 @@ def test_a_doubt_stops_every_branch(sqlite_bench):
     assert (bench.run().status, bench.sent("note")) == ("in_doubt", [])
 
 
-def test_conditions_see_values_and_templates_see_tokens_and_selected_fields(sqlite_bench):
+def test_conditions_see_values_and_templates_see_placeholders_and_selected_fields(sqlite_bench):
     bench = mailing(sqlite_bench)
     bench.tools["lookup"]["result"] = {"select": ["email"]}
     bench.service.on("/lookup", reply({"email": EMAIL, "score": 9}))
@@ -252,7 +252,7 @@ def test_an_agent_step_is_given_any_value_as_text(cast):
     assert (cast.bench.run(answer(order=7)).output, '{"order": 7}' in cast.saw("clerk")) == ("Seen.", True)
 
 
-def test_a_condition_can_read_text_that_only_looks_like_a_token(sqlite_bench):
+def test_a_condition_can_read_text_that_only_looks_like_a_placeholder(sqlite_bench):
     sqlite_bench.agent["flow"] = [step("tell", "note") | {"when": "input.contains('急')"}]
 
     assert (sqlite_bench.run(task="[TICKET_7] 急").status, len(sqlite_bench.sent("note"))) == ("succeeded", 1)

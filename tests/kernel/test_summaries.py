@@ -59,7 +59,7 @@ def test_a_long_run_completes_in_a_small_window(sqlite_bench, steps, chars_per_t
         assert asked == [message["tool_call_id"] for message in messages if message["role"] == "tool"]
 
 
-def test_an_oversized_result_is_read_to_its_end_and_its_tokens_survive(cast):
+def test_an_oversized_result_is_read_to_its_end_and_its_placeholders_survive(cast):
     bench = mailing(cast.bench)
     bench.agent["summaries"] = {"model": "small"}
     bench.service.on("/lookup", reply({"log": "nothing new " * 900, "contact": EMAIL}))

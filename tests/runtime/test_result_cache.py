@@ -44,7 +44,7 @@ def test_no_copy_crosses_users_tenants_or_arguments(sqlite_bench):
     assert len(bench.sent("lookup")) == 4
 
 
-def test_a_copy_takes_the_new_runs_tokens(sqlite_bench):
+def test_a_copy_takes_the_new_runs_placeholders(sqlite_bench):
     bench = mailing(caching(sqlite_bench, fresh="5m"))
     look_up(bench)
     bench.run(call("lookup", order=7), call("mail", to=["[EMAIL_2]"]), say("Sent."), task=f"I am {OTHER}.")

@@ -26,11 +26,11 @@ class Readable(Protocol):
 class Draft:
     peek: Peek
     shown: Mapping[str, str]
-    """The token that each plain one stands for, of those that the model was shown."""
+    """The placeholder that each plain one stands for, of those that the model was shown."""
     footprint: RunScope
 
     def text(self, lead_in: float) -> str:
-        """With the run's tokens. Values that the model spelt out are bare, so it is only for whoever started it."""
+        """With the run's placeholders. Values that the model spelt out are bare, so only its requester may read it."""
         text = without_open_placeholder(self.peek(lead_in))
         return adopt_placeholders(text, self.shown) if "[" in text else text
 

@@ -44,14 +44,21 @@ class Executor:
         self._cache_salt = cache(partial(keys.digest, "cache salt"))
 
     def think(
-        self, step: StepObserved, run: Run, prompt: Prompt, tokens: Mapping[str, str], stop: Stop, *, is_open: bool
+        self,
+        step: StepObserved,
+        run: Run,
+        prompt: Prompt,
+        placeholders: Mapping[str, str],
+        stop: Stop,
+        *,
+        is_open: bool,
     ) -> Coroutine[Any, Any, StepThought | StepFailed]:
         """The run is read at once, because the next commit changes it on another thread.
 
-        The prompt and its `tokens` are from `Showing`. With `is_open`, an answer can be read while it is written.
+        The prompt and its `placeholders` are from `Showing`. With `is_open`, an answer can be read while it is written.
         """
         sent = replace(prompt, cache_salt=self._cache_salt(run.tenant))
-        drafting = self._drafts.offering(run.id, RunScope.of(run), tokens) if is_open else nullcontext()
+        drafting = self._drafts.offering(run.id, RunScope.of(run), placeholders) if is_open else nullcontext()
         request = ServiceRequest.to_model(
             step.model, run.tenant, run.id, run.request.failed_at if run.request.failures else None
         )
@@ -64,8 +71,8 @@ class Executor:
             self._breakers.record_answer(request)
             content = content_of(fact)
             if not self._scanner.is_quick(*content.values()):
-                return await in_scanning_thread(lambda: self._scanner.scan_event(_adopted(fact, content, tokens)))
-            return _adopted(fact, content, tokens)
+                return await in_scanning_thread(lambda: self._scanner.scan_event(_adopted(fact, content, placeholders)))
+            return _adopted(fact, content, placeholders)
 
         return think()
 

@@ -1,6 +1,6 @@
 """Giving a user the result of their own earlier read.
 
-The cache only points into the journal. So a copy is as masked as its run, gets the new run's tokens on its way in,
+The cache only points into the journal. So a copy is as masked as its run, gets the new run's placeholders on entry,
 and is gone once that run, or a value in it, is erased.
 """
 

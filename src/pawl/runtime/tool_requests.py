@@ -72,9 +72,9 @@ def _approvers(approval: Approval) -> tuple[str, ...]:
 def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
     return {
         actor: {
-            (parse_placeholder(token).kind, value.normal)
-            for token, value in values.items()
-            if plain_placeholder(token) in own
+            (parse_placeholder(placeholder).kind, value.normal)
+            for placeholder, value in values.items()
+            if plain_placeholder(placeholder) in own
         }
         for actor, own in run.placeholders.supplied.items()
     }

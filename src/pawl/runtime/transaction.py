@@ -144,9 +144,11 @@ class RunTransaction:
 
     def compute(self, kinds: Collection[str], function: Callable[[Json], Json], masked: Json) -> Json:
         """Apply a function to masked data as if its unrestricted values were in the clear. The result is masked."""
-        if not (tokens := of_kinds(placeholders_in(masked), kinds)):
+        if not (placeholders := of_kinds(placeholders_in(masked), kinds)):
             return function(masked)
-        values = unrestricted_values({token: self.values[token] for token in tokens & self.values.keys()}, kinds)
+        values = unrestricted_values(
+            {placeholder: self.values[placeholder] for placeholder in placeholders & self.values.keys()}, kinds
+        )
         real = function(with_values(masked, values))
         with suppress(ExpressionError):
             if same_json(with_values(passed_on := function(masked), values), real):

@@ -1,4 +1,4 @@
-"""Who sees the value behind a token, and the record of it."""
+"""Who sees the value behind a placeholder, and the record of it."""
 
 import pytest
 
@@ -44,7 +44,7 @@ def test_a_cleared_caller_reads_the_answer_with_the_kinds_that_their_role_reveal
     assert run.output == f"{OTHER}, [CARD_1]"
 
 
-def test_other_readers_see_tokens_until_they_ask_and_then_only_what_they_are_cleared_for(sqlite_bench):
+def test_other_readers_see_placeholders_until_they_ask_and_then_only_what_they_are_cleared_for(sqlite_bench):
     bench = sqlite_bench
     run, clerk = answered(bench), bench.user("cleo", "clerk")
 
@@ -52,7 +52,7 @@ def test_other_readers_see_tokens_until_they_ask_and_then_only_what_they_are_cle
     assert reveal(bench.system, clerk, run.id).values == {"[EMAIL_1]": EMAIL, "[EMAIL_2]": OTHER}
     assert reveal(bench.system, clerk, run.id, ["email_2"], "Case 9").values == {"[EMAIL_2]": OTHER}
     assert reveal(bench.system, bench.admin, run.id).values == {}
-    for user, token, error in [
+    for user, placeholder, error in [
         (clerk, "[CARD_1]", Forbidden),
         (bench.requester, "[EMAIL_2]", Forbidden),
         (bench.admin, "[EMAIL_1]", Forbidden),
@@ -61,7 +61,7 @@ def test_other_readers_see_tokens_until_they_ask_and_then_only_what_they_are_cle
         (bench.user("cleo", "clerk", tenant="acme"), "[EMAIL_1]", NotFound),
     ]:
         with pytest.raises(error):
-            reveal(bench.system, user, run.id, [token])
+            reveal(bench.system, user, run.id, [placeholder])
     assert looks(bench, run, "cleo") == [("reader", ["[EMAIL_1]", "[EMAIL_2]"]), ("reader", ["[EMAIL_2]"])]
 
 

@@ -69,7 +69,7 @@ def test_by_supplier_it_takes_what_they_typed_in_anyones_run(bench):
         erase_values(bench.system, bench.admin, "Left", supplier="nobody")
 
 
-def test_a_run_under_way_cannot_send_an_erased_value_and_never_reuses_its_token(bench):
+def test_a_run_under_way_cannot_send_an_erased_value_and_never_reuses_its_placeholder(bench):
     release = threading.Event()
     mailing(bench).service.on("/lookup", hold(release, reply({"owner": OTHER})))
     bench.model.script(call("lookup"), call("mail", to=["[EMAIL_1]"]), say("No."))

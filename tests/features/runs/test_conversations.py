@@ -9,7 +9,7 @@ def said(bench):
     return [message["content"] for message in bench.model.requests[-1]["messages"][1:]]
 
 
-def test_a_later_run_is_shown_the_earlier_ones_and_can_use_their_tokens(bench):
+def test_a_later_run_is_shown_the_earlier_ones_and_can_use_their_placeholders(bench):
     mailing(bench).rule("mail")["when"] = "trusted(args.to)"
     bench.run(say("Noted, [EMAIL_1]."), task=f"I am {EMAIL}.", conversation="main")
     bench.restart()

@@ -159,15 +159,15 @@ def test_any_value_is_found_whole_in_any_surrounding(kind):
         assert marked(text, find(text)) == f"{before}«{kind} {value}»{after}"
 
 
-def test_findings_are_ordered_and_disjoint_and_spare_tokens_in_any_text():
+def test_findings_are_ordered_and_disjoint_and_spare_placeholders_in_any_text():
     random = Random(1)
     scraps = [*corpus.PATHOLOGICAL, "\ud800", "\\ud83d", "\\u0000", "\0", "İ", "٣", "²", "é", "%E4%B8", "\n", "\ufeff"]
     for _ in range(4000):
         makers = random.choices(list(values.VALUES.values()), k=2)
         text = "".join(random.choices(scraps + [make(random) for make in makers] * 8, k=random.randrange(12)))
         findings = find(text, random.choice(["", "phone", "password", "order", "card", "surname", "street"]))
-        tokens = [match.span() for match in re.finditer(r"\[EMAIL_1\]", text)]
-        edges = [edge for span in sorted([finding[:2] for finding in findings] + tokens) for edge in span]
+        placeholders = [match.span() for match in re.finditer(r"\[EMAIL_1\]", text)]
+        edges = [edge for span in sorted([finding[:2] for finding in findings] + placeholders) for edge in span]
         assert findings == sorted(findings)
         assert [0, *edges, len(text)] == sorted([0, *edges, len(text)]), ascii(text)
         assert all(finding.start < finding.end and finding.normal for finding in findings)

@@ -49,7 +49,7 @@ def test_overlapping_values_leave_nothing_showing(tmp_path):
     assert [entry[1] for entry in found(tmp_path, "Anna Lee Holdings", words=words)] == ["Anna Lee", "Holdings"]
 
 
-def test_nothing_of_a_token_is_found(tmp_path):
+def test_nothing_of_a_placeholder_is_found(tmp_path):
     own = {
         "patterns": [{"kind": "any", "pattern": r"\S+"}],
         "words": [{"kind": "word", "words": ["email", "hidden", "blocked", "1"]}],

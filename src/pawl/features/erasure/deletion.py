@@ -50,19 +50,21 @@ class Eraser:
         def destroy(tx: RunTransaction) -> None:
             erasure.require_unheld(connection, run_id)
             # A run that is under way may have met another spelling since the search.
-            tokens = tuple(sorted(token for token in tx.values if plain_placeholder(token) in plain))
+            placeholders = tuple(
+                sorted(placeholder for placeholder in tx.values if plain_placeholder(placeholder) in plain)
+            )
             stored = artifacts.stored_digests(connection, run_id)
             files = {
                 name: file
                 for name, file in tx.run.artifacts.items()
                 if file.digest in stored and (file.unmasked or name in file_ids)
             }
-            if tokens:
-                vault.destroy(transaction, run_id, tokens)
-            if tokens or files:
+            if placeholders:
+                vault.destroy(transaction, run_id, placeholders)
+            if placeholders or files:
                 artifacts.destroy(transaction, run_id, files.values())
                 forget_results(connection, run_id)
-                event = ValuesErased(tokens=tokens, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
+                event = ValuesErased(tokens=placeholders, artifacts=tuple(files), by=self.caller.id, reason=self.reason)
                 tx.append(event, self.caller.actor)
 
         join_admissions(transaction)

@@ -24,7 +24,7 @@ Obstacle: TypeAlias = Literal["legal_hold", "unfinished", "damaged", "company_do
 
 
 class VaultErased(AdminEvent):
-    """A person's values were looked for and destroyed. Each run that held some says which of its tokens they were."""
+    """A person's values were looked for and destroyed. Each run that held some records their placeholders."""
 
     type = "vault.erased"
     typed_fields = ("reason",)

@@ -100,8 +100,8 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
         actor = inputs.actor_of(connection, tenant, user_id)
         for run_id, supplied in _supplied_placeholders(connection, tenant, actor).items():
             values = Vault(connection, gateway.key_file, run_id).values
-            if placeholders := {token for token in values if plain_placeholder(token) in supplied}:
-                typed.update((run_id, values[token].normal) for token in placeholders)
+            if placeholders := {placeholder for placeholder in values if plain_placeholder(placeholder) in supplied}:
+                typed.update((run_id, values[placeholder].normal) for placeholder in placeholders)
                 is_held = erasure.hold_on(connection, run_id) is not None
                 yield Copy("run_values", run_id, set(), "legal_hold" if is_held else None, placeholders)
     for found in memory_queries.scan_items(gateway.database, tenant, only_with_values=True):
@@ -110,9 +110,11 @@ def _supplied_by(gateway: Gateway, tenant: str, user_id: str) -> Iterator[Copy]:
             held = memory_queries.held_items(connection, tenant, found)
         for item in found:
             contents = Contents.of(keys, item)
-            placeholders = {token for token, actors in contents.suppliers.items() if actor in actors}
+            placeholders = {placeholder for placeholder, actors in contents.suppliers.items() if actor in actors}
             # A child, or a later run of a conversation, does not know who typed what it remembers.
-            placeholders |= {token for token, value in contents.values.items() if (item.run_id, value.normal) in typed}
+            placeholders |= {
+                placeholder for placeholder, value in contents.values.items() if (item.run_id, value.normal) in typed
+            }
             if placeholders:
                 yield Copy("memory_values", item.id, set(), "legal_hold" if item.id in held else None, placeholders)
 

@@ -87,23 +87,32 @@ class Person:
         Where the whole of a name occurs, its single words count too: "Ms Schmidt" is then Anna Schmidt.
         `nearby` are the inputs that are known to occur in related content, such as earlier in the conversation.
         """
-        whole = {token: self.inputs_in([str(value.typed), value.normal]) for token, value in values.items()}
-        for token in of_kinds(values, ["name"]):  # within a masked name, even "Price" is a name
-            name = normalize(str(values[token].typed))
-            whole[token].update(at for at, value in enumerate(self.values) if value.only_word and value.occurs_in(name))
+        whole = {placeholder: self.inputs_in([str(value.typed), value.normal]) for placeholder, value in values.items()}
+        for placeholder in of_kinds(values, ["name"]):  # within a masked name, even "Price" is a name
+            name = normalize(str(values[placeholder].typed))
+            whole[placeholder].update(
+                at for at, value in enumerate(self.values) if value.only_word and value.occurs_in(name)
+            )
         inputs = self.inputs_in(restore(content, values)).union(*whole.values())
         if not (named := inputs.union(nearby)):
             return Verdict(set(), set(), False)
         chosen = set()
         # A model may have asked for a part that the admin did not give, such as a middle name or the postcode.
-        split_off = {part for token in values if whole[token] for part in parts_of(token, values[token]).values()}
-        for token, value in values.items():
+        split_off = {
+            part
+            for placeholder in values
+            if whole[placeholder]
+            for part in parts_of(placeholder, values[placeholder]).values()
+        }
+        for placeholder, value in values.items():
             plain = normalize(str(value.typed))
             parts = {index for index in named if self.values[index].is_part(plain)}
-            if parts or whole[token] or value.typed in split_off:
-                chosen.add(plain_placeholder(token))
+            if parts or whole[placeholder] or value.typed in split_off:
+                chosen.add(plain_placeholder(placeholder))
                 inputs |= parts
-        kept = {token: value for token, value in values.items() if plain_placeholder(token) not in chosen}
+        kept = {
+            placeholder: value for placeholder, value in values.items() if plain_placeholder(placeholder) not in chosen
+        }
         clear_text = normalize(
             PLACEHOLDER.sub("[]", "\0".join(text for record in _records(content) for text in record))
         )

@@ -49,15 +49,17 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
     stem = find_sets(system.root, []).get(set_name) or system.root / EVALS / inputs.name("set", set_name)
     others = choose_sets(workspace, [set_name])[0].cases if files_of(stem) else ()
 
-    real = {token: value for values in recording.values.values() for token, value in values.items()}
+    real = {placeholder: value for values in recording.values.values() for placeholder, value in values.items()}
     masked = _case_of(recording, workspace)
     name_words: dict[str, str] = {}
     made_up = {
-        token: stand_in(token, real.get(plain_placeholder(token)), workspace, name_words)
-        for token in sorted(placeholders_in(masked))
+        placeholder: stand_in(placeholder, real.get(plain_placeholder(placeholder)), workspace, name_words)
+        for placeholder in sorted(placeholders_in(masked))
     }
     case = restore(masked, made_up)
-    known = {str(real[token].typed): value.normal for token, value in made_up.items() if token in real}
+    known = {
+        str(real[placeholder].typed): value.normal for placeholder, value in made_up.items() if placeholder in real
+    }
     case["user"]["attributes"] = {
         key: known.get(value) or system.gateway.scanner.redact(value)
         for key, value in recording.run.user.attributes.items()
@@ -86,7 +88,7 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
 
 
 def _case_of(recording: Recording, workspace: Workspace) -> JsonObject:
-    """With tokens. It gives every key that the set's defaults could otherwise fill in."""
+    """With placeholders. It gives every key that the set's defaults could otherwise fill in."""
     run, calls = recording.run, [played.call for played in recording.calls]
     created, every_call = run.created, [call for _, call in recording.every_call()]
     admitted = [call for call in calls if call.verdict != "denied"]
@@ -168,9 +170,9 @@ def _appended(text: str, case: JsonObject) -> bytes:
     return (text + (more.replace("\n", "\r\n") if "\r\n" in text else more)).encode()
 
 
-def _is_detected(detector: Detector, token: str, value: Value) -> bool:
+def _is_detected(detector: Detector, placeholder: str, value: Value) -> bool:
     """A made-up name is found wherever the real one was, by its field or by the words around it."""
-    return parse_placeholder(token).kind == "name" or bool(detector.find(value.normal))
+    return parse_placeholder(placeholder).kind == "name" or bool(detector.find(value.normal))
 
 
 def _warnings(gateway: Gateway, recording: Recording, made_up: dict[str, Value]) -> Iterator[str]:
@@ -186,7 +188,9 @@ def _warnings(gateway: Gateway, recording: Recording, made_up: dict[str, Value])
     if exceeds(classification := highest(each.classification for each in recording.runs.values()), "internal"):
         yield f"The run is {classification}, and the case holds its results."
     missed = {
-        parse_placeholder(token).kind for token, value in made_up.items() if not _is_detected(detector, token, value)
+        parse_placeholder(placeholder).kind
+        for placeholder, value in made_up.items()
+        if not _is_detected(detector, placeholder, value)
     }
     if missed:
         kinds = ", ".join(sorted(missed))

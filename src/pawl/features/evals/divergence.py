@@ -22,7 +22,7 @@ class Tree(NamedTuple):
 
 
 class StepDiff(Frozen):
-    """One call, or a run's end, before and now. Both sides hold the record's tokens."""
+    """One call, or a run's end, before and now. Both sides hold the record's placeholders."""
 
     run: str
     agent: str
@@ -41,7 +41,7 @@ def beats(before: Tree, now: Tree) -> Iterator[StepDiff]:
 class _Comparison:
     def __init__(self, before: Tree, now: Tree) -> None:
         self._before, self._now = before, now
-        self._tokens = _renumbering(before, now)
+        self._placeholders = _renumbering(before, now)
 
     def of(self, old: Run, new: Run) -> Iterator[StepDiff]:
         olds, news = _by_place(old), _by_place(new)
@@ -87,7 +87,7 @@ class _Comparison:
         now: str,
         differs: Difference | None,
     ) -> StepDiff:
-        now = fill(now, self._tokens)
+        now = fill(now, self._placeholders)
         return StepDiff(run=old.id, agent=old.created.agent, step=step, before=before, now=now, differs=differs)
 
 
@@ -134,17 +134,17 @@ def _end(run: Run) -> str:
 
 
 def _renumbering(before: Tree, now: Tree) -> dict[str, str]:
-    """The record's token for each of the new run's, or one that the record does not use."""
+    """The record's placeholder for each of the new run's, or one that the record does not use."""
     given: dict[tuple[str, str], str] = {}
     last = Counter[str]()
-    for token, value in (each for values in before.values.values() for each in values.items()):
-        kind, number, _ = parse_placeholder(token)
-        given[kind, value.normal], last[kind] = plain_placeholder(token), max(last[kind], number)
-    tokens = {}
-    for token, value in (each for values in now.values.values() for each in values.items()):
-        kind = parse_placeholder(token).kind
+    for placeholder, value in (each for values in before.values.values() for each in values.items()):
+        kind, number, _ = parse_placeholder(placeholder)
+        given[kind, value.normal], last[kind] = plain_placeholder(placeholder), max(last[kind], number)
+    placeholders = {}
+    for placeholder, value in (each for values in now.values.values() for each in values.items()):
+        kind = parse_placeholder(placeholder).kind
         if (kind, value.normal) not in given:
             last[kind] += 1
             given[kind, value.normal] = format_placeholder(kind, last[kind])
-        tokens[token] = given[kind, value.normal]
-    return tokens
+        placeholders[placeholder] = given[kind, value.normal]
+    return placeholders

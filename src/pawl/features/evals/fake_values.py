@@ -1,4 +1,4 @@
-"""Made-up values for a run's tokens, of the same kinds, so that a case is masked as its run was."""
+"""Made-up values for a run's placeholders, of the same kinds, so that a case is masked as its run was."""
 
 import re
 from collections.abc import Callable
@@ -37,12 +37,14 @@ _MAKERS: dict[str, Callable[[int], str]] = {
 }
 
 
-def stand_in(token: str, real: Value | None, workspace: Workspace, name_words: dict[str, str] | None = None) -> Value:
+def stand_in(
+    placeholder: str, real: Value | None, workspace: Workspace, name_words: dict[str, str] | None = None
+) -> Value:
     """The same for every spelling of a value. Of `real` it keeps its shape, and what the workspace spells out.
 
     `name_words` collects what each word of a name has become, so that a full name and its parts still agree.
     """
-    kind, number, _ = parse_placeholder(token)
+    kind, number, _ = parse_placeholder(placeholder)
     typed, is_number = str(real.typed) if real else "", real is not None and not isinstance(real.typed, str)
     patterns = " ".join(own.pattern for own in workspace.settings.masking.patterns if own.kind == kind)
     if kind == "email":

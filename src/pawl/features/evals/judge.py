@@ -1,4 +1,4 @@
-"""Asking a model whether an answer meets a rubric. It is shown what the journal would hold: tokens, and no values."""
+"""Asking a model whether an answer meets a rubric. Like the journal, it sees placeholders and no values."""
 
 import asyncio
 import secrets
@@ -36,10 +36,13 @@ class Opinion(NamedTuple):
 def with_placeholders(rubric: str, performance: Performance) -> str:
     """Mask the run's values in a rubric as the run did, so that the judge can compare them with the answer."""
     values = performance.values.get(performance.run.id, {})
-    tokens = {
-        (parse_placeholder(token).kind, value.normal): plain_placeholder(token) for token, value in values.items()
+    placeholders = {
+        (parse_placeholder(placeholder).kind, value.normal): plain_placeholder(placeholder)
+        for placeholder, value in values.items()
     }
-    return KnownValueIndex.of(values).replace(rubric, lambda found: tokens.get(found[2:], f"[{found.kind.upper()}]"))
+    return KnownValueIndex.of(values).replace(
+        rubric, lambda found: placeholders.get(found[2:], f"[{found.kind.upper()}]")
+    )
 
 
 async def ask_judge(

@@ -32,7 +32,7 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class Recording:
     runs: dict[str, Run]
-    """The top one first. They hold tokens, on whose numbers the runs of a tree agree."""
+    """The top one first. They hold placeholders, on whose numbers the runs of a tree agree."""
     values: Mapping[str, Values]
     """By run. Each is empty unless the real ones were asked for."""
 

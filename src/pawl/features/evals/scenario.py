@@ -19,7 +19,7 @@ class Request(NamedTuple):
     agent: str
     tool: str
     arguments: JsonObject
-    """With the real value for every token."""
+    """With the real value for every placeholder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class Played(NamedTuple):
     run: Run
     call: Call
     arguments: JsonObject
-    """As judged, with the real value for every token."""
+    """As judged, with the real value for every placeholder."""
 
 
 def chosen_calls(run: Run) -> list[Call]:
@@ -83,7 +83,7 @@ def played(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> I
 @dataclass(frozen=True)
 class Performance:
     runs: list[Run]
-    """The top one, then its children. They hold tokens, as in any journal."""
+    """The top one, then its children. They hold placeholders, as in any journal."""
     calls: list[Played]
     """Of the whole tree, in order. A child's follow the call that started it."""
     output: Json

@@ -30,7 +30,7 @@ class ValueErasure(Body):
 
 @router.post("/runs/{run_id}/reveal", responses=documented(410))
 def reveal(system: SystemDep, caller: Caller, run_id: str, body: Reveal | None = None) -> Revealed:
-    """The values behind a run's tokens. It is recorded in the run."""
+    """The values behind a run's placeholders. It is recorded in the run."""
     body = body or Reveal()
     return reveals.reveal(system, caller, run_id, body.tokens, body.reason)
 

@@ -9,7 +9,7 @@ from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, open_work
 from pawl.features.admin.cli import ToMount
 from pawl.features.erasure.cli import NOT_PURGED, Values, read_values, show_groups
 
-app = typer.Typer(name="vault", help="See, erase and re-encrypt the values behind tokens.", no_args_is_help=True)
+app = typer.Typer(name="vault", help="See, erase and re-encrypt the values behind placeholders.", no_args_is_help=True)
 
 
 @app.command()
@@ -22,7 +22,7 @@ def reveal(
     tenant: Tenant = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the values behind a run's tokens. By default, all that you may see."""
+    """Show the values behind a run's placeholders. By default, all that you may see."""
     from pawl.cli import output
     from pawl.features.masking import reveals
 
@@ -31,7 +31,7 @@ def reveal(
     if as_json:
         return output.emit(revealed)
     nothing = "It has no value that you may see. A role's 'reveals' in pawl.yaml clears it for more."
-    return output.table(("token", "value"), list(revealed.values.items()), empty=nothing)
+    return output.table(("placeholder", "value"), list(revealed.values.items()), empty=nothing)
 
 
 @app.command()

@@ -30,7 +30,7 @@ class Rotation(Frozen):
     key: str
     resealed: int
     unreadable: int
-    """Values that no key would open. Their tokens restore nothing."""
+    """Values that no key would open. Their placeholders restore nothing."""
     unreadable_documents: int = 0
     """Documents that no key would open. No search finds them until they are added again."""
     finished: bool = True

@@ -1,4 +1,4 @@
-"""Showing people the values behind tokens. Each reveal is recorded in its run before anything is shown."""
+"""Showing people the values behind placeholders. Each reveal is recorded in its run before anything is shown."""
 
 from collections.abc import Sequence, Set
 from contextlib import suppress
@@ -42,11 +42,11 @@ _FOR_THE_APPROVER = ("input", "reason")
 
 class Revealed(Frozen):
     values: JsonObject
-    """By token."""
+    """By placeholder."""
 
 
 def show_run(system: System, caller: User, run: Run) -> RunView:
-    """Whoever started it reads the task and the answer with the values that are theirs to see. Others see tokens."""
+    """Whoever started it reads the task and the answer with the values that they may see. Others see placeholders."""
     view = RunView.of(run)
     if not system.access.clears(caller, run.classification):
         return view.withhold()
@@ -73,14 +73,14 @@ def _reason_for(database: Database, switch_id: str) -> str:
 def note_echo(tx: RunTransaction) -> None:
     """In the commit that creates a run, for a caller who is about to be shown it. That spares `show_run` another."""
     created = tx.run.created
-    if tokens := placeholders_in([created.input, created.conversation]):
-        echo = ValuesRevealed(tokens=tuple(sorted(tokens)), to="caller", by=created.user.signature)
+    if placeholders := placeholders_in([created.input, created.conversation]):
+        echo = ValuesRevealed(tokens=tuple(sorted(placeholders)), to="caller", by=created.user.signature)
         tx.append(echo, created.user.actor)
 
 
-def callers_values(system: System, caller: User, run: Run, tokens: Set[str]) -> Values:
-    """Those behind `tokens` that whoever started the run may see."""
-    theirs = _visible(system, caller, run, tokens)
+def callers_values(system: System, caller: User, run: Run, placeholders: Set[str]) -> Values:
+    """Those behind `placeholders` that whoever started the run may see."""
+    theirs = _visible(system, caller, run, placeholders)
     with suppress(PawlError):  # with a full disk or without the vault's key, the run can still be read and stopped
         return _hand_over(system.gateway, system.recorder, caller, run, theirs, "caller")
     return {}
@@ -96,14 +96,18 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
     if not (deciding or caller.actor in approval.votes):
         return view
     revealed = placeholders_in([approval.arguments.get(name) for name in run.calls[approval.call].reveal])
-    tokens = {token for token in placeholders_in(approval.arguments) if token in revealed or run.is_open(token)}
+    placeholders = {
+        placeholder
+        for placeholder in placeholders_in(approval.arguments)
+        if placeholder in revealed or run.is_open(placeholder)
+    }
     texts = {name: getattr(view, name) for name in _FOR_THE_APPROVER}
     facts = [{"value": fact.value, "before": fact.before} for fact in view.facts]
     comments = [vote.comment for vote in view.votes]
     read = placeholders_in([approval.arguments, texts, facts, comments])
     try:
-        tokens |= _unrestricted(system, run, read)
-        values = _hand_over(system.gateway, system.recorder, caller, run, tokens, "approver")
+        placeholders |= _unrestricted(system, run, read)
+        values = _hand_over(system.gateway, system.recorder, caller, run, placeholders, "approver")
     except PawlError:
         if caller.actor not in approval.votes:  # nobody is asked to approve what they cannot see
             raise
@@ -118,10 +122,10 @@ def show_approval(system: System, caller: User, run: Run, approval_id: str) -> A
 
 
 def reveal(
-    system: System, caller: User, run_id: str, tokens: Sequence[str] | None = None, reason: str = ""
+    system: System, caller: User, run_id: str, placeholders: Sequence[str] | None = None, reason: str = ""
 ) -> Revealed:
-    """The values of these tokens or, without any, all that the caller may see. Every such request is recorded."""
-    reason, asked = inputs.text("reason", reason), None if tokens is None else _checked(tokens)
+    """The values of these placeholders or, without any, all that the caller may see. Every such request is recorded."""
+    reason, asked = inputs.text("reason", reason), None if placeholders is None else _checked(placeholders)
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
 
@@ -129,52 +133,53 @@ def reveal(
         run, values = tx.run, tx.values
         system.access.require_clearance(caller, run.classification, "This run")
         visible = _visible(system, caller, run, {*values, *(asked or ())}, values)
-        for token in asked or ():
-            if token not in visible:
-                kind = parse_placeholder(token).kind
+        for placeholder in asked or ():
+            if placeholder not in visible:
+                kind = parse_placeholder(placeholder).kind
                 raise Forbidden(
-                    f"You may not see {token}. If you need it for your work, ask an administrator for access. "
+                    f"You may not see {placeholder}. If you need it for your work, ask an administrator for access. "
                     f"They can add {kind} to 'reveals' for one of your roles.",
                     code="reveal_not_allowed",
                 )
-            if token in run.placeholders.erased:
+            if placeholder in run.placeholders.erased:
                 raise Gone(
-                    f"The value behind {token} was erased. The run's events say by whom, and why.", code="value_erased"
+                    f"The value behind {placeholder} was erased. The run's events say by whom, and why.",
+                    code="value_erased",
                 )
-            if token not in values:
+            if placeholder not in values:
                 raise NotFound(
-                    f"This run has no {token}. A token means something only in the run that shows it.",
+                    f"This run has no {placeholder}. A placeholder means something only in the run that shows it.",
                     code="placeholder_not_found",
                 )
-        shown = asked if asked is not None else [token for token in values if token in visible]
+        shown = asked if asked is not None else [placeholder for placeholder in values if placeholder in visible]
         if shown:
             tx.append(
                 ValuesRevealed(tokens=tuple(shown), to="reader", by=caller.signature, reason=reason), caller.actor
             )
-        return Revealed(values={token: values[token].typed for token in shown})
+        return Revealed(values={placeholder: values[placeholder].typed for placeholder in shown})
 
     return system.recorder.record(run_id, record).result()
 
 
-def _visible(system: System, caller: User, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
+def _visible(system: System, caller: User, run: Run, placeholders: Set[str], values: Values | None = None) -> set[str]:
     """Select the placeholders whose values the caller may see. `values` spares reading the vault."""
     is_requester, typed = caller.actor == run.user.actor, run.placeholders.supplied.get(caller.actor, ())
     visible = {
-        token
-        for token in tokens
-        if plain_placeholder(token) in typed
-        or (is_requester and run.is_open(token))
-        or system.access.reveals(caller, parse_placeholder(token).kind)
+        placeholder
+        for placeholder in placeholders
+        if plain_placeholder(placeholder) in typed
+        or (is_requester and run.is_open(placeholder))
+        or system.access.reveals(caller, parse_placeholder(placeholder).kind)
     }
     if is_requester:
         with suppress(PawlError):  # without the vault's key, the run can still be read
-            visible |= _unrestricted(system, run, tokens - visible, values)
+            visible |= _unrestricted(system, run, placeholders - visible, values)
     return visible
 
 
-def _unrestricted(system: System, run: Run, tokens: Set[str], values: Values | None = None) -> set[str]:
+def _unrestricted(system: System, run: Run, placeholders: Set[str], values: Values | None = None) -> set[str]:
     """Select the names and addresses that the requester and approvers see without a role, and those erased."""
-    if not (tokens := of_kinds(tokens, NAME_AND_ADDRESS)):
+    if not (placeholders := of_kinds(placeholders, NAME_AND_ADDRESS)):
         return set()
     kinds = run.created.unrestricted
     if kinds is None:
@@ -183,44 +188,55 @@ def _unrestricted(system: System, run: Run, tokens: Set[str], values: Values | N
             kinds = system.workspace.unrestricted
     if values is None:
         with system.database.read() as connection:
-            values = open_values(connection, system.gateway.key_file, run.id, tokens)
-    return of_kinds(tokens, kinds) & {*unrestricted_values(values, kinds), *run.placeholders.erased}
+            values = open_values(connection, system.gateway.key_file, run.id, placeholders)
+    return of_kinds(placeholders, kinds) & {*unrestricted_values(values, kinds), *run.placeholders.erased}
 
 
 def _hand_over(
-    gateway: Gateway, recorder: Recorder, caller: User, run: Run, tokens: Set[str], to: Literal["caller", "approver"]
+    gateway: Gateway,
+    recorder: Recorder,
+    caller: User,
+    run: Run,
+    placeholders: Set[str],
+    to: Literal["caller", "approver"],
 ) -> Values:
-    tokens = tokens - run.placeholders.erased
+    placeholders = placeholders - run.placeholders.erased
     since = gateway.journal.clock() - SAME_LOOK
 
     def unrecorded(run: Run) -> list[str]:
-        return sorted(token for token in tokens if run.placeholders.revealed.get((caller.actor, token), since) <= since)
+        return sorted(
+            placeholder
+            for placeholder in placeholders
+            if run.placeholders.revealed.get((caller.actor, placeholder), since) <= since
+        )
 
     def record(tx: RunTransaction) -> Values:
         values = tx.values
-        if new := [token for token in unrecorded(tx.run) if token in values]:
+        if new := [placeholder for placeholder in unrecorded(tx.run) if placeholder in values]:
             tx.append(ValuesRevealed(tokens=tuple(new), to=to, by=caller.signature), caller.actor)
         return values
 
-    if not tokens:
+    if not placeholders:
         return {}
     if unrecorded(run):
         values = recorder.record(run.id, record).result()
     else:
         with gateway.database.read() as connection:
             values = Vault(connection, gateway.key_file, run.id).values
-    return {token: values[token] for token in tokens if token in values}
+    return {placeholder: values[placeholder] for placeholder in placeholders if placeholder in values}
 
 
 def _as_text(name: str, value: object) -> object:
-    """A text that is one token would come back as a number, if that is what its value once was."""
+    """A text that is one placeholder would come back as a number, if that is what its value once was."""
     return value if name == "output" or value is None else str(value)
 
 
-def _checked(tokens: Sequence[str]) -> list[str]:
-    if len(tokens) > MAX_VALUES:
-        raise InvalidRequest(f"A run has at most {MAX_VALUES:,} tokens. Ask for fewer.", code="too_large")
-    checked = sorted({f"[{token.strip().strip('[]').upper()}]" for token in tokens})
+def _checked(placeholders: Sequence[str]) -> list[str]:
+    if len(placeholders) > MAX_VALUES:
+        raise InvalidRequest(f"A run has at most {MAX_VALUES:,} placeholders. Ask for fewer.", code="too_large")
+    checked = sorted({f"[{placeholder.strip().strip('[]').upper()}]" for placeholder in placeholders})
     if not all(map(PLACEHOLDER.fullmatch, checked)):
-        raise InvalidRequest("One of these is not a token. Write each like EMAIL_1 or [EMAIL_1].", code="invalid_value")
+        raise InvalidRequest(
+            "One of these is not a placeholder. Write each like EMAIL_1 or [EMAIL_1].", code="invalid_value"
+        )
     return checked

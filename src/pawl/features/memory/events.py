@@ -14,7 +14,7 @@ class MemoryRead(AdminEvent):
     """Whose items they are."""
     items: tuple[str, ...]
     revealed: dict[str, tuple[str, ...]] = {}
-    """By item: the tokens whose values were shown."""
+    """By item: the placeholders whose values were shown."""
     by: str
 
 

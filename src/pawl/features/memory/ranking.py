@@ -52,7 +52,9 @@ def gist_of(
     """`day` is when it was said. A question's "March" may be the last or the next, and an item's is only one."""
     gist = _gist(without_numbering(masked), day, distinct, asking)
     named = {
-        subject for token, value in values.items() for subject in _subjects_of(parse_placeholder(token).kind, value)
+        subject
+        for placeholder, value in values.items()
+        for subject in _subjects_of(parse_placeholder(placeholder).kind, value)
     }
     return replace(gist, subjects=gist.subjects | named)
 
@@ -65,7 +67,7 @@ def _subjects_of(kind: str, value: Value) -> list[Subject]:
 
 def without_numbering(masked: str) -> str:
     """[EMAIL_2] becomes [EMAIL]: its number means nothing in another text."""
-    return PLACEHOLDER.sub(lambda token: f"[{parse_placeholder(token[0]).kind.upper()}]", masked)
+    return PLACEHOLDER.sub(lambda placeholder: f"[{parse_placeholder(placeholder[0]).kind.upper()}]", masked)
 
 
 @lru_cache(maxsize=5000)

@@ -63,7 +63,7 @@ def list_memories(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[MemoryView]:
-    """The caller's own, with the values that they typed. An auditor may name another user, and sees tokens."""
+    """The caller's own, with the values that they typed. An auditor may name another user, and sees placeholders."""
     owner = _owner(system.gateway, caller, user, "read the audit log")
     which = queries.owned(caller.tenant, owner) & (queries.RETIRED | _alive(system.journal, system.settings))
     return _show(system, caller, which & queries.matching(kind=kind) if kind else which, cursor, limit)
@@ -208,14 +208,15 @@ def _own_values(system: System, caller: User, found: Sequence[Item]) -> dict[str
     keys = system.gateway.vault_keys()
     opened = {item.id: Contents.of(keys, item) for item in own}
 
-    def is_shown(token: str, contents: Contents) -> bool:
+    def is_shown(placeholder: str, contents: Contents) -> bool:
         is_unrestricted = (
-            contents.values[token].unrestricted and parse_placeholder(token).kind in system.workspace.unrestricted
+            contents.values[placeholder].unrestricted
+            and parse_placeholder(placeholder).kind in system.workspace.unrestricted
         )
-        return is_unrestricted or caller.actor in contents.suppliers[token]
+        return is_unrestricted or caller.actor in contents.suppliers[placeholder]
 
     return {
-        item_id: {token: value for token, value in each.values.items() if is_shown(token, each)}
+        item_id: {placeholder: value for placeholder, value in each.values.items() if is_shown(placeholder, each)}
         for item_id, each in opened.items()
     }
 

@@ -263,7 +263,9 @@ def _mask_known(masked: str, contents: Contents, known: Sequence[Opened]) -> str
 
     def placeholder(found: Finding) -> str:
         typed = masked[found.start : found.end]
-        return typed if found.start in placeholders else contents.token(found.kind, Value(typed, found.normal))
+        return (
+            typed if found.start in placeholders else contents.placeholder_for(found.kind, Value(typed, found.normal))
+        )
 
     return KnownValueIndex.of(*(each.contents.values for each in known)).replace(masked, placeholder)
 

@@ -25,10 +25,10 @@ class MemoryRow(Row, table=True):
     kind: str = column(Key)
     key: str = column(Text)
     text: str = column(Text)
-    """With `key`: masked, with tokens that mean something only in this row."""
+    """With `key`: masked, with placeholders that mean something only in this row."""
     vault_key: str | None = column(Key)
     sealed: bytes | None = column(LargeBinary)
-    """The values behind those tokens."""
+    """The values behind those placeholders."""
     classification: str = column(Key)
     tainted: bool
     sharing: str | None = column(Key)

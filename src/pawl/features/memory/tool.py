@@ -59,9 +59,9 @@ class MemoryBackend(Backend):
         found = self._memory.recall(context, ceiling, query, kind, period, tool.config_as(Memory).items)
         supplied = defaultdict(list)
         for each in found:
-            for token, actors in each.contents.suppliers.items():
+            for placeholder, actors in each.contents.suppliers.items():
                 for actor in actors:
-                    supplied[_own(actor)].append(unmask_for_transfer(token, each.contents.values))
+                    supplied[_own(actor)].append(unmask_for_transfer(placeholder, each.contents.values))
         labels = Labels(
             tainted=any(each.item.tainted for each in found),
             classification=highest(each.item.classification for each in found),

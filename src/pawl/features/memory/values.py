@@ -1,4 +1,4 @@
-"""The values in a remembered item. It has tokens of its own, and their values are sealed with the vault's key."""
+"""The values in a remembered item. It has placeholders of its own, and their values are sealed with the vault's key."""
 
 import json
 from collections import Counter
@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 @dataclass
 class Contents:
-    """By token."""
+    """By placeholder."""
 
     values: dict[str, Value] = field(default_factory=dict)
     suppliers: dict[str, list[str]] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Contents:
 
     @classmethod
     def of(cls, keys: Keys, item: Item) -> Self:
-        """Empty if it cannot be opened. Its tokens then restore nothing."""
+        """Empty if it cannot be opened. Its placeholders then restore nothing."""
         if not (item.vault_key and item.sealed):
             return cls()
         key = keys.by_id.get(item.vault_key)
@@ -37,7 +37,7 @@ class Contents:
             log.error("remembered values cannot be opened", item=item.id, key=item.vault_key, key_present=bool(key))
             return cls()
         values, suppliers = json.loads(content)
-        return cls({token: Value(*value) for token, value in values.items()}, suppliers)
+        return cls({placeholder: Value(*value) for placeholder, value in values.items()}, suppliers)
 
     def mask(self, carried: str, supplied: Mapping[str, Collection[Identity]] | None = None) -> str:
         """Take in the values that are marked in a text from `carry`."""
@@ -46,22 +46,27 @@ class Contents:
         for found in findings:
             start, end, kind, normal = found
             unrestricted = kind in NAME_AND_ADDRESS and found not in restricted
-            token = self.token(kind, Value(carried[start:end], normal, unrestricted))
-            self.suppliers[token] = [actor for actor, theirs in (supplied or {}).items() if (kind, normal) in theirs]
-            pieces += [escape(carried[done:start]), token]
+            placeholder = self.placeholder_for(kind, Value(carried[start:end], normal, unrestricted))
+            self.suppliers[placeholder] = [
+                actor for actor, theirs in (supplied or {}).items() if (kind, normal) in theirs
+            ]
+            pieces += [escape(carried[done:start]), placeholder]
             done = end
         masked: str = storable("".join([*pieces, escape(carried[done:])]).replace("\0", "\ufffd").strip())
         return masked
 
-    def token(self, kind: str, value: Value) -> str:
-        kinds = {token: parse_placeholder(token).kind for token in self.values}
-        known = next((token for token in kinds if (kinds[token], self.values[token]) == (kind, value)), None)
-        token = known or format_placeholder(kind, Counter(kinds.values())[kind] + 1)
-        self.values[token] = value
-        return token
+    def placeholder_for(self, kind: str, value: Value) -> str:
+        kinds = {placeholder: parse_placeholder(placeholder).kind for placeholder in self.values}
+        known = next(
+            (placeholder for placeholder in kinds if (kinds[placeholder], self.values[placeholder]) == (kind, value)),
+            None,
+        )
+        placeholder = known or format_placeholder(kind, Counter(kinds.values())[kind] + 1)
+        self.values[placeholder] = value
+        return placeholder
 
-    def without(self, tokens: Collection[str]) -> Self:
-        left = self.values.keys() - set(tokens)
+    def without(self, placeholders: Collection[str]) -> Self:
+        left = self.values.keys() - set(placeholders)
         return type(self)({t: self.values[t] for t in left}, {t: self.suppliers.get(t, []) for t in left})
 
     def sealed_into(self, keys: Keys, item: Item) -> Item:

@@ -70,7 +70,7 @@ class RunValues:
 
 
 class Past:
-    """What the journal's events refer to: definitions by their versions, and values by their tokens."""
+    """What the journal's events refer to: definitions by their versions, and values by their placeholders."""
 
     def __init__(self, system: System, connection: sa.Connection, workspace: Workspace | None = None) -> None:
         self.connection = connection
@@ -93,11 +93,11 @@ class Past:
 
     def values(self, run_ids: Collection[str]) -> defaultdict[str, RunValues]:
         found: defaultdict[str, RunValues] = defaultdict(RunValues)
-        for run_id, token, value in open_runs(self.connection, self._key_file, run_ids):
+        for run_id, placeholder, value in open_runs(self.connection, self._key_file, run_ids):
             if value:
-                found[run_id].kept[token] = value
+                found[run_id].kept[placeholder] = value
             else:
-                found[run_id].gone.add(token)
+                found[run_id].gone.add(placeholder)
         return found
 
     def tool(self, decided: CallDecided) -> Tool | None:
@@ -157,7 +157,7 @@ def blinded_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: RunV
     """Those that need a value which was erased after the call. What was lost before it is judged as it was then."""
     if not (since := values.gone - facts.run.placeholders.erased):
         return ()
-    whole = with_values(facts, values.kept | {token: Value(token, token) for token in since})
+    whole = with_values(facts, values.kept | {placeholder: Value(placeholder, placeholder) for placeholder in since})
     errors = {trial.rule.id: trial.error for trial in policy.judge(whole).trials}
     blinded = [trial.rule.id for trial in ruling.trials if trial.error and trial.error != errors[trial.rule.id]]
     was_asked = any(trial.rule.id == OPA_RULE for trial in ruling.trials)

@@ -72,9 +72,9 @@ def continuing(
         reader = _Reader(system, connection, caller, conversation)
         shown = reader.newest_that_fit()
         quoted = reader.showing(sorted(placeholders_in(whole_task))[:_MAX_QUOTED])
-    quoted_values = {token: earlier.values[token] for token, earlier in quoted.items()}
+    quoted_values = {placeholder: earlier.values[placeholder] for placeholder, earlier in quoted.items()}
     mentions = [(earlier, "\n".join(answer for _, answer in earlier.exchanges)) for earlier in shown]
-    mentions += [(earlier, token) for token, earlier in quoted.items()]
+    mentions += [(earlier, placeholder) for placeholder, earlier in quoted.items()]
     runs = [earlier.run for earlier in reader.read.values() if earlier]
     classes = [agent.classification, conversation.classification, *(run.classification for run in runs)]
     return {
@@ -112,7 +112,9 @@ class _Earlier:
         """What the user said and was told, in masked pairs. The next run trusts the first of each pair."""
         run, created = self.run, self.run.created
         quoted = placeholders_in(created.inherited.quoted) if created.inherited else set()
-        texts = [fill(created.last_message or created.input, {token: escape(token) for token in quoted})]
+        texts = [
+            fill(created.last_message or created.input, {placeholder: escape(placeholder) for placeholder in quoted})
+        ]
         for call in run.calls.values():
             # An operator can reply too, and the user must not be shown values that only the operator typed.
             if (
@@ -125,8 +127,8 @@ class _Earlier:
         texts = [_clipped(text, self.max_chars) for text in (*texts, _outcome(run))]
         return list(zip(texts[::2], texts[1::2], strict=True))
 
-    def is_users(self, token: str) -> bool:
-        return plain_placeholder(token) in self.run.placeholders.supplied.get(self.run.user.actor, ())
+    def is_users(self, placeholder: str) -> bool:
+        return plain_placeholder(placeholder) in self.run.placeholders.supplied.get(self.run.user.actor, ())
 
 
 class _Reader:
@@ -148,14 +150,14 @@ class _Reader:
             shown.insert(0, earlier)
         return shown
 
-    def showing(self, tokens: Iterable[str]) -> dict[str, _Earlier]:
+    def showing(self, placeholders: Iterable[str]) -> dict[str, _Earlier]:
         """Find the newest run that showed each placeholder to the user, however far back that is."""
         found = {}
-        for token in tokens:
-            holders = runs_in_conversation(self._connection, self._conversation.key, token)
+        for placeholder in placeholders:
+            holders = runs_in_conversation(self._connection, self._conversation.key, placeholder)
             for earlier in self._each(run_id for run_id in self._conversation.run_ids if run_id in holders):
-                if token in earlier.values and token in placeholders_in(_told(earlier.run)):
-                    found[token] = earlier
+                if placeholder in earlier.values and placeholder in placeholders_in(_told(earlier.run)):
+                    found[placeholder] = earlier
                     break
         return found
 
@@ -193,19 +195,23 @@ def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inhe
     written: dict[str, str] = {}
     for earlier, text in mentions:
         values, prose = earlier.values, RestoredText(text, {})
-        tokens = sorted(placeholders_in(text) & values.keys())
-        fields = [token for token in tokens if earlier.provenance.trusted(values[token].typed)]
+        placeholders = sorted(placeholders_in(text) & values.keys())
+        fields = [placeholder for placeholder in placeholders if earlier.provenance.trusted(values[placeholder].typed)]
         fields += [field for field in earlier.provenance.trusted_fields() if _is_mentioned(field, text, prose)]
         trusted |= {
             to_json(field): unmask_for_transfer(field, values)
             for field in fields
             if placeholders_in([field]) <= values.keys()
         }
-        supplied |= {token: unmask_for_transfer(token, values) for token in tokens if earlier.is_users(token)}
+        supplied |= {
+            placeholder: unmask_for_transfer(placeholder, values)
+            for placeholder in placeholders
+            if earlier.is_users(placeholder)
+        }
         written |= {
-            token: unmask_for_transfer(token, values)
-            for token in tokens
-            if plain_placeholder(token) in earlier.run.placeholders.written
+            placeholder: unmask_for_transfer(placeholder, values)
+            for placeholder in placeholders
+            if plain_placeholder(placeholder) in earlier.run.placeholders.written
         }
     if not (trusted or supplied or written or quoted):
         return None
@@ -214,7 +220,7 @@ def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inhe
         trusted=tuple(trusted.values()),
         supplied=tuple(supplied.values()),
         written=tuple(written.values()),
-        quoted=tuple(unmask_for_transfer(token, quoted) for token in quoted),
+        quoted=tuple(unmask_for_transfer(placeholder, quoted) for placeholder in quoted),
     )
 
 
@@ -229,8 +235,8 @@ def _with_values(gateway: Gateway, typed: str, values: Values) -> str:
     if not values:
         return typed
     masked = escape(typed)
-    for token in values:
-        masked = masked.replace(escape(token), token)
+    for placeholder in values:
+        masked = masked.replace(escape(placeholder), placeholder)
     text: str = unmask_for_transfer(masked, values)
     if not isinstance(text, Scanned):
         return text

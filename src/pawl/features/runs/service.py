@@ -121,7 +121,7 @@ def prepare_run(
         given |= {"conversation": conversation}
     if continues:
         given |= continuing(system, caller, definition, continues, input, preceding)
-    elif definition.delegates:  # so that the runs of its tree agree on their tokens
+    elif definition.delegates:  # so that the runs of its tree agree on their placeholders
         given |= {"conversation_key": keys.digest("tree", run_id)}
     event = event.model_copy(update=given)
     event = system.gateway.scanner.scan_event(event)
