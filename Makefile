@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-vllm chaos bench bench-all bench-agentdojo bench-vllm screenshot lint pins clean
+.PHONY: install demo test test-vllm chaos bench bench-all bench-agentdojo bench-vllm screenshot reference lint pins clean
 
 install: .venv/installed  ## Build .venv, with the embedded model's runtime and the development tools
 
@@ -57,6 +57,9 @@ bench-vllm: install  ## Measure the hit rate of real vLLM's prefix cache over a 
 
 screenshot: install  ## Take the README's picture of the console
 	$(BIN)/python scripts/screenshots
+
+reference: install  ## Write docs/reference/ from the code
+	$(BIN)/python scripts/reference
 
 lint: install  ## Check style, types and the import layers
 	$(BIN)/ruff check
