@@ -15,6 +15,7 @@ PartKind: TypeAlias = Literal[
     "routes",
     "public_routes",
     "probe_routes",
+    "error_formats",
     "commands",
     "pages",
     "console",
@@ -63,6 +64,8 @@ class Feature:
     """Each is an `APIRouter`, which the API serves at its root, and a worker serves too."""
     stop_routes: tuple[str, ...] = ()
     """Each is a regular expression for "METHOD /path" of API routes that stop something. No quota applies to them."""
+    error_formats: tuple[str, ...] = ()
+    """Each takes a path, an API error's `Problem` and its headers, and returns a response to send instead, or None."""
     commands: tuple[str, ...] = ()
     """Each is a `Typer`, whose commands are added to `pawl`."""
     help_groups: Mapping[HelpGroup, tuple[str, ...]] = field(default_factory=dict)

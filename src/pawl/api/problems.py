@@ -1,4 +1,4 @@
-"""Turns errors into RFC 9457 problem documents. On the chat routes they also have OpenAI's `error` member."""
+"""Turns errors into RFC 9457 problem documents."""
 
 import re
 from collections.abc import Mapping
@@ -13,9 +13,10 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
+from pawl import registry
 from pawl.domain import errors
 from pawl.domain.shortening import shortened
-from pawl.domain.values import JsonObject, storable
+from pawl.domain.values import storable
 
 log = structlog.get_logger()
 
@@ -47,8 +48,6 @@ _MEANINGS = {
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait before trying again.", "schema": {"type": "integer"}}}
 _CREDENTIAL = re.compile(r"pawl_[0-9a-f]{16,}|eyJ[\w.-]{16,}")
 """Matches API keys and JWTs. One that was sent in the wrong field must not be quoted into the caller's logs."""
-_CHAT_PATH = re.compile(r"/v1/(?:chat|models)(?:/|$)")
-_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 424: "run_error", 429: "rate_limit_error"}
 
 
 class Problem(BaseModel):
@@ -62,21 +61,19 @@ class Problem(BaseModel):
 
 
 class _ProblemResponse(JSONResponse):
-    """An error response, which also has OpenAI's form on the chat routes. The route is known only when it is sent."""
+    """An error response, which a feature may reformat for its routes. The path is known only when it is sent."""
 
-    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None, code: str) -> None:
-        super().__init__(_document(status, code, detail), status, headers, MEDIA_TYPE)
-        self._detail, self._extra_headers, self._code = detail, dict(headers or {}), code
+    def __init__(self, document: Problem, headers: Mapping[str, str]) -> None:
+        super().__init__(document.model_dump(), document.status, headers, MEDIA_TYPE)
+        self._document, self._extra_headers = document, headers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not _CHAT_PATH.match(scope["path"].removeprefix(scope.get("root_path", ""))):
-            return await super().__call__(scope, receive, send)
-        status = 400 if self.status_code == 422 else self.status_code  # which is what OpenAI's clients expect
-        document = _document(status, self._code, self._detail) | {
-            "error": _openai_error(status, self._detail, self._code)
-        }
-        headers = self._extra_headers | ({"X-Should-Retry": "false"} if status == 409 else {})
-        return await JSONResponse(document, status, headers, MEDIA_TYPE)(scope, receive, send)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        for reformat in registry.parts("error_formats"):
+            if response := reformat(path, self._document, self._extra_headers):
+                await response(scope, receive, send)
+                return
+        await super().__call__(scope, receive, send)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -114,11 +111,6 @@ def handle(request: Request, error: Exception) -> JSONResponse:
     return problem(status, "internal_error", "Pawl failed. The server's log says why.")
 
 
-def as_openai_error(error: errors.PawlError) -> JsonObject:
-    """Format an error as OpenAI does, for a stream whose status has already been sent."""
-    return _openai_error(error.status, _sanitize(str(error)), error.code)
-
-
 def _describe_invalid(request: Request, error: RequestValidationError) -> str:
     faults = error.errors()
     in_body = any(fault["loc"][0] == "body" for fault in faults)
@@ -136,17 +128,11 @@ def _describe_invalid(request: Request, error: RequestValidationError) -> str:
 def problem(
     status: int, code: str, detail: str | None = None, headers: Mapping[str, str] | None = None
 ) -> JSONResponse:
-    return _ProblemResponse(status, _sanitize(detail or _DETAILS.get(status, "")), headers, code)
+    detail = sanitize(detail or _DETAILS.get(status, ""))
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
+    return _ProblemResponse(document, headers or {})
 
 
-def _sanitize(detail: str) -> str:
+def sanitize(detail: str) -> str:
+    """Shorten an error message, and remove any credential that it quotes."""
     return shortened(_CREDENTIAL.sub("…", storable(detail[: 2 * MAX_DETAIL_CHARS])), MAX_DETAIL_CHARS)
-
-
-def _document(status: int, code: str, detail: str) -> JsonObject:
-    return Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code).model_dump()
-
-
-def _openai_error(status: int, message: str, code: str) -> JsonObject:
-    kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-    return {"message": message, "type": kind, "param": None, "code": code}

@@ -13,12 +13,13 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from pawl.api.auth import ACTING_HEADER
 from pawl.api.dependencies import Caller, Secret, SystemDep
-from pawl.api.problems import as_openai_error, documented
+from pawl.api.problems import documented
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, RunFailed, Unavailable
 from pawl.domain.run import ENDED
 from pawl.domain.users import User
 from pawl.domain.values import new_id
 from pawl.features.chat.config import ChatSettings
+from pawl.features.chat.errors import as_openai_error
 from pawl.features.chat.front_ends import background_reply, background_task, header_value
 from pawl.features.chat.history import has_sent, recognise
 from pawl.features.chat.messages import Chat
