@@ -22,16 +22,17 @@ def test_the_migrations_build_exactly_the_declared_tables(bench):
     for table in declared_tables():
         table.to_metadata(declared)
 
-    assert ScriptDirectory.from_config(config).get_current_head() == schema.HEAD
+    newest_first = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    assert tuple(reversed(newest_first)) == schema.REVISIONS
     with bench.system.database.read() as connection:
         ours = {"include_name": lambda name, kind, _: not (kind == "table" and name.startswith("procrastinate_"))}
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), declared) == []
 
 
-def test_a_database_from_a_newer_version_is_refused(bench):
-    bench.system.database.write(
-        lambda tx: tx.connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
-    )
+@pytest.mark.parametrize("revision", ["9999", "0018"])
+def test_a_database_at_an_unknown_revision_is_refused(bench, revision):
+    statement = sa.text("UPDATE alembic_version SET version_num = :revision")
+    bench.system.database.write(lambda tx: tx.connection.execute(statement, {"revision": revision}))
     bench.stop()
 
     with pytest.raises(PawlError, match="Upgrade Pawl"):

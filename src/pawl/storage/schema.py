@@ -11,9 +11,9 @@ from pawl.storage.database import Database, Postgres, Sqlite, Transaction
 from pawl.storage.departure import Departed, find_departure
 from pawl.storage.postgres_urls import parse_url
 
-_FIRST_RELEASE = "0016"
-HEAD = "0018"
-"""The newest migration. Knowing it spares each command the import of Alembic."""
+REVISIONS = ("0016", "0020", "0021")
+"""Every migration, oldest first. Listing them here spares each command the import of Alembic."""
+HEAD = REVISIONS[-1]
 
 IsServed = Callable[[Database], bool]
 
@@ -80,7 +80,7 @@ def _migrate(transaction: Transaction, is_served: Callable[[], bool]) -> str | N
             f"The database holds another program's tables, such as '{min(others)}'. Give Pawl an empty one.",
             code="database_not_empty",
         )
-    if found is not None and not (found.isdigit() and _FIRST_RELEASE <= found < HEAD):
+    if found is not None and found not in REVISIONS:
         raise PawlError(
             f"The database is at revision {found}, from a newer Pawl or another program. Upgrade Pawl.",
             code="database_unusable",

@@ -1,1 +1,1 @@
-"""Alembic migrations. A released one is never edited: add another, and raise `schema.HEAD`."""
+"""Alembic migrations. A released one is never edited: add another, and list it in `schema.REVISIONS`."""

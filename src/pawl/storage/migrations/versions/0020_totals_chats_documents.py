@@ -9,7 +9,7 @@ from alembic.operations import BatchOperations
 
 from pawl.storage.migrations.columns import KEY, optional, required
 
-revision = "0017"
+revision = "0020"
 down_revision = "0016"
 
 _LAST_LOAD = """

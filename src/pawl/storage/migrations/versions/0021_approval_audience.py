@@ -5,8 +5,8 @@ from alembic import op
 
 from pawl.storage.migrations.columns import KEY
 
-revision = "0018"
-down_revision = "0017"
+revision = "0021"
+down_revision = "0020"
 
 _BATCH = sa.text("SELECT id, audience FROM approvals WHERE id > :after ORDER BY id LIMIT 1000")
 _RELATION_OF_PREFIX = {"~": "route", "+": "voted", "!": "vote_stands", "?": "confirmation", "-": "service"}
