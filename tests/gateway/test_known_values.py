@@ -2,8 +2,7 @@
 
 import pytest
 
-from pawl.domain.addresses import split_address
-from pawl.domain.names import split_name
+from pawl.domain.name_parts import split_address, split_name
 from pawl.gateway.masking.known_values import KnownValueIndex
 
 MET = [
@@ -15,11 +14,11 @@ MET = [
 
 
 def found_in(text):
-    echoes = KnownValueIndex()
+    index = KnownValueIndex()
     for kind, value in MET:
-        echoes.meet(kind, value, value)
+        index.add_value(kind, value, value)
     spans, done = [], 0
-    for start, end, _, _ in sorted(echoes.find(text), key=lambda found: (found.start, -found.end)):
+    for start, end, _, _ in sorted(index.find(text), key=lambda found: (found.start, -found.end)):
         if start >= done:
             spans.append(text[start:end])
             done = end

@@ -31,7 +31,7 @@ def stale(monkeypatch):
 
     def checked_show(showing, *given):
         messages, fresh = show(showing, *given), PlaceholderRenderer()
-        found.append((messages, showing.tokens) != (show(fresh, *given), fresh.tokens))
+        found.append((messages, showing.shown) != (show(fresh, *given), fresh.shown))
         return messages
 
     monkeypatch.setattr(Transcript, "of", checked_of)

@@ -8,8 +8,7 @@ import pytest
 
 from pawl.domain.placeholders import Value, texts_in
 from pawl.domain.quoting import restore_quoted
-from pawl.gateway.masking.columns import Columns
-from pawl.gateway.masking.scanner import Scanned, Scanner
+from pawl.gateway.masking.scanner import Columns, Scanned, Scanner
 from pawl.kernel.arguments import as_judged, as_queried
 from pawl.tools.query.backend import QueryBackend
 from pawl.tools.query.statement import confine

@@ -14,8 +14,7 @@ import re
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
-from pawl.domain.addresses import split_address
-from pawl.domain.names import NameParts, split_name
+from pawl.domain.name_parts import NameParts, split_address, split_name
 from pawl.domain.values import Json
 
 Treatment: TypeAlias = Literal["mask", "block", "pass"]

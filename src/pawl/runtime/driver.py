@@ -254,7 +254,7 @@ class Driver:
         advice = self._showing.advice(run)
         prompt = replace(prompt, messages=messages, instructions=prompt.instructions + advice, has_names=bool(advice))
         is_open = is_next_answer_final(ctx) and survives_masking(run, values)
-        return self._executor.think(step, run, prompt, self._showing.tokens, stop, is_open=is_open)
+        return self._executor.think(step, run, prompt, self._showing.shown, stop, is_open=is_open)
 
     def _launch(self, key: str, work: Coroutine[Any, Any, Fact], stop: Stop, limit: float | None) -> None:
         def done(_: object) -> None:

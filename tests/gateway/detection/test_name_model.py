@@ -16,8 +16,8 @@ from pawl.features.masking import name_model
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
 from pawl.gateway.masking.detection.detector import Detector
-from pawl.gateway.masking.detection.name_model import download, files, finder, runtime
-from pawl.gateway.masking.detection.name_model.spans import in_windows
+from pawl.gateway.masking.detection.name_model import download, files, finder, networks
+from pawl.gateway.masking.detection.name_model.networks import in_windows
 from pawl.gateway.masking.scanner import Scanner
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.sections.masking import Masking
@@ -60,7 +60,7 @@ def inferences(monkeypatch):
     class Inferences(list):
         may_go_on = threading.Event()
 
-    seen, run = Inferences(), runtime.Network.run
+    seen, run = Inferences(), networks.OnnxNetwork.run
 
     def watched(self, **inputs):
         seen.append(threading.current_thread())
@@ -68,7 +68,7 @@ def inferences(monkeypatch):
         return run(self, **inputs)
 
     seen.may_go_on.set()
-    monkeypatch.setattr(runtime.Network, "run", watched)
+    monkeypatch.setattr(networks.OnnxNetwork, "run", watched)
     yield seen
     seen.may_go_on.set()
 

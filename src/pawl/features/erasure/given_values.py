@@ -8,8 +8,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from pawl.domain.addresses import split_address
 from pawl.domain.errors import InvalidRequest
+from pawl.domain.name_parts import split_address
 from pawl.gateway import inputs
 from pawl.gateway.masking.detection.vocabulary import BUSINESS, GIVEN_NAMES, NOT_SURNAMES, ORGANISATIONS, word_set
 

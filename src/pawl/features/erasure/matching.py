@@ -10,7 +10,7 @@ from pawl.domain.placeholders import PLACEHOLDER, Values, of_kinds, parts_of, pl
 from pawl.domain.values import Json
 from pawl.gateway.masking.detection.known_values import LONGEST_SPELLING, KeywordFilter, KnownValue, normalize
 from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, is_ordinary
-from pawl.gateway.masking.name_mentions import refers_to_person
+from pawl.gateway.masking.known_values import refers_to_person
 
 _FREE_FORM = {"arguments", "result", "output", "content", "facts", "trusted", "metadata", "answer", "query"}
 """Fields of events whose keys and numbers come from outside. Elsewhere those are Pawl's own."""

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pawl.domain.memory import Kind
-from pawl.domain.names import name_words
+from pawl.domain.name_parts import name_words
 from pawl.domain.placeholders import PLACEHOLDER, Value, Values, parse_placeholder
 from pawl.features.knowledge.bm25 import asked_terms, is_pair, terms
 from pawl.features.memory.periods import Period, day_of, mentions

@@ -1,4 +1,4 @@
-"""Finding the values that a conversation has already met, also where no detector would know them."""
+"""Finding the values that a conversation has already masked, even where no detector would know them."""
 
 import re
 import unicodedata
@@ -10,22 +10,21 @@ from typing import Self
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
-from pawl.domain.addresses import split_address
 from pawl.domain.findings import NAME_AND_ADDRESS, Finding
-from pawl.domain.names import name_words, split_name
+from pawl.domain.name_parts import CHINESE_TITLES, TITLES, name_words, split_address, split_name
 from pawl.domain.placeholders import Values, parse_placeholder
-from pawl.gateway.masking.detection.plain import Plain, lower
-from pawl.gateway.masking.name_mentions import refers_to_person
+from pawl.gateway.masking.detection.text_forms import PlainText, lower
+from pawl.gateway.masking.detection.vocabulary import GRAMMAR, ORGANISATIONS, is_ordinary
 from pawl.gateway.masking.vault import MAX_VALUES, Identity
 
 _MAX_SPELLINGS = 4 * MAX_VALUES
 _SHORTEST = 4
-"""In bytes, so that two Chinese characters count. Shorter values would be met everywhere by chance."""
+"""The fewest bytes of a value to search for. Shorter ones would be found everywhere by chance."""
 _SHORTEST_NUMBER = 7
 _LONGEST_NAME_WORDS = 6
-"""A longer text in a name's field is no name, and its words are not looked for one by one."""
+"""The most words of a name whose words are also searched for one by one."""
 _EXACT_KINDS = ("email", "secret")
-"""Another spelling of an email address is detected anyway, and another spelling of a secret is not the secret."""
+"""The kinds searched for only as typed. A respelt email is detected anyway; a respelt secret is none."""
 
 _CHINESE = "\u3400-\u9fff"
 _WITHIN_ASCII_WORD = re.compile(r"[A-Za-z0-9]{2}")
@@ -37,10 +36,10 @@ _CAPITALISED_WORD = re.compile(r" [A-Z][a-z]+\b")
 _BETWEEN_WORDS = re.compile(r",?\s?|[._+]")
 
 values_of_this_run: ContextVar[Values | None] = ContextVar("values_of_this_run", default=None)
-"""Set while a run's tools are at work, so that what their code logs can be redacted."""
+"""The masked values of the run whose tool is at work, so that the tool's logs can be redacted."""
 
 
-class _Search:
+class _LazySearch:
     """A growing table of texts to look for. Its automaton is built again only when it is needed."""
 
     def __init__(self) -> None:
@@ -64,26 +63,27 @@ class _Search:
 
 
 class KnownValueIndex:
-    """Finds a known value as it was typed, in another case, width or spacing, and a name by one of its words."""
+    """Finds known values as typed, in another case, width or spacing, and a name by one of its words."""
 
     def __init__(self) -> None:
         self._spellings: dict[str, Identity] = {}
         """The kind and the normal form behind each spelling."""
         self._normals: dict[tuple[str, str], str] = {}
-        """Of names and addresses, by kind and folded spelling."""
+        """The normal form of each name and address, by kind and case-folded spelling."""
         self._regions: set[str] = set()
         """The cities, postcodes and the like in known addresses."""
-        self._exact, self._respelt, self._words = _Search(), _Search(), _Search()
+        self._exact, self._respelt, self._words = _LazySearch(), _LazySearch(), _LazySearch()
 
     @classmethod
     def of(cls, *known: Values) -> Self:
-        echoes = cls()
+        index = cls()
         for values in known:
-            for token, value in list(values.items()):  # another thread may add one
-                echoes.meet(parse_placeholder(token).kind, str(value.typed), value.normal)
-        return echoes
+            for placeholder, value in list(values.items()):  # another thread may add one
+                index.add_value(parse_placeholder(placeholder).kind, str(value.typed), value.normal)
+        return index
 
-    def meet(self, kind: str, spelling: str, normal: str) -> None:
+    def add_value(self, kind: str, spelling: str, normal: str) -> None:
+        """Add a value to search for, in one spelling and in its normal form."""
         if len(self._spellings) >= _MAX_SPELLINGS:
             return
         for text in (spelling, normal):
@@ -101,11 +101,11 @@ class KnownValueIndex:
         return self._normals.get((kind, _folded(spelling)), otherwise) if kind in NAME_AND_ADDRESS else otherwise
 
     def find(self, text: str) -> list[Finding]:
-        """Find them in no order. They may overlap."""
+        """Find the known values in a text, in no order. The findings may overlap."""
         found = [each for each in self._exact.find(text) if _stands_alone(_WITHIN_ASCII_WORD, text, each)]
         if not (self._respelt.known or self._words.known):
             return found
-        plain, taken = Plain(text), {each[:2] for each in found}
+        plain, taken = PlainText(text), {each[:2] for each in found}
         lowered = lower(plain.text)
         for start, end, kind, _ in (*self._respellings(lowered), *self._mentions(plain.text, lowered)):
             if (span := plain.typed_span(start, end)) not in taken:
@@ -139,7 +139,7 @@ class KnownValueIndex:
             self._regions.update(each for part, each in parts.items() if part != "street")
             if _is_long_enough(street := _GAP.sub("", lower(parts.get("street", "")))):
                 self._respelt.add(street, identity)
-        if kind == "name" and len(words := name_words(plain := Plain(text).text)) <= _LONGEST_NAME_WORDS:
+        if kind == "name" and len(words := name_words(plain := PlainText(text).text)) <= _LONGEST_NAME_WORDS:
             for word in words:
                 if word[0].isalpha() and (len(word) > 1 or _IS_CHINESE.match(word)):
                     self._normals.setdefault((kind, _folded(word)), word)
@@ -149,7 +149,7 @@ class KnownValueIndex:
                 return
         if _is_long_enough(text):
             self._exact.add(text, identity)
-            for form in () if kind in _EXACT_KINDS else _forms(Plain(text).text):
+            for form in () if kind in _EXACT_KINDS else _forms(PlainText(text).text):
                 if _is_long_enough(joined := _GAP.sub("", form)):
                     self._respelt.add(joined, identity)
 
@@ -190,7 +190,7 @@ class KnownValueIndex:
 
 
 def _folded(spelling: str) -> str:
-    spaced = " ".join(unicodedata.normalize("NFKC", Plain(spelling).text).casefold().split())
+    spaced = " ".join(unicodedata.normalize("NFKC", PlainText(spelling).text).casefold().split())
     return spaced if spaced.isascii() else _SPACE_IN_CHINESE.sub("", spaced)
 
 
@@ -208,3 +208,73 @@ def _is_long_enough(text: str) -> bool:
 
 def _stands_alone(within_word: re.Pattern[str], text: str, found: Finding) -> bool:
     return not (found.start and within_word.match(text, found.start - 1)) and not within_word.match(text, found.end - 1)
+
+
+_ORDINARY = frozenset(
+    """
+    ace amber angel april archer art ash august autumn baker ball banks bar barber bass beach bean bear bell berry
+    bill bird bishop black block blue bob bond book booth box branch brand bridge bridges bright brook brooks brown
+    buck bud buddy bull burns bush butler call camp candy carol carpenter carry cash castle chambers chance chapel
+    charity chase check cherry child chip christian church city clay clerk cliff close coffee cook cooper cotton
+    council cox cross crystal daily daisy dale dawn day dean diamond doctor doe don dot drew driver duke early earl
+    east english fair faith farmer fay fern fields first fish fisher flint flood flowers ford forest foster fox frank
+    free french frost gale gardener gates gay gene german ginger glass glen gold golden good grace grant graves gray
+    green grey grove guy hale hall hammer hand hardy hare harmony hart hazel head heath heather hill holder holly
+    honey hood hope house hunt hunter iris ivy jack jade jan jay jordan joy judge june king knight lake lamb lance
+    lane large law lee light lily link little lock london long lord love low lucky main major man mark marks marsh
+    mason max may mercy merry miles miller mills min money moon moss nick noble north olive page paris park parks pat
+    patience pay pearl penny pepper person pierce pike pine pool pope porter post potter power powers press prince
+    quick rain ray read reed rice rich ring river rivers rob robin rock rod rose row ruby run rush rusty sage sands
+    sandy say second seller sharp shepherd shop short silver singer sky small smart snow son song soon south spring
+    star steel sterling stone storm street strong sue summer summers sun sunny swift tailor tan temple ton top tower
+    town true turner van victor violet wade walker wall ward waters way weeks wells west white wild will win winter
+    winters wise wolf wood woods worth young
+    安全 成功 春天 东方 发展 飞跃 高兴 光明 国家 国庆 和平 欢迎 建国 建设 健康 开心 理想 黎明 美丽 明天 平安 胜利 未来
+    文化 文明 文静 希望 小时 新年 幸福 阳光 永远 勇敢 志愿 智慧 中华 自然
+    """.split()  # noqa: SIM905
+)
+"""Names that also have an ordinary meaning. The detector takes these for names where it has a cue."""
+
+_MONTHS = ("jan", "march", "april", "may", "june", "july", "august")
+_AFTER_A_TITLE = re.compile(rf"\b(?:{TITLES}|mme)\.?\s\Z", re.IGNORECASE)
+_AFTER_A_CUE = re.compile(
+    r"\b(?:miss|dear|hi|hello|hey|thanks|regards|ask|tell|call|email|thank|contact|remind|cc|with|named?),?\s\Z",
+    re.IGNORECASE,
+)
+_AFTER_A_PREPOSITION = re.compile(r"\b(?:to|from|for|by)\s\Z")
+_BEFORE_A_CUE = re.compile(
+    r"['’]s\b|\s(?:said|says|wrote|writes|asked|asks|called|told|wants|wanted|replied|sent|paid|ordered|lives|agreed"
+    r"|confirmed|complained|phoned|has|had|is|was|will|would)\b"
+)
+_BEFORE_A_CHINESE_CUE = re.compile(
+    rf"{CHINESE_TITLES}|老师|医生|律师|教授|博士|经理|主任|老板|师傅|同学|阿姨|总(?![是共计额数和部])"
+)
+_AFTER_A_CHINESE_CUE = re.compile(r"[老小]\Z")
+_LOOK_BACK = 12
+
+
+def refers_to_person(text: str, start: int, end: int, *, beside_a_name: bool) -> bool:
+    """Tell whether a word of a known name means the person, or is an ordinary word spelt the same.
+
+    `beside_a_name` says that another word of a known name is next to it.
+    """
+    word, before = text[start:end], text[max(0, start - _LOOK_BACK) : start]
+    lowered = word.lower()
+    if word.upper() == lowered:  # a script without capitals
+        if len(word) == 1:
+            return bool(_BEFORE_A_CHINESE_CUE.match(text, end) or _AFTER_A_CHINESE_CUE.search(before))
+        return word not in _ORDINARY or bool(_BEFORE_A_CHINESE_CUE.match(text, end))
+    if _AFTER_A_TITLE.search(before):
+        return True
+    is_doubtful = lowered in _ORDINARY or lowered in ORGANISATIONS or is_ordinary(word)
+    if not is_doubtful and len(word) >= (3 if word.istitle() else 4):
+        return True
+    if not word[0].isupper():
+        return False
+    if lowered in GRAMMAR or lowered in ("he", "do"):
+        return beside_a_name
+    if beside_a_name or _BEFORE_A_CUE.match(text, end):
+        return lowered not in _MONTHS or beside_a_name or not re.search(r"\b(?:in|of|last|this|next)\s\Z", before)
+    if text.startswith(" as ", end):
+        return False
+    return bool(_AFTER_A_CUE.search(before) or (lowered not in _MONTHS and _AFTER_A_PREPOSITION.search(before)))

@@ -1,13 +1,12 @@
-"""Where in each event there is text from outside. An event that is not listed here cannot enter a run."""
+"""The fields of each event that hold outside text to mask. An unlisted event cannot enter a run."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from pawl.domain import events as domain_events
 from pawl.domain import events as e
-from pawl.domain import strategy_events
+from pawl.domain import strategy_events as s
 from pawl.domain.models import Proposal
 from pawl.domain.values import Json, JsonObject
 
@@ -30,7 +29,7 @@ _MASKED: dict[type[e.Event], tuple[str, ...]] = {
     e.CallSupplied: ("result",),
     e.QuestionAnswered: ("text", "context"),
     e.ApprovalVoted: ("comment",),
-    strategy_events.ChildChanged: ("question",),
+    s.ChildChanged: ("question",),
 }
 # The kernel makes the rest from what is already masked. Where it works on real values, it masks what comes of them.
 _MASKED |= dict.fromkeys(
@@ -39,31 +38,10 @@ _MASKED |= dict.fromkeys(
         *(e.StepObserved, e.StepCorrected, e.ModelReplaced, e.ContextCut, e.QuestionAsked, e.GroupChosen),
         *(e.CallAdded, e.CallDecided, e.CallStarted, e.CallPostponed, e.CallEvaluated, e.CallDoubted),
         *(e.ApprovalRequested, e.ApprovalEdited, e.ApprovalReminded, e.ApprovalEscalated, e.ApprovalClosed),
-        *(e.CallWithdrawn, domain_events.OutageWaiting, domain_events.OutageExpired, domain_events.RunSuspended),
-        *(
-            strategy_events.SideQueryOpened,
-            strategy_events.TextSummarised,
-            strategy_events.ResultJudged,
-            strategy_events.AnswerReviewed,
-            strategy_events.ValueFilled,
-        ),
-        *(
-            strategy_events.PlanDrafted,
-            strategy_events.PlanAdvanced,
-            strategy_events.PlanDropped,
-            strategy_events.StepBegan,
-            strategy_events.CallProposed,
-            strategy_events.CallNoted,
-            strategy_events.RunWaiting,
-        ),
-        *(
-            strategy_events.ParentPaused,
-            strategy_events.ParentResumed,
-            strategy_events.MessageSent,
-            strategy_events.BoardPosted,
-            strategy_events.TurnClosed,
-            e.ReviewNoted,
-        ),
+        *(e.CallWithdrawn, e.OutageWaiting, e.OutageExpired, e.RunSuspended),
+        *(s.SideQueryOpened, s.TextSummarised, s.ResultJudged, s.AnswerReviewed, s.ValueFilled),
+        *(s.PlanDrafted, s.PlanAdvanced, s.PlanDropped, s.StepBegan, s.CallProposed, s.CallNoted, s.RunWaiting),
+        *(s.ParentPaused, s.ParentResumed, s.MessageSent, s.BoardPosted, s.TurnClosed, e.ReviewNoted),
     ),
     (),
 )
@@ -76,16 +54,16 @@ _REDACTED: dict[type[e.Event], str] = {
     e.ValuesErased: "reason",
     e.ReviewNoted: "note",
 }
-"""Why someone stopped a run or looked, and what they saw.
+"""The field of each event in which a person gives a reason or a note.
 
-These can do without the vault, which must never stand in the way of a stop.
+These are redacted without the vault, which must never stand in the way of a stop.
 """
 
 ALREADY_MASKED = frozenset(kind for kind, paths in _MASKED.items() if not paths and kind not in _REDACTED)
 
 
 def content_of(event: e.Event) -> JsonObject:
-    """What is to be masked, by path."""
+    """Return the fields of an event that are to be masked, keyed by dotted path."""
     kind, content = type(event), {}
     if kind is e.RunEnded and event.__dict__["reason"] != "taken_over":
         return {}
@@ -99,6 +77,7 @@ def content_of(event: e.Event) -> JsonObject:
 
 
 def with_content(event: E, content: JsonObject) -> E:
+    """Return a copy of an event with the fields at these dotted paths replaced."""
     for path, value in content.items():
         if path == "turn.calls":
             value = tuple(Proposal.model_construct(tool=tool, arguments=arguments) for tool, arguments in value)

@@ -1,4 +1,4 @@
-"""Putting tokens in place of values, for one run."""
+"""Replacing the values in one run's events with placeholders."""
 
 from collections import Counter
 from functools import cached_property
@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import RunCreated, StepThought
-from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS, Finding
-from pawl.domain.names import name_words
+from pawl.domain.findings import BUILT_IN_KINDS, DERIVED, NAME_AND_ADDRESS, Finding
+from pawl.domain.name_parts import name_words
 from pawl.domain.placeholders import (
     PART,
     PLACEHOLDER,
@@ -25,9 +25,8 @@ from pawl.domain.placeholders import (
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.masking.known_values import KnownValueIndex
 from pawl.gateway.masking.masked_fields import E, content_of, with_content
-from pawl.gateway.masking.restrictions import Restrictions
 from pawl.gateway.masking.scanner import Scanned, Scanner
-from pawl.gateway.masking.vault import MAX_VALUES, Vault
+from pawl.gateway.masking.vault import MAX_VALUES, Identity, Vault
 from pawl.storage.database import Transaction
 
 _VAGUE_KINDS = (*NAME_AND_ADDRESS, DERIVED)
@@ -39,7 +38,7 @@ class _Span(NamedTuple):
     end: int
     kind: str
     value: Value
-    is_echo: bool
+    is_known: bool
 
 
 class Masker:
@@ -52,13 +51,13 @@ class Masker:
         self._has_read_conversation = False
 
     @cached_property
-    def _echoes(self) -> KnownValueIndex:
+    def _known(self) -> KnownValueIndex:
         return KnownValueIndex.of(self._vault.values)
 
     @cached_property
-    def _restrictions(self) -> Restrictions:
+    def _restrictions(self) -> "Restrictions":
         restrictions = Restrictions()
-        for kind, value in self._vault.tokens:
+        for kind, value in self._vault.placeholders:
             restrictions.learn(kind, value)
         return restrictions
 
@@ -67,6 +66,7 @@ class Masker:
         return self._vault.values
 
     def mask_event(self, transaction: Transaction, event: E, *, by_person: bool) -> E:
+        """Return an event with its outside text masked. `by_person` refuses values that cannot be kept."""
         content = content_of(event)
         written: set[str] | None = set() if isinstance(event, StepThought) else None
         may_ask_for_parts = written is not None and self.values
@@ -86,15 +86,18 @@ class Masker:
     def redact(self, transaction: Transaction, text: str) -> str:
         """Replace each known value with its kind, in a text that can hold no placeholders."""
         self._read_conversation(transaction)
-        return self._echoes.redact(text)
+        return self._known.redact(text)
 
     def recognise(self, value: Json) -> Json:
-        """For what was computed from real values: each that is one of them is marked as such, however short it is."""
+        """Mark each text or number in `value` that equals a known value, however short it is.
+
+        This is for data that was computed from real values.
+        """
         if isinstance(value, dict):
             return {key: self.recognise(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.recognise(item) for item in value]
-        if not isinstance(value, bool | None) and (known := self._echoes.identify(text := str(value))):
+        if not isinstance(value, bool | None) and (known := self._known.identify(text := str(value))):
             return Scanned.of(text, [Finding(0, len(text), *known)], None if isinstance(value, str) else value)
         return value
 
@@ -104,7 +107,7 @@ class Masker:
         for found in PART.finditer("\n".join(texts_in(content))):
             if (typed := part_of(found, self.values)) is not None:
                 kind = parse_placeholder(whole := f"[{found[1]}]").kind
-                normal, restricted = self._echoes.normal_of(kind, typed, typed), not self.values[whole].unrestricted
+                normal, restricted = self._known.normal_of(kind, typed, typed), not self.values[whole].unrestricted
                 parts[found[0]] = kind, self._restrictions.decide(kind, typed, normal, restricted=restricted)
         in_calls = {
             found[0]: f"[{found[1]}]" for found in PART.finditer("\n".join(texts_in(content.get("turn.calls"))))
@@ -116,10 +119,12 @@ class Masker:
                     del parts[part]
         if not parts:
             return content
-        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, dict.fromkeys(parts.values()))
-        tokens = {part: token for part, value in parts.items() if (token := self._vault.tokens.get(value))}
+        self._vault.store(transaction, self._run.user.tenant, self._run.conversation_key, dict.fromkeys(parts.values()))
+        placeholders = {
+            part: placeholder for part, value in parts.items() if (placeholder := self._vault.placeholders.get(value))
+        }
         return {
-            path: map_texts(value, lambda text: PART.sub(lambda found: tokens.get(found[0], found[0]), text))
+            path: map_texts(value, lambda text: PART.sub(lambda found: placeholders.get(found[0], found[0]), text))
             for path, value in content.items()
         }
 
@@ -128,16 +133,20 @@ class Masker:
         key = self._run.conversation_key
         if key and (self._run.parent or not self._has_read_conversation):
             for kind, value in self._vault.read_others(transaction.connection, key):
-                self._echoes.meet(kind, str(value.typed), value.normal)
+                self._known.add_value(kind, str(value.typed), value.normal)
                 self._restrictions.learn(kind, value)
             self._has_read_conversation = True
 
     def _mask(self, transaction: Transaction, scanned: Json, by_person: bool, written: set[str] | None) -> Json:
-        """With `written`, it is a model's: its tokens stay, and those of the values that it spelt out are added."""
+        """Replace the values in scanned data with placeholders.
+
+        `written` is given for a model's text. Its own placeholders then stay, and `written` gains
+        the placeholders of the values that it spelt out.
+        """
         texts = [text for text in texts_in(scanned) if isinstance(text, Scanned)]
         self._read_conversation(transaction)
-        self._meet(texts)
-        spans = {id(text): self._spans(text, spare_tokens=written is not None) for text in texts}
+        self._learn(texts)
+        spans = {id(text): self._spans(text, spare_placeholders=written is not None) for text in texts}
         if not any(spans.values()):
             return map_texts(scanned, lambda text: self._replace(text, [], written))
         found = dict.fromkeys((span.kind, span.value) for each in spans.values() for span in each)
@@ -147,21 +156,21 @@ class Masker:
             raise InvalidRequest(
                 f"The agent '{self._run.agent}' takes no {refused}. Remove it from the text.", code="blocked_value"
             )
-        self._vault.keep(transaction, self._run.user.tenant, self._run.conversation_key, kept)
-        if by_person and not found.keys() <= self._vault.tokens.keys():
+        self._vault.store(transaction, self._run.user.tenant, self._run.conversation_key, kept)
+        if by_person and not found.keys() <= self._vault.placeholders.keys():
             raise InvalidRequest(
                 f"A run can hold {MAX_VALUES:,} masked values, and this has more. Split the task.", code="too_large"
             )
         return map_texts(scanned, lambda text: self._replace(text, spans[id(text)], written))
 
-    def _meet(self, texts: list[Scanned]) -> None:
+    def _learn(self, texts: list[Scanned]) -> None:
         """Learn what was found in the texts. Restricted values go first, as a name may repeat or contain one."""
         findings = [(text, found) for text in texts for found in text.findings]
         findings.sort(key=lambda each: each[1].kind in _VAGUE_KINDS and each[1] not in each[0].restricted)
         for text, found in findings:
             typed = text[found.start : found.end]
-            normal = self._echoes.normal_of(found.kind, typed, found.normal)
-            self._echoes.meet(found.kind, typed, normal)
+            normal = self._known.normal_of(found.kind, typed, found.normal)
+            self._known.add_value(found.kind, typed, normal)
             self._restrictions.decide(found.kind, typed, normal, restricted=found in text.restricted)
 
     def _replace(self, text: str, spans: list[_Span], written: set[str] | None) -> Json:
@@ -170,36 +179,40 @@ class Masker:
             return text.number if isinstance(text, Scanned) and text.number is not None else plain(str(text))
         pieces, done = [], 0
         for start, end, kind, value, _ in spans:
-            pieces += [plain(text[done:start]), self._vault.tokens.get((kind, value)) or blocked(kind)]
+            pieces += [plain(text[done:start]), self._vault.placeholders.get((kind, value)) or blocked(kind)]
             done = end
         if written is not None:
             written |= placeholders_in(pieces[1::2])
         return "".join([*pieces, plain(text[done:])])
 
-    def _spans(self, text: Scanned, *, spare_tokens: bool) -> list[_Span]:
+    def _spans(self, text: Scanned, *, spare_placeholders: bool) -> list[_Span]:
         places = [
-            (start, end, kind, self._echoes.normal_of(kind, text[start:end], normal), False)
+            (start, end, kind, self._known.normal_of(kind, text[start:end], normal), False)
             for start, end, kind, normal in text.findings
         ]
         if not text.is_name:
-            places += [(*found, True) for found in self._echoes.find(text)]
+            places += [(*found, True) for found in self._known.find(text)]
         if not places:
             return []
-        taken = {at for token in PLACEHOLDER.finditer(text) for at in range(*token.span())} if spare_tokens else None
+        taken = (
+            {at for placeholder in PLACEHOLDER.finditer(text) for at in range(*placeholder.span())}
+            if spare_placeholders
+            else None
+        )
         kept: list[_Span] = []
         places.sort(key=lambda place: (place[0], -place[1], place[2] in _VAGUE_KINDS, place[4]))
-        for start, end, kind, normal, is_echo in places:
+        for start, end, kind, normal, is_known in places:
             if (text.number is not None and end - start < len(text)) or (taken and taken & set(range(start, end))):
                 continue
             if kept and start < kept[-1].end:
-                if end <= kept[-1].end or not kept[-1].is_echo:
+                if end <= kept[-1].end or not kept[-1].is_known:
                     continue
                 before = kept.pop()  # half of an address must not be left bare
                 if before.kind in NAME_AND_ADDRESS and (head := text[before.start : start].rstrip(" ,")):
                     value = self._restrictions.decide(before.kind, head, head, restricted=not before.value.unrestricted)
                     kept.append(before._replace(end=before.start + len(head), value=value))
             typed = text[start:end] if text.number is None else text.number
-            kept.append(_Span(start, end, kind, self._restrictions.decide(kind, typed, normal), is_echo))
+            kept.append(_Span(start, end, kind, self._restrictions.decide(kind, typed, normal), is_known))
         return kept
 
 
@@ -210,3 +223,40 @@ def _without_detection(value: Json) -> Json:
     if isinstance(value, list):
         return [_without_detection(item) for item in value]
     return Scanned.of(value, []) if isinstance(value, str) and not isinstance(value, Scanned) else value
+
+
+_NEVER_PART_OF_A_NAME = {*BUILT_IN_KINDS, DERIVED}.difference(NAME_AND_ADDRESS)
+
+
+class Restrictions:
+    """Decides which names and addresses the workspace's own masking settings restrict.
+
+    A value keeps the decision that was made when its conversation first met it.
+    """
+
+    def __init__(self) -> None:
+        self._is_unrestricted: dict[Identity, bool] = {}
+        self._restricted = KnownValueIndex()
+        self._unlearnt: list[tuple[str, Value]] = []
+        """Restricted values that `_restricted` needs only once a new name or address comes."""
+
+    def learn(self, kind: str, value: Value) -> None:
+        """Note a value that has already been decided."""
+        if kind not in _NEVER_PART_OF_A_NAME and (kind, value.normal) not in self._is_unrestricted:
+            self._is_unrestricted[kind, value.normal] = value.unrestricted
+            if not value.unrestricted:
+                self._unlearnt.append((kind, value))
+
+    def decide(self, kind: str, typed: str | int | float, normal: str, *, restricted: bool = False) -> Value:
+        """Make a value. A new name or address is unrestricted unless it is marked, or contains a restricted value."""
+        unrestricted = self._is_unrestricted.get((kind, normal))
+        if unrestricted is None:
+            unrestricted = kind in NAME_AND_ADDRESS and not (restricted or self._holds_restricted(str(typed)))
+        self.learn(kind, value := Value(typed, normal, unrestricted))
+        return value
+
+    def _holds_restricted(self, text: str) -> bool:
+        while self._unlearnt:
+            kind, value = self._unlearnt.pop()
+            self._restricted.add_value(kind, str(value.typed), value.normal)
+        return any(self._is_unrestricted.get(found[2:]) is False for found in self._restricted.find(text))

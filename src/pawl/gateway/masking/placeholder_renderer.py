@@ -1,4 +1,4 @@
-"""What a model is shown of a run's tokens, and which of them it may therefore use."""
+"""Rewriting a prompt's placeholders for the model, and tracking which of them it may use."""
 
 import re
 import unicodedata
@@ -36,7 +36,10 @@ _GOES_ON = re.compile(r"[/\\@_]|[.-][\w\[]")
 
 
 class PlaceholderRenderer:
-    """Of one run. A prompt mostly extends the one before, and then only its new messages are looked at."""
+    """Rewrites the placeholders in one run's prompts, and remembers which the model has seen.
+
+    A prompt mostly extends the one before, and then only its new messages are looked at.
+    """
 
     def __init__(self) -> None:
         self._last: Message | None = None
@@ -44,12 +47,12 @@ class PlaceholderRenderer:
 
     def _reset(self) -> None:
         self._sent: list[Message] = []
-        self.tokens: dict[str, str] = {}
-        """By each placeholder that the model was shown: the one that it stands for in the journal."""
+        self.shown: dict[str, str] = {}
+        """Maps each placeholder that the model was shown to the one that the journal uses."""
         self._casual: set[str] = set()
         """Names and addresses that the user has typed in a sentence, and that no record would spell so."""
         self._parts: dict[str, set[tuple[str, str, str]]] = {}
-        """By first or last name in lower case: each full name that has it, which part it is, and how it is spelt."""
+        """Maps a case-folded first or last name to each full name's placeholder, part and spelling."""
 
     def show(self, messages: tuple[Message, ...], run: Run, values: Values) -> tuple[Message, ...]:
         """Rewrite the placeholders as the model is to see them, and put in the values that the agent lets pass."""
@@ -57,8 +60,8 @@ class PlaceholderRenderer:
         if not (0 < seen <= len(messages) and messages[seen - 1] is self._last):
             seen = 0
             self._reset()
-        passed = {token: str(value.typed) for token, value in run.passed_values(values).items()}
-        seen_as = {token: plain_placeholder(token) for token in values if "." in token} | passed
+        passed = {placeholder: str(value.typed) for placeholder, value in run.passed_values(values).items()}
+        seen_as = {placeholder: plain_placeholder(placeholder) for placeholder in values if "." in placeholder} | passed
         for message in messages[seen:]:
             changes = seen_as
             if names := self._note("\n".join(texts_in(_texts_of(message))), seen_as, values):
@@ -69,9 +72,9 @@ class PlaceholderRenderer:
 
     def advice(self, run: Run) -> str:
         """Give what to add to the instructions of a model that has been shown the placeholder of a name or address."""
-        if not self.tokens:
+        if not self.shown:
             return ""
-        kinds = (kind for kind in _ADVICE if of_kinds(self.tokens, [kind]) and run.created.treatment(kind) != "pass")
+        kinds = (kind for kind in _ADVICE if of_kinds(self.shown, [kind]) and run.created.treatment(kind) != "pass")
         return "".join(f"\n\n{_ADVICE[kind]}" for kind in kinds)
 
     def _note(self, text: str, seen_as: Mapping[str, str], values: Values) -> list[re.Match[str]]:
@@ -81,37 +84,39 @@ class PlaceholderRenderer:
         """
         names = []
         for found in PLACEHOLDER.finditer(text):
-            token, plain = found[0], plain_placeholder(found[0])
-            before = self.tokens.setdefault(plain, token)
-            if token.startswith(("[NAME_", "[ADDRESS_")) and token in values:
+            placeholder, plain = found[0], plain_placeholder(found[0])
+            before = self.shown.setdefault(plain, placeholder)
+            if placeholder.startswith(("[NAME_", "[ADDRESS_")) and placeholder in values:
                 names.append(found)
-            elif before != token and (token not in seen_as or _is_ordinary(str(values[token].typed))):
-                self.tokens[plain] = token
+            elif before != placeholder and (placeholder not in seen_as or _is_ordinary(str(values[placeholder].typed))):
+                self.shown[plain] = placeholder
         return names
 
     def _show_names(self, names: list[re.Match[str]], values: Values, *, by_user: bool) -> dict[str, str]:
         """Give the placeholder that the model sees for each name and address in a message."""
-        tokens = {found[0] for found in names}
-        untidy = {token for token in tokens if not _is_tidy(str(values[token].typed))}
-        in_sentences = tokens - {found[0] for found in names if not _is_in_sentence(found)} if by_user else set()
+        placeholders = {found[0] for found in names}
+        untidy = {placeholder for placeholder in placeholders if not _is_tidy(str(values[placeholder].typed))}
+        in_sentences = placeholders - {found[0] for found in names if not _is_in_sentence(found)} if by_user else set()
         casual = in_sentences & untidy
         self._casual |= casual
         self._casual -= {found[0] for found in names if not (_is_in_sentence(found) or _is_whole_field(found))}
         for found in names:  # a record's spelling takes the place of a casual one
             plain = plain_placeholder(found[0])
-            if self.tokens[plain] in self._casual and found[0] not in untidy and _is_whole_field(found):
-                self.tokens[plain] = found[0]
-        shown = {token: self._label(token) for token in tokens}
-        for token in casual:
-            if (first := values.get(self.tokens[plain_placeholder(token)])) and _is_tidy(str(first.typed)):
-                shown[token] = plain_placeholder(token)
+            if self.shown[plain] in self._casual and found[0] not in untidy and _is_whole_field(found):
+                self.shown[plain] = found[0]
+        shown = {placeholder: self._label(placeholder) for placeholder in placeholders}
+        for placeholder in casual:
+            if (first := values.get(self.shown[plain_placeholder(placeholder)])) and _is_tidy(str(first.typed)):
+                shown[placeholder] = plain_placeholder(placeholder)
         return shown | self._as_parts(names, values, in_sentences)
 
-    def _label(self, token: str) -> str:
+    def _label(self, placeholder: str) -> str:
         """Show each spelling of a name or an address apart, so that the model can copy any of them exactly."""
-        plain = plain_placeholder(token)
-        label = plain if self.tokens[plain] == token else f"{plain[:-1]}.{parse_placeholder(token).spelling}]"
-        self.tokens[label] = token
+        plain = plain_placeholder(placeholder)
+        label = (
+            plain if self.shown[plain] == placeholder else f"{plain[:-1]}.{parse_placeholder(placeholder).spelling}]"
+        )
+        self.shown[label] = placeholder
         return label
 
     def _as_parts(self, names: list[re.Match[str]], values: Values, in_sentences: Set[str]) -> dict[str, str]:
@@ -119,18 +124,20 @@ class PlaceholderRenderer:
 
         The letter case has to agree, as it matters in a path or a login, except in a sentence of the user's.
         """
-        tokens = {found[0] for found in names if found[0].startswith("[NAME_")}
-        for token in tokens:
-            for part, typed in parts_of(token, values[token]).items():
-                self._parts.setdefault(typed.casefold(), set()).add((token, part, typed))
+        placeholders = {found[0] for found in names if found[0].startswith("[NAME_")}
+        for placeholder in placeholders:
+            for part, typed in parts_of(placeholder, values[placeholder]).items():
+                self._parts.setdefault(typed.casefold(), set()).add((placeholder, part, typed))
         shown = {}
-        for token in tokens - {found[0] for found in names if _is_whole_field(found)}:
-            typed = str(values[token].typed)
+        for placeholder in placeholders - {found[0] for found in names if _is_whole_field(found)}:
+            typed = str(values[placeholder].typed)
             readings = self._parts.get(typed.casefold(), ())
-            fitting = [(whole, part) for whole, part, spelt in readings if spelt == typed or token in in_sentences]
+            fitting = [
+                (whole, part) for whole, part, spelt in readings if spelt == typed or placeholder in in_sentences
+            ]
             if fitting and len({(plain_placeholder(whole), part) for whole, part, _ in readings}) == 1:
-                whole, part = min(fitting, key=lambda each: (each[0] != self.tokens[plain_placeholder(each[0])], each))
-                shown[token] = f"{self._label(whole)[:-1]}.{part}]"
+                whole, part = min(fitting, key=lambda each: (each[0] != self.shown[plain_placeholder(each[0])], each))
+                shown[placeholder] = f"{self._label(whole)[:-1]}.{part}]"
         return shown
 
 

@@ -1,4 +1,4 @@
-"""The slow half of masking: finding values. It needs no transaction, so it is done ahead wherever texts are large."""
+"""Finding the values to mask in events and JSON. This needs no transaction, so it can be done ahead."""
 
 import asyncio
 import re
@@ -8,16 +8,18 @@ from contextvars import copy_context
 from functools import cache
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from pawl.domain.errors import PawlError
 from pawl.domain.findings import NAME_AND_ADDRESS, Finding
+from pawl.domain.placeholders import texts_in
 from pawl.domain.values import Json, JsonObject, storable
-from pawl.gateway.masking.detection.detector import Detector
-from pawl.gateway.masking.detection.fields import MAX_LABEL, field_named, labels_of
-from pawl.gateway.masking.detection.tables import is_header
+from pawl.gateway.masking.detection.fields import MAX_LABEL, Certainty, field_named, is_header, labels_of
 from pawl.gateway.masking.masked_fields import E, content_of, with_content
 from pawl.workspace.sections.masking import Masking
+
+if TYPE_CHECKING:
+    from pawl.gateway.masking.detection.detector import Detector
 
 _SMALLEST_SUSPECT_NUMBER = 10**6
 _QUICK_CHARS, _CHARS_PER_ITEM = 1000, 20
@@ -30,17 +32,17 @@ _JSON_MEMBER = re.compile(r""""([^"\\]{1,64})"\s*:\s*(?:"((?:[^"\\]|\\.)+)|(-?[0
 
 
 class Scanned(str):
-    """A text that carries what was found in it."""
+    """A string that carries the personal data and secrets that were found in it."""
 
     __slots__ = ("findings", "is_name", "number", "restricted")
 
     findings: list[Finding]
     number: int | float | None
-    """What it was, if it was a JSON number."""
+    """The JSON number that this text was made from, if any."""
     is_name: bool
-    """Of a field or a tool. A value that happens to be the same word must not rename it."""
+    """Whether the text names a field or a tool, which an equal masked value must not rename."""
     restricted: Set[Finding]
-    """Those of the findings that are names or addresses, and that the workspace's own settings cover."""
+    """The names and addresses among the findings that the workspace's own settings cover."""
 
     @classmethod
     def of(
@@ -52,17 +54,19 @@ class Scanned(str):
 
 
 class Scanner:
+    """Runs the detector over events and JSON values, and marks each text with what was found."""
+
     def __init__(self, settings: Callable[[], Masking], root: Path) -> None:
-        """`settings` raises if they have a fault. Then nothing can be masked, and only redaction goes on."""
+        """Set up lazily. If `settings` raises, nothing can be masked, but redaction still works."""
         self._settings = settings
         self._root = root
-        self.detector: Callable[[], Detector] = cache(lambda: Detector(settings(), root))
+        self.detector: Callable[[], Detector] = cache(lambda: self._build_detector(settings()))
         self._quick_detector: Callable[[], Detector] = cache(self._build_quick_detector)
         self._prepared: tuple[Masking, Detector] | None = None
 
     def prepare(self, masking: Masking) -> None:
         """Load the detector for these settings, ready for `use`. Raises `PawlError` if a list or model is missing."""
-        detector = Detector(masking, self._root)
+        detector = self._build_detector(masking)
         detector.load()
         self._prepared = masking, detector
 
@@ -81,7 +85,7 @@ class Scanner:
         return _ScannerWithoutModel(self)
 
     def scan_event(self, event: E, fields: Mapping[str, str] | None = None, tool: str = "") -> E:
-        """`fields` gives the kind of whatever lies at certain paths of the result of `tool`."""
+        """Scan an event's outside text. `fields` maps paths in the result of `tool` to their kinds."""
         return with_content(event, self.scan_content(content_of(event), fields, tool))
 
     def scan_content(self, content: JsonObject, fields: Mapping[str, str] | None = None, tool: str = "") -> JsonObject:
@@ -98,7 +102,7 @@ class Scanner:
         return content
 
     def is_quick(self, *values: Json) -> bool:
-        """Whether scanning these takes less time than handing them to another thread would. Numbers count too."""
+        """Tell whether scanning these values takes less time than handing them to another thread."""
         room, unread = _QUICK_CHARS, list(values)
         while unread and room >= 0:
             if isinstance(item := unread.pop(), str):
@@ -112,7 +116,7 @@ class Scanner:
         return {self._name(name): self.scan(value, label) for (name, value), label in labelled}
 
     def scan(self, value: Json, label: str = "", fields: Mapping[str, str] | None = None) -> Json:
-        """`value`, with a `Scanned` in place of each text and of each number that could be personal."""
+        """Return `value` with a `Scanned` in place of each text and each number that could be personal."""
         if isinstance(value, str):
             return value if isinstance(value, Scanned) else self._scan_text(value, label, fields)
         if value is None or isinstance(value, bool):
@@ -152,7 +156,7 @@ class Scanner:
         return text
 
     def redact(self, text: str) -> str:
-        """For text that belongs to no run. What is found in it is not kept anywhere."""
+        """Replace each detected value with its kind, such as [EMAIL], without keeping the value."""
         pieces, done = [], 0
         for found in self._quick_detector().find(text) if text else ():
             pieces += [text[done : found.start], f"[{found.kind.upper()}]"]
@@ -178,18 +182,18 @@ class Scanner:
         ]
 
     def _name(self, name: str) -> Json:
-        """Of a tool or of one of its arguments, which the gate has to recognise."""
+        """Scan the name of a tool or an argument. An identifier stays, as the gate must recognise it."""
         return Scanned.of(name, [], is_name=True) if _IDENTIFIER.fullmatch(name) else self.scan(name)
 
     def _key(self, key: str, fields: Mapping[str, str] | None) -> Json:
-        """Below a masked path, a key that is not shaped like a field's name is taken to be data."""
+        """Scan an object's key. Below a masked path, a key not shaped like a field's name counts as data."""
         if isinstance(key, Scanned) or not _FIELD_NAME.fullmatch(key):
             return self.scan(key, fields=fields)
         scanned = Scanned.of(key, self.detector().find(key), is_name=True)
         return self.mark_restricted(scanned) if scanned.findings else scanned
 
     def _scan_error(self, error: str, fields: Mapping[str, str]) -> Scanned:
-        """An error quotes the beginning of a body, which no longer parses. So fields are known by their last name."""
+        """Scan an error that quotes part of a JSON body, matching `fields` by their last name."""
         kinds, text = {path.rpartition(".")[2].casefold(): kind for path, kind in fields.items()}, storable(error)
         named = [
             Finding(*member.span(member.lastindex or 0), kinds[member[1].casefold()], member[member.lastindex or 0])
@@ -198,12 +202,17 @@ class Scanner:
         ]
         return self.mark_restricted(Scanned.of(text, [*named, *self.detector().find(text)]), named)
 
-    def _build_quick_detector(self) -> Detector:
-        """A stop must neither wait for a language model to load nor fail on a faulty file."""
+    def _build_detector(self, masking: Masking) -> "Detector":
+        from pawl.gateway.masking.detection.detector import Detector  # it compiles hundreds of patterns
+
+        return Detector(masking, self._root)
+
+    def _build_quick_detector(self) -> "Detector":
+        """Build a detector for redaction, which neither loads a model nor fails on a bad file."""
         try:
-            return Detector(self._settings().model_copy(update={"presidio": None}), self._root)
+            return self._build_detector(self._settings().model_copy(update={"presidio": None}))
         except PawlError:
-            return Detector(Masking(), self._root)
+            return self._build_detector(Masking())
 
 
 class _ScannerWithoutModel(Scanner):
@@ -218,14 +227,14 @@ def _is_harmless(number: float, label: str) -> bool:
 
 
 def _columns(record: JsonObject) -> tuple[str, ...]:
-    """The headings that a record gives for its lists of rows, if it does."""
+    """Return the column headings that a record gives for its lists of rows, if it has any."""
     if _COLUMN_KEYS.isdisjoint(record):
         return ()
     return next((headings for key in record if key in _COLUMN_KEYS and (headings := _headings(record[key]))), ())
 
 
 def _headings(row: Json) -> tuple[str, ...]:
-    """Each is a text, or an object with a `name`. Nothing, if the row is anything else."""
+    """Read a row of headings, each a text or an object with a `name`. Any other row gives none."""
     if not isinstance(row, list):
         return ()
     names: tuple[Json, ...] = tuple(cell.get("name") if isinstance(cell, dict) else cell for cell in row)
@@ -237,12 +246,11 @@ def _is_rows(value: Json) -> bool:
 
 
 def _below(fields: Mapping[str, str], key: str) -> dict[str, str]:
-    """The paths as seen from `key`. The empty path covers all that lies below."""
+    """Return the masked paths relative to `key`. The empty path covers all that lies below."""
     steps = ((path.partition("."), kind) for path, kind in fields.items())
     return {rest: kind for (first, _, rest), kind in steps if not first or first.casefold() == key.casefold()}
 
 
-# MERGED Scanning off the event loop, on threads of its own.
 T = TypeVar("T")
 
 _THREADS = ThreadPoolExecutor(32, "pawl-scanner")
@@ -251,3 +259,53 @@ _THREADS = ThreadPoolExecutor(32, "pawl-scanner")
 def in_scanning_thread(scan: Callable[[], T]) -> asyncio.Future[T]:
     """Run a scan on another thread. The name model can take minutes, so it is kept out of the loop's shared pool."""
     return asyncio.get_running_loop().run_in_executor(_THREADS, copy_context().run, scan)
+
+
+class Columns:
+    """Masks the result of a model's SQL by its source columns, as `tools.query.backend.ColumnScanner`.
+
+    It works within the tool's timeout, so it leaves the slow name model to the scan that every result gets afterwards.
+    """
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner, self._quick = scanner, scanner.without_model()
+
+    def labels(self, table: str, columns: Sequence[str]) -> Sequence[str]:
+        return labels_of(table, tuple(columns))
+
+    def is_telling(self, name: str) -> bool:
+        return is_header((name,))
+
+    def kind_named(self, label: str) -> str | None:
+        field = field_named(label)
+        return field.kind if field.kind in NAME_AND_ADDRESS and field.certainty is Certainty.SURE else None
+
+    def is_name_of_thing(self, label: str) -> bool:
+        return label == "thing name"
+
+    def as_figure(self, number: int) -> Json:
+        return Scanned.of(str(number), [], number)
+
+    def find(self, text: str, label: str) -> Sequence[Finding]:
+        return self._quick.detector().find(text, label)
+
+    def scan_whole(self, value: Json, kind: str, *, declared: bool) -> Json:
+        scanned = self._quick.scan(value, fields={"": kind})
+        for text in () if declared else texts_in(scanned):
+            if isinstance(text, Scanned):
+                self._quick.mark_restricted(text)
+        return scanned
+
+    def scan_as_any(self, value: Json, labels: Sequence[str], fields: Mapping[str, str]) -> Json:
+        scanned = {label: self._quick.scan(value, label, fields) for label in labels}
+        best = max(scanned, key=lambda label: _found_length(scanned[label]))
+        found = _found_length(scanned[best])
+        if self._scanner.detector().is_quick or (found and found == len(str(value))):
+            return scanned[best]
+        needs_label = fields or found > _found_length(self._quick.scan(value))
+        return self._scanner.scan(value, best, fields) if needs_label else value
+
+
+def _found_length(scanned: Json) -> int:
+    texts = (text for text in texts_in(scanned) if isinstance(text, Scanned))
+    return sum(found.end - found.start for text in texts for found in text.findings)

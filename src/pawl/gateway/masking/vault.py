@@ -1,8 +1,8 @@
-"""The values behind tokens, encrypted.
+"""The vault, which stores the encrypted value behind each placeholder.
 
-Each run has its own copy of the values that it has met. So a token means nothing in another run, and erasing a
-run takes its values with it. The runs of one conversation agree on the numbers, and read each other's
-values only to recognise them.
+Each run has its own copy of the values that it has met. So a placeholder means nothing in another
+run, and erasing a run takes its values with it. The runs of one conversation agree on the numbers,
+and read each other's values only to recognise them.
 """
 
 import json
@@ -25,7 +25,7 @@ from pawl.storage.database import Database, Transaction
 log = structlog.get_logger()
 
 MAX_VALUES = 10_000
-"""In one run."""
+"""The most masked values that one run can hold."""
 
 Identity: TypeAlias = tuple[str, str]
 """A kind and a normal form: what makes two spellings one value."""
@@ -43,34 +43,34 @@ _AT = sa.update(tables.vault).where(
 
 
 class Vault:
-    """One run's values, in memory."""
+    """One run's masked values, decrypted and held in memory."""
 
     def __init__(self, connection: sa.Connection, key_file: KeyFile, run_id: str) -> None:
         self.values: dict[str, Value] = {}
-        self.tokens: dict[tuple[str, Value], str] = {}
-        """By kind and value."""
+        self.placeholders: dict[tuple[str, Value], str] = {}
+        """The placeholder of each kind and value."""
         self._key_file = key_file
         self._run_id = run_id
         self._numbers: dict[Identity, int] = {}
         self._last_number: Counter[str] = Counter()
         self._last_spelling: Counter[tuple[str, int]] = Counter()
         self._read_up_to: Counter[str] = Counter()
-        """By kind: the highest number that `read_others` has returned."""
+        """The highest number of each kind that `read_others` has returned."""
         rows = connection.execute(_OF_RUN, {"run": run_id}).all()
         keys = key_file.load(connection) if any(row.key for row in rows) else None
         for row in rows:
             self._remember(place_of(row._mapping), unseal(keys, row) if keys else None)
 
-    def keep(
+    def store(
         self, transaction: Transaction, tenant: str, conversation: str | None, found: Iterable[tuple[str, Value]]
     ) -> None:
-        """Give a token to each that has none, for as long as there is room."""
-        new = [each for each in found if each not in self.tokens][: MAX_VALUES - len(self.values)]
+        """Give a placeholder to each value that has none and store it, as long as the run has room."""
+        new = [each for each in found if each not in self.placeholders][: MAX_VALUES - len(self.values)]
         if not new:
             return
         keys = self._key_file.load(transaction.connection)
         if conversation:
-            self._agree(transaction, keys, conversation, {(kind, value.normal) for kind, value in new})
+            self._adopt_numbers(transaction, keys, conversation, {(kind, value.normal) for kind, value in new})
         rows = []
         for kind, value in new:
             number = self._numbers.get((kind, value.normal)) or self._last_number[kind] + 1
@@ -102,7 +102,7 @@ class Vault:
         keys = self._key_file.load(connection) if rows else None
         return [(row.kind, value) for row in rows if keys and (value := unseal(keys, row))]
 
-    def _agree(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
+    def _adopt_numbers(self, transaction: Transaction, keys: Keys, conversation: str, new: set[Identity]) -> None:
         """Take up the numbers that other runs of the conversation have given, and give none of them again."""
         transaction.lock(locks.CONVERSATION, conversation)
         connection = transaction.connection
@@ -121,13 +121,15 @@ class Vault:
         self._last_number[kind] = max(self._last_number[kind], number)
         self._last_spelling[kind, number] = max(self._last_spelling[kind, number], spelling)
         if value:
-            token = self.tokens[kind, value] = format_placeholder(*place)
-            self.values[token], self._numbers[kind, value.normal] = value, number
+            placeholder = self.placeholders[kind, value] = format_placeholder(*place)
+            self.values[placeholder], self._numbers[kind, value.normal] = value, number
 
 
-def open_values(connection: sa.Connection, key_file: KeyFile, run_id: str, tokens: Iterable[str]) -> dict[str, Value]:
-    """Decrypt only the values that these tokens stand for in a run, in all their spellings."""
-    wanted = {(place.kind, place.number) for place in map(parse_placeholder, tokens)}
+def open_values(
+    connection: sa.Connection, key_file: KeyFile, run_id: str, placeholders: Iterable[str]
+) -> dict[str, Value]:
+    """Decrypt only the values that these placeholders stand for in a run, in all their spellings."""
+    wanted = {(place.kind, place.number) for place in map(parse_placeholder, placeholders)}
     if not wanted:
         return {}
     query = _OF_RUN.where(_vault.number.in_({number for _, number in wanted}), _vault.key.is_not(None))
@@ -180,11 +182,11 @@ def place_of(row: Mapping[Any, Any]) -> PlaceholderId:
 
 
 def unseal(keys: Keys, row: Any) -> Value | None:
-    """None if it is erased, or cannot be opened. Either way its token restores nothing."""
+    """Decrypt a row's value. Return None if it is erased or cannot be decrypted."""
     if row.key is None:
         return None
     key = keys.by_id.get(row.key)
-    content = key.open(row.sealed, _place(row._mapping)) if key else None
+    content = key.open(row.sealed, _associated_data(row._mapping)) if key else None
     if content is None:
         log.error("a masked value cannot be opened", run=row.run_id, key=row.key, key_present=key is not None)
         return None
@@ -192,7 +194,7 @@ def unseal(keys: Keys, row: Any) -> Value | None:
 
 
 def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
-    """Move rows to the current key, and say how many could be opened."""
+    """Encrypt rows anew with the current key, and return how many could be decrypted."""
     changes = [
         _at(row.run_id, place_of(row._mapping)) | _seal(keys, row._mapping, value)
         for row in rows
@@ -203,16 +205,19 @@ def reseal(transaction: Transaction, keys: Keys, rows: Iterable[Any]) -> int:
     return len(changes)
 
 
-def destroy(transaction: Transaction, run_id: str, tokens: Iterable[str]) -> None:
+def destroy(transaction: Transaction, run_id: str, placeholders: Iterable[str]) -> None:
+    """Erase the values behind these placeholders in a run. Their numbers stay taken."""
     nothing = {"key": None, "sealed": None, "fingerprint": None}
-    transaction.connection.execute(_AT, [_at(run_id, parse_placeholder(token)) | nothing for token in tokens])
+    transaction.connection.execute(
+        _AT, [_at(run_id, parse_placeholder(placeholder)) | nothing for placeholder in placeholders]
+    )
 
 
 def _at(run_id: str, place: PlaceholderId) -> dict[str, Any]:
     return {"at_run": run_id, "at_kind": place.kind, "at_number": place.number, "at_spelling": place.spelling}
 
 
-def _place(row: Mapping[str, Any]) -> str:
+def _associated_data(row: Mapping[str, Any]) -> str:
     return f"{row['run_id']} {format_placeholder(*place_of(row))}"
 
 
@@ -220,6 +225,6 @@ def _seal(keys: Keys, row: Mapping[str, Any], value: Value) -> dict[str, Any]:
     key, conversation = keys.current, row["conversation"]
     return {
         "key": key.id,
-        "sealed": key.seal(to_json(value).encode(), _place(row)),
+        "sealed": key.seal(to_json(value).encode(), _associated_data(row)),
         "fingerprint": key.fingerprint(conversation, row["kind"], value.normal) if conversation else None,
     }

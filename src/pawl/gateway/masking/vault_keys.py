@@ -34,13 +34,15 @@ def _derive(secret: str, *purpose: Json) -> bytes:
 
 
 class Key:
+    """One AES-GCM key that encrypts masked values and documents."""
+
     def __init__(self, secret: str) -> None:
         self.id = _derive(secret, "id")[:8].hex()
         self._secret = secret
         self._cipher = AESGCM(_derive(secret, "seal"))
 
     def seal(self, content: bytes, place: str) -> bytes:
-        """It opens only at the same `place`, so that a row which was moved or copied gives nothing."""
+        """Encrypt content so that it decrypts only at the same `place`. A moved or copied row gives nothing."""
         nonce = secrets.token_bytes(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, content, place.encode())
 
@@ -51,16 +53,17 @@ class Key:
             return None
 
     def fingerprint(self, conversation: str, kind: str, normal: str) -> bytes:
+        """Return a keyed digest by which a conversation's runs recognise the same value."""
         return _derive(self._secret, "fingerprint", conversation, kind, normal)[:16]
 
 
 class Keys(Exact):
-    """The content of the key file."""
+    """The secrets in the vault's key file."""
 
     pepper: Hex32
-    """For digests that have to stay the same for good. It opens no value, and is never rotated."""
+    """The secret for digests that must stay the same for good. It decrypts nothing, and is never rotated."""
     secrets: tuple[Hex32, ...] = Field(min_length=1)
-    """The first seals new values. Others remain until a rotation has finished."""
+    """The encryption keys. The first encrypts new values, and others remain until a rotation ends."""
 
     @cached_property
     def by_id(self) -> dict[str, Key]:
@@ -71,30 +74,32 @@ class Keys(Exact):
         return next(iter(self.by_id.values()))
 
     def digest(self, *purpose: Json) -> str:
-        """Unlike a plain hash, it does not give away a phone number to someone who tries them all."""
+        """Return a keyed digest, which does not give away a phone number to someone who tries them all."""
         return _derive(self.pepper, *purpose).hex()
 
 
 class _Wrapped(Exact):
-    """The content of the key file, behind a transit key."""
+    """The content of a key file that is encrypted by a transit server's key."""
 
     transit: Word
     wrapped: str
 
 
 class _Named(Exact):
-    """All that a backup holds of keys that are in a mounted file."""
+    """The ids of keys in a mounted file, which is all that a backup holds of them."""
 
     ids: tuple[str, ...] = Field(min_length=1)
 
 
 class DamagedKeyFile(PawlError):
-    """The file is there, and holds no keys."""
+    """The vault's key file exists but holds no keys."""
 
     code = "key_file_unusable"
 
 
 class KeyFile:
+    """The file that holds the keys with which masked values are encrypted."""
+
     def __init__(self, folder: Path, root: Path | None = None) -> None:
         self.stores = Stores(folder, root)
         self._read: tuple[tuple[int, int], Keys] | None = None
@@ -119,33 +124,26 @@ class KeyFile:
         return False
 
     def load(self, connection: sa.Connection) -> Keys:
-        """As they are now, for another process may have rotated them. A vault that is still empty gets new ones."""
-        theirs = agreed(connection, VAULT_KEY)
+        """Return the current keys, which another process may have rotated. An empty vault gets new ones."""
+        cluster_key = agreed(connection, VAULT_KEY)
         if keys := self.find():
             if self.store.mounted and keys is not self._vetted:
                 if not belongs(connection, keys):
-                    raise PawlError(
-                        f"{self.path} is not the key of this vault. Mount the right file. {_IF_LOST}",
-                        code="key_file_unusable",
-                    )
+                    raise _unusable(f"{self.path} is not the key of this vault. Mount the right file. {_IF_LOST}")
                 self._vetted = keys
-            if theirs and theirs not in keys.by_id:  # a run waits for this: a new file may be on its way
+            if cluster_key and cluster_key not in keys.by_id:  # a run waits for this: a new file may be on its way
                 raise Unavailable(
                     f"{self.path} does not hold the vault's key of this cluster. {SHARE_KEYS}", code="key_file_unusable"
                 )
             return keys
-        if theirs and not self.store.mounted:
-            raise PawlError(
-                f"The vault's key, {self.path}, is missing. {SHARE_KEYS} {_IF_LOST}", code="key_file_unusable"
-            )
+        if cluster_key and not self.store.mounted:
+            raise _unusable(f"The vault's key, {self.path}, is missing. {SHARE_KEYS} {_IF_LOST}")
         if self.store.mounted or is_in_use(connection):
-            raise PawlError(
-                f"The vault's key, {self.path}, is missing. {self.store.remedy} {_IF_LOST}", code="key_file_unusable"
-            )
+            raise _unusable(f"The vault's key, {self.path}, is missing. {self.store.remedy} {_IF_LOST}")
         return self.create()
 
     def find(self) -> Keys | None:
-        """A transit server is asked once for each version of the file."""
+        """Read the keys, or return None if there is no file. Each version of it is unwrapped only once."""
         try:
             version = self._version()
             if self._read is None or self._read[0] != version:
@@ -156,15 +154,13 @@ class KeyFile:
         except FileNotFoundError:
             pass
         except OSError as error:
-            raise PawlError(
-                f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.", code="key_file_unusable"
-            ) from None
+            raise _unusable(f"{self.path} cannot be read: {error.strerror}. Let Pawl's user read it.") from None
         except ValueError:
             raise DamagedKeyFile(f"The vault's key {self.path} is damaged. {self.store.remedy}") from None
         return self._read[1] if self._read else None
 
     def create(self) -> Keys:
-        """Of two processes that try at once, both get the keys of the one that came first."""
+        """Create new keys. Of two processes that try at once, both get the keys of the first."""
         return self.save(new_keys(), replace=False)
 
     def save(self, keys: Keys, *, replace: bool = True) -> Keys:
@@ -178,24 +174,24 @@ class KeyFile:
         return self.store.locked()
 
     def pack(self, keys: Keys) -> str:
-        """The content of a file for them, as the settings want it."""
+        """Serialise keys for the file, wrapped by the transit server if the settings name one."""
         if not (name := self.store.transit_key):
             return keys.model_dump_json()
         wrapped = self.store.server().wrap(name, keys.model_dump_json().encode())
         return _Wrapped(transit=name, wrapped=wrapped).model_dump_json()
 
     def open(self, content: str) -> Keys:
-        """Raises `ValueError` unless that is the content of a key file."""
-        kept = _KEPT.validate_json(content)
-        return kept if isinstance(kept, Keys) else Keys.model_validate_json(self._unwrap(kept))
+        """Parse a key file's content, unwrapping it if need be. Raises `ValueError` for anything else."""
+        stored = _FILE_CONTENT.validate_json(content)
+        return stored if isinstance(stored, Keys) else Keys.model_validate_json(self._unwrap(stored))
 
     @staticmethod
     def transit_key_of(content: str) -> str | None:
-        kept = _KEPT.validate_json(content)
-        return kept.transit if isinstance(kept, _Wrapped) else None
+        stored = _FILE_CONTENT.validate_json(content)
+        return stored.transit if isinstance(stored, _Wrapped) else None
 
     def for_backup(self, connection: sa.Connection) -> str:
-        """A key that was moved out of the workspace stays out of its backups. A wrapped one is copied unopened."""
+        """Return what a backup holds of the keys: only the ids of mounted ones, and wrapped ones unopened."""
         with suppress(FileNotFoundError, ValueError):
             if self.transit_key_of(content := self.store.read()):
                 return content
@@ -205,7 +201,7 @@ class KeyFile:
         return self.store.read() if self.store.transit_key else keys.model_dump_json()
 
     def from_backup(self, content: str) -> tuple[tuple[str, ...], Keys | None]:
-        """The ids of its keys, and those keys if it holds them."""
+        """Return the ids of a backup's keys, and the keys themselves if it holds them."""
         with suppress(ValueError):
             return _Named.model_validate_json(content).ids, None
         keys = self.open(content)
@@ -215,13 +211,16 @@ class KeyFile:
         status = self.path.stat()
         return status.st_ino, status.st_mtime_ns
 
-    def _unwrap(self, kept: _Wrapped) -> bytes:
-        """A write may be waiting. So a server that is slow to fail is asked only a fifth of the time."""
+    def _unwrap(self, stored: _Wrapped) -> bytes:
+        """Decrypt keys with the transit server. One that is slow to fail is asked a fifth of the time.
+
+        A write may be waiting for the answer.
+        """
         began, (until, why) = time.monotonic(), self._outage
         if began < until:
             raise Unavailable(why, code="key_store_unavailable")
         try:
-            return self.store.server().unwrap(kept.transit, kept.wrapped)
+            return self.store.server().unwrap(stored.transit, stored.wrapped)
         except Unavailable as error:
             why = f"The vault's key cannot be opened. {error}"
             if (took := time.monotonic() - began) > _SLOW_SECONDS:
@@ -229,7 +228,7 @@ class KeyFile:
             raise Unavailable(why, code="key_store_unavailable") from None
 
 
-_KEPT: TypeAdapter[Keys | _Wrapped] = TypeAdapter(Keys | _Wrapped)
+_FILE_CONTENT: TypeAdapter[Keys | _Wrapped] = TypeAdapter(Keys | _Wrapped)
 
 
 def vault_key_file(root: Path, state: Path) -> KeyFile:
@@ -237,14 +236,14 @@ def vault_key_file(root: Path, state: Path) -> KeyFile:
 
 
 def is_in_use(connection: sa.Connection, ids: Collection[str] | None = None) -> bool:
-    """Whether anything is sealed, under one of these keys or else under any."""
+    """Tell whether anything is encrypted with one of these keys or, without `ids`, with any."""
     columns = (each.column for each in declared(VaultKeyColumn))
     chosen = (sa.select(key).where(key.is_not(None) if ids is None else key.in_(ids)) for key in columns)
     return any(connection.scalar(query.limit(1)) for query in chosen)
 
 
 def belongs(connection: sa.Connection, keys: Keys) -> bool:
-    """False for the keys of another vault, or those from before a rotation."""
+    """Tell whether keys are this vault's, and not another vault's or those from before a rotation."""
     latest = last_event(connection, DEFAULT_TENANT, VaultKeyRotated)
     if latest and latest.current in keys.by_id:
         return True
@@ -257,3 +256,7 @@ def new_keys() -> Keys:
 
 def new_secret() -> str:
     return secrets.token_hex(32)
+
+
+def _unusable(message: str) -> PawlError:
+    return PawlError(message, code="key_file_unusable")

@@ -1,4 +1,4 @@
-"""Whether a value stands whole in a text, as opposed to being a piece of a longer one."""
+"""Telling whether a value stands whole in a text, or is only a piece of a longer one."""
 
 import re
 from collections.abc import Iterator
@@ -33,23 +33,27 @@ def occurrences(text: str, value: str) -> Iterator[tuple[int, int]]:
 
 
 class RestoredText:
-    """A masked text, with its values put back. No part of a masked value counts, unless it is a name or an address."""
+    """A masked text with its values put back, which can be searched for whole values.
+
+    No part of a masked value counts, unless it is a name or an address.
+    """
 
     def __init__(self, masked: str, values: Values) -> None:
         self._inside: set[int] = set()
         self._normals: dict[str, list[tuple[int, int]]] = {}
         pieces, length, done = [], 0, 0
-        for token in (token for token in PLACEHOLDER.finditer(masked) if token[0] in values):
-            before, value = restore(masked[done : token.start()], {}), values[token[0]]
+        for found in (found for found in PLACEHOLDER.finditer(masked) if found[0] in values):
+            before, value = restore(masked[done : found.start()], {}), values[found[0]]
             start, length = length + len(before), length + len(before) + len(str(value.typed))
             pieces += [before, str(value.typed)]
-            if parse_placeholder(token[0]).kind not in NAME_AND_ADDRESS:
+            if parse_placeholder(found[0]).kind not in NAME_AND_ADDRESS:
                 self._inside.update(range(start + 1, length))
             self._normals.setdefault(value.normal, []).append((start, length))
-            done = token.end()
+            done = found.end()
         self.text = "".join([*pieces, restore(masked[done:], {})])
 
     def holds(self, value: str | int | float) -> bool:
+        """Tell whether a text or a number occurs whole, and not as part of a longer word or number."""
         if isinstance(value, bool):
             return False
         if not isinstance(value, str):
@@ -85,7 +89,7 @@ class RestoredText:
         return bool(begins) and self._ends(end - 1, 1, _CLOSING)
 
     def _ends(self, edge: int, step: int, wrapping: str) -> bool:
-        """Beyond its last character there may be quotes or a full stop, and then there has to be a gap."""
+        """Tell whether a gap follows the character at `edge`, after at most a few quotes or stops."""
         text = self.text
         for distance in range(1, _MAX_WRAPPING + 1):
             at = edge + step * distance

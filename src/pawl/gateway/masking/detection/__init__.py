@@ -1,1 +1,4 @@
-"""Finding personal data and secrets in text. It keeps no memory of what was found."""
+"""Detection of personal data and secrets in text, with no memory of what was found.
+
+Start at `detector`, which runs every recogniser. `fields`, `text_forms` and `vocabulary` serve them all.
+"""

@@ -8,7 +8,8 @@ import re
 import string
 from typing import NamedTuple
 
-from pawl.gateway.masking.detection.latin import Keywords, Latin, Reader, Span
+from pawl.domain.name_parts import DWELLINGS, LETTERED_POSTCODES
+from pawl.gateway.masking.detection.text_forms import KeywordSearch, LatinText, Reader, Span
 from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, GRAMMAR, is_ordinary, word_set
 
 _REACH = 70
@@ -22,7 +23,7 @@ _LINKS = word_set(
     """da de di do du das des dos del della delle dello dei degli den der la le lo las les los el van von e y am an im
     upon sur nad ob"""
 )
-"""Written in lower case inside the name of a street or a town."""
+"""Words that are written in lower case inside the name of a street or a town."""
 _LINK = f"(?:{'|'.join(sorted(_LINKS))})"
 _GAP = r"[ \xa0]{1,3}+"
 _NAME = rf"{_CAPITALISED}(?:{_GAP}(?:{_LINK} ){{0,2}}{_CAPITALISED}){{0,3}}"
@@ -97,11 +98,10 @@ _HIGHWAY = re.compile(
 )
 _YEAR = re.compile(r"(?i:(?<=\bin )|(?<=\bof )|(?<=\bby )|(?<=since )|(?<=\bthe ))(?:19|20)\d\d ")
 
-_DWELLINGS = "apt|apartment|suite|ste|flat"
 _OTHER_UNITS = "unit|floor|fl|room|rm|building|bldg|block|blk|tower|level|piso|etage|apto|appt|wohnung"
-_UNIT_WORDS = frozenset(f"{_DWELLINGS}|{_OTHER_UNITS}".split("|"))
+_UNIT_WORDS = frozenset(f"{DWELLINGS}|{_OTHER_UNITS}".split("|"))
 _UNIT = (
-    rf"(?=[A-Za-z]{{2}})(?i:(?P<dwelling>{_DWELLINGS})|{_OTHER_UNITS})"
+    rf"(?=[A-Za-z]{{2}})(?i:(?P<dwelling>{DWELLINGS})|{_OTHER_UNITS})"
     r"(?:\.? {0,2}#?(?=\d)|\.? (?=[A-Z]\d{0,4}\b))[A-Za-z]?\d{0,5}(?:-?[A-Za-z]\b|-\d{1,4})?(?![A-Za-z0-9])"
     r"|# ?\d{1,4}(?:[A-Za-z]|-\d{1,4})?\b|(?i:(?:\d\d?(?:st|nd|rd|th)|ground|first|second|top) floor)|\d\d?/F\b"
 )
@@ -110,7 +110,7 @@ _WORDS_FOR_NUMBER = ("No. ", "No.", "Unit ", "Blk ", "Block ", "Flat ", "Apt ", 
 _FLAT_NUMBER_BEFORE = re.compile(r"(?<![^\s>:])(?<!\d )\d{1,5} \Z")
 _FLAT_MAY_PRECEDE = re.compile(r"(?<=[\d,\n].)|(?<=[\d,\n]..)|(?<=[,\n])|(?<=  )|(?<=\b[A-Z] )|(?<=loor )", re.DOTALL)
 _POSTCODE = (
-    r"(?P<lettered>(?i:[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}|[A-Z]\d[A-Z] ?\d[A-Z]\d)|\d{4} ?[A-Z]{2}(?= [A-Z]))"
+    rf"(?P<lettered>(?i:{LETTERED_POSTCODES})|\d{{4}} ?[A-Z]{{2}}(?= [A-Z]))"
     r"|(?:[A-Z]{1,2}-)?(?:\d{4,6}(?:-\d{3,4})?|(?:\d\d-\d{3}|\d{3} \d\d)(?= [A-Z]))"
 )
 _PART = re.compile(
@@ -127,12 +127,12 @@ _AFTER_CUE = re.compile(r"(?:[\s:=\"'*?,]|(?i:is|was|to|at|on|now|it's|it is)\b)
 
 
 class _Tail(NamedTuple):
-    """What follows the street."""
+    """The part of an address that follows its street."""
 
     end: int
     has_town: bool = False
     proves_address: bool = False
-    """It holds a flat, or a town with a postcode."""
+    """Whether the text after the street holds a flat, or a town with a postcode."""
 
 
 def whole_address(text: str, street: Span, read: Reader) -> Span:
@@ -141,12 +141,12 @@ def whole_address(text: str, street: Span, read: Reader) -> Span:
     return _head(text, street[0]), end - (text[end - 1] == "'")  # that closes a quotation
 
 
-def mentions_street(latin: Latin) -> bool:
+def mentions_street(latin: LatinText) -> bool:
     return bool(_KINDS_OF_STREET.find(latin))
 
 
 def _read_after_name(text: str, start: int, end: int) -> Span | None:
-    """12 Main Street, or 12 main street."""
+    """Find a street whose type follows its name, as in "12 Main Street" or "12 main street"."""
     digit = _DIGIT.search(text, start - _REACH, start)
     match = digit and _NUMBER_AND_WORDS.search(text, digit.start(), start)
     if not match or _YEAR.match(text, match.start()):
@@ -162,7 +162,7 @@ def _read_after_name(text: str, start: int, end: int) -> Span | None:
 
 
 def _read_after_capitalised_name(text: str, start: int, end: int) -> Span | None:
-    """12 Oak Drive. In lower case, only with a postcode or a flat."""
+    """Find a street such as "12 Oak Drive". In lower case it needs a postcode or a flat."""
     if not (street := _read_after_name(text, start, end)):
         return None
     words = text[street[0] : end].split()[1:]
@@ -173,7 +173,7 @@ def _read_after_capitalised_name(text: str, start: int, end: int) -> Span | None
 
 
 def _read_before_name(text: str, start: int, end: int) -> Span | None:
-    """12 rue de la Paix, or Calle Mayor 5."""
+    """Find a street whose type precedes its name, as in "12 rue de la Paix" or "Calle Mayor 5"."""
     name = _NAME_AFTER.match(text, end) or _WORDS_AFTER.match(text, end)
     if not name or name[1].lower() in GRAMMAR or text[start - 1 : start] in ("<", "/"):
         return None
@@ -184,7 +184,7 @@ def _read_before_name(text: str, start: int, end: int) -> Span | None:
 
 
 def _read_before_capitalised_name(text: str, start: int, end: int) -> Span | None:
-    """Via Roma 5, and not 'via DHL 2 days ago'."""
+    """Find a street such as "Via Roma 5", but not "via DHL 2 days ago"."""
     name = _NAME_AFTER.match(text, end)
     kind = text[start:end]
     if not name or is_ordinary(name[1].split()[0]) or (kind in "Cc" and text[end] != "/"):
@@ -195,7 +195,7 @@ def _read_before_capitalised_name(text: str, start: int, end: int) -> Span | Non
 
 
 def _read_before_number(text: str, start: int, end: int) -> Span | None:
-    """Hauptstraße 5, or Berliner Straße 5."""
+    """Find a street whose house number follows it, as in "Hauptstraße 5"."""
     if not (number := _NUMBER_AFTER.match(text, end)) or "," in number[0]:
         return None
     if text[start - 1 : start].isalpha() or text[start - 1 : start] == "-":
@@ -230,7 +230,7 @@ def _read_corner(text: str, start: int, _end: int) -> Span | None:
 
 
 def _read_before_flat(text: str, start: int, _end: int) -> Span | None:
-    """Any name with a number, where a flat or a town with a postcode follows."""
+    """Find any name with a number that is followed by a flat, or by a town with a postcode."""
     if not (digit := _DIGIT_OR_ONE.search(text, start - _REACH, start)):
         return None
     for match in reversed([*_ANY_STREET.finditer(text, digit.start() - 40, start)]):
@@ -249,13 +249,16 @@ def _read_before_postcode(text: str, start: int, end: int) -> Span | None:
 
 
 def _read_without_number(text: str, end: int) -> Span | None:
-    """Rose Cottage, Church Lane, Fakenham NR21 0HZ. A British postcode covers only a few houses."""
+    """Find a British address with no house number, such as "Rose Cottage, Fakenham NR21 0HZ".
+
+    A British postcode covers only a few houses.
+    """
     house = _WITHOUT_NUMBER.search(text, max(0, end - 2 * _REACH), end) if text[end - 3 : end].isupper() else None
     return (house.start(), _tail(text, *house.span()).end) if house else None
 
 
 def _read_after_cue(text: str, _start: int, end: int) -> Span | None:
-    """Any name with a number, or a street without one, where the words before it announce an address."""
+    """Find a street after words that announce an address, such as "lives at"."""
     link = _AFTER_CUE.match(text, end)
     position = link.end() if link else end
     if match := _ANY_STREET.match(text, position):
@@ -264,7 +267,7 @@ def _read_after_cue(text: str, _start: int, end: int) -> Span | None:
 
 
 def _read_after_destination(text: str, start: int, end: int) -> Span | None:
-    """The same after words such as 'send to', if a town follows."""
+    """Find a street after words such as "send to", provided that a town follows it."""
     street = _read_after_cue(text, start, end)
     return (street[0], tail.end) if street and (tail := _tail(text, *street)).has_town else None
 
@@ -283,12 +286,12 @@ def _plausible(match: re.Match[str]) -> Span | None:
 
 
 def _is_something_else(words: list[str]) -> bool:
-    """A 10 minute drive, or 2 Hard Drive units."""
+    """Tell whether words only look like a street, as in "10 minute drive" or "2 Hard Drive"."""
     return words[0] in _MEASURES or not _NOT_IN_A_STREET.isdisjoint(words)
 
 
 def _head(text: str, start: int) -> int:
-    """Where the address begins, if the number of a flat stands before the street."""
+    """Return where an address begins, including a flat's number that stands before the street."""
     if text.endswith(_WORDS_FOR_NUMBER, 0, start):
         start -= len(next(word for word in _WORDS_FOR_NUMBER if text.endswith(word, 0, start)))
     if not _FLAT_MAY_PRECEDE.match(text, start):
@@ -314,7 +317,7 @@ def _unit_before(text: str, position: int) -> re.Match[str] | None:
 
 
 def _tail(text: str, start: int, end: int) -> _Tail:
-    """Read flats, towns and a postcode. Words that could be the rest of the sentence count only before a postcode."""
+    """Read the flat, town and postcode after a street. Doubtful words count only before a postcode."""
     if text.startswith(".", end) and _continues_after_full_stop(text, start, end):
         end += 1
     in_lower_case = text[start:end].islower()
@@ -353,7 +356,7 @@ def _tail(text: str, start: int, end: int) -> _Tail:
 
 
 def _could_be_town(part: re.Match[str]) -> bool:
-    """Whether an ordinary word is part of a town, or stands for a state as IN and OR do."""
+    """Tell whether an ordinary word is part of a town, or stands for a state as IN and OR do."""
     return part["word"] in ("New", "new", "NEW", "Bay", "US") or bool(_STATE.match(part.string, part.start("word")))
 
 
@@ -371,7 +374,7 @@ def _is_postcode(part: re.Match[str], *, after_town: bool, is_doubtful: bool) ->
 
 
 def _continues_after_full_stop(text: str, start: int, end: int) -> bool:
-    """Whether the full stop is that of `St.` or of a Hungarian house number, with more of the address behind it."""
+    """Tell whether an address goes on after the full stop of "St." or of a house number."""
     if not (text[end - 1].isdigit() or _ABBREVIATION.fullmatch(text[start : end + 1].rpartition(" ")[2])):
         return False
     part = _PART.match(text, end + 1)
@@ -385,8 +388,8 @@ _READERS_BY_KIND_OF_STREET: dict[Reader, str] = {
     _read_before_number: _BEFORE_NUMBER,
 }
 _READ_TO_THE_END = (_read_before_flat, _read_before_postcode, _read_after_destination)
-"""These need what follows the street as evidence, and so their result includes it."""
-_KINDS_OF_STREET = Keywords(_READERS_BY_KIND_OF_STREET)
+"""The readers whose result includes the text after the street, which they need as evidence."""
+_KINDS_OF_STREET = KeywordSearch(_READERS_BY_KIND_OF_STREET)
 _LETTERED_POSTCODE_ENDS = [f"0{first}{last}" for first in string.ascii_lowercase for last in "0abdefghjlnpqrstuwxyz"]
 STREET_READERS: dict[Reader, str] = {
     **_READERS_BY_KIND_OF_STREET,
@@ -395,7 +398,7 @@ STREET_READERS: dict[Reader, str] = {
     "|boite postale|caixa postal|private bag|psc|cmr|unit|rr|uss|usns|usnv|uscgc",
     _read_highway: "highway|hwy|route|rte",
     _read_corner: "corner of",
-    _read_before_flat: _DWELLINGS,
+    _read_before_flat: DWELLINGS,
     _read_before_postcode: "|".join(["00000", "0000", *_LETTERED_POSTCODE_ENDS]),
     _read_after_cue: "address|addresses|adresse|anschrift|direccion|indirizzo|endereco|live at|lives at|living at"
     "|lived at|live on|lives on|reside at|resides at|residing at|located at|wohne in|wohnt in",

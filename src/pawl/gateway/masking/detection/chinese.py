@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ahocorasick_rs import AhoCorasick, MatchKind
 
+from pawl.domain.name_parts import CHINESE_TITLES, MUNICIPALITIES, PROVINCES
 from pawl.gateway.masking.detection.fields import Certainty
-from pawl.gateway.masking.detection.latin import Span
+from pawl.gateway.masking.detection.text_forms import Span
 
 _HAN = r"[^\0-\u33ff\ua000-\uffff]"
 _PLAIN_SURNAMES = (
@@ -18,7 +19,7 @@ _OTHER_SURNAMES = (
     "高曾于余叶程任钟陆金石夏付方白江段雷龙史顾毛万钱严武向常温康施文牛洪安易颜齐乔伍庄章鲁"
     "关兰祝包宁童纪舒葉鍾陸錢许許傅赖賴"
 )
-"""As often the beginning of an ordinary word."""
+"""Chinese surnames that are just as often the beginning of an ordinary word."""
 _DOUBLE_SURNAMES = "欧阳|歐陽|司马|上官|诸葛|司徒|皇甫|慕容|令狐|夏侯|公孙|尉迟|端木"
 _SURNAME = re.compile(f"(?P<plain>{_DOUBLE_SURNAMES}|[{_PLAIN_SURNAMES}])|[{_OTHER_SURNAMES}]")
 _WORDS_LIKE_NAMES = re.compile(
@@ -75,12 +76,13 @@ _ROLES = (
     "|转告|寄给|发给|转给"
     "|交给|退给|妻子|丈夫|儿子|女儿|父亲|母亲"
 )
-_TITLES = "先生|女士|小姐|太太|夫人"
 _JOBS = "老师|老師|医生|醫生|经理|經理|主任|教授|律师|师傅|同学|博士|总监|老板|阿姨|总"
 _AFTER_A_NAME = (
     "的订单|的电话|的手机|的地址|的邮箱|的账户|的账号|的快递|的余额|的工资|的退款|退款|来电|打电话|发邮件|发短信"
 )
-_CUES = [(cue, cues) for cues in (_INTRODUCTIONS, _ROLES, _TITLES, _JOBS, _AFTER_A_NAME) for cue in cues.split("|")]
+_CUES = [
+    (cue, cues) for cues in (_INTRODUCTIONS, _ROLES, CHINESE_TITLES, _JOBS, _AFTER_A_NAME) for cue in cues.split("|")
+]
 _BEGINS_PHRASE = re.compile(f"(?<!{_HAN})|(?<=[给把为帮查询看下找和与是改])")
 _CUE_SEARCH = AhoCorasick([cue for cue, _ in _CUES], MatchKind.LeftmostLongest)
 _NOT_A_TITLE = re.compile("(?<=康)师傅|先生[成产效]|总(?!监)[数额计共结统部体是量价和理督裁长面人分公书队的]")
@@ -112,21 +114,20 @@ _LEAD_IN = re.compile(
     "地址[是为在]?|住址[是为在]?|[位处]于|[改换][为成]|[寄发送运前]往|[寄送发搬]至|家住|现住|居住|地点"
     "|[在到是为的给从了去住寄送址请我]|(?<=[号室])[和与或及]"
 )
-_PROVINCE = re.compile(
-    "北京|上海|天津|重庆|河北|山西|辽宁|吉林|黑龙江|江苏|浙江|安徽|福建|江西|山东|河南|湖北|湖南|广东|海南|四川|贵州"
-    "|云南|陕西|甘肃|青海"
-    "|台湾|内蒙古|广西|西藏|宁夏|新疆|香港|澳门|[台臺][北中南]"
-)
+_PROVINCE = re.compile(f"{MUNICIPALITIES}|{PROVINCES}|台湾|香港|澳门|[台臺][北中南]")
 _DISTRICT = re.compile("[省市区县镇乡區縣鎮]")
 _LONGEST_STREET_NAME = 7
 _STREET_WORD = re.compile(f"[路街巷弄村号號栋幢室]|大道|胡同|单元|丁目|{_ESTATES}")
 
 
 def find_chinese_names(text: str) -> Iterator[Span]:
+    """Find the Chinese names that stand next to a title, a role or an introduction."""
     for index, start, end in _CUE_SEARCH.find_matches_as_indexes(text):
         cue, cues = _CUES[index]
-        if cues in (_TITLES, _JOBS):
-            span = None if _NOT_A_TITLE.match(text, start) else _name_before(text, start, is_sure=cues is _TITLES)
+        if cues in (CHINESE_TITLES, _JOBS):
+            span = (
+                None if _NOT_A_TITLE.match(text, start) else _name_before(text, start, is_sure=cues is CHINESE_TITLES)
+            )
         elif cues is _AFTER_A_NAME:
             span = _common_name_before(text, start)
         else:
@@ -139,7 +140,7 @@ def find_chinese_names(text: str) -> Iterator[Span]:
 
 
 def chinese_name_at(text: str, start: int, *, is_sure: bool) -> Span | None:
-    """A surname and one or two more characters. `is_sure` says that a name is expected here."""
+    """Match a Chinese surname and one or two more characters. `is_sure` says that a name is expected."""
     surname = _SURNAME.match(text, start)
     if not surname or _WORDS_LIKE_NAMES.match(text, start):
         return None
@@ -156,13 +157,13 @@ def chinese_name_at(text: str, start: int, *, is_sure: bool) -> Span | None:
 
 
 def chinese_name_before_contact(text: str, position: int) -> Span | None:
-    """The name that stands alone before a phone number or an address, as on a parcel."""
+    """Find a Chinese name that stands alone before a phone number or an address."""
     match = _BEFORE_CONTACT.search(text, position - 8, position)
     return match.span(1) if match and is_chinese_name(match[1], Certainty.POSSIBLE) else None
 
 
 def is_chinese_name(value: str, certainty: Certainty) -> bool:
-    """Whether the whole of a field's value is a person's name."""
+    """Tell whether the whole of a field's value is a person's name in Chinese."""
     if _ORGANISATION.search(value) or _NO_NAME.match(value):
         return False
     if certainty is Certainty.SURE or (certainty is Certainty.LIKELY and "·" in value):
@@ -177,7 +178,7 @@ def is_chinese_name(value: str, certainty: Certainty) -> bool:
 
 
 def _common_name_before(text: str, end: int) -> Span | None:
-    """A common surname and given name that begin a phrase and end here."""
+    """Find a common surname and given name that begin a phrase and finish at `end`."""
     for start in range(max(0, end - 4), end - 1):
         surname = _SURNAME.match(text, start)
         if surname and surname["plain"] and _GIVEN_NAME.fullmatch(text, surname.end(), end):
@@ -187,7 +188,7 @@ def _common_name_before(text: str, end: int) -> Span | None:
 
 
 def _name_before(text: str, end: int, *, is_sure: bool) -> Span | None:
-    """The longest name that ends here. One that begins with a doubtful surname must also begin a phrase."""
+    """Find the longest name that finishes at `end`. One with a doubtful surname must begin a phrase."""
     for start in range(max(0, end - 4), end):
         surname = _SURNAME.match(text, start, end)
         if not surname or end - surname.end() > 2 or _WORDS_LIKE_NAMES.match(text, start, end):
@@ -206,7 +207,7 @@ def _name_before(text: str, end: int, *, is_sure: bool) -> Span | None:
 
 
 def find_chinese_addresses(text: str) -> Iterator[Span]:
-    """A street or an estate with a number, the districts before it, and the building and room after it."""
+    """Find each numbered street or estate, with the districts before it and the room after it."""
     done = 0
     while match := _NUMBERED.search(text, done):
         start, end = _address_start(text, done, match.start()), match.end()

@@ -1,4 +1,4 @@
-"""Every recogniser, behind one method."""
+"""The detector, which runs every recogniser on a text and merges what they find."""
 
 import re
 from bisect import bisect_right
@@ -10,18 +10,21 @@ from pathlib import Path
 from ahocorasick_rs import BytesAhoCorasick
 
 from pawl.domain.findings import Finding
-from pawl.gateway.masking.detection.credentials import OPENINGS, find_credentials
+from pawl.gateway.masking.detection.credentials import (
+    NAME_ENDINGS,
+    OPENINGS,
+    find_credentials,
+    find_passwords,
+    is_secret_field,
+)
+from pawl.gateway.masking.detection.custom_rules import PatternMatcher, WordListMatcher
 from pawl.gateway.masking.detection.emails import SIGNS_OF_SPELLING, find_emails, find_spelt_emails
-from pawl.gateway.masking.detection.fields import MAX_LABEL, Cell, Field, field_named
-from pawl.gateway.masking.detection.ibans import find_ibans
-from pawl.gateway.masking.detection.latin import Latin
+from pawl.gateway.masking.detection.fields import MAX_LABEL, FieldHint, LabelledSpan, field_named
 from pawl.gateway.masking.detection.name_model.finder import NameFinder
-from pawl.gateway.masking.detection.numbers import find_numbers, with_ascii_digits
-from pawl.gateway.masking.detection.own import Patterns, Words
-from pawl.gateway.masking.detection.passwords import NAME_ENDINGS, find_passwords, is_secret_field
+from pawl.gateway.masking.detection.numbers import find_ibans, find_numbers, with_ascii_digits
 from pawl.gateway.masking.detection.people import find_people
-from pawl.gateway.masking.detection.plain import Plain, is_plain, lower
-from pawl.gateway.masking.detection.tables import Tables
+from pawl.gateway.masking.detection.structured_text import Tables
+from pawl.gateway.masking.detection.text_forms import LatinText, PlainText, is_plain, lower
 from pawl.workspace.sections.masking import Masking
 
 # Most keys and many values of a JSON document. No built-in kind is this short or this plain.
@@ -32,36 +35,36 @@ _NO_FIELD = field_named("")
 _RARE_WORDS = BytesAhoCorasick([word.lower().encode() for word in (*OPENINGS, *NAME_ENDINGS, *SIGNS_OF_SPELLING)])
 _LONG_TEXT = 2000
 _FEWEST_DIGITS = 7
-"""Of an IBAN, a phone number or any other number that is masked."""
+"""The fewest digits that an IBAN, a phone number or any other masked number has."""
 
 
 class Detector:
-    """Safe to share between threads."""
+    """Finds personal data and secrets in text, by a workspace's settings. Threads may share one."""
 
     def __init__(self, settings: Masking, root: Path) -> None:
-        """Raises `PawlError` if a word list or the name model is missing."""
+        """Compile the workspace's rules. Raises `PawlError` if a word list or the name model is missing."""
         self._regions = settings.regions
-        self._patterns = Patterns(settings.patterns) if settings.patterns else None
-        self._words = Words(settings.words, root) if settings.words else None
+        self._patterns = PatternMatcher(settings.patterns) if settings.patterns else None
+        self._words = WordListMatcher(settings.words, root) if settings.words else None
         model = settings.presidio
         self._name_finder = NameFinder(model, root) if model and "name" in model.kinds else None
         self.has_own_rules = bool(self._patterns or self._words)
         """Whether the workspace has patterns or word lists."""
         self._built_in_only = not (self.has_own_rules or self._name_finder)
         # Narrow for kinds that are not known here, so that brackets cannot hide an IBAN or a phone number.
-        self._token = re.compile(
+        self._placeholder = re.compile(
             rf"\[(?:~*+(?:(?:{'|'.join(settings.kinds).upper()})(?:_[0-9]{{1,6}}|_[0-9]{{1,4}}\.[0-9]{{1,2}}| blocked)?"
             r"|(?:[A-Z_][0-9]{0,2}){1,32}(?:_[0-9]{1,4}| blocked))|hidden)\]"
         )
 
     @property
     def is_quick(self) -> bool:
-        """Whether it does without the name model."""
+        """Whether this detector runs without the slow model that recognises people's names."""
         return self._name_finder is None
 
     @cached_property
     def without_model(self) -> "Detector":
-        """The same detector, less the name model."""
+        """A copy of this detector that skips the slow model that recognises people's names."""
         quick = copy(self)
         quick._name_finder = None
         return quick
@@ -82,11 +85,11 @@ class Detector:
         if "[" not in text and is_plain(text):
             found = self._recognise(text, label, field)
             return _disjoint(found, text) if len(found) > 1 else found
-        tokens = [match.span() for match in self._token.finditer(text)] if "[" in text else []
-        if tokens == [(0, len(text))]:
+        placeholders = [match.span() for match in self._placeholder.finditer(text)] if "[" in text else []
+        if placeholders == [(0, len(text))]:
             return []
-        blanked = self._token.sub(lambda match: "\0" * len(match[0]), text) if tokens else text
-        plain = Plain(blanked)
+        blanked = self._placeholder.sub(lambda match: "\0" * len(match[0]), text) if placeholders else text
+        plain = PlainText(blanked)
         found = []
         for finding in self._recognise(plain.text, label, field):
             start, end = plain.typed_span(finding.start, finding.end)
@@ -96,21 +99,21 @@ class Detector:
             )
         if self._patterns and plain.text != blanked:  # a pattern may itself be written with full-width signs
             found += self._patterns.find(blanked)
-        if tokens:
-            found = [piece for finding in found for piece in _around(tokens, finding, text)]
+        if placeholders:
+            found = [piece for finding in found for piece in _around(placeholders, finding, text)]
         return _disjoint(found, text) if len(found) > 1 else found
 
     def find_own(self, text: str) -> list[Finding]:
         """Find only what the workspace's own patterns and word lists match. The findings may overlap."""
         if not self.has_own_rules:
             return []
-        plain = Plain(text)
+        plain = PlainText(text)
         found = [*self._words.find(lower(plain.text))] if self._words else []
         found += self._patterns.find(plain.text) if self._patterns else ()
         found = [Finding(*plain.typed_span(start, end), kind, normal) for start, end, kind, normal in found]
         return [*found, *self._patterns.find(text)] if self._patterns and plain.text != text else found
 
-    def _recognise(self, text: str, label: str, field: Field) -> list[Finding]:
+    def _recognise(self, text: str, label: str, field: FieldHint) -> list[Finding]:
         """Run every recogniser on a text. Of two findings with the same span, the earlier in the list is kept."""
         lowered = lower(text)
         found: list[Finding] = []
@@ -127,9 +130,9 @@ class Detector:
             found += self._words.find(lowered)
         if "@" in text:
             found += find_emails(text)
-        latin = Latin(text)
+        latin = LatinText(text)
         if latin.has_chinese and (in_digits := with_ascii_digits(text)) != text:
-            latin, lowered = Latin(in_digits), lower(in_digits)
+            latin, lowered = LatinText(in_digits), lower(in_digits)
         if latin.outline.count(b"0") >= _FEWEST_DIGITS:
             found += find_ibans(lowered, latin)
             found += find_numbers(lowered, latin, field.words, self._regions, tables)
@@ -138,29 +141,29 @@ class Detector:
         return found
 
 
-def _secret_cells(text: str, cells: list[Cell]) -> Iterator[Finding]:
+def _secret_cells(text: str, cells: list[LabelledSpan]) -> Iterator[Finding]:
     for start, end, label, _ in cells:
         column = field_named(label)
         if column.kind == "secret" and is_secret_field(text[start:end], column.words):
             yield Finding(start, end, "secret", text[start:end])
 
 
-def _around(tokens: list[tuple[int, int]], finding: Finding, text: str) -> Iterator[Finding]:
-    """What is left of a finding without the tokens in it."""
-    index = bisect_right(tokens, finding.start, key=lambda token: token[1])
-    if index == len(tokens) or tokens[index][0] >= finding.end:
+def _around(placeholders: list[tuple[int, int]], finding: Finding, text: str) -> Iterator[Finding]:
+    """Split a finding into the pieces that lie outside the placeholders in it."""
+    index = bisect_right(placeholders, finding.start, key=lambda placeholder: placeholder[1])
+    if index == len(placeholders) or placeholders[index][0] >= finding.end:
         yield finding
         return
     start = finding.start
-    while index < len(tokens) and tokens[index][0] < finding.end:
-        yield from _piece(text, start, tokens[index][0], finding.kind)
-        start = tokens[index][1]
+    while index < len(placeholders) and placeholders[index][0] < finding.end:
+        yield from _piece(text, start, placeholders[index][0], finding.kind)
+        start = placeholders[index][1]
         index += 1
     yield from _piece(text, start, finding.end, finding.kind)
 
 
 def _disjoint(found: list[Finding], text: str) -> list[Finding]:
-    """The first and longest wins. What sticks out from under it is still masked."""
+    """Resolve overlaps: the first and longest finding wins, and the rest of another is still masked."""
     kept: list[Finding] = []
     floor = 0
     for finding in sorted(found, key=lambda finding: (finding.start, -finding.end)):

@@ -1,4 +1,4 @@
-"""Email addresses, read outwards from each @."""
+"""Detection of email addresses, which are read outwards from each @."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _SPELT_OUT = re.compile(r"[\])]| dot (?:com|net|org|edu|gov|[a-z]{2})\Z")
 
 
 def find_spelt_emails(lowered: str) -> Iterator[Finding]:
-    """`li at example dot com` and `li[at]example.com`."""
+    """Find email addresses written like `li at example dot com` or `li[at]example.com`."""
     for domain in _SPELT_DOMAIN.finditer(lowered):
         at = domain.start()
         local = _SPELT_OUT.search(domain[0]) and _SPELT_LOCAL.search(lowered, at - 64, at)

@@ -1,39 +1,46 @@
-"""What the name of a field or column says about its value, given the record that it is part of."""
+"""What a field's name, a column's heading or the words before a number say about a value.
+
+A *label* is the name of the field that holds a value, made more specific by the record around it.
+"""
 
 import re
 from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
-from pawl.gateway.masking.detection.cues import words_of
-from pawl.gateway.masking.detection.latin import without_accents
-from pawl.gateway.masking.detection.passwords import secrecy
+from ahocorasick_rs import AhoCorasick, MatchKind
+
+from pawl.gateway.masking.detection.text_forms import without_accents
 
 MAX_LABEL = 64
 
 
 class Certainty(Enum):
+    """How strongly a field's name suggests personal data, and so which values are masked."""
+
     SURE = "any value of the right shape"
     LIKELY = "a value that looks the part"
     POSSIBLE = "a value that could hardly be anything else"
 
 
-class Field(NamedTuple):
+class FieldHint(NamedTuple):
+    """The kind of personal data that a field's name suggests, and how strongly."""
+
     words: str
-    """Its name as words in lower case."""
+    """The field's name, as words in lower case."""
     kind: str = ""
     """`name`, `address` or `secret`, if the whole value may be one."""
     certainty: Certainty = Certainty.SURE
 
 
-class Cell(NamedTuple):
-    """Where the value of a field lies in a text."""
+class LabelledSpan(NamedTuple):
+    """The position of a field's value in a text, with the field's label."""
 
     start: int
     end: int
     label: str
     is_delimited: bool = True
-    """If not, the value may end before `end`, and the sentence go on."""
+    """Whether the value surely reaches `end`. If not, a sentence may go on after it."""
 
 
 _PEOPLE = (
@@ -138,17 +145,17 @@ _DETAIL_OF_A_THING = re.compile(
 
 
 @lru_cache(maxsize=4096)
-def field_named(label: str) -> Field:
-    """`label` has at most `MAX_LABEL` characters."""
+def field_named(label: str) -> FieldHint:
+    """Classify a field by its label, which has at most `MAX_LABEL` characters."""
     words = words_of(label)
     if secrecy(words):
-        return Field(words, "secret")
+        return FieldHint(words, "secret")
     plain = _plain(label)
-    return next((Field(words, kind, sure) for rule, kind, sure in _RULES if rule.search(plain)), Field(words))
+    return next((FieldHint(words, kind, sure) for rule, kind, sure in _RULES if rule.search(plain)), FieldHint(words))
 
 
 def labels_of(parent: str, keys: tuple[str, ...]) -> tuple[str, ...]:
-    """A label for each field of a record that is found under `parent`.
+    """Return a label for each field of a record that is found under the key `parent`.
 
     Most fields keep their own name. One that means little alone gets a name that says what it is here: `name` beside
     `email` becomes `person name`, and `line1` under `address` becomes `street`.
@@ -204,3 +211,124 @@ def _label_of_name(key: str, parent: str, siblings: list[str], *, is_address: bo
 def _plain(label: str) -> str:
     """Return the words of a field's name, without accents, a note in brackets or a sign that it is required."""
     return words_of(re.sub(r" ?[(（].*|[*:：]+", "", without_accents(label))).strip()
+
+
+OTHER = "other"
+"""The topic of orders, amounts and all else that is not personal."""
+
+_REACH = 48
+_CUE_WORDS = {
+    "phone": "phone|telephone|cellphone|tel|mobile|mob|cell|fax|call|dial|sms|whatsapp|wechat|wx|vx|msisdn|landline"
+    "|hotline|phonenumber|ph|desk|contact number|contact no|my number|his number|her number|reach me|reach us|reach him"
+    "|reach her|reached|text me|ring me|calling|called|answering|telefon|telefonnummer|rufnummer|handy|handynummer"
+    "|mobil"
+    "|mobilnummer|festnetz|téléphone|tél|portable|teléfono|telefono|móvil|movil|celular|cellulare|telefone|telemóvel"
+    "|telefoon|telefoonnummer|mobiel|tlf|puhelin|телефон|тел|携帯|전화|휴대폰|电话|電話|手机|手機|座机|固话|传真|热线"
+    "|致电|拨打|联系方式|微信",
+    "resident_id": "id card|idcard|id number|id no|identity|resident id|national id|sfz|身份证|身份證|身分證|证件",
+    "card": "card|cardno|visa|mastercard|amex|unionpay|maestro|pan|cc|ccn|creditcard|cardnumber|karte|kreditkarte"
+    "|kartennummer"
+    "|kreditkartennummer|carte|carte bancaire|tarjeta|carta|cartão|карта|карты|カード|카드|卡|银联",
+    "ssn": "ssn|ss#|social security|社会安全|社安",
+    OTHER: "order|bestellung|bestellnummer|rechnung|rechnungsnummer|commande|facture|pedido|factura|ord|orderid"
+    "|orderno|invoice|inv|po|sku|ref|reference|tracking|waybill|shipment|ticket|transaction"
+    "|txn|trade|serial|s/n|part|batch|isbn|imei|ean|barcode|amount|total|balance|price|revenue|count|size|bytes"
+    "|timestamp|ts|version|build|订单|訂單|单号|單號|运单|快递|发票|發票|流水|编号|序列号"
+    "|货号|批次|工单|交易|合同|金额|总额|合计|余额|时间戳|版本",
+}
+_TOPICS = {word: topic for topic, words in _CUE_WORDS.items() for word in words.split("|")}
+_SPELLINGS = list(_TOPICS)
+_CUES = AhoCorasick(_SPELLINGS, MatchKind.LeftmostLongest)
+_WORD_END = re.compile(r"s?(?![a-z])")
+_FILLER = (
+    r"""[ \t\xa0:#="'(\[*_/>-]|numbers?|num|no\.?|nr\.?|is|are|was"""
+    "|nummer|ist|lautet|est|es|番号|번호|号|號|码|碼|是|为"
+)
+_LEADS_TO_VALUE = re.compile(rf"s?\.?(?:{_FILLER}|me|us|at|on|\r?\n)*+")
+_LEADS_TO_OTHER = re.compile(rf"s?(?:{_FILLER}|ids?|code|of|at|ms|cents)*+")
+_SAME_CLAUSE = re.compile(r"[^0-9.,;!?\n。，；！？]*+")
+_WORD_BREAK = re.compile(r"[_.\s-]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+
+
+class Cue(NamedTuple):
+    """What the words before a number say that it is, such as a phone number or an order number."""
+
+    topic: str = ""
+    direct: bool = False
+    """Whether only filler such as "number is:" stands between the cue word and the value."""
+
+
+NO_CUE = Cue()
+_DIRECT = {topic: Cue(topic, direct=True) for topic in _CUE_WORDS}
+
+
+@lru_cache(maxsize=4096)
+def words_of(name: str) -> str:
+    """Split an identifier into lower-case words: homePhone and HOME_PHONE2 give "home phone"."""
+    return _WORD_BREAK.sub(" ", name).lower().encode(errors="replace").decode().rstrip("0123456789 ")
+
+
+def cue_before(lowered: str, position: int, label: str, floor: int = 0) -> Cue:
+    """Find the nearest cue before a position. `label` counts as written before the text at `floor`."""
+    if position == floor:
+        return cue_of_label(label)
+    is_far = position - floor >= _REACH
+    return _last_cue(lowered[position - _REACH : position] if is_far else f"{label}: {lowered[floor:position]}")
+
+
+@lru_cache(maxsize=4096)
+def cue_of_label(label: str) -> Cue:
+    """Return what a field's name says about a number that fills the field."""
+    return _last_cue(f"{label}: ")
+
+
+def _last_cue(before: str) -> Cue:
+    for index, start, end in reversed(_CUES.find_matches_as_indexes(before)):
+        word = _SPELLINGS[index]
+        if word[-1] <= "z" and ((start and "a" <= before[start - 1] <= "z") or not _WORD_END.match(before, end)):
+            continue
+        topic = _TOPICS[word]
+        if (_LEADS_TO_OTHER if topic == OTHER else _LEADS_TO_VALUE).fullmatch(before, end):
+            return _DIRECT[topic]
+        return Cue(topic) if topic != OTHER and _SAME_CLAUSE.fullmatch(before, end) else NO_CUE
+    return NO_CUE
+
+
+CHINESE_SECRETS = "密码|密碼|口令|密钥|秘钥|金鑰|私钥|令牌"
+_SURELY_SECRET = re.compile(
+    r"(?:pass ?(?:word|wd|phrase|code)s?(?: confirm(?:ation)?| hash)?|pwd|(?:db|smtp|user|admin|mail) pass"
+    r"|(?:api|access|secret|private|app|signing|encryption|master|account|subscription) ?keys?"
+    r"|(?:client|app|api|webhook|signing|jwt|corp|consumer|key) ?secret"
+    r"|(?:access|refresh|auth|api|bearer|session|id|bot|private|security) ?token"
+    rf"|{CHINESE_SECRETS})\Z"
+)
+_LIKELY_SECRET = re.compile(r"(?:^| )(?:secret|token|pass|authorization|cookie)\Z")
+_CURSOR = re.compile(r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|request) token\Z")
+
+
+@lru_cache(maxsize=4096)
+def secrecy(words: str) -> str:
+    """Rate a field's name: "sure" if it holds a secret, "likely" if that depends on the value, or ""."""
+    if _SURELY_SECRET.search(words):
+        return "sure"
+    return "likely" if _LIKELY_SECRET.search(words) and not _CURSOR.search(words) else ""
+
+
+_NOT_IN_A_HEADING = re.compile(r"""@|: |\(['")]|\A(?:TEXT|INTEGER|(?i:varchar.*|character varying.*))\Z""")
+_MAX_HEADING_WORDS = 5
+
+
+def is_header(headings: tuple[str, ...]) -> bool:
+    """Tell whether a row consists of short headings, of which one says something about its column."""
+    return all(map(_is_heading, headings)) and any(map(is_informative, labels_of("", headings)))
+
+
+def _is_heading(text: str) -> bool:
+    is_data = bool(_NOT_IN_A_HEADING.search(text)) or (text[:1].isdigit() and not text.startswith("20"))
+    return len(text) <= 48 and text.count(" ") < _MAX_HEADING_WORDS and not is_data
+
+
+def is_informative(label: str) -> bool:
+    """Tell whether a column's heading says what kind of value is below it."""
+    named = field_named(label)
+    return bool(named.kind) or cue_of_label(named.words).direct

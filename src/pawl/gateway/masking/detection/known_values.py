@@ -18,12 +18,11 @@ from urllib.parse import unquote
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from pawl.domain.addresses import split_address
-from pawl.domain.names import split_name
+from pawl.domain.name_parts import DWELLINGS, NAME_SUFFIXES, TITLES, split_address, split_name
 from pawl.gateway.masking.detection.vocabulary import GIVEN_NAMES, PARTICLES
 
 Kind: TypeAlias = Literal["name", "email", "number", "text"]
-"""`text` has both letters and digits, like an address or a passport number."""
+"""The shape of a known value. `text` has both letters and digits, like an address."""
 
 Words: TypeAlias = tuple[str, ...]
 
@@ -33,7 +32,7 @@ LONGEST_SPELLING = 2000
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
 """Scripts in which a name need not stand between spaces. Each of their characters counts as a word."""
 _LETTER = rf"(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0dff])"
-"""With the vowel signs of Indian scripts, which \\w leaves out."""
+"""A pattern for one letter, including the vowel signs of Indian scripts, which \\w leaves out."""
 _WORD = re.compile(rf"{_LETTER}+|\d+|[{_UNSPACED}]")
 _ESCAPE = re.compile(r"(?<!\\)(?:(?:\\++u[0-9A-Fa-f]{4})+|\\++[nrt\"/])|(?:%[0-9A-Fa-f]{2})+|&#?\w{1,30};")
 _UNCOMMON = re.compile("[^\x00-\x7f\u4e00-\u9fffäöüÄÖÜ]")
@@ -47,7 +46,7 @@ _NAME_LABEL = r"""(?:</\w{1,30}>)?[\s",&<|*-]{1,12}(?:[\w-]{0,12} ?name|姓|名)
 """What stands between two halves of a name that a form keeps in two fields."""
 _PARTICLE = "|".join(sorted(PARTICLES))
 _NICKNAME = r"""(?:\(\w{1,20}\)|["']\w{1,20}["']| \w{1,20} )"""
-"""`normalize` turns typographic quotes into spaces."""
+"""A pattern for a nickname in brackets or quotes. `normalize` turns typographic quotes into spaces."""
 _MIDDLE_NAME = (
     rf" (?:(?-i:[A-Z])\w{{0,20}}+\.? ?)?(?:(?-i:[A-Z])\.? )?(?:{_NICKNAME} )?(?:(?:{_PARTICLE}) ){{0,2}}(?<= )"
 )
@@ -55,9 +54,9 @@ _PINYIN = re.compile(r"(?:[zcs]h|[bpmfdtnlgkhjqxrzcsyw])?[aeiouü]{1,3}(?:ng?)?"
 _CAMEL_CASE = r"(?-i:(?<=[a-z])(?=[A-Z]))"
 _AMOUNT = re.compile(r"\d+\.(?:\d[1-9]|[1-9]0?)|0\.\d+")
 
-_TITLES = {"mr", "mrs", "ms", "miss", "mx", "dr", "prof", "herr", "frau"}
+_TITLES = {*TITLES.split("|"), "miss"}
 _TITLE_OR_INITIAL = re.compile(rf"^(?:(?:{'|'.join(sorted(_TITLES))})[. ]+)+(?=\S+ )|(?<=\w )[a-z]\.? ")
-_SUFFIX = re.compile(r",? (?:jr|sr|ii|iii|iv|phd|md|esq)\.?$")
+_SUFFIX = re.compile(rf",? (?:{NAME_SUFFIXES})\.?$")
 _CHINESE_TITLE = re.compile("(?<=..)(?:先生|女士|小姐)$")
 _STREET_TYPES = (
     "street st|road rd|avenue ave av|boulevard blvd|lane ln|drive dr|court ct|place pl|square sq|highway hwy"
@@ -72,7 +71,7 @@ _STREET_LINE = re.compile(
     r"|\b\d+,? (?:rue|avenue|boulevard|place|chemin) [^\d,;\n]+(?=[\d,;\n])"
     r"|(?<=[市区县])[^市区县]{2,}[路街道巷弄]\d+号.*"
 )
-_UNIT_WORD = "apartment|apt|suite|ste|flat|unit"
+_UNIT_WORD = f"{DWELLINGS}|unit"
 _UNIT_NUMBER = re.compile(rf"\b(?:{_UNIT_WORD})\b\.? ?#?(\w+)")
 _STREET_NAME = re.compile(rf"\b(?!(?:{_UNIT_WORD}|floor|room|building|postfach)\b)[a-zäöü]{{4}}")
 
@@ -110,7 +109,7 @@ class KnownValue:
         self.parts = _name_parts(words) if self.kind == "name" and len(words) > 1 else []
         """The words of a name that may stand for all of it."""
         self.only_word = words[0] if self.kind == "name" and len(words) == 1 else ""
-        """Of a name that has only one."""
+        """The name's one word, or "" unless the value is a name of one word."""
         self._part = _part_pattern(self.parts) if self.parts else None
 
     @property
@@ -236,7 +235,7 @@ def _decode(match: re.Match[str]) -> str:
 
 
 def _without_accents(text: str) -> str:
-    """Umlauts are kept, because they are also written with an e."""
+    """Remove accents from a text. Umlauts are kept, because they are also written with an e."""
     if text.isascii():
         return text
     return _UNCOMMON.sub(lambda match: _plain_character(match[0]), unicodedata.normalize("NFKC", text))
@@ -356,7 +355,7 @@ def _whole_text(text: str, words: Words) -> tuple[str, list[Words]]:
 
 
 def _word_patterns(words: Words, *, abbreviations: bool = False) -> Iterator[str]:
-    """Spaces within a word are allowed only in a long value. Otherwise "Ian" would be found in "I an"."""
+    """Yield a pattern for each word. Only a long value may have gaps, or "I an" would match "Ian"."""
     within = r"[\s'.-]{0,2}" if sum(map(len, words)) >= 8 else ""
     for word in words:
         if abbreviations and word in _SYNONYMS:

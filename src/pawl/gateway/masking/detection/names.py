@@ -1,10 +1,11 @@
-"""People's names in European alphabets, known by a title, by the words around them, or by their field."""
+"""Detection of people's names in European alphabets, by a title, the words around them or their field."""
 
 import re
 
 from pawl.domain.findings import Finding
+from pawl.domain.name_parts import TITLES
 from pawl.gateway.masking.detection.fields import Certainty
-from pawl.gateway.masking.detection.latin import Reader, Span
+from pawl.gateway.masking.detection.text_forms import Reader, Span
 from pawl.gateway.masking.detection.vocabulary import (
     GIVEN_NAMES,
     GRAMMAR,
@@ -18,7 +19,7 @@ from pawl.gateway.masking.detection.vocabulary import (
 
 _REACH = 60
 _MAX_WORDS = 6
-_TITLES = "mr|mrs|ms|miss|mx|dr|prof|professor|doctor|herr|herrn|frau|mme|mlle|madame|monsieur|senor|senora|sra|signora"
+_TITLES = f"{TITLES}|miss|professor|doctor|herrn|mme|mlle|madame|monsieur|senor|senora|sra|signora"
 _ROLES = (
     "customer|client|patient|employee|applicant|candidate|guest|passenger|tenant|student|member|user|cardholder"
     "|policyholder|account holder|recipient|colleague|caller|claimant|beneficiary|nurse|manager|wife|husband"
@@ -56,7 +57,7 @@ _NO_NAME = re.compile(r"(?i:n/?a|not .*|no .*)")
 
 
 def name_before(text: str, contact: Finding) -> Span | None:
-    """The name in front of an email address, a phone number or a street address."""
+    """Find the name in front of an email address, a phone number or a street address."""
     start = contact.start
     link = _BEFORE_CONTACT.search(text, start - 40, start)
     if not link or (contact.kind != "email" and not _has_given_name(text, link.start(1))):
@@ -73,7 +74,7 @@ def name_before(text: str, contact: Finding) -> Span | None:
 
 
 def is_name(value: str, certainty: Certainty) -> bool:
-    """Whether the whole of a field's value, without its accents, is a person's name."""
+    """Tell whether the whole of a field's value, without its accents, is a person's name."""
     if not _ONLY_LETTERS.fullmatch(value) or _NO_NAME.fullmatch(value):
         return False
     words = _LETTERS.findall(value.lower())
@@ -104,7 +105,7 @@ def without_title(text: str, start: int, end: int) -> Span:
 
 
 def name_at(text: str, position: int, *, any_case: bool = False) -> Span | None:
-    """The words from `position` on that could be a name, without a title before them. A company's name is none."""
+    """Match the words from `position` on that could be a person's name, leaving out any title."""
     title = _TITLE.match(text, position)
     start = end = position = title.end() if title else position
     for _ in range(_MAX_WORDS):
@@ -126,12 +127,12 @@ def name_at(text: str, position: int, *, any_case: bool = False) -> Span | None:
 
 
 def _is_namesake(words: list[str]) -> bool:
-    """Whether what reads like a name is a well-known brand, a product or a place."""
+    """Tell whether words that read like a name are a well-known brand, a product or a place."""
     return len(words) > 1 and (words[-1] in NOT_SURNAMES or " ".join(words) in NAMESAKES)
 
 
 def _goes_on_as_company(text: str, end: int) -> bool:
-    """`Miller & Sons` or `Miller, Inc`. In `Anna works here`, the word is not part of a name."""
+    """Tell whether a name goes on as a company's does, as in "Miller & Sons" or "Miller, Inc"."""
     if not (after := _AFTER_NAME.match(text, end)):
         return False
     word = after[1]
@@ -139,7 +140,7 @@ def _goes_on_as_company(text: str, end: int) -> bool:
 
 
 def _has_given_name(text: str, end: int) -> bool:
-    """A quick test of the last few words, which spares most of them a search."""
+    """Tell whether a common given name is among the last few words, which saves a slower search."""
     before = text[max(0, end - 40) : end]
     return not _CAPITALISED_GIVEN_NAMES.isdisjoint(before.replace(">", " ").replace('"', " ").split())
 
@@ -180,13 +181,13 @@ def _read_after_title(text: str, start: int, end: int) -> Span | None:
 
 
 def _ordinary_surname(text: str, end: int) -> Span | None:
-    """Mr Price."""
+    """Match a surname after a title even if it is an ordinary word, as in "Mr Price"."""
     word = _NEXT_WORD.match(text, end + text.startswith(".", end))
     return word.span(1) if word and word[1].istitle() and word[1].lower() not in GRAMMAR else None
 
 
 def _read_full_name(text: str, start: int, end: int) -> Span | None:
-    """After 'I am' or 'named', two capitalised words are a name even if neither is a known one."""
+    """Find a name after "I am" or "named", where any two capitalised words count."""
     span = _name_after(text, end) if text.startswith(" ", end) else None
     is_full = span and " " in text[span[0] : span[1]] and not _TITLE_GOES_ON.match(text, span[1])
     if span and is_full and (text[start:end].lower() != "this is" or _is_caller(text, start, span[1])):
@@ -195,13 +196,13 @@ def _read_full_name(text: str, start: int, end: int) -> Span | None:
 
 
 def _is_caller(text: str, start: int, end: int) -> bool:
-    """Whether 'this is ...' follows a greeting, or goes on as it does on the phone."""
+    """Tell whether "this is ..." follows a greeting, or goes on as it does on the phone."""
     is_greeted = _ENDS_CLAUSE.match(text, end) and _GREETING_BEFORE.search(text, start - 28, start)
     return bool(is_greeted or _ON_THE_PHONE.match(text, end))
 
 
 def _read_after_introduction(text: str, _start: int, end: int) -> Span | None:
-    """My name is Anna, or my name is anna schmidt."""
+    """Find a name in any letter case after words such as "my name is"."""
     return _name_after(text, end) or _lower_case_name(text, end, most=3)
 
 
@@ -218,7 +219,7 @@ def _lower_case_name(text: str, end: int, most: int) -> Span | None:
 
 
 def _read_after_role(text: str, start: int, end: int) -> Span | None:
-    """Customer Anna Schmidt, and not a heading such as Customer Loyalty Scheme."""
+    """Find a name after a role, as in "Customer Anna Schmidt" but not "Customer Loyalty Scheme"."""
     if not (word := _NEXT_WORD.match(text, end)) or word[0][0] == ",":
         return _read_known_name(text, start, end)
     if word[1].islower():
@@ -239,7 +240,7 @@ def _known_in_lower_case(text: str, end: int) -> Span | None:
 
 
 def _read_known_name(text: str, _start: int, end: int) -> Span | None:
-    """After a word that often leads to something else, the name must begin with a common given name."""
+    """Find a name that begins with a common given name, after a keyword that is weak evidence."""
     word = _NEXT_WORD.match(text, end)
     span = _name_after(text, end) if word and word[1].lower() in GIVEN_NAMES else None
     return span if span and not _is_namesake(_words_in(text, span)) else None
@@ -267,7 +268,7 @@ def _read_after_sign_off(text: str, start: int, end: int) -> Span | None:
 
 
 def _read_before_verb(text: str, start: int, _end: int) -> Span | None:
-    """Anna Schmidt lives in Leeds, or Anna Schmidt's order."""
+    """Find a name before a verb or a possessive, as in "Anna Schmidt lives in Leeds"."""
     if start < 3 or text[start - 1] not in " '" or not _has_given_name(text, start - 1):
         return None
     span = _name_ending_at(text, start - 1)

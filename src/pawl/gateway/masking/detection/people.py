@@ -1,19 +1,18 @@
-"""Names and street addresses: what fields, cues and grammar say, brought together as findings."""
+"""Detection of names and street addresses, combining field names, keywords and the name model."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from pawl.domain.findings import Finding
 from pawl.gateway.masking.detection import chinese, names
 from pawl.gateway.masking.detection.addresses import STREET_READERS, mentions_street, whole_address
-from pawl.gateway.masking.detection.fields import Cell, Certainty, field_named
-from pawl.gateway.masking.detection.latin import Keywords, Latin, Reader, Span
-from pawl.gateway.masking.detection.normal import normal_address, normal_name
-from pawl.gateway.masking.detection.records import record_values
-from pawl.gateway.masking.detection.tables import Tables
-from pawl.gateway.masking.detection.vocabulary import GRAMMAR
+from pawl.gateway.masking.detection.fields import Certainty, LabelledSpan, field_named
+from pawl.gateway.masking.detection.structured_text import Tables, record_values
+from pawl.gateway.masking.detection.text_forms import KeywordSearch, LatinText, Reader, Span, lower
+from pawl.gateway.masking.detection.vocabulary import GRAMMAR, PARTICLES, word_set
 
-_KEYWORDS = Keywords(names.NAME_READERS | STREET_READERS)
+_KEYWORDS = KeywordSearch(names.NAME_READERS | STREET_READERS)
 _LONGEST_VALUE = 300
 _CONTACTS = ("email", "phone", "address")
 _NAME_IN_VALUE = re.compile(r"[^(<\[;/\0]*")
@@ -27,16 +26,17 @@ _NOT_A_PLACE = re.compile(
 
 
 def find_people(
-    text: str, latin: Latin, label: str, tables: Tables | None, others: Sequence[Finding], by_model: Sequence[Span]
+    text: str, latin: LatinText, label: str, tables: Tables | None, others: Sequence[Finding], by_model: Sequence[Span]
 ) -> list[Finding]:
-    """`others` is what was found by other means, because a name often stands before an email address or a number.
+    """Find the names and street addresses in a text.
 
+    `others` holds what was found by other means, because a name often stands before an email address or a number.
     `by_model` holds the names that the name model found, which are joined with those that they overlap.
     """
     people: list[Span] = []
     places: list[Span] = []
     if label and field_named(label).kind:
-        _read_values(text, latin, [Cell(0, len(text), label)], people, places, delimited=True)
+        _read_values(text, latin, [LabelledSpan(0, len(text), label)], people, places, delimited=True)
         if places:
             return [Finding(*places[0], "address", normal_address(text.strip()))]
         if people == [(0, len(text))]:
@@ -62,9 +62,9 @@ def find_people(
 
 
 def _read_running_text(
-    text: str, latin: Latin, keywords: list[tuple[Reader, int, int]]
+    text: str, latin: LatinText, keywords: list[tuple[Reader, int, int]]
 ) -> tuple[list[Span], list[Span]]:
-    """The names and the addresses that keywords point to, and those in Chinese."""
+    """Return the spans of the names and of the addresses that keywords or Chinese grammar point to."""
     people: list[Span] = []
     places: list[Span] = []
     for read, start, end in keywords:
@@ -78,7 +78,13 @@ def _read_running_text(
 
 
 def _read_values(
-    text: str, latin: Latin, values: Iterable[Cell], people: list[Span], places: list[Span], *, delimited: bool
+    text: str,
+    latin: LatinText,
+    values: Iterable[LabelledSpan],
+    people: list[Span],
+    places: list[Span],
+    *,
+    delimited: bool,
 ) -> None:
     """Add the values that their fields declare to be names or addresses: those whose end is known, or the others."""
     by_grammar = () if delimited else {start for start, _ in places}
@@ -91,13 +97,13 @@ def _read_values(
         written = text[start:end]
         start, end = end - len(written.lstrip()), start + len(written.rstrip())
         if kind == "name":
-            if span := _name_in(text, latin, Cell(start, end, label, is_delimited), certainty):
+            if span := _name_in(text, latin, LabelledSpan(start, end, label, is_delimited), certainty):
                 people.append(span)
         elif (is_delimited or start not in by_grammar) and _is_address(text[start:end], certainty, is_delimited):
             places.append((start, end))
 
 
-def _name_in(text: str, latin: Latin, value: Cell, certainty: Certainty) -> Span | None:
+def _name_in(text: str, latin: LatinText, value: LabelledSpan, certainty: Certainty) -> Span | None:
     start = value.start
     if (nickname := _NICKNAME.search(text, start, value.end)) and value.is_delimited:
         without = latin.text[start : nickname.start()] + latin.text[nickname.end() : value.end]
@@ -121,7 +127,7 @@ def _name_in(text: str, latin: Latin, value: Cell, certainty: Certainty) -> Span
 
 
 def _is_address(value: str, certainty: Certainty, is_delimited: bool) -> bool:
-    """A town or a region alone is none, and nor is the address of a machine or a mailbox."""
+    """Tell whether a field's value is a street address, and not a town, a machine or a mailbox."""
     if not any(map(str.isalnum, value)) or _NOT_A_PLACE.fullmatch(value):
         return False
     if not is_delimited and (value[0].islower() or re.search(r"[(\[{=]|\w\.\w{2}", value, re.ASCII)):  # prose or code
@@ -129,24 +135,24 @@ def _is_address(value: str, certainty: Certainty, is_delimited: bool) -> bool:
     if certainty is Certainty.SURE or (not value.isascii() and chinese.mentions_chinese_street(value)):
         return True
     has_words = (" " in value or not value.isascii()) and any(map(str.isalpha, value))
-    return has_words and (any(map(str.isdigit, value)) or value.count(",") > 1 or mentions_street(Latin(value)))
+    return has_words and (any(map(str.isdigit, value)) or value.count(",") > 1 or mentions_street(LatinText(value)))
 
 
-def _names_before(text: str, latin: Latin, found: Sequence[Finding], known: list[Span]) -> list[Span]:
-    """The names in front of email addresses, phone numbers and street addresses, unless they are known already."""
+def _names_before(text: str, latin: LatinText, found: Sequence[Finding], known: list[Span]) -> list[Span]:
+    """Find the names, other than the known ones, in front of email addresses, phones and addresses."""
     spans, known_ends = [], {end for _, end in known} if known else ()
     for contact in found:
         if contact.start > 1 and contact.kind in _CONTACTS and contact.start - 1 not in known_ends:
             span = names.name_before(latin.text, contact)
-            if span := span or (
-                chinese.chinese_name_before_contact(text, contact.start) if latin.has_chinese else None
-            ):
+            if not span and latin.has_chinese:
+                span = chinese.chinese_name_before_contact(text, contact.start)
+            if span:
                 spans.append(span)
     return spans
 
 
 def _findings(text: str, spans: list[Span], kind: str, normal: Callable[[str], str]) -> list[Finding]:
-    """Spans that overlap are one value."""
+    """Turn spans into findings, joining those that overlap."""
     found = []
     spans.sort()
     start, end = spans[0]
@@ -158,3 +164,50 @@ def _findings(text: str, spans: list[Span], kind: str, normal: Callable[[str], s
             end = next_end
     found.append(Finding(start, end, kind, normal(text[start:end])))
     return found
+
+
+_CHINESE = re.compile(r"[^\0-\u2e7f]")
+_BESIDE_CHINESE = re.compile(r" (?=[^\0-\u2e7f])(?![가-힣])|(?<=[^\0-\u2e7f])(?<![가-힣]) ")
+_LINE_BREAK_OR_COMMA = re.compile(r"[,，\n][\s,，>]*")
+_LATIN_IN_CHINESE = re.compile(r"[A-Za-z]++(?= ?[^\0-\u2e7f])")
+# What `str.title` gets wrong: particles, abbreviations, McKay, and letters that are part of a code or name a state.
+_RECASED = {
+    word.title(): word for word in (*PARTICLES, *word_set("PO APO FPO DPO PSC NE NW SE SW US USA UK II III IV"))
+}
+_IRISH_OR_POSSESSIVE = re.compile(r"(?<=\bMc)[a-z]|'S\b")
+_CODE_OR_STATE = re.compile(
+    r"[A-Z](?:(?<=[0-9].)[a-z]++|[a-z]++(?:(?=[0-9])|(?:(?<= ..)|(?<= Nsw| Qld| Vic))(?= (?:\d{4,5}|[A-Z]\d[A-Z])\b)))"
+)
+_ORDINALS = ("St", "Nd", "Rd", "Th")
+
+
+def normal_name(written: str) -> str:
+    """Write a name in its usual case and spacing: `ANNA  VAN DER BERG` gives `Anna van der Berg`."""
+    return _capitalised(written.replace(".", ". ").replace(",", ", "))
+
+
+def normal_address(written: str) -> str:
+    """Write an address on one line in its usual case: `221B Baker Street, London NW1 6XE`."""
+    line = _capitalised(_LINE_BREAK_OR_COMMA.sub(", ", written)).replace(" ,", ",")
+    return _CODE_OR_STATE.sub(_in_capitals, line)
+
+
+def _in_capitals(letters: re.Match[str]) -> str:
+    is_ordinal = letters[0] in _ORDINALS and letters.string[letters.start() - 1].isdigit()
+    return letters[0].lower() if is_ordinal else letters[0].upper()
+
+
+def _capitalised(written: str) -> str:
+    if not written.isascii():
+        written = lower(unicodedata.normalize("NFC", written)).replace("\u2019", "'")
+    words = written.title().split()
+    if not _RECASED.keys().isdisjoint(words):
+        for index, word in enumerate(words):
+            if word in _RECASED and (0 < index < len(words) - 1 or _RECASED[word].isupper()):
+                words[index] = _RECASED[word]
+    line = " ".join(words)
+    if "'S" in line or "Mc" in line:
+        line = _IRISH_OR_POSSESSIVE.sub(lambda match: match[0].swapcase(), line)
+    if line.isascii() or not _CHINESE.search(line):
+        return line
+    return _BESIDE_CHINESE.sub("", _LATIN_IN_CHINESE.sub(lambda match: match[0].upper(), line))

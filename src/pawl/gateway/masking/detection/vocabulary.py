@@ -61,10 +61,10 @@ NOT_PEOPLE = word_set(
     false guest int integer name nan nil none null nvarchar office optional redacted required service services shop
     str string support system tbd team test text true unassigned undefined unknown user varchar warehouse"""
 )
-"""What a field for a name holds where it holds no person."""
+"""Words that fill a field for a name when there is no person."""
 
 PARTICLES = word_set("al bin bint da das de dei del della den der di dos du el ibn la le ten ter van von y zu")
-"""Written in lower case between the parts of a name."""
+"""Words that are written in lower case between the parts of a name."""
 
 GIVEN_NAMES = word_set(
     """aaron abdul abdullah abigail adam adrian adriana agnes ahmad ahmed aiden aisha alan albert alberto alejandra
@@ -110,7 +110,7 @@ GIVEN_NAMES = word_set(
     wayne wendy werner william wolfgang xavier yasmin youssef yuki yusuf yvonne zachary zainab zoe
     chen huang li liu nguyen wang wei wu xu yang zhang zhao zhou zhu"""
 )
-"""With the family names that are often written first. They settle a doubtful cue, and are never enough alone."""
+"""Common given names, and family names that come first. They settle a doubt, but never suffice alone."""
 
 NAMESAKES = frozenset(
     name.replace("_", " ")
@@ -139,6 +139,6 @@ _ORDINARY = GRAMMAR | BUSINESS
 
 
 def is_ordinary(word: str) -> bool:
-    """Whether a word is too common in other uses to be taken for part of a name."""
+    """Tell whether a word is too common in other uses to be taken for part of a name."""
     word = word.lower().rstrip(".")
     return word in _ORDINARY or (len(word) > 7 and word.endswith(("tion", "tions", "ment", "ments", "ness", "ity")))

@@ -30,7 +30,7 @@ _SHA256 = {
 }
 _BERT_LAYERS, _BERT_HEADS = 12, 12
 _LARGEST_WEIGHT = 63
-"""Seven bits. With eight, sums overflow on processors without VNNI."""
+"""The largest quantised weight: seven bits. With eight, sums overflow on processors without VNNI."""
 _LAC_WIDTH = 128
 _NOTICE_FILE = "NOTICE.txt"
 _NOTICE = f"""\
@@ -130,7 +130,7 @@ def _bert(published: Weights) -> onnx.ModelProto:
 
 
 def _paddle_tensor(path: Path) -> Any:
-    """Read a flat array. It follows 16 bytes of versions, the length of a description, and the description."""
+    """Read a flat array from a PaddlePaddle file, after 16 bytes of versions and a description."""
     content = path.read_bytes()
     return np.frombuffer(content, "<f4", offset=20 + int.from_bytes(content[16:20], "little"))
 

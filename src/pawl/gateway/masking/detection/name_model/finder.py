@@ -15,8 +15,8 @@ from anyio import from_thread, to_thread
 from pawl.domain.errors import PawlError
 from pawl.gateway.masking.detection.fields import Certainty, field_named
 from pawl.gateway.masking.detection.name_model import files
-from pawl.gateway.masking.detection.name_model.spans import Span
-from pawl.gateway.masking.detection.tables import Tables
+from pawl.gateway.masking.detection.structured_text import Tables
+from pawl.gateway.masking.detection.text_forms import Span
 from pawl.workspace.sections.masking import PresidioSettings
 
 # A full stop after a capitalised word of up to four letters may belong to an initial or a title.
@@ -31,26 +31,26 @@ _FIELD_OF_A_THING = re.compile(
     r"|category|colou?r|currency|sku)s?|城市|省份?|国家|地区|商品|产品|品牌|型号|公司)(?: ?name|名称?)?\Z"
 )
 _ZEROS = str.maketrans("123456789", "0" * 9)
-"""Sentences that differ only in their numbers are read once."""
+"""Turns each digit into 0, so that sentences which differ only in their numbers are read once."""
 _LONGEST_VALUE = 60
 _REMEMBERED_SENTENCES = 50_000
 
 
 class NameFinder:
-    """Safe to share between threads. The networks are loaded on first use, and once for the whole process."""
+    """Finds people's names with neural networks, which load once per process. Threads may share one."""
 
     def __init__(self, settings: PresidioSettings, root: Path) -> None:
-        """Raises `PawlError` if the model is not installed."""
+        """Locate the model's files. Raises `PawlError` if the model is not installed."""
         self.folder = files.locate(settings, root)
         self._threads = settings.threads or min(4, max(1, (os.cpu_count() or 1) // 2))
 
     def load(self) -> "_Models":
-        """Raises `PawlError` if a file is damaged."""
+        """Load the networks, unless they are loaded. Raises `PawlError` if a file is damaged."""
         with _LOADING:
             return _load(self.folder, self._threads)
 
     def find(self, text: str, label: str = "", tables: Tables | None = None) -> list[Span]:
-        """`label` names the field that holds the text, and `tables` are those in it."""
+        """Find the names in a text. `label` names the text's field, and `tables` are its tables."""
         if (len(text) < 100 and _IDENTIFIER.fullmatch(text)) or not _TWO_LETTERS.search(text):
             return []
         if _is_settled(label, len(text)):
@@ -66,10 +66,9 @@ class _Models:
     """Both languages' models. They remember recent sentences, by digest, because chats and tables repeat them."""
 
     def __init__(self, folder: Path, threads: int) -> None:
-        from pawl.gateway.masking.detection.name_model.chinese import Chinese
-        from pawl.gateway.masking.detection.name_model.english import English
+        from pawl.gateway.masking.detection.name_model.networks import ChineseNames, EnglishNames
 
-        self._languages = English(folder, threads), Chinese(folder)
+        self._languages = EnglishNames(folder, threads), ChineseNames(folder)
         self._recent: OrderedDict[bytes, tuple[Span, ...]] = OrderedDict()
         self._lock = threading.Lock()
 

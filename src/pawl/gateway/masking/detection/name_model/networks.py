@@ -1,16 +1,65 @@
-"""Names in Latin letters, found by BERT."""
+"""The two neural networks that find people's names, on ONNX Runtime. This module is slow to import."""
 
+import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from tokenizers import Tokenizer, models
 
 from pawl.gateway.masking.detection.name_model import files
-from pawl.gateway.masking.detection.name_model.runtime import Network
-from pawl.gateway.masking.detection.name_model.spans import Span, in_windows, likely_runs
+from pawl.gateway.masking.detection.text_forms import Span
+
+_FATAL_ONLY = 4
+
+
+class OnnxNetwork:
+    """An ONNX network that serves requests in turn, so that a long text does not hold up short ones."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at import
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = _FATAL_ONLY
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the server needs those cores too
+        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._queue = ThreadPoolExecutor(1, "pawl-name-model")
+
+    def run(self, **inputs: Any) -> Any:
+        [output] = self._queue.submit(self._session.run, None, inputs).result()
+        return output
+
+
+T = TypeVar("T")
+
+
+def in_windows(items: Sequence[T], score: Callable[[Sequence[T]], list[float]], size: int, margin: int) -> list[float]:
+    """Score any number of items, `size` at a time. Each is scored with at least `margin` neighbours on either side."""
+    scores: list[float] = []
+    while len(scores) < len(items):
+        start = max(0, len(scores) - margin)
+        window = score(items[start : start + size])
+        scores += window[len(scores) - start : None if start + size >= len(items) else -margin]
+    return scores
+
+
+def likely_runs(scores: Sequence[float], *, peak: float, floor: float) -> Iterator[Span]:
+    """Find each run of scores above `floor` that reaches `peak` somewhere."""
+    start = 0
+    for _, group in groupby(scores, lambda score: score > floor):
+        run = list(group)
+        if max(run) >= peak:
+            yield start, start + len(run)
+        start += len(run)
+
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ɏḀ-ỿ"
 _WORD = re.compile(
@@ -26,12 +75,12 @@ _JOINERS = frozenset(".-'’")
 _PERSON_LABELS = [3, 4]
 _PEAK, _FLOOR = 0.4, 0.15
 _SURE = 0.9
-"""What it takes to call a word in lower case a name."""
+"""The probability needed to call a word in lower case a name."""
 _CODE = frozenset('"=(:/')
 """A word in lower case that is directly followed by one of these is a key, a function or part of a path."""
 _WINDOW, _MARGIN = 80, 8
 _MAX_PIECES = 6
-"""Of one word. With it, a window stays under BERT's 512 positions."""
+"""The most word pieces of one word, which keeps a window under BERT's 512 positions."""
 
 
 class _Word(NamedTuple):
@@ -39,7 +88,7 @@ class _Word(NamedTuple):
     end: int
     typed: str
     shown: str
-    """As the model reads it."""
+    """The word as the model reads it."""
 
     @property
     def is_alphabetic(self) -> bool:
@@ -50,12 +99,14 @@ class _Word(NamedTuple):
         return self.shown[0].isupper() and self.is_alphabetic
 
 
-class English:
+class EnglishNames:
+    """Finds names in Latin letters with BERT."""
+
     def __init__(self, folder: Path, threads: int) -> None:
         pieces = (folder / files.ENGLISH_VOCABULARY).read_text(encoding="utf-8").split("\n")
         self._vocabulary = {piece: number for number, piece in enumerate(pieces) if piece}
         self._tokenizer = Tokenizer(models.WordPiece(self._vocabulary, unk_token="[UNK]")).compile()
-        self._network = Network(folder / files.ENGLISH_NETWORK, threads)
+        self._network = OnnxNetwork(folder / files.ENGLISH_NETWORK, threads)
 
     def find(self, sentence: str) -> Iterator[Span]:
         is_uncased = not any(word.istitle() and len(word) > 1 for word in _ALPHABETIC.findall(sentence)[1:])
@@ -137,3 +188,54 @@ def _names_in(words: Sequence[_Word]) -> Iterator[list[_Word]]:
             name = []
     if name:
         yield name
+
+
+_HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_DOTS = "·‧•・"
+_NAME = re.compile(rf"[{_HAN}]{{2,}}(?:[{_DOTS}][{_HAN}]+)*|[{_HAN}](?:[{_DOTS}][{_HAN}]+)+")
+_PUNCTUATION = dict.fromkeys(_DOTS, "·") | dict.fromkeys("\0\t", "，")
+_CHINESE_PEAK, _CHINESE_FLOOR = 0.2, 0.1
+_CHINESE_SURE = 0.9
+"""The probability needed to call a word a name if the dictionary has it as, say, a city."""
+_CHINESE_WINDOW, _CHINESE_MARGIN = 400, 20
+
+
+class ChineseNames:
+    """Finds names in Chinese characters with LAC, a recurrent network under a conditional random field."""
+
+    def __init__(self, folder: Path) -> None:
+        tables = json.loads((folder / files.CHINESE_TABLES).read_text(encoding="utf-8"))
+        self._characters: dict[str, int] = tables["characters"]
+        self._spellings = str.maketrans(tables["simplified"] | _PUNCTUATION)
+        self._name_tags: list[int] = tables["name_tags"]
+        self._other_words = frozenset(tables["other_words"])
+        weights = np.exp(np.array(tables["transitions"]))
+        self._opening, self._closing, self._transitions = weights[0], weights[1], weights[2:]
+        self._network = OnnxNetwork(folder / files.CHINESE_NETWORK, threads=1)
+
+    def find(self, sentence: str) -> Iterator[Span]:
+        if not _NAME.search(sentence):
+            return
+        sentence = sentence.translate(self._spellings)  # the model learnt from simplified characters
+        scores = in_windows(sentence, self._score, _CHINESE_WINDOW, _CHINESE_MARGIN)
+        for start, end in likely_runs(scores, peak=_CHINESE_PEAK, floor=_CHINESE_FLOOR):
+            for name in _NAME.finditer(sentence, start, end):
+                needed = _CHINESE_SURE if name[0] in self._other_words else _CHINESE_PEAK
+                if max(scores[name.start() : name.end()]) >= needed:
+                    yield name.span()
+
+    def _score(self, characters: Sequence[str]) -> list[float]:
+        """Give each character's probability of being part of a name, by the forward-backward algorithm."""
+        unknown = self._characters["OOV"]
+        numbers = np.array([[self._characters.get(character, unknown)] for character in characters], np.int64)
+        scores = self._network.run(characters=numbers)[:, 0].astype(np.float64)
+        emissions = np.exp(scores - scores.max(axis=1, keepdims=True))
+        forward, backward = np.empty_like(emissions), np.empty_like(emissions)
+        before, after = self._opening, self._closing
+        for place in range(len(emissions)):
+            forward[place], backward[-1 - place] = before * emissions[place], after
+            before, after = forward[place] @ self._transitions, self._transitions @ (after * emissions[-1 - place])
+            before, after = before / before.sum(), after / after.sum()
+        tags = forward * backward
+        probabilities: list[float] = (tags[:, self._name_tags].sum(axis=1) / tags.sum(axis=1)).tolist()
+        return probabilities
