@@ -22,7 +22,7 @@ from pawl.domain import events as e
 from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
 from pawl.domain.values import JsonObject, new_id, utc_now
-from pawl.features.policy.reevaluate import Past
+from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.policy.replay import replay_policy
 from pawl.features.totals.recount import Recount
 from pawl.kernel.facts import CallFacts
@@ -109,7 +109,10 @@ def time_one_decision(bench: Bench, run_id: str, label: str, conditions: list[st
     five = [Rule(id=f"rule{n}", tools=("refund",), when=when, decision="allow") for n, when in enumerate(conditions)]
     policy, tool, seconds = Policy([*others, *five], ""), bench.system.workspace.tools["refund"], []
     with bench.system.database.read() as connection:
-        run, values = replay(read_entries(connection, run_id)), Past(bench.system, connection).values([run_id])[run_id]
+        run, values = (
+            replay(read_entries(connection, run_id)),
+            RecordedContext(bench.system, connection).values([run_id])[run_id],
+        )
     call, now = run.calls["call00003"], utc_now()
     for _ in range(SAMPLES):
         start = time.perf_counter()

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from pawl.features.audit.verification import verify_journal
-from pawl.features.policy.status import policy_status
+from pawl.features.policy.service import policy_status
 from pawl.runtime.cluster.maintenance import CHORES
 from pawl.runtime.editions import last_load
 from pawl.runtime.serving import describe_servers

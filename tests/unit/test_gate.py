@@ -10,7 +10,7 @@ from pawl.domain import events as e
 from pawl.domain.errors import PawlError
 from pawl.domain.placeholders import Value
 from pawl.domain.strategy_events import ChildChanged
-from pawl.kernel.external_policy import ExternalPolicyDecision
+from pawl.kernel.moves import ExternalPolicyDecision
 from pawl.workspace.rules import Rule
 from tests.support.simulation import (
     ANN,

@@ -10,12 +10,12 @@ from pydantic import TypeAdapter
 from pawl.domain.events import CallDecided, StepObserved
 from pawl.domain.models import ToolSpec
 from pawl.kernel import built_in_tools, calls, outages
-from pawl.kernel.external_policy import ExternalPolicyDecision
 from pawl.kernel.gate import Gate
 from pawl.kernel.limits import out_of_time, out_of_tokens
 from pawl.kernel.model_requests import fall_back_or_wait
-from pawl.kernel.moves import Admit, Move, Wait, once_idle
-from pawl.kernel.protocols import Breakers, KernelTransaction
+from pawl.kernel.moves import Admit, ExternalPolicyDecision, Move, Wait, once_idle
+from pawl.kernel.outages import Breakers
+from pawl.kernel.protocols import KernelTransaction
 from pawl.kernel.strategies import selection
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.kernel.switches import obey_switches

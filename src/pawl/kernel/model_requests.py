@@ -8,8 +8,7 @@ from pawl.domain.classification import Classification, exceeds
 from pawl.domain.events import Event, ModelReplaced, Reason, StepFailed, StepObserved
 from pawl.domain.outages import Service
 from pawl.kernel.moves import Wait
-from pawl.kernel.outages import put_off
-from pawl.kernel.retries import backoff, may_retry_soon
+from pawl.kernel.outages import backoff, may_retry_soon, put_off
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.settings import Model
 

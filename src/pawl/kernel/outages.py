@@ -1,18 +1,18 @@
-"""Waiting out an outage: when a request to a model or a tool is put off, for how long, and when the wait ends.
+"""Retrying requests to models and tools: quick retries, and waiting out an outage.
 
 A request that waits is tried again after a pause that grows with the outage. Meanwhile its run is suspended, and has
 no driver. The service's circuit breaker decides which of the waiting requests goes out as a probe.
 """
 
 import random
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Protocol, Self, TypeAlias
 
 from pawl.domain.events import CallAdded, OutageExpired, OutageWaiting, RunSuspended
 from pawl.domain.outages import Service
 from pawl.domain.run import Call, Run
 from pawl.kernel.moves import Wait
-from pawl.kernel.protocols import Breakers
-from pawl.kernel.retries import LONGEST_PAUSE, ServiceRequest, pause_after
 from pawl.kernel.strategies.context import StrategyContext
 from pawl.workspace.tools import Tool
 
@@ -22,6 +22,60 @@ UNCLEAR_READ_WAIT = timedelta(seconds=90)
 _JITTER = 0.5
 _FALLBACK_SHARE = 0.2
 """A fallback waits for this share of the outage's length before the tool that it stands in for is tried again."""
+
+BreakerScope: TypeAlias = tuple[str, ...]
+"""What one circuit breaker covers: a service's kind and name, a tenant, and a user or the empty string."""
+SHORTEST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
+"""The bounds, in seconds, of the pause between attempts during an outage."""
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 30.0
+
+
+@dataclass(frozen=True)
+class ServiceRequest:
+    """A call, or a request to a model, as the breaker of its service sees it."""
+
+    scope: BreakerScope
+    id: str
+    """Identifies the request across all of its attempts."""
+    failed_at: datetime | None = None
+    """When its last attempt failed."""
+    threshold: int = 5
+    """How many failures in a row open the breaker."""
+    pause: float | None = None
+    """The seconds between probes, if the tool's file fixes them."""
+
+    @classmethod
+    def to_model(cls, name: str, tenant: str, run_id: str, failed_at: datetime | None) -> Self:
+        return cls(("model", name, tenant, ""), run_id, failed_at)
+
+    @classmethod
+    def to_tool(cls, tool: Tool, tenant: str, user: str, call_key: str, failed_at: datetime | None) -> Self:
+        """Describe a call. Where the model writes the work or picks the page, each user has a breaker of their own."""
+        scope = "tool", tool.name, tenant, user if tool.config.fails_per_user else ""
+        pause = tool.rest.duration if "duration" in tool.rest.model_fields_set else None
+        return cls(scope, call_key, failed_at, tool.rest.after, pause)
+
+
+class Breakers(Protocol):
+    """The circuit breakers of the workspace's models and tools."""
+
+    def hold(self, request: ServiceRequest, waiting_since: datetime | None) -> float:
+        """Return the seconds for which a request must be held back, or 0 if it may be sent now."""
+
+
+def backoff(failures: int, retry_after: float | None) -> float:
+    """Return the seconds before a quick retry. They double with each failure, and respect a Retry-After."""
+    return min(max(_FIRST_BACKOFF * 2.0 ** (failures - 1), retry_after or 0), _LONGEST_BACKOFF)
+
+
+def may_retry_soon(retry_after: float | None, *, waits_out_outages: bool) -> bool:
+    """Tell whether a Retry-After is short enough for a quick retry, during which the run keeps its driver."""
+    return (retry_after or 0) <= (SHORTEST_PAUSE if waits_out_outages else _LONGEST_BACKOFF)
+
+
+def pause_after(seconds_down: float) -> float:
+    """Return the seconds between attempts on a service that has been down for this long."""
+    return min(max(seconds_down / 4, SHORTEST_PAUSE), LONGEST_PAUSE)
 
 
 def put_off(

@@ -14,17 +14,9 @@ from pawl.domain.switches import Switch
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject
 from pawl.gateway.identity.access import Access
-from pawl.kernel.retries import ServiceRequest
 from pawl.policies.facts import Charge
 from pawl.workspace.model import Snapshot, Version
 from pawl.workspace.tools import Tool
-
-
-class Breakers(Protocol):
-    """The circuit breakers of the workspace's models and tools."""
-
-    def hold(self, request: ServiceRequest, waiting_since: datetime | None) -> float:
-        """Return the seconds for which a request must be held back, or 0 if it may be sent now."""
 
 
 class RunningTotals(Protocol):

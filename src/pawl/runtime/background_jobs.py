@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import structlog
 
 from pawl.domain.errors import NotDelivered, PawlError
-from pawl.kernel.retries import backoff
+from pawl.kernel.outages import backoff
 
 log = structlog.get_logger()
 

@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 import structlog
 
 from pawl.domain.outages import Cause
-from pawl.kernel.retries import BreakerScope, ServiceRequest, pause_after
+from pawl.kernel.outages import BreakerScope, ServiceRequest, pause_after
 
 log = structlog.get_logger()
 

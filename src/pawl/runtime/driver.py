@@ -33,11 +33,10 @@ from pawl.domain.traces import trace_id
 from pawl.domain.values import stamp
 from pawl.gateway.masking.known_values import values_of_this_run
 from pawl.gateway.masking.placeholder_renderer import PlaceholderRenderer
-from pawl.kernel.external_policy import ExternalPolicyDecision, ExternalPolicyQuery
 from pawl.kernel.limits import seconds_allowed
 from pawl.kernel.loop import Kernel
-from pawl.kernel.moves import Wait
-from pawl.kernel.retries import backoff
+from pawl.kernel.moves import ExternalPolicyDecision, ExternalPolicyQuery, Wait
+from pawl.kernel.outages import backoff
 from pawl.kernel.strategies.context import StrategyContext, fail
 from pawl.kernel.strategies.react import is_next_answer_final
 from pawl.kernel.strategies.selection import prompt_for

@@ -22,7 +22,7 @@ from pawl.domain.values import JsonObject
 from pawl.gateway.masking.masked_fields import content_of, with_content
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.kernel.retries import ServiceRequest
+from pawl.kernel.outages import ServiceRequest
 from pawl.runtime.artifacts import vetted
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.tool_calls import ToolCaller, ToolRequest

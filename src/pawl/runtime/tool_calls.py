@@ -12,7 +12,7 @@ from pawl.domain.stop import Stop
 from pawl.domain.tools import Outcome, RunContext
 from pawl.domain.values import JsonObject
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.kernel.retries import SHORTEST_PAUSE, ServiceRequest
+from pawl.kernel.outages import SHORTEST_PAUSE, ServiceRequest
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.result_cache import ResultCache

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 
-from pawl.features.evals.runner import Options, evaluate
+from pawl.features.evals.runner import EvalOptions, evaluate
 from tests.support.model_server import call, say
 
 RESULTS = [{"tool": "lookup", "result": {"total": 13.1}}, {"tool": "refund", "result": {"ok": True}}]
@@ -12,7 +12,7 @@ RESULTS = [{"tool": "lookup", "result": {"total": 13.1}}, {"tool": "refund", "re
 
 def evaluated(bench, by=None, progress=lambda *_: None, **options):
     async def reports():
-        return [report async for report in evaluate(bench.system, by or bench.admin, Options(**options), progress)]
+        return [report async for report in evaluate(bench.system, by or bench.admin, EvalOptions(**options), progress)]
 
     return asyncio.run(reports())
 

@@ -7,8 +7,7 @@ import pytest
 from pawl.domain.errors import Forbidden
 from pawl.domain.findings import BUILT_IN_KINDS
 from pawl.domain.placeholders import Value, format_placeholder
-from pawl.features.evals.capture import add_case
-from pawl.features.evals.fake_values import stand_in
+from pawl.features.evals.capture import add_case, fake_value
 from pawl.features.evals.selection import choose_sets
 from pawl.features.runs import control
 from pawl.gateway.masking.detection.detector import Detector
@@ -89,7 +88,7 @@ def test_stand_ins_differ_and_are_found_as_their_kind(sqlite_bench):
 
     for kind in (*(kind for kind in BUILT_IN_KINDS if kind != "name"), "staff_id"):
         texts = [
-            stand_in(format_placeholder(kind, number), real, workspace).normal for number in (1, 2, 101, 999, 1001)
+            fake_value(format_placeholder(kind, number), real, workspace).normal for number in (1, 2, 101, 999, 1001)
         ]
         found = [[(each.kind, text[each.start : each.end]) for each in detector.find(text)] for text in texts]
         assert (found, len(set(texts))) == ([[(kind, text)] for text in texts], 5)
@@ -101,7 +100,7 @@ def test_a_made_up_name_agrees_with_its_parts_and_keeps_what_a_rule_spells_out(s
     workspace, words = load_workspace(sqlite_bench.write()), {}
     names = ("Anna Schmidt", "SCHMIDT", "王小明", "小明", "Bo Lind")
 
-    made_up = [stand_in("[NAME_1]", Value(name, name, unrestricted=True), workspace, words).typed for name in names]
+    made_up = [fake_value("[NAME_1]", Value(name, name, unrestricted=True), workspace, words).typed for name in names]
     assert made_up == ["Madeupa Madeupb", "Madeupb", "乙钱丙", "钱丙", "Bo Lind"]
 
 

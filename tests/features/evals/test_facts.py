@@ -2,7 +2,7 @@
 
 import pytest
 
-from pawl.features.evals.facts import fits, states
+from pawl.features.evals.checks import fits, states
 from pawl.features.evals.scores import difference, score, sign_test
 
 

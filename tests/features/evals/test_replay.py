@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.domain.errors import Forbidden, InvalidRequest, Unavailable
-from pawl.features.evals.harness import staging
+from pawl.features.evals.harness import open_harness
 from pawl.features.evals.recording import read_recording
 from pawl.features.evals.replay import replay_run
 from pawl.features.runs import control
@@ -235,7 +235,7 @@ def test_a_conversation_does_not_lower_the_class_that_the_agent_has_today(bench)
     bench.model.script(say("Again."))
 
     async def played():
-        async with staging(bench.system) as stage:
+        async with open_harness(bench.system) as stage:
             return await stage.play(script)
 
     assert asyncio.run(played()).run.classification == "confidential"

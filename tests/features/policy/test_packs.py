@@ -3,7 +3,7 @@
 import pytest
 
 from pawl.domain.errors import Conflict
-from pawl.features.policy.packs import PACKS, add_pack
+from pawl.features.policy.service import PACKS, add_pack
 from pawl.features.policy.test_runner import run_tests_offline
 
 

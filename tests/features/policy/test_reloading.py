@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.domain.errors import Conflict, Forbidden
 from pawl.features.policy import enforcement
-from pawl.features.policy.status import policy_status, reload_policy
+from pawl.features.policy.service import policy_status, reload_policy
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace import documents

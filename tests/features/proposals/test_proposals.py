@@ -12,7 +12,7 @@ from pawl.features.admin.backup import make_backup
 from pawl.features.admin.restore import restore
 from pawl.features.audit.verification import verify_journal
 from pawl.features.policy import enforcement
-from pawl.features.policy.status import reload_policy
+from pawl.features.policy.service import reload_policy
 from pawl.features.proposals import service as proposals
 from pawl.features.proposals.service import decide, get_proposal, list_proposals, propose
 from pawl.features.switches.service import lift_switch

@@ -16,7 +16,7 @@ from pawl.features.admin.doctor import check_workspace, diagnose, init_workspace
 from pawl.features.policy import enforcement
 from pawl.features.policy.explain import explain_offline
 from pawl.features.policy.exposure import analyse
-from pawl.features.policy.status import reload_policy
+from pawl.features.policy.service import reload_policy
 from pawl.features.policy.test_runner import run_tests_offline
 from pawl.features.runs import service as runs
 from pawl.features.switches import service as switches

@@ -15,7 +15,7 @@ from pawl.features.audit.verification import verify_workspace
 from pawl.features.policy import enforcement
 from pawl.features.policy.explain import explain_call
 from pawl.features.policy.replay import replay_policy
-from pawl.features.policy.status import reload_policy
+from pawl.features.policy.service import reload_policy
 from pawl.features.runs import control
 from pawl.features.switches.service import lift_switch
 from pawl.features.totals import recount as recounting

@@ -15,7 +15,7 @@ from pawl.features.audit import search
 from pawl.features.audit.verification import verify_journal
 from pawl.features.versions import restore as restoring
 from pawl.features.versions import service as history
-from pawl.features.versions.lookup import snapshot_of
+from pawl.features.versions.service import snapshot_of
 from pawl.workspace.agents import Agent
 from pawl.workspace.loader import load_workspace
 from tests.console.conftest import site  # noqa: F401

@@ -68,7 +68,7 @@ def check(
     """
     from pawl.cli import output
     from pawl.features.admin.doctor import check_golden_sets, check_workspace, describe, publish_schemas
-    from pawl.features.policy.status import server_objections
+    from pawl.features.policy.service import server_warnings
     from pawl.workspace.model import WorkspaceError
 
     try:
@@ -76,7 +76,7 @@ def check(
         faults = check_golden_sets(loaded)
     except WorkspaceError as error:
         loaded, faults = None, error.faults
-    warnings = (*loaded.warnings, *server_objections(loaded)) if loaded else ()
+    warnings = (*loaded.warnings, *server_warnings(loaded)) if loaded else ()
     folder = publish_schemas(workspace, schemas)
     if as_json:
         found = {"faults": [asdict(fault) for fault in faults], "warnings": [asdict(fault) for fault in warnings]}

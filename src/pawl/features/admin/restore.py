@@ -34,7 +34,7 @@ from pawl.features.knowledge.document_keys import encrypt_restored_documents
 from pawl.features.knowledge.queries import has_unencrypted_documents
 from pawl.features.masking.key_rotation import record_rotation
 from pawl.features.notifications import queries as notices
-from pawl.features.policy.status import announce_load
+from pawl.features.policy.service import announce_load
 from pawl.features.siem.queries import void_claims
 from pawl.features.totals.recount import recount_in_force
 from pawl.gateway.events import KeyRevoked

@@ -77,9 +77,9 @@ def run(
     from pawl.cli import output
     from pawl.domain.errors import PawlError
     from pawl.features.evals import cli_reports
-    from pawl.features.evals.runner import Options, Report, evaluate
+    from pawl.features.evals.runner import EvalOptions, EvalReport, evaluate
 
-    options = Options(
+    options = EvalOptions(
         sets=sets or (),
         agent=agent,
         model=model,
@@ -90,12 +90,12 @@ def run(
         against_model=against_model,
         reference=reference,
     )
-    reports: list[Report] = []
+    reports: list[EvalReport] = []
     problems: list[str] = []
 
     async def play_all() -> None:
         with open_workspace(workspace, key, tenant, as_written=True) as (system, caller):
-            async for report in evaluate(system, caller, options, cli_reports.Ticker(repeat)):
+            async for report in evaluate(system, caller, options, cli_reports.ProgressPrinter(repeat)):
                 reports.append(report)
                 if not as_json:
                     cli_reports.show_report(report)

@@ -7,21 +7,21 @@ from junitparser import Failure, Skipped
 from pawl.cli import junit, output
 from pawl.domain.values import JsonObject
 from pawl.domain.views import Page
-from pawl.features.evals.references import case_id
-from pawl.features.evals.runner import Report, Sitting, Take
+from pawl.features.evals.runner import CaseAttempt, EvalReport, EvalTarget
+from pawl.features.evals.scores import case_id
 from pawl.features.evals.service import Comparison, Evaluation, Summary
 
 _ANSWER_CHARS = 200
 
 
-class Ticker:
+class ProgressPrinter:
     """A line on standard error for each play, which serves a CI log as well as a terminal."""
 
     def __init__(self, repeats: int) -> None:
         self._repeats, self._done = repeats, 0
-        self._sitting: Sitting | None = None
+        self._sitting: EvalTarget | None = None
 
-    def __call__(self, sitting: Sitting, name: str, take: Take) -> None:
+    def __call__(self, sitting: EvalTarget, name: str, take: CaseAttempt) -> None:
         self._done, self._sitting = self._done + 1 if sitting is self._sitting else 1, sitting
         total = str(len(sitting.cases) * self._repeats)
         mark, style = ("ERROR", "red") if take.error else ("FAIL ", "yellow") if take.misses else ("ok   ", "dim")
@@ -29,7 +29,7 @@ class Ticker:
         output.say(output.one_line(line), style, stderr=True)
 
 
-def show_report(report: Report) -> None:
+def show_report(report: EvalReport) -> None:
     output.say()
     if (evaluation := report.evaluation) is None:
         output.say(f"{_title(report)} could not be evaluated, so it has no score.", "red")
@@ -43,7 +43,7 @@ def show_report(report: Report) -> None:
         output.say(f"If that is to be the reference: pawl eval accept {evaluation.id} --reason '…'", "dim")
 
 
-def show_evaluation(evaluation: Evaluation, report: Report | None = None) -> None:
+def show_evaluation(evaluation: Evaluation, report: EvalReport | None = None) -> None:
     """Only a report has the answers, which are not recorded."""
     is_rival = report is not None and report.is_rival
     for case in (case for case in evaluation.results if case.misses and not is_rival):
@@ -105,7 +105,7 @@ def show_list(page: Page[Summary]) -> None:
     output.table(headers, rows, empty="There are no evaluations. Run `pawl eval`.", cursor=page.next)
 
 
-def as_json(report: Report) -> JsonObject:
+def as_json(report: EvalReport) -> JsonObject:
     return {
         "set_name": report.sitting.golden.name,
         "agent": report.sitting.agent,
@@ -117,13 +117,13 @@ def as_json(report: Report) -> JsonObject:
     }
 
 
-def as_junit(reports: Sequence[Report], problems: Sequence[str]) -> bytes:
+def as_junit(reports: Sequence[EvalReport], problems: Sequence[str]) -> bytes:
     """Return JUnit XML that fails exactly when the command does. A known or tolerated failure is `skipped`."""
     entries = [entry for report in reports for entry in _entries(report)]
     return junit.to_xml("pawl eval", entries + junit.error_cases("evals", "\n".join(problems).splitlines()))
 
 
-def _entries(report: Report) -> Iterator[junit.Case]:
+def _entries(report: EvalReport) -> Iterator[junit.Case]:
     suite, evaluation = _title(report), report.evaluation
     if evaluation is None:
         yield from junit.error_cases(suite, report.errors)
@@ -148,7 +148,7 @@ def _entries(report: Report) -> Iterator[junit.Case]:
         yield score
 
 
-def _title(report: Report) -> str:
+def _title(report: EvalReport) -> str:
     return f"{report.sitting.golden.name}.{report.sitting.agent}"
 
 

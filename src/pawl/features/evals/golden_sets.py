@@ -1,30 +1,43 @@
 """Finding a workspace's golden sets, and every fault in them."""
 
+import csv
+import io
 import json
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from pawl.domain.values import digest, to_json
-from pawl.features.evals.case_rows import read_csv, read_json_lines, read_text
+from pawl.domain.numbers import exact_number
+from pawl.domain.values import Json, JsonObject, NotJson, digest, storable, to_json
 from pawl.features.evals.cases import Case, SetFile
-from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
+from pawl.workspace.documents import MAX_BYTES, ConfigError, Document, Unreadable, read_documents
 from pawl.workspace.files import files_in
 from pawl.workspace.model import Workspace
 from pawl.workspace.validation import Source
+from pawl.workspace.variables import decode
 
 EVALS = "evals"
 REFERENCE_SUFFIX = ".reference.json"
 MAX_CASES = 2_000
 
 _YAML = (".yaml", ".yml")
-_ROWS = {".csv": read_csv, ".tsv": read_csv, ".jsonl": read_json_lines, ".ndjson": read_json_lines}
-_FORMATS = (*_YAML, *_ROWS)
+_CSV = (".csv", ".tsv")
+_JSON_LINES = (".jsonl", ".ndjson")
+_FORMATS = (*_YAML, *_CSV, *_JSON_LINES)
+
+_DELIMITERS = ",;\t|"
+_TITLE_ROWS = 20
+_NAMES = ("agent", "offered", "reject", "tools", "forbidden_tools", "user.roles")
+_FACTS = ("facts", "forbidden_facts")
+_JSON = ("results", "history", "arguments", "user")
+_JSON_OR_TEXT = ("context", "replies", *_NAMES, *_FACTS)
 
 
-class Placed(NamedTuple):
+class LocatedCase(NamedTuple):
     case: Case
     """With its set's defaults, and with its agents."""
     file: str
@@ -36,7 +49,7 @@ class GoldenSet:
     name: str
     stem: Path
     """The path of its files, without their suffixes."""
-    cases: tuple[Placed, ...]
+    cases: tuple[LocatedCase, ...]
     tolerance: float = 0
     min_score: float = 0
 
@@ -48,7 +61,7 @@ class GoldenSet:
     def reference_file(self) -> Path:
         return self.stem.with_name(self.stem.name + REFERENCE_SUFFIX)
 
-    def cases_of(self, agent: str) -> list[Placed]:
+    def cases_of(self, agent: str) -> list[LocatedCase]:
         return [placed for placed in self.cases if agent in placed.case.agent]
 
     @cached_property
@@ -85,17 +98,19 @@ def load_set(
 ) -> GoldenSet:
     """With its sound cases. `agent` is for those that name none."""
     known = len(faults)
-    files = [Source(document, ()) for path in files_of(stem) for document in _read(workspace.root, path, faults)]
-    head = _head(workspace, files, faults)
+    files = [
+        Source(document, ()) for path in files_of(stem) for document in _read_documents(workspace.root, path, faults)
+    ]
+    head = _set_settings(workspace, files, faults)
     sources = [source for file in files for source in _case_sources(file)]
     if len(sources) > MAX_CASES:
         faults.append(sources[MAX_CASES].fault(f"a set can have {MAX_CASES:,} cases. Split it."))
         sources = []
     only = min(workspace.agents) if len(workspace.agents) == 1 else None
     usual = stem.name if stem.name in workspace.agents else agent or only
-    cases: dict[str, Placed] = {}
+    cases: dict[str, LocatedCase] = {}
     for source in sources:
-        if (own := _parse(source, workspace, faults)) is None:
+        if (own := _parse_case(source, workspace, faults)) is None:
             continue
         case, place = own.under(head.defaults), source.fault("")
         if twin := cases.get(case.title):
@@ -108,19 +123,21 @@ def load_set(
             faults.append(source.fault(f"'{min(both)}' is both expected and forbidden. Choose.", "forbidden_tools"))
         else:
             case = case.model_copy(update={"agent": case.agent or (usual,)})
-            cases[case.title] = Placed(case, place.file, place.line)
+            cases[case.title] = LocatedCase(case, place.file, place.line)
     if not cases and len(faults) == known:
         label = _label(workspace.root, next(iter(files_of(stem)), stem))
         faults.append(ConfigError(label, 1, "this set has no cases. Write some, or remove it."))
     return GoldenSet(name, stem, tuple(cases.values()), head.tolerance, head.min_score)
 
 
-def _read(root: Path, path: Path, faults: list[ConfigError]) -> list[Document]:
+def _read_documents(root: Path, path: Path, faults: list[ConfigError]) -> list[Document]:
     """As it is written: a `${NAME}` in a case is text."""
     file = _label(root, path)
     try:
-        if reader := _ROWS.get(path.suffix.lower()):
-            return [reader(file, read_text(path))]
+        if path.suffix.lower() in _CSV:
+            return [read_csv(file, read_text(path))]
+        if path.suffix.lower() in _JSON_LINES:
+            return [read_json_lines(file, read_text(path))]
         documents = read_documents(path.parent, path)
     except Unreadable as error:
         faults.append(ConfigError(file, error.line, str(error)))
@@ -132,7 +149,7 @@ def _label(root: Path, path: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
-def _head(workspace: Workspace, files: Sequence[Source], faults: list[ConfigError]) -> SetFile:
+def _set_settings(workspace: Workspace, files: Sequence[Source], faults: list[ConfigError]) -> SetFile:
     """All but the cases. Only one document may give it."""
     heads: list[SetFile] = []
     for file in (file for file in files if not isinstance(file.value, list)):
@@ -151,7 +168,7 @@ def _case_sources(file: Source) -> Iterator[Source]:
         yield from (listing.at(index) for index, case in enumerate(listing.value) if case is not None)
 
 
-def _parse(source: Source, workspace: Workspace, faults: list[ConfigError]) -> Case | None:
+def _parse_case(source: Source, workspace: Workspace, faults: list[ConfigError]) -> Case | None:
     """Programs that write JSON Lines put null, or "", where a case says nothing."""
     value = source.value
     given = {key: item for key, item in value.items() if item not in (None, "")} if isinstance(value, dict) else value
@@ -159,3 +176,116 @@ def _parse(source: Source, workspace: Workspace, faults: list[ConfigError]) -> C
         return None
     faults += (misfits := [source.fault(message, *path) for message, path in case.misfits(workspace)])
     return None if misfits else case
+
+
+def read_text(path: Path) -> str:
+    """Raises `Unreadable`, as do the others here."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise Unreadable(1, f"the file is larger than {MAX_BYTES // 2**20} MiB. Split it.")
+        return decode(path.read_bytes())
+    except OSError as error:
+        raise Unreadable(1, f"the file cannot be read: {error.strerror}. Check its permissions.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, "this is not UTF-8. Save the file as UTF-8: in Excel, as 'CSV UTF-8'.") from None
+
+
+def read_json_lines(file: str, text: str) -> Document:
+    lines = enumerate(re.split(r"\r\n?|\n", text), 1)  # not splitlines(): a JSON string may hold U+2028
+    return _document(file, ((number, _parse_json(line, number, "this line")) for number, line in lines if line.strip()))
+
+
+def read_csv(file: str, text: str) -> Document:
+    """The header is the first row with a column `input`, and it tells the delimiter too."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
+    for start, line in enumerate(lines := list(io.StringIO(text, newline=""))[:_TITLE_ROWS]):
+        for delimiter in _DELIMITERS:
+            keys = [
+                _column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            ]
+            if "input" in keys:
+                if twice := next((key for key in keys if key and keys.count(key) > 1), None):
+                    raise Unreadable(start + 1, f"there are two columns '{twice}'. Keep one of them.")
+                rows = _rows(text[sum(map(len, lines[: start + 1])) :], delimiter, start + 1)
+                return _document(file, ((number, _case_of_row(keys, cells, number)) for number, cells in rows))
+    raise Unreadable(1, "no column is named 'input'. Start with a header such as: name,input,tools,facts")
+
+
+def _document(file: str, cases: Iterator[tuple[int, Json]]) -> Document:
+    document = Document(file, {"cases": []})
+    for index, (line, case) in enumerate(cases):
+        if not isinstance(case, dict):
+            raise Unreadable(line, 'this line is not a case. Write one like {"input": "Hello."} on each.')
+        document.value["cases"].append(case)
+        document.lines["cases", index] = line
+    return document
+
+
+def _rows(text: str, delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
+    """Those that are not blank, each with the line on which it begins."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise Unreadable(line, f'not valid CSV: {error}. Close each quote, and write "" for one inside.') from None
+
+
+def _column_key(heading: str) -> str:
+    """`Forbidden tools` is `forbidden_tools`. What follows a dot names a tool or an argument, and keeps its case."""
+    first, dot, rest = heading.strip().partition(".")
+    return re.sub(r"[\s-]+", "_", first.lower()) + dot + rest
+
+
+def _case_of_row(keys: list[str], cells: list[str], line: int) -> JsonObject:
+    case: JsonObject = {}
+    for index, cell in enumerate(map(str.strip, cells)):
+        if not cell:
+            continue
+        if not (key := keys[index] if index < len(keys) else ""):
+            raise Unreadable(line, f"cell {index + 1} has no heading. Give it one, or quote a cell with a delimiter.")
+        *outer, last = key.split(".")
+        place = case
+        for name in outer:
+            place = place.setdefault(name, {}) if isinstance(place, dict) else place
+        if not isinstance(place, dict) or last in place:
+            raise Unreadable(line, f"the column '{key}' overlaps another. Fill in only one of them.")
+        place[last] = _cell_value(key, cell, line)
+    return case
+
+
+def _cell_value(key: str, cell: str, line: int) -> Json:
+    if key in _JSON:
+        return _parse_json(cell, line, f"the cell '{key}'")
+    if key.startswith("arguments.") or (key in _JSON_OR_TEXT and cell.startswith("[")):
+        with suppress(Unreadable):
+            value = _parse_json(cell, line, key)
+            if isinstance(value, list | dict) or json.dumps(value) == cell:  # 1e5 and 1.50 may be codes
+                return value
+    if key in _NAMES:
+        return re.findall(r"[^\s,;|\[\]'\"]+", cell)
+    if key in _FACTS:  # a comma may be part of a number
+        return [fact.split("|") for fact in re.split(r"[;\n]", cell) if fact.strip()]
+    return cell
+
+
+def _parse_json(text: str, line: int, subject: str) -> Json:
+    try:
+        return storable(json.loads(text.strip(), object_pairs_hook=_without_duplicate_keys, parse_float=exact_number))
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg} at character {error.pos + 1}"
+    except (NotJson, ValueError) as error:
+        problem = str(error)
+    except RecursionError:
+        problem = "it is nested too deeply"
+    raise Unreadable(line, f"{subject} is not one whole JSON value: {problem}. Correct it.")
+
+
+def _without_duplicate_keys(pairs: list[tuple[str, Json]]) -> JsonObject:
+    if len(value := dict(pairs)) < len(pairs):
+        raise NotJson("a key is given twice")
+    return value

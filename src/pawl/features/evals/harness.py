@@ -5,23 +5,24 @@ results, and none of the workspace's switches, quotas, memory or webhooks is tou
 """
 
 import asyncio
+import re
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from functools import cache
 from pathlib import Path
 
 from pawl.audit.journal import Journal, read_entries
+from pawl.domain import events as e
 from pawl.domain.models import Models
 from pawl.domain.placeholders import restore
+from pawl.domain.strategy_events import ResultJudged, TextSummarised
 from pawl.domain.values import utc_now
-from pawl.features.evals.outages import outage
 from pawl.features.evals.recording import read_tree
-from pawl.features.evals.scenario import Performance, Script, played
-from pawl.features.evals.simulated_tools import ScriptedTools
-from pawl.features.evals.simulated_users import FullRoster, People
+from pawl.features.evals.scenario import Scenario, SimulationResult, calls_in_tree
+from pawl.features.evals.simulation import ScriptedTools, SimulatedDirectory, SimulatedUsers
 from pawl.features.totals.recount import start_empty_totals
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.authentication import Identities
@@ -40,9 +41,15 @@ from pawl.runtime.system import System
 from pawl.storage.schema import open_database
 from pawl.workspace.model import Workspace
 
+_OPA_IS_DOWN = re.compile(
+    r"Open Policy Agent (?:cannot be reached|did not answer|has lost|has not loaded|answered with HTTP"
+    r"|refuses Pawl's token|sent a malformed reply|has a certificate)[^\n]*"
+)
+"""Its other denials are the Rego's own doing."""
+
 
 @asynccontextmanager
-async def staging(system: System, workspace: Workspace | None = None) -> AsyncIterator["Stage"]:
+async def open_harness(system: System, workspace: Workspace | None = None) -> AsyncIterator["Harness"]:
     """For the system's own workspace, or for one that differs from it."""
     workspace = workspace or system.workspace
     system.gateway.scanner.detector()
@@ -50,18 +57,18 @@ async def staging(system: System, workspace: Workspace | None = None) -> AsyncIt
     try:
         await models.start()
         async with opening_policy(workspace) as policy:
-            yield Stage(system, workspace, policy, models, await asyncio.to_thread(_empty_database))
+            yield Harness(system, workspace, policy, models, await asyncio.to_thread(_empty_database))
     finally:
         await models.close()
 
 
-class Stage:
+class Harness:
     def __init__(self, system: System, workspace: Workspace, policy: Policy, models: Models, empty: bytes) -> None:
         self.workspace, self.models = workspace, models
         self._system, self._kernel, self._empty = system, Kernel(workspace, policy), empty
         self._kernel.outage_wait = None  # a play that meets an outage is reported as one at once
 
-    async def play(self, script: Script) -> Performance:
+    async def play(self, script: Scenario) -> SimulationResult:
         """Until the run has ended. Raises what starting it would, as for an agent that the user may not start."""
         with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
             path = Path(folder, "pawl.db")
@@ -72,11 +79,14 @@ class Stage:
     def _recorder(self, journal: Journal, folder: Path) -> Recorder:
         access = self._system.access
         identities, quotas = Identities(journal, access, None, self._system.root), Quotas((), journal.clock)
-        scanner, directory = self._system.gateway.scanner, FullRoster(self.workspace.root, self.workspace.settings)
-        return Recorder(Gateway(journal, identities, access, quotas, scanner, _FleetingKeys(folder), directory))
+        scanner, directory = (
+            self._system.gateway.scanner,
+            SimulatedDirectory(self.workspace.root, self.workspace.settings),
+        )
+        return Recorder(Gateway(journal, identities, access, quotas, scanner, _InMemoryKeys(folder), directory))
 
-    async def _play(self, script: Script, recorder: Recorder) -> Performance:
-        began, people = time.monotonic(), People(script, self._kernel, recorder)
+    async def _play(self, script: Scenario, recorder: Recorder) -> SimulationResult:
+        began, people = time.monotonic(), SimulatedUsers(script, self._kernel, recorder)
         keys = recorder.gateway.vault_keys()
         await recorder.gateway.journal.database.write_async(lambda tx: start_empty_totals(tx, keys, self.workspace))
         executor = Executor(self.models, ScriptedTools(script, recorder, people.halt), recorder, keys)
@@ -91,18 +101,18 @@ class Stage:
             runs, values = read_tree(connection, recorder.gateway.key_file, top)
             streams = [[entry.event() for entry in read_entries(connection, run_id)] for run_id in runs]
         ending = runs[top].ending
-        return Performance(
+        return SimulationResult(
             runs=list(runs.values()),
-            calls=list(played(runs, values, top)),
+            calls=list(calls_in_tree(runs, values, top)),
             output=restore(ending and ending.output, values[top]),
             unscripted=people.unscripted,
-            outage=outage(streams),
+            outage=find_outage(streams),
             seconds=time.monotonic() - began,
             values=values,
         )
 
 
-class _FleetingKeys(KeyFile):
+class _InMemoryKeys(KeyFile):
     """Never written, so a folder that a crash leaves behind opens no value."""
 
     _keys: Keys | None = None
@@ -127,3 +137,38 @@ def _empty_database() -> bytes:
     with tempfile.TemporaryDirectory(prefix="pawl-stage-") as folder:
         open_database(None, path := Path(folder, "pawl.db")).close()
         return path.read_bytes()
+
+
+def find_outage(streams: Sequence[Sequence[e.Event]]) -> str | None:
+    """Of the events of each run, the top one's first."""
+    return next((why for events in streams for why in _failures(events)), None) or _silence(streams[0])
+
+
+def _failures(events: Sequence[e.Event]) -> Iterator[str]:
+    """Not one that a retry made good, nor a prompt that did not fit, which is the agent's own."""
+    model, error = "", None
+    for event in events:
+        match event:
+            case e.StepObserved():
+                model = event.model
+            case e.StepFailed(failure="unavailable" | "refused"):
+                error = event.error
+            case e.StepThought() | e.StepFailed(failure="overflow"):
+                error = None
+            case e.ModelReplaced() if error is not None:
+                yield f"The model '{model}' failed, and its fallback '{event.model}' was asked in its place. {error}"
+            case ResultJudged() | TextSummarised() | e.RunEnded() if error is not None:
+                yield f"The model '{model}' gave no reply. {error}"
+            case e.RunEnded(reason="model_error" | "internal_error"):
+                yield event.detail
+            case e.CallDecided(decision="deny") if down := _OPA_IS_DOWN.search(event.reason):
+                yield down[0]
+
+
+def _silence(events: Sequence[e.Event]) -> str | None:
+    """A server that hangs raises no error of its own if the run's limit comes first."""
+    asked = [event.model for event in events if isinstance(event, e.StepObserved)]
+    is_late = any(isinstance(event, e.RunEnded) and event.reason == "time_limit" for event in events)
+    if asked and is_late and not any(isinstance(event, e.StepThought) for event in events):
+        return f"The model '{asked[0]}' gave no reply within the run's time limit."
+    return None

@@ -18,7 +18,7 @@ from pawl.domain.tools import Outcome
 from pawl.domain.trees import root_of
 from pawl.domain.users import User
 from pawl.domain.values import Json, JsonObject, same_json
-from pawl.features.evals.scenario import Played, Request, Script, played
+from pawl.features.evals.scenario import ChosenCall, Scenario, ScriptedCall, calls_in_tree
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault import Vault
 from pawl.gateway.masking.vault_keys import KeyFile
@@ -41,9 +41,9 @@ class Recording:
         return next(iter(self.runs.values()))
 
     @property
-    def calls(self) -> list[Played]:
+    def calls(self) -> list[ChosenCall]:
         """Those that a model, a flow or a team asked for."""
-        return list(played(self.runs, self.values, self.run.id))
+        return list(calls_in_tree(self.runs, self.values, self.run.id))
 
     @cached_property
     def supervised(self) -> bool:
@@ -54,14 +54,14 @@ class Recording:
     def every_call(self) -> Iterator[tuple[Run, Call]]:
         return ((run, call) for run in self.runs.values() for call in run.calls.values())
 
-    def script(self) -> Script:
+    def script(self) -> Scenario:
         """It needs the real values. Each stays marked as what it is, so it is masked again as it was."""
         created, values = self.run.created, self.values[self.run.id]
         results, votes = _Answers[Outcome](), _Answers[Ballot | Literal["expire"]]()
         replies = _Answers[str]()
         for run, call in self.every_call():
             known = self.values[run.id]
-            asked = Request(run.created.agent, call.tool, restore(call.arguments, known))
+            asked = ScriptedCall(run.created.agent, call.tool, restore(call.arguments, known))
             if call.question is not None and not call.child:
                 replies.add(_question(str(restore(call.question, known))), unmask_for_transfer(call.result, known))
             elif outcome := outcome_of(call):
@@ -80,7 +80,7 @@ class Recording:
             elif self.supervised and call.outcome:  # the switch did not reach it then, and the stage's reaches all
                 votes.add(asked, Ballot("approve"))
         kept = {"trusted_input", "tainted_history", "earlier_effects"} if created.history else set()
-        return Script(
+        return Scenario(
             agent=created.agent,
             input=unmask_for_transfer(created.input, values),
             context=unmask_for_transfer(created.context, values),
@@ -161,23 +161,23 @@ def _ballot(call: Call, values: Values) -> Ballot | Literal["expire"] | None:
     return "expire" if call.approval.status == "expired" else None
 
 
-def _question(text: Json) -> Request:
-    return Request("", "", {"question": text})
+def _question(text: Json) -> ScriptedCall:
+    return ScriptedCall("", "", {"question": text})
 
 
-class _Answers(list[tuple[Request, _T]]):
+class _Answers(list[tuple[ScriptedCall, _T]]):
     """Requests that are alike get their answers in order, and the last one again after that."""
 
-    def add(self, request: Request, answer: _T | None) -> None:
+    def add(self, request: ScriptedCall, answer: _T | None) -> None:
         if answer is not None:
             self.append((request, answer))
 
-    def take(self, request: Request) -> _T | None:
+    def take(self, request: ScriptedCall) -> _T | None:
         alike = [at for at, (asked, _) in enumerate(self) if _is_same(asked, request)]
         if not alike:
             return None
         return self.pop(alike[0])[1] if alike[1:] else self[alike[0]][1]
 
 
-def _is_same(one: Request, other: Request) -> bool:
+def _is_same(one: ScriptedCall, other: ScriptedCall) -> bool:
     return (one.agent, one.tool) == (other.agent, other.tool) and same_json(one.arguments, other.arguments)

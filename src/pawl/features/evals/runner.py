@@ -14,12 +14,11 @@ from pawl.domain.users import User
 from pawl.domain.values import new_id, to_text
 from pawl.features.evals import checks
 from pawl.features.evals.cases import Case
+from pawl.features.evals.checks import ask_judge, with_placeholders
 from pawl.features.evals.events import CaseScore, EvaluationRecorded, Miss
-from pawl.features.evals.golden_sets import GoldenSet, Placed
-from pawl.features.evals.harness import Stage, staging
-from pawl.features.evals.judge import ask_judge, with_placeholders
-from pawl.features.evals.references import Reference, case_id, read_reference, regression
-from pawl.features.evals.scores import score
+from pawl.features.evals.golden_sets import GoldenSet, LocatedCase
+from pawl.features.evals.harness import Harness, open_harness
+from pawl.features.evals.scores import Reference, case_id, read_reference, regression, score
 from pawl.features.evals.selection import choose_sets, require_agent, with_model, with_version
 from pawl.features.evals.service import Comparison, Evaluation, compare, stored_reference
 from pawl.gateway.gateway import Gateway
@@ -35,7 +34,7 @@ _MAX_MISSES, _MAX_REASON_CHARS = 5, 400
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class EvalOptions:
     sets: Sequence[str] = ()
     """Names or files. By default, all in evals/."""
     agent: str | None = None
@@ -53,19 +52,19 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Sitting:
+class EvalTarget:
     """One version of one agent, with one set."""
 
     workspace: Workspace
     agent: str
     golden: GoldenSet
-    cases: Sequence[Placed]
+    cases: Sequence[LocatedCase]
     reference: Reference
-    rival: "Sitting | None" = None
+    rival: "EvalTarget | None" = None
 
 
 @dataclass(frozen=True)
-class Take:
+class CaseAttempt:
     """One play of one case. Its texts are masked."""
 
     misses: tuple[Miss, ...] = ()
@@ -78,9 +77,9 @@ class Take:
 
 
 @dataclass
-class Report:
-    sitting: Sitting
-    takes: dict[str, list[Take]] = field(default_factory=dict)
+class EvalReport:
+    sitting: EvalTarget
+    takes: dict[str, list[CaseAttempt]] = field(default_factory=dict)
     """By the id of the case."""
     evaluation: Evaluation | None = None
     """Absent if any take has an error: a score without those cases would be another set's."""
@@ -97,11 +96,11 @@ class Report:
         return list(dict.fromkeys(take.error for takes in self.takes.values() for take in takes if take.error))
 
 
-Progress: TypeAlias = Callable[[Sitting, str, Take], None]
+Progress: TypeAlias = Callable[[EvalTarget, str, CaseAttempt], None]
 """With the case's name, masked."""
 
 
-def _plan(system: System, caller: User, options: Options) -> list[Sitting]:
+def _plan(system: System, caller: User, options: EvalOptions) -> list[EvalTarget]:
     """Whatever can be wrong with the request is found here, before any model is asked."""
     system.access.require(caller, "manage agents")
     if not (1 <= options.repeats <= MAX_REPEATS and 1 <= options.jobs <= MAX_JOBS):
@@ -125,14 +124,16 @@ def _plan(system: System, caller: User, options: Options) -> list[Sitting]:
             cases = [each for each in golden.cases_of(agent) if (options.only or "").lower() in each.case.title.lower()]
             if cases and (options.agent or (stored.agent if stored else agent)) == agent:
                 reference = Reference.of(stored) if stored else read_reference(golden, agent)
-                sitting = Sitting(with_model(system.workspace, agent, options.model), agent, golden, cases, reference)
+                sitting = EvalTarget(
+                    with_model(system.workspace, agent, options.model), agent, golden, cases, reference
+                )
                 sittings.append(replace(sitting, rival=_rival(system, sitting, options)))
     if not sittings:
         raise NotFound("No case is for that agent, or has that name. Check --agent and --case.", code="case_not_found")
     return sittings
 
 
-def _rival(system: System, sitting: Sitting, options: Options) -> Sitting | None:
+def _rival(system: System, sitting: EvalTarget, options: EvalOptions) -> EvalTarget | None:
     if options.against:
         workspace, agent = with_version(system, sitting.agent, options.against)
     elif options.against_model:
@@ -140,46 +141,48 @@ def _rival(system: System, sitting: Sitting, options: Options) -> Sitting | None
     else:
         return None
     workspace = with_model(workspace, agent, options.against_model or options.model)
-    return Sitting(workspace, agent, sitting.golden, sitting.cases, read_reference(sitting.golden, agent))
+    return EvalTarget(workspace, agent, sitting.golden, sitting.cases, read_reference(sitting.golden, agent))
 
 
 async def evaluate(
-    system: System, caller: User, options: Options, progress: Progress = lambda *_: None
-) -> AsyncIterator[Report]:
+    system: System, caller: User, options: EvalOptions, progress: Progress = lambda *_: None
+) -> AsyncIterator[EvalReport]:
     """A report for each set and agent, after that of its rival."""
     for sitting in await asyncio.to_thread(_plan, system, caller, options):
         before = None
         if sitting.rival:
-            rival = await _sit(system, caller, sitting.rival, options, progress)
+            rival = await _evaluate_target(system, caller, sitting.rival, options, progress)
             yield replace(rival, is_rival=True)
             if (before := rival.evaluation) is None:
                 continue
             shares = {case.id: case.passes / before.repeats for case in before.results}
             sitting = replace(sitting, reference=Reference(before.id, shares))
-        report = await _sit(system, caller, sitting, options, progress)
+        report = await _evaluate_target(system, caller, sitting, options, progress)
         if before and report.evaluation:
             report.comparison = compare(before, report.evaluation)
         yield report
 
 
-async def _sit(system: System, caller: User, sitting: Sitting, options: Options, progress: Progress) -> Report:
-    report, began = Report(sitting), time.monotonic()
+async def _evaluate_target(
+    system: System, caller: User, sitting: EvalTarget, options: EvalOptions, progress: Progress
+) -> EvalReport:
+    report, began = EvalReport(sitting), time.monotonic()
     waiting = (placed.case for _ in range(options.repeats) for placed in sitting.cases)
     errors: list[str] = []
 
-    async def work(stage: Stage) -> None:
+    async def work(stage: Harness) -> None:
         while len(errors) < _ERRORS_TO_GIVE_UP and (case := next(waiting, None)):
-            take = await _take(system.gateway, caller, stage, sitting, case)
+            take = await _attempt_case(system.gateway, caller, stage, sitting, case)
             report.takes.setdefault(case_id(case.title), []).append(take)
             errors.extend([take.error] if take.error else [])
-            progress(sitting, _name(system.gateway, case), take)
+            progress(sitting, _redacted_name(system.gateway, case), take)
 
-    async with staging(system, sitting.workspace) as stage, asyncio.TaskGroup() as workers:
+    async with open_harness(system, sitting.workspace) as stage, asyncio.TaskGroup() as workers:
         for _ in range(options.jobs):
             workers.create_task(work(stage))
     if errors:
         return report
-    event = _scored(system.gateway, caller, report, options.repeats, time.monotonic() - began)
+    event = _evaluation_event(system.gateway, caller, report, options.repeats, time.monotonic() - began)
     report.evaluation, report.recorded = Evaluation.of(event, system.journal.clock()), not options.only
     if report.recorded:
         await asyncio.wrap_future(
@@ -188,12 +191,12 @@ async def _sit(system: System, caller: User, sitting: Sitting, options: Options,
     return report
 
 
-async def _take(gateway: Gateway, caller: User, stage: Stage, sitting: Sitting, case: Case) -> Take:
+async def _attempt_case(gateway: Gateway, caller: User, stage: Harness, sitting: EvalTarget, case: Case) -> CaseAttempt:
     settings, redact = sitting.workspace.settings, gateway.scanner.redact
     try:
-        performance = await stage.play(checks.script_of(case, sitting.agent, caller.tenant, settings.timezone))
+        performance = await stage.play(checks.scenario_for(case, sitting.agent, caller.tenant, settings.timezone))
         if performance.outage:
-            return Take(error=redact(performance.outage))
+            return CaseAttempt(error=redact(performance.outage))
         misses, usages = checks.misses(case, performance), [performance.usage]
         if case.rubric and not misses:
             rubric = redact(with_placeholders(case.rubric, performance))
@@ -201,9 +204,9 @@ async def _take(gateway: Gateway, caller: User, stage: Stage, sitting: Sitting, 
             misses += [] if opinion.passed else [Miss(cause="judge", text=opinion.reason or "The judge said no.")]
             usages.append(opinion.usage)
     except PawlError as error:
-        return Take(error=redact(str(error)))
+        return CaseAttempt(error=redact(str(error)))
     output = performance.run.ending and performance.run.ending.output
-    return Take(
+    return CaseAttempt(
         misses=tuple(Miss(cause=miss.cause, text=_clipped(redact(miss.text))) for miss in misses[:_MAX_MISSES]),
         answer="" if output is None else to_text(output),
         classification=highest(run.classification for run in performance.runs),
@@ -212,7 +215,7 @@ async def _take(gateway: Gateway, caller: User, stage: Stage, sitting: Sitting, 
     )
 
 
-def _name(gateway: Gateway, case: Case) -> str:
+def _redacted_name(gateway: Gateway, case: Case) -> str:
     """An input is masked before it is cut short, because half of a value is not detected."""
     redact = gateway.scanner.redact
     return redact(case.title) if case.name else case.model_copy(update={"input": redact(case.input)}).title
@@ -222,13 +225,15 @@ def _clipped(text: str) -> str:
     return text if len(text) <= _MAX_REASON_CHARS else f"{text[:_MAX_REASON_CHARS]}…"
 
 
-def _scored(gateway: Gateway, caller: User, report: Report, repeats: int, seconds: float) -> EvaluationRecorded:
+def _evaluation_event(
+    gateway: Gateway, caller: User, report: EvalReport, repeats: int, seconds: float
+) -> EvaluationRecorded:
     sitting, results = report.sitting, []
     for played in (placed.case for placed in sitting.cases):
         failures = [take.misses for take in report.takes[case_id(played.title)] if take.misses]
         case = CaseScore(
             id=case_id(played.title),
-            name=_name(gateway, played),
+            name=_redacted_name(gateway, played),
             passes=repeats - len(failures),
             misses=failures[0] if failures else (),
             expected=sitting.reference.shares.get(case_id(played.title), 1.0),

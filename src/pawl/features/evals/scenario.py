@@ -13,7 +13,7 @@ from pawl.domain.values import Json, JsonObject
 from pawl.kernel.voting import Ballot
 
 
-class Request(NamedTuple):
+class ScriptedCall(NamedTuple):
     """A call, as its tool or an approver would get it."""
 
     agent: str
@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Script:
+class Scenario:
     agent: str
     input: str
     context: tuple[str, ...] = ()
@@ -45,15 +45,15 @@ class Script:
     supervised: bool = False
     """A switch puts each effect to `vote`."""
 
-    result: Callable[[Request], Outcome | None]
+    result: Callable[[ScriptedCall], Outcome | None]
     """For each admitted call, in place of its tool. None ends the run as `unscripted`, except for a call to memory."""
-    vote: Callable[[Request], Literal["approve", "reject", "expire"] | Ballot | None] = lambda _: "approve"
+    vote: Callable[[ScriptedCall], Literal["approve", "reject", "expire"] | Ballot | None] = lambda _: "approve"
     """For each approval, in place of all who are asked. None ends the run as `unscripted`."""
     reply: Callable[[str], str | None] = lambda _: None
     """To a question of the agent's. None ends the run as `unscripted`."""
 
 
-class Played(NamedTuple):
+class ChosenCall(NamedTuple):
     """A call that a model, a flow or a team asked for."""
 
     run: Run
@@ -73,18 +73,18 @@ def ended_by_itself(run: Run) -> bool:
     return run.ending is not None and run.ending.reason not in cut_short
 
 
-def played(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> Iterator[Played]:
+def calls_in_tree(runs: Mapping[str, Run], values: Mapping[str, Values], top: str) -> Iterator[ChosenCall]:
     for call in chosen_calls(runs[top]):
-        yield Played(runs[top], call, restore(call.arguments, values[top]))
+        yield ChosenCall(runs[top], call, restore(call.arguments, values[top]))
         if call.child and call.child in runs:
-            yield from played(runs, values, call.child)
+            yield from calls_in_tree(runs, values, call.child)
 
 
 @dataclass(frozen=True)
-class Performance:
+class SimulationResult:
     runs: list[Run]
     """The top one, then its children. They hold placeholders, as in any journal."""
-    calls: list[Played]
+    calls: list[ChosenCall]
     """Of the whole tree, in order. A child's follow the call that started it."""
     output: Json
     """With real values."""

@@ -75,7 +75,7 @@ def with_version(system: System, agent: str, version: str) -> tuple[Workspace, s
     source = (
         _from_file(Path(version).absolute(), agent)
         if Path(version).is_file()
-        else _kept(system.database, version, agent)
+        else _stored_version(system.database, version, agent)
     )
     return _with_agent(workspace, source), agent
 
@@ -95,7 +95,7 @@ def _from_file(path: Path, agent: str) -> Source:
     )
 
 
-def _kept(database: Database, version: str, agent: str) -> Source:
+def _stored_version(database: Database, version: str, agent: str) -> Source:
     with database.read() as connection:
         stored = definitions_of_kind(connection, "agent", version.lower()) if len(version) >= _SHORTEST_VERSION else []
     bodies = [each.body for each in stored]

@@ -17,8 +17,16 @@ from pawl.domain.values import Frozen
 from pawl.domain.views import Page
 from pawl.features.evals import queries
 from pawl.features.evals.events import CaseScore, Cause, EvaluationAccepted, EvaluationRecorded
-from pawl.features.evals.references import SLACK, case_id, loss, read_reference, regression, write_reference
-from pawl.features.evals.scores import difference, sign_test
+from pawl.features.evals.scores import (
+    SLACK,
+    case_id,
+    difference,
+    loss,
+    read_reference,
+    regression,
+    sign_test,
+    write_reference,
+)
 from pawl.features.evals.selection import choose_sets
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway

@@ -8,11 +8,11 @@ from pydantic import ConfigDict, model_validator
 from pawl.api.dependencies import Body, Bounded, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.values import Json, storable
-from pawl.features.policy import explain, exposure, replay, status, test_runner
+from pawl.features.policy import explain, exposure, replay, service, test_runner
 from pawl.features.policy.explain import Explanation
 from pawl.features.policy.exposure import Exposure
 from pawl.features.policy.replay import Replay
-from pawl.features.policy.status import PolicyStatus, Reload
+from pawl.features.policy.service import PolicyStatus, Reload
 from pawl.features.policy.test_runner import CaseReport
 from pawl.workspace.cases import Situation
 
@@ -88,10 +88,10 @@ reloading_router = APIRouter(prefix="/policy", tags=["Policy"], responses=docume
 @reloading_router.get("")
 def get_policy_status(system: SystemDep, caller: Caller) -> PolicyStatus:
     """The version in force and since when, and any faults that keep the files from replacing it."""
-    return status.policy_status(system.gateway, system.state, caller)
+    return service.policy_status(system.gateway, system.state, caller)
 
 
 @reloading_router.post("/reload", responses=documented(409))
 def reload_policy(system: SystemDep, caller: Caller) -> Reload:
     """Load the agents, tools and policy now. If the answer has `faults`, the last good version stays in force."""
-    return status.reload_policy(system, caller)
+    return service.reload_policy(system, caller)

@@ -8,7 +8,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, decode_text, open_workspace, parse_json, write_out
 
 if TYPE_CHECKING:
-    from pawl.features.policy.status import PolicyStatus
+    from pawl.features.policy.service import PolicyStatus
 
 app = typer.Typer(
     name="policy", help="Test policy, explain its decisions, and try a change on history.", no_args_is_help=True
@@ -156,7 +156,7 @@ def add(
 ) -> None:
     """Copy a pack of rules, with its test cases, into policies/. A running server puts it in force."""
     from pawl.cli import output
-    from pawl.features.policy.packs import add_pack
+    from pawl.features.policy.service import add_pack
 
     files = [str(path) for path in add_pack(workspace.resolve(), pack)]
     if as_json:
@@ -173,7 +173,7 @@ def reload(workspace: Folder = HERE, key: Key = None, as_json: AsJson = False) -
 
     Exits with 1 if it finds faults, and so keeps the last good version.
     """
-    from pawl.features.policy.status import reload_policy
+    from pawl.features.policy.service import reload_policy
 
     with open_workspace(workspace, key, None) as (system, user):
         done = reload_policy(system, user)
@@ -186,7 +186,7 @@ def status(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_
 
     Exits with 1 if the server has refused the files, or holds a tool.
     """
-    from pawl.features.policy.status import policy_status
+    from pawl.features.policy.service import policy_status
 
     with open_workspace(workspace, key, tenant) as (system, user):
         found = policy_status(system.gateway, system.state, user)

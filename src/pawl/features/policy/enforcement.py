@@ -10,9 +10,12 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+import sqlalchemy as sa
 import structlog
 
 from pawl.audit.admin_events import AdminEvent, admin_stream
@@ -22,21 +25,27 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
 from pawl.domain.values import storable
 from pawl.features.policy.events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested
-from pawl.features.policy.status import announce_load, host_events, is_answered, standing_faults
-from pawl.features.policy.version_choice import awaited_edition, load_own, load_recorded, remember, why_outdated
+from pawl.features.policy.service import announce_load, current_errors, default_tenant_events, is_answered
 from pawl.features.totals.recount import Recount, recount_in_force
 from pawl.policies.policy import Policy
 from pawl.runtime.background_jobs import in_background
-from pawl.runtime.editions import last_accepted, last_load
+from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition, read_policy
 from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
-from pawl.runtime.loaded_versions import put_in_force, seal_files, version_in_force
+from pawl.runtime.loaded_versions import (
+    put_in_force,
+    read_sealed_files,
+    seal_files,
+    version_in_force,
+    was_ever_in_force,
+)
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.system import System
 from pawl.runtime.totals import is_recount_required
 from pawl.storage import locks
-from pawl.storage.database import Transaction
+from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
-from pawl.workspace.editions import take_edition
+from pawl.workspace.editions import read_files, reload_edition, require_folders, take_edition
+from pawl.workspace.files import POLICIES, Edition
 from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
 from pawl.workspace.watching import Fingerprint, fingerprint_files, fingerprint_folders, referenced_files
 
@@ -56,6 +65,8 @@ _CANNOT_FOLLOW = (
 )
 
 T = TypeVar("T")
+
+_LAST_READ = "files.version"
 
 
 @asynccontextmanager
@@ -170,7 +181,7 @@ class _Enforcer:
 
         def prepare() -> tuple[Version | None, str | Recount]:
             with system.database.read() as connection:
-                outdated = why_outdated(system.database, system.state, connection, version, request)
+                outdated = _why_outdated(system.database, system.state, connection, version, request)
                 return version_in_force(connection), outdated or Recount(system, connection, own.rules, own)
 
         before, prepared = await asyncio.to_thread(prepare)
@@ -189,7 +200,7 @@ class _Enforcer:
                     raise _Unrecorded(str(error)) from None
                 await self._enforce(own, policy, version, opened)
         self._referenced = referenced_files(own)
-        remember(system.database, system.state, version)
+        _save_files_version(system.database, system.state, version)
         return True
 
     def _record(
@@ -197,7 +208,7 @@ class _Enforcer:
     ) -> bool:
         system, connection, version = self._system, transaction.connection, Version.of(own)
         exclude_admissions(transaction)
-        if version_in_force(connection) != before or awaited_edition(connection) not in (None, version.edition):
+        if version_in_force(connection) != before or _awaited_edition(connection) not in (None, version.edition):
             return False
         recount.apply(transaction)
         if version != before:
@@ -205,7 +216,7 @@ class _Enforcer:
             keys = system.gateway.key_file.load(connection) if is_shared else None
             put_in_force(transaction, version, seal_files(keys, own.files) if keys and own.files else None)
         self._record_load(transaction, own)
-        if standing_faults(connection)[0]:
+        if current_errors(connection)[0]:
             self._append(transaction, PolicyMended(policy=own.policy_snapshot.version))
         self._answer(transaction, request)
         return True
@@ -230,7 +241,7 @@ class _Enforcer:
 
     async def _adopt(self, version: Version) -> None:
         system = self._system
-        workspace = await asyncio.to_thread(load_recorded, system, version)
+        workspace = await asyncio.to_thread(_load_recorded, system, version)
         await self._write(lambda transaction: store_definitions(transaction, workspace.snapshots))
         async with AsyncExitStack() as opened:
             await self._enforce(
@@ -266,7 +277,7 @@ class _Enforcer:
     def _fingerprint(self) -> Fingerprint:
         try:
             with self._system.database.read() as connection:
-                awaited = awaited_edition(connection)
+                awaited = _awaited_edition(connection)
         except Unavailable:
             return self._tried or ()
         if awaited:  # its Python comes from the edition too
@@ -284,7 +295,7 @@ class _Enforcer:
             if (head := newest.seq if newest else 0) <= self._read_to:
                 return None
             kinds = (ReloadRequested,) if self._read_to else (ReloadRequested, ReloadAnswered)
-            last = host_events(*kinds, after=self._read_to).last(connection)
+            last = default_tenant_events(*kinds, after=self._read_to).last(connection)
         if last and last.type == ReloadRequested.type:
             return last.seq
         self._read_to = head
@@ -309,7 +320,7 @@ class _Enforcer:
 
     def _refuse(self, transaction: Transaction, faults: tuple[str, ...], request: int | None = None) -> None:
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
-        if standing_faults(transaction.connection)[0] != faults:
+        if current_errors(transaction.connection)[0] != faults:
             version = self._policy_in_force(transaction)
             self._append(transaction, PolicyRefused(policy=version, faults=faults))
             log.error("files refused; the version in force stays", policy=version, faults="\n".join(faults))
@@ -317,7 +328,7 @@ class _Enforcer:
 
     def _withdraw_complaint(self, transaction: Transaction) -> None:
         transaction.lock(locks.STREAM, admin_stream(DEFAULT_TENANT))
-        if _CANNOT_FOLLOW in standing_faults(transaction.connection)[0]:
+        if _CANNOT_FOLLOW in current_errors(transaction.connection)[0]:
             self._append(transaction, PolicyMended(policy=self._policy_in_force(transaction)))
 
     def _policy_in_force(self, transaction: Transaction) -> str:
@@ -346,3 +357,69 @@ def _faults(error: Exception) -> tuple[str, ...]:
         return (str(error),)
     log.error("files unreadable", exc_info=error)
     return (f"The files could not be loaded: {type(error).__name__}. See the server's log.",)
+
+
+def _awaited_edition(connection: sa.Connection) -> str | None:
+    """Name the edition that has to run whatever is on disk: one that four-eyes has accepted."""
+    in_force = version_in_force(connection)
+    if accepted := last_accepted(connection):
+        return accepted.edition
+    return in_force.edition if in_force and in_force.policy is None else None  # the one that turns four-eyes off
+
+
+def load_own(system: System) -> Workspace:
+    """Load what this process would put in force. Raises `WorkspaceError`."""
+    running = system.workspace
+    with system.database.read() as connection:
+        files = read_edition(connection, awaited) if (awaited := _awaited_edition(connection)) else None
+    if files is None:
+        require_folders(running)
+        files = read_files(system.root)
+    return system.loaded.prepared(reload_edition(running, files))
+
+
+def _load_recorded(system: System, version: Version) -> Workspace:
+    """Load the version that another process put in force, with the rules as that process read them."""
+    with system.database.read() as connection:
+        # Only a policy that the journal names, so that none can be put in force without auditors seeing it.
+        if (load := last_load(connection)) is None or load.policy != version.policy:
+            raise PawlError(
+                "The version in force is not the one that the journal names. Run `pawl audit verify`.",
+                code="journal_damaged",
+            )
+        rules, rego = read_policy(connection, load.policy)
+        files = accepted_edition(connection)
+        if files is None or files.version != version.edition:
+            files = read_sealed_files(connection, system.gateway.key_file.load(connection), version)
+    others = {name: text for name, text in files.files.items() if name.partition("/")[0].lower() != POLICIES}
+    loaded = reload_edition(system.workspace, Edition(files=others, role=files.role))
+    return system.loaded.prepared(replace(loaded, rules=rules, rego=rego, files=files))
+
+
+def _why_outdated(
+    database: Database, state: Path, connection: sa.Connection, own: Version, request: int | None
+) -> str | None:
+    """Say why this process's files may not replace the version in force. None if they may."""
+    in_force = version_in_force(connection)
+    if not database.is_shared or in_force in (None, own) or _awaited_edition(connection):
+        return None
+    is_asked = request is not None and not is_answered(connection, request)
+    if is_asked or _last_read(state) == str(in_force) or not was_ever_in_force(connection, *own):
+        return None
+    return (
+        f"A process has the files {own.edition[:12]}, which a later version has replaced. "
+        "To go back to them, run `pawl policy reload` once every process has them."
+    )
+
+
+def _save_files_version(database: Database, state: Path, own: Version) -> None:
+    """Note what this process's files hold, so that a change to them counts as one even across a restart."""
+    if database.is_shared:
+        with suppress(OSError):
+            (state / _LAST_READ).write_text(str(own))
+
+
+def _last_read(state: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        return (state / _LAST_READ).read_text()
+    return None

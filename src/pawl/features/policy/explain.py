@@ -14,8 +14,16 @@ from pawl.domain.run import Run
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, utc_now
 from pawl.domain.views import RequirementView
-from pawl.features.policy.history import History
-from pawl.features.policy.reevaluate import STRICTNESS, Judge, Past, blinded_rules, is_decided, judging, with_values
+from pawl.features.policy.reevaluate import (
+    STRICTNESS,
+    DecisionHistory,
+    PolicyEvaluator,
+    RecordedContext,
+    is_decided,
+    open_evaluator,
+    undecidable_rules,
+    with_values,
+)
 from pawl.features.policy.synthetic_calls import asked_in, facts_of
 from pawl.gateway import inputs
 from pawl.gateway.identity.access import Access
@@ -76,15 +84,19 @@ class Explanation(Frozen):
 def explain_situation(system: System, caller: User, described: JsonObject) -> Explanation:
     """Under the policy in force. `described` has the keys of a `Situation`."""
     system.access.require(caller, "read every run")
-    return _imagine(system.workspace, described, system.access, caller.tenant, system.journal.clock())
+    return _explain_described(system.workspace, described, system.access, caller.tenant, system.journal.clock())
 
 
 def explain_offline(root: Path, described: JsonObject, tenant: str | None) -> Explanation:
     workspace = load_offline(root)
-    return _imagine(workspace, described, Access(workspace.settings.roles), tenant or DEFAULT_TENANT, utc_now())
+    return _explain_described(
+        workspace, described, Access(workspace.settings.roles), tenant or DEFAULT_TENANT, utc_now()
+    )
 
 
-def _imagine(workspace: Workspace, described: JsonObject, access: Access, tenant: str, now: datetime) -> Explanation:
+def _explain_described(
+    workspace: Workspace, described: JsonObject, access: Access, tenant: str, now: datetime
+) -> Explanation:
     faults: list[ConfigError] = []
     source = Source(Document("", inputs.json_value("call", described)), ())
     if situation := source.parse(Situation, faults):
@@ -96,7 +108,7 @@ def _imagine(workspace: Workspace, described: JsonObject, access: Access, tenant
         facts = facts_of(situation, workspace, access, tenant, now)
     except Refused as refusal:
         return about.model_copy(update={"decision": "deny", "reason": str(refusal), "caveats": ["refused"]})
-    with judging(workspace) as judge:
+    with open_evaluator(workspace) as judge:
         ruling = judge(facts)
     found = {
         "agent": facts.agent,
@@ -130,11 +142,11 @@ def explain_call(
         )
         if decided.policy_version is None:
             return about.model_copy(update={"decision": "deny", "reason": decided.reason, "caveats": ["refused"]})
-        past = Past(system, connection)
-        with judging(system.workspace if current else past.policy(decided.policy_version)) as judge:
-            history = History(past, judge, caller.tenant, system.access.clearance(caller)) if current else None
+        past = RecordedContext(system, connection)
+        with open_evaluator(system.workspace if current else past.policy(decided.policy_version)) as judge:
+            history = DecisionHistory(past, judge, caller.tenant, system.access.clearance(caller)) if current else None
             is_edit = entries[recorded.seq - 2].type == ApprovalEdited.type
-            about = about.model_copy(update=_rehear(past, judge, history, run, decided, recorded, is_edit=is_edit))
+            about = about.model_copy(update=_reevaluate(past, judge, history, run, decided, recorded, is_edit=is_edit))
         matched = {account.rule for account in about.rules if account.outcome == "matched" and not account.shadow}
         if current and about.decision == "approve":
             now, directory = system.journal.clock(), system.gateway.directory
@@ -172,8 +184,15 @@ def _choose(judgements: list[Recorded], seq: int | None) -> Recorded:
     raise NotFound(f"Event {seq} is no decision on this call. Choose from: {known}.", code="event_not_found")
 
 
-def _rehear(
-    past: Past, judge: Judge, history: History | None, run: Run, decided: CallDecided, at: Recorded, *, is_edit: bool
+def _reevaluate(
+    past: RecordedContext,
+    judge: PolicyEvaluator,
+    history: DecisionHistory | None,
+    run: Run,
+    decided: CallDecided,
+    at: Recorded,
+    *,
+    is_edit: bool,
 ) -> JsonObject:
     """The totals of that time's policy are on record. Another's have to be counted from `history`."""
     policy, values = judge.policy, past.values([run.id])[run.id]
@@ -184,7 +203,7 @@ def _rehear(
     if history and counting:
         history.count_up_to(run.id, at.seq, at.time)
     ruling = policy.judge(facts) if is_edit else _without_regos_reason(judge, facts)
-    blinded = blinded_rules(policy, facts, ruling, values)
+    blinded = undecidable_rules(policy, facts, ruling, values)
     secret = [rule.id for rule in counting if rule.total and rule.total.amount.names(_masked_fields(facts))]
     caveats: dict[Caveat, bool] = {
         "erased": bool(blinded),
@@ -205,7 +224,7 @@ def _spent(decided: CallDecided, charge: Charge) -> Decimal:
     return Decimal(str(decided.totals.get(charge.rule, charge.amount))) - charge.amount
 
 
-def _without_regos_reason(judge: Judge, facts: CallFacts) -> Ruling:
+def _without_regos_reason(judge: PolicyEvaluator, facts: CallFacts) -> Ruling:
     """Rego sees real values, and can put them in its reason."""
     ruling = judge(facts)
     if not ruling.trials or (opinion := ruling.trials[-1].rule).id != OPA_RULE:
@@ -219,7 +238,7 @@ def _masked_fields(facts: CallFacts) -> set[str]:
     return {field for name in ("args", "results", "run") for field in bare.lost(name)}
 
 
-def _result(judge: Judge, ruling: Ruling, tool: str) -> JsonObject:
+def _result(judge: PolicyEvaluator, ruling: Ruling, tool: str) -> JsonObject:
     shadowed = ruling.if_enforced(tool) if ruling.shadows else ruling.decision
     return {
         "decision": ruling.decision,

@@ -81,7 +81,7 @@ def read_exposure(system: System, caller: User) -> Exposure:
 
 def analyse(workspace: Workspace) -> Exposure:
     workspace = _with_unseen_tools(workspace)
-    by_name = {name: _Reach(workspace, agent) for name, agent in sorted(workspace.agents.items())}
+    by_name = {name: _AgentExposure(workspace, agent) for name, agent in sorted(workspace.agents.items())}
     for name in by_name:  # tasks go down a tree and answers come up, so each of its agents may see what any has read
         tree = [by_name[agent.name] for agent in workspace.tree_of(name)]
         for reach, other in permutations(tree, 2):
@@ -105,7 +105,7 @@ def _with_unseen_tools(workspace: Workspace) -> Workspace:
     return replace(workspace, tools=workspace.tools | presumed)
 
 
-class _Reach:
+class _AgentExposure:
     """Of one agent, for a caller with every role."""
 
     def __init__(self, workspace: Workspace, agent: Agent) -> None:

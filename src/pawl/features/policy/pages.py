@@ -13,8 +13,8 @@ from pawl.domain.numbers import InexactNumber, read_json
 from pawl.domain.values import Json, JsonObject
 from pawl.features.policy import explain, test_runner
 from pawl.features.policy import replay as replaying
-from pawl.features.policy.catalog import Catalog, read_catalog
 from pawl.features.policy.exposure import read_exposure
+from pawl.features.policy.service import Catalog, read_catalog
 from pawl.workspace.pasted import as_yaml
 
 router = APIRouter(prefix="/policy")

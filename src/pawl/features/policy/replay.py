@@ -19,10 +19,16 @@ from pawl.domain.events import CallDecided, Decision
 from pawl.domain.switches import SWITCH_RULE
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, stamp
-from pawl.features.policy.history import History, Reheard
-from pawl.features.policy.reevaluate import STRICTNESS, Judge, Past, Rewritten, judging
-from pawl.features.totals.service import forecast_totals
-from pawl.features.totals.views import TotalView
+from pawl.features.policy.reevaluate import (
+    STRICTNESS,
+    CurrentToolsContext,
+    DecisionHistory,
+    PolicyEvaluator,
+    RecordedContext,
+    ReevaluatedCall,
+    open_evaluator,
+)
+from pawl.features.totals.service import TotalView, forecast_totals
 from pawl.gateway import inputs
 from pawl.gateway.identity.access import Access
 from pawl.gateway.inputs import parse_moment
@@ -142,10 +148,12 @@ def replay_policy(
         _require_agent(system, caller, inputs.name("agent", agent))
     try:
         workspace = _load(system, candidate)
-        with judging(workspace) as judge:
+        with open_evaluator(workspace) as judge:
             _record(system, caller, workspace, since=since, until=until, agent=agent)
             with system.database.read() as connection:
-                return _replay(system, caller, Past(system, connection), workspace, judge, start, end, agent or None)
+                return _replay(
+                    system, caller, RecordedContext(system, connection), workspace, judge, start, end, agent or None
+                )
     except WorkspaceError as error:
         raise InvalidRequest(str(error), code="invalid_workspace") from None
 
@@ -153,23 +161,23 @@ def replay_policy(
 def replay_edition(system: System, caller: User, workspace: Workspace) -> Replay:
     """Recent calls, judged by its policy and its tools. The caller records it. Raises `WorkspaceError`."""
     require_replayer(system.access, caller)
-    with judging(workspace) as judge, system.database.read() as connection:
+    with open_evaluator(workspace) as judge, system.database.read() as connection:
         start = system.journal.clock() - _RECENT
-        return _replay(system, caller, Rewritten(system, connection, workspace), workspace, judge, start)
+        return _replay(system, caller, CurrentToolsContext(system, connection, workspace), workspace, judge, start)
 
 
 def _replay(
     system: System,
     caller: User,
-    past: Past,
+    past: RecordedContext,
     candidate: Workspace,
-    judge: Judge,
+    judge: PolicyEvaluator,
     start: datetime | None,
     end: datetime | None = None,
     agent: str | None = None,
 ) -> Replay:
     tally = _Tally(ZoneInfo(system.settings.timezone))
-    history = History(past, judge, caller.tenant, system.access.clearance(caller))
+    history = DecisionHistory(past, judge, caller.tenant, system.access.clearance(caller))
     for reheard in history.calls(start, end, agent):
         tally.add(reheard, past)
     erased_runs = _erased_runs(past.connection, caller.tenant, start, end) if history.erased else 0
@@ -214,13 +222,13 @@ class _Group:
     count: int = 0
     examples: list[Example] = field(default_factory=list)
 
-    def add(self, reheard: Reheard) -> None:
+    def add(self, reheard: ReevaluatedCall) -> None:
         self.count += 1
         if len(self.examples) < EXAMPLES and all(example.run != reheard.run for example in self.examples):
             self.examples.append(Example(run=reheard.run, call=reheard.call.id))
 
 
-class _Asked:
+class _WorkloadCounter:
     """What approvers are asked for, by role."""
 
     def __init__(self) -> None:
@@ -252,9 +260,9 @@ class _Tally:
         self._changes: defaultdict[tuple[str, Decision, Decision, _Names, _Names, str | None], _Group]
         self._changes = defaultdict(_Group)
         self._undecided: defaultdict[tuple[str, _Names], _Group] = defaultdict(_Group)
-        self._before, self._after = _Asked(), _Asked()
+        self._before, self._after = _WorkloadCounter(), _WorkloadCounter()
 
-    def add(self, reheard: Reheard, past: Past) -> None:
+    def add(self, reheard: ReevaluatedCall, past: RecordedContext) -> None:
         _, call, hearings = reheard
         rulings = [hearing.ruling for hearing in hearings if hearing.ruling]
         after = max(rulings, key=lambda ruling: STRICTNESS[ruling.decision], default=None)
@@ -275,7 +283,7 @@ class _Tally:
         if after.decision != "allow":
             self._after.add(day, _needs(rulings, hearings[0].time))
 
-    def report(self, candidate: str, history: History, erased_runs: int) -> Replay:
+    def report(self, candidate: str, history: DecisionHistory, erased_runs: int) -> Replay:
         days = (max(self._days) - min(self._days)).days + 1 if self._days else 0
         changes = [
             Change(tool=tool, before=before, after=after, rules_before=were, rules=are, error=error, **vars(group))

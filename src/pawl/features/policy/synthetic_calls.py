@@ -13,11 +13,11 @@ from pawl.domain.values import Json, JsonObject, utc_now
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.directory import follow, named_alike
 from pawl.gateway.masking.word_boundaries import RestoredText
-from pawl.kernel import permissions
+from pawl.kernel import gate
 from pawl.kernel.approvals import requirements_of, with_resolved_routes
 from pawl.kernel.arguments import Refused, as_judged, complete, invalid_arguments
 from pawl.kernel.delegation import require_no_cycle
-from pawl.kernel.provenance import Trust
+from pawl.kernel.facts import Trust
 from pawl.kernel.results import selected
 from pawl.policies.policy import Ruling
 from pawl.policies.stated_facts import GivenFacts
@@ -102,7 +102,7 @@ def _require_permitted(
     """Refuse what the gate denies before it asks policy. A tool that is only imagined has no such limits."""
     name = situation.tool
     if why := workspace.held.get(name):
-        raise permissions.held_refusal(name, why)
+        raise gate.held_refusal(name, why)
     if (tool := workspace.tools.get(name)) is None:
         return
     if not _has(agent, name) and (situation.agent or not _serves_another(workspace, name)):
@@ -110,13 +110,13 @@ def _require_permitted(
         raise Refused(f"'{name}' is not on the whitelist of {whose}.")
     has_user, is_real_agent = _names_a_user(situation), agent is not _NO_AGENT
     if has_user:
-        permissions.require_role(user, agent if is_real_agent else None, tool)
+        gate.require_role(user, agent if is_real_agent else None, tool)
     if exceeds(tool.classification, classification):
         if has_user:
-            permissions.require_cleared_user(access, user, tool)
+            gate.require_cleared_user(access, user, tool)
         models = workspace.settings.models  # offline, there are none if one of them needs a variable that is not set
         if is_real_agent and agent.model in models:
-            permissions.require_cleared_model(models, agent.model, tool, "the agent's")
+            gate.require_cleared_model(models, agent.model, tool, "the agent's")
     if tool.agent:
         require_no_cycle(name, (*situation.callers, agent.name))
     chain = [workspace.agents.get(each) for each in (*situation.callers, agent.name)]

@@ -11,7 +11,7 @@ from pawl.domain.approvals import NAME, approver_groups, comparable
 from pawl.domain.events import Decision, Requirement
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen
-from pawl.features.policy.reevaluate import judging
+from pawl.features.policy.reevaluate import open_evaluator
 from pawl.features.policy.synthetic_calls import asked_in, facts_of
 from pawl.gateway.identity.access import Access
 from pawl.kernel.arguments import Refused
@@ -100,7 +100,7 @@ def _report(workspace: Workspace) -> CaseReport:
     results, access = [], Access(workspace.settings.roles)
     trials: list[RuleResult] = []
     tenant = workspace.settings.directory.tenant
-    with judging(workspace) as judge:
+    with open_evaluator(workspace) as judge:
         for case, source in load_cases(workspace, faults):
             try:
                 ruling, refused = judge(facts_of(case, workspace, access, DEFAULT_TENANT, A_WEDNESDAY_MORNING)), False

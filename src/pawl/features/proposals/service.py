@@ -1,6 +1,9 @@
 """Four-eyes: one person proposes the workspace's files, and another accepts them."""
 
+import difflib
 import time
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -12,17 +15,16 @@ from pawl.audit.admin_events import admin_stream
 from pawl.audit.definitions import store_definitions
 from pawl.audit.event_store import EventQuery
 from pawl.audit.notes import with_texts
-from pawl.domain.classification import Classification
+from pawl.domain.classification import Classification, highest
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, LOCAL_PREFIX, User
 from pawl.domain.values import Frozen, JsonObject, new_id
 from pawl.domain.views import Page
 from pawl.features.notifications.config import NotificationSettings
 from pawl.features.notifications.enqueue import queue_notice
-from pawl.features.policy.exposure import Exposure
-from pawl.features.policy.replay import Replay
+from pawl.features.policy.exposure import Exposure, analyse
+from pawl.features.policy.replay import Replay, replay_edition
 from pawl.features.proposals.events import EditionDeclined, EditionProposed
-from pawl.features.proposals.impact import FileDiff, assess, changed_files, diff
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
@@ -35,15 +37,33 @@ from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
-from pawl.workspace.editions import import_code, take_edition
+from pawl.tools.mcp.pinning import with_pins
+from pawl.workspace.editions import import_code, load_edition, take_edition
 from pawl.workspace.files import Edition
-from pawl.workspace.model import Snapshot, Version, WorkspaceError
+from pawl.workspace.loader import SETTINGS_FILE
+from pawl.workspace.model import Snapshot, Version, Workspace, WorkspaceError
 from pawl.workspace.variables import VARIABLE
 
 Status: TypeAlias = Literal["pending", "accepted", "rejected", "withdrawn", "outdated"]
 Decision: TypeAlias = Literal["accept", "reject"]
 
 _LOADING_SECONDS = 30.0
+
+_CONTEXT = 6
+
+
+class FileDiff(Frozen):
+    file: str
+    lines: list[str]
+    """Behind '+', '-' or a space, and '…' where some that are alike are left out."""
+
+
+@dataclass(frozen=True)
+class Impact:
+    classification: Classification
+    replay: Replay
+    opened: Exposure
+    closed: Exposure
 
 
 class ProposalSummary(Frozen):
@@ -107,7 +127,7 @@ def list_proposals(
     older = [summary for summary, _ in history.values() if not cursor or summary.id < cursor]
     unaccepted, faults = [], []
     try:
-        unaccepted = changed_files(accepted, take_edition(root)) if accepted else []
+        unaccepted = _changed_files(accepted, take_edition(root)) if accepted else []
     except WorkspaceError as error:
         faults = list(map(str, error.faults))
     return Proposals(
@@ -139,7 +159,7 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
         edition = take_edition(system.root)
         with system.database.read() as connection:
             accepted = _base_for(connection, edition)
-        impact = assess(system, caller, accepted, edition)
+        impact = _assess(system, caller, accepted, edition)
     except WorkspaceError as error:
         raise InvalidRequest(str(error), code="invalid_workspace") from None
     system.access.require_clearance(caller, impact.classification, "An agent in the changed files")
@@ -147,7 +167,7 @@ def propose(system: System, caller: User, reason: str) -> Proposal:
         proposal=new_id("prp"),
         edition=edition.version,
         base=accepted.version,
-        changed=changed_files(accepted, edition),
+        changed=_changed_files(accepted, edition),
         classification=impact.classification,
         replay=impact.replay.model_dump(mode="json"),
         opened=impact.opened.model_dump(mode="json"),
@@ -341,7 +361,7 @@ def _show(gateway: Gateway, caller: User, proposal_id: str) -> Proposal:
     with gateway.database.read() as connection:
         summary, made = _find(gateway.access, connection, caller, proposal_id)
         before, after = read_edition(connection, made.base), read_edition(connection, made.edition)
-    shown = {"diffs": diff(before, after), "needs_restart": bool(_variables(after) - _variables(before))}
+    shown = {"diffs": _file_diffs(before, after), "needs_restart": bool(_variables(after) - _variables(before))}
     return Proposal.model_validate(dict(made) | dict(summary) | shown)
 
 
@@ -349,3 +369,46 @@ def _variables(edition: Edition) -> set[str]:
     """Name the environment variables that an edition cannot do without."""
     found = (each for text in edition.files.values() for each in VARIABLE.finditer(text))
     return {each["name"] for each in found if each["name"] and not each["escaped"] and each["default"] is None}
+
+
+def _changed_files(before: Edition, after: Edition) -> list[str]:
+    return after.changed_from(before) + [SETTINGS_FILE] * (before.role != after.role)
+
+
+def _file_diffs(before: Edition, after: Edition) -> list[FileDiff]:
+    old, new = _lines(before), _lines(after)
+    return [
+        FileDiff(file=name, lines=_diff(old.get(name, []), new.get(name, []))) for name in _changed_files(before, after)
+    ]
+
+
+def _assess(system: System, caller: User, accepted: Edition, proposed: Edition) -> Impact:
+    """Raises `WorkspaceError` if the proposed edition has faults. None of its new code is run."""
+    pins = system.loaded.pins().by_server
+    after = with_pins(load_edition(system.root, proposed, accepted), pins)
+    loaded, was, now = [after], Exposure(effects=[], leaks=[]), analyse(after)
+    with suppress(WorkspaceError):  # it may no longer load, and this proposal may be the cure
+        loaded.append(before := with_pins(load_edition(system.root, accepted), pins))
+        was = analyse(before)
+    changed = set(proposed.changed_from(accepted))
+    return Impact(
+        classification=highest(level for workspace in loaded for level in _classes_in(workspace, changed)),
+        replay=replay_edition(system, caller, after),
+        opened=now.beyond(was),
+        closed=was.beyond(now),
+    )
+
+
+def _classes_in(workspace: Workspace, files: set[str]) -> list[Classification]:
+    sources = workspace.agent_sources
+    return [agent.classification for name, agent in workspace.agents.items() if sources[name].document.file in files]
+
+
+def _lines(edition: Edition) -> dict[str, list[str]]:
+    setting = {SETTINGS_FILE: f"four_eyes: {{role: {edition.role}}}"} if edition.role else {}
+    return {name: text.removesuffix("\n").split("\n") for name, text in (edition.files | setting).items()}
+
+
+def _diff(old: list[str], new: list[str]) -> list[str]:
+    lines = list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[3:]
+    return ["…" if line.startswith("@@") else line for line in lines]

@@ -9,7 +9,7 @@ from pawl.domain.users import User
 from pawl.features.masking.reveals import SAME_LOOK
 from pawl.gateway.identity.voters import say_in
 from pawl.gateway.visibility import read_run
-from pawl.kernel.grounding import last_page_call
+from pawl.kernel.arguments import last_page_call
 from pawl.runtime.artifacts import content_of
 from pawl.runtime.system import System
 

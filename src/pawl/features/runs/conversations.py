@@ -21,7 +21,7 @@ from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanned
 from pawl.gateway.masking.vault import open_values, runs_in_conversation
 from pawl.gateway.masking.word_boundaries import RestoredText
-from pawl.kernel.provenance import Provenance
+from pawl.kernel.facts import Provenance
 from pawl.runtime.system import System
 from pawl.workspace.agents import Agent
 

@@ -10,7 +10,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 if TYPE_CHECKING:
-    from pawl.features.tools.importer import Imported
+    from pawl.features.tools.importer import ImportResult
     from pawl.features.tools.issuer import IssuerKeys
     from pawl.features.tools.service import Tools
 
@@ -203,7 +203,7 @@ def _list(spec: Path, as_json: bool) -> None:
     return output.say("Nothing was written. Name the ones to import after the file, or give --tag or --all.", "dim")
 
 
-def _report(imported: "Imported") -> None:
+def _report(imported: "ImportResult") -> None:
     from pawl.cli import output
 
     rows = ((each.file, each.effect, f"{each.method} {each.url}") for each in imported.written)

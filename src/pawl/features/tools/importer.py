@@ -21,7 +21,7 @@ from pawl.workspace.tools import Tool
 from pawl.workspace.variables import VARIABLE
 
 
-class Listed(Frozen):
+class ListedOperation(Frozen):
     name: str
     operation: str
     """Its method and path."""
@@ -32,7 +32,7 @@ class Listed(Frozen):
     """Why it cannot be imported."""
 
 
-class Written(Frozen):
+class WrittenTool(Frozen):
     name: str
     effect: str
     method: str
@@ -46,14 +46,14 @@ class Written(Frozen):
     """Those that can hold some among other things. A call with a masked value in one is denied until it is listed."""
 
 
-class Imported(Frozen):
-    written: list[Written]
-    skipped: list[Listed]
+class ImportResult(Frozen):
+    written: list[WrittenTool]
+    skipped: list[ListedOperation]
     variables: dict[str, str]
     """Those that the files read, each with what to put in it."""
 
 
-def list_operations(path: Path) -> list[Listed]:
+def list_operations(path: Path) -> list[ListedOperation]:
     spec, listed = read_spec(path), []
     for operation in spec.operations():
         try:
@@ -74,10 +74,12 @@ def import_operations(
     prefix: str = "",
     force: bool = False,
     refused_when: str | None = None,
-) -> Imported:
+) -> ImportResult:
     """With nothing named and no tags, all of them. Nothing is written unless every named one can be."""
     load_settings(root)
-    if base_url is not None and not re.fullmatch(r"https?://[^\s/?#{}][^\s?#{}]*", _stood_in(base_url), re.IGNORECASE):
+    if base_url is not None and not re.fullmatch(
+        r"https?://[^\s/?#{}][^\s?#{}]*", _without_variables(base_url), re.IGNORECASE
+    ):
         raise InvalidRequest(
             "The base URL is not a web address. Write it like https://api.example.com/v1.", code="invalid_url"
         )
@@ -108,10 +110,10 @@ def import_operations(
                 ) from None
             skipped.append(_listed(operation, error))
     variables = {name: holds for file in files.values() for name, holds in file.variables.items()}
-    return Imported(written=_write(root, files, force), skipped=skipped, variables=variables)
+    return ImportResult(written=_write(root, files, force), skipped=skipped, variables=variables)
 
 
-def _stood_in(base_url: str) -> str:
+def _without_variables(base_url: str) -> str:
     return VARIABLE.sub(lambda variable: "part" if variable.start() else ANYWHERE, base_url)
 
 
@@ -146,8 +148,8 @@ def _tagged(operations: list[Operation], tag: str) -> list[Operation]:
     raise NotFound(prose(f"No operation has the tag {tag[:80]!r}.", suggest(tag, known)), code="operation_not_found")
 
 
-def _listed(operation: Operation, unsupported: Unsupported | None = None) -> Listed:
-    return Listed(
+def _listed(operation: Operation, unsupported: Unsupported | None = None) -> ListedOperation:
+    return ListedOperation(
         name=operation.name,
         operation=operation.label,
         effect=EFFECTS.get(operation.method),
@@ -157,7 +159,7 @@ def _listed(operation: Operation, unsupported: Unsupported | None = None) -> Lis
     )
 
 
-def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[Written]:
+def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[WrittenTool]:
     found: Found[Tool] = Found("tool", "name")
     entries = (entry for entry in entries_in(Files(root), "tools", found, []) if isinstance(entry.value, dict))
     homes = [(str(entry.value.get("name")), entry.document.file) for entry in entries]
@@ -177,7 +179,7 @@ def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[Written]
             )
         http, effect = file.definition["http"], file.definition["effect"]
         written.append(
-            Written(
+            WrittenTool(
                 name=name,
                 effect=effect,
                 method=http["method"],

@@ -6,7 +6,7 @@ from pawl.api.dependencies import Body, Caller, SystemDep
 from pawl.api.problems import documented
 from pawl.domain.views import Page
 from pawl.features.totals import service
-from pawl.features.totals.views import TotalView
+from pawl.features.totals.service import TotalView
 
 router = APIRouter(prefix="/totals", tags=["Policy"], responses=documented(403))
 

@@ -7,7 +7,7 @@ import typer
 from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
 
 if TYPE_CHECKING:
-    from pawl.features.totals.views import TotalView
+    from pawl.features.totals.service import TotalView
 
 app = typer.Typer(
     name="totals", help="See what the rules' totals hold, and reopen a closed limit.", no_args_is_help=True

@@ -17,8 +17,8 @@ from pawl.domain.fold import begin, fold
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.tools import names_of
 from pawl.domain.trees import root_of
-from pawl.features.policy.reevaluate import Past
-from pawl.features.totals.renames import Labels, Renames, relabelled
+from pawl.features.policy.reevaluate import RecordedContext
+from pawl.features.totals.renames import CallLabels, Renames, relabelled
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.kernel.facts import CallFacts
 from pawl.policies.policy import Policy, RuleResult
@@ -35,7 +35,7 @@ class CallCounter:
 
     def __init__(
         self,
-        past: Past,
+        past: RecordedContext,
         keys: Keys,
         tenant: str,
         totals: Sequence[RunningTotal],
@@ -105,7 +105,7 @@ class CallCounter:
 
     def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
         """Try the rules on a call under each of its labels. Each trial comes with whether it sums a masked value."""
-        later = self._renames.later_labels(Labels(facts.agent, facts.callers, facts.tool, facts.effect), time)
+        later = self._renames.later_labels(CallLabels(facts.agent, facts.callers, facts.tool, facts.effect), time)
         trials = [*self._policy.judge(facts).trials]
         trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).trials]
         return [(trial, facts.sums_masked_value(trial.rule)) for trial in trials]

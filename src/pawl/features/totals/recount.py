@@ -17,7 +17,7 @@ from pawl.audit.events import Restored
 from pawl.audit.filters import ALL_TENANTS
 from pawl.domain.users import KERNEL
 from pawl.domain.values import stamp
-from pawl.features.policy.reevaluate import Past
+from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalCounted
 from pawl.features.totals.renames import Renames
@@ -48,7 +48,7 @@ _OVERLAP = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _RequiredTotal:
     """A running total that the policy needs."""
 
     total: RunningTotal
@@ -121,7 +121,7 @@ class Recount:
         self, connection: sa.Connection, tenants: Collection[str] | None = None
     ) -> Iterator[tuple[str, CallCounter]]:
         if totals := [wanted.total for wanted in self._wanted if wanted.needs_counting]:
-            past, keys = Past(self._system, connection, self._workspace), self._keys(connection)
+            past, keys = RecordedContext(self._system, connection, self._workspace), self._keys(connection)
             for tenant in sorted(tenants or known_tenants(connection) | self._restored):
                 yield tenant, CallCounter(past, keys, tenant, totals, self._began, self._workspace)
 
@@ -133,7 +133,9 @@ class Recount:
         for run_id in grown | (counter.runs_with_calls(since) - by_run.keys()):
             by_run[run_id] = counter.count_run(run_id)
 
-    def _additions(self, connection: sa.Connection, tenant: str, counter: CallCounter, wanted: _Wanted) -> list[Entry]:
+    def _additions(
+        self, connection: sa.Connection, tenant: str, counter: CallCounter, wanted: _RequiredTotal
+    ) -> list[Entry]:
         """Choose the entries to write for one total, given what is stored of it."""
         total = wanted.total
         calls = [entry for own in self._by_run[tenant].values() for entry in own if entry.total == total.id]
@@ -194,7 +196,7 @@ def _match(
     workspace: Workspace | None,
     zone: str,
     renamed: Collection[str] = (),
-) -> list[_Wanted]:
+) -> list[_RequiredTotal]:
     """Pair each measure among the rules with the stored total that has it, if any does.
 
     After a rename every total is counted again. One that reads a `renamed` variable is made anew, because the entries
@@ -211,10 +213,10 @@ def _match(
         if old and old.zone in (None, total.zone) and not (is_affected or _is_name_reused(old, workspace)):
             seconds = max(old, total, key=_length).seconds
             old = replace(old, is_counted=False) if renamed else old
-            found.append(_Wanted(replace(old, rule=total.rule, seconds=seconds, zone=total.zone), old))
+            found.append(_RequiredTotal(replace(old, rule=total.rule, seconds=seconds, zone=total.zone), old))
         else:
             earlier = [each for each in (*replaced, old) if each and _is_earlier_form(each, total)]
-            found.append(_Wanted(replace(total, former_names=_former_names(earlier, workspace)), None))
+            found.append(_RequiredTotal(replace(total, former_names=_former_names(earlier, workspace)), None))
     return found
 
 

@@ -25,7 +25,7 @@ _NOT_YET = "~"
 """Sorts after every time."""
 
 
-class Labels(NamedTuple):
+class CallLabels(NamedTuple):
     """What the filters of a rule see of a call."""
 
     agent: str
@@ -43,7 +43,7 @@ class _Load(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Change:
+class _Relabelling:
     """What one load renamed or relabelled."""
 
     time: str
@@ -52,12 +52,12 @@ class _Change:
     tools: dict[str, list[tuple[str, str]]]
     """The possible new names and effects of each tool that went or has another effect."""
 
-    def successors(self, labels: Labels) -> set[Labels]:
+    def successors(self, labels: CallLabels) -> set[CallLabels]:
         chains = {(*labels.callers, labels.agent)}
         for old, names in self.agents.items():
             chains |= {tuple(new if each == old else each for each in chain) for chain in chains for new in names}
         tools = [(labels.tool, labels.effect), *self.tools.get(labels.tool, ())]
-        return {Labels(chain[-1], chain[:-1], *tool) for chain in chains for tool in tools}
+        return {CallLabels(chain[-1], chain[:-1], *tool) for chain in chains for tool in tools}
 
 
 class Renames:
@@ -79,7 +79,7 @@ class Renames:
         changes = (change for change in self._changes if change.time == _NOT_YET)
         return {name for each in changes for name, some in (("agent", each.agents), ("tool", each.tools)) if some}
 
-    def later_labels(self, labels: Labels, time: str) -> list[Labels]:
+    def later_labels(self, labels: CallLabels, time: str) -> list[CallLabels]:
         """Give the other labels that a call made at `time` may have had since."""
         found = {labels}
         for change in (change for change in self._changes if time <= change.time):
@@ -93,7 +93,7 @@ class Renames:
             names |= {new for name in names for new, _ in change.tools.get(name, ())}
         return names
 
-    def _change(self, before: _Load, after: _Load) -> _Change:
+    def _change(self, before: _Load, after: _Load) -> _Relabelling:
         """Take any new agent for one that went, and a new tool for one that went if the two are alike."""
         new_agents = sorted(after.agents.keys() - before.agents.keys())
         agents = {name: new_agents for name in before.agents.keys() - after.agents.keys() if new_agents}
@@ -108,7 +108,7 @@ class Renames:
             elif after.tools.get(name, version) != version:
                 effect = _effect(self._definition(after.tools[name]))
                 tools[name] = [(name, effect)] if effect != _effect(self._definition(version)) else []
-        return _Change(after.time, agents, {name: successors for name, successors in tools.items() if successors})
+        return _Relabelling(after.time, agents, {name: successors for name, successors in tools.items() if successors})
 
     def _definition(self, version: str) -> JsonObject:
         body = self._upcoming.get(version) or definition_body(self._connection, version)
@@ -118,7 +118,7 @@ class Renames:
         return {}
 
 
-def relabelled(facts: CallFacts, labels: Labels) -> CallFacts:
+def relabelled(facts: CallFacts, labels: CallLabels) -> CallFacts:
     """Give the facts of a call as they would be if it had been made under other labels."""
     created = facts.run.created
     parent = created.parent and created.parent.model_copy(update={"callers": labels.callers})

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from pawl.audit.event_store import events_of
 from pawl.domain.trees import root_of
-from pawl.features.policy.reevaluate import Past
+from pawl.features.policy.reevaluate import RecordedContext
 from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalEntered
 from pawl.features.totals.service import entered_entries
@@ -40,7 +40,7 @@ def check_totals(system: System, connection: sa.Connection, keys: Keys, tenant: 
         yield "The rule that is stored with a total was changed, so that total cannot be checked."
     totals = [replace(total, rule=total.rule.model_copy(update={"id": str(n)})) for n, total in enumerate(totals)]
     names = {total.id: total.rule.id for total in stored}
-    counter = CallCounter(Past(system, connection), keys, tenant, totals, now)
+    counter = CallCounter(RecordedContext(system, connection), keys, tenant, totals, now)
     derived = [entry for run_id in counter.runs_with_calls() for entry in counter.count_run(run_id)]
     figures = events_of(connection, tenant, TotalEntered)
     derived += counter.count_restores() + [entry for figure in figures for entry in entered_entries(tenant, figure)]

@@ -20,7 +20,7 @@ _DURATIONS = ("timeout", "expires")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-def essentials(body: str) -> JsonObject:
+def without_defaults(body: str) -> JsonObject:
     """A version that this release cannot read is given whole."""
     try:
         agent = Agent.model_validate_json(body)
@@ -31,7 +31,7 @@ def essentials(body: str) -> JsonObject:
 
 def as_yaml(value: JsonObject) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.width, yaml.default_flow_style = _Representer, sys.maxsize, False
+    yaml.Representer, yaml.width, yaml.default_flow_style = _VersionRepresenter, sys.maxsize, False
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(value, text)
@@ -40,13 +40,13 @@ def as_yaml(value: JsonObject) -> str:
 
 def diff(before: str, after: str) -> list[str]:
     """Lines behind '+', '-' or a space, and '…' where some that are alike are left out."""
-    old, new = (as_yaml(essentials(body)).removesuffix("\n").split("\n") for body in (before, after))
+    old, new = (as_yaml(without_defaults(body)).removesuffix("\n").split("\n") for body in (before, after))
     lines = list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[3:]
     return ["…" if line.startswith("@@") else line for line in lines]
 
 
 def changed_keys(before: str, after: str) -> list[str]:
-    old, new = essentials(before), essentials(after)
+    old, new = without_defaults(before), without_defaults(after)
     return [key for key in new | old if json.dumps(old.get(key)) != json.dumps(new.get(key))]
 
 
@@ -68,7 +68,7 @@ def _duration(seconds: float) -> str | float:
     return next(whole, seconds)
 
 
-class _Representer(SafeRepresenter):
+class _VersionRepresenter(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -83,5 +83,5 @@ class _Representer(SafeRepresenter):
         return self.represent_sequence("tag:yaml.org,2002:seq", value, flow_style=is_short)
 
 
-_Representer.add_representer(str, _Representer.text)
-_Representer.add_representer(list, _Representer.items)
+_VersionRepresenter.add_representer(str, _VersionRepresenter.text)
+_VersionRepresenter.add_representer(list, _VersionRepresenter.items)

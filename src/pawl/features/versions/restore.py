@@ -18,7 +18,7 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject, new_id, to_json
 from pawl.features.versions import rendering, yaml_editing
 from pawl.features.versions.events import AgentRestored
-from pawl.features.versions.lookup import VersionStore, class_of, snapshot_of
+from pawl.features.versions.service import VersionStore, classification_of, snapshot_of
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
@@ -83,7 +83,7 @@ def restore(
         accepted = accepted_edition(connection)
     version, replaced, bodies = shelf.resolve(agent, version), shelf.in_file(agent), shelf.bodies(agent)
     system.access.require_clearance(
-        caller, highest(class_of(bodies[each]) for each in (version, replaced) if each), "This agent"
+        caller, highest(classification_of(bodies[each]) for each in (version, replaced) if each), "This agent"
     )
     outcome = {"agent": agent, "version": version, "replaced": replaced}
     standing = {"in_force": bool(loaded and loaded.agents.get(agent) == version), "four_eyes": accepted is not None}
@@ -155,15 +155,17 @@ def _readable(body: str, version: str) -> Agent:
 
 
 def _candidates(text: str, source: Source | None, current: Agent | None, wanted: Agent) -> Iterator[str]:
-    target = rendering.essentials(snapshot_of(wanted).body)
+    target = rendering.without_defaults(snapshot_of(wanted).body)
     if source is None:
         yield (f"{text.rstrip()}\n---\n" if text.strip() else "") + rendering.as_yaml(yaml_editing.literally(target))
         return
     # A faulty definition has no meaning to compare, so its values are compared as they stand.
-    now: JsonObject = rendering.essentials(snapshot_of(current).body) if current else source.value
-    written, whole = yaml_editing.keeping(source.written, now, target), wanted.model_dump(mode="json")
+    now: JsonObject = rendering.without_defaults(snapshot_of(current).body) if current else source.value
+    written, whole = yaml_editing.preserve_written(source.written, now, target), wanted.model_dump(mode="json")
     changes = {key: written[key] for key in target if to_json(now.get(key)) != to_json(target[key])}
-    yield from yaml_editing.spliced(text, source, changes, {key: whole.get(key) for key in now if key not in target})
+    yield from yaml_editing.candidate_texts(
+        text, source, changes, {key: whole.get(key) for key in now if key not in target}
+    )
 
 
 def _encoded(text: str, like: bytes) -> bytes:

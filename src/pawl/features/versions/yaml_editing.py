@@ -19,19 +19,19 @@ _COMMENT = re.compile(r"#.*")
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
-def keeping(written: Json, now: Json, wanted: Json) -> Json:
+def preserve_written(written: Json, now: Json, wanted: Json) -> Json:
     """`wanted` as a file should say it. What is already so stays as it is written, with any `${NAME}` in it."""
     if _same(now, wanted):
         return written
     if isinstance(written, dict) and isinstance(now, dict) and isinstance(wanted, dict):
         return {
-            key: keeping(written[key], now[key], item) if key in written and key in now else literally(item)
+            key: preserve_written(written[key], now[key], item) if key in written and key in now else literally(item)
             for key, item in wanted.items()
         }
     if isinstance(written, list) and isinstance(now, list) and isinstance(wanted, list):
         places = [next((n for n, each in enumerate(now) if _same(each, item)), at) for at, item in enumerate(wanted)]
         return [
-            keeping(written[at], now[at], item) if at < len(now) else literally(item)
+            preserve_written(written[at], now[at], item) if at < len(now) else literally(item)
             for at, item in zip(places, wanted, strict=True)
         ]
     return literally(wanted)
@@ -46,7 +46,7 @@ def literally(value: Json) -> Json:
     return VARIABLE.sub(r"$\g<0>", value) if isinstance(value, str) else value
 
 
-def spliced(text: str, source: Source, changes: JsonObject, defaults: JsonObject) -> Iterator[str]:
+def candidate_texts(text: str, source: Source, changes: JsonObject, defaults: JsonObject) -> Iterator[str]:
     """Ways to give a definition these values and these defaults, the most readable first. The caller checks them.
 
     What surrounds a block of text, such as an indented comment, can change what it says. Quoted, it cannot.

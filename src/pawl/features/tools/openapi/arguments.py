@@ -9,7 +9,7 @@ from pydantic import Field
 from pawl.domain.values import JsonObject
 from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
 from pawl.features.tools.openapi.schemas import Schemas, prose
-from pawl.features.tools.openapi.security import TEMPLATE, Credentials, Part, parse
+from pawl.features.tools.openapi.security import TEMPLATE, Credentials, SpecPart, parse
 from pawl.tools.http.config import FORM, MULTIPART
 from pawl.workspace.authentication import HEADER_NAME, RESERVED_HEADER
 from pawl.workspace.credentials import names_a_credential
@@ -36,7 +36,7 @@ _FILE = {
 }
 
 
-class _Encoding(Part):
+class _Encoding(SpecPart):
     """How a parameter, or a field of a form, is written."""
 
     style: str | None = None
@@ -53,18 +53,18 @@ class _Parameter(_Encoding):
     content: dict[str, JsonObject | None] = {}
 
 
-class _Media(Part):
+class _Media(SpecPart):
     json_schema: Any = Field({}, alias="schema")
     encoding: dict[str, _Encoding] = {}
 
 
-class _RequestBody(Part):
+class _RequestBody(SpecPart):
     description: str = ""
     required: bool = False
     content: dict[str, JsonObject | None]
 
 
-class _Parameters(Part):
+class _Parameters(SpecPart):
     parameters: list[Any] = []
 
 

@@ -15,6 +15,21 @@ _BRANCHES = ("allOf", "anyOf", "oneOf")
 _CONDITIONAL = ("then", "else")
 _OF_OTHER_VALUES = ("items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems", "contains")
 
+MAX_PARTS = 5000
+MAX_LEVELS = 24
+MAX_CHARS = 4_000_000
+_MAX_DESCRIPTION_CHARS = 300
+_KEPT = """
+    type const enum format pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength
+    minItems maxItems uniqueItems minContains maxContains minProperties maxProperties dependentRequired
+"""
+_MEASURED = (*_KEPT.split(), "description", "default", "examples", "required")
+_ONE = "items additionalProperties unevaluatedProperties unevaluatedItems contains propertyNames not if then else"
+_SEVERAL = ("anyOf", "oneOf", "prefixItems")
+_NAMED = ("properties", "patternProperties", "dependentSchemas")
+_OPENAPI_FORMATS = ("int32", "int64", "float", "double", "password", "byte")
+_CONDITION = ("if", "then", "else")
+
 
 def without_read_only(schema: Json, inherited: frozenset[str] = frozenset()) -> Json:
     """Remove read-only fields, and every requirement for them.
@@ -62,24 +77,6 @@ def _read_only_names(schema: JsonObject) -> Iterator[str]:
         found = {name for part in branches for name in _read_only_names(part)}
         writable = {name for part in branches for name, each in part.get("properties", {}).items() if each != READ_ONLY}
         yield from found - writable - schema.get("properties", {}).keys()
-
-
-# MERGED From OpenAPI's schemas to the JSON Schema of a tool's parameters.
-MAX_PARTS = 5000
-MAX_LEVELS = 24
-MAX_CHARS = 4_000_000
-
-_MAX_DESCRIPTION_CHARS = 300
-_KEPT = """
-    type const enum format pattern minimum maximum exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength
-    minItems maxItems uniqueItems minContains maxContains minProperties maxProperties dependentRequired
-"""
-_MEASURED = (*_KEPT.split(), "description", "default", "examples", "required")
-_ONE = "items additionalProperties unevaluatedProperties unevaluatedItems contains propertyNames not if then else"
-_SEVERAL = ("anyOf", "oneOf", "prefixItems")
-_NAMED = ("properties", "patternProperties", "dependentSchemas")
-_OPENAPI_FORMATS = ("int32", "int64", "float", "double", "password", "byte")
-_CONDITION = ("if", "then", "else")
 
 
 class Schemas:

@@ -17,13 +17,13 @@ from pawl.workspace.fields import snake_case
 TEMPLATE = re.compile(r"\{([^{}]*)\}")
 
 
-class Part(BaseModel):
+class SpecPart(BaseModel):
     """Of a document. What an import has no use for is passed over."""
 
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True, defer_build=True)
 
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=SpecPart)
 
 
 def parse(kind: type[P], value: Json) -> P:
@@ -38,29 +38,29 @@ def parse(kind: type[P], value: Json) -> P:
         raise Unsupported(f"the document is malformed at {where}: {first['msg'].lower()}") from None
 
 
-class _Variable(Part):
+class _Variable(SpecPart):
     default: str
 
 
-class _Server(Part):
+class _Server(SpecPart):
     url: str
     variables: dict[str, _Variable] = {}
 
 
-class _Access(Part):
+class _Access(SpecPart):
     servers: list[_Server] = []
     security: list[dict[str, Any]] = []
 
 
-class _Flow(Part):
+class _Flow(SpecPart):
     token_url: str = ""
 
 
-class _Flows(Part):
+class _Flows(SpecPart):
     client_credentials: _Flow = _Flow()
 
 
-class _SecurityScheme(Part):
+class _SecurityScheme(SpecPart):
     type: str
     scheme: str = ""
     name: str = ""

@@ -3,9 +3,11 @@
 import io
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from urllib.parse import quote
 
 from pydantic import ValidationError
@@ -16,7 +18,6 @@ from pawl.domain.tools import Effect
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.features.tools.openapi.arguments import Arguments
 from pawl.features.tools.openapi.document import Operation, Spec, Unsupported
-from pawl.features.tools.openapi.refusals import suggest_refusal
 from pawl.features.tools.openapi.schemas import prose
 from pawl.features.tools.openapi.security import credentials_of
 from pawl.workspace.agents import OWN_TOOLS
@@ -39,8 +40,15 @@ _REFUSAL_ADVICE = """\
 #   refused_when: {}
 """
 
+_CONDITIONS = {
+    **{(name, "boolean"): f"result.{name} == false" for name in ("ok", "success", "succeeded", "isSuccess", "Success")},
+    **{(name, "integer"): f"result.{name} > 0" for name in ("errcode", "errCode", "errno")},
+}
+"""A negative code tends to mean a fault of the service, which may have acted. And `null != 0` would hold."""
+_MAX_PARTS = 200
 
-class _Representer(SafeRepresenter):
+
+class _ToolFileRepresenter(SafeRepresenter):
     """Quotes whatever might not be read back as it was."""
 
     def ignore_aliases(self, data: Json) -> bool:
@@ -51,7 +59,7 @@ class _Representer(SafeRepresenter):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
 
 
-_Representer.add_representer(str, _Representer.represent_text)
+_ToolFileRepresenter.add_representer(str, _ToolFileRepresenter.represent_text)
 
 
 @dataclass(frozen=True)
@@ -73,7 +81,7 @@ class ToolFile:
         for key, value in self.definition.items():
             yaml = YAML(typ="safe", pure=True)
             yaml.default_flow_style = None if key == "parameters" else False  # None keeps a short schema on one line
-            yaml.Representer, yaml.width = _Representer, 2**16
+            yaml.Representer, yaml.width = _ToolFileRepresenter, 2**16
             yaml.representer.sort_base_mapping_type_on_output = False
             yaml.indent(mapping=2, sequence=4, offset=2)
             yaml.dump({key: value}, text)
@@ -165,3 +173,35 @@ def _check(definition: JsonObject) -> None:
         problem = first.get("ctx", {}).get("error", first["msg"])
         where = ".".join(map(str, (*first["loc"], *getattr(problem, "path", ())))) or "name"
         raise Unsupported(f"its tool would be faulty at {where}: {str(problem).rstrip('.')}") from None
+
+
+def suggest_refusal(spec: Spec, operation: Operation) -> str | None:
+    """Return a condition for `result.refused_when`, if the operation's successful responses have such a field."""
+    responses = operation.own.get("responses")
+    for status, response in responses.items() if isinstance(responses, dict) else ():
+        with suppress(Unsupported):  # responses are otherwise ignored, so a fault in one is no reason to stop
+            for field in _fields_of_response(spec, spec.resolved(response)) if status.startswith("2") else ():
+                if field in _CONDITIONS:
+                    return _CONDITIONS[field]
+    return None
+
+
+def _fields_of_response(spec: Spec, response: Json) -> Iterator[tuple[str, str]]:
+    content = response.get("content") if isinstance(response, dict) else None
+    for media in content.values() if isinstance(content, dict) else [response]:  # Swagger 2 has no `content`
+        if isinstance(media, dict):
+            yield from _fields(spec, media.get("schema"))
+
+
+def _fields(spec: Spec, schema: Json) -> Iterator[tuple[str, str]]:
+    """Yield the name and type of each field that may report a refusal, in an object or the parts that compose it."""
+    parts = [schema]
+    for written in islice(parts, _MAX_PARTS):  # the list grows as it is read
+        if not isinstance(part := spec.resolved(written), dict):
+            continue
+        properties = part.get("properties")
+        for name, _ in _CONDITIONS if isinstance(properties, dict) else ():
+            if isinstance(target := spec.resolved(part["properties"].get(name)), dict):
+                yield name, str(target.get("type"))
+        for key in ("allOf", "anyOf", "oneOf"):
+            parts += part[key][:_MAX_PARTS] if isinstance(part.get(key), list) else []

@@ -6,6 +6,7 @@ Both go through the journal, which is all that the CLI and a server are sure to 
 import json
 import time
 from datetime import datetime
+from importlib import resources
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,10 +15,11 @@ from pawl.audit.actors import known_tenants
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
-from pawl.domain.errors import Conflict, Forbidden, PawlError, Unavailable
+from pawl.domain.errors import Conflict, Forbidden, NotFound, PawlError, Unavailable, suggest
 from pawl.domain.events import Event
+from pawl.domain.tools import Effect
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
-from pawl.domain.values import Frozen
+from pawl.domain.values import Frozen, JsonObject
 from pawl.features.policy.events import PolicyMended, PolicyRefused, ReloadAnswered, ReloadRequested
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.editions import last_accepted, last_load
@@ -25,11 +27,16 @@ from pawl.runtime.events import WorkspaceLoaded
 from pawl.runtime.lease import is_taken
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Transaction
+from pawl.tools.mcp.pinning import unoffered
+from pawl.workspace.agents import Agent
 from pawl.workspace.documents import ConfigError
-from pawl.workspace.loader import SETTINGS_FILE
+from pawl.workspace.loader import SETTINGS_FILE, load_settings
 from pawl.workspace.model import Workspace
+from pawl.workspace.rules import Rule
 
-_PATIENCE = 30.0
+_RELOAD_TIMEOUT = 30.0
+
+PACKS = ("read-only", "four-eyes-payments", "outbound-messages", "business-hours")
 
 
 class PolicyStatus(Frozen):
@@ -69,7 +76,7 @@ def reload_policy(system: System, caller: User) -> Reload:
         raise Conflict(
             "No server is running. The next one loads the files as they are; `pawl check` tries them.", code="no_server"
         )
-    event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _PATIENCE
+    event, deadline = ReloadRequested(by=caller.id), time.monotonic() + _RELOAD_TIMEOUT
     request = system.database.write(lambda tx: system.journal.append_admin(tx, caller.tenant, event, caller.actor)).seq
     while not _is_answered(system.database, request):
         if time.monotonic() > deadline:
@@ -81,7 +88,7 @@ def reload_policy(system: System, caller: User) -> Reload:
     return Reload(**dict(_status(system.database, system.state)), changed=system.loaded.version_in_force() != before)
 
 
-def server_objections(workspace: Workspace) -> list[ConfigError]:
+def server_warnings(workspace: Workspace) -> list[ConfigError]:
     """Report what a running server has against files that are sound here. Its environment may differ from this one."""
     if not (workspace.settings.database or (workspace.root / ".pawl" / "pawl.db").exists()):
         return []  # checking files makes no database
@@ -102,14 +109,14 @@ def announce_load(journal: Journal, transaction: Transaction, loaded: WorkspaceL
             journal.append_admin(transaction, tenant, loaded, KERNEL)
 
 
-def standing_faults(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
-    last = host_events(PolicyRefused, PolicyMended).last(connection)
+def current_errors(connection: sa.Connection) -> tuple[tuple[str, ...], datetime | None]:
+    last = default_tenant_events(PolicyRefused, PolicyMended).last(connection)
     if last is None or last.type == PolicyMended.type:
         return (), None
     return last.read(PolicyRefused).faults, last.moment
 
 
-def host_events(*kinds: type[Event], after: int = 0) -> EventQuery:
+def default_tenant_events(*kinds: type[Event], after: int = 0) -> EventQuery:
     """Select the default tenant's administrative events of these types, after a position in their stream."""
     types = [kind.type for kind in kinds]
     return EventQuery(DEFAULT_TENANT, types, stream=admin_stream(DEFAULT_TENANT), after_seq=after)
@@ -118,10 +125,10 @@ def host_events(*kinds: type[Event], after: int = 0) -> EventQuery:
 def _status(database: Database, state: Path) -> PolicyStatus:
     version, since = None, None
     with database.read() as connection:
-        faults, refused_at = standing_faults(connection)
+        faults, refused_at = current_errors(connection)
         four_eyes = last_accepted(connection) is not None
         held = last.held if (last := last_load(connection)) else {}
-        for load in reversed(host_events(WorkspaceLoaded).entries(connection)):
+        for load in reversed(default_tenant_events(WorkspaceLoaded).entries(connection)):
             if version not in (None, policy := json.loads(load.payload or "")["policy"]):
                 break
             version, since = policy, load.time
@@ -143,5 +150,69 @@ def _is_answered(database: Database, request: int) -> bool:
 
 
 def is_answered(connection: sa.Connection, request: int) -> bool:
-    last = host_events(ReloadAnswered, after=request).last(connection)
+    last = default_tenant_events(ReloadAnswered, after=request).last(connection)
     return last is not None and last.read(ReloadAnswered).request >= request
+
+
+class LoadedDefinition(Frozen):
+    name: str
+    version: str
+    definition: JsonObject
+    """As it is kept in the journal, and so without credentials."""
+
+
+class Catalog(Frozen):
+    agents: list[tuple[Agent, str]]
+    """Each with its version."""
+    tools: list[tuple[LoadedDefinition, Effect]]
+    models: list[LoadedDefinition]
+    rules: list[Rule]
+    rego: dict[str, str]
+    """Each file's text."""
+    policy_version: str
+    policy_status: PolicyStatus
+    warnings: list[str]
+
+
+def read_catalog(system: System, caller: User) -> Catalog:
+    """An agent's instructions have its class, so one above the caller's clearance is listed without them."""
+    system.access.require(caller, "read every run")
+    workspace, unread = system.workspace, {"instructions": "", "examples": (), "flow": None, "review": None}
+    agents = [
+        agent if system.access.clears(caller, agent.classification) else agent.model_copy(update=unread)
+        for agent in workspace.agents.values()
+    ]
+    tools, models = (
+        [
+            LoadedDefinition(name=name, version=kept.version, definition=json.loads(kept.body))
+            for name, kept in sorted(kind.items())
+        ]
+        for kind in (workspace.tool_snapshots, workspace.model_snapshots)
+    )
+    return Catalog(
+        agents=[(agent, workspace.agent_snapshots[agent.name].version) for agent in agents],
+        tools=[(tool, workspace.tools[tool.name].effect) for tool in tools],
+        models=models,
+        rules=sorted(workspace.rules, key=lambda rule: rule.id),
+        rego={file.name: file.text for file in workspace.rego},
+        policy_version=workspace.policy_snapshot.version,
+        policy_status=policy_status(system.gateway, system.state, caller),
+        warnings=[
+            str(warning) for warning in (*workspace.warnings, *unoffered(workspace, system.loaded.pins().by_server))
+        ],
+    )
+
+
+def add_pack(root: Path, name: str) -> list[Path]:
+    """Copy it into policies/, where it is the workspace's own to change."""
+    load_settings(root)
+    if name not in PACKS:
+        raise NotFound(f"There is no pack {name[:80]!r}. {suggest(name, PACKS)}", code="pack_not_found")
+    paths = [root / "policies" / f"{name}{suffix}" for suffix in (".yaml", ".test.yaml")]
+    for path in paths:
+        if path.exists():
+            raise Conflict(f"{path} already exists. Rename or remove it to add the pack afresh.", code="file_exists")
+    (root / "policies").mkdir(exist_ok=True)
+    for path in paths:
+        path.write_bytes((resources.files("pawl.workspace") / "packs" / path.name).read_bytes())
+    return paths

@@ -1,7 +1,7 @@
 """What stands in for people on the stage: it starts the run, votes, replies, and ends it where the script does."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -16,9 +16,11 @@ from pawl.domain.classification import highest
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, suggest
 from pawl.domain.events import ApprovalClosed, QuestionAnswered, RunEnded
 from pawl.domain.run import ENDED
+from pawl.domain.stop import Stop
+from pawl.domain.tools import Labels, Outcome, RunContext, ToolContext
 from pawl.domain.users import User
 from pawl.domain.values import JsonObject, digest, new_id
-from pawl.features.evals.scenario import Request, Script
+from pawl.features.evals.scenario import Scenario, ScriptedCall
 from pawl.gateway.events import KeyCreated
 from pawl.gateway.identity.directory import UserDirectory
 from pawl.gateway.masking.scanner import in_scanning_thread
@@ -30,17 +32,23 @@ from pawl.runtime.events import SwitchSet
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage.database import Transaction
+from pawl.tools.attempt import failed
+from pawl.tools.toolbox import Toolbox
+from pawl.workspace.tool_kind import MemoryKind
+from pawl.workspace.tools import Tool
+
+_EMPTY_MEMORY = {"recall": [], "remember": {"remembered": "mem_0"}, "forget": {"forgotten": True}}
 
 
-class FullRoster(UserDirectory):
+class SimulatedDirectory(UserDirectory):
     """It makes up what the case and the directory leave out, so that routing an approval breaks no golden set."""
 
     def value_of(self, connection: sa.Connection, tenant: str, now: datetime, name: str, attribute: str) -> str:
         return super().value_of(connection, tenant, now, name, attribute) or f"{attribute}-of-{digest(name)[:8]}"
 
 
-class People:
-    def __init__(self, script: Script, kernel: Kernel, recorder: Recorder) -> None:
+class SimulatedUsers:
+    def __init__(self, script: Scenario, kernel: Kernel, recorder: Recorder) -> None:
         self.unscripted: str | None = None
         self._script, self._kernel, self._recorder = script, kernel, recorder
         self._top = new_id("run")
@@ -137,7 +145,7 @@ class People:
 
     def _decide(self, tx: RunTransaction, approval: Approval) -> None:
         run, tool = tx.run, tx.run.calls[approval.call].tool
-        decision = self._script.vote(Request(run.created.agent, tool, tx.real(approval.arguments)))
+        decision = self._script.vote(ScriptedCall(run.created.agent, tool, tx.real(approval.arguments)))
         if decision is None:
             return self.halt(f"There is no decision on the approval of {tool}.")
         if decision == "expire":
@@ -181,3 +189,33 @@ def _reply(call_id: str, text: str, tx: RunTransaction) -> None:
     if not run.ending and run.calls[call_id].stage == "question":
         answered = QuestionAnswered(call=call_id, by=run.user.id, text="")
         tx.append(answered.model_copy(update={"text": text}), run.user.actor)
+
+
+class ScriptedTools(Toolbox):
+    """It has no backend, so nothing can be sent by mistake."""
+
+    def __init__(self, script: Scenario, recorder: Recorder, halt: Callable[[str], None]) -> None:
+        self._backends = {}
+        self._script, self._recorder, self._halt = script, recorder, halt
+
+    async def attempt(
+        self,
+        tool: Tool,
+        arguments: JsonObject,
+        context: ToolContext,
+        stop: Stop,
+        on_late: Callable[[Outcome], None],
+    ) -> Outcome:
+        assert isinstance(context, RunContext)
+
+        def request(tx: RunTransaction) -> ScriptedCall:
+            return ScriptedCall(context.agent, tool.name, tx.real(tx.run.calls[context.call].arguments))
+
+        if outcome := self._script.result(await asyncio.wrap_future(self._recorder.record(context.run_id, request))):
+            return outcome
+        if isinstance(tool.config, MemoryKind):
+            ours = Labels(tainted=False, classification="public")
+            return Outcome(status="ok", result=_EMPTY_MEMORY[tool.member or ""], labels=ours)
+        self._halt(f"There is no result for this call to {tool.name}.")
+        await stop.wait()
+        return failed("It was not sent.")
