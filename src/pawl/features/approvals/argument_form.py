@@ -1,4 +1,4 @@
-"""A form for a call's arguments, built from its tool's schema, and the way back from what was typed."""
+"""The form in which an approver edits a call's arguments: building it, reading it back and showing the changes."""
 
 import json
 import re
@@ -17,16 +17,18 @@ from pawl.features.approvals.service import Explanation
 
 _LONG_TEXT = 60
 _LONGEST_COMPARED = 1000
-"""In words. Comparing them takes quadratic time, so longer texts are simply shown side by side."""
+"""The most words that are compared one by one. That takes quadratic time, so longer texts are shown side by side."""
 _WORDS = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9]+(?:[.,][0-9]+)*|\s+|.", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Field:
+    """One input of the form, for one argument."""
+
     name: str
     control: Literal["line", "text", "number", "choice", "json"]
     shown: str
-    """The present value, as the control holds it."""
+    """The argument's current value, as the input's text."""
     required: bool
     description: str
     default: Json
@@ -34,16 +36,20 @@ class Field:
 
     @property
     def key(self) -> str:
-        """An argument's own name could be `csrf`, or hold a line break."""
+        """The input's HTML name. It is encoded, because an argument could be named `csrf` or hold a line break."""
         return f"argument-{self.name.encode().hex()}"
 
 
 @dataclass(frozen=True)
 class Change:
+    """An argument before and after an edit, as pieces of text that each say whether they differ.
+
+    A side is None where the argument is absent.
+    """
+
     name: str
     before: list[tuple[str, bool]] | None
     after: list[tuple[str, bool]] | None
-    """Pieces of text, each with whether it differs. None where the argument is absent."""
 
 
 def fields_of(case: Explanation) -> list[Field]:
@@ -71,7 +77,10 @@ def _field(name: str, schema: Json, arguments: JsonObject, required: bool) -> Fi
 
 
 def edited(case: Explanation, form: Mapping[str, str]) -> JsonObject:
-    """A field that was left alone keeps its exact value, although a browser rewrites the line breaks in it."""
+    """Return the call's arguments with the changes in a submitted form.
+
+    A field that was left alone keeps its exact value, although a browser rewrites the line breaks in it.
+    """
     arguments = dict(case.approval.arguments)
     for field in fields_of(case):
         typed = _plain(form.get(field.key, field.shown))
@@ -112,6 +121,7 @@ def parse_json(name: str, typed: str) -> Json:
 
 
 def changes(before: JsonObject, after: JsonObject) -> list[Change]:
+    """Compare two sets of arguments word by word, and return those that differ."""
     found = []
     for name in {**before, **after}:
         if name in before and name in after and to_json(before[name]) == to_json(after[name]):

@@ -1,4 +1,4 @@
-"""Cover for absence: naming who votes for someone while they are away, and withdrawing that."""
+"""Cover for absence: naming a deputy who votes for an approver while they are away, and withdrawing that."""
 
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -26,13 +26,15 @@ from pawl.workspace.sections.directory import Cover
 from pawl.workspace.settings import Settings
 
 MAX_COVERS = 10
-"""That one person is a party to and that have not ended, on each side."""
+"""The most covers, current or planned, in which one person is the deputy, and likewise the absent approver."""
 
 _REPEAT = timedelta(minutes=1)
-"""Dates such as "now" differ by less than this in a request that is sent twice."""
+"""How far apart the dates of two requests may be for the second to count as a repeat. "now" moves between them."""
 
 
 class CoverView(Frozen):
+    """A period in which a deputy votes for an absent approver."""
+
     id: str
     absent: str
     deputy: str
@@ -42,7 +44,7 @@ class CoverView(Frozen):
     named_by: str
     withdrawn_by: str | None
     lapses_at: datetime | None
-    """Set if the absent person's keys or sign-in run out before it ends. From then on it gives no vote."""
+    """When the absent person's keys and sign-in expire, if that is before the end. The deputy's vote ends then."""
 
 
 def name_cover(
@@ -55,7 +57,7 @@ def name_cover(
     since: str | None = None,
     absent: str | None = None,
 ) -> CoverView:
-    """For the caller or, if they are an admin, for someone else. A day as `until` is included."""
+    """Name a deputy for the caller, or for `absent` if the caller is an admin. A date as `until` includes that day."""
     rules, now = _rules(settings, caller), gateway.journal.clock()
     if absent is None and caller.id.startswith(LOCAL_PREFIX):
         raise InvalidRequest("Say who is away with --for, or use their key.", code="value_required")
@@ -102,7 +104,7 @@ def name_cover(
 
 
 def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
-    """By either party, or an admin. Votes cast under it stop counting for every call that has not started."""
+    """End a cover, as either party or an admin. Votes cast under it stop counting for calls that have not started."""
     _require_a_person(caller)
     cover_id, party = inputs.known_id("cover", cover_id), _only_party(gateway.access, caller)
 
@@ -126,7 +128,7 @@ def withdraw_cover(gateway: Gateway, caller: User, cover_id: str) -> CoverView:
 def list_covers(
     gateway: Gateway, caller: User, *, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE
 ) -> Page[CoverView]:
-    """Those that the caller is a party to. An auditor sees all of the tenant's."""
+    """List the covers in which the caller is absent or the deputy. An auditor sees all of the tenant's."""
     party = _only_party(gateway.access, caller)
     with gateway.database.read() as connection:
         rows, more = covers.page_of_covers(connection, caller.tenant, party, inputs.page(cursor, limit))
@@ -168,7 +170,7 @@ def _dates(
 
 
 def _roles(gateway: Gateway, connection: sa.Connection, tenant: str, name: str) -> tuple[str, ...]:
-    """A misspelt name must not hand a vote to whoever gets that name later."""
+    """Return a user's roles, or raise if they have none: a misspelt name must not give a later user a vote."""
     actor = find_actor(connection, tenant, name)
     if actor and (held := roles_held(connection, gateway.access, tenant, actor, name, gateway.journal.clock())):
         return held
@@ -184,19 +186,19 @@ def _view(journal: Journal, connection: sa.Connection, row: Any) -> CoverView:
         id=row.id,
         absent=row.absent,
         deputy=row.deputy,
-        status="withdrawn"
-        if row.withdrawn_at
-        else "ended"
-        if is_over
-        else "planned"
-        if row.starts_at > now
-        else "active",
+        status="withdrawn" if row.withdrawn_at else _status(row, now),
         starts_at=row.starts_at,
         ends_at=row.ends_at,
         named_by=row.named_by,
         withdrawn_by=row.withdrawn_by,
         lapses_at=None if is_over else _lapses_at(connection, row, now),
     )
+
+
+def _status(row: Any, now: str) -> Literal["planned", "active", "ended"]:
+    if row.ends_at <= now:
+        return "ended"
+    return "planned" if row.starts_at > now else "active"
 
 
 def _lapses_at(connection: sa.Connection, row: Any, now: str) -> datetime | None:

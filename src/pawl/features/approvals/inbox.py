@@ -1,4 +1,4 @@
-"""Everything that waits for a person, most urgent first: calls in doubt, approvals by their expiry, then questions."""
+"""The inbox: the calls in doubt, approvals and questions that wait for a person, most urgent first."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -17,37 +17,38 @@ from pawl.runtime.system import System
 from pawl.workspace.agents import ASK_USER
 
 SHOWN = 25
-"""Of each kind, the most urgent. The rest move up as these are dealt with."""
+"""How many items of each kind the inbox shows. The rest move up as these are dealt with."""
 
 COUNTED = 1000
-"""Where the counter stops, so that a long queue does not slow every page."""
+"""The number at which the inbox's counter stops, so that a long queue does not slow every page."""
 
 
 class Item(Frozen):
-    """Masked, so that glancing at the list reveals nothing. All that people wrote is left out if it is `withheld`."""
+    """One thing that waits for a person. Its texts are masked, so that glancing at the list reveals nothing."""
 
     kind: Literal["doubt", "approval", "question"]
     id: str
-    """Of the approval, or else of the call."""
+    """The id of the approval, or of the call for a doubt or a question."""
     run_id: str
     agent: str
     requester: str
     tool: str
     arguments: JsonObject
     about: str
-    """The rule's reason, the error or the question."""
+    """The rule's reason for an approval, the error behind a doubt, or the text of a question."""
     since: datetime
     expires_at: datetime | None
     yours: bool
-    """The caller can move it on. The rest they may only watch."""
+    """Whether the caller can act on the item, rather than only watch it."""
     withheld: bool
+    """Whether the caller lacks clearance for the run, so that `arguments` and `about` are empty."""
 
 
 class Inbox(Frozen):
     items: list[Item]
     more: bool
     to_review: bool
-    """Sampled runs wait for a verdict that the caller may give. Nothing is held up by that, so it is not counted."""
+    """Whether sampled runs wait for the caller's verdict. They hold nothing up, so they are not counted."""
 
 
 def read(system: System, caller: User) -> Inbox:
@@ -73,7 +74,7 @@ def read(system: System, caller: User) -> Inbox:
 
 
 def count(system: System, caller: User) -> int:
-    """How many wait for the caller, up to `COUNTED`. It is asked for on every page, so it folds no run."""
+    """Count the items that wait for the caller, up to `COUNTED`. Every page asks, so this reads no run's events."""
     with system.database.read() as connection:
         person = as_participant(system.gateway, connection, caller)
         waiting = ApprovalQuery(caller.tenant, statuses=["pending"], awaiting=person).count(connection, COUNTED)

@@ -1,4 +1,4 @@
-"""Putting what waits to the right people again after the directory has changed."""
+"""The background job that reroutes pending approvals when the directory of managers and departments changes."""
 
 import asyncio
 
@@ -38,7 +38,7 @@ async def follow_directory(system: System) -> None:
 
 
 async def _reroute_all(system: System) -> None:
-    """Approvals with one requester and one audience move together, so only one of each kind has to be tried."""
+    """Reroute every pending approval. Those with the same requester and approvers move alike, so one is tried first."""
     for first, *others in await asyncio.to_thread(_pending_alike, system.database):
         if await _reroute(system, first.run_id, first.id) is not False:
             for other in others:
@@ -51,7 +51,7 @@ def _pending_alike(database: Database) -> list[list[ApprovalRecord]]:
 
 
 async def _reroute(system: System, run_id: str, approval_id: str) -> bool | None:
-    """Whether it has moved. None if it has been decided meanwhile, and so says nothing of its like."""
+    """Reroute one approval, and return whether its approvers changed. Return None if it has been closed meanwhile."""
 
     def move(tx: RunTransaction) -> bool | None:
         approval = tx.run.approvals[approval_id]

@@ -20,6 +20,7 @@ from pawl.domain.views import ApprovalView, Page
 from pawl.features.masking.reveals import show_approval
 from pawl.features.runs.artifacts import may_open, screenshot_for
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.voters import voter_identities
 from pawl.gateway.visibility import visible_approvals
 from pawl.kernel.approvals import reroute
@@ -29,12 +30,14 @@ from pawl.runtime.transaction import RunTransaction
 
 
 class Explanation(Frozen):
+    """An approval with what its console page needs: the rules that ask, the tool, and what the caller may do."""
+
     approval: ApprovalView
     call: str
     conditions: dict[str, str | None]
-    """Of the rules that ask, as they stood when they did."""
+    """The condition of each rule that asks for the approval, by rule id, as it was when it asked."""
     effect: Effect | None
-    """None once the tool has been removed."""
+    """The tool's effect, or None if the tool has been removed since."""
     description: str
     parameters: JsonObject
     """The schema of each argument that can be edited."""
@@ -42,7 +45,7 @@ class Explanation(Frozen):
     bound: list[str]
     may_decide: bool
     covering_for: str | None
-    """Whose say the caller would vote with, if not their own."""
+    """The absent approver for whom the caller would vote, if the caller has no vote of their own."""
     may_edit: bool
     halted: str | None
     """Why the run is paused, if it is."""
@@ -71,24 +74,25 @@ def list_approvals(
 
 def get_approval(system: System, caller: User, approval_id: str) -> ApprovalView:
     with system.database.read() as connection:
-        run = replay(read_entries(connection, _run_of(system, connection, caller, approval_id)))
+        run = replay(read_entries(connection, _run_of(system.gateway, connection, caller, approval_id)))
     return show_approval(system, caller, run, approval_id)
 
 
 def explain(system: System, caller: User, approval_id: str) -> Explanation:
-    """What an approver needs beside the call itself."""
+    """Return an approval together with what an approver needs in order to decide it."""
     with system.database.read() as connection:
-        entries = read_entries(connection, _run_of(system, connection, caller, approval_id))
+        entries = read_entries(connection, _run_of(system.gateway, connection, caller, approval_id))
         run = replay(entries)
         approval = run.approvals[approval_id]
         decisions = (entry.event() for entry in reversed(entries) if entry.type == CallDecided.type)
         asking = (each for each in decisions if isinstance(each, CallDecided) and each.decision == "approve")
         version = next((each.policy_version for each in asking if each.call == approval.call), None)
         policy = definition_body(connection, version) or "{}"
-        says = voter_identities(system.gateway, connection, caller, run.classification)
-    say, rules = approval.best_identity(says), {need.rule for need in approval.requirements}
+        identities = voter_identities(system.gateway, connection, caller, run.classification)
+    identity, rules = approval.best_identity(identities), {need.rule for need in approval.requirements}
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
     screenshot = screenshot_for(run, approval.call)
+    editable = {name: schema for name, schema in tool.properties.items() if name not in tool.hidden} if tool else {}
     return Explanation(
         approval=show_approval(system, caller, run, approval_id),
         call=approval.call,
@@ -97,14 +101,14 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
         },
         effect=tool and tool.effect,
         description=tool.description if tool else "",
-        parameters={name: schema for name, schema in tool.properties.items() if name not in tool.hidden}
-        if tool
-        else {},
+        parameters=editable,
         required=tool.parameters.get("required", []) if tool else [],
         bound=list(tool.hidden) if tool else [],
-        may_decide=say is not None,
-        covering_for=say.covering.user if say and say.covering else None,
-        may_edit=tool is not None and not run.calls[approval.call].started and bool(approval.best_identity(says[:1])),
+        may_decide=identity is not None,
+        covering_for=identity.covering.user if identity and identity.covering else None,
+        may_edit=tool is not None
+        and not run.calls[approval.call].started
+        and bool(approval.best_identity(identities[:1])),
         halted=run.stops.paused.reason if run.stops.paused else "" if run.halted and not run.ending else None,
         voted=vote and vote.decision,
         screenshot=screenshot if screenshot and may_open(system, caller, run, screenshot) else None,
@@ -121,6 +125,7 @@ def decide(
     arguments: JsonObject | None = None,
     comment: str = "",
 ) -> ApprovalView:
+    """Record the caller's vote on an approval. With `arguments`, they approve an edited call."""
     if caller.via:
         raise Forbidden(
             f"A service cannot vote for {caller.id}. They decide with their own key, or in the console.",
@@ -128,7 +133,7 @@ def decide(
         )
     arguments, comment = inputs.json_value("arguments", arguments), inputs.text("comment", comment)
     with system.database.read() as connection:
-        run_id = _run_of(system, connection, caller, approval_id)
+        run_id = _run_of(system.gateway, connection, caller, approval_id)
         is_routed = ApprovalQuery(caller.tenant, id=approval_id, routed=True).first(connection) is not None
     if is_routed:
         _reroute(system, run_id, approval_id)
@@ -145,7 +150,7 @@ def decide(
 
 
 def _reroute(system: System, run_id: str, approval_id: str) -> None:
-    """In a commit of its own, which stands even if the caller turns out to be asked no longer."""
+    """Bring an approval's approvers up to date with the directory, in a commit that stands even if the vote fails."""
     directory = system.gateway.directory
     if fault := directory.listing.fault:
         raise Unavailable(
@@ -154,9 +159,9 @@ def _reroute(system: System, run_id: str, approval_id: str) -> None:
     system.recorder.record(run_id, lambda tx: reroute(tx, tx.run.approvals[approval_id])).result()
 
 
-def _run_of(system: System, connection: sa.Connection, caller: User, approval_id: str) -> str:
+def _run_of(gateway: Gateway, connection: sa.Connection, caller: User, approval_id: str) -> str:
     inputs.known_id("approval", approval_id)
-    found = replace(visible_approvals(system.gateway, connection, caller), id=approval_id).first(connection)
+    found = replace(visible_approvals(gateway, connection, caller), id=approval_id).first(connection)
     if found is None:
         raise NotFound(
             f"There is no approval {approval_id} that {caller.id} may see. Check the id and the key's roles.",

@@ -15,7 +15,10 @@ from pawl.runtime.system import System
 
 
 def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -> Artifact:
-    """With its content. Opening an unmasked one is recorded before it is handed over."""
+    """Return a file that a run produced, with its content.
+
+    Opening one that may show masked values is recorded first.
+    """
     run = read_run(system.gateway, caller, run_id)
     system.access.require_clearance(caller, run.classification, "This run")
     if (artifact := run.artifacts.get(artifact_id)) is None:
@@ -44,7 +47,11 @@ def open_artifact(system: System, caller: User, run_id: str, artifact_id: str) -
 
 
 def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
-    """For one who may read the run. An approver also sees files with names, and the page that a call would act on."""
+    """Return whether a caller who may read the run may also open this file.
+
+    A file that may show masked values takes a role that reveals them. The requester may open files made for them. An
+    approver may also open files that show only names and addresses, and the screenshot that their call acts on.
+    """
     artifact = run.artifacts[artifact_id]
     is_theirs = artifact.for_requester and caller.actor == run.user.actor
     is_revealed = all(system.access.reveals(caller, kind) for kind in artifact.kinds or [ALL_KINDS])
@@ -59,6 +66,6 @@ def may_open(system: System, caller: User, run: Run, artifact_id: str) -> bool:
 
 
 def screenshot_for(run: Run, call_id: str) -> str | None:
-    """Of the page that a browser's call would act on."""
+    """Return the id of the screenshot of the page that a browser call would act on, if there is one."""
     shown = last_page_call(run, run.calls[call_id])
     return shown.artifacts[-1] if shown and shown.artifacts else None

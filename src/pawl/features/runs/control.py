@@ -1,4 +1,4 @@
-"""Steering one run: pause, resume, kill, reply, and an operator's takeover."""
+"""Steering one run: pausing, resuming or killing it, replying to it, taking it over and resolving its doubts."""
 
 import time
 from collections.abc import Callable
@@ -30,28 +30,28 @@ from pawl.tools.mcp.config import pin_of
 from pawl.workspace.tools import Tool
 
 CONFIRMATION_SECONDS = 1.0
-"""How long a kill waits to hear that what was in flight has stopped."""
+"""How long a kill waits for confirmation that the run's requests to models and tools have stopped."""
 
 _ANOTHER_QUESTION = "That question has been answered, and the run has asked another. Read it again."
 
 
 def pause_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
-    """Calls in flight finish, and no other starts."""
+    """Pause a run. Calls that are under way finish, and no new one starts."""
     event = e.RunPaused(by=caller.signature, reason=inputs.text("reason", reason))
 
     def pause(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
         # An operator's pause replaces the requester's, who could otherwise undo it. Never the reverse.
-        return (
-            None
-            if run.stops.paused and (run.stops.paused_by == caller.actor or not _operates(system.access, caller))
-            else event
-        )
+        if run.stops.paused and (run.stops.paused_by == caller.actor or not _operates(system.access, caller)):
+            return None
+        return event
 
-    return _steer(system, caller, run_id, pause, owner_may=True, blind=True)
+    return _steer(system, caller, run_id, pause, owner_may=True, without_clearance=True)
 
 
 def resume_run(system: System, caller: User, run_id: str) -> RunView:
+    """Resume a run that a person paused. A switch or a paused parent has to be dealt with first."""
+
     def resume(tx: RunTransaction) -> e.Event | None:
         run = _unfinished(tx.run)
         if run.stops.paused is None and run.stops.held:
@@ -75,11 +75,11 @@ def resume_run(system: System, caller: User, run_id: str) -> RunView:
             )
         return e.RunResumed(by=caller.signature) if run.stops.paused else None
 
-    return _steer(system, caller, run_id, resume, owner_may=True, blind=True)
+    return _steer(system, caller, run_id, resume, owner_may=True, without_clearance=True)
 
 
 def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> RunView:
-    """No call starts after this. `in_flight` says what was under way, in it or below, and what became of it."""
+    """End a run for good. The result's `in_flight` says what became of each request of the run and its children."""
     event = e.RunEnded(status="killed", reason="killed", detail=inputs.text("reason", reason), by=caller.signature)
 
     def kill(tx: RunTransaction) -> e.Event | None:
@@ -88,7 +88,7 @@ def kill_run(system: System, caller: User, run_id: str, reason: str = "") -> Run
         _unfinished(tx.run)
         return event
 
-    view = _steer(system, caller, run_id, kill, owner_may=True, blind=True)
+    view = _steer(system, caller, run_id, kill, owner_may=True, without_clearance=True)
     deadline = time.monotonic() + CONFIRMATION_SECONDS
     while True:
         below = _cut_short_below(system.database, run_id)
@@ -106,7 +106,7 @@ def _cut_short_below(database: Database, run_id: str) -> list[Run]:
 
 
 def reply(system: System, caller: User, run_id: str, text: str, call_id: str | None = None) -> RunView:
-    """Answer the agent's question. With `call_id`, a reply that comes too late is not taken for one to the next."""
+    """Answer the agent's question. With `call_id`, a late reply cannot be taken for the answer to a newer question."""
     text = inputs.text("reply", text, inputs.MAX_TEXT_CHARS, required=True)
     asking = read_run(system.gateway, caller, run_id).asking_call
     if asking and asking.child:
@@ -129,7 +129,7 @@ def reply(system: System, caller: User, run_id: str, text: str, call_id: str | N
 
 
 def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
-    """Add guidance, which the model reads before its next turn. So do the models of the run's unfinished children.
+    """Add an operator's guidance to a paused run and its unfinished children. Their models read it on the next turn.
 
     When the run resumes, the calls that it has not sent are withdrawn, even approved ones, and the model is told.
     """
@@ -141,7 +141,7 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
     kernel = system.kernel
 
     def add(tx: RunTransaction) -> list[str]:
-        """Returns the children to guide next."""
+        """Add the guidance to one run, and return the ids of its children."""
         run, agent = tx.run, kernel.snapshot(tx).agent
         if run.id == run_id:
             system.access.require_clearance(caller, run.classification, "This run")
@@ -175,7 +175,7 @@ def guide(system: System, caller: User, run_id: str, text: str) -> RunView:
 
 
 def supply_result(system: System, caller: User, run_id: str, call_id: str, result: Json) -> RunView:
-    """Stand in for a tool that has not been called."""
+    """Give a paused run's unsent call a result that an operator wrote. The tool is not called."""
     tool = _tool_of(system, caller, run_id, call_id)
     event = _scanned(
         system.gateway, e.CallSupplied(call=call_id, by=caller.id, result=inputs.json_value("result", result)), tool
@@ -199,7 +199,7 @@ def supply_result(system: System, caller: User, run_id: str, call_id: str, resul
 
 
 def give_answer(system: System, caller: User, run_id: str, output: Json) -> RunView:
-    """End the run with the operator's own answer."""
+    """End a paused run with an answer that an operator wrote."""
     output, kernel = inputs.json_value("answer", output), system.kernel
     event = _scanned(system.gateway, e.RunEnded(status="succeeded", reason="taken_over", output=output, by=caller.id))
 
@@ -233,9 +233,10 @@ def resolve_doubt(
     force: bool = False,
     errors_are_refusals: bool = False,
 ) -> RunView:
-    """Say what became of a call in doubt. `force` overrides the warning that it might still land.
+    """Record whether a call with an unknown outcome took effect, or have it sent again.
 
-    With `errors_are_refusals`, the MCP tool's later errors in this tenant fail their calls and raise no doubt.
+    `force` overrides the warning that the request may still arrive. With `errors_are_refusals`, the MCP tool's later
+    errors in this tenant fail their calls and raise no doubt.
     """
     if errors_are_refusals and resolution != "not_happened":
         raise InvalidRequest(
@@ -293,28 +294,32 @@ def _steer(
     decide: Callable[[RunTransaction], e.Event | None],
     *,
     owner_may: bool = False,
-    blind: bool = False,
+    without_clearance: bool = False,
 ) -> RunView:
-    """`blind` is for what may be done without being cleared to read the run."""
+    """Check the caller's permission, and append to the run the event that `decide` returns, if any.
+
+    `owner_may` lets the requester act without being an operator. `without_clearance` also admits a caller who is not
+    cleared to read the run.
+    """
     with system.database.read() as connection:
         require_run(system.gateway, connection, caller, run_id)
 
     def steer(tx: RunTransaction) -> Run:
         if not (owner_may and tx.run.user.actor == caller.actor):
             system.access.require(caller, "control every run")
-        if not blind:
+        if not without_clearance:
             system.access.require_clearance(caller, tx.run.classification, "This run")
         if event := decide(tx):
             tx.append(event, caller.actor)
         return tx.run
 
     run = system.database.write_urgently(lambda transaction: system.recorder.within(transaction, run_id, steer))
-    # What its children made of this was recorded after the ledger had been saved.
+    # What its children made of this was recorded after this run had been saved.
     return get_run(system, caller, run_id) if run.calls_at("delegated") else show_run(system, caller, run)
 
 
 def _scanned(gateway: Gateway, event: E, tool: Tool | None = None) -> E:
-    """Ahead of the transaction. A result that a person gives is masked like one from the tool."""
+    """Find the values to mask in an event, before the transaction. A supplied result is scanned like the tool's own."""
     scanner = gateway.scanner
     return scanner.scan_event(event, tool.result.mask, tool.name) if tool else scanner.scan_event(event)
 

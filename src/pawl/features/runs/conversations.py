@@ -1,4 +1,4 @@
-"""What a run takes over from the earlier runs of its conversation: their words, placeholders, trust and class."""
+"""Giving a new run the history of its conversation: messages, placeholders, trusted values and classification."""
 
 import string
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,11 +24,12 @@ from pawl.gateway.masking.word_boundaries import RestoredText
 from pawl.kernel.facts import Provenance
 from pawl.runtime.system import System
 from pawl.workspace.agents import Agent
+from pawl.workspace.model import Workspace
 
 MAX_CHARS = 12_000
-"""Of the history that a named conversation shows. The oldest runs are left out first."""
+"""The most characters of history that a run is shown. The oldest runs are left out first."""
 _MAX_QUOTED = 100
-"""Placeholders in one task that are looked up."""
+"""The most placeholders in one task that are looked up in earlier runs."""
 _ARGUMENT_CHARS = 300
 _WORD_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 
@@ -40,15 +41,15 @@ class Conversation:
     key: str
     """Runs with the same key give the same placeholder to the same value."""
     run_ids: Sequence[str]
-    """Newest first. All belong to the caller and the agent."""
+    """The earlier runs, newest first. All belong to the caller and the agent."""
     max_runs: int
     max_chars: int = MAX_CHARS
     classification: Classification = "public"
-    """Of anything else that the new run is given."""
+    """The classification of anything else that the new run is given, such as attachments."""
     unfinished: tuple[str, ...] = ()
     """The runs whose effects the new one may not repeat."""
     is_chat: bool = False
-    """Its messages need not be new tasks: one may only ask about an earlier one."""
+    """Whether this is a chat, in which a message may ask about an earlier task instead of setting a new one."""
 
 
 def named_conversation(gateway: Gateway, caller: User, agent: Agent, name: str) -> Conversation:
@@ -69,7 +70,7 @@ def continuing(
     """
     whole_task = "\n\n".join([*preceding, task])
     with system.database.read() as connection:
-        reader = _Reader(system, connection, caller, conversation)
+        reader = _Reader(system.gateway, connection, caller, conversation)
         shown = reader.newest_that_fit()
         quoted = reader.showing(sorted(placeholders_in(whole_task))[:_MAX_QUOTED])
     quoted_values = {placeholder: earlier.values[placeholder] for placeholder, earlier in quoted.items()}
@@ -87,7 +88,7 @@ def continuing(
         "earlier": tuple(earlier.run.id for earlier in shown for _ in earlier.exchanges),
         "inherited": _inherited(mentions, quoted_values),
         "unfinished": conversation.unfinished,
-        "earlier_effects": _required_effects(system, agent, runs) if conversation.is_chat else (),
+        "earlier_effects": _required_effects(system.workspace, agent, runs) if conversation.is_chat else (),
         "tainted_history": any(run.tainted for run in runs),
         "classification": highest(classes),
         "trusted_input": not agent.public and all(run.created.trusted_input for run in runs),
@@ -101,7 +102,7 @@ class _Earlier:
     run: Run
     values: Values
     max_chars: int
-    """Of each text that is shown."""
+    """The length at which each message of the run is cut."""
 
     @cached_property
     def provenance(self) -> Provenance:
@@ -109,7 +110,7 @@ class _Earlier:
 
     @cached_property
     def exchanges(self) -> list[tuple[str, str]]:
-        """What the user said and was told, in masked pairs. The next run trusts the first of each pair."""
+        """The run's messages as masked (user, agent) pairs. The next run trusts the user's half."""
         run, created = self.run, self.run.created
         quoted = placeholders_in(created.inherited.quoted) if created.inherited else set()
         texts = [
@@ -128,19 +129,20 @@ class _Earlier:
         return list(zip(texts[::2], texts[1::2], strict=True))
 
     def is_users(self, placeholder: str) -> bool:
+        """Return whether the run's own user typed the value behind a placeholder."""
         return plain_placeholder(placeholder) in self.run.placeholders.supplied.get(self.run.user.actor, ())
 
 
 class _Reader:
-    """Reads as few of a conversation's runs as a new one needs."""
+    """Reads a conversation's earlier runs on demand, so that no more are loaded than the new run needs."""
 
-    def __init__(self, system: System, connection: sa.Connection, caller: User, conversation: Conversation) -> None:
-        self._system, self._connection, self._caller, self._conversation = system, connection, caller, conversation
+    def __init__(self, gateway: Gateway, connection: sa.Connection, caller: User, conversation: Conversation) -> None:
+        self._gateway, self._connection, self._caller, self._conversation = gateway, connection, caller, conversation
         self.read: dict[str, _Earlier | None] = {}
-        """By id. None stands for a run that is erased, or above the caller's clearance."""
+        """The runs read so far, by id. None stands for one that is erased, or above the caller's clearance."""
 
     def newest_that_fit(self) -> list[_Earlier]:
-        """Return them oldest first."""
+        """Return the newest runs whose messages fit the limits on history, oldest first."""
         conversation, shown = self._conversation, list[_Earlier]()
         room = conversation.max_chars
         for earlier in islice(self._each(conversation.run_ids), conversation.max_runs):
@@ -170,26 +172,26 @@ class _Reader:
 
     def _load(self, run_id: str) -> _Earlier | None:
         row = find_run(self._connection, run_id)
-        if row is None or not self._system.access.clears(self._caller, row.classification):
+        if row is None or not self._gateway.access.clears(self._caller, row.classification):
             return None
         run = replay(read_entries(self._connection, run_id))
         earlier = _Earlier(run, {}, self._conversation.max_chars // 3)
         said = placeholders_in([*chain(*earlier.exchanges), *_told(run)])
         # Its history and attachments can hold thousands of other values, which the new run has no use for.
-        earlier.values = open_values(self._connection, self._system.gateway.key_file, run_id, said)
+        earlier.values = open_values(self._connection, self._gateway.key_file, run_id, said)
         return earlier
 
 
-def _required_effects(system: System, agent: Agent, runs: Sequence[Run]) -> tuple[str, ...]:
+def _required_effects(workspace: Workspace, agent: Agent, runs: Sequence[Run]) -> tuple[str, ...]:
     """Name the tools in `answer.requires` that have an effect, and that one of these runs has asked for."""
     called = {call.tool for run in runs for call in run.calls.values()}
     called.update(tool for run in runs for tool in run.created.earlier_effects)
-    tools = (system.workspace.tools.get(name) for name in agent.answer.requires if name in called)
+    tools = (workspace.tools.get(name) for name in agent.answer.requires if name in called)
     return tuple(tool.name for tool in tools if tool and (tool.effect != "read" or tool.agent))
 
 
 def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inherited | None:
-    """Collect what each run knew about the values in its text. The new run's model can know of no others."""
+    """Collect which values in the history were trusted, typed by the user or spelt out by a model."""
     trusted: dict[str, Json] = {}
     supplied: dict[str, str] = {}
     written: dict[str, str] = {}
@@ -203,19 +205,14 @@ def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inhe
             for field in fields
             if placeholders_in([field]) <= values.keys()
         }
-        supplied |= {
-            placeholder: unmask_for_transfer(placeholder, values)
-            for placeholder in placeholders
-            if earlier.is_users(placeholder)
-        }
-        written |= {
-            placeholder: unmask_for_transfer(placeholder, values)
-            for placeholder in placeholders
-            if plain_placeholder(placeholder) in earlier.run.placeholders.written
-        }
+        for placeholder in placeholders:
+            if earlier.is_users(placeholder):
+                supplied[placeholder] = unmask_for_transfer(placeholder, values)
+            if plain_placeholder(placeholder) in earlier.run.placeholders.written:
+                written[placeholder] = unmask_for_transfer(placeholder, values)
     if not (trusted or supplied or written or quoted):
         return None
-    # Validation would turn each text that `carry` has marked into a plain one.
+    # Validation would turn each text that `unmask_for_transfer` has marked into a plain one.
     return Inherited.model_construct(
         trusted=tuple(trusted.values()),
         supplied=tuple(supplied.values()),
@@ -247,12 +244,13 @@ def _with_values(gateway: Gateway, typed: str, values: Values) -> str:
 
 
 def _told(run: Run) -> list[Json]:
-    """Return all that the run has said to its user."""
+    """Return everything that a run showed its user: its answer and its questions."""
     ending = [run.ending.output, run.ending.detail] if run.ending else []
     return [*ending, *(call.question for call in run.calls.values())]
 
 
 def _outcome(run: Run) -> str:
+    """Describe how a run ended, or where it stands, as the agent's message in the history."""
     ending = run.ending
     if ending and ending.status == "succeeded":
         answer = to_text(ending.output)
@@ -271,5 +269,5 @@ def _outcome(run: Run) -> str:
 
 
 def _clipped(text: str, limit: int) -> str:
-    """Cut between words, because the start of a number or of an address must not become trusted."""
+    """Shorten a text between words, because the start of a number or of an address must not become trusted."""
     return text if len(text) <= limit else f"{text[:limit].rstrip(_WORD_CHARACTERS)}[…]"

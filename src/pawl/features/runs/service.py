@@ -34,14 +34,14 @@ MAX_DOCUMENTS = 100
 
 
 def list_agents(system: System, caller: User) -> Page[AgentView]:
-    """Those that the caller may start."""
+    """List the agents that the caller may start."""
     workspace = system.workspace
     views = [
         AgentView(
             name=agent.name,
             description=agent.description,
             version=workspace.agent_snapshots[agent.name].version,
-            tools=[offer.name for offer in usable_tool_specs(workspace, system.access, caller, agent)],
+            tools=[spec.name for spec in usable_tool_specs(workspace, system.access, caller, agent)],
         )
         for agent in workspace.agents.values()
         if caller.holds_any(agent.roles) and system.access.clears(caller, agent.classification)
@@ -61,7 +61,7 @@ def start_run(
     idempotency_key: str | None = None,
     traceparent: str | None = None,
 ) -> RunView:
-    """Record the task and return. A dispatcher picks it up. An invalid `traceparent` is ignored."""
+    """Create a run and return at once. A dispatcher then advances it. An invalid `traceparent` is ignored."""
     create = prepare_run(
         system, caller, agent, input, context, conversation, tools, idempotency_key, traceparent, echoed=True
     )
@@ -83,9 +83,10 @@ def prepare_run(
     preceding: Sequence[str] = (),
     echoed: bool = False,
 ) -> Callable[[Transaction], Run]:
-    """Do the slow part of starting a run, and return a function that does the rest.
+    """Check and scan a task, and return a function that creates its run inside a transaction.
 
-    A chat passes the runs that it `continues`, and any `preceding` messages that belong to the task.
+    A chat passes the runs that it `continues`, and any `preceding` messages that belong to the task. `echoed` says that
+    the caller is shown the real values in their task, which is recorded.
     """
     workspace = system.loaded.current_workspace()
     definition = startable(system, caller, agent, workspace)
@@ -99,15 +100,15 @@ def prepare_run(
     conversation = conversation and inputs.text("conversation", conversation, 200)
     key = idempotency_key and inputs.text("Idempotency-Key", idempotency_key, 255)
     run_id = new_id("run")
-    offers = usable_tool_specs(workspace, system.access, caller, definition, tools)
+    specs = usable_tool_specs(workspace, system.access, caller, definition, tools)
     called = (step.tool or step.agent for step in unconditional(definition.flow or ()) if not step.optional)
-    if missing := {*definition.answer.requires, *filter(None, called)}.difference(offer.name for offer in offers):
+    if missing := {*definition.answer.requires, *filter(None, called)}.difference(spec.name for spec in specs):
         problem = f"'{agent}' cannot answer without {', '.join(sorted(missing))}"
         raise InvalidRequest(
             f"{problem}. Keep it in 'tools', and use a key whose roles permit it.", code="tool_not_allowed"
         )
     today, keys = today_in(workspace, system.journal.clock()), system.gateway.vault_keys()
-    event, kept = first_event(workspace, caller, definition, offers, today)
+    event, snapshots = first_event(workspace, caller, definition, specs, today)
     given: JsonObject = {
         "input": input,
         "context": documents,
@@ -136,14 +137,14 @@ def prepare_run(
         join_admissions(transaction)
         if earlier := _same_request(transaction, event):
             return earlier
-        store_definitions(transaction, kept)
+        store_definitions(transaction, snapshots)
         return system.recorder.create(transaction, run_id, event, begin)
 
     return create
 
 
 def startable(system: System, caller: User, name: str, workspace: Workspace | None = None) -> Agent:
-    """Find an agent that the caller may start."""
+    """Return the named agent, or raise if it does not exist or the caller may not start it."""
     agents = (workspace or system.workspace).agents
     if name not in agents:
         theirs = [agent.name for agent in agents.values() if caller.holds_any(agent.roles)]
@@ -158,6 +159,7 @@ def startable(system: System, caller: User, name: str, workspace: Workspace | No
 
 
 def _same_request(transaction: Transaction, event: RunCreated) -> Run | None:
+    """Return the run that an earlier request with the same Idempotency-Key started, if there is one."""
     if event.idempotency_key is None:
         return None
     transaction.lock(locks.REQUEST, event.idempotency_key)
@@ -196,7 +198,7 @@ def list_runs(
     cursor: str | None = None,
     limit: int = inputs.DEFAULT_PAGE,
 ) -> Page[RunSummary]:
-    """Newest first. `in_doubt` also finds killed runs, because a doubt outlives its run."""
+    """List the runs that the caller may see, newest first. The status `in_doubt` also finds killed runs in doubt."""
     runs = listed_runs(gateway.access, caller)
     if status:
         runs = replace(runs, in_doubt=True) if status == "in_doubt" else replace(runs, statuses=[status])
@@ -217,7 +219,7 @@ def list_runs(
 def list_events(
     system: System, caller: User, run_id: str, after: int = 0, limit: int = inputs.MAX_PAGE
 ) -> Page[EventView]:
-    """Oldest first, from the one after sequence number `after`."""
+    """Return a page of a run's events, oldest first, beginning after the sequence number `after`."""
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
         entries = read_entries(connection, run_id, after, limit + 1)

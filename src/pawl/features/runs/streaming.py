@@ -1,4 +1,4 @@
-"""A run's events as they happen."""
+"""Following a run's events as they are committed."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -19,10 +19,12 @@ from pawl.runtime.system import System
 
 @dataclass(frozen=True)
 class News:
+    """A run's new events, and its status after them."""
+
     events: list[EventView]
     status: Status
     at_rest: bool
-    """Everything has been told, and the kernel has nothing more to do until a person acts or time passes."""
+    """Whether no events are left to read, and the run does nothing more until a person acts or time passes."""
 
     @property
     def over(self) -> bool:
@@ -32,10 +34,10 @@ class News:
 async def follow(
     system: System, caller: Callable[[], User], run_id: str, after: int = 0, *, poll: float = 0.25
 ) -> AsyncGenerator[News]:
-    """News whenever there may be some, until the run is over.
+    """Yield a run's new events, which may be none, after each commit or poll until the run has ended.
 
-    Commits of this process are told at once, and those of others within `poll` seconds. `caller` is asked each
-    time, so that revoking a key also ends its streams.
+    Commits of this process arrive at once, and those of others within `poll` seconds. `caller` is asked each time, so
+    that revoking a key also ends its streams.
     """
     loop, grown = asyncio.get_running_loop(), asyncio.Event()
 
@@ -58,6 +60,7 @@ async def follow(
 
 
 def look(system: System, caller: User, run_id: str, after: int) -> News:
+    """Read one page of a run's events after the sequence number `after`, with the run's status."""
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
         row = find_run(connection, run_id)

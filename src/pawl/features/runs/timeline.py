@@ -55,7 +55,7 @@ class Aside:
     turn: Turn | None = None
     tokens: int = 0
     entries: list[Entry] = field(default_factory=list)
-    """What went wrong on the way, and what came of it."""
+    """The request's failures and retries, and the event that records its result."""
 
 
 @dataclass
@@ -75,11 +75,11 @@ class Step:
     """One step of the run, with its calls, side queries and other events in order."""
 
     number: int
-    """0 holds what happened before the model was first asked."""
+    """The step's number. Step 0 holds what happened before the model was first asked."""
     time: datetime
     model: str = ""
     began: strategy_events.StepBegan | None = None
-    """Set if a flow or a team took the step."""
+    """The event that began the step, if a flow or a team took it."""
     thought: e.StepThought | None = None
     thinking: bool = False
     seconds: float = 0
@@ -92,7 +92,7 @@ class Step:
 
 @dataclass
 class Timeline:
-    """A whole run, built by adding its entries in order."""
+    """A run's events grouped into steps, built by adding them in order."""
 
     created: e.RunCreated
     steps: list[Step]
@@ -103,6 +103,7 @@ class Timeline:
     _aside: Aside | None = None
 
     def before(self, call_id: str) -> list[Step]:
+        """Return the steps before the one that made a call."""
         return self.steps[: next(index for index, step in enumerate(self.steps) if step.has(call_id))]
 
     def step_of(self, call_id: str) -> Step:
@@ -165,7 +166,7 @@ class Timeline:
 
 
 def _add_wait(entries: list[Entry] | list[Call | Aside | Entry], wait: Entry) -> None:
-    """Keep only the last of the waits that follow each other without an attempt in between."""
+    """Add a wait for an outage, replacing the previous wait if no attempt came in between."""
     if entries and isinstance(last := entries[-1], Entry) and isinstance(last.event, e.OutageWaiting):
         entries.pop()
     entries.append(wait)

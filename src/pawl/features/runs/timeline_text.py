@@ -35,14 +35,14 @@ _REQUEST_STATES = {
 }
 
 Line = tuple[str, str, str]
-"""A label, what happened, and a style."""
+"""One line of output: its label, its text and its Rich style."""
 
 
 def show_entries(entries: Iterable[Entry]) -> None:
     """Print a line or two for each event."""
     for entry in entries:
         event = entry.event
-        for label, text, style in _loop_lines(event) or _people_lines(event) or _work_lines(event):
+        for label, text, style in _loop_lines(event) or _people_lines(event) or _strategy_lines(event):
             grid = Table.grid(padding=(0, 1))
             grid.add_column(width=11, style="dim")
             grid.add_column(overflow="fold")
@@ -60,7 +60,7 @@ def _loop_lines(event: e.Event) -> list[Line]:
         case e.StepThought(aside=True, turn=turn):
             return [("  think", turn.fault or to_text(turn.answer), "cyan")]
         case e.StepObserved():
-            results = f"{len(event.calls)} new result{'s' * (len(event.calls) != 1)}"
+            results = "1 new result" if len(event.calls) == 1 else f"{len(event.calls)} new results"
             news = results if event.calls else "the task" if event.step == 1 else "the run so far"
             return [(f"{event.step} observe", news, "dim")]
         case e.StepThought(turn=turn):
@@ -103,13 +103,8 @@ def _loop_lines(event: e.Event) -> list[Line]:
         case e.RunClassified():
             return [("  policy", f"the run is now {event.classification}", "yellow")]
         case e.ValuesRevealed():
-            return [
-                (
-                    "  reveal",
-                    f"{event.artifact or ', '.join(event.tokens)} to {event.by or 'the tool'}. {event.reason}",
-                    "dim",
-                )
-            ]
+            shown = event.artifact or ", ".join(event.tokens)
+            return [("  reveal", f"{shown} to {event.by or 'the tool'}. {event.reason}", "dim")]
         case e.ValuesErased():
             return [("erased", f"{', '.join(event.tokens)}, by {event.by}. {event.reason}", "dim")]
         case e.CallPostponed():
@@ -160,16 +155,12 @@ def _people_lines(event: e.Event) -> list[Line]:
     return []
 
 
-def _work_lines(event: e.Event) -> list[Line]:
+def _strategy_lines(event: e.Event) -> list[Line]:
     match event:
+        case strategy_events.StepBegan(skipped=True):
+            return [(f"{event.step} step", f"{event.name} is skipped", "dim")]
         case strategy_events.StepBegan():
-            return [
-                (
-                    f"{event.step} step",
-                    f"{event.name}{' is skipped' * event.skipped}",
-                    "dim" if event.skipped else "bold",
-                )
-            ]
+            return [(f"{event.step} step", event.name, "bold")]
         case strategy_events.CallProposed():
             return [(f"  {event.purpose}", f"{event.tool} {to_text(event.arguments)}", "cyan")]
         case strategy_events.SideQueryOpened():
@@ -177,13 +168,8 @@ def _work_lines(event: e.Event) -> list[Line]:
         case strategy_events.TextSummarised(outcome="failed"):
             return [("  aside", "the text could not be summarised", "yellow")]
         case strategy_events.ResultJudged() | strategy_events.AnswerReviewed():
-            return [
-                (
-                    "  evaluate",
-                    f"{event.verdict}. {event.reason}",
-                    "green" if event.verdict in ("good", "accept") else "red",
-                )
-            ]
+            style = "green" if event.verdict in ("good", "accept") else "red"
+            return [("  evaluate", f"{event.verdict}. {event.reason}", style)]
         case strategy_events.PlanDrafted() | strategy_events.ValueFilled():
             return []  # the model's reply, which is printed just before, holds it
         case strategy_events.PlanAdvanced():
@@ -196,22 +182,13 @@ def _work_lines(event: e.Event) -> list[Line]:
             return [("  child", f"{event.status}. {event.question or ''}", "yellow")]
         case strategy_events.ChildChanged() if event.outage:
             return [("  child", f"waits for {event.outage.service} until {stamp(event.outage.until)[:19]}Z", "yellow")]
-        case strategy_events.ParentPaused() | strategy_events.ParentResumed():
-            return [
-                (
-                    "paused" if isinstance(event, strategy_events.ParentPaused) else "resumed",
-                    "with its parent",
-                    "yellow",
-                )
-            ]
+        case strategy_events.ParentPaused():
+            return [("paused", "with its parent", "yellow")]
+        case strategy_events.ParentResumed():
+            return [("resumed", "with its parent", "yellow")]
         case strategy_events.MessageSent():
-            return [
-                (
-                    f"  {event.intent}",
-                    f"{event.sender} → {event.recipient} ({event.task}): {to_text(event.content)}",
-                    "",
-                )
-            ]
+            route = f"{event.sender} → {event.recipient} ({event.task})"
+            return [(f"  {event.intent}", f"{route}: {to_text(event.content)}", "")]
         case strategy_events.BoardPosted():
             return [("  board", f"{event.key} = {event.value} ({event.author})", "")]
     return []
@@ -278,7 +255,8 @@ def _describe_origin(origin: e.Origin) -> str:
 
 
 def _describe_fact(fact: FactView) -> str:
-    return f"{fact.tool} {fact.field}: {f'{to_json(fact.before)} → ' * fact.changed}{to_json(fact.value)}"
+    before = f"{to_json(fact.before)} → " if fact.changed else ""
+    return f"{fact.tool} {fact.field}: {before}{to_json(fact.value)}"
 
 
 def show_approval(approval: ApprovalView) -> None:
