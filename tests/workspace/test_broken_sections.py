@@ -12,7 +12,7 @@ from pawl.runtime.system import System
 from pawl.workspace.loader import load_settings
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.settings import settings_model
-from tests.support.model_server import call
+from tests.support.model_server import call, say
 
 SECTIONS = [key for key in settings_model().model_fields if key not in ("version", "database")]
 
@@ -82,3 +82,44 @@ def test_runs_are_stopped_and_keys_revoked_with_every_section_broken(sqlite_benc
     assert (switch["runs"], pawl_json(root, "runs", other)["status"]) == (1, "killed")
     assert pawl_json(root, "resume", switch["id"])["lifted_at"]
     assert pawl_json(root, "keys", "revoke", key)["revoked_at"]
+
+
+def test_a_missing_variable_breaks_only_the_key_that_needs_it(tmp_path):
+    settings = settings_from(
+        tmp_path,
+        """\
+models:
+  default: {base_url: "${UNSET_IN_TESTS}", model: m, api_key: "${UNSET_IN_TESTS}", price: {input: 1, output: 2}}
+  local: {base_url: "https://models.test", model: m, api_key: written}
+webhooks: [{name: chat, url: "${UNSET_IN_TESTS}", secret: "${UNSET_IN_TESTS}"}]
+siem: [{name: splunk, http: {url: "https://siem.test", headers: {Authorization: "Splunk ${UNSET_IN_TESTS}"}}}]
+""",
+    )
+    model, webhook, collector = settings.models["default"], settings.webhooks[0], settings.siem[0].http
+
+    assert settings.cost({"default": (1_000_000, 1_000_000)}) == 3
+    assert settings.models["local"].api_key.get_secret_value() == "written"
+    assert (webhook.name, collector.address) == ("chat", "https://siem.test")
+    for section, key in [(model, "base_url"), (model, "api_key"), (webhook, "url"), (collector, "headers")]:
+        with pytest.raises(WorkspaceError, match="UNSET_IN_TESTS is not set"):
+            getattr(section, key)
+    with pytest.raises(WorkspaceError):
+        settings.require("models")
+
+
+def test_commands_that_call_no_model_give_the_same_results_without_its_key(sqlite_bench, monkeypatch):
+    bench = sqlite_bench
+    monkeypatch.setenv("MODEL_KEY", "sk-only-for-this-test")
+    price = {"input": 1000, "output": 1000}
+    bench.settings["models"]["default"] |= {"api_key": "${MODEL_KEY}", "price": price}
+    run = bench.run(call("refund", amount=5), say("Refunded."))
+    bench.stop()
+    commands = [["baselines"], ["baselines", "support"], ["alerts"], ["policy", "exposure"], ["runs", run.id]]
+
+    monkeypatch.delenv("MODEL_KEY")
+    without_key = [pawl_json(bench.root, *command) for command in commands]
+    monkeypatch.setenv("MODEL_KEY", "sk-only-for-this-test")
+
+    last = {trend["measure"]: trend["points"][-1]["value"] for trend in without_key[1]["trends"]}
+    assert last["cost"] == pytest.approx(last["tokens"] / 1000)
+    assert without_key == [pawl_json(bench.root, *command) for command in commands]

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, WithJsonSchema
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import PawlError, suggest
@@ -46,10 +46,44 @@ class FieldError(ValueError):
 
 @dataclass(frozen=True)
 class BrokenSection:
-    """Stands for a section of pawl.yaml that could not be read."""
+    """A marker for a part of pawl.yaml that could not be read."""
 
     error: Callable[[], PawlError]
-    """Makes the error to raise where the section is needed."""
+    """Makes the error to raise where that part is needed."""
+
+
+class Section(Definition):
+    """A mapping in pawl.yaml that stays usable when some of its keys could not be read.
+
+    Reading such a key raises `WorkspaceError`, so that no default ever stands in for what the file was meant to say.
+    """
+
+    _broken: dict[str, BrokenSection] = PrivateAttr(default_factory=dict)
+
+    def mark_broken(self, path: KeyPath, broken: BrokenSection) -> None:
+        """Make the value at `path` unreadable, by removing the key that holds it from the innermost `Section`."""
+        key = str(path[0])
+        self._broken[key] = broken
+        value = self.__dict__.get(key)
+        for depth in range(1, len(path)):
+            if isinstance(value, Section):
+                value.mark_broken(path[depth:], broken)
+                return
+            value = _item(value, path[depth])
+        self.__dict__.pop(key, None)
+
+    if not TYPE_CHECKING:  # a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> object:
+            if name in type(self).model_fields:
+                raise self._broken[name].error()
+            return super().__getattr__(name)
+
+
+def _item(value: Any, key: str | int) -> Any:
+    if isinstance(value, tuple) and isinstance(key, int):
+        return value[key]
+    return value.get(key) if isinstance(value, dict) else getattr(value, str(key), None)
 
 
 def parse_duration(value: Any) -> float:

@@ -1,11 +1,13 @@
 """Loading a workspace: every file is read, and every fault is reported at once."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from pawl.domain.errors import NotFound
+from pawl.domain.values import Json, JsonObject
 from pawl.workspace.advice import find_warnings
 from pawl.workspace.agent_checks import check_agents
 from pawl.workspace.agents import Agent
@@ -13,11 +15,12 @@ from pawl.workspace.approver_checks import check_rechecks, warn_of_routes
 from pawl.workspace.credential_checks import check_credentials, warn_of_credentials, without_credentials
 from pawl.workspace.delegates import add_delegates
 from pawl.workspace.documents import ConfigError, Document, Unreadable, read_documents
-from pawl.workspace.fields import BrokenSection
+from pawl.workspace.fields import BrokenSection, KeyPath
 from pawl.workspace.files import POLICIES, Files, files_in, folders_named
 from pawl.workspace.model import Snapshot, Workspace, WorkspaceError
 from pawl.workspace.references import Found, check_references, check_rules
 from pawl.workspace.rules import PolicyFile, Rule
+from pawl.workspace.sections.network import share_network
 from pawl.workspace.sections.opa import Rego, read_rego
 from pawl.workspace.settings import Settings, settings_model
 from pawl.workspace.tools import Tool, tool_model
@@ -27,6 +30,13 @@ from pawl.workspace.validation import D, Source
 SETTINGS_FILE = "pawl.yaml"
 TEST_SUFFIXES = (".test.yaml", ".test.yml")
 YAML_SUFFIXES = (".yaml", ".yml")
+
+_STAND_INS: dict[str | int, str] = {
+    "url": "https://unset.invalid",
+    "base_url": "https://unset.invalid",
+    "secret": "whsec_" + "A" * 32,
+}
+"""Valid values for the keys that would refuse "1". None is ever read, because its key is marked broken."""
 
 
 def load_workspace(root: Path, files: Files | None = None, running: Workspace | None = None) -> Workspace:
@@ -171,10 +181,11 @@ def _policy_in(files: Files) -> list[tuple[Path, Path]]:
 
 
 def load_settings(root: Path) -> Settings:
-    """Load pawl.yaml, even if some sections are broken. Reading one of those raises `WorkspaceError`.
+    """Load pawl.yaml, even if parts of it are broken. Reading one of those raises `WorkspaceError`.
 
     An operator must be able to stop a run from a shell that lacks the model's key, or while the file is half
-    edited. It raises at once only if there is doubt about which database to use.
+    edited. It raises at once only if there is doubt about which database to use. Within the settings of a server, a
+    missing variable breaks only its own key: a model's price can be read without the model's key.
     """
     faults: list[ConfigError] = []
     source, model = _settings_source(root, faults), settings_model()
@@ -184,18 +195,30 @@ def load_settings(root: Path) -> Settings:
         return settings
     if not isinstance(source.value, dict):
         raise WorkspaceError(faults)
-    unset = {path[0] for path in source.document.unset if path}
-    sound = {
-        key: value
-        for key, value in source.value.items()
-        if key not in unset and Source(Document("", {key: value}), ()).parse(model, [])
-    }
-    broken = source.value.keys() - sound
-    if any(key in ("database", "version") or key not in model.model_fields for key in broken):
+    sections = _with_stand_ins(source.value, source.document.unset)
+    valid = {key: value for key, value in sections.items() if Source(Document("", {key: value}), ()).parse(model, [])}
+    unreadable: list[KeyPath] = [(key,) for key in sections if key not in valid]
+    unreadable += source.document.unset
+    keys = {path[0] for path in unreadable}
+    if keys & {"database", "version"} or not keys <= model.model_fields.keys():
         raise WorkspaceError(faults)
-    settings = model.model_validate(sound)
-    settings.mark_broken(broken, BrokenSection(partial(WorkspaceError, faults)))
+    settings, broken = model.model_validate(valid), BrokenSection(partial(WorkspaceError, faults))
+    if "network" in keys:  # the default would go round the proxy, and distrust the company's CA
+        share_network(broken, settings)
+    for path in unreadable:
+        settings.mark_broken(path, broken)
     return settings
+
+
+def _with_stand_ins(sections: JsonObject, unset: Iterable[KeyPath]) -> JsonObject:
+    """Replace each value that needs a missing variable, so that the keys around it can be validated."""
+    sections = copy.deepcopy(sections)
+    for *parents, key in unset:
+        parent: Json = sections
+        for name in parents:
+            parent = parent[name]
+        parent[key] = _STAND_INS.get(key, "1")
+    return sections
 
 
 def settings_fault(root: Path, message: str, *path: str) -> ConfigError:

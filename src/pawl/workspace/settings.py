@@ -1,12 +1,12 @@
 """pawl.yaml: the sections that Pawl's core reads, and how features add their own."""
 
 import zoneinfo
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar, cast
 
-from pydantic import Field, PrivateAttr, SecretStr, create_model, field_validator, model_validator
+from pydantic import Field, SecretStr, create_model, field_validator, model_validator
 
 from pawl.domain.classification import Classification
 from pawl.domain.errors import suggest
@@ -27,6 +27,7 @@ from pawl.workspace.fields import (
     Names,
     OneOrMany,
     OnOrOff,
+    Section,
     Url,
 )
 from pawl.workspace.sections.console import Console, Cors
@@ -163,18 +164,15 @@ class Outages(Definition):
     """How long one request waits for its model or tool to come back."""
 
 
-class SettingsPart(Definition):
+class SettingsPart(Section):
     """Some sections of pawl.yaml. A feature extends this with a field for each of its own, and lists it in `Feature`.
 
-    The loaded settings are one object that inherits from every part. Reading a section that is broken raises
-    `WorkspaceError`, so that no default ever stands in for what the file was meant to say.
+    The loaded settings are one object that inherits from every part.
     """
-
-    _broken: dict[str, BrokenSection] = PrivateAttr(default_factory=dict)
 
     @property
     def broken(self) -> Mapping[str, BrokenSection]:
-        """Return the sections that could not be read, by key. It is for code that has to work without them."""
+        """Return the sections that could not be read, wholly or in part, for code that has to work without them."""
         return self._broken
 
     def check(self, context: "CheckContext") -> Iterator[ConfigError]:
@@ -184,13 +182,6 @@ class SettingsPart(Definition):
     def named_roles(self) -> tuple[str, ...]:
         """Return the roles that this part's sections name."""
         return ()
-
-    if not TYPE_CHECKING:  # a type checker would accept any attribute
-
-        def __getattr__(self, name: str) -> object:
-            if name in type(self).model_fields:
-                raise self._broken[name].error()
-            return super().__getattr__(name)
 
 
 Part = TypeVar("Part", bound=SettingsPart)
@@ -230,18 +221,11 @@ class Settings(SettingsPart):
         return self
 
     def require(self, *keys: str) -> Self:
-        """Raise `WorkspaceError` at once if one of these sections is broken, for work that must not stop halfway."""
+        """Raise `WorkspaceError` unless these sections are whole, for work that must not stop halfway."""
         for key in keys:
-            getattr(self, key)
+            if key in self.broken:
+                raise self.broken[key].error()
         return self
-
-    def mark_broken(self, keys: Collection[str], section: BrokenSection) -> None:
-        """Remove the defaults of sections that could not be read, so that reading them raises."""
-        if "network" in keys:  # the default would go round the proxy, and distrust the company's CA
-            share_network(section, self)
-        for key in keys:
-            del self.__dict__[key]
-            self._broken[key] = section
 
     # The runtime asks these two questions. The feature that owns the section overrides the answer.
 

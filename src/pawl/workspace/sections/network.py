@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, model_validator
 
-from pawl.workspace.fields import BrokenSection, Definition, FieldError, OneOrMany
+from pawl.workspace.fields import BrokenSection, Definition, FieldError, OneOrMany, Section
 
 _DOMAIN = re.compile(r"(?:\*?\.)?([a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?")
 _THIS_MACHINE = ("localhost", "127.0.0.0/8", "::1/128")
@@ -78,7 +78,7 @@ class Network(Definition):
         return self.proxy if self.proxy and self.proxy.carries(host) else None
 
 
-class Remote(Definition):
+class Remote(Section):
     """A section of pawl.yaml that names a server. Whoever is handed it also knows how to get there."""
 
     _network: Network | BrokenSection = PrivateAttr(default_factory=Network)
