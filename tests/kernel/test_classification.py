@@ -103,7 +103,7 @@ def test_readers_who_are_not_cleared_learn_nothing_but_can_still_stop_it(b):
     ]
     for refused in (
         lambda: runs.list_events(system, b.operator, run.id),
-        lambda: streaming.look(system, b.approver, run.id, 0),
+        lambda: streaming.read_update(system, b.approver, run.id, 0),
         lambda: reveal(system, auditor, run.id),
         lambda: evidence.gather_evidence(system, auditor, run.id),
         lambda: next(evidence.export_journal(system, auditor)),

@@ -24,7 +24,7 @@ from pawl.domain.values import utc_now
 from pawl.features.access import keys
 from pawl.features.approvals import service as approvals
 from pawl.features.runs import service as runs
-from pawl.features.runs.streaming import look
+from pawl.features.runs.streaming import read_update
 from pawl.gateway.identity.local_users import local_user
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System, state_folder
@@ -189,7 +189,7 @@ class Bench:
         """Serve until the run has ended or needs a person, and return its view."""
         self.serve()
         user = user or self.admin
-        until(lambda: look(self.system, user, run_id, 10**6).at_rest)
+        until(lambda: read_update(self.system, user, run_id, 10**6).is_idle)
         return runs.get_run(self.system, user, run_id)
 
     def run(self, *replies, **options):

@@ -213,7 +213,7 @@ def test_a_note_is_for_auditors_and_is_no_activity_of_the_run(bench):
     for user, note in ((ida, {"note": "Ann tried to cheat."}), (bench.requester, {}), (bench.operator, {})):
         listed, live = (
             runs.list_events(bench.system, user, run).items,
-            streaming.look(bench.system, user, run, 0).events,
+            streaming.read_update(bench.system, user, run, 0).events,
         )
         assert listed[-1].payload == live[-1].payload == {"review": review.id} | note
     assert runs.list_runs(bench.system.gateway, ida).items == before

@@ -37,6 +37,6 @@ def test_the_console_has_a_branch_for_each_event():
 
 def test_the_terminal_says_when_a_call_is_tried_again(capsys):
     postponed = events.CallPostponed(call="call00001", delay=2.5)
-    timeline_text.show_entries([timeline.Entry(datetime(2026, 11, 1, tzinfo=UTC), postponed)])
+    timeline_text.show_entries([timeline.TimelineEntry(datetime(2026, 11, 1, tzinfo=UTC), postponed)])
 
     assert capsys.readouterr().out.split() == ["waiting", "call00001", "is", "tried", "again", "in", "2.5", "s"]

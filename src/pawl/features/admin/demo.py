@@ -140,10 +140,10 @@ class _Demo:
         async with aclosing(follow(system, lambda: user, run_id)) as feed:
             async for news in feed:
                 timeline_text.show_entries(timeline.interpret(news.events))
-                if news.at_rest and news.status == "waiting_approval":
+                if news.is_idle and news.status == "waiting_approval":
                     for approval in approvals.list_approvals(system, user, status="pending", run_id=run_id).items:
                         ask(approval)
-                elif advance and news.at_rest:
+                elif advance and news.is_idle:
                     break
                 elif advance:
                     await advance()

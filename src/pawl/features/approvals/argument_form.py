@@ -13,7 +13,7 @@ from pawl.domain.errors import InvalidRequest
 from pawl.domain.numbers import InexactNumber, read_json
 from pawl.domain.placeholders import PLACEHOLDER
 from pawl.domain.values import Json, JsonObject, to_json
-from pawl.features.approvals.service import Explanation
+from pawl.features.approvals.service import ApprovalDetails
 
 _LONG_TEXT = 60
 _LONGEST_COMPARED = 1000
@@ -22,7 +22,7 @@ _WORDS = re.compile(rf"{PLACEHOLDER.pattern}|[A-Za-z0-9]+(?:[.,][0-9]+)*|\s+|.",
 
 
 @dataclass(frozen=True)
-class Field:
+class ArgumentField:
     """One input of the form, for one argument."""
 
     name: str
@@ -41,7 +41,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Change:
+class ArgumentChange:
     """An argument before and after an edit, as pieces of text that each say whether they differ.
 
     A side is None where the argument is absent.
@@ -52,17 +52,21 @@ class Change:
     after: list[tuple[str, bool]] | None
 
 
-def fields_of(case: Explanation) -> list[Field]:
+def fields_of(case: ApprovalDetails) -> list[ArgumentField]:
     arguments = case.approval.arguments
     names = [name for name in {**case.parameters, **arguments} if name not in case.bound]
     return [_field(name, case.parameters.get(name), arguments, name in case.required) for name in names]
 
 
-def _field(name: str, schema: Json, arguments: JsonObject, required: bool) -> Field:
+def _field(name: str, schema: Json, arguments: JsonObject, required: bool) -> ArgumentField:
     schema = schema if isinstance(schema, dict) else {}
     kind, value, given = schema.get("type"), arguments.get(name), name in arguments
     field = partial(
-        Field, name, required=required, description=str(schema.get("description", "")), default=schema.get("default")
+        ArgumentField,
+        name,
+        required=required,
+        description=str(schema.get("description", "")),
+        default=schema.get("default"),
     )
     shown = to_json(value) if given else ""
     if choices := tuple(schema.get("enum") or ((True, False) if kind == "boolean" else ())):
@@ -76,7 +80,7 @@ def _field(name: str, schema: Json, arguments: JsonObject, required: bool) -> Fi
     return field("json", json.dumps(value, ensure_ascii=False, indent=2) if given else "")
 
 
-def edited(case: Explanation, form: Mapping[str, str]) -> JsonObject:
+def edited(case: ApprovalDetails, form: Mapping[str, str]) -> JsonObject:
     """Return the call's arguments with the changes in a submitted form.
 
     A field that was left alone keeps its exact value, although a browser rewrites the line breaks in it.
@@ -100,7 +104,7 @@ def _plain(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text).replace("\0", "\ufffd")
 
 
-def _parsed(field: Field, typed: str) -> Json:
+def _parsed(field: ArgumentField, typed: str) -> Json:
     if field.control == "number" and not re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", typed.strip()):
         # 1,250 is more than a thousand to some people, and little more than one to others.
         raise InvalidRequest(
@@ -120,7 +124,7 @@ def parse_json(name: str, typed: str) -> Json:
         ) from None
 
 
-def changes(before: JsonObject, after: JsonObject) -> list[Change]:
+def changes(before: JsonObject, after: JsonObject) -> list[ArgumentChange]:
     """Compare two sets of arguments word by word, and return those that differ."""
     found = []
     for name in {**before, **after}:
@@ -130,7 +134,7 @@ def changes(before: JsonObject, after: JsonObject) -> list[Change]:
         comparable = max(len(old), len(new)) <= _LONGEST_COMPARED
         edits = SequenceMatcher(None, old, new).get_opcodes() if comparable else [("replace", 0, len(old), 0, len(new))]
         found.append(
-            Change(
+            ArgumentChange(
                 name,
                 [("".join(old[i:j]), tag != "equal") for tag, i, j, _, _ in edits] if name in before else None,
                 [("".join(new[i:j]), tag != "equal") for tag, _, _, i, j in edits] if name in after else None,

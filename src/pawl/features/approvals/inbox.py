@@ -23,7 +23,7 @@ COUNTED = 1000
 """The number at which the inbox's counter stops, so that a long queue does not slow every page."""
 
 
-class Item(Frozen):
+class InboxItem(Frozen):
     """One thing that waits for a person. Its texts are masked, so that glancing at the list reveals nothing."""
 
     kind: Literal["doubt", "approval", "question"]
@@ -45,7 +45,7 @@ class Item(Frozen):
 
 
 class Inbox(Frozen):
-    items: list[Item]
+    items: list[InboxItem]
     more: bool
     to_review: bool
     """Whether sampled runs wait for the caller's verdict. They hold nothing up, so they are not counted."""
@@ -89,7 +89,7 @@ def _asking(tenant: str) -> RunQuery:
     return RunQuery(tenant, statuses=("waiting_input", "running"), calling=ASK_USER.name)
 
 
-def _item(system: System, caller: User, run: Run, call: Call) -> Item:
+def _item(system: System, caller: User, run: Run, call: Call) -> InboxItem:
     cleared, approval = system.access.clears(caller, run.classification), call.approval
     kind: Literal["doubt", "approval", "question"]
     if call.stage == "approval" and approval:
@@ -100,7 +100,7 @@ def _item(system: System, caller: User, run: Run, call: Call) -> Item:
     else:
         kind, about, since = "doubt", (call.outcome and call.outcome.error) or "", call.started_at or run.updated_at
         yours = system.access.permits(caller, "control every run")
-    return Item(
+    return InboxItem(
         kind=kind,
         id=approval.id if approval and kind == "approval" else call.id,
         run_id=run.id,

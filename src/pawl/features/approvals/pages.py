@@ -10,7 +10,7 @@ from pawl.console.language import N_
 from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import Conflict, Forbidden, InvalidRequest
 from pawl.features.approvals import argument_form, cover, inbox, service
-from pawl.features.approvals.service import Explanation
+from pawl.features.approvals.service import ApprovalDetails
 from pawl.features.runs.timeline import read_timeline
 
 router = APIRouter()
@@ -129,7 +129,7 @@ def compare(ctx: PageDep, approval_id: str, typed: Annotated[dict[str, str], Dep
     return ctx.render("approval_diff.html", approval=case.approval, **values)
 
 
-def _editable(ctx: PageContext, approval_id: str) -> Explanation:
+def _editable(ctx: PageContext, approval_id: str) -> ApprovalDetails:
     case = service.explain(ctx.system, ctx.user, approval_id)
     if case.approval.status != "pending":
         raise Conflict(_OVERTAKEN, code="approval_changed")
@@ -138,7 +138,7 @@ def _editable(ctx: PageContext, approval_id: str) -> Explanation:
     return case
 
 
-def _form(ctx: PageContext, case: Explanation, typed: dict[str, str], problem: str | None = None) -> Response:
+def _form(ctx: PageContext, case: ApprovalDetails, typed: dict[str, str], problem: str | None = None) -> Response:
     values = {"approval": case.approval, "fields": argument_form.fields_of(case), "typed": typed, "problem": problem}
     return ctx.render("approval_edit.html", 422 if problem else 200, **values)
 

@@ -29,7 +29,7 @@ from pawl.runtime.system import System
 from pawl.runtime.transaction import RunTransaction
 
 
-class Explanation(Frozen):
+class ApprovalDetails(Frozen):
     """An approval with what its console page needs: the rules that ask, the tool, and what the caller may do."""
 
     approval: ApprovalView
@@ -78,7 +78,7 @@ def get_approval(system: System, caller: User, approval_id: str) -> ApprovalView
     return show_approval(system, caller, run, approval_id)
 
 
-def explain(system: System, caller: User, approval_id: str) -> Explanation:
+def explain(system: System, caller: User, approval_id: str) -> ApprovalDetails:
     """Return an approval together with what an approver needs in order to decide it."""
     with system.database.read() as connection:
         entries = read_entries(connection, _run_of(system.gateway, connection, caller, approval_id))
@@ -93,7 +93,7 @@ def explain(system: System, caller: User, approval_id: str) -> Explanation:
     tool, vote = system.workspace.tools.get(run.calls[approval.call].tool), approval.votes.get(caller.actor)
     screenshot = screenshot_for(run, approval.call)
     editable = {name: schema for name, schema in tool.properties.items() if name not in tool.hidden} if tool else {}
-    return Explanation(
+    return ApprovalDetails(
         approval=show_approval(system, caller, run, approval_id),
         call=approval.call,
         conditions={

@@ -54,7 +54,7 @@ def list_models(system: SystemDep, caller: Caller) -> ChatModels:
 @router.get("/models/{agent}", responses=documented(404))
 def get_model(system: SystemDep, caller: Caller, agent: str) -> ChatModel:
     """One agent, if this key may start it."""
-    return ChatModel(id=agent, description=runs.startable(system, caller, agent).description)
+    return ChatModel(id=agent, description=runs.require_startable(system, caller, agent).description)
 
 
 @router.post(
@@ -81,7 +81,7 @@ async def complete_chat(
                 f"'user' must be a name. Send it as text, or in the header {ACTING_HEADER}.", code="invalid_name"
             )
         caller = await run_in_threadpool(act_for, system.gateway, caller, body.user)
-    agent = runs.startable(system, caller, body.model)
+    agent = runs.require_startable(system, caller, body.model)
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
     envelope = Envelope(new_id("chatcmpl"), int(system.journal.clock().timestamp()), agent.name, with_usage)
     chat_id = header_value(pawl_chat) or ""

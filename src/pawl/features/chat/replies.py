@@ -119,11 +119,11 @@ class _Follower:
         """The draft is read first. So whatever is shown was written before a stop that this does not see."""
         draft, masked = self._read_draft()
         caller = self._caller()
-        news = streaming.look(self._system, caller, self._run_id, self._seq)
+        news = streaming.read_update(self._system, caller, self._run_id, self._seq)
         self._seq = news.events[-1].seq if news.events else self._seq
         progress = "".join(f"{line}\n" for event in news.events if (line := self._describe(event)))
         progress += self._follow_outage(caller, news.events)
-        is_over = news.at_rest or news.status in ENDED or self._is_long(self._outage)
+        is_over = news.is_idle or news.status in ENDED or self._is_long(self._outage)
         if is_over and (reply := self._reply(caller)):
             return Update(progress, reply=reply)
         is_new, self._masked = masked not in ("", self._masked), masked

@@ -96,7 +96,7 @@ def take_turn(
     traceparent: str | None = None,
 ) -> ChatTurn:
     """Pass the message to an agent, unless it is a repeat. `is_retry` is the client's word that it got no reply."""
-    agent = runs.startable(system, caller, chat.agent)
+    agent = runs.require_startable(system, caller, chat.agent)
     inputs.text("last message", chat.task, inputs.MAX_TEXT_CHARS, required=True)
     key = inputs.text("Idempotency-Key", idempotency_key or "", 255)
     request = _Request(system, caller, agent, chat, history or recognise(system, caller, chat), key, is_retry)

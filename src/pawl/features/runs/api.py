@@ -111,8 +111,8 @@ def list_events(
     after = cursor if last_event_id is None else last_event_id
     if _SSE not in request.headers.get("accept", ""):
         return service.list_events(system, caller, run_id, after, limit)
-    news = streaming.look(system, caller, run_id, after)
-    if news.over and not news.events:
+    news = streaming.read_update(system, caller, run_id, after)
+    if news.is_over and not news.events:
         return Response(status_code=204)  # which tells an EventSource not to reconnect
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(_stream(system, identify, request, run_id, after), headers=headers, media_type=_SSE)

@@ -166,9 +166,9 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
                     timeline_text.show_entries(timeline.interpret(news.events))
                 if any(event.type in ("outage.waiting", "child.changed") for event in news.events):
                     await asyncio.to_thread(announce_outage)
-                if news.at_rest and not wait:
+                if news.is_idle and not wait:
                     return
-                await (stand_in.step_down() if news.at_rest else stand_in.take_over())
+                await (stand_in.step_down() if news.is_idle else stand_in.take_over())
                 polls_in_queue += news.status == "queued"
                 if polls_in_queue == _PATIENCE_POLLS and news.status == "queued":
                     output.say("It is queued behind other runs of this workspace.", "dim", stderr=True)

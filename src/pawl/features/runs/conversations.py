@@ -60,7 +60,7 @@ def named_conversation(gateway: Gateway, caller: User, agent: Agent, name: str) 
         return Conversation(key, runs.ids(connection, "newest", agent.history), agent.history)
 
 
-def continuing(
+def inherited_fields(
     system: System, caller: User, agent: Agent, conversation: Conversation, task: str, preceding: Sequence[str] = ()
 ) -> JsonObject:
     """Build the fields of `RunCreated` for a task that continues a conversation.
@@ -70,7 +70,7 @@ def continuing(
     """
     whole_task = "\n\n".join([*preceding, task])
     with system.database.read() as connection:
-        reader = _Reader(system.gateway, connection, caller, conversation)
+        reader = _HistoryReader(system.gateway, connection, caller, conversation)
         shown = reader.newest_that_fit()
         quoted = reader.showing(sorted(placeholders_in(whole_task))[:_MAX_QUOTED])
     quoted_values = {placeholder: earlier.values[placeholder] for placeholder, earlier in quoted.items()}
@@ -96,7 +96,7 @@ def continuing(
 
 
 @dataclass
-class _Earlier:
+class _EarlierRun:
     """An earlier run, with the values behind the placeholders in what it and its user said."""
 
     run: Run
@@ -133,17 +133,17 @@ class _Earlier:
         return plain_placeholder(placeholder) in self.run.placeholders.supplied.get(self.run.user.actor, ())
 
 
-class _Reader:
+class _HistoryReader:
     """Reads a conversation's earlier runs on demand, so that no more are loaded than the new run needs."""
 
     def __init__(self, gateway: Gateway, connection: sa.Connection, caller: User, conversation: Conversation) -> None:
         self._gateway, self._connection, self._caller, self._conversation = gateway, connection, caller, conversation
-        self.read: dict[str, _Earlier | None] = {}
+        self.read: dict[str, _EarlierRun | None] = {}
         """The runs read so far, by id. None stands for one that is erased, or above the caller's clearance."""
 
-    def newest_that_fit(self) -> list[_Earlier]:
+    def newest_that_fit(self) -> list[_EarlierRun]:
         """Return the newest runs whose messages fit the limits on history, oldest first."""
-        conversation, shown = self._conversation, list[_Earlier]()
+        conversation, shown = self._conversation, list[_EarlierRun]()
         room = conversation.max_chars
         for earlier in islice(self._each(conversation.run_ids), conversation.max_runs):
             room -= sum(len(text) for exchange in earlier.exchanges for text in exchange)
@@ -152,31 +152,31 @@ class _Reader:
             shown.insert(0, earlier)
         return shown
 
-    def showing(self, placeholders: Iterable[str]) -> dict[str, _Earlier]:
+    def showing(self, placeholders: Iterable[str]) -> dict[str, _EarlierRun]:
         """Find the newest run that showed each placeholder to the user, however far back that is."""
         found = {}
         for placeholder in placeholders:
             holders = runs_in_conversation(self._connection, self._conversation.key, placeholder)
             for earlier in self._each(run_id for run_id in self._conversation.run_ids if run_id in holders):
-                if placeholder in earlier.values and placeholder in placeholders_in(_told(earlier.run)):
+                if placeholder in earlier.values and placeholder in placeholders_in(_shown_to_user(earlier.run)):
                     found[placeholder] = earlier
                     break
         return found
 
-    def _each(self, run_ids: Iterable[str]) -> Iterator[_Earlier]:
+    def _each(self, run_ids: Iterable[str]) -> Iterator[_EarlierRun]:
         for run_id in run_ids:
             if run_id not in self.read:
                 self.read[run_id] = self._load(run_id)
             if earlier := self.read[run_id]:
                 yield earlier
 
-    def _load(self, run_id: str) -> _Earlier | None:
+    def _load(self, run_id: str) -> _EarlierRun | None:
         row = find_run(self._connection, run_id)
         if row is None or not self._gateway.access.clears(self._caller, row.classification):
             return None
         run = replay(read_entries(self._connection, run_id))
-        earlier = _Earlier(run, {}, self._conversation.max_chars // 3)
-        said = placeholders_in([*chain(*earlier.exchanges), *_told(run)])
+        earlier = _EarlierRun(run, {}, self._conversation.max_chars // 3)
+        said = placeholders_in([*chain(*earlier.exchanges), *_shown_to_user(run)])
         # Its history and attachments can hold thousands of other values, which the new run has no use for.
         earlier.values = open_values(self._connection, self._gateway.key_file, run_id, said)
         return earlier
@@ -190,7 +190,7 @@ def _required_effects(workspace: Workspace, agent: Agent, runs: Sequence[Run]) -
     return tuple(tool.name for tool in tools if tool and (tool.effect != "read" or tool.agent))
 
 
-def _inherited(mentions: Iterable[tuple[_Earlier, str]], quoted: Values) -> Inherited | None:
+def _inherited(mentions: Iterable[tuple[_EarlierRun, str]], quoted: Values) -> Inherited | None:
     """Collect which values in the history were trusted, typed by the user or spelt out by a model."""
     trusted: dict[str, Json] = {}
     supplied: dict[str, str] = {}
@@ -243,7 +243,7 @@ def _with_values(gateway: Gateway, typed: str, values: Values) -> str:
     return merged
 
 
-def _told(run: Run) -> list[Json]:
+def _shown_to_user(run: Run) -> list[Json]:
     """Return everything that a run showed its user: its answer and its questions."""
     ending = [run.ending.output, run.ending.detail] if run.ending else []
     return [*ending, *(call.question for call in run.calls.values())]

@@ -15,7 +15,7 @@ from pawl.domain.users import User
 from pawl.domain.values import JsonObject, new_id
 from pawl.domain.views import AgentView, EventView, Page, RunSummary, RunView
 from pawl.features.masking.reveals import note_echo, show_run
-from pawl.features.runs.conversations import Conversation, continuing, named_conversation
+from pawl.features.runs.conversations import Conversation, inherited_fields, named_conversation
 from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.visibility import listed_runs, read_run, require_readable, view_event
@@ -89,7 +89,7 @@ def prepare_run(
     the caller is shown the real values in their task, which is recorded.
     """
     workspace = system.loaded.current_workspace()
-    definition = startable(system, caller, agent, workspace)
+    definition = require_startable(system, caller, agent, workspace)
     if len(context) > MAX_DOCUMENTS:
         raise InvalidRequest(
             f"The context has {len(context)} texts, and the limit is {MAX_DOCUMENTS}. Send fewer.", code="too_large"
@@ -121,7 +121,7 @@ def prepare_run(
         continues = named_conversation(system.gateway, caller, definition, conversation)
         given |= {"conversation": conversation}
     if continues:
-        given |= continuing(system, caller, definition, continues, input, preceding)
+        given |= inherited_fields(system, caller, definition, continues, input, preceding)
     elif definition.delegates:  # so that the runs of its tree agree on their placeholders
         given |= {"conversation_key": keys.digest("tree", run_id)}
     event = event.model_copy(update=given)
@@ -143,7 +143,7 @@ def prepare_run(
     return create
 
 
-def startable(system: System, caller: User, name: str, workspace: Workspace | None = None) -> Agent:
+def require_startable(system: System, caller: User, name: str, workspace: Workspace | None = None) -> Agent:
     """Return the named agent, or raise if it does not exist or the caller may not start it."""
     agents = (workspace or system.workspace).agents
     if name not in agents:

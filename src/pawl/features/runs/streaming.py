@@ -18,22 +18,22 @@ from pawl.runtime.system import System
 
 
 @dataclass(frozen=True)
-class News:
+class RunUpdate:
     """A run's new events, and its status after them."""
 
     events: list[EventView]
     status: Status
-    at_rest: bool
+    is_idle: bool
     """Whether no events are left to read, and the run does nothing more until a person acts or time passes."""
 
     @property
-    def over(self) -> bool:
-        return self.at_rest and self.status in ENDED
+    def is_over(self) -> bool:
+        return self.is_idle and self.status in ENDED
 
 
 async def follow(
     system: System, caller: Callable[[], User], run_id: str, after: int = 0, *, poll: float = 0.25
-) -> AsyncGenerator[News]:
+) -> AsyncGenerator[RunUpdate]:
     """Yield a run's new events, which may be none, after each commit or poll until the run has ended.
 
     Commits of this process arrive at once, and those of others within `poll` seconds. `caller` is asked each time, so
@@ -48,9 +48,9 @@ async def follow(
     with system.journal.listening(listener):
         while True:
             grown.clear()
-            news = await asyncio.to_thread(lambda seq: look(system, caller(), run_id, seq), after)
+            news = await asyncio.to_thread(lambda seq: read_update(system, caller(), run_id, seq), after)
             yield news
-            if news.over:
+            if news.is_over:
                 return
             after = news.events[-1].seq if news.events else after
             if len(news.events) < inputs.MAX_PAGE:
@@ -59,7 +59,7 @@ async def follow(
                         await grown.wait()
 
 
-def look(system: System, caller: User, run_id: str, after: int) -> News:
+def read_update(system: System, caller: User, run_id: str, after: int) -> RunUpdate:
     """Read one page of a run's events after the sequence number `after`, with the run's status."""
     with system.database.read() as connection:
         require_readable(system.gateway, connection, caller, run_id)
@@ -69,4 +69,4 @@ def look(system: System, caller: User, run_id: str, after: int) -> News:
     is_due = row.wake_at is not None and row.wake_at <= max(row.updated_at, stamp(system.journal.clock()))
     busy = is_due or row.status == "running"  # in a child, if not here
     events = [view_event(system.access, caller, entry) for entry in entries]
-    return News(events, row.status, not busy and len(entries) < inputs.MAX_PAGE)
+    return RunUpdate(events, row.status, not busy and len(entries) < inputs.MAX_PAGE)

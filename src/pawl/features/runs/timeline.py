@@ -27,7 +27,7 @@ BOOKKEEPING = (
 )
 """The events that no timeline shows."""
 
-_CLOSING_AN_ASIDE = (
+_SIDE_QUERY_RESULTS = (
     strategy_events.TextSummarised,
     strategy_events.ResultJudged,
     strategy_events.AnswerReviewed,
@@ -37,7 +37,7 @@ _CLOSING_AN_ASIDE = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class TimelineEntry:
     """One event, with its time and the files that it produced."""
 
     time: datetime
@@ -46,7 +46,7 @@ class Entry:
 
 
 @dataclass
-class Aside:
+class TimelineSideQuery:
     """A request to a model outside the agent's own steps, such as for a summary or a second opinion."""
 
     topic: strategy_events.Topic
@@ -54,24 +54,24 @@ class Aside:
     model: str
     turn: Turn | None = None
     tokens: int = 0
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TimelineEntry] = field(default_factory=list)
     """The request's failures and retries, and the event that records its result."""
 
 
 @dataclass
-class Call:
+class TimelineCall:
     """A tool call, with the events about it and its approval."""
 
     id: str
     tool: str
     arguments: JsonObject
     purpose: str | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[TimelineEntry] = field(default_factory=list)
     artifacts: int = 0
 
 
 @dataclass
-class Step:
+class TimelineStep:
     """One step of the run, with its calls, side queries and other events in order."""
 
     number: int
@@ -84,10 +84,10 @@ class Step:
     thinking: bool = False
     seconds: float = 0
     """The time spent on the model and on tools."""
-    parts: list[Call | Aside | Entry] = field(default_factory=list)
+    parts: list[TimelineCall | TimelineSideQuery | TimelineEntry] = field(default_factory=list)
 
     def has(self, call_id: str) -> bool:
-        return any(isinstance(part, Call) and part.id == call_id for part in self.parts)
+        return any(isinstance(part, TimelineCall) and part.id == call_id for part in self.parts)
 
 
 @dataclass
@@ -95,56 +95,56 @@ class Timeline:
     """A run's events grouped into steps, built by adding them in order."""
 
     created: e.RunCreated
-    steps: list[Step]
-    looks: list[Entry] = field(default_factory=list)
+    steps: list[TimelineStep]
+    reveals: list[TimelineEntry] = field(default_factory=list)
     """The events in which people revealed or erased masked values. They belong to no step."""
-    _calls: dict[str, tuple[Step, Call]] = field(default_factory=dict)
+    _calls: dict[str, tuple[TimelineStep, TimelineCall]] = field(default_factory=dict)
     """Each call and its step, by the id of the call and by that of its approval."""
-    _aside: Aside | None = None
+    _side_query: TimelineSideQuery | None = None
 
-    def before(self, call_id: str) -> list[Step]:
+    def before(self, call_id: str) -> list[TimelineStep]:
         """Return the steps before the one that made a call."""
         return self.steps[: next(index for index, step in enumerate(self.steps) if step.has(call_id))]
 
-    def step_of(self, call_id: str) -> Step:
+    def step_of(self, call_id: str) -> TimelineStep:
         return self._calls[call_id][0]
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: TimelineEntry) -> None:
         event, step = entry.event, self.steps[-1]
         match event:
-            case _ if self._aside and isinstance(event, _CLOSING_AN_ASIDE):
-                self._aside.entries.append(entry)
-                self._aside = None
+            case _ if self._side_query and isinstance(event, _SIDE_QUERY_RESULTS):
+                self._side_query.entries.append(entry)
+                self._side_query = None
             case strategy_events.SideQueryOpened():
-                self._aside = Aside(event.topic, entry.time, event.model)
-                step.parts.append(self._aside)
-            case e.StepObserved() if self._aside:
-                self._aside.model, step.thinking = event.model, True
-            case e.StepThought(turn=turn) if self._aside:
-                self._aside.turn, step.thinking, step.seconds = turn, False, step.seconds + event.seconds
-                self._aside.tokens += turn.input_tokens + turn.output_tokens
-            case e.StepFailed() | e.StepCorrected() | e.ModelReplaced() if self._aside:
-                self._aside.entries.append(entry)
+                self._side_query = TimelineSideQuery(event.topic, entry.time, event.model)
+                step.parts.append(self._side_query)
+            case e.StepObserved() if self._side_query:
+                self._side_query.model, step.thinking = event.model, True
+            case e.StepThought(turn=turn) if self._side_query:
+                self._side_query.turn, step.thinking, step.seconds = turn, False, step.seconds + event.seconds
+                self._side_query.tokens += turn.input_tokens + turn.output_tokens
+            case e.StepFailed() | e.StepCorrected() | e.ModelReplaced() if self._side_query:
+                self._side_query.entries.append(entry)
                 step.thinking = False
             case strategy_events.StepBegan():
-                self.steps.append(Step(event.step, entry.time, began=event))
+                self.steps.append(TimelineStep(event.step, entry.time, began=event))
             case e.StepObserved():
                 if event.step > step.number:
-                    self.steps.append(step := Step(event.step, entry.time))
+                    self.steps.append(step := TimelineStep(event.step, entry.time))
                 step.model, step.thinking = event.model, True
             case e.StepThought():
                 step.thought, step.thinking, step.seconds = event, False, step.seconds + event.seconds
                 for call_id, proposal in zip(event.calls, event.turn.calls, strict=True):
-                    self._open(step, Call(call_id, proposal.tool, proposal.arguments))
+                    self._open(step, TimelineCall(call_id, proposal.tool, proposal.arguments))
             case e.StepFailed():
                 step.thinking, step.seconds = False, step.seconds + event.seconds
                 step.parts.append(entry)
             case e.CallAdded() | strategy_events.CallProposed():
-                self._open(step, Call(event.call, event.tool, event.arguments, event.purpose))
+                self._open(step, TimelineCall(event.call, event.tool, event.arguments, event.purpose))
             case e.ValuesErased() | e.ValuesRevealed(call=None):
-                self.looks.append(entry)
+                self.reveals.append(entry)
             case e.OutageWaiting(call=None):
-                _add_wait(self._aside.entries if self._aside else step.parts, entry)
+                _add_wait(self._side_query.entries if self._side_query else step.parts, entry)
             case e.OutageWaiting(call=str(call_id)):
                 _add_wait(self._calls[call_id][1].entries, entry)
             case _ if subject := getattr(event, "call", None) or getattr(event, "approval", None):
@@ -160,28 +160,30 @@ class Timeline:
             case _:
                 step.parts.append(entry)
 
-    def _open(self, step: Step, call: Call) -> None:
+    def _open(self, step: TimelineStep, call: TimelineCall) -> None:
         step.parts.append(call)
         self._calls[call.id] = step, call
 
 
-def _add_wait(entries: list[Entry] | list[Call | Aside | Entry], wait: Entry) -> None:
+def _add_wait(
+    entries: list[TimelineEntry] | list[TimelineCall | TimelineSideQuery | TimelineEntry], wait: TimelineEntry
+) -> None:
     """Add a wait for an outage, replacing the previous wait if no attempt came in between."""
-    if entries and isinstance(last := entries[-1], Entry) and isinstance(last.event, e.OutageWaiting):
+    if entries and isinstance(last := entries[-1], TimelineEntry) and isinstance(last.event, e.OutageWaiting):
         entries.pop()
     entries.append(wait)
 
 
-def interpret(views: Iterable[EventView]) -> Iterator[Entry]:
+def interpret(views: Iterable[EventView]) -> Iterator[TimelineEntry]:
     """Yield the events to show to a person, parsed. Those that are withheld, erased or bookkeeping are left out."""
     for view in views:
         if view.payload is not None:
             event = e.event_types()[view.type].model_validate(view.payload)
             if not isinstance(event, BOOKKEEPING):
-                yield Entry(view.time, event)
+                yield TimelineEntry(view.time, event)
 
 
-def read_entries(system: System, caller: User, run_id: str) -> Iterator[Entry]:
+def read_entries(system: System, caller: User, run_id: str) -> Iterator[TimelineEntry]:
     """Yield all of a run's events that the caller is shown, oldest first."""
     after: str | None = "0"
     while after:
@@ -194,7 +196,7 @@ def read_timeline(system: System, caller: User, run_id: str) -> Timeline:
     """Return a run's events, grouped for the console. The caller must be cleared to read the run."""
     first, *rest = read_entries(system, caller, run_id)
     assert isinstance(first.event, e.RunCreated)
-    timeline = Timeline(first.event, [Step(0, first.time)])
+    timeline = Timeline(first.event, [TimelineStep(0, first.time)])
     for entry in rest:
         timeline.add(entry)
     return timeline

@@ -11,7 +11,7 @@ from pawl.domain import strategy_events
 from pawl.domain.approvals import roles_asked
 from pawl.domain.values import stamp, to_json, to_text
 from pawl.domain.views import ApprovalView, FactView, InFlight, RunView
-from pawl.features.runs.timeline import Entry
+from pawl.features.runs.timeline import TimelineEntry
 
 _MAX_CHARS = 400
 _NOT_CLEARED = "the run is {}, and none of your roles is cleared for that"
@@ -38,7 +38,7 @@ Line = tuple[str, str, str]
 """One line of output: its label, its text and its Rich style."""
 
 
-def show_entries(entries: Iterable[Entry]) -> None:
+def show_entries(entries: Iterable[TimelineEntry]) -> None:
     """Print a line or two for each event."""
     for entry in entries:
         event = entry.event
