@@ -120,7 +120,7 @@ def time_one_decision(bench: Bench, run_id: str, label: str, conditions: list[st
             CallFacts(run, call, tool, call.arguments, run.user, values.kept, now, lambda _: Decimal(0))
         )
         seconds.append(time.perf_counter() - start)
-    assert (ruling.decision, len(ruling.trials)) == ("allow", 5)
+    assert (ruling.decision, len(ruling.results)) == ("allow", 5)
     median, slow = statistics.median(seconds), statistics.quantiles(seconds, n=100)[-1]
     print(f"One decision, {label}: median {median * 1000:.3f} ms, p99 {slow * 1000:.3f} ms")
 

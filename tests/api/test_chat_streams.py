@@ -14,8 +14,8 @@ from pawl.features.chat.messages import Chat
 from pawl.features.chat.service import take_turn
 from pawl.features.runs import control
 from pawl.features.switches import service as switches
-from pawl.model_runtime.completion import Completion
-from pawl.model_runtime.drafts import answer_so_far
+from pawl.model_runtime.client import Completion
+from pawl.model_runtime.parsing import answer_so_far
 from pawl.runtime.system import System
 from tests.api.chatting import Pen, ask, joined, messages, read_until, run_ids, sdk, text_of
 from tests.support.bench import until

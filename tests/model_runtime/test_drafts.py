@@ -5,9 +5,8 @@ import json
 import pytest
 
 from pawl.domain.models import Prompt, ToolSpec
-from pawl.model_runtime.completion import Completion
-from pawl.model_runtime.drafts import answer_so_far
-from pawl.model_runtime.parsing import parse
+from pawl.model_runtime.client import Completion
+from pawl.model_runtime.parsing import answer_so_far, parse
 
 PROMPT = Prompt("Help.", (), (ToolSpec(name="refund", description="", parameters={}),))
 NATIVE = {"max_tokens": 4096, "messages": [], "tools": [{}]}

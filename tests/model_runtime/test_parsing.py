@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pawl.model_runtime.completion import MAX_REPLY_CHARS
+from pawl.model_runtime.client import MAX_REPLY_CHARS
 from tests.support.model_server import Reply, call, calls, chunk, document, events, fragment, say, stream
 
 A, B = ("get_stock", {"sku": "A"}), ("get_stock", {"sku": "B"})

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 import httpx2
 import pytest
 
-from pawl.net.addresses import EgressPolicy, Refused, literal_addresses
+from pawl.net.addresses import EgressDenied, EgressPolicy, literal_addresses
 
 RESERVED = [
     *("127.0.0.1", "127.9.9.9", "::1", "0.0.0.0", "0.1.2.3", "::", "224.0.0.1", "255.255.255.255", "ff02::1"),
@@ -22,7 +22,7 @@ def check(address, *networks):
 @pytest.mark.parametrize("address", RESERVED)
 def test_a_name_stands_for_a_reserved_address_only_if_that_is_listed(address):
     for networks in ((), ("0.0.0.0/0", "::/0")):
-        with pytest.raises(Refused, match=r"add \S+ to http\.networks") as caught:
+        with pytest.raises(EgressDenied, match=r"add \S+ to http\.networks") as caught:
             check(address, *networks)
     check(address, str(caught.value).split()[-3])
 
@@ -32,7 +32,7 @@ def test_a_name_stands_for_a_reserved_address_only_if_that_is_listed(address):
 )
 def test_private_and_public_addresses_are_open_until_networks_are_listed(address):
     check(address)
-    with pytest.raises(Refused, match="outside the tool's networks"):
+    with pytest.raises(EgressDenied, match="outside the tool's networks"):
         check(address, "10.20.0.0/16")
 
 
@@ -43,7 +43,7 @@ def test_a_listed_network_admits_its_addresses(address):
 
 @pytest.mark.parametrize("host", ["2130706433", "0x7f000001", "0x7f.1", "0177.0.0.1", "127.1", "0", "0XA9FEA9FE."])
 def test_an_odd_spelling_of_an_address_is_neither_an_address_nor_a_name(host):
-    with pytest.raises(Refused, match="four decimal numbers"):
+    with pytest.raises(EgressDenied, match="four decimal numbers"):
         literal_addresses(host)
 
 
@@ -77,5 +77,5 @@ def test_a_declared_host_however_it_is_spelt(url):
     ],
 )
 def test_any_other_host_or_port_is_refused(url):
-    with pytest.raises(Refused):
+    with pytest.raises(EgressDenied):
         REACH.check_url(httpx2.URL(url))

@@ -9,8 +9,7 @@ import httpx2
 import pytest
 
 from pawl.domain.values import utc_now
-from pawl.net.retry_after import parse_retry_after
-from pawl.net.sender import HttpSender, NoAnswer
+from pawl.net.sender import HttpSender, NoAnswer, parse_retry_after
 from pawl.net.tls import Tls
 from pawl.workspace.sections.network import Network
 from tests.support.tool_server import ToolServer, drop, hang, reply

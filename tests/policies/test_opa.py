@@ -270,8 +270,8 @@ def test_a_server_that_restarts_empty_denies(bench, server, monkeypatch):
 
 
 def test_a_kill_does_not_wait_for_a_server_that_hangs(bench, server, monkeypatch):
-    asked, ask = [], evaluator.OpaConsultant.ask
-    monkeypatch.setattr(evaluator.OpaConsultant, "ask", lambda self, document: asked.append(1) or ask(self, document))
+    asked, ask = [], evaluator.OpaPolicy.ask
+    monkeypatch.setattr(evaluator.OpaPolicy, "ask", lambda self, document: asked.append(1) or ask(self, document))
     bench.settings["opa"]["timeout"] = 20
     bench.model.script(call("refund", amount=50))
     bench.serve()
@@ -336,7 +336,7 @@ def test_a_redirect_is_not_followed(bench):
     bench.settings["opa"] = {"url": bench.service.url}
 
     async def load():
-        consultant = evaluator.OpaConsultant(load_workspace(bench.write()))
+        consultant = evaluator.OpaPolicy(load_workspace(bench.write()))
         asked = f"/v1/data/{consultant._module.entry_package}/pawl_loaded"
         bench.service.on(asked, reply({}, 307, {"Location": f"{bench.service.url}/elsewhere"}))
         with pytest.raises(Unavailable, match="HTTP 307"):

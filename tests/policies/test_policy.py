@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pawl.domain.expressions import Expression, ExpressionError
+from pawl.policies.facts import GivenFacts
 from pawl.policies.policy import Policy
-from pawl.policies.stated_facts import GivenFacts
 from pawl.workspace.rules import Rule
 
 

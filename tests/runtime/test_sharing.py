@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from pawl.model_runtime.waiting import Line
+from pawl.model_runtime.runtime import RequestQueue
 from pawl.runtime.driver_pool import Slots
 from tests.support.bench import until
 from tests.support.model_server import say
@@ -54,7 +54,7 @@ def test_runs_wait_for_a_place_at_a_model_and_none_is_asked_twice(sqlite_bench):
 
 
 def test_tenants_take_turns_at_a_model_and_a_request_that_is_stopped_leaves_the_line():
-    line, served = Line(1), []
+    line, served = RequestQueue(1), []
 
     async def ask(tenant):
         async with line.place(tenant):
@@ -88,7 +88,7 @@ class _HastyLoop(asyncio.SelectorEventLoop):
 
 @pytest.mark.parametrize(("seconds_each", "answered"), [(9, 5), (11, 0)])
 def test_a_request_that_a_working_server_has_queued_does_not_time_out(seconds_each, answered):
-    line, server = Line(None), asyncio.Lock()
+    line, server = RequestQueue(None), asyncio.Lock()
 
     async def ask():
         async with line.deadline(10), server:

@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 
-from pawl.tools.mcp.http_transport import _ExactNumbers
+from pawl.tools.mcp.transports import _ExactNumbers
 
 pytestmark = pytest.mark.anyio
 

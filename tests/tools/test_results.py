@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from pawl.tools.excerpts import MAX_CHARS, excerpt
+from pawl.tools.results import MAX_CHARS, excerpt
 from tests.support.tool_server import reply
 
 pytestmark = pytest.mark.anyio

@@ -7,7 +7,7 @@ import pytest
 import pawl.app
 from pawl.domain.tools import Outcome
 from pawl.features.admin.doctor import _probe_tools
-from pawl.tools.attempt import Backend, Probe, failed
+from pawl.tools.attempt import Backend, ToolProbe, failed
 from pawl.workspace.fields import Count, FieldError
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
@@ -39,7 +39,7 @@ class Echo(ToolKind):
 class EchoBackend(Backend):
     @classmethod
     async def probe(cls, resources, tools):
-        return [Probe(tool.name, ok=True, detail="It echoes.") for tool in tools]
+        return [ToolProbe(tool.name, ok=True, detail="It echoes.") for tool in tools]
 
     def prepare(self, tool, arguments, context):
         return EchoAttempt(arguments["text"] * tool.config_as(Echo).times)

@@ -80,7 +80,7 @@ class Gate:
             policy_query = ExternalPolicyQuery(call.id, policy.consultant, document(facts), tx.now)
             if not (external_decision and external_decision.answers(policy_query)):
                 return policy_query
-            ruling = ruling.with_opinion(external_decision.answer, call.tool)
+            ruling = ruling.with_external_answer(external_decision.answer, call.tool)
         readings = _rechecked(tx, facts, ruling, policy)
         if isinstance(readings, CallAdded | CallDecided):
             tx.append(readings)
@@ -173,12 +173,14 @@ class Gate:
             unrestricted=_kinds_of(_unrestricted_in_call(workspace, tx, tool, arguments)),
             roles=None if facts.user.roles == tx.run.user.roles else facts.user.roles,
             totals=_recordable_totals(facts, ruling),
-            closed_totals=tuple(trial.rule.id for trial in ruling.trials if trial.is_closed),
+            closed_totals=tuple(trial.rule.id for trial in ruling.results if trial.is_closed),
             shadow_rules=tuple(trial.rule.id for trial in ruling.shadows),
             shadow_decision=None if shadowed == ruling.decision else shadowed,
         )
-        charges = tuple(charge for trial in ruling.trials if (charge := trial.reservation))
-        masked = tuple(trial.rule.id for trial in ruling.trials if trial.charge and facts.sums_masked_value(trial.rule))
+        charges = tuple(charge for trial in ruling.results if (charge := trial.reservation))
+        masked = tuple(
+            trial.rule.id for trial in ruling.results if trial.charge and facts.sums_masked_value(trial.rule)
+        )
         return Judgement(decided, request, charges, masked)
 
     def without_bound(self, call: Call, arguments: JsonObject) -> JsonObject:
@@ -240,7 +242,7 @@ def _recordable_totals(facts: CallFacts, ruling: Ruling) -> dict[str, float]:
     """Return what each total would come to, unless it is unknown or would show a masked value."""
     return {
         trial.rule.id: float(trial.total)
-        for trial in ruling.trials
+        for trial in ruling.results
         if trial.total is not None and not trial.is_closed and not facts.sums_masked_value(trial.rule)
     }
 

@@ -8,7 +8,7 @@ from pawl.domain.events import Event, RunEnded
 from pawl.domain.run import Call, Run
 from pawl.domain.strategy_events import RunWaiting
 from pawl.domain.values import JsonObject, to_json
-from pawl.policies.policy import Consultant
+from pawl.policies.policy import ExternalPolicy
 from pawl.workspace.rules import Rule
 
 _FRESH_FOR = timedelta(seconds=30)
@@ -23,7 +23,7 @@ class ExternalPolicyQuery:
     """
 
     call: str
-    consultant: Consultant
+    consultant: ExternalPolicy
     document: JsonObject
     asked_at: datetime
 

@@ -1,10 +1,11 @@
-"""HTTP to one OpenAI-compatible server. Every failure leaves as a `ModelError` that holds no credential."""
+"""A server's reply, assembled from its chunks but not yet interpreted."""
 
 import json
 import re
 import ssl
 from base64 import b64encode
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,19 +15,148 @@ from pawl.domain.models import ModelError, ModelFailure
 from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.shortening import shortened
-from pawl.domain.values import Json, JsonObject, storable
-from pawl.model_runtime.completion import MAX_REPLY_CHARS, Completion
-from pawl.model_runtime.failures import classify, explanation
-from pawl.net.retry_after import parse_retry_after
-from pawl.net.tls import Tls, TlsFault
-from pawl.net.transport import lasting_failure, transport_for
+from pawl.domain.values import Json, JsonObject, storable, to_text
+from pawl.net.sender import parse_retry_after
+from pawl.net.tls import Tls, TlsFileError
+from pawl.net.transport import permanent_failure, transport_for
 from pawl.workspace.sections.network import Network
+
+MAX_REPLY_CHARS = 1_000_000
+_CHARS_PER_CALL = 100  # so that a flood of empty calls reaches the bound too
+
+
+@dataclass(slots=True)
+class RawCall:
+    name: str = ""
+    arguments: str = ""
+    id: str = ""
+
+    def is_followed_by(self, name: str, id: str) -> bool:
+        """Whether a fragment at this call's index opens another call. Some servers number every call 0."""
+        if not (name and self.name):
+            return False
+        return bool(id and self.id and id != self.id) or (name != self.name and bool(self.arguments))
+
+
+@dataclass(slots=True)
+class Completion:
+    content: str = ""
+    reasoning: str = ""
+    calls: list[RawCall] = field(default_factory=list)
+    finish_reason: str | None = None
+    served_by: str = ""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    size: int = 0
+    _open_calls: dict[int | None, RawCall] = field(default_factory=dict)
+
+    @property
+    def oversized(self) -> bool:
+        return self.size > MAX_REPLY_CHARS
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.finish_reason in ("length", "model_length", "max_tokens")
+
+    @property
+    def text(self) -> str:
+        """Everything but the reasoning, for the record."""
+        return "\n".join(filter(None, [self.content, *(f"{call.name}({call.arguments})" for call in self.calls)]))
+
+    def add(self, chunk: JsonObject) -> None:
+        """Take in one chunk of a stream, or a whole reply. Another shape raises TypeError or AttributeError."""
+        self.served_by = _text(chunk.get("model"))[:200] or self.served_by
+        if usage := chunk.get("usage"):
+            self.input_tokens = _count(usage.get("prompt_tokens")) or self.input_tokens
+            self.output_tokens = _count(usage.get("completion_tokens")) or self.output_tokens
+        choice: JsonObject = next(iter(chunk.get("choices") or ()), {})
+        self.finish_reason = _text(choice.get("finish_reason")).lower() or self.finish_reason
+        delta = choice.get("delta") or choice.get("message") or {}
+        content = _text(delta.get("content") or delta.get("refusal"))
+        reasoning = _text(delta.get("reasoning") or delta.get("reasoning_content"))
+        self.content += content
+        self.reasoning += reasoning
+        self.size += len(content) + len(reasoning)
+        for position, fragment in enumerate(delta.get("tool_calls") or ()):
+            self._add_fragment(fragment.get("index") if choice.get("delta") else position, fragment)
+
+    def _add_fragment(self, index: int | None, fragment: JsonObject) -> None:
+        function = fragment.get("function") or {}
+        name, id = _text(function.get("name")), _text(fragment.get("id"))
+        arguments = function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
+        call = self._open_calls.get(index)
+        if call is None or call.is_followed_by(name, id):
+            call = self._open_calls[index] = RawCall(id=id)
+            self.calls.append(call)
+            self.size += _CHARS_PER_CALL + len(id)
+        if name != call.name:  # some servers repeat the name in every fragment
+            call.name += name
+        call.arguments += arguments
+        self.size += len(name) + len(arguments)
+
+
+def _text(value: Json) -> str:
+    if isinstance(value, list):
+        return "".join(_text(part.get("text")) for part in value)
+    if not isinstance(value, str | None):
+        raise TypeError("expected text")
+    return value or ""
+
+
+def _count(value: Json) -> int | None:
+    return value if isinstance(value, int) and 0 < value < 2**31 else None
+
+
+PARSER_ADVICE = "Start vLLM with --enable-auto-tool-choice and the model's --tool-call-parser, or set 'calling: json'."
+
+_OVERFLOW = re.compile(
+    r"maximum (context|model) length|context_length_exceeded|exceed_context_size"
+    r"|exceed\w* (the )?(\w+'?s? )?context (size|length|window)|context size has been exceeded"
+    r"|longer than the model's context|(prompt|input) is too long",
+    re.IGNORECASE,
+)
+_NO_TOOLS = re.compile(
+    r"enable-auto-tool-choice|tool-call-parser|--jinja|not support (tools|tool.call|function.call)"
+    r"|(tools|tool.calling) (is|are) not supported",
+    re.IGNORECASE,
+)
+
+
+def classify(status: int, error: str) -> tuple[ModelFailure, str]:
+    """The kind of failure and its remedy."""
+    if status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(error)):
+        return "overflow", "Shorten the task or the tools' results, or give the model a longer context."
+    if status in (400, 422, 500) and _NO_TOOLS.search(error):
+        return "refused", PARSER_ADVICE
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return "unavailable", "Check the server's load and its log, or name a 'fallback' model."
+    if status in (401, 403):
+        return "refused", "Check 'api_key'."
+    if status in (404, 405):
+        return "refused", "Check 'model', and that 'base_url' ends in /v1."
+    if status < 400:
+        return "refused", "Redirects are not followed: set 'base_url' to the final address."
+    return "refused", "Check the model's settings and the tools' schemas against what the server accepts."
+
+
+def explanation(body: str) -> str:
+    """The sentence within an error document, wherever this server puts it."""
+    found: Json = body
+    with suppress(ValueError, RecursionError):
+        found = json.loads(body)
+    for key in ("error", "detail", "message"):
+        if isinstance(found, dict) and found.get(key):
+            found = found[key]
+    return to_text(found)
+
 
 _MAX_BODY_BYTES = 8 * MAX_REPLY_CHARS
 _MAX_QUOTE_CHARS = 400
 
 
-class Rejected(ModelError):
+class ModelHttpError(ModelError):
     """An error that the server itself reported. `body` may echo credentials, so it is for matching only."""
 
     def __init__(self, failure: ModelFailure, message: str, retry_after: float | None, status: int, body: str) -> None:
@@ -35,7 +165,7 @@ class Rejected(ModelError):
         self.cause = "outage" if status in OUTAGE_STATUSES else None
 
 
-class Client:
+class ModelClient:
     """It sets no deadline: the caller does, over the whole exchange."""
 
     def __init__(self, base_url: str, key: str = "", tls: Tls | None = None, network: Network | None = None) -> None:
@@ -121,11 +251,11 @@ class Client:
         failure, remedy = classify(status, body)
         quote = self._quote(explanation(body))
         error = self._error(failure, f"answered {status}: {quote}" if quote else f"answered {status}", remedy)
-        return Rejected(failure, str(error), retry_after, status, body)
+        return ModelHttpError(failure, str(error), retry_after, status, body)
 
     def _breakdown(self, error: httpx2.HTTPError) -> ModelError:
         detail = self._quote(str(error) or type(error).__name__)
-        if cause := lasting_failure(error, sent=False):
+        if cause := permanent_failure(error, sent=False):
             return self._error("refused", "cannot be reached", cause)
         if isinstance(error, httpx2.ConnectError):
             down = self._error("unavailable", f"cannot be reached ({detail})", "Start it, or correct 'base_url'.")
@@ -156,7 +286,7 @@ def _parse(base_url: str) -> httpx2.URL:
 def _trust(tls: Tls, url: str) -> ssl.SSLContext:
     try:
         return tls.context(url)
-    except TlsFault as fault:
+    except TlsFileError as fault:
         raise ModelError("refused", str(fault)) from None
 
 

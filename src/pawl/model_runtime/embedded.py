@@ -11,7 +11,7 @@ from contextvars import Context
 from pathlib import Path
 
 from pawl.domain.models import ModelError
-from pawl.model_runtime.client import Client
+from pawl.model_runtime.client import ModelClient
 from pawl.workspace.settings import Embedded
 
 
@@ -19,11 +19,11 @@ class EmbeddedServer:
     def __init__(self, embedded: Embedded, root: Path) -> None:
         self._embedded = embedded
         self._root = root
-        self._launch: asyncio.Task[Client | ModelError] | None = None
+        self._launch: asyncio.Task[ModelClient | ModelError] | None = None
         self._process: Process | None = None
-        self._client: Client | None = None
+        self._client: ModelClient | None = None
 
-    async def client(self) -> Client:
+    async def client(self) -> ModelClient:
         """A client for the server, which is started first if it is not running."""
         if self._launch is None or (self._launch.done() and not self._is_running()):
             self._launch = asyncio.create_task(self._restart(), context=Context())  # it is no one run's
@@ -43,7 +43,7 @@ class EmbeddedServer:
     def _is_running(self) -> bool:
         return self._process is not None and self._process.returncode is None
 
-    async def _restart(self) -> Client | ModelError:
+    async def _restart(self) -> ModelClient | ModelError:
         """A failure is returned, not raised, as nobody may be waiting for it any more."""
         await self._stop()
         key = secrets.token_urlsafe(32)
@@ -52,7 +52,7 @@ class EmbeddedServer:
         except OSError as error:
             report = {"crash": str(error)}
         if "address" in report:
-            self._client = Client(f"{report['address']}/v1", key)
+            self._client = ModelClient(f"{report['address']}/v1", key)
             return self._client
         await self._stop()
         if "error" in report:

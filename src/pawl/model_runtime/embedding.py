@@ -12,9 +12,8 @@ import numpy as np
 
 from pawl.domain.knowledge import Stopped, Vector
 from pawl.domain.models import ModelError
-from pawl.model_runtime.client import Client
+from pawl.model_runtime.client import ModelClient, classify, explanation
 from pawl.model_runtime.config import Embeddings
-from pawl.model_runtime.failures import classify, explanation
 from pawl.net.tls import Tls
 
 _BATCH = 32
@@ -84,7 +83,7 @@ class ServedModel:
         return vectors
 
 
-class _EmbeddingClient(Client):
+class _EmbeddingClient(ModelClient):
     async def embed(self, model: str, texts: Sequence[str]) -> list[Vector]:
         request, body = {"model": model, "input": list(texts), "encoding_format": "float"}, bytearray()
         try:

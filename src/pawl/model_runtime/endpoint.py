@@ -1,23 +1,34 @@
 """One model on its server, with what has been learned about both."""
 
 import asyncio
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
 import structlog
 
-from pawl.domain.models import ModelError, ModelMessage, Peek, Prompt, Turn
+from pawl.domain.models import Message, ModelError, ModelMessage, Peek, Prompt, Turn, UserMessage, estimate_tokens
 from pawl.domain.values import JsonObject
-from pawl.model_runtime.client import Client, Rejected
-from pawl.model_runtime.completion import Completion
-from pawl.model_runtime.dialects import Dialect, is_template_error, renamed_calls, with_plain_names
-from pawl.model_runtime.drafts import answer_so_far, began_in_thought
-from pawl.model_runtime.families import family_of, with_defaults
-from pawl.model_runtime.overflow import PromptCounts, padded, ran_out_of_context, was_truncated
-from pawl.model_runtime.parsing import parse, tokens_used
-from pawl.model_runtime.probing import Finding, context_length, find_style, listed_entry, reads_reasoning
-from pawl.model_runtime.rendering import Style, render
+from pawl.model_runtime.capabilities import (
+    DetectedStyle,
+    context_length,
+    family_of,
+    find_style,
+    listed_entry,
+    reads_reasoning,
+    with_defaults,
+)
+from pawl.model_runtime.client import Completion, ModelClient, ModelHttpError
+from pawl.model_runtime.parsing import answer_so_far, began_in_thought, parse, tokens_used
+from pawl.model_runtime.rendering import (
+    RequestDialect,
+    Style,
+    is_template_error,
+    renamed_calls,
+    render,
+    with_plain_names,
+)
 from pawl.workspace.settings import Model
 
 log = structlog.get_logger()
@@ -35,7 +46,7 @@ class Endpoint:
         self._describe({})
         self._opens_thinking = bool(self.model.thinking)
 
-    async def complete(self, client: Client, prompt: Prompt, offer: Callable[[Peek], None] | None) -> Turn:
+    async def complete(self, client: ModelClient, prompt: Prompt, offer: Callable[[Peek], None] | None) -> Turn:
         style = await self._prepare(client, prompt)
         if prompt.asks_context and self.context is None:
             await self._look_up_context(client)
@@ -50,7 +61,7 @@ class Endpoint:
         turn = renamed_calls(parse(completion, shown, request, opens_thinking=self._opens_thinking), real_names)
         return turn.model_copy(update={"context": self.context if prompt.asks_context else None})
 
-    async def probe(self, client: Client) -> Finding:
+    async def probe(self, client: ModelClient) -> DetectedStyle:
         self._describe(listed_entry(self._configured, await client.listing()))
         return await find_style(partial(self._one_token, client), cache_salt="probe")
 
@@ -60,11 +71,11 @@ class Endpoint:
         self.model = with_defaults(self._configured, self.family, self.context)
         self.dialect = self.family.dialect
 
-    async def _look_up_context(self, client: Client) -> None:
+    async def _look_up_context(self, client: ModelClient) -> None:
         listed = listed_entry(self._configured, await client.listing())
         self.context = context_length(self._configured, listed) or self.context
 
-    async def _prepare(self, client: Client, prompt: Prompt) -> Style:
+    async def _prepare(self, client: ModelClient, prompt: Prompt) -> Style:
         """Find out, once, what this prompt's form depends on."""
         async with self._learning:
             if not self._is_described and (listed := listed_entry(self._configured, await client.listing())):
@@ -80,7 +91,7 @@ class Endpoint:
         return self._style
 
     async def _one_token(
-        self, client: Client, prompt: Prompt, style: Style = "native", dialect: Dialect | None = None
+        self, client: ModelClient, prompt: Prompt, style: Style = "native", dialect: RequestDialect | None = None
     ) -> Completion:
         completion = Completion()
         await self._exchange(client, prompt, style, completion, dialect=dialect, cap=1)
@@ -88,12 +99,12 @@ class Endpoint:
 
     async def _exchange(
         self,
-        client: Client,
+        client: ModelClient,
         prompt: Prompt,
         style: Style,
         completion: Completion,
         *,
-        dialect: Dialect | None = None,
+        dialect: RequestDialect | None = None,
         cap: int | None = None,
         offer: Callable[[Peek], None] | None = None,
     ) -> tuple[JsonObject, Prompt, dict[str, str]]:
@@ -102,7 +113,7 @@ class Endpoint:
         Return the request that was accepted, the prompt as the model saw it, and the real names of renamed tools.
         """
 
-        def write(dialect: Dialect) -> tuple[JsonObject, Prompt, dict[str, str]]:
+        def write(dialect: RequestDialect) -> tuple[JsonObject, Prompt, dict[str, str]]:
             shown, real_names = with_plain_names(prompt) if dialect.strict and style == "native" else (prompt, {})
             return render(shown, self.model, style, dialect) | ({"max_tokens": cap} if cap else {}), shown, real_names
 
@@ -114,7 +125,7 @@ class Endpoint:
             try:
                 await client.chat(written[0], completion)
                 break
-            except Rejected as refusal:
+            except ModelHttpError as refusal:
                 if refusal.failure == "overflow" or completion.size:
                     raise
                 others = dialect.alternatives(refusal.http_status, refusal.body)
@@ -132,7 +143,7 @@ class Endpoint:
             )
         return written
 
-    async def _check_room(self, client: Client, prompt: Prompt, style: Style, completion: Completion) -> None:
+    async def _check_room(self, client: ModelClient, prompt: Prompt, style: Style, completion: Completion) -> None:
         """Raise an overflow if the server made room by shortening the reply or the prompt."""
         if completion.is_cut_off:
             await self._look_up_context(client)  # the server may have been restarted with another
@@ -158,3 +169,81 @@ class Endpoint:
 def _has_reasoning_before_calls(prompt: Prompt) -> bool:
     turns = (message.turn for message in prompt.messages if isinstance(message, ModelMessage))
     return any(turn.calls and turn.reasoning for turn in turns)
+
+
+_SMALLEST_CONTEXT = 512
+_NEARLY_FULL = 0.85
+_SPARE_TOKENS = 16
+"""A server may stop this many tokens before the end of its context."""
+_PIECE = re.compile(r"[^\w\s]?[A-Za-z]+|\d{1,3}|[^\W\d_]{1,4}|[^\w\s]+")
+"""Tokenizers first split a text into pieces like these, and each piece takes at least one token."""
+
+
+def ran_out_of_context(completion: Completion, cap: int, context: int | None) -> bool:
+    """Tell whether a reply was cut off because its prompt left too little room, and not for its own length."""
+    read, written = completion.input_tokens, completion.output_tokens
+    if not completion.is_cut_off:
+        return False
+    if not (read and written):
+        return estimate_tokens(completion.reasoning + completion.text) < cap // 2
+    is_full = context is None or read + written >= context - _SPARE_TOKENS  # or else the server has a cap of its own
+    return is_full and written < min(cap, read)
+
+
+class PromptCounts:
+    """Picks out the replies of one model whose prompt may have been truncated. Checking one costs a request."""
+
+    def __init__(self) -> None:
+        self._last = self._largest = 0
+
+    def is_suspect(self, prompt: Prompt, count: int, *, knows_context: bool) -> bool:
+        """Tell whether `count`, the prompt's length according to the server, needs checking."""
+        last, self._last, self._largest = self._last, count, max(self._largest, count)
+        before, added = _since_last_turn(prompt.messages)
+        if count < _SMALLEST_CONTEXT and count in (before, last):
+            return False  # the server reports the same figure for everything
+        # Dropping one short message hardly shows, but happens only near the context's end, mostly a power of two.
+        boundary = 1 << (count - 1).bit_length()
+        if not knows_context and _NEARLY_FULL * boundary <= count > 3 * _SMALLEST_CONTEXT and self._largest <= boundary:
+            return True
+        if count >= before + _fewest_tokens(_texts(added)):
+            return False
+        # Even a truncated prompt holds the instructions and the last message, or else fills the context.
+        texts = [prompt.instructions, *_texts(prompt.messages)]
+        is_credible = count >= min(_fewest_tokens([texts[0], texts[-1]]) // 2, _SMALLEST_CONTEXT // 2)
+        return is_credible and before + sum(map(estimate_tokens, texts)) > _SMALLEST_CONTEXT
+
+
+def was_truncated(prompt: Prompt, count: int, count_when_padded: int | None) -> bool:
+    """Decide from a second count, taken with a longer first message. If that message is dropped, the two are equal."""
+    if count_when_padded and count_when_padded >= count:
+        return count_when_padded == count
+    return count < _fewest_tokens(_texts(prompt.messages)) // 2
+
+
+def padded(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    first, *rest = messages
+    return (UserMessage(f"{first.text}\n1 2 3 4") if isinstance(first, UserMessage) else first, *rest)
+
+
+def _since_last_turn(messages: tuple[Message, ...]) -> tuple[int, tuple[Message, ...]]:
+    """Return the length of the prompt before this one, in tokens, and the messages that have been added to it."""
+    for index in reversed(range(len(messages))):
+        if isinstance(message := messages[index], ModelMessage) and message.turn.input_tokens:
+            return message.turn.input_tokens, messages[index:]
+    return 0, messages
+
+
+def _texts(messages: Iterable[Message]) -> list[str]:
+    texts = []
+    for message in messages:
+        if isinstance(message, UserMessage):
+            texts.append(message.text)
+        else:
+            texts += [message.turn.answer] if isinstance(message.turn.answer, str) else []
+            texts += [observation.text for observation in message.observations]
+    return texts
+
+
+def _fewest_tokens(texts: Iterable[str]) -> int:
+    return sum(len(_PIECE.findall(text)) for text in texts)

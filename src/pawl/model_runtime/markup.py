@@ -1,15 +1,113 @@
-"""Calls and thinking that a server left in a reply's text, for want of the right parser.
+"""JSON as models write it. Wrapping is removed; nothing is ever repaired or completed."""
 
-A call is recovered only from text that holds nothing else. An answer may quote a call from a page that the model
-read, and that must never run.
-"""
-
+import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from pawl.domain.models import Proposal
-from pawl.domain.values import Json
-from pawl.model_runtime.decoding import Unusable, as_arguments, decode, decode_all, decode_at, unfence
+from pawl.domain.numbers import InexactNumber, exact_number
+from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, storable
+from pawl.model_runtime.grammar import resolve
+
+_MAX_DEPTH = MAX_DEPTH // 2  # the rest is room for the events that will hold the value
+_FENCE = re.compile(r"```(?:[A-Za-z_]*[ \t]*\r?\n|json)?(.*)```", re.DOTALL)
+_SEPARATOR = re.compile(r"\s*[,;]?\s*")
+_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+class UnusableReply(Exception):
+    """A reply with no single clear meaning. The message is addressed to the model, and `hint` to the operator."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+def unfence(text: str) -> str:
+    text = text.strip()
+    return fenced[1].strip() if (fenced := _FENCE.fullmatch(text)) else text
+
+
+def decode_at(text: str, start: int) -> tuple[Json, int]:
+    """The value that begins at `start`, and where it ends."""
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+        return storable(value, _MAX_DEPTH), end
+    except json.JSONDecodeError as error:
+        raise UnusableReply(f"The JSON is malformed or incomplete ({error.msg}: character {error.pos}).") from None
+    except InexactNumber as error:
+        raise UnusableReply(f"In the JSON, {error}.") from None
+    except (NotJson, RecursionError, ValueError):
+        raise UnusableReply(f"The JSON holds NaN or a number out of range, or nests over {_MAX_DEPTH} deep.") from None
+
+
+def decode_all(text: str) -> list[Json]:
+    """The values that make up the whole of `text`, one after another."""
+    text, values, position = unfence(text), [], 0
+    while position < len(text):
+        value, position = decode_at(text, position)
+        values.append(value)
+        if gap := _SEPARATOR.match(text, position):
+            position = gap.end()
+    return values
+
+
+def decode(text: str) -> Json:
+    values = decode_all(text)
+    if len(values) != 1:
+        raise UnusableReply(f"One JSON value was expected, and there are {len(values)}.")
+    return values[0]
+
+
+def as_arguments(value: Json) -> JsonObject:
+    if isinstance(value, str):  # encoded twice
+        value = decode(value) if value.strip() else None
+    if not isinstance(value, dict | None):
+        raise UnusableReply("A call's arguments must be a JSON object.")
+    return value or {}
+
+
+def retype(arguments: JsonObject, parameters: JsonObject) -> JsonObject:
+    """Read "42" as 42 for each parameter that takes such a value and takes no text."""
+    properties = parameters.get("properties", {})
+    return {name: unquote_value(value, properties.get(name), parameters) for name, value in arguments.items()}
+
+
+def unquote_value(value: Json, schema: Json, root: JsonObject) -> Json:
+    if isinstance(value, str) and "string" not in (types := _types_of(schema, root)):
+        with suppress(UnusableReply):
+            meant, end = decode_at(text := value.strip(), 0)
+            kind = _TYPES.get(type(meant))
+            if end == len(text) and (kind in types or (kind == "integer" and "number" in types)):
+                return meant
+    return value
+
+
+def _types_of(schema: Json, root: JsonObject, hops: int = 8) -> set[str]:
+    """The types that a schema names. One that names none takes text, like anything else."""
+    if isinstance(schema, dict) and hops:
+        if declared := schema.get("type"):
+            return {declared} if isinstance(declared, str) else set(declared)
+        if "$ref" in schema:
+            return _types_of(resolve(schema["$ref"], root), root, hops - 1)
+        if choices := schema.get("anyOf") or schema.get("oneOf"):
+            return {kind for choice in choices for kind in _types_of(choice, root, hops - 1)}
+    return {"string"}
+
+
+def _unique(pairs: list[tuple[str, Json]]) -> JsonObject:
+    members: JsonObject = {}
+    for key, value in pairs:
+        if (key := storable(key)) in members:
+            raise UnusableReply(f"The JSON gives the key {json.dumps(key[:80])} twice.")
+        members[key] = value
+    return members
+
+
+# Not strict, because a raw line break in a string is unambiguous.
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_float=exact_number, strict=False)
+
 
 PARSER_HINT = (
     "The server left a tool call in the reply's text. Start vLLM with --enable-auto-tool-choice and the "
@@ -79,41 +177,43 @@ def flatten(values: list[Json]) -> list[Json]:
 
 
 def recover_marked(content: str) -> tuple[list[Proposal], str] | None:
-    """The calls and a hint, if `content` is call markup. Raises `Unusable` if it is partly that."""
+    """The calls and a hint, if `content` is call markup. Raises `UnusableReply` if it is partly that."""
     if re.match(_OPENER, content):
         hint = PARSER_HINT.format(_likely_parser(content))
         try:
             return _read_markup(content), hint
-        except Unusable as problem:
-            raise Unusable(str(problem), hint) from None
+        except UnusableReply as problem:
+            raise UnusableReply(str(problem), hint) from None
     if re.match(_OPENER, unfence(content)):
         advice = "The reply is a tool call in a code block. Make the call itself, or say why you quote it."
-        raise Unusable(advice, PARSER_HINT.format(""))
+        raise UnusableReply(advice, PARSER_HINT.format(""))
     prose = _CODE.sub("code", content)
     ends_in_markup = re.search(_OPENER, prose) and (prose.endswith((">", "}", "]")) or _is_left_open(prose))
     if ends_in_markup or re.search(rf"^[ \t]*(?:{_OPENER})", prose, re.MULTILINE):
         advice = "The reply mixes text with a tool call. Make the call alone, or put a quoted call in backticks."
-        raise Unusable(advice, PARSER_HINT.format(""))
+        raise UnusableReply(advice, PARSER_HINT.format(""))
     return None
 
 
 def recover_bare(content: str, offered: Collection[str]) -> tuple[list[Proposal], str] | None:
-    """The calls and a hint, if `content` is unmarked calls. Raises `Unusable` if it only starts as one."""
+    """The calls and a hint, if `content` is unmarked calls. Raises `UnusableReply` if it only starts as one."""
     text, hint = unfence(content), PARSER_HINT.format("")
     start = re.match(rf'\[?\s*\{{\s*"(?:name|tool)"\s*:\s*"({_NAME})"\s*,\s*"(?:arguments|parameters)"', text)
     start = start or re.match(rf"\[?({_NAME})\((?:\w+\s*=|\{{|\)\]?\Z)", text)
     try:
         values = flatten(decode_all(text))
         calls = [call for value in values if (call := as_call(value)) and _is_meant(value, call, offered)]
-    except Unusable:
+    except UnusableReply:
         values, calls = [], []
     if calls and len(calls) == len(values):
         return calls, hint
     if start and start[1] in offered:
-        raise Unusable("The reply is a tool call written as text, and it cannot be read.", hint)
+        raise UnusableReply("The reply is a tool call written as text, and it cannot be read.", hint)
     # The model believes that it has made this call, so the reply must not pass for an answer.
     if any(name in offered for name in _CALL_AFTER_TEXT.findall(content)):
-        raise Unusable("The reply mixes text with a tool call. Make the call alone, or quote it in backticks.", hint)
+        raise UnusableReply(
+            "The reply mixes text with a tool call. Make the call alone, or quote it in backticks.", hint
+        )
     return None
 
 
@@ -158,7 +258,7 @@ def _read_markup(text: str) -> list[Proposal]:
         else:
             found.append(None)
     if not found or not all(found):
-        raise Unusable("The reply's tool call cannot be read. Make the call alone, with no text after it.")
+        raise UnusableReply("The reply's tool call cannot be read. Make the call alone, with no text after it.")
     return [call for call in found if call]
 
 
@@ -170,6 +270,6 @@ def _function_arguments(body: str) -> dict[str, Json]:
     while position < len(body):
         match = _PARAMETER.match(body, position)
         if not match or match[1] in arguments or "<parameter=" in match[2]:
-            raise Unusable("A parameter of the tool call is repeated or left open.")
+            raise UnusableReply("A parameter of the tool call is repeated or left open.")
         arguments[match[1]], position = match[2], match.end()
     return arguments

@@ -1,17 +1,96 @@
-"""A prompt as a chat request.
+"""The form in which a server and its chat template accept a request, and how a refusal changes that form."""
 
-Rendering is pure and append-only: each message is written without a look at those after it. So a later request of a
-run extends the earlier ones unchanged, and the server's prefix cache hits.
-"""
-
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from pawl.domain.models import Message, ModelMessage, Prompt, UserMessage
-from pawl.domain.values import JsonObject, storable, to_json, to_text
-from pawl.model_runtime.dialects import REASONING_FIELDS, SYSTEM_ROLE, USUAL, Dialect
+from pawl.domain.models import Message, ModelMessage, Prompt, Turn, UserMessage
+from pawl.domain.values import JsonObject, digest, storable, to_json, to_text
 from pawl.model_runtime.grammar import FINISH, reply_schema
 from pawl.workspace.settings import Model
+
+SYSTEM_ROLE = "system role"
+REASONING_FIELDS = ("reasoning", "reasoning_content")
+"""vLLM and Ollama read the first, llama.cpp the second."""
+
+_MAX_NAME_CHARS = 64
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9_-]")
+_OPTIONAL = {
+    "cache_salt": "cache_salt",
+    "chat_template_kwargs": "chat_template(_kwargs)?",  # vLLM's refusal for Mistral names only chat_template
+    "stream_options": "stream_options",
+    "top_k": "top_k",
+    SYSTEM_ROLE: "system role",
+    **{field: field for field in REASONING_FIELDS},
+}
+"""What a request can do without, and how a refusal names it."""
+_TEMPLATE_ERROR = re.compile(
+    r"template|jinja|single tool.calls?|tool.calls? and content|content (or|and) (tool.calls|thinking)"
+    r"|function name|system role",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class RequestDialect:
+    strict: bool = False
+    """One call in each message, no text beside it, and only letters, digits, _ and - in a tool's name."""
+    returns_reasoning: bool = False
+    """The model's thinking is sent back with its calls."""
+    refused: frozenset[str] = frozenset()
+    """What is left out, because the server has refused it."""
+
+    def alternatives(self, status: int, error: str) -> Iterator["RequestDialect"]:
+        """Yield the dialects that might avoid this refusal, the likeliest first."""
+        if status not in (400, 422) and not is_template_error(status, error):
+            return
+        for field, spelling in _OPTIONAL.items():
+            if re.search(
+                rf"""\b{spelling}\b(?!\\?["']:)""", error, re.IGNORECASE
+            ):  # not as a key of the echoed request
+                yield replace(self, refused=self.refused | {field})
+        yield replace(self, strict=True)
+
+
+DEFAULT_DIALECT = RequestDialect()
+
+
+def is_template_error(status: int, error: str) -> bool:
+    """Tell whether a 500 is a chat template's objection, which llama.cpp reports as its own failure."""
+    return status == 500 and _TEMPLATE_ERROR.search(error) is not None
+
+
+def with_plain_names(prompt: Prompt) -> tuple[Prompt, dict[str, str]]:
+    """Rename tools for a strict dialect. Also return the real name behind each new one."""
+    offered = [offer.name for offer in prompt.offers]
+    real = {name: name for name in offered if name == _plain(name)}
+    for name in offered:
+        if name not in real:
+            is_taken = _plain(name) in real
+            real[f"{_plain(name)[: _MAX_NAME_CHARS - 9]}_{digest(name)[:8]}" if is_taken else _plain(name)] = name
+    plain = {name: renamed for renamed, name in real.items()}
+
+    def rename(message: Message) -> Message:
+        if not isinstance(message, ModelMessage):
+            return message
+        names = {call.tool: plain.get(call.tool) or _plain(call.tool) for call in message.turn.calls}
+        return replace(message, turn=renamed_calls(message.turn, names))
+
+    offers = tuple(offer.model_copy(update={"name": plain[offer.name]}) for offer in prompt.offers)
+    return replace(prompt, offers=offers, messages=tuple(map(rename, prompt.messages))), real
+
+
+def renamed_calls(turn: Turn, names: Mapping[str, str]) -> Turn:
+    if all(names.get(call.tool, call.tool) == call.tool for call in turn.calls):
+        return turn
+    calls = tuple(call.model_copy(update={"tool": names.get(call.tool, call.tool)}) for call in turn.calls)
+    return turn.model_copy(update={"calls": calls})
+
+
+def _plain(name: str) -> str:
+    return _NOT_PLAIN.sub("_", name)[:_MAX_NAME_CHARS]
+
 
 Style: TypeAlias = Literal["native", "json"]
 
@@ -22,7 +101,7 @@ _NO_THOUGHT = "I know what to do."
 _NO_ANSWER = "(No answer.)"
 
 
-def render(prompt: Prompt, model: Model, style: Style, dialect: Dialect = USUAL) -> JsonObject:
+def render(prompt: Prompt, model: Model, style: Style, dialect: RequestDialect = DEFAULT_DIALECT) -> JsonObject:
     request = {**_sampling(model), "messages": _messages(prompt, style, dialect)}
     if prompt.cache_salt and model.cache_salt:
         request["cache_salt"] = prompt.cache_salt
@@ -51,30 +130,32 @@ def _sampling(model: Model) -> JsonObject:
     return fields
 
 
-def _messages(prompt: Prompt, style: Style, dialect: Dialect) -> list[JsonObject]:
+def _messages(prompt: Prompt, style: Style, dialect: RequestDialect) -> list[JsonObject]:
     protocol = _json_protocol(prompt) if style == "json" else _native_protocol(prompt)
     messages = [
-        _said("user" if SYSTEM_ROLE in dialect.refused else "system", "\n\n".join([prompt.instructions, *protocol]))
+        _message("user" if SYSTEM_ROLE in dialect.refused else "system", "\n\n".join([prompt.instructions, *protocol]))
     ]
     thinks_aloud = _thinks_aloud(prompt)
     for message in (*prompt.examples, *prompt.messages) if style == "json" else prompt.messages:
         # Many chat templates insist that roles alternate, and merging two messages would rewrite the first.
         if isinstance(message, UserMessage) and messages[-1]["role"] in ("user", "tool"):
-            messages.append(_said("assistant", _ACKNOWLEDGEMENT))
-        messages.extend(_spell_out(message, style, dialect, thinks_aloud))
+            messages.append(_message("assistant", _ACKNOWLEDGEMENT))
+        messages.extend(_render_message(message, style, dialect, thinks_aloud))
     return messages
 
 
-def _spell_out(message: Message, style: Style, dialect: Dialect, thinks_aloud: bool) -> Iterator[JsonObject]:
+def _render_message(
+    message: Message, style: Style, dialect: RequestDialect, thinks_aloud: bool
+) -> Iterator[JsonObject]:
     if isinstance(message, UserMessage):
-        yield _said("user", message.text)
+        yield _message("user", message.text)
     elif message.turn.fault is not None:
-        yield _said("assistant", _UNUSABLE)
+        yield _message("assistant", _UNUSABLE)
     else:
         yield from _json_turn(message, thinks_aloud) if style == "json" else _native_turn(message, dialect)
 
 
-def _said(role: str, content: str) -> JsonObject:
+def _message(role: str, content: str) -> JsonObject:
     return {"role": role, "content": storable(content)}
 
 
@@ -83,24 +164,24 @@ def _native_protocol(prompt: Prompt) -> Iterator[str]:
         yield f"Give your final answer as JSON alone, matching this schema: {to_json(prompt.answer_schema)}"
 
 
-def _native_turn(message: ModelMessage, dialect: Dialect) -> Iterator[JsonObject]:
+def _native_turn(message: ModelMessage, dialect: RequestDialect) -> Iterator[JsonObject]:
     turn = message.turn
     if not turn.calls:
-        yield _said("assistant", to_text(turn.answer) or _NO_ANSWER)
+        yield _message("assistant", to_text(turn.answer) or _NO_ANSWER)
         return
     calls = [
         {"id": seen.call_id, "type": "function", "function": {"name": call.tool, "arguments": to_text(call.arguments)}}
         for call, seen in zip(turn.calls, message.observations, strict=True)
     ]
-    results = [_said("tool", seen.text) | {"tool_call_id": seen.call_id} for seen in message.observations]
+    results = [_message("tool", seen.text) | {"tool_call_id": seen.call_id} for seen in message.observations]
     fields = [field for field in REASONING_FIELDS if field not in dialect.refused]
     reasoning = dict.fromkeys(fields, turn.reasoning) if dialect.returns_reasoning and turn.reasoning else {}
     if not dialect.strict:
-        yield _said("assistant", turn.thought) | {"tool_calls": calls} | reasoning
+        yield _message("assistant", turn.thought) | {"tool_calls": calls} | reasoning
         yield from results
         return
     for index, (call, result) in enumerate(zip(calls, results, strict=True)):
-        yield _said("assistant", "") | {"tool_calls": [call]} | ({} if index else reasoning)
+        yield _message("assistant", "") | {"tool_calls": [call]} | ({} if index else reasoning)
         yield result
 
 
@@ -126,11 +207,11 @@ def _json_turn(message: ModelMessage, thinks_aloud: bool) -> Iterator[JsonObject
     turn = message.turn
     thought = {"thought": turn.thought or _NO_THOUGHT} if thinks_aloud else {}
     if not turn.calls:
-        yield _said("assistant", to_text(thought | {"tool": FINISH, "answer": turn.answer}))
+        yield _message("assistant", to_text(thought | {"tool": FINISH, "answer": turn.answer}))
     # Several calls, from a model that this one took over from, are shown in the only form that it may write.
     for call, seen in zip(turn.calls, message.observations, strict=True):
-        yield _said("assistant", to_text(thought | {"tool": call.tool, "arguments": call.arguments}))
-        yield _said("user", f"Result of {call.tool}: {seen.text}")
+        yield _message("assistant", to_text(thought | {"tool": call.tool, "arguments": call.arguments}))
+        yield _message("user", f"Result of {call.tool}: {seen.text}")
 
 
 def _thinks_aloud(prompt: Prompt) -> bool:

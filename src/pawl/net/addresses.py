@@ -10,7 +10,7 @@ from typing import TypeAlias
 import httpx2
 
 Address: TypeAlias = IPv4Address | IPv6Address
-Network: TypeAlias = IPv4Network | IPv6Network
+IpNetwork: TypeAlias = IPv4Network | IPv6Network
 
 _RESERVED = {
     ip_network(network): kind
@@ -29,7 +29,7 @@ _ENDS_IN_A_NUMBER = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]*)$")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-class Refused(Exception):
+class EgressDenied(Exception):
     """No connection was opened. The message says what to declare."""
 
 
@@ -39,7 +39,7 @@ class EgressPolicy:
 
     hosts: frozenset[tuple[str, int | None]]
     """Each with its port. None stands for the scheme's own."""
-    networks: tuple[Network, ...] = ()
+    networks: tuple[IpNetwork, ...] = ()
     """If there are any, a name must resolve within them."""
     section: str = "http"
     """Of the tool's file, for a refusal to point to."""
@@ -56,34 +56,36 @@ class EgressPolicy:
         return cls(frozenset({(host, port), *map(_declared, hosts)}), tuple(map(ip_network, networks)))
 
     def check_url(self, url: httpx2.URL) -> None:
-        """Raises `Refused`."""
+        """Raises `EgressDenied`."""
         scheme, host, port = origin(url)
         if scheme not in _DEFAULT_PORTS or not host:
-            raise Refused("Only http and https addresses can be reached.")
+            raise EgressDenied("Only http and https addresses can be reached.")
         self._check_host(host, port, usual=port == _DEFAULT_PORTS[scheme])
 
     def check_endpoint(self, host: str, port: int) -> None:
-        """For a connection whose scheme is not known. Raises `Refused`."""
+        """For a connection whose scheme is not known. Raises `EgressDenied`."""
         self._check_host(_plain(host), port, usual=port in _DEFAULT_PORTS.values())
 
     def _check_host(self, host: str, port: int | None, *, usual: bool) -> None:
         if (host, port) not in self.hosts and not (usual and (host, None) in self.hosts):
             named = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            raise Refused(f"{named} is not among the tool's hosts. If it should be, add it to {self.section}.hosts.")
+            raise EgressDenied(
+                f"{named} is not among the tool's hosts. If it should be, add it to {self.section}.hosts."
+            )
 
     def check_address(self, name: str, address: Address) -> None:
-        """That a name may stand for this address. Raises `Refused`."""
+        """That a name may stand for this address. Raises `EgressDenied`."""
         address = getattr(address, "ipv4_mapped", None) or address
         listed = [network for network in self.networks if address in network]
         advice = f"If that is meant, add {address} to {self.section}.networks."
         for reserved, kind in _RESERVED.items():
-            if any(meant in reserved for meant in _meanings(address)):
+            if any(meant in reserved for meant in _equivalent_addresses(address)):
                 # A wide network, listed for the sake of other addresses, does not open the reserved ones within it.
                 widest = reserved.num_addresses if address in reserved else 1
                 if not any(network.num_addresses <= widest for network in listed):
-                    raise Refused(f"{name} resolves to the {kind} address {address}. {advice}")
+                    raise EgressDenied(f"{name} resolves to the {kind} address {address}. {advice}")
         if self.networks and not listed:
-            raise Refused(f"{name} resolves to {address}, which is outside the tool's networks. {advice}")
+            raise EgressDenied(f"{name} resolves to {address}, which is outside the tool's networks. {advice}")
 
 
 def origin(url: httpx2.URL) -> tuple[str, str, int | None]:
@@ -92,14 +94,14 @@ def origin(url: httpx2.URL) -> tuple[str, str, int | None]:
 
 
 def literal_addresses(host: str) -> list[Address]:
-    """What a host means without a lookup, or nothing if it is a name. Raises `Refused`."""
+    """What a host means without a lookup, or nothing if it is a name. Raises `EgressDenied`."""
     host = _plain(host)
     if host == "localhost":
         return [IPv4Address("127.0.0.1"), IPv6Address("::1")]
     with suppress(ValueError):
         return [ip_address(host)]
     if _ENDS_IN_A_NUMBER.search(host):  # resolvers read 0x7f.1 and 2130706433 as addresses, and people do not
-        raise Refused(f"{host} is an unusual way to write an address. Write four decimal numbers, like 10.0.0.7.")
+        raise EgressDenied(f"{host} is an unusual way to write an address. Write four decimal numbers, like 10.0.0.7.")
     return []
 
 
@@ -114,7 +116,7 @@ def _plain(host: str) -> str:
     return host.lower().removesuffix(".")
 
 
-def _meanings(address: Address) -> Iterator[Address]:
+def _equivalent_addresses(address: Address) -> Iterator[Address]:
     """The address, and any IPv4 address to which a translator or a tunnel would take it."""
     yield address
     if isinstance(address, IPv6Address) and int(address) > 1:

@@ -13,16 +13,16 @@ from functools import partial
 import httpx2
 
 from pawl.domain.values import JsonObject
-from pawl.net.addresses import Refused
+from pawl.net.addresses import EgressDenied
 from pawl.net.sender import HttpSender, NoAnswer
-from pawl.net.tls import TlsFault
-from pawl.net.transport import lasting_failure
+from pawl.net.tls import TlsFileError
+from pawl.net.transport import permanent_failure
 from pawl.workspace.authentication import OAuth2
 
 FETCH_SECONDS = 10.0
 MAX_ANSWER_BYTES = 64 * 1024
 
-_UNTOLD_LIFE, _LONGEST_LIFE = 300.0, 86400.0
+_DEFAULT_LIFE, _LONGEST_LIFE = 300.0, 86400.0
 _RENEWED_AT, _USED_UNTIL = 0.75, 0.9
 """Shares of a token's life. The rest is for the journey, and for a clock that differs."""
 _REMEMBERED = 8
@@ -114,13 +114,13 @@ def _explain(error: Exception) -> NoToken:
     """Say why the token endpoint gave no answer, and whether trying again may help."""
     if isinstance(error, TimeoutError):
         return NoToken(f"It did not answer within {FETCH_SECONDS:g}s.", may_pass=True)
-    if isinstance(error, TlsFault):
+    if isinstance(error, TlsFileError):
         return NoToken(str(error), may_pass=error.may_pass)
-    if isinstance(error, Refused):
+    if isinstance(error, EgressDenied):
         return NoToken(str(error))
     if isinstance(error, httpx2.InvalidURL):
         return NoToken("Its address is malformed. Correct oauth2.token_url.")
-    if cause := lasting_failure(error, sent=False):
+    if cause := permanent_failure(error, sent=False):
         return NoToken(cause.replace("goes in ca_file", "goes in oauth2.ca_file"))
     detail = str(error) if isinstance(error, httpx2.ConnectError) else "the connection was lost"
     return NoToken(f"It could not be reached: {detail.rstrip('.')}.", may_pass=True)
@@ -152,4 +152,4 @@ def _granted(status: int, answer: JsonObject) -> tuple[str, timedelta]:
     with suppress(KeyError, TypeError, ValueError, OverflowError):
         if (seconds := float(answer["expires_in"])) >= 0:  # some servers send it as text
             return token, timedelta(seconds=min(seconds, _LONGEST_LIFE))
-    return token, timedelta(seconds=_UNTOLD_LIFE)
+    return token, timedelta(seconds=_DEFAULT_LIFE)

@@ -10,7 +10,7 @@ from ipaddress import ip_address
 
 import httpcore2
 
-from pawl.net.addresses import EgressPolicy, Refused
+from pawl.net.addresses import EgressDenied, EgressPolicy
 from pawl.net.transport import GuardedBackend, NetworkBackend
 
 _VERSION, _CONNECT, _NAME = 5, 1, 3
@@ -23,7 +23,7 @@ _BROKEN = (OSError, EOFError, httpcore2.NetworkError, httpcore2.TimeoutException
 
 class Proxy:
     def __init__(
-        self, reach: EgressPolicy, wire: NetworkBackend, on_refusal: Callable[[str, Refused], None] | None = None
+        self, reach: EgressPolicy, wire: NetworkBackend, on_refusal: Callable[[str, EgressDenied], None] | None = None
     ) -> None:
         """`on_refusal` is given the host too."""
         self._reach = reach
@@ -65,7 +65,7 @@ class Proxy:
                 host, port = await _destination(reader, writer)
                 self._reach.check_endpoint(host, port)
                 far = await self._backend.connect_tcp(host, port)
-        except Refused as refusal:
+        except EgressDenied as refusal:
             if self._on_refusal:
                 self._on_refusal(host, refusal)
             writer.write(_reply(_NOT_ALLOWED))

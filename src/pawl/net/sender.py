@@ -6,25 +6,27 @@ and log the URL. No error quotes the request or a library's message, since eithe
 
 import asyncio
 import json
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Self
 
 import httpx2
 
 from pawl.domain.errors import NotDelivered
-from pawl.domain.values import JsonObject
-from pawl.net.peers import why_unreachable
-from pawl.net.retry_after import parse_retry_after
-from pawl.net.tls import Tls, TlsFault
-from pawl.net.transport import lasting_failure, transport_for
-from pawl.workspace.sections.network import Network
+from pawl.domain.values import JsonObject, utc_now
+from pawl.net.tls import Tls, TlsFileError
+from pawl.net.transport import permanent_failure, transport_for
+from pawl.workspace.sections.network import Network, Peer
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpAnswer:
     """An HTTP response, with as much of its body as the sender's limit allows."""
 
     status: int
@@ -73,9 +75,9 @@ class NoAnswer(Exception):
         """Give the cause and the remedy. `server` begins the sentence, and the other arguments are remedies."""
         if isinstance(self.error, TimeoutError):
             return f"{server} did not answer within {self._timeout:g}s. {if_slow}"
-        if if_down is None or lasting_failure(self.error, sent=False):
+        if if_down is None or permanent_failure(self.error, sent=False):
             return f"{server} could not be reached. {why_unreachable(self.error)}"
-        if isinstance(self.error, TlsFault):
+        if isinstance(self.error, TlsFileError):
             return str(self.error)
         return f"{server} could not be reached ({type(self.error).__name__}). {if_down}"
 
@@ -96,7 +98,7 @@ class HttpSender:
         """Make a sender for a server that pawl.yaml names, whose address therefore needs no check."""
         return cls(lambda url: transport_for(tls.context(url), network), timeout, max_bytes)
 
-    async def send(self, build_request: Callable[[], httpx2.Request]) -> Answer:
+    async def send(self, build_request: Callable[[], httpx2.Request]) -> HttpAnswer:
         """Send a request, or raise `NoAnswer`. It is built here, so that a malformed URL is not quoted either."""
         try:
             request = build_request()
@@ -108,14 +110,45 @@ class HttpSender:
         except Exception as error:
             raise NoAnswer(error, self.timeout) from None
 
-    def send_blocking(self, build_request: Callable[[], httpx2.Request]) -> Answer:
+    def send_blocking(self, build_request: Callable[[], httpx2.Request]) -> HttpAnswer:
         """Do what `send` does, for synchronous code. It uses a thread, as the caller's may be running an event loop."""
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, self.send(build_request)).result()
 
-    async def _read(self, response: httpx2.Response) -> Answer:
+    async def _read(self, response: httpx2.Response) -> HttpAnswer:
         body = b""
         async with aclosing(response), aclosing(response.aiter_raw()) as pieces:
             while self.max_bytes and len(body) <= self.max_bytes and (piece := await anext(pieces, None)) is not None:
                 body += piece
-        return Answer(response.status_code, response.headers, body[: self.max_bytes], len(body) > self.max_bytes)
+        return HttpAnswer(response.status_code, response.headers, body[: self.max_bytes], len(body) > self.max_bytes)
+
+
+_LONGEST_SECONDS = 1e9
+"""Far beyond any wait that Pawl accepts, and small enough to add to a date."""
+
+
+def parse_retry_after(value: str | None) -> float | None:
+    """Return the seconds to wait, from a header that holds seconds or a date. None if it is missing or malformed."""
+    if not value:
+        return None
+    with suppress(ValueError):
+        seconds = float(value)
+        return min(seconds, _LONGEST_SECONDS) if 0 <= seconds < math.inf else None
+    try:
+        moment = parsedate_to_datetime(value)
+    except (ValueError, OverflowError):
+        return None
+    return max((moment.replace(tzinfo=moment.tzinfo or UTC) - utc_now()).total_seconds(), 0.0)
+
+
+def tls_for(peer: Peer, root: Path) -> Tls:
+    return Tls(root, peer.ca_file, peer.network.ca_file, peer.cert_file, peer.key_file)
+
+
+def why_unreachable(error: Exception) -> str:
+    """Cause and remedy. An error from elsewhere is not quoted: it may repeat a secret."""
+    if isinstance(error, TlsFileError):
+        return str(error)
+    return (
+        permanent_failure(error, sent=False) or f"The connection failed ({type(error).__name__}). Check that it is up."
+    )

@@ -26,7 +26,7 @@ _UNTRUSTED = {
 }
 
 
-class TlsFault(OSError):
+class TlsFileError(OSError):
     """One of Pawl's own files cannot be used. The message names it, and the remedy."""
 
     def __init__(self, key: str, message: str, *, may_pass: bool = False) -> None:
@@ -48,13 +48,13 @@ class Tls:
     key_file: str | None = None
 
     def context(self, url: str = "https:") -> ssl.SSLContext:
-        """From the files as they are now, so that a renewal needs no restart. Raises `TlsFault`."""
+        """From the files as they are now, so that a renewal needs no restart. Raises `TlsFileError`."""
         if not url.lower().startswith("https"):
             return _trusting_nobody()
         names = (self.ca_file or self.company_ca_file, self.cert_file, self.key_file)
         context, own = _load(self, tuple(version_of(self.root / name) for name in names if name))
         if own and (problem := out_of_date(own, utc_now())):
-            raise TlsFault("cert_file", f"The certificate in {self.cert_file} {problem}")
+            raise TlsFileError("cert_file", f"The certificate in {self.cert_file} {problem}")
         return context
 
 
@@ -68,7 +68,7 @@ def version_of(path: Path) -> tuple[int, ...]:
 
 
 def read_pem(root: Path, key: str, name: str) -> bytes:
-    """Raises `TlsFault`."""
+    """Raises `TlsFileError`."""
     try:
         if not (root / name).is_file():  # opening a pipe would block
             raise FileNotFoundError(0, "there is no such file")
@@ -76,11 +76,11 @@ def read_pem(root: Path, key: str, name: str) -> bytes:
             return file.read(MAX_PEM_BYTES).removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
         advice = "Check its path, which starts at the workspace, and its permissions."
-        raise TlsFault(key, f"The {key} {name} cannot be read: {error.strerror}. {advice}") from None
+        raise TlsFileError(key, f"The {key} {name} cannot be read: {error.strerror}. {advice}") from None
 
 
 def certificates_in(root: Path, key: str, name: str) -> list["Certificate"]:
-    """Raises `TlsFault`."""
+    """Raises `TlsFileError`."""
     from cryptography import x509
 
     try:
@@ -143,28 +143,32 @@ def _load(tls: Tls, _versions: object) -> tuple[ssl.SSLContext, "Certificate | N
             context.load_verify_locations(cadata=pem.decode("ascii", "ignore"))
         except (ssl.SSLError, ValueError):
             raise _no_certificate(key, name) from None
-    return context, _show(context, tls.root, tls.cert_file, tls.key_file) if tls.cert_file else None
+    return context, _load_client_certificate(context, tls.root, tls.cert_file, tls.key_file) if tls.cert_file else None
 
 
-def _show(context: ssl.SSLContext, root: Path, cert_file: str, key_file: str | None) -> "Certificate":
+def _load_client_certificate(
+    context: ssl.SSLContext, root: Path, cert_file: str, key_file: str | None
+) -> "Certificate":
     own = certificates_in(root, "cert_file", cert_file)[0]
     key, name = ("key_file", key_file) if key_file else ("cert_file", cert_file)
     read_pem(root, key, name)
 
     def locked() -> NoReturn:  # or OpenSSL would ask at the terminal
-        raise TlsFault(key, f"The key in {name} has a password. Remove it with `openssl pkey`, and guard the file.")
+        raise TlsFileError(key, f"The key in {name} has a password. Remove it with `openssl pkey`, and guard the file.")
 
     try:
         context.load_cert_chain(root / cert_file, root / name, locked)
     except ssl.SSLError as error:
         if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):  # as for a moment during a renewal
             problem = f"The key in {name} is not that of the first certificate in {cert_file}. Give the matching pair."
-            raise TlsFault(key, problem, may_pass=True) from None
+            raise TlsFileError(key, problem, may_pass=True) from None
         if error.reason and error.reason.endswith(("TOO_SMALL", "TOO_WEAK")):
-            raise TlsFault("cert_file", f"The certificate in {cert_file} is too weak. Have a new one made.") from None
-        raise TlsFault(key, f"{name} holds no private key. Point key_file at a PEM file with one.") from None
+            raise TlsFileError(
+                "cert_file", f"The certificate in {cert_file} is too weak. Have a new one made."
+            ) from None
+        raise TlsFileError(key, f"{name} holds no private key. Point key_file at a PEM file with one.") from None
     return own
 
 
-def _no_certificate(key: str, name: str) -> TlsFault:
-    return TlsFault(key, f"The {key} {name} holds no certificate. Give a PEM file; `openssl x509` converts DER.")
+def _no_certificate(key: str, name: str) -> TlsFileError:
+    return TlsFileError(key, f"The {key} {name} holds no certificate. Give a PEM file; `openssl x509` converts DER.")

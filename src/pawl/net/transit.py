@@ -12,8 +12,7 @@ import httpx2
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import JsonObject
-from pawl.net.peers import tls_for
-from pawl.net.sender import Answer, HttpSender, NoAnswer
+from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer, tls_for
 from pawl.workspace.credentials import HIDDEN
 from pawl.workspace.sections.key_stores import TransitServer
 from pawl.workspace.variables import decode
@@ -114,7 +113,7 @@ def _encoded(content: bytes) -> str:
     return base64.b64encode(content).decode()
 
 
-def _advice(answer: Answer, token: str) -> str:
+def _advice(answer: HttpAnswer, token: str) -> str:
     if answer.status == 403:
         return "Check that the token is still valid, that its policy allows this path, and 'namespace'."
     if answer.status == 404:

@@ -6,6 +6,7 @@ is given that address too.
 """
 
 import asyncio
+import base64
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -14,18 +15,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from ipaddress import ip_address
 from typing import Any, TypeAlias
+from urllib.parse import urlsplit
 
 import httpcore2
 import httpx2
 
 from pawl.net.addresses import Address, EgressPolicy, literal_addresses
 from pawl.net.tls import handshake_failure
-from pawl.net.tunnel import open_tunnel
 from pawl.workspace.sections.network import ForwardProxy, Network
 
 Resolver: TypeAlias = Callable[[str], Awaitable[Sequence[str]]]
 
-FRESH = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+NO_REUSE = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
 """A service may close an idle connection just as a request sets out on it. That looks the same as the service dying
 halfway through, so an effect pays for a new connection rather than risk needless doubt. Such a pool needs no closing.
 """
@@ -61,14 +62,14 @@ async def checked_addresses(reach: EgressPolicy, host: str, resolver: Resolver =
     return addresses
 
 
-def lasting_failure(error: Exception, *, sent: bool) -> str | None:
+def permanent_failure(error: Exception, *, sent: bool) -> str | None:
     """Cause and remedy, if the proxy or TLS stopped a request before its server read it, and would do so again."""
     return str(error) if isinstance(error, httpx2.ProxyError) else handshake_failure(error, sent=sent)
 
 
 def transport_for(trust: ssl.SSLContext, network: Network) -> httpx2.AsyncHTTPTransport:
     """For a server that pawl.yaml names. No argument can choose that address, so it is not checked."""
-    return _Transport(trust, FRESH, _Backend(NetworkBackend(network=network)))
+    return _Transport(trust, NO_REUSE, _Backend(NetworkBackend(network=network)))
 
 
 class _Transport(httpx2.AsyncHTTPTransport):
@@ -82,7 +83,7 @@ class _Transport(httpx2.AsyncHTTPTransport):
             keepalive_expiry=limits.keepalive_expiry,
             network_backend=backend,
         )
-        self._shared = None if limits is FRESH else self._new_pool()
+        self._shared = None if limits is NO_REUSE else self._new_pool()
 
     @property
     def _pool(self) -> httpcore2.AsyncConnectionPool:  # type: ignore[override]
@@ -142,3 +143,35 @@ class GuardedBackend(_Backend):
                 advice = ". If only the proxy can resolve it, list it under network.proxy.by_name." if proxy else ""
                 raise httpcore2.ConnectError(f"{error}{advice}") from None
         return [host] if by_name else [str(address) for address in addresses]
+
+
+async def open_tunnel(
+    proxy: ForwardProxy, connector: httpcore2.AsyncNetworkBackend, host: str, port: int, seconds: float | None
+) -> httpcore2.AsyncNetworkStream:
+    """Raises `ProxyError` if the proxy refuses, and `ConnectError` for what may pass. Neither quotes it."""
+    address, target = urlsplit(proxy.url), f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    url = httpcore2.URL(scheme="http", host=address.hostname or "", port=address.port, target=target)
+    headers = {"Host": target, "User-Agent": "pawl"}
+    if proxy.password:
+        login = f"{proxy.user}:{proxy.password.get_secret_value()}"
+        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+    limits = {"timeout": dict.fromkeys(("connect", "write", "read"), seconds)}
+    connection = httpcore2.AsyncHTTPConnection(url.origin, network_backend=connector)
+    try:
+        answer = await connection.handle_async_request(
+            httpcore2.Request("CONNECT", url, headers=[*headers.items()], extensions=limits)
+        )
+    except (httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.ProtocolError):
+        raise httpcore2.ConnectError("the proxy does not answer. Check it, and network.proxy.url.") from None
+    if 200 <= answer.status < 300:
+        stream: httpcore2.AsyncNetworkStream = answer.extensions["network_stream"]
+        return stream
+    await connection.aclose()
+    if answer.status >= 500:
+        raise httpcore2.ConnectError(f"the proxy could not connect to {target}, and answered {answer.status}.")
+    if answer.status in (401, 407):
+        raise httpcore2.ProxyError("The proxy did not let Pawl in. Check 'user' and 'password' under network.proxy.")
+    raise httpcore2.ProxyError(
+        f"The proxy answered {answer.status} to CONNECT {target}. Have it allow that, "
+        "or list the host under 'except' or 'by_name' in network.proxy."
+    )

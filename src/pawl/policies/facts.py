@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Protocol
 
@@ -93,3 +93,32 @@ def document(facts: Facts) -> JsonObject:
         "trusted": {name: facts.trusted(value) for name, value in variables["args"].items()},
         "lost": sorted({field for name in RULE_VARIABLES for field in facts.lost(name)}),
     }
+
+
+@dataclass(frozen=True)
+class GivenFacts:
+    """Implements `Facts`."""
+
+    agent: str
+    tool: str
+    effect: Effect
+    variables: JsonObject
+    """All but `agent` and `tool`."""
+    trusted: Callable[[Json], bool] = lambda _: False
+    totals: Mapping[str, float] = field(default_factory=dict)
+    """So far, by rule."""
+    callers: tuple[str, ...] = ()
+
+    def variable(self, name: str) -> Json:
+        return {"agent": self.agent, "tool": self.tool}.get(name) or self.variables[
+            "run" if name == BRIEF_RUN else name
+        ]
+
+    def lost(self, name: str) -> Collection[str]:
+        return ()
+
+    def normal(self, text: str) -> str:
+        return text
+
+    def spent(self, charge: Charge) -> Decimal:
+        return Decimal(str(self.totals.get(charge.rule, 0)))

@@ -9,7 +9,7 @@ from pawl.domain.expressions import Expression, ExpressionError, Scope, scope
 from pawl.domain.tools import Effect
 from pawl.domain.values import JsonObject, to_json
 from pawl.policies.facts import BRIEF_RUN, UNKNOWN_TOTAL, Charge, Facts, squashed
-from pawl.policies.measures import measure_of
+from pawl.policies.totals import measure_of
 from pawl.workspace.rules import Rule, Total
 
 MAX_AMOUNT = 10**15
@@ -48,27 +48,27 @@ class Ruling(NamedTuple):
     reason: str
     rules: tuple[Rule, ...] = ()
     """Every enforced rule that matched, in order of id."""
-    trials: tuple[RuleResult, ...] = ()
+    results: tuple[RuleResult, ...] = ()
     """Shadow rules are among these."""
 
-    def with_opinion(self, opinion: Rule, tool: str) -> "Ruling":
+    def with_external_answer(self, opinion: Rule, tool: str) -> "Ruling":
         """The stricter answer wins. An opinion cannot allow what no rule does."""
         if self.decision == "deny":
             return self
-        trials = (*self.trials, RuleResult(opinion, True))
-        return _combine(_enforced(trials), tool, trials)
+        results = (*self.results, RuleResult(opinion, True))
+        return _combine(_enforced(results), tool, results)
 
     @property
     def shadows(self) -> list[RuleResult]:
         """Those that matched or failed."""
-        return [trial for trial in self.trials if trial.rule.shadow and (trial.matched or trial.error)]
+        return [result for result in self.results if result.rule.shadow and (result.matched or result.error)]
 
     def if_enforced(self, tool: str) -> Decision:
         """What the rules would decide if none were a shadow."""
-        return _combine(self.trials, tool, ()).decision
+        return _combine(self.results, tool, ()).decision
 
 
-class Consultant(Protocol):
+class ExternalPolicy(Protocol):
     """A second policy, which takes I/O to ask."""
 
     async def ask(self, document: JsonObject) -> Rule:
@@ -78,11 +78,11 @@ class Consultant(Protocol):
 class Policy:
     """Closed by default. Deny beats approve beats allow, and the order of the rules never matters."""
 
-    def __init__(self, rules: Iterable[Rule], version: str, consultant: Consultant | None = None) -> None:
+    def __init__(self, rules: Iterable[Rule], version: str, consultant: ExternalPolicy | None = None) -> None:
         self.version = version
         self.rules = sorted(rules, key=lambda rule: rule.id)
         self.consultant = consultant
-        self._dockets: dict[tuple[str, str, Effect, tuple[str, ...]], _Docket] = {}
+        self._dockets: dict[tuple[str, str, Effect, tuple[str, ...]], _Plan] = {}
 
     def covering(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> list[Rule]:
         return self._docket(agent, tool, effect, callers).rules
@@ -92,13 +92,13 @@ class Policy:
         docket = self._docket(facts.agent, facts.tool, facts.effect, facts.callers)
         if docket.foregone:
             return docket.foregone
-        hearings = {key: _Hearing(facts, needs, key[1]) for key, needs in docket.needs.items()}
-        trials = tuple(hearings[rule.shadow, docket.inherited.get(rule.id)].try_rule(rule) for rule in docket.rules)
+        hearings = {key: _Evaluation(facts, needs, key[1]) for key, needs in docket.needs.items()}
+        results = tuple(hearings[rule.shadow, docket.inherited.get(rule.id)].try_rule(rule) for rule in docket.rules)
         if docket.inherited:
-            trials = tuple(trial._replace(inherited=trial.rule.id in docket.inherited) for trial in trials)
-        return _combine(_enforced(trials), facts.tool, trials)
+            results = tuple(result._replace(inherited=result.rule.id in docket.inherited) for result in results)
+        return _combine(_enforced(results), facts.tool, results)
 
-    def _docket(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Docket":
+    def _docket(self, agent: str, tool: str, effect: Effect, callers: tuple[str, ...] = ()) -> "_Plan":
         """What holds an agent back also holds back those that it delegates to."""
         if (docket := self._dockets.get((agent, tool, effect, callers))) is None:
             own = {rule.id for rule in self.rules if rule.covers(agent, tool, effect)}
@@ -107,8 +107,8 @@ class Policy:
             rules = [rule for rule in self.rules if rule.id in own or rule.id in inherited]
             kinds = {rule.id: (rule.shadow, inherited.get(rule.id)) for rule in rules}
             needs = {kind: _Needs.of(rule for rule in rules if kinds[rule.id] == kind) for kind in set(kinds.values())}
-            foregone = None if inherited else _foregone(rules, tool)
-            docket = self._dockets[agent, tool, effect, callers] = _Docket(rules, needs, foregone, inherited)
+            foregone = None if inherited else _constant_ruling(rules, tool)
+            docket = self._dockets[agent, tool, effect, callers] = _Plan(rules, needs, foregone, inherited)
         return docket
 
 
@@ -128,7 +128,7 @@ class _Needs(NamedTuple):
         return cls(variables, frozenset(name for expression in expressions for name in expression.functions))
 
 
-class _Docket(NamedTuple):
+class _Plan(NamedTuple):
     rules: list[Rule]
     needs: dict[tuple[bool, str | None], _Needs]
     """Of the shadows apart, so that a value which only they cannot hold fails no other rule."""
@@ -137,13 +137,13 @@ class _Docket(NamedTuple):
     """By rule: the nearest caller that it is about."""
 
 
-def _foregone(rules: list[Rule], tool: str) -> Ruling | None:
+def _constant_ruling(rules: list[Rule], tool: str) -> Ruling | None:
     """The ruling for every call, where no rule looks at any."""
-    trials = tuple(RuleResult(rule, True) for rule in rules)
-    return None if any(rule.expressions for rule in rules) else _combine(_enforced(trials), tool, trials)
+    results = tuple(RuleResult(rule, True) for rule in rules)
+    return None if any(rule.expressions for rule in rules) else _combine(_enforced(results), tool, results)
 
 
-class _Hearing:
+class _Evaluation:
     def __init__(self, facts: Facts, needs: _Needs, caller: str | None) -> None:
         """A caller's rule takes that for `agent`, or each delegate would get a total per agent of its own."""
         self._facts = facts
@@ -191,32 +191,32 @@ class _Hearing:
         return self._scope
 
 
-def _enforced(trials: Iterable[RuleResult]) -> list[RuleResult]:
-    return [trial for trial in trials if not trial.rule.shadow]
+def _enforced(results: Iterable[RuleResult]) -> list[RuleResult]:
+    return [result for result in results if not result.rule.shadow]
 
 
-def _combine(counted: Sequence[RuleResult], tool: str, trials: tuple[RuleResult, ...]) -> Ruling:
+def _combine(counted: Sequence[RuleResult], tool: str, results: tuple[RuleResult, ...]) -> Ruling:
     matched, decisions, is_open = [], set(), False
     for rule, is_match, error, _, _, inherited in counted:
         if error:
-            return Ruling("deny", f"Rule '{rule.id}' could not be evaluated: {error}.", (rule,), trials)
+            return Ruling("deny", f"Rule '{rule.id}' could not be evaluated: {error}.", (rule,), results)
         if is_match:
             matched.append(rule)
             decisions.add(rule.decision)
             # A total, or a caller's rule, only tightens. It must not open to an approver what nothing else permits.
             is_open = is_open or (rule.total is None and not inherited)
     if not (is_open or "deny" in decisions):
-        return Ruling("deny", f"No rule allows this call to '{tool}'.", (), trials)
+        return Ruling("deny", f"No rule allows this call to '{tool}'.", (), results)
     decision: Decision = "deny" if "deny" in decisions else "approve" if "approve" in decisions else "allow"
     reasons = [
-        _reason(trial, _WORDING[decision]) for trial in counted if trial.matched and trial.rule.decision == decision
+        _reason(result, _WORDING[decision]) for result in counted if result.matched and result.rule.decision == decision
     ]
-    return Ruling(decision, " ".join(filter(None, reasons)), tuple(matched), trials)
+    return Ruling(decision, " ".join(filter(None, reasons)), tuple(matched), results)
 
 
-def _reason(trial: RuleResult, does: str) -> str:
-    rule = trial.rule
-    if trial.is_closed:
+def _reason(result: RuleResult, does: str) -> str:
+    rule = result.rule
+    if result.is_closed:
         return f"Rule '{rule.id}' {does}, because its total is not known. An operator can enter the missing figure."
     because = f", which would bring its total above {rule.total.above:.15g}" if rule.total else ""
     return rule.reason or (does and f"Rule '{rule.id}' {does}{because}.")

@@ -21,7 +21,7 @@ _KNOWN = {("agent", None), ("tool", None), ("run", "tainted"), ("run", "classifi
 
 
 @dataclass(frozen=True)
-class Situation:
+class TaintedCall:
     """Of a run that has read something untrusted."""
 
     agent: str
@@ -31,7 +31,7 @@ class Situation:
 
 
 @dataclass(frozen=True)
-class Opening:
+class Reachability:
     unattended: bool
     """Some call could start with no person involved. Otherwise each needs an approval."""
     rules: tuple[str, ...]
@@ -40,7 +40,7 @@ class Opening:
     """What holds for every such call."""
 
 
-def find_opening(rules: Sequence[Rule], situation: Situation) -> Opening | None:
+def find_reachability(rules: Sequence[Rule], situation: TaintedCall) -> Reachability | None:
     """`rules` are those whose filters cover the call. None if every call is denied."""
     certain = [rule for rule in rules if not rule.shadow and not rule.total]  # a total may not have been reached
     formulas = {rule.id: logic.parse(rule.when or "true") for rule in certain}
@@ -50,7 +50,7 @@ def find_opening(rules: Sequence[Rule], situation: Situation) -> Opening | None:
     if len(free) > MAX_FREE_PARTS:
         allowing = tuple(rule.id for rule in certain if rule.decision == "allow")
         asking = tuple(rule.id for rule in certain if rule.decision == "approve")
-        return Opening(bool(allowing), allowing or asking, ()) if allowing or asking else None
+        return Reachability(bool(allowing), allowing or asking, ()) if allowing or asking else None
     worlds: dict[str, list[dict[str, bool]]] = {"allow": [], "approve": []}
     for truths, choice in product(settled, product((True, False), repeat=len(free))):
         world = dict(zip(free, choice, strict=True)) | truths
@@ -63,11 +63,11 @@ def find_opening(rules: Sequence[Rule], situation: Situation) -> Opening | None:
             used = tuple(rule for rule in deciding if any(logic.holds(formulas[rule], world) for world in found))
             fixed = (part for part in free if len({world[part] for world in found}) == 1)
             only_if = tuple(part if found[0][part] else logic.negated(part) for part in fixed)
-            return Opening(decision == "allow", used, only_if)
+            return Reachability(decision == "allow", used, only_if)
     return None
 
 
-def _settle(parts: list[str], situation: Situation, classification: Classification) -> dict[str, bool]:
+def _settle(parts: list[str], situation: TaintedCall, classification: Classification) -> dict[str, bool]:
     """Those that evaluate on what is known. One that asks whether a field exists would be misled."""
     run = {"tainted": True, "classification": classification}
     known, truths = scope({"agent": situation.agent, "tool": situation.tool, "run": run}), {}

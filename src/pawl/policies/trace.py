@@ -39,12 +39,12 @@ class RuleAccount(Frozen):
     """The total was not known, so the rule matched."""
 
 
-def account_for(
+def trace_rules(
     policy: Policy, facts: Facts, ruling: Ruling, blinded: Collection[str] = (), secret_totals: Collection[str] = ()
 ) -> list[RuleAccount]:
     """Those that had a say come first."""
-    tried = [_tried(trial, facts, blinded, secret_totals) for trial in ruling.trials]
-    heard = {trial.rule.id for trial in ruling.trials}
+    tried = [_tried(result, facts, blinded, secret_totals) for result in ruling.results]
+    heard = {result.rule.id for result in ruling.results}
     others = [rule for rule in policy.rules if rule.id not in heard]
     return sorted(tried, key=lambda each: each.outcome == "unmatched") + [_filtered(rule, facts) for rule in others]
 
@@ -56,28 +56,28 @@ def _filtered(rule: Rule, facts: Facts) -> RuleAccount:
     )
 
 
-def _tried(trial: RuleResult, facts: Facts, blinded: Collection[str], secret_totals: Collection[str]) -> RuleAccount:
-    rule, is_blind = trial.rule, trial.rule.id in blinded
+def _tried(result: RuleResult, facts: Facts, blinded: Collection[str], secret_totals: Collection[str]) -> RuleAccount:
+    rule, is_blind = result.rule, result.rule.id in blinded
     joined_by, parts = split(rule.when or "true")
     return RuleAccount(
         rule=rule.id,
         decision=rule.decision,
         shadow=rule.shadow,
-        outcome="erased" if is_blind else "error" if trial.error else "matched" if trial.matched else "unmatched",
+        outcome="erased" if is_blind else "error" if result.error else "matched" if result.matched else "unmatched",
         when=rule.when,
         holds=_truth(rule.when, facts) if rule.when else None,
         joined_by=joined_by,
         parts=[Part(source=part, holds=_truth(part, facts)) for part in parts],
-        error=trial.error,
-        total=None if trial.total is None or trial.is_closed or rule.id in secret_totals else float(trial.total),
+        error=result.error,
+        total=None if result.total is None or result.is_closed or rule.id in secret_totals else float(result.total),
         limit=rule.total.above if rule.total else None,
-        closed=trial.is_closed,
+        closed=result.is_closed,
     )
 
 
 def _truth(condition: str, facts: Facts) -> bool | None:
     try:
-        [trial] = Policy([Rule(id="part", decision="allow", when=condition)], "").judge(facts).trials
+        [result] = Policy([Rule(id="part", decision="allow", when=condition)], "").judge(facts).results
     except ValidationError:
         return None
-    return None if trial.error else trial.matched
+    return None if result.error else result.matched

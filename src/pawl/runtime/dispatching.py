@@ -67,7 +67,7 @@ async def dispatching(
     The caller holds the lease, or shares it by its `presence` in a cluster.
     """
     from pawl.gateway.masking.scanner import Columns
-    from pawl.model_runtime.reloading import ReloadingModels
+    from pawl.model_runtime.runtime import ReloadingModels
     from pawl.runtime.dispatcher import Dispatcher
     from pawl.runtime.driver import Driver
     from pawl.runtime.executor import Executor

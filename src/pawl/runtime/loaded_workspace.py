@@ -140,7 +140,7 @@ async def opening_policy(workspace: Workspace, *, may_be_down: bool = False) -> 
     if not workspace.rego:
         yield Policy(workspace.rules, version)
         return
-    from pawl.policies.opa.evaluator import consulting
+    from pawl.policies.opa.evaluator import open_opa_policy
 
-    async with consulting(workspace, may_be_down=may_be_down) as consultant:
+    async with open_opa_policy(workspace, may_be_down=may_be_down) as consultant:
         yield Policy(workspace.rules, version, consultant)

@@ -19,7 +19,7 @@ from pawl.domain.trees import root_of
 from pawl.domain.values import new_id, stamp, to_json
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.policies.facts import PARTS, UNKNOWN_TOTAL, Charge, from_parts
-from pawl.policies.measures import measure_of
+from pawl.policies.totals import measure_of
 from pawl.runtime.tables import entries, running
 from pawl.storage import locks
 from pawl.storage.database import Transaction

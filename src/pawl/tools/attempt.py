@@ -1,6 +1,9 @@
 """What every kind of tool has in common: an attempt that can be started, interrupted and given up on."""
 
 import asyncio
+import contextlib
+import contextvars
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,7 +28,7 @@ class CannotSend(Exception):
     """The call was not made, and making it again will not help. The message is safe to show the model."""
 
 
-class Attempt(Protocol):
+class ToolAttempt(Protocol):
     def start(self) -> asyncio.Future[Outcome]:
         """Begin the work. Every failure is an outcome, though the future may end cancelled."""
 
@@ -47,7 +50,7 @@ class Resources:
     """The `System`, for a feature's backend. Its type belongs to a higher layer."""
 
 
-class Probe(NamedTuple):
+class ToolProbe(NamedTuple):
     """What `pawl doctor` found out about a tool."""
 
     name: str
@@ -64,12 +67,12 @@ class Backend(ABC):
         return cls()
 
     @classmethod
-    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:
         """Find out whether these tools can be reached, in a way that changes nothing. By default, nothing is tried."""
         return []
 
     @abstractmethod
-    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
         """Without blocking. Raises `CannotSend`."""
 
     def release(self, run_id: str) -> None:  # noqa: B027 (most keep nothing)
@@ -96,7 +99,7 @@ def unanswered(tool: Tool, error: str) -> Outcome:
     return outcome.model_copy(update={"cause": "silence"})
 
 
-async def supervise(attempt: Attempt, deadline: float, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
+async def supervise(attempt: ToolAttempt, deadline: float, stop: Stop, on_late: Callable[[Outcome], None]) -> Outcome:
     """Run an attempt until it ends, the deadline passes or `stop` is set."""
     work = attempt.start()
     why = "The call was cancelled."
@@ -139,3 +142,39 @@ async def _until_ended(work: asyncio.Future[Outcome], deadline: float, stop: Sto
             await ended
     finally:
         timer.cancel()
+
+
+def in_thread(job: Callable[[], Outcome], name: str) -> asyncio.Future[Outcome]:
+    """`job` must not raise, and the future must not be cancelled: the thread would go on regardless."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Outcome] = loop.create_future()
+
+    def run() -> None:
+        outcome = job()
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is left to tell
+            loop.call_soon_threadsafe(future.set_result, outcome)
+
+    if not spawn(run, name):
+        future.set_result(failed("The server has no thread to spare for the call.", retryable=True))
+    return future
+
+
+def spawn(job: Callable[[], None], name: str) -> bool:
+    """False if the system has run out of threads."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(job,), name=f"tool {name}", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True
+
+
+_MOST_KEPT_BACK = 2.0
+
+
+def execution_seconds(tool: Tool) -> float:
+    """Seconds for code or a statement that the model wrote.
+
+    It is ended before the call times out. A timeout would be tried again, and would rest the tool for everyone.
+    """
+    return tool.deadline - min(tool.deadline / 4, _MOST_KEPT_BACK)

@@ -1,5 +1,6 @@
 """How an HTTP tool or an MCP server is reached, and how a request to it proves who is calling."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -9,13 +10,13 @@ from typing import TypeAlias
 import httpx2
 
 from pawl.domain.errors import PawlError
+from pawl.domain.tools import RunContext, ToolContext
 from pawl.domain.values import JsonObject, utc_now
 from pawl.net.addresses import EgressPolicy
 from pawl.net.oauth import AccessTokens, NoToken
 from pawl.net.tls import Tls
-from pawl.net.transport import FRESH, GuardedTransport, NetworkBackend
+from pawl.net.transport import NO_REUSE, GuardedTransport, NetworkBackend
 from pawl.tools.http.config import Http
-from pawl.tools.jwt_claims import of_request
 from pawl.workspace.authentication import Authenticated, OAuth2
 
 Sign: TypeAlias = Callable[[str, JsonObject], str]
@@ -29,7 +30,7 @@ def _cannot_sign(audience: str, claims: JsonObject) -> str:
 
 
 @dataclass(frozen=True)
-class Proof:
+class SentToken:
     """The access token that went with a request, if any did."""
 
     tokens: AccessTokens | None = None
@@ -68,20 +69,20 @@ class Connections:
         tls = replace(tls, cert_file=None, key_file=None) if anonymous else tls
         trust = tls.context() if http.hosts else tls.context(http.url)
         if tls.cert_file or not reusing:  # a connection that was kept would outlive the certificate's renewal
-            return GuardedTransport(reach, trust, FRESH, self.wire)
+            return GuardedTransport(reach, trust, NO_REUSE, self.wire)
         if (reach, trust) not in self._pools:
             self._pools[reach, trust] = GuardedTransport(reach, trust, _REUSED, self.wire)
         return self._pools[reach, trust]
 
-    async def prove(self, http: Http, request: httpx2.Request, claims: Callable[[], JsonObject]) -> Proof:
+    async def prove(self, http: Http, request: httpx2.Request, claims: Callable[[], JsonObject]) -> SentToken:
         """Put the tokens into the request's headers. Raises `NoToken`."""
-        proof = Proof()
+        proof = SentToken()
         if tokens := self.access_tokens(http):
-            proof = Proof(tokens, *await tokens.get())
+            proof = SentToken(tokens, *await tokens.get())
             request.headers["Authorization"] = f"Bearer {proof.token}"
         if signed := http.signed_token:
             try:
-                token = self._sign(signed.audience, claims() | of_request(http, request))
+                token = self._sign(signed.audience, claims() | _request_claims(http, request))
             except PawlError as error:
                 raise NoToken(f"No token could be signed. {error}") from None
             request.headers[signed.header] = f"Bearer {token}" if signed.header.lower() == "authorization" else token
@@ -95,7 +96,7 @@ class Connections:
 
         def connect(url: str) -> GuardedTransport:
             reach = replace(EgressPolicy.of(client.token_url, networks=client.networks), section="oauth2")
-            return GuardedTransport(reach, tls.context(url), FRESH, self.wire)
+            return GuardedTransport(reach, tls.context(url), NO_REUSE, self.wire)
 
         if (client, tls) not in self._tokens:
             self._tokens[client, tls] = AccessTokens(client, connect, self._clock)
@@ -110,3 +111,39 @@ class Connections:
             await self._pools.popitem()[1].aclose()
         for tokens in self._tokens.values():
             await tokens.close()
+
+
+def call_claims(tool: str, context: ToolContext) -> JsonObject:
+    """All of it is from the journal. None of it is the model's to choose, but for the tool."""
+    assert isinstance(context, RunContext)
+    claims: JsonObject = {
+        "sub": context.user,
+        "tenant": context.tenant,
+        "roles": list(context.roles),
+        "agent": context.agent,
+        "run": context.run_id,
+        "tool": tool,
+        "call": context.call,
+        "idempotency_key": context.idempotency_key,
+    }
+    if context.via:
+        claims["act"] = {"sub": context.via}  # RFC 8693, section 4.1
+    if context.approval:
+        claims["approval"] = {"id": context.approval, "approvers": list(context.approvers)}
+    return claims
+
+
+def _request_claims(http: Http, request: httpx2.Request) -> JsonObject:
+    """Digests of the bytes as they are sent, so that an API can check them without agreeing on a form of JSON."""
+    bound: JsonObject = {
+        "method": request.method,
+        "target_sha256": _sha256(request.url.raw_path),
+        "body_sha256": _sha256(request.content),
+    }
+    if names := http.header_arguments.values():
+        bound["header_sha256"] = {name.lower(): _sha256(request.headers.get(name, "").encode()) for name in names}
+    return {"request": bound}
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

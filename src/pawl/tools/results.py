@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -14,10 +14,10 @@ import pydantic_core
 
 from pawl.domain.expressions import ExpressionError, scope
 from pawl.domain.numbers import number_or_text
+from pawl.domain.shortening import shortened
 from pawl.domain.tools import Artifact, Outcome
 from pawl.domain.values import MAX_DEPTH, Json, JsonObject, NotJson, storable, to_json, to_text
 from pawl.tools.attempt import doubtful, failed
-from pawl.tools.excerpts import excerpt
 from pawl.workspace.credentials import HIDDEN, SIGNED, pattern_for
 from pawl.workspace.tools import Tool
 
@@ -122,3 +122,12 @@ def _plain(value: Any, depth: int) -> Json:
         return pydantic_core.to_jsonable_python(value)
     except pydantic_core.PydanticSerializationError:
         raise NotJson(f"a {type(value).__name__} is not a JSON value") from None
+
+
+MAX_CHARS = 500
+
+
+def excerpt(text: str, secrets: Iterable[str] = ()) -> str:
+    """One short line. Secrets go before the cut is made, which could otherwise leave half of one."""
+    line: str = storable(" ".join(pattern_for(secrets).sub(HIDDEN, text).replace("\0", " ").split()))
+    return shortened(line, MAX_CHARS)

@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 
 from pawl.features.policy.exposure import analyse
 from pawl.policies import logic
+from pawl.policies.facts import GivenFacts
 from pawl.policies.policy import Policy
-from pawl.policies.reachability import Situation, find_opening
-from pawl.policies.stated_facts import GivenFacts
+from pawl.policies.reachability import TaintedCall, find_reachability
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.rules import Rule
 from tests.support.bench import schema
 from tests.support.processes import pawl, pawl_json
 
-SITUATION = Situation("support", "pay", ["internal"])
+SITUATION = TaintedCall("support", "pay", ["internal"])
 
 
 def rules_of(*written):
@@ -38,7 +38,7 @@ def rules_of(*written):
     ],
 )
 def test_an_opening_says_what_every_call_through_it_has_to_meet(written, unattended, only_if):
-    opening = find_opening(rules_of(*written), SITUATION)
+    opening = find_reachability(rules_of(*written), SITUATION)
 
     assert (opening.unattended, opening.only_if) == (unattended, only_if)
 
@@ -69,7 +69,7 @@ conditions = st.recursive(
 @given(st.lists(st.tuples(st.sampled_from(["allow", "allow", "approve", "deny"]), conditions), max_size=3))
 def test_no_call_that_the_real_policy_lets_through_is_missed(written):
     rules = rules_of(*written)
-    opening = find_opening(rules, SITUATION)
+    opening = find_reachability(rules, SITUATION)
 
     for n, b, trusted in product(range(4), (True, False), (True, False)):
         variables = {"args": {"n": n, "b": b}, "run": {"tainted": True}}

@@ -24,7 +24,7 @@ from pawl.features.tools import service as pins
 from pawl.runtime import mcp_discovery
 from pawl.runtime.system import System
 from pawl.tools.mcp.config import in_command
-from pawl.tools.mcp.schemas import parameters_from
+from pawl.tools.mcp.pinning import parameters_from
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from pawl.workspace.offline import load_offline

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pawl.domain.errors import PawlError
 from pawl.domain.values import utc_now
 from pawl.features.siem.config import SiemSettings
-from pawl.net.tls import Tls, TlsFault, certificates_in, out_of_date
+from pawl.net.tls import Tls, TlsFileError, certificates_in, out_of_date
 from pawl.workspace.authentication import Authenticated
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.loader import settings_fault
@@ -42,7 +42,7 @@ def check_certificates(workspace: Workspace) -> tuple[list[ConfigError], list[Co
         found += [(is_fault, settings_fault(root, message, section_name)) for is_fault, _, message in _examine(own)]
     mounted = [("key_file", issuing.key_file), *(("also_publish", name) for name in issuing.also_publish)]
     for key, name in ((key, name) for key, name in mounted if name):
-        from pawl.net.issuer_keys import mounted_key
+        from pawl.net.issuer import mounted_key
 
         try:
             mounted_key(root, name, "signing" if key == "key_file" else "listed")
@@ -65,7 +65,7 @@ def _examine(tls: Tls) -> Iterator[tuple[bool, str, str]]:
         tls.context()
         authorities = certificates_in(tls.root, "ca_file", tls.ca_file) if tls.ca_file else []
         chain = certificates_in(tls.root, "cert_file", tls.cert_file) if tls.cert_file else []
-    except TlsFault as fault:
+    except TlsFileError as fault:
         yield True, fault.key, str(fault)
         return
     # A chain is as good as its first to expire, and a bundle of CAs as its last.

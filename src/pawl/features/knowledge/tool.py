@@ -21,9 +21,8 @@ from pawl.domain.values import JsonObject
 from pawl.features.knowledge.config import KnowledgeSettings, Search
 from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System, shared_service
-from pawl.tools.attempt import Attempt, Backend, Resources, failed
+from pawl.tools.attempt import Backend, Resources, ToolAttempt, failed, in_thread
 from pawl.tools.results import succeeded
-from pawl.tools.threads import in_thread
 from pawl.workspace.settings import Settings
 from pawl.workspace.tools import Tool
 
@@ -84,7 +83,7 @@ class KnowledgeBackend(Backend):
         assert isinstance(system, System)
         return cls(system.gateway, lambda: shared_knowledge(system))
 
-    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
         return _SearchAttempt(partial(self._search, tool, arguments["query"], context), tool.name, context.cancelled)
 
     def _search(self, tool: Tool, query: str, context: ToolContext) -> Outcome:

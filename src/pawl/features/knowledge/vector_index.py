@@ -19,7 +19,7 @@ from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.knowledge import Vector
 from pawl.domain.values import digest
 from pawl.features.knowledge.config import Qdrant
-from pawl.net.tls import Tls, TlsFault
+from pawl.net.tls import Tls, TlsFileError
 
 _PAGE = 5000
 
@@ -171,7 +171,7 @@ def _connect(settings: Qdrant, root: Path) -> QdrantClient:
             trust_env=False,
             check_compatibility=False,  # that request would go by the environment's proxy, without the CA
         )
-    except TlsFault as fault:
+    except TlsFileError as fault:
         raise PawlError(f"Qdrant cannot be asked. {fault}", code="vector_store_unavailable") from None
     except ValueError:
         raise PawlError(

@@ -20,8 +20,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.scanner import Scanned
 from pawl.runtime.system import System
-from pawl.tools.attempt import Attempt, Backend, CannotSend, Resources, doubtful, failed
-from pawl.tools.threads import in_thread
+from pawl.tools.attempt import Backend, CannotSend, Resources, ToolAttempt, doubtful, failed, in_thread
 from pawl.workspace.fields import NAME
 from pawl.workspace.tools import Tool
 
@@ -42,7 +41,7 @@ class MemoryBackend(Backend):
         assert isinstance(system, System)
         return cls(shared_memory(system), system.access)
 
-    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> Attempt:
+    def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> ToolAttempt:
         assert isinstance(context, RunContext)
         if tool.member != "recall" and exceeds(context.labels.classification, tool.classification):
             raise CannotSend(

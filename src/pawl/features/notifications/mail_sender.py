@@ -14,7 +14,7 @@ from pathlib import Path
 from pawl.features.notifications.config import Mail, is_address
 from pawl.features.notifications.enqueue import Notice
 from pawl.features.notifications.webhook_formats import HEADLINES
-from pawl.net.tls import Tls, TlsFault
+from pawl.net.tls import Tls, TlsFileError
 
 _FOOTER = "The details are behind the link, after you have signed in. A reply to this message decides nothing."
 
@@ -37,7 +37,7 @@ class MailSender:
         """None if the server took it, or else why not. It blocks. The server's own words may quote an address."""
         try:
             self._hand_over(self._compose(message_id, notice, address, now), self._tls.context())
-        except TlsFault as fault:
+        except TlsFileError as fault:
             return str(fault)
         except ssl.SSLCertVerificationError:
             return "The mail server's certificate is not trusted for 'host'. A private CA goes in 'ca_file'."

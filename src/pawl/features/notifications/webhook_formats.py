@@ -11,7 +11,7 @@ import httpx2
 from pawl.domain.values import Json, JsonObject
 from pawl.features.notifications.config import Format, Webhook, signing_key
 from pawl.features.notifications.enqueue import Notice
-from pawl.net.sender import Answer
+from pawl.net.sender import HttpAnswer
 
 HEADLINES = {
     "approval.waiting": "A call is waiting for approval",
@@ -92,7 +92,7 @@ def refusal(kind: Format, status: int, body: bytes) -> str | None:
     return f"The receiver refused it with code {code}. Look that up in the manual of {kind}." if code else None
 
 
-def requested_wait(kind: Format, answer: Answer) -> float | None:
+def requested_wait(kind: Format, answer: HttpAnswer) -> float | None:
     """Return how many seconds a receiver that refused a notice wants to be left alone, if it says so."""
     seconds = answer.retry_after
     if seconds is None:

@@ -33,7 +33,7 @@ from pawl.kernel.arguments import Refused
 from pawl.kernel.facts import CallFacts
 from pawl.policies.facts import UNKNOWN_TOTAL, Charge
 from pawl.policies.policy import Ruling
-from pawl.policies.trace import RuleAccount, account_for
+from pawl.policies.trace import RuleAccount, trace_rules
 from pawl.runtime.system import System
 from pawl.workspace.cases import Situation
 from pawl.workspace.documents import ConfigError, Document
@@ -113,7 +113,7 @@ def _explain_described(
     found = {
         "agent": facts.agent,
         "arguments": facts.variable("args"),
-        "rules": account_for(judge.policy, facts, ruling),
+        "rules": trace_rules(judge.policy, facts, ruling),
         "asks": list(map(RequirementView.of, asked_in(situation, ruling, workspace, tenant))),
     }
     return about.model_copy(update=found | _result(judge, ruling, facts.tool))
@@ -213,7 +213,7 @@ def _reevaluate(
     return {
         **(_result(judge, ruling, facts.tool) if is_decided(ruling, blinded) else {"policy_version": policy.version}),
         **({"shadow_decision": None} if blinded else {}),
-        "rules": account_for(policy, facts, ruling, blinded, secret),
+        "rules": trace_rules(policy, facts, ruling, blinded, secret),
         "caveats": [caveat for caveat, applies in caveats.items() if applies],
     }
 
@@ -227,9 +227,9 @@ def _spent(decided: CallDecided, charge: Charge) -> Decimal:
 def _without_regos_reason(judge: PolicyEvaluator, facts: CallFacts) -> Ruling:
     """Rego sees real values, and can put them in its reason."""
     ruling = judge(facts)
-    if not ruling.trials or (opinion := ruling.trials[-1].rule).id != OPA_RULE:
+    if not ruling.results or (opinion := ruling.results[-1].rule).id != OPA_RULE:
         return ruling
-    return judge.policy.judge(facts).with_opinion(opinion.model_copy(update={"reason": None}), facts.tool)
+    return judge.policy.judge(facts).with_external_answer(opinion.model_copy(update={"reason": None}), facts.tool)
 
 
 def _masked_fields(facts: CallFacts) -> set[str]:

@@ -12,7 +12,7 @@ from pawl.domain.users import User
 from pawl.domain.values import Frozen, digest, to_json
 from pawl.gateway.quotas import window
 from pawl.kernel.model_requests import first_cleared_model
-from pawl.policies.reachability import Opening, Situation, find_opening
+from pawl.policies.reachability import Reachability, TaintedCall, find_reachability
 from pawl.runtime.system import System
 from pawl.tools.mcp.pinning import mentions
 from pawl.workspace.agents import Agent
@@ -177,9 +177,9 @@ class _AgentExposure:
         is_forbidden = any(rule.decision == "deny" and not rule.when for rule in rules)
         return not is_forbidden and any(rule.decision != "deny" for rule in rules)
 
-    def _opening(self, tool: Tool, at_least: Classification) -> Opening | None:
+    def _opening(self, tool: Tool, at_least: Classification) -> Reachability | None:
         levels = [each for each in CLASSIFICATIONS if not exceeds(at_least, each) and not exceeds(each, self._highest)]
-        return find_opening(self._rules(tool), Situation(self._agent.name, tool.name, levels))
+        return find_reachability(self._rules(tool), TaintedCall(self._agent.name, tool.name, levels))
 
     def _rules(self, tool: Tool) -> list[Rule]:
         covering = (rule for rule in self._workspace.rules if rule.covers(self._agent.name, tool.name, tool.effect))

@@ -29,7 +29,7 @@ from pawl.gateway.masking.vault import open_runs
 from pawl.kernel.facts import CallFacts
 from pawl.policies.facts import Charge, Facts, document
 from pawl.policies.policy import Policy, Ruling
-from pawl.policies.simulated_totals import SimulatedTotals
+from pawl.policies.totals import SimulatedTotals
 from pawl.runtime.editions import read_policy
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.system import System
@@ -56,7 +56,7 @@ class PolicyEvaluator:
     def __call__(self, facts: Facts) -> Ruling:
         ruling = self.policy.judge(facts)
         if self.policy.consultant and ruling.decision != "deny":
-            return ruling.with_opinion(self.runner.run(self.policy.consultant.ask(document(facts))), facts.tool)
+            return ruling.with_external_answer(self.runner.run(self.policy.consultant.ask(document(facts))), facts.tool)
         return ruling
 
 
@@ -169,9 +169,9 @@ def undecidable_rules(policy: Policy, facts: CallFacts, ruling: Ruling, values: 
     if not (since := values.gone - facts.run.placeholders.erased):
         return ()
     whole = with_values(facts, values.kept | {placeholder: Value(placeholder, placeholder) for placeholder in since})
-    errors = {trial.rule.id: trial.error for trial in policy.judge(whole).trials}
-    blinded = [trial.rule.id for trial in ruling.trials if trial.error and trial.error != errors[trial.rule.id]]
-    was_asked = any(trial.rule.id == OPA_RULE for trial in ruling.trials)
+    errors = {trial.rule.id: trial.error for trial in policy.judge(whole).results}
+    blinded = [trial.rule.id for trial in ruling.results if trial.error and trial.error != errors[trial.rule.id]]
+    was_asked = any(trial.rule.id == OPA_RULE for trial in ruling.results)
     return (*blinded, OPA_RULE) if was_asked and document(facts)["lost"] != document(whole)["lost"] else tuple(blinded)
 
 
@@ -179,7 +179,7 @@ def is_decided(ruling: Ruling, blinded: Collection[str]) -> bool:
     """A denial stands whatever the blinded rules would have said."""
     if not blinded:
         return True
-    enforced = [trial for trial in ruling.trials if not trial.rule.shadow]
+    enforced = [trial for trial in ruling.results if not trial.rule.shadow]
     seeing = [trial for trial in enforced if trial.rule.id not in blinded]
     denies = any(trial.error or (trial.matched and trial.rule.decision == "deny") for trial in seeing)
     return denies or len(seeing) == len(enforced)
@@ -361,7 +361,7 @@ class DecisionHistory:
             blinded = undecidable_rules(policy, facts, ruling, stream.values)
             hearing = Reevaluation(time, decided, ruling if is_decided(ruling, blinded) else None, blinded)
             if will_count:
-                charges = [trial.charge for trial in ruling.trials if trial.charge]
+                charges = [trial.charge for trial in ruling.results if trial.charge]
                 self.totals_are_short |= any(rule.id in blinded for rule in self._counting.rules)
         if will_count and (charges != [] or decided.call in stream.charges):
             stream.charges[decided.call] = charges

@@ -315,7 +315,7 @@ class _Tally:
 
 
 def _cause(ruling: Ruling) -> tuple[_Names, str | None]:
-    if failed := next((trial for trial in ruling.trials if trial.error and not trial.rule.shadow), None):
+    if failed := next((trial for trial in ruling.results if trial.error and not trial.rule.shadow), None):
         return (failed.rule.id,), failed.error
     return tuple(rule.id for rule in ruling.rules if rule.decision == ruling.decision), None
 

@@ -19,8 +19,8 @@ from pawl.kernel.arguments import Refused, as_judged, complete, invalid_argument
 from pawl.kernel.delegation import require_no_cycle
 from pawl.kernel.facts import Trust
 from pawl.kernel.results import selected
+from pawl.policies.facts import GivenFacts
 from pawl.policies.policy import Ruling
-from pawl.policies.stated_facts import GivenFacts
 from pawl.workspace.agents import Agent
 from pawl.workspace.cases import Case, Situation
 from pawl.workspace.model import Workspace

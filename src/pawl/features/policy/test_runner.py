@@ -107,13 +107,13 @@ def _report(workspace: Workspace) -> CaseReport:
             except Refused as refusal:
                 ruling, refused = Ruling("deny", str(refusal)), True
             results.append(_result(case, source, ruling, refused, asked_in(case, ruling, workspace, tenant)))
-            trials += ruling.trials
+            trials += ruling.results
     return CaseReport(cases=results, rules=_coverage(judge.policy.rules, trials), faults=sorted(faults))
 
 
 def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: Iterable[Requirement]) -> CaseResult:
     asked = sorted(set(map(_asked, needs)))
-    matched = [trial.rule for trial in ruling.trials if trial.matched]
+    matched = [trial.rule for trial in ruling.results if trial.matched]
     compared = {
         rule.id for rule in matched if not (rule.shadow or rule.id == OPA_RULE) or rule.id in (case.rules or ())
     }
@@ -124,7 +124,7 @@ def _result(case: Case, source: Source, ruling: Ruling, refused: bool, needs: It
         failure = f"Expected these rules to match: {_listed(case.rules)}. These did: {_listed(compared)}."
     elif case.asks is not None and set(map(comparable, case.asks)) != set(map(comparable, asked)):
         failure = f"Expected these to be asked: {_listed(case.asks)}. These are: {_listed(asked)}."
-    erred = any(trial.error and not trial.rule.shadow for trial in ruling.trials)
+    erred = any(trial.error and not trial.rule.shadow for trial in ruling.results)
     place = source.fault("")
     return CaseResult(
         name=case.name,

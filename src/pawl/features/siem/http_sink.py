@@ -11,8 +11,7 @@ from pawl.domain.values import JsonObject
 from pawl.features.siem.config import Collector
 from pawl.features.siem.records import seconds_of, to_line
 from pawl.features.siem.sinks import Refused
-from pawl.net.peers import tls_for
-from pawl.net.sender import HttpSender, NoAnswer
+from pawl.net.sender import HttpSender, NoAnswer, tls_for
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "splunk": "application/json"}
 _WRONG_PLACE = "Point 'url' at the address that takes events."

@@ -20,7 +20,7 @@ from pawl.domain.errors import NotDelivered
 from pawl.domain.values import JsonObject
 from pawl.features.siem.config import Syslog
 from pawl.features.siem.records import seconds_of, to_line
-from pawl.net.peers import tls_for, why_unreachable
+from pawl.net.sender import tls_for, why_unreachable
 
 _WARNING, _NOTICE, _INFORMATIONAL = 4, 5, 6
 _ALARMING = frozenset({"call.doubted", "switch.set", "alert.raised", "backup.restored", "siem.refused"})

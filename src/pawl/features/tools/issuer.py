@@ -14,7 +14,7 @@ from pawl.storage.cluster_state import ISSUER_KEY, agree
 from pawl.storage.database import Transaction
 
 if TYPE_CHECKING:
-    from pawl.net.issuer_keys import Key
+    from pawl.net.issuer import IssuerKey as Key
 
 
 class KeySet(Frozen):

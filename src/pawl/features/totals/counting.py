@@ -106,8 +106,8 @@ class CallCounter:
     def _try_rules(self, facts: CallFacts, time: str) -> list[tuple[RuleResult, bool]]:
         """Try the rules on a call under each of its labels. Each trial comes with whether it sums a masked value."""
         later = self._renames.later_labels(CallLabels(facts.agent, facts.callers, facts.tool, facts.effect), time)
-        trials = [*self._policy.judge(facts).trials]
-        trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).trials]
+        trials = [*self._policy.judge(facts).results]
+        trials += [trial for labels in later for trial in self._policy.judge(relabelled(facts, labels)).results]
         return [(trial, facts.sums_masked_value(trial.rule)) for trial in trials]
 
     def _entries(

@@ -25,8 +25,8 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.policies.facts import from_parts, squashed, to_parts
-from pawl.policies.measures import measure_of
 from pawl.policies.policy import MAX_AMOUNT
+from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
 from pawl.runtime.totals import (

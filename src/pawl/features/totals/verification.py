@@ -13,7 +13,7 @@ from pawl.features.totals.counting import CallCounter
 from pawl.features.totals.events import TotalEntered
 from pawl.features.totals.service import entered_entries
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.policies.measures import measure_of
+from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
 from pawl.runtime.totals import (

@@ -14,7 +14,7 @@ from joserfc.jwk import JWKRegistry, Key, RSAKey
 
 from pawl.domain.errors import Unavailable
 from pawl.domain.values import Json, JsonObject
-from pawl.net.sender import Answer, HttpSender, NoAnswer
+from pawl.net.sender import HttpAnswer, HttpSender, NoAnswer
 from pawl.net.tls import Tls
 from pawl.net.transport import transport_for
 from pawl.workspace.sections.oidc import Oidc, is_protected
@@ -100,7 +100,7 @@ async def _get(sender: HttpSender, url: str) -> JsonObject:
     return _document(await sender.send(partial(httpx2.Request, "GET", url, headers=_HEADERS)), (200,))
 
 
-def _document(answer: Answer, statuses: tuple[int, ...]) -> JsonObject:
+def _document(answer: HttpAnswer, statuses: tuple[int, ...]) -> JsonObject:
     if answer.status not in statuses:
         raise unusable(f"answered {answer.status}. Check it, and oidc.issuer; no redirect is followed.")
     if answer.is_truncated:

@@ -11,14 +11,14 @@ from opa_client import AsyncOpaClient  # type: ignore[import-untyped]
 
 from pawl.domain.errors import PawlError
 from pawl.domain.values import Json
-from pawl.net.tls import Tls, TlsFault
+from pawl.net.tls import Tls, TlsFileError
 from pawl.workspace.sections.opa import Opa
 
 FAILURES = (aiohttp.ClientError, OSError, ValueError)
-"""What a request raises besides `Refusal`."""
+"""What a request raises besides `OpaHttpError`."""
 
 
-class Refusal(Exception):
+class OpaHttpError(Exception):
     """An answer other than 200. Its `errors` may quote a call's values."""
 
     def __init__(self, status: int, body: Json) -> None:
@@ -28,7 +28,7 @@ class Refusal(Exception):
         self.errors = [error for error in errors if isinstance(error, dict)] if isinstance(errors, list) else []
 
 
-class Client(AsyncOpaClient):  # type: ignore[misc]
+class OpaClient(AsyncOpaClient):  # type: ignore[misc]
     """The library has no socket, private CA or path prefix, and it retries and follows redirects."""
 
     def __init__(self, settings: Opa, root: Path, socket: Path | None = None) -> None:
@@ -49,12 +49,12 @@ class Client(AsyncOpaClient):  # type: ignore[misc]
         async with self._session.request(method, url, allow_redirects=False, **options) as response:
             if response.status != 200:
                 is_json = response.content_type == "application/json"
-                raise Refusal(response.status, await response.json() if is_json else None)
+                raise OpaHttpError(response.status, await response.json() if is_json else None)
             yield response
 
 
 def _trust(settings: Opa, root: Path) -> ssl.SSLContext:
     try:
         return Tls(root, settings.ca_file, settings.network.ca_file).context(settings.url or "")
-    except TlsFault as fault:
+    except TlsFileError as fault:
         raise PawlError(f"OPA cannot be asked. {fault}", code="policy_server_unavailable") from None

@@ -1,8 +1,14 @@
 """Asking Open Policy Agent about a call. Whatever goes wrong, the answer is to deny."""
 
 import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import structlog
 from pydantic import ValidationError
@@ -10,15 +16,17 @@ from pydantic import ValidationError
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.values import Json, JsonObject, storable
 from pawl.policies.opa.module import ANSWER, PRESENCE, Module
-from pawl.policies.opa.process import NoOpa, OpaProcess, find_opa
 from pawl.workspace.model import Workspace, WorkspaceError
 from pawl.workspace.rules import Rule
 from pawl.workspace.sections.opa import OPA_RULE
 
 try:
-    from pawl.policies.opa.client import FAILURES, Client, Refusal
+    from pawl.policies.opa.client import FAILURES, OpaClient, OpaHttpError
 except ModuleNotFoundError:
-    raise NoOpa("policies/ holds Rego, which needs the extra 'opa'. Install Pawl with [opa] after its name.") from None
+    raise PawlError(
+        "policies/ holds Rego, which needs the extra 'opa'. Install Pawl with [opa] after its name.",
+        code="policy_server_unavailable",
+    ) from None
 
 log = structlog.get_logger()
 
@@ -28,12 +36,12 @@ _MAX_REASON = 1000
 
 
 @asynccontextmanager
-async def consulting(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator["OpaConsultant"]:
-    """Raises `WorkspaceError` for faults in the Rego, `NoOpa`, and `Unavailable`.
+async def open_opa_policy(workspace: Workspace, *, may_be_down: bool = False) -> AsyncIterator["OpaPolicy"]:
+    """Raises `WorkspaceError` for faults in the Rego, `PawlError` without OPA, and `Unavailable`.
 
     With `may_be_down`, a server at a URL that cannot be had is no error: calls are denied until it can.
     """
-    consultant = OpaConsultant(workspace)
+    consultant = OpaPolicy(workspace)
     try:
         try:
             await consultant.load()
@@ -51,7 +59,7 @@ async def consulting(workspace: Workspace, *, may_be_down: bool = False) -> Asyn
         await consultant.close()
 
 
-class OpaConsultant:
+class OpaPolicy:
     """Answers for one version of the Rego."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -59,7 +67,7 @@ class OpaConsultant:
         self._module = Module(workspace.rego)
         self._program = None if self._settings.url else find_opa()
         self._process: OpaProcess | None = None
-        self._client = None if self._program else Client(self._settings, self._root)
+        self._client = None if self._program else OpaClient(self._settings, self._root)
         self._is_vetted = False
         """Nothing is asked of a module that might reach the network."""
         self._trouble: PawlError | None = None
@@ -93,7 +101,7 @@ class OpaConsultant:
                 reply = await client.query_rule({}, self._module.entry_package, PRESENCE)
                 if not (self._is_vetted and isinstance(reply, dict) and reply.get("result") is True):
                     await self._upload(client)
-        except (Refusal, *FAILURES) as error:
+        except (OpaHttpError, *FAILURES) as error:
             where = f" at {self._settings.url}" if self._settings.url else ""
             advice = "Check it, and `opa` in pawl.yaml." if where else "Check that `opa run --server` works here."
             raise Unavailable(
@@ -130,13 +138,13 @@ class OpaConsultant:
             finally:
                 await client.close_connection()
 
-    async def _running(self) -> Client:
+    async def _running(self) -> OpaClient:
         if self._program and not (self._process and self._process.is_alive):
             if self._process:
                 log.warning("opa died; starting it again")
             await self.close()
             process = self._process = OpaProcess(self._program)
-            self._client = Client(self._settings, self._root, process.socket)
+            self._client = OpaClient(self._settings, self._root, process.socket)
             while process.is_alive:
                 if await self._client.check_health(diagnostic_url="http://opa/health"):
                     break
@@ -145,11 +153,11 @@ class OpaConsultant:
             raise ConnectionError
         return self._client
 
-    async def _upload(self, client: Client) -> None:
+    async def _upload(self, client: OpaClient) -> None:
         module = self._module
         try:
             await client.update_policy_from_string(module.text, module.package, rego_compat=False)
-        except Refusal as refusal:
+        except OpaHttpError as refusal:
             if refusal.status == 400 and refusal.errors:
                 raise WorkspaceError([module.fault(error) for error in refusal.errors]) from None
             raise
@@ -163,10 +171,10 @@ class OpaConsultant:
             case _:
                 raise ValueError("no syntax tree")
 
-    async def _remove(self, client: Client) -> None:
-        with suppress(Refusal, *FAILURES):
+    async def _remove(self, client: OpaClient) -> None:
+        with suppress(OpaHttpError, *FAILURES):
             async with asyncio.timeout(self._settings.timeout):
-                with suppress(Refusal):  # a module that was refused never got one
+                with suppress(OpaHttpError):  # a module that was refused never got one
                     await client.delete_policy(self._module.entry_package)
                 await client.delete_policy(self._module.package)
 
@@ -175,15 +183,15 @@ class OpaConsultant:
         match error:
             case TimeoutError():
                 return f"did not answer within {seconds:g} s"
-            case Refusal(status=401 | 403):
+            case OpaHttpError(status=401 | 403):
                 return "refuses Pawl's token"
-            case Refusal(errors=[first, *_]) if place := self._module.place(first):
+            case OpaHttpError(errors=[first, *_]) if place := self._module.place(first):
                 is_conflict = first.get("code") == "eval_conflict_error"
                 what = "found two different values for one rule" if is_conflict else "failed on a value"
                 return f"{what} at {place[0]}:{place[1]}"
-            case Refusal(errors=[{"location": {"file": self._module.entry_package}}, *_]):
+            case OpaHttpError(errors=[{"location": {"file": self._module.entry_package}}, *_]):
                 return "failed on a value in a calculation, such as a text or a division by zero"
-            case Refusal(status=status):
+            case OpaHttpError(status=status):
                 return f"answered with HTTP {status}"
             case OSError() if hasattr(error, "certificate_error"):
                 return "has a certificate that is not trusted"
@@ -208,3 +216,51 @@ def _rule(answer: Json) -> Rule:
 
 def _denial(cause: str) -> Rule:
     return Rule(id=OPA_RULE, decision="deny", reason=f"Open Policy Agent {cause}.")
+
+
+# Standard input is a pipe that only Pawl can write to. It ends when Pawl does, however that happens, and the
+# subshell then kills its own process group, which holds nothing else but OPA.
+_TETHER = 'exec 3<&0; (read -r _ <&3; rm -f "$0/socket"; rmdir "$0"; kill -s KILL 0) & exec "$@" 3<&- </dev/null'
+
+
+def find_opa() -> str:
+    if program := shutil.which("opa"):
+        return str(Path(program).absolute())
+    raise PawlError(
+        "policies/ holds Rego, but `opa` is not on the PATH. Install it, or set opa: {url: ...} in pawl.yaml.",
+        code="policy_server_unavailable",
+    )
+
+
+class OpaProcess:
+    """It listens only on a socket in a folder that no other user can enter. It gets no secrets, and has no log."""
+
+    def __init__(self, program: str) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="pawl-opa-"))
+        self.socket = self._folder / "socket"
+        listening = [f"--addr=unix://{self.socket}", "--unix-socket-perm=600"]
+        command = [program, "run", "--server", *listening, "--skip-version-check", "--log-level=error"]
+        try:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _TETHER, str(self._folder), *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.pathsep.join([os.environ.get("PATH", ""), os.defpath])},
+                cwd=self._folder,
+                start_new_session=True,  # Ctrl-C must leave it running while Pawl drains
+            )
+        except OSError:
+            self._folder.rmdir()
+            raise
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        if self.is_alive:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,22 +1,107 @@
-"""One call to a browser, with an exact account of how far it got."""
+"""The open pages. A waiting run may be killed without a word to this process, so they also expire."""
 
 import asyncio
+from collections.abc import Coroutine
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import httpx2
 
 from pawl.domain.tools import Artifact, Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.net.addresses import EgressPolicy, Refused
+from pawl.net.addresses import EgressDenied, EgressPolicy
 from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import Backend, CannotSend, Resources, doubtful, failed
-from pawl.tools.browser.chromium import NoContext, reason_for
+from pawl.tools.browser.chromium import Chromium, NoContext, find_program, reason_for
 from pawl.tools.browser.config import Browser
-from pawl.tools.browser.page import Page, Shown
-from pawl.tools.browser.pages import Crowded, Owner, Pages
+from pawl.tools.browser.page import BrowserPage, PageView
 from pawl.tools.results import succeeded
 from pawl.workspace.tools import Tool
+
+
+class Owner(NamedTuple):
+    run_id: str
+    toolset: str
+
+
+class PageLimitReached(Exception):
+    """Every page that there may be is in use."""
+
+
+class PagePool:
+    def __init__(self, root: Path, wire: NetworkBackend) -> None:
+        self._root = root
+        self._wire = wire
+        self._chromiums: dict[str | None, Chromium] = {}
+        self._pages: dict[Owner, BrowserPage] = {}
+        """The longest idle first."""
+        self._expiries: dict[Owner, asyncio.TimerHandle] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def find(self, owner: Owner) -> BrowserPage | None:
+        if (page := self._pages.get(owner)) and page.gone:
+            self.discard(owner, page)
+        return self._pages.get(owner)
+
+    def add(self, owner: Owner, settings: Browser, reach: EgressPolicy) -> BrowserPage:
+        """Raises `CannotSend` and `PageLimitReached`."""
+        others = [
+            (each, page) for each in list(self._pages) if each.toolset == owner.toolset and (page := self.find(each))
+        ]
+        idle = [(each, page) for each, page in others if not page.lock.locked()]
+        excess = max(0, len(others) + 1 - settings.max_pages)
+        if excess > len(idle):
+            raise PageLimitReached
+        for each, page in idle[:excess]:
+            self.discard(each, page)
+        page = self._pages[owner] = BrowserPage(settings, reach, self._chromium(settings.chromium), self._wire)
+        return page
+
+    def used(self, owner: Owner, page: BrowserPage) -> None:
+        if self._pages.get(owner) is page:
+            self._forget(owner)
+            self._pages[owner] = page
+            self._expiries[owner] = asyncio.get_running_loop().call_later(page.settings.idle, self._expire, owner, page)
+
+    def discard(self, owner: Owner, page: BrowserPage) -> None:
+        if self._pages.get(owner) is page:
+            self._forget(owner)
+            page.cut_off()
+            self._in_background(page.close())
+
+    def release(self, run_id: str) -> None:
+        for owner, page in list(self._pages.items()):
+            if owner.run_id == run_id:
+                self.discard(owner, page)
+
+    async def close(self) -> None:
+        for owner, page in list(self._pages.items()):
+            self.discard(owner, page)
+        while self._chromiums:
+            self._in_background(self._chromiums.popitem()[1].close())
+        await asyncio.gather(*self._closing)
+
+    def _expire(self, owner: Owner, page: BrowserPage) -> None:
+        if not page.lock.locked():  # or the call that holds it starts the clock again
+            self.discard(owner, page)
+
+    def _forget(self, owner: Owner) -> None:
+        del self._pages[owner]
+        if expiry := self._expiries.pop(owner, None):
+            expiry.cancel()
+
+    def _chromium(self, named: str | None) -> Chromium:
+        if named in self._chromiums and self._chromiums[named].dead:
+            self._in_background(self._chromiums.pop(named).close())
+        if named not in self._chromiums:
+            self._chromiums[named] = Chromium(find_program(self._root, named), self._wire)
+        return self._chromiums[named]
+
+    def _in_background(self, closing: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(closing)
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+
 
 _CHANGED = "The page has changed since you saw it, so nothing was done. Read it again."
 _GONE = (
@@ -27,7 +112,7 @@ _GONE = (
 
 class Browsers(Backend):
     def __init__(self, root: Path, wire: NetworkBackend) -> None:
-        self._pages = Pages(root, wire)
+        self._pages = PagePool(root, wire)
 
     @classmethod
     def create(cls, resources: Resources) -> Self:
@@ -45,13 +130,13 @@ class Browsers(Backend):
 
 
 class BrowserAttempt:
-    def __init__(self, tool: Tool, settings: Browser, arguments: JsonObject, pages: Pages, owner: Owner) -> None:
+    def __init__(self, tool: Tool, settings: Browser, arguments: JsonObject, pages: PagePool, owner: Owner) -> None:
         self._tool = tool
         self._settings = settings
         self._arguments = arguments
         self._pages = pages
         self._owner = owner
-        self._page: Page | None = None
+        self._page: BrowserPage | None = None
         self._stage: Literal["unsent", "sent", "done"] = "unsent"
 
     def start(self) -> asyncio.Future[Outcome]:
@@ -75,7 +160,7 @@ class BrowserAttempt:
                 return await self._on_its_page()
         except CannotSend as error:
             return self._broke(str(error), retryable=False)
-        except Crowded:
+        except PageLimitReached:
             return failed("All of the browser's pages are in use. Try later, or raise max_pages.", retryable=True)
         except Exception as error:
             self._discard()
@@ -90,8 +175,8 @@ class BrowserAttempt:
             await page.ready()
             return await self._use(page)
 
-    def _find_page(self) -> Page:
-        reach = _reach_for(self._settings, self._arguments["url"]) if self._tool.member == "open" else None
+    def _find_page(self) -> BrowserPage:
+        reach = _egress_for(self._settings, self._arguments["url"]) if self._tool.member == "open" else None
         if page := self._pages.find(self._owner):
             if page.settings == self._settings:
                 return page
@@ -100,7 +185,7 @@ class BrowserAttempt:
             raise CannotSend(_GONE)
         return self._pages.add(self._owner, self._settings, reach)
 
-    async def _use(self, page: Page) -> Outcome:
+    async def _use(self, page: BrowserPage) -> Outcome:
         if self._tool.member == "read":
             return self._showing(await page.show(self._arguments.get("part", 1), self._arguments.get("element")))
         acted_in = await (self._open(page) if self._tool.member == "open" else self._act(page))
@@ -119,12 +204,12 @@ class BrowserAttempt:
             page.notices.add(f"The site answered {traffic.status}.")
         return self._showing(await page.show(element=self._arguments.get("element"), acted_in=acted_in))
 
-    async def _open(self, page: Page) -> str:
+    async def _open(self, page: BrowserPage) -> str:
         self._send(page)
         await page.navigate(self._arguments["url"])
         return ""
 
-    async def _act(self, page: Page) -> str:
+    async def _act(self, page: BrowserPage) -> str:
         """Returns the document that it was done in."""
         world, outline = await page.survey()
         if page.fingerprint(outline) != self._arguments.get("view"):
@@ -140,13 +225,13 @@ class BrowserAttempt:
             page.notices.add(f"The form does not accept {f'element {field}' if field else 'a field'}: {complaint}")
         return outline.document
 
-    def _send(self, page: Page) -> None:
+    def _send(self, page: BrowserPage) -> None:
         if page.gone:  # even if a cancellation was lost on the way, "not sent" must stay true
             raise CannotSend(_GONE)
         page.traffic.begin(acting=self._tool.member != "open")
         self._stage = "sent"
 
-    def _showing(self, shown: Shown) -> Outcome:
+    def _showing(self, shown: PageView) -> Outcome:
         pictures = [Artifact.of("page.jpg", "image/jpeg", shown.screenshot, unmasked=True)] if shown.screenshot else []
         return succeeded(self._tool, shown.result).model_copy(update={"artifacts": tuple(pictures)})
 
@@ -162,7 +247,7 @@ class BrowserAttempt:
             self._pages.discard(self._owner, self._page)
 
 
-def _reach_for(settings: Browser, address: str) -> EgressPolicy:
+def _egress_for(settings: Browser, address: str) -> EgressPolicy:
     """The proxy has the last word. This spares a refused address a browser, and refuses what never meets a proxy."""
     try:
         reach = EgressPolicy.listing("browser", settings.hosts, settings.networks)
@@ -173,7 +258,7 @@ def _reach_for(settings: Browser, address: str) -> EgressPolicy:
         reach.check_url(url)
     except (httpx2.InvalidURL, UnicodeError):
         raise CannotSend("This is not a web address. Write it like https://example.com/path.") from None
-    except Refused as refusal:
+    except EgressDenied as refusal:
         raise CannotSend(f"The address was not opened. {refusal}") from None
     if url.userinfo or "\\" in address:  # a person, or a rule, could take it for another host's
         raise CannotSend("The address was not opened. Write it without a user's name or a backslash.")

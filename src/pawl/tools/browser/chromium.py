@@ -15,7 +15,7 @@ from pawl.net.addresses import EgressPolicy
 from pawl.net.proxy import Proxy
 from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import CannotSend
-from pawl.tools.excerpts import excerpt
+from pawl.tools.results import excerpt
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, ProxySettings, ViewportSize

@@ -1,27 +1,155 @@
-"""One run's page: a context of its own, behind a proxy of its own."""
+"""What happened on a page that its outline does not show, kept for the next result."""
 
 import asyncio
 import base64
 import hmac
 import secrets
+import time
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urlsplit
+
+import httpx2
 
 from pawl.domain.values import JsonObject
-from pawl.net.addresses import EgressPolicy
+from pawl.net.addresses import EgressDenied, EgressPolicy
 from pawl.net.proxy import Proxy
 from pawl.net.transport import NetworkBackend
 from pawl.tools.attempt import CannotSend
 from pawl.tools.browser.chromium import Chromium
 from pawl.tools.browser.config import Browser
-from pawl.tools.browser.notices import Notices
-from pawl.tools.browser.outline import Outline, number_of
-from pawl.tools.browser.traffic import Traffic
-from pawl.tools.browser.world import World
+from pawl.tools.browser.outline import IsolatedWorld, PageOutline, number_of
+from pawl.tools.results import excerpt
 
 if TYPE_CHECKING:
-    from playwright.async_api import Dialog
+    from playwright.async_api import Dialog, Page, Request, Response
     from playwright.async_api import Page as Window
+
+_MAX_NOTICES = 5
+_MAX_HOSTS = 200
+
+
+class Notices:
+    """A page can cause any number, so only the latest are kept."""
+
+    def __init__(self) -> None:
+        self._texts: list[str] = []
+        self._asked: list[str] = []
+        self._refusals: list[tuple[str, str]] = []
+
+    def add(self, text: str) -> None:
+        self._texts = [*dict.fromkeys([*self._texts, excerpt(text)])][-_MAX_NOTICES:]
+
+    def asked(self, url: str) -> None:
+        if url.startswith(("http", "ws")) and (host := urlsplit(url).hostname):
+            self._asked = [*(each for each in self._asked if each != host), host][-_MAX_HOSTS:]
+
+    def refused(self, host: str, refusal: EgressDenied) -> None:
+        self._refusals = [*dict.fromkeys([*self._refusals, (host, str(refusal))])][-_MAX_HOSTS:]
+
+    def take_refusals(self) -> list[str]:
+        """Of the page's requests. Chromium's own are refused too, and nobody should be advised to allow those."""
+        refusals, self._refusals = self._refusals, []
+        return [text for host, text in refusals if host in self._asked]
+
+    def take(self) -> list[str]:
+        texts, self._texts = self._texts, []
+        blocked = [f"A request was blocked. {refusal}" for refusal in self.take_refusals()]
+        return [*texts, *blocked][:_MAX_NOTICES]
+
+
+_QUIET_SECONDS = 0.15
+_PATIENCE_SECONDS = 3.0
+"""For what only fills the page in. A page may poll for ever."""
+_POLL_SECONDS = 0.02
+_NEVER_SENT = ("net::ERR_SOCKS_", "net::ERR_PROXY_", "net::ERR_CERT_", "net::ERR_UNSAFE_PORT", "csp")
+_HARMLESS = ("net::ERR_ABORTED", "net::ERR_UNSAFE_REDIRECT", "net::ERR_TOO_MANY_REDIRECTS")
+"""The first is how a download, an answer without content, and a request that the page gave up all end."""
+
+
+class Traffic:
+    """Since `begin`. A request is decisive if it loads the page itself or if an action submits it."""
+
+    def __init__(self, page: "Page", reach: EgressPolicy) -> None:
+        self._page = page
+        self._reach = reach
+        self.begin(acting=False)
+        page.on("request", self._started)
+        page.on("response", self._answered)
+        page.on("requestfinished", self._ended)
+        page.on("requestfailed", self._failed)
+
+    def begin(self, *, acting: bool) -> None:
+        self.status: int | None = None
+        """Of the latest answer to a decisive request, redirects included."""
+        self.doubt: str | None = None
+        """Why a decisive request may or may not have taken effect."""
+        self.unsent: str | None = None
+        """Chromium's word for why a decisive request never left."""
+        self._acting = acting
+        self._loading: set[Request] = set()
+        self._unanswered: set[Request] = set()
+        self._stirred = time.monotonic()
+
+    @property
+    def quiet(self) -> bool:
+        return not self._loading and time.monotonic() - self._stirred > _QUIET_SECONDS
+
+    async def settle(self) -> None:
+        """A decisive request is waited for as long as the call lasts."""
+        since = self._stirred = time.monotonic()
+        while not self._page.is_closed():
+            await asyncio.sleep(_POLL_SECONDS)
+            now = time.monotonic()
+            if self._unanswered:
+                since = now if any(map(self._navigates, self._unanswered)) else since
+            elif self.quiet or now - since > _PATIENCE_SECONDS:
+                return
+
+    def _navigates(self, request: "Request") -> bool:
+        return request.is_navigation_request() and request.frame is self._page.main_frame
+
+    def _is_listed(self, request: "Request") -> bool:
+        """If not, it cannot have left, however its failure is reported."""
+        try:
+            self._reach.check_url(httpx2.URL(request.url))
+        except (EgressDenied, httpx2.InvalidURL):
+            return False
+        return True
+
+    def _started(self, request: "Request") -> None:
+        if request.resource_type in ("eventsource", "media", "ping"):
+            return
+        self._loading.add(request)
+        if self._navigates(request) or (self._acting and _submits(request) and self._is_listed(request)):
+            self._unanswered.add(request)
+
+    def _answered(self, response: "Response") -> None:
+        if response.request in self._unanswered:
+            self._unanswered.remove(response.request)
+            self.status = response.status
+            if response.status >= 500 and _submits(response.request):
+                self.doubt = f"The site answered {response.status} to what the page sent."
+
+    def _failed(self, request: "Request") -> None:
+        failure = request.failure or ""
+        no_handshake = failure.startswith("net::ERR_SSL_") and not _submits(request)  # or, rarely, a broken answer
+        if request in self._unanswered and (failure.startswith(_NEVER_SENT) or no_handshake):
+            self.unsent = failure
+        elif request in self._unanswered and failure not in _HARMLESS:
+            self.doubt = f"The page got no answer to its request: {failure}."
+        self._ended(request)
+
+    def _ended(self, request: "Request") -> None:
+        if request in self._loading:
+            self._loading.remove(request)
+            self._unanswered.discard(request)
+            self._stirred = time.monotonic()
+
+
+def _submits(request: "Request") -> bool:
+    return request.method not in ("GET", "HEAD", "OPTIONS")
+
 
 _LOOKS = 3
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
@@ -29,12 +157,12 @@ _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _RESTLESS = "The page keeps changing, so no action on it can go ahead. If it has a clock, list that in browser.ticking."
 
 
-class Shown(NamedTuple):
+class PageView(NamedTuple):
     result: JsonObject
     screenshot: bytes | None
 
 
-class Page:
+class BrowserPage:
     """One call uses it at a time, under `lock`."""
 
     traffic: Traffic
@@ -73,7 +201,7 @@ class Page:
         self.notices.take_refusals()  # they were the last page's
         await self._session.send("Page.navigate", {"url": url})
 
-    async def survey(self) -> tuple[World, Outline]:
+    async def survey(self) -> tuple[IsolatedWorld, PageOutline]:
         """Raises `CannotSend` and `Unreadable`."""
         try:
             return await self._survey()
@@ -83,11 +211,11 @@ class Page:
             await self.traffic.settle()
             return await self._survey()
 
-    def fingerprint(self, outline: Outline) -> str:
+    def fingerprint(self, outline: PageOutline) -> str:
         """Keyed, because it covers passwords and is kept in the journal."""
         return hmac.digest(self._key, outline.state.encode(), "sha256").hex()[:20].translate(_AS_LETTERS)
 
-    async def show(self, part: int = 1, element: int | None = None, *, acted_in: str | None = None) -> Shown:
+    async def show(self, part: int = 1, element: int | None = None, *, acted_in: str | None = None) -> PageView:
         """A part, or the one with `element`. If that was `acted_in` this same document, nothing is scrolled.
 
         The page is surveyed again after the screenshot, so that a fingerprint speaks for picture and outline alike.
@@ -95,7 +223,7 @@ class Page:
         for look in range(1, _LOOKS + 1):
             world, outline = await self.survey()
             if outline.address.startswith("chrome-error:"):
-                return Shown({"notices": [*self.notices.take(), "The page could not be loaded."]}, None)
+                return PageView({"notices": [*self.notices.take(), "The page could not be loaded."]}, None)
             number = await _turn_to(world, outline, part, element, acted_in)
             shown = outline.parts[number - 1]
             try:
@@ -124,13 +252,13 @@ class Page:
             item if isinstance(item, str) or number_of(item) in in_sight else item | {"out_of_sight": True}
             for item in items
         ]
-        return Shown(result | {"view": self.fingerprint(outline) if steady else "none"}, screenshot)
+        return PageView(result | {"view": self.fingerprint(outline) if steady else "none"}, screenshot)
 
-    async def _survey(self) -> tuple[World, Outline]:
-        world, ticking = await World.enter(self._session, self._frame), self.settings.ticking
+    async def _survey(self) -> tuple[IsolatedWorld, PageOutline]:
+        world, ticking = await IsolatedWorld.enter(self._session, self._frame), self.settings.ticking
         if ticking and (selector := await world.call("malformed", ticking)):
             raise CannotSend(f"'{selector}' is not a CSS selector. Correct it in browser.ticking.")
-        return world, Outline(**await world.call("survey", ticking))
+        return world, PageOutline(**await world.call("survey", ticking))
 
     async def _open(self) -> None:
         self._parts.push_async_callback(self._proxy.close)
@@ -164,7 +292,9 @@ class Page:
             await (dialog.accept() if leaving else dialog.dismiss())
 
 
-async def _turn_to(world: World, outline: Outline, part: int, element: int | None, acted_in: str | None) -> int:
+async def _turn_to(
+    world: IsolatedWorld, outline: PageOutline, part: int, element: int | None, acted_in: str | None
+) -> int:
     """Returns the number of the part."""
     index = outline.index_of(element)
     if acted_in:

@@ -7,25 +7,26 @@ the environment, cookies carried from one caller to the next, and the URL in a l
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
+import httpcore2
 import httpx2
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject
-from pawl.net.addresses import Refused, origin
+from pawl.net.addresses import EgressDenied, EgressPolicy, origin
 from pawl.net.oauth import NoToken
-from pawl.net.tls import TlsFault
-from pawl.net.transport import lasting_failure
-from pawl.tools.attempt import Backend, Probe, Resources, failed, unanswered
-from pawl.tools.connections import Connections, Proof
-from pawl.tools.excerpts import excerpt
+from pawl.net.tls import TlsFileError, handshake_failure
+from pawl.net.transport import GuardedBackend, permanent_failure
+from pawl.tools.attempt import Backend, Resources, ToolProbe, failed, unanswered
+from pawl.tools.connections import Connections, SentToken, call_claims
 from pawl.tools.http.config import Http
-from pawl.tools.http.probe import probe_services
 from pawl.tools.http.request import MAX_REDIRECTS, build_request, redirected
 from pawl.tools.http.response import accepted, accepted_without_body, rejected, size_limit
-from pawl.tools.jwt_claims import of_call
+from pawl.tools.results import excerpt
+from pawl.workspace.sections.network import Network
 from pawl.workspace.tools import Tool
 
 
@@ -38,7 +39,7 @@ class HttpBackend(Backend):
         return cls(resources.connections)
 
     @classmethod
-    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:
         return await probe_services(resources.connections, tools)
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "HttpAttempt":
@@ -58,9 +59,9 @@ class HttpAttempt:
         self._tool = tool
         self._http = http
         self._request = request
-        self._claims = partial(of_call, tool.name, context)
+        self._claims = partial(call_claims, tool.name, context)
         self._connections = connections
-        self._proof = Proof()
+        self._proof = SentToken()
         self._awaits_token = False
         self._sent = False
         self._interrupted = False
@@ -91,10 +92,10 @@ class HttpAttempt:
     async def _exchange(self) -> Outcome:
         try:
             self._response = response = await self._follow(self._request)
-        except Refused as error:
+        except EgressDenied as error:
             opening = "The service's redirect was not followed." if self._sent else "The request was not sent."
             return failed(f"{opening} {excerpt(str(error), self._http.credentials)}")
-        except (NoToken, TlsFault) as error:
+        except (NoToken, TlsFileError) as error:
             cause = excerpt(str(error), self._http.credentials)
             return failed(f"The request was not sent. {cause}", retryable=error.may_pass)
         except httpx2.InvalidURL:
@@ -124,16 +125,16 @@ class HttpAttempt:
         for _ in range(MAX_REDIRECTS + 1):
             has_left |= origin(request.url) != origin(self._request.url)  # tokens and the certificate stay behind
             transport = self._connections.transport(self._http, reusing=is_read, anonymous=has_left)
-            self._proof = Proof() if has_left else await self._prove(request)
+            self._proof = SentToken() if has_left else await self._prove(request)
             request.extensions["trace"] = self._trace
             response = await transport.handle_async_request(request)
             if not is_read or not response.has_redirect_location:
                 return response
             await response.aclose()
             request = redirected(self._http, request, response)
-        raise Refused(f"There were more than {MAX_REDIRECTS} in a row. Set http.url to the final address.")
+        raise EgressDenied(f"There were more than {MAX_REDIRECTS} in a row. Set http.url to the final address.")
 
-    async def _prove(self, request: httpx2.Request) -> Proof:
+    async def _prove(self, request: httpx2.Request) -> SentToken:
         self._awaits_token = self._http.oauth2 is not None
         proof = await self._connections.prove(self._http, request, self._claims)
         self._awaits_token = False
@@ -150,7 +151,7 @@ class HttpAttempt:
 
     def _broke(self, error: Exception) -> Outcome:
         detail = excerpt(str(error), self._http.hidden_in_errors) or type(error).__name__
-        if cause := lasting_failure(error, sent=self._sent):
+        if cause := permanent_failure(error, sent=self._sent):
             return failed(f"The request did not reach the service. {cause}")
         if self._sent:
             if self._http.cert_file:
@@ -168,3 +169,71 @@ async def _read(response: httpx2.Response) -> bytes | None:
             if len(body) > limit:
                 return None
     return bytes(body)
+
+
+_SECONDS_TO_CONNECT = 10.0
+_SECONDS_TO_OBJECT = 0.25
+
+
+async def probe_services(connections: Connections, tools: Sequence[Tool]) -> list[ToolProbe]:
+    """Probe the tools that need more than a plain connection. Of several reached alike, the first stands for all."""
+    alike: dict[object, list[Tool]] = {}
+    for tool in tools:
+        if _is_worth_probing(http := tool.config_as(Http), connections.wire.network):
+            alike.setdefault(_way_of(http), []).append(tool)
+    results = await asyncio.gather(*(_probe(connections, group[0].config_as(Http)) for group in alike.values()))
+    return [
+        ToolProbe(f"{first.name} and {len(others)} more" if others else first.name, *result)
+        for (first, *others), result in zip(alike.values(), results, strict=True)
+    ]
+
+
+def _is_worth_probing(http: Http, network: Network) -> bool:
+    has_files = http.url.lower().startswith("https") and (http.ca_file or http.cert_file or network.ca_file)
+    return bool(http.oauth2 or has_files or network.proxy)
+
+
+def _way_of(http: Http) -> object:
+    """The same for tools that would be probed alike, as those from one OpenAPI document are."""
+    with suppress(httpx2.InvalidURL):
+        return origin(httpx2.URL(http.url)), http.networks, http.ca_file, http.cert_file, http.key_file, http.oauth2
+    return http.url
+
+
+async def _probe(connections: Connections, http: Http) -> tuple[bool, str]:
+    """Get its token, and open a connection on which nothing is sent."""
+    try:
+        if tokens := connections.access_tokens(http):
+            await tokens.get()
+        async with asyncio.timeout(_SECONDS_TO_CONNECT):
+            await _connect(connections, http)
+    except (NoToken, TlsFileError, EgressDenied, httpcore2.ProxyError) as error:
+        return False, excerpt(str(error), http.credentials)
+    except (OSError, httpcore2.NetworkError, httpx2.InvalidURL) as error:
+        cause = handshake_failure(error, sent=False) or excerpt(str(error), http.credentials) or "It did not answer."
+        return False, f"Its service cannot be reached. {cause}"
+    return True, f"Its service takes a connection{', and the authorization server gives a token' * bool(tokens)}."
+
+
+async def _connect(connections: Connections, http: Http) -> None:
+    scheme, host, port = origin(httpx2.URL(http.url))
+    trust = connections.tls(http).context(http.url)
+    backend = GuardedBackend(EgressPolicy.of(http.url, networks=http.networks), connections.wire)
+    stream = await backend.connect_tcp(host, port or 0)
+    try:
+        if scheme == "https":
+            stream = await stream.start_tls(trust, host)
+            await _await_objection(stream)
+    finally:
+        await stream.aclose()
+
+
+async def _await_objection(stream: httpcore2.AsyncNetworkStream) -> None:
+    """Under TLS 1.3, a refusal of Pawl's certificate comes only after the handshake."""
+    hung_up = OSError("It hung up after the handshake. If it needs a client certificate, check cert_file.")
+    with suppress(httpcore2.ReadTimeout):
+        try:
+            if not await stream.read(1, _SECONDS_TO_OBJECT):
+                raise hung_up
+        except httpcore2.ReadError as error:
+            raise hung_up from error

@@ -12,11 +12,18 @@ from pawl.domain.numbers import read_result_json
 from pawl.domain.outages import OUTAGE_STATUSES
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, Artifact, Outcome
 from pawl.domain.values import Json, JsonObject
-from pawl.net.retry_after import parse_retry_after
+from pawl.net.sender import parse_retry_after
 from pawl.tools.attempt import doubtful, failed
-from pawl.tools.excerpts import excerpt
 from pawl.tools.http.config import Http
-from pawl.tools.results import MAX_BYTES, SHORTEST_HIDDEN, describe_file, hidden_credentials, succeeded, unusable
+from pawl.tools.results import (
+    MAX_BYTES,
+    SHORTEST_HIDDEN,
+    describe_file,
+    excerpt,
+    hidden_credentials,
+    succeeded,
+    unusable,
+)
 from pawl.workspace.credentials import HIDDEN, names_a_credential, pattern_for, without_access_grants
 from pawl.workspace.tools import Tool
 

@@ -51,7 +51,7 @@ class Caller:
 
 
 @dataclass
-class Exchange:
+class McpExchange:
     caller: Caller | None = None
     sent: bool = False
     """Some of it has left this process."""
@@ -67,5 +67,5 @@ class Exchange:
         return self.sent
 
 
-current: ContextVar[Exchange] = ContextVar("exchange")
+current: ContextVar[McpExchange] = ContextVar("exchange")
 """The SDK writes each message in the context of the task that asked."""

@@ -19,9 +19,8 @@ import pawl
 from pawl.domain.values import Json, JsonObject
 from pawl.tools.connections import Connections
 from pawl.tools.mcp.config import Mcp
-from pawl.tools.mcp.exchange import KEY_FIELD, Exchange, ServerError, current
-from pawl.tools.mcp.http_transport import streamable_http
-from pawl.tools.mcp.stdio_transport import stdio
+from pawl.tools.mcp.exchange import KEY_FIELD, McpExchange, ServerError, current
+from pawl.tools.mcp.transports import stdio, streamable_http
 
 MAX_PAGES = 100
 MAX_TOOLS = 500
@@ -43,7 +42,7 @@ class Session:
             validate_tool_results=False,
             cache=None,
         )
-        self._opening = Exchange()
+        self._opening = McpExchange()
         self._opened, self._closing = asyncio.Event(), asyncio.Event()
         self._failure: ServerError | None = None
         self._task = asyncio.create_task(self._hold_open(), context=Context())  # it is no one run's
@@ -75,7 +74,7 @@ class Session:
                 return tools
         raise ServerError(f"it lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages")
 
-    async def call_tool(self, exchange: Exchange, name: str, arguments: JsonObject, key: str) -> JsonObject:
+    async def call_tool(self, exchange: McpExchange, name: str, arguments: JsonObject, key: str) -> JsonObject:
         """Cancelling this tells the server. Raises `ServerError`."""
         meta: Any = {KEY_FIELD: key}
         return await self._ask(exchange, lambda: self._client.session.call_tool(name, arguments, meta=meta))
@@ -89,7 +88,7 @@ class Session:
 
     async def _list_page(self, cursor: str | None) -> JsonObject:
         params = None if cursor is None else types.PaginatedRequestParams(cursor=cursor)
-        return await self._ask(Exchange(), lambda: self._client.session.list_tools(params=params))
+        return await self._ask(McpExchange(), lambda: self._client.session.list_tools(params=params))
 
     async def _hold_open(self) -> None:
         current.set(self._opening)
@@ -104,7 +103,7 @@ class Session:
             self._failure = self._failure or ServerError("the connection was closed", retryable=True)
             self._opened.set()
 
-    async def _ask(self, exchange: Exchange, request: Callable[[], Awaitable[object]]) -> JsonObject:
+    async def _ask(self, exchange: McpExchange, request: Callable[[], Awaitable[object]]) -> JsonObject:
         if self._failure:
             raise ServerError("the connection was lost", retryable=True)
         token = current.set(exchange)
@@ -152,7 +151,7 @@ def _sound_part(page: JsonObject, protocol: str) -> JsonObject:
     return page | {"tools": list(filter(is_sound, page["tools"][:MAX_TOOLS]))}
 
 
-def _explained(error: BaseException, exchange: Exchange) -> ServerError:
+def _explained(error: BaseException, exchange: McpExchange) -> ServerError:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     seen = exchange.error

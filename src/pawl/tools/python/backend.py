@@ -11,11 +11,9 @@ import pydantic
 
 from pawl.domain.tools import Outcome, ToolContext, ToolError
 from pawl.domain.values import JsonObject
-from pawl.tools.attempt import Backend, CannotSend, doubtful, failed
-from pawl.tools.excerpts import excerpt
+from pawl.tools.attempt import Backend, CannotSend, doubtful, failed, in_thread
 from pawl.tools.python.config import Python
-from pawl.tools.results import succeeded
-from pawl.tools.threads import in_thread
+from pawl.tools.results import excerpt, succeeded
 from pawl.workspace.credentials import HIDDEN
 from pawl.workspace.functions import Function
 from pawl.workspace.tools import Tool

@@ -14,13 +14,11 @@ from pawl.domain.findings import Finding
 from pawl.domain.placeholders import placeholders_in
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import Json, JsonObject, NotJson
-from pawl.tools.attempt import failed
-from pawl.tools.overruns import own_time
+from pawl.tools.attempt import execution_seconds, failed
 from pawl.tools.query.config import Query
 from pawl.tools.results import MAX_BYTES, encode, succeeded, unusable
-from pawl.tools.sql.databases import Database, Databases
-from pawl.tools.sql.dialects import Postgres
-from pawl.tools.sql.transaction import DatabaseBackend, Stage, Transaction, named
+from pawl.tools.sql.backend import DatabaseAttempt, DatabaseBackend, TransactionStage, named
+from pawl.tools.sql.databases import Databases, PostgresDialect, ToolDatabase
 from pawl.workspace.tools import Tool
 
 if TYPE_CHECKING:
@@ -73,7 +71,7 @@ class QueryBackend(DatabaseBackend):
         return QueryAttempt(tool, tool.config_as(Query), arguments["sql"], self._databases, self._scanner)
 
 
-class QueryAttempt(Transaction):
+class QueryAttempt(DatabaseAttempt):
     """The modules that need sqlglot are imported in its thread."""
 
     def __init__(
@@ -83,13 +81,13 @@ class QueryAttempt(Transaction):
         self._query = query
         self._text = text
         self._scanner = scanner
-        self._until = time.monotonic() + own_time(tool)
+        self._until = time.monotonic() + execution_seconds(tool)
         self._sources: dict[str, str] = {}
         self._has_values = False
         """Whether the statement holds restored values."""
         self._is_reading = False
 
-    def _transact(self, database: Database) -> Outcome:
+    def _transact(self, database: ToolDatabase) -> Outcome:
         from pawl.tools.query.guards import GUARDS
         from pawl.tools.query.statement import confine
 
@@ -98,7 +96,7 @@ class QueryAttempt(Transaction):
         with self._connect(database) as connection:
             connection.execution_options(no_parameters=True)  # or a % would be the driver's where there are none
             database.dialect.begin(connection, read_only=True)
-            self._advance(Stage.EXECUTING)
+            self._advance(TransactionStage.EXECUTING)
             statement = GUARDS[self._query.database].arm(connection, self._query, confined, self._until)
             self._is_reading = True
             with connection.exec_driver_sql(statement, confined.parameters, execution_options=_STREAMED) as result:
@@ -124,7 +122,7 @@ class QueryAttempt(Transaction):
 
     def _sample(self, connection: Connection, table: str, column: str) -> list[str]:
         from pawl.tools.query.guards import GUARDS
-        from pawl.tools.query.lexer import quoted
+        from pawl.tools.query.statement import quoted
 
         return GUARDS[self._query.database].sample(connection, self._sources[table], quoted(column, self._query))
 
@@ -144,7 +142,7 @@ class QueryAttempt(Transaction):
             rows.append(row)
         return succeeded(self._tool, {"truncated": False, **warning, "rows": rows})
 
-    def _explain(self, database: Database, error: DBAPIError) -> Outcome:
+    def _explain(self, database: ToolDatabase, error: DBAPIError) -> Outcome:
         from pawl.tools.query.guards import GUARDS
 
         if self._interrupted.is_set():
@@ -154,14 +152,14 @@ class QueryAttempt(Transaction):
             return failed(limit)
         outcome = super()._explain(database, error)
         # PostgreSQL computes with constants while it plans, and class 22 is that of errors in data.
-        may_quote = self._is_reading or (self._has_values and Postgres.state(error).startswith("22"))
+        may_quote = self._is_reading or (self._has_values and PostgresDialect.state(error).startswith("22"))
         if may_quote and not outcome.retryable:
             return failed(f"The database said: {guard.without_values(error)}. {_WITHHELD}")
         if outcome.retryable or "column" not in str(outcome.error):
             return outcome
         return failed(" ".join([str(outcome.error), *(self._describe(database, table) for table in self._sources)]))
 
-    def _describe(self, database: Database, table: str) -> str:
+    def _describe(self, database: ToolDatabase, table: str) -> str:
         columns = list(self._query.tables[table])
         if not columns:
             with contextlib.suppress(DBAPIError), self._connect(database) as connection:

@@ -16,9 +16,8 @@ from sqlalchemy.exc import DBAPIError
 from pawl.domain.values import Json
 from pawl.tools.attempt import CannotSend
 from pawl.tools.query.config import Query
-from pawl.tools.query.lexer import functions_of
-from pawl.tools.query.statement import OWN_NAME, Confined
-from pawl.tools.sql.dialects import Postgres, Sqlite
+from pawl.tools.query.statement import OWN_NAME, Confined, functions_of
+from pawl.tools.sql.databases import PostgresDialect, SqliteDialect
 
 MAX_ROW_BYTES = 256 * 1024
 TOO_WIDE = f"A value or a row is larger than {MAX_ROW_BYTES // 1024} KiB. Select less."
@@ -84,7 +83,7 @@ class SqliteGuard:
         return confined.statement
 
     def limit_met(self, error: DBAPIError) -> str | None:
-        return {sqlite3.SQLITE_TOOBIG: TOO_WIDE, sqlite3.SQLITE_INTERRUPT: TOO_SLOW}.get(Sqlite.code(error))
+        return {sqlite3.SQLITE_TOOBIG: TOO_WIDE, sqlite3.SQLITE_INTERRUPT: TOO_SLOW}.get(SqliteDialect.code(error))
 
     def sample(self, connection: Connection, source: str, column: str) -> list[str]:
         driver = connection.connection.driver_connection
@@ -99,7 +98,7 @@ class SqliteGuard:
 
 class PostgresGuard:
     def arm(self, connection: Connection, query: Query, confined: Confined, until: float) -> str:
-        Postgres().check(confined.statement)
+        PostgresDialect().check(confined.statement)
         milliseconds = max(2, int((until - time.monotonic()) * 1000))
         connection.exec_driver_sql(
             f"SET LOCAL statement_timeout = {milliseconds}; SET LOCAL lock_timeout = {milliseconds // 2}; "
@@ -117,16 +116,16 @@ class PostgresGuard:
         )
 
     def limit_met(self, error: DBAPIError) -> str | None:
-        if Postgres.state(error) == "22P02" and _TOO_WIDE_MARK in str(error.orig):
+        if PostgresDialect.state(error) == "22P02" and _TOO_WIDE_MARK in str(error.orig):
             return TOO_WIDE
-        return TOO_SLOW if Postgres.state(error) == "57014" else None
+        return TOO_SLOW if PostgresDialect.state(error) == "57014" else None
 
     def sample(self, connection: Connection, source: str, column: str) -> list[str]:
         return _sample(connection, source, column)
 
     def without_values(self, error: DBAPIError) -> str:
         """The driver names its exceptions after the SQLSTATE, as in InvalidTextRepresentation."""
-        if Postgres.state(error).startswith(("21", "25")):  # too many rows, or a write: these quote nothing
+        if PostgresDialect.state(error).startswith(("21", "25")):  # too many rows, or a write: these quote nothing
             return str(error.orig).partition("\n")[0]
         return re.sub("(?<=[a-z])(?=[A-Z])", " ", type(error.orig).__name__).lower()
 

@@ -29,7 +29,7 @@ _JOINING = (exp.DPipe, exp.Concat, exp.ConcatWs, exp.GroupConcat, exp.ArrayAgg)
 _BEFORE_A_KEYWORD = (TokenType.ALIAS, TokenType.DCOLON)
 
 
-class Change(IntEnum):
+class Alteration(IntEnum):
     """What a statement has done to a value."""
 
     NONE = 0
@@ -38,7 +38,7 @@ class Change(IntEnum):
     ALTERED = 2
 
 
-class Source(NamedTuple):
+class TableColumn(NamedTuple):
     """A column of a listed table."""
 
     table: str
@@ -47,15 +47,15 @@ class Source(NamedTuple):
     """The keys that lead to the value, if the column holds JSON."""
 
 
-class Origin(NamedTuple):
-    source: Source | str
+class ColumnOrigin(NamedTuple):
+    source: TableColumn | str
     """A column, or the kind of a masked value that was put into the statement."""
-    change: Change = Change.NONE
+    change: Alteration = Alteration.NONE
     is_tested: bool = False
     """Only the outcome of a condition on it went into the value, as in `CASE WHEN email LIKE '%.de' THEN 'de' END`."""
 
 
-Origins: TypeAlias = frozenset[Origin]
+Origins: TypeAlias = frozenset[ColumnOrigin]
 
 
 class _Column(NamedTuple):
@@ -119,15 +119,15 @@ class _Tracer:
         self._tree, self._revealed, self._query = confined.tree, confined.revealed, query
         self._is_sqlite = query.database == "SQLite"
         self._tables = {
-            table: [_Column(self._folded(name), frozenset({Origin(Source(table, name))})) for name in names]
+            table: [_Column(self._folded(name), frozenset({ColumnOrigin(TableColumn(table, name))})) for name in names]
             for table, names in tables.items()
         }
         self._ctes: dict[int, list[_Column]] = {}
         self._met = [column for columns in self._tables.values() for column in columns]
         """Every column of a table or a subquery."""
         self._steps = 0
-        kinds = (Origin(kind) for kinds in self._revealed.values() for kind in kinds)
-        self.everything = _changed([*_origins_of(self._met), *kinds], Change.ALTERED)
+        kinds = (ColumnOrigin(kind) for kinds in self._revealed.values() for kind in kinds)
+        self.everything = _changed([*_origins_of(self._met), *kinds], Alteration.ALTERED)
 
     def columns_of(self, node: exp.Expr, scope: _Scope) -> list[_Column]:
         """Return the columns of a query."""
@@ -153,7 +153,7 @@ class _Tracer:
         """Return the origins of words and literals that the tree has lost, as when it took a column for a keyword."""
         nodes = self._tree.find_all(exp.Identifier, exp.Literal, exp.RawString)
         known = {node.meta.get("start") for node in nodes}
-        found = [Origin(kind) for start, kinds in self._revealed.items() if start not in known for kind in kinds]
+        found = [ColumnOrigin(kind) for start, kinds in self._revealed.items() if start not in known for kind in kinds]
         for at, token in enumerate(tokens):
             is_function = at + 1 < len(tokens) and tokens[at + 1].token_type == TokenType.L_PAREN
             is_keyword = tokens[at - 1].token_type in _BEFORE_A_KEYWORD or tokens[at - 2].text.lower() == "extract"
@@ -161,7 +161,7 @@ class _Tracer:
                 found += _origins_of(
                     each for each in self._met if each.name and each.name.lower() == token.text.lower()
                 )
-        return _changed(found, Change.ALTERED)
+        return _changed(found, Alteration.ALTERED)
 
     def _trace_cte(self, cte: exp.CTE, scope: _Scope) -> None:
         """A recursive one starts from its first SELECT, and is traced again until it gains no origin."""
@@ -252,7 +252,7 @@ class _Tracer:
         """Within a sum, a condition only chooses rows, as in `sum(CASE WHEN email LIKE '%.de' THEN 1 END)`."""
         self._step()
 
-        def of(parts: Iterable[exp.Expr], change: Change = Change.NONE, is_summed: bool = is_summed) -> Origins:
+        def of(parts: Iterable[exp.Expr], change: Alteration = Alteration.NONE, is_summed: bool = is_summed) -> Origins:
             return _changed(
                 (each for part in parts for each in self._origins(part, scope, is_summed=is_summed)), change
             )
@@ -264,21 +264,21 @@ class _Tracer:
         if isinstance(node, exp.Query | exp.Values):
             return _origins_of(self.columns_of(node, scope))
         if isinstance(node, exp.Literal | exp.RawString):
-            return frozenset(map(Origin, self._revealed.get(node.meta.get("start", -1), ())))
+            return frozenset(map(ColumnOrigin, self._revealed.get(node.meta.get("start", -1), ())))
         if isinstance(node, exp.Star):
             return self.everything
         parts = list(node.iter_expressions())
         if isinstance(node, exp.Sum | exp.Avg) or (isinstance(node, exp.Anonymous) and node.name.lower() == "total"):
-            return of(parts, Change.ALTERED, is_summed=True)
+            return of(parts, Alteration.ALTERED, is_summed=True)
         # sqlglot takes `'a' ~ 'a' || email` for a condition, and PostgreSQL for a text that ends with the email.
         if isinstance(node, exp.Predicate) and not node.find(exp.DPipe):
-            return frozenset() if is_summed else _tested(of(parts, Change.ALTERED), is_tested=True)
+            return frozenset() if is_summed else _tested(of(parts, Alteration.ALTERED), is_tested=True)
         if isinstance(node, _WRAPPERS) or (isinstance(node, exp.Order) and node.this):
             return of([node.this])
         if isinstance(node, _CHOOSING):
             results = [part for part in parts if _is_a_result_of(node, part)]
             conditions = [] if is_summed else [part for part in parts if not _is_a_result_of(node, part)]
-            deciding = of(conditions, Change.ALTERED)
+            deciding = of(conditions, Alteration.ALTERED)
             is_condition = isinstance(node, exp.If) and isinstance(node.this.unnest(), exp.Predicate | exp.Connector)
             origins = of(results) | (_tested(deciding, is_tested=True) if is_condition else deciding)
             has_many_branches = not is_summed and len([*node.find_all(exp.If)]) > _MAX_BRANCHES
@@ -290,25 +290,25 @@ class _Tracer:
             and node.to.is_type("text", "varchar", "json", "jsonb")
             and not node.to.expressions
         ):
-            return of([node.this], Change.JOINED if node.to.is_type("text", "varchar") else Change.NONE)
+            return of([node.this], Alteration.JOINED if node.to.is_type("text", "varchar") else Alteration.NONE)
         if isinstance(node, _JOINING):  # the outcomes of many conditions could spell a value out
-            return _tested(of(parts, Change.JOINED), is_tested=False)
+            return _tested(of(parts, Alteration.JOINED), is_tested=False)
         is_whole = isinstance(node, exp.Length) or (isinstance(node, exp.Trim) and not node.expression)
-        return of(parts, Change.JOINED if is_whole else Change.ALTERED)
+        return of(parts, Alteration.JOINED if is_whole else Alteration.ALTERED)
 
     def _resolve(self, column: exp.Column, scope: _Scope) -> Origins:
         """A column whose name the database made up may be the one that is meant, so those on the way count too."""
         qualifier = column.args.get("table")
         table = self._table_named(qualifier, scope) if qualifier else None
         if column.is_star:
-            return self.everything if table is None else _changed(_origins_of(table), Change.ALTERED)
+            return self.everything if table is None else _changed(_origins_of(table), Alteration.ALTERED)
         name, passed = self._name(column.this), []
         for columns in [table or []] if qualifier else [visible.star for visible in scope]:
             passed += [each for each in columns if each.name in (name, None)]
             if _named(columns, name) and ":" not in name:  # SQLite renames the second of two columns to name:1
                 return _origins_of(passed)
         if not qualifier and (row := self._table_named(column.this, scope)):  # in PostgreSQL, the whole row
-            return _changed(_origins_of(row + passed), Change.ALTERED)
+            return _changed(_origins_of(row + passed), Alteration.ALTERED)
         return self.everything
 
     def _table_named(self, identifier: exp.Expr, scope: _Scope) -> list[_Column] | None:
@@ -351,14 +351,14 @@ def _json_path(node: exp.Expr) -> tuple[str, ...]:
     return tuple(step.this for step in steps) if is_plain else ()
 
 
-def _below(origin: Origin, path: tuple[str, ...]) -> Origin:
+def _below(origin: ColumnOrigin, path: tuple[str, ...]) -> ColumnOrigin:
     source, change, _ = origin
     if isinstance(source, str) or change:
-        return Origin(source, Change.ALTERED)
-    return Origin(source._replace(path=source.path + path))
+        return ColumnOrigin(source, Alteration.ALTERED)
+    return ColumnOrigin(source._replace(path=source.path + path))
 
 
-def _changed(origins: Iterable[Origin], change: Change) -> Origins:
+def _changed(origins: Iterable[ColumnOrigin], change: Alteration) -> Origins:
     return frozenset(origin._replace(change=max(change, origin.change)) for origin in origins)
 
 

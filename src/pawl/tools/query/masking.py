@@ -12,7 +12,7 @@ from pawl.domain.findings import DERIVED, NAME_AND_ADDRESS
 from pawl.domain.placeholders import texts_in
 from pawl.domain.values import Json, JsonObject, to_json
 from pawl.tools.query.backend import ColumnScanner
-from pawl.tools.query.lineage import Change, Origin, Origins, Source
+from pawl.tools.query.lineage import Alteration, ColumnOrigin, Origins, TableColumn
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _LEAST_SHARE = 0.2
@@ -57,12 +57,12 @@ class ResultMasker:
         if any(self._kinds_hidden_in(origin) for origin in origins):
             # The placeholder hides all that went into the value, so its kind has to account for all of it.
             kinds = {
-                kind for origin in origins for kind in self._kinds_hidden_in(origin._replace(change=Change.ALTERED))
+                kind for origin in origins for kind in self._kinds_hidden_in(origin._replace(change=Alteration.ALTERED))
             }
             return lambda value: self._whole(value, kinds)
         if "" in own:  # the gateway masks it by its path
             return lambda value: value
-        sources = sorted(each.source for each in origins if isinstance(each.source, Source) and not each.change)
+        sources = sorted(each.source for each in origins if isinstance(each.source, TableColumn) and not each.change)
         inner = {path: kind for source in sources for path, kind in self._declared(source.column).items()} | own
         labels = list(dict.fromkeys(map(self._label, sources)))
         if not labels:  # `count(street) AS with_street` is no street
@@ -90,7 +90,7 @@ class ResultMasker:
         kind = min(kinds) if len(kinds) == 1 or kinds == set(NAME_AND_ADDRESS) else DERIVED
         return self._scanner.scan_whole(value, kind, declared=not kinds.isdisjoint(self._mask.values()))
 
-    def _kinds_hidden_in(self, origin: Origin) -> Collection[str]:
+    def _kinds_hidden_in(self, origin: ColumnOrigin) -> Collection[str]:
         """Return the kinds of what came from there and could not be found by looking at the result."""
         source, change, is_tested = origin
         if isinstance(source, str):
@@ -101,7 +101,7 @@ class ResultMasker:
         if is_tested or not change:
             return []
         content = self._content(source)
-        return content.kinds if content.is_whole or change is Change.ALTERED else []
+        return content.kinds if content.is_whole or change is Alteration.ALTERED else []
 
     def _declared(self, *path: str) -> dict[str, str]:
         """Return the kinds that `result.mask` gives at and below a path in a row, by the rest of their paths."""
@@ -112,13 +112,13 @@ class ResultMasker:
                 declared[".".join(masked[len(steps) :])] = kind
         return declared
 
-    def _label(self, source: Source) -> str:
+    def _label(self, source: TableColumn) -> str:
         label = self._labels[source.table, source.column]
         for key in source.path:
             [label] = self._scanner.labels(label, [key])
         return label
 
-    def _content(self, source: Source) -> _Content:
+    def _content(self, source: TableColumn) -> _Content:
         label = self._label(source)
         if kind := self._scanner.kind_named(label):
             return _Content(frozenset({kind}), is_whole=True)

@@ -10,12 +10,10 @@ from typing import Self
 
 from pawl.domain.tools import Outcome, ToolContext
 from pawl.domain.values import JsonObject, to_json
-from pawl.tools.attempt import Backend, CannotSend, Probe, Resources, failed
-from pawl.tools.overruns import own_time
+from pawl.tools.attempt import Backend, CannotSend, Resources, ToolProbe, execution_seconds, failed, in_thread
 from pawl.tools.results import succeeded
 from pawl.tools.sandbox.config import Sandbox
-from pawl.tools.sandbox.process import Ending, collect, run
-from pawl.tools.threads import in_thread
+from pawl.tools.sandbox.process import SandboxExit, collect, run
 from pawl.workspace.tools import Tool
 
 _MAX_TRACEBACK_CHARS = 3000
@@ -43,11 +41,11 @@ class Sandboxes(Backend):
         return cls(resources.root)
 
     @classmethod
-    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[Probe]:
+    async def probe(cls, resources: Resources, tools: Sequence[Tool]) -> list[ToolProbe]:
         probes = []
         for tool in tools:
             problem = await asyncio.to_thread(probe, resources.root, tool.config_as(Sandbox))
-            probes.append(Probe(tool.name, not problem, problem or "Its sandbox runs Python."))
+            probes.append(ToolProbe(tool.name, not problem, problem or "Its sandbox runs Python."))
         return probes
 
     def prepare(self, tool: Tool, arguments: JsonObject, context: ToolContext) -> "SandboxAttempt":
@@ -94,7 +92,7 @@ class SandboxAttempt:
 
     def _run(self) -> Outcome:
         inputs = {name: to_json(result).encode() for name, result in self._inputs.items()}
-        until = self._begun + own_time(self._tool)
+        until = self._begun + execution_seconds(self._tool)
         with run(self._root, self._sandbox, self._code, inputs, until, self._stop) as ending:
             if ending.folder is None:
                 return failed("The sandbox did not start in time.", retryable=True)
@@ -113,7 +111,7 @@ class SandboxAttempt:
         return f"\nA tool's file exists once a call to that tool has succeeded. The files now: {present}."
 
 
-def _failure(ending: Ending, sandbox: Sandbox) -> str | None:
+def _failure(ending: SandboxExit, sandbox: Sandbox) -> str | None:
     if ending.stopped:
         return ending.stopped
     if ending.status == 0:
@@ -129,5 +127,5 @@ def _failure(ending: Ending, sandbox: Sandbox) -> str | None:
     return f"The code {how}, and its files were not kept.\n{output}".rstrip()
 
 
-def _text(ending: Ending) -> str:
+def _text(ending: SandboxExit) -> str:
     return ending.output.decode(errors="replace").replace("\0", "\ufffd")

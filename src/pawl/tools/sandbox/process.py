@@ -20,10 +20,9 @@ from pathlib import Path
 
 from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact
 from pawl.tools.attempt import CannotSend
-from pawl.tools.excerpts import excerpt
-from pawl.tools.sandbox.command import MIB, command
+from pawl.tools.results import excerpt
+from pawl.tools.sandbox.command import MIB, command, compiled_filter
 from pawl.tools.sandbox.config import Sandbox
-from pawl.tools.sandbox.seccomp import compiled_filter
 
 _UNSAFE = re.compile(r"^-|[^\w.-]")
 _MAX_NAME_CHARS = 80
@@ -77,7 +76,7 @@ _REMEDY = (
 
 
 @dataclass
-class Ending:
+class SandboxExit:
     output: bytearray = field(default_factory=bytearray)
     folder: int | None = None
     """Where the code works. Absent if it never began."""
@@ -93,7 +92,7 @@ class Ending:
 @contextlib.contextmanager
 def run(
     root: Path, sandbox: Sandbox, code: str, inputs: Mapping[str, bytes], until: float, stop: threading.Event
-) -> Iterator[Ending]:
+) -> Iterator[SandboxExit]:
     """Yields once the code has ended. `until` is by the monotonic clock. Raises `CannotSend`."""
     with contextlib.ExitStack() as opened:
         ours, theirs = map(opened.enter_context, socket.socketpair())
@@ -119,7 +118,7 @@ def run(
             start_new_session=True,
         )
         theirs.close()
-        ending = Ending()
+        ending = SandboxExit()
         opened.callback(ending.close)
         with process:
             try:
@@ -149,7 +148,7 @@ def _limits(sandbox: Sandbox) -> dict[str, tuple[int, int]]:
 def _watch(
     process: subprocess.Popen[bytes],
     channel: socket.socket,
-    ending: Ending,
+    ending: SandboxExit,
     sandbox: Sandbox,
     until: float,
     stop: threading.Event,
@@ -173,7 +172,7 @@ def _watch(
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _let_begin(channel: socket.socket, ending: Ending) -> None:
+def _let_begin(channel: socket.socket, ending: SandboxExit) -> None:
     with contextlib.suppress(ConnectionError):
         folders = socket.recv_fds(channel, 1, 1)[1]
         if folders:
@@ -184,7 +183,7 @@ def _let_begin(channel: socket.socket, ending: Ending) -> None:
     channel.close()
 
 
-def _reason_to_stop(ending: Ending, sandbox: Sandbox, until: float, stop: threading.Event) -> str:
+def _reason_to_stop(ending: SandboxExit, sandbox: Sandbox, until: float, stop: threading.Event) -> str:
     if stop.is_set():
         return "The code was ended."
     if time.monotonic() > until:

@@ -1,16 +1,80 @@
-"""Finding out what a server can do."""
+"""Defaults for well-known families of models, recognised by name. What pawl.yaml sets always wins."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from pawl.domain.models import ModelError, ModelMessage, Observation, Prompt, Proposal, ToolSpec, Turn, UserMessage
 from pawl.domain.values import JsonObject
-from pawl.model_runtime.completion import Completion
-from pawl.model_runtime.failures import PARSER_ADVICE
-from pawl.model_runtime.families import Family
-from pawl.model_runtime.rendering import Style
+from pawl.model_runtime.client import PARSER_ADVICE, Completion
+from pawl.model_runtime.rendering import DEFAULT_DIALECT, RequestDialect, Style
 from pawl.workspace.settings import Model
+
+_REPLY_TOKENS, _THINKING_TOKENS = 4096, 8192
+_THINKING_SECONDS = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """What a model's makers recommend."""
+
+    temperature: float
+    top_p: float
+    top_k: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFamily:
+    """A family with both kinds of sampling has a switch for thinking, which is off by default."""
+
+    pattern: str
+    direct: Sampling | None = None
+    thinking: Sampling | None = None
+    dialect: RequestDialect = DEFAULT_DIALECT
+
+
+_QWEN, _QWEN_THINKING = Sampling(0.7, 0.8, 20), Sampling(0.6, 0.95, 20)
+_FAMILIES = (  # the first match counts, as a distilled model is named after two families
+    ModelFamily(r"deepseek-r1", thinking=Sampling(0.6, 0.95)),
+    ModelFamily(r"qwen-?3.*thinking|qwq", thinking=_QWEN_THINKING),
+    ModelFamily(r"qwen-?3.*(instruct|coder)", direct=_QWEN),
+    ModelFamily(r"qwen-?3", direct=_QWEN, thinking=_QWEN_THINKING),
+    ModelFamily(r"gpt-oss", thinking=Sampling(1.0, 1.0), dialect=RequestDialect(strict=True, returns_reasoning=True)),
+    ModelFamily(
+        r"(mis|mix|minis|magis|devs|codes)tral",
+        dialect=RequestDialect(strict=True, refused=frozenset({"chat_template_kwargs"})),
+    ),
+    ModelFamily(r"llama-?3", dialect=RequestDialect(strict=True)),
+)
+_UNKNOWN = ModelFamily("")
+
+
+def family_of(model: Model, listed: JsonObject) -> ModelFamily:
+    """Find the model's family. `listed` is its entry in the server's list, whose `root` names what an alias serves."""
+    embedded = (model.embedded.source, model.embedded.file) if model.embedded else ()
+    names = " ".join(str(name) for name in (model.model, listed.get("root"), *embedded) if name)
+    return next((family for family in _FAMILIES if re.search(family.pattern, names, re.IGNORECASE)), _UNKNOWN)
+
+
+def with_defaults(model: Model, family: ModelFamily, context: int | None) -> Model:
+    """Fill in the settings that pawl.yaml leaves out with the family's."""
+    switch = (model.extra_body.get("chat_template_kwargs") or {}).get("enable_thinking")
+    thinks = bool(switch if model.thinking is None else model.thinking) or bool(family.thinking and not family.direct)
+    sampling = (thinks and family.thinking) or family.direct
+    defaults: JsonObject = {"timeout": _THINKING_SECONDS} if thinks else {}
+    if thinks or sampling:
+        cap = _THINKING_TOKENS if thinks else _REPLY_TOKENS
+        defaults["max_output_tokens"] = min(cap, context // 2) if context else cap
+    if sampling:
+        defaults |= {"temperature": sampling.temperature, "top_p": sampling.top_p}
+    changes = {name: value for name, value in defaults.items() if name not in model.model_fields_set}
+    if sampling and sampling.top_k:
+        changes["extra_body"] = {"top_k": sampling.top_k, **model.extra_body}
+    if family.direct and family.thinking:
+        changes["thinking"] = thinks
+    return model.model_copy(update=changes)
+
 
 Ask: TypeAlias = Callable[[Prompt], Awaitable[Completion]]
 """Sends a prompt, and asks for one token."""
@@ -28,7 +92,7 @@ _CLOCK = ToolSpec(
 
 
 @dataclass(frozen=True, slots=True)
-class Probe:
+class ModelProbe:
     """What `pawl doctor` reports of one model."""
 
     address: str
@@ -45,13 +109,13 @@ class Probe:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class DetectedStyle:
     style: Style
     served_by: str
     why_not_native: str = ""
 
 
-async def find_style(ask: Ask, cache_salt: str | None = None) -> Finding:
+async def find_style(ask: Ask, cache_salt: str | None = None) -> DetectedStyle:
     """A chat template without tool support drops `tools` silently, which shows only in the prompt's length."""
     bare = await ask(replace(_BARE, cache_salt=cache_salt))
     try:
@@ -62,12 +126,14 @@ async def find_style(ask: Ask, cache_salt: str | None = None) -> Finding:
         why = "The server refuses requests with tools."
         if PARSER_ADVICE in str(error):
             why = "The server has no tool parser. vLLM needs --enable-auto-tool-choice and a --tool-call-parser."
-        return Finding("json", bare.served_by, why)
+        return DetectedStyle("json", bare.served_by, why)
     if not (bare.input_tokens and armed.input_tokens):
-        return Finding("json", bare.served_by, "The server reports no token counts, so tool support cannot be seen.")
+        return DetectedStyle(
+            "json", bare.served_by, "The server reports no token counts, so tool support cannot be seen."
+        )
     if armed.input_tokens <= bare.input_tokens:
-        return Finding("json", bare.served_by, "The model's chat template ignores tools.")
-    return Finding("native", bare.served_by)
+        return DetectedStyle("json", bare.served_by, "The model's chat template ignores tools.")
+    return DetectedStyle("native", bare.served_by)
 
 
 async def reads_reasoning(ask: Ask) -> bool:
@@ -99,7 +165,7 @@ def context_length(model: Model, listed: JsonObject) -> int | None:
     return model.context or (model.embedded.context if model.embedded else None)
 
 
-def advise(model: Model, family: Family, finding: Finding, context: int | None) -> tuple[str, ...]:
+def advise(model: Model, family: ModelFamily, finding: DetectedStyle, context: int | None) -> tuple[str, ...]:
     advice = []
     if finding.style == "json" and model.calling == "native":
         advice.append(f"{finding.why_not_native} 'calling: native' may not work: set 'calling: json'.")
