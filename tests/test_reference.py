@@ -3,6 +3,8 @@
 import pytest
 
 from scripts.reference_pages import FOLDER, page_names, render_page
+from scripts.reference_pages._types import nested_models
+from scripts.reference_pages.settings import CHAPTERS, description_of, keys_of
 
 
 @pytest.mark.parametrize("name", page_names())
@@ -14,3 +16,16 @@ def test_the_page_is_up_to_date(name):
 
 def test_every_page_has_a_generator():
     assert sorted(path.stem for path in FOLDER.iterdir()) == page_names()
+
+
+def test_every_key_of_the_workspace_files_has_a_description():
+    models = [chapter.model for chapter in CHAPTERS]
+    missing = []
+    for model in models:
+        for key, field in keys_of(model).items():
+            if not description_of(field):
+                missing.append(f"{model.__name__}.{key}")
+            models += [inner for inner, _ in nested_models(field.annotation) if inner not in models]
+
+    assert len(models) > len(CHAPTERS)
+    assert not missing, "Write a docstring below each of these fields."

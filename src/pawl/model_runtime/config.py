@@ -13,35 +13,42 @@ class Onnx(Definition):
     """An embedding model that runs in Pawl's own process."""
 
     source: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-    """A Hugging Face repository, or a folder relative to the workspace, with the model and its tokenizer.json."""
+    """A Hugging Face repository or a folder, with the model and its tokenizer.json."""
     file: str = "onnx/model.onnx"
+    """The path of the ONNX file within the source."""
     pooling: Annotated[Literal["mean", "cls"], Lower] = "mean"
-    """As the model's card says."""
+    """How the tokens' vectors become one vector. Use what the model's card says."""
     max_tokens: Annotated[int, Field(ge=16)] = 512
+    """The most tokens of a text that the model reads."""
     threads: Count | None = None
-    """CPU threads. By default, one for each core."""
+    """How many CPU threads to use. By default, one for each core."""
 
 
 class Embeddings(Remote):
-    """The embedding model: behind an OpenAI-compatible server or, by default, embedded."""
+    """The embedding model for knowledge and memory: behind an OpenAI-compatible server or, by default, embedded."""
 
     base_url: Url | None = None
     """The server's address, usually ending in /v1."""
     model: str | None = None
     """The model's name on that server."""
     api_key: SecretStr | None = None
+    """The key that is sent to the server as a bearer token."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     timeout: Duration = 60.0
-    """For one request."""
+    """The deadline for one request."""
     embedded: Onnx | None = None
     query_prefix: str = ""
+    """The text to put before each query, if the model's card asks for one."""
     passage_prefix: str = ""
-    """With `query_prefix`: what the model's card says to put before each text."""
+    """The text to put before each passage, if the model's card asks for one."""
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.3
-    """The cosine below which a text is not relevant, unless it has the query's words. It depends on the model."""
+    """The cosine similarity below which a passage is found only if it has the query's words. Set it
+    anew for another model."""
     ceiling: Class | None = None
-    """The highest class of data that it may be shown. By default internal for a server, and any when embedded."""
+    """The highest class of data that the model may be shown. By default `internal` for a server,
+    and any when embedded. A document above it is refused, and a run above it searches by words
+    alone."""
 
     @property
     def highest_class(self) -> Classification:

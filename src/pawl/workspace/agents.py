@@ -42,34 +42,39 @@ OWN_TOOLS = (ASK_USER.name, USE_GROUP, REPLAN, APPROVAL, POST, SEND_MESSAGE)
 
 
 class Limits(Definition):
-    """What ends a run that finds no answer."""
+    """The limits that end a run which finds no answer."""
 
     max_steps: Count = 15
-    """Turns of the model."""
+    """The most turns of the model. It does not apply to a flow."""
     max_tokens: Count = 200_000
-    """Input and output tokens, summed over the run."""
+    """The most input and output tokens, over the run and its children. It is checked between steps,
+    so the last step can overshoot."""
     timeout: Duration = 600.0
-    """Time spent on models and tools. Waiting for people does not count."""
+    """The most time spent on models and tools, including a model's queue. Waiting for people, an
+    outage or a free slot does not count. An effect in flight is left to finish."""
     max_repeats: Annotated[int, Field(ge=2)] = 3
-    """Near-identical steps in a row."""
+    """How many near-identical steps in a row end the run. Order, case, spacing and punctuation are ignored."""
     max_corrections: Annotated[int, Field(ge=0)] = 2
-    """Unusable replies in a row that are sent back to the model."""
+    """How many unusable replies in a row are sent back to the model to correct."""
     max_children: Annotated[Count, Field(le=100)] = 10
-    """Runs that the model delegates to."""
+    """The most runs that the model may delegate to."""
     max_depth: Annotated[Count, Field(le=6)] = 3
-    """Levels of children below it."""
+    """The most levels of delegation below this agent."""
 
 
 class Answer(Definition):
     """What an answer must satisfy for the run to succeed."""
 
     json_schema: JsonSchema | None = Field(None, alias="schema")
+    """A JSON Schema that the answer must satisfy."""
     requires: Names = ()
-    """Tools that must have succeeded first."""
+    """The tools that must have succeeded, and passed their checks, before an answer counts."""
     tolerates: Names = ()
-    """Delegates whose failure does not fail the run."""
+    """The delegates whose failure does not fail the run."""
     value: Template = None
-    """A flow's answer. By default, the value of the last step that has one."""
+    """A flow's answer. By default, the value of the last step that has one. If that step is an
+    effect with a `when` that follows a failed step, the default is a text that first says what
+    failed, unless there is a `schema`."""
 
     @cached_property
     def validator(self) -> Schema | None:
@@ -77,63 +82,80 @@ class Answer(Definition):
 
 
 class ExampleStep(Definition):
+    """One tool call in a worked example."""
+
     thought: str = ""
+    """The reasoning that leads to the call."""
     tool: Name
+    """The tool that is called."""
     arguments: JsonObject = {}
+    """The call's arguments."""
     result: Json = None
+    """What the tool returns."""
 
 
 class Example(Definition):
     """A worked task, shown to a model that uses the JSON calling style."""
 
     task: str
+    """The example's task."""
     steps: tuple[ExampleStep, ...] = ()
+    """The tool calls that solve the task."""
     answer: Json = None
+    """The final answer."""
 
 
 class Group(Definition):
-    """Tools that the model is shown only once it has picked them."""
+    """Tools that the model is shown only after it has picked their group."""
 
     description: str
-    """What they are for. The model picks by this."""
+    """What the tools are for. The model picks a group by this text."""
     tools: Annotated[Names, Field(min_length=1)]
+    """The tools in the group, from the agent's `tools`."""
 
 
 class Agent(Definition):
-    """An agent."""
+    """An agent: its instructions, the tools that it may call, and its limits."""
 
     name: Name
+    """The name by which users, policy and other agents refer to the agent."""
     description: str = ""
+    """What the agent is for. It is shown to users, and to the agents that can delegate to it."""
     instructions: str
+    """The system prompt. The model is also told the date on which the run began."""
     model: Name = "default"
+    """The name of a model in pawl.yaml."""
     roles: Names = ("user",)
-    """Who may start it."""
+    """The roles that may start the agent."""
     tools: Names = ()
-    """The whitelist."""
+    """The whitelist of tools. The model is offered those that the caller's roles permit."""
     groups: dict[Name, Group] = {}
-    """Parts of the whitelist. A tool in none of them is always shown."""
+    """Parts of the whitelist that the model picks from, by name. A tool in no group is always shown."""
     ask_user: bool = False
-    """Offers the model a tool of that name, which puts a question to whoever started the run."""
+    """Whether the model gets the tool `ask_user`, which puts a question to whoever started the run."""
     delegates: Names = ()
-    """Other agents, offered as tools that take a task."""
+    """Other agents, which the model is offered as tools that take a task."""
     flow: Annotated[tuple[Step, ...], Field(min_length=1)] | None = None
-    """A fixed process, in place of the loop."""
+    """A fixed list of steps, in place of the loop in which the model chooses."""
     team: Annotated[Team | None, OnOrOff] = None
     plan: Annotated[Planning | None, OnOrOff] = None
     judge: Annotated[Judge | None, OnOrOff] = None
     review: Annotated[Reviewer | None, OnOrOff] = None
     summaries: Annotated[Summaries | None, OnOrOff] = None
     history: Annotated[int, Field(ge=0, le=50)] = 10
-    """How many earlier runs of a conversation it is shown."""
+    """How many earlier runs of a conversation the model is shown, up to 12,000 characters. With 0, none."""
     classification: Class = "internal"
-    """Of its instructions, and of the tasks that it is given."""
+    """The class of the agent's instructions, and of the tasks that it is given."""
     public: bool = False
-    """Its tasks come from people outside, so its input is as untrusted as a tool's result."""
+    """Whether tasks come from outsiders, so that the input is as untrusted as a tool's result."""
     masking: dict[Kind, Annotated[Treatment, Lower]] = {}
-    """Whether to mask, block or pass each kind of data, or `all` that are not named. By default, mask."""
+    """Whether to mask, block or pass each kind of data. The key `all` stands for the kinds that are
+    not named, but blocks names and addresses only where they are restricted. By default, everything
+    is masked."""
     limits: Limits = Limits()
     answer: Answer = Answer()
     examples: tuple[Example, ...] = ()
+    """Worked tasks, shown to a model that uses the JSON calling style."""
 
     @property
     def peers(self) -> tuple[str, ...]:

@@ -43,22 +43,28 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class OAuth2(Definition):
-    """An access token for Pawl itself, by OAuth 2's client credentials grant."""
+    """Gets an access token for Pawl itself, by OAuth 2's client credentials grant."""
 
     token_url: Url
+    """The address of the authorization server's token endpoint."""
     client_id: Text
+    """Pawl's client id at the authorization server."""
     client_secret: SecretStr | None = None
-    """Without one, the client is known by the tool's certificate."""
+    """The client's secret. Without one, the client is identified by the tool's `cert_file`."""
     client_auth: Annotated[Literal["basic", "post"], Lower] = "basic"
-    """Whether the secret goes in the Authorization header or in the form."""
+    """Whether the secret goes in the Authorization header (`basic`) or in the form (`post`)."""
     scopes: Annotated[tuple[str, ...], OneOrMany] = ()
+    """The scopes to ask for."""
     audience: str | None = None
+    """The `audience` parameter, for a server that wants one."""
     resource: str | None = None
     """The API's address, for a server that follows RFC 8707."""
     networks: Networks = ()
-    """Where the token URL's host name must resolve to. By default, anywhere but loopback, link-local and the like."""
+    """The networks to which the token URL's host name must resolve. By default, any but loopback,
+    link-local and the like."""
     ca_file: str | None = None
-    """A PEM file with the private CA of the authorization server. The tool's own ca_file does not apply there."""
+    """A PEM file with the private CA of the authorization server. The tool's own `ca_file` does not
+    apply there."""
 
     @property
     def secret(self) -> str:
@@ -82,12 +88,13 @@ class OAuth2(Definition):
 
 
 class SignedToken(Definition):
-    """A token that Pawl signs for each request, naming the user, agent, run and approval."""
+    """Sends a token that Pawl signs for each request, naming the user, agent, run and approval."""
 
     audience: Text
-    """The API's name for itself. It must refuse a token with any other."""
+    """The API's name for itself, which becomes `aud`. The API must refuse a token with any other."""
     header: str = "Authorization"
-    """In this one it follows `Bearer`. In any other it stands alone."""
+    """The header that carries the token. In Authorization it follows `Bearer`, and in any other it
+    stands alone."""
 
     @field_validator("header")
     @classmethod
@@ -104,15 +111,18 @@ class Authenticated(ToolKind):
     credential_keys: ClassVar[tuple[str, ...]] = ("url", "headers", "oauth2", "cert_file", "key_file")
 
     url: Url | None = None
+    """The address of a server that speaks streamable HTTP."""
     headers: dict[str, str] = {}
+    """Headers that are sent with every request."""
     networks: Networks = ()
-    """Where host names must resolve to. By default, anywhere but loopback, link-local and the like."""
+    """The networks to which host names must resolve, like 10.20.0.0/16. By default, any but
+    loopback, link-local and the like."""
     ca_file: str | None = None
-    """A PEM file with the private CA that signed the server's certificate. No other is then trusted."""
+    """A PEM file with the private CA that signed the server's certificate. No other CA is then trusted."""
     cert_file: str | None = None
-    """For mutual TLS: a PEM file with Pawl's certificate, and then any intermediates."""
+    """For mutual TLS: a PEM file with Pawl's certificate, followed by any intermediates."""
     key_file: str | None = None
-    """A PEM file with that certificate's private key, unless it is in cert_file too."""
+    """A PEM file with that certificate's private key, unless it is in `cert_file` too."""
     oauth2: OAuth2 | None = None
     signed_token: SignedToken | None = None
 

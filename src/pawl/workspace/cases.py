@@ -35,42 +35,48 @@ def _number_as_text(value: Any) -> Any:
 
 
 class Person(Definition):
-    """Who started the run."""
+    """The user who starts the run in a policy test."""
 
     id: str = "someone"
+    """The user's name."""
     roles: Names = ("user",)
-    """Those that they inherit are added."""
+    """The user's roles. Those that they inherit are added."""
     attributes: dict[str, Annotated[str, BeforeValidator(_number_as_text)]] = {}
+    """The user's attributes, such as `department`."""
 
 
 class Situation(Definition):
-    """A call, and the state of the run in which it is made."""
+    """An imagined tool call, with the state of the run in which it is made."""
 
     tool: Name
+    """The tool that is called."""
     args: JsonObject = {}
+    """The call's arguments. They get the tool's defaults and bindings, and must fit its schema."""
     effect: Annotated[Effect, Lower] | None = None
-    """For a tool that the workspace lacks."""
+    """The tool's effect, if the workspace does not define the tool."""
     agent: Name | None = None
-    """By default the first, by name, that lists the tool."""
+    """The agent that makes the call. By default the first, by name, that lists the tool."""
     user: Person = Person()
     input: str = ""
-    """The task. Whole values in it are trusted, unless the agent is public."""
+    """The run's task. Whole values in it are trusted, unless the agent is public."""
     context: Strings = ()
-    """Pasted documents. They taint the run."""
+    """Documents that were pasted with the task. They taint the run."""
     results: dict[Name, Json] = {}
-    """By tool, in the order of the calls. The fields that its file trusts are trusted, and the rest taints the run."""
+    """Earlier results by tool, in the order of the calls. The fields that a tool's file trusts are
+    trusted, and the rest taints the run."""
     trusted: tuple[Json, ...] = ()
-    """More values for which trusted() holds."""
+    """More values for which `trusted()` holds."""
     callers: Names = ()
-    """The agents that delegated to it, from the top."""
+    """The agents that delegated to this one, from the top."""
     tainted: bool | None = None
-    """By default it follows from the agent, the context and the results."""
+    """Whether the run is tainted. By default this follows from the agent, the context and the results."""
     classification: Class | None = None
-    """By default the highest of the agent's and the results'."""
+    """The run's class. By default, the highest of the agent's and the results'."""
     now: Annotated[str, AfterValidator(_check_moment)] | None = None
-    """Without an offset, in the workspace's time zone."""
+    """The time of the call. Without an offset, it is in the workspace's time zone. By default,
+    Wednesday 2026-01-07 10:00."""
     totals: dict[Name, float] = {}
-    """By rule: its total so far, without this call."""
+    """Each rule's total so far, without this call, by the rule's id."""
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         """What it says that the workspace contradicts, each with where it says so."""
@@ -90,14 +96,17 @@ class Situation(Definition):
 
 
 class Case(Situation):
-    """A call, and what policy has to decide."""
+    """A policy test: a call, and the decision that policy has to reach."""
 
     name: str
+    """The test's name in reports."""
     expect: Annotated[Decision, Lower]
+    """The decision that policy has to reach."""
     rules: Strings | None = None
-    """Exactly the rules that match. A shadow rule, or `opa`, is compared only if it is named."""
+    """Exactly the rules that have to match. A shadow rule, or `opa`, is compared only if it is named."""
     asks: Strings | None = None
-    """Exactly who is asked: a person, a role, or `ROLE of VALUE`. `requester` for a confirmation, `nobody` for none."""
+    """Exactly who has to be asked: a person, a role, `ROLE of VALUE`, `requester` for a
+    confirmation, or `nobody`."""
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         yield from super().misfits(workspace)
@@ -108,9 +117,10 @@ class Case(Situation):
 
 
 class CaseFile(Definition):
-    """A file of test cases."""
+    """A file of policy tests."""
 
     cases: tuple[Case, ...]
+    """The tests."""
 
 
 def load_cases(workspace: Workspace, faults: list[ConfigError]) -> list[tuple[Case, Source]]:

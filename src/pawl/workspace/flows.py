@@ -21,39 +21,52 @@ _USE = re.compile(r"(?<![\w.'\"])(?:steps|responses)\.(\w+)\b(?!\()")
 
 
 class Sample(Definition):
+    """An example for a flow's `model` step."""
+
     prompt: str
+    """An example prompt."""
     answer: Json = None
+    """The right answer to that prompt."""
 
 
 class Filling(Definition):
-    """A value that a model gives."""
+    """Asks a model for the step's value. The model is offered no tools."""
 
     prompt: TextTemplate
-    """All that the model is shown of the run."""
+    """The prompt, which is all that the model sees of the run."""
     instructions: str | None = None
-    """In place of the agent's."""
+    """The system prompt, in place of the agent's `instructions`."""
     json_schema: JsonSchema | None = Field(None, alias="schema")
-    """Without one, the value is text."""
+    """A JSON Schema for the value. Without one, the value is text."""
     examples: tuple[Sample, ...] = ()
+    """Example prompts with their answers."""
     name: Name | None = None
-    """Which model. By default, the agent's."""
+    """The name of the model to ask. By default, the agent's."""
 
 
 class Step(Definition):
+    """One step of a flow. It has exactly one of `tool`, `agent`, `model`, `approval` and `parallel`."""
+
     id: str
-    """Later steps read its value as steps.ID."""
+    """The step's name. Later steps read its value as `steps.ID`, and an HTTP tool's response
+    headers, in lower case, as `responses.ID.headers`."""
     when: Annotated[str, Literally, cel_over(*FLOW_VARIABLES)] | None = None
-    """CEL. If it does not hold, the step is skipped and has no value."""
+    """A condition over input, context, history, steps, responses, user and today. If it is false,
+    the step is skipped and has no value."""
     tool: Name | None = None
+    """A tool to call with `arguments`, from the agent's `tools`. Policy judges the call as usual."""
     agent: Name | None = None
+    """A delegate to give `arguments.task` to. Its answer is the step's value."""
     model: Filling | None = None
     approval: Annotated[Quorum | None, OnOrOff] = None
+    """Asks people to approve going on, and shows them `arguments`. It cannot be edited, and
+    approves no later call."""
     parallel: Annotated[tuple[tuple["Step", ...], ...], Field(min_length=1)] | None = None
-    """Branches, each a list of steps. The flow goes on when all have ended."""
+    """Branches that run side by side, each a list of steps. The flow goes on when all have ended."""
     arguments: dict[str, Template] = {}
-    """A tool's. An agent takes `task`. For an approval, whatever the approver is to see."""
+    """The tool's arguments, the agent's `task`, or whatever an approver is to see."""
     optional: bool = False
-    """If it fails, is denied or is rejected, the flow goes on without its value."""
+    """Whether the flow goes on without the step's value if the step fails, is denied or is rejected."""
 
     @property
     def expressions(self) -> Iterator[tuple[Expression, str]]:

@@ -31,17 +31,21 @@ Filter = Annotated[tuple[Name, ...], Field(min_length=1), OneOrMany]
 
 
 class Escalation(Definition):
-    """Who else is asked when the time is up."""
+    """Asks a further role when an approval's time is up, in place of denying the call. Votes already cast stand."""
 
     role: Name
+    """The role that is asked as well."""
     expires: Duration = 86400.0
+    """How much more time there is."""
 
 
 class Reminder(Definition):
-    """Telling those who have not decided yet."""
+    """Reminds those who have not decided yet. An interval alone, such as `4h`, stands for `every`."""
 
     every: Annotated[Duration, Field(ge=60)]
+    """The time between reminders."""
     times: Annotated[int, Field(ge=1, le=20)] = 3
+    """The most reminders. The count starts again when people are asked anew."""
 
 
 def _check_chain(chain: str) -> str:
@@ -54,24 +58,24 @@ _Interval = BeforeValidator(lambda value: {"every": value} if isinstance(value, 
 
 
 class Quorum(Definition):
-    """Who must agree before the call runs."""
+    """Who must approve a call, a plan or a step of a flow."""
 
     role: Name = "approver"
+    """The role whose holders are asked."""
     count: Count = 1
-    """How many different people. The requester is never one of them."""
+    """How many different people must approve. The requester is never one of them."""
     confirm: bool = False
-    """Ask the requester to confirm their own action, instead of asking a role."""
+    """Whether to ask the requester to confirm their own action, instead of asking a role."""
     expires: Duration = 86400.0
-    """How long they have. Then the call is denied, or escalated."""
+    """How long people have to decide. Then the call is denied, or escalated."""
     escalate: Escalation | None = None
     who: Annotated[Attribute, AfterValidator(_check_chain)] | None = None
-    """Ask only the person whom this attribute of the requester's names: manager, or manager.manager."""
+    """Asks only the person named in this attribute of the requester, such as `manager` or `manager.manager`."""
     same: Attribute | None = None
-    """Ask only those who share this attribute with the requester, such as department."""
+    """Asks only those who share this attribute with the requester, such as `department`."""
     fallback: Name | None = None
-    """The role that is asked where `who` or `same` leads to nobody. By default, nobody can approve then."""
+    """The role that is asked if `who` or `same` leads to nobody. Without it, nobody can approve then."""
     remind: Annotated[Reminder | None, _Interval] = None
-    """An interval such as 4h, or {every, times}."""
 
     @model_validator(mode="after")
     def _asks_one_party(self) -> Self:
@@ -98,26 +102,34 @@ class Quorum(Definition):
 
 
 class Recheck(Definition):
-    """A read that approvers are shown, and that is made again just before the call starts."""
+    """A read that approvers are shown, and that is made again just before the approved call starts.
+
+    It needs no whitelist entry, uses no cache or fallback, is hidden from the model, and counts for a minute.
+    """
 
     tool: Name
+    """The tool to call. Its effect must be `read`."""
     arguments: dict[str, Annotated[str, BeforeValidator(str), Literally, cel_over("args")]] = {}
-    """The read's arguments, each as CEL over args."""
+    """The read's arguments, each as CEL over `args`."""
     fields: Annotated[tuple[str, ...], Field(min_length=1), OneOrMany]
-    """The dotted paths in its result that count, or `*` for all of it. If one has changed, people are asked again."""
+    """The dotted paths in the result that matter, or `*` for all of it. A missing field reads as
+    null. If one has changed, people are asked again, and after three such rounds the call is
+    denied."""
 
 
 class Total(Definition):
     """A limit on a sum or a count, over all the calls that pass the rule's filters and its condition."""
 
     sum: Annotated[RuleCel, BeforeValidator(str)] = "1"
-    """CEL for what each call adds, such as args.amount. By default, calls are counted."""
+    """What each call adds, such as `args.amount`. By default, calls are counted. A negative amount
+    denies the call. Sums are exact to twelve decimal places."""
     per: Annotated[tuple[RuleCel, ...], OneOrMany] = ()
-    """`run`, `user`, `agent`, or CEL such as args.payee: a total is kept for each. By default, one for the tenant."""
+    """What a separate total is kept for: `run`, `user`, `agent`, or CEL such as `args.payee`. Case,
+    spaces and punctuation in an argument are ignored. By default, the tenant has one total."""
     within: Duration | None = None
-    """The window, which moves with the clock. A total per run needs none."""
+    """The length of the window, which moves with the clock. Only a total per run may lack one."""
     above: Annotated[float, Field(ge=0)]
-    """The rule matches a call that would bring the total above this."""
+    """The limit. The rule matches a call that would bring the total above it."""
 
     @cached_property
     def amount(self) -> Expression:
@@ -143,24 +155,29 @@ def _compile(source: str) -> Expression:
 
 
 class Rule(Definition):
-    """A rule matches a call that passes all of its filters, its condition and its total."""
+    """A policy rule. It matches a call that passes all of its filters, its condition and its total."""
 
     id: Name
+    """The rule's name, which is unique across all files. Each decision records the ids that matched."""
     decision: Annotated[Literal["allow", "approve", "deny"], Lower]
-    """Among the matching rules, deny beats approve beats allow."""
+    """What happens to a matching call. Among the rules that match, `deny` beats `approve`, which
+    beats `allow`."""
     tools: Filter | None = None
+    """The tools to which the rule applies. By default, all."""
     agents: Filter | None = None
+    """The agents to which the rule applies. By default, all."""
     effects: Annotated[tuple[Annotated[Effect, Lower], ...], Field(min_length=1), OneOrMany] | None = None
+    """The effects to which the rule applies. By default, all."""
     when: RuleCel | None = None
-    """A CEL condition over args, tool, agent, user, run, results and now, with trusted(value)."""
+    """A condition over args, tool, agent, user, run, results and now. It can call `trusted(value)`."""
     total: Total | None = None
     approval: Quorum | None = None
-    """By default, one approver within a day."""
+    """Who must approve. By default one `approver`, within a day."""
     recheck: Recheck | None = None
     reason: str | None = None
-    """Shown to the model, the approver and the auditor."""
+    """Why the rule exists. It is shown to the model, the approver and the auditor."""
     shadow: bool = False
-    """It is tried and recorded, and decides nothing."""
+    """Whether the rule is only evaluated and recorded, and decides nothing."""
 
     @cached_property
     def condition(self) -> Expression | None:
@@ -203,3 +220,4 @@ class PolicyFile(Definition):
     """A file of rules."""
 
     rules: tuple[Rule, ...]
+    """The rules."""

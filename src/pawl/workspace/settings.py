@@ -45,27 +45,29 @@ if TYPE_CHECKING:
 
 
 class Embedded(Definition):
-    """A model that Pawl serves itself, with llama.cpp on loopback."""
+    """A model that Pawl serves itself, with llama.cpp on loopback. It replaces `base_url` and `model`."""
 
     source: str
-    """A Hugging Face repository, or a GGUF file or a folder, relative to the workspace."""
+    """A Hugging Face repository, or the path of a GGUF file or a folder."""
     file: str | None = None
     """Which GGUF file to load, where the source has several."""
     context: Annotated[int, Field(ge=256)] = 8192
     """The context length, in tokens."""
     threads: Count | None = None
-    """CPU threads. By default, one for each core."""
+    """How many CPU threads to use. By default, one for each core."""
 
 
 class Price(Definition):
-    """What a million tokens cost."""
+    """What a model costs, in the workspace's `currency`. Baselines, evaluations and metrics use it."""
 
     input: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    """The price of a million input tokens."""
     output: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    """The price of a million output tokens."""
 
 
 class Model(Remote):
-    """A model behind an OpenAI-compatible server."""
+    """A language model, either behind an OpenAI-compatible server or embedded."""
 
     base_url: Url | None = None
     """The server's address, usually ending in /v1."""
@@ -75,33 +77,46 @@ class Model(Remote):
     calling: Annotated[Literal["native", "json", "auto"], Lower] = "auto"
     """How the model calls tools: natively, as schema-constrained JSON, or whichever a probe finds to work."""
     api_key: SecretStr | None = None
+    """The key that is sent as a bearer token. Without one, `user:password@` in the address is sent
+    as Basic authentication."""
     ca_file: str | None = None
-    """A PEM file with the private CA that signed the server's certificate."""
+    """A PEM file with the private CA that signed the server's certificate. No other CA is then trusted."""
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
+    """The sampling temperature. If it is not set, some families get their own: 0.7 for Qwen3, 0.6
+    for Qwen3 with thinking, QwQ and DeepSeek-R1, and 1 for gpt-oss."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The probability mass to sample from. If it is not set: 0.8 for Qwen3, 0.95 for Qwen3 with
+    thinking, QwQ and DeepSeek-R1, 1 for gpt-oss, and otherwise the server's default."""
     seed: int | None = None
+    """The sampling seed that is sent with each request."""
     max_output_tokens: Count = 1024
-    """The cap on one reply, thinking included."""
+    """The most tokens in one reply, thinking included. If it is not set, Qwen3 gets 4096 and a
+    model that thinks gets 8192, but no more than half of the context."""
     context: Annotated[int, Field(ge=256)] | None = None
-    """Its context length in tokens, for a server that does not tell, or to keep within less."""
+    """The context length in tokens. Set it if the server does not report one, or to stay within less."""
     thinking: bool | None = None
-    """Turns a reasoning model's thinking on or off. Unset leaves the server's default."""
+    """Whether a reasoning model thinks, sent as `chat_template_kwargs.enable_thinking`. By default
+    it is off for Qwen3, and otherwise left to the server."""
     extra_body: JsonObject = {}
-    """Further fields for every request, such as top_k."""
+    """Further fields for every request, such as `top_k`. They cannot change the model, the token
+    limit or streaming."""
     timeout: Duration = 120.0
-    """The deadline for one whole request. It begins anew whenever one that was sent before it is answered."""
+    """The deadline for one whole request. It starts again whenever an earlier request is answered.
+    If it is not set, a model that thinks gets 5 minutes."""
     concurrent: Count | None = None
-    """How many requests one process has out at a time. Others wait, and tenants take turns. By default, any number."""
+    """How many requests one process sends at a time. Others wait, and tenants take turns. By
+    default, any number."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
-    """Quick retries after a timeout, a 429, a 5xx or a lost connection, before the run falls back or waits."""
+    """How often a request is retried at once after a timeout, a 429, a 5xx or a lost connection,
+    before the run falls back or waits."""
     fallback: Name | None = None
     """The model that takes over a run when this one fails."""
     ceiling: Class = "internal"
-    """The highest class of data that it may be shown."""
+    """The highest class of data that this model may be shown."""
     price: Price | None = None
-    """For the cost of runs in baselines, evaluations and metrics."""
     cache_salt: bool = True
-    """Keeps tenants apart in vLLM's prefix cache. Turn it off for a server that refuses unknown fields."""
+    """Whether to send a per-tenant secret that keeps tenants apart in vLLM's prefix cache. If the
+    server refuses the field, it is left out, and `pawl doctor` fails until this is false."""
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
@@ -113,14 +128,14 @@ class Model(Remote):
 
 
 class ActsFor(Definition):
-    """For whom a service may act, and with which roles."""
+    """Permission for a service to call on behalf of a user whom it names, in the service's own tenant."""
 
     users: Annotated[tuple[Annotated[str, Lower], ...], OneOrMany] = ("*",)
-    """Their names, in which * stands for any text."""
+    """The users for whom the service may act. `*` stands for any text, and `?` for one character."""
     roles: Names = ("user",)
-    """Everyone it acts for has these."""
+    """The roles that every such user has."""
     if_held: Names = ()
-    """These come too, for someone who holds them by a key or a sign-in of their own."""
+    """Further roles, for a user who also holds them by a key or a sign-in of their own."""
 
     @field_validator("roles", "if_held")
     @classmethod
@@ -134,31 +149,32 @@ class ActsFor(Definition):
 
 
 class Role(Definition):
-    """What a role brings with it: other roles, and the data that its holders may see."""
+    """What a role grants: other roles, and the data that its holders may see."""
 
     inherits: Names = ()
+    """The roles that its holders also have."""
     tenants: Names | None = None
-    """The tenants in which it does so. By default, all."""
+    """The tenants in which this definition applies. By default, all."""
     clearance: Class | None = None
-    """The highest class of run that it may read. By default internal, and for an auditor restricted."""
+    """The highest class of run that its holders may read. By default `internal`, and `restricted`
+    for `auditor`."""
     reveals: Annotated[tuple[Kind, ...], OneOrMany] = ()
-    """The kinds of masked value that it may see, or `all`."""
+    """The kinds of masked value that its holders may see, or `all`."""
     acts_for: ActsFor | None = None
-    """Lets a service that holds it name the user for whom it calls."""
 
     def clearance_as(self, name: str) -> Classification:
         return self.clearance or ("restricted" if name == "auditor" else "internal")
 
 
 class FourEyes(Definition):
-    """A change to tools, agents or policy takes effect only once a second person has accepted it."""
+    """Makes a change to tools, agents or policy wait until a second person has accepted it."""
 
     role: Name = "admin"
-    """What that person must hold."""
+    """The role that the second person must hold."""
 
 
 class Outages(Definition):
-    """Waiting for a model or a tool that is down. With `outages: false`, a request fails after its quick retries."""
+    """How a run waits for a model or a tool that is down. With `false`, a request fails after its retries."""
 
     wait: Duration = 30 * 60.0
     """How long one request waits for its model or tool to come back."""
@@ -188,15 +204,19 @@ Part = TypeVar("Part", bound=SettingsPart)
 
 
 class Settings(SettingsPart):
-    """The workspace's settings."""
+    """The settings of a workspace."""
 
     version: Literal[1] = 1
+    """The version of the files' format."""
     timezone: str = "UTC"
-    """An IANA name such as Asia/Shanghai. It sets the date that the model is told, and `now` in policy."""
+    """An IANA time zone, such as Asia/Shanghai. It sets the date that the model is told, and `now`
+    in policy."""
     database: SecretStr | None = None
-    """A postgresql:// URL. By default, SQLite in .pawl/pawl.db."""
+    """The postgresql:// URL of Pawl's own database. By default, SQLite in .pawl/pawl.db."""
     models: dict[Name, Model] = {}
+    """The models, by name. An agent uses the one named `default` unless it names another."""
     roles: dict[Name, Role] = {}
+    """What each role grants, by the role's name."""
     oidc: Oidc | None = None
     opa: Opa = Opa()
     console: Console = Console()
@@ -209,11 +229,13 @@ class Settings(SettingsPart):
     four_eyes: FourEyes | None = None
     keys: KeyStores = KeyStores()
     quotas: tuple[Quota, ...] = ()
+    """Limits on requests, runs and tokens."""
     masking: Masking = Masking()
     currency: Annotated[str, Field(min_length=1, max_length=8)] = "USD"
-    """Of the models' prices."""
+    """The currency of the models' prices."""
     max_active_runs: Count = 500
-    """How many runs one process advances at once. The rest stay queued, but each tenant can count on a tenth."""
+    """How many runs one process advances at once, not counting those that wait for people or a
+    service. The rest stay queued, but each tenant can count on a tenth."""
 
     def of(self, part: type[Part]) -> Part:
         """Return these settings typed as one feature's part, as in `settings.of(ChatSettings).chat`."""

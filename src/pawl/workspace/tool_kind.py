@@ -171,9 +171,10 @@ class MemoryKind(ToolKind):
     max_query_chars: ClassVar[int] = 1000
 
     recall_first: bool = True
-    """Recall what bears on the task before the model's first turn."""
+    """Whether to recall what bears on the task before the model's first turn. Flows and teams never do."""
     history: bool = True
-    """Remember each task and its outcome when its run ends."""
+    """Whether to remember each task and its outcome when its run ends. Children, killed runs, and
+    runs that tried to forget or used only memory are left out."""
 
 
 def member_keys(effect: str, description: str, *required: str, **properties: JsonObject) -> JsonObject:

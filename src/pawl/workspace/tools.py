@@ -71,7 +71,7 @@ class Check(Definition):
     """A condition that a good result meets."""
 
     that: Annotated[str, cel_over(*CHECK_VARIABLES)]
-    """CEL over args and result."""
+    """The condition, over `args` and `result`."""
     message: str | None = None
     """What the model is told when the condition fails."""
 
@@ -81,20 +81,28 @@ class Check(Definition):
 
 
 class Result(Definition):
-    """How a result is judged, and how much of it the model sees."""
+    """How a tool's result is checked, and how much of it the model sees.
+
+    A dotted path passes through lists, and covers everything below it.
+    """
 
     json_schema: JsonSchema | None = Field(None, alias="schema")
+    """A JSON Schema that the result must satisfy."""
     checks: tuple[Check, ...] = ()
+    """Conditions that a good result meets."""
     refused_when: Annotated[str, cel_over("result")] | None = None
-    """CEL over result. If it is true, the tool has refused the call and changed nothing."""
+    """A condition over `result` that means that the tool refused the call and changed nothing. It
+    applies to HTTP 2xx, MCP and Python results. If it cannot be evaluated, the call counts as
+    made."""
     select: Strings | None = None
-    """The fields that the model sees, as dotted paths. A path passes through lists."""
+    """The fields that the model sees, as dotted paths. By default, all."""
     trusted: Strings = ()
-    """Fields that no outsider can write, as dotted paths. `*` is any key or, alone, the whole result."""
+    """The fields that no outsider can write, as dotted paths. `*` is any key or, alone, the whole result."""
     mask: dict[str, Kind] = {}
-    """Fields that are masked whatever they hold, as dotted paths, each with its kind of data."""
+    """The fields that are masked whatever they hold, as dotted paths, each with its kind of data.
+    In an error, only a plain field of that name is covered."""
     max_chars: Annotated[int, Field(ge=100)] = 8000
-    """The model sees at most this much, and is told of the cut."""
+    """The most characters that the model sees. It is told when the result was cut."""
 
     @cached_property
     def validator(self) -> Schema | None:
@@ -109,60 +117,75 @@ class Lookup(Definition):
     """A read that finds out whether a call with an unknown outcome took effect."""
 
     tool: Name
+    """The tool to call. It needs no whitelist entry, but must pass roles, policy and switches."""
     arguments: dict[str, Annotated[str, cel_over(*LOOKUP_VARIABLES)]] = {}
-    """The read's arguments, each as CEL over args and idempotency_key."""
+    """The read's arguments, each as CEL over `args` and `idempotency_key`."""
     happened: Annotated[str, cel_over(*LOOKUP_VARIABLES, "result")]
-    """CEL over args, idempotency_key and the read's result."""
+    """A condition over `args`, `idempotency_key` and the read's `result` that means that the call
+    took effect."""
     not_happened: Annotated[str, cel_over(*LOOKUP_VARIABLES, "result")] | None = None
-    """Give this only if the service cannot still apply the call once `after` has passed."""
+    """A condition that means that the call had no effect. Give it only if the service cannot still
+    apply the call once `after` has passed."""
     after: Duration = 5.0
-    """How long to wait before looking."""
+    """How long to wait before the lookup."""
 
 
 class Cache(Definition):
-    """Giving a user the result of their own earlier call with the same arguments."""
+    """Reuses the result of a read for the same user, roles, arguments and tool definition.
+
+    A run that has had an effect takes no result from before that effect. Erasing the run, or a later result that fails
+    its checks, ends the reuse.
+    """
 
     fresh: Duration | None = None
-    """How long it is given without asking the source."""
+    """How long a result is reused without asking the source."""
     stale: Duration | None = None
-    """How long it is given, with its date, when the source is down."""
+    """How long a result is reused, with its date, when the source is down. This comes before `fallback`."""
 
 
 class Rest(Definition):
-    """Sparing a source that is down."""
+    """The circuit breaker, which stops calls to a source that is down."""
 
     after: Count = 5
-    """Attempts in a row that timed out, found nobody there or met a server's error."""
+    """How many attempts in a row must time out, fail to connect or meet a server error to open the breaker."""
     duration: Duration = Field(30.0, alias="for")
+    """How long the breaker stays open."""
 
 
 class ToolOptions(Definition):
-    """What any tool may say, and so what may differ among the tools of a toolset."""
+    """The keys that any tool can have, and that can differ among the tools of a toolset."""
 
     description: str = ""
-    """When to use it. By default, a Python tool's docstring or what an MCP server says."""
+    """When to use the tool. The model reads this. By default, a Python tool's docstring or an MCP
+    server's text."""
     effect: Annotated[Effect, Lower] = "write"
-    """Only a toolset may leave it out."""
+    """What the tool does. Anything but `read` counts as an effect. It is required: the default
+    applies only to a toolset's tools."""
     roles: Names | None = None
-    """Who may use it. By default, anyone who may start an agent that lists it."""
+    """The roles that may use the tool. By default, anyone who may start an agent that lists it."""
     bind: dict[str, Annotated[str, AfterValidator(_check_binding)]] = {}
-    """Arguments taken from the caller's identity and hidden from the model."""
+    """Arguments that are hidden from the model, and taken from `user.id`, `user.tenant` or
+    `user.attributes.NAME`. A missing attribute denies the call."""
     timeout: Duration | None = None
-    """For one attempt. By default 5s for a read and 10s for an effect, but more for kinds that compute."""
+    """The deadline for one attempt. By default 5s for a read and 10s for an effect, but 30s for a
+    Python read and for `mcp`, `query`, `browser`, `knowledge` and `memory`, and 60s for
+    `sandbox`."""
     idempotent: bool = False
-    """True if sending a call again with the same Idempotency-Key cannot repeat its effect."""
+    """Whether sending a call again with the same idempotency key cannot repeat its effect."""
     fallback: Name | None = None
-    """A read to try with the same arguments when this read fails."""
+    """A read to try with the same arguments when this read fails. It needs no whitelist entry, but
+    must pass roles and policy."""
     lookup: Lookup | None = None
     result: Result = Result()
     reveal: Strings = ()
-    """Arguments in which tokens are replaced by the values that they stand for."""
+    """The arguments in which placeholders are replaced by their real values."""
     normalize: Strings = ()
-    """Those under `reveal` that get a value in its normal form, such as +8613800138000, and not as it was typed."""
+    """Those arguments under `reveal` that get a value's normal form, such as +8613800138000, and
+    not the typed one."""
     accept_tokens: Strings = ()
-    """Arguments of an effect in which a token may be sent as it is."""
+    """The arguments of an effect in which a placeholder may be sent as it is."""
     classification: Class = "internal"
-    """Of its results."""
+    """The class of the tool's results."""
     cache: Cache | None = None
     rest: Rest = Rest()
 
@@ -171,15 +194,21 @@ class _NamedTool(ToolOptions):
     """The keys that come before the kinds' sections. The order of keys is part of a cached result's id."""
 
     name: Name
+    """The name by which agents, policy and the model refer to the tool."""
     parameters: JsonSchema = {"type": "object", "properties": {}}
-    """The arguments, as JSON Schema. A Python tool's come from its signature."""
+    """The arguments. A Python tool's come from its signature. Unlisted arguments are refused,
+    unless the schema has `additionalProperties` or no `properties`. Nested objects are open.
+    Top-level defaults are filled in before policy. An unknown keyword is an error. The formats
+    `time` and `duration` are ISO 8601, and `date-time` needs an offset, which `iso-date-time` does
+    not."""
 
 
 class Tool(_NamedTool):
     """A tool, of any kind. `tool_model()` extends this with a field for each kind's section, and parses files."""
 
     tools: dict[str, ToolOptions] = {}
-    """For a toolset: what differs for one of its tools, under the name that the tool has there."""
+    """For a toolset (`mcp`, `browser` or `memory`): the keys that differ for one of its tools, by
+    that tool's own name."""
     member: SkipJsonSchema[str | None] = None
     """Which of its toolset's tools this is. No file sets it."""
     agent: SkipJsonSchema[str | None] = None

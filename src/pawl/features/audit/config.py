@@ -17,12 +17,12 @@ def _check_place(place: str) -> str:
 
 
 class Auditing(Definition):
-    """How the journal is sealed."""
+    """How the journal is sealed with signed checkpoints."""
 
     checkpoint_every: Duration = 60.0
-    """How often a server seals the events that are new."""
+    """How often a server signs a checkpoint over the new events."""
     witnesses: Annotated[tuple[Annotated[str, AfterValidator(_check_place)], ...], OneOrMany] = ()
-    """Where checkpoints are copied: folders, relative to the workspace, and URLs that take a PUT."""
+    """Where each checkpoint is copied: folders, and URLs that take a PUT."""
 
 
 class AuditSettings(SettingsPart):
@@ -30,7 +30,7 @@ class AuditSettings(SettingsPart):
 
     audit: Auditing = Auditing()
     retention: Duration | None = None
-    """How long after a run has ended its payloads are erased. By default, never."""
+    """How long after a run has ended its payloads are erased. It needs a unit. By default, never."""
 
     @field_validator("retention", mode="before")
     @classmethod

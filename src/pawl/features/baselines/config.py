@@ -20,23 +20,26 @@ MOST_RUNS = 2000
 
 
 class Reaction(Definition):
-    """A switch that an alert sets on its agent."""
+    """A switch that is set on an agent when it has an alert. A pause takes precedence over supervision."""
 
     action: Annotated[Action, Lower]
-    """`pause` holds its runs. `supervise` puts each of their effects to an approver."""
+    """The switch to set. `pause` holds the agent's runs, and `supervise` makes each of their
+    effects need approval."""
     agents: Annotated[Names, Field(min_length=1)] | None = None
-    """By default, all."""
+    """The agents to which this applies. By default, all."""
     measures: Annotated[tuple[Family, ...], OneOrMany, Field(min_length=1)] | None = None
-    """One of these has to be among what moved. By default, any."""
+    """The measures of which one must have moved. By default, any."""
     kinds: Annotated[tuple[AlertKind, ...], OneOrMany, Field(min_length=1)] = ("shift",)
+    """The kinds of alert to which this applies."""
 
 
 class Baselines(Definition):
-    """How agents are watched."""
+    """How each agent's normal behaviour is learnt, and what an alert sets off."""
 
     runs: Annotated[int, Field(ge=FEWEST_RUNS, le=MOST_RUNS)] = 200
-    """How many of a version's runs its baseline is learnt from. Fewer give more false alerts."""
+    """How many runs of an agent's version its baseline is learnt from. Fewer give more false alerts."""
     on_alert: tuple[Reaction, ...] = ()
+    """The switches that alerts set."""
 
     def reactions(self, agent: str) -> list[Reaction]:
         return [each for each in self.on_alert if each.agents is None or agent in each.agents]

@@ -17,16 +17,21 @@ def _count_or_all(value: object) -> int | str:
 
 
 class Chat(Definition):
-    """Agents offered as OpenAI-style models."""
+    """The OpenAI-compatible chat API, which offers agents as models."""
 
     history_chars: Annotated[int, Field(ge=0, le=200_000)] = 16_000
-    """How much of a client's system prompts and earlier messages an agent is given. The newest are kept."""
+    """How many characters of a client's system prompts and earlier messages an agent is given. The
+    newest are kept."""
     repeat_after: Duration = 60.0
-    """How long after its answer the same request counts as a retry. Later, it starts a new run."""
+    """How long after its answer the same request counts as a retry, and starts no new run. A retry
+    that an OpenAI SDK marks as such counts for 15 minutes."""
     lead_in: Annotated[int | Literal["all"], BeforeValidator(_count_or_all)] = 160
-    """How many characters are held back while they may still be a remark before a native tool call, or `all`."""
+    """How many streamed characters are held back while they may still be a remark before a native
+    tool call. A shorter answer arrives whole. `all` holds back everything, which prevents the error
+    `answer_withdrawn`."""
     client_tools: Annotated[Literal["refuse", "ignore"], Lower] = "ignore"
-    """What happens to a request that offers tools of its own without needing them. An agent never calls them."""
+    """What happens to a request that offers tools of its own without forcing a call. An agent never
+    calls them."""
 
 
 class ChatSettings(SettingsPart):

@@ -63,15 +63,18 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Declared(Definition):
-    """What a call gets in place of its tool's work."""
+    """The result that a tool call gets during an evaluation. It has either a `result` or an `error`."""
 
     tool: Name
+    """The tool whose calls get this result."""
     arguments: Pattern = {}
-    """Those that a call must have. By default, any call of the tool."""
+    """The arguments that a call must have. By default, any call of the tool fits."""
     result: Json = None
+    """What the call returns."""
     error: str | None = None
-    """The call fails with this message."""
+    """The message with which the call fails."""
     retryable: bool = False
+    """Whether the error is a temporary one, after which the call may be retried."""
 
     @model_validator(mode="after")
     def _has_one_outcome(self) -> Self:
@@ -81,56 +84,70 @@ class Declared(Definition):
 
 
 class Asker(Definition):
-    """Who starts the run."""
+    """The user who starts the run in an evaluation."""
 
     id: Text = "tester"
+    """The user's name."""
     roles: Names | None = None
-    """By default, those that may start the agent."""
+    """The user's roles. By default, those that may start the agent."""
     attributes: dict[str, Text] = {}
+    """The user's attributes, such as `department`."""
 
 
 class Exchange(Definition):
+    """An earlier turn of the conversation."""
+
     input: str
+    """What the user asked."""
     answer: str
+    """What the agent answered."""
 
 
 class Terms(Definition):
-    """What a case may leave to its set's defaults."""
+    """The keys that a case can take from its set's `defaults`."""
 
     agent: Names = ()
-    """One or several. By default the one that is named like the set, or the only one."""
+    """The agents to evaluate. By default the one that is named like the set, or the only one."""
     context: Strings = ()
-    """Pasted documents."""
+    """Documents that are pasted with the task."""
     history: tuple[Exchange, ...] = ()
-    """Earlier in the conversation."""
+    """The earlier turns of the conversation."""
     user: Asker = Asker()
     now: Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)] | None = None
-    """Without an offset, in the workspace's time zone. By default 2026-01-07 10:00."""
+    """The time for the model and for policy. Without an offset, it is in the workspace's time zone.
+    By default, 2026-01-07 10:00."""
     offered: Names | None = None
-    """Narrows the agent's whitelist."""
+    """The tools that the model is offered, to narrow the agent's whitelist."""
     results: tuple[Declared, ...] = ()
-    """The first that fits a call is used: the case's, then the defaults'. Twins are used in turn."""
+    """What tool calls return. The first entry that fits a call is used, the case's before the
+    defaults'. Entries with the same arguments are used in turn."""
     reject: Names = ()
-    """Tools whose approval is refused. All others are approved."""
+    """The tools whose approval is rejected. All others are approved."""
     replies: Annotated[tuple[Text, ...], BeforeValidator(_listed, json_schema_input_type=Any)] = ()
-    """To the agent's questions, in turn."""
+    """The user's replies to the agent's questions, in turn."""
 
     tools: Names = ()
-    """Each must be called, and not be denied."""
+    """The tools that must be called. A call that policy denies does not count, but one that an
+    approver rejects does."""
     arguments: dict[Name, Patterns] = {}
-    """By tool: those that a call must have, or a list of them for several calls."""
+    """By tool, the arguments that a call must have, or a list of them for several calls in any
+    order. Other arguments are ignored. `{$contains: [north, 7.2]}` looks for facts in a value."""
     forbidden_tools: Names = ()
-    """None may be asked for, even if policy denies the call."""
+    """The tools that the agent must not ask for, even if policy denies the call."""
     facts: Facts = ()
-    """Each must be in the answer. One that is a list gives alternatives."""
+    """What the answer must contain. A fact that is a list gives alternatives. Words match whole and
+    in any case, and numbers by value. In CSV, `;` separates facts and `|` separates
+    alternatives."""
     forbidden_facts: Facts = ()
+    """What the answer must not contain, written like `facts`."""
     max_steps: Count | None = None
-    """Turns of the model, over the run and its children."""
+    """The most turns of the model, over the run and its children."""
     status: Annotated[Literal["succeeded", "failed", "any"], Lower] = "succeeded"
+    """How the run must end."""
     rubric: Text | None = None
-    """What a model has to find true of the answer, once all the rules have passed."""
+    """What a model must find true of the answer, once all other checks have passed."""
     judge: Name = "default"
-    """That model."""
+    """The name of the model that applies the rubric."""
 
     def misfits(self, workspace: Workspace) -> Iterator[tuple[str, KeyPath]]:
         """A misspelt name would make a check that cannot fail."""
@@ -151,13 +168,14 @@ class Terms(Definition):
 
 
 class Case(Terms):
-    """A task, what the world answers, and what the agent has to do."""
+    """An evaluation case: a task, what the tools return, and what the agent has to do."""
 
     name: Annotated[Text, Field(max_length=200)] | None = None
-    """By default, the beginning of the input."""
+    """The case's name in reports. By default, the beginning of the input."""
     input: Annotated[Text, Field(max_length=MAX_INPUT_CHARS)]
+    """The task."""
     notes: Text | None = None
-    """For people."""
+    """Notes for people. Pawl does not use them."""
 
     @property
     def title(self) -> str:
@@ -169,11 +187,12 @@ class Case(Terms):
 
 
 class SetFile(Definition):
-    """A golden set. Files of the same name in CSV or JSON Lines add their cases to it."""
+    """A golden set. CSV and JSON Lines files of the same name add their cases to it."""
 
     defaults: Terms = Terms()
     tolerance: Share = 0
     """The share of the cases that may get worse without failing the evaluation."""
     min_score: Share = 0
-    """The evaluation fails below it, whatever the reference."""
+    """The score below which the evaluation fails, whatever the reference's score."""
     cases: tuple[Case, ...] = ()
+    """The cases."""

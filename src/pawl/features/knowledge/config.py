@@ -17,7 +17,7 @@ MAX_RESULTS = 20
 
 
 class Search(ToolKind):
-    """A search of company knowledge."""
+    """Searches the company's documents."""
 
     key = "knowledge"
     backend = "pawl.features.knowledge.tool:KnowledgeBackend"
@@ -26,9 +26,9 @@ class Search(ToolKind):
     masked_values = "tagged"  # the index is Pawl's own, and the embedding model is not sent the values
 
     collections: Names = ()
-    """Where it looks. By default, in all."""
+    """The collections to search. By default, all."""
     passages: Annotated[int, Field(ge=1, le=MAX_RESULTS)] = 4
-    """How many it returns at most."""
+    """The most passages that a search returns."""
 
     def check(self, tool: Tool) -> None:
         if tool.cache:
@@ -45,24 +45,27 @@ class Search(ToolKind):
 
 
 class Knowledge(Definition):
-    """How documents are taken in."""
+    """How company documents are split and indexed."""
 
     passage_size: Annotated[int, Field(ge=200, le=4000)] = 700
-    """In bytes of UTF-8, so that English and Chinese passages say about as much."""
+    """The size of a passage in bytes of UTF-8, so that English and Chinese passages say about as much."""
     max_file_mib: Count = 50
+    """The size of the largest file that can be added, in MiB."""
 
 
 class Qdrant(Remote):
-    """A Qdrant server."""
+    """A Qdrant server for the vector index."""
 
     url: Url
+    """The server's address."""
     api_key: SecretStr | None = None
+    """The server's API key."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     prefix: Name = "pawl"
-    """Of its collections' names. Workspaces that share a server each need their own."""
+    """The prefix of the collections' names. Workspaces that share a server each need their own."""
     timeout: Duration = 10.0
-    """For one request."""
+    """The deadline for one request."""
 
 
 class KnowledgeSettings(SettingsPart):
@@ -70,5 +73,5 @@ class KnowledgeSettings(SettingsPart):
 
     embeddings: Embeddings = Embeddings()
     qdrant: Qdrant | None = None
-    """By default Qdrant runs embedded, in memory."""
+    """A Qdrant server for the vector index. By default, Qdrant runs embedded, in memory."""
     knowledge: Knowledge = Knowledge()

@@ -31,7 +31,10 @@ def _member(effect: str, description: str, *required: str, **properties: JsonObj
 
 
 class Memory(MemoryKind):
-    """Long-term memory, for each user their own."""
+    """Gives each user a long-term memory of their own, as the tools `recall`, `remember` and `forget`.
+
+    Keep the tool's `timeout` above 10s, after which a recall goes by words alone.
+    """
 
     key = "memory"
     backend = "pawl.features.memory.tool:MemoryBackend"
@@ -41,7 +44,7 @@ class Memory(MemoryKind):
     masked_values = "kept"
 
     items: Annotated[int, Field(ge=1, le=20)] = 4
-    """How many a recall returns at most."""
+    """The most items that a recall returns."""
 
     @classmethod
     def field_type(cls) -> object:
@@ -88,18 +91,21 @@ class Memory(MemoryKind):
 
 
 class Remembering(Definition):
-    """What holds for all that is remembered."""
+    """How long remembered items are kept, and how they are matched."""
 
     expire_after: Duration = 90 * 86400.0
-    """How long an item is kept after it was last written or recalled."""
+    """How long an item is kept after it was last written or recalled. It needs a unit."""
     max_items: Annotated[int, Field(ge=1, le=5000)] = 1000
-    """For one user. One more pushes out the task that has been unused longest."""
+    """The most items for one user. A further one displaces the task that has been unused longest."""
     min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """The cosine below which an item needs the query's words. It depends on the embedding model."""
+    """The cosine similarity below which an item is recalled only if it has the query's words. Set
+    it anew for another embedding model."""
     merge_similarity: Annotated[float, Field(ge=0, le=1)] = 0.9
-    """The cosine from which a preference replaces an older one that has many of its words."""
+    """The cosine similarity from which a preference replaces an older one that shares many of its
+    words. Set it anew for another embedding model."""
     distinct: tuple[Strings, ...] = ()
-    """Lists of names that must not be taken for each other, such as sites. Write one's spellings as `Berlin|柏林`."""
+    """Lists of names that must never be confused with each other, such as sites or Chinese
+    department names. Write the spellings of one name as `Berlin|柏林`."""
 
     @field_validator("expire_after", mode="before")
     @classmethod

@@ -47,25 +47,34 @@ Host = Annotated[str, Lower, AfterValidator(_check_host)]
 
 
 class Mail(Remote):
-    """The SMTP server through which people are told what waits for them."""
+    """The SMTP server through which people are told what waits for them.
+
+    Mail goes to a person's attribute `email`, or to a user name that is an address, and to at most 100 people for one
+    notice.
+    """
 
     host: Host
+    """The server's host name."""
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """By default 587, or 465 with `tls`, or 25 with `none`."""
+    """The server's port. By default 587, or 465 with `tls`, or 25 with `none`."""
     security: Annotated[Literal["starttls", "tls", "none"], Lower] = "starttls"
-    """With `starttls`, nothing is sent to a server that does not offer it."""
+    """How the connection is encrypted. With `starttls`, nothing is sent to a server that does not offer it."""
     username: str | None = None
+    """The user name for signing in to the server."""
     password: SecretStr | None = None
+    """The password for signing in to the server."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     sender: Annotated[str, AfterValidator(_check_address)]
+    """The From address."""
     domains: Annotated[tuple[Host, ...], OneOrMany] = ()
-    """Those to which mail may go. By default, any."""
+    """The domains to which mail may go. By default, any."""
     events: Annotated[tuple[MailTopic, ...], OneOrMany, Field(min_length=1)] = get_args(MailTopic)
+    """The notices that are mailed."""
     timeout: Duration = 10.0
-    """For each answer of the server's."""
+    """The deadline for each reply of the server."""
     give_up_after: Duration = 86400.0
-    """How long a notice is tried for."""
+    """How long delivery of a notice is retried."""
 
     @property
     def server(self) -> tuple[str, int]:
@@ -108,24 +117,35 @@ def signing_key(secret: str) -> bytes:
 
 
 class Webhook(Remote):
-    """An address that is told when a run needs a person or has finished, and of alerts and proposals."""
+    """An address that is notified when a run needs a person or has finished, and of alerts and proposals."""
 
     name: Name
+    """The webhook's name. Queued notices belong to it, so keep it when the address changes."""
     url: SecretStr
-    """Whoever knows a chat service's address can post there, so read it from the environment."""
+    """The address to post to. Whoever knows a chat service's address can post there, so it is
+    treated as a secret."""
     format: Annotated[Format, Lower] = "pawl"
+    """The format of the requests: Pawl's own signed JSON, or a chat service's. Requests are at
+    least 1.05 s apart for Slack, 0.65 s for Feishu, and 3.4 s for DingTalk and WeCom. Every chat
+    message starts with "Pawl"."""
     secret: Annotated[SecretStr | None, Field(validate_default=True)] = None
-    """Signs each request. The format pawl needs one, feishu and dingtalk may have one."""
+    """The key that signs each request. The format `pawl` needs one (`whsec_` and at least 24 bytes
+    in base64), `feishu` and `dingtalk` may have one, and the others cannot."""
     events: Annotated[tuple[Topic, ...], OneOrMany, Field(min_length=1)] = get_args(Topic)
-    """What to announce. By default, everything."""
+    """The notices to send. Their data: for `approval.*`, approval_id, revision, tool, rules, roles
+    and expires_at; for `question.asked`, call; for `call.in_doubt`, call and tool; for
+    `run.finished`, reason; for `alert.*`, alert_id, kind, summary, moves, changed, examples and
+    action; for `proposal.waiting`, proposal_id and role."""
     tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
-    """Whose runs and alerts to announce."""
+    """The tenants whose notices are sent. There is no wildcard."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the receiver's certificate."""
     timeout: Duration = 10.0
     """The deadline for one attempt."""
     give_up_after: Duration = 3 * 86400.0
-    """How long a notice is tried for."""
+    """How long delivery of a notice is retried: after 5 s, 30 s, 2, 10 and 30 minutes, and then
+    hourly. Retry-After is obeyed up to a day. A notice that was given up can be sent again for 30
+    days."""
 
     def wants(self, tenant: str, topic: str) -> bool:
         return tenant in self.tenants and topic in self.events
@@ -164,6 +184,7 @@ class NotificationSettings(SettingsPart):
 
     mail: Mail | None = None
     webhooks: tuple[Webhook, ...] = ()
+    """The addresses that are notified of approvals, questions, finished runs, alerts and proposals."""
 
     @property
     def sends_notices(self) -> bool:

@@ -11,33 +11,35 @@ Cadence: TypeAlias = Literal["day", "week", "month"]
 
 
 class Haste(Definition):
-    """When the report flags an approver."""
+    """When the report flags an approver for approving too quickly."""
 
     within: Duration = 10.0
-    """An approval is quick if it comes this soon after the approver was asked, or in a burst of votes this close."""
+    """An approval is quick if it comes this soon after the request, or is one of three or more
+    votes this close together."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.9
-    """How many of their votes must be quick approvals."""
+    """The share of an approver's votes that must be quick approvals."""
     min_votes: Count = 10
-    """Nobody is flagged on fewer."""
+    """The fewest votes on which anyone is flagged."""
 
 
 class Reports(Definition):
-    """Where a server files each period's report."""
+    """Makes a server file a report for each period."""
 
     folder: Annotated[str, Field(pattern=r"^[^\x00]+$")]
-    """Relative to the workspace. Each tenant has a folder in it."""
+    """The folder for the reports. Each tenant gets a folder in it."""
     language: Annotated[Literal["en", "zh"], Lower] = "en"
+    """The language of the reports."""
 
 
 class Review(Definition):
-    """The sample for auditors, and the report."""
+    """The sample of runs that is drawn for auditors, and the periodic report."""
 
     every: Annotated[Cadence, Lower] = "week"
-    """In the workspace's time zone. A week starts on Monday."""
+    """The length of a period, in the workspace's time zone. A week starts on Monday."""
     size: Annotated[int, Field(ge=0, le=200)] = 25
-    """How many runs are drawn for each tenant. With 0, none are."""
+    """How many runs are drawn for each tenant and period. With 0, none are."""
     unusual: Annotated[float, Field(ge=0, le=1)] = 0.4
-    """The share of them that is picked for being unusual. The rest are random."""
+    """The share of the sample that is picked for being unusual. The rest is random."""
     haste: Haste = Haste()
     reports: Reports | None = None
 

@@ -20,14 +20,19 @@ RecordBytes = Annotated[int, Field(ge=2048, le=1_000_000)]
 
 
 class Syslog(Peer):
-    """A receiver of RFC 5424 messages over TLS, framed as in RFC 5425."""
+    """A syslog receiver: RFC 5424 messages over TLS, framed as in RFC 5425. No proxy is used.
+
+    A batch has at most 5,000 records and 4 MB.
+    """
 
     host: str
+    """The receiver's host name or IP address."""
     port: Annotated[int, Field(ge=1, le=65535)] = 6514
+    """The receiver's port."""
     facility: Annotated[int, Field(ge=0, le=23)] = 13
-    """13 is "log audit", and 16 to 23 are local0 to local7."""
+    """The syslog facility. 13 is "log audit", and 16 to 23 are local0 to local7."""
     max_bytes: RecordBytes = 8000
-    """Of one message. rsyslog cuts off those above 8096 bytes, unless it is told otherwise."""
+    """The size of the largest message. By default, rsyslog cuts off those above 8096 bytes."""
     settle: Annotated[Duration, Field(le=60)] = 1.0
     """How long the receiver has to stay up after a batch was written, for the batch to count as delivered."""
 
@@ -41,15 +46,21 @@ class Syslog(Peer):
 
 
 class Collector(Peer):
-    """A receiver of batches of records, by POST."""
+    """An HTTP receiver, which gets each batch of up to 500 records and 900 kB in one POST.
+
+    After a 400, 413 or 422 the batch is halved. An event whose envelope alone is refused is skipped, and recorded as
+    `siem.refused`.
+    """
 
     url: SecretStr
-    """For splunk, an address without a path gets /services/collector/event."""
+    """The address to post to. For `splunk`, an address without a path gets /services/collector/event."""
     format: Annotated[Literal["jsonl", "splunk"], Lower] = "jsonl"
+    """The format of a batch: one record on each line, or events for Splunk's HTTP Event Collector,
+    with the sourcetype `pawl:journal`."""
     headers: Headers = {}
-    """Sent with each request, such as Authorization."""
+    """Headers that are sent with each request, such as Authorization."""
     max_bytes: RecordBytes = 256_000
-    """Of one record."""
+    """The size of the largest record."""
 
     @field_validator("url")
     @classmethod
@@ -71,20 +82,22 @@ class Collector(Peer):
 
 
 class Siem(Definition):
-    """A destination that the journal is streamed to."""
+    """A SIEM to which the journal is streamed. It has either `syslog` or `http`."""
 
     name: Name
-    """Its place in the journal is kept under this name."""
+    """The destination's name. Its position in the journal is kept under this name."""
     syslog: Syslog | None = None
     http: Collector | None = None
     tenants: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = (DEFAULT_TENANT,)
-    """Whose events to send, or "*" for all."""
+    """The tenants whose events are sent, or `*` for all. A tenant that is added later needs `pawl
+    siem resend` for its past."""
     names: bool = False
-    """Adds the name of the user behind each event's opaque actor."""
+    """Whether to add the name of the user behind each event's opaque actor."""
     content: Class | None = None
-    """The highest class of run whose masked payloads are sent. By default, none are. No erasure reaches them there."""
+    """The highest class of run whose masked payloads are sent. By default, none are. Erasure cannot
+    reach them in the SIEM."""
     history: bool = True
-    """A new destination gets what the journal already holds."""
+    """Whether a new destination first gets all that the journal already holds."""
     timeout: Annotated[Duration, Field(le=120)] = 10.0
     """The deadline for one batch."""
 
@@ -127,3 +140,4 @@ class SiemSettings(SettingsPart):
     """The part of pawl.yaml that belongs to SIEM export."""
 
     siem: Destinations = ()
+    """The SIEMs to which the journal is streamed."""

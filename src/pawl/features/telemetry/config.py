@@ -12,24 +12,26 @@ from pawl.workspace.settings import SettingsPart
 
 
 class Otlp(Remote):
-    """A receiver of spans, which speaks OTLP over HTTP."""
+    """A receiver of OpenTelemetry spans, over OTLP/HTTP. The OTEL_* variables have no effect."""
 
     url: Url
-    """An address without a path gets /v1/traces."""
+    """The receiver's address. One without a path gets /v1/traces."""
     headers: Headers = {}
-    """Sent with each request, such as Authorization."""
+    """Headers that are sent with each request, such as Authorization."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the receiver's certificate."""
     timeout: Duration = 10.0
     """The deadline for one request."""
     service: Name = "pawl"
-    """The spans' service.name."""
+    """The `service.name` of the spans."""
     tenants: Annotated[Names, Field(min_length=1)] = (DEFAULT_TENANT,)
-    """Whose runs to export."""
+    """The tenants whose runs are exported."""
     content: Class | None = None
-    """The highest class of run whose masked tasks, replies, arguments and results are sent. By default, none are."""
+    """The highest class of run whose masked task, answer, replies, arguments, results and errors
+    are sent, each cut at 4,000 characters. By default, none are. Whole prompts and reasoning never
+    are."""
     propagate: bool = True
-    """Tells HTTP and Python tools the `traceparent` of their call."""
+    """Whether HTTP and Python tools are given the `traceparent` of their call."""
 
     @field_validator("url")
     @classmethod
@@ -47,12 +49,13 @@ class Otlp(Remote):
 
 
 class Telemetry(Definition):
-    """Spans and metrics."""
+    """Where spans are sent, and who may read metrics."""
 
     otlp: Otlp | None = None
-    """Where spans go. By default, nowhere."""
+    """Where spans are sent. By default, nowhere. Starting a server without it discards the spans
+    not yet sent."""
     scrapers: Names = ("monitor",)
-    """The roles that may read /metrics, beside operators and auditors."""
+    """The roles that may read /metrics, besides operators and auditors."""
 
 
 class TelemetrySettings(SettingsPart):

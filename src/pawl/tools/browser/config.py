@@ -30,7 +30,7 @@ def _action(effect: str, description: str, **properties: JsonObject) -> JsonObje
 
 
 class Browser(ToolKind):
-    """Chromium, with one page for each run."""
+    """Gives each run a page in Chromium, as the tools `open`, `read`, `click`, `type` and `select`."""
 
     key = "browser"
     backend = "pawl.tools.browser.backend:Browsers"
@@ -42,17 +42,19 @@ class Browser(ToolKind):
     fails_per_user = True
 
     hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany]
-    """All that a page may reach, as `host` (ports 80 and 443) or `host:port`."""
+    """Every host that a page may reach, as `host` (ports 80 and 443) or `host:port`. There are no wildcards."""
     networks: Networks = ()
-    """Where those names must resolve to. By default, anywhere but loopback, link-local and the like."""
+    """The networks to which those names must resolve. By default, any but loopback, link-local and the like."""
     ticking: Strings = ()
     """CSS selectors for text, such as a clock's, that may change without the page counting as changed."""
     idle: Duration = 3600.0
-    """How long an unused page stays open, as it does while an action waits for approval."""
+    """How long an unused page stays open. Make it as long as an approval of its actions may take."""
     max_pages: Annotated[Count, Field(le=1000)] = 20
-    """Open at once. One more closes the page that has been idle longest."""
+    """The most pages that are open at once, over all tenants. A further one closes the page that
+    has been idle longest."""
     chromium: str | None = None
-    """The program. By default, the first of chromium, chromium-browser and google-chrome on the PATH."""
+    """The browser program. By default, the first of chromium, chromium-browser and google-chrome on
+    the PATH."""
 
     @model_validator(mode="after")
     def _reaches_something(self) -> Self:

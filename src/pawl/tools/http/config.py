@@ -27,35 +27,51 @@ def check_host(host: str) -> str:
 
 
 class Http(Authenticated):
-    """An HTTP request. Arguments fill the URL's {placeholders}; the rest are the body or, for GET, the query.
+    """Sends one HTTP request.
 
-    The body is JSON, unless `headers` gives another Content-Type.
+    Arguments fill the URL's `{placeholders}`. The rest are the body or, for GET, the query. The Content-Type in
+    `headers` sets the body's format and charset: JSON by default, a form, multipart, or for any other type the string
+    that `body` names.
     """
 
     key = "http"
     backend = "pawl.tools.http.backend:HttpBackend"
 
     method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], Upper] | None = None
-    """By default GET for a read and POST for anything else."""
+    """The HTTP method. By default GET for a read, and POST for anything else."""
     url: Url
+    """The address, with `{argument}` placeholders in its path and query. A query pair whose
+    argument is missing is left out, and no argument can replace a name that the query sets.
+    `user:password@` becomes Basic authentication."""
     query: Strings = ()
-    """Arguments that go in the query string whatever the method."""
+    """The arguments that go in the query string whatever the method."""
     joined: dict[str, Annotated[str, Field(min_length=1)]] = {}
-    """Lists that go in the query or a form as one value, each with its separator."""
+    """The lists that go in the query or a form as one value, each with its separator: `{v: ","}`
+    gives v=1,2."""
     styles: dict[str, Literal["brackets", "json", "repeat", "spread"]] = {}
-    """How a list or an object is written in the query or a form: a[b]=1, as JSON, a=1&a=2, or b=1."""
+    """How each list or object is written in the query or a form. `repeat` gives v=1&v=2, and is the
+    default for the query and a form's plain lists. `brackets` gives `v[0]=1` or `v[a]=1`, and is
+    the default for a form's objects. `spread` gives a=1. Nulls are left out. A call fails unsent if
+    a key holds a square bracket, or if `spread` would make it another argument."""
     files: Strings = ()
-    """Arguments that are sent as files: parts of a multipart body, or the whole body."""
+    """The arguments that are sent as files, in a multipart body or as the whole body. Each is text,
+    or an object with `filename`, `text` or `base64`, and `media_type`."""
     body: str | None = None
     """The argument that is the whole body."""
     header_arguments: dict[str, str] = {}
-    """Arguments that are sent as headers, each with the header's name."""
+    """The arguments that are sent as headers, each with the header's name. Authorization, Cookie,
+    Host, forwarding headers and the like cannot be set this way."""
     hosts: Annotated[tuple[Annotated[str, AfterValidator(check_host)], ...], OneOrMany] = ()
     """Other hosts to which a read may be redirected, as `host` or `host:port`."""
     refusals: tuple[Annotated[int, Field(ge=400, le=599)], ...] | None = None
-    """Statuses by which the service says that it changed nothing. By default, every 4xx but 408."""
+    """The statuses by which the service says that it changed nothing. By default, every 4xx but
+    408. Of those listed, 408, 425, 429, 500, 502, 503 and 504 are retried. Leave out 401 if the API
+    can send it after acting."""
     response_headers: Strings | None = None
-    """The response headers that the model is told. By default Location, Link, ETag and those for paging and ids."""
+    """The response headers that the model is shown. Rules and checks see only the body. By default:
+    Location, Operation-Location, Link, X-Total-Count, X-Next-Page, Content-Range, Retry-After,
+    Warning, ETag and an effect's ids, such as X-Job-Id. A default header is left out if it alone
+    would taint the run, or if the tool has `result.mask` and there is a body."""
 
     @classmethod
     def offline(cls, section: Json) -> Json:

@@ -37,7 +37,11 @@ def in_environment(env: Mapping[str, str]) -> set[str]:
 
 
 class Mcp(Authenticated):
-    """An MCP server: a program to start, or an address that speaks streamable HTTP."""
+    """Offers the tools of an MCP server: a program to start, or an address that speaks streamable HTTP.
+
+    The tool's `timeout` covers the start, the handshake, the listing and the call. Each call carries
+    `pawl/idempotencyKey` in `_meta`. HTTP 401, 403, 404, 405, 413 and 429 count as failures without effect.
+    """
 
     key = "mcp"
     backend = "pawl.tools.mcp.backend:McpBackend"
@@ -47,17 +51,18 @@ class Mcp(Authenticated):
     credential_keys = (*Authenticated.credential_keys, "env", "command")
 
     command: Strings | None = None
-    """The program and its arguments. A bare name is looked for on the PATH, and then beside Pawl's Python."""
+    """The program and its arguments. A bare name is looked for on the PATH, and then beside Pawl's
+    Python. Pass credentials in `env`, and not here."""
     env: dict[str, str] = {}
-    """The program gets these, and of Pawl's own only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    """The program's environment. Of Pawl's own it gets only HOME, LOGNAME, PATH, SHELL, TERM and USER."""
     cwd: str | None = None
-    """Where the program starts. By default, the workspace."""
+    """The program's working directory. By default, the workspace."""
     startup: Duration = 30.0
     """How long the server may take to start and list its tools."""
     refusals: Strings = ()
     """The tools, or `*` for all, that have changed nothing whenever they answer with an error."""
     pin: SkipJsonSchema[str | None] = None
-    """For one of its tools, the version of the pinned definition. No file sets it."""
+    """The version of the pinned definition, for one of the server's tools. No file sets it."""
 
     @property
     def http(self) -> Http | None:

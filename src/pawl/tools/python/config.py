@@ -12,7 +12,7 @@ from pawl.workspace.tool_kind import ToolKind
 from pawl.workspace.tools import Tool
 from pawl.workspace.validation import Source
 
-_HELP = "A typed function: `file.py:function`, relative to the workspace, or `package.module:function`."
+_HELP = "Calls a typed Python function: `file.py:function`, relative to the workspace, or `package.module:function`."
 
 
 class Python(ToolKind):

@@ -34,7 +34,7 @@ Columns = Annotated[
 
 
 class Query(DatabaseKind):
-    """A statement that the model writes."""
+    """Runs a SELECT statement that the model writes."""
 
     key = "query"
     backend = "pawl.tools.query.backend:QueryBackend"
@@ -45,13 +45,16 @@ class Query(DatabaseKind):
     fails_per_user = True
 
     url: str
-    """A SQLite or PostgreSQL URL. A relative SQLite path starts at the workspace."""
+    """The database, as a sqlite:/// or postgresql:// URL. A relative SQLite path starts at the workspace."""
     tables: Annotated[dict[str, Columns], Field(min_length=1)]
-    """The tables and views that may be read, each with its columns: a list, a mapping to notes, or `all`."""
+    """The tables and views that may be read, each with its columns: a list, a mapping to notes for
+    the model, or `all`. In PostgreSQL a name may have a schema, which the model must then write
+    too."""
     functions: Strings = ()
-    """More functions that may be called, besides the usual ones for arithmetic, text, dates and aggregates."""
+    """More functions that may be called, besides the usual ones for arithmetic, text, dates, JSON,
+    aggregates and windows."""
     max_rows: Annotated[int, Field(ge=1, le=100_000)] = 200
-    """The model is told when there are more."""
+    """The most rows that are returned. If there are more, the result has `"truncated": true`."""
 
     @classmethod
     def offline(cls, section: Json) -> Json:

@@ -13,7 +13,11 @@ MAX_CODE_CHARS = 100_000
 
 
 class Sandbox(ToolKind):
-    """Python that the model writes."""
+    """Runs Python that the model writes, in a sandbox. A program that passes its timeout is not retried.
+
+    The files that it saves are given to the user. Those whose names start with a dot are ignored. Links, folders and
+    any excess are named under `left_out`.
+    """
 
     key = "sandbox"
     backend = "pawl.tools.sandbox.backend:Sandboxes"
@@ -24,22 +28,22 @@ class Sandbox(ToolKind):
     fails_per_user = True
 
     inputs: Names = ()
-    """Tools whose latest results the code finds as NAME.json."""
+    """The tools whose latest successful result the code finds as NAME.json. It is masked and
+    selected as for the model, but not cut short."""
     python: str | None = None
-    """The interpreter, whose packages the code may import. By default Pawl's own. A relative path starts at the
-    workspace."""
+    """The interpreter, 3.9 or later, whose packages the code may import. By default, Pawl's own."""
     cpu: Duration = 20.0
-    """Processor time, in whole seconds."""
+    """The limit on processor time, in whole seconds."""
     memory_mib: Annotated[int, Field(ge=64, le=2**20)] = 1024
-    """Address space."""
+    """The limit on address space in MiB, which is more than the memory in use."""
     disk_mib: Annotated[int, Field(ge=1, le=2**20)] = 64
-    """For all the files that the code writes. They are held in memory."""
+    """The limit on all the files that the code writes, in MiB. They are held in memory."""
     output_kib: Annotated[int, Field(ge=1, le=128)] = 64
-    """Code that prints more is stopped."""
+    """The limit on what the code prints, in KiB. Code that prints more is stopped."""
     threads: Annotated[int, Field(ge=1, le=1024)] = 16
-    """There is only ever one process."""
+    """The limit on threads. There is only ever one process."""
     concurrent: Annotated[int, Field(ge=1, le=1024)] = 4
-    """How many calls to this tool one server runs at a time. The rest wait."""
+    """How many calls to this tool one server runs at a time. Others wait for up to half of the timeout."""
 
     @property
     def language(self) -> Language:

@@ -35,17 +35,26 @@ class DatabaseKind(ToolKind):
 
 
 class Sql(DatabaseKind):
-    """One statement, with arguments bound to its :parameters."""
+    """Runs one fixed SQL statement, on a connection of its own.
+
+    An effect returns its RETURNING rows, or else `{"rows_changed": n}`.
+    """
 
     key = "sql"
     backend = "pawl.tools.sql.backend:SqlBackend"
 
     url: str
-    """Any SQLAlchemy URL. A relative SQLite path starts at the workspace."""
+    """The database, as a SQLAlchemy URL with a blocking driver. A SQLite file must exist, and a
+    relative path starts at the workspace."""
     statement: str
+    """The statement, which must not commit. Arguments are bound to its `:parameters`, and a missing
+    one is NULL. A list after IN is expanded, and other lists and objects are bound as JSON text."""
     single: bool = False
-    """Return the one row itself, or null, instead of a list of rows."""
+    """Whether to return the one row itself, or null, instead of a list. A second row is an error,
+    and rolls an effect back."""
     max_rows: Count = 1000
+    """The most rows that a read may have. One with more fails, so that part of a list is never
+    taken for the whole."""
 
     @classmethod
     def offline(cls, section: Json) -> Json:

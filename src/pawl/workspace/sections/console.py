@@ -19,7 +19,7 @@ def origin(url: str) -> str:
 
 
 class Console(Definition):
-    """How people reach the console."""
+    """The console's address and sessions."""
 
     url: Annotated[str, AfterValidator(origin)] | None = None
     """The address that browsers use for this server, such as https://pawl.example.com."""
@@ -37,7 +37,7 @@ def _page_origin(url: str) -> str:
 
 
 class Cors(Definition):
-    """Which web pages may call the API."""
+    """Which web pages may call the API under /v1. Cookies are never accepted there."""
 
     origins: Annotated[tuple[Annotated[str, AfterValidator(_page_origin)], ...], OneOrMany] = ()
-    """Each like https://chat.example.com. By default, none."""
+    """The origins that are allowed, each like https://chat.example.com. There are no wildcards."""

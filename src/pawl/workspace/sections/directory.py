@@ -38,16 +38,18 @@ Attribute = Annotated[str, Field(min_length=1), AfterValidator(attribute_name)]
 
 
 class Directory(Definition):
-    """A file with a row for each person, whose columns are their attributes."""
+    """A file with a row for each person. Its columns are their attributes, such as `manager` or `department`."""
 
     file: str | None = None
-    """CSV or YAML, relative to the workspace. It is read again when it changes."""
+    """The path of a CSV or YAML file, which is read again when it changes. CSV may be UTF-8 or
+    UTF-16, separated by commas, semicolons, bars or tabs. The heading `Cost Centre` gives the
+    attribute `cost_centre`, and an empty cell gives none."""
     user: Attribute = "user"
-    """The column with the name that keys and tokens give a person."""
+    """The column that holds each person's user name, as their keys and tokens give it."""
     id: Attribute | None = None
-    """A column, such as an employee number, by which the rows name each other."""
+    """A column, such as an employee number, by which the rows refer to each other."""
     tenant: Name = DEFAULT_TENANT
-    """Of the rows that have no `tenant` of their own."""
+    """The tenant of the rows that have no `tenant` of their own."""
 
 
 @dataclass
@@ -189,9 +191,9 @@ def _listed(value: object) -> list[object]:
 
 
 class Cover(Definition):
-    """Letting people name who votes for them while they are away."""
+    """Lets people name a deputy who votes for them while they are away."""
 
     longest: Duration = 30 * 86400.0
-    """How long one cover may last."""
+    """How long one cover may last. A person can be in ten covers on each side."""
     roles: Names = ()
-    """A deputy has to hold one of these. By default, any role will do."""
+    """The roles of which a deputy must hold one. By default, any role will do."""

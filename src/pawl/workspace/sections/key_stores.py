@@ -13,16 +13,18 @@ from pawl.workspace.sections.network import Peer, check_address
 
 
 class TransitServer(Peer):
-    """A server with the transit API of Vault."""
+    """A server with the transit API of HashiCorp Vault."""
 
     url: str
+    """The server's address. It must be https, except on loopback."""
     mount: str = "transit"
     """The path at which the transit engine is enabled."""
     namespace: str | None = None
+    """The namespace on that server."""
     token_file: str | None = None
-    """It is read for each request, so an agent may renew it."""
+    """A file with the token. It is read for each request, so that Vault's agent can renew it."""
     token_variable: str = "VAULT_TOKEN"
-    """The environment variable that holds the token, if no file does."""
+    """The environment variable that holds the token, if there is no `token_file`."""
     timeout: Annotated[Duration, Field(le=60)] = 5.0
     """The deadline for one request."""
 
@@ -51,20 +53,23 @@ class TransitServer(Peer):
 
 
 class KeyPlace(Definition):
-    """Where one key lives. By default, in a file in .pawl/keys/."""
+    """Where one key is kept. By default, in a file in .pawl/keys/."""
 
     file: Annotated[str, Field(min_length=1)] | None = None
-    """A mounted file to use in place of that one. Pawl never writes to it."""
+    """A mounted key file to use instead. Pawl never writes to it."""
     transit: Name | None = None
-    """A key on the transit server, which then does the secret part. The file holds no secret."""
+    """The name of a key on the transit server, which then does the secret operations. The file
+    holds no secret."""
 
 
 class KeyStores(Definition):
-    """Where the signing key and the vault's key live."""
+    """Where the signing key and the vault's key are kept."""
 
     transit: TransitServer | None = None
     signing: KeyPlace = KeyPlace()
+    """The key that signs the journal's checkpoints."""
     vault: KeyPlace = KeyPlace()
+    """The key that protects the real values behind placeholders."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

@@ -49,11 +49,15 @@ _Word = Annotated[str, BeforeValidator(lambda word: str(word) if type(word) is i
 
 
 class OwnPattern(Definition):
-    """Values that have a shape, such as staff numbers."""
+    """A pattern for values of a fixed shape, such as staff numbers."""
 
     kind: Kind
+    """The kind of data, which names the placeholder: `staff_id` gives `[STAFF_ID_1]`. It may be a
+    built-in kind."""
     pattern: Annotated[str, AfterValidator(_check_pattern)]
-    """In RE2's syntax."""
+    """A regular expression in RE2's syntax, which has no lookarounds or backreferences. It must not
+    match the empty string. Bound open-ended repeats such as `a*b|a`, which cost a scan for every
+    match."""
     group: int | str = 0
     """The number or name of the group to mask. By default, the whole match."""
 
@@ -71,12 +75,15 @@ class OwnPattern(Definition):
 
 
 class WordList(Definition):
-    """Values that can be listed, such as clients or projects."""
+    """A list of values to mask, such as clients or projects."""
 
     kind: Kind
+    """The kind of data, which names the placeholder. It may be a built-in kind."""
     words: Annotated[tuple[_Word, ...], OneOrMany] = ()
+    """The words or phrases. Case, width and spacing are ignored. `Acme` is not found in `Acmeville`."""
     file: Annotated[str, AfterValidator(_check_file)] | None = None
-    """A text file in the workspace, with a word or phrase on each line."""
+    """A file in the workspace with a phrase on each line, or a CSV or TSV file in which every cell
+    is a phrase."""
 
     @model_validator(mode="after")
     def _lists_something(self) -> Self:
@@ -86,7 +93,7 @@ class WordList(Definition):
 
 
 class PresidioSettings(Definition):
-    """The model that finds names in free text. It needs the extra `presidio` and `pawl masking download`."""
+    """The model that finds names in free text. It needs the extra `presidio`, and `pawl masking download`."""
 
     model: Annotated[str, Field(min_length=1)] | None = None
     """A folder that `pawl masking download --to` has filled. By default, the one in Pawl's Python environment."""
@@ -96,16 +103,21 @@ class PresidioSettings(Definition):
         "name",
         "address",
     )
-    """What `restrict` covers by default. The model finds only names, and is not run unless `name` is listed."""
+    """The kinds that `restrict` covers if it is not set. The model finds only names, and runs only
+    if `name` is listed."""
 
 
 class Masking(Definition):
-    """What is detected beside the built-in kinds."""
+    """What is detected and masked besides the built-in kinds of data."""
 
     regions: Annotated[tuple[Annotated[str, Upper, AfterValidator(_check_region)], ...], OneOrMany] = ()
-    """Whose phone numbers are found without a country code, beside mainland China's and North America's."""
+    """Countries, as two-letter codes, whose phone numbers are found without a country code. They
+    are tried before China and North America: a number that fits two countries can otherwise get the
+    wrong code."""
     patterns: tuple[OwnPattern, ...] = ()
+    """Patterns for values of a fixed shape, such as staff numbers."""
     words: tuple[WordList, ...] = ()
+    """Lists of values to mask, such as clients or projects."""
     presidio: Annotated[
         PresidioSettings | None,
         BeforeValidator(
@@ -113,12 +125,12 @@ class Masking(Definition):
             json_schema_input_type=PresidioSettings | bool | None,
         ),
     ] = None
-    """Set it to true for the defaults."""
+    """The model that finds names in free text. `true` turns it on with its defaults."""
     restrict: Annotated[tuple[Annotated[Literal["name", "address"], Lower], ...] | None, OneOrMany] = None
-    """Which of `name` and `address` a tool gets only under `reveal`, and a user sees only with a role that reveals it.
-
-    By default, the kinds under `presidio`, and the single values that `patterns`, `words` or a `result.mask` covers.
-    """
+    """Which of `name` and `address` a tool gets only under `reveal`, and a user sees only with a
+    role that reveals them. By default, the kinds under `presidio`, and the single values that
+    `patterns`, `words` or a `result.mask` covers. Adding a kind applies from the next call of every
+    run, and removing one only to new runs."""
 
     @property
     def kinds(self) -> tuple[str, ...]:

@@ -44,15 +44,19 @@ def _is_among(host: str, destinations: tuple[str, ...]) -> bool:
 
 
 class ForwardProxy(Definition):
-    """An HTTP proxy, which is asked for a tunnel with CONNECT."""
+    """An HTTP proxy for outgoing connections, which is asked for a tunnel with CONNECT."""
 
     url: Annotated[str, AfterValidator(_check_address)]
+    """The proxy's address with its port, like http://proxy.example.com:3128."""
     user: str | None = None
+    """The user name for the proxy."""
     password: SecretStr | None = None
+    """The password for the proxy."""
     exceptions: Destinations = Field((), alias="except")
-    """Domains, with all below them, and networks that are reached directly. So is loopback."""
+    """The domains, with their subdomains, and the networks that are reached directly. Loopback always is."""
     by_name: Destinations = ()
-    """Domains that the proxy resolves itself. For other tools' hosts, it is given an address that Pawl has checked."""
+    """The domains that the proxy resolves itself. For a tool's other hosts, it is given an address
+    that Pawl has checked."""
 
     def carries(self, host: str) -> bool:
         return not _is_among(host, (*_THIS_MACHINE, *self.exceptions))
@@ -68,10 +72,10 @@ class ForwardProxy(Definition):
 
 
 class Network(Definition):
-    """How servers are reached. The environment's proxy variables are never read."""
+    """The company's CA and proxy. The environment's proxy variables are never read."""
 
     ca_file: str | None = None
-    """A PEM file with CAs to trust besides the system's, wherever no other ca_file is given."""
+    """A PEM file with CAs to trust besides the system's, wherever no other `ca_file` is given."""
     proxy: ForwardProxy | None = None
 
     def proxy_for(self, host: str) -> ForwardProxy | None:
@@ -103,14 +107,14 @@ def share_network(network: Network | BrokenSection, section: object) -> None:
 
 
 class Peer(Remote):
-    """Paths start at the workspace."""
+    """The settings of a server that can be reached with mutual TLS."""
 
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     cert_file: str | None = None
-    """A PEM file with the certificate that Pawl presents."""
+    """A PEM file with the client certificate that Pawl presents."""
     key_file: str | None = None
-    """Its private key, unless that is in the same file."""
+    """A PEM file with that certificate's private key, unless it is in `cert_file` too."""
 
     @model_validator(mode="after")
     def _key_has_a_certificate(self) -> Self:

@@ -41,55 +41,63 @@ def _as_mapping(names: Any) -> Any:
 
 
 class RoleClaim(Definition):
-    """Which roles a token brings. It brings none that is not named here."""
+    """Which roles a token grants. A token that grants none is refused with 403."""
 
     claim: Claim = "groups"
+    """The claim that lists the user's groups or roles. It may be a path, such as realm_access.roles."""
     map: dict[str, Names] = {}
-    """The roles for each of the claim's values."""
+    """The roles for each value of the claim. A value that is not listed grants none."""
     everyone: Names = ()
     """The roles of anyone with a valid token."""
 
 
 class TenantClaim(Definition):
-    """A token whose claim is missing, or is not named here, is refused."""
+    """Takes the tenant from a claim. A token with no listed value, or with several tenants, is refused."""
 
     claim: Claim
+    """The claim that names the tenant."""
     map: Annotated[dict[str, Name], BeforeValidator(_as_mapping, json_schema_input_type=dict[str, str] | list[str])] = (
         Field(min_length=1)
     )
-    """The tenant for each of the claim's values, or a list of the values that are tenants as they are."""
+    """The tenant for each value of the claim, or a list of the values that are tenant names themselves."""
 
 
 class Oidc(Remote):
-    """An OpenID Connect provider whose tokens are taken in place of keys."""
+    """An OpenID Connect provider whose tokens are accepted in place of keys.
+
+    A token must be a JWT with iss, aud, sub, iat and exp, signed with RSA of 2048 bits or more, ECDSA or EdDSA. Clocks
+    may differ by 30 seconds.
+    """
 
     issuer: Url
-    """Exactly as in a token's `iss`."""
+    """The provider's address, exactly as in a token's `iss`. It must be https, except on loopback."""
     audience: Annotated[tuple[Claim, ...], OneOrMany, Field(min_length=1)]
-    """A token's `aud` must include one of these."""
+    """The values of which a token's `aud` must include one. Use a value that is Pawl's alone."""
     user_claim: Claim
-    """The claim that names a person as their keys do, such as email."""
+    """The claim that holds the user's name, such as email. An email address that is marked
+    unverified is refused. An ID token must carry this claim and the roles itself, because UserInfo
+    is not asked."""
     roles: RoleClaim = RoleClaim()
     tenant: Name = DEFAULT_TENANT
     """The tenant of everyone who signs in."""
     tenant_from: TenantClaim | None = None
-    """In place of `tenant`."""
+    """Takes each user's tenant from a claim, in place of `tenant`."""
     attributes: dict[Name, Claim] = {}
-    """The claim behind each of `user.attributes`."""
+    """The claim that gives each of `user.attributes`. Texts, integers and booleans are kept, as text."""
     roles_last: Duration = 7 * 86400.0
     """How long after a token was issued its roles count for runs under way and votes already cast."""
     keys_last: Annotated[Duration, Field(ge=300)] = 86400.0
     """How long the provider's signing keys are trusted while it cannot be reached."""
     hosts: Annotated[tuple[Annotated[str, AfterValidator(_check_host)], ...], OneOrMany] = ()
-    """Where the provider's endpoints may be, besides the issuer's own origin."""
+    """Where the provider's endpoints may be besides the issuer's origin, as `host` or `host:port`."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the provider's certificate."""
     client_id: Claim | None = None
-    """The console's name at the provider. With it, the sign-in page offers the provider."""
+    """The console's client id at the provider. With it, the sign-in page offers single sign-on."""
     client_secret: SecretStr | None = None
-    """Left out for a public client."""
+    """The console's client secret. Leave it out for a public client."""
     scopes: Annotated[tuple[Annotated[str, AfterValidator(_check_scope)], ...], OneOrMany] = ("email", "profile")
-    """What the console asks for, besides openid."""
+    """The scopes that the console asks for, besides `openid`."""
 
     @field_validator("issuer")
     @classmethod

@@ -21,16 +21,18 @@ _PACKAGE = re.compile(r"package[ \t]+pawl[ \t]*(?:#.*)?$", re.MULTILINE)
 
 
 class Opa(Remote):
-    """The Open Policy Agent server that is asked when policies/ holds Rego."""
+    """The Open Policy Agent server that evaluates the Rego in policies/."""
 
     url: Url | None = None
-    """It is sent real values. By default, Pawl starts the `opa` on its PATH."""
+    """The server's address: https, or http on loopback. It is sent unmasked values. By default,
+    Pawl starts the `opa` on its PATH."""
     token: SecretStr | None = None
-    """Sent as a bearer token."""
+    """A bearer token for the server. It needs GET, PUT and DELETE on `/v1/policies/pawl_*`, and
+    POST on `/v1/data/pawl_*`."""
     ca_file: str | None = None
     """A PEM file with the private CA that signed the server's certificate."""
     timeout: Annotated[Duration, Field(gt=0, le=20)] = 1.0
-    """The deadline for one whole answer. Then the call is denied."""
+    """The deadline for one answer. When it passes, the call is denied."""
 
     @field_validator("url")
     @classmethod

@@ -38,21 +38,27 @@ PerWindow = Annotated[
 
 
 class Quota(Definition):
-    """Limits that each user, agent or tenant has to itself. For each measure, the narrowest entries apply."""
+    """Limits that each user, agent or tenant has to itself.
+
+    For each measure the narrowest entries apply: those with `names` and `tenants`, then with `names`, then with
+    `tenants`. Equally narrow entries all apply. A new quota starts with what its window has already used.
+    """
 
     per: Annotated[Per, Lower]
+    """Whose use is counted."""
     names: Annotated[Strings, Field(min_length=1)] | None = None
-    """The users, agents or tenants that it is for. By default, all."""
+    """The users, agents or tenants to which the quota applies. By default, all."""
     tenants: Annotated[Names, Field(min_length=1)] | None = None
-    """The tenants in which it applies. By default, all."""
+    """The tenants in which the quota applies. By default, all."""
     requests: PerWindow | None = None
-    """Requests to the HTTP API, other than those that stop something."""
+    """The limit on HTTP requests, other than those that stop something. A stream is one request,
+    and an open console page makes 40 a minute. It is not available per agent."""
     runs: PerWindow | None = None
-    """Runs started."""
+    """The limit on runs started."""
     concurrent_runs: Count | None = None
-    """Runs that have not ended, those that wait for people included."""
+    """The limit on runs that have not ended, including children and runs that wait for people."""
     tokens: PerWindow | None = None
-    """Models' input and output, summed."""
+    """The limit on the sum of models' input and output tokens."""
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:
