@@ -38,7 +38,7 @@ class ApiError(Exception):
 
 
 class Client:
-    """`url` and `key` default to the environment's PAWL_URL and PAWL_KEY."""
+    """A connection to a Pawl server. `url` and `key` default to the environment's PAWL_URL and PAWL_KEY."""
 
     def __init__(
         self, url: str | None = None, key: str | None = None, *, ca_file: str | None = None, timeout: float = 30
@@ -74,7 +74,7 @@ class Client:
         idempotency_key: str | None = None,
         traceparent: str | None = None,
     ) -> RunView:
-        """Returns at once. With the same `idempotency_key`, a repeat returns the first run."""
+        """Start a run and return at once. A repeat with the same `idempotency_key` returns the first run."""
         body = {"agent": agent, "input": input, "context": context, "conversation": conversation, "tools": tools}
         given = {"Idempotency-Key": idempotency_key, "traceparent": read_traceparent(traceparent)}
         headers = {name: value for name, value in given.items() if value}
@@ -84,11 +84,11 @@ class Client:
         return RunView(**self._send("GET", _path("runs", run_id)))
 
     def runs(self, *, status: Status | None = None, agent: str | None = None) -> Iterator[RunSummary]:
-        """Newest first, fetching pages as they are needed."""
+        """Iterate over runs, newest first, fetching pages as they are needed."""
         return (RunSummary(**item) for item in self._items("/v1/runs", status=status, agent=agent))
 
     def wait(self, run_id: str, *, timeout: float = 600, for_people: bool = False) -> RunView:
-        """Until the run ends or, unless `for_people`, needs a person. Raises `TimeoutError`.
+        """Wait until a run ends or, unless `for_people`, needs a person. Raises `TimeoutError`.
 
         A run that waits out an outage is still `running`, so this keeps waiting with it.
         """
@@ -110,7 +110,7 @@ class Client:
             pause = min(pause * 1.5, 1)
 
     def events(self, run_id: str, *, after: int = 0) -> Iterator[EventView]:
-        """Each event as it happens, until the run ends. A broken stream is taken up where it stopped."""
+        """Yield a run's events as they happen, until it ends. A broken stream is resumed where it stopped."""
         failures = 0
         while True:
             try:
@@ -144,13 +144,16 @@ class Client:
         return RunView(**self._send("POST", _path("runs", run_id, "reply"), json={"text": text}))
 
     def reveal(self, run_id: str, tokens: Sequence[str] | None = None, reason: str = "") -> dict[str, Any]:
-        """The values behind a run's tokens, by default all that the caller may see. It is recorded in the audit log."""
+        """Return the values behind a run's placeholders, by default all that the caller may see.
+
+        The request is recorded in the audit log.
+        """
         body = {"tokens": tokens, "reason": reason}
         values: dict[str, Any] = self._send("POST", _path("runs", run_id, "reveal"), json=body)["values"]
         return values
 
     def artifact(self, run_id: str, artifact_id: str) -> bytes:
-        """The content of one of a run's `artifacts`."""
+        """Download one of the files in a run's `artifacts`."""
         return self._request("GET", _path("runs", run_id, "artifacts", artifact_id)).content
 
     def approvals(
@@ -167,6 +170,7 @@ class Client:
         arguments: JsonObject | None = None,
         comment: str = "",
     ) -> ApprovalView:
+        """Vote on an approval. `arguments` edits the call, and `revision` says which version was read."""
         body = {"decision": decision, "revision": revision, "arguments": arguments, "comment": comment}
         return ApprovalView(**self._send("POST", _path("approvals", approval_id, "decision"), json=body))
 

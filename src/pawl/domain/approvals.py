@@ -11,7 +11,7 @@ from pawl.domain.values import JsonObject
 ApprovalStatus: TypeAlias = Literal["pending", "approved", "rejected", "expired", "lapsed"]
 
 Trait: TypeAlias = tuple[str, str]
-"""An attribute with its value. `NAME` stands for who someone is."""
+"""An attribute's name with its value. The name `NAME` stands for the person's own name."""
 
 NAME = ""
 
@@ -76,7 +76,7 @@ class Approval:
     """The names of the requester, and of a service that acts for them."""
     status: ApprovalStatus = "pending"
     revision: int = 0
-    """Goes up whenever `arguments`, `tool_version` or `readings` change."""
+    """A counter that goes up whenever `arguments`, `tool_version` or `readings` change."""
     arguments: JsonObject = field(default_factory=dict)
     tool_version: str = ""
     requirements: tuple[Requirement, ...] = ()
@@ -93,7 +93,7 @@ class Approval:
     """When people were last asked or reminded."""
     reminded: int = 0
     changed_seq: int = 0
-    """The sequence number of the last event that touched it."""
+    """The sequence number of the last event that changed this approval."""
 
     @property
     def approvers(self) -> list[Voter]:

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 Classification: TypeAlias = Literal["public", "internal", "confidential", "restricted"]
 
 CLASSIFICATIONS: tuple[Classification, ...] = get_args(Classification)
-"""From the lowest to the highest."""
+"""All data classifications, from the least sensitive to the most."""
 
 
 def exceeds(classification: Classification, ceiling: Classification) -> bool:

@@ -25,7 +25,7 @@ class InvalidRequest(PawlError):
 
 
 class Unauthenticated(PawlError):
-    """No key or token, or one that is unknown, expired or revoked."""
+    """The caller gave no key or token, or one that is unknown, expired or revoked."""
 
     status = 401
 
@@ -37,13 +37,13 @@ class Forbidden(PawlError):
 
 
 class NotFound(PawlError):
-    """No such thing, or none that the caller may know of."""
+    """The thing asked for does not exist, or the caller may not know of it."""
 
     status = 404
 
 
 class Gone(NotFound):
-    """It existed, and has been erased."""
+    """The thing asked for existed, and has been erased."""
 
     status = 410
 
@@ -68,7 +68,7 @@ class OverQuota(PawlError):
     def __init__(self, message: str, retry_after: int, *, code: str) -> None:
         super().__init__(message, code=code)
         self.retry_after = retry_after
-        """In seconds."""
+        """The seconds until the quota has room again."""
 
 
 class Unavailable(PawlError):
@@ -90,7 +90,7 @@ class NotDelivered(PawlError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right one."""
+    """Return a sentence for an error that offers the closest known name, or lists the choices."""
     names = {name.lower(): name for name in sorted(known)}
     if close := difflib.get_close_matches(word[:100].lower(), names, n=1):
         return f"Did you mean '{names[close[0]]}'?"

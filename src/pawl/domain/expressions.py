@@ -47,19 +47,19 @@ class Expression:
                 raise ExpressionError(f"'{owner}' has no field '{field}'. {suggest(field, _FIELDS[owner])}")
 
     def value(self, variables: Scope) -> Json:
-        """Evaluate it. Raises `ExpressionError`, which repeats nothing of the variables, since they hold real values.
+        """Evaluate the expression. Raises `ExpressionError`, which quotes no variable's value.
 
         A decimal comes back as the float whose `str` is its exact value, if it has at most 15 digits.
         """
         return to_python(self._program(variables))
 
     def holds(self, variables: Scope) -> bool:
-        """Evaluate it as a condition."""
+        """Evaluate the expression as a condition. Raises `ExpressionError` unless it gives a bool."""
         value = self._program(variables)
         if type(value) is not bool:
             raise ExpressionError(f"it gives a {type(to_python(value)).__name__}, not true or false")
         return value
 
     def names(self, fields: Iterable[str]) -> list[str]:
-        """Return those of `fields` that its text mentions."""
+        """Return those of `fields` that the expression's source mentions."""
         return sorted(field for field in fields if re.search(rf"(?<!\w){re.escape(field)}(?!\w)", self.source))

@@ -3,17 +3,18 @@
 from typing import NamedTuple
 
 NAME_AND_ADDRESS = ("name", "address")
-"""Kept from models and records like any kind, but tools and the requester get them unless the workspace says not."""
+"""The kinds that are masked for models and logs, but that tools and requesters get by default."""
 BUILT_IN_KINDS = ("email", "phone", "resident_id", "card", "iban", "ssn", "secret", *NAME_AND_ADDRESS)
 DERIVED = "derived"
-"""The kind of what a SQL statement has computed from values of several kinds."""
+"""The kind of a value that a SQL statement computed from masked values of several kinds."""
 
 
 class Finding(NamedTuple):
+    """One piece of personal data, or one secret, at `text[start:end]` of a text."""
+
     start: int
     end: int
-    """With `start`: `text[start:end]` is the value as it was typed."""
     kind: str
-    """Lower case. In upper case it names the value's token."""
+    """The kind of value in lower case, such as `email`. In upper case it names the placeholder."""
     normal: str
-    """The same for every way of typing one value, and fit to hand to a service: +8613800138000."""
+    """The value in a standard form, such as +8613800138000, however it was typed."""

@@ -10,10 +10,10 @@ from pawl.domain.classification import Classification
 from pawl.domain.values import Frozen
 
 Vector: TypeAlias = bytes
-"""32-bit floats, of length one together."""
+"""An embedding of unit length, packed as 32-bit floats."""
 
 _SAME_MODEL = 0.99
-"""Rounding differs from one processor to the next. Models differ by far more."""
+"""The least similarity of two probes from one model. Rounding differs between processors."""
 
 
 class Signature(NamedTuple):
@@ -21,7 +21,7 @@ class Signature(NamedTuple):
 
     name: str
     probe: Vector
-    """What it makes of one fixed sentence. This tells when other weights have come to bear the same name."""
+    """The model's embedding of one fixed sentence, which shows when its weights have changed."""
 
     def is_like(self, other: "Signature") -> bool:
         if self.name != other.name or len(self.probe) != len(other.probe):
@@ -35,7 +35,7 @@ class Embedding(NamedTuple):
 
 
 class Stopped(Exception):
-    """Nobody is waiting for the result any more."""
+    """An embedding was abandoned because nobody is waiting for its result."""
 
 
 class Embedder(Protocol):
@@ -55,14 +55,16 @@ class Labels(Frozen):
 
     collection: str = "default"
     roles: tuple[str, ...] = ()
-    """Any one of them will do. With none, everyone in the tenant may."""
+    """The roles of which a reader needs any one. If empty, everyone in the tenant may read."""
     classification: Classification = "internal"
 
 
 class Reader(NamedTuple):
+    """Someone who searches documents, with the rights that limit what they find."""
+
     tenant: str
     roles: tuple[str, ...] | None
-    """None passes over the roles that documents ask for."""
+    """The reader's roles, or None to ignore the roles that documents ask for."""
     clearance: Classification
     collections: tuple[str, ...] = ()
-    """With none, all."""
+    """The collections to search. If empty, all are searched."""

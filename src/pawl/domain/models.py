@@ -25,7 +25,7 @@ class Proposal(Frozen):
 
 
 class Turn(Frozen):
-    """One reply, parsed. It holds exactly one of calls, an answer and a fault."""
+    """A model's reply, parsed. It holds either tool calls, an answer or the reason that it is unusable."""
 
     thought: str = ""
     """What the model said beside its calls."""
@@ -54,7 +54,7 @@ class UserMessage:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What the model is told about one of its calls."""
+    """What the model is told about the result of one of its tool calls."""
 
     call_id: str
     text: str
@@ -73,6 +73,8 @@ Message: TypeAlias = UserMessage | ModelMessage
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """Everything that is sent to a model in one request."""
+
     instructions: str
     messages: tuple[Message, ...]
     offers: tuple[ToolSpec, ...] = ()
@@ -80,14 +82,14 @@ class Prompt:
     examples: tuple[Message, ...] = ()
     """Worked tasks, shown as earlier turns to a model that has no native tool calling."""
     cache_salt: str | None = None
-    """A secret of the tenant's, so that a shared prefix cache tells nobody what another has asked."""
+    """A tenant's secret, which keeps a shared prefix cache from revealing what others have asked."""
     asks_context: bool = False
     has_names: bool = False
-    """It shows the placeholder of a name or an address, which a reply may put wherever the value would fit."""
+    """Whether the prompt shows a name's or address's placeholder, which a reply may use as a value."""
 
 
 def estimate_tokens(text: str) -> int:
-    """A count for when no server has given one. It errs high on prose, so that limits still bind."""
+    """Estimate a text's tokens when no server has counted them. It errs high, so limits still bind."""
     return len(text.encode(errors="replace")) // 3 + 1
 
 
@@ -99,7 +101,7 @@ ModelFailure: TypeAlias = Literal[
 
 
 class ModelError(PawlError):
-    """A request that produced no turn."""
+    """A request to a model failed to produce a reply."""
 
     code = "model_error"
 
@@ -108,19 +110,19 @@ class ModelError(PawlError):
         self.failure: ModelFailure = failure
         self.retry_after = retry_after
         self.cause: Cause | None = None
-        """Set where the failure shows that the server is down, whatever the request."""
+        """Why the model's server is down, if the failure shows that it is."""
         self.usage = (0, 0)
         """The input and output tokens of a reply that was discarded."""
 
 
 Peek: TypeAlias = Callable[[float], str]
-"""The answer as far as it is written, given the length up to which a text may still be a remark before a call."""
+"""A function that returns a model's answer so far. It is given the length below which text may be a remark."""
 
 
 class Models(Protocol):
     """The workspace's models, by name."""
 
     async def complete(self, name: str, prompt: Prompt, offer: Callable[[Peek], None] | None = None) -> Turn:
-        """Ask once, or raise `ModelError`. Cancelling the task closes the request."""
+        """Send a prompt to a model once, or raise `ModelError`. Cancelling the task closes the request."""
 
     async def close(self) -> None: ...

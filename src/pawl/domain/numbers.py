@@ -20,7 +20,11 @@ _MAY_BE_INEXACT = re.compile(rb"[0-9.]{17}|[0-9][eE][-+]?[0-9]")
 
 
 class InexactNumber(NotJson):
-    """A number that cannot be held without rounding it."""
+    """A number cannot be held without rounding it.
+
+    A float stands for the shortest decimal that reads as it, so 59.9 means exactly 59.9. That covers every decimal of
+    up to 15 digits. A whole number of any length is an int. Any other number is refused, or kept as text.
+    """
 
 
 def exact_number(text: str) -> int | float:
@@ -51,7 +55,7 @@ def number_or_text(text: str) -> int | float | str:
 
 
 def is_long_decimal(text: str) -> bool:
-    """Whether `text` is a number that `number_or_text` leaves as text."""
+    """Tell whether a text is a decimal with too many digits for a float."""
     return _LONG_DECIMAL.fullmatch(text) is not None and isinstance(number_or_text(text), str)
 
 
@@ -66,7 +70,7 @@ def read_result_json(text: str | bytes) -> Json:
 
 
 def survives_parsing(text: str) -> bool:
-    """Whether an ordinary JSON parser, which reads a decimal as a float, keeps the value of the number `text`."""
+    """Tell whether a decimal keeps its value when an ordinary JSON parser reads it as a float."""
     try:
         return Decimal(repr(float(text))) == Decimal(text)
     except InvalidOperation:
@@ -85,7 +89,7 @@ def protect_numbers(lines: bytes) -> bytes:
 
 
 def whole(number: float) -> int:
-    """The int that a whole float stands for. `int(1e23)` is 99999999999999991611392."""
+    """Convert a whole float to the int that it was written as. `int(1e23)` would not be 10**23."""
     return int(Decimal(repr(number)))
 
 

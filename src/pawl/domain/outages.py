@@ -17,7 +17,7 @@ Cause: TypeAlias = Literal[
 """Why an attempt failed, for a failure that may pass."""
 
 OUTAGE_STATUSES = frozenset({429, 502, 503, 504, 529})
-"""The HTTP statuses which say that a service cannot take requests, whatever they hold."""
+"""The HTTP statuses which mean that a service cannot take any request."""
 
 NOT_CHARGED: tuple[Cause, ...] = ("outage", "unclear", "silence", "breaker")
 """The time of an attempt that fails for one of these causes does not count towards the run's time limit."""

@@ -1,4 +1,4 @@
-"""Dotted paths into a tool's result. One passes through lists, `*` is any key, and it covers all that lies below."""
+"""Dotted paths into a tool's result. A path passes through lists, and covers all that lies below it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -11,12 +11,12 @@ ANY = "*"
 
 
 def parse_paths(paths: Iterable[str]) -> Paths:
-    """`*` alone is the whole result, whatever its shape."""
+    """Split dotted paths into keys. `*` is any key, and alone it is the whole result."""
     return [() if path == ANY else path.split(".") for path in paths]
 
 
 def covered(value: Json, paths: Paths) -> Iterator[Json]:
-    """Each scalar that the paths cover, keys among them."""
+    """Yield each scalar, and each key, that lies at or below the paths."""
     is_covered = any(not path for path in paths)
     if isinstance(value, list):
         for item in value:
@@ -32,7 +32,7 @@ def covered(value: Json, paths: Paths) -> Iterator[Json]:
 
 
 def cover_all(value: Json, paths: Paths) -> bool:
-    """Whether nothing in `value` is left for an outsider to have written. A key that only `*` matches is left."""
+    """Tell whether the paths cover all of a value. A key that only `*` matches is not covered."""
     if value is None or any(not path for path in paths):
         return True
     if isinstance(value, list):

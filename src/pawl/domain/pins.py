@@ -1,4 +1,4 @@
-"""What an MCP server says of a tool, and what an admin has accepted that it says."""
+"""The definitions that MCP servers give for their tools, and the ones that an admin has accepted."""
 
 import difflib
 import json
@@ -10,19 +10,21 @@ from pawl.domain.values import JsonObject, digest
 
 State: TypeAlias = Literal["pinned", "changed", "new", "withdrawn"]
 Listing: TypeAlias = dict[str, "Described"]
-"""A server's tools, under its own names for them."""
+"""An MCP server's tool definitions, keyed by the server's own names for them."""
 
 UNUSABLE = "unusable"
-"""The one key of a definition that could not be kept. It holds the reason."""
+"""The only key of a tool definition that could not be stored. Its value is the reason."""
 
 
 def qualified(server: str, tool: str) -> str:
-    """The name that whitelists, rules and the model use."""
+    """Return the name by which whitelists, rules and the model know an MCP server's tool."""
     return member_name(server, tool.replace("/", "_"))
 
 
 @dataclass(frozen=True)
 class Described:
+    """An MCP tool's definition, with its version."""
+
     definition: JsonObject
     version: str
     """The SHA-256 of the definition. The order of its keys does not count."""
@@ -34,6 +36,8 @@ class Described:
 
 @dataclass(frozen=True)
 class Pin:
+    """One MCP tool's accepted definition, beside the one that its server offers now."""
+
     server: str
     tool: str
     pinned: Described | None
@@ -48,18 +52,20 @@ class Pin:
     def state(self) -> State:
         if self.offered is None:
             return "withdrawn"
-        return "new" if self.pinned is None else "pinned" if self.pinned.version == self.offered.version else "changed"
+        if self.pinned is None:
+            return "new"
+        return "pinned" if self.pinned.version == self.offered.version else "changed"
 
     @property
     def revision(self) -> str | None:
-        """Stands for the diff, if there is one to accept."""
+        """An id for the change that awaits an admin's acceptance, or None if there is none."""
         if self.state not in ("new", "changed"):
             return None
         return digest(json.dumps([self.server, self.tool, *(each and each.version for each in self._sides)]))[:24]
 
     @property
     def diff(self) -> list[str]:
-        """Every line of the definition, each behind '+', '-' or a space."""
+        """The offered definition compared with the accepted one, each line behind '+', '-' or a space."""
         before, after = (
             json.dumps(each.definition, indent=2, sort_keys=True, ensure_ascii=False).split("\n") if each else []
             for each in self._sides

@@ -1,13 +1,14 @@
-"""Tokens such as [EMAIL_1], which stand for masked values everywhere inside Pawl.
+"""Placeholders such as [EMAIL_1], which stand for masked values everywhere inside Pawl.
 
-Text that only looks like a token is escaped with a tilde, as in [~EMAIL_1], and loses it again on its way out.
-So within a run every token is one that the gateway made.
+Text that only looks like a placeholder is escaped with a tilde, as in [~EMAIL_1], and loses it
+again on its way out. So within a run every placeholder is one that the gateway made.
 
-A value that comes again in another spelling is [EMAIL_1.2], so that every text can be restored exactly. A model is
-shown only the plain token, and so knows that the two are the same. Of a name or an address it sees each spelling.
+A value that comes again in another spelling is [EMAIL_1.2], so that every text can be restored
+exactly. A model is shown only the *plain* placeholder, [EMAIL_1], and so knows that the two are the
+same. Of a name or an address it sees each spelling.
 
-A model can ask for a part of a name or an address, as in [NAME_1.first]. That is given a token of its own before
-it is recorded.
+A model can ask for a part of a name or an address, as in [NAME_1.first]. That is given a
+placeholder of its own before it is recorded.
 """
 
 import re
@@ -25,15 +26,14 @@ _KIND, _NUMBER = r"[A-Z][A-Z0-9_]{0,31}", r"_[0-9]{1,9}(?:\.[0-9]{1,5})?"
 PLACEHOLDER = re.compile(rf"\[{_KIND}{_NUMBER}\]")
 _PART = r"[a-z_]{1,12}"
 PART = re.compile(rf"\[({_KIND}{_NUMBER})\.({_PART})\]")
-"""Its groups are the token of the whole value, without brackets, and the part's name."""
-_SHAPED = re.compile(rf"\[~*{_KIND}(?:{_NUMBER}(?:\.{_PART})?| blocked)\]")
-_STAND_IN = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}(?:\.{_PART})?| blocked)\]")
+"""Matches [NAME_1.first]. Its groups are the whole value's placeholder, unbracketed, and the part."""
+_LOOKALIKE = re.compile(rf"\[~*({_KIND})(?:{_NUMBER}(?:\.{_PART})?| blocked)\]")
 _OPEN = re.compile(r"\[~*+(?:[A-Z][A-Z0-9_.]{0,48}+(?: ?[a-z_]{0,12})?)?\Z")
 _BLOCKED = re.compile(rf"\[{_KIND} blocked\]")
 
 
 class PlaceholderId(NamedTuple):
-    """What a token is made of."""
+    """The kind, number and spelling that make up a placeholder such as [EMAIL_1.2]."""
 
     kind: str
     number: int
@@ -41,7 +41,7 @@ class PlaceholderId(NamedTuple):
 
 
 class Value(NamedTuple):
-    """What a token stands for."""
+    """The real value behind a placeholder, as it was typed and in its standard form."""
 
     typed: str | int | float
     normal: str
@@ -50,7 +50,7 @@ class Value(NamedTuple):
 
 
 Values: TypeAlias = Mapping[str, Value]
-"""By token."""
+"""Real values, keyed by their placeholders."""
 
 
 def treatment_of(kind: str, masking: Mapping[str, Treatment], unrestricted: Container[str]) -> Treatment:
@@ -63,23 +63,23 @@ def format_placeholder(kind: str, number: int, spelling: int = 1) -> str:
     return f"[{kind.upper()}_{number}]" if spelling == 1 else f"[{kind.upper()}_{number}.{spelling}]"
 
 
-def parse_placeholder(token: str) -> PlaceholderId:
-    kind, _, numbers = token[1:-1].rpartition("_")
+def parse_placeholder(placeholder: str) -> PlaceholderId:
+    kind, _, numbers = placeholder[1:-1].rpartition("_")
     return PlaceholderId(kind.lower(), *map(int, numbers.split(".")))
 
 
-def plain_placeholder(token: str) -> str:
-    """The same for every spelling of one value."""
-    return f"{token.partition('.')[0]}]" if "." in token else token
+def plain_placeholder(placeholder: str) -> str:
+    """Drop the spelling from a placeholder: [EMAIL_1.2] gives [EMAIL_1]."""
+    return f"{placeholder.partition('.')[0]}]" if "." in placeholder else placeholder
 
 
 def blocked(kind: str) -> str:
-    """What is left of a value that was not kept."""
+    """Return the mark, such as [CARD blocked], that replaces a value which may not be stored."""
     return f"[{kind.upper()} blocked]"
 
 
 def texts_in(value: Json) -> list[str]:
-    """Keys too."""
+    """List every string in a JSON value, including the keys of objects."""
     if isinstance(value, str):
         return [value]
     items: Iterable[Json]
@@ -99,28 +99,34 @@ def placeholders_in(value: Json) -> set[str]:
     return set(PLACEHOLDER.findall("\n".join(texts_in(value))))
 
 
-def of_kinds(tokens: Iterable[str], kinds: Collection[str]) -> set[str]:
+def of_kinds(placeholders: Iterable[str], kinds: Collection[str]) -> set[str]:
     """Select the placeholders that stand for values of these kinds."""
-    return {token for token in tokens if token[1:].rpartition("_")[0].lower() in kinds} if kinds else set()
+    return (
+        {placeholder for placeholder in placeholders if placeholder[1:].rpartition("_")[0].lower() in kinds}
+        if kinds
+        else set()
+    )
 
 
 def unrestricted_values(values: Values, kinds: Collection[str]) -> dict[str, Value]:
     """Select the values that need no `reveal` and no role, given the kinds that the workspace leaves unrestricted."""
-    return {token: values[token] for token in of_kinds(values, kinds) if values[token].unrestricted}
+    return {
+        placeholder: values[placeholder] for placeholder in of_kinds(values, kinds) if values[placeholder].unrestricted
+    }
 
 
 def placeholder_lookalikes(value: Json, kinds: Container[str]) -> set[str]:
-    """All that a reader would take for a masked value: tokens, their look-alikes, and the marks of blocked values."""
-    return {found[0] for text in texts_in(value) for found in _STAND_IN.finditer(text) if found[1].lower() in kinds}
+    """Find all that reads as a masked value: placeholders, escaped ones and marks of blocked values."""
+    return {found[0] for text in texts_in(value) for found in _LOOKALIKE.finditer(text) if found[1].lower() in kinds}
 
 
 def escape(text: str) -> str:
-    """For text from outside."""
-    return _SHAPED.sub(lambda found: f"[~{found[0][1:]}", text) if "[" in text else text
+    """Put a tilde into anything in outside text that looks like a placeholder, so that it is not one."""
+    return _LOOKALIKE.sub(lambda found: f"[~{found[0][1:]}", text) if "[" in text else text
 
 
 def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
-    """The names of the fields in which a value was blocked or has been erased."""
+    """Return the names of the fields in which a value was blocked or has been erased."""
     lost, unread = set(), [(name, value)]
     while unread:
         field, item = unread.pop()
@@ -136,7 +142,7 @@ def lost_fields(value: Json, values: Values, name: str = "") -> set[str]:
 
 
 def adopt_placeholders(text: str, shown: Mapping[str, str]) -> str:
-    """For a model's text. A token that it was never shown is its own invention, whether or not it exists."""
+    """Map the placeholders in a model's text to the journal's, and escape those it was never shown."""
 
     def adopted_part(found: re.Match[str]) -> str:
         whole = shown.get(f"[{found[1]}]")
@@ -145,41 +151,44 @@ def adopt_placeholders(text: str, shown: Mapping[str, str]) -> str:
     return PART.sub(adopted_part, PLACEHOLDER.sub(lambda found: shown.get(found[0]) or f"[~{found[0][1:]}", text))
 
 
-def parts_of(token: str, value: Value) -> dict[str, str]:
+def parts_of(placeholder: str, value: Value) -> dict[str, str]:
     """Give the parts of a value that a model can ask for, by their names."""
-    if token.startswith("[ADDRESS_"):
+    if placeholder.startswith("[ADDRESS_"):
         return split_address(str(value.typed))
-    parts = split_name(str(value.typed)) if token.startswith("[NAME_") else None
+    parts = split_name(str(value.typed)) if placeholder.startswith("[NAME_") else None
     return parts._asdict() if parts else {}
 
 
 def part_of(found: re.Match[str], values: Values) -> str | None:
     """Give the text behind a match of `PART`. A name of one word is its own first and last name."""
-    token, part = f"[{found[1]}]", found[2].removesuffix("_name")
-    if (value := values.get(token)) is None:
+    placeholder, part = f"[{found[1]}]", found[2].removesuffix("_name")
+    if (value := values.get(placeholder)) is None:
         return None
-    is_of_a_name = token.startswith("[NAME_") and part in NameParts._fields
-    return parts_of(token, value).get(part, str(value.typed) if is_of_a_name else None)
+    is_of_a_name = placeholder.startswith("[NAME_") and part in NameParts._fields
+    return parts_of(placeholder, value).get(part, str(value.typed) if is_of_a_name else None)
 
 
 def without_open_placeholder(text: str) -> str:
-    """For a text that will go on: less an end that may turn out to be a token, or to look like one."""
+    """Drop the end of an unfinished text if it may turn out to begin a placeholder."""
     return _OPEN.sub("", text)
 
 
 def fill(text: str, replacements: Mapping[str, str]) -> str:
-    """For text that stays inside, so that escapes stay too."""
+    """Replace placeholders in a text that stays inside Pawl, leaving escaped look-alikes escaped."""
     return PLACEHOLDER.sub(lambda found: replacements.get(found[0], found[0]), text)
 
 
 def with_values(value: Json, values: Values) -> Json:
     """Put these values in place of their placeholders. Unlike `restore`, it leaves look-alikes escaped."""
-    texts = {token: escape(str(each.typed)) for token, each in values.items()}
+    texts = {placeholder: escape(str(each.typed)) for placeholder, each in values.items()}
     return map_texts(value, lambda text: fill(text, texts)) if texts else value
 
 
 def restore(value: Json, values: Values, *, normal: bool = False) -> Json:
-    """For what goes out. A token that is not among `values` stays, and one that stood for a number is one again."""
+    """Put real values in place of placeholders and remove escapes, for data that leaves Pawl.
+
+    A placeholder that is not among `values` stays, and one that stood for a number becomes a number again.
+    """
     if not isinstance(value, (str, dict, list, tuple)) or (isinstance(value, str) and "[" not in value):
         return value
 
@@ -189,13 +198,13 @@ def restore(value: Json, values: Values, *, normal: bool = False) -> Json:
         return found[0].replace("[~", "[", 1)
 
     def restored(text: str) -> Json:
-        return values[text].typed if text in values and not normal else _SHAPED.sub(within, text)
+        return values[text].typed if text in values and not normal else _LOOKALIKE.sub(within, text)
 
     return map_texts(value, restored)
 
 
 def map_texts(value: Json, change: Callable[[str], Json]) -> Json:
-    """Keys too. Two that become the same are kept apart, or one entry would be lost."""
+    """Apply a function to every string in a JSON value, keys included. Keys that collide are numbered."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, (list, tuple)):

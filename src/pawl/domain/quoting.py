@@ -14,7 +14,7 @@ from pawl.domain.values import Json
 Language: TypeAlias = Literal["python", "sqlite", "postgres"]
 
 MAX_STATEMENT_CHARS = 10_000
-"""Of SQL that a model writes."""
+"""The longest SQL statement that a model may write."""
 
 _Escape: TypeAlias = Callable[[str], str]
 _Region: TypeAlias = tuple[int, int, _Escape]
@@ -58,7 +58,7 @@ _BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
 
 
 def restore_quoted(value: Json, values: Values, language: Language | None = None, *, normal: bool = False) -> Json:
-    """Like `restore`, but write each value as its surroundings require."""
+    """Put real values in place of placeholders, escaping each for the code or markup around it."""
 
     def restored(text: str) -> Json:
         if "[" not in text:
@@ -134,7 +134,7 @@ def _regions_of(text: str, language: Language | None) -> Iterator[_Region]:
 
 
 def _in_python(value: str) -> str:
-    """A model writes a placeholder inside a string literal."""
+    """Escape a value for a Python string literal, which is where a model writes a placeholder."""
     return value.translate(_PYTHON_ESCAPES)
 
 
@@ -146,7 +146,7 @@ def _in_json(value: str) -> str:
 
 
 def _in_unknown_sql(value: str) -> str:
-    """MySQL would take a backslash before a quote for an escape, so those are doubled too."""
+    """Escape a value for a string in any SQL dialect. MySQL needs a backslash before a quote doubled."""
     return re.sub(r"\\++(?='|\Z)", r"\g<0>\g<0>", value.replace("'", "''"))
 
 

@@ -34,11 +34,11 @@ _FORMATS: dict[str, Callable[[str], bool]] = {
         text[10:11] in ("T", "t") and _DATE.is_valid(text[:10]) and _FORMATS["time"](text[11:])
     ),
 }
-"""These follow ISO 8601, as services do. The RFC 3339 forms refuse `09:00:00` and `PT1.5S`."""
+"""Checks of time formats by ISO 8601, as services do. RFC 3339 would refuse `09:00:00` and `PT1.5S`."""
 
 
 class SchemaError(ValueError):
-    """The schema itself is wrong, at `path` within it."""
+    """A JSON Schema is itself invalid, at `path` within it."""
 
     def __init__(self, message: str, path: tuple[str | int, ...]) -> None:
         super().__init__(message)
@@ -46,7 +46,7 @@ class SchemaError(ValueError):
 
 
 class Schema:
-    """A compiled schema. It fetches no `$ref` from outside, and its patterns match in linear time."""
+    """A compiled JSON Schema. It fetches no `$ref` from outside, and its patterns match in linear time."""
 
     def __init__(self, document: JsonObject) -> None:
         try:
@@ -63,14 +63,14 @@ class Schema:
             raise SchemaError(str(error), ()) from None
 
     def problems(self, value: Json, *, quote: bool = True) -> list[str]:
-        """The first few ways in which `value` breaks the schema. Without `quote` they repeat nothing of it."""
+        """List the first few ways in which a value breaks the schema. Without `quote`, none repeats it."""
         describe = (
             _describe if quote else lambda error: f"it breaks the schema at {'/'.join(map(str, error.schema_path))}"
         )
         return [describe(error) for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS)]
 
     def masked_problems(self, real: Json, masked: Json) -> list[str]:
-        """Those of `real`, in words that repeat nothing but what `masked` shows."""
+        """List how the real value breaks the schema, quoting only what its masked form shows."""
         problems = self.problems(real)
         if not problems or real == masked:
             return problems
@@ -82,7 +82,7 @@ class Schema:
 
 
 def unknown_keywords(schema: Json, path: tuple[str | int, ...] = ()) -> Iterator[tuple[str | int, ...]]:
-    """The standard ignores them, so a misspelt `maximum` would silently admit any amount."""
+    """Yield the path of each unknown keyword in a schema. A misspelt `maximum` would admit any amount."""
     if isinstance(schema, list):
         for index, item in enumerate(schema):
             yield from unknown_keywords(item, (*path, index))

@@ -1,4 +1,4 @@
-"""Cutting text that has not been masked yet."""
+"""Decoding and shortening text from outside, before it is masked."""
 
 import re
 
@@ -7,7 +7,7 @@ _PIECE = re.compile(f"[ {re.escape(_PUNCTUATION)}]|[^ {re.escape(_PUNCTUATION)}]
 
 
 def shortened(line: str, limit: int) -> str:
-    """Masking comes after this, and would not recognise half of an email address or of a card number."""
+    """Cut a line to a limit, but not within a value: masking would not recognise half of a card number."""
     if len(line) <= limit:
         return line
     *pieces, _cut = _PIECE.findall(line[: limit + 1])
@@ -17,5 +17,5 @@ def shortened(line: str, limit: int) -> str:
 
 
 def _may_go_on(piece: str) -> bool:
-    """Whether it could be one group of a number that is written in several, like GB82 WEST 1234 or +1 (415) 555."""
+    """Tell whether a piece could be one group of a longer number, as in GB82 WEST 1234."""
     return any(map(str.isdigit, piece)) or piece.isupper() or not any(map(str.isalpha, piece))

@@ -16,7 +16,7 @@ from pawl.domain.placeholders import PLACEHOLDER, Values, parse_placeholder, res
 from pawl.domain.quoting import MAX_STATEMENT_CHARS, json_strings, restore_escaped, without_sql_escapes
 
 MAX_NODES = 20_000
-"""Counting those that the parser tries and drops, of which a short statement can ask for billions."""
+"""The most syntax nodes that parsing may try. A short statement can otherwise ask for billions."""
 TEXT = (TokenType.STRING, TokenType.HEREDOC_STRING)
 
 _NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?")
@@ -27,7 +27,7 @@ _ESCAPE_CHARACTERS = "\\!#^|\x1b"
 
 
 class Statement(str):
-    """A statement with its values restored."""
+    """A SQL statement with real values in place of its placeholders."""
 
     revealed: Mapping[int, frozenset[str]]
     """The kinds of the values in each literal that holds some, by the position at which the literal starts."""
@@ -47,8 +47,8 @@ class _Edit(NamedTuple):
 
 
 def restore_in_sql(masked: str, values: Values, dialect: str, *, normal: bool = False) -> str:
-    """Return a `Statement`. A text that the tool is going to refuse as too long or malformed gets no value."""
-    if len(masked) > MAX_STATEMENT_CHARS or not any(token in values for token in PLACEHOLDER.findall(masked)):
+    """Put real values into a model's SQL as literals. A statement too long or malformed gets none."""
+    if len(masked) > MAX_STATEMENT_CHARS or not any(each in values for each in PLACEHOLDER.findall(masked)):
         return str(restore(masked, {}))
     try:
         return _Restoration(masked, without_sql_escapes(masked, values), dialect, normal).statement()
@@ -87,9 +87,11 @@ class _Restoration:
         for found in PLACEHOLDER.finditer(masked):
             if found.start() in starts and found[0] in self._values:
                 text += masked[done : found.start()]
-                text += " " * bool(re.search(r"[\w'&$]\Z", text[-1:]))  # or it could make E'…' or 'a''b'
+                if re.search(r"[\w'&$]\Z", text[-1:]):  # without a space it could make E'…' or 'a''b'
+                    text += " "
                 self._bare.add(len(text))
-                text, done = text + f"'{found[0]}'" + " " * masked.startswith("'", found.end()), found.end()
+                done = found.end()
+                text += f"'{found[0]}' " if masked.startswith("'", done) else f"'{found[0]}'"
         return text + masked[done:]
 
     def _literals(self) -> dict[int, exp.Expr]:
@@ -141,7 +143,7 @@ class _Restoration:
         escape = self._like_escape(match, placeholders) if isinstance(match, exp.Like | exp.ILike) else ""
         if not escape:
             return str
-        return lambda value: "".join(escape * (each in ("%", "_", escape)) + each for each in value)
+        return lambda value: "".join(escape + each if each in ("%", "_", escape) else each for each in value)
 
     def _like_escape(self, like: exp.Expr, placeholders: list[str]) -> str:
         """Return the escape character of a LIKE. In SQLite there is none, so one is added if a value needs it."""

@@ -20,7 +20,7 @@ class Stop(asyncio.Event):
 
     @contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:
-        """Once, if it is set before the block ends."""
+        """Call back once if the signal is set before the block ends."""
         if self.is_set():
             callback()
         self._callbacks.append(callback)

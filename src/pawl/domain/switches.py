@@ -1,4 +1,4 @@
-"""Switches, and which runs each one reaches."""
+"""Switches, by which an operator pauses, kills or supervises many runs at once."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,15 +11,18 @@ from pawl.domain.values import Frozen
 
 Scope: TypeAlias = Literal["all", "tenant", "agent", "tool", "model", "user"]
 Mode: TypeAlias = Literal["pause", "kill", "supervise"]
-"""`supervise` stops nothing: it puts every effect in its scope to an approver."""
+"""What a switch does. `supervise` stops nothing, but sends every effect in its scope to an approver."""
 
 SWITCH_RULE = "switch:"
-"""With its id: how such a switch is named among rules. No file can name a rule so."""
+"""The prefix of a supervising switch's name among policy rules. No rule in a file can have it."""
 
 
 @dataclass(frozen=True, slots=True)
 class RunScope:
-    """What a run is using now. It comes within a tool's scope by calling the tool, not by listing it."""
+    """The tenant, user, agent, model and tools that a run is using, by which a switch may reach it.
+
+    A run comes within a tool's scope by calling the tool, not by listing it.
+    """
 
     tenant: str
     user: str
@@ -27,7 +30,7 @@ class RunScope:
     model: str
     tools: frozenset[str] = frozenset()
     callers: tuple[str, ...] = ()
-    """A switch on an agent also reaches all that it has delegated."""
+    """The agents above this run. A switch on an agent also reaches all that it has delegated."""
 
     @classmethod
     def of(cls, run: Run) -> "RunScope":
@@ -40,6 +43,8 @@ class RunScope:
 
 
 class Switch(Frozen):
+    """An operator's order to pause, kill or supervise every run in a scope."""
+
     id: str
     tenant: str
     scope: Scope
@@ -61,6 +66,6 @@ class Switch(Frozen):
 
 
 def strongest(switches: Iterable[Switch], run: RunScope) -> Switch | None:
-    """The switch that stops a run: a kill before a pause, then the oldest."""
+    """Return the switch that stops a run, if any: a kill before a pause, then the oldest."""
     reaching = (switch for switch in switches if switch.mode != "supervise" and switch.reaches(run))
     return min(reaching, key=lambda switch: (switch.mode != "kill", switch.id), default=None)

@@ -17,28 +17,28 @@ Effect: TypeAlias = Literal["read", "write", "send", "delete"]
 
 MAX_ARTIFACTS = 20
 MAX_ARTIFACT_BYTES = 20 * 1024 * 1024
-"""With `MAX_ARTIFACTS`: for all that one call produces."""
+"""The most bytes of all the files that one call produces."""
 
 
 def member_name(toolset: str, member: str) -> str:
-    """An MCP server or a browser is a toolset of tools."""
+    """Return the full name of one tool in a toolset, such as an MCP server or a browser."""
     return f"{toolset}__{member}"
 
 
 def names_of(tool: str) -> set[str]:
-    """Whatever names a toolset, be it a whitelist, a rule or a switch, names each of its members."""
+    """Return the names by which a whitelist, rule or switch covers a tool: its own and its toolset's."""
     return {tool, tool.partition("__")[0]}
 
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Who a call is for. A Python tool receives it in any parameter annotated with this class."""
+    """The run and the user that a tool call is for. A Python tool gets it by annotating a parameter."""
 
     run_id: str
     user: str
     tenant: str
     idempotency_key: str
-    """The same for every attempt at one call, across restarts."""
+    """A key that is the same for every attempt at one call, across restarts."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set on a timeout or a kill. A thread cannot be interrupted, so long work should check it."""
     roles: tuple[str, ...] = ()
@@ -68,13 +68,13 @@ class Artifact(Frozen):
     digest: str
     """The SHA-256 of the content."""
     unmasked: bool = False
-    """It may show real values where the journal has tokens, so whoever opens it is being revealed to."""
+    """Whether the file may show real values where the journal has placeholders."""
     for_requester: bool = False
     """Although it is unmasked, whoever started the run may open it."""
     kinds: tuple[str, ...] = ()
     """Set if it is unmasked only because its tool was given names or addresses: which of the two."""
     content: bytes = Field(b"", exclude=True, repr=False)
-    """Only on its way from the tool to the ledger."""
+    """The file's bytes, present only on the way from the tool to storage."""
 
     @classmethod
     def of(cls, name: str, media_type: str, content: bytes, *, unmasked: bool = False) -> Self:
@@ -89,7 +89,7 @@ def artifact_id(call: str, number: int) -> str:
 
 
 class Copy(Frozen):
-    """The earlier call whose result is given again."""
+    """The earlier tool call whose cached result is given again."""
 
     run: str
     call: str
@@ -99,24 +99,24 @@ class Copy(Frozen):
 
 
 class Labels(Frozen):
-    """What a run had seen when it wrote a text. They go with the text into any other run."""
+    """How sensitive and how trusted a run's data was when it wrote a text. They follow it to other runs."""
 
     tainted: bool
     classification: Classification
     supplied: Json = None
-    """For what is recalled. By actor: those of its values that they once typed."""
+    """For recalled text: the values in it that each actor once typed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunContext(ToolContext):
-    """With what memory and a signed token need to know. It is no part of the public surface."""
+    """A `ToolContext` with what memory tools and signed tokens need. It is not public."""
 
     actor: str
     agent: str
     call: str
     labels: Labels
     supplied: Mapping[str, Collection[tuple[str, str]]] = field(default_factory=dict)
-    """By actor: the kind and the normal form of each value that they typed."""
+    """The kind and normal form of each value that each actor typed."""
     via: str | None = None
     """The service that acts for the user."""
     approval: str | None = None
@@ -124,7 +124,7 @@ class RunContext(ToolContext):
 
 
 class Outcome(Frozen):
-    """How one attempt ended."""
+    """How one attempt at a tool call ended."""
 
     status: Literal["ok", "failed", "unknown"]
     """`failed` promises that nothing changed. Only a call with an effect can be `unknown`."""
@@ -136,7 +136,7 @@ class Outcome(Frozen):
     """The error may pass. Whether the call is safe to repeat is a separate question."""
     retry_after: float | None = None
     cause: Cause | None = None
-    """For a retryable error. A tool gives it where it can tell, and the gateway fills in the rest."""
+    """Why a retryable error happened. A tool gives it where it can tell, and Pawl fills in the rest."""
     is_tool_error: bool = False
     """An MCP tool answered with an error of its own, which does not say whether anything changed."""
     stopped: bool = True
@@ -144,4 +144,4 @@ class Outcome(Frozen):
     artifacts: tuple[Artifact, ...] = ()
     copy_of: Copy | None = None
     labels: Labels | None = None
-    """For a result that another run wrote."""
+    """The sensitivity and trust of a result that another run wrote."""

@@ -13,7 +13,7 @@ _TRACEPARENT = re.compile(
 
 
 def read_traceparent(header: str | None) -> str | None:
-    """As version 00, or None if it is invalid. Only a later version may have more fields."""
+    """Parse a W3C `traceparent` header into version 00, or return None if it is invalid."""
     found = _TRACEPARENT.fullmatch((header or "").strip(" \t"))
     if not found or (found["version"] == "00" and found["more"]):
         return None
@@ -22,7 +22,7 @@ def read_traceparent(header: str | None) -> str | None:
 
 @lru_cache(maxsize=1024)
 def trace_id(run_id: str, traceparent: str | None) -> str:
-    """The caller's, or else one that the runs of a tree share."""
+    """Return a run's trace id: the caller's, or else one that all the runs of its tree share."""
     return traceparent.split("-")[1] if traceparent else digest(f"trace {root_of(run_id)}")[:32]
 
 
@@ -31,7 +31,7 @@ def caller_span_id(traceparent: str | None) -> str | None:
 
 
 def span_id(run_id: str, *place: str | int) -> str:
-    """Of the run itself, or of a place in it: a call and its attempt, or the number of the event that began there."""
+    """Return the span id of a run, or of a place in it, such as a call's attempt or an event's number."""
     return digest(" ".join(map(str, ("span", run_id, *place))))[:16]
 
 

@@ -1,4 +1,8 @@
-"""A run and the runs that it has delegated to. A child's id is its parent's, a dot, and a number."""
+"""The ids of the runs in a delegation tree, and the W3C trace and span ids that derive from them.
+
+A child's id is its parent's, a dot, and a number. Trace and span ids are functions of the run, so
+every process arrives at the same ones and none is stored.
+"""
 
 PARTLY_FAILED = "partly_failed"
 """The key in a delegation's metadata that says what failed in a child that answered all the same."""

@@ -1,4 +1,4 @@
-"""Who is acting."""
+"""Users, and the rules for their names."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ from pawl.domain.values import Frozen
 DEFAULT_TENANT = "default"
 
 LOCAL_PREFIX = "local:"
-"""Marks someone at the workspace's own shell. Access to its files already lets them make any key."""
+"""The prefix of a command-line user's name. Access to the workspace's files makes them an admin."""
 
 PRIVILEGED_ROLES = frozenset({"approver", "operator", "auditor", "admin"})
 """The roles that nobody has while a service acts for them."""
@@ -19,10 +19,10 @@ KERNEL = "kernel"
 
 
 def person_id(name: str) -> str:
-    """The one form of a name, whether it comes with a key or a token.
+    """Check a user's name and return its canonical, lower-case form. Raises `InvalidRequest`.
 
-    One person must not become two, and approve their own run, by a change of case. Nor may two become one,
-    as they would if the Kelvin sign were lowered to a k.
+    One person must not become two, and approve their own run, by a change of case. Nor may two
+    become one, as they would if the Kelvin sign were lowered to a k.
     """
     if not (re.fullmatch(r"\S{1,128}", name) and name.isprintable() and unicodedata.is_normalized("NFC", name)):
         raise InvalidRequest(
@@ -40,7 +40,7 @@ class User(Frozen):
 
     id: str
     actor: str
-    """Stands for the user in event envelopes, which outlive erasure and so hold no names."""
+    """The user's opaque id in event envelopes, which outlive erasure and so hold no names."""
     tenant: str
     roles: tuple[str, ...]
     attributes: dict[str, str] = {}
@@ -49,11 +49,11 @@ class User(Frozen):
 
     @property
     def signature(self) -> str:
-        """For the `by` of an act that a service may do for someone."""
+        """The name to record for the user's acts, such as `ann via chat` if a service acts for them."""
         return f"{self.id} via {self.via}" if self.via else self.id
 
     def seen_from(self, tenant: str) -> tuple[str, str]:
-        """The name and the actor to record there. Other tenants learn what the host did, but not who did it."""
+        """Return the name and actor to record in a tenant's log. Other tenants do not learn who acted."""
         return (self.id, self.actor) if tenant == self.tenant else (KERNEL, KERNEL)
 
     def holds_any(self, roles: tuple[str, ...]) -> bool:

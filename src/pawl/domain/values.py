@@ -1,4 +1,4 @@
-"""JSON values, identifiers and timestamps, in the one form that the journal stores."""
+"""JSON values, exact numbers, identifiers and timestamps, in the one form that the journal stores."""
 
 import hashlib
 import json
@@ -52,12 +52,12 @@ def storable(value: Json, depth: int = MAX_DEPTH) -> Json:
 
 
 def to_json(value: Json) -> str:
-    """Compact JSON, with non-ASCII text left readable."""
+    """Write compact JSON, with non-ASCII text left readable."""
     return _compact(value)
 
 
 def to_text(value: Json) -> str:
-    """A string as it is, anything else as JSON."""
+    """Return a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else _readable(value)
 
 
@@ -66,7 +66,7 @@ def digest(text: str) -> str:
 
 
 def new_id(prefix: str) -> str:
-    """An unguessable id that sorts by the time of its making."""
+    """Generate an unguessable id that sorts by the time of its creation."""
     return f"{prefix}_{time.time_ns() // 1000:013x}{secrets.token_hex(6)}"
 
 
@@ -76,10 +76,10 @@ def utc_now() -> datetime:
 
 @lru_cache(maxsize=1024)  # a commit asks for the same few moments again and again
 def stamp(moment: datetime) -> str:
-    """RFC 3339 in UTC at a fixed width, so that text order is time order."""
+    """Format a time as RFC 3339 in UTC at a fixed width, so that text order is time order."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def same_json(one: Json, other: Json) -> bool:
-    """To Python, true equals 1."""
+    """Compare two JSON values. Unlike `==`, it tells true from 1."""
     return _sorted(one) == _sorted(other)

@@ -28,7 +28,7 @@ ASK_FOR_ACCESS = "If you need that for your work, ask an administrator for acces
 class Page(Frozen, Generic[T]):
     items: list[T]
     next: str | None = None
-    """Pass it as `cursor` to get the next page."""
+    """The `cursor` to pass for the next page, or None on the last."""
 
 
 class CallResult(Frozen):
@@ -45,7 +45,7 @@ class Progress(Frozen):
 
 
 class WaitingCall(Frozen):
-    """Proposed, and not yet sent."""
+    """A tool call that has been proposed, and not yet sent."""
 
     call: str
     tool: str
@@ -84,14 +84,14 @@ class Doubt(Frozen):
 
 
 def _why_unknown(call: Call) -> str | None:
-    """The error of the last attempt that may have taken effect. That of a later one could say that nothing was sent."""
+    """Return the error of the last attempt that may have taken effect. A later one could mislead."""
     attempt = max(call.unknown_attempts, default=call.attempts)
     error = call.unknown_attempts.get(attempt, call.outcome.error if call.outcome else None)
     return error if attempt == call.attempts else f"Attempt {attempt} of {call.attempts} may have taken effect. {error}"
 
 
 class InFlight(Frozen):
-    """A request that is under way, or that was when the run was killed."""
+    """A request to a model or a tool that is under way, or that was when the run was killed."""
 
     run_id: str
     kind: Literal["model", "tool"]
@@ -164,7 +164,7 @@ class RunSummary(Frozen):
     id: str
     status: Status
     reason: Reason | None
-    """Why it ended."""
+    """Why the run ended."""
     waiting_for: str | None = None
     """`model:NAME` or `tool:NAME`, while that is down and the run, or one below it, waits for it."""
     agent: str
@@ -178,13 +178,13 @@ class RunSummary(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def parent(self) -> str | None:
-        """The run that delegated to it."""
+        """The id of the run that delegated to this one."""
         return parent_of(self.id)
 
 
 class RunView(RunSummary):
     trace_id: str
-    """In spans and log lines. It is the caller's, if they sent a `traceparent`."""
+    """The run's id in spans and log lines. It is the caller's, if they sent a `traceparent`."""
     via: str | None = None
     """The service that started it for the user."""
     tainted: bool = False
@@ -203,9 +203,9 @@ class RunView(RunSummary):
     """Set while it, or a run below it, waits for a model or a tool that is down. The status stays `running`."""
     progress: Progress | None
     seconds: float
-    """Spent on models and tools."""
+    """The time that the run has spent on models and tools."""
     approvals: list[str]
-    """The ids of those that are pending, in it or below it."""
+    """The ids of the pending approvals in this run and the runs below it."""
     question: str | None
     question_call: str | None = None
     waiting_calls: list[WaitingCall]
@@ -274,7 +274,7 @@ class RunView(RunSummary):
         return f"You may not see {shown}. {ASK_FOR_ACCESS}"
 
     def withhold(self) -> Self:
-        """Enough remains to stop the run."""
+        """Return the view without anything that people or models wrote. Enough remains to stop the run."""
         blank = dict.fromkeys(("conversation", "output", "progress", "question"))
         doubts = [doubt.model_copy(update={"arguments": {}, "error": None}) for doubt in self.doubts]
         rest = {"input": "", "detail": "", "waiting_calls": [], "artifacts": [], "doubts": doubts, "withheld": True}
@@ -314,11 +314,11 @@ def _progress(run: Run) -> Progress:
 class RequirementView(Frozen):
     rule: str
     roles: list[str]
-    """Empty when the requester is to confirm, or a route leads to nobody."""
+    """The roles that may approve. Empty when the requester is to confirm, or a route finds nobody."""
     route: Route | None = None
-    """It narrows the first role, if it has found something."""
+    """Which holders of the first role are asked, if not all of them."""
     asks: str = ""
-    """Both, in words."""
+    """Who is asked, in words."""
     count: int
     approved: int
     expires_at: datetime
@@ -343,7 +343,7 @@ class FactView(Frozen):
     field: str
     value: Json
     changed: bool
-    """Since people last agreed to the call."""
+    """Whether the value has changed since people last agreed to the call."""
     before: Json
 
 
@@ -362,13 +362,13 @@ class ApprovalView(Frozen):
     agent: str
     requester: str
     via: str | None = None
-    """The service on whose word it is the requester's."""
+    """The service that acts for the requester, if any."""
     input: str
     callers: list[str] = []
     """The agents that delegated, from the top. If there are any, the last one wrote `input`."""
     tool: str
     arguments: JsonObject
-    """What will be sent. Only those who may decide see the values behind its tokens."""
+    """The arguments to be sent. Only those who may decide see the values behind placeholders."""
     origins: list[Origin]
     edited: bool
     reason: str
@@ -438,7 +438,7 @@ class EventView(Frozen):
     actor: str
     type: str
     payload: JsonObject | None
-    """Null once erased."""
+    """The event's fields, or null once they are erased."""
     hash: str
 
 

@@ -20,7 +20,7 @@ MAX_PLACES = 30
 
 _LARGEST_EXACT_FLOAT = 2**53
 _MAX_BITS = 4096
-"""Of a denominator. Past this the value is rounded to a float, so that no calculation grows without bound."""
+"""The most bits of a denominator. Past it a value is rounded to a float, so that none grows forever."""
 _MAX_ROUNDING = Fraction(1, 10**6)
 _ON_DOUBLES: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,

@@ -14,7 +14,7 @@ from pawl.domain.cel.times import Duration, Timestamp
 from pawl.domain.errors import suggest
 
 MAX_STEPS = 5_000_000
-"""Of one macro, with all that is inside it. A step is a round of a loop, or an item that an operation goes through."""
+"""The most steps of one macro with all inside it. A step is a loop's round, or an item gone through."""
 
 Scope: TypeAlias = dict[str, Any]
 """Variables by name, and the caller's own functions under `function_key`."""
@@ -60,7 +60,7 @@ class Compiler:
         self.reads: set[tuple[str, str | None]] = set()
         """Each variable that is read, with the field that is selected from it, or None where it is used whole."""
         self.calls: set[str] = set()
-        """Those of the caller's functions that are called."""
+        """The names of the caller's own functions that the expression calls."""
         self._locals: list[str] = []
         self._constants: dict[Program, Any] = {}
 

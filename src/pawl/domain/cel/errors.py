@@ -1,4 +1,8 @@
-"""Why an expression has no value. No message repeats a value, since variables hold unmasked data."""
+"""CEL's numbers, timestamps and durations, with exact arithmetic in place of binary floating point.
+
+A double is a float, which stands for its shortest decimal, or a Fraction, which arithmetic gives. Ints and doubles mix,
+because JSON writes an amount as 100 on one day and as 100.5 on the next.
+"""
 
 WRONG_TYPES = "it mixes values of different types"
 WRONG_VALUE = "a function is given a value that it cannot take"
@@ -6,4 +10,4 @@ OVERFLOW = "it divides by zero, or a number overflows"
 
 
 class ExpressionError(ValueError):
-    """An expression that cannot be compiled, or cannot be evaluated on these values."""
+    """A CEL expression cannot be compiled or evaluated. The message never quotes a variable's value."""

@@ -28,12 +28,14 @@ _ANY_NUMBER = range(1, 10_000)
 
 
 class Function(NamedTuple):
+    """A function that CEL expressions can call, with the ways in which it may be called."""
+
     call: Callable[..., Any]
-    """May raise `ValueError` or `OverflowError` for a value that it cannot take."""
+    """The implementation. It may raise `ValueError` or `OverflowError` for an unfit value."""
     arguments: Collection[int] = (1,)
-    """How many it takes, counting a receiver."""
+    """The numbers of arguments that the function accepts, counting a receiver."""
     style: Literal["call", "method", None] = None
-    """`f(x)` or `x.f()`, if only one of them is allowed."""
+    """The only allowed syntax, `f(x)` or `x.f()`, or None if both are allowed."""
 
 
 def _require(condition: object) -> None:
@@ -191,7 +193,7 @@ def _join(items: Any, separator: Any = "") -> str:
 
 
 def _split(text: Any, separator: Any, limit: Any = -1) -> list[str]:
-    """`limit` is the most pieces to give, unless it is negative."""
+    """Split a text at a separator, into at most `limit` pieces unless that is negative."""
     _require(type(text) is type(separator) is str and type(limit) is int)
     if limit == 0:
         return []

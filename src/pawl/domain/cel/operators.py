@@ -1,4 +1,7 @@
-"""CEL's operators, on values that are plain Python wherever Python has the type."""
+"""CEL's operators and standard functions, and the functions that Pawl adds.
+
+Values are plain Python wherever Python has the type.
+"""
 
 import operator
 from collections.abc import Callable
@@ -15,7 +18,7 @@ from pawl.domain.cel.times import Duration, Timestamp
 from pawl.domain.numbers import is_long_decimal
 
 MAX_LENGTH = 2**24
-"""Of a text or a list that `+` makes. Doubling one again and again would otherwise use up the memory."""
+"""The longest text or list that `+` may make. Repeated doubling would otherwise use up the memory."""
 
 LISTS = (list, tuple)
 _ORDERED = frozenset({*NUMBERS, bool, bytes, Duration, Timestamp})
@@ -23,7 +26,7 @@ _ORDERED = frozenset({*NUMBERS, bool, bytes, Duration, Timestamp})
 
 @dataclass(frozen=True)
 class Type:
-    """What `type()` gives."""
+    """A CEL type, as the function `type()` returns it."""
 
     name: str
 
@@ -54,7 +57,7 @@ TYPES: dict[type, Type] = {
 
 
 def equal(left: Any, right: Any) -> bool:
-    """Numbers are equal by value. Other values of different types are unequal, so true is not 1."""
+    """Compare two CEL values. Numbers are equal by value, and other types must match: true is not 1."""
     kind, other = type(left), type(right)
     if kind in LISTS and other in LISTS:
         return len(left) == len(right) and all(map(equal, left, right))
@@ -186,4 +189,4 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "negate": negate,
     "[]": index,
 }
-"""Those that need the values of all their operands, so not `&&`, `||` and `?:`."""
+"""The operators that evaluate all their operands, which leaves out `&&`, `||` and `?:`."""

@@ -10,9 +10,9 @@ from pawl.domain.cel.errors import ExpressionError
 
 MAX_CHARS = 4000
 MAX_NESTING = 32
-"""Of brackets."""
+"""The deepest nesting of brackets in an expression."""
 MAX_DEPTH = 150
-"""Of the tree, in which `a + b + c` is two levels. The parser and the evaluator recurse."""
+"""The greatest depth of a syntax tree, in which `a + b + c` is two levels. Evaluation recurses."""
 
 RELATIONS = ("==", "!=", "<", "<=", ">", ">=", "in")
 _PRECEDENCE = {"||": 1, "&&": 2, **dict.fromkeys(RELATIONS, 3), "+": 4, "-": 4, "*": 5, "/": 5, "%": 5}
@@ -115,7 +115,7 @@ class _Parser:
         return node
 
     def _at_negative_number(self) -> bool:
-        """The sign is part of the literal, or the smallest int could not be written."""
+        """Tell whether a negative literal is next. Without those, the least int could not be written."""
         if self._next.text != "-":
             return False
         following = self._tokens[self._at + 1]

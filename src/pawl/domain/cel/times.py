@@ -81,9 +81,9 @@ class Duration:
 @dataclass(frozen=True, order=True, slots=True)
 class Timestamp:
     nanoseconds: int
-    """Since 1970."""
+    """The time since 1970."""
     zone: tzinfo = field(default=UTC, compare=False)
-    """Used where no zone is named. It is UTC, as CEL specifies, except for `now` and what is computed from `now`."""
+    """The default time zone. It is UTC, as CEL specifies, except in what is computed from `now`."""
 
     def __post_init__(self) -> None:
         if self.nanoseconds not in _YEARS_1_TO_9999:
