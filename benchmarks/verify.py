@@ -17,7 +17,7 @@ from pathlib import Path
 
 from pawl.audit.definitions import store_definitions
 from pawl.audit.file_check import check_file
-from pawl.audit.statements import Trust
+from pawl.audit.statements import TrustedKeys
 from pawl.domain import events as e
 from pawl.domain.models import Proposal, Turn
 from pawl.domain.tools import Outcome
@@ -88,7 +88,7 @@ def measure(source: str, root: Path) -> None:
         if source == "database":
             report = verify_workspace(system)
         else:
-            report = check_file(root / "export.jsonl", Trust.read(root / "key.pem"))
+            report = check_file(root / "export.jsonl", TrustedKeys.read(root / "key.pem"))
         wall, processor = time.perf_counter() - wall, time.process_time() - processor
     if not report.ok:
         sys.exit(report.summary)

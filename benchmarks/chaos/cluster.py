@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.trial import Scene, read_log, trial
-from pawl.runtime.cluster.maintenance import STALLED_SECONDS
+from pawl.runtime.cluster.worker import STALLED_SECONDS
 from tests.support.cluster import Cluster, freeze, thaw
 from tests.support.postgres import Postgres
 from tests.support.processes import Served

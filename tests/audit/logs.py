@@ -9,7 +9,7 @@ from pawl.audit.chain import Entry, entry_hash, payload_hash
 from pawl.audit.file_check import check_file
 from pawl.audit.journal import read_entries
 from pawl.audit.merkle import Frontier
-from pawl.audit.tree import Tree
+from pawl.audit.sealer import MerkleTree
 from pawl.audit.verification import Claim
 from pawl.domain.events import RunErased
 from pawl.features.approvals import service as approvals
@@ -72,7 +72,7 @@ def rebuild_tree(bench):
     with bench.system.database.read() as connection:
         hashes = connection.scalars(sa.select(events.hash).where(events.leaf.is_not(None)).order_by(events.leaf)).all()
         frontier = Frontier()
-        tiles = Tree(connection, "default").tiles_with(node for data in hashes for node in frontier.append(data))
+        tiles = MerkleTree(connection, "default").tiles_with(node for data in hashes for node in frontier.append(data))
     execute(bench, sa.delete(tables.tiles), sa.insert(tables.tiles).values(tiles))
 
 

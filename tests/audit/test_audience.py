@@ -10,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 
 from pawl.audit import tables
-from pawl.audit.audience import Member, Relation, audience_of
+from pawl.audit.projections import AudienceMember, Relation, audience_of
 from pawl.domain.approvals import Approval
 from pawl.domain.events import ApprovalVoted, Requirement, Route
 from pawl.features.audit.retention import erase_run
@@ -45,7 +45,7 @@ def approval_with_every_relation():
 
 def stored_audiences(database):
     with database.read() as connection:
-        return {(row[0], Member(*row[1:])) for row in connection.execute(sa.select(tables.approval_audience))}
+        return {(row[0], AudienceMember(*row[1:])) for row in connection.execute(sa.select(tables.approval_audience))}
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pawl.audit import export_check
+from pawl.audit import file_check
+from pawl.audit.export import event_record, read_event
 from pawl.audit.file_check import check_file
 from pawl.audit.key_store import KeyStore
 from pawl.audit.keyring import Keyring
-from pawl.audit.records import event_record, read_event
-from pawl.audit.statements import Checkpoint, Trust
+from pawl.audit.statements import Checkpoint, TrustedKeys
 from pawl.domain.errors import InvalidRequest
 from pawl.features.audit import sealing
 from pawl.features.audit.evidence import gather_evidence
@@ -81,8 +81,8 @@ def test_a_verifier_that_knows_only_the_document_agrees(kit):
 def test_the_current_key_alone_verifies_what_it_signed(kit):
     pem = kit.path.with_suffix(".pem")
     pem.write_text(kit.keys.current)
-    assert logs.check_records(kit.path, kit.records, Trust.read(pem)).ok
-    assert "no trusted key" in logs.check_records(kit.path, kit.records, Trust.read(pem), kit.earlier).summary
+    assert logs.check_records(kit.path, kit.records, TrustedKeys.read(pem)).ok
+    assert "no trusted key" in logs.check_records(kit.path, kit.records, TrustedKeys.read(pem), kit.earlier).summary
 
 
 def test_a_key_that_is_only_in_the_file_is_not_trusted(kit, tmp_path):
@@ -140,7 +140,7 @@ def test_a_rewrite_with_every_hash_recomputed_is_placed_between_two_checkpoints(
 
 
 def test_streams_that_were_set_aside_are_followed_on(kit, monkeypatch):
-    monkeypatch.setattr(export_check, "CHAINS_IN_MEMORY", 1)
+    monkeypatch.setattr(file_check, "CHAINS_IN_MEMORY", 1)
     assert kit.check(kit.records).ok
     records = deepcopy(kit.records)
     records[1].update(salt=None, payload=None)

@@ -106,7 +106,7 @@ def test_a_hold_on_the_tenant_or_on_the_author_covers_a_note(bench, scope, targe
     hold = holds.place_hold(bench.system, bench.admin, scope, target, "Case 7")
 
     if is_held:
-        with pytest.raises(erasure.Held, match=hold.id):
+        with pytest.raises(erasure.UnderLegalHold, match=hold.id):
             erase_notes(bench)
         holds.release_hold(bench.system.gateway, bench.admin, hold.id)
     erase_notes(bench)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from pawl.audit import tables
-from pawl.audit.tree import Tree
+from pawl.audit.sealer import MerkleTree
 from tests.audit.test_merkle import LEAVES, mth, path, subproof
 
 SIZES = [1, 2, 15, 16, 17, 31, 32, 33, 100, 255, 256, 257, 272, 300]
@@ -12,7 +12,7 @@ SIZES = [1, 2, 15, 16, 17, 31, 32, 33, 100, 255, 256, 257, 272, 300]
 
 def grow(size, transaction):
     """From the size before this one, as the sealer does."""
-    tree = Tree(transaction.connection, "t")
+    tree = MerkleTree(transaction.connection, "t")
     before = max((each for each in SIZES if each < size), default=0)
     assert (tree.extends_beyond(before - 1), tree.extends_beyond(before)) == (before > 0, False)
     frontier = tree.frontier(before)
@@ -23,7 +23,7 @@ def grow(size, transaction):
 def assert_proves(database, size):
     leaves = LEAVES[:size]
     with database.read() as connection:
-        tree = Tree(connection, "t")
+        tree = MerkleTree(connection, "t")
         assert tree.frontier(size).root == mth(leaves)
         for old in (each for each in SIZES if each <= size):
             assert tree.inclusion_proof(old - 1, size) == [node.hex() for node in path(old - 1, leaves)]

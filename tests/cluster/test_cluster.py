@@ -11,7 +11,7 @@ import pytest
 
 from pawl.features.audit.verification import verify_journal
 from pawl.features.policy.service import policy_status
-from pawl.runtime.cluster.maintenance import CHORES
+from pawl.runtime.cluster.worker import CLUSTER_JOBS
 from pawl.runtime.editions import last_load
 from pawl.runtime.serving import describe_servers
 from pawl.storage import locks
@@ -173,7 +173,7 @@ def test_a_tool_that_rests_on_one_worker_rests_on_the_other(cluster):
 def test_a_frozen_worker_loses_its_run_and_the_chores_and_on_waking_only_records_what_happened(cluster):
     release = threading.Event()
     runs = [in_a_refund(cluster, release, amount) for amount in (1, 2)]
-    sleeper = until(lambda: cluster.holder(CHORES))
+    sleeper = until(lambda: cluster.holder(CLUSTER_JOBS))
     [run_id] = [each for each in runs if cluster.holder(each) is sleeper]
     with frozen(sleeper):
         release.set()
@@ -183,7 +183,7 @@ def test_a_frozen_worker_loses_its_run_and_the_chores_and_on_waking_only_records
             run_id,
         )
         reaches(cluster, run_id, "in_doubt")
-        until(lambda: cluster.holder(CHORES) not in (None, sleeper))
+        until(lambda: cluster.holder(CLUSTER_JOBS) not in (None, sleeper))
 
     reaches(cluster, run_id, "succeeded")
     until(lambda: "taken for dead" in sleeper.log)

@@ -8,10 +8,10 @@ from playwright.sync_api import expect
 from pawl.audit import search as finding
 from pawl.audit import tables
 from pawl.audit.file_check import check_file, held_claims
-from pawl.audit.statements import Trust
+from pawl.audit.statements import TrustedKeys
 from pawl.domain.errors import Unavailable
 from pawl.features.audit import pages as audit_pages
-from pawl.features.audit import sealing, status
+from pawl.features.audit import sealing, verification
 from pawl.features.audit.search import Search, search_events
 from tests.support.bench import until
 from tests.support.model_server import call, say
@@ -27,7 +27,7 @@ def change(bench, statement):
 
 def verified(site):
     site.post("/audit/verify", by=auditor(site))
-    until(lambda: status.last_verification(site.bench.system, site.bench.admin).state != "running")
+    until(lambda: verification.last_verification(site.bench.system, site.bench.admin).state != "running")
     return site.get("/audit", by=auditor(site)).text
 
 
@@ -52,7 +52,7 @@ def test_the_downloads_verify_offline(site, tmp_path):
         file.write_bytes(response.content)
         return file
 
-    trust, held = Trust.read(download("public-key")), held_claims([download("checkpoint")])
+    trust, held = TrustedKeys.read(download("public-key")), held_claims([download("checkpoint")])
     assert check_file(download("export"), trust, held).ok
     for path in (f"evidence/{run.id}", f"evidence?run_id=+{run.id}"):
         assert check_file(download(path), trust).ok
@@ -103,7 +103,7 @@ def test_one_verification_runs_at_a_time_and_a_new_one_hides_no_failure(site, mo
         release.wait()
         raise Unavailable("The database is gone.")
 
-    monkeypatch.setattr(status, "verify_journal", break_off)
+    monkeypatch.setattr(verification, "verify_journal", break_off)
     for _ in range(2):
         site.post("/audit/verify", by=auditor(site))
     running = site.get("/audit", by=auditor(site)).text
@@ -122,15 +122,15 @@ def test_a_checkpoint_is_shown_only_if_it_is_signed_and_witnesses_are_asked(sqli
     bench.start()
     checkpoint = sealing.seal(bench.system)["default"]
     bench.key("late")
-    seal = status.get_seal(bench.system, bench.admin)
+    seal = verification.get_seal(bench.system, bench.admin)
     assert (seal.checkpoint, seal.unsealed, seal.witnesses[0].holds_checkpoint) == (checkpoint, 1, True)
 
     (bench.root / "witness").rename(bench.root / "elsewhere")
-    assert status.get_seal(bench.system, bench.admin).witnesses[0].holds_checkpoint is False
+    assert verification.get_seal(bench.system, bench.admin).witnesses[0].holds_checkpoint is False
 
     forged = checkpoint.model_copy(update={"root": "0" * 64})
     change(bench, sa.update(tables.checkpoints).values(body=forged.model_dump_json()))
-    seal = status.get_seal(bench.system, bench.admin)
+    seal = verification.get_seal(bench.system, bench.admin)
     assert seal.checkpoint is None
     assert "signature that does not match" in seal.problem
 

@@ -14,9 +14,9 @@ from tests.support.tool_server import reply
 def change(bench):
     crm = add_server(bench, "crm", tool("find"), tool("count"), effect="read")
     with ThreadPoolExecutor() as aside:  # Playwright has this thread's event loop
-        aside.submit(mcp_discovery.survey, bench.system, ["crm"]).result()
+        aside.submit(mcp_discovery.discover_tools, bench.system, ["crm"]).result()
         crm.offer(tool("find", "<script>alert(1)</script>\u202e"), tool("count"))
-        aside.submit(mcp_discovery.survey, bench.system, ["crm"]).result()
+        aside.submit(mcp_discovery.discover_tools, bench.system, ["crm"]).result()
 
 
 def test_an_admin_reads_the_diff_and_accepts_it(site, visit):

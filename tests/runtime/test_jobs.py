@@ -10,15 +10,14 @@ import sqlalchemy as sa
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import StepThought
 from pawl.domain.models import Proposal, Turn
-from pawl.features.audit import sealing, status
+from pawl.features.audit import sealing, verification
 from pawl.features.switches.service import set_switch
 from pawl.gateway.masking.vault_keys import new_keys
-from pawl.runtime import stale_admission
+from pawl.runtime import tool_calls
 from pawl.runtime.cluster import queue
 from pawl.runtime.driver import Driver
-from pawl.runtime.loaded_versions import put_in_force
-from pawl.runtime.shared_keys import share_keys
-from pawl.runtime.signing_key import keyring
+from pawl.runtime.editions import put_in_force
+from pawl.runtime.signing_key import keyring, share_keys
 from pawl.runtime.system import System
 from pawl.workspace.model import Version
 from tests.support.bench import until
@@ -35,7 +34,9 @@ def jobs_of(bench, run_id):
 
 def hand_back(bench, job_id, run_id, **options):
     now = bench.system.journal.clock()
-    bench.system.database.write(lambda transaction: queue.hand_back(transaction, job_id, run_id, now, **options))
+    bench.system.database.write(
+        lambda transaction: queue.finish_and_reschedule(transaction, job_id, run_id, now, **options)
+    )
 
 
 @on_postgres
@@ -63,7 +64,7 @@ def test_a_worker_that_comes_back_to_a_job_that_was_rescued_can_neither_claim_th
     hand_back(bench, old, run_id, fence=True)
     [new] = jobs_of(bench, run_id)
 
-    asyncio.run(Driver(run_id, system.kernel, system.recorder, None, partial(queue.stands, old)).drive())
+    asyncio.run(Driver(run_id, system.kernel, system.recorder, None, partial(queue.job_exists, old)).drive())
     hand_back(bench, old, run_id)
 
     assert [event.type for event in bench.events(run_id)] == ["run.created"]
@@ -112,8 +113,8 @@ def test_a_call_that_was_admitted_before_a_stall_is_not_sent_after_a_kill(bench)
 
 def test_a_call_that_is_merely_late_is_sent_without_its_run_being_replayed(bench, monkeypatch):
     bench.model.script(call("refund", amount=5), say("Done."))
-    run_id, replays, replay = bench.start(), [], stale_admission.replay
-    monkeypatch.setattr(stale_admission, "replay", lambda entries: replays.append(entries) or replay(entries))
+    run_id, replays, replay = bench.start(), [], tool_calls.replay
+    monkeypatch.setattr(tool_calls, "replay", lambda entries: replays.append(entries) or replay(entries))
 
     with bench.system.journal.listening(lambda _: bench.pass_time(seconds=1)):
         run = bench.settle(run_id)
@@ -182,14 +183,14 @@ def test_a_process_with_other_keys_or_with_one_that_was_rotated_away_may_not_use
 
 @on_postgres
 def test_a_verification_is_known_to_every_process_and_cannot_be_forged_in_the_database(bench):
-    status.start_verification(bench.system, bench.admin)
-    until(lambda: status.last_verification(bench.system, bench.admin).state == "ok")
+    verification.start_verification(bench.system, bench.admin)
+    until(lambda: verification.last_verification(bench.system, bench.admin).state == "ok")
 
     with System(bench.root) as other:
-        assert status.last_verification(other, bench.admin).state == "ok"
+        assert verification.last_verification(other, bench.admin).state == "ok"
         forge = sa.text("UPDATE agreed SET value = '00' || value WHERE name LIKE 'verification %'")
         other.database.write(lambda transaction: transaction.connection.execute(forge))
-        assert status.last_verification(other, bench.admin) is None
+        assert verification.last_verification(other, bench.admin) is None
 
 
 @on_postgres

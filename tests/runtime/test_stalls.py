@@ -8,11 +8,11 @@ import pytest
 from procrastinate.manager import JobManager
 
 from pawl.domain.errors import Unavailable
-from pawl.runtime.cluster.maintenance import Upkeep
-from pawl.runtime.cluster.presence import present
+from pawl.runtime.cluster.presence import join_cluster
+from pawl.runtime.cluster.worker import QueueMaintenance
 from pawl.runtime.serving import serving
 from pawl.runtime.system import System
-from pawl.storage import eviction, locks
+from pawl.storage import locks, postgres
 from tests.support.bench import until
 
 pytestmark = pytest.mark.parametrize("bench", ["postgres"], indirect=True)
@@ -27,9 +27,9 @@ def test_workers_whose_heartbeats_a_stalled_database_held_up_are_given_time_for_
     system = bench.system
 
     async def survivors():
-        async with present(system.database) as presence:
+        async with join_cluster(system.database) as presence:
             manager = JobManager(presence)
-            upkeep, workers = Upkeep(system.journal, presence, manager), []
+            upkeep, workers = QueueMaintenance(system.journal, presence, manager), []
             while len(workers) < 2:
                 workers.append(await manager.register_worker())
                 await presence.work_as(workers[-1])
@@ -59,7 +59,7 @@ def test_the_transactions_that_a_frozen_process_has_queued_for_a_lock_end_with_t
         stop = frozen.database._writers.submit(frozen.database.write_urgently, hold)
         waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"
         until(lambda: other.execute(waiting).rowcount == 4)
-        other.execute(eviction.EVICT, eviction.PATIENTLY | {"seconds": 0})
+        other.execute(postgres.EVICT, postgres.ROUTINE_EVICTION | {"seconds": 0})
         wake.set()
 
         assert [type(each.exception()) for each in ordinary] == [Unavailable] * 4

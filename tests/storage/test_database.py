@@ -12,7 +12,7 @@ from pawl.audit import tables
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.storage import schema
 from pawl.storage.catalog import declared_tables
-from pawl.storage.prepared import Prepared
+from pawl.storage.sql import Prepared
 
 
 def test_the_migrations_build_exactly_the_declared_tables(bench):

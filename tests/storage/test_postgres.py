@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from pawl.domain.errors import PawlError
 from pawl.features.admin.doctor import diagnose
-from pawl.storage import postgres_checks
-from pawl.storage.postgres_urls import parse_url
+from pawl.storage import postgres
+from pawl.storage.postgres import parse_url
 from pawl.storage.schema import connect
 from tests.support.model_server import call, say
 from tests.support.pgbouncer import pgbouncer
@@ -98,7 +98,7 @@ def test_commits_wait_for_the_disk_whatever_the_default(bench, default, used):
 @on_postgres
 def test_a_server_without_fsync_is_reported_on_this_machine_and_refused_on_another(bench, monkeypatch, tmp_path):
     assert "fsync=off" in " ".join(database_finding(bench).advice)
-    monkeypatch.setattr(postgres_checks, "_is_this_machine", lambda _: False)
+    monkeypatch.setattr(postgres, "_is_this_machine", lambda _: False)
 
     assert not database_finding(bench).ok
     with pytest.raises(PawlError, match="Set fsync=on"):

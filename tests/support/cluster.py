@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import psycopg
 
 from pawl.runtime.lease import WORKER_LOCKS
-from pawl.runtime.shared_keys import share_keys
+from pawl.runtime.signing_key import share_keys
 from tests.support.processes import Served
 
 _HOLDER = f"""

@@ -3,7 +3,7 @@
 import pytest
 
 from pawl.features.admin.doctor import check_workspace
-from pawl.runtime.mcp_discovery import meet_servers
+from pawl.runtime.mcp_discovery import pin_new_servers
 from pawl.workspace.loader import load_workspace
 from pawl.workspace.model import WorkspaceError
 from tests.features.tools.test_pins import add_server
@@ -46,7 +46,7 @@ def test_descriptions(sqlite_bench, one, other, warned):
 def test_tools_of_one_server_are_compared_too_and_each_is_named_once(sqlite_bench):
     bench = sqlite_bench
     add_server(bench, "crm", *(tool(name, "Find a customer.") for name in "abcd"))
-    meet_servers(bench.system, "support")
+    pin_new_servers(bench.system, "support")
 
     assert sum("nearly the same" in each.message for each in check_workspace(bench.root).warnings) == 3
 

@@ -15,7 +15,7 @@ from pawl.api.app import create_app, create_probes
 from pawl.api.timeouts import GuardedConnection
 from pawl.domain.errors import PawlError
 from pawl.runtime.dispatching import DRAIN_SECONDS
-from pawl.runtime.serving import attending, require_cluster, running_jobs, serving
+from pawl.runtime.serving import holding_lease, require_cluster, running_jobs, serving
 from pawl.runtime.system import System
 
 log = structlog.get_logger()
@@ -41,7 +41,7 @@ async def serve(system: System, host: str, port: int, *, api: bool = True, worke
         if worker:
             drivers = await stack.enter_async_context(serving(system, monitoring=True))
         else:
-            await stack.enter_async_context(attending(system))
+            await stack.enter_async_context(holding_lease(system))
         await stack.enter_async_context(running_jobs(system, "process"))
         listener = stack.enter_context(listen(host, port))
         for number in (signal.SIGTERM, signal.SIGINT):

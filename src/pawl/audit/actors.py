@@ -8,7 +8,7 @@ from pawl.audit import tables
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import new_id
 from pawl.storage.database import Transaction
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 _users = tables.users.c
 

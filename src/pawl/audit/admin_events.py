@@ -29,7 +29,7 @@ _RUN_ID = re.compile(r"run_[0-9a-f]{25}(\.[0-9]+)*")
 
 
 @dataclass(frozen=True)
-class Change:
+class RowChange:
     """What an event does to its table: a new row, or new values for some columns of the row with this `id`."""
 
     row: dict[str, Any]
@@ -58,7 +58,7 @@ class AdminEvent(Event):
     table_is_shared: ClassVar[bool] = False
     """True if the table's rows apply to every tenant, and only the default tenant's stream writes them."""
 
-    def project(self, entry: Entry) -> Change:
+    def project(self, entry: Entry) -> RowChange:
         """Return the change to `table`. The journal applies it, and verification derives it again to compare."""
         raise NotImplementedError
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.audit.audience import Member, Relation, digest_of, digest_of_name
 from pawl.audit.event_store import EventQuery
 from pawl.audit.filters import ALL_TENANTS, Condition, Tenants, of_tenants, within
+from pawl.audit.projections import AudienceMember, Relation, digest_of, digest_of_name
 from pawl.audit.run_store import RunQuery
 from pawl.domain.approvals import ApprovalStatus, Voter
 from pawl.domain.classification import Classification
 from pawl.domain.events import ApprovalVoted
-from pawl.storage.columns import unindexed
-from pawl.storage.paging import PageRequest, newest_first
+from pawl.storage.catalog import unindexed
+from pawl.storage.sql import PageRequest, newest_first
 
 _approvals, _audience, _events = tables.approvals.c, tables.approval_audience.c, tables.events.c
 
@@ -88,10 +88,12 @@ class ApprovalQuery:
         """Group the approvals that have the same requester and the same audience."""
         query = self._select(_approvals.requester, _audience.relation, _audience.subject, _audience.role, *_RECORD)
         query = query.outerjoin(tables.approval_audience, _audience.approval_id == _approvals.id)
-        audiences: dict[tuple[str, ApprovalRecord], set[Member]] = {}
+        audiences: dict[tuple[str, ApprovalRecord], set[AudienceMember]] = {}
         for requester, relation, subject, role, *record in connection.execute(query):
-            audiences.setdefault((requester, ApprovalRecord._make(record)), set()).add(Member(relation, subject, role))
-        groups: dict[tuple[str, frozenset[Member]], list[ApprovalRecord]] = {}
+            audiences.setdefault((requester, ApprovalRecord._make(record)), set()).add(
+                AudienceMember(relation, subject, role)
+            )
+        groups: dict[tuple[str, frozenset[AudienceMember]], list[ApprovalRecord]] = {}
         for (requester, approval), members in audiences.items():
             groups.setdefault((requester, frozenset(members)), []).append(approval)
         return list(groups.values())

@@ -1,14 +1,18 @@
 """Storing and reading the versions of agents, tools and policy that events refer to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
+import pydantic_core
 import sqlalchemy as sa
 
 from pawl.audit import tables
+from pawl.audit.admin_events import admin_event_types
+from pawl.domain.events import ApprovalRequested, CallDecided, RunCreated, StepObserved
 from pawl.domain.values import digest
-from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
+from pawl.storage.sql import in_batches
 from pawl.workspace.model import Snapshot
 
 _definitions = tables.definitions.c
@@ -16,7 +20,7 @@ _ALL = sa.select(_definitions.version, _definitions.kind, _definitions.body)
 _BY_VERSION = _ALL.where(_definitions.version == sa.bindparam("version"))
 
 
-class Definition(NamedTuple):
+class StoredDefinition(NamedTuple):
     """A stored definition. Its version is the digest of its body."""
 
     version: str
@@ -31,9 +35,9 @@ def store_definitions(transaction: Transaction, snapshots: Iterable[Snapshot]) -
         transaction.upsert(tables.definitions, row, replace=False)
 
 
-def find_definition(connection: sa.Connection, version: str | None) -> Definition | None:
+def find_definition(connection: sa.Connection, version: str | None) -> StoredDefinition | None:
     row = connection.execute(_BY_VERSION, {"version": version}).first()
-    return Definition._make(row) if row else None
+    return StoredDefinition._make(row) if row else None
 
 
 def definition_body(connection: sa.Connection, version: str | None) -> str | None:
@@ -48,13 +52,50 @@ def verified_body(connection: sa.Connection, version: str | None) -> str | None:
     return body if isinstance(body, str) and digest(body) == version else None
 
 
-def definitions_of_kind(connection: sa.Connection, kind: str, prefix: str = "") -> list[Definition]:
+def definitions_of_kind(connection: sa.Connection, kind: str, prefix: str = "") -> list[StoredDefinition]:
     """List the definitions of one kind whose versions begin with `prefix`."""
     query = _ALL.where(_definitions.kind == kind, _definitions.version.startswith(prefix, autoescape=True))
-    return [Definition._make(row) for row in connection.execute(query)]
+    return [StoredDefinition._make(row) for row in connection.execute(query)]
 
 
-def all_definitions(database: Database) -> Iterator[Definition]:
+def all_definitions(database: Database) -> Iterator[StoredDefinition]:
     """Yield every definition, in short reads. All tenants share them."""
     for rows in in_batches(database, _ALL, _definitions.version):
-        yield from map(Definition._make, rows)
+        yield from map(StoredDefinition._make, rows)
+
+
+_RUN_FIELDS = {
+    RunCreated.type: {"agent_version": "agent", "offers_version": "offers"},
+    StepObserved.type: {"model_version": "model"},
+    CallDecided.type: {"policy_version": "policy", "tool_version": "tool"},
+    ApprovalRequested.type: {"tool_version": "tool"},
+}
+
+
+@cache
+def _fields_by_type() -> dict[str, dict[str, str]]:
+    """Return, for each type of event that refers to definitions, those fields and the kind of each."""
+    administrative = {kind.type: dict(kind.definition_fields) for kind in admin_event_types() if kind.definition_fields}
+    return _RUN_FIELDS | administrative
+
+
+def references(event_type: str, payload: str | None) -> dict[str, str]:
+    """Each version with its kind. A payload that makes no sense refers to nothing."""
+    if event_type not in _fields_by_type() or payload is None:
+        return {}
+    try:
+        fields = pydantic_core.from_json(payload)
+    except (ValueError, TypeError):
+        return {}
+    found = {}
+    for name, kind in _fields_by_type()[event_type].items() if isinstance(fields, dict) else ():
+        value = fields.get(name)
+        for version in value.values() if isinstance(value, dict) else [value]:
+            if isinstance(version, str) and version.isalnum():
+                found[version] = kind
+    return found
+
+
+def stored_definitions(connection: sa.Connection, versions: Collection[str]) -> list[tuple[str, str, str]]:
+    """Read the version, kind and body of those of these definitions that the database has."""
+    return list(filter(None, (find_definition(connection, version) for version in sorted(versions))))

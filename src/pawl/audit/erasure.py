@@ -1,29 +1,30 @@
 """Destroying what a run said, while its chain of envelopes stays whole."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
 import sqlalchemy as sa
 
 from pawl.audit import tables
-from pawl.audit.audience import delete_approvals
 from pawl.audit.journal import Journal
+from pawl.audit.projections import delete_approvals
 from pawl.audit.run_store import RunQuery
 from pawl.domain.errors import Conflict
-from pawl.domain.events import RunCreated, RunErased
+from pawl.domain.events import RunCreated, RunErased, ValuesErased
 from pawl.domain.run import UNFINISHED, Run
 from pawl.domain.trees import parent_of
 from pawl.domain.users import KERNEL
 from pawl.storage import locks
-from pawl.storage.batches import in_batches
 from pawl.storage.catalog import RunRows, declared
 from pawl.storage.database import Database, Transaction
+from pawl.storage.sql import PageOfRows, PageRequest, in_batches, newest_first
 
 _events, _holds, _runs, _users = tables.events.c, tables.holds.c, tables.runs.c, tables.users.c
 
 
-class Held(Conflict):
+class UnderLegalHold(Conflict):
     """A legal hold covers what was to be erased."""
 
     code = "legal_hold"
@@ -64,9 +65,9 @@ def holds_on(connection: sa.Connection, runs: RunQuery, limit: int | None = None
 
 
 def require_unheld(connection: sa.Connection, run_id: str) -> None:
-    """Raise `Held` if a legal hold covers a run."""
+    """Raise `UnderLegalHold` if a legal hold covers a run."""
     if hold := hold_on(connection, run_id):
-        raise Held.by(hold, run_id)
+        raise UnderLegalHold.by(hold, run_id)
 
 
 def require_erasable(connection: sa.Connection, run: Run) -> None:
@@ -145,3 +146,64 @@ def continuations(database: Database, tenant: str, after: str = "") -> Iterator[
         for run_id, payload in rows:
             with suppress(ValueError):  # verification reports a damaged one
                 yield run_id, set(RunCreated.model_validate_json(payload).earlier)
+
+
+def find_hold(connection: sa.Connection, tenant: str, hold_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+    """Return one of a tenant's holds, released or not."""
+    return connection.execute(sa.select(tables.holds).filter_by(id=hold_id, tenant=tenant)).first()
+
+
+def page_of_holds(connection: sa.Connection, tenant: str, page: PageRequest, *, released: bool) -> PageOfRows:
+    """Read a page of a tenant's holds that are in force, and with `released` the others too."""
+    query = sa.select(tables.holds).filter_by(tenant=tenant)
+    return newest_first(connection, query if released else query.filter_by(released_at=None), _holds.id, page)
+
+
+def held_targets(connection: sa.Connection, tenant: str) -> set[tuple[str, str]]:
+    """Return the scope and target of each of a tenant's holds that is in force."""
+    active = sa.select(_holds.scope, _holds.target).filter_by(tenant=tenant, released_at=None)
+    return {(scope, target) for scope, target in connection.execute(active)}
+
+
+def all_holds(connection: sa.Connection) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """List the holds of every tenant, released or not."""
+    return connection.execute(sa.select(tables.holds)).all()
+
+
+PATIENCE_SECONDS = 30.0
+"""How long an erasure waits for readers, which keep the log from being emptied."""
+
+_ID = re.compile(rb"(?:run|note|mem)_[0-9a-f]{25}(?:\.[0-9]+)*")
+
+
+def empty_log(database: Database, patience: float = 2.0) -> bool:
+    """Empty the write-ahead log. Return False if a long read prevented it."""
+    return database.empty_log(patience)
+
+
+def purge(database: Database) -> bool:
+    """Rewrite the file and empty the log, while all writers wait. False if a long read or a full disk prevented it."""
+    return database.empty_log(PATIENCE_SECONDS, rewrite=True)
+
+
+def purge_if_needed(database: Database, is_personal: Callable[[str], bool]) -> bool:
+    """Empty the log, and rewrite the file only if its unused space may hold something that was erased.
+
+    That is text for which `is_personal` holds, or a row of a run or remembered item from which something was erased.
+    Such copies are rare, and looking for them holds up no writer.
+    """
+    if not empty_log(database, PATIENCE_SECONDS):
+        return False
+    unused = database.read_unused_space()
+    if unused == b"":
+        return True
+    if unused is None or is_personal(unused.decode(errors="replace")) or _names_something_erased(database, unused):
+        return purge(database)
+    return True
+
+
+def _names_something_erased(database: Database, unused: bytes) -> bool:
+    ids = {found.decode() for found in _ID.findall(unused)}
+    erased = sa.select(_events.id).where(_events.type.in_((RunErased.type, ValuesErased.type)), tables.BY_PERSON)
+    with database.read() as connection:
+        return any(each.startswith("mem_") or connection.scalar(erased.filter_by(stream=each)) for each in ids)

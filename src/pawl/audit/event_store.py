@@ -15,9 +15,9 @@ from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification
 from pawl.domain.events import Event
-from pawl.storage.batches import BATCH
-from pawl.storage.columns import unindexed
+from pawl.storage.catalog import unindexed
 from pawl.storage.database import Database
+from pawl.storage.sql import BATCH
 
 E = TypeVar("E", bound=Event)
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from pawl.audit import tables
-from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.admin_events import AdminEvent, RowChange
 from pawl.audit.chain import Entry
 from pawl.domain.events import Event
 
@@ -19,8 +19,8 @@ class HoldPlaced(AdminEvent):
     reason: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.hold,
             tenant=entry.tenant,
             scope=self.scope,
@@ -41,8 +41,8 @@ class HoldReleased(AdminEvent):
     by: str
     reason: str = ""
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.hold, released_by=self.by, released_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.hold, released_by=self.by, released_at=entry.time)
 
 
 class AuditRead(AdminEvent):

@@ -8,13 +8,12 @@ import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.chain import Entry
-from pawl.audit.export import definition_records
+from pawl.audit.definitions import references
+from pawl.audit.export import KeptDefinition, definition_records, event_record
 from pawl.audit.journal import ENTRY_COLUMNS
 from pawl.audit.keyring import Signer
-from pawl.audit.records import KeptDefinition, event_record
-from pawl.audit.references import references
+from pawl.audit.sealer import LogDamaged, MerkleTree
 from pawl.audit.statements import Checkpoint, Exact, Head, Hex32, Size
-from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import ModelReplaced, RunCreated
 from pawl.domain.strategy_events import SideQueryOpened
@@ -73,7 +72,7 @@ def summarise(entries: Iterable[Entry]) -> Summary:
     return Summary(versions=versions, models=models, approvals=approvals)
 
 
-def prove_consistency(tree: Tree, checkpoint: Checkpoint, since: int) -> Consistency:
+def prove_consistency(tree: MerkleTree, checkpoint: Checkpoint, since: int) -> Consistency:
     if not 0 <= since <= checkpoint.size:
         raise InvalidRequest(
             f"The log has {checkpoint.size:,} events, so it cannot extend one of {since:,}. "
@@ -83,24 +82,24 @@ def prove_consistency(tree: Tree, checkpoint: Checkpoint, since: int) -> Consist
     return Consistency(since=since, proof=tree.consistency_proof(since, checkpoint.size))
 
 
-def gather(
+def build_bundle(
     connection: sa.Connection, run_id: str, checkpoint: Checkpoint, signer: Signer, time: str, since: int | None
 ) -> Bundle:
     """The run as far as the checkpoint covers it."""
-    tenant, size, tree = checkpoint.tenant, checkpoint.size, Tree(connection, checkpoint.tenant)
+    tenant, size, tree = checkpoint.tenant, checkpoint.size, MerkleTree(connection, checkpoint.tenant)
     query = sa.select(*ENTRY_COLUMNS, _events.leaf).filter_by(tenant=tenant, stream=run_id).order_by(_events.seq)
     stored = [(Entry._make(fields), leaf) for *fields, leaf in connection.execute(query)]
     sealed = [(entry, leaf) for entry, leaf in stored if isinstance(leaf, int) and leaf < size]
     # A signature on the head of a stream that has already lost its end would hide the loss.
     if not sealed or connection.scalar(sa.select(tables.runs.c.seq).filter_by(id=run_id)) not in (None, len(stored)):
-        raise Damaged(tenant, f"events of {run_id} are missing")
+        raise LogDamaged(tenant, f"events of {run_id} are missing")
     entries, last = [entry for entry, _ in sealed], sealed[-1][0]
     try:
         summary = summarise(entries)
         ending = {"stream": run_id, "seq": last.seq, "hash": last.hash.hex()}
         head = signer.state(Head, tenant=tenant, size=size, root=checkpoint.root, time=time, **ending)
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise Damaged(tenant, f"events of {run_id} cannot be read") from None
+        raise LogDamaged(tenant, f"events of {run_id} cannot be read") from None
     referenced = {version: kind for kind, versions in summary.versions.items() for version in versions}
     return Bundle(
         summary=summary,

@@ -1,6 +1,8 @@
-"""Writing a tenant's sealed log as JSON Lines."""
+"""Events and definitions as they are written in exports and evidence bundles."""
 
+import json
 from collections.abc import Iterator
+from typing import Any, Literal
 
 import pydantic_core
 import sqlalchemy as sa
@@ -8,10 +10,78 @@ import sqlalchemy as sa
 from pawl.audit import tables
 from pawl.audit.chain import Entry
 from pawl.audit.database_check import streamed
+from pawl.audit.definitions import references, stored_definitions
 from pawl.audit.journal import ENTRY_COLUMNS
-from pawl.audit.records import ExportHeader, KeptDefinition, event_record
-from pawl.audit.references import kept_definitions, references
-from pawl.audit.statements import Checkpoint
+from pawl.audit.statements import Checkpoint, Exact
+from pawl.domain.values import JsonObject
+
+_EVENT_FIELDS = {"record", "leaf", *Entry._fields}
+
+
+class ExportHeader(Exact):
+    record: Literal["export"] = "export"
+    v: Literal[1] = 1
+    checkpoint: Checkpoint
+
+
+class KeptDefinition(Exact):
+    record: Literal["definition"] = "definition"
+    version: str
+    kind: str
+    body: str
+
+    @property
+    def row(self) -> tuple[str, str, str]:
+        return self.version, self.kind, self.body
+
+
+def event_record(entry: Entry, leaf: int) -> JsonObject:
+    """The payload stays a string: it is these very characters that were hashed."""
+    fields = {name: value.hex() if isinstance(value, bytes) else value for name, value in entry._asdict().items()}
+    return {"record": "event", "leaf": leaf, **fields}
+
+
+def read_event(record: JsonObject) -> tuple[Entry, int]:
+    """Raises `ValueError` unless it is shaped like an event. Whether it is a true one is the verifier's business."""
+    if record.keys() != _EVENT_FIELDS or record["record"] != "event":
+        raise ValueError("it does not have the fields of an event")
+    stream, leaf = record["stream"], record["leaf"]
+    if not (isinstance(stream, str) and stream.isprintable() and type(leaf) is int and 0 <= leaf < 2**53):
+        raise ValueError("it has no stream or no leaf")
+    hashes = map(_unhex, (record["payload_hash"], record["prev"], record["hash"], record["salt"]))
+    envelope = record["v"], record["tenant"], stream, record["seq"], record["time"], record["actor"], record["type"]
+    return Entry._make((*envelope, *hashes, record["payload"])), leaf
+
+
+def parse_object(data: bytes) -> JsonObject:
+    """Raises `ValueError`."""
+    try:
+        value = _DECODER.decode(data.decode())
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+        raise ValueError("it is not JSON") from None
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    return value
+
+
+def _unhex(value: Any) -> Any:
+    """What is not hexadecimal is left as it is, for the verifier to name the event that holds it."""
+    try:
+        return bytes.fromhex(value)
+    except (ValueError, TypeError):
+        return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> JsonObject:
+    """Parsers differ on which of two equal keys counts, so a reader could be shown the one that was not verified."""
+    fields = dict(pairs)
+    if len(fields) != len(pairs):
+        raise ValueError("it has a key twice")
+    return fields
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
 
 _events, _checkpoints = tables.events.c, tables.checkpoints.c
 
@@ -36,7 +106,7 @@ def export_lines(connection: sa.Connection, checkpoint: Checkpoint) -> Iterator[
 
 
 def definition_records(connection: sa.Connection, referenced: dict[str, str]) -> list[KeptDefinition]:
-    rows = kept_definitions(connection, referenced)
+    rows = stored_definitions(connection, referenced)
     return [KeptDefinition(version=version, kind=str(kind), body=str(body)) for version, kind, body in rows]
 
 

@@ -15,10 +15,9 @@ from pawl.audit.admin_events import (
     admin_stream,
     extract_texts,
 )
-from pawl.audit.audience import write_audience
 from pawl.audit.chain import GENESIS, Entry, link
 from pawl.audit.events import NoteWritten
-from pawl.audit.projections import Row, approval_row, run_row, search_terms
+from pawl.audit.projections import Row, approval_row, run_row, search_terms, write_audience
 from pawl.domain.errors import NotFound
 from pawl.domain.events import Event, RunCreated, event_types
 from pawl.domain.fold import begin, fold
@@ -28,7 +27,7 @@ from pawl.domain.users import KERNEL
 from pawl.domain.values import new_id, stamp, utc_now
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
-from pawl.storage.prepared import Prepared
+from pawl.storage.sql import Prepared
 
 ENTRY_COLUMNS = [tables.events.c[name] for name in Entry._fields]
 _EVENT_COLUMNS = (*Entry._fields, "tool", "decision")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.variables import decode
 
 
@@ -26,7 +26,7 @@ class Transit(Protocol):
     def unwrap(self, name: str, wrapped: str) -> bytes: ...
 
 
-class NotMoved(Conflict):
+class KeyNotMoved(Conflict):
     """The key is not yet where the settings want it."""
 
     code = "key_not_moved"
@@ -78,7 +78,7 @@ class KeyStore:
         if self.mounted:  # above all, no new key stands in for one that should be there
             raise PawlError(f"The key file {self.mounted} is missing. {self.remedy}", code="key_file_unusable")
         self.home.parent.mkdir(mode=0o700, exist_ok=True)
-        write_whole(self.home, [content.encode()], replace=replace)
+        write_atomically(self.home, [content.encode()], replace=replace)
 
     def check_output(self, output: Path | None) -> None:
         """Of a command that changes the key."""
@@ -106,11 +106,11 @@ class KeyStore:
             yield
 
 
-def hand_over(output: Path, content: str) -> None:
+def write_key_file(output: Path, content: str) -> None:
     """Write a key file for someone to mount."""
     try:
         output.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_whole(output, [content.encode()], replace=False)
+        write_atomically(output, [content.encode()], replace=False)
     except OSError as error:
         raise InvalidRequest(
             f"{output} cannot be written: {error.strerror}. Give another --output.", code="file_unwritable"

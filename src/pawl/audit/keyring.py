@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import TypeAdapter
 
-from pawl.audit.key_store import KeyStore, NotMoved
-from pawl.audit.statements import Endorsement, Exact, Hex32, Signed, Statement, Trust, Word
+from pawl.audit.key_store import KeyNotMoved, KeyStore
+from pawl.audit.statements import Endorsement, Exact, Hex32, LogStatement, Signed, TrustedKeys, Word
 from pawl.domain.errors import PawlError
 
 _S = TypeVar("_S", bound=Signed)
-_T = TypeVar("_T", bound=Statement)
+_T = TypeVar("_T", bound=LogStatement)
 
 
 class Identity(Exact):
@@ -28,8 +28,8 @@ class Identity(Exact):
         return self.endorsements[0].key if self.endorsements else self.public
 
     @property
-    def trust(self) -> Trust:
-        return Trust.of([self.first_key])
+    def trust(self) -> TrustedKeys:
+        return TrustedKeys.of([self.first_key])
 
     def descends_from(self, other: "Identity") -> bool:
         return other.public in (self.public, *(each.key for each in self.endorsements))
@@ -74,7 +74,7 @@ class Signer:
         return self.kept.endorsements
 
     @property
-    def trust(self) -> Trust:
+    def trust(self) -> TrustedKeys:
         return self.identity.trust
 
     @property
@@ -84,7 +84,7 @@ class Signer:
     def state(self, kind: type[_T], **fields: Any) -> _T:
         """It may ask a server, so never call it within a write."""
         if self.store.transit_key and not self.transit_key:
-            raise NotMoved("The signing key", self.store.path, self.store.transit_key)
+            raise KeyNotMoved("The signing key", self.store.path, self.store.transit_key)
         return self._sign(kind(key=self.key, endorsements=self.endorsements, **fields))
 
     def successor(self, time: str) -> "Signer":

@@ -11,7 +11,7 @@ from typing import NamedTuple
 EMPTY_ROOT = sha256().digest()
 
 
-class Node(NamedTuple):
+class MerkleNode(NamedTuple):
     """The root of the complete subtree over the 2**level leaves from `position << level`."""
 
     level: int
@@ -46,13 +46,13 @@ class Frontier:
     def root(self) -> bytes:
         return root_of(self._subtrees)
 
-    def append(self, data: bytes) -> list[Node]:
+    def append(self, data: bytes) -> list[MerkleNode]:
         """Returns the nodes that this leaf completes, its own first."""
         level, position, top = 0, self.size, leaf_hash(data)
-        nodes = [Node(level, position, top)]
+        nodes = [MerkleNode(level, position, top)]
         while position & 1:
             level, position, top = level + 1, position >> 1, node_hash(self._subtrees.pop(), top)
-            nodes.append(Node(level, position, top))
+            nodes.append(MerkleNode(level, position, top))
         self._subtrees.append(top)
         self.size += 1
         return nodes

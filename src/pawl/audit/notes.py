@@ -15,13 +15,13 @@ from pawl.audit.admin_events import (
     note_of,
 )
 from pawl.audit.chain import Entry
-from pawl.audit.erasure import Held, destroy_payloads
+from pawl.audit.erasure import UnderLegalHold, destroy_payloads
 from pawl.audit.events import AuditRead, NoteWritten
 from pawl.audit.journal import Journal, read_entries
 from pawl.domain.errors import NotFound
 from pawl.domain.values import stamp
 from pawl.storage import locks
-from pawl.storage.columns import unindexed
+from pawl.storage.catalog import unindexed
 from pawl.storage.database import Transaction
 
 _events, _holds, _users = tables.events.c, tables.holds.c, tables.users.c
@@ -58,19 +58,19 @@ def notes_of_searches(connection: sa.Connection, tenant: str, until: datetime) -
 
 
 def require_erasable_note(connection: sa.Connection, tenant: str, note_id: str) -> None:
-    """Raise `Held` if there is a legal hold on the tenant, or on the user who typed the note."""
+    """Raise `UnderLegalHold` if there is a legal hold on the tenant, or on the user who typed the note."""
     author = sa.select(_users.user_id).join_from(tables.events, tables.users, _users.actor == _events.actor)
     author = author.where(_events.stream == note_id, _events.seq == 1)
     covers = (_holds.scope == "tenant") | ((_holds.scope == "user") & _holds.target.in_(author))
     holds = sa.select(_holds.id).where(_holds.tenant == tenant, _holds.released_at.is_(None), covers)
     if hold := connection.scalar(holds.order_by(_holds.id).limit(1)):
-        raise Held.by(hold, note_id)
+        raise UnderLegalHold.by(hold, note_id)
 
 
 def erase_note(journal: Journal, transaction: Transaction, tenant: str, note_id: str, reason: str, actor: str) -> None:
     """Destroy a note's texts, and their copies in tables. The act stays on record, and a switch or hold in force.
 
-    Raises `Held`, or `NotFound` if it is gone already. Call `purging.purge` after the commit.
+    Raises `UnderLegalHold`, or `NotFound` if it is gone already. Call `purging.purge` after the commit.
     """
     connection = transaction.connection
     transaction.lock(locks.HOLDS, tenant, shared=True)

@@ -1,14 +1,17 @@
 """The rows that are derived from a run's events. Writing and verifying both derive them here."""
 
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from pawl.domain.approvals import Approval
+import sqlalchemy as sa
+
+from pawl.audit import tables
+from pawl.domain.approvals import NAME, Approval, Trait, approver_groups, unresolved
 from pawl.domain.events import Event
 from pawl.domain.run import Run
 from pawl.domain.switches import RunScope
-from pawl.domain.values import stamp
-from pawl.workspace.fields import NAME
+from pawl.domain.values import digest, stamp, to_json
+from pawl.workspace import fields
 
 Row: TypeAlias = dict[str, Any]
 
@@ -27,7 +30,7 @@ def run_row(run: Run) -> Row:
         "agent": run.created.agent,
         "model": run.asked_model,
         "classification": run.classification,
-        "tools": spaced([name for name in RunScope.of(run).tools if NAME.fullmatch(name)]),
+        "tools": spaced([name for name in RunScope.of(run).tools if fields.NAME.fullmatch(name)]),
         "status": run.status,
         "reason": run.ending and run.ending.reason,
         "switch": run.ending.switch if run.ending else run.stops.held and run.stops.held.switch,
@@ -60,7 +63,68 @@ def approval_row(run: Run, approval: Approval, changed_at: datetime) -> Row:
 
 def search_terms(run: Run, event: Event) -> tuple[str | None, str | None]:
     """The tool and the decision that an event is about, given the run with that event folded in."""
-    fields = event.__dict__
-    call = run.approvals[fields["approval"]].call if event.type.startswith("approval.") else fields.get("call")
+    values = event.__dict__
+    call = run.approvals[values["approval"]].call if event.type.startswith("approval.") else values.get("call")
     tool = run.calls[call].tool if call else None
-    return tool if tool and NAME.fullmatch(tool) else None, fields.get("decision")
+    return tool if tool and fields.NAME.fullmatch(tool) else None, values.get("decision")
+
+
+Relation: TypeAlias = Literal["asked", "route", "confirmation", "voted", "vote_stands", "service"]
+"""
+asked          the holders of `role`, or those of them who have the trait `subject`
+route          the rule's route `subject`, whomever it has found
+confirmation   the requester, who is to confirm
+voted          the voter `subject`, who may go on reading the approval though it would not ask them now
+vote_stands    the voter `subject`, whose vote on the pending revision stands
+service        the service `subject`, which acts for the requester and so is not asked
+"""
+
+_approvals, _audience = tables.approvals.c, tables.approval_audience.c
+
+
+class AudienceMember(NamedTuple):
+    """One entry in an approval's audience. `subject` is a digest, so the table holds no name or attribute."""
+
+    relation: Relation
+    subject: str = ""
+    role: str = ""
+
+
+def audience_of(approval: Approval) -> set[AudienceMember]:
+    """Derive an approval's audience from its state. Writing and verifying both do it here."""
+    members = {AudienceMember("service", digest_of_name(service)) for service in approval.interested[1:]}
+    for need in approval.requirements:
+        for group in approver_groups(need):
+            members.add(AudienceMember("asked", digest_of(group.trait) if group.trait else "", group.role))
+        if need.route:
+            members.add(AudienceMember("route", digest_of(unresolved(need.route).model_dump())))
+        if need.role is None:
+            members.add(AudienceMember("confirmation"))
+    for vote in approval.votes.values():
+        if vote.covering or approval.is_routed:
+            members.add(AudienceMember("voted", digest_of_name(vote.by)))
+        if approval.status == "pending":
+            members.add(AudienceMember("vote_stands", digest_of_name(vote.by)))
+    return members
+
+
+def write_audience(connection: sa.Connection, approval: Approval) -> None:
+    """Replace an approval's stored audience with the one that it has."""
+    connection.execute(sa.delete(tables.approval_audience).where(_audience.approval_id == approval.id))
+    if rows := [{"approval_id": approval.id, **member._asdict()} for member in audience_of(approval)]:
+        connection.execute(sa.insert(tables.approval_audience), rows)
+
+
+def delete_approvals(connection: sa.Connection, run_id: str) -> None:
+    """Delete the rows of a run's approvals, with their audiences."""
+    of_run = sa.select(_approvals.id).where(_approvals.run_id == run_id)
+    connection.execute(sa.delete(tables.approval_audience).where(_audience.approval_id.in_(of_run)))
+    connection.execute(sa.delete(tables.approvals).where(_approvals.run_id == run_id))
+
+
+def digest_of(value: Trait | dict[str, object]) -> str:
+    return digest(to_json(value))[:32]
+
+
+def digest_of_name(name: str) -> str:
+    return digest_of((NAME, name))

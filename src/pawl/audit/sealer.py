@@ -1,25 +1,119 @@
-"""Folding committed events into a tenant's Merkle log.
+"""A tenant's Merkle log as it is stored: its checkpoints, and its nodes in tiles.
 
-Every batch ends in a checkpoint, in the same transaction. So the tree is never larger than its last checkpoint,
-and the sealer builds only on nodes that its own signature vouches for.
+Only every fourth level is kept. A node between two of those is hashed anew from one tile below it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from pawl.audit import tables
 from pawl.audit.keyring import Signer
-from pawl.audit.merkle import Frontier
+from pawl.audit.merkle import Frontier, MerkleNode, consistency_spans, inclusion_spans, node_hash, root_of, subtrees_of
 from pawl.audit.statements import Checkpoint
-from pawl.audit.tree import Damaged, Tree
+from pawl.domain.errors import PawlError
 from pawl.domain.values import stamp
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.storage.prepared import Prepared
+from pawl.storage.sql import Prepared
 from pawl.workspace.fields import NAME
+
+HEIGHT, WIDTH = 4, 16
+"""Of a tile."""
+
+_HASH_BYTES = 32
+
+_tiles, _checkpoints, _TENANT = tables.tiles.c, tables.checkpoints.c, sa.bindparam("tenant", type_=sa.Text)
+_TILE = Prepared(
+    sa.select(_tiles.hashes).filter_by(tenant=_TENANT, level=sa.bindparam("level"), position=sa.bindparam("position"))
+)
+_LAST_LEAVES = Prepared(
+    sa.select(_tiles.position, _tiles.hashes)
+    .filter_by(tenant=_TENANT, level=0)
+    .order_by(_tiles.position.desc())
+    .limit(1)
+)
+_LATEST = Prepared(sa.select(_checkpoints.body).filter_by(tenant=_TENANT).order_by(_checkpoints.size.desc()).limit(1))
+
+
+def hashes_in(tile: object) -> list[bytes]:
+    """None, if it is not a tile."""
+    if not isinstance(tile, bytes) or len(tile) % _HASH_BYTES or len(tile) > WIDTH * _HASH_BYTES:
+        return []
+    return [tile[at : at + _HASH_BYTES] for at in range(0, len(tile), _HASH_BYTES)]
+
+
+class LogDamaged(PawlError):
+    """The stored log contradicts itself, so nothing more is signed or proved about it."""
+
+    code = "journal_damaged"
+
+    def __init__(self, tenant: object, problem: str) -> None:
+        super().__init__(f"The audit log of the tenant {tenant!r} is damaged: {problem}. Run `pawl audit verify`.")
+
+
+class MerkleTree:
+    """Good for one transaction, or one consistent view."""
+
+    def __init__(self, connection: sa.Connection, tenant: str) -> None:
+        self._connection = connection
+        self._tenant = tenant
+        self._tiles: dict[tuple[int, int], list[bytes]] = {}
+
+    def latest_checkpoint(self) -> Checkpoint | None:
+        found = _LATEST.rows(self._connection, {"tenant": self._tenant})
+        try:
+            return Checkpoint.model_validate_json(found[0][0]) if found else None
+        except ValueError:
+            raise LogDamaged(self._tenant, "its last checkpoint cannot be read") from None
+
+    def extends_beyond(self, size: int) -> bool:
+        last = _LAST_LEAVES.rows(self._connection, {"tenant": self._tenant})
+        return any(not isinstance(at, int) or at * WIDTH + len(hashes_in(tile)) > size for at, tile in last)
+
+    def tiles_with(self, nodes: Iterable[MerkleNode]) -> list[dict[str, Any]]:
+        """The rows of each tile that these nodes, the next to be made, begin or extend."""
+        tiles: dict[tuple[int, int], list[bytes]] = {}
+        for level, position, node in nodes:
+            if level % HEIGHT == 0:
+                if (place := (level, position // WIDTH)) not in tiles:
+                    tiles[place] = self._tile(*place)[: position % WIDTH] if position % WIDTH else []
+                tiles[place].append(node)
+        return [
+            {"tenant": self._tenant, "level": level, "position": position, "hashes": b"".join(hashes)}
+            for (level, position), hashes in tiles.items()
+        ]
+
+    def frontier(self, size: int) -> Frontier:
+        return Frontier(size, self._subtrees(range(size)))
+
+    def inclusion_proof(self, index: int, size: int) -> list[str]:
+        return [root_of(self._subtrees(span)).hex() for span in inclusion_spans(index, size)]
+
+    def consistency_proof(self, old: int, new: int) -> list[str]:
+        return [root_of(self._subtrees(span)).hex() for span in consistency_spans(old, new)]
+
+    def _subtrees(self, span: range) -> list[bytes]:
+        return [self._node(level, position) for level, position in subtrees_of(span)]
+
+    def _node(self, level: int, position: int) -> bytes:
+        above = level % HEIGHT
+        tile, first = divmod(position << above, WIDTH)
+        hashes = self._tile(level - above, tile)[first : first + (1 << above)]
+        if len(hashes) < 1 << above:
+            raise LogDamaged(self._tenant, f"its tree lacks node {position} of level {level}")
+        while len(hashes) > 1:
+            hashes = list(map(node_hash, hashes[::2], hashes[1::2]))
+        return hashes[0]
+
+    def _tile(self, level: int, position: int) -> list[bytes]:
+        if (level, position) not in self._tiles:
+            found = _TILE.rows(self._connection, {"tenant": self._tenant, "level": level, "position": position})
+            self._tiles[level, position] = hashes_in(found[0][0]) if found else []
+        return self._tiles[level, position]
+
 
 BATCH = 512
 """On SQLite a kill waits behind the batch that is being written."""
@@ -53,7 +147,7 @@ def sealed_tenants(connection: sa.Connection) -> set[str]:
     return set(connection.scalars(sa.select(tables.checkpoints.c.tenant).distinct()))
 
 
-class Draft(NamedTuple):
+class SignedBatch(NamedTuple):
     """A batch that is signed, and not yet part of the log."""
 
     events: dict[int, bytes]
@@ -63,37 +157,42 @@ class Draft(NamedTuple):
     checkpoint: Checkpoint
 
 
-def draft_batch(connection: sa.Connection, tenant: str, signer: Signer, clock: Callable[[], datetime]) -> Draft | None:
+def sign_batch(
+    connection: sa.Connection, tenant: str, signer: Signer, clock: Callable[[], datetime]
+) -> SignedBatch | None:
     """None if all is sealed. It is no part of the write, because a key store may be slow to sign."""
     if not (isinstance(tenant, str) and NAME.fullmatch(tenant)):
-        raise Damaged(tenant, "no tenant can have that name")
+        raise LogDamaged(tenant, "no tenant can have that name")
     # Not "after the last sealed id": on PostgreSQL a lower id may commit later.
     events = _unsealed(connection, tenant, _LOWEST_ID, BATCH)
     if not events:
         return None
-    tree = Tree(connection, tenant)
+    tree = MerkleTree(connection, tenant)
     frontier, nodes = _vouched_frontier(tree, tenant, signer), []
     for event_id, entry_hash in events.items():
         if not isinstance(entry_hash, bytes):
-            raise Damaged(tenant, f"row {event_id} of its events has no hash")
+            raise LogDamaged(tenant, f"row {event_id} of its events has no hash")
         nodes += frontier.append(entry_hash)
     root, time = frontier.root.hex(), stamp(clock())
     checkpoint = signer.state(Checkpoint, tenant=tenant, size=frontier.size, root=root, time=time)
-    return Draft(events, tree.tiles_with(nodes), tree.latest_checkpoint(), checkpoint)
+    return SignedBatch(events, tree.tiles_with(nodes), tree.latest_checkpoint(), checkpoint)
 
 
-def seal_batch(transaction: Transaction, draft: Draft) -> bool:
+def seal_batch(transaction: Transaction, draft: SignedBatch) -> bool:
     """False if another sealer or a restore came first. Then nobody ever sees the draft's checkpoint."""
     connection, checkpoint, tenant = transaction.connection, draft.checkpoint, draft.checkpoint.tenant
     transaction.lock(locks.SEALER, tenant)
     waiting = _unsealed(connection, tenant, min(draft.events), 2 * BATCH)  # more may have been committed among them
-    if not draft.events.items() <= waiting.items() or Tree(connection, tenant).latest_checkpoint() != draft.follows:
+    if (
+        not draft.events.items() <= waiting.items()
+        or MerkleTree(connection, tenant).latest_checkpoint() != draft.follows
+    ):
         return False
     row = {"tenant": tenant, "size": checkpoint.size, "body": checkpoint.model_dump_json()}
     try:
         connection.execute(sa.insert(tables.checkpoints), row)
     except sa.exc.IntegrityError:
-        raise Damaged(tenant, "it holds seals that its last checkpoint does not cover") from None
+        raise LogDamaged(tenant, "it holds seals that its last checkpoint does not cover") from None
     transaction.upsert(tables.tiles, *draft.tiles)
     leaves = enumerate(draft.events, checkpoint.size - len(draft.events))
     _SET_LEAF.run(connection, [{"event": event_id, "leaf": leaf} for leaf, event_id in leaves])
@@ -104,11 +203,11 @@ def _unsealed(connection: sa.Connection, tenant: str, first: int, most: int) -> 
     return {row[0]: row[1] for row in _UNSEALED.rows(connection, {"tenant": tenant, "first": first, "most": most})}
 
 
-def _vouched_frontier(tree: Tree, tenant: str, signer: Signer) -> Frontier:
+def _vouched_frontier(tree: MerkleTree, tenant: str, signer: Signer) -> Frontier:
     last = tree.latest_checkpoint()
-    if last and (objection := signer.trust.objection(last, tenant)):
-        raise Damaged(tenant, f"its last checkpoint {objection}")
+    if last and (objection := signer.trust.why_untrusted(last, tenant)):
+        raise LogDamaged(tenant, f"its last checkpoint {objection}")
     frontier = tree.frontier(last.size if last else 0)
     if tree.extends_beyond(frontier.size) or (last and frontier.root.hex() != last.root):
-        raise Damaged(tenant, "its tree does not match its last checkpoint")
+        raise LogDamaged(tenant, "its tree does not match its last checkpoint")
     return frontier

@@ -26,7 +26,7 @@ from pawl.domain.errors import PawlError
 from pawl.domain.events import Event
 from pawl.domain.values import Json, stamp, to_json
 from pawl.domain.views import EventView
-from pawl.storage.columns import unindexed
+from pawl.storage.catalog import unindexed
 from pawl.storage.database import Database
 
 BATCH = 200

@@ -45,7 +45,7 @@ class Signed(Exact):
 
     @property
     def is_intact(self) -> bool:
-        """Its own key signed it. Whose key that is, is for `Trust` to say."""
+        """Its own key signed it. Whose key that is, is for `TrustedKeys` to say."""
         try:
             key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.key))
             key.verify(bytes.fromhex(self.signature), self.message)
@@ -61,7 +61,7 @@ class Endorsement(Signed):
     successor: Hex32
 
 
-class Statement(Signed):
+class LogStatement(Signed):
     tenant: Word
     size: Size
     root: Hex32
@@ -69,7 +69,7 @@ class Statement(Signed):
     """From the first key to `key`, so that a statement can be checked on its own."""
 
 
-class Checkpoint(Statement):
+class Checkpoint(LogStatement):
     """The tenant's log had `size` events, and this was their Merkle root."""
 
     record: Literal["checkpoint"] = "checkpoint"
@@ -88,7 +88,7 @@ class Checkpoint(Statement):
             ) from None
 
 
-class Head(Statement):
+class Head(LogStatement):
     """Among those `size` events, this one is the last of its stream. Inclusion proofs cannot show that."""
 
     record: Literal["head"] = "head"
@@ -98,7 +98,7 @@ class Head(Statement):
 
 
 @dataclass(frozen=True)
-class Trust:
+class TrustedKeys:
     """The public keys that the verifier was given. A key that is merely named in a file counts for nothing."""
 
     keys: frozenset[str]
@@ -123,14 +123,14 @@ class Trust:
             f"{path} holds no Ed25519 public key in PEM. `pawl audit public-key` prints one.", code="invalid_audit_file"
         )
 
-    def reaches(self, statement: Statement) -> bool:
+    def reaches(self, statement: LogStatement) -> bool:
         keys = set(self.keys)
         for endorsement in statement.endorsements:
             if endorsement.key in keys and endorsement.is_intact:
                 keys.add(endorsement.successor)
         return statement.key in keys
 
-    def objection(self, statement: Statement, tenant: str) -> str | None:
+    def why_untrusted(self, statement: LogStatement, tenant: str) -> str | None:
         """Why the statement says nothing about this tenant's log, as the rest of a sentence."""
         if not statement.is_intact:
             return "has a signature that does not match it"

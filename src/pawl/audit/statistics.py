@@ -14,7 +14,7 @@ from pawl.audit.event_store import EventQuery
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification
 from pawl.domain.run import ENDED, UNFINISHED
-from pawl.storage.columns import Key, unindexed
+from pawl.storage.catalog import Key, unindexed
 
 CLOSINGS = ("approved", "rejected", "expired")
 """The statuses of the approvals that count as closed."""

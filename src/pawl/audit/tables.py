@@ -5,7 +5,7 @@
 
 from sqlalchemy import BigInteger, Index, Integer, LargeBinary, Text, UniqueConstraint, text
 
-from pawl.storage.columns import Key, Row, Serial, column, copy_options, partial_index, table_of
+from pawl.storage.catalog import Key, Row, Serial, column, copy_options, partial_index, table_of
 
 # The conditions of partial indexes. A query must repeat one word for word to use its index. They leave out what
 # every step writes, so that a step pays for few of them.

@@ -27,7 +27,7 @@ _LAST_RESTORE = (
 )
 
 
-class Restore(NamedTuple):
+class RestorePoint(NamedTuple):
     """The event that records one. The ids that it lost are used again, so no place from before it holds."""
 
     id: int
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
     position: int
     more: bool
     """Read again at once."""
-    restore: Restore | None
+    restore: RestorePoint | None
     """The last before it was read."""
 
 
@@ -90,15 +90,15 @@ def oldest_unread(connection: sa.Connection, name: str) -> str | None:
     return EventQuery(ALL_TENANTS, after_id=position).backlog(connection, 1)[1]
 
 
-def last_restore(connection: sa.Connection) -> Restore | None:
+def last_restore(connection: sa.Connection) -> RestorePoint | None:
     row = connection.execute(_LAST_RESTORE).first()
-    return Restore(*row) if row else None
+    return RestorePoint(*row) if row else None
 
 
 def settled_through(database: Database, after: int, span: int) -> int:
     """An id at most `span` beyond `after`, up to which no event is still to be committed. It blocks."""
     with database.read() as connection:
         newest = newest_id(connection)
-    if newest > after and database.outwait_inserts(tables.events, _PATIENCE_SECONDS):
+    if newest > after and database.wait_for_inserts(tables.events, _PATIENCE_SECONDS):
         return min(newest, after + span)
     return after

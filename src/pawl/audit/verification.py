@@ -1,19 +1,110 @@
-"""The checks that the database, an export and an evidence bundle have in common.
+"""What a verification found, earliest in the log first."""
 
-Nothing here believes its input: any field may hold a value of any type. Damage is a finding, never an exception.
-"""
-
+import math
+from bisect import insort
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.chain import FORMAT_VERSION, GENESIS, Entry, entry_hash, payload_hash
+from pawl.audit.definitions import references
 from pawl.audit.events import Restored
-from pawl.audit.findings import UNSEALED, Findings, LogReport, shown
-from pawl.audit.references import references
-from pawl.audit.statements import Checkpoint, Trust
+from pawl.audit.merkle import Frontier, MerkleNode
+from pawl.audit.statements import Checkpoint, TrustedKeys
 from pawl.domain.events import RunErased
-from pawl.domain.values import digest, stamp
+from pawl.domain.values import Frozen, digest, stamp
+
+MAX_FINDINGS = 20
+
+UNSEALED = 2.0**62
+"""The place of an event that has no leaf yet: after all that have one."""
+LAST = math.inf
+"""The place of what is wrong beside the log rather than in it."""
+
+
+class Finding(Frozen):
+    message: str
+    stream: str | None = None
+    seq: int | None = None
+    """With `stream`: the bad event, where one can be named."""
+    leaves: tuple[int, int] | None = None
+    """The first and last of the leaves that hold the damage, where only they can be named."""
+
+
+class Findings:
+    """Keeps the earliest few, so that a ruined log takes no more memory than a sound one."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[float, Finding]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._kept)
+
+    @property
+    def earliest(self) -> list[Finding]:
+        return [finding for _, finding in self._kept]
+
+    def event(self, place: float, stream: object, seq: int, problem: str) -> None:
+        name = printable(stream)
+        self._keep(place, Finding(message=f"Event {seq} of {name} is bad: {problem}.", stream=name, seq=seq))
+
+    def add(self, message: str, place: float = LAST, leaves: tuple[int, int] | None = None) -> None:
+        self._keep(place, Finding(message=message, leaves=leaves))
+
+    def _keep(self, place: float, finding: Finding) -> None:
+        if finding not in self.earliest:
+            insort(self._kept, (place, finding), key=lambda kept: kept[0])
+            del self._kept[MAX_FINDINGS:]
+
+
+class LogReport(Frozen):
+    tenant: str
+    events: int = 0
+    sealed: int = 0
+    """How many of the events a signed checkpoint covers."""
+    erased: int = 0
+    """How many have had their payloads erased, on the record."""
+    outside_checkpoints: int = 0
+    """How many checkpoints from witnesses or from the auditor it agrees with."""
+    findings: list[Finding] = []
+    gaps: list[str] = []
+    """Losses that the log itself states."""
+    totals_unchecked: str | None = None
+    """Why the totals that rules limit could not be checked against the log."""
+
+
+class Report(Frozen):
+    ok: bool
+    summary: str
+    logs: list[LogReport]
+
+    @classmethod
+    def of(cls, logs: list[LogReport], subject: str = "log") -> Self:
+        if bad := next((log for log in logs if log.findings), None):
+            where = f"Tenant {bad.tenant}: " if len(logs) > 1 else ""
+            return cls(ok=False, summary=where + bad.findings[0].message, logs=logs)
+        events, sealed = sum(log.events for log in logs), sum(log.sealed for log in logs)
+        parts = [pluralize(events, "event") + (f" in {len(logs)} tenants" if len(logs) > 1 else "")]
+        if events > sealed:
+            parts.append(f"{events - sealed:,} not sealed yet")
+        if erased := sum(log.erased for log in logs):
+            parts.append(f"{erased:,} erased")
+        if gaps := sum(len(log.gaps) for log in logs):
+            parts.append(f"with {pluralize(gaps, 'gap')} left by a restore")
+        why = next((log.totals_unchecked for log in logs if log.totals_unchecked), None)
+        unchecked = f" The totals were not checked: {why}." if why else ""
+        return cls(ok=True, summary=f"The {subject} verifies: {', '.join(parts)}.{unchecked}", logs=logs)
+
+
+def pluralize(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(value: object) -> str:
+    """A value from a log under suspicion, fit for one line of a report."""
+    return (value if isinstance(value, str) and value.isprintable() else ascii(value))[:100]
+
 
 _SALT_BYTES = 16
 _ENVELOPE_TYPES = (int, str, str, int, str, str, str, bytes, bytes, bytes)
@@ -46,7 +137,7 @@ class Chain:
 class Verifier:
     """One tenant's log. Streams may be interleaved, but each must come in order."""
 
-    def __init__(self, tenant: str, trust: Trust) -> None:
+    def __init__(self, tenant: str, trust: TrustedKeys) -> None:
         self.tenant = tenant
         self.trust = trust
         self.findings = Findings()
@@ -86,14 +177,14 @@ class Verifier:
         """Each is a version, a kind and a body. Call it after the last event."""
         for version, kind, body in definitions:
             if version not in self.referenced:
-                self.findings.add(f"The definition {shown(version)} is one that no event refers to.")
+                self.findings.add(f"The definition {printable(version)} is one that no event refers to.")
             elif kind != self.referenced[version] or not _is_text(body) or digest(body) != version:
-                self.findings.add(f"The {self.referenced[version]} definition {shown(version)} was changed.")
+                self.findings.add(f"The {self.referenced[version]} definition {printable(version)} was changed.")
         for version in sorted(self.referenced.keys() - {version for version, _, _ in definitions}):
-            self.findings.add(f"The {self.referenced[version]} definition {shown(version)} is missing.")
+            self.findings.add(f"The {self.referenced[version]} definition {printable(version)} is missing.")
 
-    def believes(self, claim: Claim) -> bool:
-        if objection := self.trust.objection(claim.checkpoint, self.tenant):
+    def check_signature(self, claim: Claim) -> bool:
+        if objection := self.trust.why_untrusted(claim.checkpoint, self.tenant):
             self.findings.add(f"The checkpoint {claim.label} {objection}.", UNSEALED)
         return objection is None
 
@@ -190,7 +281,7 @@ class Verifier:
 
 def _gap(entry: Entry, event: Restored, lost_size: int) -> str:
     return (
-        f"The restore at {shown(entry.time)} put the log back to {event.size:,} events, those of a backup. "
+        f"The restore at {printable(entry.time)} put the log back to {event.size:,} events, those of a backup. "
         f"It had reached {lost_size:,}, and what the backup lacks is lost."
     )
 
@@ -201,3 +292,90 @@ def _is_text(value: object) -> bool:
         return isinstance(value, str) and (value.isascii() or bool(value.encode()))
     except UnicodeEncodeError:
         return False
+
+
+class SealCheck:
+    def __init__(self, verifier: Verifier, claims: Iterable[Claim]) -> None:
+        """`claims` come smallest first."""
+        self._verifier = verifier
+        self._findings = verifier.findings
+        self._claims = filter(verifier.check_signature, claims)
+        self._due = next(self._claims, None)
+        self._frontier = Frontier()
+        self._derailed = False
+        """After a gap no root can match, and saying so for each would bury the cause."""
+        self._last: tuple[object, int] = ("", 0)
+        self._suspect: tuple[int, object, int] | None = None
+        self._agreed = {"own": 0, "witness": 0, "auditor": 0}
+
+    def add(self, leaf: object, stream: object, seq: object, entry_hash: object) -> list[MerkleNode]:
+        """Returns the nodes that it completes."""
+        if self._derailed:
+            return []
+        index, self._last = self._frontier.size, (stream, seq if isinstance(seq, int) else 0)
+        self._settle_claims()
+        if leaf == index and isinstance(entry_hash, bytes):
+            return self._frontier.append(entry_hash)
+        self._derailed = True
+        if isinstance(leaf, int) and leaf > index:
+            message = f"The event that was sealed as leaf {index} is missing or out of place."
+            self._findings.add(message, index + 0.75, (index, index))
+        else:
+            self._findings.event(index + 0.25, *self._last, "it is not where it was sealed")
+        return []
+
+    def suspect(self) -> None:
+        """The stored tree has another hash for the last leaf. The next checkpoint tells which of them changed."""
+        self._suspect = self._suspect or (self._frontier.size - 1, *self._last)
+
+    def confirm(self, claim: Claim) -> None:
+        """Hold the leaves so far against a checkpoint that is believed."""
+        size, checkpoint = self._frontier.size, claim.checkpoint
+        if self._derailed:
+            return
+        if checkpoint.size > size:
+            message = (
+                f"The log was cut short: it has {pluralize(size, 'sealed event')}, "
+                f"and the checkpoint {claim.label} of {checkpoint.time} has {checkpoint.size:,}."
+            )
+            self._verifier.contradict(claim, message, size + 0.75, (size, checkpoint.size - 1))
+        elif checkpoint.size < size:
+            self._findings.add(f"The checkpoint {claim.label} is out of place.", size)
+        elif checkpoint.root == self._frontier.root.hex():
+            self._agree(claim)
+        else:
+            self._disagree(claim)
+
+    def finish(self) -> None:
+        self._settle_claims(everything=True)
+        signed, size = self._agreed["own"], self._frontier.size
+        self._verifier.sealed = signed
+        if signed < size and not self._derailed and not self._findings:
+            message = f"Leaves {signed} to {size - 1} claim to be sealed, but no checkpoint covers them."
+            self._findings.add(message, size, (signed, size - 1))
+
+    def _settle_claims(self, *, everything: bool = False) -> None:
+        while self._due and (everything or self._due.checkpoint.size <= self._frontier.size):
+            self.confirm(self._due)
+            self._due = next(self._claims, None)
+
+    def _agree(self, claim: Claim) -> None:
+        self._agreed[claim.origin] = claim.checkpoint.size
+        self._verifier.outside_checkpoints += claim.origin != "own"
+        if self._suspect:
+            self._findings.add(f"The stored tree was changed at leaf {self._suspect[0]}. The event there is intact.")
+            self._suspect = None
+
+    def _disagree(self, claim: Claim) -> None:
+        if claim.origin == "own" and self._suspect:
+            self._findings.event(*self._suspect, "it is not the event that was sealed in its place")
+            return
+        # Whoever has the key can sign the log's own checkpoints anew, so those clear nothing for an outsider's.
+        cleared = [size for origin, size in self._agreed.items() if origin != "own" or claim.origin == "own"]
+        last = claim.checkpoint.size - 1
+        first = min(max(cleared), last)
+        message = (
+            f"The log was rewritten between leaves {first} and {last}: it does not match the checkpoint "
+            f"{claim.label} of {claim.checkpoint.time}. A root does not show which of those events changed."
+        )
+        self._verifier.contradict(claim, message, last + 0.9, (first, last))

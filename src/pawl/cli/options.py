@@ -92,7 +92,7 @@ def decode_text(data: bytes, source: str, option: str) -> str:
 def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
     """Write to standard output or, given a path, atomically to a file that only its owner can read."""
     from pawl.domain.errors import PawlError
-    from pawl.storage.files import write_whole
+    from pawl.storage.files import write_atomically
 
     if path is None:
         sys.stdout.buffer.writelines(chunks)
@@ -102,7 +102,7 @@ def write_out(chunks: Iterable[bytes], path: Path | None) -> None:
             with path.open("wb") as stream:
                 stream.writelines(chunks)
         else:
-            write_whole(path.resolve(), chunks)
+            write_atomically(path.resolve(), chunks)
     except OSError as error:
         raise PawlError(
             f"{path} cannot be written: {error.strerror}. Name another file.", code="file_unwritable"

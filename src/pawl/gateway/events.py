@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.admin_events import AdminEvent, RowChange
 from pawl.audit.chain import Entry
 from pawl.audit.projections import spaced
 from pawl.domain.users import User
@@ -20,8 +20,8 @@ class KeyCreated(AdminEvent):
     by: str
     expires_at: datetime | None = None
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.key,
             digest=self.key_digest,
             tenant=entry.tenant,
@@ -42,8 +42,8 @@ class KeyRevoked(AdminEvent):
     key: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.key, revoked_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.key, revoked_at=entry.time)
 
 
 class UserLinked(AdminEvent):
@@ -59,8 +59,8 @@ class UserLinked(AdminEvent):
     """The admin who said whose account it is, unless it was linked at sign-in."""
     reason: str | None = None
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(id=self.subject, tenant=entry.tenant, actor=self.user.actor)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(id=self.subject, tenant=entry.tenant, actor=self.user.actor)
 
     def introduced_user(self) -> User:
         return self.user
@@ -99,7 +99,7 @@ class UserSeen(AdminEvent):
     until: datetime
     first: bool = False
 
-    def project(self, entry: Entry) -> Change:
+    def project(self, entry: Entry) -> RowChange:
         row = {
             "id": self.user.actor,
             "roles": spaced(list(self.user.roles)),
@@ -107,8 +107,8 @@ class UserSeen(AdminEvent):
             "attributes": to_json(self.user.attributes) if self.user.attributes else None,
         }
         if self.first:
-            return Change.insert(**row, tenant=entry.tenant, blocked_at=None)
-        return Change.update(**row)
+            return RowChange.insert(**row, tenant=entry.tenant, blocked_at=None)
+        return RowChange.update(**row)
 
 
 class UserForgotten(AdminEvent):
@@ -119,8 +119,8 @@ class UserForgotten(AdminEvent):
     actor: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.actor, roles=spaced([]), until=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.actor, roles=spaced([]), until=entry.time)
 
 
 class UserBlocked(AdminEvent):
@@ -130,8 +130,8 @@ class UserBlocked(AdminEvent):
     user: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.actor, blocked_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.actor, blocked_at=entry.time)
 
 
 class UserUnblocked(AdminEvent):
@@ -141,8 +141,8 @@ class UserUnblocked(AdminEvent):
     user: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.actor, blocked_at=None)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.actor, blocked_at=None)
 
 
 class LinkCreated(AdminEvent):
@@ -187,8 +187,8 @@ class CoverNamed(AdminEvent):
     ends_at: datetime
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.cover,
             tenant=entry.tenant,
             absent=self.absent,
@@ -208,8 +208,8 @@ class CoverWithdrawn(AdminEvent):
     cover: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.cover, withdrawn_by=self.by, withdrawn_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.cover, withdrawn_by=self.by, withdrawn_at=entry.time)
 
 
 class VaultKeyRotated(AdminEvent):

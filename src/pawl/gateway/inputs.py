@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pawl.audit.actors import find_actor
 from pawl.domain.errors import InvalidRequest, NotFound
 from pawl.domain.values import Json, NotJson, storable, to_json
-from pawl.storage.paging import PageRequest
+from pawl.storage.sql import PageRequest
 from pawl.workspace.fields import NAME, parse_duration
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}

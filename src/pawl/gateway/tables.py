@@ -2,8 +2,7 @@
 
 from sqlalchemy import BigInteger, Index, Integer, LargeBinary, Text, UniqueConstraint
 
-from pawl.storage.catalog import RunRows, VaultKeyColumn
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, RunRows, VaultKeyColumn, column, table_of
 
 
 class KeyRow(Row, table=True):

@@ -21,7 +21,7 @@ from pydantic import AwareDatetime
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.values import Frozen, JsonObject
 from pawl.net.tls import TlsFileError, read_pem, version_of
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.sections.issuing import Issuing
 
 State: TypeAlias = Literal["signing", "next", "retired", "listed"]
@@ -105,7 +105,7 @@ class ManagedKeys:
     def _save(self, kept: _KeyFile, *, replace: bool) -> None:
         try:
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
-            write_whole(self.path, [kept.model_dump_json().encode()], replace=replace)
+            write_atomically(self.path, [kept.model_dump_json().encode()], replace=replace)
         except OSError as error:
             raise PawlError(f"{self.path} cannot be written: {error.strerror}. Run Pawl as its owner.") from None
 

@@ -13,8 +13,8 @@ from pawl.domain.tools import MAX_ARTIFACT_BYTES, MAX_ARTIFACTS, Artifact, Outco
 from pawl.domain.values import storable
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.runtime import tables
-from pawl.storage.batches import Scan
 from pawl.storage.database import Database, Transaction
+from pawl.storage.sql import Scan
 
 _MEDIA_TYPE = re.compile(r"[a-z]{1,20}/[a-z0-9.+-]{1,100}")
 _NOT_IN_A_NAME = re.compile(r"[^\w .()\[\]+-]|^[ .-]+")
@@ -23,7 +23,7 @@ _LONGEST_NAME = 100
 _artifacts = tables.artifacts.c
 
 
-def vetted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
+def sanitize_artifacts(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
     """With the files that fit the limits, under names that are safe in a log, a header and a folder."""
     if not outcome.artifacts:
         return outcome
@@ -36,14 +36,14 @@ def vetted(outcome: Outcome, redact: Callable[[str], str]) -> Outcome:
     return outcome.model_copy(update={"artifacts": tuple(kept)})
 
 
-def showing(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
+def mark_unmasked(outcome: Outcome, kinds: tuple[str, ...]) -> Outcome:
     """Mark the files of a call that was given names or addresses, as its tool may have written those into them."""
     marks = {"unmasked": True, "for_requester": True, "kinds": kinds}
     marked = (each if each.unmasked else each.model_copy(update=marks) for each in outcome.artifacts)
     return outcome.model_copy(update={"artifacts": tuple(marked)})
 
 
-def keep(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) -> Outcome:
+def store_artifacts(transaction: Transaction, keys: Keys, run_id: str, outcome: Outcome) -> Outcome:
     """Returns the outcome without their content."""
     for artifact in outcome.artifacts:
         transaction.upsert(tables.artifacts, _sealed(keys, run_id, artifact.digest, artifact.content), replace=False)

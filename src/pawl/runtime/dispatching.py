@@ -68,8 +68,8 @@ async def dispatching(
     """
     from pawl.gateway.masking.scanner import Columns
     from pawl.model_runtime.runtime import ReloadingModels
-    from pawl.runtime.dispatcher import Dispatcher
     from pawl.runtime.driver import Driver
+    from pawl.runtime.driver_pool import Dispatcher
     from pawl.runtime.executor import Executor
     from pawl.tools.query.backend import QueryBackend
     from pawl.tools.toolbox import Toolbox

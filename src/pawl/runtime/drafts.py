@@ -15,7 +15,7 @@ from pawl.domain.switches import RunScope
 from pawl.gateway.masking.vault import MAX_VALUES
 
 
-class Readable(Protocol):
+class ReadableDraft(Protocol):
     @property
     def footprint(self) -> RunScope: ...
 
@@ -23,7 +23,7 @@ class Readable(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class AnswerDraft:
     peek: Peek
     shown: Mapping[str, str]
     """The placeholder that each plain one stands for, of those that the model was shown."""
@@ -37,20 +37,20 @@ class Draft:
 
 class Drafts:
     def __init__(self) -> None:
-        self._by_run: dict[str, Draft] = {}
-        self.elsewhere: Callable[[str], Readable | None] | None = None
+        self._by_run: dict[str, AnswerDraft] = {}
+        self.elsewhere: Callable[[str], ReadableDraft | None] | None = None
         """Finds those of the other processes of a cluster."""
 
-    def of(self, run_id: str) -> Readable | None:
+    def of(self, run_id: str) -> ReadableDraft | None:
         return self.here(run_id) or (self.elsewhere(run_id) if self.elsewhere else None)
 
-    def here(self, run_id: str) -> Draft | None:
+    def here(self, run_id: str) -> AnswerDraft | None:
         return self._by_run.get(run_id)
 
     @contextmanager
     def offering(self, run_id: str, footprint: RunScope, shown: Mapping[str, str]) -> Iterator[Callable[[Peek], None]]:
         def offer(peek: Peek) -> None:
-            self._by_run[run_id] = Draft(peek, shown, footprint)
+            self._by_run[run_id] = AnswerDraft(peek, shown, footprint)
 
         try:
             yield offer

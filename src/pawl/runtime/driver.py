@@ -45,7 +45,7 @@ from pawl.kernel.transcript import Transcript
 from pawl.runtime.drafts import survives_masking
 from pawl.runtime.executor import Executor
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.tool_requests import tool_request_for
+from pawl.runtime.tool_calls import tool_request_for
 from pawl.runtime.transaction import RunTransaction
 
 log = structlog.get_logger()

@@ -1,22 +1,26 @@
 """The drivers that one process has at work, whoever hands them their runs."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 import sqlalchemy as sa
 import structlog
 
 from pawl.audit.journal import Commit, Journal
-from pawl.audit.run_store import run_lengths
+from pawl.audit.run_store import DueRuns, run_lengths
 from pawl.domain.errors import Unavailable
 from pawl.domain.switches import Switch, strongest
+from pawl.domain.trees import root_of
+from pawl.domain.values import stamp
 from pawl.runtime.driver import Driver
-from pawl.runtime.switch_store import active_switches
+from pawl.runtime.switch_store import LIFTED_PAUSES, active_switches
 
 log = structlog.get_logger()
 
@@ -24,7 +28,7 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 """How soon a commit by another process is noticed."""
-REST_SECONDS = 30.0
+RETRY_DELAY_SECONDS = 30.0
 """Before a run whose driver broke is tried again."""
 _RECORDING_SECONDS = 3.0
 
@@ -188,3 +192,55 @@ class DriverPool(ABC):
             del self._at_work[driver.run_id][driver]
             if not self._at_work[driver.run_id]:
                 del self._at_work[driver.run_id]
+
+
+class Dispatcher(DriverPool):
+    def __init__(
+        self, journal: Journal, new_driver: Callable[[str], Driver], capacity: int, only: str | None = None
+    ) -> None:
+        """With `only`, it advances that one run's tree and leaves the others for a server."""
+        super().__init__(journal, capacity)
+        self._new_driver = new_driver
+        self._only = only
+        self._resting: dict[str, float] = {}
+        """Runs whose driver broke, and when to try them again."""
+        self._due = DueRuns(LIFTED_PAUSES, root_of(only) if only else None)
+
+    async def serve(self) -> None:
+        async with self._watching():
+            self.started.set()
+            while True:
+                self._start_in_turn(await self._look(self._read) or {})
+                await self._until_next_look()
+
+    def _notice(self, commit: Commit) -> None:
+        super()._notice(commit)
+        if commit.wake_at and commit.stream not in self._at_work and commit.wake_at <= self._journal.clock():
+            self._start(commit.stream, commit.tenant)
+
+    def _read(self, connection: sa.Connection) -> dict[str, list[str]]:
+        """The runs that are due, by tenant, the oldest last."""
+        now, room = stamp(self._journal.clock()), self._slots.capacity + len(self._resting)
+        return self._due.read(connection, now, room)
+
+    def _start_in_turn(self, due: dict[str, list[str]]) -> None:
+        while tenant := self._slots.next_of(due):
+            self._start(due[tenant].pop(), tenant)
+            if not due[tenant]:
+                del due[tenant]
+
+    def _start(self, run_id: str, tenant: str) -> None:
+        if self._draining or run_id in self._at_work or not self._slots.has_room(tenant):
+            return
+        if (self._only and root_of(self._only) != root_of(run_id)) or self._resting.get(run_id, 0) > time.monotonic():
+            return
+        self._resting.pop(run_id, None)
+        self._slots.take(tenant)
+        self._launch(self._new_driver(run_id)).add_done_callback(partial(self._ended, run_id, tenant))
+
+    def _ended(self, run_id: str, tenant: str, task: asyncio.Task[bool]) -> None:
+        if not (task.cancelled() or task.result()):
+            self._resting[run_id] = time.monotonic() + RETRY_DELAY_SECONDS
+        if self._slots.are_full:
+            self._look_now.set()
+        self._slots.free(tenant)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.admin_events import AdminEvent, RowChange
 from pawl.audit.chain import Entry
 from pawl.domain.switches import Mode, Scope
 from pawl.domain.values import JsonObject, to_json
@@ -20,8 +20,8 @@ class SwitchSet(AdminEvent):
     reason: str
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.switch,
             tenant=entry.tenant,
             scope=self.scope,
@@ -43,8 +43,8 @@ class SwitchLifted(AdminEvent):
     by: str
     reason: str = ""
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.switch, lifted_by=self.by, lifted_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.switch, lifted_by=self.by, lifted_at=entry.time)
 
 
 class WorkspaceLoaded(AdminEvent):
@@ -82,8 +82,8 @@ class ServerMet(AdminEvent):
     table_is_shared = True
     server: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(id=self.server, tenant=entry.tenant)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(id=self.server, tenant=entry.tenant)
 
 
 class ToolPinned(AdminEvent):
@@ -97,11 +97,11 @@ class ToolPinned(AdminEvent):
     by: str | None = None
     """The admin who accepted it. Absent at first sight of the server."""
 
-    def project(self, entry: Entry) -> Change:
+    def project(self, entry: Entry) -> RowChange:
         row = _offer(self, entry) | {"pinned": to_json(self.definition), "pinned_version": self.version}
         if self.by is None:
-            return Change.insert(tenant=entry.tenant, server=self.server, tool=self.tool, **row)
-        return Change.update(**row)
+            return RowChange.insert(tenant=entry.tenant, server=self.server, tool=self.tool, **row)
+        return RowChange.update(**row)
 
 
 class ToolOffered(AdminEvent):
@@ -116,11 +116,11 @@ class ToolOffered(AdminEvent):
     definition: JsonObject | None = None
     first: bool = False
 
-    def project(self, entry: Entry) -> Change:
+    def project(self, entry: Entry) -> RowChange:
         row = _offer(self, entry)
         if not self.first:
-            return Change.update(**row)
-        return Change.insert(
+            return RowChange.update(**row)
+        return RowChange.insert(
             tenant=entry.tenant, server=self.server, tool=self.tool, pinned=None, pinned_version=None, **row
         )
 

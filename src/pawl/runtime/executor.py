@@ -23,7 +23,7 @@ from pawl.gateway.masking.masked_fields import content_of, with_content
 from pawl.gateway.masking.scanner import in_scanning_thread
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.kernel.outages import ServiceRequest
-from pawl.runtime.artifacts import vetted
+from pawl.runtime.artifacts import sanitize_artifacts
 from pawl.runtime.recorder import Recorder
 from pawl.runtime.tool_calls import ToolCaller, ToolRequest
 from pawl.tools.toolbox import Toolbox
@@ -114,7 +114,7 @@ class Executor:
         intent, began = tool_request.intent, time.monotonic()
 
         def finished(outcome: Outcome) -> CallFinished:
-            outcome = vetted(outcome, self._scanner.redact)
+            outcome = sanitize_artifacts(outcome, self._scanner.redact)
             fact = CallFinished(call=intent.call, attempt=intent.attempt, outcome=outcome, seconds=_since(began))
             return self._scanner.scan_event(fact, tool_request.tool.result.mask, tool_request.tool.name)
 

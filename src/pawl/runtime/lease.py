@@ -79,7 +79,7 @@ def is_taken(state: Path, database: Database) -> bool:
         return bool(connection.scalar(_HOLDERS, {"lock": locks.LEASE.number()}))
 
 
-def headcount(database: Postgres) -> tuple[int, int]:
+def count_servers(database: Postgres) -> tuple[int, int]:
     """How many processes serve it, and how many of those advance runs."""
     with database.read() as connection:
         return connection.scalar(_HOLDERS, {"lock": locks.LEASE.number()}) or 0, connection.scalar(_WORKERS) or 0

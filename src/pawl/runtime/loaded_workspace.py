@@ -14,9 +14,8 @@ from pawl.domain.values import JsonObject
 from pawl.gateway.gateway import Gateway
 from pawl.kernel.loop import Kernel
 from pawl.policies.policy import Policy
-from pawl.runtime.editions import accepted_edition, load_permitted
+from pawl.runtime.editions import accepted_edition, load_permitted, version_in_force, was_ever_in_force
 from pawl.runtime.lease import is_taken
-from pawl.runtime.loaded_versions import version_in_force, was_ever_in_force
 from pawl.runtime.pins import Pins, count_pins, read_pins
 from pawl.tools.mcp.pinning import with_pins
 from pawl.workspace.model import Version, Workspace

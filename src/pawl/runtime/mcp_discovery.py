@@ -24,12 +24,12 @@ log = structlog.get_logger()
 START_SECONDS = 10.0
 """How long `pawl serve` waits for servers that have never been seen."""
 FIRST_RETRY_SECONDS = 2.0
-RESURVEY_SECONDS = 60.0
+REFRESH_SECONDS = 60.0
 _RELOAD_POLL_SECONDS = 0.25
 
 
 @asynccontextmanager
-async def surveying(system: System) -> AsyncIterator["McpBackend"]:
+async def discovering_tools(system: System) -> AsyncIterator["McpBackend"]:
     """Ask each server now and then, so that a new tool or a mended server is noticed without a call."""
     asked: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
     unseen = servers_of(system.workspace).keys() - system.loaded.pins().by_server.keys()
@@ -51,12 +51,12 @@ async def _follow_workspace(system: System, mcp: "McpBackend", asked: Mapping[st
         toolsets = system.workspace.toolsets
         servers = servers_of(system.workspace)
         mcp.keep_only(servers.values())
-        async with in_background(*(_keep_surveying(system, mcp, servers[name], asked[name]) for name in servers)):
+        async with in_background(*(_poll_server(system, mcp, servers[name], asked[name]) for name in servers)):
             while system.workspace.toolsets is toolsets:  # noqa: ASYNC110 (another thread replaces the workspace)
                 await asyncio.sleep(_RELOAD_POLL_SECONDS)
 
 
-async def _keep_surveying(system: System, mcp: "McpBackend", toolset: Tool, asked: asyncio.Event) -> None:
+async def _poll_server(system: System, mcp: "McpBackend", toolset: Tool, asked: asyncio.Event) -> None:
     told: list[str] = []
     delay = FIRST_RETRY_SECONDS
     while True:
@@ -67,8 +67,8 @@ async def _keep_surveying(system: System, mcp: "McpBackend", toolset: Tool, aske
             for news in (each for each in problems if each not in told):
                 log.warning("MCP server needs attention", server=toolset.name, problem=news)
             told = problems
-        await asyncio.sleep(delay if problem else RESURVEY_SECONDS)
-        delay = min(delay * 2, RESURVEY_SECONDS) if problem else FIRST_RETRY_SECONDS
+        await asyncio.sleep(delay if problem else REFRESH_SECONDS)
+        delay = min(delay * 2, REFRESH_SECONDS) if problem else FIRST_RETRY_SECONDS
 
 
 def _problems(system: System, server: str) -> list[str]:
@@ -77,7 +77,7 @@ def _problems(system: System, server: str) -> list[str]:
     return [*held, *map(str, unoffered(workspace, {server: pins}))]
 
 
-def survey(system: System, names: Collection[str]) -> dict[str, str]:
+def discover_tools(system: System, names: Collection[str]) -> dict[str, str]:
     """Ask these servers, all at once, and record what they say. Returns why each that failed did."""
 
     async def ask_all() -> list[str | None]:
@@ -91,9 +91,9 @@ def survey(system: System, names: Collection[str]) -> dict[str, str]:
     return {name: system.gateway.scanner.redact(why) for name, why in zip(names, problems, strict=True) if why}
 
 
-def meet_servers(system: System, agent: str) -> list[str]:
+def pin_new_servers(system: System, agent: str) -> list[str]:
     """Before a run is started where no server may be up: pin what the agent needs, and say what it will lack."""
     workspace = system.workspace
     listed = [name for each in workspace.tree_of(agent) for name in each.tools] if agent in workspace.agents else ()
     wanted = servers_of(workspace).keys() & {name.partition("__")[0] for name in listed}
-    return list(survey(system, sorted(wanted - system.loaded.pins().by_server.keys())).values())
+    return list(discover_tools(system, sorted(wanted - system.loaded.pins().by_server.keys())).values())

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from pawl.audit.admin_events import AdminEvent, admin_stream
+from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
 from pawl.domain.pins import Described, Listing, Pin
 from pawl.domain.users import DEFAULT_TENANT, KERNEL
-from pawl.runtime.events import ServerMet, ToolOffered, ToolPinned
+from pawl.runtime.events import RefusalsMarked, RefusalsUnmarked, ServerMet, ToolOffered, ToolPinned
 from pawl.runtime.tables import pins, servers
 from pawl.storage import locks
 from pawl.storage.database import Transaction
+from pawl.tools.mcp.config import pin_of
+from pawl.workspace.tools import Tool
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,23 @@ def _news(connection: sa.Connection, server: str, listing: Listing) -> Iterator[
                 server=server, tool=tool, version=now.version, definition=now.definition, first=tool not in last
             )
     yield from (ToolOffered(server=server, tool=tool) for tool in last if last[tool] and tool not in listing)
+
+
+def read_marks(connection: sa.Connection, tenant: str) -> dict[str, RefusalsMarked]:
+    """The latest mark of each tool that has not been unmarked since, by the tool's name."""
+    marks: dict[str, RefusalsMarked] = {}
+    for entry in EventQuery(tenant, [RefusalsMarked.type, RefusalsUnmarked.type]).entries(connection):
+        if entry.stream != admin_stream(tenant):
+            continue
+        if entry.type == RefusalsMarked.type:
+            mark = entry.read(RefusalsMarked)
+            marks[mark.tool] = mark
+        else:
+            marks.pop(entry.read(RefusalsUnmarked).tool, None)
+    return marks
+
+
+def mark_in_force(marks: dict[str, RefusalsMarked], tool: Tool) -> RefusalsMarked | None:
+    """The tool's mark, unless its server has changed the tool since."""
+    mark = marks.get(tool.name)
+    return mark if mark and mark.pin == pin_of(tool) else None

@@ -10,9 +10,9 @@ from pawl.registry import JobGroup, jobs, parts
 from pawl.runtime.background_jobs import in_background
 from pawl.runtime.dispatching import dispatching
 from pawl.runtime.driver_pool import DriverPool
-from pawl.runtime.lease import LeaseTaken, headcount, is_taken, lease
-from pawl.runtime.mcp_discovery import surveying
-from pawl.runtime.shared_keys import share_keys
+from pawl.runtime.lease import LeaseTaken, count_servers, is_taken, lease
+from pawl.runtime.mcp_discovery import discovering_tools
+from pawl.runtime.signing_key import share_keys
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Postgres
 from pawl.storage.schema import rewrite_revision
@@ -20,7 +20,7 @@ from pawl.storage.schema import rewrite_revision
 if TYPE_CHECKING:
     from pawl.runtime.cluster.presence import Presence
 
-_STAND_IN_GRACE = 10.0
+_LOCAL_DRAIN_SECONDS = 10.0
 
 
 @asynccontextmanager
@@ -33,25 +33,25 @@ async def serving(system: System, *, monitoring: bool = False) -> AsyncIterator[
             yield
 
     async with (
-        attending(system) as presence,
+        holding_lease(system) as presence,
         running_jobs(system, "worker"),
-        surveying(system) as mcp,
+        discovering_tools(system) as mcp,
         dispatching(system, mcp=mcp, presence=presence, background_jobs=cluster_jobs) as drivers,
     ):
         yield drivers
 
 
 @asynccontextmanager
-async def attending(system: System) -> AsyncIterator["Presence | None"]:
+async def holding_lease(system: System) -> AsyncIterator["Presence | None"]:
     """All that a server does which advances no runs: it holds or shares the lease, and keeps its workspace current."""
     if not isinstance(system.database, Postgres):
         async with lease(system.state, system.database, "pawl serve"), _feature_lifespans(system):
             yield None
         return
-    from pawl.runtime.cluster.presence import present
+    from pawl.runtime.cluster.presence import join_cluster
     from pawl.runtime.cluster.relay import Relay
 
-    async with present(system.database) as presence:
+    async with join_cluster(system.database) as presence:
         share_keys(system)
         relay = Relay(presence, system.recorder, system.settings.lead_in_chars)
         async with _feature_lifespans(system), in_background(relay.serve()):
@@ -95,7 +95,7 @@ class LocalRunner(AsyncExitStack):
                 share_keys(system)
                 await self.enter_async_context(_feature_lifespans(system))
                 await self.enter_async_context(running_jobs(system, "local_runner"))
-                await self.enter_async_context(dispatching(system, self._only, _STAND_IN_GRACE))
+                await self.enter_async_context(dispatching(system, self._only, _LOCAL_DRAIN_SECONDS))
 
     async def step_down(self) -> None:
         """So that waiting for a person keeps no other run, and no server, from starting."""
@@ -106,7 +106,7 @@ def describe_servers(database: Database, state: Path) -> tuple[bool, str]:
     """Not in order if there are servers, and no worker."""
     if not is_taken(state, database):
         return True, "None is running."
-    processes, workers = headcount(database) if isinstance(database, Postgres) else (1, 1)
+    processes, workers = count_servers(database) if isinstance(database, Postgres) else (1, 1)
     if not workers:
         return False, "No worker is up, so no run advances and nothing is sealed. Start `pawl worker`."
     return True, "One is running." if processes == 1 else f"{processes} are running, {workers} of them with a worker."

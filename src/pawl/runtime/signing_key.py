@@ -1,11 +1,14 @@
 """The key that signs the journal's checkpoints: loading it, making the first, and sharing one in a cluster."""
 
+from functools import partial
+
 from pawl.audit.keyring import Keyring, Signer
 from pawl.audit.sealer import has_checkpoints
 from pawl.domain.errors import PawlError
 from pawl.gateway.gateway import Gateway
+from pawl.runtime.system import System
 from pawl.storage import locks
-from pawl.storage.cluster_state import SHARE_KEYS, SIGNING_KEY, agree, agreed
+from pawl.storage.cluster_state import ISSUER_KEY, SHARE_KEYS, SIGNING_KEY, VAULT_KEY, set_shared_value, shared_value
 from pawl.storage.database import Transaction
 
 
@@ -17,7 +20,7 @@ def signer(gateway: Gateway) -> Signer:
     """Made on first use, but never in place of a lost one: no auditor would know the new key."""
     with gateway.database.read() as connection:
         has_signed = has_checkpoints(connection)
-        is_shared = agreed(connection, SIGNING_KEY) is not None
+        is_shared = shared_value(connection, SIGNING_KEY) is not None
     keys = keyring(gateway)
     if found := keys.load():
         return found
@@ -28,15 +31,42 @@ def signer(gateway: Gateway) -> Signer:
     return keys.create()
 
 
-def agreed_signer(gateway: Gateway, transaction: Transaction) -> Signer:
+def cluster_signer(gateway: Gateway, transaction: Transaction) -> Signer:
     """On PostgreSQL. Once any process has used a key, none may go on with another, unless that succeeds it."""
     transaction.lock(locks.SIGNING_KEY)
-    ours, theirs = signer(gateway), agreed(transaction.connection, SIGNING_KEY)
+    ours, theirs = signer(gateway), shared_value(transaction.connection, SIGNING_KEY)
     if ours.key != theirs:
         if theirs and theirs not in (each.key for each in ours.endorsements):
             raise PawlError(
                 f"{ours.store.path} is not the signing key of this cluster, or is out of date. {SHARE_KEYS}",
                 code="key_file_unusable",
             )
-        agree(transaction, SIGNING_KEY, ours.key)
+        set_shared_value(transaction, SIGNING_KEY, ours.key)
     return ours
+
+
+def share_keys(system: System) -> None:
+    """Raises `PawlError` if one is missing here, or is another."""
+    if system.database.is_shared:
+        system.database.write(partial(_share, system))
+
+
+def _share(system: System, transaction: Transaction) -> None:
+    transaction.lock(locks.SHARED_KEYS)
+    keys = system.gateway.key_file.load(transaction.connection)
+    if not shared_value(transaction.connection, VAULT_KEY):
+        set_shared_value(transaction, VAULT_KEY, keys.current.id)
+    cluster_signer(system.gateway, transaction)
+    if system.issuer.settings.url and not system.issuer.settings.key_file:
+        _share_issuer_key(system, transaction)
+
+
+def _share_issuer_key(system: System, transaction: Transaction) -> None:
+    theirs, path = shared_value(transaction.connection, ISSUER_KEY), system.issuer.own.path
+    if theirs is None:
+        set_shared_value(transaction, ISSUER_KEY, system.issuer.published()[0].id)
+    elif not (path.exists() and system.issuer.published()[0].id == theirs):
+        raise PawlError(
+            f"{path} does not hold the issuer's key of this cluster. {SHARE_KEYS} "
+            "If it is gone for good, run `pawl issuer rotate --revoke`."
+        )

@@ -8,8 +8,7 @@ import sqlalchemy as sa
 from pawl.domain.switches import Switch
 from pawl.domain.values import stamp
 from pawl.runtime.tables import switches
-from pawl.storage.paging import PageRequest, newest_first
-from pawl.storage.prepared import Prepared
+from pawl.storage.sql import PageRequest, Prepared, newest_first
 
 _switches = switches.c
 _COLUMN_NAMES = _switches.keys()

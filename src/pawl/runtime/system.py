@@ -20,7 +20,7 @@ from pawl.gateway.masking.vault_keys import vault_key_file
 from pawl.gateway.quotas import Quotas
 from pawl.kernel.loop import Kernel
 from pawl.registry import parts
-from pawl.runtime.cluster.queue import attend_to
+from pawl.runtime.cluster.queue import schedule_run
 from pawl.runtime.lease import is_taken
 from pawl.runtime.loaded_workspace import LoadedWorkspace
 from pawl.runtime.recorder import Recorder
@@ -60,7 +60,7 @@ class System:
         self.gateway = Gateway(self.journal, identities, self.access, quotas, scanner, key_file, directory)
         observers = [observer for build in parts("run_observers") if (observer := build(self.settings))]
         self.recorder = Recorder(self.gateway, observers)
-        self.recorder.on_saved = attend_to if isinstance(self.database, Postgres) else None
+        self.recorder.on_saved = schedule_run if isinstance(self.database, Postgres) else None
         self.loaded = LoadedWorkspace(self.root, self.state, self.settings, self.gateway, as_written=as_written)
         self.services: dict[object, Any] = {}
         """What each function that is marked `shared_service` has built for this system."""

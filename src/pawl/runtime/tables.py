@@ -2,8 +2,7 @@
 
 from sqlalchemy import BigInteger, Double, Index, LargeBinary, Text
 
-from pawl.storage.catalog import RunRows, VaultKeyColumn
-from pawl.storage.columns import Key, Row, Serial, column, copy_options, table_of
+from pawl.storage.catalog import Key, Row, RunRows, Serial, VaultKeyColumn, column, copy_options, table_of
 
 
 class SwitchRow(Row, table=True):

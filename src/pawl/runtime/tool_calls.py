@@ -4,19 +4,31 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from pawl.domain.errors import Unavailable
+from pawl.audit.journal import Journal, read_entries, replay
+from pawl.audit.run_store import is_last_event
+from pawl.domain.approvals import Approval
+from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.events import CallStarted
+from pawl.domain.placeholders import Values, parse_placeholder, plain_placeholder, unrestricted_values, with_values
+from pawl.domain.run import Run
 from pawl.domain.stop import Stop
-from pawl.domain.tools import Outcome, RunContext
-from pawl.domain.values import JsonObject
+from pawl.domain.switches import RunScope, strongest
+from pawl.domain.tools import Labels, Outcome, RunContext
+from pawl.domain.traces import span_id, trace_id, traceparent_of
+from pawl.domain.values import JsonObject, stamp
+from pawl.gateway.masking.placeholder_transfer import unmask_for_transfer
 from pawl.gateway.masking.vault_keys import Keys
-from pawl.kernel.outages import SHORTEST_PAUSE, ServiceRequest
+from pawl.kernel.arguments import as_queried, as_sent
+from pawl.kernel.calls import RETRIES
+from pawl.kernel.outages import SHORTEST_PAUSE, ServiceRequest, request_for
+from pawl.kernel.results import sandbox_inputs
+from pawl.kernel.strategies.context import StrategyContext
+from pawl.runtime.pins import mark_in_force, read_marks
 from pawl.runtime.recorder import Recorder
-from pawl.runtime.refusals import mark_in_force, read_marks
 from pawl.runtime.result_cache import ResultCache
-from pawl.runtime.stale_admission import is_stale_admission
+from pawl.runtime.switch_store import active_switches
 from pawl.tools.toolbox import Toolbox
 from pawl.workspace.tools import Tool
 
@@ -102,3 +114,106 @@ class ToolCaller:
         with suppress(Unavailable), self._recorder.gateway.journal.database.read() as connection:
             return mark_in_force(read_marks(connection, tenant), tool) is not None
         return False
+
+
+def tool_request_for(
+    ctx: StrategyContext, intent: CallStarted, tool: Tool, values: Values, *, traced: bool = False
+) -> ToolRequest:
+    run, call = ctx.run, ctx.run.calls[intent.call]
+    inputs = sandbox_inputs(run, tool, ctx.tools)
+    if inputs and call.unrestricted:
+        inputs = with_values(inputs, unrestricted_values(values, call.unrestricted))
+    if tool.config.masked_values != "revealed":
+        arguments = unmask_for_transfer(call.arguments, values)
+    else:
+        restored = as_queried if tool.config.binds_values and "[" in call.arguments["sql"] else as_sent
+        arguments = restored(tool, call.arguments, values, run.open_values(values, call.unrestricted))
+    context = RunContext(
+        run.id,
+        run.user.id,
+        run.tenant,
+        run.idempotency_key(call),
+        roles=call.roles,
+        inputs=inputs,
+        traceparent=_traceparent(run, intent) if traced else None,
+        actor=run.user.actor,
+        agent=run.created.agent,
+        call=call.id,
+        labels=Labels(tainted=run.tainted, classification=run.classification),
+        supplied=_supplied(run, values) if tool.config.masked_values == "kept" else {},
+        via=run.user.via,
+        approval=intent.approval,
+        approvers=_approvers(run.approvals[intent.approval]) if intent.approval else (),
+    )
+    return ToolRequest(
+        intent,
+        tool,
+        arguments,
+        context,
+        takes_copy=not call.is_lookup,
+        acted_at=run.acted_at,
+        is_last=call.failures >= RETRIES or call.continued_outage is not None,
+        request=request_for(run, call, tool),
+        # At the end of its wait, a call that could end in doubt is not sent to a service that is still down.
+        is_cleared=call.outage is not None and (tool.repeatable or ctx.now < call.outage.until),
+        seq=run.seq,
+        admitted_at=ctx.now,
+    )
+
+
+def _traceparent(run: Run, intent: CallStarted) -> str:
+    return traceparent_of(trace_id(run.id, run.created.traceparent), span_id(run.id, intent.call, intent.attempt))
+
+
+def _approvers(approval: Approval) -> tuple[str, ...]:
+    return tuple(sorted(approval.votes[voter.actor].by for voter in approval.approvers))
+
+
+def _supplied(run: Run, values: Values) -> dict[str, set[tuple[str, str]]]:
+    return {
+        actor: {
+            (parse_placeholder(placeholder).kind, value.normal)
+            for placeholder, value in values.items()
+            if plain_placeholder(placeholder) in own
+        }
+        for actor, own in run.placeholders.supplied.items()
+    }
+
+
+LATE = timedelta(seconds=0.5)
+_LOOKS = 3
+"""A process that is only overloaded has to send in the end."""
+
+# With the time, since a restore can leave another event at the same place.
+
+
+async def is_stale_admission(
+    journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime, stop: asyncio.Event
+) -> bool:
+    """Whether its run has been killed, or another driver has given the call up. One that is not late costs nothing."""
+    since, looks = admitted_at, 0
+    while looks < _LOOKS and (now := journal.clock()) > since + LATE:
+        with suppress(Unavailable):
+            if stop.is_set() or not await asyncio.to_thread(_stands, journal, run_id, intent, seq, admitted_at):
+                return True
+            since, looks = now, looks + 1
+            continue
+        await asyncio.sleep(LATE.total_seconds())
+    return False
+
+
+def _stands(journal: Journal, run_id: str, intent: CallStarted, seq: int, admitted_at: datetime) -> bool:
+    """Overload makes every call late, so the run is replayed only if something may have happened to it."""
+    with journal.database.read() as connection:
+        switches = active_switches(connection)
+        is_as_admitted = is_last_event(connection, run_id, seq, stamp(admitted_at))
+        if is_as_admitted and not any(switch.mode == "kill" for switch in switches):
+            return True
+        entries = read_entries(connection, run_id)
+    try:
+        run = replay(entries)
+    except PawlError:  # it has been erased, or lost in a restore
+        return False
+    call, switch = run.calls.get(intent.call), strongest(switches, RunScope.of(run))
+    is_killed = run.ending is not None or (switch is not None and switch.mode == "kill")
+    return not is_killed and call is not None and call.stage == "running" and call.attempts == intent.attempt

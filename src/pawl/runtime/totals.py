@@ -23,7 +23,7 @@ from pawl.policies.totals import measure_of
 from pawl.runtime.tables import entries, running
 from pawl.storage import locks
 from pawl.storage.database import Transaction
-from pawl.storage.prepared import Prepared
+from pawl.storage.sql import Prepared
 from pawl.workspace.rules import Rule, Total
 
 Kind: TypeAlias = Literal["call", "unknown", "settled", "entered"]
@@ -54,7 +54,7 @@ _PRUNE = Prepared(
 )
 
 
-class Entry(NamedTuple):
+class TotalEntry(NamedTuple):
     """One amount in a running total."""
 
     run_id: str
@@ -162,11 +162,11 @@ class Totals:
                 )
             if charge.amount == UNKNOWN_TOTAL:
                 meter = self._shared_meter(total_id, charge)
-                entry = Entry(run.id, call_id, meter, run.tenant, time, "unknown", total_id)
+                entry = TotalEntry(run.id, call_id, meter, run.tenant, time, "unknown", total_id)
             else:
                 meter = party_meter(self._keys, run.tenant, total_id, charge.parties)
                 is_masked = charge.rule in masked_rules
-                entry = Entry(run.id, call_id, meter, run.tenant, time, "call", total_id, charge.parts, is_masked)
+                entry = TotalEntry(run.id, call_id, meter, run.tenant, time, "call", total_id, charge.parts, is_masked)
             write_entries(self._transaction, [entry])
 
     def release(self, call_id: str) -> None:
@@ -255,19 +255,19 @@ def has_negative_entry(connection: sa.Connection) -> bool:
     return connection.scalar(negative.limit(1)) is not None
 
 
-def read_entries_of(connection: sa.Connection, tenant: str, total_id: str, start: str) -> list[Entry]:
+def read_entries_of(connection: sa.Connection, tenant: str, total_id: str, start: str) -> list[TotalEntry]:
     """Read a tenant's entries in one total, after `start`."""
     own = sa.select(entries).where(_entries.total == total_id, _entries.time > start, _entries.tenant == tenant)
     return [_entry(row) for row in connection.execute(own)]
 
 
-def read_unassigned_entries(connection: sa.Connection, tenant: str, start: str) -> list[Entry]:
+def read_unassigned_entries(connection: sa.Connection, tenant: str, start: str) -> list[TotalEntry]:
     """Read the entries that do not name their total. They count wherever their meter is in use."""
     query = sa.select(entries).where(_entries.total.is_(None), _entries.time > start, _entries.tenant == tenant)
     return [_entry(row) for row in connection.execute(query)]
 
 
-def write_entries(transaction: Transaction, written: Iterable[Entry]) -> None:
+def write_entries(transaction: Transaction, written: Iterable[TotalEntry]) -> None:
     """Insert entries, each in place of any with the same key."""
     rows = [_row(entry) for entry in written]
     for first in range(0, len(rows), _ROWS_AT_ONCE):
@@ -278,12 +278,12 @@ def _key_check(keys: Keys) -> str:
     return keys.digest("totals")[:16]
 
 
-def _row(entry: Entry) -> dict[str, object]:
+def _row(entry: TotalEntry) -> dict[str, object]:
     row = entry._asdict()
     units, fraction = divmod(row.pop("parts"), PARTS)
     return row | {"units": units, "fraction": fraction, "masked": int(entry.masked)}
 
 
-def _entry(row: sa.Row[*tuple[object, ...]]) -> Entry:
+def _entry(row: sa.Row[*tuple[object, ...]]) -> TotalEntry:
     place = row.run_id, row.call, row.meter, row.tenant, row.time
-    return Entry(*place, row.kind, row.total, row.units * PARTS + row.fraction, bool(row.masked))
+    return TotalEntry(*place, row.kind, row.total, row.units * PARTS + row.fraction, bool(row.masked))

@@ -43,7 +43,7 @@ from pawl.gateway.masking.vault_keys import KeyFile
 from pawl.gateway.quotas import Quotas
 from pawl.registry import parts
 from pawl.runtime import artifacts
-from pawl.runtime.loaded_versions import version_in_force
+from pawl.runtime.editions import version_in_force
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.totals import Totals, require_recount
 from pawl.storage.database import Transaction
@@ -104,10 +104,12 @@ class RunTransaction:
                 event = self._masker().mask_event(self.transaction, event, by_person=actor != KERNEL)
         if outcome and outcome.artifacts and isinstance(event, CallFinished):
             keys = self._guards.key_file.load(self.transaction.connection)
-            outcome = artifacts.vetted(event.outcome, partial(self._masker().redact, self.transaction))
+            outcome = artifacts.sanitize_artifacts(event.outcome, partial(self._masker().redact, self.transaction))
             if (call := self.run.calls[event.call]).unrestricted and not call.child:
-                outcome = artifacts.showing(outcome, call.unrestricted)
-            event = event.model_copy(update={"outcome": artifacts.keep(self.transaction, keys, self.run.id, outcome)})
+                outcome = artifacts.mark_unmasked(outcome, call.unrestricted)
+            event = event.model_copy(
+                update={"outcome": artifacts.store_artifacts(self.transaction, keys, self.run.id, outcome)}
+            )
         started = [call for call in self.run.open_calls.values() if call.started]
         try:
             self.log.append(event, actor)

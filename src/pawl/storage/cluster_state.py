@@ -18,12 +18,12 @@ def is_shared(connection: sa.Connection) -> bool:
     return connection.dialect.name == "postgresql"
 
 
-def agreed(connection: sa.Connection, name: str) -> str | None:
+def shared_value(connection: sa.Connection, name: str) -> str | None:
     """Always None on SQLite, where one process has the last word."""
     return connection.scalar(_VALUE, {"name": name}) if is_shared(connection) else None
 
 
-def agree(transaction: Transaction, name: str, value: str) -> None:
+def set_shared_value(transaction: Transaction, name: str, value: str) -> None:
     transaction.upsert(tables.agreed, {"name": name, "value": value})
 
 

@@ -22,8 +22,8 @@ from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from pawl.domain.errors import PawlError, Unavailable
-from pawl.storage import eviction, postgres_checks, unused_space
-from pawl.storage.postgres_urls import hosts_of, on_the_primary
+from pawl.storage import postgres, unused_space
+from pawl.storage.postgres import hosts_of, on_the_primary
 
 T = TypeVar("T")
 
@@ -61,10 +61,10 @@ class Transaction:
             take = sa.func.pg_advisory_xact_lock_shared if shared else sa.func.pg_advisory_xact_lock
             self.connection.execute(sa.select(take(lock.number(subject))))
 
-    def take_time(self) -> None:
+    def exempt_from_eviction(self) -> None:
         """Keep other processes from taking this one for frozen, however long it is busy between two statements."""
         if self.connection.dialect.name == "postgresql":
-            self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(eviction.UNHURRIED, 0)))
+            self.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(postgres.EXEMPT_LOCK, 0)))
 
     def skip_fsync(self) -> None:
         """Let the commit return before it is on disk, for writes that a crash may forget. SQLite always waits."""
@@ -114,7 +114,7 @@ class Database(ABC):
         """Tell whether a database file is undamaged, by reading every page. Raises `Unavailable` for worse damage."""
         return True
 
-    def outwait_inserts(self, table: Table, seconds: float) -> bool:
+    def wait_for_inserts(self, table: Table, seconds: float) -> bool:
         """Wait until every id that the table has given out is committed or rolled back. False if that took too long."""
         return True
 
@@ -325,9 +325,9 @@ class Postgres(Database):
 
     def check_durability(self) -> list[str]:
         with self.read() as connection:
-            return postgres_checks.check_durability(self.label, connection, self._hosts)
+            return postgres.check_durability(self.label, connection, self._hosts)
 
-    def outwait_inserts(self, table: Table, seconds: float) -> bool:
+    def wait_for_inserts(self, table: Table, seconds: float) -> bool:
         # A lower id may commit later than a higher one. Whoever has drawn one holds a lock on the table until then.
         query = _TABLE_WRITERS.bindparams(table=table.name)
         deadline = time.monotonic() + seconds
@@ -354,7 +354,7 @@ class Postgres(Database):
         """On the caller's thread, since every writer may be waiting for a process that has frozen."""
 
         def stop(transaction: Transaction) -> T:
-            transaction.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(eviction.STOPPING, 0)))
+            transaction.connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(postgres.STOP_LOCK, 0)))
             return work(transaction)
 
         done = threading.Event()
@@ -368,17 +368,17 @@ class Postgres(Database):
         self._writers.shutdown()
         super().close()
 
-    def _configure(self, session: postgres_checks.Session, _record: object) -> None:
+    def _configure(self, session: postgres.Session, _record: object) -> None:
         if not self._has_own_sessions:
             connect = partial(type(session).connect, **self.connection_options)
-            postgres_checks.require_own_session(self.label, session, connect)
+            postgres.require_own_session(self.label, session, connect)
             self._has_own_sessions = True
-        postgres_checks.prepare_session(session)
+        postgres.prepare_session(session)
 
     def _clear_the_way(self, done: threading.Event) -> None:
-        while not done.wait(eviction.LOOK_SECONDS):
+        while not done.wait(postgres.EVICTION_POLL_SECONDS):
             with suppress(Unavailable), self.read() as connection:
-                connection.exec_driver_sql(eviction.EVICT, eviction.URGENTLY)
+                connection.exec_driver_sql(postgres.EVICT, postgres.URGENT_EVICTION)
 
     def _commit(self, work: Callable[[Transaction], T]) -> T:
         with self._explained(), self.engine.begin() as connection:

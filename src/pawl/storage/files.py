@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def write_whole(path: Path, chunks: Iterable[bytes], *, replace: bool = True, mode: int = 0o600) -> None:
+def write_atomically(path: Path, chunks: Iterable[bytes], *, replace: bool = True, mode: int = 0o600) -> None:
     """Without `replace`, a file that is already there is left as it is."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
     partial = Path(name)

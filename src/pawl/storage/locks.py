@@ -15,7 +15,7 @@ SCHEMA = Lock("schema")
 """Held while the schema is migrated."""
 LEASE = Lock("lease")
 """Held for a whole session by each process that serves the database, so that a command can tell that it is served."""
-CHORES = Lock("(chores)")
+CLUSTER_JOBS = Lock("(chores)")
 """Held while the job for a cluster's background work is finished or queued."""
 BASELINES = Lock("baselines")
 """Held by whatever changes a baseline or an alert."""

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from pawl.domain.errors import Conflict, PawlError, Unavailable
 from pawl.storage import locks
 from pawl.storage.database import Database, Postgres, Sqlite, Transaction
-from pawl.storage.departure import Departed, find_departure
-from pawl.storage.postgres_urls import parse_url
+from pawl.storage.move_record import MovedAway, find_move
+from pawl.storage.postgres import parse_url
 
 REVISIONS = ("0016", "0020", "0021")
 """Every migration, oldest first. Listing them here spares each command the import of Alembic."""
@@ -36,8 +36,8 @@ def connect(url: str | None, default: Path) -> Database:
 def upgrade(database: Database, is_served: IsServed = lambda _: False) -> str | None:
     """To `HEAD`, all or nothing. Returns the revision that it found. Of several processes, one does the work."""
     with database.read() as connection:
-        if isinstance(database, Sqlite) and (departure := find_departure(connection)):
-            raise Departed(departure)
+        if isinstance(database, Sqlite) and (departure := find_move(connection)):
+            raise MovedAway(departure)
         if (found := revision(connection)) == HEAD:
             return found
     return database.write(lambda transaction: _migrate(transaction, lambda: is_served(database)))

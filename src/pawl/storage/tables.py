@@ -2,7 +2,7 @@
 
 from sqlalchemy import Text
 
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class AgreedRow(Row, table=True):

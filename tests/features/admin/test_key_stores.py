@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pawl.audit.statements import Trust
+from pawl.audit.statements import TrustedKeys
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.features.admin.backup import make_backup
 from pawl.features.admin.key_stores import examine_keys, move_keys
@@ -115,7 +115,7 @@ def leaks(secrets, *paths):
 
 def verifies(bench, first_key):
     sealing.seal(bench.system)
-    return verify_journal(bench.system, bench.admin, trust=Trust.of([first_key])).ok
+    return verify_journal(bench.system, bench.admin, trust=TrustedKeys.of([first_key])).ok
 
 
 def rotations(bench):

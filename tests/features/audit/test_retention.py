@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from pawl.api.app import create_app
-from pawl.audit import purging, tables
+from pawl.audit import erasure, tables
 from pawl.domain.errors import Conflict, Forbidden, Gone, InvalidRequest, NotFound
 from pawl.domain.events import RunEnded, StepObserved
 from pawl.features.audit import holds, jobs, retention
@@ -87,7 +87,7 @@ def test_erased_text_is_gone_from_sqlites_files(sqlite_bench):
 
 
 def test_a_long_read_is_reported_and_erasing_again_finishes(sqlite_bench, monkeypatch):
-    monkeypatch.setattr(purging, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(erasure, "PATIENCE_SECONDS", 0.1)
     bench = sqlite_bench
     run_id = finished(bench, PRIVATE)
     with bench.system.database.read() as reader:

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from pawl.audit import sealer, tables
 from pawl.audit.key_store import KeyStore
 from pawl.audit.keyring import Keyring
-from pawl.audit.statements import Checkpoint, Trust
-from pawl.audit.tree import Damaged
+from pawl.audit.sealer import LogDamaged
+from pawl.audit.statements import Checkpoint, TrustedKeys
 from pawl.domain.errors import Forbidden, PawlError, Unavailable
 from pawl.features.audit import sealing
 from pawl.features.audit.config import Auditing
@@ -116,7 +116,7 @@ def test_nothing_is_signed_on_top_of_damage(sqlite_bench, harm):
     logs.execute(bench, harm)
     bench.key("b")
     bench.key("b", tenant="zeta")
-    with pytest.raises(Damaged, match="pawl audit verify"):
+    with pytest.raises(LogDamaged, match="pawl audit verify"):
         sealing.seal(bench.system)
     with bench.system.database.read() as connection:
         assert sealer.unsealed_tenants(connection) == {"default"}
@@ -125,7 +125,7 @@ def test_nothing_is_signed_on_top_of_damage(sqlite_bench, harm):
 def test_the_head_of_a_run_that_has_lost_its_end_is_not_signed(sqlite_bench):
     run = logs.approved_run(sqlite_bench)
     logs.execute(sqlite_bench, sa.delete(tables.events).where(logs.events.type == "run.ended"))
-    with pytest.raises(Damaged, match="are missing"):
+    with pytest.raises(LogDamaged, match="are missing"):
         gather_evidence(sqlite_bench.system, sqlite_bench.admin, run)
 
 
@@ -154,7 +154,7 @@ def test_the_first_key_verifies_after_rotations_that_every_tenant_is_told_of(ben
     for _ in range(2):
         sealing.rotate_key(bench.system, bench.admin)
     assert sealing.seal(bench.system)["acme"].key != first.key
-    assert verify_journal(bench.system, outsider, trust=Trust.of([first.key])).ok
+    assert verify_journal(bench.system, outsider, trust=TrustedKeys.of([first.key])).ok
     assert first.kept.seed not in keyring(bench.system.gateway).path.read_text()
     told = logs.entries(bench, "admin:acme")[1:]
     assert [(entry.type, entry.event().by) for entry in told] == [("signing_key.rotated", "kernel")] * 2

@@ -7,7 +7,8 @@ import zipfile
 import pytest
 import sqlalchemy as sa
 
-from pawl.audit import purging, tables
+from pawl.audit import erasure as audit_erasure
+from pawl.audit import tables
 from pawl.domain.errors import Forbidden, Gone, InvalidRequest, NotFound
 from pawl.features.admin.backup import make_backup
 from pawl.features.audit import holds, retention
@@ -335,7 +336,7 @@ def test_sqlites_file_is_rewritten_only_if_its_unused_space_holds_something_eras
 
 def test_a_long_read_makes_it_incomplete(sqlite_bench, monkeypatch):
     bench = sqlite_bench
-    monkeypatch.setattr(purging, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(audit_erasure, "PATIENCE_SECONDS", 0.1)
     look_up(bench, CLEAR)
     with bench.system.database.read() as connection:
         connection.execute(sa.select(tables.events)).first()

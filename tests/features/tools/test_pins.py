@@ -227,7 +227,7 @@ def test_a_hung_server_holds_up_the_start_only_so_long(sqlite_bench, monkeypatch
 
 def test_a_server_that_first_offered_nothing_is_known_all_the_same(sqlite_bench):
     crm = add_server(sqlite_bench, "crm")
-    assert mcp_discovery.meet_servers(sqlite_bench.system, "support") == []
+    assert mcp_discovery.pin_new_servers(sqlite_bench.system, "support") == []
     crm.offer(tool("wipe"))
 
     assert listed(sqlite_bench, ask=True)["crm__wipe"].state == "new"
@@ -316,7 +316,7 @@ def test_names_that_a_server_does_not_offer_are_reported_once_there_are_pins(sql
 
     assert reported() == []
     assert not (bench.root / ".pawl").exists()
-    mcp_discovery.meet_servers(bench.system, "support")
+    mcp_discovery.pin_new_servers(bench.system, "support")
 
     assert [each.file for each in reported()] == ["agents/support.yaml", "policies/rules.yaml", "tools/all.yaml"]
     assert all(each.message.endswith("Did you mean 'crm__wipe'?") and each.line > 1 for each in reported())
@@ -407,7 +407,7 @@ def test_the_example(sqlite_bench, tmp_path):
     init_workspace(root, url=model.url, name="scripted", example="mcp")
     assert run_tests_offline(root).ok
     with System(root) as system:
-        assert mcp_discovery.meet_servers(system, "timekeeper") == []
+        assert mcp_discovery.pin_new_servers(system, "timekeeper") == []
     model.script(call("clock__get_current_time", timezone="Asia/Tokyo"), say("Late."))
 
     assert "+09:00" in pawl(root, "run", "timekeeper", "What time is it in Asia/Tokyo?").stdout

@@ -10,8 +10,7 @@ import structlog
 
 from pawl.audit.actors import known_tenants
 from pawl.audit.keyring import Keyring, Signer
-from pawl.audit.sealer import sealed_tenants
-from pawl.audit.tree import Damaged
+from pawl.audit.sealer import LogDamaged, sealed_tenants
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id, utc_now
@@ -73,7 +72,7 @@ def make_backup(system: System, path: Path) -> Backup:
     signing_key.signer(system.gateway)
     try:
         sealing.seal(system)
-    except (Damaged, Unavailable) as error:  # a damaged log is evidence, and an outage no reason to go without
+    except (LogDamaged, Unavailable) as error:  # a damaged log is evidence, and an outage no reason to go without
         log.error("the backup holds a log that could not be sealed", error=str(error))
     signer, key_file = signing_key.signer(system.gateway), system.gateway.key_file
     return _write(system.database, signer, key_file, path, backup_id, system.journal.clock(), recorded=recorded)

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pawl.audit.key_store import KeyStore, hand_over
+from pawl.audit.key_store import KeyStore, write_key_file
 from pawl.audit.keyring import Keyring, generate
-from pawl.audit.sealer import has_checkpoints
+from pawl.audit.sealer import MerkleTree, has_checkpoints
 from pawl.audit.statements import Checkpoint
-from pawl.audit.tree import Tree
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError
 from pawl.domain.users import DEFAULT_TENANT
 from pawl.domain.values import Frozen, stamp
@@ -64,8 +63,8 @@ def _examine_signing(gateway: Gateway) -> str:
     signer = signing_key.signer(gateway)
     signer.state(Checkpoint, tenant=DEFAULT_TENANT, size=0, root=bytes(32).hex(), time=stamp(gateway.journal.clock()))
     with gateway.database.read() as connection:
-        last = Tree(connection, DEFAULT_TENANT).latest_checkpoint()
-    if last and (objection := signer.trust.objection(last, DEFAULT_TENANT)):
+        last = MerkleTree(connection, DEFAULT_TENANT).latest_checkpoint()
+    if last and (objection := signer.trust.why_untrusted(last, DEFAULT_TENANT)):
         raise PawlError(
             f"The last checkpoint {objection}. Check that {signer.store.path} is this log's key.",
             code="checkpoint_mismatch",
@@ -167,7 +166,7 @@ def _output_for(store: KeyStore, folder: Path | None) -> Path:
 
 
 def _handed_over(store: KeyStore, output: Path, content: str) -> str:
-    hand_over(output, content)
+    write_key_file(output, content)
     if output.resolve() == store.path.resolve():
         return f"Wrote {output}. Keep a copy of it elsewhere, and run `pawl key-stores move` again."
     return f"Wrote {output}. Mount it at {store.mounted}, delete it here, and run `pawl key-stores move` again."

@@ -15,12 +15,10 @@ import sqlalchemy as sa
 from pawl.audit.database_check import check_database, stored_tenants
 from pawl.audit.event_store import EventQuery, events_of, newest_id
 from pawl.audit.filters import ALL_TENANTS
-from pawl.audit.findings import LogReport, Report
 from pawl.audit.journal import Journal
-from pawl.audit.sealer import sealed_tenants
-from pawl.audit.statements import Checkpoint, Trust
-from pawl.audit.tree import Tree
-from pawl.audit.verification import Claim
+from pawl.audit.sealer import MerkleTree, sealed_tenants
+from pawl.audit.statements import Checkpoint, TrustedKeys
+from pawl.audit.verification import Claim, LogReport, Report
 from pawl.domain.errors import Conflict, InvalidRequest, PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, new_id
@@ -34,11 +32,11 @@ from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.signing_key import signer
 from pawl.runtime.system import System, state_folder
 from pawl.storage import locks, schema
+from pawl.storage.archive import replace_all
 from pawl.storage.catalog import declared_tables
-from pawl.storage.copying import replace_all
 from pawl.storage.database import Database, Transaction
-from pawl.storage.departure import Departed, Departure, cancel_departure, find_departure, held_alone, note_departure
-from pawl.storage.postgres_urls import parse_url
+from pawl.storage.move_record import MovedAway, MoveRecord, cancel_move, find_move, open_exclusively, record_move
+from pawl.storage.postgres import parse_url
 from pawl.workspace.loader import load_settings
 from pawl.workspace.variables import VARIABLE, Unset, supply
 
@@ -83,24 +81,24 @@ def move_to_postgres(root: Path, url: str) -> Move:
             f"There is no {file} to move. For a new installation, just set 'database' in pawl.yaml.",
             code="nothing_to_move",
         )
-    with suppress(Departed):
+    with suppress(MovedAway):
         upgrade_schema(root)  # later, this would take the move's own lease for an older server's
     with folder_lease(state, "pawl migrate"), closing(schema.connect(url, file)) as target:
-        with held_alone(file) as source:
-            if (begun := find_departure(source)) and (done := _resume(source, target, begun, destination, file)):
+        with open_exclusively(file) as source:
+            if (begun := find_move(source)) and (done := _resume(source, target, begun, destination, file)):
                 return done
         schema.upgrade(target)
         target.write(partial(_occupy, destination=destination))  # so that a refusal comes before any work
         with System(root) as system:
             job = _Copy(
-                Departure(new_id("move"), destination),
+                MoveRecord(new_id("move"), destination),
                 Journal(target),
                 local_user(system.gateway),
                 sealing.seal(system),
                 signer(system.gateway).trust,
                 sealing.witnesses(system.settings, system.root),
             )
-        with held_alone(file) as source:
+        with open_exclusively(file) as source:
             with _transaction_here(target) as transaction:
                 job.run(source, transaction)
             return _finish(source, job.departure, file)
@@ -108,12 +106,12 @@ def move_to_postgres(root: Path, url: str) -> Move:
 
 @dataclass
 class _Copy:
-    departure: Departure
+    departure: MoveRecord
     journal: Journal
     """The destination's."""
     caller: User
     checkpoints: dict[str, Checkpoint]
-    trust: Trust
+    trust: TrustedKeys
     witnesses: Witnesses
 
     def run(self, source: sa.Connection, transaction: Transaction) -> None:
@@ -130,7 +128,7 @@ class _Copy:
             )
         for tenant in sorted(self.checkpoints.keys() | {DEFAULT_TENANT}):
             self._record(transaction, tenant)
-        note_departure(source, self.departure)
+        record_move(source, self.departure)
 
     def _verify(self, connection: sa.Connection, tenant: str) -> LogReport:
         last = self.checkpoints.get(tenant)
@@ -169,10 +167,10 @@ def _occupy(transaction: Transaction, destination: str) -> None:
         raise Conflict(f"{destination} holds a journal already. Give an empty database.", code="database_not_empty")
 
 
-def _resume(source: sa.Connection, target: Database, begun: Departure, destination: str, file: Path) -> Move | None:
+def _resume(source: sa.Connection, target: Database, begun: MoveRecord, destination: str, file: Path) -> Move | None:
     """None if the destination never committed, and the file is in use again."""
     if begun.arrived or begun.destination != destination:
-        raise Departed(begun)
+        raise MovedAway(begun)
 
     def has_arrived(transaction: Transaction) -> bool:
         transaction.lock(locks.LEASE, shared=True)  # its commit may still be under way
@@ -184,13 +182,13 @@ def _resume(source: sa.Connection, target: Database, begun: Departure, destinati
 
     if target.write(has_arrived):
         return _finish(source, begun, file)
-    cancel_departure(source)
+    cancel_move(source)
     return None
 
 
-def _finish(source: sa.Connection, departure: Departure, file: Path) -> Move:
-    note_departure(source, departure._replace(arrived=True))
-    found = (Tree(source, tenant).latest_checkpoint() for tenant in sorted(sealed_tenants(source)))
+def _finish(source: sa.Connection, departure: MoveRecord, file: Path) -> Move:
+    record_move(source, departure._replace(arrived=True))
+    found = (MerkleTree(source, tenant).latest_checkpoint() for tenant in sorted(sealed_tenants(source)))
     return Move(
         id=departure.move,
         destination=departure.destination,

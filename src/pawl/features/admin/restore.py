@@ -19,8 +19,8 @@ from pawl.audit.events import Restored
 from pawl.audit.filters import ALL_TENANTS
 from pawl.audit.keyring import Signer, identity_in
 from pawl.audit.run_store import RunQuery, fence_drivers, highest_epoch
+from pawl.audit.sealer import LogDamaged, MerkleTree
 from pawl.audit.statements import Checkpoint
-from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import InvalidRequest, PawlError
 from pawl.domain.events import ApprovalClosed, RunPaused
 from pawl.domain.run import UNFINISHED
@@ -51,8 +51,7 @@ from pawl.runtime.system import System, state_folder
 from pawl.runtime.totals import require_recount
 from pawl.runtime.transaction import RunTransaction
 from pawl.storage import cluster_state, locks
-from pawl.storage.archive import Manifest, open_archive
-from pawl.storage.copying import replace_all
+from pawl.storage.archive import Manifest, open_archive, replace_all
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
@@ -102,7 +101,7 @@ def restore(
     with open_archive(path, state_folder(root)) as (archive, manifest):
         trust = identity_in(manifest.signing_key).trust
         for file, checkpoint in zip(checkpoints, held_outside, strict=True):
-            if objection := trust.objection(checkpoint, checkpoint.tenant):
+            if objection := trust.why_untrusted(checkpoint, checkpoint.tenant):
                 raise InvalidRequest(
                     f"The checkpoint {file} is not of this backup's log: it {objection}.", code="checkpoint_mismatch"
                 )
@@ -138,7 +137,7 @@ class _Restore:
 
     def run(self, transaction: Transaction) -> Restoration:
         connection, gateway = transaction.connection, self.system.gateway
-        transaction.take_time()
+        transaction.exempt_from_eviction()
         transaction.lock(locks.TAILS)
         exclude_admissions(transaction)
         witnessed = (
@@ -205,15 +204,15 @@ class _Restore:
 
     def _newest_checkpoint(self, connection: sa.Connection, tenant: str, signer: Signer) -> Checkpoint | None:
         found = [sealing.newest_witnessed(self.system, tenant), *self.held_outside]
-        with suppress(Damaged):
-            found.append(Tree(connection, tenant).latest_checkpoint())
-        ours = [checkpoint for checkpoint in found if checkpoint and not signer.trust.objection(checkpoint, tenant)]
+        with suppress(LogDamaged):
+            found.append(MerkleTree(connection, tenant).latest_checkpoint())
+        ours = [checkpoint for checkpoint in found if checkpoint and not signer.trust.why_untrusted(checkpoint, tenant)]
         return max(ours, key=lambda checkpoint: (checkpoint.time, checkpoint.size), default=None)
 
     def _record(
         self, transaction: Transaction, tenant: str, newest: Checkpoint | None, erasures: RepeatedErasures
     ) -> Gap | None:
-        tree = Tree(transaction.connection, tenant)
+        tree = MerkleTree(transaction.connection, tenant)
         kept = tree.latest_checkpoint()
         size = kept.size if kept else 0
         extended = newest and newest.size <= size and tree.frontier(newest.size).root.hex() == newest.root

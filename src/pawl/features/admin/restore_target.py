@@ -23,7 +23,7 @@ from pawl.runtime.lease import folder_lease, is_taken
 from pawl.runtime.system import System, state_folder
 from pawl.storage.archive import Manifest
 from pawl.storage.database import Transaction
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.storage.locks import exclude_admissions
 from pawl.workspace.loader import load_settings
 
@@ -146,6 +146,6 @@ def _adopt_key(keyring: Keyring, signing_key: str, undo: ExitStack) -> None:
     """The key that is here stays if it descends from the backup's: outside checkpoints may be signed by it."""
     before = keyring.store.read()
     if not identity_in(before).descends_from(identity_in(signing_key)):
-        write_whole(keyring.path.with_name(new_id("replaced")), [before.encode()])
+        write_atomically(keyring.path.with_name(new_id("replaced")), [before.encode()])
         keyring.store.write(signing_key)
         undo.callback(keyring.store.write, before)

@@ -9,9 +9,9 @@ from pydantic import Field
 from pawl.api.dependencies import Body, Caller, Cursor, GatewayDep, Limit, SystemDep
 from pawl.api.problems import documented
 from pawl.audit.evidence import Bundle
-from pawl.audit.findings import Report
 from pawl.audit.search import Hit
 from pawl.audit.statements import Checkpoint
+from pawl.audit.verification import Report
 from pawl.console.downloads import JsonLines
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.views import Page
@@ -79,7 +79,6 @@ def rotate_signing_key(system: SystemDep, caller: Caller) -> sealing.PublicKeys:
     return sealing.rotate_key(system, caller)
 
 
-# MERGED Routes for searching the audit log.
 search_router = APIRouter(prefix="/audit/events", tags=["Audit"], responses=documented(403))
 
 _MEDIA_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
@@ -115,7 +114,6 @@ def _terms(query: Search) -> Search:
     return Search(**query.model_dump(include=set(Search.model_fields)))
 
 
-# MERGED Routes for erasure and legal holds.
 retention_router = APIRouter(prefix="/audit", tags=["Retention"], responses=documented(403))
 
 

@@ -13,7 +13,7 @@ from pawl.features.erasure.cli import NOT_PURGED
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from pawl.audit.findings import Report
+    from pawl.audit.verification import Report
     from pawl.features.audit.holds import Hold, HoldScope
 
 app = typer.Typer(name="audit", help="Verify, export and search the audit log.", no_args_is_help=True)
@@ -37,9 +37,9 @@ def verify(
 ) -> None:
     """Check that nothing has been changed: in the workspace's database or, offline, in a file."""
     from pawl.audit.file_check import check_file, held_claims
-    from pawl.audit.statements import Trust
+    from pawl.audit.statements import TrustedKeys
 
-    trust, held = Trust.read(public_key) if public_key else None, held_claims(checkpoint or ())
+    trust, held = TrustedKeys.read(public_key) if public_key else None, held_claims(checkpoint or ())
     if file:
         if trust is None:
             problem = "a file cannot vouch for itself. Give the key from `pawl audit public-key`."
@@ -184,9 +184,6 @@ def _write_json(value: "BaseModel", path: Path | None = None) -> None:
     write_out([json.dumps(value.model_dump(mode="json"), indent=2).encode(), b"\n"], path)
 
 
-# MERGED The command that searches the audit log.
-
-
 @app.command()
 def search(
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Literal, in any case.")] = None,
@@ -228,8 +225,6 @@ def search(
     headers = ("stream", "seq", "time", "type", "by", "agent", "tool", "decision")
     return output.table(headers, rows, empty="No event matches.", cursor=page.next)
 
-
-# MERGED Commands that erase runs, and that hold them back from erasure.
 
 OptionalRun = Annotated[str | None, typer.Argument(metavar="[RUN]")]
 

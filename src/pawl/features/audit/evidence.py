@@ -6,11 +6,11 @@ from typing import Literal
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import hash_and_leaf
 from pawl.audit.events import AuditRead
-from pawl.audit.evidence import Bundle, Consistency, gather, prove_consistency
+from pawl.audit.evidence import Bundle, Consistency, build_bundle, prove_consistency
 from pawl.audit.export import export_lines
 from pawl.audit.run_store import RunQuery
+from pawl.audit.sealer import LogDamaged, MerkleTree
 from pawl.audit.statements import Checkpoint
-from pawl.audit.tree import Damaged, Tree
 from pawl.domain.classification import highest
 from pawl.domain.errors import NotFound
 from pawl.domain.users import User
@@ -46,7 +46,9 @@ def gather_evidence(system: System, caller: User, run_id: str, since: int | None
     record_reading(system.gateway, caller, "evidence", run=run_id)
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
         require_cleared(system.access, connection, caller, run_id)
-        return gather(connection, run_id, checkpoint, signer(system.gateway), stamp(system.journal.clock()), since)
+        return build_bundle(
+            connection, run_id, checkpoint, signer(system.gateway), stamp(system.journal.clock()), since
+        )
 
 
 def inclusion_proof(system: System, caller: User, stream: str, seq: int) -> InclusionProof:
@@ -57,15 +59,15 @@ def inclusion_proof(system: System, caller: User, stream: str, seq: int) -> Incl
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
         found, leaf = hash_and_leaf(connection, caller.tenant, stream, seq) or (None, None)
         if not (isinstance(found, bytes) and isinstance(leaf, int)):
-            raise Damaged(caller.tenant, f"event {seq} of {stream} cannot be read")
-        proof = Tree(connection, caller.tenant).inclusion_proof(leaf, checkpoint.size)
+            raise LogDamaged(caller.tenant, f"event {seq} of {stream} cannot be read")
+        proof = MerkleTree(connection, caller.tenant).inclusion_proof(leaf, checkpoint.size)
     return InclusionProof(stream=stream, seq=seq, hash=found.hex(), leaf=leaf, proof=proof, checkpoint=checkpoint)
 
 
 def consistency_proof(system: System, caller: User, since: int) -> ConsistencyProof:
     system.access.require(caller, "read the audit log")
     with sealed_view(system, caller.tenant) as (connection, checkpoint):
-        found = prove_consistency(Tree(connection, caller.tenant), checkpoint, since)
+        found = prove_consistency(MerkleTree(connection, caller.tenant), checkpoint, since)
     return ConsistencyProof(since=since, proof=found.proof, checkpoint=checkpoint)
 
 
@@ -79,7 +81,6 @@ def _require_event(database: Database, caller: User, stream: str, seq: int) -> N
             )
 
 
-# MERGED Taking a copy of the audit log.
 _CHUNK_BYTES = 64 * 1024
 
 

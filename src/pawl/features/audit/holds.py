@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import sqlalchemy as sa
 
 from pawl.audit.actors import find_actor
+from pawl.audit.erasure import find_hold, page_of_holds
 from pawl.audit.events import HoldPlaced, HoldReleased
-from pawl.audit.hold_store import find_hold, page_of_holds
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound
 from pawl.domain.users import User
 from pawl.domain.values import Frozen, new_id

@@ -12,7 +12,7 @@ from pawl.console.parts import ConsoleParts, MenuEntry
 from pawl.domain.errors import InvalidRequest
 from pawl.domain.events import event_types
 from pawl.domain.values import JsonObject, to_json
-from pawl.features.audit import evidence, sealing, search, status
+from pawl.features.audit import evidence, sealing, search, verification
 from pawl.features.audit.search import ExportFormat, Search
 
 router = APIRouter(prefix="/audit")
@@ -85,7 +85,7 @@ def review(
 
 @router.post("/verify")
 def verify(ctx: PageDep) -> Response:
-    status.start_verification(ctx.system, ctx.user)
+    verification.start_verification(ctx.system, ctx.user)
     return ctx.redirect("/audit")
 
 
@@ -122,7 +122,7 @@ def download_evidence(ctx: PageDep, run_id: str) -> Response:
 
 
 def _state(ctx: PageContext) -> Response:
-    seal, last = status.get_seal(ctx.system, ctx.user), status.last_verification(ctx.system, ctx.user)
+    seal, last = verification.get_seal(ctx.system, ctx.user), verification.last_verification(ctx.system, ctx.user)
     return ctx.render("audit.html", seal=seal, verification=last, terms={}, types=_types())
 
 

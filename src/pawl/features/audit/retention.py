@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 import structlog
 
-from pawl.audit import erasure, notes, purging
+from pawl.audit import erasure, notes
 from pawl.audit.actors import known_tenants
 from pawl.audit.filters import ALL_TENANTS, Tenants
 from pawl.audit.journal import Journal, read_entries, replay
@@ -164,7 +164,7 @@ class _Sweep:
     def erase_search(self, tenant: str, note_id: str) -> None:
         """Erase the text of a recorded search, unless it is held, damaged or gone already."""
         journal, database = self.system.journal, self.system.database
-        with suppress(erasure.Held, NotFound, ValueError):
+        with suppress(erasure.UnderLegalHold, NotFound, ValueError):
             with database.read() as connection:  # outside a dry run, this only saves a transaction
                 notes.require_erasable_note(connection, tenant, note_id)
             if not self.dry_run:
@@ -183,14 +183,14 @@ class _Sweep:
             unsettled=self.unsettled,
             unreadable=self.unreadable,
             copies_in=copies_in[:MAX_LISTED],
-            purged=self.dry_run or purging.purge(self.system.database),
+            purged=self.dry_run or erasure.purge(self.system.database),
         )
 
     def erase_if_possible(self, tenant: str, run_id: str) -> bool:
         """Erase a run, or else count why it cannot be and return False."""
         try:
             self.erase(tenant, run_id)
-        except erasure.Held:
+        except erasure.UnderLegalHold:
             self.held += 1
         except Conflict:
             self.unsettled += 1

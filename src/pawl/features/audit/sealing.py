@@ -12,10 +12,10 @@ from pawl.audit import sealer
 from pawl.audit.admin_events import admin_stream
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import Journal
-from pawl.audit.key_store import hand_over
+from pawl.audit.key_store import write_key_file
 from pawl.audit.keyring import Signer
+from pawl.audit.sealer import LogDamaged, MerkleTree
 from pawl.audit.statements import Checkpoint, Endorsement, to_pem
-from pawl.audit.tree import Damaged, Tree
 from pawl.domain.errors import Forbidden, InvalidRequest, NotFound, PawlError, Unavailable
 from pawl.domain.events import RunErased
 from pawl.domain.users import DEFAULT_TENANT, KERNEL, User
@@ -24,7 +24,7 @@ from pawl.features.audit.config import AuditSettings
 from pawl.features.audit.events import SigningKeyRotated
 from pawl.features.audit.witnesses import Witnesses, newest_first
 from pawl.gateway.gateway import Gateway
-from pawl.runtime.signing_key import agreed_signer, keyring, signer
+from pawl.runtime.signing_key import cluster_signer, keyring, signer
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
@@ -47,7 +47,7 @@ def witnesses(settings: Settings, root: Path) -> Witnesses:
 
 
 def seal(system: System) -> dict[str, Checkpoint]:
-    """Each tenant's latest checkpoint. Raises `Damaged` for a log that cannot be sealed, once the others are."""
+    """Each tenant's latest checkpoint. Raises `LogDamaged` for a log that cannot be sealed, once the others are."""
     latest, refusals = _seal_all(system.gateway)
     witnesses(system.settings, system.root).publish(list(latest.values()))
     if refusals:
@@ -62,7 +62,7 @@ def newest_witnessed(system: System, tenant: str) -> Checkpoint | None:
     for path in newest_first(witnesses(system.settings, system.root).files(tenant)):
         with suppress(InvalidRequest):
             checkpoint = Checkpoint.read(path)
-            if not found.trust.objection(checkpoint, tenant):
+            if not found.trust.why_untrusted(checkpoint, tenant):
                 return checkpoint
     return None
 
@@ -74,7 +74,7 @@ def sealed_view(system: System, tenant: str) -> Iterator[tuple[sa.Connection, Ch
     for _ in range(_VIEW_ATTEMPTS):
         _seal_tenant(system.gateway, tenant)
         with system.database.read() as connection:
-            if (checkpoint := Tree(connection, tenant).latest_checkpoint()) is None:
+            if (checkpoint := MerkleTree(connection, tenant).latest_checkpoint()) is None:
                 raise NotFound(f"The tenant '{tenant}' has no events yet. Check its name.", code="tenant_not_found")
             if not erasing.exists(connection):
                 witnesses(system.settings, system.root).publish([checkpoint])
@@ -116,7 +116,7 @@ def rotate_key(system: System, caller: User, output: Path | None = None) -> Publ
     current = signer(system.gateway)
     if output:
         heir = current.successor(_now(system.journal))
-        hand_over(output, heir.kept.model_dump_json())
+        write_key_file(output, heir.kept.model_dump_json())
         return _public(heir)
     heir = keyring(system.gateway).rotate(
         _now(system.journal), lambda endorsement: system.database.write(partial(record, endorsement))
@@ -135,12 +135,12 @@ def _now(journal: Journal) -> str:
 
 def _seal_tenant(gateway: Gateway, tenant: str) -> None:
     is_shared = gateway.database.is_shared
-    current = gateway.database.write(partial(agreed_signer, gateway)) if is_shared else signer(gateway)
+    current = gateway.database.write(partial(cluster_signer, gateway)) if is_shared else signer(gateway)
     if current.store.mounted and current.endorsements:
         _record_mounting(gateway.journal, tenant, current.endorsements)
     while True:
         with gateway.database.read() as connection:
-            draft = sealer.draft_batch(connection, tenant, current, gateway.journal.clock)
+            draft = sealer.sign_batch(connection, tenant, current, gateway.journal.clock)
         if draft is None:
             return
         if gateway.database.write(partial(sealer.seal_batch, draft=draft)) and len(draft.events) < sealer.BATCH:
@@ -152,7 +152,7 @@ def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsem
     told = EventQuery(tenant, [SigningKeyRotated.type])
 
     def untold(connection: sa.Connection) -> list[Endorsement]:
-        last = Tree(connection, tenant).latest_checkpoint()
+        last = MerkleTree(connection, tenant).latest_checkpoint()
         since = endorsements[len(last.endorsements) :] if last else ()
         recorded = "".join(entry.payload or "" for entry in told.entries(connection)) if since else ""
         return [each for each in since if each.successor not in recorded]
@@ -169,7 +169,7 @@ def _record_mounting(journal: Journal, tenant: str, endorsements: tuple[Endorsem
         journal.database.write(record)
 
 
-def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[Damaged]]:
+def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[LogDamaged]]:
     with gateway.database.read() as connection:
         waiting, sealed = sealer.unsealed_tenants(connection), sealer.sealed_tenants(connection)
     latest, refusals = {}, []
@@ -178,12 +178,12 @@ def _seal_all(gateway: Gateway) -> tuple[dict[str, Checkpoint], list[Damaged]]:
             if tenant in waiting:
                 _seal_tenant(gateway, tenant)
             with gateway.database.read() as connection:
-                checkpoint = Tree(connection, tenant).latest_checkpoint()
-            if checkpoint and (objection := signer(gateway).trust.objection(checkpoint, tenant)):
-                raise Damaged(tenant, f"its last checkpoint {objection}")
+                checkpoint = MerkleTree(connection, tenant).latest_checkpoint()
+            if checkpoint and (objection := signer(gateway).trust.why_untrusted(checkpoint, tenant)):
+                raise LogDamaged(tenant, f"its last checkpoint {objection}")
             if checkpoint:
                 latest[tenant] = checkpoint
-        except Damaged as refusal:
+        except LogDamaged as refusal:
             refusals.append(refusal)
     return latest, refusals
 

@@ -11,7 +11,7 @@ import structlog
 from pawl.audit.statements import Checkpoint
 from pawl.domain.errors import PawlError
 from pawl.net.tls import Tls
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.fields import NAME, is_url
 from pawl.workspace.sections.network import Network
 
@@ -28,7 +28,7 @@ def file_name(checkpoint: Checkpoint) -> str:
     return f"{checkpoint.size:016}-{re.sub('[-:.]', '', checkpoint.time)}-{checkpoint.root[:8]}.json"
 
 
-class Folder:
+class FolderWitness:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.label = str(path)
@@ -37,7 +37,7 @@ class Folder:
         path = self.path / checkpoint.tenant / file_name(checkpoint)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, [checkpoint.model_dump_json().encode(), b"\n"], replace=False, mode=0o444)
+            write_atomically(path, [checkpoint.model_dump_json().encode(), b"\n"], replace=False, mode=0o444)
 
     def tenants(self) -> set[str]:
         return {path.name for path in _children(self.path) if NAME.fullmatch(path.name) and self.files(path.name)}
@@ -46,7 +46,7 @@ class Folder:
         return [path for path in _children(self.path / tenant) if _FILE_NAME.fullmatch(path.name)]
 
 
-class Address:
+class HttpWitness:
     def __init__(self, url: str) -> None:
         self._url = urlsplit(url)
         self.label = self._url.hostname or ""  # the rest may hold a credential
@@ -76,12 +76,14 @@ class Witnesses:
     """Remembers what each has been given, so that asking again costs nothing unless one had failed."""
 
     def __init__(self, root: Path, places: Iterable[str]) -> None:
-        self._all = [Address(place) if is_url(place) else Folder(root / Path(place).expanduser()) for place in places]
-        self._given: dict[tuple[Folder | Address, str], Checkpoint] = {}
+        self._all = [
+            HttpWitness(place) if is_url(place) else FolderWitness(root / Path(place).expanduser()) for place in places
+        ]
+        self._given: dict[tuple[FolderWitness | HttpWitness, str], Checkpoint] = {}
 
     @property
-    def folders(self) -> list[Folder]:
-        return [witness for witness in self._all if isinstance(witness, Folder)]
+    def folders(self) -> list[FolderWitness]:
+        return [witness for witness in self._all if isinstance(witness, FolderWitness)]
 
     def publish(self, checkpoints: list[Checkpoint]) -> None:
         """A failure is logged, not raised. A later checkpoint covers all that a missed one did."""

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.admin_events import AdminEvent, RowChange
 from pawl.audit.chain import Entry
 from pawl.domain.users import KERNEL
 from pawl.domain.values import Frozen
@@ -72,8 +72,8 @@ class BaselineLearnt(AdminEvent):
     anchor: str | None = None
     profile: Profile
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             **_baseline_row(self, entry), version=self.version, anchor=self.anchor, reason="", set_by=KERNEL
         )
 
@@ -88,8 +88,8 @@ class BaselinePinned(AdminEvent):
     by: str
     profile: Profile
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             **_baseline_row(self, entry), version=None, anchor=None, reason=self.reason, set_by=self.by
         )
 
@@ -114,8 +114,8 @@ class BaselineUnpinned(AdminEvent):
     reason: str = ""
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.baseline, unpinned_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.baseline, unpinned_at=entry.time)
 
 
 class AlertRaised(AdminEvent):
@@ -129,9 +129,9 @@ class AlertRaised(AdminEvent):
     action: Action | None = None
     finding: Finding
 
-    def project(self, entry: Entry) -> Change:
+    def project(self, entry: Entry) -> RowChange:
         unset = dict.fromkeys(("switch", "acknowledged_by", "acknowledged_at", "reason", "recovered_at"))
-        return Change.insert(
+        return RowChange.insert(
             **_alert_row(self),
             tenant=entry.tenant,
             agent=self.agent,
@@ -153,8 +153,8 @@ class AlertUpdated(AdminEvent):
     action: Action | None = None
     finding: Finding
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(**_alert_row(self))
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(**_alert_row(self))
 
 
 def _alert_row(event: AlertRaised | AlertUpdated) -> dict[str, Any]:
@@ -174,8 +174,8 @@ class AlertActed(AdminEvent):
     alert: str
     switch: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.alert, switch=self.switch)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.alert, switch=self.switch)
 
 
 class AlertAcknowledged(AdminEvent):
@@ -186,8 +186,8 @@ class AlertAcknowledged(AdminEvent):
     reason: str = ""
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.alert, acknowledged_by=self.by, acknowledged_at=entry.time, reason=self.reason)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.alert, acknowledged_by=self.by, acknowledged_at=entry.time, reason=self.reason)
 
 
 class AlertRecovered(AdminEvent):
@@ -197,5 +197,5 @@ class AlertRecovered(AdminEvent):
     table = tables.alerts
     alert: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.alert, recovered_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.alert, recovered_at=entry.time)

@@ -17,7 +17,7 @@ from pawl.features.baselines.measures import Sample
 from pawl.features.baselines.tables import alerts, baselines, samples, watches
 from pawl.runtime import switch_store
 from pawl.storage.database import Transaction
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 _WATCH = TypeAdapter(Watch)
 _SAMPLE = TypeAdapter(Sample)

@@ -22,7 +22,7 @@ from pawl.features.chat.service import ChatTurn, Told
 from pawl.features.masking.reveals import callers_values
 from pawl.features.runs import streaming
 from pawl.gateway.visibility import read_run
-from pawl.runtime.drafts import Readable
+from pawl.runtime.drafts import ReadableDraft
 from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 
@@ -153,11 +153,11 @@ class _Follower:
         is_old = outage is not None and self._system.journal.clock() - outage.since >= OUTAGE_PATIENCE
         return is_old and not self._masked
 
-    def _read_draft(self) -> tuple[Readable | None, str]:
+    def _read_draft(self) -> tuple[ReadableDraft | None, str]:
         draft = self._system.recorder.drafts.of(self._run_id) if self._drafts else None
         return draft, draft.text(self._lead_in) if draft else ""
 
-    def _is_switched_off(self, draft: Readable) -> bool:
+    def _is_switched_off(self, draft: ReadableDraft) -> bool:
         """A switch is acknowledged before every run that it reaches has recorded it."""
         with self._system.database.read() as connection:
             return strongest(active_switches(connection), draft.footprint) is not None

@@ -2,8 +2,7 @@
 
 from sqlalchemy import Index, Text
 
-from pawl.storage.catalog import RunRows
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, RunRows, column, table_of
 
 
 class ChatTurnRow(Row, table=True):

@@ -106,7 +106,7 @@ class Eraser:
         changes = Changes(transaction, self.caller.tenant)
         found = changes.find(matching(id=copy.id))
         if changes.held(found):
-            raise erasure.Held(f"A legal hold covers {copy.id}.")
+            raise erasure.UnderLegalHold(f"A legal hold covers {copy.id}.")
         if copy.place == "memory":
             changes.drop(found)
             return

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from pawl.audit import erasure, purging
+from pawl.audit import erasure
 from pawl.audit.event_store import EventQuery
 from pawl.audit.journal import read_entries, replay
 from pawl.domain.errors import InvalidRequest
@@ -85,7 +85,7 @@ def erase_values(
         memories=memories,
         held=held,
         remaining=grouped(left_behind(remaining)),
-        purged=dry_run or purging.purge(system.database),
+        purged=dry_run or erasure.purge(system.database),
     )
 
 

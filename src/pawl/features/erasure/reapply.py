@@ -12,10 +12,10 @@ import sqlalchemy as sa
 
 from pawl.audit import erasure
 from pawl.audit.admin_events import AdminEvent
+from pawl.audit.erasure import all_holds
 from pawl.audit.event_store import EventQuery, diverged_after
 from pawl.audit.events import HoldPlaced, HoldReleased, Restored
 from pawl.audit.filters import ALL_TENANTS
-from pawl.audit.hold_store import all_holds
 from pawl.audit.journal import read_entries
 from pawl.audit.run_store import RunQuery, find_run
 from pawl.domain.errors import PawlError

@@ -204,7 +204,7 @@ class Search:
     def _note_obstacle(self, connection: sa.Connection, stream: str) -> Obstacle | None:
         try:
             notes.require_erasable_note(connection, self._tenant, stream)
-        except erasure.Held:
+        except erasure.UnderLegalHold:
             return "legal_hold"
         return None
 
@@ -284,7 +284,7 @@ def _run_obstacle(connection: sa.Connection, run: Run) -> Obstacle | None:
     """
     try:
         erasure.require_erasable(connection, run)
-    except erasure.Held:
+    except erasure.UnderLegalHold:
         return "legal_hold"
     except Conflict:
         return "unfinished"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pawl.audit import purging
+from pawl.audit import erasure
 from pawl.audit.event_store import EventQuery
 from pawl.audit.events import AuditRead
 from pawl.audit.journal import Journal
@@ -111,7 +111,7 @@ def carry_out(system: System, caller: User, plan: Plan, reason: str, progress: P
             erased.append(copy)
         progress("erasing", done, len(erasable))
     remaining = left_behind(plan.search.find(progress))
-    purged = purging.purge_if_needed(system.database, plan.search.person.has_trace_in)
+    purged = erasure.purge_if_needed(system.database, plan.search.person.has_trace_in)
     receipt = _receipt(
         system.journal, system.state, caller, plan.search, erased, remaining, new_id("era"), purged=purged
     )

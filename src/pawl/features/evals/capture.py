@@ -25,7 +25,7 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.masking.detection.detector import Detector
 from pawl.runtime.system import System
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.documents import ConfigError
 from pawl.workspace.model import Workspace, WorkspaceError
 
@@ -76,11 +76,11 @@ def add_case(system: System, caller: User, run_id: str, set_name: str, name: str
     path = next((path for path in files_of(stem) if path.suffix.lower() in (".yaml", ".yml")), Path(f"{stem}.yaml"))
     before = path.read_bytes() if path.exists() else None
     path.parent.mkdir(exist_ok=True)
-    write_whole(path, [_appended(read_text(path) if before else _HEADING, {"name": title, **case})], mode=0o644)
+    write_atomically(path, [_appended(read_text(path) if before else _HEADING, {"name": title, **case})], mode=0o644)
     faults: list[ConfigError] = []
     golden = load_set(workspace, set_name, stem, faults)
     if faults:
-        path.unlink() if before is None else write_whole(path, [before], mode=0o644)
+        path.unlink() if before is None else write_atomically(path, [before], mode=0o644)
         raise WorkspaceError(
             [ConfigError(each.file, each.line, f"the case was not added. {each.message}") for each in faults]
         )

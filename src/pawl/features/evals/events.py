@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.admin_events import AdminEvent, RowChange
 from pawl.audit.chain import Entry
 from pawl.domain.classification import Classification
 from pawl.domain.values import Frozen
@@ -74,8 +74,8 @@ class EvaluationRecorded(AdminEvent):
     results: tuple[CaseScore, ...]
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             **{name: value for name, value in self if name in tables.evaluations.c},
             id=self.evaluation,
             tenant=entry.tenant,
@@ -97,5 +97,5 @@ class EvaluationAccepted(AdminEvent):
     reason: str = ""
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.update(id=self.evaluation, accepted_at=entry.time)
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.update(id=self.evaluation, accepted_at=entry.time)

@@ -32,8 +32,8 @@ from pawl.kernel.loop import Kernel
 from pawl.model_runtime.runtime import ModelRuntime
 from pawl.policies.policy import Policy
 from pawl.runtime.background_jobs import in_background
-from pawl.runtime.dispatcher import Dispatcher
 from pawl.runtime.driver import Driver
+from pawl.runtime.driver_pool import Dispatcher
 from pawl.runtime.executor import Executor
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.recorder import Recorder

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from pawl.features.evals.tables import evaluations
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 
 def find_evaluation(connection: sa.Connection, tenant: str, evaluation_id: str) -> sa.RowMapping | None:

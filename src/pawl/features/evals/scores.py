@@ -13,7 +13,7 @@ from pawl.domain.values import Frozen, digest
 from pawl.features.evals.cases import Share
 from pawl.features.evals.events import CaseScore, EvaluationRecorded
 from pawl.features.evals.golden_sets import GoldenSet, read_text
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.documents import Unreadable
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -88,7 +88,7 @@ def write_reference(golden: GoldenSet, event: EvaluationRecorded, reason: str) -
     cases = {title: round(shares[case_id(title)], 5) for title in titles}
     agents = _read_reference_file(golden) | {event.agent: _Accepted(**dict(event), reason=reason, cases=cases)}
     text = json.dumps(_FILE.dump_python(dict(sorted(agents.items()))), indent=2, ensure_ascii=False) + "\n"
-    write_whole(golden.reference_file, [text.encode()], mode=0o644)
+    write_atomically(golden.reference_file, [text.encode()], mode=0o644)
 
 
 def _read_reference_file(golden: GoldenSet) -> dict[str, _Accepted]:

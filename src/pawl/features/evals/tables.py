@@ -2,7 +2,7 @@
 
 from sqlalchemy import Double, Index, Text
 
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class EvaluationRow(Row, table=True):

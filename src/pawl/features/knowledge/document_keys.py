@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from pawl.audit.purging import purge
+from pawl.audit.erasure import purge
 from pawl.features.knowledge import queries
 from pawl.features.knowledge.queries import Changes
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.runtime.system import System
 from pawl.storage import locks
-from pawl.storage.cluster_state import VAULT_KEY, agree, agreed, is_shared
+from pawl.storage.cluster_state import VAULT_KEY, is_shared, set_shared_value, shared_value
 from pawl.storage.database import Database, Transaction
 
 
@@ -16,9 +16,9 @@ def change_documents(transaction: Transaction, key_file: KeyFile, tenant: str) -
     """Begin changing a tenant's documents. Raises `PawlError` if the vault's key is not at hand."""
     transaction.lock(locks.DOCUMENT_WRITERS, shared=True)
     connection = transaction.connection
-    if is_shared(connection) and not agreed(connection, VAULT_KEY):
+    if is_shared(connection) and not shared_value(connection, VAULT_KEY):
         transaction.lock(locks.SHARED_KEYS)  # no server has started yet, and the first must not bring another key
-        agree(transaction, VAULT_KEY, key_file.load(connection).current.id)
+        set_shared_value(transaction, VAULT_KEY, key_file.load(connection).current.id)
     return Changes(transaction, key_file.load(connection), tenant)
 
 

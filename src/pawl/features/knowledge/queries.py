@@ -17,7 +17,7 @@ from pawl.features.knowledge.formats.blocks import Block
 from pawl.features.knowledge.tables import documents, libraries, passages
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 _documents, _passages, _libraries = documents.c, passages.c, libraries.c
 

@@ -2,8 +2,7 @@
 
 from sqlalchemy import Boolean, Index, LargeBinary, Text, UniqueConstraint, false
 
-from pawl.storage.catalog import VaultKeyColumn
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, VaultKeyColumn, column, table_of
 
 
 class LibraryRow(Row, table=True):

@@ -7,7 +7,7 @@ from typing import Any
 
 from pawl.audit.actors import known_tenants
 from pawl.audit.journal import Journal
-from pawl.audit.key_store import hand_over
+from pawl.audit.key_store import write_key_file
 from pawl.domain.errors import Conflict
 from pawl.domain.users import User
 from pawl.domain.values import Frozen
@@ -21,7 +21,7 @@ from pawl.gateway.masking import vault
 from pawl.gateway.masking.vault_keys import Keys, belongs, new_keys, new_secret
 from pawl.runtime import artifacts
 from pawl.runtime.system import System
-from pawl.storage.cluster_state import VAULT_KEY, agree
+from pawl.storage.cluster_state import VAULT_KEY, set_shared_value
 from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 
@@ -58,10 +58,10 @@ def _rotate_mounted(system: System, lost: bool, output: Path) -> Rotation:
     keys = new_keys() if lost else system.gateway.vault_keys()
     if not lost and len(keys.secrets) == 1:
         keys = _with_new_secret(keys)
-        hand_over(output, system.gateway.key_file.pack(keys))
+        write_key_file(output, system.gateway.key_file.pack(keys))
         return Rotation(key=keys.current.id, resealed=0, unreadable=0, finished=False)
     rotation = _reseal_all(system, keys)  # first, so that there is no file without the old key while it is needed
-    hand_over(output, system.gateway.key_file.pack(_without_old_secrets(keys)))
+    write_key_file(output, system.gateway.key_file.pack(_without_old_secrets(keys)))
     return rotation
 
 
@@ -102,11 +102,11 @@ def _reseal_all(system: System, keys: Keys) -> Rotation:
 def _require_everywhere(system: System, keys: Keys, transaction: Transaction) -> None:
     """Make sure that nothing more is sealed under an old key. A machine that lacks the new one waits for it."""
     exclude_admissions(transaction)
-    agree(transaction, VAULT_KEY, keys.current.id)
+    set_shared_value(transaction, VAULT_KEY, keys.current.id)
 
 
 def record_rotation(journal: Journal, caller: User, keys: Keys, transaction: Transaction) -> None:
-    agree(transaction, VAULT_KEY, keys.current.id)
+    set_shared_value(transaction, VAULT_KEY, keys.current.id)
     for tenant in sorted(known_tenants(transaction.connection)):
         by, actor = caller.seen_from(tenant)
         journal.append_admin(transaction, tenant, VaultKeyRotated(current=keys.current.id, by=by), actor)

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from pawl.audit import erasure
+from pawl.audit.erasure import held_targets
 from pawl.audit.event_store import EventQuery
 from pawl.audit.filters import Subquery
-from pawl.audit.hold_store import held_targets
 from pawl.audit.run_store import RunQuery
 from pawl.domain.classification import Classification, up_to
 from pawl.domain.knowledge import Signature
@@ -18,9 +18,8 @@ from pawl.domain.memory import Kind, Sharing
 from pawl.domain.values import new_id, stamp
 from pawl.features.memory.tables import memories, spaces
 from pawl.storage import locks
-from pawl.storage.batches import in_batches
 from pawl.storage.database import Database, Transaction
-from pawl.storage.paging import PageRequest, newest_first
+from pawl.storage.sql import PageRequest, in_batches, newest_first
 
 Condition: TypeAlias = sa.ColumnElement[bool]
 """Chooses items. This module builds the basic ones, and callers combine them with `&`, `|` and `~`."""

@@ -3,8 +3,7 @@
 from sqlalchemy import Index, LargeBinary, Text
 
 from pawl.storage import locks
-from pawl.storage.catalog import RunRows, VaultKeyColumn
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, RunRows, VaultKeyColumn, column, table_of
 
 
 class MemoryRow(Row, table=True):

@@ -11,9 +11,8 @@ from pawl.domain.values import new_id, stamp
 from pawl.features.notifications import tables
 from pawl.features.notifications.config import Mail, Webhook
 from pawl.storage import locks
-from pawl.storage.batches import Scan
 from pawl.storage.database import Database, Transaction
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, Scan, newest_first
 
 MAIL = "(mail)"
 """Stands where a webhook's name would, which cannot be this."""

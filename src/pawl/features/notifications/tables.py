@@ -3,8 +3,7 @@
 from sqlalchemy import Index, Text
 
 from pawl.storage import locks
-from pawl.storage.catalog import RunRows
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, RunRows, column, table_of
 
 
 class OutboxRow(Row, table=True):

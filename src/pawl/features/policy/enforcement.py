@@ -29,15 +29,19 @@ from pawl.features.policy.service import announce_load, current_errors, default_
 from pawl.features.totals.recount import Recount, recount_in_force
 from pawl.policies.policy import Policy
 from pawl.runtime.background_jobs import in_background
-from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition, read_policy
-from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
-from pawl.runtime.loaded_versions import (
+from pawl.runtime.editions import (
+    accepted_edition,
+    last_accepted,
+    last_load,
     put_in_force,
+    read_edition,
+    read_policy,
     read_sealed_files,
     seal_files,
     version_in_force,
     was_ever_in_force,
 )
+from pawl.runtime.events import EditionAccepted, WorkspaceLoaded
 from pawl.runtime.loaded_workspace import opening_policy
 from pawl.runtime.system import System
 from pawl.runtime.totals import is_recount_required

@@ -29,10 +29,9 @@ from pawl.gateway import inputs
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.authentication import roles_held
-from pawl.runtime.editions import accepted_edition, last_accepted, last_load, read_edition
+from pawl.runtime.editions import accepted_edition, last_accepted, last_load, put_in_force, read_edition
 from pawl.runtime.events import EditionAccepted
 from pawl.runtime.lease import is_taken
-from pawl.runtime.loaded_versions import put_in_force
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from pawl.audit.admin_events import AdminEvent, Change
+from pawl.audit.admin_events import AdminEvent, RowChange
 from pawl.audit.chain import Entry
 from pawl.audit.projections import spaced
 from pawl.domain.values import stamp
@@ -27,8 +27,8 @@ class SampleDrawn(AdminEvent):
     """How many runs it was drawn from."""
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.sample,
             tenant=entry.tenant,
             population=self.population,
@@ -47,8 +47,8 @@ class RunPicked(AdminEvent):
     outlier: str = ""
     """How it differs from its agent's other runs."""
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.run,
             tenant=entry.tenant,
             sample=self.sample,
@@ -67,8 +67,8 @@ class RunReviewed(AdminEvent):
     verdict: Verdict
     by: str
 
-    def project(self, entry: Entry) -> Change:
-        return Change.insert(
+    def project(self, entry: Entry) -> RowChange:
+        return RowChange.insert(
             id=self.review,
             tenant=entry.tenant,
             run_id=self.run,

@@ -18,7 +18,7 @@ from pawl.console.language import Language
 from pawl.domain.errors import Conflict, PawlError
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import digest, new_id, stamp
-from pawl.features.audit.status import last_verification
+from pawl.features.audit.verification import last_verification
 from pawl.features.baselines.jobs import catch_up
 from pawl.features.review import queries
 from pawl.features.review.config import Reports, ReviewSettings
@@ -33,7 +33,7 @@ from pawl.runtime.background_jobs import repeat
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.settings import Settings
 
 log = structlog.get_logger()
@@ -169,7 +169,7 @@ def _file(gateway: Gateway, server: User, period: Period, path: Path, text: str)
         transaction.lock(locks.REPORTS, server.tenant)
         if (_filed_until(transaction.connection, server.tenant) or period.since) <= period.since:
             gateway.administer(transaction, server, event)
-            write_whole(path, [text.encode()], mode=0o640)
+            write_atomically(path, [text.encode()], mode=0o640)
 
     gateway.database.write(commit)
 

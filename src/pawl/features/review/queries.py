@@ -11,7 +11,7 @@ from pawl.audit.filters import ALL_TENANTS, Subquery
 from pawl.audit.run_store import RunQuery
 from pawl.domain.values import stamp
 from pawl.features.review.tables import draws, picks, reviews
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 Listing: TypeAlias = Literal["waiting", "reviewed", "all"]
 Condition: TypeAlias = sa.ColumnElement[bool]

@@ -20,7 +20,7 @@ from pawl.domain.run import ENDED
 from pawl.domain.switches import Switch
 from pawl.domain.users import KERNEL, User
 from pawl.domain.values import Frozen, stamp
-from pawl.features.audit import status as assurance
+from pawl.features.audit import verification as assurance
 from pawl.features.baselines.queries import alerts_between
 from pawl.features.overview.service import Figures, figures_of
 from pawl.features.review import queries

@@ -63,11 +63,11 @@ def run(
     """
     from pawl.cli import output
     from pawl.features.runs.service import start_run
-    from pawl.runtime.mcp_discovery import meet_servers
+    from pawl.runtime.mcp_discovery import pin_new_servers
 
     documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
     with open_workspace(workspace, key, tenant) as (system, user):
-        for problem in meet_servers(system, agent):
+        for problem in pin_new_servers(system, agent):
             output.say(output.one_line(problem), "yellow", stderr=True)
         started = start_run(
             system, user, agent, task, context=documents, conversation=conversation, tools=tool, traceparent=traceparent

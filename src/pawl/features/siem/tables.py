@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Text
 
-from pawl.storage.columns import Key, Row, column, table_of
+from pawl.storage.catalog import Key, Row, column, table_of
 
 
 class FeedRow(Row, table=True):

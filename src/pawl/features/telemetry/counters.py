@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 
 from pawl.audit.event_store import last_id_before
-from pawl.audit.tail import Restore, Tail, last_restore
+from pawl.audit.tail import RestorePoint, Tail, last_restore
 from pawl.domain.events import Decision, StepThought
 from pawl.domain.models import ModelFailure
 from pawl.domain.run import ENDED
@@ -57,7 +57,7 @@ class _UnkeptTail(Tail):
         super().__init__(database, "metrics", FOLLOWED)
         self.reached: int | None = None
         self._since = stamp(since)
-        self._restore: Restore | None = None
+        self._restore: RestorePoint | None = None
 
     def position(self, connection: sa.Connection) -> int:
         known, self._restore = self._restore, last_restore(connection)

@@ -12,7 +12,7 @@ from pawl.features.tools.openapi.schemas import prose
 from pawl.features.tools.openapi.security import address_of, server_of
 from pawl.features.tools.openapi.tool_files import ANYWHERE, EFFECTS, ToolFile, tool_file
 from pawl.gateway import inputs
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.fields import snake_case
 from pawl.workspace.files import Files
 from pawl.workspace.loader import entries_in, load_settings
@@ -192,5 +192,5 @@ def _write(root: Path, files: dict[str, ToolFile], force: bool) -> list[WrittenT
         )
     for each in written:
         (root / "tools").mkdir(exist_ok=True)
-        write_whole(root / each.file, [files[each.name].text.encode()], replace=force, mode=0o644)
+        write_atomically(root / each.file, [files[each.name].text.encode()], replace=force, mode=0o644)
     return written

@@ -10,7 +10,7 @@ from pawl.domain.users import DEFAULT_TENANT, User
 from pawl.domain.values import Frozen, JsonObject
 from pawl.features.tools.events import IssuerKeyRotated
 from pawl.runtime.system import System
-from pawl.storage.cluster_state import ISSUER_KEY, agree
+from pawl.storage.cluster_state import ISSUER_KEY, set_shared_value
 from pawl.storage.database import Transaction
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def rotate_key(system: System, caller: User, *, revoke: bool = False) -> IssuerK
         )
 
     def record(key: "Key", transaction: Transaction) -> None:
-        agree(transaction, ISSUER_KEY, key.id)
+        set_shared_value(transaction, ISSUER_KEY, key.id)
         for tenant in sorted({caller.tenant, *known_tenants(transaction.connection)}):
             by, actor = caller.seen_from(tenant)
             event = IssuerKeyRotated(current=key.id, revoked=revoke, by=by)

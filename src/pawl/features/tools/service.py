@@ -13,9 +13,8 @@ from pawl.features.proposals.service import require_second_person
 from pawl.gateway.gateway import Gateway
 from pawl.gateway.identity.access import Access
 from pawl.runtime.events import RefusalsUnmarked, ToolPinned
-from pawl.runtime.mcp_discovery import survey
-from pawl.runtime.pins import read_pins
-from pawl.runtime.refusals import mark_in_force, read_marks
+from pawl.runtime.mcp_discovery import discover_tools
+from pawl.runtime.pins import mark_in_force, read_marks, read_pins
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
@@ -63,7 +62,7 @@ def list_tools(system: System, caller: User, *, ask: bool = False) -> Tools:
     """With `ask`, the servers list theirs first. That can pin them, so it is done only for those who may accept."""
     system.access.require(caller, "read every run")
     servers = servers_of(system.workspace)
-    unreachable = survey(system, list(servers)) if ask and may_accept(system.access, caller) else {}
+    unreachable = discover_tools(system, list(servers)) if ask and may_accept(system.access, caller) else {}
     system.loaded.adopt_pins()
     workspace, pins = system.workspace, system.loaded.pins().by_server
     views = [_defined(tool) for tool in workspace.tools.values() if not tool.config.discovers_members]

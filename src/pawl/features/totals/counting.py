@@ -22,7 +22,7 @@ from pawl.features.totals.renames import CallLabels, Renames, relabelled
 from pawl.gateway.masking.vault_keys import Keys
 from pawl.kernel.facts import CallFacts
 from pawl.policies.policy import Policy, RuleResult
-from pawl.runtime.totals import RESTORE, Entry, RunningTotal, party_meter, shared_meter, window_start
+from pawl.runtime.totals import RESTORE, RunningTotal, TotalEntry, party_meter, shared_meter, window_start
 from pawl.workspace.model import Workspace
 
 
@@ -63,7 +63,7 @@ class CallCounter:
         interested = cache(self._totals_about)
         return {run_id for run_id, tool in rows if any(self._matters(total, run_id) for total in interested(tool))}
 
-    def count_run(self, run_id: str) -> list[Entry]:
+    def count_run(self, run_id: str) -> list[TotalEntry]:
         """Derive one run's entries."""
         events = read_entries(self._connection, run_id)
         self.heads[run_id] = len(events)
@@ -78,7 +78,7 @@ class CallCounter:
             self.partly_erased.add(run_id)
         run = begin(run_id, created, events[0].moment)
         judged: dict[str, list[tuple[RuleResult, bool]] | None] = {}
-        reserved: dict[str, list[Entry]] = {}
+        reserved: dict[str, list[TotalEntry]] = {}
         last = max((each.seq for each in events if each.type in (CallStarted.type, CallFinished.type)), default=0)
         for recorded in events[1:]:
             if recorded.seq > last and run.open_calls.keys().isdisjoint(reserved):
@@ -93,7 +93,7 @@ class CallCounter:
             fold(run, event, recorded.moment, recorded.actor)
         return [entry for call, own in reserved.items() if run.calls[call].counts_towards_totals for entry in own]
 
-    def count_restores(self) -> list[Entry]:
+    def count_restores(self) -> list[TotalEntry]:
         """Make an unknown entry for each restore in a window: the calls made after its backup are not on record."""
         stream, found = admin_stream(self._tenant), []
         for restore in EventQuery(self._tenant, [Restored.type]).entries(self._connection):
@@ -112,7 +112,7 @@ class CallCounter:
 
     def _entries(
         self, run: Run, started: CallStarted, time: str, trials: list[tuple[RuleResult, bool]] | None
-    ) -> Iterator[Entry]:
+    ) -> Iterator[TotalEntry]:
         """Give the entries of one attempt. Without `trials`, its tool's definition is lost."""
         unknown = partial(self._unknown, run_id=run.id, call=started.call, time=time)
         if trials is None:
@@ -125,13 +125,15 @@ class CallCounter:
                 yield entry
             elif charge and self._is_within(total, run.id, time):
                 meter = party_meter(self._keys, self._tenant, total.id, charge.parties)
-                yield Entry(run.id, started.call, meter, self._tenant, time, "call", total.id, charge.parts, is_masked)
+                yield TotalEntry(
+                    run.id, started.call, meter, self._tenant, time, "call", total.id, charge.parts, is_masked
+                )
 
-    def _unknown(self, total: RunningTotal, run_id: str, call: str, time: str) -> Entry | None:
+    def _unknown(self, total: RunningTotal, run_id: str, call: str, time: str) -> TotalEntry | None:
         if not self._is_within(total, run_id, time):
             return None
         meter = shared_meter(self._keys, self._tenant, total.id, root_of(run_id) if total.total.is_per_run else None)
-        return Entry(run_id, call, meter, self._tenant, time, "unknown", total.id)
+        return TotalEntry(run_id, call, meter, self._tenant, time, "unknown", total.id)
 
     def _is_within(self, total: RunningTotal, run_id: str, time: str) -> bool:
         return time > self._starts[total.id] and self._matters(total, run_id)

@@ -26,8 +26,8 @@ from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
 from pawl.runtime.totals import (
-    Entry,
     RunningTotal,
+    TotalEntry,
     covers,
     has_running_totals,
     read_entries_of,
@@ -82,7 +82,7 @@ class Recount:
         renamed = Renames(connection, "~", workspace).upcoming if self._kept and workspace else set()
         self._wanted = _match(self._rules, self._kept, workspace, system.settings.timezone, renamed)
         self._restored = _restored_tenants(connection) if any(each.needs_counting for each in self._wanted) else set()
-        self._by_run: dict[str, dict[str, list[Entry]]] = {}
+        self._by_run: dict[str, dict[str, list[TotalEntry]]] = {}
         """By tenant, then by run."""
         self._heads: dict[str, int] = {}
         self._partly_erased: set[str] = set()
@@ -108,7 +108,7 @@ class Recount:
                 write_entries(transaction, added)
                 self._record(transaction, tenant, wanted.total, added)
 
-    def forecast(self, connection: sa.Connection, tenant: str) -> Iterator[tuple[RunningTotal, list[Entry]]]:
+    def forecast(self, connection: sa.Connection, tenant: str) -> Iterator[tuple[RunningTotal, list[TotalEntry]]]:
         """Give each total with the entries that it would hold, and store nothing."""
         counter = next((counter for _, counter in self._counters(connection, [tenant])), None)
         for wanted in self._wanted:
@@ -135,7 +135,7 @@ class Recount:
 
     def _additions(
         self, connection: sa.Connection, tenant: str, counter: CallCounter, wanted: _RequiredTotal
-    ) -> list[Entry]:
+    ) -> list[TotalEntry]:
         """Choose the entries to write for one total, given what is stored of it."""
         total = wanted.total
         calls = [entry for own in self._by_run[tenant].values() for entry in own if entry.total == total.id]
@@ -153,7 +153,7 @@ class Recount:
         known = {entry.key for entry in stored if entry.kind != "call"}
         return [entry for entry in calls + restores if entry.key not in known]
 
-    def _record(self, transaction: Transaction, tenant: str, total: RunningTotal, added: list[Entry]) -> None:
+    def _record(self, transaction: Transaction, tenant: str, total: RunningTotal, added: list[TotalEntry]) -> None:
         unknown = sum(entry.kind == "unknown" for entry in added)
         if added:
             event = TotalCounted(rule=total.rule.id, total=total.id, calls=len(added) - unknown, unknown=unknown)

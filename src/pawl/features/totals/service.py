@@ -30,8 +30,8 @@ from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
 from pawl.runtime.totals import (
-    Entry,
     RunningTotal,
+    TotalEntry,
     party_meter,
     read_entries_of,
     read_running_totals,
@@ -139,13 +139,15 @@ def enter_figure(
     return next(view for view in list_totals(system, caller).items if view.rule == rule.id)
 
 
-def entered_entries(tenant: str, event: TotalEntered) -> list[Entry]:
+def entered_entries(tenant: str, event: TotalEntered) -> list[TotalEntry]:
     """Give the entries that an operator's figure stands for."""
     stream, time, parts = admin_stream(tenant), event.spent_at, to_parts(Decimal(event.amount))
-    return [Entry(stream, time, meter, tenant, time, "entered", event.total, parts) for meter in event.meters]
+    return [TotalEntry(stream, time, meter, tenant, time, "entered", event.total, parts) for meter in event.meters]
 
 
-def _gaps(journal: Journal, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal) -> list[Entry]:
+def _gaps(
+    journal: Journal, connection: sa.Connection, tenant: str, rule: Rule, total: RunningTotal
+) -> list[TotalEntry]:
     """Find the entries that a figure is for: those that are unknown, or else those that the last figure was for."""
     assert rule.total
     entries = read_entries_of(connection, tenant, total.id, window_start(journal.clock(), rule.total.within))
@@ -211,7 +213,7 @@ def describe_totals(
     keys: Keys,
     tenant: str,
     rules: Iterable[Rule],
-    totals: Iterable[tuple[RunningTotal, list[Entry]]],
+    totals: Iterable[tuple[RunningTotal, list[TotalEntry]]],
     now: datetime,
 ) -> list[TotalView]:
     """Describe each rule that has a total, given every running total with its entries."""
@@ -231,7 +233,7 @@ def describe_totals(
     return views
 
 
-def _describe(rule: Rule, entries: list[Entry]) -> TotalView:
+def _describe(rule: Rule, entries: list[TotalEntry]) -> TotalView:
     assert rule.total
     unknown = [entry for entry in entries if entry.kind == "unknown"]
     shared = {entry.meter for entry in entries if entry.kind in ("unknown", "settled")}

@@ -17,8 +17,8 @@ from pawl.policies.totals import measure_of
 from pawl.runtime.editions import rules_in_force
 from pawl.runtime.system import System
 from pawl.runtime.totals import (
-    Entry,
     RunningTotal,
+    TotalEntry,
     count_open_totals,
     has_negative_entry,
     read_entries_of,
@@ -60,7 +60,7 @@ def _differences(
     tenant: str,
     total: RunningTotal,
     counter: CallCounter,
-    derived: list[Entry],
+    derived: list[TotalEntry],
     settled_until: str,
     now: datetime,
 ) -> Iterator[str]:

@@ -26,7 +26,7 @@ from pawl.runtime.editions import accepted_edition, last_load
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Database, Transaction
-from pawl.storage.files import write_whole
+from pawl.storage.files import write_atomically
 from pawl.workspace.agents import Agent
 from pawl.workspace.editions import load_edition, take_edition
 from pawl.workspace.files import Edition
@@ -210,7 +210,7 @@ def _keep_replaced(database: Database, state: Path, replaced: Agent | None, rewr
         return None
     copy = state / "replaced" / f"{new_id(Path(rewrite.file).stem)}.yaml"
     copy.parent.mkdir(exist_ok=True)
-    write_whole(copy, [rewrite.before])
+    write_atomically(copy, [rewrite.before])
     return f".pawl/replaced/{copy.name}"
 
 
@@ -230,7 +230,7 @@ def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, re
             )
         gateway.administer(transaction, caller, event)
         path.parent.mkdir(exist_ok=True)
-        write_whole(path, [rewrite.after], mode=mode)
+        write_atomically(path, [rewrite.after], mode=mode)
         is_written = True
 
     try:
@@ -239,5 +239,5 @@ def _commit(gateway: Gateway, root: Path, caller: User, event: AgentRestored, re
         if is_written and rewrite.before is None:
             path.unlink()
         elif is_written and rewrite.before is not None:
-            write_whole(path, [rewrite.before], mode=mode)
+            write_atomically(path, [rewrite.before], mode=mode)
         raise

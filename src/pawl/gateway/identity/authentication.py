@@ -19,7 +19,7 @@ from pawl.gateway.identity.access import Access
 from pawl.gateway.identity.claims import read_claims
 from pawl.gateway.identity.last_used import Uses
 from pawl.gateway.identity.sign_ins import recorded_attributes, sign_in
-from pawl.storage.prepared import Prepared
+from pawl.storage.sql import Prepared
 from pawl.workspace.sections.oidc import Oidc
 
 if TYPE_CHECKING:

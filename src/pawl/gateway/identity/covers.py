@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from pawl.domain.values import stamp
 from pawl.gateway.tables import covers
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 
 def find_cover(

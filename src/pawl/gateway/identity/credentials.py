@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pawl.audit.actors import with_user_id
 from pawl.domain.values import stamp
 from pawl.gateway.tables import keys, sign_ins, uses
-from pawl.storage.paging import PageOfRows, PageRequest, newest_first
+from pawl.storage.sql import PageOfRows, PageRequest, newest_first
 
 _NAMED_SIGN_INS = with_user_id(sa.select(sign_ins), sign_ins.c.id)
 

@@ -19,8 +19,8 @@ from pawl.domain.values import to_json
 from pawl.gateway import tables
 from pawl.gateway.masking.vault_keys import KeyFile, Keys
 from pawl.storage import locks
-from pawl.storage.batches import Scan
 from pawl.storage.database import Database, Transaction
+from pawl.storage.sql import Scan
 
 log = structlog.get_logger()
 

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field, TypeAdapter
 
 from pawl.audit.event_store import last_event
-from pawl.audit.key_store import KeyStore, NotMoved
+from pawl.audit.key_store import KeyNotMoved, KeyStore
 from pawl.audit.statements import Exact, Hex32, Word
 from pawl.domain.errors import PawlError, Unavailable
 from pawl.domain.users import DEFAULT_TENANT
@@ -22,7 +22,7 @@ from pawl.domain.values import Json, to_json
 from pawl.gateway.events import VaultKeyRotated
 from pawl.gateway.key_stores import Stores
 from pawl.storage.catalog import VaultKeyColumn, declared
-from pawl.storage.cluster_state import SHARE_KEYS, VAULT_KEY, agreed
+from pawl.storage.cluster_state import SHARE_KEYS, VAULT_KEY, shared_value
 
 _NONCE_BYTES = 12
 _SLOW_SECONDS = 1.0
@@ -125,7 +125,7 @@ class KeyFile:
 
     def load(self, connection: sa.Connection) -> Keys:
         """Return the current keys, which another process may have rotated. An empty vault gets new ones."""
-        cluster_key = agreed(connection, VAULT_KEY)
+        cluster_key = shared_value(connection, VAULT_KEY)
         if keys := self.find():
             if self.store.mounted and keys is not self._vetted:
                 if not belongs(connection, keys):
@@ -149,7 +149,7 @@ class KeyFile:
             if self._read is None or self._read[0] != version:
                 content = self.store.read()
                 if self.store.transit_key and not self.transit_key_of(content):
-                    raise NotMoved("The vault's key", self.path, self.store.transit_key)
+                    raise KeyNotMoved("The vault's key", self.path, self.store.transit_key)
                 self._read = version, self.open(content)
         except FileNotFoundError:
             pass

@@ -20,14 +20,14 @@ from pawl.runtime.background_jobs import in_background
 from pawl.runtime.lease import KEEPALIVES, WORKER_LOCKS, require_durability
 from pawl.storage import locks
 from pawl.storage.database import Postgres
-from pawl.storage.eviction import EVICT, PATIENTLY
+from pawl.storage.postgres import EVICT, ROUTINE_EVICTION
 
 log = structlog.get_logger()
 
 Row: TypeAlias = dict[str, Any]
 
-[JOBS] = get_channel_for_queues()
-NEWS = "pawl"
+[JOBS_CHANNEL] = get_channel_for_queues()
+RELAY_CHANNEL = "pawl"
 
 _RETRY_SECONDS = 0.25
 _EVICTION_SECONDS = 1.0
@@ -45,7 +45,7 @@ _SESSION = "; ".join(
 )
 
 
-class StoodIn(Unavailable):
+class ServedByCommand(Unavailable):
     """A command is advancing runs, because no server was up."""
 
     code = "server_running"
@@ -92,7 +92,7 @@ class Presence(BaseAsyncConnector):
         while True:
             with suppress(psycopg.Error):
                 async with await self._connect() as connection:
-                    await connection.execute(f"LISTEN {JOBS}; LISTEN {NEWS}")
+                    await connection.execute(f"LISTEN {JOBS_CHANNEL}; LISTEN {RELAY_CHANNEL}")
                     for listener in self.listeners.values():
                         listener("")
                     async for notice in connection.notifies():
@@ -103,7 +103,7 @@ class Presence(BaseAsyncConnector):
         while True:
             await asyncio.sleep(_EVICTION_SECONDS)
             with suppress(Unavailable):
-                for row in await self.execute_query_all_async(EVICT, **PATIENTLY):
+                for row in await self.execute_query_all_async(EVICT, **ROUTINE_EVICTION):
                     log.warning("ended the transaction of a process that has stalled", process=row["application_name"])
 
     async def close_async(self) -> None:
@@ -132,13 +132,13 @@ class Presence(BaseAsyncConnector):
         await connection.execute(_SESSION)
         cursor = await connection.execute("SELECT pg_try_advisory_lock_shared(%s) AS got", [locks.LEASE.number()])
         if not (await cursor.fetchall())[0]["got"]:
-            raise StoodIn(f"{self.database.label} is being served by `pawl run`, or is being moved.")
+            raise ServedByCommand(f"{self.database.label} is being served by `pawl run`, or is being moved.")
         if self.worker_id:
             await connection.execute("SELECT pg_advisory_lock_shared(%s, %s)", [WORKER_LOCKS, self.worker_id])
 
 
 @asynccontextmanager
-async def present(database: Postgres) -> AsyncIterator[Presence]:
+async def join_cluster(database: Postgres) -> AsyncIterator[Presence]:
     """Shares the lease with the other servers and workers. It waits for a command that holds it alone."""
     await asyncio.to_thread(require_durability, database)
     presence, is_told = Presence(database), False
@@ -147,7 +147,7 @@ async def present(database: Postgres) -> AsyncIterator[Presence]:
             try:
                 await presence.execute_query_async("SELECT 1")
                 break
-            except StoodIn as why:
+            except ServedByCommand as why:
                 if not is_told:
                     log.warning("waiting to serve", why=str(why))
                 is_told = True

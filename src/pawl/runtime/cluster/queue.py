@@ -11,9 +11,8 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from pawl.audit.due_runs import due_without_job, next_wake
 from pawl.audit.filters import ALL_TENANTS
-from pawl.audit.run_store import RunQuery, fence_drivers
+from pawl.audit.run_store import RunQuery, due_without_job, fence_drivers, next_wake
 from pawl.domain.trees import root_of
 from pawl.domain.values import stamp
 from pawl.runtime.switch_store import LIFTED_PAUSES
@@ -42,19 +41,19 @@ _STANDING = sa.text("SELECT id FROM procrastinate_jobs WHERE id = :id")
 _FINISH = sa.text("SELECT procrastinate_finish_job_v1(id, 'succeeded', true) FROM procrastinate_jobs WHERE id = :id")
 
 
-def attend_to(tx: RunTransaction) -> None:
+def schedule_run(tx: RunTransaction) -> None:
     """After a commit that is not one of a driver's steps."""
     run = tx.run
     if tx.appended or run.seq == 1:
         _schedule(tx.transaction, run.id, run.tenant, run.wake_at, tx.now, sooner=run.seq > 1)
 
 
-def stands(job_id: int, tx: RunTransaction) -> bool:
+def job_exists(job_id: int, tx: RunTransaction) -> bool:
     """Whether the job is still the run's."""
     return tx.transaction.connection.scalar(_STANDING, {"id": job_id}) is not None
 
 
-def hand_back(
+def finish_and_reschedule(
     transaction: Transaction, job_id: int, run_id: str, now: datetime, *, rest: float = 0, fence: bool = False
 ) -> None:
     """End a job, and make the next if the run needs one. With `fence` its driver may be alive, and admits no more.
@@ -67,13 +66,13 @@ def hand_back(
     _schedule_as_stored(transaction, run_id, now, rest)
 
 
-def without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
+def runs_without_job(connection: sa.Connection, since: datetime | None, now: datetime) -> list[str]:
     """The runs that come due after `since`, or are near it, and have none."""
     connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")  # a plan may predate a burst
     return due_without_job(connection, LIFTED_PAUSES, _jobs.lock, stamp(since) if since else "", stamp(now + NEAR))
 
 
-def supply(run_ids: Sequence[str], now: datetime, transaction: Transaction) -> None:
+def schedule_runs(run_ids: Sequence[str], now: datetime, transaction: Transaction) -> None:
     for run_id in sorted(run_ids):
         transaction.lock(locks.RUN_TREE, root_of(run_id))
         _schedule_as_stored(transaction, run_id, now)

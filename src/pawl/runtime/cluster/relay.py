@@ -16,8 +16,8 @@ from dataclasses import asdict, dataclass, field
 from pawl.domain.errors import PawlError
 from pawl.domain.switches import RunScope
 from pawl.domain.values import JsonObject
-from pawl.runtime.cluster.presence import NEWS, Presence
-from pawl.runtime.drafts import Draft, Readable
+from pawl.runtime.cluster.presence import RELAY_CHANNEL, Presence
+from pawl.runtime.drafts import AnswerDraft, ReadableDraft
 from pawl.runtime.recorder import Recorder
 
 _TICK_SECONDS = 0.05
@@ -26,11 +26,11 @@ _FORGOTTEN_SECONDS = 3.0
 _PIECE = 600
 """Characters to a notification, which holds 8,000 bytes."""
 _PLACE = "relay"
-_NOTIFY = f"SELECT pg_notify('{NEWS}', payload) FROM unnest(%(payloads)s::text[]) payload"
+_NOTIFY = f"SELECT pg_notify('{RELAY_CHANNEL}', payload) FROM unnest(%(payloads)s::text[]) payload"
 
 
 @dataclass(frozen=True)
-class _Copy:
+class _RemoteDraft:
     id: str
     footprint: RunScope
     written: str
@@ -41,9 +41,9 @@ class _Copy:
 
 
 @dataclass
-class _Watched:
+class _RequestedDraft:
     asked_at: float = 0
-    draft: Draft | None = None
+    draft: AnswerDraft | None = None
     id: str = ""
     sent: str = ""
 
@@ -56,14 +56,14 @@ class Relay:
         self._outgoing: list[JsonObject] = []
         self._read_at: dict[str, float] = {}
         self._asked_at: dict[str, float] = {}
-        self._copies: dict[str, _Copy] = {}
-        self._watched: dict[str, _Watched] = {}
+        self._copies: dict[str, _RemoteDraft] = {}
+        self._watched: dict[str, _RequestedDraft] = {}
         """The runs that others have asked about."""
 
     async def serve(self) -> None:
         """Until cancelled."""
         recorder = self._recorder
-        self._presence.listeners[NEWS] = self._hear
+        self._presence.listeners[RELAY_CHANNEL] = self._hear
         recorder.drafts.elsewhere, recorder.breakers.on_change = self._copy_of, self._tell_of_breaker
         try:
             while True:
@@ -77,7 +77,7 @@ class Relay:
         finally:
             recorder.drafts.elsewhere = recorder.breakers.on_change = None
 
-    def _copy_of(self, run_id: str) -> Readable | None:
+    def _copy_of(self, run_id: str) -> ReadableDraft | None:
         """On any thread."""
         is_new, now = run_id not in self._read_at, time.monotonic()
         self._read_at[run_id] = now
@@ -136,7 +136,7 @@ class Relay:
             case {"breaker": scope, "seconds": seconds}:
                 self._recorder.breakers.adopt(tuple(scope), seconds)
             case {"wanted": run_id, "held": held}:
-                watched = self._watched.setdefault(run_id, _Watched())
+                watched = self._watched.setdefault(run_id, _RequestedDraft())
                 # At least the last character goes again, which tells the reader that the writer is alive.
                 watched.asked_at, watched.sent = time.monotonic(), watched.sent[:held][:-1]
                 self._busy.set()
@@ -150,4 +150,6 @@ class Relay:
                     footprint = RunScope(
                         **fields | {"tools": frozenset(fields["tools"]), "callers": tuple(fields["callers"])}
                     )
-                    self._copies[run_id] = _Copy(draft_id, footprint, before if before.startswith(text) else text)
+                    self._copies[run_id] = _RemoteDraft(
+                        draft_id, footprint, before if before.startswith(text) else text
+                    )

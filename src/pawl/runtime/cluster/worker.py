@@ -1,8 +1,10 @@
 """A worker of a cluster: Procrastinate's, with a driver for each job that it takes."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeAlias
 
@@ -12,16 +14,18 @@ from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager
 from procrastinate.worker import Worker as JobWorker
 
-from pawl.audit.due_runs import NEEDS_WORKER
 from pawl.audit.journal import Journal
+from pawl.audit.run_store import NEEDS_WORKER
 from pawl.domain.errors import Unavailable
 from pawl.runtime.background_jobs import BackgroundJobs, in_background
+from pawl.runtime.cluster import queue
 from pawl.runtime.cluster import queue as jobs
-from pawl.runtime.cluster.maintenance import CHORES, HEARTBEAT_SECONDS, Upkeep, end_chores
-from pawl.runtime.cluster.presence import JOBS, Presence
+from pawl.runtime.cluster.presence import JOBS_CHANNEL, Presence
 from pawl.runtime.driver import Driver
-from pawl.runtime.driver_pool import REST_SECONDS, DriverPool
+from pawl.runtime.driver_pool import RETRY_DELAY_SECONDS, DriverPool
+from pawl.runtime.lease import WORKER_LOCKS
 from pawl.runtime.transaction import RunTransaction
+from pawl.storage import locks
 from pawl.storage.database import Transaction
 
 log = structlog.get_logger()
@@ -69,8 +73,8 @@ class Worker(DriverPool):
         self._app = procrastinate.App(connector=presence)
         self._manager = self._app.job_manager = _Manager(presence, self)
         self._app.task(name=jobs.ADVANCE, pass_context=True)(self._advance)
-        self._app.task(name=CHORES, pass_context=True)(self._do_chores)
-        self._upkeep = Upkeep(journal, presence, self._manager)
+        self._app.task(name=CLUSTER_JOBS, pass_context=True)(self._do_chores)
+        self._upkeep = QueueMaintenance(journal, presence, self._manager)
 
     async def serve(self) -> None:
         worker = JobWorker(
@@ -83,7 +87,7 @@ class Worker(DriverPool):
             update_heartbeat_interval=HEARTBEAT_SECONDS,
             stalled_worker_timeout=_NEVER,  # after an outage every heartbeat is old, so `Upkeep` decides
         )
-        self._presence.listeners[JOBS] = lambda _: self._fetch_now.set()
+        self._presence.listeners[JOBS_CHANNEL] = lambda _: self._fetch_now.set()
         await self._upkeep.begin()
         working = asyncio.create_task(worker.run())  # type: ignore[no-untyped-call]
         try:
@@ -119,9 +123,9 @@ class Worker(DriverPool):
                 if row["id"] not in taken:
                     await self._upkeep.rescue(row["id"], row["lock"])
         queues = {row["name"] for row in await self._presence.execute_query_all_async(_WAITING_QUEUES)}
-        while queue := CHORES if CHORES in queues else self._slots.next_of(queues):
+        while queue := CLUSTER_JOBS if CLUSTER_JOBS in queues else self._slots.next_of(queues):
             if job := await self._manager.fetch_from(queue):
-                if queue != CHORES:
+                if queue != CLUSTER_JOBS:
                     self._slots.take(queue)
                 return job
             queues.remove(queue)
@@ -142,15 +146,17 @@ class Worker(DriverPool):
         job_id, rest = context.job.id or 0, 0.0
         try:
             if not self._draining and await self._is_wanted(run_id):
-                driving = self._launch(self._new_driver(run_id, partial(jobs.stands, job_id)))
+                driving = self._launch(self._new_driver(run_id, partial(jobs.job_exists, job_id)))
                 self._has_work.set()
                 await asyncio.wait([driving])
-                rest = 0 if driving.cancelled() or driving.result() else REST_SECONDS
+                rest = 0 if driving.cancelled() or driving.result() else RETRY_DELAY_SECONDS
         finally:
             if self._slots.are_full:
                 self._fetch_now.set()
             self._slots.free(context.job.queue)
-            await self._end(job_id, lambda tx: jobs.hand_back(tx, job_id, run_id, self._journal.clock(), rest=rest))
+            await self._end(
+                job_id, lambda tx: jobs.finish_and_reschedule(tx, job_id, run_id, self._journal.clock(), rest=rest)
+            )
 
     async def _is_wanted(self, run_id: str) -> bool:
         """A job can outlive its reason: the run may have been killed, erased or lost in a restore since."""
@@ -171,9 +177,9 @@ class Worker(DriverPool):
                             break
         except Exception:
             log.exception("the chores failed")
-            rest = REST_SECONDS
+            rest = RETRY_DELAY_SECONDS
         finally:
-            await self._end(job_id, lambda transaction: end_chores(transaction, job_id, rest))
+            await self._end(job_id, lambda transaction: finish_cluster_jobs(transaction, job_id, rest))
 
     async def _end(self, job_id: int, work: Callable[[Transaction], None]) -> None:
         """If this fails for good, the job is rescued like that of a worker that died."""
@@ -229,3 +235,113 @@ class _Manager(JobManager):
     async def unregister_worker(self, worker_id: int) -> None:
         with suppress(Unavailable):
             await super().unregister_worker(self._presence.worker_id or 0)
+
+
+CLUSTER_JOBS = "(chores)"
+"""The name of their task, queue and lock. No tenant or run can have it."""
+
+HEARTBEAT_SECONDS = 1.0
+STALLED_SECONDS = 15.0
+"""Without a heartbeat, after which a worker is taken for dead."""
+
+_ROUND_SECONDS = 1.0
+_THOROUGH_SECONDS = 20.0
+"""Between looks at every due run, for those that came by a restore, a move or an upgrade."""
+_BATCH = 25
+
+_ROUNDS_DISCONNECTED = 2
+"""One whose connection was merely cut is back by the second."""
+_ROUNDS_SILENT = 4
+"""When it was the database that stalled, or this worker itself, old heartbeats are renewed by the last."""
+_RECONNECTING_SECONDS = 5.0
+
+# A worker that has had no heartbeat since the database started may just be about to connect again.
+_SUSPECTS = f"""
+    SELECT * FROM (
+        SELECT id,
+            last_heartbeat > pg_postmaster_start_time() AND id NOT IN (
+                SELECT objid::bigint FROM pg_locks WHERE classid = {WORKER_LOCKS} AND objsubid = 2
+                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+            ) AS is_disconnected,
+            now() > last_heartbeat + interval '{STALLED_SECONDS - (_ROUNDS_SILENT - 1) * _ROUND_SECONDS} seconds'
+                AND now() > pg_postmaster_start_time() + interval '{_RECONNECTING_SECONDS} seconds' AS is_silent
+        FROM procrastinate_workers
+    ) workers WHERE is_disconnected OR is_silent
+"""
+
+
+class QueueMaintenance:
+    def __init__(self, journal: Journal, presence: Presence, manager: JobManager) -> None:
+        self._journal, self._presence, self._manager = journal, presence, manager
+        self._suspected: dict[int, int] | None = None
+        """For how many rounds on end, by worker."""
+        self._swept_to: datetime | None = None
+        self._thorough_at = -math.inf
+
+    async def begin(self) -> None:
+        await self._journal.database.write_async(_defer_cluster_jobs)
+        await self._move_jobs_of_the_dead()
+
+    async def keep_up(self) -> None:
+        """Until cancelled. A long sweep does not hold up a rescue."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_repeat(self._move_jobs_of_the_dead))
+            tasks.create_task(_repeat(self._sweep))
+
+    async def rescue(self, job_id: int, lock: str) -> None:
+        if lock == CLUSTER_JOBS:
+            await self._journal.database.write_async(partial(finish_cluster_jobs, job_id=job_id))
+        else:
+            now = self._journal.clock()
+            await self._journal.database.write_async(
+                lambda tx: queue.finish_and_reschedule(tx, job_id, lock, now, fence=True)
+            )
+
+    async def _move_jobs_of_the_dead(self) -> None:
+        """Taking a run from a worker that is alive is safe, but puts its calls in flight in doubt."""
+        presence, manager = self._presence, self._manager
+        suspects = await presence.execute_query_all_async(_SUSPECTS)
+        if presence.regained_at and asyncio.get_running_loop().time() < presence.regained_at + _RECONNECTING_SECONDS:
+            return  # whatever cut this worker off may have cut off the others
+        is_starting, before = self._suspected is None, self._suspected or {}
+        rounds = self._suspected = {row["id"]: before.get(row["id"], 0) + 1 for row in suspects}
+        for row in suspects:
+            enough = (1 if is_starting else _ROUNDS_DISCONNECTED) if row["is_disconnected"] else _ROUNDS_SILENT
+            if rounds[row["id"]] >= enough:
+                await JobManager.unregister_worker(manager, row["id"])
+                log.warning("a worker has died or stalled", worker=row["id"])
+        left = await manager.get_stalled_jobs(seconds_since_heartbeat=86400)  # their worker's row has gone
+        await asyncio.gather(*(self.rescue(job.id or 0, job.lock or "") for job in left))
+
+    async def _sweep(self) -> None:
+        database, now, moment = self._journal.database, self._journal.clock(), asyncio.get_running_loop().time()
+        is_thorough = moment > self._thorough_at + _THOROUGH_SECONDS
+
+        def find() -> list[str]:
+            with database.read() as connection:
+                return queue.runs_without_job(connection, None if is_thorough else self._swept_to, now)
+
+        lacking = await asyncio.to_thread(find)
+        for start in range(0, len(lacking), _BATCH):
+            await database.write_async(
+                partial(queue.schedule_runs, lacking[start : start + _BATCH], self._journal.clock())
+            )
+        self._swept_to, self._thorough_at = now, moment if is_thorough else self._thorough_at
+
+
+def finish_cluster_jobs(transaction: Transaction, job_id: int, rest: float = 0) -> None:
+    transaction.lock(locks.CLUSTER_JOBS)
+    if queue.finish(transaction, job_id):
+        _defer_cluster_jobs(transaction, rest)
+
+
+def _defer_cluster_jobs(transaction: Transaction, rest: float = 0) -> None:
+    transaction.lock(locks.CLUSTER_JOBS)
+    queue.defer(transaction, CLUSTER_JOBS, CLUSTER_JOBS, CLUSTER_JOBS, timedelta(seconds=rest) if rest else None)
+
+
+async def _repeat(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        with suppress(Unavailable):
+            await work()
+        await asyncio.sleep(_ROUND_SECONDS)

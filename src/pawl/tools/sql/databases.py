@@ -12,7 +12,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, CursorResult, Engine
 from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, OperationalError
 
-from pawl.storage.postgres_urls import hosts_of, on_the_primary, parse_url
+from pawl.storage.postgres import hosts_of, on_the_primary, parse_url
 from pawl.tools.attempt import CannotSend
 from pawl.tools.sql.config import SQL_NOT_CODE
 

@@ -1,12 +1,15 @@
 """Statements that every step runs. On SQLite, SQLAlchemy's part of one costs several times the database's."""
 
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
+
+from pawl.storage.database import Database
 
 Parameters = Mapping[str, Any]
 
@@ -57,3 +60,60 @@ def _sqlite_of(connection: sa.Connection) -> sqlite3.Connection | None:
     if not driver.in_transaction and not connection.in_transaction():  # or a reader's view would begin only later
         connection.begin()
     return driver
+
+
+PageOfRows: TypeAlias = tuple[Sequence[sa.Row[*tuple[Any, ...]]], str | None]
+"""The rows of one page, and the cursor of the next if there is one."""
+
+
+class PageRequest(NamedTuple):
+    """Which page to read: at most `limit` rows whose key is below `cursor`."""
+
+    cursor: str | None
+    limit: int
+
+
+def newest_first(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], key: sa.ColumnElement[str], page: PageRequest
+) -> PageOfRows:
+    """Return one page of a query's rows in descending order of `key`, and the cursor of the next page, if any."""
+    if page.cursor:
+        query = query.where(key < page.cursor)
+    rows = connection.execute(query.order_by(key.desc()).limit(page.limit + 1)).all()
+    if len(rows) <= page.limit:
+        return rows, None
+    return rows[: page.limit], rows[page.limit - 1]._mapping[key]
+
+
+BATCH = 500
+
+
+def in_batches(
+    database: Database, query: sa.Select[*tuple[Any, ...]], *key: sa.ColumnElement[Any]
+) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+    """Yield a query's rows in the order of `key`, which must be unique and among its columns."""
+    first = rest = query.order_by(*key).limit(BATCH)
+    while True:
+        with database.read() as connection:
+            rows = connection.execute(rest).all()
+        if not rows:
+            return
+        yield rows
+        rest = first.where(sa.tuple_(*key) > tuple(rows[-1]._mapping[column] for column in key))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A read of a large table that its owner has prepared for someone else. It yields batches of rows."""
+
+    database: Database
+    query: sa.Select[*tuple[Any, ...]]
+    key: tuple[sa.ColumnElement[Any], ...]
+
+    def __iter__(self) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+        return in_batches(self.database, self.query, *self.key)
+
+    def count(self) -> int:
+        """Count the rows, so that progress can be shown."""
+        with self.database.read() as connection:
+            return connection.scalar(self.query.with_only_columns(sa.func.count(), maintain_column_froms=True)) or 0

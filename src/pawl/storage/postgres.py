@@ -1,8 +1,10 @@
-"""What the promises need of PostgreSQL: sessions that stay Pawl's own, and commits that are on disk."""
+"""Reading a database URL, including PostgreSQL's form with several hosts."""
 
+import re
 from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import unquote
 
 import sqlalchemy as sa
 
@@ -10,6 +12,41 @@ from pawl.domain.errors import PawlError
 
 if TYPE_CHECKING:
     import psycopg
+
+_SEVERAL_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^/?]*@)?)([^/?@]*,[^/?@]*)([/?].*)?", re.IGNORECASE | re.DOTALL)
+_HOST = re.compile(r"(?:\[([^\]]+)\]|([^:\[\]]+))(?::(\d{1,5}))?")
+_DEFAULT_PORT = "5432"
+
+
+def parse_url(text: str) -> sa.URL:
+    """Parse a URL, or raise `ValueError`. Several hosts move to the query, which is where SQLAlchemy takes them."""
+    found = _SEVERAL_HOSTS.fullmatch(text)
+    try:
+        url = sa.make_url(found[1] + (found[3] or "") if found else text)
+    except sa.exc.ArgumentError:
+        raise ValueError("not a database URL") from None
+    if not found:
+        return url
+    hosts, ports = [], []
+    for address in found[2].split(","):
+        if not (parts := _HOST.fullmatch(address)):
+            raise ValueError("not a host")
+        hosts.append(unquote(parts[1] or parts[2]))
+        ports.append(parts[3] or _DEFAULT_PORT)
+    return url.update_query_dict({"host": ",".join(hosts), "port": ",".join(ports)})
+
+
+def hosts_of(url: sa.URL) -> list[str]:
+    named = url.normalized_query.get("host") or filter(None, [url.host])
+    return [host for hosts in named for host in hosts.split(",")]
+
+
+def on_the_primary(url: sa.URL) -> sa.URL:
+    """Have the driver pass over standbys, if the URL names several hosts and does not say which kind it wants."""
+    if not url.drivername.startswith("postgres") or len(hosts_of(url)) < 2 or "target_session_attrs" in url.query:
+        return url
+    return url.update_query_dict({"target_session_attrs": "read-write"})
+
 
 Session: TypeAlias = "psycopg.Connection[Any]"
 
@@ -78,3 +115,37 @@ def _backend_of(session: Session) -> int:
 
 def _is_this_machine(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith(("127.", "/"))
+
+
+ROUTINE_EVICTION = {"seconds": 5.0, "blocking": False}
+URGENT_EVICTION = {"seconds": 0.3, "blocking": True}
+"""For one that is in the way while a stop waits."""
+EVICTION_POLL_SECONDS = 0.05
+
+EXEMPT_LOCK = 0x70617701
+"""The first half of a lock that exempts its holder."""
+STOP_LOCK = 0x70617703
+"""The same, but only while the holder waits for another lock."""
+
+# Those that the same process has queued for a lock go too, or each would get it in turn and be waited for anew.
+EVICT = f"""
+    WITH others AS MATERIALIZED (
+        SELECT pid, application_name, backend_xid, wait_event_type, state_change FROM pg_stat_activity
+        WHERE datname = current_database() AND usename = session_user AND xact_start IS NOT NULL
+            AND application_name LIKE 'pawl %%' AND application_name <> current_setting('application_name')
+    ), silent AS MATERIALIZED (
+        SELECT * FROM others
+        WHERE wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '1 second' * %(seconds)s
+    ), holding AS MATERIALIZED (
+        SELECT pid, application_name FROM silent
+        WHERE (backend_xid IS NOT NULL OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory'))
+            AND pid NOT IN (SELECT pid FROM pg_locks WHERE classid = {EXEMPT_LOCK} AND objsubid = 2)
+            AND (NOT %(blocking)s OR pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_locks WHERE NOT granted))
+    ), doomed AS MATERIALIZED (
+        SELECT pid, application_name FROM others
+        WHERE wait_event_type = 'Lock' AND application_name IN (SELECT application_name FROM holding)
+            AND pid NOT IN (SELECT pid FROM pg_locks WHERE classid IN ({EXEMPT_LOCK}, {STOP_LOCK}) AND objsubid = 2)
+        UNION ALL SELECT * FROM holding
+    )
+    SELECT application_name FROM doomed WHERE pg_terminate_backend(pid)
+"""

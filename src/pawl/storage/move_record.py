@@ -23,7 +23,7 @@ _notes = sa.Table(
 _PATIENCE_SECONDS = 2
 
 
-class Departure(NamedTuple):
+class MoveRecord(NamedTuple):
     move: str
     destination: str
     """Its address, without credentials."""
@@ -31,10 +31,10 @@ class Departure(NamedTuple):
     """Until then, only the destination knows whether it has committed."""
 
 
-class Departed(Conflict):
+class MovedAway(Conflict):
     code = "database_moved"
 
-    def __init__(self, departure: Departure) -> None:
+    def __init__(self, departure: MoveRecord) -> None:
         moved = (
             f"This workspace's database has moved to {departure.destination}. Name that as 'database' in pawl.yaml."
             if departure.arrived
@@ -43,14 +43,14 @@ class Departed(Conflict):
         super().__init__(moved)
 
 
-def find_departure(connection: sa.Connection) -> Departure | None:
+def find_move(connection: sa.Connection) -> MoveRecord | None:
     if not sa.inspect(connection).has_table(_notes.name):
         return None
     row = connection.execute(sa.select(_notes)).first()
-    return Departure(*row) if row else None
+    return MoveRecord(*row) if row else None
 
 
-def note_departure(connection: sa.Connection, departure: Departure) -> None:
+def record_move(connection: sa.Connection, departure: MoveRecord) -> None:
     """And commit it."""
     _notes.create(connection, checkfirst=True)
     connection.execute(sa.delete(_notes))
@@ -58,13 +58,13 @@ def note_departure(connection: sa.Connection, departure: Departure) -> None:
     connection.commit()
 
 
-def cancel_departure(connection: sa.Connection) -> None:
+def cancel_move(connection: sa.Connection) -> None:
     _notes.drop(connection)
     connection.commit()
 
 
 @contextmanager
-def held_alone(path: Path) -> Iterator[sa.Connection]:
+def open_exclusively(path: Path) -> Iterator[sa.Connection]:
     """The file's only connection, across commits too. A command that had it open could write behind a copy."""
     url = sa.URL.create("sqlite", database=str(path))
     engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": _PATIENCE_SECONDS})
