@@ -8,6 +8,7 @@ import typer
 
 import pawl
 from pawl import registry
+from pawl.cli import output
 from pawl.cli.help import RootGroup
 from pawl.domain.errors import PawlError
 
@@ -47,8 +48,6 @@ def main() -> None:
     try:
         app()
     except (PawlError, OSError) as error:
-        from pawl.cli import output
-
         if "--json" in sys.argv:
             output.emit({"error": str(error), "code": error.code if isinstance(error, PawlError) else "os_error"})
         output.say(str(error), "red", stderr=True)

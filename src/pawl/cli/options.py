@@ -1,71 +1,21 @@
-"""Options that many commands share, and opening the workspace that they name."""
+"""Arguments and options that several commands have, and reading and writing what they name."""
 
-import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-if TYPE_CHECKING:
-    from pawl.domain.users import User
-    from pawl.runtime.system import System
-
-HERE = Path()
-
-Folder = Annotated[
-    Path, typer.Option("--workspace", "-w", envvar="PAWL_WORKSPACE", metavar="DIR", help="The workspace's folder.")
-]
-
-
-def _not_blank(key: str | None) -> str | None:
-    """Reject an empty key, so that `--key "$UNSET"` does not fall back to acting as the local admin."""
-    if (os.environ.get("PAWL_KEY") if key is None else key) == "":
-        raise typer.BadParameter("it is empty. Give a key, or unset PAWL_KEY to act as the local admin.")
-    return key
-
-
-Key = Annotated[
-    str | None,
-    typer.Option(
-        "--key", envvar="PAWL_KEY", callback=_not_blank, help="Act as this key's user. Without one, as a local admin."
-    ),
-]
-Tenant = Annotated[
-    str | None, typer.Option("--tenant", help="The tenant to act in. By default the key's, or 'default'.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Cursor = Annotated[str | None, typer.Option("--cursor", help="Continue from an earlier page.")]
 Limit = Annotated[int, typer.Option("--limit", help="How many to show.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN")]
-
-
-@contextmanager
-def open_workspace(
-    workspace: Path, key: str | None, tenant: str | None, *, founding: bool = False, as_written: bool = False
-) -> Iterator[tuple["System", "User"]]:
-    """Open the workspace and yield it with the caller: the key's user, or the local admin if there is no key.
-
-    Commands work on the database directly, so they need no server. With `founding`, the tenant need not exist yet.
-    """
-    from pawl.cli.logs import configure_logs
-    from pawl.domain.errors import Forbidden
-    from pawl.domain.users import DEFAULT_TENANT
-    from pawl.gateway.identity.local_users import local_user, require_tenant
-    from pawl.runtime.system import System
-
-    with System(workspace, as_written=as_written) as system:
-        configure_logs("WARNING", system.gateway.scanner.redact)
-        if tenant is not None and not (key or founding):
-            require_tenant(system.database, tenant)
-        user = system.gateway.authenticate(key) if key else local_user(system.gateway, tenant or DEFAULT_TENANT)
-        if tenant not in (None, user.tenant):
-            raise Forbidden(
-                f"The key belongs to the tenant '{user.tenant}'. Leave out --tenant, or the key.", code="wrong_tenant"
-            )
-        yield system, user
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+JunitFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write the results to this file, as JUnit XML.")
+]
+MountedKeyFile = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="For a mounted key: where to write its next file.")
+]
 
 
 def parse_json(text: str, option: str) -> Any:

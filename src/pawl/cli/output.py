@@ -1,16 +1,18 @@
-"""Prints to the terminal. Text from users, models and tools is escaped, and is never read as markup."""
+"""Prints to the terminal. Text from users, models and tools is escaped, and is never read as markup.
+
+Rich and pydantic are imported on first use, because `pawl --help` imports this module.
+"""
 
 import json
 import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from pawl.domain.values import Json
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
 STATUS_STYLES = {"succeeded": "green", "approved": "green", "failed": "red", "killed": "red", "in_doubt": "red"}
 
@@ -33,7 +35,9 @@ def one_line(text: str) -> str:
     return visible(text).replace("\n", "\\n")
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
     screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not screen.is_terminal:
         screen.width = _PIPE_WIDTH
@@ -41,11 +45,15 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    from rich.text import Text
+
     console(stderr=stderr).print(Text(visible(text), style), soft_wrap=True)
 
 
-def show(grid: Table) -> None:
+def show(grid: "Table") -> None:
     """Print a table without the trailing spaces that Rich pads its lines with."""
+    from rich.text import Text
+
     screen = console()
     for segments in screen.render_lines(grid, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
@@ -53,14 +61,18 @@ def show(grid: Table) -> None:
         screen.print(line)
 
 
-def emit(value: BaseModel | Json, *, indent: int | None = 2) -> None:
-    """Print a value as JSON. It is all ASCII, so it cannot hold a terminal escape sequence."""
+def emit(value: object, *, indent: int | None = 2) -> None:
+    """Print a model or plain data as JSON. It is all ASCII, so it cannot hold a terminal escape sequence."""
+    from pydantic import BaseModel
+
     plain = value.model_dump(mode="json") if isinstance(value, BaseModel) else value
     print(json.dumps(plain, indent=indent), flush=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str, cursor: str | None = None) -> None:
     """Print a table, or `empty` if it has no rows. The first column is never wrapped, so that ids can be copied."""
+    from rich.table import Table
+
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for index, header in enumerate(headers):
         grid.add_column(header, overflow="fold", no_wrap=index == 0)
@@ -81,6 +93,9 @@ def diff(lines: Iterable[str]) -> None:
 
 def fields(*pairs: tuple[str, object]) -> None:
     """Print labelled values in two columns, leaving out the empty ones."""
+    from rich.table import Table
+    from rich.text import Text
+
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -90,7 +105,9 @@ def fields(*pairs: tuple[str, object]) -> None:
     show(grid)
 
 
-def _cell(value: object) -> Text:
+def _cell(value: object) -> "Text":
+    from rich.text import Text
+
     if value is None:
         return Text()
     text = f"{value:%Y-%m-%d %H:%M:%S}Z" if isinstance(value, datetime) else str(value)

@@ -1,4 +1,4 @@
-"""Commands that make, check and serve a workspace."""
+"""Commands that make, check, serve, back up and migrate a workspace."""
 
 import gc
 from dataclasses import asdict
@@ -7,21 +7,34 @@ from typing import Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
 
 app = typer.Typer()
 
 _STARTING_OBJECTS = 100_000
-"""Between two collections, until it serves. Imports leave little garbage, and searching for it delays the start."""
+"""The garbage collector's threshold while a server starts. Imports leave little garbage, and collecting delays it."""
+
+_NOT_RECORDED = "The database takes no writes, so its audit log does not show this backup."
+_RETIRED_KEY = "The signing key was rotated after this backup. Rotate it again, and give auditors the new one."
+_UNKNOWN_ERASURES = (
+    "Pawl cannot know all that was erased after {:%Y-%m-%d %H:%M} UTC, so some may be back. "
+    "Repeat the erasures that were made after that date, and check the legal holds."
+)
+_UNDONE_ERASURES = "What was erased after {:%Y-%m-%d %H:%M} UTC is back. Repeat the erasures that were no mistake."
+_TO = "Move from SQLite to this empty PostgreSQL database. '${NAME}', in single quotes, reads the environment."
 
 
 @app.command()
 def demo(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve as a second user, and exit.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The console's. If it is taken, a free one.")] = 8080,
-    folder: Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="Made if need be.")] = Path(
-        "pawl-demo"
-    ),
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The console's port. If it is taken, a free one is used.")
+    ] = 8080,
+    folder: Annotated[
+        Path,
+        typer.Option("--workspace", "-w", metavar="DIR", help="The demo's folder. It is made if it does not exist."),
+    ] = Path("pawl-demo"),
 ) -> None:
     """Watch a real model work through two governed tasks, and decide its approval in the console."""
     import asyncio
@@ -31,23 +44,23 @@ def demo(
     raise typer.Exit(0 if asyncio.run(run_demo(folder.resolve(), yes, port)) else 1)
 
 
-@app.command()
+@command(app, without=["key", "tenant"])
 def init(
+    ctx: CommandContext,
     model_url: Annotated[str | None, typer.Option(help="Use this OpenAI-compatible server, such as vLLM.")] = None,
     model: Annotated[str | None, typer.Option(help="The model's name on that server.")] = None,
-    small: Annotated[bool, typer.Option("--small", help="Embed the small model, without asking the hub.")] = False,
+    small: Annotated[
+        bool, typer.Option("--small", help="Use the small embedded model, without asking the model hub.")
+    ] = False,
     example: Annotated[str, typer.Option(metavar="NAME", help="Which example to start from.")] = "sales",
-    workspace: Folder = HERE,
-    as_json: AsJson = False,
 ) -> None:
     """Make a workspace with an example agent."""
-    from pawl.cli import output
     from pawl.features.admin.doctor import init_workspace
 
-    note = init_workspace(workspace, url=model_url, name=model, small=small, example=example)
-    if as_json:
-        return output.emit({"workspace": str(workspace.resolve()), "model": note})
-    output.say(f"Made a workspace in {workspace.resolve()}.", "green")
+    note = init_workspace(ctx.workspace, url=model_url, name=model, small=small, example=example)
+    if ctx.as_json:
+        return output.emit({"workspace": str(ctx.workspace.resolve()), "model": note})
+    output.say(f"Made a workspace in {ctx.workspace.resolve()}.", "green")
     output.say(f"{note} That is written in pawl.yaml.")
     if example.lower() != "sales":
         return output.say("\nIts README.md says what to try.")
@@ -56,29 +69,29 @@ def init(
     )
 
 
-@app.command()
+@command(app, without=["key", "tenant"])
 def check(
+    ctx: CommandContext,
     schemas: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write the editors' schemas.")] = None,
-    workspace: Folder = HERE,
-    as_json: AsJson = False,
 ) -> None:
-    """Report every fault in the workspace's files.
+    """Report every error in the workspace's files. Exits with 1 if there is any.
 
-    It also writes their JSON Schemas to .pawl/schemas, for editors.
+    It imports the Python tools, and writes the files' JSON Schemas to .pawl/schemas, for editors.
+    It also warns of what is allowed but risky, such as a model that is shown too many tools, or a
+    certificate that is about to expire.
     """
-    from pawl.cli import output
     from pawl.features.admin.doctor import check_golden_sets, check_workspace, describe, publish_schemas
     from pawl.features.policy.service import server_warnings
     from pawl.workspace.model import WorkspaceError
 
     try:
-        loaded = check_workspace(workspace.resolve())
+        loaded = check_workspace(ctx.workspace.resolve())
         faults = check_golden_sets(loaded)
     except WorkspaceError as error:
         loaded, faults = None, error.faults
     warnings = (*loaded.warnings, *server_warnings(loaded)) if loaded else ()
-    folder = publish_schemas(workspace, schemas)
-    if as_json:
+    folder = publish_schemas(ctx.workspace, schemas)
+    if ctx.as_json:
         found = {"faults": [asdict(fault) for fault in faults], "warnings": [asdict(fault) for fault in warnings]}
         output.emit({"ok": not faults, **found, "schemas": folder and str(folder)})
     else:
@@ -90,19 +103,21 @@ def check(
     raise typer.Exit(1 if faults else 0)
 
 
-@app.command()
-def doctor(workspace: Folder = HERE, as_json: AsJson = False) -> None:
-    """Probe the files, the database, the keys, masking, OPA, and each tool, MCP server and model."""
+@command(app, without=["key", "tenant"])
+def doctor(ctx: CommandContext) -> None:
+    """Probe the files, the database, the keys, masking, OPA, and each tool, MCP server and model.
+
+    Exits with 1 if a probe fails.
+    """
     import asyncio
 
-    from pawl.cli import output
     from pawl.features.admin.doctor import Finding, diagnose
 
     async def examine() -> list[Finding]:
         findings = []
-        async for finding in diagnose(workspace.resolve()):
+        async for finding in diagnose(ctx.workspace.resolve()):
             findings.append(finding)
-            if not as_json:
+            if not ctx.as_json:
                 mark, style = ("ok  ", "") if finding.ok else ("FAIL", "red")
                 output.say(f"{mark} {finding.subject}: {finding.detail}", style)
                 for advice in finding.advice:
@@ -111,30 +126,36 @@ def doctor(workspace: Folder = HERE, as_json: AsJson = False) -> None:
 
     findings = asyncio.run(examine())
     healthy = all(finding.ok for finding in findings)
-    if as_json:
+    if ctx.as_json:
         output.emit({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
     raise typer.Exit(0 if healthy else 1)
 
 
-@app.command()
+@command(app, without=["key", "tenant", "as_json"])
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
-    host: Annotated[str, typer.Option(help="Put TLS in front before you open it beyond this machine.")] = "127.0.0.1",
-    no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave runs to `pawl worker`. On PostgreSQL.")] = False,
-    workspace: Folder = HERE,
+    ctx: CommandContext,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8080,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Put TLS in front before you open it beyond this machine.")
+    ] = "127.0.0.1",
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Leave runs to `pawl worker`. It needs PostgreSQL.")
+    ] = False,
 ) -> None:
-    """Serve the HTTP API and advance runs."""
-    _serve(workspace, host, port, api=True, worker=not no_worker)
+    """Serve the HTTP API and the console, and advance runs."""
+    _serve(ctx.workspace, host, port, api=True, worker=not no_worker)
 
 
-@app.command()
+@command(app, without=["key", "tenant", "as_json"])
 def worker(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="For probes and metrics. 0 takes a free one.")] = 8081,
-    host: Annotated[str, typer.Option(help="Where probes and metrics are answered.")] = "127.0.0.1",
-    workspace: Folder = HERE,
+    ctx: CommandContext,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port for probes and metrics. 0 takes a free one.")
+    ] = 8081,
+    host: Annotated[str, typer.Option(help="The address for probes and metrics.")] = "127.0.0.1",
 ) -> None:
-    """Advance runs beside other workers, on PostgreSQL. It has no API."""
-    _serve(workspace, host, port, api=False, worker=True)
+    """Advance runs alongside other workers, without serving the API. It needs PostgreSQL."""
+    _serve(ctx.workspace, host, port, api=False, worker=True)
 
 
 def _serve(workspace: Path, host: str, port: int, *, api: bool, worker: bool) -> None:
@@ -150,52 +171,47 @@ def _serve(workspace: Path, host: str, port: int, *, api: bool, worker: bool) ->
         asyncio.run(server.serve(system, host, port, api=api, worker=worker))
 
 
-# MERGED Commands that back the database up and bring it back.
-
-_NOT_RECORDED = "The database takes no writes, so its audit log does not show this backup."
-_RETIRED_KEY = "The signing key was rotated after this backup. Rotate it again, and give auditors the new one."
-_UNKNOWN_ERASURES = (
-    "Pawl cannot know all that was erased after {:%Y-%m-%d %H:%M} UTC, so some may be back. "
-    "Repeat the erasures that were made after that date, and check the legal holds."
-)
-_UNDONE_ERASURES = "What was erased after {:%Y-%m-%d %H:%M} UTC is back. Repeat the erasures that were no mistake."
-
-
-@app.command()
-def backup(file: Path, workspace: Folder = HERE, as_json: AsJson = False) -> None:
-    """Copy the database and its keys to one file."""
-    from pawl.cli import output
+@command(app, without=["key", "tenant"])
+def backup(ctx: CommandContext, file: Annotated[Path, typer.Argument(help="The file to write.")]) -> None:
+    """Copy the database and its keys to one file. The file is not encrypted."""
     from pawl.cli.logs import configure_logs
     from pawl.features.admin.backup import back_up
 
     configure_logs("WARNING")
-    made = back_up(workspace.resolve(), file.absolute())
-    if as_json:
-        return output.emit(made)
-    held = "the keys" if made.keys[1:] else f"the {made.keys[0]} key" if made.keys else "no key in the clear"
+    made = back_up(ctx.workspace.resolve(), file.absolute())
+    held = "the keys" if made.keys else "no key in the clear"
+    if len(made.keys) == 1:
+        held = f"the {made.keys[0]} key"
     note = "" if made.recorded else f" {_NOT_RECORDED}"
-    return output.say(f"Wrote {made.bytes:,} bytes to {made.path}. It holds {held}, and is not encrypted.{note}")
+    ctx.print_line(made, f"Wrote {made.bytes:,} bytes to {made.path}. It holds {held}, and is not encrypted.{note}")
 
 
-@app.command()
+@command(app, without=["key", "tenant"])
 def restore(
-    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    ctx: CommandContext,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A file that `pawl backup` wrote.")],
     replace: Annotated[bool, typer.Option("--replace", help="Replace a database that is not empty.")] = False,
-    keep_keys: Annotated[bool, typer.Option("--keep-keys", help="Keep API keys, even those revoked since.")] = False,
-    lost_vault_key: Annotated[bool, typer.Option("--lost-vault-key", help="Go on without masked values.")] = False,
-    undo_erasures: Annotated[bool, typer.Option("--undo-erasures", help="Bring back what was erased since.")] = False,
-    checkpoint: Annotated[list[Path] | None, typer.Option(help="A newer checkpoint, to record the gap to.")] = None,
-    workspace: Folder = HERE,
-    as_json: AsJson = False,
+    keep_keys: Annotated[
+        bool, typer.Option("--keep-keys", help="Keep the backup's API keys valid, even those that were revoked since.")
+    ] = False,
+    lost_vault_key: Annotated[
+        bool, typer.Option("--lost-vault-key", help="The vault's key is lost: restore without the masked values.")
+    ] = False,
+    undo_erasures: Annotated[
+        bool, typer.Option("--undo-erasures", help="Bring back what was erased after the backup.")
+    ] = False,
+    checkpoint: Annotated[
+        list[Path] | None,
+        typer.Option(help="A checkpoint that is newer than the backup, to record how many events were lost."),
+    ] = None,
 ) -> None:
-    """Go back to a backup, with everything paused."""
-    from pawl.cli import output
+    """Restore the database from a backup, with everything paused."""
     from pawl.cli.logs import configure_logs
     from pawl.features.admin import restore as operation
 
     configure_logs("WARNING")
     done = operation.restore(
-        workspace.resolve(),
+        ctx.workspace.resolve(),
         file,
         replace=replace,
         keep_keys=keep_keys,
@@ -203,11 +219,11 @@ def restore(
         undo_erasures=undo_erasures,
         checkpoints=checkpoint or (),
     )
-    if as_json:
-        return output.emit(done)
-    erasures, warning = done.erasures, _UNDONE_ERASURES if undo_erasures else _UNKNOWN_ERASURES
+    erasures = done.erasures
+    warning = _UNDONE_ERASURES if undo_erasures else _UNKNOWN_ERASURES
     by_place = ", ".join(f"{place}: {count}" for place, count in erasures.erased.items())
-    return output.fields(
+    ctx.print_fields(
+        done,
         ("restored", done.backup),
         ("what it replaced", done.replaced),
         *(
@@ -235,33 +251,24 @@ def restore(
     )
 
 
-# MERGED The command that brings the tables up to date, or moves them to PostgreSQL.
+@command(app, without=["key", "tenant"])
+def migrate(ctx: CommandContext, to: Annotated[str | None, typer.Option(metavar="URL", help=_TO)] = None) -> None:
+    """Bring the database's tables up to date, or move to PostgreSQL.
 
-_TO = "Move from SQLite to this empty PostgreSQL database. '${NAME}', in single quotes, reads the environment."
-
-
-@app.command()
-def migrate(
-    to: Annotated[str | None, typer.Option(metavar="URL", help=_TO)] = None,
-    workspace: Folder = HERE,
-    as_json: AsJson = False,
-) -> None:
-    """Bring the database's tables up to date, or move to PostgreSQL."""
-    from pawl.cli import output
+    A move happens whole or not at all. It is refused while the SQLite database is in use, or if the
+    destination holds a journal.
+    """
     from pawl.cli.logs import configure_logs
     from pawl.features.admin.migration import move_to_postgres, upgrade_schema
 
     configure_logs("WARNING")
     if to is None:
-        upgrade = upgrade_schema(workspace.resolve())
-        if as_json:
-            return output.emit(upgrade)
+        upgrade = upgrade_schema(ctx.workspace.resolve())
         change = "as it was" if upgrade.found == upgrade.revision else f"and was {upgrade.found or 'empty'}"
-        return output.say(f"The database is at revision {upgrade.revision}, {change}.")
-    move = move_to_postgres(workspace.resolve(), to)
-    if as_json:
-        return output.emit(move)
-    return output.fields(
+        return ctx.print_line(upgrade, f"The database is at revision {upgrade.revision}, {change}.")
+    move = move_to_postgres(ctx.workspace.resolve(), to)
+    return ctx.print_fields(
+        move,
         ("moved", f"{move.events:,} events, to {move.destination}"),
         *(("verified", f"{each.tenant}: size {each.size}, root {each.root}") for each in move.checkpoints),
         ("next", "name that database in pawl.yaml, as `database: ${DATABASE_URL}`, and start Pawl"),
@@ -269,31 +276,26 @@ def migrate(
     )
 
 
-# MERGED The command for where the signing key and the vault's key live.
-
-ToMount = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="For a mounted key: where to write its next file.")
-]
-
-
-@app.command("key-stores")
+@command(app, "key-stores", without=["key", "tenant"])
 def key_stores(
-    action: Annotated[Literal["list", "move"], typer.Argument(metavar="[list|move]")] = "list",
+    ctx: CommandContext,
+    action: Annotated[
+        Literal["list", "move"],
+        typer.Argument(
+            metavar="[list|move]", help="list tests each key where it is. move puts it where pawl.yaml says."
+        ),
+    ] = "list",
     folder: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write files for you to mount.")
     ] = None,
-    workspace: Folder = HERE,
-    as_json: AsJson = False,
 ) -> None:
-    """Try the signing key and the vault's key, or move them to where pawl.yaml wants them."""
-    from pawl.cli import output
+    """Test the signing key and the vault's key, or move them to the stores that pawl.yaml names."""
     from pawl.features.admin.key_stores import examine_keys, move_keys
 
     if action == "list" and folder:
         raise typer.BadParameter("only move writes files. Leave it out.", param_hint="--output")
-    with open_workspace(workspace, None, None) as (system, _):
-        reports = list(move_keys(system, folder) if action == "move" else examine_keys(system.gateway))
-    if as_json:
+    reports = list(move_keys(ctx.system, folder) if action == "move" else examine_keys(ctx.gateway))
+    if ctx.as_json:
         output.emit({"items": [report.model_dump() for report in reports]})
     else:
         for report in reports:

@@ -5,7 +5,7 @@ from pawl.registry import Feature, Job
 FEATURE = Feature(
     __name__,
     routes=("api:router", "api:cover_router"),
-    commands=("cli:app", "cli:cover"),
+    commands=("cli:app", "cli:cover_app"),
     help_groups={"approvers": ("approvals", "approve", "reject", "cover")},
     pages=("pages:router", "pages:approvals_router", "pages:cover_router"),
     console=("pages:CONSOLE",),

@@ -1,127 +1,105 @@
-"""Commands for approvers."""
+"""Commands that list and decide approvals, and name a deputy for an absent approver."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace, parse_json
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit, parse_json
 
 app = typer.Typer()
+cover_app = typer.Typer(name="cover", help="Name who votes for someone while they are away.", no_args_is_help=True)
 
-ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL")]
-Revision = Annotated[int | None, typer.Option(help="The revision that you read. Needed once there has been an edit.")]
-Comment = Annotated[str, typer.Option(help="Recorded with the vote. The model reads a rejection's.")]
+ApprovalId = Annotated[str, typer.Argument(metavar="APPROVAL", help="The approval's id, from `pawl approvals`.")]
+Revision = Annotated[
+    int | None, typer.Option(help="The revision that you read. Required once someone has edited the call.")
+]
+Comment = Annotated[str, typer.Option(help="Recorded with your vote. With a rejection, the model reads it.")]
 
 
-@app.command()
+@command(app)
 def approvals(
-    approval_id: Annotated[str | None, typer.Argument(metavar="[APPROVAL]")] = None,
-    status: Literal["pending", "approved", "rejected", "expired", "lapsed"] = "pending",
+    ctx: CommandContext,
+    approval_id: Annotated[
+        str | None, typer.Argument(metavar="[APPROVAL]", help="The approval to show. Without one, they are listed.")
+    ] = None,
+    status: Annotated[
+        Literal["pending", "approved", "rejected", "expired", "lapsed"],
+        typer.Option(help="List the approvals in this state."),
+    ] = "pending",
     cursor: Cursor = None,
     limit: Limit = 20,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the calls that wait for approval, or show one."""
-    from pawl.cli import output
     from pawl.domain.values import to_text
     from pawl.features.approvals.service import get_approval, list_approvals
     from pawl.features.runs import timeline_text
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        if approval_id:
-            view = get_approval(system, user, approval_id)
-            return output.emit(view) if as_json else timeline_text.show_approval(view)
-        page = list_approvals(system, user, status=status, cursor=cursor, limit=limit)
-    if as_json:
-        return output.emit(page)
+    if approval_id:
+        view = get_approval(ctx.system, ctx.caller, approval_id)
+        return ctx.print_with(view, timeline_text.show_approval)
+    page = list_approvals(ctx.system, ctx.caller, status=status, cursor=cursor, limit=limit)
     rows = [(a.id, a.requester, f"{a.tool} {to_text(a.arguments)}", a.expires_at) for a in page.items]
-    return output.table(("approval", "asked by", "call", "expires"), rows, empty=f"None is {status}.", cursor=page.next)
+    return ctx.print_table(page, ("approval", "asked by", "call", "expires"), rows, f"None is {status}.")
 
 
-@app.command()
+@command(app)
 def approve(
+    ctx: CommandContext,
     approval_id: ApprovalId,
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="Approve it with these arguments instead.")
     ] = None,
     revision: Revision = None,
     comment: Comment = "",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Approve a call."""
+    """Approve a call that waits for approval."""
     edit = None if arguments is None else parse_json(arguments, "--arguments")
     if arguments is not None and not isinstance(edit, dict):
         raise typer.BadParameter("give a JSON object, like '{\"amount\": 80}'.", param_hint="--arguments")
-    _decide(workspace, key, tenant, as_json, approval_id, "approve", revision=revision, arguments=edit, comment=comment)
+    _decide(ctx, approval_id, "approve", revision=revision, arguments=edit, comment=comment)
 
 
-@app.command()
+@command(app)
 def reject(
+    ctx: CommandContext,
     approval_id: ApprovalId,
     revision: Revision = None,
     comment: Comment = "",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Reject a call."""
-    _decide(workspace, key, tenant, as_json, approval_id, "reject", revision=revision, comment=comment)
+    """Reject a call that waits for approval."""
+    _decide(ctx, approval_id, "reject", revision=revision, comment=comment)
 
 
-def _decide(
-    workspace: Path,
-    key: str | None,
-    tenant: str | None,
-    as_json: bool,
-    approval_id: str,
-    decision: Literal["approve", "reject"],
-    **ballot: Any,
-) -> None:
-    from pawl.cli import output
+def _decide(ctx: CommandContext, approval_id: str, decision: Literal["approve", "reject"], **ballot: Any) -> None:
     from pawl.features.approvals.service import decide
     from pawl.features.runs import timeline_text
     from pawl.features.runs.cli import mention_missing_server
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        view = decide(system, user, approval_id, decision, **ballot)
-        if as_json:
-            output.emit(view)
-        else:
-            timeline_text.show_approval(view)
-        if view.status != "pending":
-            mention_missing_server(system.database, system.state, view.run_id)
+    view = decide(ctx.system, ctx.caller, approval_id, decision, **ballot)
+    ctx.print_with(view, timeline_text.show_approval)
+    if view.status != "pending":
+        mention_missing_server(ctx.system.database, ctx.system.state, view.run_id)
 
 
-# MERGED Commands for cover during an absence.
-cover = typer.Typer(name="cover", help="Name who votes for someone while they are away.", no_args_is_help=True)
-
-
-@cover.command("name")
+@command(cover_app, "name")
 def name(
-    deputy: Annotated[str, typer.Argument(help="Who is to vote.")],
-    until: Annotated[str, typer.Option(metavar="DAY", help="The last day, or a time.")],
-    since: Annotated[str | None, typer.Option(metavar="DAY", help="The first day. By default, from now.")] = None,
+    ctx: CommandContext,
+    deputy: Annotated[str, typer.Argument(help="The user who will vote.")],
+    until: Annotated[
+        str, typer.Option(metavar="DAY", help="The last day of the absence, or the time at which it ends.")
+    ],
+    since: Annotated[
+        str | None, typer.Option(metavar="DAY", help="The first day of the absence. By default, it starts now.")
+    ] = None,
     absent: Annotated[str | None, typer.Option("--for", metavar="USER", help="For an admin: who is away.")] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Name a deputy."""
-    from pawl.cli import output
+    """Name a deputy, who votes on approvals while you or another user is away."""
     from pawl.features.approvals.cover import name_cover
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        view = name_cover(system.gateway, system.settings, user, deputy, until, since=since, absent=absent)
-    if as_json:
+    view = name_cover(ctx.gateway, ctx.system.settings, ctx.caller, deputy, until, since=since, absent=absent)
+    if ctx.as_json:
         return output.emit(view)
     output.fields(
         ("cover", view.id),
@@ -135,40 +113,24 @@ def name(
     return None
 
 
-@cover.command("list")
-def list_all(
-    cursor: Cursor = None,
-    limit: Limit = 20,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
-) -> None:
-    """List your covers or, for an auditor, everyone's."""
-    from pawl.cli import output
-    from pawl.features.approvals.cover import list_covers
+@command(cover_app, "list")
+def list_covers(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
+    """List the covers in which you are the deputy or the absent user. An auditor sees all."""
+    from pawl.features.approvals import cover
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_covers(system.gateway, user, cursor=cursor, limit=limit)
-    if as_json:
-        return output.emit(page)
+    page = cover.list_covers(ctx.gateway, ctx.caller, cursor=cursor, limit=limit)
     rows = [(c.id, c.absent, c.deputy, c.status, c.starts_at, c.ends_at, c.lapses_at) for c in page.items]
     headers = ("cover", "away", "deputy", "status", "from", "until", "roles lapse")
-    return output.table(headers, rows, empty="No cover has been named.", cursor=page.next)
+    ctx.print_table(page, headers, rows, "No cover has been named.")
 
 
-@cover.command()
+@command(cover_app)
 def withdraw(
-    cover_id: Annotated[str, typer.Argument(metavar="COVER")],
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    ctx: CommandContext,
+    cover_id: Annotated[str, typer.Argument(metavar="COVER", help="The cover's id, from `pawl cover list`.")],
 ) -> None:
     """Withdraw a cover. Votes cast under it stop counting for calls that have not started."""
-    from pawl.cli import output
     from pawl.features.approvals.cover import withdraw_cover
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        view = withdraw_cover(system.gateway, user, cover_id)
-    return output.emit(view) if as_json else output.say(f"{view.deputy} no longer covers for {view.absent}.")
+    view = withdraw_cover(ctx.gateway, ctx.caller, cover_id)
+    ctx.print_line(view, f"{view.deputy} no longer covers for {view.absent}.")

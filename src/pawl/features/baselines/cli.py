@@ -1,10 +1,12 @@
-"""The command for baselines."""
+"""Commands that show and pin agents' baselines, and list and acknowledge the alerts on departures from them."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit
 
 if TYPE_CHECKING:
     from pawl.features.baselines.alerts import Alert
@@ -13,20 +15,22 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 def baselines(
-    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]")] = None,
-    pin: Annotated[str | None, typer.Option(metavar="SINCE", help="Pin the runs since then, such as 7d.")] = None,
+    ctx: CommandContext,
+    agent: Annotated[
+        str | None, typer.Argument(metavar="[AGENT]", help="The agent to show or pin. Without one, all are listed.")
+    ] = None,
+    pin: Annotated[
+        str | None, typer.Option(metavar="SINCE", help="Make the runs since this time the baseline, such as 7d.")
+    ] = None,
     until: Annotated[str | None, typer.Option(help="With --pin: the end of the period. By default, now.")] = None,
-    unpin: Annotated[bool, typer.Option("--unpin", help="Go back to the learnt baselines.")] = False,
+    unpin: Annotated[
+        bool, typer.Option("--unpin", help="Go back to the baselines that Pawl learns by itself.")
+    ] = False,
     reason: Annotated[str, typer.Option(help="Why it is pinned or unpinned.")] = "",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show what is normal for each agent, or pin a known-good period."""
-    from pawl.cli import output
     from pawl.features.baselines import pinning
     from pawl.features.baselines.jobs import stand_in
     from pawl.features.baselines.service import get_standing, list_standings
@@ -36,20 +40,21 @@ def baselines(
         raise typer.BadParameter("name an agent, and one of --pin and --unpin.")
     if (until and not pins) or (reason and not (pins or unpin)):
         raise typer.BadParameter("--until and --reason go with --pin. Add that, or leave them out.")
-    with open_workspace(workspace, key, tenant) as (system, user):
-        stand_in(system, user)
-        if agent is None:
-            page = list_standings(system, user)
-            rows = [
-                (o.agent, (o.version or "")[:12], _basis(o), o.open_alerts, ", ".join(o.actions)) for o in page.items
-            ]
-            headers = ("agent", "version", "baseline", "open alerts", "on alert")
-            return output.emit(page) if as_json else output.table(headers, rows, empty="There is no agent.")
-        if pin is not None:
-            standing = pinning.pin(system, user, agent, pin, until or "now", reason)
-        else:
-            standing = pinning.unpin(system, user, agent, reason) if unpin else get_standing(system, user, agent)
-    return output.emit(standing) if as_json else _show(standing)
+    stand_in(ctx.system, ctx.caller)
+    if agent is None:
+        page = list_standings(ctx.system, ctx.caller)
+        rows = [(o.agent, (o.version or "")[:12], _basis(o), o.open_alerts, ", ".join(o.actions)) for o in page.items]
+        headers = ("agent", "version", "baseline", "open alerts", "on alert")
+        return ctx.print_table(page, headers, rows, "There is no agent.")
+    if pin is not None:
+        standing = pinning.pin(ctx.system, ctx.caller, agent, pin, until or "now", reason)
+    else:
+        standing = (
+            pinning.unpin(ctx.system, ctx.caller, agent, reason)
+            if unpin
+            else get_standing(ctx.system, ctx.caller, agent)
+        )
+    return ctx.print_with(standing, _print_baseline)
 
 
 def _basis(outline: "Outline") -> str:
@@ -57,16 +62,14 @@ def _basis(outline: "Outline") -> str:
     if (basis := outline.baseline) is None:
         return f"too little data: {progress}, and no alerts until then"
     if outline.status == "borrowed":
-        held = ", waiting for an alert to be acknowledged" * (
-            outline.runs >= outline.needed and outline.open_alerts > 0
-        )
+        is_held = outline.runs >= outline.needed and outline.open_alerts > 0
+        held = ", waiting for an alert to be acknowledged" if is_held else ""
         return f"that of version {(basis.version or '')[:12]}, while it learns: {progress}{held}"
     source = f"pinned by {basis.set_by}" if outline.status == "pinned" else "learnt"
     return f"{source} from {basis.runs} runs, {basis.since:%Y-%m-%d} to {basis.until:%Y-%m-%d}"
 
 
-def _show(standing: "Standing") -> None:
-    from pawl.cli import output
+def _print_baseline(standing: "Standing") -> None:
     from pawl.features.baselines import descriptions
     from pawl.features.baselines.service import GROUP
 
@@ -92,25 +95,23 @@ def _show(standing: "Standing") -> None:
     output.table(headers, rows, empty="None of its runs has ended yet.")
 
 
-# MERGED The command for alerts.
-
-
-@app.command()
+@command(app)
 def alerts(
-    alert_id: Annotated[str | None, typer.Argument(metavar="[ALERT]")] = None,
-    acknowledge: Annotated[bool, typer.Option("--acknowledge", "--ack", help="Record that it has been seen.")] = False,
+    ctx: CommandContext,
+    alert_id: Annotated[str | None, typer.Argument(metavar="[ALERT]", help="The alert to show or acknowledge.")] = None,
+    acknowledge: Annotated[
+        bool,
+        typer.Option(
+            "--acknowledge", "--ack", help="Record that you have seen the alert. A switch that it set stays on."
+        ),
+    ] = False,
     reason: Annotated[str, typer.Option(help="With --acknowledge: what you found.")] = "",
-    everything: Annotated[bool, typer.Option("--all", help="Acknowledged ones too.")] = False,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Include the alerts that have been acknowledged.")] = False,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's alerts.")] = None,
     cursor: Cursor = None,
     limit: Limit = 20,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """List the open alerts, or show or acknowledge one."""
-    from pawl.cli import output
+    """List the open alerts on agents' behaviour, or show or acknowledge one."""
     from pawl.features.baselines import alerts
     from pawl.features.baselines.jobs import stand_in
 
@@ -118,31 +119,27 @@ def alerts(
         raise typer.BadParameter("name the alert to acknowledge. `pawl alerts` lists them.")
     if reason and not acknowledge:
         raise typer.BadParameter("it goes with --acknowledge. Add that.", param_hint="--reason")
-    with open_workspace(workspace, key, tenant) as (system, user):
-        stand_in(system, user)
-        if alert_id:
-            alert = (
-                alerts.acknowledge(system.gateway, user, alert_id, reason)
-                if acknowledge
-                else alerts.get_alert(system.gateway, user, alert_id)
-            )
-            return output.emit(alert) if as_json else _alerts_show(alert, system.settings.currency)
-        page = alerts.list_alerts(
-            system.gateway, user, status=None if everything else "open", agent=agent, cursor=cursor, limit=limit
+    stand_in(ctx.system, ctx.caller)
+    if alert_id:
+        alert = (
+            alerts.acknowledge(ctx.gateway, ctx.caller, alert_id, reason)
+            if acknowledge
+            else alerts.get_alert(ctx.gateway, ctx.caller, alert_id)
         )
-    if as_json:
-        return output.emit(page)
+        return ctx.print_with(alert, lambda shown: _print_alert(shown, ctx.system.settings.currency))
+    page = alerts.list_alerts(
+        ctx.gateway, ctx.caller, status=None if everything else "open", agent=agent, cursor=cursor, limit=limit
+    )
     rows = [(a.id, a.agent, a.kind, _state(a), a.until, a.summary) for a in page.items]
-    headers, empty = ("alert", "agent", "kind", "status", "seen", "what moved"), "open " * (not everything)
-    return output.table(headers, rows, empty=f"There is no {empty}alert.", cursor=page.next)
+    headers = ("alert", "agent", "kind", "status", "seen", "what moved")
+    return ctx.print_table(page, headers, rows, "There is no alert." if everything else "There is no open alert.")
 
 
 def _state(alert: "Alert") -> str:
-    return alert.status + ", back to normal" * bool(alert.recovered_at)
+    return f"{alert.status}, back to normal" if alert.recovered_at else alert.status
 
 
-def _alerts_show(alert: "Alert", currency: str) -> None:
-    from pawl.cli import output
+def _print_alert(alert: "Alert", currency: str) -> None:
     from pawl.features.baselines import descriptions
 
     moves = (f"{descriptions.moved(move, currency)}, over {move.runs} runs" for move in alert.moves)

@@ -1,13 +1,17 @@
-"""The command that erases a person."""
+"""The `pawl erase` command, and the parts of it that the other erasing commands share."""
 
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, decode_text, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import decode_text
 
 if TYPE_CHECKING:
     from pawl.features.erasure.receipts import CopyGroup, Receipt
@@ -51,24 +55,26 @@ _STAGES = {
 
 Values = Annotated[
     list[str] | None,
-    typer.Option("--value", help="A name, an address or a number. With -, each line of standard input."),
+    typer.Option(
+        "--value",
+        help="A name, an address or a number to erase. Repeat it for more. With -, each line of standard input.",
+    ),
 ]
 
 
-@app.command()
+@command(app)
 def erase(
+    ctx: CommandContext,
     value: Values = None,
-    user: Annotated[str | None, typer.Option(help="Their account: all its runs and memory.")] = None,
+    user: Annotated[str | None, typer.Option(help="The person's account. All its runs and memory are erased.")] = None,
     reason: Annotated[str, typer.Option(help="Why, such as the number of their request.")] = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be destroyed.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before destroying it.")] = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Erase a person from everything that Pawl has stored. It exits with 1 if anything remains."""
-    from pawl.cli import output
+    """Erase a person from everything that Pawl has stored. Exits with 1 if anything remains.
+
+    With --user something always remains, because the audit log keeps the record of who acted.
+    """
     from pawl.features.erasure import service
 
     if not value and user is None:
@@ -78,19 +84,15 @@ def erase(
     if "-" in (value or ()) and not (yes or dry_run):
         raise typer.BadParameter("the values take up standard input. See --dry-run first, and then give --yes.")
     values = read_values(value)
-    with open_workspace(workspace, key, tenant) as (system, caller):
+    with _progress() as progress:
+        plan = service.plan_erasure(ctx.system, ctx.caller, values, user, progress)
+    receipt = plan.preview
+    if not dry_run:
+        if receipt.erased and not yes:
+            _ask(receipt)
         with _progress() as progress:
-            plan = service.plan_erasure(system, caller, values, user, progress)
-        receipt = plan.preview
-        if not dry_run:
-            if receipt.erased and not yes:
-                _ask(receipt)
-            with _progress() as progress:
-                receipt = service.carry_out(system, caller, plan, reason, progress)
-    if as_json:
-        output.emit(receipt)
-    else:
-        _show(receipt)
+            receipt = service.carry_out(ctx.system, ctx.caller, plan, reason, progress)
+    ctx.print_with(receipt, _print_receipt)
     if not (dry_run or receipt.complete):
         raise typer.Exit(1)
 
@@ -108,8 +110,6 @@ def read_values(given: list[str] | None) -> list[str]:
 
 def show_groups(label: str, groups: Sequence["CopyGroup"], *, stderr: bool = False) -> None:
     """Print a line for each kind of place, with the first few ids and why they remain."""
-    from pawl.cli import output
-
     for group in groups:
         ids = ", ".join(map(output.one_line, group.ids[:_SHOWN_IDS])) + (", …" if group.count > _SHOWN_IDS else "")
         line = f"  {label:<12}  {group.count:,} {_PLACES[group.place][group.count != 1]}: {ids}"
@@ -119,9 +119,7 @@ def show_groups(label: str, groups: Sequence["CopyGroup"], *, stderr: bool = Fal
 
 
 def _ask(preview: "Receipt") -> None:
-    from pawl.cli import output
-
-    _show(preview, stderr=True)
+    _print_receipt(preview, stderr=True)
     try:
         agreed = typer.confirm("Destroy this? It cannot be undone", err=True)
     except typer.Abort:
@@ -131,11 +129,7 @@ def _ask(preview: "Receipt") -> None:
         raise typer.Exit(1)
 
 
-def _show(receipt: "Receipt", *, stderr: bool = False) -> None:
-    from functools import partial
-
-    from pawl.cli import output
-
+def _print_receipt(receipt: "Receipt", *, stderr: bool = False) -> None:
     say = partial(output.say, stderr=stderr)
     erased, remains = ("would erase", "would remain") if receipt.dry_run else ("erased", "remains")
     if receipt.id:
@@ -172,12 +166,8 @@ def _out_of_reach(receipt: "Receipt") -> Iterator[str]:
 
 @contextmanager
 def _progress() -> Iterator["Progress"]:
-    """Draw a bar on a terminal. Elsewhere, print a line every few seconds."""
-    import time
-
+    """Yield a function that reports progress: as a bar on a terminal, and elsewhere as a line every few seconds."""
     from rich import progress
-
-    from pawl.cli import output
 
     screen = output.console(stderr=True)
     last_line = time.monotonic()

@@ -1,27 +1,39 @@
-"""Commands that evaluate agents on golden sets."""
+"""Commands that evaluate agents on golden sets, and replay a recorded run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, JunitFile, Limit, RunId, write_out
 
 if TYPE_CHECKING:
     from pawl.features.evals.replay import RunReplay
 
+app = typer.Typer()
+
+
 REGRESSED, INCOMPLETE = 1, 2
 
-EvaluationId = Annotated[str, typer.Argument(metavar="EVALUATION")]
+EvaluationId = Annotated[str, typer.Argument(metavar="EVALUATION", help="The evaluation's id, from `pawl eval list`.")]
+
+_DEPARTURES = {
+    "tool": "It takes another step",
+    "arguments": "It gives other arguments",
+    "decision": "The call is judged otherwise",
+    "checks": "The result is checked otherwise",
+    "ending": "It ends otherwise",
+    "answer": "It gives another answer",
+}
 
 
 @contextmanager
-def giving_a_verdict(as_json: bool) -> Iterator[None]:
-    """Where the exit code 1 is a finding, an error must have another."""
-    from pawl.cli import output
+def _errors_exit_with_2(as_json: bool) -> Iterator[None]:
+    """Make an error exit with 2, in a command where 1 means that a regression was found."""
     from pawl.domain.errors import PawlError
 
     try:
@@ -34,47 +46,47 @@ def giving_a_verdict(as_json: bool) -> Iterator[None]:
 
 
 class _RunByDefault(TyperGroup):
+    """A group of commands that runs its `run` command when none is named."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         named = args and (args[0] in self.commands or args[0] in ctx.help_option_names)
         return super().parse_args(ctx, args if named else ["run", *args])
 
 
-commands = typer.Typer(
+eval_app = typer.Typer(
     name="eval", cls=_RunByDefault, help="Evaluate agents on golden sets. Without a command, it means `run`."
 )
-app = typer.Typer()
 
 
-@commands.command()
+@command(eval_app)
 def run(
+    ctx: CommandContext,
     sets: Annotated[
-        list[str] | None, typer.Argument(metavar="[SET]...", help="Names or files. By default, all.")
+        list[str] | None,
+        typer.Argument(metavar="[SET]...", help="The golden sets to play, by name or file. By default, all."),
     ] = None,
-    agent: Annotated[str | None, typer.Option(help="Only this agent. It also gets the cases that name none.")] = None,
-    model: Annotated[str | None, typer.Option(help="This model of pawl.yaml, in place of the agent's.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's cases, and those that name no agent.")] = None,
+    model: Annotated[str | None, typer.Option(help="Use this model of pawl.yaml in place of the agent's.")] = None,
     case: Annotated[str | None, typer.Option(metavar="TEXT", help="Only cases with this in their name.")] = None,
     repeat: Annotated[int, typer.Option(help="How often to play each case.")] = 1,
-    jobs: Annotated[int, typer.Option("--jobs", "-j", help="How many to play at once.")] = 1,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", help="How many cases to play at once.")] = 1,
     against: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Compare with a kept version, an agent's file or an agent.")
     ] = None,
     against_model: Annotated[str | None, typer.Option(metavar="MODEL", help="Compare with this model.")] = None,
     reference: Annotated[
-        str | None, typer.Option(metavar="EVALUATION", help="Hold it to this one, and not to the reference file.")
+        str | None,
+        typer.Option(metavar="EVALUATION", help="Compare with this recorded evaluation, not with the reference file."),
     ] = None,
-    junit: Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write JUnit XML there.")] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    junit: JunitFile = None,
 ) -> None:
-    """Play the cases in evals/. No tool is called.
+    """Play the cases in evals/ and compare the results with the reference. No real tool is called.
 
-    It exits with 1 on a regression, and with 2 if it could not evaluate.
+    Exits with 1 on a regression, and with 2 if it could not evaluate. An evaluation with --case is
+    not recorded.
     """
     import asyncio
 
-    from pawl.cli import output
     from pawl.domain.errors import PawlError
     from pawl.features.evals import cli_reports
     from pawl.features.evals.runner import EvalOptions, EvalReport, evaluate
@@ -94,15 +106,15 @@ def run(
     problems: list[str] = []
 
     async def play_all() -> None:
-        with open_workspace(workspace, key, tenant, as_written=True) as (system, caller):
+        with ctx.open(as_written=True) as (system, caller):
             async for report in evaluate(system, caller, options, cli_reports.ProgressPrinter(repeat)):
                 reports.append(report)
-                if not as_json:
+                if not ctx.as_json:
                     cli_reports.show_report(report)
 
     def write_junit(problems: list[str]) -> None:
         if junit:
-            with giving_a_verdict(as_json):
+            with _errors_exit_with_2(ctx.as_json):
                 write_out([cli_reports.as_junit(reports, problems)], junit)
 
     # A bad path must not cost the evaluation, and an interrupted one must not leave an old report.
@@ -114,102 +126,82 @@ def run(
         output.say(str(error), "red", stderr=True)
     write_junit(problems)
     incomplete = problems or any(report.errors for report in reports)
-    code = INCOMPLETE if incomplete else REGRESSED if any(report.regressed for report in reports) else 0
-    if as_json:
+    code = REGRESSED if any(report.regressed for report in reports) else 0
+    if incomplete:
+        code = INCOMPLETE
+    if ctx.as_json:
         output.emit(
             {"ok": not code, "reports": [cli_reports.as_json(report) for report in reports], "problems": problems}
         )
     raise typer.Exit(code)
 
 
-@commands.command("list")
+@command(eval_app, "list")
 def list_evaluations(
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
-    set_name: Annotated[str | None, typer.Option("--set", help="Only this set's.")] = None,
+    ctx: CommandContext,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's evaluations.")] = None,
+    set_name: Annotated[str | None, typer.Option("--set", help="Only the evaluations of this golden set.")] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """List recorded evaluations, newest first."""
-    from pawl.cli import output
     from pawl.features.evals import cli_reports, service
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        page = service.list_evaluations(system.gateway, caller, agent, set_name, cursor, limit)
-    return output.emit(page) if as_json else cli_reports.show_list(page)
+    page = service.list_evaluations(ctx.gateway, ctx.caller, agent, set_name, cursor, limit)
+    ctx.print_with(page, cli_reports.show_list)
 
 
-@commands.command()
-def show(
-    evaluation: EvaluationId, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
+@command(eval_app)
+def show(ctx: CommandContext, evaluation: EvaluationId) -> None:
     """Show an evaluation, with the cases that failed."""
-    from pawl.cli import output
     from pawl.features.evals import cli_reports
     from pawl.features.evals.service import get_evaluation
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        found = get_evaluation(system.gateway, caller, evaluation)
-    return output.emit(found) if as_json else cli_reports.show_evaluation(found)
+    found = get_evaluation(ctx.gateway, ctx.caller, evaluation)
+    ctx.print_with(found, cli_reports.show_evaluation)
 
 
-@commands.command()
+@command(eval_app)
 def compare(
-    before: Annotated[str, typer.Argument(metavar="BEFORE")],
-    after: Annotated[str, typer.Argument(metavar="AFTER")],
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    ctx: CommandContext,
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help="The id of the evaluation to compare with.")],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="The id of the newer evaluation.")],
 ) -> None:
     """Compare two recorded evaluations, case by case."""
-    from pawl.cli import output
     from pawl.features.evals import cli_reports
     from pawl.features.evals.service import compare_evaluations
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        comparison = compare_evaluations(system.gateway, caller, before, after)
-    return output.emit(comparison) if as_json else cli_reports.show_comparison(comparison)
+    comparison = compare_evaluations(ctx.gateway, ctx.caller, before, after)
+    ctx.print_with(comparison, cli_reports.show_comparison)
 
 
-@commands.command()
+@command(eval_app)
 def accept(
+    ctx: CommandContext,
     evaluation: EvaluationId,
-    reason: Annotated[str, typer.Option(help="Why. It is needed if any case did worse than expected.")] = "",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    reason: Annotated[str, typer.Option(help="Why. Required if any case did worse than expected.")] = "",
 ) -> None:
-    """Make an evaluation the reference of its set and agent."""
-    from pawl.cli import output
+    """Make an evaluation the reference for its set and agent. Later evaluations are compared with it."""
     from pawl.features.evals import service
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        path = service.accept(system, caller, evaluation, reason)
-    return output.emit({"file": str(path)}) if as_json else output.say(f"Wrote {path}. Commit it.", "green")
+    path = service.accept(ctx.system, ctx.caller, evaluation, reason)
+    ctx.print_line({"file": str(path)}, f"Wrote {path}. Commit it.", "green")
 
 
-@commands.command()
+@command(eval_app)
 def add(
+    ctx: CommandContext,
     run: RunId,
-    set_name: Annotated[str, typer.Option("--set", help="It is made if need be.")] = "recorded",
-    name: Annotated[str | None, typer.Option(help="The case's. By default, the beginning of the task.")] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    set_name: Annotated[
+        str, typer.Option("--set", help="The set to add it to. It is made if it does not exist.")
+    ] = "recorded",
+    name: Annotated[str | None, typer.Option(help="The case's name. By default, the beginning of the task.")] = None,
 ) -> None:
-    """Make a case of a recorded run. Masked values become made-up ones."""
-    from pawl.cli import output
+    """Turn a recorded run into a case of a golden set. Masked values become made-up ones."""
     from pawl.features.evals.capture import add_case
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        added = add_case(system, caller, run, set_name, name)
-    if as_json:
+    added = add_case(ctx.system, ctx.caller, run, set_name, name)
+    if ctx.as_json:
         return output.emit(added)
     output.say(f"Added '{added.name}' at {added.file}:{added.line}.", "green")
     for warning in added.warnings:
@@ -217,45 +209,27 @@ def add(
     return output.say("Read it before you commit it: what masking does not detect, such as a name, is as it was.")
 
 
-# MERGED The command that plays a recorded run again.
-
-_DEPARTURES = {
-    "tool": "It takes another step",
-    "arguments": "It gives other arguments",
-    "decision": "The call is judged otherwise",
-    "checks": "The result is checked otherwise",
-    "ending": "It ends otherwise",
-    "answer": "It gives another answer",
-}
-
-
-@app.command()
+@command(app)
 def replay(
+    ctx: CommandContext,
     run_id: RunId,
     model: Annotated[str | None, typer.Option(help="Ask this model of pawl.yaml, in place of the agent's.")] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Play a recorded run with today's agent and no side effects.
+    """Play a recorded run again with today's agent, without side effects.
 
-    It exits with 1 if the agent departs, and with 2 if it could not replay.
+    Exits with 1 if the agent departs from the record, and with 2 if the run cannot be replayed.
     """
     import asyncio
 
-    from pawl.cli import output
     from pawl.features.evals.replay import replay_run
 
-    with giving_a_verdict(as_json), open_workspace(workspace, key, tenant, as_written=True) as (system, user):
+    with _errors_exit_with_2(ctx.as_json), ctx.open(as_written=True) as (system, user):
         result = asyncio.run(replay_run(system, user, run_id, model=model))
-    output.emit(result) if as_json else _show(result)
+    ctx.print_with(result, _print_replay)
     raise typer.Exit(1 if result.departs else 0)
 
 
-def _show(result: "RunReplay") -> None:
-    from pawl.cli import output
-
+def _print_replay(result: "RunReplay") -> None:
     output.say(f"Changed since: {', '.join(result.changed) or 'no definition that the run used'}.")
     for beat in result.beats:
         place = beat.step if beat.run == result.run else f"{beat.agent} {beat.step}"

@@ -5,6 +5,6 @@ from pawl.registry import Feature
 FEATURE = Feature(
     __name__,
     routes=("api:router",),
-    commands=("cli:app", "cli:masking_app"),
+    commands=("cli:vault_app", "cli:masking_app"),
     help_groups={"admins": ("vault", "masking")},
 )

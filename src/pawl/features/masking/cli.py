@@ -1,52 +1,49 @@
-"""Commands for masked values."""
+"""Commands for masked values (`pawl vault`) and for the model that detects names (`pawl masking`)."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, RunId, Tenant, open_workspace
-from pawl.features.admin.cli import ToMount
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import MountedKeyFile, RunId
 from pawl.features.erasure.cli import NOT_PURGED, Values, read_values, show_groups
 
-app = typer.Typer(name="vault", help="See, erase and re-encrypt the values behind placeholders.", no_args_is_help=True)
+vault_app = typer.Typer(
+    name="vault", help="See, erase and re-encrypt the values behind placeholders.", no_args_is_help=True
+)
+masking_app = typer.Typer(name="masking", help="Set up the detection of personal data.", no_args_is_help=True)
 
 
-@app.command()
+@command(vault_app)
 def reveal(
+    ctx: CommandContext,
     run_id: RunId,
-    tokens: Annotated[list[str] | None, typer.Argument(metavar="[TOKEN]...", help="Such as EMAIL_1.")] = None,
+    tokens: Annotated[
+        list[str] | None, typer.Argument(metavar="[TOKEN]...", help="The placeholders to reveal, such as EMAIL_1.")
+    ] = None,
     reason: Annotated[str, typer.Option(help="Why. It is recorded in the run.")] = "",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show the values behind a run's placeholders. By default, all that you may see."""
-    from pawl.cli import output
     from pawl.features.masking import reveals
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        revealed = reveals.reveal(system, user, run_id, tokens or None, reason)
-    if as_json:
-        return output.emit(revealed)
+    revealed = reveals.reveal(ctx.system, ctx.caller, run_id, tokens or None, reason)
     nothing = "It has no value that you may see. A role's 'reveals' in pawl.yaml clears it for more."
-    return output.table(("placeholder", "value"), list(revealed.values.items()), empty=nothing)
+    ctx.print_table(revealed, ("placeholder", "value"), list(revealed.values.items()), nothing)
 
 
-@app.command()
+@command(vault_app)
 def erase(
+    ctx: CommandContext,
     value: Values = None,
-    supplier: Annotated[str | None, typer.Option("--user", help="Instead: every value that this user typed.")] = None,
-    reason: Annotated[str, typer.Option(help="Why.")] = "",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which runs hold them.")] = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    supplier: Annotated[
+        str | None, typer.Option("--user", help="Instead, erase every masked value that this user typed.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the audit log. Required, except in a dry run.")] = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which runs hold the values.")] = False,
 ) -> None:
     """Destroy masked values only, and list where they remain. To erase a person completely, use `pawl erase`."""
-    from pawl.cli import output
     from pawl.features.erasure.masked_values import erase_values
 
     if bool(value) == (supplier is not None):
@@ -54,9 +51,8 @@ def erase(
     if not (dry_run or reason.strip()):
         raise typer.BadParameter("say why, for those who find the values gone.", param_hint="--reason")
     values = read_values(value)
-    with open_workspace(workspace, key, tenant) as (system, user):
-        report = erase_values(system, user, reason, values=values, supplier=supplier, dry_run=dry_run)
-    if as_json:
+    report = erase_values(ctx.system, ctx.caller, reason, values=values, supplier=supplier, dry_run=dry_run)
+    if ctx.as_json:
         output.emit(report)
     else:
         output.fields(
@@ -73,23 +69,21 @@ def erase(
         raise typer.Exit(1)
 
 
-@app.command()
+@command(vault_app, without=["key", "tenant"])
 def rotate(
-    lost: Annotated[bool, typer.Option("--lost", help="The key is gone for good: go on without its values.")] = False,
-    to_mount: ToMount = None,
-    workspace: Folder = HERE,
-    as_json: AsJson = False,
+    ctx: CommandContext,
+    lost: Annotated[
+        bool, typer.Option("--lost", help="The old key is lost for good: go on without its values.")
+    ] = False,
+    to_mount: MountedKeyFile = None,
 ) -> None:
-    """Encrypt every value under a new key, and destroy the old one."""
-    from pawl.cli import output
+    """Encrypt every masked value under a new key, and destroy the old key."""
     from pawl.features.masking.key_rotation import rotate_key
 
-    with open_workspace(workspace, None, None) as (system, _):
-        rotation = rotate_key(system, lost=lost, output=to_mount)
-    if as_json:
-        return output.emit(rotation)
+    rotation = rotate_key(ctx.system, lost=lost, output=to_mount)
     again = "" if rotation.finished else ", wait until every server has it, and run this again"
-    return output.fields(
+    ctx.print_fields(
+        rotation,
         ("key", rotation.key),
         ("values", rotation.resealed if rotation.finished else None),
         ("could not be opened", rotation.unreadable or None),
@@ -98,14 +92,12 @@ def rotate(
     )
 
 
-# MERGED `pawl masking`.
-masking_app = typer.Typer(name="masking", help="Set up the detection of personal data.", no_args_is_help=True)
-
-
-@masking_app.command()
+@command(masking_app, without=["workspace", "key", "tenant"])
 def download(
-    to: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, Pawl's Python environment.")] = None,
-    as_json: AsJson = False,
+    ctx: CommandContext,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to install it. By default, in Pawl's Python environment.")
+    ] = None,
 ) -> None:
     """Install the model that finds names in free text.
 
@@ -113,11 +105,10 @@ def download(
     """
     import json
 
-    from pawl.cli import output
     from pawl.features.masking.name_model import download_name_model
 
     folder = download_name_model(to and to.resolve())
-    if as_json:
+    if ctx.as_json:
         return output.emit({"folder": str(folder)})
     setting = f"{{model: {json.dumps(str(folder), ensure_ascii=False)}}}" if to else "true"
     output.say(f"The name model is in {folder}.", "green")

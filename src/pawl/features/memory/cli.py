@@ -1,10 +1,11 @@
-"""`pawl memory`."""
+"""The `pawl memory` commands, which show and delete what agents remember, and decide which lessons are shared."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit
 
 if TYPE_CHECKING:
     from pawl.features.memory.service import MemoryView
@@ -13,114 +14,94 @@ app = typer.Typer(
     name="memory", help="See and delete what agents remember, and share their lessons.", no_args_is_help=True
 )
 
-LessonId = Annotated[str, typer.Argument(metavar="LESSON")]
+
+LessonId = Annotated[str, typer.Argument(metavar="LESSON", help="The lesson's id, from `pawl memory lessons`.")]
 
 
-@app.command("list")
+@command(app, "list")
 def list_memories(
-    user: Annotated[str | None, typer.Option(help="For an auditor: another user's, masked.")] = None,
+    ctx: CommandContext,
+    user: Annotated[str | None, typer.Option(help="For an auditor: show this user's items instead, masked.")] = None,
     kind: Annotated[
-        Literal["fact", "preference", "commitment", "lesson", "task"] | None, typer.Option(case_sensitive=False)
+        Literal["fact", "preference", "commitment", "lesson", "task"] | None,
+        typer.Option(case_sensitive=False, help="Only items of this kind."),
     ] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Show what is kept about you, newest first."""
-    from pawl.cli import output
+    """Show what agents remember about you, newest first."""
     from pawl.features.memory import service
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        page = service.list_memories(system, caller, user, kind, cursor, limit)
-    if as_json:
-        return output.emit(page)
+    page = service.list_memories(ctx.system, ctx.caller, user, kind, cursor, limit)
     rows = [(item.id, item.kind, f"{item.created_at:%Y-%m-%d}", _marks(item), _text(item)) for item in page.items]
-    nothing = f"Nothing is kept about {user or caller.id}."
-    return output.table(("id", "kind", "noted", "marks", "text"), rows, empty=nothing, cursor=page.next)
+    nothing = f"Nothing is kept about {user or ctx.caller.id}."
+    ctx.print_table(page, ("id", "kind", "noted", "marks", "text"), rows, nothing)
 
 
-@app.command()
+@command(app)
 def delete(
-    item: Annotated[str | None, typer.Argument(metavar="[ITEM]")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="All that is kept about you.")] = False,
+    ctx: CommandContext,
+    item: Annotated[
+        str | None, typer.Argument(metavar="[ITEM]", help="The item's id, from `pawl memory list`.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Delete everything that is remembered about you.")] = False,
     user: Annotated[str | None, typer.Option(help="With --all, for an admin: about this user instead.")] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Delete one item, or all of a user's. It cannot be undone."""
-    from pawl.cli import output
+    """Delete one remembered item, or all of a user's. It cannot be undone."""
     from pawl.features.memory import service
 
     if (item is not None) == everything or (user is not None and not everything):
         raise typer.BadParameter("give either an item's id, or --all with or without --user.")
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        done = (
-            service.delete_all(system.gateway, caller, user)
-            if item is None
-            else service.delete_memory(system.gateway, caller, item)
-        )
-    if as_json:
-        return output.emit(done)
-    return output.fields(("deleted", done.deleted), ("out of use, but kept for a legal hold", done.held or None))
+    done = (
+        service.delete_all(ctx.gateway, ctx.caller, user)
+        if item is None
+        else service.delete_memory(ctx.gateway, ctx.caller, item)
+    )
+    ctx.print_fields(done, ("deleted", done.deleted), ("out of use, but kept for a legal hold", done.held or None))
 
 
-@app.command()
+@command(app)
 def lessons(
-    sharing: Annotated[Literal["proposed", "approved", "rejected"] | None, typer.Option(case_sensitive=False)] = None,
+    ctx: CommandContext,
+    sharing: Annotated[
+        Literal["proposed", "approved", "rejected"] | None,
+        typer.Option(case_sensitive=False, help="Only lessons in this state."),
+    ] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """Show the shared lessons and your own. Approvers and auditors see all."""
-    from pawl.cli import output
     from pawl.features.memory import service
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        page = service.list_lessons(system, caller, sharing, cursor, limit)
-    if as_json:
-        return output.emit(page)
+    page = service.list_lessons(ctx.system, ctx.caller, sharing, cursor, limit)
     rows = [(item.id, item.user, _marks(item), _text(item)) for item in page.items]
-    return output.table(("id", "from", "marks", "text"), rows, empty="There are no lessons.", cursor=page.next)
+    ctx.print_table(page, ("id", "from", "marks", "text"), rows, "There are no lessons.")
 
 
-@app.command()
-def approve(
-    lesson: LessonId, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
+@command(app)
+def approve(ctx: CommandContext, lesson: LessonId) -> None:
     """Share another user's lesson with everyone in the tenant."""
     from pawl.features.memory import service
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        _report(service.decide_lesson(system.gateway, system.settings, caller, lesson, "approve"), as_json)
+    _print_lesson(ctx, service.decide_lesson(ctx.gateway, ctx.system.settings, ctx.caller, lesson, "approve"))
 
 
-@app.command()
-def reject(
-    lesson: LessonId, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
-    """Keep a lesson to its author, even if it was approved before."""
+@command(app)
+def reject(ctx: CommandContext, lesson: LessonId) -> None:
+    """Stop a lesson from being shared, even if it was approved before. Its author keeps it."""
     from pawl.features.memory import service
 
-    with open_workspace(workspace, key, tenant) as (system, caller):
-        _report(service.decide_lesson(system.gateway, system.settings, caller, lesson, "reject"), as_json)
+    _print_lesson(ctx, service.decide_lesson(ctx.gateway, ctx.system.settings, ctx.caller, lesson, "reject"))
 
 
-def _report(lesson: "MemoryView", as_json: bool) -> None:
-    from pawl.cli import output
-
-    return output.emit(lesson) if as_json else output.fields((lesson.sharing or "", _text(lesson)))
+def _print_lesson(ctx: CommandContext, lesson: "MemoryView") -> None:
+    ctx.print_fields(lesson, (lesson.sharing or "", _text(lesson)))
 
 
 def _marks(item: "MemoryView") -> str:
-    return ", ".join(filter(None, (item.sharing, "untrusted" * item.untrusted, "held" * item.held)))
+    return ", ".join(
+        filter(None, (item.sharing, "untrusted" if item.untrusted else None, "held" if item.held else None))
+    )
 
 
 def _text(item: "MemoryView") -> str:

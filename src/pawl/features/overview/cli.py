@@ -1,33 +1,32 @@
-"""The command for the overview."""
+"""The `pawl overview` command."""
 
 from typing import Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
 
 app = typer.Typer()
 
 _COUNTS = ("succeeded", "failed", "killed", "denied", "approved", "rejected", "expired", "tokens")
 
 
-@app.command()
+@command(app)
 def overview(
-    period: Annotated[Literal["24h", "7d", "30d"], typer.Option(help="By the hour, or by the day.")] = "24h",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    ctx: CommandContext,
+    period: Annotated[
+        Literal["24h", "7d", "30d"],
+        typer.Option(help="How far back to look. 24h is shown by the hour, the others by the day."),
+    ] = "24h",
 ) -> None:
     """Show what is under way, and outcomes, denials, tokens and approval waits over time."""
     from zoneinfo import ZoneInfo
 
-    from pawl.cli import output
     from pawl.features.overview.service import get_overview
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        found = get_overview(system.gateway, system.settings, user, period)
-    if as_json:
+    found = get_overview(ctx.gateway, ctx.system.settings, ctx.caller, period)
+    if ctx.as_json:
         return output.emit(found)
     output.fields(*found.now, *((f"waiting for {service}", runs) for service, runs in found.waiting_for.items()))
     output.say()

@@ -1,11 +1,12 @@
-"""Commands for four-eyes."""
+"""The `pawl proposals` commands, by which a second person accepts changed tools, agents and policy."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit
 
 if TYPE_CHECKING:
     from pawl.features.proposals.service import Decision, Proposal
@@ -14,81 +15,66 @@ app = typer.Typer(
     name="proposals", help="Four-eyes: propose and accept changed tools, agents and policy.", no_args_is_help=True
 )
 
-ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL")]
-Comment = Annotated[str, typer.Option(help="For the proposer and the audit log.")]
+
+ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id, from `pawl proposals list`.")]
+Comment = Annotated[str, typer.Option(help="A comment for the proposer and the audit log.")]
 
 
-@app.command("list")
-def list_all(
-    cursor: Cursor = None, limit: Limit = 20, workspace: Folder = HERE, key: Key = None, as_json: AsJson = False
-) -> None:
+@command(app, "list", without=["tenant"])
+def list_all(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
     """List proposals, and the files on disk that nobody has accepted."""
-    from pawl.cli import output
     from pawl.features.proposals.service import list_proposals
 
-    with open_workspace(workspace, key, None) as (system, caller):
-        found = list_proposals(system.gateway, system.root, caller, cursor, limit)
-    if as_json:
+    found = list_proposals(ctx.gateway, ctx.system.root, ctx.caller, cursor, limit)
+    if ctx.as_json:
         return output.emit(found)
     rows = [(each.id, each.status, each.proposed_by, each.decided_by, each.reason) for each in found.items]
     output.table(("id", "status", "by", "decided by", "reason"), rows, empty="No proposals.", cursor=found.next)
+    note = ", not loaded yet" if found.awaits_restart else ""
     return output.fields(
         ("four-eyes", f"on, for the role {found.role}" if found.role else "off"),
-        (
-            "accepted",
-            found.accepted and found.accepted[:12] + ", not loaded yet" * found.awaits_restart,
-        ),
+        ("accepted", found.accepted and found.accepted[:12] + note),
         ("not accepted", ", ".join(found.unaccepted) or None),
         *(("fault", fault) for fault in found.faults),
     )
 
 
-@app.command()
+@command(app, without=["tenant"])
 def new(
-    reason: Annotated[str, typer.Option(help="What the second person should know.")],
-    workspace: Folder = HERE,
-    key: Key = None,
-    as_json: AsJson = False,
+    ctx: CommandContext,
+    reason: Annotated[str, typer.Option(help="What the person who reviews the change should know.")],
 ) -> None:
     """Propose the tools, agents and policy that are on disk."""
     from pawl.features.proposals.service import propose
 
-    with open_workspace(workspace, key, None) as (system, caller):
-        _show(propose(system, caller, reason), as_json)
+    _print_proposal(ctx, propose(ctx.system, ctx.caller, reason))
 
 
-@app.command()
-def show(proposal: ProposalId, workspace: Folder = HERE, key: Key = None, as_json: AsJson = False) -> None:
-    """Show a proposal's diff, replay and exposure."""
+@command(app, without=["tenant"])
+def show(ctx: CommandContext, proposal: ProposalId) -> None:
+    """Show a proposal's diff, its replay on recorded calls, and how it changes the exposure."""
     from pawl.features.proposals.service import get_proposal
 
-    with open_workspace(workspace, key, None) as (system, caller):
-        _show(get_proposal(system.gateway, caller, proposal), as_json)
+    _print_proposal(ctx, get_proposal(ctx.gateway, ctx.caller, proposal))
 
 
-@app.command()
-def accept(
-    proposal: ProposalId, comment: Comment = "", workspace: Folder = HERE, key: Key = None, as_json: AsJson = False
-) -> None:
-    """Accept someone else's proposal."""
-    _decide(workspace, key, proposal, "accept", comment, as_json)
+@command(app, without=["tenant"])
+def accept(ctx: CommandContext, proposal: ProposalId, comment: Comment = "") -> None:
+    """Accept someone else's proposal, which puts it in force."""
+    _decide(ctx, proposal, "accept", comment)
 
 
-@app.command()
-def reject(
-    proposal: ProposalId, comment: Comment = "", workspace: Folder = HERE, key: Key = None, as_json: AsJson = False
-) -> None:
+@command(app, without=["tenant"])
+def reject(ctx: CommandContext, proposal: ProposalId, comment: Comment = "") -> None:
     """Reject a proposal, or withdraw your own."""
-    _decide(workspace, key, proposal, "reject", comment, as_json)
+    _decide(ctx, proposal, "reject", comment)
 
 
-def _decide(workspace: Path, key: str | None, proposal: str, decision: "Decision", comment: str, as_json: bool) -> None:
-    from pawl.cli import output
+def _decide(ctx: CommandContext, proposal: str, decision: "Decision", comment: str) -> None:
     from pawl.features.proposals.service import decide
 
-    with open_workspace(workspace, key, None) as (system, caller):
-        decided = decide(system, caller, proposal, decision, comment)
-    if as_json:
+    decided = decide(ctx.system, ctx.caller, proposal, decision, comment)
+    if ctx.as_json:
         return output.emit(decided)
     if decided.status != "accepted":
         return output.say(f"{decided.id} is {decided.status}.")
@@ -98,11 +84,10 @@ def _decide(workspace: Path, key: str | None, proposal: str, decision: "Decision
     return None
 
 
-def _show(proposal: "Proposal", as_json: bool) -> None:
-    from pawl.cli import output
+def _print_proposal(ctx: CommandContext, proposal: "Proposal") -> None:
     from pawl.features.policy.cli_reports import show_exposure, show_replay
 
-    if as_json:
+    if ctx.as_json:
         return output.emit(proposal)
     for each in proposal.diffs:
         output.say(output.one_line(each.file), "bold")

@@ -1,18 +1,23 @@
-"""`pawl review` and `pawl report`."""
+"""Commands for the review of sampled runs (`pawl review`), and for the periodic report (`pawl report`)."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, RunId, Tenant, open_workspace, write_out
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit, RunId, write_out
 
 if TYPE_CHECKING:
     from pawl.features.review.service import Item, Sample
 
 app = typer.Typer()
-review = typer.Typer(name="review", help="Review the sample of runs that is drawn for auditors.", no_args_is_help=True)
+review_app = typer.Typer(
+    name="review", help="Review the sample of runs that is drawn for auditors.", no_args_is_help=True
+)
 
 _BARS = {
     "erased": "It has been erased.",
@@ -22,133 +27,121 @@ _BARS = {
 }
 
 
-@review.command("list")
+@command(review_app, "list")
 def list_runs(
-    status: Annotated[Literal["waiting", "reviewed", "all"], typer.Option(case_sensitive=False)] = "waiting",
-    sample: Annotated[str | None, typer.Option(help="Only this sample's.")] = None,
+    ctx: CommandContext,
+    status: Annotated[
+        Literal["waiting", "reviewed", "all"],
+        typer.Option(case_sensitive=False, help="List the runs in this state of review."),
+    ] = "waiting",
+    sample: Annotated[str | None, typer.Option(help="Only the runs of this sample.")] = None,
     cursor: Cursor = None,
     limit: Limit = 50,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the sampled runs, each with why it was picked."""
-    from pawl.cli import output
     from pawl.features.review.service import list_items
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_items(system.gateway, user, status, sample=sample, cursor=cursor, limit=limit)
-    if as_json:
-        return output.emit(page)
+    page = list_items(ctx.gateway, ctx.caller, status, sample=sample, cursor=cursor, limit=limit)
     rows = [
         (i.run_id, i.run and i.run.agent, i.run and i.run.status, _why(i), i.verdict, _BARS.get(i.barred or ""))
         for i in page.items
     ]
     headers = ("run", "agent", "status", "picked as", "verdict", "not for you")
-    return output.table(headers, rows, empty="None. `pawl review draw` draws what is due.", cursor=page.next)
+    ctx.print_table(page, headers, rows, "None. `pawl review draw` draws what is due.")
 
 
-@review.command()
-def show(
-    run_id: RunId, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
+@command(review_app)
+def show(ctx: CommandContext, run_id: RunId) -> None:
     """Show why a run was picked, and every verdict on it. `pawl runs RUN` shows what it did."""
     from pawl.features.review.service import get_item
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        _print_item(get_item(system, user, run_id), as_json)
+    _print_item(ctx, get_item(ctx.system, ctx.caller, run_id))
 
 
-@review.command()
+@command(review_app)
 def record(
+    ctx: CommandContext,
     run_id: RunId,
-    verdict: Annotated[Literal["sound", "concern", "violation"], typer.Argument(case_sensitive=False)],
+    verdict: Annotated[
+        Literal["sound", "concern", "violation"],
+        typer.Argument(
+            case_sensitive=False, help="Your finding. A concern, a violation or a changed verdict needs a note."
+        ),
+    ],
     note: Annotated[str, typer.Option(help="What you saw. It is kept with the run, and erased with it.")] = "",
     supersedes: Annotated[
         str | None, typer.Option(metavar="ID", help="Another person's verdict that this milder one replaces.")
     ] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """Give a verdict on a run. It supersedes the one before, which stays on record."""
     from pawl.features.review.service import record_verdict
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        _print_item(record_verdict(system, user, run_id, verdict, note, supersedes), as_json)
+    _print_item(ctx, record_verdict(ctx.system, ctx.caller, run_id, verdict, note, supersedes))
 
 
-@review.command()
-def draw(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
+@command(review_app)
+def draw(ctx: CommandContext) -> None:
     """Draw the sample of each finished period that has none. A server does this by itself."""
-    from pawl.cli import output
     from pawl.domain.views import Page
     from pawl.features.review.config import ReviewSettings
     from pawl.features.review.jobs import draw_samples
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        drawn = draw_samples(system, user)
-    if as_json:
+    drawn = draw_samples(ctx.system, ctx.caller)
+    if ctx.as_json:
         return output.emit(Page(items=drawn))
-    every = system.settings.of(ReviewSettings).review.every
-    return _print_samples(drawn, system.settings.timezone, f"No finished {every} has runs and lacks a sample.")
+    every = ctx.system.settings.of(ReviewSettings).review.every
+    return _print_samples(drawn, ctx.system.settings.timezone, f"No finished {every} has runs and lacks a sample.")
 
 
-@review.command()
-def samples(
-    cursor: Cursor = None,
-    limit: Limit = 20,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
-) -> None:
+@command(review_app)
+def samples(ctx: CommandContext, cursor: Cursor = None, limit: Limit = 20) -> None:
     """List the samples, with how far their review has come."""
-    from pawl.cli import output
     from pawl.features.review.service import list_samples
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_samples(system.gateway, user, cursor=cursor, limit=limit)
-    if as_json:
+    page = list_samples(ctx.gateway, ctx.caller, cursor=cursor, limit=limit)
+    if ctx.as_json:
         return output.emit(page)
-    return _print_samples(page.items, system.settings.timezone, "None has been drawn.", page.next)
+    return _print_samples(page.items, ctx.system.settings.timezone, "None has been drawn.", page.next)
 
 
-@app.command()
+@command(app)
 def report(
-    since: Annotated[str | None, typer.Option(help="As 2026-03-01 or 30d. By default, the last finished week.")] = None,
-    until: Annotated[str | None, typer.Option(help="A day is included whole. By default, now.")] = None,
-    language: Annotated[Literal["en", "zh"], typer.Option(case_sensitive=False)] = "en",
+    ctx: CommandContext,
+    since: Annotated[
+        str | None,
+        typer.Option(help="The start of the period, such as 2026-03-01 or 30d. By default, the last finished week."),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(help="The end of the period. A day is included whole. By default, now.")
+    ] = None,
+    language: Annotated[
+        Literal["en", "zh"], typer.Option(case_sensitive=False, help="The language of the report.")
+    ] = "en",
     verify: Annotated[bool, typer.Option(help="Verify the log first, which can take minutes.")] = True,
     file: Annotated[
         Path | None,
-        typer.Option("--output", "-o", dir_okay=False, help="By default, standard output if it is no terminal."),
+        typer.Option(
+            "--output",
+            "-o",
+            dir_okay=False,
+            help="The file to write. By default, standard output if that is not a terminal.",
+        ),
     ] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """Write a period's report as one printable HTML file. Reading it is recorded.
 
     Exits with 1 if the log does not verify.
     """
-    import sys
-
-    from pawl.cli import output
     from pawl.features.review.pages import as_file
     from pawl.features.review.report import make_report
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        made = make_report(system, user, since, until, verify=verify)
-    if file is None and not as_json and sys.stdout.isatty():
+    made = make_report(ctx.system, ctx.caller, since, until, verify=verify)
+    if file is None and not ctx.as_json and sys.stdout.isatty():
         file = Path(made.file_name)
-    if as_json and file is None:
+    if ctx.as_json and file is None:
         output.emit(made)
     else:
-        write_out([(made.model_dump_json(indent=2) if as_json else as_file(made, language)).encode()], file)
+        write_out([(made.model_dump_json(indent=2) if ctx.as_json else as_file(made, language)).encode()], file)
     if file:
         output.say(f"Wrote {file}.", stderr=True)
     if flagged := [approver.user for approver in made.approvers if approver.flagged]:
@@ -162,10 +155,8 @@ def _why(item: "Item") -> str:
     return ", ".join(f"outlier ({item.outlier})" if g == "outlier" and item.outlier else g for g in item.grounds)
 
 
-def _print_item(item: "Item", as_json: bool) -> None:
-    from pawl.cli import output
-
-    if as_json:
+def _print_item(ctx: CommandContext, item: "Item") -> None:
+    if ctx.as_json:
         return output.emit(item)
     output.fields(
         ("run", item.run_id),
@@ -179,7 +170,7 @@ def _print_item(item: "Item", as_json: bool) -> None:
     rows = [
         (
             r.reviewed_at,
-            r.verdict + " (superseded)" * r.superseded,
+            f"{r.verdict} (superseded)" if r.superseded else r.verdict,
             r.reviewed_by,
             "(withheld)" if r.note is None else r.note,
         )
@@ -190,8 +181,6 @@ def _print_item(item: "Item", as_json: bool) -> None:
 
 def _print_samples(listed: Sequence["Sample"], timezone: str, empty: str, cursor: str | None = None) -> None:
     from zoneinfo import ZoneInfo
-
-    from pawl.cli import output
 
     zone, counts = ZoneInfo(timezone), ("population", "size", "reviewed", "waiting", "erased")
     rows = [

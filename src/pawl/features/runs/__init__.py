@@ -5,7 +5,7 @@ from pawl.registry import Feature
 FEATURE = Feature(
     __name__,
     routes=("api:router", "api:events_router", "api:control_router", "api:artifacts_router"),
-    commands=("cli:app", "cli:takeover"),
+    commands=("cli:app", "cli:takeover_app"),
     help_groups={
         "business users": ("run", "follow", "runs", "reply", "artifacts"),
         "operators": ("resolve", "takeover"),

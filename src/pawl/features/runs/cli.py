@@ -1,33 +1,22 @@
-"""Commands that start and watch runs."""
+"""Commands that start, watch and steer one run, and save its files."""
 
 from collections.abc import Callable
+from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from pawl.cli.options import (
-    HERE,
-    AsJson,
-    Cursor,
-    Folder,
-    Key,
-    Limit,
-    RunId,
-    Tenant,
-    decode_text,
-    open_workspace,
-    parse_json,
-    write_out,
-)
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit, RunId, decode_text, parse_json, write_out
 
 if TYPE_CHECKING:
-    from pawl.domain.users import User
     from pawl.domain.views import RunView
-    from pawl.runtime.system import System
     from pawl.storage.database import Database
 
 app = typer.Typer()
+takeover_app = typer.Typer(name="takeover", help="Step into a paused run.", no_args_is_help=True)
 
 NEEDS_A_PERSON = 3
 _PATIENCE_POLLS = 10
@@ -37,117 +26,110 @@ Status = Literal[
 ]
 Wait = Annotated[bool, typer.Option("--wait", help="Stay until the run ends, even while it waits for people.")]
 
+CallId = Annotated[str, typer.Argument(metavar="CALL", help="The call's id, such as call00001.")]
 
-@app.command()
+
+@command(app)
 def run(
-    agent: str,
-    task: str,
+    ctx: CommandContext,
+    agent: Annotated[str, typer.Argument(help="The agent's name.")],
+    task: Annotated[str, typer.Argument(help="What the agent should do.")],
     context: Annotated[
         list[Path] | None, typer.Option(exists=True, dir_okay=False, help="A text file to hand over as data.")
     ] = None,
-    tool: Annotated[list[str] | None, typer.Option(help="Offer only these of the agent's tools.")] = None,
+    tool: Annotated[
+        list[str] | None, typer.Option(help="Let the run use only this of the agent's tools. Repeat it for more.")
+    ] = None,
     conversation: Annotated[
-        str | None, typer.Option(help="A name of your own. Runs with the same one continue.")
+        str | None, typer.Option(help="A name of your choice. The agent is shown your earlier runs with the same name.")
     ] = None,
     traceparent: Annotated[str | None, typer.Option(envvar="TRACEPARENT", help="A W3C trace to join.")] = None,
     wait: Wait = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """Give an agent a task and watch it work.
 
-    With no server up, it runs in this process. Exits 0 on an answer, 1 on failure, 3 if it waits for a person.
-    If a model or a tool is down, it says so and waits with the run.
+    If no server is up, the run advances in this process. If a model or a tool is down, the command
+    says so and waits. Exits with 0 on an answer, 1 on failure, and 3 if the run waits for a person.
     """
-    from pawl.cli import output
     from pawl.features.runs.service import start_run
     from pawl.runtime.mcp_discovery import pin_new_servers
 
     documents = [decode_text(path.read_bytes(), str(path), "--context") for path in context or ()]
-    with open_workspace(workspace, key, tenant) as (system, user):
-        for problem in pin_new_servers(system, agent):
-            output.say(output.one_line(problem), "yellow", stderr=True)
-        started = start_run(
-            system, user, agent, task, context=documents, conversation=conversation, tools=tool, traceparent=traceparent
-        )
-        _watch(system, user, started.id, wait, as_json)
+    for problem in pin_new_servers(ctx.system, agent):
+        output.say(output.one_line(problem), "yellow", stderr=True)
+    started = start_run(
+        ctx.system,
+        ctx.caller,
+        agent,
+        task,
+        context=documents,
+        conversation=conversation,
+        tools=tool,
+        traceparent=traceparent,
+    )
+    _watch(ctx, started.id, wait)
 
 
-@app.command()
-def follow(
-    run_id: RunId,
-    wait: Wait = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
-) -> None:
-    """Watch a run, and advance it if no server is up."""
-    with open_workspace(workspace, key, tenant) as (system, user):
-        _watch(system, user, run_id, wait, as_json)
+@command(app)
+def follow(ctx: CommandContext, run_id: RunId, wait: Wait = False) -> None:
+    """Watch a run, and advance it if no server is up. It exits as `pawl run` does."""
+    _watch(ctx, run_id, wait)
 
 
-@app.command()
+@command(app)
 def runs(
-    run_id: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
-    status: Status | None = None,
-    agent: str | None = None,
-    started_by: Annotated[str | None, typer.Option("--user", help="Only those that this user started.")] = None,
+    ctx: CommandContext,
+    run_id: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="The run to show. Without one, runs are listed, newest first.")
+    ] = None,
+    status: Annotated[Status | None, typer.Option(help="Only runs in this state.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's runs.")] = None,
+    started_by: Annotated[str | None, typer.Option("--user", help="Only the runs that this user started.")] = None,
     cursor: Cursor = None,
     limit: Limit = 20,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """List runs, or show one step by step."""
-    from pawl.cli import output
     from pawl.features.runs import timeline, timeline_text
     from pawl.features.runs.service import get_run, list_runs
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        if run_id is None:
-            page = list_runs(
-                system.gateway, user, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit
+    if run_id is None:
+        page = list_runs(
+            ctx.gateway, ctx.caller, status=status, agent=agent, user=started_by, cursor=cursor, limit=limit
+        )
+        rows = [
+            (
+                r.id,
+                r.status,
+                f"waits for {r.waiting_for}" if r.waiting_for else r.reason,
+                r.agent,
+                r.user,
+                r.steps,
+                r.created_at,
             )
-            if as_json:
-                return output.emit(page)
-            rows = [
-                (
-                    r.id,
-                    r.status,
-                    f"waits for {r.waiting_for}" if r.waiting_for else r.reason,
-                    r.agent,
-                    r.user,
-                    r.steps,
-                    r.created_at,
-                )
-                for r in page.items
-            ]
-            headers = ("run", "status", "reason", "agent", "user", "steps", "started")
-            return output.table(headers, rows, empty="No runs.", cursor=page.next)
-        view = get_run(system, user, run_id)
-        if as_json:
-            return output.emit(view)
-        timeline_text.show_entries(timeline.read_entries(system, user, run_id))
-        output.say()
-        output.say(f"Trace {view.trace_id}", "dim")
-        return timeline_text.show_run(view)
+            for r in page.items
+        ]
+        headers = ("run", "status", "reason", "agent", "user", "steps", "started")
+        return ctx.print_table(page, headers, rows, "No runs.")
+    view = get_run(ctx.system, ctx.caller, run_id)
+    if ctx.as_json:
+        return output.emit(view)
+    timeline_text.show_entries(timeline.read_entries(ctx.system, ctx.caller, run_id))
+    output.say()
+    output.say(f"Trace {view.trace_id}", "dim")
+    return timeline_text.show_run(view)
 
 
-def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: bool) -> None:
+def _watch(ctx: CommandContext, run_id: str, wait: bool) -> None:
+    """Print a run's steps as they happen, advancing it if no server does, and exit with its outcome."""
     import asyncio
-    from contextlib import aclosing
 
-    from pawl.cli import output
     from pawl.domain.values import stamp
     from pawl.features.runs import timeline, timeline_text
     from pawl.features.runs.service import get_run
     from pawl.features.runs.streaming import follow
     from pawl.runtime.serving import LocalRunner
 
+    system, user = ctx.system, ctx.caller
     announced = set()
 
     def announce_outage() -> None:
@@ -162,7 +144,7 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
         polls_in_queue = 0
         async with LocalRunner(system, run_id) as stand_in, aclosing(follow(system, lambda: user, run_id)) as feed:
             async for news in feed:
-                if not as_json:
+                if not ctx.as_json:
                     timeline_text.show_entries(timeline.interpret(news.events))
                 if any(event.type in ("outage.waiting", "child.changed") for event in news.events):
                     await asyncio.to_thread(announce_outage)
@@ -179,7 +161,7 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
         output.say(f"The run is kept. Take it up with `pawl follow {run_id}`, or end it with `pawl kill`.", stderr=True)
         raise
     view = get_run(system, user, run_id)
-    if as_json:
+    if ctx.as_json:
         output.emit(view)
     else:
         output.say()
@@ -187,30 +169,28 @@ def _watch(system: "System", user: "User", run_id: str, wait: bool, as_json: boo
     raise typer.Exit({"succeeded": 0, "failed": 1, "killed": 1}.get(view.status, NEEDS_A_PERSON))
 
 
-# MERGED Commands that steer one run: replies, doubts and takeover.
-takeover = typer.Typer(name="takeover", help="Step into a paused run.", no_args_is_help=True)
-
-CallId = Annotated[str, typer.Argument(metavar="CALL")]
-
-
-@app.command()
-def reply(
-    run_id: RunId, text: str, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
-    """Answer an agent's question."""
+@command(app)
+def reply(ctx: CommandContext, run_id: RunId, text: Annotated[str, typer.Argument(help="Your answer.")]) -> None:
+    """Answer the question that an agent has asked."""
     from pawl.features.runs import control
 
-    steer(workspace, key, tenant, as_json, control.reply, run_id, text)
+    steer(ctx, control.reply, run_id, text)
 
 
-@app.command()
+@command(app)
 def resolve(
+    ctx: CommandContext,
     run_id: RunId,
     call_id: CallId,
-    resolution: Literal["happened", "not_happened", "retry"],
+    resolution: Annotated[
+        Literal["happened", "not_happened", "retry"],
+        typer.Argument(help="Whether the call took effect, or retry to send it again."),
+    ],
     result: Annotated[str, typer.Option(metavar="JSON", help="What the call returned, if it happened.")] = "null",
     comment: Annotated[str, typer.Option(help="How you know. The model reads it.")] = "",
-    force: Annotated[bool, typer.Option("--force", help="Go ahead although the request may still land.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go ahead although the request may still take effect.")
+    ] = False,
     errors_are_refusals: Annotated[
         bool,
         typer.Option(
@@ -218,91 +198,71 @@ def resolve(
             help="With not_happened: this MCP tool's errors never change anything, so do not doubt them again.",
         ),
     ] = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Say what became of a call in doubt."""
+    """Say what became of a call whose outcome Pawl does not know.
+
+    Until a minute after the attempt's timeout, not_happened and retry need --force.
+    """
     from pawl.features.runs import control
 
-    details = {
-        "result": parse_json(result, "--result"),
-        "comment": comment,
-        "force": force,
-        "errors_are_refusals": errors_are_refusals,
-    }
-    steer(workspace, key, tenant, as_json, control.resolve_doubt, run_id, call_id, resolution, **details)
+    details = {"comment": comment, "force": force, "errors_are_refusals": errors_are_refusals}
+    steer(ctx, control.resolve_doubt, run_id, call_id, resolution, result=parse_json(result, "--result"), **details)
 
 
-@takeover.command()
-def guide(
-    run_id: RunId, text: str, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
-    """Add guidance, which the model reads before its next turn. Calls not yet sent go back to it."""
+@command(takeover_app)
+def guide(ctx: CommandContext, run_id: RunId, text: Annotated[str, typer.Argument(help="The guidance.")]) -> None:
+    """Add guidance to a paused run, which the model reads before its next turn.
+
+    Calls not yet sent go back to the model.
+    """
     from pawl.features.runs import control
 
-    steer(workspace, key, tenant, as_json, control.guide, run_id, text)
+    steer(ctx, control.guide, run_id, text)
 
 
-@takeover.command("result")
+@command(takeover_app, "result")
 def supply(
+    ctx: CommandContext,
     run_id: RunId,
     call_id: CallId,
-    result: Annotated[str, typer.Argument(metavar="JSON")],
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    result: Annotated[str, typer.Argument(metavar="JSON", help="The result to record.")],
 ) -> None:
-    """Give a call's result, instead of making the call."""
+    """Give the result of a paused run's call, instead of making the call."""
     from pawl.features.runs import control
 
-    steer(workspace, key, tenant, as_json, control.supply_result, run_id, call_id, parse_json(result, "JSON"))
+    steer(ctx, control.supply_result, run_id, call_id, parse_json(result, "JSON"))
 
 
-@takeover.command()
+@command(takeover_app)
 def answer(
+    ctx: CommandContext,
     run_id: RunId,
-    text: str,
-    structured: Annotated[bool, typer.Option("--structured", help="The answer is JSON.")] = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    text: Annotated[str, typer.Argument(help="The run's answer.")],
+    structured: Annotated[bool, typer.Option("--structured", help="Read the answer as JSON.")] = False,
 ) -> None:
-    """End the run with your own answer."""
+    """End a paused run with your own answer."""
     from pawl.features.runs import control
 
-    steer(
-        workspace, key, tenant, as_json, control.give_answer, run_id, parse_json(text, "TEXT") if structured else text
-    )
+    steer(ctx, control.give_answer, run_id, parse_json(text, "TEXT") if structured else text)
 
 
 def steer(
-    workspace: Path,
-    key: str | None,
-    tenant: str | None,
-    as_json: bool,
+    ctx: CommandContext,
     operation: Callable[..., "RunView"],
     *arguments: Any,
     **options: Any,
 ) -> None:
-    from pawl.cli import output
+    """Apply an operation of `control` to one run as the caller, and print the run."""
     from pawl.features.runs import timeline_text
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        view = operation(system, user, *arguments, **options)
-        if as_json:
-            output.emit(view)
-        else:
-            timeline_text.show_run(view)
-        if view.status in ("queued", "running"):
-            mention_missing_server(system.database, system.state, view.id)
+    view = operation(ctx.system, ctx.caller, *arguments, **options)
+    ctx.print_with(view, timeline_text.show_run)
+    if view.status in ("queued", "running"):
+        mention_missing_server(ctx.system.database, ctx.system.state, view.id)
 
 
-def mention_missing_server(database: "Database", state: "Path", run_id: str) -> None:
-    from pawl.cli import output
+def mention_missing_server(database: "Database", state: Path, run_id: str) -> None:
+    """Tell the user how to advance a run, if no server is there to do it."""
     from pawl.domain.trees import root_of
     from pawl.runtime.lease import is_taken
 
@@ -311,39 +271,34 @@ def mention_missing_server(database: "Database", state: "Path", run_id: str) -> 
         output.say(f"No server is up. The run goes on with `pawl serve` or `pawl follow {top}`.", "dim", stderr=True)
 
 
-# MERGED `pawl artifacts`.
-
-
-@app.command()
+@command(app)
 def artifacts(
+    ctx: CommandContext,
     run_id: RunId,
-    artifact_id: Annotated[str | None, typer.Argument(metavar="[ARTIFACT]")] = None,
-    path: Annotated[
-        Path | None, typer.Option("--output", "-o", help="By default, its own name in this folder.")
+    artifact_id: Annotated[
+        str | None, typer.Argument(metavar="[ARTIFACT]", help="The file to save. Without one, the files are listed.")
     ] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    path: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Where to save it. By default, under its own name in this folder."),
+    ] = None,
 ) -> None:
     """List the files that a run has produced, or save one."""
-    from pawl.cli import output
     from pawl.domain.errors import Conflict
     from pawl.domain.views import Page
     from pawl.features.runs.artifacts import open_artifact
     from pawl.features.runs.service import get_run
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        if artifact_id is None:
-            run = get_run(system, user, run_id)
-            system.access.require_clearance(user, run.classification, "This run")
-            if as_json:
-                return output.emit(Page(items=run.artifacts))
-            rows = [(each.id, each.name, each.media_type, f"{each.size:,}") for each in run.artifacts]
-            return output.table(("artifact", "name", "type", "bytes"), rows, empty="It has produced no files.")
-        artifact = open_artifact(system, user, run_id, artifact_id)
+    if artifact_id is None:
+        run = get_run(ctx.system, ctx.caller, run_id)
+        ctx.system.access.require_clearance(ctx.caller, run.classification, "This run")
+        rows = [(each.id, each.name, each.media_type, f"{each.size:,}") for each in run.artifacts]
+        return ctx.print_table(
+            Page(items=run.artifacts), ("artifact", "name", "type", "bytes"), rows, "It has produced no files."
+        )
+    artifact = open_artifact(ctx.system, ctx.caller, run_id, artifact_id)
     target = path or Path(artifact.name)
     if path is None and target.exists():  # the name was a model's choice
         raise Conflict(f"{target} already exists. Say where to save it with --output.", code="file_exists")
     write_out([artifact.content], target)
-    return output.emit({"path": str(target)}) if as_json else output.say(f"Saved {target}.", "green", stderr=True)
+    return output.emit({"path": str(target)}) if ctx.as_json else output.say(f"Saved {target}.", "green", stderr=True)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Cursor, Folder, Key, Limit, Tenant, open_workspace
+from pawl.cli.commands import CommandContext, command
+from pawl.cli.options import Cursor, Limit
 from pawl.features.runs.cli import steer
 
 if TYPE_CHECKING:
@@ -17,24 +18,23 @@ app = typer.Typer()
 _RUNS_SHOWN = 20
 
 
-def _stopper(mode: "Mode") -> Callable[..., None]:
+def _stop_command(mode: "Mode") -> Callable[..., None]:
+    """Return the function of `pawl pause`, `pawl kill` or `pawl supervise`, which have the same options."""
+
     def stop(
-        run_id: Annotated[str | None, typer.Argument(metavar="[RUN]")] = None,
+        ctx: CommandContext,
+        run_id: Annotated[
+            str | None,
+            typer.Argument(metavar="[RUN]", help="One run. Without it, an option says which runs a switch covers."),
+        ] = None,
         everything: Annotated[bool, typer.Option("--all", help="Every run, or every run of --tenant.")] = False,
         agent: Annotated[str | None, typer.Option(help="This agent's runs.")] = None,
         tool: Annotated[str | None, typer.Option(help="Runs that call this tool.")] = None,
         model: Annotated[str | None, typer.Option(help="Runs that use this model.")] = None,
         user: Annotated[str | None, typer.Option(help="This user's runs.")] = None,
         reason: Annotated[
-            str,
-            typer.Option(
-                help="Why. A switch needs one, for operators and auditors. For one run, its requester reads it."
-            ),
+            str, typer.Option(help="Why. Required for a switch. For one run, its requester reads it.")
         ] = "",
-        workspace: Folder = HERE,
-        key: Key = None,
-        tenant: Tenant = None,
-        as_json: AsJson = False,
     ) -> None:
         from pawl.features.runs import control
         from pawl.features.switches.service import set_switch
@@ -42,81 +42,71 @@ def _stopper(mode: "Mode") -> Callable[..., None]:
         targets: dict[Scope, str | None] = {"agent": agent, "tool": tool, "model": model, "user": user}
         scopes = {scope: target for scope, target in targets.items() if target is not None}
         if everything:
-            scopes["tenant" if tenant else "all"] = tenant or ""
+            scopes["tenant" if ctx.tenant else "all"] = ctx.tenant or ""
         if len(scopes) + (run_id is not None) != 1:
             raise typer.BadParameter("name exactly one of a run, --all, --agent, --tool, --model and --user.")
         if run_id is not None and mode == "supervise":
             raise typer.BadParameter("one run cannot be supervised. Pause it, or name its --agent or --user.")
         if run_id is not None:
             operation = control.pause_run if mode == "pause" else control.kill_run
-            return steer(workspace, key, tenant, as_json, operation, run_id, reason)
+            return steer(ctx, operation, run_id, reason)
         if not reason.strip():
             raise typer.BadParameter("say why, for other operators and for auditors.", param_hint="--reason")
         [(scope, target)] = scopes.items()
-        with open_workspace(workspace, key, tenant) as (system, caller):
-            return _show(set_switch(system, caller, scope, target or None, mode, reason), as_json)
+        return _print_switch(ctx, set_switch(ctx.system, ctx.caller, scope, target or None, mode, reason))
 
     return stop
 
 
-app.command("pause", help="Pause a run, or set a switch that pauses many.")(_stopper("pause"))
-app.command("kill", help="Kill a run, or set a switch that kills many.")(_stopper("kill"))
-app.command("supervise", help="Set a switch that puts every effect to an approver.")(_stopper("supervise"))
+command(app, "pause", help="Pause a run, or set a switch that pauses many.")(_stop_command("pause"))
+command(app, "kill", help="Kill a run, or set a switch that kills many.")(_stop_command("kill"))
+command(app, "supervise", help="Set a switch under which every call with side effects needs an approver.")(
+    _stop_command("supervise")
+)
 
 
-@app.command()
+@command(app)
 def resume(
-    which: Annotated[str, typer.Argument(metavar="RUN|SWITCH")],
+    ctx: CommandContext,
+    which: Annotated[str, typer.Argument(metavar="RUN|SWITCH", help="The id of the run or the switch.")],
     reason: Annotated[str, typer.Option(help="Why the switch is lifted.")] = "",
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Resume a run, or lift a switch."""
+    """Resume a paused run, or lift a switch."""
     from pawl.features.runs.control import resume_run
     from pawl.features.switches.service import lift_switch
 
     if not which.startswith("sw_"):
-        return steer(workspace, key, tenant, as_json, resume_run, which)
-    with open_workspace(workspace, key, tenant) as (system, user):
-        return _show(lift_switch(system.gateway, system.recorder, user, which, reason), as_json)
+        return steer(ctx, resume_run, which)
+    return _print_switch(ctx, lift_switch(ctx.gateway, ctx.system.recorder, ctx.caller, which, reason))
 
 
-@app.command()
+@command(app)
 def switches(
-    switch_id: Annotated[str | None, typer.Argument(metavar="[SWITCH]")] = None,
-    lifted: Annotated[bool, typer.Option("--lifted", help="Past ones too.")] = False,
+    ctx: CommandContext,
+    switch_id: Annotated[
+        str | None, typer.Argument(metavar="[SWITCH]", help="The switch to show. Without one, they are listed.")
+    ] = None,
+    lifted: Annotated[bool, typer.Option("--lifted", help="Include the switches that have been lifted.")] = False,
     cursor: Cursor = None,
     limit: Limit = 20,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
     """List the switches that are on, or show what one stopped."""
-    from pawl.cli import output
     from pawl.features.switches.service import get_switch, list_switches
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        if switch_id:
-            return _show(get_switch(system.gateway, user, switch_id), as_json)
-        page = list_switches(system.gateway, user, lifted=lifted, cursor=cursor, limit=limit)
-    if as_json:
-        return output.emit(page)
+    if switch_id:
+        return _print_switch(ctx, get_switch(ctx.gateway, ctx.caller, switch_id))
+    page = list_switches(ctx.gateway, ctx.caller, lifted=lifted, cursor=cursor, limit=limit)
     rows = [(s.id, s.mode, f"{s.scope} {s.target or ''}", s.set_by, s.reason, s.lifted_at) for s in page.items]
     headers = ("switch", "mode", "scope", "by", "reason", "lifted")
-    return output.table(headers, rows, empty="No switch is on.", cursor=page.next)
+    return ctx.print_table(page, headers, rows, "No switch is on.")
 
 
-def _show(switch: "SwitchView", as_json: bool) -> None:
-    from pawl.cli import output
+def _print_switch(ctx: CommandContext, switch: "SwitchView") -> None:
     from pawl.features.runs import timeline_text
 
-    if as_json:
-        return output.emit(switch)
     shown = len(switch.run_ids[:_RUNS_SHOWN])
-    return output.fields(
+    ctx.print_fields(
+        switch,
         ("switch", switch.id),
         (switch.mode, f"{switch.scope} {switch.target or ''}"),
         ("why", f"{switch.reason} ({switch.set_by})"),

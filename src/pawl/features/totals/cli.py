@@ -1,10 +1,11 @@
-"""Commands for the totals that rules limit."""
+"""The `pawl totals` commands, which show the running totals that rules limit, and reopen a closed limit."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
 
 if TYPE_CHECKING:
     from pawl.features.totals.service import TotalView
@@ -14,46 +15,46 @@ app = typer.Typer(
 )
 
 
-@app.command("list")
-def list_all(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
+@command(app, "list")
+def list_all(ctx: CommandContext) -> None:
     """Show each total of the policy in force. Exits with 1 if a limit is closed."""
-    from pawl.cli import output
     from pawl.features.totals.service import list_totals
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        page = list_totals(system, user)
-    if as_json:
+    page = list_totals(ctx.system, ctx.caller)
+    if ctx.as_json:
         output.emit(page)
     else:
         show_totals(page.items)
     raise typer.Exit(1 if any(total.closed for total in page.items) else 0)
 
 
-@app.command()
+@command(app)
 def enter(
+    ctx: CommandContext,
     rule: Annotated[str, typer.Argument(help="The id of a rule whose limit is closed.")],
-    amount: Annotated[str, typer.Argument(help="What the calls that Pawl cannot count have added.")],
+    amount: Annotated[str, typer.Argument(help="The amount that the uncounted calls added.")],
     reason: Annotated[str, typer.Option(help="Where the figure comes from.")],
     party: Annotated[
-        list[str] | None, typer.Option("--for", metavar="VALUE", help="Whose it is: once for each item of `per`.")
+        list[str] | None,
+        typer.Option(
+            "--for",
+            metavar="VALUE",
+            help="The party that the amount is for. Give it once for each item of the rule's `per`.",
+        ),
     ] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Enter what is missing from a closed total. Without --for it counts for everyone, and the limit reopens."""
-    from pawl.cli import output
+    """Enter what is missing from a closed total. Without --for it counts for everyone, and the limit reopens.
+
+    A limit closes when Pawl cannot count some of its calls, as after a restore. To correct a
+    figure, enter it again.
+    """
     from pawl.features.totals.service import enter_figure
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        total = enter_figure(system, user, rule, amount, reason, party or ())
-    return output.emit(total) if as_json else show_totals([total])
+    total = enter_figure(ctx.system, ctx.caller, rule, amount, reason, party or ())
+    ctx.print_with(total, lambda _: show_totals([total]))
 
 
 def show_totals(totals: list["TotalView"]) -> None:
-    from pawl.cli import output
-
     rows = [
         (
             total.rule,

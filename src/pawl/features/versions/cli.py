@@ -1,47 +1,42 @@
-"""`pawl agents`: their versions."""
+"""The `pawl agents` commands, which show, compare and restore the versions of an agent."""
 
 from typing import Annotated
 
 import typer
 
-from pawl.cli.options import HERE, AsJson, Folder, Key, Tenant, open_workspace
+from pawl.cli import output
+from pawl.cli.commands import CommandContext, command
 
 app = typer.Typer(name="agents", help="See each agent's versions, compare them, and restore one.", no_args_is_help=True)
 
-Agent = Annotated[str, typer.Argument(metavar="AGENT")]
-Version = Annotated[str, typer.Argument(metavar="VERSION", help="Any unique prefix of 4 or more digits.")]
+Agent = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
+Version = Annotated[str, typer.Argument(metavar="VERSION", help="A version, or any unique prefix of 4 or more digits.")]
 
 _SHORT = 12
 
 
-@app.command("list")
-def list_agents(workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False) -> None:
+@command(app, "list")
+def list_agents(ctx: CommandContext) -> None:
     """List the agents, with the version in force and the one in the file."""
-    from pawl.cli import output
     from pawl.features.versions import service
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        page = service.list_agents(system.gateway, system.root, user)
-    if as_json:
-        return output.emit(page)
+    page = service.list_agents(ctx.gateway, ctx.system.root, ctx.caller)
     rows = [(s.agent, s.versions, (s.in_force or "")[:_SHORT], (s.in_file or "")[:_SHORT]) for s in page.items]
-    return output.table(("agent", "versions", "in force", "in the file"), rows, empty="No agents.")
+    ctx.print_table(page, ("agent", "versions", "in force", "in the file"), rows, "No agents.")
 
 
-@app.command()
-def history(
-    agent: Agent, workspace: Folder = HERE, key: Key = None, tenant: Tenant = None, as_json: AsJson = False
-) -> None:
+@command(app)
+def history(ctx: CommandContext, agent: Agent) -> None:
     """List an agent's versions, newest first: when each was in force, its runs and its scores."""
-    from pawl.cli import output
     from pawl.features.versions.service import get_history
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        found = get_history(system.gateway, system.root, user, agent)
-    if as_json:
+    found = get_history(ctx.gateway, ctx.system.root, ctx.caller, agent)
+    if ctx.as_json:
         return output.emit(found)
     for each in found.items:
-        states = ["in force"] * each.in_force + [f"in {found.file}"] * each.in_file
+        states = ["in force"] if each.in_force else []
+        if each.in_file:
+            states.append(f"in {found.file}")
         output.say(output.one_line("  ".join([each.version[:_SHORT], ", ".join(states)]).strip()), "bold")
         terms = [
             f"{t.since:%Y-%m-%d %H:%M:%S}Z until " + (f"{t.until:%Y-%m-%d %H:%M:%S}Z" if t.until else "now")
@@ -60,66 +55,54 @@ def history(
     return None
 
 
-@app.command()
-def show(
-    agent: Agent,
-    version: Version,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print a version as YAML, without the defaults."""
-    from pawl.cli import output
+@command(app)
+def show(ctx: CommandContext, agent: Agent, version: Version) -> None:
+    """Print a version of an agent as YAML, without the defaults."""
     from pawl.features.versions.service import get_text
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        text = get_text(system.gateway, system.root, user, agent, version)
-    return output.emit(text) if as_json else output.say(text.yaml.removesuffix("\n"))
+    text = get_text(ctx.gateway, ctx.system.root, ctx.caller, agent, version)
+    ctx.print_line(text, text.yaml.removesuffix("\n"))
 
 
-@app.command()
+@command(app)
 def diff(
+    ctx: CommandContext,
     agent: Agent,
     before: Version,
-    after: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="By default, the one in the file.")] = None,
-    workspace: Folder = HERE,
-    key: Key = None,
-    tenant: Tenant = None,
-    as_json: AsJson = False,
+    after: Annotated[
+        str | None,
+        typer.Argument(metavar="[OTHER]", help="The version to compare with. By default, the one in the agent's file."),
+    ] = None,
 ) -> None:
-    """Show what changed from one version to another."""
-    from pawl.cli import output
+    """Show what changed from one version of an agent to another."""
     from pawl.features.versions.service import compare
 
-    with open_workspace(workspace, key, tenant) as (system, user):
-        found = compare(system.gateway, system.root, user, agent, before, after)
-    if as_json:
+    found = compare(ctx.gateway, ctx.system.root, ctx.caller, agent, before, after)
+    if ctx.as_json:
         return output.emit(found)
     output.say(f"{agent}: from {found.before[:_SHORT]} to {found.after[:_SHORT]}", "bold")
     output.diff(found.lines)
     return None if found.lines else output.say("They say the same.")
 
 
-@app.command()
+@command(app, without=["tenant"])
 def restore(
+    ctx: CommandContext,
     agent: Agent,
     version: Version,
-    reason: Annotated[str, typer.Option(help="It goes in the audit log.")] = "",
+    reason: Annotated[str, typer.Option(help="Why, for the audit log.")] = "",
     write_out: Annotated[
         bool, typer.Option("--write-out", help="Go ahead where the version's values would replace a ${NAME}.")
     ] = False,
-    workspace: Folder = HERE,
-    key: Key = None,
-    as_json: AsJson = False,
 ) -> None:
-    """Put a version back into the agent's file. A running server loads it by itself."""
-    from pawl.cli import output
+    """Put a version back into the agent's file. A running server loads it by itself.
+
+    It takes an admin of the default tenant. The file as it was is kept in .pawl/replaced/.
+    """
     from pawl.features.versions import restore as restoring
 
-    with open_workspace(workspace, key, None) as (system, user):
-        done = restoring.restore(system, user, agent, version, reason=reason, write_out=write_out)
-    if as_json:
+    done = restoring.restore(ctx.system, ctx.caller, agent, version, reason=reason, write_out=write_out)
+    if ctx.as_json:
         return output.emit(done)
     output.say(f"{done.file} {'now' if done.changed else 'already'} has {done.version[:_SHORT]} of {agent}.", "green")
     if done.written_out:
