@@ -102,7 +102,7 @@ def drafts_at_every_split(bench, user, task, text):
     system.recorder.drafts._by_run[turn.run_id] = replace(system.recorder.drafts.of(turn.run_id), peek=peek)
     for character in text:
         arrived.content += character
-        seen += [follower.look().draft] if follower.draft_has_grown() else []
+        seen += [follower.next_update().draft] if follower.draft_has_grown() else []
     pen.write(text).finish()
     return turn.run_id, seen
 

@@ -1,4 +1,4 @@
-"""When people last did something that takes a role, as far as the journal shows."""
+"""The access review: who holds which roles and keys, and when each was last used."""
 
 import json
 from collections import defaultdict
@@ -38,40 +38,8 @@ _ACTS = {
         "edition.proposed",
     ),
 }
+"""The event types that show someone using a role, by role."""
 _ROLE_FOR = {kind: role for role, kinds in _ACTS.items() for kind in kinds}
-
-
-def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> dict[str, dict[str, datetime]]:
-    """By actor, then by role. An actor who has done nothing maps to an empty dict."""
-    last: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
-    acts = (*_offices(connection, tenant), *latest_votes(connection, tenant), *_starts(connection, tenant, actors))
-    for time, actor, role in sorted([*acts, *_second_looks(connection)]):
-        last[actor][role] = datetime.fromisoformat(time)
-    return last
-
-
-def _offices(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
-    for time, actor, kind in EventQuery(tenant, list(_ROLE_FOR)).latest_acts(connection):
-        yield time, actor, _ROLE_FOR[kind]
-
-
-def _second_looks(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:
-    """Deciding on someone else's proposal counts for the role that four-eyes named then."""
-    role = None
-    for row in EventQuery(DEFAULT_TENANT, [EditionAccepted.type, EditionDeclined.type]).entries(connection):
-        decision = json.loads(row.payload or "")
-        if role and decision.get("outcome") != "withdrawn":
-            yield row.time, row.actor, role
-        role = decision.get("role") if row.type == EditionAccepted.type else role
-
-
-def _starts(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> Iterator[tuple[str, str, str]]:
-    for actor in actors:
-        for run in RunQuery(tenant, actor=actor).records(connection, "newest", limit=1):
-            yield run.created_at, actor, "user"
-
-
-# MERGED Who holds which role and key, and when each was last used.
 IDLE_DAYS = 30
 
 Finding: TypeAlias = Literal["idle", "never_expires", "admin_and_approver", "acts_for_others"]
@@ -81,24 +49,29 @@ _COLUMNS = ("user", "role", "last_exercised", "credential", "key", "issued", "ex
 
 
 class Credential(Frozen):
+    """A key, a sign-in or access to the shell, with the roles that it gives."""
+
     kind: Literal["key", "sign_in", "shell"]
     """`shell` is someone who ran the CLI in the workspace without a key."""
     key: str | None = None
     roles: tuple[str, ...]
-    """As granted, without those that they inherit."""
+    """The roles that were granted, without those that they inherit."""
     issued_at: datetime | None = None
     expires_at: datetime | None = None
     last_used_at: datetime | None
-    """When it was last presented, to within five minutes. For a shell, its last recorded act."""
+    """When the credential was last presented, to within five minutes.
+
+    For a shell, the time of its last recorded act.
+    """
 
 
 class HeldRole(Frozen):
     role: str
     inherited: bool
     last_used_at: datetime | None
-    """When a credential that brings it was last presented."""
+    """When a credential that gives the role was last presented."""
     last_exercised_at: datetime | None
-    """When the journal last recorded an act of theirs that takes this role."""
+    """When the journal last recorded the person doing something that takes the role."""
 
 
 class Holder(Frozen):
@@ -113,11 +86,11 @@ class AccessReview(Frozen):
     as_of: datetime
     idle_days: int
     holders: list[Holder]
-    """Everyone with a credential in force, by name."""
+    """Everyone with a valid credential, ordered by name."""
 
 
 def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) -> AccessReview:
-    """The review is itself recorded, which shows later that it took place."""
+    """List who holds which roles and credentials. The journal records that the review took place."""
     gateway.access.require(caller, "read the audit log")
     if not 1 <= idle_days <= _MAX_IDLE_DAYS:
         raise InvalidRequest(
@@ -129,7 +102,7 @@ def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) ->
     held: defaultdict[str, list[Credential]] = defaultdict(list)
     with gateway.database.read() as connection:
         names = user_ids(connection, tenant)
-        for actor, credential in (*_keys_in_force(connection, tenant, now), *_standing(connection, tenant, now)):
+        for actor, credential in (*_keys_in_force(connection, tenant, now), *_valid_sign_ins(connection, tenant, now)):
             held[actor].append(credential)
         for actor in (actor for actor, name in names.items() if name.startswith(LOCAL_PREFIX)):
             held[actor].append(_shell(connection, tenant, actor))
@@ -140,7 +113,7 @@ def review_access(gateway: Gateway, caller: User, idle_days: int = IDLE_DAYS) ->
 
 
 def as_csv(review: AccessReview) -> bytes:
-    """A row for each role on each credential."""
+    """Format a review as CSV, with a row for each role on each credential."""
     return "".join(csv_lines(_COLUMNS, (row for holder in review.holders for row in _rows(holder)))).encode()
 
 
@@ -159,7 +132,7 @@ def _keys_in_force(connection: sa.Connection, tenant: str, now: datetime) -> Ite
         yield row.actor, Credential(kind="key", key=row.id, roles=User.model_validate_json(row.holder).roles, **times)
 
 
-def _standing(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
+def _valid_sign_ins(connection: sa.Connection, tenant: str, now: datetime) -> Iterator[tuple[str, Credential]]:
     for row in credentials.unblocked_sign_ins(connection, tenant):
         if row.until > stamp(now) and (roles := tuple(row.roles.split())):
             yield row.id, Credential(kind="sign_in", roles=roles, expires_at=row.until, last_used_at=row.used_at)
@@ -195,3 +168,37 @@ def _holder(
 
 def _latest(moments: Iterable[datetime | None]) -> datetime | None:
     return max(filter(None, moments), default=None)
+
+
+def last_exercised(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> dict[str, dict[str, datetime]]:
+    """Return when each actor last did something that takes a role, by actor and then by role."""
+    last: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
+    acts = (
+        *_privileged_acts(connection, tenant),
+        *latest_votes(connection, tenant),
+        *_run_starts(connection, tenant, actors),
+    )
+    for time, actor, role in sorted([*acts, *_proposal_decisions(connection)]):
+        last[actor][role] = datetime.fromisoformat(time)
+    return last
+
+
+def _privileged_acts(connection: sa.Connection, tenant: str) -> Iterator[tuple[str, str, str]]:
+    for time, actor, kind in EventQuery(tenant, list(_ROLE_FOR)).latest_acts(connection):
+        yield time, actor, _ROLE_FOR[kind]
+
+
+def _proposal_decisions(connection: sa.Connection) -> Iterator[tuple[str, str, str]]:
+    """Yield each decision on someone else's proposal, as a use of the role that four-eyes required at the time."""
+    role = None
+    for row in EventQuery(DEFAULT_TENANT, [EditionAccepted.type, EditionDeclined.type]).entries(connection):
+        decision = json.loads(row.payload or "")
+        if role and decision.get("outcome") != "withdrawn":
+            yield row.time, row.actor, role
+        role = decision.get("role") if row.type == EditionAccepted.type else role
+
+
+def _run_starts(connection: sa.Connection, tenant: str, actors: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+    for actor in actors:
+        for run in RunQuery(tenant, actor=actor).records(connection, "newest", limit=1):
+            yield run.created_at, actor, "user"

@@ -1,4 +1,4 @@
-"""API keys, and who is acting."""
+"""Managing API keys, and the users who sign in through the identity provider."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ class KeyView(Frozen):
 
 class NewKey(KeyView):
     key: str
-    """The secret. Only its hash is kept, so it is shown this once."""
+    """The key's secret. Only its hash is stored, so it is shown this once."""
 
 
 def create_key(
@@ -95,7 +95,7 @@ def _life(expires: str) -> timedelta | None:
 
 
 def revoke_key(gateway: Gateway, caller: User, key_id: str) -> KeyView:
-    """Its roles stop counting at once, for runs under way and votes already cast."""
+    """Revoke a key. Its roles stop counting at once, also for runs under way and votes already cast."""
     gateway.access.require(caller, "manage keys")
 
     def revoke(transaction: Transaction) -> KeyView:

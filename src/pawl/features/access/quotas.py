@@ -1,4 +1,4 @@
-"""The limits that apply, and how much of each is used."""
+"""Reporting the quotas that apply, and how much of each is used."""
 
 from pawl.audit.actors import page_of_users
 from pawl.domain.users import User
@@ -16,15 +16,15 @@ class QuotaView(Frozen):
     measure: Measure
     limit: int
     window: str | None
-    """Such as 1h. None for concurrent runs."""
+    """The period over which use is counted, such as 1h. Null for a limit on concurrent runs."""
     used: int | None
-    """None for requests outside the server, which alone counts them."""
+    """How much has been used. Null for requests unless a server is asked, since only servers count those."""
 
 
 def list_quotas(
     system: System, caller: User, cursor: str | None = None, limit: int = inputs.DEFAULT_PAGE, *, served: bool = False
 ) -> Page[QuotaView]:
-    """The tenant's, its agents' and the caller's. Operators and auditors get every user's, `limit` users a page."""
+    """List the quotas of the tenant, its agents and the caller. Operators and auditors get every user's, in pages."""
     everything, tenant, quotas = system.access.permits(caller, "read every run"), caller.tenant, system.gateway.quotas
     agents = [agent.name for agent in system.workspace.agents.values() if everything or caller.holds_any(agent.roles)]
     only_actor = None if everything else caller.actor

@@ -22,13 +22,14 @@ from pawl.storage.database import Transaction
 from pawl.storage.locks import exclude_admissions
 
 MOVING_TIME = timedelta(days=30)
+"""How long accounts are linked to users by name after a change of identity provider."""
 
 
 class UserView(Frozen):
     user: str
     tenant: str
     roles: list[str]
-    """Those that their newest token brought."""
+    """The roles in the user's newest token."""
     roles_until: datetime
     blocked_at: datetime | None
     waiting_accounts: list[str] = []
@@ -50,7 +51,7 @@ def list_users(
 
 
 def link_account(gateway: Gateway, caller: User, account: str, user_id: str, reason: str) -> AccountLink:
-    """Say whose a waiting account is: the user's whose name it came with, or someone else's under another name."""
+    """Link a refused account at the identity provider to a user: the one whose name it came with, or another."""
     gateway.access.require(caller, "manage keys")
     name, tenant, reason = person_id(user_id), caller.tenant, inputs.text("reason", reason, required=True)
 
@@ -72,7 +73,7 @@ def link_account(gateway: Gateway, caller: User, account: str, user_id: str, rea
 
 
 def change_provider(gateway: Gateway, caller: User, reason: str) -> ProviderChanged:
-    """For `MOVING_TIME`, take the next new account that comes with each user's name for that user's own."""
+    """Record a change of identity provider. For 30 days, the first new account with a user's name becomes theirs."""
     gateway.access.require(caller, "manage keys")
     reason = inputs.text("reason", reason, required=True)
     change = ProviderChanged(until=gateway.journal.clock() + MOVING_TIME, reason=reason, by=caller.id)
@@ -81,7 +82,7 @@ def change_provider(gateway: Gateway, caller: User, reason: str) -> ProviderChan
 
 
 def block_user(gateway: Gateway, caller: User, user_id: str) -> UserView:
-    """Their tokens are refused, and the roles that those brought stop counting at once. Keys are revoked apart."""
+    """Refuse a user's tokens from now on, and stop counting the roles in them. The user's keys are not revoked."""
     return _change(gateway, caller, user_id, UserBlocked)
 
 

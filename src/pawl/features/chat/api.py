@@ -92,7 +92,7 @@ async def complete_chat(
         return JSONResponse(envelope.whole(text, None).model_dump())
     body.require_possible(agent, system.settings.of(ChatSettings).chat)
     chat = await run_in_threadpool(body.as_chat, chat_id)
-    history = await run_in_threadpool(recognise, system, caller, chat)
+    history = await run_in_threadpool(recognise, system.gateway, caller, chat)
     await wait_for_earlier_runs(system.journal, history)
     is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
     turn = await run_in_threadpool(
@@ -112,9 +112,11 @@ async def complete_chat(
 def _background(system: System, caller: User, body: ChatRequest, task_header: str | None, chat_id: str) -> str | None:
     """Return the reply to a front end's background request, or None for a message from the user."""
     chat, messages = Chat(body.model, [], "", body.seat, chat_id), [message.read() for message in body.messages[:3]]
-    if not (task := background_task(messages, task_header, partial(has_sent, system, caller, chat))):
+    if not (task := background_task(messages, task_header, partial(has_sent, system.gateway, caller, chat))):
         return None
-    return background_reply(task, messages, lambda quoted: summarise(system, caller, replace(chat, earlier=quoted)))
+    return background_reply(
+        task, messages, lambda quoted: summarise(system.gateway, caller, replace(chat, earlier=quoted))
+    )
 
 
 def _holder_check(gateway: Gateway, secret: str) -> Callable[[], User]:
@@ -210,7 +212,7 @@ class _Exchange:
         if not is_lost and not reply.text.startswith(sent):
             cause = f"What was sent is not the answer: the run {run.id} went on, and is now {run.status}."
             raise Conflict(f"{cause} {_AGAIN if run.status in ENDED else reply.text}", code="answer_withdrawn")
-        await run_in_threadpool(record_reply, self.system, self.caller, self.seat, self.turn, reply.told)
+        await run_in_threadpool(record_reply, self.system.gateway, self.caller, self.seat, self.turn, reply.told)
         if is_lost:
             raise RunFailed(
                 f"{reply.text} {_REPEATED}" if reply.is_repeat else reply.text, code=run.reason or run.status

@@ -28,10 +28,10 @@ _PROMPTS = {
         r"(?s).{0,250}?concise(?:, 5-word-or-less title for the conversation| title in the detected language)"
     ),
 }
-"""How the default prompts begin, by the name that Open WebUI gives the task. The last is LibreChat's."""
+"""Patterns for the front ends' default background prompts, by Open WebUI's name for the task or, last, LibreChat's."""
 _FIRST_TAG = re.compile(r"<(context|chat_history)>")
 _TRANSCRIPT = re.compile(r"<chat_history>\s*+(?:USER|ASSISTANT|SYSTEM): |\nASSISTANT: ?(?:\n\n|\n</|\Z)")
-"""Marks of a changed prompt. The title is asked for before the message is sent, so it quotes an empty reply."""
+"""Matches a quoted chat inside a customised prompt. A title is asked for early, so its prompt quotes an empty reply."""
 _QUOTED_USER = re.compile(r"USER: (.+?)(?=\n(?:ASSISTANT|USER): |\n</|\Z)", re.DOTALL)
 _MAX_QUOTES = 20
 _FIRST_WORDS = re.compile(r"^(?:\|\|>)?user:\s*+\"?(.+)", re.IGNORECASE | re.MULTILINE)

@@ -22,34 +22,34 @@ from pawl.domain.views import ASK_FOR_ACCESS
 from pawl.features.chat import queries
 from pawl.features.chat.messages import MAX_EARLIER, RUN_LINK, SUMMARY, Chat, Message, Question
 from pawl.gateway import inputs
-from pawl.runtime.system import System
+from pawl.gateway.gateway import Gateway
 
 MAX_TURNS = 2500
-"""How far back a chat is followed."""
+"""The most earlier turns of a chat that are followed back."""
 _MAX_LINKS = 50
 _HIDDEN_NOTE = re.compile(rf"---\s+You may not see [^\n]{{1,200}}{re.escape(ASK_FOR_ACCESS)}\s*\Z")
 
 
 @dataclass(frozen=True)
 class History:
-    """What the earlier messages of a request turned out to be."""
+    """What Pawl recognised in the earlier messages of a request."""
 
     thread: str
     """The digest of the chat up to and including the new message."""
     parent: str | None
     """The newest turn that was recognised."""
     follows_parent: bool
-    """No other message lies between that turn and the new one."""
+    """Whether the new message directly follows the turn `parent`."""
     run_ids: Sequence[str]
-    """Of that turn and those before it, newest first."""
+    """The runs of the turn `parent` and of those before it, newest first."""
     unreported: Sequence[str]
-    """Those runs whose end this chat has not been told, oldest first."""
+    """The runs whose end no reply in this chat has reported, oldest first."""
     question: Question | None
     """The question that the new message follows."""
     unsent: Sequence[str]
     """Messages from the user, directly before the new one, that no agent has been given."""
     foreign: Sequence[Message]
-    """All the rest, which is untrusted."""
+    """The messages that Pawl did not recognise, which are untrusted."""
     classification: Classification
     """The highest class of the replies that Pawl wrote, for any agent."""
 
@@ -57,27 +57,28 @@ class History:
 class Digests:
     """Makes the keyed digests of one user's words."""
 
-    def __init__(self, system: System, caller: User) -> None:
-        self.of = partial(system.gateway.vault_keys().digest, caller.actor)
+    def __init__(self, gateway: Gateway, caller: User) -> None:
+        self.of = partial(gateway.vault_keys().digest, caller.actor)
 
     def reply(self, seat: str, text: str) -> str:
-        """A note on hidden values is left out: it follows from the answer, which a client may send back alone."""
+        """Return the digest of a reply, without its note on hidden values, which a client may not send back."""
         return self.of("chat answer", _normalised(_HIDDEN_NOTE.sub("", text)), *filter(None, [seat]))
 
     def message(self, chat: Chat, text: str) -> str:
         return self.of("chat message", chat.seat, chat.agent, _normalised(text))
 
 
-def recognise(system: System, caller: User, chat: Chat) -> History:
-    with system.database.read() as connection:
-        return _Recogniser(connection, caller, Digests(system, caller), chat).history()
+def recognise(gateway: Gateway, caller: User, chat: Chat) -> History:
+    """Find the earlier turns, and so the runs, that a chat request continues."""
+    with gateway.database.read() as connection:
+        return _Recogniser(connection, caller, Digests(gateway, caller), chat).history()
 
 
-def has_sent(system: System, caller: User, chat: Chat, texts: Sequence[str]) -> bool:
+def has_sent(gateway: Gateway, caller: User, chat: Chat, texts: Sequence[str]) -> bool:
     """Tell whether the user has sent any of these texts to the chat's agent."""
-    digests = Digests(system, caller)
+    digests = Digests(gateway, caller)
     messages = [digests.message(chat, text) for text in texts]
-    with system.database.read() as connection:
+    with gateway.database.read() as connection:
         return queries.any_turn(connection, queries.with_any_message(messages))
 
 

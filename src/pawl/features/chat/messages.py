@@ -1,4 +1,4 @@
-"""What a chat client sends. A client can make up any of it, so only the last message is trusted as the user's."""
+"""The messages of a chat request. A client can make up any of them, so only the last is trusted as the user's."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 MAX_EARLIER = 90
-"""Earlier messages that a run is given as context, and earlier runs that it is shown."""
+"""The most earlier messages that a run is given as context, and the most earlier runs that it is shown."""
 
 SUMMARY_OPENING = "Pawl has the earlier messages of this chat in its journal, under the reference"
 SUMMARY = re.compile(f"{SUMMARY_OPENING} [0-9a-f]+\\.")
@@ -36,19 +36,21 @@ class Question(NamedTuple):
 
     @classmethod
     def linked_in(cls, reply: str) -> "Question | None":
-        """Read it from the link that ends a reply."""
+        """Return the question that the link at the end of a reply names, if there is one."""
         found = _QUESTION_LINK.search(reply)
         return cls(found[1], found[2]) if found else None
 
 
 @dataclass(frozen=True)
 class Chat:
+    """One chat request: its agent, its history and the new message."""
+
     agent: str
     earlier: Sequence[Message]
-    """All but the last message from the user. None has space around it. A reply that failed is empty."""
+    """All messages but the user's last, stripped of outer white space. A reply that failed is empty."""
     task: str
     seat: str = ""
-    """Tells apart the people behind one key. It is the client's claim, and grants nothing."""
+    """The request's `user` field, which tells apart people who share a key. It is a claim, and grants nothing."""
     chat_id: str = ""
     """The client's own name for the chat, if it sends one. It tells apart chats that have the same words."""
 

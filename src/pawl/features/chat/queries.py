@@ -12,7 +12,7 @@ from pawl.features.chat.tables import replies, turns
 from pawl.storage.database import Transaction
 
 Condition: TypeAlias = sa.ColumnElement[bool]
-"""Chooses turns."""
+"""A SQL condition that selects turns."""
 
 _turns, _replies = turns.c, replies.c
 

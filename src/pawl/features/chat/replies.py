@@ -1,4 +1,4 @@
-"""The reply to a chat request: progress, the answer while it is written, and how the run came to rest."""
+"""Building the reply to a chat request: lines of progress, the answer while it is written, and the final text."""
 
 import asyncio
 import time
@@ -27,25 +27,27 @@ from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 
 POLL_SECONDS = 1.0
-"""For what other processes commit."""
+"""How often a reply checks for events that other processes have committed."""
 _CLUSTER_POLL_SECONDS = 0.25
-"""There, the run itself may be in another."""
+"""The same interval in a cluster, where the run itself may be in another process."""
 _DRAFT_SECONDS = 0.05
 OUTAGE_PATIENCE = timedelta(seconds=20)
 """How long a reply waits for a model or a tool that is down, before it says so and ends."""
 
 _RULE = "\n\n---\n\n"
 """Separates the answer from what Pawl says about it and about earlier messages."""
-_ASIDES = {"review": "Reviewing the answer.", "plan": "Planning."}
+_SIDE_QUERY_PROGRESS = {"review": "Reviewing the answer.", "plan": "Planning."}
 
 
 @dataclass(frozen=True)
 class Reply:
+    """The final reply to a chat request."""
+
     run: RunView
     text: str
     """The answer or what the run waits for, with the notes around it. If the run failed or was killed, why."""
     notes: Sequence[str]
-    """All that Pawl says beside the answer."""
+    """Pawl's own remarks beside the answer, such as calls that were not made."""
     told: Told
     input_tokens: int
     output_tokens: int
@@ -54,10 +56,12 @@ class Reply:
 
 @dataclass(frozen=True)
 class Update:
+    """What has changed in a reply that is being streamed."""
+
     progress: str = ""
-    """New lines. They hold only the workspace's own names."""
+    """New lines of progress. They hold only names from the workspace, such as a tool's."""
     draft: str = ""
-    """All of the reply so far, if that has changed. It can still be taken back."""
+    """The whole reply so far, if it has changed. It can still be withdrawn."""
     reply: Reply | None = None
 
 
@@ -79,7 +83,7 @@ async def follow_turn(
     with system.journal.listening(listener):
         while True:
             grown.clear()
-            update = await asyncio.to_thread(follower.look)
+            update = await asyncio.to_thread(follower.next_update)
             yield update
             if update.reply:
                 return
@@ -93,6 +97,8 @@ async def follow_turn(
 
 
 class _Follower:
+    """Follows one turn's run, and turns its events and drafts into updates."""
+
     def __init__(
         self, system: System, caller: Callable[[], User], turn: ChatTurn, address: str, drafts: bool, bare: bool = False
     ) -> None:
@@ -115,19 +121,19 @@ class _Follower:
     def draft_has_grown(self) -> bool:
         return self._read_draft()[1] not in ("", self._masked)
 
-    def look(self) -> Update:
-        """The draft is read first. So whatever is shown was written before a stop that this does not see."""
+    def next_update(self) -> Update:
+        """Return the next update. The draft is read before the events, so no text from after a stop is shown."""
         draft, masked = self._read_draft()
         caller = self._caller()
-        news = streaming.read_update(self._system, caller, self._run_id, self._seq)
-        self._seq = news.events[-1].seq if news.events else self._seq
-        progress = "".join(f"{line}\n" for event in news.events if (line := self._describe(event)))
-        progress += self._follow_outage(caller, news.events)
-        is_over = news.is_idle or news.status in ENDED or self._is_long(self._outage)
+        update = streaming.read_update(self._system, caller, self._run_id, self._seq)
+        self._seq = update.events[-1].seq if update.events else self._seq
+        progress = "".join(f"{line}\n" for event in update.events if (line := self._describe(event)))
+        progress += self._follow_outage(caller, update.events)
+        is_over = update.is_idle or update.status in ENDED or self._is_long(self._outage)
         if is_over and (reply := self._reply(caller)):
             return Update(progress, reply=reply)
         is_new, self._masked = masked not in ("", self._masked), masked
-        if not (draft and is_new and news.status == "running") or self._is_switched_off(draft):
+        if not (draft and is_new and update.status == "running") or self._is_switched_off(draft):
             return Update(progress)
         if new := {*placeholders_in(masked), *(f"[{part[1]}]" for part in PART.finditer(masked))} - self._asked:
             self._values |= callers_values(
@@ -158,7 +164,7 @@ class _Follower:
         return draft, draft.text(self._lead_in) if draft else ""
 
     def _is_switched_off(self, draft: ReadableDraft) -> bool:
-        """A switch is acknowledged before every run that it reaches has recorded it."""
+        """Return whether a switch stops the run. A switch is acknowledged before each run has recorded it."""
         with self._system.database.read() as connection:
             return strongest(active_switches(connection), draft.footprint) is not None
 
@@ -168,7 +174,7 @@ class _Follower:
             self._tools[payload["call"]] = payload["tool"]
         elif event.type == "call.started" and payload["call"] in self._tools:
             return f"Calling {self._tools[payload['call']]}."
-        return _ASIDES.get(payload["topic"]) if event.type == "aside.opened" else None
+        return _SIDE_QUERY_PROGRESS.get(payload["topic"]) if event.type == "aside.opened" else None
 
     def _opening(self, caller: User) -> list[str]:
         if self._ended_before is None:

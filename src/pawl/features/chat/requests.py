@@ -1,4 +1,7 @@
-"""A request in OpenAI's format. What only tunes a model is ignored, and what would change the reply's kind refused."""
+"""OpenAI's Chat Completions format: requests, replies, chunks and errors.
+
+Request fields that only tune a model are ignored. Those that would change the kind of reply are refused.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -19,7 +22,7 @@ _OWN_TOOLS = "An agent calls only its own tools, never the client's"
 
 
 class _Lenient(Bounded):
-    """Clients send whatever some provider takes, so unknown fields are no error here."""
+    """A request body that ignores unknown fields, since clients send whatever some provider takes."""
 
     model_config = ConfigDict(extra="ignore", use_attribute_docstrings=True)
 
@@ -58,7 +61,7 @@ class ResponseFormat(_Lenient):
 
 class ChatRequest(_Lenient):
     model: str
-    """An agent."""
+    """The name of an agent."""
     messages: Annotated[list[ChatMessage], Field(min_length=1, max_length=MAX_MESSAGES)]
     """The last one from the user is the task. Of the others, those that Pawl does not recognise are untrusted."""
     stream: bool | None = None
@@ -86,10 +89,7 @@ class ChatRequest(_Lenient):
                 "The last message must be the user's, because it is the agent's task. Add one.", code="no_user_message"
             )
         if other := next((part.type for part in last.parts if not part.is_text), None):
-            raise InvalidRequest(
-                f"Agents take only text, and the last message has {other[:40]!r}. Send it as text.",
-                code="unsupported_parameter",
-            )
+            raise _unsupported(f"Agents take only text, and the last message has {other[:40]!r}. Send it as text.")
         attachments, task = split_attachments(last.read().text)
         earlier = without_additions([message.read() for message in self.messages if message is not last])
         return Chat(self.model, [*earlier, *attachments], task, self.seat, inputs.text("chat id", chat_id, 255))
@@ -103,27 +103,20 @@ class ChatRequest(_Lenient):
         return bool(self.tools or self.functions) and (self.tool_choice or self.function_call) != "none"
 
     def require_possible(self, agent: Agent, settings: ChatSection) -> None:
+        """Raise if the request asks for something that an agent cannot give, such as calls to the client's tools."""
         choice = self.tool_choice or self.function_call or "auto"
         if choice not in ("auto", "none"):
-            raise InvalidRequest(
-                f"{_OWN_TOOLS}, so 'tool_choice' cannot be met. Leave it out.", code="unsupported_parameter"
-            )
+            raise _unsupported(f"{_OWN_TOOLS}, so 'tool_choice' cannot be met. Leave it out.")
         if self.offers_tools and settings.client_tools == "refuse":
-            raise InvalidRequest(
-                f"{_OWN_TOOLS}. Leave 'tools' out, or have the operator remove chat.client_tools.",
-                code="unsupported_parameter",
-            )
+            raise _unsupported(f"{_OWN_TOOLS}. Leave 'tools' out, or have the operator remove chat.client_tools.")
         if self.n not in (None, 1):
-            raise InvalidRequest(
-                "Each choice would be a run with effects of its own, so 'n' must be 1.", code="unsupported_parameter"
-            )
+            raise _unsupported("Each choice would be a run with effects of its own, so 'n' must be 1.")
         if self.logprobs or set(self.modalities or ()) - {"text"}:
-            raise InvalidRequest(
-                "An agent's reply is only text. Leave out 'logprobs' and 'modalities'.", code="unsupported_parameter"
-            )
+            raise _unsupported("An agent's reply is only text. Leave out 'logprobs' and 'modalities'.")
         if self.response_format and self.response_format.type != "text" and agent.answer.json_schema is None:
             remedy = "Leave out 'response_format', or give the agent an answer.schema."
-            raise InvalidRequest(
-                f"'{agent.name}' answers in text, and a client cannot change that. {remedy}",
-                code="unsupported_parameter",
-            )
+            raise _unsupported(f"'{agent.name}' answers in text, and a client cannot change that. {remedy}")
+
+
+def _unsupported(message: str) -> InvalidRequest:
+    return InvalidRequest(message, code="unsupported_parameter")

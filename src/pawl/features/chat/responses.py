@@ -46,13 +46,13 @@ class ChatChoice(BaseModel):
 
 
 class ChatRun(BaseModel):
-    """Tells a program an answer from a notice that the run waits."""
+    """The state of the run behind a reply, by which a program can tell an answer from a notice that the run waits."""
 
     run_id: str
     status: Status
     approvals: list[str]
     repeated: bool
-    """The same request came before, and this is about the run that it was for."""
+    """Whether the same request came before, so that this reply is about the earlier request's run."""
     notes: list[str] = Field([], exclude_if=lambda notes: not notes)
     """What Pawl says beside the answer: what was not done, and how earlier messages stand. Absent if empty."""
 
@@ -69,7 +69,7 @@ class ChatCompletion(BaseModel):
 
 @dataclass(frozen=True)
 class Envelope:
-    """What all parts of one reply have in common."""
+    """Formats one reply, whole or as chunks that share its id, time and model."""
 
     id: str
     created: int
@@ -102,7 +102,7 @@ class Envelope:
 
 
 def frame(data: JsonObject) -> str:
-    """Some clients split lines wherever Python's `splitlines` would, so those characters are escaped."""
+    """Format a server-sent event. Characters at which some clients split lines are escaped."""
     escapes = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
     return f"data: {to_json(data).translate(escapes)}\n\n"
 

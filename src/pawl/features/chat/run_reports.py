@@ -1,8 +1,8 @@
-"""Says how a run stands, in words for a chat. A model's answer can claim anything, so the rest is from the journal."""
+"""Describing a run's state in a chat. A model's answer can claim anything, so all else comes from the journal."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pawl.audit.journal import read_entries, replay
@@ -16,6 +16,7 @@ from pawl.features.chat.messages import Question
 from pawl.features.masking.reveals import show_run
 from pawl.kernel.gate import REPEATED_CALL
 from pawl.runtime.system import System
+from pawl.workspace.tools import Tool
 
 _QUOTED_CHARS = 60
 _WAITS = {
@@ -64,7 +65,7 @@ class Report:
         return None
 
     def as_reply(self) -> str:
-        """Word it as the reply to the message that the run is for. An answer comes without its notes."""
+        """Return the text for the reply to the run's own message. An answer comes without its notes."""
         if self.run.status == "succeeded":
             return to_text(self.run.output)
         if self.has_ended:
@@ -72,7 +73,7 @@ class Report:
         return self._asking() if self.question else f"This {self._wait}. {_COME_BACK}\n\nThe run: {self.link}"
 
     def as_earlier(self, *, asking: bool = False) -> str:
-        """Word it for the reply to a later message. With `asking`, the user is asked its question."""
+        """Return the text for the reply to a later message. With `asking`, it puts the run's question to the user."""
         words = " ".join(self.run.input.split())
         quoted = words if len(words) <= _QUOTED_CHARS else f"{words[:_QUOTED_CHARS]}…"
         subject = f"Your earlier message “{quoted}”" if quoted else "Your earlier message"
@@ -109,11 +110,12 @@ def report_on(system: System, caller: User, run_id: str, address: str) -> Report
     tree = [replay(entries) for entries in streams]
     view, notes = show_run(system, caller, tree[0]), []
     if view.status == "succeeded":
-        notes += [view.detail] * (view.detail not in to_text(view.output))
+        if view.detail not in to_text(view.output):
+            notes.append(view.detail)
         for run, entries in zip(tree, streams, strict=True):
             decisions = (entry.event() for entry in entries if entry.type == CallDecided.type)
             malformed = {each.call for each in decisions if isinstance(each, CallDecided) and not each.policy_version}
-            notes += _not_done(system, run, malformed)
+            notes += _not_done(system.workspace.tools, run, malformed)
             notes += _done_otherwise(run)
         notes += filter(None, [view.hidden_note])
     elif view.status in ENDED:
@@ -123,9 +125,8 @@ def report_on(system: System, caller: User, run_id: str, address: str) -> Report
     return Report(view, f"{address}/console/runs/{run_id}", list(dict.fromkeys(notes)), read, written)
 
 
-def _not_done(system: System, run: Run, malformed: set[str]) -> Iterator[str]:
+def _not_done(tools: Mapping[str, Tool], run: Run, malformed: set[str]) -> Iterator[str]:
     """Name the effects that a model asked for and that did not happen, unless a later call made up for them."""
-    tools = system.workspace.tools
     chosen = [call for call in run.calls.values() if call.purpose is None]
 
     def is_effect(call: Call) -> bool:

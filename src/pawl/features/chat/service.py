@@ -30,6 +30,7 @@ from pawl.features.chat.messages import MAX_EARLIER, SUMMARY_OPENING, Chat, Mess
 from pawl.features.runs import service as runs
 from pawl.features.runs.conversations import Conversation
 from pawl.gateway import inputs
+from pawl.gateway.gateway import Gateway
 from pawl.runtime.system import System
 from pawl.storage import locks
 from pawl.storage.database import Transaction
@@ -45,6 +46,8 @@ _MAX_UNFINISHED = 20
 
 @dataclass(frozen=True)
 class ChatTurn:
+    """One message of a chat, and the run that it started or answered."""
+
     id: str
     run_id: str
     unreported: Sequence[str] = ()
@@ -53,24 +56,24 @@ class ChatTurn:
     done_at: datetime | None = None
     """When the run ended, if it had an effect and this repeat could be mistaken for doing that again."""
     is_regenerated: bool = False
-    """The client has had the run's end before, and this repeat is too late to be a retry."""
+    """Whether the client has had the run's end before, and this repeat is too late to be a retry."""
 
 
 @dataclass(frozen=True)
 class Told:
-    """What one reply tells its chat."""
+    """What one reply has told the chat. It is stored, so that the reply is recognised when it comes back as history."""
 
     text: str
-    """Empty if the reply is an error, which clients do not send back."""
+    """The reply's text. It is empty for an error, which clients do not send back."""
     classification: Classification
     ended: Sequence[str]
-    """The runs whose end it gives."""
+    """The runs whose end the reply reports."""
     unfinished: Sequence[str]
     question: Question | None
 
 
 async def wait_for_earlier_runs(journal: Journal, history: History) -> None:
-    """Give the chat's earlier runs a moment to come to rest, so that the next one is shown what they did."""
+    """Wait briefly for the chat's earlier runs to finish or pause, so that the next run is shown what they did."""
     at_work = RunQuery(ALL_TENANTS, among=history.unreported, statuses=("queued", "running"))
 
     def is_busy() -> bool:
@@ -99,19 +102,19 @@ def take_turn(
     agent = runs.require_startable(system, caller, chat.agent)
     inputs.text("last message", chat.task, inputs.MAX_TEXT_CHARS, required=True)
     key = inputs.text("Idempotency-Key", idempotency_key or "", 255)
-    request = _Request(system, caller, agent, chat, history or recognise(system, caller, chat), key, is_retry)
+    request = _Request(system, caller, agent, chat, history or recognise(system.gateway, caller, chat), key, is_retry)
     turn = system.database.write(partial(request.take, answer=request.prepare_answer()))
     turn = turn or system.database.write(partial(request.take, create=request.prepare_run(traceparent)))
     assert turn
     return turn
 
 
-def record_reply(system: System, caller: User, seat: str, turn: ChatTurn, told: Told) -> None:
+def record_reply(gateway: Gateway, caller: User, seat: str, turn: ChatTurn, told: Told) -> None:
     """Record a reply before it is sent, so that it is recognised when it comes back as history."""
-    now = stamp(system.journal.clock())
+    now = stamp(gateway.journal.clock())
     row = {
         "turn_id": turn.id,
-        "text": Digests(system, caller).reply(seat, told.text),
+        "text": Digests(gateway, caller).reply(seat, told.text),
         "run_id": turn.run_id,
         "classification": told.classification,
         "unreported": " ".join(told.unfinished),
@@ -125,31 +128,33 @@ def record_reply(system: System, caller: User, seat: str, turn: ChatTurn, told: 
         if told.text:
             queries.add_reply(transaction, row)
 
-    system.database.write(record)
+    gateway.database.write(record)
 
 
-def summarise(system: System, caller: User, chat: Chat) -> str:
+def summarise(gateway: Gateway, caller: User, chat: Chat) -> str:
     """Return a sentence that stands for the chat's earlier messages, or nothing if Pawl did not write them.
 
     It is recorded as one more reply to the newest turn, so the chat is recognised even if nothing else is left of it.
     """
-    history = recognise(system, caller, chat)
+    history = recognise(gateway, caller, chat)
     if history.parent is None or not history.run_ids:
         return ""
-    reference = Digests(system, caller).of("chat summary", history.parent, history.unreported, history.question)
+    reference = Digests(gateway, caller).of("chat summary", history.parent, history.unreported, history.question)
     told = Told(
         f"{SUMMARY_OPENING} {reference[:24]}.", history.classification, (), history.unreported, history.question
     )
-    record_reply(system, caller, chat.seat, ChatTurn(history.parent, history.run_ids[0]), told)
+    record_reply(gateway, caller, chat.seat, ChatTurn(history.parent, history.run_ids[0]), told)
     return told.text
 
 
 class _Request:
+    """Decides what one chat request is, and records its turn."""
+
     def __init__(
         self, system: System, caller: User, agent: Agent, chat: Chat, history: History, key: str, is_retry: bool
     ) -> None:
         self._system, self._caller, self._agent, self._chat, self._history = system, caller, agent, chat, history
-        self._digests = Digests(system, caller)
+        self._digests = Digests(system.gateway, caller)
         sent = [message for message in chat.earlier if message.text]
         self._content = self._digests.of(
             chat.seat, "chat request", chat.agent, sent, chat.task, *filter(None, [chat.chat_id])
@@ -262,17 +267,17 @@ class _Request:
                 f"This Idempotency-Key came with other messages for {row.run_id}. Use a new key.",
                 code="idempotency_key_reused",
             )
-        now, window = (
-            self._system.journal.clock(),
-            timedelta(seconds=self._system.settings.of(ChatSettings).chat.repeat_after),
-        )
+        now = self._system.journal.clock()
+        window = timedelta(seconds=self._system.settings.of(ChatSettings).chat.repeat_after)
         run = _read(connection, row.run_id)
         if self._is_keyed:
             is_same = True
         elif not (self._history.question or self._is_same_chat(row)) and _has_gone_on(connection, row.id, run):
             is_same = False
         elif row.told_at:
-            is_same = now - datetime.fromisoformat(row.told_at) < max(window, RETRY_HORIZON * self._is_retry)
+            is_same = now - datetime.fromisoformat(row.told_at) < (
+                max(window, RETRY_HORIZON) if self._is_retry else window
+            )
         else:
             is_same = _may_act(run) or now - run.updated_at < max(window, RETRY_HORIZON)
         return self._repeat(row, run) if is_same else None
@@ -290,7 +295,10 @@ class _Request:
         return replace(self._repeat(row, run), is_regenerated=bool(row.told_at)) if _may_act(run) else None
 
     def _is_same_chat(self, row: Any) -> bool:
-        """Without a chat's id, its first message cannot be told from a new chat that opens with the same words."""
+        """Return whether a stored turn is surely of this chat.
+
+        Without a chat id, first messages cannot be told apart.
+        """
         return bool(self._chat.chat_id or (row.parent and row.parent == self._history.parent))
 
     def _repeat(self, row: Any, run: Run) -> ChatTurn:
@@ -307,7 +315,7 @@ class _Request:
         return [run.id for run in earlier if run.status in UNFINISHED or run.id in unheard][:_MAX_UNFINISHED]
 
     def _conversation_key(self, connection: sa.Connection) -> str:
-        """Chats that open with the same words share a key, so equal replies always hold equal values."""
+        """Return the chat's conversation key. Chats that open alike share one, so equal replies hold equal values."""
         chat, newest = self._chat, self._history.run_ids[:1]
         for entry in (entry for run_id in newest for entry in read_entries(connection, run_id, limit=1)):
             if entry.payload and (key := replay([entry]).created.conversation_key):
@@ -320,7 +328,7 @@ class _Request:
         return [self._without_blocked(inputs.text("attachment", text, inputs.MAX_TEXT_CHARS)) for text in texts]
 
     def _without_blocked(self, text: str) -> str:
-        """A message that was refused for such a value stays in the client's history, and must not end the chat."""
+        """Replace blocked kinds of value in an earlier message, so that a refused message does not end the chat."""
         masking = self._agent.masking
         if "block" not in masking.values():
             return text

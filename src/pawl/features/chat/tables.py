@@ -20,13 +20,13 @@ class ChatTurnRow(Row, table=True):
     request: str = column(Key)
     """The digest of the Idempotency-Key, or else the same as `content`."""
     content: str = column(Key)
-    """The digest of all that was sent."""
+    """The digest of the whole request."""
     thread: str = column(Key)
     """The digest of the chat up to this message, without system prompts and attachments."""
     run_id: str = column(Key)
     """The run that the message started, or whose question it answered."""
     told_at: str | None = column(Key)
-    """When a reply first gave the end of that run."""
+    """When a reply first reported the end of the turn's run."""
     message: str | None = column(Key)
     """The digest of this message alone."""
     parent: str | None = column(Key)
@@ -46,7 +46,7 @@ class ChatReplyRow(Row, table=True):
     """The digest of the text."""
     run_id: str = column(Key)
     classification: str = column(Key)
-    """The highest class of the runs that it is about."""
+    """The highest classification of the runs that the reply is about."""
     unreported: str | None = column(Text)
     """The ids of the runs that had not ended, separated by spaces."""
     question: str | None = column(Key)

@@ -1,4 +1,7 @@
-"""What is under way now, and what happened over time. It reads only projections, so erased runs are not counted."""
+"""Counts of what is under way and of what happened over time.
+
+They come from the tables, so erased runs are left out.
+"""
 
 import math
 from collections import Counter
@@ -25,7 +28,7 @@ _DAYS = {"7d": 7, "30d": 30}
 
 
 class Present(Frozen):
-    """How many runs have each status."""
+    """How many unfinished runs have each status."""
 
     queued: int = 0
     running: int = 0
@@ -33,26 +36,28 @@ class Present(Frozen):
     waiting_input: int = 0
     paused: int = 0
     in_doubt: int = 0
-    """With killed runs that left a call in doubt."""
+    """How many runs have a call in doubt, including killed ones."""
 
 
 class Figures(Frozen):
+    """What happened between two times. A run and its tokens count at its last activity, an approval when it closed."""
+
     start: datetime
     end: datetime
     succeeded: int
     failed: int
     killed: int
     tokens: int
-    """A run's outcome, and all its tokens, count at the time of its last activity."""
+    """The model tokens that the runs used."""
     denied: int
     """Calls that the gate denied."""
     approved: int
     rejected: int
     expired: int
-    """Approvals count when they were closed."""
+    """Approvals that nobody decided in time."""
     median_wait: float | None
     p95_wait: float | None
-    """Seconds from the first request until it was approved or rejected, by nearest rank. Null if none was."""
+    """The 95th percentile of the seconds from asking until an approval was decided. Null if none was decided."""
 
 
 class Overview(Frozen):
@@ -64,11 +69,11 @@ class Overview(Frozen):
     """How many of the running runs wait for each model or tool that is down, by `model:NAME` or `tool:NAME`."""
     total: Figures
     intervals: list[Figures]
-    """Hours for 24h, and otherwise days. The last one is not over yet."""
+    """The figures for each hour of 24h, or each day of a longer period. The last interval is not over yet."""
 
 
 def get_overview(gateway: Gateway, settings: Settings, caller: User, period: Period = "24h") -> Overview:
-    """Of the tenant for those who may read every run, and otherwise of the caller's own runs."""
+    """Return the overview of the tenant, or only of the caller's own runs unless they may read every run."""
     runs = listed_runs(gateway.access, caller)
     edges = _edges(period, gateway.journal.clock(), ZoneInfo(settings.timezone))
     with gateway.database.read() as connection:
@@ -106,7 +111,10 @@ def _waiting_for(connection: sa.Connection, runs: RunQuery) -> dict[str, int]:
 
 
 def _edges(period: Period, now: datetime, zone: ZoneInfo) -> list[datetime]:
-    """A day runs from midnight to midnight, however long a change of the clocks makes it."""
+    """Return the boundaries of a period's intervals.
+
+    Days run from midnight to midnight, across changes of the clocks.
+    """
     local = now.astimezone(zone)
     if period == "24h":
         hour = local.replace(minute=0, second=0, microsecond=0).astimezone(UTC)

@@ -1,7 +1,7 @@
-"""Switches: pausing, killing or supervising many runs at once.
+"""Switches, which pause, kill or supervise many runs at once.
 
-Committing the switch is what stops them, because every admission reads it. The sweep that follows only
-writes that down in each run, so that it is done even when no server is up.
+Committing the switch is what stops the runs, because every call's admission reads it. The sweep that follows only
+records the stop in each run, so that this is done even when no server is up.
 """
 
 import time
@@ -37,16 +37,18 @@ from pawl.runtime.switch_store import active_switches
 from pawl.runtime.system import System
 from pawl.storage.database import Database, Transaction
 from pawl.storage.locks import exclude_admissions, join_admissions
+from pawl.workspace.model import Workspace
 
 _SWEEP_BATCH = 25
 _RUNS_NAMED = 100
 _CLOCK_SKEW = timedelta(minutes=5)
-"""Allowed for between the process that sets a switch and those that obey it."""
+"""How far the clocks of the process that sets a switch and of those that obey it may differ."""
 _HEAD_START_SECONDS = 0.1
-"""For the dispatcher to close connections, before the sweep competes with it for the interpreter."""
+"""How long the sweep waits after a kill, so that the dispatcher can close connections without competing with it."""
 
 
 def set_switch(system: System, caller: User, scope: Scope, target: str | None, mode: Mode, reason: str) -> SwitchView:
+    """Turn a switch on. Once this returns, no call in its scope is admitted."""
     _require_authority(system.access, caller, scope)
     event = SwitchSet(
         switch=new_id("sw"),
@@ -80,7 +82,7 @@ def set_switch(system: System, caller: User, scope: Scope, target: str | None, m
 def set_by_kernel(
     journal: Journal, recorder: Recorder, tenant: str, scope: Scope, target: str | None, mode: Mode, reason: str
 ) -> str:
-    """For an alert, which is no person. Returns the id of the switch, or of one like it that is already on."""
+    """Turn a switch on in Pawl's own name, for an alert. Return its id, or that of an equal one that is already on."""
     event = SwitchSet(switch=new_id("sw"), scope=scope, target=target, mode=mode, reason=reason, by=KERNEL)
 
     def commit(transaction: Transaction) -> Switch:
@@ -95,7 +97,7 @@ def set_by_kernel(
 
 
 def lift_switch(gateway: Gateway, recorder: Recorder, caller: User, switch_id: str, reason: str = "") -> SwitchView:
-    """Paused runs go on. Killed ones stay killed."""
+    """Turn a switch off. The runs that it paused go on, and those that it killed stay killed."""
     gateway.access.require(caller, "set switches")
     event = SwitchLifted(switch=switch_id, by=caller.id, reason=inputs.text("reason", reason))
     with gateway.database.read() as connection:
@@ -121,7 +123,7 @@ def lift_switch(gateway: Gateway, recorder: Recorder, caller: User, switch_id: s
 
 
 def get_switch(gateway: Gateway, caller: User, switch_id: str) -> SwitchView:
-    """A switch with the runs that it stopped, and what has become of each request that it found in flight."""
+    """Return a switch with the runs that it stopped, and what became of each request that was under way."""
     gateway.access.require(caller, "read every run")
     with gateway.database.read() as connection:
         switch = _find(connection, caller, switch_id)
@@ -170,7 +172,10 @@ def list_switches(
 
 
 def in_force(gateway: Gateway, caller: User) -> list[Switch]:
-    """For a banner. Those who may not list switches learn that one could stop their work, but not who set it or why."""
+    """List the switches that are on, for the console's banner.
+
+    A caller who may not list switches learns that one could stop their work, but not who set it or why.
+    """
     with gateway.database.read() as connection:
         on = [
             switch for switch in active_switches(connection) if switch.tenant == caller.tenant or switch.scope == "all"
@@ -183,10 +188,13 @@ def in_force(gateway: Gateway, caller: User) -> list[Switch]:
 
 
 def survey(system: System, caller: User) -> dict[Scope, Counter[str]]:
-    """How many unfinished runs a switch would reach now, by scope and target. The wide scopes have the target ''."""
+    """Count the unfinished runs that a new switch would stop, by scope and target.
+
+    `tenant` and `all` use the target ''.
+    """
     system.access.require(caller, "set switches")
     reach: dict[Scope, Counter[str]] = {"tenant": Counter({"": 0}), "user": Counter()}
-    reach |= {scope: Counter(dict.fromkeys(names, 0)) for scope, names in _defined(system).items()}
+    reach |= {scope: Counter(dict.fromkeys(names, 0)) for scope, names in _defined(system.workspace).items()}
     ours = RunQuery(caller.tenant, statuses=UNFINISHED)
     with system.database.read() as connection:
         for (user, agent, model, tools), count, _ in ours.totals_by(connection, "user_id", "agent", "model", "tools"):
@@ -200,7 +208,7 @@ def survey(system: System, caller: User) -> dict[Scope, Counter[str]]:
 
 
 def stopped_by(gateway: Gateway, caller: User, switch_id: str) -> list[RunSummary]:
-    """The newest of the caller's tenant's runs that it has killed, is holding or, once lifted, held."""
+    """List the newest runs in the caller's tenant that a switch has killed or paused."""
     gateway.access.require(caller, "read every run")
     with gateway.database.read() as connection:
         stopped = _stopped_by(connection, _find(connection, caller, switch_id))
@@ -208,8 +216,7 @@ def stopped_by(gateway: Gateway, caller: User, switch_id: str) -> list[RunSummar
     return runs
 
 
-def _defined(system: System) -> dict[Scope, list[str]]:
-    workspace = system.workspace
+def _defined(workspace: Workspace) -> dict[Scope, list[str]]:
     return {
         "agent": list(workspace.agents),
         "tool": [*workspace.toolsets, *workspace.tools],
@@ -227,7 +234,7 @@ def _require_authority(access: Access, caller: User, scope: Scope) -> None:
 
 
 def _checked_target(system: System, caller: User, scope: Scope, target: str | None) -> str | None:
-    """A misspelt target would be acknowledged and stop nothing, so it is refused."""
+    """Return a switch's target in its stored spelling. An unknown one is refused, because it would stop nothing."""
     if scope == "tenant" and target not in (None, caller.tenant):
         raise Forbidden(f"{caller.id} is an operator of the tenant '{caller.tenant}' only.", code="wrong_tenant")
     if scope == "all" and target is not None:
@@ -249,7 +256,7 @@ def _checked_target(system: System, caller: User, scope: Scope, target: str | No
         if _in_scope(scope, caller.tenant, target).exists(connection):
             return target
     try:
-        known = _defined(system)
+        known = _defined(system.workspace)
     except PawlError:
         return target  # broken files must not stand in the way of a stop
     if target not in known[scope]:
@@ -279,6 +286,8 @@ def _stop_runs(database: Database, recorder: Recorder, switch: Switch) -> None:
 
 
 def _sweep(database: Database, recorder: Recorder, runs: RunQuery) -> None:
+    """Record the effect of the active switches in each of these runs, in short transactions."""
+
     def obey(transaction: Transaction, after: str) -> str | None:
         join_admissions(transaction)
         run_id = None
